@@ -1,0 +1,57 @@
+// What the files of the stand-in driver share.
+#pragma once
+
+#include <stddef.h>
+
+#include "device.h"
+
+// The values of CUresult that this driver returns.
+#define RESULTS(X)                                                      \
+    X(ERROR_INVALID_VALUE, 1, "invalid argument")                       \
+    X(ERROR_OUT_OF_MEMORY, 2, "out of memory")                          \
+    X(ERROR_NOT_INITIALIZED, 3, "the driver is not initialised")        \
+    X(ERROR_NO_DEVICE, 100, "no device is visible")                     \
+    X(ERROR_INVALID_DEVICE, 101, "no such device")                      \
+    X(ERROR_INVALID_IMAGE, 200, "the module cannot be loaded")          \
+    X(ERROR_INVALID_CONTEXT, 201, "no context is current")              \
+    X(ERROR_INVALID_HANDLE, 400, "invalid handle")                      \
+    X(ERROR_NOT_FOUND, 500, "no such name")                             \
+    X(ERROR_ILLEGAL_ADDRESS, 700, "a kernel used an illegal address")   \
+    X(ERROR_MISALIGNED_ADDRESS, 716, "a kernel's access is misaligned") \
+    X(ERROR_LAUNCH_FAILED, 719, "a kernel failed")                      \
+    X(ERROR_NOT_SUPPORTED, 801, "the stand-in driver lacks this")       \
+    X(SUCCESS, 0, "no error")
+
+#define ENUMERATOR(name, value, text) name = value,
+typedef enum { RESULTS(ENUMERATOR) } Result;
+
+enum { MAX_THREADS = 1024, MAX_SHARED_BYTES = 48 << 10 };
+#define MEMORY_BYTES (8ull << 30)
+
+// For functions around __builtin_setjmp. Their callers must not look inside to see which registers
+// survive, as none do.
+#define OPAQUE __attribute__((noinline, noipa))
+
+// context.c. An entry point that needs a context begins with IN_CONTEXT, which returns the error
+// if there is none, and otherwise holds the driver's one lock until the function ends.
+Result standin_enter(void);
+void standin_leave(const Result *entered);
+#define IN_CONTEXT()                                                          \
+    __attribute__((cleanup(standin_leave))) Result entered = standin_enter(); \
+    if (entered != SUCCESS) return entered
+
+// launch.c
+__attribute__((noreturn)) void standin_fault(Result result, const char *what, u64 detail);
+Result standin_take_fault(void);
+
+// scheduler.c
+Thread *standin_block_thread(u32 index);
+void standin_run_block(u32 threads);
+void standin_abandon_block(void);
+u32 standin_meet(u32 mask);
+
+// shared.c
+void standin_reset_shared(u32 bytes);
+void standin_order_block(void);
+void standin_order_lanes(u32 mask);
+void *standin_access_shared(u64 offset, u32 size, Access access);

@@ -1,0 +1,69 @@
+// Operations in which the lanes of a warp exchange values. Each lane posts its part, all meet, each
+// reads what it needs, and all meet again before anybody can post the next.
+#include "driver.h"
+
+enum { ALL_LANES = ~0u };
+
+static struct Post {
+    u32 value;
+    const u32 *a, *b;
+} posts[MAX_THREADS];
+
+static u32 own_lane(void) { return standin_thread->index % WARP_SIZE; }
+static struct Post *warp_posts(void) { return posts + standin_thread->index - own_lane(); }
+
+void standin_sync_warp(u32 mask) {
+    u32 present = standin_meet(mask);
+    if (own_lane() == (u32)__builtin_ctz(present)) standin_order_lanes(present);  // resumes first
+}
+
+// `limits` holds the last lane of a segment, and above it the bits that number the segments.
+u32 standin_shuffle(Shuffle mode, u32 value, u32 lane, u32 limits, u32 mask, u8 *in_range) {
+    int own = own_lane(), other = lane % WARP_SIZE, segment = limits >> 8 & 31;
+    int limit = (own & segment) | (limits & 31 & ~segment);
+    int source = mode == SHUFFLE_UP     ? own - other
+                 : mode == SHUFFLE_DOWN ? own + other
+                 : mode == SHUFFLE_BFLY ? own ^ other
+                                        : (own & segment) | (other & ~segment);
+    *in_range = mode == SHUFFLE_UP ? source >= limit : source <= limit;
+    if (!*in_range) source = own;
+
+    struct Post *lanes = warp_posts();
+    lanes[own].value = value;
+    u32 present = standin_meet(mask);
+    value = present >> source & 1 ? lanes[source].value : ~0u;  // undefined, so it reads as NaN
+    standin_meet(mask);
+    return value;
+}
+
+u32 standin_ballot(u32 vote, u32 mask) {
+    struct Post *lanes = warp_posts();
+    lanes[own_lane()].value = vote;
+    u32 present = standin_meet(mask), ballot = 0;
+    for (u32 lane = 0; lane < WARP_SIZE; lane++) ballot |= (lanes[lane].value & 1) << lane;
+    standin_meet(mask);
+    return ballot & present;
+}
+
+// accumulator += A B for float16 A (16 x 16) and B (16 x 8). Lanes 4g to 4g + 3 hold rows g and
+// g + 8 of A and of the accumulator, and column g of B; a register holds two neighbours in k.
+void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4]) {
+    struct Post *lanes = warp_posts();
+    u32 own = own_lane();
+    lanes[own].a = a;
+    lanes[own].b = b;
+    if (standin_meet(ALL_LANES) != ALL_LANES) {
+        standin_fault(ERROR_LAUNCH_FAILED, "mma needs a whole warp", own);
+    }
+    for (u32 i = 0; i < 4; i++) {
+        u32 group = own / 4, column = own % 4 * 2 + i % 2;
+        f32 sum = as_f32(accumulator[i]);
+        for (u32 k = 0; k < 16; k++) {
+            u32 from_a = lanes[group * 4 + k % 8 / 2].a[i / 2 + k / 8 * 2];
+            u32 from_b = lanes[column * 4 + k % 8 / 2].b[k / 8];
+            sum += as_f16(from_a >> k % 2 * 16) * as_f16(from_b >> k % 2 * 16);
+        }
+        accumulator[i] = bits_f32(sum);
+    }
+    standin_meet(ALL_LANES);
+}
