@@ -1,0 +1,176 @@
+"""Checks a caller's arguments against an op's annotations, so that its body can trust them."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypedDict
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.devices import Device, device
+from refflow.core.layout import layout, memory_format
+from refflow.core.random import Generator
+from refflow.core.tensor import Tensor
+
+Ints = int | Sequence[int]
+
+_NUMPY_SPELLINGS = {
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "x": "input",
+    "a": "input",
+    "x1": "input",
+    "x2": "other",
+}
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every function which makes a tensor takes."""
+
+    dtype: dtypes.dtype | None
+    layout: layout | None
+    device: Device | None
+    requires_grad: bool
+    pin_memory: bool | None
+
+
+_OPTIONS = {
+    "dtype": "dtype | None",
+    "layout": "layout | None",
+    "device": "Device | None",
+    "requires_grad": "bool",
+    "pin_memory": "bool | None",
+}
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def _instance(*kinds: type) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        if not isinstance(value, kinds):
+            raise _Mismatch
+        return value
+
+    return convert
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, np.generic) or (isinstance(value, Tensor) and not value.ndim):
+        value = value.item()
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise OverflowError(f"the integer {value} does not fit 64 bits")
+    return _instance(bool, int, float, complex)(value)
+
+
+def _int(value: Any) -> int:
+    if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise _Mismatch
+    if not -(2**63) <= value < 2**63:
+        raise ValueError(f"the integer {value} does not fit 64 bits")
+    return operator.index(value)
+
+
+def _sequence(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: tuple(map(convert, _instance(tuple, list)(value)))
+
+
+def _dtype(value: Any) -> Any:
+    python = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64}
+    python[complex] = dtypes.complex128
+    return _instance(dtypes.dtype)(python.get(value) if isinstance(value, type) else value)
+
+
+# For each annotation, how it reads in an error and what gives an argument its plain form.
+_KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "Any": ("anything", lambda value: value),
+    "None": ("None", _instance(type(None))),
+    "Tensor": ("a tensor", _instance(Tensor)),
+    "Number": ("a number", _number),
+    "bool": ("a bool", lambda value: bool(_instance(bool, np.bool_)(value))),
+    "int": ("an int", _int),
+    "float": ("a float", lambda value: float(_instance(int, float)(_number(value)))),
+    "str": ("a string", _instance(str)),
+    "dtype": ("a dtype", _dtype),
+    "Device": ("a device", lambda value: device(_instance(device, str, int)(value))),
+    "layout": ("a layout", _instance(layout)),
+    "memory_format": ("a memory format", _instance(memory_format)),
+    "Generator": ("a generator", _instance(Generator)),
+    "Sequence[int]": ("a sequence of ints", _sequence(_int)),
+    "Sequence[Tensor]": ("a sequence of tensors", _sequence(_instance(Tensor))),
+}
+
+
+def _convert(name: str, value: Any, annotation: str) -> Any:
+    alternatives = annotation.replace("Ints", "int | Sequence[int]").split(" | ")
+    kinds = [_KINDS[each.rpartition(".")[2]] for each in alternatives]
+    for _, convert in kinds:
+        try:
+            return convert(value)
+        except _Mismatch:
+            continue
+    shown = "a tensor" if isinstance(value, Tensor) else type(value).__name__
+    if isinstance(value, int | float | complex | str):
+        shown += f" {value!r}"
+    elif isinstance(value, tuple | list):
+        names = ["Tensor" if isinstance(item, Tensor) else type(item).__name__ for item in value]
+        shown += f" of {', '.join(dict.fromkeys(names)) or 'nothing'}"
+    raise TypeError(f"{name} must be {' or '.join(text for text, _ in kinds)}, not {shown}")
+
+
+class Parameters:
+    """An op's signature, which is read on its first call to keep importing quick."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _kinds(self) -> tuple[list[str], str | None, dict[str, str]]:
+        """The positional names, the name of `*args`, and the annotation of every name."""
+        positional, rest, annotations = [], None, {}
+        for name, parameter in self.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                annotations |= _OPTIONS
+                continue
+            annotations[name] = parameter.annotation
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                rest = name
+            elif parameter.kind is not parameter.KEYWORD_ONLY:
+                positional.append(name)
+        return positional, rest, annotations
+
+    def convert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
+        """The arguments in plain form: NumPy's numbers and spellings become Python's and ours."""
+        positional, rest, annotations = self._kinds
+        if len(args) > len(positional) and not rest:
+            raise TypeError(f"takes at most {len(positional)} positional arguments: {len(args)} given")
+        names = [*positional, *[rest or ""] * len(args)]
+        plain = [_convert(n, arg, annotations[n]) for n, arg in zip(names, args, strict=False)]
+        keywords = {}
+        for given, value in kwargs.items():
+            name = given if given in annotations else _NUMPY_SPELLINGS.get(given, given)
+            if name not in annotations:
+                raise TypeError(f"got the unexpected keyword argument {given!r}")
+            if name in keywords or name in names[: len(args)]:
+                raise TypeError(f"got two values for {name}")
+            keywords[name] = _convert(name, value, annotations[name])
+        while len(plain) < len(positional) and positional[len(plain)] in keywords:
+            plain.append(keywords.pop(positional[len(plain)]))
+        if rest in keywords:
+            plain.append(keywords.pop(rest))
+        for name in positional[len(plain) :]:
+            is_required = self.signature.parameters[name].default is inspect.Parameter.empty
+            if is_required and name not in keywords:
+                raise TypeError(f"the argument {name} is missing")
+        return plain, keywords

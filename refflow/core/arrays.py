@@ -1,0 +1,60 @@
+"""Reading a tensor's memory as a NumPy array, and rounding an array into it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.layout import Layout
+from refflow.core.storage import Array
+
+if TYPE_CHECKING:
+    from refflow.core.tensor import Tensor
+
+
+def laid_over(memory: Array, offset: int, layout: Layout) -> Array:
+    """The elements that `layout` picks out of some bytes. NumPy checks that they are all there."""
+    if not layout.numel:  # the offset of an empty tensor may point anywhere
+        return np.empty(layout.shape, layout.dtype.numpy)
+    itemsize = layout.dtype.itemsize
+    steps = zip(layout.shape, layout.strides, strict=True)
+    strides = [stride * itemsize if size > 1 else 0 for size, stride in steps]
+    return np.ndarray(layout.shape, layout.dtype.numpy, memory, offset, strides)
+
+
+def memory_of(tensor: Tensor) -> Array:
+    """The tensor's own memory, without regard for its `conj` and `neg` bits."""
+    return laid_over(tensor._storage.host_bytes(), tensor._offset, tensor._layout)
+
+
+def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
+    """The tensor's values, in a dtype that holds them. It may be the tensor's own memory."""
+    return _apply_bits(cast(memory_of(tensor), dtype or tensor.dtype), tensor._layout)
+
+
+def write(tensor: Tensor, values: Any) -> None:
+    """Rounds `values` to the tensor's dtype and broadcasts them into it."""
+    memory = memory_of(tensor)
+    memory[...] = _apply_bits(cast(np.asarray(values), tensor.dtype), tensor._layout)
+
+
+def cast(values: Array, dtype: dtypes.dtype) -> Array:
+    """Converts as PyTorch does. Silence NumPy's floating-point warnings around it."""
+    if values.dtype == dtype.numpy:
+        return values
+    if values.dtype.kind not in "biufc":  # one of ml_dtypes', which convert to little else
+        values = values.astype(dtypes.accumulator(dtypes.of_numpy(values.dtype)).numpy)
+    if values.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool:
+        values = values.real
+    if values.dtype.kind == "f" and dtype is dtypes.uint8:  # so that -1.0 is 255 on every machine
+        values = values.astype(np.int64)
+    through = dtypes.accumulator(dtype)  # float64 reaches 16 bits by way of float32
+    return values.astype(through.numpy, copy=False).astype(dtype.numpy, copy=False)
+
+
+def _apply_bits(values: Array, layout: Layout) -> Array:
+    if layout.conj:
+        values = np.asarray(np.conjugate(values))
+    return np.asarray(-values) if layout.neg else values

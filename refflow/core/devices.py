@@ -1,0 +1,55 @@
+"""Where a program sees a tensor to be."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, ClassVar
+
+_TYPES = ("cpu", "cuda", "meta")
+
+
+class device:
+    """`cpu`, `cuda`, `cuda:1`, or `meta`, whose tensors have a layout and no values."""
+
+    __slots__ = ("index", "type")
+    _instances: ClassVar[dict[tuple[str, int | None], device]] = {}
+    type: str
+    index: int | None
+
+    def __new__(cls, type: str | int | device, index: int | None = None) -> device:
+        if isinstance(type, device):
+            return type
+        if isinstance(type, int):
+            type, index = "cuda", type
+        if not isinstance(type, str):
+            raise TypeError(f"a device is named by a string or an int, not by {type!r}")
+        parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", type)
+        if not parts or parts[1] not in _TYPES:
+            raise RuntimeError(f"unknown device {type!r}; expected one of {', '.join(_TYPES)}")
+        if index is not None and (parts[2] or index < 0):
+            raise RuntimeError(f"index {index} is not valid for the device {type!r}")
+        self = super().__new__(cls)
+        self.type, self.index = parts[1], int(parts[2]) if parts[2] else index
+        return cls._instances.setdefault((self.type, self.index), self)
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return device, (self.type, self.index)
+
+
+CPU = device("cpu")
+META = device("meta")
+
+Device = device | str | int
+
+
+def placed(requested: Device) -> device:
+    """The device of a tensor made on `requested`: a GPU has an index, and nothing else has."""
+    found = device(requested)
+    return device("cuda", found.index or 0) if found.type == "cuda" else device(found.type)

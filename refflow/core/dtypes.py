@@ -1,0 +1,148 @@
+"""Element types and their limits."""
+
+from __future__ import annotations
+
+import builtins
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+_OUTSIDE_NUMPY = ("bfloat16", "complex32")
+
+
+class Category(IntEnum):
+    """Promotion climbs this ladder and never descends it."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOATING = 2
+    COMPLEX = 3
+
+
+class dtype:
+    """The type of a tensor's elements. There is one instance of each, so compare with `is`."""
+
+    def __init__(self, name: str, category: Category, itemsize: int) -> None:
+        self.name = name
+        self.category = category
+        self.itemsize = itemsize
+        self.is_floating_point = category is Category.FLOATING
+        self.is_complex = category is Category.COMPLEX
+        self.is_inexact = category >= Category.FLOATING
+        self.is_signed = category is not Category.BOOL and not name.startswith("uint")
+        self.in_numpy = name not in _OUTSIDE_NUMPY
+        BY_NAME[name] = self
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        """The NumPy dtype with the same bits."""
+        if self.in_numpy:
+            return np.dtype(self.name)
+        import ml_dtypes  # slow to import, so it waits for its first use
+
+        return np.dtype(getattr(ml_dtypes, self.name))
+
+    def to_real(self) -> dtype:
+        return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self
+
+    def to_complex(self) -> dtype:
+        if not self.is_inexact:
+            raise RuntimeError(f"{self} has no complex counterpart")
+        if self is bfloat16:
+            return complex64
+        return self if self.is_complex else BY_NAME[f"complex{16 * self.itemsize}"]
+
+    def __repr__(self) -> str:
+        return f"refflow.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+BY_NAME: dict[str, dtype] = {}
+
+bool = dtype("bool", Category.BOOL, 1)
+uint8 = dtype("uint8", Category.INTEGER, 1)
+uint16 = dtype("uint16", Category.INTEGER, 2)
+uint32 = dtype("uint32", Category.INTEGER, 4)
+uint64 = dtype("uint64", Category.INTEGER, 8)
+int8 = dtype("int8", Category.INTEGER, 1)
+int16 = dtype("int16", Category.INTEGER, 2)
+int32 = dtype("int32", Category.INTEGER, 4)
+int64 = dtype("int64", Category.INTEGER, 8)
+float16 = dtype("float16", Category.FLOATING, 2)
+bfloat16 = dtype("bfloat16", Category.FLOATING, 2)
+float32 = dtype("float32", Category.FLOATING, 4)
+float64 = dtype("float64", Category.FLOATING, 8)
+complex32 = dtype("complex32", Category.COMPLEX, 4)
+complex64 = dtype("complex64", Category.COMPLEX, 8)
+complex128 = dtype("complex128", Category.COMPLEX, 16)
+
+
+def of_numpy(source: np.dtype[Any]) -> dtype:
+    if source.name not in BY_NAME:
+        raise TypeError(f"NumPy's {source} has no tensor dtype; these do: {', '.join(BY_NAME)}")
+    return BY_NAME[source.name]
+
+
+def accumulator(stored: dtype) -> dtype:
+    """What arithmetic on `stored` is done in: 16-bit floats are only a way to store numbers."""
+    return {float16: float32, bfloat16: float32, complex32: complex64}.get(stored, stored)
+
+
+def widest(stored: dtype) -> dtype:
+    """float64 for floats and complex128 for complex numbers. Integers stay as they are."""
+    return {Category.FLOATING: float64, Category.COMPLEX: complex128}.get(stored.category, stored)
+
+
+class finfo:
+    """The limits of a floating dtype, or of each part of a complex one."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        from refflow.core.modes import get_default_dtype
+
+        real = (type or get_default_dtype()).to_real()
+        if not real.is_floating_point:
+            raise TypeError(f"finfo(): {type} is not a floating dtype; use iinfo")
+        fraction_bits, top_exponent, digits = _FLOAT_FORMATS[real]
+        self.dtype = real.name
+        self.bits = 8 * real.itemsize
+        self.eps: float = 2.0**-fraction_bits
+        self.max: float = (2 - self.eps) * 2.0**top_exponent
+        self.min = -self.max
+        self.tiny = self.smallest_normal = float(2.0 ** (1 - top_exponent))
+        self.resolution = float(f"1e-{digits}")
+
+    def __repr__(self) -> str:
+        names = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")
+        limits = ", ".join(f"{name}={getattr(self, name):g}" for name in names)
+        return f"finfo({limits}, dtype={self.dtype})"
+
+
+# Bits of the fraction, the largest exponent, and whole decimal digits.
+_FLOAT_FORMATS = {
+    float16: (10, 15, 3),
+    bfloat16: (7, 127, 2),
+    float32: (23, 127, 6),
+    float64: (52, 1023, 15),
+}
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if type.category is not Category.INTEGER:
+            raise TypeError(f"iinfo(): {type} is not an integer dtype")
+        self.dtype = type.name
+        self.bits = 8 * type.itemsize
+        self.min: int = -(1 << self.bits - 1) if type.is_signed else 0
+        self.max: int = self.min + (1 << self.bits) - 1
+
+    def __repr__(self) -> str:
+        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
+
+
+Number = builtins.bool | int | float | complex

@@ -1,0 +1,124 @@
+"""A primitive's gradient rules, and the node that applies them to one recorded call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from refflow.core.graph import Edge, Node, Saved, fit, tick
+
+if TYPE_CHECKING:
+    from refflow.core.primitive import Call
+    from refflow.core.tensor import Tensor
+
+FOR_ALL = "gradients"
+
+
+class Rules:
+    """The gradient of each operand, in ops. A rule's parameter names say what it is given:
+
+    - `grad`, of the first result; or `grads`, of all, with zeros for those that have none;
+    - an operand's name, `result` or `results`: that tensor, which is therefore saved;
+    - an operand's name and `_layout`: its layout, which costs nothing to keep;
+    - an attribute's name;
+    - `needs`: the set of operands' names whose gradient is wanted.
+
+    A rule may return the gradient in the result's shape and dtype: broadcasting is undone for it.
+    """
+
+    def __init__(self, operands: Sequence[str], rules: Mapping[str, Callable[..., Any]]) -> None:
+        if unknown := rules.keys() - {*operands, FOR_ALL}:
+            raise TypeError(f"gradients are given for {sorted(unknown)}, which are no operands")
+        self.rules = rules
+        self.parameters = {
+            name: rule.__code__.co_varnames[: rule.__code__.co_argcount]
+            for name, rule in rules.items()
+        }
+
+    def covers(self, operand: str) -> bool:
+        return operand in self.rules or FOR_ALL in self.rules
+
+    def saves(self, call: Call) -> list[set[int]] | None:
+        """For each flat operand, what its gradient needs saved: positions in operands + results."""
+        names = [*call.owners, "result", *["results"] * (len(call.results) - 1)]
+        wanted = []
+        for owner in call.owners:
+            asked = set(self.parameters.get(owner) or self.parameters.get(FOR_ALL, ()))
+            asked |= {"result"} if "results" in asked else set()
+            wanted.append({position for position, name in enumerate(names) if name in asked})
+        return wanted if any(wanted) else None
+
+    def apply(self, known: Mapping[str, Any], operands: Sequence[str]) -> dict[str, Any]:
+        """The gradients of the operands in `known["needs"]`, by name."""
+        if FOR_ALL in self.rules:
+            return dict(zip(operands, self._run(FOR_ALL, known), strict=True))
+        return {name: self._run(name, known) for name in known["needs"]}
+
+    def _run(self, name: str, known: Mapping[str, Any]) -> Any:
+        return self.rules[name](*[known[parameter] for parameter in self.parameters[name]])
+
+
+class CallNode(Node):
+    """One call of a primitive."""
+
+    __slots__ = ("call", "saved")
+
+    def __init__(self, call: Call, inputs: tuple[Edge | None, ...]) -> None:
+        self.call = call
+        self.inputs = inputs
+        self.order = tick()
+        self.hooks = None
+        self.saved: dict[int, Saved] | tuple[()] | None = ()
+
+    @property
+    def outputs(self) -> int:
+        return len(self.call.results)
+
+    def name(self) -> str:
+        return self.call.primitive.name.title().replace("_", "") + "Backward0"
+
+    def wanted(self) -> set[int]:
+        """The positions, in operands + results, of the tensors that this node must save."""
+        saves = zip(self.call.saves or (), self.inputs, strict=False)
+        return {position for positions, edge in saves if edge for position in positions}
+
+    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        count = len(operands)
+        self.saved = {
+            at: Saved(operands[at]) if at < count else Saved(results[at - count], at - count)
+            for at in self.wanted()
+        }
+
+    def release(self) -> None:
+        if self.saved:
+            self.saved = None
+
+    def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
+        call, primitive = self.call, self.call.primitive
+        known = {**call.attributes, **self._unpack(), "grad": grads[0]}
+        known["needs"] = {name for name, wanted in zip(call.owners, needed, strict=True) if wanted}
+        for name, layouts in zip(primitive.operands, call.operands, strict=True):
+            known[name + "_layout"] = layouts
+        if any("grads" in asked for asked in primitive.rules.parameters.values()):
+            some = next(grad for grad in grads if grad is not None)
+            known["grads"] = [
+                some.new_zeros(layout.shape, dtype=layout.dtype) if grad is None else grad
+                for grad, layout in zip(grads, call.results, strict=True)
+            ]
+        found = primitive.rules.apply(known, primitive.operands)
+        lists = {name: iter(each) for name, each in found.items() if isinstance(each, list | tuple)}
+        flat = [next(lists[name]) if name in lists else found.get(name) for name in call.owners]
+        return [
+            fit(grad, layout) if wanted and grad is not None else None
+            for grad, layout, wanted in zip(flat, call.inputs, needed, strict=True)
+        ]
+
+    def _unpack(self) -> dict[str, Any]:
+        if self.saved is None:
+            raise self.released()
+        call, count = self.call, len(self.inputs)
+        tensors: list[Tensor | None] = [None] * len(call.layouts)
+        for position, saved in dict(self.saved).items():
+            tensors[position] = saved.unpack(self)
+        operands = dict(zip(call.primitive.operands, call.group(tensors), strict=True))
+        return operands | {"result": tensors[count], "results": tensors[count:]}

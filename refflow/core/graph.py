@@ -1,0 +1,139 @@
+"""The recorded graph: nodes, the edges between them, and the tensors that they save."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from refflow.core import modes
+from refflow.core.hooks import Hooks, RemovableHandle
+from refflow.core.layout import Layout
+
+if TYPE_CHECKING:
+    from refflow.core.tensor import Tensor
+
+tick = itertools.count().__next__
+
+
+class NodeHooks:
+    """Everything that users have attached to a node. Most nodes have none."""
+
+    def __init__(self) -> None:
+        self.on_output: dict[int, Hooks] = {}  # `Tensor.register_hook`, by output
+        self.retained: dict[int, weakref.ref[Tensor]] = {}  # `Tensor.retain_grad`, by output
+        self.before = Hooks()
+        self.after = Hooks()
+
+
+class Node:
+    """One step of the backward pass. Edges point from a result to its inputs, never back."""
+
+    __slots__ = ("__weakref__", "hooks", "inputs", "order")
+
+    def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
+        self.inputs = inputs  # None for an input that wants no gradient
+        self.order = tick()  # later nodes run first
+        self.hooks: NodeHooks | None = None
+
+    @property
+    def outputs(self) -> int:
+        return 1
+
+    def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
+        """From the gradient of each output, that of each input which is `needed`."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Lets go of saved tensors."""
+
+    def released(self) -> RuntimeError:
+        return RuntimeError(
+            f"cannot go backward through {self.name()} a second time: the first pass freed its "
+            "saved tensors. Pass retain_graph=True to that pass to keep them."
+        )
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple(edge or (None, 0) for edge in self.inputs)
+
+    def own_hooks(self) -> NodeHooks:
+        self.hooks = self.hooks or NodeHooks()
+        return self.hooks
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(grad_outputs)` before this node runs. It may return others."""
+        return self.own_hooks().before.add(hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Calls `hook(grad_inputs, grad_outputs)` after it. It may return other `grad_inputs`."""
+        return self.own_hooks().after.add(hook)
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} object at {id(self):#x}>"
+
+
+Edge = tuple[Node, int]
+"""Where a tensor's gradient goes: to the node that made it, as that node's nth output."""
+
+
+class AccumulateGrad(Node):
+    """Where the graph ends: adds the gradient that arrives to a leaf's `.grad`."""
+
+    __slots__ = ("_leaf", "accumulated")
+
+    def __init__(self, leaf: Tensor | None) -> None:
+        super().__init__(())
+        self._leaf = None if leaf is None else weakref.ref(leaf)  # the leaf holds this node
+        self.accumulated = Hooks()
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self._leaf and self._leaf()
+
+
+class Saved:
+    """A tensor as it was when a node saved it. Unpacking it fails if it was overwritten since."""
+
+    __slots__ = ("output", "tensor", "version")
+
+    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
+        self.output = output  # its place among the node's own outputs, if it is one
+        self.version = tensor._counter.version
+        edge = None if output is not None else tensor._current_edge()
+        if edge and type(edge[0]) is AccumulateGrad:
+            self.tensor = tensor
+        else:  # the tensor itself leads back to the node, or may come to: that would be a cycle
+            self.tensor = tensor._alias()
+            self.tensor._edge = edge
+
+    def unpack(self, node: Node) -> Tensor:
+        tensor = self.tensor
+        if tensor._counter.version != self.version:
+            raise RuntimeError(
+                f"{node.name()} needs a {tensor.dtype.name} tensor of shape {tuple(tensor.shape)} "
+                "that has been modified by an inplace operation: it is at version "
+                f"{tensor._counter.version}; expected version {self.version}"
+            )
+        if self.output is not None and tensor.dtype.is_inexact and modes.thread.grad_enabled:
+            tensor = tensor._alias()
+            tensor._attach((node, self.output))
+        return tensor
+
+
+def fit(grad: Tensor, layout: Layout) -> Tensor:
+    """Undoes broadcasting and promotion, so that a gradient suits the tensor that it is of."""
+    found = grad._layout
+    if found is layout:
+        return grad
+    if found.shape != layout.shape:
+        grad = grad.sum_to_size(layout.shape)
+    if found.dtype.is_complex and not layout.dtype.is_complex:
+        grad = grad.real
+    if found.dtype is not layout.dtype or found.device is not layout.device:
+        grad = grad.to(layout.device, layout.dtype)
+    return grad

@@ -1,0 +1,146 @@
+"""The in-place and `out=` forms of an op, derived from the form that returns a new tensor."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from refflow.core import history
+from refflow.core.modes import thread
+from refflow.core.plan import Instruction, Placeholder, Trace
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import can_cast
+from refflow.core.step import Step
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+
+Form = Callable[..., Any]
+
+
+@primitive(Kind.SELECTS, x=lambda grad: grad)
+def copy(x: Array) -> Array:
+    """The result's layout does all the work: it broadcasts, casts, transposes or changes device."""
+    return x
+
+
+def in_place(body: Form) -> Form:
+    """From `body(x, ...)`, the function that leaves the result in `x`."""
+
+    def form(target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        trace = thread.trace
+        if trace is None:
+            source = target.clone() if target.requires_grad else target
+            return target.copy_(_checked(body(source, *args, **kwargs), target))
+        start = len(trace.instructions)
+        result = body(target, *args, **kwargs)
+        if any(trace.register(target) in each.operands for each in trace.instructions[start:-1]):
+            del trace.instructions[start:]  # those steps may save what the last one overwrites
+            result = body(target.clone(), *args, **kwargs)
+        return _assign(trace, start, target, _checked(result, target))
+
+    return form
+
+
+def _checked(result: Tensor, target: Tensor) -> Tensor:
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"the result has shape {tuple(result.shape)}, but the tensor written to has shape "
+            f"{tuple(target.shape)}"
+        )
+    _check_kind(result, target)
+    return result
+
+
+def _check_kind(result: Tensor, target: Tensor) -> None:
+    if not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(f"a {result.dtype.name} result cannot be cast to {target.dtype.name}")
+    if result.device is not target.device and (result.ndim or result.device.type != "cpu"):
+        raise RuntimeError(f"the result is on {result.device}, not on {target.device}")
+
+
+def _assign(trace: Trace, start: int, target: Tensor, result: Tensor) -> Tensor:
+    """Lets the step that made `result` write to `target` instead, or else adds one that copies."""
+    if not _can_redirect(trace.instructions[start:], target, result):
+        copy(target._layout, result)
+    step, operands, results, _ = trace.instructions.pop()
+    call = step.call.into(target._layout)
+    if target._layout.is_expanded and any(layout.ndim for layout in call.inputs):
+        raise RuntimeError(
+            f"the tensor written to has strides {target.stride()}: several of its elements refer "
+            "to a single memory location. Clone it first."
+        )
+    operands = [trace.register(target), *operands]
+    trace.instructions.append(Instruction(call.primitive.step(call), operands, results, True))
+    return target
+
+
+def _can_redirect(steps: list[Instruction], target: Tensor, result: Tensor) -> bool:
+    if not steps or not isinstance(result, Placeholder) or steps[-1].results != [result.register]:
+        return False
+    step, wanted = steps[-1].step, target._layout
+    if not isinstance(step, Step) or step.call.updated:
+        return False
+    if (wanted.dtype, wanted.device) != (result.dtype, result.device):
+        return False
+    return step.elementwise or step.call.primitive.edits or wanted is result._layout
+
+
+def with_out(body: Form) -> Form:
+    """From `body(...)`, the function that leaves its results in `out`, resized if need be."""
+
+    def form(*args: Any, out: Any, **kwargs: Any) -> Any:
+        trace = thread.trace
+        start = len(trace.instructions) if trace else 0
+        returned = body(*args, **kwargs)
+        several = isinstance(returned, tuple)
+        results, targets = (returned, out) if several else ([returned], [out])
+        if not (
+            isinstance(targets, tuple | list)
+            and len(targets) == len(results)
+            and all(isinstance(target, Tensor) for target in targets)
+        ):
+            wanted = f"a tuple of {len(results)} tensors" if several else "a tensor"
+            raise TypeError(f"out must be {wanted}, not {type(out).__name__}")
+        pairs = list(zip(results, targets, strict=True))
+        for result, target in pairs:  # all, before any is touched
+            _check_kind(result, target)
+        for result, target in pairs:
+            if target.shape != result.shape:
+                _resize(target, result)
+            if trace is None:
+                target.copy_(result)
+            else:
+                _assign(trace, start, target, result)
+        return getattr(returned, "_make", tuple)(targets) if several else out
+
+    return form
+
+
+def _resize(target: Tensor, result: Tensor) -> None:
+    storage = target._storage
+    if target.numel():
+        warnings.warn(
+            f"out was resized from {tuple(target.shape)} to {tuple(result.shape)}", stacklevel=5
+        )
+    fresh = result.new_empty_strided(result.shape, result.stride(), dtype=target.dtype)
+    if target._offset + fresh._layout.nbytes > storage.nbytes:
+        target._storage, target._offset, target._base = fresh._storage, 0, None
+    target._layout = fresh._layout
+
+
+def reshaping_in_place(function: Form) -> Form:
+    """From a view, such as `t`, the function that makes a tensor itself look that way."""
+
+    def form(target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        seen = function(target, *args, **kwargs)
+        recorded = thread.grad_enabled and target.requires_grad
+        if recorded:
+            history.check_recordable(target)
+        target._layout, target._offset = seen._layout, seen._offset
+        target._counter.version += 1
+        if recorded and target._base is None:  # a view is now out of date, and will catch up
+            target._attach(seen._edge)
+        return target
+
+    return form

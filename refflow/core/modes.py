@@ -1,0 +1,59 @@
+"""The settings under which an op runs: some are the process's, and some each thread's."""
+
+from __future__ import annotations
+
+import threading
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from refflow.core import dtypes
+
+if TYPE_CHECKING:
+    from refflow.core.backend import Backend
+    from refflow.core.plan import Trace
+
+
+class Context:
+    """Whatever besides its arguments decides what an op does. Plans are cached under it."""
+
+    __slots__ = ("backend", "default_dtype")
+
+    def __init__(self, backend: Backend | None, default_dtype: dtypes.dtype) -> None:
+        self.backend = backend  # None until the first op chooses one
+        self.default_dtype = default_dtype
+
+
+context_of = lru_cache(maxsize=64)(Context)
+
+
+class _Thread(threading.local):
+    grad_enabled = True
+    inference = False
+    backend: Backend | None = None  # overrides the process's
+    trace: Trace | None = None  # set while an op's body is being planned
+
+
+process = context_of(None, dtypes.float32)
+thread = _Thread()
+
+# One entry for each trace and each backend override in any thread. While there is none, an op
+# need not look at `thread`: this is the one flag that it tests.
+unusual: list[None] = []
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread records ops for `backward`."""
+    return thread.grad_enabled
+
+
+def get_default_dtype() -> dtypes.dtype:
+    """The dtype that Python floats stand for."""
+    return process.default_dtype
+
+
+def set_default_dtype(d: dtypes.dtype) -> None:
+    """Chooses the dtype that Python floats stand for, in every thread."""
+    global process
+    if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
+        raise TypeError(f"set_default_dtype(): d must be a floating dtype, not {d!r}")
+    process = context_of(process.backend, d)

@@ -1,0 +1,172 @@
+"""`@op`: from one function, every spelling of an op that PyTorch has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import update_wrapper
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from refflow.core import dtypes, plan
+from refflow.core.arguments import Parameters
+from refflow.core.inplace import in_place, reshaping_in_place, with_out
+from refflow.core.tensor import Tensor
+
+Form = Callable[..., Any]
+Function = TypeVar("Function", bound=Form)
+
+
+@dataclass
+class Op:
+    """What is known of an op: for the namespaces, the generated types and the oracle."""
+
+    name: str  # such as "exp", "linalg.inv" or "Tensor.view"
+    body: Form
+    out: bool
+    is_attribute: bool
+    forms: dict[str, Form] = field(default_factory=dict)  # by every public name, dotted likewise
+
+
+OPS: dict[str, Op] = {}
+
+
+def namespace(name: str) -> dict[str, Form]:
+    """The functions of a namespace such as "linalg". That of `refflow` itself is called ""."""
+    forms = [(*path.rpartition("."), f) for each in OPS.values() for path, f in each.forms.items()]
+    return {last: function for space, _, last, function in forms if space == name}
+
+
+def op(
+    name: str | None = None,
+    *,
+    method: bool = False,
+    inplace: bool = False,
+    reshapes: bool = False,
+    out: bool = False,
+    operator: str | None = None,
+    attribute: bool = False,
+    aliases: Sequence[str] = (),
+    in_float32: bool = False,
+    eager: bool = False,
+) -> Callable[[Function], Function]:
+    """Declares a public op. The function checks, promotes, and calls primitives or other ops.
+
+    `name` is the function's own, unless it ends in a dot or is given whole: "linalg." puts it in
+    that namespace, and "Tensor." makes it a method only. A name that ends in an underscore, as
+    `fill_` does, exists only in place: the function returns what the tensor is to hold.
+
+    - `method`: also `x.name(...)`. `attribute`: also `x.name`, without a call.
+    - `inplace`: also `x.name_(...)`. `reshapes`: the same for a view, by changing the layout.
+    - `out`: takes `out=`.
+    - `operator`: "add" gives `__add__`, `__radd__` and, with `inplace`, `__iadd__`.
+    - `aliases`: other names. Those without a namespace get methods too.
+    - `in_float32`: for a composite, 16-bit operands are widened and the result is rounded once.
+    - `eager`: makes no plans, because the arguments are data or the result is no tensor.
+    """
+
+    def declare(definition: Function) -> Function:
+        path = name or ""
+        path += definition.__name__ if path.endswith(".") or not path else ""
+        short = path.rpartition(".")[2]
+        body = _in_float32(definition) if in_float32 else definition
+        parameters = Parameters(definition)
+
+        def publish(form: Form, label: str, takes_out: bool = False) -> Form:
+            public = _public(form, label, parameters, eager, takes_out)
+            update_wrapper(public, definition).__name__ = label
+            return public
+
+        only_in_place = short.endswith("_") and not short.startswith("_") and not eager
+        function = publish(in_place(body) if only_in_place else body, short, out)
+        writer = publish(in_place(body), short + "_") if inplace else None
+        if reshapes:
+            writer = update_wrapper(_named(reshaping_in_place(function), short + "_"), definition)
+
+        entry = OPS[path] = Op(path, definition, out, attribute)
+        for each in (path, *aliases):
+            space, _, last = each.rpartition(".")
+            entry.forms[each] = writer if writer and last.endswith("_") else function
+            if (each == path or not space) and not (writer and last.endswith("_")):
+                if method or attribute:
+                    entry.forms[f"Tensor.{last}"] = function
+                if writer:
+                    entry.forms[f"Tensor.{last}_"] = writer
+        if operator:
+            entry.forms |= _operators(operator, short, function, writer, definition)
+        for each, form in entry.forms.items():
+            if each.startswith("Tensor."):
+                setattr(Tensor, each.removeprefix("Tensor."), property(form) if attribute else form)
+        return cast(Function, function)
+
+    return declare
+
+
+def _public(body: Form, name: str, parameters: Parameters, eager: bool, takes_out: bool) -> Form:
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        out = kwargs.pop("out", None) if takes_out else None
+        plain, keywords = parameters.convert(args, kwargs)
+        if out is None:
+            return body(*plain, **keywords)
+        return with_out(body)(*plain, out=out, **keywords)
+
+    if eager:
+        return _named(checked, name)
+    return plan.planned(body, name, checked)
+
+
+def _named(function: Form, name: str) -> Form:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            plan.blame(error, name)
+            raise
+
+    return call
+
+
+def _in_float32(body: Form) -> Form:
+    def widened(*args: Any, **kwargs: Any) -> Any:
+        tensors: list[Tensor] = []
+        plan.describe([args, kwargs], tensors)
+        floats = {tensor.dtype for tensor in tensors if tensor.dtype.is_inexact}
+        if len(floats) != 1 or dtypes.accumulator(*floats) in floats:
+            return body(*args, **kwargs)
+        wide = [tensor.to(dtypes.accumulator(tensor.dtype)) for tensor in tensors]
+        args, kwargs = plan.substitute([args, kwargs], iter(wide))
+        return body(*args, **kwargs).to(*floats)
+
+    return widened
+
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects these by itself
+
+
+def _operators(
+    symbol: str, name: str, function: Form, writer: Form | None, definition: Form
+) -> dict[str, Form]:
+    if definition.__code__.co_argcount == 1:
+        return {f"Tensor.__{symbol}__": function}
+    forms = {f"Tensor.__{symbol}__": plan.planned_pair(function, name, _with_other(function))}
+    if symbol not in _COMPARISONS:
+        forms[f"Tensor.__r{symbol}__"] = _with_other(lambda x, other: function(other, x))
+        if writer:
+            forms[f"Tensor.__i{symbol}__"] = plan.planned_pair(
+                writer, name + "_", _with_other(writer)
+            )
+    return forms
+
+
+def _with_other(function: Form) -> Form:
+    """An operator takes NumPy arrays too, and leaves what it does not know to Python."""
+
+    def call(x: Tensor, other: Any) -> Any:
+        if isinstance(other, (int, float, complex, Tensor, np.number, np.bool_)):
+            return function(x, other)
+        if isinstance(other, np.ndarray):
+            return function(x, x.new_tensor(other, dtype=dtypes.of_numpy(other.dtype)))
+        return NotImplemented
+
+    return call

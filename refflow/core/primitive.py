@@ -1,0 +1,223 @@
+"""Primitives: the few operations that have a body of their own, and that backends implement."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, TypeVar
+
+from refflow.core import modes, plan
+from refflow.core.backend import backend_for
+from refflow.core.gradients import Rules
+from refflow.core.layout import Layout
+from refflow.core.step import Step, ViewStep
+from refflow.core.tensor import Tensor
+
+Item = TypeVar("Item")
+Operand = Tensor | Sequence[Tensor] | None
+Body = Callable[..., Any]
+
+
+class Kind(Enum):
+    """What a primitive does to numbers. The reference's precision follows, and the oracle's bound.
+
+    The first three work element by element, broadcast their operands, and accept any layout for
+    their result, even that of an operand which they overwrite.
+    """
+
+    POINTWISE = auto()  # a rounded function: `exp`, `add`
+    COMPARES = auto()  # a decision, taken in the stated dtype: `eq`, `floor`, `floor_divide`
+    SELECTS = auto()  # an operand's value, at most rounded: `copy`, `where`, `maximum`
+    MOVES = auto()  # operands' values in other places, or their indices: `gather`, `amax`, `sort`
+    SUMS = auto()  # sums of products, linear in each operand: `sum`, `matmul`, convolution
+    REDUCES = auto()  # any other rounded function over the attribute `dims`: `prod`, `softmax`
+    SOLVES = auto()  # backward-stable linear algebra on the last two dims: `inv`
+    DRAWS = auto()  # random numbers, from the host's generator
+    VIEW = auto()  # no numbers at all
+    FORMULA = auto()  # whatever the ops in its body do
+
+    @property
+    def computes(self) -> bool:
+        """Whether it rounds, so that the reference should run it in float64."""
+        return self in (Kind.POINTWISE, Kind.SUMS, Kind.REDUCES, Kind.SOLVES)
+
+    @property
+    def elementwise(self) -> bool:
+        return self in (Kind.POINTWISE, Kind.COMPARES, Kind.SELECTS)
+
+
+class Primitive:
+    """A NumPy body with its gradient. Call it with its results' layouts, then its operands."""
+
+    def __init__(
+        self,
+        body: Body,
+        kind: Kind,
+        gradients: Mapping[str, Body],
+        edits: bool = False,
+        updates: Sequence[str] = (),
+    ) -> None:
+        self.body, self.kind, self.edits, self.updates = body, kind, edits, updates
+        self.name = body.__name__.lstrip("_")
+        self.operands = body.__code__.co_varnames[: body.__code__.co_argcount]
+        self.rules = Rules(self.operands, gradients)
+        self.__doc__ = body.__doc__
+        self._steps = plan.new_cache()
+
+    def __repr__(self) -> str:
+        return f"<primitive {self.name}>"
+
+    def __call__(self, result: Layout, *operands: Operand, **attributes: Any) -> Tensor:
+        return self.several([result], *operands, **attributes)[0]
+
+    def several(
+        self, results: Sequence[Layout], *operands: Operand, **attributes: Any
+    ) -> Sequence[Tensor]:
+        """Calls a primitive that has more than one result."""
+        tensors: list[Tensor] = []
+        key = plan.context(), plan.describe((results, operands, attributes), tensors)
+        step = self._steps.get(key)
+        if step is None:
+            step = self.step(Call(self, tuple(results), _layouts(operands), attributes))
+            plan.remember(self._steps, key, step)
+        return plan.perform(step, tensors)
+
+    def step(self, call: Call) -> Step | ViewStep:
+        _check_devices(call)
+        backend = backend_for(call)
+        return Step(call, backend, backend.find(call) or backend.fallback(call))
+
+
+class Call:
+    """A primitive with all about one call of it that is known before the values are."""
+
+    def __init__(
+        self,
+        primitive: Primitive,
+        results: tuple[Layout, ...],
+        operands: tuple[Any, ...],
+        attributes: Mapping[str, Any],
+    ) -> None:
+        self.primitive, self.results, self.attributes = primitive, results, attributes
+        self.operands = operands  # for each parameter a layout, a tuple of layouts, or None
+        self.owners: list[str] = []  # for each flat operand, the name of its parameter
+        self.inputs: list[Layout] = []  # and its layout
+        for name, operand in zip(primitive.operands, operands, strict=True):
+            members = [operand] if isinstance(operand, Layout) else operand or []
+            self.owners += [name] * len(members)
+            self.inputs += members
+        self.layouts = (*results, *self.inputs)
+        self.updated = [i for i, name in enumerate(self.owners) if name in primitive.updates]
+
+    def group(self, flat: Iterable[Item]) -> list[Any]:
+        """Arranges one item per flat operand as the primitive takes them, with lists and Nones."""
+        items = iter(flat)
+        return [
+            [next(items) for _ in operand] if type(operand) is tuple else operand and next(items)
+            for operand in self.operands
+        ]
+
+    @cached_property
+    def saves(self) -> list[set[int]] | None:
+        return self.primitive.rules.saves(self)
+
+    def into(self, destination: Layout) -> Call:
+        return Call(self.primitive, (destination,), self.operands, self.attributes)
+
+
+def _layouts(operands: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(
+        each._layout if isinstance(each, Tensor) else None if each is None else _layouts(each)
+        for each in operands
+    )
+
+
+def _check_devices(call: Call) -> None:
+    if call.primitive.name == "copy":
+        return
+    here = call.results[0].device
+    for name, layout in zip(call.owners, call.inputs, strict=True):
+        is_number = layout.device.type == "cpu" and not layout.ndim
+        if layout.device is not here and not is_number:
+            raise RuntimeError(
+                f"expected all tensors on the same device, but {name} is on {layout.device} "
+                f"and another on {here}"
+            )
+
+
+def primitive(
+    kind: Kind, *, edits: bool = False, updates: Sequence[str] = (), **gradients: Body
+) -> Callable[[Body], Primitive]:
+    """Declares a primitive, whose body takes arrays by position and attributes by keyword.
+
+    Each gradient is named for its operand, or is the one `gradients=` for all; `Rules` says what
+    they may ask for. With `edits`, the result is the first operand with some elements changed:
+    the body may write to that operand and return it, and a kernel must copy it to the result
+    unless they are one tensor. `updates` names operands that are written besides, unseen by
+    autograd, as running statistics are.
+    """
+    return lambda body: Primitive(body, kind, gradients, edits, updates)
+
+
+class View(Primitive):
+    """A primitive that only looks at its operand's storage in another way."""
+
+    def __call__(self, x: Tensor, /, **attributes: Any) -> Tensor:  # type: ignore[override]
+        return self.several((), x, **attributes)[0]
+
+    def step(self, call: Call) -> ViewStep:
+        found = self.body(*call.operands, **call.attributes)
+        places = [
+            (place, 0) if isinstance(place, Layout) else place
+            for place in (found if isinstance(found, list) else [found])
+        ]
+        results = tuple(layout for layout, _ in places)
+        shifts = [shift * layout.dtype.itemsize for layout, shift in places]
+        call = Call(self, results, call.operands, call.attributes)
+        return ViewStep(call, shifts, isinstance(found, list))
+
+
+def view(**gradients: Body) -> Callable[[Body], View]:
+    """Declares a view. Its body takes a layout and returns another, or a list of several.
+
+    A view that starts at another element than its operand returns the pair of its layout and
+    that distance, in elements of its own dtype.
+    """
+    return lambda body: View(body, Kind.VIEW, gradients)
+
+
+class Fused(Primitive):
+    """A formula in ops, which a backend may replace with one kernel. Call it like the formula."""
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body, Kind.FORMULA, {})
+        self._planned = plan.planned(self._kernel_or_formula, self.name)
+        self.__signature__ = inspect.signature(body)
+
+    def __call__(self, *operands: Operand, **attributes: Any) -> Any:  # type: ignore[override]
+        if modes.thread.grad_enabled:  # a kernel could not be differentiated again
+            return self.body(*operands, **attributes)
+        return self._planned(*operands, **attributes)
+
+    def _kernel_or_formula(self, *operands: Operand, **attributes: Any) -> Any:
+        trace = modes.thread.trace
+        assert trace is not None, "a fused formula must not read values"
+        start = len(trace.instructions)
+        returned = self.body(*operands, **attributes)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        call = Call(self, _layouts(results), _layouts(operands), attributes)
+        backend = backend_for(call)
+        if not (kernel := backend.find(call)):
+            return returned
+        del trace.instructions[start:]
+        tensors: list[Tensor] = []
+        plan.describe(operands, tensors)
+        outputs = plan.perform(Step(call, backend, kernel), tensors)
+        return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+
+
+def fused(body: Body) -> Fused:
+    """Declares a backward primitive, written in ops. Under `create_graph` it runs as written."""
+    return Fused(body)

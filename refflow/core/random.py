@@ -1,0 +1,103 @@
+"""The random generator, which yields the same words as PyTorch's on the CPU."""
+
+from __future__ import annotations
+
+import operator
+import os
+import struct
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from refflow.core import devices
+from refflow.core.storage import Array
+
+if TYPE_CHECKING:
+    from refflow.core.tensor import Tensor
+
+_WORDS = 624
+_FIRST_SEED = 67280421310721
+# PyTorch's format: the seed, words left + 1, whether seeded, the position and the words; then a
+# spare normal among unused fields, with the flag that says that there is one.
+_STATE = struct.Struct(f"<QiiQ{_WORDS}Q8xd8xi12x")
+
+
+class Generator:
+    """A Mersenne Twister (MT19937). With the same seed it draws what PyTorch's CPU one does."""
+
+    def __init__(self, device: devices.Device = "cpu") -> None:
+        self.device = devices.device(device)
+        self._seed = _FIRST_SEED
+        self.spare_normal: float | None = None  # Box-Muller makes two at a time
+
+    @cached_property
+    def _engine(self) -> np.random.RandomState:
+        return np.random.RandomState(self._seed & 0xFFFFFFFF)
+
+    def manual_seed(self, seed: int) -> Self:
+        seed = operator.index(seed)
+        if not -(2**63) <= seed < 2**64:
+            raise ValueError(f"manual_seed(): seed {seed} does not fit 64 bits")
+        self._seed, self.spare_normal = seed % 2**64, None
+        vars(self).pop("_engine", None)
+        return self
+
+    def seed(self) -> int:
+        """Seeds from the operating system's entropy, and returns the seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8)))._seed
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def words(self, count: int, bits: int = 32) -> Array:
+        """The next `count` unsigned integers. One of 64 bits is two words, the high one first."""
+        drawn = self._engine.randint(0, 2**32, count * bits // 32, np.uint32)
+        return drawn if bits == 32 else drawn[::2].astype(np.uint64) << 32 | drawn[1::2]
+
+    def uniform(self, count: int, double: bool) -> Array:
+        """Floats in [0, 1), from the low 24 bits of one word or the low 53 bits of two."""
+        scale = 2**53 if double else 2**24
+        return (self.words(count, 64 if double else 32) & scale - 1) / scale
+
+    def get_state(self) -> Tensor:
+        """The state as 5,056 bytes, which PyTorch's `set_state` accepts too."""
+        from refflow.core.tensor import from_array
+
+        state: Any = self._engine.get_state()
+        words, position, spare = state[1], state[2], self.spare_normal
+        fields = self._seed, _WORDS + 1 - position, 1, position, *words
+        packed = _STATE.pack(*fields, spare or 0.0, spare is not None)
+        return from_array(np.frombuffer(packed, np.uint8))
+
+    def set_state(self, new_state: Tensor) -> Self:
+        if getattr(getattr(new_state, "dtype", None), "name", None) != "uint8":
+            raise TypeError("set_state(): new_state must be a uint8 tensor")
+        packed = new_state.numpy().tobytes()
+        if len(packed) != _STATE.size:
+            raise RuntimeError(f"set_state(): expected {_STATE.size} bytes, not {len(packed)}")
+        seed, left, seeded, _, *words, spare, has_spare = _STATE.unpack(packed)
+        if not (seeded and 0 < left <= _WORDS):
+            raise RuntimeError("set_state(): new_state is not the state of a generator")
+        key = np.array(words, np.uint64).astype(np.uint32)
+        self._engine.set_state(("MT19937", key, _WORDS + 1 - left, 0, 0.0))
+        self._seed, self.spare_normal = seed, spare if has_spare else None
+        return self
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seeds the default generator, and returns it."""
+    return default_generator.manual_seed(int(seed))
+
+
+seed = default_generator.seed
+initial_seed = default_generator.initial_seed
+get_rng_state = default_generator.get_state
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    default_generator.set_state(new_state)

@@ -1,0 +1,216 @@
+"""Steps: a primitive bound to a kernel, which runs on tensors and records itself for autograd.
+
+Every op comes down to these few lines, so they are written for speed: whatever depends on layouts
+alone is worked out beforehand, and the commonest shapes of call are spelled out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from refflow.core import history
+from refflow.core.gradients import CallNode
+from refflow.core.graph import Edge
+from refflow.core.modes import thread
+from refflow.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from refflow.core.backend import Backend, Kernel
+    from refflow.core.primitive import Call
+
+
+class _Recording:
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        rules = call.primitive.rules
+        self.inexact = [i for i, layout in enumerate(call.results) if layout.dtype.is_inexact]
+        self.differentiable = [bool(self.inexact) and rules.covers(name) for name in call.owners]
+        self.all_differentiable = all(self.differentiable)
+
+    def edges(self, operands: Sequence[Tensor]) -> tuple[Edge | None, ...]:
+        pairs = zip(operands, self.differentiable, strict=True)
+        return tuple([x._current_edge() if counts else None for x, counts in pairs])
+
+    def record(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+        edges = self.edges(operands)
+        if any(edges):
+            node = CallNode(self.call, edges)
+            for index in self.inexact:
+                results[index]._edge = node, index
+                results[index]._storage.tracked = True
+            if self.call.saves:
+                node.save(operands, results)
+
+
+class Step(_Recording):
+    """`run(*operands)` returns a new result, or a list of several. `write` fills a given one."""
+
+    def __init__(self, call: Call, backend: Backend, kernel: Kernel) -> None:
+        super().__init__(call)
+        self.kernel = kernel
+        self.allocators = [backend.allocator(layout) for layout in call.results]
+        self.several = len(call.results) > 1
+        self.elementwise = call.primitive.kind.elementwise
+        self.run: Callable[..., Any] = self._run_any
+        if not self.several and not call.updated and len(call.inputs) in (1, 2):
+            self.run = self._unary() if len(call.inputs) == 1 else self._binary()
+
+    def _run_any(self, *operands: Tensor) -> Tensor | list[Tensor]:
+        for position in self.call.updated:
+            _check_writable(operands[position])
+        results = [allocate() for allocate in self.allocators]
+        self.kernel(*results, *operands)
+        for position in self.call.updated:
+            operands[position]._storage.writes += 1
+        if thread.grad_enabled:
+            self.record(operands, results)
+        return results if self.several else results[0]
+
+    def _unary(self) -> Callable[[Tensor], Tensor]:
+        allocate, kernel, record = self.allocators[0], self.kernel, self.record
+
+        def run(x: Tensor) -> Tensor:
+            result = allocate()
+            kernel(result, x)
+            if x._storage.tracked and thread.grad_enabled:
+                record((x,), (result,))
+            return result
+
+        return run
+
+    def _binary(self) -> Callable[[Tensor, Tensor], Tensor]:
+        allocate, kernel, record, call = self.allocators[0], self.kernel, self.record, self.call
+        is_plain = self.all_differentiable and not call.saves
+
+        def run(x: Tensor, y: Tensor) -> Tensor:
+            result = allocate()
+            kernel(result, x, y)
+            if (x._storage.tracked or y._storage.tracked) and thread.grad_enabled:
+                if not is_plain or x._base is not None or y._base is not None:
+                    record((x, y), (result,))
+                elif x._edge or y._edge:
+                    result._edge = CallNode(call, (x._edge, y._edge)), 0
+                    result._storage.tracked = True
+            return result
+
+        return run
+
+    def write(self, target: Tensor, *operands: Tensor) -> Tensor:
+        """Computes the result in `target`. If this raises, `target` is as it was."""
+        storage = target._storage
+        tracked = storage.tracked
+        if storage.read_only:
+            _check_writable(target)
+        given = operands
+        for operand in given:
+            tracked = tracked or operand._storage.tracked
+            if operand._storage is storage and not (operand is target and self.elementwise):
+                operands = self._apart_from(target, given)
+        if tracked and thread.grad_enabled and self.inexact:
+            edges = self.edges(operands)
+            if any(edges) or target.requires_grad:
+                return self._write_recorded(target, operands, edges)
+        self.kernel(target, *operands)
+        target._counter.version += 1
+        storage.writes += 1
+        return target
+
+    def _apart_from(self, target: Tensor, operands: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The operands, with copies in place of those that the kernel would write over."""
+        primitive, kept = self.call.primitive, []
+        for position, x in enumerate(operands):
+            in_step = self.elementwise or (primitive.edits and position == 0)
+            if not _spans_meet(x, target) or (in_step and _same_elements(x, target)):
+                kept.append(x)
+            elif x._layout.is_dense and target._layout.is_dense and not _same_elements(x, target):
+                raise RuntimeError(
+                    "an input and the tensor written to overlap: some of their elements refer to "
+                    "a single memory location. Clone the input first."
+                )
+            else:
+                kept.append(x._snapshot())
+        return tuple(kept)
+
+    def _write_recorded(
+        self, target: Tensor, operands: Sequence[Tensor], edges: tuple[Edge | None, ...]
+    ) -> Tensor:
+        history.check_recordable(target)
+        node = CallNode(self.call, edges)
+        wanted = node.wanted()
+        to_save = [
+            x._snapshot() if position in wanted and x is target else x
+            for position, x in enumerate(operands)
+        ]
+        had_part = any(x is target and edge for x, edge in zip(operands, edges, strict=True))
+        node.save(to_save, [target])
+        self.kernel(target, *operands)
+        target._counter.version += 1
+        target._storage.writes += 1
+        if node.saved and len(operands) in node.saved:  # the result, which only now exists
+            node.saved[len(operands)].version = target._counter.version
+        history.rebase(target, (node, 0) if any(edges) else None, had_part)
+        return target
+
+
+def _check_writable(target: Tensor) -> None:
+    if target._storage.read_only:
+        raise RuntimeError("cannot write to a tensor that shares a read-only NumPy array")
+
+
+def _spans_meet(a: Tensor, b: Tensor) -> bool:
+    start = max(a._offset, b._offset)
+    end = min(a._offset + a._layout.nbytes, b._offset + b._layout.nbytes)
+    return a._storage is b._storage and start < end
+
+
+def _same_elements(a: Tensor, b: Tensor) -> bool:
+    x, y = a._layout, b._layout
+    if (a._offset, x.shape, x.dtype.itemsize) != (b._offset, y.shape, y.dtype.itemsize):
+        return False
+    return all(n == 1 or s == t for n, s, t in zip(x.shape, x.strides, y.strides, strict=True))
+
+
+class ViewStep(_Recording):
+    """`run(x)` returns a tensor on the storage of `x`, or a list of several."""
+
+    def __init__(self, call: Call, shifts: Sequence[int], several: bool) -> None:
+        super().__init__(call)
+        self.several = several
+        self.viewers = [self._viewer(index, shift) for index, shift in enumerate(shifts)]
+        self.run: Callable[[Tensor], Any] = self._run_several if several else self.viewers[0]
+
+    def _viewer(self, index: int, shift: int) -> Callable[[Tensor], Tensor]:
+        layout, new = self.call.results[index], object.__new__
+        follows = bool(self.call.primitive.rules.rules)  # else it is cut off, as `detach` is
+        record = None if self.several else self.record
+
+        def run(x: Tensor) -> Tensor:
+            view = new(Tensor)
+            view._storage = storage = x._storage
+            view._counter = counter = x._counter
+            view._offset = x._offset + shift
+            view._layout = layout
+            view._edge = view._base = None
+            if not follows:
+                return view
+            if x._base is None:
+                view._base, view._restriction = x, None
+            else:
+                view._base, view._restriction = x._base, x._restriction
+            view._edge_version = counter.version
+            if not thread.grad_enabled:
+                view._restriction = history.UNRECORDED
+            elif storage.tracked and record:
+                record((x,), (view,))
+            return view
+
+        return run
+
+    def _run_several(self, x: Tensor) -> list[Tensor]:
+        views = [viewer(x) for viewer in self.viewers]
+        if thread.grad_enabled:
+            for view in views:
+                view._restriction = view._restriction or history.ONE_OF_SEVERAL
+            self.record((x,), views)
+        return views

@@ -1,0 +1,107 @@
+"""The memory that a tensor and its views share."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Remote(Protocol):
+    """A storage's bytes on a GPU."""
+
+    def download(self, destination: Array) -> None: ...
+
+
+class Counter:
+    """Counts the in-place writes that autograd must notice. Views share one."""
+
+    __slots__ = ("version",)
+
+    def __init__(self, version: int = 0) -> None:
+        self.version = version
+
+
+class Storage(Counter):
+    """A run of bytes, on the host, on a GPU or on both. It is also its tensors' usual counter."""
+
+    __slots__ = (
+        "address",  # of the bytes on the host; 0 while they are not there
+        "bytes",  # the same memory as an array of uint8, or None
+        "loans",  # how many NumPy arrays can reach the memory, and so write to it unseen
+        "nbytes",
+        "read_only",
+        "remote",  # the copy on a GPU, or None
+        "tracked",  # whether any tensor on this storage has ever required a gradient
+        "writes",  # counts every write, also those that `version` overlooks
+    )
+
+    def __init__(self, nbytes: int, bytes: Array | None = None, address: int = 0) -> None:
+        self.nbytes = nbytes
+        self.bytes = bytes
+        self.address = address
+        self.remote: Remote | None = None
+        self.version = self.writes = self.loans = 0
+        self.tracked = self.read_only = False
+
+    def to_host(self) -> int:
+        """Makes `bytes` current and returns its address: `storage.address or storage.to_host()`."""
+        if not self.address:
+            if self.remote is None:
+                raise NotImplementedError("a tensor on the meta device has no values")
+            arrived = _host_bytes(self.nbytes)
+            self.remote.download(arrived)
+            self.bytes, self.address = arrived, arrived.ctypes.data
+        return self.address
+
+    def leave_host(self) -> None:
+        """Drops the host's copy, because the GPU is about to change its own."""
+        self.bytes, self.address = None, 0
+
+    def host_bytes(self) -> Array:
+        """The bytes for a brief look. The array does not keep the storage alive: see `lend`."""
+        self.to_host()
+        assert self.bytes is not None
+        return self.bytes[: self.nbytes]
+
+    def lend(self) -> Array:
+        """The bytes as an array that may be kept, and that pins the storage to the host."""
+        return np.asarray(_Loan(self))
+
+
+class _Loan:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        storage.loans += 1
+        self.__array_interface__ = storage.host_bytes().__array_interface__
+
+    def __del__(self) -> None:
+        self.storage.loans -= 1
+        self.storage.writes += 1  # for all that we know
+
+
+def host_storage(nbytes: int) -> Storage:
+    memory = _host_bytes(nbytes)
+    return Storage(nbytes, memory, memory.ctypes.data)
+
+
+def borrowed_storage(array: Array, nbytes: int) -> Storage:
+    """A storage over the `nbytes` that start at the first element of somebody else's array."""
+    span = np.lib.stride_tricks.as_strided(array, (nbytes // array.itemsize,), (array.itemsize,))
+    storage = Storage(nbytes, span.view(np.uint8), span.ctypes.data)
+    storage.loans, storage.read_only = 1, not array.flags.writeable
+    return storage
+
+
+def out_of_memory(nbytes: int) -> RuntimeError:
+    return RuntimeError(f"not enough memory: cannot allocate {nbytes:,} bytes")
+
+
+def _host_bytes(nbytes: int) -> Array:
+    try:
+        return np.empty(nbytes, np.uint8)
+    except MemoryError:
+        raise out_of_memory(nbytes) from None

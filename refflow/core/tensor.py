@@ -1,0 +1,454 @@
+"""The tensor: a storage, an offset and a layout, with a place in the recorded graph.
+
+This file has what a tensor is. What it can do, `x.exp()` and the rest, `@op` adds from `ops/`.
+"""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import warnings
+import weakref
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self, overload
+
+import numpy as np
+
+from refflow.core import arrays, devices, dtypes, history
+from refflow.core import layout as layouts
+from refflow.core.graph import AccumulateGrad, Edge, Node
+from refflow.core.hooks import Hooks, RemovableHandle
+from refflow.core.layout import Layout, Shape, Size
+from refflow.core.modes import get_default_dtype, is_grad_enabled
+from refflow.core.storage import Array, Counter, Storage, host_storage
+
+if TYPE_CHECKING:
+    from refflow._typed.methods import Methods
+else:
+    Methods = object
+
+
+class Tensor(Methods):
+    """An n-dimensional array that can record how it was computed.
+
+    `Tensor(2, 3)` is uninitialised and `Tensor([1, 2])` holds those values, both in the default
+    dtype. `refflow.tensor` and `refflow.empty` say the same more clearly.
+    """
+
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_base",  # for a view, the tensor that is not one; otherwise None
+        "_counter",
+        "_edge",  # where its gradient goes, or None. For a view, ask `_current_edge`
+        "_edge_version",  # for a view, the version at which `_edge` was right
+        "_layout",
+        "_offset",  # in bytes
+        "_restriction",  # for a view, why autograd cannot follow writes to it, or None
+        "_storage",
+    )
+    _storage: Storage
+    _offset: builtins.int
+    _layout: Layout
+    _counter: Counter
+    _edge: Edge | None
+    _base: Tensor | None
+    _edge_version: builtins.int
+    _restriction: str | None
+    _grad: Tensor | None = None
+    _accumulator: AccumulateGrad | None = None
+
+    __array_priority__ = 1000  # so that `array * tensor` asks the tensor
+    __hash__ = object.__hash__
+
+    def __init__(self, *data: Any) -> None:
+        blank = from_array(np.empty(0, get_default_dtype().numpy))
+        if data and isinstance(data[0], Tensor):
+            made = data[0].view(data[0].shape)
+        elif all(isinstance(each, int | np.integer | Size) for each in data):
+            made = blank.new_empty(*data or [0])
+        else:
+            made = blank.new_tensor(*data)
+        self._become(made)
+        self._edge = made._edge
+
+    def _become(self, other: Tensor) -> None:
+        """Takes the memory and the counter of `other`, and none of its history."""
+        self._storage, self._offset, self._layout = other._storage, other._offset, other._layout
+        self._counter = other._counter
+        self._edge = self._base = None
+
+    def _alias(self) -> Tensor:
+        alias = wrap(self._storage, self._offset, self._layout)
+        alias._counter = self._counter
+        return alias
+
+    def _snapshot(self) -> Tensor:
+        """A copy with the same strides and the same place in the graph."""
+        layout, source = self._layout, self._alias()
+        source._layout = layout.restrided([layout.nbytes // layout.dtype.itemsize], [1])
+        source._layout = source._layout.but(conj=False, neg=False)
+        copied = source.clone()
+        copied._layout = layout
+        copied._attach(self._current_edge())
+        return copied
+
+    # The layout
+
+    @property
+    def shape(self) -> Size:
+        return self._layout.size
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._layout.dtype
+
+    @property
+    def device(self) -> devices.device:
+        return self._layout.device
+
+    @property
+    def layout(self) -> layouts.layout:
+        return layouts.layout.strided
+
+    @property
+    def ndim(self) -> builtins.int:
+        return self._layout.ndim
+
+    @property
+    def itemsize(self) -> builtins.int:
+        return self._layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> builtins.int:
+        return self._layout.numel * self.itemsize
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        return self.device.type == "cpu"
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        return self.device.type == "cuda"
+
+    @property
+    def is_meta(self) -> builtins.bool:
+        return self.device.type == "meta"
+
+    @property
+    def is_sparse(self) -> builtins.bool:
+        return False
+
+    def dim(self) -> builtins.int:
+        return self._layout.ndim
+
+    def numel(self) -> builtins.int:
+        return self._layout.numel
+
+    ndimension, nelement = dim, numel
+
+    def element_size(self) -> builtins.int:
+        return self.itemsize
+
+    @overload
+    def size(self) -> Size: ...
+    @overload
+    def size(self, dim: builtins.int) -> builtins.int: ...
+    def size(self, dim: builtins.int | None = None) -> Size | builtins.int:
+        return self._layout.size if dim is None else self._along(self._layout.shape, dim, "size")
+
+    @overload
+    def stride(self) -> Shape: ...
+    @overload
+    def stride(self, dim: builtins.int) -> builtins.int: ...
+    def stride(self, dim: builtins.int | None = None) -> Shape | builtins.int:
+        strides = self._layout.strides
+        return strides if dim is None else self._along(strides, dim, "stride")
+
+    def _along(self, values: Shape, dim: builtins.int, caller: str) -> builtins.int:
+        try:
+            return values[dim]
+        except IndexError:
+            shape = self._layout.shape
+            raise IndexError(f"{caller}(): dim {dim} is out of range for shape {shape}") from None
+
+    def storage_offset(self) -> builtins.int:
+        return self._offset // self.itemsize
+
+    def data_ptr(self) -> builtins.int:
+        """The address of the first element on the host, where this brings it; 0 without any."""
+        return self._storage.to_host() + self._offset if self.numel() and not self.is_meta else 0
+
+    def is_contiguous(
+        self, memory_format: layouts.memory_format = layouts.memory_format.contiguous_format
+    ) -> builtins.bool:
+        rank = {"channels_last": 4, "channels_last_3d": 5}.get(memory_format.name)
+        if rank is None:
+            return self._layout.is_contiguous
+        return self.ndim == rank and self._layout.is_dense_in(memory_format.order(rank))
+
+    def is_floating_point(self) -> builtins.bool:
+        return self.dtype.is_floating_point
+
+    def is_complex(self) -> builtins.bool:
+        return self.dtype.is_complex
+
+    def is_conj(self) -> builtins.bool:
+        return self._layout.conj
+
+    def is_neg(self) -> builtins.bool:
+        return self._layout.neg
+
+    def __len__(self) -> builtins.int:
+        if not self.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return self._layout.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d tensor")
+        return iter(self.unbind(0))
+
+    # The values
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self._layout.numel != 1:
+            raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
+        return self._values().item()
+
+    def tolist(self) -> Any:
+        return self._values().tolist()
+
+    def _values(self) -> Array:
+        return arrays.read(self, dtypes.accumulator(self.dtype))
+
+    def numpy(self, *, force: builtins.bool = False) -> Array:
+        """An array that shares this tensor's memory. With `force`, a copy where none could."""
+        if force:
+            return self.detach().cpu().resolve_conj().resolve_neg().numpy()
+        layout = self._layout
+        if not self.is_cpu:
+            raise TypeError(f"numpy(): the tensor is on {self.device}; call cpu() first")
+        if self.requires_grad and is_grad_enabled():
+            raise RuntimeError("numpy(): the tensor requires grad; call detach() first")
+        if layout.conj or layout.neg:
+            bit = "conj" if layout.conj else "neg"
+            raise RuntimeError(f"numpy(): the tensor's {bit} bit is set; call resolve_{bit}() first")
+        if not layout.dtype.in_numpy:
+            raise TypeError(f"numpy(): NumPy has no {layout.dtype.name}; cast the tensor first")
+        return arrays.laid_over(self._storage.lend(), self._offset, layout)
+
+    def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __bool__(self) -> builtins.bool:
+        if self._layout.numel != 1:
+            raise RuntimeError(f"the truth of a tensor with {self.numel()} values is ambiguous")
+        return bool(self.item())
+
+    def _scalar(self) -> Any:
+        if self._layout.numel != 1:
+            raise ValueError(f"a tensor with {self.numel()} elements is not one Python number")
+        return self.item()
+
+    def __int__(self) -> builtins.int:
+        return int(self._scalar())
+
+    def __float__(self) -> builtins.float:
+        return float(self._scalar())
+
+    def __complex__(self) -> complex:
+        return complex(self._scalar())
+
+    def __index__(self) -> builtins.int:
+        if self.dtype.is_inexact or self._layout.numel != 1:
+            raise TypeError("only an integer tensor with one element can be an index")
+        return int(self.item())
+
+    def __contains__(self, element: Any) -> builtins.bool:
+        if not isinstance(element, Tensor | int | float | complex):
+            raise RuntimeError(f"a tensor contains numbers, not {type(element).__name__}")
+        return bool(self.eq(element).any())
+
+    def __repr__(self) -> str:
+        from refflow.core.printing import show
+
+        return show(self)
+
+    def __format__(self, specification: str) -> str:
+        if self.ndim or self.is_meta:
+            return object.__format__(self, specification)
+        return format(self.item(), specification)
+
+    # Autograd
+
+    def _current_edge(self) -> Edge | None:
+        base = self._base
+        return self._edge if base is None else history.view_edge(self, base)
+
+    def _attach(self, edge: Edge | None) -> None:
+        """Gives this tensor a new place in the graph. `retain_grad` follows it there."""
+        if self._edge and self.retains_grad:
+            node, output = self._edge
+            reference = node.own_hooks().retained.pop(output)
+            if edge:
+                edge[0].own_hooks().retained[edge[1]] = reference
+        self._edge = edge
+        if edge:
+            self._storage.tracked = True
+
+    @property
+    def _version(self) -> builtins.int:
+        return self._counter.version
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        return self._edge is not None or (self._base is not None and self._base._edge is not None)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: builtins.bool) -> None:
+        if not isinstance(wanted, bool):
+            raise RuntimeError(f"requires_grad must be a bool, not {wanted!r}")
+        if not self.is_leaf:
+            raise RuntimeError("requires_grad can only be set on a leaf; use detach() to get one")
+        if wanted and not self.dtype.is_inexact:
+            raise RuntimeError(f"only floating and complex tensors can require grad: {self.dtype}")
+        if wanted:
+            self._accumulator = self._accumulator or AccumulateGrad(self)
+            self._attach((self._accumulator, 0))
+        else:
+            self._edge = None
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        if self.is_leaf or not requires_grad:
+            self.requires_grad = requires_grad
+        return self
+
+    @property
+    def grad_fn(self) -> Node | None:
+        edge = self._current_edge()
+        return None if edge is None or type(edge[0]) is AccumulateGrad else edge[0]
+
+    @property
+    def is_leaf(self) -> builtins.bool:
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """What `backward` has accumulated here: only for leaves, and after `retain_grad`."""
+        if self._grad is None and not self.is_leaf and not self.retains_grad:
+            warnings.warn("only a leaf keeps its grad; call retain_grad() first", stacklevel=2)
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None:
+            if not isinstance(grad, Tensor):
+                raise TypeError(f"grad must be a tensor or None, not {type(grad).__name__}")
+            if grad is self:
+                raise RuntimeError("a tensor cannot be its own grad")
+            for name in ("shape", "dtype", "device"):
+                if getattr(grad, name) != getattr(self, name):
+                    found, wanted = getattr(grad, name), getattr(self, name)
+                    raise RuntimeError(f"grad has {name} {found}, but its tensor has {wanted}")
+        self._grad = grad
+
+    @grad.deleter
+    def grad(self) -> None:
+        self._grad = None
+
+    @property
+    def data(self) -> Tensor:
+        """The same memory, outside the graph: autograd does not notice writes to it."""
+        alias = self._alias()
+        alias._counter = Counter()
+        return alias
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        if not isinstance(other, Tensor):
+            raise TypeError(f"data must be a tensor, not {type(other).__name__}")
+        if self.requires_grad and not other.dtype.is_inexact:
+            raise RuntimeError(f"a tensor that requires grad cannot hold {other.dtype} data")
+        edge = self._current_edge()
+        if other._storage is not self._storage:  # the old storage must not live on as a counter
+            self._counter, self._base = Counter(self._version), None
+        self._storage, self._offset, self._layout = other._storage, other._offset, other._layout
+        self._attach(edge)
+
+    def detach_(self) -> Self:
+        if self._base is not None:
+            raise RuntimeError("detach_(): a view cannot be detached in place; use detach()")
+        self._attach(None)
+        return self
+
+    def _recorded_edge(self, caller: str) -> Edge:
+        if not (edge := self._current_edge()):
+            raise RuntimeError(f"{caller}(): the tensor does not require grad")
+        return edge
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: Any = None,
+    ) -> None:
+        """Adds this tensor's gradient with respect to each leaf to that leaf's `.grad`."""
+        engine = importlib.import_module("refflow.autograd")
+        engine.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Calls `hook(grad)` when this tensor's gradient is known. It may return another."""
+        node, output = self._recorded_edge("register_hook")
+        return node.own_hooks().on_output.setdefault(output, Hooks()).add(hook)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Any], None]) -> RemovableHandle:
+        """Calls `hook(leaf)` once the leaf's `.grad` has been updated."""
+        node, _ = self._recorded_edge("register_post_accumulate_grad_hook")
+        if not isinstance(node, AccumulateGrad):
+            raise RuntimeError("register_post_accumulate_grad_hook(): the tensor is not a leaf")
+        return node.accumulated.add(hook)
+
+    def retain_grad(self) -> None:
+        """Lets a tensor that is not a leaf keep its `.grad`."""
+        node, output = self._recorded_edge("retain_grad")
+        if not self.is_leaf:
+            node.own_hooks().retained[output] = weakref.ref(self)
+
+    @property
+    def retains_grad(self) -> builtins.bool:
+        hooks = self._edge and self._edge[0].hooks
+        reference = hooks and self._edge and hooks.retained.get(self._edge[1])
+        return bool(reference and reference() is self)
+
+    # Copying
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        from refflow.core.copying import reduce
+
+        return reduce(self)
+
+    def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Tensor:
+        from refflow.core.copying import deep_copy
+
+        return deep_copy(self, memo)
+
+
+def wrap(storage: Storage, offset: int, layout: Layout) -> Tensor:
+    """A tensor over memory that the caller knows to hold it."""
+    tensor = object.__new__(Tensor)
+    tensor._storage = tensor._counter = storage
+    tensor._offset = offset
+    tensor._layout = layout
+    tensor._edge = tensor._base = None
+    return tensor
+
+
+def from_array(values: Array) -> Tensor:
+    """A contiguous copy of an array, on the host."""
+    layout = layouts.dense(values.shape, dtypes.of_numpy(values.dtype))
+    tensor = wrap(host_storage(layout.nbytes), 0, layout)
+    arrays.memory_of(tensor)[...] = values
+    return tensor
