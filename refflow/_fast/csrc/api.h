@@ -1,0 +1,115 @@
+// Everything that Python sees. cffi parses this file, so it holds declarations and nothing else.
+//
+// A plan is the geometry of one call, worked out once in Python. Its first field is the kernel that
+// reads it. Running a plan takes only the addresses of the results, then of the operands.
+
+typedef enum { DONE, OUT_OF_MEMORY } Status;
+typedef Status (*Kernel)(const void *plan, char *const *data);
+
+Status run2(uintptr_t plan, uintptr_t first, uintptr_t second);
+Status run3(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third);
+Status run4(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth);
+Status run(uintptr_t plan, const uintptr_t *addresses);
+
+// Something that the kernels/ folder exports, as compiled for one instruction set.
+typedef struct {
+    const char *isa;
+    const char *name;
+    const char *signature;  // Of a pointwise loop: see pointwise.c. Empty for the rest.
+    const void *address;
+} Export;
+
+const Export *find_export(const char *isa, const char *name);
+const char *supported_isas(void);  // Separated by spaces, the best last.
+
+enum { MAX_THREADS = 1024 };
+
+int get_num_threads(void);
+void set_num_threads(int count);
+int count_running_workers(void);
+
+enum { MAX_DIMS = 16, MAX_OPERANDS = 4, TILE_SIZE = 1024, MAX_ATTRIBUTES = 2 };
+
+// Nested loops that step through several arrays at once. Dim 0 is the innermost.
+typedef struct {
+    int ndim;
+    int64_t count;  // The product of the sizes.
+    int64_t sizes[MAX_DIMS];
+    int64_t strides[MAX_DIMS][MAX_OPERANDS];  // In bytes.
+} Walk;
+
+// Copies a rows x columns tile from one dtype to another. Strides are in bytes.
+typedef void (*Converter)(char *to, int64_t to_row, int64_t to_column, const char *from,
+                          int64_t from_row, int64_t from_column, int64_t rows, int64_t columns);
+
+// How to reach a tile of one array.
+typedef struct {
+    Converter convert;  // To or from a dense buffer. NULL when the array can be used as it lies.
+    int64_t row_stride, column_stride;  // In bytes.
+    int64_t buffer_itemsize;
+} Access;
+
+typedef void (*PointwiseLoop)(char *const *data, int64_t count, const void *attributes);
+
+typedef struct {
+    Kernel kernel;
+    PointwiseLoop loop;
+    int arrays;  // The result and the operands.
+    int64_t rows, columns, tile_rows, tile_columns, tiles_per_task;
+    int64_t attributes[MAX_ATTRIBUTES];  // Raw room for numbers of the loop's type.
+    Access access[MAX_OPERANDS];
+    Walk tiles;  // Dim 0 steps along the columns, dim 1 down the rows.
+} PointwisePlan;
+
+enum { MAX_TILE_OUTPUTS = 256 };
+
+typedef struct {
+    Kernel kernel;
+    const void *reduction;
+    int along;  // Whether a tile's rows, and not its columns, each fold into one output.
+    int64_t outputs, terms;  // The sizes of the innermost kept dim and reduced dim.
+    int64_t tile_outputs, tile_terms;
+    int64_t total_terms;  // Of one output.
+    int64_t parts;        // Into how many tasks the terms of one output are cut.
+    int64_t tiles_per_task;
+    Access result, operand;
+    Walk kept, reduced;  // Dim 0 of each steps from tile to tile.
+} ReductionPlan;
+
+// The remaining plans are for float32, and their strides are in elements.
+
+typedef struct {
+    int64_t row, column;
+} MatrixStrides;
+
+typedef struct {
+    Kernel kernel;
+    int64_t rows, columns, depth;
+    int swap_operands;  // Whether the second operand is A and the first is B.
+    MatrixStrides c, a, b, bias;
+    Walk batch;
+} MatmulPlan;
+
+// A window that slides along one dim.
+typedef struct {
+    int64_t input, output, size, stride, padding, dilation;
+} Axis;
+
+typedef struct {
+    Kernel kernel;
+    int64_t images, groups, input_channels, output_channels;  // Channels are per group.
+    Axis axes[3];
+} ConvolutionPlan;
+
+typedef struct {
+    Kernel kernel;
+    int64_t planes;
+    Axis axes[2];
+} PoolingPlan;
+
+// A contiguous array, seen as (outer, size, inner) around the one dim that matters.
+typedef struct {
+    Kernel kernel;
+    int64_t outer, size, inner;
+    double eps;
+} SlicePlan;

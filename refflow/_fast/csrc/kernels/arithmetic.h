@@ -1,0 +1,39 @@
+// Arithmetic in which PyTorch departs from C: NaN wins comparisons, division rounds down, and
+// nothing traps. Signed overflow wraps, as the kernels are compiled with -fwrapv.
+#pragma once
+
+#include <tgmath.h>
+
+#include "dtypes.h"
+
+#define maximum(a, b) ((a) < (b) || (b) != (b) ? (b) : (a))
+#define minimum(a, b) ((a) > (b) || (b) != (b) ? (b) : (a))
+
+// The processor traps on a divisor of 0, and on the lowest integer over -1. The ops reject the
+// first before a kernel runs, but another thread may still write a zero, so it gives 0 here.
+
+INLINE int64 truncated_quotient(int64 x, int64 y) { return y == 0 ? 0 : y == -1 ? -x : x / y; }
+
+INLINE int64 truncated_remainder(int64 x, int64 y) { return y == 0 || y == -1 ? 0 : x % y; }
+
+// Whether rounding down differs from rounding towards zero, given the latter's remainder.
+#define opposes(remainder, divisor) ((remainder) != 0 && ((remainder) < 0) != ((divisor) < 0))
+
+INLINE int64 floored_quotient(int64 x, int64 y) {
+    return truncated_quotient(x, y) - opposes(truncated_remainder(x, y), y);
+}
+
+INLINE int64 floored_remainder(int64 x, int64 y) {
+    int64 rest = truncated_remainder(x, y);
+    return opposes(rest, y) ? rest + y : rest;
+}
+
+// A negative exponent leaves nothing but the powers of 1 and -1.
+INLINE int64 integer_power(int64 base, int64 exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    int64 power = 1;
+    for (uint64_t bits = exponent; bits; bits >>= 1, base *= base) {
+        if (bits & 1) power *= base;
+    }
+    return power;
+}

@@ -1,0 +1,192 @@
+// The reduction template.
+//
+// A tile spans the innermost kept dim and the innermost reduced dim, and lies in one of two ways:
+//
+//   along:  a row is a run of one output's terms, and is folded in LANES separate accumulators;
+//   across: a row has one term for each of many outputs, and is folded into all of them at once.
+//
+// A tile is folded by itself before it joins the running totals, so long sums are blocked. When
+// there are few outputs, their terms are also cut into parts for threads to share, and the parts
+// are merged in order. The cuts depend on the shape alone: any number of threads gives the same
+// bits.
+#include "arithmetic.h"
+#include "walk.h"
+
+enum { LANES = 32 };
+
+// Room for a tile's accumulators, of whatever type.
+typedef struct {
+    _Alignas(CACHE_LINE) char bytes[MAX_TILE_OUTPUTS * sizeof(int64_t)];
+} Totals;
+
+typedef void (*Fold)(void *totals, const char *tile, int64_t row_stride, int64_t rows,
+                     int64_t columns);
+
+typedef struct {
+    void (*start)(void *totals, int64_t outputs);
+    Fold along, across;
+    void (*merge)(void *totals, const void *others, int64_t outputs);
+    void (*finish)(void *results, const void *totals, int64_t outputs, int64_t terms);
+} Reduction;
+
+typedef struct {
+    const ReductionPlan *plan;
+    char *result;
+    const char *operand;
+    Totals *partials;  // For each tile of outputs, for each part.
+} Job;
+
+INLINE int64_t count_outputs(const ReductionPlan *plan, const Cursor *kept) {
+    return smaller(plan->tile_outputs, plan->outputs - kept->index[0] * plan->tile_outputs);
+}
+
+static void fold_tiles(const Job *job, const Cursor *kept, Range tiles, Totals *totals) {
+    const ReductionPlan *plan = job->plan;
+    const Reduction *reduction = plan->reduction;
+    const Access *access = &plan->operand;
+    Fold fold = plan->along ? reduction->along : reduction->across;
+    int64_t outputs = count_outputs(plan, kept);
+    _Alignas(CACHE_LINE) char buffer[TILE_SIZE * sizeof(int64_t)];
+
+    reduction->start(totals, outputs);
+    Cursor reduced;
+    seek(&reduced, &plan->reduced, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&reduced, &plan->reduced)) {
+        int64_t terms =
+            smaller(plan->tile_terms, plan->terms - reduced.index[0] * plan->tile_terms);
+        int64_t rows = plan->along ? outputs : terms, columns = plan->along ? terms : outputs;
+        const char *start = job->operand + kept->offset[1] + reduced.offset[1];
+        if (access->convert) {
+            load_tile(access, buffer, start, rows, columns);
+            fold(totals, buffer, columns * access->buffer_itemsize, rows, columns);
+        } else {
+            fold(totals, start, access->row_stride, rows, columns);
+        }
+    }
+}
+
+static void write_results(const Job *job, const Cursor *kept, const Totals *totals) {
+    const ReductionPlan *plan = job->plan;
+    const Reduction *reduction = plan->reduction;
+    int64_t outputs = count_outputs(plan, kept);
+    Totals results;
+    reduction->finish(&results, totals, outputs, plan->total_terms);
+    store_tile(&plan->result, job->result + kept->offset[0], &results, 1, outputs);
+}
+
+static Status reduce_whole(const void *context, Range tiles) {
+    const Job *job = context;
+    const ReductionPlan *plan = job->plan;
+    Cursor kept;
+    seek(&kept, &plan->kept, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&kept, &plan->kept)) {
+        Totals totals;
+        fold_tiles(job, &kept, (Range){0, plan->reduced.count}, &totals);
+        write_results(job, &kept, &totals);
+    }
+    return DONE;
+}
+
+static Status reduce_part(const void *context, Range one) {
+    const Job *job = context;
+    const ReductionPlan *plan = job->plan;
+    Cursor kept;
+    seek(&kept, &plan->kept, one.begin / plan->parts);
+    Range tiles = piece(plan->reduced.count, plan->parts, one.begin % plan->parts);
+    fold_tiles(job, &kept, tiles, &job->partials[one.begin]);
+    return DONE;
+}
+
+static Status reduce(const void *untyped, char *const *data) {
+    const ReductionPlan *plan = untyped;
+    const Reduction *reduction = plan->reduction;
+    Job job = {plan, data[0], data[1], NULL};
+    if (plan->parts == 1) {
+        return parallel_for(plan->kept.count, plan->tiles_per_task, reduce_whole, &job);
+    }
+
+    int64_t tasks = plan->kept.count * plan->parts;
+    job.partials = scratch(SCRATCH_KERNEL, tasks * sizeof(Totals));
+    if (!job.partials) return OUT_OF_MEMORY;
+    parallel_for(tasks, 1, reduce_part, &job);
+
+    Cursor kept;
+    seek(&kept, &plan->kept, 0);
+    for (int64_t tile = 0; tile < plan->kept.count; tile++, advance(&kept, &plan->kept)) {
+        Totals *parts = &job.partials[tile * plan->parts];
+        for (int64_t part = 1; part < plan->parts; part++) {
+            reduction->merge(parts, &parts[part], count_outputs(plan, &kept));
+        }
+        write_results(&job, &kept, parts);
+    }
+    return DONE;
+}
+EXPORT(reduce)
+
+#define PART(name, part) JOIN(name##_##part, T)
+
+// Defines and exports "reduction_NAME_T". reduce_kernels.h says what the arguments mean.
+#define REDUCTION(name, Total, identity, term, combination, result)                             \
+    INLINE Total PART(name, term_of)(T x) { return (term); }                                    \
+    INLINE Total PART(name, combine)(Total a, Total b) { return (combination); }                \
+                                                                                                \
+    static void PART(name, start)(void *totals, int64_t outputs) {                              \
+        for (int64_t i = 0; i < outputs; i++) ((Total *)totals)[i] = (identity);                \
+    }                                                                                           \
+                                                                                                \
+    static void PART(name, merge)(void *restrict totals, const void *others, int64_t outputs) { \
+        Total *into = totals;                                                                   \
+        for (int64_t i = 0; i < outputs; i++) {                                                 \
+            into[i] = PART(name, combine)(into[i], ((const Total *)others)[i]);                 \
+        }                                                                                       \
+    }                                                                                           \
+                                                                                                \
+    INLINE void PART(name, absorb)(Total *restrict into, const T *xs, int64_t count) {          \
+        _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) {                           \
+            into[i] = PART(name, combine)(into[i], PART(name, term_of)(xs[i]));                 \
+        }                                                                                       \
+    }                                                                                           \
+                                                                                                \
+    static void PART(name, along)(void *totals, const char *tile, int64_t row_stride,           \
+                                  int64_t rows, int64_t columns) {                              \
+        for (int64_t row = 0; row < rows; row++) {                                              \
+            const T *xs = (const T *)(tile + row * row_stride);                                 \
+            Total lanes[LANES];                                                                 \
+            PART(name, start)(lanes, LANES);                                                    \
+            int64_t done = 0;                                                                   \
+            for (; done + LANES <= columns; done += LANES) {                                    \
+                PART(name, absorb)(lanes, xs + done, LANES);                                    \
+            }                                                                                   \
+            PART(name, absorb)(lanes, xs + done, columns - done);                               \
+            _Pragma("GCC unroll 8") for (int half = LANES / 2; half > 0; half /= 2) {           \
+                PART(name, merge)(lanes, lanes + half, half);                                   \
+            }                                                                                   \
+            PART(name, merge)((Total *)totals + row, lanes, 1);                                 \
+        }                                                                                       \
+    }                                                                                           \
+                                                                                                \
+    static void PART(name, across)(void *totals, const char *tile, int64_t row_stride,          \
+                                   int64_t rows, int64_t columns) {                             \
+        Total block[MAX_TILE_OUTPUTS];                                                          \
+        PART(name, start)(block, columns);                                                      \
+        for (int64_t row = 0; row < rows; row++) {                                              \
+            PART(name, absorb)(block, (const T *)(tile + row * row_stride), columns);           \
+        }                                                                                       \
+        PART(name, merge)(totals, block, columns);                                              \
+    }                                                                                           \
+                                                                                                \
+    static void PART(name, finish)(void *results, const void *totals, int64_t outputs,          \
+                                   int64_t count) {                                             \
+        for (int64_t i = 0; i < outputs; i++) {                                                 \
+            Total a = ((const Total *)totals)[i];                                               \
+            ((T *)results)[i] = (result);                                                       \
+        }                                                                                       \
+    }                                                                                           \
+                                                                                                \
+    static const Reduction JOIN(reduction_##name, T) = {PART(name, start), PART(name, along),   \
+                                                        PART(name, across), PART(name, merge),  \
+                                                        PART(name, finish)};                    \
+    EXPORT(JOIN(reduction_##name, T))
+
+#define KERNELS "reduce_kernels.h"
+#include "each_type.h"

@@ -1,0 +1,78 @@
+// Vectors of floats, as wide as the instruction set that this file is being compiled for.
+#pragma once
+
+#include "../runtime.h"
+
+#if defined(__AVX512F__)
+#include <immintrin.h>
+#define LANES 16
+#elif defined(__AVX2__)
+#include <immintrin.h>
+#define LANES 8
+#else
+#define LANES 4
+#endif
+
+typedef float Vector __attribute__((vector_size(4 * LANES)));
+typedef int32_t IntVector __attribute__((vector_size(4 * LANES)));  // As a mask: 0 or -1.
+typedef float UnalignedVector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+INLINE Vector load(const float *from) { return *(const UnalignedVector *)from; }
+INLINE void store(float *to, Vector value) { *(UnalignedVector *)to = value; }
+INLINE Vector splat(float value) { return value - (Vector){0}; }
+
+// Lanes outside the mask are zero, and their memory is not touched.
+INLINE Vector load_masked(const float *from, IntVector mask) {
+#if LANES == 16
+    return _mm512_maskz_loadu_ps(_mm512_movepi32_mask((__m512i)mask), from);
+#elif LANES == 8
+    return _mm256_maskload_ps(from, (__m256i)mask);
+#else
+    return (Vector){mask[0] ? from[0] : 0, mask[1] ? from[1] : 0, mask[2] ? from[2] : 0,
+                    mask[3] ? from[3] : 0};
+#endif
+}
+
+INLINE IntVector lane_numbers(void) {
+    IntVector numbers;
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+// Loads `count` floats, or LANES if that is fewer, and pads them with zeros.
+INLINE Vector load_first(const float *from, int count) {
+    return load_masked(from, lane_numbers() < count);
+}
+
+// Four floats: the one width that every instruction set has.
+typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
+
+INLINE float sum_lanes(Vector value) {
+    union {
+        Vector whole;
+        Quad quads[LANES / 4];
+    } parts = {value};
+    Quad sum = parts.quads[0];
+    for (int quad = 1; quad < LANES / 4; quad++) sum += parts.quads[quad];
+    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+}
+
+#ifdef __clang__
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+typedef int32_t QuadIndices __attribute__((vector_size(16)));
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (QuadIndices){__VA_ARGS__})
+#endif
+
+INLINE void transpose_4x4(float *to, int64_t to_stride, const float *from, int64_t from_stride) {
+    Quad rows[4];
+    for (int row = 0; row < 4; row++) rows[row] = *(const Quad *)(from + row * from_stride);
+    Quad top_left = SHUFFLE(rows[0], rows[1], 0, 4, 1, 5);
+    Quad top_right = SHUFFLE(rows[0], rows[1], 2, 6, 3, 7);
+    Quad bottom_left = SHUFFLE(rows[2], rows[3], 0, 4, 1, 5);
+    Quad bottom_right = SHUFFLE(rows[2], rows[3], 2, 6, 3, 7);
+    *(Quad *)to = SHUFFLE(top_left, bottom_left, 0, 1, 4, 5);
+    *(Quad *)(to + to_stride) = SHUFFLE(top_left, bottom_left, 2, 3, 6, 7);
+    *(Quad *)(to + 2 * to_stride) = SHUFFLE(top_right, bottom_right, 0, 1, 4, 5);
+    *(Quad *)(to + 3 * to_stride) = SHUFFLE(top_right, bottom_right, 2, 3, 6, 7);
+}

@@ -1,0 +1,174 @@
+// The thread pool.
+//
+// The calling thread opens a job and starts on it at once. Workers join when they notice it, and
+// everyone claims ranges from one counter, so a worker that is late or descheduled before joining
+// delays nobody. Between jobs a worker spins for a moment, as the next kernel is usually only a few
+// microseconds of Python away, and then sleeps.
+//
+// There is one job at a time. A thread that finds the pool taken does its work alone.
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+#include "runtime.h"
+
+enum { SPIN_NANOSECONDS = 300000, SPINS_BETWEEN_YIELDS = 256 };
+
+static struct {
+    Task task;
+    const void *context;
+    int64_t count, grain;
+    _Atomic Status status;
+    _Alignas(CACHE_LINE) _Atomic int64_t next;
+} job;
+
+static _Alignas(CACHE_LINE) _Atomic uint64_t epoch;  // Odd while a job is open.
+static atomic_int joined;                            // Workers that may be reading `job`.
+static atomic_int sleepers;
+static atomic_bool stopping;
+static atomic_int thread_count = 1;
+static atomic_int worker_count;
+static pthread_t workers[MAX_THREADS];
+
+static pthread_mutex_t owner = PTHREAD_MUTEX_INITIALIZER;  // Held to open a job or to resize.
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake_up = PTHREAD_COND_INITIALIZER;
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+// Yielding now and then lets the awaited thread run when there are more threads than cores.
+static void relax(unsigned spins) {
+    if (spins % SPINS_BETWEEN_YIELDS == 0) sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+static void work_on_job(void) {
+    for (;;) {
+        int64_t begin = atomic_fetch_add(&job.next, job.grain);
+        if (begin >= job.count) return;
+        Range range = {begin, smaller(begin + job.grain, job.count)};
+        Status status = job.task(job.context, range);
+        if (status != DONE) job.status = status;
+    }
+}
+
+static void wait_for_epoch_after(uint64_t seen) {
+    int64_t deadline = nanoseconds() + SPIN_NANOSECONDS;
+    for (unsigned spins = 1; spins % SPINS_BETWEEN_YIELDS || nanoseconds() < deadline; spins++) {
+        if (epoch != seen || stopping) return;
+        relax(spins);
+    }
+    pthread_mutex_lock(&sleep_lock);
+    sleepers++;
+    while (epoch == seen && !stopping) pthread_cond_wait(&wake_up, &sleep_lock);
+    sleepers--;
+    pthread_mutex_unlock(&sleep_lock);
+}
+
+static void wake_sleepers(void) {
+    if (sleepers == 0) return;
+    pthread_mutex_lock(&sleep_lock);
+    pthread_cond_broadcast(&wake_up);
+    pthread_mutex_unlock(&sleep_lock);
+}
+
+static void *worker_main(void *unused) {
+    while (!stopping) {
+        uint64_t seen = epoch;
+        if (seen % 2) {
+            // Join, then look again: either the owner sees us, or we see that the job has closed.
+            joined++;
+            if (epoch == seen) work_on_job();
+            joined--;
+        }
+        wait_for_epoch_after(seen);
+    }
+    return NULL;
+}
+
+// If the system refuses a thread, the job is shared among fewer.
+static void start_workers(void) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);  // Signals are for Python's threads.
+    while (worker_count < thread_count - 1) {
+        if (pthread_create(&workers[worker_count], NULL, worker_main, NULL) != 0) break;
+        worker_count++;
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+static void stop_workers(void) {
+    stopping = true;
+    wake_sleepers();
+    while (worker_count > 0) pthread_join(workers[--worker_count], NULL);
+    stopping = false;
+}
+
+static Status run_alone(int64_t count, int64_t grain, Task task, const void *context) {
+    for (int64_t begin = 0; begin < count; begin += grain) {
+        Status status = task(context, (Range){begin, smaller(begin + grain, count)});
+        if (status != DONE) return status;
+    }
+    return DONE;
+}
+
+Status parallel_for(int64_t count, int64_t grain, Task task, const void *context) {
+    if (count <= grain || thread_count == 1 || pthread_mutex_trylock(&owner) != 0) {
+        return run_alone(count, grain, task, context);
+    }
+    if (worker_count < thread_count - 1) start_workers();
+
+    job.task = task;
+    job.context = context;
+    job.count = count;
+    job.grain = grain;
+    job.status = DONE;
+    job.next = 0;
+    epoch++;
+    wake_sleepers();
+    work_on_job();
+    epoch++;
+    for (unsigned spins = 1; joined > 0; spins++) relax(spins);
+
+    Status status = job.status;
+    pthread_mutex_unlock(&owner);
+    return status;
+}
+
+int get_num_threads(void) { return thread_count; }
+
+int count_running_workers(void) { return worker_count; }
+
+void set_num_threads(int count) {
+    pthread_mutex_lock(&owner);
+    thread_count = larger(1, smaller(count, MAX_THREADS));
+    if (worker_count >= thread_count) stop_workers();
+    pthread_mutex_unlock(&owner);
+}
+
+// A forked child has none of the workers, and its locks may be held by threads that are gone.
+static void reset_in_child(void) {
+    pthread_mutex_init(&owner, NULL);
+    pthread_mutex_init(&sleep_lock, NULL);
+    pthread_cond_init(&wake_up, NULL);
+    epoch = 0;
+    joined = 0;
+    sleepers = 0;
+    stopping = false;
+    worker_count = 0;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, reset_in_child);
+}

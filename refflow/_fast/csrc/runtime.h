@@ -1,0 +1,60 @@
+// What every kernel may use: the export table, the thread pool and scratch memory.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "api.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#define STRING(text) STRING_(text)
+#define STRING_(text) #text
+#define JOIN(first, second) JOIN_(first, second)
+#define JOIN_(first, second) first##_##second
+
+// The linker gathers these entries into one array, which registry.c searches. They are plain data:
+// loading the module runs no code of an instruction set that the CPU may lack.
+#define EXPORT_AS(name, signature, symbol)                                            \
+    __attribute__((used, section("refflow_exports"), aligned(8))) static Export JOIN( \
+        export, symbol) = {STRING(ISA), name, signature, (const void *)&symbol};
+#define EXPORT(symbol) EXPORT_AS(STRING(symbol), "", symbol)
+
+enum { CACHE_LINE = 64 };
+
+INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+typedef struct {
+    int64_t begin, end;
+} Range;
+
+INLINE int64_t length(Range range) { return range.end - range.begin; }
+
+// One of `parts` nearly equal pieces of [0, count).
+INLINE Range piece(int64_t count, int64_t parts, int64_t part) {
+    int64_t size = count / parts, extra = count % parts;
+    int64_t begin = part * size + smaller(part, extra);
+    return (Range){begin, begin + size + (part < extra)};
+}
+
+// Runs `task` on ranges of at most `grain` that cover [0, count), in no particular order. Work that
+// fits in one range runs on the calling thread and does not touch the pool.
+typedef Status (*Task)(const void *context, Range range);
+Status parallel_for(int64_t count, int64_t grain, Task task, const void *context);
+
+// The grain that gives a task enough to outweigh its handing over, when an item is `elements` big.
+INLINE int64_t grain_for(int64_t elements) { return divide_up(1 << 15, larger(elements, 1)); }
+
+// What a kernel hands to its tasks when they need no more than it got itself.
+typedef struct {
+    const void *plan;
+    char *const *data;
+} Call;
+
+// Memory of the calling thread, aligned to a cache line, valid until the thread next asks for the
+// same slot. NULL when there is none to be had.
+typedef enum { SCRATCH_PACKED_A, SCRATCH_PACKED_B, SCRATCH_KERNEL, SCRATCH_SLOTS } ScratchSlot;
+void *scratch(ScratchSlot slot, size_t bytes);
