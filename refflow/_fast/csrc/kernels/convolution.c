@@ -55,7 +55,7 @@ typedef struct {
     IntVector corner[AXES];
     IntVector offset;  // Of the corner, within a channel.
     IntVector exists;  // Off for lanes beyond the last pixel.
-    bool consecutive;  // Whether one vector load reads a tap for all of them.
+    int spacing;       // Of the offsets, if it is always 1 or always 2. Otherwise 0.
 } Windows;
 
 static void locate_windows(const Axis *axes, Range pixels, Windows *windows, int64_t vectors) {
@@ -64,7 +64,7 @@ static void locate_windows(const Axis *axes, Range pixels, Windows *windows, int
     memset(windows, 0, vectors * sizeof *windows);
     for (int64_t vector = 0; vector < vectors; vector++) {
         Windows *these = &windows[vector];
-        these->consecutive = true;
+        these->spacing = axes[2].stride <= 2 ? axes[2].stride : 0;
         for (int lane = 0; lane < smaller(LANES, length(pixels) - vector * LANES); lane++) {
             int64_t offset = 0;
             for (int axis = 0; axis < AXES; axis++) {
@@ -74,7 +74,7 @@ static void locate_windows(const Axis *axes, Range pixels, Windows *windows, int
             }
             these->offset[lane] = offset;
             these->exists[lane] = -1;
-            these->consecutive &= offset == these->offset[0] + lane;
+            if (offset != these->offset[0] + lane * these->spacing) these->spacing = 0;
             step(axes[1].output, axes[2].output, index);
         }
     }
@@ -84,13 +84,14 @@ static void locate_windows(const Axis *axes, Range pixels, Windows *windows, int
 typedef struct {
     IntVector inside;
     int32_t offsets[LANES];  // For a gather. Lanes in the padding read element 0 and drop it.
-    int32_t first;           // For a vector load.
-    bool consecutive;
+    int32_t first;           // For whole vectors, loaded from here.
+    int spacing;             // How many of those: 1, 2, or 0 to gather instead.
 } Reads;
 
 static void locate_reads(const Axis *axes, const int64_t tap[AXES], const Windows *windows,
                          Reads *reads, int64_t vectors) {
     int32_t shifts[AXES], shift = 0;
+    int64_t inputs = axes[0].input * axes[1].input * axes[2].input;
     for (int axis = 0; axis < AXES; axis++) {
         shifts[axis] = tap[axis] * axes[axis].dilation;
         shift = shift * axes[axis].input + shifts[axis];
@@ -105,15 +106,21 @@ static void locate_reads(const Axis *axes, const int64_t tap[AXES], const Window
         IntVector offsets = (these->offset + shift) & inside;
         reads[vector].inside = inside;
         memcpy(reads[vector].offsets, &offsets, sizeof offsets);
-        reads[vector].first = these->offset[0] + shift;
-        reads[vector].consecutive = these->consecutive;
+        int64_t first = reads[vector].first = these->offset[0] + shift;
+        bool within_channel = first >= 0 && first + these->spacing * LANES <= inputs;
+        reads[vector].spacing = within_channel ? these->spacing : 0;
     }
 }
 
 INLINE Vector read_tap(const float *channel, const Reads *reads) {
-    if (reads->consecutive) return load_masked(channel + reads->first, reads->inside);
     Vector values;
-    for (int lane = 0; lane < LANES; lane++) values[lane] = channel[reads->offsets[lane]];
+    if (reads->spacing == 1) {
+        values = load(channel + reads->first);
+    } else if (reads->spacing == 2) {
+        values = load_every_other(channel + reads->first);
+    } else {
+        for (int lane = 0; lane < LANES; lane++) values[lane] = channel[reads->offsets[lane]];
+    }
     return (Vector)((IntVector)values & reads->inside);
 }
 

@@ -17,7 +17,7 @@
 
 enum {
     BLOCK_FLOATS = 56 * 1024,  // Of packed B: under half of a small L2 cache.
-    WIDE_BLOCK_DEPTH = 256,
+    WIDE_BLOCK_DEPTH = 288,
     NARROW_BLOCK_DEPTH = 576,
     COPIED_ROWS = 8 * TILE_ROWS,
     DOT_COLUMNS = 2,
