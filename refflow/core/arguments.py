@@ -108,12 +108,13 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
-def _convert(name: str, value: Any, annotation: str) -> Any:
+def convert(name: str, value: Any, annotation: str) -> Any:
+    """`value` in the plain form of the first kind in `annotation` that it can take."""
     alternatives = annotation.replace("Ints", "int | Sequence[int]").split(" | ")
     kinds = [_KINDS[each.rpartition(".")[2]] for each in alternatives]
-    for _, convert in kinds:
+    for _, plain in kinds:
         try:
-            return convert(value)
+            return plain(value)
         except _Mismatch:
             continue
     shown = "a tensor" if isinstance(value, Tensor) else type(value).__name__
@@ -154,9 +155,11 @@ class Parameters:
         """The arguments in plain form: NumPy's numbers and spellings become Python's and ours."""
         positional, rest, annotations = self._kinds
         if len(args) > len(positional) and not rest:
-            raise TypeError(f"takes at most {len(positional)} positional arguments: {len(args)} given")
+            raise TypeError(
+                f"takes at most {len(positional)} positional arguments: {len(args)} given"
+            )
         names = [*positional, *[rest or ""] * len(args)]
-        plain = [_convert(n, arg, annotations[n]) for n, arg in zip(names, args, strict=False)]
+        plain = [convert(n, arg, annotations[n]) for n, arg in zip(names, args, strict=False)]
         keywords = {}
         for given, value in kwargs.items():
             name = given if given in annotations else _NUMPY_SPELLINGS.get(given, given)
@@ -164,7 +167,7 @@ class Parameters:
                 raise TypeError(f"got the unexpected keyword argument {given!r}")
             if name in keywords or name in names[: len(args)]:
                 raise TypeError(f"got two values for {name}")
-            keywords[name] = _convert(name, value, annotations[name])
+            keywords[name] = convert(name, value, annotations[name])
         while len(plain) < len(positional) and positional[len(plain)] in keywords:
             plain.append(keywords.pop(positional[len(plain)]))
         if rest in keywords:

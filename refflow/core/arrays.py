@@ -31,13 +31,13 @@ def memory_of(tensor: Tensor) -> Array:
 
 def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
     """The tensor's values, in a dtype that holds them. It may be the tensor's own memory."""
-    return _apply_bits(cast(memory_of(tensor), dtype or tensor.dtype), tensor._layout)
+    return apply_bits(cast(memory_of(tensor), dtype or tensor.dtype), tensor._layout)
 
 
 def write(tensor: Tensor, values: Any) -> None:
     """Rounds `values` to the tensor's dtype and broadcasts them into it."""
     memory = memory_of(tensor)
-    memory[...] = _apply_bits(cast(np.asarray(values), tensor.dtype), tensor._layout)
+    memory[...] = apply_bits(cast(np.asarray(values), tensor.dtype), tensor._layout)
 
 
 def cast(values: Array, dtype: dtypes.dtype) -> Array:
@@ -54,7 +54,7 @@ def cast(values: Array, dtype: dtypes.dtype) -> Array:
     return values.astype(through.numpy, copy=False).astype(dtype.numpy, copy=False)
 
 
-def _apply_bits(values: Array, layout: Layout) -> Array:
+def apply_bits(values: Array, layout: Layout) -> Array:
     if layout.conj:
         values = np.asarray(np.conjugate(values))
     return np.asarray(-values) if layout.neg else values

@@ -80,6 +80,23 @@ complex32 = dtype("complex32", Category.COMPLEX, 4)
 complex64 = dtype("complex64", Category.COMPLEX, 8)
 complex128 = dtype("complex128", Category.COMPLEX, 16)
 
+# The methods that cast, as in `x.long()`.
+BY_METHOD = {
+    "bool": bool,
+    "byte": uint8,
+    "char": int8,
+    "short": int16,
+    "int": int32,
+    "long": int64,
+    "half": float16,
+    "bfloat16": bfloat16,
+    "float": float32,
+    "double": float64,
+    "chalf": complex32,
+    "cfloat": complex64,
+    "cdouble": complex128,
+}
+
 
 def of_numpy(source: np.dtype[Any]) -> dtype:
     if source.name not in BY_NAME:

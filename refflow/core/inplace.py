@@ -9,19 +9,12 @@ from typing import Any
 from refflow.core import history
 from refflow.core.modes import thread
 from refflow.core.plan import Instruction, Placeholder, Trace
-from refflow.core.primitive import Kind, primitive
+from refflow.core.primitive import copy
 from refflow.core.promotion import can_cast
 from refflow.core.step import Step
-from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 
 Form = Callable[..., Any]
-
-
-@primitive(Kind.SELECTS, x=lambda grad: grad)
-def copy(x: Array) -> Array:
-    """The result's layout does all the work: it broadcasts, casts, transposes or changes device."""
-    return x
 
 
 def in_place(body: Form) -> Form:
@@ -63,16 +56,18 @@ def _assign(trace: Trace, start: int, target: Tensor, result: Tensor) -> Tensor:
     """Lets the step that made `result` write to `target` instead, or else adds one that copies."""
     if not _can_redirect(trace.instructions[start:], target, result):
         copy(target._layout, result)
-    step, operands, results, _ = trace.instructions.pop()
+    step, operands, _, _ = trace.instructions.pop()
     call = step.call.into(target._layout)
     if target._layout.is_expanded and any(layout.ndim for layout in call.inputs):
         raise RuntimeError(
             f"the tensor written to has strides {target.stride()}: several of its elements refer "
             "to a single memory location. Clone it first."
         )
+    written = trace.placeholder(target._layout)  # at run time, the target itself
     operands = [trace.register(target), *operands]
-    trace.instructions.append(Instruction(call.primitive.step(call), operands, results, True))
-    return target
+    step = call.primitive.step(call)
+    trace.instructions.append(Instruction(step, operands, [written.register], in_place=True))
+    return written
 
 
 def _can_redirect(steps: list[Instruction], target: Tensor, result: Tensor) -> bool:

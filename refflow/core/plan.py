@@ -10,9 +10,11 @@ the real tensors each time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+import numpy as np
 
 from refflow.core import modes
 from refflow.core.backend import current_backend
@@ -53,6 +55,8 @@ def context() -> modes.Context:
 
 
 _OWN_KEYS = {int, str, type(None), type(...), dtype, device, Layout}
+_MUTABLE = object()
+_LONGEST_KEY = 64
 
 
 def describe(arguments: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]:
@@ -73,15 +77,18 @@ def describe(arguments: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]
             key.append((tuple(argument), describe(argument.values(), tensors)))
         elif kind is bool or isinstance(argument, Enum) or (kind is float and argument):
             key.append((kind, argument))  # True == 1 == 1.0, but they promote differently
-        elif isinstance(argument, (float, complex)):
+        elif isinstance(argument, (float, complex, np.inexact)):
             key.append((kind, repr(argument)))  # 0.0 == -0.0
         else:
-            key.append((kind, argument if kind.__hash__ else _Unique()))
+            key.append((kind, argument) if isinstance(argument, Hashable) else _MUTABLE)
     return tuple(key)
 
 
-class _Unique:
-    """Stands in a key for an argument that may change, such as an array. It matches nothing."""
+def _is_worth_keeping(key: Any) -> bool:
+    """Not if the arguments are data, such as an array or a long list of indices."""
+    if type(key) is tuple:
+        return len(key) <= _LONGEST_KEY and all(map(_is_worth_keeping, key))
+    return key is not _MUTABLE
 
 
 class NeedsValues(BaseException):
@@ -124,6 +131,13 @@ class Trace:
             return tensor.register
         self.registers.append(tensor)
         return len(self.registers) - 1
+
+    def root(self, register: int) -> int:
+        """The register of the tensor whose memory is seen through this one."""
+        for step, operands, results, in_place in reversed(self.instructions):
+            if register in results and (in_place or step.is_view):
+                register = operands[0]
+        return register
 
     def add(self, step: Step | ViewStep, operands: Sequence[Tensor]) -> list[Placeholder]:
         sources = [self.register(operand) for operand in operands]
@@ -190,12 +204,17 @@ def _compile(trace: Trace, inputs: int, returned: Any) -> Plan:
             return run
         return lambda *tensors: run(*map([*tensors, *spare].__getitem__, operands))
 
+    # A result that is a view of an intermediate, as that of `matmul` can be, aliases nothing.
+    is_private_view = is_tensor and inputs <= trace.root(kept[0]) != kept[0]
+
     def replay(*tensors: Tensor) -> Any:
         registers: list[Any] = [*tensors, *spare]
         for run, operands, where, dead in program:
             registers[where] = run(*map(registers.__getitem__, operands))
             for register in dead:
                 registers[register] = None
+        if is_private_view:
+            registers[kept[0]]._forget_base()
         if is_tensor:
             return registers[kept[0]]
         return substitute(returned, map(registers.__getitem__, kept))
@@ -225,6 +244,8 @@ def planned(body: Plan, name: str, checked: Plan | None = None) -> Plan:
             raise
 
     def plan_for(signature: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
+        if not _is_worth_keeping(signature):
+            return _EAGER
         key = context(), signature
         plan = plans.get(key) or _make_plan(entry, args, kwargs, tensors) or _EAGER
         remember(plans, key, plan)

@@ -13,6 +13,7 @@ from refflow.core.backend import backend_for
 from refflow.core.gradients import Rules
 from refflow.core.layout import Layout
 from refflow.core.step import Step, ViewStep
+from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 
 Item = TypeVar("Item")
@@ -87,6 +88,8 @@ class Primitive:
     def step(self, call: Call) -> Step | ViewStep:
         _check_devices(call)
         backend = backend_for(call)
+        if self is uninitialised or not (call.updated or any(each.numel for each in call.results)):
+            return Step(call, backend, lambda *tensors: None)  # so no kernel meets an empty result
         return Step(call, backend, backend.find(call) or backend.fallback(call))
 
 
@@ -135,7 +138,7 @@ def _layouts(operands: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def _check_devices(call: Call) -> None:
-    if call.primitive.name == "copy":
+    if call.primitive is copy:
         return
     here = call.results[0].device
     for name, layout in zip(call.owners, call.inputs, strict=True):
@@ -159,6 +162,17 @@ def primitive(
     autograd, as running statistics are.
     """
     return lambda body: Primitive(body, kind, gradients, edits, updates)
+
+
+@primitive(Kind.SELECTS, x=lambda grad: grad)
+def copy(x: Array) -> Array:
+    """The result's layout does all the work: it broadcasts, casts, transposes or changes device."""
+    return x
+
+
+@primitive(Kind.MOVES)
+def uninitialised() -> None:
+    """Allocates its result and leaves it at that."""
 
 
 class View(Primitive):

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 
 class _Recording:
+    is_view = False
+
     def __init__(self, call: Call) -> None:
         self.call = call
         rules = call.primitive.rules
@@ -173,6 +175,8 @@ def _same_elements(a: Tensor, b: Tensor) -> bool:
 
 class ViewStep(_Recording):
     """`run(x)` returns a tensor on the storage of `x`, or a list of several."""
+
+    is_view = True
 
     def __init__(self, call: Call, shifts: Sequence[int], several: bool) -> None:
         super().__init__(call)

@@ -71,6 +71,9 @@ class Storage(Counter):
         """The bytes as an array that may be kept, and that pins the storage to the host."""
         return np.asarray(_Loan(self))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return storage_of, (self.host_bytes().tobytes(),)
+
 
 class _Loan:
     def __init__(self, storage: Storage) -> None:
@@ -86,6 +89,12 @@ class _Loan:
 def host_storage(nbytes: int) -> Storage:
     memory = _host_bytes(nbytes)
     return Storage(nbytes, memory, memory.ctypes.data)
+
+
+def storage_of(content: bytes) -> Storage:
+    storage = host_storage(len(content))
+    storage.host_bytes()[:] = np.frombuffer(content, np.uint8)
+    return storage
 
 
 def borrowed_storage(array: Array, nbytes: int) -> Storage:

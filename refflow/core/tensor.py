@@ -83,6 +83,9 @@ class Tensor(Methods):
         alias._counter = self._counter
         return alias
 
+    def _forget_base(self) -> None:
+        self._edge, self._base = self._current_edge(), None
+
     def _snapshot(self) -> Tensor:
         """A copy with the same strides and the same place in the graph."""
         layout, source = self._layout, self._alias()
@@ -234,7 +237,9 @@ class Tensor(Methods):
             raise RuntimeError("numpy(): the tensor requires grad; call detach() first")
         if layout.conj or layout.neg:
             bit = "conj" if layout.conj else "neg"
-            raise RuntimeError(f"numpy(): the tensor's {bit} bit is set; call resolve_{bit}() first")
+            raise RuntimeError(
+                f"numpy(): the tensor's {bit} bit is set; call resolve_{bit}() first"
+            )
         if not layout.dtype.in_numpy:
             raise TypeError(f"numpy(): NumPy has no {layout.dtype.name}; cast the tensor first")
         return arrays.laid_over(self._storage.lend(), self._offset, layout)

@@ -1,0 +1,67 @@
+"""refflow: PyTorch's semantics as readable NumPy, with C and CUDA kernels held to that text."""
+
+from typing import TYPE_CHECKING
+
+from refflow import autograd, linalg, ops, special
+from refflow.autograd.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from refflow.core import op as _op
+from refflow.core.backend import get_backend, set_backend
+from refflow.core.devices import device
+from refflow.core.dtypes import (
+    bfloat16,
+    bool,
+    complex32,
+    complex64,
+    complex128,
+    dtype,
+    finfo,
+    float16,
+    float32,
+    float64,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from refflow.core.layout import Size, layout, memory_format
+from refflow.core.modes import get_default_dtype, is_grad_enabled, set_default_dtype
+from refflow.core.printing import set_printoptions
+from refflow.core.random import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+from refflow.core.tensor import Tensor
+from refflow.core.threads import get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+
+short, int, long = int16, int32, int64
+half, float, double = float16, float32, float64
+chalf, cfloat, cdouble = complex32, complex64, complex128
+
+strided = layout.strided
+contiguous_format = memory_format.contiguous_format
+preserve_format = memory_format.preserve_format
+channels_last = memory_format.channels_last
+channels_last_3d = memory_format.channels_last_3d
+
+if TYPE_CHECKING:
+    from refflow._typed.functions import *  # noqa: F403
+else:
+    globals().update(_op.namespace(""))

@@ -1,0 +1,271 @@
+"""The backward pass: `backward` and `grad`.
+
+A node is always younger than the nodes of its inputs. Running the youngest first therefore runs
+each one after everything that sends it a gradient, with no recursion however deep the graph is.
+"""
+
+from __future__ import annotations
+
+import heapq
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from refflow.autograd.grad_mode import set_grad_enabled
+from refflow.core.graph import AccumulateGrad, Edge, Node, fit
+from refflow.core.modes import is_grad_enabled
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import empty_like, ones_like, zeros_like
+
+Tensors = Tensor | Iterable[Tensor]
+Gradients = Tensor | Iterable[Tensor | None] | None
+Arrivals = list[Tensor | None]  # a node's gradients so far, one for each of its outputs
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradient of `tensors` to the `.grad` of every leaf, or only of `inputs`.
+
+    `grad_tensors` weights the elements of each tensor, and may be left out for a single number.
+    Saved tensors are freed on the way unless `retain_graph`. With `create_graph` the pass is
+    itself recorded, so that it can be differentiated again.
+    """
+    seeds = _seeds("backward", tensors, grad_tensors)
+    targets = None
+    if inputs is not None:
+        inputs = _as_list("backward", "inputs", inputs)
+        targets = [_edge_of("backward", "input", i, x) for i, x in enumerate(inputs)]
+        for each in inputs:
+            each.retain_grad()
+    _Pass(targets, retain_graph, create_graph, accumulates=True).run(seeds)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """As `backward`, but returns the gradient of each input, and leaves every `.grad` alone.
+
+    An input that the outputs do not depend on is an error. With `allow_unused` its gradient is
+    None, and with `materialize_grads` zeros.
+    """
+    if is_grads_batched:
+        raise NotImplementedError("grad(): is_grads_batched is not implemented")
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad(): materialize_grads=True contradicts allow_unused=False")
+    inputs = _as_list("grad", "inputs", inputs)
+    seeds = _seeds("grad", outputs, grad_outputs)
+    targets = [_edge_of("grad", "input", i, x) for i, x in enumerate(inputs)]
+    arrived = _Pass(targets, retain_graph, create_graph, accumulates=False).run(seeds)
+    found = [arrived[node][output] if node in arrived else None for node, output in targets]
+    for position, x in enumerate(inputs):
+        if found[position] is None and materialize_grads:
+            found[position] = zeros_like(x, requires_grad=create_graph)
+        elif found[position] is None and not allow_unused:
+            raise RuntimeError(
+                f"grad(): input {position} was not used in the graph; set allow_unused=True if "
+                "that is intended"
+            )
+    return tuple(found)
+
+
+def _as_list(caller: str, name: str, given: Any) -> list[Any]:
+    found = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+    )
+    if not found:
+        raise RuntimeError(f"{caller}(): {name} is empty")
+    return found
+
+
+def _edge_of(caller: str, role: str, position: int, tensor: Any) -> Edge:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{caller}(): {role} {position} is {type(tensor).__name__}, not a tensor")
+    if not (edge := tensor._current_edge()):
+        raise RuntimeError(
+            f"{caller}(): {role} {position} does not require grad and has no grad_fn"
+        )
+    return edge
+
+
+def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
+    """Where the pass starts, and with what."""
+    tensors = _as_list(caller, "outputs", outputs)
+    given = [None] * len(tensors) if gradients is None else _as_list(caller, "gradients", gradients)
+    if len(given) != len(tensors):
+        raise RuntimeError(f"{caller}(): got {len(given)} gradients for {len(tensors)} outputs")
+    seeds = []
+    for position, (output, seed) in enumerate(zip(tensors, given, strict=True)):
+        edge = _edge_of(caller, "output", position, output)
+        if seed is None and (output.numel() != 1 or output.is_complex()):
+            raise RuntimeError(
+                f"{caller}(): a gradient can be implied only for a real scalar, but output "
+                f"{position} is {output.dtype.name} of shape {tuple(output.shape)}"
+            )
+        seed = ones_like(output) if seed is None else seed
+        if not isinstance(seed, Tensor):
+            raise TypeError(
+                f"{caller}(): gradient {position} is {type(seed).__name__}, not a tensor"
+            )
+        if seed.shape != output.shape or seed.is_complex() != output.is_complex():
+            raise RuntimeError(
+                f"{caller}(): gradient {position} is {seed.dtype.name} of shape {tuple(seed.shape)}, "
+                f"but its output is {output.dtype.name} of shape {tuple(output.shape)}"
+            )
+        seeds.append((edge, fit(seed, output._layout)))
+    return seeds
+
+
+class _Pass:
+    def __init__(
+        self,
+        targets: Sequence[Edge] | None,
+        retain_graph: bool | None,
+        create_graph: bool,
+        accumulates: bool,
+    ) -> None:
+        self.targets = None if targets is None else {node for node, _ in targets}
+        self.create_graph = bool(create_graph)
+        self.retains = self.create_graph if retain_graph is None else retain_graph
+        self.accumulates = accumulates
+        self.useful: set[Node] | None = None  # those that lead to a target; None for all
+        self.waiting: dict[Node, Arrivals] = {}
+        self.queue: list[tuple[int, Node]] = []
+
+    def run(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
+        """Returns what arrived at the targets."""
+        if self.targets is not None:
+            self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
+        arrived = {}
+        with set_grad_enabled(self.create_graph):
+            while seeds:
+                self.send(*seeds.pop())
+            while self.queue:
+                node = heapq.heappop(self.queue)[1]
+                grads = self.waiting.pop(node)
+                if node.hooks:
+                    _call_output_hooks(node, grads, self.accumulates)
+                if not self.accumulates and self.targets and node in self.targets:
+                    arrived[node] = grads
+                if not isinstance(node, AccumulateGrad):
+                    self.step(node, grads)
+                elif self.accumulates:
+                    _accumulate(node, grads)
+        return arrived
+
+    def wants(self, edge: Edge | None) -> bool:
+        return edge is not None and (self.useful is None or edge[0] in self.useful)
+
+    def send(self, edge: Edge, grad: Tensor) -> None:
+        node, output = edge
+        if node not in self.waiting:
+            if not self.wants(edge):
+                return
+            self.waiting[node] = [None] * node.outputs
+            heapq.heappush(self.queue, (-node.order, node))
+        before = self.waiting[node][output]
+        self.waiting[node][output] = grad if before is None else before + grad
+
+    def step(self, node: Node, grads: Arrivals) -> None:
+        needed = [self.wants(edge) for edge in node.inputs]
+        if not any(needed):
+            return
+        for hook in node.hooks.before if node.hooks else ():
+            grads = _replaced(grads, hook(tuple(grads)))
+        found = node.backward(grads, needed)
+        for hook in node.hooks.after if node.hooks else ():
+            found = _replaced(found, hook(tuple(found), tuple(grads)))
+        if not self.retains:
+            node.release()
+        for edge, each in zip(node.inputs, found, strict=True):
+            if edge is not None and each is not None:
+                self.send(edge, each)
+
+
+def _leading_to(targets: set[Node], roots: list[Node]) -> set[Node]:
+    """The nodes below `roots` from which a gradient can reach a target, the targets included."""
+    oldest = min(node.order for node in targets)
+    seen, stack = set(roots), list(roots)
+    while stack:
+        for edge in stack.pop().inputs:
+            if edge and edge[0] not in seen and edge[0].order >= oldest:
+                seen.add(edge[0])
+                stack.append(edge[0])
+    useful = set(targets)
+    for node in sorted(seen, key=lambda node: node.order):
+        if any(edge and edge[0] in useful for edge in node.inputs):
+            useful.add(node)
+    return useful
+
+
+def _replaced(grads: Arrivals, returned: Any) -> Arrivals:
+    """What a hook made of some gradients. It may change their values, and nothing else."""
+    if returned is None:
+        return grads
+    if not isinstance(returned, tuple | list) or len(returned) != len(grads):
+        raise RuntimeError(f"a backward hook must return None or a tuple of {len(grads)} gradients")
+    for old, new in zip(grads, returned, strict=True):
+        if new is not None and not isinstance(new, Tensor):
+            raise TypeError(f"a backward hook returned {type(new).__name__}, not a tensor")
+        if old is not None and new is not None:
+            before, after = ((tuple(x.shape), x.dtype, x.device) for x in (old, new))
+            if before != after:
+                raise RuntimeError(f"a backward hook changed a gradient from {before} to {after}")
+    return list(returned)
+
+
+def _call_output_hooks(node: Node, grads: Arrivals, accumulates: bool) -> None:
+    hooks = node.own_hooks()
+    for output, grad in enumerate(grads):
+        if grad is None:
+            continue
+        for hook in hooks.on_output.get(output, ()):
+            if (returned := hook(grads[output])) is not None:
+                (grads[output],) = _replaced([grad], [returned])
+        keeper = hooks.retained[output]() if output in hooks.retained else None
+        if keeper is not None and (final := grads[output]) is not None:
+            keeper._grad = final.clone() if keeper._grad is None else keeper._grad + final
+
+
+def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
+    leaf = node.variable
+    if leaf is None or not leaf.requires_grad:
+        return
+    for hook in node.hooks.before if node.hooks else ():
+        grads = _replaced(grads, hook(tuple(grads)))
+    grad = grads.pop()
+    if grad is not None:
+        grad = fit(grad, leaf._layout)  # its dtype may have changed since the forward pass
+        if leaf._grad is None:
+            leaf._grad = grad if _is_free_to_keep(grad, leaf) else empty_like(leaf).copy_(grad)
+        elif is_grad_enabled():
+            leaf._grad = leaf._grad + grad
+        else:
+            leaf._grad += grad
+    for hook in node.accumulated:
+        hook(leaf)
+    for hook in node.hooks.after if node.hooks else ():
+        hook((), (grad,))
+
+
+def _is_free_to_keep(grad: Tensor, leaf: Tensor) -> bool:
+    """Whether a gradient is laid out like its leaf, in memory that nothing else can reach."""
+    if grad._layout is not leaf._layout or not leaf._layout.is_dense or grad._base is not None:
+        return False
+    # Besides `getrefcount`'s own argument: two variables hold the tensor, and two of its slots
+    # the storage. An interpreter that counts fewer references gets a harmless copy.
+    is_alone = sys.getrefcount(grad) == 3 and sys.getrefcount(grad._storage) == 3
+    return is_alone and grad._counter is grad._storage and not grad._storage.loans

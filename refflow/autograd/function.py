@@ -1,0 +1,212 @@
+"""`Function`: an op whose gradient its author writes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refflow.autograd.grad_mode import no_grad
+from refflow.core import history
+from refflow.core.graph import Edge, Node, Saved, fit
+from refflow.core.layout import Layout
+from refflow.core.modes import is_grad_enabled
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import zeros
+from refflow.ops.rules.dims import broadcasts_to
+
+
+class FunctionCtx(Node):
+    """The `ctx` of one call, which is also its node in the graph. It takes any attribute."""
+
+    def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
+        self._function = function
+        self._layouts = [x._layout if isinstance(x, Tensor) else None for x in args]
+        self.needs_input_grad = tuple(isinstance(x, Tensor) and x.requires_grad for x in args)
+        tensors = [x for x in args if isinstance(x, Tensor)]
+        super().__init__(tuple(x._current_edge() if is_grad_enabled() else None for x in tensors))
+        self._results: list[Layout | None] = []
+        self._saved: list[Saved | None] | None = []
+        self._to_save: Sequence[Tensor | None] = ()
+        self._dirty: Sequence[Tensor] = ()
+        self._constant: Sequence[Tensor] = ()
+        self._materializes = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keeps tensors for `backward`, which finds them in `saved_tensors` if not overwritten."""
+        for position, x in enumerate(tensors):
+            if x is not None and not isinstance(x, Tensor):
+                raise TypeError(f"save_for_backward(): argument {position} is {type(x).__name__}")
+        self._to_save = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        if self._saved is None:
+            raise self.released()
+        return tuple(saved and saved.unpack(self) for saved in self._saved)
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Names the inputs that `forward` wrote to. It must also return them."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Names outputs that carry no gradient."""
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether `backward` gets zeros, rather than None, for an output that was not used."""
+        self._materializes = value
+
+    @property
+    def outputs(self) -> int:
+        return len(self._results)
+
+    def name(self) -> str:
+        return f"{self._function.__name__}Backward"
+
+    def release(self) -> None:
+        if self._saved:
+            self._saved = None
+
+    def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
+        given = [
+            zeros(layout.shape, dtype=layout.dtype, device=layout.device)
+            if grad is None and layout and self._materializes
+            else grad
+            for grad, layout in zip(grads, self._results, strict=True)
+        ]
+        returned = self._function.backward(self, *given)
+        found = returned if isinstance(returned, tuple) else (returned,)
+        count = len(self._layouts)
+        if len(found) < count or any(extra is not None for extra in found[count:]):
+            raise RuntimeError(f"{self.name()} returned {len(found)} gradients for {count} inputs")
+        checked = [self._checked(position, found[position]) for position in range(count)]
+        return [grad for grad, layout in zip(checked, self._layouts, strict=True) if layout]
+
+    def _checked(self, position: int, grad: Any) -> Tensor | None:
+        layout, what = self._layouts[position], f"{self.name()} returned for input {position}"
+        if grad is None:
+            return None
+        if layout is None:
+            raise RuntimeError(f"{what} a gradient, but that input is not a tensor")
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"{what} {type(grad).__name__}, not a tensor or None")
+        if not self.needs_input_grad[position]:
+            return None
+        if not broadcasts_to(layout.shape, grad.shape):
+            raise RuntimeError(
+                f"{what} a gradient of shape {tuple(grad.shape)}, not {layout.shape}"
+            )
+        return fit(grad, layout)
+
+    def _record(self, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """Connects what `forward` returned to this node, and saves what it asked to."""
+        dirty, constant = ({id(x) for x in each} for each in (self._dirty, self._constant))
+        if not dirty <= {id(x) for x in results} & {id(x) for x in args}:
+            raise RuntimeError(
+                f"{self._function.__name__}: a dirty tensor must be an input and an output"
+            )
+        for x in self._dirty:
+            x._counter.version += 1
+        self._results = [x._layout if isinstance(x, Tensor) else None for x in results]
+        inputs, connected = {id(x) for x in args}, list(results)
+        made_here: dict[int, int] = {}
+        for position, x in enumerate(results) if any(self.inputs) else ():
+            if not isinstance(x, Tensor):
+                continue
+            edge = (self, position) if x.dtype.is_inexact and id(x) not in constant else None
+            connected[position] = _connect(x, edge, id(x) in inputs, id(x) in dirty)
+            if edge and connected[position] is x:
+                made_here[id(x)] = position
+        if any(self.inputs):
+            self._saved = [
+                None if x is None else Saved(x, made_here.get(id(x))) for x in self._to_save
+            ]
+        self._to_save = self._dirty = self._constant = ()
+        return connected
+
+
+def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) -> Tensor:
+    if is_dirty:
+        history.check_recordable(result)
+        history.rebase(result, edge, had_part=True)
+        return result
+    if edge is None:
+        return result.detach() if result.requires_grad else result
+    if is_input:  # it must keep its own history
+        with no_grad():
+            result = result.view_as(result)
+    elif result._edge is not None:
+        result = result.detach()
+    if result._base is not None:
+        result._restriction, result._edge_version = history.CUSTOM, result._version
+    result._attach(edge)
+    return result
+
+
+class Function:
+    """Subclass it with a static `forward` and `backward`, and call `apply`.
+
+    `forward(ctx, *args)` runs unrecorded. It may leave out `ctx` if there is a
+    `setup_context(ctx, inputs, output)`. `backward(ctx, *grads)` takes a gradient for each output
+    and returns one, or None, for each argument.
+    """
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("a Function must define forward")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        raise NotImplementedError("this Function has no setup_context")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("a Function must define backward to be differentiated")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        is_split = cls.setup_context is not Function.setup_context
+        if is_split or kwargs:
+            bound = inspect.signature(cls.forward).bind(*[None] * (not is_split), *args, **kwargs)
+            if is_split:
+                bound.apply_defaults()
+            args, kwargs = bound.args[not is_split :], bound.kwargs
+        ctx = FunctionCtx(cls, args)
+        with no_grad():
+            returned = (
+                cls.forward(*args, **kwargs) if is_split else cls.forward(ctx, *args, **kwargs)
+            )
+            if is_split:
+                cls.setup_context(ctx, args, returned)
+        if isinstance(returned, tuple):
+            return tuple(ctx._record(args, returned))
+        return ctx._record(args, [returned])[0]
+
+
+class _Undifferentiable(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return x.detach()
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise RuntimeError("cannot differentiate twice a function marked with @once_differentiable")
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """For a `backward` that is not written in differentiable ops: a second derivative raises."""
+
+    @functools.wraps(backward)
+    def guarded(ctx: Any, *grads: Any) -> Any:
+        with no_grad():
+            found = backward(ctx, *grads)
+        if not (is_grad_enabled() and any(x is not None and x.requires_grad for x in grads)):
+            return found
+        return tuple(
+            x if x is None else _Undifferentiable.apply(x.detach().requires_grad_())
+            for x in (found if isinstance(found, tuple) else [found])
+        )
+
+    return guarded

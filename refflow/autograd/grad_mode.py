@@ -1,0 +1,102 @@
+"""Turning recording on and off, for one thread. Each mode is a context manager and a decorator."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar, cast
+
+from refflow.core.modes import thread
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Mode:
+    def __init__(self, enabled: bool, inference: bool | None = None) -> None:
+        self._wanted = enabled, inference
+        self._outer: list[tuple[bool, bool]] = []
+
+    def __enter__(self) -> None:
+        self._outer.append((thread.grad_enabled, thread.inference))
+        enabled, inference = self._wanted
+        thread.inference = thread.inference if inference is None else inference
+        thread.grad_enabled = enabled and not thread.inference
+
+    def __exit__(self, *error: object) -> None:
+        thread.grad_enabled, thread.inference = self._outer.pop()
+
+    def __call__(self, function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with _Mode(*self._wanted):
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            """The mode holds while the generator runs, and not while it waits."""
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with _Mode(*self._wanted):
+                        item = resume(sent)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as error:
+                    resume, sent = generator.throw, error
+
+        return cast(Function, generate if inspect.isgeneratorfunction(function) else call)
+
+
+class _BareDecorator(_Mode):
+    """Lets `@no_grad` stand for `@no_grad()`."""
+
+    def __new__(cls, mode: Any = None) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+
+class no_grad(_BareDecorator):
+    """Ops are not recorded, and their results do not require a gradient."""
+
+    def __init__(self, function: Any = None, /) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_BareDecorator):
+    """Ops are recorded, also inside `no_grad`."""
+
+    def __init__(self, function: Any = None, /) -> None:
+        super().__init__(True)
+
+
+class inference_mode(_BareDecorator):
+    """As `no_grad`, but `enable_grad` does not undo it. Its results are ordinary tensors."""
+
+    def __init__(self, mode: Any = True) -> None:
+        super().__init__(not mode, bool(mode))
+
+
+class set_grad_enabled(_Mode):
+    """Sets the mode at once, for good; or as a context manager or a decorator, for a while."""
+
+    def __init__(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"set_grad_enabled(): mode must be a bool, not {mode!r}")
+        super().__init__(mode)
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._outer:
+            super().__enter__()
+
+    def __call__(self, function: Function) -> Function:
+        if self._outer:
+            self.__exit__()
+        return super().__call__(function)
+
+
+def is_inference_mode_enabled() -> bool:
+    return thread.inference

@@ -1,0 +1,55 @@
+"""Pickling and deep-copying tensors. Those that shared a storage share its copy."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from refflow.core import devices, dtypes
+from refflow.core.layout import strided
+from refflow.core.storage import Storage
+from refflow.core.tensor import Tensor, wrap
+
+_PRIVATE = ("_grad", "_accumulator")
+
+
+def reduce(tensor: Tensor) -> tuple[Any, ...]:
+    """The recipe that pickle stores. Stored pickles name `rebuild`, so its arguments must last."""
+    layout = tensor._layout
+    geometry = layout.shape, layout.strides, layout.dtype.name, str(layout.device)
+    storage = None if tensor.is_meta else tensor._storage
+    arguments = storage, tensor._offset, *geometry, layout.conj, layout.neg, tensor.requires_grad
+    attributes = {name: value for name, value in vars(tensor).items() if name not in _PRIVATE}
+    return rebuild, (type(tensor), *arguments), attributes or None
+
+
+def rebuild(
+    kind: type[Tensor],
+    storage: Storage | None,
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: str,
+    device: str,
+    conj: bool,
+    neg: bool,
+    requires_grad: bool,
+) -> Tensor:
+    layout = strided(shape, strides, dtypes.BY_NAME[dtype], devices.device(device), conj, neg)
+    storage = storage or Storage(offset + layout.nbytes)
+    if layout.numel and not 0 <= offset <= storage.nbytes - layout.nbytes:
+        raise ValueError(f"{layout} at byte {offset} does not fit {storage.nbytes} bytes")
+    tensor = object.__new__(kind)
+    tensor._become(wrap(storage, offset, layout))
+    return tensor.requires_grad_(requires_grad)
+
+
+def deep_copy(tensor: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not tensor.is_leaf:
+        raise RuntimeError("only a leaf of the graph can be deep-copied; use detach() or clone()")
+    function, arguments, attributes = reduce(tensor)
+    copied: Tensor = function(*copy.deepcopy(arguments, memo))
+    memo[id(tensor)] = copied
+    vars(copied).update(copy.deepcopy(attributes or {}, memo))
+    copied._grad = copy.deepcopy(tensor._grad, memo)
+    return copied

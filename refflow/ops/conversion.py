@@ -1,0 +1,135 @@
+"""Copies: to another dtype, device or order in memory, or into a tensor that exists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refflow.core import devices, dtypes
+from refflow.core.arguments import convert
+from refflow.core.devices import Device
+from refflow.core.dtypes import Number
+from refflow.core.layout import memory_format
+from refflow.core.op import op
+from refflow.core.primitive import copy as _copy
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import (
+    broadcasts_to,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    PRESERVE,
+    apparent_format,
+    fresh,
+    like,
+)
+from refflow.ops.rules.operands import (
+    fitting,
+)
+
+
+@op(method=True)
+def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
+    """A copy, whose dims by default nest in memory as those of `input` do."""
+    return _copy(like(input, format=memory_format), input)
+
+
+@op("Tensor.")
+def contiguous(self: Tensor, memory_format: memory_format = CONTIGUOUS) -> Tensor:
+    """This very tensor if it is dense in that format, and otherwise a copy that is."""
+    if self.is_contiguous(memory_format):
+        return self
+    return _copy(fresh(self, self.shape, format=memory_format), self)
+
+
+@op("Tensor.")
+def to(
+    self: Tensor,
+    *targets: Any,
+    device: Device | None = None,
+    dtype: dtypes.dtype | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: memory_format | None = None,
+) -> Tensor:
+    """This tensor with another dtype or device, or with those of another tensor.
+
+    It is returned itself when nothing changes. Floats truncate to integers, and complex numbers
+    lose their imaginary part.
+    """
+    flags = [target for target in targets if isinstance(target, bool)]
+    for target in targets[: len(targets) - len(flags)]:
+        if isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, dtypes.dtype | type):
+            dtype = convert("dtype", target, "dtype")
+        elif target is not None:
+            device = convert("device", target, "Device")
+    where = self.device if device is None else devices.placed(device)
+    is_same = dtype in (None, self.dtype) and where is self.device
+    must_copy = copy or any(flags[1:])  # by position, it follows `non_blocking`
+    if is_same and memory_format in (None, PRESERVE, apparent_format(self)) and not must_copy:
+        return self
+    return _copy(like(self, dtype, memory_format).but(device=where), self)
+
+
+@op("Tensor.")
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """This tensor with the dtype and the device of `other`."""
+    return self.to(other)
+
+
+@op("Tensor.")
+def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
+    """This tensor on the `cpu` device."""
+    return self.to("cpu", memory_format=memory_format)
+
+
+@op("Tensor.")
+def cuda(
+    self: Tensor,
+    device: Device | None = None,
+    non_blocking: bool = False,
+    memory_format: memory_format | None = None,
+) -> Tensor:
+    """This tensor on a GPU."""
+    if device is not None and devices.device(device).type != "cuda":
+        raise RuntimeError(f"device must be a cuda device, not {device}")
+    return self.to("cuda" if device is None else device, memory_format=memory_format)
+
+
+def _cast_method(name: str, dtype: dtypes.dtype) -> None:
+    def cast(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
+        return self.to(dtype, memory_format=memory_format)
+
+    cast.__doc__ = f"This tensor as {dtype.name}."
+    op(f"Tensor.{name}")(cast)
+
+
+for _name, _dtype in dtypes.BY_METHOD.items():
+    _cast_method(_name, _dtype)
+
+
+@op("Tensor.")
+def copy_(self: Tensor, other: Tensor, non_blocking: bool = False) -> Tensor:
+    """Overwrites this tensor with `other`, which is broadcast, cast and moved as need be."""
+    if not broadcasts_to(other.shape, self.shape):
+        raise RuntimeError(
+            f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
+        )
+    return _copy(like(self), other)
+
+
+@op(inplace=True)
+def fill(input: Tensor, value: Tensor | Number) -> Tensor:
+    """A tensor like `input` that is `value` everywhere."""
+    if not isinstance(value, Tensor):
+        value = fitting(value, input.dtype)
+    elif value.ndim:
+        raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
+    return _copy(like(input), value)
+
+
+@op(method=True)
+def zero_(input: Tensor) -> Tensor:
+    """Sets every element to 0."""
+    return fill(input, 0)

@@ -1,0 +1,145 @@
+"""Tensors from Python data and from NumPy arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from refflow.core import arrays, devices, dtypes
+from refflow.core.arguments import Options
+from refflow.core.devices import Device
+from refflow.core.dtypes import Category
+from refflow.core.layout import MAX_DIMS, Shape, strided
+from refflow.core.modes import get_default_dtype
+from refflow.core.op import op
+from refflow.core.primitive import copy
+from refflow.core.promotion import dtype_of_number, promote_types
+from refflow.core.storage import Array, borrowed_storage
+from refflow.core.tensor import Tensor, from_array, wrap
+from refflow.ops.creation import make
+from refflow.ops.rules.layouts import (
+    PRESERVE,
+)
+from refflow.ops.rules.operands import (
+    overflows,
+)
+
+
+@op(eager=True)
+def from_numpy(ndarray: Any) -> Tensor:
+    """A tensor that shares the array's memory. If the array is read-only, so is the tensor."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"expected an np.ndarray, not {type(ndarray).__name__}")
+    dtype = dtypes.of_numpy(ndarray.dtype)
+    if obstacle := _why_not_shareable(ndarray):
+        raise ValueError(f"{obstacle}; copy the array first")
+    strides = tuple(abs(stride) // dtype.itemsize for stride in ndarray.strides)
+    layout = strided(ndarray.shape, strides, dtype, devices.CPU, False, False)
+    return wrap(borrowed_storage(ndarray, layout.nbytes), 0, layout)
+
+
+def _why_not_shareable(array: Array) -> str | None:
+    strides = [stride for stride, n in zip(array.strides, array.shape, strict=True) if n > 1]
+    if min(strides, default=0) < 0:
+        return f"a tensor cannot have the negative strides {array.strides}"
+    if not array.flags.aligned or any(stride % array.itemsize for stride in strides):
+        return f"the array, with strides {array.strides}, is not aligned to its element size"
+    return None if array.dtype.isnative else f"{array.dtype} is not in this machine's byte order"
+
+
+@op(eager=True)
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor, with no history.
+
+    Python floats get the default dtype, while NumPy's arrays and numbers keep their own.
+    """
+    if isinstance(data, np.ndarray):
+        data = from_array(data) if _why_not_shareable(data) else from_numpy(data)
+    if isinstance(data, Tensor):
+        source = data.detach()
+        return make(options, data.shape, lambda to: copy(to, source), model=data, format=PRESERVE)
+    values = from_array(_array_of(data, options.get("dtype")))
+    return make(options, values.shape, lambda layout: values.to(layout.device), values.dtype)
+
+
+@op(eager=True)
+def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device | None = None) -> Tensor:
+    """As `tensor`, but a tensor or an array is shared where it can be, and history is kept."""
+    if isinstance(data, np.ndarray) and not _why_not_shareable(data):
+        data = from_numpy(data)
+    if isinstance(data, Tensor):
+        return data.to(device=device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+@op("Tensor.", eager=True)
+def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
+    """`tensor` with the dtype and device of this tensor."""
+    options["dtype"] = options.get("dtype") or self.dtype
+    options["device"] = options.get("device") or self.device
+    return tensor(data, **options)
+
+
+def _array_of(data: Any, dtype: dtypes.dtype | None) -> Array:
+    """Nested sequences as an array, of the dtype that holds all their numbers unless one is given."""
+    found: set[dtypes.dtype] = set()
+    shape, numbers = _flatten(data, found)
+    natural = functools.reduce(promote_types, found) if found else get_default_dtype()
+    dtype = dtype or natural
+    if natural.is_complex and not dtype.is_complex:
+        raise TypeError(f"complex numbers cannot be converted to {dtype.name}")
+    if dtype.category is Category.INTEGER and numbers:
+        for end in (min(numbers), max(numbers), *filter(math.isnan, numbers)):
+            if overflows(end, dtype):
+                error = ValueError if dtype is natural else RuntimeError
+                raise error(f"{end} cannot be converted to {dtype.name} without overflow")
+    exact = np.array(numbers, dtypes.widest(dtype).numpy if dtype.is_inexact else None)
+    if dtype.category is Category.INTEGER and exact.dtype.kind == "f":  # it may have lost digits
+        exact = np.array([int(number) % 2**64 for number in numbers], np.uint64)
+    with np.errstate(all="ignore"):
+        return arrays.cast(exact, dtype).reshape(shape)
+
+
+def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
+    """The shape and the numbers of nested sequences, level by level. Notes each dtype in `found`."""
+    shape: list[int] = []
+    level = [data]
+    while len(shape) <= MAX_DIMS:
+        kinds = set(map(type, level))
+        if not kinds <= {bool, int, float, complex, list, tuple}:
+            level = [_plain(item, found) for item in level]
+        else:
+            found |= {dtype_of_number(kind()) for kind in kinds - {list, tuple}}
+        lengths = list(dict.fromkeys(len(x) if isinstance(x, (list, tuple)) else -1 for x in level))
+        if lengths in ([], [-1]):
+            return tuple(shape), level
+        if -1 in lengths:
+            raise TypeError(f"dim {len(shape)} mixes numbers with sequences")
+        if len(lengths) > 1:
+            raise ValueError(
+                f"expected a sequence of length {lengths[0]} at dim {len(shape)}, not {lengths[1]}"
+            )
+        shape.append(lengths[0])
+        level = [item for sequence in level for item in sequence]
+    raise ValueError(f"data is nested more than {MAX_DIMS} deep")
+
+
+def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
+    """A Python number or a list."""
+    if isinstance(item, Tensor):
+        found.add(item.dtype)
+        return item.item() if item.numel() == 1 else item.tolist()
+    if isinstance(item, np.generic | np.ndarray):
+        found.add(dtypes.of_numpy(item.dtype))
+        return item.item() if not item.ndim else list(item)
+    if isinstance(item, int | float | complex):
+        found.add(dtype_of_number(item))
+        return item
+    if isinstance(item, Sequence) and not isinstance(item, str | bytes):
+        return list(item)
+    error = TypeError if isinstance(item, str | bytes) else RuntimeError
+    raise error(f"data must hold numbers, not {type(item).__name__}")

@@ -1,0 +1,249 @@
+"""Reading and writing the elements that a tensor of indices names. Every index is checked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Number
+from refflow.core.layout import Layout, Shape
+from refflow.core.op import op
+from refflow.core.primitive import Kind, Primitive, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import (
+    at_least_1d,
+    broadcast_shapes,
+    replaced,
+    wrap_dim,
+)
+from refflow.ops.rules.layouts import (
+    fresh,
+    like,
+)
+from refflow.ops.rules.operands import (
+    fitting,
+    same_dtype,
+)
+
+
+def _check_bounds(
+    index: Array, dim: int, size: int, wraps: bool, error: type[Exception] = IndexError
+) -> None:
+    outside = index[(index < (-size if wraps else 0)) | (index >= size)]
+    if outside.size:
+        raise error(f"index {outside[0]} is out of bounds for dim {dim} of size {size}")
+
+
+def _check_dtype(index: Tensor) -> None:
+    if index.numel() and index.dtype not in (dtypes.int64, dtypes.int32):
+        raise RuntimeError(f"index must be int64 or int32, not {index.dtype.name}")
+
+
+# One index for each element of the result: `gather` and `scatter`.
+
+
+def _aligned(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+    """The operands of a gather or a scatter, checked, with at least one dim and int64 indices."""
+    dim = wrap_dim(dim, x)
+    _check_dtype(index)
+    x, index = at_least_1d(x), at_least_1d(index).long()
+    if not index.numel():
+        return x, dim, index.view([0] * x.ndim)
+    if x.ndim != index.ndim or not _within(replaced(index.shape, dim), replaced(x.shape, dim)):
+        raise RuntimeError(
+            f"index of shape {tuple(index.shape)} does not fit inside input of shape "
+            f"{tuple(x.shape)}, apart from dim {dim}"
+        )
+    return x, dim, index
+
+
+def _within(inner: Shape, outer: Shape) -> bool:
+    return len(inner) == len(outer) and all(a <= b for a, b in zip(inner, outer, strict=True))
+
+
+def _places(index: Array, dim: int, size: int) -> tuple[Array, ...]:
+    """For each element of `index` its own position, but along `dim` the one that it holds."""
+    _check_bounds(index, dim, size, wraps=False, error=RuntimeError)
+    own = np.indices(index.shape, sparse=True)
+    return (*own[:dim], index, *own[dim + 1 :])
+
+
+@op(method=True, out=True)
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`."""
+    if sparse_grad:
+        raise NotImplementedError("sparse_grad is not implemented")
+    x, dim, places = _aligned(input, dim, index)
+    return take_along(fresh(x, index.shape), x, places, dim=dim)
+
+
+def _gather_gradient(grad: Tensor, x_layout: Layout, index: Tensor, dim: int) -> Tensor:
+    return grad.new_zeros(x_layout.shape).scatter_add_(dim, index, grad.reshape(index.shape))
+
+
+@primitive(Kind.MOVES, x=_gather_gradient)
+def take_along(x: Array, index: Array, *, dim: int) -> Array:
+    return x[_places(index, dim, x.shape[dim])]
+
+
+@op(method=True, inplace=True, out=True)
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Number | None = None,
+    *,
+    value: Number | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. Of several writes to a place, the last wins.
+
+    With `reduce`, "add" or "multiply", they are all combined with what was there instead.
+    """
+    writers = {None: _scatter, "add": _scatter_add, "multiply": _scatter_multiply}
+    if reduce not in writers:
+        raise RuntimeError(f"reduce must be 'add' or 'multiply', not {reduce!r}")
+    if (src := value if src is None else src) is None:
+        raise TypeError("the argument src is missing")
+    if not isinstance(src, Tensor):
+        src = input.new_full((), src).expand(index.shape)
+    return _scattered(writers[reduce], input, dim, index, src)
+
+
+@op(method=True, inplace=True, out=True)
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
+    return _scattered(_scatter_add, input, dim, index, src)
+
+
+def _scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    same_dtype(input=input, src=src)
+    x, dim, places = _aligned(input, dim, index)
+    src = at_least_1d(src)
+    if not index.numel():
+        src = src.flatten()[:0].view(places.shape)
+    elif not _within(places.shape, src.shape):
+        raise RuntimeError(
+            f"index of shape {tuple(index.shape)} does not fit inside src of shape {tuple(src.shape)}"
+        )
+    elif src.shape != places.shape:
+        src = src[tuple(map(slice, places.shape))]
+    return write(like(input), x, places, src, dim=dim)
+
+
+@primitive(
+    Kind.MOVES,
+    edits=True,
+    x=lambda grad, index, dim: at_least_1d(grad).scatter(dim, index, 0),
+    src=lambda grad, index, dim: grad.gather(dim, index),
+)
+def _scatter(x: Array, index: Array, src: Array, *, dim: int) -> Array:
+    x[_places(index, dim, x.shape[dim])] = src
+    return x
+
+
+@primitive(
+    Kind.SUMS,
+    edits=True,
+    x=lambda grad: at_least_1d(grad),
+    src=lambda grad, index, dim: grad.gather(dim, index),
+)
+def _scatter_add(x: Array, index: Array, src: Array, *, dim: int) -> Array:
+    np.add.at(x, _places(index, dim, x.shape[dim]), src)
+    return x
+
+
+def _no_gradient() -> Tensor:
+    raise RuntimeError("scatter() with reduce='multiply' has no gradient")
+
+
+@primitive(Kind.REDUCES, edits=True, x=_no_gradient, src=_no_gradient)
+def _scatter_multiply(x: Array, index: Array, src: Array, *, dim: int) -> Array:
+    np.multiply.at(x, _places(index, dim, x.shape[dim]), src)
+    return x
+
+
+# One index for each slice. `indices` broadcast together, and address consecutive dims from `first`.
+
+
+def _key(x: Array, indices: list[Array], first: int, wraps: bool) -> tuple[Any, ...]:
+    for dim, index in enumerate(indices, first):
+        _check_bounds(index, dim, x.shape[dim], wraps)
+    return (*[slice(None)] * first, *indices)
+
+
+def _take_gradient(
+    grad: Tensor, x_layout: Layout, indices: list[Tensor], first: int, wraps: bool
+) -> Tensor:
+    zeros = grad.new_zeros(x_layout.shape)
+    return put_add(like(zeros), zeros, indices, grad, first=first, wraps=wraps)
+
+
+@primitive(Kind.MOVES, x=_take_gradient)
+def take(x: Array, indices: list[Array], *, first: int, wraps: bool) -> Array:
+    return x[_key(x, indices, first, wraps)]
+
+
+def taken_shape(shape: Shape, indices: Sequence[Tensor], first: int) -> Shape:
+    try:
+        chosen = broadcast_shapes(*(index.shape for index in indices))
+    except RuntimeError as error:
+        raise IndexError(f"the indices' {error}") from None
+    return (*shape[:first], *chosen, *shape[first + len(indices) :])
+
+
+def _values_gradient(grad: Tensor, indices: list[Tensor], first: int, wraps: bool) -> Tensor:
+    result = fresh(grad, taken_shape(grad.shape, indices, first))
+    return take(result, grad, indices, first=first, wraps=wraps)
+
+
+@primitive(
+    Kind.MOVES,
+    edits=True,
+    x=lambda grad, indices, first, wraps: put(
+        like(grad), grad, indices, grad.new_zeros(()), first=first, wraps=wraps
+    ),
+    values=_values_gradient,
+)
+def put(x: Array, indices: list[Array], values: Array, *, first: int, wraps: bool) -> Array:
+    x[_key(x, indices, first, wraps)] = values
+    return x
+
+
+@primitive(Kind.SUMS, edits=True, x=lambda grad: grad, values=_values_gradient)
+def put_add(x: Array, indices: list[Array], values: Array, *, first: int, wraps: bool) -> Array:
+    np.add.at(x, _key(x, indices, first, wraps), values)
+    return x
+
+
+def _row(index: Tensor) -> Tensor:
+    _check_dtype(index)
+    if index.ndim > 1:
+        raise IndexError(f"index must be a vector, not of shape {tuple(index.shape)}")
+    return at_least_1d(index).long()
+
+
+@op(method=True, out=True)
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that `index` lists. No index may be negative."""
+    dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [_row(index)]
+    chosen = take(fresh(x, taken_shape(x.shape, indices, dim)), x, indices, first=dim, wraps=False)
+    return chosen if input.ndim else chosen.view(())
+
+
+@op(method=True, inplace=True, out=True)
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """Adds `alpha` times slice `i` of `source` to slice `index[i]`: `index_select` transposed."""
+    same_dtype(input=input, source=source)
+    dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [_row(index)]
+    values = at_least_1d(source if alpha == 1 else source * fitting(alpha, x.dtype, "alpha"))
+    if values.shape != (wanted := taken_shape(x.shape, indices, dim)):
+        raise RuntimeError(f"source must have shape {wanted}, not {tuple(source.shape)}")
+    added = put_add(fresh(x, x.shape), x, indices, values, first=dim, wraps=False)
+    return added if input.ndim else added.view(())

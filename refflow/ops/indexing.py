@@ -1,0 +1,230 @@
+"""`x[key]` and `x[key] = value`.
+
+Ints, slices, `None` and `...` act first, and give a view. Tensors, arrays and lists then act on
+that view, and give a copy. NumPy differs: there, an int beside an array counts as an array.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core import devices, dtypes
+from refflow.core.arguments import convert
+from refflow.core.layout import Layout, Shape, dense
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.from_data import tensor
+from refflow.ops.gathering import put, put_add, take, taken_shape
+from refflow.ops.rules.dims import (
+    at_least_1d,
+    broadcast_shapes,
+    broadcasts_to,
+)
+from refflow.ops.rules.layouts import (
+    broadcast_strides,
+    like,
+    nesting,
+)
+from refflow.ops.rules.operands import (
+    fitting,
+    same_dtype,
+)
+from refflow.ops.slicing import Part, check_index, part
+
+_MASKS = (dtypes.bool, dtypes.uint8)
+
+
+@op("Tensor.")
+def __getitem__(self: Tensor, key: Any) -> Tensor:
+    """A view for ints, slices, `None` and `...`; a copy once there is a tensor, array or list."""
+    x, chosen = _split_key(self, key)
+    if not chosen:
+        return x
+    x, indices, first = _side_by_side(x, chosen)
+    return take(_taken_layout(x, indices, first), x, indices, first=first, wraps=True)
+
+
+@op("Tensor.")
+def __setitem__(self: Tensor, key: Any, value: Any) -> None:
+    """Writes `value`, broadcast, to what `self[key]` reads. Of duplicates, the last one wins."""
+    x, chosen = _split_key(self, key)
+    if isinstance(value, np.ndarray):
+        value = tensor(value, dtype=self.dtype)
+    if not isinstance(value, Tensor):
+        value = fitting(convert("value", value, "Number"), self.dtype)
+    if not chosen:
+        x.copy_(_fitted(value, x.shape))
+    else:
+        value = value.to(self.dtype) if value.numel() == 1 else value
+        x.index_put_([chosen.get(dim) for dim in range(max(chosen) + 1)], value)
+
+
+@op(method=True, inplace=True)
+def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
+    same_dtype(input=input, values=values)
+    if not isinstance(indices, tuple | list) or not all(
+        index is None or isinstance(index, Tensor) for index in indices
+    ):
+        raise TypeError(f"indices must be a sequence of tensors, not {type(indices).__name__}")
+    x, chosen = _split_key(input, tuple(slice(None) if i is None else i for i in indices), False)
+    if not chosen:
+        raise IndexError("indices holds no tensor")
+    moved, places, first = _side_by_side(x, chosen)
+    values = _fitted(values, taken_shape(moved.shape, places, first))
+    write = put_add if accumulate else put
+    result = write(like(moved), moved, places, values, first=first, wraps=True)
+    if moved is not x:
+        result = result.movedim(tuple(range(len(chosen))), tuple(chosen))
+    return result if x is input else result.view(input.shape)
+
+
+def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    """A value to be written may have more dims than its place, if they are of size 1 and in front."""
+    extra = value.shape[: max(value.ndim - len(shape), 0)]
+    if extra.numel() != 1 or not broadcasts_to(value.shape[len(extra) :], shape):
+        raise RuntimeError(
+            f"a value of shape {tuple(value.shape)} does not broadcast to shape {tuple(shape)}"
+        )
+    return value.view(value.shape[len(extra) :]) if extra else value
+
+
+def _split_key(x: Tensor, key: Any, unwrap: bool = True) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the plain indices give, and the int64 tensors that index its dims."""
+    items = [_plain(item, x, unwrap) for item in _as_items(key)]
+    spare = x.ndim - sum(map(_dims_taken, items))
+    if spare < 0:
+        raise IndexError(f"too many indices for a tensor of shape {tuple(x.shape)}")
+    parts: list[Part] = []
+    chosen: dict[int, Tensor] = {}
+    dim = 0  # of `x`
+    for item in items:
+        place = sum(not isinstance(each, int) for each in parts)  # in the view
+        taken = _dims_taken(item)
+        if item is ...:
+            taken, spare = spare, 0
+        if isinstance(item, Tensor):
+            chosen |= enumerate(_positions(item, x.shape[dim : dim + taken], dim), place)
+            parts += [slice(None)] * taken or [None]
+        elif item is ...:
+            parts += [slice(None)] * taken
+        else:
+            if isinstance(item, int):
+                check_index(item, dim, x.shape[dim])
+            parts.append(item)
+        dim += taken
+    if chosen and all(each == slice(None) for each in parts):
+        return x, chosen
+    return part(x, parts=tuple(parts)), chosen
+
+
+def _as_items(key: Any) -> tuple[Any, ...]:
+    """A tuple has an index per dim. So, by an old custom, has a short list that is not flat."""
+    nested = (Tensor, list, tuple, slice, np.ndarray, type(None), type(...))
+    if isinstance(key, list) and len(key) < 32 and any(isinstance(item, nested) for item in key):
+        return tuple(key)
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
+    """None, `...`, an int, a slice of ints or a tensor."""
+    if item is None or item is ...:
+        return item
+    if isinstance(item, slice):
+        start, stop, step = (
+            v if v is None else _whole(v) for v in (item.start, item.stop, item.step)
+        )
+        if step is not None and step < 1:
+            raise ValueError(f"the step of a slice must be greater than zero, not {step}")
+        return slice(start, stop, step)
+    if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
+        item = tensor(item)
+        if item.dtype not in _MASKS and (not item.dtype.is_inexact or not item.numel()):
+            item = item.long()
+    if isinstance(item, int | np.integer):
+        return int(item)
+    if not isinstance(item, Tensor):
+        raise IndexError(f"{type(item).__name__} {item!r} cannot be an index")
+    if item.dtype not in _MASKS and not item.dtype.is_inexact and not item.ndim and unwrap:
+        return int(item)
+    if item.dtype not in (*_MASKS, dtypes.int32, dtypes.int64):
+        raise IndexError(f"an index must be int64, int32, uint8 or bool, not {item.dtype.name}")
+    if item.device not in (devices.CPU, x.device):
+        raise RuntimeError(f"an index on {item.device} does not suit a tensor on {x.device}")
+    return item
+
+
+def _whole(bound: Any) -> int:
+    if not hasattr(bound, "__index__"):
+        raise TypeError(f"slice indices must be integers or None, not {type(bound).__name__}")
+    return operator.index(bound)
+
+
+def _dims_taken(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype in _MASKS:
+        return item.ndim
+    return 0 if item is None or item is ... else 1
+
+
+def _positions(index: Tensor, sizes: Shape, dim: int) -> Sequence[Tensor]:
+    """A mask stands for where it holds. A 0-d one indexes a new dim of size 1."""
+    if index.dtype not in _MASKS:
+        return [index.long()]
+    if index.shape != sizes:
+        raise IndexError(
+            f"a mask of shape {tuple(index.shape)} does not match the sizes {tuple(sizes)} "
+            f"from dim {dim} on"
+        )
+    positions: Sequence[Tensor] = index.nonzero(as_tuple=True)
+    return positions
+
+
+def _side_by_side(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[Tensor], int]:
+    """The indexed dims stay where they are if they are neighbours, and else move to the front."""
+    dims, indices = tuple(chosen), [index.to(x.device) for index in chosen.values()]
+    if dims[-1] - dims[0] < len(dims):
+        return x, indices, dims[0]
+    return x.movedim(dims, tuple(range(len(dims)))), indices, 0
+
+
+def _taken_layout(x: Tensor, indices: list[Tensor], first: int) -> Layout:
+    """The result's dims nest in memory as those of `x` do, and as those of the indices."""
+    shape = taken_shape(x.shape, indices, first)
+    after = x.stride()[first + len(indices) :]
+    rank = len(shape) - first - len(after)
+    guides = [x._layout.restrided(shape, (*x.stride()[:first], *[0] * rank, *after))]
+    for index in indices:
+        strides = broadcast_strides(index._layout, shape[first : first + rank])
+        guides.append(x._layout.restrided(shape, (*[0] * first, *strides, *[0] * len(after))))
+    return dense(shape, x.dtype, x.device, nesting(shape, guides))
+
+
+@op(method=True, out=True)
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The position of each nonzero element as a row, or with `as_tuple` a vector for each dim.
+
+    The result's size depends on the values, so this waits for them.
+    """
+    x = (at_least_1d(input) if as_tuple else input).bool()
+    positions = _nonzero(dense((int(x.sum()), x.ndim), dtypes.int64, x.device, order=(0, 1)), x)
+    return positions.unbind(1) if as_tuple else positions
+
+
+@primitive(Kind.MOVES)
+def _nonzero(x: Array) -> Array:
+    return np.argwhere(x)
+
+
+@op(method=True, out=True)
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` holds. The two broadcast."""
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    shape = broadcast_shapes(input.shape, mask.shape)
+    return input.expand(shape)[mask.expand(shape)]

@@ -1,0 +1,98 @@
+"""Copies that join tensors or reorder their elements."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from refflow.core.arguments import Ints
+from refflow.core.layout import Layout, Shape
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import promote_types
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import (
+    replaced,
+    spread,
+    wrap_dim,
+    wrap_dims,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    apparent_format,
+    fresh,
+    like,
+)
+
+
+@op(out=True, aliases=["concat", "concatenate"])
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Joins tensors along a dim that they have. They promote, and those of shape (0,) are skipped."""
+    if not tensors:
+        raise ValueError("tensors is empty")
+    if any(not x.ndim for x in tensors):
+        raise RuntimeError("a 0-d tensor has no dim to be joined along; use stack")
+    model = next((x for x in tensors if x.shape != (0,)), None)
+    dim = 0 if model is None else wrap_dim(dim, model)
+    model = tensors[0] if model is None else model
+    dtype = functools.reduce(promote_types, [x.dtype for x in tensors])
+    empty = replaced(model.shape, dim, 0)
+    parts = [(x.view(empty) if x.shape == (0,) else x).to(dtype) for x in tensors]
+    for position, x in enumerate(parts):
+        if x.ndim != model.ndim or replaced(x.shape, dim, 0) != empty:
+            raise RuntimeError(
+                f"sizes must match except in dim {dim}, but tensor {position} has shape "
+                f"{tuple(x.shape)} and an earlier one {tuple(model.shape)}"
+            )
+    shape = replaced(empty, dim, sum(x.shape[dim] for x in parts))
+    formats = {apparent_format(x) for x in tensors}
+    format = formats.pop() if len(formats) == 1 else CONTIGUOUS
+    return _cat(fresh(model, shape, dtype, format), parts, dim=dim)
+
+
+def _cat_gradient(grad: Tensor, xs_layout: Sequence[Layout], dim: int) -> list[Tensor]:
+    sizes = [x.shape[dim] for x in xs_layout]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [grad.narrow(dim, start, size) for size, start in zip(sizes, starts, strict=False)]
+
+
+@primitive(Kind.MOVES, xs=_cat_gradient)
+def _cat(xs: list[Array], *, dim: int) -> Array:
+    return np.concatenate(xs, dim)
+
+
+@op(out=True)
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new dim. They promote."""
+    shapes = list(dict.fromkeys(tuple(x.shape) for x in tensors))
+    if len(shapes) != 1:
+        raise RuntimeError(f"needs at least one tensor, and all of one shape, but got {shapes}")
+    return cat([x.unsqueeze(dim) for x in tensors], dim)
+
+
+@op(method=True)
+def flip(input: Tensor, *dims: Ints) -> Tensor:
+    """Reverses some dims. It copies, since strides cannot be negative."""
+    return _flip(like(input), input, dims=wrap_dims(spread(dims), input))
+
+
+@primitive(Kind.MOVES, x=lambda grad, dims: grad.flip(dims))
+def _flip(x: Array, *, dims: Shape) -> Array:
+    return np.flip(x, dims)
+
+
+@op("Tensor.")
+def repeat(self: Tensor, *repeats: Ints) -> Tensor:
+    """Copies of the whole tensor side by side, so many along each dim. Dims may be added in front."""
+    times = spread(repeats)
+    if len(times) < self.ndim or min(times, default=0) < 0:
+        raise RuntimeError(f"repeats {times} needs a count for each dim of {tuple(self.shape)}")
+    pairs = list(zip(times, (1,) * (len(times) - self.ndim) + self.shape, strict=True))
+    tiles = self.reshape([n for _, size in pairs for n in (1, size)])
+    tiles = tiles.expand([n for pair in pairs for n in pair]).clone(memory_format=CONTIGUOUS)
+    return tiles.view([math.prod(pair) for pair in pairs])

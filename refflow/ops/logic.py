@@ -1,0 +1,90 @@
+"""Bitwise ops on integers and bools, and logical ops on whether numbers are nonzero."""
+
+from __future__ import annotations
+
+from refflow.core.dtypes import Number
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.layouts import (
+    elementwise,
+)
+from refflow.ops.rules.operands import (
+    BOOLS,
+    INTEGERS,
+    promoted,
+    require,
+)
+
+
+@op(method=True, inplace=True, out=True, operator="and")
+def bitwise_and(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """`input & other`."""
+    x, y = promoted(input, other, accept=BOOLS + INTEGERS)
+    return _bitwise_and(elementwise(x, y), x, y)
+
+
+@primitive(Kind.COMPARES)
+def _bitwise_and(x: Array, y: Array) -> Array:
+    return x & y
+
+
+@op(method=True, inplace=True, out=True, operator="or")
+def bitwise_or(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """`input | other`."""
+    x, y = promoted(input, other, accept=BOOLS + INTEGERS)
+    return _bitwise_or(elementwise(x, y), x, y)
+
+
+@primitive(Kind.COMPARES)
+def _bitwise_or(x: Array, y: Array) -> Array:
+    return x | y
+
+
+@op(method=True, inplace=True, out=True, operator="xor")
+def bitwise_xor(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """`input ^ other`."""
+    x, y = promoted(input, other, accept=BOOLS + INTEGERS)
+    return _bitwise_xor(elementwise(x, y), x, y)
+
+
+@primitive(Kind.COMPARES)
+def _bitwise_xor(x: Array, y: Array) -> Array:
+    return x ^ y
+
+
+@op(method=True, inplace=True, out=True, operator="invert")
+def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`."""
+    require(input.dtype, BOOLS + INTEGERS)
+    return _bitwise_not(elementwise(input), input)
+
+
+@primitive(Kind.COMPARES)
+def _bitwise_not(x: Array) -> Array:
+    return ~x
+
+
+@op(method=True, inplace=True, out=True)
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """Whether both are nonzero."""
+    return input.bool() & other.bool()
+
+
+@op(method=True, inplace=True, out=True)
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """Whether either is nonzero."""
+    return input.bool() | other.bool()
+
+
+@op(method=True, inplace=True, out=True)
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """Whether exactly one is nonzero."""
+    return input.bool() ^ other.bool()
+
+
+@op(method=True, inplace=True, out=True)
+def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
+    return ~input.bool()

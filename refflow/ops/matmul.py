@@ -1,0 +1,90 @@
+"""Matrix products. Operands must have one dtype, which may be an integer; they do not promote."""
+
+from __future__ import annotations
+
+from refflow.core.layout import Layout, Shape
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import (
+    broadcast_shapes,
+)
+from refflow.ops.rules.layouts import (
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    require,
+    same_dtype,
+)
+
+
+@op(method=True, out=True, operator="matmul", aliases=["linalg.matmul"])
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The product of the matrices in the last two dims. The dims before them broadcast.
+
+    A vector counts as a row on the left and as a column on the right, and that dim is dropped.
+    """
+    same_dtype(input=input, other=other)
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-min(other.ndim, 2)]:
+        raise RuntimeError(
+            f"shapes {tuple(input.shape)} and {tuple(other.shape)} cannot be multiplied"
+        )
+    if other.ndim == 1:
+        return matmul(input, other.unsqueeze(-1)).squeeze(-1)
+    if input.ndim == 1:
+        return matmul(input.unsqueeze(0), other).squeeze(-2)
+    batch = broadcast_shapes(input.shape[:-2], other.shape[:-2])
+    return _matmul(fresh(input, (*batch, input.shape[-2], other.shape[-1])), input, other)
+
+
+def rows(x: Tensor) -> Tensor:
+    """One matrix of all the rows in a batch."""
+    return x.reshape(x.shape[:-1].numel(), x.shape[-1])
+
+
+def _right_gradient(grad: Tensor, a: Tensor, b_layout: Layout) -> Tensor:
+    # For one matrix that the whole batch shares, the product itself can sum over the batch.
+    return rows(a).mH @ rows(grad) if b_layout.ndim == 2 else a.mH @ grad
+
+
+@primitive(Kind.SUMS, a=lambda grad, b: grad @ b.mH, b=_right_gradient)
+def _matmul(a: Array, b: Array) -> Array:
+    return a @ b
+
+
+def _of_ranks(ranks: Shape, a: Tensor, b: Tensor) -> Tensor:
+    if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2]:
+        raise RuntimeError(
+            f"needs operands with {ranks[0]} and {ranks[1]} dims, in batches of equal size, "
+            f"not shapes {tuple(a.shape)} and {tuple(b.shape)}"
+        )
+    return matmul(a, b)
+
+
+@op(method=True, out=True)
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """`matmul` for two vectors. Neither is conjugated."""
+    return _of_ranks((1, 1), input, tensor)
+
+
+@op(method=True, out=True)
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """`matmul` for a matrix and a vector."""
+    return _of_ranks((2, 1), input, vec)
+
+
+@op(method=True, out=True)
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`matmul` for two matrices."""
+    return _of_ranks((2, 2), input, mat2)
+
+
+@op(method=True, out=True)
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """`matmul` for two batches of matrices, which do not broadcast."""
+    return _of_ranks((3, 3), input, mat2)

@@ -1,0 +1,1 @@
+"""The ops that neural networks are made of: `refflow.nn.functional`."""

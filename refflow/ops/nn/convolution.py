@@ -1,0 +1,218 @@
+"""Convolution over one, two or three dims.
+
+It is linear in its input and in its weight, and so are both its gradients. The three primitives
+here are therefore the gradients of one another, to any order. In their formulas `n` is the batch,
+`g` the group, `c` and `f` the input and output channels of a group, `xyz` a place in the output
+and `ijk` a place in the kernel.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.core.arguments import Ints
+from refflow.core.layout import Layout, Shape
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import zeros_like
+from refflow.ops.joining import cat
+from refflow.ops.rules.dims import (
+    replaced,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    apparent_format,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    require,
+    same_dtype,
+)
+from refflow.ops.rules.windows import Window, window
+
+
+@op(aliases=["nn.functional.conv1d"])
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As `conv2d`, over the last dim."""
+    return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+@op(aliases=["nn.functional.conv2d"])
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slides `weight`, unflipped, over `input`: each result is a window's dot product with it.
+
+    `input` is (batch, channels, height, width), where the batch may be left out, and `weight` is
+    (filters, channels / groups, height, width). `padding` adds zeros, and may be "valid" for none
+    or "same" to keep the size. The result is channels-last if either operand is.
+    """
+    return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+@op(aliases=["nn.functional.conv3d"])
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Ints = 1,
+    padding: Ints | str = 0,
+    dilation: Ints = 1,
+    groups: int = 1,
+) -> Tensor:
+    """As `conv2d`, over the last three dims."""
+    return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
+
+
+def _convolve(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    if input.ndim == rank + 1:
+        batch = input.unsqueeze(0)
+        return _convolve(rank, batch, weight, bias, stride, padding, dilation, groups).squeeze(0)
+    _check(rank, input, weight, bias, groups)
+    if isinstance(padding, str):
+        input, padding = _named_padding(
+            input, window(rank, weight.shape[2:], stride, 0, dilation), padding
+        )
+    sliding = window(rank, weight.shape[2:], stride, padding, dilation)
+    shape = (input.shape[0], weight.shape[0], *sliding.output(input.shape[2:]))
+    result = _result(shape, input, weight)
+    return _convolution(result, input, weight, bias, window=sliding, groups=groups)
+
+
+def _result(shape: Shape, *operands: Tensor) -> Layout:
+    formats = {apparent_format(x) for x in operands} - {CONTIGUOUS}
+    return fresh(operands[0], shape, format=formats.pop() if formats else CONTIGUOUS)
+
+
+def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
+    shapes = f"input has shape {tuple(x.shape)} and weight {tuple(weight.shape)}"
+    if x.ndim != rank + 2 or weight.ndim != rank + 2:
+        raise RuntimeError(f"expected {rank + 2} dims, or one fewer in the input, but {shapes}")
+    filters, channels = weight.shape[:2]
+    if groups < 1 or filters < groups or filters % groups or x.shape[1] != channels * groups:
+        raise RuntimeError(f"the channels do not match groups={groups}: {shapes}")
+    if x.shape[:2].numel() and not x.numel():
+        raise RuntimeError(f"only the batch and the channels may be empty, but {shapes}")
+    if bias is not None and bias.shape != (filters,):
+        raise RuntimeError(f"bias must have shape ({filters},), not {tuple(bias.shape)}")
+    same_dtype(input=x, weight=weight, bias=bias)
+    require(x.dtype, INTEGERS + FLOATS + COMPLEX)
+
+
+def _named_padding(x: Tensor, unpadded: Window, name: str) -> tuple[Tensor, Ints]:
+    """The padding for both sides. Where "same" needs one more at the end, `x` gets it here."""
+    if name == "valid":
+        return x, 0
+    if name != "same":
+        raise RuntimeError(f"padding must be ints, 'valid' or 'same', not {name!r}")
+    if max(unpadded.stride) > 1:
+        raise RuntimeError(f"padding='same' needs a stride of 1, not {unpadded.stride}")
+    for dim, extent in enumerate(unpadded.extent, 2):
+        if extent % 2 == 0:
+            x = cat([x, zeros_like(x.narrow(dim, 0, 1))], dim)
+    return x, [(extent - 1) // 2 for extent in unpadded.extent]
+
+
+def _grouped(x: Array, dim: int, groups: int) -> Array:
+    """Splits the channels in `dim` into the group and the channel within it."""
+    return x.reshape(replaced(x.shape, dim, groups, x.shape[dim] // groups))
+
+
+def _einsum(formula: str, window: Window, *operands: Array) -> Array:
+    """A formula for three spatial dims, on as many as the window has."""
+    rank = len(window.kernel)
+    formula = formula.replace("xyz", "xyz"[:rank]).replace("ijk", "ijk"[:rank])
+    return np.einsum(formula, *operands, optimize=True)
+
+
+def _forward(x: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
+    return _convolution(_result(shape, x, weight), x, weight, None, window=window, groups=groups)
+
+
+def _to_input(y: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
+    result = _result(shape, y, weight)
+    return _convolution_input(
+        result, y, weight.conj(), size=shape[2:], window=window, groups=groups
+    )
+
+
+def _to_weight(x: Tensor, y: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
+    return _convolution_weight(_result(shape, x, y), x.conj(), y, window=window, groups=groups)
+
+
+@primitive(
+    Kind.SUMS,
+    x=lambda grad, weight, x_layout, window, groups: _to_input(
+        grad, weight, x_layout.shape, window, groups
+    ),
+    weight=lambda grad, x, weight_layout, window, groups: _to_weight(
+        x, grad, weight_layout.shape, window, groups
+    ),
+    bias=lambda grad: grad.sum([0, *range(2, grad.ndim)]),
+)
+def _convolution(
+    x: Array, weight: Array, bias: Array | None, *, window: Window, groups: int
+) -> Array:
+    windows, filters = window.over(_grouped(x, 1, groups)), _grouped(weight, 0, groups)
+    y = _einsum("ngcxyzijk,gfcijk->ngfxyz", window, windows, filters)
+    return y if bias is None else y + bias.reshape(groups, -1, *[1] * len(window.kernel))
+
+
+@primitive(
+    Kind.SUMS,
+    y=lambda grad, weight, y_layout, window, groups: _forward(
+        grad, weight.conj(), y_layout.shape, window, groups
+    ),
+    weight=lambda grad, y, weight_layout, window, groups: _to_weight(
+        grad.conj(), y.conj(), weight_layout.shape, window, groups
+    ),
+)
+def _convolution_input(
+    y: Array, weight: Array, *, size: Shape, window: Window, groups: int
+) -> Array:
+    """The transpose in the input: each output hands its filter, scaled, back to its window."""
+    outputs, filters = _grouped(y, 1, groups), _grouped(weight, 0, groups)
+    return window.add_up(_einsum("ngfxyz,gfcijk->ngcxyzijk", window, outputs, filters), size)
+
+
+@primitive(
+    Kind.SUMS,
+    x=lambda grad, y, x_layout, window, groups: _to_input(
+        y.conj(), grad.conj(), x_layout.shape, window, groups
+    ),
+    y=lambda grad, x, y_layout, window, groups: _forward(
+        x.conj(), grad, y_layout.shape, window, groups
+    ),
+)
+def _convolution_weight(x: Array, y: Array, *, window: Window, groups: int) -> Array:
+    """The transpose in the weight: the sum of all windows, each scaled by its output."""
+    windows, outputs = window.over(_grouped(x, 1, groups)), _grouped(y, 1, groups)
+    return _einsum("ngcxyzijk,ngfxyz->gfcijk", window, windows, outputs)

@@ -1,0 +1,49 @@
+"""The fully connected layer."""
+
+from __future__ import annotations
+
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.matmul import rows
+from refflow.ops.rules.dims import (
+    broadcasts_to,
+)
+from refflow.ops.rules.layouts import (
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    require,
+    same_dtype,
+)
+
+
+@op("nn.functional.")
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, over the last dim of `input`. The bias joins before rounding."""
+    same_dtype(input=input, weight=weight, bias=bias)
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    if not input.ndim or weight.ndim not in (1, 2) or input.shape[-1] != weight.shape[-1]:
+        raise RuntimeError(
+            f"input of shape {tuple(input.shape)} does not match weight of shape {tuple(weight.shape)}"
+        )
+    shape = (*input.shape[:-1], *weight.shape[:-1])
+    if bias is not None and not broadcasts_to(bias.shape, shape):
+        raise RuntimeError(f"bias of shape {tuple(bias.shape)} does not broadcast to shape {shape}")
+    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return _linear(fresh(input, shape), input, weight, bias)
+    return input @ weight.t() if bias is None else input @ weight.t() + bias
+
+
+@primitive(
+    Kind.SUMS,
+    x=lambda grad, weight: grad @ weight.conj(),
+    weight=lambda grad, x: rows(grad).mT @ rows(x).conj(),
+    bias=lambda grad: grad,
+)
+def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    return x @ weight.T + (0 if bias is None else bias)

@@ -1,0 +1,142 @@
+"""Losses. `reduction` is "mean", "sum", or "none" for the loss of each sample."""
+
+from __future__ import annotations
+
+from refflow.core import dtypes
+from refflow.core.op import op
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import arange
+from refflow.ops.gathering import take
+from refflow.ops.matmul import rows
+from refflow.ops.rules.layouts import (
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    promoted,
+    require,
+    same_dtype,
+)
+
+
+def _reduction(name: str, size_average: bool | None, reduce: bool | None) -> str:
+    """The two flags are an older way to say it, and win when given."""
+    if size_average is not None or reduce is not None:
+        return "none" if reduce is False else "sum" if size_average is False else "mean"
+    if name not in ("none", "mean", "sum"):
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {name!r}")
+    return name
+
+
+def _reduced(losses: Tensor, reduction: str, total_weight: Tensor | int) -> Tensor:
+    if reduction == "none":
+        return losses
+    return losses.sum() if reduction == "sum" else losses.sum() / total_weight
+
+
+@op("nn.functional.", in_float32=True)
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-weight[target] * input[target]`, for log-probabilities with the classes in dim 1.
+
+    Samples whose target is `ignore_index` count for nothing. "mean" divides by the others' weights.
+    """
+    losses, total_weight = _class_losses(_classes_last(input, weight), target, weight, ignore_index)
+    return _reduced(losses, _reduction(reduction, size_average, reduce), total_weight)
+
+
+@op("nn.functional.", in_float32=True)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`nll_loss` of `log_softmax(input)`. A target shaped like the input holds probabilities.
+
+    `label_smoothing` mixes the target with that share of the uniform distribution.
+    """
+    reduction = _reduction(reduction, size_average, reduce)
+    if label_smoothing > 1:
+        raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
+    logs = _classes_last(input, weight).log_softmax(-1)
+    weighted = logs if weight is None else logs * weight
+    if target.shape == input.shape:
+        if not target.is_floating_point() or ignore_index >= 0:
+            raise RuntimeError(
+                "a target of probabilities must be floating and cannot have an ignore_index, "
+                f"but got {target.dtype.name} and {ignore_index}"
+            )
+        losses = -(weighted * _classes_last(target, None)).sum(-1)
+        total_weight: Tensor | int = losses.numel()
+    else:
+        losses, total_weight = _class_losses(logs, target, weight, ignore_index)
+    if label_smoothing > 0:
+        uniform = -weighted.mean(-1)
+        if target.shape != input.shape:
+            uniform = uniform.where(target.long().view(uniform.shape) != ignore_index, 0)
+        losses = (1 - label_smoothing) * losses + label_smoothing * uniform
+    return _reduced(losses, reduction, total_weight)
+
+
+def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
+    if not input.ndim:
+        raise ValueError("input needs a dim of classes, but is 0-d")
+    require(input.dtype, FLOATS)
+    scores = input.movedim(1, -1) if input.ndim > 2 else input
+    if weight is not None and weight.shape != scores.shape[-1:]:
+        raise RuntimeError(
+            f"weight must have one element for each of {scores.shape[-1]} classes, "
+            f"not shape {tuple(weight.shape)}"
+        )
+    return scores
+
+
+def _class_losses(
+    logs: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    """Each sample's weighted loss, and the sum of the weights."""
+    samples = logs.shape[:-1]
+    if target.shape != samples and (samples or target.shape != (1,)):
+        error = ValueError if target.shape[:1] != samples[:1] else RuntimeError
+        raise error(f"target must have shape {tuple(samples)}, not {tuple(target.shape)}")
+    if target.dtype not in (dtypes.int64, dtypes.uint8):
+        raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
+    same_dtype(input=logs, weight=weight)
+    counts = target.long().flatten() != ignore_index
+    classes = target.long().flatten().where(counts, 0)
+    places = [arange(samples.numel(), device=logs.device), classes]
+    chosen = take(fresh(logs, classes.shape), rows(logs), places, first=0, wraps=False)
+    shares = counts.to(logs.dtype)
+    if weight is not None:
+        shares = weight.index_select(0, classes).where(counts, 0)
+    return (-chosen * shares).where(counts, 0).view(samples), shares.sum()
+
+
+@op("nn.functional.", in_float32=True)
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """`(input - target)²`, times `weight` if there is one. "mean" then divides by its sum."""
+    x, y = promoted(input, target, accept=FLOATS)
+    if weight is not None and weight.shape != input.shape:
+        raise ValueError(f"weight must have shape {tuple(input.shape)}, not {tuple(weight.shape)}")
+    losses = (x - y) ** 2 if weight is None else (x - y) ** 2 * weight
+    total_weight = losses.numel() if weight is None else weight.sum()
+    return _reduced(losses, _reduction(reduction, size_average, reduce), total_weight)

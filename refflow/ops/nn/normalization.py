@@ -1,0 +1,174 @@
+"""Batch normalisation. Dim 1 holds the channels, and each has statistics of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.layout import Shape
+from refflow.core.modes import is_grad_enabled
+from refflow.core.op import op
+from refflow.core.primitive import Kind, fused, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import (
+    count,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    apparent_format,
+    fresh,
+    like,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    require,
+    same_dtype,
+)
+
+
+@op("nn.functional.")
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(input - mean) / sqrt(var + eps) * weight + bias`, for each channel.
+
+    In training, the mean and the biased variance are the batch's, and the running ones move by
+    `momentum` towards its mean and its unbiased variance. Otherwise the running ones are used.
+    A 16-bit input may have float32 parameters.
+    """
+    _check(
+        input,
+        training,
+        eps,
+        running_mean=running_mean,
+        running_var=running_var,
+        weight=weight,
+        bias=bias,
+    )
+    dtype = dtypes.accumulator(input.dtype)
+    x = input.to(dtype)
+    if training:
+        each = fresh(x, x.shape[1:2])
+        mean, var = _batch_statistics.several(
+            [each, each], x, running_mean, running_var, momentum=momentum
+        )
+    elif running_mean is None or running_var is None:
+        raise RuntimeError("running_mean and running_var are needed when not training")
+    else:
+        mean, var = running_mean.to(dtype), running_var.to(dtype)
+    weight, bias = (None if each is None else each.to(dtype) for each in (weight, bias))
+    result = like(x, format=CONTIGUOUS if input.is_contiguous() else apparent_format(input))
+    y = _batch_norm(result, x, mean, var, weight, bias, eps=eps, training=training)
+    return y.to(input.dtype)
+
+
+def _check(x: Tensor, training: bool, eps: float, **per_channel: Tensor | None) -> None:
+    if x.ndim < 2:
+        raise IndexError(f"input needs a batch and channels, but has shape {tuple(x.shape)}")
+    if training and count(x.shape, _others(x.ndim)) == 1:
+        raise ValueError(
+            f"training needs more than 1 value per channel, not shape {tuple(x.shape)}"
+        )
+    if eps < 0 or (training and eps == 0):
+        raise ValueError(f"eps must be positive, not {eps}")
+    if (per_channel["running_mean"] is None) != (per_channel["running_var"] is None):
+        raise ValueError("running_mean and running_var must be given together")
+    require(x.dtype, FLOATS)
+    for name, given in per_channel.items():
+        if given is not None and given.shape != x.shape[1:2]:
+            raise RuntimeError(f"{name} must have {x.shape[1]} elements, not {tuple(given.shape)}")
+        if given is not None and given.dtype is not dtypes.accumulator(x.dtype):
+            same_dtype(input=x, **per_channel)
+
+
+def _others(ndim: int) -> Shape:
+    """Every dim but the channels'."""
+    return (0, *range(2, ndim))
+
+
+def _along_channels(ndim: int, *vectors: Any) -> list[Any]:
+    """Arrays or tensors with an element per channel, shaped to broadcast over an input."""
+    return [v if v is None else v.reshape(v.shape[0], *[1] * (ndim - 2)) for v in vectors]
+
+
+@primitive(Kind.REDUCES, updates=["running_mean", "running_var"])
+def _batch_statistics(
+    x: Array, running_mean: Array | None, running_var: Array | None, *, momentum: float
+) -> tuple[Array, Array]:
+    """The mean and the biased variance. They carry no gradient: `_batch_norm` accounts for it."""
+    dims = _others(x.ndim)
+    n = np.float64(count(x.shape, dims))
+    mean = x.sum(dims, keepdims=True) / max(n, 1)
+    var = ((x - mean) ** 2).sum(dims) / max(n, 1)
+    if n and running_mean is not None and running_var is not None:
+        running_mean[...] = (1 - momentum) * running_mean + momentum * mean.ravel()
+        running_var[...] = (1 - momentum) * running_var + momentum * var * n / (n - 1)
+    return mean, var
+
+
+@fused
+def _batch_norm_backward(
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    weight: Tensor | None,
+    *,
+    eps: float,
+    training: bool,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the input, the weight and the bias."""
+    dims = _others(x.ndim)
+    mean, var, weight = _along_channels(x.ndim, mean, var, weight)
+    scale = (var + eps).rsqrt()
+    normalised = (x - mean) * scale
+    of_weight, of_bias = (grad * normalised).sum(dims), grad.sum(dims)
+    if training:  # the statistics move with `x`, and absorb any shift or stretch of it
+        stretch, shift = _along_channels(x.ndim, of_weight, of_bias)
+        grad = grad - (shift + normalised * stretch) / count(x.shape, dims)
+    return grad * (scale if weight is None else scale * weight), of_weight, of_bias
+
+
+def _batch_norm_gradients(
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    weight: Tensor | None,
+    eps: float,
+    training: bool,
+) -> tuple[Tensor | None, ...]:
+    if (
+        training and is_grad_enabled()
+    ):  # a second derivative must see where the statistics came from
+        mean, var = x.mean(_others(x.ndim)), x.var(_others(x.ndim), correction=0)
+    of_x, of_weight, of_bias = _batch_norm_backward(
+        grad, x, mean, var, weight, eps=eps, training=training
+    )
+    return of_x, None, None, of_weight, of_bias
+
+
+@primitive(Kind.REDUCES, gradients=_batch_norm_gradients)
+def _batch_norm(
+    x: Array,
+    mean: Array,
+    var: Array,
+    weight: Array | None,
+    bias: Array | None,
+    *,
+    eps: float,
+    training: bool,
+) -> Array:
+    mean, var, weight, bias = _along_channels(x.ndim, mean, var, weight, bias)
+    y = (x - mean) / np.sqrt(var + eps)
+    return y * (1 if weight is None else weight) + (0 if bias is None else bias)

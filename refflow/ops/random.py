@@ -1,0 +1,255 @@
+"""Random tensors. From the same seed they hold what PyTorch's do on the CPU.
+
+Elements are drawn in the order in which they lie in memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+import numpy as np
+
+from refflow.core import arrays, dtypes
+from refflow.core.arguments import Ints, Options
+from refflow.core.layout import Layout, memory_format
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive, uninitialised
+from refflow.core.random import Generator, default_generator
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.complex_parts import view_as_real
+from refflow.ops.creation import make, make_like
+from refflow.ops.rules.dims import (
+    spread,
+)
+from refflow.ops.rules.layouts import (
+    like,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    REALS,
+    overflows,
+    require,
+)
+
+_BLOCK = 16  # normals are made this many at a time
+
+
+def _arranged(flat: Array, layout: Layout) -> Array:
+    """Values in memory order, under the layout's shape."""
+    outermost_first = layout.memory_order[::-1]
+    return flat.reshape([layout.shape[dim] for dim in outermost_first]).transpose(
+        np.argsort(outermost_first)
+    )
+
+
+def _real_draws(layout: Layout, draw: Callable[[Layout], Tensor]) -> Tensor:
+    """A complex number is two real draws."""
+    require(layout.dtype, FLOATS + COMPLEX, "a tensor")
+    if not layout.dtype.is_complex:
+        return draw(layout)
+    result = uninitialised(layout)
+    parts = view_as_real(result)
+    parts.copy_(draw(parts._layout))
+    return result
+
+
+def _uniform_in(low: float, high: float, generator: Generator | None) -> Callable[[Layout], Tensor]:
+    def draw(layout: Layout) -> Tensor:
+        largest = dtypes.finfo(layout.dtype).max
+        if not (-largest <= low <= high <= largest and high - low <= largest):
+            raise RuntimeError(f"[{low}, {high}) is not a range of {layout.dtype.name}")
+        source = generator or default_generator
+        return _uniform(layout, layout=layout, low=low, high=high, generator=source)
+
+    return lambda layout: _real_draws(layout, draw)
+
+
+@primitive(Kind.DRAWS)
+def _uniform(*, layout: Layout, low: float, high: float, generator: Generator) -> Array:
+    start, end = np.array([low, high], dtypes.accumulator(layout.dtype).numpy)
+    fractions = generator.uniform(layout.numel, double=layout.dtype is dtypes.float64)
+    values = arrays.cast(fractions * (end - start) + start, layout.dtype)
+    first, beyond = arrays.cast(np.array([low, high]), layout.dtype)
+    return _arranged(np.where(values == beyond, first, values), layout)
+
+
+@op(out=True)
+def rand(*size: Ints, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """Uniform in [0, 1)."""
+    return make(options, spread(size), _uniform_in(0.0, 1.0, generator))
+
+
+@op()
+def rand_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`rand` with the layout of `input`."""
+    return make_like(options, input, _uniform_in(0.0, 1.0, generator), memory_format)
+
+
+@op("Tensor.")
+def uniform_(
+    self: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills this tensor uniformly from [a, to)."""
+    return _uniform_in(a, to, generator)(like(self))
+
+
+def _normal_with(
+    mean: float, std: float, generator: Generator | None, has_gaps: bool = False
+) -> Callable[[Layout], Tensor]:
+    if not std >= 0:
+        raise RuntimeError(f"std must not be negative, but is {std}")
+
+    def fill(whole: Layout) -> Tensor:
+        spread = (
+            std / math.sqrt(2) if whole.dtype.is_complex else std
+        )  # each part has half the variance
+        source = generator or default_generator
+
+        def draw(layout: Layout) -> Tensor:
+            in_blocks = layout.numel >= _BLOCK and layout.is_contiguous and not has_gaps
+            return _normal(
+                layout, layout=layout, mean=mean, std=spread, in_blocks=in_blocks, generator=source
+            )
+
+        return _real_draws(whole, draw)
+
+    return fill
+
+
+@primitive(Kind.DRAWS)
+def _normal(
+    *, layout: Layout, mean: float, std: float, in_blocks: bool, generator: Generator
+) -> Array:
+    """Box and Muller's method: a uniform radius and angle give two independent normals."""
+    count = layout.numel
+    standard = (
+        _in_blocks(count, layout.dtype, generator) if in_blocks else _in_pairs(count, generator)
+    )
+    return _arranged(standard * std + mean, layout)
+
+
+def _box_muller(radius_from: Array, angle_from: Array, axis: int) -> Array:
+    radius, angle = np.sqrt(-2 * np.log1p(-radius_from)), 2 * np.pi * angle_from
+    return np.stack([radius * np.cos(angle), radius * np.sin(angle)], axis).ravel()
+
+
+def _in_pairs(count: int, generator: Generator) -> Array:
+    """The generator keeps the second of a pair for next time, if it is not needed now."""
+    spare = [] if generator.spare_normal is None else [generator.spare_normal]
+    angle, radius = (
+        generator.uniform((count - len(spare) + 1) // 2 * 2, double=True).reshape(-1, 2).T
+    )
+    values = np.concatenate([spare, _box_muller(radius, angle, axis=1)])
+    generator.spare_normal = values[count] if len(values) > count else None
+    return values[:count]
+
+
+def _in_blocks(count: int, dtype: dtypes.dtype, generator: Generator) -> Array:
+    """Each half of a block pairs up with the other. A last, partial block is drawn again whole."""
+
+    def blocks(draws: int) -> Array:
+        fractions = generator.uniform(draws, double=dtype is dtypes.float64)
+        halves = fractions[: draws - draws % _BLOCK].reshape(-1, 2, _BLOCK // 2)
+        return _box_muller(halves[:, 0], halves[:, 1], axis=1)
+
+    values = blocks(count if dtype.itemsize > 2 else count - count % _BLOCK)
+    return np.concatenate([values[: count - _BLOCK], blocks(_BLOCK)]) if count % _BLOCK else values
+
+
+@op(out=True)
+def randn(*size: Ints, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """Normal, with mean 0 and variance 1."""
+    return make(options, spread(size), _normal_with(0.0, 1.0, generator))
+
+
+@op()
+def randn_like(
+    input: Tensor,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randn` with the layout of `input`."""
+    return make_like(options, input, _normal_with(0.0, 1.0, generator), memory_format)
+
+
+@op("Tensor.")
+def normal_(
+    self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills this tensor from a normal distribution."""
+    return _normal_with(mean, std, generator, has_gaps=not self.is_contiguous())(like(self))
+
+
+@op(out=True)
+def randint(
+    low: int | None = None,
+    high: Ints | None = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Integers in [low, high), int64 by default. `low` may be left out, and is then 0."""
+    if size is None and isinstance(high, Sequence):
+        high, size = None, high
+    if high is None:
+        low, high = 0, low
+    if size is None or not isinstance(high, int):
+        raise TypeError("needs an int as high and a sequence as size")
+    start, end = low or 0, high
+    if start >= end:
+        raise RuntimeError(f"low {start} must be less than high {end}")
+
+    def draw(layout: Layout) -> Tensor:
+        require(layout.dtype, REALS, "a tensor")
+        is_bool, is_signed = layout.dtype is dtypes.bool, layout.dtype.is_signed
+        too_wide = overflows(start, layout.dtype) or overflows(end - 1, layout.dtype)
+        if too_wide or (start < 0 and not is_signed) or (is_bool and end > 2):
+            raise RuntimeError(f"[{start}, {end}) is out of bounds for {layout.dtype.name}")
+        source = generator or default_generator
+        return _integers(layout, count=layout.numel, low=start, high=end, generator=source)
+
+    return make(options, size, draw, dtypes.int64)
+
+
+@primitive(Kind.DRAWS)
+def _integers(*, count: int, low: int, high: int, generator: Generator) -> Array:
+    words = generator.words(count, bits=64 if high - low >= 2**28 else 32)
+    return (words % np.uint64(high - low)).astype(np.int64) + low
+
+
+@op(out=True)
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """The integers below `n`, shuffled."""
+
+    def draw(layout: Layout) -> Tensor:
+        require(layout.dtype, INTEGERS + FLOATS, "a tensor")
+        exact = 2 / dtypes.finfo(layout.dtype).eps if layout.dtype.is_inexact else math.inf
+        if n and (n - 1 > exact or overflows(n - 1, layout.dtype)):
+            raise RuntimeError(f"n {n} is too large for {layout.dtype.name}")
+        return _permutation(layout, n=n, generator=generator or default_generator)
+
+    return make(options, [n], draw, dtypes.int64)
+
+
+@primitive(Kind.DRAWS)
+def _permutation(*, n: int, generator: Generator) -> Array:
+    """Fisher and Yates's shuffle. Each swap depends on those before, so it cannot be vectorised."""
+    order = list(range(n))
+    for i, word in enumerate(generator.words(n - 1).tolist()):
+        j = i + word % (n - i)
+        order[i], order[j] = order[j], order[i]
+    return np.array(order)

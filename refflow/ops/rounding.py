@@ -1,0 +1,72 @@
+"""Rounding to whole numbers. Integers stay as they are, and the gradient is 0."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.core.op import op
+from refflow.core.primitive import Kind, Primitive, copy, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.arithmetic import flat_gradient
+from refflow.ops.rules.layouts import (
+    elementwise,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    INTEGERS,
+    require,
+)
+
+
+def _whole(rounding: Primitive, input: Tensor) -> Tensor:
+    require(input.dtype, INTEGERS + FLOATS)
+    return (rounding if input.is_floating_point() else copy)(elementwise(input), input)
+
+
+@op(method=True, inplace=True, out=True)
+def floor(input: Tensor) -> Tensor:
+    """Rounds towards -inf."""
+    return _whole(_floor, input)
+
+
+@primitive(Kind.COMPARES, x=flat_gradient)
+def _floor(x: Array) -> Array:
+    return np.floor(x)
+
+
+@op(method=True, inplace=True, out=True)
+def ceil(input: Tensor) -> Tensor:
+    """Rounds towards +inf."""
+    return _whole(_ceil, input)
+
+
+@primitive(Kind.COMPARES, x=flat_gradient)
+def _ceil(x: Array) -> Array:
+    return np.ceil(x)
+
+
+@op(method=True, inplace=True, out=True, aliases=["fix"])
+def trunc(input: Tensor) -> Tensor:
+    """Rounds towards 0."""
+    return _whole(_trunc, input)
+
+
+@primitive(Kind.COMPARES, x=flat_gradient)
+def _trunc(x: Array) -> Array:
+    return np.trunc(x)
+
+
+@op(method=True, inplace=True, out=True, aliases=["special.round"], in_float32=True)
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+    if not decimals:
+        return _whole(_round, input)
+    require(input.dtype, FLOATS)
+    scale = float(f"1e{abs(decimals)}")
+    return round(input * scale) / scale if decimals > 0 else round(input / scale) * scale
+
+
+@primitive(Kind.COMPARES, x=flat_gradient)
+def _round(x: Array) -> Array:
+    return np.rint(x)

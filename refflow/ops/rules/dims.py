@@ -1,0 +1,94 @@
+"""What a dim or a size that a caller gives means."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from refflow.core.arguments import Ints
+from refflow.core.layout import Shape
+from refflow.core.tensor import Tensor
+
+
+def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
+    """A negative dim counts from the end, of `x` with `extra` more dims. A 0-d tensor has dim 0."""
+    rank = max(x.ndim + extra, 1)
+    if not -rank <= dim < rank:
+        raise IndexError(
+            f"dim {dim} is out of range for shape {tuple(x.shape)}; expected {-rank} to {rank - 1}"
+        )
+    return dim % rank
+
+
+def wrap_dims(dims: Ints, x: Tensor) -> Shape:
+    """Several dims, none twice, in the order given. That of a 0-d tensor is checked and dropped."""
+    wrapped = tuple(wrap_dim(dim, x) for dim in as_tuple(dims))
+    if len(set(wrapped)) < len(wrapped):
+        raise RuntimeError(f"dims {as_tuple(dims)} name a dim more than once")
+    return wrapped if x.ndim else ()
+
+
+def reduced_dims(dims: Ints | None, x: Tensor) -> Shape:
+    """The dims that a reduction removes, ascending. None means all, and so does `()`."""
+    if dims is None or not as_tuple(dims):
+        return tuple(range(x.ndim))
+    return tuple(sorted(wrap_dims(dims, x)))
+
+
+def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
+    if keepdim:
+        return tuple(1 if dim in dims else size for dim, size in enumerate(shape))
+    return tuple(size for dim, size in enumerate(shape) if dim not in dims)
+
+
+def count(shape: Shape, dims: Shape) -> int:
+    """How many elements go into each result of a reduction."""
+    return prod(shape[dim] for dim in dims)
+
+
+def size_along(x: Tensor, dim: int) -> int:
+    """The size of a wrapped dim. A 0-d tensor counts as one element in a row."""
+    return x.shape[dim] if x.ndim else 1
+
+
+def at_least_1d(x: Tensor) -> Tensor:
+    return x if x.ndim else x.unsqueeze(0)
+
+
+def as_tuple(values: Ints) -> Shape:
+    return (values,) if isinstance(values, int) else tuple(values)
+
+
+def spread(arguments: Sequence[Ints]) -> Shape:
+    """The sizes in `f(2, 3)` or in `f((2, 3))`."""
+    if len(arguments) == 1:
+        return as_tuple(arguments[0])
+    sizes = tuple(each for each in arguments if isinstance(each, int))
+    if not arguments or len(sizes) < len(arguments):
+        raise TypeError(f"expected several ints or one sequence of them, not {tuple(arguments)}")
+    return sizes
+
+
+def replaced(values: Sequence[int], dim: int, *new: int) -> Shape:
+    """`values` with those in `new`, be they none or several, in place of the one at `dim`."""
+    return (*values[:dim], *new, *values[dim + 1 :])
+
+
+def broadcast_shapes(*shapes: Ints) -> Shape:
+    """Shapes are aligned at their ends. Sizes must then agree, except that 1 stretches."""
+    given = [as_tuple(shape) for shape in shapes]
+    result = [1] * max(map(len, given), default=0)
+    for shape in given:
+        for dim, size in enumerate(shape, len(result) - len(shape)):
+            if size < 0 or (size != 1 and result[dim] not in (1, size)):
+                raise RuntimeError(
+                    f"shapes {' and '.join(map(str, given))} do not broadcast: "
+                    f"size {result[dim]} meets size {size} at dim {dim}"
+                )
+            result[dim] = result[dim] if size == 1 else size
+    return tuple(result)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)

@@ -1,0 +1,100 @@
+"""The geometry of a window that slides over an image: what convolution and pooling share."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from refflow.core.arguments import Ints
+from refflow.core.layout import Shape
+from refflow.core.storage import Array
+from refflow.ops.rules.dims import as_tuple
+
+
+class Window(NamedTuple):
+    """Each field has an entry per spatial dim; those are the last dims of an image.
+
+    Output `i` sees the inputs `i * stride + k * dilation - padding`, for `k` below `kernel`.
+    """
+
+    kernel: Shape
+    stride: Shape
+    padding: Shape
+    dilation: Shape
+    ceil_mode: bool = False  # keep a last window that runs past the padding
+
+    @property
+    def extent(self) -> Shape:
+        """How many inputs a window spans."""
+        return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+
+    def output(self, size: Shape) -> Shape:
+        """How many windows fit along each dim of an image."""
+        counts = []
+        for n, extent, stride, pad in zip(
+            size, self.extent, self.stride, self.padding, strict=True
+        ):
+            room = n + 2 * pad - extent
+            last = -(-room // stride) if self.ceil_mode else room // stride
+            starts_in_padding = self.ceil_mode and last * stride >= n + pad
+            counts.append(last + 1 - starts_in_padding)
+        if min(counts) < 1:
+            raise RuntimeError(
+                f"a kernel of size {self.extent} does not fit an input of size {tuple(size)} "
+                f"with padding {self.padding}"
+            )
+        return tuple(counts)
+
+    def over(self, image: Array, fill: Any = 0) -> Array:
+        """A view of every window, of shape (..., *output, *kernel). `fill` lies around `image`."""
+        size = image.shape[-len(self.kernel) :]
+        padded, inside = self._canvas(image, image.shape, fill)
+        padded[inside] = image
+        return self._slide(padded, size)
+
+    def add_up(self, windows: Array, size: Shape) -> Array:
+        """The transpose of `over`: an image in which each place sums the windows that see it."""
+        shape = (*windows.shape[: -2 * len(size)], *size)
+        padded, inside = self._canvas(windows, shape, 0)
+        places = self._slide(padded, size)
+        for tap in np.ndindex(self.kernel):  # for one tap, no two windows meet
+            places[..., *tap] += windows[..., *tap]
+        return np.asarray(padded[inside])
+
+    def _canvas(self, like: Array, shape: Shape, fill: Any) -> tuple[Array, tuple[Any, ...]]:
+        """Room for an image with its padding, and the index of the image in it."""
+        leading, size = shape[: -len(self.kernel)], shape[-len(self.kernel) :]
+        last_ends = (np.array(self.output(size)) - 1) * self.stride + self.extent
+        padded = np.maximum(np.add(size, self.padding), last_ends)
+        inside = [slice(pad, pad + n) for pad, n in zip(self.padding, size, strict=True)]
+        return np.full((*leading, *padded), fill, like.dtype), (..., *inside)
+
+    def _slide(self, padded: Array, size: Shape) -> Array:
+        axes: Any = tuple(range(-len(size), 0))
+        every = sliding_window_view(padded, self.extent, axes, writeable=True)
+        starts = [slice(0, n * s, s) for n, s in zip(self.output(size), self.stride, strict=True)]
+        return every[..., *starts, *(slice(None, None, d) for d in self.dilation)]
+
+
+def window(
+    rank: int, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool = False
+) -> Window:
+    """A checked window over `rank` dims, from arguments that may each be one int for all."""
+    return Window(
+        per_dim("kernel_size", kernel, rank, least=1),
+        per_dim("stride", stride, rank, least=1),
+        per_dim("padding", padding, rank, least=0),
+        per_dim("dilation", dilation, rank, least=1),
+        ceil_mode,
+    )
+
+
+def per_dim(name: str, given: Ints, rank: int, least: int) -> Shape:
+    values = as_tuple(given)
+    if len(values) not in (1, rank):
+        raise RuntimeError(f"{name} must be one int or {rank}, not {values}")
+    if min(values) < least:
+        raise RuntimeError(f"{name} must be at least {least}, not {values}")
+    return values * (rank // len(values))

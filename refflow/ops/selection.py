@@ -1,0 +1,148 @@
+"""Pointwise ops whose result is one of their operands."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Category, Number
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import result_type
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import (
+    broadcast_shapes,
+)
+from refflow.ops.rules.layouts import (
+    elementwise,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    REALS,
+    constant,
+    fitting,
+    promoted,
+    require,
+)
+
+
+@op(out=True)
+def where(
+    condition: Tensor, input: Tensor | Number | None = None, other: Tensor | Number | None = None
+) -> Any:
+    """`input` where `condition` holds, else `other`. Alone, `condition` gives where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if input is None or other is None:
+        raise TypeError("needs both input and other, or neither")
+    if condition.dtype not in (dtypes.bool, dtypes.uint8):
+        raise RuntimeError(f"condition must be a bool tensor, not {condition.dtype.name}")
+    dtype = result_type(input, other)
+    x, y = (v.to(dtype) if isinstance(v, Tensor) else fitting(v, dtype) for v in (input, other))
+    return _where(elementwise(condition, x, y, dtype=dtype), condition.bool(), x, y)
+
+
+@primitive(
+    Kind.SELECTS,
+    x=lambda grad, condition: where(condition, grad, 0),
+    y=lambda grad, condition: where(condition, 0, grad),
+)
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, x, y)
+
+
+@op("Tensor.where")
+def where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Tensor:
+    """`where(condition, self, other)`."""
+    chosen: Tensor = where(condition, self, other)
+    return chosen
+
+
+@op(method=True, inplace=True)
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
+    """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
+    filler = value.to(input.dtype) if isinstance(value, Tensor) else fitting(value, input.dtype)
+    return _where(fresh(input, broadcast_shapes(input.shape, mask.shape)), mask, filler, input)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return (grad / 2).where(ties, grad).where(~loses, 0)
+
+
+@op(method=True, out=True)
+def maximum(input: Tensor, other: Tensor) -> Tensor:
+    """The larger, or NaN if either is. A tie splits the gradient evenly."""
+    x, y = _ordered(input, other)
+    return _maximum(elementwise(x, y), x, y)
+
+
+@primitive(
+    Kind.SELECTS,
+    x=lambda grad, x, y: _share(grad, x < y, x == y),
+    y=lambda grad, x, y: _share(grad, y < x, x == y),
+)
+def _maximum(x: Array, y: Array) -> Array:
+    return np.maximum(x, y)
+
+
+@op(method=True, out=True)
+def minimum(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller, or NaN if either is. A tie splits the gradient evenly."""
+    x, y = _ordered(input, other)
+    return _minimum(elementwise(x, y), x, y)
+
+
+@primitive(
+    Kind.SELECTS,
+    x=lambda grad, x, y: _share(grad, x > y, x == y),
+    y=lambda grad, x, y: _share(grad, y > x, x == y),
+)
+def _minimum(x: Array, y: Array) -> Array:
+    return np.minimum(x, y)
+
+
+def _ordered(input: Tensor, other: Tensor) -> list[Tensor]:
+    if input.is_complex() or other.is_complex():
+        raise RuntimeError("complex numbers have no order")
+    return promoted(input, other)
+
+
+@op(method=True, inplace=True, out=True, aliases=["clip"])
+def clamp(
+    input: Tensor, min: Tensor | Number | None = None, max: Tensor | Number | None = None
+) -> Tensor:
+    """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    given = [limit for limit in (min, max) if limit is not None]
+    if not given:
+        raise RuntimeError("at least one of min and max must be given")
+    dtype = result_type(input, *given)
+    require(dtype, REALS)
+    x = input.to(dtype)
+    limits = [v.to(dtype) if isinstance(v, Tensor) else fitting(v, dtype, "limit") for v in given]
+    lowest, highest = (constant(end, dtype) for end in _ends(dtype))
+    low, high = lowest if min is None else limits[0], highest if max is None else limits[-1]
+    return _clamp(elementwise(x, *(v for v in given if isinstance(v, Tensor))), x, low, high)
+
+
+def _ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
+    if dtype.category is Category.INTEGER:
+        return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
+    return (-math.inf, math.inf) if dtype.is_floating_point else (False, True)
+
+
+@primitive(
+    Kind.SELECTS,
+    x=lambda grad, x, low, high: grad.where((x >= low) & (x <= high), 0),
+    low=lambda grad, x, low, high: grad.where((x < low) & (low < high), 0),
+    high=lambda grad, x, low, high: grad.where((x > high) | (high < low), 0),
+)
+def _clamp(x: Array, low: Array, high: Array) -> Array:
+    return np.minimum(np.maximum(x, low), high)
