@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from refflow import autograd, linalg, ops, special
+from refflow import autograd, cuda, linalg, nn, ops, optim, serialization, special
 from refflow.autograd.grad_mode import (
     enable_grad,
     inference_mode,

@@ -122,8 +122,9 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
             )
         if seed.shape != output.shape or seed.is_complex() != output.is_complex():
             raise RuntimeError(
-                f"{caller}(): gradient {position} is {seed.dtype.name} of shape {tuple(seed.shape)}, "
-                f"but its output is {output.dtype.name} of shape {tuple(output.shape)}"
+                f"{caller}(): gradient {position} is {seed.dtype.name} of shape "
+                f"{tuple(seed.shape)}, but its output is {output.dtype.name} of shape "
+                f"{tuple(output.shape)}"
             )
         seeds.append((edge, fit(seed, output._layout)))
     return seeds

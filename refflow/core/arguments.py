@@ -139,7 +139,8 @@ class Parameters:
     @cached_property
     def _kinds(self) -> tuple[list[str], str | None, dict[str, str]]:
         """The positional names, the name of `*args`, and the annotation of every name."""
-        positional, rest, annotations = [], None, {}
+        annotations: dict[str, str] = {}
+        positional, rest = [], None
         for name, parameter in self.signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 annotations |= _OPTIONS

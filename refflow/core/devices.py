@@ -20,7 +20,7 @@ class device:
         if isinstance(type, device):
             return type
         if isinstance(type, int):
-            type, index = "cuda", type
+            return cls("cuda", type)
         if not isinstance(type, str):
             raise TypeError(f"a device is named by a string or an int, not by {type!r}")
         parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", type)

@@ -93,7 +93,7 @@ class AccumulateGrad(Node):
 
     @property
     def variable(self) -> Tensor | None:
-        return self._leaf and self._leaf()
+        return None if self._leaf is None else self._leaf()
 
 
 class Saved:

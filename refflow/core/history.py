@@ -113,7 +113,7 @@ class CopySlices(Node):
 
 
 def gradient_through_memory(grad: Tensor, source: Layout, view: Layout, shift: int) -> Tensor:
-    """The gradient of `source`, from that of a `view` of its memory that starts `shift` bytes on."""
+    """The gradient of `source`, from that of a `view` of its memory, `shift` bytes on."""
     memory = _Memory(grad, source, view, shift)
     memory.add(grad, view, shift)
     return memory.share_out(source, 0)

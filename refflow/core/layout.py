@@ -111,7 +111,7 @@ class Layout:
     @property
     def memory_order(self) -> list[int]:
         """The dims, from the smallest stride to the largest."""
-        return sorted(reversed(range(self.ndim)), key=self.strides.__getitem__)
+        return sorted(range(self.ndim - 1, -1, -1), key=self.strides.__getitem__)
 
     @property
     def is_dense(self) -> bool:

@@ -150,8 +150,8 @@ def perform(step: Step | ViewStep, operands: Sequence[Tensor]) -> Sequence[Tenso
     """Runs a step, or writes it down if a body is being planned."""
     if thread.trace is not None:
         return thread.trace.add(step, operands)
-    results: Any = step.run(*operands)
-    return results if step.several else [results]  # type: ignore[no-any-return]
+    results = step.run(*operands)
+    return results if step.several else [results]
 
 
 def substitute(value: Any, tensors: Iterator[Tensor]) -> Any:
@@ -187,7 +187,7 @@ def _compile(trace: Trace, inputs: int, returned: Any) -> Plan:
     if not all(isinstance(output, Placeholder) for output in outputs):
         raise NeedsValues  # a constant must not be handed out: its owner could write to it
     kept = [trace.register(output) for output in outputs]
-    spare = trace.registers[inputs:]
+    spare: list[Any] = trace.registers[inputs:]
     is_tensor = isinstance(returned, Tensor)
 
     program = []

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Array = NDArray[Any] | Any  # where a 0-d array is due, NumPy hands back one of its scalars
 
 
 class Remote(Protocol):

@@ -363,6 +363,12 @@ class Tensor(Methods):
     def grad(self) -> None:
         self._grad = None
 
+    def _clear_grad(self, set_to_none: builtins.bool) -> None:
+        if set_to_none:
+            self._grad = None
+        elif self._grad is not None:
+            self._grad = (self._grad.detach() if self._grad.requires_grad else self._grad).zero_()
+
     @property
     def data(self) -> Tensor:
         """The same memory, outside the graph: autograd does not notice writes to it."""

@@ -17,6 +17,7 @@ from refflow.ops import (
     joining,
     logic,
     matmul,
+    queries,
     random,
     reductions,
     rounding,

@@ -85,7 +85,11 @@ def view_as_real(input: Tensor) -> Tensor:
     return _as_real(_complex(input))
 
 
-@view(x=lambda grad: view_as_complex(grad.clone(memory_format=CONTIGUOUS)))
+def _as_real_gradient(grad: Tensor) -> Tensor:
+    return view_as_complex(grad.clone(memory_format=CONTIGUOUS))
+
+
+@view(x=_as_real_gradient)
 def _as_real(x: Layout) -> Layout:
     return _parts(x).restrided((*x.shape, 2), (*_parts(x).strides, 1))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from refflow.core import devices, dtypes
@@ -56,20 +57,27 @@ def to(
     It is returned itself when nothing changes. Floats truncate to integers, and complex numbers
     lose their imaginary part.
     """
-    flags = [target for target in targets if isinstance(target, bool)]
-    for target in targets[: len(targets) - len(flags)]:
-        if isinstance(target, Tensor):
-            device, dtype = target.device, target.dtype
-        elif isinstance(target, dtypes.dtype | type):
-            dtype = convert("dtype", target, "dtype")
-        elif target is not None:
-            device = convert("device", target, "Device")
+    device, dtype, flags = parse_targets(targets, device, dtype)
     where = self.device if device is None else devices.placed(device)
     is_same = dtype in (None, self.dtype) and where is self.device
     must_copy = copy or any(flags[1:])  # by position, it follows `non_blocking`
     if is_same and memory_format in (None, PRESERVE, apparent_format(self)) and not must_copy:
         return self
     return _copy(like(self, dtype, memory_format).but(device=where), self)
+
+
+def parse_targets(
+    targets: Sequence[Any], device: Device | None, dtype: dtypes.dtype | None
+) -> tuple[Device | None, dtypes.dtype | None, list[bool]]:
+    """Sorts the positional arguments of `to` by their types: a device, a dtype and some flags."""
+    for target in targets:
+        if isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, dtypes.dtype | type):
+            dtype = convert("dtype", target, "dtype")
+        elif target is not None and not isinstance(target, bool):
+            device = convert("device", target, "Device")
+    return device, dtype, [target for target in targets if isinstance(target, bool)]
 
 
 @op("Tensor.")

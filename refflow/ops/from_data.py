@@ -85,7 +85,7 @@ def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
 
 
 def _array_of(data: Any, dtype: dtypes.dtype | None) -> Array:
-    """Nested sequences as an array, of the dtype that holds all their numbers unless one is given."""
+    """Nested sequences as an array, by default of the dtype that holds all their numbers."""
     found: set[dtypes.dtype] = set()
     shape, numbers = _flatten(data, found)
     natural = functools.reduce(promote_types, found) if found else get_default_dtype()
@@ -105,7 +105,7 @@ def _array_of(data: Any, dtype: dtypes.dtype | None) -> Array:
 
 
 def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
-    """The shape and the numbers of nested sequences, level by level. Notes each dtype in `found`."""
+    """The shape and the numbers of nested sequences. Their dtypes are added to `found`."""
     shape: list[int] = []
     level = [data]
     while len(shape) <= MAX_DIMS:
@@ -135,7 +135,7 @@ def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
         return item.item() if item.numel() == 1 else item.tolist()
     if isinstance(item, np.generic | np.ndarray):
         found.add(dtypes.of_numpy(item.dtype))
-        return item.item() if not item.ndim else list(item)
+        return list(item) if isinstance(item, np.ndarray) and item.ndim else item.item()
     if isinstance(item, int | float | complex):
         found.add(dtype_of_number(item))
         return item

@@ -100,7 +100,7 @@ def scatter(
     value: Number | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. Of several writes to a place, the last wins.
+    """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins.
 
     With `reduce`, "add" or "multiply", they are all combined with what was there instead.
     """
@@ -128,7 +128,7 @@ def _scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Te
         src = src.flatten()[:0].view(places.shape)
     elif not _within(places.shape, src.shape):
         raise RuntimeError(
-            f"index of shape {tuple(index.shape)} does not fit inside src of shape {tuple(src.shape)}"
+            f"index of shape {tuple(index.shape)} exceeds src of shape {tuple(src.shape)}"
         )
     elif src.shape != places.shape:
         src = src[tuple(map(slice, places.shape))]
@@ -201,14 +201,11 @@ def _values_gradient(grad: Tensor, indices: list[Tensor], first: int, wraps: boo
     return take(result, grad, indices, first=first, wraps=wraps)
 
 
-@primitive(
-    Kind.MOVES,
-    edits=True,
-    x=lambda grad, indices, first, wraps: put(
-        like(grad), grad, indices, grad.new_zeros(()), first=first, wraps=wraps
-    ),
-    values=_values_gradient,
-)
+def _untouched_gradient(grad: Tensor, indices: list[Tensor], first: int, wraps: bool) -> Tensor:
+    return put(like(grad), grad, indices, grad.new_zeros(()), first=first, wraps=wraps)
+
+
+@primitive(Kind.MOVES, edits=True, x=_untouched_gradient, values=_values_gradient)
 def put(x: Array, indices: list[Array], values: Array, *, first: int, wraps: bool) -> Array:
     x[_key(x, indices, first, wraps)] = values
     return x

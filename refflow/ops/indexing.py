@@ -86,7 +86,7 @@ def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = Fa
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
-    """A value to be written may have more dims than its place, if they are of size 1 and in front."""
+    """A value may have more dims than the place it is written to, if they are leading 1s."""
     extra = value.shape[: max(value.ndim - len(shape), 0)]
     if extra.numel() != 1 or not broadcasts_to(value.shape[len(extra) :], shape):
         raise RuntimeError(
@@ -111,7 +111,7 @@ def _split_key(x: Tensor, key: Any, unwrap: bool = True) -> tuple[Tensor, dict[i
             taken, spare = spare, 0
         if isinstance(item, Tensor):
             chosen |= enumerate(_positions(item, x.shape[dim : dim + taken], dim), place)
-            parts += [slice(None)] * taken or [None]
+            parts += [slice(None)] * taken if taken else [None]
         elif item is ...:
             parts += [slice(None)] * taken
         else:

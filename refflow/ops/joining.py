@@ -32,7 +32,7 @@ from refflow.ops.rules.layouts import (
 
 @op(out=True, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Joins tensors along a dim that they have. They promote, and those of shape (0,) are skipped."""
+    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
     if not tensors:
         raise ValueError("tensors is empty")
     if any(not x.ndim for x in tensors):
@@ -88,7 +88,7 @@ def _flip(x: Array, *, dims: Shape) -> Array:
 
 @op("Tensor.")
 def repeat(self: Tensor, *repeats: Ints) -> Tensor:
-    """Copies of the whole tensor side by side, so many along each dim. Dims may be added in front."""
+    """Copies side by side, so many along each dim. Dims may be added in front."""
     times = spread(repeats)
     if len(times) < self.ndim or min(times, default=0) < 0:
         raise RuntimeError(f"repeats {times} needs a count for each dim of {tuple(self.shape)}")

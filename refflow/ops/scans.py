@@ -38,7 +38,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
 
 @primitive(Kind.SUMS, x=lambda grad, dims: grad.flip(dims).cumsum(*dims).flip(dims))
 def _cumsum(x: Array, *, dims: Shape) -> Array:
-    return x.cumsum(*dims)
+    return x.cumsum(dims[0])
 
 
 @op(method=True, inplace=True, out=True)
@@ -72,4 +72,4 @@ def _shifted(x: Tensor, dim: int, by: int, fill: int) -> Tensor:
 
 @primitive(Kind.REDUCES, x=_cumprod_gradient)
 def _cumprod(x: Array, *, dims: Shape) -> Array:
-    return x.cumprod(*dims)
+    return x.cumprod(dims[0])

@@ -29,7 +29,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     if not input.ndim or weight.ndim not in (1, 2) or input.shape[-1] != weight.shape[-1]:
         raise RuntimeError(
-            f"input of shape {tuple(input.shape)} does not match weight of shape {tuple(weight.shape)}"
+            f"input of shape {tuple(input.shape)} does not suit weight {tuple(weight.shape)}"
         )
     shape = (*input.shape[:-1], *weight.shape[:-1])
     if bias is not None and not broadcasts_to(bias.shape, shape):

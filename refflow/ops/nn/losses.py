@@ -19,7 +19,7 @@ from refflow.ops.rules.operands import (
 )
 
 
-def _reduction(name: str, size_average: bool | None, reduce: bool | None) -> str:
+def reduction_named(name: str, size_average: bool | None, reduce: bool | None) -> str:
     """The two flags are an older way to say it, and win when given."""
     if size_average is not None or reduce is not None:
         return "none" if reduce is False else "sum" if size_average is False else "mean"
@@ -49,7 +49,7 @@ def nll_loss(
     Samples whose target is `ignore_index` count for nothing. "mean" divides by the others' weights.
     """
     losses, total_weight = _class_losses(_classes_last(input, weight), target, weight, ignore_index)
-    return _reduced(losses, _reduction(reduction, size_average, reduce), total_weight)
+    return _reduced(losses, reduction_named(reduction, size_average, reduce), total_weight)
 
 
 @op("nn.functional.", in_float32=True)
@@ -67,7 +67,7 @@ def cross_entropy(
 
     `label_smoothing` mixes the target with that share of the uniform distribution.
     """
-    reduction = _reduction(reduction, size_average, reduce)
+    reduction = reduction_named(reduction, size_average, reduce)
     if label_smoothing > 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
     logs = _classes_last(input, weight).log_softmax(-1)
@@ -139,4 +139,4 @@ def mse_loss(
         raise ValueError(f"weight must have shape {tuple(input.shape)}, not {tuple(weight.shape)}")
     losses = (x - y) ** 2 if weight is None else (x - y) ** 2 * weight
     total_weight = losses.numel() if weight is None else weight.sum()
-    return _reduced(losses, _reduction(reduction, size_average, reduce), total_weight)
+    return _reduced(losses, reduction_named(reduction, size_average, reduce), total_weight)

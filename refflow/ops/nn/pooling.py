@@ -96,7 +96,7 @@ def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """The mean of each cell in a grid of `output_size`, in which None keeps a size.
 
-    Of `n` cells over `size` inputs, cell `i` runs from ⌊i·size/n⌋ to ⌈(i+1)·size/n⌉: they may overlap.
+    Of `n` cells over `size` inputs, cell `i` runs from ⌊i·size/n⌋ to ⌈(i+1)·size/n⌉.
     """
     if input.ndim not in (3, 4) or not input.shape[-2:].numel():
         raise RuntimeError(f"input must have 3 or 4 dims and an image, not {tuple(input.shape)}")

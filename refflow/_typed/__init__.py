@@ -1,0 +1,1 @@
+"""Signatures of the functions and methods that `@op` derives, for editors and type checkers."""

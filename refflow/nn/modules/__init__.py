@@ -1,0 +1,1 @@
+"""The layers, one family to a file. `refflow.nn` exports them."""

@@ -1,0 +1,165 @@
+"""What a module holds: its parameters, buffers and submodules, and the ways to walk them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+from refflow.core.tensor import Tensor
+from refflow.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from refflow.nn.modules.module import Module
+
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+class Tree:
+    """Registers the parameters and modules that are set as its attributes, in that order."""
+
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Module | None]
+    _non_persistent_buffers_set: set[str]
+
+    def __init__(self) -> None:
+        vars(self).update({table: {} for table in _TABLES}, _non_persistent_buffers_set=set())
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Adds a parameter. None reserves the name, for a parameter that is absent."""
+        self._register("_parameters", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Adds state that is not trained. It is in the `state_dict` if it is `persistent`."""
+        self._register("_buffers", name, tensor, Tensor)
+        self._non_persistent_buffers_set.discard(name)
+        self._non_persistent_buffers_set.update([] if persistent else [name])
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register("_modules", name, module, Tree)
+
+    register_module = add_module
+
+    def _register(self, table: str, name: str, value: Any, kind: type) -> None:
+        if table not in vars(self):
+            raise AttributeError(f"cannot set {name!r} before Module.__init__() has been called")
+        if not isinstance(name, str):
+            raise TypeError(f"a name must be a string, not {type(name).__name__}")
+        if value is not None and not isinstance(value, kind):
+            wanted = "Module" if kind is Tree else kind.__name__
+            raise TypeError(f"{name!r} must be a {wanted} or None, not {type(value).__name__}")
+        if not name or "." in name:
+            raise KeyError(f"a name cannot be empty or contain a dot, as {name!r} does")
+        if name not in vars(self)[table] and hasattr(self, name):
+            raise KeyError(f"the attribute {name!r} already exists")
+        vars(self)[table][name] = value
+
+    def _table_with(self, name: str) -> str | None:
+        return next((table for table in _TABLES if name in vars(self).get(table, ())), None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        table = self._table_with(name)
+        if isinstance(value, Parameter) or (isinstance(value, Tree) and table != "_parameters"):
+            wanted = "_parameters" if isinstance(value, Parameter) else "_modules"
+            if table != wanted and (table or name in vars(self)):
+                delattr(self, name)
+            table = wanted
+        if table is None:
+            super().__setattr__(name, value)
+        else:
+            kind = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Tree}[table]
+            self._register(table, name, value, kind)
+
+    def __getattr__(self, name: str) -> Any:
+        attributes = self.__dict__
+        for table in _TABLES:
+            if table in attributes and name in attributes[table]:
+                return attributes[table][name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __delattr__(self, name: str) -> None:
+        if table := self._table_with(name):
+            del vars(self)[table][name]
+            self._non_persistent_buffers_set.discard(name)
+        else:
+            super().__delattr__(name)
+
+    def __dir__(self) -> list[str]:
+        members = [name for table in _TABLES for name in vars(self)[table] if name.isidentifier()]
+        return sorted({*super().__dir__(), *members})
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _once_each((name, m) for name, m in self._modules.items() if m is not None)
+
+    def named_modules(
+        self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Any]]:
+        """This module and all below it, parents first, each with its dotted path."""
+        seen = set() if memo is None else memo
+        if self in seen:
+            return
+        seen.update([self] if remove_duplicate else [])
+        yield prefix, self
+        for name, child in self._modules.items():
+            if child is not None:
+                yield from child.named_modules(seen, _joined(prefix, name), remove_duplicate)
+
+    def _named(self, table: str, prefix: str, recurse: bool, once: bool) -> Iterator[Any]:
+        owners = self.named_modules(None, prefix, once) if recurse else [(prefix, self)]
+        members = (
+            (_joined(path, name), member)
+            for path, owner in owners
+            for name, member in vars(owner)[table].items()
+            if member is not None
+        )
+        return _once_each(members) if once else members
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named("_buffers", prefix, recurse, remove_duplicate)
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def get_submodule(self, target: str) -> Any:
+        """The module at a dotted path."""
+        found = self
+        for name in target.split(".") if target else ():
+            found = getattr(found, name)
+            if not isinstance(found, Tree):
+                raise AttributeError(f"{name!r} in {target!r} is not a module")
+        return found
+
+    def apply(self, fn: Callable[[Any], object]) -> Self:
+        """Calls `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _once_each(pairs: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen = set()
+    for name, member in pairs:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member

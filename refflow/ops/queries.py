@@ -1,0 +1,61 @@
+"""Questions about tensors and dtypes, whose answers are not tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refflow.core import dtypes, promotion
+from refflow.core.arguments import Ints
+from refflow.core.dtypes import Number
+from refflow.core.layout import Size
+from refflow.core.op import op
+from refflow.core.tensor import Tensor
+from refflow.ops.rules import dims
+
+
+@op(eager=True)
+def is_tensor(obj: Any) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+@op(eager=True)
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating one."""
+    return input.is_floating_point()
+
+
+@op(eager=True)
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is complex."""
+    return input.is_complex()
+
+
+@op(eager=True)
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input.numel()
+
+
+@op(eager=True)
+def broadcast_shapes(*shapes: Ints) -> Size:
+    """The shape that tensors of these shapes broadcast to."""
+    return Size(dims.broadcast_shapes(*shapes))
+
+
+@op(eager=True)
+def result_type(tensor: Tensor | Number, other: Tensor | Number) -> dtypes.dtype:
+    """The dtype of `tensor + other`."""
+    return promotion.result_type(tensor, other)
+
+
+@op(eager=True)
+def promote_types(type1: dtypes.dtype, type2: dtypes.dtype) -> dtypes.dtype:
+    """The dtype of the sum of two tensors that have these dtypes, and dims."""
+    return promotion.promote_types(type1, type2)
+
+
+@op(eager=True)
+def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
+    """Whether an op may write a result of one dtype to a tensor of another."""
+    return promotion.can_cast(from_, to)

@@ -1,0 +1,6 @@
+"""Optimizers."""
+
+from refflow.optim.optimizer import Optimizer
+from refflow.optim.sgd import SGD
+
+__all__ = ["SGD", "Optimizer"]
