@@ -11,6 +11,7 @@ import mmap
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -73,7 +74,7 @@ def allocator(layout: Layout) -> Callable[[], Tensor]:
     size = size_class(nbytes)
     free_list = _free_lists.setdefault(size, [])
     is_small = size <= LARGEST_SMALL_BLOCK
-    kind = _SmallStorage if is_small else _LargeStorage
+    kind: type[Any] = _SmallStorage if is_small else _LargeStorage
 
     def take_large() -> Block:
         global _large_bytes

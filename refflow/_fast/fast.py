@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 from refflow._fast import allocator, native
 from refflow._fast.loops import Unsupported
 from refflow._fast.pointwise import pointwise_kernel
 from refflow._fast.reductions import reduction_kernel
+from refflow.core import arrays
 from refflow.core.backend import Backend, Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.core.primitive import Call, Primitive
 from refflow.core.tensor import Tensor
+from refflow.ops.arithmetic import _divisor
 
 
 class Fast(Backend):
@@ -33,18 +35,21 @@ class Fast(Backend):
             return None
 
     def pointwise(self, primitive: Primitive, name: str | None = None) -> None:
-        """Uses a loop of pointwise_kernels.h, by default the one with the primitive's name.
+        """Uses a loop of pointwise_kernels.h, by default the one with the primitive's name."""
+        self.implements(primitive)(partial(pointwise_kernel, name or primitive.name))
 
-        The operands become its `x`, `y` and `z`. The attributes become its `a` and `b`, in the
-        order in which the primitive's body declares them.
-        """
-        code = primitive.body.__code__
-        declared = code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
+    def division(self, primitive: Primitive) -> None:
+        """As `pointwise`, but an integer divisor of 0 raises before anything is written."""
 
         @self.implements(primitive)
-        def make(*layouts: Layout, **attributes: Any) -> Kernel:
-            numbers = [attributes[each] for each in declared]
-            return pointwise_kernel(name or primitive.name, layouts, numbers)
+        def make(result: Layout, x: Layout, y: Layout) -> Kernel:
+            divide = pointwise_kernel(primitive.name, result, x, y)
+
+            def checked(result: Tensor, x: Tensor, y: Tensor) -> None:
+                _divisor(arrays.read(y))
+                divide(result, x, y)
+
+            return divide if y.dtype.is_inexact else checked
 
     def reduction(self, primitive: Primitive, name: str | None = None) -> None:
         """Uses a reduction of reduce_kernels.h, by default the one with the primitive's name."""

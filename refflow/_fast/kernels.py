@@ -2,10 +2,96 @@
 
 from __future__ import annotations
 
+from refflow._fast import matmul, normalization, pointwise, windows
 from refflow._fast.fast import Fast
-from refflow._fast.pointwise import copy_kernel
-from refflow.core.inplace import copy
+from refflow.core.primitive import copy
+from refflow.ops import (
+    arithmetic,
+    comparison,
+    elementary,
+    extrema,
+    logic,
+    reductions,
+    rounding,
+    selection,
+    special,
+)
+from refflow.ops.matmul import _matmul
+from refflow.ops.nn import activations, convolution, linear, pooling
+from refflow.ops.nn.normalization import _batch_norm, _batch_norm_backward, _batch_statistics
 
 backend = Fast("fast")
 
-backend.implements(copy)(copy_kernel)
+backend.pointwise(arithmetic._add)
+backend.pointwise(arithmetic._add_scaled)
+backend.pointwise(arithmetic._sub)
+backend.pointwise(arithmetic._mul)
+backend.pointwise(arithmetic._div)
+backend.pointwise(arithmetic._pow)
+backend.pointwise(arithmetic._neg)
+backend.pointwise(arithmetic._abs)
+backend.pointwise(arithmetic._sign)
+backend.pointwise(comparison._eq)
+backend.pointwise(comparison._ne)
+backend.pointwise(comparison._lt)
+backend.pointwise(comparison._le)
+backend.pointwise(comparison._gt)
+backend.pointwise(comparison._ge)
+backend.pointwise(elementary._reciprocal)
+backend.pointwise(elementary._sqrt)
+backend.pointwise(elementary._rsqrt)
+backend.pointwise(elementary._exp)
+backend.pointwise(elementary._expm1)
+backend.pointwise(elementary._log)
+backend.pointwise(elementary._log2)
+backend.pointwise(elementary._log1p)
+backend.pointwise(elementary._sin)
+backend.pointwise(elementary._cos)
+backend.pointwise(elementary._tanh)
+backend.pointwise(elementary._sigmoid)
+backend.pointwise(logic._bitwise_and)
+backend.pointwise(logic._bitwise_or)
+backend.pointwise(logic._bitwise_xor)
+backend.pointwise(logic._bitwise_not)
+backend.pointwise(rounding._floor)
+backend.pointwise(rounding._ceil)
+backend.pointwise(rounding._trunc)
+backend.pointwise(rounding._round)
+backend.pointwise(selection._where)
+backend.pointwise(selection._maximum)
+backend.pointwise(selection._minimum)
+backend.pointwise(selection._clamp)
+backend.pointwise(special._erf)
+backend.pointwise(special._erfc)
+backend.pointwise(special._erfinv)
+backend.pointwise(activations._relu)
+backend.pointwise(activations._relu_backward)
+backend.pointwise(activations._gelu)
+backend.pointwise(activations._gelu_tanh)
+
+backend.division(arithmetic._floor_divide)
+backend.division(arithmetic._trunc_divide)
+backend.division(arithmetic._remainder)
+backend.division(arithmetic._fmod)
+
+backend.reduction(reductions._sum)
+backend.reduction(reductions._mean)
+backend.reduction(reductions._prod)
+backend.reduction(reductions._any, "amax")  # of bools
+backend.reduction(reductions._all, "amin")
+backend.reduction(extrema._amax)
+backend.reduction(extrema._amin)
+
+backend.implements(copy)(pointwise.copy_kernel)
+backend.implements(_matmul)(matmul.matmul)
+backend.implements(linear._linear)(matmul.linear)
+backend.implements(convolution._convolution)(windows.convolution)
+backend.implements(convolution._convolution_input)(windows.convolution_input)
+backend.implements(convolution._convolution_weight)(windows.convolution_weight)
+backend.implements(pooling._max_pool)(windows.max_pool)
+backend.implements(pooling._max_pool_backward)(windows.max_pool_backward)
+backend.implements(_batch_statistics)(normalization.batch_statistics)
+backend.implements(_batch_norm)(normalization.batch_norm)
+backend.implements(_batch_norm_backward)(normalization.batch_norm_backward)
+backend.implements(activations._softmax)(normalization.softmax)
+backend.implements(activations._log_softmax)(normalization.log_softmax)

@@ -6,7 +6,7 @@ from typing import Any
 
 from refflow._fast import loops
 from refflow._fast.loops import Loop
-from refflow._fast.native import kernel_of, new_plan
+from refflow._fast.native import Plan, new_plan
 from refflow._fast.staging import as_float32, staged
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
@@ -15,18 +15,24 @@ C, FIRST, SECOND, BIAS = range(4)  # the arrays, in the order that a loop has th
 FLOAT = 4  # bytes
 
 
-def matmul_kernel(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Kernel:
+def matmul(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Kernel:
     """`a @ b + bias`, for two or more dims each. Batch dims and the bias broadcast."""
     given = [result, a, b] if bias is None else [result, a, b, bias]
     wanted = [as_float32(layout) for layout in given]
-    return staged(kernel_of(_plan(*wanted), len(given)), given, wanted)
+    return staged(_plan(*wanted), given, wanted)
 
 
-def _plan(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Any:
+def linear(result: Layout, x: Layout, weight: Layout, bias: Layout | None) -> Kernel:
+    if x.ndim == 1:
+        result, x = _unsqueezed(result, 1), _unsqueezed(x, 1)
+    return matmul(result, x, _transposed(weight), bias)
+
+
+def _plan(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Plan:
     # A product is a sum over the dims (batch..., rows, columns, depth), each array lacking one.
     shape = (*result.shape, a.shape[-1])
     no_bias = result.restrided((), ())
-    spread = [_unsqueezed(result, 0), _unsqueezed(a, 1), _unsqueezed(transposed(b), 2)]
+    spread = [_unsqueezed(result, 0), _unsqueezed(a, 1), _unsqueezed(_transposed(b), 2)]
     *batch, rows, columns, depth = loops.loops_of(shape, [*spread, _unsqueezed(bias or no_bias, 0)])
 
     batch = loops.coalesce(batch, leader=C)
@@ -43,7 +49,7 @@ def _plan(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> A
     return new_plan("MatmulPlan", "matmul", batch=loops.walk(batch), **fields)
 
 
-def transposed(layout: Layout) -> Layout:
+def _transposed(layout: Layout) -> Layout:
     *batch, rows, columns = range(layout.ndim)
     order = [*batch, columns, rows]
     return layout.restrided([layout.shape[d] for d in order], [layout.strides[d] for d in order])

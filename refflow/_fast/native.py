@@ -17,7 +17,7 @@ except ImportError as error:
         "REFFLOW_REQUIRE_C=1 shows why a build fails"
     ) from error
 
-__all__ = ["ffi", "find", "isa", "kernel_of", "lib", "new_plan", "supported_isas"]
+__all__ = ["ffi", "lib"]
 
 Plan = Any
 """A pointer to one of the structs in csrc/api.h."""
@@ -39,6 +39,10 @@ def isa() -> str:
             f"expected one of {', '.join(supported)}"
         )
     return name
+
+
+def set_num_threads(count: int) -> None:
+    lib.set_num_threads(min(count, lib.MAX_THREADS))
 
 
 def find(name: str) -> Any:

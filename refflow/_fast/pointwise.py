@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from refflow._fast import loops
 from refflow._fast.loops import TASK_ELEMENTS, Loop, Unsupported
 from refflow._fast.native import ffi, kernel_of, lib, new_plan
-from refflow.core import arrays, dtypes
+from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
 
@@ -50,7 +48,9 @@ class Tiling(NamedTuple):
 
 def _tiling(layouts: Sequence[Layout]) -> Tiling:
     """Columns follow the result's memory. Rows follow that of an operand which lies otherwise."""
-    if layouts[0].may_overlap and layouts[-1].ndim:  # threads would race for its elements
+    if layouts[0].may_overlap and any(
+        operand.ndim for operand in layouts[1:]
+    ):  # threads would race for its elements
         raise Unsupported
     outer = loops.coalesce(loops.loops_of(layouts[0].shape, layouts), leader=0)
     columns = loops.take(outer, 0, len(layouts))
@@ -68,8 +68,8 @@ def _tiling(layouts: Sequence[Layout]) -> Tiling:
     return Tiling(columns, rows, outer, tile_columns, tile_rows)
 
 
-def pointwise_kernel(name: str, layouts: Sequence[Layout], numbers: Sequence[Any] = ()) -> Kernel:
-    """Runs the loop `name` of pointwise_kernels.h. `numbers` are its attributes, `a` and `b`."""
+def pointwise_kernel(name: str, *layouts: Layout) -> Kernel:
+    """Runs the loop `name` of pointwise_kernels.h. The first layout is the result's."""
     # A bool among other dtypes is a condition or a comparison's result. The signature will tell.
     wide = [dtypes.accumulator(layout.dtype) for layout in layouts]
     compute = next((dtype for dtype in wide if dtype is not dtypes.bool), dtypes.bool)
@@ -99,7 +99,6 @@ def pointwise_kernel(name: str, layouts: Sequence[Layout], numbers: Sequence[Any
         access=accesses,
         **fields,
     )
-    _set_attributes(plan, numbers, compute)
     return kernel_of(plan, len(layouts))
 
 
@@ -109,9 +108,3 @@ def copy_kernel(result: Layout, x: Layout) -> Kernel:
     convert = loops.converter(x.dtype, result.dtype)
     accesses = [tiling.access(0, result.dtype, convert), tiling.access(1, x.dtype, None)]
     return kernel_of(new_plan("PointwisePlan", "copy", access=accesses, **tiling.fields()), 2)
-
-
-def _set_attributes(plan: Any, numbers: Sequence[Any], dtype: dtypes.dtype) -> None:
-    with np.errstate(all="ignore"):
-        raw = arrays.cast(np.array(numbers), dtype).tobytes()
-    ffi.buffer(plan.attributes)[: len(raw)] = raw

@@ -73,8 +73,8 @@ def _folds_along(outputs: Loop, terms: Loop) -> bool:
 
 
 def _with_dims_kept(result: Layout, x: Layout, dims: Sequence[int]) -> Layout:
-    if result.ndim == x.ndim:
-        return result
-    strides = iter(result.strides)
+    """The result with the rank of `x`. That only adds or drops dims of size 1."""
+    pairs = zip(result.shape, result.strides, strict=True)
+    strides = (stride for size, stride in pairs if size > 1)
     shape = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
-    return result.restrided(shape, [0 if dim in dims else next(strides) for dim in range(x.ndim)])
+    return result.restrided(shape, [next(strides) if size > 1 else 0 for size in shape])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from refflow._fast.allocator import allocator
 from refflow._fast.loops import Unsupported
+from refflow._fast.native import Plan, kernel_of
 from refflow._fast.pointwise import copy_kernel
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
@@ -26,14 +27,17 @@ def contiguous(layout: Layout) -> Layout:
     return layout if layout.is_contiguous else dense(layout.shape, layout.dtype)
 
 
-def contiguous_float32(layout: Layout) -> Layout:
-    return contiguous(as_float32(layout))
+def with_innermost(dim: int, layout: Layout) -> Layout:
+    """A dense layout in which `dim` is innermost and the other dims are row-major."""
+    order = [dim, *(other for other in reversed(range(layout.ndim)) if other != dim)]
+    return layout if layout.is_dense_in(order) else dense(layout.shape, layout.dtype, order=order)
 
 
 def staged(
-    kernel: Kernel, given: Sequence[Layout], wanted: Sequence[Layout], results: int = 1
+    plan: Plan, given: Sequence[Layout], wanted: Sequence[Layout], results: int = 1
 ) -> Kernel:
-    """From a kernel for the `wanted` layouts, one for those `given`. The results come first."""
+    """From a plan for the `wanted` layouts, a kernel for those `given`. The results come first."""
+    kernel = kernel_of(plan, len(given))
     pairs = list(enumerate(zip(given, wanted, strict=True)))
     differing = [(at, have, want) for at, (have, want) in pairs if have is not want]
     if not differing:

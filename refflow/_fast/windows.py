@@ -7,10 +7,12 @@ from math import prod
 from typing import NamedTuple
 
 from refflow._fast.loops import Unsupported
-from refflow._fast.native import kernel_of, new_plan
-from refflow._fast.staging import contiguous, contiguous_float32, staged
+from refflow._fast.native import Plan, new_plan
+from refflow._fast.staging import as_float32, contiguous, staged
+from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
+from refflow.ops.rules.windows import Window
 
 
 class Axis(NamedTuple):
@@ -29,12 +31,15 @@ class Axis(NamedTuple):
         return self.input + self.padding + self.output * self.stride + self.size * self.dilation
 
 
-def axes_of(*columns: Shape) -> list[Axis]:
-    """From each field of `Axis` for every dim, an `Axis` for each dim."""
-    return [Axis(*fields) for fields in zip(*columns, strict=True)]
+def _axes(window: Window, inputs: Shape, outputs: Shape) -> list[Axis]:
+    """Along the last dims of an input and an output of these shapes."""
+    sizes = inputs[-len(window.kernel) :], outputs[-len(window.kernel) :]
+    fields = *sizes, window.kernel, window.stride, window.padding, window.dilation
+    return [Axis(*each) for each in zip(*fields, strict=True)]
 
 
-def _padded(axes: Sequence[Axis], count: int) -> list[Axis]:
+def _exactly(count: int, axes: Sequence[Axis]) -> list[Axis]:
+    """As many axes as a kernel has, if its 32-bit positions can reach all of them."""
     largest_offset = sum(
         axis.reach * prod(inner.input for inner in axes[dim + 1 :]) for dim, axis in enumerate(axes)
     )
@@ -43,29 +48,60 @@ def _padded(axes: Sequence[Axis], count: int) -> list[Axis]:
     return [Axis()] * (count - len(axes)) + list(axes)
 
 
-def convolution_kernel(
-    name: str, given: Sequence[Layout], images: int, weight: Shape, groups: int, axes: list[Axis]
+def convolution(
+    y: Layout, x: Layout, weight: Layout, bias: Layout | None, *, window: Window, groups: int
 ) -> Kernel:
-    """Runs the convolution or one of its gradients, as `name` says, on tensors in C's order."""
-    plan = new_plan(
+    plan = _convolution_plan("convolution", x, y, window, groups)
+    return _on_contiguous(plan, [y, x, weight] if bias is None else [y, x, weight, bias])
+
+
+def convolution_input(
+    x: Layout, y: Layout, weight: Layout, *, size: Shape, window: Window, groups: int
+) -> Kernel:
+    plan = _convolution_plan("convolution_input_gradient", x, y, window, groups)
+    return _on_contiguous(plan, [x, y, weight])
+
+
+def convolution_weight(
+    weight: Layout, x: Layout, y: Layout, *, window: Window, groups: int
+) -> Kernel:
+    plan = _convolution_plan("convolution_weight_gradient", x, y, window, groups)
+    return _on_contiguous(plan, [weight, x, y])
+
+
+def _convolution_plan(kernel: str, x: Layout, y: Layout, window: Window, groups: int) -> Plan:
+    return new_plan(
         "ConvolutionPlan",
-        name,
-        images=images,
+        kernel,
+        images=x.shape[0],
         groups=groups,
-        input_channels=weight[1],
-        output_channels=weight[0] // groups,
-        axes=_padded(axes, 3),
+        input_channels=x.shape[1] // groups,
+        output_channels=y.shape[1] // groups,
+        axes=_exactly(3, _axes(window, x.shape, y.shape)),
     )
-    wanted = [contiguous_float32(layout) for layout in given]
-    return staged(kernel_of(plan, len(given)), given, wanted)
 
 
-def pooling_kernel(name: str, given: Sequence[Layout], results: int, axes: list[Axis]) -> Kernel:
-    """Runs max pooling or its gradient. Dims before those of `axes` are independent planes."""
-    planes = prod(given[0].shape[: -len(axes)])
-    plan = new_plan("PoolingPlan", name, planes=planes, axes=_padded(axes, 2))
+def max_pool(values: Layout, indices: Layout, x: Layout, *, window: Window) -> Kernel:
+    axes = _axes(window, x.shape, values.shape)
+    if any(axis.dilation > axis.input for axis in axes):  # a window could step over the whole input
+        raise Unsupported
+    return _on_contiguous(_pooling_plan("max_pool", x, axes), [values, indices, x], results=2)
+
+
+def max_pool_backward(x: Layout, grad: Layout, indices: Layout, *, size: Shape) -> Kernel:
+    axes = [Axis(*sizes) for sizes in zip(size, grad.shape[-len(size) :], strict=True)]
+    return _on_contiguous(_pooling_plan("max_pool_gradient", x, axes), [x, grad, indices])
+
+
+def _pooling_plan(kernel: str, x: Layout, axes: Sequence[Axis]) -> Plan:
+    planes = prod(x.shape[: -len(axes)])
+    return new_plan("PoolingPlan", kernel, planes=planes, axes=_exactly(2, axes))
+
+
+def _on_contiguous(plan: Plan, given: Sequence[Layout], results: int = 1) -> Kernel:
+    """The kernels take float32. Integers after the first tensor are indices, and stay int64."""
     wanted = [
-        contiguous_float32(layout) if layout.dtype.is_inexact else contiguous(layout)
-        for layout in given
+        contiguous(layout if at and layout.dtype is dtypes.int64 else as_float32(layout))
+        for at, layout in enumerate(given)
     ]
-    return staged(kernel_of(plan, len(given)), given, wanted, results)
+    return staged(plan, given, wanted, results)

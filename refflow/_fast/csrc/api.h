@@ -28,7 +28,7 @@ int get_num_threads(void);
 void set_num_threads(int count);
 int count_running_workers(void);
 
-enum { MAX_DIMS = 16, MAX_OPERANDS = 4, TILE_SIZE = 1024, MAX_ATTRIBUTES = 2 };
+enum { MAX_DIMS = 16, MAX_OPERANDS = 4, TILE_SIZE = 1024 };
 
 // Nested loops that step through several arrays at once. Dim 0 is the innermost.
 typedef struct {
@@ -49,14 +49,13 @@ typedef struct {
     int64_t buffer_itemsize;
 } Access;
 
-typedef void (*PointwiseLoop)(char *const *data, int64_t count, const void *attributes);
+typedef void (*PointwiseLoop)(char *const *data, int64_t count);
 
 typedef struct {
     Kernel kernel;
     PointwiseLoop loop;
     int arrays;  // The result and the operands.
     int64_t rows, columns, tile_rows, tile_columns, tiles_per_task;
-    int64_t attributes[MAX_ATTRIBUTES];  // Raw room for numbers of the loop's type.
     Access access[MAX_OPERANDS];
     Walk tiles;  // Dim 0 steps along the columns, dim 1 down the rows.
 } PointwisePlan;
@@ -107,9 +106,14 @@ typedef struct {
     Axis axes[2];
 } PoolingPlan;
 
-// A contiguous array, seen as (outer, size, inner) around the one dim that matters.
 typedef struct {
     Kernel kernel;
-    int64_t outer, size, inner;
-    double eps;
-} SlicePlan;
+    int64_t rows, columns;
+} SoftmaxPlan;
+
+typedef struct {
+    Kernel kernel;
+    int64_t outer, channels, inner;
+    double eps, momentum;
+    int training, has_running, has_weight, has_bias;
+} BatchNormPlan;

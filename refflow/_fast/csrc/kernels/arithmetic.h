@@ -28,6 +28,27 @@ INLINE int64 floored_remainder(int64 x, int64 y) {
     return opposes(rest, y) ? rest + y : rest;
 }
 
+// For floats, both come from fmod, which is exact. floor(x / y) would be off by one wherever the
+// quotient rounds up to a whole number.
+#define FLOORED_DIVISION(Float)                                      \
+    INLINE Float floored_remainder_##Float(Float x, Float y) {       \
+        Float rest = fmod(x, y);                                     \
+        if (rest == 0) return copysign(rest, y);                     \
+        return opposes(rest, y) ? rest + y : rest;                   \
+    }                                                                \
+                                                                     \
+    INLINE Float floored_quotient_##Float(Float x, Float y) {        \
+        if (y == 0) return x / y;                                    \
+        Float rest = fmod(x, y);                                     \
+        Float nearly_whole = (x - rest) / y - opposes(rest, y);      \
+        if (nearly_whole == 0) return copysign(nearly_whole, x / y); \
+        Float below = floor(nearly_whole);                           \
+        return nearly_whole - below > 0.5f ? below + 1 : below;      \
+    }
+
+FLOORED_DIVISION(float32)
+FLOORED_DIVISION(float64)
+
 // A negative exponent leaves nothing but the powers of 1 and -1.
 INLINE int64 integer_power(int64 base, int64 exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;

@@ -203,7 +203,7 @@ static Status convolution(const void *untyped, char *const *data) {
 }
 EXPORT(convolution)
 
-// The weight gradient. Data: its result, the output's gradient, input.
+// The weight gradient. Data: its result, input, the output's gradient.
 
 static Status pack_unfolded_transposed(const Product *product, Panels panels, Range pixels,
                                        Range rows) {
@@ -232,8 +232,8 @@ static Status weight_gradient_part(const Call *call, int64_t group, Range rows, 
     };
     for (int64_t image = 0; image < plan->images; image++) {
         int64_t index = image * plan->groups + group;
-        product.a = output_matrix(plan, sizes, call->data[1], index);
-        product.b = transposed(input_matrix(plan, sizes, call->data[2], index));
+        product.a = output_matrix(plan, sizes, call->data[2], index);
+        product.b = transposed(input_matrix(plan, sizes, call->data[1], index));
         Status status = multiply(&product, rows, columns);
         if (status != DONE) return status;
         product.addend = product.c;

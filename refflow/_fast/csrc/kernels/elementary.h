@@ -16,6 +16,7 @@
 #define hyperbolic_tangent(x) BY_TYPE(x, tanh_float32, tanh)
 #define sigmoid(x) BY_TYPE(x, sigmoid_float32, sigmoid_float64)
 #define error_function(x) BY_TYPE(x, erf_float32, erf)
+#define complementary_error_function(x) BY_TYPE(x, erfc_float32, erfc)
 #define inverse_error_function(x) BY_TYPE(x, erfinv_float32, erfinv_float64)
 #define gelu(x) BY_TYPE(x, gelu_float32, gelu_float64)
 
@@ -138,6 +139,11 @@ INLINE float erf_float32(float x) {
     return copysign((float)(z < 0.25 ? near_zero : elsewhere), x);
 }
 
+INLINE float erfc_float32(float x) {
+    double tail = rough_erfc(fabs(x));
+    return x < 0 ? 2 - tail : tail;
+}
+
 // x P(X <= x) for a normal X. Through erfc, as 1 + erf has no correct digit in the lower tail.
 
 INLINE float gelu_float32(float x) {
@@ -149,6 +155,11 @@ static inline double gelu_float64(double x) {
     // The tail magnifies the rounding of x / sqrt 2 by x^2, so that takes extra precision.
     if (x < -1) return 0.5L * x * erfc(-x * 0.707106781186547524400844362104849039L);
     return 0.5 * x * erfc(-x * M_SQRT1_2);
+}
+
+// (1 + tanh u) / 2 is sigmoid(2u). float64 serves both types, as the tail magnifies u's rounding.
+INLINE double gelu_by_tanh(double x) {
+    return x * sigmoid_float64(M_2_SQRTPI * M_SQRT2 * (x + 0.044715 * x * x * x));
 }
 
 // erfinv(y) / y is a smooth function of w = -log(1 - y^2), and in the tails of its square root.

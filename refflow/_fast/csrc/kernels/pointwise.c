@@ -44,7 +44,7 @@ static Status compute_tiles(const void *context, Range tiles) {
                 buffered[array] = start;
             }
         }
-        plan->loop(dense, shape.rows * shape.columns, plan->attributes);
+        plan->loop(dense, shape.rows * shape.columns);
         if (plan->access[0].convert) {
             char *result = call->data[0] + cursor.offset[0];
             store_tile(&plan->access[0], result, buffers[0], shape.rows, shape.columns);
@@ -63,7 +63,7 @@ EXPORT(pointwise)
 // The whole call is one tile that needs no buffer.
 static Status pointwise_dense(const void *untyped, char *const *data) {
     const PointwisePlan *plan = untyped;
-    plan->loop(data, plan->rows * plan->columns, plan->attributes);
+    plan->loop(data, plan->rows * plan->columns);
     return DONE;
 }
 EXPORT(pointwise_dense)
@@ -90,36 +90,26 @@ static Status copy(const void *untyped, char *const *data) {
 }
 EXPORT(copy)
 
-// A fill is a copy of the plan's first attribute.
-static Status fill(const void *untyped, char *const *data) {
-    const PointwisePlan *plan = untyped;
-    return copy(plan, (char *[]){data[0], (char *)plan->attributes});
-}
-EXPORT(fill)
-
 // Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
 // for each operand: T for the loop's type, B for bool. The result may be exactly an operand.
-#define LOOP(name, signature, Result, First, expression)                                          \
-    static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                       \
-                                          const void *attributes) {                               \
-        enum { OPERANDS = sizeof signature - 2 };                                                 \
-        Result *results = (Result *)data[0];                                                      \
-        const First *xs = (const First *)data[1];                                                 \
-        const T *ys = (const T *)data[OPERANDS > 1 ? 2 : 1];                                      \
-        const T *zs = (const T *)data[OPERANDS > 2 ? 3 : 1];                                      \
-        __attribute__((unused)) T a = ((const T *)attributes)[0], b = ((const T *)attributes)[1]; \
-        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) {                                \
-            First x = xs[i];                                                                      \
-            __attribute__((unused)) T y = ys[i], z = zs[i];                                       \
-            results[i] = BOOLEAN ? (expression) != 0 : (expression);                              \
-        }                                                                                         \
-    }                                                                                             \
+#define LOOP(name, signature, Result, First, expression)                      \
+    static void JOIN(pointwise_##name, T)(char *const *data, int64_t count) { \
+        enum { OPERANDS = sizeof signature - 2 };                             \
+        Result *results = (Result *)data[0];                                  \
+        const First *xs = (const First *)data[1];                             \
+        const T *ys = (const T *)data[OPERANDS > 1 ? 2 : 1];                  \
+        const T *zs = (const T *)data[OPERANDS > 2 ? 3 : 1];                  \
+        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) {            \
+            First x = xs[i];                                                  \
+            __attribute__((unused)) T y = ys[i], z = zs[i];                   \
+            results[i] = BOOLEAN ? (expression) != 0 : (expression);          \
+        }                                                                     \
+    }                                                                         \
     EXPORT_AS(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T))
 
 #define UNARY(name, expression) LOOP(name, "TT", T, T, expression)
 #define BINARY(name, expression) LOOP(name, "TTT", T, T, expression)
 #define TERNARY(name, expression) LOOP(name, "TTTT", T, T, expression)
-#define PREDICATE(name, expression) LOOP(name, "BT", boolean, T, expression)
 #define COMPARISON(name, expression) LOOP(name, "BTT", boolean, T, expression)
 #define SELECTION(name, expression) LOOP(name, "TBTT", T, boolean, expression)
 

@@ -36,7 +36,7 @@ static double exponentiate(float *restrict results, const float *xs, int64_t cou
 }
 
 INLINE Status normalise_rows(const Call *call, Range rows, bool as_logarithm) {
-    int64_t size = ((const SlicePlan *)call->plan)->size;
+    int64_t size = ((const SoftmaxPlan *)call->plan)->columns;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         float *restrict results = (float *)call->data[0] + row * size;
         const float *xs = (const float *)call->data[1] + row * size;
@@ -61,9 +61,9 @@ static Status log_softmax_rows(const void *call, Range rows) {
     return normalise_rows(call, rows, true);
 }
 
-static Status for_rows(const SlicePlan *plan, char *const *data, Task task) {
+static Status for_rows(const SoftmaxPlan *plan, char *const *data, Task task) {
     enum { COST_OF_EXP = 4 };  // In additions.
-    return parallel_for(plan->outer, grain_for(plan->size * COST_OF_EXP), task,
+    return parallel_for(plan->rows, grain_for(plan->columns * COST_OF_EXP), task,
                         &(Call){plan, data});
 }
 
