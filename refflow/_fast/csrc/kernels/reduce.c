@@ -126,66 +126,66 @@ EXPORT(reduce)
 #define PART(name, part) JOIN(name##_##part, T)
 
 // Defines and exports "reduction_NAME_T". reduce_kernels.h says what the arguments mean.
-#define REDUCTION(name, Total, identity, term, combination, result)                             \
-    INLINE Total PART(name, term_of)(T x) { return (term); }                                    \
-    INLINE Total PART(name, combine)(Total a, Total b) { return (combination); }                \
-                                                                                                \
-    static void PART(name, start)(void *totals, int64_t outputs) {                              \
-        for (int64_t i = 0; i < outputs; i++) ((Total *)totals)[i] = (identity);                \
-    }                                                                                           \
-                                                                                                \
-    static void PART(name, merge)(void *restrict totals, const void *others, int64_t outputs) { \
-        Total *into = totals;                                                                   \
-        for (int64_t i = 0; i < outputs; i++) {                                                 \
-            into[i] = PART(name, combine)(into[i], ((const Total *)others)[i]);                 \
-        }                                                                                       \
-    }                                                                                           \
-                                                                                                \
-    INLINE void PART(name, absorb)(Total *restrict into, const T *xs, int64_t count) {          \
-        _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) {                           \
-            into[i] = PART(name, combine)(into[i], PART(name, term_of)(xs[i]));                 \
-        }                                                                                       \
-    }                                                                                           \
-                                                                                                \
-    static void PART(name, along)(void *totals, const char *tile, int64_t row_stride,           \
-                                  int64_t rows, int64_t columns) {                              \
-        for (int64_t row = 0; row < rows; row++) {                                              \
-            const T *xs = (const T *)(tile + row * row_stride);                                 \
-            Total lanes[LANES];                                                                 \
-            PART(name, start)(lanes, LANES);                                                    \
-            int64_t done = 0;                                                                   \
-            for (; done + LANES <= columns; done += LANES) {                                    \
-                PART(name, absorb)(lanes, xs + done, LANES);                                    \
-            }                                                                                   \
-            PART(name, absorb)(lanes, xs + done, columns - done);                               \
-            _Pragma("GCC unroll 8") for (int half = LANES / 2; half > 0; half /= 2) {           \
-                PART(name, merge)(lanes, lanes + half, half);                                   \
-            }                                                                                   \
-            PART(name, merge)((Total *)totals + row, lanes, 1);                                 \
-        }                                                                                       \
-    }                                                                                           \
-                                                                                                \
-    static void PART(name, across)(void *totals, const char *tile, int64_t row_stride,          \
-                                   int64_t rows, int64_t columns) {                             \
-        Total block[MAX_TILE_OUTPUTS];                                                          \
-        PART(name, start)(block, columns);                                                      \
-        for (int64_t row = 0; row < rows; row++) {                                              \
-            PART(name, absorb)(block, (const T *)(tile + row * row_stride), columns);           \
-        }                                                                                       \
-        PART(name, merge)(totals, block, columns);                                              \
-    }                                                                                           \
-                                                                                                \
-    static void PART(name, finish)(void *results, const void *totals, int64_t outputs,          \
-                                   int64_t count) {                                             \
-        for (int64_t i = 0; i < outputs; i++) {                                                 \
-            Total a = ((const Total *)totals)[i];                                               \
-            ((T *)results)[i] = (result);                                                       \
-        }                                                                                       \
-    }                                                                                           \
-                                                                                                \
-    static const Reduction JOIN(reduction_##name, T) = {PART(name, start), PART(name, along),   \
-                                                        PART(name, across), PART(name, merge),  \
-                                                        PART(name, finish)};                    \
+#define REDUCTION(name, Total, identity, term, combination, result)                            \
+    INLINE Total PART(name, term_of)(T x) { return (term); }                                   \
+    INLINE Total PART(name, combine)(Total a, Total b) { return (combination); }               \
+                                                                                               \
+    static void PART(name, start)(void *totals, int64_t outputs) {                             \
+        for (int64_t i = 0; i < outputs; i++) ((Total *)totals)[i] = (identity);               \
+    }                                                                                          \
+                                                                                               \
+    static void PART(name, merge)(void *totals, const void *others, int64_t outputs) {         \
+        Total *into = totals;                                                                  \
+        for (int64_t i = 0; i < outputs; i++) {                                                \
+            into[i] = PART(name, combine)(into[i], ((const Total *)others)[i]);                \
+        }                                                                                      \
+    }                                                                                          \
+                                                                                               \
+    INLINE void PART(name, absorb)(Total *restrict into, const T *xs, int64_t count) {         \
+        _Pragma("GCC unroll 1") for (int64_t i = 0; i < count; i++) {                          \
+            into[i] = PART(name, combine)(into[i], PART(name, term_of)(xs[i]));                \
+        }                                                                                      \
+    }                                                                                          \
+                                                                                               \
+    static void PART(name, along)(void *totals, const char *tile, int64_t row_stride,          \
+                                  int64_t rows, int64_t columns) {                             \
+        for (int64_t row = 0; row < rows; row++) {                                             \
+            const T *xs = (const T *)(tile + row * row_stride);                                \
+            Total lanes[LANES];                                                                \
+            PART(name, start)(lanes, LANES);                                                   \
+            int64_t done = 0;                                                                  \
+            for (; done + LANES <= columns; done += LANES) {                                   \
+                PART(name, absorb)(lanes, xs + done, LANES);                                   \
+            }                                                                                  \
+            PART(name, absorb)(lanes, xs + done, columns - done);                              \
+            _Pragma("GCC unroll 8") for (int half = LANES / 2; half > 0; half /= 2) {          \
+                PART(name, merge)(lanes, lanes + half, half);                                  \
+            }                                                                                  \
+            PART(name, merge)((Total *)totals + row, lanes, 1);                                \
+        }                                                                                      \
+    }                                                                                          \
+                                                                                               \
+    static void PART(name, across)(void *totals, const char *tile, int64_t row_stride,         \
+                                   int64_t rows, int64_t columns) {                            \
+        Total block[MAX_TILE_OUTPUTS];                                                         \
+        PART(name, start)(block, columns);                                                     \
+        for (int64_t row = 0; row < rows; row++) {                                             \
+            PART(name, absorb)(block, (const T *)(tile + row * row_stride), columns);          \
+        }                                                                                      \
+        PART(name, merge)(totals, block, columns);                                             \
+    }                                                                                          \
+                                                                                               \
+    static void PART(name, finish)(void *results, const void *totals, int64_t outputs,         \
+                                   int64_t count) {                                            \
+        for (int64_t i = 0; i < outputs; i++) {                                                \
+            Total a = ((const Total *)totals)[i];                                              \
+            ((T *)results)[i] = (result);                                                      \
+        }                                                                                      \
+    }                                                                                          \
+                                                                                               \
+    static const Reduction JOIN(reduction_##name, T) = {PART(name, start), PART(name, along),  \
+                                                        PART(name, across), PART(name, merge), \
+                                                        PART(name, finish)};                   \
     EXPORT(JOIN(reduction_##name, T))
 
 #define KERNELS "reduce_kernels.h"

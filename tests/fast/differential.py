@@ -1,0 +1,69 @@
+"""Running a function on the C kernels alone, and holding it to the reference."""
+
+import numpy as np
+
+import refflow
+from refflow._fast import backend
+from refflow._fast.fast import Fast
+from refflow.core.backend import using
+
+
+class KernelsOnly(Fast):
+    """The fast backend without its fallback. Each one plans afresh, for the current ISA."""
+
+    def __init__(self):
+        super().__init__("fast")
+        self.makers = backend.makers
+        self.kernels_made = 0
+
+    def find(self, call):
+        kernel = super().find(call)
+        self.kernels_made += kernel is not None
+        return kernel
+
+    def fallback(self, call):
+        def refuse(*tensors):
+            raise AssertionError(f"no kernel for {call.primitive} on {call.layouts}")
+
+        return refuse
+
+
+def on_kernels(function, *args):
+    strict = KernelsOnly()
+    with using(strict):
+        result = function(*args)
+    assert strict.kernels_made
+    return result
+
+
+def on_reference(function, *args):
+    with refflow.set_backend("reference"):
+        return function(*args)
+
+
+def values(tensor):
+    """A NumPy array that holds the tensor's values exactly, made without the kernels."""
+    wide = refflow.float64 if tensor.dtype.is_floating_point else tensor.dtype
+    return on_reference(lambda: tensor.detach().to(wide).numpy())
+
+
+def assert_same(actual, expected):
+    if isinstance(expected, tuple | list):
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    else:
+        assert (actual.dtype, actual.stride()) == (expected.dtype, expected.stride())
+        np.testing.assert_array_equal(values(actual), values(expected), strict=True)
+
+
+def assert_exact(function, *args):
+    assert_same(on_kernels(function, *args), on_reference(function, *args))
+
+
+def tensor_of(array, dtype):
+    return on_reference(lambda: refflow.from_numpy(np.array(array)).to(dtype))
+
+
+def small_integers(*shape, dtype=refflow.float32, low=-3, high=3, seed=0):
+    """Numbers whose sums and products are exact in any order."""
+    return tensor_of(np.random.default_rng([seed, *shape]).integers(low, high + 1, shape), dtype)
