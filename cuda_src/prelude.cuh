@@ -1,0 +1,107 @@
+// What every kernel needs: element types, conversions, and the walk from an index to an address.
+//
+// NVRTC has no system headers, and NVIDIA's own cost more to compile than our kernels do, so
+// nothing is included. Every function here is a device function: see OPTIONS in compiler.py.
+#pragma once
+
+// Element types have the names of the dtypes.
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned int;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+
+// These are only a way to store numbers: `load` widens them, and `store` rounds.
+struct float16 {
+    uint16 bits;
+};
+struct bfloat16 {
+    uint16 bits;
+};
+
+// Sixteen bytes to be copied unseen.
+struct uint128 {
+    uint64 low, high;
+};
+
+template <class A, class B>
+constexpr bool is_same = false;
+template <class A>
+constexpr bool is_same<A, A> = true;
+template <class T>
+constexpr bool is_floating = is_same<T, float32> || is_same<T, float64>;
+
+template <class T>
+T load(const T *from) {
+    return *from;
+}
+
+// A view of other data as bool may hold any byte.
+inline bool load(const bool *from) { return *reinterpret_cast<const uint8 *>(from) != 0; }
+
+inline float32 load(const float16 *from) {
+    float32 value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(from->bits));
+    return value;
+}
+
+inline float32 load(const bfloat16 *from) { return __uint_as_float(uint32(from->bits) << 16); }
+
+// The type that arithmetic on stored elements of type T is done in.
+template <class T>
+using Wide = decltype(load(static_cast<const T *>(nullptr)));
+
+// Converts as PyTorch does.
+template <class T, class Value>
+void store(T *to, Value value) {
+    if constexpr (is_same<T, float16>) {
+        asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to->bits) : "f"(float32(value)));
+    } else if constexpr (is_same<T, bfloat16>) {
+        // To the nearest, and a tie to the even one. A NaN could round up to infinity.
+        uint32 bits = __float_as_uint(float32(value));
+        to->bits = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    } else if constexpr (is_floating<Value> && !is_floating<T> && !is_same<T, bool> &&
+                         !is_same<T, uint64>) {
+        *to = T(int64(value));  // wraps, where the direct conversion would saturate
+    } else {
+        *to = T(value);
+    }
+}
+
+// Nested loops over the elements of N arrays, innermost first. loops.py packs it.
+// Sizes and strides are data, so one compiled kernel serves every shape.
+template <int N>
+struct Walk {
+    int64 count;  // the product of the sizes
+    int64 ndim;   // at least 1
+    struct {
+        int64 size;
+        int64 strides[N];  // in bytes
+    } loops[MAX_LOOPS];
+
+    // How far each array's element number `index` lies from its first.
+    void locate(uint64 index, int64 (&offsets)[N]) const {
+        for (int64 &offset : offsets) offset = 0;
+#pragma unroll 1
+        for (int loop = 0; loop < ndim; loop++) {
+            // Division is slow, and the outermost loop needs none: nor, then, do dense arrays.
+            uint64 outer = loop + 1 < ndim ? index / loops[loop].size : 0;
+            int64 position = index - outer * loops[loop].size;
+            for (int i = 0; i < N; i++) offsets[i] += position * loops[loop].strides[i];
+            index = outer;
+        }
+    }
+};
+
+// How a kernel tells the host that its data was bad: see failures.py.
+struct Failure {
+    int32 *word;
+    int64 number;
+
+    void report() const { *word = number; }
+};

@@ -1,0 +1,26 @@
+"""NVIDIA's Python packages, which are optional and are imported only when they are needed."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from typing import Any
+
+from refflow.core.backend import BackendUnavailableError
+
+
+def unavailable(cause: str) -> BackendUnavailableError:
+    return BackendUnavailableError(f"the 'cuda' backend cannot run: {cause}")
+
+
+def missing_package(name: str) -> BackendUnavailableError:
+    return unavailable(f"{name} is not installed; run `pip install 'refflow[cuda]'`")
+
+
+@cache
+def binding(name: str) -> Any:
+    """The module `cuda.bindings.driver` or `cuda.bindings.nvrtc`."""
+    try:
+        return importlib.import_module(f"cuda.bindings.{name}")
+    except ImportError as error:
+        raise missing_package("cuda-bindings") from error

@@ -1,0 +1,55 @@
+"""These tests run on a GPU, or on the stand-in under tests/with-standin-gpu."""
+
+from collections import Counter
+
+import pytest
+
+import refflow
+from refflow.core.backend import BackendUnavailableError, load
+
+
+@pytest.fixture
+def gpu():
+    """The GPU, in strict mode: a test fails if the host computes in a kernel's place."""
+    from refflow._cuda import driver
+
+    try:
+        load("cuda")
+    except BackendUnavailableError as error:
+        pytest.skip(f"{error} (tests/with-standin-gpu provides a stand-in driver)")
+    was_strict = refflow.cuda.is_strict()
+    refflow.cuda.set_strict(True)
+    yield driver.gpu()
+    refflow.cuda.set_strict(was_strict)
+    refflow.cuda.synchronize()
+
+
+@pytest.fixture
+def cuda_backend(gpu):
+    with refflow.set_backend("cuda"):
+        yield
+
+
+@pytest.fixture(params=["backend", "device"])
+def device(request, gpu):
+    """The device to make tensors on, for each of the two ways to compute on the GPU."""
+    if request.param == "device":
+        return "cuda"
+    request.getfixturevalue("cuda_backend")
+    return "cpu"
+
+
+@pytest.fixture
+def traffic(gpu, monkeypatch):
+    """Counts launches and the bytes sent `up` to the GPU and `down` from it."""
+    counts, call = Counter(), gpu.call
+
+    def counted(name, *arguments):
+        if name == "cuLaunchKernel":
+            counts["launches"] += 1
+        elif direction := {"cuMemcpyHtoD": "up", "cuMemcpyDtoH": "down"}.get(name):
+            counts[direction] += arguments[-1]
+        return call(name, *arguments)
+
+    monkeypatch.setattr(gpu, "call", counted)
+    return counts

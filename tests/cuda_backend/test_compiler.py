@@ -1,0 +1,98 @@
+"""NVRTC and its cache. These need NVIDIA's packages, but no driver."""
+
+import re
+
+import pytest
+
+from refflow._cuda import compiler, kernels
+from refflow._cuda.loops import USUAL_LOOPS
+from refflow.core.backend import BackendUnavailableError
+from refflow.ops import arithmetic, elementary, extrema, reductions, selection, special
+
+SOURCE = 'extern "C" __global__ void one(int *out) { *out = 1; }'
+
+
+@pytest.fixture(autouse=True)
+def nvrtc():
+    try:
+        compiler.version()
+    except BackendUnavailableError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def compiled(tmp_path, monkeypatch):
+    """The sources that reach NVRTC, behind an empty cache."""
+    sources, compile_with_log = [], compiler.compile_with_log
+
+    def record(source, options):
+        sources.append(source)
+        return compile_with_log(source, options)
+
+    monkeypatch.setenv("REFFLOW_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiler, "compile_with_log", record)
+    return sources
+
+
+def test_second_request_comes_from_the_disk(compiled, tmp_path):
+    assert compiler.cubin(SOURCE, "sm_90") == compiler.cubin(SOURCE, "sm_90")
+    assert len(compiled) == len(list((tmp_path / "cuda").iterdir())) == 1
+
+
+def test_whatever_changes_the_code_changes_the_key(compiled, monkeypatch):
+    compiler.cubin(SOURCE, "sm_90")
+    compiler.cubin(SOURCE, "sm_80")
+    compiler.cubin(SOURCE.replace("1", "2"), "sm_90")
+    headers = compiler.headers() | {"prelude.cuh": "// edited"}
+    changes = {"version": lambda: (99, 0), "headers": lambda: headers, "OPTIONS": ("-lineinfo",)}
+    for name, value in changes.items():
+        monkeypatch.setattr(compiler, name, value)
+        compiler.cubin(SOURCE, "sm_90")
+    assert len(compiled) == 6
+
+
+@pytest.mark.parametrize("kept", [0, 100, -1])
+def test_damaged_entry_is_rebuilt(compiled, tmp_path, kept):
+    code = compiler.cubin(SOURCE, "sm_90")
+    (entry,) = (tmp_path / "cuda").iterdir()
+    entry.write_bytes(entry.read_bytes()[:kept])
+    assert compiler.cubin(SOURCE, "sm_90") == compiler.cubin(SOURCE, "sm_90") == code
+    assert len(compiled) == 2
+
+
+def test_cache_that_cannot_be_written_is_done_without(compiled, tmp_path):
+    (tmp_path / "cuda").touch()
+    assert compiler.cubin(SOURCE, "sm_90").startswith(b"\x7fELF")
+
+
+def test_cache_is_in_the_users_cache_folder_by_default(monkeypatch, tmp_path):
+    monkeypatch.delenv("REFFLOW_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert compiler.cache_folder() == tmp_path / "refflow" / "cuda"
+
+
+def test_compile_error_carries_the_log(compiled):
+    with pytest.raises(RuntimeError, match='"nonsense" is undefined'):
+        compiler.cubin(SOURCE.replace("1", "nonsense"), "sm_90")
+
+
+# The formulas that need the most registers, and the commonest.
+HEAVY = {
+    "add": (arithmetic._add, ["bfloat16", "bfloat16", "float32"]),
+    "pow": (arithmetic._pow, ["float64"] * 3),
+    "floor_divide": (arithmetic._floor_divide, ["int64"] * 3),
+    "sin": (elementary._sin, ["float64"] * 2),
+    "erfinv": (special._erfinv, ["float64"] * 2),
+    "clamp": (selection._clamp, ["float16"] * 4),
+    "sum": (reductions._sum, ["float16"] * 2),
+    "argmax": (extrema._argmax, ["int64", "float64"]),
+}
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_100"])
+@pytest.mark.parametrize(("primitive", "types"), HEAVY.values(), ids=HEAVY)
+def test_kernel_spills_no_registers(primitive, types, architecture):
+    source = kernels.backend.makers[primitive].source(types, USUAL_LOOPS)
+    options = [*compiler.OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"]
+    _, log = compiler.compile_with_log(source.text, options)
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
