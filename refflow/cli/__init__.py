@@ -1,0 +1,20 @@
+"""The `refflow` command: arguments in, text out."""
+
+import typer
+
+from refflow.cli.check import check
+from refflow.cli.info import info
+
+app = typer.Typer(
+    help="PyTorch's semantics as readable NumPy, and an oracle for other implementations.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+app.command()(check)
+app.command()(info)
+
+
+def main() -> None:
+    app(prog_name="refflow")

@@ -1,0 +1,43 @@
+"""`refflow info`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+
+import numpy as np
+
+import refflow
+from refflow.core import backend
+from refflow.oracle.cases import public_ops
+
+
+def info() -> None:
+    """Show the versions in use, and which backends can run here."""
+    rows = {
+        "refflow": refflow.__version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "NumPy": np.__version__,
+        "ops": str(len(public_ops())),
+        "threads": str(refflow.get_num_threads()),
+    }
+    rows |= {f"{name} backend": _state(name) for name in backend.NAMES}
+    if chosen := os.environ.get("REFFLOW_BACKEND"):
+        rows["REFFLOW_BACKEND"] = chosen
+    width = max(map(len, rows))
+    for name, value in rows.items():
+        print(f"{name:{width}}  {value}")
+
+
+def _state(name: str) -> str:
+    try:
+        loaded = backend.load(name)
+    except backend.BackendUnavailableError as error:
+        return "unavailable: " + str(error).removeprefix(f"the {name!r} backend cannot run: ")
+    state = "available"
+    if loaded.makers:
+        state += f", with kernels for {len(loaded.makers)} primitives"
+    if name == "fast":
+        state += f"; instruction set {importlib.import_module('refflow._fast.native').isa()}"
+    return state

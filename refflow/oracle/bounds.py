@@ -1,0 +1,200 @@
+"""How far one primitive's result may lie from the truth. The primitive's `Kind` decides.
+
+Everything here is derived from the primitive's own body, evaluated in float64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.primitive import Call, Kind
+from refflow.core.storage import Array
+
+POINTWISE_ULPS = 5
+"""The `c` of `c · (ulp(t) + |f′(x)| · ulp(x))`. Good math libraries score up to 4.1."""
+
+_NUDGE = 2.0**-26  # small enough to measure a slope, and large enough for float64 to see it
+_TRIALS = 6
+
+Body = Callable[[Sequence[Array]], list[Array]]
+"""From a call's flat operands, its results and then the operands that it updates."""
+
+
+class Arithmetic(NamedTuple):
+    """What an implementation is taken to compute in."""
+
+    stored: dtypes.dtype
+    any_order: bool = False  # whether a sum's errors may all fall the same way
+
+    @property
+    def eps(self) -> float:
+        return dtypes.finfo(self.stored).eps
+
+    @property
+    def accumulator(self) -> dtypes.finfo:
+        return dtypes.finfo(dtypes.accumulator(self.stored))
+
+    @property
+    def sides(self) -> int:
+        """In float64 the truth is no better than what it judges, so the errors of both count."""
+        return 2 if self.stored.to_real() is dtypes.float64 else 1
+
+    def ulp(self, values: Array) -> Array:
+        """The spacing of floats at these values. 0, NaN and infinity are exact, and have none."""
+        size = np.abs(values)
+        _, exponent = np.frexp(np.maximum(size, dtypes.finfo(self.stored).tiny))
+        return np.where(np.isfinite(size) & (size != 0), np.ldexp(self.eps, exponent - 1), 0.0)
+
+    def underflow(self, values: Array) -> Array:
+        """Below the smallest normal number, a formula's steps may lose all their digits."""
+        return np.where(values != 0, self.accumulator.tiny, 0.0)
+
+    def of_sum(self, terms: Any) -> Array:
+        """The error of a sum of so many terms, as a share of the sum of their magnitudes."""
+        u = self.accumulator.eps / 2
+        terms = terms * (4 if self.stored.is_complex else 1)  # a product is four real ones
+        likely: Array = 2 * np.sqrt(terms) * u
+        if not self.any_order:
+            return likely
+        return np.maximum(likely, terms * u / np.maximum(1 - terms * u, u))
+
+
+def bounds(
+    call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
+) -> list[Array]:
+    """For each element of each result of a primitive that rounds, the largest error allowed."""
+    match call.primitive.kind:
+        case Kind.POINTWISE:
+            found = [pointwise(lambda xs: body(xs)[0], inputs, truths[0], model)]
+        case Kind.SUMS:
+            found = _sums(body, inputs, truths, model)
+        case Kind.REDUCES:
+            found = _reduces(call, body, inputs, truths, model)
+        case Kind.SOLVES:
+            found = _solves(body, inputs, truths, model)
+        case _:  # a draw: its error follows the distribution's width, not the number drawn
+            found = [POINTWISE_ULPS * model.ulp(np.abs(t).max()) for t in truths]
+    pairs = zip(found, truths, strict=True)
+    return [np.where(np.isfinite(truth), model.sides * bound, 0.0) for bound, truth in pairs]
+
+
+def pointwise(
+    function: Callable[[Sequence[Array]], Array],
+    inputs: Sequence[Array],
+    truth: Array,
+    model: Arithmetic,
+) -> Array:
+    """A few ulp of the result, and what moving each input by a few ulp would do to it."""
+    bound = POINTWISE_ULPS * model.ulp(truth) + model.underflow(truth)
+    for position, x in _inexact(inputs):
+        step = POINTWISE_ULPS * model.ulp(x) * np.sign(x)
+        moved = [[*inputs[:position], x + each, *inputs[position + 1 :]] for each in (step, -step)]
+        bound = bound + np.maximum(*(_change(function(each), truth) for each in moved))
+    return bound
+
+
+def _sums(
+    body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
+) -> list[Array]:
+    """The body is linear in each operand, so it can add up magnitudes and count terms itself."""
+    magnitudes = body([np.abs(x) if is_inexact(x) else x for x in inputs])
+    counts = body([np.ones(x.shape) if is_inexact(x) else x for x in inputs])
+    are_whole = all((x == np.rint(x)).all() for _, x in _inexact(inputs))
+    found = []
+    for truth, magnitude, count in zip(truths, magnitudes, counts, strict=True):
+        error = model.of_sum(count) * magnitude + count * model.underflow(magnitude)
+        # Small whole numbers add up exactly in any order, which shows a term lost among many.
+        error = np.where(are_whole & (magnitude <= 1 / model.accumulator.eps), 0.0, error)
+        may_overflow = magnitude > model.accumulator.max
+        found.append(np.where(may_overflow, np.inf, model.ulp(truth) + error))
+    return found
+
+
+def _reduces(
+    call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
+) -> list[Array]:
+    """As a sum, with the formula's sensitivity to relative errors in the place of Σ|terms|.
+
+    The inputs are nudged all outwards, all upwards and at random, and so is each step of the
+    formula: `log(1 + tiny)` loses digits that no change of its input would explain.
+    """
+    random = np.random.default_rng(0)
+
+    class Rounding(np.ndarray[Any, Any]):
+        def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
+            array = np.asarray(array)
+            if is_inexact(array):
+                array = np.asarray(array * (1 + _NUDGE * signs(random, array.shape)))
+            return array.view(Rounding)
+
+    def nudged(x: Array, trial: int) -> Array:
+        direction = signs(random, x.shape) if trial > 1 else np.sign(x.real) if trial else 1
+        return np.asarray(x * (1 + _NUDGE * direction)).view(Rounding)
+
+    slopes = _slopes(body, inputs, truths, nudged)
+    if "dims" in call.attributes:
+        terms = math.prod(inputs[0].shape[dim] for dim in call.attributes["dims"])
+    else:
+        terms = max(x.size for x in inputs) // truths[0].size
+    share = model.eps + model.of_sum(max(terms, 1))
+    return [
+        POINTWISE_ULPS * model.ulp(truth) + model.underflow(truth) + share * slope
+        for truth, slope in zip(truths, slopes, strict=True)
+    ]
+
+
+def _solves(
+    body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
+) -> list[Array]:
+    """The exact answer for a matrix that is off by a sum's error, relative to its largest entry."""
+    random = np.random.default_rng(0)
+
+    def largest(x: Array) -> Array:
+        return np.asarray(np.abs(x).max(tuple(range(x.ndim))[-2:], keepdims=True))
+
+    def nudged(x: Array, trial: int) -> Array:
+        return np.asarray(x + _NUDGE * largest(x) * random.standard_normal(x.shape))
+
+    slopes = _slopes(body, inputs, truths, nudged)
+    share = model.eps + model.of_sum(max(inputs[0].shape[-2:]))
+    return [model.ulp(t) + share * largest(s) for t, s in zip(truths, slopes, strict=True)]
+
+
+def _slopes(
+    body: Body,
+    inputs: Sequence[Array],
+    truths: Sequence[Array],
+    nudged: Callable[[Array, int], Array],
+) -> list[Array]:
+    """The most that each element of the results moves, for each unit that the inputs are nudged."""
+    slopes = [np.zeros(truth.shape) for truth in truths]
+    for trial in range(_TRIALS):
+        moved = body([nudged(x, trial) if is_inexact(x) else x for x in inputs])
+        for slope, result, truth in zip(slopes, moved, truths, strict=True):
+            np.maximum(slope, _change(result, truth) / _NUDGE, out=slope)
+    return slopes
+
+
+def _change(moved: Array, truth: Array) -> Array:
+    """A step out of the function's domain says nothing about its slope."""
+    change = np.abs(np.asarray(moved) - truth)
+    return np.where(np.isfinite(change), change, 0.0)
+
+
+def signs(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """Random signs, with sizes from ½ to 1: errors of equal size would often cancel exactly."""
+    drawn = random.uniform(-0.5, 0.5, shape)
+    return np.asarray(drawn + np.copysign(0.5, drawn))
+
+
+def is_inexact(x: Array) -> bool:
+    return x.dtype.kind in "fc"
+
+
+def _inexact(inputs: Sequence[Array]) -> Iterator[tuple[int, Array]]:
+    return ((position, x) for position, x in enumerate(inputs) if is_inexact(x))

@@ -1,0 +1,128 @@
+"""A case: one call of an op, as plain data that any target can run and any process can receive."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.storage import Array
+
+
+class View(NamedTuple):
+    """The method that turns a contiguous tensor into an input with other strides."""
+
+    method: str  # "permute", "expand", "conj" or "__getitem__"
+    arguments: tuple[Any, ...]
+
+    def of_array(self, array: Array) -> Array:
+        function: Callable[..., Array] = {
+            "permute": np.transpose,
+            "expand": np.broadcast_to,
+            "conj": np.conjugate,
+            "__getitem__": np.ndarray.__getitem__,
+        }[self.method]  # type: ignore[assignment]
+        return function(array, *self.arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """A tensor that the target is to make. bfloat16 values travel as float32."""
+
+    base: Array
+    dtype: str
+    view: View | None = None
+    requires_grad: bool = False
+    recipe: str | None = None  # a NumPy expression for `base`, if that is too long to print
+
+    @property
+    def values(self) -> Array:
+        return self.view.of_array(self.base) if self.view else self.base
+
+
+class Named(NamedTuple):
+    """A constant that each target has its own object for, such as `float32` or `channels_last`."""
+
+    name: str
+
+
+class Judged(Enum):
+    """How much of a result an op defines."""
+
+    VALUES = auto()
+    POINTWISE = auto()  # values, each a function of the inputs' elements in the same place
+    SEEDED = auto()  # values, if the target has PyTorch's random stream
+    LAYOUT = auto()  # dtype and shape alone
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    op: str = ""  # its key in `OPS`
+    form: str = ""  # the spelling that is called, such as "add" or "Tensor.__iadd__"
+    rule: str = ""  # the general rule that made this case, such as "0-size"
+    judged: Judged = Judged.VALUES
+    ties_along: int | None = None  # the indices returned may name any of equal values in this dim
+
+    def but(self, **changes: Any) -> Case:
+        return replace(self, **changes)
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        """The tensors among the arguments, by the names that they have in a repro."""
+        found = dict.fromkeys(_inputs_in([*self.args, *self.kwargs.values()]))
+        return {"xyz"[i] if len(found) <= 3 else f"x{i}": each for i, each in enumerate(found)}
+
+    @property
+    def has_gradient(self) -> bool:
+        return any(each.requires_grad for each in self.inputs.values())
+
+    @property
+    def size(self) -> int:
+        return sum(each.base.size for each in self.inputs.values())
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each.dtype for each in self.inputs.values()))
+
+
+def call(*args: Any, **kwargs: Any) -> Case:
+    return Case(args, kwargs)
+
+
+def _inputs_in(value: Any) -> Iterator[Input]:
+    if isinstance(value, Input):
+        yield value
+    elif type(value) in (tuple, list):
+        for item in value:
+            yield from _inputs_in(item)
+
+
+def substituted(value: Any, convert: Callable[[Any], Any]) -> Any:
+    """`value`, with `convert` applied to everything in it but its plain containers."""
+    if type(value) in (tuple, list):
+        return type(value)(substituted(item, convert) for item in value)
+    if type(value) is dict:
+        return {name: substituted(item, convert) for name, item in value.items()}
+    return convert(value)
+
+
+COTANGENT = [1.0, -0.5, 2.0, 0.75, -1.25, 1.5, -3.0]
+"""What `backward` is given, over and over. Ones would hide a gradient that is out of place."""
+
+
+def cotangent(shape: tuple[int, ...], dtype: str) -> Input:
+    is_complex = dtype.startswith("complex")
+    pattern = [each * (1 + 0.5j) for each in COTANGENT] if is_complex else COTANGENT
+    values = np.resize(pattern, shape).astype(carrier(dtype))
+    return Input(values, dtype, recipe=f"np.resize({pattern}, {shape})")
+
+
+def carrier(dtype: str) -> str:
+    """The dtype of NumPy's own that holds values of this one."""
+    return {"bfloat16": "float32", "complex32": "complex64"}.get(dtype, dtype)

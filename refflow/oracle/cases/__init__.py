@@ -1,0 +1,66 @@
+"""Edge cases for every op, made from general rules and never from a list of known faults.
+
+Importing a family registers its generators. A pointwise op or a reduction gets its cases by being
+named in the list at the top of `pointwise.py` or `reductions.py`.
+"""
+
+from __future__ import annotations
+
+import difflib
+import zlib
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from refflow.core.op import OPS
+from refflow.oracle.case import Case
+from refflow.oracle.cases import (  # noqa: F401
+    conversion,
+    creation,
+    indexing,
+    linalg,
+    nn,
+    pointwise,
+    reductions,
+    shapes,
+    windows,
+)
+from refflow.oracle.cases.forms import other_forms
+from refflow.oracle.cases.inputs import Draw
+from refflow.oracle.cases.rules import GENERATORS
+from refflow.oracle.outcome import CannotCheckError
+
+
+def public_ops() -> list[str]:
+    return [op for op in OPS if op.endswith("__") or not op.startswith("Tensor._")]
+
+
+def cases_of(op: str, seed: int = 0) -> list[Case]:
+    """An op's cases, the plainest first. They depend on nothing but its name and the seed."""
+    draw = Draw(np.random.default_rng([seed, zlib.crc32(op.encode())]))
+    own = [
+        case.but(op=op, form=op)
+        for generator in GENERATORS.get(op, [])
+        for case in generator(draw, op)
+    ]
+    return [*own, *other_forms(op, own)]
+
+
+def select(globs: Sequence[str]) -> list[str]:
+    """The ops that a glob matches, by any of their names, with or without its namespace."""
+    names = {op: _names(op) for op in public_ops()}
+    chosen: set[str] = set()
+    for glob in globs:
+        matched = {op for op in names if any(fnmatchcase(name, glob) for name in names[op])}
+        if not matched:
+            near = difflib.get_close_matches(glob, sorted(set().union(*names.values())))
+            hint = f"; did you mean {' or '.join(near)}?" if near else ""
+            raise CannotCheckError(f"no op matches {glob!r}{hint}")
+        chosen |= matched
+    return [op for op in names if op in chosen]
+
+
+def _names(op: str) -> set[str]:
+    functions = [op, *(form for form in OPS[op].forms if not form.startswith("Tensor."))]
+    return {*functions, *(name.rpartition(".")[2] for name in functions)}

@@ -1,0 +1,73 @@
+"""The register of case generators, and the rules that every family applies."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from refflow.core.op import OPS
+from refflow.oracle.case import Case
+from refflow.oracle.cases.inputs import DTYPES, FLOATS, LAYOUTS, Draw
+
+Cases = Iterator[Case]
+Generator = Callable[[Draw, str], Iterable[Case]]
+"""Takes a source of float32 inputs and the op's name."""
+
+GENERATORS: dict[str, list[Generator]] = {}
+
+PLAIN = "plain"  # the rule of the first case of each kind, which every other spelling gets too
+
+
+def cases(names: str, **marks: Any) -> Callable[[Generator], Generator]:
+    """Registers a generator for the ops named. `marks` are fields that all its cases get."""
+
+    def register(generator: Generator) -> Generator:
+        def marked(draw: Draw, op: str) -> Cases:
+            return (case.but(**marks) for case in generator(draw, op))
+
+        for name in names.split():
+            GENERATORS.setdefault(name, []).append(marked)
+        return generator
+
+    return register
+
+
+def rule(name: str, *made: Case) -> Cases:
+    return (case.but(rule=name) for case in made)
+
+
+def invalid(*made: Case) -> Cases:
+    """Calls that ought to fail. As ever, it is the reference that says whether they do."""
+    return rule("invalid call", *made)
+
+
+def varied(draw: Draw, build: Callable[[Draw], Case], dtypes: Sequence[str] = DTYPES) -> Cases:
+    """One call in each dtype and each layout, and with gradients."""
+    yield from rule(PLAIN, build(draw))
+    yield from rule("dtypes", *(build(draw.but(each)) for each in dtypes if each != draw.dtype))
+    for layout in LAYOUTS:
+        case = build(draw.but(layout=layout))
+        if any(each.view for each in case.inputs.values()):
+            yield from rule(layout, case)
+    differentiable = [draw.but(each) for each in dtypes if each in (*FLOATS, "complex64")]
+    if "complex64" in dtypes:
+        yield from rule("conjugated", build(draw.but("complex64", "conjugated")))
+    for each in (*differentiable, draw.but(layout="transposed"), draw.but(layout="strided")):
+        yield from rule("gradient", build(each.but(grad=True)))
+
+
+def with_gradients(name: str, draw: Draw, build: Callable[[Draw], Sequence[Case]]) -> Cases:
+    """Some calls, first as they are and then with gradients."""
+    yield from rule(name, *build(draw))
+    yield from rule(f"gradient, {name}", *build(draw.but(grad=True)))
+
+
+def parameters(op: str) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(OPS[op].body).parameters)
+
+
+def takes(op: str, parameter: str, annotation: str) -> bool:
+    """Whether a parameter's annotation mentions a type, such as "Number" or "Ints"."""
+    found = parameters(op).get(parameter)
+    return found is not None and annotation in str(found.annotation)

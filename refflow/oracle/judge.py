@@ -1,0 +1,155 @@
+"""The verdict on one case: the first way in which an outcome departs from the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.oracle import source
+from refflow.oracle.case import Judged, carrier
+from refflow.oracle.outcome import Outcome, Raised, Value
+from refflow.oracle.truth import Truth
+from refflow.oracle.values import departure, rounded
+
+
+class Verdict(StrEnum):
+    """In the order in which they are reported."""
+
+    CRASH = "crash"
+    HANG = "hang"
+    WRONG_VALUE = "wrong value"
+    WRONG_GRADIENT = "wrong gradient"
+    INACCURATE = "inaccurate"
+    WRONG_SHAPE = "wrong shape"
+    WRONG_DTYPE = "wrong dtype"
+    MISSING_ERROR = "missing error"
+    UNEXPECTED_ERROR = "unexpected error"
+    WRONG_LAYOUT = "wrong layout"  # only in a strict check: strides, aliasing or version
+    WRONG_ERROR = "wrong error"  # only in a strict check: the exception's class
+    SUSPECT = "suspect"
+    CONVENTION = "convention"
+    UNSUPPORTED = "unsupported"
+
+    @property
+    def is_fault(self) -> bool:
+        return self not in (Verdict.SUSPECT, Verdict.CONVENTION, Verdict.UNSUPPORTED)
+
+
+class Mismatch(NamedTuple):
+    verdict: Verdict
+    expected: str
+    actual: str
+    shown: str = "result"  # an expression whose value is `actual`
+    symptom: str = ""  # tells apart the likely causes of one verdict
+    index: tuple[int, ...] | None = None
+
+
+def judge(truth: Truth, actual: Outcome, strict: bool = False) -> Mismatch | None:
+    """A strict check also compares strides, aliasing, version counters and exception classes."""
+    expected = truth.outcome
+    if actual.unsupported:
+        return Mismatch(Verdict.UNSUPPORTED, "", actual.unsupported)
+    if expected.raised or actual.raised:
+        return _of_errors(expected.raised, actual.raised, strict)
+    with np.errstate(all="ignore"):
+        found = list(_mismatches(truth, actual, strict))
+    return next((each for each in found if each.verdict.is_fault), found[0] if found else None)
+
+
+def _of_errors(expected: Raised | None, actual: Raised | None, strict: bool) -> Mismatch | None:
+    if expected is None:
+        assert actual is not None
+        if actual.is_not_implemented:
+            return Mismatch(Verdict.UNSUPPORTED, "", str(actual))
+        return Mismatch(
+            Verdict.UNEXPECTED_ERROR, "no error", str(actual), symptom=actual.classes[0]
+        )
+    if actual is None:
+        # To compute what PyTorch has merely not implemented is an extension, not a fault.
+        is_extension = expected.is_not_implemented and not strict
+        verdict = Verdict.CONVENTION if is_extension else Verdict.MISSING_ERROR
+        return Mismatch(verdict, str(expected), "no error")
+    # Whoever catches the target's exception must catch the reference's.
+    if strict and actual.classes[0].lstrip("_") not in expected.classes:
+        return Mismatch(Verdict.WRONG_ERROR, str(expected), str(actual), symptom=actual.classes[0])
+    return None
+
+
+def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatch]:
+    """Stops at the first fault, since a wrong result explains a wrong gradient."""
+    expected = truth.outcome
+    if expected.results.keys() != actual.results.keys():
+        wanted, found = (", ".join(each.results) or "nothing" for each in (expected, actual))
+        yield Mismatch(Verdict.WRONG_SHAPE, wanted, found, symptom="count")
+        return
+    given = _with_zero_gradients(truth, actual)
+    for label, value in expected.values.items():
+        is_gradient = label.endswith(".grad")
+        if is_gradient and actual.gradients is None:
+            return
+        mismatch = _of_layout(label, value, given[label])
+        if not mismatch and truth.case.judged is not Judged.LAYOUT:
+            mismatch = _of_values(truth, label, given[label])
+        if not mismatch and strict:
+            mismatch = _of_details(label, value.details, given[label].details)
+        if mismatch and mismatch.verdict.is_fault:
+            yield mismatch._replace(verdict=Verdict.WRONG_GRADIENT) if is_gradient else mismatch
+            return
+        if mismatch:
+            yield mismatch
+
+
+def _with_zero_gradients(truth: Truth, actual: Outcome) -> dict[str, Value]:
+    """No gradient is as good as one of zeros."""
+    absent = {
+        label: Value(value.dtype, np.zeros_like(value.array), {"absent": True})
+        for label, value in (truth.outcome.gradients or {}).items()
+        if label not in actual.values
+    }
+    return absent | actual.values
+
+
+def _of_layout(label: str, expected: Value, actual: Value) -> Mismatch | None:
+    if expected.array.shape != actual.array.shape:
+        shapes = str(expected.array.shape), str(actual.array.shape)
+        return Mismatch(Verdict.WRONG_SHAPE, *shapes, f"np.shape({label})")
+    if expected.dtype != actual.dtype:
+        shown = f"type({label})" if actual.dtype.startswith("Python") else f"{label}.dtype"
+        return Mismatch(Verdict.WRONG_DTYPE, expected.dtype, actual.dtype, shown)
+    return None
+
+
+def _of_values(truth: Truth, label: str, actual: Value) -> Mismatch | None:
+    if (found := departure(truth, label, actual.array)) is None:
+        return None
+    exact = rounded(truth.outcome.values[label].array[found.index], actual.dtype)
+    wanted, given = np.asarray(exact), np.asarray(actual.array[found.index])
+    shown = f"{label}{list(found.index)}" if found.index else label
+    if not actual.dtype.startswith("Python"):
+        wanted, shown = wanted.astype(carrier(actual.dtype)), f"{shown}.item()"
+    margin = f" ± {found.bound:.2g}" if found.bound and np.isfinite(wanted) else ""
+    expected = f"{source.shortest(wanted)}{margin}"
+    if "absent" in actual.details:
+        return Mismatch(Verdict.WRONG_GRADIENT, f"a gradient that holds {expected}", "None", label)
+    verdict = Verdict.INACCURATE if found.is_near else Verdict.WRONG_VALUE
+    return Mismatch(
+        Verdict.SUSPECT if found.is_possible else verdict,
+        expected,
+        str(source.shortest(given)),
+        shown,
+        symptom="" if np.isfinite(wanted) and np.isfinite(given) else "not finite",
+        index=found.index,
+    )
+
+
+def _of_details(
+    label: str, expected: Mapping[str, Any], actual: Mapping[str, Any]
+) -> Mismatch | None:
+    for name in expected:
+        if name in actual and expected[name] != actual[name]:
+            wanted, found = (f"{name}: {each[name]}" for each in (expected, actual))
+            return Mismatch(Verdict.WRONG_LAYOUT, wanted, found, f"{label}.stride()", name)
+    return None

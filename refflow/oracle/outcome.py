@@ -1,0 +1,53 @@
+"""What came of running a case, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from refflow.core.storage import Array
+
+
+class Value(NamedTuple):
+    """A tensor, or a Python number, as it was after the call."""
+
+    dtype: str
+    array: Array
+    details: dict[str, Any]  # strides, aliasing and the like, when the check is strict
+
+
+class Raised(NamedTuple):
+    classes: tuple[str, ...]  # the exception's class, then its bases
+    message: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Raised:
+        first_line = str(error).strip().partition("\n")[0]
+        return cls(tuple(each.__name__ for each in type(error).__mro__), first_line[:200])
+
+    @property
+    def is_not_implemented(self) -> bool:
+        return "NotImplementedError" in self.classes
+
+    def __str__(self) -> str:
+        return f"{self.classes[0]}: {self.message}"
+
+
+@dataclass
+class Outcome:
+    """Values are listed under the expression that gives them: "result[0]", "x" or "x.grad"."""
+
+    results: dict[str, Value] = field(default_factory=dict)
+    inputs: dict[str, Value] = field(default_factory=dict)
+    gradients: dict[str, Value] | None = None  # None if none were asked for, or none can be
+    raised: Raised | None = None
+    unsupported: str | None = None  # what the target lacks
+    kernels: frozenset[str] = frozenset()  # the primitives that ran on a backend's own kernels
+
+    @property
+    def values(self) -> dict[str, Value]:
+        return self.results | self.inputs | (self.gradients or {})
+
+
+class CannotCheckError(Exception):
+    """The check cannot run at all. The message says why."""

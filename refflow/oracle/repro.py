@@ -1,0 +1,65 @@
+"""A mismatch as a program that shows it, and as a line that sums it up."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.oracle import source
+from refflow.oracle.case import Case, Input, Judged, Named, cotangent, substituted
+from refflow.oracle.judge import Mismatch, Verdict
+from refflow.oracle.outcome import Outcome
+
+_FEW = 4  # so many elements fit in a one-line summary
+
+
+def one_element(case: Case, mismatch: Mismatch) -> Case | None:
+    """A pointwise case, cut down to the element that is wrong."""
+    if case.judged is not Judged.POINTWISE or not mismatch.index:
+        return None
+    shapes = {each.values.shape for each in case.inputs.values()}
+    if len(shapes - {()}) != 1:
+        return None
+
+    def cut(argument: object) -> object:
+        if not isinstance(argument, Input) or not argument.values.ndim:
+            return argument
+        element = np.array([argument.values[mismatch.index]])
+        return Input(element, argument.dtype, requires_grad=argument.requires_grad)
+
+    return case.but(args=substituted(case.args, cut), kwargs=substituted(case.kwargs, cut))
+
+
+def differentiated(truth: Outcome) -> tuple[str, Input] | None:
+    """The result that a repro calls `backward` on, and its argument."""
+    for label, value in truth.results.items() if truth.gradients else ():
+        if value.array.dtype.kind in "fc":
+            return label, cotangent(value.array.shape, value.dtype)
+    return None
+
+
+def program(lines: list[str], mismatch: Mismatch) -> str:
+    """Ends the lines that run a case by printing what is wrong."""
+    if mismatch.verdict in (Verdict.UNEXPECTED_ERROR, Verdict.WRONG_ERROR):
+        call = next(at for at, line in enumerate(lines) if line.startswith("result = "))
+        guarded = ["try:", *(f"    {line}" for line in lines[call:])]
+        lines = [*lines[:call], *guarded, "except Exception as error:", "    print(repr(error))"]
+    else:
+        if mismatch.actual == "None":  # nothing was recorded, so `backward` may refuse
+            lines = [*lines[:-1], "if result.requires_grad:", f"    {lines[-1]}"]
+        lines = [*lines, f"print({mismatch.shown})"]
+    return "\n".join([*lines, f"# expected: {mismatch.expected}", f"# actual: {mismatch.actual}\n"])
+
+
+def summary(case: Case, mismatch: Mismatch) -> str:
+    """Such as `sum(float16(4099, 2), 0)`. Values are shown where they are few and matter."""
+
+    def spell(item: Input | Named) -> str:
+        if isinstance(item, Named):
+            return item.name
+        if mismatch.index is not None and 0 < item.values.size <= _FEW:
+            return f"{item.dtype}({source.shortest(item.values)})"
+        if mismatch.index is not None and np.unique(item.values).size == 1:
+            return f"{item.dtype}{list(item.values.shape)} of {item.values.flat[0]}"
+        return f"{item.dtype}{list(item.values.shape)}"
+
+    return f"{case.form}({source.arguments(case.args, case.kwargs, spell)})"

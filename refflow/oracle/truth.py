@@ -1,0 +1,111 @@
+"""The truth about a case, and how far from it a correct implementation may land."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from refflow.core import arrays, dtypes, reference
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.oracle import bounds
+from refflow.oracle.bounds import Arithmetic
+from refflow.oracle.case import Case, Input, Judged
+from refflow.oracle.outcome import Outcome
+from refflow.oracle.shadow import Noise, Shadow
+from refflow.oracle.targets.backend import BackendTarget
+
+TRIALS = 16
+"""Disturbed runs before a result is blamed. Errors may cancel in a few, but not in all of these."""
+
+
+class _Exact(BackendTarget):
+    """Runs cases on the shadow backend, and reads the shadows."""
+
+    def __init__(self) -> None:
+        self.shadow = Shadow()
+        self.moved: Mapping[Input, Array] = {}  # values to use in place of some inputs' own
+        super().__init__(self.shadow)
+
+    def make(self, input: Input) -> Any:
+        tensor = super().make(input)
+        if input in self.moved:
+            self.shadow.set_exact(tensor, self.moved[input])
+        return tensor
+
+    def read(self, tensor: Tensor) -> Array:
+        return np.array(self.shadow.exact(tensor))
+
+
+@cache
+def _targets() -> tuple[_Exact, BackendTarget]:
+    """There is one of each, because plans are cached for each backend."""
+    return _Exact(), BackendTarget(reference.backend)
+
+
+class Truth:
+    """A case evaluated in float64. Its bounds cost several more runs, so they wait until asked."""
+
+    def __init__(self, case: Case, strict: bool = False) -> None:
+        self.case = case
+        self.outcome = self._run(strict=strict)
+        self._roundings = _targets()[0].shadow.roundings
+        self._noises: dict[bool, Noise] = {}
+        self._trials: dict[tuple[bool, int], Outcome] = {}
+
+    def _run(
+        self,
+        noise: Noise | None = None,
+        moved: Mapping[Input, Array] | None = None,
+        strict: bool = False,
+    ) -> Outcome:
+        exact, _ = _targets()
+        exact.shadow.reset(noise)
+        exact.moved = moved or {}
+        return exact.run(self.case, strict)
+
+    @cached_property
+    def model(self) -> Arithmetic:
+        """An op that gives 16-bit results may round to 16 bits on the way too."""
+        given = self.outcome.results | (self.outcome.gradients or {}) or self.outcome.inputs
+        found = [dtypes.BY_NAME.get(value.dtype) for value in given.values()]
+        models = [Arithmetic(dtype) for dtype in found if dtype and dtype.is_inexact]
+        return max(models, key=lambda model: model.eps, default=Arithmetic(dtypes.float64))
+
+    def disturbed(self, label: str, any_order: bool) -> Iterator[Array]:
+        """What a value becomes, trial by trial, when each primitive errs by its own bound."""
+        noise = self._noises.setdefault(any_order, Noise(self.model._replace(any_order=any_order)))
+        expected = self.outcome.values[label].array
+        for trial in range(TRIALS):
+            if (any_order, trial) not in self._trials:
+                noise.trial = trial
+                self._trials[any_order, trial] = self._run(noise)
+            value = self._trials[any_order, trial].values.get(label)
+            if value is not None and value.array.shape == expected.shape:
+                yield value.array
+
+    def ceiling(self, label: str) -> Array | float:
+        """A pointwise op is bounded as one function, however many primitives it is written in."""
+        inputs = list(self.case.inputs.values())
+        truth = self.outcome.values[label].array
+        if not (
+            self.case.judged is Judged.POINTWISE
+            and self._roundings > 1
+            and label in self.outcome.results
+            and all(bounds.is_inexact(each) for each in [truth, *(x.base for x in inputs)])
+        ):
+            return np.inf
+
+        def function(values: Sequence[Array]) -> Array:
+            return self._run(moved=dict(zip(inputs, values, strict=True))).results[label].array
+
+        values = [arrays.cast(x.values, dtypes.widest(dtypes.BY_NAME[x.dtype])) for x in inputs]
+        return self.model.sides * bounds.pointwise(function, values, truth, self.model)
+
+    @cached_property
+    def stepwise(self) -> Outcome:
+        """The case with every step rounded, which shows where an intermediate overflows."""
+        return _targets()[1].run(self.case)
