@@ -1,11 +1,30 @@
 """Running a function on the C kernels alone, and holding it to the reference."""
 
+import ctypes
+import mmap
+
 import numpy as np
 
 import refflow
 from refflow._fast import backend
 from refflow._fast.fast import Fast
 from refflow.core.backend import using
+from refflow.core.layout import dense
+from refflow.core.storage import Storage
+from refflow.core.tensor import wrap
+
+_mprotect = ctypes.CDLL(None).mprotect
+_mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def guarded(layout):
+    """A tensor that ends at a forbidden page, and whose bytes are all NaN until they are written."""
+    end = -(-layout.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
+    memory[:] = 0xFF
+    assert _mprotect(memory.ctypes.data + end, mmap.PAGESIZE, 0) == 0
+    start = end - layout.nbytes
+    return wrap(Storage(layout.nbytes, memory[start:end], memory.ctypes.data + start), 0, layout)
 
 
 class KernelsOnly(Fast):
@@ -15,6 +34,9 @@ class KernelsOnly(Fast):
         super().__init__("fast")
         self.makers = backend.makers
         self.kernels_made = 0
+
+    def allocator(self, layout):
+        return lambda: guarded(layout)
 
     def find(self, call):
         kernel = super().find(call)
@@ -61,7 +83,8 @@ def assert_exact(function, *args):
 
 
 def tensor_of(array, dtype):
-    return on_reference(lambda: refflow.from_numpy(np.array(array)).to(dtype))
+    source = refflow.from_numpy(np.array(array))
+    return on_reference(guarded(dense(source.shape, dtype)).copy_, source)
 
 
 def small_integers(*shape, dtype=refflow.float32, low=-3, high=3, seed=0):
