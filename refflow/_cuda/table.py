@@ -23,7 +23,7 @@ class Cuda(Backend):
     def allocator(self, layout: Layout) -> Callable[[], Tensor]:
         if layout.device is not CPU:
             check_device(layout.device)
-        elif (host := current_backend()) is not self:  # for the result of `x.cpu()`
+        elif (host := current_backend()).name != self.name:  # for the result of `x.cpu()`
             return host.allocator(layout)
         return partial(residency.new_tensor, layout)
 
