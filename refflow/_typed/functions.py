@@ -73,6 +73,7 @@ __all__ = [
     "expm1",
     "eye",
     "fill",
+    "fill_",
     "fix",
     "flatten",
     "flip",
@@ -317,7 +318,7 @@ def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
-    """Joins tensors along a dim that they have. They promote, and those of shape (0,) are skipped."""
+    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
 
 
 def ceil(input: Tensor, *, out: Any = None) -> Tensor:
@@ -353,11 +354,11 @@ def clone(input: Tensor, *, memory_format: layouts.memory_format | None = None) 
 
 
 def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
-    """Joins tensors along a dim that they have. They promote, and those of shape (0,) are skipped."""
+    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
 
 
 def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
-    """Joins tensors along a dim that they have. They promote, and those of shape (0,) are skipped."""
+    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
 
 
 def conj(input: Tensor) -> Tensor:
@@ -504,7 +505,11 @@ def eye(n: int, m: int | None = None, *, out: Any = None, **options: Unpack[Opti
 
 
 def fill(input: Tensor, value: Tensor | Number) -> Tensor:
-    """A tensor like `input` that is `value` everywhere."""
+    """A tensor like `input` that is `value` everywhere. The gradient of `input` is 0."""
+
+
+def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+    """Sets every element to `value`."""
 
 
 def fix(input: Tensor, *, out: Any = None) -> Tensor:
@@ -925,7 +930,7 @@ def scatter(
     reduce: str | None = None,
     out: Any = None,
 ) -> Tensor:
-    """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. Of several writes to a place, the last wins."""
+    """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins."""
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Any = None) -> Tensor:

@@ -49,7 +49,8 @@ class Methods:
 
     def __imul__(self, other: Any) -> Tensor: ...
 
-    def __invert__(self) -> Tensor: ...
+    def __invert__(self) -> Tensor:
+        """`bitwise_not`, which as an operator refuses floats with a TypeError."""
 
     def __ior__(self, other: Any) -> Tensor: ...
 
@@ -387,7 +388,7 @@ class Methods:
         """`exp(input) - 1`, without the cancellation near 0."""
 
     def fill_(self, value: Tensor | Number) -> Tensor:
-        """A tensor like `input` that is `value` everywhere."""
+        """Sets every element to `value`."""
 
     def fix(self) -> Tensor:
         """Rounds towards 0."""
@@ -761,7 +762,7 @@ class Methods:
         """What `floor_divide` leaves over, with the sign of `other`: Python's `%`."""
 
     def repeat(self, *repeats: Ints) -> Tensor:
-        """Copies of the whole tensor side by side, so many along each dim. Dims may be added in front."""
+        """Copies side by side, so many along each dim. Dims may be added in front."""
 
     def reshape(self, *shape: Ints) -> Tensor:
         """`view` where the strides allow it, and otherwise a contiguous copy."""
@@ -796,7 +797,7 @@ class Methods:
         value: Number | None = None,
         reduce: str | None = None,
     ) -> Tensor:
-        """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. Of several writes to a place, the last wins."""
+        """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins."""
 
     def scatter_(
         self,
@@ -807,7 +808,7 @@ class Methods:
         value: Number | None = None,
         reduce: str | None = None,
     ) -> Tensor:
-        """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. Of several writes to a place, the last wins."""
+        """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins."""
 
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""

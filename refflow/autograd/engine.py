@@ -13,6 +13,7 @@ from typing import Any
 
 from refflow.autograd.grad_mode import set_grad_enabled
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit
+from refflow.core.history import NOWHERE
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import empty_like, ones_like, zeros_like
@@ -94,7 +95,7 @@ def _as_list(caller: str, name: str, given: Any) -> list[Any]:
 def _edge_of(caller: str, role: str, position: int, tensor: Any) -> Edge:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{caller}(): {role} {position} is {type(tensor).__name__}, not a tensor")
-    if not (edge := tensor._current_edge()):
+    if not (edge := tensor._current_edge()) or edge is NOWHERE:
         raise RuntimeError(
             f"{caller}(): {role} {position} does not require grad and has no grad_fn"
         )

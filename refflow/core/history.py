@@ -22,7 +22,7 @@ UNRECORDED = "was made in no_grad mode"
 ONE_OF_SEVERAL = "is one of multiple views that a function returned"
 CUSTOM = "was made inside a custom Function"
 
-_NOWHERE: Edge = (AccumulateGrad(None), 0)
+NOWHERE: Edge = (AccumulateGrad(None), 0)
 
 
 def view_edge(view: Tensor, base: Tensor) -> Edge | None:
@@ -34,7 +34,7 @@ def view_edge(view: Tensor, base: Tensor) -> Edge | None:
             raise _restricted(view, "its base has been modified inplace since")
         view._attach((AsStridedBackward0(base._edge, Window(view, base)), 0))
         view._edge_version = view._counter.version
-    return view._edge or _NOWHERE  # as in PyTorch, it requires a gradient since its base does
+    return view._edge or NOWHERE  # as in PyTorch, it requires a gradient since its base does
 
 
 def check_recordable(target: Tensor) -> None:

@@ -97,7 +97,8 @@ def op(
             entry.forms |= _operators(operator, short, function, writer, definition)
         for each, form in entry.forms.items():
             if each.startswith("Tensor."):
-                setattr(Tensor, each.removeprefix("Tensor."), property(form) if attribute else form)
+                member = _attribute(form) if attribute else form
+                setattr(Tensor, each.removeprefix("Tensor."), member)
         return cast(Function, function)
 
     return declare
@@ -114,6 +115,11 @@ def _public(body: Form, name: str, parameters: Parameters, eager: bool, takes_ou
     if eager:
         return _named(checked, name)
     return plan.planned(body, name, checked)
+
+
+def _attribute(view: Form) -> property:
+    """Assigning to it, as in `z.real = 0`, writes through the view."""
+    return property(view, lambda x, value: view(x).__setitem__(..., value))
 
 
 def _named(function: Form, name: str) -> Form:

@@ -218,6 +218,8 @@ class Tensor(Methods):
         """The only element, as a Python number."""
         if self._layout.numel != 1:
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
+        if self.is_meta:
+            raise RuntimeError("item(): a tensor on the meta device has no values")
         return self._values().item()
 
     def tolist(self) -> Any:
@@ -254,7 +256,7 @@ class Tensor(Methods):
 
     def _scalar(self) -> Any:
         if self._layout.numel != 1:
-            raise ValueError(f"a tensor with {self.numel()} elements is not one Python number")
+            raise ValueError(f"a Python number needs a tensor of one element, not {self.numel()}")
         return self.item()
 
     def __int__(self) -> builtins.int:
@@ -318,7 +320,9 @@ class Tensor(Methods):
         if not self.is_leaf:
             raise RuntimeError("requires_grad can only be set on a leaf; use detach() to get one")
         if wanted and not self.dtype.is_inexact:
-            raise RuntimeError(f"only floating and complex tensors can require grad: {self.dtype}")
+            raise RuntimeError(
+                f"only floating point and complex tensors can require grad, not {self.dtype.name}"
+            )
         if wanted:
             self._accumulator = self._accumulator or AccumulateGrad(self)
             self._attach((self._accumulator, 0))

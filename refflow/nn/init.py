@@ -25,7 +25,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     """How many inputs feed one output of a weight, and how many outputs one input feeds."""
     if tensor.ndim < 2:
-        raise ValueError(f"a weight needs 2 dims to have a fan, not shape {tuple(tensor.shape)}")
+        raise ValueError(f"a fan needs 2 dimensions, not shape {tuple(tensor.shape)}")
     taps = tensor.shape[2:].numel()
     return tensor.shape[1] * taps, tensor.shape[0] * taps
 

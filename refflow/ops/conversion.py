@@ -127,9 +127,15 @@ def copy_(self: Tensor, other: Tensor, non_blocking: bool = False) -> Tensor:
     return _copy(like(self), other)
 
 
-@op(inplace=True)
+@op()
 def fill(input: Tensor, value: Tensor | Number) -> Tensor:
-    """A tensor like `input` that is `value` everywhere."""
+    """A tensor like `input` that is `value` everywhere. The gradient of `input` is 0."""
+    return input.clone().fill_(value)
+
+
+@op(method=True)
+def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+    """Sets every element to `value`."""
     if not isinstance(value, Tensor):
         value = fitting(value, input.dtype)
     elif value.ndim:
@@ -140,4 +146,4 @@ def fill(input: Tensor, value: Tensor | Number) -> Tensor:
 @op(method=True)
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to 0."""
-    return fill(input, 0)
+    return _copy(like(input), fitting(0, input.dtype))

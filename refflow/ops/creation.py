@@ -204,6 +204,8 @@ def arange(
     dtype = options.get("dtype") or natural
     require(dtype, INTEGERS + FLOATS, "a result")
     first, stop, stride = (number.real for number in given)
+    if dtype is dtypes.int64:  # alone among the dtypes, it truncates before it counts
+        first, stop, stride, natural = int(first), int(stop), int(stride), dtype
     if not stride or (stop - first) * stride < 0:
         raise RuntimeError(f"step {step} does not lead from {first} to {end}")
     if natural is dtypes.int64:

@@ -17,6 +17,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import (
     at_least_1d,
     broadcast_shapes,
+    out_of_bounds,
     replaced,
     wrap_dim,
 )
@@ -35,7 +36,7 @@ def _check_bounds(
 ) -> None:
     outside = index[(index < (-size if wraps else 0)) | (index >= size)]
     if outside.size:
-        raise error(f"index {outside[0]} is out of bounds for dim {dim} of size {size}")
+        raise error(out_of_bounds(outside[0], dim, size))
 
 
 def _check_dtype(index: Tensor) -> None:
@@ -56,7 +57,7 @@ def _aligned(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
     if x.ndim != index.ndim or not _within(replaced(index.shape, dim), replaced(x.shape, dim)):
         raise RuntimeError(
             f"index of shape {tuple(index.shape)} does not fit inside input of shape "
-            f"{tuple(x.shape)}, apart from dim {dim}"
+            f"{tuple(x.shape)}, apart from dimension {dim}"
         )
     return x, dim, index
 
@@ -132,7 +133,7 @@ def _scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Te
         )
     elif src.shape != places.shape:
         src = src[tuple(map(slice, places.shape))]
-    return write(like(input), x, places, src, dim=dim)
+    return write(fresh(input, input.shape), x, places, src, dim=dim)
 
 
 @primitive(

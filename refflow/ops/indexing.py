@@ -36,6 +36,7 @@ from refflow.ops.rules.operands import (
     same_dtype,
 )
 from refflow.ops.slicing import Part, check_index, part
+from refflow.ops.views import strides_for
 
 _MASKS = (dtypes.bool, dtypes.uint8)
 
@@ -53,6 +54,8 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
 @op("Tensor.")
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     """Writes `value`, broadcast, to what `self[key]` reads. Of duplicates, the last one wins."""
+    if key is False:
+        return
     x, chosen = _split_key(self, key)
     if isinstance(value, np.ndarray):
         value = tensor(value, dtype=self.dtype)
@@ -143,7 +146,7 @@ def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
         if step is not None and step < 1:
             raise ValueError(f"the step of a slice must be greater than zero, not {step}")
         return slice(start, stop, step)
-    if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
+    if isinstance(item, bool | np.bool_ | list | tuple | range | str | np.ndarray):
         item = tensor(item)
         if item.dtype not in _MASKS and (not item.dtype.is_inexact or not item.numel()):
             item = item.long()
@@ -154,7 +157,7 @@ def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
     if item.dtype not in _MASKS and not item.dtype.is_inexact and not item.ndim and unwrap:
         return int(item)
     if item.dtype not in (*_MASKS, dtypes.int32, dtypes.int64):
-        raise IndexError(f"an index must be int64, int32, uint8 or bool, not {item.dtype.name}")
+        raise IndexError(f"indices must be int64, int32, uint8 or bool, not {item.dtype.name}")
     if item.device not in (devices.CPU, x.device):
         raise RuntimeError(f"an index on {item.device} does not suit a tensor on {x.device}")
     return item
@@ -194,14 +197,16 @@ def _side_by_side(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[Te
 
 
 def _taken_layout(x: Tensor, indices: list[Tensor], first: int) -> Layout:
-    """The result's dims nest in memory as those of `x` do, and as those of the indices."""
+    """The result nests in memory as a pointwise op's would, on `x` and the indices."""
     shape = taken_shape(x.shape, indices, first)
     after = x.stride()[first + len(indices) :]
     rank = len(shape) - first - len(after)
     guides = [x._layout.restrided(shape, (*x.stride()[:first], *[0] * rank, *after))]
     for index in indices:
-        strides = broadcast_strides(index._layout, shape[first : first + rank])
-        guides.append(x._layout.restrided(shape, (*[0] * first, *strides, *[0] * len(after))))
+        chosen = shape[first : first + rank]
+        stretched = index._layout.restrided(chosen, broadcast_strides(index._layout, chosen))
+        padded = (*[1] * first, *chosen, *[1] * len(after))
+        guides.append(stretched.restrided(padded, strides_for(stretched, padded) or ()))
     return dense(shape, x.dtype, x.device, nesting(shape, guides))
 
 

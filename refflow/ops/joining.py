@@ -34,7 +34,7 @@ from refflow.ops.rules.layouts import (
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
     if not tensors:
-        raise ValueError("tensors is empty")
+        raise ValueError("tensors must be a non-empty sequence")
     if any(not x.ndim for x in tensors):
         raise RuntimeError("a 0-d tensor has no dim to be joined along; use stack")
     model = next((x for x in tensors if x.shape != (0,)), None)
@@ -71,8 +71,12 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dim. They promote."""
     shapes = list(dict.fromkeys(tuple(x.shape) for x in tensors))
     if len(shapes) != 1:
-        raise RuntimeError(f"needs at least one tensor, and all of one shape, but got {shapes}")
-    return cat([x.unsqueeze(dim) for x in tensors], dim)
+        raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {shapes}")
+    shape, dim = shapes[0], wrap_dim(dim, tensors[0].unsqueeze(0))
+    if dim == len(shape):
+        return cat([x.unsqueeze(dim) for x in tensors], dim)
+    # Joining along the dim that is there, and then splitting it, keeps a channels-last order.
+    return cat(tensors, dim).view(replaced(shape, dim, len(tensors), shape[dim]))
 
 
 @op(method=True)

@@ -54,7 +54,7 @@ def _bitwise_xor(x: Array, y: Array) -> Array:
     return x ^ y
 
 
-@op(method=True, inplace=True, out=True, operator="invert")
+@op(method=True, inplace=True, out=True)
 def bitwise_not(input: Tensor) -> Tensor:
     """`~input`."""
     require(input.dtype, BOOLS + INTEGERS)
@@ -64,6 +64,14 @@ def bitwise_not(input: Tensor) -> Tensor:
 @primitive(Kind.COMPARES)
 def _bitwise_not(x: Array) -> Array:
     return ~x
+
+
+@op("Tensor.")
+def __invert__(self: Tensor) -> Tensor:
+    """`bitwise_not`, which as an operator refuses floats with a TypeError."""
+    if self.dtype.is_inexact:
+        raise TypeError(f"~ needs an integer or boolean tensor, not {self.dtype.name}")
+    return bitwise_not(self)
 
 
 @op(method=True, inplace=True, out=True)

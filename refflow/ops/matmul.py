@@ -31,15 +31,18 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     same_dtype(input=input, other=other)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-min(other.ndim, 2)]:
-        raise RuntimeError(
-            f"shapes {tuple(input.shape)} and {tuple(other.shape)} cannot be multiplied"
-        )
+        raise mismatch(input, other)
     if other.ndim == 1:
         return matmul(input, other.unsqueeze(-1)).squeeze(-1)
     if input.ndim == 1:
         return matmul(input.unsqueeze(0), other).squeeze(-2)
     batch = broadcast_shapes(input.shape[:-2], other.shape[:-2])
     return _matmul(fresh(input, (*batch, input.shape[-2], other.shape[-1])), input, other)
+
+
+def mismatch(a: Tensor, b: Tensor) -> RuntimeError:
+    left, right = ("x".join(map(str, x.shape)) or "()" for x in (a, b))
+    return RuntimeError(f"shapes {left} and {right} cannot be multiplied")
 
 
 def rows(x: Tensor) -> Tensor:
@@ -60,7 +63,7 @@ def _matmul(a: Array, b: Array) -> Array:
 def _of_ranks(ranks: Shape, a: Tensor, b: Tensor) -> Tensor:
     if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2]:
         raise RuntimeError(
-            f"needs operands with {ranks[0]} and {ranks[1]} dims, in batches of equal size, "
+            f"needs a {ranks[0]}D and a {ranks[1]}D tensor, in batches of equal size, "
             f"not shapes {tuple(a.shape)} and {tuple(b.shape)}"
         )
     return matmul(a, b)
@@ -75,6 +78,8 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 @op(method=True, out=True)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """`matmul` for a matrix and a vector."""
+    if not input.ndim:
+        raise IndexError("input must be a matrix, but is 0-d")
     return _of_ranks((2, 1), input, vec)
 
 

@@ -85,7 +85,7 @@ def sum_to_size(self: Tensor, *size: Ints) -> Tensor:
     shape = spread(size)
     if not broadcasts_to(shape, self.shape):
         raise RuntimeError(f"size {shape} does not broadcast to shape {tuple(self.shape)}")
-    if shape == self.shape:
+    if shape and shape == self.shape:
         return self
     padded = (1,) * (self.ndim - len(shape)) + shape
     dims = tuple(dim for dim in range(self.ndim) if padded[dim] == 1)

@@ -12,6 +12,7 @@ from refflow.core.primitive import view
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat, stack
 from refflow.ops.rules.dims import (
+    out_of_bounds,
     replaced,
     wrap_dim,
 )
@@ -48,7 +49,7 @@ def part(x: Layout, *, parts: Sequence[Part]) -> tuple[Layout, int]:
 
 def check_index(index: int, dim: int, size: int) -> None:
     if not -size <= index < size:
-        raise IndexError(f"index {index} is out of bounds for dim {dim} of size {size}")
+        raise IndexError(out_of_bounds(index, dim, size))
 
 
 def _existing_dim(dim: int, x: Tensor, error: type[Exception] = RuntimeError) -> int:
@@ -115,7 +116,8 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 @op(method=True)
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along `dim`: the inverse of `stack`."""
-    return tuple(_unbind.several((), input, dim=_existing_dim(dim, input, IndexError)))
+    dim = _existing_dim(dim, input, IndexError)
+    return tuple(_unbind.several((), input, dim=dim)) if input.shape[dim] else ()
 
 
 @view(x=lambda grads, dim: stack(grads, dim))

@@ -28,7 +28,7 @@ def argsort(
 ) -> Tensor:
     """The indices that put each row in order. Equal elements keep theirs."""
     if input.is_complex():
-        raise ValueError(f"{input.dtype.name} has no order")
+        raise RuntimeError(f"{input.dtype.name} has no order")
     dim = wrap_dim(dim, input)
     return _argsort(like(input, dtypes.int64), at_least_1d(input), dim=dim, descending=descending)
 

@@ -47,7 +47,7 @@ def view(self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = 
     if dtype or (len(size) == 1 and isinstance(size[0], dtypes.dtype)):
         return _reinterpret(self, dtype or given[0])
     shape = _resolved(spread(given), self)
-    strides = _strides_for(self._layout, shape)
+    strides = strides_for(self._layout, shape)
     if strides is None:
         raise RuntimeError(
             f"shape {tuple(self.shape)} with strides {self.stride()} cannot be viewed as {shape}; "
@@ -72,7 +72,7 @@ def _resolved(shape: Shape, x: Tensor) -> Shape:
     return resolved
 
 
-def _strides_for(x: Layout, shape: Shape) -> Shape | None:
+def strides_for(x: Layout, shape: Shape) -> Shape | None:
     """Strides that read the elements of `x` in order as `shape`, if there are any.
 
     Neighbouring dims of `x` that follow on in memory make one run. The new dims may divide
@@ -124,7 +124,7 @@ def _bytes_as(x: Layout, *, dtype: dtypes.dtype) -> Layout:
 def reshape(input: Tensor, *shape: Ints) -> Tensor:
     """`view` where the strides allow it, and otherwise a contiguous copy."""
     sizes = _resolved(spread(shape), input)
-    if _strides_for(input._layout, sizes) is None:
+    if strides_for(input._layout, sizes) is None:
         input = input.contiguous()
     return input.view(sizes)
 
@@ -201,7 +201,9 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 def t(input: Tensor) -> Tensor:
     """Transposes a matrix, and leaves a vector or a 0-d tensor as it is."""
     if input.ndim > 2:
-        raise RuntimeError(f"input must have at most 2 dims, not shape {tuple(input.shape)}")
+        raise RuntimeError(
+            f"input must have at most 2 dims, not the {input.ndim} of {tuple(input.shape)}"
+        )
     return input.transpose(0, -1)
 
 

@@ -65,8 +65,8 @@ class _BatchNorm(Module):
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in self._ranks:
             raise ValueError(
-                f"{type(self).__name__}: expected an input with "
-                f"{' or '.join(map(str, self._ranks))} dims, not of shape {tuple(input.shape)}"
+                f"{type(self).__name__}: expected {'D or '.join(map(str, self._ranks))}D input, "
+                f"not {input.ndim}D input of shape {tuple(input.shape)}"
             )
         mean, var, momentum = self.running_mean, self.running_var, self.momentum
         if self.training and not self.track_running_stats:

@@ -36,8 +36,8 @@ class _ConvNd(Weighted):
         name = type(self).__name__
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
-                f"{name}(): groups={groups} must divide in_channels={in_channels} "
-                f"and out_channels={out_channels}"
+                f"{name}(): in_channels={in_channels} and out_channels={out_channels} "
+                f"must be divisible by groups={groups}"
             )
         if padding_mode in ("reflect", "replicate", "circular"):
             raise NotImplementedError(f"{name}(): padding_mode={padding_mode!r} is not implemented")

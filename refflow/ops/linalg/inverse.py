@@ -26,7 +26,7 @@ def inv(A: Tensor) -> Tensor:
     if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
         raise RuntimeError(f"A must be a square matrix or a batch of them, not {tuple(A.shape)}")
     if not A.dtype.is_inexact or dtypes.accumulator(A.dtype) is not A.dtype:
-        raise RuntimeError(f"A must be of a 32- or 64-bit floating dtype, not {A.dtype.name}")
+        raise RuntimeError(f"A must be 32- or 64-bit floating point, not {A.dtype.name}")
     columns_first = (A.ndim - 2, A.ndim - 1, *reversed(range(A.ndim - 2)))
     return _inv(dense(A.shape, A.dtype, A.device, columns_first), A, stated=A.dtype)
 

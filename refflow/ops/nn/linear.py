@@ -6,7 +6,7 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.matmul import rows
+from refflow.ops.matmul import mismatch, rows
 from refflow.ops.rules.dims import (
     broadcasts_to,
 )
@@ -28,9 +28,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     same_dtype(input=input, weight=weight, bias=bias)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     if not input.ndim or weight.ndim not in (1, 2) or input.shape[-1] != weight.shape[-1]:
-        raise RuntimeError(
-            f"input of shape {tuple(input.shape)} does not suit weight {tuple(weight.shape)}"
-        )
+        raise mismatch(input, weight.T)
     shape = (*input.shape[:-1], *weight.shape[:-1])
     if bias is not None and not broadcasts_to(bias.shape, shape):
         raise RuntimeError(f"bias of shape {tuple(bias.shape)} does not broadcast to shape {shape}")

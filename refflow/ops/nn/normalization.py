@@ -46,6 +46,8 @@ def batch_norm(
     `momentum` towards its mean and its unbiased variance. Otherwise the running ones are used.
     A 16-bit input may have float32 parameters.
     """
+    if input.shape == (0,):  # no samples and no channels
+        return input.clone()
     _check(
         input,
         training,

@@ -24,7 +24,7 @@ def wrap_dims(dims: Ints, x: Tensor) -> Shape:
     """Several dims, none twice, in the order given. That of a 0-d tensor is checked and dropped."""
     wrapped = tuple(wrap_dim(dim, x) for dim in as_tuple(dims))
     if len(set(wrapped)) < len(wrapped):
-        raise RuntimeError(f"dims {as_tuple(dims)} name a dim more than once")
+        raise RuntimeError(f"a dim is repeated in {as_tuple(dims)}")
     return wrapped if x.ndim else ()
 
 
@@ -44,6 +44,10 @@ def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
 def count(shape: Shape, dims: Shape) -> int:
     """How many elements go into each result of a reduction."""
     return prod(shape[dim] for dim in dims)
+
+
+def out_of_bounds(index: int, dim: int, size: int) -> str:
+    return f"index {index} is out of range: out of bounds for dimension {dim} with size {size}"
 
 
 def size_along(x: Tensor, dim: int) -> int:

@@ -42,8 +42,8 @@ class Window(NamedTuple):
             counts.append(last + 1 - starts_in_padding)
         if min(counts) < 1:
             raise RuntimeError(
-                f"a kernel of size {self.extent} does not fit an input of size {tuple(size)} "
-                f"with padding {self.padding}"
+                f"an input of size {tuple(size)} with padding {self.padding} is too small for "
+                f"the kernel size {self.extent}"
             )
         return tuple(counts)
 

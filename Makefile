@@ -1,0 +1,54 @@
+# Every target sets up .venv by itself.
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f)
+C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo test lint format generate clean
+
+## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then check NumPy against the reference.
+demo: .venv/demo.stamp
+	@$(BIN)/python examples/classify.py $(if $(IMAGE),"$(IMAGE)"); labelled=$$?; \
+	printf '\nWhere NumPy departs from the semantics of PyTorch:\n'; \
+	$(BIN)/refflow check numpy; checked=$$?; \
+	test $$checked -le 1 && exit $$labelled
+
+## Run the tests. The CUDA kernels run on a stand-in driver, so no GPU is needed.
+test: .venv/dev.stamp
+	tests/with-standin-gpu $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(C_AND_CUDA)
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_types.py --check
+
+format: .venv/dev.stamp
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_AND_CUDA)
+
+## Rewrite the signatures that editors and mypy see, after an op was added or changed.
+generate: .venv/dev.stamp
+	$(BIN)/python scripts/generate_types.py
+
+clean:
+	rm -rf .venv build dist *.egg-info refflow/_fast/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/demo.stamp: $(C_BUILD) | $(BIN)/python
+	@echo "Installing refflow into .venv; compiling its C takes a minute or two."
+	$(PIP) --editable ".[examples]"
+	@touch $@
+
+# The tests need the C kernels, so here a failure to build them is an error.
+.venv/dev.stamp: $(C_BUILD) | $(BIN)/python
+	$(PIP) torch==2.13.0
+	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[cuda,dev,examples]"
+	@touch $@ .venv/demo.stamp

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+from twins import counting, describe
+
+import refflow
+from refflow.serialization import load_safetensors
+
+NAMES = [
+    "bool",
+    "uint8",
+    "int16",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+]
+
+
+def test_what_torch_saved_is_read_whole_and_can_be_written_to(tmp_path):
+    saved = {name: counting(torch, 2, 3, dtype=name) for name in NAMES}
+    saved |= {"0-d": counting(torch), "empty": counting(torch, 0, 2)}
+    save_file(saved, tmp_path / "weights.safetensors")
+    loaded = load_safetensors(tmp_path / "weights.safetensors")
+    np.testing.assert_equal(describe(refflow, loaded), describe(torch, saved))
+    assert loaded["float32"].zero_().sum().item() == 0
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-1], lambda b: b[:20], lambda b: b"", lambda b: b"\xff" * 8 + b[8:]]
+)
+def test_a_damaged_file_is_refused_by_name(tmp_path, damage):
+    path = tmp_path / "weights.safetensors"
+    save_file({"x": torch.ones(4)}, path)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=r"weights\.safetensors"):
+        load_safetensors(path)
+
+
+def test_an_unknown_dtype_and_a_missing_file_are_named(tmp_path):
+    save_file({"x": torch.ones(4).to(torch.float8_e5m2)}, tmp_path / "small.safetensors")
+    with pytest.raises(ValueError, match="x has the dtype F8_E5M2"):
+        load_safetensors(tmp_path / "small.safetensors")
+    with pytest.raises(FileNotFoundError, match="absent"):
+        load_safetensors(tmp_path / "absent")
