@@ -18,7 +18,7 @@ _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def guarded(layout):
-    """A tensor that ends at a forbidden page, and whose bytes are all NaN until they are written."""
+    """A tensor that ends at a forbidden page, and is all NaN until it is written."""
     end = -(-layout.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
     memory[:] = 0xFF

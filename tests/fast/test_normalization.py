@@ -1,0 +1,71 @@
+"""These kernels round even on small integers, so the oracle judges them."""
+
+import numpy as np
+import pytest
+from fast.differential import KernelsOnly
+
+from refflow.oracle.case import Input, View, call
+from refflow.oracle.judge import judge
+from refflow.oracle.targets.backend import KernelTarget
+from refflow.oracle.truth import Truth
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def assert_within_bounds(op, kernels, *args, **kwargs):
+    case = call(*args, **kwargs).but(op=op, form=op)
+    outcome = KernelTarget(KernelsOnly()).run(case)
+    assert judge(Truth(case, False), outcome) is None
+    assert kernels <= outcome.kernels
+
+
+def normal(shape, mean=0.0, order=None, requires_grad=True, seed=0):
+    """A float32 input whose dims lie in memory in `order`, outermost first."""
+    order = order or range(len(shape))
+    base = np.random.default_rng(seed).normal(mean, 1, [shape[dim] for dim in order])
+    view = View("permute", (tuple(np.argsort(order).tolist()),))
+    return Input(base.astype(np.float32), "float32", view, requires_grad)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((2, 40, 7, 7), None),
+        ((3, 9, 50, 51), None),
+        ((2, 37, 25, 25), (0, 2, 3, 1)),
+        ((4, 5, 6, 7), (3, 1, 0, 2)),
+        ((100, 21), None),
+        ((50, 1), None),
+        ((30, 3, 2), None),
+    ],
+)
+def test_batch_norm_and_its_gradients_are_within_bounds(shape, order, training):
+    x = normal(shape, mean=100, order=order)
+    running = [normal(shape[1:2], mean, requires_grad=False) for mean in (99, 10)]
+    weight, bias = normal(shape[1:2], seed=1), normal(shape[1:2], seed=2)
+    kernels = {"batch_norm", "batch_norm_backward"} | ({"batch_statistics"} if training else set())
+    assert_within_bounds("nn.functional.batch_norm", kernels, x, *running, weight, bias, training)
+
+
+@pytest.mark.parametrize("given", ["weight", "bias"])
+def test_batch_norm_does_without_running_statistics_and_either_parameter(given):
+    kernels = {"batch_statistics", "batch_norm", "batch_norm_backward"}
+    options = {given: normal((5,)), "training": True}
+    x = normal((3, 5, 20))
+    assert_within_bounds("nn.functional.batch_norm", kernels, x, None, None, **options)
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax"])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((5, 3), 1), ((40, 1001), 1), ((300, 70), 0), ((4, 33, 5), 1)]
+)
+def test_softmax_is_within_bounds_where_exp_would_overflow(op, shape, dim):
+    assert_within_bounds(op, {op}, normal(shape, mean=200), dim)
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("odd_one", [np.nan, np.inf, -np.inf])
+def test_softmax_notices_nan_and_infinity_in_every_position(op, odd_one):
+    rows = np.vstack([np.where(np.eye(37), odd_one, 1), np.full(37, odd_one)])
+    assert_within_bounds(op, {op}, Input(rows.astype(np.float32), "float32"), 1)
