@@ -111,8 +111,12 @@ def extensions() -> list[Extension]:
 
 
 def packages() -> list[str]:
-    found: list[str] = find_packages(include=["refflow", "refflow.*"])
-    return [*found, "refflow.cuda_src"] if Path("cuda_src").is_dir() else found
+    return [*find_packages(include=["refflow", "refflow.*"]), "refflow.cuda_src"]
 
 
-setup(packages=packages(), ext_modules=extensions(), cmdclass={"build_ext": BuildNative})
+setup(
+    packages=packages(),
+    ext_modules=extensions(),
+    cmdclass={"build_ext": BuildNative},
+    include_package_data=False,  # MANIFEST.in's C sources belong in the sdist, not in the wheel
+)
