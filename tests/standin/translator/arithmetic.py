@@ -140,10 +140,10 @@ def multiply(instruction: Instruction, scope: Scope) -> str:
 def carried(instruction: Instruction, scope: Scope, total: str, sign: str) -> str:
     if instruction.opcode.endswith("c"):
         total += f" {sign} carry"
-    code = f"{sources(instruction, scope)} {scope.bits(instruction.operands[0])} = {total};"
+    code = f"{sources(instruction, scope)} {scope.bits(instruction.operands[0])} ="
     if "cc" in instruction.modifiers:
-        code += f" carry = ({total}) >> W & 1;"
-    return code
+        return f"u128 total; {code} total = {total}; carry = total >> W & 1;"
+    return f"{code} {total};"
 
 
 @rule("shl", "shr")
