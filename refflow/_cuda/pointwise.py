@@ -28,6 +28,8 @@ class Pointwise:
     divides: bool = False  # by the last operand, which as an integer must not be 0
 
     def __call__(self, *layouts: Layout, **attributes: object) -> Kernel | None:
+        if not layouts[0].numel:  # a grid cannot be empty
+            return lambda *tensors: None
         if any(layout.dtype.is_complex for layout in layouts):
             return None
         types = [layout.dtype.name for layout in layouts]

@@ -57,8 +57,10 @@ def test_offsets_beyond_32_bits():
 
 
 def test_empty_tensors_launch_nothing(device, traffic):
-    x = refflow.ones(3, 0, device=device)
-    assert (x + x).exp().t().sum(1).tolist() == []
+    x = refflow.ones(3, 0, device=device, requires_grad=True)
+    y = (x + x).relu().t().sum(1)
+    y.backward(refflow.ones_like(y))
+    assert (y.tolist(), x.grad.shape) == ([], (3, 0))
     assert not traffic
 
 
