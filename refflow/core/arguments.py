@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypedDict
 
 import numpy as np
@@ -108,10 +108,15 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 
 
+@cache
+def _alternatives(annotation: str) -> list[tuple[str, Callable[[Any], Any]]]:
+    names = annotation.replace("Ints", "int | Sequence[int]").split(" | ")
+    return [_KINDS[name.rpartition(".")[2]] for name in names]
+
+
 def convert(name: str, value: Any, annotation: str) -> Any:
     """`value` in the plain form of the first kind in `annotation` that it can take."""
-    alternatives = annotation.replace("Ints", "int | Sequence[int]").split(" | ")
-    kinds = [_KINDS[each.rpartition(".")[2]] for each in alternatives]
+    kinds = _alternatives(annotation)
     for _, plain in kinds:
         try:
             return plain(value)

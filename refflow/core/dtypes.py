@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from enum import IntEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -98,6 +98,7 @@ BY_METHOD = {
 }
 
 
+@cache
 def of_numpy(source: np.dtype[Any]) -> dtype:
     if source.name not in BY_NAME:
         raise TypeError(f"NumPy's {source} has no tensor dtype; these do: {', '.join(BY_NAME)}")

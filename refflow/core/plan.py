@@ -64,17 +64,22 @@ def describe(arguments: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]
     key: list[Any] = []
     for argument in arguments:
         kind = type(argument)
-        if kind in _OWN_KEYS:
+        if kind is Tensor:  # first, for speed; its subclasses come later
+            key.append(argument._layout)
+            tensors.append(argument)
+        elif kind in _OWN_KEYS:
             key.append(argument)
+        elif kind is tuple:
+            key.append(describe(argument, tensors))
+        elif kind is slice:
+            key.append((kind, describe((argument.start, argument.stop, argument.step), tensors)))
         elif isinstance(argument, Tensor):
             key.append(argument._layout)
             tensors.append(argument)
-        elif kind is slice:
-            key.append((kind, describe((argument.start, argument.stop, argument.step), tensors)))
         elif isinstance(argument, (tuple, list)):
             key.append((kind, describe(argument, tensors)))
         elif kind is dict:
-            key.append((tuple(argument), describe(argument.values(), tensors)))
+            key.append((kind, tuple(argument), describe(argument.values(), tensors)))
         elif kind is bool or isinstance(argument, Enum) or (kind is float and argument):
             key.append((kind, argument))  # True == 1 == 1.0, but they promote differently
         elif isinstance(argument, (float, complex, np.inexact)):
@@ -193,7 +198,7 @@ def _compile(trace: Trace, inputs: int, returned: Any) -> Plan:
     program = []
     last_uses = {r: at for at, each in enumerate(trace.instructions) for r in each.operands}
     for at, (step, operands, results, in_place) in enumerate(trace.instructions):
-        run = step.write if in_place else step.run  # type: ignore[union-attr]
+        run: Plan = getattr(step, "write" if in_place else "run")
         dead = [r for r in operands if last_uses[r] == at and r not in kept]
         where = slice(results[0], results[-1] + 1) if step.several else results[0]
         program.append((run, operands, where, dead))
@@ -202,6 +207,10 @@ def _compile(trace: Trace, inputs: int, returned: Any) -> Plan:
         run, operands = program[0][:2]
         if operands == list(range(inputs)):
             return run
+        if inputs == 1 and operands == [0, 1]:  # a tensor and a number
+            return lambda x: run(x, spare[0])
+        if inputs == 2 and operands == [0, 0, 1]:  # as in `x += y`
+            return lambda x, y: run(x, x, y)
         return lambda *tensors: run(*map([*tensors, *spare].__getitem__, operands))
 
     # A result that is a view of an intermediate, as that of `matmul` can be, aliases nothing.
@@ -251,7 +260,7 @@ def planned(body: Plan, name: str, checked: Plan | None = None) -> Plan:
         remember(plans, key, plan)
         return plan
 
-    call.plan_for = plan_for  # type: ignore[attr-defined]
+    vars(call)["plan_for"] = plan_for
     return call
 
 
@@ -269,10 +278,9 @@ def planned_pair(function: Plan, name: str, otherwise: Plan) -> Plan:
     plans = new_cache()
 
     def call(a: Any, b: Any) -> Any:
-        try:
-            plan = plans[modes.process, a._layout, b._layout]
-        except (KeyError, AttributeError):
-            plan = None
+        if type(b) is not Tensor and not isinstance(b, Tensor):
+            return otherwise(a, b)
+        plan = plans.get((modes.process, a._layout, b._layout))
         if plan is None or unusual:
             return learn(a, b)
         try:
@@ -282,12 +290,10 @@ def planned_pair(function: Plan, name: str, otherwise: Plan) -> Plan:
             raise
 
     def learn(a: Any, b: Any) -> Any:
-        if not isinstance(b, Tensor):
-            return otherwise(a, b)
         layouts = a._layout, b._layout
         result = function(a, b)
         if not unusual:
-            plan = function.plan_for(layouts, (a, b), {}, [a, b])  # type: ignore[attr-defined]
+            plan = vars(function)["plan_for"](layouts, (a, b), {}, [a, b])
             remember(plans, (modes.process, *layouts), function if plan is _EAGER else plan)
         return result
 

@@ -12,12 +12,15 @@ from typing import TYPE_CHECKING, Any
 from refflow.core import history
 from refflow.core.gradients import CallNode
 from refflow.core.graph import Edge
+from refflow.core.layout import Layout
 from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
 
 if TYPE_CHECKING:
     from refflow.core.backend import Backend, Kernel
     from refflow.core.primitive import Call
+
+_new = object.__new__
 
 
 class _Recording:
@@ -181,40 +184,52 @@ class ViewStep(_Recording):
     def __init__(self, call: Call, shifts: Sequence[int], several: bool) -> None:
         super().__init__(call)
         self.several = several
-        self.viewers = [self._viewer(index, shift) for index, shift in enumerate(shifts)]
+        follows = bool(call.primitive.rules.rules)  # else it is cut off, as `detach` is
+        self.viewers = [
+            viewer(layout, shift, None if several else self.record) if follows else _cut(layout)
+            for layout, shift in zip(call.results, shifts, strict=True)
+        ]
         self.run: Callable[[Tensor], Any] = self._run_several if several else self.viewers[0]
 
-    def _viewer(self, index: int, shift: int) -> Callable[[Tensor], Tensor]:
-        layout, new = self.call.results[index], object.__new__
-        follows = bool(self.call.primitive.rules.rules)  # else it is cut off, as `detach` is
-        record = None if self.several else self.record
-
-        def run(x: Tensor) -> Tensor:
-            view = new(Tensor)
-            view._storage = storage = x._storage
-            view._counter = counter = x._counter
-            view._offset = x._offset + shift
-            view._layout = layout
-            view._edge = view._base = None
-            if not follows:
-                return view
-            if x._base is None:
-                view._base, view._restriction = x, None
-            else:
-                view._base, view._restriction = x._base, x._restriction
-            view._edge_version = counter.version
-            if not thread.grad_enabled:
-                view._restriction = history.UNRECORDED
-            elif storage.tracked and record:
-                record((x,), (view,))
-            return view
-
-        return run
-
     def _run_several(self, x: Tensor) -> list[Tensor]:
-        views = [viewer(x) for viewer in self.viewers]
+        views = [make(x) for make in self.viewers]
         if thread.grad_enabled:
             for view in views:
                 view._restriction = view._restriction or history.ONE_OF_SEVERAL
             self.record((x,), views)
         return views
+
+
+def viewer(
+    layout: Layout, shift: int, record: Callable[..., None] | None = None
+) -> Callable[[Tensor], Tensor]:
+    """A function that makes views with this layout, `shift` bytes into their operand."""
+
+    def run(x: Tensor) -> Tensor:
+        view = _new(Tensor)
+        view._storage = storage = x._storage
+        view._counter = counter = x._counter
+        view._offset = x._offset + shift
+        view._layout = layout
+        view._edge = None
+        view._edge_version = counter.version
+        if x._base is None:
+            view._base, view._restriction = x, None
+        else:
+            view._base, view._restriction = x._base, x._restriction
+        if not thread.grad_enabled:
+            view._restriction = history.UNRECORDED
+        elif storage.tracked and record:
+            record((x,), (view,))
+        return view
+
+    return run
+
+
+def _cut(layout: Layout) -> Callable[[Tensor], Tensor]:
+    def run(x: Tensor) -> Tensor:
+        alias = x._alias()
+        alias._layout = layout
+        return alias
+
+    return run

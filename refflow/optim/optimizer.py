@@ -29,7 +29,7 @@ class Optimizer:
             self.add_param_group(group)
 
     def add_param_group(self, param_group: Group) -> None:
-        """Adds parameters, which may be (name, tensor) pairs. Settings left out are the defaults."""
+        """Adds parameters, which may be (name, tensor) pairs. Other settings are the defaults."""
         if not isinstance(param_group, dict):
             raise TypeError(f"a parameter group must be a dict, not {type(param_group).__name__}")
         given = param_group["params"]
