@@ -9,7 +9,7 @@ import platform
 import numpy as np
 
 import refflow
-from refflow.core import backend
+from refflow.core import backend, threads
 from refflow.oracle.cases import public_ops
 
 
@@ -20,7 +20,7 @@ def info() -> None:
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "NumPy": np.__version__,
         "ops": str(len(public_ops())),
-        "threads": str(refflow.get_num_threads()),
+        "threads": str(threads.get_num_threads()),
     }
     rows |= {f"{name} backend": _state(name) for name in backend.NAMES}
     if chosen := os.environ.get("REFFLOW_BACKEND"):

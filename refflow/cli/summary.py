@@ -62,7 +62,7 @@ def _asides(report: Report) -> Iterable[str]:
     if skipped := sum(why.total() for op, why in report.unsupported.items() if report.judged[op]):
         yield f"unsupported: {_count(skipped, 'case')} of the ops that were checked"
     if report.abandoned.total():
-        yield f"not run after a hang or repeated crashes: the rest of {_listed(+report.abandoned)}"
+        yield f"not run after a crash or a hang: some cases of {_listed(report.abandoned)}"
     if report.kernels:
         yield f"the backend's own kernels ran for {_count(len(report.kernels), 'primitive')}"
     if report.interrupted:

@@ -61,7 +61,8 @@ class Arithmetic(NamedTuple):
         likely: Array = 2 * np.sqrt(terms) * u
         if not self.any_order:
             return likely
-        return np.maximum(likely, terms * u / np.maximum(1 - terms * u, u))
+        worst = np.maximum(likely, terms * u / np.maximum(1 - terms * u, u))
+        return np.asarray(worst + self.eps)  # a few partial sums may have been stored
 
 
 def bounds(
@@ -125,16 +126,12 @@ def _reduces(
     """
     random = np.random.default_rng(0)
 
-    class Rounding(np.ndarray[Any, Any]):
-        def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
-            array = np.asarray(array)
-            if is_inexact(array):
-                array = np.asarray(array * (1 + _NUDGE * signs(random, array.shape)))
-            return array.view(Rounding)
+    def at_random(x: Array) -> Array:
+        return x * (1 + _NUDGE * signs(random, x.shape))
 
     def nudged(x: Array, trial: int) -> Array:
         direction = signs(random, x.shape) if trial > 1 else np.sign(x.real) if trial else 1
-        return np.asarray(x * (1 + _NUDGE * direction)).view(Rounding)
+        return with_each_step(x * (1 + _NUDGE * direction), at_random)
 
     slopes = _slopes(body, inputs, truths, nudged)
     if "dims" in call.attributes:
@@ -184,6 +181,24 @@ def _change(moved: Array, truth: Array) -> Array:
     """A step out of the function's domain says nothing about its slope."""
     change = np.abs(np.asarray(moved) - truth)
     return np.where(np.isfinite(change), change, 0.0)
+
+
+def with_each_step(x: Array, change: Callable[[Array], Array]) -> Array:
+    """`x`, such that `change` is applied to the floats that each step of NumPy's makes of it."""
+    stepped = np.asarray(x).view(_Stepped)
+    stepped.change = change
+    return stepped
+
+
+class _Stepped(np.ndarray[Any, Any]):
+    change: Callable[[Array], Array]
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.change = getattr(parent, "change", np.asarray)
+
+    def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
+        plain = np.asarray(array)
+        return with_each_step(self.change(plain) if is_inexact(plain) else plain, self.change)
 
 
 def signs(random: np.random.Generator, shape: tuple[int, ...]) -> Array:

@@ -44,7 +44,7 @@ class Mismatch(NamedTuple):
     actual: str
     shown: str = "result"  # an expression whose value is `actual`
     symptom: str = ""  # tells apart the likely causes of one verdict
-    index: tuple[int, ...] | None = None
+    place: tuple[int, ...] | None = None  # of the element that is wrong
 
 
 def judge(truth: Truth, actual: Outcome, strict: bool = False) -> Mismatch | None:
@@ -93,13 +93,18 @@ def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatc
         mismatch = _of_layout(label, value, given[label])
         if not mismatch and truth.case.judged is not Judged.LAYOUT:
             mismatch = _of_values(truth, label, given[label])
-        if not mismatch and strict:
+        if not mismatch and strict and not _is_left_undefined(truth):
             mismatch = _of_details(label, value.details, given[label].details)
         if mismatch and mismatch.verdict.is_fault:
             yield mismatch._replace(verdict=Verdict.WRONG_GRADIENT) if is_gradient else mismatch
             return
         if mismatch:
             yield mismatch
+
+
+def _is_left_undefined(truth: Truth) -> bool:
+    """Whether an op that writes nothing has "written" to its `out` is nobody's concern."""
+    return truth.case.judged is Judged.LAYOUT and "out" in truth.case.kwargs
 
 
 def _with_zero_gradients(truth: Truth, actual: Outcome) -> dict[str, Value]:
@@ -115,9 +120,9 @@ def _with_zero_gradients(truth: Truth, actual: Outcome) -> dict[str, Value]:
 def _of_layout(label: str, expected: Value, actual: Value) -> Mismatch | None:
     if expected.array.shape != actual.array.shape:
         shapes = str(expected.array.shape), str(actual.array.shape)
-        return Mismatch(Verdict.WRONG_SHAPE, *shapes, f"np.shape({label})")
+        return Mismatch(Verdict.WRONG_SHAPE, *shapes, f"tuple(np.shape({label}))")
     if expected.dtype != actual.dtype:
-        shown = f"type({label})" if actual.dtype.startswith("Python") else f"{label}.dtype"
+        shown = f"{label}.dtype" if actual.is_tensor else f"repr({label})"
         return Mismatch(Verdict.WRONG_DTYPE, expected.dtype, actual.dtype, shown)
     return None
 
@@ -125,10 +130,10 @@ def _of_layout(label: str, expected: Value, actual: Value) -> Mismatch | None:
 def _of_values(truth: Truth, label: str, actual: Value) -> Mismatch | None:
     if (found := departure(truth, label, actual.array)) is None:
         return None
-    exact = rounded(truth.outcome.values[label].array[found.index], actual.dtype)
-    wanted, given = np.asarray(exact), np.asarray(actual.array[found.index])
-    shown = f"{label}{list(found.index)}" if found.index else label
-    if not actual.dtype.startswith("Python"):
+    exact = rounded(truth.outcome.values[label].array[found.place], actual.dtype)
+    wanted, given = np.asarray(exact), np.asarray(actual.array[found.place])
+    shown = f"{label}{list(found.place)}" if found.place else label
+    if actual.is_tensor:
         wanted, shown = wanted.astype(carrier(actual.dtype)), f"{shown}.item()"
     margin = f" ± {found.bound:.2g}" if found.bound and np.isfinite(wanted) else ""
     expected = f"{source.shortest(wanted)}{margin}"
@@ -141,7 +146,7 @@ def _of_values(truth: Truth, label: str, actual: Value) -> Mismatch | None:
         str(source.shortest(given)),
         shown,
         symptom="" if np.isfinite(wanted) and np.isfinite(given) else "not finite",
-        index=found.index,
+        place=found.place,
     )
 
 

@@ -11,9 +11,13 @@ from refflow.core.storage import Array
 class Value(NamedTuple):
     """A tensor, or a Python number, as it was after the call."""
 
-    dtype: str
+    dtype: str  # such as "float32" or "Python's bool"
     array: Array
     details: dict[str, Any]  # strides, aliasing and the like, when the check is strict
+
+    @property
+    def is_tensor(self) -> bool:
+        return " " not in self.dtype
 
 
 class Raised(NamedTuple):
@@ -27,7 +31,9 @@ class Raised(NamedTuple):
 
     @property
     def is_not_implemented(self) -> bool:
-        return "NotImplementedError" in self.classes
+        """Whether the error owns up to a gap, by its class or in words."""
+        says_so = "not implemented" in self.message or "not supported" in self.message
+        return says_so or "NotImplementedError" in self.classes
 
     def __str__(self) -> str:
         return f"{self.classes[0]}: {self.message}"

@@ -14,7 +14,7 @@ _FEW = 4  # so many elements fit in a one-line summary
 
 def one_element(case: Case, mismatch: Mismatch) -> Case | None:
     """A pointwise case, cut down to the element that is wrong."""
-    if case.judged is not Judged.POINTWISE or not mismatch.index:
+    if case.judged is not Judged.POINTWISE or not mismatch.place:
         return None
     shapes = {each.values.shape for each in case.inputs.values()}
     if len(shapes - {()}) != 1:
@@ -23,7 +23,7 @@ def one_element(case: Case, mismatch: Mismatch) -> Case | None:
     def cut(argument: object) -> object:
         if not isinstance(argument, Input) or not argument.values.ndim:
             return argument
-        element = np.array([argument.values[mismatch.index]])
+        element = np.array([argument.values[mismatch.place]])
         return Input(element, argument.dtype, requires_grad=argument.requires_grad)
 
     return case.but(args=substituted(case.args, cut), kwargs=substituted(case.kwargs, cut))
@@ -56,9 +56,9 @@ def summary(case: Case, mismatch: Mismatch) -> str:
     def spell(item: Input | Named) -> str:
         if isinstance(item, Named):
             return item.name
-        if mismatch.index is not None and 0 < item.values.size <= _FEW:
+        if mismatch.place is not None and 0 < item.values.size <= _FEW:
             return f"{item.dtype}({source.shortest(item.values)})"
-        if mismatch.index is not None and np.unique(item.values).size == 1:
+        if mismatch.place is not None and np.unique(item.values).size == 1:
             return f"{item.dtype}{list(item.values.shape)} of {item.values.flat[0]}"
         return f"{item.dtype}{list(item.values.shape)}"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,8 +21,9 @@ from refflow.oracle.worker import CrashError, HangError, Local, Worker
 
 TIMEOUT = 20.0  # seconds for one case
 
-# Each of these costs a new process or a long wait, so an op is given up after so many.
-_PATIENCE = {Verdict.CRASH: 3, Verdict.HANG: 1}
+# A crash costs a new process, so it ends the op's cases of that rule, and so many end the op.
+# A hang costs the whole timeout, and ends the op at once.
+_CRASHES = 3
 
 
 def check(
@@ -53,7 +54,7 @@ def check(
             for done, op in enumerate(ops):
                 if progress:
                     progress(op, done, len(ops))
-                checker.check(op, lambda op: list(filter(keep, cases_of(op, seed))))
+                checker.check(op, seed, keep)
         except KeyboardInterrupt:
             report.interrupted = True
     if not report.judged and not report.interrupted:
@@ -75,27 +76,36 @@ class _Checker:
     report: Report
     strict: bool
 
-    def check(self, op: str, generate: Callable[[str], list[Case]]) -> None:
-        report = self.report
-        if not self.host.ask("has", op)():
-            report.unsupported[op] = Counter({f"there is no {op}": 1})
+    def check(self, op: str, seed: int, keep: Callable[[Case], bool] | None) -> None:
+        if not (forms := self.host.ask("forms", op)()):
+            self.report.unsupported[op] = Counter({f"there is no {op}": 1})
             return
-        cases = generate(op)
+        cases = [case for case in filter(keep, cases_of(op, seed)) if case.form in forms]
         groups: dict[tuple[Verdict, str], list[_Failure]] = {}
-        for position, case in enumerate(cases, 1):
-            failure = self._try(case)
-            if failure and failure.mismatch.verdict is Verdict.UNSUPPORTED:
-                report.unsupported.setdefault(op, Counter())[failure.mismatch.actual] += 1
-                continue
-            report.judged[op] += 1
-            if failure:
-                group = groups.setdefault((failure.mismatch.verdict, failure.mismatch.symptom), [])
-                group.append(failure)
-                if len(group) == _PATIENCE.get(failure.mismatch.verdict):
-                    report.abandoned[op] = len(cases) - position
-                    break
+        for failure in self._failures(op, cases):
+            verdict, symptom = failure.mismatch.verdict, failure.mismatch.symptom
+            groups.setdefault((verdict, symptom), []).append(failure)
         for group in groups.values():
-            report.add(self._finding(group))
+            self.report.add(self._finding(group))
+
+    def _failures(self, op: str, cases: Sequence[Case]) -> Iterator[_Failure]:
+        fatal_rules: set[str] = set()
+        has_hung = False
+        for case in cases:
+            if has_hung or case.rule in fatal_rules or len(fatal_rules) == _CRASHES:
+                self.report.abandoned[op] += 1
+                continue
+            failure = self._try(case)
+            verdict = failure and failure.mismatch.verdict
+            if failure and verdict is Verdict.UNSUPPORTED:
+                self.report.unsupported.setdefault(op, Counter())[failure.mismatch.actual] += 1
+                continue
+            self.report.judged[op] += 1
+            has_hung = verdict is Verdict.HANG
+            if verdict is Verdict.CRASH:
+                fatal_rules.add(case.rule)
+            if failure:
+                yield failure
 
     def _try(self, case: Case) -> _Failure | None:
         if case.judged is Judged.SEEDED and not self._shares_stream:
@@ -119,7 +129,7 @@ class _Checker:
     def _shares_stream(self) -> bool:
         """Whether a seed gives the target the random numbers that it gives PyTorch."""
         probe = call(8).but(op="rand", form="rand", judged=Judged.SEEDED)
-        return bool(self.host.ask("has", "rand")()) and self._run(probe) is None
+        return bool(self.host.ask("forms", "rand")()) and self._run(probe) is None
 
     def _finding(self, group: list[_Failure]) -> Finding:
         """Cases come with the plainest first, so the first short one makes the best repro."""

@@ -7,7 +7,7 @@ themselves, so that `x == 0.1` means what it does in the stated dtype.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -94,7 +94,14 @@ class Shadow(Reference):
 
     def _decide(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
         """Runs a primitive as the reference does, on the rounded values."""
-        super().compute(call, results, operands)
+        rounds_inside = call.primitive.kind is Kind.COMPARES and results[0].dtype.is_inexact
+        if rounds_inside and self._noise and self._noise.trial == 1:
+            # A quotient that is rounded to 16 bits before it is cut off may cross a whole number.
+            inputs = [self.read(operand, call.primitive) for operand in operands]
+            narrow = [bounds.with_each_step(x, _rounding_to(results[0].dtype)) for x in inputs]
+            arrays.write(results[0], *evaluate(call, narrow))
+        else:
+            super().compute(call, results, operands)
         for result in results:
             if result.dtype.is_inexact:
                 self.set_exact(result, arrays.read(result))
@@ -116,6 +123,10 @@ class Shadow(Reference):
         if values.dtype.kind == "c":
             error = error * np.exp(2j * np.pi * self._random.random(values.shape))
         return np.asarray(values + bound * error)
+
+
+def _rounding_to(dtype: dtypes.dtype) -> Callable[[Array], Array]:
+    return lambda x: arrays.cast(arrays.cast(x, dtype), dtypes.of_numpy(x.dtype))
 
 
 def _narrows(call: Call) -> bool:

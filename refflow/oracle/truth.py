@@ -79,7 +79,7 @@ class Truth:
         """What a value becomes, trial by trial, when each primitive errs by its own bound."""
         noise = self._noises.setdefault(any_order, Noise(self.model._replace(any_order=any_order)))
         expected = self.outcome.values[label].array
-        for trial in range(TRIALS):
+        for trial in range(TRIALS if self._roundings else 2):  # a cast goes up or down
             if (any_order, trial) not in self._trials:
                 noise.trial = trial
                 self._trials[any_order, trial] = self._run(noise)

@@ -20,9 +20,9 @@ _FEW_TRIALS, _FAR_OUT = 4, 1000
 class Departure(NamedTuple):
     """The worst element of a result that has left its bounds."""
 
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     bound: float
-    is_near: bool  # half of the digits that the bound vouches for are still right
+    is_near: bool  # the first digit is right, and half of those that the bound vouches for
     is_possible: bool  # a sum in the worst order could give it
 
 
@@ -58,7 +58,8 @@ def departure(truth: Truth, label: str, actual: Array) -> Departure | None:
         wrong, bound = impossible, widest
     excess = np.nan_to_num(np.abs(actual - expected) / bound, nan=np.inf, posinf=np.inf)
     index = _place(np.where(wrong, excess, -1))
-    is_near = excess[index] <= 1 / math.sqrt(truth.model.eps)
+    has_a_digit = abs(actual[index] - expected[index]) <= abs(expected[index]) / 10
+    is_near = has_a_digit and excess[index] <= 1 / math.sqrt(truth.model.eps)
     return Departure(index, float(bound[index]), bool(is_near), not impossible.any())
 
 

@@ -22,6 +22,7 @@ from refflow.oracle.cases import (  # noqa: F401
     linalg,
     nn,
     pointwise,
+    queries,
     reductions,
     shapes,
     windows,

@@ -85,12 +85,12 @@ def _copy_into(draw: Draw, op: str) -> Cases:
     yield from invalid(call(draw(3), draw(2, 3)), call(draw.but(grad=True)(3), draw(3)))
 
 
-@cases("fill zero_")
+@cases("fill fill_ zero_")
 def _fill(draw: Draw, op: str) -> Cases:
-    value = [3] if op == "fill" else []
+    value = [] if op == "zero_" else [3]
     yield from varied(draw, lambda draw: call(draw(2, 3, 2, 3), *value))
     yield from rule("0-d and 0-size", call(draw(), *value), call(draw(0, 2), *value))
     yield from rule("large", call(draw(LARGE), *value))
-    if op == "fill":
+    if value:
         yield from rule("Python numbers", call(draw(3), 0.1), call(draw.but("int32")(3), -2.7))
         yield from invalid(call(draw.but("int8")(3), 300), call(draw(3), draw(2)))

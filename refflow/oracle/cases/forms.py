@@ -22,6 +22,8 @@ def other_forms(op: str, cases: Sequence[Case]) -> Cases:
     for turn, form in enumerate(OPS[op].forms):
         is_mere_method = form.startswith("Tensor.") and not form.endswith("_")
         chosen = plain if is_mere_method else plain + others[turn % _SAMPLE :: _SAMPLE]
+        if form.replace("__r", "__", 1) in OPS[op].forms.keys() - {form}:  # as in `2 - x`
+            chosen = [case for case in others if len(case.inputs) == 1][turn % 3 :: 3]
         if form != op:
             yield from (case.but(form=form) for case in chosen if _fits(form, case))
     if OPS[op].out:

@@ -135,7 +135,11 @@ def _getitem(draw: Draw, op: str) -> Cases:
 
 @cases("Tensor.__setitem__")
 def _setitem(draw: Draw, op: str) -> Cases:
-    yield from varied(draw, lambda draw: call(draw(3, 4), (_ALL, index(2, 0)), draw(3, 2)))
+    def columns(draw: Draw) -> Case:
+        written = draw.but(layout="contiguous") if draw.layout == "expanded" else draw
+        return call(written(3, 4), (_ALL, index(2, 0)), draw(3, 2))
+
+    yield from varied(draw, columns)
     for key in _keys():
         yield from rule("keys", call(draw(3, 4, 5), key, 2.5), call(draw(3, 4, 5), key, draw()))
     yield from rule("broadcast", *(call(draw(3, 4), key, draw(1, 4)) for key in (1, index(0, 2))))

@@ -37,7 +37,8 @@ POINTWISE = """
     neg positive abs sign sgn floor ceil trunc round maximum minimum
     reciprocal sqrt rsqrt exp expm1 log log2 log1p sin cos tanh sigmoid erf erfc erfinv
     eq ne lt le gt ge isnan isinf isfinite isclose
-    bitwise_and bitwise_or bitwise_xor bitwise_not logical_and logical_or logical_xor logical_not
+    bitwise_and bitwise_or bitwise_xor bitwise_not Tensor.__invert__
+    logical_and logical_or logical_xor logical_not
     relu nn.functional.relu nn.functional.gelu
 """
 

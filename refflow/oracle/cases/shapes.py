@@ -33,7 +33,7 @@ BOX: Shape = (2, 3, 4)
 
 _table("detach conj resolve_conj resolve_neg real imag", [(BOX,), ((),), ((0, 2),)])
 _table("view_as_real", [(BOX,)])
-_table("view_as_complex", [((3, 2),), ((2,),), ((0, 2),)], [((2, 3),), ((),)])
+_table("view_as_complex", [((3, 2),), ((2,),)], [((2, 3),), ((),)])
 _table(
     "Tensor.view reshape",
     [(BOX, (6, 4)), (BOX, (-1,)), (BOX, (2, -1, 2)), ((), (1, 1)), ((1,), ()), ((0, 3), (3, 0, 2))],

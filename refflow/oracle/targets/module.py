@@ -30,7 +30,7 @@ class ModuleTarget(Target):
     def __init__(self, name: str) -> None:
         self.module, self.prefix = _imported(name), name
         imported = [each for each in vars(self.module).values() if isinstance(each, ModuleType)]
-        makers = [(owner, maker) for maker in _MAKERS for owner in [self.module]]
+        makers = [(self.module, maker) for maker in _MAKERS]
         makers += [(owner, "from_numpy") for owner in imported]
         for owner, maker in makers:
             if callable(getattr(owner, maker, None)):
@@ -42,11 +42,11 @@ class ModuleTarget(Target):
             f"{name} has no way to make a tensor: it needs one of {', '.join(_MAKERS)}"
         )
 
-    def has(self, op: str) -> bool:
-        """A function counts under any of its names, but not as the method of borrowed tensors."""
-        if op.startswith("Tensor."):
-            return True  # only a tensor can tell
-        return any(self._has_function(form) for form in OPS[op].forms)
+    def forms(self, op: str) -> list[str]:
+        """Whether a method is there, only a tensor can tell. It counts only beside its function."""
+        functions = [form for form in OPS[op].forms if self._has_function(form)]
+        methods = [form for form in OPS[op].forms if form.startswith("Tensor.")]
+        return functions + methods if functions or op.startswith("Tensor.") else []
 
     def _has_function(self, form: str) -> bool:
         try:
@@ -85,7 +85,8 @@ class ModuleTarget(Target):
 
     def read(self, tensor: Any) -> Array:
         widen = {"bfloat16": ["float"], "complex32": ["cfloat"]}.get(dtype_name(tensor), [])
-        for method in ["detach", "resolve_conj", "resolve_neg", *widen, "numpy"]:
+        # A tensor may hold its zeros, or its conjugate, as no more than a flag.
+        for method in ["detach", "clone", "resolve_conj", "resolve_neg", *widen, "numpy"]:
             if hasattr(tensor, method):
                 tensor = getattr(tensor, method)()
         return np.array(tensor)
@@ -94,15 +95,15 @@ class ModuleTarget(Target):
         """The stride of a dim with one element, or of an empty tensor, means nothing."""
         steps = zip(tensor.shape, tensor.stride(), strict=True)
         is_input = [name for name, each in inputs.items() if each is tensor]
+        aliased = {
+            name: (tensor.data_ptr() - each.data_ptr(), tensor.is_conj())
+            for name, each in inputs.items()
+            if tensor.numel() and 0 <= tensor.data_ptr() - each.data_ptr() < _span(each)
+        }
         return {
             "strides": [step if size > 1 and tensor.numel() else None for size, step in steps],
             "the input that it is": is_input,
-            "its byte offset in each input that it aliases": {
-                name: tensor.data_ptr() - each.data_ptr()
-                for name, each in inputs.items()
-                if tensor.numel() and 0 <= tensor.data_ptr() - each.data_ptr() < _span(each)
-            },
-            "the conjugate bit": tensor.is_conj(),
+            "the inputs that it aliases, with its byte offset and conjugate bit": aliased,
             "requires_grad": tensor.requires_grad,
             "whether its version has moved": bool(is_input) and tensor._version > 0,
         }

@@ -76,12 +76,10 @@ SPELLINGS = {
 class NumpyTarget(Target):
     module, prefix = np, "np"
 
-    def has(self, op: str) -> bool:
-        return op in SPELLINGS
+    def forms(self, op: str) -> list[str]:
+        return [op] if op in SPELLINGS else []
 
     def spell(self, case: Case) -> Invocation:
-        if case.form != case.op:
-            raise UnsupportedError("only the function itself is mapped")
         spelling = SPELLINGS[case.op]
         given = _by_name(case)
         if lacking := given.keys() - {*spelling.by_position, *spelling.renamed}:

@@ -39,7 +39,8 @@ class Target(ABC):
     imports: tuple[str, ...] = ()
 
     @abstractmethod
-    def has(self, op: str) -> bool: ...
+    def forms(self, op: str) -> list[str]:
+        """Those of an op's spellings that the target may have."""
 
     @abstractmethod
     def spell(self, case: Case) -> Invocation: ...
@@ -89,8 +90,7 @@ class Target(ABC):
 
         def observed(tensor: Any) -> Value:
             if not _is_tensor(tensor):
-                plain = tensor if isinstance(tensor, int | float | complex) else 0
-                return Value(f"Python's {type(tensor).__name__}", np.asarray(plain), {})
+                return _plain_value(tensor)
             details = self.details(tensor, tensors) if strict else {}
             return Value(dtype_name(tensor), self.read(tensor), details)
 
@@ -165,6 +165,13 @@ def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).rpartition(".")[2]
 
 
+def _plain_value(value: Any) -> Value:
+    """A Python number, or an object such as a dtype, of which only the name is compared."""
+    if isinstance(value, int | float | complex):
+        return Value(f"Python's {type(value).__name__}", np.asarray(value), {})
+    return Value(f"the object {str(value).rpartition('.')[2]}", np.asarray(0), {})
+
+
 def _is_tensor(value: Any) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "shape")
 
@@ -188,7 +195,9 @@ def _call_if_it_fits(
     """A function that lacks a parameter is incomplete, not wrong."""
     try:
         return function(*args, **kwargs)
-    except TypeError:
+    except TypeError as error:
+        if "out" in kwargs and "out" in str(error):
+            raise UnsupportedError(f"{path} does not take out= here") from None
         try:
             inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
         except TypeError as mismatch:

@@ -1,0 +1,40 @@
+"""Cases for the functions that answer questions about dtypes and shapes."""
+
+from __future__ import annotations
+
+import itertools
+
+from refflow.oracle.case import Named, call
+from refflow.oracle.cases.inputs import DTYPES, Draw
+from refflow.oracle.cases.pointwise import PROMOTIONS
+from refflow.oracle.cases.rules import PLAIN, Cases, cases, invalid, rule
+
+
+@cases("is_tensor is_floating_point is_complex numel")
+def _of_a_tensor(draw: Draw, op: str) -> Cases:
+    yield from rule("dtypes", *(call(draw.but(each)(2, 3)) for each in DTYPES))
+    yield from rule("0-d and 0-size", call(draw()), call(draw(0, 2)))
+    yield from rule("Python numbers", call(1.5))
+
+
+@cases("broadcast_shapes")
+def _broadcast_shapes(draw: Draw, op: str) -> Cases:
+    yield from rule(PLAIN, call((2, 1), (3,)), call((4, 1, 1), (2, 1), (3,)))
+    yield from rule("0-d and 0-size", call(), call((), (2,)), call((0, 1), (1, 3)))
+    yield from invalid(call((2,), (3,)), call((0,), (2,)))
+
+
+@cases("promote_types can_cast")
+def _of_two_dtypes(draw: Draw, op: str) -> Cases:
+    pairs = itertools.product(DTYPES, repeat=2)
+    return rule("promotion", *(call(Named(a), Named(b)) for a, b in pairs))
+
+
+@cases("result_type")
+def _result_type(draw: Draw, op: str) -> Cases:
+    for a, b in PROMOTIONS:
+        x, y = draw.but(a), draw.but(b)
+        yield from rule("promotion", call(x(2), y(2)))
+        yield from rule("promotion with 0-d", call(x(2), y()), call(x(), y(2)), call(x(), y()))
+    for dtype, number in itertools.product(DTYPES, (True, 2, 0.5, 1j)):
+        yield from rule("Python numbers", call(draw.but(dtype)(2), number))
