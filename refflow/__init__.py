@@ -12,7 +12,7 @@ from refflow.autograd.grad_mode import (
 )
 from refflow.core import op as _op
 from refflow.core.backend import get_backend, set_backend
-from refflow.core.devices import device
+from refflow.core.devices import device, get_default_device, set_default_device
 from refflow.core.dtypes import (
     bfloat16,
     bool,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from refflow._cuda import loops, residency
+from refflow._cuda import residency
 from refflow._cuda.driver import gpu
 from refflow._cuda.pointwise import Launch, Pointwise
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
+from refflow.core.loops import loops_of
 from refflow.core.tensor import Tensor
 
 COPY = Pointwise("copy", ["x"], "x")
@@ -15,7 +16,7 @@ COPY = Pointwise("copy", ["x"], "x")
 def copy_kernel(result: Layout, x: Layout) -> Kernel | None:
     if result.dtype is not x.dtype:
         return COPY(result, x)
-    every_dim = loops.loops_of(result.shape, [result, x])
+    every_dim = loops_of(result.shape, [result, x])
     if result.is_dense and all(loop.strides[0] == loop.strides[1] for loop in every_dim):
         return _block_copy(result, x)
     # As bits, so that one kernel serves every dtype of a size, the complex ones too.

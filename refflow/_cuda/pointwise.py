@@ -11,6 +11,7 @@ from refflow._cuda.source import BLOCK_THREADS, Source, full_grid, instantiate, 
 from refflow.core.backend import Kernel
 from refflow.core.devices import CPU
 from refflow.core.layout import Layout
+from refflow.core.loops import loops_of
 from refflow.core.tensor import Tensor
 
 _ARRAY = struct.Struct("Q8s")  # an address; or else 0, and the bytes of the only element
@@ -62,7 +63,7 @@ class Launch:
         is_valid: str = "true",
         failure: tuple[int, int] = (0, 0),
     ) -> None:
-        every_dim = loops.loops_of(layouts[0].shape, layouts)
+        every_dim = loops_of(layouts[0].shape, layouts)
         walk = loops.merge(sorted(every_dim, key=lambda loop: loop.strides[0]), len(layouts))
         capacity = loops.capacity(walk)
         self.source = formula.source(types, capacity, is_valid)

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from refflow._cuda import loops, residency
-from refflow._cuda.loops import Loop
 from refflow._cuda.memory import Buffer
 from refflow._cuda.source import BLOCK_THREADS, Source, full_grid, instantiate, pieces
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
+from refflow.core.loops import Loop, loops_of
 from refflow.core.tensor import Tensor
 
 WARP_THREADS = 32
@@ -92,13 +92,13 @@ def _walks(
 
     With `keep_order`, the terms come in row-major order instead.
     """
-    every_dim = loops.loops_of(x.shape, [x])
+    every_dim = loops_of(x.shape, [x])
     terms = [every_dim[dim] for dim in sorted(dims, reverse=True)]
     if not keep_order:
         terms.sort(key=lambda loop: loop.strides)
     # The result has the dims that are kept, in their order, give or take some of size 1.
     in_x = [loop for dim, loop in enumerate(every_dim) if dim not in dims and loop.size != 1]
-    in_result = [loop for loop in loops.loops_of(result.shape, [result]) if loop.size != 1]
+    in_result = [loop for loop in loops_of(result.shape, [result]) if loop.size != 1]
     outputs = [Loop(a.size, a.strides + b.strides) for a, b in zip(in_result, in_x, strict=True)]
     outputs.sort(key=lambda loop: loop.strides[1])
     return loops.merge(outputs, 2), loops.merge(terms, 1)

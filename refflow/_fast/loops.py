@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from refflow._fast.native import ffi, find, lib
 from refflow.core import dtypes
-from refflow.core.layout import Layout, Shape
+from refflow.core.loops import Loop, fewest
 
 TASK_ELEMENTS = 1 << 15
 """Less work than this is not worth handing to another thread."""
@@ -18,43 +18,9 @@ class Unsupported(Exception):
     """No kernel fits this call, so the reference is to run it."""
 
 
-class Loop(NamedTuple):
-    """One dim of several arrays."""
-
-    size: int
-    strides: Shape  # for each array, in bytes
-
-    def over_tiles(self, tile: int) -> Loop:
-        """The loop that takes `tile` elements at a step."""
-        return Loop(-(-self.size // tile), tuple(stride * tile for stride in self.strides))
-
-
-def loops_of(shape: Shape, layouts: Sequence[Layout]) -> list[Loop]:
-    """A loop for each dim of `shape`, to which the layouts broadcast."""
-    strides = [_broadcast_strides(layout, len(shape)) for layout in layouts]
-    return [Loop(size, tuple(each[dim] for each in strides)) for dim, size in enumerate(shape)]
-
-
-def _broadcast_strides(layout: Layout, ndim: int) -> list[int]:
-    pairs = zip(layout.shape, layout.strides, strict=True)
-    own = [stride * layout.dtype.itemsize if size > 1 else 0 for size, stride in pairs]
-    return [0] * (ndim - layout.ndim) + own
-
-
 def coalesce(loops: Iterable[Loop], leader: int) -> list[Loop]:
     """The fewest loops that do the same, innermost first in the memory of array `leader`."""
-    merged: list[Loop] = []
-    for loop in sorted(loops, key=lambda loop: loop.strides[leader]):
-        if merged and continues(merged[-1], loop):
-            merged[-1] = Loop(merged[-1].size * loop.size, merged[-1].strides)
-        elif loop.size > 1:
-            merged.append(loop)
-    return merged
-
-
-def continues(inner: Loop, outer: Loop) -> bool:
-    """Whether a step of `outer` lands where `inner` would have gone next, in every array."""
-    return outer.strides == tuple(inner.size * stride for stride in inner.strides)
+    return fewest(sorted(loops, key=lambda loop: loop.strides[leader]))
 
 
 def take(loops: list[Loop], index: int, arrays: int) -> Loop:

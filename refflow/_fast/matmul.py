@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from refflow._fast import loops
-from refflow._fast.loops import Loop
 from refflow._fast.native import Plan, new_plan
 from refflow._fast.staging import as_float32, staged
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
+from refflow.core.loops import Loop, continues, loops_of
 
 C, FIRST, SECOND, BIAS = range(4)  # the arrays, in the order that a loop has their strides
 FLOAT = 4  # bytes
@@ -33,14 +33,14 @@ def _plan(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> P
     shape = (*result.shape, a.shape[-1])
     no_bias = result.restrided((), ())
     spread = [_unsqueezed(result, 0), _unsqueezed(a, 1), _unsqueezed(_transposed(b), 2)]
-    *batch, rows, columns, depth = loops.loops_of(shape, [*spread, _unsqueezed(bias or no_bias, 0)])
+    *batch, rows, columns, depth = loops_of(shape, [*spread, _unsqueezed(bias or no_bias, 0)])
 
     batch = loops.coalesce(batch, leader=C)
     # A batch that shares its second factor is just more rows.
     if batch and not batch[0].strides[SECOND]:
         if rows.size == 1:
             rows = batch.pop(0)
-        elif loops.continues(rows, batch[0]):
+        elif continues(rows, batch[0]):
             rows = Loop(rows.size * batch.pop(0).size, rows.strides)
 
     as_given = _fields(rows, columns, depth, FIRST, SECOND)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from refflow._fast import loops
-from refflow._fast.loops import TASK_ELEMENTS, Loop, Unsupported
+from refflow._fast.loops import TASK_ELEMENTS, Unsupported
 from refflow._fast.native import ffi, kernel_of, lib, new_plan
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
+from refflow.core.loops import Loop, loops_of
 
 SQUARE_TILE = 32  # each way, where an operand is transposed: whole cache lines on both sides
 LONG_ROW = 256  # enough to be a tile by itself
@@ -52,7 +53,7 @@ def _tiling(layouts: Sequence[Layout]) -> Tiling:
         operand.ndim for operand in layouts[1:]
     ):  # threads would race for its elements
         raise Unsupported
-    outer = loops.coalesce(loops.loops_of(layouts[0].shape, layouts), leader=0)
+    outer = loops.coalesce(loops_of(layouts[0].shape, layouts), leader=0)
     columns = loops.take(outer, 0, len(layouts))
     crosswise = [
         (stride, index)

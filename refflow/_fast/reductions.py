@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from math import isqrt, prod
 
 from refflow._fast import loops
-from refflow._fast.loops import TASK_ELEMENTS, Loop
+from refflow._fast.loops import TASK_ELEMENTS
 from refflow._fast.native import kernel_of, lib, new_plan
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
+from refflow.core.loops import Loop, loops_of
 
 LONG_RUN = 32  # terms: enough to fill the accumulators of a fold along them
 FEW_OUTPUTS = 8  # too few to fill a vector in a fold across them
@@ -22,7 +23,7 @@ def reduction_kernel(name: str, result: Layout, x: Layout, dims: Sequence[int]) 
     """Runs the reduction `name` of reduce_kernels.h. The result may keep the dims or drop them."""
     compute = dtypes.accumulator(result.dtype)
     reduction = loops.export(f"reduction_{name}", compute)
-    all_loops = loops.loops_of(x.shape, [_with_dims_kept(result, x, dims), x])
+    all_loops = loops_of(x.shape, [_with_dims_kept(result, x, dims), x])
     kept = loops.coalesce((loop for d, loop in enumerate(all_loops) if d not in dims), leader=1)
     reduced = loops.coalesce((loop for d, loop in enumerate(all_loops) if d in dims), leader=1)
     total_terms = prod(loop.size for loop in reduced)

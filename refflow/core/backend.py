@@ -128,7 +128,7 @@ def _first_backend() -> Backend:
 
 
 def _choose(backend: Backend | None) -> None:
-    modes.process = modes.context_of(backend, modes.process.default_dtype)
+    modes.process = modes.process.but(backend=backend)
 
 
 @contextmanager

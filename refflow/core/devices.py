@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, ClassVar
 
+from refflow.core import modes
+
 _TYPES = ("cpu", "cuda", "meta")
 
 
@@ -32,6 +34,16 @@ class device:
         self.type, self.index = parts[1], int(parts[2]) if parts[2] else index
         return cls._instances.setdefault((self.type, self.index), self)
 
+    def __enter__(self) -> device:
+        """Inside the block, this thread makes its new tensors here."""
+        modes.thread.devices += (self,)
+        modes.unusual.append(None)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        modes.thread.devices = modes.thread.devices[:-1]
+        modes.unusual.pop()
+
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
 
@@ -53,3 +65,14 @@ def placed(requested: Device) -> device:
     """The device of a tensor made on `requested`: a GPU has an index, and nothing else has."""
     found = device(requested)
     return device("cuda", found.index or 0) if found.type == "cuda" else device(found.type)
+
+
+def get_default_device() -> device:
+    """Where a new tensor goes unless its maker says otherwise."""
+    overrides = modes.thread.devices
+    return placed(overrides[-1] if overrides else modes.process.default_device or CPU)
+
+
+def set_default_device(device: Device | None) -> None:
+    """Chooses that for every thread."""
+    modes.process = modes.process.but(default_device=None if device is None else placed(device))

@@ -42,7 +42,8 @@ class dtype:
             return np.dtype(self.name)
         import ml_dtypes  # slow to import, so it waits for its first use
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
 
     def to_real(self) -> dtype:
         return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self

@@ -4,23 +4,31 @@ from __future__ import annotations
 
 import threading
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from refflow.core import dtypes
 
 if TYPE_CHECKING:
     from refflow.core.backend import Backend
+    from refflow.core.devices import device
     from refflow.core.plan import Trace
 
 
 class Context:
     """Whatever besides its arguments decides what an op does. Plans are cached under it."""
 
-    __slots__ = ("backend", "default_dtype")
+    __slots__ = ("backend", "default_device", "default_dtype")
 
-    def __init__(self, backend: Backend | None, default_dtype: dtypes.dtype) -> None:
+    def __init__(
+        self, backend: Backend | None, default_dtype: dtypes.dtype, default_device: device | None
+    ) -> None:
         self.backend = backend  # None until the first op chooses one
         self.default_dtype = default_dtype
+        self.default_device = default_device  # None for `cpu`
+
+    def but(self, **changes: Any) -> Context:
+        names = "backend", "default_dtype", "default_device"
+        return context_of(*(changes.get(name, getattr(self, name)) for name in names))
 
 
 context_of = lru_cache(maxsize=64)(Context)
@@ -30,13 +38,14 @@ class _Thread(threading.local):
     grad_enabled = True
     inference = False
     backend: Backend | None = None  # overrides the process's
+    devices: tuple[device, ...] = ()  # of the open `with device(...)` blocks
     trace: Trace | None = None  # set while an op's body is being planned
 
 
-process = context_of(None, dtypes.float32)
+process = context_of(None, dtypes.float32, None)
 thread = _Thread()
 
-# One entry for each trace and each backend override in any thread. While there is none, an op
+# One entry for each trace and each override in any thread. While there is none, an op
 # need not look at `thread`: this is the one flag that it tests.
 unusual: list[None] = []
 
@@ -56,4 +65,4 @@ def set_default_dtype(d: dtypes.dtype) -> None:
     global process
     if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
         raise TypeError(f"set_default_dtype(): d must be a floating dtype, not {d!r}")
-    process = context_of(process.backend, d)
+    process = process.but(default_dtype=d)

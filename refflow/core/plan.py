@@ -51,7 +51,10 @@ def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
 
 
 def context() -> modes.Context:
-    return modes.context_of(current_backend(), modes.process.default_dtype)
+    """The process's context, with this thread's overrides."""
+    backend, process = current_backend(), modes.process
+    where = thread.devices[-1] if thread.devices else process.default_device
+    return modes.context_of(backend, process.default_dtype, where)
 
 
 _OWN_KEYS = {int, str, type(None), type(...), dtype, device, Layout}

@@ -88,7 +88,7 @@ class Primitive:
     def step(self, call: Call) -> Step | ViewStep:
         _check_devices(call)
         backend = backend_for(call)
-        if self is uninitialised or not (call.updated or any(each.numel for each in call.results)):
+        if self is uninitialised or call.is_empty:
             return Step(call, backend, lambda *tensors: None)  # so no kernel meets an empty result
         return Step(call, backend, backend.find(call) or backend.fallback(call))
 
@@ -121,6 +121,11 @@ class Call:
             [next(items) for _ in operand] if type(operand) is tuple else operand and next(items)
             for operand in self.operands
         ]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing to compute."""
+        return not self.updated and not any(layout.numel for layout in self.results)
 
     @cached_property
     def saves(self) -> list[set[int]] | None:
@@ -223,7 +228,7 @@ class Fused(Primitive):
         results = returned if isinstance(returned, tuple) else (returned,)
         call = Call(self, _layouts(results), _layouts(operands), attributes)
         backend = backend_for(call)
-        if not (kernel := backend.find(call)):
+        if call.is_empty or not (kernel := backend.find(call)):
             return returned
         del trace.instructions[start:]
         tensors: list[Tensor] = []

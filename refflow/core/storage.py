@@ -13,6 +13,8 @@ Array = NDArray[Any] | Any  # where a 0-d array is due, NumPy hands back one of 
 class Remote(Protocol):
     """A storage's bytes on a GPU."""
 
+    address: int
+
     def download(self, destination: Array) -> None: ...
 
 

@@ -10,25 +10,28 @@ import importlib
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from refflow.core import arrays, devices, dtypes, history
+from refflow.core import arrays, dtypes, history
 from refflow.core import layout as layouts
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
-from refflow.core.layout import Layout, Shape, Size
+from refflow.core.layout import Layout, Size
 from refflow.core.modes import get_default_dtype, is_grad_enabled
+from refflow.core.shaped import Shaped
 from refflow.core.storage import Array, Counter, Storage, host_storage
 
 if TYPE_CHECKING:
     from refflow._typed.methods import Methods
 else:
-    Methods = object
+
+    class Methods:
+        __slots__ = ()
 
 
-class Tensor(Methods):
+class Tensor(Shaped, Methods):
     """An n-dimensional array that can record how it was computed.
 
     `Tensor(2, 3)` is uninitialised and `Tensor([1, 2])` holds those values, both in the default
@@ -96,123 +99,21 @@ class Tensor(Methods):
         copied._attach(self._current_edge())
         return copied
 
-    # The layout
-
-    @property
-    def shape(self) -> Size:
-        return self._layout.size
-
-    @property
-    def dtype(self) -> dtypes.dtype:
-        return self._layout.dtype
-
-    @property
-    def device(self) -> devices.device:
-        return self._layout.device
-
-    @property
-    def layout(self) -> layouts.layout:
-        return layouts.layout.strided
-
-    @property
-    def ndim(self) -> builtins.int:
-        return self._layout.ndim
-
-    @property
-    def itemsize(self) -> builtins.int:
-        return self._layout.dtype.itemsize
-
-    @property
-    def nbytes(self) -> builtins.int:
-        return self._layout.numel * self.itemsize
-
-    @property
-    def is_cpu(self) -> builtins.bool:
-        return self.device.type == "cpu"
-
-    @property
-    def is_cuda(self) -> builtins.bool:
-        return self.device.type == "cuda"
-
-    @property
-    def is_meta(self) -> builtins.bool:
-        return self.device.type == "meta"
-
-    @property
-    def is_sparse(self) -> builtins.bool:
-        return False
-
-    def dim(self) -> builtins.int:
-        return self._layout.ndim
-
-    def numel(self) -> builtins.int:
-        return self._layout.numel
-
-    ndimension, nelement = dim, numel
-
-    def element_size(self) -> builtins.int:
-        return self.itemsize
-
-    @overload
-    def size(self) -> Size: ...
-    @overload
-    def size(self, dim: builtins.int) -> builtins.int: ...
-    def size(self, dim: builtins.int | None = None) -> Size | builtins.int:
-        return self._layout.size if dim is None else self._along(self._layout.shape, dim, "size")
-
-    @overload
-    def stride(self) -> Shape: ...
-    @overload
-    def stride(self, dim: builtins.int) -> builtins.int: ...
-    def stride(self, dim: builtins.int | None = None) -> Shape | builtins.int:
-        strides = self._layout.strides
-        return strides if dim is None else self._along(strides, dim, "stride")
-
-    def _along(self, values: Shape, dim: builtins.int, caller: str) -> builtins.int:
-        try:
-            return values[dim]
-        except IndexError:
-            shape = self._layout.shape
-            raise IndexError(f"{caller}(): dim {dim} is out of range for shape {shape}") from None
-
-    def storage_offset(self) -> builtins.int:
-        return self._offset // self.itemsize
+    # The values
 
     def data_ptr(self) -> builtins.int:
-        """The address of the first element on the host, where this brings it; 0 without any."""
-        return self._storage.to_host() + self._offset if self.numel() and not self.is_meta else 0
-
-    def is_contiguous(
-        self, memory_format: layouts.memory_format = layouts.memory_format.contiguous_format
-    ) -> builtins.bool:
-        rank = {"channels_last": 4, "channels_last_3d": 5}.get(memory_format.name)
-        if rank is None:
-            return self._layout.is_contiguous
-        return self.ndim == rank and self._layout.is_dense_in(memory_format.order(rank))
-
-    def is_floating_point(self) -> builtins.bool:
-        return self.dtype.is_floating_point
-
-    def is_complex(self) -> builtins.bool:
-        return self.dtype.is_complex
-
-    def is_conj(self) -> builtins.bool:
-        return self._layout.conj
-
-    def is_neg(self) -> builtins.bool:
-        return self._layout.neg
-
-    def __len__(self) -> builtins.int:
-        if not self.ndim:
-            raise TypeError("len() of a 0-d tensor")
-        return self._layout.shape[0]
+        """The address of the first element, or 0. A `cpu` tensor is brought to the host."""
+        if self.is_meta or not self.numel():
+            return 0
+        remote = self._storage.remote
+        return self._offset + (
+            remote.address if self.is_cuda and remote else self._storage.to_host()
+        )
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self.ndim:
             raise TypeError("iteration over a 0-d tensor")
         return iter(self.unbind(0))
-
-    # The values
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -248,6 +149,13 @@ class Tensor(Methods):
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
+
+    def __array_wrap__(self, array: Array, *context: Any) -> Tensor:
+        """Makes `np.exp(tensor)` a tensor."""
+        return from_array(array)
+
+    def __delitem__(self, key: Any) -> None:
+        raise TypeError("the elements of a tensor cannot be deleted")
 
     def __bool__(self) -> builtins.bool:
         if self._layout.numel != 1:

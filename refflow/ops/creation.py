@@ -42,11 +42,11 @@ def make(
     model: Tensor | None = None,
     format: memory_format | None = None,
 ) -> Tensor:
-    """Applies the options. What they leave open is as in `model`, or else `dtype` on the `cpu`."""
+    """Applies the options. What they leave open follows `dtype`, `model` or the defaults."""
     dtype = options.get("dtype") or dtype or (get_default_dtype() if model is None else model.dtype)
     device = options.get("device")
     if device is None:
-        device = devices.CPU if model is None else model.device
+        device = devices.get_default_device() if model is None else model.device
     if options.get("pin_memory"):
         raise NotImplementedError("pin_memory is not implemented")
     if format is PRESERVE and model is not None:

@@ -58,9 +58,9 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         return
     x, chosen = _split_key(self, key)
     if isinstance(value, np.ndarray):
-        value = tensor(value, dtype=self.dtype)
+        value = self.new_tensor(value)
     if not isinstance(value, Tensor):
-        value = fitting(convert("value", value, "Number"), self.dtype)
+        value = fitting(convert("value", value, "Number"), dtypes.accumulator(self.dtype))
     if not chosen:
         x.copy_(_fitted(value, x.shape))
     else:
@@ -147,7 +147,7 @@ def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
             raise ValueError(f"the step of a slice must be greater than zero, not {step}")
         return slice(start, stop, step)
     if isinstance(item, bool | np.bool_ | list | tuple | range | str | np.ndarray):
-        item = tensor(item)
+        item = tensor(item, device=devices.CPU)
         if item.dtype not in _MASKS and (not item.dtype.is_inexact or not item.numel()):
             item = item.long()
     if isinstance(item, int | np.integer):
@@ -216,6 +216,8 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
     The result's size depends on the values, so this waits for them.
     """
+    if input.is_meta:
+        raise NotImplementedError("the size of the result depends on values, which meta lacks")
     x = (at_least_1d(input) if as_tuple else input).bool()
     positions = _nonzero(dense((int(x.sum()), x.ndim), dtypes.int64, x.device, order=(0, 1)), x)
     return positions.unbind(1) if as_tuple else positions

@@ -134,6 +134,14 @@ def test_meta_tensors_have_layouts_and_no_memory(lib):
     return y, y.t().stride(), x.grad, (y + lib.tensor(1)).device, lib.ones(2).to("meta")
 
 
+@as_in_torch
+def test_a_device_block_places_new_tensors(lib):
+    before = lib.ones(2)
+    with lib.device("meta"):
+        inside = lib.ones(2), lib.nn.Linear(2, 2).weight, lib.tensor([1]), before[[0]] + 1
+    return inside, lib.ones(2), lib.get_default_device()
+
+
 @pytest.mark.parametrize(
     "code",
     [

@@ -74,7 +74,7 @@ def _max_pool_backward(grad: Tensor, indices: Tensor, *, size: Shape) -> Tensor:
 
 def _max_pool_gradient(
     grad: Tensor, results: list[Tensor], x_layout: Layout, window: Window
-) -> Tensor:
+) -> Any:
     return _max_pool_backward(grad, results[1], size=x_layout.shape[-len(window.kernel) :])
 
 

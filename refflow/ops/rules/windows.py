@@ -73,7 +73,7 @@ class Window(NamedTuple):
 
     def _slide(self, padded: Array, size: Shape) -> Array:
         axes: Any = tuple(range(-len(size), 0))
-        every: Array = sliding_window_view(padded, self.extent, axes, writeable=True)
+        every: Any = sliding_window_view(padded, self.extent, axes, writeable=True)
         starts = [slice(0, n * s, s) for n, s in zip(self.output(size), self.stride, strict=True)]
         return every[..., *starts, *(slice(None, None, d) for d in self.dilation)]
 
