@@ -14,7 +14,9 @@ def unavailable(cause: str) -> BackendUnavailableError:
 
 
 def missing_package(name: str) -> BackendUnavailableError:
-    return unavailable(f"{name} is not installed; run `pip install 'refflow[cuda]'`")
+    return unavailable(
+        f'{name} is not installed; run `pip install ".[cuda]"` in a clone of refflow'
+    )
 
 
 @cache

@@ -6,7 +6,7 @@ import inspect
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
@@ -103,15 +103,16 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "layout": ("a layout", _instance(layout)),
     "memory_format": ("a memory format", _instance(memory_format)),
     "Generator": ("a generator", _instance(Generator)),
-    "Sequence[int]": ("a sequence of ints", _sequence(_int)),
-    "Sequence[Tensor]": ("a sequence of tensors", _sequence(_instance(Tensor))),
+    "Callable[..., Tensor]": ("a function", _instance(cast(type, Callable))),
 }
+for _name, _plural in {"int": "ints", "float": "floats", "Tensor": "tensors"}.items():
+    _KINDS[f"Sequence[{_name}]"] = f"a sequence of {_plural}", _sequence(_KINDS[_name][1])
 
 
 @cache
 def _alternatives(annotation: str) -> list[tuple[str, Callable[[Any], Any]]]:
     names = annotation.replace("Ints", "int | Sequence[int]").split(" | ")
-    return [_KINDS[name.rpartition(".")[2]] for name in names]
+    return [_KINDS[name.removeprefix("dtypes.")] for name in names]
 
 
 def convert(name: str, value: Any, annotation: str) -> Any:

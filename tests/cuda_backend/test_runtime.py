@@ -48,7 +48,7 @@ def test_import_loads_neither_the_backend_nor_cuda_python():
 
 
 def test_missing_package_is_named():
-    assert run("sys.modules['cuda'] = None" + ASK_FOR_CUDA).count("refflow[cuda]") == 3
+    assert run("sys.modules['cuda'] = None" + ASK_FOR_CUDA).count(".[cuda]") == 3
 
 
 def test_missing_driver_is_named():
