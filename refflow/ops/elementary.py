@@ -13,6 +13,7 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.rules.deferred import scipy
 from refflow.ops.rules.layouts import (
     elementwise,
 )
@@ -114,7 +115,8 @@ def log1p(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad / (x + 1).conj())
 def _log1p(x: Array) -> Array:
-    return np.log1p(x)
+    # For complex numbers NumPy does add the 1, and loses the digits.
+    return scipy.special.log1p(x) if x.dtype.kind == "c" else np.log1p(x)
 
 
 @op(method=True, inplace=True, out=True)

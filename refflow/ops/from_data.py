@@ -87,6 +87,8 @@ def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
 def _array_of(data: Any, dtype: dtypes.dtype | None) -> Array:
     """Nested sequences as an array, by default of the dtype that holds all their numbers."""
     found: set[dtypes.dtype] = set()
+    if data is None and dtype is not None:  # without a dtype, it is inferring one that fails
+        raise TypeError("data must hold numbers, not NoneType")
     shape, numbers = _flatten(data, found)
     natural = functools.reduce(promote_types, found) if found else get_default_dtype()
     dtype = dtype or natural
