@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from refflow.oracle import Finding, Report, Verdict
 
 _REPROS = 3  # up to so many findings are shown with their programs
 _ENTRIES = 12  # for each verdict
-_NAMES = 10  # in a list of ops
+_NAMES = 8  # in a list of ops
+_MESSAGE = 70  # characters
 
 
 def show(report: Report, json_file: Path | None) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     for verdict in Verdict:
         found = [each for each in report.findings + report.suspects if each.verdict is verdict]
         if found:
@@ -29,29 +30,36 @@ def show(report: Report, json_file: Path | None) -> None:
     if len(report.findings) <= _REPROS:
         for finding in report.findings:
             console.print(f"# {finding.op}: {finding.verdict}", style="bold")
-            console.print(finding.repro, soft_wrap=True)
+            console.print(finding.repro)
     for line in _asides(report):
         console.print(line, style="dim")
     console.print(_totals(report), style="bold red" if report.findings else "bold green")
     if json_file:
-        console.print(f"The full report is in {json_file}.", soft_wrap=True)
+        console.print(f"The full report is in {json_file}.")
     elif len(report.findings) > _REPROS:
         console.print("For a program that shows each, use --json FILE or narrow with --only.")
 
 
 def _entries(console: Console, findings: Sequence[Finding]) -> None:
-    """Ops that go wrong with the same words probably share the cause, and so share an entry."""
-    alike: dict[tuple[str, str], list[Finding]] = {}
+    """Ops that go wrong in the same words share an entry."""
+    alike: dict[str, list[Finding]] = {}
     for finding in findings:
-        alike.setdefault((finding.expected, finding.actual), []).append(finding)
+        alike.setdefault(_contrast(finding), []).append(finding)
     groups = sorted(alike.values(), key=len, reverse=True)
     for first, *others in groups[:_ENTRIES]:
-        entry = Text.assemble((first.call, "cyan"), f": {first.actual}, expected {first.expected}")
+        console.print(Text.assemble("  ", (first.call, "cyan"), f": {_contrast(first)}"))
         if others:
-            entry.append(f"\n  likewise {_listed(each.op for each in others)}", style="dim")
-        console.print(Padding(entry, (0, 0, 0, 2), expand=False))
+            console.print(f"    likewise {_listed(each.op for each in others)}", style="dim")
     if rest := [each.op for group in groups[_ENTRIES:] for each in group]:
-        console.print(Padding(f"also in {_listed(rest)}", (0, 0, 0, 2), expand=False))
+        console.print(f"  also in {_listed(rest)}")
+
+
+def _contrast(finding: Finding) -> str:
+    if finding.verdict is Verdict.MISSING_ERROR:
+        return f"expected {finding.expected.partition(':')[0]}"
+    if finding.verdict in (Verdict.UNEXPECTED_ERROR, Verdict.CRASH, Verdict.HANG):
+        return textwrap.shorten(finding.actual, _MESSAGE, placeholder=" ...")
+    return f"{finding.actual}, expected {finding.expected}"
 
 
 def _asides(report: Report) -> Iterable[str]:

@@ -12,6 +12,8 @@ import numpy as np
 
 from refflow.core.storage import Array
 
+NUMPY_VIEWS = {"permute": "transpose", "expand": "broadcast_to", "conj": "conj"}
+
 
 class View(NamedTuple):
     """The method that turns a contiguous tensor into an input with other strides."""
@@ -20,13 +22,9 @@ class View(NamedTuple):
     arguments: tuple[Any, ...]
 
     def of_array(self, array: Array) -> Array:
-        function: Callable[..., Array] = {
-            "permute": np.transpose,
-            "expand": np.broadcast_to,
-            "conj": np.conjugate,
-            "__getitem__": np.ndarray.__getitem__,
-        }[self.method]  # type: ignore[assignment]
-        return function(array, *self.arguments)
+        if self.method == "__getitem__":
+            return np.asarray(array[self.arguments[0]])
+        return np.asarray(getattr(np, NUMPY_VIEWS[self.method])(array, *self.arguments))
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,9 +87,7 @@ def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatc
         return
     given = _with_zero_gradients(truth, actual)
     for label, value in expected.values.items():
-        is_gradient = label.endswith(".grad")
-        if is_gradient and actual.gradients is None:
-            return
+        is_gradient = label in expected.gradients
         mismatch = _of_layout(label, value, given[label])
         if not mismatch and truth.case.judged is not Judged.LAYOUT:
             mismatch = _of_values(truth, label, given[label])
@@ -111,7 +109,7 @@ def _with_zero_gradients(truth: Truth, actual: Outcome) -> dict[str, Value]:
     """No gradient is as good as one of zeros."""
     absent = {
         label: Value(value.dtype, np.zeros_like(value.array), {"absent": True})
-        for label, value in (truth.outcome.gradients or {}).items()
+        for label, value in truth.outcome.gradients.items()
         if label not in actual.values
     }
     return absent | actual.values

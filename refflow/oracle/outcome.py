@@ -45,14 +45,14 @@ class Outcome:
 
     results: dict[str, Value] = field(default_factory=dict)
     inputs: dict[str, Value] = field(default_factory=dict)
-    gradients: dict[str, Value] | None = None  # None if none were asked for, or none can be
+    gradients: dict[str, Value] = field(default_factory=dict)
     raised: Raised | None = None
     unsupported: str | None = None  # what the target lacks
     kernels: frozenset[str] = frozenset()  # the primitives that ran on a backend's own kernels
 
     @property
     def values(self) -> dict[str, Value]:
-        return self.results | self.inputs | (self.gradients or {})
+        return self.results | self.inputs | self.gradients
 
 
 class CannotCheckError(Exception):

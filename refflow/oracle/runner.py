@@ -81,6 +81,8 @@ class _Checker:
             self.report.unsupported[op] = Counter({f"there is no {op}": 1})
             return
         cases = [case for case in filter(keep, cases_of(op, seed)) if case.form in forms]
+        if not self._differentiates:
+            cases = [case for case in cases if not case.has_gradient]
         groups: dict[tuple[Verdict, str], list[_Failure]] = {}
         for failure in self._failures(op, cases):
             verdict, symptom = failure.mismatch.verdict, failure.mismatch.symptom
@@ -124,6 +126,10 @@ class _Checker:
         self.report.kernels.update(actual.kernels)
         mismatch = judge(truth, actual, self.strict)
         return _Failure(case, mismatch, truth.outcome) if mismatch else None
+
+    @cached_property
+    def _differentiates(self) -> bool:
+        return bool(self.host.ask("differentiates")())
 
     @cached_property
     def _shares_stream(self) -> bool:

@@ -70,7 +70,7 @@ class Truth:
     @cached_property
     def model(self) -> Arithmetic:
         """An op that gives 16-bit results may round to 16 bits on the way too."""
-        given = self.outcome.results | (self.outcome.gradients or {}) or self.outcome.inputs
+        given = self.outcome.results | self.outcome.gradients or self.outcome.inputs
         found = [dtypes.BY_NAME.get(value.dtype) for value in given.values()]
         models = [Arithmetic(dtype) for dtype in found if dtype and dtype.is_inexact]
         return max(models, key=lambda model: model.eps, default=Arithmetic(dtypes.float64))

@@ -106,7 +106,7 @@ def _is_free(truth: Truth, label: str, actual: Array) -> Array:
     free = np.zeros(expected.shape, bool)
     if not np.isfinite(actual).all() and (stepwise := truth.stepwise.values.get(label)):
         free |= ~np.isfinite(actual) & same(actual, stepwise.array)
-    if label in (outcome.gradients or {}):  # there is no derivative to be right about
+    if label in outcome.gradients:  # there is no derivative to be right about
         free |= ~np.isfinite(expected)
         result = next(iter(outcome.results.values())).array
         if case.judged is Judged.POINTWISE and result.shape == expected.shape:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from refflow.oracle.case import Case, call
+from refflow.oracle.case import Case, Input, call
 from refflow.oracle.cases.inputs import FLOATS, INF, LONG, Draw, cycle, given, index
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
@@ -12,41 +12,45 @@ _DTYPES = (*FLOATS, "int64")
 _REDUCTIONS = ("none", "sum")
 
 
+def _normalising(draw: Draw, x: Input, channels: int, **options: Any) -> Case:
+    constant = draw.but(grad=False, layout="contiguous")
+    running = constant(channels), constant.uniform((channels,), 1, 2)
+    return call(x, *running, draw(channels), draw(channels), **options)
+
+
+def _batch_norm_mode(draw: Draw, training: bool) -> Cases:
+    def of(draw: Draw, *shape: int) -> Case:
+        return _normalising(draw, draw(*shape), shape[1], training=training)
+
+    shapes = [(5, 3), (2, 9, 35), (2, 2, 2, 2, 3)]
+    yield from varied(draw, lambda draw: of(draw, 2, 3, 2, 2), _DTYPES)
+    yield from with_gradients("shapes", draw, lambda d: [of(d, *shape) for shape in shapes])
+    yield from rule("0-size", of(draw, 0, 3))
+    for each in (draw, draw.but(layout="channels_last")):
+        yield from with_gradients("large", each, lambda draw: [of(draw, 3, 35, 23, 29)])
+
+
 @cases("nn.functional.batch_norm")
 def _batch_norm(draw: Draw, op: str) -> Cases:
-    def of(draw: Draw, *shape: int, x: Any = None, **options: Any) -> Case:
-        channels = shape[1]
-        constant = draw.but(grad=False, layout="contiguous")
-        running = constant(channels), constant.uniform((channels,), 1, 2)
-        return call(x or draw(*shape), *running, draw(channels), draw(channels), **options)
-
-    for training in (False, True):
-        yield from varied(draw, lambda d, t=training: of(d, 2, 3, 2, 2, training=t), _DTYPES)  # type: ignore[misc]
-    yield from _batch_norm_shapes(draw, of, training=False)
-    yield from _batch_norm_shapes(draw, of, training=True)
+    yield from _batch_norm_mode(draw, training=False)
+    yield from _batch_norm_mode(draw, training=True)
     yield from with_gradients(
         "options",
         draw,
         lambda draw: [
             call(draw(4, 3), None, None, training=True),
-            of(draw, 4, 3, training=True, momentum=0.7, eps=0.1),
-            of(draw, 4, 3, x=draw.but("float16")(4, 3), training=True),
+            _normalising(draw, draw(4, 3), 3, training=True, momentum=0.7, eps=0.1),
+            _normalising(draw, draw.but("float16")(4, 3), 3, training=True),
         ],
     )
-    yield from rule("large offset", of(draw, 35, 2, x=draw(35, 2, mean=3000), training=True))
-    yield from rule("ties", of(draw, 4, 2, x=cycle([3], (4, 2)), training=True))
-    yield from invalid(of(draw, 1, 3, training=True), of(draw, 2, 3, x=draw(2, 4)))
-    yield from invalid(call(draw(4, 3), None, None), call(draw(3), None, None, training=True))
-
-
-def _batch_norm_shapes(draw: Draw, of: Any, training: bool) -> Cases:
-    def each(*shapes: tuple[int, ...]) -> Any:
-        return lambda draw: [of(draw, *shape, training=training) for shape in shapes]
-
-    yield from with_gradients("shapes", draw, each((5, 3), (2, 9, 35), (2, 2, 2, 2, 3)))
-    yield from rule("0-size", of(draw, 0, 3, training=training))
-    for layout in (None, "channels_last"):
-        yield from with_gradients("large", draw.but(layout=layout), each((3, 35, 23, 29)))
+    yield from rule("large offset", _normalising(draw, draw(35, 2, mean=3000), 2, training=True))
+    yield from rule("ties", _normalising(draw, cycle([3], (4, 2)), 2, training=True))
+    yield from invalid(
+        _normalising(draw, draw(1, 3), 3, training=True),
+        _normalising(draw, draw(2, 4), 3),
+        call(draw(4, 3), None, None),
+        call(draw(3), None, None, training=True),
+    )
 
 
 @cases("nn.functional.nll_loss nn.functional.cross_entropy")

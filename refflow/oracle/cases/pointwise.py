@@ -8,6 +8,7 @@ import numpy as np
 
 from refflow.oracle.case import Case, Judged, call
 from refflow.oracle.cases.inputs import (
+    COMPLEX,
     FLOATS,
     INTEGERS,
     LARGE,
@@ -22,6 +23,7 @@ from refflow.oracle.cases.inputs import (
     limits,
 )
 from refflow.oracle.cases.rules import (
+    PLAIN,
     Cases,
     cases,
     invalid,
@@ -86,6 +88,9 @@ def _elements(draw: Draw, count: int, **options: Any) -> Cases:
             yield from rule("tiny and huge", crossed(extremes(dtype), dtype))
         sweep = [draw.but(dtype).uniform((257,), -end, end) for end in (16, 4, 1)[:count]]
         yield from rule("a range of values", call(*sweep, **options))
+    for dtype in COMPLEX:
+        tiny = [draw.but(dtype)(9, std=1e-9) for _ in range(count)]
+        yield from rule("tiny and huge", call(*tiny, **options))
     yield from rule("ties", crossed([0.5, 1.5, 2.5, -0.5, -1.5, 3.0], "float32"))
     for dtype in INTEGERS:
         yield from rule("integer limits", crossed(limits(dtype), dtype))
@@ -136,33 +141,30 @@ def _promotions(draw: Draw, first_may_be_number: bool, second_may_be_number: boo
         yield from rule("gradient, Python numbers", call(2.5, leaves(5)))
 
 
-def _with_options(op: str, count: int, *options: dict[str, Any]) -> None:
-    """Options that make another function of an op get all its cases again."""
-    for each in options:
-        cases(op, judged=Judged.POINTWISE)(lambda draw, _, o=each: _elements(draw, count, **o))  # type: ignore[misc]
+@cases("div", judged=Judged.POINTWISE)
+def _rounding_modes(draw: Draw, op: str) -> Cases:
+    yield from _elements(draw, 2, rounding_mode="trunc")
+    yield from _elements(draw, 2, rounding_mode="floor")
+    yield from invalid(call(draw(2), draw(2), rounding_mode="ceil"))
 
 
-_with_options("div", 2, {"rounding_mode": "trunc"}, {"rounding_mode": "floor"})
-_with_options("nn.functional.gelu", 1, {"approximate": "tanh"})
+@cases("nn.functional.gelu", judged=Judged.POINTWISE)
+def _approximation(draw: Draw, op: str) -> Cases:
+    yield from _elements(draw, 1, approximate="tanh")
+    yield from invalid(call(draw(2), approximate="erf"))
 
 
 @cases("add sub", judged=Judged.POINTWISE)
 def _alpha(draw: Draw, op: str) -> Cases:
     yield from varied(draw, lambda draw: call(draw(3, 19), draw(3, 19), alpha=3))
     yield from with_gradients("options", draw, lambda draw: [call(draw(5), draw(5), alpha=-0.1)])
+    yield from rule("large", call(draw(LARGE), draw(LARGE), alpha=-0.1))
     yield from invalid(call(draw.but("int64")(2), draw.but("int64")(2), alpha=0.5))
 
 
 @cases("addcmul", judged=Judged.POINTWISE)
 def _value(draw: Draw, op: str) -> Cases:
     yield from with_gradients("options", draw, lambda d: [call(d(5), d(5), d(5), value=-0.1)])
-
-
-@cases("div nn.functional.gelu")
-def _unknown_mode(draw: Draw, op: str) -> Cases:
-    if op == "div":
-        return invalid(call(draw(2), draw(2), rounding_mode="ceil"))
-    return invalid(call(draw(2), approximate="erf"))
 
 
 @cases("round", judged=Judged.POINTWISE)
@@ -178,11 +180,16 @@ def _inplace_flag(draw: Draw, op: str) -> Cases:
     return rule("options", call(draw(2, 3), inplace=True))
 
 
+@cases("relu", judged=Judged.POINTWISE)
+def _backward_kernel(draw: Draw, op: str) -> Cases:
+    return rule("gradient, large", call(draw.but(grad=True)(LARGE)))
+
+
 @cases("isclose allclose equal")
 def _closeness(draw: Draw, op: str) -> Cases:
     x = given([1.0, 100.0, 0.0, float("inf")])
     for y in ([1.0, 100.0, -0.0, float("inf")], [1.000001, 100.0005, 1e-9, float("inf")]):
-        yield from rule("plain", call(x, given(y)))
+        yield from rule(PLAIN, call(x, given(y)))
     yield from rule("NaN, infinities and zeros", call(given([NAN]), given([NAN])))
     yield from rule("0-d and 0-size", call(draw(0), draw(0)), call(given(2.0), given([2.0])))
     yield from rule("promotion", call(given([1, 2], "int64"), given([1.0, 2.0])))

@@ -14,7 +14,7 @@ from refflow.core.storage import Array
 from refflow.oracle import source
 from refflow.oracle.case import Case, Input
 from refflow.oracle.outcome import CannotCheckError, Raised
-from refflow.oracle.targets.target import Invocation, Target, UnsupportedError, dtype_name
+from refflow.oracle.targets.target import Invocation, Target, UnsupportedError, dtype_name, member
 
 _MAKERS = ("from_numpy", "tensor", "as_tensor", "asarray")
 _CASTS = {"bfloat16": "bfloat16", "complex32": "chalf"}  # to the dtypes that NumPy lacks
@@ -33,7 +33,7 @@ class ModuleTarget(Target):
         makers = [(self.module, maker) for maker in _MAKERS]
         makers += [(owner, "from_numpy") for owner in imported]
         for owner, maker in makers:
-            if callable(getattr(owner, maker, None)):
+            if callable(member(owner, maker)):
                 home = name if owner is self.module else owner.__name__
                 self._maker, self._maker_path = getattr(owner, maker), f"{home}.{maker}"
                 self.imports = tuple(f"import {each}" for each in dict.fromkeys([home, name]))
@@ -43,10 +43,11 @@ class ModuleTarget(Target):
         )
 
     def forms(self, op: str) -> list[str]:
-        """Whether a method is there, only a tensor can tell. It counts only beside its function."""
+        """Tensors may be borrowed, so a method counts only beside its function or a `Tensor`."""
         functions = [form for form in OPS[op].forms if self._has_function(form)]
         methods = [form for form in OPS[op].forms if form.startswith("Tensor.")]
-        return functions + methods if functions or op.startswith("Tensor.") else []
+        is_its_own = op.startswith("Tensor.") and member(self.module, "Tensor") is not None
+        return functions + methods if functions or is_its_own else []
 
     def _has_function(self, form: str) -> bool:
         try:
@@ -61,7 +62,7 @@ class ModuleTarget(Target):
         tensor = self.contiguous(input)
         if input.view:
             tensor = getattr(tensor, input.view.method)(*input.view.arguments)
-        if input.requires_grad and hasattr(tensor, "requires_grad_"):
+        if input.requires_grad:
             tensor.requires_grad_()
         return tensor
 

@@ -11,7 +11,7 @@ from refflow.core import dtypes
 from refflow.core.op import OPS
 from refflow.core.storage import Array
 from refflow.oracle import source
-from refflow.oracle.case import Case, Input
+from refflow.oracle.case import NUMPY_VIEWS, Case, Input
 from refflow.oracle.targets.target import Invocation, Target, UnsupportedError
 
 
@@ -101,8 +101,7 @@ class NumpyTarget(Target):
         method, arguments = input.view
         if method == "__getitem__":
             return text + source.subscript(*arguments)
-        function = {"permute": "transpose", "expand": "broadcast_to", "conj": "conj"}[method]
-        return f"np.{function}({', '.join([text, *map(source.literal, arguments)])})"
+        return f"np.{NUMPY_VIEWS[method]}({', '.join([text, *map(source.literal, arguments)])})"
 
     def read(self, tensor: Any) -> Array:
         return np.array(tensor)

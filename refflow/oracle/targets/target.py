@@ -58,10 +58,16 @@ class Target(ABC):
         """What a strict check compares besides dtype, shape and values."""
         return {}
 
+    def differentiates(self) -> bool:
+        try:
+            return hasattr(self._made(Input(np.ones(1, np.float32), "float32")), "backward")
+        except UnsupportedError:
+            return False
+
     def find(self, path: str) -> Any:
         found = self.module
         for part in path.split("."):
-            found = getattr(found, part, None)
+            found = member(found, part)
         if found is None:
             raise UnsupportedError(f"there is no {path}")
         return found
@@ -102,7 +108,7 @@ class Target(ABC):
             {label: observed(each) for label, each in results.items()},
             {label: observed(each) for label, each in tensors.items()},
         )
-        if case.has_gradient and all(hasattr(each, "backward") for each in tensors.values()):
+        if case.has_gradient:
             self._backward(results)
             grads = {name: x.grad for name, x in tensors.items() if x.requires_grad}
             outcome.gradients = {
@@ -127,8 +133,8 @@ class Target(ABC):
         name = path.removeprefix("Tensor.")
         if not hasattr(type(args[0]), name):
             raise UnsupportedError(f"there is no {path}")
-        member = getattr(args[0], name)
-        return member if _is_attribute(path) else _call_if_it_fits(path, member, args[1:], kwargs)
+        bound = getattr(args[0], name)
+        return bound if _is_attribute(path) else _call_if_it_fits(path, bound, args[1:], kwargs)
 
     def _backward(self, results: Mapping[str, Any]) -> None:
         """Differentiates the first result that can be."""
@@ -159,6 +165,14 @@ class Target(ABC):
             label, grad = differentiated
             lines.append(f"{label}.backward({self.make_source(grad)})")
         return lines
+
+
+def member(owner: Any, name: str) -> Any:
+    """An attribute, or None. A module's own `__getattr__` may refuse with any exception."""
+    try:
+        return getattr(owner, name)
+    except Exception:
+        return None
 
 
 def dtype_name(tensor: Any) -> str:

@@ -1,0 +1,60 @@
+"""The C and CUDA kernels against the reference. Each test fails unless every kernel really ran."""
+
+import pytest
+
+import refflow
+from refflow import oracle
+from refflow.core.backend import BackendUnavailableError, load
+
+
+def assert_kernels_are_right(name, keep):
+    report = oracle.check(name, in_process=True, keep=keep)
+    assert not report.findings, "\n".join(map(str, report.findings))
+    registered = {primitive.name for primitive in load(name).makers}
+    assert registered - report.kernels.keys() == set(), "no case reached these kernels"
+
+
+@pytest.fixture
+def three_threads():
+    """So that large cases are split, and unevenly, whatever the machine."""
+    before = refflow.get_num_threads()
+    refflow.set_num_threads(3)
+    yield
+    refflow.set_num_threads(before)
+
+
+def reaches_kernels_its_own_way(case):
+    """Other names for an op, and calls that it refuses, are settled above every backend."""
+    writes = case.form.endswith("_") and not case.form.endswith("__")
+    return (case.form == case.op or writes) and case.rule != "invalid call"
+
+
+def test_the_c_kernels_are_right_on_edge_cases():
+    assert_kernels_are_right(
+        "fast",
+        lambda case: reaches_kernels_its_own_way(case) and "large" not in case.rule.split(", "),
+    )
+
+
+def test_the_c_kernels_are_right_in_blocks_and_on_threads(three_threads):
+    assert_kernels_are_right("fast", lambda case: "large" in case.rule.split(", "))
+
+
+def needs_few_cuda_variants(case):
+    """Each dtype and layout is a kernel to compile, so most ops get only float32."""
+    if case.form != case.op:
+        return False
+    if case.op in ("sub", "amax"):  # one op stands for each template
+        return case.rule != "gradient" and not case.rule.startswith("promotion")
+    if case.op == "relu" or case.op.startswith("bitwise"):
+        return case.rule in ("plain", "gradient at kinks and zeros", "integer zeros")
+    rules = ("plain", "NaN, infinities and zeros", "tiny and huge", "a range of values", "ties")
+    return case.rule in rules and set(case.dtypes) <= {"float32", "bool"}
+
+
+def test_the_cuda_kernels_are_right_on_edge_cases():
+    try:
+        load("cuda")
+    except BackendUnavailableError as error:
+        pytest.skip(f"{error} (tests/with-standin-gpu provides a stand-in driver)")
+    assert_kernels_are_right("cuda", needs_few_cuda_variants)
