@@ -19,7 +19,9 @@ from refflow.ops.extrema import ValuesAndIndices
 
 __all__ = [
     "abs",
+    "abs_",
     "absolute",
+    "absolute_",
     "add",
     "addcmul",
     "all",
@@ -200,8 +202,16 @@ def abs(input: Tensor, *, out: Any = None) -> Tensor:
     """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
 
 
+def abs_(input: Tensor) -> Tensor:
+    """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+
+
 def absolute(input: Tensor, *, out: Any = None) -> Tensor:
     """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+
+
+def absolute_(input: Tensor) -> Tensor:
+    """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
 
 
 def add(

@@ -121,13 +121,13 @@ class Methods:
         """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
 
     def abs_(self) -> Tensor:
-        """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+        """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
 
     def absolute(self) -> Tensor:
         """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
 
     def absolute_(self) -> Tensor:
-        """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+        """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
 
     def add(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
         """`input + alpha * other`. For bools that is "or"."""

@@ -247,7 +247,7 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
-@op(method=True, inplace=True, out=True, operator="abs", aliases=["absolute"])
+@op(method=True, out=True, operator="abs", aliases=["absolute"])
 def abs(input: Tensor) -> Tensor:
     """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
@@ -257,6 +257,14 @@ def abs(input: Tensor) -> Tensor:
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.sgn())
 def _abs(x: Array) -> Array:
     return np.abs(x)
+
+
+@op(method=True, aliases=["absolute_"])
+def abs_(input: Tensor) -> Tensor:
+    """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+    if input.is_complex():
+        raise RuntimeError(f"in-place abs is not supported for {input.dtype.name}")
+    return abs(input)
 
 
 @op(method=True, inplace=True, out=True)

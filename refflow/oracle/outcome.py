@@ -32,8 +32,7 @@ class Raised(NamedTuple):
     @property
     def is_not_implemented(self) -> bool:
         """Whether the error owns up to a gap, by its class or in words."""
-        says_so = "not implemented" in self.message or "not supported" in self.message
-        return says_so or "NotImplementedError" in self.classes
+        return "NotImplementedError" in self.classes or "not implemented" in self.message
 
     def __str__(self) -> str:
         return f"{self.classes[0]}: {self.message}"

@@ -45,7 +45,8 @@ def program(lines: list[str], mismatch: Mismatch) -> str:
         lines = [*lines[:call], *guarded, "except Exception as error:", "    print(repr(error))"]
     else:
         if mismatch.actual == "None":  # nothing was recorded, so `backward` may refuse
-            lines = [*lines[:-1], "if result.requires_grad:", f"    {lines[-1]}"]
+            result = lines[-1].partition(".backward")[0]
+            lines = [*lines[:-1], f"if {result}.requires_grad:", f"    {lines[-1]}"]
         lines = [*lines, f"print({mismatch.shown})"]
     return "\n".join([*lines, f"# expected: {mismatch.expected}", f"# actual: {mismatch.actual}\n"])
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from refflow.core import random
 from refflow.oracle import repro
 from refflow.oracle.case import Case, Judged, call
 from refflow.oracle.cases import cases_of, select
@@ -50,6 +51,7 @@ def check(
     report = Report(target, seed)
     with closing(Local(target) if in_process else Worker(target, timeout)) as host:
         checker = _Checker(host, report, strict)
+        stream = random.get_rng_state()  # the random ops' cases seed it
         try:
             for done, op in enumerate(ops):
                 if progress:
@@ -57,6 +59,8 @@ def check(
                 checker.check(op, seed, keep)
         except KeyboardInterrupt:
             report.interrupted = True
+        finally:
+            random.set_rng_state(stream)
     if not report.judged and not report.interrupted:
         reasons = [reason for each in report.unsupported.values() for reason in each]
         example = f" ({reasons[0]})" if reasons else ""
@@ -145,7 +149,7 @@ class _Checker:
             if again and again.mismatch.verdict is simplest.mismatch.verdict:
                 simplest = again
         case, mismatch, expected = simplest
-        needs_backward = mismatch.verdict is Verdict.WRONG_GRADIENT or mismatch.shown == "result"
+        needs_backward = ".grad" in mismatch.shown or mismatch.shown == "result"
         backward = repro.differentiated(expected) if needs_backward else None
         return Finding(
             case.op,

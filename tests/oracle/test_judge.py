@@ -1,12 +1,18 @@
 """The oracle on planted faults, and on implementations that only round differently."""
 
 import math
+from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import refflow as rf
 from refflow.nn import functional as F
+from refflow.oracle.case import call
+from refflow.oracle.cases.inputs import cycle, given
+from refflow.oracle.truth import Truth
+from refflow.oracle.values import departure
 
 
 def scaled(function, ulps):
@@ -206,7 +212,7 @@ def softmax_by_reciprocal(x, dim):
 
 
 RIGHT = {
-    "exp off by 3 ulp": ("exp", scaled(rf.exp, 2)),
+    "exp off by a few ulp": ("exp", scaled(rf.exp, 2)),
     "exp through exp2": (
         "exp",
         in_numpy(rf.exp, lambda x: np.exp2(x * np.float32(1 / math.log(2)))),
@@ -246,6 +252,21 @@ def test_an_error_that_only_the_worst_order_explains_is_a_suspect(planted):
     )
     assert not report.findings
     assert [each.verdict for each in report.suspects] == ["suspect"]
+
+
+def test_the_repro_of_a_suspect_gradient_calls_backward(planted, capsys):
+    def drifts(x, dim):
+        result = rf.logsumexp(x, dim)
+        if x.requires_grad:
+            x.register_hook(lambda grad: grad * (1 + 5e-4))
+        return result
+
+    x = cycle([1.0], (4099,))
+    case = call(replace(x, requires_grad=True), 0).but(op="logsumexp", form="logsumexp")
+    with mock.patch("refflow.oracle.runner.cases_of", return_value=[case]):
+        (suspect,) = planted("logsumexp", drifts).suspects
+    exec(suspect.repro, {})
+    assert np.float32(capsys.readouterr().out) == np.float32(suspect.actual)
 
 
 def test_one_cause_is_one_finding_with_a_one_element_repro(planted):
@@ -292,3 +313,27 @@ def raises_value_errors(x, dim):
 def test_only_a_strict_check_looks_beyond_values(planted, op, function, verdict):
     assert not planted(op, function).findings
     assert {each.verdict for each in planted(op, function, strict=True).findings} == {verdict}
+
+
+def test_a_pointwise_op_is_bounded_as_one_function_however_it_is_written(planted, monkeypatch):
+    def through_erf(x):
+        return x * (1 + rf.erf(x / math.sqrt(2))) / 2
+
+    monkeypatch.setattr(F, "gelu", through_erf)  # the reference's steps now lose the tail too
+    report = planted(
+        "nn.functional.gelu", through_erf, keep=lambda c: c.rule == "a range of values"
+    )
+    assert "wrong value" in {each.verdict for each in report.findings}
+
+
+def test_a_float_that_no_integer_stands_for_may_be_cast_to_any():
+    x = given([np.nan, 1e30, 2.5])
+    truth = Truth(call(x).but(op="Tensor.int", form="Tensor.int"))
+    assert departure(truth, "result", np.array([0, 2**31 - 1, 2])) is None
+    assert departure(truth, "result", np.array([0, 2**31 - 1, 3])).place == (2,)
+
+
+def test_a_check_leaves_the_random_stream_as_it_was(planted):
+    before = rf.get_rng_state().tolist()
+    planted("rand", rf.rand)
+    assert rf.get_rng_state().tolist() == before

@@ -175,6 +175,11 @@ def _decimals(draw: Draw, op: str) -> Cases:
     yield from rule("ties", call(given([0.25, 0.35, 0.45, -2.55]), decimals=1))
 
 
+@cases("abs_")
+def _only_in_place(draw: Draw, op: str) -> Cases:
+    return varied(draw, lambda draw: call(draw(2, 3)))
+
+
 @cases("nn.functional.relu")
 def _inplace_flag(draw: Draw, op: str) -> Cases:
     return rule("options", call(draw(2, 3), inplace=True))
