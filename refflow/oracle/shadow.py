@@ -76,6 +76,10 @@ class Shadow(Reference):
         inputs = [self.exact(operand) for operand in operands]
         written = [*results, *(operands[at] for at in call.updated)]
         outputs = body(inputs)
+        if kind is Kind.SELECTS and not any(map(bounds.is_inexact, inputs)):
+            # An integer that becomes a float is a rounded input: `tan` must see 2**31 - 1 as 2**31.
+            outputs[0] = arrays.cast(outputs[0], results[0].dtype)
+            outputs[0] = arrays.cast(outputs[0], dtypes.widest(results[0].dtype))
         if kind.computes or kind is Kind.DRAWS:
             self.roundings += 1
             if self._noise:
