@@ -1,17 +1,22 @@
-"""Conjugates, and the parts of complex numbers, all as views."""
+"""Conjugates and the parts of complex numbers, mostly as views; and numbers made of parts."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from refflow.core import dtypes
 from refflow.core.layout import Layout
 from refflow.core.op import op
-from refflow.core.primitive import view
+from refflow.core.primitive import Kind, copy, primitive, view
+from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.layouts import (
     CONTIGUOUS,
+    elementwise,
 )
+from refflow.ops.rules.operands import as_floating, same_dtype
 
 
 @op(method=True)
@@ -23,6 +28,12 @@ def conj(input: Tensor) -> Tensor:
 @view(x=lambda grad: grad.conj())
 def _conj(x: Layout) -> Layout:
     return x.but(conj=not x.conj)
+
+
+@op(method=True, inplace=True, out=True)
+def conj_physical(input: Tensor) -> Tensor:
+    """The conjugate, written to new memory. A real tensor is its own."""
+    return copy(elementwise(input), input.conj()) if input.is_complex() else input
 
 
 @op(method=True)
@@ -113,3 +124,51 @@ def view_as_complex(input: Tensor) -> Tensor:
 def _as_complex(x: Layout) -> Layout:
     strides = tuple(stride // 2 for stride in x.strides[:-1])
     return x.but(dtype=x.dtype.to_complex(), shape=x.shape[:-1], strides=strides)
+
+
+@op(method=True, out=True)
+def angle(input: Tensor) -> Tensor:
+    """The argument, from -π to π. That of a real number is π below 0, and otherwise 0."""
+    x = as_floating(input)
+    return _angle(elementwise(x, dtype=x.dtype.to_real()), x)
+
+
+def _angle_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    if not x.is_complex():
+        return grad.new_zeros(grad.shape)
+    return (grad * 1j / x.where(x != 0, 1).conj()).where(x != 0, 0)
+
+
+@primitive(Kind.POINTWISE, x=_angle_gradient)
+def _angle(x: Array) -> Array:
+    return np.angle(x if x.dtype.kind == "c" else x + 0.0)  # the sum turns -0 into 0
+
+
+@op(out=True)
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """`real + imag · i`, from floats of one dtype. An infinite part leaves the other alone."""
+    dtype = _dtype_of_pair(real=real, imag=imag)
+    return _from_parts(elementwise(real, imag, dtype=dtype), real, imag)
+
+
+def _dtype_of_pair(**parts: Tensor) -> dtypes.dtype:
+    for name, part in parts.items():
+        if part.dtype not in (dtypes.float16, dtypes.float32, dtypes.float64):
+            raise RuntimeError(f"{name} must be float16, float32 or float64, not {part.dtype.name}")
+    same_dtype(**parts)
+    return part.dtype.to_complex()
+
+
+@primitive(Kind.SELECTS, real=lambda grad: grad.real, imag=lambda grad: grad.imag)
+def _from_parts(real: Array, imag: Array) -> Array:
+    pairs = np.stack(np.broadcast_arrays(real, imag), -1)
+    return np.ascontiguousarray(pairs).view(np.result_type(pairs, np.complex64))[..., 0]
+
+
+@op(out=True)
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """`abs · (cos(angle) + sin(angle) · i)`, from floats of one dtype."""
+    dtype = _dtype_of_pair(abs=abs, angle=angle)
+    if dtype is dtypes.complex32:
+        raise NotImplementedError("not implemented for abs and angle of dtype float16")
+    return _from_parts(elementwise(abs, angle, dtype=dtype), abs * angle.cos(), abs * angle.sin())

@@ -127,12 +127,12 @@ def clamp(
     require(dtype, REALS)
     x = input.to(dtype)
     limits = [v.to(dtype) if isinstance(v, Tensor) else fitting(v, dtype, "limit") for v in given]
-    lowest, highest = (constant(end, dtype) for end in _ends(dtype))
+    lowest, highest = (constant(end, dtype) for end in ends(dtype))
     low, high = lowest if min is None else limits[0], highest if max is None else limits[-1]
     return _clamp(elementwise(x, *(v for v in given if isinstance(v, Tensor))), x, low, high)
 
 
-def _ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
+def ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
     if dtype.category is Category.INTEGER:
         return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
     return (-math.inf, math.inf) if dtype.is_floating_point else (False, True)
@@ -146,3 +146,15 @@ def _ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
 )
 def _clamp(x: Array, low: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, low), high)
+
+
+@op(method=True, inplace=True, out=True)
+def clamp_min(input: Tensor, min: Tensor | Number) -> Tensor:
+    """`clamp` from below."""
+    return clamp(input, min=min)
+
+
+@op(method=True, inplace=True, out=True)
+def clamp_max(input: Tensor, max: Tensor | Number) -> Tensor:
+    """`clamp` from above."""
+    return clamp(input, max=max)

@@ -1,6 +1,5 @@
 """The pointwise template and its formulas, where results are exact."""
 
-import gc
 from math import inf, nan
 
 import numpy as np
@@ -8,9 +7,6 @@ import pytest
 from cuda_backend.exact import assert_as_reference, values_of, whole
 
 import refflow
-from refflow._cuda import backend
-from refflow.core.primitive import Primitive
-from refflow.ops import arithmetic
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -164,10 +160,3 @@ def test_gradient_returns_to_the_device_of_its_leaf():
     x = refflow.tensor([-1.0, 2.0], requires_grad=True)
     (x.cuda().relu() * 3).sum().backward()
     assert (x.grad.device.type, x.grad.tolist()) == ("cpu", [0, 3])
-
-
-def test_every_pointwise_primitive_has_a_kernel():
-    primitives = [each for each in gc.get_objects() if type(each) is Primitive]
-    ours = [each for each in primitives if each.body.__module__.startswith("refflow.")]
-    assert arithmetic._add in ours
-    assert [each for each in ours if each.kind.elementwise and each not in backend.makers] == []

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.dtypes import Number
 from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.primitive import Kind, Primitive, fused, primitive
@@ -87,6 +88,35 @@ def _gelu_tanh_gradient(grad: Tensor, x: Tensor) -> Tensor:
 @primitive(Kind.POINTWISE, x=_gelu_tanh_gradient)
 def _gelu_tanh(x: Array) -> Array:
     return x * logistic(_GELU_SCALE * (x + _GELU_CUBIC * x**3))
+
+
+@op("nn.functional.", out=True)
+def softplus(input: Tensor, beta: Number = 1, threshold: Number = 20) -> Tensor:
+    """`log(1 + exp(beta · x)) / beta`, but `x` itself where `beta · x` exceeds `threshold`."""
+    require(input.dtype, FLOATS)
+    return _softplus(elementwise(input), input, beta=beta, threshold=threshold)
+
+
+def _softplus_gradient(grad: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
+    scaled = x.to(dtypes.accumulator(x.dtype)) * beta
+    return grad.where(scaled > threshold, grad * scaled.sigmoid())
+
+
+@primitive(Kind.POINTWISE, x=_softplus_gradient)
+def _softplus(x: Array, *, beta: float, threshold: float) -> Array:
+    return np.where(beta * x > threshold, x, np.logaddexp(0, beta * x) / beta)
+
+
+@op("nn.functional.", out=True)
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, with all its digits in both tails. The result is contiguous."""
+    require(input.dtype, FLOATS)
+    return _logsigmoid(fresh(input, input.shape), input)
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x: grad * (-x).sigmoid())
+def _logsigmoid(x: Array) -> Array:
+    return -np.logaddexp(0, -x)
 
 
 def _normalised(function: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:

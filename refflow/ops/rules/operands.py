@@ -74,3 +74,12 @@ def as_floating(x: Tensor, accept: tuple[Category, ...] = tuple(Category)) -> Te
     """The operand of a function whose values are not whole."""
     require(x.dtype, accept)
     return x.to(floating(x.dtype))
+
+
+def promoted_floating(
+    *operands: Operand, accept: tuple[Category, ...] = tuple(Category)
+) -> list[Tensor]:
+    """As `promoted`, for a function whose values are not whole."""
+    dtype = result_type(*operands)
+    require(dtype, accept)
+    return [to_dtype(operand, floating(dtype)) for operand in operands]

@@ -42,6 +42,11 @@ POINTWISE = """
     bitwise_and bitwise_or bitwise_xor bitwise_not Tensor.__invert__
     logical_and logical_or logical_xor logical_not
     relu nn.functional.relu nn.functional.gelu
+    addcdiv lerp clamp_min clamp_max angle complex polar conj_physical
+    tan asin acos atan sinh cosh asinh acosh atanh atan2 hypot deg2rad rad2deg sinc
+    exp2 log10 logaddexp logaddexp2 xlogy special.xlog1py special.entr logit
+    nan_to_num signbit copysign frexp ldexp nextafter
+    nn.functional.softplus nn.functional.logsigmoid
 """
 
 PROMOTIONS = [
@@ -162,7 +167,7 @@ def _alpha(draw: Draw, op: str) -> Cases:
     yield from invalid(call(draw.but("int64")(2), draw.but("int64")(2), alpha=0.5))
 
 
-@cases("addcmul", judged=Judged.POINTWISE)
+@cases("addcmul addcdiv", judged=Judged.POINTWISE)
 def _value(draw: Draw, op: str) -> Cases:
     yield from with_gradients("options", draw, lambda d: [call(d(5), d(5), d(5), value=-0.1)])
 
