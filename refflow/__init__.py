@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from refflow import autograd, cuda, linalg, nn, ops, optim, serialization, special
+from refflow import autograd, cuda, linalg, masked, nn, ops, optim, serialization, special, testing
 from refflow.autograd.grad_mode import (
     enable_grad,
     inference_mode,
@@ -48,12 +48,25 @@ from refflow.core.random import (
 )
 from refflow.core.tensor import Tensor
 from refflow.core.threads import get_num_threads, set_num_threads
+from refflow.ops.tensor_types import set_default_tensor_type
+from refflow.ops.tensor_types import tensor_type as _tensor_type
 
 __version__ = "0.1.0"
 
 short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 chalf, cfloat, cdouble = complex32, complex64, complex128
+
+BoolTensor = _tensor_type(bool)
+ByteTensor = _tensor_type(uint8)
+CharTensor = _tensor_type(int8)
+ShortTensor = _tensor_type(int16)
+IntTensor = _tensor_type(int32)
+LongTensor = _tensor_type(int64)
+HalfTensor = _tensor_type(float16)
+BFloat16Tensor = _tensor_type(bfloat16)
+FloatTensor = _tensor_type(float32)
+DoubleTensor = _tensor_type(float64)
 
 strided = layout.strided
 contiguous_format = memory_format.contiguous_format

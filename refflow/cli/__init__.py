@@ -3,6 +3,7 @@
 import typer
 
 from refflow.cli.check import check
+from refflow.cli.explain import explain
 from refflow.cli.info import info
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 app.command()(check)
+app.command()(explain)
 app.command()(info)
 
 

@@ -74,7 +74,7 @@ def _can_redirect(steps: list[Instruction], target: Tensor, result: Tensor) -> b
     if not steps or not isinstance(result, Placeholder) or steps[-1].results != [result.register]:
         return False
     step, wanted = steps[-1].step, target._layout
-    if not isinstance(step, Step) or step.call.updated:
+    if not isinstance(step, Step) or step.call.updated or steps[-1].in_place:
         return False
     if (wanted.dtype, wanted.device) != (result.dtype, result.device):
         return False

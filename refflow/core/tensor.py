@@ -18,7 +18,7 @@ from refflow.core import arrays, dtypes, history
 from refflow.core import layout as layouts
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
-from refflow.core.layout import Layout, Size
+from refflow.core.layout import Layout
 from refflow.core.modes import get_default_dtype, is_grad_enabled
 from refflow.core.shaped import Shaped
 from refflow.core.storage import Array, Counter, Storage, host_storage
@@ -66,12 +66,7 @@ class Tensor(Shaped, Methods):
 
     def __init__(self, *data: Any) -> None:
         blank = from_array(np.empty(0, get_default_dtype().numpy))
-        if data and isinstance(data[0], Tensor):
-            made = data[0].view(data[0].shape)
-        elif all(isinstance(each, int | np.integer | Size) for each in data):
-            made = blank.new_empty(*data or [0])
-        else:
-            made = blank.new_tensor(*data)
+        made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data)
         self._become(made)
         self._edge = made._edge
 

@@ -7,8 +7,16 @@ from refflow.nn.modules.convolution import Conv1d, Conv2d, Conv3d
 from refflow.nn.modules.linear import Linear
 from refflow.nn.modules.loss import CrossEntropyLoss
 from refflow.nn.modules.module import Module
-from refflow.nn.modules.stateless import AdaptiveAvgPool2d, Flatten, Identity, MaxPool2d, ReLU
+from refflow.nn.modules.stateless import (
+    AdaptiveAvgPool2d,
+    Flatten,
+    Identity,
+    MaxPool2d,
+    PairwiseDistance,
+    ReLU,
+)
 from refflow.nn.parameter import Parameter
+from refflow.ops.nn.losses import LinearCrossEntropyOptions
 
 __all__ = [
     "AdaptiveAvgPool2d",
@@ -22,9 +30,11 @@ __all__ = [
     "Flatten",
     "Identity",
     "Linear",
+    "LinearCrossEntropyOptions",
     "MaxPool2d",
     "Module",
     "ModuleList",
+    "PairwiseDistance",
     "Parameter",
     "ReLU",
     "Sequential",

@@ -5,6 +5,7 @@ Importing a family registers its ops, and `refflow`'s namespaces are filled from
 
 from refflow.ops import (
     arithmetic,
+    bessel,
     calculus,
     comparison,
     complex_parts,
@@ -15,14 +16,18 @@ from refflow.ops import (
     extrema,
     float_parts,
     from_data,
+    gamma,
     gathering,
     histograms,
     indexing,
+    integers,
     joining,
     logarithms,
     logic,
+    masked,
     matmul,
     order_statistics,
+    polynomials,
     queries,
     random,
     ranges,
@@ -41,10 +46,22 @@ from refflow.ops import (
     splitting,
     statistics,
     tensor_types,
+    ternary,
     tiling,
-    view_copies,
     trigonometry,
+    view_copies,
     views,
 )
 from refflow.ops.linalg import inverse
-from refflow.ops.nn import activations, convolution, linear, losses, normalization, pooling
+from refflow.ops.nn import (
+    activations,
+    convolution,
+    ctc,
+    elementwise_losses,
+    linear,
+    losses,
+    margin_losses,
+    normalization,
+    pooling,
+    rectifiers,
+)

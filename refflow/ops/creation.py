@@ -226,3 +226,22 @@ def arange(
 @primitive(Kind.MOVES)
 def _count_up(*, n: int) -> Array:
     return np.arange(n)
+
+
+@op()
+def empty_permuted(
+    size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
+) -> Tensor:
+    """`empty`, whose dims nest in memory in the order of `physical_layout`, outermost first."""
+    if sorted(physical_layout) != list(range(len(size))):
+        raise RuntimeError(f"physical_layout {physical_layout} is not an order of {len(size)} dims")
+    order = physical_layout[::-1]
+    return make(
+        options, size, lambda each: uninitialised(dense(size, each.dtype, each.device, order))
+    )
+
+
+@op()
+def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, of the default floating dtype whatever the number."""
+    return make(options, (), _filled(s))

@@ -43,8 +43,9 @@ def _extreme(
     return reduce(reduction, x, dim, keepdim, dtype)
 
 
-def _shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    wins = (x == kept(result, x._layout, dims)) | x.isnan()
+def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+    peak = kept(result, x._layout, dims)
+    wins = (x == peak) | (x.isnan() & peak.isnan())
     return (kept(grad, x._layout, dims) / wins.sum(dims, keepdim=True)).where(wins, 0)
 
 
@@ -54,7 +55,7 @@ def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     return _extreme(_amax, input, dim, keepdim)
 
 
-@primitive(Kind.MOVES, x=_shared_among_ties)
+@primitive(Kind.MOVES, x=shared_among_ties)
 def _amax(x: Array, *, dims: Shape) -> Array:
     return x.max(dims)
 
@@ -65,7 +66,7 @@ def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     return _extreme(_amin, input, dim, keepdim)
 
 
-@primitive(Kind.MOVES, x=_shared_among_ties)
+@primitive(Kind.MOVES, x=shared_among_ties)
 def _amin(x: Array, *, dims: Shape) -> Array:
     return x.min(dims)
 

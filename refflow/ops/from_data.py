@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import math
 from collections.abc import Sequence
@@ -42,13 +43,13 @@ def from_numpy(ndarray: Any) -> Tensor:
     return wrap(borrowed_storage(ndarray, layout.nbytes), 0, layout)
 
 
-def _why_not_shareable(array: Array) -> str | None:
-    strides = [stride for stride, n in zip(array.strides, array.shape, strict=True) if n > 1]
+def _why_not_shareable(values: Array) -> str | None:
+    strides = [stride for stride, n in zip(values.strides, values.shape, strict=True) if n > 1]
     if min(strides, default=0) < 0:
-        return f"a tensor cannot have the negative strides {array.strides}"
-    if not array.flags.aligned or any(stride % array.itemsize for stride in strides):
-        return f"the array, with strides {array.strides}, is not aligned to its element size"
-    return None if array.dtype.isnative else f"{array.dtype} is not in this machine's byte order"
+        return f"a tensor cannot have the negative strides {values.strides}"
+    if not values.flags.aligned or any(stride % values.itemsize for stride in strides):
+        return f"the array, with strides {values.strides}, is not aligned to its element size"
+    return None if values.dtype.isnative else f"{values.dtype} is not in this machine's byte order"
 
 
 @op(eager=True)
@@ -82,6 +83,47 @@ def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     options["dtype"] = options.get("dtype") or self.dtype
     options["device"] = options.get("device") or self.device
     return tensor(data, **options)
+
+
+@op(eager=True)
+def asarray(
+    obj: Any,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Device | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`as_tensor`, which also reads buffers.
+
+    `copy` forces a copy if True and forbids one if False.
+    """
+    if isinstance(obj, bytes | bytearray | memoryview | array.array):
+        obj = frombuffer(obj, dtype=dtype or get_default_dtype())
+    elif isinstance(obj, np.ndarray) and not _why_not_shareable(obj):
+        obj = from_numpy(obj)
+    made = as_tensor(obj, dtype, device)
+    if copy is False and made is not obj:
+        raise ValueError(f"this {type(obj).__name__} cannot become such a tensor without a copy")
+    made = made.clone() if copy and made is obj else made
+    if requires_grad is None or requires_grad == made.requires_grad:
+        return made
+    return made.requires_grad_() if requires_grad else made.detach()
+
+
+@op(eager=True)
+def frombuffer(
+    buffer: Any,
+    *,
+    dtype: dtypes.dtype,
+    count: int = -1,
+    offset: int = 0,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A vector on the bytes of a buffer, from `offset` on, which must be aligned for the dtype."""
+    return from_numpy(np.frombuffer(buffer, dtype.numpy, count, offset)).requires_grad_(
+        requires_grad
+    )
 
 
 def _array_of(data: Any, dtype: dtypes.dtype | None) -> Array:

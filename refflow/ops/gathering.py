@@ -66,7 +66,7 @@ def _within(inner: Shape, outer: Shape) -> bool:
     return len(inner) == len(outer) and all(a <= b for a, b in zip(inner, outer, strict=True))
 
 
-def _places(index: Array, dim: int, size: int) -> tuple[Array, ...]:
+def places_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
     """For each element of `index` its own position, but along `dim` the one that it holds."""
     _check_bounds(index, dim, size, wraps=False, error=RuntimeError)
     own = np.indices(index.shape, sparse=True)
@@ -88,7 +88,7 @@ def _gather_gradient(grad: Tensor, x_layout: Layout, index: Tensor, dim: int) ->
 
 @primitive(Kind.MOVES, x=_gather_gradient)
 def take_along(x: Array, index: Array, *, dim: int) -> Array:
-    return x[_places(index, dim, x.shape[dim])]
+    return x[places_along(index, dim, x.shape[dim])]
 
 
 @op(method=True, inplace=True, out=True)
@@ -105,23 +105,23 @@ def scatter(
 
     With `reduce`, "add" or "multiply", they are all combined with what was there instead.
     """
-    writers = {None: _scatter, "add": _scatter_add, "multiply": _scatter_multiply}
+    writers = {None: _scatter, "add": _scatter_add, "multiply": scatter_product}
     if reduce not in writers:
         raise RuntimeError(f"reduce must be 'add' or 'multiply', not {reduce!r}")
     if (src := value if src is None else src) is None:
         raise TypeError("the argument src is missing")
     if not isinstance(src, Tensor):
         src = input.new_full((), src).expand(index.shape)
-    return _scattered(writers[reduce], input, dim, index, src)
+    return scattered(writers[reduce], input, dim, index, src)
 
 
 @op(method=True, inplace=True, out=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
-    return _scattered(_scatter_add, input, dim, index, src)
+    return scattered(_scatter_add, input, dim, index, src)
 
 
-def _scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+def scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     same_dtype(input=input, src=src)
     x, dim, places = _aligned(input, dim, index)
     src = at_least_1d(src)
@@ -143,7 +143,7 @@ def _scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Te
     src=lambda grad, index, dim: grad.gather(dim, index),
 )
 def _scatter(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    x[_places(index, dim, x.shape[dim])] = src
+    x[places_along(index, dim, x.shape[dim])] = src
     return x
 
 
@@ -154,17 +154,30 @@ def _scatter(x: Array, index: Array, src: Array, *, dim: int) -> Array:
     src=lambda grad, index, dim: grad.gather(dim, index),
 )
 def _scatter_add(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    np.add.at(x, _places(index, dim, x.shape[dim]), src)
+    np.add.at(x, places_along(index, dim, x.shape[dim]), src)
     return x
 
 
-def _no_gradient() -> Tensor:
-    raise RuntimeError("scatter() with reduce='multiply' has no gradient")
+def _factor_gradient(grad: Tensor, x: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:
+    """The product of all else that lands in the same place, with zeros counted and not divided."""
+    is_zero, nonzero = (src == 0).long(), src.where(src != 0, 1)
+    other_zeros = (
+        index.new_zeros(x.shape).scatter_add(dim, index, is_zero).gather(dim, index) - is_zero
+    )
+    others = x.scatter(dim, index, nonzero, reduce="multiply").gather(dim, index) / nonzero
+    return grad.gather(dim, index) * others.where(other_zeros == 0, 0).conj()
 
 
-@primitive(Kind.REDUCES, edits=True, x=_no_gradient, src=_no_gradient)
-def _scatter_multiply(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    np.multiply.at(x, _places(index, dim, x.shape[dim]), src)
+@primitive(
+    Kind.REDUCES,
+    edits=True,
+    x=lambda grad, index, src, dim: at_least_1d(grad).scatter(
+        dim, index, src.conj(), reduce="multiply"
+    ),
+    src=_factor_gradient,
+)
+def scatter_product(x: Array, index: Array, src: Array, *, dim: int) -> Array:
+    np.multiply.at(x, places_along(index, dim, x.shape[dim]), src)
     return x
 
 
@@ -218,7 +231,7 @@ def put_add(x: Array, indices: list[Array], values: Array, *, first: int, wraps:
     return x
 
 
-def _row(index: Tensor) -> Tensor:
+def as_row(index: Tensor) -> Tensor:
     _check_dtype(index)
     if index.ndim > 1:
         raise IndexError(f"index must be a vector, not of shape {tuple(index.shape)}")
@@ -228,7 +241,7 @@ def _row(index: Tensor) -> Tensor:
 @op(method=True, out=True)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` lists. No index may be negative."""
-    dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [_row(index)]
+    dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
     chosen = take(fresh(x, taken_shape(x.shape, indices, dim)), x, indices, first=dim, wraps=False)
     return chosen if input.ndim else chosen.view(())
 
@@ -239,7 +252,7 @@ def index_add(
 ) -> Tensor:
     """Adds `alpha` times slice `i` of `source` to slice `index[i]`: `index_select` transposed."""
     same_dtype(input=input, source=source)
-    dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [_row(index)]
+    dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
     values = at_least_1d(source if alpha == 1 else source * fitting(alpha, x.dtype, "alpha"))
     if values.shape != (wanted := taken_shape(x.shape, indices, dim)):
         raise RuntimeError(f"source must have shape {wanted}, not {tuple(source.shape)}")

@@ -39,7 +39,7 @@ from refflow.ops.rules.operands import (
 _BLOCK = 16  # normals are made this many at a time
 
 
-def _arranged(flat: Array, layout: Layout) -> Array:
+def in_memory_order(flat: Array, layout: Layout) -> Array:
     """Values in memory order, under the layout's shape."""
     outermost_first = layout.memory_order[::-1]
     return flat.reshape([layout.shape[dim] for dim in outermost_first]).transpose(
@@ -75,7 +75,7 @@ def _uniform(*, layout: Layout, low: float, high: float, generator: Generator) -
     fractions = generator.uniform(layout.numel, double=layout.dtype is dtypes.float64)
     values = arrays.cast(fractions * (end - start) + start, layout.dtype)
     first, beyond = arrays.cast(np.array([low, high]), layout.dtype)
-    return _arranged(np.where(values == beyond, first, values), layout)
+    return in_memory_order(np.where(values == beyond, first, values), layout)
 
 
 @op(out=True)
@@ -104,7 +104,7 @@ def uniform_(
     return _uniform_in(a, to, generator)(like(self))
 
 
-def _normal_with(
+def normal_with(
     mean: float, std: float, generator: Generator | None, has_gaps: bool = False
 ) -> Callable[[Layout], Tensor]:
     if not std >= 0:
@@ -136,7 +136,7 @@ def _normal(
     standard = (
         _in_blocks(count, layout.dtype, generator) if in_blocks else _in_pairs(count, generator)
     )
-    return _arranged(standard * std + mean, layout)
+    return in_memory_order(standard * std + mean, layout)
 
 
 def _box_muller(radius_from: Array, angle_from: Array, axis: int) -> Array:
@@ -170,7 +170,7 @@ def _in_blocks(count: int, dtype: dtypes.dtype, generator: Generator) -> Array:
 @op(out=True)
 def randn(*size: Ints, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """Normal, with mean 0 and variance 1."""
-    return make(options, spread(size), _normal_with(0.0, 1.0, generator))
+    return make(options, spread(size), normal_with(0.0, 1.0, generator))
 
 
 @op()
@@ -182,7 +182,7 @@ def randn_like(
     **options: Unpack[Options],
 ) -> Tensor:
     """`randn` with the layout of `input`."""
-    return make_like(options, input, _normal_with(0.0, 1.0, generator), memory_format)
+    return make_like(options, input, normal_with(0.0, 1.0, generator), memory_format)
 
 
 @op("Tensor.")
@@ -190,7 +190,7 @@ def normal_(
     self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fills this tensor from a normal distribution."""
-    return _normal_with(mean, std, generator, has_gaps=not self.is_contiguous())(like(self))
+    return normal_with(mean, std, generator, has_gaps=not self.is_contiguous())(like(self))
 
 
 @op(out=True)
@@ -209,26 +209,32 @@ def randint(
         low, high = 0, low
     if size is None or not isinstance(high, int):
         raise TypeError("needs an int as high and a sequence as size")
-    start, end = low or 0, high
-    if start >= end:
-        raise RuntimeError(f"low {start} must be less than high {end}")
+    return make(options, size, integers_in(low or 0, high, generator), dtypes.int64)
+
+
+def integers_in(
+    low: int, high: int, generator: Generator | None, bits: int | None = None
+) -> Callable[[Layout], Tensor]:
+    """Each is a word of `bits` bits, modulo the range. A wide range needs long words to be fair."""
+    if low >= high:
+        raise RuntimeError(f"low {low} must be less than high {high}")
+    word = bits or (64 if high - low >= 2**28 else 32)
 
     def draw(layout: Layout) -> Tensor:
-        require(layout.dtype, REALS, "a tensor")
-        is_bool, is_signed = layout.dtype is dtypes.bool, layout.dtype.is_signed
-        too_wide = overflows(start, layout.dtype) or overflows(end - 1, layout.dtype)
-        if too_wide or (start < 0 and not is_signed) or (is_bool and end > 2):
-            raise RuntimeError(f"[{start}, {end}) is out of bounds for {layout.dtype.name}")
-        source = generator or default_generator
-        return _integers(layout, count=layout.numel, low=start, high=end, generator=source)
+        dtype, source = layout.dtype, generator or default_generator
+        require(dtype, REALS, "a tensor")
+        too_wide = overflows(low, dtype) or overflows(high - 1, dtype)
+        if too_wide or (low < 0 and not dtype.is_signed) or (dtype is dtypes.bool and high > 2):
+            raise RuntimeError(f"[{low}, {high}) is out of bounds for {dtype.name}")
+        return _integers(layout, layout=layout, low=low, high=high, bits=word, generator=source)
 
-    return make(options, size, draw, dtypes.int64)
+    return draw
 
 
 @primitive(Kind.DRAWS)
-def _integers(*, count: int, low: int, high: int, generator: Generator) -> Array:
-    words = generator.words(count, bits=64 if high - low >= 2**28 else 32)
-    return (words % np.uint64(high - low)).astype(np.int64) + low
+def _integers(*, layout: Layout, low: int, high: int, bits: int, generator: Generator) -> Array:
+    words = generator.words(layout.numel, bits)
+    return in_memory_order((words % np.uint64(high - low)).astype(np.int64) + low, layout)
 
 
 @op(out=True)

@@ -1,6 +1,10 @@
-"""Running sums and products along a dim. Integers and bools run as int64."""
+"""Running sums, products and extremes along a dim. Integers and bools add up as int64."""
 
 from __future__ import annotations
+
+import math
+
+import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.layout import Shape
@@ -8,8 +12,11 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.extrema import ValuesAndIndices
 from refflow.ops.reductions import accumulated
 from refflow.ops.rules.dims import (
+    at_least_1d,
+    wrap_dim,
     wrap_dims,
 )
 from refflow.ops.rules.layouts import (
@@ -19,6 +26,7 @@ from refflow.ops.rules.operands import (
     COMPLEX,
     FLOATS,
     INTEGERS,
+    REALS,
     require,
 )
 
@@ -48,21 +56,25 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
 
 
 def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    """`result[i-1] · tail[i]`, where `tail[i] = grad[i] + x[i+1] · tail[i+1]`.
+    """A form in which nothing is divided, so that it holds at zeros."""
+    return _shifted(result.conj(), dims[0], 1, fill=1) * _discounted_tail(grad, x.conj(), dims[0])
 
-    Nothing is divided, so this holds at zeros. The recurrence takes log n steps: each doubles
-    the number of terms in `tail`, and `link[i]` is the product that leads to the next ones.
+
+def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:
+    """Solves `tail[i] = terms[i] + factors[i + 1] · tail[i + 1]` in log n steps.
+
+    Each doubles the number of terms in `tail`. `link[i]` is the product that leads to the next
+    ones.
     """
-    (dim,) = dims
-    tail, link, reach = grad, _shifted(x.conj(), dim, -1, fill=0), 1
-    while reach < x.shape[dim]:
+    tail, link, reach = terms, _shifted(factors, dim, -1, fill=0), 1
+    while reach < terms.shape[dim]:
         tail = tail + link * _shifted(tail, dim, -reach, fill=0)
         link = link * _shifted(link, dim, -reach, fill=0)
         reach *= 2
-    return _shifted(result.conj(), dim, 1, fill=1) * tail
+    return tail
 
 
-def _shifted(x: Tensor, dim: int, by: int, fill: int) -> Tensor:
+def _shifted(x: Tensor, dim: int, by: int, fill: float) -> Tensor:
     """Element `i` is `x[i - by]`, or `fill` if there is no such element."""
     moved = x.new_full(x.shape, fill)
     if (length := x.shape[dim] - abs(by)) > 0:
@@ -73,3 +85,65 @@ def _shifted(x: Tensor, dim: int, by: int, fill: int) -> Tensor:
 @primitive(Kind.REDUCES, x=_cumprod_gradient)
 def _cumprod(x: Array, *, dims: Shape) -> Array:
     return x.cumprod(dims[0])
+
+
+@op(method=True, out=True)
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The largest value so far, and the last index that holds it. After a NaN, that is NaN."""
+    return _running_extreme(input, dim, largest=True)
+
+
+@op(method=True, out=True)
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    """As `cummax`, for the smallest."""
+    return _running_extreme(input, dim, largest=False)
+
+
+def _running_extreme(x: Tensor, dim: int, largest: bool) -> ValuesAndIndices:
+    require(x.dtype, REALS)
+    dim = wrap_dim(dim, x)
+    indices = _last_record(
+        fresh(x, x.shape, dtypes.int64), at_least_1d(x), dim=dim, largest=largest
+    )
+    return ValuesAndIndices(x.gather(dim, indices), indices)
+
+
+@primitive(Kind.MOVES)
+def _last_record(x: Array, *, dim: int, largest: bool) -> Array:
+    best = (np.maximum if largest else np.minimum).accumulate(x, dim)
+    position = np.indices(x.shape, sparse=True)[dim]
+    return np.maximum.accumulate(np.where((x == best) | (x != x), position, 0), dim)
+
+
+@op(method=True, out=True)
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))`, without overflow."""
+    require(input.dtype, FLOATS + COMPLEX)
+    return _scan(_logcumsumexp, input, dim, None)
+
+
+def _logcumsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+    """`Σ grad[j] · exp(x[i] - result[j])` over `j >= i`, in factors that are at most 1."""
+    ratio = (_shifted(result, dims[0], 1, fill=-math.inf) - result).exp()
+    ratio = ratio.where(result != -math.inf, 0)
+    return (x - result).exp().conj() * _discounted_tail(grad, ratio.conj(), dims[0])
+
+
+@primitive(Kind.REDUCES, x=_logcumsumexp_gradient)
+def _logcumsumexp(x: Array, *, dims: Shape) -> Array:
+    """A scan in log n steps: each adds to every element the total of the run before its own."""
+    total, reach = np.moveaxis(x, dims[0], 0).copy(), 1
+    while reach < len(total):
+        total[reach:] = _log_of_sum(total[:-reach], total[reach:])
+        reach *= 2
+    return np.moveaxis(total, 0, dims[0])
+
+
+def _log_of_sum(a: Array, b: Array) -> Array:
+    peak = np.maximum(a.real, b.real)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    return (
+        peak + np.log(np.exp(a - peak) + np.exp(b - peak))
+        if a.dtype.kind == "c"
+        else np.logaddexp(a, b)
+    )

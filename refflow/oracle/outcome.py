@@ -32,7 +32,8 @@ class Raised(NamedTuple):
     @property
     def is_not_implemented(self) -> bool:
         """Whether the error owns up to a gap, by its class or in words."""
-        return "NotImplementedError" in self.classes or "not implemented" in self.message
+        admissions = ("not implemented", "does not support automatic differentiation for")
+        return "NotImplementedError" in self.classes or any(w in self.message for w in admissions)
 
     def __str__(self) -> str:
         return f"{self.classes[0]}: {self.message}"

@@ -102,6 +102,7 @@ def test_out_is_filled_cast_resized_and_returned(lib):
 @as_in_torch
 def test_in_place_forms_read_their_operands_before_writing(lib):
     x, y = counting(lib, 2, 3), counting(lib, 4)
+    x.index_fill_(1, lib.tensor([0]), 7)  # its body writes in place itself
     return x.mul_(x).cumsum_(1).addcmul_(x, x), y.float().add_(y), y.gt_(2), x.t_().unsqueeze_(0)
 
 

@@ -49,6 +49,17 @@ class ReLU(Module):
         return self._settings("inplace") if self.inplace else ""
 
 
+class PairwiseDistance(Module):
+    """`pairwise_distance`."""
+
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        super().__init__()
+        self.norm, self.eps, self.keepdim = p, eps, keepdim
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return functional.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)
+
+
 class MaxPool2d(Module):
     """`max_pool2d`."""
 

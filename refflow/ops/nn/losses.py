@@ -1,6 +1,12 @@
-"""Losses. `reduction` is "mean", "sum", or "none" for the loss of each sample."""
+"""Losses for one class among several.
+
+For every loss, `reduction` is "mean", "sum", or "none" for the loss of each sample.
+"""
 
 from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
 
 from refflow.core import dtypes
 from refflow.core.op import op
@@ -8,18 +14,18 @@ from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
 from refflow.ops.gathering import take
 from refflow.ops.matmul import rows
+from refflow.ops.nn.linear import linear
 from refflow.ops.rules.layouts import (
     fresh,
 )
 from refflow.ops.rules.operands import (
     FLOATS,
-    promoted,
     require,
     same_dtype,
 )
 
 
-def reduction_named(name: str, size_average: bool | None, reduce: bool | None) -> str:
+def reduction_named(name: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
     """The two flags are an older way to say it, and win when given."""
     if size_average is not None or reduce is not None:
         return "none" if reduce is False else "sum" if size_average is False else "mean"
@@ -28,10 +34,12 @@ def reduction_named(name: str, size_average: bool | None, reduce: bool | None) -
     return name
 
 
-def _reduced(losses: Tensor, reduction: str, total_weight: Tensor | int) -> Tensor:
+def reduced(losses: Tensor, reduction: str, total_weight: Tensor | int | None = None) -> Tensor:
     if reduction == "none":
         return losses
-    return losses.sum() if reduction == "sum" else losses.sum() / total_weight
+    if reduction == "sum":
+        return losses.sum()
+    return losses.mean() if total_weight is None else losses.sum() / total_weight
 
 
 @op("nn.functional.", in_float32=True)
@@ -49,7 +57,7 @@ def nll_loss(
     Samples whose target is `ignore_index` count for nothing. "mean" divides by the others' weights.
     """
     losses, total_weight = _class_losses(_classes_last(input, weight), target, weight, ignore_index)
-    return _reduced(losses, reduction_named(reduction, size_average, reduce), total_weight)
+    return reduced(losses, reduction_named(reduction, size_average, reduce), total_weight)
 
 
 @op("nn.functional.", in_float32=True)
@@ -87,7 +95,47 @@ def cross_entropy(
         if target.shape != input.shape:
             uniform = uniform.where(target.long().view(uniform.shape) != ignore_index, 0)
         losses = (1 - label_smoothing) * losses + label_smoothing * uniform
-    return _reduced(losses, reduction, total_weight)
+    return reduced(losses, reduction, total_weight)
+
+
+@dataclass
+class LinearCrossEntropyOptions:
+    """PyTorch's ways to save memory in `linear_cross_entropy`. refflow heeds none of them."""
+
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: dtypes.dtype | None = None
+
+
+@op("nn.functional.", in_float32=True)
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Tensor:
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`, whose outputs may have
+    dims.
+    """
+    if input.ndim not in (1, 2) or linear_weight.ndim < 2:
+        raise RuntimeError(
+            f"input must be 1D or 2D and linear_weight at least 2D, not {tuple(input.shape)} "
+            f"and {tuple(linear_weight.shape)}"
+        )
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = linear(input, rows(linear_weight), bias).view(
+        input.shape[:-1] + linear_weight.shape[:-1]
+    )
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)
 
 
 def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
@@ -122,21 +170,3 @@ def _class_losses(
     if weight is not None:
         shares = weight.index_select(0, classes).where(counts, 0)
     return (-chosen * shares).where(counts, 0).view(samples), shares.sum()
-
-
-@op("nn.functional.", in_float32=True)
-def mse_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: bool | None = None,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    weight: Tensor | None = None,
-) -> Tensor:
-    """`(input - target)²`, times `weight` if there is one. "mean" then divides by its sum."""
-    x, y = promoted(input, target, accept=FLOATS)
-    if weight is not None and weight.shape != input.shape:
-        raise ValueError(f"weight must have shape {tuple(input.shape)}, not {tuple(weight.shape)}")
-    losses = (x - y) ** 2 if weight is None else (x - y) ** 2 * weight
-    total_weight = losses.numel() if weight is None else weight.sum()
-    return _reduced(losses, reduction_named(reduction, size_average, reduce), total_weight)

@@ -16,15 +16,24 @@ import numpy as np
 from refflow.core.op import OPS
 from refflow.oracle.case import Case
 from refflow.oracle.cases import (  # noqa: F401
+    activations,
     conversion,
     creation,
     indexing,
     linalg,
+    linalg_norms,
+    linalg_products,
+    losses,
     nn,
     pointwise,
     queries,
+    rearranging,
     reductions,
+    sampling,
+    scattering,
     shapes,
+    special,
+    statistics,
     windows,
 )
 from refflow.oracle.cases.forms import other_forms

@@ -55,14 +55,14 @@ _ZEROS_AND_TIES = [[0, 2, 3], [0, 0, 3], [0, 0, 0], [2, 2, 2], [3, 1, 3], [1, 3,
 
 
 @cases(REDUCTIONS)
-def _reduction(draw: Draw, op: str) -> Cases:
-    yield from _along_a_dim(draw, call)
+def reduction(draw: Draw, op: str) -> Cases:
+    yield from along_a_dim(draw, call)
     yield from _magnitudes(draw, call)
     yield from rule("gradient at kinks and zeros", call(given(_ZEROS_AND_TIES, grad=True), 1))
     yield from _options(draw, op)
 
 
-def _along_a_dim(draw: Draw, along: Along) -> Cases:
+def along_a_dim(draw: Draw, along: Along) -> Cases:
     yield from varied(draw, lambda draw: along(draw(2, 4, 2, 2), 1))
     yield from with_gradients("each dim", draw, lambda d: [along(d(3, 2, 5), n) for n in (0, -1)])
     yield from with_gradients(
@@ -135,7 +135,7 @@ def _options(draw: Draw, op: str) -> Cases:
 
 @cases("max min")
 def _extreme(draw: Draw, op: str) -> Cases:
-    yield from _along_a_dim(draw, lambda x, dim: call(x, dim).but(ties_along=dim))
+    yield from along_a_dim(draw, lambda x, dim: call(x, dim).but(ties_along=dim))
     yield from _options(draw, op)
     yield from rule("gradient at kinks and zeros", call(given(_ZEROS_AND_TIES, grad=True)))
     yield from with_gradients("two tensors", draw, lambda draw: [call(draw(2, 3), draw(3))])
@@ -144,7 +144,7 @@ def _extreme(draw: Draw, op: str) -> Cases:
 
 @cases("sort argsort")
 def _sort(draw: Draw, op: str) -> Cases:
-    yield from _along_a_dim(draw, lambda x, dim: call(x, dim).but(ties_along=dim))
+    yield from along_a_dim(draw, lambda x, dim: call(x, dim).but(ties_along=dim))
     for x in (draw(2, 5), given(_SPECIAL_ROWS), draw.among([0, 1, 2], 3, 67)):
         yield from rule("options", call(x, descending=True).but(ties_along=-1))
         yield from rule("stable", call(x, stable=True), call(x, descending=True, stable=True))
@@ -156,7 +156,7 @@ def _topk(draw: Draw, op: str) -> Cases:
     def top_two(x: Input, dim: int) -> Case:
         return call(x, min(2, x.values.size), dim).but(ties_along=dim)
 
-    yield from _along_a_dim(draw, top_two)
+    yield from along_a_dim(draw, top_two)
     for x in (draw(2, 5), given(_SPECIAL_ROWS)):
         yield from rule("options", call(x, 3, largest=False).but(ties_along=-1))
     yield from rule("options", call(draw(2, 5), 0), call(draw(2, 5), 5))

@@ -1,0 +1,93 @@
+"""Giving a tensor another size or other memory, outside autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from refflow.core.arguments import Ints
+from refflow.core.layout import memory_format
+from refflow.core.modes import is_grad_enabled
+from refflow.core.op import op
+from refflow.core.storage import Counter
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import (
+    spread,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    PRESERVE,
+    apparent_format,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    same_dtype,
+)
+
+
+def _check_unrecorded(x: Tensor) -> None:
+    if x.requires_grad:
+        raise RuntimeError("a tensor that requires grad cannot be resized or given other memory")
+
+
+@op("Tensor.", eager=True)
+def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = None) -> Tensor:
+    """Reads this tensor's memory densely as `size`, whatever its strides were.
+
+    If that needs more memory, the tensor moves to a larger storage, whose rest is uninitialised.
+    Its views stay on the old one.
+    """
+    shape = spread(size)
+    if shape == self.shape and memory_format is None:
+        return self
+    if shape != self.shape:
+        _check_unrecorded(self)
+    layout = fresh(self, shape, format=memory_format or CONTIGUOUS).but(
+        conj=self.is_conj(), neg=self.is_neg()
+    )
+    if layout.numel and self._offset + layout.nbytes > self._storage.nbytes:
+        old = self._storage.nbytes // self.itemsize
+        larger = self.new_empty(self.storage_offset() + layout.numel)
+        if old:
+            larger[:old] = self.as_strided([old], [1], 0).data
+        self._counter, self._base = Counter(self._version), None
+        self._storage = larger._storage
+    self._layout = layout
+    self._counter.version += 1
+    return self
+
+
+@op(method=True, eager=True)
+def resize_as_(
+    input: Tensor, the_template: Tensor, *, memory_format: memory_format | None = None
+) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    format = apparent_format(the_template) if memory_format is PRESERVE else memory_format
+    return input.resize_(the_template.shape, memory_format=format)
+
+
+@op("Tensor.", eager=True)
+def set_(
+    self: Tensor,
+    source: Tensor | None = None,
+    storage_offset: int | None = None,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Makes this tensor share the memory of `source`, with its layout or the one given."""
+    if is_grad_enabled():
+        _check_unrecorded(self)
+    source = self.new_empty(0) if source is None else source
+    same_dtype(self=self, source=source)
+    if size is not None:
+        start = source.storage_offset() + (storage_offset or 0)
+        source = source.as_strided(size, stride or fresh(source, size).strides, start)
+    self.data = source
+    self._counter.version += 1
+    return self
+
+
+@op("Tensor.", eager=True)
+def is_set_to(self: Tensor, tensor: Tensor) -> bool:
+    """Whether the two show the same memory in the same way."""
+    mine, other = ((x._storage, x._offset, x.shape, x.stride()) for x in (self, tensor))
+    return mine == other

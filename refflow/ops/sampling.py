@@ -1,0 +1,289 @@
+"""Draws from other distributions. Unless said, the same seed gives PyTorch's values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Unpack
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.arguments import Options
+from refflow.core.layout import Layout, memory_format
+from refflow.core.op import op
+from refflow.core.primitive import (
+    Kind,
+    primitive,
+)
+from refflow.core.promotion import (
+    result_type,
+)
+from refflow.core.random import Generator, default_generator
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.arithmetic import flat_gradient
+from refflow.ops.creation import empty_like, make, make_like
+from refflow.ops.random import (
+    in_memory_order,
+    integers_in,
+    normal_with,
+)
+from refflow.ops.rules.dims import (
+    broadcast_shapes,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    elementwise,
+    fresh,
+    like,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    INTEGERS,
+    REALS,
+    require,
+    same_dtype,
+    to_dtype,
+)
+from refflow.ops.searching import searchsorted
+from refflow.ops.selection import ends
+
+
+def _fractions(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:
+    """A float64 in [0, 1) for each element of `x`."""
+    layout = like(x, dtypes.float64)
+    return _unit_draws(
+        layout, layout=layout, double=double, generator=generator or default_generator
+    )
+
+
+@primitive(Kind.DRAWS)
+def _unit_draws(*, layout: Layout, double: bool, generator: Generator) -> Array:
+    return in_memory_order(generator.uniform(layout.numel, double), layout)
+
+
+def _check(holds: bool | Tensor, name: str, wanted: str, value: object) -> None:
+    if not (isinstance(holds, Tensor) and holds.is_meta) and not (
+        holds.all() if isinstance(holds, Tensor) else holds
+    ):
+        raise RuntimeError(f"{name} must be {wanted}, but got {value!r}")
+
+
+@op(method=True, out=True)
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """1 with the probability that each element of `input` gives, or with `p`; otherwise 0."""
+    blank = empty_like(input, memory_format=CONTIGUOUS)
+    return blank.bernoulli_(input if p is None else p, generator=generator)
+
+
+@op("Tensor.")
+def bernoulli_(
+    self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills this tensor with 1 with probability `p`, and otherwise 0."""
+    require(self.dtype, REALS)
+    is_tensor = isinstance(p, Tensor)
+    if isinstance(p, Tensor):
+        require(p.dtype, FLOATS, "p")
+        p = p.expand(self.shape)
+    _check((p >= 0) & (p <= 1), "p", "in [0, 1]", p)
+    double = not is_tensor or result_type(p) is dtypes.float64
+    return _chosen(like(self), _fractions(self, generator, double), to_dtype(p, dtypes.float64))
+
+
+@primitive(Kind.COMPARES, p=flat_gradient)
+def _chosen(fraction: Array, p: Array) -> Array:
+    return fraction < p
+
+
+@op("Tensor.")
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fills this tensor with waiting times for events that come at the rate `lambd`."""
+    _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
+    _check(lambd > 0, "lambd", "positive", lambd)
+    return (-(-_fractions(self, generator)).log1p() / lambd).to(self.dtype)
+
+
+@op("Tensor.")
+def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fills this tensor with the number of trials up to the first success, each of chance `p`."""
+    require(self.dtype, INTEGERS + FLOATS)
+    _check(0 < p < 1, "p", "in (0, 1)", p)
+    return (_fractions(self, generator).log() / math.log1p(-p)).ceil().to(self.dtype)
+
+
+@op("Tensor.")
+def cauchy_(
+    self: Tensor,
+    median: float = 0,
+    sigma: float = 1,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fills this tensor from the Cauchy distribution, which has no mean."""
+    _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
+    _check(sigma > 0, "sigma", "positive", sigma)
+    return (median + sigma * (math.pi * (_fractions(self, generator) - 0.5)).tan()).to(self.dtype)
+
+
+@op("Tensor.")
+def log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills this tensor with numbers whose logarithms are normal with this mean and `std`."""
+    require(self.dtype, FLOATS)
+    _check(std > 0, "std", "positive", std)
+    return (
+        normal_with(mean, std, generator, has_gaps=True)(like(self, dtypes.float64))
+        .exp()
+        .to(self.dtype)
+    )
+
+
+@op(out=True)
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Normal draws, each with its own mean or `std`, or `size` of them. The gradient is 0."""
+    given = [each for each in (mean, std) if isinstance(each, Tensor)]
+    if bool(given) == (size is not None):
+        raise TypeError("needs a tensor as mean or std, or else a size")
+    if size is not None:
+        assert not isinstance(mean, Tensor) and not isinstance(std, Tensor)
+        return make(options, size, normal_with(mean, std, generator))
+    _check(std >= 0, "std", "non-negative", std)
+    noise = given[0].new_empty(broadcast_shapes(*(each.shape for each in given)))
+    if isinstance(std, Tensor):
+        drawn = noise.normal_(generator=generator) * std + mean
+    else:
+        drawn = noise.normal_(0, std, generator=generator) + mean
+    return _without_slope(elementwise(noise), drawn)
+
+
+@primitive(Kind.SELECTS, x=flat_gradient)
+def _without_slope(x: Array) -> Array:
+    return x
+
+
+@op()
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint` with the layout and the dtype of `input`."""
+    if high is None:
+        low, high = 0, low
+    if high is None:
+        raise TypeError("the argument high is missing")
+    return make_like(options, input, integers_in(low or 0, high, generator), memory_format)
+
+
+@op("Tensor.")
+def random_(
+    self: Tensor,
+    from_: int | None = None,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fills this tensor with integers in [from, to), by default all that the dtype counts up to."""
+    require(self.dtype, REALS)
+    if to is None and from_ is not None:
+        from_, to = 0, from_
+    if to is None:
+        to = (
+            int(
+                2 / dtypes.finfo(self.dtype).eps
+                if self.is_floating_point()
+                else ends(self.dtype)[1].real
+            )
+            + 1
+        )
+        return integers_in(0, to, generator, bits=64 if self.itemsize == 8 else 32)(like(self))
+    return integers_in(from_ or 0, to, generator)(like(self))
+
+
+@op(method=True, out=True)
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices into each row, drawn in proportion to its weights."""
+    if input.ndim not in (1, 2) or not input.is_floating_point() or not input.shape[-1]:
+        raise RuntimeError(
+            "input must be floating point, with 1 or 2 dims and some categories, "
+            f"not {input.dtype.name} of shape {tuple(input.shape)}"
+        )
+    if num_samples < 1 or (num_samples > input.shape[-1] and not replacement):
+        raise RuntimeError(
+            f"cannot sample {num_samples} of {input.shape[-1]} categories with "
+            f"replacement={replacement}"
+        )
+    weights = input.detach()
+    _check(
+        weights.isfinite() & (weights >= 0),
+        "probabilities",
+        "finite and not negative",
+        input,
+    )
+    _check(weights.any(-1), "the sum of probabilities", "positive", input)
+    if num_samples == 1 or not replacement:  # a race, in which a heavy category tends to be quick
+        speeds = weights / empty_like(weights).exponential_(generator=generator)
+        return speeds.topk(num_samples).indices
+    running = _running_sum(fresh(weights, weights.shape), weights)
+    darts = _fractions(weights.new_empty(*weights.shape[:-1], num_samples), generator)
+    return searchsorted(running / running[..., -1:], darts)
+
+
+@primitive(Kind.MOVES)
+def _running_sum(x: Array) -> Array:
+    """In the weights' own precision, since which category is hit depends on its rounding."""
+    return x.cumsum(-1)
+
+
+@op()
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """How many events occur, where `input` are expected. Not PyTorch's values for a seed."""
+    require(input.dtype, FLOATS)
+    _check(input >= 0, "the rate", "non-negative", input)
+    return _poisson(fresh(input, input.shape), input, generator=generator or default_generator)
+
+
+def _numpy_source(generator: Generator) -> np.random.Generator:
+    return np.random.default_rng(generator.words(4))
+
+
+@primitive(Kind.DRAWS, rate=flat_gradient)
+def _poisson(rate: Array, *, generator: Generator) -> Array:
+    return _numpy_source(generator).poisson(rate)
+
+
+@op()
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """How many of `count` trials succeed, each with `prob`. Not PyTorch's values for a seed."""
+    same_dtype(count=count, prob=prob)
+    require(count.dtype, FLOATS, "count")
+    result = fresh(count, broadcast_shapes(count.shape, prob.shape))
+    return _binomial(result, count, prob, generator=generator or default_generator)
+
+
+@primitive(Kind.DRAWS)
+def _binomial(count: Array, prob: Array, *, generator: Generator) -> Array:
+    trials = np.nan_to_num(count).clip(0).astype(np.int64)
+    return _numpy_source(generator).binomial(trials, np.nan_to_num(prob).clip(0, 1))

@@ -1,0 +1,204 @@
+"""Finding values among others, and counting them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Number
+from refflow.core.layout import dense
+from refflow.core.op import op
+from refflow.core.primitive import (
+    Kind,
+    primitive,
+)
+from refflow.core.promotion import (
+    result_type,
+)
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import arange
+from refflow.ops.joining import cat
+from refflow.ops.rules.layouts import (
+    common_device,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    INTEGERS,
+    REALS,
+    promoted,
+    require,
+    to_dtype,
+)
+
+
+@op(out=True)
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Tensor | Number,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Where each value would go in its row to keep it sorted: before its equals, or `right` of
+    them.
+
+    One vector serves all values. With `sorter`, the rows are those that its indices put in order.
+    """
+    if side not in (None, "left", "right") or (side == "left" and right):
+        raise RuntimeError(f"side must be 'left' or 'right', and agree with right; got {side!r}")
+    dtype = result_type(sorted_sequence, input)
+    require(dtype, INTEGERS + FLOATS)
+    rows, values = sorted_sequence.to(dtype), to_dtype(input, dtype)
+    if rows.ndim != 1 and (
+        not rows.ndim or values.ndim != rows.ndim or rows.shape[:-1] != values.shape[:-1]
+    ):
+        raise RuntimeError(
+            f"sorted_sequence of shape {tuple(rows.shape)} must be a vector, or match input of "
+            f"shape {tuple(values.shape)} but for the last dim"
+        )
+    if sorter is not None:
+        if sorter.shape != rows.shape or sorter.dtype is not dtypes.int64:
+            raise RuntimeError(f"sorter must be int64 of shape {tuple(rows.shape)}")
+        rows = rows.gather(-1, sorter)
+    result = fresh(rows, values.shape, dtypes.int32 if out_int32 else dtypes.int64)
+    return _bisect(result, rows, values, right=right or side == "right")
+
+
+@primitive(Kind.MOVES)
+def _bisect(rows: Array, values: Array, *, right: bool) -> Array:
+    """A binary search for all values at once. NaN, on either side, sends it to the right."""
+    values = values.reshape(*rows.shape[:-1], -1)
+    low, high = np.zeros(values.shape, int), np.full(values.shape, rows.shape[-1])
+    while (is_open := low < high).any():
+        middle = np.minimum((low + high) // 2, rows.shape[-1] - 1)
+        met = np.take_along_axis(rows, middle, -1)
+        goes_left = met > values if right else met >= values
+        low, high = (
+            np.where(is_open & ~goes_left, middle + 1, low),
+            np.where(is_open & goes_left, middle, high),
+        )
+    return low
+
+
+@op(out=True)
+def bucketize(
+    input: Tensor | Number,
+    boundaries: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+) -> Tensor:
+    """`searchsorted` in one vector of `boundaries`."""
+    if boundaries.ndim != 1:
+        raise RuntimeError(f"boundaries must be 1D, not of shape {tuple(boundaries.shape)}")
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+@op(out=True)
+def isin(
+    elements: Tensor | Number,
+    test_elements: Tensor | Number,
+    *,
+    assume_unique: bool = False,
+    invert: bool = False,
+) -> Tensor:
+    """Whether each of `elements` equals one of `test_elements`. NaN equals none."""
+    for each in (elements, test_elements):
+        if result_type(each).category not in INTEGERS + FLOATS:
+            raise RuntimeError(
+                f"operands must be integer or floating, not {result_type(each).name}"
+            )
+    x, tests = promoted(elements, test_elements)
+    return _isin(dense(x.shape, dtypes.bool, common_device([x, tests])), x, tests, invert=invert)
+
+
+@primitive(Kind.MOVES)
+def _isin(x: Array, tests: Array, *, invert: bool) -> Array:
+    return np.isin(x, tests, invert=invert)
+
+
+@op(method=True)
+def unique_consecutive(
+    input: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """The first of each run of equal elements, or of equal slices along `dim`.
+
+    It may also return the run that each belongs to, and the length of each run.
+    """
+    return _distinct(input, dim, return_inverse, return_counts, in_order=False)
+
+
+@op(method=True)
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
+    """`unique_consecutive` after sorting, which it always does. Every NaN is a value of its own."""
+    return _distinct(input, dim, return_inverse, return_counts, in_order=True)
+
+
+def _distinct(
+    input: Tensor,
+    dim: int | None,
+    with_inverse: bool,
+    with_counts: bool,
+    in_order: bool,
+) -> Any:
+    require(input.dtype, REALS)
+    if dim is not None and not input.ndim:
+        raise IndexError("a 0-d tensor has no dim to compare slices along")
+    slices = input.flatten() if dim is None else input.movedim(dim, 0)
+    if len(slices) and not slices.numel():
+        raise RuntimeError(f"slices of shape {tuple(slices.shape[1:])} have nothing to compare")
+    rows = slices.reshape(len(slices), slices.shape[1:].numel())
+    order = arange(len(rows), device=input.device)
+    if in_order:
+        order = _lexical_order(order._layout, rows)
+    rows = rows.index_select(0, order)
+    is_first = cat([order[:1] >= 0, (rows[1:] != rows[:-1]).any(1)])
+    starts = is_first.nonzero()[:, 0]
+    values = slices.index_select(0, order[starts])
+    found = [values if dim is None else values.movedim(0, dim)]
+    if with_inverse:
+        inverse = order.scatter(0, order, is_first.cumsum(0) - 1)
+        found.append(inverse.view(input.shape) if dim is None else inverse)
+    if with_counts:
+        found.append(cat([starts[1:], order.new_full(starts[:1].shape, len(order))]) - starts)
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+@primitive(Kind.MOVES)
+def _lexical_order(rows: Array) -> Array:
+    return np.lexsort(rows.T[::-1])
+
+
+@op(method=True)
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2, ... occurs, or the sum of its `weights`."""
+    require(input.dtype, INTEGERS)
+    if input.ndim != 1 or minlength < 0 or (len(input) and input.min() < 0):
+        raise RuntimeError(
+            f"input must be a 1D tensor of non-negative integers, and minlength {minlength} too"
+        )
+    if weights is not None and weights.shape != input.shape:
+        raise RuntimeError(
+            f"weights must have shape {tuple(input.shape)}, not {tuple(weights.shape)}"
+        )
+    if weights is None or not len(input):
+        weights = input.new_ones(input.shape, dtype=dtypes.int64)
+    elif weights.dtype is not dtypes.float32:
+        weights = weights.double()
+    bins = max(int(input.max()) + 1 if len(input) else 0, minlength)
+    return weights.new_zeros(bins).index_add(0, input.long(), weights)
