@@ -1,0 +1,248 @@
+"""Sums of products over any dims: `tensordot` and `einsum`. Both come down to `matmul`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import re
+import string
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.arguments import convert
+from refflow.core.layout import Shape
+from refflow.core.op import op
+from refflow.core.tensor import Tensor
+from refflow.ops.matmul import mismatch
+from refflow.ops.rules.dims import (
+    count,
+    wrap_dims,
+)
+from refflow.ops.rules.operands import (
+    same_dtype,
+)
+
+Label = str | int
+"""A letter, or for a dim under the ellipsis its place from the end: -1, -2, ..."""
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase  # what 0 to 51 mean in a sublist
+
+
+class _Term(NamedTuple):
+    tensor: Tensor
+    labels: list[Label]
+
+    def arranged(self, labels: Sequence[Label]) -> Tensor:
+        """A view whose dims have these labels. Those that the term lacks have size 1."""
+        own = self.tensor.permute(
+            [self.labels.index(each) for each in labels if each in self.labels]
+        )
+        for dim, label in enumerate(labels):
+            own = own if label in self.labels else own.unsqueeze(dim)
+        return own
+
+    def summed_to(self, needed: set[Label]) -> _Term:
+        dims = [dim for dim, label in enumerate(self.labels) if label not in needed]
+        labels = [label for label in self.labels if label in needed]
+        return _Term(self.tensor.sum(dims), labels) if dims else self
+
+
+@op(out=True)
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sums `a · b` over the last `dims` dims of `a` and the first of `b`, or over two lists.
+
+    The result has the other dims of `a`, then those of `b`. A summed dim of size 1 broadcasts.
+    """
+    same_dtype(a=a, b=b)
+    ours, theirs = _paired_dims(a, b, dims)
+    for i, j in zip(ours, theirs, strict=True):
+        if b.shape[j] == 1:
+            a = a.sum(i, keepdim=True, dtype=a.dtype)
+        elif a.shape[i] == 1:
+            b = b.sum(j, keepdim=True, dtype=b.dtype)
+        elif a.shape[i] != b.shape[j]:
+            raise RuntimeError(
+                f"dim {i} of a has size {a.shape[i]}, but dim {j} of b has size {b.shape[j]}"
+            )
+    rows = tuple(dim for dim in range(a.ndim) if dim not in ours)
+    columns = tuple(dim for dim in range(b.ndim) if dim not in theirs)
+    left = a.permute(rows + ours).reshape(count(a.shape, rows), count(a.shape, ours))
+    right = b.permute(theirs + columns).reshape(count(b.shape, theirs), count(b.shape, columns))
+    return (left @ right).reshape(
+        [a.shape[dim] for dim in rows] + [b.shape[dim] for dim in columns]
+    )
+
+
+def _paired_dims(a: Tensor, b: Tensor, dims: Any) -> tuple[Shape, Shape]:
+    if isinstance(dims, Tensor):
+        dims = dims.item() if dims.numel() == 1 else dims.tolist()
+    if isinstance(dims, int | np.integer):
+        if not 0 <= dims <= min(a.ndim, b.ndim):
+            raise RuntimeError(f"dims must be from 0 to {min(a.ndim, b.ndim)}, not {dims}")
+        return tuple(range(a.ndim - dims, a.ndim)), tuple(range(dims))
+    if not isinstance(dims, tuple | list) or len(dims) != 2:
+        raise RuntimeError(f"dims must be an int or two lists of dims, not {dims!r}")
+    ours, theirs = (
+        wrap_dims(convert("dims", each, "Ints"), x) for each, x in zip(dims, (a, b), strict=True)
+    )
+    if len(ours) != len(theirs):
+        raise RuntimeError(f"the two lists in dims must be as long, not {dims}")
+    return ours, theirs
+
+
+@op(method=True, out=True)
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Sums over the last dim of both, without conjugating. With a 0-d tensor it is `mul`."""
+    if not input.ndim or not other.ndim:
+        return input * other
+    if input.shape[-1] != other.shape[-1]:
+        raise mismatch(input, other)
+    return tensordot(input, other, ([-1], [-1]))
+
+
+@op()
+def einsum(*args: Any) -> Tensor:
+    """`einsum("ij,jk->ik", a, b)`, or in sublists `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
+
+    A label that the output lacks is summed over, and one that an operand repeats takes a diagonal.
+    Without `->`, the output is the ellipsis and then the labels that occur once, sorted.
+    Operands are multiplied in pairs, each time the pair that shrinks the most.
+    """
+    equation, operands = _equation_and_operands(args)
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
+    if len(subscripts := given.split(",")) != len(operands):
+        raise RuntimeError(f"{equation!r} is for {len(subscripts)} operands, not {len(operands)}")
+    terms = [_Term(x, _labels_of(x, each)) for x, each in zip(operands, subscripts, strict=True)]
+    sizes = _sizes(terms)
+    output = _output(wanted if arrow else None, terms)
+    order = list(dict.fromkeys([*output, *sizes]))
+    terms = [_simplified(term, sizes) for term in terms]
+    while len(terms) > 1:
+        pairs = itertools.combinations(range(len(terms)), 2)
+        i, j = min(pairs, key=lambda pair: _growth(terms, pair, output, sizes))
+        terms[i] = _product(terms[i], terms[j], _needed(terms, (i, j), output), order, sizes)
+        del terms[j]
+    return terms[0].summed_to(set(output)).arranged(output)
+
+
+def _equation_and_operands(args: Sequence[Any]) -> tuple[str, Sequence[Tensor]]:
+    if len(args) < 2:
+        raise ValueError("needs an equation and an operand, or an operand and its sublist")
+    if isinstance(args[0], Tensor):
+        equation = ",".join(map(_spelled, args[1::2]))
+        equation += f"->{_spelled(args[-1])}" if len(args) % 2 else ""
+        operands = args[:-1:2]
+    else:
+        equation, operands = convert("equation", args[0], "str"), args[1:]
+        if len(operands) == 1 and isinstance(operands[0], tuple | list):
+            operands = operands[0]
+    return equation, convert("operands", operands, "Sequence[Tensor]")
+
+
+def _spelled(sublist: Sequence[Any]) -> str:
+    if not all(each is ... or each in range(len(_LETTERS)) for each in sublist):
+        raise ValueError(f"a sublist may hold the ints from 0 to 51 and an ellipsis, not {sublist}")
+    return "".join("..." if each is ... else _LETTERS[operator.index(each)] for each in sublist)
+
+
+def _parsed(subscripts: str, hidden: int) -> list[Label]:
+    """The labels, with so many `hidden` dims in the place of the ellipsis."""
+    if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", subscripts):
+        raise RuntimeError(f"subscripts must be letters and at most one '...', not {subscripts!r}")
+    before, ellipsis, after = subscripts.partition("...")
+    return [*before, *range(-hidden if ellipsis else 0, 0), *after]
+
+
+def _labels_of(x: Tensor, subscripts: str) -> list[Label]:
+    labels = _parsed(subscripts, x.ndim - len(subscripts.replace("...", "")))
+    if len(labels) != x.ndim:
+        raise RuntimeError(f"subscripts {subscripts!r} do not fit shape {tuple(x.shape)}")
+    return labels
+
+
+def _sizes(terms: Sequence[_Term]) -> dict[Label, int]:
+    """Size 1 broadcasts among the operands, but not within one."""
+    sizes: dict[Label, int] = {}
+    for tensor, labels in terms:
+        for label, size in zip(labels, tensor.shape, strict=True):
+            known, own = sizes.get(label, 1), tensor.shape[labels.index(label)]
+            if size != own or (1 not in (known, size) and size != known):
+                name = f"subscript {label}" if isinstance(label, str) else "the ellipsis"
+                raise RuntimeError(f"{name} has sizes {known if size == own else own} and {size}")
+            sizes[label] = known if size == 1 else size
+    return sizes
+
+
+def _output(subscripts: str | None, terms: Sequence[_Term]) -> list[Label]:
+    used = [label for term in terms for label in term.labels]
+    if subscripts is None:
+        once = [label for label in used if isinstance(label, str) and used.count(label) == 1]
+        subscripts = "..." + "".join(sorted(once))
+    output = _parsed(subscripts, len({label for label in used if isinstance(label, int)}))
+    for label in output:
+        if label not in used or output.count(label) > 1:
+            problem = "is repeated" if label in used else "is in no operand"
+            raise RuntimeError(f"the output's subscript {label} {problem}")
+    return output
+
+
+def _simplified(term: _Term, sizes: dict[Label, int]) -> _Term:
+    """The term with each label once, and without those along which it is broadcast."""
+    tensor, labels = term.tensor, list(term.labels)
+    for label in dict.fromkeys(term.labels):
+        while labels.count(label) > 1:
+            first, second = [dim for dim, each in enumerate(labels) if each == label][:2]
+            tensor = tensor.diagonal(0, first, second).movedim(-1, first)
+            del labels[second]
+        if tensor.shape[labels.index(label)] != sizes[label]:
+            tensor = tensor.squeeze(labels.index(label))
+            labels.remove(label)
+    return _Term(tensor, labels)
+
+
+def _needed(terms: Sequence[_Term], pair: tuple[int, int], output: list[Label]) -> set[Label]:
+    """The labels that must outlive the product of a pair."""
+    others = [term for position, term in enumerate(terms) if position not in pair]
+    return {*output, *(label for term in others for label in term.labels)}
+
+
+def _growth(
+    terms: Sequence[_Term], pair: tuple[int, int], output: list[Label], sizes: dict[Label, int]
+) -> tuple[bool, int]:
+    """Whether a pair has no label in common, and how many more elements its product has."""
+    left, right = (terms[position] for position in pair)
+    kept = {*left.labels, *right.labels} & _needed(terms, pair, output)
+    growth = math.prod(sizes[label] for label in kept) - left.tensor.numel() - right.tensor.numel()
+    return set(left.labels).isdisjoint(right.labels), growth
+
+
+def _product(
+    left: _Term, right: _Term, needed: set[Label], order: list[Label], sizes: dict[Label, int]
+) -> _Term:
+    """One batched matrix product. Dims nest in `order` where they can: that sets the strides."""
+    shared = [label for label in order if label in left.labels and label in right.labels]
+    summed = [label for label in shared if label not in needed and sizes[label] != 1]
+    dtype = left.tensor.dtype
+    if summed:
+        same_dtype(one=left.tensor, another=right.tensor)
+    left, right = (term.summed_to({*needed, *summed}) for term in (left, right))
+    if not summed:
+        labels = [label for label in order if label in left.labels + right.labels]
+        return _Term(left.arranged(labels) * right.arranged(labels), labels)
+
+    batch = [label for label in shared if label in needed]
+    rows = [label for label in order if label in left.labels and label not in shared]
+    columns = [label for label in order if label in right.labels and label not in shared]
+    if rows and columns and order.index(columns[-1]) < order.index(rows[0]):
+        left, right, rows, columns = right, left, columns, rows
+
+    def matrices(term: _Term, *groups: list[Label]) -> Tensor:
+        shape = [math.prod(sizes[label] for label in group) for group in groups]
+        return term.arranged(list(itertools.chain(*groups))).reshape(shape).to(dtype)
+
+    product = matrices(left, batch, rows, summed) @ matrices(right, batch, summed, columns)
+    labels = batch + rows + columns
+    return _Term(product.reshape([sizes[label] for label in labels]), labels)

@@ -1,0 +1,135 @@
+"""Distances and angles between vectors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refflow.core.layout import Shape
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import result_type
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.diagonals import triu_indices
+from refflow.ops.joining import stack
+from refflow.ops.linalg.matrices import (
+    require_matrices,
+)
+from refflow.ops.linalg.vector_norms import norm_slope, normalize, vector_norm
+from refflow.ops.rules.deferred import scipy
+from refflow.ops.rules.dims import (
+    broadcast_shapes,
+)
+from refflow.ops.rules.layouts import (
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    require,
+    same_dtype,
+)
+
+_MODES = (
+    "use_mm_for_euclid_dist_if_necessary",
+    "use_mm_for_euclid_dist",
+    "donot_use_mm_for_euclid_dist",
+)
+_FEW_ROWS = 25  # beyond so many, the first mode finds a matrix product necessary
+
+
+@op(aliases=["nn.functional.pairwise_distance"], in_float32=True)
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dim. Integers become floats."""
+    return vector_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+@op(aliases=["nn.functional.cosine_similarity"], in_float32=True)
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The dot product of the two along `dim`, each divided by the larger of its norm and `eps`."""
+    dtype = result_type(x1, x2)
+    if not dtype.is_floating_point:
+        raise RuntimeError(f"x1 and x2 must promote to floating point, not to {dtype.name}")
+    if eps < 0:
+        raise RuntimeError(f"eps must not be negative, but is {eps}")
+    shape = broadcast_shapes(x1.shape, x2.shape)
+    first, second = (normalize(x.to(dtype).expand(shape), 2, dim, eps) for x in (x1, x2))
+    return (first * second).sum(dim)
+
+
+@op()
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The `p`-norm of each row of `x1` minus each row of `x2`. The batches broadcast.
+
+    Distances always come from differences, so that of a row to itself is 0. `compute_mode` only
+    says whether the gradient may use a matrix product, which is faster and less accurate.
+    """
+    if compute_mode not in _MODES:
+        raise ValueError(f"compute_mode must be one of {_MODES}, not {compute_mode!r}")
+    require_matrices(x1, "x1")
+    require_matrices(x2, "x2")
+    same_dtype(x1=x1, x2=x2)
+    require(x1.dtype, FLOATS, "x1")
+    if x1.shape[-1] != x2.shape[-1]:
+        raise RuntimeError(
+            f"x1 and x2 must have as many columns, not {x1.shape[-1]} and {x2.shape[-1]}"
+        )
+    if not p >= 0:
+        raise RuntimeError(f"p must not be negative, but is {p}")
+    rows = x1.shape[-2], x2.shape[-2]
+    may_multiply = (max(rows) > _FEW_ROWS, True, False)[_MODES.index(compute_mode)]
+    result = fresh(x1, (*broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), *rows))
+    return _cdist(result, x1, x2, p=float(p), dims=(-1,), by_product=may_multiply and p == 2)
+
+
+def _cdist_gradient(
+    grad: Tensor, x: Tensor, y: Tensor, result: Tensor, p: float, by_product: bool
+) -> Tensor:
+    if by_product or not x.shape[-1]:
+        weights = (grad / result.where(result != 0, 1)).where(result != 0, 0)
+        return x * weights.sum(-1, keepdim=True) - weights @ y
+
+    def of_column(ours: Tensor, theirs: Tensor) -> Tensor:
+        gap = ours.unsqueeze(-1) - theirs.unsqueeze(-2)
+        slope = gap.sign() * (gap.abs() == result) if p == math.inf else norm_slope(gap, result, p)
+        return (grad * slope).sum(-1)
+
+    # One column at a time, since all the differences at once would dwarf the result.
+    return stack(list(map(of_column, x.unbind(-1), y.unbind(-1))), -1)
+
+
+@primitive(
+    Kind.REDUCES,
+    x=_cdist_gradient,
+    y=lambda grad, x, y, result, p, by_product: _cdist_gradient(
+        grad.mT, y, x, result.mT, p, by_product
+    ),
+)
+def _cdist(x: Array, y: Array, *, p: float, dims: Shape, by_product: bool) -> Array:
+    def between(x: Array, y: Array) -> Any:
+        if p == 0:  # the share of the columns that differ, as a count
+            return np.rint(scipy.spatial.distance.cdist(x, y, "hamming") * x.shape[-1])
+        return scipy.spatial.distance.cdist(x, y, "minkowski", p=p)
+
+    if not x.shape[-1]:
+        return x @ y.mT
+    return np.asarray(np.vectorize(between, signature="(m,k),(n,k)->(m,n)")(x, y))
+
+
+@op(aliases=["nn.functional.pdist"])
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The distances between the rows of a matrix: `cdist` above its diagonal, row by row."""
+    if input.ndim != 2:
+        raise RuntimeError(f"input must be 2D, not of shape {tuple(input.shape)}")
+    n = input.shape[0]
+    rows, columns = triu_indices(n, n, 1, device=input.device).unbind()
+    return cdist(input, input, p, "donot_use_mm_for_euclid_dist")[rows, columns]

@@ -1,0 +1,145 @@
+"""What the linear algebra ops share: their checks, their layouts, and the way to LAPACK."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.layout import Layout, Shape, dense
+from refflow.core.primitive import copy
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import eye
+from refflow.ops.rules.deferred import scipy
+from refflow.ops.rules.dims import (
+    broadcast_shapes,
+)
+from refflow.ops.rules.layouts import (
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    constant,
+    same_dtype,
+)
+
+
+class LinAlgError(RuntimeError):
+    """A matrix lacks the property that an op needs of it."""
+
+
+def require_inexact(x: Tensor, name: str = "input") -> None:
+    if not x.dtype.is_inexact:
+        raise RuntimeError(f"{name} must be floating point or complex, not {x.dtype.name}")
+
+
+def require_matrices(x: Tensor, name: str = "A", square: bool = False) -> None:
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        kind = "square matrix" if square else "matrix"
+        raise RuntimeError(f"{name} must be a {kind} or a batch of them, not {tuple(x.shape)}")
+
+
+def require_lapack(x: Tensor, name: str = "A", square: bool = False) -> None:
+    """Matrices of a dtype that LAPACK has: a 32- or 64-bit float, real or complex."""
+    require_matrices(x, name, square)
+    if not x.dtype.is_inexact or dtypes.accumulator(x.dtype) is not x.dtype:
+        raise NotImplementedError(
+            f"not implemented for {name} of dtype {x.dtype.name}: "
+            "it must be 32- or 64-bit floating point"
+        )
+
+
+def system_shape(A: Tensor, B: Tensor, left: bool = True) -> Shape:
+    """The shape of `X` in `A X = B`, or else in `X A = B`, for a square `A`."""
+    require_lapack(A, square=True)
+    require_matrices(B, "B")
+    same_dtype(A=A, B=B)
+    if A.shape[-1] != B.shape[-2 if left else -1]:
+        raise RuntimeError(
+            f"A of shape {tuple(A.shape)} and B of shape {tuple(B.shape)} do not fit "
+            f"{'A X = B' if left else 'X A = B'}"
+        )
+    return (*broadcast_shapes(A.shape[:-2], B.shape[:-2]), *B.shape[-2:])
+
+
+def by_columns(x: Tensor, shape: Shape | None = None, dtype: dtypes.dtype | None = None) -> Layout:
+    """A batch of column-major matrices, as LAPACK leaves them. By default they are like `x`."""
+    shape = x.shape if shape is None else shape
+    rank = len(shape)
+    columns_first = (rank - 2, rank - 1, *reversed(range(rank - 2)))
+    return dense(shape, dtype or x.dtype, x.device, columns_first)
+
+
+def column_major(x: Tensor) -> Tensor:
+    return copy(by_columns(x), x)
+
+
+def per_matrix(x: Tensor, *shape: int, dtype: dtypes.dtype | None = None) -> Layout:
+    """A result of `shape`, by default one number, for each matrix of `x`."""
+    return fresh(x, (*x.shape[:-2], *shape), dtype)
+
+
+def identity(x: Tensor, rows: int, columns: int | None = None) -> Tensor:
+    """An identity matrix with the dtype and device of `x`."""
+    return eye(rows, rows if columns is None else columns, dtype=x.dtype, device=x.device)
+
+
+def ignored(x: Tensor) -> Tensor:
+    """Zeros, even where `x` is NaN. They stay in the graph, and give `x` a gradient of zeros."""
+    return x.where(constant(False, dtypes.bool), constant(0, x.dtype))
+
+
+def lapack(routine: str, *operands: Array) -> Any:
+    """A routine such as "getrf" for the operands' dtype. It takes one matrix at a time."""
+    return scipy.linalg.get_lapack_funcs(routine, operands)
+
+
+def raise_for_first(info: Array, problem: str) -> None:
+    """Fails for the first matrix whose `info` is not 0. That number fills the `{}` in `problem`."""
+    for batch in np.argwhere(info)[:1].tolist():
+        which = f"matrix {tuple(batch)} of the batch" if batch else "the matrix"
+        raise LinAlgError(f"{which} {problem.format(info[*batch])}")
+
+
+def no_derivative() -> Tensor:
+    """The gradient of a primitive that has none in PyTorch either."""
+    raise NotImplementedError("the derivative of this factorisation is not implemented")
+
+
+def first_zero(diagonals: Array) -> Array:
+    """LAPACK's `info`: the place of the first 0 along the last axis, counted from 1, or else 0."""
+    none = np.zeros((*diagonals.shape[:-1], 1), bool)
+    return np.asarray(np.concatenate([none, diagonals == 0], -1).argmax(-1))
+
+
+def mirrored(a: Array, upper: bool = False, hermitian: bool = True) -> Array:
+    """The Hermitian or symmetric matrices that one triangle of `a` stands for."""
+    triangle = np.triu(a, 1) if upper else np.tril(a, -1)
+    diagonal = np.where(np.eye(a.shape[-1], dtype=bool), a.real if hermitian else a, 0)
+    return np.asarray(triangle + diagonal + (triangle.conj() if hermitian else triangle).mT)
+
+
+def quotient(numerator: Tensor, gap: Tensor) -> Tensor:
+    """Division in which 0/0 is 0: equal eigenvalues do no harm if the loss ignores their vectors."""
+    return numerator / gap.where((gap != 0) | (numerator != 0), 1)
+
+
+def require_free_phase(turn: Tensor) -> None:
+    """Complex vectors come with any phase, so a loss that changes with it has no gradient.
+
+    `turn` is its derivative by each vector's phase. PyTorch lets 0.01 pass, and so does this.
+    """
+    if turn.dtype.is_complex and not turn.is_meta and (turn.imag.abs() > 0.01).any():
+        raise RuntimeError("the loss depends on the phase of the vectors, which is arbitrary")
+
+
+@contextmanager
+def converging() -> Iterator[None]:
+    """Around an iteration of NumPy's, to give its failure PyTorch's class."""
+    try:
+        yield
+    except np.linalg.LinAlgError:
+        raise LinAlgError("the iteration did not converge: does a matrix hold NaN?") from None

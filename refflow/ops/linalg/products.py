@@ -1,0 +1,228 @@
+"""Products beyond `matmul`: scaled and added to, outer, cross and chained."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Number
+from refflow.core.op import op
+from refflow.core.promotion import result_type
+from refflow.core.tensor import Tensor
+from refflow.ops.joining import stack
+from refflow.ops.linalg.matrices import (
+    ignored,
+    require_inexact,
+)
+from refflow.ops.matmul import bmm, dot, mismatch, mm, mv
+from refflow.ops.rules.dims import (
+    broadcasts_to,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    fitting,
+    require,
+    same_dtype,
+)
+
+
+def _scaled(x: Tensor, factor: Number, name: str) -> Tensor:
+    """As in BLAS, a factor of 0 leaves `x` unread. For integers the factor loses its fraction."""
+    if factor == 0:
+        return ignored(x)
+    return x if factor == 1 else x * fitting(factor, x.dtype, name)
+
+
+def _require_broadcast(input: Tensor, product: Tensor) -> None:
+    if not broadcasts_to(input.shape, product.shape):
+        raise RuntimeError(
+            f"input of shape {tuple(input.shape)} does not broadcast to the product's shape, "
+            f"{tuple(product.shape)}"
+        )
+
+
+def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    same_dtype(input=input, product=product)
+    _require_broadcast(input, product)
+    return _scaled(product, alpha, "alpha") + _scaled(input, beta, "beta")
+
+
+@op(method=True, inplace=True, out=True, in_float32=True)
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta · input + alpha · mm(mat1, mat2)`. A term whose factor is 0 is ignored, NaN and all."""
+    return _added(input, mm(mat1, mat2), beta, alpha)
+
+
+@op(method=True, inplace=True, out=True, in_float32=True, aliases=["addmv_"])
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """As `addmm`, for the product of a matrix and a vector."""
+    return _added(input, mv(mat, vec), beta, alpha)
+
+
+@op(method=True, inplace=True, out=True, in_float32=True)
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """As `addmm`, for a batch of products."""
+    return _added(input, bmm(batch1, batch2), beta, alpha)
+
+
+@op(method=True, inplace=True, out=True, in_float32=True)
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """As `addmm`, for the sum of a batch of products."""
+    if (batch1.ndim, batch2.ndim) != (3, 3) or batch1.shape[::2] != batch2.shape[:2]:
+        raise mismatch(batch1, batch2)
+    side_by_side, stacked = batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)
+    return _added(input, mm(side_by_side, stacked), beta, alpha)
+
+
+@op(method=True, inplace=True, out=True, in_float32=True)
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta · input + alpha · outer(vec1, vec2)`. Unlike `addmm`, it promotes and takes bools."""
+    dtype = result_type(input, vec1, vec2)
+    for name, factor in {"beta": beta, "alpha": alpha}.items():
+        is_misplaced_bool = isinstance(factor, bool) and dtype is not dtypes.bool
+        if is_misplaced_bool or not (dtype.is_inexact or isinstance(factor, int)):
+            raise RuntimeError(f"{name} {factor} does not suit a result of dtype {dtype.name}")
+    product = outer(vec1.to(dtype), vec2.to(dtype))
+    _require_broadcast(input, product)
+    return _scaled(input.to(dtype), beta, "beta") + product * fitting(alpha, dtype, "alpha")
+
+
+@op(method=True, out=True, aliases=["ger"])
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
+    if (input.ndim, vec2.ndim) != (1, 1):
+        raise RuntimeError(
+            f"needs two 1D tensors, not shapes {tuple(input.shape)} and {tuple(vec2.shape)}"
+        )
+    return input.unsqueeze(1) * vec2
+
+
+@op(method=True, out=True)
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block of `input[i, j, ...] · other` for each element of `input`."""
+    rank = max(input.ndim, other.ndim)
+    blocks, within = ((1,) * (rank - x.ndim) + tuple(x.shape) for x in (input, other))
+    left = input.reshape([size for block in blocks for size in (block, 1)])
+    right = other.reshape([size for each in within for size in (1, each)])
+    return (left * right).reshape([a * b for a, b in zip(blocks, within, strict=True)])
+
+
+@op(method=True, out=True)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """`dot`, with `input` conjugated."""
+    return dot(input.conj(), other)
+
+
+@op("linalg.", out=True, in_float32=True)
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """`Σ conj(x) · y` along `dim`, after the two have been broadcast."""
+    require_inexact(x, "x")
+    same_dtype(x=x, y=y)
+    return (x.conj() * y).sum(dim)
+
+
+@op("linalg.cross", out=True, in_float32=True)
+def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product of the 3-vectors along `dim`. The other dims broadcast."""
+    same_dtype(input=input, other=other)
+    if input.ndim != other.ndim or (input.size(dim), other.size(dim)) != (3, 3):
+        raise RuntimeError(
+            f"needs two tensors with as many dims, and size 3 in dim {dim}, "
+            f"not shapes {tuple(input.shape)} and {tuple(other.shape)}"
+        )
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    (a, b, c), (x, y, z) = input.unbind(dim), other.unbind(dim)
+    return stack([b * z - c * y, c * x - a * z, a * y - b * x], dim).contiguous()
+
+
+@op(method=True, out=True)
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """`linalg.cross`, but by default along the first dim of size 3, which may be the batch."""
+    if dim is None and 3 not in input.shape:
+        raise RuntimeError(f"input has no dim of size 3: its shape is {tuple(input.shape)}")
+    return linalg_cross(input, other, dim=input.shape.index(3) if dim is None else dim)
+
+
+@op(method=True)
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal. Integers are summed as int64."""
+    if input.ndim != 2:
+        raise RuntimeError(f"input must be a matrix, not of shape {tuple(input.shape)}")
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    return input.diagonal().sum()
+
+
+@op("linalg.")
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """`diagonal`, but by default of the last two dims."""
+    return A.diagonal(offset, dim1, dim2)
+
+
+@op("linalg.", out=True)
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of a chain of matrices, in the cheapest order. Its two ends may be vectors."""
+    if len(tensors) < 2:
+        raise RuntimeError(f"needs at least 2 tensors, not {len(tensors)}")
+    first, *middle, last = tensors
+    row = first.unsqueeze(0) if first.ndim == 1 else first
+    column = last.unsqueeze(1) if last.ndim == 1 else last
+    return chain_matmul(row, *middle, column).reshape((*first.shape[:-1], *last.shape[1:]))
+
+
+@op(out=True)
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    """The product of one or more matrices, bracketed so that it takes the fewest operations."""
+    shapes = [tuple(matrix.shape) for matrix in matrices]
+    if {len(shape) for shape in shapes} != {2}:
+        raise RuntimeError(f"needs a chain of 2D tensors, not shapes {shapes}")
+    sizes = [shapes[0][0], *(columns for _, columns in shapes)]
+
+    @cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """What the product of `matrices[start:stop]` costs, and where to cut that chain in two."""
+        options = [
+            (cheapest(start, cut)[0] + cheapest(cut, stop)[0] + last_cost(start, cut, stop), cut)
+            for cut in range(start + 1, stop)
+        ]
+        return min(options, default=(0, start))
+
+    def last_cost(start: int, cut: int, stop: int) -> int:
+        return sizes[start] * sizes[cut] * sizes[stop]
+
+    def product(start: int, stop: int) -> Tensor:
+        if stop == start + 1:
+            return matrices[start]
+        _, cut = cheapest(start, stop)
+        return mm(product(start, cut), product(cut, stop))
+
+    return product(0, len(matrices)) if len(matrices) > 1 else matrices[0].clone()
+
+
+@op(aliases=["nn.functional.bilinear"], in_float32=True)
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
+    same_dtype(input1=input1, input2=input2, weight=weight)
+    features = (*input1.shape[-1:], *input2.shape[-1:])
+    if input1.shape[:-1] != input2.shape[:-1] or weight.ndim != 3 or weight.shape[1:] != features:
+        raise RuntimeError(
+            f"inputs of shapes {tuple(input1.shape)} and {tuple(input2.shape)} do not fit "
+            f"each other and a weight of shape {tuple(weight.shape)}"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise RuntimeError(f"bias must have shape ({weight.shape[0]},), not {tuple(bias.shape)}")
+    pairs = (input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2)
+    result = pairs @ weight.flatten(1).T
+    return result if bias is None else result + bias

@@ -1,0 +1,113 @@
+"""The norms of vectors, and the ops that scale by them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.arguments import Ints
+from refflow.core.layout import Shape
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import promote_types
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.linalg.matrices import (
+    ignored,
+    require_inexact,
+)
+from refflow.ops.reductions import kept, reduce
+from refflow.ops.rules.dims import (
+    count,
+    reduced_dims,
+    replaced,
+    wrap_dim,
+)
+
+
+@op("linalg.", out=True)
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """`(Σ |x|^ord)^(1/ord)`, which is real. No power overflows unless the result does.
+
+    Order 0 counts the nonzero elements, and ±inf give the largest and the smallest `|x|`.
+    The gradient is 0 at an element that is 0.
+    """
+    x = widened(x, dtype)
+    dims = reduced_dims(dim, x)
+    if (ord < 0 or ord == math.inf) and not count(x.shape, dims):
+        raise RuntimeError(
+            f"the norm of order {ord:g} has no value for nothing, and shape {tuple(x.shape)} "
+            f"is empty in dims {dims}"
+        )
+    if math.isinf(ord):
+        return x.abs().amax(dims, keepdim) if ord > 0 else x.abs().amin(dims, keepdim)
+    return reduce(_vector_norm, x, dims, keepdim, x.dtype.to_real(), ord=float(ord))
+
+
+def widened(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """The operand of a norm, whose `dtype` may add digits but not change the kind of number."""
+    require_inexact(x)
+    if dtype and (dtype.category != x.dtype.category or promote_types(x.dtype, dtype) is not dtype):
+        raise RuntimeError(f"dtype {dtype.name} is not a wider form of the input's, {x.dtype.name}")
+    return x.to(dtype or x.dtype)
+
+
+def norm_slope(x: Tensor, norm: Tensor, ord: float) -> Tensor:
+    """The derivative of a norm of finite order by each element: `sgn(x) (|x| / norm)^(ord - 1)`."""
+    if ord == 0:
+        return ignored(x)
+    if ord == 1:
+        return x.sgn()
+    share = x / norm.where(norm != 0, 1)
+    if ord == 2:
+        return share
+    counts = (share != 0) & (norm != 0)  # elsewhere the power, or its derivative, may be infinite
+    return x.sgn() * share.abs().where(counts, 1) ** (ord - 1) * counts
+
+
+def _norm_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, ord: float) -> Tensor:
+    return kept(grad, x._layout, dims) * norm_slope(x, kept(result, x._layout, dims), ord)
+
+
+@primitive(Kind.REDUCES, x=_norm_gradient)
+def _vector_norm(x: Array, *, dims: Shape, ord: float) -> Array:
+    if ord == 0:
+        return np.asarray((x != 0).sum(dims), np.float64)
+    size = np.abs(x)
+    peak = size.max(dims, keepdims=True, initial=0) if ord > 0 else size.min(dims, keepdims=True)
+    unit = np.ldexp(0.5, np.frexp(peak)[1])  # a power of 2, so that scaling by it is exact
+    return unit * ((size / unit) ** ord).sum(dims, keepdims=True) ** (1 / ord)
+
+
+@op(method=True, in_float32=True)
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of all of `input - other`."""
+    return vector_norm(input - other, p)
+
+
+@op("nn.functional.", out=True, in_float32=True)
+def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12) -> Tensor:
+    """`input / max(‖input‖, eps)`, with the `p`-norm along `dim`."""
+    return input / vector_norm(input, p, dim, keepdim=True).clamp(min=eps)
+
+
+@op(method=True, inplace=True, out=True, in_float32=True)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scales each slice along `dim` whose norm exceeds `maxnorm` by `maxnorm / (norm + 1e-7)`."""
+    if input.ndim < 2:
+        raise RuntimeError(f"input needs at least 2 dims, not shape {tuple(input.shape)}")
+    if not (p > 0 and maxnorm >= 0):
+        raise RuntimeError(f"p must be positive and maxnorm not negative, not {p} and {maxnorm}")
+    others = replaced(range(input.ndim), wrap_dim(dim, input))
+    norms = vector_norm(input, p, others, keepdim=True)
+    scale = (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
+    return (input * scale).contiguous()
