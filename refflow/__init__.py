@@ -1,8 +1,23 @@
 """refflow: PyTorch's semantics as readable NumPy, with C and CUDA kernels held to that text."""
 
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
-from refflow import autograd, cuda, linalg, masked, nn, ops, optim, serialization, special, testing
+from refflow import (
+    autograd,
+    cuda,
+    fft,
+    linalg,
+    masked,
+    nn,
+    ops,
+    optim,
+    serialization,
+    signal,
+    special,
+    testing,
+    version,
+)
 from refflow.autograd.grad_mode import (
     enable_grad,
     inference_mode,
@@ -51,7 +66,7 @@ from refflow.core.threads import get_num_threads, set_num_threads
 from refflow.ops.tensor_types import set_default_tensor_type
 from refflow.ops.tensor_types import tensor_type as _tensor_type
 
-__version__ = "0.1.0"
+__version__ = version.__version__
 
 short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
@@ -67,6 +82,8 @@ HalfTensor = _tensor_type(float16)
 BFloat16Tensor = _tensor_type(bfloat16)
 FloatTensor = _tensor_type(float32)
 DoubleTensor = _tensor_type(float64)
+
+newaxis = None
 
 strided = layout.strided
 contiguous_format = memory_format.contiguous_format

@@ -19,10 +19,10 @@ from refflow.ops.rules.operands import (
     FLOATS,
     INTEGERS,
     REALS,
+    as_floating,
     fitting,
     promoted,
     require,
-    same_dtype,
     to_dtype,
 )
 
@@ -68,6 +68,12 @@ def _sub(x: Array, y: Array) -> Array:
     return x - y
 
 
+@op()
+def rsub(input: Tensor, other: Tensor | Number, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
 def _factors(input: Tensor | Number, other: Tensor | Number, dtype: dtypes.dtype) -> list[Tensor]:
     """A number that scales a 16-bit tensor keeps float32's precision, unlike one that is added."""
     wide = dtypes.accumulator(dtype)
@@ -91,7 +97,7 @@ def _mul(x: Array, y: Array) -> Array:
     return x * y
 
 
-@op(method=True, inplace=True, out=True, operator="truediv", aliases=["divide"])
+@op(method=True, inplace=True, out=True, operator="truediv", aliases=["divide", "Tensor.__idiv__"])
 def div(
     input: Tensor | Number, other: Tensor | Number, *, rounding_mode: str | None = None
 ) -> Tensor:
@@ -121,6 +127,19 @@ def _div(x: Array, y: Array) -> Array:
 def true_divide(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`div` without rounding."""
     return div(input, other)
+
+
+@op("Tensor.")
+def __div__(self: Tensor, other: Tensor | Number) -> Tensor:
+    """`self / other`, by Python 2's name for it."""
+    return div(self, other)
+
+
+@op("Tensor.")
+def __rdiv__(self: Tensor, other: Tensor | Number) -> Tensor:
+    """`other / self`, by Python 2's name for it. An integer `self` becomes a float first."""
+    y, x = promoted(as_floating(self), other)
+    return _div(elementwise(y, x), x, y)
 
 
 @op(method=True, inplace=True, out=True, operator="floordiv")
@@ -216,58 +235,30 @@ def _pow(x: Array, y: Array) -> Array:
     return x**y
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, out=True)
+def float_power(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
+    """`pow` in float64, or in complex128 if either operand is complex."""
+    dtype = dtypes.complex128 if result_type(input, exponent).is_complex else dtypes.float64
+    power = exponent.to(dtype) if isinstance(exponent, Tensor) else exponent
+    return pow(to_dtype(input, dtype), power)
+
+
+@op("Tensor.")
+def float_power_(self: Tensor, exponent: Tensor | Number) -> Tensor:
+    """`float_power` in place, for a tensor that has the result's dtype already."""
+    result = float_power(self, exponent)
+    if result.dtype is not self.dtype:
+        raise RuntimeError(f"the result is {result.dtype.name}, but self is {self.dtype.name}")
+    return result
+
+
+@op(method=True, inplace=True, out=True, aliases=["square_"])
 def square(input: Tensor) -> Tensor:
     """`input ** 2`, so bools become int64."""
     return input**2
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    """`input + value * tensor1 * tensor2`."""
-    x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
-    return x + fitting(value, x.dtype) * y * z
-
-
-@op(method=True, inplace=True, out=True, in_float32=True)
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-    """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
-    if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
-        raise RuntimeError(
-            f"tensor1 ({tensor1.dtype.name}) and tensor2 ({tensor2.dtype.name}) would need an "
-            "integer division; cast one of them"
-        )
-    x, y, z = promoted(input, tensor1, tensor2)
-    return x + fitting(value, x.dtype) * y / z
-
-
-@op(method=True, inplace=True, out=True)
-def lerp(input: Tensor, end: Tensor, weight: Tensor | Number) -> Tensor:
-    """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
-    weights = weight if isinstance(weight, Tensor) and weight.ndim else None  # 0-d ones promote
-    same_dtype(input=input, end=end, weight=weights)
-    dtype = result_type(input, end, weight) if isinstance(weight, Tensor) else input.dtype
-    require(dtype, FLOATS + COMPLEX)
-    x, y = input.to(dtype), end.to(dtype)
-    w = (
-        weight.to(dtype)
-        if isinstance(weight, Tensor)
-        else fitting(weight, dtypes.accumulator(dtype), "weight")
-    )
-    return _lerp(elementwise(x, y, w), x, y, w)
-
-
-@primitive(
-    Kind.POINTWISE,
-    x=lambda grad, weight: grad * (1 - weight).conj(),
-    y=lambda grad, weight: grad * weight.conj(),
-    weight=lambda grad, x, y: grad * (y - x).conj(),
-)
-def _lerp(x: Array, y: Array, weight: Array) -> Array:
-    return np.where(np.abs(weight) < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
-
-
-@op(method=True, inplace=True, out=True, operator="neg", aliases=["negative"])
+@op(method=True, inplace=True, out=True, operator="neg", aliases=["neg_", "negative", "negative_"])
 def neg(input: Tensor) -> Tensor:
     """`-input`. Integers wrap around, and bools are refused."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)

@@ -13,6 +13,7 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.creation import ones_like
 from refflow.ops.rules.layouts import (
     elementwise,
 )
@@ -110,6 +111,30 @@ def isinf(input: Tensor) -> Tensor:
     if input.is_complex():
         return input.real.isinf() | input.imag.isinf()
     return (input == math.inf) | (input == -math.inf)
+
+
+@op(method=True, out=True)
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is +inf."""
+    return _real(input) == math.inf
+
+
+@op(method=True, out=True)
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is -inf."""
+    return _real(input) == -math.inf
+
+
+def _real(x: Tensor) -> Tensor:
+    if x.is_complex():
+        raise RuntimeError(f"input must be real, not {x.dtype.name}")
+    return x
+
+
+@op(method=True)
+def isreal(input: Tensor) -> Tensor:
+    """Whether each imaginary part is 0. In a real tensor even NaN counts."""
+    return input.imag == 0 if input.is_complex() else ones_like(input, dtype=dtypes.bool)
 
 
 @op(method=True)

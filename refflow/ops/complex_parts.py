@@ -30,7 +30,7 @@ def _conj(x: Layout) -> Layout:
     return x.but(conj=not x.conj)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["conj_physical_"])
 def conj_physical(input: Tensor) -> Tensor:
     """The conjugate, written to new memory. A real tensor is its own."""
     return copy(elementwise(input), input.conj()) if input.is_complex() else input

@@ -22,7 +22,7 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["reciprocal_"])
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
     x = as_floating(input)
@@ -34,7 +34,7 @@ def _reciprocal(x: Array) -> Array:
     return 1 / x
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["sqrt_"])
 def sqrt(input: Tensor) -> Tensor:
     """The square root: NaN below 0."""
     x = as_floating(input)
@@ -46,7 +46,7 @@ def _sqrt(x: Array) -> Array:
     return np.sqrt(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["rsqrt_"])
 def rsqrt(input: Tensor) -> Tensor:
     """`1 / sqrt(input)`."""
     x = as_floating(input)
@@ -58,7 +58,7 @@ def _rsqrt(x: Array) -> Array:
     return 1 / np.sqrt(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["exp_"])
 def exp(input: Tensor) -> Tensor:
     """`e ** input`."""
     x = as_floating(input)
@@ -70,7 +70,7 @@ def _exp(x: Array) -> Array:
     return np.exp(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.expm1"])
+@op(method=True, inplace=True, out=True, aliases=["expm1_", "special.expm1"])
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, without the cancellation near 0."""
     x = as_floating(input)
@@ -82,7 +82,7 @@ def _expm1(x: Array) -> Array:
     return np.expm1(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["log_"])
 def log(input: Tensor) -> Tensor:
     """The natural logarithm: -inf at 0, NaN below."""
     x = as_floating(input)
@@ -94,7 +94,7 @@ def _log(x: Array) -> Array:
     return np.log(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["log2_"])
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2."""
     x = as_floating(input)
@@ -106,7 +106,7 @@ def _log2(x: Array) -> Array:
     return np.log2(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.log1p"])
+@op(method=True, inplace=True, out=True, aliases=["log1p_", "special.log1p"])
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, without the rounding of that sum near 0."""
     x = as_floating(input)
@@ -119,7 +119,7 @@ def _log1p(x: Array) -> Array:
     return scipy.special.log1p(x) if x.dtype.kind == "c" else np.log1p(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["sin_"])
 def sin(input: Tensor) -> Tensor:
     """The sine of an angle in radians."""
     x = as_floating(input)
@@ -131,7 +131,7 @@ def _sin(x: Array) -> Array:
     return np.sin(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["cos_"])
 def cos(input: Tensor) -> Tensor:
     """The cosine of an angle in radians."""
     x = as_floating(input)
@@ -143,7 +143,7 @@ def _cos(x: Array) -> Array:
     return np.cos(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["nn.functional.tanh"])
+@op(method=True, inplace=True, out=True, aliases=["tanh_", "nn.functional.tanh"])
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
     x = as_floating(input)
@@ -155,7 +155,12 @@ def _tanh(x: Array) -> Array:
     return np.tanh(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.expit", "nn.functional.sigmoid"])
+@op(
+    method=True,
+    inplace=True,
+    out=True,
+    aliases=["sigmoid_", "special.expit", "nn.functional.sigmoid"],
+)
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-input))`."""
     x = as_floating(input)

@@ -29,7 +29,7 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["nan_to_num_"])
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -95,7 +95,7 @@ def _mantissa(x: Array) -> Array:
     return np.frexp(x)[0]
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["ldexp_"])
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
     x, y = promoted_floating(input, other)

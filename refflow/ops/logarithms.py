@@ -26,7 +26,7 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.exp2"])
+@op(method=True, inplace=True, out=True, aliases=["exp2_", "special.exp2"])
 def exp2(input: Tensor) -> Tensor:
     """`2 ** input`."""
     x = as_floating(input)
@@ -38,7 +38,7 @@ def _exp2(x: Array) -> Array:
     return np.exp2(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["log10_"])
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
     x = as_floating(input)
@@ -87,7 +87,7 @@ def _logaddexp2(x: Array, y: Array) -> Array:
     return np.logaddexp2(x, y)
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.xlogy"])
+@op(method=True, inplace=True, out=True, aliases=["xlogy_", "special.xlogy"])
 def xlogy(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
     x, y = promoted_floating(input, other, accept=REALS)
@@ -131,14 +131,13 @@ def _entr(x: Array) -> Array:
     return scipy.special.entr(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.logit"])
+@op(method=True, inplace=True, out=True, aliases=["logit_", "special.logit"])
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """`log(p / (1 - p))`, the inverse of `sigmoid`. `eps` keeps `p` that far from 0 and 1."""
     p = as_floating(input, REALS)
     layout = elementwise(p)
     if eps is not None and eps >= 0:
-        low = constant(eps, p.dtype)
-        p = low.where(p < low, p.clamp(max=1 - low))
+        p = constant(eps, p.dtype).where(p < eps, p.clamp(max=1 - eps))
     return _logit(layout, p)
 
 

@@ -24,7 +24,7 @@ def _whole(rounding: Primitive, input: Tensor) -> Tensor:
     return (rounding if input.is_floating_point() else copy)(elementwise(input), input)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["floor_"])
 def floor(input: Tensor) -> Tensor:
     """Rounds towards -inf."""
     return _whole(_floor, input)
@@ -35,7 +35,7 @@ def _floor(x: Array) -> Array:
     return np.floor(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["ceil_"])
 def ceil(input: Tensor) -> Tensor:
     """Rounds towards +inf."""
     return _whole(_ceil, input)
@@ -46,7 +46,7 @@ def _ceil(x: Array) -> Array:
     return np.ceil(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["fix"])
+@op(method=True, inplace=True, out=True, aliases=["trunc_", "fix", "fix_"])
 def trunc(input: Tensor) -> Tensor:
     """Rounds towards 0."""
     return _whole(_trunc, input)
@@ -57,7 +57,7 @@ def _trunc(x: Array) -> Array:
     return np.trunc(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.round"], in_float32=True)
+@op(method=True, inplace=True, out=True, aliases=["round_", "special.round"], in_float32=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
     if not decimals:
@@ -70,3 +70,15 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 @primitive(Kind.COMPARES, x=flat_gradient)
 def _round(x: Array) -> Array:
     return np.rint(x)
+
+
+@op(method=True, inplace=True, out=True, aliases=["frac_"])
+def frac(input: Tensor) -> Tensor:
+    """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
+    require(input.dtype, FLOATS)
+    return _frac(elementwise(input), input)
+
+
+@primitive(Kind.COMPARES, x=lambda grad: grad)
+def _frac(x: Array) -> Array:
+    return x - np.trunc(x)

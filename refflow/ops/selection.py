@@ -27,6 +27,7 @@ from refflow.ops.rules.operands import (
     fitting,
     promoted,
     require,
+    same_dtype,
 )
 
 
@@ -109,13 +110,27 @@ def _minimum(x: Array, y: Array) -> Array:
     return np.minimum(x, y)
 
 
+@op(method=True, out=True)
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The larger, and NaN only if both are. In a tie `input` gets the whole gradient."""
+    x, y = _ordered(input, other)
+    return _where(elementwise(x, y), (x >= y) | y.isnan(), x, y)
+
+
+@op(method=True, out=True)
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller, and NaN only if both are. In a tie `input` gets the whole gradient."""
+    x, y = _ordered(input, other)
+    return _where(elementwise(x, y), (x <= y) | y.isnan(), x, y)
+
+
 def _ordered(input: Tensor, other: Tensor) -> list[Tensor]:
     if input.is_complex() or other.is_complex():
         raise RuntimeError("complex numbers have no order")
     return promoted(input, other)
 
 
-@op(method=True, inplace=True, out=True, aliases=["clip"])
+@op(method=True, inplace=True, out=True, aliases=["clamp_", "clip", "clip_"])
 def clamp(
     input: Tensor, min: Tensor | Number | None = None, max: Tensor | Number | None = None
 ) -> Tensor:
@@ -148,13 +163,30 @@ def _clamp(x: Array, low: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, low), high)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["clamp_min_"])
 def clamp_min(input: Tensor, min: Tensor | Number) -> Tensor:
     """`clamp` from below."""
     return clamp(input, min=min)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["clamp_max_"])
 def clamp_max(input: Tensor, max: Tensor | Number) -> Tensor:
     """`clamp` from above."""
     return clamp(input, max=max)
+
+
+@op(method=True, inplace=True, out=True)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
+    same_dtype(input=input, values=values)
+    x, y = _ordered(input, values)
+    return _heaviside(elementwise(x, y), x, y)
+
+
+def _no_derivative() -> Tensor:
+    raise RuntimeError("the derivative of heaviside is not implemented")
+
+
+@primitive(Kind.COMPARES, x=_no_derivative, y=_no_derivative)
+def _heaviside(x: Array, y: Array) -> Array:
+    return np.where(x == 0, y, x > 0)

@@ -26,7 +26,7 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["tan_"])
 def tan(input: Tensor) -> Tensor:
     """The tangent of an angle in radians."""
     x = as_floating(input)
@@ -43,7 +43,7 @@ def _one_minus_square(x: Tensor) -> Tensor:
     return (1 - x) * (1 + x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["arcsin"])
+@op(method=True, inplace=True, out=True, aliases=["asin_", "arcsin", "arcsin_"])
 def asin(input: Tensor) -> Tensor:
     """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
     x = as_floating(input)
@@ -55,7 +55,7 @@ def _asin(x: Array) -> Array:
     return np.arcsin(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["arccos"])
+@op(method=True, inplace=True, out=True, aliases=["acos_", "arccos", "arccos_"])
 def acos(input: Tensor) -> Tensor:
     """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
     x = as_floating(input)
@@ -67,7 +67,7 @@ def _acos(x: Array) -> Array:
     return np.arccos(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["arctan"])
+@op(method=True, inplace=True, out=True, aliases=["atan_", "arctan", "arctan_"])
 def atan(input: Tensor) -> Tensor:
     """The inverse of `tan`, from -π/2 to π/2."""
     x = as_floating(input)
@@ -79,7 +79,7 @@ def _atan(x: Array) -> Array:
     return np.arctan(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["sinh_"])
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""
     x = as_floating(input)
@@ -91,7 +91,7 @@ def _sinh(x: Array) -> Array:
     return np.sinh(x)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["cosh_"])
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
     x = as_floating(input)
@@ -103,7 +103,7 @@ def _cosh(x: Array) -> Array:
     return np.cosh(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["arcsinh"])
+@op(method=True, inplace=True, out=True, aliases=["asinh_", "arcsinh", "arcsinh_"])
 def asinh(input: Tensor) -> Tensor:
     """The inverse of `sinh`."""
     x = as_floating(input)
@@ -115,7 +115,7 @@ def _asinh(x: Array) -> Array:
     return np.arcsinh(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["arccosh"])
+@op(method=True, inplace=True, out=True, aliases=["acosh_", "arccosh", "arccosh_"])
 def acosh(input: Tensor) -> Tensor:
     """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
     x = as_floating(input)
@@ -127,7 +127,7 @@ def _acosh(x: Array) -> Array:
     return np.arccosh(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["arctanh"])
+@op(method=True, inplace=True, out=True, aliases=["atanh_", "arctanh", "arctanh_"])
 def atanh(input: Tensor) -> Tensor:
     """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
     x = as_floating(input)
@@ -177,13 +177,13 @@ def _hypot(x: Array, y: Array) -> Array:
     return np.hypot(x, y)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["deg2rad_"])
 def deg2rad(input: Tensor) -> Tensor:
     """Degrees as radians."""
     return _angles(input) * (math.pi / 180)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, aliases=["rad2deg_"])
 def rad2deg(input: Tensor) -> Tensor:
     """Radians as degrees."""
     return _angles(input) * (180 / math.pi)
@@ -195,7 +195,7 @@ def _angles(x: Tensor) -> Tensor:
     return as_floating(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["special.sinc"])
+@op(method=True, inplace=True, out=True, aliases=["sinc_", "special.sinc"])
 def sinc(input: Tensor) -> Tensor:
     """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
     x = as_floating(input)

@@ -1,13 +1,14 @@
-"""Activation functions."""
+"""`relu`, the smooth activation functions, and `softmax`. See also `rectifiers.py`."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.dtypes import Number
+from refflow.core.inplace import in_place
 from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.primitive import Kind, Primitive, fused, primitive
@@ -16,6 +17,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.elementary import logistic
 from refflow.ops.rules.deferred import scipy
 from refflow.ops.rules.dims import (
+    wrap_dim,
     wrap_dims,
 )
 from refflow.ops.rules.layouts import (
@@ -23,10 +25,23 @@ from refflow.ops.rules.layouts import (
     fresh,
 )
 from refflow.ops.rules.operands import (
+    COMPLEX,
     FLOATS,
+    INTEGERS,
     REALS,
+    as_floating,
     require,
 )
+
+
+def optionally_in_place(function: Callable[..., Tensor], inplace: bool) -> Callable[..., Tensor]:
+    return in_place(function) if inplace else function
+
+
+def of_floats(function: Primitive, input: Tensor, inplace: bool, **attributes: float) -> Tensor:
+    """Applies a pointwise primitive that takes nothing but floats."""
+    require(input.dtype, FLOATS)
+    return optionally_in_place(lambda x: function(elementwise(x), x, **attributes), inplace)(input)
 
 
 @op(method=True, inplace=True, aliases=["relu_", "nn.functional.relu_"])
@@ -91,10 +106,9 @@ def _gelu_tanh(x: Array) -> Array:
 
 
 @op("nn.functional.", out=True)
-def softplus(input: Tensor, beta: Number = 1, threshold: Number = 20) -> Tensor:
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta · x)) / beta`, but `x` itself where `beta · x` exceeds `threshold`."""
-    require(input.dtype, FLOATS)
-    return _softplus(elementwise(input), input, beta=beta, threshold=threshold)
+    return of_floats(_softplus, input, False, beta=beta, threshold=threshold)
 
 
 def _softplus_gradient(grad: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
@@ -117,6 +131,133 @@ def logsigmoid(input: Tensor) -> Tensor:
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * (-x).sigmoid())
 def _logsigmoid(x: Array) -> Array:
     return -np.logaddexp(0, -x)
+
+
+@op("nn.functional.")
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` above 0, and otherwise `alpha · (exp(x) - 1)`."""
+    return of_floats(_elu, input, inplace, alpha=alpha, scale=1.0, rate=1.0)
+
+
+@op("nn.functional.")
+def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
+    """`elu` in place, times `scale`. `input_scale` multiplies the exponent."""
+    return of_floats(_elu, input, False, alpha=alpha, scale=scale, rate=input_scale)
+
+
+def _elu_gradient(grad: Tensor, x: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
+    below = x.where(x <= 0, 0).to(dtypes.accumulator(x.dtype))
+    return grad * (alpha * scale * rate * (rate * below).exp()).where(x <= 0, scale)
+
+
+@primitive(Kind.POINTWISE, x=_elu_gradient)
+def _elu(x: Array, *, alpha: float, scale: float, rate: float) -> Array:
+    return scale * np.where(x > 0, x, alpha * np.expm1(rate * x))
+
+
+@op()
+def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`x` above 0, and otherwise `alpha · (exp(x / alpha) - 1)`, whose slope at 0 is 1 too."""
+    if alpha == 0:
+        raise RuntimeError("ZeroDivisionError: alpha must not be 0")
+    return of_floats(_elu, input, False, alpha=alpha, scale=1.0, rate=1 / alpha)
+
+
+@op(aliases=["nn.functional.celu_"])
+def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`celu` in place."""
+    return celu(input, alpha)
+
+
+@op("nn.functional.celu")
+def functional_celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`celu`, optionally in place."""
+    return (celu_ if inplace else celu)(input, alpha)
+
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+@op()
+def selu(input: Tensor) -> Tensor:
+    """`elu`, scaled so that a standard normal input keeps its mean and its variance."""
+    return of_floats(_elu, input, False, alpha=_SELU_ALPHA, scale=_SELU_SCALE, rate=1.0)
+
+
+@op(aliases=["nn.functional.selu_"])
+def selu_(input: Tensor) -> Tensor:
+    """`selu` in place."""
+    return selu(input)
+
+
+@op("nn.functional.selu")
+def functional_selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`selu`, optionally in place."""
+    return (selu_ if inplace else selu)(input)
+
+
+def _gated(x: Tensor, gate: Tensor) -> Tensor:
+    wide = dtypes.accumulator(x.dtype)
+    return (x.to(wide) * gate.to(wide).sigmoid()).to(x.dtype)
+
+
+@op("nn.functional.")
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x · sigmoid(x)`."""
+    require(input.dtype, FLOATS + COMPLEX)
+    return optionally_in_place(lambda x: _gated(x, x), inplace)(input)
+
+
+@op("nn.functional.")
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the `sigmoid` of the second."""
+    if not input.ndim or input.shape[wrap_dim(dim, input)] % 2:
+        raise RuntimeError(f"dim {dim} of shape {tuple(input.shape)} must have an even size")
+    require(input.dtype, FLOATS)
+    half = input.shape[dim] // 2
+    return _gated(input.narrow(dim, 0, half), input.narrow(dim, half, half))
+
+
+@op("nn.functional.")
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x · tanh(log(1 + exp(x)))`."""
+    return of_floats(_mish, input, inplace)
+
+
+def _mish_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    x = x.to(dtypes.accumulator(x.dtype))
+    gate = softplus(x).tanh()
+    return grad * (gate + x * x.sigmoid() * (1 - gate * gate))
+
+
+@primitive(Kind.POINTWISE, x=_mish_gradient)
+def _mish(x: Array) -> Array:
+    return x * np.tanh(np.logaddexp(0, x))
+
+
+@op("nn.functional.", in_float32=True)
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`. Integers become floats."""
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    x = as_floating(input)
+    return x / (1 + x.abs())
+
+
+@op("nn.functional.")
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`, without the cancellation near 0. Integers become floats."""
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    x = as_floating(input)
+    return _tanhshrink(elementwise(x), x)
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.tanh().square().conj())
+def _tanhshrink(x: Array) -> Array:
+    # Lambert's fraction: tanh(x) = x / (1 + tail), where tail = x² / (3 + x² / (5 + ...)).
+    tail = np.zeros_like(x)
+    for odd in range(21, 1, -2):
+        tail = x * x / (odd + tail)
+    return np.where(np.abs(x) < 1, x * tail / (1 + tail), x - np.tanh(x))
 
 
 def _normalised(function: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
@@ -180,3 +321,27 @@ def functional_log_softmax(
 ) -> Tensor:
     """`log_softmax`, which guesses `dim` if it must."""
     return log_softmax(input, _implicit_dim(dim, input), dtype)
+
+
+@op("nn.functional.")
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """`softmax` of `-input`."""
+    return softmax(-input, _implicit_dim(dim, input), dtype)
+
+
+@op("nn.functional.")
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A softened draw from the classes along `dim`. `eps` is ignored.
+
+    With `hard` the values are one-hot, and the gradient is still that of the soft draw.
+    """
+    noise = -logits.new_empty(logits.shape).exponential_().log()
+    soft = softmax((logits + noise) / tau, dim)
+    if not hard:
+        return soft
+    one_hot = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+    return one_hot + (soft - soft.detach())

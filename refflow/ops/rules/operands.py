@@ -83,3 +83,14 @@ def promoted_floating(
     dtype = result_type(*operands)
     require(dtype, accept)
     return [to_dtype(operand, floating(dtype)) for operand in operands]
+
+
+def require_wide(dtype: dtypes.dtype) -> None:
+    """Most special functions exist for neither complex numbers nor 16-bit floats."""
+    require(dtype, REALS if dtypes.accumulator(dtype) is dtype else ())
+
+
+def as_wide_floating(x: Tensor) -> Tensor:
+    """`as_floating`, for a function that needs float32 or float64."""
+    require_wide(floating(x.dtype))
+    return as_floating(x)

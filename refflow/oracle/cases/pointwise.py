@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.oracle.case import Case, Judged, call
+from refflow.oracle.case import Case, Input, Judged, call
 from refflow.oracle.cases.inputs import (
     COMPLEX,
     FLOATS,
@@ -47,7 +47,19 @@ POINTWISE = """
     exp2 log10 logaddexp logaddexp2 xlogy special.xlog1py special.entr logit
     nan_to_num signbit copysign frexp ldexp nextafter
     nn.functional.softplus nn.functional.logsigmoid
+    rsub Tensor.__div__ Tensor.__rdiv__ float_power frac fmax fmin heaviside
+    isposinf isneginf isreal bitwise_left_shift bitwise_right_shift gcd lcm
 """
+
+DOMAINS = {
+    (-0.9, 0.9): "asin acos atanh erfinv",
+    (0.1, 0.9): "logit special.ndtri",
+    (1.2, 4.0): """
+        sqrt rsqrt log log2 log10 log1p acosh pow float_power xlogy special.xlog1py special.entr
+        lgamma digamma igamma igammac special.zeta
+    """,
+}
+"""Where the floats of an op's plainest cases lie. Its other cases leave the domain too."""
 
 PROMOTIONS = [
     ("int64", "float32"),
@@ -66,18 +78,25 @@ _KINKS = (0.0, 1.0, -1.0, 2.0, 0.5)
 
 
 @cases(POINTWISE, judged=Judged.POINTWISE)
-def _pointwise(draw: Draw, op: str) -> Cases:
+def pointwise(draw: Draw, op: str) -> Cases:
     operands = [name for name, each in parameters(op).items() if each.default is each.empty]
-    yield from _elements(draw, len(operands))
+    domain = next((ends for ends, names in DOMAINS.items() if op in names.split()), None)
+    yield from elements(draw, len(operands), domain)
     if len(operands) > 1:
         yield from _broadcasts(draw, len(operands))
     if len(operands) == 2:
         yield from _promotions(draw, *(takes(op, name, "Number") for name in operands))
 
 
-def _elements(draw: Draw, count: int, **options: Any) -> Cases:
+def within(draw: Draw, domain: tuple[float, float] | None, *shape: int) -> Input:
+    return draw.uniform(shape, *domain) if domain and draw.dtype in FLOATS else draw(*shape)
+
+
+def elements(
+    draw: Draw, count: int, domain: tuple[float, float] | None = None, **options: Any
+) -> Cases:
     def of(draw: Draw, *shape: int) -> Case:
-        return call(*(draw(*shape) for _ in range(count)), **options)
+        return call(*(within(draw, domain, *shape) for _ in range(count)), **options)
 
     def crossed(values: Any, dtype: str) -> Case:
         if count == 1:  # twice and a bit, to meet both a loop over vectors and its tail
@@ -148,18 +167,18 @@ def _promotions(draw: Draw, first_may_be_number: bool, second_may_be_number: boo
 
 @cases("div", judged=Judged.POINTWISE)
 def _rounding_modes(draw: Draw, op: str) -> Cases:
-    yield from _elements(draw, 2, rounding_mode="trunc")
-    yield from _elements(draw, 2, rounding_mode="floor")
+    yield from elements(draw, 2, rounding_mode="trunc")
+    yield from elements(draw, 2, rounding_mode="floor")
     yield from invalid(call(draw(2), draw(2), rounding_mode="ceil"))
 
 
 @cases("nn.functional.gelu", judged=Judged.POINTWISE)
 def _approximation(draw: Draw, op: str) -> Cases:
-    yield from _elements(draw, 1, approximate="tanh")
+    yield from elements(draw, 1, approximate="tanh")
     yield from invalid(call(draw(2), approximate="erf"))
 
 
-@cases("add sub", judged=Judged.POINTWISE)
+@cases("add sub rsub", judged=Judged.POINTWISE)
 def _alpha(draw: Draw, op: str) -> Cases:
     yield from varied(draw, lambda draw: call(draw(3, 19), draw(3, 19), alpha=3))
     yield from with_gradients("options", draw, lambda draw: [call(draw(5), draw(5), alpha=-0.1)])
@@ -183,6 +202,46 @@ def _decimals(draw: Draw, op: str) -> Cases:
 @cases("abs_")
 def _only_in_place(draw: Draw, op: str) -> Cases:
     return varied(draw, lambda draw: call(draw(2, 3)))
+
+
+@cases("Tensor.float_power_")
+def _power_in_place(draw: Draw, op: str) -> Cases:
+    x = draw.but("float64").uniform((2, 3), 0.5, 2)
+    yield from rule(PLAIN, call(x, 1.5), call(x, draw(3)), call(draw.but("complex128")(3), 2))
+    yield from invalid(call(draw(3), 2), call(x, 1j))
+
+
+@cases("lerp", judged=Judged.POINTWISE)
+def _weight(draw: Draw, op: str) -> Cases:
+    yield from varied(draw, lambda draw: call(draw(2, 3), draw(2, 3), 0.3))
+    yield from rule("Python numbers", *(call(draw(5), draw(5), w) for w in (0, 1, -2.5, 1j)))
+    yield from rule("promotion with 0-d", call(draw(3), draw(3), draw.but("float64")()))
+    wide = draw.but("float64")(3)
+    yield from invalid(call(draw(3), wide, 0.5), call(draw(3), draw(3), wide))
+
+
+@cases("nan_to_num")
+def _replacements(draw: Draw, op: str) -> Cases:
+    for dtype in (*FLOATS, "complex64"):
+        x = cycle(NOT_FINITE_OR_ZERO, (7,), dtype)
+        yield from rule("options", call(x, 2.0, 3.0, -0.1), call(x, None, neginf=-1e6))
+    yield from rule("gradient at kinks and zeros", call(given(NOT_FINITE_OR_ZERO, grad=True)))
+
+
+@cases("logit", judged=Judged.POINTWISE)
+def _eps(draw: Draw, op: str) -> Cases:
+    odds = [-1, 0, 0.05, 0.25, 0.4, 0.75, 0.95, 1, 2]
+    for eps in (0.25, 1e-6, 0.0, 0.6, -1.0):
+        yield from rule("options", call(given([*odds, NAN]), eps))
+        yield from rule("gradient, options", call(given(odds, grad=True), eps))
+
+
+@cases("ldexp", judged=Judged.POINTWISE)
+def _whole_exponents(draw: Draw, op: str) -> Cases:
+    for dtype in FLOATS:
+        x = given([1e-30, 3.0, -1e30, 0.0], dtype)
+        yield from rule("tiny and huge", call(x, given([150, -9, -170, 5000], "int32")))
+    yield from rule("gradient, promotion", call(draw.but(grad=True)(5), draw.but("int32")(5)))
 
 
 @cases("nn.functional.relu")
@@ -213,7 +272,7 @@ def _closeness(draw: Draw, op: str) -> Cases:
 
 @cases("clamp", judged=Judged.POINTWISE)
 def _clamp(draw: Draw, op: str) -> Cases:
-    yield from _elements(draw, 3)
+    yield from elements(draw, 3)
     yield from _broadcasts(draw, 3)
     yield from varied(draw, lambda draw: call(draw(3, 19), 1, 2))
     ranges: list[dict[str, float]] = [{"min": -0.5}, {"max": 0.5}, {"min": 1, "max": -1}]

@@ -1,0 +1,11 @@
+"""PyTorch's `fft` namespace. The ops are defined in `refflow.ops`."""
+
+from typing import TYPE_CHECKING
+
+from refflow import ops as _ops  # noqa: F401
+from refflow.core.op import namespace as _namespace
+
+if TYPE_CHECKING:
+    from refflow._typed.fft import *  # noqa: F403
+else:
+    globals().update(_namespace("fft"))

@@ -1,0 +1,159 @@
+"""The gamma function's logarithm and its derivatives, its incomplete forms, and zeta."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Number
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.deferred import scipy
+from refflow.ops.rules.layouts import (
+    elementwise,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    REALS,
+    as_floating,
+    promoted,
+    promoted_floating,
+    require_wide,
+)
+
+
+@op(method=True, inplace=True, out=True, aliases=["special.gammaln"])
+def lgamma(input: Tensor) -> Tensor:
+    """`log |Γ(input)|`: +inf at 0, at the negative whole numbers and at both infinities."""
+    x = as_floating(input, REALS)
+    return _lgamma(elementwise(x), x)
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x: grad * digamma(x))
+def _lgamma(x: Array) -> Array:
+    near_pole = np.abs(x) < 1e-20  # SciPy's 1 / x would overflow for the smallest
+    values = np.where(near_pole, -np.log(np.abs(x)), scipy.special.gammaln(x))
+    return np.where(np.isinf(x), np.inf, values)
+
+
+@op(method=True, inplace=True, out=True, aliases=["special.digamma", "special.psi"])
+def digamma(input: Tensor) -> Tensor:
+    """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
+    x = as_floating(input, REALS)
+    return _digamma(elementwise(x), x)
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x: grad * polygamma(1, x))
+def _digamma(x: Array) -> Array:
+    return scipy.special.digamma(x)
+
+
+@op(out=True, aliases=["special.polygamma"])
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The `n`-th derivative of `digamma`. At a pole it is the limit from above."""
+    if n < 0:
+        raise RuntimeError(f"n must not be negative, but is {n}")
+    x = as_floating(input, REALS)
+    return _polygamma(elementwise(x), x, n=n) if n else digamma(x)
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x, n: grad * polygamma(n + 1, x))
+def _polygamma(x: Array, *, n: int) -> Array:
+    values = (-1) ** (n + 1) * scipy.special.gamma(n + 1) * _hurwitz(np.asarray(n + 1.0), x)
+    return np.where(np.isneginf(x) & (n == 1), np.nan, values)  # for a higher n, -inf is a pole
+
+
+@op("Tensor.polygamma", inplace=True)
+def polygamma_method(self: Tensor, n: int) -> Tensor:
+    """`polygamma(n, self)`."""
+    return polygamma(n, self)
+
+
+@op(method=True, inplace=True, out=True, aliases=["special.multigammaln"])
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the gamma function of `p` by `p` matrices: a sum of `p` `lgamma`s."""
+    if p < 1:
+        raise RuntimeError(f"p must be at least 1, not {p}")
+    if input.dtype is dtypes.bool:
+        raise RuntimeError("input must be a number, not bool")
+    x = as_floating(input, REALS)
+    return _mvlgamma(fresh(x, x.shape), x, p=p)
+
+
+def _mvlgamma_gradient(grad: Tensor, x: Tensor, p: int) -> Tensor:
+    x = x.to(dtypes.accumulator(x.dtype))
+    return grad * sum(digamma(x - i / 2) for i in range(p))
+
+
+@primitive(Kind.POINTWISE, x=_mvlgamma_gradient)
+def _mvlgamma(x: Array, *, p: int) -> Array:
+    constant = np.full(x.shape, p * (p - 1) / 4 * math.log(math.pi))
+    return sum((_lgamma.body(x - i / 2) for i in range(p)), constant)
+
+
+def _underivable(name: str) -> Callable[[], Tensor]:
+    def gradient() -> Tensor:
+        raise NotImplementedError(f"the derivative of {name} by input is not implemented")
+
+    return gradient
+
+
+def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
+    a, x = (each.to(dtypes.accumulator(each.dtype)) for each in (a, x))
+    return ((a - 1) * x.log() - x - lgamma(a)).exp()
+
+
+@op(method=True, inplace=True, out=True, aliases=["special.gammainc"])
+def igamma(input: Tensor, other: Tensor) -> Tensor:
+    """The share of Γ(`input`)'s integral that lies below `other`. Only that has a gradient."""
+    a, x = promoted(input, other, accept=FLOATS)
+    return _igamma(elementwise(a, x), a, x)
+
+
+@primitive(
+    Kind.POINTWISE, a=_underivable("igamma"), x=lambda grad, a, x: grad * _gamma_density(a, x)
+)
+def _igamma(a: Array, x: Array) -> Array:
+    return scipy.special.gammainc(a, x)
+
+
+@op(method=True, inplace=True, out=True, aliases=["special.gammaincc"])
+def igammac(input: Tensor, other: Tensor) -> Tensor:
+    """`1 - igamma(input, other)`, which keeps its digits far into the upper tail."""
+    a, x = promoted(input, other, accept=FLOATS)
+    return _igammac(elementwise(a, x), a, x)
+
+
+@primitive(
+    Kind.POINTWISE, a=_underivable("igammac"), x=lambda grad, a, x: -grad * _gamma_density(a, x)
+)
+def _igammac(a: Array, x: Array) -> Array:
+    return scipy.special.gammaincc(a, x)
+
+
+@op("special.", out=True)
+def zeta(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """Hurwitz's `Σ (other + k) ** -input` over k from 0. Only `other` has a gradient."""
+    s, q = promoted_floating(input, other)
+    require_wide(s.dtype)
+    return _zeta(elementwise(s, q), s, q)
+
+
+@primitive(Kind.POINTWISE, s=_underivable("zeta"), q=lambda grad, s, q: -grad * s * zeta(s + 1, q))
+def _zeta(s: Array, q: Array) -> Array:
+    return _hurwitz(s, q)
+
+
+def _hurwitz(s: Array, q: Array) -> Array:
+    """SciPy would add the terms below 0 one by one. Mirrored, they are a difference of two sums."""
+    is_mirrored = (q < 0) & (q != np.floor(q)) & (s > 1) & (s == np.floor(s))
+    zeta = scipy.special.zeta
+    below = zeta(s, np.ceil(q) - q) - zeta(s, 1 + np.abs(q))
+    mirrored = zeta(s, q - np.floor(q)) + (-1.0) ** s * below
+    return np.where(is_mirrored, mirrored, zeta(s, np.where(is_mirrored, 1, q)))

@@ -1,0 +1,70 @@
+"""Arithmetic on three operands: a product or a quotient that is added, and interpolation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.dtypes import Number
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import result_type
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.layouts import (
+    elementwise,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    fitting,
+    promoted,
+    require,
+    same_dtype,
+)
+
+
+@op(method=True, inplace=True, out=True, in_float32=True)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
+    return x + fitting(value, x.dtype) * y * z
+
+
+@op(method=True, inplace=True, out=True, in_float32=True)
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
+    if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
+        raise RuntimeError(
+            f"tensor1 ({tensor1.dtype.name}) and tensor2 ({tensor2.dtype.name}) would need an "
+            "integer division; cast one of them"
+        )
+    x, y, z = promoted(input, tensor1, tensor2)
+    return x + fitting(value, x.dtype) * y / z
+
+
+@op(method=True, inplace=True, out=True)
+def lerp(input: Tensor, end: Tensor, weight: Tensor | Number) -> Tensor:
+    """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
+    weights = weight if isinstance(weight, Tensor) and weight.ndim else None  # 0-d ones promote
+    same_dtype(input=input, end=end, weight=weights)
+    dtype = result_type(input, end, weight) if isinstance(weight, Tensor) else input.dtype
+    require(dtype, FLOATS + COMPLEX)
+    x, y = input.to(dtype), end.to(dtype)
+    w = (
+        weight.to(dtype)
+        if isinstance(weight, Tensor)
+        else fitting(weight, dtypes.accumulator(dtype), "weight")
+    )
+    return _lerp(elementwise(x, y, w), x, y, w)
+
+
+@primitive(
+    Kind.POINTWISE,
+    x=lambda grad, weight: grad * (1 - weight).conj(),
+    y=lambda grad, weight: grad * weight.conj(),
+    weight=lambda grad, x, y: grad * (y - x).conj(),
+)
+def _lerp(x: Array, y: Array, weight: Array) -> Array:
+    return np.where(np.abs(weight) < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
