@@ -39,9 +39,7 @@ class _ConvNd(Weighted):
                 f"{name}(): in_channels={in_channels} and out_channels={out_channels} "
                 f"must be divisible by groups={groups}"
             )
-        if padding_mode in ("reflect", "replicate", "circular"):
-            raise NotImplementedError(f"{name}(): padding_mode={padding_mode!r} is not implemented")
-        if padding_mode != "zeros":
+        if padding_mode not in ("zeros", "reflect", "replicate", "circular"):
             raise ValueError(f"{name}(): unknown padding_mode {padding_mode!r}")
         kernel_size, stride = self._per_dim(kernel_size), self._per_dim(stride)
         if (
@@ -60,15 +58,28 @@ class _ConvNd(Weighted):
         return tuple(value) if isinstance(value, Iterable) else (value,) * self._rank
 
     def forward(self, input: Tensor) -> Tensor:
-        settings = self.stride, self.padding, self.dilation, self.groups
+        padding: Ints | str = self.padding
+        if self.padding_mode != "zeros":
+            input, padding = functional.pad(input, self._widths(), self.padding_mode), 0
+        settings = self.stride, padding, self.dilation, self.groups
         return _FUNCTIONS[self._rank](input, self.weight, self.bias, *settings)
+
+    def _widths(self) -> list[int]:
+        """The padding as `pad` takes it. Where "same" needs an odd amount, the end gets more."""
+        if isinstance(self.padding, str):
+            spans = zip(self.kernel_size, self.dilation, strict=True)
+            totals = [(size - 1) * step if self.padding == "same" else 0 for size, step in spans]
+        else:
+            totals = [2 * each for each in self.padding]
+        return [width for total in reversed(totals) for width in (total // 2, total - total // 2)]
 
     def extra_repr(self) -> str:
         defaults = {"padding": self._per_dim(0), "dilation": self._per_dim(1), "groups": 1}
         unusual = [name for name, default in defaults.items() if getattr(self, name) != default]
         shown = self._settings("kernel_size", "stride", *unusual)
         unbiased = ", bias=False" if self.bias is None else ""
-        return f"{self.in_channels}, {self.out_channels}, {shown}{unbiased}"
+        mode = "" if self.padding_mode == "zeros" else f", padding_mode={self.padding_mode}"
+        return f"{self.in_channels}, {self.out_channels}, {shown}{unbiased}{mode}"
 
 
 class Conv1d(_ConvNd):

@@ -103,11 +103,11 @@ def _convolve(
         )
     sliding = window(rank, weight.shape[2:], stride, padding, dilation)
     shape = (input.shape[0], weight.shape[0], *sliding.output(input.shape[2:]))
-    result = _result(shape, input, weight)
+    result = result_layout(shape, input, weight)
     return _convolution(result, input, weight, bias, window=sliding, groups=groups)
 
 
-def _result(shape: Shape, *operands: Tensor) -> Layout:
+def result_layout(shape: Shape, *operands: Tensor) -> Layout:
     formats = {apparent_format(x) for x in operands} - {CONTIGUOUS}
     return fresh(operands[0], shape, format=formats.pop() if formats else CONTIGUOUS)
 
@@ -119,8 +119,14 @@ def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: in
     filters, channels = weight.shape[:2]
     if groups < 1 or filters < groups or filters % groups or x.shape[1] != channels * groups:
         raise RuntimeError(f"the channels do not match groups={groups}: {shapes}")
+    check_operands(x, weight, bias, filters)
+
+
+def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, filters: int) -> None:
     if x.shape[:2].numel() and not x.numel():
-        raise RuntimeError(f"only the batch and the channels may be empty, but {shapes}")
+        raise RuntimeError(
+            f"only the batch and the channels may be empty, but input has shape {tuple(x.shape)}"
+        )
     if bias is not None and bias.shape != (filters,):
         raise RuntimeError(f"bias must have shape ({filters},), not {tuple(bias.shape)}")
     same_dtype(input=x, weight=weight, bias=bias)
@@ -154,18 +160,22 @@ def _einsum(formula: str, window: Window, *operands: Array) -> Array:
 
 
 def _forward(x: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
-    return _convolution(_result(shape, x, weight), x, weight, None, window=window, groups=groups)
+    return _convolution(
+        result_layout(shape, x, weight), x, weight, None, window=window, groups=groups
+    )
 
 
 def _to_input(y: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
-    result = _result(shape, y, weight)
+    result = result_layout(shape, y, weight)
     return _convolution_input(
         result, y, weight.conj(), size=shape[2:], window=window, groups=groups
     )
 
 
 def _to_weight(x: Tensor, y: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
-    return _convolution_weight(_result(shape, x, y), x.conj(), y, window=window, groups=groups)
+    return _convolution_weight(
+        result_layout(shape, x, y), x.conj(), y, window=window, groups=groups
+    )
 
 
 @primitive(

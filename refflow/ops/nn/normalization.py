@@ -29,8 +29,8 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op("nn.functional.")
-def batch_norm(
+@op("nn.functional.batch_norm")
+def functional_batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
     running_var: Tensor | None,
@@ -46,12 +46,75 @@ def batch_norm(
     `momentum` towards its mean and its unbiased variance. Otherwise the running ones are used.
     A 16-bit input may have float32 parameters.
     """
+    if training and input.ndim > 1 and count(input.shape, _others(input.ndim)) == 1:
+        raise ValueError(
+            f"training needs more than 1 value per channel, not shape {tuple(input.shape)}"
+        )
+    if eps < 0 or (training and eps == 0):
+        raise ValueError(f"eps must be positive, not {eps}")
+    statistics = running_mean, running_var
+    return batch_norm(input, weight, bias, *statistics, training, momentum, eps, False)
+
+
+@op()
+def batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """`nn.functional.batch_norm` with the parameters first. The last argument has no effect."""
     if input.shape == (0,):  # no samples and no channels
         return input.clone()
-    _check(
+    statistics = running_mean, running_var
+    return normalise_channels(input, weight, bias, *statistics, training, momentum, eps)[0]
+
+
+@op(out=True)
+def native_batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`batch_norm`, then the batch's mean and `1 / sqrt(var + eps)`: empty unless in training."""
+    if training and not input.numel():
+        raise RuntimeError(f"training needs an element, but input has shape {tuple(input.shape)}")
+    statistics = running_mean, running_var
+    y, mean, var = normalise_channels(input, weight, bias, *statistics, training, momentum, eps)
+    dtype = parameter_dtype(input, weight, bias, *statistics)
+    if not training:
+        return y, y.new_empty(0, dtype=dtype), y.new_empty(0, dtype=dtype)
+    return y, mean.detach().to(dtype), (var.detach() + eps).rsqrt().to(dtype)
+
+
+def normalise_channels(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result of batch normalisation, and the mean and the variance that it used."""
+    if input.ndim < 2:
+        raise IndexError(f"input needs a batch and channels, but has shape {tuple(input.shape)}")
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("running_mean and running_var must be given together")
+    check_parameters(
         input,
-        training,
-        eps,
+        input.shape[1:2],
         running_mean=running_mean,
         running_var=running_var,
         weight=weight,
@@ -71,26 +134,22 @@ def batch_norm(
     weight, bias = (None if each is None else each.to(dtype) for each in (weight, bias))
     result = like(x, format=CONTIGUOUS if input.is_contiguous() else apparent_format(input))
     y = _batch_norm(result, x, mean, var, weight, bias, eps=eps, training=training)
-    return y.to(input.dtype)
+    return y.to(input.dtype), mean, var
 
 
-def _check(x: Tensor, training: bool, eps: float, **per_channel: Tensor | None) -> None:
-    if x.ndim < 2:
-        raise IndexError(f"input needs a batch and channels, but has shape {tuple(x.shape)}")
-    if training and count(x.shape, _others(x.ndim)) == 1:
-        raise ValueError(
-            f"training needs more than 1 value per channel, not shape {tuple(x.shape)}"
-        )
-    if eps < 0 or (training and eps == 0):
-        raise ValueError(f"eps must be positive, not {eps}")
-    if (per_channel["running_mean"] is None) != (per_channel["running_var"] is None):
-        raise ValueError("running_mean and running_var must be given together")
+def check_parameters(x: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
+    """Each has that shape, and the dtype of `x` or the one that `x` is computed in."""
     require(x.dtype, FLOATS)
-    for name, given in per_channel.items():
-        if given is not None and given.shape != x.shape[1:2]:
-            raise RuntimeError(f"{name} must have {x.shape[1]} elements, not {tuple(given.shape)}")
+    for name, given in parameters.items():
+        if given is not None and given.shape != shape:
+            raise RuntimeError(f"{name} must have shape {tuple(shape)}, not {tuple(given.shape)}")
         if given is not None and given.dtype is not dtypes.accumulator(x.dtype):
-            same_dtype(input=x, **per_channel)
+            same_dtype(input=x, **parameters)
+
+
+def parameter_dtype(x: Tensor, *parameters: Tensor | None) -> dtypes.dtype:
+    """The dtype of the statistics that an op returns."""
+    return next((each.dtype for each in parameters if each is not None), x.dtype)
 
 
 def _others(ndim: int) -> Shape:
@@ -98,7 +157,7 @@ def _others(ndim: int) -> Shape:
     return (0, *range(2, ndim))
 
 
-def _along_channels(ndim: int, *vectors: Any) -> list[Any]:
+def along_channels(ndim: int, *vectors: Any) -> list[Any]:
     """Arrays or tensors with an element per channel, shaped to broadcast over an input."""
     return [v if v is None else v.reshape(v.shape[0], *[1] * (ndim - 2)) for v in vectors]
 
@@ -131,12 +190,12 @@ def _batch_norm_backward(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the input, the weight and the bias."""
     dims = _others(x.ndim)
-    mean, var, weight = _along_channels(x.ndim, mean, var, weight)
+    mean, var, weight = along_channels(x.ndim, mean, var, weight)
     scale = (var + eps).rsqrt()
     normalised = (x - mean) * scale
     of_weight, of_bias = (grad * normalised).sum(dims), grad.sum(dims)
     if training:  # the statistics move with `x`, and absorb any shift or stretch of it
-        stretch, shift = _along_channels(x.ndim, of_weight, of_bias)
+        stretch, shift = along_channels(x.ndim, of_weight, of_bias)
         grad = grad - (shift + normalised * stretch) / count(x.shape, dims)
     return grad * (scale if weight is None else scale * weight), of_weight, of_bias
 
@@ -171,6 +230,6 @@ def _batch_norm(
     eps: float,
     training: bool,
 ) -> Array:
-    mean, var, weight, bias = _along_channels(x.ndim, mean, var, weight, bias)
+    mean, var, weight, bias = along_channels(x.ndim, mean, var, weight, bias)
     y = (x - mean) / np.sqrt(var + eps)
     return y * (1 if weight is None else weight) + (0 if bias is None else bias)

@@ -1,22 +1,24 @@
-"""Pooling over the last two dims of (batch, channels, height, width). The batch is optional."""
+"""Max pooling by a sliding window over the last one, two or three dims. The batch is optional."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.arguments import Ints, convert
-from refflow.core.layout import Layout, Shape
+from refflow.core.arguments import Ints
+from refflow.core.layout import Layout, Shape, dense
 from refflow.core.op import op
 from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.joining import stack
-from refflow.ops.rules.dims import (
-    as_tuple,
+from refflow.ops.nn.images import (
+    check_image,
+    image_format,
+    in_format,
 )
 from refflow.ops.rules.layouts import (
     CONTIGUOUS,
@@ -28,17 +30,25 @@ from refflow.ops.rules.operands import (
     INTEGERS,
     require,
 )
-from refflow.ops.rules.windows import Window, per_dim, window
+from refflow.ops.rules.windows import Window, pooling_window, window
 
 
-def _check_image(x: Tensor) -> None:
-    if x.ndim not in (3, 4) or not x.shape[-3:].numel():
-        raise RuntimeError(
-            f"input must have 3 or 4 dims, of which only a batch may be empty, not {tuple(x.shape)}"
-        )
+@op("nn.functional.", aliases=["max_pool1d"])
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As `max_pool2d`, over the last dim."""
+    both = max_pool(input, pooling_window(1, kernel_size, stride, padding, dilation, ceil_mode))
+    return both if return_indices else in_format(both[0])
 
 
-@op("nn.functional.")
+@op("nn.functional.", aliases=["max_pool2d"])
 def max_pool2d(
     input: Tensor,
     kernel_size: Ints,
@@ -52,16 +62,82 @@ def max_pool2d(
 
     An index counts along the flattened image. It names the first of equal values, or the last NaN.
     """
-    _check_image(input)
-    require(input.dtype, INTEGERS + FLOATS)
-    stride = kernel_size if stride is None or not as_tuple(stride) else stride
-    sliding = window(2, kernel_size, stride, padding, dilation, ceil_mode)
-    if any(pad > size // 2 for pad, size in zip(sliding.padding, sliding.kernel, strict=True)):
-        raise RuntimeError(f"padding {padding} is more than half of kernel_size {kernel_size}")
-    shape = (*input.shape[:-2], *sliding.output(input.shape[-2:]))
-    result = fresh(input, shape, format=apparent_format(input))
-    both = _max_pool.several([result, result.but(dtype=dtypes.int64)], input, window=sliding)
-    return tuple(both) if return_indices else both[0]
+    both = max_pool(input, pooling_window(2, kernel_size, stride, padding, dilation, ceil_mode))
+    return both if return_indices else both[0]
+
+
+@op("nn.functional.", aliases=["max_pool3d"])
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """As `max_pool2d`, over the last three dims."""
+    both = max_pool(input, pooling_window(3, kernel_size, stride, padding, dilation, ceil_mode))
+    return both if return_indices else both[0]
+
+
+@op("nn.functional.", aliases=["max_pool1d_with_indices"])
+def max_pool1d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`max_pool1d` and its indices, whatever `return_indices` says."""
+    return max_pool(input, pooling_window(1, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+@op("nn.functional.")
+def max_pool2d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`max_pool2d` and its indices, whatever `return_indices` says."""
+    return max_pool(input, pooling_window(2, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+@op("nn.functional.")
+def max_pool3d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`max_pool3d` and its indices, whatever `return_indices` says."""
+    return max_pool(input, pooling_window(3, kernel_size, stride, padding, dilation, ceil_mode))
+
+
+def max_pool(x: Tensor, sliding: Window) -> tuple[Tensor, Tensor]:
+    rank = len(sliding.kernel)
+    check_image(x, rank)
+    require(x.dtype, INTEGERS + FLOATS)
+    shape = (*x.shape[:-rank], *sliding.output(x.shape[-rank:]))
+    result = pooled_layout(x, shape, rank)
+    values, indices = _max_pool.several([result, result.but(dtype=dtypes.int64)], x, window=sliding)
+    return values, indices
+
+
+def pooled_layout(x: Tensor, shape: Shape, rank: int) -> Layout:
+    """With the channels last if those of `x` are. A signal counts as an image of one row."""
+    if rank == 1 and apparent_format(x.unsqueeze(-2)) is not CONTIGUOUS:
+        return dense(shape, x.dtype, x.device, order=(1, 2, 0))
+    return fresh(x, shape, format=image_format(x, rank))
 
 
 @fused
@@ -81,40 +157,87 @@ def _max_pool_gradient(
 @primitive(Kind.MOVES, x=_max_pool_gradient)
 def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
     size = x.shape[-len(window.kernel) :]
-    taps = tuple(range(-len(size), 0))
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    values = window.over(x, fill=lowest)
     places = window.over(np.arange(math.prod(size)).reshape(size), fill=-1)
+    return peaks(window.over(x, fill=lowest), places, tuple(range(-len(size), 0)), math.prod(size))
+
+
+def peaks(values: Array, places: Array, taps: Shape, area: int) -> tuple[Array, Array]:
+    """The largest values over the dims `taps`, and their places in an image of `area` elements."""
     peak = values.max(taps, keepdims=True)
     wins = (values == peak) & (places >= 0)
-    first_peak = np.where(wins, places, math.prod(size) - 1).min(taps, keepdims=True)
+    first_peak = np.where(wins, places, area - 1).min(taps, keepdims=True)
     last_nan = np.where(values != values, places, -1).max(taps, keepdims=True)
     return peak, np.where(peak != peak, last_nan, first_peak)
 
 
-@op("nn.functional.", in_float32=True)
-def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
-    """The mean of each cell in a grid of `output_size`, in which None keeps a size.
+@op("nn.functional.")
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """As `max_unpool2d`, over the last dim."""
+    sliding = window(1, kernel_size, kernel_size if stride is None else stride, padding, 1)
+    return _unpool(input, indices, sliding, output_size)
 
-    Of `n` cells over `size` inputs, cell `i` runs from ⌊i·size/n⌋ to ⌈(i+1)·size/n⌉.
+
+@op("nn.functional.")
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """An image of zeros, with each element of `input` back where `max_pool2d` found it.
+
+    By default it is the smallest image that pools to the size of `input`.
     """
-    if input.ndim not in (3, 4) or not input.shape[-2:].numel():
-        raise RuntimeError(f"input must have 3 or 4 dims and an image, not {tuple(input.shape)}")
-    if isinstance(output_size, tuple | list) and len(output_size) == 2:
-        pairs = zip(output_size, input.shape[-2:], strict=True)
-        output_size = [size if n is None else n for n, size in pairs]
-    grid = per_dim("output_size", convert("output_size", output_size, "Ints"), 2, least=0)
-    format = apparent_format(input)
-    if grid == (1, 1):
-        pooled = input.mean((-2, -1), keepdim=True)
-    else:
-        require(input.dtype, FLOATS)
-        pooled = _cell_means(_cell_means(input, -1, grid[1]), -2, grid[0])
-    return pooled if format is CONTIGUOUS else pooled.clone(memory_format=format)
+    sliding = window(2, kernel_size, kernel_size if stride is None else stride, padding, 1)
+    return _unpool(input, indices, sliding, output_size)
 
 
-def _cell_means(x: Tensor, dim: int, cells: int) -> Tensor:
-    size = x.shape[dim]
-    spans = [(i * size // cells, -(-(i + 1) * size // cells)) for i in range(cells)]
-    means = [x.narrow(dim, start, end - start).mean(dim) for start, end in spans]
-    return stack(means, dim) if means else x.narrow(dim, 0, 0).clone()
+@op("nn.functional.")
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """As `max_unpool2d`, over the last three dims."""
+    sliding = window(3, kernel_size, kernel_size if stride is None else stride, padding, 1)
+    return _unpool(input, indices, sliding, output_size)
+
+
+def _unpool(x: Tensor, indices: Tensor, sliding: Window, wanted: Sequence[int] | None) -> Tensor:
+    rank = len(sliding.kernel)
+    check_image(x, rank)
+    size = sliding.input(x.shape[-rank:])
+    if wanted is not None:
+        wanted = tuple(wanted[2:] if len(wanted) == rank + 2 else wanted)
+        if len(wanted) != rank or (np.abs(np.subtract(wanted, size)) >= sliding.stride).any():
+            raise ValueError(
+                f"output_size {wanted} must differ from {size} by less than the stride "
+                f"{sliding.stride}"
+            )
+        size = wanted
+    if min(size) < 0:
+        raise ValueError(f"the result would have the negative size {size}")
+    if indices.dtype is not dtypes.int64 or indices.shape != x.shape:
+        raise RuntimeError(
+            f"indices must be int64 of shape {tuple(x.shape)}, "
+            f"not {indices.dtype.name} of shape {tuple(indices.shape)}"
+        )
+    require(x.dtype, FLOATS)
+    leading = x.shape[:-rank]
+    flat = x.new_zeros(*leading, math.prod(size)).scatter(
+        -1, indices.flatten(-rank), x.flatten(-rank)
+    )
+    return in_format(flat.view(*leading, *size), apparent_format(x) if rank == 2 else CONTIGUOUS)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from refflow.core.arguments import Ints
+from refflow.core.arguments import Ints, convert
 from refflow.core.layout import Shape
 from refflow.core.storage import Array
 from refflow.ops.rules.dims import as_tuple
@@ -46,6 +46,11 @@ class Window(NamedTuple):
                 f"the kernel size {self.extent}"
             )
         return tuple(counts)
+
+    def input(self, output: Shape) -> Shape:
+        """The smallest image over which so many windows fit."""
+        each = zip(output, self.extent, self.stride, self.padding, strict=True)
+        return tuple((n - 1) * stride + extent - 2 * pad for n, extent, stride, pad in each)
 
     def over(self, image: Array, fill: Any = 0) -> Array:
         """A view of every window, of shape (..., *output, *kernel). `fill` lies around `image`."""
@@ -89,6 +94,42 @@ def window(
         per_dim("dilation", dilation, rank, least=1),
         ceil_mode,
     )
+
+
+def pooling_window(
+    rank: int, kernel: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool
+) -> Window:
+    """A window whose stride is by default its size, and whose padding is at most half of that."""
+    stride = kernel if stride is None or not as_tuple(stride) else stride
+    sliding = window(rank, kernel, stride, padding, dilation, ceil_mode)
+    if any(pad > size // 2 for pad, size in zip(sliding.padding, sliding.kernel, strict=True)):
+        raise RuntimeError(f"padding {padding} is more than half of kernel_size {kernel}")
+    return sliding
+
+
+def grid_size(output_size: Any, shape: Shape, rank: int) -> Shape:
+    """How many cells an adaptive pooling has along each dim. None keeps the input's size."""
+    if isinstance(output_size, tuple | list):
+        if len(shape) <= len(output_size):
+            raise ValueError(
+                f"output_size {output_size} leaves no channels in an input of shape {tuple(shape)}"
+            )
+        if len(output_size) != rank:
+            raise RuntimeError(f"output_size must be one int or {rank}, not {output_size}")
+        pairs = zip(output_size, shape[-rank:], strict=True)
+        output_size = [size if n is None else n for n, size in pairs]
+    return per_dim("output_size", convert("output_size", output_size, "Ints"), rank, least=0)
+
+
+def cells(size: int, count: int) -> tuple[Array, Array]:
+    """The inputs of each of `count` cells, and which of them are really its own.
+
+    Cell `i` runs from ⌊i·size/count⌋ to ⌈(i+1)·size/count⌉. A short one repeats its last input.
+    """
+    edges = np.arange(count + 1)[:, None] * size
+    starts, ends = edges[:-1] // max(count, 1), -(-edges[1:] // max(count, 1))
+    members = starts + np.arange((ends - starts).max(initial=1))
+    return np.minimum(members, ends - 1), members < ends
 
 
 def per_dim(name: str, given: Ints, rank: int, least: int) -> Shape:

@@ -1,0 +1,216 @@
+"""Pooling by sums, over the last one, two or three dims. The batch is optional.
+
+A sum over a box is a sum along each of its dims in turn, so no op here holds every window at once.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.arguments import Ints
+from refflow.core.layout import Shape
+from refflow.core.op import op
+from refflow.core.tensor import Tensor
+from refflow.ops.nn.images import (
+    along,
+    check_image,
+    image_format,
+    in_format,
+    table,
+    taps_of,
+    with_blank,
+)
+from refflow.ops.nn.padding import constant_pad_nd
+from refflow.ops.nn.pooling import max_pool
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    apparent_format,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    INTEGERS,
+    require,
+)
+from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window
+
+
+@op(aliases=["nn.functional.avg_pool1d"], in_float32=True)
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
+    """As `avg_pool2d`, over the last dim."""
+    sliding = pooling_window(1, kernel_size, stride, padding, 1, ceil_mode)
+    return _average(input, sliding, count_include_pad, None)
+
+
+@op("nn.functional.", out=True, in_float32=True)
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """The mean of each window, which by default do not overlap. Integers round towards zero.
+
+    The padding's zeros count, unless `count_include_pad` is false. What a last window of
+    `ceil_mode` sees beyond the padding never does.
+    """
+    sliding = pooling_window(2, kernel_size, stride, padding, 1, ceil_mode)
+    return _average(input, sliding, count_include_pad, divisor_override)
+
+
+@op("nn.functional.", out=True, in_float32=True)
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """As `avg_pool2d`, over the last three dims. The kernel must fit without the padding."""
+    sliding = pooling_window(3, kernel_size, stride, padding, 1, ceil_mode)
+    return _average(input, sliding, count_include_pad, divisor_override)
+
+
+def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | None) -> Tensor:
+    rank = len(sliding.kernel)
+    check_image(x, rank, too_few=IndexError if rank == 2 else RuntimeError)
+    size = x.shape[-rank:]
+    output = sliding.output(size)
+    if rank == 3 and any(n < kernel for n, kernel in zip(size, sliding.kernel, strict=True)):
+        raise RuntimeError(f"the image {tuple(size)} is smaller than kernel_size {sliding.kernel}")
+    if divisor == 0:
+        raise RuntimeError("divisor_override must not be 0")
+    require(x.dtype, FLOATS + (INTEGERS if x.dtype is dtypes.int64 else ()))
+    sums, counts = x, np.array(1)
+    for dim in range(-rank, 0):
+        n, kernel, stride, pad = (
+            v[dim] for v in (size, sliding.kernel, sliding.stride, sliding.padding)
+        )
+        starts = np.arange(output[dim]) * stride - pad
+        overhang = max(int(starts[-1]) + kernel - n, 0)
+        if pad or overhang:
+            sums = constant_pad_nd(sums, (0, 0) * (-1 - dim) + (pad, overhang))
+        sums = sums.unfold(dim, kernel, stride).sum(-1)
+        low, high = (-pad, n + pad) if counts_padding else (0, n)
+        counts = np.multiply.outer(
+            counts, (starts + kernel).clip(low, high) - starts.clip(low, high)
+        )
+    rounding = None if x.is_floating_point() else "trunc"
+    return _like_pooled(sums.div(divisor or table(counts, x), rounding_mode=rounding), x, rank)
+
+
+def _like_pooled(y: Tensor, x: Tensor, rank: int) -> Tensor:
+    """`y`, with the channels last if those of `x` are. Over three dims they never are."""
+    if rank == 1:
+        return _like_pooled(y.unsqueeze(-2), x.unsqueeze(-2), 2).squeeze(-2)
+    return in_format(y, apparent_format(x) if rank == 2 else CONTIGUOUS)
+
+
+@op(aliases=["nn.functional.adaptive_avg_pool1d"], in_float32=True)
+def adaptive_avg_pool1d(input: Tensor, output_size: Ints) -> Tensor:
+    """As `adaptive_avg_pool2d`, over the last dim."""
+    if input.ndim not in (2, 3):
+        raise RuntimeError(f"input must have 2 or 3 dims, not shape {tuple(input.shape)}")
+    grid = per_dim("output_size", output_size, 1, least=0)
+    return adaptive_average(input.unsqueeze(-2), (1, *grid)).squeeze(-2)
+
+
+@op("nn.functional.", in_float32=True)
+def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
+    """The mean of each cell in a grid of `output_size`, in which None keeps a size.
+
+    Of `n` cells over `size` inputs, cell `i` runs from ⌊i·size/n⌋ to ⌈(i+1)·size/n⌉.
+    """
+    return adaptive_average(input, grid_size(output_size, input.shape, 2))
+
+
+@op("nn.functional.", in_float32=True)
+def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
+    """As `adaptive_avg_pool2d`, over the last three dims."""
+    return adaptive_average(input, grid_size(output_size, input.shape, 3))
+
+
+def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
+    rank = len(grid)
+    if x.ndim not in (rank + 1, rank + 2) or not x.shape[-rank:].numel():
+        raise RuntimeError(
+            f"input must have {rank + 1} or {rank + 2} dims and an image, not {tuple(x.shape)}"
+        )
+    if grid == (1,) * rank:
+        return in_format(x.mean(tuple(range(-rank, 0)), keepdim=True), image_format(x, rank))
+    require(x.dtype, FLOATS)
+    means = x
+    for dim, total in enumerate(grid, -rank):
+        members, inside = cells(x.shape[dim], total)
+        sources = table(np.where(inside, members, x.shape[dim]), x)
+        sums = taps_of(means if inside.all() else with_blank(means, dim), dim, sources).sum(dim)
+        means = sums / along(dim, table(inside.sum(1), x))
+    return _like_pooled(means, x, rank)
+
+
+@op("nn.functional.", in_float32=True)
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """As `lp_pool2d`, over the last dim."""
+    return _power_sum(input, norm_type, pooling_window(1, kernel_size, stride, 0, 1, ceil_mode))
+
+
+@op("nn.functional.", in_float32=True)
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`(Σ xᵖ) ** (1 / p)` over each window, without absolute values unless `p` is infinite.
+
+    A last window of `ceil_mode` is scaled up to a whole one. Where the sum is 0, so is the
+    gradient.
+    """
+    return _power_sum(input, norm_type, pooling_window(2, kernel_size, stride, 0, 1, ceil_mode))
+
+
+@op("nn.functional.", in_float32=True)
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """As `lp_pool2d`, over the last three dims."""
+    return _power_sum(input, norm_type, pooling_window(3, kernel_size, stride, 0, 1, ceil_mode))
+
+
+def _power_sum(x: Tensor, p: float, sliding: Window) -> Tensor:
+    if p == 0:
+        raise ZeroDivisionError("norm_type must not be 0")
+    if math.isinf(p):
+        sign = 1 if p > 0 else -1
+        return sign * max_pool(sign * x.abs(), sliding)[0]
+    mean = _average(
+        x ** (int(p) if p == int(p) and not x.is_floating_point() else p), sliding, True, None
+    )
+    mean = mean.where(mean != 0, mean.detach())
+    return (mean * math.prod(sliding.kernel)) ** (1 / p)

@@ -1,0 +1,184 @@
+"""Dropout. From the same seed it drops the elements that PyTorch's does on the CPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from refflow.core import dtypes
+from refflow.core.layout import Layout
+from refflow.core.op import op
+from refflow.core.primitive import copy, uninitialised
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import empty_like
+from refflow.ops.rules.layouts import (
+    fresh,
+    like,
+)
+from refflow.ops.rules.operands import (
+    constant,
+)
+
+_SELU_FLOOR = -1.7580993408473766  # what `selu` tends to, far to the left
+
+
+def _check(p: float, error: type[Exception] = RuntimeError) -> None:
+    if not 0 <= p <= 1:
+        raise error(f"the probability p must be between 0 and 1, not {p}")
+
+
+def kept(layout: Layout, p: float) -> Tensor:
+    """Zeros with probability `p`, and otherwise ones: the one draw of every op here."""
+    return uninitialised(layout).bernoulli_(1 - p)
+
+
+def _dropped(
+    x: Tensor, p: float, train: bool, *, channels: bool = False, alpha: bool = False
+) -> Tensor:
+    _check(p)
+    if p == 0 or not train or not x.numel():
+        return x
+    if p == 1:
+        return x * x.new_zeros(())
+    if channels and x.ndim < 2:
+        raise RuntimeError(f"input needs a batch and channels, but has shape {tuple(x.shape)}")
+    if not x.dtype.is_inexact:
+        raise RuntimeError(f"input must hold floats, not {x.dtype.name}")
+    mask = kept(fresh(x, x.shape[:2] + (1,) * (x.ndim - 2)) if channels else like(x), p)
+    if not alpha:
+        return x * (mask / (1 - p))
+    scale = 1 / math.sqrt((_SELU_FLOOR**2 * p + 1) * (1 - p))
+    return x * (mask * scale) + (1 - mask - p) * (_SELU_FLOOR * scale)
+
+
+def _functional(
+    function: Callable[..., Tensor], x: Tensor, p: float, training: bool, inplace: bool
+) -> Tensor:
+    _check(p, ValueError)
+    y = function(x, p, training)
+    return x.copy_(y) if inplace and training and p else y
+
+
+@op("nn.functional.dropout")
+def functional_dropout(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Zeroes each element with probability `p`, and divides the others by `1 - p`.
+
+    Outside training it returns `input` itself. Nothing is drawn then, nor if `p` is 0 or 1.
+    """
+    return _functional(dropout, input, p, training, inplace)
+
+
+@op("nn.functional.")
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels of (batch, channels, length). The batch is optional."""
+    _check(p, ValueError)
+    if input.ndim not in (2, 3):
+        raise RuntimeError(f"input must have 2 or 3 dims, not shape {tuple(input.shape)}")
+    return _functional(
+        feature_dropout if input.ndim == 3 else _unbatched, input, p, training, inplace
+    )
+
+
+@op("nn.functional.")
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels. The first dim is a batch, even if there are only three."""
+    return _functional(feature_dropout, input, p, training, inplace)
+
+
+@op("nn.functional.")
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """`dropout` of whole channels. The first dim is a batch only if there are five."""
+    return _functional(
+        feature_dropout if input.ndim == 5 else _unbatched, input, p, training, inplace
+    )
+
+
+def _unbatched(x: Tensor, p: float, train: bool) -> Tensor:
+    return feature_dropout(x.unsqueeze(0), p, train).squeeze(0)
+
+
+@op("nn.functional.alpha_dropout")
+def functional_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`dropout` for use after `selu`, to whose lowest value it sets the elements dropped.
+
+    All are then scaled and shifted, so that a mean of 0 and a variance of 1 are kept.
+    """
+    return _functional(alpha_dropout, input, p, training, inplace)
+
+
+@op("nn.functional.feature_alpha_dropout")
+def functional_feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels."""
+    return _functional(feature_alpha_dropout, input, p, training, inplace)
+
+
+@op()
+def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    """`dropout` as a new tensor, and which elements it kept. A `train` of None means true."""
+    _check(p)
+    if not input.numel():
+        return input, empty_like(input)
+    if train is False:
+        return input.clone(), copy(like(input, dtypes.bool), constant(True, dtypes.bool))
+    mask = kept(like(input, dtypes.bool), p)
+    return (input * mask).mul_(1 / (1 - p) if p < 1 else 0.0), mask
+
+
+@op()
+def dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.dropout`, without defaults."""
+    return _dropped(input, p, train)
+
+
+@op()
+def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`dropout` in place."""
+    return dropout(input, p, train)
+
+
+@op()
+def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`dropout` of whole channels, which lie along dim 1."""
+    return _dropped(input, p, train, channels=True)
+
+
+@op()
+def feature_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`feature_dropout` in place."""
+    return feature_dropout(input, p, train)
+
+
+@op()
+def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.alpha_dropout`, without defaults."""
+    return _dropped(input, p, train, alpha=True)
+
+
+@op()
+def alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`alpha_dropout` in place."""
+    return alpha_dropout(input, p, train)
+
+
+@op()
+def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
+    """`nn.functional.feature_alpha_dropout`, without defaults."""
+    return _dropped(input, p, train, channels=True, alpha=True)
+
+
+@op()
+def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
+    """`feature_alpha_dropout` in place."""
+    return feature_alpha_dropout(input, p, train)

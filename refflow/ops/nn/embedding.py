@@ -1,0 +1,229 @@
+"""Turning integers into vectors: rows of the identity, or rows of a matrix of weights."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.modes import is_grad_enabled
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.nn.images import (
+    table,
+    with_blank,
+)
+from refflow.ops.rules.layouts import (
+    fresh,
+    like,
+)
+from refflow.ops.rules.operands import (
+    INTEGERS,
+    same_dtype,
+)
+
+
+@op("nn.functional.")
+def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last dim with a 1 at each class. By default it is just long enough for the largest."""
+    if input.dtype is not dtypes.int64:
+        raise RuntimeError(f"input must be int64, not {input.dtype.name}")
+    if num_classes == -1 and input.numel():
+        num_classes = max(int(input.max()), 0) + 1
+    if num_classes < 1:
+        raise RuntimeError(
+            f"num_classes must be positive, or -1 if input is not empty, not {num_classes}"
+        )
+    return _one_hot(fresh(input, (*input.shape, num_classes)), input, classes=num_classes)
+
+
+@primitive(Kind.MOVES)
+def _one_hot(x: Array, *, classes: int) -> Array:
+    outside = x[(x < 0) | (x >= classes)]
+    if outside.size:
+        raise RuntimeError(f"class {outside[0]} is out of range for {classes} classes")
+    return np.asarray(x[..., None] == np.arange(classes))
+
+
+@op("nn.functional.embedding")
+def functional_embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
+
+    With `max_norm`, those rows are first shrunk to that norm, in `weight` itself. With
+    `scale_grad_by_freq`, a row's gradient is the mean over its uses, not their sum.
+    """
+    _check(weight, input)
+    padding = _padding_row(weight, padding_idx, AssertionError)
+    if max_norm is not None:
+        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
+    return embedding(weight, input, padding, scale_grad_by_freq, sparse)
+
+
+@op()
+def embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """`nn.functional.embedding` with the weight first. A negative `padding_idx` means none."""
+    _check(weight, indices)
+    if sparse and weight.requires_grad and is_grad_enabled():
+        raise NotImplementedError("sparse gradients are not implemented; pass sparse=False")
+    listed = indices.flatten()
+    rows = weight.index_select(0, listed)
+    if scale_grad_by_freq:
+        ones = listed.new_ones(listed.shape)
+        uses = listed.new_zeros(weight.shape[0]).index_add(0, listed, ones)
+        rows = _sharing_gradient(like(rows), rows, uses.index_select(0, listed).unsqueeze(1))
+    if padding_idx >= 0:
+        rows = rows.where((listed != padding_idx).unsqueeze(1), rows.detach())
+    return rows.view(*indices.shape, weight.shape[1])
+
+
+@primitive(Kind.SELECTS, rows=lambda grad, uses: grad / uses)
+def _sharing_gradient(rows: Array, uses: Array) -> Array:
+    return rows
+
+
+def _check(weight: Tensor, indices: Tensor) -> None:
+    if weight.ndim != 2:
+        raise RuntimeError(f"weight must be a matrix, not of shape {tuple(weight.shape)}")
+    if indices.dtype not in (dtypes.int64, dtypes.int32):
+        raise RuntimeError(f"indices must be int64 or int32, not {indices.dtype.name}")
+
+
+def _padding_row(weight: Tensor, padding_idx: int | None, error: type[Exception]) -> int:
+    """The row, counted from the start; or -1, which no index can be."""
+    if padding_idx is None:
+        return -1
+    rows = weight.shape[0]
+    if not -rows <= padding_idx < rows:
+        raise error(f"padding_idx {padding_idx} is out of range for {rows} rows")
+    return padding_idx % rows
+
+
+@op()
+def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    """Scales the rows named whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`."""
+    _check(input, indices)
+    listed = indices.flatten()
+    rows = input[listed].to(dtypes.accumulator(input.dtype))
+    norms = rows.norm(norm_type, dim=1, keepdim=True)
+    shrunk = (rows * (max_norm / (norms + 1e-7))).where(norms > max_norm, rows)
+    return input.index_put([listed], shrunk.to(input.dtype))
+
+
+@op("nn.functional.")
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of each bag of embeddings. An empty bag gives zeros.
+
+    A bag is a row of a matrix `input`, or the part of a vector from one of `offsets` to the next.
+    With `include_last_offset` the last one only ends a bag. `padding_idx` belongs to none.
+    """
+    _check_bags(input, weight, mode, per_sample_weights)
+    if mode == "max" and (scale_grad_by_freq or sparse):
+        raise ValueError("mode 'max' takes neither scale_grad_by_freq nor sparse")
+    starts, total = _offsets(input, offsets, include_last_offset)
+    listed = input.flatten()
+    listed = listed.long() if listed.dtype.category in INTEGERS else listed
+    padding = _padding_row(weight, padding_idx, RuntimeError)
+    each = fresh(listed, listed.shape, dtypes.int64)
+    bags = _bag_of(each, listed, starts, rows=weight.shape[0], padding=padding, total=total)
+    rows = functional_embedding(
+        listed, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse
+    )
+    rows = rows.to(dtypes.accumulator(weight.dtype))
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.reshape(listed.numel(), 1)
+    shape = total + 1, weight.shape[1]
+    if mode == "max":
+        winners = _bag_winners(fresh(bags, shape), rows.detach(), bags, total=total + 1)
+        reduced = with_blank(rows, 0).gather(0, winners)
+    else:
+        reduced = rows.new_zeros(shape).index_add(0, bags, rows)
+    if mode == "mean":
+        sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))
+        reduced = reduced / sizes.clamp(min=1).unsqueeze(1)
+    return reduced[:total].to(weight.dtype, copy=True)
+
+
+def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None) -> None:
+    if weight.ndim != 2:
+        raise ValueError(f"weight must be a matrix, not of shape {tuple(weight.shape)}")
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
+    if scales is not None and scales.shape != input.shape:
+        raise ValueError(
+            f"per_sample_weights must have the shape {tuple(input.shape)} of input, "
+            f"not {tuple(scales.shape)}"
+        )
+    if scales is not None and mode != "sum":
+        raise NotImplementedError(f"per_sample_weights needs mode 'sum', not {mode!r}")
+    if not weight.is_floating_point():
+        raise RuntimeError(f"weight must hold floats, not {weight.dtype.name}")
+    same_dtype(weight=weight, per_sample_weights=scales)
+
+
+def _offsets(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
+    """Where each bag starts in the flattened `input`, and how many bags there are."""
+    if input.ndim == 2 and offsets is None:
+        total = input.shape[0]
+        return table(np.arange(total) * input.shape[1], input), total
+    if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+        shown = None if offsets is None else tuple(offsets.shape)
+        raise ValueError(
+            "input must be a matrix without offsets, or a vector with a vector of them, "
+            f"but the shapes are {tuple(input.shape)} and {shown}"
+        )
+    if offsets.dtype.category not in INTEGERS:
+        raise RuntimeError(f"offsets must be integers, not {offsets.dtype.name}")
+    total = offsets.numel() - has_end
+    if total < 0:
+        raise RuntimeError("include_last_offset needs at least one offset")
+    return offsets, total
+
+
+@primitive(Kind.MOVES)
+def _bag_of(indices: Array, offsets: Array, *, rows: int, padding: int, total: int) -> Array:
+    """Each index's bag. Those that have none go into bag `total`, which is dropped in the end."""
+    length, outside = len(indices), indices[(indices < 0) | (indices >= rows)]
+    if outside.size:
+        raise RuntimeError(f"index {outside[0]} is out of range for {rows} rows")
+    if offsets[:1].any() or (np.diff(offsets.astype(np.int64), append=length) < 0).any():
+        raise RuntimeError(f"offsets must rise from 0 to at most {length}, but are {offsets}")
+    bags = np.searchsorted(offsets[1:], np.arange(length), side="right")
+    return np.where(indices == padding, total, bags)
+
+
+@primitive(Kind.MOVES)
+def _bag_winners(rows: Array, bags: Array, *, total: int) -> Array:
+    """For each bag and column the first row with the largest value, or one past the last row."""
+    peaks = np.full((total, rows.shape[1]), -np.inf)
+    np.maximum.at(peaks, bags, rows)
+    wins = (rows == peaks[bags]) | (rows != rows)
+    winners = np.full(peaks.shape, len(rows))
+    np.minimum.at(winners, bags, np.where(wins, np.arange(len(rows))[:, None], len(rows)))
+    return winners

@@ -1,0 +1,61 @@
+"""What the ops on images share. An image is (batch, channels, *size), with one to three sizes."""
+
+from __future__ import annotations
+
+from refflow.core.layout import memory_format
+from refflow.core.primitive import copy
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor, from_array
+from refflow.ops.joining import cat
+from refflow.ops.rules.dims import (
+    replaced,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    apparent_format,
+    fresh,
+)
+
+
+def check_image(x: Tensor, rank: int, too_few: type[Exception] = RuntimeError) -> None:
+    """For the ops whose batch is optional. They differ in their error for `too_few` dims."""
+    if x.ndim not in (rank + 1, rank + 2) or not x.shape[-rank - 1 :].numel():
+        raise (too_few if x.ndim <= rank else RuntimeError)(
+            f"input must have {rank + 1} or {rank + 2} dims, of which only a batch may be empty, "
+            f"not {tuple(x.shape)}"
+        )
+
+
+def image_format(x: Tensor, rank: int) -> memory_format:
+    """Only a batch can be channels-last."""
+    return apparent_format(x) if x.ndim == rank + 2 else CONTIGUOUS
+
+
+def in_format(y: Tensor, format: memory_format = CONTIGUOUS) -> Tensor:
+    """`y` with exactly the strides of that format, those of dims of size 1 included."""
+    wanted = fresh(y, y.shape, format=format)
+    return y if y.stride() == wanted.strides else copy(wanted, y)
+
+
+def table(values: Array, x: Tensor) -> Tensor:
+    """Numbers that follow from shapes alone, as a tensor on the device of `x`."""
+    return from_array(values).to(x.device)
+
+
+def along(dim: int, values: Tensor) -> Tensor:
+    """`values`, shaped so that its last dim broadcasts along a negative `dim`."""
+    return values.view(*values.shape, *[1] * (-1 - dim))
+
+
+def taps_of(x: Tensor, dim: int, sources: Tensor) -> Tensor:
+    """The slices that a matrix of indices names, with its two dims in place of a negative `dim`."""
+    taken = x.index_select(dim, sources.flatten())
+    return taken.view(replaced(x.shape, dim % x.ndim, *sources.shape))
+
+
+def with_blank(x: Tensor, dim: int) -> Tensor:
+    """`x` and then a slice of zeros, to which a window that is shorter than the rest can point.
+
+    A weight of 0 would not do, since it makes NaN of an infinity.
+    """
+    return cat([x, x.new_zeros(replaced(x.shape, dim % x.ndim, 1))], dim)

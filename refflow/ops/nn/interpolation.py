@@ -1,0 +1,244 @@
+"""Resizing images. Every mode is separable, and so resizes one dim after another.
+
+Output `i` looks at the input near `i · step`. That position is worked out in float32 unless the
+input is float64, which decides the source that a position next to a whole number gets.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.arguments import Ints
+from refflow.core.layout import Shape
+from refflow.core.op import op
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.nn.average_pooling import (
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+)
+from refflow.ops.nn.images import (
+    along,
+    in_format,
+    table,
+    taps_of,
+    with_blank,
+)
+from refflow.ops.rules.layouts import (
+    CHANNELS_LAST,
+    apparent_format,
+)
+from refflow.ops.rules.operands import (
+    FLOATS,
+    INTEGERS,
+    require,
+)
+
+_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
+_BLOCKY = ("nearest", "nearest-exact", "area")
+
+
+@op("nn.functional.", in_float32=True)
+def interpolate(
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resizes the dims after the batch and the channels, to `size` or by `scale_factor`.
+
+    - "nearest" takes input ⌊i·step⌋, and "nearest-exact" ⌊(i + ½)·step⌋.
+    - "linear", "bilinear", "trilinear" and "bicubic" blend the neighbours of (i + ½)·step - ½.
+      With `align_corners`, the centres of the first and of the last elements coincide instead.
+    - With `antialias`, which "lanczos" needs, the filter widens as the image shrinks.
+    - "area" is `adaptive_avg_pool2d` and its like.
+
+    The step is `1 / scale_factor`; without one, or with `recompute_scale_factor`, it is the ratio
+    of the sizes. A uint8 image is rounded after each dim.
+    """
+    if mode in _BLOCKY and align_corners is not None:
+        raise ValueError(f"align_corners cannot be set in mode {mode!r}, which does not blend")
+    sizes, factors = _target(input, size, scale_factor, bool(recompute_scale_factor))
+    rank = len(sizes)
+    _check_mode(rank, mode, bool(align_corners), antialias)
+    if mode == "area":
+        return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](
+            input, sizes
+        )
+    if min(sizes) < 1 or not input.shape[1:].numel():
+        raise RuntimeError(
+            f"only the batch may be empty, but input has shape {tuple(input.shape)} "
+            f"and the size asked for is {sizes}"
+        )
+    takes_bytes = input.dtype is dtypes.uint8 and (rank == 2 or mode in _BLOCKY)
+    require(input.dtype, INTEGERS if takes_bytes else FLOATS)
+    y = input
+    for dim in range(-1, -1 - rank, -1):
+        axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
+        if mode in _BLOCKY:
+            y = y.index_select(dim, table(_nearest(input, axis, mode, sizes), y))
+        elif axis.size != axis.resized or (mode == "bicubic" and not antialias):
+            y = _blended(y, axis, mode, antialias)
+    return in_format(y.clone() if y is input else y, apparent_format(input))
+
+
+def _target(
+    x: Tensor, size: Ints | None, scale_factor: float | Sequence[float] | None, recompute: bool
+) -> tuple[Shape, Sequence[float | None]]:
+    """The new size of each dim, and the factor that decides its step, if there is one."""
+    given = scale_factor if size is None else size
+    if given is None or (size is not None and scale_factor is not None):
+        raise ValueError("exactly one of size and scale_factor must be given")
+    rank = max(x.ndim - 2, 0)
+    values = tuple(given) if isinstance(given, Sequence) else (given,) * rank
+    if len(values) != rank:
+        raise ValueError(
+            f"input of shape {tuple(x.shape)} has {rank} spatial dims, "
+            f"but {'scale_factor' if size is None else 'size'} is {given}"
+        )
+    if size is not None and recompute:
+        raise ValueError("recompute_scale_factor needs a scale_factor, not a size")
+    if size is not None:
+        return tuple(map(int, values)), [None] * rank
+    if not all(map(math.isfinite, values)):
+        raise RuntimeError(f"scale_factor must be finite, not {scale_factor}")
+    sizes = tuple(int(n * factor) for n, factor in zip(x.shape[2:], values, strict=True))
+    return sizes, [None] * rank if recompute else values
+
+
+def _check_mode(rank: int, mode: str, aligned: bool, antialias: bool) -> None:
+    if antialias and not rank == _RANKS.get(mode) == 2:
+        raise ValueError(
+            f"antialias needs a 4D input and 'bilinear', 'bicubic' or 'lanczos', not {mode!r}"
+        )
+    if mode not in (*_BLOCKY, *_RANKS):
+        raise NotImplementedError(f"mode must be one of {(*_BLOCKY, *_RANKS)}, not {mode!r}")
+    if not 1 <= rank <= 3 or rank != _RANKS.get(mode, rank):
+        needed = f"{_RANKS[mode] + 2}D" if mode in _RANKS else "3D, 4D or 5D"
+        raise NotImplementedError(f"mode {mode!r} needs a {needed} input, not {rank + 2}D")
+    if mode == "lanczos" and (aligned or not antialias):
+        raise ValueError("mode 'lanczos' needs antialias, and cannot have align_corners")
+
+
+class _Axis(NamedTuple):
+    dim: int  # negative
+    size: int
+    resized: int
+    factor: float | None
+    aligned: bool
+
+    @property
+    def step(self) -> float:
+        """How far apart neighbouring outputs lie in the input."""
+        if self.aligned:
+            return (self.size - 1) / (self.resized - 1) if self.resized > 1 else 0.0
+        return 1 / self.factor if self.factor else self.size / self.resized
+
+
+_SMALL_IMAGE = 128  # height and width together
+_FEW_CHANNELS = 3
+
+
+def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Array:
+    """The source of each output."""
+    is_small = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
+    is_deep = x.ndim > 3 and x.shape[1] > _FEW_CHANNELS and x.is_contiguous(CHANNELS_LAST[x.ndim])
+    centre = 0.0 if mode == "nearest" else 0.5
+    outputs = np.arange(axis.resized) + centre
+    if is_small or is_deep:  # PyTorch decides for these in another way, and always in float32
+        if mode == "nearest" and axis.resized in (axis.size, 2 * axis.size):
+            axis = axis._replace(factor=None)
+        positions = outputs * np.float32(axis.step)
+    else:  # by way of the position that the blending modes use, which is rounded
+        real = dtypes.accumulator(x.dtype).numpy if x.is_floating_point() else np.float32
+        step = np.array(axis.step, real)
+        positions = (outputs * step - centre).astype(real).clip(0).astype(np.float64) + centre
+    return np.asarray(np.minimum(positions.astype(np.float32).astype(np.int64), axis.size - 1))
+
+
+def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
+    """Each output is a weighted sum of a few inputs along one dim."""
+    x = image if image.is_floating_point() else image.double()
+    outputs = table(np.arange(axis.resized)[:, None], x).to(x.dtype)
+    if antialias:
+        sources, weights = _filtered(outputs, axis, *_FILTERS[mode])
+        x = with_blank(x, axis.dim)
+    else:
+        sources, weights = _neighbours(outputs, axis, is_cubic=mode == "bicubic")
+    y = (taps_of(x, axis.dim, sources.long()) * along(axis.dim, weights)).sum(axis.dim)
+    return y if image.is_floating_point() else (y + 0.5).clamp(0, 255).to(image.dtype)
+
+
+def _neighbours(outputs: Tensor, axis: _Axis, is_cubic: bool) -> tuple[Tensor, Tensor]:
+    """The two or four inputs around each output, and their weights. The edges repeat."""
+    position = outputs * axis.step if axis.aligned else (outputs + 0.5) * axis.step - 0.5
+    position = position if is_cubic else position.clamp(min=0)
+    sources = position.floor() + table(np.arange(-1, 3) if is_cubic else np.arange(2), outputs)
+    distance = (sources - position).abs()
+    return sources.clamp(0, axis.size - 1), cubic(distance) if is_cubic else 1 - distance
+
+
+def _filtered(
+    outputs: Tensor, axis: _Axis, filter: Callable[[Tensor], Tensor], radius: int
+) -> tuple[Tensor, Tensor]:
+    """The inputs under each output's filter, then the blank; and weights that add up to 1."""
+    stretch = max(axis.step, 1.0)
+    reach, centre = radius * stretch, (outputs + 0.5) * axis.step
+    first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor()
+    sources = first + table(np.arange(min(2 * math.ceil(reach) + 1, axis.size)), outputs)
+    inside = sources < end.clamp(max=axis.size)
+    weights = filter((sources + 0.5 - centre).abs() / stretch).where(inside, 0)
+    total = weights.sum(1, keepdim=True)
+    return sources.where(inside, axis.size), weights / total.where(total != 0, 1)
+
+
+def cubic(distance: Tensor, a: float = -0.75) -> Tensor:
+    """Keys's kernel, up to a distance of 2. Its slope at 1 is `a`."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return near.where(distance <= 1, far)
+
+
+# For each mode, the weight at a distance, and the distance at which it ends.
+_FILTERS: dict[str, tuple[Callable[[Tensor], Tensor], int]] = {
+    "bilinear": (lambda distance: 1 - distance, 1),
+    "bicubic": (lambda distance: cubic(distance, a=-0.5), 2),
+    "lanczos": (lambda distance: distance.sinc() * (distance / 3).sinc(), 3),
+}
+
+
+@op("nn.functional.")
+def upsample(
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """An older name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+@op("nn.functional.")
+def upsample_nearest(
+    input: Tensor, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """`interpolate` in mode "nearest"."""
+    return interpolate(input, size, scale_factor)
+
+
+@op("nn.functional.")
+def upsample_bilinear(
+    input: Tensor, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None
+) -> Tensor:
+    """`interpolate` in mode "bilinear", with `align_corners`."""
+    return interpolate(input, size, scale_factor, "bilinear", align_corners=True)

@@ -1,0 +1,129 @@
+"""Padding. Widths come in pairs, before and after, from the last dim back. Negative ones crop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from refflow.core.dtypes import Number
+from refflow.core.op import op
+from refflow.core.primitive import copy
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.nn.images import (
+    check_image,
+    image_format,
+    in_format,
+    table,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    apparent_format,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    fitting,
+    require,
+)
+
+
+@op("nn.functional.")
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Tensor:
+    """Extends `input` with `value`, which is 0 by default, or with its own elements.
+
+    Two more on each side of `abc` are `cb|abc|ba` by "reflect", `aa|abc|cc` by "replicate" and
+    `bc|abc|ab` by "circular". These modes pad all the dims after the channels.
+    """
+    if mode == "constant":
+        return constant_pad_nd(input, pad, 0 if value is None else value)
+    widths = _widths(input, pad)
+    if mode not in _SOURCES:
+        raise NotImplementedError(
+            f"mode must be 'constant', 'reflect', 'replicate' or 'circular', not {mode!r}"
+        )
+    if value:
+        raise RuntimeError(f"mode {mode!r} takes no value, but it is {value}")
+    rank = len(widths)
+    if not 1 <= rank <= 3 or input.ndim - rank not in (1, 2):
+        raise NotImplementedError(
+            f"mode {mode!r} pads 1 to 3 dims, which follow the channels and perhaps a batch, "
+            f"but pad has length {len(pad)} and input shape {tuple(input.shape)}"
+        )
+    if mode != "circular":
+        check_image(input, rank)
+        require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    padded = input
+    for dim, (before, after) in widths.items():
+        sources = _SOURCES[mode](input.shape[dim], before, after)
+        padded = padded.index_select(dim, table(sources, input))
+    return in_format(padded, CONTIGUOUS if mode == "circular" else image_format(input, rank))
+
+
+def _widths(x: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:
+    """For each dim that is padded, the widths before and after."""
+    if len(pad) % 2 or len(pad) > 2 * x.ndim:
+        raise RuntimeError(
+            f"the length of pad must be even, and at most twice the {x.ndim} dims of input, "
+            f"but is {len(pad)}"
+        )
+    return {x.ndim - 1 - i: (pad[2 * i], pad[2 * i + 1]) for i in range(len(pad) // 2)}
+
+
+def _positions(size: int, before: int, after: int) -> Array:
+    """Where each element of the result lies, counted from the first of the input."""
+    if size + before + after < 1:
+        raise RuntimeError(f"padding by {before} and {after} leaves nothing of size {size}")
+    return np.arange(-before, size + after)
+
+
+def _reflected(size: int, before: int, after: int) -> Array:
+    if max(before, after) >= size:
+        raise RuntimeError(
+            f"the padding ({before}, {after}) must be less than the size {size} that it reflects"
+        )
+    last = size - 1
+    return np.asarray(last - np.abs(last - np.abs(_positions(size, before, after))))
+
+
+def _replicated(size: int, before: int, after: int) -> Array:
+    return _positions(size, before, after).clip(0, size - 1)
+
+
+def _wrapped(size: int, before: int, after: int) -> Array:
+    """Here cropping comes first, and what is left wraps around."""
+    start = max(-before, 0)
+    kept = size - start - max(-after, 0)
+    if max(before, after, 0) > kept:
+        raise RuntimeError(f"the padding ({before}, {after}) wraps size {size} more than once")
+    return start + np.arange(-max(before, 0), kept + max(after, 0)) % max(kept, 1)
+
+
+_SOURCES = {"reflect": _reflected, "replicate": _replicated, "circular": _wrapped}
+
+
+@op()
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
+    """`pad` with a constant, along any number of the last dims."""
+    widths, kept = _widths(input, pad), input
+    for dim, (before, after) in widths.items():
+        size = input.shape[dim] + min(before, 0) + min(after, 0)
+        if size < 0:
+            raise RuntimeError(
+                f"the padding ({before}, {after}) crops more than the size {input.shape[dim]}"
+            )
+        kept = kept.narrow(dim, max(-before, 0), size)
+    if max(pad, default=0) <= 0:
+        return kept.clone()
+    shape = [size + sum(widths.get(dim, ())) for dim, size in enumerate(input.shape)]
+    result = fresh(input, shape, format=apparent_format(input))
+    inside = padded = copy(result, fitting(value, input.dtype))
+    for dim, (before, _) in widths.items():
+        inside = inside.narrow(dim, max(before, 0), kept.shape[dim])
+    inside.copy_(kept)
+    return padded

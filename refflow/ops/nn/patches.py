@@ -1,0 +1,153 @@
+"""Moving an image's elements between its channels and its spatial dims."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from refflow.core.arguments import Ints
+from refflow.core.layout import Shape, memory_format
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.nn.images import (
+    check_image,
+    image_format,
+    in_format,
+)
+from refflow.ops.rules.dims import (
+    replaced,
+)
+from refflow.ops.rules.layouts import (
+    CONTIGUOUS,
+    apparent_format,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    BOOLS,
+    COMPLEX,
+    FLOATS,
+    require,
+)
+from refflow.ops.rules.windows import Window, per_dim, window
+
+
+@op("nn.functional.")
+def unfold(
+    input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+) -> Tensor:
+    """Each window of `conv2d` as a column: the result is (batch, channels · kernel, windows)."""
+    check_image(input, 2, too_few=IndexError)
+    sliding = window(2, kernel_size, stride, padding, dilation)
+    sliding.output(input.shape[-2:])
+    require(input.dtype, BOOLS + FLOATS + COMPLEX)
+    return _columns_of(input, sliding)
+
+
+@op("nn.functional.")
+def fold(
+    input: Tensor,
+    output_size: Ints,
+    kernel_size: Ints,
+    dilation: Ints = 1,
+    padding: Ints = 0,
+    stride: Ints = 1,
+) -> Tensor:
+    """The transpose of `unfold`: puts each column back as a window, adding where they overlap."""
+    check_image(input, 1)
+    sliding = window(2, kernel_size, stride, padding, dilation)
+    size = per_dim("output_size", output_size, 2, least=0)
+    taps, windows = math.prod(sliding.kernel), math.prod(sliding.output(size))
+    if input.shape[-2] % taps or input.shape[-1] != windows:
+        raise RuntimeError(
+            f"input must have {windows} columns, of a length that is divisible by the {taps} "
+            f"elements of the kernel, but has shape {tuple(input.shape)}"
+        )
+    require(input.dtype, BOOLS + FLOATS + COMPLEX)
+    return _image_of(input, size, sliding)
+
+
+def _columns_of(x: Tensor, window: Window) -> Tensor:
+    rows, columns = x.shape[-3] * math.prod(window.kernel), math.prod(window.output(x.shape[-2:]))
+    return _to_columns(fresh(x, (*x.shape[:-3], rows, columns)), x, window=window)
+
+
+def _image_of(x: Tensor, size: Shape, window: Window) -> Tensor:
+    shape = (*x.shape[:-2], x.shape[-2] // math.prod(window.kernel), *size)
+    return _from_columns(fresh(x, shape), x, size=size, window=window)
+
+
+@primitive(
+    Kind.MOVES, x=lambda grad, x_layout, window: _image_of(grad, x_layout.shape[-2:], window)
+)
+def _to_columns(x: Array, *, window: Window) -> Array:
+    return np.moveaxis(window.over(x), (-2, -1), (-4, -3))
+
+
+@primitive(Kind.SUMS, x=lambda grad, window: _columns_of(grad, window))
+def _from_columns(x: Array, *, size: Shape, window: Window) -> Array:
+    columns = x.reshape(-1, *window.kernel, *window.output(size))
+    return window.add_up(np.moveaxis(columns, (1, 2), (3, 4)), size)
+
+
+@op(aliases=["nn.functional.pixel_shuffle"])
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Spreads every `r²` channels over squares of `r` by `r` pixels of one channel."""
+    r = upscale_factor
+    _check_factor(input, "upscale_factor", r)
+    *batch, channels, height, width = input.shape
+    if channels % r**2:
+        raise RuntimeError(f"the {channels} channels are not divisible by upscale_factor² = {r**2}")
+    squares = input.reshape(*batch, channels // r**2, r, r, height, width).movedim(
+        (-4, -3), (-3, -1)
+    )
+    return _rearranged(
+        squares, (*batch, channels // r**2, height * r, width * r), image_format(input, 2)
+    )
+
+
+@op(aliases=["nn.functional.pixel_unshuffle"])
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`: each square of `r` by `r` pixels becomes `r²` channels."""
+    r = downscale_factor
+    _check_factor(input, "downscale_factor", r)
+    *batch, channels, height, width = input.shape
+    if height % r or width % r:
+        raise RuntimeError(f"the size {height, width} is not divisible by downscale_factor {r}")
+    squares = input.reshape(*batch, channels, height // r, r, width // r, r).movedim(
+        (-3, -1), (-4, -3)
+    )
+    return _rearranged(
+        squares, (*batch, channels * r**2, height // r, width // r), image_format(input, 2)
+    )
+
+
+def _check_factor(x: Tensor, name: str, factor: int) -> None:
+    if x.ndim < 3:
+        raise RuntimeError(f"input must have at least 3 dims, not shape {tuple(x.shape)}")
+    if factor < 1:
+        raise RuntimeError(f"{name} must be positive, not {factor}")
+
+
+@op(
+    aliases=[
+        "native_channel_shuffle",
+        "nn.functional.channel_shuffle",
+        "nn.functional.native_channel_shuffle",
+    ]
+)
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleaves the groups of channels: the first of each, then the second of each, and so on."""
+    _check_factor(input, "groups", groups)
+    channels = input.shape[1]
+    if channels % groups:
+        raise RuntimeError(f"the {channels} channels are not divisible by groups={groups}")
+    grouped = input.reshape(replaced(input.shape, 1, groups, channels // groups))
+    return _rearranged(grouped.transpose(1, 2), input.shape, apparent_format(input))
+
+
+def _rearranged(x: Tensor, shape: Shape, format: memory_format) -> Tensor:
+    """`reshape` that always copies."""
+    return in_format(x.clone(memory_format=CONTIGUOUS).view(shape), format)

@@ -1,0 +1,305 @@
+"""Normalisation within each sample, which unlike batch normalisation sees no other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.arguments import Ints
+from refflow.core.layout import Shape
+from refflow.core.op import op
+from refflow.core.primitive import Kind, fused, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.nn.images import (
+    in_format,
+)
+from refflow.ops.nn.normalization import (
+    along_channels,
+    check_parameters,
+    normalise_channels,
+    parameter_dtype,
+)
+from refflow.ops.nn.padding import constant_pad_nd
+from refflow.ops.rules.dims import (
+    as_tuple,
+    count,
+)
+from refflow.ops.rules.layouts import (
+    apparent_format,
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    require,
+)
+
+
+@op("nn.functional.layer_norm")
+def functional_layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(input - mean) / sqrt(var + eps) * weight + bias`, over the last dims.
+
+    They must have `normalized_shape`, and so must the parameters. The variance is the biased one.
+    A 16-bit input may have float32 parameters. The result is contiguous.
+    """
+    dims = _last_dims(input, normalized_shape)
+    check_parameters(input, tuple(normalized_shape), weight=weight, bias=bias)
+    x = _widened(input)
+    weight, bias = (None if each is None else each.to(x.dtype) for each in (weight, bias))
+    return _layer_norm(fresh(x, x.shape), x, weight, bias, dims=dims, eps=eps).to(input.dtype)
+
+
+@op()
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Tensor:
+    """`nn.functional.layer_norm`. The last argument has no effect."""
+    return functional_layer_norm(input, as_tuple(normalized_shape), weight, bias, eps)
+
+
+@op()
+def native_layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, then the mean and `1 / sqrt(var + eps)`, which have no gradient."""
+    y = functional_layer_norm(input, normalized_shape, weight, bias, eps)
+    mean, scale = _statistics(_widened(input.detach()), _last_dims(input, normalized_shape), eps)
+    dtype = parameter_dtype(input, weight, bias)
+    return y, in_format(mean.to(dtype)), in_format(scale.to(dtype))
+
+
+def _last_dims(x: Tensor, shape: Sequence[int]) -> Shape:
+    if not shape or x.shape[-len(shape) :] != tuple(shape):
+        raise RuntimeError(
+            f"normalized_shape {tuple(shape)} must be one or more of the last sizes of input, "
+            f"which has shape {tuple(x.shape)}"
+        )
+    return tuple(range(x.ndim - len(shape), x.ndim))
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.to(dtypes.accumulator(x.dtype))
+
+
+def _statistics(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
+    """The mean, which is 0 of nothing, and what the deviations from it are multiplied by."""
+    mean = x.sum(dims, keepdim=True) / max(count(x.shape, dims), 1)
+    return mean, ((x - mean).square().mean(dims, keepdim=True) + eps).rsqrt()
+
+
+@fused
+def _layer_norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the input, the weight and the bias."""
+    mean, scale = _statistics(x, dims, eps)
+    normalised = (x - mean) * scale
+    weighted = grad if weight is None else grad * weight
+    # The statistics move with `x`, and absorb any shift or stretch of it.
+    shift = weighted.mean(dims, keepdim=True)
+    stretch = (weighted * normalised).mean(dims, keepdim=True)
+    samples = math.prod(x.shape[: dims[0]]), *x.shape[dims[0] :]
+    of_weight, of_bias = (each.reshape(samples).sum(0) for each in (grad * normalised, grad))
+    return (weighted - shift - normalised * stretch) * scale, of_weight, of_bias
+
+
+@primitive(
+    Kind.REDUCES,
+    gradients=lambda grad, x, weight, dims, eps: _layer_norm_backward(
+        grad, x, weight, dims=dims, eps=eps
+    ),
+)
+def _layer_norm(
+    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float
+) -> Array:
+    deviation = x - x.mean(dims, keepdims=True)
+    y = deviation / np.sqrt((deviation**2).mean(dims, keepdims=True) + eps)
+    return y * (1 if weight is None else weight) + (0 if bias is None else bias)
+
+
+@op(aliases=["nn.functional.rms_norm"])
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """`input / sqrt(mean(input²) + eps) * weight`, over the last dims, in the dtype of `input`.
+
+    By default `eps` is the dtype's, but that of float32 for 16-bit floats.
+    """
+    if input.ndim < len(normalized_shape):
+        raise ValueError(
+            f"normalized_shape {tuple(normalized_shape)} has more dims than input, "
+            f"which has shape {tuple(input.shape)}"
+        )
+    dims = _last_dims(input, normalized_shape)
+    if weight is not None and weight.shape != tuple(normalized_shape):
+        raise RuntimeError(
+            f"weight must have shape {tuple(normalized_shape)}, not {tuple(weight.shape)}"
+        )
+    require(input.dtype, FLOATS + COMPLEX)
+    x = _widened(input)
+    eps = dtypes.finfo(x.dtype).eps if eps is None else eps
+    y = x * (x.square().mean(dims, keepdim=True) + eps).rsqrt()
+    y = y if weight is None else y * weight
+    return in_format(y.to(input.dtype), apparent_format(input))
+
+
+@op("nn.functional.group_norm")
+def functional_group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`layer_norm` over each group of channels, with a weight and a bias for each channel."""
+    if input.ndim >= 2 and input.numel() == num_groups:
+        raise ValueError(
+            f"needs more than 1 value per channel, but input has shape {tuple(input.shape)}"
+        )
+    return group_norm(input, num_groups, weight, bias, eps)
+
+
+@op()
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Tensor:
+    """`nn.functional.group_norm`, also of lone values. The last argument has no effect."""
+    x = _groups(input, num_groups)
+    check_parameters(input, input.shape[1:2], weight=weight, bias=bias)
+    y = functional_layer_norm(x, x.shape[-1:], eps=eps).view(input.shape)
+    weight, bias = along_channels(input.ndim, weight, bias)
+    y = y if weight is None else y * weight
+    y = y if bias is None else y + bias
+    return in_format(y.to(input.dtype), apparent_format(input))
+
+
+@op()
+def native_group_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    N: int,
+    C: int,
+    HxW: int,
+    group: int,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`group_norm`, then the mean and `1 / sqrt(var + eps)` of each sample's groups."""
+    if input.shape[:2] != (N, C) or input.numel() != N * C * HxW:
+        raise RuntimeError(f"N={N}, C={C} and HxW={HxW} do not describe {tuple(input.shape)}")
+    y = group_norm(input, group, weight, bias, eps)
+    mean, scale = _statistics(_groups(input, group), (2,), eps)
+    dtype = parameter_dtype(input, weight, bias)
+    return y, in_format(mean.squeeze(2).to(dtype)), in_format(scale.squeeze(2).to(dtype))
+
+
+def _groups(x: Tensor, groups: int) -> Tensor:
+    """`x` as (batch, groups, all that a group holds), in the dtype to compute in."""
+    if x.ndim < 2 or groups < 1 or x.shape[1] % groups:
+        raise RuntimeError(
+            f"input must have a batch and channels that are divisible by num_groups={groups}, "
+            f"but has shape {tuple(x.shape)}"
+        )
+    return _widened(x).reshape(x.shape[0], groups, x.shape[1:].numel() // groups)
+
+
+@op("nn.functional.instance_norm")
+def functional_instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm` of each sample alone. The running statistics move towards the samples' mean."""
+    if use_input_stats and input.shape[2:].numel() == 1:
+        raise ValueError(
+            f"training needs more than 1 spatial element, but input has shape {tuple(input.shape)}"
+        )
+    statistics = running_mean, running_var
+    return instance_norm(input, weight, bias, *statistics, use_input_stats, momentum, eps, False)
+
+
+@op()
+def instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
+    """`nn.functional.instance_norm` with the parameters first. The last argument has no effect."""
+    if input.ndim < 2:
+        raise IndexError(f"input needs a batch and channels, but has shape {tuple(input.shape)}")
+    batch, channels = input.shape[:2]
+    given = {
+        "weight": weight,
+        "bias": bias,
+        "running_mean": running_mean,
+        "running_var": running_var,
+    }
+    check_parameters(input, (channels,), **given)
+    # As one sample, whose channels are those of all.
+    x = input.contiguous().view(1, batch * channels, *input.shape[2:])
+    weight, bias, means, variances = (v if v is None else v.repeat(batch) for v in given.values())
+    y, _, _ = normalise_channels(x, weight, bias, means, variances, use_input_stats, momentum, eps)
+    for running, moved in ((running_mean, means), (running_var, variances)):
+        if running is not None and moved is not None and use_input_stats and input.numel():
+            running.detach().copy_(moved.detach().view(batch, channels).mean(0))
+    return y.view(input.shape)
+
+
+@op("nn.functional.", in_float32=True)
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """`input / (k + alpha · m) ** beta`, where `m` is the mean square over `size` channels.
+
+    They lie around the element's own, with the odd one before it. Missing ones count as zeros.
+    """
+    if input.ndim < 3:
+        raise ValueError(f"input must have at least 3 dims, not shape {tuple(input.shape)}")
+    if not input.numel():
+        return input
+    if size < 1:
+        raise RuntimeError(f"size must be at least 1, not {size}")
+    require(input.dtype, INTEGERS + FLOATS)
+    widths = (0, 0) * (input.ndim - 2) + (size // 2, (size - 1) // 2)
+    sums = constant_pad_nd(input.square(), widths).unfold(1, size, 1).sum(-1)
+    mean = sums / size if input.is_floating_point() else sums // size
+    return input / (k + alpha * mean) ** beta
