@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test lint format generate clean
+.PHONY: demo test test-all lint format generate clean
 
 ## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then check NumPy against the reference.
 demo: .venv/demo.stamp
@@ -18,6 +18,11 @@ demo: .venv/demo.stamp
 ## Run the tests. The CUDA kernels run on a stand-in driver, so no GPU is needed.
 test: .venv/dev.stamp
 	tests/with-standin-gpu $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+## Also run PyTorch's own database of op samples, on both CPU backends.
+test-all: test
+	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98
+	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

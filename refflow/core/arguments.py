@@ -105,6 +105,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "Generator": ("a generator", _instance(Generator)),
     "Callable[..., Tensor]": ("a function", _instance(cast(type, Callable))),
 }
+_KINDS["Callable[..., Any]"] = _KINDS["Callable[..., Tensor]"]
 for _name, _plural in {"int": "ints", "float": "floats", "Tensor": "tensors"}.items():
     _KINDS[f"Sequence[{_name}]"] = f"a sequence of {_plural}", _sequence(_KINDS[_name][1])
 

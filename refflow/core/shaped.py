@@ -54,9 +54,8 @@ class Shaped:
     def is_meta(self) -> bool:
         return self.device.type == "meta"
 
-    @property
-    def is_sparse(self) -> bool:
-        return False
+    # Scripts ask for these, of which refflow has none.
+    is_sparse = is_quantized = is_nested = is_mps = is_xla = is_xpu = False
 
     def get_device(self) -> int:
         """The index of its GPU, or -1."""

@@ -10,7 +10,7 @@ import importlib
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -29,6 +29,9 @@ else:
 
     class Methods:
         __slots__ = ()
+
+
+Subclass = TypeVar("Subclass", bound="Tensor")
 
 
 class Tensor(Shaped, Methods):
@@ -342,6 +345,12 @@ class Tensor(Shaped, Methods):
         return bool(reference and reference() is self)
 
     # Copying
+
+    def as_subclass(self, cls: type[Subclass]) -> Subclass:
+        """A view of this tensor that is an instance of `cls`."""
+        view = self.view(self.shape)
+        view.__class__ = cls
+        return cast(Subclass, view)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         from refflow.core.copying import reduce

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refflow.core import devices, dtypes
@@ -147,3 +147,19 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to 0."""
     return _copy(like(input), fitting(0, input.dtype))
+
+
+@op("Tensor.", eager=True)
+def apply_(self: Tensor, callable: Callable[..., Any]) -> Tensor:
+    """Replaces each element with what a Python function makes of it. That is slow."""
+    return map_(self, self, lambda element, _: callable(element))
+
+
+@op("Tensor.", eager=True)
+def map_(self: Tensor, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
+    """As `apply_`, for a function of an element and of its partner in `tensor`."""
+    if self.requires_grad or tensor.requires_grad:
+        raise RuntimeError("a Python function has no gradient; call detach() first")
+    pairs = self.flatten().tolist(), tensor.expand_as(self).flatten().tolist()
+    self.data.copy_(self.new_tensor(list(map(callable, *pairs))).view(self.shape))
+    return self

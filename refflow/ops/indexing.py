@@ -159,7 +159,7 @@ def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
     if item.dtype not in (*_MASKS, dtypes.int32, dtypes.int64):
         raise IndexError(f"indices must be int64, int32, uint8 or bool, not {item.dtype.name}")
     if item.device not in (devices.CPU, x.device):
-        raise RuntimeError(f"an index on {item.device} does not suit a tensor on {x.device}")
+        raise RuntimeError(f"indices on {item.device} do not suit a tensor on {x.device}")
     return item
 
 

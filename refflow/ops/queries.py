@@ -11,6 +11,7 @@ from refflow.core.layout import Size
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.rules import dims
+from refflow.ops.rules.layouts import nesting
 
 
 @op(eager=True)
@@ -59,3 +60,45 @@ def promote_types(type1: dtypes.dtype, type2: dtypes.dtype) -> dtypes.dtype:
 def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
     """Whether an op may write a result of one dtype to a tensor of another."""
     return promotion.can_cast(from_, to)
+
+
+@op(eager=True)
+def is_conj(input: Tensor) -> bool:
+    """Whether its memory holds the conjugates of its values."""
+    return input.is_conj()
+
+
+@op(eager=True)
+def is_neg(input: Tensor) -> bool:
+    """Whether its memory holds its values negated."""
+    return input.is_neg()
+
+
+@op(eager=True)
+def get_device(input: Tensor) -> int:
+    """The index of its GPU, or -1."""
+    return input.get_device()
+
+
+@op(method=True, eager=True)
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers."""
+    return input.dtype.is_signed
+
+
+@op(method=True, eager=True)
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the only element is not 0."""
+    return bool(input)
+
+
+@op(method=True, eager=True)
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes are equal."""
+    return input.shape == other.shape
+
+
+@op("Tensor.", eager=True)
+def dim_order(self: Tensor) -> tuple[int, ...]:
+    """The dims as they nest in memory, outermost first."""
+    return tuple(reversed(nesting(self.shape, [self._layout])))

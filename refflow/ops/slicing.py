@@ -79,7 +79,13 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return part(input, parts=(*[slice(None)] * dim, slice(start, start + length)))
 
 
-@op(method=True)
+@op("Tensor.split")
+def split_method(self: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """`split`, whose method has another name for the size."""
+    return split(self, split_size, dim)
+
+
+@op()
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces along `dim`: of the sizes listed, or of one size but for the last."""
     dim = _existing_dim(dim, tensor)

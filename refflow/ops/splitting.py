@@ -40,6 +40,14 @@ def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]
     return _cut_alike(input, input.chunk(chunks, dim), dim)
 
 
+@op(method=True)
+def unsafe_split_with_sizes(
+    input: Tensor, split_sizes: Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """`split_with_sizes` into pieces that may be written in place."""
+    return _cut_alike(input, input.split(split_sizes, dim), dim)
+
+
 def _cut_alike(x: Tensor, pieces: Sequence[Tensor], dim: int) -> tuple[Tensor, ...]:
     """The same pieces, each as a view of its own."""
     cuts = itertools.accumulate(piece.shape[dim] for piece in pieces[:-1])

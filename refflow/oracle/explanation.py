@@ -84,8 +84,7 @@ def explain(name: str) -> Explanation:
     ]
     noting = _Noting()
     target = BackendTarget(noting)
-    plain = [case for case in cases if case.rule == "plain"][:1] or cases[:1]
-    target.run(*plain)
+    target.run(next((case for case in cases if case.rule == "plain"), cases[0]))
     calls = dict(noting.calls)  # other dtypes would add casts
     typed = {case: target.run(case) for case in cases if case.rule in ("plain", "dtypes")}
     edges = {case: target.run(case) for case in filter(_is_at_an_edge, cases)}

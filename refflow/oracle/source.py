@@ -28,6 +28,8 @@ def literal(value: Any, spell: Callable[[Input | Named], str] = repr) -> str:
         return f"complex({literal(value.real)}, {literal(value.imag)})"
     if isinstance(value, float) and not math.isfinite(value):
         return repr(value).replace("nan", "np.nan").replace("inf", "np.inf")
+    if callable(value):  # one of Python's built-ins
+        return str(value.__name__)
     return "..." if value is ... else repr(value)
 
 

@@ -16,35 +16,36 @@ from refflow.oracle.targets.backend import BackendTarget
 
 # Ops whose gradient is by design not their derivative. Each docstring says what it is instead.
 NOT_DERIVATIVES = {"nn.functional.ctc_loss"}
+# As in PyTorch, these have no derivative in their first operand, or in either.
+WITHOUT_DERIVATIVE = {"igamma": 1, "igammac": 1, "special.zeta": 1, "heaviside": 2}
 # Central differences of width h err by h² and by rounding / h, which balance at about 2⁻¹⁸.
 # A wrong formula errs by a share near 1, and a right one by about 2⁻³⁵ times its conditioning.
 WIDTH, AGREEMENT = 2.0**-18, 2.0**-17
 
 
-def double_cases(op):
-    """Its float64 and complex cases with gradients, all in double precision."""
-    draw = Draw(np.random.default_rng(1))
-    found = [case for generator in GENERATORS[op] for case in generator(draw, op)]
-    return [
-        case.but(op=op, form=op)
-        for case in found
-        if case.rule == "gradient"
-        and case.judged in (Judged.VALUES, Judged.POINTWISE)
-        and {x.dtype for x in case.inputs.values() if x.requires_grad} & {"float64", "complex64"}
-    ]
+def chosen_cases(op):
+    """Its first real and its first complex call of each kind that is differentiated."""
+    found = []
+    for generator in GENERATORS[op]:
+        firsts = {}
+        for case in generator(Draw(np.random.default_rng(1)), op):
+            is_ordinary = case.rule == "gradient" and case.judged is not Judged.SEEDED
+            if case.has_gradient and is_ordinary and case.judged is not Judged.LAYOUT:
+                firsts.setdefault("complex64" in case.dtypes, case.but(op=op, form=op))
+        found += firsts.values()
+    return found
 
 
 class Function:
-    """A case as a function of those of its inputs that require a gradient."""
+    """A case as a function, in double precision, of its inputs that require a gradient."""
 
-    def __init__(self, case):
+    def __init__(self, case, first=0):
         self.case, self.target = case, BackendTarget(reference.backend)
-        self.varied = [x for x in case.inputs.values() if x.requires_grad]
+        self.varied = [x for x in case.inputs.values() if x.requires_grad][first:]
         self.point = [self.wide(x).detach().clone() for x in self.varied]
-        self.is_complex = any(x.is_complex() for x in self.point)
 
     def wide(self, input):
-        x = self.target.make(input)
+        x = self.target.make(input).detach()
         return x.cdouble() if x.is_complex() else x.double() if x.is_floating_point() else x
 
     def __call__(self, leaves):
@@ -57,7 +58,8 @@ class Function:
         path, args, kwargs = self.target.spell(self.case)
         returned = self.target._call(path, *substituted((args, dict(kwargs)), convert))
         results = returned if isinstance(returned, tuple | list) else [returned]
-        return [y for y in results if isinstance(y, refflow.Tensor) and y.requires_grad]
+        doubles = (refflow.float64, refflow.complex128)  # a cast to fewer bits moves in steps
+        return [y for y in results if getattr(y, "requires_grad", False) and y.dtype in doubles]
 
 
 def directions(tensors, seed):
@@ -93,7 +95,8 @@ def assert_is_derivative(function, point):
 def test_first_and_second_derivatives_match_finite_differences(op):
     checked = 0
     with using(reference.backend):
-        for function in map(Function, double_cases(op)):
+        for case in chosen_cases(op):
+            function = Function(case, WITHOUT_DERIVATIVE.get(op, 0))
             try:
                 if not function([x.clone().requires_grad_() for x in function.point]):
                     continue
@@ -108,3 +111,19 @@ def test_first_and_second_derivatives_match_finite_differences(op):
             checked += 1
     if not checked:
         pytest.skip("it has no gradient")
+
+
+def test_the_gradient_of_ctc_loss_is_its_derivative_after_log_softmax():
+    def loss(xs):
+        targets = refflow.tensor([[1, 1], [2, 0]])
+        return refflow.nn.functional.ctc_loss(xs[0].log_softmax(2), targets, (5, 4), (2, 1))
+
+    assert_is_derivative(loss, directions([refflow.empty(5, 2, 3, dtype=refflow.float64)], seed=0))
+
+
+def test_a_gradient_that_is_off_by_a_thousandth_is_caught():
+    def off(xs):
+        return (xs[0] * 1.001 - xs[0].detach() * 0.001).sum()
+
+    with pytest.raises(AssertionError):
+        assert_is_derivative(off, [refflow.ones(3, dtype=refflow.float64)])

@@ -38,3 +38,24 @@ def _result_type(draw: Draw, op: str) -> Cases:
         yield from rule("promotion with 0-d", call(x(2), y()), call(x(), y(2)), call(x(), y()))
     for dtype, number in itertools.product(DTYPES, (True, 2, 0.5, 1j)):
         yield from rule("Python numbers", call(draw.but(dtype)(2), number))
+
+
+@cases("is_conj is_neg get_device is_signed is_nonzero Tensor.dim_order")
+def _of_a_layout(draw: Draw, op: str) -> Cases:
+    others = [draw.but("uint8")(1), draw.but("complex64", "conjugated")(1), draw(0)]
+    yield from rule("plain", call(draw()), *map(call, others))
+    yield from rule("channels_last", call(draw.but(layout="channels_last")(2, 3, 4, 5)))
+
+
+@cases("is_same_size")
+def _of_two_tensors(draw: Draw, op: str) -> Cases:
+    return rule("plain", call(draw(2, 3), draw(2, 3)), call(draw(1), draw()))
+
+
+@cases("Tensor.apply_ Tensor.map_")
+def _python_function(draw: Draw, op: str) -> Cases:
+    rest = [abs] if op == "Tensor.apply_" else [draw(3), max]
+    yield from rule(
+        "plain", call(draw(2, 3), *rest), call(draw.but(layout="transposed")(2, 3), *rest)
+    )
+    yield from rule("invalid call", call(draw.but(grad=True)(3), *rest))

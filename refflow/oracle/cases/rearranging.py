@@ -14,7 +14,7 @@ from refflow.oracle.cases.shapes import BOX, SOME_DTYPES
 moves = partial(examples, dtypes=SOME_DTYPES, finite=True)
 
 moves(
-    "split_with_sizes",
+    "split_with_sizes unsafe_split_with_sizes",
     lambda x: [call(x(2, 5), [2, 0, 3], 1), call(x(0, 2), [0])],
     lambda x: [call(x(5), [2, 2])],
 )

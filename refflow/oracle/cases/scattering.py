@@ -77,10 +77,12 @@ examples(
     lambda x: [call(x(2), given([True, True], "bool"), x(1)), call(x(2), x(2), x(2))],
     SOME_DTYPES,
 )
-for _reduce in ("sum", "prod", "mean", "amax", "amin"):
+
+
+def _reducing(how: str) -> None:
     examples(
         "scatter_reduce",
-        lambda x, how=_reduce: [
+        lambda x: [
             call(x(2, 4), 1, _PLACES, x(2, 3), how),
             call(x(2, 4), -1, _PLACES, x(2, 3), how, include_self=False),
             call(x(), 0, given(0, "int64"), x(), how),
@@ -89,15 +91,19 @@ for _reduce in ("sum", "prod", "mean", "amax", "amin"):
             call(x(2, 2), 1, _PLACES, x(2, 3), "sum"),
             call(x(2, 4), 1, _PLACES, x(2, 3), "median"),
         ],
-    )  # type: ignore[misc]
+    )
     examples(
         "index_reduce",
-        lambda x, how=_reduce: [
+        lambda x: [
             call(x(2, 4), 1, index(3, 0, 3), x(2, 3), how),
             call(x(3), 0, index(1, 1), x(2), how, include_self=False),
         ],
         dtypes=_REAL,
-    )  # type: ignore[misc]
+    )
+
+
+for _how in ("sum", "prod", "mean", "amax", "amin"):
+    _reducing(_how)
 examples(
     "argwhere",
     lambda x: [call(x.among([0, 0, 1, 2], 3, 4)), call(x()), call(x(0, 2))],
