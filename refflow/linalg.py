@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from refflow import ops as _ops  # noqa: F401
 from refflow.core.op import namespace as _namespace
-from refflow.ops.linalg.inverse import LinAlgError as LinAlgError
+from refflow.ops.linalg.matrices import LinAlgError as LinAlgError
 
 if TYPE_CHECKING:
     from refflow._typed.linalg import *  # noqa: F403

@@ -148,18 +148,27 @@ def _reduces(
 def _solves(
     body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
-    """The exact answer for a matrix that is off by a sum's error, relative to its largest entry."""
+    """The exact answer for a matrix that is off by a sum's error, relative to its largest entry.
+
+    The answer is itself made of sums, so it errs by no less than they do.
+    """
     random = np.random.default_rng(0)
 
     def largest(x: Array) -> Array:
-        return np.asarray(np.abs(x).max(tuple(range(x.ndim))[-2:], keepdims=True))
+        return np.asarray(np.abs(x).max(tuple(range(x.ndim))[-2:], keepdims=True, initial=0))
 
     def nudged(x: Array, trial: int) -> Array:
         return np.asarray(x + _NUDGE * largest(x) * random.standard_normal(x.shape))
 
     slopes = _slopes(body, inputs, truths, nudged)
     share = model.eps + model.of_sum(max(inputs[0].shape[-2:]))
-    return [model.ulp(t) + share * largest(s) for t, s in zip(truths, slopes, strict=True)]
+    # What no change of the matrix moves, such as the zeros beside a triangle, is exact.
+    return [
+        model.ulp(truth)
+        + model.underflow(truth)
+        + share * largest(np.maximum(slope, np.abs(truth))) * (slope > 0)
+        for truth, slope in zip(truths, slopes, strict=True)
+    ]
 
 
 def _slopes(

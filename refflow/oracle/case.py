@@ -54,6 +54,7 @@ class Judged(Enum):
     VALUES = auto()
     POINTWISE = auto()  # values, each a function of the inputs' elements in the same place
     SEEDED = auto()  # values, if the target has PyTorch's random stream
+    FACTORS = auto()  # any factors of which the claims in `factors.py` hold
     LAYOUT = auto()  # dtype and shape alone
 
 

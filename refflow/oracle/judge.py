@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.oracle import source
-from refflow.oracle.case import Judged, carrier
+from refflow.oracle import factors, source
+from refflow.oracle.case import Case, Judged, carrier
 from refflow.oracle.outcome import Outcome, Raised, Value
 from refflow.oracle.truth import Truth
 from refflow.oracle.values import departure, rounded
@@ -86,11 +87,17 @@ def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatc
         yield Mismatch(Verdict.WRONG_SHAPE, wanted, found, symptom="count")
         return
     given = _with_zero_gradients(truth, actual)
+    against = dict.fromkeys(() if truth.case.judged is Judged.LAYOUT else expected.values, truth)
+    if truth.case.judged is Judged.FACTORS:
+        if mismatch := _of_factors(truth, actual):
+            yield mismatch
+            return
+        against = _besides_factors(truth, actual)
     for label, value in expected.values.items():
         is_gradient = label in expected.gradients
         mismatch = _of_layout(label, value, given[label])
-        if not mismatch and truth.case.judged is not Judged.LAYOUT:
-            mismatch = _of_values(truth, label, given[label])
+        if not mismatch and label in against:
+            mismatch = _of_values(against[label], label, given[label])
         if not mismatch and strict and not _is_left_undefined(truth):
             mismatch = _of_details(label, value.details, given[label].details)
         if mismatch and mismatch.verdict.is_fault:
@@ -98,6 +105,62 @@ def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatc
             return
         if mismatch:
             yield mismatch
+
+
+def _of_factors(truth: Truth, actual: Outcome) -> Mismatch | None:
+    for label, value in truth.outcome.results.items():
+        if mismatch := _of_layout(label, value, actual.results[label]):
+            return mismatch
+    results = [value.array for value in actual.results.values()]
+    for name, result in zip(_outs(truth.case), results, strict=False):
+        if not np.array_equal(actual.inputs[name].array, result, equal_nan=True):
+            return Mismatch(Verdict.WRONG_VALUE, "the result", "other values", name, "out")
+    if (claim := factors.broken_claim(truth.case, results, truth.model)) is None:
+        return None
+    if not claim.bound:
+        return Mismatch(Verdict.WRONG_VALUE, claim.text, "that is not so")
+    is_near = claim.error <= claim.bound / math.sqrt(truth.model.eps)
+    verdict = Verdict.INACCURATE if is_near else Verdict.WRONG_VALUE
+    return Mismatch(verdict, f"{claim.text} ± {claim.bound:.2g}", f"off by {claim.error:.2g}")
+
+
+def _outs(case: Case) -> list[str]:
+    out = case.kwargs.get("out", ())
+    names = {each: name for name, each in case.inputs.items()}
+    return [names[each] for each in (out if isinstance(out, tuple) else [out])]
+
+
+def _besides_factors(truth: Truth, actual: Outcome) -> dict[str, Truth]:
+    """What of a factorisation still has one right value, and the truth to hold it against."""
+    expected, outs = truth.outcome, _outs(truth.case)
+    batch = truth.case.args[0].values.shape[:-2]
+    infos = [
+        label
+        for label, value in expected.results.items()
+        if value.dtype == "int32" and value.array.shape == batch
+    ]
+    against = dict.fromkeys([*infos, *(expected.inputs.keys() - outs)], truth)
+    if expected.gradients and (alike := _with_same_choices(truth, actual, batch)):
+        against |= dict.fromkeys(expected.gradients, alike)
+    return against
+
+
+def _with_same_choices(truth: Truth, actual: Outcome, batch: tuple[int, ...]) -> Truth | None:
+    """A gradient is that of the first result, so the reference takes the target's signs and order.
+
+    If the two still differ, as by their pivots, there is no one gradient to compare.
+    """
+    label, ours = next(iter(truth.outcome.results.items()))
+    theirs = actual.results[label].array
+    if not theirs.size:
+        return truth
+    rows = (*batch, -1, theirs.shape[-1])
+    C = factors.choices(
+        ours.array.reshape(rows), theirs.reshape(rows), theirs.ndim > len(batch) + 1
+    )
+    if departure(truth, label, (theirs.reshape(rows) @ C.mT).reshape(theirs.shape)):
+        return None
+    return truth if (np.eye(C.shape[-1]) == C).all() else Truth(truth.case, choices=C)
 
 
 def _is_left_undefined(truth: Truth) -> bool:

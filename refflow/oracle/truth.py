@@ -10,7 +10,7 @@ import numpy as np
 
 from refflow.core import arrays, dtypes, reference
 from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, from_array
 from refflow.oracle import bounds
 from refflow.oracle.bounds import Arithmetic
 from refflow.oracle.case import Case, Input, Judged
@@ -28,6 +28,7 @@ class _Exact(BackendTarget):
     def __init__(self) -> None:
         self.shadow = Shadow()
         self.moved: Mapping[Input, Array] = {}  # values to use in place of some inputs' own
+        self.choices: Array | None = None  # rearranges the result that is differentiated
         super().__init__(self.shadow)
 
     def make(self, input: Input) -> Any:
@@ -39,6 +40,18 @@ class _Exact(BackendTarget):
     def read(self, tensor: Tensor) -> Array:
         return np.array(self.shadow.exact(tensor))
 
+    def _seeds(self, case: Case) -> bool:
+        """A randomised factorisation must make the same choices in every run."""
+        return case.judged is Judged.FACTORS or super()._seeds(case)
+
+    def _backward(self, results: Mapping[str, Any]) -> None:
+        if self.choices is not None:
+            label, first = next(iter(results.items()))
+            rows = first.reshape(*self.choices.shape[:-2], -1, first.shape[-1])
+            chosen = rows @ from_array(arrays.cast(self.choices, first.dtype))
+            results = {label: chosen.reshape(first.shape)}
+        super()._backward(results)
+
 
 @cache
 def _targets() -> tuple[_Exact, BackendTarget]:
@@ -47,10 +60,14 @@ def _targets() -> tuple[_Exact, BackendTarget]:
 
 
 class Truth:
-    """A case evaluated in float64. Its bounds cost several more runs, so they wait until asked."""
+    """A case evaluated in float64. Its bounds cost several more runs, so they wait until asked.
 
-    def __init__(self, case: Case, strict: bool = False) -> None:
-        self.case = case
+    With `choices`, the gradients are those of the first result times that matrix: of the factor
+    that has a target's signs and order.
+    """
+
+    def __init__(self, case: Case, strict: bool = False, choices: Array | None = None) -> None:
+        self.case, self._choices = case, choices
         self.outcome = self._run(strict=strict)
         self._roundings = _targets()[0].shadow.roundings
         self._noises: dict[bool, Noise] = {}
@@ -64,7 +81,7 @@ class Truth:
     ) -> Outcome:
         exact, _ = _targets()
         exact.shadow.reset(noise)
-        exact.moved = moved or {}
+        exact.moved, exact.choices = moved or {}, self._choices
         return exact.run(self.case, strict)
 
     @cached_property

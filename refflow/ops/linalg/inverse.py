@@ -1,20 +1,34 @@
-"""Matrix inverses."""
+"""Inverses and square systems, by elimination."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.layout import dense
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.deferred import scipy
+from refflow.ops.linalg.lu import zero_pivot
+from refflow.ops.linalg.matrices import (
+    by_columns,
+    column_major,
+    lapack,
+    require_lapack,
+    system_shape,
+)
 
 
-class LinAlgError(RuntimeError):
-    """A matrix lacks the property that an op needs of it."""
+class CheckedInverse(NamedTuple):
+    inverse: Tensor
+    info: Tensor
+
+
+class CheckedSolution(NamedTuple):
+    result: Tensor
+    info: Tensor
 
 
 @op("linalg.", out=True)
@@ -23,25 +37,99 @@ def inv(A: Tensor) -> Tensor:
 
     A matrix is singular, which is an error, when elimination in its own dtype meets an exact 0.
     """
-    if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
-        raise RuntimeError(f"A must be a square matrix or a batch of them, not {tuple(A.shape)}")
-    if not A.dtype.is_inexact or dtypes.accumulator(A.dtype) is not A.dtype:
-        raise RuntimeError(f"A must be 32- or 64-bit floating point, not {A.dtype.name}")
-    columns_first = (A.ndim - 2, A.ndim - 1, *reversed(range(A.ndim - 2)))
-    return _inv(dense(A.shape, A.dtype, A.device, columns_first), A, stated=A.dtype)
+    return inv_ex(A, check_errors=True).inverse
+
+
+@op("linalg.", out=True)
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> CheckedInverse:
+    """`linalg.inv`, and the place of the first pivot that is 0, counted from 1, or else 0."""
+    require_lapack(A, square=True)
+    info = zero_pivot(A, check_errors)
+    return CheckedInverse(unchecked_inverse(A), info)
+
+
+def unchecked_inverse(A: Tensor) -> Tensor:
+    return _inv(by_columns(A), A)
 
 
 @primitive(Kind.SOLVES, a=lambda grad, result: -result.mH @ grad @ result.mH)
-def _inv(a: Array, *, stated: dtypes.dtype) -> Array:
-    for matrices in (a.astype(stated.numpy), a):
-        _, upper = scipy.linalg.lu(matrices, permute_l=True, check_finite=False)
-        for *batch, pivot in np.argwhere(upper.diagonal(0, -2, -1) == 0)[:1].tolist():
-            which = f"matrix {tuple(batch)} of the batch" if batch else "the matrix"
-            raise LinAlgError(f"{which} is singular: its pivot {pivot} is zero")
-    return np.linalg.inv(a)
+def _inv(a: Array) -> Array:
+    return np.asarray(_solve.body(a, np.eye(a.shape[-1], dtype=a.dtype)))
 
 
 @op(method=True, out=True)
 def inverse(input: Tensor) -> Tensor:
     """`linalg.inv`, under its old name."""
     return inv(input)
+
+
+@op("linalg.", out=True)
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """Solves `A X = B`, or else `X A = B`. A singular `A` is an error, as for `linalg.inv`.
+
+    `B` is a batch of vectors if it is 1D or has the shape `A.shape[:-1]`, and else of matrices.
+    """
+    return solve_ex(A, B, left=left, check_errors=True).result
+
+
+@op("linalg.", out=True)
+def solve_ex(
+    A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
+) -> CheckedSolution:
+    """`linalg.solve`, and the `info` of `linalg.inv_ex`."""
+    are_vectors = holds_vectors(A, B)
+    if are_vectors and not left:
+        raise RuntimeError(f"with left=False, B must hold matrices, but has shape {tuple(B.shape)}")
+    columns = B.unsqueeze(-1) if are_vectors else B
+    system_shape(A, columns, left)
+    info = zero_pivot(A if left else A.mT, check_errors)
+    X = unchecked_solve(A, columns) if left else unchecked_solve(A.mT, columns.mT).mT
+    if are_vectors:
+        X = column_major(X.squeeze(-1)) if X.ndim > 2 else X.squeeze(-1)
+    return CheckedSolution(X, info)
+
+
+def holds_vectors(A: Tensor, B: Tensor) -> bool:
+    return B.ndim == 1 or B.shape == A.shape[:-1]
+
+
+def unchecked_solve(A: Tensor, B: Tensor) -> Tensor:
+    return _solve(by_columns(A, system_shape(A, B)), A, B)
+
+
+def _solve_gradients(grad: Tensor, a: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
+    of_b = unchecked_solve(a.mH, grad)
+    return -of_b @ result.mH, of_b
+
+
+@primitive(Kind.SOLVES, gradients=_solve_gradients)
+def _solve(a: Array, b: Array) -> Array:
+    def solve(a: Array, b: Array) -> Any:
+        packed, pivots, x, is_singular = lapack("gesv", a)(a, b)
+        # `gesv` stops at a pivot of 0, where substitution gives the infinities that PyTorch does.
+        return lapack("getrs", a)(packed, pivots, b)[0] if is_singular else x
+
+    return np.asarray(np.vectorize(solve, signature="(n,n),(n,k)->(n,k)")(a, b))
+
+
+@op("linalg.", out=True)
+def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
+    """The inverse under `tensordot`, of the matrix whose rows are the first `ind` dims."""
+    rows, columns = input.shape[:ind], input.shape[ind:]
+    if ind < 1 or rows.numel() != columns.numel():
+        raise RuntimeError(
+            f"ind {ind} does not cut shape {tuple(input.shape)} into a square matrix"
+        )
+    return inv(input.reshape(rows.numel(), columns.numel())).reshape((*columns, *rows))
+
+
+@op("linalg.", out=True)
+def tensorsolve(input: Tensor, other: Tensor, dims: Sequence[int] | None = None) -> Tensor:
+    """The `X` for which `tensordot(input, X, X.ndim)` is `other`, once `dims` are moved last."""
+    A = input.movedim(dims, tuple(range(-len(dims), 0))) if dims else input
+    shape = A.shape[other.ndim :]
+    if A.numel() != shape.numel() ** 2:
+        raise RuntimeError(
+            f"shape {tuple(A.shape)} is no square matrix when cut after {other.ndim} dims"
+        )
+    return solve(A.reshape(shape.numel(), shape.numel()), other.flatten()).reshape(shape)

@@ -123,7 +123,7 @@ def mirrored(a: Array, upper: bool = False, hermitian: bool = True) -> Array:
 
 
 def quotient(numerator: Tensor, gap: Tensor) -> Tensor:
-    """Division in which 0/0 is 0: equal eigenvalues do no harm if the loss ignores their vectors."""
+    """Division in which 0/0 is 0: equal values do no harm if the loss ignores their vectors."""
     return numerator / gap.where((gap != 0) | (numerator != 0), 1)
 
 

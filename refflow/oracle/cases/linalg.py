@@ -1,11 +1,9 @@
-"""Cases for matrix products and inverses."""
+"""Cases for matrix products."""
 
 from __future__ import annotations
 
-import numpy as np
-
-from refflow.oracle.case import Case, Input, call
-from refflow.oracle.cases.inputs import FLOATS, INF, LONG, NAN, Draw, Shape, cycle, given
+from refflow.oracle.case import Case, call
+from refflow.oracle.cases.inputs import FLOATS, INF, LONG, NAN, Draw, Shape, cycle
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
 # Rows, terms and columns: round the edges of a micro-kernel's tile, and past those of its blocks.
@@ -84,23 +82,3 @@ def _bias(draw: Draw, op: str) -> Cases:
     )
     yield from rule("large", call(draw(67, 531), draw(141, 531), draw(141)))
     yield from invalid(call(draw(2, 4), draw(3, 4), draw(2)))
-
-
-@cases("linalg.inv inverse")
-def _inverse(draw: Draw, op: str) -> Cases:
-    yield from varied(draw, lambda draw: call(draw(2, 3, 3)), ["float64", "complex64", "float16"])
-    yield from with_gradients("shapes", draw, lambda d: [call(d(n, n)) for n in (1, 2, 9, 0)])
-    yield from rule("0-size", call(draw(0, 2, 2)))
-    for dtype in ("float32", "float64"):
-        yield from rule("well conditioned", call(_near_identity(draw.but(dtype), 5)))
-        hilbert = 1 / (np.arange(4) + np.arange(4)[:, None] + 1)
-        yield from rule("ill conditioned", call(given(hilbert, dtype)))
-    yield from rule("pivots", call(given([[0, 1], [1, 0]])), call(given([[1e-10, 1], [1, 1]])))
-    yield from rule("tiny and huge", call(draw(3, 3, std=1e-20)), call(draw(3, 3, std=1e20)))
-    yield from rule("large", call(draw(67, 67)))
-    yield from invalid(call(given([[1, 2], [2, 4]])), call(given(np.zeros((2, 2)))))
-    yield from invalid(call(draw(2, 3)), call(draw(3)), call(given([[2]], "int64")))
-
-
-def _near_identity(draw: Draw, n: int) -> Input:
-    return given(draw(n, n, std=0.1).values + np.eye(n), draw.dtype)

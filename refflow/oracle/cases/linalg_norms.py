@@ -10,7 +10,7 @@ _ORDERS = (2, 1, 3, 0.5, 0, -1, -2.5, INF, -INF)
 _DTYPES = (*FLOATS, "complex64", "int64")
 
 
-@cases("linalg.vector_norm")
+@cases("linalg.vector_norm norm linalg.norm")
 def _vector_norm(draw: Draw, op: str) -> Cases:
     yield from varied(draw, lambda draw: call(draw(2, 3, 4), 2, 1), _DTYPES)
     yield from with_gradients("orders", draw, lambda d: [call(d(3, 4), p, -1) for p in _ORDERS])

@@ -1,0 +1,119 @@
+"""Cholesky's factorisation of a positive definite matrix, `A = L Lᴴ`."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.linalg.matrices import (
+    by_columns,
+    first_zero,
+    identity,
+    lapack,
+    per_matrix,
+    raise_for_first,
+    require_lapack,
+    system_shape,
+)
+from refflow.ops.linalg.triangular import solve_triangular
+
+
+class CheckedCholesky(NamedTuple):
+    L: Tensor
+    info: Tensor
+
+
+@op("linalg.", out=True)
+def cholesky_ex(
+    input: Tensor, *, upper: bool = False, check_errors: bool = False
+) -> CheckedCholesky:
+    """`linalg.cholesky`, and the order of the first leading minor that is not positive, or 0.
+
+    Where there is such a minor, the factor is unfinished and means nothing.
+    """
+    require_lapack(input, square=True)
+    results = by_columns(input), per_matrix(input, dtype=dtypes.int32)
+    return CheckedCholesky(*_cholesky.several(results, input, upper=upper, check=check_errors))
+
+
+def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
+    L, of_L = (result.mH, grad.mH) if upper else (result, grad)
+    projected = L.mH @ of_L
+    hermitian = (projected.tril() + projected.tril(-1).mH) / 2
+    from_the_left = solve_triangular(L.mH, hermitian, upper=True)
+    return solve_triangular(L, from_the_left, upper=False, left=False)
+
+
+@primitive(Kind.SOLVES, a=_cholesky_gradient)
+def _cholesky(a: Array, *, upper: bool, check: bool) -> tuple[Array, Array]:
+    def factor(a: Array) -> Any:
+        triangle, info = lapack("potrf", a)(a, lower=not upper)
+        spoiled = np.flatnonzero(np.isnan(triangle.diagonal()))  # some LAPACKs pass over NaN
+        return triangle, info or (spoiled[0] + 1 if spoiled.size else 0)
+
+    if not a.size:
+        return a, np.zeros(a.shape[:-2], int)
+    triangles, info = np.vectorize(factor, signature="(n,n)->(n,n),()")(a)
+    if check:
+        raise_for_first(info, "is not positive-definite: see its leading minor of order {}")
+    return triangles, info
+
+
+@op("linalg.cholesky", out=True)
+def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
+    """The lower triangle `L` with a positive diagonal and `A = L Lᴴ`. With `upper`, it is `Lᴴ`.
+
+    Only that triangle of `A` is read. The gradient is Hermitian, as `A` is taken to be.
+    """
+    return cholesky_ex(input, upper=upper, check_errors=True).L
+
+
+@op(method=True, out=True)
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """`linalg.cholesky`, under its old name."""
+    return linalg_cholesky(input, upper=upper)
+
+
+@op(method=True, out=True)
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """Solves `A X = input`, given the Cholesky factor of `A` as `input2`.
+
+    Only the factor's own triangle is read, but its gradient is that of a full `L` in `L Lᴴ`.
+    """
+    result = by_columns(input, system_shape(input2, input))
+    return _cholesky_solve(result, input2.mH if upper else input2, input)
+
+
+def _cholesky_solve_gradients(grad: Tensor, L: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
+    of_b = cholesky_solve(grad, L)
+    of_a = -of_b @ result.mH
+    return (of_a + of_a.mH) @ L, of_b
+
+
+@primitive(Kind.SOLVES, gradients=_cholesky_solve_gradients)
+def _cholesky_solve(L: Array, b: Array) -> Array:
+    def solve(L: Array, b: Array) -> Any:
+        return lapack("potrs", L)(L, b, lower=True)[0]
+
+    return np.asarray(np.vectorize(solve, signature="(n,n),(n,k)->(n,k)")(L, b))
+
+
+@op(method=True, out=True)
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of `A`, given its Cholesky factor. A 0 on the factor's diagonal is an error."""
+    require_lapack(input, "input", square=True)
+    _require_diagonal(per_matrix(input, dtype=dtypes.int32), input)
+    return cholesky_solve(identity(input, input.shape[-1]), input, upper)
+
+
+@primitive(Kind.MOVES)
+def _require_diagonal(L: Array) -> Array:
+    info = first_zero(L.diagonal(0, -2, -1))
+    raise_for_first(info, "is singular: element {} of its diagonal is zero")
+    return info

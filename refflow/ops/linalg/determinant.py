@@ -1,0 +1,86 @@
+"""Determinants: the product of the pivots, with a sign for each exchange of rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.linalg.inverse import unchecked_inverse
+from refflow.ops.linalg.lu import eliminate
+from refflow.ops.linalg.matrices import (
+    identity,
+    per_matrix,
+    require_lapack,
+)
+from refflow.ops.linalg.svd import linalg_svd
+
+
+class SignedLog(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _signed_pivots(a: Array) -> Array:
+    packed, rows = eliminate(a)
+    pivots = packed.diagonal(0, -2, -1)
+    return np.where(rows == np.arange(a.shape[-1]), pivots, -pivots)
+
+
+@op(method=True, out=True, aliases=["linalg.det"])
+def det(A: Tensor) -> Tensor:
+    """The determinant, which is 1 of an empty matrix. A singular one has its true gradient too."""
+    require_lapack(A, square=True)
+    return _det(per_matrix(A), A)
+
+
+def _det_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
+    """The cofactors: `det(A) A⁻ᵀ` if there is an inverse, and else by way of the SVD."""
+    grad, result = grad[..., None, None], result[..., None, None]
+    singular, unit = result == 0, identity(a, a.shape[-1])
+    cofactors = (result * unchecked_inverse(unit.where(singular, a))).mH
+    if not a.is_meta and singular.any():
+        U, S, Vh = linalg_svd(a.where(singular, unit))
+        others = S.unsqueeze(-2).where(unit == 0, 1).prod(-1)  # of all the values but each one
+        phase = det(U @ Vh).conj()[..., None, None]
+        cofactors = (phase * U * others.unsqueeze(-2) @ Vh).where(singular, cofactors)
+    return grad * cofactors
+
+
+@primitive(Kind.SOLVES, a=_det_gradient)
+def _det(a: Array) -> Array:
+    return np.asarray(_signed_pivots(a).prod(-1))
+
+
+@op(method=True, out=True, aliases=["linalg.slogdet"])
+def slogdet(A: Tensor) -> SignedLog:
+    """`sgn(det)` and `log |det|`, which does not overflow. A singular matrix gives 0 and -inf."""
+    require_lapack(A, square=True)
+    return SignedLog(*_slogdet.several([per_matrix(A), per_matrix(A, dtype=A.dtype.to_real())], A))
+
+
+def _slogdet_gradient(grads: Sequence[Tensor], a: Tensor, result: Tensor) -> Tensor:
+    of_sign, of_log = grads
+    if a.dtype.is_complex:  # the sign turns as the imaginary part of `log det` grows
+        of_log = of_log + 1j * (of_sign * result.conj()).imag
+    return of_log[..., None, None] * unchecked_inverse(a).mH
+
+
+@primitive(Kind.SOLVES, a=_slogdet_gradient)
+def _slogdet(a: Array) -> tuple[Array, Array]:
+    pivots = _signed_pivots(a)
+    signs = np.sign(pivots) if np.iscomplexobj(a) else np.nan_to_num(np.sign(pivots))
+    return signs.prod(-1), np.log(np.abs(pivots)).sum(-1)
+
+
+@op(method=True)
+def logdet(input: Tensor) -> Tensor:
+    """`log det`, which is NaN where a real determinant is negative."""
+    sign, size = slogdet(input)
+    return sign.log() + size if input.dtype.is_complex else size.where(sign != -1, math.nan)

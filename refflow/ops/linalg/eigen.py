@@ -1,0 +1,112 @@
+"""Eigenvalues and eigenvectors, `A V = V diag(values)`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.linalg.inverse import unchecked_solve
+from refflow.ops.linalg.matrices import (
+    LinAlgError,
+    by_columns,
+    converging,
+    per_matrix,
+    quotient,
+    require_free_phase,
+    require_lapack,
+)
+
+
+class Eigensystem(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+def _gaps(values: Tensor) -> Tensor:
+    """`values[j] - values[i]` in row `i` and column `j`."""
+    return values.unsqueeze(-2) - values.unsqueeze(-1)
+
+
+def _off_diagonal(x: Tensor) -> Tensor:
+    return x.tril(-1) + x.triu(1)
+
+
+def _triangle(A: Tensor, UPLO: str) -> str:
+    require_lapack(A, square=True)
+    if UPLO.upper() not in ("L", "U"):
+        raise RuntimeError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
+    return UPLO.upper()
+
+
+@op("linalg.", out=True)
+def eigh(input: Tensor, UPLO: str = "L") -> Eigensystem:
+    """A Hermitian matrix's eigenvalues, ascending, and orthonormal vectors of any sign or phase.
+
+    Only the triangle `UPLO` is read. The gradient is Hermitian, as the matrix is taken to be.
+    """
+    triangle = _triangle(input, UPLO)
+    values = per_matrix(input, input.shape[-1], dtype=input.dtype.to_real())
+    return Eigensystem(*_eigh.several([values, by_columns(input)], input, triangle=triangle))
+
+
+def _eigh_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
+    (values, V), (of_values, of_V) = results, grads
+    turn = V.mH @ of_V
+    require_free_phase(turn.diagonal(0, -2, -1))
+    mixing = quotient(_off_diagonal(turn - turn.mH) / 2, _gaps(values))
+    return V @ (mixing + of_values.diag_embed()) @ V.mH
+
+
+@primitive(Kind.SOLVES, a=_eigh_gradient)
+def _eigh(a: Array, *, triangle: Any) -> Any:
+    with converging():
+        return np.linalg.eigh(a, triangle)
+
+
+@op("linalg.", out=True)
+def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+    """The eigenvalues of `linalg.eigh` alone."""
+    return eigh(input, UPLO).eigenvalues
+
+
+@op("linalg.", out=True)
+def eig(input: Tensor) -> Eigensystem:
+    """The eigenvalues of any square matrix, in no order, and vectors of length 1. Both are complex.
+
+    A matrix that holds NaN or infinity is an error.
+    """
+    require_lapack(input, square=True)
+    dtype = input.dtype.to_complex()
+    results = per_matrix(input, input.shape[-1], dtype=dtype), by_columns(input, dtype=dtype)
+    return Eigensystem(*_eig.several(results, input))
+
+
+def _eig_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
+    (values, V), (of_values, of_V) = results, grads
+    turn = V.mH @ of_V
+    along = turn.diagonal(0, -2, -1)
+    require_free_phase(along)
+    across = turn - V.mH @ V * along.real.unsqueeze(-2)  # each vector keeps its length of 1
+    mixing = quotient(_off_diagonal(across), _gaps(values).conj())
+    return unchecked_solve(V.mH, (mixing + of_values.diag_embed()) @ V.mH)
+
+
+@primitive(Kind.SOLVES, a=_eig_gradient)
+def _eig(a: Array) -> tuple[Array, Array]:
+    if not np.isfinite(a).all():
+        raise LinAlgError("the matrix must not hold NaN or infinity")
+    with converging():
+        values, vectors = np.linalg.eig(a)
+    return values.astype(complex), vectors.astype(complex)
+
+
+@op("linalg.", out=True)
+def eigvals(input: Tensor) -> Tensor:
+    """The eigenvalues of `linalg.eig` alone."""
+    return eig(input).eigenvalues

@@ -1,0 +1,164 @@
+"""Rank, the pseudoinverse and least squares: each takes small singular values for 0."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.joining import cat
+from refflow.ops.linalg.eigen import eigvalsh
+from refflow.ops.linalg.inverse import holds_vectors
+from refflow.ops.linalg.matrices import (
+    column_major,
+    mirrored,
+    require_lapack,
+)
+from refflow.ops.linalg.svd import decompose, svdvals
+from refflow.ops.rules.layouts import (
+    fresh,
+)
+from refflow.ops.rules.operands import (
+    REALS,
+    require,
+    same_dtype,
+)
+
+_DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
+
+
+class LeastSquares(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+@op("linalg.", out=True)
+def matrix_rank(
+    input: Tensor,
+    tol: float | Tensor | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | Tensor | None = None,
+    rtol: float | Tensor | None = None,
+) -> Tensor:
+    """How many singular values exceed both `atol`, or `tol` of old, and `rtol` times the largest.
+
+    By default `rtol` is `eps · max(m, n)`, or 0 if `atol` is positive. A tensor gives each matrix
+    its own tolerance. With `hermitian`, only the lower triangle is read.
+    """
+    if tol is not None:
+        if atol is not None or rtol is not None:
+            raise TypeError("takes tol, or else atol and rtol")
+        atol, rtol = tol, 0.0
+    sizes = eigvalsh(input.detach()).abs() if hermitian else svdvals(input.detach())
+    return _count_above(sizes, atol, rtol, max(input.shape[-2:]))
+
+
+def _count_above(
+    sizes: Tensor, atol: float | Tensor | None, rtol: float | Tensor | None, longer_side: int
+) -> Tensor:
+    def column(tolerance: float | Tensor) -> Tensor:
+        if not isinstance(tolerance, Tensor):
+            return sizes.new_full((1,), tolerance, dtype=dtypes.float64)
+        require(tolerance.dtype, REALS, "a tolerance")
+        return tolerance.detach().double().unsqueeze(-1)
+
+    absolute = column(0.0 if atol is None else atol)
+    usual = dtypes.finfo(sizes.dtype).eps * longer_side
+    relative = column(usual).where(absolute <= 0, 0) if rtol is None else column(rtol)
+    largest = sizes.amax(-1, keepdim=True) if sizes.shape[-1] else sizes
+    return (sizes > absolute.maximum(relative * largest)).sum(-1)
+
+
+@op("linalg.", out=True)
+def pinv(
+    input: Tensor,
+    rcond: float | Tensor | None = None,
+    hermitian: bool = False,
+    *,
+    atol: float | Tensor | None = None,
+    rtol: float | Tensor | None = None,
+) -> Tensor:
+    """`V diag(1/S) Uᴴ`, over the singular values that `linalg.matrix_rank` counts.
+
+    `rcond` is the old name of `rtol`. The gradient takes the rank to stay as it is.
+    """
+    if rcond is not None and (atol is not None or rtol is not None):
+        raise TypeError("takes rcond, or else atol and rtol")
+    rtol = rtol if rcond is None else rcond
+    return _of_rank(input, matrix_rank(input, None, hermitian, atol=atol, rtol=rtol), hermitian)
+
+
+def _of_rank(A: Tensor, rank: Tensor, hermitian: bool = False) -> Tensor:
+    return _pinv(fresh(A, (*rank.shape, A.shape[-1], A.shape[-2])), A, rank, hermitian=hermitian)
+
+
+def _pinv_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
+    if a.shape[-2] < a.shape[-1]:  # so that the square products below are the small ones
+        return _pinv_gradient(grad.mH, a.mH, result.mH).mH
+    P, G = result, grad.mH
+    outside_columns = G - a @ (P @ G)
+    outside_rows = G - G @ (P @ a)
+    return outside_columns @ (P @ P.mH) + P.mH @ (P @ outside_rows - grad @ P.mH)
+
+
+@primitive(Kind.SOLVES, a=_pinv_gradient)
+def _pinv(a: Array, rank: Array, *, hermitian: bool) -> Array:
+    U, S, Vh = decompose(mirrored(a) if hermitian else a, full_matrices=False)
+    inverted = np.where(np.arange(S.shape[-1]) < rank[..., None], 1 / S, 0)
+    return np.asarray(Vh.conj().mT * inverted[..., None, :] @ U.conj().mT)
+
+
+@op(method=True)
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """The old form of `linalg.pinv`. Its default keeps values that are mere rounding in float32."""
+    return pinv(input, rcond)
+
+
+@op("linalg.", out=True)
+def lstsq(
+    input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
+) -> LeastSquares:
+    """The shortest `X` among those that minimise `‖A X - b‖`: `pinv(A, rcond) @ b`.
+
+    `driver` decides which other results are filled in; the rest are empty. "gels" takes the rank
+    to be full, and gives none. "gelsd" and "gelss" give the singular values. The squared residuals
+    come for tall matrices that all have full rank, but not from "gelsy", the CPU's default.
+    """
+    require_lapack(input, "input")
+    same_dtype(input=input, b=b)
+    driver = (driver or ("gels" if input.is_cuda else "gelsy")).lower()
+    if driver not in _DRIVERS:
+        raise RuntimeError(f"driver must be one of {_DRIVERS}, not {driver!r}")
+    are_vectors = holds_vectors(input, b)
+    B = b.unsqueeze(-1) if are_vectors else b
+    m, n = input.shape[-2:]
+    if B.ndim != input.ndim or B.shape[-2] != m:
+        raise RuntimeError(
+            f"b of shape {tuple(b.shape)} does not fit input of shape {tuple(input.shape)}"
+        )
+    values = svdvals(input.detach())
+    if rcond is not None and rcond < 0:  # LAPACK's way to ask for the unit roundoff
+        rcond = dtypes.finfo(values.dtype).eps / 2
+    rank = _count_above(values, None, 0.0 if driver == "gels" else rcond, max(m, n))
+    X = _of_rank(input, rank) @ B
+
+    residuals = X.flatten()[:0].abs()
+    if m > n and driver != "gelsy" and (driver == "gels" or input.is_meta or (rank == n).all()):
+        residuals = (input @ X - B).abs().square().sum(-2)
+    # LAPACK leaves X in the first rows of a matrix that had room for B.
+    room = X.new_zeros((*X.shape[:-2], max(m - n, 0), X.shape[-1]))
+    X = column_major(cat([X, room], -2))[..., :n, :]
+    return LeastSquares(
+        X.squeeze(-1) if are_vectors else X,
+        residuals,
+        rank.new_empty(0) if driver == "gels" else rank,
+        values if driver in ("gelsd", "gelss") else values.new_empty(0),
+    )

@@ -1,0 +1,217 @@
+"""Gaussian elimination with row exchanges, `A = P L U`.
+
+LAPACK packs `L`, without its diagonal of ones, and `U` into one matrix. It gives `P` as pivots:
+step `i` exchanged row `i` with row `pivots[i]`, both counted from 1.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import arange
+from refflow.ops.joining import cat
+from refflow.ops.linalg.matrices import (
+    by_columns,
+    column_major,
+    first_zero,
+    identity,
+    ignored,
+    lapack,
+    per_matrix,
+    raise_for_first,
+    require_lapack,
+    require_matrices,
+    system_shape,
+)
+from refflow.ops.linalg.triangular import solve_triangular
+from refflow.ops.rules.dims import (
+    broadcast_shapes,
+)
+from refflow.ops.rules.layouts import (
+    fresh,
+)
+
+
+class PackedLU(NamedTuple):
+    LU: Tensor
+    pivots: Tensor
+
+
+class CheckedLU(NamedTuple):
+    LU: Tensor
+    pivots: Tensor
+    info: Tensor
+
+
+class UnpackedLU(NamedTuple):
+    P: Tensor
+    L: Tensor
+    U: Tensor
+
+
+def eliminate(a: Array) -> tuple[Array, Array]:
+    """The packed factors, and the pivots counted from 0."""
+    if not a.size:
+        return a, np.zeros((*a.shape[:-2], min(a.shape[-2:])), int)
+    getrf = lapack("getrf", a)
+    packed, pivots = np.vectorize(lambda a: getrf(a)[:2], signature="(m,n)->(m,n),(k)")(a)
+    return packed, pivots
+
+
+def zero_pivot(A: Tensor, check: bool) -> Tensor:
+    """The `info` of each matrix. With `check`, a singular one is an error."""
+    return _zero_pivot(per_matrix(A, dtype=dtypes.int32), A, check=check)
+
+
+@primitive(Kind.MOVES)
+def _zero_pivot(a: Array, *, check: bool) -> Array:
+    """A matrix is singular if elimination meets an exact 0, in its own dtype or in float64."""
+    info = first_zero(eliminate(a)[0].diagonal(0, -2, -1))
+    if (wide := np.promote_types(a.dtype, np.float64)) != a.dtype:
+        info = np.where(info, info, _zero_pivot.body(a.astype(wide), check=False))
+    if check:
+        raise_for_first(info, "is singular: its pivot {} is zero")
+    return info
+
+
+def _factors(A: Tensor, pivot: bool) -> PackedLU:
+    require_lapack(A)
+    if not pivot:
+        raise NotImplementedError("LU without pivoting is not implemented")
+    results = by_columns(A), per_matrix(A, min(A.shape[-2:]), dtype=dtypes.int32)
+    return PackedLU(*_lu_factor.several(results, A))
+
+
+def _lu_gradient(grad: Tensor, results: Sequence[Tensor]) -> Tensor:
+    packed, pivots = results
+    (m, n), k = packed.shape[-2:], pivots.shape[-1]
+    L, U = _triangles(packed)
+    of_L, of_U = grad[..., :k].tril(-1), grad[..., :k, :].triu()
+    balance = L.mH @ of_L - of_U @ U.mH
+
+    def undo_L(x: Tensor) -> Tensor:
+        return solve_triangular(L[..., :k, :].mH, x, upper=True, unitriangular=True)
+
+    def undo_U(x: Tensor) -> Tensor:
+        return solve_triangular(U[..., :k].mH, x, upper=False, left=False)
+
+    if m <= n:
+        permuted = undo_L(of_U + undo_U(balance.tril(-1)) @ identity(grad, k, n))
+    else:
+        permuted = undo_U(of_L - cat([undo_L(balance.triu()), ignored(of_L[..., k:, :])], -2))
+    return _rows(permuted, _row_order(pivots, m).argsort(dim=-1))
+
+
+@primitive(Kind.SOLVES, a=_lu_gradient)
+def _lu_factor(a: Array) -> tuple[Array, Array]:
+    packed, pivots = eliminate(a)
+    return packed, pivots + 1
+
+
+def _triangles(packed: Tensor) -> tuple[Tensor, Tensor]:
+    m, k = packed.shape[-2], min(packed.shape[-2:])
+    L = packed[..., :k].tril(-1) + identity(packed, m, k)
+    return L.contiguous(), packed[..., :k, :].triu().contiguous()
+
+
+def _row_order(pivots: Tensor, rows: int) -> Tensor:
+    """For each row of `L U`, which row of `A` it is."""
+    if pivots.dtype is not dtypes.int32:
+        raise RuntimeError(f"pivots must be int32, not {pivots.dtype.name}")
+    return _exchanged(fresh(pivots, (*pivots.shape[:-1], rows), dtypes.int64), pivots, rows=rows)
+
+
+@primitive(Kind.MOVES)
+def _exchanged(pivots: Array, *, rows: int) -> Array:
+    if (wrong := pivots[(pivots < 1) | (pivots > rows)]).size:
+        raise RuntimeError(f"pivots must be from 1 to {rows}, but one is {wrong[0]}")
+    order = np.tile(np.arange(rows), (math.prod(pivots.shape[:-1]), 1))
+    each = np.arange(len(order))
+    for row, other in enumerate(pivots.reshape(len(order), pivots.shape[-1]).T - 1):
+        order[each, row], order[each, other] = order[each, other], order[each, row]
+    return order
+
+
+def _rows(x: Tensor, order: Tensor) -> Tensor:
+    shape = broadcast_shapes(x.shape, (*order.shape, 1))
+    return x.expand(shape).gather(-2, order.unsqueeze(-1).expand(shape))
+
+
+def _require_pivots(packed: Tensor, pivots: Tensor) -> None:
+    if pivots.shape != (wanted := (*packed.shape[:-2], min(packed.shape[-2:]))):
+        raise RuntimeError(f"pivots must have shape {wanted}, not {tuple(pivots.shape)}")
+
+
+@op("linalg.", out=True)
+def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> CheckedLU:
+    """`linalg.lu_factor`, and the place of the first 0 on the diagonal of `U`, from 1, or 0."""
+    return CheckedLU(*_factors(A, pivot), zero_pivot(A, check_errors))
+
+
+@op("linalg.", out=True)
+def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
+    """`L` and `U` in one matrix, and the pivots. A 0 on the diagonal of `U` is an error."""
+    packed, pivots, _ = lu_factor_ex(A, pivot=pivot, check_errors=True)
+    return PackedLU(packed, pivots)
+
+
+@op(method=True, out=True)
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """The old form of `linalg.lu_factor_ex`, which gives `info` only when asked."""
+    return lu_factor_ex(A, pivot=pivot) if get_infos else _factors(A, pivot)
+
+
+@op("linalg.lu", out=True)
+def linalg_lu(A: Tensor, *, pivot: bool = True) -> UnpackedLU:
+    """`A = P L U`, of any shape. A pivot is the largest left in its column, by `|re| + |im|`."""
+    return lu_unpack(*_factors(A, pivot))
+
+
+@op(out=True)
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> UnpackedLU:
+    """`P`, `L` and `U` from what `linalg.lu_factor` gives. Those not asked for are empty."""
+    require_matrices(LU_data, "LU_data")
+    P, L, U = (LU_data.new_empty(0) for _ in range(3))
+    if unpack_pivots:
+        _require_pivots(LU_data, LU_pivots)
+        m = LU_data.shape[-2]
+        rows = arange(m, device=LU_data.device).unsqueeze(1)
+        P = (rows == _row_order(LU_pivots, m).unsqueeze(-2)).to(LU_data.dtype).contiguous()
+    if unpack_data:
+        L, U = _triangles(LU_data)
+    return UnpackedLU(P, L, U)
+
+
+@op("linalg.lu_solve", out=True)
+def linalg_lu_solve(
+    LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
+) -> Tensor:
+    """Solves `A X = B`, or else `X A = B`, given `linalg.lu_factor(A)`. `adjoint` means `Aᴴ`."""
+    system_shape(LU, B, left)
+    _require_pivots(LU, pivots)
+    if not left:
+        return linalg_lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH.resolve_conj()
+    order = _row_order(pivots, LU.shape[-1])
+    if not adjoint:
+        halfway = solve_triangular(LU, _rows(B, order), upper=False, unitriangular=True)
+        return solve_triangular(LU, halfway, upper=True)
+    halfway = solve_triangular(LU.mH, B, upper=False)
+    permuted = solve_triangular(LU.mH, halfway, upper=True, unitriangular=True)
+    return column_major(_rows(permuted, order.argsort(dim=-1)))
+
+
+@op(method=True, out=True)
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """The old form of `linalg.lu_solve`, with `B` first."""
+    return linalg_lu_solve(LU_data, LU_pivots, input)

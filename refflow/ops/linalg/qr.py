@@ -1,0 +1,155 @@
+"""The factorisation `A = Q R`, and `Q` as a product of Householder's reflections.
+
+LAPACK packs `R` and the reflections `I - tau v vᴴ` into one matrix. Vector `i` is 0 above the
+diagonal, 1 on it, and column `i` of that matrix below it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.joining import cat
+from refflow.ops.linalg.matrices import (
+    by_columns,
+    column_major,
+    identity,
+    no_derivative,
+    per_matrix,
+    require_lapack,
+    require_matrices,
+)
+from refflow.ops.linalg.triangular import solve_triangular
+from refflow.ops.matmul import mismatch
+from refflow.ops.rules.operands import (
+    same_dtype,
+)
+
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class Reflections(NamedTuple):
+    a: Tensor
+    tau: Tensor
+
+
+@op("linalg.qr", out=True)
+def linalg_qr(A: Tensor, mode: str = "reduced") -> QR:
+    """`Q` with orthonormal columns and an upper triangle `R`, whose diagonal may have any signs.
+
+    `Q` has `min(m, n)` columns if `mode` is "reduced", `m` if "complete", and is empty if "r".
+    """
+    require_lapack(A)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
+    *batch, m, n = A.shape
+    k = m if mode == "complete" else min(m, n)
+    results = by_columns(A, (*batch, m, k)), by_columns(A, (*batch, k, n))
+    Q, R = _qr.several(results, A, complete=mode == "complete")
+    return QR(Q.flatten()[:0].clone() if mode == "r" else Q, R)
+
+
+def _qr_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
+    (Q, R), (of_Q, of_R) = results, grads
+    k, n = R.shape[-2:]
+    if k > n:
+        raise RuntimeError("the columns that mode='complete' adds to Q have no derivative")
+    # The first k columns of A decide Q. Any further ones are Q times those of R.
+    square, further = R[..., :k], R[..., k:]
+    of_square, of_further = of_R[..., :k], of_R[..., k:]
+    of_Q = of_Q + Q @ (further @ of_further.mH)
+    upper = (of_square @ square.mH - Q.mH @ of_Q).triu()
+    hermitian = (upper + upper.mH) * (1 - identity(R, k) / 2)
+    of_first = solve_triangular(square.mH, of_Q + Q @ hermitian, upper=False, left=False)
+    return cat([of_first, Q @ of_further], -1)
+
+
+@primitive(Kind.SOLVES, a=_qr_gradient)
+def _qr(a: Array, *, complete: bool) -> Any:
+    return np.linalg.qr(a, "complete" if complete else "reduced")
+
+
+@op(method=True, out=True)
+def qr(input: Tensor, some: bool = True) -> QR:
+    """The old form of `linalg.qr`: `some` means "reduced"."""
+    return linalg_qr(input, "reduced" if some else "complete")
+
+
+@op(method=True, out=True)
+def geqrf(input: Tensor) -> Reflections:
+    """`linalg.qr` in packed form: `R` above the reflections' vectors, and `tau`. No derivative."""
+    require_lapack(input, "input")
+    results = by_columns(input), per_matrix(input, min(input.shape[-2:]))
+    return Reflections(*_geqrf.several(results, input))
+
+
+@primitive(Kind.SOLVES, a=no_derivative)
+def _geqrf(a: Array) -> tuple[Array, Array]:
+    transposed, tau = np.linalg.qr(a, "raw")
+    return transposed.mT, tau
+
+
+def _require_reflections(packed: Tensor, tau: Tensor) -> None:
+    require_lapack(packed, "input")
+    same_dtype(input=packed, tau=tau)
+    if (
+        not tau.ndim
+        or tau.shape[:-1] != packed.shape[:-2]
+        or tau.shape[-1] > min(packed.shape[-2:])
+    ):
+        raise RuntimeError(
+            f"tau of shape {tuple(tau.shape)} does not fit input of shape {tuple(packed.shape)}"
+        )
+
+
+def _reflected(x: Tensor, packed: Tensor, tau: Tensor, adjoint: bool = False) -> Tensor:
+    """`Q x`, or `Qᴴ x`."""
+    m, k = packed.shape[-2], tau.shape[-1]
+    vectors = packed[..., :k].tril(-1) + identity(packed, m, k)
+    scaled = vectors * (tau.conj() if adjoint else tau).unsqueeze(-2)
+    if not k:  # the product of no columns is 0, and gives the operands their gradients of 0
+        return x - scaled @ (vectors.mH @ x)
+    pairs = list(zip(scaled.split(1, -1), vectors.split(1, -1), strict=True))
+    for tau_v, v in pairs if adjoint else reversed(pairs):
+        x = x - tau_v * (v.mH @ x)
+    return x
+
+
+@op("linalg.", out=True)
+def householder_product(input: Tensor, tau: Tensor) -> Tensor:
+    """The first `n` columns of the product of the reflections in an `m` by `n` matrix, `m ≥ n`."""
+    _require_reflections(input, tau)
+    m, n = input.shape[-2:]
+    if m < n:
+        raise RuntimeError(f"input must not have more columns than rows: {tuple(input.shape)}")
+    return column_major(_reflected(identity(input, m, n), input, tau))
+
+
+@op(method=True, out=True)
+def orgqr(input: Tensor, input2: Tensor) -> Tensor:
+    """`linalg.householder_product`, under LAPACK's name."""
+    return householder_product(input, input2)
+
+
+@op(method=True, out=True)
+def ormqr(
+    input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False
+) -> Tensor:
+    """`Q C`, or else `C Q`, where `Q` is given as `geqrf` gives it. `transpose` means `Qᴴ`."""
+    _require_reflections(input, input2)
+    require_matrices(input3, "input3")
+    same_dtype(input=input, input3=input3)
+    if input3.shape[:-2] != input.shape[:-2] or input3.shape[-2 if left else -1] != input.shape[-2]:
+        raise mismatch(input, input3)
+    if left:
+        return column_major(_reflected(input3, input, input2, transpose))
+    return column_major(_reflected(input3.mH, input, input2, not transpose).mH)

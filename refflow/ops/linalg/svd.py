@@ -1,0 +1,161 @@
+"""The singular value decomposition, `A = U diag(S) Vᴴ`, whole or of low rank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.layout import Layout
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.linalg.matrices import (
+    LinAlgError,
+    by_columns,
+    converging,
+    per_matrix,
+    quotient,
+    require_free_phase,
+    require_lapack,
+)
+from refflow.ops.linalg.qr import linalg_qr
+from refflow.ops.random import randn
+
+_DRIVERS = ("gesvd", "gesvdj", "gesvda")  # PyTorch's choices on a GPU
+
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+
+class OldSVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+def _singular_values(A: Tensor, driver: str | None) -> Layout:
+    require_lapack(A)
+    if driver is not None and (A.device.type != "cuda" or driver not in _DRIVERS):
+        raise RuntimeError(f"driver must be None, or on a GPU one of {_DRIVERS}, not {driver!r}")
+    return per_matrix(A, min(A.shape[-2:]), dtype=A.dtype.to_real())
+
+
+@op("linalg.svd", out=True)
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
+    """`S` descends, and each pair of vectors has any sign or phase. `driver` changes nothing.
+
+    `full_matrices` completes `U` and `Vh` to squares. What that adds is left out of the gradient.
+    """
+    values = _singular_values(A, driver)
+    *batch, m, n = A.shape
+    left, right = (m, n) if full_matrices else (min(m, n),) * 2
+    results = by_columns(A, (*batch, m, left)), values, by_columns(A, (*batch, right, n))
+    return SVD(*_svd.several(results, A, full=full_matrices))
+
+
+def _svd_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
+    S, k = results[1], results[1].shape[-1]
+    (U, of_U), (V, of_V) = [
+        (vectors[..., :k], of_vectors[..., :k])
+        for vectors, of_vectors in [(results[0], grads[0]), (results[2].mH, grads[2].mH)]
+    ]
+    within_U, within_V = U.mH @ of_U, V.mH @ of_V
+    turn_U, turn_V = (within_U - within_U.mH) / 2, (within_V - within_V.mH) / 2
+    together, opposed = turn_U + turn_V, turn_U - turn_V
+    require_free_phase(together.diagonal(0, -2, -1))
+    row, column = S.unsqueeze(-2), S.unsqueeze(-1)
+    mixing = quotient(together.tril(-1) + together.triu(1), row - column)
+    mixing = mixing + quotient(opposed, row + column)
+    total = U @ (mixing + grads[1].diag_embed()) @ V.mH
+    # The vectors of the longer side can also leave the space that they span.
+    if U.shape[-2] > k:
+        return total + quotient(of_U - U @ within_U, row) @ V.mH
+    if V.shape[-2] > k:
+        return total + U @ quotient(of_V - V @ within_V, row).mH
+    return total
+
+
+def decompose(a: Array, **options: Any) -> Any:
+    """NumPy's SVD. A matrix with an infinity, on which LAPACK may never return, gives NaN."""
+    if np.isnan(a).any():
+        raise LinAlgError("the iteration cannot converge, because a matrix holds NaN")
+    is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    with converging():
+        found = np.linalg.svd(np.where(is_finite, a, 0), **options)
+    spoil = np.where(is_finite, 1, np.nan)
+    if isinstance(found, tuple):
+        return found[0] * spoil, found[1] * spoil[..., 0], found[2] * spoil
+    return found * spoil[..., 0]
+
+
+@primitive(Kind.SOLVES, a=_svd_gradient)
+def _svd(a: Array, *, full: bool) -> Any:
+    return decompose(a, full_matrices=full)
+
+
+@op("linalg.", out=True)
+def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    """The singular values alone, in descending order."""
+    return _svdvals(_singular_values(A, driver), A)
+
+
+def _svdvals_gradient(grad: Tensor, a: Tensor) -> Tensor:
+    U, _, Vh = linalg_svd(a, full_matrices=False)
+    return U * grad.unsqueeze(-2) @ Vh
+
+
+@primitive(Kind.SOLVES, a=_svdvals_gradient)
+def _svdvals(a: Array) -> Any:
+    return decompose(a, compute_uv=False)
+
+
+@op(method=True, out=True)
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> OldSVD:
+    """The old form of `linalg.svd`, with `V`. Without `compute_uv`, `U` and `V` are zeros."""
+    if compute_uv:
+        U, S, Vh = linalg_svd(input, full_matrices=not some)
+        return OldSVD(U, S, Vh.mH)
+    S = svdvals(input)
+    *batch, m, n = input.shape
+    return OldSVD(input.new_zeros((*batch, m, m)), S, input.new_zeros((*batch, n, n)).mT)
+
+
+@op()
+def svd_lowrank(
+    A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`U`, `S` and `V` for about the `q` largest singular values of `A - M`.
+
+    The method is Halko, Martinsson and Tropp's: apply the matrix to `q` random vectors, sharpen
+    them `niter` times, and decompose it within their span. It is exact if the rank is at most `q`.
+    """
+    require_lapack(A)
+    A = A if M is None else A - M.expand(A.shape)
+    if A.shape[-2] < A.shape[-1]:
+        V, S, U = svd_lowrank(A.mH, q, niter)
+        return U, S, V
+    probes = randn(A.shape[-1], 6 if q is None else q, dtype=A.dtype, device=A.device)
+    basis = linalg_qr(A @ probes).Q
+    for _ in range(2 if niter is None else niter):
+        basis = linalg_qr(A @ linalg_qr(A.mH @ basis).Q).Q
+    U, S, Vh = linalg_svd(basis.mH @ A, full_matrices=False)
+    return basis @ U, S, Vh.mH
+
+
+@op()
+def pca_lowrank(
+    A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of the rows of `A` less their mean. `V` holds the principal directions."""
+    require_lapack(A)
+    most = min(A.shape[-2:])
+    if niter < 0 or not 0 <= (q or 0) <= most:
+        raise ValueError(f"q must be from 0 to {most} and niter at least 0, not {q} and {niter}")
+    mean = A.mean(-2, keepdim=True) if center else None
+    return svd_lowrank(A, min(6, most) if q is None else q, niter, mean)

@@ -1,0 +1,70 @@
+"""Triangular systems, which the other factorisations reduce theirs to."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.linalg.matrices import (
+    by_columns,
+    column_major,
+    system_shape,
+)
+from refflow.ops.rules.deferred import scipy
+
+
+class TriangularSolution(NamedTuple):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
+
+@op("linalg.", out=True)
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """Solves `A X = B`, or else `X A = B`, by substitution. A 0 on the diagonal gives inf or NaN.
+
+    Only one triangle of `A` is read, and with `unitriangular` its diagonal is taken to be ones.
+    """
+    result = by_columns(A, system_shape(A, B, left))
+    return _solve_triangular(result, A, B, upper=upper, left=left, unit=unitriangular)
+
+
+def _solve_triangular_gradients(
+    grad: Tensor, a: Tensor, result: Tensor, upper: bool, left: bool, unit: bool
+) -> tuple[Tensor, Tensor]:
+    of_b = solve_triangular(a.mH, grad, upper=not upper, left=left, unitriangular=unit)
+    of_a = -(of_b @ result.mH if left else result.mH @ of_b)
+    return of_a.triu(int(unit)) if upper else of_a.tril(-int(unit)), of_b
+
+
+@primitive(Kind.SOLVES, gradients=_solve_triangular_gradients)
+def _solve_triangular(a: Array, b: Array, *, upper: bool, left: bool, unit: bool) -> Array:
+    trsm = scipy.linalg.get_blas_funcs("trsm", (a, b))
+
+    def solve(a: Array, b: Array) -> Any:
+        return trsm(1, a, b, side=not left, lower=not upper, diag=unit)
+
+    return np.asarray(np.vectorize(solve, signature="(k,k),(m,n)->(m,n)")(a, b))
+
+
+@op(method=True, out=True)
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
+) -> TriangularSolution:
+    """The old form of `linalg.solve_triangular`: `B` comes first, and a copy of `A` is returned."""
+    shape = (*system_shape(A, input)[:-2], *A.shape[-2:])
+    matrix = A.mT if transpose else A
+    solution = solve_triangular(
+        matrix, input, upper=upper != transpose, unitriangular=unitriangular
+    )
+    return TriangularSolution(solution, column_major(A.expand(shape)))
