@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
@@ -67,7 +69,8 @@ def erfcx(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE, x=lambda grad, x, result: grad * (2 * x * result - _ERF_SLOPE))
 def _erfcx(x: Array) -> Array:
-    return scipy.special.erfcx(x)
+    # Near 0 the definition is several ulp better than SciPy's table.
+    return np.where(np.abs(x) < 0.5, np.exp(x * x) * scipy.special.erfc(x), scipy.special.erfcx(x))
 
 
 @op("special.", out=True)
