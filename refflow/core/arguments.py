@@ -125,7 +125,9 @@ def convert(name: str, value: Any, annotation: str) -> Any:
         except _Mismatch:
             continue
     shown = "a tensor" if isinstance(value, Tensor) else type(value).__name__
-    if isinstance(value, int | float | complex | str):
+    if isinstance(value, np.ndarray):
+        shown = "numpy.ndarray"
+    elif isinstance(value, int | float | complex | str):
         shown += f" {value!r}"
     elif isinstance(value, tuple | list):
         names = ["Tensor" if isinstance(item, Tensor) else type(item).__name__ for item in value]

@@ -23,6 +23,8 @@ from refflow.ops.rules.operands import (
     same_dtype,
 )
 
+_MODES = ("sum", "mean", "max")
+
 
 @op("nn.functional.")
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
@@ -124,8 +126,8 @@ def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type
     return input.index_put([listed], shrunk.to(input.dtype))
 
 
-@op("nn.functional.")
-def embedding_bag(
+@op("nn.functional.embedding_bag")
+def functional_embedding_bag(
     input: Tensor,
     weight: Tensor,
     offsets: Tensor | None = None,
@@ -146,34 +148,66 @@ def embedding_bag(
     _check_bags(input, weight, mode, per_sample_weights)
     if mode == "max" and (scale_grad_by_freq or sparse):
         raise ValueError("mode 'max' takes neither scale_grad_by_freq nor sparse")
-    starts, total = _offsets(input, offsets, include_last_offset)
-    listed = input.flatten()
-    listed = listed.long() if listed.dtype.category in INTEGERS else listed
-    padding = _padding_row(weight, padding_idx, RuntimeError)
-    each = fresh(listed, listed.shape, dtypes.int64)
-    bags = _bag_of(each, listed, starts, rows=weight.shape[0], padding=padding, total=total)
-    rows = functional_embedding(
-        listed, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse
-    )
+    starts, has_end = _offsets(input, offsets), include_last_offset and input.ndim == 1
+    if max_norm is not None:
+        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
+    scales = None if per_sample_weights is None else per_sample_weights.flatten()
+    options = scale_grad_by_freq, _MODES.index(mode), sparse, scales, has_end, padding_idx
+    return embedding_bag(weight, input.flatten(), starts, *options)[0]
+
+
+@op()
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`nn.functional.embedding_bag` of a vector, with the modes numbered: sum, mean, max.
+
+    After the result come each index's bag, each bag's size, and for "max" the row of `weight`
+    that each element came from. For the other modes the sizes come twice.
+    """
+    if mode not in range(len(_MODES)) or indices.ndim != 1 or offsets.ndim != 1:
+        raise RuntimeError(
+            "needs a mode of 0, 1 or 2 and vectors of indices and offsets, "
+            f"not mode {mode} and shapes {tuple(indices.shape)} and {tuple(offsets.shape)}"
+        )
+    _check_bags(indices, weight, _MODES[mode], per_sample_weights)
+    if indices.dtype.category not in INTEGERS or offsets.dtype.category not in INTEGERS:
+        raise RuntimeError(
+            "indices and offsets must be integers, "
+            f"not {indices.dtype.name} and {offsets.dtype.name}"
+        )
+    if (total := offsets.numel() - include_last_offset) < 0:
+        raise RuntimeError("include_last_offset needs at least one offset")
+    indices, padding = indices.long(), _padding_row(weight, padding_idx, RuntimeError)
+    bags = _bag_of(like(indices), indices, offsets, rows=len(weight), padding=padding, total=total)
+    sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))[:total]
+    rows = embedding(weight, indices, -1, scale_grad_by_freq, sparse)
     rows = rows.to(dtypes.accumulator(weight.dtype))
     if per_sample_weights is not None:
-        rows = rows * per_sample_weights.reshape(listed.numel(), 1)
+        rows = rows * per_sample_weights.unsqueeze(1)
     shape = total + 1, weight.shape[1]
-    if mode == "max":
-        winners = _bag_winners(fresh(bags, shape), rows.detach(), bags, total=total + 1)
-        reduced = with_blank(rows, 0).gather(0, winners)
+    if _MODES[mode] == "max":
+        winners = _bag_winners(fresh(bags, shape), rows.detach(), bags, total=total + 1)[:total]
+        result, sources = with_blank(rows, 0).gather(0, winners), with_blank(indices, 0)[winners]
     else:
-        reduced = rows.new_zeros(shape).index_add(0, bags, rows)
-    if mode == "mean":
-        sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))
-        reduced = reduced / sizes.clamp(min=1).unsqueeze(1)
-    return reduced[:total].to(weight.dtype, copy=True)
+        result, sources = rows.new_zeros(shape).index_add(0, bags, rows)[:total], sizes.clone()
+    if _MODES[mode] == "mean":
+        result = result / sizes.clamp(min=1).unsqueeze(1)
+    return result.to(weight.dtype, copy=True), bags, sizes.clone(), sources
 
 
 def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None) -> None:
     if weight.ndim != 2:
         raise ValueError(f"weight must be a matrix, not of shape {tuple(weight.shape)}")
-    if mode not in ("sum", "mean", "max"):
+    if mode not in _MODES:
         raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
     if scales is not None and scales.shape != input.shape:
         raise ValueError(
@@ -187,23 +221,17 @@ def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None)
     same_dtype(weight=weight, per_sample_weights=scales)
 
 
-def _offsets(input: Tensor, offsets: Tensor | None, has_end: bool) -> tuple[Tensor, int]:
-    """Where each bag starts in the flattened `input`, and how many bags there are."""
+def _offsets(input: Tensor, offsets: Tensor | None) -> Tensor:
+    """Where each bag starts in the flattened `input`."""
     if input.ndim == 2 and offsets is None:
-        total = input.shape[0]
-        return table(np.arange(total) * input.shape[1], input), total
+        return table(np.arange(len(input)) * input.shape[1], input)
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         shown = None if offsets is None else tuple(offsets.shape)
         raise ValueError(
             "input must be a matrix without offsets, or a vector with a vector of them, "
             f"but the shapes are {tuple(input.shape)} and {shown}"
         )
-    if offsets.dtype.category not in INTEGERS:
-        raise RuntimeError(f"offsets must be integers, not {offsets.dtype.name}")
-    total = offsets.numel() - has_end
-    if total < 0:
-        raise RuntimeError("include_last_offset needs at least one offset")
-    return offsets, total
+    return offsets
 
 
 @primitive(Kind.MOVES)

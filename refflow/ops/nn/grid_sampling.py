@@ -131,7 +131,7 @@ class _Axis(NamedTuple):
 class _Tap(NamedTuple):
     """One of the pixels that each point looks at, along one dim."""
 
-    index: Tensor  # 0 if it is outside
+    source: Tensor  # 0 if it is outside
     inside: Tensor
     weight: Tensor
 
@@ -158,7 +158,11 @@ def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
     """The share of one of the pixels around each point."""
     index, inside, weight = corner[0]
     for length, tap in zip(size[1:], corner[1:], strict=True):
-        index, inside, weight = index * length + tap.index, inside & tap.inside, weight * tap.weight
+        index, inside, weight = (
+            index * length + tap.source,
+            inside & tap.inside,
+            weight * tap.weight,
+        )
     return flat.gather(2, index.expand(-1, flat.shape[1], -1)).where(inside, 0) * weight
 
 

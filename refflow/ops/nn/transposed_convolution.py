@@ -144,6 +144,12 @@ def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: in
     if x.ndim != rank + 2 or weight.ndim != rank + 2:
         raise RuntimeError(f"expected {rank + 2} dims, or one fewer in the input, but {shapes}")
     channels, filters = weight.shape[0], weight.shape[1] * groups
-    if groups < 1 or channels < groups or channels % groups or x.shape[1] != channels:
+    if (
+        filters < 1
+        or groups < 1
+        or channels < groups
+        or channels % groups
+        or x.shape[1] != channels
+    ):
         raise RuntimeError(f"the channels do not match groups={groups}: {shapes}")
     check_operands(x, weight, bias, filters)

@@ -210,13 +210,11 @@ def _uneven_starts(u: Array, *, last: int, total: int, dtype: dtypes.dtype) -> A
     def rounded(values: Any) -> Array:
         return arrays.cast(arrays.cast(np.asarray(values), dtype), dtypes.float64)
 
-    if not ((u >= 0) & (u <= 1)).all():
-        raise RuntimeError("_random_samples must lie between 0 and 1")
     stride = rounded(rounded(last) / rounded(max(total - 1, 1)))
     reached = rounded(rounded(np.arange(total) + u[..., None]) * stride).astype(np.int64)
-    starts = np.minimum(reached - reached[..., :1], last)
+    starts = (reached - reached[..., :1]).clip(0, last)
     starts[..., -1] = last
-    return starts
+    return np.asarray(starts)
 
 
 def _largest(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

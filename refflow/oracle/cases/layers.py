@@ -102,6 +102,15 @@ def _embedding_bag(draw: Draw, op: str) -> Cases:
     )
 
 
+@cases("embedding_bag")
+def _native_embedding_bag(draw: Draw, op: str) -> Cases:
+    ids, offsets = index(0, 2, 2, 4, 1, 2), index(0, 1, 1, 4)
+    yield from varied(draw, lambda draw: call(draw(5, 3), ids, offsets, mode=1), FLOATS)
+    yield from with_gradients("modes", draw, lambda d: [call(d(5, 3), ids, offsets, mode=2)])
+    yield from rule("sum", call(draw(5, 3), ids, offsets))
+    yield from invalid(call(draw(4, 3), ids, offsets), call(draw(5, 3), ids, index(1)))
+
+
 @cases("nn.functional.layer_norm layer_norm native_layer_norm rms_norm")
 def _layer_norm(draw: Draw, op: str) -> Cases:
     def of(x: Input, shape: Shape, weight: Input | None = None, bias: Input | None = None) -> Case:

@@ -72,7 +72,6 @@ def _avg_pool(draw: Draw, op: str) -> Cases:
     options = [*_WINDOWS, *({**each, "count_include_pad": False} for each in _WINDOWS)]
     if rank > 1:
         options += [{"divisor_override": 5, "stride": (1, 2, 3)[-rank:]}]
-        yield from invalid(call(draw(1, 1, *image), 2, divisor_override=0))
     yield from _any_pooling(draw, rank, 2)
     yield from with_gradients(
         "geometry", draw, lambda d: [call(d(2, 3, *image), 3, **o) for o in options]
@@ -80,6 +79,8 @@ def _avg_pool(draw: Draw, op: str) -> Cases:
     yield from rule("long", call(cycle([1], (1, 1, *(17,) * rank), "float16"), 17))
     x = draw(1, 1, *image)
     yield from invalid(call(x, 9), call(x, 0), call(x, 2, padding=2), call(x, 8, padding=2))
+    if rank > 1:
+        yield from invalid(call(x, 2, divisor_override=0))
 
 
 @cases(_named("lp_pool"))
