@@ -95,6 +95,8 @@ def _geqrf(draw: Draw, op: str) -> Cases:
 def _lu(draw: Draw, op: str) -> Cases:
     yield from each_matrix(draw, general, square=False)
     yield from rule("pivots", call(given([[0, 1], [1, 0]])), call(given([[1e-10, 1], [1, 1]])))
+    tied = [[2, 1, 0], [-2, 3, 1], [2, 5, 7]]
+    yield from with_gradients("equal pivots", draw, lambda d: [call(given(tied, grad=d.grad))])
     yield from rule("singular", call(given([_SINGULAR, [[0, 0], [0, 1]], np.eye(2)])))
     yield from invalid(call(draw(2, 2), pivot=False))
     if op == "lu":
