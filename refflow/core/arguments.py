@@ -13,18 +13,21 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.devices import Device, device
 from refflow.core.layout import layout, memory_format
+from refflow.core.promotion import can_cast
 from refflow.core.random import Generator
 from refflow.core.tensor import Tensor
 
 Ints = int | Sequence[int]
 
-_NUMPY_SPELLINGS = {
+# Keywords, mostly NumPy's, that stand for ours.
+_OTHER_SPELLINGS = {
     "axis": "dim",
     "keepdims": "keepdim",
     "x": "input",
     "a": "input",
     "x1": "input",
     "x2": "other",
+    "from": "from_",  # which Python does not allow as a parameter's name
 }
 
 
@@ -161,6 +164,19 @@ class Parameters:
                 positional.append(name)
         return positional, rest, annotations
 
+    def implied_by(
+        self, out: Tensor, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        """`out` stands in for the `dtype` and `device` of an op that takes them and was given
+        none.
+        """
+        positional, _, annotations = self._kinds
+        implied: dict[str, Any] = {"device": out.device}
+        if all(can_cast(x.dtype, out.dtype) for x in args if isinstance(x, Tensor)):
+            implied["dtype"] = out.dtype
+        free = annotations.keys() - set(positional[: len(args)])
+        return {n: value for n, value in implied.items() if n in free and kwargs.get(n) is None}
+
     def convert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
         """The arguments in plain form: NumPy's numbers and spellings become Python's and ours."""
         positional, rest, annotations = self._kinds
@@ -172,7 +188,7 @@ class Parameters:
         plain = [convert(n, arg, annotations[n]) for n, arg in zip(names, args, strict=False)]
         keywords = {}
         for given, value in kwargs.items():
-            name = given if given in annotations else _NUMPY_SPELLINGS.get(given, given)
+            name = given if given in annotations else _OTHER_SPELLINGS.get(given, given)
             if name not in annotations:
                 raise TypeError(f"got the unexpected keyword argument {given!r}")
             if name in keywords or name in names[: len(args)]:

@@ -110,6 +110,8 @@ def _public(body: Form, name: str, parameters: Parameters, eager: bool, takes_ou
         plain, keywords = parameters.convert(args, kwargs)
         if out is None:
             return body(*plain, **keywords)
+        if isinstance(out, Tensor):
+            keywords = keywords | parameters.implied_by(out, plain, keywords)
         return with_out(body)(*plain, out=out, **keywords)
 
     if eager:

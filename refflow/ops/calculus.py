@@ -75,7 +75,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Ten
             raise RuntimeError(f"x has {len(x)} sample points, but y has {y.shape[dim]}")
         x = x.view(replaced([1] * y.ndim, dim, len(x)))
     start, end = _neighbours(x.reshape((1,) * (y.ndim - x.ndim) + x.shape), dim)
-    return (left + right) / 2 * (end - start)
+    return (left + right) * (end - start) / 2
 
 
 @op(aliases=["trapz"], in_float32=True)
@@ -129,7 +129,8 @@ def gradient(
 
 
 def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
-    y = y.to(floating(result_type(y, spacing)))
+    dtype = floating(result_type(y, spacing))
+    y = y.to(dtypes.accumulator(dtype))
     if isinstance(spacing, Tensor) and spacing.ndim:
         if spacing.shape != y.shape[-1:]:
             raise RuntimeError(
@@ -146,4 +147,4 @@ def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
             first - bends[..., :1] * gaps[0],
             last + bends[..., -1:] * gaps[-1],
         )
-    return cat([first, chords[..., :-1] + bends * gaps[:-1], last], -1)
+    return cat([first, chords[..., :-1] + bends * gaps[:-1], last], -1).to(dtype)

@@ -16,6 +16,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.linalg.vector_norms import vector_norm
 from refflow.ops.reductions import accumulated
 from refflow.ops.rules.dims import (
+    as_tuple,
     reduced_dims,
 )
 from refflow.ops.rules.operands import (
@@ -74,7 +75,7 @@ def prod(
 ) -> Tensor:
     """The product of the elements kept."""
     x = accumulated(_only(input, mask, 1), dtype)
-    for each in reversed(reduced_dims(dim, x)):
+    for each in reversed(reduced_dims(dim, x) if x.ndim or dim is None else as_tuple(dim)):
         x = x.prod(each, bool(keepdim), dtype=x.dtype)
     return x
 

@@ -98,10 +98,10 @@ def rand_like(
 
 @op("Tensor.")
 def uniform_(
-    self: Tensor, a: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
+    self: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fills this tensor uniformly from [a, to)."""
-    return _uniform_in(a, to, generator)(like(self))
+    """Fills this tensor uniformly from [from, to)."""
+    return _uniform_in(from_, to, generator)(like(self))
 
 
 def normal_with(
@@ -234,7 +234,10 @@ def integers_in(
 @primitive(Kind.DRAWS)
 def _integers(*, layout: Layout, low: int, high: int, bits: int, generator: Generator) -> Array:
     words = generator.words(layout.numel, bits)
-    return in_memory_order((words % np.uint64(high - low)).astype(np.int64) + low, layout)
+    return in_memory_order(
+        (words % np.uint64(high - low) if high - low < 2**64 else words).astype(np.int64) + low,
+        layout,
+    )
 
 
 @op(out=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.arguments import Options
+from refflow.core.arguments import Options, convert
 from refflow.core.layout import Layout, memory_format
 from refflow.core.op import op
 from refflow.core.primitive import (
@@ -193,27 +193,19 @@ def randint_like(
 
 @op("Tensor.")
 def random_(
-    self: Tensor,
-    from_: int | None = None,
-    to: int | None = None,
-    *,
-    generator: Generator | None = None,
+    self: Tensor, from_: int | None = None, to: Any = ..., *, generator: Generator | None = None
 ) -> Tensor:
-    """Fills this tensor with integers in [from, to), by default all that the dtype counts up to."""
+    """Fills this tensor with integers in [from, to). One bound alone is `to`.
+
+    Without `to`, or with None, they go up to the last that the dtype can count to.
+    """
     require(self.dtype, REALS)
-    if to is None and from_ is not None:
-        from_, to = 0, from_
-    if to is None:
-        to = (
-            int(
-                2 / dtypes.finfo(self.dtype).eps
-                if self.is_floating_point()
-                else ends(self.dtype)[1].real
-            )
-            + 1
-        )
-        return integers_in(0, to, generator, bits=64 if self.itemsize == 8 else 32)(like(self))
-    return integers_in(from_ or 0, to, generator)(like(self))
+    is_float = self.is_floating_point()
+    last = int(2 / dtypes.finfo(self.dtype).eps if is_float else ends(self.dtype)[1].real)
+    if to is ... and from_ is None:
+        return integers_in(0, last + 1, generator, 64 if self.itemsize == 8 else 32)(like(self))
+    low, high = (0, from_) if to is ... else (from_ or 0, convert("to", to, "int | None"))
+    return integers_in(low, last + 1 if high is None else high, generator)(like(self))
 
 
 @op(method=True, out=True)

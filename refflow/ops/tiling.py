@@ -62,7 +62,7 @@ def tile(input: Tensor, *dims: Ints) -> Tensor:
 
 @op(method=True)
 def repeat_interleave(
-    input: Tensor,
+    input: Tensor | None = None,
     repeats: Tensor | int | None = None,
     dim: int | None = None,
     *,
@@ -72,8 +72,11 @@ def repeat_interleave(
 
     Alone, `input` holds those numbers, and what is repeated is 0, 1, 2 and so on.
     """
-    if repeats is None:
-        return _owners(input, output_size).to(input.dtype)
+    if input is None or repeats is None:
+        counts = repeats if input is None else input
+        if not isinstance(counts, Tensor):
+            raise TypeError("needs an input and repeats, or a tensor of repeats alone")
+        return _owners(counts, output_size).to(counts.dtype)
     x, dim = (input.flatten(), 0) if dim is None else (input, wrap_dim(dim, input))
     if not x.ndim:
         raise IndexError("a 0-d tensor has no dim to repeat along")

@@ -100,6 +100,17 @@ def test_out_is_filled_cast_resized_and_returned(lib):
 
 
 @as_in_torch
+def test_out_gives_its_dtype_to_an_op_that_takes_one(lib):
+    lib.manual_seed(0)
+    return (
+        lib.zeros(2, out=lib.empty(0, dtype=lib.int64)),
+        lib.rand(2, out=lib.empty(2, dtype=lib.float64)),
+        lib.sum(lib.full((300,), 1000.0).half(), 0, out=lib.empty(())),
+        lib.linalg.vector_norm(lib.tensor([3j, 4]), out=lib.empty(())),
+    )
+
+
+@as_in_torch
 def test_in_place_forms_read_their_operands_before_writing(lib):
     x, y = counting(lib, 2, 3), counting(lib, 4)
     x.index_fill_(1, lib.tensor([0]), 7)  # its body writes in place itself

@@ -18,6 +18,14 @@ def test_uniform_and_integer_draws_are_those_of_torch(lib, seed):
 
 
 @as_in_torch
+def test_random_takes_its_bounds_in_every_way(lib):
+    lib.manual_seed(2)
+    bounds = [(), (5,), (-3, 9), (-5, None)]
+    by_name = lib.empty(3).uniform_(**{"from": 2, "to": 4})
+    return by_name, [lib.empty(4, dtype=lib.int64).random_(*each) for each in bounds]
+
+
+@as_in_torch
 def test_tensors_fill_in_memory_order(lib):
     lib.manual_seed(1)
     base = lib.zeros(4, 6)

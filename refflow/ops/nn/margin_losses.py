@@ -32,7 +32,7 @@ def margin_ranking_loss(
     if not input1.ndim == input2.ndim == target.ndim:
         shapes = [tuple(x.shape) for x in (input1, input2, target)]
         raise RuntimeError(f"all three tensors must have as many dims, not shapes {shapes}")
-    losses = (margin - target * (input1 - input2)).clamp(min=0)
+    losses = (-target * (input1 - input2) + margin).clamp(min=0)
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
 
