@@ -5,6 +5,8 @@ As in PyTorch, only `i0`, `i1` and their scaled forms have gradients and take 16
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from refflow.core import dtypes
@@ -22,6 +24,9 @@ from refflow.ops.rules.operands import (
     as_wide_floating,
 )
 
+_STEP = 3 / 16  # of the trapezoid rule for K
+_WAVES = 2.0  # J and Y come from the Hankel function beyond this
+
 
 @op(method=True, inplace=True, out=True, aliases=["i0_", "special.i0"])
 def i0(input: Tensor) -> Tensor:
@@ -36,9 +41,21 @@ def _unscaled(scaled: Array, x: Array) -> Array:
     return scaled * half * half
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: grad * i1(x))
+def _i0_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * i1(x)
+
+
+@primitive(Kind.POINTWISE, x=_i0_gradient)
 def _i0(x: Array) -> Array:
-    return _unscaled(scipy.special.i0e(x), x)
+    return np.where(np.abs(x) < 2, _i0_series(x), _unscaled(scipy.special.i0e(x), x))
+
+
+def _i0_series(x: Array) -> Array:
+    """`Σ (x / 2) ** 2k / k!²`, which below 2 is several ulp better than SciPy's polynomial."""
+    total = np.ones_like(x)
+    for k in range(12, 0, -1):
+        total = 1 + total * (x / (2 * k)) ** 2
+    return total
 
 
 @op("special.", out=True)
@@ -48,9 +65,13 @@ def i0e(input: Tensor) -> Tensor:
     return _i0e(elementwise(x), x)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x, result: grad * (i1e(x) - x.sign() * result))
+def _i0e_gradient(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
+    return grad * (i1e(x) - x.sign() * result)
+
+
+@primitive(Kind.POINTWISE, x=_i0e_gradient)
 def _i0e(x: Array) -> Array:
-    return scipy.special.i0e(x)
+    return np.where(np.abs(x) < 2, _i0_series(x) * np.exp(-np.abs(x)), scipy.special.i0e(x))
 
 
 def _over(values: Tensor, x: Tensor) -> Tensor:
@@ -97,6 +118,16 @@ def modified_bessel_i1(input: Tensor) -> Tensor:
     return i1(as_wide_floating(input).detach())
 
 
+def _scaled_k(order: float, x: Array, elsewhere: Array) -> Array:
+    """`exp(x) · K(x)`. Around 1 SciPy's series cancel, while the integral has positive terms only.
+
+    It is `∫ exp(-x (cosh t - 1)) cosh(order · t) dt` from 0, by the trapezoid rule.
+    """
+    steps = np.arange(44, 0, -1) * _STEP
+    terms = (np.exp(-2 * np.sinh(t / 2) ** 2 * x) * np.cosh(order * t) for t in steps)
+    return np.where((x > 0.05) & (x < 8), _STEP * (sum(terms) + 0.5), elsewhere)
+
+
 @op("special.", out=True)
 def modified_bessel_k0(input: Tensor) -> Tensor:
     """K₀, the modified Bessel function of the second kind: +inf at 0, NaN below."""
@@ -106,7 +137,7 @@ def modified_bessel_k0(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _modified_bessel_k0(x: Array) -> Array:
-    return scipy.special.k0(x)
+    return np.asarray(_scaled_modified_bessel_k0.body(x) * np.exp(-x))
 
 
 @op("special.", out=True)
@@ -118,7 +149,7 @@ def modified_bessel_k1(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _modified_bessel_k1(x: Array) -> Array:
-    return scipy.special.k1(x)
+    return np.asarray(_scaled_modified_bessel_k1.body(x) * np.exp(-x))
 
 
 @op("special.", out=True)
@@ -130,7 +161,10 @@ def scaled_modified_bessel_k0(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _scaled_modified_bessel_k0(x: Array) -> Array:
-    return scipy.special.k0e(x)
+    harmonic = np.cumsum(1 / np.arange(1, 6))
+    rest = sum(h * ((x / 2) ** k / math.factorial(k)) ** 2 for k, h in enumerate(harmonic, 1))
+    series = (math.log(2) - np.euler_gamma - np.log(x)) * _i0_series(x) + rest
+    return _scaled_k(0, x, np.where(x < 1, series * np.exp(x), scipy.special.k0e(x)))
 
 
 @op("special.", out=True)
@@ -142,7 +176,16 @@ def scaled_modified_bessel_k1(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _scaled_modified_bessel_k1(x: Array) -> Array:
-    return scipy.special.k1e(x)
+    is_near_pole = (x > 0) & (x < 1e-300)  # where SciPy's x / 2 may underflow
+    return _scaled_k(1, x, np.where(is_near_pole, 1 / x, scipy.special.k1e(x)))
+
+
+def _hankel(order: int, x: Array) -> Array:
+    """J + iY, as a slow part times `exp(ix)`. SciPy's J and Y round x - π/4, and lose the phase."""
+    m = 4 * order**2
+    series = 1 + 1j * (m - 1) / 8 / x - (m - 1) * (m - 9) / 128 / x / x
+    far = series * (1 - 1j) * (-1j) ** order / np.sqrt(np.pi) / np.sqrt(x)
+    return np.asarray(np.where(x > 1e6, far, scipy.special.hankel1e(order, x)) * np.exp(1j * x))
 
 
 @op("special.", out=True)
@@ -154,7 +197,7 @@ def bessel_j0(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _bessel_j0(x: Array) -> Array:
-    return scipy.special.j0(x)
+    return np.where(np.abs(x) > _WAVES, _hankel(0, np.abs(x)).real, scipy.special.j0(x))
 
 
 @op("special.", out=True)
@@ -166,7 +209,8 @@ def bessel_j1(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _bessel_j1(x: Array) -> Array:
-    return scipy.special.j1(x)
+    waves = np.sign(x) * _hankel(1, np.abs(x)).real
+    return np.where(np.abs(x) > _WAVES, waves, scipy.special.j1(x))
 
 
 @op("special.", out=True)
@@ -178,7 +222,7 @@ def bessel_y0(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _bessel_y0(x: Array) -> Array:
-    return scipy.special.y0(x)
+    return np.where(x > _WAVES, _hankel(0, x).imag, scipy.special.y0(x))
 
 
 @op("special.", out=True)
@@ -190,7 +234,7 @@ def bessel_y1(input: Tensor) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _bessel_y1(x: Array) -> Array:
-    return scipy.special.y1(x)
+    return np.where(x > _WAVES, _hankel(1, x).imag, scipy.special.y1(x))
 
 
 @op("special.", out=True)
@@ -216,4 +260,8 @@ def airy_ai(input: Tensor) -> Tensor:
 def _airy_ai(x: Array) -> Array:
     # SciPy gives up just beyond a million, where the leading term of the asymptote suffices.
     wave = np.sin(2 / 3 * (-x) ** 1.5 + np.pi / 4) / np.sqrt(np.pi * np.sqrt(-x))
-    return np.select([np.isinf(x), x > 1e6, x < -1e6], [np.nan, 0, wave], scipy.special.airy(x)[0])
+    zeta = 2 / 3 * x**1.5
+    scaled = _scaled_k(1 / 3, zeta, scipy.special.kve(1 / 3, zeta))
+    decay = np.sqrt(x / 3) / np.pi * scaled * np.exp(-zeta)  # above 1, SciPy's series cancels
+    regions = [np.isinf(x), x > 1e6, x > 1, x < -1e6]
+    return np.select(regions, [np.nan, 0, decay, wave], scipy.special.airy(x)[0])

@@ -90,7 +90,7 @@ def _exponent(x: Array) -> Array:
     return np.frexp(x)[1]
 
 
-@primitive(Kind.COMPARES, x=lambda grad, x: ldexp(grad, -frexp(x).exponent))
+@primitive(Kind.COMPARES, x=lambda grad, x: grad.ldexp(-x.frexp().exponent))
 def _mantissa(x: Array) -> Array:
     return np.frexp(x)[0]
 

@@ -35,11 +35,18 @@ def lgamma(input: Tensor) -> Tensor:
     return _lgamma(elementwise(x), x)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: grad * digamma(x))
+@primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.digamma())
 def _lgamma(x: Array) -> Array:
-    near_pole = np.abs(x) < 1e-20  # SciPy's 1 / x would overflow for the smallest
-    values = np.where(near_pole, -np.log(np.abs(x)), scipy.special.gammaln(x))
-    return np.where(np.isinf(x), np.inf, values)
+    # SciPy loses the digits next to the roots 1 and 2, and overflows next to the pole at 0.
+    whole = np.rint(x)
+    z = x - whole
+    series = np.zeros_like(z)
+    for k in range(24, 1, -1):
+        series = -z * (scipy.special.zeta(k) / k + series)
+    at_one = -z * (np.euler_gamma + series)  # lgamma(1 + z)
+    nearby = [at_one - np.log(np.abs(z)), at_one, at_one + np.log1p(z)]
+    regions = [(whole == n) & (np.abs(z) < 0.2) for n in (0, 1, 2)]
+    return np.select([np.isinf(x), *regions], [np.inf, *nearby], scipy.special.gammaln(x))
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.digamma", "special.psi"])
@@ -49,9 +56,12 @@ def digamma(input: Tensor) -> Tensor:
     return _digamma(elementwise(x), x)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: grad * polygamma(1, x))
+@primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.polygamma(1))
 def _digamma(x: Array) -> Array:
-    return scipy.special.digamma(x)
+    # Reflected about the nearest pole. SciPy takes the one towards 0, and π·x is then rounded.
+    offset = x - np.rint(x)
+    reflected = scipy.special.digamma(1 - x) - np.pi / np.tan(np.pi * offset)
+    return np.where((x < 0) & (offset != 0), reflected, scipy.special.digamma(x))
 
 
 @op(out=True, aliases=["special.polygamma"])
@@ -120,7 +130,31 @@ def igamma(input: Tensor, other: Tensor) -> Tensor:
     Kind.POINTWISE, a=_underivable("igamma"), x=lambda grad, a, x: grad * _gamma_density(a, x)
 )
 def _igamma(a: Array, x: Array) -> Array:
-    return scipy.special.gammainc(a, x)
+    a, x = np.broadcast_arrays(a, x)
+    values = np.array(scipy.special.gammainc(a, x))
+    weak = (a > 0) & (a < 1) & (x > 0) & (x <= 1.1)
+    values[weak] = _lower_series(a[weak], x[weak])
+    return values
+
+
+def _leading_term(a: Array, x: Array) -> Array:
+    """Of two expansions that stand in for SciPy's, which lose a digit or two for a below 1."""
+    return np.asarray(x**a * np.exp(-x) / scipy.special.gamma(a + 1))
+
+
+def _lower_series(a: Array, x: Array) -> Array:
+    total = np.ones_like(x)
+    for k in range(20, 0, -1):
+        total = 1 + total * x / (a + k)
+    return _leading_term(a, x) * total
+
+
+def _upper_fraction(a: Array, x: Array) -> Array:
+    """Legendre's continued fraction, deep enough for x from ¼ up."""
+    tail = np.zeros_like(x)
+    for k in range(400, 0, -1):
+        tail = (k - a) / (1 + k / (x + tail))
+    return a * _leading_term(a, x) / (x + tail)
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.gammaincc"])
@@ -134,7 +168,11 @@ def igammac(input: Tensor, other: Tensor) -> Tensor:
     Kind.POINTWISE, a=_underivable("igammac"), x=lambda grad, a, x: -grad * _gamma_density(a, x)
 )
 def _igammac(a: Array, x: Array) -> Array:
-    return scipy.special.gammaincc(a, x)
+    a, x = np.broadcast_arrays(a, x)
+    values = np.array(scipy.special.gammaincc(a, x))
+    weak = (a > 0) & (a < 1) & (x >= 0.25) & (x < 30)
+    values[weak] = _upper_fraction(a[weak], x[weak])
+    return values
 
 
 @op("special.", out=True)

@@ -149,7 +149,8 @@ def laguerre_polynomial_l(x: Tensor | Number, n: Tensor | Number) -> Tensor:
 
 @primitive(Kind.POINTWISE)
 def _laguerre(x: Array, n: Array) -> Array:
-    return _recurrence(n, 1 - x, lambda k, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1))
+    # As a small change to P(k): the usual form rounds most of a small x away in 2k + 1 - x.
+    return _recurrence(n, 1 - x, lambda k, p, q: p + (k * (p - q) - x * p) / (k + 1))
 
 
 @op("special.", out=True)

@@ -170,7 +170,9 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     require(input.dtype, FLOATS)
     largest = dtypes.finfo(input.dtype).max
     if not 0 <= lambd <= largest:
-        raise RuntimeError(f"lambd must be from 0 to {largest}, not {lambd}")
+        raise RuntimeError(
+            f"the threshold lambda (`lambd`) must be from 0 to {largest}, not {lambd}"
+        )
     return input - input.clamp(-lambd, lambd)
 
 
