@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-from refflow.core.layout import Layout, Shape
+from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    broadcast_shapes,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 
 
 @op(method=True, out=True, operator="matmul", aliases=["linalg.matmul"])
@@ -50,12 +40,27 @@ def rows(x: Tensor) -> Tensor:
     return x.reshape(x.shape[:-1].numel(), x.shape[-1])
 
 
-def _right_gradient(grad: Tensor, a: Tensor, b_layout: Layout) -> Tensor:
-    # For one matrix that the whole batch shares, the product itself can sum over the batch.
-    return rows(a).mH @ rows(grad) if b_layout.ndim == 2 else a.mH @ grad
+def _batch_sum(left: Tensor, right: Tensor, batch: Shape, shape: Shape) -> Tensor:
+    """`(left @ right).sum_to_size(shape)`, without a product for each matrix of the `batch`."""
+    if batch == shape[:-2]:
+        return left @ right
+    kept = (1,) * (len(batch) + 2 - len(shape)) + tuple(shape[:-2])
+    summed = [dim for dim, size in enumerate(batch) if size != kept[dim]]
+    if not summed:
+        return left @ right
+    # The summed dims join the one that the product sums over anyway.
+    left, right = (x[(None,) * (len(batch) + 2 - x.ndim)] for x in (left, right))
+    first = -1 - len(summed)
+    side_by_side = left.movedim(summed, tuple(range(first, -1))).flatten(first)
+    stacked = right.movedim(summed, tuple(range(first - 1, -2))).flatten(first - 1, -2)
+    return (side_by_side @ stacked).reshape(shape)
 
 
-@primitive(Kind.SUMS, a=lambda grad, b: grad @ b.mH, b=_right_gradient)
+@primitive(
+    Kind.SUMS,
+    a=lambda grad, b, a_layout: _batch_sum(grad, b.mH, grad.shape[:-2], a_layout.shape),
+    b=lambda grad, a, b_layout: _batch_sum(a.mH, grad, grad.shape[:-2], b_layout.shape),
+)
 def _matmul(a: Array, b: Array) -> Array:
     return a @ b
 

@@ -10,29 +10,14 @@ from refflow.core import dtypes
 from refflow.core.dtypes import Number
 from refflow.core.layout import dense
 from refflow.core.op import op
-from refflow.core.primitive import (
-    Kind,
-    primitive,
-)
-from refflow.core.promotion import (
-    result_type,
-)
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
 from refflow.ops.joining import cat
-from refflow.ops.rules.layouts import (
-    common_device,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    REALS,
-    promoted,
-    require,
-    to_dtype,
-)
+from refflow.ops.rules.layouts import common_device, fresh
+from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, promoted, require, to_dtype
 
 
 @op(out=True)
@@ -179,9 +164,16 @@ def _distinct(
     return tuple(found) if len(found) > 1 else found[0]
 
 
+_KEYS = 128
+
+
 @primitive(Kind.MOVES)
 def _lexical_order(rows: Array) -> Array:
-    return np.lexsort(rows.T[::-1])
+    order = np.arange(len(rows))
+    # NumPy spends kilobytes on each key. Its sort is stable, so the last columns can go first.
+    for start in reversed(range(0, rows.shape[1], _KEYS)):
+        order = order[np.lexsort(rows[order, start : start + _KEYS].T[::-1])]
+    return order
 
 
 @op(method=True)

@@ -11,22 +11,11 @@ from refflow.core.op import op
 from refflow.core.promotion import result_type
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import stack
-from refflow.ops.linalg.matrices import (
-    ignored,
-    require_inexact,
-)
-from refflow.ops.matmul import bmm, dot, mismatch, mm, mv
-from refflow.ops.rules.dims import (
-    broadcasts_to,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    fitting,
-    require,
-    same_dtype,
-)
+from refflow.ops.linalg.matrices import ignored, require_inexact
+from refflow.ops.matmul import bmm, dot, mismatch, mm, mv, rows
+from refflow.ops.pieces import joined, part_of, pieces
+from refflow.ops.rules.dims import broadcasts_to
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require, same_dtype
 
 
 def _scaled(x: Tensor, factor: Number, name: str) -> Tensor:
@@ -223,6 +212,13 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise RuntimeError(f"bias must have shape ({weight.shape[0]},), not {tuple(bias.shape)}")
-    pairs = (input1.unsqueeze(-1) * input2.unsqueeze(-2)).flatten(-2)
-    result = pairs @ weight.flatten(1).T
+    first, second = rows(input1), rows(input2)
+
+    def of_run(run: slice) -> Tensor:
+        pairs = part_of(first, 0, run).unsqueeze(2) * part_of(second, 0, run).unsqueeze(1)
+        return pairs.flatten(1) @ weight.flatten(1).T
+
+    room = first.numel() + second.numel() + weight.numel() + len(first) * len(weight)
+    runs = pieces(len(first), terms=first.numel() * second.shape[1], room=room)
+    result = joined([of_run(run) for run in runs], 0).view(*input1.shape[:-1], len(weight))
     return result if bias is None else result + bias

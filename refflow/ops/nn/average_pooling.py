@@ -26,15 +26,9 @@ from refflow.ops.nn.images import (
 )
 from refflow.ops.nn.padding import constant_pad_nd
 from refflow.ops.nn.pooling import max_pool
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    require,
-)
+from refflow.ops.pieces import window_sums
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window
 
 
@@ -105,7 +99,7 @@ def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | No
         overhang = max(int(starts[-1]) + kernel - n, 0)
         if pad or overhang:
             sums = constant_pad_nd(sums, (0, 0) * (-1 - dim) + (pad, overhang))
-        sums = sums.unfold(dim, kernel, stride).sum(-1)
+        sums = window_sums(sums, dim, kernel, stride)
         low, high = (-pad, n + pad) if counts_padding else (0, n)
         counts = np.multiply.outer(
             counts, (starts + kernel).clip(low, high) - starts.clip(low, high)

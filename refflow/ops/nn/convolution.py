@@ -3,10 +3,13 @@
 It is linear in its input and in its weight, and so are both its gradients. The three primitives
 here are therefore the gradients of one another, to any order. In their formulas `n` is the batch,
 `g` the group, `c` and `f` the input and output channels of a group, `xyz` a place in the output
-and `ijk` a place in the kernel.
+and `ijk` a place in the kernel. Each takes a block of the kernel's taps at a time.
 """
 
 from __future__ import annotations
+
+import functools
+import math
 
 import numpy as np
 
@@ -18,21 +21,10 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import zeros_like
 from refflow.ops.joining import cat
-from refflow.ops.rules.dims import (
-    replaced,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    require,
-    same_dtype,
-)
+from refflow.ops.pieces import blocks
+from refflow.ops.rules.dims import replaced
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 from refflow.ops.rules.windows import Window, window
 
 
@@ -192,7 +184,13 @@ def _convolution(
     x: Array, weight: Array, bias: Array | None, *, window: Window, groups: int
 ) -> Array:
     windows, filters = window.over(_grouped(x, 1, groups)), _grouped(weight, 0, groups)
-    y = _einsum("ngcxyzijk,gfcijk->ngfxyz", window, windows, filters)
+    outputs = len(x) * len(weight) * math.prod(window.output(x.shape[2:]))
+    every = blocks(window.kernel, windows.size, room=x.size + weight.size + outputs)
+    terms = (
+        _einsum("ngcxyzijk,gfcijk->ngfxyz", window, windows[..., *taps], filters[..., *taps])
+        for taps in every
+    )
+    y = functools.reduce(np.add, terms)
     return y if bias is None else y + bias.reshape(groups, -1, *[1] * len(window.kernel))
 
 
@@ -210,7 +208,11 @@ def _convolution_input(
 ) -> Array:
     """The transpose in the input: each output hands its filter, scaled, back to its window."""
     outputs, filters = _grouped(y, 1, groups), _grouped(weight, 0, groups)
-    return window.add_up(_einsum("ngfxyz,gfcijk->ngcxyzijk", window, outputs, filters), size)
+    x, windows = window.canvas((len(y), groups, weight.shape[1], *size), np.result_type(y, weight))
+    for taps in blocks(window.kernel, windows.size, room=x.size + weight.size + y.size):
+        shares = _einsum("ngfxyz,gfcijk->ngcxyzijk", window, outputs, filters[..., *taps])
+        window.add_to(windows[..., *taps], shares)
+    return x
 
 
 @primitive(
@@ -225,4 +227,9 @@ def _convolution_input(
 def _convolution_weight(x: Array, y: Array, *, window: Window, groups: int) -> Array:
     """The transpose in the weight: the sum of all windows, each scaled by its output."""
     windows, outputs = window.over(_grouped(x, 1, groups)), _grouped(y, 1, groups)
-    return _einsum("ngcxyzijk,ngfxyz->gfcijk", window, windows, outputs)
+    shape = (groups, outputs.shape[2], windows.shape[2], *window.kernel)
+    filters = np.empty(shape, np.result_type(x, y))
+    for taps in blocks(window.kernel, windows.size, room=x.size + filters.size + y.size):
+        seen = windows[..., *taps]
+        filters[..., *taps][...] = _einsum("ngcxyzijk,ngfxyz->gfcijk", window, seen, outputs)
+    return filters

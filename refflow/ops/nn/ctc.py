@@ -4,28 +4,14 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from refflow.core.arguments import Ints
 from refflow.core.op import op
-from refflow.core.primitive import (
-    Kind,
-    primitive,
-)
-from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
 from refflow.ops.from_data import as_tensor
 from refflow.ops.joining import cat, stack
-from refflow.ops.nn.losses import reduced, reduction_named
-from refflow.ops.rules.layouts import (
-    like,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    require,
-)
+from refflow.ops.nn.losses import gradient_alone, reduced, reduction_named
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
 
 @op("nn.functional.", in_float32=True)
@@ -62,17 +48,12 @@ def ctc_loss(
     losses = -_log_likelihood(logs, _states(targets, lengths, blank), times, lengths)
     is_live = (arange(len(logs), device=logs.device).unsqueeze(1) < times).unsqueeze(2)
     total = logs.exp().where(is_live, 0).sum((0, 2))
-    losses = losses + _gradient_alone(like(total), total)
+    losses = losses + gradient_alone(total)
     if zero_infinity:
         losses = losses.where(losses != math.inf, 0)
     if reduction_named(reduction) == "mean":
         losses = losses / lengths.clamp(min=1)
     return reduced(losses.view(log_probs.shape[1:-1]), reduction)
-
-
-@primitive(Kind.SELECTS, x=lambda grad: grad)
-def _gradient_alone(x: Array) -> Array:
-    return np.zeros_like(x)
 
 
 def _lengths(name: str, given: Tensor | Ints, logs: Tensor, most: int) -> Tensor:

@@ -10,18 +10,10 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import (
-    table,
-    with_blank,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-    like,
-)
-from refflow.ops.rules.operands import (
-    INTEGERS,
-    same_dtype,
-)
+from refflow.ops.nn.images import table, with_blank
+from refflow.ops.pieces import joined, part_of, pieces
+from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.operands import INTEGERS, same_dtype
 
 _MODES = ("sum", "mean", "max")
 
@@ -189,16 +181,23 @@ def embedding_bag(
     indices, padding = indices.long(), _padding_row(weight, padding_idx, RuntimeError)
     bags = _bag_of(like(indices), indices, offsets, rows=len(weight), padding=padding, total=total)
     sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))[:total]
-    rows = embedding(weight, indices, -1, scale_grad_by_freq, sparse)
-    rows = rows.to(dtypes.accumulator(weight.dtype))
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.unsqueeze(1)
-    shape = total + 1, weight.shape[1]
-    if _MODES[mode] == "max":
+
+    def pooled(columns: slice) -> tuple[Tensor, Tensor]:
+        rows = embedding(part_of(weight, 1, columns), indices, -1, scale_grad_by_freq, sparse)
+        rows = rows.to(dtypes.accumulator(weight.dtype))
+        if per_sample_weights is not None:
+            rows = rows * per_sample_weights.unsqueeze(1)
+        shape = total + 1, rows.shape[1]
+        if _MODES[mode] != "max":
+            return rows.new_zeros(shape).index_add(0, bags, rows)[:total], sizes
         winners = _bag_winners(fresh(bags, shape), rows.detach(), bags, total=total + 1)[:total]
-        result, sources = with_blank(rows, 0).gather(0, winners), with_blank(indices, 0)[winners]
-    else:
-        result, sources = rows.new_zeros(shape).index_add(0, bags, rows)[:total], sizes.clone()
+        return with_blank(rows, 0).gather(0, winners), with_blank(indices, 0)[winners]
+
+    width = weight.shape[1]
+    room = weight.numel() + len(indices) + total * width
+    results, rows_of = zip(*map(pooled, pieces(width, len(indices) * width, room)), strict=True)
+    result = joined(results, 1)
+    sources = joined(rows_of, 1) if _MODES[mode] == "max" else sizes.clone()
     if _MODES[mode] == "mean":
         result = result / sizes.clamp(min=1).unsqueeze(1)
     return result.to(weight.dtype, copy=True), bags, sizes.clone(), sources

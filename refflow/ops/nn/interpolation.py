@@ -23,22 +23,10 @@ from refflow.ops.nn.average_pooling import (
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
 )
-from refflow.ops.nn.images import (
-    along,
-    in_format,
-    table,
-    taps_of,
-    with_blank,
-)
-from refflow.ops.rules.layouts import (
-    CHANNELS_LAST,
-    apparent_format,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    require,
-)
+from refflow.ops.nn.images import along, in_format, table, taps_of, with_blank
+from refflow.ops.pieces import joined, part_of, pieces
+from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
 _BLOCKY = ("nearest", "nearest-exact", "area")
@@ -174,7 +162,14 @@ def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
         x = with_blank(x, axis.dim)
     else:
         sources, weights = _neighbours(outputs, axis, is_cubic=mode == "bicubic")
-    y = (taps_of(x, axis.dim, sources.long()) * along(axis.dim, weights)).sum(axis.dim)
+
+    def blend(run: slice) -> Tensor:
+        taps = taps_of(x, axis.dim, part_of(sources, 0, run).long())
+        return (taps * along(axis.dim, part_of(weights, 0, run))).sum(axis.dim)
+
+    lines = image.numel() // axis.size
+    runs = pieces(axis.resized, lines * sources.numel(), room=lines * (axis.size + axis.resized))
+    y = joined([blend(run) for run in runs], axis.dim)
     return y if image.is_floating_point() else (y + 0.5).clamp(0, 255).to(image.dtype)
 
 

@@ -8,21 +8,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from refflow.core import dtypes
 from refflow.core.op import op
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
 from refflow.ops.gathering import take
 from refflow.ops.matmul import rows
 from refflow.ops.nn.linear import linear
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
 
 
 def reduction_named(name: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
@@ -32,6 +30,16 @@ def reduction_named(name: str, size_average: bool | None = None, reduce: bool | 
     if name not in ("none", "mean", "sum"):
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {name!r}")
     return name
+
+
+def gradient_alone(x: Tensor) -> Tensor:
+    """Zeros, through which a gradient reaches `x` unchanged."""
+    return _gradient_alone(like(x), x)
+
+
+@primitive(Kind.SELECTS, x=lambda grad: grad)
+def _gradient_alone(x: Array) -> Array:
+    return np.zeros_like(x)
 
 
 def reduced(losses: Tensor, reduction: str, total_weight: Tensor | int | None = None) -> Tensor:

@@ -10,11 +10,9 @@ from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.linalg.distances import pairwise_distance
 from refflow.ops.nn.activations import logsigmoid
-from refflow.ops.nn.losses import reduced, reduction_named
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-)
+from refflow.ops.nn.losses import gradient_alone, reduced, reduction_named
+from refflow.ops.pieces import part_of, pieces
+from refflow.ops.rules.operands import FLOATS, require
 from refflow.ops.shaping import atleast_2d
 
 
@@ -190,9 +188,24 @@ def multilabel_margin_loss(
     counts = (listed == -1).cumsum(1) == 0
     right = listed.where(counts, 0)
     is_wrong = right.new_zeros(rows.shape).scatter_add(1, right, counts.long()) == 0
-    shortfalls = (1 - rows.gather(1, right)[:, :, None] + rows[:, None]).relu()
-    losses = shortfalls.where(counts[:, :, None] & is_wrong[:, None], 0).sum((1, 2)) / rows.shape[1]
+    losses = _shortfalls(rows, right, counts, is_wrong) / rows.shape[1]
     return reduced(losses.view(input.shape[:-1]), reduction_named(reduction, size_average, reduce))
+
+
+def _shortfalls(rows: Tensor, right: Tensor, counts: Tensor, is_wrong: Tensor) -> Tensor:
+    """Each row's sum over the pairs. A pair that falls short gives its two scores slopes of ∓1.
+
+    Counting those here keeps the pairs, of which there are classes², out of the graph.
+    """
+    x, classes = rows.detach(), rows.shape[1]
+    sums, slopes = x.new_zeros(len(x)), right.new_zeros(x.shape)
+    for run in pieces(classes, terms=x.numel() * classes, room=2 * x.numel()):
+        these, count = part_of(right, 1, run), part_of(counts, 1, run)
+        gaps = 1 - x.gather(1, these)[:, :, None] + x[:, None]
+        gaps = gaps.relu().where(count[:, :, None] & is_wrong[:, None], 0)
+        sums, is_short = sums + gaps.sum((1, 2)), gaps > 0
+        slopes = (slopes + is_short.sum(1)).scatter_add(1, these, -is_short.sum(2))
+    return sums + gradient_alone((rows * slopes).sum(1))
 
 
 @op("nn.functional.", in_float32=True)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,10 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import (
-    check_image,
-    image_format,
-    in_format,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    require,
-)
+from refflow.ops.nn.images import check_image, image_format, in_format
+from refflow.ops.pieces import blocks
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.windows import Window, pooling_window, window
 
 
@@ -159,16 +149,38 @@ def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
     size = x.shape[-len(window.kernel) :]
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
     places = window.over(np.arange(math.prod(size)).reshape(size), fill=-1)
-    return peaks(window.over(x, fill=lowest), places, tuple(range(-len(size), 0)), math.prod(size))
+    values = window.over(x, fill=lowest)
+    every = blocks(window.kernel, terms=values.size, room=x.size)
+    return peaks(((values[..., *taps], places[..., *taps]) for taps in every), size)
 
 
-def peaks(values: Array, places: Array, taps: Shape, area: int) -> tuple[Array, Array]:
-    """The largest values over the dims `taps`, and their places in an image of `area` elements."""
-    peak = values.max(taps, keepdims=True)
-    wins = (values == peak) & (places >= 0)
-    first_peak = np.where(wins, places, area - 1).min(taps, keepdims=True)
-    last_nan = np.where(values != values, places, -1).max(taps, keepdims=True)
+def peaks(parts: Iterable[tuple[Array, Array]], size: Shape) -> tuple[Array, Array]:
+    """Each window's peak and its place in an image of `size`.
+
+    Each part has the values and the places under the next block of taps, which are its last dims.
+    """
+    return functools.reduce(_higher, (_highest(values, places, size) for values, places in parts))
+
+
+def _highest(values: Array, places: Array, size: Shape) -> tuple[Array, Array]:
+    rank = len(size)
+
+    def taps_first(windows: Array) -> Array:  # NumPy is slow to reduce over a short last dim
+        moved = np.moveaxis(windows, range(-rank, 0), range(rank))
+        return np.ascontiguousarray(moved).reshape(-1, *moved.shape[rank:])
+
+    places = places.reshape((1,) * (values.ndim - places.ndim) + places.shape)
+    values, places = taps_first(values), taps_first(places)
+    peak = values.max(0)
+    first_peak = np.where((values == peak) & (places >= 0), places, math.prod(size) - 1).min(0)
+    last_nan = np.where(values != values, places, -1).max(0)
     return peak, np.where(peak != peak, last_nan, first_peak)
+
+
+def _higher(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+    (peak, place), (rival, rival_place) = earlier, later
+    loses = (rival > peak) | (rival != rival) | ((rival == peak) & (rival_place < place))
+    return np.maximum(peak, rival), np.where(loses, rival_place, place)
 
 
 @op("nn.functional.")

@@ -14,20 +14,12 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import (
-    check_image,
-    table,
-)
+from refflow.ops.nn.images import check_image, table
 from refflow.ops.nn.pooling import peaks, pooled_layout
+from refflow.ops.pieces import blocks
 from refflow.ops.random import rand
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
 from refflow.ops.rules.windows import cells, grid_size, per_dim
 
 
@@ -230,11 +222,18 @@ def _largest(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 def _box_peaks(x: Array, members: list[Array]) -> Array:
     rank = len(members)
     leading, size = x.shape[:-rank], x.shape[-rank:]
-    coordinates = []  # each broadcasts to (*leading, *boxes, *their inputs)
-    for dim, each in enumerate(members):
-        others = [other - 2 * rank for other in range(2 * rank) if other % rank != dim]
-        coordinates.append(np.expand_dims(each, others))
-    places = np.ravel_multi_index(coordinates, size)
     planes = np.arange(math.prod(leading)).reshape(*leading, *[1] * (2 * rank))
-    values = x.reshape(-1, math.prod(size))[planes, places]
-    return peaks(values, places, tuple(range(-rank, 0)), math.prod(size))[1]
+    flat = x.reshape(-1, math.prod(size))
+
+    def under(taps: Sequence[slice]) -> tuple[Array, Array]:
+        coordinates = []  # each broadcasts to (*leading, *boxes, *their inputs)
+        for dim, each in enumerate(members):
+            others = [other - 2 * rank for other in range(2 * rank) if other % rank != dim]
+            coordinates.append(np.expand_dims(each[..., taps[dim]], others))
+        places = np.ravel_multi_index(coordinates, size)
+        return flat[planes, places], places
+
+    boxes = planes.size * math.prod(each.shape[-2] for each in members)
+    kernel = tuple(each.shape[-1] for each in members)
+    every = blocks(kernel, terms=boxes * math.prod(kernel), room=x.size)
+    return peaks(map(under, every), size)[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,27 +55,34 @@ class Window(NamedTuple):
 
     def over(self, image: Array, fill: Any = 0) -> Array:
         """A view of every window, of shape (..., *output, *kernel). `fill` lies around `image`."""
-        size = image.shape[-len(self.kernel) :]
-        padded, inside = self._canvas(image, image.shape, fill)
-        padded[inside] = image
-        return self._slide(padded, size)
+        inside, windows = self.canvas(image.shape, image.dtype, fill)
+        inside[...] = image
+        return windows
 
     def add_up(self, windows: Array, size: Shape) -> Array:
         """The transpose of `over`: an image in which each place sums the windows that see it."""
-        shape = (*windows.shape[: -2 * len(size)], *size)
-        padded, inside = self._canvas(windows, shape, 0)
-        places = self._slide(padded, size)
-        for tap in np.ndindex(self.kernel):  # for one tap, no two windows meet
-            places[..., *tap] += windows[..., *tap]
-        return np.asarray(padded[inside])
+        image, places = self.canvas((*windows.shape[: -2 * len(size)], *size), windows.dtype)
+        self.add_to(places, windows)
+        return image
 
-    def _canvas(self, like: Array, shape: Shape, fill: Any) -> tuple[Array, tuple[Any, ...]]:
-        """Room for an image with its padding, and the index of the image in it."""
+    def add_to(self, places: Array, windows: Array) -> None:
+        """`places += windows`, for a view of a `canvas` whose windows may overlap."""
+        rank = len(self.kernel)
+        output, taps = windows.shape[-2 * rank : -rank], windows.shape[-rank:]
+        # For one tap no two windows meet, and in one window no two taps. The shorter loop will do.
+        by_tap = math.prod(taps) <= math.prod(output)
+        for each in np.ndindex(taps if by_tap else output):
+            index = (..., *each) if by_tap else (..., *each, *[slice(None)] * rank)
+            places[index] += windows[index]
+
+    def canvas(self, shape: Shape, dtype: np.dtype[Any], fill: Any = 0) -> tuple[Array, Array]:
+        """A new image and its padding, all `fill`, as two views: the image, and every window."""
         leading, size = shape[: -len(self.kernel)], shape[-len(self.kernel) :]
         last_ends = (np.array(self.output(size)) - 1) * self.stride + self.extent
-        padded = np.maximum(np.add(size, self.padding), last_ends)
-        inside = [slice(pad, pad + n) for pad, n in zip(self.padding, size, strict=True)]
-        return np.full((*leading, *padded), fill, like.dtype), (..., *inside)
+        ends = np.maximum(np.add(size, self.padding), last_ends)
+        padded = np.full((*leading, *ends), fill, dtype)
+        inside: Any = [slice(pad, pad + n) for pad, n in zip(self.padding, size, strict=True)]
+        return padded[..., *inside], self._slide(padded, size)
 
     def _slide(self, padded: Array, size: Shape) -> Array:
         axes: Any = tuple(range(-len(size), 0))
