@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from refflow.core.layout import Shape
+from refflow.core.layout import Layout, Shape
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
@@ -56,10 +56,16 @@ def _batch_sum(left: Tensor, right: Tensor, batch: Shape, shape: Shape) -> Tenso
     return (side_by_side @ stacked).reshape(shape)
 
 
+def _right_gradient(grad: Tensor, a: Tensor, b_layout: Layout) -> Tensor:
+    if b_layout.ndim == 2:  # the usual case, in fewer steps
+        return rows(a).mH @ rows(grad)
+    return _batch_sum(a.mH, grad, grad.shape[:-2], b_layout.shape)
+
+
 @primitive(
     Kind.SUMS,
     a=lambda grad, b, a_layout: _batch_sum(grad, b.mH, grad.shape[:-2], a_layout.shape),
-    b=lambda grad, a, b_layout: _batch_sum(a.mH, grad, grad.shape[:-2], b_layout.shape),
+    b=_right_gradient,
 )
 def _matmul(a: Array, b: Array) -> Array:
     return a @ b
