@@ -74,6 +74,7 @@ __all__ = [
     "argsort",
     "argwhere",
     "as_strided",
+    "as_strided_",
     "as_strided_copy",
     "as_strided_scatter",
     "as_tensor",
@@ -94,8 +95,10 @@ __all__ = [
     "baddbmm",
     "bartlett_window",
     "batch_norm",
+    "batch_norm_update_stats",
     "bernoulli",
     "bilinear",
+    "binary_cross_entropy_with_logits",
     "bincount",
     "binomial",
     "bitwise_and",
@@ -158,10 +161,12 @@ __all__ = [
     "cos_",
     "cosh",
     "cosh_",
+    "cosine_embedding_loss",
     "cosine_similarity",
     "count_nonzero",
     "cov",
     "cross",
+    "ctc_loss",
     "cummax",
     "cummin",
     "cumprod",
@@ -171,6 +176,7 @@ __all__ = [
     "deg2rad_",
     "det",
     "detach",
+    "detach_",
     "detach_copy",
     "diag",
     "diag_embed",
@@ -233,6 +239,7 @@ __all__ = [
     "frac",
     "frac_",
     "frexp",
+    "frobenius_norm",
     "from_numpy",
     "frombuffer",
     "full",
@@ -258,6 +265,7 @@ __all__ = [
     "hardshrink",
     "hash_tensor",
     "heaviside",
+    "hinge_embedding_loss",
     "histc",
     "histogram",
     "histogramdd",
@@ -273,6 +281,7 @@ __all__ = [
     "index_copy",
     "index_fill",
     "index_put",
+    "index_put_",
     "index_reduce",
     "index_select",
     "inner",
@@ -296,6 +305,7 @@ __all__ = [
     "isreal",
     "istft",
     "kaiser_window",
+    "kl_div",
     "kron",
     "kthvalue",
     "layer_norm",
@@ -309,6 +319,7 @@ __all__ = [
     "less_equal",
     "lgamma",
     "linspace",
+    "lobpcg",
     "log",
     "log1p",
     "log1p_",
@@ -334,6 +345,7 @@ __all__ = [
     "lu",
     "lu_solve",
     "lu_unpack",
+    "margin_ranking_loss",
     "masked_fill",
     "masked_scatter",
     "masked_select",
@@ -383,8 +395,10 @@ __all__ = [
     "nonzero",
     "nonzero_static",
     "norm",
+    "norm_except_dim",
     "normal",
     "not_equal",
+    "nuclear_norm",
     "numel",
     "ones",
     "ones_like",
@@ -400,6 +414,7 @@ __all__ = [
     "pixel_shuffle",
     "pixel_unshuffle",
     "poisson",
+    "poisson_nll_loss",
     "polar",
     "polygamma",
     "positive",
@@ -450,6 +465,7 @@ __all__ = [
     "scatter_add",
     "scatter_reduce",
     "searchsorted",
+    "segment_reduce",
     "select",
     "select_copy",
     "select_scatter",
@@ -467,6 +483,7 @@ __all__ = [
     "sinh",
     "sinh_",
     "slice_copy",
+    "slice_inverse",
     "slice_scatter",
     "slogdet",
     "softmax",
@@ -515,11 +532,13 @@ __all__ = [
     "triangular_solve",
     "tril",
     "tril_indices",
+    "triplet_margin_loss",
     "triu",
     "triu_indices",
     "true_divide",
     "trunc",
     "trunc_",
+    "typename",
     "unbind",
     "unbind_copy",
     "unflatten",
@@ -810,6 +829,12 @@ def as_strided(
     """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
 
 
+def as_strided_(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
+
+
 def as_strided_copy(
     input: Tensor,
     size: Sequence[int],
@@ -937,6 +962,12 @@ def batch_norm(
     """`nn.functional.batch_norm` with the parameters first. The last argument has no effect."""
 
 
+def batch_norm_update_stats(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> tuple[Tensor, Tensor]:
+    """Moves the running statistics as `batch_norm` does in training, and normalises nothing."""
+
+
 def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Any = None
 ) -> Tensor:
@@ -945,6 +976,16 @@ def bernoulli(
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    reduction: int = 0,
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
@@ -1011,7 +1052,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Each tensor, expanded to the shape that they all broadcast to."""
 
 
-def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+def broadcast_to(input: Tensor, *size: Ints) -> Tensor:
     """`expand`, under NumPy's name."""
 
 
@@ -1294,6 +1335,12 @@ def cosh_(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
 
 
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+
+
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) -> Tensor:
     """The dot product of the two along `dim`, each divided by the larger of its norm and `eps`."""
 
@@ -1314,6 +1361,18 @@ def cov(
 
 def cross(input: Tensor, other: Tensor, dim: int | None = None, *, out: Any = None) -> Tensor:
     """`linalg.cross`, but by default along the first dim of size 3, which may be the batch."""
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Ints,
+    target_lengths: Tensor | Ints,
+    blank: int = 0,
+    reduction: int = 0,
+    zero_infinity: bool = False,
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
 
 
 def cummax(input: Tensor, dim: int, *, out: Any = None) -> ValuesAndIndices:
@@ -1356,6 +1415,10 @@ def det(A: Tensor, *, out: Any = None) -> Tensor:
 
 def detach(input: Tensor) -> Tensor:
     """The same memory and version counter, without the history."""
+
+
+def detach_(input: Tensor) -> Tensor:
+    """Makes `input` itself forget its history. A view cannot."""
 
 
 def detach_copy(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1655,6 +1718,10 @@ def frexp(input: Tensor, *, out: Any = None) -> MantissaAndExponent:
     """The parts of `mantissa · 2 ** exponent`, where ½ <= |mantissa| < 1 if that can be."""
 
 
+def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any = None) -> Tensor:
+    """The 2-norm over one or two dims."""
+
+
 def from_numpy(ndarray: Any) -> Tensor:
     """A tensor that shares the array's memory. If the array is read-only, so is the tensor."""
 
@@ -1795,6 +1862,12 @@ def heaviside(input: Tensor, values: Tensor, *, out: Any = None) -> Tensor:
     """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
 
 
+def hinge_embedding_loss(
+    input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+
+
 def histc(
     input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Any = None
 ) -> Tensor:
@@ -1872,6 +1945,10 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
 
 
 def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
+
+
+def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
     """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
 
 
@@ -2008,6 +2085,12 @@ def kaiser_window(
     """`I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
 
 
+def kl_div(
+    input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+
+
 def kron(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
     """The Kronecker product: a block of `input[i, j, ...] · other` for each element of `input`."""
 
@@ -2074,6 +2157,25 @@ def linspace(
     **options: Unpack[Options],
 ) -> Tensor:
     """`steps` numbers from `start` to `end`, both included."""
+
+
+def lobpcg(
+    A: Tensor,
+    k: int | None = None,
+    B: Tensor | None = None,
+    X: Tensor | None = None,
+    n: int | None = None,
+    iK: Tensor | None = None,
+    niter: int | None = None,
+    tol: float | None = None,
+    largest: bool | None = None,
+    method: str | None = None,
+    tracker: Any = None,
+    ortho_iparams: Any = None,
+    ortho_fparams: Any = None,
+    ortho_bparams: Any = None,
+) -> tuple[Tensor, Tensor]:
+    """The `k` largest or smallest solutions of `A v = value · B v`, the most extreme first."""
 
 
 def log(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2193,6 +2295,12 @@ def lu_unpack(
     out: Any = None,
 ) -> UnpackedLU:
     """`P`, `L` and `U` from what `linalg.lu_factor` gives. Those not asked for are empty."""
+
+
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
@@ -2522,6 +2630,10 @@ def norm(
     """The old norm. For a number `p` it is `vector_norm`, however many dims it runs over."""
 
 
+def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
+    """The norm of each slice along `dim`, shaped to broadcast. Dim -1 means the norm of all."""
+
+
 def normal(
     mean: Tensor | float = 0.0,
     std: Tensor | float = 1.0,
@@ -2536,6 +2648,12 @@ def normal(
 
 def not_equal(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
     """`input != other`. NaN differs from everything."""
+
+
+def nuclear_norm(
+    input: Tensor, dim: Ints | bool = (-2, -1), keepdim: bool = False, *, out: Any = None
+) -> Tensor:
+    """The sum of the singular values. `keepdim` may stand in the place of `dim`."""
 
 
 def numel(input: Tensor) -> int:
@@ -2610,6 +2728,12 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """How many events occur, where `input` are expected. Not PyTorch's values for a seed."""
+
+
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
 
 
 def polar(abs: Tensor, angle: Tensor, *, out: Any = None) -> Tensor:
@@ -2915,6 +3039,20 @@ def searchsorted(
     """Where each value would go in its row to keep it sorted: before its equals, or `right` of"""
 
 
+def segment_reduce(
+    data: Tensor,
+    reduce: str,
+    *,
+    lengths: Tensor | None = None,
+    indices: Tensor | None = None,
+    offsets: Tensor | None = None,
+    axis: int = 0,
+    unsafe: bool = False,
+    initial: float | None = None,
+) -> Tensor:
+    """The "sum", "mean", "prod", "max" or "min" of each run of elements along `axis`."""
+
+
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """One slice along `dim`, which the result lacks."""
 
@@ -2989,6 +3127,17 @@ def slice_copy(
     out: Any = None,
 ) -> Tensor:
     """A contiguous copy of `start:end:step` along `dim`."""
+
+
+def slice_inverse(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """Undoes the slicing of `src` that gave `input`: its memory, seen with the layout of `src`."""
 
 
 def slice_scatter(
@@ -3272,6 +3421,19 @@ def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]
     """The rows, and below them the columns, of the elements that `tril` keeps."""
 
 
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2.0,
+    eps: float = 1e-06,
+    swap: bool = False,
+    reduction: int = 0,
+) -> Tensor:
+    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+
+
 def triu(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
     """Each matrix with zeros below `diagonal`."""
 
@@ -3290,6 +3452,10 @@ def trunc(input: Tensor, *, out: Any = None) -> Tensor:
 
 def trunc_(input: Tensor) -> Tensor:
     """Rounds towards 0."""
+
+
+def typename(obj: Any) -> str:
+    """A tensor's `type()`. For anything else, its dotted name or else that of its class."""
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
@@ -3397,10 +3563,8 @@ def view_as_real_copy(input: Tensor, *, out: Any = None) -> Tensor:
     """A contiguous copy of what `view_as_real` shows."""
 
 
-def view_copy(
-    self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = None, out: Any = None
-) -> Tensor:
-    """A contiguous copy of what `Tensor.view` shows."""
+def view_copy(input: Tensor, size: Ints | dtypes.dtype, *, out: Any = None) -> Tensor:
+    """A contiguous copy under another shape or dtype. Unlike `view`, it takes any strides."""
 
 
 def vsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:

@@ -111,6 +111,9 @@ class Methods:
     def __rdiv__(self, other: Tensor | Number) -> Tensor:
         """`other / self`, by Python 2's name for it. An integer `self` becomes a float first."""
 
+    def __reversed__(self) -> Tensor:
+        """`reversed(x)` is a tensor with dim 0 flipped, not an iterator."""
+
     def __rfloordiv__(self, other: Any) -> Tensor: ...
 
     def __rlshift__(self, other: Any) -> Tensor: ...
@@ -435,7 +438,7 @@ class Methods:
     def bool(self, memory_format: layouts.memory_format | None = None) -> Tensor:
         """This tensor as bool."""
 
-    def broadcast_to(self, size: Sequence[builtins.int]) -> Tensor:
+    def broadcast_to(self, *size: Ints) -> Tensor:
         """`expand`, under NumPy's name."""
 
     def byte(self, memory_format: layouts.memory_format | None = None) -> Tensor:
@@ -527,7 +530,7 @@ class Methods:
     def contiguous(self, memory_format: layouts.memory_format = ...) -> Tensor:
         """This very tensor if it is dense in that format, and otherwise a copy that is."""
 
-    def copy_(self, other: Tensor, non_blocking: builtins.bool = False) -> Tensor:
+    def copy_(self, other: Tensor | Number, non_blocking: builtins.bool = False) -> Tensor:
         """Overwrites this tensor with `other`, which is broadcast, cast and moved as need be."""
 
     def copysign(self, other: Tensor | Number) -> Tensor:
@@ -643,7 +646,7 @@ class Methods:
     def digamma_(self) -> Tensor:
         """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
 
-    def dim_order(self) -> tuple[builtins.int, ...]:
+    def dim_order(self, *, ambiguity_check: Any = False) -> tuple[builtins.int, ...]:
         """The dims as they nest in memory, outermost first."""
 
     def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
@@ -1170,6 +1173,9 @@ class Methods:
     def mT(self) -> Tensor:
         """The transpose of each matrix in a batch."""
 
+    def map2_(self, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
+        """As `apply_`, for a function of an element and of its partners in `x` and `y`."""
+
     def map_(self, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
         """As `apply_`, for a function of an element and of its partner in `tensor`."""
 
@@ -1544,8 +1550,14 @@ class Methods:
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape` to the shape of `other`."""
 
+    def resize(self, *sizes: builtins.int) -> Tensor:
+        """An old spelling of `contiguous().view(sizes)`. Unlike `resize_`, it keeps every element."""
+
     def resize_(self, *size: Ints, memory_format: layouts.memory_format | None = None) -> Tensor:
         """Reads this tensor's memory densely as `size`, whatever its strides were."""
+
+    def resize_as(self, tensor: Tensor) -> Tensor:
+        """`resize` to the shape of another tensor."""
 
     def resize_as_(
         self, the_template: Tensor, *, memory_format: layouts.memory_format | None = None
@@ -1682,6 +1694,16 @@ class Methods:
 
     def sinh_(self) -> Tensor:
         """The hyperbolic sine."""
+
+    def slice_inverse(
+        self,
+        src: Tensor,
+        dim: builtins.int = 0,
+        start: builtins.int | None = None,
+        end: builtins.int | None = None,
+        step: builtins.int = 1,
+    ) -> Tensor:
+        """Undoes the slicing of `src` that gave `input`: its memory, seen with the layout of `src`."""
 
     def slice_scatter(
         self,
@@ -1838,6 +1860,7 @@ class Methods:
     def to(
         self,
         *targets: Any,
+        tensor: Tensor | None = None,
         device: Device | None = None,
         dtype: dtypes.dtype | None = None,
         non_blocking: builtins.bool = False,

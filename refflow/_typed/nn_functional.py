@@ -64,6 +64,7 @@ __all__ = [
     "glu",
     "grid_sample",
     "group_norm",
+    "grouped_mm",
     "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
@@ -564,6 +565,17 @@ def group_norm(
     eps: float = 1e-05,
 ) -> Tensor:
     """`layer_norm` over each group of channels, with a weight and a bias for each channel."""
+
+
+def grouped_mm(
+    mat_a: Tensor,
+    mat_b: Tensor,
+    *,
+    offs: Tensor | None = None,
+    bias: Tensor | None = None,
+    out_dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    """A matrix product for each group, as the experts of a mixture need."""
 
 
 def gumbel_softmax(

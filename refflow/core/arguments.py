@@ -23,11 +23,20 @@ Ints = int | Sequence[int]
 _OTHER_SPELLINGS = {
     "axis": "dim",
     "keepdims": "keepdim",
+    "self": "input",
     "x": "input",
+    "input": "x",
     "a": "input",
     "x1": "input",
     "x2": "other",
     "from": "from_",  # which Python does not allow as a parameter's name
+}
+
+# The keywords that older code gives by position, before what they scale: `x.add_(-lr, grad)`.
+_FACTORS = {
+    **dict.fromkeys(["add", "sub"], ("alpha",)),
+    **dict.fromkeys(["addcmul", "addcdiv"], ("value",)),
+    **dict.fromkeys(["addmm", "addmv", "addr", "addbmm", "baddbmm"], ("beta", "alpha")),
 }
 
 
@@ -45,7 +54,7 @@ _OPTIONS = {
     "dtype": "dtype | None",
     "layout": "layout | None",
     "device": "Device | None",
-    "requires_grad": "bool",
+    "requires_grad": "bool | None",
     "pin_memory": "bool | None",
 }
 
@@ -64,7 +73,9 @@ def _instance(*kinds: type) -> Callable[[Any], Any]:
 
 
 def _number(value: Any) -> Any:
-    if isinstance(value, np.generic) or (isinstance(value, Tensor) and not value.ndim):
+    # A tensor that requires grad is refused, since as a number it would lose its gradient.
+    is_scalar = isinstance(value, Tensor) and not value.ndim and not value.requires_grad
+    if is_scalar or isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         raise OverflowError(f"the integer {value} does not fit 64 bits")
@@ -73,6 +84,8 @@ def _number(value: Any) -> Any:
 
 def _int(value: Any) -> int:
     if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if isinstance(value, np.ndarray) and not value.ndim:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise _Mismatch
@@ -86,9 +99,9 @@ def _sequence(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _dtype(value: Any) -> Any:
-    python = {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64}
-    python[complex] = dtypes.complex128
-    return _instance(dtypes.dtype)(python.get(value) if isinstance(value, type) else value)
+    return _instance(dtypes.dtype)(
+        dtypes.OF_PYTHON.get(value) if isinstance(value, type) else value
+    )
 
 
 # For each annotation, how it reads in an error and what gives an argument its plain form.
@@ -121,6 +134,8 @@ def _alternatives(annotation: str) -> list[tuple[str, Callable[[Any], Any]]]:
 
 def convert(name: str, value: Any, annotation: str) -> Any:
     """`value` in the plain form of the first kind in `annotation` that it can take."""
+    if name == "inplace":  # PyTorch only tests its truth, and models pass None or 1
+        return bool(value)
     kinds = _alternatives(annotation)
     for _, plain in kinds:
         try:
@@ -128,7 +143,9 @@ def convert(name: str, value: Any, annotation: str) -> Any:
         except _Mismatch:
             continue
     shown = "a tensor" if isinstance(value, Tensor) else type(value).__name__
-    if isinstance(value, np.ndarray):
+    if isinstance(value, Tensor) and value.requires_grad:
+        shown += " that requires grad"
+    elif isinstance(value, np.ndarray):
         shown = "numpy.ndarray"
     elif isinstance(value, int | float | complex | str):
         shown += f" {value!r}"
@@ -181,9 +198,7 @@ class Parameters:
         """The arguments in plain form: NumPy's numbers and spellings become Python's and ours."""
         positional, rest, annotations = self._kinds
         if len(args) > len(positional) and not rest:
-            raise TypeError(
-                f"takes at most {len(positional)} positional arguments: {len(args)} given"
-            )
+            args, kwargs = self._with_factors_named(args, kwargs)
         names = [*positional, *[rest or ""] * len(args)]
         plain = [convert(n, arg, annotations[n]) for n, arg in zip(names, args, strict=False)]
         keywords = {}
@@ -203,3 +218,15 @@ class Parameters:
             if is_required and name not in keywords:
                 raise TypeError(f"the argument {name} is missing")
         return plain, keywords
+
+    def _with_factors_named(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Surplus arguments can only be factors. `beta` stands before the input or after it."""
+        count, names = len(self._kinds[0]), _FACTORS.get(self.function.__name__, ())
+        surplus = len(args) - count
+        if surplus > len(names) or kwargs.keys() & names or not isinstance(args[-1], Tensor):
+            raise TypeError(f"takes at most {count} positional arguments: {len(args)} given")
+        factors, term = list(args[: surplus + 1]), args[surplus + 1 :]
+        input = factors.pop(1 if "beta" in names and not isinstance(args[0], Tensor) else 0)
+        return [input, *term], kwargs | dict(zip(names, factors, strict=False))

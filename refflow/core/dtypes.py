@@ -106,6 +106,10 @@ def of_numpy(source: np.dtype[Any]) -> dtype:
     return BY_NAME[source.name]
 
 
+OF_PYTHON: dict[Any, dtype] = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
+"""What Python's own types mean in the place of a dtype."""
+
+
 def accumulator(stored: dtype) -> dtype:
     """What arithmetic on `stored` is done in: 16-bit floats are only a way to store numbers."""
     return {float16: float32, bfloat16: float32, complex32: complex64}.get(stored, stored)
@@ -122,7 +126,7 @@ class finfo:
     def __init__(self, type: dtype | None = None) -> None:
         from refflow.core.modes import get_default_dtype
 
-        real = (type or get_default_dtype()).to_real()
+        real = OF_PYTHON.get(type, type or get_default_dtype()).to_real()
         if not real.is_floating_point:
             raise TypeError(f"finfo(): {type} is not a floating dtype; use iinfo")
         fraction_bits, top_exponent, digits = _FLOAT_FORMATS[real]
@@ -153,6 +157,7 @@ class iinfo:
     """The limits of an integer dtype."""
 
     def __init__(self, type: dtype) -> None:
+        type = OF_PYTHON.get(type, type)
         if type.category is not Category.INTEGER:
             raise TypeError(f"iinfo(): {type} is not an integer dtype")
         self.dtype = type.name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from functools import lru_cache
@@ -22,6 +23,9 @@ class Size(tuple[int, ...]):
 
     __slots__ = ()
 
+    def __new__(cls, sizes: Iterable[SupportsIndex] = (), /) -> Size:
+        return tuple.__new__(cls, map(operator.index, sizes))
+
     def numel(self) -> int:
         return prod(self)
 
@@ -31,13 +35,18 @@ class Size(tuple[int, ...]):
     def __getitem__(self, key: slice, /) -> Size: ...
     def __getitem__(self, key: Any, /) -> Any:
         item = tuple.__getitem__(self, key)
-        return Size(item) if type(key) is slice else item
+        return tuple.__new__(Size, item) if type(key) is slice else item
 
     def __add__(self, other: Any, /) -> Size:
         return Size(tuple.__add__(self, other))
 
     def __radd__(self, other: Shape, /) -> Size:
         return Size(tuple.__add__(other, self))
+
+    def __mul__(self, times: SupportsIndex, /) -> Size:
+        return Size(tuple.__mul__(self, times))
+
+    __rmul__ = __mul__
 
     def __repr__(self) -> str:
         return f"refflow.Size({list(self)})"

@@ -13,19 +13,9 @@ from refflow.core.layout import memory_format
 from refflow.core.op import op
 from refflow.core.primitive import copy as _copy
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    broadcasts_to,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    PRESERVE,
-    apparent_format,
-    fresh,
-    like,
-)
-from refflow.ops.rules.operands import (
-    fitting,
-)
+from refflow.ops.rules.dims import broadcasts_to
+from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, apparent_format, fresh, like
+from refflow.ops.rules.operands import constant, fitting
 
 
 @op(method=True)
@@ -46,6 +36,7 @@ def contiguous(self: Tensor, memory_format: memory_format = CONTIGUOUS) -> Tenso
 def to(
     self: Tensor,
     *targets: Any,
+    tensor: Tensor | None = None,
     device: Device | None = None,
     dtype: dtypes.dtype | None = None,
     non_blocking: bool = False,
@@ -57,6 +48,7 @@ def to(
     It is returned itself when nothing changes. Floats truncate to integers, and complex numbers
     lose their imaginary part.
     """
+    targets = targets if tensor is None else (tensor, *targets)
     device, dtype, flags = parse_targets(targets, device, dtype)
     where = self.device if device is None else devices.placed(device)
     is_same = dtype in (None, self.dtype) and where is self.device
@@ -118,8 +110,9 @@ for _name, _dtype in dtypes.BY_METHOD.items():
 
 
 @op("Tensor.")
-def copy_(self: Tensor, other: Tensor, non_blocking: bool = False) -> Tensor:
+def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> Tensor:
     """Overwrites this tensor with `other`, which is broadcast, cast and moved as need be."""
+    other = other if isinstance(other, Tensor) else constant(other, self.dtype)
     if not broadcasts_to(other.shape, self.shape):
         raise RuntimeError(
             f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
@@ -152,14 +145,27 @@ def zero_(input: Tensor) -> Tensor:
 @op("Tensor.", eager=True)
 def apply_(self: Tensor, callable: Callable[..., Any]) -> Tensor:
     """Replaces each element with what a Python function makes of it. That is slow."""
-    return map_(self, self, lambda element, _: callable(element))
+    return _mapped(callable, self)
 
 
 @op("Tensor.", eager=True)
 def map_(self: Tensor, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
     """As `apply_`, for a function of an element and of its partner in `tensor`."""
-    if self.requires_grad or tensor.requires_grad:
+    return _mapped(callable, self, tensor)
+
+
+@op("Tensor.", eager=True)
+def map2_(self: Tensor, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
+    """As `apply_`, for a function of an element and of its partners in `x` and `y`."""
+    return _mapped(callable, self, x, y)
+
+
+def _mapped(function: Callable[..., Any], target: Tensor, *others: Tensor) -> Tensor:
+    operands = target, *others
+    if any(x.requires_grad for x in operands):
         raise RuntimeError("a Python function has no gradient; call detach() first")
-    pairs = self.flatten().tolist(), tensor.expand_as(self).flatten().tolist()
-    self.data.copy_(self.new_tensor(list(map(callable, *pairs))).view(self.shape))
-    return self
+    if any(x.dtype is not target.dtype for x in others):
+        raise TypeError(f"the dtypes must be the same, not {[x.dtype.name for x in operands]}")
+    elements = (x.expand_as(target).flatten().tolist() for x in operands)
+    target.data.copy_(target.new_tensor(list(map(function, *elements))).view(target.shape))
+    return target

@@ -21,20 +21,9 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.from_data import tensor
 from refflow.ops.gathering import put, put_add, take, taken_shape
-from refflow.ops.rules.dims import (
-    at_least_1d,
-    broadcast_shapes,
-    broadcasts_to,
-)
-from refflow.ops.rules.layouts import (
-    broadcast_strides,
-    like,
-    nesting,
-)
-from refflow.ops.rules.operands import (
-    fitting,
-    same_dtype,
-)
+from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, broadcasts_to
+from refflow.ops.rules.layouts import broadcast_strides, like, nesting
+from refflow.ops.rules.operands import fitting, same_dtype
 from refflow.ops.slicing import Part, check_index, part
 from refflow.ops.views import strides_for
 
@@ -68,7 +57,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         x.index_put_([chosen.get(dim) for dim in range(max(chosen) + 1)], value)
 
 
-@op(method=True, inplace=True)
+@op(method=True, inplace=True, aliases=["index_put_"])
 def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
     """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
     same_dtype(input=input, values=values)

@@ -16,18 +16,8 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import promote_types
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    replaced,
-    spread,
-    wrap_dim,
-    wrap_dims,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-    fresh,
-    like,
-)
+from refflow.ops.rules.dims import replaced, spread, wrap_dim, wrap_dims
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like
 
 
 @op(out=True, aliases=["concat", "concatenate"])
@@ -88,6 +78,12 @@ def flip(input: Tensor, *dims: Ints) -> Tensor:
 @primitive(Kind.MOVES, x=lambda grad, dims: grad.flip(dims))
 def _flip(x: Array, *, dims: Shape) -> Array:
     return np.flip(x, dims)
+
+
+@op("Tensor.")
+def __reversed__(self: Tensor) -> Tensor:
+    """`reversed(x)` is a tensor with dim 0 flipped, not an iterator."""
+    return self.flip(0) if self.ndim else self
 
 
 @op("Tensor.")

@@ -7,7 +7,7 @@ from typing import Any
 from refflow.core import dtypes, promotion
 from refflow.core.arguments import Ints
 from refflow.core.dtypes import Number
-from refflow.core.layout import Size
+from refflow.core.layout import Size, memory_format
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.rules import dims
@@ -99,6 +99,29 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 
 
 @op("Tensor.", eager=True)
-def dim_order(self: Tensor) -> tuple[int, ...]:
-    """The dims as they nest in memory, outermost first."""
+def dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
+    """The dims as they nest in memory, outermost first.
+
+    Dims of size 1, and strides that are equal or 0, leave the order open. With `ambiguity_check`
+    that is an error, unless it is a list of memory formats of which the tensor has just one.
+    """
+    formats = [] if isinstance(ambiguity_check, bool) else ambiguity_check
+    if not isinstance(formats, list) or not all(isinstance(f, memory_format) for f in formats):
+        raise TypeError(f"ambiguity_check must be a bool or a list of formats, not {formats!r}")
+    strides = self.stride()
+    is_open = 1 in self.shape or 0 in strides or len(set(strides)) < self.ndim
+    if ambiguity_check is not False and is_open and sum(map(self.is_contiguous, formats)) != 1:
+        raise RuntimeError(
+            f"shape {tuple(self.shape)} with strides {strides} fits several orders of the dims"
+        )
     return tuple(reversed(nesting(self.shape, [self._layout])))
+
+
+@op(eager=True)
+def typename(obj: Any) -> str:
+    """A tensor's `type()`. For anything else, its dotted name or else that of its class."""
+    if isinstance(obj, Tensor):
+        return str(obj.type())
+    module = getattr(obj, "__module__", None)
+    name = getattr(obj, "__qualname__", None) or getattr(obj, "__name__", type(obj).__qualname__)
+    return str(name) if module in (None, "builtins") else f"{module}.{name}"

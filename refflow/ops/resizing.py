@@ -1,4 +1,4 @@
-"""Giving a tensor another size or other memory, outside autograd."""
+"""Giving a tensor another size or other memory. In place, that happens outside autograd."""
 
 from __future__ import annotations
 
@@ -10,18 +10,9 @@ from refflow.core.modes import is_grad_enabled
 from refflow.core.op import op
 from refflow.core.storage import Counter
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    spread,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    PRESERVE,
-    apparent_format,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    same_dtype,
-)
+from refflow.ops.rules.dims import spread
+from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, apparent_format, fresh
+from refflow.ops.rules.operands import same_dtype
 
 
 def _check_unrecorded(x: Tensor) -> None:
@@ -63,6 +54,20 @@ def resize_as_(
     """`resize_` to the shape of another tensor."""
     format = apparent_format(the_template) if memory_format is PRESERVE else memory_format
     return input.resize_(the_template.shape, memory_format=format)
+
+
+@op("Tensor.")
+def resize(self: Tensor, *sizes: int) -> Tensor:
+    """An old spelling of `contiguous().view(sizes)`. Unlike `resize_`, it keeps every element."""
+    if min(sizes, default=0) < 0:
+        raise RuntimeError(f"no size may be negative, as in {sizes}")
+    return self.contiguous().view(sizes)
+
+
+@op("Tensor.")
+def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
+    """`resize` to the shape of another tensor."""
+    return resize(self, *tensor.shape)
 
 
 @op("Tensor.", eager=True)

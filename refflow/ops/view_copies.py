@@ -6,15 +6,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from refflow.core import dtypes
+from refflow.core.arguments import Ints
 from refflow.core.op import OPS, op
 from refflow.core.tensor import Tensor
 from refflow.ops import complex_parts, slicing, splitting, views  # noqa: F401
-from refflow.ops.rules.dims import (
-    wrap_dim,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-)
+from refflow.ops.rules.dims import wrap_dim
+from refflow.ops.rules.layouts import CONTIGUOUS
 
 
 def _declare_copy(name: str, of_view: str) -> None:
@@ -22,8 +20,7 @@ def _declare_copy(name: str, of_view: str) -> None:
 
     @functools.wraps(viewed)
     def copied(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        x = x.contiguous() if name == "view_copy" else x.resolve_conj()  # so any layout will do
-        found = viewed(x, *args, **kwargs)
+        found = viewed(x.resolve_conj(), *args, **kwargs)
         if isinstance(found, Tensor):
             return found.clone(memory_format=CONTIGUOUS)
         return tuple(each.clone(memory_format=CONTIGUOUS) for each in found)
@@ -34,11 +31,17 @@ def _declare_copy(name: str, of_view: str) -> None:
 
 _VIEWS = """
     as_strided detach diagonal Tensor.expand narrow permute select split split_with_sizes
-    squeeze t transpose unbind Tensor.unfold unsqueeze Tensor.view view_as_complex view_as_real
+    squeeze t transpose unbind Tensor.unfold unsqueeze view_as_complex view_as_real
 """
 COPIES = {view: f"{view.removeprefix('Tensor.')}_copy" for view in _VIEWS.split()}
 for _view, _name in COPIES.items():
     _declare_copy(_name, _view)
+
+
+@op(out=True)
+def view_copy(input: Tensor, size: Ints | dtypes.dtype) -> Tensor:
+    """A contiguous copy under another shape or dtype. Unlike `view`, it takes any strides."""
+    return input.resolve_conj().clone(memory_format=CONTIGUOUS).view(size)
 
 
 @op(out=True)
@@ -57,6 +60,19 @@ def slice_copy(
 ) -> Tensor:
     """A contiguous copy of `start:end:step` along `dim`."""
     return alias_copy(_sliced(input, dim, slice(start, end, step)))
+
+
+@op(method=True)
+def slice_inverse(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """Undoes the slicing of `src` that gave `input`: its memory, seen with the layout of `src`."""
+    return input.as_strided(src.shape, src.stride(), src.storage_offset())
 
 
 def _sliced(x: Tensor, dim: int, span: slice) -> Tensor:

@@ -13,16 +13,8 @@ from refflow.core.layout import Layout, Shape, dense
 from refflow.core.op import op
 from refflow.core.primitive import view as view_primitive
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    as_tuple,
-    broadcasts_to,
-    spread,
-    wrap_dim,
-    wrap_dims,
-)
-from refflow.ops.rules.layouts import (
-    broadcast_strides,
-)
+from refflow.ops.rules.dims import as_tuple, broadcasts_to, spread, wrap_dim, wrap_dims
+from refflow.ops.rules.layouts import broadcast_strides
 
 
 @op(method=True)
@@ -34,6 +26,12 @@ def detach(input: Tensor) -> Tensor:
 @view_primitive()
 def _detach(x: Layout) -> Layout:
     return x
+
+
+@op(eager=True)
+def detach_(input: Tensor) -> Tensor:
+    """Makes `input` itself forget its history. A view cannot."""
+    return input.detach_()
 
 
 @op("Tensor.")
@@ -265,12 +263,12 @@ def expand_as(self: Tensor, other: Tensor) -> Tensor:
 
 
 @op(method=True)
-def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+def broadcast_to(input: Tensor, *size: Ints) -> Tensor:
     """`expand`, under NumPy's name."""
-    return input.expand(size)
+    return input.expand(*size)
 
 
-@op(method=True, reshapes=True)
+@op(method=True, reshapes=True, aliases=["as_strided_"])
 def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:

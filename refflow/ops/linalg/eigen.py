@@ -11,6 +11,7 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.linalg.cholesky import linalg_cholesky
 from refflow.ops.linalg.inverse import unchecked_solve
 from refflow.ops.linalg.matrices import (
     LinAlgError,
@@ -21,6 +22,7 @@ from refflow.ops.linalg.matrices import (
     require_free_phase,
     require_lapack,
 )
+from refflow.ops.linalg.triangular import solve_triangular
 
 
 class Eigensystem(NamedTuple):
@@ -73,6 +75,47 @@ def _eigh(a: Array, *, triangle: Any) -> Any:
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `linalg.eigh` alone."""
     return eigh(input, UPLO).eigenvalues
+
+
+@op(eager=True)
+def lobpcg(
+    A: Tensor,
+    k: int | None = None,
+    B: Tensor | None = None,
+    X: Tensor | None = None,
+    n: int | None = None,
+    iK: Tensor | None = None,
+    niter: int | None = None,
+    tol: float | None = None,
+    largest: bool | None = None,
+    method: str | None = None,
+    tracker: Any = None,
+    ortho_iparams: Any = None,
+    ortho_fparams: Any = None,
+    ortho_bparams: Any = None,
+) -> tuple[Tensor, Tensor]:
+    """The `k` largest or smallest solutions of `A v = value · B v`, the most extreme first.
+
+    `A` is symmetric and `B` positive definite. This does not iterate: it takes them from a whole
+    `linalg.eigh`, in cubic time. So `X` only gives `k` its default, what else steers an iteration
+    has no effect, and a `tracker` is an error.
+    """
+    require_lapack(A, square=True)
+    if tracker is not None:
+        raise NotImplementedError("there are no iterations for a tracker to follow")
+    k = k if k is not None else 1 if X is None else X.shape[-1]
+    if not 0 < k <= A.shape[-1]:
+        raise ValueError(f"k must be from 1 to the order of A, {A.shape[-1]}, not {k}")
+    if B is None:
+        values, V = eigh(A)
+    else:  # with B = L Lᴴ, the vectors Lᴴ v solve the plain problem of L⁻¹ A L⁻ᴴ
+        L = linalg_cholesky(B)
+        half = solve_triangular(L, A, upper=False)
+        values, V = eigh(solve_triangular(L.mH, half, upper=True, left=False))
+        V = solve_triangular(L.mH, V, upper=True)
+    if largest is not False:
+        values, V = values.flip(-1), V.flip(-1)
+    return values[..., :k].contiguous(), V[..., :k].contiguous()
 
 
 @op("linalg.", out=True)

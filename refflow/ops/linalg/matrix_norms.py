@@ -9,17 +9,10 @@ from refflow.core.arguments import Ints
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.linalg.inverse import inv_ex
-from refflow.ops.linalg.matrices import (
-    require_lapack,
-    require_matrices,
-)
+from refflow.ops.linalg.matrices import require_lapack, require_matrices
 from refflow.ops.linalg.svd import svdvals
 from refflow.ops.linalg.vector_norms import vector_norm, widened
-from refflow.ops.rules.dims import (
-    as_tuple,
-    reduced_shape,
-    wrap_dims,
-)
+from refflow.ops.rules.dims import as_tuple, reduced_shape, wrap_dims
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
@@ -91,6 +84,22 @@ def norm(
     if isinstance(p, str):
         return linalg_norm(input, p, dim, keepdim, dtype=dtype)
     return vector_norm(input, p, dim, keepdim, dtype=dtype)
+
+
+@op(out=True)
+def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
+    """The 2-norm over one or two dims."""
+    if len(as_tuple(dim)) > 2:
+        raise RuntimeError(f"dim must name at most 2 dims, not {dim}")
+    return vector_norm(input, 2, dim, keepdim)
+
+
+@op(out=True)
+def nuclear_norm(input: Tensor, dim: Ints | bool = (-2, -1), keepdim: bool = False) -> Tensor:
+    """The sum of the singular values. `keepdim` may stand in the place of `dim`."""
+    if isinstance(dim, bool):
+        return matrix_norm(input, "nuc", keepdim=dim)
+    return matrix_norm(input, "nuc", dim, keepdim)
 
 
 @op("linalg.", out=True)

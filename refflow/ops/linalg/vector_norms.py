@@ -14,17 +14,9 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import promote_types
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.linalg.matrices import (
-    ignored,
-    require_inexact,
-)
+from refflow.ops.linalg.matrices import ignored, require_inexact
 from refflow.ops.reductions import kept, reduce
-from refflow.ops.rules.dims import (
-    count,
-    reduced_dims,
-    replaced,
-    wrap_dim,
-)
+from refflow.ops.rules.dims import count, reduced_dims, replaced, wrap_dim
 
 
 @op("linalg.", out=True)
@@ -111,3 +103,13 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     norms = vector_norm(input, p, others, keepdim=True)
     scale = (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
     return (input * scale).contiguous()
+
+
+@op()
+def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
+    """The norm of each slice along `dim`, shaped to broadcast. Dim -1 means the norm of all."""
+    if dim == -1:
+        return vector_norm(v, pow)
+    along = wrap_dim(dim, v)
+    slices = v.movedim(along, 0).unsqueeze(-1).flatten(1)
+    return vector_norm(slices, pow, 1).view(replaced([1] * v.ndim, along, len(slices)))

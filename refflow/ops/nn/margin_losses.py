@@ -119,13 +119,25 @@ def triplet_margin_with_distance_loss(
     """
     if margin <= 0:
         raise ValueError(f"margin must be greater than 0, not {margin}")
+    distance = distance_function or pairwise_distance
+    losses = triplet_losses(anchor, positive, negative, distance, margin, swap)
+    return reduced(losses, reduction_named(reduction))
+
+
+def triplet_losses(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    distance: Callable[..., Tensor],
+    margin: float,
+    swap: bool,
+) -> Tensor:
     if not anchor.ndim == positive.ndim == negative.ndim:
         shapes = [tuple(x.shape) for x in (anchor, positive, negative)]
         raise RuntimeError(f"all three tensors must have as many dims, not shapes {shapes}")
-    distance = distance_function or pairwise_distance
     near, far = distance(anchor, positive), distance(anchor, negative)
     far = far.minimum(distance(positive, negative)) if swap else far
-    return reduced((margin + near - far).clamp(min=0), reduction_named(reduction))
+    return (margin + near - far).clamp(min=0)
 
 
 def _check_scores(input: Tensor, target: Tensor) -> Tensor:

@@ -13,20 +13,9 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    count,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-    fresh,
-    like,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import count
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
 
 
 @op("nn.functional.batch_norm")
@@ -97,6 +86,27 @@ def native_batch_norm(
     return y, mean.detach().to(dtype), (var.detach() + eps).rsqrt().to(dtype)
 
 
+@op()
+def batch_norm_update_stats(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> tuple[Tensor, Tensor]:
+    """Moves the running statistics as `batch_norm` does in training, and normalises nothing.
+
+    It returns the batch's mean and biased variance, which carry no gradient.
+    """
+    if not input.numel():
+        raise RuntimeError(f"needs an element, but input has shape {tuple(input.shape)}")
+    statistics = running_mean, running_var
+    _check_channels(input, *statistics)
+    x, dtype = (
+        input.detach().to(dtypes.accumulator(input.dtype)),
+        parameter_dtype(input, *statistics),
+    )
+    each = fresh(x, x.shape[1:2])
+    mean, var = _batch_statistics.several([each, each], x, *statistics, momentum=momentum)
+    return mean.to(dtype), var.to(dtype)
+
+
 def normalise_channels(
     input: Tensor,
     weight: Tensor | None,
@@ -108,18 +118,7 @@ def normalise_channels(
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result of batch normalisation, and the mean and the variance that it used."""
-    if input.ndim < 2:
-        raise IndexError(f"input needs a batch and channels, but has shape {tuple(input.shape)}")
-    if (running_mean is None) != (running_var is None):
-        raise ValueError("running_mean and running_var must be given together")
-    check_parameters(
-        input,
-        input.shape[1:2],
-        running_mean=running_mean,
-        running_var=running_var,
-        weight=weight,
-        bias=bias,
-    )
+    _check_channels(input, running_mean, running_var, weight=weight, bias=bias)
     dtype = dtypes.accumulator(input.dtype)
     x = input.to(dtype)
     if training:
@@ -135,6 +134,18 @@ def normalise_channels(
     result = like(x, format=CONTIGUOUS if input.is_contiguous() else apparent_format(input))
     y = _batch_norm(result, x, mean, var, weight, bias, eps=eps, training=training)
     return y.to(input.dtype), mean, var
+
+
+def _check_channels(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, **others: Tensor | None
+) -> None:
+    if input.ndim < 2:
+        raise IndexError(f"input needs a batch and channels, but has shape {tuple(input.shape)}")
+    if (running_mean is None) != (running_var is None):
+        raise ValueError("running_mean and running_var must be given together")
+    check_parameters(
+        input, input.shape[1:2], running_mean=running_mean, running_var=running_var, **others
+    )
 
 
 def check_parameters(x: Tensor, shape: Shape, **parameters: Tensor | None) -> None:

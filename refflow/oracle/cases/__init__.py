@@ -36,6 +36,7 @@ from refflow.oracle.cases import (  # noqa: F401
     reductions,
     sampling,
     scattering,
+    segments,
     shapes,
     signals,
     special,

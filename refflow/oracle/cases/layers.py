@@ -7,17 +7,7 @@ from typing import Any
 import numpy as np
 
 from refflow.oracle.case import Case, Input, Judged, call
-from refflow.oracle.cases.inputs import (
-    FLOATS,
-    INF,
-    LONG,
-    NAN,
-    Draw,
-    Shape,
-    cycle,
-    given,
-    index,
-)
+from refflow.oracle.cases.inputs import FLOATS, INF, LONG, NAN, Draw, Shape, cycle, given, index
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
 _DTYPES = (*FLOATS, "int64", "complex64")
@@ -188,6 +178,18 @@ def _channel_norm(draw: Draw, op: str) -> Cases:
     )
     if op != "native_batch_norm":  # PyTorch's checks nothing, and reads out of bounds
         yield from invalid(of(draw, (2, 3, 4), False, False), of(draw, (2, 3, 4), channels=2))
+
+
+@cases("batch_norm_update_stats")
+def _update_stats(draw: Draw, op: str) -> Cases:
+    def of(draw: Draw, *shape: int) -> Case:
+        dense = draw.but(layout="contiguous")
+        return call(draw(*shape), dense(3), dense.uniform((3,), 1, 2), 0.25)
+
+    made = varied(draw, lambda draw: of(draw, 2, 3, 2, 2), FLOATS)
+    yield from (case for case in made if not case.has_gradient)
+    yield from rule("no running statistics", call(draw(4, 3), None, None, 0.1))
+    yield from invalid(of(draw, 0, 3))
 
 
 @cases("nn.functional.local_response_norm")

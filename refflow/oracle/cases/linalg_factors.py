@@ -65,6 +65,15 @@ def _eigh(draw: Draw, op: str) -> Cases:
     yield from _degenerate(draw)
 
 
+@cases("lobpcg", judged=Judged.LAYOUT)
+def _lobpcg(draw: Draw, op: str) -> Cases:
+    """Other implementations iterate to a tolerance of their own, so no bound holds for values."""
+    a, b = definite(draw, 9, 9), definite(draw, 9, 9)
+    yield from rule("options", call(a), call(a, 2, b, largest=False), call(a, X=draw(9, 3)))
+    yield from rule("batch", call(definite(draw.but("float64"), 2, 6, 6), 2))
+    yield from invalid(call(a, 10))
+
+
 @cases("linalg.eig linalg.eigvals", judged=Judged.FACTORS)
 def _eig(draw: Draw, op: str) -> Cases:
     yield from each_matrix(draw, general)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from refflow.oracle.case import Named, call
+from refflow.oracle.cases.examples import examples
 from refflow.oracle.cases.inputs import FLOATS, INF, LONG, NAN, Draw, cycle, given
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
@@ -33,6 +34,32 @@ def _vector_norm(draw: Draw, op: str) -> Cases:
     for dtype in ("float64", "float16", "complex64"):
         yield from rule("dtype=", call(draw(4), dtype=Named(dtype)))
     yield from invalid(call(draw(3), 2, 1), call(draw(2, 3), 2, (1, -1)))
+
+
+examples(
+    "frobenius_norm",
+    lambda x: [call(x(2, 3, 4), (2, 0)), call(x(2, 3), 1, True), call(x(2, 3, 2), [])],
+    lambda x: [call(x(2, 3, 4), (0, 1, 2)), call(x(2, 3), (1, 1)), call(x(2, 3))],
+    _DTYPES,
+)
+examples(
+    "nuclear_norm",
+    lambda x: [
+        call(x(3, 1)),
+        call(x(2, 3, 4)),
+        call(x(3, 2), True),
+        call(x(2, 3, 4), (2, 0), True),
+    ],
+    lambda x: [call(x(3)), call(x(2, 3), (1, 1))],
+    _DTYPES,
+    finite=True,
+)
+examples(
+    "norm_except_dim",
+    lambda x: [call(x(2, 3, 4)), call(x(3), 1), *(call(x(2, 3, 4), 3, d) for d in (1, 2, -1, -2))],
+    lambda x: [call(x(2, 3), 2, 2)],
+    _DTYPES,
+)
 
 
 @cases("dist pairwise_distance")

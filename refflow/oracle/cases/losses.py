@@ -165,3 +165,35 @@ examples(
     FLOATS[:2],
     finite=True,
 )
+
+
+def _numbered(name: str, inputs: Inputs, *options: Any, **keywords: Any) -> None:
+    """The top level's form: the options go by position, and the reduction's number follows."""
+    examples(
+        name,
+        lambda x: [
+            call(*inputs(x), *options, *number, **keywords) for number in ([1], [0], [2], [3], [])
+        ],
+        lambda x: [call(*inputs(x), *options, "mean")],
+        FLOATS[:2],
+        finite=True,
+    )
+
+
+_numbered("binary_cross_entropy_with_logits", lambda x: [x(2, 3), _shares(x, 2, 3)], None, _WEIGHT)
+examples(
+    "binary_cross_entropy_with_logits",
+    lambda x: [call(x(3), _shares(x, 2, 3), _WEIGHT)],
+    lambda x: [call(x(2, 3), _shares(x, 3))],
+    FLOATS[:2],
+    finite=True,
+    differentiable=False,
+)
+_numbered("kl_div", lambda x: [x(2, 3), x(2, 3)], log_target=True)
+_numbered("poisson_nll_loss", lambda x: [_shares(x, 3), x.uniform((3,), 2, 5)], False, True, 0.1)
+_numbered("margin_ranking_loss", lambda x: [x(5), x(5), _signs(x, 5)], 0.7)
+_numbered("hinge_embedding_loss", lambda x: [x(2, 3), _signs(x, 2, 3)], 0.2)
+_numbered("cosine_embedding_loss", lambda x: [x(4, 3), x(4, 3), _signs(x, 4)], -0.3)
+_numbered("triplet_margin_loss", lambda x: [x(3, 2), x(3, 2), x(3, 2)], 0.5, 1, 0.1, True)
+_numbered("triplet_margin_loss", lambda x: [x(3, 2), x(3, 2), x(3, 2)], -0.1, 2, 0.1, False)
+_numbered("ctc_loss", lambda x: list(_ctc(x)[0].args), 0)

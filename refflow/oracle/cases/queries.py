@@ -47,14 +47,31 @@ def _of_a_layout(draw: Draw, op: str) -> Cases:
     yield from rule("channels_last", call(draw.but(layout="channels_last")(2, 3, 4, 5)))
 
 
+@cases("Tensor.dim_order")
+def _ambiguous_order(draw: Draw, op: str) -> Cases:
+    plain, last = Named("contiguous_format"), Named("channels_last")
+    inputs = [draw(2, 3), draw(2, 1, 3), draw(1, 2, 3, 4), draw.but(layout="transposed")(2, 3)]
+    inputs += [draw.but(layout="expanded")(2, 3), draw.but(layout="channels_last")(1, 2, 3, 4)]
+    for x, check in itertools.product(inputs, [True, [plain], [last], [plain, last]]):
+        yield from rule("ambiguity", call(x, ambiguity_check=check))
+    yield from invalid(*(call(draw(2), ambiguity_check=each) for each in (1, [1])))
+
+
+@cases("typename")
+def _typename(draw: Draw, op: str) -> Cases:
+    return rule(PLAIN, *map(call, [1, None, [1.5], len, int, itertools.product]))
+
+
 @cases("is_same_size")
 def _of_two_tensors(draw: Draw, op: str) -> Cases:
     return rule("plain", call(draw(2, 3), draw(2, 3)), call(draw(1), draw()))
 
 
-@cases("Tensor.apply_ Tensor.map_")
+@cases("Tensor.apply_ Tensor.map_ Tensor.map2_")
 def _python_function(draw: Draw, op: str) -> Cases:
-    rest = [abs] if op == "Tensor.apply_" else [draw(3), max]
+    others = {"Tensor.apply_": [], "Tensor.map_": [draw(3)], "Tensor.map2_": [draw(3), draw(1)]}[op]
+    rest = [*others, max if others else abs]
+    yield from rule("dtypes", call(draw.but("float64")(3), *rest))
     yield from rule(
         "plain", call(draw(2, 3), *rest), call(draw.but(layout="transposed")(2, 3), *rest)
     )

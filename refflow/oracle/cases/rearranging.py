@@ -7,7 +7,7 @@ from functools import partial
 from refflow.ops.view_copies import COPIES
 from refflow.oracle.case import Named, call
 from refflow.oracle.cases.examples import examples
-from refflow.oracle.cases.inputs import Draw, given, index
+from refflow.oracle.cases.inputs import FLOATS, Draw, given, index
 from refflow.oracle.cases.rules import GENERATORS, Cases, cases, invalid, rule
 from refflow.oracle.cases.shapes import BOX, SOME_DTYPES
 
@@ -205,6 +205,7 @@ moves(
 
 for _view, _copy in COPIES.items():  # a copy takes what its view does
     GENERATORS[_copy] = GENERATORS[_view]
+GENERATORS["view_copy"] = GENERATORS["Tensor.view"]
 
 
 @cases("tril_indices triu_indices")
@@ -212,6 +213,27 @@ def _triangle(draw: Draw, op: str) -> Cases:
     yield from rule("plain", call(3, 4), call(4, 2, -1), call(2, 2, 5), call(0, 3))
     yield from rule("dtypes", call(3, 3, dtype=Named("int32")))
     yield from invalid(call(-1, 2))
+
+
+examples("Tensor.__reversed__", lambda x: [call(x(3, 2)), call(x()), call(x(0))])
+examples("detach_", lambda x: [call(x(3)), call(x())], differentiable=False)
+examples(
+    "Tensor.resize",
+    lambda x: [call(x(2, 3), 3, 2), call(x(2, 3), 6), call(x(0, 2), 3, 0)],
+    lambda x: [call(x(2, 3), 4), call(x(2, 3), -1)],
+    FLOATS,
+)
+examples(
+    "Tensor.resize_as",
+    lambda x: [call(x(2, 3), x.but(grad=False)(3, 2)), call(x(), x.but(grad=False)(1, 1))],
+    lambda x: [call(x(2, 3), x(4))],
+    FLOATS,
+)
+examples(
+    "slice_inverse",
+    lambda x: [call(x(2, 3), x(2, 3)), call(x(2, 3), x.but(grad=False)(2, 3), 1, 0, 3)],
+    lambda x: [call(x(2), x(4), 0, 1, 3)],
+)
 
 
 @cases("Tensor.resize_ resize_as_ Tensor.set_ Tensor.is_set_to")
