@@ -31,7 +31,13 @@ def memory_of(tensor: Tensor) -> Array:
 
 def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
     """The tensor's values, in a dtype that holds them. It may be the tensor's own memory."""
-    return apply_bits(cast(memory_of(tensor), dtype or tensor.dtype), tensor._layout)
+    layout, dtype = tensor._layout, dtype or tensor.dtype
+    if dtype is not layout.dtype and layout.nbytes < layout.numel * layout.dtype.itemsize:
+        # Elements share memory, as those of `expand` and `unfold` do: convert each place once.
+        span = layout.restrided([layout.nbytes // layout.dtype.itemsize], [1])
+        wide = cast(laid_over(tensor._storage.host_bytes(), tensor._offset, span), dtype)
+        return apply_bits(laid_over(wide, 0, layout.but(dtype=dtype)), layout)
+    return apply_bits(cast(memory_of(tensor), dtype), layout)
 
 
 def write(tensor: Tensor, values: Any) -> None:

@@ -21,6 +21,8 @@ def in_place(body: Form) -> Form:
     """From `body(x, ...)`, the function that leaves the result in `x`."""
 
     def form(target: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if not isinstance(target, Tensor):
+            raise TypeError(f"only a tensor can be written to, not {type(target).__name__}")
         trace = thread.trace
         if trace is None:
             source = target.clone() if target.requires_grad else target

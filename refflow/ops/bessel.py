@@ -183,8 +183,8 @@ def _scaled_modified_bessel_k1(x: Array) -> Array:
 def _hankel(order: int, x: Array) -> Array:
     """J + iY, as a slow part times `exp(ix)`. SciPy's J and Y round x - π/4, and lose the phase."""
     m = 4 * order**2
-    series = 1 + 1j * (m - 1) / 8 / x - (m - 1) * (m - 9) / 128 / x / x
-    far = series * (1 - 1j) * (-1j) ** order / np.sqrt(np.pi) / np.sqrt(x)
+    series = 1 + 1j * ((m - 1) / 8 / x) - (m - 1) * (m - 9) / 128 / x / x
+    far = series * (1 - 1j) * (-1j) ** order * (1 / np.sqrt(np.pi) / np.sqrt(x))
     return np.asarray(np.where(x > 1e6, far, scipy.special.hankel1e(order, x)) * np.exp(1j * x))
 
 

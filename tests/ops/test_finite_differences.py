@@ -16,6 +16,11 @@ from refflow.oracle.targets.backend import BackendTarget
 
 # Ops whose gradient is by design not their derivative. Each docstring says what it is instead.
 NOT_DERIVATIVES = {"nn.functional.ctc_loss"}
+# These are differentiable only within a set of inputs, or up to a phase. They are held to finite
+# differences there, below and in linalg/test_factor_gradients.py.
+NOT_DERIVATIVES |= {"nn.functional.binary_cross_entropy", "svd", "linalg.svd", "linalg.eig"}
+NOT_DERIVATIVES |= {"linalg.eigh", "linalg.eigvalsh", "linalg.cholesky", "linalg.cholesky_ex"}
+NOT_DERIVATIVES |= {"cholesky", "cholesky_solve", "cholesky_inverse"}
 # As in PyTorch, these have no derivative in their first operand, or in either.
 WITHOUT_DERIVATIVE = {"igamma": 1, "igammac": 1, "special.zeta": 1, "heaviside": 2}
 # Central differences of width h err by h² and by rounding / h, which balance at about 2⁻¹⁸.
@@ -119,6 +124,15 @@ def test_the_gradient_of_ctc_loss_is_its_derivative_after_log_softmax():
         return refflow.nn.functional.ctc_loss(xs[0].log_softmax(2), targets, (5, 4), (2, 1))
 
     assert_is_derivative(loss, directions([refflow.empty(5, 2, 3, dtype=refflow.float64)], seed=0))
+
+
+def test_the_gradient_of_binary_cross_entropy_is_its_derivative_inside_the_unit_interval():
+    def loss(xs):
+        return refflow.nn.functional.binary_cross_entropy(xs[0].sigmoid(), xs[1].sigmoid())
+
+    point = directions([refflow.empty(5, dtype=refflow.float64)] * 2, seed=0)
+    assert_is_derivative(loss, point)
+    assert_is_derivative(lambda xs: projected(gradient(loss(xs), xs), 3), point)
 
 
 def test_a_gradient_that_is_off_by_a_thousandth_is_caught():

@@ -167,7 +167,7 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
 @op(method=True, out=True)
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     """The old form of `linalg.lu_factor_ex`, which gives `info` only when asked."""
-    return lu_factor_ex(A, pivot=pivot) if get_infos else tuple(_factors(A, pivot))
+    return tuple(lu_factor_ex(A, pivot=pivot) if get_infos else _factors(A, pivot))
 
 
 @op("linalg.lu", out=True)

@@ -56,7 +56,9 @@ def _functional(
 ) -> Tensor:
     _check(p, ValueError)
     y = function(x, p, training)
-    return x.copy_(y) if inplace and training and p else y
+    if not inplace:
+        return y
+    return x.copy_(y) if training and p else x
 
 
 @op("nn.functional.dropout")

@@ -106,6 +106,7 @@ def elements(
     yield from varied(draw, lambda draw: of(draw, 2, 3, 2, 2))
     yield from with_gradients("0-d and 0-size", draw, lambda draw: [of(draw), of(draw, 0, 3)])
     yield from rule("0-d and 0-size", of(draw.but("int64")), of(draw.but("int64"), 0))
+    yield from rule("0-d and 0-size", call(*[given(0.0)] * count, **options))
     for dtype in FLOATS:
         yield from rule("NaN, infinities and zeros", crossed(NOT_FINITE_OR_ZERO, dtype))
         if count < 3:

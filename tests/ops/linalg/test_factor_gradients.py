@@ -50,6 +50,8 @@ OF_SQUARES = {
     "eig": eigenprojectors,
     "cholesky": lambda a: linalg.cholesky(a @ a.mH + rf.eye(len(a))),
     "cholesky_inverse": lambda a: rf.cholesky_inverse(a.tril() + 3 * rf.eye(len(a))),
+    "cholesky_solve": lambda a: rf.cholesky_solve(a, a.tril() + 3 * rf.eye(len(a))),
+    "eigvalsh": lambda a: linalg.eigvalsh(a + a.mH),
     "slogdet": joined_slogdet,
     "det": linalg.det,
     "matrix_exp": linalg.matrix_exp,
