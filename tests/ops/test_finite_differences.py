@@ -15,7 +15,7 @@ from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.targets.backend import BackendTarget
 
 # Ops whose gradient is by design not their derivative. Each docstring says what it is instead.
-NOT_DERIVATIVES = {"nn.functional.ctc_loss"}
+NOT_DERIVATIVES = {"nn.functional.ctc_loss", "ctc_loss"}
 # These are differentiable only within a set of inputs, or up to a phase. They are held to finite
 # differences there, below and in linalg/test_factor_gradients.py.
 NOT_DERIVATIVES |= {"nn.functional.binary_cross_entropy", "svd", "linalg.svd", "linalg.eig"}
