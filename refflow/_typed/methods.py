@@ -1160,7 +1160,7 @@ class Methods:
     def lu(
         self, pivot: builtins.bool = True, get_infos: builtins.bool = False
     ) -> tuple[Tensor, ...]:
-        """The old form of `linalg.lu_factor_ex`, which gives `info` only when asked."""
+        """`lu`, as a tuple without names."""
 
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
         """The old form of `linalg.lu_solve`, with `B` first."""

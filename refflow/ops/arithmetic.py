@@ -11,9 +11,7 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import dtype_of_number, floating, result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
+from refflow.ops.rules.layouts import elementwise
 from refflow.ops.rules.operands import (
     COMPLEX,
     FLOATS,

@@ -15,14 +15,8 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    REALS,
-    as_floating,
-    as_wide_floating,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import REALS, as_floating, as_wide_floating
 
 _STEP = 3 / 16  # of the trapezoid rule for K
 _WAVES = 2.0  # J and Y come from the Hankel function beyond this

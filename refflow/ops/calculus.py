@@ -8,20 +8,11 @@ from refflow.core import dtypes
 from refflow.core.arguments import Ints, convert
 from refflow.core.dtypes import Number
 from refflow.core.op import op
-from refflow.core.promotion import (
-    floating,
-    result_type,
-)
+from refflow.core.promotion import floating, result_type
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat
-from refflow.ops.rules.dims import (
-    replaced,
-    wrap_dim,
-    wrap_dims,
-)
-from refflow.ops.rules.operands import (
-    to_dtype,
-)
+from refflow.ops.rules.dims import replaced, wrap_dim, wrap_dims
+from refflow.ops.rules.operands import to_dtype
 
 
 def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:

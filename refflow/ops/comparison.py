@@ -14,16 +14,8 @@ from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import ones_like
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    REALS,
-    as_floating,
-    promoted,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import REALS, as_floating, promoted, require, same_dtype
 
 
 def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tensor:

@@ -12,10 +12,7 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, copy, primitive, view
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    elementwise,
-)
+from refflow.ops.rules.layouts import CONTIGUOUS, elementwise
 from refflow.ops.rules.operands import as_floating, same_dtype
 
 

@@ -18,20 +18,9 @@ from refflow.core.primitive import Kind, copy, primitive, uninitialised
 from refflow.core.promotion import dtype_of_number, result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    spread,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    PRESERVE,
-    like,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    fitting,
-    require,
-)
+from refflow.ops.rules.dims import spread
+from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, like
+from refflow.ops.rules.operands import FLOATS, INTEGERS, fitting, require
 
 
 def make(

@@ -11,18 +11,11 @@ from refflow.core.arguments import Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Number
 from refflow.core.op import op
-from refflow.core.primitive import (
-    copy,
-    uninitialised,
-)
-from refflow.core.promotion import (
-    promote_types,
-)
+from refflow.core.primitive import copy, uninitialised
+from refflow.core.promotion import promote_types
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange, make
-from refflow.ops.rules.dims import (
-    wrap_dim,
-)
+from refflow.ops.rules.dims import wrap_dim
 from refflow.ops.shaping import atleast_2d
 
 

@@ -14,12 +14,8 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    as_floating,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import as_floating
 
 
 @op(method=True, inplace=True, out=True, aliases=["reciprocal_"])

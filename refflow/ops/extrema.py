@@ -14,13 +14,8 @@ from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.reductions import kept, reduce
-from refflow.ops.rules.dims import (
-    reduced_dims,
-)
-from refflow.ops.rules.operands import (
-    REALS,
-    require,
-)
+from refflow.ops.rules.dims import reduced_dims
+from refflow.ops.rules.operands import REALS, require
 
 
 class ValuesAndIndices(NamedTuple):

@@ -13,15 +13,8 @@ from refflow.core.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange, make
 from refflow.ops.fft_primitives import from_real, resized, to_real, transform
-from refflow.ops.rules.dims import (
-    as_tuple,
-    wrap_dims,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    as_floating,
-    require,
-)
+from refflow.ops.rules.dims import as_tuple, wrap_dims
+from refflow.ops.rules.operands import FLOATS, as_floating, require
 from refflow.ops.tiling import roll
 
 

@@ -12,9 +12,7 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.dims import (
-    replaced,
-)
+from refflow.ops.rules.dims import replaced
 
 
 def _result(x: Tensor, shape: Shape, dtype: dtypes.dtype, dims: Shape, is_half: bool) -> Layout:

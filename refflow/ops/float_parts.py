@@ -15,18 +15,8 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops import complex_parts
 from refflow.ops.arithmetic import flat_gradient
-from refflow.ops.rules.layouts import (
-    elementwise,
-    like,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    REALS,
-    constant,
-    promoted,
-    promoted_floating,
-    require,
-)
+from refflow.ops.rules.layouts import elementwise, like
+from refflow.ops.rules.operands import FLOATS, REALS, constant, promoted, promoted_floating, require
 
 
 @op(method=True, inplace=True, out=True, aliases=["nan_to_num_"])

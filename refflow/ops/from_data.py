@@ -22,12 +22,8 @@ from refflow.core.promotion import dtype_of_number, promote_types
 from refflow.core.storage import Array, borrowed_storage
 from refflow.core.tensor import Tensor, from_array, wrap
 from refflow.ops.creation import make
-from refflow.ops.rules.layouts import (
-    PRESERVE,
-)
-from refflow.ops.rules.operands import (
-    overflows,
-)
+from refflow.ops.rules.layouts import PRESERVE
+from refflow.ops.rules.operands import overflows
 
 
 @op(eager=True)

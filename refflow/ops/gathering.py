@@ -14,21 +14,9 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    at_least_1d,
-    broadcast_shapes,
-    out_of_bounds,
-    replaced,
-    wrap_dim,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-    like,
-)
-from refflow.ops.rules.operands import (
-    fitting,
-    same_dtype,
-)
+from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, out_of_bounds, replaced, wrap_dim
+from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.operands import fitting, same_dtype
 
 
 def _check_bounds(

@@ -10,14 +10,8 @@ from refflow.core.arguments import convert
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.ranges import linspace
-from refflow.ops.rules.dims import (
-    replaced,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import replaced
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
 from refflow.ops.searching import searchsorted
 
 

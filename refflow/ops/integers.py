@@ -9,13 +9,8 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    INTEGERS,
-    promoted,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import INTEGERS, promoted
 
 
 @op(method=True, inplace=True, out=True, operator="lshift")

@@ -12,9 +12,7 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
+from refflow.ops.rules.layouts import elementwise
 from refflow.ops.rules.operands import (
     COMPLEX,
     FLOATS,

@@ -7,15 +7,8 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    BOOLS,
-    INTEGERS,
-    promoted,
-    require,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import BOOLS, INTEGERS, promoted, require
 
 
 @op(method=True, inplace=True, out=True, operator="and")

@@ -15,16 +15,8 @@ from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.linalg.vector_norms import vector_norm
 from refflow.ops.reductions import accumulated
-from refflow.ops.rules.dims import (
-    as_tuple,
-    reduced_dims,
-)
-from refflow.ops.rules.operands import (
-    REALS,
-    as_floating,
-    constant,
-    require,
-)
+from refflow.ops.rules.dims import as_tuple, reduced_dims
+from refflow.ops.rules.operands import REALS, as_floating, constant, require
 from refflow.ops.selection import ends
 
 

@@ -7,34 +7,15 @@ from typing import Any
 
 from refflow.core import dtypes
 from refflow.core.op import op
-from refflow.core.primitive import (
-    Kind,
-    primitive,
-)
+from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops import rounding
 from refflow.ops.creation import arange
 from refflow.ops.extrema import ValuesAndIndices, shared_among_ties
-from refflow.ops.rules.dims import (
-    at_least_1d,
-    reduced_dims,
-    reduced_shape,
-    size_along,
-    wrap_dim,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    REALS,
-    constant,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import at_least_1d, reduced_dims, reduced_shape, size_along, wrap_dim
+from refflow.ops.rules.layouts import CONTIGUOUS, fresh
+from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, constant, require, same_dtype
 
 
 def _check_rows(x: Tensor, dim: int) -> int:

@@ -15,13 +15,8 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    promoted_floating,
-    require_wide,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import promoted_floating, require_wide
 
 _Step = Callable[[int, Array, Array], Array]
 """From k, P(k) and P(k - 1), the next polynomial's values."""

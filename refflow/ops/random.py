@@ -21,20 +21,9 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.complex_parts import view_as_real
 from refflow.ops.creation import make, make_like
-from refflow.ops.rules.dims import (
-    spread,
-)
-from refflow.ops.rules.layouts import (
-    like,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    REALS,
-    overflows,
-    require,
-)
+from refflow.ops.rules.dims import spread
+from refflow.ops.rules.layouts import like
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, overflows, require
 
 _BLOCK = 16  # normals are made this many at a time
 

@@ -10,17 +10,10 @@ from refflow.core.arguments import Options
 from refflow.core.dtypes import Number
 from refflow.core.layout import Layout
 from refflow.core.op import op
-from refflow.core.promotion import (
-    result_type,
-)
+from refflow.core.promotion import result_type
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange, make
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    require,
-)
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require
 
 
 def _spaced(

@@ -26,12 +26,8 @@ from refflow.ops.rules.dims import (
     reduced_shape,
     spread,
 )
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    as_floating,
-)
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import as_floating
 
 
 def reduce(

@@ -9,14 +9,8 @@ from refflow.core.primitive import Kind, Primitive, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.arithmetic import flat_gradient
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    require,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
 
 def _whole(rounding: Primitive, input: Tensor) -> Tensor:

@@ -12,40 +12,17 @@ from refflow.core import dtypes
 from refflow.core.arguments import Options, convert
 from refflow.core.layout import Layout, memory_format
 from refflow.core.op import op
-from refflow.core.primitive import (
-    Kind,
-    primitive,
-)
-from refflow.core.promotion import (
-    result_type,
-)
+from refflow.core.primitive import Kind, primitive
+from refflow.core.promotion import result_type
 from refflow.core.random import Generator, default_generator
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.arithmetic import flat_gradient
 from refflow.ops.creation import empty_like, make, make_like
-from refflow.ops.random import (
-    in_memory_order,
-    integers_in,
-    normal_with,
-)
-from refflow.ops.rules.dims import (
-    broadcast_shapes,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    elementwise,
-    fresh,
-    like,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    REALS,
-    require,
-    same_dtype,
-    to_dtype,
-)
+from refflow.ops.random import in_memory_order, integers_in, normal_with
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.layouts import CONTIGUOUS, elementwise, fresh, like
+from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, require, same_dtype, to_dtype
 from refflow.ops.searching import searchsorted
 from refflow.ops.selection import ends
 

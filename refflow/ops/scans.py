@@ -14,21 +14,9 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.extrema import ValuesAndIndices
 from refflow.ops.reductions import accumulated
-from refflow.ops.rules.dims import (
-    at_least_1d,
-    wrap_dim,
-    wrap_dims,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    REALS,
-    require,
-)
+from refflow.ops.rules.dims import at_least_1d, wrap_dim, wrap_dims
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, require
 
 
 def _scan(scan: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:

@@ -10,34 +10,14 @@ from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.dtypes import Category, Number
 from refflow.core.op import op
-from refflow.core.primitive import (
-    Kind,
-    copy,
-    primitive,
-)
+from refflow.core.primitive import Kind, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops import gathering
 from refflow.ops.creation import full_like
-from refflow.ops.rules.dims import (
-    as_tuple,
-    at_least_1d,
-    broadcast_shapes,
-    replaced,
-    wrap_dim,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-    like,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    REALS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import as_tuple, at_least_1d, broadcast_shapes, replaced, wrap_dim
+from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, require, same_dtype
 from refflow.ops.selection import ends
 
 

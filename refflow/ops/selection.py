@@ -14,21 +14,9 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import (
-    broadcast_shapes,
-)
-from refflow.ops.rules.layouts import (
-    elementwise,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    REALS,
-    constant,
-    fitting,
-    promoted,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.layouts import elementwise, fresh
+from refflow.ops.rules.operands import REALS, constant, fitting, promoted, require, same_dtype
 
 
 @op(out=True)

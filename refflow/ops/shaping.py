@@ -19,12 +19,8 @@ from refflow.ops.rules.dims import (
     wrap_dim,
     wrap_dims,
 )
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-)
-from refflow.ops.rules.operands import (
-    same_dtype,
-)
+from refflow.ops.rules.layouts import CONTIGUOUS
+from refflow.ops.rules.operands import same_dtype
 
 
 @op(method=True)

@@ -19,10 +19,7 @@ from refflow.core.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.ops.bessel import i0e
 from refflow.ops.creation import arange, make
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-)
+from refflow.ops.rules.operands import FLOATS, require
 
 _Profile = Callable[[Tensor, int], Tensor]
 """A window's values, from the samples' numbers and that of the symmetric window's last."""

@@ -11,11 +11,7 @@ from refflow.core.op import op
 from refflow.core.primitive import view
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat, stack
-from refflow.ops.rules.dims import (
-    out_of_bounds,
-    replaced,
-    wrap_dim,
-)
+from refflow.ops.rules.dims import out_of_bounds, replaced, wrap_dim
 from refflow.ops.views import with_new_dim
 
 Part = int | slice | None

@@ -11,15 +11,8 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.extrema import ValuesAndIndices
 from refflow.ops.gathering import take_along
-from refflow.ops.rules.dims import (
-    at_least_1d,
-    size_along,
-    wrap_dim,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    like,
-)
+from refflow.ops.rules.dims import at_least_1d, size_along, wrap_dim
+from refflow.ops.rules.layouts import CONTIGUOUS, like
 
 
 @op(method=True, out=True)

@@ -11,14 +11,8 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    REALS,
-    as_floating,
-    as_wide_floating,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import REALS, as_floating, as_wide_floating
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 _LOG_PEAK = -math.log(2 * math.pi) / 2  # of the normal density

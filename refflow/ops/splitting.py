@@ -9,16 +9,10 @@ from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Layout
 from refflow.core.op import op
-from refflow.core.primitive import (
-    view,
-)
+from refflow.core.primitive import view
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
-from refflow.ops.rules.dims import (
-    replaced,
-    size_along,
-    wrap_dim,
-)
+from refflow.ops.rules.dims import replaced, size_along, wrap_dim
 from refflow.ops.slicing import part
 
 

@@ -10,22 +10,12 @@ from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
 from refflow.core.op import op
-from refflow.core.primitive import (
-    Kind,
-    primitive,
-)
+from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.reductions import reduce
-from refflow.ops.rules.dims import (
-    reduced_dims,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    REALS,
-    require,
-)
+from refflow.ops.rules.dims import reduced_dims
+from refflow.ops.rules.operands import COMPLEX, FLOATS, REALS, require
 
 
 class MinAndMax(NamedTuple):

@@ -10,15 +10,8 @@ from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
 from refflow.ops.joining import cat
-from refflow.ops.rules.dims import (
-    as_tuple,
-    replaced,
-    spread,
-    wrap_dim,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-)
+from refflow.ops.rules.dims import as_tuple, replaced, spread, wrap_dim
+from refflow.ops.rules.layouts import CONTIGUOUS
 from refflow.ops.searching import searchsorted
 from refflow.ops.shaping import atleast_1d, atleast_2d, atleast_3d
 

@@ -14,16 +14,8 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.layouts import (
-    elementwise,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    REALS,
-    as_floating,
-    promoted,
-    promoted_floating,
-)
+from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.operands import FLOATS, REALS, as_floating, promoted, promoted_floating
 
 
 @op(method=True, inplace=True, out=True, aliases=["tan_"])

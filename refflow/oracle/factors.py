@@ -168,7 +168,7 @@ _CLAIMS: dict[str, Callable[..., Iterator[Claim]]] = {
     "linalg.lu": _lu,
     **dict.fromkeys(["svd", "svd_lowrank", "pca_lowrank"], _old_svd),
     **dict.fromkeys(["linalg.qr", "qr"], _qr),
-    **dict.fromkeys(["linalg.lu_factor", "linalg.lu_factor_ex", "lu"], _packed_lu),
+    **dict.fromkeys(["linalg.lu_factor", "linalg.lu_factor_ex", "lu", "Tensor.lu"], _packed_lu),
     **dict.fromkeys(["linalg.ldl_factor", "linalg.ldl_factor_ex"], _ldl),
 }
 

@@ -17,13 +17,8 @@ from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.matmul import mismatch
-from refflow.ops.rules.dims import (
-    count,
-    wrap_dims,
-)
-from refflow.ops.rules.operands import (
-    same_dtype,
-)
+from refflow.ops.rules.dims import count, wrap_dims
+from refflow.ops.rules.operands import same_dtype
 
 Label = str | int
 """A letter, or for a dim under the ellipsis its place from the end: -1, -2, ..."""

@@ -7,9 +7,7 @@ from refflow.core.dtypes import Category
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.complex_parts import real, view_as_complex, view_as_real
-from refflow.ops.rules.operands import (
-    as_floating,
-)
+from refflow.ops.rules.operands import as_floating
 
 
 @op(method=True, in_float32=True)

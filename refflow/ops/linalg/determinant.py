@@ -14,11 +14,7 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.linalg.inverse import unchecked_inverse
 from refflow.ops.linalg.lu import eliminate
-from refflow.ops.linalg.matrices import (
-    identity,
-    per_matrix,
-    require_lapack,
-)
+from refflow.ops.linalg.matrices import identity, per_matrix, require_lapack
 from refflow.ops.linalg.svd import linalg_svd
 
 

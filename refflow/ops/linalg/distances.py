@@ -15,22 +15,12 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.diagonals import triu_indices
 from refflow.ops.joining import stack
-from refflow.ops.linalg.matrices import (
-    require_matrices,
-)
+from refflow.ops.linalg.matrices import require_matrices
 from refflow.ops.linalg.vector_norms import norm_slope, normalize, vector_norm
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.dims import (
-    broadcast_shapes,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
 
 _MODES = (
     "use_mm_for_euclid_dist_if_necessary",

@@ -14,20 +14,10 @@ from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat
 from refflow.ops.linalg.eigen import eigvalsh
 from refflow.ops.linalg.inverse import holds_vectors
-from refflow.ops.linalg.matrices import (
-    column_major,
-    mirrored,
-    require_lapack,
-)
+from refflow.ops.linalg.matrices import column_major, mirrored, require_lapack
 from refflow.ops.linalg.svd import decompose, svdvals
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    REALS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import REALS, require, same_dtype
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 

@@ -33,12 +33,8 @@ from refflow.ops.linalg.matrices import (
     system_shape,
 )
 from refflow.ops.linalg.triangular import solve_triangular
-from refflow.ops.rules.dims import (
-    broadcast_shapes,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-)
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.layouts import fresh
 
 
 class PackedLU(NamedTuple):
@@ -164,10 +160,16 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
     return PackedLU(packed, pivots)
 
 
-@op(method=True, out=True)
+@op(out=True)
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     """The old form of `linalg.lu_factor_ex`, which gives `info` only when asked."""
-    return tuple(lu_factor_ex(A, pivot=pivot) if get_infos else _factors(A, pivot))
+    return lu_factor_ex(A, pivot=pivot) if get_infos else tuple(_factors(A, pivot))
+
+
+@op("Tensor.lu")
+def _lu_method(self: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
+    """`lu`, as a tuple without names."""
+    return tuple(lu(self, pivot, get_infos))
 
 
 @op("linalg.lu", out=True)

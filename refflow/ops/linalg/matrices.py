@@ -15,16 +15,9 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import eye
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.dims import (
-    broadcast_shapes,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    constant,
-    same_dtype,
-)
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import constant, same_dtype
 
 
 class LinAlgError(RuntimeError):

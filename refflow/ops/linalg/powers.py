@@ -11,20 +11,10 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat
 from refflow.ops.linalg.inverse import inv
-from refflow.ops.linalg.matrices import (
-    identity,
-    ignored,
-    require_inexact,
-    require_matrices,
-)
+from refflow.ops.linalg.matrices import identity, ignored, require_inexact, require_matrices
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.dims import (
-    at_least_1d,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    fresh,
-)
+from refflow.ops.rules.dims import at_least_1d
+from refflow.ops.rules.layouts import CONTIGUOUS, fresh
 
 
 @op(method=True, out=True, in_float32=True, aliases=["linalg.matrix_power"])

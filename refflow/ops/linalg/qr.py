@@ -27,9 +27,7 @@ from refflow.ops.linalg.matrices import (
 )
 from refflow.ops.linalg.triangular import solve_triangular
 from refflow.ops.matmul import mismatch
-from refflow.ops.rules.operands import (
-    same_dtype,
-)
+from refflow.ops.rules.operands import same_dtype
 
 
 class QR(NamedTuple):

@@ -10,11 +10,7 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.linalg.matrices import (
-    by_columns,
-    column_major,
-    system_shape,
-)
+from refflow.ops.linalg.matrices import by_columns, column_major, system_shape
 from refflow.ops.rules.deferred import scipy
 
 

@@ -16,22 +16,9 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.elementary import logistic
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.dims import (
-    wrap_dim,
-    wrap_dims,
-)
-from refflow.ops.rules.layouts import (
-    elementwise,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    REALS,
-    as_floating,
-    require,
-)
+from refflow.ops.rules.dims import wrap_dim, wrap_dims
+from refflow.ops.rules.layouts import elementwise, fresh
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, as_floating, require
 
 
 def optionally_in_place(function: Callable[..., Tensor], inplace: bool) -> Callable[..., Tensor]:

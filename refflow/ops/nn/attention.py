@@ -13,24 +13,12 @@ from refflow.core.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat
 from refflow.ops.nn.dropout import dropout, functional_dropout
-from refflow.ops.nn.images import (
-    table,
-    with_blank,
-)
+from refflow.ops.nn.images import table, with_blank
 from refflow.ops.nn.linear import linear
 from refflow.ops.nn.padding import constant_pad_nd
-from refflow.ops.rules.dims import (
-    broadcasts_to,
-    replaced,
-)
-from refflow.ops.rules.layouts import (
-    like,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import broadcasts_to, replaced
+from refflow.ops.rules.layouts import like
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
 
 
 @op("nn.functional.")

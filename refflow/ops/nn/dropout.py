@@ -11,13 +11,8 @@ from refflow.core.op import op
 from refflow.core.primitive import copy, uninitialised
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import empty_like
-from refflow.ops.rules.layouts import (
-    fresh,
-    like,
-)
-from refflow.ops.rules.operands import (
-    constant,
-)
+from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.operands import constant
 
 _SELU_FLOOR = -1.7580993408473766  # what `selu` tends to, far to the left
 

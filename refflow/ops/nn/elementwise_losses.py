@@ -7,25 +7,13 @@ import math
 import numpy as np
 
 from refflow.core.op import op
-from refflow.core.primitive import (
-    Kind,
-    primitive,
-)
+from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.activations import logsigmoid
 from refflow.ops.nn.losses import reduced, reduction_named
-from refflow.ops.rules.layouts import (
-    elementwise,
-    like,
-)
-from refflow.ops.rules.operands import (
-    FLOATS,
-    constant,
-    promoted,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.layouts import elementwise, like
+from refflow.ops.rules.operands import FLOATS, constant, promoted, require, same_dtype
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str, input: Tensor) -> Tensor:

@@ -13,17 +13,9 @@ from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import stack
-from refflow.ops.nn.images import (
-    along,
-    in_format,
-    table,
-)
+from refflow.ops.nn.images import along, in_format, table
 from refflow.ops.nn.interpolation import cubic
-from refflow.ops.rules.operands import (
-    FLOATS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")

@@ -7,14 +7,8 @@ from refflow.core.primitive import copy
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor, from_array
 from refflow.ops.joining import cat
-from refflow.ops.rules.dims import (
-    replaced,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-    fresh,
-)
+from refflow.ops.rules.dims import replaced
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
 
 
 def check_image(x: Tensor, rank: int, too_few: type[Exception] = RuntimeError) -> None:

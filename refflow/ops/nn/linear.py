@@ -7,19 +7,9 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.matmul import mismatch, rows
-from refflow.ops.rules.dims import (
-    broadcasts_to,
-)
-from refflow.ops.rules.layouts import (
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.dims import broadcasts_to
+from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 
 
 @op("nn.functional.")

@@ -11,24 +11,9 @@ from refflow.core.op import op
 from refflow.core.primitive import copy
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import (
-    check_image,
-    image_format,
-    in_format,
-    table,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    fitting,
-    require,
-)
+from refflow.ops.nn.images import check_image, image_format, in_format, table
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require
 
 
 @op("nn.functional.")

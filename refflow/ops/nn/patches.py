@@ -12,25 +12,10 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import (
-    check_image,
-    image_format,
-    in_format,
-)
-from refflow.ops.rules.dims import (
-    replaced,
-)
-from refflow.ops.rules.layouts import (
-    CONTIGUOUS,
-    apparent_format,
-    fresh,
-)
-from refflow.ops.rules.operands import (
-    BOOLS,
-    COMPLEX,
-    FLOATS,
-    require,
-)
+from refflow.ops.nn.images import check_image, image_format, in_format
+from refflow.ops.rules.dims import replaced
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.ops.rules.operands import BOOLS, COMPLEX, FLOATS, require
 from refflow.ops.rules.windows import Window, per_dim, window
 
 

@@ -12,14 +12,7 @@ from refflow.core.random import Generator
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.activations import of_floats, optionally_in_place
-from refflow.ops.rules.operands import (
-    FLOATS,
-    INTEGERS,
-    REALS,
-    fitting,
-    require,
-    same_dtype,
-)
+from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, fitting, require, same_dtype
 
 
 def _leaky_relu(x: Tensor, slope: Number) -> Tensor:

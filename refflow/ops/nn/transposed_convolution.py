@@ -18,10 +18,7 @@ from refflow.ops.nn.convolution import (
     conv3d,
     result_layout,
 )
-from refflow.ops.nn.images import (
-    along,
-    in_format,
-)
+from refflow.ops.nn.images import along, in_format
 from refflow.ops.nn.padding import constant_pad_nd
 from refflow.ops.rules.windows import per_dim, window
 

@@ -6,15 +6,7 @@ import itertools
 from typing import Any
 
 from refflow.oracle.case import Case, call
-from refflow.oracle.cases.inputs import (
-    FLOATS,
-    INF,
-    NAN,
-    Draw,
-    Shape,
-    cycle,
-    given,
-)
+from refflow.oracle.cases.inputs import FLOATS, INF, NAN, Draw, Shape, cycle, given
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
 _DTYPES = (*FLOATS, "int64", "uint8")

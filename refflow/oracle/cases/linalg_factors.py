@@ -100,7 +100,7 @@ def _geqrf(draw: Draw, op: str) -> Cases:
     yield from _degenerate(draw)
 
 
-@cases("linalg.lu linalg.lu_factor linalg.lu_factor_ex lu", judged=Judged.FACTORS)
+@cases("linalg.lu linalg.lu_factor linalg.lu_factor_ex lu Tensor.lu", judged=Judged.FACTORS)
 def _lu(draw: Draw, op: str) -> Cases:
     yield from each_matrix(draw, general, square=False)
     yield from rule("pivots", call(given([[0, 1], [1, 0]])), call(given([[1e-10, 1], [1, 1]])))
@@ -108,7 +108,7 @@ def _lu(draw: Draw, op: str) -> Cases:
     yield from with_gradients("equal pivots", draw, lambda d: [call(given(tied, grad=d.grad))])
     yield from rule("singular", call(given([_SINGULAR, [[0, 0], [0, 1]], np.eye(2)])))
     yield from invalid(call(draw(2, 2), pivot=False))
-    if op == "lu":
+    if op in ("lu", "Tensor.lu"):
         yield from rule("singular", call(given(_SINGULAR), get_infos=True))
 
 

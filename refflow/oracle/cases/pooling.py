@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 
 from refflow.oracle.case import Case, Input, Judged, call
-from refflow.oracle.cases.inputs import (
-    FLOATS,
-    INF,
-    NAN,
-    Draw,
-    Shape,
-    cycle,
-    given,
-)
+from refflow.oracle.cases.inputs import FLOATS, INF, NAN, Draw, Shape, cycle, given
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
 _DTYPES = (*FLOATS, "int64", "uint8", "bool")
