@@ -4,7 +4,9 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
 from refflow import (
+    amp,
     autograd,
+    backends,
     cuda,
     fft,
     linalg,
@@ -12,11 +14,25 @@ from refflow import (
     nn,
     ops,
     optim,
+    random,
     serialization,
     signal,
     special,
     testing,
+    utils,
     version,
+)
+from refflow.amp import GradScaler, autocast
+from refflow.amp.autocast_mode import (
+    get_autocast_dtype,
+    is_autocast_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+)
+from refflow.autograd.anomaly import (
+    is_anomaly_check_nan_enabled,
+    is_anomaly_enabled,
+    set_anomaly_enabled,
 )
 from refflow.autograd.grad_mode import (
     enable_grad,
@@ -61,10 +77,21 @@ from refflow.core.random import (
     seed,
     set_rng_state,
 )
+from refflow.core.switches import (
+    are_deterministic_algorithms_enabled,
+    get_deterministic_debug_mode,
+    get_float32_matmul_precision,
+    is_deterministic_algorithms_warn_only_enabled,
+    set_deterministic_debug_mode,
+    set_float32_matmul_precision,
+    use_deterministic_algorithms,
+)
 from refflow.core.tensor import Tensor
 from refflow.core.threads import get_num_threads, set_num_threads
+from refflow.ops.storages import TypedStorage, UntypedStorage
 from refflow.ops.tensor_types import set_default_tensor_type
 from refflow.ops.tensor_types import tensor_type as _tensor_type
+from refflow.serialization import load, save
 
 __version__ = version.__version__
 
@@ -85,7 +112,7 @@ DoubleTensor = _tensor_type(float64)
 
 newaxis = None
 
-strided = layout.strided
+strided, sparse_coo = layout.strided, layout.sparse_coo
 contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last

@@ -12,10 +12,11 @@ from refflow.core.storage import Array
 class Buffer:
     """Bytes on the GPU, which are freed with this object. Kernels that use them finish first."""
 
-    __slots__ = ("_gpu", "address")
+    __slots__ = ("_gpu", "address", "nbytes")
+    allocated = peak = 0  # bytes, in all buffers
 
     def __init__(self, nbytes: int) -> None:
-        self.address = 0
+        self.address, self.nbytes = 0, nbytes
         self._gpu = gpu()
         if nbytes and not self._allocate(nbytes):
             gc.collect()  # tensors in dead reference cycles still hold their memory
@@ -25,6 +26,8 @@ class Buffer:
                     f"CUDA out of memory: cannot allocate {nbytes:,} bytes; {free:,} of the "
                     f"{total:,} on {self._gpu.name} are free"
                 )
+        Buffer.allocated += nbytes
+        Buffer.peak = max(Buffer.peak, Buffer.allocated)
 
     def _allocate(self, nbytes: int) -> bool:
         try:
@@ -49,4 +52,5 @@ class Buffer:
         # context is broken and the next call will say so.
         if self.address:
             with suppress(Exception):
+                Buffer.allocated -= self.nbytes
                 self._gpu.call("cuMemFree", self.address)

@@ -240,6 +240,7 @@ __all__ = [
     "frac_",
     "frexp",
     "frobenius_norm",
+    "from_file",
     "from_numpy",
     "frombuffer",
     "full",
@@ -294,6 +295,7 @@ __all__ = [
     "is_nonzero",
     "is_same_size",
     "is_signed",
+    "is_storage",
     "is_tensor",
     "isclose",
     "isfinite",
@@ -1722,6 +1724,12 @@ def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any 
     """The 2-norm over one or two dims."""
 
 
+def from_file(
+    filename: str, shared: bool | None = None, size: int | None = 0, **options: Unpack[Options]
+) -> Tensor:
+    """A vector on the first `size` elements of a file. Writes reach the file if `shared`."""
+
+
 def from_numpy(ndarray: Any) -> Tensor:
     """A tensor that shares the array's memory. If the array is read-only, so is the tensor."""
 
@@ -2017,6 +2025,10 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype has negative numbers."""
+
+
+def is_storage(obj: Any) -> bool:
+    """Whether `obj` is a storage, typed or not."""
 
 
 def is_tensor(obj: Any) -> bool:

@@ -967,11 +967,17 @@ class Methods:
     def is_nonzero(self) -> builtins.bool:
         """Whether the only element is not 0."""
 
+    def is_pinned(self, device: Device | None = None) -> builtins.bool:
+        """Whether the storage is in page-locked host memory."""
+
     def is_same_size(self, other: Tensor) -> builtins.bool:
         """Whether the shapes are equal."""
 
     def is_set_to(self, tensor: Tensor) -> builtins.bool:
         """Whether the two show the same memory in the same way."""
+
+    def is_shared(self) -> builtins.bool:
+        """Whether the storage is shared or mapped from a file. Always true of a `cuda` tensor."""
 
     def is_signed(self) -> builtins.bool:
         """Whether the dtype has negative numbers."""
@@ -1437,6 +1443,9 @@ class Methods:
     def permute(self, *dims: Ints) -> Tensor:
         """Dim `i` of the result is dim `dims[i]` of the input."""
 
+    def pin_memory(self, device: Device | None = None) -> Tensor:
+        """A copy in page-locked memory, which reaches the GPU sooner. It needs a GPU."""
+
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """The old form of `linalg.pinv`. Its default keeps values that are mere rounding in float32."""
 
@@ -1646,18 +1655,21 @@ class Methods:
 
     def set_(
         self,
-        source: Tensor | None = None,
+        source: Any = None,
         storage_offset: builtins.int | None = None,
         size: Sequence[builtins.int] | None = None,
         stride: Sequence[builtins.int] | None = None,
     ) -> Tensor:
-        """Makes this tensor share the memory of `source`, with its layout or the one given."""
+        """Makes this tensor share the memory of a tensor or a storage, as it is laid out or as given."""
 
     def sgn(self) -> Tensor:
         """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
 
     def sgn_(self) -> Tensor:
         """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
+
+    def share_memory_(self) -> Tensor:
+        """Moves the storage to memory that child processes share. A `cuda` tensor stays as it is."""
 
     def short(self, memory_format: layouts.memory_format | None = None) -> Tensor:
         """This tensor as int16."""
@@ -1781,6 +1793,9 @@ class Methods:
     ) -> Tensor:
         """The spectrum of a windowed frame every `hop_length` samples: (batch, frequency, frame)."""
 
+    def storage(self) -> Any:
+        """`untyped_storage` as a `TypedStorage`, in elements of this tensor's dtype."""
+
     def sub(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
         """`input - alpha * other`. Neither may be bool, even where the other is not."""
 
@@ -1868,6 +1883,9 @@ class Methods:
         memory_format: layouts.memory_format | None = None,
     ) -> Tensor:
         """This tensor with another dtype or device, or with those of another tensor."""
+
+    def to_dense(self) -> Tensor:
+        """The tensor itself. A sparse gradient gives a dense copy."""
 
     def topk(
         self,
@@ -1977,6 +1995,9 @@ class Methods:
 
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
         """Inserts a dim of size 1, which is at `dim` in the result."""
+
+    def untyped_storage(self) -> Any:
+        """The `UntypedStorage` of all the memory that this tensor is a view of."""
 
     def var(
         self,

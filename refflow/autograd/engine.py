@@ -11,12 +11,15 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from refflow.autograd.anomaly import watched
 from refflow.autograd.grad_mode import set_grad_enabled
-from refflow.core.graph import AccumulateGrad, Edge, Node, fit
+from refflow.core import autocast
+from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import empty_like, ones_like, zeros_like
+from refflow.ops.joining import stack
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
@@ -28,7 +31,7 @@ def backward(
     grad_tensors: Gradients = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
+    grad_variables: Gradients = None,
     inputs: Tensors | None = None,
 ) -> None:
     """Adds the gradient of `tensors` to the `.grad` of every leaf, or only of `inputs`.
@@ -37,7 +40,9 @@ def backward(
     Saved tensors are freed on the way unless `retain_graph`. With `create_graph` the pass is
     itself recorded, so that it can be differentiated again.
     """
-    seeds = _seeds("backward", tensors, grad_tensors)
+    if grad_variables is not None and grad_tensors is not None:
+        raise RuntimeError("backward(): grad_variables is the old name of grad_tensors; give one")
+    seeds = _seeds("backward", tensors, grad_variables if grad_tensors is None else grad_tensors)
     targets = None
     if inputs is not None:
         inputs = _as_list("backward", "inputs", inputs)
@@ -64,7 +69,9 @@ def grad(
     None, and with `materialize_grads` zeros.
     """
     if is_grads_batched:
-        raise NotImplementedError("grad(): is_grads_batched is not implemented")
+        return _batched(
+            outputs, inputs, grad_outputs, create_graph, allow_unused, materialize_grads
+        )
     if materialize_grads and allow_unused is False:
         raise ValueError("grad(): materialize_grads=True contradicts allow_unused=False")
     inputs = _as_list("grad", "inputs", inputs)
@@ -81,6 +88,22 @@ def grad(
                 "that is intended"
             )
     return tuple(found)
+
+
+def _batched(
+    outputs: Tensors,
+    inputs: Tensors,
+    batches: Gradients,
+    create_graph: bool,
+    allow_unused: bool | None,
+    materialize: bool,
+) -> tuple[Any, ...]:
+    """One pass for each row of the gradients given."""
+    outputs, inputs = _as_list("grad", "outputs", outputs), _as_list("grad", "inputs", inputs)
+    options = True, create_graph, True, allow_unused, False, materialize
+    rows = zip(*_as_list("grad", "grad_outputs", batches), strict=True)
+    found = [grad(outputs, inputs, row, *options) for row in rows]
+    return tuple(None if each[0] is None else stack(each) for each in zip(*found, strict=True))
 
 
 def _as_list(caller: str, name: str, given: Any) -> list[Any]:
@@ -152,7 +175,7 @@ class _Pass:
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
         arrived = {}
-        with set_grad_enabled(self.create_graph):
+        with set_grad_enabled(self.create_graph), autocast.using(()):
             while seeds:
                 self.send(*seeds.pop())
             while self.queue:
@@ -187,7 +210,7 @@ class _Pass:
             return
         for hook in node.hooks.before if node.hooks else ():
             grads = _replaced(grads, hook(tuple(grads)))
-        found = node.backward(grads, needed)
+        found = watched(node, grads, needed) if tracing_origins else node.backward(grads, needed)
         for hook in node.hooks.after if node.hooks else ():
             found = _replaced(found, hook(tuple(found), tuple(grads)))
         if not self.retains:
@@ -251,7 +274,9 @@ def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
     grad = grads.pop()
     if grad is not None:
         grad = fit(grad, leaf._layout)  # its dtype may have changed since the forward pass
-        if leaf._grad is None:
+        if leaf._grad is None and grad.is_sparse:
+            leaf._grad = grad.clone()
+        elif leaf._grad is None:
             leaf._grad = grad if _is_free_to_keep(grad, leaf) else empty_like(leaf).copy_(grad)
         elif is_grad_enabled():
             leaf._grad = leaf._grad + grad

@@ -9,7 +9,7 @@ from typing import Any
 
 from refflow.autograd.grad_mode import no_grad
 from refflow.core import history
-from refflow.core.graph import Edge, Node, Saved, fit
+from refflow.core.graph import Edge, Node, Saved, fit, saving
 from refflow.core.layout import Layout
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
@@ -121,7 +121,7 @@ class FunctionCtx(Node):
                 made_here[id(x)] = position
         if any(self.inputs):
             self._saved = [
-                None if x is None else Saved(x, made_here.get(id(x))) for x in self._to_save
+                None if x is None else saving(x, made_here.get(id(x))) for x in self._to_save
             ]
         self._to_save = self._dirty = self._constant = ()
         return connected

@@ -104,6 +104,12 @@ def _dtype(value: Any) -> Any:
     )
 
 
+def _layout(value: Any) -> Any:
+    if _instance(layout)(value) is not layout.strided:
+        raise NotImplementedError(f"only strided tensors can be made, not {value}")
+    return value
+
+
 # For each annotation, how it reads in an error and what gives an argument its plain form.
 _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "Any": ("anything", lambda value: value),
@@ -116,7 +122,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "str": ("a string", _instance(str)),
     "dtype": ("a dtype", _dtype),
     "Device": ("a device", lambda value: device(_instance(device, str, int)(value))),
-    "layout": ("a layout", _instance(layout)),
+    "layout": ("a layout", _layout),
     "memory_format": ("a memory format", _instance(memory_format)),
     "Generator": ("a generator", _instance(Generator)),
     "Callable[..., Tensor]": ("a function", _instance(cast(type, Callable))),

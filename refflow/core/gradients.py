@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from refflow.core.graph import Edge, Node, Saved, fit, tick
+from refflow.core.graph import Edge, Node, Saved, fit, saving, tick, tracing_origins, with_origin
 
 if TYPE_CHECKING:
     from refflow.core.primitive import Call
@@ -67,7 +67,7 @@ class CallNode(Node):
         self.call = call
         self.inputs = inputs
         self.order = tick()
-        self.hooks = None
+        self.hooks = with_origin() if tracing_origins else None
         self.saved: dict[int, Saved] | tuple[()] | None = ()
 
     @property
@@ -83,11 +83,14 @@ class CallNode(Node):
         return {position for positions, edge in saves if edge for position in positions}
 
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        count = len(operands)
-        self.saved = {
-            at: Saved(operands[at]) if at < count else Saved(results[at - count], at - count)
-            for at in self.wanted()
-        }
+        """Saves what it wants of these. Results that do not exist yet may follow later."""
+        count, saved = len(self.inputs), dict(self.saved or ())
+        for at in sorted(self.wanted() - saved.keys()):
+            if at < count:
+                saved[at] = saving(operands[at])
+            elif results:
+                saved[at] = saving(results[at - count], at - count)
+        self.saved = saved
 
     def release(self) -> None:
         if self.saved:

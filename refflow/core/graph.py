@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import sys
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
 
 tick = itertools.count().__next__
 
+# As with `modes.unusual`, one entry for each open block, so that the usual case tests one list.
+tracing_origins: list[None] = []  # of `detect_anomaly`
+packing: list[None] = []  # of `saved_tensors_hooks`, in any thread
+
 
 class NodeHooks:
     """Everything that users have attached to a node. Most nodes have none."""
@@ -25,6 +31,13 @@ class NodeHooks:
         self.retained: dict[int, weakref.ref[Tensor]] = {}  # `Tensor.retain_grad`, by output
         self.before = Hooks()
         self.after = Hooks()
+        self.origin: traceback.StackSummary | None = None  # the calls that made the node
+
+
+def with_origin() -> NodeHooks:
+    hooks, frames = NodeHooks(), traceback.walk_stack(sys._getframe(1))
+    hooks.origin = traceback.StackSummary.extract(frames, lookup_lines=False)
+    return hooks
 
 
 class Node:
@@ -35,7 +48,7 @@ class Node:
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
         self.inputs = inputs  # None for an input that wants no gradient
         self.order = tick()  # later nodes run first
-        self.hooks: NodeHooks | None = None
+        self.hooks = with_origin() if tracing_origins else None
 
     @property
     def outputs(self) -> int:
@@ -123,6 +136,37 @@ class Saved:
             tensor = tensor._alias()
             tensor._attach((node, self.output))
         return tensor
+
+
+class Packed(Saved):
+    """What a user's hook made of a saved tensor, and the hook that gives the tensor back."""
+
+    __slots__ = ("edge", "packed", "restore")
+
+    def __init__(self, tensor: Tensor, output: int | None) -> None:
+        self.output = output
+        self.edge = None if output is not None else tensor._current_edge()
+        thread = modes.thread
+        outer = thread.packers, thread.grad_enabled
+        pack, self.restore = thread.packers[-1]
+        thread.packers, thread.grad_enabled = (), False
+        try:  # a result is handed over without its history, which would make a cycle
+            self.packed = pack(tensor if output is None else tensor._alias())
+        finally:
+            thread.packers, thread.grad_enabled = outer
+
+    def unpack(self, node: Node) -> Tensor:
+        found = self.restore(self.packed)
+        if not hasattr(found, "_alias"):
+            raise TypeError(f"an unpack hook must return a tensor, not {type(found).__name__}")
+        tensor: Tensor = found._alias()
+        is_result = self.output is not None and tensor.dtype.is_inexact
+        tensor._attach((node, self.output or 0) if is_result else self.edge)
+        return tensor
+
+
+def saving(tensor: Tensor, output: int | None = None) -> Saved:
+    return (Packed if packing and modes.thread.packers else Saved)(tensor, output)
 
 
 def fit(grad: Tensor, layout: Layout) -> Tensor:

@@ -63,6 +63,7 @@ class layout(_Named):
     """PyTorch's word for dense or sparse. Not to be confused with `Layout`."""
 
     strided = 0
+    sparse_coo = 1  # only of gradients: see `ops/sparse.py`
 
 
 class memory_format(_Named):

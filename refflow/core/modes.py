@@ -13,21 +13,29 @@ if TYPE_CHECKING:
     from refflow.core.devices import device
     from refflow.core.plan import Trace
 
+Autocast = tuple[tuple[str, dtypes.dtype], ...]
+"""The device types on which autocast is enabled, each with its dtype."""
+
 
 class Context:
     """Whatever besides its arguments decides what an op does. Plans are cached under it."""
 
-    __slots__ = ("backend", "default_device", "default_dtype")
+    __slots__ = ("autocast", "backend", "default_device", "default_dtype")
 
     def __init__(
-        self, backend: Backend | None, default_dtype: dtypes.dtype, default_device: device | None
+        self,
+        backend: Backend | None,
+        default_dtype: dtypes.dtype,
+        default_device: device | None,
+        autocast: Autocast,
     ) -> None:
+        self.autocast = autocast
         self.backend = backend  # None until the first op chooses one
         self.default_dtype = default_dtype
         self.default_device = default_device  # None for `cpu`
 
     def but(self, **changes: Any) -> Context:
-        names = "backend", "default_dtype", "default_device"
+        names = "backend", "default_dtype", "default_device", "autocast"
         return context_of(*(changes.get(name, getattr(self, name)) for name in names))
 
 
@@ -37,12 +45,14 @@ context_of = lru_cache(maxsize=64)(Context)
 class _Thread(threading.local):
     grad_enabled = True
     inference = False
+    autocast: Autocast = ()
+    packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
     backend: Backend | None = None  # overrides the process's
     devices: tuple[device, ...] = ()  # of the open `with device(...)` blocks
     trace: Trace | None = None  # set while an op's body is being planned
 
 
-process = context_of(None, dtypes.float32, None)
+process = context_of(None, dtypes.float32, None, ())
 thread = _Thread()
 
 # One entry for each trace and each override in any thread. While there is none, an op

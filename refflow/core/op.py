@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from refflow.core import dtypes, plan
+from refflow.core import autocast, dtypes, plan
 from refflow.core.arguments import Parameters
 from refflow.core.inplace import in_place, reshaping_in_place, with_out
+from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
 
 Form = Callable[..., Any]
@@ -74,7 +75,8 @@ def op(
         parameters = Parameters(definition)
 
         def publish(form: Form, label: str, takes_out: bool = False) -> Form:
-            public = _public(form, label, parameters, eager, takes_out)
+            as_op = path if form is body else None
+            public = _public(form, label, as_op, parameters, eager, takes_out)
             update_wrapper(public, definition).__name__ = label
             return public
 
@@ -104,15 +106,18 @@ def op(
     return declare
 
 
-def _public(body: Form, name: str, parameters: Parameters, eager: bool, takes_out: bool) -> Form:
+def _public(
+    body: Form, name: str, path: str | None, parameters: Parameters, eager: bool, takes_out: bool
+) -> Form:
     def checked(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None) if takes_out else None
         plain, keywords = parameters.convert(args, kwargs)
-        if out is None:
-            return body(*plain, **keywords)
         if isinstance(out, Tensor):
             keywords = keywords | parameters.implied_by(out, plain, keywords)
-        return with_out(body)(*plain, out=out, **keywords)
+        form = body if out is None else partial(with_out(body), out=out)
+        if thread.autocast:
+            return autocast.call(path if out is None else None, form, plain, keywords)
+        return form(*plain, **keywords)
 
     if eager:
         return _named(checked, name)

@@ -54,7 +54,7 @@ def context() -> modes.Context:
     """The process's context, with this thread's overrides."""
     backend, process = current_backend(), modes.process
     where = thread.devices[-1] if thread.devices else process.default_device
-    return modes.context_of(backend, process.default_dtype, where)
+    return modes.context_of(backend, process.default_dtype, where, thread.autocast)
 
 
 _OWN_KEYS = {int, str, type(None), type(...), dtype, device, Layout}

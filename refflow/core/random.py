@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +16,7 @@ from refflow.core import devices
 from refflow.core.storage import Array
 
 if TYPE_CHECKING:
+    from refflow.core.layout import Layout
     from refflow.core.tensor import Tensor
 
 _WORDS = 624
@@ -86,15 +89,47 @@ class Generator:
 
 
 default_generator = Generator()
-default_generator.seed()
+cuda_generator = Generator("cuda")  # draws for a GPU leave the CPU's stream where it is
+cuda_generator.manual_seed(default_generator.seed())
+
+
+def generator_for(layout: Layout, given: Generator | None) -> Generator:
+    """Who draws the numbers of a result."""
+    return given or (cuda_generator if layout.device.type == "cuda" else default_generator)
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seeds the default generator, and returns it."""
+    """Seeds the default generator of every device, and returns the CPU's."""
+    cuda_generator.manual_seed(int(seed))
     return default_generator.manual_seed(int(seed))
 
 
-seed = default_generator.seed
+def seed() -> int:
+    """`manual_seed` from the operating system's entropy. Returns the seed."""
+    return manual_seed(default_generator.seed()).initial_seed()
+
+
+@contextmanager
+def fork_rng(
+    devices: Any = None, enabled: bool = True, device_type: str | None = None
+) -> Iterator[None]:
+    """Puts the default generators of all devices back as they were when the block ends."""
+    states = snapshot() if enabled else []
+    try:
+        yield
+    finally:
+        restore(states)
+
+
+def snapshot() -> list[tuple[Generator, Tensor]]:
+    return [(each, each.get_state()) for each in (default_generator, cuda_generator)]
+
+
+def restore(states: list[tuple[Generator, Tensor]]) -> None:
+    for generator, state in states:
+        generator.set_state(state)
+
+
 initial_seed = default_generator.initial_seed
 get_rng_state = default_generator.get_state
 

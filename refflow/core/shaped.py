@@ -54,8 +54,9 @@ class Shaped:
     def is_meta(self) -> bool:
         return self.device.type == "meta"
 
+    is_sparse = False  # but for the gradient of an embedding that asks to be
     # Scripts ask for these, of which refflow has none.
-    is_sparse = is_quantized = is_nested = is_mps = is_xla = is_xpu = False
+    is_quantized = is_nested = is_mps = is_xla = is_xpu = False
 
     def get_device(self) -> int:
         """The index of its GPU, or -1."""

@@ -148,19 +148,18 @@ class Step(_Recording):
             for position, x in enumerate(operands)
         ]
         had_part = any(x is target and edge for x, edge in zip(operands, edges, strict=True))
-        node.save(to_save, [target])
+        node.save(to_save, ())
         self.kernel(target, *operands)
         target._counter.version += 1
         target._storage.writes += 1
-        if node.saved and len(operands) in node.saved:  # the result, which only now exists
-            node.saved[len(operands)].version = target._counter.version
+        node.save((), [target])
         history.rebase(target, (node, 0) if any(edges) else None, had_part)
         return target
 
 
 def _check_writable(target: Tensor) -> None:
     if target._storage.read_only:
-        raise RuntimeError("cannot write to a tensor that shares a read-only NumPy array")
+        raise RuntimeError("cannot write to a read-only tensor, such as one over a read-only array")
 
 
 def _spans_meet(a: Tensor, b: Tensor) -> bool:

@@ -119,12 +119,12 @@ class Tensor(Shaped, Methods):
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
         if self.is_meta:
             raise RuntimeError("item(): a tensor on the meta device has no values")
-        return self._values().item()
+        return self._numbers().item()
 
     def tolist(self) -> Any:
-        return self._values().tolist()
+        return self._numbers().tolist()
 
-    def _values(self) -> Array:
+    def _numbers(self) -> Array:
         return arrays.read(self, dtypes.accumulator(self.dtype))
 
     def numpy(self, *, force: builtins.bool = False) -> Array:

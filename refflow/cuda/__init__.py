@@ -11,17 +11,57 @@ from typing import TYPE_CHECKING
 
 from refflow.core import devices
 from refflow.core.backend import BackendUnavailableError
+from refflow.cuda import amp
+from refflow.cuda.memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    memory_allocated,
+    memory_reserved,
+    reset_max_memory_allocated,
+    reset_peak_memory_stats,
+)
+from refflow.cuda.random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    seed,
+    seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
 
 if TYPE_CHECKING:
     from refflow._cuda.driver import Gpu
 
 __all__ = [
+    "amp",
     "current_device",
     "device_count",
+    "empty_cache",
     "get_device_name",
+    "get_rng_state",
+    "get_rng_state_all",
+    "initial_seed",
     "is_available",
+    "is_bf16_supported",
     "is_strict",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_max_memory_allocated",
+    "reset_peak_memory_stats",
     "round_trips",
+    "seed",
+    "seed_all",
+    "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
     "set_strict",
     "synchronize",
 ]
@@ -55,6 +95,16 @@ def current_device() -> int:
     """The index of the GPU that `device="cuda"` means."""
     _gpu()
     return 0
+
+
+def set_device(device: devices.Device) -> None:
+    """Checks that `device` is the one GPU."""
+    _gpu(device)
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether the GPU can compute in bfloat16, which any can that refflow runs on."""
+    return is_available()
 
 
 def get_device_name(device: devices.Device | None = None) -> str:

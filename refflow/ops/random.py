@@ -16,7 +16,7 @@ from refflow.core.arguments import Ints, Options
 from refflow.core.layout import Layout, memory_format
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive, uninitialised
-from refflow.core.random import Generator, default_generator
+from refflow.core.random import Generator, generator_for
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.complex_parts import view_as_real
@@ -52,7 +52,7 @@ def _uniform_in(low: float, high: float, generator: Generator | None) -> Callabl
         largest = dtypes.finfo(layout.dtype).max
         if not (-largest <= low <= high <= largest and high - low <= largest):
             raise RuntimeError(f"[{low}, {high}) is not a range of {layout.dtype.name}")
-        source = generator or default_generator
+        source = generator_for(layout, generator)
         return _uniform(layout, layout=layout, low=low, high=high, generator=source)
 
     return lambda layout: _real_draws(layout, draw)
@@ -100,10 +100,9 @@ def normal_with(
         raise RuntimeError(f"std must not be negative, but is {std}")
 
     def fill(whole: Layout) -> Tensor:
-        spread = (
-            std / math.sqrt(2) if whole.dtype.is_complex else std
-        )  # each part has half the variance
-        source = generator or default_generator
+        # Each part of a complex number has half the variance.
+        spread = std / math.sqrt(2) if whole.dtype.is_complex else std
+        source = generator_for(whole, generator)
 
         def draw(layout: Layout) -> Tensor:
             in_blocks = layout.numel >= _BLOCK and layout.is_contiguous and not has_gaps
@@ -210,7 +209,7 @@ def integers_in(
     word = bits or (64 if high - low >= 2**28 else 32)
 
     def draw(layout: Layout) -> Tensor:
-        dtype, source = layout.dtype, generator or default_generator
+        dtype, source = layout.dtype, generator_for(layout, generator)
         require(dtype, REALS, "a tensor")
         too_wide = overflows(low, dtype) or overflows(high - 1, dtype)
         if too_wide or (low < 0 and not dtype.is_signed) or (dtype is dtypes.bool and high > 2):
@@ -238,7 +237,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
         exact = 2 / dtypes.finfo(layout.dtype).eps if layout.dtype.is_inexact else math.inf
         if n and (n - 1 > exact or overflows(n - 1, layout.dtype)):
             raise RuntimeError(f"n {n} is too large for {layout.dtype.name}")
-        return _permutation(layout, n=n, generator=generator or default_generator)
+        return _permutation(layout, n=n, generator=generator_for(layout, generator))
 
     return make(options, [n], draw, dtypes.int64)
 

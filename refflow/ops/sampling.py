@@ -14,7 +14,7 @@ from refflow.core.layout import Layout, memory_format
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import result_type
-from refflow.core.random import Generator, default_generator
+from refflow.core.random import Generator, generator_for
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.arithmetic import flat_gradient
@@ -31,7 +31,7 @@ def _fractions(x: Tensor, generator: Generator | None, double: bool = True) -> T
     """A float64 in [0, 1) for each element of `x`."""
     layout = like(x, dtypes.float64)
     return _unit_draws(
-        layout, layout=layout, double=double, generator=generator or default_generator
+        layout, layout=layout, double=double, generator=generator_for(layout, generator)
     )
 
 
@@ -231,7 +231,9 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """How many events occur, where `input` are expected. Not PyTorch's values for a seed."""
     require(input.dtype, FLOATS)
     _check(input >= 0, "the rate", "non-negative", input)
-    return _poisson(fresh(input, input.shape), input, generator=generator or default_generator)
+    return _poisson(
+        fresh(input, input.shape), input, generator=generator_for(input._layout, generator)
+    )
 
 
 def _numpy_source(generator: Generator) -> np.random.Generator:
@@ -249,7 +251,7 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
     same_dtype(count=count, prob=prob)
     require(count.dtype, FLOATS, "count")
     result = fresh(count, broadcast_shapes(count.shape, prob.shape))
-    return _binomial(result, count, prob, generator=generator or default_generator)
+    return _binomial(result, count, prob, generator=generator_for(result, generator))
 
 
 @primitive(Kind.DRAWS)

@@ -16,6 +16,7 @@ from refflow.ops.linalg.matrices import (
     by_columns,
     column_major,
     lapack,
+    require_inexact,
     require_lapack,
     system_shape,
 )
@@ -43,6 +44,7 @@ def inv(A: Tensor) -> Tensor:
 @op("linalg.", out=True)
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> CheckedInverse:
     """`linalg.inv`, and the place of the first pivot that is 0, counted from 1, or else 0."""
+    require_inexact(A, "A")
     require_lapack(A, square=True)
     info = zero_pivot(A, check_errors)
     return CheckedInverse(unchecked_inverse(A), info)

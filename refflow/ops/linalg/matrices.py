@@ -38,8 +38,7 @@ def require_matrices(x: Tensor, name: str = "A", square: bool = False) -> None:
 def require_lapack(x: Tensor, name: str = "A", square: bool = False) -> None:
     """Matrices of a dtype that LAPACK has: a 32- or 64-bit float, real or complex."""
     require_matrices(x, name, square)
-    require_inexact(x, name)
-    if dtypes.accumulator(x.dtype) is not x.dtype:
+    if not x.dtype.is_inexact or dtypes.accumulator(x.dtype) is not x.dtype:
         raise NotImplementedError(
             f"not implemented for {name} of dtype {x.dtype.name}: "
             "it must be 32- or 64-bit floating point"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.modes import is_grad_enabled
+from refflow.core.layout import Layout
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
@@ -14,6 +14,7 @@ from refflow.ops.nn.images import table, with_blank
 from refflow.ops.pieces import joined, part_of, pieces
 from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import INTEGERS, same_dtype
+from refflow.ops.sparse import SparseRows
 
 _MODES = ("sum", "mean", "max")
 
@@ -72,9 +73,12 @@ def embedding(
 ) -> Tensor:
     """`nn.functional.embedding` with the weight first. A negative `padding_idx` means none."""
     _check(weight, indices)
-    if sparse and weight.requires_grad and is_grad_enabled():
-        raise NotImplementedError("sparse gradients are not implemented; pass sparse=False")
     listed = indices.flatten()
+    if sparse:
+        rows = weight.detach().index_select(0, listed)
+        options = {"padding": padding_idx, "scaled": scale_grad_by_freq}
+        rows = _with_sparse_gradient(like(rows), rows, weight, listed, **options)
+        return rows.view(*indices.shape, weight.shape[1])
     rows = weight.index_select(0, listed)
     if scale_grad_by_freq:
         ones = listed.new_ones(listed.shape)
@@ -87,6 +91,23 @@ def embedding(
 
 @primitive(Kind.SELECTS, rows=lambda grad, uses: grad / uses)
 def _sharing_gradient(rows: Array, uses: Array) -> Array:
+    return rows
+
+
+def _sparse_gradient(
+    grad: Tensor, listed: Tensor, weight_layout: Layout, padding: int, scaled: bool
+) -> Tensor:
+    if scaled:
+        raise RuntimeError("a sparse gradient cannot be scaled by frequency")
+    kept, height = listed != padding, weight_layout.shape[0]
+    rows = SparseRows(listed[kept].long(), grad[kept], height)
+    return rows.to_dense() if grad.requires_grad else rows  # only a dense one has a history
+
+
+@primitive(Kind.MOVES, weight=_sparse_gradient)
+def _with_sparse_gradient(
+    rows: Array, weight: Array, listed: Array, *, padding: int, scaled: bool
+) -> Array:
     return rows
 
 
@@ -195,7 +216,8 @@ def embedding_bag(
 
     width = weight.shape[1]
     room = weight.numel() + len(indices) + total * width
-    results, rows_of = zip(*map(pooled, pieces(width, len(indices) * width, room)), strict=True)
+    columns = [slice(0, width)] if sparse else pieces(width, len(indices) * width, room)
+    results, rows_of = zip(*map(pooled, columns), strict=True)
     result = joined(results, 1)
     sources = joined(rows_of, 1) if _MODES[mode] == "max" else sizes.clone()
     if _MODES[mode] == "mean":

@@ -40,7 +40,7 @@ def _result_type(draw: Draw, op: str) -> Cases:
         yield from rule("Python numbers", call(draw.but(dtype)(2), number))
 
 
-@cases("is_conj is_neg get_device is_signed is_nonzero Tensor.dim_order")
+@cases("is_conj is_neg get_device Tensor.to_dense is_signed is_nonzero Tensor.dim_order")
 def _of_a_layout(draw: Draw, op: str) -> Cases:
     others = [draw.but("uint8")(1), draw.but("complex64", "conjugated")(1), draw(0)]
     yield from rule("plain", call(draw()), *map(call, others))

@@ -1,0 +1,158 @@
+"""Turning autocast on and off, for one thread and one type of device."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, cast
+
+from refflow.amp import policies  # noqa: F401 (it fills `POLICIES`)
+from refflow.core import autocast as dispatch
+from refflow.core import backend, dtypes, plan
+from refflow.core.modes import thread
+from refflow.core.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_DEFAULTS = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.dtypes = dict(_DEFAULTS)  # also while autocast is off
+        self.outer: list[tuple[bool, dtypes.dtype]] = []  # for each open block
+
+
+_thread = _Thread()
+
+
+def is_autocast_available(device_type: str) -> bool:
+    return device_type in dispatch.POLICIES
+
+
+def _checked(device_type: str) -> str:
+    if not isinstance(device_type, str):
+        raise ValueError(f"device_type must be a string such as 'cuda', not {device_type!r}")
+    if not is_autocast_available(device_type):
+        raise RuntimeError(f"autocast is for 'cpu' and 'cuda', not for {device_type!r}")
+    return device_type
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    return _checked(device_type) in dict(thread.autocast)
+
+
+def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    return _thread.dtypes[_checked(device_type)]
+
+
+def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
+    """With only a bool, it is about "cuda"."""
+    name, wanted = ("cuda", device_type) if enabled is None else (device_type, enabled)
+    regions = {each: dtype for each, dtype in thread.autocast if each != name}
+    if wanted:
+        regions[str(name)] = get_autocast_dtype(str(name))
+    dispatch.choose(tuple(sorted(regions.items())))
+
+
+def set_autocast_dtype(device_type: str, dtype: dtypes.dtype) -> None:
+    _thread.dtypes[_checked(device_type)] = dtype
+    set_autocast_enabled(device_type, is_autocast_enabled(device_type))
+
+
+def has_gpu() -> bool:
+    try:
+        backend.load("cuda")
+    except backend.BackendUnavailableError:
+        return False
+    return True
+
+
+class autocast:
+    """In the block, products and convolutions on `device_type` run in a 16-bit `dtype`.
+
+    Losses and other delicate ops run in float32, and the rest in the dtypes that they are given.
+    Parameters keep their dtype, and so do their gradients. No cast is kept from one op to the next,
+    so `cache_enabled` changes nothing. It is a decorator too.
+    """
+
+    def __init__(
+        self,
+        device_type: str,
+        dtype: dtypes.dtype | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
+    ) -> None:
+        self.device, self.fast_dtype = device_type, get_autocast_dtype(device_type)
+        self.fast_dtype = dtype or self.fast_dtype
+        if enabled and device_type == "cuda" and not has_gpu():
+            warnings.warn("autocast('cuda') is off, because CUDA is not available", stacklevel=2)
+            enabled = False
+        if enabled and device_type == "cpu" and self.fast_dtype not in _DEFAULTS.values():
+            warnings.warn(f"autocast('cpu') is off: it needs 16 bits, not {dtype}", stacklevel=2)
+            enabled = False
+        self._enabled = enabled
+
+    def _set(self, enabled: bool, dtype: dtypes.dtype) -> None:
+        set_autocast_dtype(self.device, dtype)
+        set_autocast_enabled(self.device, bool(enabled))
+
+    def __enter__(self) -> Self:
+        _thread.outer.append((is_autocast_enabled(self.device), get_autocast_dtype(self.device)))
+        self._set(self._enabled, self.fast_dtype)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._set(*_thread.outer.pop())
+
+    def __call__(self, function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return cast(Function, call)
+
+
+def custom_fwd(
+    fwd: Callable[..., Any] | None = None,
+    *,
+    device_type: str,
+    cast_inputs: dtypes.dtype | None = None,
+) -> Any:
+    """For a `Function`'s `forward`: with `cast_inputs`, it gets that dtype and no autocast."""
+    _checked(device_type)
+    if fwd is None:
+        return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+
+    @functools.wraps(fwd)
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        enabled = is_autocast_enabled(device_type)
+        if enabled and cast_inputs is not None:
+            found: list[Tensor] = []
+            plan.describe([args, kwargs], found)
+            given = (
+                x.to(cast_inputs) if dispatch.is_eligible(x, device_type) else x for x in found
+            )
+            (args, kwargs), enabled = plan.substitute([args, kwargs], given), False
+        ctx._autocast = autocast(device_type, enabled=enabled)
+        with ctx._autocast:
+            return fwd(ctx, *args, **kwargs)
+
+    return forward
+
+
+def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> Any:
+    """For a `Function`'s `backward`: it runs under the autocast that its `custom_fwd` had."""
+    _checked(device_type)
+    if bwd is None:
+        return functools.partial(custom_bwd, device_type=device_type)
+
+    @functools.wraps(bwd)
+    def backward(ctx: Any, *grads: Any) -> Any:
+        with ctx._autocast:
+            return bwd(ctx, *grads)
+
+    return backward

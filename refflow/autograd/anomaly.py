@@ -1,0 +1,82 @@
+"""Anomaly detection: a fault in the backward pass names the forward line that led to it."""
+
+from __future__ import annotations
+
+import traceback
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from refflow.core.graph import Node, tracing_origins
+from refflow.core.tensor import Tensor
+
+_PACKAGE = str(Path(__file__).parents[1])
+_checks_nan = True
+
+
+def is_anomaly_enabled() -> bool:
+    return bool(tracing_origins)
+
+
+def is_anomaly_check_nan_enabled() -> bool:
+    return _checks_nan
+
+
+def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
+    global _checks_nan
+    tracing_origins[:], _checks_nan = [None] * bool(enabled), check_nan
+
+
+class set_detect_anomaly:
+    """Turns `detect_anomaly` on or off for the process: for good, or in a `with` for a while."""
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._outer = is_anomaly_enabled(), _checks_nan
+        set_anomaly_enabled(mode, check_nan)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        set_anomaly_enabled(*self._outer)
+
+
+class detect_anomaly:
+    """In the block, each op remembers who called it, and a NaN in a gradient is an error.
+
+    That error, and any other from the backward pass, then shows the forward line. It is slow.
+    """
+
+    def __init__(self, check_nan: bool = True) -> None:
+        self.check_nan = check_nan
+
+    def __enter__(self) -> None:
+        self._mode = set_detect_anomaly(True, self.check_nan)
+
+    def __exit__(self, *error: object) -> None:
+        self._mode.__exit__()
+
+
+def watched(node: Node, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
+    """`node.backward`, checked."""
+    try:
+        found = node.backward(grads, needed)
+    except Exception as error:
+        error.add_note(_report(node))
+        raise
+    for position, grad in enumerate(found if _checks_nan else ()):
+        if grad is not None and not grad.is_meta and grad.isnan().any():
+            warnings.warn(report := _report(node), stacklevel=2)
+            raise RuntimeError(
+                f"{node.name()} returned nan values as the gradient of input {position}. {report}"
+            )
+    return found
+
+
+def _report(node: Node) -> str:
+    origin = node.hooks.origin if node.hooks else None
+    if origin is None:
+        return f"{node.name()} was recorded before anomaly detection began, so its line is unknown."
+    callers = [frame for frame in reversed(origin) if not frame.filename.startswith(_PACKAGE)]
+    lines = "".join(traceback.format_list(callers))
+    return f"The forward call of {node.name()} was (most recent call last):\n{lines}"

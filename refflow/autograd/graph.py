@@ -1,0 +1,46 @@
+"""Hooks into the recorded graph: how it keeps the tensors that `backward` needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from refflow.core.graph import Node, packing
+from refflow.core.modes import thread
+from refflow.core.tensor import Tensor
+
+__all__ = ["Node", "increment_version", "save_on_cpu", "saved_tensors_hooks"]
+
+
+class saved_tensors_hooks:
+    """In the block, this thread's ops keep `pack_hook(tensor)` for `backward`, not the tensor.
+
+    `unpack_hook` turns that into the tensor again. The innermost block alone counts.
+    """
+
+    def __init__(
+        self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]
+    ) -> None:
+        self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
+
+    def __enter__(self) -> None:
+        thread.packers += ((self.pack_hook, self.unpack_hook),)
+        packing.append(None)
+
+    def __exit__(self, *error: object) -> None:
+        thread.packers = thread.packers[:-1]
+        packing.pop()
+
+
+class save_on_cpu(saved_tensors_hooks):
+    """Keeps saved tensors on the host between the two passes, to spare the GPU's memory."""
+
+    def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
+        super().__init__(lambda x: (x.detach().cpu(), x.device), lambda kept: kept[0].to(kept[1]))
+
+
+def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
+    """Tells autograd of a write that it could not see, as one through NumPy."""
+    for each in [tensor] if isinstance(tensor, Tensor) else tensor:
+        each._counter.version += 1
+        each._storage.writes += 1

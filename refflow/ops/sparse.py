@@ -1,0 +1,148 @@
+"""The one sparse tensor that refflow has: the gradient of an embedding with `sparse=True`."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from refflow.core.layout import Layout, dense, layout
+from refflow.core.op import op
+from refflow.core.tensor import Tensor
+from refflow.ops.joining import cat
+
+_MEMORY = ("_storage", "_offset", "_counter")
+
+
+@op("Tensor.")
+def to_dense(self: Tensor) -> Tensor:
+    """The tensor itself. A sparse gradient gives a dense copy."""
+    return self
+
+
+class SparseRows(Tensor):
+    """A matrix of zeros to which each of `values` is added, in the row that its index names.
+
+    It stays sparse when it is added to another, scaled, cast or copied. Any other op reads it as
+    the dense matrix, and cannot write to it.
+    """
+
+    is_sparse = True
+
+    def __init__(self, rows: Tensor, values: Tensor, height: int, coalesced: bool = False) -> None:
+        self._layout: Layout = dense((height, values.shape[1]), values.dtype, values.device)
+        self._edge = self._base = None
+        self._hold(rows, values, coalesced)
+
+    def _hold(self, rows: Tensor, values: Tensor, coalesced: bool) -> Self:
+        self._rows, self._entries, self._coalesced = rows, values, coalesced
+        for name in _MEMORY:
+            setattr(self, name, None)
+            delattr(self, name)
+        return self
+
+    def _like(self, values: Tensor) -> SparseRows:
+        return SparseRows(self._rows.to(values.device), values, len(self), self._coalesced)
+
+    def __getattr__(self, name: str) -> Any:
+        """An op has reached for the memory, which is made only now."""
+        if name not in _MEMORY:
+            raise AttributeError(f"a sparse gradient has no attribute {name!r}")
+        self._become(self.to_dense())
+        self._storage.read_only = True
+        return getattr(self, name)
+
+    @property
+    def layout(self) -> layout:
+        return layout.sparse_coo
+
+    def to_dense(self) -> Tensor:
+        return self._entries.new_zeros(self.shape).index_add_(0, self._rows, self._entries)
+
+    def coalesce(self) -> SparseRows:
+        """The same matrix, with each row named once and in order."""
+        if self._coalesced:
+            return self
+        rows, places = self._rows.unique(return_inverse=True)
+        sums = self._entries.new_zeros(len(rows), self.shape[1])
+        return SparseRows(rows, sums.index_add_(0, places, self._entries), len(self), True)
+
+    def is_coalesced(self) -> bool:
+        return self._coalesced
+
+    def _indices(self) -> Tensor:
+        return self._rows.unsqueeze(0)
+
+    def _values(self) -> Tensor:
+        self._hold(self._rows, self._entries, self._coalesced)  # the caller may write to them
+        return self._entries
+
+    def _nnz(self) -> int:
+        return len(self._rows)
+
+    def indices(self) -> Tensor:
+        return self._only_coalesced("indices")._indices()
+
+    def values(self) -> Tensor:
+        return self._only_coalesced("values")._values()
+
+    def _only_coalesced(self, caller: str) -> Self:
+        if not self._coalesced:
+            raise RuntimeError(f"{caller}(): a row may be named twice; call coalesce() first")
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        return self
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        raise RuntimeError("the data of a sparse gradient cannot be replaced")
+
+    def detach(self) -> Self:
+        return self
+
+    def clone(self, **options: Any) -> SparseRows:
+        return SparseRows(self._rows.clone(), self._entries.clone(), len(self), self._coalesced)
+
+    def to(self, *targets: Any, **options: Any) -> SparseRows:
+        values = self._entries.to(*targets, **options)
+        return self if values is self._entries else self._like(values)
+
+    def zero_(self) -> Self:
+        return self._hold(self._rows[:0], self._entries[:0], True)
+
+    def mul_(self, other: Any) -> Self:
+        if isinstance(other, Tensor) and other.numel() != 1:
+            raise RuntimeError("mul_(): a sparse gradient can only be scaled, by one number")
+        self._values().mul_(other)
+        return self
+
+    def div_(self, other: Any, *, rounding_mode: str | None = None) -> Self:
+        if rounding_mode is not None:
+            raise RuntimeError("div_(): a sparse gradient cannot be divided with rounding")
+        return self.mul_(1 / other)
+
+    __imul__, __itruediv__ = mul_, div_
+
+    def __neg__(self) -> SparseRows:
+        return self._like(-self._entries)
+
+    def __add__(self, other: Any) -> Tensor:
+        if not isinstance(other, SparseRows) or other.shape != self.shape:
+            return self.to_dense().add(other)
+        rows, values = cat([self._rows, other._rows]), cat([self._entries, other._entries])
+        return SparseRows(rows, values, len(self))
+
+    def __iadd__(self, other: Any) -> Any:
+        return self + other
+
+    def __repr__(self) -> str:
+        return (
+            f"tensor(indices={self._indices()}, values={self._entries}, size={tuple(self.shape)}, "
+            f"nnz={self._nnz()}, layout={self.layout})"
+        )
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return SparseRows, (self._rows, self._entries, len(self), self._coalesced)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> SparseRows:
+        return self.clone()

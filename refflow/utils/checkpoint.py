@@ -1,0 +1,181 @@
+"""Trading time for memory: a part of the forward pass is run again when `backward` needs it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
+
+from refflow.autograd import Function, backward, enable_grad
+from refflow.autograd.graph import saved_tensors_hooks
+from refflow.core import autocast, random
+from refflow.core.layout import Layout
+from refflow.core.modes import is_grad_enabled, thread
+from refflow.core.tensor import Tensor
+
+__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn"]
+
+Contexts = Callable[[], tuple[AbstractContextManager[Any], AbstractContextManager[Any]]]
+
+
+class CheckpointError(RuntimeError):
+    """A function did something else when it was run again."""
+
+
+def noop_context_fn() -> tuple[AbstractContextManager[Any], AbstractContextManager[Any]]:
+    return nullcontext(), nullcontext()
+
+
+class _Circumstances:
+    """The autocast and the random state that a function first ran under."""
+
+    def __init__(self, with_random: bool) -> None:
+        self.autocast = thread.autocast
+        self.random = random.snapshot() if with_random else []
+
+    @contextmanager
+    def again(self) -> Iterator[None]:
+        with random.fork_rng(enabled=bool(self.random)), autocast.using(self.autocast):
+            random.restore(self.random)
+            with enable_grad():
+                yield
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    context_fn: Contexts = noop_context_fn,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """`function(*args)`, keeping only its arguments for `backward`, which calls it again.
+
+    The second call draws the same random numbers, unless `preserve_rng_state=False`. With
+    `use_reentrant=False` the graph is recorded as usual, and only its saved tensors are made again.
+    With True, the default, the call is one node: it takes no keywords, and does not work with
+    `autograd.grad`.
+    """
+    circumstances = _Circumstances(kwargs.pop("preserve_rng_state", True))
+    if use_reentrant is None or use_reentrant:
+        if kwargs or context_fn is not noop_context_fn:
+            given = ", ".join(kwargs) or "context_fn"
+            raise ValueError(f"checkpoint(): {given} needs use_reentrant=False")
+        if is_grad_enabled() and not any(getattr(x, "requires_grad", False) for x in args):
+            warnings.warn("no argument requires grad, so no gradient will pass", stacklevel=2)
+        return _Reentrant.apply(function, circumstances, *args)
+    first, second = context_fn()
+
+    def repeat() -> None:
+        with circumstances.again(), second:
+            function(*args, **kwargs)
+
+    dropped = _Dropped(repeat, args, early_stop, checks=determinism_check != "none")
+    with saved_tensors_hooks(dropped.drop, dropped.fetch), first:
+        return function(*args, **kwargs)
+
+
+class _AllFound(BaseException):
+    """Ends the second call, whose rest nobody needs."""
+
+
+class _Dropped:
+    """Numbers the tensors that a function saves, and makes them all again when one is asked for."""
+
+    def __init__(
+        self, repeat: Callable[[], None], args: Sequence[Any], early_stop: bool, checks: bool
+    ) -> None:
+        self.repeat, self.early_stop, self.checks = repeat, early_stop, checks
+        self.versions = [(x, x._version) for x in args if isinstance(x, Tensor)]
+        self.layouts: list[Layout] = []
+        self.found: dict[int, Tensor] = {}
+
+    def drop(self, tensor: Tensor) -> int:
+        self.layouts.append(tensor._layout)
+        return len(self.layouts) - 1
+
+    def fetch(self, number: int) -> Tensor:
+        if number not in self.found:
+            self.found = dict(enumerate(self._made_again()))
+        return self.found.pop(number)
+
+    def _made_again(self) -> list[Tensor]:
+        if any(x._version != version for x, version in self.versions):
+            raise CheckpointError(
+                "an argument of checkpoint() was modified by an inplace operation"
+            )
+        made: list[Tensor] = []
+
+        def keep(tensor: Tensor) -> Tensor:
+            made.append(tensor.detach())
+            versions.append(tensor._version)
+            if self.early_stop and len(made) == len(self.layouts):
+                raise _AllFound
+            return made[-1]
+
+        versions: list[int] = []
+        with suppress(_AllFound), saved_tensors_hooks(keep, lambda tensor: tensor):
+            self.repeat()
+        if [x._version for x in made] != versions:
+            raise CheckpointError("a saved tensor has been modified by an inplace operation")
+        before, now = (
+            [(each.shape, each.dtype, each.device) if self.checks else () for each in layouts]
+            for layouts in (self.layouts, [x._layout for x in made])
+        )
+        if before != now:
+            raise CheckpointError(
+                f"the checkpointed function saved other tensors when run again: first {before}, "
+                f"then {now}"
+            )
+        return made
+
+
+class _Reentrant(Function):
+    @staticmethod
+    def forward(
+        ctx: Any, function: Callable[..., Any], circumstances: _Circumstances, *args: Any
+    ) -> Any:
+        ctx.function, ctx.circumstances = function, circumstances
+        ctx.others = [None if isinstance(x, Tensor) else x for x in args]
+        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in args])
+        return function(*args)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        args = [
+            other if x is None else x.detach().requires_grad_(x.requires_grad)
+            for x, other in zip(ctx.saved_tensors, ctx.others, strict=True)
+        ]
+        with ctx.circumstances.again():
+            returned = ctx.function(*args)
+        outputs = returned if isinstance(returned, tuple) else (returned,)
+        pairs = [p for p in zip(outputs, grads, strict=True) if getattr(p[0], "requires_grad", 0)]
+        if not pairs:
+            raise RuntimeError("no result of the checkpointed function requires grad")
+        backward([y for y, _ in pairs], [grad for _, grad in pairs])
+        return None, None, *(x.grad if isinstance(x, Tensor) else None for x in args)
+
+
+def checkpoint_sequential(
+    functions: Any, segments: int, input: Any, use_reentrant: bool | None = None, **kwargs: Any
+) -> Any:
+    """Calls the functions in turn, with a `checkpoint` around each segment but the last."""
+    if unknown := kwargs.keys() - {"preserve_rng_state"}:
+        raise ValueError(f"checkpoint_sequential(): unexpected keywords {sorted(unknown)}")
+    steps = list(functions)
+    if not 1 <= segments <= len(steps):
+        raise ValueError(f"cannot cut {len(steps)} functions into {segments} segments")
+    length = len(steps) // segments
+
+    def run(x: Any, start: int, end: int) -> Any:
+        for step in steps[start:end]:
+            x = step(x)
+        return x
+
+    last = length * (segments - 1)
+    for start in range(0, last, length):
+        input = checkpoint(run, input, start, start + length, use_reentrant=use_reentrant, **kwargs)
+    return run(input, last, len(steps))
