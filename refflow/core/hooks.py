@@ -4,41 +4,70 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any, Self
+
+Hook = Callable[..., Any]
+HookTable = OrderedDict[int, Any]
+"""Hooks, or notes on them, by the id of their handle. A `dict` could not be referred to weakly."""
 
 _next_id = itertools.count().__next__
 
 
-class Hooks:
-    def __init__(self) -> None:
-        self.by_id: dict[int, Callable[..., Any]] = {}
-
-    def add(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        if not callable(hook):
-            raise TypeError(f"a hook must be callable, but got {hook!r}")
-        handle = RemovableHandle(self)
-        entry = {handle.id: hook}
-        self.by_id = entry | self.by_id if prepend else self.by_id | entry
-        return handle
-
-    def __iter__(self) -> Iterator[Callable[..., Any]]:
-        return iter(list(self.by_id.values()))  # a hook may remove itself
-
-
 class RemovableHandle:
-    """Removes a hook on `remove()`, or at the end of a `with` block."""
+    """Removes the entries under its `id` on `remove()`, or at the end of a `with` block."""
 
-    def __init__(self, hooks: Hooks) -> None:
+    def __init__(
+        self, hooks_dict: HookTable, *, extra_dict: HookTable | list[HookTable] | None = None
+    ) -> None:
         self.id = _next_id()
-        self._hooks = weakref.ref(hooks)
+        while self.id in hooks_dict:  # unpickled hooks have the ids of another process
+            self.id = _next_id()
+        extras = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
+        self._tables = [weakref.ref(table) for table in (hooks_dict, *extras)]
+
+    def _living_tables(self) -> list[HookTable]:
+        return [table for reference in self._tables if (table := reference()) is not None]
 
     def remove(self) -> None:
-        if (hooks := self._hooks()) is not None:
-            hooks.by_id.pop(self.id, None)
+        for table in self._living_tables():
+            table.pop(self.id, None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.remove()
+
+    def __getstate__(self) -> tuple[int, list[HookTable]]:
+        return self.id, self._living_tables()
+
+    def __setstate__(self, state: tuple[int, list[HookTable]]) -> None:
+        self.id, self._tables = state[0], [weakref.ref(table) for table in state[1]]
+
+
+def add_hook(
+    table: HookTable, hook: Hook, prepend: bool = False, *noted_in: HookTable | None
+) -> RemovableHandle:
+    """Enters a hook in a table, and its id in each of `noted_in` that is not None."""
+    if not callable(hook):
+        raise TypeError(f"a hook must be callable, but got {hook!r}")
+    notes = [each for each in noted_in if each is not None]
+    handle = RemovableHandle(table, extra_dict=notes)
+    table[handle.id] = hook
+    table.move_to_end(handle.id, last=not prepend)
+    for each in notes:
+        each[handle.id] = True
+    return handle
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.by_id: HookTable = OrderedDict()
+
+    def add(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        return add_hook(self.by_id, hook, prepend)
+
+    def __iter__(self) -> Iterator[Hook]:
+        return iter(list(self.by_id.values()))  # a hook may remove itself

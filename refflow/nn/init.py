@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import warnings
+from collections.abc import Callable
+from typing import Any
 
 from refflow.autograd import no_grad
 from refflow.core.random import Generator
 from refflow.core.tensor import Tensor
+from refflow.ops.creation import empty_like
+from refflow.ops.linalg.qr import linalg_qr
+from refflow.ops.random import randperm
 
 _LINEAR = ["linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3))]
+_PLENTY = 0.3  # the share of normal draws that must fit for `trunc_normal_` to use them
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 
 
@@ -16,6 +24,8 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor that makes up for the variance which an activation takes away."""
     if nonlinearity == "leaky_relu":
         slope = 0.01 if param is None else param
+        if isinstance(slope, bool) or not isinstance(slope, int | float):
+            raise ValueError(f"calculate_gain(): the slope must be a number, not {param!r}")
         return math.sqrt(2 / (1 + slope**2))
     if nonlinearity not in _GAINS:
         raise ValueError(f"calculate_gain(): unknown nonlinearity {nonlinearity!r}")
@@ -57,11 +67,62 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
-def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
-    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor), strict=True))
-    if mode.lower() not in fans:
+@no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    """The identity matrix, cut to shape."""
+    _check_rank(tensor, "eye_", 2, 2)
+    tensor.zero_().diagonal().fill_(1)
+    return tensor
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """The convolution weight that passes on as many channels of each group as it can."""
+    _check_rank(tensor, "dirac_", 3, 5)
+    if tensor.shape[0] % groups:
+        raise ValueError(
+            f"dirac_(): {tensor.shape[0]} outputs are not divisible by {groups} groups"
+        )
+    if tensor.zero_().numel():
+        centre = tensor[(..., *(size // 2 for size in tensor.shape[2:]))]
+        centre.unflatten(0, (groups, -1)).diagonal(0, 1, 2).fill_(1)
+    return tensor
+
+
+def _check_rank(tensor: Tensor, caller: str, least: int, most: float = math.inf) -> None:
+    if not least <= tensor.ndim <= most:
+        more = "" if most == least else " or more" if most == math.inf else f" to {most}"
+        raise ValueError(
+            f"{caller}(): expected {least}{more} dimensions, not shape {tuple(tensor.shape)}"
+        )
+
+
+def _xavier_std(tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
+
+
+def xavier_uniform_(
+    tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
+) -> Tensor:
+    """Uniform, with a standard deviation of `gain · √(2 / (fan_in + fan_out))`."""
+    bound = math.sqrt(3) * _xavier_std(tensor, gain)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """As `xavier_uniform_`, but normal."""
+    return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    if mode.lower() not in ("fan_in", "fan_out"):
         raise ValueError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(max(fans[mode.lower()], 1))
+    return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
+
+
+def _kaiming_std(tensor: Tensor, slope: float, mode: str, nonlinearity: str) -> float:
+    fan = _calculate_correct_fan(tensor, mode) if tensor.numel() else 1
+    return calculate_gain(nonlinearity, slope) / math.sqrt(fan)
 
 
 def kaiming_uniform_(
@@ -85,3 +146,92 @@ def kaiming_normal_(
 ) -> Tensor:
     """As `kaiming_uniform_`, but normal."""
     return normal_(tensor, 0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+@no_grad()
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Normal, given that it is between `a` and `b`. Those are values, not multiples of `std`.
+
+    Each round draws a whole tensor, and uses it where no earlier draw was accepted.
+    """
+    if a > b or std <= 0:
+        raise ValueError(f"trunc_normal_(): needs a <= b and std > 0, not {a=}, {b=}, {std=}")
+    if tensor.is_meta:
+        return tensor
+    if not a - 2 * std <= mean <= b + 2 * std:
+        warnings.warn(f"trunc_normal_(): {mean=} is over 2 std away from [{a}, {b}]", stacklevel=2)
+    mass = (
+        math.erf((b - mean) / std / math.sqrt(2)) - math.erf((a - mean) / std / math.sqrt(2))
+    ) / 2
+    peak = (min(max(mean, a), b) - mean) / std
+
+    def propose() -> tuple[Tensor, Tensor]:
+        """Candidates, and which of them are rejected."""
+        x = empty_like(tensor)
+        if mass > _PLENTY:
+            x.normal_(mean, std, generator=generator)
+            return x, (x < a) | (x > b)
+        x.uniform_(a, b, generator=generator)
+        log_density = (peak**2 - ((x - mean) / std) ** 2) / 2
+        return x, empty_like(x).uniform_(generator=generator).log() > log_density
+
+    values, pending = propose()
+    while pending.any():
+        candidates, rejected = propose()
+        values, pending = candidates.where(pending, values), pending & rejected
+    return tensor.copy_(values)
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
+    """Orthonormal rows or columns, whichever are fewer. Dims after the first count as one."""
+    _check_rank(tensor, "orthogonal_", 2)
+    if not tensor.numel() or tensor.is_meta:
+        return tensor
+    noise = tensor.new_empty(tensor.flatten(1).shape).normal_(generator=generator)
+    is_wide = noise.shape[0] < noise.shape[1]
+    q, r = linalg_qr(noise.T if is_wide else noise)
+    q = q * r.diagonal().sgn()  # without this the draw would not be uniform
+    return tensor.copy_((q.T if is_wide else q).reshape(tensor.shape) * gain)
+
+
+@no_grad()
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Normal, with that share of each column, rounded up, set to zero."""
+    _check_rank(tensor, "sparse_", 2, 2)
+    rows = tensor.shape[0]
+    for column in tensor.normal_(0, std, generator=generator).unbind(1):
+        column[randperm(rows, generator=generator)[: math.ceil(sparsity * rows)]] = 0
+    return tensor
+
+
+def _older_spelling(fill: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(fill)
+    def warned(*args: Any, **kwargs: Any) -> Tensor:
+        name = fill.__name__
+        warnings.warn(f"init.{name[:-1]} is deprecated; use init.{name}", FutureWarning, 2)
+        return fill(*args, **kwargs)
+
+    return warned
+
+
+constant = _older_spelling(constant_)
+dirac = _older_spelling(dirac_)
+eye = _older_spelling(eye_)
+kaiming_normal = _older_spelling(kaiming_normal_)
+kaiming_uniform = _older_spelling(kaiming_uniform_)
+normal = _older_spelling(normal_)
+orthogonal = _older_spelling(orthogonal_)
+sparse = _older_spelling(sparse_)
+uniform = _older_spelling(uniform_)
+xavier_normal = _older_spelling(xavier_normal_)
+xavier_uniform = _older_spelling(xavier_uniform_)

@@ -1,18 +1,148 @@
-"""Tensors that a module trains."""
+"""The tensors that a module registers: parameters, buffers, and those still without a shape."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any, ClassVar, NoReturn, Self
+
+from refflow.core import dtypes
+from refflow.core.devices import Device
 from refflow.core.tensor import Tensor
+from refflow.ops.creation import empty
+
+
+def _given(data: Tensor | None, caller: str) -> Tensor:
+    if data is not None and not isinstance(data, Tensor):
+        raise TypeError(f"{caller}(): data must be a tensor, not {type(data).__name__}")
+    return Tensor() if data is None else data
 
 
 class Parameter(Tensor):
     """A leaf on the memory of `data`, which a module registers when it is set as an attribute."""
 
-    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
-        if data is not None and not isinstance(data, Tensor):
-            raise TypeError(f"Parameter(): data must be a tensor, not {type(data).__name__}")
-        self._become(Tensor() if data is None else data)
-        self.requires_grad = requires_grad
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        parameter = object.__new__(cls)
+        parameter._become(_given(data, "Parameter"))
+        parameter.requires_grad = requires_grad
+        return parameter
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """`__new__` has done the work, since that is what subclasses override."""
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class _MarkedAsBuffer(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        is_marked = (
+            cls is Buffer and isinstance(instance, Tensor) and "_is_buffer" in vars(instance)
+        )
+        return is_marked or super().__instancecheck__(instance)
+
+
+class Buffer(Tensor, metaclass=_MarkedAsBuffer):
+    """A plain tensor, marked so that a module registers it as a buffer when it is set."""
+
+    persistent: bool
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Any:
+        data = _given(data, "Buffer")
+        buffer = data.detach().requires_grad_(data.requires_grad)
+        vars(buffer).update(persistent=persistent, _is_buffer=True)
+        return buffer
+
+
+class UninitializedTensorMixin(Tensor):
+    """A placeholder with a dtype and a device, which `materialize` turns into a real tensor."""
+
+    cls_to_become: ClassVar[type[Tensor]]
+
+    def materialize(
+        self, shape: Sequence[int], device: Device | None = None, dtype: dtypes.dtype | None = None
+    ) -> None:
+        """Gives this very object a shape and unset values, so optimizers that hold it see them."""
+        device = self.device if device is None else device
+        self.data = empty(shape, device=device, dtype=dtype or self.dtype)
+        object.__setattr__(self, "__class__", self.cls_to_become)
+
+    def _refuse(self) -> NoReturn:
+        raise RuntimeError(
+            f"an {type(self).__name__} has no shape or memory yet; run its module once, or load "
+            "a state_dict into it"
+        )
+
+    @property
+    def shape(self) -> NoReturn:
+        self._refuse()
+
+    def share_memory_(self) -> NoReturn:
+        self._refuse()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return type(self), (self.requires_grad, self.device, self.dtype), self._marks()
+
+    def _marks(self) -> dict[str, Any] | None:
+        return {k: v for k, v in vars(self).items() if k in ("persistent", "_is_buffer")} or None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        kind, arguments, marks = self.__reduce_ex__(None)
+        copied: Tensor = memo.setdefault(id(self), kind(*arguments))
+        vars(copied).update(marks or {})
+        return copied
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    cls_to_become = Parameter
+
+    def __new__(
+        cls,
+        requires_grad: bool = True,
+        device: Device | None = None,
+        dtype: dtypes.dtype | None = None,
+    ) -> Self:
+        return super().__new__(cls, empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin):
+    cls_to_become = Tensor
+
+    def __init__(
+        self,
+        requires_grad: bool = False,
+        device: Device | None = None,
+        dtype: dtypes.dtype | None = None,
+        persistent: bool = True,
+    ) -> None:
+        self._become(empty(0, device=device, dtype=dtype))
+        self.requires_grad = requires_grad
+        vars(self).update(persistent=persistent, _is_buffer=True)
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether it still waits for its shape."""
+    return isinstance(param, UninitializedTensorMixin)
+
+
+def unset_parameter(
+    shape: int | Sequence[int],
+    device: Device | None,
+    dtype: dtypes.dtype | None,
+    wanted: bool = True,
+) -> Parameter | None:
+    """What a layer registers before `reset_parameters` fills it. None if it is not `wanted`."""
+    return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
+
+
+def factory_kwargs(kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    """Merges `device`, `dtype` and `memory_format` with a nested `factory_kwargs` dictionary."""
+    direct = dict(kwargs or {})
+    nested = direct.pop("factory_kwargs", {})
+    if unknown := direct.keys() - {"device", "dtype", "memory_format"}:
+        raise TypeError(f"factory_kwargs(): unknown arguments {sorted(unknown)}")
+    if twice := direct.keys() & nested.keys():
+        raise TypeError(f"factory_kwargs(): {sorted(twice)} given both directly and nested")
+    return {**nested, **direct}

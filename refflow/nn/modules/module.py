@@ -1,4 +1,4 @@
-"""`Module`: a function with state. `Tree` holds that state, and `Stateful` saves and loads it."""
+"""`Module`: a function with state. `Tree` holds that, `Stateful` saves it, `Hooked` is called."""
 
 from __future__ import annotations
 
@@ -8,53 +8,62 @@ from typing import Any, Self
 from refflow.autograd import no_grad
 from refflow.core import dtypes
 from refflow.core.devices import Device
-from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import memory_format
 from refflow.core.tensor import Tensor
-from refflow.nn.modules.state import Stateful
+from refflow.nn.modules.calling import Hooked
+from refflow.nn.modules.global_hooks import (
+    register_module_backward_hook,
+    register_module_buffer_registration_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
+from refflow.nn.modules.state import _EXTRA_STATE_KEY_SUFFIX, Stateful, _IncompatibleKeys
+from refflow.nn.parameter import is_lazy
 from refflow.ops.conversion import parse_targets
 from refflow.ops.creation import empty_like
 
+__all__ = [
+    "_EXTRA_STATE_KEY_SUFFIX",
+    "Module",
+    "_IncompatibleKeys",
+    "register_module_backward_hook",
+    "register_module_buffer_registration_hook",
+    "register_module_forward_hook",
+    "register_module_forward_pre_hook",
+    "register_module_full_backward_hook",
+    "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook",
+    "register_module_parameter_registration_hook",
+]
 
-class Module(Stateful):
+
+class Module(Hooked, Stateful):
     """Subclass it, call `super().__init__()`, set layers as attributes and define `forward`."""
 
     training: bool
-    _forward_pre_hooks: Hooks
-    _forward_hooks: Hooks
+    _shown: tuple[str, ...] = ()  # the attributes in `extra_repr`, unless that is overridden
+    call_super_init = False  # whether `__init__` goes on to a base class that follows `Module`
 
-    def __init__(self) -> None:
-        super().__init__()
-        vars(self).update(training=True, _forward_pre_hooks=Hooks(), _forward_hooks=Hooks())
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            given = ", ".join([*map(repr, args), *kwargs])
+            raise TypeError(f"{type(self).__name__}() takes no arguments, but got {given}")
+        vars(self).update(self._blank_state(), training=True)
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
 
-    def _no_forward(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"the module {type(self).__name__} does not define forward")
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
 
-    forward: Callable[..., Any] = _no_forward  # typed so that a subclass may have any signature
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(self._blank_state() | state)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not self._forward_pre_hooks.by_id and not self._forward_hooks.by_id:
-            return self.forward(*args, **kwargs)
-        for hook in self._forward_pre_hooks:
-            if (changed := hook(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        output = self.forward(*args, **kwargs)
-        for hook in self._forward_hooks:
-            if (changed := hook(self, args, output)) is not None:
-                output = changed
-        return output
-
-    def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False
-    ) -> RemovableHandle:
-        """Calls `hook(module, args)` before `forward`. It may return other arguments."""
-        return self._forward_pre_hooks.add(hook, prepend)
-
-    def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False
-    ) -> RemovableHandle:
-        """Calls `hook(module, args, output)` after `forward`. It may return another output."""
-        return self._forward_hooks.add(hook, prepend)
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Leaves the module running eagerly, which gives the same results."""
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and below, which layers such as batch norm act on."""
@@ -82,11 +91,14 @@ class Module(Stateful):
         for child in self.children() if recurse else ():
             child._apply(fn)
         with no_grad():
-            for parameter in self.parameters(recurse=False):
-                grad, parameter.data = parameter.grad, fn(parameter)
-                parameter.grad = None if grad is None else fn(grad)
+            for parameter in self._parameters.values():
+                if parameter is not None:
+                    _convert(parameter, fn)
         for name, buffer in self._buffers.items():
-            self._buffers[name] = None if buffer is None else fn(buffer)
+            if buffer is not None and is_lazy(buffer):
+                _convert(buffer, fn)
+            elif buffer is not None:
+                self._buffers[name] = fn(buffer)
         return self
 
     def to(
@@ -95,9 +107,11 @@ class Module(Stateful):
         device: Device | None = None,
         dtype: dtypes.dtype | None = None,
         non_blocking: bool = False,
+        tensor: Tensor | None = None,
         memory_format: memory_format | None = None,
     ) -> Self:
         """As `Tensor.to`, in place. Integers keep their dtype, and only images take a format."""
+        targets = targets if tensor is None else (tensor, *targets)
         device, dtype, _ = parse_targets(targets, device, dtype)
         if dtype is not None and not dtype.is_inexact:
             raise TypeError(f"to(): a module's dtype must be floating or complex, not {dtype}")
@@ -119,6 +133,13 @@ class Module(Stateful):
     def cuda(self, device: Device | None = None) -> Self:
         return self._apply(lambda x: x.cuda(device))
 
+    def share_memory(self) -> Self:
+        return self._apply(lambda x: x.share_memory_())
+
+    def type(self, dst_type: Any) -> Self:
+        """Casts every tensor, the integers too."""
+        return self._apply(lambda x: x.type(dst_type))
+
     def _cast_floats(self, dtype: dtypes.dtype) -> Self:
         return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
@@ -134,9 +155,12 @@ class Module(Stateful):
     def double(self) -> Self:
         return self._cast_floats(dtypes.float64)
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def extra_repr(self) -> str:
         """The settings that `repr` shows in brackets."""
-        return ""
+        return self._settings(*self._shown)
 
     def _settings(self, *names: str) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
@@ -145,7 +169,19 @@ class Module(Stateful):
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
 
     def __repr__(self) -> str:
-        lines = "\n".join([self.extra_repr(), *self._child_reprs()]).strip("\n").split("\n")
+        extra = self.extra_repr()
+        lines = "\n".join([*([extra] if extra else []), *self._child_reprs()]).split("\n")
         is_short = len(lines) == 1 and not self._modules
         inside = lines[0] if is_short else "".join(f"\n  {line}" for line in lines) + "\n"
-        return f"{type(self).__name__}({inside})"
+        return f"{self._get_name()}({inside})"
+
+
+def _convert(tensor: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
+    """Gives a tensor and its gradient the converted memory."""
+    if is_lazy(tensor):
+        tensor.data = fn(tensor.data)
+        return
+    grad, converted = tensor.grad, fn(tensor)
+    if converted is not tensor:
+        tensor.data = converted
+    tensor.grad = None if grad is None else fn(grad)

@@ -6,12 +6,32 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from refflow.core.tensor import Tensor
-from refflow.nn.parameter import Parameter
+from refflow.nn.modules import global_hooks
+from refflow.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
     from refflow.nn.modules.module import Module
 
 _TABLES = ("_parameters", "_buffers", "_modules")
+
+
+class _Shortcut:
+    """Finds a registered member before Python has built the error that leads to `__getattr__`.
+
+    That error costs several times the look-up. A shortcut holds no value, so the tables remain the
+    only truth, and where they lack the name it behaves as if it were not there.
+    """
+
+    __slots__ = ("name", "owner", "table")
+
+    def __init__(self, owner: type, table: str, name: str) -> None:
+        self.owner, self.table, self.name = owner, table, name
+
+    def __get__(self, module: Any, kind: Any = None) -> Any:
+        try:
+            return module.__dict__[self.table][self.name]
+        except (KeyError, AttributeError):
+            return getattr(super(self.owner, kind if module is None else module), self.name)
 
 
 class Tree:
@@ -22,8 +42,9 @@ class Tree:
     _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
 
-    def __init__(self) -> None:
-        vars(self).update({table: {} for table in _TABLES}, _non_persistent_buffers_set=set())
+    def _blank_state(self) -> dict[str, Any]:
+        """The attributes that every module starts with. Each base of `Module` adds its own."""
+        return {table: {} for table in _TABLES} | {"_non_persistent_buffers_set": set()}
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Adds a parameter. None reserves the name, for a parameter that is absent."""
@@ -52,30 +73,49 @@ class Tree:
             raise KeyError(f"a name cannot be empty or contain a dot, as {name!r} does")
         if name not in vars(self)[table] and hasattr(self, name):
             raise KeyError(f"the attribute {name!r} already exists")
+        if table == "_parameters" and value is not None and not value.is_leaf:
+            raise ValueError(
+                f"the parameter {name!r} must be a leaf; compute it in forward instead"
+            )
+        for hook in list(global_hooks.on_registration[table].values()):
+            if (changed := hook(self, name, value)) is not None:
+                value = changed
         vars(self)[table][name] = value
 
     def _table_with(self, name: str) -> str | None:
         return next((table for table in _TABLES if name in vars(self).get(table, ())), None)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        table = self._table_with(name)
-        if isinstance(value, Parameter) or (isinstance(value, Tree) and table != "_parameters"):
-            wanted = "_parameters" if isinstance(value, Parameter) else "_modules"
-            if table != wanted and (table or name in vars(self)):
-                delattr(self, name)
-            table = wanted
-        if table is None:
+        table = wanted = self._table_with(name)
+        if isinstance(value, Parameter):
+            wanted = "_parameters"
+        elif isinstance(value, Tree) and table != "_parameters":
+            wanted = "_modules"
+        elif table in (None, "_buffers") and isinstance(value, Buffer):
+            wanted = "_buffers"
+        if wanted is None:
             super().__setattr__(name, value)
+            return
+        if table != wanted and (table or name in vars(self)):
+            Tree.__delattr__(self, name)
+        if wanted == "_parameters":
+            self.register_parameter(name, value)
+        elif wanted == "_modules":
+            self._register(wanted, name, value, Tree)
+        elif isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
         else:
-            kind = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Tree}[table]
-            self._register(table, name, value, kind)
+            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
 
     def __getattr__(self, name: str) -> Any:
-        attributes = self.__dict__
+        attributes, kind = self.__dict__, type(self)
         for table in _TABLES:
             if table in attributes and name in attributes[table]:
+                is_free = all(name not in vars(base) for base in kind.__mro__)
+                if is_free and kind.__getattr__ is Tree.__getattr__:
+                    setattr(kind, name, _Shortcut(kind, table, name))
                 return attributes[table][name]
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
 
     def __delattr__(self, name: str) -> None:
         if table := self._table_with(name):
@@ -86,7 +126,8 @@ class Tree:
 
     def __dir__(self) -> list[str]:
         members = [name for table in _TABLES for name in vars(self)[table] if name.isidentifier()]
-        return sorted({*super().__dir__(), *members})
+        inherited = [name for name in super().__dir__() if hasattr(type(self), name)]
+        return sorted({*inherited, *vars(self), *members})
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         return _once_each((name, m) for name, m in self._modules.items() if m is not None)
@@ -105,7 +146,11 @@ class Tree:
                 yield from child.named_modules(seen, _joined(prefix, name), remove_duplicate)
 
     def _named(self, table: str, prefix: str, recurse: bool, once: bool) -> Iterator[Any]:
-        owners = self.named_modules(None, prefix, once) if recurse else [(prefix, self)]
+        owners = (
+            self.named_modules(prefix=prefix, remove_duplicate=once)
+            if recurse
+            else [(prefix, self)]
+        )
         members = (
             (_joined(path, name), member)
             for path, owner in owners
@@ -127,8 +172,8 @@ class Tree:
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
@@ -144,6 +189,31 @@ class Tree:
             if not isinstance(found, Tree):
                 raise AttributeError(f"{name!r} in {target!r} is not a module")
         return found
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts a module at a dotted path. With `strict`, only in place of another."""
+        if not target or not isinstance(module, Tree):
+            raise ValueError(
+                f"set_submodule(): needs a path and a Module, not {target!r} and "
+                f"{type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)  # raises unless a module is there
+        setattr(parent, name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        path, _, name = target.rpartition(".")
+        if not isinstance(found := getattr(self.get_submodule(path), name), Parameter):
+            raise AttributeError(f"{target!r} is not a parameter")
+        return found
+
+    def get_buffer(self, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        if name not in (buffers := self.get_submodule(path)._buffers):
+            raise AttributeError(f"{target!r} is not a buffer")
+        return buffers[name]
 
     def apply(self, fn: Callable[[Any], object]) -> Self:
         """Calls `fn` on every module, children first."""
