@@ -1,0 +1,76 @@
+"""Limiting gradients before an optimizer's step. `foreach` changes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from refflow.autograd import no_grad
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import zeros
+from refflow.ops.joining import stack
+from refflow.ops.linalg.vector_norms import vector_norm
+
+Tensors = Tensor | Iterable[Tensor]
+
+
+def _listed(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _gradients(parameters: Tensors) -> list[Tensor]:
+    return [grad for parameter in _listed(parameters) if (grad := parameter.grad) is not None]
+
+
+@no_grad()
+def get_total_norm(
+    tensors: Tensors,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of the tensors' norms, which is the norm of all their elements together."""
+    order = float(norm_type)
+    norms = [vector_norm(x, order) for x in _listed(tensors)]
+    if not norms:
+        return zeros(())
+    total = vector_norm(stack([norm.to(norms[0].device) for norm in norms]), order)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(
+            f"cannot clip by a non-finite norm of order {order}: it is {total.item()}. "
+            "With error_if_nonfinite=False the gradients are scaled by it anyway"
+        )
+    return total
+
+
+@no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Multiplies the gradients by `max_norm / (total_norm + 1e-6)`, if that is below 1."""
+    factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
+    for grad in _gradients(parameters):
+        grad.mul_(factor.to(grad.device))
+
+
+def clip_grad_norm_(
+    parameters: Tensors,
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scales the gradients so that their total norm is at most `max_norm`; returns what it was."""
+    parameters = _listed(parameters)
+    total = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
+    clip_grads_with_norm_(parameters, max_norm, total)
+    return total
+
+
+clip_grad_norm = clip_grad_norm_  # its older name
+
+
+@no_grad()
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    """Clamps each element of each gradient to within `clip_value` of zero."""
+    for grad in _gradients(parameters):
+        grad.clamp_(-float(clip_value), float(clip_value))
