@@ -76,3 +76,24 @@ def counting(library, *shape, dtype="float64", grad=False):
     """1, 2, 3, ... in a tensor of its own."""
     values = np.arange(1, np.prod(shape, dtype=int) + 1).reshape(shape)
     return library.tensor(values).to(getattr(library, dtype)).requires_grad_(grad)
+
+
+def assert_close(code):
+    """For short float64 computations: all is equal, but floats only in half their digits."""
+
+    def compare(actual, expected):
+        if isinstance(expected, dict):
+            assert actual.keys() == expected.keys()
+            compare([actual[key] for key in expected], list(expected.values()))
+        elif isinstance(expected, list):
+            for pair in zip(actual, expected, strict=True):
+                compare(*pair)
+        elif np.asarray(expected).dtype.kind in "fc":
+            half = np.sqrt(np.finfo(np.float64).eps)
+            np.testing.assert_allclose(actual, expected, half, half**1.5)
+        else:
+            np.testing.assert_equal(actual, expected)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        compare(describe(refflow, code(refflow)), describe(torch, code(torch)))

@@ -1,27 +1,27 @@
-"""Stochastic gradient descent."""
+"""Stochastic gradient descent, plain and averaged."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable
 from typing import Any
 
 from refflow.core.tensor import Tensor
-from refflow.optim.optimizer import Group, Optimizer
+from refflow.ops import optimizer_steps as steps
+from refflow.ops.creation import zeros_like
+from refflow.optim.optimizer import Group, ParamsT, State
+from refflow.optim.stepping import Batch, Elementwise, host_number, operand, sparse_rows
 
 
-class SGD(Optimizer):
-    """Steps against the gradient, or against a running sum of gradients that decays by `momentum`.
-
-    `foreach` and `fused` choose among PyTorch's implementations, and change nothing here.
-    """
+class SGD(Elementwise):
+    """Steps against the gradient, or against a sum of gradients that decays by `momentum`."""
 
     def __init__(
         self,
-        params: Iterable[Any],
+        params: ParamsT,
         lr: float | Tensor = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
-        weight_decay: float | Tensor = 0,
+        weight_decay: float = 0,
         nesterov: bool = False,
         *,
         maximize: bool = False,
@@ -32,24 +32,69 @@ class SGD(Optimizer):
         settings: Group = {"lr": lr, "momentum": momentum, "dampening": dampening}
         settings |= {"weight_decay": weight_decay, "nesterov": nesterov, "maximize": maximize}
         settings |= {"foreach": foreach, "differentiable": differentiable, "fused": fused}
-        for name in ("lr", "momentum", "weight_decay"):
-            if float(settings[name]) < 0:
-                raise ValueError(f"SGD(): {name} must not be negative, but is {settings[name]}")
-        if nesterov and (not momentum or dampening):
+        if nesterov and (momentum <= 0 or dampening):
             raise ValueError("SGD(): nesterov needs a momentum, and no dampening")
-        if differentiable:
-            raise NotImplementedError("SGD(): differentiable=True is not implemented")
         super().__init__(params, settings)
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
-        slope = -grad if group["maximize"] else grad
-        if decay := float(group["weight_decay"]):
-            slope = slope.add(parameter, alpha=decay)
-        if momentum := group["momentum"]:
-            velocity = self.state[parameter].get("momentum_buffer")
-            if velocity is None:
-                velocity = self.state[parameter]["momentum_buffer"] = slope.clone()
-            else:
-                velocity.mul_(momentum).add_(slope, alpha=1 - group["dampening"])
-            slope = slope.add(velocity, alpha=momentum) if group["nesterov"] else velocity
-        parameter.add_(slope, alpha=-float(group["lr"]))
+    def _advance(self, parameter: Tensor, group: Group) -> tuple[State, Hashable]:
+        if not group["momentum"]:
+            return {}, False
+        state = self.state[parameter]
+        if is_first := state.get("momentum_buffer") is None:
+            state["momentum_buffer"] = zeros_like(parameter)
+        return state, is_first
+
+    def _update_batch(self, batch: Batch, progress: Any) -> None:
+        group = batch.group
+        numbers = group["lr"], group["momentum"], 0 if progress else group["dampening"]
+        velocity = "momentum_buffer" if group["momentum"] else None
+        batch.run(steps.sgd_step, numbers, velocity, nesterov=bool(group["nesterov"]))
+
+    def _update_sparse(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
+        if group["momentum"] or group["weight_decay"]:  # these move the other rows too
+            state, is_first = self._advance(parameter, group)
+            self._update_batch(Batch(group, [parameter], [grad.to_dense()], [state]), is_first)
+        else:
+            rows, values = sparse_rows(grad)
+            rate = float(group["lr"]) * (1 if group["maximize"] else -1)
+            parameter.index_add_(0, rows, values * operand(rate))
+
+
+class ASGD(Elementwise):
+    """SGD with a decaying rate `eta`. From step `t0` on, "ax" averages the parameter's values."""
+
+    _host_state = ("step", "eta", "mu")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lambd: float = 1e-4,
+        alpha: float = 0.75,
+        t0: float = 1e6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        capturable: bool = False,
+    ) -> None:
+        settings: Group = {"lr": lr, "lambd": lambd, "alpha": alpha, "t0": t0}
+        settings |= {"weight_decay": weight_decay, "foreach": foreach, "maximize": maximize}
+        settings |= {"differentiable": differentiable, "capturable": capturable}
+        super().__init__(params, settings)
+
+    def _new_state(self, parameter: Tensor, group: Group) -> State:
+        rates = {"eta": host_number(float(group["lr"])), "mu": host_number(1)}
+        return {"step": host_number(0), **rates, "ax": zeros_like(parameter)}
+
+    def _advance(self, parameter: Tensor, group: Group) -> tuple[State, Hashable]:
+        state, _ = super()._advance(parameter, group)
+        step, eta, mu = (self._cell(state[name]) for name in self._host_state)
+        current, lr = (eta[()], mu[()]), float(group["lr"])
+        eta[()] = lr / (1 + group["lambd"] * lr * step[()]) ** group["alpha"]
+        mu[()] = 1 / max(1, step[()] - group["t0"])
+        return state, current
+
+    def _update_batch(self, batch: Batch, progress: Any) -> None:
+        eta, mu = progress
+        batch.run(steps.asgd_step, (eta, batch.group["lambd"], mu), "ax")

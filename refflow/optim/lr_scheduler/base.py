@@ -1,0 +1,128 @@
+"""What all schedulers share: counting epochs, and writing rates into an optimizer's groups."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from types import FunctionType
+from typing import Any
+
+from refflow.core.tensor import Tensor
+from refflow.optim.optimizer import Group, Optimizer
+
+Rate = Any  # a float, or a tensor of one element
+
+
+def copied(rate: Rate) -> Rate:
+    return rate.clone() if isinstance(rate, Tensor) else rate
+
+
+def set_rate(group: Group, rate: Rate) -> None:
+    """A rate that is a tensor stays that tensor."""
+    if isinstance(group["lr"], Tensor):
+        group["lr"].fill_(float(rate))
+    else:
+        group["lr"] = rate
+
+
+def groups_of(optimizer: Optimizer) -> list[Group]:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"a scheduler needs an Optimizer, not {type(optimizer).__name__}")
+    return optimizer.param_groups
+
+
+def per_group(optimizer: Optimizer, name: str, given: Any) -> list[Any]:
+    """One value for each group, from that many or from one for all."""
+    count = len(groups_of(optimizer))
+    if not isinstance(given, list | tuple):
+        return [copied(given) for _ in range(count)]
+    if len(given) != count:
+        raise ValueError(f"{name} has {len(given)} values, but the optimizer has {count} groups")
+    return list(given)
+
+
+def require(holds: bool, name: str, value: Any, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
+
+
+def state_of_callable(function: Any) -> dict[str, Any] | None:
+    """Functions are not saved, but the attributes of a callable object are."""
+    is_object = hasattr(function, "__dict__") and not isinstance(function, FunctionType)
+    return dict(vars(function)) if is_object else None
+
+
+class LRScheduler:
+    """Sets each group's "lr" whenever `step` is called. A subclass defines `get_lr`.
+
+    `last_epoch` is -1 to begin, or the last one done to resume, which needs "initial_lr" in each
+    group. The constructor takes the first step.
+    """
+
+    _get_lr_called_within_step = False
+    _is_initial = False
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        for number, group in enumerate(groups_of(optimizer)):
+            if last_epoch == -1:
+                group.setdefault("initial_lr", copied(group["lr"]))
+            elif "initial_lr" not in group:
+                raise KeyError(
+                    f"to resume, group {number} needs 'initial_lr'; load its state first"
+                )
+        self.optimizer = optimizer
+        self.base_lrs = [copied(group["initial_lr"]) for group in optimizer.param_groups]
+        self.last_epoch = last_epoch
+        self._initial_step()
+
+    def _initial_step(self) -> None:
+        self._step_count, self._is_initial = 0, True
+        self.step()
+        self._is_initial = False
+
+    def get_lr(self) -> list[Rate]:
+        """The rates for `last_epoch`, which may build on the groups' present ones."""
+        raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
+
+    def get_last_lr(self) -> list[Rate]:
+        """The rates that the last step set."""
+        return self._last_lr
+
+    def step(self, epoch: Any = None) -> None:
+        """Goes on to the next epoch, or jumps to the one given."""
+        if self._step_count == 1 and not self.optimizer._opt_called:
+            warnings.warn(
+                "lr_scheduler.step() was called before optimizer.step(), so the first rate of "
+                "the schedule is skipped",
+                stacklevel=2,
+            )
+        self._step_count += 1
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: Any = None) -> None:
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        closed_form = None if epoch is None else getattr(self, "_get_closed_form_lr", None)
+        self._get_lr_called_within_step = True
+        try:
+            self._set_rates((closed_form or self.get_lr)())
+        finally:
+            self._get_lr_called_within_step = False
+
+    def _rates(self) -> list[Rate]:
+        return [copied(group["lr"]) for group in self.optimizer.param_groups]
+
+    def _set_rates(self, rates: Iterable[Rate]) -> None:
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
+            set_rate(group, rate)
+        self._last_lr = self._rates()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every attribute but the optimizer, whose own state holds the present rates."""
+        return {name: value for name, value in vars(self).items() if name != "optimizer"}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+
+class _LRScheduler(LRScheduler):
+    """The older name, which many scripts derive from."""

@@ -1,0 +1,210 @@
+"""How the built-in optimizers take a step: group by group, and in batches where they can."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.autograd import enable_grad, no_grad
+from refflow.core import dtypes
+from refflow.core.modes import get_default_dtype
+from refflow.core.primitive import Primitive
+from refflow.core.tensor import Tensor, from_array
+from refflow.ops.complex_parts import view_as_real
+from refflow.ops.creation import full_like, zeros_like
+from refflow.ops.rules.layouts import fresh
+from refflow.optim.optimizer import Closure, Group, Optimizer, ParamsT, State
+from refflow.optim.settings import Rule, check
+
+
+def operand(numbers: Any) -> Tensor:
+    """Numbers that change, as a float64 tensor: each new Python number would need a new plan."""
+    return from_array(np.array(numbers, np.float64))
+
+
+def host_number(value: float) -> Tensor:
+    """A 0-d entry of a parameter's state, such as its step counter."""
+    wide = get_default_dtype() is dtypes.float64
+    return from_array(np.array(value, np.float64 if wide else np.float32))
+
+
+def filled(parameter: Tensor, value: float) -> Tensor:
+    """A buffer with `value` in each real number, of which a complex element has two."""
+    return full_like(parameter, complex(value, value) if parameter.is_complex() else value)
+
+
+def sparse_rows(grad: Any) -> tuple[Tensor, Tensor]:
+    """The distinct rows that a sparse gradient touches, and its values there."""
+    merged = grad.coalesce()
+    return merged._indices()[0], merged._values()
+
+
+class Builtin(Optimizer):
+    """An optimizer whose groups are independent, and that needs the loss only once a step.
+
+    `foreach`, `fused` and `capturable` choose among PyTorch's implementations. They are kept in
+    the groups, and change nothing here.
+    """
+
+    def __init__(self, params: ParamsT, defaults: Group, **rules: Rule) -> None:
+        check(self, defaults, **rules)
+        super().__init__(params, defaults)
+
+    def step(self, closure: Closure | None = None) -> Any:
+        loss = None
+        if closure is not None:
+            with enable_grad():
+                loss = closure()
+        with no_grad():
+            for group in self.param_groups:
+                self._step_group(group)
+        return loss
+
+    def _step_group(self, group: Group) -> None:
+        for parameter in group["params"]:
+            if (grad := parameter._grad) is not None:
+                update = self._update_sparse if grad.is_sparse else self._update
+                update(parameter, grad, group)
+
+    def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
+        raise NotImplementedError
+
+    def _update_sparse(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} does not support sparse gradients; "
+            "SparseAdam, Adagrad and SGD do"
+        )
+
+    @cached_property
+    def _cells(self) -> dict[int, tuple[Tensor, Any]]:
+        return {}
+
+    def _cell(self, number: Tensor) -> Any:
+        """The memory of a 0-d tensor, to read and write as `cell[()]` at the cost of no op."""
+        known = self._cells.get(id(number))
+        if known is None or known[0]._storage is not number._storage:
+            if len(self._cells) > 2 * len(self._host_state) * len(self.state):
+                self._cells.clear()  # the state has been replaced
+            if not number.is_cpu:  # by a script that moved the whole state to its device
+                number.data = number.cpu()
+            known = self._cells[id(number)] = number.detach(), number.numpy().reshape(()).data
+        return known[1]
+
+    def _count(self, state: State) -> float:
+        """Counts one more step, and returns its number."""
+        cell = self._cell(state["step"])
+        count: float = cell[()] + 1
+        cell[()] = count
+        return count
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older checkpoints lack the newer settings, and count their steps in Python numbers."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for name, default in self.defaults.items():
+                group.setdefault(name, default)
+        for own in self.state.values():
+            for name in self._host_state:
+                if isinstance(own, dict) and isinstance(own.get(name), int | float):
+                    own[name] = host_number(own[name])
+
+
+class Batch(NamedTuple):
+    """Parameters of one group, dtype and device, that have all come equally far."""
+
+    group: Group
+    parameters: list[Tensor]
+    grads: list[Tensor]
+    states: list[State]
+
+    def run(
+        self,
+        step: Primitive,
+        numbers: Sequence[Any],
+        *buffers: str | None,
+        **attributes: Any,
+    ) -> None:
+        """Calls a primitive of `ops/optimizer_steps.py`. Buffers are named, or None if off."""
+        group, first = self.group, self.parameters[0]
+        lists = [self.parameters, self.grads]
+        lists += [[state[name] for state in self.states] if name else [] for name in buffers]
+        shapes = [x._layout.shape for x in self.parameters]
+        for name, tensors in zip(("grad", *buffers), lists[1:], strict=True):
+            if tensors and [x._layout.shape for x in tensors] != shapes:
+                found = [x._layout.shape for x in tensors]
+                raise RuntimeError(f"parameters of shapes {shapes} have {name} of shapes {found}")
+        if first.is_complex():
+            lists = [[view_as_real(x.resolve_conj()) for x in each] for each in lists]
+        decay, shrink = float(group.get("weight_decay", 0)), 1.0
+        if group.get("decoupled_weight_decay"):
+            decay, shrink = 0.0, 1 - float(group["lr"]) * decay
+        changing = operand([-1 if group["maximize"] else 1, decay, shrink, *map(float, numbers)])
+        changing = changing if first.is_cpu else changing.to(first.device)
+        step(fresh(lists[0][0], (0,)), changing, *lists, **attributes)
+        for parameter in self.parameters:
+            parameter._counter.version += 1
+
+
+class Elementwise(Builtin):
+    """An optimizer that treats each real number alone, so that one primitive updates a batch."""
+
+    def _buffers(self, group: Group) -> Sequence[str | None]:
+        """The names of the state that is shaped like the parameter, with None for what is off."""
+        raise NotImplementedError
+
+    def _new_state(self, parameter: Tensor, group: Group) -> State:
+        buffers = {name: zeros_like(parameter) for name in self._buffers(group) if name}
+        return {"step": host_number(0)} | buffers
+
+    def _advance(self, parameter: Tensor, group: Group) -> tuple[State, Hashable]:
+        """Counts a step. Returns the state, and all of its progress that the step depends on."""
+        state = self.state[parameter]
+        if not state:
+            state.update(self._new_state(parameter, group))
+        return state, self._count(state)
+
+    def _update_batch(self, batch: Batch, progress: Any) -> None:
+        raise NotImplementedError
+
+    def _step_group(self, group: Group) -> None:
+        members = group["params"]
+        if len(set(members)) < len(members):  # no kernel may meet one parameter twice
+            for member in members:
+                self._step_group(group | {"params": [member]})
+            return
+        batches: defaultdict[Any, Batch] = defaultdict(lambda: Batch(group, [], [], []))
+        for parameter in members:
+            if (grad := parameter._grad) is None:
+                continue
+            if grad.is_sparse:
+                self._update_sparse(parameter, grad, group)
+                continue
+            state, progress = self._advance(parameter, group)
+            layout = parameter._layout
+            _, parameters, grads, states = batches[progress, layout.dtype, layout.device]
+            parameters.append(parameter)
+            grads.append(grad)
+            states.append(state)
+        for (progress, dtype, _), batch in batches.items():
+            if not dtype.is_inexact:
+                raise RuntimeError(f"cannot optimize a parameter of dtype {dtype.name}")
+            self._update_batch(batch, progress)
+
+
+@contextmanager
+def touched_rows(
+    group: Group, parameter: Tensor, grad: Tensor, state: State, buffers: Sequence[str]
+) -> Iterator[Batch]:
+    """A batch of the rows that a sparse gradient touches, which are written back afterwards."""
+    rows, values = sparse_rows(grad)
+    part = parameter.index_select(0, rows)
+    own = {name: state[name].index_select(0, rows) for name in buffers}
+    yield Batch(group, [part], [values], [own])
+    parameter.index_copy_(0, rows, part)
+    for name, each in own.items():
+        state[name].index_copy_(0, rows, each)
