@@ -25,6 +25,7 @@ from refflow.ops.linalg.triangular import TriangularSolution
 from refflow.ops.statistics import MinAndMax
 
 __all__ = [
+    "_standard_gamma",
     "abs",
     "abs_",
     "absolute",
@@ -260,6 +261,8 @@ __all__ = [
     "grid_sampler_2d",
     "grid_sampler_3d",
     "group_norm",
+    "gru",
+    "gru_cell",
     "gt",
     "hamming_window",
     "hann_window",
@@ -343,6 +346,8 @@ __all__ = [
     "logit_",
     "logspace",
     "logsumexp",
+    "lstm",
+    "lstm_cell",
     "lt",
     "lu",
     "lu_solve",
@@ -452,6 +457,10 @@ __all__ = [
     "resolve_neg",
     "result_type",
     "rms_norm",
+    "rnn_relu",
+    "rnn_relu_cell",
+    "rnn_tanh",
+    "rnn_tanh_cell",
     "roll",
     "rot90",
     "round",
@@ -571,6 +580,10 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draws with these shapes and rate 1, never below the smallest normal number."""
 
 
 def abs(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1838,6 +1851,21 @@ def group_norm(
     """`nn.functional.group_norm`, also of lone values. The last argument has no effect."""
 
 
+def gru(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`rnn_tanh`, with `gru_cell`."""
+
+
+def gru_cell(
+    input: Tensor,
+    hx: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+) -> Tensor:
+    """`(1 - z) * n + z * hx`. The weights' rows hold the reset gate, then `z`, then `n`."""
+
+
 def gt(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
     """`input > other`."""
 
@@ -2282,6 +2310,21 @@ def logspace(
 
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any = None) -> Tensor:
     """`log Σ exp(x)`, without overflow. It is -inf of nothing. Integers become floats."""
+
+
+def lstm(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`rnn_tanh`, with `lstm_cell`: `hx` is the pair `(h, c)`, and both are returned."""
+
+
+def lstm_cell(
+    input: Tensor,
+    hx: Sequence[Tensor],
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The next `(h, c)`: `c = f * c + i * g` and `h = o * tanh(c)`. The rows hold i, f, g, o."""
 
 
 def lt(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
@@ -2950,6 +2993,36 @@ def rms_norm(
     eps: float | None = None,
 ) -> Tensor:
     """`input / sqrt(mean(input²) + eps) * weight`, over the last dims, in the dtype of `input`."""
+
+
+def rnn_relu(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """`rnn_tanh`, with `rnn_relu_cell`."""
+
+
+def rnn_relu_cell(
+    input: Tensor,
+    hx: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+) -> Tensor:
+    """`relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
+
+
+def rnn_tanh(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+    """Layers of `rnn_tanh_cell` over a sequence. Returns the outputs and each layer's last state."""
+
+
+def rnn_tanh_cell(
+    input: Tensor,
+    hx: Tensor,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+) -> Tensor:
+    """`tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
 
 
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:

@@ -33,6 +33,7 @@ from refflow.oracle.cases import (  # noqa: F401
     pooling,
     queries,
     rearranging,
+    recurrent,
     reductions,
     sampling,
     scattering,
@@ -41,6 +42,7 @@ from refflow.oracle.cases import (  # noqa: F401
     signals,
     special,
     statistics,
+    storages,
     windows,
 )
 from refflow.oracle.cases.forms import other_forms
