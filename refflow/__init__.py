@@ -1,5 +1,6 @@
 """refflow: PyTorch's semantics as readable NumPy, with C and CUDA kernels held to that text."""
 
+from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
@@ -119,6 +120,13 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
 if TYPE_CHECKING:
+    from refflow import distributions
     from refflow._typed.functions import *  # noqa: F403
 else:
     globals().update(_op.namespace(""))
+
+    def __getattr__(name):
+        """Loads the namespaces that most programs never use."""
+        if name in ("distributions",):
+            return _import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

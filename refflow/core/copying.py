@@ -19,8 +19,12 @@ def reduce(tensor: Tensor) -> tuple[Any, ...]:
     geometry = layout.shape, layout.strides, layout.dtype.name, str(layout.device)
     storage = None if tensor.is_meta else tensor._storage
     arguments = storage, tensor._offset, *geometry, layout.conj, layout.neg, tensor.requires_grad
-    attributes = {name: value for name, value in vars(tensor).items() if name not in _PRIVATE}
-    return rebuild, (type(tensor), *arguments), attributes or None
+    return rebuild, (type(tensor), *arguments), attributes_of(tensor) or None
+
+
+def attributes_of(tensor: Tensor) -> dict[str, Any]:
+    """What the program has attached to a tensor."""
+    return {name: value for name, value in vars(tensor).items() if name not in _PRIVATE}
 
 
 def rebuild(

@@ -18,6 +18,23 @@ class Remote(Protocol):
     def download(self, destination: Array) -> None: ...
 
 
+class Region:
+    """Owns host memory that NumPy did not allocate. `np.asarray` of it keeps it alive."""
+
+    def __init__(self, address: int, nbytes: int) -> None:
+        self.address, self.nbytes = address, nbytes
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+class PinnedRegion(Region):
+    """Page-locked memory."""
+
+
 class Counter:
     """Counts the in-place writes that autograd must notice. Views share one."""
 
@@ -73,6 +90,16 @@ class Storage(Counter):
         """The bytes as an array that may be kept, and that pins the storage to the host."""
         return np.asarray(_Loan(self))
 
+    @property
+    def owner(self) -> object:
+        """The `Region` that the host's bytes are, if they are one."""
+        return getattr(self.bytes, "base", None)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
+        if not (self.address or self.remote):
+            return Storage(self.nbytes)
+        return storage_of(self.host_bytes())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return storage_of, (self.host_bytes().tobytes(),)
 
@@ -81,7 +108,8 @@ class _Loan:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         storage.loans += 1
-        self.__array_interface__ = storage.host_bytes().__array_interface__
+        self.memory = storage.host_bytes()  # it must outlast a move to shared memory
+        self.__array_interface__ = self.memory.__array_interface__
 
     def __del__(self) -> None:
         self.storage.loans -= 1
@@ -89,11 +117,15 @@ class _Loan:
 
 
 def host_storage(nbytes: int) -> Storage:
-    memory = _host_bytes(nbytes)
-    return Storage(nbytes, memory, memory.ctypes.data)
+    return storage_over(_host_bytes(nbytes))
 
 
-def storage_of(content: bytes) -> Storage:
+def storage_over(memory: Array) -> Storage:
+    """A storage that takes over an array of bytes, which nobody else will write to."""
+    return Storage(len(memory), memory, memory.ctypes.data)
+
+
+def storage_of(content: bytes | Array) -> Storage:
     storage = host_storage(len(content))
     storage.host_bytes()[:] = np.frombuffer(content, np.uint8)
     return storage

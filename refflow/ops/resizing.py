@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from refflow.core.arguments import Ints
 from refflow.core.layout import memory_format
@@ -13,6 +14,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import spread
 from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, apparent_format, fresh
 from refflow.ops.rules.operands import same_dtype
+from refflow.ops.storages import elements_of
 
 
 def _check_unrecorded(x: Tensor) -> None:
@@ -73,15 +75,20 @@ def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
 @op("Tensor.", eager=True)
 def set_(
     self: Tensor,
-    source: Tensor | None = None,
+    source: Any = None,
     storage_offset: int | None = None,
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
 ) -> Tensor:
-    """Makes this tensor share the memory of `source`, with its layout or the one given."""
+    """Makes this tensor share the memory of a tensor or a storage, as it is laid out or as given.
+
+    The layout must fit: a storage does not grow.
+    """
     if is_grad_enabled():
         _check_unrecorded(self)
     source = self.new_empty(0) if source is None else source
+    if not isinstance(source, Tensor):
+        source = elements_of(source, self)
     same_dtype(self=self, source=source)
     if size is not None:
         start = source.storage_offset() + (storage_offset or 0)

@@ -1,14 +1,26 @@
-"""The safetensors format: named tensors, and nothing that could run."""
+"""The safetensors format: named tensors, and nothing that could run.
+
+A file is the length of its header in 8 bytes, the header in JSON, and the tensors' bytes.
+"""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from math import prod
 from typing import Any
 
-from refflow.core import dtypes
+import numpy as np
+
+from refflow.core import arrays, dtypes
 from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
-from refflow.ops.from_data import tensor
+from refflow.core.layout import MAX_DIMS, Layout, dense
+from refflow.core.storage import Storage
+from refflow.core.tensor import Tensor, wrap
+from refflow.serialization.destination import File, writing
+from refflow.serialization.formats import Format, identify
+from refflow.serialization.source import CheckpointError, Source, corrupt
 
 _DTYPES = {
     "BOOL": dtypes.bool,
@@ -18,25 +30,92 @@ _DTYPES = {
     **{f"I{bits}": dtypes.BY_NAME[f"int{bits}"] for bits in (8, 16, 32, 64)},
     **{f"U{bits}": dtypes.BY_NAME[f"uint{bits}"] for bits in (8, 16, 32, 64)},
 }
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_METADATA = "__metadata__"
+_LARGEST_HEADER = 100_000_000  # the format's own limit
 
 
 def load_safetensors(filename: str | os.PathLike[str], device: Device = "cpu") -> dict[str, Tensor]:
     """Every tensor in a `.safetensors` file, by name, in memory of its own."""
-    import safetensors
+    with open(filename, "rb") as file:
+        try:
+            source = Source(file)
+            if identify(source) is not Format.SAFETENSORS:
+                raise CheckpointError("it is in PyTorch's format; use refflow.load")
+            return {name: tensor.to(device) for name, tensor in read(source).items()}
+        except CheckpointError as error:
+            raise ValueError(f"cannot read {os.fspath(filename)} as safetensors: {error}") from None
 
-    with open(filename, "rb"):  # for the system's own error, which names the path
-        pass
-    opener: Any = safetensors.safe_open
+
+def save_safetensors(
+    tensors: Mapping[str, Tensor], filename: File, metadata: Mapping[str, str] | None = None
+) -> None:
+    """Writes each tensor's values, whatever its strides. Tensors that share memory cease to."""
+    import json
+
+    for name, tensor in tensors.items():
+        if not isinstance(name, str) or name == _METADATA or not isinstance(tensor, Tensor):
+            raise ValueError(f"save_safetensors(): {name!r} is not the name of a tensor")
+        if tensor.dtype not in _CODES:
+            raise ValueError(f"save_safetensors(): the format lacks {name}'s {tensor.dtype.name}")
+    header: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
+    if not all(isinstance(each, str) for pair in (metadata or {}).items() for each in pair):
+        raise ValueError("save_safetensors(): metadata must map strings to strings")
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # which aligns them all
+    end = 0
+    for name, tensor in ordered:
+        start, end = end, end + tensor.numel() * tensor.itemsize
+        code = _CODES[tensor.dtype]
+        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with writing(filename) as destination:
+        destination.write(len(text).to_bytes(8, "little") + text)
+        for _, tensor in ordered:
+            destination.write(np.ascontiguousarray(arrays.read(tensor)).reshape(-1).view(np.uint8))
+        destination.flush()
+
+
+def read(source: Source, place: Callable[[Storage], Any] | None = None) -> dict[str, Tensor]:
+    """`place` may move each storage, and returns it as a public one."""
+    import json
+
+    length = int.from_bytes(source.read(source.start, 8, "the header's length"), "little")
+    source.require(source.start + 8, length, "the header")
+    if length > _LARGEST_HEADER:
+        raise corrupt(f"its header claims {length:,} bytes")
     try:
-        with opener(filename, framework="numpy") as file:
-            return {name: _read(file, name, device) for name in file.offset_keys()}
-    except (safetensors.SafetensorError, TypeError) as error:
-        raise ValueError(f"cannot read {os.fspath(filename)} as safetensors: {error}") from None
+        header = json.loads(source.read(source.start + 8, length, "the header").decode())
+    except (ValueError, RecursionError) as error:
+        raise corrupt(f"its header is not JSON ({error})") from None
+    header.pop(_METADATA, None)
+    entries = sorted((_entry(*item) for item in header.items()), key=lambda entry: entry[:2])
+    data, expected = source.start + 8 + length, 0
+    for start, end, name, _ in entries:
+        if start != expected:
+            raise corrupt(f"{name} does not start where the tensor before it ends")
+        expected = end
+    source.require(data, expected, "its tensors' data")
+    if data + expected != source.end:
+        raise corrupt(f"{source.end - data - expected:,} bytes follow its last tensor")
+    tensors = {}
+    for start, end, name, layout in entries:
+        storage = source.storage(data + start, end - start, name, layout.dtype.itemsize)
+        if place is not None:
+            placed = place(storage)
+            storage, layout = placed._storage, layout.but(device=placed.device)
+        tensors[name] = wrap(storage, 0, layout)
+    return tensors
 
 
-def _read(file: Any, name: str, device: Device) -> Tensor:
-    stored = file.get_slice(name).get_dtype()
-    if stored not in _DTYPES:
-        raise TypeError(f"{name} has the dtype {stored}, which refflow lacks")
-    wanted = _DTYPES[stored].numpy  # first, since this is what teaches NumPy bfloat16
-    return tensor(file.get_tensor(name).view(wanted), device=device)
+def _entry(name: str, fields: Any) -> tuple[int, int, str, Layout]:
+    match fields:
+        case {"dtype": str(code), "shape": [*shape], "data_offsets": [int(start), int(end)]}:
+            if code not in _DTYPES:
+                raise CheckpointError(f"{name} has the dtype {code}, which refflow lacks")
+            are_sizes = len(shape) <= MAX_DIMS and all(type(n) is int and n >= 0 for n in shape)
+            if are_sizes and prod(shape) * _DTYPES[code].itemsize == end - start:
+                with suppress(RuntimeError):  # sizes beyond 64 bits
+                    return start, end, name, dense(shape, _DTYPES[code])
+            raise corrupt(f"the shape of {name} does not match its {end - start:,} bytes")
+    raise corrupt(f"the header's entry for {name} is malformed")

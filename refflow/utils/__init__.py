@@ -1,5 +1,5 @@
 """What PyTorch keeps under `utils`."""
 
-from refflow.utils import checkpoint
+from refflow.utils import checkpoint, data
 
-__all__ = ["checkpoint"]
+__all__ = ["checkpoint", "data"]

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from twins import counting, describe
 
 import refflow
-from refflow.serialization import load_safetensors
+from refflow.serialization import load_safetensors, save_safetensors
 
 NAMES = [
     "bool",
@@ -46,3 +47,23 @@ def test_an_unknown_dtype_and_a_missing_file_are_named(tmp_path):
         load_safetensors(tmp_path / "small.safetensors")
     with pytest.raises(FileNotFoundError, match="absent"):
         load_safetensors(tmp_path / "absent")
+
+
+def test_what_is_saved_has_the_values_of_any_view(tmp_path):
+    saved = {name: counting(refflow, 3, 3, dtype=name).t() for name in NAMES}
+    saved |= {"0-d": counting(refflow), "empty": counting(refflow, 0, 2)}
+    saved["conj"] = (saved["complex64"] * 1j).conj()
+    save_safetensors(saved, path := tmp_path / "weights", {"format": "pt"})
+    expected = describe(refflow, saved)
+    np.testing.assert_equal(describe(torch, load_file(path)), expected)
+    assert safe_open(path, "pt").metadata() == {"format": "pt"}
+    for mmap in (False, True):
+        np.testing.assert_equal(describe(refflow, refflow.load(path, mmap=mmap)), expected)
+    assert refflow.load(path, "meta")["bool"].is_meta
+
+
+@pytest.mark.parametrize("value", [1, refflow.ones(1, dtype=refflow.complex128)])
+def test_what_the_format_cannot_hold_is_refused_before_writing(tmp_path, value):
+    with pytest.raises(ValueError, match="odd"):
+        save_safetensors({"odd": value}, tmp_path / "weights")
+    assert not list(tmp_path.iterdir())

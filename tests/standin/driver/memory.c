@@ -83,6 +83,12 @@ Result cuMemFree(u64 address) {
     return SUCCESS;
 }
 
+Result cuMemAllocHost(void **address, size_t size) {
+    IN_CONTEXT();
+    if (!size) return ERROR_INVALID_VALUE;
+    return (*address = malloc(size)) ? SUCCESS : ERROR_OUT_OF_MEMORY;
+}
+
 Result cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     IN_CONTEXT();
     *free_bytes = MEMORY_BYTES - used_bytes;

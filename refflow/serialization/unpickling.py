@@ -1,0 +1,115 @@
+"""What the caller of `load` has chosen: who reads the pickle, and where storages go."""
+
+from __future__ import annotations
+
+import importlib
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from refflow.core import devices, dtypes
+from refflow.core.backend import BackendUnavailableError
+from refflow.core.storage import Storage
+from refflow.ops.storages import TypedStorage, UntypedStorage
+from refflow.serialization.restricted import RestrictedUnpickler
+from refflow.serialization.source import CheckpointError, corrupt
+from refflow.serialization.vocabulary import TORCH_NAMES, StorageClass
+
+MapLocation = Callable[[Any, str], Any] | devices.device | str | dict[str, str] | None
+
+
+@dataclass
+class Reader:
+    map_location: MapLocation
+    module: Any  # whose `Unpickler` runs the file, or None to keep to the allow-list
+    arguments: dict[str, Any]
+    verify: bool
+    _failure: Exception | None = None  # from the caller's choices, and so no fault of the file
+
+    def unpickle(self, file: Any, limit: int, persistent_load: Callable[[Any], Any]) -> Any:
+        if self.module is not None:
+            return self._unpickle_anything(file, persistent_load)
+        encoding = self.arguments.get("encoding", "utf-8")
+        try:
+            return RestrictedUnpickler(file, limit, persistent_load, encoding).load()
+        except (CheckpointError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            if error is self._failure:
+                raise
+            raise corrupt(f"its pickle fails with {type(error).__name__}: {error}") from error
+
+    def _unpickle_anything(self, file: Any, load_storage: Callable[[Any], Any]) -> Any:
+        base: Any = self.module.Unpickler
+
+        class Unpickler(base):  # type: ignore[misc]
+            def persistent_load(self, identity: Any) -> Any:
+                return load_storage(identity)
+
+            def find_class(self, module: str, name: str) -> Any:
+                if module.partition(".")[0] == "torch":
+                    return _counterpart(module, name)
+                return super().find_class(module, name)
+
+        try:
+            return Unpickler(file, **{"encoding": "utf-8", **self.arguments}).load()
+        except CheckpointError:
+            raise
+        except (EOFError, pickle.UnpicklingError) as error:
+            raise CheckpointError(f"it is truncated or corrupt: {error}") from error
+
+    def place(self, storage: Storage, dtype: dtypes.dtype, location: str) -> TypedStorage:
+        """Takes a storage from the host to where it was saved, or to where it is mapped."""
+        try:
+            placed = self._moved(UntypedStorage._of(storage, devices.CPU, dtypes.uint8), location)
+        except Exception as error:
+            self._failure = error
+            raise
+        return TypedStorage._of(placed._storage, placed.device, dtype)
+
+    def _moved(self, storage: UntypedStorage, location: str) -> UntypedStorage | TypedStorage:
+        choice = self.map_location
+        if callable(choice):
+            moved = choice(storage, location)
+            if isinstance(moved, UntypedStorage | TypedStorage):
+                return moved
+            if moved is not None:
+                raise TypeError(f"map_location returned a {type(moved).__name__}, not a storage")
+            choice = None
+        wanted = choice.get(location) if isinstance(choice, dict) else choice
+        if (wanted or location) == "cpu":
+            return storage
+        if wanted is not None:
+            return storage.to(device=wanted)
+        advice = f"it holds a tensor on {location!r:.40}; pass map_location='cpu' to load it here"
+        try:
+            device = devices.device(location)
+        except RuntimeError:
+            raise CheckpointError(advice) from None
+        try:
+            return storage.to(device=device)
+        except BackendUnavailableError as error:
+            raise CheckpointError(f"{advice} ({error})") from None
+
+
+def storage_fields(identity: Any) -> tuple[dtypes.dtype, str, str, int]:
+    """The dtype, key, location and number of bytes in a pickle's reference to a storage."""
+    match identity:
+        case ("storage", StorageClass(dtype), str(key), str(location), int(count), *_):
+            if count >= 0:
+                return dtype, key, location, count * dtype.itemsize
+    raise corrupt("a reference to a storage is malformed")
+
+
+def _counterpart(module: str, name: str) -> Any:
+    """refflow's object for one of PyTorch's, whose file here may have another name."""
+    if f"{module}.{name}" in TORCH_NAMES:
+        return TORCH_NAMES[f"{module}.{name}"]
+    package = "refflow" + module.removeprefix("torch")
+    while package:
+        with suppress(ModuleNotFoundError, AttributeError):
+            return getattr(importlib.import_module(package), name)
+        package = package.rpartition(".")[0]
+    raise CheckpointError(f"it uses {module}.{name}, which refflow lacks")

@@ -1,0 +1,132 @@
+"""From a list of samples to a batch of the same structure."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from refflow.core import arrays, dtypes
+from refflow.core.devices import CPU
+from refflow.core.host import host_backend
+from refflow.core.layout import Layout, dense
+from refflow.core.tensor import Tensor
+from refflow.ops.from_data import as_tensor, tensor
+from refflow.ops.joining import stack
+
+
+def allocate_on_host(layout: Layout) -> Tensor:
+    return host_backend().allocator(layout)()
+
+
+allocate: Callable[[Layout], Tensor] = allocate_on_host
+"""Where a batch is put together. A worker makes it the memory that it shares with its parent."""
+
+
+def default_collate(batch: Any) -> Any:
+    """Stacks tensors, arrays and numbers along a new first dim, inside dicts and sequences.
+
+    Python floats become float64, strings stay in a sequence, and plain tuples become lists.
+    """
+    first = batch[0]
+    if isinstance(first, Tensor):
+        return _stack_tensors(batch)
+    if isinstance(first, str | bytes):
+        return batch
+    if isinstance(first, np.ndarray | np.number | np.bool_):
+        return _stack_arrays(batch)
+    if isinstance(first, int | float):
+        return tensor(batch, dtype=dtypes.float64 if isinstance(first, float) else None)
+    if isinstance(first, Mapping):
+        return _like_mapping(first, {k: default_collate([x[k] for x in batch]) for k in first})
+    if isinstance(first, Sequence):
+        if len(lengths := set(map(len, batch))) > 1:
+            raise RuntimeError(f"a batch needs sequences of equal size, not {sorted(lengths)}")
+        return _like_sequence(first, [default_collate(each) for each in zip(*batch, strict=True)])
+    raise TypeError(f"default_collate(): cannot batch a {type(first).__name__}; give a collate_fn")
+
+
+def default_convert(data: Any) -> Any:
+    """Turns the NumPy arrays and numbers in a sample into tensors. Plain tuples become lists."""
+
+    def convert(leaf: Any) -> Any:
+        is_numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "SUO"
+        return as_tensor(leaf) if is_numeric else leaf
+
+    return _map_leaves(convert, data)
+
+
+def pinned(batch: Any) -> Any:
+    """The batch with `pin_memory()` applied to whatever in it has that method."""
+    if hasattr(batch, "pin_memory"):
+        return batch.pin_memory()
+    return _map_leaves(lambda x: x.pin_memory() if hasattr(x, "pin_memory") else x, batch)
+
+
+def _stack_tensors(batch: Sequence[Any]) -> Tensor:
+    """Like samples on the host are copied as bytes, which costs no op for each."""
+    layout = batch[0]._layout
+    is_plain = layout.device is CPU and not (layout.conj or layout.neg)
+    # From 4 dims on, `stack` may keep a channels-last order.
+    if not (is_plain and (layout.is_contiguous or layout.ndim < 4)) or not all(
+        type(x) is Tensor and x._layout is layout and x._storage.address and not x.requires_grad
+        for x in batch
+    ):
+        return stack(list(batch))
+    result, size = allocate(dense((len(batch), *layout.shape), layout.dtype)), layout.nbytes
+    if layout.is_contiguous:
+        spans = [x._storage.bytes[x._offset : x._offset + size] for x in batch]
+        np.concatenate(spans, out=result._storage.host_bytes())
+    else:
+        np.stack([arrays.memory_of(x) for x in batch], out=arrays.memory_of(result))
+    return result
+
+
+def _stack_arrays(batch: Sequence[Any]) -> Tensor:
+    first = batch[0]
+    dtype, kind = dtypes.of_numpy(first.dtype), type(first)
+    if all(type(x) is kind and x.dtype == first.dtype and x.shape == first.shape for x in batch):
+        result = allocate(dense((len(batch), *first.shape), dtype))
+        if first.ndim:
+            np.stack(batch, out=arrays.memory_of(result))
+        else:
+            arrays.memory_of(result)[...] = batch
+        return result
+    return stack([as_tensor(x) for x in batch]) if isinstance(first, np.ndarray) else tensor(batch)
+
+
+def _map_leaves(function: Callable[[Any], Any], data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return _like_mapping(data, {key: _map_leaves(function, data[key]) for key in data})
+    if isinstance(data, Sequence) and not isinstance(data, str | bytes):
+        return _like_sequence(data, [_map_leaves(function, item) for item in data])
+    return function(data)
+
+
+def _like_mapping(model: Any, items: dict[Any, Any]) -> Any:
+    """The items in a mapping of the model's class, if that can be made."""
+    if type(model) is not dict:
+        with suppress(TypeError):
+            if not isinstance(model, MutableMapping):
+                return type(model)(items)
+            made = copy.copy(model)  # which keeps a factory or other attributes
+            made.update(items)
+            return made
+    return items
+
+
+def _like_sequence(model: Any, items: list[Any]) -> Any:
+    if isinstance(model, tuple):
+        return type(model)(*items) if hasattr(model, "_fields") else items
+    if type(model) is not list:
+        with suppress(TypeError):
+            if not isinstance(model, MutableSequence):
+                return type(model)(items)
+            made = copy.copy(model)
+            for position, item in enumerate(items):
+                made[position] = item
+            return made
+    return items

@@ -1,0 +1,76 @@
+"""From a sampler's keys to a batch, in whichever process."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refflow.core.tensor import Tensor, from_array
+from refflow.utils.data.collation import default_collate
+from refflow.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
+
+
+@dataclass(frozen=True)
+class WorkerInfo:
+    """A worker's number, how many there are, its seed, and its own copy of the dataset."""
+
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+worker_info: WorkerInfo | None = None
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """Which worker this process is, or None if it is not one."""
+    return worker_info
+
+
+@dataclass
+class Fetcher:
+    """Raises StopIteration when a stream has run out."""
+
+    dataset: Any
+    collate: Callable[[Any], Any]
+    is_batched: bool
+    drop_last: bool
+    _stream: Iterator[Any] | None = None
+
+    def restart(self) -> None:
+        if isinstance(self.dataset, IterableDataset):
+            self._stream = iter(self.dataset)
+
+    def fetch(self, keys: Any) -> Any:
+        if self._stream is not None:
+            if not self.is_batched:
+                return self.collate(next(self._stream))
+            samples = list(itertools.islice(self._stream, len(keys)))
+            if len(samples) < len(keys):
+                self._stream = iter(())  # some iterators start over when they are asked again
+                if self.drop_last or not samples:
+                    raise StopIteration
+            return self.collate(samples)
+        if not self.is_batched:
+            return self.collate(self.dataset[keys])
+        is_plain = self.collate is default_collate and type(keys) is list
+        if is_plain and (batch := _gathered(self.dataset, keys)):
+            return batch
+        return self.collate(samples_at(self.dataset, keys))
+
+
+def _gathered(dataset: Any, keys: Any) -> list[Tensor] | None:
+    """A batch of a plain `TensorDataset` by one op for each tensor. None for other datasets."""
+    while type(dataset) is Subset:
+        dataset, keys = dataset.dataset, [dataset.indices[key] for key in keys]
+    if type(dataset) is not TensorDataset or not all(type(key) is int for key in keys):
+        return None
+    if not all(type(x) is Tensor and (x.ndim < 5 or x.is_contiguous()) for x in dataset.tensors):
+        return None
+    rows = from_array(np.array(keys, np.int64))
+    return [x[rows].contiguous() for x in dataset.tensors]
