@@ -82,3 +82,9 @@ drawn(
     dtypes=FLOATS[:2],
     judged=Judged.LAYOUT,
 )
+drawn(
+    "_standard_gamma",
+    lambda x: [call(x.uniform((5, 7), 0.1, 30)), call(x(0))],
+    dtypes=FLOATS[:2],
+    judged=Judged.LAYOUT,
+)
