@@ -102,12 +102,19 @@ def test_loading_copies_or_assigns_and_reports_keys(lib):
     return list(report), repr(matched), target.weight, target(lib.ones(2))
 
 
-def test_a_state_dict_that_does_not_fit_changes_nothing():
-    model = refflow.nn.Linear(2, 2)
-    before = model.weight.tolist()
-    with pytest.raises(RuntimeError, match=r"(?s)size mismatch for bias.*Unexpected.*'extra'"):
-        model.load_state_dict({"weight": refflow.ones(2, 2), "bias": refflow.ones(3), "extra": 0})
-    assert model.weight.tolist() == before
+def test_one_error_lists_all_that_is_wrong_with_a_state_dict():
+    state = {"weight": refflow.ones(3), "bias": refflow.ones(3), "extra": 0}
+    listed = r"(?s)Missing.*running_mean.*running_var.*Unexpected.*extra.*for weight.*for bias"
+    with pytest.raises(RuntimeError, match=listed):
+        refflow.nn.BatchNorm1d(2).load_state_dict(state)
+
+
+@as_in_torch
+def test_what_fits_is_loaded_even_if_the_rest_does_not(lib):
+    model = lib.nn.Linear(2, 2)
+    with pytest.raises(RuntimeError):
+        model.load_state_dict({"weight": lib.ones(2, 2), "bias": lib.ones(3)})
+    return model.weight
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])

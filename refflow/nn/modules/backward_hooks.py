@@ -21,6 +21,7 @@ class _Tap(Function):
     def forward(ctx: Any, callback: Any, fills_in: bool, *tensors: Tensor) -> Any:
         ctx.callback = callback
         ctx.set_materialize_grads(fills_in)
+        ctx.mark_non_differentiable(*(x for x in tensors if not x.requires_grad))
         return tensors
 
     @staticmethod
@@ -32,8 +33,8 @@ def _tapped(
     values: Sequence[Any], callback: Callable[[Grads], Grads], fills_in: bool
 ) -> Sequence[Any]:
     """The values, such that `callback` maps their gradients; itself if none of them has one."""
-    places = [i for i, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad]
-    if not places or not is_grad_enabled():
+    places = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
+    if not is_grad_enabled() or not any(values[i].requires_grad for i in places):
         return values
     count = len(values)
 

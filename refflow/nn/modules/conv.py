@@ -109,8 +109,8 @@ class _Conv(_ConvNd):
         n = self._rank
         padding = padding if isinstance(padding, str) else per_dim(padding, n)
         window = per_dim(kernel_size, n), per_dim(stride, n), padding, per_dim(dilation, n)
-        rest = groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *window, False, (0,) * n, *rest)
+        settings = *window, False, (0,) * n, groups, bias, padding_mode
+        super().__init__(in_channels, out_channels, *settings, device=device, dtype=dtype)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding: Ints | str = self.padding
@@ -141,14 +141,10 @@ class _ConvTransposeNd(_ConvNd):
         dtype: dtypes.dtype | None = None,
     ) -> None:
         n = self._rank
-        window = (
-            per_dim(kernel_size, n),
-            per_dim(stride, n),
-            per_dim(padding, n),
-            per_dim(dilation, n),
-        )
-        rest = per_dim(output_padding, n), groups, bias, padding_mode, device, dtype
-        super().__init__(in_channels, out_channels, *window, True, *rest)
+        window = per_dim(kernel_size, n), per_dim(stride, n), per_dim(padding, n)
+        rest = per_dim(dilation, n), True, per_dim(output_padding, n), groups, bias, padding_mode
+        settings = *window, *rest
+        super().__init__(in_channels, out_channels, *settings, device=device, dtype=dtype)
 
     def _output_padding(
         self,

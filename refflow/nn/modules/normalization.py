@@ -121,7 +121,7 @@ class LocalResponseNorm(Module):
 
 
 class CrossMapLRN2d(LocalResponseNorm):
-    """`LocalResponseNorm` for batches of images. An even window reaches further up, not down."""
+    """`LocalResponseNorm` for batches of images. An even `size` sums one channel fewer."""
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1) -> None:
         super().__init__(size, alpha, beta, k)
@@ -129,4 +129,6 @@ class CrossMapLRN2d(LocalResponseNorm):
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim != 4:
             raise ValueError(f"CrossMapLRN2d: expected 4D input, not shape {tuple(input.shape)}")
-        return super().forward(input) if self.size % 2 else super().forward(input.flip(1)).flip(1)
+        window = self.size - 1 + self.size % 2
+        alpha = self.alpha * window / self.size
+        return functional.local_response_norm(input, window, alpha, self.beta, self.k)

@@ -28,13 +28,13 @@ class PixelShuffle(Module):
         if any(factor < 1 for factor in per_axis):
             raise ValueError(f"PixelShuffle(): the factors must be positive, not {per_axis}")
         self.upscale_factor = upscale_factor
-        self.h_upscale_factor, self.w_upscale_factor = per_axis or (upscale_factor, upscale_factor)
+        self.h_upscale_factor: Any = h_upscale_factor or upscale_factor
+        self.w_upscale_factor: Any = w_upscale_factor or upscale_factor
 
     def forward(self, input: Tensor) -> Tensor:
         if self.upscale_factor is not None:
             return functional.pixel_shuffle(input, self.upscale_factor)
-        h: Any = self.h_upscale_factor
-        w: Any = self.w_upscale_factor
+        h, w = self.h_upscale_factor, self.w_upscale_factor
         if input.ndim < 3 or input.shape[-3] % (h * w):
             raise RuntimeError(
                 f"PixelShuffle: expected images whose channels are divisible by {h} · {w}, "

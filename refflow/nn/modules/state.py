@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -46,12 +47,9 @@ class _WithModule:
         self.module: weakref.ref[Stateful] = weakref.ref(state[1])
 
 
-class _InPlaceOnly(NamedTuple):
-    hook: Hook
-
-    def __call__(self, *args: Any) -> None:
-        if self.hook(*args) is not None:
-            raise RuntimeError("a state_dict post-hook must edit the dictionary, and return None")
+def _in_place_only(hook: Hook, *args: Any) -> None:
+    if hook(*args) is not None:
+        raise RuntimeError("a state_dict post-hook must edit the dictionary, and return None")
 
 
 class Stateful(Tree):
@@ -84,7 +82,7 @@ class Stateful(Tree):
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Calls `hook(module, state_dict, prefix, local_metadata)`, which may edit the state."""
-        return add_hook(self._state_dict_hooks, _InPlaceOnly(hook))
+        return add_hook(self._state_dict_hooks, functools.partial(_in_place_only, hook))
 
     def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
         """As above, but the hook of the outermost module may also return another dictionary."""
@@ -105,7 +103,8 @@ class Stateful(Tree):
         keep_vars: bool = False,
     ) -> State:
         """Every parameter and persistent buffer by its dotted name, detached but not copied."""
-        destination, prefix, keep_vars = *args, *(destination, prefix, keep_vars)[len(args) :]
+        named: list[Any] = [destination, prefix, keep_vars]
+        destination, prefix, keep_vars = [*args, *named[len(args) :]]
         if destination is None:
             destination = OrderedDict()
             vars(destination)["_metadata"] = OrderedDict()

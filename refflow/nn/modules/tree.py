@@ -28,10 +28,12 @@ class _Shortcut:
         self.owner, self.table, self.name = owner, table, name
 
     def __get__(self, module: Any, kind: Any = None) -> Any:
-        try:
-            return module.__dict__[self.table][self.name]
-        except (KeyError, AttributeError):
-            return getattr(super(self.owner, kind if module is None else module), self.name)
+        if type(module) is self.owner:  # a subclass may have a `__getattr__` of its own
+            try:
+                return module.__dict__[self.table][self.name]
+            except KeyError:
+                pass
+        return getattr(super(self.owner, kind if module is None else module), self.name)
 
 
 class Tree:
@@ -73,7 +75,7 @@ class Tree:
             raise KeyError(f"a name cannot be empty or contain a dot, as {name!r} does")
         if name not in vars(self)[table] and hasattr(self, name):
             raise KeyError(f"the attribute {name!r} already exists")
-        if table == "_parameters" and value is not None and not value.is_leaf:
+        if kind is Parameter and isinstance(value, Parameter) and not value.is_leaf:
             raise ValueError(
                 f"the parameter {name!r} must be a leaf; compute it in forward instead"
             )
@@ -111,8 +113,7 @@ class Tree:
         attributes, kind = self.__dict__, type(self)
         for table in _TABLES:
             if table in attributes and name in attributes[table]:
-                is_free = all(name not in vars(base) for base in kind.__mro__)
-                if is_free and kind.__getattr__ is Tree.__getattr__:
+                if _takes_shortcut(kind, name):
                     setattr(kind, name, _Shortcut(kind, table, name))
                 return attributes[table][name]
         raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
@@ -221,6 +222,14 @@ class Tree:
             child.apply(fn)
         fn(self)
         return self
+
+
+def _takes_shortcut(kind: type[Tree], name: str) -> bool:
+    """Not `Module` itself: in its subclasses a shortcut would come before their mixins."""
+    if kind.__module__ == "refflow.nn.modules.module" or kind.__getattr__ is not Tree.__getattr__:
+        return False
+    inherited = [vars(base)[name] for base in kind.__mro__ if name in vars(base)]
+    return name not in vars(kind) and all(isinstance(x, _Shortcut) for x in inherited)
 
 
 def _joined(path: str, name: str) -> str:

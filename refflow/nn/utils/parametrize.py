@@ -52,10 +52,10 @@ def _inverted_if_possible(module: Module, value: Any) -> Any:
 
 
 def _keep(module: Module, name: str, tensor: Tensor) -> None:
-    register = (
-        module.register_parameter if isinstance(tensor, Parameter) else module.register_buffer
-    )
-    register(name, tensor)
+    if isinstance(tensor, Parameter):
+        module.register_parameter(name, tensor)
+    else:
+        module.register_buffer(name, tensor)
 
 
 def _overwrite(tensor: Tensor, value: Tensor) -> None:
