@@ -2,7 +2,7 @@
 
 Each primitive takes `numbers`, a float64 vector of all that may change from step to step, then
 the parameters, their gradients and their buffers: real tensors of one dtype, in lists of one
-length. The list of a buffer that is switched off is empty. The result has no elements.
+length. The list of a buffer that is switched off is empty. The result is one unused number.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from refflow.core.storage import Array
 
 Arrays = Sequence[Array]
 
-_NOTHING = np.empty(0)
+_NOTHING = np.zeros(())
 
 
 def _step(*buffers: str) -> Callable[[Body], Primitive]:

@@ -145,7 +145,7 @@ class Batch(NamedTuple):
             decay, shrink = 0.0, 1 - float(group["lr"]) * decay
         changing = operand([-1 if group["maximize"] else 1, decay, shrink, *map(float, numbers)])
         changing = changing if first.is_cpu else changing.to(first.device)
-        step(fresh(lists[0][0], (0,)), changing, *lists, **attributes)
+        step(fresh(lists[0][0], ()), changing, *lists, **attributes)
         for parameter in self.parameters:
             parameter._counter.version += 1
 
@@ -186,6 +186,8 @@ class Elementwise(Builtin):
                 continue
             state, progress = self._advance(parameter, group)
             layout = parameter._layout
+            if not layout.numel:  # kernels decline a call that has an empty operand
+                continue
             _, parameters, grads, states = batches[progress, layout.dtype, layout.device]
             parameters.append(parameter)
             grads.append(grad)
