@@ -76,6 +76,10 @@ class UninitializedTensorMixin(Tensor):
     def shape(self) -> NoReturn:
         self._refuse()
 
+    def numel(self) -> NoReturn:
+        """Counting a lazy model's parameters must not quietly leave some out."""
+        raise ValueError(f"an {type(self).__name__} has no size yet; run its module once")
+
     def share_memory_(self) -> NoReturn:
         self._refuse()
 

@@ -192,6 +192,7 @@ def test_output_size_picks_the_output_padding(lib):
         lambda nn, x: nn.Unflatten(0, 2),
         lambda nn, x: nn.ParameterList(x),
         lambda nn, x: nn.LazyLinear(1).weight.shape,
+        lambda nn, x: nn.LazyLinear(1).weight.numel(),
         lambda nn, x: nn.Tanh(1),
         lambda nn, x: nn.factory_kwargs({"size": 1}),
     ],

@@ -40,6 +40,7 @@ from refflow.nn.modules.batchnorm import (
     LazyBatchNorm2d,
     LazyBatchNorm3d,
 )
+from refflow.nn.modules.channelshuffle import ChannelShuffle
 from refflow.nn.modules.container import (
     Container,
     ModuleDict,
@@ -132,7 +133,7 @@ from refflow.nn.modules.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
-from refflow.nn.modules.pixelshuffle import ChannelShuffle, PixelShuffle, PixelUnshuffle
+from refflow.nn.modules.pixelshuffle import PixelShuffle, PixelUnshuffle
 from refflow.nn.modules.pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,

@@ -218,7 +218,8 @@ def _summary(value: Any, by_class: bool = False) -> str:
         return f"Object of type: {type(value).__name__}"
     device = f" ({value.device})" if value.is_cuda else ""
     size = "x".join(map(str, value.shape))
-    return f"Parameter containing: [{value.type() if by_class else value.dtype} of size {size}{device}]"
+    kind = value.type() if by_class else value.dtype
+    return f"Parameter containing: [{kind} of size {size}{device}]"
 
 
 class ParameterList(Module):
@@ -330,4 +331,5 @@ class ParameterDict(_Keyed):
         return ParameterDict(other).__ior__(self)
 
     def extra_repr(self) -> str:
-        return "\n".join(f"  ({key}): {_summary(value, True)}" for key, value in self.items())
+        lines = (f"  ({key}): {_summary(x, by_class=True)}" for key, x in self.items())
+        return "\n".join(lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -70,7 +71,7 @@ class _ConvNd(Weighted):
         first, second = (inputs, outputs) if self.transposed else (outputs, inputs)
         return first, second // groups, *self.kernel_size
 
-    @property
+    @functools.cached_property
     def _reversed_padding_repeated_twice(self) -> Shape:
         """The padding as `pad` takes it. Where "same" needs an odd amount, the end gets more."""
         if isinstance(self.padding, str):
