@@ -133,7 +133,11 @@ def storage_of(content: bytes | Array) -> Storage:
 
 def borrowed_storage(array: Array, nbytes: int) -> Storage:
     """A storage over the `nbytes` that start at the first element of somebody else's array."""
-    span = np.lib.stride_tricks.as_strided(array, (nbytes // array.itemsize,), (array.itemsize,))
+    if array.flags.c_contiguous and type(array) is np.ndarray:  # the usual case, and quicker
+        span = array.ravel()
+    else:
+        itemsize = array.itemsize
+        span = np.lib.stride_tricks.as_strided(array, (nbytes // itemsize,), (itemsize,))
     storage = Storage(nbytes, span.view(np.uint8), span.ctypes.data)
     storage.loans, storage.read_only = 1, not array.flags.writeable
     return storage

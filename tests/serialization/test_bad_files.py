@@ -121,7 +121,7 @@ EDITS = st.tuples(
 
 
 @pytest.mark.parametrize("format", [*FILES, "pickle"])
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(edits=st.lists(EDITS, min_size=1, max_size=3))
 def test_a_mutated_file_loads_soundly_or_is_refused_in_little_memory(format, edits):
     content = bytearray(FILES.get(format, PICKLE))

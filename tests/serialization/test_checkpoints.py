@@ -203,3 +203,11 @@ def test_importing_refflow_loads_no_archives_or_processes():
     script = "import sys; old = set(sys.modules); import refflow; print(*set(sys.modules) - old)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "refflow.utils.data" in loaded and not {"zipfile", "multiprocessing"} & set(loaded)
+
+
+@pytest.mark.parametrize("reader", [torch, refflow])
+def test_members_with_64_bit_headers_are_aligned_and_read(reader, tmp_path, monkeypatch):
+    monkeypatch.setattr("refflow.serialization.archive._ZIP64_FROM", 0)
+    refflow.save([refflow.arange(3), refflow.arange(5)], tmp_path / "a.pt")
+    loaded = reader.load(tmp_path / "a.pt", mmap=True)
+    assert [(x.sum().item(), x.data_ptr() % 64) for x in loaded] == [(3, 0), (10, 0)]

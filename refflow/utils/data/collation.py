@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from refflow.core import arrays, dtypes
-from refflow.core.devices import CPU
+from refflow.core.devices import CPU, get_default_device
 from refflow.core.host import host_backend
 from refflow.core.layout import Layout, dense
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, from_array
 from refflow.ops.from_data import as_tensor, tensor
 from refflow.ops.joining import stack
 
@@ -39,7 +39,7 @@ def default_collate(batch: Any) -> Any:
     if isinstance(first, np.ndarray | np.number | np.bool_):
         return _stack_arrays(batch)
     if isinstance(first, int | float):
-        return tensor(batch, dtype=dtypes.float64 if isinstance(first, float) else None)
+        return _stack_numbers(batch)
     if isinstance(first, Mapping):
         return _like_mapping(first, {k: default_collate([x[k] for x in batch]) for k in first})
     if isinstance(first, Sequence):
@@ -71,18 +71,30 @@ def _stack_tensors(batch: Sequence[Any]) -> Tensor:
     layout = batch[0]._layout
     is_plain = layout.device is CPU and not (layout.conj or layout.neg)
     # From 4 dims on, `stack` may keep a channels-last order.
-    if not (is_plain and (layout.is_contiguous or layout.ndim < 4)) or not all(
-        type(x) is Tensor and x._layout is layout and x._storage.address and not x.requires_grad
-        for x in batch
-    ):
+    if not (is_plain and (layout.is_contiguous or layout.ndim < 4)):
         return stack(list(batch))
-    result, size = allocate(dense((len(batch), *layout.shape), layout.dtype)), layout.nbytes
+    spans, size = [], layout.nbytes
+    for x in batch:
+        if type(x) is not Tensor or x._layout is not layout:
+            return stack(list(batch))
+        storage, start = x._storage, x._offset
+        if storage.bytes is None or (storage.tracked and x.requires_grad):
+            return stack(list(batch))
+        spans.append(storage.bytes[start : start + size])
+    result = allocate(dense((len(batch), *layout.shape), layout.dtype))
     if layout.is_contiguous:
-        spans = [x._storage.bytes[x._offset : x._offset + size] for x in batch]
         np.concatenate(spans, out=result._storage.host_bytes())
     else:
-        np.stack([arrays.memory_of(x) for x in batch], out=arrays.memory_of(result))
+        np.stack([arrays.laid_over(x, 0, layout) for x in spans], out=arrays.memory_of(result))
     return result
+
+
+def _stack_numbers(batch: Sequence[Any]) -> Tensor:
+    kinds = set(map(type, batch))
+    if kinds in ({int}, {float}) and get_default_device() is CPU:
+        with suppress(OverflowError):
+            return from_array(np.array(batch, dtypes.OF_PYTHON[kinds.pop()].numpy))
+    return tensor(batch, dtype=dtypes.float64 if isinstance(batch[0], float) else None)
 
 
 def _stack_arrays(batch: Sequence[Any]) -> Tensor:

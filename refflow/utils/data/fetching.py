@@ -43,6 +43,7 @@ class Fetcher:
     _stream: Iterator[Any] | None = None
 
     def restart(self) -> None:
+        _keep_freed_memory()
         if isinstance(self.dataset, IterableDataset):
             self._stream = iter(self.dataset)
 
@@ -62,6 +63,15 @@ class Fetcher:
         if is_plain and (batch := _gathered(self.dataset, keys)):
             return batch
         return self.collate(samples_at(self.dataset, keys))
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc gives each batch's samples back to the system, and faults the next ones in anew.
+
+    It keeps twice the largest block that it has seen freed, if that was under 32 MiB. This block
+    is never touched, and so costs nothing.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _gathered(dataset: Any, keys: Any) -> list[Tensor] | None:
