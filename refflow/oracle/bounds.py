@@ -25,11 +25,28 @@ Body = Callable[[Sequence[Array]], list[Array]]
 """From a call's flat operands, its results and then the operands that it updates."""
 
 
+class Profile(NamedTuple):
+    """The shortcuts that a target declares. Each widens the bounds that it touches, and no other."""
+
+    flush_to_zero: bool = False  # subnormal inputs and results may count as 0
+    tf32: bool = False  # the factors of a float32 product may keep only 10 bits of their fraction
+    narrow_accumulator: bool = False  # sums of 16-bit floats may be held in 16 bits
+    winograd: bool = False  # a convolution's error may follow the terms of its neighbours
+
+
+IEEE = Profile()
+"""No shortcuts: direct algorithms, that add up in at least float32."""
+
+_TF32_EPS = 2.0**-10
+_WINOGRAD_GROWTH = 8  # by which the transforms of F(4×4, 3×3) magnify the error of a sum
+
+
 class Arithmetic(NamedTuple):
     """What an implementation is taken to compute in."""
 
     stored: dtypes.dtype
     any_order: bool = False  # whether a sum's errors may all fall the same way
+    profile: Profile = IEEE
 
     @property
     def eps(self) -> float:
@@ -37,7 +54,8 @@ class Arithmetic(NamedTuple):
 
     @property
     def accumulator(self) -> dtypes.finfo:
-        return dtypes.finfo(dtypes.accumulator(self.stored))
+        is_narrow = self.profile.narrow_accumulator
+        return dtypes.finfo(self.stored if is_narrow else dtypes.accumulator(self.stored))
 
     @property
     def sides(self) -> int:
@@ -73,7 +91,7 @@ def bounds(
         case Kind.POINTWISE:
             found = [pointwise(lambda xs: body(xs)[0], inputs, truths[0], model)]
         case Kind.SUMS:
-            found = _sums(body, inputs, truths, model)
+            found = _sums(call, body, inputs, truths, model)
         case Kind.REDUCES:
             found = _reduces(call, body, inputs, truths, model)
         case Kind.SOLVES:
@@ -100,7 +118,7 @@ def pointwise(
 
 
 def _sums(
-    body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
+    call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
     """The body is linear in each operand, so it can add up magnitudes and count terms itself."""
     magnitudes = body([np.abs(x) if is_inexact(x) else x for x in inputs])
@@ -111,9 +129,24 @@ def _sums(
         error = model.of_sum(count) * magnitude + count * model.underflow(magnitude)
         # Small whole numbers add up exactly in any order, which shows a term lost among many.
         error = np.where(are_whole & (magnitude <= 1 / model.accumulator.eps), 0.0, error)
+        error = error + _of_shortcuts(call, magnitude, count, model)
         may_overflow = magnitude > model.accumulator.max
         found.append(np.where(may_overflow, np.inf, model.ulp(truth) + error))
     return found
+
+
+def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic) -> Array:
+    """What the target's profile adds to the error of a sum."""
+    error = np.zeros(magnitude.shape)
+    factors = sum(layout.dtype.is_inexact for layout in call.inputs)
+    if model.profile.tf32 and factors > 1 and model.stored.to_real() is dtypes.float32:
+        error = error + 2 * _TF32_EPS * magnitude
+    if model.profile.winograd and call.primitive.name.startswith("convolution"):
+        image = tuple(range(-len(call.attributes["window"].kernel), 0))
+        nearby = magnitude.max(image, keepdims=True)  # a tile's terms all meet, NaN included
+        spread = _WINOGRAD_GROWTH * model.of_sum(count.max()) * nearby
+        error = error + np.where(np.isnan(spread), np.inf, spread)
+    return error
 
 
 def _reduces(

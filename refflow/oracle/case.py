@@ -67,9 +67,19 @@ class Case:
     rule: str = ""  # the general rule that made this case, such as "0-size"
     judged: Judged = Judged.VALUES
     ties_along: int | None = None  # the indices returned may name any of equal values in this dim
+    function: Callable[..., Any] | None = None  # written in ops, and called in place of one
 
     def but(self, **changes: Any) -> Case:
         return replace(self, **changes)
+
+    def with_inputs(self, others: Mapping[Input, Input]) -> Case:
+        """The same call, with others in place of some of its inputs."""
+
+        def swap(argument: Any) -> Any:
+            return others.get(argument, argument) if isinstance(argument, Input) else argument
+
+        args, kwargs = substituted((self.args, dict(self.kwargs)), swap)
+        return self.but(args=args, kwargs=kwargs)
 
     @cached_property
     def inputs(self) -> dict[str, Input]:

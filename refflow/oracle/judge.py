@@ -160,7 +160,7 @@ def _with_same_choices(truth: Truth, actual: Outcome, batch: tuple[int, ...]) ->
     )
     if departure(truth, label, (theirs.reshape(rows) @ C.mT).reshape(theirs.shape)):
         return None
-    return truth if (np.eye(C.shape[-1]) == C).all() else Truth(truth.case, choices=C)
+    return truth if (np.eye(C.shape[-1]) == C).all() else Truth(truth.case, False, C, truth.profile)
 
 
 def _is_left_undefined(truth: Truth) -> bool:

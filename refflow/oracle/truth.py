@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -12,17 +13,29 @@ from refflow.core import arrays, dtypes, reference
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor, from_array
 from refflow.oracle import bounds
-from refflow.oracle.bounds import Arithmetic
+from refflow.oracle.bounds import IEEE, Arithmetic, Profile
 from refflow.oracle.case import Case, Input, Judged
+from refflow.oracle.exact import Noise, Shadow
 from refflow.oracle.outcome import Outcome
-from refflow.oracle.shadow import Noise, Shadow
 from refflow.oracle.targets.backend import BackendTarget
+from refflow.oracle.targets.target import Invocation
 
 TRIALS = 16
 """Disturbed runs before a result is blamed. Errors may cancel in a few, but not in all of these."""
 
 
-class _Exact(BackendTarget):
+class _Reference(BackendTarget):
+    """Also runs a case whose op is a function of the user's."""
+
+    def spell(self, case: Case) -> Invocation:
+        self._function = case.function
+        return Invocation("", case.args, case.kwargs) if case.function else super().spell(case)
+
+    def find(self, path: str) -> Any:
+        return super().find(path) if path else self._function
+
+
+class _Exact(_Reference):
     """Runs cases on the shadow backend, and reads the shadows."""
 
     def __init__(self) -> None:
@@ -56,7 +69,13 @@ class _Exact(BackendTarget):
 @cache
 def _targets() -> tuple[_Exact, BackendTarget]:
     """There is one of each, because plans are cached for each backend."""
-    return _Exact(), BackendTarget(reference.backend)
+    return _Exact(), _Reference(reference.backend)
+
+
+def is_subnormal(values: Array, dtype: str) -> Array:
+    """In the dtype that hardware computes in: float16's smallest numbers are normal in float32."""
+    smallest = dtypes.finfo(dtypes.accumulator(dtypes.BY_NAME[dtype])).tiny
+    return np.asarray((values != 0) & (np.abs(values) < smallest))
 
 
 class Truth:
@@ -66,8 +85,14 @@ class Truth:
     that has a target's signs and order.
     """
 
-    def __init__(self, case: Case, strict: bool = False, choices: Array | None = None) -> None:
-        self.case, self._choices = case, choices
+    def __init__(
+        self,
+        case: Case,
+        strict: bool = False,
+        choices: Array | None = None,
+        profile: Profile = IEEE,
+    ) -> None:
+        self.case, self._choices, self.profile = case, choices, profile
         self.outcome = self._run(strict=strict)
         self._roundings = _targets()[0].shadow.roundings
         self._noises: dict[bool, Noise] = {}
@@ -90,7 +115,19 @@ class Truth:
         given = self.outcome.results | self.outcome.gradients or self.outcome.inputs
         found = [dtypes.BY_NAME.get(value.dtype) for value in given.values()]
         models = [Arithmetic(dtype) for dtype in found if dtype and dtype.is_inexact]
-        return max(models, key=lambda model: model.eps, default=Arithmetic(dtypes.float64))
+        widest = max(models, key=lambda model: model.eps, default=Arithmetic(dtypes.float64))
+        return widest._replace(profile=self.profile)
+
+    @cached_property
+    def flushed(self) -> Truth | None:
+        """The truth once the subnormal inputs are zeros, if there are any."""
+        zeroed = {}
+        for x in self.case.inputs.values():
+            if bounds.is_inexact(x.base) and (tiny := is_subnormal(x.base, x.dtype)).any():
+                zeroed[x] = replace(x, base=np.where(tiny, x.base * 0, x.base))
+        if not zeroed:
+            return None
+        return Truth(self.case.with_inputs(zeroed), False, self._choices, self.profile)
 
     def disturbed(self, label: str, any_order: bool) -> Iterator[Array]:
         """What a value becomes, trial by trial, when each primitive errs by its own bound."""

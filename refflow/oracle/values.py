@@ -11,7 +11,7 @@ from refflow.core import arrays, dtypes
 from refflow.core.storage import Array
 from refflow.oracle.bounds import is_inexact
 from refflow.oracle.case import Judged
-from refflow.oracle.truth import Truth
+from refflow.oracle.truth import Truth, is_subnormal
 
 # Several trials cannot all cancel down to a thousandth, so an error that far out needs no more.
 _FEW_TRIALS, _FAR_OUT = 4, 1000
@@ -24,6 +24,7 @@ class Departure(NamedTuple):
     bound: float
     is_near: bool  # the first digit is right, and half of those that the bound vouches for
     is_possible: bool  # a sum in the worst order could give it
+    wrong: Array  # which elements have left their bounds
 
 
 def rounded(values: Array, dtype: str) -> Array:
@@ -45,6 +46,8 @@ def departure(truth: Truth, label: str, actual: Array) -> Departure | None:
     wrong = np.asarray(~same(actual, rounded(expected, dtype)))
     if wrong.any():
         wrong = wrong & ~_is_free(truth, label, actual)
+    if wrong.any() and truth.profile.flush_to_zero:
+        wrong = wrong & ~_is_flushed(truth, label, actual)
     if not wrong.any():
         return None
     if not is_inexact(expected):
@@ -53,6 +56,7 @@ def departure(truth: Truth, label: str, actual: Array) -> Departure | None:
     wrong, bound = _outside(truth, label, actual, wrong, any_order=False)
     if not wrong.any():
         return None
+    outside = wrong
     impossible, widest = _outside(truth, label, actual, wrong, any_order=True)
     if impossible.any():
         wrong, bound = impossible, widest
@@ -60,7 +64,7 @@ def departure(truth: Truth, label: str, actual: Array) -> Departure | None:
     index = _place(np.where(wrong, excess, -1))
     has_a_digit = abs(actual[index] - expected[index]) <= abs(expected[index]) / 10
     is_near = has_a_digit and excess[index] <= 1 / math.sqrt(truth.model.eps)
-    return Departure(index, float(bound[index]), bool(is_near), not impossible.any())
+    return Departure(index, float(bound[index]), bool(is_near), not impossible.any(), outside)
 
 
 def _outside(
@@ -93,7 +97,7 @@ def _of_integers(truth: Truth, label: str, actual: Array, wrong: Array) -> Depar
         wrong = np.asarray(wrong & ((actual < low) | (actual > high)))
         if not wrong.any():
             return None
-    return Departure(_place(wrong), 0.0, is_near=False, is_possible=False)
+    return Departure(_place(wrong), 0.0, is_near=False, is_possible=False, wrong=wrong)
 
 
 def _is_free(truth: Truth, label: str, actual: Array) -> Array:
@@ -112,6 +116,19 @@ def _is_free(truth: Truth, label: str, actual: Array) -> Array:
         if case.judged is Judged.POINTWISE and result.shape == expected.shape:
             free |= ~np.isfinite(result)
     return free
+
+
+def _is_flushed(truth: Truth, label: str, actual: Array) -> Array:
+    """Where the answer is right if subnormal numbers, going in or coming out, are zeros."""
+    dtype, expected, _ = truth.outcome.values[label]
+    right = np.zeros(expected.shape, bool)
+    if is_inexact(expected) and dtype in dtypes.BY_NAME:
+        right |= is_subnormal(expected, dtype) & (actual == 0)
+    other = truth.flushed.outcome.values.get(label) if truth.flushed else None
+    if truth.flushed and other is not None and other.array.shape == actual.shape:
+        found = departure(truth.flushed, label, actual)
+        right |= True if found is None else ~found.wrong
+    return right
 
 
 def _names_an_equal(truth: Truth, expected: Array, actual: Array) -> Array:
