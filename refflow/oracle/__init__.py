@@ -14,5 +14,22 @@ from refflow.oracle.judge import Verdict
 from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.report import Finding, Report
 from refflow.oracle.runner import check
+from refflow.oracle.targets.adapter import Adapter, Convention, Tape, Vjp
+from refflow.oracle.targets.spelling import alike, formula, function
 
-__all__ = ["CannotCheckError", "Case", "Finding", "Report", "Verdict", "cases_of", "check"]
+__all__ = [
+    "Adapter",
+    "CannotCheckError",
+    "Case",
+    "Convention",
+    "Finding",
+    "Report",
+    "Tape",
+    "Verdict",
+    "Vjp",
+    "alike",
+    "cases_of",
+    "check",
+    "formula",
+    "function",
+]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from refflow.oracle import source
@@ -37,18 +39,28 @@ def differentiated(truth: Outcome) -> tuple[str, Input] | None:
     return None
 
 
-def program(lines: list[str], mismatch: Mismatch) -> str:
+def program(listing: source.Listing, mismatch: Mismatch) -> str:
     """Ends the lines that run a case by printing what is wrong."""
+    lines = listing.lines
     if mismatch.verdict in (Verdict.UNEXPECTED_ERROR, Verdict.WRONG_ERROR):
         call = next(at for at, line in enumerate(lines) if line.startswith("result = "))
         guarded = ["try:", *(f"    {line}" for line in lines[call:])]
         lines = [*lines[:call], *guarded, "except Exception as error:", "    print(repr(error))"]
     else:
-        if mismatch.actual == "None":  # nothing was recorded, so `backward` may refuse
+        if mismatch.actual == "None" and ".backward(" in lines[-1]:  # with no record it may refuse
             result = lines[-1].partition(".backward")[0]
             lines = [*lines[:-1], f"if {result}.requires_grad:", f"    {lines[-1]}"]
-        lines = [*lines, f"print({mismatch.shown})"]
+        lines = [*lines, f"print({_shown(listing, mismatch)})"]
     return "\n".join([*lines, f"# expected: {mismatch.expected}", f"# actual: {mismatch.actual}\n"])
+
+
+def _shown(listing: source.Listing, mismatch: Mismatch) -> str:
+    """The expression for what is wrong, in the target's own terms."""
+    shown = re.sub(r"(\w+)\.grad\b", lambda found: listing.grad.format(x=found[1]), mismatch.shown)
+    element = f"{list(mismatch.place) if mismatch.place else ''}.item()"
+    if not shown.endswith(element):
+        return shown
+    return listing.values.format(x=shown.removesuffix(element)) + element
 
 
 def summary(case: Case, mismatch: Mismatch) -> str:

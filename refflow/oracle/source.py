@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from refflow.core.storage import Array
 from refflow.oracle.case import Input, Named
 
 LONGEST_LITERAL = 32  # elements; a longer input is written as the recipe that made it
+
+
+class Listing(NamedTuple):
+    """The lines that run a case, and how further lines can look at what came of it."""
+
+    lines: list[str]
+    grad: str = "{x}.grad"
+    values: str = "{x}"  # something to index, whose elements have `item`
 
 
 def literal(value: Any, spell: Callable[[Input | Named], str] = repr) -> str:

@@ -10,6 +10,7 @@ import contextlib
 import os
 import pickle
 import queue
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,11 +19,24 @@ import threading
 from collections.abc import Callable
 from typing import IO, Any
 
+import refflow
 from refflow.oracle import targets
 from refflow.oracle.outcome import CannotCheckError
 
 _TIME_TO_START = 120.0  # seconds: importing a framework takes far longer than a case
 _ENDED = object()
+
+# refflow is loaded from where it lies, since the directory that holds it may hold another NumPy.
+_CHILD = """
+import importlib.util, sys
+if sys.version_info < (3, 11):
+    sys.exit("refflow needs Python 3.11 or later, not " + sys.version.split()[0])
+spec = importlib.util.spec_from_file_location("refflow", sys.argv[1])
+sys.modules["refflow"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["refflow"])
+from refflow.oracle.worker import serve
+serve(sys.argv[2], sys.argv[3] or None)
+"""
 
 
 class CrashError(Exception):
@@ -36,8 +50,8 @@ class HangError(Exception):
 class Local:
     """A target in this process, with the interface of `Worker`."""
 
-    def __init__(self, name: str) -> None:
-        self._target = targets.load(name)
+    def __init__(self, name: str, device: str | None = None) -> None:
+        self._target = targets.load(name, device)
 
     def ask(self, method: str, *args: Any) -> Callable[[], Any]:
         return lambda: getattr(self._target, method)(*args)
@@ -47,10 +61,15 @@ class Local:
 
 
 class Worker:
-    """Calls a target's methods in a child process, which is replaced when it dies."""
+    """Calls a target's methods in a child process, which is replaced when it dies.
 
-    def __init__(self, name: str, timeout: float) -> None:
-        self._name, self._timeout = name, timeout
+    `python` is the interpreter of another environment, which needs only the target and NumPy.
+    """
+
+    def __init__(
+        self, name: str, timeout: float, device: str | None = None, python: str | None = None
+    ) -> None:
+        self._name, self._timeout, self._device, self._python = name, timeout, device, python
         self._process: subprocess.Popen[bytes] | None = None
         self._start()
 
@@ -74,10 +93,14 @@ class Worker:
             self._process = None
 
     def _start(self) -> None:
-        search_path = os.pathsep.join([os.getcwd(), *filter(None, sys.path)])
+        inherited = [os.environ.get("PYTHONPATH", "")] if self._python else sys.path
+        search_path = os.pathsep.join([os.getcwd(), *filter(None, inherited)])
+        python = os.path.expanduser(self._python or sys.executable)
+        if shutil.which(python) is None:
+            raise CannotCheckError(f"cannot run {python}: there is no such program")
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", f"import {__name__} as worker; worker.serve()", self._name],
+            [python, "-c", _CHILD, str(refflow.__file__), self._name, self._device or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._printed,
@@ -131,7 +154,7 @@ def _receive(pipe: IO[bytes], messages: queue.SimpleQueue[Any]) -> None:
     messages.put(_ENDED)
 
 
-def serve() -> None:
+def serve(name: str, device: str | None) -> None:
     """The child's whole life."""
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -145,7 +168,7 @@ def serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     try:
-        target = targets.load(sys.argv[1])
+        target = targets.load(name, device)
     except CannotCheckError as error:
         _send(outgoing, str(error))
         return

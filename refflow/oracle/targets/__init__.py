@@ -2,20 +2,52 @@
 
 from __future__ import annotations
 
+import importlib
+import runpy
+from pathlib import Path
+
 from refflow.core import backend as backends
-from refflow.oracle.outcome import CannotCheckError
+from refflow.oracle.outcome import CannotCheckError, Raised
+from refflow.oracle.targets.adapted import AdaptedTarget
+from refflow.oracle.targets.adapter import Adapter
 from refflow.oracle.targets.backend import KernelTarget
 from refflow.oracle.targets.module import ModuleTarget
-from refflow.oracle.targets.numpy import NumpyTarget
 from refflow.oracle.targets.target import Target
 
-__all__ = ["Target", "load"]
+__all__ = ["ADAPTED", "Target", "adapter_of", "load"]
+
+ADAPTED = ("paddle", "jax", "mlx", "tinygrad", "numpy")
+"""Each has a module here that defines `adapter`, as a user's file does."""
 
 
-def load(name: str) -> Target:
+def load(name: str, device: str | None = None) -> Target:
     if name in backends.NAMES:
+        if device not in (None, "cpu"):
+            raise CannotCheckError(f"{name} is a backend for cpu tensors, and takes no device")
         try:
             return KernelTarget(backends.load(name))
         except backends.BackendUnavailableError as error:
             raise CannotCheckError(str(error)) from None
-    return NumpyTarget() if name == "numpy" else ModuleTarget(name)
+    adapter = adapter_of(name)
+    return AdaptedTarget(name, adapter, device) if adapter else ModuleTarget(name, device)
+
+
+def adapter_of(name: str) -> Adapter | None:
+    """A target's adapter, without importing its framework. One with PyTorch's API has none."""
+    if name in ADAPTED:
+        found = vars(importlib.import_module(f"{__name__}.{name}"))
+    elif not name.endswith(".py"):
+        return None
+    elif not Path(name).is_file():
+        raise CannotCheckError(f"there is no adapter file {name}")
+    else:
+        try:
+            found = runpy.run_path(name)
+        except (Exception, SystemExit) as error:
+            raise CannotCheckError(f"cannot load {name}: {Raised.of(error)}") from None
+    if not isinstance(adapter := found.get("adapter"), Adapter):
+        raise CannotCheckError(
+            f"{name} must define `adapter`, a refflow.oracle.Adapter; for a module with "
+            "PyTorch's API, give its name and not its path"
+        )
+    return adapter

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -12,9 +13,20 @@ import numpy as np
 from refflow.core.op import OPS
 from refflow.core.storage import Array
 from refflow.oracle import source
-from refflow.oracle.case import Case, Input
-from refflow.oracle.outcome import CannotCheckError, Raised
-from refflow.oracle.targets.target import Invocation, Target, UnsupportedError, dtype_name, member
+from refflow.oracle.bounds import Profile
+from refflow.oracle.case import Case, Input, Judged, Named, cotangent, substituted
+from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
+from refflow.oracle.targets.target import (
+    Target,
+    UnsupportedError,
+    dtype_name,
+    is_tensor,
+    leaves,
+    member,
+    plain_value,
+)
+
+SEED = 7  # for the random ops
 
 _MAKERS = ("from_numpy", "tensor", "as_tensor", "asarray")
 _CASTS = {"bfloat16": "bfloat16", "complex32": "chalf"}  # to the dtypes that NumPy lacks
@@ -27,8 +39,8 @@ class ModuleTarget(Target):
     case needs, the oracle asks of the tensors.
     """
 
-    def __init__(self, name: str) -> None:
-        self.module, self.prefix = _imported(name), name
+    def __init__(self, name: str, device: str | None = None) -> None:
+        self.module, self.prefix, self._device = _imported(name), name, device
         imported = [each for each in vars(self.module).values() if isinstance(each, ModuleType)]
         makers = [(self.module, maker) for maker in _MAKERS]
         makers += [(owner, "from_numpy") for owner in imported]
@@ -37,10 +49,23 @@ class ModuleTarget(Target):
                 home = name if owner is self.module else owner.__name__
                 self._maker, self._maker_path = getattr(owner, maker), f"{home}.{maker}"
                 self.imports = tuple(f"import {each}" for each in dict.fromkeys([home, name]))
+                if device:
+                    self._use(device, owner, home)
                 return
         raise CannotCheckError(
             f"{name} has no way to make a tensor: it needs one of {', '.join(_MAKERS)}"
         )
+
+    def _use(self, device: str, owner: ModuleType, home: str) -> None:
+        """Inputs are moved there, and what an op creates from nothing follows the default."""
+        try:
+            self.contiguous(Input(np.ones(1, np.float32), "float32"))
+            if callable(member(owner, "set_default_device")):
+                owner.set_default_device(device)
+                self.imports += ("", f"{home}.set_default_device({device!r})")
+        except Exception as error:
+            cause = Raised.of(error)
+            raise CannotCheckError(f"cannot start {self.prefix} on {device!r}: {cause}") from None
 
     def forms(self, op: str) -> list[str]:
         """Tensors may be borrowed, so a method counts only beside its function or a `Tensor`."""
@@ -55,8 +80,19 @@ class ModuleTarget(Target):
         except UnsupportedError:
             return False
 
-    def spell(self, case: Case) -> Invocation:
-        return Invocation(case.form, case.args, case.kwargs)
+    def differentiates(self) -> bool:
+        try:
+            return hasattr(self._made(Input(np.ones(1, np.float32), "float32")), "backward")
+        except UnsupportedError:
+            return False
+
+    def profile(self) -> Profile:
+        """PyTorch lets cuDNN convolve in TF32 unless it is told not to, and by any algorithm."""
+        if not (self._device or "").startswith("cuda"):
+            return Profile()
+        cudnn = member(member(self.module, "backends"), "cudnn")
+        is_torch = self.prefix == "torch"
+        return Profile(tf32=is_torch and bool(member(cudnn, "allow_tf32")), winograd=is_torch)
 
     def make(self, input: Input) -> Any:
         tensor = self.contiguous(input)
@@ -68,6 +104,8 @@ class ModuleTarget(Target):
 
     def contiguous(self, input: Input) -> Any:
         tensor = self._maker(input.base.copy())
+        if self._device:
+            tensor = tensor.to(self._device)
         if input.dtype in _CASTS:
             tensor = getattr(tensor, _CASTS[input.dtype])()
         if dtype_name(tensor) != input.dtype:
@@ -76,6 +114,8 @@ class ModuleTarget(Target):
 
     def make_source(self, input: Input) -> str:
         text = f"{self._maker_path}({source.array_literal(input.base, input.recipe)})"
+        if self._device:
+            text += f".to({self._device!r})"
         if input.dtype in _CASTS:
             text += f".{_CASTS[input.dtype]}()"
         if input.view and input.view.method == "__getitem__":
@@ -87,7 +127,8 @@ class ModuleTarget(Target):
     def read(self, tensor: Any) -> Array:
         widen = {"bfloat16": ["float"], "complex32": ["cfloat"]}.get(dtype_name(tensor), [])
         # A tensor may hold its zeros, or its conjugate, as no more than a flag.
-        for method in ["detach", "clone", "resolve_conj", "resolve_neg", *widen, "numpy"]:
+        home = ["cpu"] if self._device else []
+        for method in ["detach", "clone", "resolve_conj", "resolve_neg", *widen, *home, "numpy"]:
             if hasattr(tensor, method):
                 tensor = getattr(tensor, method)()
         return np.array(tensor)
@@ -109,6 +150,113 @@ class ModuleTarget(Target):
             "whether its version has moved": bool(is_input) and tensor._version > 0,
         }
 
+    def _run(self, case: Case, strict: bool) -> Outcome:
+        made = {input: self._made(input) for input in case.inputs.values()}
+        tensors = {name: made[input] for name, input in case.inputs.items()}
+
+        def convert(argument: Any) -> Any:
+            if isinstance(argument, Named):
+                return self.find(argument.name)
+            if isinstance(argument, np.ndarray):
+                return argument.copy()  # the target may share it
+            return made[argument] if isinstance(argument, Input) else argument
+
+        def observed(tensor: Any) -> Value:
+            if not is_tensor(tensor):
+                return plain_value(tensor)
+            details = self.details(tensor, tensors) if strict else {}
+            return Value(dtype_name(tensor), self.read(tensor), details)
+
+        args, kwargs = substituted((case.args, dict(case.kwargs)), convert)
+        if self._seeds(case):
+            self.module.manual_seed(SEED)
+        results = dict(leaves("result", self._call(case.form, args, kwargs)))
+        outcome = Outcome(
+            {label: observed(each) for label, each in results.items()},
+            {label: observed(each) for label, each in tensors.items()},
+        )
+        if case.has_gradient:
+            self._backward(results)
+            grads = {name: x.grad for name, x in tensors.items() if x.requires_grad}
+            outcome.gradients = {
+                f"{name}.grad": Value(dtype_name(grad), self.read(grad), {})
+                for name, grad in grads.items()
+                if grad is not None
+            }
+        return outcome
+
+    def _made(self, input: Input) -> Any:
+        try:
+            return self.make(input)
+        except Exception as error:
+            raise UnsupportedError(f"cannot make a {input.dtype} input: {error}") from error
+
+    def _seeds(self, case: Case) -> bool:
+        return case.judged is Judged.SEEDED and hasattr(self.module, "manual_seed")
+
+    def _call(self, path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not path.startswith("Tensor."):
+            return _call_if_it_fits(path, self.find(path), args, kwargs)
+        name = path.removeprefix("Tensor.")
+        if not hasattr(type(args[0]), name):
+            raise UnsupportedError(f"there is no {path}")
+        bound = getattr(args[0], name)
+        return bound if _is_attribute(path) else _call_if_it_fits(path, bound, args[1:], kwargs)
+
+    def _backward(self, results: Mapping[str, Any]) -> None:
+        """Differentiates the first result that can be."""
+        for result in results.values():
+            if getattr(result, "requires_grad", False):
+                result.backward(self._made(cotangent(tuple(result.shape), dtype_name(result))))
+                return
+
+    def program(
+        self, case: Case, differentiated: tuple[str, Input] | None = None
+    ) -> source.Listing:
+        names = {input: name for name, input in case.inputs.items()}
+
+        def spell(item: Input | Named) -> str:
+            return names[item] if isinstance(item, Input) else f"{self.prefix}.{item.name}"
+
+        lines = ["import numpy as np", *self.imports, ""]
+        lines += [f"{name} = {self.make_source(input)}" for name, input in case.inputs.items()]
+        if self._seeds(case):
+            lines.append(f"{self.prefix}.manual_seed({SEED})")
+        path, args, kwargs = case.form, case.args, case.kwargs
+        if path.startswith("Tensor."):
+            callee, args = spell(args[0]) + path.removeprefix("Tensor"), args[1:]
+        else:
+            callee = f"{self.prefix}.{path}"
+        given = "" if _is_attribute(path) else f"({source.arguments(args, kwargs, spell)})"
+        lines.append(f"result = {callee}{given}")
+        if differentiated:
+            label, grad = differentiated
+            lines.append(f"{label}.backward({self.make_source(grad)})")
+        return source.Listing(lines)
+
+
+def _is_attribute(path: str) -> bool:
+    entry = OPS.get(path) or OPS.get(path.removeprefix("Tensor."))
+    return path.startswith("Tensor.") and entry is not None and entry.is_attribute
+
+
+def _call_if_it_fits(
+    path: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A function that lacks a parameter is incomplete, not wrong."""
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        if "out" in kwargs and "out" in str(error):
+            raise UnsupportedError(f"{path} does not take out= here") from None
+        try:
+            inspect.signature(function, follow_wrapped=False).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise UnsupportedError(f"{path} has other parameters: {mismatch}") from None
+        except ValueError:
+            pass  # it is compiled, and has no signature to ask
+        raise
+
 
 def _span(tensor: Any) -> int:
     """The bytes from a tensor's first element to the end of its last."""
@@ -118,7 +266,7 @@ def _span(tensor: Any) -> int:
 
 def _imported(name: str) -> ModuleType:
     if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
-        raise CannotCheckError(f"unknown target {name!r}: give a module's name, not its path")
+        raise CannotCheckError(f"unknown target {name!r}: give a module's name, or a .py file")
     try:
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
@@ -126,7 +274,8 @@ def _imported(name: str) -> ModuleType:
             if name == "torch":
                 raise CannotCheckError("torch is not installed; run `pip install torch`") from None
             raise CannotCheckError(
-                f"unknown target {name!r}: expected torch, numpy, fast, cuda, reference, or a "
-                "module that is installed, in the current directory or on PYTHONPATH"
+                f"unknown target {name!r}: expected torch, paddle, jax, mlx, tinygrad, numpy, "
+                "fast, cuda, reference, an adapter's .py file, or a module that is installed, "
+                "in the current directory or on PYTHONPATH"
             ) from None
         raise CannotCheckError(f"cannot import {name}: {Raised.of(error)}") from None

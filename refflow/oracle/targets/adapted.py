@@ -1,0 +1,220 @@
+"""A target that runs an adapter's lines."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.oracle import source
+from refflow.oracle.bounds import Profile
+from refflow.oracle.case import Case, Input, Named, carrier, cotangent
+from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
+from refflow.oracle.targets.adapter import Adapter, Tape, Vjp
+from refflow.oracle.targets.spelling import Spelling
+from refflow.oracle.targets.target import (
+    Target,
+    UnsupportedError,
+    dtype_name,
+    is_tensor,
+    leaves,
+    plain_value,
+)
+
+Scope = dict[str, Any]
+
+
+class AdaptedTarget(Target):
+    def __init__(self, name: str, adapter: Adapter, device: str | None = None) -> None:
+        self.adapter, self._device = adapter, device
+        if device and not (adapter.use_device or adapter.place):
+            raise CannotCheckError(f"{name} has no devices, so it cannot run on {device!r}")
+        self._preamble = list(dict.fromkeys(["import numpy as np", *adapter.imports.splitlines()]))
+        if device and adapter.use_device:
+            self._preamble.append(adapter.use_device.format(device=repr(device)))
+        self._scope: Scope = {}
+        try:
+            exec("\n".join(self._preamble), self._scope)
+            self.module = eval(adapter.module, self._scope)
+            scope = dict(self._scope)
+            self._make("x", Input(np.ones(2, np.float32), "float32"), scope)
+            self._read(scope["x"])
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError):
+                hint = f"; run `pip install {adapter.install}`" if adapter.install else ""
+                raise CannotCheckError(f"{error.name} is not installed{hint}") from None
+            where = f" on {device!r}" if device else ""
+            raise CannotCheckError(f"cannot start {name}{where}: {Raised.of(error)}") from None
+
+    def forms(self, op: str) -> list[str]:
+        return [op] if any(map(self._exists, self.adapter.spellings(op))) else []
+
+    def differentiates(self) -> bool:
+        return self.adapter.gradients is not None
+
+    def profile(self) -> Profile:
+        return self.adapter.profile
+
+    def convention(self, op: str, verdict: str, rule: str, dtypes: Sequence[str]) -> str | None:
+        covering = (c for c in self.adapter.conventions if c.covers(op, verdict, rule, dtypes))
+        return next((each.reason for each in covering), None)
+
+    def program(
+        self, case: Case, differentiated: tuple[str, Input] | None = None
+    ) -> source.Listing:
+        lines = [*self._preamble, ""]
+        for name, input in case.inputs.items():
+            lines += self._making(name, input, source.array_literal(input.base, input.recipe))
+        lines.append(f"result = {self._call(case)}")
+        if differentiated:
+            label, grad = differentiated
+            lines += self._making("grad", grad, source.array_literal(grad.base, grad.recipe))
+            lines += self._differentiating(case, label)
+        has_bfloat16 = any("bfloat16" in line for line in lines)
+        return source.Listing(lines, "{x}_grad", "{x}" if has_bfloat16 else self.adapter.numpy)
+
+    def _run(self, case: Case, strict: bool) -> Outcome:
+        try:
+            return self._steps(case)
+        except Exception as error:
+            if any(re.search(pattern, str(error)) for pattern in self.adapter.refusals):
+                raise UnsupportedError(str(Raised.of(error))) from None
+            raise
+
+    def _steps(self, case: Case) -> Outcome:
+        call, scope = self._call(case), dict(self._scope)
+        for name, input in case.inputs.items():
+            self._make(name, input, scope)
+        scope["result"] = eval(call, scope)
+        results = dict(leaves("result", scope["result"]))
+        # A lazy framework forgets how it made a tensor once that is read, so gradients come first.
+        inexact = [label for label, each in results.items() if self._is_inexact(each)]
+        gradients = {}
+        if case.has_gradient and inexact:
+            first = results[inexact[0]]
+            self._make("grad", cotangent(tuple(first.shape), self._dtype_of(first)), scope)
+            exec("\n".join(self._differentiating(case, inexact[0])), scope)
+            gradients = {f"{name}.grad": scope[f"{name}_grad"] for name in _tracked(case)}
+        return Outcome(
+            {label: self._read(each) for label, each in results.items()},
+            {name: self._read(scope[name]) for name in case.inputs},
+            {label: self._read(each) for label, each in gradients.items() if each is not None},
+        )
+
+    def _call(self, case: Case) -> str:
+        names = {input: name for name, input in case.inputs.items()}
+
+        def spell(item: Input | Named) -> str:
+            return names[item] if isinstance(item, Input) else self._dtype(item.name)
+
+        lack = UnsupportedError(f"there is no {case.op}")
+        for spelling in filter(self._exists, self.adapter.spellings(case.op)):
+            try:
+                return spelling.source(
+                    case, self.adapter.module, lambda value: source.literal(value, spell)
+                )
+            except UnsupportedError as error:
+                lack = error
+        raise lack
+
+    def _making(self, name: str, input: Input, array: str) -> list[str]:
+        adapter = self.adapter
+        text = adapter.tensor.format(array=array)
+        if self._device and adapter.place:
+            text = adapter.place.format(x=text, device=repr(self._device))
+        if carrier(input.dtype) != input.dtype:
+            text = _step(adapter.cast, "cast").format(x=text, dtype=self._dtype(input.dtype))
+        if input.view and input.view.method == "__getitem__":
+            text += source.subscript(*input.view.arguments)
+        elif input.view:
+            method, arguments = input.view
+            sizes = source.arguments(arguments, {}, repr)
+            text = _step(getattr(adapter, method), method).format(x=text, dims=sizes, shape=sizes)
+        lines = [f"{name} = {text}"]
+        if input.requires_grad and isinstance(adapter.gradients, Tape) and adapter.gradients.track:
+            lines.append(adapter.gradients.track.format(x=name))
+        return lines
+
+    def _differentiating(self, case: Case, label: str) -> list[str]:
+        """Lines that set `x_grad` and the like, from `grad` and the result with this label."""
+        style, names = self.adapter.gradients, _tracked(case)
+        if style is None:
+            raise UnsupportedError("there are no gradients")
+        if isinstance(style, Vjp):
+            inputs = ", ".join(names)
+            f = f"lambda {inputs}: {self._call(case)}{label.removeprefix('result')}"
+            gradients = style.gradients.format(f=f, inputs=inputs, grad="grad")
+            return [f"[{', '.join(f'{name}_grad' for name in names)}] = {gradients}"]
+        backward = style.backward.format(result=label, grad="grad")
+        return [backward, *(f"{name}_grad = {style.grad.format(x=name)}" for name in names)]
+
+    def _make(self, name: str, input: Input, scope: Scope) -> None:
+        self._dtype(input.dtype)
+        scope["array_"] = input.base.copy()
+        try:
+            exec("\n".join(self._making(name, input, "array_")), scope)
+        except Exception as error:
+            cause = Raised.of(error).message
+            raise UnsupportedError(f"cannot make a {input.dtype} input: {cause}") from error
+        if (made := self._dtype_of(scope[name])) != input.dtype:
+            raise UnsupportedError(f"a {input.dtype} input becomes {made}")
+        if (shape := tuple(scope[name].shape)) != input.values.shape:
+            raise UnsupportedError(f"an input of shape {input.values.shape} becomes {shape}")
+
+    def _read(self, value: Any) -> Value:
+        if not is_tensor(value):
+            return plain_value(value)
+        dtype, text = self._dtype_of(value), "x"
+        if carrier(dtype) != dtype:
+            text = self.adapter.cast.format(x=text, dtype=self._dtype(carrier(dtype)))
+        array = eval(self.adapter.numpy.format(x=text), self._scope | {"x": value})
+        return Value(dtype, np.array(array), {})
+
+    def _exists(self, spelling: Spelling) -> bool:
+        """Another version of the framework may lack a function that the table has."""
+        return spelling.path.startswith("Tensor.") or not spelling.path or self._has(spelling.path)
+
+    def _has(self, path: str) -> bool:
+        try:
+            return callable(self.find(path))
+        except UnsupportedError:
+            return False
+
+    @cached_property
+    def _dtypes(self) -> dict[str, tuple[str, Any]]:
+        """For each of PyTorch's dtypes that the target has, its expression and its object."""
+        adapter, found = self.adapter, {}
+        for name in dict.fromkeys(each.name for each in dtypes.BY_NAME.values()):
+            text = adapter.dtypes.get(name, adapter.dtype.format(module=adapter.module, name=name))
+            try:
+                found[name] = text, eval(text, self._scope)
+            except Exception:
+                continue
+        return found
+
+    def _dtype(self, name: str) -> str:
+        if name not in self._dtypes:
+            raise UnsupportedError(f"there is no {name}")
+        return self._dtypes[name][0]
+
+    def _dtype_of(self, tensor: Any) -> str:
+        if (name := dtype_name(tensor)) in self._dtypes:
+            return name
+        return next((n for n, (_, each) in self._dtypes.items() if tensor.dtype == each), name)
+
+    def _is_inexact(self, value: Any) -> bool:
+        return is_tensor(value) and self._dtype_of(value).startswith(("float", "bfloat", "complex"))
+
+
+def _tracked(case: Case) -> list[str]:
+    return [name for name, input in case.inputs.items() if input.requires_grad]
+
+
+def _step(line: str, name: str) -> str:
+    if not line:
+        raise UnsupportedError(f"the adapter has no {name}")
+    return line

@@ -1,0 +1,110 @@
+"""What the oracle must be told of a framework that lacks PyTorch's API. See docs/adapters.md.
+
+Each step is a line of the framework's own Python, with names in braces. A check runs those very
+lines and a reproduction prints them, so the two cannot differ.
+"""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from refflow.core.op import OPS
+from refflow.oracle.bounds import Profile
+from refflow.oracle.targets.spelling import Spelling, Table
+
+
+class Tape(NamedTuple):
+    """Gradients that are recorded as the op runs."""
+
+    track: str = "{x}.requires_grad = True"  # a statement
+    backward: str = "{result}.backward({grad})"  # a statement
+    grad: str = "{x}.grad"  # None stands for zeros
+
+
+class Vjp(NamedTuple):
+    """Gradients of a function `{f}` at `{inputs}`, given `{grad}`: a sequence, one to an input."""
+
+    gradients: str
+
+
+class Convention(NamedTuple):
+    """A difference that the target documents. The fields after `reason` are globs."""
+
+    reason: str
+    ops: str = "*"  # with spaces between them
+    verdicts: str = "*"  # with commas between them, as for rules and dtypes
+    rule: str = "*"
+    dtype: str = "*"  # of any input
+
+    def covers(self, op: str, verdict: str, rule: str, dtypes: Sequence[str]) -> bool:
+        """No glob excuses a crash or a hang."""
+        return (
+            verdict not in ("crash", "hang")
+            and _matches(self.ops.split(), op, op.rpartition(".")[2])
+            and _matches(self.verdicts.split(","), verdict)
+            and _matches(self.rule.split(","), rule)
+            and _matches(self.dtype.split(","), *dtypes or [""])
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapter:
+    """It translates, and repairs nothing. A step that is left empty makes its cases unsupported."""
+
+    imports: str  # the lines that start a program; `np` is there already
+    module: str  # what they call the namespace in which the table's paths start
+    ops: Table
+    tensor: str  # a tensor with the dtype and the values of the NumPy `{array}`
+    numpy: str = "np.asarray({x})"
+    dtype: str = "{module}.{name}"
+    dtypes: Mapping[str, str] = field(default_factory=dict)  # those for which `dtype` is wrong
+    cast: str = "{x}.astype({dtype})"  # to and from bfloat16, which NumPy lacks
+    permute: str = ""  # a view of `{x}` with its `{dims}` in this order
+    expand: str = ""  # a view of `{x}`, broadcast to `{shape}`
+    conj: str = ""
+    gradients: Tape | Vjp | None = None
+    use_device: str = ""  # a statement that makes `{device}` the default
+    place: str = ""  # `{x}` on `{device}`, where a default is not enough
+    refusals: Sequence[str] = ()  # regular expressions for errors that own up to a gap
+    conventions: Sequence[Convention] = ()
+    profile: Profile = field(default_factory=Profile)
+    install: str = ""  # what `pip install` needs
+
+    def __post_init__(self) -> None:
+        from refflow.oracle.judge import Verdict  # the judge runs the reference as a target
+
+        for op in self.ops:
+            if op not in OPS:
+                near = [name for name, entry in OPS.items() if op in entry.forms]
+                near = near or difflib.get_close_matches(op, OPS)
+                hint = f"; did you mean {' or '.join(near)}?" if near else ""
+                raise ValueError(f"the table names {op!r}, which is no op{hint}")
+            for spelling in self.spellings(op):
+                _check_parameters(op, spelling)
+        for convention in self.conventions:
+            for glob in convention.verdicts.split(","):
+                if not _matches([glob], *Verdict):
+                    raise ValueError(f"a convention names {glob.strip()!r}, which is no verdict")
+
+    def spellings(self, op: str) -> Sequence[Spelling]:
+        found = self.ops.get(op, ())
+        return [found] if isinstance(found, Spelling) else found
+
+
+def _check_parameters(op: str, spelling: Spelling) -> None:
+    """One op of several that are `alike` may lack a keyword, but a position must be filled."""
+    known = inspect.signature(OPS[op].body).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in known.values()):
+        return
+    for name in spelling.parameters:
+        if name not in known and name not in spelling.renamed:
+            raise ValueError(f"{op} has no parameter {name!r}; it has {', '.join(known)}")
+
+
+def _matches(globs: Sequence[str], *names: str) -> bool:
+    return any(fnmatchcase(name, glob.strip()) for glob in globs for name in names)

@@ -1,0 +1,146 @@
+"""How another framework spells one of PyTorch's ops: names, parameters and defaults, as data."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from string import Formatter
+from typing import Any
+
+from refflow.core.op import OPS
+from refflow.oracle.case import Case, Input
+from refflow.oracle.targets.target import UnsupportedError
+
+Arguments = Mapping[str, Any]
+"""A call's arguments under PyTorch's names. A tensor is an `Input`, and `*dims` are one tuple."""
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """Made by `function` or `formula`. A call that it cannot express is `unsupported`."""
+
+    path: str = ""  # of a function within the adapter's module, or "Tensor." and a method
+    formula: str = ""  # or else an expression, with PyTorch's parameters in braces
+    by_position: tuple[str, ...] = ()  # PyTorch's parameters, in the target's order
+    renamed: Mapping[str, str] = field(default_factory=dict)  # PyTorch's name: the target's keyword
+    always: Mapping[str, Any] = field(default_factory=dict)  # the target's keyword: its value
+    converted: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    condition: Callable[[Arguments], object] | None = None
+
+    def passing(self, **always: Any) -> Spelling:
+        """With keywords of the target's that say what PyTorch's defaults mean."""
+        return replace(self, always={**self.always, **always})
+
+    def converting(self, **converted: Callable[[Any], Any]) -> Spelling:
+        """With functions that translate arguments other than tensors, by PyTorch's names."""
+        return replace(self, converted={**self.converted, **converted})
+
+    def when(self, condition: Callable[[Arguments], object]) -> Spelling:
+        """Only for the calls of whose arguments, defaults included, this holds."""
+        return replace(self, condition=condition)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """Those of PyTorch's parameters that have a twin."""
+        in_formula = [name for _, name, _, _ in Formatter().parse(self.formula) if name]
+        return tuple(dict.fromkeys([*self.by_position, *self.renamed, *in_formula]))
+
+    def source(self, case: Case, module: str, literal: Callable[[Any], str]) -> str:
+        """The case's call as an expression."""
+        given, defaults = _arguments(case)
+        changed = {
+            name
+            for name, value in given.items()
+            if name not in defaults or repr(value) != repr(defaults[name])
+        }
+        if lacking := changed - {*self.parameters}:
+            raise UnsupportedError(f"{self} has no {', '.join(sorted(lacking))}")
+        values = dict.fromkeys(self.parameters) | defaults | given
+        try:
+            if self.condition and not self.condition(values):
+                raise UnsupportedError(f"{self} does not take such arguments")
+            values |= {name: convert(values[name]) for name, convert in self.converted.items()}
+        except (TypeError, ValueError, LookupError, AttributeError):
+            raise UnsupportedError(f"the arguments of {self} cannot be translated") from None
+        if self.formula:
+            return self._filled(values, literal)
+        args = [values[name] for name in self.by_position]
+        while args and args[-1] is None and self.by_position[len(args) - 1] not in given:
+            args.pop()
+        named = {theirs: values[ours] for ours, theirs in self.renamed.items() if ours in given}
+        callee = f"{module}.{self.path}"
+        if self.path.startswith("Tensor."):
+            callee = literal(self._receiver(args.pop(0))) + self.path.removeprefix("Tensor")
+        keywords = [f"{name}={literal(value)}" for name, value in {**self.always, **named}.items()]
+        return f"{callee}({', '.join([*map(literal, args), *keywords])})"
+
+    def _filled(self, values: Arguments, literal: Callable[[Any], str]) -> str:
+        texts = {}
+        for name in self.parameters:
+            if f"{{{name}}}." in self.formula:
+                self._receiver(values[name])
+            text = literal(values[name])
+            is_base = text.startswith("-") and f"{{{name}}} **" in self.formula
+            texts[name] = f"({text})" if is_base else text
+        return self.formula.format_map(texts)
+
+    def _receiver(self, value: Any) -> Input:
+        if not isinstance(value, Input):
+            raise UnsupportedError(f"{self} is a method, and needs a tensor")
+        return value
+
+    def __str__(self) -> str:
+        return self.path or self.formula
+
+
+Table = Mapping[str, Spelling | Sequence[Spelling]]
+"""By PyTorch's name. Of several spellings, the first that can express a call is used."""
+
+
+def function(path: str, by_position: str = "input", /, **renamed: str) -> Spelling:
+    """`function("sum", "input", dim="axis")`. A "Tensor." method is called on the first argument.
+
+    An argument that goes by position gets PyTorch's default, and a keyword gets the target's.
+    """
+    return Spelling(path, by_position=tuple(by_position.split()), renamed=renamed)
+
+
+def formula(expression: str) -> Spelling:
+    """`formula("{input} // {other}")`, for an operator or for what takes several calls."""
+    return Spelling(formula=expression)
+
+
+def alike(by_position: str, names: str, within: str = "", /, **renamed: str) -> dict[str, Spelling]:
+    """Ops with the same parameters. In `names`, "neg:negative" is one with another name.
+
+    With `within`, such as "Tensor" or "nn", that is where the target keeps them all.
+    """
+    table = {}
+    for op, _, path in (name.partition(":") for name in names.split()):
+        path = f"{within}.{path or op.rpartition('.')[2]}" if within else path or op
+        table[op] = function(path, by_position, **renamed)
+    return table
+
+
+def tensors(*names: str) -> Callable[[Arguments], bool]:
+    """A condition for `when`: these arguments are tensors, not Python's numbers."""
+    return lambda arguments: all(isinstance(arguments[name], Input) for name in names)
+
+
+def _arguments(case: Case) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What a case gives, and PyTorch's defaults."""
+    signature = inspect.signature(OPS[case.op].body)
+    try:
+        given = dict(signature.bind(*case.args, **case.kwargs).arguments)
+    except TypeError as mismatch:
+        raise UnsupportedError(f"the table has no such call: {mismatch}") from None
+    defaults = {}
+    for name, parameter in signature.parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL and len(given.get(name, ())) == 1:
+            given[name] = given[name][0]
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            given |= given.pop(name, {})
+        elif parameter.default is not parameter.empty:
+            defaults[name] = parameter.default
+    return given, defaults
