@@ -17,6 +17,7 @@ from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case, Input, Judged, Named, cotangent, substituted
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
 from refflow.oracle.targets.target import (
+    Invocation,
     Target,
     UnsupportedError,
     dtype_name,
@@ -79,6 +80,9 @@ class ModuleTarget(Target):
             return not form.startswith("Tensor.") and callable(self.find(form))
         except UnsupportedError:
             return False
+
+    def spell(self, case: Case) -> Invocation:
+        return Invocation(case.form, case.args, case.kwargs)
 
     def differentiates(self) -> bool:
         try:
@@ -151,6 +155,7 @@ class ModuleTarget(Target):
         }
 
     def _run(self, case: Case, strict: bool) -> Outcome:
+        invocation = self.spell(case)
         made = {input: self._made(input) for input in case.inputs.values()}
         tensors = {name: made[input] for name, input in case.inputs.items()}
 
@@ -167,10 +172,10 @@ class ModuleTarget(Target):
             details = self.details(tensor, tensors) if strict else {}
             return Value(dtype_name(tensor), self.read(tensor), details)
 
-        args, kwargs = substituted((case.args, dict(case.kwargs)), convert)
+        args, kwargs = substituted((invocation.args, dict(invocation.kwargs)), convert)
         if self._seeds(case):
             self.module.manual_seed(SEED)
-        results = dict(leaves("result", self._call(case.form, args, kwargs)))
+        results = dict(leaves("result", self._call(invocation.path, args, kwargs)))
         outcome = Outcome(
             {label: observed(each) for label, each in results.items()},
             {label: observed(each) for label, each in tensors.items()},
@@ -222,7 +227,7 @@ class ModuleTarget(Target):
         lines += [f"{name} = {self.make_source(input)}" for name, input in case.inputs.items()]
         if self._seeds(case):
             lines.append(f"{self.prefix}.manual_seed({SEED})")
-        path, args, kwargs = case.form, case.args, case.kwargs
+        path, args, kwargs = self.spell(case)
         if path.startswith("Tensor."):
             callee, args = spell(args[0]) + path.removeprefix("Tensor"), args[1:]
         else:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,14 @@ from refflow.oracle.outcome import Outcome, Raised, Value
 
 class UnsupportedError(Exception):
     """The target lacks what a case needs, which is no fault."""
+
+
+class Invocation(NamedTuple):
+    """The call that a case stands for."""
+
+    path: str  # of a function within the target, or "Tensor." and a method of the first argument
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
 
 
 class Target(ABC):
