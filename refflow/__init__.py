@@ -1,98 +1,111 @@
 """refflow: PyTorch's semantics as readable NumPy, with C and CUDA kernels held to that text."""
 
 from importlib import import_module as _import_module
-from math import e, inf, nan, pi
+from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import TYPE_CHECKING
 
 from refflow import (
-    amp,
-    autograd,
-    backends,
-    cuda,
-    fft,
-    linalg,
-    masked,
-    nn,
-    ops,
-    optim,
-    random,
-    serialization,
-    signal,
-    special,
-    testing,
-    utils,
-    version,
+    amp as amp,
+    autograd as autograd,
+    backends as backends,
+    cuda as cuda,
+    fft as fft,
+    linalg as linalg,
+    masked as masked,
+    nn as nn,
+    ops as ops,
+    optim as optim,
+    random as random,
+    serialization as serialization,
+    signal as signal,
+    special as special,
+    testing as testing,
+    utils as utils,
+    version as version,
 )
-from refflow.amp import GradScaler, autocast
+from refflow.amp import GradScaler as GradScaler, autocast as autocast
 from refflow.amp.autocast_mode import (
-    get_autocast_dtype,
-    is_autocast_enabled,
-    set_autocast_dtype,
-    set_autocast_enabled,
+    get_autocast_dtype as get_autocast_dtype,
+    is_autocast_enabled as is_autocast_enabled,
+    set_autocast_dtype as set_autocast_dtype,
+    set_autocast_enabled as set_autocast_enabled,
 )
 from refflow.autograd.anomaly import (
-    is_anomaly_check_nan_enabled,
-    is_anomaly_enabled,
-    set_anomaly_enabled,
+    is_anomaly_check_nan_enabled as is_anomaly_check_nan_enabled,
+    is_anomaly_enabled as is_anomaly_enabled,
+    set_anomaly_enabled as set_anomaly_enabled,
 )
 from refflow.autograd.grad_mode import (
-    enable_grad,
-    inference_mode,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
+    enable_grad as enable_grad,
+    inference_mode as inference_mode,
+    is_inference_mode_enabled as is_inference_mode_enabled,
+    no_grad as no_grad,
+    set_grad_enabled as set_grad_enabled,
 )
 from refflow.core import op as _op
-from refflow.core.backend import get_backend, set_backend
-from refflow.core.devices import device, get_default_device, set_default_device
-from refflow.core.dtypes import (
-    bfloat16,
-    bool,
-    complex32,
-    complex64,
-    complex128,
-    dtype,
-    finfo,
-    float16,
-    float32,
-    float64,
-    iinfo,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
+from refflow.core.backend import get_backend as get_backend, set_backend as set_backend
+from refflow.core.devices import (
+    device as device,
+    get_default_device as get_default_device,
+    set_default_device as set_default_device,
 )
-from refflow.core.layout import Size, layout, memory_format
-from refflow.core.modes import get_default_dtype, is_grad_enabled, set_default_dtype
-from refflow.core.printing import set_printoptions
+from refflow.core.dtypes import (
+    bfloat16 as bfloat16,
+    bool as bool,
+    complex32 as complex32,
+    complex64 as complex64,
+    complex128 as complex128,
+    dtype as dtype,
+    finfo as finfo,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    iinfo as iinfo,
+    int8 as int8,
+    int16 as int16,
+    int32 as int32,
+    int64 as int64,
+    uint8 as uint8,
+    uint16 as uint16,
+    uint32 as uint32,
+    uint64 as uint64,
+)
+from refflow.core.layout import Size as Size, layout as layout, memory_format as memory_format
+from refflow.core.modes import (
+    get_default_dtype as get_default_dtype,
+    is_grad_enabled as is_grad_enabled,
+    set_default_dtype as set_default_dtype,
+)
+from refflow.core.printing import set_printoptions as set_printoptions
 from refflow.core.random import (
-    Generator,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
+    Generator as Generator,
+    default_generator as default_generator,
+    get_rng_state as get_rng_state,
+    initial_seed as initial_seed,
+    manual_seed as manual_seed,
+    seed as seed,
+    set_rng_state as set_rng_state,
 )
 from refflow.core.switches import (
-    are_deterministic_algorithms_enabled,
-    get_deterministic_debug_mode,
-    get_float32_matmul_precision,
-    is_deterministic_algorithms_warn_only_enabled,
-    set_deterministic_debug_mode,
-    set_float32_matmul_precision,
-    use_deterministic_algorithms,
+    are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
+    get_deterministic_debug_mode as get_deterministic_debug_mode,
+    get_float32_matmul_precision as get_float32_matmul_precision,
+    is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled,
+    set_deterministic_debug_mode as set_deterministic_debug_mode,
+    set_float32_matmul_precision as set_float32_matmul_precision,
+    use_deterministic_algorithms as use_deterministic_algorithms,
 )
-from refflow.core.tensor import Tensor
-from refflow.core.threads import get_num_threads, set_num_threads
-from refflow.ops.storages import TypedStorage, UntypedStorage
-from refflow.ops.tensor_types import set_default_tensor_type
-from refflow.ops.tensor_types import tensor_type as _tensor_type
-from refflow.serialization import load, save
+from refflow.core.tensor import Tensor as Tensor
+from refflow.core.threads import (
+    get_num_threads as get_num_threads,
+    set_num_threads as set_num_threads,
+)
+from refflow.ops.storages import TypedStorage as TypedStorage, UntypedStorage as UntypedStorage
+from refflow.ops.tensor_types import (
+    set_default_tensor_type as set_default_tensor_type,
+    tensor_type as _tensor_type,
+)
+from refflow.serialization import load as load, save as save
 
 __version__ = version.__version__
 
@@ -120,7 +133,7 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
 if TYPE_CHECKING:
-    from refflow import distributions
+    from refflow import distributions as distributions
     from refflow._typed.functions import *  # noqa: F403
 else:
     globals().update(_op.namespace(""))

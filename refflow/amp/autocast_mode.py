@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 from refflow.amp import policies  # noqa: F401 (it fills `POLICIES`)
-from refflow.core import autocast as dispatch
-from refflow.core import backend, dtypes, plan
+from refflow.core import autocast as dispatch, backend, dtypes, plan
 from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
 

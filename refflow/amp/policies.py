@@ -38,21 +38,21 @@ _EVERYWHERE = {
     ),
     **_named(
         Policy.INSIDE,
-        top="gru rnn_tanh rnn_relu",
+        top="rnn_tanh rnn_relu",
         F="multi_head_attention_forward triplet_margin_with_distance_loss",
     ),
 }
 
 POLICIES["cpu"] = {
     **_EVERYWHERE,
-    **_named(Policy.LOWER, top="chain_matmul", linalg="multi_dot"),
+    **_named(Policy.LOWER, top="chain_matmul rnn_tanh_cell rnn_relu_cell", linalg="multi_dot"),
     **_named(
         Policy.FLOAT32,
         top="""
             cholesky cholesky_inverse cholesky_solve ctc_loss geqrf grid_sampler grid_sampler_2d
             grid_sampler_3d inverse lu lu_solve nanquantile orgqr ormqr pinverse polar qr quantile
             stft svd trace triangular_solve view_as_complex view_as_complex_copy svd_lowrank
-            pca_lowrank lobpcg
+            pca_lowrank lobpcg gru
         """,
         F="""
             adaptive_avg_pool3d adaptive_max_pool3d adaptive_max_pool3d_with_indices avg_pool3d
@@ -71,7 +71,7 @@ POLICIES["cpu"] = {
     **_named(Policy.WIDEST, top="cat stack index_copy"),
     **_named(
         Policy.INSIDE,
-        top="einsum tensordot inner lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
+        top="einsum tensordot inner lstm_cell gru_cell",
     ),
 }
 

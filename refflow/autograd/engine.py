@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import heapq
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd.anomaly import watched
@@ -154,6 +156,18 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
     return seeds
 
 
+class _Thread(threading.local):
+    running: _Pass | None = None
+
+
+_thread = _Thread()
+
+
+def running_node() -> Node | None:
+    """The node whose gradients this thread is computing, if it is in a backward pass."""
+    return _thread.running.node if _thread.running else None
+
+
 class _Pass:
     def __init__(
         self,
@@ -169,17 +183,26 @@ class _Pass:
         self.useful: set[Node] | None = None  # those that lead to a target; None for all
         self.waiting: dict[Node, Arrivals] = {}
         self.queue: list[tuple[int, Node]] = []
+        self.node: Node | None = None  # the one that is running
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        outer, _thread.running = _thread.running, self
+        try:
+            yield
+        finally:
+            _thread.running = outer
 
     def run(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
         """Returns what arrived at the targets."""
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
         arrived = {}
-        with set_grad_enabled(self.create_graph), autocast.using(()):
+        with set_grad_enabled(self.create_graph), autocast.using(()), self.running():
             while seeds:
                 self.send(*seeds.pop())
             while self.queue:
-                node = heapq.heappop(self.queue)[1]
+                node = self.node = heapq.heappop(self.queue)[1]
                 grads = self.waiting.pop(node)
                 if node.hooks:
                     _call_output_hooks(node, grads, self.accumulates)

@@ -40,6 +40,8 @@ class BackendUnavailableError(RuntimeError):
 class Backend:
     """A table of kernels. It is asked once per kind of call, so asking may be slow."""
 
+    shortcuts: tuple[str, ...] = ()  # that its kernels take, as the oracle's `Profile` names them
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.makers: dict[Primitive, KernelMaker] = {}

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from refflow.core.backend import Backend
     from refflow.core.devices import device
     from refflow.core.plan import Trace
+    from refflow.core.watching import Watcher
 
 Autocast = tuple[tuple[str, dtypes.dtype], ...]
 """The device types on which autocast is enabled, each with its dtype."""
@@ -20,7 +21,7 @@ Autocast = tuple[tuple[str, dtypes.dtype], ...]
 class Context:
     """Whatever besides its arguments decides what an op does. Plans are cached under it."""
 
-    __slots__ = ("autocast", "backend", "default_device", "default_dtype")
+    __slots__ = ("autocast", "backend", "default_device", "default_dtype", "is_watched")
 
     def __init__(
         self,
@@ -28,15 +29,16 @@ class Context:
         default_dtype: dtypes.dtype,
         default_device: device | None,
         autocast: Autocast,
+        is_watched: bool,
     ) -> None:
-        self.autocast = autocast
+        self.autocast, self.is_watched = autocast, is_watched  # only ever of a thread
         self.backend = backend  # None until the first op chooses one
         self.default_dtype = default_dtype
         self.default_device = default_device  # None for `cpu`
 
     def but(self, **changes: Any) -> Context:
-        names = "backend", "default_dtype", "default_device", "autocast"
-        return context_of(*(changes.get(name, getattr(self, name)) for name in names))
+        names = "backend", "default_dtype", "default_device"
+        return context_of(*(changes.get(name, getattr(self, name)) for name in names), (), False)
 
 
 context_of = lru_cache(maxsize=64)(Context)
@@ -47,12 +49,13 @@ class _Thread(threading.local):
     inference = False
     autocast: Autocast = ()
     packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
+    watchers: tuple[Watcher, ...] = ()  # the innermost last
     backend: Backend | None = None  # overrides the process's
     devices: tuple[device, ...] = ()  # of the open `with device(...)` blocks
     trace: Trace | None = None  # set while an op's body is being planned
 
 
-process = context_of(None, dtypes.float32, None, ())
+process = context_of(None, dtypes.float32, None, (), False)
 thread = _Thread()
 
 # One entry for each trace and each override in any thread. While there is none, an op

@@ -54,7 +54,8 @@ def context() -> modes.Context:
     """The process's context, with this thread's overrides."""
     backend, process = current_backend(), modes.process
     where = thread.devices[-1] if thread.devices else process.default_device
-    return modes.context_of(backend, process.default_dtype, where, thread.autocast)
+    is_watched = bool(thread.watchers)
+    return modes.context_of(backend, process.default_dtype, where, thread.autocast, is_watched)
 
 
 _OWN_KEYS = {int, str, type(None), type(...), dtype, device, Layout}

@@ -15,6 +15,7 @@ from refflow.core.layout import Layout
 from refflow.core.step import Step, ViewStep
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.core.watching import watched
 
 Item = TypeVar("Item")
 Operand = Tensor | Sequence[Tensor] | None
@@ -90,7 +91,9 @@ class Primitive:
         backend = backend_for(call)
         if self is uninitialised or call.is_empty:
             return Step(call, backend, lambda *tensors: None)  # so no kernel meets an empty result
-        return Step(call, backend, backend.find(call) or backend.fallback(call))
+        own = backend.find(call)
+        kernel = watched(call, backend, own or backend.fallback(call), is_own=own is not None)
+        return Step(call, backend, kernel)
 
 
 class Call:
@@ -233,7 +236,7 @@ class Fused(Primitive):
         del trace.instructions[start:]
         tensors: list[Tensor] = []
         plan.describe(operands, tensors)
-        outputs = plan.perform(Step(call, backend, kernel), tensors)
+        outputs = plan.perform(Step(call, backend, watched(call, backend, kernel)), tensors)
         return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import overload
 
-from refflow.core import devices, dtypes
-from refflow.core import layout as layouts
+from refflow.core import devices, dtypes, layout as layouts
 from refflow.core.layout import Layout, Shape, Size
 
 

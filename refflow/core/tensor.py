@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
-from refflow.core import arrays, dtypes, history
-from refflow.core import layout as layouts
+from refflow.core import arrays, dtypes, history, layout as layouts
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import Layout

@@ -36,15 +36,13 @@ def make(
     device = options.get("device")
     if device is None:
         device = devices.get_default_device() if model is None else model.device
-    if options.get("pin_memory"):
-        raise NotImplementedError("pin_memory is not implemented")
     if format is PRESERVE and model is not None:
         layout = like(model, dtype).but(device=devices.placed(device))
     else:
         layout = dense(
             shape, dtype, devices.placed(device), (format or CONTIGUOUS).order(len(shape))
         )
-    made = fill(layout)
+    made = fill(layout).pin_memory() if options.get("pin_memory") else fill(layout)
     return made.requires_grad_() if options.get("requires_grad") else made
 
 

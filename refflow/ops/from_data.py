@@ -96,6 +96,8 @@ def asarray(
     """
     if isinstance(obj, bytes | bytearray | memoryview | array.array):
         obj = frombuffer(obj, dtype=dtype or get_default_dtype())
+    elif hasattr(obj, "untyped"):  # a storage, whose bytes are read as the dtype
+        obj = obj.untyped()._vector(dtype or getattr(obj, "dtype", get_default_dtype()))
     elif isinstance(obj, np.ndarray) and not _why_not_shareable(obj):
         obj = from_numpy(obj)
     made = as_tensor(obj, dtype, device)

@@ -8,12 +8,16 @@
 docs/oracle.md is the guide.
 """
 
+from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case
 from refflow.oracle.cases import cases_of
 from refflow.oracle.judge import Verdict
+from refflow.oracle.matching import assert_matches
 from refflow.oracle.outcome import CannotCheckError
+from refflow.oracle.parameters import OpCase, op_cases
 from refflow.oracle.report import Finding, Report
 from refflow.oracle.runner import check
+from refflow.oracle.shadowing import KernelError, shadow
 from refflow.oracle.targets.adapter import Adapter, Convention, Tape, Vjp
 from refflow.oracle.targets.spelling import alike, formula, function
 
@@ -23,13 +27,19 @@ __all__ = [
     "Case",
     "Convention",
     "Finding",
+    "KernelError",
+    "OpCase",
+    "Profile",
     "Report",
     "Tape",
     "Verdict",
     "Vjp",
     "alike",
+    "assert_matches",
     "cases_of",
     "check",
     "formula",
     "function",
+    "op_cases",
+    "shadow",
 ]

@@ -26,7 +26,7 @@ Body = Callable[[Sequence[Array]], list[Array]]
 
 
 class Profile(NamedTuple):
-    """The shortcuts that a target declares. Each widens the bounds that it touches, and no other."""
+    """The shortcuts that a target declares. Each widens only the bounds that it touches."""
 
     flush_to_zero: bool = False  # subnormal inputs and results may count as 0
     tf32: bool = False  # the factors of a float32 product may keep only 10 bits of their fraction

@@ -11,11 +11,7 @@ import harness
 import inputs
 
 # The parts of PyTorch that refflow does not have. A case that asks for one is skipped.
-ABSENT = re.compile(
-    r"module 'refflow(\.nn' has no attribute '([A-Z]|utils)|\.(nn\.init|optim|cuda)' has no attribute"
-    r"|' has no attribute '(amp|autocast|distributions|env|load|placement|save|sbp|utils)')\w*'?"
-    r"|has no attribute '(to_global|pin_memory|is_global)'"
-)
+ABSENT = re.compile(r"has no attribute '(Graph|env|placement|sbp|to_global|is_global)'")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,67 @@
+"""An op's generated cases, in the form that a test of one kernel needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from refflow.core import dtypes
+from refflow.core.op import OPS
+from refflow.oracle import foreign, matching
+from refflow.oracle.bounds import IEEE, Profile
+from refflow.oracle.case import Case, Input, Judged, Named, substituted
+from refflow.oracle.cases import cases_of, select
+from refflow.oracle.truth import Truth
+
+
+class OpCase:
+    """One valid call of an op. `args` and `kwargs` are PyTorch's, with NumPy arrays and dtypes."""
+
+    def __init__(self, case: Case) -> None:
+        self._case, self.op, self.rule = case, case.op, case.rule
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        return tuple(substituted(self._case.args, _in_numpy))
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        return dict(substituted(dict(self._case.kwargs), _in_numpy))
+
+    def assert_matches(self, result: Any, profile: Profile = IEEE) -> None:
+        """As `oracle.assert_matches`, with the op itself as the reference."""
+        __tracebackhide__ = True
+        if complaint := matching.mismatch(self._case, result, profile):
+            raise AssertionError(f"{self}: {complaint}")
+
+    def __repr__(self) -> str:
+        inputs = [f"{x.dtype}{list(x.values.shape)}" for x in self._case.inputs.values()]
+        return " ".join([f"{self.op}: {self.rule}", *inputs])
+
+
+def _in_numpy(argument: Any) -> Any:
+    if isinstance(argument, Named):
+        known = dtypes.BY_NAME.get(argument.name)
+        return known.numpy if known else argument.name
+    return foreign.as_numpy(argument) if isinstance(argument, Input) else argument
+
+
+def op_cases(
+    op: str, dtypes: Sequence[str] | None = None, rules: Sequence[str] | None = None, seed: int = 0
+) -> list[OpCase]:
+    """The valid calls of an op, or of those that a glob matches, without gradients or `out=`.
+
+    `dtypes` keeps those whose first input has one of them, and `rules` those made by one of these.
+    """
+    return [
+        OpCase(case)
+        for name in ([op] if op in OPS else select([op]))
+        for case in cases_of(name, seed)
+        if case.form == case.op
+        and not case.has_gradient
+        and "out" not in case.kwargs
+        and case.judged is not Judged.SEEDED
+        and (dtypes is None or set(case.dtypes[:1]) <= set(dtypes))
+        and (rules is None or set(case.rule.split(", ")) & set(rules))
+        and not Truth(case).outcome.raised
+    ]

@@ -1,0 +1,138 @@
+"""A whole program under the oracle: each kernel is checked on the operands that it really gets."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from refflow.autograd import no_grad
+from refflow.autograd.engine import running_node
+from refflow.core import devices
+from refflow.core.graph import tick
+from refflow.core.primitive import Call, Fused, Kind
+from refflow.core.tensor import Tensor
+from refflow.core.watching import Launch, watching
+from refflow.nn.modules import module as modules
+from refflow.ops.from_data import tensor
+from refflow.oracle import foreign, matching
+from refflow.oracle.bounds import Profile
+from refflow.oracle.case import Case, Input
+from refflow.serialization import save
+
+
+class KernelError(AssertionError):
+    """A kernel has left its bounds. Its operands are in `inputs`, and in the file `saved`."""
+
+    primitive: str
+    module: str  # the dotted path of the module that was running, or ""
+    inputs: dict[str, Any]
+    saved: str
+
+
+class _Modules:
+    """Which module is running; and in the backward pass, which one recorded the running node."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self.stack: list[str] = []
+        self.paths: dict[int, str] = {}
+        self.changes: list[tuple[int, str]] = []  # from which node on a path was the current one
+
+    def enter(self, module: Any, args: Any) -> None:
+        if threading.get_ident() == self.thread:
+            if not self.stack:
+                named = module.named_modules(prefix=type(module).__name__)
+                self.paths = {id(each): path for path, each in named}
+            self.stack.append(self.paths.get(id(module), type(module).__name__))
+            self.changes.append((tick(), self.stack[-1]))
+
+    def leave(self, module: Any, args: Any, output: Any) -> None:
+        if threading.get_ident() == self.thread and self.stack:
+            self.stack.pop()
+            self.changes.append((tick(), self.stack[-1] if self.stack else ""))
+
+    def current(self) -> str:
+        if self.stack or (node := running_node()) is None:
+            return self.stack[-1] if self.stack else ""
+        return next((path for start, path in reversed(self.changes) if start < node.order), "")
+
+
+@contextmanager
+def shadow(
+    profile: Profile | None = None, save_to: str | os.PathLike[str] | None = None
+) -> Iterator[Counter[str]]:
+    """In the block, each C or CUDA kernel that this thread runs is held to the reference.
+
+    The first that leaves its bounds raises `KernelError`, which names the module and saves the
+    operands for `refflow.load`: to `save_to`, or else to a temporary file. Errors do not add up,
+    since each kernel is judged on its own operands. It yields the count of checks by primitive.
+    `profile` replaces the shortcuts that the backend declares.
+    """
+    checked: Counter[str] = Counter()
+    where = _Modules()
+
+    def check(launch: Launch, tensors: Sequence[Tensor]) -> None:
+        call, count = launch.call, len(launch.call.results)
+        if not launch.is_own or call.primitive.kind is Kind.DRAWS:
+            launch.run(tensors)
+            return
+        inputs = [foreign.as_input(each) for each in tensors[count:]]
+        launch.run(tensors)
+        written = [*tensors[:count], *(tensors[count + at] for at in call.updated)]
+        declared = Profile(**dict.fromkeys(launch.backend.shortcuts, True))
+        case = Case(tuple(inputs), function=lambda *operands: _again(call, operands))
+        checked[call.primitive.name] += 1
+        if complaint := matching.mismatch(case, written, profile or declared):
+            raise _failure(launch, inputs, complaint, where.current(), save_to)
+
+    with (
+        modules.register_module_forward_pre_hook(where.enter),
+        modules.register_module_forward_hook(where.leave, always_call=True),
+        watching(check),
+    ):
+        yield checked
+
+
+@no_grad()
+def _again(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
+    """The same call on the host. Returns its results, then the operands that it updates."""
+    primitive, grouped = call.primitive, call.group(operands)
+    if isinstance(primitive, Fused):
+        found = primitive(*grouped, **call.attributes)
+        return list(found) if isinstance(found, tuple) else [found]
+    layouts = [each.but(device=devices.CPU) for each in call.results]
+    results = primitive.several(layouts, *grouped, **call.attributes)
+    return [*results, *(operands[at] for at in call.updated)]
+
+
+def _failure(
+    launch: Launch,
+    inputs: Sequence[Input],
+    complaint: str,
+    module: str,
+    path: str | os.PathLike[str] | None,
+) -> KernelError:
+    call, node = launch.call, running_node()
+    with watching(None):
+        operands = call.group(tensor(foreign.as_numpy(each), device="cpu") for each in inputs)
+        named = dict(zip(call.primitive.operands, operands, strict=True))
+        if path is None:
+            descriptor, path = tempfile.mkstemp(".pt", f"refflow-{call.primitive.name}-")
+            os.close(descriptor)
+        save(named, path)
+    place = f" in {module}" * bool(module) + (f", during {node.name()}" if node else "")
+    operands = [f"{name}: {each}" for name, each in zip(call.owners, call.inputs, strict=True)]
+    settings = [f"{name}={value}" for name, value in call.attributes.items()]
+    lines = [*operands, *settings, f"the operands are saved in {os.fspath(path)}"]
+    error = KernelError(
+        f"{launch.backend.name}'s kernel for {call.primitive.name}{place}: {complaint}\n  "
+        + "\n  ".join(lines)
+    )
+    error.primitive, error.module = call.primitive.name, module
+    error.inputs, error.saved = named, os.fspath(path)
+    return error
