@@ -52,7 +52,7 @@ POLICIES["cpu"] = {
             cholesky cholesky_inverse cholesky_solve ctc_loss geqrf grid_sampler grid_sampler_2d
             grid_sampler_3d inverse lu lu_solve nanquantile orgqr ormqr pinverse polar qr quantile
             stft svd trace triangular_solve view_as_complex view_as_complex_copy svd_lowrank
-            pca_lowrank lobpcg gru
+            pca_lowrank lobpcg
         """,
         F="""
             adaptive_avg_pool3d adaptive_max_pool3d adaptive_max_pool3d_with_indices avg_pool3d
@@ -68,7 +68,7 @@ POLICIES["cpu"] = {
             matrix_rank qr solve svd svdvals tensorinv tensorsolve
         """,
     ),
-    **_named(Policy.WIDEST, top="cat stack index_copy"),
+    **_named(Policy.WIDEST, top="cat stack index_copy gru"),
     **_named(
         Policy.INSIDE,
         top="einsum tensordot inner lstm_cell gru_cell",
