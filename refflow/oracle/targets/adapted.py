@@ -27,13 +27,18 @@ from refflow.oracle.targets.target import (
 
 Scope = dict[str, Any]
 
+_NUMPY = "import numpy as np"
+
 
 class AdaptedTarget(Target):
     def __init__(self, name: str, adapter: Adapter, device: str | None = None) -> None:
         self.adapter, self._device = adapter, device
         if device and not (adapter.use_device or adapter.place):
             raise CannotCheckError(f"{name} has no devices, so it cannot run on {device!r}")
-        self._preamble = list(dict.fromkeys(["import numpy as np", *adapter.imports.splitlines()]))
+        self._preamble = [
+            _NUMPY,
+            *(line for line in adapter.imports.splitlines() if line != _NUMPY),
+        ]
         if device and adapter.use_device:
             self._preamble.append(adapter.use_device.format(device=repr(device)))
         self._scope: Scope = {}
@@ -73,7 +78,7 @@ class AdaptedTarget(Target):
         if differentiated:
             label, grad = differentiated
             lines += self._making("grad", grad, source.array_literal(grad.base, grad.recipe))
-            lines += self._differentiating(case, label)
+            lines += self._differentiating(case, label, grad)
         has_bfloat16 = any("bfloat16" in line for line in lines)
         return source.Listing(lines, "{x}_grad", "{x}" if has_bfloat16 else self.adapter.numpy)
 
@@ -96,8 +101,9 @@ class AdaptedTarget(Target):
         gradients = {}
         if case.has_gradient and inexact:
             first = results[inexact[0]]
-            self._make("grad", cotangent(tuple(first.shape), self._dtype_of(first)), scope)
-            exec("\n".join(self._differentiating(case, inexact[0])), scope)
+            grad = cotangent(tuple(first.shape), self._dtype_of(first))
+            self._make("grad", grad, scope)
+            exec("\n".join(self._differentiating(case, inexact[0], grad)), scope)
             gradients = {f"{name}.grad": scope[f"{name}_grad"] for name in _tracked(case)}
         return Outcome(
             {label: self._read(each) for label, each in results.items()},
@@ -123,7 +129,7 @@ class AdaptedTarget(Target):
 
     def _making(self, name: str, input: Input, array: str) -> list[str]:
         adapter = self.adapter
-        text = adapter.tensor.format(array=array)
+        text = adapter.tensor.format(array=array, dtype=self._dtype(carrier(input.dtype)))
         if self._device and adapter.place:
             text = adapter.place.format(x=text, device=repr(self._device))
         if carrier(input.dtype) != input.dtype:
@@ -139,7 +145,7 @@ class AdaptedTarget(Target):
             lines.append(adapter.gradients.track.format(x=name))
         return lines
 
-    def _differentiating(self, case: Case, label: str) -> list[str]:
+    def _differentiating(self, case: Case, label: str, grad: Input) -> list[str]:
         """Lines that set `x_grad` and the like, from `grad` and the result with this label."""
         style, names = self.adapter.gradients, _tracked(case)
         if style is None:
@@ -147,7 +153,9 @@ class AdaptedTarget(Target):
         if isinstance(style, Vjp):
             inputs = ", ".join(names)
             f = f"lambda {inputs}: {self._call(case)}{label.removeprefix('result')}"
-            gradients = style.gradients.format(f=f, inputs=inputs, grad="grad")
+            is_complex = any(each.startswith("complex") for each in (*case.dtypes, grad.dtype))
+            line = (is_complex and style.of_complex) or style.gradients
+            gradients = line.format(f=f, inputs=inputs, grad="grad")
             return [f"[{', '.join(f'{name}_grad' for name in names)}] = {gradients}"]
         backward = style.backward.format(result=label, grad="grad")
         return [backward, *(f"{name}_grad = {style.grad.format(x=name)}" for name in names)]

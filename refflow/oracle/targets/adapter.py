@@ -30,10 +30,11 @@ class Vjp(NamedTuple):
     """Gradients of a function `{f}` at `{inputs}`, given `{grad}`: a sequence, one to an input."""
 
     gradients: str
+    of_complex: str = ""  # if complex gradients are not PyTorch's, but their conjugates
 
 
 class Convention(NamedTuple):
-    """A difference that the target documents. The fields after `reason` are globs."""
+    """A difference that the target documents. The fields after `reason` are globs; "!" excludes."""
 
     reason: str
     ops: str = "*"  # with spaces between them
@@ -59,7 +60,7 @@ class Adapter:
     imports: str  # the lines that start a program; `np` is there already
     module: str  # what they call the namespace in which the table's paths start
     ops: Table
-    tensor: str  # a tensor with the dtype and the values of the NumPy `{array}`
+    tensor: str  # a tensor with the values of the NumPy `{array}`, and its `{dtype}`
     numpy: str = "np.asarray({x})"
     dtype: str = "{module}.{name}"
     dtypes: Mapping[str, str] = field(default_factory=dict)  # those for which `dtype` is wrong
@@ -88,7 +89,7 @@ class Adapter:
                 _check_parameters(op, spelling)
         for convention in self.conventions:
             for glob in convention.verdicts.split(","):
-                if not _matches([glob], *Verdict):
+                if not _matches([glob.strip().lstrip("!")], *Verdict):
                     raise ValueError(f"a convention names {glob.strip()!r}, which is no verdict")
 
     def spellings(self, op: str) -> Sequence[Spelling]:
@@ -107,4 +108,12 @@ def _check_parameters(op: str, spelling: Spelling) -> None:
 
 
 def _matches(globs: Sequence[str], *names: str) -> bool:
-    return any(fnmatchcase(name, glob.strip()) for glob in globs for name in names)
+    """Whether a name matches one of the globs, and none of those that start with "!"."""
+    stripped = [glob.strip() for glob in globs]
+    barred = [glob[1:] for glob in stripped if glob.startswith("!")]
+    wanted = [glob for glob in stripped if not glob.startswith("!")] or ["*"]
+
+    def any_of(patterns: Sequence[str]) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+
+    return any_of(wanted) and not any_of(barred)

@@ -66,9 +66,12 @@ class Spelling:
         if self.formula:
             return self._filled(values, literal)
         args = [values[name] for name in self.by_position]
-        while args and args[-1] is None and self.by_position[len(args) - 1] not in given:
-            args.pop()
-        named = {theirs: values[ours] for ours, theirs in self.renamed.items() if ours in given}
+        unset = {name for name in defaults if values[name] is None and name not in changed}
+        named = {
+            self.renamed[name]: values[name]
+            for name in given
+            if name in self.renamed.keys() - unset
+        }
         callee = f"{module}.{self.path}"
         if self.path.startswith("Tensor."):
             callee = literal(self._receiver(args.pop(0))) + self.path.removeprefix("Tensor")
@@ -92,6 +95,13 @@ class Spelling:
 
     def __str__(self) -> str:
         return self.path or self.formula
+
+
+class Choices(dict[Any, Any]):
+    """For `converting`: the target's value for each of PyTorch's. Others cannot be translated."""
+
+    def __call__(self, value: Any) -> Any:
+        return self[value]
 
 
 Table = Mapping[str, Spelling | Sequence[Spelling]]
