@@ -5,90 +5,155 @@ from __future__ import annotations
 import json
 import os
 import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from refflow import oracle
-from refflow.cli import summary
+from refflow.cli import options, summary
+from refflow.cli.options import CANNOT_RUN, CLEAN, FAULTS, INTERRUPTED
+from refflow.cli.progress import progress_bar
+from refflow.oracle import Baseline, CannotCheckError, Report, documents, junit, page
 from refflow.oracle.runner import TIMEOUT
 
-CLEAN, FAULTS, CANNOT_RUN, INTERRUPTED = 0, 1, 2, 130
-
 _TARGETS = "torch, numpy, fast, cuda, reference, or any importable module with PyTorch's API."
+
+_MOST_JOBS = 4  # unless more are asked for: each loads the target, which may take a gigabyte
 
 
 def check(
     target: Annotated[str, typer.Argument(help=_TARGETS, show_default=False)],
-    only: Annotated[
-        list[str] | None,
-        typer.Option(metavar="GLOB,...", help="Check only these ops, such as `sum,conv*`."),
+    only: options.Only = None,
+    quick: options.Quick = False,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Share so much time among the ops.")
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(min=1, help="Processes that share the ops. By default a core each, up to 4."),
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(help="Where the target computes, such as `cuda:0`.")
+    ] = None,
+    python: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="The interpreter of the environment that has the target."
+        ),
     ] = None,
     json_file: Annotated[
         Path | None,
         typer.Option("--json", metavar="FILE", help="Write every finding, with its repro, here."),
     ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Chooses the cases' random values.")] = 0,
+    junit_file: Annotated[
+        Path | None, typer.Option("--junit", metavar="FILE", help="Write JUnit XML here.")
+    ] = None,
+    html_file: Annotated[
+        Path | None, typer.Option("--html", metavar="FILE", help="Write a page to browse here.")
+    ] = None,
+    baseline_file: Annotated[
+        Path | None,
+        typer.Option("--baseline", metavar="FILE", help="Fail only on faults not listed here."),
+    ] = None,
+    update_baseline: Annotated[
+        bool, typer.Option("--update-baseline", help="Write the faults found to that file.")
+    ] = False,
+    seed: options.Seed = 0,
     timeout: Annotated[
-        float, typer.Option(help="Seconds before a case counts as a hang.")
+        float, typer.Option(metavar="SECONDS", help="How long before a case counts as a hang.")
     ] = TIMEOUT,
 ) -> None:
     """Judge an implementation of PyTorch's ops on generated edge cases, within derived bounds.
 
     Exits with 0 when it is clean, 1 when it has faults, and 2 when the check cannot run.
     """
-    globs = [glob.strip() for each in only or ["*"] for glob in each.split(",") if glob.strip()]
-    if not globs:
-        _give_up("--only needs an op's name or a glob")
-    if not timeout > 0:
-        _give_up(f"--timeout must be a positive number of seconds, not {timeout:g}")
-    if json_file and (obstacle := _why_not_writable(json_file)):
-        _give_up(f"cannot write {json_file}: {obstacle}")
-    try:
-        report = _with_progress(target, globs, seed, timeout)
-    except oracle.CannotCheckError as error:
-        _give_up(str(error))
-    except Exception:  # Python would exit with 1, which here blames the target
-        _give_up(f"the oracle itself failed\n{traceback.format_exc()}")
-    summary.show(report, json_file)
-    if json_file:
+    formats = ((json_file, _as_json), (junit_file, junit.render), (html_file, page.render))
+    files: list[tuple[Path, Callable[[Report], str]]] = [(at, how) for at, how in formats if at]
+    with options.giving_up("check"):
+        globs = options.globs(only)
+        for name, seconds in (("--timeout", timeout), ("--budget", budget)):
+            if seconds is not None and not seconds > 0:
+                raise CannotCheckError(
+                    f"{name} must be a positive number of seconds, not {seconds:g}"
+                )
+        baseline = _baseline(baseline_file, update_baseline)
+        _require_writable([path for path, _ in files], baseline_file)
         try:
-            json_file.write_text(json.dumps(report.as_json(), indent=2) + "\n", encoding="utf-8")
-        except OSError as error:
-            _give_up(f"cannot write {json_file}: {error.strerror}")
-    raise typer.Exit(INTERRUPTED if report.interrupted else FAULTS if report.findings else CLEAN)
+            with progress_bar(f"loading {target}") as progress:
+                report = oracle.check(
+                    target,
+                    globs,
+                    seed=seed,
+                    timeout=timeout,
+                    progress=progress,
+                    quick=quick,
+                    budget=budget,
+                    jobs=jobs or (1 if device or target == "cuda" else _default_jobs()),
+                    device=device,
+                    python=python,
+                    baseline=baseline,
+                )
+        except CannotCheckError:
+            raise
+        except Exception:  # Python would exit with 1, which here blames the target
+            raise CannotCheckError(f"the oracle itself failed\n{traceback.format_exc()}") from None
+        try:
+            for path, render in files:
+                documents.write(path, render(report))
+        finally:
+            summary.show(report, has_file=bool(files))
+        if files:
+            typer.echo(f"The full report is in {' and '.join(str(path) for path, _ in files)}.")
+        if baseline_file and update_baseline:
+            baseline.updated(report).write(baseline_file)
+            typer.echo(f"{baseline_file} now lists these faults.")
+    raise typer.Exit(_status(report, is_accepted=update_baseline))
 
 
-def _with_progress(target: str, globs: list[str], seed: int, timeout: float) -> oracle.Report:
-    console = Console(stderr=True)
-    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    label = TextColumn("{task.description}", markup=False)
-    with Progress(*columns, label, console=console, transient=True) as bar:
-        task = bar.add_task(f"loading {target}", total=None)
-
-        def progress(op: str, done: int, total: int) -> None:
-            bar.update(task, description=op, completed=done, total=total)
-            if not console.is_terminal and done and done % 50 == 0:  # a log shows no bar
-                console.print(f"{done} of {total} ops", highlight=False)
-
-        return oracle.check(target, globs, seed=seed, timeout=timeout, progress=progress)
+def _status(report: Report, is_accepted: bool) -> int:
+    if report.interrupted:
+        return INTERRUPTED
+    if report.news and not is_accepted:
+        return FAULTS
+    return CANNOT_RUN if report.errors else CLEAN
 
 
-def _why_not_writable(path: Path) -> str | None:
+def _as_json(report: Report) -> str:
+    return json.dumps(report.as_json(), indent=2) + "\n"
+
+
+def _default_jobs() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_JOBS)
+
+
+def _baseline(path: Path | None, is_updated: bool) -> Baseline:
+    if path is None:
+        if is_updated:
+            raise CannotCheckError("--update-baseline needs --baseline FILE")
+        return Baseline()
+    if is_updated:
+        _require_writable([path])
+    if path.exists():
+        return Baseline.read(path)
+    if not is_updated:
+        raise CannotCheckError(f"there is no {path}; --update-baseline writes it")
+    return Baseline()
+
+
+def _require_writable(paths: list[Path], baseline: Path | None = None) -> None:
     """Asked before the check, which is long. A report that is there stays as it is until then."""
-    is_new = not os.path.lexists(path)
-    try:
-        path.open("a").close()
-    except OSError as error:
-        return error.strerror
-    if is_new:
-        path.unlink()
-    return None
-
-
-def _give_up(message: str) -> NoReturn:
-    typer.echo(f"refflow check: {message}", err=True)
-    raise typer.Exit(CANNOT_RUN)
+    taken = {baseline.resolve()} if baseline else set()
+    for path in paths:
+        if path.resolve() in taken:
+            raise CannotCheckError(f"{path} is named for two purposes")
+        taken.add(path.resolve())
+        is_new = not os.path.lexists(path)
+        try:
+            path.open("a").close()
+        except OSError as error:
+            raise CannotCheckError(f"cannot write {path}: {error.strerror}") from None
+        if is_new:
+            path.unlink()

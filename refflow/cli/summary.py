@@ -1,95 +1,107 @@
-"""A report as a short text: a line or two for each kind of fault, then the totals."""
+"""A report as a short text: a few lines for each cause, then the totals."""
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
 from refflow.oracle import Finding, Report, Verdict
+from refflow.oracle.escaping import visible
+from refflow.oracle.report import by_cause
 
 _REPROS = 3  # up to so many findings are shown with their programs
-_ENTRIES = 12  # for each verdict
+_CAUSES = 8  # for each verdict
 _NAMES = 8  # in a list of ops
-_MESSAGE = 70  # characters
+_MESSAGE = 90  # characters
 
 
-def show(report: Report, json_file: Path | None) -> None:
+def show(report: Report, has_file: bool) -> None:
+    """The faults that a baseline lists are only counted."""
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     for verdict in Verdict:
-        found = [each for each in report.findings + report.suspects if each.verdict is verdict]
-        if found:
-            console.print(
-                f"{verdict} ({len(found)})", style="bold red" if verdict.is_fault else "bold"
-            )
-            _entries(console, found)
+        if found := [each for each in report.news + report.suspects if each.verdict is verdict]:
+            style = "bold red" if verdict.is_fault else "bold"
+            console.print(f"{verdict} ({len(found)})", style=style)
+            _causes(console, found)
             console.print()
-    if len(report.findings) <= _REPROS:
-        for finding in report.findings:
+    if len(report.news) <= _REPROS:
+        for finding in report.news:
             console.print(f"# {finding.op}: {finding.verdict}", style="bold")
-            console.print(finding.repro)
+            console.print(visible(finding.repro))
     for line in _asides(report):
-        console.print(line, style="dim")
-    console.print(_totals(report), style="bold red" if report.findings else "bold green")
-    if json_file:
-        console.print(f"The full report is in {json_file}.")
-    elif len(report.findings) > _REPROS:
-        console.print("For a program that shows each, use --json FILE or narrow with --only.")
+        console.print(visible(line), style="dim")
+    if report.fixed:
+        fixed = listed(f"{op} ({verdict})" for op, verdict in report.fixed)
+        console.print(visible(f"fixed since the baseline: {fixed}"), style="green")
+    if report.errors:
+        first = next(iter(report.errors.values())).strip()
+        console.print(f"the oracle itself failed on cases of {listed(report.errors)}", style="red")
+        console.print(visible(first), style="dim")
+    console.print(_totals(report), style="bold red" if report.news else "bold green")
+    if len(report.news) > _REPROS and not has_file:
+        console.print("For a program that shows each, use --html FILE or narrow with --only.")
 
 
-def _entries(console: Console, findings: Sequence[Finding]) -> None:
-    """Ops that go wrong in the same words share an entry."""
-    alike: dict[str, list[Finding]] = {}
-    for finding in findings:
-        alike.setdefault(_contrast(finding), []).append(finding)
-    groups = sorted(alike.values(), key=len, reverse=True)
-    for first, *others in groups[:_ENTRIES]:
-        console.print(Text.assemble("  ", (first.call, "cyan"), f": {_contrast(first)}"))
-        if others:
-            console.print(f"    likewise {_listed(each.op for each in others)}", style="dim")
-    if rest := [each.op for group in groups[_ENTRIES:] for each in group]:
-        console.print(f"  also in {_listed(rest)}")
+def _causes(console: Console, findings: Sequence[Finding]) -> None:
+    groups = by_cause(findings)
+    for first, *others in groups[:_CAUSES]:
+        call = Text.assemble("  ", (_line(first.call), "cyan"), f": {_line(first.contrast)}")
+        console.print(call)
+        ops = listed(each.op for each in others if each.op != first.op)
+        # The cause of an error is its message, which has just been shown.
+        is_told = first.verdict in (Verdict.MISSING_ERROR, Verdict.UNEXPECTED_ERROR)
+        if notes := [*filter(None, ["" if is_told else first.cause, ops and f"likewise {ops}"])]:
+            console.print(f"    {visible('; '.join(notes))}", style="dim")
+    if rest := [each.op for group in groups[_CAUSES:] for each in group]:
+        console.print(f"  also in {listed(rest)}")
 
 
-def _contrast(finding: Finding) -> str:
-    if finding.verdict is Verdict.MISSING_ERROR:
-        return f"expected {finding.expected.partition(':')[0]}"
-    if finding.verdict in (Verdict.UNEXPECTED_ERROR, Verdict.CRASH, Verdict.HANG):
-        return textwrap.shorten(finding.actual, _MESSAGE, placeholder=" ...")
-    return f"{finding.actual}, expected {finding.expected}"
+def _line(text: str) -> str:
+    line = visible(" ".join(text.split()))
+    return line if len(line) <= _MESSAGE else f"{line[:_MESSAGE]} ..."
 
 
 def _asides(report: Report) -> Iterable[str]:
-    if ops := [each.op for each in report.conventions]:
-        yield f"convention, computes what PyTorch does not implement: {_listed(ops)}"
+    conventions = by_cause(report.conventions)
+    for group in conventions[:_CAUSES]:
+        reason = _line(group[0].reason or group[0].cause)
+        yield f"convention ({reason}): {listed(each.op for each in group)}"
+    if ops := [each.op for group in conventions[_CAUSES:] for each in group]:
+        yield f"other conventions: {listed(ops)}"
     if ops := [op for op in report.unsupported if not report.judged[op]]:
-        yield f"unsupported: {_listed(ops)}"
+        yield f"unsupported: {listed(ops)}"
     if skipped := sum(why.total() for op, why in report.unsupported.items() if report.judged[op]):
-        yield f"unsupported: {_count(skipped, 'case')} of the ops that were checked"
+        yield f"unsupported: {count(skipped, 'case')} of the ops that were checked"
     if report.abandoned.total():
-        yield f"not run after a crash or a hang: some cases of {_listed(report.abandoned)}"
+        yield f"not run after many crashes or hangs: some cases of {listed(report.abandoned)}"
+    if report.skipped.total():
+        yield f"outside the sample or the budget: {count(report.skipped.total(), 'case')}"
+    if report.unreached:
+        yield f"not reached: {listed(report.unreached)}"
     if report.kernels:
-        yield f"the backend's own kernels ran for {_count(len(report.kernels), 'primitive')}"
+        yield f"the backend's own kernels ran for {count(len(report.kernels), 'primitive')}"
+    if known := len(report.findings) - len(report.news):
+        yield f"known from the baseline: {count(known, 'finding')}"
     if report.interrupted:
         yield "interrupted: these are the findings so far"
 
 
 def _totals(report: Report) -> str:
-    scope = f"{_count(report.judged.total(), 'case')} of {_count(len(report.judged), 'op')}"
-    if not report.findings:
-        return f"{report.target}: no faults in {scope}"
-    ops = _count(len({each.op for each in report.findings}), "op")
-    return f"{report.target}: {_count(len(report.findings), 'finding')} in {ops}, from {scope}"
+    scope = f"{count(report.judged.total(), 'case')} of {count(len(report.judged), 'op')}"
+    new = "new " * (len(report.news) != len(report.findings))
+    if not report.news:
+        return f"{report.target}: no {new}faults in {scope}"
+    ops = count(len({each.op for each in report.news}), "op")
+    return f"{report.target}: {count(len(report.news), f'{new}finding')} in {ops}, from {scope}"
 
 
-def _listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str]) -> str:
     unique = list(dict.fromkeys(names))
     rest = len(unique) - _NAMES
     return ", ".join(unique[:_NAMES]) + (f" and {rest} more" if rest > 0 else "")
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

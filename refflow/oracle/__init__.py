@@ -8,6 +8,7 @@
 docs/oracle.md is the guide.
 """
 
+from refflow.oracle.baseline import Baseline
 from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case
 from refflow.oracle.cases import cases_of
@@ -23,6 +24,7 @@ from refflow.oracle.targets.spelling import alike, formula, function
 
 __all__ = [
     "Adapter",
+    "Baseline",
     "CannotCheckError",
     "Case",
     "Convention",

@@ -1,30 +1,26 @@
-"""A whole check: each op's cases, run on a target, judged, and grouped into findings."""
+"""A whole check: which ops run, where and for how long, and their reports made into one."""
 
 from __future__ import annotations
 
+import math
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from refflow.core import random
-from refflow.oracle import repro
-from refflow.oracle.case import Case, Judged, call
-from refflow.oracle.cases import cases_of, select
-from refflow.oracle.judge import Mismatch, Verdict, judge
-from refflow.oracle.outcome import CannotCheckError, Outcome
-from refflow.oracle.report import Finding, Report
-from refflow.oracle.source import LONGEST_LITERAL
-from refflow.oracle.truth import Truth
-from refflow.oracle.worker import CrashError, HangError, Local, Worker
+from refflow.oracle.baseline import Baseline
+from refflow.oracle.case import Case
+from refflow.oracle.cases import cases_of, public_ops, select
+from refflow.oracle.checker import Settings, Task
+from refflow.oracle.jobs import Jobs, OneJob
+from refflow.oracle.outcome import CannotCheckError
+from refflow.oracle.report import Report
 
 TIMEOUT = 20.0  # seconds for one case
 
-# A crash costs a new process, so it ends the op's cases of that rule, and so many end the op.
-# A hang costs the whole timeout, and ends the op at once.
-_CRASHES = 3
+_OPS_PER_JOB = 8  # fewer are not worth loading the target again
 
 
 def check(
@@ -37,128 +33,116 @@ def check(
     strict: bool = False,
     keep: Callable[[Case], bool] | None = None,
     progress: Callable[[str, int, int], None] | None = None,
+    cases: Iterable[Case] | None = None,
+    quick: bool = False,
+    budget: float | None = None,
+    jobs: int = 1,
+    device: str | None = None,
+    python: str | None = None,
+    baseline: Baseline | None = None,
 ) -> Report:
     """Judges a target on the ops that match a glob in `only`, or raises `CannotCheckError`.
 
     - `in_process`: no worker, so it starts at once, but nothing survives a crash or ends a hang.
     - `strict`: strides, aliasing, version counters and exception classes count too.
     - `keep`: chooses among the cases.
-    - `progress`: is told each op's name before it runs, how many are done, and how many there are.
+    - `progress`: is told each op's name before it runs, how many came before, and of how many.
+    - `cases`: are judged in place of the generated ones. Each names its `op`.
+    - `quick`: a seeded sample of each op's cases.
+    - `budget`: seconds, from when the target has loaded, that the ops share.
+    - `jobs`: up to so many processes share the ops. A script then needs a `__main__` guard.
+    - `device`, `python`: where the target computes, and the interpreter that runs it.
+    - `baseline`: the faults that it lists are marked `known`, and are not among the `news`.
 
     Ctrl-C ends the check early, with what was found so far.
     """
-    ops = select(only)
-    report = Report(target, seed)
-    with closing(Local(target) if in_process else Worker(target, timeout)) as host:
-        checker = _Checker(host, report, strict)
-        stream = random.get_rng_state()  # the random ops' cases seed it
-        try:
-            for done, op in enumerate(ops):
-                if progress:
-                    progress(op, done, len(ops))
-                checker.check(op, seed, keep)
-        except KeyboardInterrupt:
-            report.interrupted = True
-        finally:
-            random.set_rng_state(stream)
+    if jobs < 1 or not (budget is None or budget > 0):
+        raise CannotCheckError("the number of jobs and the budget must be positive")
+    if in_process and (python or jobs > 1):
+        raise CannotCheckError("a check in this process can have no other interpreter or jobs")
+    ops = select([only] if isinstance(only, str) else only)
+    given = None if cases is None else _by_op(cases)
+    if given is not None and not (ops := [op for op in ops if op in given]):
+        raise CannotCheckError("no case is of a chosen op")
+    baseline = baseline or Baseline()
+    settings = Settings(target, seed, timeout, in_process, strict, quick, device, python, baseline)
+    jobs = min(jobs, math.ceil(len(ops) / _OPS_PER_JOB))
+    schedule = _Schedule(seed, given, keep, progress, jobs)
+    report = Report(target, seed, device=device, is_generated=given is None)
+    stream = random.get_rng_state()  # the random ops' cases seed it
+    try:
+        with closing(Jobs(settings, jobs) if jobs > 1 else OneJob(settings)) as pool:
+            schedule.run(pool, ops, budget or math.inf, is_quick=quick)
+    except KeyboardInterrupt:
+        report.interrupted = True
+    finally:
+        random.set_rng_state(stream)
+    for op in ops:
+        if op in schedule.parts:
+            report.extend(schedule.parts[op])
+        else:
+            report.unreached.append(op)
+    report.skipped += schedule.not_kept
     if not report.judged and not report.interrupted:
-        reasons = [reason for each in report.unsupported.values() for reason in each]
-        example = f" ({reasons[0]})" if reasons else ""
-        raise CannotCheckError(f"{target} supports none of the chosen ops{example}")
+        raise CannotCheckError(_why_nothing(report))
+    report.fixed = baseline.fixed(report)
     return report
 
 
-class _Failure(NamedTuple):
-    case: Case
-    mismatch: Mismatch
-    expected: Outcome
+def _by_op(cases: Iterable[Case]) -> dict[str, list[Case]]:
+    found: dict[str, list[Case]] = {}
+    for case in cases:
+        named = case.but(form=case.form or case.op, rule=case.rule or "given")
+        found.setdefault(case.op, []).append(named)
+    if unknown := found.keys() - set(public_ops()):
+        raise CannotCheckError(f"a case is of {min(unknown)!r}, which is not an op")
+    return found
+
+
+def _why_nothing(report: Report) -> str:
+    if report.errors:
+        return f"the oracle itself failed\n{next(iter(report.errors.values()))}"
+    if report.unreached:
+        return "the budget ran out before any case was judged"
+    reasons = [reason for each in report.unsupported.values() for reason in each]
+    example = f" ({reasons[0]})" if reasons else ""
+    return f"{report.target} supports none of the chosen ops{example}"
 
 
 @dataclass
-class _Checker:
-    host: Worker | Local
-    report: Report
-    strict: bool
+class _Schedule:
+    seed: int
+    given: dict[str, list[Case]] | None
+    keep: Callable[[Case], bool] | None
+    progress: Callable[[str, int, int], None] | None
+    jobs: int
+    parts: dict[str, Report] = field(default_factory=dict)
+    not_kept: Counter[str] = field(default_factory=Counter)
 
-    def check(self, op: str, seed: int, keep: Callable[[Case], bool] | None) -> None:
-        if not (forms := self.host.ask("forms", op)()):
-            self.report.unsupported[op] = Counter({f"there is no {op}": 1})
-            return
-        cases = [case for case in filter(keep, cases_of(op, seed)) if case.form in forms]
-        if not self._differentiates:
-            cases = [case for case in cases if not case.has_gradient]
-        groups: dict[tuple[Verdict, str], list[_Failure]] = {}
-        for failure in self._failures(op, cases):
-            verdict, symptom = failure.mismatch.verdict, failure.mismatch.symptom
-            groups.setdefault((verdict, symptom), []).append(failure)
-        for group in groups.values():
-            self.report.add(self._finding(group))
+    def run(self, pool: Jobs | OneJob, ops: list[str], budget: float, is_quick: bool) -> None:
+        """Each op gets its share of the budget. What is left goes to those that were cut short."""
+        deadline = time.monotonic() + budget
+        for op, part in pool.reports(self._tasks(ops, deadline, in_shares=True)):
+            self.parts[op] = part
+        short = [op for op, part in self.parts.items() if part.skipped[op] and not is_quick]
+        for op, part in pool.reports(self._tasks(short, deadline, in_shares=False)):
+            if part.judged[op] > self.parts[op].judged[op]:
+                self.parts[op] = part
 
-    def _failures(self, op: str, cases: Sequence[Case]) -> Iterator[_Failure]:
-        fatal_rules: set[str] = set()
-        has_hung = False
-        for case in cases:
-            if has_hung or case.rule in fatal_rules or len(fatal_rules) == _CRASHES:
-                self.report.abandoned[op] += 1
-                continue
-            failure = self._try(case)
-            verdict = failure and failure.mismatch.verdict
-            if failure and verdict is Verdict.UNSUPPORTED:
-                self.report.unsupported.setdefault(op, Counter())[failure.mismatch.actual] += 1
-                continue
-            self.report.judged[op] += 1
-            has_hung = verdict is Verdict.HANG
-            if verdict is Verdict.CRASH:
-                fatal_rules.add(case.rule)
-            if failure:
-                yield failure
+    def _tasks(self, ops: list[str], deadline: float, in_shares: bool) -> Iterator[Task]:
+        for done, op in enumerate(ops):
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            if self.progress:
+                self.progress(op, done, len(ops))
+            share = min(1, self.jobs / (len(ops) - done)) if in_shares else 1
+            yield Task(op, self._cases(op), left * share)
 
-    def _try(self, case: Case) -> _Failure | None:
-        if case.judged is Judged.SEEDED and not self._shares_stream:
-            case = case.but(judged=Judged.LAYOUT)
-        return self._run(case)
-
-    def _run(self, case: Case) -> _Failure | None:
-        reply = self.host.ask("run", case, self.strict)
-        truth = Truth(case, self.strict)  # while the worker computes
-        try:
-            actual = reply()
-        except (CrashError, HangError) as error:
-            verdict = Verdict.CRASH if isinstance(error, CrashError) else Verdict.HANG
-            expected = str(truth.outcome.raised or "a result")
-            return _Failure(case, Mismatch(verdict, expected, str(error)), truth.outcome)
-        self.report.kernels.update(actual.kernels)
-        mismatch = judge(truth, actual, self.strict)
-        return _Failure(case, mismatch, truth.outcome) if mismatch else None
-
-    @cached_property
-    def _differentiates(self) -> bool:
-        return bool(self.host.ask("differentiates")())
-
-    @cached_property
-    def _shares_stream(self) -> bool:
-        """Whether a seed gives the target the random numbers that it gives PyTorch."""
-        probe = call(8).but(op="rand", form="rand", judged=Judged.SEEDED)
-        return bool(self.host.ask("forms", "rand")()) and self._run(probe) is None
-
-    def _finding(self, group: list[_Failure]) -> Finding:
-        """Cases come with the plainest first, so the first short one makes the best repro."""
-        simplest = min(group, key=lambda each: each.case.size > LONGEST_LITERAL)
-        if (smaller := repro.one_element(simplest.case, simplest.mismatch)) is not None:
-            again = self._run(smaller)
-            if again and again.mismatch.verdict is simplest.mismatch.verdict:
-                simplest = again
-        case, mismatch, expected = simplest
-        needs_backward = ".grad" in mismatch.shown or mismatch.shown == "result"
-        backward = repro.differentiated(expected) if needs_backward else None
-        return Finding(
-            case.op,
-            mismatch.verdict,
-            repro.summary(case, mismatch),
-            mismatch.expected,
-            mismatch.actual,
-            repro.program(self.host.ask("program", case, backward)(), mismatch),
-            len(group),
-            list(dict.fromkeys(each.case.rule for each in group)),
-            list(dict.fromkeys(dtype for each in group for dtype in each.case.dtypes)),
-        )
+    def _cases(self, op: str) -> list[Case] | None:
+        """None leaves them to the job, which need not make those of an op that the target lacks."""
+        if self.given is None and self.keep is None:
+            return None
+        cases = cases_of(op, self.seed) if self.given is None else self.given[op]
+        kept = list(filter(self.keep, cases))
+        self.not_kept[op] = len(cases) - len(kept)
+        return kept

@@ -1,0 +1,40 @@
+"""The options and exit statuses that the oracle's commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from refflow.oracle import CannotCheckError
+from refflow.oracle.escaping import visible
+
+CLEAN, FAULTS, CANNOT_RUN, INTERRUPTED = 0, 1, 2, 130
+
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="GLOB,...", help="Only these ops, such as `sum,conv*`.")
+]
+Quick = Annotated[bool, typer.Option("--quick", help="Only a sample of each op's cases.")]
+Seed = Annotated[int, typer.Option(min=0, help="Chooses the cases' random values.")]
+
+
+def globs(only: list[str] | None) -> list[str]:
+    if not (found := listed(only or ["*"])):
+        raise CannotCheckError("--only needs an op's name or a glob")
+    return found
+
+
+def listed(values: list[str]) -> list[str]:
+    """An option may be repeated, and may hold commas."""
+    return [item.strip() for each in values for item in each.split(",") if item.strip()]
+
+
+@contextmanager
+def giving_up(command: str) -> Iterator[None]:
+    try:
+        yield
+    except CannotCheckError as error:
+        typer.echo(f"refflow {command}: {visible(str(error))}", err=True)
+        raise typer.Exit(CANNOT_RUN) from None
