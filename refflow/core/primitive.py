@@ -213,19 +213,19 @@ def view(**gradients: Body) -> Callable[[Body], View]:
 class Fused(Primitive):
     """A formula in ops, which a backend may replace with one kernel. Call it like the formula."""
 
-    def __init__(self, body: Body) -> None:
-        super().__init__(body, Kind.FORMULA, {})
+    def __init__(self, body: Body, gradients: Mapping[str, Body]) -> None:
+        super().__init__(body, Kind.FORMULA, gradients)
         self._planned = plan.planned(self._kernel_or_formula, self.name)
         self.__signature__ = inspect.signature(body)
 
     def __call__(self, *operands: Operand, **attributes: Any) -> Any:  # type: ignore[override]
-        if modes.thread.grad_enabled:  # a kernel could not be differentiated again
+        if modes.thread.grad_enabled and not self.rules.rules:  # a kernel has no gradient
             return self.body(*operands, **attributes)
         return self._planned(*operands, **attributes)
 
     def _kernel_or_formula(self, *operands: Operand, **attributes: Any) -> Any:
-        trace = modes.thread.trace
-        assert trace is not None, "a fused formula must not read values"
+        if (trace := modes.thread.trace) is None:  # it cannot be planned
+            return self.body(*operands, **attributes)
         start = len(trace.instructions)
         returned = self.body(*operands, **attributes)
         results = returned if isinstance(returned, tuple) else (returned,)
@@ -242,4 +242,13 @@ class Fused(Primitive):
 
 def fused(body: Body) -> Fused:
     """Declares a backward primitive, written in ops. Under `create_graph` it runs as written."""
-    return Fused(body)
+    return Fused(body, {})
+
+
+def fusable(**gradients: Body) -> Callable[[Body], Fused]:
+    """Declares a part of a composite that a backend may replace with one kernel.
+
+    Without a kernel the formula runs, and is differentiated like any other. The gradients, given
+    as for a primitive, are for the kernel. The formula must return new tensors.
+    """
+    return lambda body: Fused(body, gradients)

@@ -47,13 +47,3 @@ def part_of(x: Tensor, dim: int, piece: slice) -> Tensor:
     """`narrow`, without the step in the graph where the piece is the whole."""
     length = piece.stop - piece.start
     return x if length == x.shape[dim] else x.narrow(dim, piece.start, length)
-
-
-def window_sums(x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    """`x.unfold(dim, size, step).sum(-1)`, a few windows at a time."""
-    count, lines = (x.shape[dim] - size) // step + 1, x.numel() // x.shape[dim]
-    runs = pieces(count, terms=lines * count * size, room=x.numel() + lines * count)
-    if len(runs) == 1:
-        return x.unfold(dim, size, step).sum(-1)
-    spans = [slice(run.start * step, (run.stop - 1) * step + size) for run in runs]
-    return cat([part_of(x, dim, span).unfold(dim, size, step).sum(-1) for span in spans], dim)

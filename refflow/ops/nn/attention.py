@@ -9,7 +9,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.op import op
-from refflow.core.primitive import copy
+from refflow.core.primitive import copy, fusable, fused
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat
 from refflow.ops.nn.dropout import dropout, functional_dropout
@@ -40,30 +40,100 @@ def scaled_dot_product_attention(
     zeros. With `enable_gqa`, each head of `key` and `value` serves several heads of `query`.
     """
     _check(query, key, value, attn_mask)
-    q, k, v = (each.to(dtypes.accumulator(query.dtype)) for each in (query, key, value))
     if enable_gqa:
-        k, v = _shared(k, q), _shared(v, q)
-    is_plain = not dropout_p and _are_alike(q, k, v)
+        key, value = _shared(key, query), _shared(value, query)
+    is_plain = not dropout_p and _are_alike(query, key, value)
     if is_causal and attn_mask is not None and not is_plain:
         raise RuntimeError("attn_mask cannot be given with is_causal, for these operands")
-    scores = (q * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)) @ k.mT
-    if attn_mask is not None:
-        if not broadcasts_to(attn_mask.shape, scores.shape):
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
+    if dropout_p > 0:
+        weights = dropout(_weights(query, key, attn_mask, scale, is_causal), dropout_p, True)
+        return (weights @ value.to(weights.dtype)).to(query.dtype)
+    # Heads that were transposed out of the features can then be viewed back into them.
+    like_query = is_plain and not query.is_contiguous()
+    options = {"scale": scale, "is_causal": is_causal, "like_query": like_query}
+    y: Tensor = _attention(query, key, value, attn_mask, **options)
+    return y
+
+
+def _widened(*operands: Tensor) -> list[Tensor]:
+    return [x.to(dtypes.accumulator(x.dtype)) for x in operands]
+
+
+def _weights(
+    query: Tensor, key: Tensor, mask: Tensor | None, scale: float, is_causal: bool
+) -> Tensor:
+    """How much each query takes of each value, in at least float32."""
+    q, k = _widened(query, key)
+    scores = (q * scale) @ k.mT
+    if mask is not None:
+        if not broadcasts_to(mask.shape, scores.shape):
             raise RuntimeError(
-                f"attn_mask of shape {tuple(attn_mask.shape)} does not broadcast to the scores' "
+                f"attn_mask of shape {tuple(mask.shape)} does not broadcast to the scores' "
                 f"shape {tuple(scores.shape)}"
             )
-        is_bool = attn_mask.dtype is dtypes.bool
-        scores = scores + (_blocking(~attn_mask, q.dtype) if is_bool else attn_mask)
+        scores = scores + (_blocking(~mask, q.dtype) if mask.dtype is dtypes.bool else mask)
     if is_causal:
         queries, keys = (table(np.arange(size), q) for size in scores.shape[-2:])
         scores = scores.masked_fill(keys > queries.unsqueeze(1), -math.inf)
     sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
-    weights = scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
-    y = dropout(weights, max(dropout_p, 0.0), True) @ v
-    # Heads that were transposed out of the features can then be viewed back into them.
-    is_dense = is_plain and not query.is_contiguous()
-    return copy(like(query), y) if is_dense else y.to(query.dtype)
+    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
+
+
+def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
+    g, v = _widened(grad, value)
+    of_weights = g @ v.mT
+    return weights * (of_weights - (of_weights * weights).sum(-1, keepdim=True))
+
+
+@fused
+def _attention_backward(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    *,
+    scale: float,
+    is_causal: bool,
+) -> tuple[Tensor, ...]:
+    """The gradients of the query, the key and the value. The weights are computed again."""
+    weights, (g, q, k) = _weights(query, key, mask, scale, is_causal), _widened(grad, query, key)
+    of_products = _of_scores(grad, weights, value) * scale
+    found = of_products @ k, of_products.mT @ q, weights.mT @ g
+    return tuple(each.to(query.dtype) for each in found)
+
+
+def _attention_gradients(
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    is_causal: bool,
+    needs: set[str],
+) -> tuple[Tensor | None, ...]:
+    found = _attention_backward(grad, query, key, value, mask, scale=scale, is_causal=is_causal)
+    if "mask" not in needs:
+        return *found, None
+    return *found, _of_scores(grad, _weights(query, key, mask, scale, is_causal), value)
+
+
+@fusable(gradients=_attention_gradients)
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    *,
+    scale: float,
+    is_causal: bool,
+    like_query: bool,
+) -> Tensor:
+    weights = _weights(query, key, mask, scale, is_causal)
+    y = weights @ value.to(weights.dtype)
+    return copy(like(query), y) if like_query else y.to(query.dtype)
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:

@@ -1,7 +1,4 @@
-"""Pooling by sums, over the last one, two or three dims. The batch is optional.
-
-A sum over a box is a sum along each of its dims in turn, so no op here holds every window at once.
-"""
+"""Pooling by sums, over the last one, two or three dims. The batch is optional."""
 
 from __future__ import annotations
 
@@ -15,18 +12,9 @@ from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import (
-    along,
-    check_image,
-    image_format,
-    in_format,
-    table,
-    taps_of,
-    with_blank,
-)
-from refflow.ops.nn.padding import constant_pad_nd
+from refflow.ops.nn.blending import blend, window_sum
+from refflow.ops.nn.images import check_image, image_format, in_format, table
 from refflow.ops.nn.pooling import max_pool
-from refflow.ops.pieces import window_sums
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window
@@ -90,16 +78,12 @@ def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | No
     if divisor == 0:
         raise RuntimeError("divisor_override must not be 0")
     require(x.dtype, FLOATS + (INTEGERS if x.dtype is dtypes.int64 else ()))
-    sums, counts = x, np.array(1)
+    sums, counts = window_sum(x, sliding), np.array(1)
     for dim in range(-rank, 0):
         n, kernel, stride, pad = (
             v[dim] for v in (size, sliding.kernel, sliding.stride, sliding.padding)
         )
         starts = np.arange(output[dim]) * stride - pad
-        overhang = max(int(starts[-1]) + kernel - n, 0)
-        if pad or overhang:
-            sums = constant_pad_nd(sums, (0, 0) * (-1 - dim) + (pad, overhang))
-        sums = window_sums(sums, dim, kernel, stride)
         low, high = (-pad, n + pad) if counts_padding else (0, n)
         counts = np.multiply.outer(
             counts, (starts + kernel).clip(low, high) - starts.clip(low, high)
@@ -152,8 +136,8 @@ def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     for dim, total in enumerate(grid, -rank):
         members, inside = cells(x.shape[dim], total)
         sources = table(np.where(inside, members, x.shape[dim]), x)
-        sums = taps_of(means if inside.all() else with_blank(means, dim), dim, sources).sum(dim)
-        means = sums / along(dim, table(inside.sum(1), x))
+        shares = inside / inside.sum(1, keepdims=True)
+        means = blend(means, dim, sources, table(shares, x).to(x.dtype))
     return _like_pooled(means, x, rank)
 
 

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from refflow.core import dtypes
 from refflow.core.layout import Layout
 from refflow.core.op import op
-from refflow.core.primitive import copy, uninitialised
+from refflow.core.primitive import Kind, copy, primitive
+from refflow.core.random import Generator, generator_for
+from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import empty_like
+from refflow.ops.random import in_memory_order
 from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import constant
 
@@ -24,7 +27,13 @@ def _check(p: float, error: type[Exception] = RuntimeError) -> None:
 
 def kept(layout: Layout, p: float) -> Tensor:
     """Zeros with probability `p`, and otherwise ones: the one draw of every op here."""
-    return uninitialised(layout).bernoulli_(1 - p)
+    return _dropout_mask(layout, layout=layout, p=p, generator=generator_for(layout, None))
+
+
+@primitive(Kind.DRAWS)
+def _dropout_mask(*, layout: Layout, p: float, generator: Generator) -> Array:
+    """What `bernoulli_(1 - p)` draws. A GPU may draw its own."""
+    return in_memory_order(generator.uniform(layout.numel, double=True) < 1 - p, layout)
 
 
 def _dropped(

@@ -41,12 +41,6 @@ def along(dim: int, values: Tensor) -> Tensor:
     return values.view(*values.shape, *[1] * (-1 - dim))
 
 
-def taps_of(x: Tensor, dim: int, sources: Tensor) -> Tensor:
-    """The slices that a matrix of indices names, with its two dims in place of a negative `dim`."""
-    taken = x.index_select(dim, sources.flatten())
-    return taken.view(replaced(x.shape, dim % x.ndim, *sources.shape))
-
-
 def with_blank(x: Tensor, dim: int) -> Tensor:
     """`x` and then a slice of zeros, to which a window that is shorter than the rest can point.
 

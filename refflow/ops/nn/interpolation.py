@@ -23,8 +23,8 @@ from refflow.ops.nn.average_pooling import (
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
 )
-from refflow.ops.nn.images import along, in_format, table, taps_of, with_blank
-from refflow.ops.pieces import joined, part_of, pieces
+from refflow.ops.nn.blending import blend
+from refflow.ops.nn.images import in_format, table
 from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
@@ -159,17 +159,9 @@ def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
     outputs = table(np.arange(axis.resized)[:, None], x).to(x.dtype)
     if antialias:
         sources, weights = _filtered(outputs, axis, *_FILTERS[mode])
-        x = with_blank(x, axis.dim)
     else:
         sources, weights = _neighbours(outputs, axis, is_cubic=mode == "bicubic")
-
-    def blend(run: slice) -> Tensor:
-        taps = taps_of(x, axis.dim, part_of(sources, 0, run).long())
-        return (taps * along(axis.dim, part_of(weights, 0, run))).sum(axis.dim)
-
-    lines = image.numel() // axis.size
-    runs = pieces(axis.resized, lines * sources.numel(), room=lines * (axis.size + axis.resized))
-    y = joined([blend(run) for run in runs], axis.dim)
+    y = blend(x, axis.dim, sources.long(), weights)
     return y if image.is_floating_point() else (y + 0.5).clamp(0, 255).to(image.dtype)
 
 
@@ -185,7 +177,7 @@ def _neighbours(outputs: Tensor, axis: _Axis, is_cubic: bool) -> tuple[Tensor, T
 def _filtered(
     outputs: Tensor, axis: _Axis, filter: Callable[[Tensor], Tensor], radius: int
 ) -> tuple[Tensor, Tensor]:
-    """The inputs under each output's filter, then the blank; and weights that add up to 1."""
+    """The inputs under each output's filter, then no taps; and weights that add up to 1."""
     stretch = max(axis.step, 1.0)
     reach, centre = radius * stretch, (outputs + 0.5) * axis.step
     first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor()

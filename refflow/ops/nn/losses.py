@@ -12,7 +12,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
+from refflow.core.primitive import Kind, fusable, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
@@ -64,8 +64,8 @@ def nll_loss(
 
     Samples whose target is `ignore_index` count for nothing. "mean" divides by the others' weights.
     """
-    losses, total_weight = _class_losses(_classes_last(input, weight), target, weight, ignore_index)
-    return reduced(losses, reduction_named(reduction, size_average, reduce), total_weight)
+    reduction = reduction_named(reduction, size_average, reduce)
+    return _class_loss(_classes_last(input, weight), target, weight, ignore_index, reduction)
 
 
 @op("nn.functional.", in_float32=True)
@@ -87,6 +87,8 @@ def cross_entropy(
     if label_smoothing > 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
     logs = _classes_last(input, weight).log_softmax(-1)
+    if target.shape != input.shape and label_smoothing <= 0:
+        return _class_loss(logs, target, weight, ignore_index, reduction)
     weighted = logs if weight is None else logs * weight
     if target.shape == input.shape:
         if not target.is_floating_point() or ignore_index >= 0:
@@ -97,7 +99,8 @@ def cross_entropy(
         losses = -(weighted * _classes_last(target, None)).sum(-1)
         total_weight: Tensor | int = losses.numel()
     else:
-        losses, total_weight = _class_losses(logs, target, weight, ignore_index)
+        losses = _class_loss(logs, target, weight, ignore_index, "none")
+        total_weight = _shares(target.long().flatten(), weight, ignore_index, logs.dtype)[2].sum()
     if label_smoothing > 0:
         uniform = -weighted.mean(-1)
         if target.shape != input.shape:
@@ -159,10 +162,9 @@ def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
     return scores
 
 
-def _class_losses(
-    logs: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
-) -> tuple[Tensor, Tensor]:
-    """Each sample's weighted loss, and the sum of the weights."""
+def _class_loss(
+    logs: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+) -> Tensor:
     samples = logs.shape[:-1]
     if target.shape != samples and (samples or target.shape != (1,)):
         error = ValueError if target.shape[:1] != samples[:1] else RuntimeError
@@ -170,11 +172,53 @@ def _class_losses(
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
     same_dtype(input=logs, weight=weight)
-    counts = target.long().flatten() != ignore_index
-    classes = target.long().flatten().where(counts, 0)
-    places = [arange(samples.numel(), device=logs.device), classes]
-    chosen = take(fresh(logs, classes.shape), rows(logs), places, first=0, wraps=False)
-    shares = counts.to(logs.dtype)
-    if weight is not None:
-        shares = weight.index_select(0, classes).where(counts, 0)
-    return (-chosen * shares).where(counts, 0).view(samples), shares.sum()
+    operands = rows(logs), target.long().flatten(), None if weight is None else weight.detach()
+    loss: Tensor = _nll(*operands, ignore_index=ignore_index, reduction=reduction)
+    return loss.view(samples) if reduction == "none" else loss
+
+
+def _shares(
+    target: Tensor, weight: Tensor | None, ignore_index: int, dtype: dtypes.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Whether each sample counts, its class or else 0, and its weight."""
+    counts = target != ignore_index
+    classes = target.where(counts, 0)
+    if weight is None:
+        return counts, classes, counts.to(dtype)
+    return counts, classes, weight.index_select(0, classes).where(counts, 0)
+
+
+@fused
+def _nll_backward(
+    grad: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    *,
+    width: int,
+    ignore_index: int,
+    reduction: str,
+) -> Tensor:
+    counts, classes, shares = _shares(target, weight, ignore_index, grad.dtype)
+    slopes = -shares * (grad / shares.sum() if reduction == "mean" else grad)
+    zeros = grad.new_zeros(len(target), width)
+    return zeros.scatter(1, classes.unsqueeze(1), slopes.where(counts, 0).unsqueeze(1))
+
+
+@fusable(
+    logs=lambda grad, target, weight, logs_layout, ignore_index, reduction: _nll_backward(
+        grad,
+        target,
+        weight,
+        width=logs_layout.shape[1],
+        ignore_index=ignore_index,
+        reduction=reduction,
+    )
+)
+def _nll(
+    logs: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
+) -> Tensor:
+    """Of a matrix with a row for each sample."""
+    counts, classes, shares = _shares(target, weight, ignore_index, logs.dtype)
+    places = [arange(len(target), device=logs.device), classes]
+    chosen = take(fresh(logs, classes.shape), logs, places, first=0, wraps=False)
+    return reduced((-chosen * shares).where(counts, 0), reduction, shares.sum())

@@ -14,6 +14,7 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.nn.blending import window_sum
 from refflow.ops.nn.images import in_format
 from refflow.ops.nn.normalization import (
     along_channels,
@@ -22,10 +23,10 @@ from refflow.ops.nn.normalization import (
     parameter_dtype,
 )
 from refflow.ops.nn.padding import constant_pad_nd
-from refflow.ops.pieces import window_sums
 from refflow.ops.rules.dims import as_tuple, count
 from refflow.ops.rules.layouts import apparent_format, fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require
+from refflow.ops.rules.windows import window
 
 
 @op("nn.functional.layer_norm")
@@ -288,6 +289,7 @@ def local_response_norm(
         raise RuntimeError(f"size must be at least 1, not {size}")
     require(input.dtype, INTEGERS + FLOATS)
     widths = (0, 0) * (input.ndim - 2) + (size // 2, (size - 1) // 2)
-    sums = window_sums(constant_pad_nd(input.square(), widths), 1, size, 1)
+    squares = constant_pad_nd(input.square(), widths).movedim(1, -1)
+    sums = window_sum(squares, window(1, size, 1, 0, 1)).movedim(-1, 1)
     mean = sums / size if input.is_floating_point() else sums // size
     return input / (k + alpha * mean) ** beta

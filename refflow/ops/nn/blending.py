@@ -1,0 +1,86 @@
+"""Sums of neighbours, which resizing and average pooling come down to, and their transposes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from refflow.core.layout import Layout, Shape, dense
+from refflow.core.primitive import Kind, primitive
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.rules.dims import replaced
+from refflow.ops.rules.windows import Window
+
+
+def _resized(x: Tensor, shape: Shape) -> Layout:
+    """Its dims nest as those of `x` do, so that a channels-last image stays so."""
+    order = x._layout.memory_order if x._layout.is_dense else None
+    return dense(shape, x.dtype, x.device, order)
+
+
+def blend(x: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
+    """Slice `i` along `dim` is `Σ weights[i, tap] · x[sources[i, tap]]`.
+
+    A source equal to the size of that dim is no tap. A weight of 0 would not do for that, since it
+    makes NaN of an infinity.
+    """
+    dim %= x.ndim
+    return _blend(_resized(x, replaced(x.shape, dim, len(sources))), x, sources, weights, dim=dim)
+
+
+def _taps(sources: Array, weights: Array, size: int, rank: int) -> Iterator[tuple[Any, ...]]:
+    """For each tap, the outputs that have it, their inputs, and weights to scale slices by."""
+    for inputs, shares in zip(sources.T, weights.T, strict=True):
+        (outputs,) = np.nonzero(inputs < size)
+        yield outputs, inputs[outputs], shares[outputs].reshape(-1, *[1] * (rank - 1))
+
+
+def _blend_gradient(
+    grad: Tensor, sources: Tensor, weights: Tensor, x_layout: Layout, dim: int
+) -> Tensor:
+    result = _resized(grad, x_layout.shape)
+    return _unblend(result, grad, sources, weights, dim=dim, size=x_layout.shape[dim])
+
+
+@primitive(Kind.SUMS, x=_blend_gradient)
+def _blend(x: Array, sources: Array, weights: Array, *, dim: int) -> Array:
+    x = np.moveaxis(x, dim, 0)
+    y = np.zeros((len(sources), *x.shape[1:]), x.dtype)
+    for outputs, inputs, shares in _taps(sources, weights, len(x), x.ndim):
+        y[outputs] += shares * x[inputs]
+    return np.moveaxis(y, 0, dim)
+
+
+@primitive(Kind.SUMS, y=lambda grad, sources, weights, dim: blend(grad, dim, sources, weights))
+def _unblend(y: Array, sources: Array, weights: Array, *, dim: int, size: int) -> Array:
+    y = np.moveaxis(y, dim, 0)
+    x = np.zeros((size, *y.shape[1:]), y.dtype)
+    for outputs, inputs, shares in _taps(sources, weights, size, y.ndim):
+        np.add.at(x, inputs, shares * y[outputs])
+    return np.moveaxis(x, 0, dim)
+
+
+def window_sum(x: Tensor, window: Window) -> Tensor:
+    """The sum of each window over the last dims, with zeros around the image."""
+    rank = len(window.kernel)
+    shape = (*x.shape[:-rank], *window.output(x.shape[-rank:]))
+    return _window_sum(_resized(x, shape), x, window=window)
+
+
+def _window_sum_gradient(grad: Tensor, x_layout: Layout, window: Window) -> Tensor:
+    return _window_spread(_resized(grad, x_layout.shape), grad, window=window, shape=x_layout.shape)
+
+
+@primitive(Kind.SUMS, x=_window_sum_gradient)
+def _window_sum(x: Array, *, window: Window) -> Array:
+    return window.over(x).sum(tuple(range(-len(window.kernel), 0)))
+
+
+@primitive(Kind.SUMS, y=lambda grad, window: window_sum(grad, window))
+def _window_spread(y: Array, *, window: Window, shape: Shape) -> Array:
+    rank = len(window.kernel)
+    windows = np.broadcast_to(y[..., *[None] * rank], (*y.shape, *window.kernel))
+    return window.add_up(windows, shape[-rank:])
