@@ -6,6 +6,7 @@ import json
 import os
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,8 @@ from refflow.cli import options, summary
 from refflow.cli.options import CANNOT_RUN, CLEAN, FAULTS, INTERRUPTED
 from refflow.cli.progress import progress_bar
 from refflow.oracle import Baseline, CannotCheckError, Report, documents, junit, page
+from refflow.oracle.escaping import visible
+from refflow.oracle.porting.lists import BadLine, check_list
 from refflow.oracle.runner import TIMEOUT
 
 _TARGETS = "torch, numpy, fast, cuda, reference, or any importable module with PyTorch's API."
@@ -26,6 +29,10 @@ _MOST_JOBS = 4  # unless more are asked for: each loads the target, which may ta
 def check(
     target: Annotated[str, typer.Argument(help=_TARGETS, show_default=False)],
     only: options.Only = None,
+    cases_file: Annotated[
+        Path | None,
+        typer.Option("--cases", metavar="FILE", help="Judge the calls of a PaddleAPITest list."),
+    ] = None,
     quick: options.Quick = False,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Share so much time among the ops.")
@@ -82,9 +89,9 @@ def check(
         _require_writable([path for path, _ in files], baseline_file)
         try:
             with progress_bar(f"loading {target}") as progress:
-                report = oracle.check(
+                report = _checking(cases_file)(
                     target,
-                    globs,
+                    only=globs,
                     seed=seed,
                     timeout=timeout,
                     progress=progress,
@@ -110,6 +117,13 @@ def check(
             baseline.updated(report).write(baseline_file)
             typer.echo(f"{baseline_file} now lists these faults.")
     raise typer.Exit(_status(report, is_accepted=update_baseline))
+
+
+def _checking(cases_file: Path | None) -> Callable[..., Report]:
+    def complain(line: BadLine) -> None:
+        typer.echo(visible(f"{cases_file}, line {line.number}: {line.reason}"), err=True)
+
+    return partial(check_list, path=cases_file, complain=complain) if cases_file else oracle.check
 
 
 def _status(report: Report, is_accepted: bool) -> int:

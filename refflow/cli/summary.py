@@ -78,6 +78,8 @@ def _asides(report: Report) -> Iterable[str]:
         yield f"not run after many crashes or hangs: some cases of {listed(report.abandoned)}"
     if report.skipped.total():
         yield f"outside the sample or the budget: {count(report.skipped.total(), 'case')}"
+    if report.bad_lines:
+        yield f"not run: {count(len(report.bad_lines), 'bad or oversized line')}"
     if report.unreached:
         yield f"not reached: {listed(report.unreached)}"
     if report.kernels:

@@ -68,6 +68,7 @@ class Case:
     judged: Judged = Judged.VALUES
     ties_along: int | None = None  # the indices returned may name any of equal values in this dim
     function: Callable[..., Any] | None = None  # written in ops, and called in place of one
+    via: str = ""  # the one of an adapter's spellings to use, if not the first that fits
 
     def but(self, **changes: Any) -> Case:
         return replace(self, **changes)

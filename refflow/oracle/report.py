@@ -83,6 +83,7 @@ class Report:
     fixed: list[tuple[str, str]] = field(default_factory=list)  # the baseline's ops and verdicts
     device: str | None = None
     is_generated: bool = True  # the cases are the oracle's own
+    bad_lines: dict[int, str] = field(default_factory=dict)  # of a case list, and why
 
     @property
     def news(self) -> list[Finding]:
@@ -130,6 +131,7 @@ class Report:
             "abandoned": dict(self.abandoned),
             "unreached": self.unreached,
             "errors": self.errors,
+            "bad_lines": self.bad_lines,
             "kernels": dict(self.kernels),
             "matrix": self.matrix,
         }

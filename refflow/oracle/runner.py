@@ -84,9 +84,17 @@ def check(
             report.unreached.append(op)
     report.skipped += schedule.not_kept
     if not report.judged and not report.interrupted:
-        raise CannotCheckError(_why_nothing(report))
+        raise NothingJudgedError(report)
     report.fixed = baseline.fixed(report)
     return report
+
+
+class NothingJudgedError(CannotCheckError):
+    """The report still tells what was unsupported."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(_why_nothing(report))
+        self.report = report
 
 
 def _by_op(cases: Iterable[Case]) -> dict[str, list[Case]]:

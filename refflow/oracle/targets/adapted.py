@@ -15,6 +15,7 @@ from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case, Input, Named, carrier, cotangent
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
 from refflow.oracle.targets.adapter import Adapter, Tape, Vjp
+from refflow.oracle.targets.signature import Signature, signature_of
 from refflow.oracle.targets.spelling import Spelling
 from refflow.oracle.targets.target import (
     Target,
@@ -48,6 +49,7 @@ class AdaptedTarget(Target):
             scope = dict(self._scope)
             self._make("x", Input(np.ones(2, np.float32), "float32"), scope)
             self._read(scope["x"])
+            self._tensor_class = type(scope["x"])
         except Exception as error:
             if isinstance(error, ModuleNotFoundError):
                 hint = f"; run `pip install {adapter.install}`" if adapter.install else ""
@@ -68,6 +70,12 @@ class AdaptedTarget(Target):
         covering = (c for c in self.adapter.conventions if c.covers(op, verdict, rule, dtypes))
         return next((each.reason for each in covering), None)
 
+    def describe(self, path: str) -> Signature | None:
+        if not path.startswith("Tensor."):
+            return super().describe(path)
+        method = getattr(self._tensor_class, path.removeprefix("Tensor."), None)
+        return None if method is None else signature_of(method)
+
     def program(
         self, case: Case, differentiated: tuple[str, Input] | None = None
     ) -> source.Listing:
@@ -80,7 +88,9 @@ class AdaptedTarget(Target):
             lines += self._making("grad", grad, source.array_literal(grad.base, grad.recipe))
             lines += self._differentiating(case, label, grad)
         has_bfloat16 = any("bfloat16" in line for line in lines)
-        return source.Listing(lines, "{x}_grad", "{x}" if has_bfloat16 else self.adapter.numpy)
+        grads = [f"{name}_grad" for name in _tracked(case)] if differentiated else []
+        force = self.adapter.evaluate.format(x=f"[{', '.join(['result', *grads])}]")
+        return source.Listing(lines, "{x}_grad", "{x}" if has_bfloat16 else self.adapter.numpy, force)
 
     def _run(self, case: Case, strict: bool) -> Outcome:
         try:
@@ -119,6 +129,8 @@ class AdaptedTarget(Target):
 
         lack = UnsupportedError(f"there is no {case.op}")
         for spelling in filter(self._exists, self.adapter.spellings(case.op)):
+            if case.via not in ("", str(spelling)):
+                continue
             try:
                 return spelling.source(
                     case, self.adapter.module, lambda value: source.literal(value, spell)

@@ -69,12 +69,16 @@ class Adapter:
     expand: str = ""  # a view of `{x}`, broadcast to `{shape}`
     conj: str = ""
     gradients: Tape | Vjp | None = None
+    evaluate: str = ""  # a statement that computes all tensors within `{x}`, if they are lazy
     use_device: str = ""  # a statement that makes `{device}` the default
     place: str = ""  # `{x}` on `{device}`, where a default is not enough
     refusals: Sequence[str] = ()  # regular expressions for errors that own up to a gap
     conventions: Sequence[Convention] = ()
     profile: Profile = field(default_factory=Profile)
     install: str = ""  # what `pip install` needs
+    others: Mapping[str, Spelling] = field(default_factory=dict)  # mapped, but no ops to check
+    notes: Mapping[str, str] = field(default_factory=dict)  # what else whoever ports must know
+    inert: Sequence[str] = ()  # the target's parameters that change no result
 
     def __post_init__(self) -> None:
         from refflow.oracle.judge import Verdict  # the judge runs the reference as a target

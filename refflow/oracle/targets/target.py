@@ -13,6 +13,7 @@ from refflow.oracle import source
 from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case, Input
 from refflow.oracle.outcome import Outcome, Raised, Value
+from refflow.oracle.targets.signature import Signature, signature_of
 
 
 class UnsupportedError(Exception):
@@ -63,6 +64,12 @@ class Target(ABC):
         if found is None:
             raise UnsupportedError(f"there is no {path}")
         return found
+
+    def describe(self, path: str) -> Signature | None:
+        try:
+            return signature_of(self.find(path))
+        except UnsupportedError:
+            return None
 
     def run(self, case: Case, strict: bool = False) -> Outcome:
         with warnings.catch_warnings(), np.errstate(all="ignore"):

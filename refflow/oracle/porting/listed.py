@@ -1,0 +1,123 @@
+"""The cases that a listed call stands for: the call with values, and again with gradients."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import refflow
+from refflow.core import dtypes
+from refflow.core.op import OPS
+from refflow.core.tensor import Tensor
+from refflow.oracle.case import Case, Judged, Named, substituted
+from refflow.oracle.cases import cases_of
+from refflow.oracle.cases.inputs import DTYPES
+from refflow.oracle.porting.filling import filled
+from refflow.oracle.porting.syntax import BadLineError, Call, Shaped
+from refflow.oracle.porting.translation import Route, as_case
+from refflow.oracle.targets.target import UnsupportedError, leaves
+
+LARGEST = 2**24
+"""Elements in a call's inputs, or in its results. The reference holds many float64 copies."""
+
+_MOST_DIMS = 32
+_CONSTANTS = {"target", "pos_weight", "running_mean", "running_var", "q"}
+
+
+def require_runnable(call: Call) -> None:
+    """Asked before any values are drawn."""
+    tensors = list(_tensors([call.args, call.kwargs]))
+    if any(len(each.shape) > _MOST_DIMS for each in tensors):
+        raise BadLineError(f"a tensor has more than {_MOST_DIMS} dims")
+    _require_small("inputs", [each.shape for each in tensors])
+    if others := {each.dtype for each in tensors} - {*DTYPES}:
+        raise UnsupportedError(f"the oracle draws no {min(others)}")
+
+
+def cases(route: Route, arguments: dict[str, Any], seed: int) -> list[Case]:
+    """Raises `UnsupportedError` if the call is not one of this op's."""
+    op = route.op
+    results = _rehearsed(route, arguments)
+    _require_small("results", [tuple(each.shape) for each in results])
+    # The values depend on the call, and not on where in the list it stands.
+    seeds = np.random.default_rng([seed, zlib.crc32(repr((op, arguments)).encode())])
+    try:
+        values = filled(op, arguments, seeds)
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        raise UnsupportedError("no values suit these shapes") from None
+    judged, has_ties = _manner(op)
+    ties = values.get("dim", -1) if has_ties and not values.get("stable") else None
+    case = as_case(route, values).but(judged=judged, ties_along=ties)
+    route.spelling.source(case, "", repr)  # it may have a condition
+    tracked = {
+        each: replace(each, requires_grad=True)
+        for name, value in values.items()
+        for each in Case((value,)).inputs.values()
+        if dtypes.BY_NAME[each.dtype].is_inexact and _is_differentiated(op, name)
+    }
+    is_inexact = not results or any(each.dtype.is_inexact for each in results)
+    writes = op.endswith("_") and op != "Tensor.__getitem__"
+    has_gradient = tracked and is_inexact and not writes and judged is not Judged.LAYOUT
+    return [case, case.with_inputs(tracked)] if has_gradient else [case]
+
+
+def _is_differentiated(op: str, name: str) -> bool:
+    is_loss = op.endswith(("loss", "entropy", "logits"))
+    return not (name in _CONSTANTS or (is_loss and name == "weight"))
+
+
+def _rehearsed(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
+    """The results on the `meta` device, or none if they depend on values.
+
+    A list holds calls that are valid in Paddle, which takes more than PyTorch does: no fault.
+    Lists of empty tensors are made by zeroing sizes at random, so those are run all the same.
+    """
+
+    def stand_in(item: Any) -> Any:
+        if isinstance(item, Shaped):
+            return refflow.empty(item.shape, dtype=dtypes.BY_NAME[item.dtype], device="meta")
+        if isinstance(item, Named) and item.name not in dtypes.BY_NAME:
+            raise UnsupportedError(f"PyTorch has no {item.name}")
+        if isinstance(item, slice) and any(_tensors([item.start, item.stop, item.step])):
+            raise UnsupportedError("a slice has a tensor in it")
+        return dtypes.BY_NAME[item.name] if isinstance(item, Named) else item
+
+    case, inputs = as_case(route, substituted(arguments, stand_in)), list(_tensors(arguments))
+    function = OPS[route.op].forms[route.op]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            result = function(*case.args, **case.kwargs, **({} if inputs else {"device": "meta"}))
+    except Exception as error:
+        has_empty = any(0 in each.shape for each in inputs)
+        if "meta" in str(error) or (has_empty and not isinstance(error, TypeError)):
+            return []
+        raise UnsupportedError(f"PyTorch refuses the call: {error}") from None
+    return [each for _, each in leaves("", result) if isinstance(each, Tensor)]
+
+
+def _require_small(what: str, shapes: list[tuple[int, ...]]) -> None:
+    """An empty tensor counts as if each 0 were 1, since a reduction over that dim has that size."""
+    size = sum(math.prod(max(each, 1) for each in shape) for shape in shapes)
+    if size > LARGEST:
+        raise BadLineError(f"its {what} span {size:,} elements, and the limit is {LARGEST:,}")
+
+
+def _tensors(value: Any) -> Iterator[Shaped]:
+    found: list[Any] = []
+    substituted(value, found.append)
+    return (each for each in found if isinstance(each, Shaped))
+
+
+@functools.cache
+def _manner(op: str) -> tuple[Judged, bool]:
+    """As for the op's own cases: how much of a result is defined, and whether ties are free."""
+    first = cases_of(op)[0]
+    return first.judged, first.ties_along is not None

@@ -1,0 +1,169 @@
+"""Checking a target on a PaddleAPITest list: the file is streamed, and judged in batches."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import hashlib
+import io
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from refflow.oracle import runner, targets
+from refflow.oracle.case import Case
+from refflow.oracle.cases import select
+from refflow.oracle.outcome import CannotCheckError
+from refflow.oracle.porting import listed
+from refflow.oracle.porting.merging import merge
+from refflow.oracle.porting.syntax import BadLineError, Call, parse
+from refflow.oracle.porting.translation import Translator
+from refflow.oracle.report import Report
+from refflow.oracle.targets.signature import Signature
+from refflow.oracle.targets.target import UnsupportedError
+from refflow.oracle.worker import Worker
+
+LONGEST_LINE = 2**16  # characters
+_BATCH_ELEMENTS, _BATCH_CASES = 2**25, 20_000
+
+
+class BadLine(NamedTuple):
+    number: int
+    reason: str
+
+
+def check_list(
+    target: str,
+    path: Path,
+    only: Sequence[str] = ("*",),
+    *,
+    seed: int = 0,
+    python: str | None = None,
+    budget: float | None = None,
+    complain: Callable[[BadLine], None] | None = None,
+    **options: Any,
+) -> Report:
+    """`oracle.check`, with its `options`, on the calls in a list. A case's rule is its line.
+
+    `complain` is told of each line that cannot be run. They are also the report's `bad_lines`.
+    """
+    if (adapter := targets.adapter_of(target)) is None:
+        raise CannotCheckError(f"a case list needs a target with an adapter, and {target} has none")
+    ops = set(select(only))
+    report = Report(target, seed, device=options.get("device"), is_generated=False)
+    with _opened(path) as file, closing(Worker(target, runner.TIMEOUT, python=python)) as worker:
+
+        @functools.cache
+        def describe(api: str) -> Signature | None:
+            found: Signature | None = worker.ask("describe", api)()
+            return found
+
+        reader = _Reader(Translator(adapter, describe), ops, report, complain)
+        deadline = time.monotonic() + (budget or math.inf)
+        try:
+            for batch in _batches(reader.cases(file)):
+                if (left := deadline - time.monotonic()) <= 0:
+                    report.skipped.update(case.op for case in batch)
+                    report.unreached.append(f"the lines after {batch[-1].rule}")
+                    break
+                settings = {"seed": seed, "python": python, "budget": budget and left, **options}
+                try:
+                    merge(report, runner.check(target, cases=batch, **settings))
+                except runner.NothingJudgedError as error:
+                    merge(report, error.report)
+                if report.interrupted:
+                    break
+        except KeyboardInterrupt:
+            report.interrupted = True
+    if not report.judged and not report.interrupted and not report.errors:
+        reasons = (f"{api}: {why}" for api, each in report.unsupported.items() for why in each)
+        example = f" ({reason})" if (reason := next(reasons, "")) else ""
+        raise CannotCheckError(f"{path} has no call of a chosen op that can be judged{example}")
+    return report
+
+
+@dataclass
+class _Reader:
+    translator: Translator
+    ops: set[str]
+    report: Report
+    complain: Callable[[BadLine], None] | None
+    seen: set[bytes] = field(default_factory=set)  # digests, as a list may have millions of calls
+
+    def cases(self, file: io.TextIOBase) -> Iterator[Case]:
+        for number, line in enumerate(_lines(file), 1):
+            try:
+                yield from (case.but(rule=f"line {number}") for case in self._of_line(line))
+            except BadLineError as error:
+                self.report.bad_lines[number] = str(error)
+                if self.complain:
+                    self.complain(BadLine(number, str(error)))
+
+    def _of_line(self, line: str) -> list[Case]:
+        if len(line) > LONGEST_LINE:
+            raise BadLineError(f"it is longer than {LONGEST_LINE:,} characters")
+        line = line.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")  # as `cat` leaves between files
+        if not line.strip() or line.lstrip().startswith("#"):
+            return []
+        call = parse(line)
+        digest = hashlib.blake2b(repr(call).encode(), digest_size=12).digest()
+        if digest in self.seen:
+            return []
+        self.seen.add(digest)
+        try:
+            return self._of_call(call)
+        except UnsupportedError as lack:
+            self.report.unsupported.setdefault(call.api, Counter())[str(lack)] += 1
+            return []
+
+    def _of_call(self, call: Call) -> list[Case]:
+        if not (routes := self.translator.routes(call.api)):
+            raise UnsupportedError("the adapter has no mapping for it")
+        if not (routes := [route for route in routes if route.op in self.ops]):
+            return []
+        listed.require_runnable(call)
+        lacks = []
+        for route in routes:
+            try:
+                arguments = self.translator.arguments(call, route)
+                return listed.cases(route, arguments, self.report.seed)
+            except UnsupportedError as lack:
+                lacks.append(lack)
+        raise lacks[0]
+
+
+def _opened(path: Path) -> io.TextIOWrapper:
+    """UTF-8, or the UTF-16 that PowerShell writes. Bytes that are neither spoil only their line."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise CannotCheckError(f"cannot read {path}: {error.strerror}") from None
+    is_wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+
+def _lines(file: io.TextIOBase) -> Iterator[str]:
+    """Of a line that is too long, only enough is kept to tell that it is."""
+    while line := file.readline(LONGEST_LINE + 1):
+        rest = line
+        while rest and not rest.endswith("\n"):
+            rest = file.readline(LONGEST_LINE)
+        yield line.removesuffix("\n")
+
+
+def _batches(cases: Iterator[Case]) -> Iterator[list[Case]]:
+    batch: list[Case] = []
+    elements = 0
+    for case in cases:
+        batch.append(case)
+        elements += case.size
+        if elements >= _BATCH_ELEMENTS or len(batch) >= _BATCH_CASES:
+            yield batch
+            batch, elements = [], 0
+    if batch:
+        yield batch

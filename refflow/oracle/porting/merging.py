@@ -1,0 +1,44 @@
+"""The reports on a list's batches as one. Unlike those of two ops, they may overlap."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from refflow.oracle.report import Finding, Report
+
+
+def merge(report: Report, part: Report) -> None:
+    earlier = {_kind(each): each for each in _all(report)}
+    for finding in _all(part):
+        if same := earlier.get(_kind(finding)):
+            _absorb(same, finding)
+        else:
+            report.add(finding)
+    for op, reasons in part.unsupported.items():
+        report.unsupported.setdefault(op, Counter()).update(reasons)
+    for op, columns in part.matrix.items():
+        for dtype, verdicts in columns.items():
+            report.matrix.setdefault(op, {}).setdefault(dtype, Counter()).update(verdicts)
+    report.judged += part.judged
+    report.abandoned += part.abandoned
+    report.skipped += part.skipped
+    report.unreached += [op for op in part.unreached if op not in report.unreached]
+    report.errors = part.errors | report.errors
+    report.interrupted |= part.interrupted
+
+
+def _all(report: Report) -> list[Finding]:
+    return [*report.findings, *report.suspects, *report.conventions]
+
+
+def _kind(finding: Finding) -> tuple[object, ...]:
+    return finding.op, finding.verdict, finding.cause, finding.reason, finding.known
+
+
+def _absorb(finding: Finding, later: Finding) -> None:
+    """The earlier one keeps its reproduction."""
+    finding.cases += later.cases
+    finding.where |= later.where
+    finding.rules = list(finding.where)
+    finding.dtypes = list(dict.fromkeys(finding.dtypes + later.dtypes))
+    finding.columns = list(dict.fromkeys(finding.columns + later.columns))

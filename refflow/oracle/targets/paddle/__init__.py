@@ -1,0 +1,26 @@
+"""PaddlePaddle as a target."""
+
+from refflow.oracle.targets.adapter import Adapter, Tape
+from refflow.oracle.targets.paddle import linalg, nn, others, pointwise, tensors
+
+adapter = Adapter(
+    imports="import paddle",
+    install="paddlepaddle",
+    module="paddle",
+    ops={**pointwise.SPELLINGS, **tensors.SPELLINGS, **linalg.SPELLINGS, **nn.SPELLINGS},
+    tensor="paddle.to_tensor({array})",
+    numpy="{x}.numpy()",
+    permute="{x}.transpose({dims})",
+    expand="{x}.expand({shape})",
+    conj="{x}.conj()",
+    gradients=Tape(track="{x}.stop_gradient = False"),
+    use_device="paddle.set_device({device})",
+    others=others.SPELLINGS,
+    notes=others.NOTES,
+    inert=["name"],
+    refusals=[
+        r"kernel .* is not registered",
+        r"Type promotion only support",
+        r"\(Unimplemented\)",
+    ],
+)

@@ -1,0 +1,63 @@
+"""Paddle's spellings of the ops that work element by element."""
+
+from refflow.oracle.targets.spelling import Spelling, Table, alike, formula, function, tensors
+
+
+def _operator(path: str, sign: str, **renamed: str) -> list[Spelling]:
+    """Paddle's functions take two tensors. Only its operators also take Python's numbers."""
+    named = function(path, "input other", **renamed).when(tensors("input", "other"))
+    return [named, formula(f"{{input}} {sign} {{other}}")]
+
+
+SPELLINGS: Table = {
+    "add": _operator("add", "+", alpha="alpha"),
+    "sub": _operator("subtract", "-", alpha="alpha"),
+    "mul": _operator("multiply", "*"),
+    "div": _operator("divide", "/", rounding_mode="rounding_mode"),
+    "true_divide": _operator("true_divide", "/"),
+    "floor_divide": _operator("floor_divide", "//"),
+    "remainder": _operator("remainder", "%"),
+    "eq": function("equal", "input other"),
+    "ne": _operator("not_equal", "!="),
+    "lt": _operator("less_than", "<"),
+    "le": _operator("less_equal", "<="),
+    "gt": _operator("greater_than", ">"),
+    "ge": _operator("greater_equal", ">="),
+    "bitwise_and": _operator("bitwise_and", "&"),
+    "bitwise_or": _operator("bitwise_or", "|"),
+    "bitwise_xor": _operator("bitwise_xor", "^"),
+    "bitwise_left_shift": _operator("bitwise_left_shift", "<<"),
+    "bitwise_right_shift": _operator("bitwise_right_shift", ">>"),
+    "pow": [
+        function("pow", "input exponent").when(tensors("input")),
+        formula("{input} ** {exponent}"),
+    ],
+    "Tensor.__invert__": formula("~{self}"),
+    **alike("self other", "Tensor.__div__ Tensor.__rdiv__"),
+    **alike("input", "abs neg positive sign sgn square reciprocal sqrt rsqrt"),
+    **alike("input", "exp expm1 log log2 log10 log1p sigmoid erf erfinv digamma"),
+    **alike("input", "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sinc"),
+    **alike("input", "deg2rad rad2deg floor ceil trunc frac frexp signbit"),
+    **alike("input", "i0 special.i0e:i0e special.i1:i1 special.i1e:i1e"),
+    **alike("input", "isnan isinf isfinite isposinf isneginf isreal logical_not bitwise_not"),
+    **alike("input", "conj real imag angle"),
+    **alike("input", "round", decimals="decimals"),
+    **alike("input", "logit", eps="eps"),
+    **alike("input", "nan_to_num", nan="nan", posinf="posinf", neginf="neginf"),
+    **alike("input", "clamp:clip clamp_min:clip clamp_max:clip", min="min", max="max"),
+    **alike(
+        "input other", "maximum minimum fmax fmin atan2 hypot logaddexp nextafter ldexp gcd lcm"
+    ),
+    **alike("input other", "logical_and logical_or logical_xor igamma:gammainc igammac:gammaincc"),
+    **alike("input other", "copysign equal:equal_all"),
+    **alike("input other", "isclose allclose", rtol="rtol", atol="atol", equal_nan="equal_nan"),
+    **alike("input values", "heaviside"),
+    **alike("real imag", "complex"),
+    **alike("abs angle", "polar"),
+    **alike("input end weight", "lerp"),
+    **alike("input n", "polygamma"),
+    **alike("input p", "mvlgamma:multigammaln"),
+    **alike("condition input other", "where"),
+    **alike("input mask value", "masked_fill"),
+    "lgamma": [function("lgamma"), function("gammaln")],
+}
