@@ -2,9 +2,11 @@
 
 import typer
 
+from refflow.cli import golden
 from refflow.cli.check import check
 from refflow.cli.explain import explain
 from refflow.cli.info import info
+from refflow.cli.map import map_apis
 
 app = typer.Typer(
     help="PyTorch's semantics as readable NumPy, and an oracle for other implementations.",
@@ -16,6 +18,8 @@ app = typer.Typer(
 app.command()(check)
 app.command()(explain)
 app.command()(info)
+app.add_typer(golden.app, name="golden")
+app.command("map")(map_apis)
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.oracle.case import Case
 from refflow.oracle.judge import Mismatch, Verdict
-from refflow.oracle.trial import Trial, main_dtype
+from refflow.oracle.trial import main_dtype
 
 _OF_VALUES = (Verdict.WRONG_VALUE, Verdict.WRONG_GRADIENT, Verdict.INACCURATE, Verdict.SUSPECT)
 _NARROW = ("float16", "bfloat16", "complex32")
@@ -39,20 +39,20 @@ def cause(case: Case, mismatch: Mismatch) -> str:
     return ""
 
 
-def pattern(failures: Sequence[Trial]) -> str:
-    """What all of a finding's cases share, where no one of them shows a cause."""
-    cases = [each.case for each in failures]
+def pattern(failures: Sequence[Case], smallest: Case) -> str:
+    """What a finding's cases share, and shrinking has kept, where no one case shows a cause."""
+    cases = [*failures, smallest]
     if all(any(x.view for x in case.inputs.values()) for case in cases):
-        return "only on inputs that are not contiguous"
+        return "on inputs that are not contiguous"
     if all(any(not x.values.size for x in case.inputs.values()) for case in cases):
-        return "only on empty inputs"
+        return "on empty inputs"
     if all(case.inputs and all(not x.base.ndim for x in case.inputs.values()) for case in cases):
-        return "only on 0-d inputs"
+        return "on 0-d inputs"
     if all(main_dtype(case) in _NARROW for case in cases):
         is_long = all(case.size > _LONG for case in cases)
-        return f"only on {'long inputs of ' * is_long}16-bit floats"
-    rules = {case.rule for case in cases}
-    return f"only under the rule “{rules.pop()}”" if len(rules) == 1 else ""
+        return f"on {'long inputs of ' * is_long}16-bit floats"
+    rules = {case.rule for case in failures}
+    return f"under the rule “{rules.pop()}”" if len(rules) == 1 else ""
 
 
 def _gist(message: str) -> str:

@@ -223,7 +223,7 @@ class Checker:
             len(cases),
             rules=list(where),
             dtypes=list(dict.fromkeys(dtype for each in cases for dtype in each.dtypes)),
-            cause=kind.cause or causes.pattern(group.failures),
+            cause=kind.cause or causes.pattern(cases, case),
             reason=kind.reason,
             known=kind.is_known,
             where=where,

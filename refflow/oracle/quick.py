@@ -17,7 +17,7 @@ _SHARP = ("NaN", "tiny and huge", "0-size", "integer", "long", "kinks", "invalid
 
 
 def by_promise(cases: Sequence[Case], seed: int) -> list[int]:
-    """Positions: the plainest case, then each rule in turn, and within a rule each dtype in turn."""
+    """Positions: the plainest case, then each rule in turn, and in a rule each dtype in turn."""
     if not cases:
         return []
     random = np.random.default_rng([seed, zlib.crc32(cases[0].op.encode())])

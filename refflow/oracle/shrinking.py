@@ -23,7 +23,7 @@ Axes = tuple[tuple[Input, int], ...]
 
 
 def shrink(failure: Trial, rerun: Callable[[Case], Trial | None], runs: int) -> Trial:
-    """`rerun` gives a case's trial if it fails in the same way, and is called at most `runs` times."""
+    """`rerun` gives a case's trial if it fails alike. It is called up to `runs` times."""
     left = float(runs)
     tried: set[tuple[object, ...]] = set()
     while True:
@@ -48,6 +48,8 @@ def _fingerprint(case: Case) -> tuple[object, ...]:
 def _candidates(failure: Trial) -> Iterator[Case]:
     """The boldest first."""
     case = failure.case
+    if "out" in case.kwargs and case.judged is not Judged.POINTWISE:
+        return  # an `out` of another shape is resized, which is another matter
     inputs = list(case.inputs.values())
     place = failure.mismatch.place if failure.mismatch else None
     for others in _changes(inputs, place, case.judged is Judged.POINTWISE):

@@ -128,13 +128,16 @@ def _filters(report: Report, findings: list[Finding]) -> str:
 def _matrix(report: Report) -> str:
     columns = _columns(report)
     head = "".join(f'<th title="{_text(each)}">{_text(_short(each))}</th>' for each in columns)
-    rows = "\n".join(
-        f'<tr data-op="{_text(op)}"><th title="{_text(op)}">{_text(op.removeprefix("nn.functional."))}'
-        f"</th>{''.join(_cell(each, cells.get(each)) for each in columns)}</tr>"
-        for op, cells in sorted(report.matrix.items())
-    )
+    rows = "\n".join(_row(op, cells, columns) for op, cells in sorted(report.matrix.items()))
     legend = "".join(f'<li class="{tone}">{_LEGEND.get(tone, tone)}</li>' for tone in _TONES)
-    return f"<ul>{legend}</ul><table><thead><tr><th></th>{head}</tr></thead><tbody>{rows}</tbody></table>"
+    table = f"<thead><tr><th></th>{head}</tr></thead><tbody>{rows}</tbody>"
+    return f"<ul>{legend}</ul><table>{table}</table>"
+
+
+def _row(op: str, cells: dict[str, Counter[str]], columns: list[str]) -> str:
+    name = f'<th title="{_text(op)}">{_text(op.replace("nn.functional.", "F."))}</th>'
+    row = "".join(_cell(each, cells.get(each)) for each in columns)
+    return f'<tr data-op="{_text(op)}">{name}{row}</tr>'
 
 
 def _short(dtype: str) -> str:

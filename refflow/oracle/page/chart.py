@@ -67,9 +67,9 @@ def render(plot: Plot) -> str:
     parts += [f'<text x="{x}" y="{_BOTTOM + 16}">{label}</text>' for x, label in across.ticks()]
     title = html.escape(f"Error in {plot.dtype} ulps, against the {plot.along}")
     return (
-        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}" text-anchor="middle">'
+        f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">'
         f'<text class="title" x="{_WIDTH // 2}" y="11">{title}</text>{"".join(parts)}'
         f"{dots(plot.points, 'dots')}{dots(plot.blamed, 'blamed')}"
-        f'<text x="{_WIDTH // 2}" y="{_HEIGHT - 5}">Red: the worst element of each failing case</text>'
+        f'<text x="{_WIDTH // 2}" y="{_HEIGHT - 5}">Red: the worst of each failing case</text>'
         "</svg>"
     )

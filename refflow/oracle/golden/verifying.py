@@ -1,0 +1,165 @@
+"""Judging what a program computed for a golden folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.storage import Array
+from refflow.oracle import source
+from refflow.oracle.case import carrier
+from refflow.oracle.golden import files
+from refflow.oracle.golden.files import Stored
+from refflow.oracle.judge import Verdict
+from refflow.oracle.outcome import CannotCheckError
+from refflow.oracle.values import rounded, same
+
+
+class Fault(NamedTuple):
+    id: str
+    op: str
+    rule: str
+    verdict: Verdict
+    detail: str
+
+
+@dataclass
+class Verification:
+    passed: int = 0
+    faults: list[Fault] = field(default_factory=list)  # the first of each case that has any
+    suspects: list[Fault] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)  # cases of which nothing was given
+    strays: list[str] = field(default_factory=list)  # tensors that belong to no case
+
+
+def verify(folder: str | os.PathLike[str], outputs: str | os.PathLike[str]) -> Verification:
+    """`outputs` is a safetensors file, or a folder of them."""
+    folder = Path(folder)
+    manifest = files.read_manifest(folder)
+    given = _by_case(Path(outputs), folder)
+    found = Verification()
+    name, golden = "", dict[str, Stored]()
+    for case in manifest["cases"]:
+        if (theirs := given.pop(case["id"], None)) is None:
+            found.missing.append(case["id"])
+            continue
+        if case["file"] != name:
+            name = case["file"]
+            if files.digest(folder / name) != manifest["files"][name]:
+                raise CannotCheckError(f"{folder / name} is not the file that the manifest lists")
+            golden = files.load(folder / name)
+        with np.errstate(all="ignore"):
+            judged = [
+                Fault(case["id"], case["op"], case["rule"], *each)
+                for each in _judge(case, golden, theirs)
+            ]
+        if faults := [each for each in judged if each.verdict.is_fault]:
+            found.faults.append(faults[0])
+        elif judged:
+            found.suspects.append(judged[0])
+        else:
+            found.passed += 1
+    found.strays = [f"{id}/{label}".rstrip("/") for id, theirs in given.items() for label in theirs]
+    if len(found.missing) == len(manifest["cases"]):
+        example = f", such as {found.missing[0]}/result" if found.missing else ""
+        raise CannotCheckError(f"no tensor in {outputs} is named for a case's output{example}")
+    return found
+
+
+def _by_case(outputs: Path, folder: Path) -> dict[str, dict[str, Stored]]:
+    if outputs.resolve() == folder.resolve():
+        raise CannotCheckError("the outputs must be apart from the golden files")
+    cases: dict[str, dict[str, Stored]] = {}
+    for path in sorted(outputs.glob(f"*{files.SUFFIX}")) if outputs.is_dir() else [outputs]:
+        for name, tensor in files.load(path).items():
+            id, _, label = name.partition("/")
+            if cases.setdefault(id, {}).setdefault(label, tensor) is not tensor:
+                raise CannotCheckError(f"{name} is in {path} and in another file too")
+    return cases
+
+
+def _judge(
+    case: Mapping[str, Any], golden: Mapping[str, Stored], theirs: Mapping[str, Stored]
+) -> Iterator[tuple[Verdict, str]]:
+    if "error" in theirs or case.get("error"):
+        if "error" not in theirs:
+            yield Verdict.MISSING_ERROR, "it gave a result, and should have refused"
+        elif not case.get("error"):
+            yield Verdict.UNEXPECTED_ERROR, theirs["error"].array.tobytes().decode(errors="replace")
+        return
+    for label, output in case["outputs"].items():
+        found = _of_layout(output, theirs.get(label))
+        if not found and not output.get("any_values"):
+            parts = _parts(golden, f"{case['id']}/{label}", output)
+            found = _of_values(parts, _values(theirs[label], output["dtype"]), output["dtype"])
+        if found:
+            is_gradient = label.endswith(".grad") and found[0].is_fault
+            yield Verdict.WRONG_GRADIENT if is_gradient else found[0], label + found[1]
+
+
+def _stored_shape(output: Mapping[str, Any]) -> tuple[int, ...]:
+    return (*output["shape"], *[2] * dtypes.BY_NAME[output["dtype"]].is_complex)
+
+
+def _of_layout(output: Mapping[str, Any], theirs: Stored | None) -> tuple[Verdict, str] | None:
+    if theirs is None:
+        return Verdict.WRONG_SHAPE, " is missing"
+    if theirs.dtype != (dtype := files.real_dtype(output["dtype"])):
+        return Verdict.WRONG_DTYPE, f" is {theirs.dtype}, expected {dtype}"
+    if theirs.array.shape != (shape := _stored_shape(output)):
+        return Verdict.WRONG_SHAPE, f" has shape {theirs.array.shape}, expected {shape}"
+    return None
+
+
+def _values(tensor: Stored, dtype: str) -> Array:
+    return tensor.as_complex() if dtypes.BY_NAME[dtype].is_complex else tensor.array
+
+
+def _parts(golden: Mapping[str, Stored], name: str, output: Mapping[str, Any]) -> dict[str, Array]:
+    """Truth, bound, limit and the other answer, with the defaults of those that are not stored."""
+    truth = golden.get(f"{name}/truth")
+    if truth is None or truth.array.shape != _stored_shape(output):
+        raise CannotCheckError(f"{name}/truth is not stored as the manifest says")
+    parts = {"truth": _values(truth, output["dtype"])}
+    parts["also"] = _values(golden.get(f"{name}/also", truth), output["dtype"])
+    bound = golden.get(f"{name}/bound", Stored("float64", np.zeros(output["shape"])))
+    return parts | {"bound": bound.array, "limit": golden.get(f"{name}/limit", bound).array}
+
+
+def _of_values(parts: Mapping[str, Array], actual: Array, dtype: str) -> tuple[Verdict, str] | None:
+    truth = parts["truth"]
+    wide = np.result_type(truth, np.float64)
+    is_right = same(actual, rounded(truth, dtype)) | same(actual, rounded(parts["also"], dtype))
+    error = np.abs(actual.astype(wide) - truth.astype(wide))
+    if truth.dtype.kind in "iu":  # float64 cannot tell large neighbours apart
+        error = np.maximum(error, 1)
+
+    def outside(bound: Array) -> Array:
+        furthest = rounded(truth + np.sign(actual.astype(wide)) * bound, dtype)
+        overflows = np.isinf(actual) & (furthest == actual)
+        return np.asarray(~(is_right | (error <= bound) | np.isinf(bound) | overflows))
+
+    for verdict, bound in (
+        (Verdict.WRONG_VALUE, parts["limit"]),
+        (Verdict.SUSPECT, parts["bound"]),
+    ):
+        if (wrong := outside(bound)).any():
+            excess = np.where(wrong, np.nan_to_num(error / bound, nan=np.inf, posinf=np.inf), -1)
+            at = tuple(map(int, np.unravel_index(np.argmax(excess), wrong.shape)))
+            wanted, found = (
+                source.shortest(np.asarray(each[at]).astype(carrier(dtype)))
+                for each in (rounded(truth, dtype), actual)
+            )
+            margin = f" ± {bound[at]:.2g}" if bound[at] else ""
+            others = f" ({wrong.sum():,} of {wrong.size:,} elements)" if wrong.size > 1 else ""
+            return (
+                verdict,
+                f"{list(at) if at else ''} is {found}, expected {wanted}{margin}{others}",
+            )
+    return None
