@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-all lint format generate clean
+.PHONY: demo test test-all test-peers lint format generate clean
 
 ## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then check NumPy against the reference.
 demo: .venv/demo.stamp
@@ -23,6 +23,10 @@ test: .venv/dev.stamp
 test-all: test
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
+
+## Check that the oracle finds the known faults of Paddle, JAX, MLX and tinygrad. It needs clang.
+test-peers: .venv/dev.stamp .venv/peers.stamp
+	REFFLOW_PEERS_PYTHON=$(CURDIR)/.venv/peers/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -50,6 +54,12 @@ $(BIN)/python:
 .venv/demo.stamp: $(C_BUILD) | $(BIN)/python
 	@echo "Installing refflow into .venv; compiling its C takes a minute or two."
 	$(PIP) --editable ".[examples]"
+	@touch $@
+
+# The other frameworks get an environment of their own, which `--python` reaches.
+.venv/peers.stamp: tests/peers/requirements.txt | $(BIN)/python
+	$(BIN)/python -m venv .venv/peers
+	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
 # The tests need the C kernels, so here a failure to build them is an error.

@@ -42,6 +42,8 @@ def differentiated(truth: Outcome) -> tuple[str, Input] | None:
 def program(listing: source.Listing, mismatch: Mismatch) -> str:
     """Ends the lines that run a case by printing what is wrong."""
     lines = listing.lines
+    if listing.force and mismatch.shown == "result" and mismatch.place is None:
+        lines = [*lines, listing.force]
     if mismatch.verdict in (Verdict.UNEXPECTED_ERROR, Verdict.WRONG_ERROR):
         call = next(at for at, line in enumerate(lines) if line.startswith("result = "))
         guarded = ["try:", *(f"    {line}" for line in lines[call:])]

@@ -20,6 +20,7 @@ class Listing(NamedTuple):
     lines: list[str]
     grad: str = "{x}.grad"
     values: str = "{x}"  # something to index, whose elements have `item`
+    force: str = ""  # a line that makes a lazy framework compute, and so fail
 
 
 def literal(value: Any, spell: Callable[[Input | Named], str] = repr) -> str:

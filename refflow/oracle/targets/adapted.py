@@ -90,7 +90,9 @@ class AdaptedTarget(Target):
         has_bfloat16 = any("bfloat16" in line for line in lines)
         grads = [f"{name}_grad" for name in _tracked(case)] if differentiated else []
         force = self.adapter.evaluate.format(x=f"[{', '.join(['result', *grads])}]")
-        return source.Listing(lines, "{x}_grad", "{x}" if has_bfloat16 else self.adapter.numpy, force)
+        return source.Listing(
+            lines, "{x}_grad", "{x}" if has_bfloat16 else self.adapter.numpy, force
+        )
 
     def _run(self, case: Case, strict: bool) -> Outcome:
         try:

@@ -43,14 +43,22 @@ class Convention(NamedTuple):
     dtype: str = "*"  # of any input
 
     def covers(self, op: str, verdict: str, rule: str, dtypes: Sequence[str]) -> bool:
-        """No glob excuses a crash or a hang."""
+        """A crash or a hang is excused only by name."""
         return (
-            verdict not in ("crash", "hang")
+            (verdict not in ("crash", "hang") or verdict in self.verdicts)
             and _matches(self.ops.split(), op, op.rpartition(".")[2])
             and _matches(self.verdicts.split(","), verdict)
             and _matches(self.rule.split(","), rule)
             and _matches(self.dtype.split(","), *dtypes or [""])
         )
+
+
+SUBGRADIENTS = Convention(
+    "Where there is no derivative, the gradient is another than PyTorch's",
+    "abs clamp maximum minimum fmax fmin max min amax amin relu* leaky_relu hard*",
+    "wrong gradient",
+    "*kinks*",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

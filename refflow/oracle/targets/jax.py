@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from refflow.oracle.bounds import Profile
-from refflow.oracle.targets.adapter import Adapter, Convention, Vjp
+from refflow.oracle.targets.adapter import SUBGRADIENTS, Adapter, Convention, Vjp
 from refflow.oracle.targets.numpy_like import AXIS, FULL_NUMPY, has_dim, shared_conventions
 from refflow.oracle.targets.spelling import Spelling, Table, alike, formula, function
 
@@ -97,12 +97,7 @@ adapter = Adapter(
             "__getitem__ index_select take take_along_dim",
             "missing error",
         ),
-        Convention(
-            "At a kink or a tie, the gradient is another of the subgradients",
-            "abs clamp fmax fmin leaky_relu hardtanh hardswish hardsigmoid",
-            "wrong gradient",
-            "*kinks*",
-        ),
+        SUBGRADIENTS,
         *shared_conventions("JAX"),
     ],
     profile=Profile(flush_to_zero=True),

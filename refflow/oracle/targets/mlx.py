@@ -1,6 +1,6 @@
 """MLX as a target."""
 
-from refflow.oracle.targets.adapter import Adapter, Convention, Vjp
+from refflow.oracle.targets.adapter import SUBGRADIENTS, Adapter, Convention, Vjp
 from refflow.oracle.targets.numpy_like import AXIS, NUMPY_LIKE, has_dim, shared_conventions
 from refflow.oracle.targets.spelling import Table, alike, formula, function
 
@@ -45,21 +45,28 @@ adapter = Adapter(
     expand="mx.broadcast_to({x}, {shape})",
     conj="mx.conj({x})",
     gradients=Vjp("mx.vjp({f}, [{inputs}], [{grad}])[1]"),
+    evaluate="mx.eval({x})",
     use_device="mx.set_default_device(getattr(mx, {device}))",
     ops=_OPS,
     refusals=[
-        "(?i)not (yet )?(supported|implemented)",
-        "(?i)only support",
-        "(?i)unsupported",
-        "NYI",
-        "Arrays must have type",
+        "(?i)not (yet )?(support|implemented)|only.* support|unsupported|NYI",
+        "must (have type|promote to)|Cannot calculate VJP",
+        "incompatible function arguments|Cannot index mlx array using the given type",
     ],
     conventions=[
         Convention(
-            "Indices are not checked against the bounds",
+            "Indices are not checked, and what one out of range does is undefined",
             "__getitem__ __setitem__ index_select take_along_dim",
-            "missing error",
+            "missing error, crash",
+            "invalid call",
         ),
+        Convention(
+            "For floats it is the floor of the rounded quotient",
+            "floor_divide",
+            "wrong value, inaccurate",
+            dtype="*float*",
+        ),
+        SUBGRADIENTS,
         *shared_conventions("MLX"),
     ],
     install="'mlx[cpu]'",

@@ -15,7 +15,10 @@ adapter = Adapter(
     ops={**FULL_NUMPY, **alike("self key value", "Tensor.__setitem__")},
     refusals=["not supported for the input types", "is unsupported in linalg"],
     conventions=[
-        *shared_conventions("NumPy"),
+        Convention("An integer remainder by 0 is 0", "remainder", "missing error", "integer zeros"),
+        Convention("Integers have no negative powers", "pow", "unexpected error", dtype="int*"),
+        Convention("The angle of -0.0 is that of arctan2", "angle", "wrong value", "NaN*"),
         Convention("The sign of NaN is NaN", "sign sgn", "wrong value", "NaN*"),
+        *shared_conventions("NumPy"),
     ],
 )

@@ -1,6 +1,6 @@
 """tinygrad as a target. On the CPU it needs clang, or else `--device PYTHON`."""
 
-from refflow.oracle.targets.adapter import Adapter, Convention, Vjp
+from refflow.oracle.targets.adapter import SUBGRADIENTS, Adapter, Convention, Vjp
 from refflow.oracle.targets.numpy_like import has_dim
 from refflow.oracle.targets.spelling import Spelling, Table, alike, formula, function
 
@@ -75,7 +75,7 @@ _OPS: Table = {
 }
 
 adapter = Adapter(
-    imports="import tinygrad\nfrom tinygrad import Tensor, dtypes",
+    imports="import tinygrad.nn\nfrom tinygrad import Tensor, dtypes",
     module="tinygrad",
     tensor="Tensor({array})",
     numpy="{x}.numpy()",
@@ -84,11 +84,13 @@ adapter = Adapter(
     permute="{x}.permute({dims})",
     expand="{x}.expand({shape})",
     gradients=Vjp("({f})({inputs}).gradient({inputs}, gradient={grad})"),
+    evaluate="Tensor.realize(*tinygrad.nn.state.get_parameters({x}))",
     use_device="tinygrad.Context(DEV={device}).__enter__()",
     ops=_OPS,
     refusals=["(?i)not supported", "(?i)unsupported"],
     conventions=[
         Convention("tinygrad has its own rules for the dtype of a result", verdicts="wrong dtype"),
+        SUBGRADIENTS,
     ],
     install="tinygrad",
 )
