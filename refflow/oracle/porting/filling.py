@@ -159,7 +159,9 @@ def _positive_definite(draw: Draw, shape: tuple[int, ...], arguments: Arguments)
 @_fills("inv solve solve_triangular", "A")
 @_fills("inverse matrix_power", "input")
 def _well_conditioned(draw: Draw, shape: tuple[int, ...], arguments: Arguments) -> Input:
-    return _computed(draw, shape, lambda A: A / max(shape[-1], 1) + 2 * np.eye(*shape[-2:]))
+    return _computed(
+        draw, shape, lambda A: A / max(shape[-1], 1) + 2 * np.eye(shape[-2], shape[-1])
+    )
 
 
 @_fills("cholesky_solve", "input2")

@@ -19,6 +19,7 @@ from refflow.core.tensor import Tensor
 from refflow.oracle.case import Case, Judged, Named, substituted
 from refflow.oracle.cases import cases_of
 from refflow.oracle.cases.inputs import DTYPES
+from refflow.oracle.cases.rules import takes
 from refflow.oracle.porting.filling import filled
 from refflow.oracle.porting.syntax import BadLineError, Call, Shaped
 from refflow.oracle.porting.translation import Route, as_case
@@ -44,8 +45,13 @@ def require_runnable(call: Call) -> None:
 def cases(route: Route, arguments: dict[str, Any], seed: int) -> list[Case]:
     """Raises `UnsupportedError` if the call is not one of this op's."""
     op = route.op
+    for name, value in arguments.items():
+        if any(_tensors(value)) and not (takes(op, name, "Tensor") or takes(op, name, "Any")):
+            raise UnsupportedError(f"PyTorch's {name} is no tensor")
     results = _rehearsed(route, arguments)
     _require_small("results", [tuple(each.shape) for each in results])
+    if not results:  # their size depends on values, and on counts such as `minlength`
+        _require_small("counts", [(n,) for n in arguments.values() if isinstance(n, int)])
     # The values depend on the call, and not on where in the list it stands.
     seeds = np.random.default_rng([seed, zlib.crc32(repr((op, arguments)).encode())])
     try:

@@ -26,7 +26,7 @@ from refflow.oracle.porting.translation import Translator
 from refflow.oracle.report import Report
 from refflow.oracle.targets.signature import Signature
 from refflow.oracle.targets.target import UnsupportedError
-from refflow.oracle.worker import Worker
+from refflow.oracle.worker import Local, Worker
 
 LONGEST_LINE = 2**16  # characters
 _BATCH_ELEMENTS, _BATCH_CASES = 2**25, 20_000
@@ -56,7 +56,7 @@ def check_list(
         raise CannotCheckError(f"a case list needs a target with an adapter, and {target} has none")
     ops = set(select(only))
     report = Report(target, seed, device=options.get("device"), is_generated=False)
-    with _opened(path) as file, closing(Worker(target, runner.TIMEOUT, python=python)) as worker:
+    with _opened(path) as file, closing(_host(target, python, options)) as worker:
 
         @functools.cache
         def describe(api: str) -> Signature | None:
@@ -85,6 +85,15 @@ def check_list(
         example = f" ({reason})" if (reason := next(reasons, "")) else ""
         raise CannotCheckError(f"{path} has no call of a chosen op that can be judged{example}")
     return report
+
+
+def _host(target: str, python: str | None, options: dict[str, Any]) -> Worker | Local:
+    """It is asked only for signatures."""
+    return (
+        Local(target)
+        if options.get("in_process")
+        else Worker(target, runner.TIMEOUT, python=python)
+    )
 
 
 @dataclass

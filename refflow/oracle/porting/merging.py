@@ -32,12 +32,15 @@ def _all(report: Report) -> list[Finding]:
 
 
 def _kind(finding: Finding) -> tuple[object, ...]:
-    return finding.op, finding.verdict, finding.cause, finding.reason, finding.known
+    """A cause that only names the finding's line does not tell it from others."""
+    cause = "" if finding.rules[0] in finding.cause else finding.cause
+    return finding.op, finding.verdict, cause, finding.reason, finding.known
 
 
 def _absorb(finding: Finding, later: Finding) -> None:
     """The earlier one keeps its reproduction."""
     finding.cases += later.cases
+    finding.cause = finding.cause if finding.cause == later.cause else ""
     finding.where |= later.where
     finding.rules = list(finding.where)
     finding.dtypes = list(dict.fromkeys(finding.dtypes + later.dtypes))

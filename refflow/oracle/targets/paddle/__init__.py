@@ -1,7 +1,7 @@
 """PaddlePaddle as a target."""
 
 from refflow.oracle.targets.adapter import Adapter, Tape
-from refflow.oracle.targets.paddle import linalg, nn, others, pointwise, tensors
+from refflow.oracle.targets.paddle import documented, linalg, nn, others, pointwise, tensors
 
 adapter = Adapter(
     imports="import paddle",
@@ -18,9 +18,6 @@ adapter = Adapter(
     others=others.SPELLINGS,
     notes=others.NOTES,
     inert=["name"],
-    refusals=[
-        r"kernel .* is not registered",
-        r"Type promotion only support",
-        r"\(Unimplemented\)",
-    ],
+    refusals=documented.REFUSALS,
+    conventions=documented.CONVENTIONS,
 )

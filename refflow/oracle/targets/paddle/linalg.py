@@ -1,6 +1,6 @@
 """Paddle's spellings of products, factorisations, norms and Fourier transforms."""
 
-from refflow.oracle.targets.spelling import Choices, Table, alike, function
+from refflow.oracle.targets.spelling import Choices, Table, alike, function, tensors
 
 _NORM = {"dim": "axis", "keepdim": "keepdim"}
 _SCALING = Choices(
@@ -22,7 +22,9 @@ SPELLINGS: Table = {
     **alike("input mat1 mat2", "addmm", beta="beta", alpha="alpha"),
     **alike("input batch1 batch2", "baddbmm", beta="beta", alpha="alpha"),
     **alike("input", "trace inverse corrcoef:linalg.corrcoef matrix_exp:linalg.matrix_exp"),
-    "tensordot": function("tensordot", "a b", dims="axes"),
+    "tensordot": function("tensordot", "a b", dims="axes").when(
+        lambda given: not tensors("dims")(given)  # Paddle reads one as a list of axes
+    ),
     "cross": function("cross", "input other", dim="axis").when(
         lambda given: given["dim"] is not None
     ),

@@ -100,7 +100,9 @@ SPELLINGS: Table = {
         "interpolate",
         "input",
         "size scale_factor mode align_corners recompute_scale_factor antialias",
-    ).converting(align_corners=bool),
+    )
+    .converting(align_corners=bool)
+    .when(lambda given: not isinstance(given["size"], int)),
     f"{_F}.grid_sample": _layer("grid_sample", "input grid", "mode padding_mode align_corners")
     .converting(align_corners=bool)
     .passing(align_corners=False),

@@ -1,12 +1,26 @@
 """Paddle's spellings of the ops that work element by element."""
 
-from refflow.oracle.targets.spelling import Spelling, Table, alike, formula, function, tensors
+from refflow.oracle.case import Input
+from refflow.oracle.targets.spelling import (
+    Arguments,
+    Spelling,
+    Table,
+    alike,
+    formula,
+    function,
+    tensors,
+)
 
 
 def _operator(path: str, sign: str, **renamed: str) -> list[Spelling]:
     """Paddle's functions take two tensors. Only its operators also take Python's numbers."""
     named = function(path, "input other", **renamed).when(tensors("input", "other"))
     return [named, formula(f"{{input}} {sign} {{other}}")]
+
+
+def _has_scalar_bounds(given: Arguments) -> bool:
+    bounds = given["min"], given["max"]
+    return all(each.values.size == 1 for each in bounds if isinstance(each, Input))
 
 
 SPELLINGS: Table = {
@@ -42,9 +56,13 @@ SPELLINGS: Table = {
     **alike("input", "isnan isinf isfinite isposinf isneginf isreal logical_not bitwise_not"),
     **alike("input", "conj real imag angle"),
     **alike("input", "round", decimals="decimals"),
-    **alike("input", "logit", eps="eps"),
+    # With an `eps` of 0, Paddle does not clamp.
+    "logit": function("logit", eps="eps").when(lambda given: given["eps"] != 0),
     **alike("input", "nan_to_num", nan="nan", posinf="posinf", neginf="neginf"),
-    **alike("input", "clamp:clip clamp_min:clip clamp_max:clip", min="min", max="max"),
+    **dict.fromkeys(
+        ("clamp", "clamp_min", "clamp_max"),
+        function("clip", min="min", max="max").when(_has_scalar_bounds),
+    ),
     **alike(
         "input other", "maximum minimum fmax fmin atan2 hypot logaddexp nextafter ldexp gcd lcm"
     ),

@@ -31,6 +31,10 @@ def _has_no_second_tensor(given: Arguments) -> bool:
     return not isinstance(given["dim"], Input)
 
 
+def _has_real_ends(given: Arguments) -> bool:
+    return not any(isinstance(given[name], complex) for name in ("start", "end"))
+
+
 _REDUCTIONS: Table = {
     **alike("input", "sum mean prod nansum", **_AXIS, **_DTYPE),
     **alike("input", "nanmean logsumexp any all argmax argmin", **_AXIS),
@@ -95,8 +99,8 @@ _CREATION: Table = {
     "arange": function("arange", "start end step", **_DTYPE).when(
         lambda given: given["start"] is not None
     ),
-    "linspace": function("linspace", "start end steps", **_DTYPE),
-    "logspace": function("logspace", "start end steps", base="base", **_DTYPE),
+    "linspace": function("linspace", "start end steps", **_DTYPE).when(_has_real_ends),
+    "logspace": function("logspace", "start end steps", base="base", **_DTYPE).when(_has_real_ends),
     **alike("row col", "tril_indices triu_indices", offset="offset", **_DTYPE),
     **alike("window_length", "hann_window blackman_window bartlett_window", periodic="periodic"),
     **alike("window_length", "hamming_window", periodic="periodic", alpha="alpha", beta="beta"),
