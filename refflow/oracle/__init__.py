@@ -2,7 +2,7 @@
 
     >>> from refflow import oracle
     >>> report = oracle.check("numpy", ["sign"], in_process=True)
-    >>> [finding.call for finding in report.findings if finding.verdict == "wrong value"]
+    >>> [finding.call for finding in report.conventions if "NaN" in finding.reason]
     ['sign(float32([nan]))']
 
 docs/oracle.md is the guide.

@@ -82,4 +82,4 @@ def test_ctrl_c_keeps_the_findings_so_far():
 
     report = oracle.check("numpy", ["sign", "sin"], in_process=True, progress=progress)
     assert report.interrupted
-    assert {each.op for each in report.findings} == {"sign"}
+    assert {each.op for each in report.findings + report.conventions} == {"sign"}

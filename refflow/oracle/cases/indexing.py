@@ -65,7 +65,7 @@ def _scatter(draw: Draw, op: str) -> Cases:
 
 
 def _many_into_one() -> Cases:
-    for dtype in ("float32", "float16"):
+    for dtype in ("float32", "float16", "bfloat16"):
         zeros, ones = cycle([0], (LONG,), "int64"), cycle([1], (LONG,), dtype)
         yield from rule("long", call(given([0, 0], dtype), 0, zeros, ones))
 
