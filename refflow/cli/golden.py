@@ -96,6 +96,10 @@ def _show(found: golden.Verification) -> None:
         lines.append(f"of no case, and ignored: {listed(found.strays)}")
     if found.missing:
         lines.append(f"no outputs for: {listed(found.missing)}")
-    totals = {"failed": found.faults, "suspect": found.suspects, "without outputs": found.missing}
-    others = "".join(f", {len(cases):,} {name}" for name, cases in totals.items() if cases)
+    totals = {
+        "failed": len(found.faults),
+        "suspect": len(found.suspects),
+        "without outputs": len(found.missing),
+    }
+    others = "".join(f", {number:,} {name}" for name, number in totals.items() if number)
     typer.echo(visible("\n".join([*lines, f"{count(found.passed, 'case')} passed{others}"])))

@@ -27,11 +27,13 @@ def by_promise(cases: Sequence[Case], seed: int) -> list[int]:
         case = cases[at]
         rule = case.rule if case.form == case.op else "other spellings"
         rules.setdefault(rule, {}).setdefault(case.dtypes, []).append(at)
-    turns = {}
+    turns: dict[int, float] = {}
     for rule, by_dtypes in rules.items():
         pace = 0.5 if any(word in rule for word in _SHARP) else 1.0
+        # Long sums break the narrowest float. A sharp rule starts with the commonest.
+        first = "float16" if "long" in rule else "float32" if pace < 1 else None
         queue = sorted(
-            (depth, "float32" not in kinds, "float16" not in kinds, luck[at], at)
+            (depth, first not in kinds, luck[at], at)
             for kinds, positions in by_dtypes.items()
             for depth, at in enumerate(positions)
         )

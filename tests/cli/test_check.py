@@ -39,6 +39,26 @@ def test_faults_exit_with_1_and_their_repros_run(folder):
     assert float(shown.stdout) == pytest.approx(float(findings[0]["actual"]))
 
 
+def test_with_a_baseline_only_news_fails_and_a_fix_is_told(folder):
+    def check(*options):
+        arguments = ["check", "wrapper", "--only", "t", "--baseline", "known.json", *options]
+        return CliRunner().invoke(app, arguments)
+
+    def wrong_in(dtypes):
+        t = f"def t(x): return x.t() * 2 if str(x.dtype).endswith({dtypes}) else x.t()\n"
+        (folder / "wrapper.py").write_text(WRAPPER + t)
+
+    wrong_in("('float64',)")
+    assert check("--update-baseline").exit_code == 0
+    run = check("--junit", "junit.xml", "--html", "page.html")
+    assert run.exit_code == 0 and "no new faults" in run.stdout
+    assert 'failures="0"' in (folder / "junit.xml").read_text()
+    assert "<i>known</i>" in (folder / "page.html").read_text(encoding="utf-8")
+    wrong_in("('int8',)")
+    run = check()
+    assert run.exit_code == 1 and "fixed since the baseline: t (wrong value)" in run.stdout
+
+
 def test_a_clean_target_exits_with_0(folder):
     run = CliRunner().invoke(app, ["check", "reference", "--only", "t", "--json", "report.json"])
     assert run.exit_code == 0
@@ -58,6 +78,11 @@ def test_a_clean_target_exits_with_0(folder):
         (["numpy", "--json", "absent/report.json"], "cannot write absent/report.json"),
         (["numpy", "--json", "."], "cannot write ."),
         (["numpy", "--timeout", "0"], "--timeout must be"),
+        (["numpy", "--budget", "nan"], "--budget must be"),
+        (["numpy", "--html", "absent/page.html"], "cannot write absent/page.html"),
+        (["numpy", "--json", "same", "--junit", "same"], "two purposes"),
+        (["numpy", "--baseline", "absent.json"], "--update-baseline writes it"),
+        (["numpy", "--update-baseline"], "needs --baseline"),
     ],
 )
 def test_a_check_that_cannot_run_exits_with_2_and_says_why(arguments, cause):
