@@ -60,8 +60,8 @@ def test_a_plot_shows_the_error_in_ulps_against_the_input(report):
 def test_the_filters_work_in_a_browser(report, tmp_path):
     clicks = """<script>
     const seen = [];
-    const look = () => seen.push(
-      [...findings, ...rows].filter((e) => !e.hidden).map((e) => e.dataset.verdict ?? e.dataset.op));
+    const name = ({ dataset }) => dataset.verdict ?? dataset.op;
+    const look = () => seen.push([...findings, ...rows].filter((e) => !e.hidden).map(name));
     const cell = document.querySelector('[data-op="cos"] [data-dtype="int8"]');
     for (const each of [cell, cell, chips[0], chips[0], clean]) { each.click(); look(); }
     document.title = seen.join("; ");
