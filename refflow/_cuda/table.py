@@ -17,6 +17,8 @@ from refflow.core.tensor import Tensor
 
 
 class Cuda(Backend):
+    keeps_constants = True
+
     def start(self) -> None:
         gpu().enter()
 

@@ -20,6 +20,8 @@ from refflow.ops.arithmetic import _divisor
 class Fast(Backend):
     """Its makers may raise `Unsupported` to decline. They never see an empty tensor."""
 
+    keeps_constants = True
+
     def start(self) -> None:
         native.isa()
 

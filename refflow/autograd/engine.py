@@ -9,16 +9,14 @@ from __future__ import annotations
 import heapq
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from refflow.autograd.anomaly import watched
-from refflow.autograd.grad_mode import set_grad_enabled
 from refflow.core import autocast
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
-from refflow.core.modes import is_grad_enabled
+from refflow.core.modes import is_grad_enabled, thread
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import empty_like, ones_like, zeros_like
 from refflow.ops.joining import stack
@@ -109,9 +107,9 @@ def _batched(
 
 
 def _as_list(caller: str, name: str, given: Any) -> list[Any]:
-    found = (
-        list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
-    )
+    if isinstance(given, Tensor):
+        return [given]
+    found = list(given) if isinstance(given, Iterable) else [given]
     if not found:
         raise RuntimeError(f"{caller}(): {name} is empty")
     return found
@@ -185,20 +183,15 @@ class _Pass:
         self.queue: list[tuple[int, Node]] = []
         self.node: Node | None = None  # the one that is running
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        outer, _thread.running = _thread.running, self
-        try:
-            yield
-        finally:
-            _thread.running = outer
-
     def run(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
         """Returns what arrived at the targets."""
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
         arrived = {}
-        with set_grad_enabled(self.create_graph), autocast.using(()), self.running():
+        outer = thread.grad_enabled, thread.autocast, _thread.running
+        thread.grad_enabled, _thread.running = self.create_graph and not thread.inference, self
+        autocast.choose(())
+        try:
             while seeds:
                 self.send(*seeds.pop())
             while self.queue:
@@ -208,38 +201,41 @@ class _Pass:
                     _call_output_hooks(node, grads, self.accumulates)
                 if not self.accumulates and self.targets and node in self.targets:
                     arrived[node] = grads
-                if not isinstance(node, AccumulateGrad):
+                if type(node) is not AccumulateGrad:
                     self.step(node, grads)
                 elif self.accumulates:
                     _accumulate(node, grads)
+        finally:
+            thread.grad_enabled, regions, _thread.running = outer
+            autocast.choose(regions)
         return arrived
-
-    def wants(self, edge: Edge | None) -> bool:
-        return edge is not None and (self.useful is None or edge[0] in self.useful)
 
     def send(self, edge: Edge, grad: Tensor) -> None:
         node, output = edge
-        if node not in self.waiting:
-            if not self.wants(edge):
+        if (arrivals := self.waiting.get(node)) is None:
+            if self.useful is not None and node not in self.useful:
                 return
-            self.waiting[node] = [None] * node.outputs
+            arrivals = self.waiting[node] = [None] * node.outputs
             heapq.heappush(self.queue, (-node.order, node))
-        before = self.waiting[node][output]
-        self.waiting[node][output] = grad if before is None else before + grad
+        before = arrivals[output]
+        arrivals[output] = grad if before is None else before + grad
 
     def step(self, node: Node, grads: Arrivals) -> None:
-        needed = [self.wants(edge) for edge in node.inputs]
-        if not any(needed):
+        edges, useful, hooks = node.inputs, self.useful, node.hooks
+        needed = [edge is not None and (useful is None or edge[0] in useful) for edge in edges]
+        if useful is not None and not any(needed):
             return
-        for hook in node.hooks.before if node.hooks else ():
-            grads = _replaced(grads, hook(tuple(grads)))
+        if hooks:
+            for hook in hooks.before:
+                grads = _replaced(grads, hook(tuple(grads)))
         found = watched(node, grads, needed) if tracing_origins else node.backward(grads, needed)
-        for hook in node.hooks.after if node.hooks else ():
-            found = _replaced(found, hook(tuple(found), tuple(grads)))
+        if hooks:
+            for hook in hooks.after:
+                found = _replaced(found, hook(tuple(found), tuple(grads)))
         if not self.retains:
             node.release()
-        for edge, each in zip(node.inputs, found, strict=True):
-            if edge is not None and each is not None:
+        for position, edge in enumerate(edges):
+            if edge is not None and (each := found[position]) is not None:
                 self.send(edge, each)
 
 
@@ -305,7 +301,7 @@ def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
             leaf._grad = leaf._grad + grad
         else:
             leaf._grad += grad
-    for hook in node.accumulated:
+    for hook in node.accumulated if node.accumulated.by_id else ():
         hook(leaf)
     for hook in node.hooks.after if node.hooks else ():
         hook((), (grad,))

@@ -41,6 +41,7 @@ class Backend:
     """A table of kernels. It is asked once per kind of call, so asking may be slow."""
 
     shortcuts: tuple[str, ...] = ()  # that its kernels take, as the oracle's `Profile` names them
+    keeps_constants = False  # whether a step that depends on no input may run only once
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from operator import not_
 from typing import TYPE_CHECKING, Any
 
-from refflow.core.graph import Edge, Node, Saved, fit, saving, tick, tracing_origins, with_origin
+from refflow.core import modes, plan
+from refflow.core.graph import (
+    Edge,
+    Node,
+    Saved,
+    fit,
+    packing,
+    saving,
+    tick,
+    tracing_origins,
+    with_origin,
+)
 
 if TYPE_CHECKING:
     from refflow.core.primitive import Call
     from refflow.core.tensor import Tensor
 
 FOR_ALL = "gradients"
+_MOST_PLANNED = 16  # results, each of which may or may not get a gradient
+_SEEN = object()
 
 
 class Rules:
@@ -77,51 +91,88 @@ class CallNode(Node):
     def name(self) -> str:
         return self.call.primitive.name.title().replace("_", "") + "Backward0"
 
-    def wanted(self) -> set[int]:
+    def wanted(self) -> tuple[int, ...]:
         """The positions, in operands + results, of the tensors that this node must save."""
-        saves = zip(self.call.saves or (), self.inputs, strict=False)
-        return {position for positions, edge in saves if edge for position in positions}
+        pattern = tuple(map(not_, self.inputs))
+        if (found := self.call.wanted.get(pattern)) is None:
+            saves = zip(self.call.saves or (), self.inputs, strict=False)
+            positions = {at for each, edge in saves if edge for at in each}
+            found = self.call.wanted[pattern] = tuple(sorted(positions))
+        return found
 
     def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         """Saves what it wants of these. Results that do not exist yet may follow later."""
-        count, saved = len(self.inputs), dict(self.saved or ())
-        for at in sorted(self.wanted() - saved.keys()):
+        count, keep = len(operands), saving if packing else Saved
+        self.saved = saved = {}
+        for at in self.wanted():
             if at < count:
-                saved[at] = saving(operands[at])
+                saved[at] = keep(operands[at])
             elif results:
-                saved[at] = saving(results[at - count], at - count)
-        self.saved = saved
+                saved[at] = keep(results[at - count], at - count)
+
+    def save_results(self, results: Sequence[Tensor]) -> None:
+        count = len(self.inputs)
+        later = {at: saving(results[at - count], at - count) for at in self.wanted() if at >= count}
+        self.saved = {**(self.saved or {}), **later}
 
     def release(self) -> None:
         if self.saved:
             self.saved = None
 
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
-        call, primitive = self.call, self.call.primitive
-        known = {**call.attributes, **self._unpack(), "grad": grads[0]}
-        known["needs"] = {name for name, wanted in zip(call.owners, needed, strict=True) if wanted}
-        for name, layouts in zip(primitive.operands, call.operands, strict=True):
-            known[name + "_layout"] = layouts
-        if any("grads" in asked for asked in primitive.rules.parameters.values()):
-            some = next(grad for grad in grads if grad is not None)
-            known["grads"] = [
-                some.new_zeros(layout.shape, dtype=layout.dtype) if grad is None else grad
-                for grad, layout in zip(grads, call.results, strict=True)
-            ]
-        found = primitive.rules.apply(known, primitive.operands)
-        lists = {name: iter(each) for name, each in found.items() if isinstance(each, list | tuple)}
-        flat = [next(lists[name]) if name in lists else found.get(name) for name in call.owners]
-        return [
-            fit(grad, layout) if wanted and grad is not None else None
-            for grad, layout, wanted in zip(flat, call.inputs, needed, strict=True)
-        ]
-
-    def _unpack(self) -> dict[str, Any]:
-        if self.saved is None:
+        """The rules are planned like an op's body, from the second time that they are needed."""
+        call, saved = self.call, self.saved
+        if saved is None:
             raise self.released()
-        call, count = self.call, len(self.inputs)
-        tensors: list[Tensor | None] = [None] * len(call.layouts)
-        for position, saved in dict(self.saved).items():
-            tensors[position] = saved.unpack(self)
-        operands = dict(zip(call.primitive.operands, call.group(tensors), strict=True))
-        return operands | {"result": tensors[count], "results": tensors[count:]}
+        tensors = [each.unpack(self) for each in saved.values()] if saved else []
+        if modes.thread.grad_enabled or len(grads) > _MOST_PLANNED:
+            return _gradients(call, needed, tuple(saved), grads, tensors)
+        setting = plan.context() if modes.unusual else modes.process
+        layouts = [None if x is None else x._layout for x in (*grads, *tensors)]
+        key = setting, *needed, *saved, *layouts
+        known: Any = call.backward_plans.get(key)
+        if known is None or known is _SEEN:
+            arguments = call, needed, tuple(saved), grads, tensors
+            if known is None:
+                call.backward_plans[key] = _SEEN
+                return _gradients(*arguments)
+            given = [x for x in (*grads, *tensors) if x is not None]
+            known = call.backward_plans[key] = (
+                plan.make_plan(_gradients, arguments, {}, given) or False
+            )
+        if not known:
+            return _gradients(call, needed, tuple(saved), grads, tensors)
+        found: list[Tensor | None] = known(*[x for x in grads if x is not None], *tensors)
+        return found
+
+
+def _gradients(
+    call: Call,
+    needed: Sequence[bool],
+    positions: Sequence[int],
+    grads: list[Tensor | None],
+    saved: Sequence[Tensor],
+) -> list[Tensor | None]:
+    """Applies the rules. `positions` say where the saved tensors stand in operands + results."""
+    primitive, count = call.primitive, len(call.inputs)
+    tensors: list[Tensor | None] = [None] * len(call.layouts)
+    for position, tensor in zip(positions, saved, strict=True):
+        tensors[position] = tensor
+    known = {**call.attributes, **dict(zip(primitive.operands, call.group(tensors), strict=True))}
+    known |= {"result": tensors[count], "results": tensors[count:], "grad": grads[0]}
+    known["needs"] = {name for name, wanted in zip(call.owners, needed, strict=True) if wanted}
+    for name, layouts in zip(primitive.operands, call.operands, strict=True):
+        known[name + "_layout"] = layouts
+    if any("grads" in asked for asked in primitive.rules.parameters.values()):
+        some = next(grad for grad in grads if grad is not None)
+        known["grads"] = [
+            some.new_zeros(layout.shape, dtype=layout.dtype) if grad is None else grad
+            for grad, layout in zip(grads, call.results, strict=True)
+        ]
+    found = primitive.rules.apply(known, primitive.operands)
+    lists = {name: iter(each) for name, each in found.items() if isinstance(each, list | tuple)}
+    flat = [next(lists[name]) if name in lists else found.get(name) for name in call.owners]
+    return [
+        fit(grad, layout) if wanted and grad is not None else None
+        for grad, layout, wanted in zip(flat, call.inputs, needed, strict=True)
+    ]

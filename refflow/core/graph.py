@@ -117,7 +117,8 @@ class Saved:
     def __init__(self, tensor: Tensor, output: int | None = None) -> None:
         self.output = output  # its place among the node's own outputs, if it is one
         self.version = tensor._counter.version
-        edge = None if output is not None else tensor._current_edge()
+        edge = tensor._edge if tensor._base is None else tensor._current_edge()
+        edge = edge if output is None else None
         if edge and type(edge[0]) is AccumulateGrad:
             self.tensor = tensor
         else:  # the tensor itself leads back to the node, or may come to: that would be a cycle

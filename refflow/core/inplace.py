@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from refflow.core import history
+from refflow.core import history, plan
 from refflow.core.modes import thread
 from refflow.core.plan import Instruction, Placeholder, Trace
 from refflow.core.primitive import copy
@@ -15,6 +15,8 @@ from refflow.core.step import Step
 from refflow.core.tensor import Tensor
 
 Form = Callable[..., Any]
+
+_redirected = plan.new_cache()  # a step, as it is when it writes to another layout
 
 
 def in_place(body: Form) -> Form:
@@ -67,7 +69,10 @@ def _assign(trace: Trace, start: int, target: Tensor, result: Tensor) -> Tensor:
         )
     written = trace.placeholder(target._layout)  # at run time, the target itself
     operands = [trace.register(target), *operands]
-    step = call.primitive.step(call)
+    key = plan.context(), step, target._layout
+    if key not in _redirected:
+        plan.remember(_redirected, key, call.primitive.step(call))
+    step = _redirected[key]
     trace.instructions.append(Instruction(step, operands, [written.register], in_place=True))
     return written
 

@@ -14,6 +14,7 @@ from refflow.core.arguments import Parameters
 from refflow.core.inplace import in_place, reshaping_in_place, with_out
 from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
+from refflow.core.varying import SharedPlans
 
 Form = Callable[..., Any]
 Function = TypeVar("Function", bound=Form)
@@ -51,6 +52,7 @@ def op(
     aliases: Sequence[str] = (),
     in_float32: bool = False,
     eager: bool = False,
+    any_number: bool = False,
 ) -> Callable[[Function], Function]:
     """Declares a public op. The function checks, promotes, and calls primitives or other ops.
 
@@ -65,6 +67,7 @@ def op(
     - `aliases`: other names. Those without a namespace get methods too.
     - `in_float32`: for a composite, 16-bit operands are widened and the result is rounded once.
     - `eager`: makes no plans, because the arguments are data or the result is no tensor.
+    - `any_number`: its numbers only become operands, so one plan can serve all: see `varying.py`.
     """
 
     def declare(definition: Function) -> Function:
@@ -76,7 +79,7 @@ def op(
 
         def publish(form: Form, label: str, takes_out: bool = False) -> Form:
             as_op = path if form is body else None
-            public = _public(form, label, as_op, parameters, eager, takes_out)
+            public = _public(form, label, as_op, parameters, eager, takes_out, any_number)
             update_wrapper(public, definition).__name__ = label
             return public
 
@@ -107,7 +110,13 @@ def op(
 
 
 def _public(
-    body: Form, name: str, path: str | None, parameters: Parameters, eager: bool, takes_out: bool
+    body: Form,
+    name: str,
+    path: str | None,
+    parameters: Parameters,
+    eager: bool,
+    takes_out: bool,
+    any_number: bool,
 ) -> Form:
     def checked(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None) if takes_out else None
@@ -121,7 +130,22 @@ def _public(
 
     if eager:
         return _named(checked, name)
-    return plan.planned(body, name, checked)
+    return plan.planned(body, name, checked, SharedPlans(checked) if any_number else None)
+
+
+def shortcut(path: str) -> Callable[[Callable[[Form], Form]], None]:
+    """Puts `wrap(form)` in the place of each public form that is the one with this dotted name."""
+
+    def replace(wrap: Callable[[Form], Form]) -> None:
+        forms = next(entry.forms for entry in OPS.values() if path in entry.forms)
+        general = forms[path]
+        quick = update_wrapper(wrap(general), general)
+        for name in [name for name, form in forms.items() if form is general]:
+            forms[name] = quick
+            if name.startswith("Tensor."):
+                setattr(Tensor, name.removeprefix("Tensor."), quick)
+
+    return replace
 
 
 def _attribute(view: Form) -> property:

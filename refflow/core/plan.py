@@ -10,22 +10,26 @@ the real tensors each time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from enum import Enum
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
-
-import numpy as np
 
 from refflow.core import modes
 from refflow.core.backend import current_backend
-from refflow.core.devices import device
-from refflow.core.dtypes import dtype
 from refflow.core.layout import Layout
 from refflow.core.modes import thread, unusual
-from refflow.core.tensor import Tensor
+from refflow.core.replay import Traced, replayer
+from refflow.core.signatures import (
+    OWN_KEYS,
+    describe as describe,
+    is_worth_keeping,
+    key_of,
+    substitute as substitute,
+)
+from refflow.core.tensor import TENSOR_TYPES, Tensor
 
 if TYPE_CHECKING:
     from refflow.core.step import Step, ViewStep
+    from refflow.core.varying import SharedPlans
 
 Plan = Callable[..., Any]
 """Takes the tensors among a call's arguments, in order, and returns the call's result."""
@@ -56,48 +60,6 @@ def context() -> modes.Context:
     where = thread.devices[-1] if thread.devices else process.default_device
     is_watched = bool(thread.watchers)
     return modes.context_of(backend, process.default_dtype, where, thread.autocast, is_watched)
-
-
-_OWN_KEYS = {int, str, type(None), type(...), dtype, device, Layout}
-_MUTABLE = object()
-_LONGEST_KEY = 64
-
-
-def describe(arguments: Iterable[Any], tensors: list[Tensor]) -> tuple[Any, ...]:
-    """A key that is equal only for arguments that an op treats alike. Collects their tensors."""
-    key: list[Any] = []
-    for argument in arguments:
-        kind = type(argument)
-        if kind is Tensor:  # first, for speed; its subclasses come later
-            key.append(argument._layout)
-            tensors.append(argument)
-        elif kind in _OWN_KEYS:
-            key.append(argument)
-        elif kind is tuple:
-            key.append(describe(argument, tensors))
-        elif kind is slice:
-            key.append((kind, describe((argument.start, argument.stop, argument.step), tensors)))
-        elif isinstance(argument, Tensor):
-            key.append(argument._layout)
-            tensors.append(argument)
-        elif isinstance(argument, (tuple, list)):
-            key.append((kind, describe(argument, tensors)))
-        elif kind is dict:
-            key.append((kind, tuple(argument), describe(argument.values(), tensors)))
-        elif kind is bool or isinstance(argument, Enum) or (kind is float and argument):
-            key.append((kind, argument))  # True == 1 == 1.0, but they promote differently
-        elif isinstance(argument, (float, complex, np.inexact)):
-            key.append((kind, repr(argument)))  # 0.0 == -0.0
-        else:
-            key.append((kind, argument) if isinstance(argument, Hashable) else _MUTABLE)
-    return tuple(key)
-
-
-def _is_worth_keeping(key: Any) -> bool:
-    """Not if the arguments are data, such as an array or a long list of indices."""
-    if type(key) is tuple:
-        return len(key) <= _LONGEST_KEY and all(map(_is_worth_keeping, key))
-    return key is not _MUTABLE
 
 
 class NeedsValues(BaseException):
@@ -163,80 +125,38 @@ def perform(step: Step | ViewStep, operands: Sequence[Tensor]) -> Sequence[Tenso
     return results if step.several else [results]
 
 
-def substitute(value: Any, tensors: Iterator[Tensor]) -> Any:
-    """`value`, with each tensor in it replaced by the next of `tensors`."""
-    if isinstance(value, Tensor):
-        return next(tensors)
-    if type(value) is slice:
-        return slice(*substitute([value.start, value.stop, value.step], tensors))
-    if type(value) is dict:
-        return {name: substitute(item, tensors) for name, item in value.items()}
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([substitute(item, tensors) for item in value])
-    return value
-
-
-def _make_plan(body: Plan, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan | None:
+def traced(body: Plan, args: Any, kwargs: Any, tensors: Sequence[Tensor]) -> Traced | None:
+    """What `body` asks for when the tensors among its arguments are placeholders."""
     trace = thread.trace = Trace()
     unusual.append(None)
     try:
         inputs = [trace.placeholder(tensor._layout) for tensor in tensors]
         args, kwargs = substitute([args, kwargs], iter(inputs))
-        return _compile(trace, len(inputs), body(*args, **kwargs))
+        returned = body(*args, **kwargs)
     except NeedsValues:
         return None
     finally:
         thread.trace = None
         unusual.pop()
-
-
-def _compile(trace: Trace, inputs: int, returned: Any) -> Plan:
     outputs: list[Tensor] = []
     describe([returned], outputs)
     if not all(isinstance(output, Placeholder) for output in outputs):
-        raise NeedsValues  # a constant must not be handed out: its owner could write to it
-    kept = [trace.register(output) for output in outputs]
-    spare: list[Any] = trace.registers[inputs:]
-    is_tensor = isinstance(returned, Tensor)
-
-    program = []
-    last_uses = {r: at for at, each in enumerate(trace.instructions) for r in each.operands}
-    for at, (step, operands, results, in_place) in enumerate(trace.instructions):
-        run: Plan = getattr(step, "write" if in_place else "run")
-        dead = [r for r in operands if last_uses[r] == at and r not in kept]
-        where = slice(results[0], results[-1] + 1) if step.several else results[0]
-        program.append((run, operands, where, dead))
-
-    if len(program) == 1 and is_tensor and kept == [program[0][2]]:
-        run, operands = program[0][:2]
-        if operands == list(range(inputs)):
-            return run
-        if inputs == 1 and operands == [0, 1]:  # a tensor and a number
-            return lambda x: run(x, spare[0])
-        if inputs == 2 and operands == [0, 0, 1]:  # as in `x += y`
-            return lambda x, y: run(x, x, y)
-        return lambda *tensors: run(*map([*tensors, *spare].__getitem__, operands))
-
-    # A result that is a view of an intermediate, as that of `matmul` can be, aliases nothing.
-    is_private_view = is_tensor and inputs <= trace.root(kept[0]) != kept[0]
-
-    def replay(*tensors: Tensor) -> Any:
-        registers: list[Any] = [*tensors, *spare]
-        for run, operands, where, dead in program:
-            registers[where] = run(*map(registers.__getitem__, operands))
-            for register in dead:
-                registers[register] = None
-        if is_private_view:
-            registers[kept[0]]._forget_base()
-        if is_tensor:
-            return registers[kept[0]]
-        return substitute(returned, map(registers.__getitem__, kept))
-
-    return replay
+        return None  # a constant must not be handed out: its owner could write to it
+    return Traced(trace, len(inputs), returned, [trace.register(output) for output in outputs])
 
 
-def planned(body: Plan, name: str, checked: Plan | None = None) -> Plan:
-    """`body` behind a cache of its plans. Calls from outside any op go through `checked`."""
+def make_plan(body: Plan, args: Any, kwargs: Any, tensors: Sequence[Tensor]) -> Plan | None:
+    found = traced(body, args, kwargs, tensors)
+    return found and replayer(found)
+
+
+def planned(
+    body: Plan, name: str, checked: Plan | None = None, shared: SharedPlans | None = None
+) -> Plan:
+    """`body` behind a cache of its plans. Calls from outside any op go through `checked`.
+
+    `shared` may have a plan for calls whose numbers keep changing.
+    """
     plans, entry = new_cache(), checked or body
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -246,21 +166,32 @@ def planned(body: Plan, name: str, checked: Plan | None = None) -> Plan:
                 return body(*args, **kwargs)
             setting = context()
         tensors: list[Tensor] = []
-        key = setting, describe((*args, kwargs) if kwargs else args, tensors)
+        parts: list[Any] = [setting]
+        for argument in args:  # `describe`, with its commonest cases spelled out
+            kind = type(argument)
+            if kind in TENSOR_TYPES:
+                parts.append(argument._layout)
+                tensors.append(argument)
+            else:
+                parts.append(argument if kind in OWN_KEYS else key_of(argument, tensors))
         try:
-            if kwargs and kwargs.get("out") is not None:
-                _refuse_gradients(tensors)
-            plan = plans.get(key) or plan_for(key[1], args, kwargs, tensors)
+            if kwargs:
+                parts += dict, tuple(kwargs), describe(kwargs.values(), tensors)
+                if kwargs.get("out") is not None:
+                    _refuse_gradients(tensors)
+            plan = plans.get(tuple(parts)) or plan_for(tuple(parts[1:]), args, kwargs, tensors)
             return entry(*args, **kwargs) if plan is _EAGER else plan(*tensors)
         except Exception as error:
             blame(error, name)
             raise
 
     def plan_for(signature: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
-        if not _is_worth_keeping(signature):
+        if shared and (plan := shared.plan(args, kwargs)):
+            return plan
+        if not is_worth_keeping(signature):
             return _EAGER
-        key = context(), signature
-        plan = plans.get(key) or _make_plan(entry, args, kwargs, tensors) or _EAGER
+        key = context(), *signature
+        plan = plans.get(key) or make_plan(entry, args, kwargs, tensors) or _EAGER
         remember(plans, key, plan)
         return plan
 

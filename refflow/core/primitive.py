@@ -115,6 +115,9 @@ class Call:
             self.owners += [name] * len(members)
             self.inputs += members
         self.layouts = (*results, *self.inputs)
+        # What `CallNode` has worked out about the gradients of this call.
+        self.wanted: dict[tuple[bool, ...], tuple[int, ...]] = {}
+        self.backward_plans: dict[tuple[Any, ...], Any] = {}
         self.updated = [i for i, name in enumerate(self.owners) if name in primitive.updates]
 
     def group(self, flat: Iterable[Item]) -> list[Any]:

@@ -30,12 +30,16 @@ class _Recording:
         self.call = call
         rules = call.primitive.rules
         self.inexact = [i for i, layout in enumerate(call.results) if layout.dtype.is_inexact]
-        self.differentiable = [bool(self.inexact) and rules.covers(name) for name in call.owners]
-        self.all_differentiable = all(self.differentiable)
+        covered = [bool(self.inexact) and rules.covers(name) for name in call.owners]
+        self.undifferentiable = [position for position, each in enumerate(covered) if not each]
 
     def edges(self, operands: Sequence[Tensor]) -> tuple[Edge | None, ...]:
-        pairs = zip(operands, self.differentiable, strict=True)
-        return tuple([x._current_edge() if counts else None for x, counts in pairs])
+        if not self.undifferentiable:
+            return tuple([x._edge if x._base is None else x._current_edge() for x in operands])
+        skipped = self.undifferentiable
+        return tuple(
+            [None if at in skipped else x._current_edge() for at, x in enumerate(operands)]
+        )
 
     def record(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         edges = self.edges(operands)
@@ -58,8 +62,13 @@ class Step(_Recording):
         self.several = len(call.results) > 1
         self.elementwise = call.primitive.kind.elementwise
         self.run: Callable[..., Any] = self._run_any
-        if not self.several and not call.updated and len(call.inputs) in (1, 2):
-            self.run = self._unary() if len(call.inputs) == 1 else self._binary()
+        if not self.several and not call.updated:
+            count = len(call.inputs)
+            self.run = (
+                self._unary() if count == 1 else self._binary() if count == 2 else self._one()
+            )
+        is_pure = call.primitive.kind.name != "DRAWS" and not call.updated
+        self.is_repeatable = backend.keeps_constants and is_pure and not thread.watchers
 
     def _run_any(self, *operands: Tensor) -> Tensor | list[Tensor]:
         for position in self.call.updated:
@@ -71,6 +80,18 @@ class Step(_Recording):
         if thread.grad_enabled:
             self.record(operands, results)
         return results if self.several else results[0]
+
+    def _one(self) -> Callable[..., Tensor]:
+        allocate, kernel, record = self.allocators[0], self.kernel, self.record
+
+        def run(*operands: Tensor) -> Tensor:
+            result = allocate()
+            kernel(result, *operands)
+            if thread.grad_enabled:
+                record(operands, (result,))
+            return result
+
+        return run
 
     def _unary(self) -> Callable[[Tensor], Tensor]:
         allocate, kernel, record = self.allocators[0], self.kernel, self.record
@@ -86,7 +107,7 @@ class Step(_Recording):
 
     def _binary(self) -> Callable[[Tensor, Tensor], Tensor]:
         allocate, kernel, record, call = self.allocators[0], self.kernel, self.record, self.call
-        is_plain = self.all_differentiable and not call.saves
+        is_plain = not self.undifferentiable and not call.saves
 
         def run(x: Tensor, y: Tensor) -> Tensor:
             result = allocate()
@@ -152,7 +173,7 @@ class Step(_Recording):
         self.kernel(target, *operands)
         target._counter.version += 1
         target._storage.writes += 1
-        node.save((), [target])
+        node.save_results([target])
         history.rebase(target, (node, 0) if any(edges) else None, had_part)
         return target
 
@@ -178,7 +199,7 @@ def _same_elements(a: Tensor, b: Tensor) -> bool:
 class ViewStep(_Recording):
     """`run(x)` returns a tensor on the storage of `x`, or a list of several."""
 
-    is_view = True
+    is_view = is_repeatable = True
 
     def __init__(self, call: Call, shifts: Sequence[int], several: bool) -> None:
         super().__init__(call)
@@ -195,30 +216,35 @@ class ViewStep(_Recording):
         if thread.grad_enabled:
             for view in views:
                 view._restriction = view._restriction or history.ONE_OF_SEVERAL
-            self.record((x,), views)
+            if x._storage.tracked:
+                self.record((x,), views)
         return views
+
+
+def view_of(x: Tensor, layout: Layout, shift: int) -> Tensor:
+    """A view with this layout, `shift` bytes into `x`, that has not been recorded."""
+    view = _new(Tensor)
+    view._storage = x._storage
+    view._counter = counter = x._counter
+    view._offset = x._offset + shift
+    view._layout = layout
+    view._edge = None
+    view._edge_version = counter.version
+    if x._base is None:
+        view._base, view._restriction = x, None
+    else:
+        view._base, view._restriction = x._base, x._restriction
+    if not thread.grad_enabled:
+        view._restriction = history.UNRECORDED
+    return view
 
 
 def viewer(
     layout: Layout, shift: int, record: Callable[..., None] | None = None
 ) -> Callable[[Tensor], Tensor]:
-    """A function that makes views with this layout, `shift` bytes into their operand."""
-
     def run(x: Tensor) -> Tensor:
-        view = _new(Tensor)
-        view._storage = storage = x._storage
-        view._counter = counter = x._counter
-        view._offset = x._offset + shift
-        view._layout = layout
-        view._edge = None
-        view._edge_version = counter.version
-        if x._base is None:
-            view._base, view._restriction = x, None
-        else:
-            view._base, view._restriction = x._base, x._restriction
-        if not thread.grad_enabled:
-            view._restriction = history.UNRECORDED
-        elif storage.tracked and record:
+        view = view_of(x, layout, shift)
+        if record and x._storage.tracked and thread.grad_enabled:
             record((x,), (view,))
         return view
 

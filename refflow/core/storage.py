@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import Any, Protocol
 
 import numpy as np
@@ -60,7 +61,7 @@ class Storage(Counter):
 
     def __init__(self, nbytes: int, bytes: Array | None = None, address: int = 0) -> None:
         self.nbytes = nbytes
-        self.bytes = bytes
+        self.bytes: Any = bytes
         self.address = address
         self.remote: Remote | None = None
         self.version = self.writes = self.loans = 0
@@ -116,13 +117,20 @@ class _Loan:
         self.storage.writes += 1  # for all that we know
 
 
+def address_of(vector: Any) -> int:
+    try:  # a fifth of the cost of the usual way
+        return ctypes.addressof(ctypes.c_char.from_buffer(vector))
+    except (TypeError, ValueError):  # it is read-only, empty, or of a dtype that NumPy lacks
+        return int(vector.ctypes.data)
+
+
 def host_storage(nbytes: int) -> Storage:
     return storage_over(_host_bytes(nbytes))
 
 
 def storage_over(memory: Array) -> Storage:
     """A storage that takes over an array of bytes, which nobody else will write to."""
-    return Storage(len(memory), memory, memory.ctypes.data)
+    return Storage(len(memory), memory, address_of(memory))
 
 
 def storage_of(content: bytes | Array) -> Storage:
@@ -138,7 +146,7 @@ def borrowed_storage(array: Array, nbytes: int) -> Storage:
     else:
         itemsize = array.itemsize
         span = np.lib.stride_tricks.as_strided(array, (nbytes // itemsize,), (itemsize,))
-    storage = Storage(nbytes, span.view(np.uint8), span.ctypes.data)
+    storage = Storage(nbytes, span.view(np.uint8), address_of(span))
     storage.loans, storage.read_only = 1, not array.flags.writeable
     return storage
 

@@ -6,7 +6,7 @@ This file has what a tensor is. What it can do, `x.exp()` and the rest, `@op` ad
 from __future__ import annotations
 
 import builtins
-import importlib
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
-from refflow.core import arrays, dtypes, history, layout as layouts
+from refflow.core import arrays, dtypes, history, layout as layouts, scalars
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import Layout
@@ -66,6 +66,10 @@ class Tensor(Shaped, Methods):
     __array_priority__ = 1000  # so that `array * tensor` asks the tensor
     __hash__ = object.__hash__
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        TENSOR_TYPES.add(cls)
+
     def __init__(self, *data: Any) -> None:
         blank = from_array(np.empty(0, get_default_dtype().numpy))
         made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data)
@@ -79,8 +83,10 @@ class Tensor(Shaped, Methods):
         self._edge = self._base = None
 
     def _alias(self) -> Tensor:
-        alias = wrap(self._storage, self._offset, self._layout)
+        alias = object.__new__(Tensor)
+        alias._storage, alias._offset, alias._layout = self._storage, self._offset, self._layout
         alias._counter = self._counter
+        alias._edge = alias._base = None
         return alias
 
     def _forget_base(self) -> None:
@@ -114,8 +120,11 @@ class Tensor(Shaped, Methods):
 
     def item(self) -> Any:
         """The only element, as a Python number."""
-        if self._layout.numel != 1:
+        layout, storage = self._layout, self._storage
+        if layout.numel != 1:
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
+        if storage.address and not layout.neg and (read := scalars.READERS.get(layout.dtype)):
+            return read(storage.bytes, self._offset)[0]
         if self.is_meta:
             raise RuntimeError("item(): a tensor on the meta device has no values")
         return self._numbers().item()
@@ -316,7 +325,7 @@ class Tensor(Shaped, Methods):
         inputs: Any = None,
     ) -> None:
         """Adds this tensor's gradient with respect to each leaf to that leaf's `.grad`."""
-        engine = importlib.import_module("refflow.autograd")
+        engine = sys.modules["refflow.autograd"]  # which is built on this file
         engine.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
@@ -360,6 +369,10 @@ class Tensor(Shaped, Methods):
         from refflow.core.copying import deep_copy
 
         return deep_copy(self, memo)
+
+
+TENSOR_TYPES: set[type] = {Tensor}
+"""`Tensor` and its subclasses: a look-up here is quicker than `isinstance`."""
 
 
 def wrap(storage: Storage, offset: int, layout: Layout) -> Tensor:

@@ -43,6 +43,7 @@ from refflow.ops import (
     segments,
     selection,
     shaping,
+    shortcuts,
     signal_frames,
     signal_windows,
     slicing,

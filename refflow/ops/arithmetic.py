@@ -25,7 +25,7 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(method=True, inplace=True, out=True, operator="add")
+@op(method=True, inplace=True, out=True, operator="add", any_number=True)
 def add(input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
     """`input + alpha * other`. For bools that is "or"."""
     x, y = promoted(input, other)
@@ -51,7 +51,7 @@ def _check_alpha(alpha: Number, dtype: dtypes.dtype) -> None:
         raise RuntimeError(f"alpha {alpha!r} does not suit operands of dtype {dtype.name}")
 
 
-@op(method=True, inplace=True, out=True, operator="sub", aliases=["subtract"])
+@op(method=True, inplace=True, out=True, operator="sub", aliases=["subtract"], any_number=True)
 def sub(input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
     """`input - alpha * other`. Neither may be bool, even where the other is not."""
     if dtypes.bool in (result_type(input), result_type(other)):
@@ -66,7 +66,7 @@ def _sub(x: Array, y: Array) -> Array:
     return x - y
 
 
-@op()
+@op(any_number=True)
 def rsub(input: Tensor, other: Tensor | Number, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
     return sub(other, input, alpha=alpha)
@@ -82,7 +82,7 @@ def _factors(input: Tensor | Number, other: Tensor | Number, dtype: dtypes.dtype
     ]
 
 
-@op(method=True, inplace=True, out=True, operator="mul", aliases=["multiply"])
+@op(method=True, inplace=True, out=True, operator="mul", aliases=["multiply"], any_number=True)
 def mul(input: Tensor | Number, other: Tensor | Number) -> Tensor:
     """`input * other`. For bools that is "and"."""
     dtype = result_type(input, other)
@@ -95,7 +95,14 @@ def _mul(x: Array, y: Array) -> Array:
     return x * y
 
 
-@op(method=True, inplace=True, out=True, operator="truediv", aliases=["divide", "Tensor.__idiv__"])
+@op(
+    method=True,
+    inplace=True,
+    out=True,
+    operator="truediv",
+    aliases=["divide", "Tensor.__idiv__"],
+    any_number=True,
+)
 def div(
     input: Tensor | Number, other: Tensor | Number, *, rounding_mode: str | None = None
 ) -> Tensor:

@@ -25,7 +25,7 @@ def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tens
     return relation(elementwise(x, y, dtype=dtypes.bool), x, y)
 
 
-@op(method=True, inplace=True, out=True, operator="eq")
+@op(method=True, inplace=True, out=True, operator="eq", any_number=True)
 def eq(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input == other`. NaN equals nothing."""
     return _compare(_eq, input, other)
@@ -36,7 +36,7 @@ def _eq(x: Array, y: Array) -> Array:
     return x == y
 
 
-@op(method=True, inplace=True, out=True, operator="ne", aliases=["not_equal"])
+@op(method=True, inplace=True, out=True, operator="ne", aliases=["not_equal"], any_number=True)
 def ne(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input != other`. NaN differs from everything."""
     return _compare(_ne, input, other)
@@ -47,7 +47,7 @@ def _ne(x: Array, y: Array) -> Array:
     return x != y
 
 
-@op(method=True, inplace=True, out=True, operator="lt", aliases=["less"])
+@op(method=True, inplace=True, out=True, operator="lt", aliases=["less"], any_number=True)
 def lt(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input < other`."""
     return _compare(_lt, input, other)
@@ -58,7 +58,7 @@ def _lt(x: Array, y: Array) -> Array:
     return x < y
 
 
-@op(method=True, inplace=True, out=True, operator="le", aliases=["less_equal"])
+@op(method=True, inplace=True, out=True, operator="le", aliases=["less_equal"], any_number=True)
 def le(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input <= other`."""
     return _compare(_le, input, other)
@@ -69,7 +69,7 @@ def _le(x: Array, y: Array) -> Array:
     return x <= y
 
 
-@op(method=True, inplace=True, out=True, operator="gt", aliases=["greater"])
+@op(method=True, inplace=True, out=True, operator="gt", aliases=["greater"], any_number=True)
 def gt(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input > other`."""
     return _compare(_gt, input, other)
@@ -80,7 +80,7 @@ def _gt(x: Array, y: Array) -> Array:
     return x > y
 
 
-@op(method=True, inplace=True, out=True, operator="ge", aliases=["greater_equal"])
+@op(method=True, inplace=True, out=True, operator="ge", aliases=["greater_equal"], any_number=True)
 def ge(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input >= other`."""
     return _compare(_ge, input, other)

@@ -126,7 +126,7 @@ def fill(input: Tensor, value: Tensor | Number) -> Tensor:
     return input.clone().fill_(value)
 
 
-@op(method=True)
+@op(method=True, any_number=True)
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """Sets every element to `value`."""
     if not isinstance(value, Tensor):

@@ -51,7 +51,7 @@ def where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Ten
     return chosen
 
 
-@op(method=True, inplace=True)
+@op(method=True, inplace=True, any_number=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
     if mask.dtype is not dtypes.bool:
@@ -118,7 +118,7 @@ def _ordered(input: Tensor, other: Tensor) -> list[Tensor]:
     return promoted(input, other)
 
 
-@op(method=True, inplace=True, out=True, aliases=["clamp_", "clip", "clip_"])
+@op(method=True, inplace=True, out=True, aliases=["clamp_", "clip", "clip_"], any_number=True)
 def clamp(
     input: Tensor, min: Tensor | Number | None = None, max: Tensor | Number | None = None
 ) -> Tensor:
@@ -151,13 +151,13 @@ def _clamp(x: Array, low: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, low), high)
 
 
-@op(method=True, inplace=True, out=True, aliases=["clamp_min_"])
+@op(method=True, inplace=True, out=True, aliases=["clamp_min_"], any_number=True)
 def clamp_min(input: Tensor, min: Tensor | Number) -> Tensor:
     """`clamp` from below."""
     return clamp(input, min=min)
 
 
-@op(method=True, inplace=True, out=True, aliases=["clamp_max_"])
+@op(method=True, inplace=True, out=True, aliases=["clamp_max_"], any_number=True)
 def clamp_max(input: Tensor, max: Tensor | Number) -> Tensor:
     """`clamp` from above."""
     return clamp(input, max=max)

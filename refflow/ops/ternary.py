@@ -23,14 +23,14 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=True, in_float32=True, any_number=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
     return x + fitting(value, x.dtype) * y * z
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=True, in_float32=True, any_number=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
     if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
@@ -42,7 +42,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
     return x + fitting(value, x.dtype) * y / z
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=True, any_number=True)
 def lerp(input: Tensor, end: Tensor, weight: Tensor | Number) -> Tensor:
     """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
     weights = weight if isinstance(weight, Tensor) and weight.ndim else None  # 0-d ones promote
