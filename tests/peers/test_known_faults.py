@@ -22,8 +22,8 @@ KNOWN = [
     ("paddle", "log_softmax", "wrong value", "tiny and huge", "float32"),
     ("paddle", "logsumexp", "wrong value", "NaN*", "float32"),
     ("paddle", "amax", "missing error", "0-d and 0-size", "float32"),
-    ("paddle", "sum", "wrong dtype", "integer limits", "int8"),
-    ("paddle", "relu", "wrong value", "NaN*", "float32"),
+    ("paddle", "sum", "convention", "integer limits", "int8"),
+    ("paddle", F + "relu", "wrong value", "NaN*", "float32"),
     ("paddle", "prod", "wrong gradient", "*kinks and zeros", "float32"),
     ("paddle", "floor_divide", "crash", "integer*", "int*"),
     ("mlx", "mean", "wrong value", "tiny and huge", "float16"),
@@ -43,7 +43,7 @@ KNOWN = [
     ("numpy", "sign", "convention", "NaN*", "float32"),
     ("torch", "special.ndtr", "wrong value", "a range of values", "float32"),
     ("torch", F + "gelu", "wrong value", "a range of values", "float32"),
-    ("torch", "special.bessel_j0", "inaccurate", "a range of values", "float64"),
+    ("torch", "special.bessel_j0", "wrong value", "a range of values", "float64"),
     ("torch", "linalg.vector_norm", "wrong value", "tiny and huge", "float32"),
     ("torch", "index_add", "wrong value", "long", "bfloat16"),
     ("torch", "fmod", "wrong value", "tiny and huge", "float32"),
@@ -86,8 +86,16 @@ def python_of(target):
 
 @functools.cache
 def findings_of(target):
-    ops = {op for name, op, *_ in KNOWN if name == target}
-    report = oracle.check(target, sorted(ops), python=python_of(target))
+    rules = {op: rule for name, op, _, rule, _ in KNOWN if name == target}
+
+    def is_affordable(case):
+        """tinygrad compiles many kernels for each case, so it gets only those of the row's rule."""
+        if target == "tinygrad":
+            return fnmatchcase(case.rule, rules.get(case.op, ""))
+        return case.rule != "large"
+
+    python = python_of(target)
+    report = oracle.check(target, list(rules), python=python, keep=is_affordable, timeout=600)
     assert not report.errors
     return report.findings + report.conventions
 

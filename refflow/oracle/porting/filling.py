@@ -82,6 +82,13 @@ def _without_repeats(draw: Draw, shape: tuple[int, ...], arguments: Arguments) -
     return given(order, draw.dtype)
 
 
+@_fills("max_unpool1d max_unpool2d max_unpool3d", "indices")
+def _first_places(draw: Draw, shape: tuple[int, ...], arguments: Arguments) -> Input:
+    return given(
+        np.broadcast_to(np.arange(math.prod(shape[2:])).reshape(shape[2:]), shape), draw.dtype
+    )
+
+
 @_fills("take", "index")
 def _anywhere(draw: Draw, shape: tuple[int, ...], arguments: Arguments) -> Input:
     return _below(draw, shape, math.prod(arguments["input"].shape))

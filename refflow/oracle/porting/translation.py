@@ -83,11 +83,14 @@ class Translator:
 
 def as_case(route: Route, arguments: dict[str, Any]) -> Case:
     """Arguments go by position until the first gap, as a user would write them."""
-    rest, args = dict(arguments), []
+    rest = dict(arguments)
+    args: list[Any] = []
     for name, parameter in inspect.signature(OPS[route.op].body).parameters.items():
         if name not in rest or parameter.kind is parameter.KEYWORD_ONLY:
             break
-        args.append(rest.pop(name))
+        value = rest.pop(name)
+        are_several = _is_starred(parameter) and type(value) in (list, tuple) and len(value) > 0
+        args += value if are_several else [value]
     return Case(tuple(args), rest, route.op, route.op, via=str(route.spelling))
 
 

@@ -15,7 +15,7 @@ CONVENTIONS = [
     Convention("the result is float32", "one_hot", _DTYPE),
     Convention("the result is a tensor, not Python's bool", "allclose equal", _DTYPE),
     Convention("it takes integers and bools", "mean", _LENIENT, dtype="*int*,bool"),
-    Convention("indices may be int32", "take", _LENIENT, dtype="int32"),
+    Convention("indices may be int32", "take one_hot", _LENIENT, dtype="int32"),
     Convention("it takes inputs with more dims", "outer trace", _LENIENT, "*shapes"),
     Convention("the inputs must have one dtype", "stack", _STRICT, "*promotion*"),
 ]
@@ -37,5 +37,6 @@ REFUSALS = [
     # A mode or a domain.
     r"only support 4-D  or 5-D tensor",
     r"mode of grid sample function should be in",
-    r"argument x must be greater than or equal to 0",
+    r"of image_resize can only be",
+    r"argument [xy] must be greater than or equal to 0",
 ]
