@@ -12,19 +12,23 @@ def _within(namespace: str, spelling: Spelling) -> Spelling:
     return replace(spelling, path=f"{namespace}.{spelling.path}") if spelling.path else spelling
 
 
-def _convolution(rank: int) -> Spelling:
+def _convolutions(rank: int) -> list[Spelling]:
+    """Without a bias, and with one, which JAX leaves to its user to add."""
+
     def each(value: int | tuple[int, ...]) -> tuple[int, ...]:
         sizes = (value,) if isinstance(value, int) else tuple(value)
         return sizes * rank if len(sizes) == 1 else sizes
 
-    return (
-        formula(
-            "jax.lax.conv_general_dilated({input}, {weight}, {stride}, {padding}, "
-            "rhs_dilation={dilation}, feature_group_count={groups})"
-        )
-        .when(lambda a: a["input"].values.ndim == rank + 2 and not isinstance(a["padding"], str))
-        .converting(stride=each, dilation=each, padding=lambda sizes: [(n, n) for n in each(sizes)])
+    bare = (
+        "jax.lax.conv_general_dilated({input}, {weight}, {stride}, {padding}, "
+        "rhs_dilation={dilation}, feature_group_count={groups})"
     )
+    return [
+        formula(expression)
+        .when(lambda a: a["input"].values.ndim == rank + 2 and not isinstance(a["padding"], str))
+        .converting(stride=each, dilation=each, padding=lambda pad: [(n, n) for n in each(pad)])
+        for expression in (bare, f"{bare} + {{bias}}[:{', None' * rank}]")
+    ]
 
 
 _SPECIAL = "scipy.special"
@@ -43,7 +47,7 @@ _OPS: Table = {
         "(jnp.sort({input}, {dim}, descending={descending}), "
         "jnp.argsort({input}, {dim}, descending={descending}))"
     ),
-    **{f"conv{rank}d": _convolution(rank) for rank in (1, 2, 3)},
+    **{f"conv{rank}d": _convolutions(rank) for rank in (1, 2, 3)},
     # Special functions
     **alike("input", "erf erfc erfinv lgamma:gammaln digamma logit", _SPECIAL),
     **alike("input", "special.i0e special.i1 special.i1e special.entr", _SPECIAL),
