@@ -51,7 +51,7 @@ _OPS: Table = {
     **_methods("input dim index src reduce", "scatter_reduce", include_self="include_self"),
     **_methods("self size", "Tensor.expand"),
     **_methods("self repeats", "Tensor.repeat"),
-    "squeeze": function("Tensor.squeeze", "input dim").when(has_dim),
+    "squeeze": [function("Tensor.squeeze"), function("Tensor.squeeze", "input dim").when(has_dim)],
     "cat": formula("Tensor.cat(*{tensors}, dim={dim})"),
     "stack": formula("Tensor.stack(*{tensors}, dim={dim})"),
     "Tensor.__getitem__": formula("{self}[{key}]"),
