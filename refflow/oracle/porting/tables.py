@@ -100,6 +100,8 @@ def _entry(name: str, target: str, adapter: Adapter | None, describe: Describe) 
         return Entry(name, Likeness.MISSING, "", lone, notes or [lack], aliases)
     first, *fallbacks = spellings
     marks = [Likeness.USAGE] if notes or first.condition else []
+    if adapter and name in adapter.others and name in OPS:
+        notes.append("`refflow check` does not test this pair.")
     if first.formula:
         likeness = Likeness.COMPOSED if first.formula.count("(") > 1 else Likeness.USAGE
         table = [_in_formula(each, first) for each in ours]

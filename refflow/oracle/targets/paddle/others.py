@@ -1,6 +1,6 @@
 """What `refflow map` says of Paddle beyond the spellings of ops."""
 
-from refflow.oracle.targets.spelling import Spelling, function
+from refflow.oracle.targets.spelling import Choices, Spelling, alike, formula, function
 
 
 def _distribution(name: str, **renamed: str) -> tuple[str, Spelling]:
@@ -16,7 +16,45 @@ _ALIKE = """
 """
 _RANK = {"reinterpreted_batch_ndims": "reinterpreted_batch_rank"}
 
+_F = "nn.functional"
+_DROPOUTS = "dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout"
+
+# Ops that are random, that are other names for one that is checked, whose calls have too many forms
+# for a table, or that Paddle lacks, so that a fault in their formula would not be Paddle's.
+_UNCHECKED = {
+    **alike("size", "rand randn"),
+    **alike("low high size", "randint"),
+    **alike("n", "randperm"),
+    **alike("input", "rand_like randn_like bernoulli multinomial poisson numel is_complex"),
+    **alike("input", "is_floating_point"),
+    **alike("mean std size", "normal"),
+    **alike("input", " ".join(f"{_F}.{name}" for name in _DROPOUTS.split())),
+    **alike("input", f"{_F}.softmax {_F}.log_softmax", dim="axis"),
+    **alike("input", f"relu:{_F}.relu selu:{_F}.selu celu:{_F}.celu"),
+    **alike("query key value", f"{_F}.scaled_dot_product_attention"),
+    **alike("logits", f"{_F}.gumbel_softmax", tau="temperature", dim="axis"),
+    "einsum": formula("paddle.einsum(*{args})"),
+    **alike("tensors", "meshgrid"),
+    **alike("data", "as_tensor"),
+    "tensor": function(
+        "to_tensor", "data", device="place", requires_grad="stop_gradient"
+    ).converting(requires_grad=Choices({False: True, True: False})),
+    **alike("ndarray", "from_numpy"),
+    **alike("obj", "is_tensor"),
+    **alike("self", "Tensor.float Tensor.double Tensor.half Tensor.bfloat16 Tensor.bool"),
+    **alike("self", "Tensor.long Tensor.int Tensor.short Tensor.cpu"),
+    **alike("self size", "Tensor.view Tensor.new_zeros Tensor.new_ones Tensor.new_empty"),
+    **alike("self other", "Tensor.view_as Tensor.type_as"),
+    "addcmul": formula("paddle.add({input}, paddle.multiply({tensor1}, {tensor2}) * {value})"),
+    "addcdiv": formula("paddle.add({input}, paddle.divide({tensor1}, {tensor2}) * {value})"),
+    "adjoint": formula("paddle.conj(paddle.matrix_transpose({input}))"),
+    "vdot": formula("paddle.dot(paddle.conj({input}), {other})"),
+    "fliplr": formula("paddle.flip({input}, 1)"),
+    "flipud": formula("paddle.flip({input}, 0)"),
+}
+
 SPELLINGS = {
+    **_UNCHECKED,
     "__version__": function("__version__", ""),
     "flash_attn.__version__": function("__version__", ""),
     "cuda.is_bf16_supported": function("cuda.is_bf16_supported", ""),
