@@ -18,7 +18,7 @@ _LONG = 256  # elements: more than bfloat16 can count
 
 _CALLEE = re.compile(r"^[\w.]+\(\):? ")
 _PARTICULARS = re.compile(
-    r"[(\[][-\d, ]*[)\]]|'[^' ]*'|\"[^\" ]*\"|(?:\b[a-z]+|-)?\d[\w.]*|\bbool\b"
+    r"[(\[][-\d, ]*[)\]]|'[^' ]*'|\"[^\" ]*\"|(?:\b[a-z]+|-)?\d[\w.]*|\bbool\b|\w+(?:Tensor|Type)\b"
 )
 
 

@@ -7,28 +7,11 @@ import re
 import numpy as np
 
 from refflow.oracle import source
-from refflow.oracle.case import Case, Input, Judged, Named, cotangent, substituted
+from refflow.oracle.case import Case, Input, Named, cotangent
 from refflow.oracle.judge import Mismatch, Verdict
 from refflow.oracle.outcome import Outcome
 
 _FEW = 4  # so many elements fit in a one-line summary
-
-
-def one_element(case: Case, mismatch: Mismatch) -> Case | None:
-    """A pointwise case, cut down to the element that is wrong."""
-    if case.judged is not Judged.POINTWISE or not mismatch.place:
-        return None
-    shapes = {each.values.shape for each in case.inputs.values()}
-    if len(shapes - {()}) != 1:
-        return None
-
-    def cut(argument: object) -> object:
-        if not isinstance(argument, Input) or not argument.values.ndim:
-            return argument
-        element = np.array([argument.values[mismatch.place]])
-        return Input(element, argument.dtype, requires_grad=argument.requires_grad)
-
-    return case.but(args=substituted(case.args, cut), kwargs=substituted(case.kwargs, cut))
 
 
 def differentiated(truth: Outcome) -> tuple[str, Input] | None:

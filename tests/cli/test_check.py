@@ -41,22 +41,22 @@ def test_faults_exit_with_1_and_their_repros_run(folder):
 
 def test_with_a_baseline_only_news_fails_and_a_fix_is_told(folder):
     def check(*options):
-        arguments = ["check", "wrapper", "--only", "t", "--baseline", "known.json", *options]
+        arguments = ["check", "wrapper", "--only", "neg", "--baseline", "known.json", *options]
         return CliRunner().invoke(app, arguments)
 
-    def wrong_in(dtypes):
-        t = f"def t(x): return x.t() * 2 if str(x.dtype).endswith({dtypes}) else x.t()\n"
-        (folder / "wrapper.py").write_text(WRAPPER + t)
+    def wrong_in(dtype):
+        neg = f"def neg(x): return x if x.dtype == refflow.{dtype} else refflow.neg(x)\n"
+        (folder / "wrapper.py").write_text(WRAPPER + neg)
 
-    wrong_in("('float64',)")
+    wrong_in("float64")
     assert check("--update-baseline").exit_code == 0
     run = check("--junit", "junit.xml", "--html", "page.html")
     assert run.exit_code == 0 and "no new faults" in run.stdout
     assert 'failures="0"' in (folder / "junit.xml").read_text()
     assert "<i>known</i>" in (folder / "page.html").read_text(encoding="utf-8")
-    wrong_in("('int8',)")
+    wrong_in("bfloat16")
     run = check()
-    assert run.exit_code == 1 and "fixed since the baseline: t (wrong value)" in run.stdout
+    assert run.exit_code == 1 and "fixed since the baseline: neg (wrong value)" in run.stdout
 
 
 def test_a_clean_target_exits_with_0(folder):
@@ -70,7 +70,7 @@ def test_a_clean_target_exits_with_0(folder):
     ("arguments", "cause"),
     [
         (["no_such_module"], "unknown target 'no_such_module'"),
-        (["wrapper.py"], "not its path"),
+        (["wrapper.py"], "no adapter file wrapper.py"),
         (["json"], "no way to make a tensor"),
         (["numpy", "--only", "conv2d"], "supports none"),
         (["numpy", "--only", "nothing*"], "no op matches 'nothing*'"),
@@ -110,7 +110,7 @@ def test_refflow_loads_no_oracle_and_the_oracle_no_torch():
 import sys, refflow
 assert "refflow.oracle" not in sys.modules
 import refflow.cli
-refflow.oracle.check("numpy", ["flip"], in_process=True)
+refflow.oracle.check("numpy", ["neg"], in_process=True)
 assert "torch" not in sys.modules
 """
     run = python("-c", program)

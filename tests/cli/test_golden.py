@@ -20,7 +20,7 @@ def golden(*arguments):
 
 
 def test_write_stores_the_chosen_dtypes():
-    assert golden("write", "g", "--only", "t", "--dtype", "int8,bfloat16").exit_code == 0
+    assert golden("write", "g", "--only", "neg", "--dtype", "int8,bfloat16").exit_code == 0
     cases = json.loads(Path("g/manifest.json").read_text())["cases"]
     assert {case["inputs"]["x"]["dtype"] for case in cases} == {"int8", "bfloat16"}
 

@@ -59,6 +59,8 @@ def entry(case: Case, id: str) -> tuple[dict[str, Any], dict[str, Stored]]:
             if array is not None:
                 kept_as = widest if part in ("truth", "also") else "float64"
                 tensors[f"{id}/{label}/{part}"] = Stored.of(np.asarray(array), kept_as)
+    if not fields["outputs"]:  # an empty tuple, which no file of tensors could tell from no answer
+        raise OnlyInPythonError
     return fields, tensors
 
 

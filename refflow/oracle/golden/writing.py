@@ -53,9 +53,7 @@ def write(
             if (large or case.size <= LARGE) and (not dtypes or main_dtype(case) in dtypes)
         ]
         if quick:
-            wanted = sorted(
-                wanted[at] for at in by_promise([own[i] for i in wanted], seed)[:SAMPLE]
-            )
+            wanted = [wanted[at] for at in by_promise([own[at] for at in wanted], seed)]
         return ((ids[at], own[at]) for at in wanted)
 
     stream = random.get_rng_state()  # the random ops' cases seed it
@@ -68,7 +66,7 @@ def write(
             for done, op in enumerate(ops):
                 if progress:
                     progress(op, done, len(ops))
-                listed += _write_op(op, chosen(op), Path(draft), digests)
+                listed += _write_op(op, chosen(op), Path(draft), digests, quick)
             if not listed:
                 raise CannotCheckError("none of the chosen ops has such a case that can be stored")
             for name in digests:
@@ -94,7 +92,7 @@ def _earlier_files(folder: Path) -> set[str]:
 
 
 def _write_op(
-    op: str, cases: Iterator[tuple[str, Case]], folder: Path, digests: dict[str, str]
+    op: str, cases: Iterator[tuple[str, Case]], folder: Path, digests: dict[str, str], quick: bool
 ) -> list[dict[str, Any]]:
     name = op + files.SUFFIX
     if name.lower() in map(str.lower, digests):  # some file systems ignore case
@@ -108,6 +106,8 @@ def _write_op(
             continue
         listed.append({"id": id, "file": name, **fields})
         tensors |= stored
+        if quick and len(listed) == SAMPLE:
+            break
     if listed:
         files.save(tensors, folder / name)
         digests[name] = files.digest(folder / name)
