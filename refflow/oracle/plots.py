@@ -15,6 +15,7 @@ from refflow.oracle.trial import Trial, main_dtype
 from refflow.oracle.values import rounded, same
 
 _POINTS = 300
+_AROUND = 100  # inputs are shown up to this factor from those that are blamed
 
 Point = tuple[float, float]
 
@@ -56,7 +57,11 @@ def plot(failures: Sequence[Trial], trials: Sequence[Trial]) -> Plot | None:
     if not blamed:
         return None
     along_what = "first input" if is_pointwise else "elements in the first input"
-    return Plot(dtype, along_what, _thinned(np.concatenate(points)), blamed)
+    every = np.concatenate(points)
+    if is_pointwise and min(sizes := [abs(x) for x, _ in blamed]):
+        size = np.abs(every[:, 0])
+        every = every[(size >= min(sizes) / _AROUND) & (size <= max(sizes) * _AROUND)]
+    return Plot(dtype, along_what, _thinned(every), blamed)
 
 
 def _errors(trial: Trial, of_gradients: bool) -> Iterator[tuple[str, Array]]:

@@ -42,7 +42,8 @@ def shrink(failure: Trial, rerun: Callable[[Case], Trial | None], runs: int) -> 
 
 
 def _fingerprint(case: Case) -> tuple[object, ...]:
-    return tuple((x.base.shape, hash(x.base.tobytes()), not x.view) for x in case.inputs.values())
+    inputs = ((x.base.shape, hash(x.base.tobytes()), not x.view) for x in case.inputs.values())
+    return case.has_gradient, *inputs
 
 
 def _candidates(failure: Trial) -> Iterator[Case]:
@@ -63,6 +64,7 @@ def _changes(
     if is_pointwise:
         yield _one_element(inputs, place)
     yield {x: _contiguous(x) for x in inputs if x.view}
+    yield {x: replace(x, requires_grad=False) for x in inputs if x.requires_grad}
     groups = _linked_axes(inputs)
     if place is None:
         yield _cut(tuple(dict.fromkeys(axis for axes in groups for axis in axes)), 0, 1)

@@ -156,9 +156,9 @@ def _cell(dtype: str, verdicts: Counter[str] | None) -> str:
 
 
 def _group(findings: list[Finding]) -> str:
-    first = findings[0]
+    first, ops = findings[0], ", ".join(dict.fromkeys(each.op for each in findings))
     badge = f'<span class="badge {_tone([first.verdict])}">{first.verdict}</span>'
-    heading = f"<h2>{badge} {_text(first.reason or first.cause)}</h2>"
+    heading = f"<h2>{badge} {_text(first.reason or first.cause or ops)}</h2>"
     return f"<article>{heading}\n{''.join(map(_finding, findings))}</article>\n"
 
 
