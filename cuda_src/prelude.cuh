@@ -100,8 +100,10 @@ struct Walk {
 
 // How a kernel tells the host that its data was bad: see failures.py.
 struct Failure {
-    int32 *word;
+    int64 *record;  // the number of the first failure, and its value
     int64 number;
 
-    void report() const { *word = number; }
+    void report(int64 value = 0) const {
+        if (atomicCAS(reinterpret_cast<uint64 *>(record), 0, number) == 0) record[1] = value;
+    }
 };

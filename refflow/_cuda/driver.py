@@ -130,10 +130,12 @@ class Function:
         (module,) = self._gpu.call("cuModuleLoadData", code)
         (self._handle,) = self._gpu.call("cuModuleGetFunction", module, name.encode())
 
-    def launch(self, grid: tuple[int, int], block: tuple[int, int], argument: bytes) -> None:
+    def launch(
+        self, grid: tuple[int, ...], block: tuple[int, ...], argument: bytes, shared_bytes: int = 0
+    ) -> None:
         pointers = ctypes.c_char_p(argument)  # an array of one, which the driver reads at once
-        shared_bytes = stream = extra = 0
-        where = (*grid, 1, *block, 1, shared_bytes, stream)
+        stream = extra = 0
+        where = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3], shared_bytes, stream)
         self._gpu.call("cuLaunchKernel", self._handle, *where, ctypes.addressof(pointers), extra)
 
 

@@ -12,22 +12,22 @@ import numpy as np
 
 from refflow._cuda.memory import Buffer
 
-_messages: dict[int, str] = {}  # by number; 0 means that all is well
+_messages: dict[int, tuple[type[Exception], str]] = {}  # by number; 0 means that all is well
 _unchecked = False
 
 
 @cache
 def _word() -> Buffer:
-    word = Buffer(4)
-    word.write(np.zeros(1, np.int32))
+    word = Buffer(16)
+    word.write(np.zeros(2, np.int64))
     return word
 
 
 @cache
-def register(message: str) -> tuple[int, int]:
+def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, int]:
     """Where a kernel is to write, and what, to have `message` raised. As `Failure` in CUDA."""
     number = len(_messages) + 1
-    _messages[number] = message
+    _messages[number] = kind, message
     return _word().address, number
 
 
@@ -43,8 +43,9 @@ def check() -> None:
     if not _unchecked:
         return
     _unchecked = False
-    number = np.zeros(1, np.int32)
+    number = np.zeros(2, np.int64)
     _word().read(number)
     if number[0]:
-        _word().write(np.zeros(1, np.int32))
-        raise RuntimeError(_messages[int(number[0])])
+        _word().write(np.zeros(2, np.int64))
+        kind, message = _messages[int(number[0])]
+        raise kind(message.replace("{value}", str(number[1])))

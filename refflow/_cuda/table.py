@@ -18,6 +18,7 @@ from refflow.core.tensor import Tensor
 
 class Cuda(Backend):
     keeps_constants = True
+    exact_rng = False
 
     def start(self) -> None:
         gpu().enter()
