@@ -12,7 +12,7 @@ C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' 
 demo: .venv/demo.stamp
 	@$(BIN)/python examples/classify.py $(if $(IMAGE),"$(IMAGE)"); labelled=$$?; \
 	printf '\nWhere NumPy departs from the semantics of PyTorch:\n'; \
-	$(BIN)/refflow check numpy; checked=$$?; \
+	$(BIN)/refflow check numpy --quick; checked=$$?; \
 	test $$checked -le 1 && exit $$labelled
 
 ## Run the tests. The CUDA kernels run on a stand-in driver, so no GPU is needed.
