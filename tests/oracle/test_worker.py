@@ -36,9 +36,22 @@ def test_a_crash_is_a_finding_and_the_run_goes_on(check, death, cause):
 
 
 def test_a_hang_is_a_finding_and_the_run_goes_on(check):
-    report = check("def exp(x): time.sleep(3600)", timeout=5)
+    hangs_once = """
+    def exp(x):
+        if not os.path.exists("hung"):
+            os.mkdir("hung")
+            time.sleep(3600)
+        return refflow.exp(x)
+    """
+    report = check(hangs_once, timeout=5)
     assert [(each.op, each.verdict) for each in report.findings] == [("exp", "hang")]
-    assert report.abandoned["exp"] and report.judged["sin"] > 3
+    assert report.judged["exp"] > 3 and report.judged["sin"] > 3 and not report.abandoned
+
+
+def test_an_op_that_keeps_crashing_is_given_up(check, monkeypatch):
+    monkeypatch.setattr("refflow.oracle.checker._PATIENCE_WITH_OP", 1)
+    report = check("def exp(x): os.abort()")
+    assert report.judged["exp"] == 1 and report.abandoned["exp"] and report.judged["sin"] > 3
 
 
 def test_what_a_target_prints_or_reads_does_not_disturb_the_check(check, capfd):
