@@ -66,12 +66,12 @@ def test_new_thread_has_no_context():
             ok(pool.submit(driver.cuMemAlloc, 8).result())
 
 
-def test_there_is_one_device_of_capability_9():
+def test_there_are_two_devices_of_capability_9():
     major = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
-    assert ok(driver.cuDeviceGetCount()) == 1
+    assert ok(driver.cuDeviceGetCount()) == 2
     assert ok(driver.cuDeviceGetAttribute(major, ok(driver.cuDeviceGet(0)))) == 9
     with pytest.raises(CallFailed, match="INVALID_DEVICE"):
-        ok(driver.cuDeviceGet(1))
+        ok(driver.cuDeviceGet(2))
 
 
 def test_errors_have_the_names_that_nvidia_gives_their_numbers():

@@ -16,6 +16,7 @@
     X(ERROR_INVALID_CONTEXT, 201, "no context is current")              \
     X(ERROR_INVALID_HANDLE, 400, "invalid handle")                      \
     X(ERROR_NOT_FOUND, 500, "no such name")                             \
+    X(ERROR_NOT_READY, 600, "the work is not done yet")                 \
     X(ERROR_ILLEGAL_ADDRESS, 700, "a kernel used an illegal address")   \
     X(ERROR_MISALIGNED_ADDRESS, 716, "a kernel's access is misaligned") \
     X(ERROR_LAUNCH_FAILED, 719, "a kernel failed")                      \
@@ -25,8 +26,9 @@
 #define ENUMERATOR(name, value, text) name = value,
 typedef enum { RESULTS(ENUMERATOR) } Result;
 
-enum { MAX_THREADS = 1024, MAX_SHARED_BYTES = 48 << 10 };
-#define MEMORY_BYTES (8ull << 30)
+enum { MAX_DEVICES = 2, MAX_THREADS = 1024 };
+// A kernel has to ask for more shared memory than the usual.
+enum { USUAL_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 227 << 10 };
 
 // For functions around __builtin_setjmp. Their callers must not look inside to see which registers
 // survive, as none do.
@@ -39,10 +41,35 @@ void standin_leave(const Result *entered);
 #define IN_CONTEXT()                                                          \
     __attribute__((cleanup(standin_leave))) Result entered = standin_enter(); \
     if (entered != SUCCESS) return entered
+int standin_device(void);                    // that of the current context
+int standin_device_of(const void *context);  // or -1
+u64 standin_setting(const char *variable, u64 otherwise);
+u64 standin_memory_bytes(void);
+
+// streams.c
+typedef struct Stream Stream;
+typedef struct {
+    u32 stream, time;
+} Moment;
+typedef struct {
+    Moment write, read, other_read;
+} Uses;
+Stream *standin_enqueue(void *handle);  // NULL unless it is a stream of the current context
+int standin_use(Uses *uses, const Stream *stream, Access access);  // 0 if that is a race
+Result cuStreamSynchronize(void *handle);
+
+// modules.c
+typedef struct {
+    const Kernel *kernel;
+    int device;
+    u32 max_dynamic_shared_bytes;
+} Function;
 
 // launch.c
+extern const Stream *standin_stream;  // of the running kernel
+extern int standin_launch_device;
 __attribute__((noreturn)) void standin_fault(Result result, const char *what, u64 detail);
-Result standin_take_fault(void);
+Result standin_take_fault(int device);
 
 // scheduler.c
 Thread *standin_block_thread(u32 index);

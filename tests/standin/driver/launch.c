@@ -8,22 +8,24 @@
 enum { MAX_BLOCK_Z = 64, MAX_GRID_X = INT32_MAX, MAX_GRID_YZ = 65535 };
 
 const Kernel *standin_kernel;
-static Result pending_fault;
+const Stream *standin_stream;
+int standin_launch_device;
+static Result pending_faults[MAX_DEVICES];
 static void *launch_exit[5];
 
 void standin_fault(Result result, const char *what, u64 detail) {
     fprintf(stderr, "stand-in GPU: %s: %s (block %u, thread %u, %#" PRIx64 ")\n",
             standin_kernel->name, what, standin_thread->ctaid[0], standin_thread->index, detail);
-    pending_fault = result;
+    pending_faults[standin_device()] = result;
     standin_abandon_block();
     __builtin_longjmp(launch_exit, 1);
 }
 
 void standin_trap(void) { standin_fault(ERROR_LAUNCH_FAILED, "trap", 0); }
 
-Result standin_take_fault(void) {
-    Result fault = pending_fault;
-    pending_fault = SUCCESS;
+Result standin_take_fault(int device) {
+    Result fault = pending_faults[device];
+    pending_faults[device] = SUCCESS;
     return fault;
 }
 
@@ -61,27 +63,33 @@ OPAQUE static void run_until_fault(Thread shape, u32 shared_bytes) {
 
 static int within(u64 value, u64 limit) { return 1 <= value && value <= limit; }
 
-Result cuLaunchKernel(const Kernel *kernel, u32 grid_x, u32 grid_y, u32 grid_z, u32 block_x,
+// With STANDIN_IDLE=1 no kernel runs, which leaves only the caller's cost to be measured.
+static int is_idle;
+__attribute__((constructor)) static void read_settings(void) {
+    is_idle = standin_setting("STANDIN_IDLE", 0);
+}
+
+Result cuLaunchKernel(const Function *function, u32 grid_x, u32 grid_y, u32 grid_z, u32 block_x,
                       u32 block_y, u32 block_z, u32 dynamic_shared_bytes, void *stream,
                       void **arguments, void **extra) {
+    if (is_idle) return SUCCESS;
     IN_CONTEXT();
-    if (!kernel) return ERROR_INVALID_HANDLE;
-    if (stream || extra) return ERROR_NOT_SUPPORTED;
+    if (!function || function->device != standin_device()) return ERROR_INVALID_HANDLE;
+    if (!(standin_stream = standin_enqueue(stream))) return ERROR_INVALID_HANDLE;
+    if (extra) return ERROR_NOT_SUPPORTED;
+    const Kernel *kernel = function->kernel;
     Thread shape = {.ntid = {block_x, block_y, block_z}, .nctaid = {grid_x, grid_y, grid_z}};
     u64 shared_bytes = (u64)kernel->static_shared_bytes + dynamic_shared_bytes;
     int grid_fits =
         within(grid_x, MAX_GRID_X) && within(grid_y, MAX_GRID_YZ) && within(grid_z, MAX_GRID_YZ);
     int block_fits = within(volume(shape.ntid), MAX_THREADS) && block_z <= MAX_BLOCK_Z;
-    if (!grid_fits || !block_fits || shared_bytes > MAX_SHARED_BYTES) return ERROR_INVALID_VALUE;
-    if (pending_fault != SUCCESS) return SUCCESS;  // nothing runs behind a kernel that failed
+    int shared_fits = dynamic_shared_bytes <= function->max_dynamic_shared_bytes;
+    if (!grid_fits || !block_fits || !shared_fits) return ERROR_INVALID_VALUE;
+    if (pending_faults[function->device]) return SUCCESS;  // nothing runs behind a failed kernel
 
     standin_kernel = kernel;
+    standin_launch_device = function->device;
     kernel->bind(arguments);
     run_until_fault(shape, shared_bytes);
     return SUCCESS;
-}
-
-Result cuCtxSynchronize(void) {
-    IN_CONTEXT();
-    return standin_take_fault();
 }

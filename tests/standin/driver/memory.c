@@ -1,5 +1,6 @@
 // Global memory. A device pointer is GLOBAL | allocation number | offset, so an access that strays
 // from its allocation cannot land in another: it is seen, however near or far.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,10 +15,12 @@ enum { POISONED_BYTES = 64 << 20 };
 typedef struct {
     u8 *data;
     u64 size;
+    int device;
+    Uses uses;  // of any part of it
 } Allocation;
 
 static Allocation allocations[MAX_ALLOCATIONS];
-static u64 newest, used_bytes;
+static u64 newest, used_bytes[MAX_DEVICES];
 
 static u64 offset_of(u64 address) { return address % (1ull << OFFSET_BITS); }
 
@@ -39,8 +42,17 @@ void *standin_access(u64 address, u32 size, Access access) {
     switch (address & SPACE_MASK) {
         case GLOBAL: {
             u8 *data = locate(address, size);
-            if (data) return data;
-            standin_fault(ERROR_ILLEGAL_ADDRESS, "access outside a live allocation", address);
+            Allocation *allocation = allocation_of(address);
+            if (!data) {
+                standin_fault(ERROR_ILLEGAL_ADDRESS, "access outside a live allocation", address);
+            }
+            if (allocation->device != standin_launch_device) {
+                standin_fault(ERROR_ILLEGAL_ADDRESS, "access to another device's memory", address);
+            }
+            if (!standin_use(&allocation->uses, standin_stream, access)) {
+                standin_fault(ERROR_LAUNCH_FAILED, "race with another stream", address);
+            }
+            return data;
         }
         case SHARED:
             return standin_access_shared(address - SHARED, size, access);
@@ -60,15 +72,21 @@ static Allocation *unused_allocation(void) {
     return NULL;
 }
 
+static u64 free_bytes(void) {
+    u64 total = standin_memory_bytes(), used = used_bytes[standin_device()];
+    return total > used ? total - used : 0;
+}
+
 Result cuMemAlloc(u64 *address, size_t size) {
     IN_CONTEXT();
     if (!size) return ERROR_INVALID_VALUE;
-    if (size > MEMORY_BYTES - used_bytes) return ERROR_OUT_OF_MEMORY;
+    if (size > free_bytes()) return ERROR_OUT_OF_MEMORY;
     Allocation *allocation = unused_allocation();
     if (!allocation || !(allocation->data = malloc(size))) return ERROR_OUT_OF_MEMORY;
     memset(allocation->data, 0xff, size < POISONED_BYTES ? size : POISONED_BYTES);
     allocation->size = size;
-    used_bytes += size;
+    allocation->device = standin_device();
+    used_bytes[allocation->device] += size;
     *address = GLOBAL | (u64)(allocation - allocations) << OFFSET_BITS;
     return SUCCESS;
 }
@@ -78,52 +96,108 @@ Result cuMemFree(u64 address) {
     if (offset_of(address) || !locate(address, 1)) return ERROR_INVALID_VALUE;
     Allocation *allocation = allocation_of(address);
     free(allocation->data);
-    used_bytes -= allocation->size;
+    used_bytes[allocation->device] -= allocation->size;
     *allocation = (Allocation){0};
     return SUCCESS;
 }
 
-Result cuMemAllocHost(void **address, size_t size) {
+Result cuMemHostAlloc(void **address, size_t size, u32 flags) {
+    enum { PORTABLE = 1, PAGE_BYTES = 4096 };
     IN_CONTEXT();
     if (!size) return ERROR_INVALID_VALUE;
-    return (*address = malloc(size)) ? SUCCESS : ERROR_OUT_OF_MEMORY;
+    if (flags & ~PORTABLE) return ERROR_NOT_SUPPORTED;
+    return posix_memalign(address, PAGE_BYTES, size) ? ERROR_OUT_OF_MEMORY : SUCCESS;
 }
 
-Result cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
+Result cuMemAllocHost(void **address, size_t size) { return cuMemHostAlloc(address, size, 0); }
+
+Result cuMemFreeHost(void *address) {
     IN_CONTEXT();
-    *free_bytes = MEMORY_BYTES - used_bytes;
-    *total_bytes = MEMORY_BYTES;
+    free(address);
     return SUCCESS;
 }
 
+Result cuMemGetInfo(size_t *unused, size_t *total) {
+    IN_CONTEXT();
+    *unused = free_bytes();
+    *total = standin_memory_bytes();
+    return SUCCESS;
+}
+
+Result cuPointerGetAttribute(int *value, int attribute, u64 address) {
+    enum { DEVICE_ORDINAL = 9 };
+    IN_CONTEXT();
+    if (attribute != DEVICE_ORDINAL) return ERROR_NOT_SUPPORTED;
+    if (!locate(address, 1)) return ERROR_INVALID_VALUE;
+    *value = allocation_of(address)->device;
+    return SUCCESS;
+}
+
+// The bytes for a copy to use, or NULL if they are not there or another stream may be at them.
+static u8 *claim(u64 address, u64 size, const Stream *stream, Access access) {
+    u8 *data = locate(address, size);
+    if (!data || standin_use(&allocation_of(address)->uses, stream, access)) return data;
+    fprintf(stderr, "stand-in GPU: a copy races with another stream\n");
+    return NULL;
+}
+
+#define ON_STREAM(handle, size)                     \
+    IN_CONTEXT();                                   \
+    const Stream *stream = standin_enqueue(handle); \
+    if (!stream) return ERROR_INVALID_HANDLE;       \
+    if (!size) return SUCCESS
+
 static Result copy(void *to, const void *from, size_t size) {
-    if (!size) return SUCCESS;
     if (!to || !from) return ERROR_INVALID_VALUE;
     memmove(to, from, size);
     return SUCCESS;
 }
 
-Result cuMemcpyHtoD(u64 to, const void *from, size_t size) {
-    IN_CONTEXT();
-    return copy(locate(to, size), from, size);
+Result cuMemcpyHtoDAsync(u64 to, const void *from, size_t size, void *handle) {
+    ON_STREAM(handle, size);
+    return copy(claim(to, size, stream, WRITE), from, size);
 }
 
-Result cuMemcpyDtoH(void *to, u64 from, size_t size) {
-    IN_CONTEXT();
-    Result fault = standin_take_fault();
-    return fault != SUCCESS ? fault : copy(to, locate(from, size), size);
+Result cuMemcpyDtoHAsync(void *to, u64 from, size_t size, void *handle) {
+    ON_STREAM(handle, size);
+    return copy(to, claim(from, size, stream, READ), size);
 }
 
-Result cuMemcpyDtoD(u64 to, u64 from, size_t size) {
-    IN_CONTEXT();
+Result cuMemcpyDtoDAsync(u64 to, u64 from, size_t size, void *handle) {
+    ON_STREAM(handle, size);
     if (to < from + size && from < to + size) return ERROR_INVALID_VALUE;  // undefined on a GPU
-    return copy(locate(to, size), locate(from, size), size);
+    const u8 *source = claim(from, size, stream, READ);
+    return copy(claim(to, size, stream, WRITE), source, size);
 }
 
-Result cuMemsetD8(u64 to, u8 value, size_t size) {
-    IN_CONTEXT();
-    u8 *data = locate(to, size);
-    if (!data) return size ? ERROR_INVALID_VALUE : SUCCESS;
+Result cuMemcpyPeerAsync(u64 to, void *to_context, u64 from, void *from_context, size_t size,
+                         void *handle) {
+    if (standin_device_of(to_context) != allocation_of(to)->device ||
+        standin_device_of(from_context) != allocation_of(from)->device) {
+        return ERROR_INVALID_VALUE;
+    }
+    return cuMemcpyDtoDAsync(to, from, size, handle);
+}
+
+Result cuMemsetD8Async(u64 to, u8 value, size_t size, void *handle) {
+    ON_STREAM(handle, size);
+    u8 *data = claim(to, size, stream, WRITE);
+    if (!data) return ERROR_INVALID_VALUE;
     memset(data, value, size);
     return SUCCESS;
 }
+
+// The plain forms use the default stream, and only a download is sure to make the host wait.
+Result cuMemcpyHtoD(u64 to, const void *from, size_t size) {
+    return cuMemcpyHtoDAsync(to, from, size, NULL);
+}
+
+Result cuMemcpyDtoH(void *to, u64 from, size_t size) {
+    return cuMemcpyDtoHAsync(to, from, size, NULL) ?: cuStreamSynchronize(NULL);
+}
+
+Result cuMemcpyDtoD(u64 to, u64 from, size_t size) {
+    return cuMemcpyDtoDAsync(to, from, size, NULL);
+}
+
+Result cuMemsetD8(u64 to, u8 value, size_t size) { return cuMemsetD8Async(to, value, size, NULL); }

@@ -57,7 +57,12 @@ static void translate(const void *cubin, size_t size, char *library) {
     fclose(input);
 }
 
-Result cuModuleLoadData(const Kernel **module, const void *cubin) {
+typedef struct {
+    const Kernel *kernels;
+    int device;
+} Module;
+
+Result cuModuleLoadData(Module **module, const void *cubin) {
     IN_CONTEXT();
     if (strncmp(cubin, ELFMAG, SELFMAG)) return ERROR_INVALID_IMAGE;
     size_t size = cubin_size(cubin);
@@ -69,18 +74,35 @@ Result cuModuleLoadData(const Kernel **module, const void *cubin) {
 
     if (access(library, F_OK)) translate(cubin, size, library);
     void *handle = dlopen(library, RTLD_NOW);
-    *module = handle ? dlsym(handle, "standin_kernels") : NULL;
-    return *module ? SUCCESS : ERROR_INVALID_IMAGE;
+    const Kernel *kernels = handle ? dlsym(handle, "standin_kernels") : NULL;
+    if (!kernels) return ERROR_INVALID_IMAGE;
+    if (!(*module = malloc(sizeof **module))) return ERROR_OUT_OF_MEMORY;
+    **module = (Module){kernels, standin_device()};
+    return SUCCESS;
 }
 
-Result cuModuleGetFunction(const Kernel **function, const Kernel *module, const char *name) {
+Result cuModuleGetFunction(Function **function, const Module *module, const char *name) {
     IN_CONTEXT();
     if (!module) return ERROR_INVALID_HANDLE;
-    for (const Kernel *kernel = module; kernel->name; kernel++) {
+    for (const Kernel *kernel = module->kernels; kernel->name; kernel++) {
         if (strcmp(kernel->name, name) == 0) {
-            *function = kernel;
+            if (!(*function = malloc(sizeof **function))) return ERROR_OUT_OF_MEMORY;
+            u32 room = USUAL_SHARED_BYTES - kernel->static_shared_bytes;
+            **function = (Function){kernel, module->device, room};
             return SUCCESS;
         }
     }
     return ERROR_NOT_FOUND;
+}
+
+Result cuFuncSetAttribute(Function *function, int attribute, int value) {
+    enum { MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
+    IN_CONTEXT();
+    if (!function) return ERROR_INVALID_HANDLE;
+    if (attribute != MAX_DYNAMIC_SHARED_SIZE_BYTES) return ERROR_NOT_SUPPORTED;
+    if (value < 0 || value + function->kernel->static_shared_bytes > MAX_SHARED_BYTES) {
+        return ERROR_INVALID_VALUE;
+    }
+    function->max_dynamic_shared_bytes = value;
+    return SUCCESS;
 }
