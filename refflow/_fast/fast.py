@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from refflow._fast import allocator, native
+from refflow._fast.convolution import USES_WINOGRAD
 from refflow._fast.loops import Unsupported
 from refflow._fast.pointwise import pointwise_kernel
 from refflow._fast.reductions import reduction_kernel
@@ -21,6 +22,7 @@ class Fast(Backend):
     """Its makers may raise `Unsupported` to decline. They never see an empty tensor."""
 
     keeps_constants = True
+    shortcuts = ("winograd",) if USES_WINOGRAD else ()
 
     def start(self) -> None:
         native.isa()

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from refflow._fast import matmul, normalization, pointwise, windows
+from refflow._fast import (
+    convolution as convolutions,
+    matmul,
+    normalization,
+    pointwise,
+    sequences,
+    windows,
+)
 from refflow._fast.fast import Fast
 from refflow.core.primitive import copy
 from refflow.ops import (
@@ -17,7 +24,7 @@ from refflow.ops import (
     special,
 )
 from refflow.ops.matmul import _matmul
-from refflow.ops.nn import activations, convolution, linear, pooling
+from refflow.ops.nn import activations, attention, convolution, linear, pooling, recurrences
 from refflow.ops.nn.normalization import _batch_norm, _batch_norm_backward, _batch_statistics
 
 backend = Fast("fast")
@@ -83,11 +90,22 @@ backend.reduction(extrema._amax)
 backend.reduction(extrema._amin)
 
 backend.implements(copy)(pointwise.copy_kernel)
+backend.implements(attention._attention)(sequences.attention)
+backend.implements(attention._attention_backward)(sequences.attention_backward)
+for _scan, _results in {
+    recurrences.rnn_scan: 1,
+    recurrences.gru_scan: 2,
+    recurrences.lstm_scan: 3,
+    recurrences.rnn_scan_backward: 1,
+    recurrences.gru_scan_backward: 3,
+    recurrences.lstm_scan_backward: 2,
+}.items():
+    backend.implements(_scan)(sequences.scan(_scan.name, _results))
 backend.implements(_matmul)(matmul.matmul)
 backend.implements(linear._linear)(matmul.linear)
-backend.implements(convolution._convolution)(windows.convolution)
-backend.implements(convolution._convolution_input)(windows.convolution_input)
-backend.implements(convolution._convolution_weight)(windows.convolution_weight)
+backend.implements(convolution._convolution)(convolutions.convolution)
+backend.implements(convolution._convolution_input)(convolutions.convolution_input)
+backend.implements(convolution._convolution_weight)(convolutions.convolution_weight)
 backend.implements(pooling._max_pool)(windows.max_pool)
 backend.implements(pooling._max_pool_backward)(windows.max_pool_backward)
 backend.implements(_batch_statistics)(normalization.batch_statistics)

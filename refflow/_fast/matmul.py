@@ -25,14 +25,14 @@ def matmul(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> 
 def linear(result: Layout, x: Layout, weight: Layout, bias: Layout | None) -> Kernel:
     if x.ndim == 1:
         result, x = _unsqueezed(result, 1), _unsqueezed(x, 1)
-    return matmul(result, x, _transposed(weight), bias)
+    return matmul(result, x, transposed(weight), bias)
 
 
 def _plan(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Plan:
     # A product is a sum over the dims (batch..., rows, columns, depth), each array lacking one.
     shape = (*result.shape, a.shape[-1])
     no_bias = result.restrided((), ())
-    spread = [_unsqueezed(result, 0), _unsqueezed(a, 1), _unsqueezed(_transposed(b), 2)]
+    spread = [_unsqueezed(result, 0), _unsqueezed(a, 1), _unsqueezed(transposed(b), 2)]
     *batch, rows, columns, depth = loops_of(shape, [*spread, _unsqueezed(bias or no_bias, 0)])
 
     batch = loops.coalesce(batch, leader=C)
@@ -49,7 +49,7 @@ def _plan(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> P
     return new_plan("MatmulPlan", "matmul", batch=loops.walk(batch), **fields)
 
 
-def _transposed(layout: Layout) -> Layout:
+def transposed(layout: Layout) -> Layout:
     *batch, rows, columns = range(layout.ndim)
     order = [*batch, columns, rows]
     return layout.restrided([layout.shape[d] for d in order], [layout.strides[d] for d in order])

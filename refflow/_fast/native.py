@@ -65,36 +65,36 @@ def kernel_of(plan: Plan, tensors: int) -> Kernel:
 
     def two(a: Tensor, b: Tensor) -> None:
         p, q = a._storage, b._storage
-        if run2(
+        if status := run2(
             where, (p.address or p.to_host()) + a._offset, (q.address or q.to_host()) + b._offset
         ):
-            raise _no_scratch()
+            raise _failure(status)
 
     def three(a: Tensor, b: Tensor, c: Tensor) -> None:
         p, q, r = a._storage, b._storage, c._storage
-        if run3(
+        if status := run3(
             where,
             (p.address or p.to_host()) + a._offset,
             (q.address or q.to_host()) + b._offset,
             (r.address or r.to_host()) + c._offset,
         ):
-            raise _no_scratch()
+            raise _failure(status)
 
     def four(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> None:
         p, q, r, s = a._storage, b._storage, c._storage, d._storage
-        if run4(
+        if status := run4(
             where,
             (p.address or p.to_host()) + a._offset,
             (q.address or q.to_host()) + b._offset,
             (r.address or r.to_host()) + c._offset,
             (s.address or s.to_host()) + d._offset,
         ):
-            raise _no_scratch()
+            raise _failure(status)
 
     def any_number(*all_: Tensor) -> None:
         places = [(x._storage, x._offset) for x in all_]
-        if lib.run(where, [(p.address or p.to_host()) + offset for p, offset in places]):
-            raise _no_scratch()
+        if status := lib.run(where, [(p.address or p.to_host()) + offset for p, offset in places]):
+            raise _failure(status)
 
     spelled_out: dict[int, Kernel] = {2: two, 3: three, 4: four}
     kernel = spelled_out.get(tensors, any_number)
@@ -102,5 +102,11 @@ def kernel_of(plan: Plan, tensors: int) -> Kernel:
     return kernel
 
 
-def _no_scratch() -> RuntimeError:
+class DeclinedError(Exception):
+    """A kernel cannot take these values, and another must compute the result."""
+
+
+def _failure(status: int) -> Exception:
+    if status == lib.DECLINED:
+        return DeclinedError()
     return RuntimeError("not enough memory: a kernel cannot allocate its working space")

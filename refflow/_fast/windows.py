@@ -48,39 +48,6 @@ def _exactly(count: int, axes: Sequence[Axis]) -> list[Axis]:
     return [Axis()] * (count - len(axes)) + list(axes)
 
 
-def convolution(
-    y: Layout, x: Layout, weight: Layout, bias: Layout | None, *, window: Window, groups: int
-) -> Kernel:
-    plan = _convolution_plan("convolution", x, y, window, groups)
-    return _on_contiguous(plan, [y, x, weight] if bias is None else [y, x, weight, bias])
-
-
-def convolution_input(
-    x: Layout, y: Layout, weight: Layout, *, size: Shape, window: Window, groups: int
-) -> Kernel:
-    plan = _convolution_plan("convolution_input_gradient", x, y, window, groups)
-    return _on_contiguous(plan, [x, y, weight])
-
-
-def convolution_weight(
-    weight: Layout, x: Layout, y: Layout, *, window: Window, groups: int
-) -> Kernel:
-    plan = _convolution_plan("convolution_weight_gradient", x, y, window, groups)
-    return _on_contiguous(plan, [weight, x, y])
-
-
-def _convolution_plan(kernel: str, x: Layout, y: Layout, window: Window, groups: int) -> Plan:
-    return new_plan(
-        "ConvolutionPlan",
-        kernel,
-        images=x.shape[0],
-        groups=groups,
-        input_channels=x.shape[1] // groups,
-        output_channels=y.shape[1] // groups,
-        axes=_exactly(3, _axes(window, x.shape, y.shape)),
-    )
-
-
 def max_pool(values: Layout, indices: Layout, x: Layout, *, window: Window) -> Kernel:
     axes = _axes(window, x.shape, values.shape)
     if any(axis.dilation > axis.input for axis in axes):  # a window could step over the whole input

@@ -171,6 +171,8 @@ def _reduces(
         terms = math.prod(inputs[0].shape[dim] for dim in call.attributes["dims"])
     else:
         terms = max(x.size for x in inputs) // truths[0].size
+        if call.primitive.name.endswith(("_scan", "_scan_backward")):  # a step is a matrix product
+            terms = max(call.inputs[call.owners.index("weight")].shape)
     share = model.eps + model.of_sum(max(terms, 1))
     return [
         POINTWISE_ULPS * model.ulp(truth) + model.underflow(truth) + share * slope

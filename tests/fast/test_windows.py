@@ -45,7 +45,8 @@ def assert_convolution_exact(image, filters, options, prepare=lambda x: x):
         ((2, 3, 6, 9, 20), (7, 3, 3, 2, 3), {"padding": (1, 0, 1), "stride": (2, 1, 1)}),
     ],
 )
-def test_convolution_and_its_gradients_agree(image, filters, options):
+def test_convolution_and_its_gradients_agree(image, filters, options, monkeypatch):
+    monkeypatch.setattr("refflow._fast.convolution.USES_WINOGRAD", False)
     assert_convolution_exact(image, filters, options)
 
 
@@ -70,6 +71,7 @@ def channels_last(x):
 @pytest.mark.parametrize("prepare", [channels_last, lambda x: x.mT, lambda x: x.half()])
 def test_other_layouts_and_16_bit_floats_agree(prepare):
     assert_convolution_exact((2, 5, 12, 12), (6, 5, 3, 3), {"padding": 1}, prepare)
+    assert_convolution_exact((2, 5, 12, 12), (6, 5, 1, 1), {}, prepare)
     image = prepare(small_integers(2, 5, 12, 12))
     assert_exact_with_gradients(lambda x: F.max_pool2d(x, 3, 2, return_indices=True), image)
 

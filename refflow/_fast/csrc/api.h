@@ -3,7 +3,8 @@
 // A plan is the geometry of one call, worked out once in Python. Its first field is the kernel that
 // reads it. Running a plan takes only the addresses of the results, then of the operands.
 
-typedef enum { DONE, OUT_OF_MEMORY } Status;
+// A kernel that has DECLINED these values leaves its result for another to compute.
+typedef enum { DONE, OUT_OF_MEMORY, DECLINED } Status;
 typedef Status (*Kernel)(const void *plan, char *const *data);
 
 Status run2(uintptr_t plan, uintptr_t first, uintptr_t second);
@@ -99,6 +100,40 @@ typedef struct {
     int64_t images, groups, input_channels, output_channels;  // Channels are per group.
     Axis axes[3];
 } ConvolutionPlan;
+
+// The channels of a batch of images.
+typedef struct {
+    int64_t channels, height, width;
+    int64_t image_stride, channel_stride, row_stride, column_stride;
+} Maps;
+
+typedef struct {
+    Kernel kernel;
+    int64_t images, top, left;  // The padding.
+    Maps inputs, outputs;
+    int64_t filter_stride, channel_stride;  // Of the weights, whose taps are dense.
+    int flipped;
+} WinogradPlan;
+
+// Of a matrix in each head. The heads are numbered by two dims.
+typedef struct {
+    int64_t outer, inner, row, column;
+} HeadStrides;
+
+typedef struct {
+    Kernel kernel;
+    int64_t outer, inner, queries, keys, width, value_width;
+    int64_t parts;  // Of a head. The kernel chooses them.
+    float scale;
+    int causal, mask_itemsize;  // 0 for no mask, 1 for bools, 4 for floats.
+    HeadStrides result, query, key, value, mask, gradients[3];
+} AttentionPlan;
+
+typedef struct {
+    Kernel kernel;
+    int64_t steps, batch, width;
+    int relu, has_bias;
+} RecurrencePlan;
 
 typedef struct {
     Kernel kernel;

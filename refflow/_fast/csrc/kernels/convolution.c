@@ -166,10 +166,6 @@ static Matrix weight_matrix(const ConvolutionPlan *plan, Sizes sizes, char *data
     return (Matrix){(float *)data + group * plan->output_channels * sizes.depth, sizes.depth, 1};
 }
 
-static Matrix transposed(Matrix matrix) {
-    return (Matrix){matrix.data, matrix.column_stride, matrix.row_stride};
-}
-
 // The forward pass. Data: output, input, weight, bias or NULL.
 
 static Status pack_unfolded(const Product *product, Panels panels, Range depth, Range columns) {

@@ -15,11 +15,14 @@
 // The order of each element's additions depends on the shape alone, not on the number of threads.
 #include "gemm.h"
 
+#include "crosswise.h"
+
 enum {
     BLOCK_FLOATS = 56 * 1024,  // Of packed B: under half of a small L2 cache.
     WIDE_BLOCK_DEPTH = 288,
     NARROW_BLOCK_DEPTH = 576,
     COPIED_ROWS = 8 * TILE_ROWS,
+    COLUMNS_AHEAD = 16,
     DOT_COLUMNS = 2,
     MAX_DOT_COLUMNS = PANEL_WIDTH / 2 + 1,
     LINE_FLOATS = CACHE_LINE / sizeof(float),
@@ -32,13 +35,25 @@ static void copy_matrix(float *to, int64_t to_stride, Matrix from, int64_t rows,
     int64_t done_rows = 0, done_columns = 0;
     if (from.row_stride == 1) {
         done_rows = rows - rows % 4;
-        done_columns = columns - columns % 4;
-        for (int64_t column = 0; column < done_columns; column += 4) {
+        done_columns = columns - columns % LANES;
+        for (int64_t column = 0; column < done_columns; column += LANES) {
+            // Where the columns are short runs, the hardware does not see them coming.
+            for (int64_t row = 0; rows <= COPIED_ROWS && row < rows; row += LINE_FLOATS) {
+                for (int i = 0; i < LANES; i++) {
+                    __builtin_prefetch(submatrix(from, row, column + COLUMNS_AHEAD + i).data);
+                }
+            }
             for (int64_t row = 0; row < done_rows; row += 4) {
-                transpose_4x4(to + row * to_stride + column, to_stride,
-                              submatrix(from, row, column).data, from.column_stride);
+                Vector four[4];
+                read_four(four, submatrix(from, row, column).data, from.column_stride);
+                for (int i = 0; i < 4; i++) store(to + (row + i) * to_stride + column, four[i]);
             }
         }
+    } else if (from.column_stride == 1) {
+        for (int64_t row = 0; row < rows; row++) {
+            memcpy(to + row * to_stride, submatrix(from, row, 0).data, columns * sizeof(float));
+        }
+        return;
     }
     for (int64_t row = 0; row < rows; row++) {
         for (int64_t column = row < done_rows ? done_columns : 0; column < columns; column++) {
@@ -143,6 +158,46 @@ INLINE void multiply_tile(const Strip *strip, int rows, const float *panel, int6
             }
             store(c.data + row * c.row_stride + half * LANES, sum);
         }
+    }
+}
+
+INLINE void multiply_plain_tile(float *c, int64_t c_stride, Matrix a, const float *b,
+                                int64_t b_stride, int rows, int64_t depth, bool adds) {
+    Vector sums[TILE_ROWS][2];
+    UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = splat(0);
+    const float *column = a.data;
+    _Pragma("GCC unroll 2") for (int64_t k = depth; k > 0; k--) {
+        Vector left = load(b), right = load(b + LANES);
+        UNROLLED for (int row = 0; row < rows; row++) {
+            Vector factor = splat(column[row * a.row_stride]);
+            sums[row][0] += factor * left;
+            sums[row][1] += factor * right;
+        }
+        b += b_stride;
+        column += a.column_stride;
+    }
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int half = 0; half < 2; half++) {
+            float *to = c + row * c_stride + half * LANES;
+            store(to, adds ? sums[row][half] + load(to) : sums[row][half]);
+        }
+    }
+}
+
+// The rows are shared evenly among the tiles: one with few would wait for its own sums.
+void multiply_panel(float *c, int64_t c_stride, Matrix a, const float *b, int64_t b_stride,
+                    int64_t rows, int64_t depth, bool adds) {
+    while (rows > 0) {
+        int taken =
+            rows > 2 * TILE_ROWS + 2 ? TILE_ROWS : divide_up(rows, divide_up(rows, TILE_ROWS));
+#define CASE(count)                                                           \
+    case count:                                                               \
+        multiply_plain_tile(c, c_stride, a, b, b_stride, count, depth, adds); \
+        break;
+        switch (taken) { CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(TILE_ROWS) }
+        rows -= taken;
+        c += taken * c_stride;
+        a.data += taken * a.row_stride;
     }
 }
 

@@ -6,6 +6,7 @@
 // Each instruction set links its own copy.
 #define multiply JOIN(multiply, ISA)
 #define multiply_in_parallel JOIN(multiply_in_parallel, ISA)
+#define multiply_panel JOIN(multiply_panel, ISA)
 #define pack_matrix JOIN(pack_matrix, ISA)
 
 enum {
@@ -23,6 +24,10 @@ typedef struct {
 INLINE Matrix submatrix(Matrix matrix, int64_t row, int64_t column) {
     if (matrix.data) matrix.data += row * matrix.row_stride + column * matrix.column_stride;
     return matrix;
+}
+
+INLINE Matrix transposed(Matrix matrix) {
+    return (Matrix){matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
 // A packed block of B: element (row, column) is at
@@ -45,6 +50,11 @@ struct Product {
 };
 
 void pack_matrix(Panels panels, Matrix block, int64_t rows, int64_t columns);
+
+// C = A B, or with `adds` C += A B, for a B and a C that are one whole panel wide. It is for
+// kernels that lay out their own small blocks, and so packs and checks nothing.
+void multiply_panel(float *c, int64_t c_stride, Matrix a, const float *b, int64_t b_stride,
+                    int64_t rows, int64_t depth, bool adds);
 
 // Computes a part of C on the calling thread. The columns begin on a multiple of PANEL_WIDTH.
 Status multiply(const Product *product, Range rows, Range columns);
