@@ -4,7 +4,7 @@
 not imported until the backend starts.
 """
 
-from refflow._cuda import kernels
+from refflow._cuda import kernels, products
 from refflow._cuda.table import backend
 
-__all__ = ["backend", "kernels"]
+__all__ = ["backend", "kernels", "products"]

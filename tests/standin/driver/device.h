@@ -56,7 +56,7 @@ void standin_sync_warp(u32 mask);
 typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX } Shuffle;
 u32 standin_shuffle(Shuffle mode, u32 value, u32 lane, u32 limits, u32 mask, u8 *in_range);
 u32 standin_ballot(u32 vote, u32 mask);
-void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4]);
+void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4], int is_bfloat16);
 
 // Arithmetic that C lacks.
 f64 as_f16(u16 bits), as_bf16(u16 bits);

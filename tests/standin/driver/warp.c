@@ -45,9 +45,9 @@ u32 standin_ballot(u32 vote, u32 mask) {
     return ballot & present;
 }
 
-// accumulator += A B for float16 A (16 x 16) and B (16 x 8). Lanes 4g to 4g + 3 hold rows g and
+// accumulator += A B for 16-bit A (16 x 16) and B (16 x 8). Lanes 4g to 4g + 3 hold rows g and
 // g + 8 of A and of the accumulator, and column g of B; a register holds two neighbours in k.
-void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4]) {
+void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4], int is_bfloat16) {
     struct Post *lanes = warp_posts();
     u32 own = own_lane();
     lanes[own].a = a;
@@ -61,7 +61,8 @@ void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4]) {
         for (u32 k = 0; k < 16; k++) {
             u32 from_a = lanes[group * 4 + k % 8 / 2].a[i / 2 + k / 8 * 2];
             u32 from_b = lanes[column * 4 + k % 8 / 2].b[k / 8];
-            sum += as_f16(from_a >> k % 2 * 16) * as_f16(from_b >> k % 2 * 16);
+            u32 x = from_a >> k % 2 * 16, y = from_b >> k % 2 * 16;
+            sum += is_bfloat16 ? as_f32(x << 16) * as_f32(y << 16) : as_f16(x) * as_f16(y);
         }
         accumulator[i] = bits_f32(sum);
     }

@@ -68,9 +68,11 @@ def vote(instruction: Instruction, scope: Scope) -> str:
 
 @rule("mma", modifiers="sync aligned m16n8k16 row col")
 def multiply_matrices(instruction: Instruction, scope: Scope) -> str:
-    if instruction.types != ["f32", "f16", "f16", "f32"]:
+    is_bfloat16 = instruction.types == ["f32", "bf16", "bf16", "f32"]
+    if not is_bfloat16 and instruction.types != ["f32", "f16", "f16", "f32"]:
         raise Unsupported(instruction.text)
     results, *inputs = ([*map(scope.bits, members(group))] for group in instruction.operands)
     a, b, c = (", ".join(registers) for registers in inputs)
-    code = f"u32 a[] = {{{a}}}, b[] = {{{b}}}, c[] = {{{c}}}; standin_mma(a, b, c);"
+    code = f"u32 a[] = {{{a}}}, b[] = {{{b}}}, c[] = {{{c}}};"
+    code += f" standin_mma(a, b, c, {int(is_bfloat16)});"
     return code + "".join(f" {result} = c[{i}];" for i, result in enumerate(results))
