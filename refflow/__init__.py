@@ -49,6 +49,7 @@ from refflow.core.devices import (
     get_default_device as get_default_device,
     set_default_device as set_default_device,
 )
+from refflow.core.dlpack import from_dlpack as from_dlpack, to_dlpack as to_dlpack
 from refflow.core.dtypes import (
     bfloat16 as bfloat16,
     bool as bool,
@@ -86,6 +87,7 @@ from refflow.core.random import (
     seed as seed,
     set_rng_state as set_rng_state,
 )
+from refflow.core.storage import OutOfMemoryError as OutOfMemoryError
 from refflow.core.switches import (
     are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
     get_deterministic_debug_mode as get_deterministic_debug_mode,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +23,7 @@ DIGEST_BYTES = hashlib.sha256().digest_size
 def cubin(source: str, architecture: str) -> bytes:
     """The machine code of `source`, which may include the files of `cuda_src/`."""
     options = (*OPTIONS, f"--gpu-architecture={architecture}")
-    key = repr((source, headers(), options, version()))
+    key = repr((source, included_by(source), options, version()))
     path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
     code = _read_entry(path)
     if code is None:
@@ -68,6 +69,18 @@ def headers() -> dict[str, str]:
     files = sorted(resources.files("refflow.cuda_src").iterdir(), key=lambda file: file.name)
     sources = [file for file in files if file.name.endswith((".cu", ".cuh"))]
     return {file.name: file.read_text("utf-8") for file in sources}
+
+
+def included_by(source: str) -> dict[str, str]:
+    """The files of `cuda_src/` that `source` may include, directly or not."""
+    found: dict[str, str] = {}
+    texts = [source]
+    for text in texts:
+        for name in re.findall(r'["<]([\w.]+\.cuh?)[">]', text):
+            if name in headers() and name not in found:
+                found[name] = headers()[name]
+                texts.append(found[name])
+    return found
 
 
 def cache_folder() -> Path:

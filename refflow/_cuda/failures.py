@@ -1,51 +1,75 @@
-"""Errors that a kernel finds in its data, such as a zero divisor.
+"""Errors that a kernel finds in its data, such as an index out of range.
 
-A kernel cannot raise, and a trap would leave the context unusable. So it writes a number to a word
-on the GPU and carries on, and the host looks at that word when it next waits for the GPU anyway.
+A kernel cannot raise, and a trap would leave the context unusable. So it writes a number and the
+bad value to a record on the GPU and carries on, and the host looks there when it next waits for the
+GPU anyway.
 """
 
 from __future__ import annotations
 
+import itertools
 from functools import cache
 
 import numpy as np
 
-from refflow._cuda.memory import Buffer
+from refflow._cuda import ordering
+from refflow._cuda.driver import Gpu, gpu
 
-_messages: dict[int, tuple[type[Exception], str]] = {}  # by number; 0 means that all is well
-_unchecked = False
-
-
-@cache
-def _word() -> Buffer:
-    word = Buffer(16)
-    word.write(np.zeros(2, np.int64))
-    return word
+_RECORD_BYTES = 16
+_numbers = itertools.count(1)  # 0 means that all is well
+_errors: dict[int, tuple[type[Exception], str]] = {}
+_unchecked: set[tuple[Gpu, int]] = set()  # the streams on which a kernel may have failed
 
 
 @cache
+def _record(on: Gpu) -> int:
+    address = int(on.call("cuMemAlloc", _RECORD_BYTES)[0])
+    _clear(on, address)
+    return address
+
+
+def _clear(on: Gpu, address: int) -> None:
+    on.call("cuMemsetD8Async", address, 0, _RECORD_BYTES, on.stream)
+    ordering.publish(on)
+
+
+@cache
+def _number(kind: type[Exception], message: str) -> int:
+    number = next(_numbers)
+    _errors[number] = kind, message
+    return number
+
+
 def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, int]:
     """Where a kernel is to write, and what, to have `message` raised. As `Failure` in CUDA."""
-    number = len(_messages) + 1
-    _messages[number] = kind, message
-    return _word().address, number
+    return _record(gpu()), _number(kind, message)
 
 
 def expect() -> None:
     """Says that a kernel which can fail has been launched."""
-    global _unchecked
-    _unchecked = True
+    on = gpu()
+    _unchecked.add((on, on.stream))
 
 
-def check() -> None:
-    """Raises the error of a kernel that has failed since the last check."""
-    global _unchecked
-    if not _unchecked:
+def check(on: Gpu | None = None, stream: int | None = None) -> None:
+    """Raises the error of a kernel that has failed, if one on the stream can have.
+
+    This waits for the stream, by default the thread's.
+    """
+    on = on or gpu()
+    stream = on.stream if stream is None else stream
+    if (on, stream) not in _unchecked:
         return
-    _unchecked = False
-    number = np.zeros(2, np.int64)
-    _word().read(number)
-    if number[0]:
-        _word().write(np.zeros(2, np.int64))
-        kind, message = _messages[int(number[0])]
-        raise kind(message.replace("{value}", str(number[1])))
+    _unchecked.discard((on, stream))
+    record = np.zeros(2, np.int64)
+    on.call("cuMemcpyDtoHAsync", record.ctypes.data, _record(on), _RECORD_BYTES, stream)
+    on.call("cuStreamSynchronize", stream)
+    if record[0]:
+        _clear(on, _record(on))
+        kind, message = _errors[int(record[0])]
+        raise kind(message.replace("{value}", str(record[1])))
+
+
+def check_all_streams(on: Gpu) -> None:
+    for stream in (0, *on.side_streams):
+        check(on, stream)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from typing import Any
 
-from refflow._cuda import failures, residency
+from refflow._cuda import failures, memory, residency
+from refflow._cuda.driver import gpu, thread, three
 from refflow._cuda.source import Source
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
@@ -33,28 +34,72 @@ def launcher(
     `failure` is an exception's class and its message, in which `{value}` is what was reported.
     An empty grid launches nothing.
     """
-    visits = residency.visitors(layouts)
-    geometry = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
+    if 0 in grid:
+        return lambda *tensors: None
+    on, visits = residency.gpu_for(layouts), residency.visitors(layouts)
+    pool, written = memory.pool_of(on), (*range(results), *updated)
+    if failure:
+        on.enter()
+        constants = struct.pack("Qq", *failures.register(failure[1], failure[0])) + constants
+    argument = struct.Struct(f"{len(layouts)}Q{len(constants)}s")
+    pack_into = argument.pack_into
+    (grid_x, grid_y, grid_z), (block_x, block_y, block_z) = three(grid), three(block)
+    handle = None
+
+    def with_transfers(tensors: Sequence[Tensor]) -> None:
+        nonlocal handle
+        on.enter()
+        function = source.load()
+        read = map(residency.to_read, tensors[results:], visits[results:])
+        places = [*read]  # first, as a result may be one of them
+        places[:0] = map(residency.to_write, tensors[:results], visits)
+        packed = argument.pack(*[place.address for place in places], constants)
+        function.launch(tuple(grid), tuple(block), packed, shared_bytes)
+        handle = function.handle
+        if failure:
+            failures.expect()
+        for position in written:
+            residency.written(tensors[position], places[position])
 
     def kernel(*tensors: Tensor) -> None:
-        if 0 in grid:
-            return
-        read = [residency.to_read(tensors[i], visits[i]) for i in range(results, len(layouts))]
-        places = [*map(residency.to_write, tensors[:results], visits), *read]
-        argument = struct.pack(f"{len(places)}Q", *[place.address for place in places])
+        """The usual case, in which all is on the GPU already."""
+        pointers = []
+        for tensor in tensors:
+            storage = tensor._storage
+            copy: Any = storage.remote
+            if storage.address and (
+                not copy or copy.uploaded_at != storage.writes or storage.loans
+            ):
+                return with_transfers(tensors)
+            if copy.pool is not pool:
+                return with_transfers(tensors)
+            pointers.append(copy.address + tensor._offset)
+        for position in written:
+            storage = tensors[position]._storage
+            if storage.address:
+                return with_transfers(tensors)
+            copy = storage.remote
+            copy.is_blank = False
+        lane = thread.lane
+        if lane.gpu is not on or handle is None:
+            return with_transfers(tensors)
+        pack_into(lane.argument, 0, *pointers, constants)
+        (status,) = on.launch_kernel(
+            handle, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+            lane.handle, lane.parameters, 0,
+        )  # fmt: skip
+        if status:  # another library may have changed the context; if not, this raises
+            return with_transfers(tensors)
         if failure:
-            argument += struct.pack("Qq", *failures.register(failure[1], failure[0]))
             failures.expect()
-        source.load().launch(*geometry, argument + constants, shared_bytes)
-        for position in (*range(results), *updated):
-            residency.written(tensors[position], places[position])
+        return None
 
     return kernel
 
 
 def scratch(layout: Layout) -> Callable[[], Tensor]:
     """A maker of uninitialised temporaries on the GPU."""
-    return partial(residency.new_tensor, layout)
+    return residency.allocator(layout)
 
 
 class addresses(list[int]):
@@ -65,14 +110,16 @@ class addresses(list[int]):
     """
 
     def __init__(self, tensors: Sequence[Tensor], *, written: Collection[int]) -> None:
-        self._places = [residency.to_read(tensor) for tensor in tensors]
-        super().__init__(place.address for place in self._places)
-        self._pending = []
+        self._pending: list[tuple[Tensor, residency.Place]] = []
+        layouts = [tensor._layout for tensor in tensors]
+        residency.gpu_for(layouts).enter()
+        self._places = [*map(residency.to_read, tensors, residency.visitors(layouts))]
+        super().__init__([buffer.address + offset for buffer, offset in self._places])
         for at in written:
-            if residency.stays_on_host(tensors[at], False):
-                self._pending.append((tensors[at], self._places[at]))
-            else:
+            if isinstance(self._places[at].buffer, residency.DeviceCopy):
                 residency.written(tensors[at], self._places[at])
+            else:
+                self._pending.append((tensors[at], self._places[at]))
 
     def __enter__(self) -> addresses:
         return self
@@ -85,5 +132,5 @@ class addresses(list[int]):
 
 
 def current_stream_handle() -> int:
-    """The `CUstream` on which this thread's work goes."""
-    return 0
+    """The `CUstream` on which this thread's work goes, on the GPU of the last `addresses`."""
+    return gpu().stream

@@ -1,56 +1,192 @@
-"""Memory on the GPU."""
+"""A caching allocator. `cuMemAlloc` is slow, and `cuMemFree` waits for the GPU.
+
+Sizes are rounded up to a class. A buffer that dies puts its address on the list of its class and
+its stream, at once: whoever takes it next works on that stream, behind the kernels that still use
+it. There are no locks, as `__del__` may run inside any of this code; list operations are atomic.
+"""
 
 from __future__ import annotations
 
 import gc
+import os
+from collections import defaultdict
 from contextlib import suppress
+from typing import Any
 
-from refflow._cuda.driver import DriverError, gpu
-from refflow.core.storage import Array
+from refflow._cuda import ordering, pinning
+from refflow._cuda.driver import DriverError, Gpu, gpu
+from refflow.core.storage import Array, OutOfMemoryError
+
+SMALLEST_BLOCK = 512
+
+# Without caching each buffer is an allocation of its exact size, so a checker sees an overrun.
+caching = os.environ.get("REFFLOW_CUDA_NO_CACHING", "0") in ("", "0")
 
 
-class Buffer:
-    """Bytes on the GPU, which are freed with this object. Kernels that use them finish first."""
+def size_class(nbytes: int) -> int:
+    """Eight classes to each doubling, so that less than a ninth of a large block goes unused."""
+    step = max(SMALLEST_BLOCK, (1 << nbytes.bit_length()) >> 4)
+    return -(-nbytes // step) * step
 
-    __slots__ = ("_gpu", "address", "nbytes")
-    allocated = peak = 0  # bytes, in all buffers
 
-    def __init__(self, nbytes: int) -> None:
-        self.address, self.nbytes = 0, nbytes
-        self._gpu = gpu()
-        if nbytes and not self._allocate(nbytes):
+class Pool:
+    """One GPU's memory. `allocated` bytes are in buffers; `reserved` ones include the cache."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.allocated = self.peak_allocated = self.reserved = self.peak_reserved = 0
+        self.retries = self.refusals = 0
+        self.free_lists: dict[tuple[int, int], list[int]] = defaultdict(list)  # by stream and size
+        self.returning: list[tuple[int, _Shared]] = []  # freed, but other streams may be at them
+
+    def fill(self, buffer: Buffer, size: int) -> None:
+        """Finds memory for a buffer."""
+        self._take_back()
+        free_list: Any = self.free_lists[self.gpu.stream, size]
+        if not size:
+            address, free_list = 0, _Nowhere()
+        elif not caching:
+            size = buffer.nbytes
+            address, free_list = self._reserve(size, size), _ToDriver(self, size)
+        else:
+            try:
+                address = free_list.pop()
+            except IndexError:
+                address = self._reserve(size, buffer.nbytes)
+        buffer.address, buffer.size, buffer.free_list, buffer.pool = address, size, free_list, self
+        self.allocated += size
+        self.peak_allocated = max(self.peak_allocated, self.allocated)
+
+    def empty_cache(self) -> None:
+        self._take_back()
+        blocks = []
+        for (_, size), free_list in list(self.free_lists.items()):
+            with suppress(IndexError):
+                while True:
+                    blocks.append((free_list.pop(), size))
+        if blocks:
+            self.gpu.call("cuCtxSynchronize")
+        for address, size in blocks:
+            self.release(address, size)
+
+    def release(self, address: int, size: int) -> None:
+        self.reserved -= size
+        self.gpu.call("cuMemFree", address)
+
+    def _take_back(self) -> None:
+        with suppress(IndexError):
+            while self.returning:
+                address, shared = self.returning.pop()
+                for other in shared.streams:
+                    ordering.follow(self.gpu, shared.home, *other)
+                shared.free_list.append(address)
+
+    def _reserve(self, size: int, asked: int) -> int:
+        address = self._try(size)
+        if not address:
+            self.retries += 1
             gc.collect()  # tensors in dead reference cycles still hold their memory
-            if not self._allocate(nbytes):
-                free, total = self._gpu.call("cuMemGetInfo")
-                raise RuntimeError(
-                    f"CUDA out of memory: cannot allocate {nbytes:,} bytes; {free:,} of the "
-                    f"{total:,} on {self._gpu.name} are free"
-                )
-        Buffer.allocated += nbytes
-        Buffer.peak = max(Buffer.peak, Buffer.allocated)
+            self.empty_cache()
+            address = self._try(size)
+        if not address:
+            self.refusals += 1
+            free, total = self.gpu.call("cuMemGetInfo")
+            raise OutOfMemoryError(
+                f"CUDA out of memory: cannot allocate {asked:,} bytes on cuda:{self.gpu.index} "
+                f"({self.gpu.name}); {free:,} of its {total:,} are free, and tensors of this "
+                f"process hold {self.allocated:,}"
+            )
+        self.reserved += size
+        self.peak_reserved = max(self.peak_reserved, self.reserved)
+        return address
 
-    def _allocate(self, nbytes: int) -> bool:
+    def _try(self, size: int) -> int:
         try:
-            self.address = int(self._gpu.call("cuMemAlloc", nbytes)[0])
+            return int(self.gpu.call("cuMemAlloc", size)[0]) if size <= self.gpu.total_memory else 0
         except DriverError as error:
             if error.status != "CUDA_ERROR_OUT_OF_MEMORY":
                 raise
-        return bool(self.address)
+            return 0
+
+
+pools: dict[Gpu, Pool] = {}
+
+
+def pool_of(gpu: Gpu) -> Pool:
+    return pools.get(gpu) or pools.setdefault(gpu, Pool(gpu))
+
+
+class _Nowhere:
+    """In place of a free list, for memory that is not ours."""
+
+    def append(self, address: int) -> None:
+        pass
+
+
+class _ToDriver:
+    """In place of a free list, when nothing is cached."""
+
+    def __init__(self, pool: Pool, size: int) -> None:
+        self.pool, self.size = pool, size
+
+    def append(self, address: int, quietly: Any = suppress) -> None:
+        # The process may be a fork or be ending. If the context is broken, the next call says so.
+        with quietly(Exception):
+            self.pool.release(address, self.size)
+
+
+class _Shared:
+    """In place of the free list of the stream `home`, for memory that other streams use too."""
+
+    def __init__(self, pool: Pool, free_list: list[int]) -> None:
+        self.pool, self.free_list = pool, free_list
+        self.home = next(key[0] for key, each in list(pool.free_lists.items()) if each is free_list)
+        self.streams: set[tuple[Gpu, int]] = set()
+
+    def append(self, address: int) -> None:
+        self.pool.returning.append((address, self))
+
+
+class Buffer:
+    """Bytes on a GPU, which are freed with this object. Kernels that use them finish first."""
+
+    __slots__ = ("address", "free_list", "nbytes", "pool", "size")
+    address: int
+    free_list: Any
+    pool: Pool
+    size: int  # what it takes of the pool
+
+    def __init__(self, nbytes: int, on: Gpu | None = None) -> None:
+        self.nbytes = nbytes
+        pool_of(on or gpu()).fill(self, size_class(nbytes))
+
+    def borrow(self, address: int, nbytes: int, on: Gpu) -> None:
+        """In place of `__init__`, for memory that somebody else will free."""
+        self.address, self.nbytes, self.size = address, nbytes, 0
+        self.pool, self.free_list = pool_of(on), _Nowhere()
+
+    def note_use(self, on: Gpu, stream: int) -> None:
+        """Keeps the memory from being used again until that stream, too, is done with it."""
+        if type(self.free_list) is list:
+            self.free_list = _Shared(self.pool, self.free_list)
+        if type(self.free_list) is _Shared:
+            self.free_list.streams.add((on, stream))
 
     def write(self, source: Array, offset: int = 0) -> None:
-        """Uploads a contiguous array."""
-        if size := source.nbytes:
-            self._gpu.call("cuMemcpyHtoD", self.address + offset, source.ctypes.data, size)
+        """Uploads a contiguous array, which the caller may change as soon as this returns."""
+        if source.nbytes:
+            pinning.upload(self.pool.gpu, self.address + offset, source)
 
     def read(self, destination: Array, offset: int = 0) -> None:
-        """Fills a contiguous array, once all earlier kernels have finished."""
+        """Fills a contiguous array, once the stream's earlier kernels have finished."""
         if size := destination.nbytes:
-            self._gpu.call("cuMemcpyDtoH", destination.ctypes.data, self.address + offset, size)
+            on, source = self.pool.gpu, self.address + offset
+            on.call("cuMemcpyDtoHAsync", destination.ctypes.data, source, size, on.stream)
+            on.call("cuStreamSynchronize", on.stream)
 
     def __del__(self) -> None:
-        # Nobody could handle an error here: the process is a fork or is ending, or else the
-        # context is broken and the next call will say so.
-        if self.address:
-            with suppress(Exception):
-                Buffer.allocated -= self.nbytes
-                self._gpu.call("cuMemFree", self.address)
+        try:
+            self.pool.allocated -= self.size
+        except AttributeError:  # it never got its memory
+            return
+        self.free_list.append(self.address)

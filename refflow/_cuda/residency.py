@@ -6,38 +6,45 @@ and the GPU's copy serves until the storage's count of writes moves on.
 
 Some storages stay on the host: one that NumPy shares, because it could change unseen, and that of
 a `cpu` tensor which only visits, to be copied to or from a `cuda` one. Kernels get a copy of just
-the span that they read, and what they write is brought back at once.
+the span that they read, and what they write is brought back at once. Likewise a storage that
+another library shares on the GPU stays there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from refflow._cuda import failures
+from refflow._cuda import failures, memory, ordering
+from refflow._cuda.driver import Gpu, gpu_of, thread
 from refflow._cuda.memory import Buffer
 from refflow.core import arrays
 from refflow.core.devices import CPU
 from refflow.core.layout import Layout
 from refflow.core.storage import Array, Storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor import Tensor
+
+_LARGEST_NUMBER = 16  # bytes
 
 
 class DeviceCopy(Buffer):
     """A storage's `remote`."""
 
-    __slots__ = ("is_blank", "uploaded_at")
+    __slots__ = ("is_blank", "is_lent", "uploaded_at")
 
-    def __init__(self, nbytes: int) -> None:
-        super().__init__(nbytes)
-        self.is_blank = True  # no kernel has written to it, so there is nothing to fetch
+    def __init__(self, nbytes: int, on: Gpu) -> None:
+        super().__init__(nbytes, on)
+        self.is_blank = True  # nothing has been written to it, so there is nothing to fetch
+        self.is_lent = False
         self.uploaded_at: int | None = None  # the storage's `writes` when both copies were equal
 
-    def download(self, destination: Array) -> None:
+    def download(self, destination: Array, writes: int) -> None:
         if not self.is_blank:
             fetch(Place(self, 0), destination)
+            self.uploaded_at = writes
 
 
 class Place(NamedTuple):
@@ -51,45 +58,87 @@ class Place(NamedTuple):
         return self.buffer.address + self.offset
 
 
+def allocator(layout: Layout) -> Callable[[], Tensor]:
+    """A function that makes uninitialised tensors. It does all in one frame, for speed."""
+    on, nbytes, new = gpu_of(layout.device), layout.nbytes, object.__new__
+    pool, size = memory.pool_of(on), memory.size_class(nbytes)
+    usual_list, side_streams = pool.free_lists[0, size], on.side_streams
+
+    def allocate() -> Tensor:
+        copy = new(DeviceCopy)
+        copy.nbytes = nbytes
+        free_list = usual_list
+        if side_streams and (stream := thread.lane.streams.get(on)):
+            free_list = pool.free_lists[stream, size]
+        try:
+            copy.address = free_list.pop()
+        except IndexError:
+            pool.fill(copy, size)
+        else:
+            copy.size, copy.free_list, copy.pool = size, free_list, pool
+            pool.allocated = allocated = pool.allocated + size
+            if allocated > pool.peak_allocated:
+                pool.peak_allocated = allocated
+        copy.is_blank, copy.is_lent, copy.uploaded_at = True, False, None
+        storage = new(Storage)
+        storage.nbytes, storage.bytes, storage.remote = nbytes, None, copy
+        storage.address = storage.version = storage.writes = storage.loans = 0
+        storage.tracked = storage.read_only = False
+        tensor = new(Tensor)
+        tensor._storage = tensor._counter = storage
+        tensor._offset = 0
+        tensor._layout = layout
+        tensor._edge = tensor._base = None
+        return tensor
+
+    return allocate
+
+
 def new_tensor(layout: Layout) -> Tensor:
-    storage = Storage(layout.nbytes)
-    storage.remote = DeviceCopy(layout.nbytes)
-    return wrap(storage, 0, layout)
+    return allocator(layout)()
 
 
-def visitors(layouts: Sequence[Layout]) -> list[bool]:
-    """Which of a call's tensors only visit the GPU."""
-    has_cuda = any(layout.device is not CPU for layout in layouts)
-    return [has_cuda and layout.device is CPU for layout in layouts]
+def gpu_for(layouts: Sequence[Layout]) -> Gpu:
+    """Who computes a call."""
+    return gpu_of(next((layout.device for layout in layouts if layout.device is not CPU), CPU))
 
 
-def stays_on_host(tensor: Tensor, visits: bool) -> bool:
+def visitors(layouts: Sequence[Layout]) -> list[Gpu | None]:
+    """For each of a call's tensors, the GPU that it only visits, if it does."""
+    visited = gpu_for(layouts) if any(layout.device is not CPU for layout in layouts) else None
+    return [visited if layout.device is CPU else None for layout in layouts]
+
+
+def stays_on_host(tensor: Tensor, visits: Gpu | None) -> bool:
     storage = tensor._storage
-    return bool(storage.loans or (visits and storage.address))
+    if storage.loans or not visits:
+        return bool(storage.loans)
+    return bool(storage.address) or _device_copy(storage, visits).pool.gpu is not visits
 
 
-def to_read(tensor: Tensor, visits: bool = False) -> Place:
-    """Where a kernel finds the tensor's elements."""
-    if stays_on_host(tensor, visits):
-        span = Buffer(tensor._layout.nbytes)
+def to_read(tensor: Tensor, visits: Gpu | None = None) -> Place:
+    """Where a kernel finds the tensor's elements. Its GPU becomes the thread's."""
+    storage, on = tensor._storage, _entered(tensor, visits)
+    if stays_on_host(tensor, visits) and not _is_number_for(storage, on):
+        span = Buffer(tensor._layout.nbytes, on)
         span.write(host_span(tensor))
         return Place(span, 0)
-    storage = tensor._storage
-    copy = _device_copy(storage)
+    copy = _device_copy_on(storage, on)
     if storage.address and copy.uploaded_at != storage.writes:
         copy.write(storage.host_bytes())
-        copy.uploaded_at = storage.writes
+        copy.is_blank, copy.uploaded_at = False, storage.writes
+        ordering.publish(on)
     return Place(copy, tensor._offset)
 
 
-def to_write(tensor: Tensor, visits: bool = False) -> Place:
+def to_write(tensor: Tensor, visits: Gpu | None = None) -> Place:
     """Where a kernel is to put all of the tensor's elements. Call `written` after its launch."""
-    storage, layout = tensor._storage, tensor._layout
+    storage, layout, on = tensor._storage, tensor._layout, _entered(tensor, visits)
     if stays_on_host(tensor, visits):
-        return Place(Buffer(layout.nbytes), 0)
+        return Place(Buffer(layout.nbytes, on), 0)
     if storage.address and not (layout.nbytes == storage.nbytes and layout.is_dense):
         return to_read(tensor)  # the rest of the storage has to survive
-    return Place(_device_copy(storage), tensor._offset)
+    return Place(_device_copy_on(storage, on), tensor._offset)
 
 
 def written(tensor: Tensor, place: Place) -> None:
@@ -105,9 +154,35 @@ def written(tensor: Tensor, place: Place) -> None:
         arrays.memory_of(tensor)[...] = arrays.laid_over(span, 0, layout)
 
 
+@contextmanager
+def changed_by_host(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """For a block in which the host writes to the tensors."""
+    pairs = [(x, x._storage.remote) for x in tensors]
+    copies = [(x, copy) for x, copy in pairs if isinstance(copy, DeviceCopy)]
+    lent = [(x, copy) for x, copy in copies if copy.is_lent]
+    for _, copy in lent:
+        copy.is_lent = False
+    try:
+        yield
+    finally:
+        for _, copy in copies:
+            copy.uploaded_at = None
+        for x, _ in lent:
+            lend(x)
+
+
+def lend(tensor: Tensor) -> int:
+    """The address of a `cuda` tensor for another library. Its storage now stays on the GPU."""
+    place = to_read(tensor)
+    written(tensor, place)
+    assert isinstance(place.buffer, DeviceCopy)
+    place.buffer.is_lent = True
+    return place.address
+
+
 def fetch(place: Place, destination: Array) -> None:
     """Waits for the GPU and downloads, unless a kernel has failed and left wrong values."""
-    failures.check()
+    failures.check(place.buffer.pool.gpu)
     place.buffer.read(destination, place.offset)
 
 
@@ -116,8 +191,29 @@ def host_span(tensor: Tensor) -> Array:
     return tensor._storage.host_bytes()[tensor._offset : tensor._offset + tensor._layout.nbytes]
 
 
-def _device_copy(storage: Storage) -> DeviceCopy:
+def _entered(tensor: Tensor, visits: Gpu | None) -> Gpu:
+    on = visits or gpu_of(tensor._layout.device)
+    if thread.lane.gpu is not on:
+        on.enter()
+    return on
+
+
+def _is_number_for(storage: Storage, on: Gpu) -> bool:
+    """A visitor this small leaves a copy, so that a plan's constants are uploaded only once."""
+    if storage.loans or storage.nbytes > _LARGEST_NUMBER:
+        return False
+    return _device_copy(storage, on).pool.gpu is on
+
+
+def _device_copy(storage: Storage, on: Gpu) -> DeviceCopy:
     copy = storage.remote
     if not isinstance(copy, DeviceCopy):
-        storage.remote = copy = DeviceCopy(storage.nbytes)
+        storage.remote = copy = DeviceCopy(storage.nbytes, on)
     return copy
+
+
+def _device_copy_on(storage: Storage, on: Gpu) -> DeviceCopy:
+    if _device_copy(storage, on).pool.gpu is not on:  # a number that has visited another GPU
+        storage.to_host()
+        storage.remote = None
+    return _device_copy(storage, on)

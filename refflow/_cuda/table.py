@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
-from functools import partial
 
 from refflow._cuda import residency, round_trips
-from refflow._cuda.driver import check_device, gpu
+from refflow._cuda.driver import check_process, gpu
 from refflow._cuda.pointwise import Pointwise
 from refflow._cuda.reduction import Reduction
 from refflow.core.backend import Backend, Kernel, current_backend
@@ -18,28 +18,34 @@ from refflow.core.tensor import Tensor
 
 class Cuda(Backend):
     keeps_constants = True
-    exact_rng = False
+    exact_rng = os.environ.get("REFFLOW_EXACT_RNG", "0") not in ("", "0")
 
     def start(self) -> None:
-        gpu().enter()
+        check_process()
+        gpu()
 
     def allocator(self, layout: Layout) -> Callable[[], Tensor]:
-        if layout.device is not CPU:
-            check_device(layout.device)
-        elif (host := current_backend()).name != self.name:  # for the result of `x.cpu()`
-            return host.allocator(layout)
-        return partial(residency.new_tensor, layout)
+        if layout.device is CPU and (host := current_backend()).name != self.name:
+            return host.allocator(layout)  # for the result of `x.cpu()`
+        return residency.allocator(layout)
+
+    def find(self, call: Call) -> Kernel | None:
+        residency.gpu_for(call.layouts).enter()  # so that a maker's `gpu()` is the right one
+        return super().find(call)
 
     def fallback(self, call: Call) -> Kernel:
         """The body runs on the host. Storages come when it looks, and return when next needed."""
         on_host = super().fallback(call)
-        if call.primitive.kind is Kind.DRAWS:  # these are meant to come from the host's generator
-            return on_host
+        is_counted = call.primitive.kind is not Kind.DRAWS  # draws are meant to be the host's
         dtypes = ", ".join(sorted({layout.dtype.name for layout in call.layouts}))
+        count = len(call.results)
+        written = [*range(count), *(count + position for position in call.updated)]
 
         def kernel(*tensors: Tensor) -> None:
-            round_trips.note(call.primitive.name, dtypes)
-            on_host(*tensors)
+            if is_counted:
+                round_trips.note(call.primitive.name, dtypes)
+            with residency.changed_by_host([tensors[position] for position in written]):
+                on_host(*tensors)
 
         return kernel
 

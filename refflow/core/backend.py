@@ -42,6 +42,7 @@ class Backend:
 
     shortcuts: tuple[str, ...] = ()  # that its kernels take, as the oracle's `Profile` names them
     keeps_constants = False  # whether a step that depends on no input may run only once
+    exact_rng = True  # whether every draw follows the CPU's stream; kernels read it as they run
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -156,10 +157,18 @@ class set_backend:
 
     A plain call chooses for the process. In a `with`, it chooses for this thread until the block
     ends. A backend that cannot run raises and says what is missing.
+
+    On a GPU, dropout draws its masks there. With `exact_rng=True` they come from the CPU's stream,
+    as on the other backends, which is slower. That holds for all threads.
     """
 
-    def __init__(self, name: str) -> None:
-        backend = load(name)
+    def __init__(self, name: str, *, exact_rng: bool | None = None) -> None:
+        if not isinstance(exact_rng, bool | None):
+            raise TypeError(f"set_backend(): exact_rng must be a bool, not {exact_rng!r}")
+        backend = self._backend = load(name)
+        self._was_exact = None if exact_rng is None else backend.exact_rng
+        if exact_rng is not None and name == "cuda":
+            backend.exact_rng = exact_rng
         self._scope = using(backend)
         self._previous = modes.process.backend
         _choose(backend)
@@ -170,3 +179,5 @@ class set_backend:
 
     def __exit__(self, *error: Any) -> None:
         self._scope.__exit__(*error)
+        if self._was_exact is not None:
+            self._backend.exact_rng = self._was_exact

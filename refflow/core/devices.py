@@ -64,7 +64,14 @@ Device = device | str | int
 def placed(requested: Device) -> device:
     """The device of a tensor made on `requested`: a GPU has an index, and nothing else has."""
     found = device(requested)
-    return device("cuda", found.index or 0) if found.type == "cuda" else device(found.type)
+    if found.type != "cuda":
+        return device(found.type)
+    return device("cuda", current_gpu()) if found.index is None else found
+
+
+def current_gpu() -> int:
+    """The index that "cuda" stands for in this thread."""
+    return modes.process.gpu if modes.thread.gpu is None else modes.thread.gpu
 
 
 def get_default_device() -> device:

@@ -21,13 +21,14 @@ Autocast = tuple[tuple[str, dtypes.dtype], ...]
 class Context:
     """Whatever besides its arguments decides what an op does. Plans are cached under it."""
 
-    __slots__ = ("autocast", "backend", "default_device", "default_dtype", "is_watched")
+    __slots__ = ("autocast", "backend", "default_device", "default_dtype", "gpu", "is_watched")
 
     def __init__(
         self,
         backend: Backend | None,
         default_dtype: dtypes.dtype,
         default_device: device | None,
+        gpu: int,
         autocast: Autocast,
         is_watched: bool,
     ) -> None:
@@ -35,9 +36,10 @@ class Context:
         self.backend = backend  # None until the first op chooses one
         self.default_dtype = default_dtype
         self.default_device = default_device  # None for `cpu`
+        self.gpu = gpu  # the index that "cuda" stands for
 
     def but(self, **changes: Any) -> Context:
-        names = "backend", "default_dtype", "default_device"
+        names = "backend", "default_dtype", "default_device", "gpu"
         return context_of(*(changes.get(name, getattr(self, name)) for name in names), (), False)
 
 
@@ -51,11 +53,12 @@ class _Thread(threading.local):
     packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
     watchers: tuple[Watcher, ...] = ()  # the innermost last
     backend: Backend | None = None  # overrides the process's
+    gpu: int | None = None  # likewise
     devices: tuple[device, ...] = ()  # of the open `with device(...)` blocks
     trace: Trace | None = None  # set while an op's body is being planned
 
 
-process = context_of(None, dtypes.float32, None, (), False)
+process = context_of(None, dtypes.float32, None, 0, (), False)
 thread = _Thread()
 
 # One entry for each trace and each override in any thread. While there is none, an op

@@ -59,7 +59,8 @@ def context() -> modes.Context:
     backend, process = current_backend(), modes.process
     where = thread.devices[-1] if thread.devices else process.default_device
     is_watched = bool(thread.watchers)
-    return modes.context_of(backend, process.default_dtype, where, thread.autocast, is_watched)
+    gpu = process.gpu if thread.gpu is None else thread.gpu
+    return modes.context_of(backend, process.default_dtype, where, gpu, thread.autocast, is_watched)
 
 
 class NeedsValues(BaseException):

@@ -89,18 +89,33 @@ class Generator:
 
 
 default_generator = Generator()
-cuda_generator = Generator("cuda")  # draws for a GPU leave the CPU's stream where it is
-cuda_generator.manual_seed(default_generator.seed())
+# Draws for a GPU leave the CPU's stream where it is. Each GPU's generator is made when it is first
+# needed, with the seed of this one, which never draws.
+_for_new_gpus = Generator("cuda").manual_seed(default_generator.seed())
+_for_gpus: dict[int, Generator] = {}
+
+
+def cuda_generator(index: int) -> Generator:
+    if index not in _for_gpus:
+        made = Generator(devices.device("cuda", index)).manual_seed(_for_new_gpus.initial_seed())
+        _for_gpus.setdefault(index, made)
+    return _for_gpus[index]
+
+
+def seed_gpus(seed: int) -> None:
+    for generator in (_for_new_gpus, *_for_gpus.values()):
+        generator.manual_seed(int(seed))
 
 
 def generator_for(layout: Layout, given: Generator | None) -> Generator:
     """Who draws the numbers of a result."""
-    return given or (cuda_generator if layout.device.type == "cuda" else default_generator)
+    index = layout.device.index
+    return given or (default_generator if index is None else cuda_generator(index))
 
 
 def manual_seed(seed: int) -> Generator:
     """Seeds the default generator of every device, and returns the CPU's."""
-    cuda_generator.manual_seed(int(seed))
+    seed_gpus(seed)
     return default_generator.manual_seed(int(seed))
 
 
@@ -122,12 +137,16 @@ def fork_rng(
 
 
 def snapshot() -> list[tuple[Generator, Tensor]]:
-    return [(each, each.get_state()) for each in (default_generator, cuda_generator)]
+    generators = default_generator, _for_new_gpus, *_for_gpus.values()
+    return [(each, each.get_state()) for each in generators]
 
 
 def restore(states: list[tuple[Generator, Tensor]]) -> None:
     for generator, state in states:
-        generator.set_state(state)
+        if generator is _for_new_gpus:  # and so for those that have been made since
+            seed_gpus(generator.set_state(state).initial_seed())
+        else:
+            generator.set_state(state)
 
 
 initial_seed = default_generator.initial_seed

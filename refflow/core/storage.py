@@ -15,8 +15,13 @@ class Remote(Protocol):
     """A storage's bytes on a GPU."""
 
     address: int
+    is_lent: bool  # whether another library can reach them, and so write to them unseen
 
-    def download(self, destination: Array) -> None: ...
+    def download(self, destination: Array, writes: int) -> None: ...
+
+
+class OutOfMemoryError(RuntimeError):
+    """A GPU has no room for a tensor, even with the cache emptied. The process can go on."""
 
 
 class Region:
@@ -73,8 +78,11 @@ class Storage(Counter):
             if self.remote is None:
                 raise NotImplementedError("a tensor on the meta device has no values")
             arrived = _host_bytes(self.nbytes)
-            self.remote.download(arrived)
-            self.bytes, self.address = arrived, arrived.ctypes.data
+            self.remote.download(arrived, self.writes)
+            self.bytes = arrived
+            if self.remote.is_lent:  # the copy is good for this look only
+                return int(arrived.ctypes.data)
+            self.address = arrived.ctypes.data
         return self.address
 
     def leave_host(self) -> None:

@@ -160,6 +160,32 @@ class Tensor(Shaped, Methods):
         """Makes `np.exp(tensor)` a tensor."""
         return from_array(array)
 
+    def __dlpack__(self, **request: Any) -> Any:
+        """A capsule for another library's `from_dlpack`: see `dlpack.export`."""
+        from refflow.core.dlpack import export
+
+        return export(self, **request)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        from refflow.core.dlpack import device_of
+
+        return device_of(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """How CuPy and Numba share a `cuda` tensor's memory. Other tensors lack this."""
+        from refflow.core.dlpack import cuda_array_interface
+
+        return cuda_array_interface(self)
+
+    def record_stream(self, stream: Any) -> None:
+        """Says that `stream` uses this tensor, so that its memory is not given away too soon."""
+        from refflow.core.dlpack import gpu_side
+
+        if not self.is_cuda:
+            raise NotImplementedError(f"record_stream(): the tensor is on {self.device}, not a GPU")
+        gpu_side().note_use(self, stream.device.index, stream.cuda_stream)
+
     def __delitem__(self, key: Any) -> None:
         raise TypeError("the elements of a tensor cannot be deleted")
 

@@ -1,23 +1,34 @@
 """PyTorch's `cuda` namespace, and control over the ops that the GPU hands back to the host.
 
-refflow uses one GPU: the first that `CUDA_VISIBLE_DEVICES` allows. Each function imports the
-backend when it is called, so that `import refflow` does not.
+The backend is imported when a function first needs it, so that `import refflow` does not.
 """
 
-from __future__ import annotations
-
-from collections import Counter
-from typing import TYPE_CHECKING
-
-from refflow.core import devices
-from refflow.core.backend import BackendUnavailableError
+from refflow.core import dtypes
+from refflow.core.storage import OutOfMemoryError
 from refflow.cuda import amp
+from refflow.cuda.gpus import (
+    current_device,
+    device,
+    device_count,
+    device_of,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    init,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    set_device,
+    synchronize,
+)
 from refflow.cuda.memory import (
     empty_cache,
     max_memory_allocated,
     max_memory_reserved,
+    mem_get_info,
     memory_allocated,
     memory_reserved,
+    memory_stats,
     reset_max_memory_allocated,
     reset_peak_memory_stats,
 )
@@ -32,28 +43,51 @@ from refflow.cuda.random import (
     set_rng_state,
     set_rng_state_all,
 )
-
-if TYPE_CHECKING:
-    from refflow._cuda.driver import Gpu
+from refflow.cuda.streams import Event, Stream, current_stream, default_stream, set_stream, stream
+from refflow.cuda.strictness import is_strict, round_trips, set_strict
+from refflow.ops.tensor_types import tensor_type
 
 __all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "Event",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "OutOfMemoryError",
+    "ShortTensor",
+    "Stream",
     "amp",
     "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
     "device_count",
+    "device_of",
     "empty_cache",
+    "get_device_capability",
     "get_device_name",
+    "get_device_properties",
     "get_rng_state",
     "get_rng_state_all",
+    "init",
     "initial_seed",
     "is_available",
     "is_bf16_supported",
+    "is_initialized",
     "is_strict",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
     "max_memory_reserved",
+    "mem_get_info",
     "memory_allocated",
     "memory_reserved",
+    "memory_stats",
     "reset_max_memory_allocated",
     "reset_peak_memory_stats",
     "round_trips",
@@ -62,85 +96,19 @@ __all__ = [
     "set_device",
     "set_rng_state",
     "set_rng_state_all",
+    "set_stream",
     "set_strict",
+    "stream",
     "synchronize",
 ]
 
-
-def _gpu(device: devices.Device | None = None) -> Gpu:
-    from refflow._cuda import driver
-
-    if device is not None:
-        driver.check_device(devices.device(device))
-    gpu = driver.gpu()
-    gpu.check_process()
-    return gpu
-
-
-def is_available() -> bool:
-    """Whether CUDA can run. If it cannot, `set_backend("cuda")` says what is missing."""
-    try:
-        _gpu()
-    except BackendUnavailableError:
-        return False
-    return True
-
-
-def device_count() -> int:
-    """How many GPUs refflow can use: 1 or 0."""
-    return int(is_available())
-
-
-def current_device() -> int:
-    """The index of the GPU that `device="cuda"` means."""
-    _gpu()
-    return 0
-
-
-def set_device(device: devices.Device) -> None:
-    """Checks that `device` is the one GPU."""
-    _gpu(device)
-
-
-def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Whether the GPU can compute in bfloat16, which any can that refflow runs on."""
-    return is_available()
-
-
-def get_device_name(device: devices.Device | None = None) -> str:
-    """The GPU's model, as its driver names it."""
-    return _gpu(device).name
-
-
-def synchronize(device: devices.Device | None = None) -> None:
-    """Waits for the GPU, and raises the error of any kernel that has failed since the last wait."""
-    from refflow._cuda import failures
-
-    _gpu(device).call("cuCtxSynchronize")
-    failures.check()
-
-
-def round_trips() -> Counter[str]:
-    """How often the host has had to compute each primitive, for want of a CUDA kernel."""
-    from refflow._cuda.round_trips import counts
-
-    return counts.copy()
-
-
-def set_strict(strict: bool) -> None:
-    """Makes a round trip through the host an error, in every thread, as `REFFLOW_CUDA_STRICT=1`.
-
-    Random numbers are still drawn on the host.
-    """
-    from refflow._cuda import round_trips
-
-    if not isinstance(strict, bool):
-        raise TypeError(f"set_strict(): strict must be a bool, not {strict!r}")
-    round_trips.strict = strict
-
-
-def is_strict() -> bool:
-    """Whether a round trip through the host is an error."""
-    from refflow._cuda import round_trips
-
-    return round_trips.strict
+BoolTensor = tensor_type(dtypes.bool, True)
+ByteTensor = tensor_type(dtypes.uint8, True)
+CharTensor = tensor_type(dtypes.int8, True)
+ShortTensor = tensor_type(dtypes.int16, True)
+IntTensor = tensor_type(dtypes.int32, True)
+LongTensor = tensor_type(dtypes.int64, True)
+HalfTensor = tensor_type(dtypes.float16, True)
+BFloat16Tensor = tensor_type(dtypes.bfloat16, True)
+FloatTensor = tensor_type(dtypes.float32, True)
+DoubleTensor = tensor_type(dtypes.float64, True)

@@ -1,41 +1,49 @@
-"""The generator of tensors on `device="cuda"`. It can be seeded with or without a GPU."""
+"""The generators of tensors on `device="cuda"`, one to a GPU. They can be seeded without one."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
 from refflow.core.devices import Device
-from refflow.core.random import cuda_generator
+from refflow.core.random import cuda_generator, seed_gpus
 from refflow.core.tensor import Tensor
+from refflow.cuda.gpus import device_count, index_of
 
 
 def manual_seed(seed: int) -> None:
-    cuda_generator.manual_seed(int(seed))
+    """Seeds the current GPU alone."""
+    cuda_generator(index_of(None)).manual_seed(int(seed))
+
+
+def manual_seed_all(seed: int) -> None:
+    seed_gpus(seed)
 
 
 def seed() -> None:
-    cuda_generator.seed()
+    cuda_generator(index_of(None)).seed()
+
+
+def seed_all() -> None:
+    seed()
+    seed_gpus(initial_seed())
 
 
 def initial_seed() -> int:
-    return cuda_generator.initial_seed()
+    return cuda_generator(index_of(None)).initial_seed()
 
 
 def get_rng_state(device: Device = "cuda") -> Tensor:
-    return cuda_generator.get_state()
+    return cuda_generator(index_of(device)).get_state()
 
 
 def set_rng_state(new_state: Tensor, device: Device = "cuda") -> None:
-    cuda_generator.set_state(new_state)
+    cuda_generator(index_of(device)).set_state(new_state)
 
 
 def get_rng_state_all() -> list[Tensor]:
-    return [get_rng_state()]
+    return [get_rng_state(index) for index in range(device_count())]
 
 
 def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
-    for state in new_states:
-        set_rng_state(state)
-
-
-manual_seed_all, seed_all = manual_seed, seed
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)

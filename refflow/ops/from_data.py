@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from refflow.core import arrays, devices, dtypes
+from refflow.core import arrays, devices, dlpack, dtypes
 from refflow.core.arguments import Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Category
@@ -68,6 +68,8 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device | Non
     """As `tensor`, but a tensor or an array is shared where it can be, and history is kept."""
     if isinstance(data, np.ndarray) and not _why_not_shareable(data):
         data = from_numpy(data)
+    elif not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
+        data = dlpack.from_cuda_array(data)
     if isinstance(data, Tensor):
         return data.to(device=device, dtype=dtype)
     return tensor(data, dtype=dtype, device=device)
@@ -100,6 +102,10 @@ def asarray(
         obj = obj.untyped()._vector(dtype or getattr(obj, "dtype", get_default_dtype()))
     elif isinstance(obj, np.ndarray) and not _why_not_shareable(obj):
         obj = from_numpy(obj)
+    elif not isinstance(obj, Tensor) and hasattr(obj, "__cuda_array_interface__"):
+        obj = dlpack.from_cuda_array(obj)
+    elif dlpack.is_capsule(obj):
+        obj = dlpack.from_dlpack(obj)
     made = as_tensor(obj, dtype, device)
     if copy is False and made is not obj:
         raise ValueError(f"this {type(obj).__name__} cannot become such a tensor without a copy")

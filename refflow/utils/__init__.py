@@ -1,5 +1,5 @@
 """What PyTorch keeps under `utils`."""
 
-from refflow.utils import checkpoint, data
+from refflow.utils import checkpoint, data, dlpack
 
-__all__ = ["checkpoint", "data"]
+__all__ = ["checkpoint", "data", "dlpack"]

@@ -19,7 +19,7 @@ def gpu():
         pytest.skip(f"{error} (tests/with-standin-gpu provides a stand-in driver)")
     was_strict = refflow.cuda.is_strict()
     refflow.cuda.set_strict(True)
-    yield driver.gpu()
+    yield driver.gpu(0)
     refflow.cuda.set_strict(was_strict)
     refflow.cuda.synchronize()
 
@@ -42,14 +42,17 @@ def device(request, gpu):
 @pytest.fixture
 def traffic(gpu, monkeypatch):
     """Counts launches and the bytes sent `up` to the GPU and `down` from it."""
-    counts, call = Counter(), gpu.call
+    counts, call, launch = Counter(), gpu.call, gpu.launch_kernel
 
     def counted(name, *arguments):
-        if name == "cuLaunchKernel":
-            counts["launches"] += 1
-        elif direction := {"cuMemcpyHtoD": "up", "cuMemcpyDtoH": "down"}.get(name):
-            counts[direction] += arguments[-1]
+        if direction := {"cuMemcpyHtoDAsync": "up", "cuMemcpyDtoHAsync": "down"}.get(name):
+            counts[direction] += arguments[2]
         return call(name, *arguments)
 
+    def launched(*arguments):
+        counts["launches"] += 1
+        return launch(*arguments)
+
     monkeypatch.setattr(gpu, "call", counted)
+    monkeypatch.setattr(gpu, "launch_kernel", launched)
     return counts

@@ -1,0 +1,166 @@
+"""Streams, in each of which work happens in order, and events, which order and time them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING
+
+from refflow.core import devices
+from refflow.core.devices import Device
+from refflow.cuda import gpus
+
+if TYPE_CHECKING:
+    from refflow._cuda.driver import Gpu
+    from refflow._cuda.ordering import Marker
+
+
+class Stream:
+    """A queue of work on one GPU. Inside a `with`, it and its GPU are the thread's current ones.
+
+    It does not wait for the default stream unless told to. A lower `priority` goes first.
+    """
+
+    def __init__(self, device: Device | None = None, priority: int = 0) -> None:
+        from refflow._cuda import ordering
+
+        gpu = gpus.gpu_of(device)
+        self._bind(gpu, ordering.side_stream(gpu, priority))
+
+    def _bind(self, gpu: Gpu, handle: int) -> Stream:
+        self._gpu, self.cuda_stream = gpu, handle
+        self.device = devices.device("cuda", gpu.index)
+        self._blocks: list[AbstractContextManager[None]] = []
+        return self
+
+    def wait_event(self, event: Event) -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: Stream) -> None:
+        """Later work here starts after all that `stream` has been given so far."""
+        self.wait_event(stream.record_event())
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def query(self) -> bool:
+        """Whether all of its work is done."""
+        return self._gpu.is_done("cuStreamQuery", self.cuda_stream)
+
+    def synchronize(self) -> None:
+        """Waits for its work, and raises the error of any kernel that has failed."""
+        from refflow._cuda import failures
+
+        self._gpu.call("cuStreamSynchronize", self.cuda_stream)
+        failures.check(self._gpu, self.cuda_stream)
+
+    def __enter__(self) -> Stream:
+        block = stream(self)
+        block.__enter__()
+        self._blocks.append(block)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._blocks.pop().__exit__(None, None, None)
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        """How cuda-python takes a stream: the protocol's version, and the handle."""
+        return 0, self.cuda_stream
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Stream):
+            return NotImplemented
+        return (self.device, self.cuda_stream) == (other.device, other.cuda_stream)
+
+    def __hash__(self) -> int:
+        return hash((self.device, self.cuda_stream))
+
+    def __repr__(self) -> str:
+        return f"<refflow.cuda.Stream {self.cuda_stream:#x} on {self.device}>"
+
+
+class Event:
+    """A point in a stream's work. It belongs to the GPU on which it is first recorded.
+
+    With `blocking`, a thread that waits for it sleeps where it would otherwise spin.
+    """
+
+    def __init__(
+        self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> None:
+        if interprocess:
+            raise NotImplementedError("an event cannot be shared between processes")
+        self._is_timed, self._sleeps = enable_timing, blocking
+        self._marker: Marker | None = None
+
+    @property
+    def device(self) -> devices.device | None:
+        return self._marker and devices.device("cuda", self._marker.gpu.index)
+
+    def record(self, stream: Stream | None = None) -> None:
+        from refflow._cuda.ordering import Marker
+
+        stream = stream or current_stream()
+        self._marker = self._marker or Marker(stream._gpu, self._is_timed, self._sleeps)
+        if self.device is not stream.device:
+            raise RuntimeError(f"the event is on {self.device}, but the stream on {stream.device}")
+        self._marker.record(stream.cuda_stream)
+
+    def wait(self, stream: Stream | None = None) -> None:
+        """Makes the stream wait for it. The host goes on."""
+        if self._marker:
+            stream = stream or current_stream()
+            self._marker.hold_back(stream._gpu, stream.cuda_stream)
+
+    def query(self) -> bool:
+        """Whether the work before it is done."""
+        return not self._marker or self._marker.is_reached()
+
+    def synchronize(self) -> None:
+        if self._marker:
+            self._marker.wait()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """Milliseconds from this event to the other."""
+        start, end = self._marker, end_event._marker
+        if not (self._is_timed and end_event._is_timed):
+            raise ValueError("elapsed_time(): both events need enable_timing=True")
+        if not (start and end):
+            raise ValueError("elapsed_time(): both events must have been recorded")
+        if not (start.is_reached() and end.is_reached()):
+            raise RuntimeError("elapsed_time(): an event is not reached yet; synchronize first")
+        return float(start.gpu.call("cuEventElapsedTime", start.handle, end.handle)[0])
+
+
+def current_stream(device: Device | None = None) -> Stream:
+    """Where this thread's work on that GPU goes."""
+    gpu = gpus.gpu_of(device)
+    return object.__new__(Stream)._bind(gpu, gpu.stream)
+
+
+def default_stream(device: Device | None = None) -> Stream:
+    return object.__new__(Stream)._bind(gpus.gpu_of(device), 0)
+
+
+def set_stream(stream: Stream | None) -> None:
+    """Makes the stream and its GPU the current ones."""
+    if stream is not None:
+        gpus.set_device(stream.device)
+        stream._gpu.use_stream(stream.cuda_stream)
+
+
+@contextmanager
+def stream(stream: Stream | None) -> Iterator[None]:
+    """`with stream:`, except that None is allowed and changes nothing."""
+    if stream is None:
+        yield
+        return
+    gpu, outer = stream._gpu, stream._gpu.stream
+    with gpus.device(None if gpu.index == devices.current_gpu() else gpu.index):
+        gpu.use_stream(stream.cuda_stream)
+        try:
+            yield
+        finally:
+            gpu.use_stream(outer)

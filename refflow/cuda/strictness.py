@@ -1,0 +1,31 @@
+"""Round trips: the ops that the GPU hands back to the host."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+
+def round_trips() -> Counter[str]:
+    """How often the host has had to compute each primitive, for want of a CUDA kernel."""
+    from refflow._cuda.round_trips import counts
+
+    return counts.copy()
+
+
+def set_strict(strict: bool) -> None:
+    """Makes a round trip through the host an error, in every thread, as `REFFLOW_CUDA_STRICT=1`.
+
+    Random numbers are still drawn on the host.
+    """
+    from refflow._cuda import round_trips
+
+    if not isinstance(strict, bool):
+        raise TypeError(f"set_strict(): strict must be a bool, not {strict!r}")
+    round_trips.strict = strict
+
+
+def is_strict() -> bool:
+    """Whether a round trip through the host is an error."""
+    from refflow._cuda import round_trips
+
+    return round_trips.strict
