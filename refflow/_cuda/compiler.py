@@ -66,7 +66,11 @@ def architectures() -> list[int]:
 @functools.cache
 def headers() -> dict[str, str]:
     """The text of each file in `cuda_src/`, by name."""
-    files = sorted(resources.files("refflow.cuda_src").iterdir(), key=lambda file: file.name)
+    try:
+        folder = resources.files("refflow.cuda_src")
+    except ModuleNotFoundError:  # refflow is being run from a clone, without being installed
+        folder = Path(__file__).parents[2] / "cuda_src"
+    files = sorted(folder.iterdir(), key=lambda file: file.name)
     sources = [file for file in files if file.name.endswith((".cu", ".cuh"))]
     return {file.name: file.read_text("utf-8") for file in sources}
 

@@ -1,5 +1,6 @@
 """These tests run on a GPU, or on the stand-in under tests/with-standin-gpu."""
 
+import gc
 from collections import Counter
 
 import pytest
@@ -56,3 +57,27 @@ def traffic(gpu, monkeypatch):
     monkeypatch.setattr(gpu, "call", counted)
     monkeypatch.setattr(gpu, "launch_kernel", launched)
     return counts
+
+
+@pytest.fixture
+def standin(gpu):
+    if not gpu.name.startswith("Stand-in"):
+        pytest.skip("needs the checks or the settings of the stand-in driver")
+
+
+@pytest.fixture
+def caching(gpu, monkeypatch):
+    """The allocator as users have it, with nothing in its cache."""
+    gc.collect()
+    refflow.cuda.empty_cache()
+    monkeypatch.setattr("refflow._cuda.memory.caching", True)
+    yield
+    refflow.cuda.empty_cache()
+
+
+@pytest.fixture
+def driver_calls(gpu, monkeypatch):
+    """The names of the driver's functions that have been called, launches aside."""
+    names, call = [], gpu.call
+    monkeypatch.setattr(gpu, "call", lambda *each: names.append(each[0]) or call(*each))
+    return names

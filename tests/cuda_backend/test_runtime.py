@@ -1,6 +1,5 @@
 """Starting CUDA, threads and forks, memory, round trips, and errors that kernels find."""
 
-import gc
 import os
 import subprocess
 import sys
@@ -66,6 +65,21 @@ def test_missing_device_is_named(gpu):
     assert run(ASK_FOR_CUDA, CUDA_VISIBLE_DEVICES="").count("NO_DEVICE") == 3
 
 
+def test_old_driver_is_named(standin):
+    assert run(ASK_FOR_CUDA, STANDIN_DRIVER_VERSION="12080").count("CUDA 12; update it") == 3
+
+
+def test_exact_stream_is_chosen_by_argument_or_environment(gpu):
+    script = """
+from refflow._cuda import backend
+print(backend.exact_rng)
+with refflow.set_backend("cuda", exact_rng=False):
+    print(backend.exact_rng)
+print(backend.exact_rng)
+"""
+    assert run(script, REFFLOW_EXACT_RNG="1").split() == ["True", "False", "True"]
+
+
 def test_environment_chooses_backend_and_strictness_without_the_c_extension(gpu):
     script = """
 sys.modules["refflow._fast._native"] = None
@@ -94,16 +108,20 @@ print(x.tolist())
     assert printed.endswith("False [2.0, 2.0]\n[2.0, 2.0]\n")
 
 
-def test_namespace_describes_the_one_device(gpu):
+def test_namespace_describes_the_device(gpu):
     cuda = refflow.cuda
-    assert (cuda.is_available(), cuda.device_count(), cuda.current_device()) == (True, 1, 0)
+    assert (cuda.is_available(), cuda.is_initialized(), cuda.current_device()) == (True, True, 0)
+    properties = cuda.get_device_properties(0)
+    assert (properties.major, properties.minor) == cuda.get_device_capability()
+    assert (properties.warp_size, properties.total_memory) == (32, cuda.mem_get_info()[1])
+    assert isinstance(cuda.FloatTensor([1, 2]), cuda.FloatTensor)
     for device in (None, 0, "cuda", refflow.device("cuda:0")):
         assert cuda.get_device_name(device) == gpu.name
         assert cuda.synchronize(device) is None
     with pytest.raises(ValueError, match="cuda device"):
         cuda.synchronize("cpu")
-    with pytest.raises(RuntimeError, match="cuda:1"):
-        refflow.ones(1, device="cuda:1")
+    with pytest.raises(RuntimeError, match="cuda:99"):
+        refflow.ones(1, device="cuda:99")
 
 
 def test_threads_compute_and_free_in_contexts_of_their_own(gpu):
@@ -121,16 +139,6 @@ def test_impossible_allocation_raises_with_its_size_and_work_goes_on(device):
     with pytest.raises(RuntimeError, match=r"CUDA out of memory.* 4,398,046,511,104 bytes"):
         refflow.empty(2**40, device=device)
     assert refflow.ones(2, device=device).tolist() == [1, 1]
-
-
-def test_memory_is_freed_with_its_last_tensor(gpu, monkeypatch):
-    calls, call = [], gpu.call
-    gc.collect()
-    monkeypatch.setattr(gpu, "call", lambda *each: calls.append(each[0]) or call(*each))
-    view = (refflow.ones(100_000, device="cuda") + 1).sum().unsqueeze(0)
-    assert calls.count("cuMemAlloc") == calls.count("cuMemFree") + 1
-    del view
-    assert calls.count("cuMemAlloc") == calls.count("cuMemFree")
 
 
 def test_failed_driver_call_names_itself_and_the_error(gpu):
