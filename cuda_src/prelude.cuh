@@ -73,28 +73,44 @@ void store(T *to, Value value) {
     }
 }
 
+// A size that divides by one multiplication, while the dividend fits 32 bits. loops.py packs it.
+struct Divisor {
+    int64 size;
+    uint64 inverse;  // just over 2^64 / size, or 0 for a size below 2
+
+    uint64 into(uint64 dividend) const {
+        if (inverse == 0) return dividend;
+        return dividend >> 32 ? dividend / size : __umul64hi(uint32(dividend), inverse);
+    }
+};
+
+#ifndef MAX_LOOPS
+#define MAX_LOOPS 1  // the most loops that a Walk can hold
+#endif
+
 // Nested loops over the elements of N arrays, innermost first. loops.py packs it.
 // Sizes and strides are data, so one compiled kernel serves every shape.
 template <int N>
 struct Walk {
     int64 count;  // the product of the sizes
     int64 ndim;   // at least 1
-    struct {
-        int64 size;
+    struct Loop : Divisor {
         int64 strides[N];  // in bytes
     } loops[MAX_LOOPS];
 
     // How far each array's element number `index` lies from its first.
     void locate(uint64 index, int64 (&offsets)[N]) const {
         for (int64 &offset : offsets) offset = 0;
+        int last = ndim - 1;
 #pragma unroll 1
-        for (int loop = 0; loop < ndim; loop++) {
-            // Division is slow, and the outermost loop needs none: nor, then, do dense arrays.
-            uint64 outer = loop + 1 < ndim ? index / loops[loop].size : 0;
+        for (int loop = 0; loop < last; loop++) {
+            uint64 outer = loops[loop].into(index);
             int64 position = index - outer * loops[loop].size;
             for (int i = 0; i < N; i++) offsets[i] += position * loops[loop].strides[i];
             index = outer;
         }
+        // The outermost loop needs no division: nor, then, do dense arrays.
+        for (int i = 0; i < N; i++) offsets[i] += index * loops[last].strides[i];
     }
 };
 

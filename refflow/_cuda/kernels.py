@@ -1,24 +1,48 @@
-"""Every CUDA kernel. Formulas may call CUDA's mathematics and `cuda_src/functions.cuh`.
+"""The CUDA kernels that are a formula, and the modules that hold the others.
 
+Formulas may call CUDA's mathematics, `cuda_src/functions.cuh` and `cuda_src/formulas.cuh`.
+Attributes that are numbers arrive as float64, and `T` is the type to compute in.
 Operands arrive widened: 16-bit floats as float32. The result is rounded or wrapped as it is stored.
 """
 
+from refflow._cuda import (  # noqa: F401
+    draws,
+    indexing,
+    losses,
+    moves,
+    normalization,
+    optimizers,
+    scans,
+    sorting,
+    windows,
+)
 from refflow._cuda.copies import copy_kernel
 from refflow._cuda.table import backend, pointwise, reduction
 from refflow.core.primitive import copy
 from refflow.ops import (
     arithmetic,
+    bessel,
     comparison,
+    complex_parts,
     creation,
     elementary,
     extrema,
+    float_parts,
+    gamma,
+    integers,
+    logarithms,
     logic,
     reductions,
     rounding,
+    sampling,
     selection,
     special,
+    statistics,
+    ternary,
+    trigonometry,
 )
-from refflow.ops.nn import activations
+from refflow.ops.nn import activations, elementwise_losses, embedding, rectifiers
+from refflow.ops.nn.losses import _gradient_alone
 
 backend.implements(copy)(copy_kernel)
 pointwise(creation._count_up, "index")
@@ -49,15 +73,35 @@ pointwise(logic._bitwise_or, "x | y")
 pointwise(logic._bitwise_xor, "x ^ y")
 pointwise(logic._bitwise_not, "complement(x)")
 
+pointwise(integers._left_shift, "shifted_left(x, y)")
+pointwise(integers._right_shift, "shifted_right(x, y)")
+pointwise(integers._gcd, "common_divisor(x, y)")
+pointwise(integers._lcm, "common_multiple(x, y)")
+
+pointwise(float_parts._signbit, "signbit(float64(x))")
+pointwise(float_parts._copysign, "copysign(x, y)")
+pointwise(float_parts._exponent, "exponent_of(x)")
+pointwise(float_parts._mantissa, "mantissa_of(x)")
+pointwise(float_parts._ldexp, "times_power_of_two<T>(x, y)")
+pointwise(float_parts._nextafter, "next_after<RESULT, T>(x, y)")
+pointwise(complex_parts._angle, "x < 0 ? T(PI) : is_nan(x) ? x : 0")
+
 pointwise(selection._where, "condition ? x : y")
 pointwise(selection._maximum, "maximum(x, y)")
 pointwise(selection._minimum, "minimum(x, y)")
 pointwise(selection._clamp, "minimum(maximum(x, low), high)")
+pointwise(selection._heaviside, "x == 0 ? y : x > 0")
+pointwise(
+    ternary._lerp, "fabs(weight) < T(0.5) ? x + weight * (y - x) : y - (1 - weight) * (y - x)"
+)
+pointwise(sampling._chosen, "fraction < p")
+pointwise(sampling._without_slope, "x")
 
 pointwise(rounding._floor, "floor(x)")
 pointwise(rounding._ceil, "ceil(x)")
 pointwise(rounding._trunc, "trunc(x)")
 pointwise(rounding._round, "rint(x)")
+pointwise(rounding._frac, "x - trunc(x)")
 
 pointwise(elementary._reciprocal, "1 / x")
 pointwise(elementary._sqrt, "sqrt(x)")
@@ -72,20 +116,65 @@ pointwise(elementary._cos, "cos(x)")
 pointwise(elementary._tanh, "tanh(x)")
 pointwise(elementary._sigmoid, "logistic(x)")
 
+pointwise(logarithms._exp2, "exp2(x)")
+pointwise(logarithms._log10, "log10(x)")
+pointwise(logarithms._logaddexp, "log_add_exp(x, y)")
+pointwise(logarithms._logaddexp2, "log_add_exp2(x, y)")
+pointwise(logarithms._xlogy, "x == 0 && !is_nan(y) ? 0 : x * log(y)")
+pointwise(logarithms._xlog1py, "x == 0 && !is_nan(y) ? 0 : x * log1p(y)")
+pointwise(logarithms._entr, "x < 0 ? lowest<T>() : x == 0 ? 0 : -x * log(x)")
+pointwise(logarithms._logit, "logit(p)")
+
+pointwise(trigonometry._tan, "tan(x)")
+pointwise(trigonometry._asin, "asin(x)")
+pointwise(trigonometry._acos, "acos(x)")
+pointwise(trigonometry._atan, "atan(x)")
+pointwise(trigonometry._sinh, "sinh(x)")
+pointwise(trigonometry._cosh, "cosh(x)")
+pointwise(trigonometry._asinh, "asinh(x)")
+pointwise(trigonometry._acosh, "acosh(x)")
+pointwise(trigonometry._atanh, "atanh(x)")
+pointwise(trigonometry._atan2, "atan2(y, x)")
+pointwise(trigonometry._hypot, "hypot(x, y)")
+pointwise(trigonometry._sinc, "fabs(x) < T(1e-9) ? 1 : sinpi(x) / T(PI) / x")
+
 pointwise(special._erf, "erf(x)")
 pointwise(special._erfc, "erfc(x)")
 pointwise(special._erfinv, "erfinv(x)")
+pointwise(special._erfcx, "erfcx(x)")
+pointwise(special._ndtr, "normcdf(x)")
+pointwise(special._log_ndtr, "log_normal_cdf(x)")
+pointwise(special._ndtri, "normcdfinv(x)")
+pointwise(gamma._lgamma, "lgamma(float64(x))")
+pointwise(bessel._i0, "cyl_bessel_i0(x)")
+pointwise(bessel._i1, "cyl_bessel_i1(x)")
 
 pointwise(activations._relu, "x < 0 ? 0 : x")
 pointwise(activations._relu_backward, "result <= 0 ? 0 : grad")
 pointwise(activations._gelu, "x * normcdf(x)")
 pointwise(activations._gelu_tanh, "gelu_tanh(x)")
+pointwise(activations._softplus, "beta * x > threshold ? x : softplus(T(beta) * x) / T(beta)")
+pointwise(activations._logsigmoid, "-softplus(-x)")
+pointwise(activations._elu, "T(scale) * (x > 0 ? x : T(alpha) * expm1(T(rate) * x))")
+pointwise(activations._mish, "x * tanh(softplus(x))")
+pointwise(activations._tanhshrink, "tanh_shrink(x)")
+pointwise(rectifiers._hardsigmoid, "hard_sigmoid(x)")
+pointwise(rectifiers._hardswish, "x * hard_sigmoid(x)")
+
+_LOWEST_LOG = elementwise_losses._LOWEST_LOG
+pointwise(elementwise_losses._binary_cross_entropy, f"binary_cross_entropy<T>(p, y, {_LOWEST_LOG})")
+pointwise(elementwise_losses._at_least, "maximum(x, least)")
+pointwise(_gradient_alone, "0")
+pointwise(embedding._sharing_gradient, "rows")
 
 reduction(reductions._sum, "a + b", start="0")
 reduction(reductions._mean, "a + b", start="0", finish="a / n")
 reduction(reductions._prod, "a * b", start="1")
 reduction(reductions._any, "a || b", start="false")
 reduction(reductions._all, "a && b", start="true")
+reduction(statistics._xor, "a ^ b", start="0")
+_EXPONENTIALS = {"term": "Exponentials<T>{x, 1}", "finish": "a.logarithm()"}
+reduction(reductions._logsumexp, "a + b", start="Total::none()", **_EXPONENTIALS)
 
 reduction(extrema._amax, "maximum(a, b)", start="lowest<T>()")
 reduction(extrema._amin, "minimum(a, b)", start="highest<T>()")

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
-from refflow._cuda import failures, loops, residency
+from refflow._cuda import failures, loops
+from refflow._cuda.launch import launcher
 from refflow._cuda.source import BLOCK_THREADS, Source, full_grid, instantiate, pieces
 from refflow.core.backend import Kernel
 from refflow.core.devices import CPU
 from refflow.core.layout import Layout
-from refflow.core.loops import loops_of
+from refflow.core.loops import Loop, loops_of
 from refflow.core.tensor import Tensor
 
-_ARRAY = struct.Struct("Q8s")  # an address; or else 0, and the bytes of the only element
-_FAILURE = struct.Struct("Qq")
-_NO_RESULT = _ARRAY.pack(0, b"")
+LANES = 4
+
+# For each operand, its bytes if it is a single number that the host has.
+Numbers = tuple[bytes | None, ...]
 
 
 @dataclass(frozen=True)
 class Pointwise:
-    """A C expression in the names of some operands. Called with layouts, it makes their kernel."""
+    """A C expression in the names of some operands and of any attributes that are numbers.
+
+    Called with layouts and attributes, it makes their kernel.
+    """
 
     name: str
     operands: Sequence[str]
@@ -29,69 +34,95 @@ class Pointwise:
     divides: bool = False  # by the last operand, which as an integer must not be 0
 
     def __call__(self, *layouts: Layout, **attributes: object) -> Kernel | None:
-        if not layouts[0].numel:  # a grid cannot be empty
-            return lambda *tensors: None
         if any(layout.dtype.is_complex for layout in layouts):
             return None
         types = [layout.dtype.name for layout in layouts]
         if self.divides and not layouts[-1].dtype.is_inexact:
             return IntegerDivision(self, layouts, types)
-        return Launch(self, layouts, types)
+        constants = {name: x for name, x in attributes.items() if isinstance(x, int | float)}
+        launch = Launch(self, layouts, types, constants)
+        return launch if any(launch.is_single) else launch.bound((None,) * len(self.operands))
 
-    def source(self, types: Sequence[str], max_loops: int, is_valid: str = "true") -> Source:
+    def source(self, types: Sequence[str], max_loops: int, **more: object) -> Source:
         """`types` are the element types in CUDA of the result and of the operands."""
         operands = (f"X({i}, {types[i]}, {name})" for i, name in enumerate(self.operands, 1))
         definitions = {
             "RESULT": types[0],
             "FOR_EACH_OPERAND(X)": " ".join(operands),
             "ARRAYS": len(types),
+            "CONSTANTS": "unused",
             "FORMULA": self.formula,
-            "IS_VALID": is_valid,
+            "LANES": LANES,
             "MAX_LOOPS": max_loops,
         }
-        return instantiate("pointwise.cu", self.name, definitions)
+        return instantiate("pointwise.cu", self.name, definitions | more)
 
 
 class Launch:
-    """A pointwise kernel for one set of layouts: all that is known but the addresses."""
+    """A pointwise kernel for one set of layouts.
+
+    A single number that the host has travels among the arguments, which saves an upload.
+    """
+
+    failure: tuple[type[Exception], str] | None = None
 
     def __init__(
         self,
         formula: Pointwise,
         layouts: Sequence[Layout],
         types: Sequence[str],
-        is_valid: str = "true",
-        failure: tuple[int, int] = (0, 0),
+        constants: Mapping[str, float] | None = None,
+        **more: object,
     ) -> None:
         every_dim = loops_of(layouts[0].shape, layouts)
         walk = loops.merge(sorted(every_dim, key=lambda loop: loop.strides[0]), len(layouts))
-        capacity = loops.capacity(walk)
-        self.source = formula.source(types, capacity, is_valid)
-        self.rest_of_arguments = _FAILURE.pack(*failure) + loops.pack(walk, capacity)
-        self.threads = min(BLOCK_THREADS, layouts[0].numel)
-        self.blocks = min(full_grid(), pieces(layouts[0].numel, BLOCK_THREADS))
-        self.result_visits, *self.operands_visit = residency.visitors(layouts)
+        capacity, count = loops.capacity(walk), layouts[0].numel
+        names, values = loops.named_numbers(constants or {})
+        sizes = [layout.dtype.itemsize for layout in layouts]
+        # Wide elements fill a load by themselves, and their formulas need the registers.
+        lanes = LANES if max(sizes) <= 4 and not self.failure else 1
+        self.packs = count // lanes if _has_packs(walk, sizes, lanes) else 0
+        self.source = formula.source(types, capacity, CONSTANTS=names, LANES=lanes, **more)
+        self.layouts, self.geometry = layouts, loops.pack(walk, capacity) + values
+        self.is_single = [each.nbytes == each.dtype.itemsize <= 8 for each in layouts[1:]]
+        work = self.packs or count
+        self.block = min(BLOCK_THREADS, max(work, 1))
+        self.grid = min(full_grid(), pieces(work, BLOCK_THREADS))
+        self.bound = lru_cache(maxsize=8)(self.bind)
 
     def __call__(self, result: Tensor, *operands: Tensor) -> None:
-        inputs, _held = self.gather(operands)
-        place = residency.to_write(result, self.result_visits)
-        self.launch(_ARRAY.pack(place.address, b"") + inputs)
-        residency.written(result, place)
+        self.run(result, operands, self.numbers(operands))
 
-    def gather(self, operands: Sequence[Tensor]) -> tuple[bytes, list[residency.Place]]:
-        """The operands as the kernel takes them, and the memory to hold until it is launched."""
-        packed, places = b"", []
-        for operand, visits in zip(operands, self.operands_visit, strict=True):
-            if _is_host_number(operand):
-                packed += _ARRAY.pack(0, residency.host_span(operand).tobytes())
-            else:
-                places.append(residency.to_read(operand, visits))
-                packed += _ARRAY.pack(places[-1].address, b"")
-        return packed, places
+    def numbers(self, operands: Sequence[Tensor]) -> Numbers:
+        pairs = zip(operands, self.is_single, strict=True)
+        return tuple(
+            [_bytes(x) if is_single and x._storage.address else None for x, is_single in pairs]
+        )
 
-    def launch(self, arrays: bytes) -> None:
-        function = self.source.load()
-        function.launch((self.blocks, 1), (self.threads, 1), arrays + self.rest_of_arguments)
+    def run(
+        self, result: Tensor, operands: Sequence[Tensor], numbers: Numbers, **how: bool
+    ) -> None:
+        arrays = [x for x, number in zip(operands, numbers, strict=True) if number is None]
+        self.bound(numbers, **how)(result, *arrays)
+
+    def bind(self, numbers: Numbers, only_checks: bool = False) -> Kernel:
+        """The kernel for these numbers. It takes the result and the other operands."""
+        arrays = [0, *(i for i, number in enumerate(numbers, 1) if number is None)]
+        inline = [i for i, number in enumerate(numbers, 1) if number is not None]
+        order = [*arrays, *([-1, -1] if self.failure else []), *inline]
+        bits = b"".join(number.ljust(8, b"\0") for number in numbers if number is not None)
+        slots = map(order.index, range(len(self.layouts)))
+        return launcher(
+            self.source,
+            (self.grid,),
+            (self.block,),
+            [self.layouts[i] for i in arrays],
+            results=0 if only_checks else 1,
+            constants=bits
+            + loops.words(*slots, len(arrays), self.packs, only_checks)
+            + self.geometry,
+            failure=self.failure,
+        )
 
 
 class IntegerDivision(Launch):
@@ -103,27 +134,30 @@ class IntegerDivision(Launch):
 
     def __init__(self, formula: Pointwise, layouts: Sequence[Layout], types: Sequence[str]) -> None:
         self.message = f"ZeroDivisionError: an integer divisor of {formula.name} was 0"
-        is_valid = f"{formula.operands[-1]} != 0"
-        super().__init__(formula, layouts, types, is_valid, failures.register(self.message))
+        self.failure = RuntimeError, self.message
+        super().__init__(formula, layouts, types, IS_VALID=f"{formula.operands[-1]} != 0")
 
     def __call__(self, result: Tensor, *operands: Tensor) -> None:
-        is_known = _is_host_number(operands[-1])
-        if is_known and not residency.host_span(operands[-1]).any():
+        numbers = self.numbers(operands)
+        if numbers[-1] is not None and not any(numbers[-1]):
             raise RuntimeError(self.message)
-        if not is_known and result.device is CPU:
-            self.check_divisors(operands)
-        super().__call__(result, *operands)
-        if not is_known and result.device is not CPU:
-            failures.expect()
-
-    def check_divisors(self, operands: Sequence[Tensor]) -> None:
-        inputs, _held = self.gather(operands)
-        self.launch(_NO_RESULT + inputs)
-        failures.expect()
-        failures.check()
+        if numbers[-1] is None and result.device is CPU:
+            self.run(result, operands, numbers, only_checks=True)
+            failures.check()
+        self.run(result, operands, numbers)
 
 
-def _is_host_number(tensor: Tensor) -> bool:
-    """Whether it can travel among the arguments, which saves an upload for each Python number."""
-    layout = tensor._layout
-    return layout.nbytes == layout.dtype.itemsize <= 8 and bool(tensor._storage.address)
+def _has_packs(walk: Sequence[Loop], sizes: Sequence[int], lanes: int) -> bool:
+    """Whether, from aligned starts, all runs of `lanes` elements are aligned or broadcast."""
+    inner, *outer = walk
+    if inner.strides[0] != sizes[0] or (outer and inner.size % lanes):
+        return False
+    return all(
+        stride == 0 or (stride == size and not any(x.strides[i] % (size * lanes) for x in outer))
+        for i, (stride, size) in enumerate(zip(inner.strides, sizes, strict=True))
+    )
+
+
+def _bytes(number: Tensor) -> bytes:
+    start = number._offset
+    return number._storage.host_bytes()[start : start + number._layout.nbytes].tobytes()

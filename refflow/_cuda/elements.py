@@ -1,0 +1,116 @@
+"""Kernels from the template `cuda_src/elements.cu`, and ways to make one kernel of several."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from refflow._cuda import loops
+from refflow._cuda.copies import copy_kernel
+from refflow._cuda.launch import launcher, scratch
+from refflow._cuda.source import BLOCK_THREADS, full_grid, instantiate, pieces
+from refflow.core import dtypes
+from refflow.core.backend import Kernel
+from refflow.core.layout import Layout, Shape, dense
+from refflow.core.loops import Loop
+from refflow.core.tensor import Tensor
+
+
+class Body(NamedTuple):
+    """A struct template of a header in `cuda_src/`, its arguments, and the values of its fields."""
+
+    header: str
+    name: str
+    parameters: Sequence[object]
+    fields: bytes = b""
+
+
+class Elements:
+    """A body at each position of `shape`. Each column has a stride for every dim of that shape.
+
+    There is one for each of `layouts`, and then any others. Threads follow the column `leader`.
+    """
+
+    def __init__(
+        self,
+        body: Body,
+        shape: Shape,
+        layouts: Sequence[Layout],
+        columns: Sequence[Shape],
+        *,
+        leader: int = 0,
+        results: int = 1,
+        updated: Collection[int] = (),
+        failure: tuple[type[Exception], str] | None = None,
+    ) -> None:
+        every_dim = [Loop(n, tuple(each[dim] for each in columns)) for dim, n in enumerate(shape)]
+        walk = loops.merge(
+            sorted(every_dim[::-1], key=lambda loop: loop.strides[leader]), len(columns)
+        )
+        capacity, count = loops.capacity(walk), loops.count(walk)
+        definitions = {
+            "HEADER": f'"{body.header}.cuh"',
+            "BODY": f"{body.name}<{', '.join(map(str, body.parameters))}>",
+            "ARRAYS": len(layouts),
+            "COLUMNS": len(columns),
+            "CAN_FAIL": int(failure is not None),
+            "MAX_LOOPS": capacity,
+        }
+        source = instantiate("elements.cu", body.name, definitions)
+        grid = (min(full_grid(), pieces(count, BLOCK_THREADS)),)
+        self._geometry = source, grid, (min(BLOCK_THREADS, max(count, 1)),), layouts
+        self._results, self._updated, self._failure = results, updated, failure
+        self._known = loops.pack(walk, capacity) + body.fields
+
+    def kernel(self, more_fields: bytes = b"") -> Kernel:
+        """`more_fields` are the last of the body's, which may change from call to call."""
+        return launcher(
+            *self._geometry,
+            results=self._results,
+            updated=self._updated,
+            constants=self._known + more_fields,
+            failure=self._failure,
+        )
+
+
+def coordinate(ndim: int, dim: int, step: int = 1) -> Shape:
+    """The column that gives `step` times the position along `dim`."""
+    return tuple(step if each == dim else 0 for each in range(ndim))
+
+
+def without(column: Shape, dims: Collection[int]) -> Shape:
+    """A column that stays at the start of `dims`, for a body that finds its own way along them."""
+    return tuple(0 if dim in dims else step for dim, step in enumerate(column))
+
+
+def any_complex(*layouts: Layout | None) -> bool:
+    return any(layout and layout.dtype.is_complex for layout in layouts)
+
+
+def copier(result: Layout, x: Layout) -> Kernel:
+    """The kernel of `copy`, for layouts that it does not decline, and which may be empty."""
+    kernel = copy_kernel(result, x) if result.numel else lambda *tensors: None
+    assert kernel
+    return kernel
+
+
+def for_atomics(layout: Layout) -> Layout:
+    """The layout itself, unless its elements are too narrow for atomics: then a wider one."""
+    if layout.dtype.itemsize >= 4:
+        return layout
+    wide = dtypes.float32 if layout.dtype.is_inexact else dtypes.int32
+    return dense(layout.shape, wide, layout.device, layout.memory_order)
+
+
+def through(result: Layout, wide: Layout, kernel: Kernel) -> Kernel:
+    """From a kernel whose result is `for_atomics`, one that rounds that into the real result."""
+    if wide is result:
+        return kernel
+    new_wide, narrow = scratch(wide), copier(result, wide)
+
+    def rounding(result: Tensor, *operands: Tensor) -> None:
+        total = new_wide()
+        kernel(total, *operands)
+        narrow(result, total)
+
+    return rounding

@@ -1,0 +1,210 @@
+"""Kernels that follow tensors of indices: the bodies of `cuda_src/indexing.cuh`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from refflow._cuda import loops
+from refflow._cuda.elements import (
+    Body,
+    Elements,
+    any_complex,
+    coordinate,
+    copier,
+    for_atomics,
+    through,
+    without,
+)
+from refflow._cuda.launch import scratch
+from refflow._cuda.table import backend
+from refflow.core import dtypes
+from refflow.core.backend import Kernel
+from refflow.core.layout import Layout, Shape, dense
+from refflow.core.tensor import Tensor
+from refflow.ops import gathering, scattering
+from refflow.ops.rules.dims import broadcast_shapes
+
+
+class Places:
+    """Which elements of an array of shape `whole` some indices name. They make up `shape`.
+
+    The indices address the dims `addressed` of the array, and vary along the dims `chosen` of
+    `shape`.
+    """
+
+    def __init__(
+        self, name: str, whole: Shape, indices: Sequence[Layout], first: int, wraps: bool
+    ) -> None:
+        self.name, self.whole, self.indices, self.wraps = name, whole, indices, wraps
+        self.addressed = range(first, first + len(indices))
+        self.error: type[Exception] = IndexError
+        each = broadcast_shapes(*(index.shape for index in indices))
+        after = whole[self.addressed.stop :]
+        self.shape, self.chosen = (*whole[:first], *each, *after), range(first, first + len(each))
+        self.index_columns = [self._spread(loops.steps(index, each)) for index in indices]
+        self.turns = self._spread(dense(each, dtypes.uint8).strides)
+        # The others share their fate with the first of their slice.
+        self.contested = tuple(n if d in self.addressed else 1 for d, n in enumerate(whole))
+        self.contenders = tuple(n if d in self.chosen else 1 for d, n in enumerate(self.shape))
+
+    def _spread(self, column: Shape) -> Shape:
+        return (0,) * self.chosen.start + column + (0,) * (len(self.shape) - self.chosen.stop)
+
+    def column(self, array: Layout) -> Shape:
+        """Of an array that is indexed."""
+        steps = loops.steps(array)
+        return (
+            *steps[: self.addressed.start],
+            *[0] * len(self.chosen),
+            *steps[self.addressed.stop :],
+        )
+
+    def launch(
+        self,
+        name: str,
+        parameters: Sequence[str],
+        arrays: Sequence[tuple[Layout, Shape]],
+        x: Layout,
+        owners: Layout | None = None,
+        shape: Shape | None = None,
+        **options: Any,
+    ) -> Kernel:
+        """A kernel that takes `arrays`, each given with its column, and then the indices."""
+        steps, owner_steps = loops.steps(x), loops.steps(owners or x)
+        dims = [word for d in self.addressed for word in (self.whole[d], steps[d], owner_steps[d])]
+        every = [*parameters, self.indices[0].dtype.name, len(self.indices)]
+        body = Body("indexing", name, every, loops.words(self.wraps, *dims))
+        layouts = [*(layout for layout, _ in arrays), *self.indices]
+        columns = [*(column for _, column in arrays), *self.index_columns]
+        columns += [self.turns] if owners else []
+        where = " or ".join(f"dimension {d} with size {self.whole[d]}" for d in self.addressed)
+        failure = (
+            self.error,
+            f"{self.name}: index {{value}} is out of range: out of bounds for {where}",
+        )
+        shape = self.shape if shape is None else shape
+        return Elements(body, shape, layouts, columns, failure=failure, **options).kernel()
+
+
+class PlacesAlong(Places):
+    """One index for each element, as `gather` and `scatter` have."""
+
+    def __init__(self, name: str, whole: Shape, index: Layout, dim: int) -> None:
+        self.name, self.whole, self.indices, self.wraps = name, whole, [index], False
+        self.addressed, self.error = range(dim, dim + 1), RuntimeError
+        self.shape = self.contenders = index.shape
+        self.index_columns, self.turns = [loops.steps(index)], coordinate(index.ndim, dim)
+        self.contested = whole
+
+    def column(self, array: Layout) -> Shape:
+        return without(loops.steps(array), self.addressed)
+
+
+def _take(places: Places, result: Layout, x: Layout) -> Kernel:
+    result = loops.reshaped(result, places.shape)
+    arrays = [(result, loops.steps(result)), (x, places.column(x))]
+    return places.launch("Take", [loops.as_bits(x)], arrays, x)
+
+
+def _put(places: Places, result: Layout, x: Layout, values: Layout) -> Kernel | None:
+    if values.dtype is not x.dtype:
+        return None
+    owners = dense(places.contested, dtypes.int64, result.device)
+    claims = [(owners, places.column(owners))]
+    vacate, claim = (
+        places.launch(
+            name, [], claims, x, owners, places.contenders, leader=1, results=0, updated=[0]
+        )
+        for name in ("Vacate", "Claim")
+    )
+    arrays = [(result, places.column(result)), (values, loops.steps(values, places.shape)), *claims]
+    types = [loops.as_bits(x)] * 2
+    write = places.launch("Put", types, arrays, result, owners, leader=1, results=0, updated=[0])
+    new_owners, copy = scratch(owners), copier(result, x)
+
+    def kernel(result: Tensor, x: Tensor, *rest: Tensor) -> None:
+        *indices, values = rest
+        if result is not x:
+            copy(result, x)
+        owners = new_owners()
+        vacate(owners, *indices)
+        claim(owners, *indices)
+        write(result, values, owners, *indices)
+
+    return kernel
+
+
+def _accumulate(
+    how: str, places: Places, result: Layout, x: Layout, values: Layout
+) -> Kernel | None:
+    if any_complex(x):
+        return None
+    total = for_atomics(result)
+    arrays = [(total, places.column(total)), (values, loops.steps(values, places.shape))]
+    types = [how, total.dtype.name, values.dtype.name]
+    write = places.launch("Accumulate", types, arrays, total, leader=1, results=0, updated=[0])
+    copy = copier(total, x)
+
+    def kernel(total: Tensor, x: Tensor, *rest: Tensor) -> None:
+        *indices, values = rest
+        if total is not x:
+            copy(total, x)
+        write(total, values, *indices)
+
+    return through(result, total, kernel)
+
+
+def _are_alike(indices: Sequence[Layout]) -> bool:
+    return len({index.dtype for index in indices}) == 1
+
+
+@backend.implements(gathering.take)
+def take(
+    result: Layout, x: Layout, indices: Sequence[Layout], *, first: int, wraps: bool
+) -> Kernel | None:
+    if not _are_alike(indices):
+        return None
+    return _take(Places("take", x.shape, indices, first, wraps), result, x)
+
+
+@backend.implements(gathering.take_along)
+def take_along(result: Layout, x: Layout, index: Layout, *, dim: int) -> Kernel:
+    return _take(PlacesAlong("gather", x.shape, index, dim), result, x)
+
+
+def _write_slices(
+    name: str,
+    write: Any,
+    result: Layout,
+    x: Layout,
+    indices: Sequence[Layout],
+    values: Layout,
+    *,
+    first: int,
+    wraps: bool,
+) -> Any:
+    if not _are_alike(indices):
+        return None
+    return write(
+        Places(name, x.shape, indices, first, wraps), loops.reshaped(result, x.shape), x, values
+    )
+
+
+def _write_elements(
+    name: str, write: Any, result: Layout, x: Layout, index: Layout, src: Layout, *, dim: int
+) -> Any:
+    return write(PlacesAlong(name, x.shape, index, dim), loops.reshaped(result, x.shape), x, src)
+
+
+for _primitive, _maker, _write in [
+    (gathering.put, _write_slices, _put),
+    (gathering.put_add, _write_slices, partial(_accumulate, "Add")),
+    (gathering._scatter, _write_elements, _put),
+    (gathering._scatter_add, _write_elements, partial(_accumulate, "Add")),
+    (gathering.scatter_product, _write_elements, partial(_accumulate, "Multiply")),
+    (scattering._scatter_max, _write_elements, partial(_accumulate, "Raise")),
+    (scattering._scatter_min, _write_elements, partial(_accumulate, "Lower")),
+]:
+    backend.implements(_primitive)(partial(_maker, _primitive.name, _write))

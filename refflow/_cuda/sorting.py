@@ -1,0 +1,95 @@
+"""Kernels that sort and search: the bodies of `cuda_src/sorting.cuh`."""
+
+from __future__ import annotations
+
+from refflow._cuda import loops
+from refflow._cuda.elements import Body, Elements, any_complex, coordinate, copier, without
+from refflow._cuda.launch import scratch
+from refflow._cuda.table import backend
+from refflow.core import dtypes
+from refflow.core.backend import Kernel
+from refflow.core.layout import Layout, dense
+from refflow.core.tensor import Tensor
+from refflow.ops import sampling, searching, sorting
+
+FIRST_RUN = 64  # a power of two. Counting so many keys is quicker than six launches
+
+
+@backend.implements(sorting._argsort)
+def argsort(result: Layout, x: Layout, *, dim: int, descending: bool) -> Kernel:
+    length, result = x.shape[dim], loops.reshaped(result, x.shape)
+    keys = dense(x.shape, x.dtype, x.device, [dim, *(d for d in x.memory_order if d != dim)])
+    order = keys.but(dtype=dtypes.int64)
+
+    def stage(name: str, run: int, is_last: bool, *operands: Layout) -> Kernel:
+        layouts = [result if is_last else order, keys, *operands]
+        steps = [loops.steps(each) for each in layouts]
+        along = [*(each[dim] for each in steps), 0][:4]
+        body = Body("sorting", name, [x.dtype.name], loops.words(length, run, descending, *along))
+        columns = [*(without(each, [dim]) for each in steps), coordinate(x.ndim, dim)]
+        # Threads follow the keys, along the row too.
+        columns.append(loops.steps(keys))
+        return Elements(
+            body, x.shape, layouts, columns, leader=len(columns) - 1, results=2
+        ).kernel()
+
+    runs = [FIRST_RUN << n for n in range((max(length - 1, 0) // FIRST_RUN).bit_length())]
+    stages = [stage("Rank", FIRST_RUN, not runs, x)]
+    stages += [stage("Merge", run, run == runs[-1], keys, order) for run in runs]
+    new_keys, new_order = scratch(keys), scratch(order)
+
+    def kernel(result: Tensor, x: Tensor) -> None:
+        operands = [x]
+        for each in stages:
+            order, keys = result if each is stages[-1] else new_order(), new_keys()
+            each(order, keys, *operands)
+            operands = [keys, order]
+
+    return kernel
+
+
+@backend.implements(searching._bisect)
+def bisect(result: Layout, rows: Layout, values: Layout, *, right: bool) -> Kernel | None:
+    if any_complex(rows, values):
+        return None
+    *leading, step = loops.steps(rows)
+    layouts = [result, rows, values]
+    types = [each.dtype.name for each in layouts]
+    body = Body("sorting", "Bisect", types, loops.words(rows.shape[-1], step, right))
+    columns = [
+        loops.steps(result),
+        (*leading, *[0] * (values.ndim - len(leading))),
+        loops.steps(values),
+    ]
+    return Elements(body, values.shape, layouts, columns).kernel()
+
+
+@backend.implements(searching._isin)
+def isin(result: Layout, x: Layout, tests: Layout, *, invert: bool) -> Kernel:
+    packed = dense(tests.shape, tests.dtype, result.device)
+    row = packed.restrided((tests.numel,), (1,))
+    order = row.but(dtype=dtypes.int64)
+    pack, sort = copier(packed, tests), argsort(order, row, dim=0, descending=False)
+    body = Body(
+        "sorting", "IsIn", [x.dtype.name, tests.dtype.name], loops.words(tests.numel, invert)
+    )
+    columns = [loops.steps(result), loops.steps(x), *[(0,) * x.ndim] * 2]
+    search = Elements(body, x.shape, [result, x, row, order], columns).kernel()
+    new_row, new_order = scratch(packed), scratch(order)
+
+    def kernel(result: Tensor, x: Tensor, tests: Tensor) -> None:
+        row, order = new_row(), new_order()
+        pack(row, tests)
+        sort(order, row)
+        search(result, x, row, order)
+
+    return kernel
+
+
+@backend.implements(sampling._running_sum)
+def running_sum(result: Layout, x: Layout) -> Kernel:
+    (*results, result_step), (*xs, x_step) = loops.steps(result), loops.steps(x)
+    body = Body(
+        "sorting", "RunningSum", [x.dtype.name], loops.words(x.shape[-1], result_step, x_step)
+    )
+    return Elements(body, x.shape[:-1], [result, x], [tuple(results), tuple(xs)]).kernel()

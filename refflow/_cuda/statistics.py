@@ -1,0 +1,75 @@
+"""Kernels for variances and norms, whose totals are in `cuda_src/totals.cuh`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from refflow._cuda.launch import scratch
+from refflow._cuda.reduction import Fold, Reduction
+from refflow._cuda.table import backend
+from refflow._cuda.teams import Teams, kept
+from refflow.core import dtypes
+from refflow.core.backend import Kernel
+from refflow.core.layout import Layout, Shape, dense
+from refflow.core.tensor import Tensor
+from refflow.ops import reductions
+from refflow.ops.linalg import vector_norms
+
+_MEAN = Fold("centre", "x", "0", "result = a / n")
+
+
+def moments(
+    name: str, finish: str, outputs: Mapping[str, Layout], x: Layout, dims: Shape, **options: Any
+) -> Kernel:
+    """A kernel of `outputs` and `x`. `finish` has a row's `Moments` about the cell `centre`.
+
+    For float64 that is the mean, from a launch before. For narrower types, whose squares float64
+    holds with digits to spare, the row's first element will do, and `x` is read only once.
+    """
+    fold = Fold(name, "Moments::of(x, centre)", "{}", finish)
+    shape = tuple(min(n, 1) if dim in dims else n for dim, n in enumerate(x.shape))
+    arrays = {key: kept(layout, x.shape, dims) for key, layout in outputs.items()} | {"x": x}
+    if x.dtype is not dtypes.float64 or not x.numel:
+        about_first = fold.reducing(
+            Teams(arrays | {"centre": x.restrided(shape, x.strides)}, dims, **options)
+        )
+        return lambda *tensors: about_first(*tensors, tensors[-1])
+    centre = dense(shape, x.dtype, x.device)
+    average = _MEAN.reducing(Teams({"result": centre, "x": x}, dims))
+    about_mean = fold.reducing(Teams(arrays | {"centre": centre}, dims, **options))
+    new_centre = scratch(centre)
+
+    def kernel(*tensors: Tensor) -> None:
+        mean = new_centre()
+        average(mean, tensors[-1])
+        about_mean(*tensors, mean)
+
+    return kernel
+
+
+def _spread(root: str, result: Layout, x: Layout, *, dims: Shape, freedom: float) -> Kernel | None:
+    if x.dtype.is_complex:
+        return None
+    finish = f"result = {root}(a.spread(n) / freedom)"
+    return moments("spread", finish, {"result": result}, x, dims, constants={"freedom": freedom})
+
+
+backend.implements(reductions._var)(partial(_spread, ""))
+backend.implements(reductions._std)(partial(_spread, "sqrt"))
+
+_COUNT = Reduction("norm0", "a + b", "0", term="int64(x != 0)")
+_MAGNITUDES = Reduction("norm1", "a + b", "0", term="fabs(x)")
+_SQUARES = Reduction("norm2", "a + b", "0", term="float64(x) * x", finish="sqrt(a)")
+_POWERS = Reduction(
+    "norm", "a.plus(b, ord)", "Powers::none(ord)", "Powers::of(x, ord)", "a.root(ord)"
+)
+
+
+@backend.implements(vector_norms._vector_norm)
+def vector_norm(result: Layout, x: Layout, *, dims: Shape, ord: float) -> Kernel | None:
+    usual = {0.0: _COUNT, 1.0: _MAGNITUDES}
+    if x.dtype is not dtypes.float64:  # so no square overflows float64
+        usual[2.0] = _SQUARES
+    return usual.get(ord, _POWERS)(result, x, dims=dims, ord=ord)

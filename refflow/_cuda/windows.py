@@ -1,0 +1,167 @@
+"""Kernels for pooling, patches and resizing: the bodies of `cuda_src/windows.cuh`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from refflow._cuda import loops
+from refflow._cuda.elements import (
+    Body,
+    Elements,
+    any_complex,
+    coordinate,
+    for_atomics,
+    through,
+    without,
+)
+from refflow._cuda.pointwise import Pointwise
+from refflow._cuda.table import backend
+from refflow.core.backend import Kernel
+from refflow.core.layout import Layout, Shape
+from refflow.core.tensor import Tensor
+from refflow.ops.nn import blending, patches, pooling
+from refflow.ops.rules.windows import Window
+
+RANK = 3  # every image is given as many spatial dims
+
+_ZEROS = Pointwise("zeros", [], "0")
+
+
+def _sliding(
+    name: str,
+    results: Sequence[Layout],
+    x: Layout,
+    window: Window,
+    seen: Layout | None = None,
+    taps: Shape = (),
+) -> Kernel | None:
+    """A thread for each element of the results. It reads `x`, seen as an image if it is not one."""
+    rank, shape, image = len(window.kernel), results[0].shape, seen or x
+    if any_complex(x) or rank > RANK:
+        return None
+    spatial, steps = range(len(shape) - rank, len(shape)), loops.steps(image)
+    fields = [1, 0, *loops.divisor(1), *loops.divisor(1), 1, 0, 0] * (RANK - rank)
+    for at, dim in enumerate(spatial):
+        fields += [window.kernel[at], window.padding[at], *loops.divisor(window.stride[at])]
+        fields += [*loops.divisor(window.dilation[at]), image.shape[dim], steps[dim]]
+        fields += [taps[at] if taps else 0]
+    columns = [*map(loops.steps, results), without(steps, spatial)]
+    columns += [coordinate(len(shape), dim) for dim in [*[-1] * (RANK - rank), *spatial]]
+    body = Body("windows", name, [x.dtype.name], loops.words(*fields))
+    return Elements(body, shape, [*results, x], columns, results=len(results)).kernel()
+
+
+@backend.implements(pooling._max_pool)
+def max_pool(values: Layout, indices: Layout, x: Layout, *, window: Window) -> Kernel | None:
+    return _sliding("MaxPool", [values, indices], x, window)
+
+
+@backend.implements(blending._window_sum)
+def window_sum(result: Layout, x: Layout, *, window: Window) -> Kernel | None:
+    return _sliding("WindowSum", [result], x, window)
+
+
+@backend.implements(blending._window_spread)
+def window_spread(result: Layout, y: Layout, *, window: Window, shape: Shape) -> Kernel | None:
+    return _sliding("WindowSpread", [result], y, window)
+
+
+def _as_patches(columns: Layout, window: Window, size: Shape) -> Layout:
+    """Columns as (..., channels, *taps, *outputs)."""
+    *leading, rows, _ = columns.shape
+    *strides, row, column = columns.strides
+    taps, outputs = window.kernel, window.output(size)
+    shape = (*leading, rows // prod(taps), *taps, *outputs)
+    inner = row * prod(taps), row * taps[1], row, column * outputs[1], column
+    return columns.restrided(shape, (*strides, *inner))
+
+
+@backend.implements(patches._from_columns)
+def from_columns(result: Layout, x: Layout, *, size: Shape, window: Window) -> Kernel | None:
+    split = _as_patches(x, window, size)
+    seen = x.restrided(*(each[:-4] + each[-2:] for each in (split.shape, split.strides)))
+    return _sliding("WindowSpread", [result], x, window, seen, loops.steps(split)[-4:-2])
+
+
+@backend.implements(patches._to_columns)
+def to_columns(result: Layout, x: Layout, *, window: Window) -> Kernel:
+    split, steps = _as_patches(result, window, x.shape[-2:]), loops.steps(x)
+    leading = (0,) * (x.ndim - 2)
+    columns = [loops.steps(split), (*steps[:-2], 0, 0, 0, 0)]
+    columns += [(*leading, window.dilation[0], 0, window.stride[0], 0)]
+    columns += [(*leading, 0, window.dilation[1], 0, window.stride[1])]
+    fields = [word for d in (-2, -1) for word in (window.padding[d], x.shape[d], steps[d])]
+    body = Body("windows", "Patches", [loops.as_bits(x)], loops.words(*fields))
+    return Elements(body, split.shape, [result, x], columns).kernel()
+
+
+def _from_zeros(result: Layout, total: Layout, add: Kernel) -> Kernel:
+    clear = _ZEROS(total)
+    assert clear
+
+    def kernel(total: Tensor, *operands: Tensor) -> None:
+        clear(total)
+        add(total, *operands)
+
+    return through(result, total, kernel)
+
+
+@backend.implements(pooling._max_pool_backward)
+def max_pool_backward(
+    result: Layout, grad: Layout, indices: Layout, *, size: Shape
+) -> Kernel | None:
+    total = for_atomics(result)
+    if any_complex(grad) or not total.is_contiguous:
+        return None
+    spatial = range(grad.ndim - len(size), grad.ndim)
+    types = ["Add", total.dtype.name, grad.dtype.name, indices.dtype.name, 1]
+    body = Body(
+        "indexing", "Accumulate", types, loops.words(False, prod(size), total.dtype.itemsize, 0)
+    )
+    columns = [without(loops.steps(total), spatial), loops.steps(grad), loops.steps(indices)]
+    failure = RuntimeError, f"max_pool: index {{value}} is out of range for an image of size {size}"
+    layouts = [total, grad, indices]
+    add = Elements(
+        body, grad.shape, layouts, columns, leader=2, results=0, updated=[0], failure=failure
+    )
+    return _from_zeros(result, total, add.kernel())
+
+
+def _taps(name: str, layouts: Sequence[Layout], dim: int, named: int) -> Kernel:
+    """The sources name slices of `layouts[named]`, and the threads follow the other one."""
+    follower, (sources, weights) = layouts[1 - named], map(loops.steps, layouts[2:])
+    columns = [loops.steps(layouts[0]), loops.steps(layouts[1])]
+    fields = (
+        layouts[2].shape[1],
+        sources[1],
+        weights[1],
+        layouts[named].shape[dim],
+        columns[named][dim],
+    )
+    columns[named] = without(columns[named], [dim])
+    columns += [coordinate(follower.ndim, dim, each[0]) for each in (sources, weights)]
+    body = Body("windows", name, [each.dtype.name for each in layouts], loops.words(*fields))
+    updated = [] if named else [0]
+    return Elements(
+        body, follower.shape, layouts, columns, leader=1 - named, results=named, updated=updated
+    ).kernel()
+
+
+@backend.implements(blending._blend)
+def blend(
+    result: Layout, x: Layout, sources: Layout, weights: Layout, *, dim: int
+) -> Kernel | None:
+    if any_complex(x, weights):
+        return None
+    return _taps("Blend", [result, x, sources, weights], dim, named=1)
+
+
+@backend.implements(blending._unblend)
+def unblend(
+    result: Layout, y: Layout, sources: Layout, weights: Layout, *, dim: int, size: int
+) -> Kernel | None:
+    if any_complex(y, weights):
+        return None
+    total = for_atomics(result)
+    return _from_zeros(result, total, _taps("Unblend", [total, y, sources, weights], dim, named=0))
