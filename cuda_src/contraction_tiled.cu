@@ -6,8 +6,9 @@
 // term, so that the loop does no division. The results leave through shared memory too, so that a
 // warp writes neighbours whatever their layout.
 #include "contraction.cuh"
+#include "tensor_cores.cuh"
 
-constexpr bool TENSOR_CORES = __CUDA_ARCH__ >= 800 && sizeof(T) == 2 && is_floating<Sum>;
+constexpr bool TENSOR_CORES = has_tensor_cores<T>;
 constexpr int DEPTH = TENSOR_CORES ? 32 : 16;
 constexpr int PACK = 16 / sizeof(T);
 constexpr int BAND = TILE_ROWS < 64 ? TILE_ROWS : 64;  // the rows that leave at a time
@@ -61,6 +62,9 @@ struct Carrier {
             line_step = 0, term_step = THREADS / across;
         }
     }
+
+    // Keeps the compiler from holding an address for each element, for which registers are short.
+    void forget_steps() { asm volatile("" : "+r"(line_step), "+r"(term_step)); }
 
     bool has_packs() const { return ELEMENTS >= PACK || (line < LINES && term < DEPTH); }
 
@@ -130,7 +134,7 @@ struct RegisterSums {
     }
 
     void add(Tile<TILE_ROWS> &a, Tile<TILE_COLUMNS> &b) {
-#pragma unroll(is_floating<Sum> ? 4 : 1)
+#pragma unroll(is_floating<Sum> ? 2 : 1)
         for (int term = 0; term < DEPTH; term++) {
             Sum left[ROWS], right[COLUMNS];
             read(a, threadIdx.x / SIDE, term, left);
@@ -155,49 +159,27 @@ struct RegisterSums {
     }
 };
 
-// The warps form a rectangle of 2 x 4, which covers 32 x 32 results with one `mma` each. In a warp,
-// lanes 4g to 4g + 3 hold rows g and g + 8 of `a` and of the sums, and column g of `b`.
+// The warps form a rectangle of 2 x 4, which covers 32 x 32 results with one `mma` each.
 struct TensorCoreSums {
     static constexpr int SIDE = 32, ROWS = TILE_ROWS / SIDE, COLUMNS = TILE_COLUMNS / SIDE;
     float32 sums[ROWS][COLUMNS][4] = {};
     int warp = threadIdx.x / WARP, group = threadIdx.x % WARP / 4, pair = threadIdx.x % 4 * 2;
     int first_row = warp / 4 * 16, first_column = warp % 4 * 8;
 
-#define MMA(type)                                                                  \
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
-                 ".f32 "                                                           \
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                  \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
-
-    static void multiply(const uint32 (&a)[4], const uint32 (&b)[2], float32 (&c)[4]) {
-        if constexpr (is_same<T, float16>) {
-            MMA("f16");
-        } else {
-            MMA("bf16");
-        }
-    }
-
-    static uint32 two(const Bits *first) { return *reinterpret_cast<const uint32 *>(first); }
-
     void add(Tile<TILE_ROWS> &a, Tile<TILE_COLUMNS> &b) {
 #pragma unroll
         for (int step = 0; step < DEPTH; step += 16) {
-            uint32 right[COLUMNS][2];
+            Fragment<2> right[COLUMNS];
 #pragma unroll
-            for (int j = 0; j < 2 * COLUMNS; j++) {
-                int column = j / 2 * SIDE + first_column + group;
-                right[j / 2][j % 2] = two(b.at(column, step + pair + j % 2 * 8));
+            for (int j = 0; j < COLUMNS; j++) {
+                right[j].read(b.at(j * SIDE + first_column, step), DEPTH + PACK);
             }
 #pragma unroll
             for (int i = 0; i < ROWS; i++) {
-                uint32 left[4];
-                int row = i * SIDE + first_row + group;
-                for (int j = 0; j < 4; j++) {
-                    left[j] = two(a.at(row + j % 2 * 8, step + pair + j / 2 * 8));
-                }
+                Fragment<4> left;
+                left.read(a.at(i * SIDE + first_row, step), DEPTH + PACK);
 #pragma unroll
-                for (int j = 0; j < COLUMNS; j++) multiply(left, right[j], sums[i][j]);
+                for (int j = 0; j < COLUMNS; j++) multiply_add<T>(left, right[j], sums[i][j]);
             }
         }
     }
@@ -246,6 +228,13 @@ Sum without_outside(const Arguments &arguments, Place row, Place column, Index f
     return sum;
 }
 
+// Two blocks share a multiprocessor, so that one computes while the other waits, wherever half of
+// its registers are enough.
+constexpr bool IS_LARGEST = TILE_ROWS * TILE_COLUMNS == 128 * 128;
+constexpr bool IS_ROOMY =
+    sizeof(Index) == 8 || (IS_LARGEST && (!is_same<T, float32> || __CUDA_ARCH__ >= 1000));
+constexpr int BLOCKS = IS_ROOMY ? 1 : 2;
+
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     KERNEL(const __grid_constant__ Arguments arguments) {
     __shared__ Shared shared;
@@ -278,6 +267,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     auto &loop = shared.loop;
 #pragma unroll 1
     for (Index done = 0; first + done < end + DEPTH; done += DEPTH) {
+        if (TENSOR_CORES) a.forget_steps(), b.forget_steps();
         if (done) a.deliver(loop.a), b.deliver(loop.b);
         int in_table = done % THREADS;
         if (in_table == 0) {

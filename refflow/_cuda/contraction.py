@@ -97,8 +97,7 @@ def source(element: str, tile: Shape | None, is_wide: bool = False) -> Source:
     definitions = {"ELEMENT": element, "INDEX": "uint64" if is_wide else "uint32", "MAX_LOOPS": 1}
     if tile is None:
         return instantiate("contraction_direct.cu", "direct_product", definitions)
-    blocks = 1 if is_wide or (tile == TILES[0] and element.endswith("float16")) else 2
-    shape = {"TILE_ROWS": tile[0], "TILE_COLUMNS": tile[1], "BLOCKS": blocks}
+    shape = {"TILE_ROWS": tile[0], "TILE_COLUMNS": tile[1]}
     return instantiate("contraction_tiled.cu", "tiled_product", definitions | shape)
 
 

@@ -36,6 +36,8 @@ from refflow.ops.linalg.triangular import solve_triangular
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.layouts import fresh
 
+SINGULAR = "is singular: its pivot {} is zero"
+
 
 class PackedLU(NamedTuple):
     LU: Tensor
@@ -75,7 +77,7 @@ def _zero_pivot(a: Array, *, check: bool) -> Array:
     if (wide := np.promote_types(a.dtype, np.float64)) != a.dtype:
         info = np.where(info, info, _zero_pivot.body(a.astype(wide), check=False))
     if check:
-        raise_for_first(info, "is singular: its pivot {} is zero")
+        raise_for_first(info, SINGULAR)
     return info
 
 
