@@ -1,4 +1,4 @@
-# Every target sets up .venv by itself.
+# Every target but gpu-check sets up .venv by itself.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-all test-peers lint format generate clean
+.PHONY: demo test test-all test-peers bench gpu-check lint format generate clean
 
 ## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then check NumPy against the reference.
 demo: .venv/demo.stamp
@@ -27,6 +27,14 @@ test-all: test
 ## Check that the oracle finds the known faults of Paddle, JAX, MLX and tinygrad. It needs clang.
 test-peers: .venv/dev.stamp .venv/peers.stamp
 	REFFLOW_PEERS_PYTHON=$(CURDIR)/.venv/peers/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)
+
+## Race refflow against PyTorch on the CPU. ARGS="--only models" or ARGS=--quick narrows it.
+bench: .venv/dev.stamp
+	$(BIN)/python benchmarks/race $(ARGS)
+
+## On a machine with a GPU: test, then race, and write build/gpu-check.md. It installs nothing.
+gpu-check:
+	$(PYTHON) benchmarks/gpu_check.py $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ os.environ |= {"STANDIN_IDLE": "1", "REFFLOW_CUDA_NO_CACHING": "0", "REFFLOW_CUD
 import refflow
 
 LIMIT = 4.0  # µs
-CALLS, ROUNDS = 2000, 30
+CALLS, ROUNDS = 1000, 60
 STATEMENTS = ("x + y", "x.add_(y)", "x * 2", "x.relu()", "x.sum(1)", "x @ y")
 WAYS = {"fast": ("fast", "cpu"), "device": ("reference", "cuda"), "backend": ("cuda", "cpu")}
 
@@ -25,16 +25,19 @@ def microseconds(statement: str, backend: str, device: str) -> float:
     refflow.set_backend(backend)
     operands = {name: refflow.ones(4, 4, device=device) for name in "xy"}
     timer = timeit.Timer(statement, timer=time.process_time, globals=operands)
-    return min(timer.repeat(ROUNDS, CALLS)) / CALLS * 1e6
+    return timer.timeit(CALLS) / CALLS * 1e6
 
 
 def main() -> int:
     if not refflow.cuda.is_available() or "Stand-in" not in refflow.cuda.get_device_name():
         sys.exit("launch_cost: run this under tests/with-standin-gpu")
     print(f"{'µs, 4 × 4':<12}" + "".join(f"{name:>9}" for name in WAYS))
+    # Each round visits every cell, so that a busy spell spoils no cell's best time.
+    cells = [(statement, *way) for statement in STATEMENTS for way in WAYS.values()]
+    rounds = [{cell: microseconds(*cell) for cell in cells} for _ in range(ROUNDS)]
     worst = 0.0
     for statement in STATEMENTS:
-        times = [microseconds(statement, *way) for way in WAYS.values()]
+        times = [min(each[statement, *way] for each in rounds) for way in WAYS.values()]
         print(f"{statement:<12}" + "".join(f"{each:9.2f}" for each in times))
         worst = max(worst, *times[1:])
     print(f"The slowest launch takes {worst:.2f} µs; the limit is {LIMIT:g}.")

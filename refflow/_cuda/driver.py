@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -220,7 +221,7 @@ class Function:
             self._shared_bytes = nbytes
 
     def launch(
-        self, grid: tuple[int, ...], block: tuple[int, ...], argument: bytes, shared_bytes: int = 0
+        self, grid: Sequence[int], block: Sequence[int], argument: bytes, shared_bytes: int = 0
     ) -> None:
         """The plain way. `launch.launcher` has a quicker one."""
         self.allow_shared(shared_bytes)
@@ -233,9 +234,8 @@ class Function:
             self._gpu.call("cuLaunchKernel", *call)  # for the error
 
 
-def three(sizes: Any) -> tuple[int, int, int]:
-    x, y, z, *_ = (*sizes, 1, 1)
-    return x, y, z
+def three(sizes: Sequence[int]) -> tuple[int, ...]:
+    return (*sizes, 1, 1)[:3]
 
 
 _function = cache(Function)

@@ -34,15 +34,15 @@ def _clear(on: Gpu, address: int) -> None:
 
 
 @cache
-def _number(kind: type[Exception], message: str) -> int:
+def _number(error: tuple[type[Exception], str]) -> int:
     number = next(_numbers)
-    _errors[number] = kind, message
+    _errors[number] = error
     return number
 
 
 def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, int]:
     """Where a kernel is to write, and what, to have `message` raised. As `Failure` in CUDA."""
-    return _record(gpu()), _number(kind, message)
+    return _record(gpu()), _number((kind, message))
 
 
 def expect() -> None:

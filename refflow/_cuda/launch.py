@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any
 
 from refflow._cuda import failures, memory, residency
-from refflow._cuda.driver import gpu, thread, three
+from refflow._cuda.driver import Lane, gpu, thread, three
 from refflow._cuda.source import Source
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
@@ -36,26 +37,23 @@ def launcher(
     """
     if 0 in grid:
         return lambda *tensors: None
-    on, visits = residency.gpu_for(layouts), residency.visitors(layouts)
+    on = residency.gpu_for(layouts)
     pool, written = memory.pool_of(on), (*range(results), *updated)
     if failure:
         on.enter()
         constants = struct.pack("Qq", *failures.register(failure[1], failure[0])) + constants
-    argument = struct.Struct(f"{len(layouts)}Q{len(constants)}s")
+    argument = _argument(len(layouts), len(constants))
     pack_into = argument.pack_into
     (grid_x, grid_y, grid_z), (block_x, block_y, block_z) = three(grid), three(block)
     handle = None
 
     def with_transfers(tensors: Sequence[Tensor]) -> None:
-        nonlocal handle
         on.enter()
-        function = source.load()
-        read = map(residency.to_read, tensors[results:], visits[results:])
-        places = [*read]  # first, as a result may be one of them
-        places[:0] = map(residency.to_write, tensors[:results], visits)
+        function, visits = source.load(), residency.visitors(layouts)
+        places = [*map(residency.to_read, tensors[results:], visits[results:])]
+        places[:0] = map(residency.to_write, tensors[:results], visits)  # they may be operands too
         packed = argument.pack(*[place.address for place in places], constants)
-        function.launch(tuple(grid), tuple(block), packed, shared_bytes)
-        handle = function.handle
+        function.launch(grid, block, packed, shared_bytes)
         if failure:
             failures.expect()
         for position in written:
@@ -63,38 +61,76 @@ def launcher(
 
     def kernel(*tensors: Tensor) -> None:
         """The usual case, in which all is on the GPU already."""
-        pointers = []
+        nonlocal handle
+        lane = thread.lane
+        if lane.gpu is not on:
+            on.enter()
+        if handle is None:
+            function = source.load()
+            function.allow_shared(shared_bytes)
+            handle = function.handle
+        fields = []
         for tensor in tensors:
             storage = tensor._storage
             copy: Any = storage.remote
-            if storage.address and (
-                not copy or copy.uploaded_at != storage.writes or storage.loans
-            ):
+            if (storage.address and not residency.is_uploaded(storage)) or copy.pool is not pool:
                 return with_transfers(tensors)
-            if copy.pool is not pool:
-                return with_transfers(tensors)
-            pointers.append(copy.address + tensor._offset)
+            fields.append(copy.address + tensor._offset)
         for position in written:
             storage = tensors[position]._storage
             if storage.address:
                 return with_transfers(tensors)
             copy = storage.remote
             copy.is_blank = False
-        lane = thread.lane
-        if lane.gpu is not on or handle is None:
-            return with_transfers(tensors)
-        pack_into(lane.argument, 0, *pointers, constants)
-        (status,) = on.launch_kernel(
-            handle, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-            lane.handle, lane.parameters, 0,
-        )  # fmt: skip
-        if status:  # another library may have changed the context; if not, this raises
+        fields.append(constants)
+        pack_into(lane.argument, 0, *fields)
+        if submit(lane):  # another library may have changed the context; if not, this raises
             return with_transfers(tensors)
         if failure:
             failures.expect()
         return None
 
+    def submit(lane: Lane) -> Any:
+        return on.launch_kernel(
+            handle, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+            lane.handle, lane.parameters, 0,
+        )[0]  # fmt: skip
+
+    def unary(result: Tensor, x: Tensor) -> None:
+        out, a, lane = result._storage, x._storage, thread.lane
+        if handle is not None and lane.gpu is on and not (out.address or a.address):
+            to: Any = out.remote
+            first: Any = a.remote
+            if to.pool is pool is first.pool:
+                to.is_blank = False
+                at = to.address + result._offset
+                pack_into(lane.argument, 0, at, first.address + x._offset, constants)
+                if not submit(lane):
+                    return
+        kernel(result, x)
+
+    def binary(result: Tensor, x: Tensor, y: Tensor) -> None:
+        out, a, b, lane = result._storage, x._storage, y._storage, thread.lane
+        if handle is not None and lane.gpu is on and not (out.address or a.address or b.address):
+            to: Any = out.remote
+            first: Any = a.remote
+            second: Any = b.remote
+            if to.pool is pool is first.pool is second.pool:
+                to.is_blank = False
+                at, x_at = to.address + result._offset, first.address + x._offset
+                pack_into(lane.argument, 0, at, x_at, second.address + y._offset, constants)
+                if not submit(lane):
+                    return
+        kernel(result, x, y)
+
+    if written == (0,) and not failure:  # the commonest shapes of call are spelled out, for speed
+        return unary if len(layouts) == 2 else binary if len(layouts) == 3 else kernel
     return kernel
+
+
+@cache
+def _argument(pointers: int, constant_bytes: int) -> struct.Struct:
+    return struct.Struct(f"{pointers}Q{constant_bytes}s")
 
 
 def scratch(layout: Layout) -> Callable[[], Tensor]:
@@ -111,15 +147,27 @@ class addresses(list[int]):
 
     def __init__(self, tensors: Sequence[Tensor], *, written: Collection[int]) -> None:
         self._pending: list[tuple[Tensor, residency.Place]] = []
+        held: dict[int, residency.Place] = {}  # for those that are not simply there
+        self._held = held
         layouts = [tensor._layout for tensor in tensors]
-        residency.gpu_for(layouts).enter()
-        self._places = [*map(residency.to_read, tensors, residency.visitors(layouts))]
-        super().__init__([buffer.address + offset for buffer, offset in self._places])
-        for at in written:
-            if isinstance(self._places[at].buffer, residency.DeviceCopy):
-                residency.written(tensors[at], self._places[at])
+        on, visits = residency.gpu_for(layouts), residency.visitors(layouts)
+        on.enter()
+        pool = memory.pool_of(on)
+        for at, tensor in enumerate(tensors):
+            copy: Any = tensor._storage.remote
+            if tensor._storage.address or copy.pool is not pool:
+                held[at] = residency.to_read(tensor, visits[at])
+                self.append(held[at].address)
             else:
-                self._pending.append((tensors[at], self._places[at]))
+                self.append(copy.address + tensor._offset)
+        for at in written:
+            if at not in held:
+                copy = tensors[at]._storage.remote
+                copy.is_blank = False
+            elif isinstance(held[at].buffer, residency.DeviceCopy):
+                residency.written(tensors[at], held[at])
+            else:
+                self._pending.append((tensors[at], held[at]))
 
     def __enter__(self) -> addresses:
         return self

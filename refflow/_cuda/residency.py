@@ -100,13 +100,23 @@ def new_tensor(layout: Layout) -> Tensor:
 
 def gpu_for(layouts: Sequence[Layout]) -> Gpu:
     """Who computes a call."""
-    return gpu_of(next((layout.device for layout in layouts if layout.device is not CPU), CPU))
+    for layout in layouts:
+        if layout.device is not CPU:
+            return gpu_of(layout.device)
+    return gpu_of(CPU)
 
 
 def visitors(layouts: Sequence[Layout]) -> list[Gpu | None]:
     """For each of a call's tensors, the GPU that it only visits, if it does."""
-    visited = gpu_for(layouts) if any(layout.device is not CPU for layout in layouts) else None
-    return [visited if layout.device is CPU else None for layout in layouts]
+    says_cpu = [layout.device is CPU for layout in layouts]
+    visited = None if all(says_cpu) else gpu_for(layouts)
+    return [visited if each else None for each in says_cpu]
+
+
+def is_uploaded(storage: Storage) -> bool:
+    """Whether a storage that is on the host has an equal copy on a GPU."""
+    copy = storage.remote
+    return isinstance(copy, DeviceCopy) and copy.uploaded_at == storage.writes and not storage.loans
 
 
 def stays_on_host(tensor: Tensor, visits: Gpu | None) -> bool:

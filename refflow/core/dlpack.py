@@ -128,6 +128,7 @@ def _capsule(x: Tensor, stream: int | None, max_version: tuple[int, int] | None)
         array: Array = np.empty(layout.shape, carrier)
     else:
         storage = x._storage
+        owner: object
         if x.is_cuda:
             address, owner = gpu_side().lend(x, stream), storage
         else:
@@ -184,7 +185,7 @@ def _taken(capsule: Any, copy: bool) -> Tensor:
     backwards = [dim for dim, stride in enumerate(strides) if stride < 0 and array.shape[dim] > 1]
     if backwards and array.size and not copy:
         raise BufferError(f"from_dlpack(): strides {strides} are negative; pass copy=True")
-    array = np.flip(array, backwards) if backwards else array
+    array = np.flip(array, tuple(backwards)) if backwards else array
     layout = strided(array.shape, tuple(map(abs, strides)), dtype, device, False, False)
     x = _over(array.ctypes.data, layout, array, read_only, None)
     return x.flip(backwards) if backwards else x.clone() if copy else x

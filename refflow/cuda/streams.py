@@ -97,7 +97,7 @@ class Event:
 
     @property
     def device(self) -> devices.device | None:
-        return self._marker and devices.device("cuda", self._marker.gpu.index)
+        return devices.device("cuda", self._marker.gpu.index) if self._marker else None
 
     def record(self, stream: Stream | None = None) -> None:
         from refflow._cuda.ordering import Marker
