@@ -18,7 +18,7 @@ from refflow.core.loops import Loop, fewest
 from refflow.core.tensor import Tensor
 
 THREADS, WARP, AXIS_DIMS, IMAGE_DIMS, DIRECT_ROWS = 256, 32, 4, 3, 9  # as in the kernels
-PACK_BYTES = 16
+PACK_BYTES, CACHE_LINE_BYTES = 16, 128
 TILES = ((128, 128), (128, 64), (64, 64), (32, 32))
 TERMS_PER_PART = 256  # with fewer, a second launch does not pay
 MOST_PARTS = 512
@@ -94,7 +94,8 @@ def _closest(axis: Sequence[Loop], role: int) -> float:
 
 def source(element: str, tile: Shape | None, is_wide: bool = False) -> Source:
     """The tiled kernel, or without a `tile` the direct one. A wide one indexes in 64 bits."""
-    definitions = {"ELEMENT": element, "INDEX": "uint64" if is_wide else "uint32", "MAX_LOOPS": 1}
+    index = "uint64" if is_wide else "uint32"
+    definitions: dict[str, object] = {"ELEMENT": element, "INDEX": index, "MAX_LOOPS": 1}
     if tile is None:
         return instantiate("contraction_direct.cu", "direct_product", definitions)
     shape = {"TILE_ROWS": tile[0], "TILE_COLUMNS": tile[1]}
@@ -147,7 +148,8 @@ class _Plan:
         if columns <= 2 or (columns <= 8 and rows <= DIRECT_ROWS):
             self.tile, busy = None, 4 * multiprocessors
             nearest = min(_closest(work.rows, A), _closest(work.batches, A))
-            by_warps = terms >= 2 * WARP and _closest(work.terms, A) < 4 * nearest
+            leeway = 4 if terms > rows else 1  # threads alone would be few
+            by_warps = terms >= 2 * WARP and _closest(work.terms, A) < leeway * nearest
             self.readings[0] = (by_warps, False)
             members = WARP if by_warps else 1
             self.blocks = pieces(batches * columns * pieces(rows, DIRECT_ROWS) * members, THREADS)
@@ -184,10 +186,19 @@ class _Plan:
                 return tile
         return TILES[-1]
 
+    def _scatter(self, axis: Sequence[Loop], role: int) -> float:
+        """How many cache lines a warp touches for each element, if it reads along this axis."""
+        offsets = [0]
+        for each in axis:
+            steps = range(min(each.size, WARP))
+            offsets = [i * each.strides[role] + offset for i in steps for offset in offsets][:WARP]
+        lines = {offset * self.dtype.itemsize // CACHE_LINE_BYTES for offset in offsets}
+        return len(lines) / max(len(offsets), 1)
+
     def _reading(self, role: int, lines: Sequence[Loop]) -> tuple[bool, bool]:
         """The fields of `Reading`."""
         work, pack = self.work, PACK_BYTES // self.dtype.itemsize
-        along_terms = _closest(work.terms, role) < _closest(lines, role)
+        along_terms = self._scatter(work.terms, role) < self._scatter(lines, role)
         near, far = (work.terms, lines) if along_terms else (lines, work.terms)
         if not near or near[0].strides[role] != 1 or (role == A and any(near[0].strides[POINT:])):
             return along_terms, False

@@ -7,22 +7,32 @@ from collections.abc import Iterator, Sequence
 from math import gcd
 from typing import NamedTuple
 
+from refflow._cuda import cudnn
 from refflow._cuda.contraction import Contraction, across_image, contract, dim
 from refflow._cuda.table import backend
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.core.loops import Loop
+from refflow.core.primitive import Primitive
 from refflow.ops.nn.convolution import _convolution, _convolution_input, _convolution_weight
 from refflow.ops.rules.windows import Window
 
 
-@backend.implements(_convolution)
-def convolution(
-    y: Layout, x: Layout, weight: Layout, bias: Layout | None, *, window: Window, groups: int
-) -> Kernel | None:
+def _register(primitive: Primitive, direction: cudnn.Direction, own: cudnn.Maker) -> None:
+    @backend.implements(primitive)
+    def maker(
+        *given: Layout | None, window: Window, groups: int, size: Shape = ()
+    ) -> Kernel | None:
+        layouts = [*filter(None, given)]
+        if layouts[0].dtype.is_complex:
+            return None
+        return cudnn.preferred(direction, own, layouts, window, groups)
+
+
+def _forward(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel:
     """The rows are the places of the output, the columns its filters."""
-    if y.dtype.is_complex:
-        return None
+    y, x, weight, *rest = layouts
+    bias = rest[0] if rest else None
     filters, channels = weight.shape[0] // groups, weight.shape[1]
     in_y, in_x, in_weight, in_bias = (
         y.strides,
@@ -50,13 +60,9 @@ def convolution(
     return contract([work], y, x, weight, bias)
 
 
-@backend.implements(_convolution_weight)
-def weight_gradient(
-    weight: Layout, x: Layout, y: Layout, *, window: Window, groups: int
-) -> Kernel | None:
+def _to_weight(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel:
     """The rows are the elements of a filter, and the terms the places of the output."""
-    if y.dtype.is_complex:
-        return None
+    weight, x, y = layouts
     filters, channels = weight.shape[0] // groups, weight.shape[1]
     in_y, in_x, in_weight = y.strides, x.strides, weight.strides
     work = Contraction(
@@ -76,13 +82,10 @@ def weight_gradient(
     return contract([work], weight, x, y, None)
 
 
-@backend.implements(_convolution_input)
-def input_gradient(
-    x: Layout, y: Layout, weight: Layout, *, size: Shape, window: Window, groups: int
-) -> Kernel | None:
+def _to_input(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel:
     """A convolution of `y` for each phase of the stride, so that no term is wasted on a gap."""
-    if y.dtype.is_complex:
-        return None
+    x, y, weight = layouts
+    size = x.shape[2:]
     filters, channels = weight.shape[0] // groups, weight.shape[1]
     in_y, in_x, in_weight = y.strides, x.strides, weight.strides
     batches = [dim(groups, channels * in_x[1], filters * in_y[1], filters * in_weight[0])]
@@ -154,3 +157,8 @@ def _sliding(
 
 def _origin(image: Layout, point: Sequence[int], result: int = 0, b: int = 0) -> Shape:
     return across_image(dim(1, result, sum(_times(image.strides[2:], point)), b), point).strides
+
+
+_register(_convolution, cudnn.FORWARD, _forward)
+_register(_convolution_input, cudnn.TO_INPUT, _to_input)
+_register(_convolution_weight, cudnn.TO_WEIGHT, _to_weight)

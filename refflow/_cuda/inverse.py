@@ -62,7 +62,7 @@ def inverse(result: Layout, a: Layout) -> Kernel | None:
 
 @backend.implements(_zero_pivot)
 def zero_pivot(result: Layout, a: Layout, *, check: bool) -> Kernel | None:
-    """With `check` it waits for the GPU, as PyTorch does, so that the caller can catch the error."""
+    """With `check` it waits for the GPU, so that the caller can catch the error."""
     search = _elimination(result, a, inverts=False)
     if search is None or not check:
         return search

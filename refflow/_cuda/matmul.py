@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from refflow._cuda import cublas
 from refflow._cuda.contraction import BIAS, RESULT, A, B, Contraction, contract, count, dim
 from refflow._cuda.table import backend
 from refflow.core.backend import Kernel
@@ -29,6 +30,10 @@ def transposed(matrix: Layout) -> Layout:
 
 def product(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Kernel:
     """`a @ b + bias`, where the bias has an element for each column."""
+    return cublas.preferred(_own_product, _as_contraction, result, a, b, bias)
+
+
+def _own_product(result: Layout, a: Layout, b: Layout, bias: Layout | None) -> Kernel:
     work = _as_contraction(result, a, b, bias)
     if count(work.rows) <= 2 < count(work.columns):  # the direct kernel wants few columns
         batches, rows, columns, terms = ([*map(_swapped, axis)] for axis in work[:4])

@@ -1,4 +1,8 @@
-"""The flags that scripts set for cuDNN. refflow does not call cuDNN, so they change nothing."""
+"""The flags that scripts set for cuDNN.
+
+Without `enabled`, convolutions on the GPU run on refflow's own kernels. The others change nothing:
+cuDNN is always asked for the same deterministic algorithms, and never for TF32.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +17,15 @@ allow_tf32 = True
 
 
 def is_available() -> bool:
-    return False
+    """Whether cuDNN is installed, and has not been found at fault."""
+    return version() is not None
 
 
 def version() -> int | None:
-    return None
+    """As cuDNN numbers itself: 91300 is 9.13.0."""
+    from refflow._cuda import cudnn
+
+    return cudnn.library.version()
 
 
 @contextmanager

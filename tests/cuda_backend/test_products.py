@@ -83,7 +83,8 @@ def with_gradients(convolve, channels_last=False, **options):
             x, weight = (each.movedim(1, -1).contiguous().movedim(-1, 1) for each in (x, weight))
         leaves = [each.requires_grad_() for each in (x, weight, bias)]
         y = convolve(*leaves, **options)
-        found = y, *refflow.autograd.grad(y, leaves, whole(*y.shape).to(y.device, y.dtype))
+        grad = refflow.empty_like(y).copy_(whole(*y.shape, dtype=y.dtype))
+        found = y, *refflow.autograd.grad(y, leaves, grad)
         with refflow.set_backend("reference"):
             return refflow.cat([each.detach().cpu().flatten() for each in found]).to(x.device)
 
