@@ -28,6 +28,14 @@ struct Storage<bool> {
 template <class T>
 using Stored = typename Storage<T>::Type;
 
+// A value as it would be after it was stored as T.
+template <class T, class Value>
+Wide<T> rounded(Value value) {
+    T stored;
+    store(&stored, value);
+    return load(&stored);
+}
+
 template <class To, class From>
 To bit_cast(From from) {
     To to;

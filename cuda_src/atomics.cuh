@@ -10,7 +10,8 @@ void update(T *address, Change change) {
         while (true) {
             auto expected = seen;
             auto wanted = bit_cast<decltype(seen)>(T(change(bit_cast<T>(expected))));
-            if (wanted == expected || (seen = atomicCAS(word, expected, wanted)) == expected) return;
+            if (wanted == expected || (seen = atomicCAS(word, expected, wanted)) == expected)
+                return;
         }
     };
     if constexpr (sizeof(T) == 4) {

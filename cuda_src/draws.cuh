@@ -63,18 +63,12 @@ struct Kept : Draw<T> {
 // From `first` up to `second`. What would round to `second` becomes `first`.
 template <class T>
 struct Uniform : Draw<T> {
-    static Wide<T> rounded(Wide<T> x) {
-        T stored;
-        store(&stored, x);
-        return load(&stored);
-    }
-
     template <class Position>
     void operator()(const Position &at) const {
         Wide<T> low = this->first, high = this->second;
         this->fill(at, [&](const Words &words, int n) {
             Wide<T> x = words.fraction<Wide<T>>(n) * (high - low) + low;
-            return rounded(x) == rounded(high) ? low : x;
+            return rounded<T>(x) == rounded<T>(high) ? low : x;
         });
     }
 };

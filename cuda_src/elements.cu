@@ -34,10 +34,10 @@ struct Position {
 extern "C" __global__ void __launch_bounds__(256)
     KERNEL(const __grid_constant__ Arguments arguments) {
 #pragma unroll 1
-    for (int64 index = first_of_thread(); index < arguments.walk.count; index += threads_of_grid()) {
+    for (int64 index = first_of_thread(); index < arguments.walk.count;
+         index += threads_of_grid()) {
         Position position = {arguments};
         arguments.walk.locate(index, position.columns);
         arguments.body(position);
     }
 }
-

@@ -58,6 +58,7 @@ struct NllBackward : Samples<T, IS_WEIGHTED, 2> {
     void operator()(const Position &at) const {
         int64 chosen = this->class_of(at);
         bool is_chosen = chosen == at.columns[ARRAYS];
-        at.template cell<T>(0) = is_chosen ? -this->share(at, chosen) * *at.template cell<Grad>(1) : 0;
+        at.template cell<T>(0) =
+            is_chosen ? -this->share(at, chosen) * *at.template cell<Grad>(1) : 0;
     }
 };

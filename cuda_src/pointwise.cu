@@ -81,7 +81,8 @@ struct Arguments {
     void compute(int64 index) const {
         int64 offsets[ARRAYS];
         walk.locate(index, offsets);
-#define READ(position, Type, name) auto name##_pack = read<Stored<Type>, N>(position, offsets[position]);
+#define READ(position, Type, name) \
+    auto name##_pack = read<Stored<Type>, N>(position, offsets[position]);
 #define LANE(position, Type, name) Wide<Type>(load(name##_pack.lanes + lane)),
         FOR_EACH_OPERAND(READ)
         Pack<RESULT, N> result;

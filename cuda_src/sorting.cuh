@@ -110,3 +110,25 @@ struct RunningSum {
         }
     }
 };
+
+// Arrays: the new order of some rows, the rows, their order. Then the position in that order.
+// With a `run` of 1 no order is read, since it is still the rows' own.
+template <class T>
+struct MergeRows {
+    int64 length, run, width, row_step, column_step;
+
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto row = [&](int64 i) { return run > 1 ? *at.template cell<int64>(2, 8 * i) : i; };
+        int64 own = at.columns[ARRAYS], other = (own & -run) ^ run, own_row = row(own);
+        int64 beaten = first_where(other, min(other + run, length), [&](int64 i) {
+            for (int64 column = 0, rival = row(i); column < width; column++) {
+                auto a = *at.template cell<T>(1, own_row * row_step + column * column_step);
+                auto b = *at.template cell<T>(1, rival * row_step + column * column_step);
+                if (a != b && !(is_nan(a) && is_nan(b))) return a < b || is_nan(b);
+            }
+            return own < other;
+        });
+        at.template cell<int64>(0, 8 * ((own & ~run) + beaten - other)) = own_row;
+    }
+};

@@ -69,7 +69,8 @@ struct Row {
     Element at(int64 i) const {
         int64 offsets[ARRAYS];
         arguments.terms.locate(i, offsets);
-#define CELL(position, Type, name) {arguments.arrays[position], starts[position] + offsets[position]},
+#define CELL(position, Type, name) \
+    {arguments.arrays[position], starts[position] + offsets[position]},
         return {FOR_EACH_ARRAY(CELL) i};
     }
 

@@ -60,21 +60,30 @@ struct Sliding {
     }
 };
 
-// Arrays: the peaks, their places, x. The first of equal values wins, or the last NaN.
+// Of inputs that come in order, the first of equal values wins, or the last NaN.
+template <class T>
+struct Peak {
+    T value = lowest<T>();
+    int64 place = -1;
+
+    void meet(T x, int64 at) {
+        if (x > value || is_nan(x) || place < 0) value = x, place = at;
+    }
+};
+
+// Arrays: the peaks, their places, x.
 template <class T>
 struct MaxPool : Sliding {
     template <class Position>
     void operator()(const Position &at) const {
-        Wide<T> peak = lowest<Wide<T>>();
-        int64 winner = -1;
+        Peak<Wide<T>> peak;
         each_input(at.columns + ARRAYS, [&](int64 offset, int64 place) {
-            Wide<T> x = *at.template cell<T>(2, offset);
-            if (x > peak || is_nan(x) || winner < 0) peak = x, winner = place;
+            peak.meet(*at.template cell<T>(2, offset), place);
         });
-        at.template cell<T>(0) = peak;
+        at.template cell<T>(0) = peak.value;
         // A dilated window can miss the image altogether. Its place must still lie inside.
         at.template cell<int64>(1) =
-            winner < 0 ? dims[0].size * dims[1].size * dims[2].size - 1 : winner;
+            peak.place < 0 ? dims[0].size * dims[1].size * dims[2].size - 1 : peak.place;
     }
 };
 
@@ -155,5 +164,51 @@ struct Unblend : Taps<Index, Weight> {
         this->each_tap(at, [&](int64 offset, Wide<Weight> weight) {
             Add::to(at.template cell<Sum>(0, offset).address, Sum(weight * y));
         });
+    }
+};
+
+// Arrays: the winners' places, x, and for each of RANK dims the inputs of each box.
+template <class T, int RANK>
+struct BoxPeaks {
+    struct {
+        int64 members, member_step;
+        int64 size, step;  // of x
+    } dims[RANK];
+
+    template <int D = 0, class Position, class Visit>
+    void each_input(const Position &at, Visit visit, int64 offset = 0, int64 place = 0) const {
+        if constexpr (D == RANK) {
+            visit(*at.template cell<T>(1, offset), place);
+        } else {
+#pragma unroll 1
+            for (int64 n = 0; n < dims[D].members; n++) {
+                int64 i = *at.template cell<int64>(2 + D, n * dims[D].member_step);
+                each_input<D + 1>(at, visit, offset + i * dims[D].step, place * dims[D].size + i);
+            }
+        }
+    }
+
+    template <class Position>
+    void operator()(const Position &at) const {
+        Peak<Wide<T>> peak;
+        each_input(at, [&](Wide<T> x, int64 place) { peak.meet(x, place); });
+        at.template cell<int64>(0) = peak.place;
+    }
+};
+
+// Arrays: where each window of a fractional pooling starts, the draws. Then the window's number.
+template <class T>
+struct UnevenStarts {
+    int64 last, total;
+
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto u = *at.template cell<T>(1);
+        auto stride = rounded<T>(rounded<T>(last) / rounded<T>(max(total - 1, int64(1))));
+        auto reached = [&](int64 n) {
+            return int64(rounded<T>(rounded<T>(n + float64(u)) * stride));
+        };
+        int64 own = at.columns[2], start = min(max(reached(own) - reached(0), int64(0)), last);
+        at.template cell<int64>(0) = own == total - 1 ? last : start;
     }
 };

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from refflow._cuda import loops
 from refflow._cuda.copies import copy_kernel
 from refflow._cuda.launch import launcher, scratch
+from refflow._cuda.pointwise import Pointwise
 from refflow._cuda.source import BLOCK_THREADS, full_grid, instantiate, pieces
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
@@ -44,9 +45,8 @@ class Elements:
         failure: tuple[type[Exception], str] | None = None,
     ) -> None:
         every_dim = [Loop(n, tuple(each[dim] for each in columns)) for dim, n in enumerate(shape)]
-        walk = loops.merge(
-            sorted(every_dim[::-1], key=lambda loop: loop.strides[leader]), len(columns)
-        )
+        every_dim.reverse()  # so that among equal strides the last dim is innermost
+        walk = loops.merge(sorted(every_dim, key=lambda loop: loop.strides[leader]), len(columns))
         capacity, count = loops.capacity(walk), loops.count(walk)
         definitions = {
             "HEADER": f'"{body.header}.cuh"',
@@ -90,6 +90,13 @@ def any_complex(*layouts: Layout | None) -> bool:
 def copier(result: Layout, x: Layout) -> Kernel:
     """The kernel of `copy`, for layouts that it does not decline, and which may be empty."""
     kernel = copy_kernel(result, x) if result.numel else lambda *tensors: None
+    assert kernel
+    return kernel
+
+
+def filler(result: Layout, value: int) -> Kernel:
+    """A kernel that sets every element of a real tensor."""
+    kernel = Pointwise("fill", [], "value")(result, value=value)
     assert kernel
     return kernel
 

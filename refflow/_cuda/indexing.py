@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from refflow._cuda.table import backend
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape, dense
+from refflow.core.primitive import Primitive
 from refflow.core.tensor import Tensor
 from refflow.ops import gathering, scattering
 from refflow.ops.rules.dims import broadcast_shapes
@@ -102,6 +103,9 @@ class PlacesAlong(Places):
         return without(loops.steps(array), self.addressed)
 
 
+Write = Callable[[Places, Layout, Layout, Layout], Kernel | None]
+
+
 def _take(places: Places, result: Layout, x: Layout) -> Kernel:
     result = loops.reshaped(result, places.shape)
     arrays = [(result, loops.steps(result)), (x, places.column(x))]
@@ -176,7 +180,7 @@ def take_along(result: Layout, x: Layout, index: Layout, *, dim: int) -> Kernel:
 
 def _write_slices(
     name: str,
-    write: Any,
+    write: Write,
     result: Layout,
     x: Layout,
     indices: Sequence[Layout],
@@ -184,7 +188,7 @@ def _write_slices(
     *,
     first: int,
     wraps: bool,
-) -> Any:
+) -> Kernel | None:
     if not _are_alike(indices):
         return None
     return write(
@@ -193,18 +197,21 @@ def _write_slices(
 
 
 def _write_elements(
-    name: str, write: Any, result: Layout, x: Layout, index: Layout, src: Layout, *, dim: int
-) -> Any:
+    name: str, write: Write, result: Layout, x: Layout, index: Layout, src: Layout, *, dim: int
+) -> Kernel | None:
     return write(PlacesAlong(name, x.shape, index, dim), loops.reshaped(result, x.shape), x, src)
 
 
-for _primitive, _maker, _write in [
-    (gathering.put, _write_slices, _put),
-    (gathering.put_add, _write_slices, partial(_accumulate, "Add")),
-    (gathering._scatter, _write_elements, _put),
-    (gathering._scatter_add, _write_elements, partial(_accumulate, "Add")),
-    (gathering.scatter_product, _write_elements, partial(_accumulate, "Multiply")),
-    (scattering._scatter_max, _write_elements, partial(_accumulate, "Raise")),
-    (scattering._scatter_min, _write_elements, partial(_accumulate, "Lower")),
-]:
-    backend.implements(_primitive)(partial(_maker, _primitive.name, _write))
+_add = partial(_accumulate, "Add")
+_BY_SLICES: dict[Primitive, Write] = {gathering.put: _put, gathering.put_add: _add}
+_BY_ELEMENTS: dict[Primitive, Write] = {
+    gathering._scatter: _put,
+    gathering._scatter_add: _add,
+    gathering.scatter_product: partial(_accumulate, "Multiply"),
+    scattering._scatter_max: partial(_accumulate, "Raise"),
+    scattering._scatter_min: partial(_accumulate, "Lower"),
+}
+for _primitive, _write in _BY_SLICES.items():
+    backend.implements(_primitive)(partial(_write_slices, _primitive.name, _write))
+for _primitive, _write in _BY_ELEMENTS.items():
+    backend.implements(_primitive)(partial(_write_elements, _primitive.name, _write))

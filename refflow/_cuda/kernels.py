@@ -6,6 +6,7 @@ Operands arrive widened: 16-bit floats as float32. The result is rounded or wrap
 """
 
 from refflow._cuda import (  # noqa: F401
+    bags,
     draws,
     indexing,
     losses,

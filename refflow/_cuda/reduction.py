@@ -57,14 +57,14 @@ class Reduction:
             return None
         arrays = {"result": kept(result, x.shape, dims), "x": x}
         keep_order = bool(re.search(r"\bi\b", self.term))
-        return self._fold.reducing(Teams(arrays, dims, constants=constants, keep_order=keep_order))
+        return self.fold.reducing(Teams(arrays, dims, constants=constants, keep_order=keep_order))
 
     def scan(self, result: Layout, x: Layout, *, dims: Shape) -> Kernel | None:
         """The kernel that leaves the result so far at each term."""
         if x.dtype.is_complex:
             return None
-        return self._fold.scanning(Teams({"result": result, "x": x}, dims, keep_order=True))
+        return self.fold.scanning(Teams({"result": result, "x": x}, dims, keep_order=True))
 
     @property
-    def _fold(self) -> Fold:
+    def fold(self) -> Fold:
         return Fold(self.name, self.term, self.start, f"result = {self.finish}", self.combine)

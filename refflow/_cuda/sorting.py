@@ -93,3 +93,32 @@ def running_sum(result: Layout, x: Layout) -> Kernel:
         "sorting", "RunningSum", [x.dtype.name], loops.words(x.shape[-1], result_step, x_step)
     )
     return Elements(body, x.shape[:-1], [result, x], [tuple(results), tuple(xs)]).kernel()
+
+
+@backend.implements(searching._lexical_order)
+def lexical_order(result: Layout, rows: Layout) -> Kernel | None:
+    if any_complex(rows) or not result.is_contiguous:
+        return None
+    length, width = rows.shape
+    if width == 1:
+        return argsort(result, rows, dim=0, descending=False)
+
+    def stage(run: int) -> Kernel:
+        body = Body(
+            "sorting",
+            "MergeRows",
+            [rows.dtype.name],
+            loops.words(length, run, width, *loops.steps(rows)),
+        )
+        return Elements(body, (length,), [result, rows, result], [(0,), (0,), (0,), (1,)]).kernel()
+
+    stages = [stage(1 << n) for n in range(max((length - 1).bit_length(), 1))]
+    new_order = scratch(result)
+
+    def kernel(result: Tensor, rows: Tensor) -> None:
+        order = new_order()
+        for each in stages:
+            order, before = result if each is stages[-1] else new_order(), order
+            each(order, rows, before)
+
+    return kernel

@@ -1,11 +1,14 @@
-"""Kernels for variances and norms, whose totals are in `cuda_src/totals.cuh`."""
+"""Kernels for variances, norms and distances, whose totals are in `cuda_src/totals.cuh`."""
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from refflow._cuda import loops
 from refflow._cuda.launch import scratch
 from refflow._cuda.reduction import Fold, Reduction
 from refflow._cuda.table import backend
@@ -15,7 +18,7 @@ from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.tensor import Tensor
 from refflow.ops import reductions
-from refflow.ops.linalg import vector_norms
+from refflow.ops.linalg import distances, vector_norms
 
 _MEAN = Fold("centre", "x", "0", "result = a / n")
 
@@ -65,11 +68,28 @@ _SQUARES = Reduction("norm2", "a + b", "0", term="float64(x) * x", finish="sqrt(
 _POWERS = Reduction(
     "norm", "a.plus(b, ord)", "Powers::none(ord)", "Powers::of(x, ord)", "a.root(ord)"
 )
+_LARGEST = Reduction("norm_inf", "maximum(a, b)", "0", term="fabs(x)")
+
+
+def _norm(x: Layout, ord: float) -> Reduction:
+    if ord == 2 and x.dtype is not dtypes.float64:  # so no square overflows float64
+        return _SQUARES
+    return {0: _COUNT, 1: _MAGNITUDES, math.inf: _LARGEST}.get(ord, _POWERS)
 
 
 @backend.implements(vector_norms._vector_norm)
 def vector_norm(result: Layout, x: Layout, *, dims: Shape, ord: float) -> Kernel | None:
-    usual = {0.0: _COUNT, 1.0: _MAGNITUDES}
-    if x.dtype is not dtypes.float64:  # so no square overflows float64
-        usual[2.0] = _SQUARES
-    return usual.get(ord, _POWERS)(result, x, dims=dims, ord=ord)
+    return _norm(x, ord)(result, x, dims=dims, ord=ord)
+
+
+@backend.implements(distances._cdist)
+def cdist(result: Layout, x: Layout, y: Layout, *, p: float, **_: object) -> Kernel:
+    """A norm of each difference, over the shape (..., rows of `x`, rows of `y`, columns)."""
+    shape = (*result.shape, x.shape[-1])
+    ours = loops.reshaped(x, (*x.shape[:-1], 1, x.shape[-1]))
+    ours = x.restrided(shape, [step // x.dtype.itemsize for step in loops.steps(ours, shape)])
+    theirs = loops.reshaped(y, (*y.shape[:-2], 1, *y.shape[-2:]))
+    arrays = {"result": loops.reshaped(result, (*result.shape, 1)), "ours": ours, "theirs": theirs}
+    fold = _norm(x, p).fold
+    of_gaps = fold._replace(term=re.sub(r"\bx\b", "(ours - theirs)", fold.term))
+    return of_gaps.reducing(Teams(arrays, [result.ndim], leader="ours", constants={"ord": p}))

@@ -11,21 +11,19 @@ from refflow._cuda.elements import (
     Elements,
     any_complex,
     coordinate,
+    filler,
     for_atomics,
     through,
     without,
 )
-from refflow._cuda.pointwise import Pointwise
 from refflow._cuda.table import backend
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.core.tensor import Tensor
-from refflow.ops.nn import blending, patches, pooling
+from refflow.ops.nn import blending, patches, pooling, uneven_pooling
 from refflow.ops.rules.windows import Window
 
 RANK = 3  # every image is given as many spatial dims
-
-_ZEROS = Pointwise("zeros", [], "0")
 
 
 def _sliding(
@@ -97,8 +95,7 @@ def to_columns(result: Layout, x: Layout, *, window: Window) -> Kernel:
 
 
 def _from_zeros(result: Layout, total: Layout, add: Kernel) -> Kernel:
-    clear = _ZEROS(total)
-    assert clear
+    clear = filler(total, 0)
 
     def kernel(total: Tensor, *operands: Tensor) -> None:
         clear(total)
@@ -165,3 +162,23 @@ def unblend(
         return None
     total = for_atomics(result)
     return _from_zeros(result, total, _taps("Unblend", [total, y, sources, weights], dim, named=0))
+
+
+@backend.implements(uneven_pooling._box_peaks)
+def box_peaks(result: Layout, x: Layout, members: Sequence[Layout]) -> Kernel:
+    first, steps = x.ndim - len(members), loops.steps(x)
+    columns = [loops.steps(result), without(steps, range(first, x.ndim))]
+    fields: list[int] = []
+    for dim, each in enumerate(members, first):
+        *leading, box_step, member_step = loops.steps(each, (*x.shape[:first], *each.shape[-2:]))
+        columns.append((*leading, *coordinate(len(members), dim - first, box_step)))
+        fields += [each.shape[-1], member_step, x.shape[dim], steps[dim]]
+    body = Body("windows", "BoxPeaks", [x.dtype.name, len(members)], loops.words(*fields))
+    return Elements(body, result.shape, [result, x, *members], columns).kernel()
+
+
+@backend.implements(uneven_pooling._uneven_starts)
+def uneven_starts(result: Layout, u: Layout, *, last: int, total: int, dtype: object) -> Kernel:
+    body = Body("windows", "UnevenStarts", [u.dtype.name], loops.words(last, total))
+    columns = [loops.steps(result), (*loops.steps(u), 0), coordinate(result.ndim, u.ndim)]
+    return Elements(body, result.shape, [result, u], columns).kernel()

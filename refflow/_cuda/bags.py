@@ -1,0 +1,58 @@
+"""Kernels for `embedding_bag`: the bodies of `cuda_src/bags.cuh`."""
+
+from __future__ import annotations
+
+from refflow._cuda import loops
+from refflow._cuda.elements import Body, Elements, filler
+from refflow._cuda.table import backend
+from refflow.core.backend import Kernel
+from refflow.core.layout import Layout
+from refflow.core.tensor import Tensor
+from refflow.ops.nn import embedding
+
+
+@backend.implements(embedding._bag_of)
+def bag_of(
+    result: Layout, indices: Layout, offsets: Layout, *, rows: int, padding: int, total: int
+) -> Kernel:
+    (step,), types = loops.steps(offsets), [offsets.dtype.name]
+    body = Body("bags", "CheckOffsets", types, loops.words(indices.numel, step))
+    message = (
+        f"embedding_bag: offsets must rise from 0 to at most {indices.numel}, but one is {{value}}"
+    )
+    check = Elements(
+        body, offsets.shape, [offsets], [(step,), (1,)], results=0, failure=(RuntimeError, message)
+    ).kernel()
+
+    body = Body("bags", "BagOf", types, loops.words(rows, padding, total, offsets.numel, step))
+    message = f"embedding_bag: index {{value}} is out of range for {rows} rows"
+    columns = [loops.steps(result), loops.steps(indices), (0,), (1,)]
+    layouts = [result, indices, offsets]
+    search = Elements(
+        body, indices.shape, layouts, columns, failure=(RuntimeError, message)
+    ).kernel()
+
+    def kernel(result: Tensor, indices: Tensor, offsets: Tensor) -> None:
+        check(offsets)
+        search(result, indices, offsets)
+
+    return kernel
+
+
+@backend.implements(embedding._bag_winners)
+def bag_winners(result: Layout, rows: Layout, bags: Layout, *, total: int) -> Kernel:
+    (bag_step, across), steps = loops.steps(result), loops.steps(rows)
+    body = Body(
+        "bags", "BagWinners", [rows.dtype.name], loops.words(rows.shape[0], steps[0], bag_step)
+    )
+    columns = [(0, across), steps, (*loops.steps(bags), 0), (1, 0)]
+    contest = Elements(
+        body, rows.shape, [result, rows, bags], columns, leader=1, results=0, updated=[0]
+    ).kernel()
+    vacate = filler(result, rows.shape[0])
+
+    def kernel(result: Tensor, rows: Tensor, bags: Tensor) -> None:
+        vacate(result)
+        contest(result, rows, bags)
+
+    return kernel
