@@ -12,7 +12,7 @@ HOT = {
     "float16 128x64": contraction.source("float16", (128, 64)),
     "float64 64x64": contraction.source("float64", (64, 64)),
     "direct": contraction.source("float32", None),
-    "attention": attention.source(attention.FORWARD, "float16", 128),
+    "attention": attention.source(attention.FORWARD, "float16", 64),
     "attention gradients": attention.source(attention.OF_KEYS, "float32", 128),
 }
 

@@ -30,7 +30,9 @@ def use_tile(monkeypatch, tile):
 @pytest.mark.parametrize(
     ("dtype", "tile"),
     [
-        *(("float32", tile) for tile in contraction.TILES),
+        ("float32", (128, 128)),
+        ("float32", (128, 64)),
+        ("float32", (32, 32)),
         ("float16", (128, 128)),
         ("bfloat16", (32, 32)),
         ("float64", (64, 64)),

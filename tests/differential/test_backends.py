@@ -5,12 +5,19 @@ import pytest
 import refflow
 from refflow import oracle
 from refflow.core.backend import BackendUnavailableError, load
+from refflow.core.primitive import Kind
+from refflow.ops import optimizer_steps
+
+
+def is_judged_elsewhere(primitive):
+    """No public op is an optimizer's step, and a GPU's own draws have no reference."""
+    return primitive.kind is Kind.DRAWS or primitive.body.__module__ == optimizer_steps.__name__
 
 
 def assert_kernels_are_right(name, keep):
     report = oracle.check(name, in_process=True, keep=keep)
     assert not report.findings, "\n".join(map(str, report.findings))
-    registered = {primitive.name for primitive in load(name).makers}
+    registered = {each.name for each in load(name).makers if not is_judged_elsewhere(each)}
     assert registered - report.kernels.keys() == set(), "no case reached these kernels"
 
 
@@ -40,10 +47,21 @@ def test_the_c_kernels_are_right_in_blocks_and_on_threads(three_threads):
     assert_kernels_are_right("fast", lambda case: "large" in case.rule.split(", "))
 
 
+WITH_BACKWARD_KERNELS = (
+    "conv1d",
+    "nn.functional.scaled_dot_product_attention",
+    "lstm",
+    "gru",
+    "rnn_tanh",
+)
+
+
 def needs_few_cuda_variants(case):
     """Each dtype and layout is a kernel to compile, so most ops get only float32."""
     if case.form != case.op:
         return False
+    if case.op in WITH_BACKWARD_KERNELS and case.rule == "gradient":
+        return set(case.dtypes) <= {"float32", "bool"}
     if case.op in ("sub", "amax"):  # one op stands for each template
         return case.rule != "gradient" and not case.rule.startswith("promotion")
     if case.op == "relu" or case.op.startswith("bitwise"):
@@ -57,4 +75,5 @@ def test_the_cuda_kernels_are_right_on_edge_cases():
         load("cuda")
     except BackendUnavailableError as error:
         pytest.skip(f"{error} (tests/with-standin-gpu provides a stand-in driver)")
-    assert_kernels_are_right("cuda", needs_few_cuda_variants)
+    with refflow.set_backend("cuda", exact_rng=True):
+        assert_kernels_are_right("cuda", needs_few_cuda_variants)
