@@ -16,7 +16,8 @@ from refflow._cuda import ordering
 from refflow._cuda.driver import Gpu, gpu
 
 _RECORD_BYTES = 16
-_numbers = itertools.count(1)  # 0 means that all is well
+_unused_numbers = itertools.count(1)  # 0 means that all is well
+_numbers: dict[tuple[type[Exception], str], int] = {}
 _errors: dict[int, tuple[type[Exception], str]] = {}
 _unchecked: set[tuple[Gpu, int]] = set()  # the streams on which a kernel may have failed
 
@@ -33,16 +34,12 @@ def _clear(on: Gpu, address: int) -> None:
     ordering.publish(on)
 
 
-@cache
-def _number(error: tuple[type[Exception], str]) -> int:
-    number = next(_numbers)
-    _errors[number] = error
-    return number
-
-
 def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, int]:
     """Where a kernel is to write, and what, to have `message` raised. As `Failure` in CUDA."""
-    return _record(gpu()), _number((kind, message))
+    if (error := (kind, message)) not in _numbers:
+        _errors[number := next(_unused_numbers)] = error
+        _numbers[error] = number
+    return _record(gpu()), _numbers[error]
 
 
 def expect() -> None:

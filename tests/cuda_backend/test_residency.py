@@ -111,7 +111,8 @@ def test_devices_do_not_mix(gpu):
         refflow.ones(3, device="cuda") + refflow.ones(3)
 
 
-def test_draws_keep_the_hosts_stream_even_in_strict_mode(device):
+def test_draws_keep_the_hosts_stream_even_in_strict_mode(device, monkeypatch):
+    monkeypatch.setattr("refflow._cuda.backend.exact_rng", device == "cuda")
     with refflow.set_backend("reference"):
         refflow.manual_seed(3)
         expected = (refflow.rand(5) * 2).tolist()

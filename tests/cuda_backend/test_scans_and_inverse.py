@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("gpu")
         (["rnn_tanh", "rnn_relu"], "float32", {"rnn_scan", "rnn_scan_backward"}),
         (["linalg.inv_ex"], "float32", {"inv", "zero_pivot"}),
     ],
-    ids=str,
+    ids=["lstm", "gru", "rnn", "inv"],
 )
 def test_kernels_are_right_on_the_oracles_cases(ops, dtype, kernels):
     def keep(case):
