@@ -147,8 +147,8 @@ pointwise(special._ndtr, "normcdf(x)")
 pointwise(special._log_ndtr, "log_normal_cdf(x)")
 pointwise(special._ndtri, "normcdfinv(x)")
 pointwise(gamma._lgamma, "lgamma(float64(x))")
-pointwise(bessel._i0, "cyl_bessel_i0(x)")
-pointwise(bessel._i1, "cyl_bessel_i1(x)")
+pointwise(bessel._i0, "isinf(x) ? x - x : cyl_bessel_i0(x)")  # NaN, as in PyTorch
+pointwise(bessel._i1, "isinf(x) ? x - x : cyl_bessel_i1(x)")
 
 pointwise(activations._relu, "x < 0 ? 0 : x")
 pointwise(activations._relu_backward, "result <= 0 ? 0 : grad")

@@ -54,7 +54,7 @@ class Pointwise:
             "ARRAYS": len(types),
             "CONSTANTS": "unused",
             "FORMULA": self.formula,
-            "LANES": LANES,
+            "LANES": _lanes(types),
             "MAX_LOOPS": max_loops,
         }
         return instantiate("pointwise.cu", self.name, definitions | more)
@@ -81,8 +81,7 @@ class Launch:
         capacity, count = loops.capacity(walk), layouts[0].numel
         names, values = loops.named_numbers(constants or {})
         sizes = [layout.dtype.itemsize for layout in layouts]
-        # Wide elements fill a load by themselves, and their formulas need the registers.
-        lanes = LANES if max(sizes) <= 4 and not self.failure else 1
+        lanes = 1 if self.failure else _lanes(types)
         self.packs = count // lanes if _has_packs(walk, sizes, lanes) else 0
         self.source = formula.source(types, capacity, CONSTANTS=names, LANES=lanes, **more)
         self.layouts, self.geometry = layouts, loops.pack(walk, capacity) + values
@@ -106,7 +105,8 @@ class Launch:
                 return bound(result, x)
             if storage.address and not storage.loans and storage.nbytes == number._layout.nbytes:
                 last = storage, storage.writes, self.bound(self.numbers((x, number)))
-            return self(result, x, number)
+            self(result, x, number)
+            return None
 
         return kernel
 
@@ -162,6 +162,11 @@ class IntegerDivision(Launch):
             self.run(result, operands, numbers, only_checks=True)
             failures.check()
         self.run(result, operands, numbers)
+
+
+def _lanes(types: Sequence[str]) -> int:
+    """Wide elements fill a load by themselves, and their formulas need the registers."""
+    return 1 if any(each.endswith(("64", "128")) for each in types) else LANES
 
 
 def _has_packs(walk: Sequence[Loop], sizes: Sequence[int], lanes: int) -> bool:

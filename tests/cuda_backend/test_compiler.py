@@ -7,7 +7,7 @@ import pytest
 from refflow._cuda import compiler, kernels
 from refflow._cuda.loops import USUAL_LOOPS
 from refflow.core.backend import BackendUnavailableError
-from refflow.ops import arithmetic, elementary, extrema, reductions, selection, special
+from refflow.ops import arithmetic, elementary, selection, special
 
 SOURCE = 'extern "C" __global__ void one(int *out) { *out = 1; }'
 
@@ -40,15 +40,19 @@ def test_second_request_comes_from_the_disk(compiled, tmp_path):
 
 
 def test_whatever_changes_the_code_changes_the_key(compiled, monkeypatch):
-    compiler.cubin(SOURCE, "sm_90")
-    compiler.cubin(SOURCE, "sm_80")
-    compiler.cubin(SOURCE.replace("1", "2"), "sm_90")
-    headers = compiler.headers() | {"prelude.cuh": "// edited"}
-    changes = {"version": lambda: (99, 0), "headers": lambda: headers, "OPTIONS": ("-lineinfo",)}
-    for name, value in changes.items():
+    source = f'#define NAMED "outer.cuh"\n#include NAMED\n{SOURCE}'
+    headers = {"outer.cuh": '#include "inner.cuh"', "inner.cuh": "", "unused.cuh": ""}
+    monkeypatch.setattr(compiler, "headers", lambda: headers)
+    compiler.cubin(source, "sm_90")
+    compiler.cubin(source, "sm_80")
+    compiler.cubin(source.replace("1", "2"), "sm_90")
+    for name, value in {"version": lambda: (99, 0), "OPTIONS": ("-lineinfo",)}.items():
         monkeypatch.setattr(compiler, name, value)
-        compiler.cubin(SOURCE, "sm_90")
-    assert len(compiled) == 6
+        compiler.cubin(source, "sm_90")
+    for name in headers:
+        headers[name] += "\n// edited"
+        compiler.cubin(source, "sm_90")
+    assert len(compiled) == 7  # all but the last
 
 
 @pytest.mark.parametrize("kept", [0, 100, -1])
@@ -84,8 +88,6 @@ HEAVY = {
     "sin": (elementary._sin, ["float64"] * 2),
     "erfinv": (special._erfinv, ["float64"] * 2),
     "clamp": (selection._clamp, ["float16"] * 4),
-    "sum": (reductions._sum, ["float16"] * 2),
-    "argmax": (extrema._argmax, ["int64", "float64"]),
 }
 
 

@@ -160,3 +160,13 @@ def test_gradient_returns_to_the_device_of_its_leaf():
     x = refflow.tensor([-1.0, 2.0], requires_grad=True)
     (x.cuda().relu() * 3).sum().backward()
     assert (x.grad.device.type, x.grad.tolist()) == ("cpu", [0, 3])
+
+
+@pytest.mark.parametrize("start", [0, 1, 4])
+@pytest.mark.parametrize("length", [8, 11])
+def test_packs_are_used_only_where_they_are_aligned(start, length):
+    def sums(x, y):
+        rows = x[:, start : start + length] + y[:, :1]
+        return rows.flatten()[1:] + x.flatten()[start : start + rows.numel() - 1]
+
+    assert_as_reference(sums, whole(5, 16), whole(5, 16, seed=1))

@@ -56,18 +56,29 @@ WITH_BACKWARD_KERNELS = (
 )
 
 
+_LAYERS = "max_pool2d avg_pool2d fold interpolate layer_norm batch_norm nll_loss embedding"
+WITH_BACKWARD_KERNELS += (
+    "softmax",
+    "log_softmax",
+    *(f"nn.functional.{x}" for x in _LAYERS.split()),
+)
+
+
 def needs_few_cuda_variants(case):
     """Each dtype and layout is a kernel to compile, so most ops get only float32."""
     if case.form != case.op:
         return False
     if case.op in WITH_BACKWARD_KERNELS and case.rule == "gradient":
-        return set(case.dtypes) <= {"float32", "bool"}
+        return set(case.dtypes) <= {"float32", "int64", "bool"}
     if case.op in ("sub", "amax"):  # one op stands for each template
         return case.rule != "gradient" and not case.rule.startswith("promotion")
     if case.op == "relu" or case.op.startswith("bitwise"):
         return case.rule in ("plain", "gradient at kinks and zeros", "integer zeros")
     rules = ("plain", "NaN, infinities and zeros", "tiny and huge", "a range of values", "ties")
-    return case.rule in rules and set(case.dtypes) <= {"float32", "bool"}
+    if case.op in ("gcd", "lcm", "nn.functional.one_hot"):
+        return set(case.dtypes) == {"int64"}
+    has_indices = set(case.dtypes) == {"float32", "int64"}
+    return case.rule in rules and (has_indices or set(case.dtypes) <= {"float32", "bool"})
 
 
 def test_the_cuda_kernels_are_right_on_edge_cases():
