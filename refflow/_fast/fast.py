@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from refflow._fast import allocator, native
 from refflow._fast.convolution import USES_WINOGRAD
@@ -11,7 +12,7 @@ from refflow._fast.loops import Unsupported
 from refflow._fast.pointwise import pointwise_kernel
 from refflow._fast.reductions import reduction_kernel
 from refflow.core import arrays
-from refflow.core.backend import Backend, Kernel
+from refflow.core.backend import Backend, Kernel, KernelMaker
 from refflow.core.layout import Layout, Shape
 from refflow.core.primitive import Call, Primitive
 from refflow.core.tensor import Tensor
@@ -37,6 +38,17 @@ class Fast(Backend):
             return super().find(call)
         except Unsupported:
             return None
+
+    def prefers(self, primitive: Primitive, special: KernelMaker) -> None:
+        """Tries `special` before the maker that the primitive has."""
+        general = self.makers[primitive]
+
+        @self.implements(primitive)
+        def make(*layouts: Any, **attributes: Any) -> Kernel | None:
+            try:
+                return special(*layouts, **attributes)
+            except Unsupported:
+                return general(*layouts, **attributes)
 
     def pointwise(self, primitive: Primitive, name: str | None = None) -> None:
         """Uses a loop of pointwise_kernels.h, by default the one with the primitive's name."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from refflow._fast import (
     convolution as convolutions,
+    depthwise,
     matmul,
     normalization,
+    placing,
     pointwise,
     sequences,
-    windows,
 )
 from refflow._fast.fast import Fast
 from refflow.core.primitive import copy
@@ -24,7 +25,7 @@ from refflow.ops import (
     special,
 )
 from refflow.ops.matmul import _matmul
-from refflow.ops.nn import activations, attention, convolution, linear, pooling, recurrences
+from refflow.ops.nn import activations, attention, convolution, linear, recurrences
 from refflow.ops.nn.normalization import _batch_norm, _batch_norm_backward, _batch_statistics
 
 backend = Fast("fast")
@@ -106,8 +107,10 @@ backend.implements(linear._linear)(matmul.linear)
 backend.implements(convolution._convolution)(convolutions.convolution)
 backend.implements(convolution._convolution_input)(convolutions.convolution_input)
 backend.implements(convolution._convolution_weight)(convolutions.convolution_weight)
-backend.implements(pooling._max_pool)(windows.max_pool)
-backend.implements(pooling._max_pool_backward)(windows.max_pool_backward)
+backend.prefers(convolution._convolution, depthwise.convolution)
+backend.prefers(convolution._convolution_input, depthwise.convolution_input)
+backend.prefers(convolution._convolution_weight, depthwise.convolution_weight)
+backend.makers |= placing.MAKERS
 backend.implements(_batch_statistics)(normalization.batch_statistics)
 backend.implements(_batch_norm)(normalization.batch_norm)
 backend.implements(_batch_norm_backward)(normalization.batch_norm_backward)

@@ -1,4 +1,4 @@
-"""Plans for convolution and pooling: csrc/kernels/convolution.c and pooling.c."""
+"""A sliding window as C sees it, which the plans for convolution and pooling share."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from math import prod
 from typing import NamedTuple
 
 from refflow._fast.loops import Unsupported
-from refflow._fast.native import Plan, new_plan
+from refflow._fast.native import Plan
 from refflow._fast.staging import as_float32, contiguous, staged
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.ops.rules.windows import Window
+
+WIDEST_VECTOR = 16  # floats: kernels whose vectors lie along the channels need so many
 
 
 class Axis(NamedTuple):
@@ -46,23 +48,6 @@ def _exactly(count: int, axes: Sequence[Axis]) -> list[Axis]:
     if len(axes) > count or largest_offset >= 2**31:
         raise Unsupported
     return [Axis()] * (count - len(axes)) + list(axes)
-
-
-def max_pool(values: Layout, indices: Layout, x: Layout, *, window: Window) -> Kernel:
-    axes = _axes(window, x.shape, values.shape)
-    if any(axis.dilation > axis.input for axis in axes):  # a window could step over the whole input
-        raise Unsupported
-    return _on_contiguous(_pooling_plan("max_pool", x, axes), [values, indices, x], results=2)
-
-
-def max_pool_backward(x: Layout, grad: Layout, indices: Layout, *, size: Shape) -> Kernel:
-    axes = [Axis(*sizes) for sizes in zip(size, grad.shape[-len(size) :], strict=True)]
-    return _on_contiguous(_pooling_plan("max_pool_gradient", x, axes), [x, grad, indices])
-
-
-def _pooling_plan(kernel: str, x: Layout, axes: Sequence[Axis]) -> Plan:
-    planes = prod(x.shape[: -len(axes)])
-    return new_plan("PoolingPlan", kernel, planes=planes, axes=_exactly(2, axes))
 
 
 def _on_contiguous(plan: Plan, given: Sequence[Layout], results: int = 1) -> Kernel:

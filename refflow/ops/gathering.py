@@ -19,7 +19,7 @@ from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import fitting, same_dtype
 
 
-def _check_bounds(
+def check_bounds(
     index: Array, dim: int, size: int, wraps: bool, error: type[Exception] = IndexError
 ) -> None:
     outside = index[(index < (-size if wraps else 0)) | (index >= size)]
@@ -56,7 +56,7 @@ def _within(inner: Shape, outer: Shape) -> bool:
 
 def places_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
     """For each element of `index` its own position, but along `dim` the one that it holds."""
-    _check_bounds(index, dim, size, wraps=False, error=RuntimeError)
+    check_bounds(index, dim, size, wraps=False, error=RuntimeError)
     own = np.indices(index.shape, sparse=True)
     return (*own[:dim], index, *own[dim + 1 :])
 
@@ -174,15 +174,15 @@ def scatter_product(x: Array, index: Array, src: Array, *, dim: int) -> Array:
 
 def _key(x: Array, indices: list[Array], first: int, wraps: bool) -> tuple[Any, ...]:
     for dim, index in enumerate(indices, first):
-        _check_bounds(index, dim, x.shape[dim], wraps)
+        check_bounds(index, dim, x.shape[dim], wraps)
     return (*[slice(None)] * first, *indices)
 
 
 def _take_gradient(
     grad: Tensor, x_layout: Layout, indices: list[Tensor], first: int, wraps: bool
 ) -> Tensor:
-    zeros = grad.new_zeros(x_layout.shape)
-    return put_add(like(zeros), zeros, indices, grad, first=first, wraps=wraps)
+    zeros = grad.new_zeros(()).expand(x_layout.shape)
+    return put_add(fresh(grad, zeros.shape), zeros, indices, grad, first=first, wraps=wraps)
 
 
 @primitive(Kind.MOVES, x=_take_gradient)

@@ -99,8 +99,9 @@ class Optimizer:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self._parameters():
-            parameter._clear_grad(set_to_none)
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter._clear_grad(set_to_none)
 
     def step(self, closure: Any = None) -> Any:
         """Updates each parameter that has a gradient. `closure` first recomputes the loss."""

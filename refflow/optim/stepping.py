@@ -5,26 +5,34 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.autograd import enable_grad, no_grad
+from refflow.autograd import enable_grad
 from refflow.core import dtypes
-from refflow.core.modes import get_default_dtype
+from refflow.core.devices import CPU, device
+from refflow.core.layout import Layout, Shape, dense
+from refflow.core.modes import get_default_dtype, thread
 from refflow.core.primitive import Primitive
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.storage import storage_over
+from refflow.core.tensor import Tensor, from_array, wrap
 from refflow.ops.complex_parts import view_as_real
 from refflow.ops.creation import full_like, zeros_like
-from refflow.ops.rules.layouts import fresh
 from refflow.optim.optimizer import Closure, Group, Optimizer, ParamsT, State
 from refflow.optim.settings import Rule, check
 
 
 def operand(numbers: Any) -> Tensor:
     """Numbers that change, as a float64 tensor: each new Python number would need a new plan."""
-    return from_array(np.array(numbers, np.float64))
+    values = np.array(numbers, np.float64)
+    return wrap(storage_over(values.reshape(-1).view(np.uint8)), 0, _layout(values.shape))
+
+
+@cache
+def _layout(shape: Shape, dtype: dtypes.dtype = dtypes.float64, where: device = CPU) -> Layout:
+    return dense(shape, dtype, where)
 
 
 def host_number(value: float) -> Tensor:
@@ -60,9 +68,12 @@ class Builtin(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        with no_grad():
+        recording, thread.grad_enabled = thread.grad_enabled, False  # `no_grad`, at less cost
+        try:
             for group in self.param_groups:
                 self._step_group(group)
+        finally:
+            thread.grad_enabled = recording
         return loss
 
     def _step_group(self, group: Group) -> None:
@@ -145,7 +156,8 @@ class Batch(NamedTuple):
             decay, shrink = 0.0, 1 - float(group["lr"]) * decay
         changing = operand([-1 if group["maximize"] else 1, decay, shrink, *map(float, numbers)])
         changing = changing if first.is_cpu else changing.to(first.device)
-        step(fresh(lists[0][0], ()), changing, *lists, **attributes)
+        real = lists[0][0]._layout
+        step.several((_layout((), real.dtype, real.device),), changing, *lists, **attributes)
         for parameter in self.parameters:
             parameter._counter.version += 1
 

@@ -137,9 +137,86 @@ typedef struct {
 
 typedef struct {
     Kernel kernel;
-    int64_t planes;
-    Axis axes[2];
+    int64_t planes, channels;  // The channels are those that lie innermost: 1 if none do.
+    Axis axes[3];
 } PoolingPlan;
+
+// Of an array of outer x size x inner elements.
+typedef struct {
+    Kernel kernel;
+    int64_t outer, inputs, outputs, inner, taps;
+} BlendPlan;
+
+// A padded copy of a plane, and the sums over it that make a plane: see depthwise.c.
+typedef struct {
+    int64_t height, width, top, left, rows, phases, span, row_step;
+} Canvas;
+
+typedef struct {
+    int64_t offset, weight;
+} Tap;
+
+typedef struct {
+    int64_t first_tap, taps, rows, columns, origin, row_step, column_step;
+} Pass;
+
+typedef struct {
+    Kernel kernel;
+    int64_t images, channels;
+    Axis axes[2];
+    int transposed, has_bias;
+    Canvas canvas;
+    int64_t pass_count;
+    const Pass *passes;
+    const Tap *taps;
+} DepthwisePlan;
+
+typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MEAN } LossReduction;
+
+typedef struct {
+    Kernel kernel;
+    int64_t samples, classes, ignored;
+    MatrixStrides scores;
+    LossReduction reduction;
+    int has_weight;
+} ClassLossPlan;
+
+// The plans from here to `DrawPlan` are for any dtype, and their strides are in bytes.
+
+typedef struct {
+    Kernel kernel;
+    const void *loop;
+    int64_t size, stride;   // Of the dim that is indexed.
+    int64_t lowest;         // The lowest index that is in range.
+    int64_t shared, grain;  // The dim of the walk that threads share, and the least of it for one.
+    Walk walk;
+} IndexPlan;
+
+typedef struct {
+    Kernel kernel;
+    int64_t count, found;
+    int ndim;
+    int64_t sizes[MAX_DIMS];
+} NonzeroPlan;
+
+typedef struct {
+    Kernel kernel;
+    const void *rule;
+    Converter widen, narrow;  // For 16-bit floats. Otherwise NULL.
+    int64_t tensors, itemsize;
+    const int64_t *ends;  // Where each parameter would end, if all lay in a row.
+    int has_buffer[3], nesterov;
+} OptimizerPlan;
+
+typedef struct {
+    Kernel kernel;
+    Converter store, reload;  // From the type that is drawn to the result's, and back.
+    int64_t count, itemsize;
+    int wide;  // Whether a draw takes two words.
+    double scale, shift, first, beyond;
+    int64_t low;
+    uint64_t range;
+} DrawPlan;
 
 typedef struct {
     Kernel kernel;

@@ -135,7 +135,7 @@ def _max_pool_backward(grad: Tensor, indices: Tensor, *, size: Shape) -> Tensor:
     leading = grad.shape[: -len(size)]
     flat = grad.new_zeros(*leading, math.prod(size))
     flat.scatter_add_(-1, indices.flatten(len(leading)), grad.flatten(len(leading)))
-    return flat.view(*leading, *size)
+    return in_format(flat.view(*leading, *size), image_format(indices, len(size)))
 
 
 def _max_pool_gradient(

@@ -1,9 +1,11 @@
-// float32 max pooling over contiguous planes, and its gradient.
+// float32 max pooling over three dims, and its gradient.
 //
-// The vectors lie along a row of the output: each tap of the window in turn challenges the best so
-// far of every output in the row. Positions within a plane must fit in 32 bits.
+// Each tap of the window in turn challenges the best so far of a run of outputs. The run lies along
+// a row of a contiguous plane, or along the channels if they are last. Positions within a plane
+// must fit in 32 bits.
 #include <math.h>
 
+#include "simd.h"
 #include "window.h"
 
 enum { RUN = 256 };  // Outputs of a row that are worked on together.
@@ -31,91 +33,159 @@ INLINE Range taps_inside(const Axis *axis, int64_t output) {
     return (Range){begin, end};
 }
 
-// Pools some columns of the output. `inside` has, for each tap of a row, the columns that it
-// serves.
-static void pool_columns(const Axis *axes, const float *plane, Range columns, const Range *inside,
-                         float *values, int64_t *indices) {
-    const Axis *down = &axes[0], *across = &axes[1];
-    // A window of nothing but -inf points at its first element.
-    int32_t first_column[RUN], where[RUN];
-    for (int64_t column = columns.begin; column < columns.end; column++) {
-        int64_t tap = taps_inside(across, column).begin;
-        first_column[column - columns.begin] = input_position(across, column, tap);
-    }
+INLINE int64_t inputs_of(const Axis *axes) { return axes[0].input * axes[1].input * axes[2].input; }
 
-    for (int64_t row = 0; row < down->output; row++) {
-        float *best = values + row * across->output + columns.begin;
-        Range taps = taps_inside(down, row);
-        int32_t first_line = input_position(down, row, taps.begin) * across->input;
-        for (int64_t i = 0; i < length(columns); i++) {
-            best[i] = -INFINITY;
-            where[i] = first_line + first_column[i];
+INLINE int64_t rows_of(const Axis *axes) { return axes[0].output * axes[1].output; }
+
+// Lists where the rows under a row of the output start in the plane, and counts them.
+static int64_t list_lines(int32_t *lines, const Axis *axes, int64_t depth, int64_t row) {
+    Range deep = taps_inside(&axes[0], depth), down = taps_inside(&axes[1], row);
+    int64_t count = 0;
+    for (int64_t i = deep.begin; i < deep.end; i++) {
+        int64_t slice = input_position(&axes[0], depth, i) * axes[1].input;
+        for (int64_t j = down.begin; j < down.end; j++) {
+            lines[count++] = (slice + input_position(&axes[1], row, j)) * axes[2].input;
         }
-        for (int64_t row_tap = taps.begin; row_tap < taps.end; row_tap++) {
-            int64_t line = input_position(down, row, row_tap) * across->input;
-            for (int64_t tap = 0; tap < across->size; tap++) {
-                int64_t begin = larger(inside[tap].begin, columns.begin);
-                int64_t count = smaller(inside[tap].end, columns.end) - begin;
-                int64_t skipped = begin - columns.begin;
-                int32_t first = line + input_position(across, begin, tap);
-                // Constant strides turn the loads into whole vectors.
-                if (across->stride == 1) {
-                    challenge(best + skipped, where + skipped, plane, first, 1, count);
-                } else if (across->stride == 2) {
-                    challenge(best + skipped, where + skipped, plane, first, 2, count);
-                } else {
-                    challenge(best + skipped, where + skipped, plane, first, across->stride, count);
-                }
+    }
+    return count;
+}
+
+// Pools some columns of a row. `inside` has, for each tap of a row, the columns that it serves.
+INLINE void pool_run(const Axis *across, const float *plane, const int32_t *lines, int64_t count,
+                     Range columns, const Range *inside, const int32_t *first_columns, float *best,
+                     int64_t *indices) {
+    int32_t where[RUN];
+    for (int64_t i = 0; i < length(columns); i++) {
+        best[i] = -INFINITY;  // A window of nothing else points at its first element.
+        where[i] = lines[0] + first_columns[i];
+    }
+    for (const int32_t *line = lines; line < lines + count; line++) {
+        for (int64_t tap = 0; tap < across->size; tap++) {
+            int64_t begin = larger(inside[tap].begin, columns.begin);
+            int64_t run = smaller(inside[tap].end, columns.end) - begin;
+            int64_t skipped = begin - columns.begin;
+            int32_t first = *line + input_position(across, begin, tap);
+            // Constant strides turn the loads into whole vectors.
+            if (across->stride == 1) {
+                challenge(best + skipped, where + skipped, plane, first, 1, run);
+            } else if (across->stride == 2) {
+                challenge(best + skipped, where + skipped, plane, first, 2, run);
+            } else {
+                challenge(best + skipped, where + skipped, plane, first, across->stride, run);
             }
         }
-        int64_t *row_indices = indices + row * across->output + columns.begin;
-        for (int64_t i = 0; i < length(columns); i++) row_indices[i] = where[i];
     }
+    for (int64_t i = 0; i < length(columns); i++) indices[i] = where[i];
 }
 
 static Status pool_planes(const void *context, Range planes) {
     const Call *call = context;
-    const Axis *axes = ((const PoolingPlan *)call->plan)->axes;
-    int64_t inputs = axes[0].input * axes[1].input, outputs = axes[0].output * axes[1].output;
-    Range *inside = scratch(SCRATCH_KERNEL, axes[1].size * sizeof(Range));
-    if (!inside) return OUT_OF_MEMORY;
-    for (int64_t tap = 0; tap < axes[1].size; tap++) inside[tap] = outputs_inside(&axes[1], tap);
+    const Axis *axes = ((const PoolingPlan *)call->plan)->axes, *across = &axes[2];
+    Range *inside = scratch(SCRATCH_KERNEL, across->size * sizeof(Range));
+    int32_t *lines = scratch(SCRATCH_PACKED_A, axes[0].size * axes[1].size * sizeof *lines);
+    if (!inside || !lines) return OUT_OF_MEMORY;
+    for (int64_t tap = 0; tap < across->size; tap++) inside[tap] = outputs_inside(across, tap);
 
-    for (int64_t plane = planes.begin; plane < planes.end; plane++) {
-        float *values = (float *)call->data[0] + plane * outputs;
-        int64_t *indices = (int64_t *)call->data[1] + plane * outputs;
-        const float *input = (const float *)call->data[2] + plane * inputs;
-        for (int64_t begin = 0; begin < axes[1].output; begin += RUN) {
-            Range columns = {begin, smaller(begin + RUN, axes[1].output)};
-            pool_columns(axes, input, columns, inside, values, indices);
+    for (int64_t begin = 0; begin < across->output; begin += RUN) {
+        Range columns = {begin, smaller(begin + RUN, across->output)};
+        int32_t first_columns[RUN];
+        for (int64_t column = begin; column < columns.end; column++) {
+            int64_t tap = taps_inside(across, column).begin;
+            first_columns[column - begin] = input_position(across, column, tap);
+        }
+        int64_t at = planes.begin * rows_of(axes) * across->output + begin;
+        for (int64_t plane = planes.begin; plane < planes.end; plane++) {
+            const float *input = (const float *)call->data[2] + plane * inputs_of(axes);
+            for (int64_t depth = 0; depth < axes[0].output; depth++) {
+                for (int64_t row = 0; row < axes[1].output; row++, at += across->output) {
+                    int64_t count = list_lines(lines, axes, depth, row);
+                    pool_run(across, input, lines, count, columns, inside, first_columns,
+                             (float *)call->data[0] + at, (int64_t *)call->data[1] + at);
+                }
+            }
         }
     }
     return DONE;
 }
 
-static Status for_planes(const PoolingPlan *plan, char *const *data, Task task) {
-    int64_t grain = grain_for(plan->axes[0].input * plan->axes[1].input);
-    return parallel_for(plan->planes, grain, task, &(Call){plan, data});
+// One vector of channels of one pixel, which stays in registers while the taps go by.
+INLINE void pool_channels(const float *image, int64_t channels, const int32_t *places,
+                          int64_t count, float *values, int64_t *indices) {
+    Vector best = splat(-INFINITY);
+    IntVector where = places[0] + (IntVector){0};
+    for (const int32_t *place = places; place < places + count; place++) {
+        Vector value = load(image + *place * channels);
+        IntVector wins = (value > best) | (value != value);
+        best = (Vector)(((IntVector)value & wins) | ((IntVector)best & ~wins));
+        where = (*place & wins) | (where & ~wins);
+    }
+    store(values, best);
+    for (int lane = 0; lane < LANES; lane++) indices[lane] = where[lane];
 }
 
-// Data: values, indices, input.
-static Status max_pool(const void *plan, char *const *data) {
-    return for_planes(plan, data, pool_planes);
+static Status pool_pixels(const void *context, Range rows) {
+    const Call *call = context;
+    const PoolingPlan *plan = call->plan;
+    const Axis *axes = plan->axes, *across = &axes[2];
+    int64_t channels = plan->channels, most_lines = axes[0].size * axes[1].size;
+    int32_t *lines = scratch(SCRATCH_KERNEL, most_lines * (1 + across->size) * sizeof *lines);
+    if (!lines) return OUT_OF_MEMORY;
+    int32_t *places = lines + most_lines;
+
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        const float *image =
+            (float *)call->data[2] + row / rows_of(axes) * inputs_of(axes) * channels;
+        int64_t within = row % rows_of(axes);
+        int64_t line_count =
+            list_lines(lines, axes, within / axes[1].output, within % axes[1].output);
+        for (int64_t column = 0; column < across->output; column++) {
+            Range taps = taps_inside(across, column);
+            int64_t count = 0, at = (row * across->output + column) * channels;
+            for (int64_t line = 0; line < line_count; line++) {
+                for (int64_t tap = taps.begin; tap < taps.end; tap++) {
+                    places[count++] = lines[line] + input_position(across, column, tap);
+                }
+            }
+            for (int64_t channel = 0; channel < channels; channel += LANES) {
+                int64_t first = smaller(channel, channels - LANES);  // The last vector overlaps.
+                pool_channels(image + first, channels, places, count,
+                              (float *)call->data[0] + at + first,
+                              (int64_t *)call->data[1] + at + first);
+            }
+        }
+    }
+    return DONE;
+}
+
+// Data: values, indices, input. Channels that are last must be at least LANES.
+static Status max_pool(const void *untyped, char *const *data) {
+    const PoolingPlan *plan = untyped;
+    const Call call = {plan, data};
+    if (plan->channels == 1) {
+        return parallel_for(plan->planes, grain_for(inputs_of(plan->axes)), pool_planes, &call);
+    }
+    int64_t grain = grain_for(plan->axes[2].input * plan->channels);
+    return parallel_for(plan->planes * rows_of(plan->axes), grain, pool_pixels, &call);
 }
 EXPORT(max_pool)
 
 static Status scatter_planes(const void *context, Range planes) {
     const Call *call = context;
-    const Axis *axes = ((const PoolingPlan *)call->plan)->axes;
-    int64_t inputs = axes[0].input * axes[1].input, outputs = axes[0].output * axes[1].output;
+    const PoolingPlan *plan = call->plan;
+    uint64_t inputs = inputs_of(plan->axes);
+    int64_t outputs = rows_of(plan->axes) * plan->axes[2].output, channels = plan->channels;
     for (int64_t plane = planes.begin; plane < planes.end; plane++) {
-        float *result = (float *)call->data[0] + plane * inputs;
-        const float *grad = (const float *)call->data[1] + plane * outputs;
-        const int64_t *indices = (const int64_t *)call->data[2] + plane * outputs;
-        memset(result, 0, inputs * sizeof(float));
-        for (int64_t i = 0; i < outputs; i++) {
-            int64_t index = indices[i];
-            if (0 <= index && index < inputs) result[index] += grad[i];
+        float *result = (float *)call->data[0] + plane * inputs * channels;
+        const float *grad = (const float *)call->data[1] + plane * outputs * channels;
+        const uint64_t *indices = (const uint64_t *)call->data[2] + plane * outputs * channels;
+        memset(result, 0, inputs * channels * sizeof(float));
+        for (int64_t i = 0; channels == 1 && i < outputs; i++) {
+            if (indices[i] < inputs) result[indices[i]] += grad[i];
+        }
+        for (int64_t i = 0; channels > 1 && i < outputs * channels;) {
+            for (int64_t channel = 0; channel < channels; channel++, i++) {
+                if (indices[i] < inputs) result[indices[i] * channels + channel] += grad[i];
+            }
         }
     }
     return DONE;
@@ -123,7 +193,9 @@ static Status scatter_planes(const void *context, Range planes) {
 
 // Data: the input's gradient, the output's gradient, indices. Indices outside the plane are
 // skipped.
-static Status max_pool_gradient(const void *plan, char *const *data) {
-    return for_planes(plan, data, scatter_planes);
+static Status max_pool_gradient(const void *untyped, char *const *data) {
+    const PoolingPlan *plan = untyped;
+    int64_t grain = grain_for(inputs_of(plan->axes) * plan->channels);
+    return parallel_for(plan->planes, grain, scatter_planes, &(Call){plan, data});
 }
 EXPORT(max_pool_gradient)

@@ -1,0 +1,165 @@
+// Weighted sums of slices along one dim of a dense float32 array, and the transpose of that.
+//
+// Both first list the terms of each slice of the result. The vectors lie along the slices. Where
+// those are too short for that, ROWS rows are transposed into a buffer, blended, and transposed
+// back.
+#include "simd.h"
+
+enum { ROWS = 16, BLOCK = 4 };
+
+typedef struct {
+    int32_t source;
+    float weight;
+} Term;
+
+typedef struct {
+    const int64_t *starts;  // Of each result's terms, and then the end of the last.
+    const Term *terms;
+    int64_t sources, results, inner;
+    const float *from;
+    float *to;
+} Blend;
+
+INLINE void sum_vectors(float *to, const float *from, int64_t inner, const Term *first,
+                        const Term *end, const int vectors) {
+    Vector sums[BLOCK] = {0};
+    for (const Term *term = first; term < end; term++) {
+        const float *source = from + term->source * inner;
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; v++) sums[v] += term->weight * load(source + v * LANES);
+    }
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; v++) store(to + v * LANES, sums[v]);
+}
+
+// `inner` is at least LANES. The last vector overlaps the one before.
+INLINE void sum_slice(const Blend *blend, int64_t result, float *to, const float *from,
+                      int64_t inner) {
+    const Term *first = blend->terms + blend->starts[result];
+    const Term *end = blend->terms + blend->starts[result + 1];
+    int64_t i = 0;
+    for (; i + BLOCK * LANES <= inner; i += BLOCK * LANES) {
+        sum_vectors(to + i, from + i, inner, first, end, BLOCK);
+    }
+    if (LANES < ROWS && i + 2 * LANES <= inner) {
+        sum_vectors(to + i, from + i, inner, first, end, 2);
+        i += 2 * LANES;
+    }
+    for (; i < inner; i += LANES) {
+        int64_t at = smaller(i, inner - LANES);
+        sum_vectors(to + at, from + at, inner, first, end, 1);
+    }
+}
+
+static Status blend_slices(const void *context, Range slices) {
+    const Blend *blend = context;
+    int64_t inner = blend->inner, result = slices.begin % blend->results;
+    const float *from = blend->from + slices.begin / blend->results * blend->sources * inner;
+    for (int64_t slice = slices.begin; slice < slices.end; slice++, result++) {
+        if (result == blend->results) result = 0, from += blend->sources * inner;
+        sum_slice(blend, result, blend->to + slice * inner, from, inner);
+    }
+    return DONE;
+}
+
+INLINE void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns) {
+    if (rows < 4 || columns < 4) {
+        for (int64_t i = 0; i < rows; i++) {
+            for (int64_t j = 0; j < columns; j++) to[j * to_stride + i] = from[i * from_stride + j];
+        }
+        return;
+    }
+    for (int64_t row = 0; row < rows; row += 4) {
+        for (int64_t column = 0; column < columns; column += 4) {
+            int64_t i = smaller(row, rows - 4), j = smaller(column, columns - 4);
+            transpose_4x4(to + j * to_stride + i, to_stride, from + i * from_stride + j,
+                          from_stride);
+        }
+    }
+}
+
+static Status blend_rows(const void *context, Range rows) {
+    const Blend *blend = context;
+    int64_t inner = blend->inner, read = blend->sources * inner, written = blend->results * inner;
+    float *from = scratch(SCRATCH_PACKED_A, (read + written) * ROWS * sizeof(float));
+    if (!from) return OUT_OF_MEMORY;
+    float *to = from + read * ROWS;
+    for (int64_t row = rows.begin; row < rows.end; row += ROWS) {
+        int64_t count = smaller(ROWS, rows.end - row);
+        if (count < ROWS) memset(from, 0, read * ROWS * sizeof(float));  // Subnormals are slow.
+        transpose(from, ROWS, blend->from + row * read, read, count, read);
+        for (int64_t result = 0; inner == 1 && result < blend->results; result++) {
+            sum_slice(blend, result, to + result * ROWS, from, ROWS);
+        }
+        for (int64_t result = 0; inner > 1 && result < blend->results; result++) {
+            sum_slice(blend, result, to + result * inner * ROWS, from, inner * ROWS);
+        }
+        transpose(blend->to + row * written, written, to, ROWS, written, count);
+    }
+    return DONE;
+}
+
+// For rows that are too few to be worth transposing.
+static Status blend_elements(const void *context, Range slices) {
+    const Blend *blend = context;
+    int64_t inner = blend->inner, result = slices.begin % blend->results;
+    const float *from = blend->from + slices.begin / blend->results * blend->sources * inner;
+    for (int64_t slice = slices.begin; slice < slices.end; slice++, result++) {
+        if (result == blend->results) result = 0, from += blend->sources * inner;
+        for (int64_t i = 0; i < inner; i++) {
+            float sum = 0;
+            for (int64_t at = blend->starts[result]; at < blend->starts[result + 1]; at++) {
+                sum += blend->terms[at].weight * from[blend->terms[at].source * inner + i];
+            }
+            blend->to[slice * inner + i] = sum;
+        }
+    }
+    return DONE;
+}
+
+static Status run_blend(const BlendPlan *plan, char *const *data, const bool transposed) {
+    const uint64_t *sources = (const uint64_t *)data[2], inputs = plan->inputs;
+    const float *weights = (const float *)data[3];
+    int64_t results = transposed ? plan->inputs : plan->outputs, taps = plan->taps;
+    size_t bytes = (results + 2) * sizeof(int64_t) + plan->outputs * taps * sizeof(Term);
+    int64_t *starts = scratch(SCRATCH_KERNEL, bytes);
+    if (!starts) return OUT_OF_MEMORY;
+    Term *terms = (Term *)(starts + results + 2);
+
+    // A counting sort, whose counts are two places ahead, and its cursors one.
+    memset(starts, 0, (results + 2) * sizeof *starts);
+    for (int64_t output = 0, at = 0; output < plan->outputs; output++) {
+        for (int64_t tap = 0; tap < taps; tap++, at++) {
+            if (sources[at] < inputs) starts[(transposed ? (int64_t)sources[at] : output) + 2]++;
+        }
+    }
+    for (int64_t result = 0; result < results; result++) starts[result + 2] += starts[result + 1];
+    for (int64_t output = 0, at = 0; output < plan->outputs; output++) {
+        for (int64_t tap = 0; tap < taps; tap++, at++) {
+            int64_t input = sources[at];
+            if (sources[at] >= inputs) continue;
+            Term term = {transposed ? output : input, weights[at]};
+            terms[starts[(transposed ? input : output) + 1]++] = term;
+        }
+    }
+
+    Blend blend = {starts,          terms,       transposed ? plan->outputs : plan->inputs,
+                   results,         plan->inner, (float *)data[1],
+                   (float *)data[0]};
+    int64_t work = divide_up(starts[results] + results, results) * plan->inner;  // Of a slice.
+    if (plan->inner < LANES && plan->outer >= ROWS / 2) {
+        int64_t grain = divide_up(grain_for(work * results), ROWS) * ROWS;
+        return parallel_for(plan->outer, grain, blend_rows, &blend);
+    }
+    Task task = plan->inner < LANES ? blend_elements : blend_slices;
+    return parallel_for(plan->outer * results, grain_for(work), task, &blend);
+}
+
+// Data: the outputs, the inputs, the sources, the weights. A source beyond the inputs is no tap.
+static Status blend(const void *plan, char *const *data) { return run_blend(plan, data, false); }
+EXPORT(blend)
+
+// Data: the inputs' gradient, the outputs' gradient, the sources, the weights.
+static Status unblend(const void *plan, char *const *data) { return run_blend(plan, data, true); }
+EXPORT(unblend)

@@ -1,0 +1,160 @@
+// Reading and writing the elements that indices name, in any dtype and layout.
+//
+// A walk steps through three arrays: the indexed one, the indices, and the values that are read out
+// or written in. Where the index stands still in the innermost loop, whole slices move at once.
+// Threads share one dim of the walk. For writes it is a dim that is not indexed, so that all writes
+// to one place come from one thread, in order.
+#include "dtypes.h"
+#include "walk.h"
+
+enum { INDEXED, INDICES, VALUES };
+
+// Runs the two innermost loops of the walk.
+typedef Status (*IndexLoop)(const IndexPlan *plan, const Walk *walk, char *const *at);
+
+static Status walk_part(const void *context, Range part) {
+    const Call *call = context;
+    const IndexPlan *plan = call->plan;
+    Walk walk = plan->walk;
+    walk.count = walk.count / walk.sizes[plan->shared] * length(part);
+    walk.sizes[plan->shared] = length(part);
+    Walk outer = walk;
+    outer.sizes[0] = outer.sizes[1] = 1;
+
+    Cursor cursor;
+    seek(&cursor, &outer, 0);
+    for (int64_t left = walk.count; left > 0; left -= walk.sizes[0] * walk.sizes[1]) {
+        char *at[3];
+        for (int array = 0; array < 3; array++) {
+            int64_t start = part.begin * walk.strides[plan->shared][array];
+            at[array] = call->data[array] + start + cursor.offset[array];
+        }
+        Status status = ((IndexLoop)plan->loop)(plan, &walk, at);
+        if (status != DONE) return status;
+        advance(&cursor, &outer);
+    }
+    return DONE;
+}
+
+// Data: the indexed array, the indices, the values.
+static Status by_index(const void *untyped, char *const *data) {
+    const IndexPlan *plan = untyped;
+    int64_t size = plan->walk.sizes[plan->shared], threads = get_num_threads();
+    int64_t parts = threads > 1 && plan->shared > 0 ? 4 * threads : threads;
+    int64_t grain = larger(plan->grain, divide_up(size, parts));
+    return parallel_for(size, grain, walk_part, &(Call){plan, data});
+}
+EXPORT(by_index)
+
+INLINE int64_t index_at(const char *indices, int64_t offset) {
+    return *(const int64_t *)(indices + offset);
+}
+
+INLINE int64_t wrapped(int64_t index, int64_t size) { return index + (index < 0 ? size : 0); }
+
+INLINE bool any_outside(const char *indices, int64_t step, int64_t count, int64_t lowest,
+                        int64_t size) {
+    int64_t outside = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = index_at(indices, i * step);
+        outside |= (index - lowest) | (size - 1 - index);  // Negative, even if one overflows.
+    }
+    return outside < 0;
+}
+
+static Status check_indices(const IndexPlan *plan, const Walk *walk, char *const *at) {
+    int64_t step = walk->strides[0][INDICES], count = walk->sizes[0];
+    for (int64_t row = 0; row < walk->sizes[1]; row++) {
+        const char *indices = at[INDICES] + row * walk->strides[1][INDICES];
+        if (step == 8 ? any_outside(indices, 8, count, plan->lowest, plan->size)
+                      : any_outside(indices, step, count, plan->lowest, plan->size)) {
+            return DECLINED;
+        }
+    }
+    return DONE;
+}
+EXPORT(check_indices)
+
+// Folds one of several indices into a single one: indexed = values + index * stride.
+static Status fold_indices(const IndexPlan *plan, const Walk *walk, char *const *at) {
+    const int64_t *across = walk->strides[0], *down = walk->strides[1];
+    int64_t size = plan->size, stride = plan->stride, count = walk->sizes[0];
+    int64_t to_step = across[INDEXED], index_step = across[INDICES], from_step = across[VALUES];
+    for (int64_t row = 0; row < walk->sizes[1]; row++) {
+        char *to = at[INDEXED] + row * down[INDEXED];
+        const char *indices = at[INDICES] + row * down[INDICES];
+        const char *from = at[VALUES] + row * down[VALUES];
+        for (int64_t i = 0; i < count; i++) {
+            int64_t place = wrapped(index_at(indices, i * index_step), size) * stride;
+            *(int64_t *)(to + i * to_step) = index_at(from, i * from_step) + place;
+        }
+    }
+    return DONE;
+}
+EXPORT(fold_indices)
+
+// `action` has the element `x` of the indexed array, and its `value`. The indices have been
+// checked, but another thread of the program could change them since, so one out of range is passed
+// over.
+#define INDEX_LOOP(name, T, action)                                                                \
+    static Status name(const IndexPlan *plan, const Walk *walk, char *const *at) {                 \
+        const int64_t *across = walk->strides[0], *down = walk->strides[1];                        \
+        int64_t size = plan->size, stride = plan->stride, count = walk->sizes[0];                  \
+        int64_t x_step = across[INDEXED], index_step = across[INDICES];                            \
+        int64_t value_step = across[VALUES];                                                       \
+        bool is_slice = !index_step && x_step == sizeof(T) && value_step == sizeof(T);             \
+        for (int64_t row = 0; row < walk->sizes[1]; row++) {                                       \
+            char *xs = at[INDEXED] + row * down[INDEXED];                                          \
+            char *values = at[VALUES] + row * down[VALUES];                                        \
+            const char *indices = at[INDICES] + row * down[INDICES];                               \
+            if (is_slice) {                                                                        \
+                uint64_t index = wrapped(index_at(indices, 0), size);                              \
+                if (index >= (uint64_t)size) continue;                                             \
+                T *x = (T *)(xs + index * stride), *value = (T *)values;                           \
+                _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++, x++, value++) { action; } \
+                continue;                                                                          \
+            }                                                                                      \
+            _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) {                          \
+                uint64_t index = index_at(indices, i * index_step);                                \
+                if (__builtin_expect(index >= (uint64_t)size, 0)) {                                \
+                    if ((index += size) >= (uint64_t)size) continue;                               \
+                }                                                                                  \
+                T *x = (T *)(xs + i * x_step + index * stride);                                    \
+                T *value = (T *)(values + i * value_step);                                         \
+                action;                                                                            \
+            }                                                                                      \
+        }                                                                                          \
+        return DONE;                                                                               \
+    }                                                                                              \
+    EXPORT(name)
+
+// Any dtype moves as the integers of its size. Loops for complex numbers take each part in turn.
+#define MOVES(T)                         \
+    INDEX_LOOP(take_##T, T, *value = *x) \
+    INDEX_LOOP(put_##T, T, *x = *value)
+
+MOVES(int8)
+MOVES(int16)
+MOVES(int32)
+MOVES(int64)
+
+#define SUMS(T) INDEX_LOOP(put_add_##T, T, *x += *value)
+
+INDEX_LOOP(put_add_boolean, boolean, *x |= *value)
+SUMS(uint8)
+SUMS(int8)
+SUMS(int16)
+SUMS(int32)
+SUMS(int64)
+SUMS(float32)
+SUMS(float64)
+
+// NaN wins both.
+#define EXTREMES(T)                                                                \
+    INDEX_LOOP(put_max_##T, T, *x = *value > *x || *value != *value ? *value : *x) \
+    INDEX_LOOP(put_min_##T, T, *x = *value < *x || *value != *value ? *value : *x)
+
+EXTREMES(int32)
+EXTREMES(int64)
+EXTREMES(float32)
+EXTREMES(float64)

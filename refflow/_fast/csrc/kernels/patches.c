@@ -1,0 +1,70 @@
+// `unfold` and `fold` in float32. Each tap of the window makes one row of the matrix from a plane.
+#include "window.h"
+
+INLINE void move_row(float *restrict matrix, float *restrict image, int64_t stride, int64_t count,
+                     const bool folds) {
+    for (int64_t i = 0; i < count; i++) {
+        if (folds) {
+            image[i * stride] += matrix[i];
+        } else {
+            matrix[i] = image[i * stride];
+        }
+    }
+}
+
+INLINE Status move_planes(const Call *call, Range planes, const bool folds) {
+    const Axis *axes = ((const PoolingPlan *)call->plan)->axes, *down = &axes[1],
+               *across = &axes[2];
+    int64_t inputs = down->input * across->input, outputs = down->output * across->output;
+    int64_t taps = down->size * across->size;
+    for (int64_t plane = planes.begin; plane < planes.end; plane++) {
+        float *image = (float *)call->data[!folds] + plane * inputs;
+        float *matrix = (float *)call->data[folds] + plane * taps * outputs;
+        if (folds) memset(image, 0, inputs * sizeof(float));
+        for (int64_t i = 0; i < down->size; i++) {
+            Range rows = outputs_inside(down, i);
+            for (int64_t j = 0; j < across->size; j++, matrix += outputs) {
+                Range columns = outputs_inside(across, j);
+                bool is_whole = length(rows) == down->output && length(columns) == across->output;
+                if (!folds && !is_whole) memset(matrix, 0, outputs * sizeof(float));
+                for (int64_t row = rows.begin; row < rows.end && length(columns) > 0; row++) {
+                    float *line = matrix + row * across->output + columns.begin;
+                    float *pixels = image + input_position(down, row, i) * across->input +
+                                    input_position(across, columns.begin, j);
+                    if (across->stride == 1) {
+                        move_row(line, pixels, 1, length(columns), folds);
+                    } else {
+                        move_row(line, pixels, across->stride, length(columns), folds);
+                    }
+                }
+            }
+        }
+    }
+    return DONE;
+}
+
+static Status unfold_planes(const void *call, Range planes) {
+    return move_planes(call, planes, false);
+}
+
+static Status fold_planes(const void *call, Range planes) {
+    return move_planes(call, planes, true);
+}
+
+static Status for_planes(const PoolingPlan *plan, char *const *data, Task task) {
+    const Axis *down = &plan->axes[1], *across = &plan->axes[2];
+    int64_t grain = grain_for(down->size * down->output * across->size * across->output);
+    return parallel_for(plan->planes, grain, task, &(Call){plan, data});
+}
+
+// Data: the matrices, the planes.
+static Status to_columns(const void *plan, char *const *data) {
+    return for_planes(plan, data, unfold_planes);
+}
+EXPORT(to_columns)
+
+// Data: the planes, the matrices.
+static Status from_columns(const void *plan, char *const *data) {
+    return for_planes(plan, data, fold_planes);
+}
+EXPORT(from_columns)

@@ -1,0 +1,48 @@
+"""Which kernels run the primitives that index, pool, resample, draw and optimize."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from refflow._fast import draws, indexing, losses, optimizers, pooling, resampling
+from refflow.core.backend import KernelMaker
+from refflow.core.primitive import Primitive
+from refflow.ops import gathering, optimizer_steps, random, sampling, scattering
+from refflow.ops.indexing import _nonzero
+from refflow.ops.nn import blending, patches
+from refflow.ops.nn.dropout import _dropout_mask
+from refflow.ops.nn.embedding import _one_hot
+from refflow.ops.nn.losses import _nll, _nll_backward
+from refflow.ops.nn.pooling import _max_pool, _max_pool_backward
+
+STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
+
+MAKERS: dict[Primitive, KernelMaker] = {
+    gathering.take: indexing.take,
+    gathering.put: partial(indexing.put, "put"),
+    gathering.put_add: partial(indexing.put, "put_add"),
+    gathering.take_along: indexing.take_along,
+    gathering._scatter: partial(indexing.scatter, "put"),
+    gathering._scatter_add: partial(indexing.scatter, "put_add"),
+    scattering._scatter_max: partial(indexing.scatter, "put_max"),
+    scattering._scatter_min: partial(indexing.scatter, "put_min"),
+    _nonzero: indexing.nonzero,
+    _one_hot: indexing.one_hot,
+    _nll: losses.nll,
+    _nll_backward: losses.nll_backward,
+    _max_pool: pooling.max_pool,
+    _max_pool_backward: pooling.max_pool_backward,
+    patches._to_columns: pooling.to_columns,
+    patches._from_columns: pooling.from_columns,
+    blending._blend: resampling.blend,
+    blending._unblend: resampling.unblend,
+    blending._window_sum: resampling.window_sum,
+    blending._window_spread: resampling.window_spread,
+    random._uniform: draws.uniform,
+    random._normal: draws.normal,
+    random._integers: draws.integers,
+    random._permutation: draws.permutation,
+    sampling._unit_draws: draws.unit_draws,
+    _dropout_mask: draws.dropout_mask,
+    **{step: partial(optimizers.step, step.name) for step in STEPS},
+}
