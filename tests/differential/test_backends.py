@@ -47,28 +47,25 @@ def test_the_c_kernels_are_right_in_blocks_and_on_threads(three_threads):
     assert_kernels_are_right("fast", lambda case: "large" in case.rule.split(", "))
 
 
+_LAYERS = "max_pool2d avg_pool2d interpolate layer_norm batch_norm nll_loss embedding"
 WITH_BACKWARD_KERNELS = (
-    "conv1d",
-    "nn.functional.scaled_dot_product_attention",
-    "lstm",
-    "gru",
-    "rnn_tanh",
+    *("conv1d", "lstm", "gru", "rnn_tanh", "softmax", "log_softmax"),
+    *(f"nn.functional.{name}" for name in (*_LAYERS.split(), "scaled_dot_product_attention")),
 )
-
-
-_LAYERS = "max_pool2d avg_pool2d fold interpolate layer_norm batch_norm nll_loss embedding"
-WITH_BACKWARD_KERNELS += (
-    "softmax",
-    "log_softmax",
-    *(f"nn.functional.{x}" for x in _LAYERS.split()),
-)
+WITH_KERNELS_OF_THEIR_OWN = {
+    ("median", "all dims"),
+    ("multinomial", "examples"),
+    ("nn.functional.embedding", "options"),
+    ("nn.functional.embedding_bag", "modes"),
+}
 
 
 def needs_few_cuda_variants(case):
     """Each dtype and layout is a kernel to compile, so most ops get only float32."""
     if case.form != case.op:
         return False
-    if case.op in WITH_BACKWARD_KERNELS and case.rule == "gradient":
+    is_backward = case.op in WITH_BACKWARD_KERNELS and case.rule == "gradient"
+    if is_backward or (case.op, case.rule) in WITH_KERNELS_OF_THEIR_OWN:
         return set(case.dtypes) <= {"float32", "int64", "bool"}
     if case.op in ("sub", "amax"):  # one op stands for each template
         return case.rule != "gradient" and not case.rule.startswith("promotion")
