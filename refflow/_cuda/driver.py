@@ -22,7 +22,9 @@ ARGUMENT_BYTES = 32764  # the most that a kernel can take
 class DriverError(RuntimeError):
     """A call of the CUDA driver failed. `status` is the name of its error."""
 
-    status = ""
+    def __init__(self, message: str, status: str = "") -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Lane:
@@ -192,9 +194,8 @@ def _started_driver() -> Any:
 def _checked(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(binding("driver"), name)(*arguments)
     if status:
-        error = DriverError(f"{name} failed with {_describe(status)}")
-        error.status = status.name
-        raise error
+        # A local name for it would make a cycle that keeps the callers' tensors alive.
+        raise DriverError(f"{name} failed with {_describe(status)}", status.name)
     return list(results)
 
 

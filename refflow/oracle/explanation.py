@@ -160,6 +160,9 @@ def cuda_source(part: Part) -> str | None:
     if maker is None:
         return None
     template = copies.COPY if maker is copies.copy_kernel else maker
+    if not hasattr(template, "source"):
+        module = getattr(maker, "func", maker).__module__
+        return f"// This kernel is no single formula: {module} puts it together."
     types = [layout.dtype.name for layout in part.call.layouts]
     definitions, _, included = template.source(types, loops.USUAL_LOOPS).text.partition(
         '#include "'

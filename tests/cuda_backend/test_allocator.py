@@ -11,6 +11,14 @@ from refflow._cuda import memory
 pytestmark = pytest.mark.usefixtures("caching")
 
 
+@pytest.fixture
+def no_collector():
+    """Memory must come back by reference counting alone."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 def floats(count):
     return refflow.empty(count, device="cuda")
 
@@ -22,18 +30,19 @@ def test_size_class_holds_the_bytes_and_wastes_little(nbytes):
     assert memory.size_class(size) == size
 
 
-def test_steady_training_neither_allocates_nor_waits(device, driver_calls):
+def test_steady_training_neither_allocates_nor_waits(device, driver_calls, no_collector):
     weight, batch = refflow.ones(8, device=device, requires_grad=True), refflow.ones(8).numpy()
     optimizer = refflow.optim.SGD([weight], lr=0.25)
-    for _ in range(6):
-        driver_calls.clear()
+    for step in range(12):
+        if step == 4:
+            driver_calls.clear()
         optimizer.zero_grad()
         (weight * refflow.from_numpy(batch).to(device)).sum().backward()
         optimizer.step()
     assert "cuMemcpyHtoDAsync" in driver_calls
     assert not [name for name in driver_calls if name in ("cuMemAlloc", "cuMemFree")]
     assert not [name for name in driver_calls if "Synchronize" in name or "DtoH" in name]
-    assert weight.tolist() == [-0.5] * 8
+    assert weight.tolist() == [-2] * 8
 
 
 def test_block_is_used_again_only_after_its_last_view_has_died():
@@ -66,19 +75,17 @@ def test_without_caching_memory_is_exact_and_goes_straight_back(monkeypatch):
     assert cuda.memory_reserved() == reserved
 
 
-def test_full_gpu_frees_the_cache_and_dead_cycles_before_it_gives_up(standin, monkeypatch):
+def test_full_gpu_frees_the_cache_and_dead_cycles_before_it_gives_up(
+    standin, monkeypatch, no_collector
+):
     free, total = cuda.mem_get_info()
     monkeypatch.setenv("STANDIN_MEMORY_BYTES", str(total - free + 10 * 4096))
     before = cuda.memory_stats()
     floats(8 * 1024)
     cycle = [floats(9 * 1024)]
     cycle.append(cycle)
-    gc.disable()
-    try:
-        del cycle
-        kept = floats(7 * 1024).fill_(1)
-    finally:
-        gc.enable()
+    del cycle
+    kept = floats(7 * 1024).fill_(1)
     with pytest.raises(cuda.OutOfMemoryError, match=r"16,384 bytes on cuda:0.* 12,288 of its"):
         floats(4 * 1024)
     after = cuda.memory_stats()
