@@ -22,6 +22,8 @@ enum {
     WIDE_BLOCK_DEPTH = 288,
     NARROW_BLOCK_DEPTH = 576,
     COPIED_ROWS = 8 * TILE_ROWS,
+    FEW_ROWS = TILE_ROWS,
+    STREAMS = 8,
     COLUMNS_AHEAD = 16,
     DOT_COLUMNS = 2,
     MAX_DOT_COLUMNS = PANEL_WIDTH / 2 + 1,
@@ -339,7 +341,59 @@ static int64_t count_column_blocks(int64_t columns, int64_t block_depth) {
     return larger(1, divide_up(columns / PANEL_WIDTH, most_panels));
 }
 
+// One row of A against STREAMS rows of B, with its factors held in registers.
+static void add_streams(float *sums, Matrix a, Matrix b, int64_t width, bool adds) {
+    Vector factors[STREAMS];
+    UNROLLED for (int k = 0; k < STREAMS; k++) factors[k] = splat(a.data[k * a.column_stride]);
+    for (int64_t column = 0; column < width; column += LANES) {
+        Vector sum = splat(0);
+        UNROLLED for (int k = 0; k < STREAMS; k++) {
+            sum += factors[k] * load(b.data + k * b.row_stride + column);
+        }
+        store(sums + column, adds ? sum + load(sums + column) : sum);
+    }
+}
+
+// A few rows of A use each element of B too seldom to repay packing it. B is read where it lies, a
+// few rows at a time from end to end, so that the hardware sees them coming.
+static void multiply_unpacked(const Product *product, Range rows, Range columns) {
+    enum { STRIDE = MAX_BLOCK_COLUMNS + LINE_FLOATS };
+    _Alignas(CACHE_LINE) float sums[FEW_ROWS * STRIDE], last[STREAMS * PANEL_WIDTH];
+    for (int64_t begin = columns.begin; begin < columns.end; begin += MAX_BLOCK_COLUMNS) {
+        int64_t width = smaller(MAX_BLOCK_COLUMNS, columns.end - begin);
+        for (int64_t k = 0; k < product->depth; k += STREAMS) {
+            int64_t depth = smaller(STREAMS, product->depth - k);
+            Matrix a = submatrix(product->a, rows.begin, k);
+            int64_t column = 0;
+            if (product->rows == 1 && depth == STREAMS) {
+                column = width / PANEL_WIDTH * PANEL_WIDTH;
+                add_streams(sums, a, submatrix(product->b, k, begin), column, k > 0);
+            }
+            for (; column < width; column += PANEL_WIDTH) {
+                Matrix b = submatrix(product->b, k, begin + column);
+                if (width - column < PANEL_WIDTH) {
+                    pack_matrix((Panels){last, 0, PANEL_WIDTH}, b, depth, width - column);
+                    b = (Matrix){last, PANEL_WIDTH, 1};
+                }
+                multiply_panel(sums + column, STRIDE, a, b.data, b.row_stride, length(rows), depth,
+                               k > 0);
+            }
+        }
+        Strip strip = {.c = submatrix(product->c, rows.begin, begin),
+                       .addend = submatrix(product->addend, rows.begin, begin)};
+        for (int row = 0; row < length(rows); row++) {
+            for (int64_t i = 0; i < width; i++)
+                write_element(&strip, row, i, sums[row * STRIDE + i]);
+        }
+    }
+}
+
 Status multiply(const Product *product, Range rows, Range columns) {
+    if (product->rows <= FEW_ROWS && product->columns >= 4 * PANEL_WIDTH && !product->pack_b &&
+        product->b.column_stride == 1) {
+        multiply_unpacked(product, rows, columns);
+        return DONE;
+    }
     int64_t depth_blocks = count_depth_blocks(product->columns, product->depth);
     int64_t block_depth = divide_up(product->depth, depth_blocks);
     int64_t column_blocks = count_column_blocks(length(columns), block_depth);
@@ -384,7 +438,7 @@ Status multiply_in_parallel(int64_t count, int64_t rows, int64_t columns, int64_
     Split split = {rows, columns, 1, count_column_blocks(columns, block_depth), compute, call};
     int64_t threads = get_num_threads();
     // A narrow product is bound by reading A, and takes as long as one a panel wide.
-    double products = (double)rows * larger(columns, PANEL_WIDTH / 2) * depth;
+    double products = (double)larger(rows, FEW_ROWS) * larger(columns, PANEL_WIDTH / 2) * depth;
     for (;;) {
         int64_t parts = split.row_parts * split.column_parts, tasks = count * parts;
         bool balanced = tasks % threads == 0 || tasks >= TASKS_PER_THREAD * threads;
