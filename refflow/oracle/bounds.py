@@ -88,6 +88,8 @@ def bounds(
 ) -> list[Array]:
     """For each element of each result of a primitive that rounds, the largest error allowed."""
     match call.primitive.kind:
+        case Kind.POINTWISE if call.updated:  # an optimizer's step, which has many results
+            found = _reduces(call, body, inputs, truths, model)
         case Kind.POINTWISE:
             found = [pointwise(lambda xs: body(xs)[0], inputs, truths[0], model)]
         case Kind.SUMS:
@@ -169,6 +171,8 @@ def _reduces(
     slopes = _slopes(body, inputs, truths, nudged)
     if "dims" in call.attributes:
         terms = math.prod(inputs[0].shape[dim] for dim in call.attributes["dims"])
+    elif call.primitive.kind is Kind.POINTWISE:
+        terms = 1
     else:
         terms = max(x.size for x in inputs) // truths[0].size
         if call.primitive.name.endswith(("_scan", "_scan_backward")):  # a step is a matrix product
