@@ -35,7 +35,7 @@ FLAGS = [
 # Every file of csrc/kernels is compiled once for each. csrc/registry.c asks the CPU which it has.
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64" and sys.maxsize > 2**32:
-    AVX2 = ["-mavx2", "-mfma", "-mtune=haswell"]
+    AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=haswell"]
     AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX2 + AVX512}
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from refflow._fast import allocator, native
+from refflow._fast import allocator, lines, native
 from refflow._fast.convolution import USES_WINOGRAD
 from refflow._fast.loops import Unsupported
 from refflow._fast.pointwise import pointwise_kernel
@@ -51,8 +52,13 @@ class Fast(Backend):
                 return general(*layouts, **attributes)
 
     def pointwise(self, primitive: Primitive, name: str | None = None) -> None:
-        """Uses a loop of pointwise_kernels.h, by default the one with the primitive's name."""
-        self.implements(primitive)(partial(pointwise_kernel, name or primitive.name))
+        """Uses the loop with the primitive's name, or another. Attributes become its constants."""
+
+        @self.implements(primitive)
+        def make(*layouts: Layout, **attributes: float) -> Kernel:
+            order = inspect.signature(primitive.body).parameters
+            constants = [attributes[each] for each in order if each in attributes]
+            return pointwise_kernel(name or primitive.name, *layouts, constants=constants)
 
     def division(self, primitive: Primitive) -> None:
         """As `pointwise`, but an integer divisor of 0 raises before anything is written."""
@@ -66,6 +72,12 @@ class Fast(Backend):
                 divide(result, x, y)
 
             return divide if y.dtype.is_inexact else checked
+
+    def along_lines(
+        self, primitive: Primitive, maker: Callable[..., Kernel] = lines.mapping
+    ) -> None:
+        """Uses the kernel with the primitive's name, of those that are built on lines.h."""
+        self.implements(primitive)(partial(maker, primitive.name))
 
     def reduction(self, primitive: Primitive, name: str | None = None) -> None:
         """Uses a reduction of reduce_kernels.h, by default the one with the primitive's name."""

@@ -1,4 +1,4 @@
-"""Plans for batch norm and softmax: csrc/kernels/batch_norm.c and softmax.c."""
+"""Plans for the normalisations: csrc/kernels/batch_norm.c and sample_norm.c."""
 
 from __future__ import annotations
 
@@ -80,18 +80,64 @@ def _over_channels(
     return staged(plan, given, wanted, results)
 
 
-def softmax(result: Layout, x: Layout, *, dims: Shape) -> Kernel:
-    return _over_rows("softmax", result, x, dims)
+def layer_norm(
+    y: Layout, x: Layout, weight: Layout | None, bias: Layout | None, *, dims: Shape, eps: float
+) -> Kernel:
+    return _over_samples([y], [x, weight, bias], _rows(x, dims), eps, weight, bias)
 
 
-def log_softmax(result: Layout, x: Layout, *, dims: Shape) -> Kernel:
-    return _over_rows("log_softmax", result, x, dims)
+def layer_norm_backward(*layouts: Any, dims: Shape, eps: float) -> Kernel:
+    *_, of_bias, _, x, weight = layouts
+    return _over_samples(layouts[:3], layouts[3:], _rows(x, dims), eps, weight, of_bias)
 
 
-def _over_rows(kernel: str, result: Layout, x: Layout, dims: Shape) -> Kernel:
-    if len(dims) != 1:
-        raise Unsupported
-    columns = x.shape[dims[0]]
-    plan = new_plan("SoftmaxPlan", kernel, rows=x.numel // columns, columns=columns)
-    wanted = [with_innermost(dims[0], as_float32(layout)) for layout in (result, x)]
-    return staged(plan, [result, x], wanted)
+def rms_norm(y: Layout, x: Layout, weight: Layout | None, *, dims: Shape, eps: float) -> Kernel:
+    return _over_samples([y], [x, weight], _rows(x, dims), eps, weight, None, is_centred=False)
+
+
+def rms_norm_backward(*layouts: Any, dims: Shape, eps: float) -> Kernel:
+    *_, x, weight = layouts
+    sizes = _rows(x, dims)
+    return _over_samples(layouts[:2], layouts[2:], sizes, eps, weight, None, is_centred=False)
+
+
+def group_norm(
+    y: Layout, x: Layout, weight: Layout | None, bias: Layout | None, *, groups: int, eps: float
+) -> Kernel:
+    return _over_samples([y], [x, weight, bias], _groups(x, groups), eps, weight, bias)
+
+
+def group_norm_backward(*layouts: Any, groups: int, eps: float) -> Kernel:
+    *_, of_bias, _, x, weight = layouts
+    return _over_samples(layouts[:3], layouts[3:], _groups(x, groups), eps, weight, of_bias)
+
+
+def _rows(x: Layout, dims: Shape) -> Shape:
+    return prod(x.shape[: dims[0]]), 1, prod(x.shape[dims[0] :]), 1
+
+
+def _groups(x: Layout, groups: int) -> Shape:
+    return x.shape[0], groups, x.shape[1] // groups, prod(x.shape[2:])
+
+
+def _over_samples(
+    results: Sequence[Layout],
+    operands: Sequence[Layout | None],
+    sizes: Shape,
+    eps: float,
+    weight: Layout | None,
+    bias: Layout | None,
+    is_centred: bool = True,
+) -> Kernel:
+    """One result is the normalised input. Several are the gradients."""
+    plan = new_plan(
+        "SampleNormPlan",
+        "sample_norm" if len(results) == 1 else "sample_norm_gradients",
+        **dict(zip(("samples", "groups", "channels", "inner"), sizes, strict=True)),
+        eps=eps,
+        is_centred=is_centred,
+        has_weight=weight is not None,
+        has_bias=bias is not None,
+    )
+    given = [*results, *(layout for layout in operands if layout is not None)]
+    return staged(plan, given, [contiguous(as_float32(each)) for each in given], len(results))

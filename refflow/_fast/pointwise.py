@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 from refflow._fast import loops
 from refflow._fast.loops import TASK_ELEMENTS, Unsupported
-from refflow._fast.native import ffi, kernel_of, lib, new_plan
+from refflow._fast.native import Plan, ffi, find, kernel_of, lib, new_plan
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
 from refflow.core.loops import Loop, loops_of
 
 SQUARE_TILE = 32  # each way, where an operand is transposed: whole cache lines on both sides
+SQUARE_COPY = 64  # the same for a copy, whose tiles need not fit in a buffer
+WHOLE_LINES = 16  # elements
 LONG_ROW = 256  # enough to be a tile by itself
 
 
@@ -47,13 +49,13 @@ class Tiling(NamedTuple):
         }
 
 
-def _tiling(layouts: Sequence[Layout]) -> Tiling:
+def _tiling(
+    all_loops: Sequence[Loop], layouts: Sequence[Layout], square: int = SQUARE_TILE
+) -> Tiling:
     """Columns follow the result's memory. Rows follow that of an operand which lies otherwise."""
-    if layouts[0].may_overlap and any(
-        operand.ndim for operand in layouts[1:]
-    ):  # threads would race for its elements
-        raise Unsupported
-    outer = loops.coalesce(loops_of(layouts[0].shape, layouts), leader=0)
+    if layouts[0].may_overlap and any(operand.ndim for operand in layouts[1:]):
+        raise Unsupported  # threads would race for its elements
+    outer = loops.coalesce(all_loops, leader=0)
     columns = loops.take(outer, 0, len(layouts))
     crosswise = [
         (stride, index)
@@ -62,24 +64,32 @@ def _tiling(layouts: Sequence[Layout]) -> Tiling:
         if 0 < stride < column_stride
     ]
     rows = loops.take(outer, min(crosswise)[1] if crosswise else 0, len(layouts))
-    most_rows = SQUARE_TILE if crosswise else 1
-    tile_columns = min(columns.size, lib.TILE_SIZE // min(rows.size, most_rows))
-    by_itself = tile_columns >= LONG_ROW and not crosswise
-    tile_rows = 1 if by_itself else min(rows.size, lib.TILE_SIZE // tile_columns)
+    if crosswise:
+        tile_rows = min(rows.size, square)
+        tile_columns = min(columns.size, square * square // tile_rows if tile_rows < 4 else square)
+        if tile_columns < 8:  # too thin to fill a square
+            tile_rows = min(rows.size, square * square // tile_columns)
+        return Tiling(columns, rows, outer, tile_columns, tile_rows)
+    # Tiles of one size let the buffer of a broadcast operand serve them all.
+    tiles = -(-columns.size // lib.TILE_SIZE)
+    tile_columns = min(columns.size, -(-columns.size // (tiles * WHOLE_LINES)) * WHOLE_LINES)
+    tile_rows = 1 if tile_columns >= LONG_ROW else min(rows.size, lib.TILE_SIZE // tile_columns)
     return Tiling(columns, rows, outer, tile_columns, tile_rows)
 
 
-def pointwise_kernel(name: str, *layouts: Layout) -> Kernel:
-    """Runs the loop `name` of pointwise_kernels.h. The first layout is the result's."""
+def pointwise_kernel(name: str, *layouts: Layout, constants: Sequence[float] = ()) -> Kernel:
+    """Runs a loop of pointwise_kernels.h or function_kernels.h. The result's layout is first."""
     # A bool among other dtypes is a condition or a comparison's result. The signature will tell.
-    wide = [dtypes.accumulator(layout.dtype) for layout in layouts]
+    wide = [layout.dtype for layout in layouts]
+    if len(set(wide)) > 1 or not find(f"pointwise_{name}_{wide[0].name}"):  # see halves.c
+        wide = [dtypes.accumulator(dtype) for dtype in wide]
     compute = next((dtype for dtype in wide if dtype is not dtypes.bool), dtypes.bool)
     loop = loops.export(f"pointwise_{name}", compute)
     signature = ffi.string(loop.signature).decode()
     if wide != [dtypes.bool if letter == "B" else compute for letter in signature]:
         raise Unsupported
 
-    tiling = _tiling(layouts)
+    tiling = _tiling(loops_of(layouts[0].shape, layouts), layouts)
     accesses = []
     for array, (layout, buffer) in enumerate(zip(layouts, wide, strict=True)):
         convert = None
@@ -98,6 +108,7 @@ def pointwise_kernel(name: str, *layouts: Layout) -> Kernel:
         loop=ffi.cast("PointwiseLoop", loop.address),
         arrays=len(layouts),
         access=accesses,
+        constants=constants,
         **fields,
     )
     return kernel_of(plan, len(layouts))
@@ -105,7 +116,15 @@ def pointwise_kernel(name: str, *layouts: Layout) -> Kernel:
 
 def copy_kernel(result: Layout, x: Layout) -> Kernel:
     """Broadcasts, casts and restrides."""
-    tiling = _tiling([result, x])
+    return kernel_of(copy_plan(loops_of(result.shape, [result, x]), result, x), 2)
+
+
+def copy_plan(all_loops: Sequence[Loop], result: Layout, x: Layout) -> Plan:
+    tiling = _tiling(all_loops, [result, x], SQUARE_COPY)
+    if tiling.tile_rows == 1:  # with no buffer to fit in, a tile can be a whole task
+        columns = min(tiling.columns.size, TASK_ELEMENTS)
+        rows = min(tiling.rows.size, TASK_ELEMENTS // columns)
+        tiling = tiling._replace(tile_columns=columns, tile_rows=rows)
     convert = loops.converter(x.dtype, result.dtype)
     accesses = [tiling.access(0, result.dtype, convert), tiling.access(1, x.dtype, None)]
-    return kernel_of(new_plan("PointwisePlan", "copy", access=accesses, **tiling.fields()), 2)
+    return new_plan("PointwisePlan", "copy", access=accesses, **tiling.fields())

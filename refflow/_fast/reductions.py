@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from math import isqrt, prod
 
 from refflow._fast import loops
-from refflow._fast.loops import TASK_ELEMENTS
+from refflow._fast.loops import TASK_ELEMENTS, Unsupported
 from refflow._fast.native import kernel_of, lib, new_plan
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
-from refflow.core.layout import Layout
+from refflow.core.layout import Layout, Shape
 from refflow.core.loops import Loop, loops_of
 
 LONG_RUN = 32  # terms: enough to fill the accumulators of a fold along them
@@ -23,7 +23,7 @@ def reduction_kernel(name: str, result: Layout, x: Layout, dims: Sequence[int]) 
     """Runs the reduction `name` of reduce_kernels.h. The result may keep the dims or drop them."""
     compute = dtypes.accumulator(result.dtype)
     reduction = loops.export(f"reduction_{name}", compute)
-    all_loops = loops_of(x.shape, [_with_dims_kept(result, x, dims), x])
+    all_loops = loops_of(x.shape, [with_dims_kept(result, x, dims), x])
     kept = loops.coalesce((loop for d, loop in enumerate(all_loops) if d not in dims), leader=1)
     reduced = loops.coalesce((loop for d, loop in enumerate(all_loops) if d in dims), leader=1)
     total_terms = prod(loop.size for loop in reduced)
@@ -66,6 +66,13 @@ def reduction_kernel(name: str, result: Layout, x: Layout, dims: Sequence[int]) 
     return kernel_of(plan, 2)
 
 
+def vector_norm(result: Layout, x: Layout, *, dims: Shape, ord: float) -> Kernel:
+    """Squares are summed in float64, where those of a float64 might overflow."""
+    if x.dtype.is_complex or ord not in (1, 2) or (ord == 2 and x.dtype is dtypes.float64):
+        raise Unsupported
+    return reduction_kernel(f"norm{ord:g}", result, x, dims)
+
+
 def _folds_along(outputs: Loop, terms: Loop) -> bool:
     """Vectors follow the operand's memory, unless its runs are too short to fill them."""
     if outputs.size < FEW_OUTPUTS:
@@ -73,7 +80,7 @@ def _folds_along(outputs: Loop, terms: Loop) -> bool:
     return terms.size >= LONG_RUN and terms.strides[1] < outputs.strides[1]
 
 
-def _with_dims_kept(result: Layout, x: Layout, dims: Sequence[int]) -> Layout:
+def with_dims_kept(result: Layout, x: Layout, dims: Sequence[int]) -> Layout:
     """The result with the rank of `x`. That only adds or drops dims of size 1."""
     pairs = zip(result.shape, result.strides, strict=True)
     strides = (stride for size, stride in pairs if size > 1)

@@ -27,10 +27,16 @@ def contiguous(layout: Layout) -> Layout:
     return layout if layout.is_contiguous else dense(layout.shape, layout.dtype)
 
 
+def dense_in(order: Sequence[int], layout: Layout, dtype: dtypes.dtype) -> Layout:
+    """A dense layout of this dtype, whose dims nest in `order`, innermost first."""
+    fits = layout.dtype is dtype and layout.is_dense_in(order)
+    return layout if fits else dense(layout.shape, dtype, order=order)
+
+
 def with_innermost(dim: int, layout: Layout) -> Layout:
     """A dense layout in which `dim` is innermost and the other dims are row-major."""
     order = [dim, *(other for other in reversed(range(layout.ndim)) if other != dim)]
-    return layout if layout.is_dense_in(order) else dense(layout.shape, layout.dtype, order=order)
+    return dense_in(order, layout, layout.dtype)
 
 
 def staged(

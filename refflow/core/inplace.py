@@ -85,7 +85,8 @@ def _can_redirect(steps: list[Instruction], target: Tensor, result: Tensor) -> b
         return False
     if (wanted.dtype, wanted.device) != (result.dtype, result.device):
         return False
-    return step.elementwise or step.call.primitive.edits or wanted is result._layout
+    primitive = step.call.primitive  # a formula's kernel may exist for its own layout alone
+    return primitive.kind.elementwise or primitive.edits or wanted is result._layout
 
 
 def with_out(body: Form) -> Form:

@@ -62,6 +62,7 @@ class Primitive:
         updates: Sequence[str] = (),
     ) -> None:
         self.body, self.kind, self.edits, self.updates = body, kind, edits, updates
+        self.elementwise = kind.elementwise
         self.name = body.__name__.lstrip("_")
         self.operands = body.__code__.co_varnames[: body.__code__.co_argcount]
         self.rules = Rules(self.operands, gradients)
@@ -216,8 +217,11 @@ def view(**gradients: Body) -> Callable[[Body], View]:
 class Fused(Primitive):
     """A formula in ops, which a backend may replace with one kernel. Call it like the formula."""
 
-    def __init__(self, body: Body, gradients: Mapping[str, Body]) -> None:
+    def __init__(
+        self, body: Body, gradients: Mapping[str, Body], elementwise: bool = False
+    ) -> None:
         super().__init__(body, Kind.FORMULA, gradients)
+        self.elementwise = elementwise
         self._planned = plan.planned(self._kernel_or_formula, self.name)
         self.__signature__ = inspect.signature(body)
 
@@ -248,10 +252,11 @@ def fused(body: Body) -> Fused:
     return Fused(body, {})
 
 
-def fusable(**gradients: Body) -> Callable[[Body], Fused]:
+def fusable(*, elementwise: bool = False, **gradients: Body) -> Callable[[Body], Fused]:
     """Declares a part of a composite that a backend may replace with one kernel.
 
     Without a kernel the formula runs, and is differentiated like any other. The gradients, given
-    as for a primitive, are for the kernel. The formula must return new tensors.
+    as for a primitive, are for the kernel. The formula must return new tensors. The kernel of
+    an `elementwise` one may be given an operand as its result.
     """
-    return lambda body: Fused(body, gradients)
+    return lambda body: Fused(body, gradients, elementwise)

@@ -60,7 +60,7 @@ class Step(_Recording):
         self.kernel = kernel
         self.allocators = [backend.allocator(layout) for layout in call.results]
         self.several = len(call.results) > 1
-        self.elementwise = call.primitive.kind.elementwise
+        self.elementwise = call.primitive.elementwise
         self.run: Callable[..., Any] = self._run_any
         if not self.several and not call.updated:
             count = len(call.inputs)

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
+from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
@@ -146,7 +146,12 @@ def tanh(input: Tensor) -> Tensor:
     return _tanh(elementwise(x), x)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, result: grad * (1 - result * result).conj())
+@fused
+def _tanh_backward(grad: Tensor, result: Tensor) -> Tensor:
+    return grad * (1 - result * result).conj()
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, result: _tanh_backward(grad, result))
 def _tanh(x: Array) -> Array:
     return np.tanh(x)
 
@@ -163,7 +168,12 @@ def sigmoid(input: Tensor) -> Tensor:
     return _sigmoid(elementwise(x), x)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, result: grad * (result * (1 - result)).conj())
+@fused
+def _sigmoid_backward(grad: Tensor, result: Tensor) -> Tensor:
+    return grad * (result * (1 - result)).conj()
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, result: _sigmoid_backward(grad, result))
 def _sigmoid(x: Array) -> Array:
     return logistic(x)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
+from refflow.core.primitive import Kind, fusable, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.extrema import ValuesAndIndices
@@ -49,12 +49,17 @@ def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
     """The `k` largest or smallest of each row, always in order, with their indices."""
-    size = size_along(input, wrap_dim(dim, input))
+    dim = wrap_dim(dim, input)
+    size = size_along(input, dim)
     if not 0 <= k <= size:
         raise RuntimeError(f"k {k} is out of range for dim {dim} of size {size}")
     if input.is_complex() or input.dtype is dtypes.bool:
         raise RuntimeError(f"input must be integer or floating, not {input.dtype.name}")
-    indices = argsort(input, dim, descending=largest)
-    if input.ndim:
-        indices = indices.narrow(dim, 0, k).clone(memory_format=CONTIGUOUS)
+    indices = _leading(input, k=k, dim=dim, descending=largest) if input.ndim else argsort(input)
     return ValuesAndIndices(input.gather(dim, indices), indices)
+
+
+@fusable(x=lambda: None)
+def _leading(x: Tensor, *, k: int, dim: int, descending: bool) -> Tensor:
+    """The first `k` indices of `argsort`, which a kernel can find without sorting the rest."""
+    return argsort(x, dim, descending).narrow(dim, 0, k).clone(memory_format=CONTIGUOUS)

@@ -7,7 +7,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
 from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
+from refflow.core.primitive import Kind, fusable, primitive
 from refflow.core.promotion import result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -27,7 +27,17 @@ from refflow.ops.rules.operands import (
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
-    return x + fitting(value, x.dtype) * y * z
+    return _addcmul(x, y, z, fitting(value, x.dtype))
+
+
+@fusable(
+    elementwise=True,
+    x=lambda grad: grad,
+    y=lambda grad, z, value: grad * (value * z).conj(),
+    z=lambda grad, y, value: grad * (value * y).conj(),
+)
+def _addcmul(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
+    return x + value * y * z
 
 
 @op(method=True, inplace=True, out=True, in_float32=True, any_number=True)
@@ -39,7 +49,17 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
             "integer division; cast one of them"
         )
     x, y, z = promoted(input, tensor1, tensor2)
-    return x + fitting(value, x.dtype) * y / z
+    return _addcdiv(x, y, z, fitting(value, x.dtype))
+
+
+@fusable(
+    elementwise=True,
+    x=lambda grad: grad,
+    y=lambda grad, z, value: grad / z.conj() * value.conj(),
+    z=lambda grad, y, z, value: -grad * (value * y / z / z).conj(),
+)
+def _addcdiv(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
+    return x + value * y / z
 
 
 @op(method=True, inplace=True, out=True, any_number=True)

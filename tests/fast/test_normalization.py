@@ -61,7 +61,7 @@ def test_batch_norm_does_without_running_statistics_and_either_parameter(given):
     ("shape", "dim"), [((5, 3), 1), ((40, 1001), 1), ((300, 70), 0), ((4, 33, 5), 1)]
 )
 def test_softmax_is_within_bounds_where_exp_would_overflow(op, shape, dim):
-    assert_within_bounds(op, {op}, normal(shape, mean=200), dim)
+    assert_within_bounds(op, {op, f"{op}_backward"}, normal(shape, mean=200), dim)
 
 
 @pytest.mark.parametrize("op", ["softmax", "log_softmax"])
@@ -69,3 +69,43 @@ def test_softmax_is_within_bounds_where_exp_would_overflow(op, shape, dim):
 def test_softmax_notices_nan_and_infinity_in_every_position(op, odd_one):
     rows = np.vstack([np.where(np.eye(37), odd_one, 1), np.full(37, odd_one)])
     assert_within_bounds(op, {op}, Input(rows.astype(np.float32), "float32"), 1)
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp"])
+@pytest.mark.parametrize("odd_one", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_exponential_sums_notice_nan_and_infinity_along_either_dim(op, odd_one, dim):
+    rows = np.vstack([np.where(np.eye(37), odd_one, -np.inf), np.full(37, 3)])
+    assert_within_bounds(op, {op}, Input(rows.astype(np.float32), "float32"), dim)
+
+
+@pytest.mark.parametrize("op", ["var", "std", "logsumexp"])
+@pytest.mark.parametrize("dims", [(0,), (2,), (0, 2), (0, 1, 2)])
+def test_spreads_are_within_bounds_far_from_zero(op, dims):
+    x = normal((9, 70, 67), mean=1e4, order=(1, 0, 2), requires_grad=False)
+    assert_within_bounds(op, {op}, x, dims)
+
+
+@pytest.mark.parametrize("op", ["layer_norm", "rms_norm"])
+@pytest.mark.parametrize("shape", [(9, 5), (600, 77), (2, 4100)])
+@pytest.mark.parametrize("has_weight", [True, False])
+def test_norms_of_rows_and_their_gradients_are_within_bounds(op, shape, has_weight):
+    parameters = [normal(shape[1:], seed=1) if has_weight else None]
+    parameters += [normal(shape[1:], seed=2)] * (op == "layer_norm")
+    assert_within_bounds(op, {op, f"{op}_backward"}, normal(shape, 100), shape[1:], *parameters)
+
+
+@pytest.mark.parametrize("shape", [(5, 12, 23, 29), (40, 6, 3), (300, 60)])
+def test_group_norm_and_its_gradients_are_within_bounds(shape):
+    weight, bias = normal(shape[1:2], seed=1), normal(shape[1:2], seed=2)
+    kernels = {"group_norm", "group_norm_backward"}
+    assert_within_bounds("group_norm", kernels, normal(shape, 100), 3, weight, bias)
+
+
+ACTIVATIONS = "gelu silu mish softplus logsigmoid elu hardsigmoid hardswish leaky_relu hardtanh"
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS.split())
+def test_an_activation_and_its_gradient_are_one_kernel_each(name):
+    x = Input(np.linspace(-30, 30, 1203, dtype=np.float32), "float32", requires_grad=True)
+    assert_within_bounds(f"nn.functional.{name}", {name, f"{name}_backward"}, x)

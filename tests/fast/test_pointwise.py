@@ -177,6 +177,10 @@ ROUNDED = {
         for name in ("rsqrt", "exp", "expm1", "log", "log2", "log1p", "sin", "cos", "tanh")
     },
     **{name: getattr(refflow, name) for name in ("sigmoid", "erf", "erfc", "erfinv")},
+    **{name: getattr(refflow, name) for name in ("exp2", "log10", "tan", "asin", "acos", "atan")},
+    **{name: getattr(refflow, name) for name in ("sinh", "cosh", "asinh", "acosh", "atanh")},
+    "ndtr": refflow.special.ndtr,
+    "logsigmoid": F.logsigmoid,
     "gelu": F.gelu,
     "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
     "pow": lambda x: x**1.5,
@@ -195,6 +199,36 @@ def test_float32_functions_are_within_4_ulp_over_the_whole_range(name):
     finite = np.isfinite(expected)
     np.testing.assert_array_equal(actual[~finite], expected[~finite])
     np.testing.assert_array_max_ulp(actual[finite], expected[finite], 4)
+
+
+@pytest.mark.parametrize("name", ["pow", "atan2", "hypot"])
+def test_float32_functions_of_two_are_within_4_ulp_on_every_pair(name):
+    awkward = values(extremes(refflow.float32)[1])
+    numbers = np.r_[awkward, -9:10, -40:40:101j, 1.001, 0.999, 3e4, 1e20, 1e-20, 2**24 - 1]
+    row = tensor_of(numbers, refflow.float32)
+    function = getattr(refflow, name)
+    actual, expected = (
+        run(function, row[:, None], row).numpy() for run in (on_kernels, on_reference)
+    )
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(actual[~finite], expected[~finite])
+    np.testing.assert_array_equal(np.signbit(actual[finite]), np.signbit(expected[finite]))
+    np.testing.assert_array_max_ulp(actual[finite], expected[finite], 4)
+
+
+@pytest.mark.parametrize("arrangement", ["threaded", "column", "transposed"])
+def test_fused_formulas_may_overwrite_their_operand(arrangement):
+    def compute(x, y):
+        x = x.clone().addcmul_(x, y, value=2).addcdiv_(y, y * 0 + 4, value=3).lerp_(y, 0.75)
+        return F.leaky_relu_(F.hardtanh_(x, -90, 600), 0.5)
+
+    assert_exact(compute, *operands(arrangement, refflow.float32))
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_shifts_by_any_amount_agree(dtype):
+    x, y = extremes(dtype)
+    assert_exact(lambda: (x << y, x >> y))
 
 
 def float64_cases():

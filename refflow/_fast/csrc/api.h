@@ -29,7 +29,7 @@ int get_num_threads(void);
 void set_num_threads(int count);
 int count_running_workers(void);
 
-enum { MAX_DIMS = 16, MAX_OPERANDS = 4, TILE_SIZE = 1024 };
+enum { MAX_DIMS = 16, MAX_OPERANDS = 5, MAX_CONSTANTS = 3, TILE_SIZE = 1024 };
 
 // Nested loops that step through several arrays at once. Dim 0 is the innermost.
 typedef struct {
@@ -50,7 +50,7 @@ typedef struct {
     int64_t buffer_itemsize;
 } Access;
 
-typedef void (*PointwiseLoop)(char *const *data, int64_t count);
+typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *constants);
 
 typedef struct {
     Kernel kernel;
@@ -59,7 +59,28 @@ typedef struct {
     int64_t rows, columns, tile_rows, tile_columns, tiles_per_task;
     Access access[MAX_OPERANDS];
     Walk tiles;  // Dim 0 steps along the columns, dim 1 down the rows.
+    double constants[MAX_CONSTANTS];
 } PointwisePlan;
+
+typedef struct {
+    const PointwisePlan *copy;
+    int64_t to, from;  // Where it starts in the result and in its operand, in bytes.
+} Piece;
+
+typedef struct {
+    Kernel kernel;
+    int64_t count, per_task;
+    const Piece *pieces;
+} PiecesPlan;
+
+// For dense arrays of (outer, length, inner), whose lines along the middle dim are independent.
+typedef struct {
+    Kernel kernel;
+    int64_t outer, length, inner;
+    int64_t kept;  // Of a sorted line's indices.
+    int descending;
+    double freedom;
+} LinesPlan;
 
 enum { MAX_TILE_OUTPUTS = 256 };
 
@@ -218,10 +239,13 @@ typedef struct {
     uint64_t range;
 } DrawPlan;
 
+// For dense arrays of (samples, groups, channels, inner). A group's elements share statistics.
 typedef struct {
     Kernel kernel;
-    int64_t rows, columns;
-} SoftmaxPlan;
+    int64_t samples, groups, channels, inner;
+    double eps;
+    int is_centred, has_weight, has_bias;
+} SampleNormPlan;
 
 typedef struct {
     Kernel kernel;

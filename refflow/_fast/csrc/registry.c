@@ -13,7 +13,8 @@ const Export *find_export(const char *isa, const char *name) {
 // The names and the features match INSTRUCTION_SETS in setup.py.
 const char *supported_isas(void) {
 #ifdef __x86_64__
-    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                __builtin_cpu_supports("f16c");
     bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
     if (avx2) return avx512 ? "baseline avx2 avx512" : "baseline avx2";

@@ -11,7 +11,7 @@ from refflow.core import dtypes
 from refflow.core.inplace import in_place
 from refflow.core.layout import Shape
 from refflow.core.op import op
-from refflow.core.primitive import Kind, Primitive, fused, primitive
+from refflow.core.primitive import Kind, Primitive, fusable, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.elementary import logistic
@@ -65,13 +65,14 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     return (_gelu if approximate == "none" else _gelu_tanh)(elementwise(input), input)
 
 
-def _gelu_gradient(grad: Tensor, x: Tensor) -> Tensor:
+@fused
+def _gelu_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = x.to(dtypes.accumulator(x.dtype))
     density = (-x * x / 2).exp() / math.sqrt(2 * math.pi)
-    return grad * ((-x / math.sqrt(2)).erfc() / 2 + x * density)
+    return (grad * ((-x / math.sqrt(2)).erfc() / 2 + x * density)).to(grad.dtype)
 
 
-@primitive(Kind.POINTWISE, x=_gelu_gradient)
+@primitive(Kind.POINTWISE, x=lambda grad, x: _gelu_backward(grad, x))
 def _gelu(x: Array) -> Array:
     return x * scipy.special.ndtr(x)
 
@@ -80,14 +81,15 @@ def _gelu(x: Array) -> Array:
 _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
-def _gelu_tanh_gradient(grad: Tensor, x: Tensor) -> Tensor:
+@fused
+def _gelu_tanh_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = x.to(dtypes.accumulator(x.dtype))
     inner = _GELU_SCALE * (x + _GELU_CUBIC * x**3)
     slope = _GELU_SCALE * (1 + 3 * _GELU_CUBIC * x**2)
-    return grad * inner.sigmoid() * (1 + x * (-inner).sigmoid() * slope)
+    return (grad * inner.sigmoid() * (1 + x * (-inner).sigmoid() * slope)).to(grad.dtype)
 
 
-@primitive(Kind.POINTWISE, x=_gelu_tanh_gradient)
+@primitive(Kind.POINTWISE, x=lambda grad, x: _gelu_tanh_backward(grad, x))
 def _gelu_tanh(x: Array) -> Array:
     return x * logistic(_GELU_SCALE * (x + _GELU_CUBIC * x**3))
 
@@ -98,12 +100,16 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return of_floats(_softplus, input, False, beta=beta, threshold=threshold)
 
 
-def _softplus_gradient(grad: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
+@fused
+def _softplus_backward(grad: Tensor, x: Tensor, *, beta: float, threshold: float) -> Tensor:
     scaled = x.to(dtypes.accumulator(x.dtype)) * beta
-    return grad.where(scaled > threshold, grad * scaled.sigmoid())
+    return grad.where(scaled > threshold, grad * scaled.sigmoid()).to(grad.dtype)
 
 
-@primitive(Kind.POINTWISE, x=_softplus_gradient)
+@primitive(
+    Kind.POINTWISE,
+    x=lambda grad, x, beta, threshold: _softplus_backward(grad, x, beta=beta, threshold=threshold),
+)
 def _softplus(x: Array, *, beta: float, threshold: float) -> Array:
     return np.where(beta * x > threshold, x, np.logaddexp(0, beta * x) / beta)
 
@@ -115,7 +121,12 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _logsigmoid(fresh(input, input.shape), input)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: grad * (-x).sigmoid())
+@fused
+def _logsigmoid_backward(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * (-x).sigmoid()
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x: _logsigmoid_backward(grad, x))
 def _logsigmoid(x: Array) -> Array:
     return -np.logaddexp(0, -x)
 
@@ -132,12 +143,20 @@ def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: flo
     return of_floats(_elu, input, False, alpha=alpha, scale=scale, rate=input_scale)
 
 
-def _elu_gradient(grad: Tensor, x: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
+@fused
+def _elu_backward(grad: Tensor, x: Tensor, *, alpha: float, scale: float, rate: float) -> Tensor:
     below = x.where(x <= 0, 0).to(dtypes.accumulator(x.dtype))
-    return grad * (alpha * scale * rate * (rate * below).exp()).where(x <= 0, scale)
+    return (grad * (alpha * scale * rate * (rate * below).exp()).where(x <= 0, scale)).to(
+        grad.dtype
+    )
 
 
-@primitive(Kind.POINTWISE, x=_elu_gradient)
+@primitive(
+    Kind.POINTWISE,
+    x=lambda grad, x, alpha, scale, rate: _elu_backward(
+        grad, x, alpha=alpha, scale=scale, rate=rate
+    ),
+)
 def _elu(x: Array, *, alpha: float, scale: float, rate: float) -> Array:
     return scale * np.where(x > 0, x, alpha * np.expm1(rate * x))
 
@@ -192,7 +211,18 @@ def _gated(x: Tensor, gate: Tensor) -> Tensor:
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x · sigmoid(x)`."""
     require(input.dtype, FLOATS + COMPLEX)
-    return optionally_in_place(lambda x: _gated(x, x), inplace)(input)
+    return optionally_in_place(_silu, inplace)(input)
+
+
+@fused
+def _silu_backward(grad: Tensor, x: Tensor) -> Tensor:
+    x = x.to(dtypes.accumulator(x.dtype))
+    return (grad * (x.sigmoid() * (1 + x * (-x).sigmoid())).conj()).to(grad.dtype)
+
+
+@fusable(elementwise=True, x=lambda grad, x: _silu_backward(grad, x))
+def _silu(x: Tensor) -> Tensor:
+    return _gated(x, x)
 
 
 @op("nn.functional.")
@@ -211,13 +241,14 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return of_floats(_mish, input, inplace)
 
 
-def _mish_gradient(grad: Tensor, x: Tensor) -> Tensor:
+@fused
+def _mish_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = x.to(dtypes.accumulator(x.dtype))
     gate = softplus(x).tanh()
-    return grad * (gate + x * x.sigmoid() * (1 - gate * gate))
+    return (grad * (gate + x * x.sigmoid() * (1 - gate * gate))).to(grad.dtype)
 
 
-@primitive(Kind.POINTWISE, x=_mish_gradient)
+@primitive(Kind.POINTWISE, x=lambda grad, x: _mish_backward(grad, x))
 def _mish(x: Array) -> Array:
     return x * np.tanh(np.logaddexp(0, x))
 

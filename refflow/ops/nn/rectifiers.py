@@ -7,29 +7,51 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
 from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
+from refflow.core.primitive import Kind, fusable, fused, primitive
 from refflow.core.random import Generator
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.activations import of_floats, optionally_in_place
-from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, fitting, require, same_dtype
+from refflow.ops.rules.operands import (
+    FLOATS,
+    INTEGERS,
+    REALS,
+    constant,
+    fitting,
+    require,
+    same_dtype,
+)
 
 
-def _leaky_relu(x: Tensor, slope: Number) -> Tensor:
+def _leaky(x: Tensor, slope: Number) -> Tensor:
     require(x.dtype, FLOATS)
-    return x.where(x > 0, x * slope)
+    return _leaky_relu(x, constant(slope, dtypes.accumulator(x.dtype)))
+
+
+@fused
+def _leaky_relu_backward(grad: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+    return grad.where(x > 0, (grad * slope).to(grad.dtype))
+
+
+@fusable(
+    elementwise=True,
+    x=lambda grad, x, slope: _leaky_relu_backward(grad, x, slope),
+    slope=lambda grad, x: (grad * x).where(~(x > 0), 0),
+)
+def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
+    return x.where(x > 0, (x * slope).to(x.dtype))
 
 
 @op("nn.functional.")
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` above 0, and otherwise `negative_slope · x`."""
-    return optionally_in_place(_leaky_relu, inplace)(input, negative_slope)
+    return optionally_in_place(_leaky, inplace)(input, negative_slope)
 
 
 @op("nn.functional.")
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`leaky_relu` in place."""
-    return _leaky_relu(input, negative_slope)
+    return _leaky(input, negative_slope)
 
 
 @op(method=True, aliases=["nn.functional.prelu"])
@@ -44,7 +66,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
         )
     require(input.dtype, FLOATS)
     slopes = weight.reshape([weight.numel() if dim == 1 else 1 for dim in range(input.ndim)])
-    return input.where(input > 0, input * slopes)
+    return _leaky_relu(input, slopes)
 
 
 @op()
@@ -59,7 +81,7 @@ def rrelu(
     if lower > upper:
         raise RuntimeError(f"lower ({lower}) must not exceed upper ({upper})")
     if not training:
-        return _leaky_relu(input.contiguous(), (lower + upper) / 2)
+        return _leaky(input.contiguous(), (lower + upper) / 2)
     require(input.dtype, FLOATS)
     leaks = input <= 0  # only these use up a draw
     draws = input.new_empty(int(leaks.sum()), dtype=dtypes.float64)
@@ -100,6 +122,16 @@ def _between(x: Tensor, low: Number, high: Number) -> Tensor:
         low, high = int(low.real), int(high.real)
         if not x.dtype.is_signed and min(low, high) < 0:
             raise RuntimeError(f"the limits {low} and {high} do not fit {x.dtype.name}")
+    return _hardtanh(x, fitting(low, x.dtype, "min_val"), fitting(high, x.dtype, "max_val"))
+
+
+@fused
+def _hardtanh_backward(grad: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return grad.where(~((x <= low) | (x >= high)), 0)
+
+
+@fusable(elementwise=True, x=lambda grad, x, low, high: _hardtanh_backward(grad, x, low, high))
+def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     is_cut = (x <= low) | (x >= high)  # unlike in `clamp`, a limit has no gradient
     return x.detach().clamp(low, high).where(is_cut, x)
 
@@ -132,7 +164,12 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return of_floats(_hardsigmoid, input, inplace)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: (grad / 6).where((x > -3) & (x < 3), 0))
+@fused
+def _hardsigmoid_backward(grad: Tensor, x: Tensor) -> Tensor:
+    return (grad / 6).where((x > -3) & (x < 3), 0)
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x: _hardsigmoid_backward(grad, x))
 def _hardsigmoid(x: Array) -> Array:
     return np.clip((x + 3) / 6, 0, 1)
 
@@ -143,9 +180,12 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return of_floats(_hardswish, input, inplace)
 
 
-@primitive(
-    Kind.POINTWISE, x=lambda grad, x: (grad * (x / 3 + 0.5)).where(x < 3, grad).where(~(x <= -3), 0)
-)
+@fused
+def _hardswish_backward(grad: Tensor, x: Tensor) -> Tensor:
+    return (grad * (x / 3 + 0.5)).where(x < 3, grad).where(~(x <= -3), 0)
+
+
+@primitive(Kind.POINTWISE, x=lambda grad, x: _hardswish_backward(grad, x))
 def _hardswish(x: Array) -> Array:
     return x * np.clip((x + 3) / 6, 0, 1)
 

@@ -11,7 +11,7 @@ from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
 from refflow.core.op import op
-from refflow.core.primitive import Kind, fused, primitive
+from refflow.core.primitive import Kind, fusable, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.blending import window_sum
@@ -96,6 +96,11 @@ def _statistics(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
     return mean, ((x - mean).square().mean(dims, keepdim=True) + eps).rsqrt()
 
 
+def _over_samples(x: Tensor, dims: Shape) -> Tensor:
+    """The sum over the dims before `dims`, of which there may be none."""
+    return x.reshape(math.prod(x.shape[: dims[0]]), *x.shape[dims[0] :]).sum(0)
+
+
 @fused
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
@@ -107,8 +112,7 @@ def _layer_norm_backward(
     # The statistics move with `x`, and absorb any shift or stretch of it.
     shift = weighted.mean(dims, keepdim=True)
     stretch = (weighted * normalised).mean(dims, keepdim=True)
-    samples = math.prod(x.shape[: dims[0]]), *x.shape[dims[0] :]
-    of_weight, of_bias = (each.reshape(samples).sum(0) for each in (grad * normalised, grad))
+    of_weight, of_bias = _over_samples(grad * normalised, dims), _over_samples(grad, dims)
     return (weighted - shift - normalised * stretch) * scale, of_weight, of_bias
 
 
@@ -150,9 +154,35 @@ def rms_norm(
     require(input.dtype, FLOATS + COMPLEX)
     x = _widened(input)
     eps = dtypes.finfo(x.dtype).eps if eps is None else eps
-    y = x * (x.square().mean(dims, keepdim=True) + eps).rsqrt()
-    y = y if weight is None else y * weight
-    return in_format(y.to(input.dtype), apparent_format(input))
+    return in_format(
+        _rms_norm(x, weight, dims=dims, eps=eps).to(input.dtype), apparent_format(input)
+    )
+
+
+def _inverse_rms(x: Tensor, dims: Shape, eps: float) -> Tensor:
+    return (x.square().mean(dims, keepdim=True) + eps).rsqrt()
+
+
+@fused
+def _rms_norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The gradients of a real input and of the weight."""
+    scale = _inverse_rms(x, dims, eps)
+    normalised = x * scale
+    weighted = grad if weight is None else grad * weight
+    stretch = (weighted * normalised).mean(dims, keepdim=True)
+    return (weighted - normalised * stretch) * scale, _over_samples(grad * normalised, dims)
+
+
+@fusable(
+    gradients=lambda grad, x, weight, dims, eps: _rms_norm_backward(
+        grad, x, weight, dims=dims, eps=eps
+    )
+)
+def _rms_norm(x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float) -> Tensor:
+    y = x * _inverse_rms(x, dims, eps)
+    return y if weight is None else y * weight
 
 
 @op("nn.functional.group_norm")
@@ -181,13 +211,43 @@ def group_norm(
     cudnn_enabled: bool = True,
 ) -> Tensor:
     """`nn.functional.group_norm`, also of lone values. The last argument has no effect."""
-    x = _groups(input, num_groups)
+    if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
+        raise RuntimeError(
+            f"input must have a batch and channels that are divisible by num_groups={num_groups}, "
+            f"but has shape {tuple(input.shape)}"
+        )
     check_parameters(input, input.shape[1:2], weight=weight, bias=bias)
-    y = functional_layer_norm(x, x.shape[-1:], eps=eps).view(input.shape)
-    weight, bias = along_channels(input.ndim, weight, bias)
-    y = y if weight is None else y * weight
-    y = y if bias is None else y + bias
+    y = _group_norm(_widened(input), weight, bias, groups=num_groups, eps=eps)
     return in_format(y.to(input.dtype), apparent_format(input))
+
+
+@fused
+def _group_norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor | None, *, groups: int, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the input, the weight and the bias."""
+    weighted = grad if weight is None else grad * along_channels(x.ndim, weight)[0]
+    of_x, _, _ = _layer_norm_backward(
+        _groups(weighted, groups), _groups(x, groups), None, dims=(2,), eps=eps
+    )
+    normalised = _group_norm(x, None, None, groups=groups, eps=eps)
+    others = (0, *range(2, x.ndim))
+    return of_x.reshape(x.shape), (grad * normalised).sum(others), grad.sum(others)
+
+
+@fusable(
+    gradients=lambda grad, x, weight, groups, eps: _group_norm_backward(
+        grad, x, weight, groups=groups, eps=eps
+    )
+)
+def _group_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups: int, eps: float
+) -> Tensor:
+    rows = _groups(x, groups)
+    y = functional_layer_norm(rows, rows.shape[-1:], eps=eps).view(x.shape)
+    weight, bias = along_channels(x.ndim, weight, bias)
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
 
 
 @op()
@@ -212,11 +272,6 @@ def native_group_norm(
 
 def _groups(x: Tensor, groups: int) -> Tensor:
     """`x` as (batch, groups, all that a group holds), in the dtype to compute in."""
-    if x.ndim < 2 or groups < 1 or x.shape[1] % groups:
-        raise RuntimeError(
-            f"input must have a batch and channels that are divisible by num_groups={groups}, "
-            f"but has shape {tuple(x.shape)}"
-        )
     return _widened(x).reshape(x.shape[0], groups, x.shape[1:].numel() // groups)
 
 

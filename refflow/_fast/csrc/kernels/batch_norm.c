@@ -1,204 +1,244 @@
 // float32 batch normalisation, on arrays of (outer, channels, inner).
 //
-// Each kernel is made of two passes: sums over every channel, taken in float64, and an affine map
-// with coefficients per channel. Vectors lie along `inner`. When that is 1, as for a channels-last
-// image, they lie along the channels instead.
-#include <math.h>
-
-#include "../runtime.h"
-
-enum { LANES = 16 };
+// There are two kinds of pass: sums over every channel, taken in float64, and an affine map with
+// coefficients per channel. Vectors lie along `inner`, and threads share the channels. When `inner`
+// is 1, as for a channels-last image, vectors lie along the channels, and threads share parts of
+// the rows, which depend on the shape alone.
+#include "moments.h"
 
 INLINE bool is_channels_last(const BatchNormPlan *plan) { return plan->inner == 1; }
 
-// The channels that are summed together: one, or as many as there are lanes.
-INLINE int64_t group_size(const BatchNormPlan *plan) { return is_channels_last(plan) ? LANES : 1; }
+INLINE Sums sum_planes(const BatchNormPlan *plan, Term term, const float *x, const float *grad,
+                       int64_t channel, double centre) {
+    Tally tally = {0};
+    for (int64_t outer = 0; outer < plan->outer; outer++) {
+        int64_t start = (outer * plan->channels + channel) * plan->inner;
+        int64_t next = outer + 1 < plan->outer ? start + plan->channels * plan->inner
+                                               : (channel + 1) * plan->inner;
+        Upcoming upcoming = {x + next, term == OF_GRAD ? grad + next : NULL};
+        tally_run(&tally, term, x + start, term == OF_GRAD ? grad + start : NULL, NULL, plan->inner,
+                  centre, upcoming);
+    }
+    return total_of(&tally);
+}
+
+static Status for_channels(const BatchNormPlan *plan, Task task, const void *context) {
+    return parallel_for(plan->channels, grain_for(plan->outer * plan->inner), task, context);
+}
+
+// Channels-last: the sums of all channels at once, and a map of all channels at once.
+
+enum { MOST_PARTS = 32, ROWS_AT_ONCE = 4, LEAST_ROWS = 32 };
 
 typedef struct {
-    double plain[LANES], weighted[LANES];
-} Sums;
+    const BatchNormPlan *plan;
+    float *result;
+    const float *x, *grad;  // Either may be NULL, to drop its terms.
+    int64_t parts;
+    double *centres, *sums;  // The sums of each part: all plain ones, then all weighted ones.
+    float *centre, *slope, *shift, *gain;
+} Rows;
 
-// For each channel of a group, the sums of g and of g (x - centre). Without `grad`, g is x -
-// centre.
-INLINE Sums sum_group(const BatchNormPlan *plan, Range channels, const float *x, const float *grad,
-                      bool has_grad, const double *centres) {
-    double centre[LANES];
-    for (int lane = 0; lane < LANES; lane++) centre[lane] = centres[lane % length(channels)];
+static bool prepare_rows(Rows *rows) {
+    int64_t channels = rows->plan->channels, least = larger(LEAST_ROWS, grain_for(channels));
+    rows->parts = smaller(MOST_PARTS, divide_up(rows->plan->outer, least));
+    int64_t doubles = (1 + 2 * rows->parts) * channels;
+    rows->centres = scratch(SCRATCH_KERNEL, doubles * sizeof(double) + channels * sizeof(Affine));
+    if (!rows->centres) return false;
+    rows->sums = rows->centres + channels;
+    rows->centre = (float *)(rows->centres + doubles);
+    rows->slope = rows->centre + channels;
+    rows->shift = rows->slope + channels;
+    rows->gain = rows->shift + channels;
+    return true;
+}
 
-    Sums sums = {0};
-    int64_t run = length(channels) * plan->inner;
-    for (int64_t outer = 0; outer < plan->outer; outer++) {
-        int64_t start = (outer * plan->channels + channels.begin) * plan->inner;
-        for (int64_t at = start; at < start + run; at += LANES) {
-            int64_t lanes = smaller(LANES, start + run - at);
-            for (int64_t lane = 0; lane < lanes; lane++) {
-                double deviation = x[at + lane] - centre[lane];
-                double g = has_grad ? grad[at + lane] : deviation;
-                sums.plain[lane] += g;
-                sums.weighted[lane] += g * deviation;
-            }
+INLINE void add_rows(const Rows *rows, Term term, int64_t first, int count, double *plain) {
+    int64_t channels = rows->plan->channels, c = 0;
+    const float *x = rows->x, *grad = rows->grad;
+    const double *centres = rows->centres;
+    double *weighted = plain + channels;
+    for (; c + WIDE_LANES <= channels; c += WIDE_LANES) {
+        Wide centre = *(const Wide *)(centres + c), sum = *(Wide *)(plain + c),
+             product = *(Wide *)(weighted + c);
+        for (int row = 0; row < count; row++) {
+            int64_t at = (first + row) * channels + c;
+            if (c % 16 == 0) __builtin_prefetch(x + at + count * channels);
+            Wide deviation = load_widened(x + at) - centre;
+            Wide g = term == OF_GRAD ? load_widened(grad + at) : deviation;
+            sum += g, product += g * deviation;
+        }
+        *(Wide *)(plain + c) = sum, *(Wide *)(weighted + c) = product;
+    }
+    for (; c < channels; c++) {
+        for (int row = 0; row < count; row++) {
+            int64_t at = (first + row) * channels + c;
+            double deviation = x[at] - centres[c], g = term == OF_GRAD ? grad[at] : deviation;
+            plain[c] += g, weighted[c] += g * deviation;
         }
     }
-    for (int lane = 1; lane < LANES && !is_channels_last(plan); lane++) {
-        sums.plain[0] += sums.plain[lane];
-        sums.weighted[0] += sums.weighted[lane];
+}
+
+INLINE void sum_part_of(const Rows *rows, Term term, int64_t part) {
+    double *sums = rows->sums + 2 * part * rows->plan->channels;
+    memset(sums, 0, 2 * rows->plan->channels * sizeof *sums);
+    Range range = piece(rows->plan->outer, rows->parts, part);
+    int64_t row = range.begin;
+    for (; row + ROWS_AT_ONCE <= range.end; row += ROWS_AT_ONCE)
+        add_rows(rows, term, row, ROWS_AT_ONCE, sums);
+    for (; row < range.end; row++) add_rows(rows, term, row, 1, sums);
+}
+
+static Status sum_parts(const void *context, Range parts) {
+    const Rows *rows = context;
+    for (int64_t part = parts.begin; part < parts.end; part++) {
+        rows->grad ? sum_part_of(rows, OF_GRAD, part) : sum_part_of(rows, OF_DEVIATION, part);
     }
-    return sums;
+    return DONE;
 }
 
-static Range channels_of(const BatchNormPlan *plan, int64_t group) {
-    int64_t size = group_size(plan);
-    return (Range){group * size, smaller((group + 1) * size, plan->channels)};
+static void sum_rows(const Rows *rows) {
+    parallel_for(rows->parts, 1, sum_parts, rows);
+    int64_t width = 2 * rows->plan->channels;
+    for (int64_t part = 1; part < rows->parts; part++) {
+        for (int64_t i = 0; i < width; i++) rows->sums[i] += rows->sums[part * width + i];
+    }
 }
 
-static Status for_groups(const BatchNormPlan *plan, Task task, const void *context) {
-    int64_t size = group_size(plan), grain = grain_for(size * plan->outer * plan->inner);
-    return parallel_for(divide_up(plan->channels, size), grain, task, context);
+INLINE Sums sums_of(const Rows *rows, int64_t c) {
+    return (Sums){rows->sums[c], rows->sums[rows->plan->channels + c]};
+}
+
+INLINE void set_map(const Rows *rows, int64_t c, Affine map) {
+    rows->centre[c] = map.centre, rows->slope[c] = map.slope;
+    rows->shift[c] = map.shift, rows->gain[c] = map.gain;
+}
+
+static Status map_rows(const void *context, Range range) {
+    const Rows rows = *(const Rows *)context;
+    int64_t channels = rows.plan->channels;
+    for (int64_t at = range.begin * channels; at < range.end * channels; at += channels) {
+        FOR_VECTORS(channels, {
+            Vector y = {0};
+            if (rows.x)
+                y = (get(rows.x + at) - get(rows.centre)) * get(rows.slope) + get(rows.shift);
+            put(rows.result + at, rows.grad ? y + get(rows.grad + at) * get(rows.gain) : y);
+        });
+    }
+    return DONE;
+}
+
+static Status map_all_rows(const Rows *rows) {
+    return parallel_for(rows->plan->outer, grain_for(rows->plan->channels), map_rows, rows);
 }
 
 // The statistics. Data: mean, variance, input, and the running mean and variance if there are any.
 
-static Status measure_groups(const void *context, Range groups) {
+INLINE void record(const BatchNormPlan *plan, float *const *data, int64_t c, Sums sums,
+                   double pivot) {
+    double count = plan->outer * plan->inner, momentum = plan->momentum;
+    Moments moments = moments_from(sums, pivot, count);
+    data[0][c] = moments.mean;
+    data[1][c] = moments.squares / count;
+    if (plan->has_running) {
+        data[3][c] = (1 - momentum) * data[3][c] + momentum * moments.mean;
+        data[4][c] = (1 - momentum) * data[4][c] + momentum * moments.squares / (count - 1);
+    }
+}
+
+static Status measure_channels(const void *context, Range channels) {
     const Call *call = context;
     const BatchNormPlan *plan = call->plan;
     float *const *data = (float *const *)call->data;
-    double count = plan->outer * plan->inner, momentum = plan->momentum;
-    for (int64_t group = groups.begin; group < groups.end; group++) {
-        Range channels = channels_of(plan, group);
-        // The mean first, as the variance would cancel if it were taken about any other centre.
-        double means[LANES] = {0};
-        Sums sums = sum_group(plan, channels, data[2], NULL, false, means);
-        for (int lane = 0; lane < LANES; lane++) means[lane] = sums.plain[lane] / count;
-        sums = sum_group(plan, channels, data[2], NULL, false, means);
-
-        for (int64_t c = channels.begin; c < channels.end; c++) {
-            double mean = means[c - channels.begin], squares = sums.weighted[c - channels.begin];
-            data[0][c] = mean;
-            data[1][c] = squares / count;
-            if (plan->has_running) {
-                data[3][c] = (1 - momentum) * data[3][c] + momentum * mean;
-                data[4][c] = (1 - momentum) * data[4][c] + momentum * squares / (count - 1);
-            }
-        }
+    for (int64_t c = channels.begin; c < channels.end; c++) {
+        double pivot = pivot_from(data[2][c * plan->inner]);
+        record(plan, data, c, sum_planes(plan, OF_DEVIATION, data[2], NULL, c, pivot), pivot);
     }
     return DONE;
 }
 
-static Status batch_statistics(const void *plan, char *const *data) {
-    return for_groups(plan, measure_groups, &(Call){plan, data});
+static Status batch_statistics(const void *untyped, char *const *bytes) {
+    const BatchNormPlan *plan = untyped;
+    if (!is_channels_last(plan)) return for_channels(plan, measure_channels, &(Call){plan, bytes});
+
+    float *const *data = (float *const *)bytes;
+    Rows rows = {plan, .x = data[2]};
+    if (!prepare_rows(&rows)) return OUT_OF_MEMORY;
+    for (int64_t c = 0; c < plan->channels; c++) rows.centres[c] = pivot_from(rows.x[c]);
+    sum_rows(&rows);
+    for (int64_t c = 0; c < plan->channels; c++)
+        record(plan, data, c, sums_of(&rows, c), rows.centres[c]);
+    return DONE;
 }
 EXPORT(batch_statistics)
 
-// result = (x - centre) slope + shift + grad gain. Either x or grad may be NULL, to drop its terms.
-typedef struct {
-    const BatchNormPlan *plan;
-    float *result;
-    const float *x, *grad, *centre;
-    float *slope, *shift, *gain;
-} Affine;
-
-// `step` is a constant: 1 when the run goes along the channels, and 0 when it stays in one.
-INLINE void map_run(const Affine *map, int64_t start, int64_t count, int64_t channel, int step) {
-    float *restrict result = map->result + start;
-    const float *centre = map->centre + channel, *slope = map->slope + channel;
-    const float *shift = map->shift + channel, *gain = map->gain + channel;
-    const float *x = map->x, *grad = map->grad;
-    if (!grad) {
-        for (int64_t i = 0, c = 0; i < count; i++, c += step) {
-            result[i] = (x[start + i] - centre[c]) * slope[c] + shift[c];
-        }
-    } else if (!x) {
-        for (int64_t i = 0, c = 0; i < count; i++, c += step) result[i] = grad[start + i] * gain[c];
-    } else {
-        for (int64_t i = 0, c = 0; i < count; i++, c += step) {
-            result[i] =
-                (x[start + i] - centre[c]) * slope[c] + shift[c] + grad[start + i] * gain[c];
-        }
-    }
-}
-
-static Status map_rows(const void *context, Range rows) {
-    const Affine *map = context;
-    int64_t channels = map->plan->channels;
-    for (int64_t row = rows.begin; row < rows.end; row++)
-        map_run(map, row * channels, channels, 0, 1);
-    return DONE;
-}
+// The normalisation. Data: result, input, mean, variance, and those of weight and bias that exist.
 
 static Status map_planes(const void *context, Range planes) {
-    const Affine *map = context;
-    int64_t inner = map->plan->inner, channel = planes.begin % map->plan->channels;
-    for (int64_t plane = planes.begin; plane < planes.end; plane++) {
-        map_run(map, plane * inner, inner, channel, 0);
-        if (++channel == map->plan->channels) channel = 0;
+    const Rows rows = *(const Rows *)context;
+    int64_t inner = rows.plan->inner, channels = rows.plan->channels, c = planes.begin % channels;
+    for (int64_t at = planes.begin * inner; at < planes.end * inner; at += inner) {
+        map_run(rows.result + at, rows.x + at, inner,
+                (Affine){rows.centre[c], rows.slope[c], rows.shift[c]});
+        if (++c == channels) c = 0;
     }
     return DONE;
 }
-
-static Status apply(const Affine *map) {
-    const BatchNormPlan *plan = map->plan;
-    if (is_channels_last(plan)) {
-        return parallel_for(plan->outer, grain_for(plan->channels), map_rows, map);
-    }
-    return parallel_for(plan->outer * plan->channels, grain_for(plan->inner), map_planes, map);
-}
-
-static bool allocate_coefficients(Affine *map) {
-    int64_t channels = map->plan->channels;
-    map->slope = scratch(SCRATCH_KERNEL, 3 * channels * sizeof(float));
-    if (!map->slope) return false;
-    map->shift = map->slope + channels;
-    map->gain = map->shift + channels;
-    return true;
-}
-
-// The normalisation. Data: result, input, mean, variance, and those of weight and bias that exist.
 
 static Status batch_norm(const void *untyped, char *const *bytes) {
     const BatchNormPlan *plan = untyped;
     float *const *data = (float *const *)bytes;
-    const float *variance = data[3], *weight = plan->has_weight ? data[4] : NULL;
+    const float *mean = data[2], *variance = data[3], *weight = plan->has_weight ? data[4] : NULL;
     const float *bias = plan->has_bias ? data[4 + plan->has_weight] : NULL;
-    Affine map = {plan, .result = data[0], .x = data[1], .centre = data[2]};
-    if (!allocate_coefficients(&map)) return OUT_OF_MEMORY;
-    for (int64_t c = 0; c < plan->channels; c++) {
-        map.slope[c] = (weight ? weight[c] : 1) / sqrt(variance[c] + plan->eps);
-        map.shift[c] = bias ? bias[c] : 0;
+    Rows rows = {plan, .result = data[0], .x = data[1]};
+    if (!prepare_rows(&rows)) return OUT_OF_MEMORY;
+    _Pragma("GCC ivdep") for (int64_t c = 0; c < plan->channels; c++) {
+        double slope = (weight ? weight[c] : 1) / sqrt(variance[c] + plan->eps);
+        set_map(&rows, c, (Affine){mean[c], slope, bias ? bias[c] : 0});
     }
-    return apply(&map);
+    if (is_channels_last(plan)) return map_all_rows(&rows);
+    return parallel_for(plan->outer * plan->channels, grain_for(plan->inner), map_planes, &rows);
 }
 EXPORT(batch_norm)
 
 // The gradients. Data: those of the input, the weight and the bias; then the output's gradient,
 // input, mean, variance, and the weight if there is one.
 
-typedef struct {
-    Affine map;
-    const float *variance, *weight;
-    float *of_weight, *of_bias;
-} Backward;
+enum { OF_X, OF_WEIGHT, OF_BIAS, GRAD, X, MEAN, VARIANCE, WEIGHT };
 
-static Status differentiate_groups(const void *context, Range groups) {
-    const Backward *backward = context;
-    const Affine *map = &backward->map;
-    const BatchNormPlan *plan = map->plan;
-    double count = plan->outer * plan->inner;
-    for (int64_t group = groups.begin; group < groups.end; group++) {
-        Range channels = channels_of(plan, group);
-        double means[LANES] = {0};
-        for (int64_t i = 0; i < length(channels); i++) means[i] = map->centre[channels.begin + i];
-        Sums sums = sum_group(plan, channels, map->x, map->grad, true, means);
+// Writes a channel's gradients of the parameters, and gives the map to that of the input.
+INLINE Affine differentiate(const BatchNormPlan *plan, float *const *data, int64_t c, Sums sums) {
+    double scale = 1 / sqrt(data[VARIANCE][c] + plan->eps);
+    double gain = plan->has_weight ? scale * data[WEIGHT][c] : scale;
+    double of_weight = scale * sums.weighted, share = -gain / (plan->outer * plan->inner);
+    data[OF_WEIGHT][c] = of_weight;
+    data[OF_BIAS][c] = sums.plain;
+    return (Affine){data[MEAN][c], share * scale * of_weight, share * sums.plain, gain};
+}
 
-        for (int64_t c = channels.begin; c < channels.end; c++) {
-            double scale = 1 / sqrt(backward->variance[c] + plan->eps);
-            double gain = backward->weight ? scale * backward->weight[c] : scale;
-            double of_weight = scale * sums.weighted[c - channels.begin];
-            double of_bias = sums.plain[c - channels.begin];
-            backward->of_weight[c] = of_weight;
-            backward->of_bias[c] = of_bias;
-            map->gain[c] = gain;
-            map->slope[c] = -gain * scale * of_weight / count;
-            map->shift[c] = -gain * of_bias / count;
+enum { START_OF_PLANE = 256 };  // The processor does not foresee the jump to it.
+
+// A channel is mapped right after it is summed, while it is still in the cache.
+static Status differentiate_channels(const void *context, Range channels) {
+    const Call *call = context;
+    const BatchNormPlan *plan = call->plan;
+    float *const *data = (float *const *)call->data;
+    int64_t inner = plan->inner;
+    for (int64_t c = channels.begin; c < channels.end; c++) {
+        Sums sums = sum_planes(plan, OF_GRAD, data[X], data[GRAD], c, data[MEAN][c]);
+        Affine map = differentiate(plan, data, c, sums);
+        for (int64_t outer = 0; outer < plan->outer; outer++) {
+            int64_t at = (outer * plan->channels + c) * inner;
+            int64_t next = outer + 1 < plan->outer ? at + plan->channels * inner : (c + 1) * inner;
+            for (int64_t i = 0; i < smaller(inner, START_OF_PLANE);
+                 i += CACHE_LINE / sizeof(float)) {
+                __builtin_prefetch(data[OF_X] + next + i, 1);
+            }
+            if (plan->training) {
+                map_gradient_run(data[OF_X] + at, data[X] + at, data[GRAD] + at, inner, map);
+            } else {  // Running statistics do not move with the input.
+                map_run(data[OF_X] + at, data[GRAD] + at, inner, (Affine){.slope = map.gain});
+            }
         }
     }
     return DONE;
@@ -206,17 +246,18 @@ static Status differentiate_groups(const void *context, Range groups) {
 
 static Status batch_norm_gradients(const void *untyped, char *const *bytes) {
     const BatchNormPlan *plan = untyped;
+    if (!is_channels_last(plan))
+        return for_channels(plan, differentiate_channels, &(Call){plan, bytes});
+
     float *const *data = (float *const *)bytes;
-    Backward backward = {
-        .map = {plan, .result = data[0], .grad = data[3], .x = data[4], .centre = data[5]},
-        .variance = data[6],
-        .weight = plan->has_weight ? data[7] : NULL,
-        .of_weight = data[1],
-        .of_bias = data[2],
-    };
-    if (!allocate_coefficients(&backward.map)) return OUT_OF_MEMORY;
-    for_groups(plan, differentiate_groups, &backward);
-    if (!plan->training) backward.map.x = NULL;  // Running statistics do not move with the input.
-    return apply(&backward.map);
+    Rows rows = {plan, data[OF_X], data[X], data[GRAD]};
+    if (!prepare_rows(&rows)) return OUT_OF_MEMORY;
+    for (int64_t c = 0; c < plan->channels; c++) rows.centres[c] = data[MEAN][c];
+    sum_rows(&rows);
+    for (int64_t c = 0; c < plan->channels; c++) {
+        set_map(&rows, c, differentiate(plan, data, c, sums_of(&rows, c)));
+    }
+    if (!plan->training) rows.x = NULL;
+    return map_all_rows(&rows);
 }
 EXPORT(batch_norm_gradients)

@@ -3,6 +3,7 @@
 // These are the only loops that know about strides and mixed dtypes. The pointwise and reduction
 // templates use them to bring awkward tiles into dense buffers, and `copy` is made of them alone.
 #include "dtypes.h"
+#include "simd.h"
 
 // What a stored element means, as a C number.
 #define READ_boolean(x) ((x) != 0)
@@ -28,17 +29,138 @@
 #define WRITE_float32(x) (x)
 #define WRITE_float64(x) (x)
 
+// Shortcuts for some pairs of types. Each does the first so many elements, and says how many.
+
+#define IS(From, To, Source, Target) (!strcmp(#From "_" #To, #Source "_" #Target))
+
+INLINE int64_t widen_halves(float *to, const float16 *from, int64_t count) {
+    int64_t done = 0;
+#ifdef __F16C__
+    for (; done + 8 <= count; done += 8) {
+        __builtin_prefetch(from + done + TILE_SIZE);
+        _mm256_storeu_ps(to + done, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + done))));
+    }
+#endif
+    return done;
+}
+
+INLINE int64_t narrow_to_halves(float16 *to, const float *from, int64_t count) {
+    int64_t done = 0;
+#ifdef __F16C__
+    for (; done + 8 <= count; done += 8) {
+        __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(from + done), _MM_FROUND_TO_NEAREST_INT);
+        _mm_storeu_si128((void *)(to + done), halves);
+    }
+#endif
+    return done;
+}
+
+INLINE int64_t widen_brain_floats(float *to, const bfloat16 *from, int64_t count) {
+    int64_t done = 0;
+#ifdef __AVX2__
+    for (; done + 8 <= count; done += 8) {
+        __builtin_prefetch(from + done + TILE_SIZE);
+        __m256i bits = _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(from + done)));
+        _mm256_storeu_si256((void *)(to + done), _mm256_slli_epi32(bits, 16));
+    }
+#endif
+    return done;
+}
+
+// It stops short at a NaN, which rounding might turn into a number.
+INLINE int64_t narrow_to_brain_floats(bfloat16 *to, const float *from, int64_t count) {
+    int64_t done = 0;
+#ifdef __AVX2__
+    typedef uint32_t Bits __attribute__((vector_size(32)));
+    for (; done + 16 <= count; done += 16) {
+        __m256 first = _mm256_loadu_ps(from + done), second = _mm256_loadu_ps(from + done + 8);
+        if (_mm256_movemask_ps(_mm256_cmp_ps(first, second, _CMP_UNORD_Q))) break;
+        Bits low = (Bits)first, high = (Bits)second;
+        low = (low + 0x7fff + ((low >> 16) & 1)) >> 16;
+        high = (high + 0x7fff + ((high >> 16) & 1)) >> 16;
+        __m256i quarters = _mm256_packus_epi32((__m256i)low, (__m256i)high);
+        _mm256_storeu_si256((void *)(to + done), _mm256_permute4x64_epi64(quarters, 0xd8));
+    }
+#endif
+    return done;
+}
+
+enum { STAGE = 64 };
+
+// Moves a tile whose rows are the source's columns. It passes through a dense stage, since the
+// lines of either side may all compete for the same few places in the cache.
+INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_column, int64_t rows,
+                      int64_t columns, int size) {
+    _Alignas(CACHE_LINE) char stage[STAGE * STAGE * sizeof(int64)];
+    int64_t column = 0;
+    for (; size == 4 && column + 4 <= columns; column += 4) {
+        const char *source = from + column * from_column;
+        float *target = (float *)stage + column;
+        int64_t row = 0;
+        for (; row + 4 <= rows; row += 4) {
+            transpose_4x4(target + row * STAGE, STAGE, (const float *)source + row,
+                          from_column / 4);
+        }
+        for (; row < rows; row++) {
+            for (int i = 0; i < 4; i++)
+                memcpy(target + row * STAGE + i, source + i * from_column + row * 4, 4);
+        }
+    }
+    for (; column < columns; column++) {
+        _Pragma("GCC unroll 4") for (int64_t row = 0; row < rows; row++) {
+            memcpy(stage + (row * STAGE + column) * size, from + column * from_column + row * size,
+                   size);
+            __asm__ volatile("");
+        }
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        if (columns == STAGE) {
+            for (int done = 0; done < STAGE * size; done += sizeof(Vector)) {
+                store((float *)(to + row * to_row + done),
+                      load((float *)(stage + row * STAGE * size + done)));
+            }
+        } else {
+            memcpy(to + row * to_row, stage + row * STAGE * size, columns * size);
+        }
+    }
+}
+
+enum { WORTH_A_CALL = 256 };  // Bytes, to copy by memmove.
+
 // A tile may be converted onto itself, but never onto a shifted copy of itself.
 #define CONVERTER(From, To)                                                                     \
     static void From##_to_##To(char *to, int64_t to_row, int64_t to_column, const char *from,   \
                                int64_t from_row, int64_t from_column, int64_t rows,             \
                                int64_t columns) {                                               \
+        bool is_move = !strcmp(#From, #To);                                                     \
+        if (is_move && to_column == sizeof(To) && from_row == sizeof(To) &&                     \
+            from_column > from_row && rows > 1 && rows <= STAGE && columns >= 8 &&              \
+            columns <= STAGE) {                                                                 \
+            return transpose(to, to_row, from, from_column, rows, columns, sizeof(To));         \
+        }                                                                                       \
         for (int64_t row = 0; row < rows; row++, to += to_row, from += from_row) {              \
             To *target = (To *)to;                                                              \
             const From *source = (const From *)from;                                            \
             if (to_column == sizeof(To) && from_column == sizeof(From)) {                       \
-                _Pragma("GCC ivdep") for (int64_t i = 0; i < columns; i++) {                    \
+                int64_t done = 0;                                                               \
+                if (is_move && columns * sizeof(To) >= WORTH_A_CALL) {                          \
+                    memmove(to, from, columns * sizeof(To));                                    \
+                    continue;                                                                   \
+                }                                                                               \
+                if (IS(From, To, float16, float32))                                             \
+                    done = widen_halves((void *)to, (void *)from, columns);                     \
+                if (IS(From, To, float32, float16))                                             \
+                    done = narrow_to_halves((void *)to, (void *)from, columns);                 \
+                if (IS(From, To, bfloat16, float32))                                            \
+                    done = widen_brain_floats((void *)to, (void *)from, columns);               \
+                if (IS(From, To, float32, bfloat16))                                            \
+                    done = narrow_to_brain_floats((void *)to, (void *)from, columns);           \
+                _Pragma("GCC ivdep") for (int64_t i = done; i < columns; i++) {                 \
                     target[i] = WRITE_##To(READ_##From(source[i]));                             \
+                }                                                                               \
+            } else if (is_move && to_column == sizeof(To) && -from_column == sizeof(From)) {    \
+                _Pragma("GCC ivdep") for (int64_t i = 0; i < columns; i++) {                    \
+                    target[i] = WRITE_##To(READ_##From(source[-i]));                            \
                 }                                                                               \
             } else if (to_column == sizeof(To) && from_column == 0) {                           \
                 To value = WRITE_##To(READ_##From(*source));                                    \

@@ -4,7 +4,6 @@
 // loop over dense arrays. A tile that is dense and has the loop's dtype is used where it lies; any
 // other (strided, broadcast, 16-bit) passes through a buffer that stays in the L1 cache.
 #include "arithmetic.h"
-#include "elementary.h"
 #include "walk.h"
 
 typedef struct {
@@ -44,7 +43,7 @@ static Status compute_tiles(const void *context, Range tiles) {
                 buffered[array] = start;
             }
         }
-        plan->loop(dense, shape.rows * shape.columns);
+        plan->loop(dense, shape.rows * shape.columns, plan->constants);
         if (plan->access[0].convert) {
             char *result = call->data[0] + cursor.offset[0];
             store_tile(&plan->access[0], result, buffers[0], shape.rows, shape.columns);
@@ -63,7 +62,7 @@ EXPORT(pointwise)
 // The whole call is one tile that needs no buffer.
 static Status pointwise_dense(const void *untyped, char *const *data) {
     const PointwisePlan *plan = untyped;
-    plan->loop(data, plan->rows * plan->columns);
+    plan->loop(data, plan->rows * plan->columns, plan->constants);
     return DONE;
 }
 EXPORT(pointwise_dense)
@@ -90,26 +89,47 @@ static Status copy(const void *untyped, char *const *data) {
 }
 EXPORT(copy)
 
+static Status copy_some_pieces(const void *context, Range pieces) {
+    const Call *call = context;
+    const PiecesPlan *plan = call->plan;
+    for (int64_t at = pieces.begin; at < pieces.end; at++) {
+        const Piece *piece = &plan->pieces[at];
+        copy(piece->copy, (char *[]){call->data[0] + piece->to, call->data[1 + at] + piece->from});
+    }
+    return DONE;
+}
+
+// Copies each operand to its own place in the result.
+static Status copy_pieces(const void *untyped, char *const *data) {
+    const PiecesPlan *plan = untyped;
+    return parallel_for(plan->count, plan->per_task, copy_some_pieces, &(Call){plan, data});
+}
+EXPORT(copy_pieces)
+
 // Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
 // for each operand: T for the loop's type, B for bool. The result may be exactly an operand.
-#define LOOP(name, signature, Result, First, expression)                      \
-    static void JOIN(pointwise_##name, T)(char *const *data, int64_t count) { \
-        enum { OPERANDS = sizeof signature - 2 };                             \
-        Result *results = (Result *)data[0];                                  \
-        const First *xs = (const First *)data[1];                             \
-        const T *ys = (const T *)data[OPERANDS > 1 ? 2 : 1];                  \
-        const T *zs = (const T *)data[OPERANDS > 2 ? 3 : 1];                  \
-        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) {            \
-            First x = xs[i];                                                  \
-            __attribute__((unused)) T y = ys[i], z = zs[i];                   \
-            results[i] = BOOLEAN ? (expression) != 0 : (expression);          \
-        }                                                                     \
-    }                                                                         \
+#define LOOP(name, signature, Result, First, expression)                                   \
+    static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                \
+                                          const double *constants) {                       \
+        enum { OPERANDS = sizeof signature - 2 };                                          \
+        Result *results = (Result *)data[0];                                               \
+        const First *xs = (const First *)data[1];                                          \
+        const T *ys = (const T *)data[OPERANDS > 1 ? 2 : 1];                               \
+        const T *zs = (const T *)data[OPERANDS > 2 ? 3 : 1];                               \
+        const T *ws = (const T *)data[OPERANDS > 3 ? 4 : 1];                               \
+        _Pragma("GCC ivdep") _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++) { \
+            First x = xs[i];                                                               \
+            __attribute__((unused)) T y = ys[i], z = zs[i], w = ws[i];                     \
+            results[i] = BOOLEAN ? (expression) != 0 : (expression);                       \
+        }                                                                                  \
+    }                                                                                      \
     EXPORT_AS(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T))
 
 #define UNARY(name, expression) LOOP(name, "TT", T, T, expression)
 #define BINARY(name, expression) LOOP(name, "TTT", T, T, expression)
 #define TERNARY(name, expression) LOOP(name, "TTTT", T, T, expression)
+#define QUATERNARY(name, expression) LOOP(name, "TTTTT", T, T, expression)
+#define PREDICATE(name, expression) LOOP(name, "BT", boolean, T, expression)
 #define COMPARISON(name, expression) LOOP(name, "BTT", boolean, T, expression)
 #define SELECTION(name, expression) LOOP(name, "TBTT", T, boolean, expression)
 

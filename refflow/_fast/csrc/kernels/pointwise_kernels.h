@@ -1,7 +1,7 @@
 // The pointwise kernels, compiled once for each type T of each_type.h.
 //
-// Each is one expression in its operands `x`, `y` and `z`. A number such as `alpha` is an operand
-// like any other.
+// Each is one expression in its operands `x`, `y`, `z` and `w`. A number such as `alpha` is an
+// operand like any other. What needs a mathematical function is in function_kernels.h.
 
 UNARY(sign, (x > 0 ? 1 : x < 0 ? -1 : 0))
 BINARY(add, x + y)
@@ -23,6 +23,7 @@ COMPARISON(ge, x >= y)
 UNARY(neg, -x)
 UNARY(relu, x < 0 ? 0 : x)
 BINARY(sub, x - y)
+BINARY(heaviside, x == 0 ? y : x > 0)
 #endif
 
 #if FLOATING
@@ -34,27 +35,19 @@ UNARY(round, rint(x))
 UNARY(sqrt, sqrt(x))
 UNARY(rsqrt, 1 / sqrt(x))
 UNARY(reciprocal, 1 / x)
-UNARY(exp, exponential(x))
-UNARY(expm1, expm1(x))
-UNARY(log, logarithm(x))
-UNARY(log2, log2(x))
-UNARY(log1p, log1p(x))
-UNARY(sin, sin(x))
-UNARY(cos, cos(x))
-UNARY(tanh, hyperbolic_tangent(x))
-UNARY(sigmoid, sigmoid(x))
-UNARY(erf, error_function(x))
-UNARY(erfc, complementary_error_function(x))
-UNARY(erfinv, inverse_error_function(x))
-UNARY(gelu, gelu(x))
-UNARY(gelu_tanh, gelu_by_tanh(x))
+UNARY(frac, x - trunc(x))
+PREDICATE(signbit, copysign((T)1, x) < 0)
+BINARY(copysign, copysign(x, y))
+TERNARY(lerp, fabs(z) < 0.5f ? x + z * (y - x) : y - (1 - z) * (y - x))
+QUATERNARY(addcmul, x + w * y * z)
+QUATERNARY(addcdiv, x + w * y / z)
 BINARY(relu_backward, y <= 0 ? 0 : x)
+QUATERNARY(hardtanh_backward, (y <= z) | (y >= w) ? 0 : x)
 BINARY(div, x / y)
 BINARY(floor_divide, JOIN(floored_quotient, T)(x, y))
 BINARY(trunc_divide, trunc(x / y))
 BINARY(remainder, JOIN(floored_remainder, T)(x, y))
 BINARY(fmod, fmod(x, y))
-BINARY(pow, pow(x, y))
 #else
 UNARY(bitwise_not, x ^ (BOOLEAN ? 1 : -1))
 BINARY(bitwise_and, (x & y))
@@ -69,4 +62,6 @@ BINARY(trunc_divide, truncated_quotient(x, y))
 BINARY(remainder, floored_remainder(x, y))
 BINARY(fmod, truncated_remainder(x, y))
 BINARY(pow, integer_power(x, y))
+BINARY(left_shift, (uint64_t)y < 8 * sizeof(T) ? (T)((uint64_t)x << y) : 0)
+BINARY(right_shift, (uint64_t)y < 8 * sizeof(T) ? x >> y : x < 0 ? -1 : 0)
 #endif

@@ -2,7 +2,7 @@
 //
 // A tile spans the innermost kept dim and the innermost reduced dim, and lies in one of two ways:
 //
-//   along:  a row is a run of one output's terms, and is folded in LANES separate accumulators;
+//   along:  a row is a run of one output's terms, and is folded in STRANDS separate accumulators;
 //   across: a row has one term for each of many outputs, and is folded into all of them at once.
 //
 // A tile is folded by itself before it joins the running totals, so long sums are blocked. When
@@ -10,9 +10,10 @@
 // are merged in order. The cuts depend on the shape alone: any number of threads gives the same
 // bits.
 #include "arithmetic.h"
+#include "float_folds.h"
 #include "walk.h"
 
-enum { LANES = 32 };
+enum { STRANDS = 32 };
 
 // Room for a tile's accumulators, of whatever type.
 typedef struct {
@@ -124,9 +125,11 @@ static Status reduce(const void *untyped, char *const *data) {
 EXPORT(reduce)
 
 #define PART(name, part) JOIN(name##_##part, T)
+#define FOR_FLOAT32(tuned, general) _Generic((T)0, float: tuned, default: general)
 
 // Defines and exports "reduction_NAME_T". reduce_kernels.h says what the arguments mean.
-#define REDUCTION(name, Total, identity, term, combination, result)                            \
+#define TUNED_REDUCTION(name, float_along, float_across, Total, identity, term, combination,   \
+                        result)                                                                \
     INLINE Total PART(name, term_of)(T x) { return (term); }                                   \
     INLINE Total PART(name, combine)(Total a, Total b) { return (combination); }               \
                                                                                                \
@@ -151,14 +154,14 @@ EXPORT(reduce)
                                   int64_t rows, int64_t columns) {                             \
         for (int64_t row = 0; row < rows; row++) {                                             \
             const T *xs = (const T *)(tile + row * row_stride);                                \
-            Total lanes[LANES];                                                                \
-            PART(name, start)(lanes, LANES);                                                   \
+            Total lanes[STRANDS];                                                              \
+            PART(name, start)(lanes, STRANDS);                                                 \
             int64_t done = 0;                                                                  \
-            for (; done + LANES <= columns; done += LANES) {                                   \
-                PART(name, absorb)(lanes, xs + done, LANES);                                   \
+            for (; done + STRANDS <= columns; done += STRANDS) {                               \
+                PART(name, absorb)(lanes, xs + done, STRANDS);                                 \
             }                                                                                  \
             PART(name, absorb)(lanes, xs + done, columns - done);                              \
-            _Pragma("GCC unroll 8") for (int half = LANES / 2; half > 0; half /= 2) {          \
+            _Pragma("GCC unroll 8") for (int half = STRANDS / 2; half > 0; half /= 2) {        \
                 PART(name, merge)(lanes, lanes + half, half);                                  \
             }                                                                                  \
             PART(name, merge)((Total *)totals + row, lanes, 1);                                \
@@ -183,10 +186,13 @@ EXPORT(reduce)
         }                                                                                      \
     }                                                                                          \
                                                                                                \
-    static const Reduction JOIN(reduction_##name, T) = {PART(name, start), PART(name, along),  \
-                                                        PART(name, across), PART(name, merge), \
-                                                        PART(name, finish)};                   \
+    static const Reduction JOIN(reduction_##name, T) = {                                       \
+        PART(name, start), FOR_FLOAT32(float_along, PART(name, along)),                        \
+        FOR_FLOAT32(float_across, PART(name, across)), PART(name, merge), PART(name, finish)}; \
     EXPORT(JOIN(reduction_##name, T))
+
+#define REDUCTION(name, ...) \
+    TUNED_REDUCTION(name, PART(name, along), PART(name, across), __VA_ARGS__)
 
 #define KERNELS "reduce_kernels.h"
 #include "each_type.h"
