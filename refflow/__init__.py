@@ -136,12 +136,13 @@ channels_last_3d = memory_format.channels_last_3d
 
 if TYPE_CHECKING:
     from refflow import distributions as distributions
+    from refflow import profiler as profiler
     from refflow._typed.functions import *  # noqa: F403
 else:
     globals().update(_op.namespace(""))
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        if name in ("distributions",):
+        if name in ("distributions", "profiler"):
             return _import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,7 @@ from refflow._fast import loops
 from refflow._fast.allocator import allocator
 from refflow._fast.loops import Unsupported
 from refflow._fast.native import ffi, lib, new_plan
-from refflow._fast.pointwise import copy_kernel
+from refflow._fast.pointwise import copy_kernel, pointwise_kernel
 from refflow.core import arrays, dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, dense
@@ -108,3 +108,16 @@ def permutation(result: Layout, *, n: int, generator: Generator) -> Kernel:
     if n >= 2**32:
         raise Unsupported
     return _drawing("permutation", result, dense((n,), dtypes.int64), generator)
+
+
+def chosen(result: Layout, fraction: Layout, p: Layout) -> Kernel:
+    """`fraction < p`, in the result's dtype."""
+    mask = dense(result.shape, dtypes.bool, order=result.memory_order)
+    allocate, convert = allocator(mask), copy_kernel(result, mask)
+    compare = pointwise_kernel("lt", mask, fraction, p)
+
+    def run(result: Tensor, fraction: Tensor, p: Tensor) -> None:
+        compare(holds := allocate(), fraction, p)
+        convert(result, holds)
+
+    return run

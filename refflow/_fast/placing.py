@@ -43,6 +43,7 @@ MAKERS: dict[Primitive, KernelMaker] = {
     random._integers: draws.integers,
     random._permutation: draws.permutation,
     sampling._unit_draws: draws.unit_draws,
+    sampling._chosen: draws.chosen,
     _dropout_mask: draws.dropout_mask,
     **{step: partial(optimizers.step, step.name) for step in STEPS},
 }

@@ -30,6 +30,7 @@ def test_floats_are_those_of_the_reference(count, name):
     assert_same_stream(lambda: refflow.native_dropout(x, 0.5, True))
     assert_same_stream(lambda: F.dropout(x, 0.75))
     assert_same_stream(lambda: x.clone().exponential_())
+    assert_same_stream(lambda: refflow.bernoulli(x / 4))
     if name != "float64":
         assert_same_stream(lambda: x.clone().normal_(0.3, 1.7))
 
