@@ -36,7 +36,7 @@ MAKERS: dict[Primitive, KernelMaker] = {
     patches._from_columns: pooling.from_columns,
     blending._blend: resampling.blend,
     blending._unblend: resampling.unblend,
-    blending._window_sum: resampling.window_sum,
+    blending._window_sum: pooling.window_sum,
     blending._window_spread: resampling.window_spread,
     random._uniform: draws.uniform,
     random._normal: draws.normal,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+from refflow._fast import resampling
 from refflow._fast.loops import Unsupported
 from refflow._fast.native import Plan, new_plan
 from refflow._fast.staging import as_float32, contiguous, staged, with_innermost
@@ -12,6 +13,8 @@ from refflow._fast.windows import WIDEST_VECTOR, Axis, _axes, _exactly, _on_cont
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.ops.rules.windows import Window
+
+_SMALL_WINDOW = 16  # taps
 
 
 def max_pool(values: Layout, indices: Layout, x: Layout, *, window: Window) -> Kernel:
@@ -28,12 +31,25 @@ def max_pool_backward(x: Layout, grad: Layout, indices: Layout, *, size: Shape) 
     return _pooling("max_pool_gradient", axes, [x, grad, indices], wide, results=1)
 
 
+def window_sum(y: Layout, x: Layout, *, window: Window) -> Kernel:
+    """Small channels-last windows are summed at once, and others one dim at a time."""
+    axes = _axes(window, x.shape, y.shape)
+    if _channels_last(y, len(axes)) and prod(window.kernel) <= _SMALL_WINDOW:
+        return _pooling("window_sum", axes, [y, x], [as_float32(y), as_float32(x)], results=1)
+    return resampling.window_sum(y, x, window=window)
+
+
+def _channels_last(image: Layout, rank: int) -> bool:
+    dim = image.ndim - rank - 1
+    return image.shape[dim] >= WIDEST_VECTOR and with_innermost(dim, image) is image
+
+
 def _pooling(
     name: str, axes: Sequence[Axis], given: Sequence[Layout], wide: Sequence[Layout], results: int
 ) -> Kernel:
     """The first result decides whether the kernel has the channels last."""
     result, dim = given[0], given[0].ndim - len(axes) - 1
-    if result.shape[dim] >= WIDEST_VECTOR and with_innermost(dim, result) is result:
+    if _channels_last(result, len(axes)):
         channels, wanted = result.shape[dim], [with_innermost(dim, layout) for layout in wide]
     else:
         channels, wanted = 1, [contiguous(layout) for layout in wide]

@@ -49,3 +49,10 @@ def test_max_pooling_agrees_in_any_rank_and_format(image, window, prepare):
 @pytest.mark.parametrize("window", [(3, 1, 1, 1), ((2, 3), (2, 1), (0, 7), (1, 3)), (4, 1, 0, 4)])
 def test_unfold_and_fold_agree(window):
     assert_exact_with_gradients(lambda x: F.unfold(x, *window), small_integers(2, 9, 30, 33))
+
+
+@in_both_formats
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_padding_and_its_gradient_agree(mode, prepare):
+    x = prepare(small_integers(2, 19, 30, 37))
+    assert_exact_with_gradients(lambda x: F.pad(x, (3, 9, -1, 2), mode), x)

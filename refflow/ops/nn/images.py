@@ -36,6 +36,14 @@ def table(values: Array, x: Tensor) -> Tensor:
     return from_array(values).to(x.device)
 
 
+def picked(x: Tensor, dim: int, sources: Array) -> Tensor:
+    """`index_select` along a spatial dim, which leaves the channels last if they are."""
+    dim, index = dim % x.ndim, table(sources, x)
+    if dim < 2 or apparent_format(x) is CONTIGUOUS:
+        return x.index_select(dim, index)
+    return x.movedim(1, -1).index_select(dim - 1, index).movedim(-1, 1)
+
+
 def along(dim: int, values: Tensor) -> Tensor:
     """`values`, shaped so that its last dim broadcasts along a negative `dim`."""
     return values.view(*values.shape, *[1] * (-1 - dim))

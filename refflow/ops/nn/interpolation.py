@@ -24,7 +24,7 @@ from refflow.ops.nn.average_pooling import (
     adaptive_avg_pool3d,
 )
 from refflow.ops.nn.blending import blend
-from refflow.ops.nn.images import in_format, table
+from refflow.ops.nn.images import in_format, picked, table
 from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
@@ -73,7 +73,7 @@ def interpolate(
     for dim in range(-1, -1 - rank, -1):
         axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
         if mode in _BLOCKY:
-            y = y.index_select(dim, table(_nearest(input, axis, mode, sizes), y))
+            y = picked(y, dim, _nearest(input, axis, mode, sizes))
         elif axis.size != axis.resized or (mode == "bicubic" and not antialias):
             y = _blended(y, axis, mode, antialias)
     return in_format(y.clone() if y is input else y, apparent_format(input))

@@ -11,7 +11,7 @@ from refflow.core.op import op
 from refflow.core.primitive import copy
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import check_image, image_format, in_format, table
+from refflow.ops.nn.images import check_image, image_format, in_format, picked
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require
 
@@ -46,7 +46,7 @@ def pad(
     padded = input
     for dim, (before, after) in widths.items():
         sources = _SOURCES[mode](input.shape[dim], before, after)
-        padded = padded.index_select(dim, table(sources, input))
+        padded = picked(padded, dim, sources)
     return in_format(padded, CONTIGUOUS if mode == "circular" else image_format(input, rank))
 
 

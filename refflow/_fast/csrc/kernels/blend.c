@@ -38,6 +38,14 @@ INLINE void sum_slice(const Blend *blend, int64_t result, float *to, const float
     const Term *first = blend->terms + blend->starts[result];
     const Term *end = blend->terms + blend->starts[result + 1];
     int64_t i = 0;
+    if (end - first == 2) {  // As in all linear resizing.
+        const float *a = from + first[0].source * inner, *b = from + first[1].source * inner;
+        Vector of_a = splat(first[0].weight), of_b = splat(first[1].weight);
+        for (; i + LANES <= inner; i += LANES) {
+            Vector sum = splat(0) + of_a * load(a + i);
+            store(to + i, sum + of_b * load(b + i));
+        }
+    }
     for (; i + BLOCK * LANES <= inner; i += BLOCK * LANES) {
         sum_vectors(to + i, from + i, inner, first, end, BLOCK);
     }

@@ -7,8 +7,7 @@
 //
 // The input's gradient is the same sum over a canvas of the output's gradient. With a stride it
 // takes a pass for each phase of the input, over just the taps that reach that phase.
-#include <math.h>
-
+#include "finite.h"
 #include "simd.h"
 #include "window.h"
 
@@ -135,12 +134,6 @@ static void spread_directly(const Axis *axes, float *x, const float *y, const fl
             }
         }
     }
-}
-
-INLINE bool all_finite(const float *values, int64_t count) {
-    bool finite = true;
-    for (int64_t i = 0; i < count; i++) finite &= isfinite(values[i]) != 0;
-    return finite;
 }
 
 static Status filter_planes(const void *context, Range planes) {

@@ -2,6 +2,7 @@
 //
 // A pixel is a sum of terms, each a pixel of the source times a row of the transposed weights. The
 // terms are listed anew only near the border: elsewhere the last list is shifted along.
+#include "finite.h"
 #include "simd.h"
 #include "window.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     char *const *data;
     const float *weights, *bias, *zeros;  // Rows of `pitch` floats.
     int64_t pitch;
+    bool skips_padding;
 } Filter;
 
 INLINE int64_t padded(int64_t channels) { return divide_up(channels, LANES) * LANES; }
@@ -38,7 +40,7 @@ INLINE bool is_interior(const Axis *axis, int64_t position, bool transposed) {
     return first >= 0 && first + reach < (transposed ? axis->output * axis->stride : axis->input);
 }
 
-// The padding's zeros are terms too, as they make NaN of an infinite weight. A gradient has none.
+// The padding's zeros are terms only if they would make NaN of a weight. A gradient has none.
 static int64_t list_terms(Term *terms, const Filter *filter, const float *image, int64_t row,
                           int64_t column) {
     const DepthwisePlan *plan = filter->plan;
@@ -46,10 +48,10 @@ static int64_t list_terms(Term *terms, const Filter *filter, const float *image,
     int64_t count = 0, width = plan->transposed ? axes[1].output : axes[1].input;
     for (int64_t down = 0; down < axes[0].size; down++) {
         int64_t y = source_of(&axes[0], row, down, plan->transposed);
-        if (y < 0 && plan->transposed) continue;
+        if (y < 0 && filter->skips_padding) continue;
         for (int64_t across = 0; across < axes[1].size; across++) {
             int64_t x = source_of(&axes[1], column, across, plan->transposed);
-            if (x < 0 && plan->transposed) continue;
+            if (x < 0 && filter->skips_padding) continue;
             terms[count++] =
                 (Term){x < 0 || y < 0 ? filter->zeros : image + (y * width + x) * plan->channels,
                        filter->weights + (down * axes[1].size + across) * filter->pitch};
@@ -117,7 +119,7 @@ static Status filter_rows(const void *context, Range rows) {
         const float *image = (const float *)filter->data[1] + line / height * sources * channels;
         float *result = (float *)filter->data[0] + line * width * channels;
         int64_t row = line % height;
-        bool may_shift = transposed || is_interior(down, row, false);
+        bool may_shift = filter->skips_padding || is_interior(down, row, false);
         for (int64_t phase = 0; phase < smaller(phases, width); phase++) {
             for (int64_t column = phase, run; column < width; column += run * phases) {
                 int64_t count = list_terms(terms, filter, image, row, column), i = 0;
@@ -154,7 +156,9 @@ static Status depthwise_last(const void *untyped, char *const *data) {
         const float *given = (const float *)data[2] + tap;
         for (int64_t i = 0; i < channels; i++) weights[tap * pitch + i] = given[i * taps];
     }
-    Filter filter = {plan, data, weights, plan->has_bias ? (float *)data[3] : zeros, zeros, pitch};
+    bool skips_padding = plan->transposed || all_finite((const float *)data[2], channels * taps);
+    Filter filter = {plan,  data,  weights,      plan->has_bias ? (float *)data[3] : zeros,
+                     zeros, pitch, skips_padding};
     int64_t height = plan->transposed ? axes[0].input : axes[0].output;
     int64_t grain = grain_for(axes[1].input * channels);
     return parallel_for(plan->images * height, grain, filter_rows, &filter);

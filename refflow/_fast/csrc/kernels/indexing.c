@@ -8,6 +8,7 @@
 #include "walk.h"
 
 enum { INDEXED, INDICES, VALUES };
+enum { SHORTEST_RAMP = 8 };
 
 // Runs the two innermost loops of the walk.
 typedef Status (*IndexLoop)(const IndexPlan *plan, const Walk *walk, char *const *at);
@@ -93,42 +94,73 @@ static Status fold_indices(const IndexPlan *plan, const Walk *walk, char *const 
 }
 EXPORT(fold_indices)
 
+// The longest stretch of indices that count up by one, as those of padding do. Empty if it is
+// short.
+static Range longest_ramp(const char *indices, int64_t step, int64_t count, int64_t size) {
+    Range longest = {0, 0};
+    for (int64_t begin = 0, end; begin < count; begin = end) {
+        int64_t first = index_at(indices, begin * step);
+        for (end = begin + 1; end < count && index_at(indices, end * step) == first + end - begin;)
+            end++;
+        bool is_inside = 0 <= first && first <= size - (end - begin);
+        if (is_inside && end - begin > length(longest)) longest = (Range){begin, end};
+    }
+    return length(longest) >= SHORTEST_RAMP ? longest : (Range){0, 0};
+}
+
 // `action` has the element `x` of the indexed array, and its `value`. The indices have been
 // checked, but another thread of the program could change them since, so one out of range is passed
 // over.
 #define INDEX_LOOP(name, T, action)                                                                \
+    INLINE void name##_slice(T *x, T *value, int64_t count) {                                      \
+        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++, x++, value++) action;             \
+    }                                                                                              \
+    INLINE void name##_each(char *xs, const char *indices, char *values, Range range,              \
+                            uint64_t size, int64_t stride, int64_t x_step, int64_t index_step,     \
+                            int64_t value_step) {                                                  \
+        for (int64_t i = range.begin; i < range.end; i++) {                                        \
+            uint64_t index = index_at(indices, i * index_step);                                    \
+            if (__builtin_expect(index >= size, 0) && (index += size) >= size) continue;           \
+            T *x = (T *)(xs + i * x_step + index * stride),                                        \
+              *value = (T *)(values + i * value_step);                                             \
+            action;                                                                                \
+        }                                                                                          \
+    }                                                                                              \
     static Status name(const IndexPlan *plan, const Walk *walk, char *const *at) {                 \
-        const int64_t *across = walk->strides[0], *down = walk->strides[1];                        \
+        const int64_t *across = walk->strides[0], *down = walk->strides[1], item = sizeof(T);      \
         int64_t size = plan->size, stride = plan->stride, count = walk->sizes[0];                  \
-        int64_t x_step = across[INDEXED], index_step = across[INDICES];                            \
-        int64_t value_step = across[VALUES];                                                       \
-        bool is_slice = !index_step && x_step == sizeof(T) && value_step == sizeof(T);             \
+        bool is_slice = !across[INDICES] && across[INDEXED] == item && across[VALUES] == item;     \
+        bool is_row =                                                                              \
+            across[INDICES] == 8 && !across[INDEXED] && stride == item && across[VALUES] == item;  \
+        bool repeats = is_row && !down[INDICES] && walk->sizes[1] >= SHORTEST_RAMP;                \
+        Range ramp = repeats ? longest_ramp(at[INDICES], 8, count, size) : (Range){0, 0};          \
         for (int64_t row = 0; row < walk->sizes[1]; row++) {                                       \
-            char *xs = at[INDEXED] + row * down[INDEXED];                                          \
-            char *values = at[VALUES] + row * down[VALUES];                                        \
+            char *xs = at[INDEXED] + row * down[INDEXED],                                          \
+                 *values = at[VALUES] + row * down[VALUES];                                        \
             const char *indices = at[INDICES] + row * down[INDICES];                               \
             if (is_slice) {                                                                        \
                 uint64_t index = wrapped(index_at(indices, 0), size);                              \
-                if (index >= (uint64_t)size) continue;                                             \
-                T *x = (T *)(xs + index * stride), *value = (T *)values;                           \
-                _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++, x++, value++) { action; } \
-                continue;                                                                          \
-            }                                                                                      \
-            _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) {                          \
-                uint64_t index = index_at(indices, i * index_step);                                \
-                if (__builtin_expect(index >= (uint64_t)size, 0)) {                                \
-                    if ((index += size) >= (uint64_t)size) continue;                               \
+                if (index < (uint64_t)size)                                                        \
+                    name##_slice((T *)(xs + index * stride), (T *)values, count);                  \
+            } else if (is_row) {                                                                   \
+                name##_each(xs, indices, values, (Range){0, ramp.begin}, size, item, 0, 8, item);  \
+                int64_t first = index_at(indices, ramp.begin * 8);                                 \
+                if (0 <= first && first <= size - length(ramp)) {                                  \
+                    name##_slice((T *)xs + first, (T *)values + ramp.begin, length(ramp));         \
                 }                                                                                  \
-                T *x = (T *)(xs + i * x_step + index * stride);                                    \
-                T *value = (T *)(values + i * value_step);                                         \
-                action;                                                                            \
+                name##_each(xs, indices, values, (Range){ramp.end, count}, size, item, 0, 8,       \
+                            item);                                                                 \
+            } else {                                                                               \
+                name##_each(xs, indices, values, (Range){0, count}, size, stride, across[INDEXED], \
+                            across[INDICES], across[VALUES]);                                      \
             }                                                                                      \
         }                                                                                          \
         return DONE;                                                                               \
     }                                                                                              \
     EXPORT(name)
 
-// Any dtype moves as the integers of its size. Loops for complex numbers take each part in turn.
+// Any dtype moves as the integers of its size. The walk takes the parts of a complex number in
+// turn.
 #define MOVES(T)                         \
     INDEX_LOOP(take_##T, T, *value = *x) \
     INDEX_LOOP(put_##T, T, *x = *value)

@@ -6,7 +6,7 @@
 
 #include "dtypes.h"
 
-enum { BUFFERS = 3, ARRAYS = 2 + BUFFERS, GRAD = 1, CHUNK = 512, TASK_NUMBERS = 1 << 15 };
+enum { BUFFERS = 3, ARRAYS = 2 + BUFFERS, GRAD = 1, CHUNK = 1024, TASK_NUMBERS = 1 << 15 };
 
 typedef void (*Rule)(const OptimizerPlan *plan, const double *numbers, char *const *arrays,
                      int64_t count);
@@ -17,25 +17,38 @@ typedef void (*Rule)(const OptimizerPlan *plan, const double *numbers, char *con
 #define MOMENTS beta1 = n[1], rest1 = 1 - n[1], beta2 = n[2], rest2 = 1 - n[2], eps = n[3]
 #define TRACK_MOMENTS a = beta1 * a + rest1 * g, b = beta2 * b + rest2 * g * g
 
-#define RULE(name, constants, ...) RULE_(JOIN(JOIN(name, step), T), constants, __VA_ARGS__)
-#define RULE_(function, constants, ...)                                                            \
-    static void function(const OptimizerPlan *plan, const double *numbers, char *const *arrays,    \
-                         int64_t count) {                                                          \
-        const double *n = numbers + 3;                                                             \
-        const T sign = numbers[0], decay = numbers[1], shrink = numbers[2], UNWRAP constants;      \
-        __attribute__((unused)) const bool has_a = plan->has_buffer[0],                            \
-                                           has_b = plan->has_buffer[1],                            \
-                                           has_c = plan->has_buffer[2], nesterov = plan->nesterov; \
-        T *ps = (T *)arrays[0], *gs = (T *)arrays[GRAD];                                           \
-        T *as = (T *)arrays[2], *bs = (T *)arrays[3], *cs = (T *)arrays[4];                        \
-        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) {                                 \
-            T p = ps[i], g = sign * gs[i], a = as[i], b = bs[i], c = cs[i];                        \
-            g += decay * (decay != 0 ? p : 0);                                                     \
-            p *= shrink;                                                                           \
-            __VA_ARGS__                                                                            \
-            ps[i] = p, as[i] = a, bs[i] = b, cs[i] = c;                                            \
-        }                                                                                          \
-    }                                                                                              \
+#define SWEEP(buffers, ...)                                                                 \
+    _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) {                              \
+        T p = ps[i], g = sign * gs[i];                                                      \
+        __attribute__((unused)) T a = buffers > 0 ? as[i] : 0, b = buffers > 1 ? bs[i] : 0, \
+                                  c = buffers > 2 ? cs[i] : 0;                              \
+        g += decay * (decay != 0 ? p : 0);                                                  \
+        p *= shrink;                                                                        \
+        __VA_ARGS__                                                                         \
+        ps[i] = p;                                                                          \
+        if (buffers > 0) as[i] = a;                                                         \
+        if (buffers > 1) bs[i] = b;                                                         \
+        if (buffers > 2) cs[i] = c;                                                         \
+    }
+
+// A rule's last buffer is often switched off, and then costs nothing.
+#define RULE(name, ...) RULE_(JOIN(JOIN(name, step), T), __VA_ARGS__)
+#define RULE_(function, buffers, constants, ...)                                                \
+    static void function(const OptimizerPlan *plan, const double *numbers, char *const *arrays, \
+                         int64_t count) {                                                       \
+        const double *n = numbers + 3;                                                          \
+        const T sign = numbers[0], decay = numbers[1], shrink = numbers[2], UNWRAP constants;   \
+        const int *has = plan->has_buffer;                                                      \
+        __attribute__((unused)) const bool has_a = has[0], has_b = has[1], has_c = has[2],      \
+                                           nesterov = plan->nesterov;                           \
+        T *ps = (T *)arrays[0], *gs = (T *)arrays[GRAD];                                        \
+        T *as = (T *)arrays[2], *bs = (T *)arrays[3], *cs = (T *)arrays[4];                     \
+        if (has[buffers - 1]) {                                                                 \
+            SWEEP(buffers, __VA_ARGS__)                                                         \
+        } else {                                                                                \
+            SWEEP(buffers - 1, __VA_ARGS__)                                                     \
+        }                                                                                       \
+    }                                                                                           \
     EXPORT(function)
 
 #define T float32

@@ -1,4 +1,4 @@
-// float32 max pooling over three dims, and its gradient.
+// float32 max pooling over three dims, its gradient, and sums over small channels-last windows.
 //
 // Each tap of the window in turn challenges the best so far of a run of outputs. The run lies along
 // a row of a contiguous plane, or along the channels if they are last. Positions within a plane
@@ -123,8 +123,14 @@ INLINE void pool_channels(const float *image, int64_t channels, const int32_t *p
     for (int lane = 0; lane < LANES; lane++) indices[lane] = where[lane];
 }
 
-static Status pool_pixels(const void *context, Range rows) {
-    const Call *call = context;
+INLINE void sum_channels(const float *image, int64_t channels, const int32_t *places, int64_t count,
+                         float *sums) {
+    Vector sum = splat(0);
+    for (int64_t i = 0; i < count; i++) sum += load(image + places[i] * channels);
+    store(sums, sum);
+}
+
+INLINE Status pool_pixels(const Call *call, Range rows, const bool sums) {
     const PoolingPlan *plan = call->plan;
     const Axis *axes = plan->axes, *across = &axes[2];
     int64_t channels = plan->channels, most_lines = axes[0].size * axes[1].size;
@@ -134,7 +140,7 @@ static Status pool_pixels(const void *context, Range rows) {
 
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const float *image =
-            (float *)call->data[2] + row / rows_of(axes) * inputs_of(axes) * channels;
+            (float *)call->data[sums ? 1 : 2] + row / rows_of(axes) * inputs_of(axes) * channels;
         int64_t within = row % rows_of(axes);
         int64_t line_count =
             list_lines(lines, axes, within / axes[1].output, within % axes[1].output);
@@ -148,6 +154,11 @@ static Status pool_pixels(const void *context, Range rows) {
             }
             for (int64_t channel = 0; channel < channels; channel += LANES) {
                 int64_t first = smaller(channel, channels - LANES);  // The last vector overlaps.
+                if (sums) {
+                    sum_channels(image + first, channels, places, count,
+                                 (float *)call->data[0] + at + first);
+                    continue;
+                }
                 pool_channels(image + first, channels, places, count,
                               (float *)call->data[0] + at + first,
                               (int64_t *)call->data[1] + at + first);
@@ -157,15 +168,27 @@ static Status pool_pixels(const void *context, Range rows) {
     return DONE;
 }
 
+static Status max_pixels(const void *call, Range rows) { return pool_pixels(call, rows, false); }
+
+static Status sum_pixels(const void *call, Range rows) { return pool_pixels(call, rows, true); }
+
+static Status for_rows(const PoolingPlan *plan, char *const *data, Task task) {
+    int64_t grain = grain_for(plan->axes[2].input * plan->channels);
+    return parallel_for(plan->planes * rows_of(plan->axes), grain, task, &(Call){plan, data});
+}
+
+// Data: sums, input. The channels are last, and at least LANES. blend.c has the other cases.
+static Status window_sum(const void *plan, char *const *data) {
+    return for_rows(plan, data, sum_pixels);
+}
+EXPORT(window_sum)
+
 // Data: values, indices, input. Channels that are last must be at least LANES.
 static Status max_pool(const void *untyped, char *const *data) {
     const PoolingPlan *plan = untyped;
-    const Call call = {plan, data};
-    if (plan->channels == 1) {
-        return parallel_for(plan->planes, grain_for(inputs_of(plan->axes)), pool_planes, &call);
-    }
-    int64_t grain = grain_for(plan->axes[2].input * plan->channels);
-    return parallel_for(plan->planes * rows_of(plan->axes), grain, pool_pixels, &call);
+    if (plan->channels > 1) return for_rows(plan, data, max_pixels);
+    int64_t grain = grain_for(inputs_of(plan->axes));
+    return parallel_for(plan->planes, grain, pool_planes, &(Call){plan, data});
 }
 EXPORT(max_pool)
 
