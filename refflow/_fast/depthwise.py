@@ -21,7 +21,7 @@ class _Sweep(NamedTuple):
     """Along one dim: results `first`, `first + step`, ... and the taps that reach them."""
 
     first: int
-    count: int
+    results: int
     step: int
     taps: list[tuple[int, int]]  # the tap's number, and what it reads for the first result
 
@@ -67,7 +67,7 @@ def _kernel(
         for at in images:
             wanted[at] = with_innermost(1, as_float32(given[at]))
     else:
-        fields |= _over_canvas(*axes, transposed=transposed)
+        fields |= _over_canvas(axes[0], axes[1], transposed)
     kernel = staged(new_plan("DepthwisePlan", name, **fields), given, wanted)
     vars(kernel)["fields"] = fields  # the plan does not keep its tables alive
     return kernel
@@ -91,7 +91,7 @@ def _sweeps(axis: Axis, transposed: bool) -> list[_Sweep]:
 
 def _extent(sweeps: Sequence[_Sweep], stride: int) -> tuple[int, int]:
     """How far before the source the sweeps start to read, and over what length."""
-    spans = [(at, at + (each.count - 1) * stride) for each in sweeps for _, at in each.taps]
+    spans = [(at, at + (each.results - 1) * stride) for each in sweeps for _, at in each.taps]
     before = -min((first for first, _ in spans), default=0)
     return before, before + max((last for _, last in spans), default=0) + 1
 
@@ -115,7 +115,7 @@ def _over_canvas(down: Axis, across: Axis, transposed: bool) -> dict[str, Any]:
             place, phase = divmod(x + left, phases)
             taps.append(((y + top) * pitch + phase * span + place, i * across.size + j))
         where = row.first * result_width + column.first, row.step * result_width, column.step
-        passes.append((first_tap, len(taps) - first_tap, row.count, column.count, *where))
+        passes.append((first_tap, len(taps) - first_tap, row.results, column.results, *where))
     source = (down.output, across.output) if transposed else (down.input, across.input)
     return {
         "canvas": (*source, top, left, height, phases, span, row_stride * pitch),

@@ -36,7 +36,7 @@ class _Places(NamedTuple):
 
     shape: Shape
     strides: Shape  # of the indexed array, for each dim of `shape`; 0 where an index decides
-    index: Layout  # which broadcasts to `shape`
+    indices: Layout  # which broadcasts to `shape`
     size: int  # the index is below this
     stride: int  # and a step of it goes so many elements
 
@@ -139,7 +139,7 @@ def _mover(action: str, places: _Places, values: Layout) -> Kernel:
     elif dtype.is_complex:
         part = dtypes.BY_NAME[f"float{4 * dtype.itemsize}"]
     indexed = values.restrided(places.shape, places.strides)
-    given = loops_of(places.shape, [indexed, places.index, values])[::-1]
+    given = loops_of(places.shape, [indexed, places.indices, values])[::-1]
     given = [each for each in given if each.size > 1]
     # Along an expanded dim of the values, the indexed array is the one whose memory matters.
     nest = sorted(given, key=lambda each: each.strides[VALUES] or each.strides[INDEXED] or np.inf)

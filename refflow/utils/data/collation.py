@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from refflow.core import arrays, dtypes
+from refflow.core.backend import using
 from refflow.core.devices import CPU, get_default_device
 from refflow.core.host import host_backend
 from refflow.core.layout import Layout, dense
 from refflow.core.tensor import Tensor, from_array
+from refflow.core.threads import get_num_threads
 from refflow.ops.from_data import as_tensor, tensor
 from refflow.ops.joining import stack
+
+_LARGE_SAMPLE = 64 << 10  # bytes: from here on, a kernel's threads gain more than the op costs
 
 
 def allocate_on_host(layout: Layout) -> Tensor:
@@ -81,6 +85,9 @@ def _stack_tensors(batch: Sequence[Any]) -> Tensor:
         if storage.bytes is None or (storage.tracked and x.requires_grad):
             return stack(list(batch))
         spans.append(storage.bytes[start : start + size])
+    if size >= _LARGE_SAMPLE and allocate is allocate_on_host and get_num_threads() > 1:
+        with using(host_backend()):
+            return stack(list(batch))
     result = allocate(dense((len(batch), *layout.shape), layout.dtype))
     if layout.is_contiguous:
         np.concatenate(spans, out=result._storage.host_bytes())

@@ -104,3 +104,15 @@ def test_collating_keeps_the_structure(library, name):
 )
 def test_misuse_raises_as_in_torch(code):
     assert_both_raise(lambda library: code(library.utils.data))
+
+
+def test_large_samples_stack_alike_on_several_threads():
+    samples = [refflow.full((130, 129), float(i)).t() for i in range(3)]
+    before = refflow.get_num_threads()
+    refflow.set_num_threads(2)
+    try:
+        batch = refflow.utils.data.default_collate(samples)
+    finally:
+        refflow.set_num_threads(before)
+    assert batch.is_contiguous()
+    assert batch.tolist() == [sample.tolist() for sample in samples]
