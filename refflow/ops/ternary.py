@@ -27,7 +27,8 @@ from refflow.ops.rules.operands import (
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
-    return _addcmul(x, y, z, fitting(value, x.dtype))
+    result: Tensor = _addcmul(x, y, z, fitting(value, x.dtype))
+    return result
 
 
 @fusable(
@@ -49,7 +50,8 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
             "integer division; cast one of them"
         )
     x, y, z = promoted(input, tensor1, tensor2)
-    return _addcdiv(x, y, z, fitting(value, x.dtype))
+    result: Tensor = _addcdiv(x, y, z, fitting(value, x.dtype))
+    return result
 
 
 @fusable(

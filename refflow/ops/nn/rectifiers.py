@@ -25,7 +25,8 @@ from refflow.ops.rules.operands import (
 
 def _leaky(x: Tensor, slope: Number) -> Tensor:
     require(x.dtype, FLOATS)
-    return _leaky_relu(x, constant(slope, dtypes.accumulator(x.dtype)))
+    result: Tensor = _leaky_relu(x, constant(slope, dtypes.accumulator(x.dtype)))
+    return result
 
 
 @fused
@@ -66,7 +67,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
         )
     require(input.dtype, FLOATS)
     slopes = weight.reshape([weight.numel() if dim == 1 else 1 for dim in range(input.ndim)])
-    return _leaky_relu(input, slopes)
+    result: Tensor = _leaky_relu(input, slopes)
+    return result
 
 
 @op()
@@ -122,7 +124,10 @@ def _between(x: Tensor, low: Number, high: Number) -> Tensor:
         low, high = int(low.real), int(high.real)
         if not x.dtype.is_signed and min(low, high) < 0:
             raise RuntimeError(f"the limits {low} and {high} do not fit {x.dtype.name}")
-    return _hardtanh(x, fitting(low, x.dtype, "min_val"), fitting(high, x.dtype, "max_val"))
+    result: Tensor = _hardtanh(
+        x, fitting(low, x.dtype, "min_val"), fitting(high, x.dtype, "max_val")
+    )
+    return result
 
 
 @fused

@@ -25,22 +25,6 @@ INLINE float exp_float32(float x) {
     return mantissa * two_to_the_32(half) * two_to_the_32(other_half);
 }
 
-// With x = 2^n (1 + f) and 1 + f within a factor of sqrt 2 from 1, log(1 + f) = 2 atanh(s) for
-// s = f / (2 + f). The series is arranged so that its leading term is f, which is exact.
-INLINE float log_float32(float x) {
-    bool subnormal = x < 0x1p-126f;
-    int32_t bits = float32_bits(subnormal ? x * 0x1p24f : x);
-    int32_t exponent = (bits - (int32_t)float32_bits((float)M_SQRT1_2)) >> 23;
-    float f = float32_from_bits(bits - exponent * (1 << 23)) - 1;
-    float n = (float)exponent - (subnormal ? 24.f : 0.f);
-    float s = f / (2 + f), square = s * s;
-    float series = square * POLYNOMIAL(square, 2. / 3, 2. / 5, 2. / 7, 2. / 9);
-    float result = n * LN2_HIGH_32 + (f - (s * (f - series) - n * LN2_LOW_32));
-    result = x < INFINITY ? result : x;
-    result = x == 0 ? -INFINITY : result;
-    return x < 0 ? NAN : result;
-}
-
 // tanh |x| = e / (e + 2) for e = expm1(2 |x|), which does not cancel near 0.
 INLINE float tanh_float32(float x) {
     float doubled = 2 * fabs(x), n;

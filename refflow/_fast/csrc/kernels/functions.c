@@ -24,11 +24,14 @@
 #define BINARY(name, expression) LOOP(name, "TTT", expression)
 #define TERNARY(name, expression) LOOP(name, "TTTT", expression)
 
+enum { AHEAD = 512 };  // Long expressions leave the processor no room to read ahead by itself.
+
 #define T float32
 #define Value Vector
 #define SWEEP(function)                                                                    \
     int64_t i = 0;                                                                         \
     for (; i + LANES <= count; i += LANES) {                                               \
+        __builtin_prefetch(xs + i + AHEAD), __builtin_prefetch(results + i + AHEAD, 1);    \
         store(results + i, function(load(xs + i), load(ys + i), load(zs + i), a, b, c));   \
     }                                                                                      \
     if (i < count) {                                                                       \
