@@ -8,7 +8,7 @@
 #include "walk.h"
 
 enum { INDEXED, INDICES, VALUES };
-enum { SHORTEST_RAMP = 8 };
+enum { SHORTEST_RAMP = 8, AHEAD = 4, PREFETCHED_BYTES = 256 };
 
 // Runs the two innermost loops of the walk.
 typedef Status (*IndexLoop)(const IndexPlan *plan, const Walk *walk, char *const *at);
@@ -94,6 +94,12 @@ static Status fold_indices(const IndexPlan *plan, const Walk *walk, char *const 
 }
 EXPORT(fold_indices)
 
+// The processor cannot guess where the next slice starts, but follows it from there.
+INLINE void prefetch(const char *slice, int64_t bytes) {
+    for (int64_t at = 0; at < smaller(bytes, PREFETCHED_BYTES); at += CACHE_LINE)
+        __builtin_prefetch(slice + at);
+}
+
 // The longest stretch of indices that count up by one, as those of padding do. Empty if it is
 // short.
 static Range longest_ramp(const char *indices, int64_t step, int64_t count, int64_t size) {
@@ -113,7 +119,8 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
 // over.
 #define INDEX_LOOP(name, T, action)                                                                \
     INLINE void name##_slice(T *x, T *value, int64_t count) {                                      \
-        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++, x++, value++) action;             \
+        _Pragma("GCC ivdep")                                                                       \
+            _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++, x++, value++) action;      \
     }                                                                                              \
     INLINE void name##_each(char *xs, const char *indices, char *values, Range range,              \
                             uint64_t size, int64_t stride, int64_t x_step, int64_t index_step,     \
@@ -139,6 +146,10 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
                  *values = at[VALUES] + row * down[VALUES];                                        \
             const char *indices = at[INDICES] + row * down[INDICES];                               \
             if (is_slice) {                                                                        \
+                if (down[INDICES] && row + AHEAD < walk->sizes[1]) {                               \
+                    int64_t later = wrapped(index_at(indices, AHEAD * down[INDICES]), size);       \
+                    prefetch(xs + later * stride, count * item);                                   \
+                }                                                                                  \
                 uint64_t index = wrapped(index_at(indices, 0), size);                              \
                 if (index < (uint64_t)size)                                                        \
                     name##_slice((T *)(xs + index * stride), (T *)values, count);                  \
