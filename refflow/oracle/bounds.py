@@ -125,7 +125,7 @@ def _sums(
     """The body is linear in each operand, so it can add up magnitudes and count terms itself."""
     magnitudes = body([np.abs(x) if is_inexact(x) else x for x in inputs])
     counts = body([np.ones(x.shape) if is_inexact(x) else x for x in inputs])
-    are_whole = all((x == np.rint(x)).all() for _, x in _inexact(inputs))
+    are_whole = _are_whole(inputs)
     found = []
     for truth, magnitude, count in zip(truths, magnitudes, counts, strict=True):
         error = model.of_sum(count) * magnitude + count * model.underflow(magnitude)
@@ -135,6 +135,10 @@ def _sums(
         may_overflow = magnitude > model.accumulator.max
         found.append(np.where(may_overflow, np.inf, model.ulp(truth) + error))
     return found
+
+
+def _are_whole(inputs: Sequence[Array]) -> bool:
+    return all((x == np.rint(x)).all() for _, x in _inexact(inputs))
 
 
 def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic) -> Array:
@@ -177,6 +181,8 @@ def _reduces(
         terms = max(x.size for x in inputs) // truths[0].size
         if call.primitive.name.endswith(("_scan", "_scan_backward")):  # a step is a matrix product
             terms = max(call.inputs[call.owners.index("weight")].shape)
+    if call.primitive.name == "mean" and _are_whole(inputs):  # no order of additions is worse
+        model = model._replace(any_order=False)
     share = model.eps + model.of_sum(max(terms, 1))
     return [
         POINTWISE_ULPS * model.ulp(truth) + model.underflow(truth) + share * slope

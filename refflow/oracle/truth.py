@@ -53,10 +53,6 @@ class _Exact(_Reference):
     def read(self, tensor: Tensor) -> Array:
         return np.array(self.shadow.exact(tensor))
 
-    def _seeds(self, case: Case) -> bool:
-        """A randomised factorisation must make the same choices in every run."""
-        return case.judged is Judged.FACTORS or super()._seeds(case)
-
     def _backward(self, results: Mapping[str, Any]) -> None:
         if self.choices is not None:
             label, first = next(iter(results.items()))

@@ -60,6 +60,7 @@ class Function:
                 return given[argument].clone() if argument in given else self.wide(argument)
             return self.target.find(argument.name) if isinstance(argument, Named) else argument
 
+        refflow.manual_seed(0)  # a randomised factorisation must make the same choices each time
         path, args, kwargs = self.target.spell(self.case)
         returned = self.target._call(path, *substituted((args, dict(kwargs)), convert))
         results = returned if isinstance(returned, tuple | list) else [returned]

@@ -240,9 +240,13 @@ def test_an_implementation_that_only_rounds_differently_is_not_blamed(planted, o
     assert not report.findings, "\n".join(map(str, report.findings))
 
 
-def test_an_error_that_only_the_worst_order_explains_is_a_suspect(planted):
+@pytest.mark.parametrize("on_whole_numbers", [False, True])
+def test_an_error_that_only_the_worst_order_explains_is_settled_by_probes(
+    planted, on_whole_numbers
+):
     def drifts(x, dim):
-        return rf.sum(x, dim) * (1 + 5e-5)
+        is_exact = not on_whole_numbers and bool((x == x.round()).all())
+        return rf.sum(x, dim) * (1 if is_exact else 1 + 5e-5)
 
     def is_long_and_not_whole(case):
         return case.rule == "long" and case.inputs["x"].base.shape == (4099,)
@@ -250,8 +254,8 @@ def test_an_error_that_only_the_worst_order_explains_is_a_suspect(planted):
     report = planted(
         "sum", drifts, keep=lambda c: is_long_and_not_whole(c) and "float32" in c.dtypes
     )
-    assert not report.findings
-    assert [each.verdict for each in report.suspects] == ["suspect"]
+    found = [each.verdict for each in (*report.findings, *report.suspects)]
+    assert found == ["inaccurate" if on_whole_numbers else "suspect"]
 
 
 def test_the_repro_of_a_suspect_gradient_calls_backward(planted, capsys):

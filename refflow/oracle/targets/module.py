@@ -197,7 +197,9 @@ class ModuleTarget(Target):
             raise UnsupportedError(f"cannot make a {input.dtype} input: {error}") from error
 
     def _seeds(self, case: Case) -> bool:
-        return case.judged is Judged.SEEDED and hasattr(self.module, "manual_seed")
+        """A randomised factorisation, too, must make the same choices in every run."""
+        draws = case.judged is Judged.SEEDED or case.op.endswith("_lowrank")
+        return draws and hasattr(self.module, "manual_seed")
 
     def _call(self, path: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not path.startswith("Tensor."):
