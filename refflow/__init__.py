@@ -135,8 +135,7 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
 if TYPE_CHECKING:
-    from refflow import distributions as distributions
-    from refflow import profiler as profiler
+    from refflow import distributions as distributions, profiler as profiler
     from refflow._typed.functions import *  # noqa: F403
 else:
     globals().update(_op.namespace(""))

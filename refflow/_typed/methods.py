@@ -7,8 +7,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from refflow.core import dtypes
-from refflow.core import layout as layouts
+from refflow.core import dtypes, layout as layouts
 from refflow.core.arguments import Ints, Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Number

@@ -2,11 +2,12 @@
 
 import sys
 
-from refflow.distributions import constraints as constraints
-
 # These two register the divergences.
-from refflow.distributions import cross_entropies as cross_entropies
-from refflow.distributions import divergences as divergences
+from refflow.distributions import (
+    constraints as constraints,
+    cross_entropies as cross_entropies,
+    divergences as divergences,
+)
 from refflow.distributions.categories import (
     Categorical,
     OneHotCategorical,

@@ -10,8 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refflow.core.tensor import Tensor
-from refflow.distributions import constraints as sets
-from refflow.distributions import transforms as maps
+from refflow.distributions import constraints as sets, transforms as maps
 
 __all__ = ["ConstraintRegistry", "biject_to", "transform_to"]
 

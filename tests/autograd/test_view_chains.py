@@ -1,8 +1,7 @@
 """Random programs of views, in-place writes and backward passes do what they do in PyTorch."""
 
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import given, seed, settings, strategies as st
 from twins import assert_same, counting, describe
 
 import refflow

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, seed, settings
-from hypothesis import strategies as st
+from hypothesis import given, seed, settings, strategies as st
 from twins import assert_both_raise, assert_same, counting
 
 SHAPE = (3, 3, 4, 3)

@@ -7,8 +7,7 @@ import zipfile
 from collections import OrderedDict
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import refflow
 from refflow.serialization import CheckpointError, get_safe_globals, safe_globals, save_safetensors

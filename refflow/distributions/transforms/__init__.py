@@ -1,7 +1,6 @@
 """Invertible maps, for `TransformedDistribution` and for unconstrained optimisation."""
 
-from refflow.distributions.transforms.base import Transform
-from refflow.distributions.transforms.base import _InverseTransform as _InverseTransform
+from refflow.distributions.transforms.base import Transform, _InverseTransform as _InverseTransform
 from refflow.distributions.transforms.combined import (
     CatTransform,
     ComposeTransform,

@@ -1,7 +1,6 @@
 """Schedules for an optimizer's learning rate."""
 
-from refflow.optim.lr_scheduler.base import LRScheduler
-from refflow.optim.lr_scheduler.base import _LRScheduler as _LRScheduler
+from refflow.optim.lr_scheduler.base import LRScheduler, _LRScheduler as _LRScheduler
 from refflow.optim.lr_scheduler.combined import ChainedScheduler, SequentialLR
 from refflow.optim.lr_scheduler.cycles import (
     CosineAnnealingLR,
