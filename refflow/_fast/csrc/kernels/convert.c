@@ -125,7 +125,21 @@ INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_c
     }
 }
 
-enum { WORTH_A_CALL = 256 };  // Bytes, to copy by memmove.
+enum { WORTH_A_CALL = 256, READ_AHEAD = 2048 };  // In bytes.
+
+// Beyond the cache, this is quicker than the string instruction that memmove picks.
+static void move_bytes(char *to, const char *from, int64_t count) {
+    typedef char Bytes __attribute__((vector_size(sizeof(Vector)), aligned(1), may_alias));
+    int64_t done = 0;
+    for (; done + CACHE_LINE <= count; done += CACHE_LINE) {
+        __builtin_prefetch(from + done + READ_AHEAD);
+        __builtin_prefetch(to + done + READ_AHEAD, 1);
+        for (int at = 0; at < CACHE_LINE; at += sizeof(Vector)) {
+            *(Bytes *)(to + done + at) = *(const Bytes *)(from + done + at);
+        }
+    }
+    if (done < count) memmove(to + done, from + done, count - done);
+}
 
 // A tile may be converted onto itself, but never onto a shifted copy of itself.
 #define CONVERTER(From, To)                                                                     \
@@ -144,7 +158,7 @@ enum { WORTH_A_CALL = 256 };  // Bytes, to copy by memmove.
             if (to_column == sizeof(To) && from_column == sizeof(From)) {                       \
                 int64_t done = 0;                                                               \
                 if (is_move && columns * sizeof(To) >= WORTH_A_CALL) {                          \
-                    memmove(to, from, columns * sizeof(To));                                    \
+                    move_bytes(to, from, columns * sizeof(To));                                 \
                     continue;                                                                   \
                 }                                                                               \
                 if (IS(From, To, float16, float32))                                             \
