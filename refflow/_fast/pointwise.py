@@ -16,6 +16,7 @@ from refflow.core.loops import Loop, loops_of
 SQUARE_TILE = 32  # each way, where an operand is transposed: whole cache lines on both sides
 SQUARE_COPY = 64  # the same for a copy, whose tiles need not fit in a buffer
 WHOLE_LINES = 16  # elements
+BEYOND_CACHE = 8 << 20  # bytes of a copy, which is then better written straight to memory
 LONG_ROW = 256  # enough to be a tile by itself
 
 
@@ -126,5 +127,9 @@ def copy_plan(all_loops: Sequence[Loop], result: Layout, x: Layout) -> Plan:
         rows = min(tiling.rows.size, TASK_ELEMENTS // columns)
         tiling = tiling._replace(tile_columns=columns, tile_rows=rows)
     convert = loops.converter(x.dtype, result.dtype)
+    is_plain = x.dtype is result.dtype and set(tiling.columns.strides) == {x.dtype.itemsize}
+    is_large = result.nbytes > BEYOND_CACHE and tiling.tile_columns >= lib.TILE_SIZE
+    if is_plain and is_large and (stream := find("stream")):
+        convert = ffi.cast("Converter", stream.address)
     accesses = [tiling.access(0, result.dtype, convert), tiling.access(1, x.dtype, None)]
     return new_plan("PointwisePlan", "copy", access=accesses, **tiling.fields())

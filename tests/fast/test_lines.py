@@ -77,3 +77,8 @@ def test_joins_flips_and_transposes_move_every_element(dtype):
     assert_exact(lambda: [refflow.stack(x.unbind(1), dim) for dim in (0, 2)])
     assert_exact(lambda: [each.flip(dims) for each in parts for dims in ([0], [2], [0, 1, 2])])
     assert_exact(lambda: [each.contiguous() for each in (*parts, x.permute(1, 2, 0))])
+
+
+def test_a_join_too_large_for_the_cache_moves_every_byte_whatever_its_alignment():
+    x = small_integers(3, 1_500_001, dtype=refflow.int8, high=100)
+    assert_exact(refflow.cat, [x, x[:, 7:]], 1)
