@@ -14,6 +14,9 @@ import numpy as np
 
 from refflow._cuda import ordering
 from refflow._cuda.driver import Gpu, gpu
+from refflow.core.backend import load
+from refflow.core.devices import CPU
+from refflow.core.layout import Layout
 
 _RECORD_BYTES = 16
 _unused_numbers = itertools.count(1)  # 0 means that all is well
@@ -42,10 +45,15 @@ def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, i
     return _record(gpu()), _numbers[error]
 
 
-def expect() -> None:
-    """Says that a kernel which can fail has been launched."""
+def expect(result: Layout | None = None) -> None:
+    """Says that a kernel which can fail has been launched.
+
+    The exact mode waits for the host anyway, so there a `cpu` tensor's op raises as on the CPU.
+    """
     on = gpu()
     _unchecked.add((on, on.stream))
+    if result is not None and result.device is CPU and load("cuda").exact_rng:
+        check(on)
 
 
 def check(on: Gpu | None = None, stream: int | None = None) -> None:

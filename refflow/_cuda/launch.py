@@ -55,7 +55,7 @@ def launcher(
         packed = argument.pack(*[place.address for place in places], constants)
         function.launch(grid, block, packed, shared_bytes)
         if failure:
-            failures.expect()
+            failures.expect(layouts[0])
         for position in written:
             residency.written(tensors[position], places[position])
 
@@ -87,7 +87,7 @@ def launcher(
         if submit(lane):  # another library may have changed the context; if not, this raises
             return with_transfers(tensors)
         if failure:
-            failures.expect()
+            failures.expect(layouts[0])
         return None
 
     def submit(lane: Lane) -> Any:

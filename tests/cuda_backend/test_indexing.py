@@ -59,6 +59,11 @@ def test_index_out_of_range_raises_once_and_names_its_op(name, bad):
     assert refflow.ones(3, device="cuda").sum().item() == 3
 
 
+def test_in_the_exact_mode_a_cpu_tensors_bad_index_raises_at_once():
+    with refflow.set_backend("cuda", exact_rng=True), pytest.raises(IndexError, match="index 2"):
+        refflow.ones(2, 2).index_select(0, refflow.tensor([0, 2]))
+
+
 @pytest.mark.parametrize("descending", [False, True])
 @pytest.mark.parametrize(("shape", "dim"), [((65,), 0), ((3, 1000), 1), ((257, 5), 0)], ids=str)
 def test_long_sort_is_stable_and_puts_nan_highest(shape, dim, descending):
