@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.ops.rules.windows import Window
 
+_MOST_TAPS = 1 << 14  # the plan lists each
 _MOST_PADDING = 1 << 20  # floats by which a canvas may exceed a few times its planes
 
 
@@ -56,7 +58,7 @@ def _kernel(
 ) -> Kernel:
     """`images` says which of the layouts are the convolution's input and its output."""
     x, y = (given[at] for at in images)
-    if not groups == x.shape[1] == y.shape[1]:
+    if not groups == x.shape[1] == y.shape[1] or math.prod(window.kernel) > _MOST_TAPS:
         raise Unsupported
     axes = _exactly(2, _axes(window, x.shape, y.shape))
     fields = {"images": x.shape[0], "channels": groups, "axes": axes}

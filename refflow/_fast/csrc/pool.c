@@ -1,9 +1,10 @@
 // The thread pool.
 //
-// The calling thread opens a job and starts on it at once. Workers join when they notice it, and
-// everyone claims ranges from one counter, so a worker that is late or descheduled before joining
-// delays nobody. Between jobs a worker spins for a moment, as the next kernel is usually only a few
-// microseconds of Python away, and then sleeps.
+// The calling thread opens a job and starts on it at once. Workers join when they notice it. Each
+// thread claims ranges from its own share first, so that kernel after kernel it meets the part of a
+// tensor that its caches hold. Then it helps with the others' shares, so a worker that is late or
+// descheduled delays nobody. Between jobs a worker spins for a moment, as the next kernel is
+// usually only a few microseconds of Python away, and then sleeps.
 //
 // There is one job at a time. A thread that finds the pool taken does its work alone.
 #include <pthread.h>
@@ -21,7 +22,11 @@ static struct {
     const void *context;
     int64_t count, grain;
     _Atomic Status status;
-    _Alignas(CACHE_LINE) _Atomic int64_t next;
+    int sharers;
+    struct {
+        _Alignas(CACHE_LINE) _Atomic int64_t next;  // Counted in ranges.
+        int64_t end;
+    } shares[MAX_THREADS];
 } job;
 
 static _Alignas(CACHE_LINE) _Atomic uint64_t epoch;  // Odd while a job is open.
@@ -52,13 +57,16 @@ static void relax(unsigned spins) {
 #endif
 }
 
-static void work_on_job(void) {
-    for (;;) {
-        int64_t begin = atomic_fetch_add(&job.next, job.grain);
-        if (begin >= job.count) return;
-        Range range = {begin, smaller(begin + job.grain, job.count)};
-        Status status = job.task(job.context, range);
-        if (status != DONE) job.status = status;
+static void work_on_job(int thread) {
+    for (int turn = 0; turn < job.sharers; turn++) {
+        int share = (thread + turn) % job.sharers;
+        while (job.shares[share].next < job.shares[share].end) {
+            int64_t claimed = atomic_fetch_add(&job.shares[share].next, 1);
+            if (claimed >= job.shares[share].end) break;
+            Range range = {claimed * job.grain, smaller((claimed + 1) * job.grain, job.count)};
+            Status status = job.task(job.context, range);
+            if (status != DONE) job.status = status;
+        }
     }
 }
 
@@ -82,13 +90,13 @@ static void wake_sleepers(void) {
     pthread_mutex_unlock(&sleep_lock);
 }
 
-static void *worker_main(void *unused) {
+static void *worker_main(void *number) {
     while (!stopping) {
         uint64_t seen = epoch;
         if (seen % 2) {
             // Join, then look again: either the owner sees us, or we see that the job has closed.
             joined++;
-            if (epoch == seen) work_on_job();
+            if (epoch == seen) work_on_job((intptr_t)number);
             joined--;
         }
         wait_for_epoch_after(seen);
@@ -102,7 +110,8 @@ static void start_workers(void) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);  // Signals are for Python's threads.
     while (worker_count < thread_count - 1) {
-        if (pthread_create(&workers[worker_count], NULL, worker_main, NULL) != 0) break;
+        void *number = (void *)(intptr_t)(worker_count + 1);
+        if (pthread_create(&workers[worker_count], NULL, worker_main, number) != 0) break;
         worker_count++;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -134,10 +143,16 @@ Status parallel_for(int64_t count, int64_t grain, Task task, const void *context
     job.count = count;
     job.grain = grain;
     job.status = DONE;
-    job.next = 0;
+    int64_t ranges = divide_up(count, grain);
+    job.sharers = smaller(worker_count + 1, ranges);
+    for (int share = 0; share < job.sharers; share++) {
+        Range own = piece(ranges, job.sharers, share);
+        atomic_store_explicit(&job.shares[share].next, own.begin, memory_order_relaxed);
+        job.shares[share].end = own.end;
+    }
     epoch++;
     wake_sleepers();
-    work_on_job();
+    work_on_job(0);
     epoch++;
     for (unsigned spins = 1; joined > 0; spins++) relax(spins);
 

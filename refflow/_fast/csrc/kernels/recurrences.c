@@ -34,7 +34,7 @@ INLINE float *before(const Place *place, int series, int first) {
     return place->step ? at(place, series, place->step - 1, 1) : at(place, first, 0, 1);
 }
 
-#define EACH_UNIT _Pragma("GCC ivdep") for (int64_t i = 0; i < place->count; i++)
+#define EACH_UNIT _Pragma("GCC ivdep") for (int64_t i = 0, n_ = place->count; i < n_; i++)
 
 // Data: hs, x, h, weight.
 static void rnn_cell(const Place *place, const float *sums) {
