@@ -100,7 +100,9 @@ def pointwise_kernel(name: str, *layouts: Layout, constants: Sequence[float] = (
         accesses.append(tiling.access(array, buffer, convert))
 
     unbuffered = not any(access["convert"] for access in accesses)
-    if unbuffered and tiling.tile_rows == 1:  # with no buffer to fit in, a tile can be a whole task
+    # With no buffer to fit in, or only those of single numbers, a tile can be a whole task.
+    varies_in_buffer = any(access["convert"] and access["column_stride"] for access in accesses)
+    if tiling.tile_rows == 1 and not varies_in_buffer and not accesses[0]["convert"]:
         tiling = tiling._replace(tile_columns=min(tiling.columns.size, TASK_ELEMENTS))
     fields = tiling.fields()
     plan = new_plan(

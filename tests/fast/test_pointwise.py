@@ -248,3 +248,10 @@ def test_float64_functions_of_our_own_are_within_4_ulp_of_the_truth(name):
         expected = np.array([float(truth(mpmath.mpf(each))) for each in x])
     actual = on_kernels(ROUNDED[name], refflow.from_numpy(x)).numpy()
     np.testing.assert_array_max_ulp(actual, expected, 4)
+
+
+@pytest.mark.parametrize("dtype", [refflow.float32, refflow.int8, refflow.float16], ids=str)
+@pytest.mark.parametrize("length", [1025, 40001])
+def test_a_number_for_each_long_row_agrees(dtype, length):
+    x, per_row = small_integers(3, length, dtype=dtype), small_integers(3, 1, dtype=dtype)
+    assert_exact(lambda: (x + per_row, per_row * x, x.where(per_row > 0, 2), x < per_row))

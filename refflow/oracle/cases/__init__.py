@@ -7,6 +7,7 @@ named in the list at the top of `pointwise.py` or `reductions.py`.
 from __future__ import annotations
 
 import difflib
+import importlib
 import zlib
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -49,6 +50,9 @@ from refflow.oracle.cases.forms import other_forms
 from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.cases.rules import GENERATORS
 from refflow.oracle.outcome import CannotCheckError
+
+# Last, since an op's first case must be a plain one.
+importlib.import_module("refflow.oracle.cases.large")
 
 
 def public_ops() -> list[str]:

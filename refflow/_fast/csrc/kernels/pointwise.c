@@ -52,10 +52,40 @@ static Status compute_tiles(const void *context, Range tiles) {
     return DONE;
 }
 
+// A tile longer than a buffer is one row, along which each buffered operand is a single number. A
+// short run of that number serves the whole row.
+static Status compute_long_rows(const void *context, Range tiles) {
+    enum { RUN = 256 };
+    const Call *call = context;
+    const PointwisePlan *plan = call->plan;
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][RUN * sizeof(int64_t)];
+    Cursor cursor;
+    seek(&cursor, &plan->tiles, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
+        int64_t columns = tile_shape(plan, &cursor).columns, steps[MAX_OPERANDS] = {0};
+        char *dense[MAX_OPERANDS] = {NULL};
+        bool is_buffered = false;
+        for (int array = 0; array < plan->arrays; array++) {
+            const Access *access = &plan->access[array];
+            char *start = call->data[array] + cursor.offset[array];
+            dense[array] = access->convert ? buffers[array] : start;
+            steps[array] = RUN * access->column_stride;
+            if (access->convert)
+                load_tile(access, buffers[array], start, 1, RUN), is_buffered = true;
+        }
+        int64_t run = is_buffered ? RUN : columns;
+        for (int64_t done = 0; done < columns; done += run) {
+            plan->loop(dense, smaller(run, columns - done), plan->constants);
+            for (int array = 0; array < MAX_OPERANDS; array++) dense[array] += steps[array];
+        }
+    }
+    return DONE;
+}
+
 static Status pointwise(const void *untyped, char *const *data) {
     const PointwisePlan *plan = untyped;
-    return parallel_for(plan->tiles.count, plan->tiles_per_task, compute_tiles,
-                        &(Call){plan, data});
+    Task task = plan->tile_columns > TILE_SIZE ? compute_long_rows : compute_tiles;
+    return parallel_for(plan->tiles.count, plan->tiles_per_task, task, &(Call){plan, data});
 }
 EXPORT(pointwise)
 

@@ -1,0 +1,73 @@
+"""Calls that a kernel cuts into blocks and shares among threads, for ops whose family has none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from refflow.oracle.case import Case, Judged, call
+from refflow.oracle.cases.inputs import LARGE, Draw
+from refflow.oracle.cases.rules import Cases, cases, rule
+
+Build = Callable[[Draw], Case]
+MATRIX, IMAGES, STEPS, BATCH, WIDTH = (269, 261), (2, 6, 71, 83), 2, 50, 35
+
+
+def _large(names: str, build: Build, gradient: bool = False, **marks: Any) -> None:
+    @cases(names, **marks)
+    def generate(draw: Draw, op: str) -> Cases:
+        return rule("gradient, large" if gradient else "large", build(draw.but(grad=gradient)))
+
+
+def _layer(gates: int, states: int) -> Build:
+    def build(x: Draw) -> Case:
+        state = [x(1, BATCH, WIDTH) for _ in range(states)]
+        weights = [x(gates * WIDTH, inputs, std=0.2) for inputs in (3, WIDTH)]
+        hx = state if states > 1 else state[0]
+        return call(x(STEPS, BATCH, 3), hx, weights, False, 1, 0.0, True, False, False)
+
+    return build
+
+
+def _in(namespace: str, names: str) -> str:
+    return " ".join(f"{namespace}.{name}" for name in names.split())
+
+
+F = "nn.functional"
+_ACTIVATIONS = "elu gelu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish silu softplus"
+_EACH = {"judged": Judged.POINTWISE}
+
+_large(f"sigmoid tanh {_in(F, _ACTIVATIONS)}", lambda x: call(x(LARGE, std=0.5)), True, **_EACH)
+_large(f"{F}.gelu", lambda x: call(x(LARGE, std=0.5), approximate="tanh"), True, **_EACH)
+_large(
+    "bitwise_left_shift bitwise_right_shift",
+    lambda x: call(x.indices(999, LARGE), x.indices(20, LARGE)),
+)
+_large(
+    f"{F}.binary_cross_entropy",
+    lambda x: call(x.uniform(MATRIX, 0.1, 0.9), x.uniform(MATRIX, 0, 1)),
+    gradient=True,
+)
+_large(f"{F}.gaussian_nll_loss", lambda x: call(x(*MATRIX), x(*MATRIX), x.uniform(MATRIX, 0.5, 2)))
+_large("bernoulli", lambda x: call(x.uniform(MATRIX, 0, 1)), judged=Judged.SEEDED)
+_large("softmax", lambda x: call(x(*MATRIX), 1), True)
+_large("linalg.vector_norm", lambda x: call(x(*MATRIX), 2, 1))
+_large("flip", lambda x: call(x(*MATRIX), (1,)))
+_large(f"{F}.one_hot", lambda x: call(x.indices(MATRIX[1], MATRIX[0]), MATRIX[1]))
+_large("scatter", lambda x: call(x(*MATRIX), 1, x.indices(MATRIX[1], *MATRIX), 2.5))
+_large("index_fill", lambda x: call(x(*MATRIX), 0, x.indices(MATRIX[0], 301), 2.5))
+_large(f"{F}.group_norm", lambda x: call(x(*IMAGES), 3, x(6), x(6)), True)
+_large(f"{F}.unfold {F}.avg_pool2d", lambda x: call(x(*IMAGES), 3, stride=2, padding=1), True)
+_large(f"{F}.interpolate", lambda x: call(x(*IMAGES), None, 2.0, "bilinear"), True)
+_large(
+    f"{F}.scaled_dot_product_attention", lambda x: call(*(x(2, 3, 101, 16) for _ in "qkv")), True
+)
+_large("rnn_tanh", _layer(gates=1, states=1), True)
+_large("gru", _layer(gates=3, states=1), True)
+_large("lstm", _layer(gates=4, states=2), True)
+
+
+@cases("scatter_reduce")
+def _extremes(draw: Draw, op: str) -> Cases:
+    operands = draw(*MATRIX), 1, draw.indices(MATRIX[1], *MATRIX), draw(*MATRIX)
+    return rule("large", call(*operands, "amax"), call(*operands, "amin"))
