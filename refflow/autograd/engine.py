@@ -14,6 +14,7 @@ from typing import Any
 
 from refflow.autograd.anomaly import watched
 from refflow.core import autocast
+from refflow.core.capturing import listener
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
 from refflow.core.modes import is_grad_enabled, thread
@@ -187,6 +188,8 @@ class _Pass:
         """Returns what arrived at the targets."""
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
+        if capture := listener():
+            capture.ran_backward = capture.uses_grads = True
         arrived = {}
         outer = thread.grad_enabled, thread.autocast, _thread.running
         thread.grad_enabled, _thread.running = self.create_graph and not thread.inference, self

@@ -10,6 +10,7 @@ from refflow.core import dtypes
 
 if TYPE_CHECKING:
     from refflow.core.backend import Backend
+    from refflow.core.capturing import Listener
     from refflow.core.devices import device
     from refflow.core.plan import Trace
     from refflow.core.watching import Watcher
@@ -56,6 +57,7 @@ class _Thread(threading.local):
     gpu: int | None = None  # likewise
     devices: tuple[device, ...] = ()  # of the open `with device(...)` blocks
     trace: Trace | None = None  # set while an op's body is being planned
+    capture: Listener | None = None  # set while code is being recorded as a graph
 
 
 process = context_of(None, dtypes.float32, None, 0, (), False)

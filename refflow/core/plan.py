@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from refflow.core import modes
 from refflow.core.backend import current_backend
+from refflow.core.capturing import CONSTANT
 from refflow.core.layout import Layout
 from refflow.core.modes import thread, unusual
 from refflow.core.replay import Traced, replayer
@@ -101,6 +102,7 @@ class Trace:
     def register(self, tensor: Tensor) -> int:
         if isinstance(tensor, Placeholder):
             return tensor.register
+        tensor._storage.mark = CONSTANT
         self.registers.append(tensor)
         return len(self.registers) - 1
 

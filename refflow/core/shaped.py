@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import overload
 
 from refflow.core import devices, dtypes, layout as layouts
+from refflow.core.capturing import listener
 from refflow.core.layout import Layout, Shape, Size
 
 
@@ -95,6 +96,8 @@ class Shaped:
             raise IndexError(f"{caller}(): dim {dim} is out of range for shape {shape}") from None
 
     def storage_offset(self) -> int:
+        if capture := listener():
+            capture.uses_offsets = True
         return self._offset // self.itemsize
 
     def is_contiguous(

@@ -59,6 +59,8 @@ class Step(_Recording):
         super().__init__(call)
         self.kernel = kernel
         self.allocators = [backend.allocator(layout) for layout in call.results]
+        if thread.watchers:
+            self.allocators = list(map(_announcing, self.allocators))
         self.several = len(call.results) > 1
         self.elementwise = call.primitive.elementwise
         self.run: Callable[..., Any] = self._run_any
@@ -176,6 +178,16 @@ class Step(_Recording):
         node.save_results([target])
         history.rebase(target, (node, 0) if any(edges) else None, had_part)
         return target
+
+
+def _announcing(allocate: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def announced() -> Tensor:
+        made = allocate()
+        if capture := thread.capture:
+            capture.allocated(made._storage)
+        return made
+
+    return announced
 
 
 def _check_writable(target: Tensor) -> None:

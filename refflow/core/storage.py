@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from refflow.core.capturing import listener
+
 Array = NDArray[Any] | Any  # where a 0-d array is due, NumPy hands back one of its scalars
 
 
@@ -57,12 +59,14 @@ class Storage(Counter):
         "address",  # of the bytes on the host; 0 while they are not there
         "bytes",  # the same memory as an array of uint8, or None
         "loans",  # how many NumPy arrays can reach the memory, and so write to it unseen
+        "mark",  # what a capture knows of it. Usually it is not even set
         "nbytes",
         "read_only",
         "remote",  # the copy on a GPU, or None
         "tracked",  # whether any tensor on this storage has ever required a gradient
         "writes",  # counts every write, also those that `version` overlooks
     )
+    mark: Any
 
     def __init__(self, nbytes: int, bytes: Array | None = None, address: int = 0) -> None:
         self.nbytes = nbytes
@@ -91,6 +95,8 @@ class Storage(Counter):
 
     def host_bytes(self) -> Array:
         """The bytes for a brief look. The array does not keep the storage alive: see `lend`."""
+        if capture := listener():
+            capture.looked_at(self)
         self.to_host()
         assert self.bytes is not None
         return self.bytes[: self.nbytes]

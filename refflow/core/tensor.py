@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 import numpy as np
 
 from refflow.core import arrays, dtypes, history, layout as layouts, scalars
+from refflow.core.capturing import listener, refuse
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import Layout
-from refflow.core.modes import get_default_dtype, is_grad_enabled
+from refflow.core.modes import get_default_dtype, is_grad_enabled, unusual
 from refflow.core.shaped import Shaped
 from refflow.core.storage import Array, Counter, Storage, host_storage
 
@@ -108,6 +109,7 @@ class Tensor(Shaped, Methods):
         """The address of the first element, or 0. A `cpu` tensor is brought to the host."""
         if self.is_meta or not self.numel():
             return 0
+        refuse("asks for a tensor's address")
         remote = self._storage.remote
         return self._offset + (
             remote.address if self.is_cuda and remote else self._storage.to_host()
@@ -123,7 +125,8 @@ class Tensor(Shaped, Methods):
         layout, storage = self._layout, self._storage
         if layout.numel != 1:
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
-        if storage.address and not layout.neg and (read := scalars.READERS.get(layout.dtype)):
+        is_plain = storage.address and not layout.neg and not unusual
+        if is_plain and (read := scalars.READERS.get(layout.dtype)):
             return read(storage.bytes, self._offset)[0]
         if self.is_meta:
             raise RuntimeError("item(): a tensor on the meta device has no values")
@@ -286,12 +289,16 @@ class Tensor(Shaped, Methods):
     @property
     def grad(self) -> Tensor | None:
         """What `backward` has accumulated here: only for leaves, and after `retain_grad`."""
+        if capture := listener():
+            capture.uses_grads = True
         if self._grad is None and not self.is_leaf and not self.retains_grad:
             warnings.warn("only a leaf keeps its grad; call retain_grad() first", stacklevel=2)
         return self._grad
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
+        if capture := listener():
+            capture.uses_grads = True
         if grad is not None:
             if not isinstance(grad, Tensor):
                 raise TypeError(f"grad must be a tensor or None, not {type(grad).__name__}")
@@ -305,9 +312,11 @@ class Tensor(Shaped, Methods):
 
     @grad.deleter
     def grad(self) -> None:
-        self._grad = None
+        self.grad = None
 
     def _clear_grad(self, set_to_none: builtins.bool) -> None:
+        if unusual and (capture := listener()):
+            capture.uses_grads = True
         if set_to_none:
             self._grad = None
         elif self._grad is not None:

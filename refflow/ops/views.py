@@ -274,7 +274,8 @@ def as_strided(
 ) -> Tensor:
     """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
     layout = input._layout.restrided(size, stride)
-    start = input._offset if storage_offset is None else storage_offset * input.itemsize
+    start = input.itemsize * input.storage_offset()
+    start = start if storage_offset is None else storage_offset * input.itemsize
     if start < 0 or (layout.numel and start + layout.nbytes > input._storage.nbytes):
         raise RuntimeError(
             f"size {tuple(size)} with stride {tuple(stride)} at storage_offset "

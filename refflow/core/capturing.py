@@ -1,0 +1,65 @@
+"""What the lower layers tell a capture (`refflow/graph/`) that it cannot see at the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+
+from refflow.core.modes import thread, unusual
+
+if TYPE_CHECKING:
+    from refflow.core.storage import Storage
+    from refflow.core.tensor import Tensor
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+CONSTANT = "constant"
+"""The `mark` of a storage that a plan holds, and that nobody will write to."""
+
+
+class Listener(Protocol):
+    uses_grads: bool  # the code has looked at a `.grad`, or changed one
+    uses_offsets: bool  # it has asked where in its storage a tensor starts
+    ran_backward: bool
+
+    def allocated(self, storage: Storage) -> None: ...
+
+    def looked_at(self, storage: Storage) -> None:
+        """Python is reading these values, outside any kernel."""
+
+    def refuse(self, reason: str) -> None:
+        """The code is doing what no replay could repeat. It runs on, uncaptured."""
+
+    def recompute(self, numbers: Tensor, key: Hashable, function: Callable[[], Any]) -> None:
+        """Each replay is to fill `numbers` from `function`. Equal keys mean the same function."""
+
+    def call_again(self, method: Callable[..., Any], args: Any, kwargs: Any, last: bool) -> Any:
+        """Calls a method now, unrecorded, and again in each replay."""
+
+
+def listener() -> Listener | None:
+    return thread.capture if unusual else None
+
+
+def refuse(reason: str) -> None:
+    if capture := listener():
+        capture.refuse(reason)
+
+
+def stays_in_python(*, last: bool) -> Callable[[Method], Method]:
+    """For a method that a replay calls anew, because its state is made of Python numbers.
+
+    One that touches tensors must come `last`: no kernel may follow it in the captured code.
+    """
+
+    def declare(method: Method) -> Method:
+        @wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if capture := listener():
+                return capture.call_again(method, args, kwargs, last)
+            return method(*args, **kwargs)
+
+        return cast(Method, call)
+
+    return declare

@@ -1,0 +1,186 @@
+"""Writes down the kernels that some code launches, while it runs as usual."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from refflow.core.backend import backend_for
+from refflow.core.capturing import CONSTANT
+from refflow.core.devices import CPU
+from refflow.core.modes import thread
+from refflow.core.primitive import Call, Kind, copy, primitive
+from refflow.core.storage import Array, Storage, storage_of
+from refflow.core.tensor import Tensor
+from refflow.core.watching import Launch, watching
+from refflow.graph.nodes import Buffer, Node, Value
+
+
+@dataclass(frozen=True)
+class Callback:
+    key: Hashable
+    function: Callable[[], Any] = field(compare=False)
+    name: str = ""
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@primitive(Kind.DRAWS)
+def python(*, callback: Callback) -> Array:
+    """Numbers that Python works out anew in each replay, such as an optimizer's rate."""
+    return np.asarray(callback.function())
+
+
+class Recorder:
+    """Declare the inputs with `add_input`, run the code inside `recording()`, and read `nodes`.
+
+    Any other tensor that the code did not compute is taken for a constant, and is in `strays`.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.inputs: dict[Storage, tuple[Buffer, int]] = {}  # each with the offset that it is from
+        self.strays: dict[Storage, Tensor] = {}
+        self.refusal: tuple[str, str] | None = None  # why it cannot be replayed, and at which line
+        self.uses_grads = self.uses_offsets = self.ran_backward = False
+        self.runs_kernels = True
+        self._constants: dict[Storage, Buffer] = {}
+        self._looks: set[Storage] = set()  # the storages that Python read, and no input's
+        self._variables: set[Buffer] = set()  # those that may differ in the next call
+        self._token = object()  # a mark must not keep the whole recorder alive
+
+    def add_input(self, tensor: Tensor) -> Value:
+        if tensor._storage not in self.inputs:
+            buffer = Buffer(tensor._layout.nbytes, tensor.device)
+            self.inputs[tensor._storage] = buffer, tensor._offset
+            self._variables.add(buffer)
+        return self.value(tensor)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with watching(self._launch), _listening(self):
+            yield
+
+    def value(self, tensor: Tensor) -> Value:
+        storage = tensor._storage
+        if storage in self.inputs:
+            buffer, start = self.inputs[storage]
+            return Value(buffer, tensor._offset - start, tensor._layout)
+        buffer = self._known(storage) or self._constant(tensor)
+        buffer.device = tensor.device
+        return Value(buffer, tensor._offset, tensor._layout)
+
+    def written(self, tensor: Tensor) -> Value:
+        """As `value`, but a constant gives way to a copy that each replay makes afresh."""
+        value, storage = self.value(tensor), tensor._storage
+        if value.buffer.constant is None:
+            return value
+        if storage.loans:
+            self.refuse("writes to a NumPy array")
+        own = self._constants[storage] = Buffer(storage.nbytes, tensor.device)
+        source, target = value.buffer.as_bytes, own.as_bytes
+        call = Call(copy, (target.layout,), (source.layout,), {})
+        self.nodes.append(Node(call, backend_for(call), (target,), (source,)))
+        return value._replace(buffer=own)
+
+    def _known(self, storage: Storage) -> Buffer | None:
+        mark = getattr(storage, "mark", None)
+        if type(mark) is tuple and mark[0] is self._token:
+            return mark[1]  # type: ignore[no-any-return]
+        return self.inputs[storage][0] if storage in self.inputs else self._constants.get(storage)
+
+    def _constant(self, tensor: Tensor) -> Buffer:
+        storage = kept = tensor._storage
+        if tensor.is_meta:
+            self.refuse("uses the meta device")
+        elif getattr(storage, "mark", None) is not CONSTANT:
+            self.strays[storage] = tensor if tensor._base is None else tensor._base
+            with _listening(None):
+                kept = storage_of(storage.host_bytes())
+        buffer = self._constants[storage] = Buffer(storage.nbytes, tensor.device, kept)
+        return buffer
+
+    def _launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+        if thread.capture is self and not self.refusal:
+            self.add(launch, tensors)
+        if self.runs_kernels:
+            with _listening(None):
+                launch.run(tensors)
+
+    def add(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+        call, count = launch.call, len(launch.call.results)
+        if launch.backend.name == "meta":
+            self.refuse("uses the meta device")
+        changed = {*range(count), *(count + at for at in call.updated)}
+        for at in changed:
+            self.written(tensors[at])
+        values = tuple(map(self.value, tensors))
+        self._append(Node(call, launch.backend, values[:count], values[count:], user_line()))
+
+    def _append(self, node: Node) -> None:
+        self.nodes.append(node)
+        if not node.is_pure or any(each.buffer in self._variables for each in node.operands):
+            self._variables.update(each.buffer for each in node.writes)
+
+    # What the lower layers say: see `core/capturing.py`.
+
+    def allocated(self, storage: Storage) -> None:
+        storage.mark = self._token, Buffer(storage.nbytes, CPU)
+
+    def looked_at(self, storage: Storage) -> None:
+        if self._known(storage) in self._variables:
+            self.refuse("reads a tensor's values in Python")
+        elif not self._known(storage) and getattr(storage, "mark", None) is not CONSTANT:
+            self._looks.add(storage)
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or (reason, user_line())
+
+    def recompute(self, numbers: Tensor, key: Hashable, function: Callable[[], Any]) -> None:
+        self.allocated(numbers._storage)
+        self.call_back(self.value(numbers), Callback(key, function, "the optimizer's numbers"))
+
+    def call_back(self, result: Value, callback: Callback) -> None:
+        call = Call(python, (result.layout,), (), {"callback": callback})
+        backend = backend_for(call)
+        self._append(Node(call, backend, (result,), (), user_line()))
+
+    def call_again(self, method: Callable[..., Any], args: Any, kwargs: Any, last: bool) -> Any:
+        self.refuse(f"calls {method.__qualname__}")
+        return method(*args, **kwargs)
+
+
+@contextmanager
+def _listening(recorder: Recorder | None) -> Iterator[None]:
+    outer, thread.capture = thread.capture, recorder
+    try:
+        yield
+    finally:
+        thread.capture = outer
+
+
+@cache
+def is_users(filename: str) -> bool:
+    """Whether a source file is neither refflow's, NumPy's nor Python's own."""
+    ours = (f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(np.__file__).parent))
+    is_standard = filename.startswith(sysconfig.get_path("stdlib")) and "-packages" not in filename
+    return not (is_standard or filename.startswith((*ours, "<frozen")))
+
+
+def user_line() -> str:
+    """The innermost line of the user's code that is running."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
