@@ -15,6 +15,7 @@ from refflow import (
     nn as nn,
     ops as ops,
     optim as optim,
+    overrides as overrides,
     random as random,
     serialization as serialization,
     signal as signal,
@@ -135,13 +136,16 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
 if TYPE_CHECKING:
-    from refflow import distributions as distributions, profiler as profiler
+    from refflow import distributions as distributions, func as func, profiler as profiler
     from refflow._typed.functions import *  # noqa: F403
+    from refflow.func import vmap as vmap
 else:
     globals().update(_op.namespace(""))
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        if name in ("distributions", "profiler"):
+        if name in ("distributions", "func", "profiler"):
             return _import_module(f"{__name__}.{name}")
+        if name == "vmap":
+            return _import_module(f"{__name__}.func").vmap
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

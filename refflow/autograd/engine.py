@@ -18,7 +18,7 @@ from refflow.core.capturing import listener
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
 from refflow.core.modes import is_grad_enabled, thread
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import TENSOR_TYPES, Tensor
 from refflow.ops.creation import empty_like, ones_like, zeros_like
 from refflow.ops.joining import stack
 
@@ -140,7 +140,8 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
                 f"{caller}(): a gradient can be implied only for a real scalar, but output "
                 f"{position} is {output.dtype.name} of shape {tuple(output.shape)}"
             )
-        seed = ones_like(output) if seed is None else seed
+        if seed is None:
+            seed = ones_like(output if type(output) in TENSOR_TYPES else output._alias())
         if not isinstance(seed, Tensor):
             raise TypeError(
                 f"{caller}(): gradient {position} is {type(seed).__name__}, not a tensor"
@@ -191,7 +192,8 @@ class _Pass:
         if capture := listener():
             capture.ran_backward = capture.uses_grads = True
         arrived = {}
-        outer = thread.grad_enabled, thread.autocast, _thread.running
+        outer = thread.grad_enabled, thread.autocast, thread.overrides, _thread.running
+        thread.overrides = False  # gradients are plain tensors
         thread.grad_enabled, _thread.running = self.create_graph and not thread.inference, self
         autocast.choose(())
         try:
@@ -209,7 +211,7 @@ class _Pass:
                 elif self.accumulates:
                     _accumulate(node, grads)
         finally:
-            thread.grad_enabled, regions, _thread.running = outer
+            thread.grad_enabled, regions, thread.overrides, _thread.running = outer
             autocast.choose(regions)
         return arrived
 

@@ -50,6 +50,7 @@ context_of = lru_cache(maxsize=64)(Context)
 class _Thread(threading.local):
     grad_enabled = True
     inference = False
+    overrides = True  # whether an argument's `__torch_function__` is heeded
     autocast: Autocast = ()
     packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
     watchers: tuple[Watcher, ...] = ()  # the innermost last

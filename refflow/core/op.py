@@ -13,7 +13,8 @@ from refflow.core import autocast, dtypes, plan
 from refflow.core.arguments import Parameters
 from refflow.core.inplace import in_place, reshaping_in_place, with_out
 from refflow.core.modes import thread
-from refflow.core.tensor import Tensor
+from refflow.core.overriding import hand_over, overriders
+from refflow.core.tensor import TENSOR_TYPES, Tensor
 from refflow.core.varying import SharedPlans
 
 Form = Callable[..., Any]
@@ -129,7 +130,8 @@ def _public(
         return form(*plain, **keywords)
 
     if eager:
-        return _named(checked, name)
+        first = next(iter(parameters.function.__annotations__.values()))
+        return _named(checked, name, first == "Tensor")
     return plan.planned(body, name, checked, SharedPlans(checked) if any_number else None)
 
 
@@ -140,6 +142,7 @@ def shortcut(path: str) -> Callable[[Callable[[Form], Form]], None]:
         forms = next(entry.forms for entry in OPS.values() if path in entry.forms)
         general = forms[path]
         quick = update_wrapper(wrap(general), general)
+        vars(general)["shortcut"] = quick
         for name in [name for name, form in forms.items() if form is general]:
             forms[name] = quick
             if name.startswith("Tensor."):
@@ -153,8 +156,11 @@ def _attribute(view: Form) -> property:
     return property(view, lambda x, value: view(x).__setitem__(..., value))
 
 
-def _named(function: Form, name: str) -> Form:
+def _named(function: Form, name: str, takes_tensors: bool = True) -> Form:
     def call(*args: Any, **kwargs: Any) -> Any:
+        is_plain = not (takes_tensors and args) or type(args[0]) in TENSOR_TYPES
+        if not is_plain and (takers := overriders(args)):
+            return hand_over(plan.published(call), takers, args, kwargs)
         try:
             return function(*args, **kwargs)
         except Exception as error:
@@ -204,6 +210,6 @@ def _with_other(function: Form) -> Form:
             return function(x, other)
         if isinstance(other, np.ndarray):
             return function(x, x.new_tensor(other, dtype=dtypes.of_numpy(other.dtype)))
-        return NotImplemented
+        return function(x, other) if overriders([other]) else NotImplemented
 
     return call

@@ -11,13 +11,14 @@ the real tensors each time.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
 from refflow.core import modes
 from refflow.core.backend import current_backend
 from refflow.core.capturing import CONSTANT
 from refflow.core.layout import Layout
 from refflow.core.modes import thread, unusual
+from refflow.core.overriding import hand_over, overriders
 from refflow.core.replay import Traced, replayer
 from refflow.core.signatures import (
     OWN_KEYS,
@@ -73,9 +74,12 @@ class Placeholder(Tensor):
 
     __slots__ = ("register",)
 
-    def __init__(self, layout: Layout, register: int) -> None:
-        self._layout = layout
-        self.register = register
+    register: int
+
+    def __new__(cls, layout: Layout, register: int) -> Self:
+        self = object.__new__(cls)
+        self._layout, self.register = layout, register
+        return self
 
     def __getattr__(self, name: str) -> NoReturn:
         raise NeedsValues if name in Tensor.__slots__ else AttributeError(name)
@@ -185,10 +189,15 @@ def planned(
             plan = plans.get(tuple(parts)) or plan_for(tuple(parts[1:]), args, kwargs, tensors)
             return entry(*args, **kwargs) if plan is _EAGER else plan(*tensors)
         except Exception as error:
+            if checked and (takers := other_overriders(error, args, kwargs)):
+                return hand_over(published(call), takers, args, kwargs)
             blame(error, name)
             raise
 
     def plan_for(signature: Any, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
+        is_plain = not checked or TENSOR_TYPES.issuperset(map(type, tensors))
+        if not is_plain and (takers := overriders([*args, *kwargs.values()])):
+            return lambda *_: hand_over(published(call), takers, args, kwargs)
         if shared and (plan := shared.plan(args, kwargs)):
             return plan
         if not is_worth_keeping(signature):
@@ -200,6 +209,18 @@ def planned(
 
     vars(call)["plan_for"] = plan_for
     return call
+
+
+def other_overriders(error: Exception, args: Any, kwargs: Any) -> list[Any]:
+    """Those that are no tensors. They are looked for only once an op has refused them."""
+    takers = overriders([*args, *kwargs.values()]) if isinstance(error, TypeError) else []
+    return [] if any(isinstance(each, Tensor) for each in takers) else takers
+
+
+def published(form: Plan) -> Plan:
+    """The function by which programs know an op: its shortcut, if it has one."""
+    found: Plan = vars(form).get("shortcut", form)
+    return found
 
 
 def _refuse_gradients(tensors: list[Tensor]) -> None:
@@ -216,7 +237,7 @@ def planned_pair(function: Plan, name: str, otherwise: Plan) -> Plan:
     plans = new_cache()
 
     def call(a: Any, b: Any) -> Any:
-        if type(b) is not Tensor and not isinstance(b, Tensor):
+        if type(b) not in TENSOR_TYPES or type(a) not in TENSOR_TYPES:
             return otherwise(a, b)
         plan = plans.get((modes.process, a._layout, b._layout))
         if plan is None or unusual:

@@ -11,7 +11,7 @@ import numpy as np
 from refflow.core import arrays, dtypes
 from refflow.core.promotion import dtype_of_number
 from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import TENSOR_TYPES, Tensor
 
 _PREFIX = "tensor("
 
@@ -93,7 +93,7 @@ class _ComplexNotation:
         return f"{self.real(number.real)}{'' if imag.startswith('-') else '+'}{imag}j"
 
 
-def _body(tensor: Tensor) -> str:
+def _body(tensor: Tensor, margin: int) -> str:
     values, edge = arrays.memory_of(tensor), _options.edgeitems
     is_cut = [tensor.numel() > _options.threshold and size > 2 * edge for size in tensor.shape]
     kept = [
@@ -108,7 +108,7 @@ def _body(tensor: Tensor) -> str:
         if dim == tensor.ndim:
             return write(rows)
         items = [nested(row, dim + 1) for row in rows]
-        is_innermost, indent = dim == tensor.ndim - 1, len(_PREFIX) + dim
+        is_innermost, indent = dim == tensor.ndim - 1, margin + dim
         if is_cut[dim]:
             items.insert(edge, " ..." if is_innermost and edge else "...")
         if is_innermost:
@@ -139,11 +139,13 @@ def _remarks(tensor: Tensor) -> list[str]:
 
 
 def show(tensor: Tensor) -> str:
-    text = _PREFIX + ("..." if tensor.is_meta else _body(tensor) if tensor.numel() else "[]")
+    prefix = _PREFIX if type(tensor) in TENSOR_TYPES else f"{type(tensor).__name__}("
+    body = "..." if tensor.is_meta else _body(tensor, len(prefix)) if tensor.numel() else "[]"
+    text = prefix + body
     used = len(text.rpartition("\n")[2]) + 2  # with the closing bracket, and a column to spare
     for remark in _remarks(tensor):
         if used + len(remark) + 2 > _options.linewidth:
-            text, used = f"{text},\n{' ' * len(_PREFIX)}{remark}", len(_PREFIX) + len(remark)
+            text, used = f"{text},\n{' ' * len(prefix)}{remark}", len(prefix) + len(remark)
         else:
             text, used = f"{text}, {remark}", used + len(remark) + 2
     return text + ")"

@@ -10,6 +10,7 @@ import numpy as np
 from refflow.core.devices import device
 from refflow.core.dtypes import dtype
 from refflow.core.layout import Layout
+from refflow.core.modes import thread
 from refflow.core.tensor import TENSOR_TYPES, Tensor
 
 OWN_KEYS = {int, str, type(None), type(...), dtype, device, Layout}
@@ -43,6 +44,9 @@ def key_of(argument: Any, tensors: list[Tensor]) -> Any:
         return kind, describe((argument.start, argument.stop, argument.step), tensors)
     if kind is dict:
         return kind, tuple(argument), describe(argument.values(), tensors)
+    if isinstance(argument, Tensor):  # of a class that overrides ops
+        tensors.append(argument)
+        return (Tensor, argument._layout) if thread.overrides else argument._layout
     if isinstance(argument, (float, complex, np.inexact)):
         return kind, repr(argument)  # 0.0 == -0.0
     return (kind, argument) if isinstance(argument, Hashable) else _MUTABLE

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
-from refflow.core import arrays, dtypes, history, layout as layouts, scalars
+from refflow.core import arrays, dtypes, history, layout as layouts, overriding, scalars
 from refflow.core.capturing import listener, refuse
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import Layout
 from refflow.core.modes import get_default_dtype, is_grad_enabled, unusual
+from refflow.core.overriding import TENSOR_TYPES as TENSOR_TYPES
 from refflow.core.shaped import Shaped
 from refflow.core.storage import Array, Counter, Storage, host_storage
 
@@ -69,13 +70,29 @@ class Tensor(Shaped, Methods):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        TENSOR_TYPES.add(cls)
+        handler = getattr(cls.__torch_function__, "__func__", cls.__torch_function__)
+        is_default = handler is vars(Tensor)["__torch_function__"].__func__
+        if is_default and cls.__module__.startswith("refflow."):  # ours are plain unless they say
+            handler = overriding.disabled
+            type.__setattr__(cls, "__torch_function__", classmethod(handler))
+        if handler is overriding.disabled:
+            TENSOR_TYPES.add(cls)
 
-    def __init__(self, *data: Any) -> None:
-        blank = from_array(np.empty(0, get_default_dtype().numpy))
-        made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data)
+    def __new__(cls, *data: Any, device: Any = None) -> Self:
+        blank = from_array(np.empty(0, get_default_dtype().numpy)).to(device)
+        with overriding.DisableTorchFunctionSubclass():
+            made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data)
+        self = object.__new__(cls)
         self._become(made)
         self._edge = made._edge
+        return self
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Is given each op on a subclass. This one runs it, and puts the results in that class."""
+        if not all(issubclass(cls, kind) for kind in types):
+            return NotImplemented
+        return _in_class(overriding.disabled(cls, func, types, args, kwargs), cls)
 
     def _become(self, other: Tensor) -> None:
         """Takes the memory and the counter of `other`, and none of its history."""
@@ -224,7 +241,8 @@ class Tensor(Shaped, Methods):
     def __repr__(self) -> str:
         from refflow.core.printing import show
 
-        return show(self)
+        with overriding.DisableTorchFunctionSubclass():
+            return show(self)
 
     def __format__(self, specification: str) -> str:
         if self.ndim or self.is_meta:
@@ -391,9 +409,19 @@ class Tensor(Shaped, Methods):
 
     def as_subclass(self, cls: type[Subclass]) -> Subclass:
         """A view of this tensor that is an instance of `cls`."""
-        view = self.view(self.shape)
-        view.__class__ = cls
+        with overriding.DisableTorchFunctionSubclass():
+            view = Tensor.view(self, self._layout.shape)
+        view._layout, view.__class__ = self._layout, cls
         return cast(Subclass, view)
+
+    @staticmethod
+    def _make_subclass(
+        cls: type[Subclass], data: Tensor, require_grad: builtins.bool = False
+    ) -> Subclass:
+        """A leaf of that class on the memory of `data`."""
+        made = object.__new__(cls)
+        made._become(data)
+        return made.requires_grad_(require_grad)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         from refflow.core.copying import reduce
@@ -406,8 +434,15 @@ class Tensor(Shaped, Methods):
         return deep_copy(self, memo)
 
 
-TENSOR_TYPES: set[type] = {Tensor}
-"""`Tensor` and its subclasses: a look-up here is quicker than `isinstance`."""
+TENSOR_TYPES.add(Tensor)
+
+
+def _in_class(result: Any, cls: type[Tensor]) -> Any:
+    if isinstance(result, Tensor):
+        return result if isinstance(result, cls) else result.as_subclass(cls)
+    if isinstance(result, tuple | list):
+        return getattr(result, "_make", type(result))([_in_class(each, cls) for each in result])
+    return result
 
 
 def wrap(storage: Storage, offset: int, layout: Layout) -> Tensor:

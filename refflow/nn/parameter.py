@@ -114,6 +114,9 @@ class UninitializedParameter(UninitializedTensorMixin, Parameter):
 class UninitializedBuffer(UninitializedTensorMixin):
     cls_to_become = Tensor
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return object.__new__(cls)
+
     def __init__(
         self,
         requires_grad: bool = False,

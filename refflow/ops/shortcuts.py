@@ -17,7 +17,7 @@ from refflow.core.op import Form, shortcut
 from refflow.core.plan import new_cache, remember
 from refflow.core.step import view_of
 from refflow.core.storage import borrowed_storage, host_storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor import TENSOR_TYPES, Tensor, wrap
 from refflow.ops import from_data, indexing, slicing  # noqa: F401 (they declare the ops)
 
 _BOUNDS = {int, type(None)}
@@ -27,7 +27,8 @@ _MOST_PARTS = 4096  # so that walking along a long dim does not push out every p
 
 
 def _is_unrecorded(x: Tensor) -> bool:
-    if unusual and thread.trace is not None:
+    """Whether neither autograd, nor a plan, nor a subclass wants to know of a view."""
+    if type(x) not in TENSOR_TYPES or (unusual and thread.trace is not None):
         return False
     return not (x._storage.tracked and thread.grad_enabled)
 

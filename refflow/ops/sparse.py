@@ -27,6 +27,9 @@ class SparseRows(Tensor):
 
     is_sparse = True
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return object.__new__(cls)
+
     def __init__(self, rows: Tensor, values: Tensor, height: int, coalesced: bool = False) -> None:
         self._layout: Layout = dense((height, values.shape[1]), values.dtype, values.device)
         self._edge = self._base = None
