@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core import naming
+
 _OUTSIDE_NUMPY = ("bfloat16", "complex32")
 
 
@@ -56,7 +58,7 @@ class dtype:
         return self if self.is_complex else BY_NAME[f"complex{16 * self.itemsize}"]
 
     def __repr__(self) -> str:
-        return f"refflow.{self.name}"
+        return f"{naming.package}.{self.name}"
 
     def __reduce__(self) -> str:
         return self.name
@@ -127,15 +129,11 @@ class finfo:
         from refflow.core.modes import get_default_dtype
 
         real = OF_PYTHON.get(type, type or get_default_dtype()).to_real()
-        if not real.is_floating_point:
+        if real not in FLOAT_LIMITS:
             raise TypeError(f"finfo(): {type} is not a floating dtype; use iinfo")
-        fraction_bits, top_exponent, digits = _FLOAT_FORMATS[real]
+        self.bits, self.eps, self.max, self.tiny, digits = FLOAT_LIMITS[real]
         self.dtype = real.name
-        self.bits = 8 * real.itemsize
-        self.eps: float = 2.0**-fraction_bits
-        self.max: float = (2 - self.eps) * 2.0**top_exponent
-        self.min = -self.max
-        self.tiny = self.smallest_normal = float(2.0 ** (1 - top_exponent))
+        self.min, self.smallest_normal = -self.max, self.tiny
         self.resolution = float(f"1e-{digits}")
 
     def __repr__(self) -> str:
@@ -144,12 +142,20 @@ class finfo:
         return f"finfo({limits}, dtype={self.dtype})"
 
 
-# Bits of the fraction, the largest exponent, and whole decimal digits.
-_FLOAT_FORMATS = {
-    float16: (10, 15, 3),
-    bfloat16: (7, 127, 2),
-    float32: (23, 127, 6),
-    float64: (52, 1023, 15),
+Limits = tuple[int, float, float, float, int]
+"""Bits, eps, the largest number, the smallest normal one, and whole decimal digits."""
+
+
+def _ieee(bits: int, fraction_bits: int, top_exponent: int, digits: int) -> Limits:
+    eps = 2.0**-fraction_bits
+    return bits, eps, (2 - eps) * 2.0**top_exponent, 2.0 ** (1 - top_exponent), digits
+
+
+FLOAT_LIMITS = {
+    float16: _ieee(16, 10, 15, 3),
+    bfloat16: _ieee(16, 7, 127, 2),
+    float32: _ieee(32, 23, 127, 6),
+    float64: _ieee(64, 52, 1023, 15),
 }
 
 

@@ -9,6 +9,7 @@ from functools import lru_cache
 from math import prod
 from typing import Any, SupportsIndex, overload
 
+from refflow.core import naming
 from refflow.core.devices import CPU, device
 from refflow.core.dtypes import dtype
 
@@ -49,12 +50,12 @@ class Size(tuple[int, ...]):
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        return f"refflow.Size({list(self)})"
+        return f"{naming.package}.Size({list(self)})"
 
 
 class _Named(Enum):
     def __repr__(self) -> str:
-        return f"refflow.{self.name}"
+        return f"{naming.package}.{self.name}"
 
     __str__ = __repr__
 

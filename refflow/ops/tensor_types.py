@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import devices, dtypes, modes
+from refflow.core import devices, dtypes, modes, naming
 from refflow.core.devices import Device
 from refflow.core.layout import Size
 from refflow.core.modes import get_default_dtype
@@ -83,7 +83,7 @@ def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
     """
     if dtype is None:
         own = tensor_type(self.dtype, self.is_cuda)
-        return f"{own.__module__}.{own.__name__}"
+        return f"{own.__module__}.{own.__name__}".replace("refflow", naming.package)
     if isinstance(dtype, dtypes.dtype):
         return self.to(dtype)
     kind = _named(dtype)

@@ -41,8 +41,9 @@ class Tree:
 
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
+    if TYPE_CHECKING:  # libraries evaluate a module's annotations, and `Module` is not known here
+        _modules: dict[str, Module | None]
 
     def _blank_state(self) -> dict[str, Any]:
         """The attributes that every module starts with. Each base of `Module` adds its own."""

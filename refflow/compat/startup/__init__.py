@@ -1,0 +1,1 @@
+"""The folder that is put on a child process's `PYTHONPATH`, for its `sitecustomize`."""

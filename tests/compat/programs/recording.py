@@ -1,0 +1,73 @@
+"""What the programs in this folder share. They are plain PyTorch, and run on either library.
+
+`PROGRAM FILE [CASE ...]` pickles, for each case, what it returns or else its traceback.
+"""
+
+import importlib.util
+import pickle
+import sys
+import traceback
+
+import numpy as np
+import torch
+
+if torch.Tensor.__module__ == "torch":
+    # torchvision's wheel is built for CUDA, and beside the CPU's torch it misses these two ops.
+    for op in ("nms", "qnms"):
+        torch.library.define(
+            f"torchvision::{op}", "(Tensor boxes, Tensor scores, float t) -> Tensor"
+        )
+
+CASES = {}
+
+
+def case(function):
+    CASES[function.__name__] = function
+    return function
+
+
+def normal(*shape):
+    return torch.tensor(np.random.default_rng(0).standard_normal(shape, np.float32))
+
+
+def tokens(*shape):
+    return torch.tensor(np.random.default_rng(0).integers(3, 50, shape))
+
+
+def cat():
+    from PIL import Image
+    from skimage.data import chelsea
+
+    return Image.fromarray(chelsea())
+
+
+def gradients(model):
+    """As one vector, since some are zero but for rounding. Large ones are sampled."""
+    found = [p.grad.flatten() for p in model.parameters() if p.grad is not None]
+    return torch.cat([each[:: 1 + len(each) // 4096] for each in found])
+
+
+def with_gradients(model, *outputs):
+    sum((y * normal(*y.shape)).sum() for y in outputs).backward()
+    return {"outputs": outputs, "gradients": gradients(model)}
+
+
+def plain(value):
+    if isinstance(value, torch.Tensor):
+        return np.array(value.detach().numpy())
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def main():
+    path, *names = sys.argv[1:]
+    results = {"library": importlib.util.find_spec("torch").origin}
+    for name in names or CASES:
+        torch.manual_seed(0)
+        try:
+            results[name] = plain(CASES[name]())
+        except Exception:
+            results[name] = RuntimeError(traceback.format_exc())
+    with open(path, "wb") as file:
+        pickle.dump(results, file)

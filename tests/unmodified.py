@@ -1,0 +1,49 @@
+"""Runs a program of `tests/compat/programs` on PyTorch and under `refflow run`, and compares."""
+
+import fcntl
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+PROGRAMS = Path(__file__).with_name("compat") / "programs"
+
+
+def results(folder, program, python=sys.executable, **environment):
+    """What PyTorch gives and what refflow gives. Test processes that share `folder` run it once."""
+    found = []
+    for name, command in ("torch", [sys.executable]), ("refflow", [python, "-m", "refflow", "run"]):
+        path = folder / f"{program}.{name}.pickle"
+        with open(path.with_suffix(".lock"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not path.exists():
+                command = [*command, PROGRAMS / f"{program}.py", path]
+                subprocess.run(command, env=os.environ | environment, check=True)
+        found.append(pickle.loads(path.read_bytes()))
+        assert Path(found[-1].pop("library")).parent.name == name
+    return found
+
+
+def assert_agree(actual, expected, where="result"):
+    """All must be equal, but floats only in half the digits of the largest among them."""
+    for side in (expected, actual):
+        if isinstance(side, Exception):
+            raise side
+    assert type(actual) is type(expected), where
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys(), where
+        for key in expected:
+            assert_agree(actual[key], expected[key], f"{where}[{key!r}]")
+    elif isinstance(expected, list):
+        for at, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_agree(*pair, f"{where}[{at}]")
+    elif np.asarray(expected).dtype.kind == "f":
+        precision = np.finfo(np.float32 if isinstance(expected, float) else expected.dtype)
+        allowed = np.sqrt(precision.eps) * np.abs(expected).max()
+        assert 0 < allowed < np.inf, f"{where} holds nothing to compare"
+        np.testing.assert_allclose(actual, expected, 0, allowed, err_msg=where, strict=True)
+    else:
+        np.testing.assert_array_equal(actual, expected, where, strict=True)
