@@ -51,7 +51,7 @@ def interpolate(
     - "area" is `adaptive_avg_pool2d` and its like.
 
     The step is `1 / scale_factor`; without one, or with `recompute_scale_factor`, it is the ratio
-    of the sizes. A uint8 image is rounded after each dim.
+    of the sizes. A uint8 image is blended with 16-bit weights, and rounded after each dim.
     """
     if mode in _BLOCKY and align_corners is not None:
         raise ValueError(f"align_corners cannot be set in mode {mode!r}, which does not blend")
@@ -74,7 +74,7 @@ def interpolate(
         axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
         if mode in _BLOCKY:
             y = picked(y, dim, _nearest(input, axis, mode, sizes))
-        elif axis.size != axis.resized or (mode == "bicubic" and not antialias):
+        elif axis.size != axis.resized or (mode == "bicubic" and not (antialias or takes_bytes)):
             y = _blended(y, axis, mode, antialias)
     return in_format(y.clone() if y is input else y, apparent_format(input))
 
@@ -161,8 +161,28 @@ def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
         sources, weights = _filtered(outputs, axis, *_FILTERS[mode])
     else:
         sources, weights = _neighbours(outputs, axis, is_cubic=mode == "bicubic")
-    y = blend(x, axis.dim, sources.long(), weights)
-    return y if image.is_floating_point() else (y + 0.5).clamp(0, 255).to(image.dtype)
+    if image.is_floating_point():
+        return blend(x, axis.dim, sources.long(), weights)
+    weights = _fixed_point(weights if antialias else _merged(sources, weights))
+    return (blend(x, axis.dim, sources.long(), weights) + 0.5).clamp(0, 255).to(image.dtype)
+
+
+def _merged(sources: Tensor, weights: Tensor) -> Tensor:
+    """Where an output takes an edge several times, the first of them gets all their weight."""
+    same = sources[:, :, None] == sources[:, None, :]
+    return (same * weights[:, None, :]).sum(2).where(same.tril(-1).sum(2) == 0, 0)
+
+
+_INT16_LIMIT, _MOST_FRACTION_BITS = 2**15 - 0.5, 22
+
+
+def _fixed_point(weights: Tensor) -> Tensor:
+    """Rounded to as many binary places as let the largest fit an int16.
+
+    That decides one pixel in a hundred, and pretrained models are fed by it.
+    """
+    places = ((_INT16_LIMIT / weights.max()).log2().ceil() - 1).clamp(max=_MOST_FRACTION_BITS)
+    return (weights.abs() * places.exp2() + 0.5).floor().copysign(weights) / places.exp2()
 
 
 def _neighbours(outputs: Tensor, axis: _Axis, is_cubic: bool) -> tuple[Tensor, Tensor]:
