@@ -25,7 +25,9 @@ test-all: test
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
 
 ## Check that the oracle finds the known faults of Paddle, JAX, MLX and tinygrad. It needs clang.
-test-peers: .venv/dev.stamp .venv/peers.stamp
+## Also run pretrained models of timm and transformers without torch, which downloads 3 GB.
+test-peers: .venv/dev.stamp .venv/peers.stamp .venv/torchless.stamp
+	REFFLOW_TORCHLESS_PYTHON=$(CURDIR)/.venv/torchless/bin/python \
 	REFFLOW_PEERS_PYTHON=$(CURDIR)/.venv/peers/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)
 
 ## Race refflow against PyTorch on the CPU. ARGS="--only models" or ARGS=--quick narrows it.
@@ -70,8 +72,16 @@ $(BIN)/python:
 	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	@touch $@
 
+# What a user of timm and transformers has, with no torch. The tests run refflow from this folder.
+.venv/torchless.stamp: tests/peers/torchless.txt tests/compat/without-deps.txt | $(BIN)/python
+	$(BIN)/python -m venv .venv/torchless
+	$(PIP:$(BIN)/%=.venv/torchless/bin/%) --requirement $<
+	$(PIP:$(BIN)/%=.venv/torchless/bin/%) --no-deps --requirement tests/compat/without-deps.txt
+	@touch $@
+
 # The tests need the C kernels, so here a failure to build them is an error.
 .venv/dev.stamp: $(C_BUILD) | $(BIN)/python
 	$(PIP) torch==2.13.0
 	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[cuda,dev,examples]"
+	$(PIP) --no-deps --requirement tests/compat/without-deps.txt
 	@touch $@ .venv/demo.stamp

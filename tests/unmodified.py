@@ -1,6 +1,5 @@
 """Runs a program of `tests/compat/programs` on PyTorch and under `refflow run`, and compares."""
 
-import fcntl
 import os
 import pickle
 import subprocess
@@ -12,19 +11,19 @@ import numpy as np
 PROGRAMS = Path(__file__).with_name("compat") / "programs"
 
 
-def results(folder, program, python=sys.executable, **environment):
-    """What PyTorch gives and what refflow gives. Test processes that share `folder` run it once."""
-    found = []
+def assert_cases_agree(subtests, folder, program, python=sys.executable, **environment):
+    """Each case of the program is a subtest. `python` is the one that runs refflow."""
+    found = {}
     for name, command in ("torch", [sys.executable]), ("refflow", [python, "-m", "refflow", "run"]):
-        path = folder / f"{program}.{name}.pickle"
-        with open(path.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not path.exists():
-                command = [*command, PROGRAMS / f"{program}.py", path]
-                subprocess.run(command, env=os.environ | environment, check=True)
-        found.append(pickle.loads(path.read_bytes()))
-        assert Path(found[-1].pop("library")).parent.name == name
-    return found
+        path = folder / f"{name}.pickle"
+        command = [*command, PROGRAMS / f"{program}.py", path]
+        subprocess.run(command, env=os.environ | environment, cwd=PROGRAMS.parents[2], check=True)
+        found[name] = pickle.loads(path.read_bytes())
+        assert Path(found[name].pop("library")).parent.name == name
+    assert found["torch"] and found["torch"].keys() == found["refflow"].keys()
+    for case, expected in found["torch"].items():
+        with subtests.test(case):
+            assert_agree(found["refflow"][case], expected)
 
 
 def assert_agree(actual, expected, where="result"):

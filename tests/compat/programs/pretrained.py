@@ -7,15 +7,16 @@ import recording
 import timm
 import torch
 import transformers as hf
-from recording import CASES, case, cat, gradients, normal, with_gradients
+from recording import CASES, case, cat, gradients, in_float64, normal, with_gradients
 
 PROMPT = "The best way to learn how a framework works is"
 
 
 def timm_model(name, pretrained=False):
-    model = timm.create_model(name, pretrained=pretrained).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return with_gradients(model, model(transform(cat())[None]))
+    with in_float64():
+        model = timm.create_model(name, pretrained=pretrained).eval()
+    image = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(cat())[None]
+    return with_gradients(model, model(image.double())), model.float()(image)
 
 
 CASES["timm_resnet50"] = partial(timm_model, "resnet50.a1_in1k", pretrained=True)
@@ -28,8 +29,7 @@ def language_model(name, kind, text):
     model = kind.from_pretrained(name)
     inputs = hf.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt")
     output = model(**inputs, labels=inputs["input_ids"])
-    output.loss.backward()
-    return output.loss, output.logits, gradients(model)
+    return output.loss, with_gradients(model, output.logits)
 
 
 def written(name):
@@ -58,14 +58,25 @@ def t5():
     return language_model(name, hf.AutoModelForSeq2SeqLM, text), translated
 
 
-def looked_at(name, task):
-    look = hf.pipeline(task, name, device="cpu")
+def classified(name):
+    look = hf.pipeline("image-classification", name, device="cpu")
     output = look.model(**look.image_processor(cat(), return_tensors="pt"))
     return look(cat()), with_gradients(look.model, output.logits)
 
 
-CASES["detr"] = partial(looked_at, "facebook/detr-resnet-50", "object-detection")
-CASES["vit"] = partial(looked_at, "google/vit-base-patch16-224", "image-classification")
+CASES["vit"] = partial(classified, "google/vit-base-patch16-224")
+CASES["swin"] = partial(classified, "microsoft/swin-tiny-patch4-window7-224")
+
+
+@case
+def detr():
+    look = hf.pipeline("object-detection", "facebook/detr-resnet-50", device="cpu")
+    found, single = look(cat()), look.model(**look.image_processor(cat(), return_tensors="pt"))
+    small = look.image_processor(cat(), do_resize=False, return_tensors="pt").pixel_values
+    with in_float64():
+        double = look.model.double()(small.double())
+    both = with_gradients(look.model, double.logits, double.pred_boxes)
+    return found, single.logits, single.pred_boxes, both
 
 
 @case
@@ -78,12 +89,6 @@ def vit_mae():
     output = model(**inputs)
     output.loss.backward()
     return output.loss, output.logits, output.mask, gradients(model)
-
-
-@case
-def swin():
-    model = hf.SwinForImageClassification(hf.SwinConfig(num_labels=1000)).eval()
-    return with_gradients(model, model(normal(1, 3, 224, 224)).logits)
 
 
 def heard(name):

@@ -3,6 +3,7 @@
 `PROGRAM FILE [CASE ...]` pickles, for each case, what it returns or else its traceback.
 """
 
+import contextlib
 import importlib.util
 import pickle
 import sys
@@ -50,6 +51,20 @@ def gradients(model):
 def with_gradients(model, *outputs):
     sum((y * normal(*y.shape)).sum() for y in outputs).backward()
     return {"outputs": outputs, "gradients": gradients(model)}
+
+
+@contextlib.contextmanager
+def in_float64():
+    """For the gradients of large networks with ReLUs.
+
+    In float32 some input of a ReLU is within rounding of 0, and may fall on either side. That puts
+    PyTorch's own gradients of MobileNetV2 1% away from those that it gives in float64.
+    """
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def plain(value):

@@ -11,7 +11,7 @@ import timm.optim
 import timm.utils
 import torch
 import transformers as hf
-from recording import CASES, case, cat, gradients, normal, tokens, with_gradients
+from recording import CASES, case, cat, gradients, in_float64, normal, tokens, with_gradients
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
@@ -80,6 +80,7 @@ def torchvision_boxes_follow_their_image():
 
 
 @case
+@in_float64()
 def moco():
     """Two steps against a queue of negatives, with keys from a momentum encoder."""
     query = timm.create_model("resnet50", num_classes=16, zero_init_last=False, **TIMM["resnet50"])
