@@ -82,6 +82,6 @@ $(BIN)/python:
 # The tests need the C kernels, so here a failure to build them is an error.
 .venv/dev.stamp: $(C_BUILD) | $(BIN)/python
 	$(PIP) torch==2.13.0
-	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[cuda,dev,examples]"
+	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[cuda,dev,distributed,examples]"
 	$(PIP) --no-deps --requirement tests/compat/without-deps.txt
 	@touch $@ .venv/demo.stamp

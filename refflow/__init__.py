@@ -136,7 +136,12 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
 if TYPE_CHECKING:
-    from refflow import distributions as distributions, func as func, profiler as profiler
+    from refflow import (
+        distributed as distributed,
+        distributions as distributions,
+        func as func,
+        profiler as profiler,
+    )
     from refflow._typed.functions import *  # noqa: F403
     from refflow.func import vmap as vmap
 else:
@@ -144,7 +149,7 @@ else:
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        if name in ("distributions", "func", "profiler"):
+        if name in ("distributed", "distributions", "func", "profiler"):
             return _import_module(f"{__name__}.{name}")
         if name == "vmap":
             return _import_module(f"{__name__}.func").vmap

@@ -36,7 +36,7 @@ class Cuda(Backend):
     def fallback(self, call: Call) -> Kernel:
         """The body runs on the host. Storages come when it looks, and return when next needed."""
         on_host = super().fallback(call)
-        is_counted = call.primitive.kind is not Kind.DRAWS  # draws are meant to be the host's
+        is_counted = call.primitive.kind not in (Kind.DRAWS, Kind.COMMUNICATES)  # the host's jobs
         dtypes = ", ".join(sorted({layout.dtype.name for layout in call.layouts}))
         count = len(call.results)
         written = [*range(count), *(count + position for position in call.updated)]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from refflow.autograd.anomaly import watched
@@ -168,6 +168,11 @@ def running_node() -> Node | None:
     return _thread.running.node if _thread.running else None
 
 
+def outermost_pass() -> _Pass | None:
+    """The backward pass that this thread is in, and that may have started others."""
+    return _thread.running.outermost if _thread.running else None
+
+
 class _Pass:
     def __init__(
         self,
@@ -182,8 +187,31 @@ class _Pass:
         self.accumulates = accumulates
         self.useful: set[Node] | None = None  # those that lead to a target; None for all
         self.waiting: dict[Node, Arrivals] = {}
-        self.queue: list[tuple[int, Node]] = []
+        self.queue: list[tuple[float, Node]] = []
         self.node: Node | None = None  # the one that is running
+        self.outer = _thread.running
+        self.afterwards: list[Callable[[], None]] = []  # called once every node has run
+        self.turns: dict[Node, float] = {}  # that stand in for the `order` of some nodes
+
+    @property
+    def outermost(self) -> _Pass:
+        return self.outer.outermost if self.outer else self
+
+    def hurry_leaves(self) -> None:
+        """Leaves are old, and so run last. From now on, each runs once its gradient is whole."""
+        stack = [*self.waiting, *filter(None, [self.node])]
+        seen, last_senders = set(stack), dict[Node, int]()
+        while stack:
+            node = stack.pop()
+            for below, _ in filter(None, node.inputs):
+                if type(below) is AccumulateGrad:
+                    last_senders[below] = min(node.order, last_senders.get(below, node.order))
+                elif below not in seen:
+                    seen.add(below)
+                    stack.append(below)
+        steps = len(last_senders) + 1  # no two turns may be equal
+        for at, (leaf, order) in enumerate(last_senders.items(), 1):
+            self.turns[leaf] = order - at / steps
 
     def run(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
         """Returns what arrived at the targets."""
@@ -210,6 +238,8 @@ class _Pass:
                     self.step(node, grads)
                 elif self.accumulates:
                     _accumulate(node, grads)
+            for callback in self.afterwards:
+                callback()
         finally:
             thread.grad_enabled, regions, thread.overrides, _thread.running = outer
             autocast.choose(regions)
@@ -221,7 +251,8 @@ class _Pass:
             if self.useful is not None and node not in self.useful:
                 return
             arrivals = self.waiting[node] = [None] * node.outputs
-            heapq.heappush(self.queue, (-node.order, node))
+            turn = self.turns.get(node, node.order) if self.turns else node.order
+            heapq.heappush(self.queue, (-turn, node))
         before = arrivals[output]
         arrivals[output] = grad if before is None else before + grad
 

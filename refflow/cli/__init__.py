@@ -2,7 +2,7 @@
 
 import typer
 
-from refflow.cli import golden, run
+from refflow.cli import golden, launch, run
 from refflow.cli.check import check
 from refflow.cli.explain import explain
 from refflow.cli.info import info
@@ -19,6 +19,7 @@ app.command()(check)
 app.command()(explain)
 app.command()(info)
 app.command(context_settings=run.SETTINGS)(run.run)
+app.command(context_settings=launch.SETTINGS)(launch.launch)
 app.add_typer(golden.app, name="golden")
 app.command("map")(map_apis)
 

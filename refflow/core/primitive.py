@@ -37,6 +37,7 @@ class Kind(Enum):
     REDUCES = auto()  # any other rounded function over the attribute `dims`: `prod`, `softmax`
     SOLVES = auto()  # backward-stable linear algebra on the last two dims: `inv`
     DRAWS = auto()  # random numbers, from the host's generator
+    COMMUNICATES = auto()  # values from other processes, which all call it in one order
     VIEW = auto()  # no numbers at all
     FORMULA = auto()  # whatever the ops in its body do
 

@@ -69,7 +69,7 @@ class Step(_Recording):
             self.run = (
                 self._unary() if count == 1 else self._binary() if count == 2 else self._one()
             )
-        is_pure = call.primitive.kind.name != "DRAWS" and not call.updated
+        is_pure = call.primitive.kind.name not in ("DRAWS", "COMMUNICATES") and not call.updated
         self.is_repeatable = backend.keeps_constants and is_pure and not thread.watchers
 
     def _run_any(self, *operands: Tensor) -> Tensor | list[Tensor]:

@@ -1,5 +1,8 @@
 """Neural networks: `Module`, and the layers built on it."""
 
+from typing import TYPE_CHECKING
+
+from refflow.core.later import defined_later
 from refflow.nn import common_types, functional, init, modules, parallel, utils
 from refflow.nn.modules import *  # noqa: F403
 from refflow.nn.parallel import DataParallel
@@ -12,11 +15,17 @@ from refflow.nn.parameter import (
 )
 from refflow.ops.nn.losses import LinearCrossEntropyOptions
 
+if TYPE_CHECKING:
+    from refflow.distributed.batch_norm import SyncBatchNorm
+else:
+    __getattr__ = defined_later(__name__, SyncBatchNorm="distributed.batch_norm")
+
 __all__ = [
     "Buffer",
     "DataParallel",
     "LinearCrossEntropyOptions",
     "Parameter",
+    "SyncBatchNorm",
     "UninitializedBuffer",
     "UninitializedParameter",
     "common_types",

@@ -1,0 +1,202 @@
+"""Averaging gradients between ranks, a bucket at a time, while the backward pass goes on."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from refflow.autograd import engine, no_grad
+from refflow.core import dtypes
+from refflow.core.devices import CPU
+from refflow.core.storage import Counter as VersionCounter
+from refflow.core.tensor import Tensor
+from refflow.distributed.groups import ProcessGroup
+from refflow.distributed.objects import from_all
+from refflow.distributed.transfers import ReduceOp, Transfer, transfer
+from refflow.distributed.work import Future
+from refflow.ops.arithmetic import div
+from refflow.ops.creation import empty_like
+from refflow.ops.from_data import tensor
+
+_SUM = Transfer("Allreduce", ReduceOp.SUM)
+_divide_into: Callable[..., Tensor] = div  # whose signature does not show `out=`
+
+
+class GradBucket:
+    """The gradients of some parameters, end to end in one vector."""
+
+    def __init__(self, parameters: list[Tensor], index: int, is_last: bool) -> None:
+        self._parameters, self._index, self._is_last = parameters, index, is_last
+        sizes = [each.numel() for each in parameters]
+        self._buffer = parameters[0].new_zeros(sum(sizes))
+        self._gradients = []
+        for each, start in zip(parameters, itertools.accumulate(sizes, initial=0), strict=False):
+            strides = empty_like(each, device="meta").stride()
+            self._gradients.append(self._buffer.as_strided(each.shape, strides, start).detach())
+            self._gradients[-1]._counter = VersionCounter()
+
+    def index(self) -> int:
+        return self._index
+
+    def is_last(self) -> bool:
+        return self._is_last
+
+    def parameters(self) -> list[Tensor]:
+        return self._parameters
+
+    def gradients(self) -> list[Tensor]:
+        return self._gradients
+
+    def buffer(self) -> Tensor:
+        return self._buffer
+
+    def set_buffer(self, buffer: Tensor) -> None:
+        self._buffer.copy_(buffer)
+
+
+def _divide(parameters: Sequence[Tensor], limits: Sequence[float]) -> list[GradBucket]:
+    """The last parameters get their gradients first. The last limit, in bytes, repeats."""
+    runs: list[list[Tensor]] = []
+    filling: dict[Any, list[Tensor]] = {}
+    for each in reversed(parameters):
+        run = filling.setdefault(kind := (each.dtype, each.device), [])
+        run.append(each)
+        if sum(x.nbytes for x in run) >= limits[min(len(runs), len(limits) - 1)]:
+            runs.append(filling.pop(kind))
+    runs += filling.values()
+    return [GradBucket(run, index, index == len(runs) - 1) for index, run in enumerate(runs)]
+
+
+class Reducer:
+    """Once armed, it averages the gradients of the next backward pass.
+
+    Buckets start in one order on all ranks, each when all its gradients are there. Those that
+    wait for an unused parameter start when the pass ends.
+    """
+
+    def __init__(
+        self,
+        named: Mapping[str, Tensor],
+        sparse: set[Tensor],
+        group: ProcessGroup,
+        limits: Sequence[float],
+        shares_memory: bool,
+        is_static: bool,
+    ) -> None:
+        self.group, self.shares_memory, self.is_static = group, shares_memory, is_static
+        self.names = {each: name for name, each in named.items()}
+        self.sparse = [each for each in self.names if each in sparse]
+        self.limits = limits
+        self.hook: Callable[[GradBucket], Future] | None = None
+        self.is_armed = False
+        self.expected: Counter[Tensor] | None = None  # under `static_graph`, arrivals in a pass
+        self._pass: object = None
+        self._layouts: list[Any] = []
+
+    def arm(self) -> None:
+        self.is_armed = True
+        if self._layouts != (layouts := [each._layout for each in self.names]):  # after a `to`
+            self._layouts, skipped = layouts, set(self.sparse)
+            self.buckets = _divide([x for x in self.names if x not in skipped], self.limits)
+            self._places = {
+                each: (bucket, slot)
+                for bucket in self.buckets
+                for each, slot in zip(bucket.parameters(), bucket.gradients(), strict=True)
+            }
+
+    def begin(self) -> None:
+        """Called inside a backward pass, at least once before its first gradient is taken."""
+        running = engine.outermost_pass()
+        if running is not self._pass and running is not None and running.accumulates:
+            self._pass, self.is_armed = running, False
+            self._arrivals: Counter[Tensor] = Counter()
+            self._filled: set[Tensor] = set()
+            self._futures: list[Future] = []
+            self._lacking = [len(bucket.parameters()) for bucket in self.buckets]
+            running.afterwards.append(self._finish)
+            running.hurry_leaves()
+
+    def arrive(self, parameter: Tensor) -> None:
+        """The hook of each parameter, for when its `.grad` has been added to."""
+        if self.is_armed:
+            self.begin()
+        if self._pass is not engine.outermost_pass() or parameter._grad is None:
+            return
+        self._arrivals[parameter] += 1
+        if parameter not in self._places or (self.is_static and self.expected is None):
+            return
+        if self._arrivals[parameter] < (self.expected[parameter] if self.expected else 1):
+            return
+        index = self._places[parameter][0].index()
+        if index < len(self._futures) or (parameter in self._filled and self.shares_memory):
+            raise RuntimeError(
+                f"{self.names[parameter]} got a second gradient in one backward pass, after the "
+                "first was sent. Checkpoint with use_reentrant=False, or pass static_graph=True"
+            )
+        self._lacking[index] -= parameter not in self._filled
+        self._fill(parameter)
+        while len(self._futures) < len(self.buckets) and not self._lacking[len(self._futures)]:
+            self._start(self.buckets[len(self._futures)])
+        all(future.done() for future in self._futures)  # which is what moves their data
+
+    @no_grad()
+    def _fill(self, parameter: Tensor) -> None:
+        """Dividing before the sum keeps 16-bit floats from overflowing."""
+        self._filled.add(parameter)
+        slot, grad = self._places[parameter][1], parameter._grad
+        if grad is None:
+            slot.zero_()
+        else:
+            _divide_into(grad.detach(), 1 if self.hook else self.group.size(), out=slot)
+
+    def _start(self, bucket: GradBucket) -> None:
+        if self.hook:
+            self._futures.append(self.hook(bucket))
+            return
+        work = transfer("backward", _SUM, self.group, [], [bucket.buffer()], waits=False)
+        self._futures.append(work.get_future())
+
+    @no_grad()
+    def _finish(self) -> None:
+        self._pass = None
+        if self.is_static and self.expected is None:
+            self.expected = self._arrivals
+        for bucket in self.buckets[len(self._futures) :]:
+            for each in bucket.parameters():
+                if each not in self._filled:
+                    self._fill(each)
+            self._start(bucket)
+        has_grad = [each._grad is not None for each in self._places]
+        anywhere = tensor(has_grad, dtype=dtypes.bool, device=CPU)
+        transfer("backward", _SUM, self.group, [], [anywhere])
+        used = dict(
+            zip(self._places, has_grad if all(has_grad) else anywhere.tolist(), strict=True)
+        )
+        for bucket, future in zip(self.buckets, self._futures, strict=True):
+            reduced = future.wait()
+            reduced = reduced[0] if isinstance(reduced, list) else reduced
+            if reduced is not bucket.buffer():
+                bucket.set_buffer(reduced)
+            for each, slot in zip(bucket.parameters(), bucket.gradients(), strict=True):
+                if used[each]:
+                    self._hand_out(each, slot)
+        for each in self.sparse:
+            self._average_sparse(each)
+
+    def _hand_out(self, parameter: Tensor, mean: Tensor) -> None:
+        grad = parameter._grad
+        if self.shares_memory:
+            parameter._grad = mean
+        elif grad is None or grad.is_sparse:
+            parameter._grad = mean.clone()
+        else:
+            grad.data.copy_(mean)
+
+    def _average_sparse(self, parameter: Tensor) -> None:
+        own = None if parameter._grad is None else parameter._grad.detach().to(CPU)
+        grads = [each for each in from_all("backward", self.group, own) if each is not None]
+        if grads:
+            total = sum(grads[1:], grads[0]).to(parameter.device)
+            parameter._grad = total.div_(self.group.size())

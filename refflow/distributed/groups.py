@@ -1,0 +1,290 @@
+"""Groups of ranks, and the default one."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, ClassVar
+
+from refflow.distributed import job as jobs
+from refflow.distributed.work import Message, Work
+
+
+class Backend(str):
+    """A script's name for its backend. Each means MPI, and NCCL for CUDA tensors if installed."""
+
+    GLOO, NCCL, MPI, UNDEFINED = "gloo", "nccl", "mpi", "undefined"
+
+    def __new__(cls, name: str) -> Backend:
+        if not isinstance(name, str):
+            raise ValueError(f"backend must be a string, not {name!r}")
+        if not all(is_known(each.rpartition(":")[2]) for each in name.lower().split(",")):
+            raise ValueError(f"backend must be 'gloo', 'nccl' or 'mpi', not {name!r}")
+        return super().__new__(cls, name.lower())
+
+
+def is_known(backend: str) -> bool:
+    return backend.strip() in (Backend.GLOO, Backend.NCCL, Backend.MPI)
+
+
+class ProcessGroup:
+    """Some ranks, with a channel of their own. Its members must make it at the same point."""
+
+    _made: ClassVar[Counter[tuple[int, ...]]] = Counter()
+
+    def __init__(self, ranks: Sequence[int], backend: str = "mpi", timeout: float = 0) -> None:
+        job = self.job = jobs.join()
+        self.ranks, self.backend, self.timeout = tuple(ranks), backend, timeout
+        self.others = [rank for rank in self.ranks if rank != job.rank]
+        self._made[self.ranks] += 1
+        self.key = self.ranks, self._made[self.ranks]  # the same on every member
+        self.nccl: dict[Any, Any] = {}  # by device: a communicator, or None
+        self.is_destroyed = False
+        # Making a communicator spins and cannot time out, so first see that all have come.
+        calls = job.control.Irecv, job.control.Isend
+        greetings = [
+            Message(call(bytearray(), rank, jobs.HANDSHAKE), [rank])
+            for call in calls
+            for rank in self.others
+        ]
+        self.work("new_group", greetings, is_collective=False).wait()
+        self.comm = job.control.Create_group(job.control.group.Incl(self.ranks))
+
+    def rank(self) -> int:
+        return self.ranks.index(self.job.rank)
+
+    def size(self) -> int:
+        return len(self.ranks)
+
+    @cached_property
+    def beside(self) -> ProcessGroup:
+        """The same ranks, for transfers whose order among this group's may differ by rank."""
+        return ProcessGroup(self.ranks, self.backend, self.timeout)
+
+    def work(self, name: str, messages: Sequence[Message], is_collective: bool) -> Work:
+        started = self.job.started
+        started[self.key] += is_collective
+        turn = (self.key, started[self.key]) if is_collective else None
+        return Work(self.job, name, messages, self.timeout or self.job.timeout, turn)
+
+    def __repr__(self) -> str:
+        return f"<ProcessGroup of the ranks {list(self.ranks)}>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ProcessGroup:
+        return self
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a process group belongs to its job, and cannot be saved")
+
+
+class GroupMember:
+    WORLD: ClassVar[ProcessGroup | None] = None
+    NON_GROUP_MEMBER = -100  # what `new_group` gives a rank that is not in it
+
+
+Group = ProcessGroup | int | None
+
+_groups: list[ProcessGroup] = []
+_internal: dict[tuple[int, ...], ProcessGroup] = {}
+
+
+def internal_group(ranks: Iterable[int]) -> ProcessGroup:
+    """For global tensors, which need no `init_process_group`. Only members ask for it."""
+    key = tuple(sorted(set(ranks)))
+    if key not in _internal:
+        _internal[key] = ProcessGroup(key)
+    return _internal[key]
+
+
+def is_available() -> bool:
+    """Whether mpi4py is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+def is_backend_available(backend: str) -> bool:
+    """`init_process_group` accepts "nccl" even where this says that the library is missing."""
+    if backend.lower() == Backend.NCCL:
+        return is_nccl_available()
+    return is_known(backend.lower()) and is_available()
+
+
+def is_nccl_available() -> bool:
+    try:
+        nccl = importlib.import_module("refflow.distributed.nccl")
+    except ImportError:  # of CUDA's bindings
+        return False
+    return is_available() and nccl.library.functions is not None
+
+
+def is_initialized() -> bool:
+    return GroupMember.WORLD is not None
+
+
+def seconds(timeout: timedelta | None) -> float:
+    """0 for None."""
+    if timeout is not None and not isinstance(timeout, timedelta):
+        raise TypeError(f"timeout must be a datetime.timedelta, not {timeout!r}")
+    if timeout is not None and timeout <= timedelta(0):
+        raise ValueError(f"timeout must be positive, not {timeout}")
+    return timeout.total_seconds() if timeout else 0
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    store: None = None,
+    group_name: str = "",
+    pg_options: object = None,
+    device_id: object = None,
+) -> None:
+    """Joins the job, and makes the default group. `timeout` bounds that, and every later wait.
+
+    Under `refflow launch` or `mpiexec` no argument is needed. Processes that were started in
+    another way meet by `init_method`, if they are on one host.
+    """
+    if is_initialized():
+        raise ValueError("init_process_group(): the default group exists already")
+    if store is not None:
+        raise NotImplementedError("init_process_group(): refflow has no stores; give init_method")
+    name, limit = Backend("mpi" if backend is None else backend), seconds(timeout)
+    given = [None if each == -1 else each for each in (rank, world_size)]
+    job = jobs.join(init_method, given[0], given[1], limit)
+    if rank not in (-1, job.rank) or world_size not in (-1, job.size):
+        raise ValueError(
+            f"init_process_group(): this is rank {job.rank} of {job.size}, "
+            f"not rank {rank} of {world_size}"
+        )
+    job.timeout = limit or job.timeout
+    _groups.append(ProcessGroup(range(job.size), name))
+    GroupMember.WORLD = _groups[-1]
+
+
+def destroy_process_group(group: Group = None) -> None:
+    """Ends a group; by default all. The process stays a rank, and may make a new default group."""
+    if (found := member_of(group)) is None:
+        return
+    for each in [*_groups] if found is GroupMember.WORLD else [found]:
+        each.is_destroyed = True
+        each.comm.Free()
+        _groups.remove(each)
+    if found is GroupMember.WORLD:
+        GroupMember.WORLD = None
+
+
+def world() -> ProcessGroup:
+    if GroupMember.WORLD is None:
+        raise ValueError("there is no default process group yet; call init_process_group()")
+    return GroupMember.WORLD
+
+
+def member_of(group: Group) -> ProcessGroup | None:
+    """The group that an argument stands for, or None if this rank is not in it."""
+    if group is None:
+        return world()
+    if isinstance(group, ProcessGroup):
+        if group.is_destroyed:
+            raise ValueError(f"{group} has been destroyed")
+        return group
+    if isinstance(group, int) and group == GroupMember.NON_GROUP_MEMBER:
+        return None
+    raise TypeError(f"group must be a process group or None, not {type(group).__name__}")
+
+
+def required(group: Group) -> ProcessGroup:
+    if (found := member_of(group)) is None:
+        raise ValueError(f"rank {get_rank()} is not in the group")
+    return found
+
+
+def new_group(
+    ranks: Iterable[int] | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: object = None,
+    use_local_synchronization: bool = False,
+    group_desc: str | None = None,
+    device_id: object = None,
+    sort_ranks: bool = True,
+) -> Any:
+    """A group of these ranks; by default of all. The others get `NON_GROUP_MEMBER`."""
+    everyone = world()
+    members = list(everyone.ranks if ranks is None else ranks)
+    if len(set(members)) < len(members) or not set(members) <= set(everyone.ranks):
+        raise ValueError(
+            f"new_group(): ranks must be distinct and below {everyone.size()}, not {members}"
+        )
+    name, limit = Backend(backend or everyone.backend), seconds(timeout)
+    if everyone.rank() not in members:
+        return GroupMember.NON_GROUP_MEMBER
+    _groups.append(ProcessGroup(sorted(members) if sort_ranks else members, name, limit))
+    return _groups[-1]
+
+
+def new_subgroups_by_enumeration(
+    ranks_per_subgroup_list: Sequence[Sequence[int]], *args: Any, **kwargs: Any
+) -> tuple[ProcessGroup | None, list[Any]]:
+    """A group for each list of ranks. Returns this rank's, and all."""
+    listed = [rank for ranks in ranks_per_subgroup_list for rank in ranks]
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"a rank is in two of the subgroups {ranks_per_subgroup_list}")
+    made = [new_group(ranks, *args, **kwargs) for ranks in ranks_per_subgroup_list]
+    return next((each for each in made if isinstance(each, ProcessGroup)), None), made
+
+
+def new_subgroups(
+    group_size: int | None = None, group: Group = None, *args: Any, **kwargs: Any
+) -> tuple[ProcessGroup | None, list[Any]]:
+    """Cuts a group into runs of `group_size` ranks, by default as many as this host has."""
+    whole = required(group)
+    size = whole.job.local_size if group_size is None else group_size
+    if size < 1 or whole.size() % size:
+        raise ValueError(f"new_subgroups(): group_size {size} does not divide {whole.size()}")
+    runs = [whole.ranks[start : start + size] for start in range(0, whole.size(), size)]
+    return new_subgroups_by_enumeration(runs, *args, **kwargs)
+
+
+def get_rank(group: Group = None) -> int:
+    """This process's number in the group, or -1 if it is not in it."""
+    return found.rank() if (found := member_of(group)) else -1
+
+
+def get_world_size(group: Group = None) -> int:
+    """The size of the group, or -1 if this process is not in it."""
+    return found.size() if (found := member_of(group)) else -1
+
+
+def get_backend(group: Group = None) -> str:
+    return required(group).backend
+
+
+def get_process_group_ranks(group: Group = None) -> list[int]:
+    return list(required(group).ranks)
+
+
+def get_group_rank(group: Group, global_rank: int) -> int:
+    ranks = required(group).ranks
+    if global_rank not in ranks:
+        raise ValueError(f"rank {global_rank!r} is not among the group's, {list(ranks)}")
+    return ranks.index(global_rank)
+
+
+def get_global_rank(group: Group, group_rank: int) -> int:
+    ranks = required(group).ranks
+    if group_rank not in range(len(ranks)):
+        raise ValueError(f"a group of {len(ranks)} has no rank {group_rank!r}")
+    return ranks[group_rank]
+
+
+def peer(group: ProcessGroup, name: str, in_world: int | None, in_group: int | None) -> int:
+    """A rank's number in the group, from the argument `name` or its twin `group_name`."""
+    if in_world is not None and in_group is None:
+        return get_group_rank(group, in_world)
+    if in_world is None and in_group is not None:
+        return get_group_rank(group, get_global_rank(group, in_group))
+    raise ValueError(f"give one of {name} and group_{name}")

@@ -1,0 +1,36 @@
+"""How a global tensor lies along one axis of its placement: split, broadcast or partial."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True, repr=False)
+class sbp:
+    kind: str
+    dim: int | None = None  # of a split
+
+    def __call__(self) -> Self:
+        """`broadcast` and `partial_sum` may be written with brackets, as `split` is."""
+        return self
+
+    def __repr__(self) -> str:
+        return f"refflow.sbp.{self.kind}" + ("" if self.dim is None else f"(dim={self.dim})")
+
+
+def split(dim: int) -> sbp:
+    """Each rank has a slice along `dim`. Of n over k ranks, the first `n % k` get one more."""
+    if isinstance(dim, bool) or not hasattr(dim, "__index__"):
+        raise TypeError(f"split(): dim must be an int, not {dim!r}")
+    return sbp("split", operator.index(dim))
+
+
+broadcast = sbp("broadcast")
+"""Each rank has all of it."""
+
+partial_sum = sbp("partial_sum")
+"""Each rank has a tensor of the whole shape, and the value is their sum."""
+
+__all__ = ["broadcast", "partial_sum", "sbp", "split"]

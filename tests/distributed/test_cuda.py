@@ -1,0 +1,148 @@
+"""CUDA tensors between ranks: through the host, and by a mock of NCCL.
+
+The mock follows our own reading of NCCL's interface. It catches a slip in an argument's place, a
+count or a type, but not a misreading.
+"""
+
+import ctypes
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from distributed.ranks import assert_close, on_ranks, place
+
+import refflow
+from refflow import distributed as dist, nn
+
+pytestmark = [
+    pytest.mark.skipif(not refflow.cuda.is_available(), reason="needs tests/with-standin-gpu"),
+    pytest.mark.parametrize("count", [2]),
+    pytest.mark.parametrize("by_nccl", [False, True]),
+]
+
+TYPES = {0: "i1", 1: "u1", 2: "i4", 4: "i8", 7: "f4", 8: "f8"}
+OPS = "SUM", "PROD", "MAX", "MIN"
+SECRET, COMMUNICATOR = bytes(range(128)), 1 << 40
+
+
+class MockNccl:
+    """Downloads, lets MPI do the work, and uploads."""
+
+    def __init__(self, gpu, job):
+        self.gpu, self.mpi, self.comm, self.calls = gpu, job.mpi, job.control.Dup(), []
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self.calls.append(name)
+            plain = [getattr(each, "value", each) for each in arguments]
+            if name not in ("ncclGetUniqueId", "ncclCommInitRank") and plain:
+                *plain, communicator, _ = plain
+                assert communicator == COMMUNICATOR
+            getattr(MockNccl, name.removeprefix("nccl"))(self, *plain)
+            return 0
+
+        return call
+
+    def read(self, address, count, kind):
+        values = np.empty(count, TYPES[kind])
+        self.copy("cuMemcpyDtoHAsync", values.ctypes.data, address, values.nbytes)
+        return values
+
+    def write(self, address, values):
+        self.copy("cuMemcpyHtoDAsync", address, values.ctypes.data, values.nbytes)
+
+    def copy(self, function, to, source, nbytes):
+        if nbytes:
+            refflow.cuda.synchronize()
+            self.gpu.call(function, to, source, nbytes, 0)
+            refflow.cuda.synchronize()
+
+    def GetUniqueId(self, secret):
+        ctypes.memmove(secret, SECRET, len(SECRET))
+
+    def CommInitRank(self, communicator, size, secret, rank):
+        assert (size, bytes(secret), rank) == (self.comm.size, SECRET, self.comm.rank)
+        communicator._obj.value = COMMUNICATOR
+
+    def reduced(self, source, count, kind, op):
+        values = self.read(source, count, kind)
+        self.comm.Allreduce(self.mpi.IN_PLACE, values, getattr(self.mpi, OPS[op]))
+        return values
+
+    def AllReduce(self, source, target, *rest):
+        self.write(target, self.reduced(source, *rest))
+
+    def Reduce(self, source, target, count, kind, op, root):
+        values = self.reduced(source, count, kind, op)
+        self.write(target, values[: count * (root == self.comm.rank)])
+
+    def ReduceScatter(self, source, target, count, kind, op):
+        values = self.reduced(source, count * self.comm.size, kind, op)
+        self.write(target, values.reshape(-1, count)[self.comm.rank])
+
+    def Broadcast(self, source, target, count, kind, root):
+        self.write(target, self.comm.bcast(self.read(source, count, kind), root))
+
+    def AllGather(self, source, target, count, kind):
+        self.write(target, np.concatenate(self.comm.allgather(self.read(source, count, kind))))
+
+    def GroupStart(self):
+        self.sent, self.wanted = {}, {}
+
+    def Send(self, source, count, kind, peer):
+        self.sent[peer] = self.read(source, count, kind)
+
+    def Recv(self, target, count, kind, peer):
+        self.wanted[peer] = target, count
+
+    def GroupEnd(self):
+        arrived = self.comm.alltoall([self.sent.get(peer) for peer in range(self.comm.size)])
+        for peer, (target, count) in self.wanted.items():
+            assert len(arrived[peer]) == count
+            self.write(target, arrived[peer])
+
+
+@contextmanager
+def on_gpus(by_nccl, *expected_calls):
+    """A new group, whose ranks each have a GPU."""
+    from refflow._cuda import driver
+    from refflow.distributed import nccl
+
+    index, group = dist.get_rank() % refflow.cuda.device_count(), dist.new_group()
+    mock = MockNccl(driver.gpu(index), group.job)
+    vars(nccl.library)["functions"] = mock if by_nccl else None
+    with refflow.cuda.device(index):
+        yield group
+    del vars(nccl.library)["functions"]
+    if by_nccl and refflow.cuda.device_count() > 1:
+        assert {f"nccl{name}" for name in expected_calls} <= set(mock.calls)
+
+
+@on_ranks
+def test_collectives(by_nccl):
+    rank, size = place()
+    rows = refflow.arange(2.0 * size).view(size, 2)
+    calls = "AllReduce", "Reduce", "Broadcast", "AllGather", "ReduceScatter", "Send"
+    with on_gpus(by_nccl, *calls) as group:
+        dist.all_reduce(x := rows[rank].cuda(), dist.ReduceOp.MAX, group, async_op=True).wait()
+        assert_close(x, rows[-1])
+        dist.reduce(x := rows[rank].cuda(), 1, group=group)
+        assert_close(x, rows.sum(0) if rank == 1 else rows[rank])
+        dist.broadcast(x, 1, group)
+        assert_close(x, rows.sum(0))
+        dist.all_gather_into_tensor(table := rows.neg().cuda(), rows[rank].cuda(), group)
+        assert_close(table, rows)
+        dist.reduce_scatter_tensor(x, table, group=group)
+        assert_close(x, rows[rank] * size)
+        dist.all_to_all_single(found := table.clone(), table, group=group)
+        assert_close(found, rows[rank].expand(size, 2))
+
+
+@on_ranks
+def test_data_parallel_gradients(by_nccl):
+    rank, size = place()
+    model, x = nn.Linear(3, 2, bias=False), refflow.randn(size, 3)
+    with on_gpus(by_nccl, "AllReduce") as group:
+        spread = nn.parallel.DistributedDataParallel(model.cuda(), ["cuda"], process_group=group)
+        spread(x[rank]).sum().backward()
+    assert_close(model.weight.grad, x.mean(0).expand(2, 3))
