@@ -140,6 +140,7 @@ if TYPE_CHECKING:
         distributed as distributed,
         distributions as distributions,
         func as func,
+        onnx as onnx,
         profiler as profiler,
     )
     from refflow._typed.functions import *  # noqa: F403
@@ -149,7 +150,7 @@ else:
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        if name in ("distributed", "distributions", "func", "profiler"):
+        if name in ("distributed", "distributions", "func", "onnx", "profiler"):
             return _import_module(f"{__name__}.{name}")
         if name == "vmap":
             return _import_module(f"{__name__}.func").vmap

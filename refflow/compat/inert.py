@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from refflow.onnx import is_in_onnx_export
+
 
 def unchanged(decorated: Any = None, *args: Any, **kwargs: Any) -> Any:
     """A decorator, with or without options, that leaves what it decorates as it is."""
@@ -51,13 +53,14 @@ _PATHS: dict[Any, str] = {
         _C._get_tracing_state _C._log_api_usage_once onnx.register_custom_op_symbolic
     """,
     never: """
-        jit.is_scripting jit.is_tracing compiler.is_compiling compiler.is_dynamo_compiling
-        compiler.is_exporting _dynamo.is_compiling _dynamo.utils.is_compile_supported
+        jit.is_scripting compiler.is_compiling compiler.is_dynamo_compiling
+        _dynamo.is_compiling _dynamo.utils.is_compile_supported
         distributed.is_available distributed.is_initialized
-        onnx.is_in_onnx_export cuda.is_current_stream_capturing xpu.is_available
+        cuda.is_current_stream_capturing xpu.is_available
         xpu.is_current_stream_capturing mps.is_available backends.mkldnn.is_available
         backends.mkl.is_available utils._python_dispatch.is_traceable_wrapper_subclass
     """,
+    is_in_onnx_export: "jit.is_tracing compiler.is_exporting",
     plain_block: """
         nn.attention.sdpa_kernel backends.cuda.sdp_kernel jit.optimized_execution
     """,

@@ -1,0 +1,173 @@
+"""Runs the model once, and keeps what the exporter must know of each primitive that it calls."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from functools import cache, partial
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.autograd.grad_mode import no_grad
+from refflow.core import arrays, op, plan
+from refflow.core.backend import Backend, Kernel, current_backend, using
+from refflow.core.layout import Layout
+from refflow.core.primitive import Call, Fused
+from refflow.core.storage import Array, Storage
+from refflow.core.tensor import Tensor
+from refflow.core.trees import tree_leaves
+from refflow.core.watching import Launch, watching
+from refflow.graph.nodes import Buffer, Node, Value
+from refflow.graph.recorder import Recorder, is_users, user_line
+from refflow.onnx.errors import Origin
+from refflow.onnx.rules import RULES
+from refflow.ops.from_data import tensor
+
+_LARGEST_TABLE = 1 << 16  # elements of an operand whose values a rule may look at
+_exporting = ContextVar("exporting", default=False)
+
+
+def is_in_onnx_export() -> bool:
+    """Whether this thread is running a model in order to export it."""
+    return _exporting.get()
+
+
+class Step(NamedTuple):
+    node: Node
+    origin: Origin | None  # None for the copy that the recorder makes of a constant to write to
+    known: dict[Value, Array]  # some operands and results that follow no input
+
+
+class Capture(NamedTuple):
+    steps: list[Step]
+    inputs: list[Value]
+    outputs: list[Value]
+    parameters: dict[Buffer, tuple[str, Value]]
+
+
+def capture(
+    run: Callable[[list[Tensor]], Any], inputs: list[Tensor], state: Mapping[str, Tensor]
+) -> Capture:
+    """The inputs must be contiguous, each on a storage of its own. `state` is left as it was."""
+    recorder = _Recorder({each._storage for each in state.values()})
+    given = [recorder.add_input(each) for each in inputs]
+    recorder.following = {each.buffer for each in given}
+    token = _exporting.set(True)
+    try:
+        backend = _choosing(current_backend())
+        with no_grad(), using(backend), watching(recorder.observe), recorder.recording():
+            outputs = [recorder.value(each) for each in _tensors_in(run(inputs))]
+    finally:
+        _exporting.reset(token)
+        recorder.restore()
+    if recorder.objection:
+        raise recorder.objection
+    parameters: dict[Buffer, tuple[str, Value]] = {}
+    for name, each in state.items():
+        if each._storage in recorder.strays:
+            value = recorder.value(each)
+            parameters.setdefault(value.buffer, (name, value))
+    steps = [recorder.steps.get(node) or Step(node, None, {}) for node in recorder.nodes]
+    return Capture(steps, given, outputs, parameters)
+
+
+def _tensors_in(returned: Any) -> Iterator[Tensor]:
+    for leaf in tree_leaves(returned):
+        if isinstance(leaf, Tensor):
+            yield leaf
+        elif isinstance(leaf, int | float):
+            yield tensor(leaf)
+        elif isinstance(leaf, Mapping | list | tuple):  # of a subclass
+            yield from _tensors_in(list(leaf.values() if isinstance(leaf, Mapping) else leaf))
+        elif leaf is not None:
+            raise Origin().error(f"it returns a {type(leaf).__name__}, which is no tensor")
+
+
+class _Recorder(Recorder):
+    def __init__(self, state: set[Storage]) -> None:
+        super().__init__()
+        self.steps: dict[Node, Step] = {}
+        self.following: set[Buffer] = set()  # those whose values depend on an input's
+        self.objection: Exception | None = None
+        self._state = state
+        self._overwritten: dict[Storage, Storage] = {}  # each with a copy from before
+
+    def refuse(self, reason: str) -> None:
+        super().refuse(reason)
+        error = _origin().error(f"it {reason}, which a file cannot repeat")
+        self.objection = self.objection or error
+
+    def written(self, tensor: Tensor) -> Value:
+        before = self.value(tensor).buffer.constant
+        if before is not None and tensor._storage in self._state:
+            self._overwritten[tensor._storage] = before
+        return super().written(tensor)
+
+    def restore(self) -> None:
+        for storage, before in self._overwritten.items():
+            storage.host_bytes()[:] = before.host_bytes()
+            storage.writes += 1
+
+    def observe(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+        """Is called after the recorder has written the launch down, to run it."""
+        if self.refusal or self.nodes[-1] in self.steps:  # or the kernel itself launches others
+            launch.run(tensors)
+            return
+        node, count = self.nodes[-1], len(launch.call.results)
+        step = self.steps[node] = Step(node, _origin(), {})
+        for value, operand in zip(node.operands, tensors[count:], strict=True):
+            if value.buffer not in self.following and value.layout.numel <= _LARGEST_TABLE:
+                step.known[value] = np.array(arrays.read(operand))
+        launch.run(tensors)
+        if not node.is_pure or any(each.buffer in self.following for each in node.operands):
+            self.following.update(each.buffer for each in node.writes)
+        elif node.primitive.name not in RULES:  # ONNX lacks it, but the file needs only its results
+            for value, result in zip(node.results, tensors, strict=False):
+                step.known[value] = np.array(arrays.read(result))
+
+
+def _origin() -> Origin:
+    """The op is the outermost of the public functions that are running below the user's line."""
+    name = ""
+    current: FrameType | None = sys._getframe(1)
+    while current and not is_users(current.f_code.co_filename):
+        code = current.f_code
+        if code.co_name == "call" and code.co_filename in (op.__file__, plan.__file__):
+            name = current.f_locals.get("name", name)
+        current = current.f_back
+    return Origin(name, user_line())
+
+
+class _Choosing(Backend):
+    """Another backend, but a formula stays one primitive exactly if there is a rule for it.
+
+    So the file does not depend on which kernels that backend happens to have.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend.name)
+        self._backend = backend
+
+    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
+        return self._backend.allocator(layout)
+
+    def fallback(self, call: Call) -> Kernel:
+        return self._backend.fallback(call)
+
+    def find(self, call: Call) -> Kernel | None:
+        if not isinstance(call.primitive, Fused):
+            return self._backend.find(call)
+        if call.primitive.name not in RULES:
+            return None
+        return self._backend.find(call) or partial(_formula, call)
+
+
+_choosing = cache(_Choosing)  # plans are cached for each backend
+
+
+def _formula(call: Call, result: Tensor, *operands: Tensor) -> None:
+    values = call.primitive.body(*call.group(operands), **call.attributes)
+    result.data.copy_(values)

@@ -1,0 +1,142 @@
+"""Primitives that move elements: joining, gathering and scattering."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from refflow.core.layout import Shape
+from refflow.onnx.program import BOOL, INT64, TO_THE_END, Wire, concat
+from refflow.onnx.rules.table import RULES, Site, require_opset, rule
+from refflow.onnx.rules.windows import repeated
+
+_FIRST_OPSET = {"add": 16, "mul": 16, "max": 18, "min": 18}  # of each reduction in a scatter
+
+
+@rule()
+def _count_up(site: Site, *, n: int) -> Wire:
+    return site.program.arange(n)
+
+
+@rule()
+def _cat(site: Site, xs: list[Wire], *, dim: int) -> Wire:
+    return concat([x.cast(site.dtype) for x in xs if 0 not in x.shape], dim)
+
+
+@rule()
+def _flip(site: Site, x: Wire, *, dims: Shape) -> Wire:
+    backwards = [-1] * len(dims)
+    if not dims or not x.ndim:
+        return x
+    return x.apply("Slice", backwards, [-TO_THE_END] * len(dims), dims, backwards)
+
+
+@rule()
+def _one_hot(site: Site, x: Wire, *, classes: int) -> Wire:
+    return x.reshape([*x.shape, 1]).equals(site.program.arange(classes))
+
+
+@rule()
+def _isin(site: Site, x: Wire, tests: Wire, *, invert: bool) -> Wire:
+    if 0 in tests.shape:
+        return site.program.full(site.shape, invert, BOOL)
+    row = tests.reshape([math.prod(tests.shape)]).widened()
+    matches = x.reshape([*x.shape, 1]).widened().equals(row).widened()
+    found = matches.reduce("ReduceMax", [x.ndim], keep=False).cast(BOOL)
+    return ~found if invert else found
+
+
+@rule()
+def _bisect(site: Site, rows: Wire, values: Wire, *, right: bool) -> Wire:
+    """The place in a sorted row is the number of its elements that come before the value."""
+    *batch, length = rows.shape
+    if not length:
+        return site.program.full(site.shape, 0, INT64)
+    shape = [*batch, math.prod(values.shape) // math.prod(batch)]
+    column = values.reshape([*shape, 1]).widened()
+    row = rows.reshape([*batch, 1, length]).widened()
+    is_before = ~row.apply("Greater" if right else "GreaterOrEqual", column)
+    return is_before.cast(INT64).reduce("ReduceSum", [-1], keep=False).shaped(shape)
+
+
+@rule()
+def _any_of(site: Site, x: Wire, value: Wire) -> Wire:
+    return value
+
+
+@rule()
+def _take_along(site: Site, x: Wire, index: Wire, *, dim: int) -> Wire:
+    return x.apply("GatherElements", index, axis=dim).shaped(index.shape)
+
+
+def _reducing(x: Wire, reduction: str | None) -> dict[str, str]:
+    if reduction is None:
+        return {}
+    require_opset(x, _FIRST_OPSET[reduction])
+    return {"reduction": reduction}
+
+
+def _scatter(
+    reduction: str | None, site: Site, x: Wire, index: Wire, src: Wire, *, dim: int
+) -> Wire:
+    if 0 in index.shape:
+        return x
+    values = src.cast(x.dtype).at_least_32_bits().expand(index.shape)
+    made = x.cast(values.dtype).apply(
+        "ScatterElements", index, values, axis=dim, **_reducing(x, reduction)
+    )
+    return made.shaped(x.shape)
+
+
+def _stacked(indices: list[Wire]) -> Wire:
+    """The indices, broadcast, side by side along a new last dim."""
+    shape = np.broadcast_shapes(*(index.shape for index in indices))
+    columns = [index.cast(INT64).expand(shape).reshape([*shape, 1]) for index in indices]
+    return concat(columns, len(shape))
+
+
+@rule()
+def _take(site: Site, x: Wire, indices: list[Wire], *, first: int, wraps: bool) -> Wire:
+    if len(indices) == 1:
+        (index,) = indices
+        shape = [*x.shape[:first], *index.shape, *x.shape[first + 1 :]]
+        return (repeated(x, index, first) or x.apply("Gather", index, axis=first)).shaped(shape)
+    places, end = _stacked(indices), first + len(indices)
+    taken = x.movedim(range(first, end), 0).apply("GatherND", places)
+    taken.shaped([*places.shape[:-1], *x.shape[:first], *x.shape[end:]])
+    return taken.movedim(range(places.ndim - 1), first)
+
+
+def _put(
+    reduction: str | None,
+    site: Site,
+    x: Wire,
+    indices: list[Wire],
+    values: Wire,
+    *,
+    first: int,
+    wraps: bool,
+) -> Wire:
+    places, end = _stacked(indices), first + len(indices)
+    if 0 in places.shape:
+        return x
+    chosen = places.shape[:-1]
+    values = values.cast(x.dtype).at_least_32_bits()
+    values = values.expand([*x.shape[:first], *chosen, *x.shape[end:]])
+    updates = values.movedim(range(first, first + len(chosen)), 0)
+    target = x.cast(values.dtype).movedim(range(first, end), 0)
+    made = target.apply("ScatterND", places, updates, **_reducing(x, reduction))
+    return made.shaped(target.shape).movedim(range(len(indices)), first)
+
+
+RULES.update(
+    scatter=partial(_scatter, None),
+    scatter_add=partial(_scatter, "add"),
+    scatter_product=partial(_scatter, "mul"),
+    scatter_max=partial(_scatter, "max"),
+    scatter_min=partial(_scatter, "min"),
+    put=partial(_put, None),
+    put_add=partial(_put, "add"),
+)

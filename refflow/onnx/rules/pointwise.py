@@ -1,0 +1,313 @@
+"""Primitives that work element by element. Each formula gets operands of one dtype."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refflow.onnx.program import BOOL, DType, Wire
+from refflow.onnx.rules.table import RULES, Site, require_opset, rule
+
+Formula = Callable[..., Wire]
+
+_FRACTION_DEPTH = 16  # from 2 on, enough for float32
+
+
+def _register(name: str, formula: Formula) -> None:
+    def lowered(site: Site, *operands: Wire, **attributes: Any) -> Wire:
+        dtype = _computed_in(site, operands)
+        made = formula(*(x.cast(dtype).widened() for x in operands), **attributes)
+        return _broadcast(made, site, *operands)
+
+    RULES[name] = lowered
+
+
+def _computed_in(site: Site, operands: tuple[Wire, ...]) -> DType:
+    """A comparison works in its operands' dtype. Beside 16-bit floats a number may be wider."""
+    dtypes = [site.dtype, *(x.dtype for x in operands)]
+    floats = [dtype for dtype in dtypes if dtype.kind not in "biu"]
+    return max(floats, key=lambda dtype: dtype.itemsize) if floats else np.result_type(*dtypes)
+
+
+def _broadcast(made: Wire, site: Site, *operands: Wire) -> Wire:
+    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    return made.shaped(shape).cast(site.dtype).expand(site.shape)
+
+
+def formula(function: Formula) -> Formula:
+    _register(function.__name__.lstrip("_"), function)
+    return function
+
+
+def _operator(kind: str) -> Formula:
+    return lambda x, *others: x.apply(kind, *others)
+
+
+exp, log, sqrt, tanh, sigmoid = map(_operator, ["Exp", "Log", "Sqrt", "Tanh", "Sigmoid"])
+erf, is_nan, maximum, minimum = map(_operator, ["Erf", "IsNaN", "Max", "Min"])
+
+_NAMESAKES = """
+    Add Sub Mul Neg Abs Reciprocal Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh
+    Acosh Atanh Sigmoid Erf Floor Ceil Round
+"""
+_OPERATORS = {kind.lower(): kind for kind in _NAMESAKES.split()} | {
+    "eq": "Equal",
+    "lt": "Less",
+    "le": "LessOrEqual",
+    "gt": "Greater",
+    "ge": "GreaterOrEqual",
+    "maximum": "Max",
+    "minimum": "Min",
+    "at_least": "Max",
+}
+_FORMULAS: dict[str, Formula] = {
+    "add_scaled": lambda x, y, alpha: x + alpha * y,
+    "addcmul": lambda x, y, z, value: x + value * y * z,
+    "addcdiv": lambda x, y, z, value: x + value * y / z,
+    "ne": lambda x, y: ~x.equals(y),
+    "sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+    "rsqrt": lambda x: sqrt(x).apply("Reciprocal"),
+    "exp2": lambda x: x.like(2).apply("Pow", x),
+    "log2": lambda x: log(x) / math.log(2),
+    "log10": lambda x: log(x) / math.log(10),
+    "logit": lambda p: log(p / (1 - p)),
+    "xlogy": lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log(y)),
+    "xlog1py": lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log1p(y)),
+    "entr": lambda x: (x < 0).where(-math.inf, x.equals(0).where(0, -x * log(x))),
+    "ndtr": lambda x: _erfc(x * -math.sqrt(0.5)) * 0.5,
+    "frac": lambda x: x - _trunc(x),
+    "fmod": lambda x, y: x.apply("Mod", y, fmod=1) if x.is_float else x - _quotient(x, y) * y,
+    "trunc_divide": lambda x, y: _trunc(x / y) if x.is_float else _quotient(x, y),
+    "copysign": lambda x, y: abs(x) * _signbit(y).where(x.like(-1), 1),
+    "heaviside": lambda x, y: x.equals(0).where(y, (x > 0).cast(x.dtype)),
+    "relu": lambda x: x.apply("Relu") if x.is_float else maximum(x, 0),
+    "silu": lambda x: x * sigmoid(x),
+    "tanhshrink": lambda x: x - tanh(x),
+    "logsigmoid": lambda x: -(-x).apply("Softplus"),
+}
+for _name, _each in ({n: _operator(kind) for n, kind in _OPERATORS.items()} | _FORMULAS).items():
+    _register(_name, _each)
+
+
+@rule("copy", "sharing_gradient", "with_sparse_gradient", "without_slope")
+def _copy(site: Site, x: Wire, *unused: Wire, **attributes: Any) -> Wire:
+    return x.cast(site.dtype).expand(site.shape)
+
+
+@rule("uninitialised", "gradient_alone")
+def _zeros(site: Site, *unused: Wire) -> Wire:
+    return site.program.full(site.shape, 0, site.dtype)
+
+
+@rule()
+def _where(site: Site, condition: Wire, x: Wire, y: Wire) -> Wire:
+    if x is y:  # as when only some of it is to get a gradient
+        return _copy(site, x)
+    chosen = condition.cast(BOOL).where(*(each.cast(site.dtype).widened() for each in (x, y)))
+    return _broadcast(chosen, site, condition, x, y)
+
+
+def _bitwise(kind: str, site: Site, *operands: Wire) -> Wire:
+    x, *others = (each.cast(site.dtype) for each in operands)
+    if x.dtype != BOOL:
+        require_opset(x, 18)
+        kind = f"Bitwise{kind}"
+    return _broadcast(x.apply(kind, *others), site, *operands)
+
+
+for _name in ("And", "Or", "Xor", "Not"):
+    RULES[f"bitwise_{_name.lower()}"] = functools.partial(_bitwise, _name)
+
+
+@formula
+def _div(x: Wire, y: Wire) -> Wire:
+    mean, count = x.notes.get("mean and count", (None, None))
+    if mean and y.known is not None and (y.known == count).all() and y.ndim <= x.ndim:
+        return mean if np.broadcast_shapes(x.shape, y.shape) == x.shape else x / y
+    return x / y
+
+
+@formula
+def _pow(x: Wire, y: Wire) -> Wire:
+    if x.is_float:
+        return x.apply("Pow", y)
+    if y.known is not None and (y.known == 2).all() and not y.ndim:
+        return x * x
+    return ((y < 0) & x.equals(0)).where(0, x.apply("Pow", y))
+
+
+@formula
+def _erfc(x: Wire) -> Wire:
+    """Far out, where `1 - erf(x)` has no digit left, it is Laplace's continued fraction."""
+    fraction = x
+    for depth in range(_FRACTION_DEPTH, 0, -1):
+        fraction = x + depth / 2 / fraction
+    return (x > 2).where(exp(-x * x) / fraction / math.sqrt(math.pi), 1 - erf(x))
+
+
+@formula
+def _sinc(x: Wire) -> Wire:
+    whole = x.apply("Round")
+    sign = 1 - abs(whole.apply("Mod", 2, fmod=1)) * 2
+    return x.equals(0).where(1, ((x - whole) * math.pi).apply("Sin") * sign / math.pi / x)
+
+
+@formula
+def _trunc(x: Wire) -> Wire:
+    return (x < 0).where(x.apply("Ceil"), x.apply("Floor")) if x.is_float else x
+
+
+def _quotient(x: Wire, y: Wire) -> Wire:
+    """Of integers, rounded towards zero. The lowest one over -1 would trap, and end the process."""
+    if x.dtype.kind == "u" or (y.known is not None and (y.known != -1).all()):
+        return x / y
+    negates = y.equals(-1)
+    return negates.where(-x, x / negates.where(1, y))
+
+
+def _overshoots(rest: Wire, y: Wire) -> Wire:
+    """Whether a division that rounds towards zero, and leaves this rest, has rounded up."""
+    return ~rest.equals(0) & ((rest < 0) ^ (y < 0))
+
+
+@formula
+def _remainder(x: Wire, y: Wire) -> Wire:
+    if not x.is_float:
+        return x - _floor_divide(x, y) * y
+    rest = x.apply("Mod", y, fmod=1)
+    return _overshoots(rest, y).where(rest + y, rest)
+
+
+@formula
+def _floor_divide(x: Wire, y: Wire) -> Wire:
+    if not x.is_float:
+        quotient = _quotient(x, y)
+        return quotient - _overshoots(x - quotient * y, y).cast(x.dtype)
+    rest = x.apply("Mod", y, fmod=1)  # it is exact, and `x / y` may round up to a whole number
+    whole = ((x - rest) / y).apply("Round") - _overshoots(rest, y).cast(x.dtype)
+    return y.equals(0).where(x / y, whole)
+
+
+@formula
+def _signbit(x: Wire) -> Wire:
+    return (x < 0) | (1 / x < 0) if x.is_float else x < 0
+
+
+@formula
+def expm1(x: Wire) -> Wire:
+    half = tanh(x * 0.5)  # near 0, `exp(x) - 1` would lose every digit
+    return (abs(x) < 0.5).where(half * 2 / (1 - half), exp(x) - 1)
+
+
+@formula
+def log1p(x: Wire) -> Wire:
+    return (abs(x) < 0.5).where((x / (x + 2)).apply("Atanh") * 2, log(x + 1))
+
+
+@formula
+def _logaddexp(x: Wire, y: Wire) -> Wire:
+    gap = x.equals(y).where(0, abs(x - y))  # also of two infinities
+    return maximum(x, y) + log1p(exp(-gap))
+
+
+@formula
+def _logaddexp2(x: Wire, y: Wire) -> Wire:
+    return _logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
+
+
+@formula
+def _hypot(x: Wire, y: Wire) -> Wire:
+    long, short = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
+    ratio = long.equals(short).where(1, short / long)  # squares of the sides could overflow
+    is_infinite = abs(x).equals(math.inf) | abs(y).equals(math.inf)
+    return is_infinite.where(math.inf, long * sqrt(ratio * ratio + 1))
+
+
+@formula
+def _atan2(y: Wire, x: Wire) -> Wire:
+    is_diagonal, is_origin = abs(x).equals(abs(y)), x.equals(0) & y.equals(0)
+    slope = is_origin.where(0, is_diagonal.where(1, abs(y / x)))
+    angle = slope.apply("Atan")
+    return _signbit(x).where(math.pi - angle, angle) * _signbit(y).where(y.like(-1), 1)
+
+
+@formula
+def _lerp(x: Wire, y: Wire, weight: Wire) -> Wire:
+    return (abs(weight) < 0.5).where(x + weight * (y - x), y - (1 - weight) * (y - x))
+
+
+@formula
+def _binary_cross_entropy(p: Wire, y: Wire) -> Wire:
+    lowest = -100
+    return -y * maximum(log(p), lowest) - (1 - y) * maximum(log1p(-p), lowest)
+
+
+@formula
+def _clamp(x: Wire, low: Wire, high: Wire) -> Wire:
+    ends = low.known, high.known
+    if all(end is not None and not end.ndim and not np.isnan(end) for end in ends):
+        return x.apply("Clip", low, high)
+    return minimum(maximum(x, low), high)
+
+
+_register("hardtanh", _clamp)
+
+
+@formula
+def _leaky_relu(x: Wire, slope: Wire) -> Wire:
+    if slope.known is not None and not slope.ndim and x.dtype.itemsize <= 4:
+        return x.apply("LeakyRelu", alpha=float(slope.known))
+    return (x > 0).where(x, x * slope)
+
+
+@formula
+def _elu(x: Wire, *, alpha: float, scale: float, rate: float) -> Wire:
+    if rate != 1:
+        return (x > 0).where(x, expm1(x * rate) * alpha) * scale
+    if scale == 1:
+        return x.apply("Elu", alpha=float(alpha))
+    return x.apply("Selu", alpha=float(alpha), gamma=float(scale))
+
+
+def _has_gelu(x: Wire) -> bool:
+    return x.program.opset >= 20 and x.dtype.itemsize <= 4  # its constants are float32
+
+
+@formula
+def _gelu(x: Wire) -> Wire:
+    if _has_gelu(x):
+        return x.apply("Gelu")
+    return x * (erf(x / math.sqrt(2)) + 1) * 0.5
+
+
+@formula
+def _gelu_tanh(x: Wire) -> Wire:
+    if _has_gelu(x):
+        return x.apply("Gelu", approximate="tanh")
+    return x * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+
+
+@formula
+def _softplus(x: Wire, *, beta: float, threshold: float) -> Wire:
+    scaled = x if beta == 1 else x * beta
+    smooth = scaled.apply("Softplus")
+    return (scaled > threshold).where(x, smooth if beta == 1 else smooth / beta)
+
+
+@formula
+def _mish(x: Wire) -> Wire:
+    return x.apply("Mish") if x.program.opset >= 18 else x * tanh(x.apply("Softplus"))
+
+
+@formula
+def _hardsigmoid(x: Wire) -> Wire:
+    return x.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
+
+
+@formula
+def _hardswish(x: Wire) -> Wire:
+    return x.apply("HardSwish") if x.program.opset >= 14 else x * _hardsigmoid(x)

@@ -1,0 +1,132 @@
+"""Primitives that work along dims: reductions, scans, softmax and sorting."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from refflow.core.layout import Shape
+from refflow.onnx.program import BOOL, INT64, Wire
+from refflow.onnx.rules.pointwise import sqrt
+from refflow.onnx.rules.table import RULES, Site, rule
+
+
+def _reduce(kind: str, if_empty: float, site: Site, x: Wire, *, dims: Shape) -> Wire:
+    if 0 in x.shape:  # runtimes disagree about these
+        return site.program.full(site.shape, if_empty, site.dtype)
+    wide = x if x.is_float and x.dtype.itemsize > site.dtype.itemsize else x.cast(site.dtype)
+    return wide.widened().reduce(kind, dims, keep=len(site.shape) == x.ndim)
+
+
+RULES.update(
+    sum=partial(_reduce, "ReduceSum", 0),
+    prod=partial(_reduce, "ReduceProd", 1),
+    amax=partial(_reduce, "ReduceMax", 0),
+    amin=partial(_reduce, "ReduceMin", 0),
+    logsumexp=partial(_reduce, "ReduceLogSumExp", -math.inf),
+)
+
+
+@rule("any")
+def _any(site: Site, x: Wire, *, dims: Shape) -> Wire:
+    return _reduce("ReduceMax", False, site, x.cast(BOOL), dims=dims)
+
+
+@rule("all")
+def _all(site: Site, x: Wire, *, dims: Shape) -> Wire:
+    return _reduce("ReduceMin", True, site, x.cast(BOOL), dims=dims)
+
+
+@rule()
+def _mean(site: Site, x: Wire, *, dims: Shape) -> Wire:
+    if (
+        x.ndim > 3
+        and sorted(dims) == list(range(2, x.ndim))
+        and x.dtype.itemsize <= 4
+        and all(x.shape)
+    ):
+        return x.apply("GlobalAveragePool").shaped([*x.shape[:2], *[1] * len(dims)])
+    return _reduce("ReduceMean", math.nan, site, x, dims=dims)
+
+
+@rule()
+def _var(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
+    x = x.at_least_32_bits()
+    deviation = x - x.reduce("ReduceMean", dims)
+    squares = _reduce("ReduceSum", 0, site, (deviation * deviation).shaped(x.shape), dims=dims)
+    return (squares / freedom).shaped(squares.shape)
+
+
+@rule()
+def _std(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
+    variance = _var(site, x, dims=dims, freedom=freedom)
+    return sqrt(variance).shaped(variance.shape)
+
+
+@rule()
+def _vector_norm(site: Site, x: Wire, *, dims: Shape, ord: float) -> Wire:
+    def over(kind: str, terms: Wire) -> Wire:
+        return _reduce(kind, 0, site, terms.shaped(x.shape), dims=dims)
+
+    x = x.at_least_32_bits()
+    if ord == 0:
+        return over("ReduceSum", ~x.equals(0))
+    kinds = {1: "ReduceSum", math.inf: "ReduceMax", -math.inf: "ReduceMin"}
+    if ord in kinds:
+        return over(kinds[ord], abs(x))
+    if ord == 2 and dims:
+        return over("ReduceL2", x)
+    total = over("ReduceSum", abs(x).apply("Pow", ord))
+    return total.apply("Pow", 1 / ord).shaped(total.shape)
+
+
+@rule()
+def _cdist(site: Site, x: Wire, y: Wire, *, p: float, dims: Shape, by_product: bool) -> Wire:
+    rows = x.reshape([*x.shape[:-1], 1, x.shape[-1]])
+    columns = y.reshape([*y.shape[:-2], 1, *y.shape[-2:]])
+    gaps = (rows - columns).shaped([*site.shape, x.shape[-1]])
+    return _vector_norm(site, gaps, dims=(gaps.ndim - 1,), ord=p)
+
+
+def _extreme(kind: str, site: Site, x: Wire, *, dims: Shape) -> Wire:
+    if len(dims) != 1:
+        x, dims = x.reshape([math.prod(x.shape)]), (0,)
+    (dim,), keep = dims, len(site.shape) == x.ndim
+    (found,) = x.widened().several(kind, [INT64], axis=dim, keepdims=int(keep))
+    return found.shaped([*x.shape[:dim], *[1] * keep, *x.shape[dim + 1 :]])
+
+
+RULES.update(argmax=partial(_extreme, "ArgMax"), argmin=partial(_extreme, "ArgMin"))
+
+
+def _along_one(x: Wire, dims: Shape, function: Callable[[Wire, int], Wire]) -> Wire:
+    """These primitives take one dim, or none if the tensor has none."""
+    line = x if x.ndim else x.reshape([1])
+    return function(line, dims[0] if dims else 0).shaped(line.shape)
+
+
+@rule()
+def _softmax(site: Site, x: Wire, *, dims: Shape) -> Wire:
+    return _along_one(x.cast(site.dtype), dims, lambda x, dim: x.apply("Softmax", axis=dim))
+
+
+@rule()
+def _log_softmax(site: Site, x: Wire, *, dims: Shape) -> Wire:
+    return _along_one(x.cast(site.dtype), dims, lambda x, dim: x.apply("LogSoftmax", axis=dim))
+
+
+@rule()
+def _cumsum(site: Site, x: Wire, *, dims: Shape) -> Wire:
+    def scan(x: Wire, dim: int) -> Wire:
+        return x.apply("CumSum", site.program.full((), dim, INT64))
+
+    return _along_one(x.cast(site.dtype).widened(), dims, scan)
+
+
+@rule("argsort", "leading")
+def _order(site: Site, x: Wire, *, dim: int, descending: bool, k: int | None = None) -> Wire:
+    keys = (x if x.ndim else x.reshape([1])).widened()
+    count = [keys.shape[dim] if k is None else k]
+    found = keys.several("TopK", [keys.dtype, INT64], count, axis=dim, largest=int(descending))[1]
+    return found.shaped([*keys.shape[:dim], *count, *keys.shape[dim + 1 :]])

@@ -1,0 +1,61 @@
+"""The table of rules, and what a rule is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from refflow.core.layout import Layout, Shape
+from refflow.onnx.errors import InexpressibleError
+from refflow.onnx.program import DType, Program, Wire
+
+Rule = Callable[..., Any]
+"""Takes a `Site`, then the primitive's operands as wires, and its attributes.
+
+It returns a wire, or a tuple with one for each result and then for each operand that is updated.
+"""
+
+Function = TypeVar("Function", bound=Rule)
+
+RULES: dict[str, Rule] = {}  # by the primitive's name
+
+
+class Site(NamedTuple):
+    """One call of a primitive. The shape and the dtype are those of its first result."""
+
+    program: Program
+    results: tuple[Layout, ...]
+
+    @property
+    def shape(self) -> Shape:
+        return self.results[0].shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.results[0].dtype.numpy
+
+
+class LastStep(NamedTuple):
+    """A result of which ONNX computes only the last slice along dim 0."""
+
+    wire: Wire
+
+
+def rule(*names: str) -> Callable[[Function], Function]:
+    """Registers a rule for these primitives, or else for the one that it is named after."""
+
+    def register(function: Function) -> Function:
+        RULES.update(dict.fromkeys(names or [function.__name__.lstrip("_")], function))
+        return function
+
+    return register
+
+
+def require_opset(x: Wire, least: int) -> None:
+    if x.program.opset < least:
+        raise InexpressibleError(f"it needs opset_version {least}, not {x.program.opset}")
+
+
+def require_float(x: Wire) -> None:
+    if not x.is_float:
+        raise InexpressibleError(f"ONNX has it only for floats, not for {x.dtype.name}")

@@ -1,0 +1,199 @@
+"""Primitives on images: convolution, pooling, patches and resizing."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refflow.core.layout import Shape
+from refflow.core.storage import Array
+from refflow.onnx.errors import InexpressibleError
+from refflow.onnx.program import INT64, Wire
+from refflow.onnx.rules.table import Site, require_float, require_opset, rule
+from refflow.ops.rules.dims import replaced
+from refflow.ops.rules.windows import Window
+
+
+def _geometry(window: Window, after: Shape | None = None) -> dict[str, Any]:
+    return {
+        "kernel_shape": list(window.kernel),
+        "strides": list(window.stride),
+        "pads": [*window.padding, *(after or window.padding)],
+    }
+
+
+@rule()
+def _convolution(
+    site: Site, x: Wire, weight: Wire, bias: Wire | None, *, window: Window, groups: int
+) -> Wire:
+    require_float(x)
+    dilations = list(window.dilation)
+    return x.apply("Conv", weight, bias, group=groups, dilations=dilations, **_geometry(window))
+
+
+@rule()
+def _convolution_input(
+    site: Site, y: Wire, weight: Wire, *, size: Shape, window: Window, groups: int
+) -> Wire:
+    require_float(y)
+    extra = [n - least for n, least in zip(size, window.input(y.shape[2:]), strict=True)]
+    options = {"group": groups, "dilations": list(window.dilation), "output_padding": extra}
+    return y.apply("ConvTranspose", weight, **options, **_geometry(window))
+
+
+def _as_batch(x: Wire, rank: int) -> Wire:
+    """With exactly two dims before the last `rank`."""
+    if x.ndim == rank + 2:
+        return x
+    return x.reshape([math.prod(x.shape[:-rank]), 1, *x.shape[-rank:]])
+
+
+def _reach(window: Window, size: Shape) -> Shape:
+    """The padding after each dim, which `ceil_mode` lengthens to the end of the last window."""
+    covered = window.input(window.output(size))
+    each = zip(window.padding, covered, size, strict=True)
+    return tuple(pad + max(end - n, 0) for pad, end, n in each)
+
+
+@rule()
+def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
+    if x.dtype.itemsize > 1:
+        require_float(x)
+    rank = len(window.kernel)
+    images, size = _as_batch(x, rank), x.shape[-rank:]
+    options = _geometry(window) | {"dilations": list(window.dilation)}
+    if window.ceil_mode:
+        each = zip(size, window.padding, window.extent, window.stride, strict=True)
+        rounded_up = tuple(-((extent - n - 2 * pad) // step) + 1 for n, pad, extent, step in each)
+        # Before opset 22 the operator would keep a window that starts in the padding.
+        is_same = rounded_up == window.output(size)
+        options |= {"ceil_mode": 1} if is_same else _geometry(window, _reach(window, size))
+    pooled = [*images.shape[:2], *site.shape[-rank:]]
+    # Finding indices is slow, so they get an operator of their own, which is usually dropped.
+    places = images.several("MaxPool", [x.dtype, INT64], **options)[1]
+    plane = images.several("Shape", [INT64])[0].shaped([rank + 2]).slice({0: range(2, rank + 2)})
+    in_plane = places.apply("Mod", plane.reduce("ReduceProd", [0], keep=False))
+    return images.apply("MaxPool", **options).shaped(pooled), in_plane.shaped(pooled)
+
+
+@rule()
+def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
+    if any(each.ndim != 2 for each in members):
+        raise InexpressibleError("ONNX has no pooling whose windows differ between channels")
+    rank = len(members)
+    leading, size = x.shape[:-rank], x.shape[-rank:]
+    places = site.program.full((), 0, INT64)
+    for dim, each in enumerate(members):  # first come the dims of the boxes, then those within one
+        shape = [each.shape[at // rank] if at % rank == dim else 1 for at in range(2 * rank)]
+        places = places * size[dim] + each.reshape(shape)
+    boxes, taps = (math.prod(each.shape[at] for each in members) for at in (0, 1))
+    places = places.reshape([boxes, taps])
+    values = x.reshape([*leading, math.prod(size)]).widened().apply("Gather", places, axis=-1)
+    (winners,) = values.several("ArgMax", [INT64], axis=-1)
+    found = places.expand([*leading, boxes, taps]).apply("GatherElements", winners, axis=-1)
+    return found.shaped([*leading, boxes, 1])
+
+
+@rule()
+def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
+    require_float(x)
+    rank, count = len(window.kernel), math.prod(window.kernel)
+    images, after = _as_batch(x, rank), _reach(window, x.shape[-rank:])
+    if after != window.padding:
+        images = images.pad([0, 0, *window.padding], [0, 0, *after])
+        window = window._replace(padding=(0,) * rank)
+    mean = images.apply("AveragePool", count_include_pad=1, **_geometry(window))
+    mean = mean.shaped([*images.shape[:2], *site.shape[-rank:]]).reshape(site.shape)
+    total = mean * count
+    total.notes["mean and count"] = mean, count
+    return total
+
+
+@rule()
+def _to_columns(site: Site, x: Wire, *, window: Window) -> Wire:
+    margins = [*[0] * (x.ndim - 2), *window.padding]
+    y, output = x.pad(margins, margins), window.output(x.shape[-2:])
+    for dim in (-2, -1):  # each becomes two: the tap, and the window
+        axis, taps, count = y.ndim + dim, window.kernel[dim], output[dim]
+        offsets = site.program.arange(taps).reshape([taps, 1]) * window.dilation[dim]
+        places = offsets + site.program.arange(count) * window.stride[dim]
+        shape = [*y.shape[:axis], taps, count, *y.shape[axis + 1 :]]
+        y = y.apply("Gather", places, axis=axis).shaped(shape)
+    return y.movedim([y.ndim - 2], y.ndim - 3)
+
+
+@rule()
+def _from_columns(site: Site, x: Wire, *, size: Shape, window: Window) -> Wire:
+    require_opset(x, 18)
+    require_float(x)
+    planes, taps = math.prod(site.shape[:-2]), math.prod(window.kernel)
+    columns = x.reshape([planes, taps, math.prod(window.output(size))])
+    options = _geometry(window) | {"dilations": list(window.dilation)}
+    images = columns.apply("Col2Im", size, options.pop("kernel_shape"), **options)
+    return images.shaped([planes, 1, *size])
+
+
+def _resize(x: Wire, dim: int, factor: int, **options: str) -> Wire:
+    """Joins the resizing of another dim, if that came just before."""
+    scales = np.ones(x.ndim, np.float32)
+    earlier, before = x.notes.get("resized", (None, scales))
+    if earlier == options and before[dim] == 1:
+        x, scales = x.first, before.copy()
+    scales[dim] = factor
+    made = x.apply("Resize", None, x.program.constant(scales), **options)
+    made.notes["resized"] = options, scales
+    return made
+
+
+def _whole_factor(x: Wire, dim: int, resized: int) -> int | None:
+    """Of an image that grows by one. Runtimes resize only the dims after the channels."""
+    is_image = x.is_float and x.dtype.itemsize <= 4 and 2 <= dim < x.ndim <= 5
+    factor, rest = divmod(resized, x.shape[dim] or 1)
+    return factor if is_image and factor > 1 and not rest else None
+
+
+def repeated(x: Wire, index: Wire, dim: int) -> Wire | None:
+    """A gather that repeats each element, as `Resize`, which needs no table for each size."""
+    factor = _whole_factor(x, dim, index.shape[0]) if index.ndim == 1 else None
+    if not factor or index.known is None:
+        return None
+    if not np.array_equal(index.known, np.arange(index.shape[0]) // factor):
+        return None
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return _resize(x, dim, factor, mode="nearest", **options)
+
+
+def _is_linear(sources: Array, weights: Array, positions: Array, size: int) -> bool:
+    """Whether the tables interpolate between the two inputs around each position."""
+    if sources.shape[1] != 2 or (np.diff(sources) > 1).any() or (np.diff(sources) < 0).any():
+        return False
+    rounding = 4 * np.finfo(np.float32).eps
+    reached = (sources * weights.astype(np.float64)).sum(1)
+    return bool(
+        (weights >= 0).all()
+        and (sources < size).all()
+        and np.allclose(weights.sum(1), 1, rtol=0, atol=rounding)
+        and np.allclose(reached, positions.clip(0, size - 1), rtol=0, atol=rounding * size)
+    )
+
+
+@rule()
+def _blend(site: Site, x: Wire, sources: Wire, weights: Wire, *, dim: int) -> Wire:
+    size, (resized, taps) = x.shape[dim], sources.shape
+    factor = _whole_factor(x, dim, resized)
+    if factor and sources.known is not None and weights.known is not None:
+        outputs = np.arange(resized)
+        conventions = {
+            "half_pixel": (outputs + 0.5) / factor - 0.5,
+            "align_corners": outputs * (size - 1) / (resized - 1),
+        }
+        for name, positions in conventions.items():
+            if _is_linear(sources.known, weights.known, positions, size):
+                return _resize(x, dim, factor, mode="linear", coordinate_transformation_mode=name)
+    if sources.known is None or (sources.known == size).any():  # such a source is no tap
+        x = x.pad([0] * x.ndim, replaced((0,) * x.ndim, dim, 1))
+    shares = weights.cast(x.dtype).reshape([resized, taps, *[1] * (x.ndim - dim - 1)])
+    terms = x.apply("Gather", sources, axis=dim) * shares
+    return terms.reduce("ReduceSum", [dim + 1], keep=False)

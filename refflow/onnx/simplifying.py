@@ -1,0 +1,70 @@
+"""Tidies a finished program: it rearranges weights once and for all, and computes nothing twice."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from refflow.core.storage import Array
+from refflow.onnx.program import CONSTANT, INPUT, Operator, Program, Wire
+
+_SMALL = 1 << 12  # elements: so many may be stored in place of an operator, or compared
+
+
+def _reshape(x: Array, shape: Array) -> Array:
+    return x.reshape([n or x.shape[dim] for dim, n in enumerate(shape)])
+
+
+def _slice(x: Array, starts: Array, ends: Array, axes: Array, steps: Array) -> Array:
+    parts = dict(zip(axes.tolist(), map(slice, starts, ends, steps), strict=True))
+    return x[tuple(parts.get(axis, slice(None)) for axis in range(x.ndim))]
+
+
+# Only operators whose results are the same to the last bit in every runtime.
+_FOLDS: dict[str, Callable[..., Array]] = {
+    "Reshape": _reshape,
+    "Transpose": lambda x, perm: x.transpose(perm),
+    "Slice": _slice,
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape))),
+    "Range": lambda start, end, step: np.arange(start, end, step, dtype=start.dtype),
+    "Cast": lambda x, to: x.astype(to),
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+}
+
+
+def simplify(program: Program, folds: bool) -> None:
+    replaced: dict[Wire | None, Wire] = {}
+    seen: dict[Hashable, Operator] = {}
+    for each in program.operators:
+        each.inputs = [replaced.get(wire, wire) for wire in each.inputs]
+        if folds:
+            _fold(each)
+        earlier = seen.setdefault(_key(each), each)
+        if earlier is not each:
+            replaced.update(zip(each.outputs, earlier.outputs, strict=True))
+    program.outputs = [replaced.get(wire, wire) for wire in program.outputs]
+    program.prune()
+
+
+def _fold(each: Operator) -> None:
+    arrays = [wire.array for wire in each.inputs if wire and wire.array is not None]
+    if each.kind not in _FOLDS or len(arrays) != len(each.inputs):
+        return
+    with np.errstate(all="ignore"):
+        values = np.asarray(_FOLDS[each.kind](*arrays, **each.attributes))
+    if values.size <= max(_SMALL, sum(array.size for array in arrays)):
+        each.kind, each.inputs, each.attributes = CONSTANT, [], {}
+        each.outputs[0].array = values
+
+
+def _key(each: Operator) -> Hashable:
+    wire = each.outputs[0]
+    if each.kind == INPUT or each.kind.startswith("Random") or wire.name:
+        return each
+    if (array := wire.array) is not None:
+        return (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else each
+    return each.kind, tuple(each.inputs), repr(each.attributes), len(each.outputs)

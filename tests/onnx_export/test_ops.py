@@ -1,0 +1,154 @@
+"""Every public op, on the oracle's cases: it matches in ONNX Runtime, or else it is refused."""
+
+import warnings
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pytest
+from exported import Exported, assert_close
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel, RuntimeException
+
+import refflow
+from refflow.core.backend import current_backend
+from refflow.core.trees import tree_leaves
+from refflow.onnx import OnnxExporterError
+from refflow.oracle.case import Input, Judged, Named, substituted
+from refflow.oracle.cases import cases_of, public_ops
+from refflow.oracle.targets.backend import BackendTarget
+
+EACH_RULE = 2
+DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"}
+
+
+def ops(globs):
+    """By name, with or without the namespace."""
+    return {
+        op
+        for op in public_ops()
+        for glob in globs.split()
+        if fnmatchcase(op, glob) or fnmatchcase(op.rpartition(".")[2], glob)
+    }
+
+
+COMPUTE_NO_REAL_TENSOR = ops("""
+    allclose equal is_* numel broadcast_shapes result_type promote_types can_cast get_device
+    dim_order typename untyped_storage storage cuda pin_memory bfloat16 new_tensor
+    imag view_as_real* istft lobpcg from_file
+""")
+REFUSED = ops("""
+    view_as_complex* complex polar chalf cfloat cdouble angle fft.*fft fft.*fft2 fft.*fftn stft
+    apply_ map_ map2_ share_memory_ unique* bincount nonzero* argwhere masked_select masked_scatter
+    segment_reduce grouped_mm binary_cross_entropy gaussian_nll_loss mode
+    bernoulli* exponential_ geometric_ cauchy_ random_ randint* randperm multinomial poisson
+    binomial _standard_gamma gumbel_softmax fractional_max_pool* embedding_bag
+    i0* i1* *bessel* airy_ai *gamma* zeta *polynomial* erfinv erfcx log_ndtr ndtri
+    frexp ldexp nextafter bitwise_*_shift gcd lcm hash_tensor cumprod cummax cummin logcumsumexp
+    vander *solve* *cholesky* lu* ldl* inv inv_ex *inverse tensorinv pinv qr geqrf svd* pca_lowrank
+    slogdet logdet eig* matrix_rank matrix_exp lstsq cond nuclear_norm
+""") - ops("resolve_* slice_inverse")
+REFUSED_WITH_SOME_ARGUMENTS = ops("""
+    repeat_interleave where linspace logspace histc histogram* view view_copy index_put __getitem__
+    __setitem__ tensordot cov matrix_norm norm matrix_power masked.median *quantile tensor_split
+    ctc_loss one_hot *rrelu rnn_tanh rnn_relu gru lstm normal full
+""")
+DRAW = ops("rand rand_like randn randn_like uniform_ normal_ log_normal_ normal")
+
+# Where ONNX Runtime's own operators differ from PyTorch's. docs/onnx.md lists these.
+IGNORE_NAN = ops("amax amin aminmax argmax argmin max min index_reduce *max_pool* log_softmax")
+DIFFERENCES = {
+    "integer limits": ops("pow sum nansum prod"),
+    "tiny and huge": ops("vector_norm norm"),
+    "large offset": ops("batch_norm *group_norm"),
+}
+
+
+def as_function(case):
+    """The call as a function of contiguous tensors, and a function that makes those."""
+    target, inputs = BackendTarget(current_backend()), list(case.inputs.values())
+
+    def function(*bases):
+        made = {
+            each: getattr(x, each.view.method)(*each.view.arguments) if each.view else x
+            for each, x in zip(inputs, bases, strict=True)
+        }
+
+        def convert(argument):
+            if isinstance(argument, Named):
+                return target.find(argument.name)
+            return made[argument] if isinstance(argument, Input) else argument
+
+        result = target._call(case.form, *substituted((case.args, dict(case.kwargs)), convert))
+        return bases if result is None else result
+
+    return function, lambda: tuple(map(target.contiguous, inputs))
+
+
+def results_of(function, inputs):
+    """None if the call is invalid, or yields what ONNX Runtime could not hand over."""
+    try:
+        found = [x for x in tree_leaves(function(*inputs)) if x is not None]
+    except Exception:
+        return None
+    return found if found and all(isinstance(x, refflow.Tensor) for x in found) else None
+
+
+def is_a_known_difference(case):
+    floats = [x.base for x in case.inputs.values() if x.base.dtype.kind == "f"]
+    if case.op in IGNORE_NAN and not all(np.isfinite(x).all() for x in floats):
+        return True
+    return case.op in DIFFERENCES.get(case.rule, ())
+
+
+def chosen_cases(op, each_rule):
+    """The first few valid cases that each of the oracle's rules makes, and one in place."""
+    counts = {}
+    for case in cases_of(op):
+        is_in_place = case.form != op and case.form.endswith("_") and "__" not in case.form
+        key = is_in_place or case.rule
+        if (case.form != op and not is_in_place) or counts.get(key, 0) >= each_rule:
+            continue
+        if case.has_gradient or case.size > 5000 or not set(case.dtypes) <= DTYPES:
+            continue
+        function, inputs = as_function(case)
+        expected = results_of(function, inputs())
+        if expected and not is_a_known_difference(case):
+            counts[key] = counts.get(key, 0) + 1
+            yield case, function, inputs, expected
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+@pytest.mark.parametrize("op", sorted({*public_ops()} - REFUSED - COMPUTE_NO_REAL_TENSOR))
+def test_an_op_matches_in_onnx_runtime(op):
+    matched = 0
+    for case, function, inputs, expected in chosen_cases(op, EACH_RULE):
+        if any(x.dtype.name not in DTYPES or x.is_meta for x in expected):
+            continue
+        try:
+            found = Exported(function, inputs(), optimized=False)(*inputs())
+        except OnnxExporterError as error:
+            assert op in REFUSED_WITH_SOME_ARGUMENTS or "only for floats" in str(error)
+            continue
+        except (NoKernel, RuntimeException) as error:  # the runtime has few kernels for float64
+            assert isinstance(error, NoKernel) or "does not support double" in str(error)
+            assert "float64" in [*case.dtypes, *(x.dtype.name for x in expected)]
+            continue
+        is_undefined = case.judged in (Judged.SEEDED, Judged.LAYOUT) or op in DRAW
+        for actual, wanted in zip(found, (x.detach().numpy() for x in expected), strict=True):
+            assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype), case.rule
+            if not is_undefined:
+                assert_close(actual, wanted, case.rule)
+        matched += any(x.size for x in found)
+    assert matched
+
+
+@pytest.mark.parametrize("op", sorted(REFUSED))
+def test_an_op_that_onnx_lacks_is_refused(op):
+    _, function, inputs, _ = next(chosen_cases(op, 1))
+    with pytest.raises(OnnxExporterError, match="cannot export"):
+        refflow.onnx.export(function, inputs())
