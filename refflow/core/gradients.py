@@ -33,6 +33,7 @@ class Rules:
 
     - `grad`, of the first result; or `grads`, of all, with zeros for those that have none;
     - an operand's name, `result` or `results`: that tensor, which is therefore saved;
+    - `other_results`: those after the first, which may then be overwritten;
     - an operand's name and `_layout`: its layout, which costs nothing to keep;
     - an attribute's name;
     - `needs`: the set of operands' names whose gradient is wanted.
@@ -54,11 +55,11 @@ class Rules:
 
     def saves(self, call: Call) -> list[set[int]] | None:
         """For each flat operand, what its gradient needs saved: positions in operands + results."""
-        names = [*call.owners, "result", *["results"] * (len(call.results) - 1)]
+        names = [*call.owners, "result", *["other_results"] * (len(call.results) - 1)]
         wanted = []
         for owner in call.owners:
             asked = set(self.parameters.get(owner) or self.parameters.get(FOR_ALL, ()))
-            asked |= {"result"} if "results" in asked else set()
+            asked |= {"result", "other_results"} if "results" in asked else set()
             wanted.append({position for position, name in enumerate(names) if name in asked})
         return wanted if any(wanted) else None
 
@@ -160,6 +161,7 @@ def _gradients(
         tensors[position] = tensor
     known = {**call.attributes, **dict(zip(primitive.operands, call.group(tensors), strict=True))}
     known |= {"result": tensors[count], "results": tensors[count:], "grad": grads[0]}
+    known["other_results"] = tensors[count + 1 :]
     known["needs"] = {name for name, wanted in zip(call.owners, needed, strict=True) if wanted}
     for name, layouts in zip(primitive.operands, call.operands, strict=True):
         known[name + "_layout"] = layouts

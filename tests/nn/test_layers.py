@@ -199,3 +199,23 @@ def test_output_size_picks_the_output_padding(lib):
 )
 def test_a_bad_setting_raises_what_torch_raises(code):
     assert_both_raise(lambda lib: code(lib.nn, lib.ones(1, 2)))
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@as_in_torch
+def test_the_result_of_max_pooling_may_be_overwritten(lib, rank):
+    x = counting(lib, 1, 2, *[4] * rank, grad=True)
+    y = getattr(lib.nn, f"MaxPool{rank}d")(2)(x)
+    y -= 3
+    y.relu_().sum().backward()
+    return x.grad
+
+
+@pytest.mark.parametrize(("images", "is_right"), [(1, False), (2, True)])
+def test_batch_norm_has_the_gradient_that_pytorch_misses_for_one_image(images, is_right):
+    def is_the_sum(lib):
+        norm, grad = lib.nn.BatchNorm2d(3).double().eval(), counting(lib, images, 5, 3)[:, 1:]
+        norm(counting(lib, images, 3, 2, 2)).view(images, 3, 4).permute(0, 2, 1).backward(grad)
+        return norm.bias.grad.equal(grad.sum((0, 1)))
+
+    assert (is_the_sum(refflow), is_the_sum(torch)) == (True, is_right)

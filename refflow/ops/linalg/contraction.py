@@ -231,7 +231,11 @@ def _product(
     batch = [label for label in shared if label in needed]
     rows = [label for label in order if label in left.labels and label not in shared]
     columns = [label for label in order if label in right.labels and label not in shared]
-    if rows and columns and order.index(columns[-1]) < order.index(rows[0]):
+    # A view of the result depends on its strides, for which a dim of size 1 counts as a column.
+    places = [(at, label) for at, label in enumerate(order) if label in needed]
+    first_row = next((at for at, label in places if label in rows and sizes[label] != 1), -1)
+    column_places = [at for at, label in places if label in columns or sizes[label] == 1]
+    if column_places and column_places[-1] < first_row:
         left, right, rows, columns = right, left, columns, rows
 
     def matrices(term: _Term, *groups: list[Label]) -> Tensor:

@@ -139,9 +139,10 @@ def _max_pool_backward(grad: Tensor, indices: Tensor, *, size: Shape) -> Tensor:
 
 
 def _max_pool_gradient(
-    grad: Tensor, results: list[Tensor], x_layout: Layout, window: Window
+    grad: Tensor, other_results: list[Tensor], x_layout: Layout, window: Window
 ) -> Any:
-    return _max_pool_backward(grad, results[1], size=x_layout.shape[-len(window.kernel) :])
+    (indices,) = other_results
+    return _max_pool_backward(grad, indices, size=x_layout.shape[-len(window.kernel) :])
 
 
 @primitive(Kind.MOVES, x=_max_pool_gradient)
