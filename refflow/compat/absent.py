@@ -11,7 +11,7 @@ _NAMES = {
     "_C": "Graph Value ScriptModule _ExcludeDispatchKeyGuard",
     "_custom_ops": "get_ctx",
     "_dynamo": "OptimizedModule",
-    "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "_higher_order_ops.associative_scan": "associative_scan",
     "_dynamo.eval_frame": "OptimizedModule",
     "_subclasses": "FakeTensor",
     "_subclasses.fake_tensor": "FakeTensor",

@@ -63,6 +63,7 @@ _PATHS: dict[Any, str] = {
     is_in_onnx_export: "jit.is_tracing compiler.is_exporting",
     plain_block: """
         nn.attention.sdpa_kernel backends.cuda.sdp_kernel jit.optimized_execution
+        _dynamo._trace_wrapped_higher_order_op.TransformGetItemToIndex
     """,
     _Broadcasting: "jit.annotations.BroadcastingList2 jit.annotations.BroadcastingList3",
     SDPBackend: "nn.attention.SDPBackend",
