@@ -145,13 +145,16 @@ if TYPE_CHECKING:
     )
     from refflow._typed.functions import *  # noqa: F403
     from refflow.func import vmap as vmap
+    from refflow.graph import compile as compile
 else:
     globals().update(_op.namespace(""))
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        if name in ("distributed", "distributions", "func", "onnx", "profiler"):
+        if name in ("distributed", "distributions", "func", "graph", "onnx", "profiler"):
             return _import_module(f"{__name__}.{name}")
+        if name == "compile":
+            return _import_module(f"{__name__}.graph").compile
         if name == "vmap":
             return _import_module(f"{__name__}.func").vmap
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

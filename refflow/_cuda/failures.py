@@ -56,6 +56,13 @@ def expect(result: Layout | None = None) -> None:
         check(on)
 
 
+def forget(on: Gpu) -> bool:
+    """Whether a kernel that can fail was put on this thread's stream, which only records."""
+    found = (on, on.stream) in _unchecked
+    _unchecked.discard((on, on.stream))
+    return found
+
+
 def check(on: Gpu | None = None, stream: int | None = None) -> None:
     """Raises the error of a kernel that has failed, if one on the stream can have.
 

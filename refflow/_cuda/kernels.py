@@ -5,6 +5,8 @@ Attributes that are numbers arrive as float64, and `T` is the type to compute in
 Operands arrive widened: 16-bit floats as float32. The result is rounded or wrapped as it is stored.
 """
 
+from functools import partial
+
 from refflow._cuda import (  # noqa: F401
     bags,
     draws,
@@ -17,6 +19,7 @@ from refflow._cuda import (  # noqa: F401
     sorting,
     windows,
 )
+from refflow._cuda.chains import chain
 from refflow._cuda.copies import copy_kernel
 from refflow._cuda.table import backend, pointwise, reduction
 from refflow.core.primitive import copy
@@ -42,10 +45,12 @@ from refflow.ops import (
     ternary,
     trigonometry,
 )
+from refflow.ops.fusions import _chain
 from refflow.ops.nn import activations, elementwise_losses, embedding, rectifiers
 from refflow.ops.nn.losses import _gradient_alone
 
 backend.implements(copy)(copy_kernel)
+backend.implements(_chain)(partial(chain, backend.links))
 pointwise(creation._count_up, "index")
 
 pointwise(arithmetic._add, "x + y")

@@ -10,7 +10,8 @@ from __future__ import annotations
 import gc
 import os
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from refflow._cuda import ordering, pinning
@@ -29,6 +30,10 @@ def size_class(nbytes: int) -> int:
     return -(-nbytes // step) * step
 
 
+class RecordingError(Exception):
+    """A kernel wants the host's data while its launches are only being recorded."""
+
+
 class Pool:
     """One GPU's memory. `allocated` bytes are in buffers; `reserved` ones include the cache."""
 
@@ -38,13 +43,17 @@ class Pool:
         self.retries = self.refusals = 0
         self.free_lists: dict[tuple[int, int], list[int]] = defaultdict(list)  # by stream and size
         self.returning: list[tuple[int, _Shared]] = []  # freed, but other streams may be at them
+        self.recorders: dict[int, tuple[int, list[Buffer]]] = {}  # see `keeping`
 
-    def fill(self, buffer: Buffer, size: int) -> None:
-        """Finds memory for a buffer."""
+    def fill(self, buffer: Buffer, size: int, stream: int | None = None) -> None:
+        """Finds memory for a buffer, by default for use on this thread's stream."""
         self._take_back()
-        free_list: Any = self.free_lists[self.gpu.stream, size]
+        stream = self.gpu.stream if stream is None else stream
+        free_list: Any = self.free_lists[stream, size]
         if not size:
             address, free_list = 0, _Nowhere()
+        elif stream in self.recorders:
+            address, size = free_list.pop() if free_list else self._keep(stream, size), 0
         elif not caching:
             size = buffer.nbytes
             address, free_list = self._reserve(size, size), _ToDriver(self, size)
@@ -57,12 +66,32 @@ class Pool:
         self.allocated += size
         self.peak_allocated = max(self.peak_allocated, self.allocated)
 
+    @contextmanager
+    def keeping(self, stream: int, home: int) -> Iterator[list[Buffer]]:
+        """While `stream` records, its memory is only lent, by buffers of `home` in this list."""
+        owners: list[Buffer] = []
+        self.recorders[stream] = home, owners
+        try:
+            yield owners
+        finally:
+            for key in [key for key in list(self.free_lists) if key[0] == stream]:
+                del self.free_lists[key]
+            del self.recorders[stream]
+
+    def _keep(self, stream: int, size: int) -> int:
+        home, owners = self.recorders[stream]
+        owner = object.__new__(Buffer)
+        owner.nbytes = size
+        self.fill(owner, size, home)
+        owners.append(owner)
+        return owner.address
+
     def empty_cache(self) -> None:
         self._take_back()
         blocks = []
-        for (_, size), free_list in list(self.free_lists.items()):
+        for (stream, size), free_list in list(self.free_lists.items()):
             with suppress(IndexError):
-                while True:
+                while stream not in self.recorders:
                     blocks.append((free_list.pop(), size))
         if blocks:
             self.gpu.call("cuCtxSynchronize")
@@ -174,15 +203,21 @@ class Buffer:
 
     def write(self, source: Array, offset: int = 0) -> None:
         """Uploads a contiguous array, which the caller may change as soon as this returns."""
+        self._refuse_if_recording()
         if source.nbytes:
             pinning.upload(self.pool.gpu, self.address + offset, source)
 
     def read(self, destination: Array, offset: int = 0) -> None:
         """Fills a contiguous array, once the stream's earlier kernels have finished."""
+        self._refuse_if_recording()
         if size := destination.nbytes:
             on, source = self.pool.gpu, self.address + offset
             on.call("cuMemcpyDtoHAsync", destination.ctypes.data, source, size, on.stream)
             on.call("cuStreamSynchronize", on.stream)
+
+    def _refuse_if_recording(self) -> None:
+        if self.pool.recorders and self.pool.gpu.stream in self.pool.recorders:
+            raise RecordingError
 
     def __del__(self) -> None:
         try:

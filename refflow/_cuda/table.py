@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 
 from refflow._cuda import residency, round_trips
@@ -56,6 +57,8 @@ backend = Cuda("cuda")
 def pointwise(primitive: Primitive, formula: str, divides: bool = False) -> None:
     """`formula` is a C expression in the names of the primitive's operands."""
     backend.implements(primitive)(Pointwise(primitive.name, primitive.operands, formula, divides))
+    if not divides and not re.search(r"\b(index|RESULT)\b", formula):  # those are the kernel's own
+        backend.links[primitive] = formula
 
 
 def reduction(primitive: Primitive, combine: str, start: str, **others: str) -> None:

@@ -11,10 +11,12 @@ import mmap
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from refflow._fast.native import transcription
 from refflow.core.layout import Layout
 from refflow.core.storage import Array, Storage, out_of_memory
 from refflow.core.tensor import Tensor
@@ -70,6 +72,8 @@ def size_class(nbytes: int) -> int:
 
 def allocator(layout: Layout) -> Callable[[], Tensor]:
     """A function that makes uninitialised tensors. It does `wrap(Storage(...))` in one frame."""
+    if transcription.allocate:
+        return partial(transcription.allocate, layout)
     nbytes, new = layout.nbytes, object.__new__
     size = size_class(nbytes)
     free_list = _free_lists.setdefault(size, [])

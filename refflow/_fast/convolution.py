@@ -105,7 +105,7 @@ def _winograd(
     outputs: Layout,
     padding: Sequence[int],
     strides: tuple[int, int],
-    flipped: bool = False,
+    **others: Any,
 ) -> Plan:
     def maps(layout: Layout) -> tuple[Any, ...]:
         return *layout.shape[1:], *layout.strides
@@ -120,7 +120,7 @@ def _winograd(
         outputs=maps(outputs),
         filter_stride=strides[0],
         channel_stride=strides[1],
-        flipped=flipped,
+        **others,
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from refflow._fast import allocator, lines, native
 from refflow._fast.convolution import USES_WINOGRAD
 from refflow._fast.loops import Unsupported
-from refflow._fast.pointwise import pointwise_kernel
+from refflow._fast.pointwise import constants_of, pointwise_kernel
 from refflow._fast.reductions import reduction_kernel
 from refflow.core import arrays
 from refflow.core.backend import Backend, Kernel, KernelMaker
@@ -28,6 +27,10 @@ class Fast(Backend):
 
     def start(self) -> None:
         native.isa()
+
+    @property
+    def panel_width(self) -> int:
+        return int(native.ffi.cast("int64_t *", native.find("panel_width").address)[0])
 
     def allocator(self, layout: Layout) -> Callable[[], Tensor]:
         return allocator.allocator(layout)
@@ -53,11 +56,11 @@ class Fast(Backend):
 
     def pointwise(self, primitive: Primitive, name: str | None = None) -> None:
         """Uses the loop with the primitive's name, or another. Attributes become its constants."""
+        self.links[primitive] = name or primitive.name
 
         @self.implements(primitive)
         def make(*layouts: Layout, **attributes: float) -> Kernel:
-            order = inspect.signature(primitive.body).parameters
-            constants = [attributes[each] for each in order if each in attributes]
+            constants = constants_of(primitive, attributes)
             return pointwise_kernel(name or primitive.name, *layouts, constants=constants)
 
     def division(self, primitive: Primitive) -> None:

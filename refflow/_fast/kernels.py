@@ -8,6 +8,7 @@ from refflow._fast import (
     convolution as convolutions,
     copies,
     depthwise,
+    fusions,
     lines,
     matmul,
     normalization,
@@ -38,6 +39,7 @@ from refflow.ops import (
     ternary,
     trigonometry,
 )
+from refflow.ops.fusions import _chain, _layer
 from refflow.ops.linalg import vector_norms
 from refflow.ops.matmul import _matmul
 from refflow.ops.nn import (
@@ -204,6 +206,8 @@ backend.implements(convolution._convolution_weight)(convolutions.convolution_wei
 backend.prefers(convolution._convolution, depthwise.convolution)
 backend.prefers(convolution._convolution_input, depthwise.convolution_input)
 backend.prefers(convolution._convolution_weight, depthwise.convolution_weight)
+backend.implements(_chain)(partial(fusions.chain, backend.links))
+backend.implements(_layer)(partial(fusions.layer, backend.links))
 backend.makers |= placing.MAKERS
 backend.implements(_batch_statistics)(normalization.batch_statistics)
 backend.implements(_batch_norm)(normalization.batch_norm)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from functools import cache
+import threading
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from refflow.core.backend import BackendUnavailableError, Kernel
+from refflow.core.layout import Layout
 from refflow.core.tensor import Tensor
 
 try:
@@ -21,6 +24,16 @@ __all__ = ["ffi", "lib"]
 
 Plan = Any
 """A pointer to one of the structs in csrc/api.h."""
+
+
+class _Transcription(threading.local):
+    """While `programs.py` sets these, kernels are made to call them, and not C or the allocator."""
+
+    launch: Callable[..., None] | None = None
+    allocate: Callable[[Layout], Tensor] | None = None
+
+
+transcription = _Transcription()
 
 
 def supported_isas() -> list[str]:
@@ -60,6 +73,8 @@ def kernel_of(plan: Plan, tensors: int) -> Kernel:
     The usual counts are spelled out, because a loop would cost more than adding 16 numbers does.
     The storages are held in variables while C runs, as another thread may replace a tensor's own.
     """
+    if transcription.launch:
+        return partial(transcription.launch, plan)
     where = int(ffi.cast("uintptr_t", plan))
     run2, run3, run4 = lib.run2, lib.run3, lib.run4
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from refflow._fast import loops
@@ -12,6 +13,7 @@ from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
 from refflow.core.loops import Loop, loops_of
+from refflow.core.primitive import Primitive
 
 SQUARE_TILE = 32  # each way, where an operand is transposed: whole cache lines on both sides
 SQUARE_COPY = 64  # the same for a copy, whose tiles need not fit in a buffer
@@ -80,16 +82,28 @@ def _tiling(
 
 def pointwise_kernel(name: str, *layouts: Layout, constants: Sequence[float] = ()) -> Kernel:
     """Runs a loop of pointwise_kernels.h or function_kernels.h. The result's layout is first."""
-    # A bool among other dtypes is a condition or a comparison's result. The signature will tell.
     wide = [layout.dtype for layout in layouts]
     if len(set(wide)) > 1 or not find(f"pointwise_{name}_{wide[0].name}"):  # see halves.c
         wide = [dtypes.accumulator(dtype) for dtype in wide]
+    fields = template_fields(find_loop(name, wide), layouts, wide)
+    return kernel_of(ffi.new("PointwisePlan *", fields | {"constants": constants}), len(layouts))
+
+
+def find_loop(name: str, wide: Sequence[dtypes.dtype]) -> Any:
+    """The loop of this name for a result and operands of these dtypes."""
+    # A bool among other dtypes is a condition or a comparison's result. The signature will tell.
     compute = next((dtype for dtype in wide if dtype is not dtypes.bool), dtypes.bool)
     loop = loops.export(f"pointwise_{name}", compute)
     signature = ffi.string(loop.signature).decode()
-    if wide != [dtypes.bool if letter == "B" else compute for letter in signature]:
+    if list(wide) != [dtypes.bool if letter == "B" else compute for letter in signature]:
         raise Unsupported
+    return ffi.cast("PointwiseLoop", loop.address)
 
+
+def template_fields(
+    loop: Any, layouts: Sequence[Layout], wide: Sequence[dtypes.dtype]
+) -> dict[str, Any]:
+    """Of a plan that runs a loop over arrays, which the loop sees with the `wide` dtypes."""
     tiling = _tiling(loops_of(layouts[0].shape, layouts), layouts)
     accesses = []
     for array, (layout, buffer) in enumerate(zip(layouts, wide, strict=True)):
@@ -105,16 +119,15 @@ def pointwise_kernel(name: str, *layouts: Layout, constants: Sequence[float] = (
     if tiling.tile_rows == 1 and not varies_in_buffer and not accesses[0]["convert"]:
         tiling = tiling._replace(tile_columns=min(tiling.columns.size, TASK_ELEMENTS))
     fields = tiling.fields()
-    plan = new_plan(
-        "PointwisePlan",
-        "pointwise_dense" if unbuffered and fields["tiles"]["count"] == 1 else "pointwise",
-        loop=ffi.cast("PointwiseLoop", loop.address),
-        arrays=len(layouts),
-        access=accesses,
-        constants=constants,
-        **fields,
-    )
-    return kernel_of(plan, len(layouts))
+    template = "pointwise_dense" if unbuffered and fields["tiles"]["count"] == 1 else "pointwise"
+    kernel = ffi.cast("Kernel", find(template).address)
+    return fields | {"kernel": kernel, "loop": loop, "arrays": len(layouts), "access": accesses}
+
+
+def constants_of(primitive: Primitive, attributes: Mapping[str, float]) -> list[float]:
+    """A loop's constants are its primitive's attributes, in the order of the signature."""
+    order = inspect.signature(primitive.body).parameters
+    return [attributes[each] for each in order if each in attributes]
 
 
 def copy_kernel(result: Layout, x: Layout) -> Kernel:

@@ -11,6 +11,7 @@ import numpy as np
 from refflow.amp.autocast_mode import has_gpu
 from refflow.autograd import no_grad
 from refflow.core import dtypes
+from refflow.core.capturing import Turn, stays_in_python
 from refflow.core.tensor import Tensor
 from refflow.ops.from_data import tensor
 from refflow.ops.joining import stack
@@ -67,6 +68,7 @@ class GradScaler:
         scaled = map(self.scale, outputs)
         return type(outputs)(scaled) if isinstance(outputs, list | tuple) else scaled
 
+    @stays_in_python(Turn.LAST)
     @no_grad()
     def unscale_(self, optimizer: Any) -> None:
         """Divides the gradients by the scale now, as clipping needs. `step` will not repeat it."""
@@ -92,6 +94,7 @@ class GradScaler:
         verdicts = [each.to(finite[0].device) for each in finite]
         self._overflowed[id(optimizer)] = bool(finite) and not stack(verdicts).all()
 
+    @stays_in_python(Turn.LAST)
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """`optimizer.step`, on unscaled gradients, unless one of them is not finite."""
         if not self._enabled:
@@ -105,6 +108,7 @@ class GradScaler:
         self._stepped.add(id(optimizer))
         return None if self._overflowed[id(optimizer)] else optimizer.step(*args, **kwargs)
 
+    @stays_in_python(Turn.LAST)
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Ends the iteration: adjusts the scale, or sets it to `new_scale`."""
         if not self._enabled:
@@ -172,3 +176,17 @@ class GradScaler:
         scale, *rest = (state_dict[key] for key in self.state_dict())
         self._growth_factor, self._backoff_factor, self._growth_interval, self._good_steps = rest
         self._rescale(scale)
+
+
+class StaticGradScaler(GradScaler):
+    """OneFlow's scaler whose scale never changes. A step that overflowed is still skipped."""
+
+    def __init__(self, scale_factor: float) -> None:
+        if not scale_factor > 0:
+            raise ValueError(
+                f"StaticGradScaler(): scale_factor must be positive, not {scale_factor}"
+            )
+        super().__init__("cpu", scale_factor)
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        super().update(self._scale if new_scale is None else new_scale)

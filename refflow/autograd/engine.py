@@ -9,12 +9,13 @@ from __future__ import annotations
 import heapq
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd.anomaly import watched
 from refflow.core import autocast
-from refflow.core.capturing import listener
+from refflow.core.capturing import listener, refuse
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
 from refflow.core.modes import is_grad_enabled, thread
@@ -44,6 +45,8 @@ def backward(
     if grad_variables is not None and grad_tensors is not None:
         raise RuntimeError("backward(): grad_variables is the old name of grad_tensors; give one")
     seeds = _seeds("backward", tensors, grad_variables if grad_tensors is None else grad_tensors)
+    if (scale := _thread.loss_scale) is not None and not _thread.running:
+        seeds = [(edge, seed * scale) for edge, seed in seeds]
     targets = None
     if inputs is not None:
         inputs = _as_list("backward", "inputs", inputs)
@@ -158,9 +161,20 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
 
 class _Thread(threading.local):
     running: _Pass | None = None
+    loss_scale: Tensor | None = None
 
 
 _thread = _Thread()
+
+
+@contextmanager
+def scaling_losses(scale: Tensor | None) -> Iterator[None]:
+    """In this block, `backward` acts as if its tensors had been multiplied by a 0-d tensor."""
+    outer, _thread.loss_scale = _thread.loss_scale, scale
+    try:
+        yield
+    finally:
+        _thread.loss_scale = outer
 
 
 def running_node() -> Node | None:
@@ -218,7 +232,7 @@ class _Pass:
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
         if capture := listener():
-            capture.ran_backward = capture.uses_grads = True
+            capture.enter_backward()
         arrived = {}
         outer = thread.grad_enabled, thread.autocast, thread.overrides, _thread.running
         thread.overrides = False  # gradients are plain tensors
@@ -338,6 +352,7 @@ def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
         else:
             leaf._grad += grad
     for hook in node.accumulated if node.accumulated.by_id else ():
+        refuse("runs a backward hook")
         hook(leaf)
     for hook in node.hooks.after if node.hooks else ():
         hook((), (grad,))

@@ -69,6 +69,10 @@ class FunctionCtx(Node):
         if self._saved:
             self._saved = None
 
+    @property
+    def is_released(self) -> bool:
+        return self._saved is None
+
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
         given = [
             zeros(layout.shape, dtype=layout.dtype, device=layout.device)

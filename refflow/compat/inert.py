@@ -42,7 +42,7 @@ DispatchKey = enum.Flag("DispatchKey", "CPU CUDA Meta AutocastCPU AutocastCUDA A
 _PATHS: dict[Any, str] = {
     unchanged: """
         jit.script jit.ignore jit.unused jit.export jit.interface jit.script_if_tracing
-        jit._script_if_tracing jit._overload_method fx.wrap compile compiler.disable
+        jit._script_if_tracing jit._overload_method fx.wrap compiler.disable
         compiler.allow_in_graph compiler.assume_constant_result _dynamo.disable
         _dynamo.allow_in_graph _dynamo.assume_constant_result library.register_fake
         onnx.symbolic_helper.parse_args

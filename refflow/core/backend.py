@@ -47,6 +47,12 @@ class Backend:
     def __init__(self, name: str) -> None:
         self.name = name
         self.makers: dict[Primitive, KernelMaker] = {}
+        self.links: dict[Primitive, str] = {}  # what it can chain, each with its loop or formula
+
+    @property
+    def panel_width(self) -> int:
+        """Of the packed filters that its fused layers take; 0 if it has none."""
+        return 0
 
     def implements(self, primitive: Primitive) -> Callable[[Maker], Maker]:
         def register(maker: Maker) -> Maker:

@@ -120,6 +120,10 @@ class CallNode(Node):
         if self.saved:
             self.saved = None
 
+    @property
+    def is_released(self) -> bool:
+        return self.saved is None
+
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
         """The rules are planned like an op's body, from the second time that they are needed."""
         call, saved = self.call, self.saved

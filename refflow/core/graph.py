@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from refflow.core import modes
+from refflow.core.capturing import refuse
 from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import Layout
 
@@ -61,6 +62,10 @@ class Node:
     def release(self) -> None:
         """Lets go of saved tensors."""
 
+    @property
+    def is_released(self) -> bool:
+        return False
+
     def released(self) -> RuntimeError:
         return RuntimeError(
             f"cannot go backward through {self.name()} a second time: the first pass freed its "
@@ -75,6 +80,7 @@ class Node:
         return tuple(edge or (None, 0) for edge in self.inputs)
 
     def own_hooks(self) -> NodeHooks:
+        refuse("uses a backward hook, or retain_grad()")
         self.hooks = self.hooks or NodeHooks()
         return self.hooks
 
@@ -145,6 +151,7 @@ class Packed(Saved):
     __slots__ = ("edge", "packed", "restore")
 
     def __init__(self, tensor: Tensor, output: int | None) -> None:
+        refuse("packs saved tensors, as checkpointing does")
         self.output = output
         self.edge = None if output is not None else tensor._current_edge()
         thread = modes.thread

@@ -6,7 +6,7 @@ name a buffer, and a write through one is a node whose result lies in a buffer t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from refflow.core import dtypes
 from refflow.core.backend import Backend
 from refflow.core.devices import device
 from refflow.core.layout import Layout, dense
-from refflow.core.primitive import Call, Primitive
-from refflow.core.storage import Storage
+from refflow.core.primitive import Call, Kind, Primitive
+from refflow.core.storage import Storage, storage_of
 
 
 @dataclass(eq=False, slots=True)
@@ -41,6 +41,17 @@ class Value(NamedTuple):
     @staticmethod
     def new(layout: Layout) -> Value:
         return Value(Buffer(layout.nbytes, layout.device), 0, layout)
+
+    @staticmethod
+    def zeros(shape: Sequence[int], like: Layout) -> Value:
+        """A constant."""
+        size = like.dtype.itemsize
+        zero = Buffer(size, like.device, storage_of(bytes(size)))
+        return Value(zero, 0, like.restrided(shape, [0] * len(shape)))
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Value:
+        offset = self.offset + shift * self.layout.dtype.itemsize
+        return Value(self.buffer, offset, self.layout.restrided(shape, strides))
 
     @property
     def is_whole(self) -> bool:
@@ -74,13 +85,17 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether it depends on its operands alone, and changes nothing but its results."""
-        kind = self.primitive.kind.name
-        return not self.call.updated and kind not in ("DRAWS", "COMMUNICATES")
+        return not self.call.updated and self.primitive.kind not in (Kind.DRAWS, Kind.COMMUNICATES)
 
     @property
     def arguments(self) -> dict[str, Any]:
         """The operands by name, each a value, a list of values or None."""
         return dict(zip(self.primitive.operands, self.call.group(self.operands), strict=True))
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether its backend computes it, and not the reference."""
+        return not self.call.is_empty and self.backend.find(self.call) is not None
 
     def beside(
         self, primitive: Primitive, results: Sequence[Value], *operands: Any, **attributes: Any
@@ -119,9 +134,16 @@ class Graph:
     inputs: list[Buffer]
     outputs: list[Buffer]
     steady: set[Buffer] = field(default_factory=set)  # the inputs that seldom change: weights
+    prelude: list[Node] = field(default_factory=list)  # runs first, if a steady input has changed
 
     def with_nodes(self, nodes: Iterable[Node]) -> Graph:
         return replace(self, nodes=list(nodes))
+
+    def replacing(self, changes: Mapping[int, Sequence[Node]]) -> Graph:
+        """With other nodes, or none, in place of those at some positions."""
+        return self.with_nodes(
+            x for at, old in enumerate(self.nodes) for x in changes.get(at, [old])
+        )
 
     def __str__(self) -> str:
         names = {buffer: f"in{at}" for at, buffer in enumerate(self.inputs)}
@@ -144,4 +166,4 @@ class Graph:
             arguments = ", ".join([*map(show, node.arguments.values()), *attributes])
             return f"{results} = {node.primitive.name}({arguments})"
 
-        return "\n".join(map(line, self.nodes))
+        return "\n".join([*(f"once: {line(x)}" for x in self.prelude), *map(line, self.nodes)])

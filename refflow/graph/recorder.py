@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.backend import backend_for
-from refflow.core.capturing import CONSTANT
+from refflow.core.capturing import CONSTANT, Turn
 from refflow.core.devices import CPU
 from refflow.core.modes import thread
 from refflow.core.primitive import Call, Kind, copy, primitive
@@ -24,6 +24,8 @@ from refflow.core.storage import Array, Storage, storage_of
 from refflow.core.tensor import Tensor
 from refflow.core.watching import Launch, watching
 from refflow.graph.nodes import Buffer, Node, Value
+
+READS_VALUES = "reads a tensor's values in Python"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,10 @@ def python(*, callback: Callback) -> Array:
     return np.asarray(callback.function())
 
 
+class Abandoned(BaseException):
+    """Ends a dry run at its refusal, before the code can act on values that were never computed."""
+
+
 class Recorder:
     """Declare the inputs with `add_input`, run the code inside `recording()`, and read `nodes`.
 
@@ -54,9 +60,11 @@ class Recorder:
         self.strays: dict[Storage, Tensor] = {}
         self.refusal: tuple[str, str] | None = None  # why it cannot be replayed, and at which line
         self.uses_grads = self.uses_offsets = self.ran_backward = False
+        self.looks: dict[Storage, str] = {}  # the other storages that Python read, and where
+        self.live: set[Storage] = set()  # those that a callback reads, anew in each replay
         self.runs_kernels = True
+        self.closed_by = ""  # a call after which no kernel may run
         self._constants: dict[Storage, Buffer] = {}
-        self._looks: set[Storage] = set()  # the storages that Python read, and no input's
         self._variables: set[Buffer] = set()  # those that may differ in the next call
         self._token = object()  # a mark must not keep the whole recorder alive
 
@@ -67,9 +75,14 @@ class Recorder:
             self._variables.add(buffer)
         return self.value(tensor)
 
+    def vary(self, tensor: Tensor) -> Value:
+        """Says that a tensor which the code made will be given to each replay."""
+        self._variables.add((value := self.value(tensor)).buffer)
+        return value
+
     @contextmanager
     def recording(self) -> Iterator[None]:
-        with watching(self._launch), _listening(self):
+        with watching(self._launch), listening(self):
             yield
 
     def value(self, tensor: Tensor) -> Value:
@@ -87,7 +100,7 @@ class Recorder:
         if value.buffer.constant is None:
             return value
         if storage.loans:
-            self.refuse("writes to a NumPy array")
+            self.refuse("writes to a NumPy array, or hands one out as a tensor")
         own = self._constants[storage] = Buffer(storage.nbytes, tensor.device)
         source, target = value.buffer.as_bytes, own.as_bytes
         call = Call(copy, (target.layout,), (source.layout,), {})
@@ -104,24 +117,28 @@ class Recorder:
         storage = kept = tensor._storage
         if tensor.is_meta:
             self.refuse("uses the meta device")
-        elif getattr(storage, "mark", None) is not CONSTANT:
+        elif not _is_constant(storage):
             self.strays[storage] = tensor if tensor._base is None else tensor._base
-            with _listening(None):
+            with listening(None):
                 kept = storage_of(storage.host_bytes())
-        buffer = self._constants[storage] = Buffer(storage.nbytes, tensor.device, kept)
+        buffer = Buffer(storage.nbytes, tensor.device, kept)
+        if not storage.loans:  # else NumPy may change it before its next use
+            self._constants[storage] = buffer
         return buffer
 
     def _launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         if thread.capture is self and not self.refusal:
             self.add(launch, tensors)
         if self.runs_kernels:
-            with _listening(None):
+            with listening(None):
                 launch.run(tensors)
 
     def add(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         call, count = launch.call, len(launch.call.results)
         if launch.backend.name == "meta":
             self.refuse("uses the meta device")
+        if self.closed_by and self.runs_kernels:
+            self.refuse(f"computes after {self.closed_by}, which must come last")
         changed = {*range(count), *(count + at for at in call.updated)}
         for at in changed:
             self.written(tensors[at])
@@ -139,30 +156,43 @@ class Recorder:
         storage.mark = self._token, Buffer(storage.nbytes, CPU)
 
     def looked_at(self, storage: Storage) -> None:
-        if self._known(storage) in self._variables:
-            self.refuse("reads a tensor's values in Python")
-        elif not self._known(storage) and getattr(storage, "mark", None) is not CONSTANT:
-            self._looks.add(storage)
+        buffer = self._known(storage)
+        if buffer in self._variables or (buffer and storage.loans):
+            self.refuse(READS_VALUES)
+        elif not buffer and storage not in self.live and not _is_constant(storage):
+            self.looks[storage] = user_line()
+
+    def enter_backward(self) -> None:
+        self.ran_backward = self.uses_grads = True
+        if not self.runs_kernels:
+            self.refuse("starts a backward pass inside another")
 
     def refuse(self, reason: str) -> None:
-        self.refusal = self.refusal or (reason, user_line())
+        self.refusal = self.refusal or (reason, user_line() if thread.capture else "")
+        if not self.runs_kernels:
+            raise Abandoned
 
-    def recompute(self, numbers: Tensor, key: Hashable, function: Callable[[], Any]) -> None:
-        self.allocated(numbers._storage)
-        self.call_back(self.value(numbers), Callback(key, function, "the optimizer's numbers"))
+    def recompute(
+        self, numbers: Tensor, key: Hashable, compute: Callable[[], Any], holds: Callable[[], bool]
+    ) -> None:
+        self.refuse("steps an optimizer")
 
     def call_back(self, result: Value, callback: Callback) -> None:
         call = Call(python, (result.layout,), (), {"callback": callback})
         backend = backend_for(call)
         self._append(Node(call, backend, (result,), (), user_line()))
 
-    def call_again(self, method: Callable[..., Any], args: Any, kwargs: Any, last: bool) -> Any:
+    def call_again(self, method: Callable[..., Any], args: Any, kwargs: Any, turn: Turn) -> Any:
         self.refuse(f"calls {method.__qualname__}")
         return method(*args, **kwargs)
 
 
+def _is_constant(storage: Storage) -> bool:
+    return getattr(storage, "mark", None) is CONSTANT
+
+
 @contextmanager
-def _listening(recorder: Recorder | None) -> Iterator[None]:
+def listening(recorder: Recorder | None) -> Iterator[None]:
     outer, thread.capture = thread.capture, recorder
     try:
         yield

@@ -17,12 +17,16 @@ from refflow.ops.nn.losses import LinearCrossEntropyOptions
 
 if TYPE_CHECKING:
     from refflow.distributed.batch_norm import SyncBatchNorm
+    from refflow.graph.static import Graph
 else:
-    __getattr__ = defined_later(__name__, SyncBatchNorm="distributed.batch_norm")
+    __getattr__ = defined_later(
+        __name__, Graph="graph.static", SyncBatchNorm="distributed.batch_norm"
+    )
 
 __all__ = [
     "Buffer",
     "DataParallel",
+    "Graph",
     "LinearCrossEntropyOptions",
     "Parameter",
     "SyncBatchNorm",

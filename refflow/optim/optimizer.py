@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from typing import Any
 
-from refflow.core.hooks import Hooks, RemovableHandle
+from refflow.core.capturing import Turn, listener, stays_in_python
+from refflow.core.hooks import Hooks, HookTable, RemovableHandle
 from refflow.core.tensor import Tensor
 
 Group = dict[str, Any]
@@ -39,6 +40,10 @@ def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
 def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     """`Optimizer.register_step_post_hook`, for all optimizers."""
     return _after_any_step.add(hook)
+
+
+def hooks_on_all_steps() -> list[HookTable]:
+    return [_before_any_step.by_id, _after_any_step.by_id]
 
 
 class Optimizer:
@@ -98,6 +103,7 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
+    @stays_in_python(Turn.WHERE_IT_IS_LATE)
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
             for parameter in group["params"]:
@@ -107,11 +113,18 @@ class Optimizer:
         """Updates each parameter that has a gradient. `closure` first recomputes the loss."""
         raise NotImplementedError(f"{type(self).__name__} does not define a step")
 
+    def _is_capturable(self) -> bool:
+        """Whether a graph can hold the step's kernels. If not, each replay calls `step`."""
+        return False
+
     # Hooks
 
     @cached_property
     def _hooks(self) -> defaultdict[str, Hooks]:
         return defaultdict(Hooks)  # made on demand, as wrappers of optimizers skip `__init__`
+
+    def _step_hooks(self) -> list[HookTable]:
+        return [self._hooks["before step"].by_id, self._hooks["after step"].by_id]
 
     @staticmethod
     def profile_hook_step(func: Hook) -> Hook:
@@ -122,6 +135,10 @@ class Optimizer:
             self = args[0]
             if self._is_stepping:
                 return func(*args, **kwargs)
+            if capture := listener():
+                capture.uses_grads = True
+                if not self._is_capturable():
+                    return capture.call_again(step, args, kwargs, Turn.LAST)
             self._is_stepping = self._opt_called = True
             try:
                 for hook in (*_before_any_step, *self._hooks["before step"]):

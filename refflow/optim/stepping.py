@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 
 from refflow.autograd import enable_grad
 from refflow.core import dtypes
+from refflow.core.capturing import Listener, listener
 from refflow.core.devices import CPU, device
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.modes import get_default_dtype, thread
@@ -20,7 +21,7 @@ from refflow.core.storage import storage_over
 from refflow.core.tensor import Tensor, from_array, wrap
 from refflow.ops.complex_parts import view_as_real
 from refflow.ops.creation import full_like, zeros_like
-from refflow.optim.optimizer import Closure, Group, Optimizer, ParamsT, State
+from refflow.optim.optimizer import Closure, Group, Optimizer, ParamsT, State, hooks_on_all_steps
 from refflow.optim.settings import Rule, check
 
 
@@ -132,6 +133,15 @@ class Batch(NamedTuple):
     parameters: list[Tensor]
     grads: list[Tensor]
     states: list[State]
+    on_numbers: Callable[[Tensor], object] | None = None  # a capture is told of them
+
+    def numbers(self, own: Sequence[Any]) -> list[float]:
+        """Those that every step begins with, and then its own."""
+        group = self.group
+        decay, shrink = float(group.get("weight_decay", 0)), 1.0
+        if group.get("decoupled_weight_decay"):
+            decay, shrink = 0.0, 1 - float(group["lr"]) * decay
+        return [-1 if group["maximize"] else 1, decay, shrink, *map(float, own)]
 
     def run(
         self,
@@ -141,7 +151,7 @@ class Batch(NamedTuple):
         **attributes: Any,
     ) -> None:
         """Calls a primitive of `ops/optimizer_steps.py`. Buffers are named, or None if off."""
-        group, first = self.group, self.parameters[0]
+        first = self.parameters[0]
         lists = [self.parameters, self.grads]
         lists += [[state[name] for state in self.states] if name else [] for name in buffers]
         shapes = [x._layout.shape for x in self.parameters]
@@ -151,15 +161,26 @@ class Batch(NamedTuple):
                 raise RuntimeError(f"parameters of shapes {shapes} have {name} of shapes {found}")
         if first.is_complex():
             lists = [[view_as_real(x.resolve_conj()) for x in each] for each in lists]
-        decay, shrink = float(group.get("weight_decay", 0)), 1.0
-        if group.get("decoupled_weight_decay"):
-            decay, shrink = 0.0, 1 - float(group["lr"]) * decay
-        changing = operand([-1 if group["maximize"] else 1, decay, shrink, *map(float, numbers)])
+        changing = operand(self.numbers(numbers))
+        if self.on_numbers:
+            self.on_numbers(changing)
         changing = changing if first.is_cpu else changing.to(first.device)
         real = lists[0][0]._layout
         step.several((_layout((), real.dtype, real.device),), changing, *lists, **attributes)
         for parameter in self.parameters:
             parameter._counter.version += 1
+
+
+class _Rehearsal:
+    """In place of a batch whose kernel a graph will launch: it only keeps the numbers."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.group, self._numbers = batch.group, batch.numbers
+
+    def run(
+        self, step: Primitive, numbers: Sequence[Any], *buffers: Any, **attributes: Any
+    ) -> None:
+        self.found = self._numbers(numbers)
 
 
 class Elementwise(Builtin):
@@ -200,14 +221,41 @@ class Elementwise(Builtin):
             layout = parameter._layout
             if not layout.numel:  # kernels decline a call that has an empty operand
                 continue
-            _, parameters, grads, states = batches[progress, layout.dtype, layout.device]
+            _, parameters, grads, states, _ = batches[progress, layout.dtype, layout.device]
             parameters.append(parameter)
             grads.append(grad)
             states.append(state)
         for (progress, dtype, _), batch in batches.items():
             if not dtype.is_inexact:
                 raise RuntimeError(f"cannot optimize a parameter of dtype {dtype.name}")
+            if capture := listener():
+                batch = self._captured(batch, capture)
             self._update_batch(batch, progress)
+
+    def _is_capturable(self) -> bool:
+        is_ours = all(x.__module__.startswith("refflow.") for x in (type(self).step, type(self)))
+        has_hooks = any([*self._step_hooks(), *hooks_on_all_steps()])
+        is_sparse = any(x._grad is not None and x._grad.is_sparse for x in self._parameters())
+        return is_ours and not has_hooks and not is_sparse
+
+    def _captured(self, batch: Batch, capture: Listener) -> Batch:
+        """The graph gets the batch's kernel. Each replay counts the step and finds its numbers."""
+        group, parameters = batch.group, batch.parameters
+        rehearsal: Any = _Rehearsal(Batch(group, [], [], []))
+
+        def numbers() -> Any:
+            for parameter in parameters:
+                _, progress = self._advance(parameter, group)
+            self._update_batch(rehearsal, progress)
+            return rehearsal.found
+
+        def are_in_step() -> bool:
+            states = [self.state.get(each, {}) for each in parameters]
+            names = [name for name in self._host_state if name in states[0]]
+            return all(len({self._cell(x[name])[()] for x in states}) == 1 for name in names)
+
+        key = id(group), *map(id, parameters)
+        return batch._replace(on_numbers=lambda x: capture.recompute(x, key, numbers, are_in_step))
 
 
 @contextmanager

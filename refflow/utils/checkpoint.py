@@ -10,6 +10,7 @@ from typing import Any
 from refflow.autograd import Function, backward, enable_grad
 from refflow.autograd.graph import saved_tensors_hooks
 from refflow.core import autocast, random
+from refflow.core.capturing import refuse
 from refflow.core.layout import Layout
 from refflow.core.modes import is_grad_enabled, thread
 from refflow.core.tensor import Tensor
@@ -31,6 +32,7 @@ class _Circumstances:
     """The autocast and the random state that a function first ran under."""
 
     def __init__(self, with_random: bool) -> None:
+        refuse("uses checkpointing")
         self.autocast = thread.autocast
         self.random = random.snapshot() if with_random else []
 

@@ -11,7 +11,7 @@ import harness
 import inputs
 
 # The parts of PyTorch that refflow does not have. A case that asks for one is skipped.
-ABSENT = re.compile(r"has no attribute '(Graph|env|placement|sbp|to_global|is_global)'")
+ABSENT = re.compile(r"has no attribute '(env|placement|sbp|to_global|is_global)'")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -6,12 +6,13 @@ import refflow
 from refflow import oracle
 from refflow.core.backend import BackendUnavailableError, load
 from refflow.core.primitive import Kind
-from refflow.ops import optimizer_steps
+from refflow.ops import fusions, optimizer_steps
 
 
 def is_judged_elsewhere(primitive):
-    """No public op is an optimizer's step, and a GPU's own draws have no reference."""
-    return primitive.kind is Kind.DRAWS or primitive.body.__module__ == optimizer_steps.__name__
+    """No public op is an optimizer's step or a fusion, and a GPU's own draws have no reference."""
+    modules = optimizer_steps.__name__, fusions.__name__
+    return primitive.kind is Kind.DRAWS or primitive.body.__module__ in modules
 
 
 def assert_kernels_are_right(name, keep):

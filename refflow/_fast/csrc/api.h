@@ -12,6 +12,22 @@ Status run3(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third);
 Status run4(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth);
 Status run(uintptr_t plan, const uintptr_t *addresses);
 
+// A program is a list of plans. Its addresses count from bases that each run of it is given.
+typedef struct {
+    int64_t base, offset;
+} Address;
+
+typedef struct {
+    uintptr_t plan;
+    int64_t count;
+    const Address *addresses;
+} Instruction;
+
+enum { MAX_ADDRESSES = 8192 };  // Of one instruction.
+
+// Returns the first instruction that is not DONE, or `end`.
+int64_t run_program(const Instruction *program, int64_t begin, int64_t end, const uintptr_t *bases);
+
 // Something that the kernels/ folder exports, as compiled for one instruction set.
 typedef struct {
     const char *isa;
@@ -61,6 +77,22 @@ typedef struct {
     Walk tiles;  // Dim 0 steps along the columns, dim 1 down the rows.
     double constants[MAX_CONSTANTS];
 } PointwisePlan;
+
+enum { MAX_LINKS = 16, MAX_NUMBERS = 16, CHAIN_RUN = 256 };
+
+// A chain's slots are its arrays, its numbers, and then what each link computes.
+typedef struct {
+    PointwiseLoop loop;
+    int slots[MAX_OPERANDS];
+    double constants[MAX_CONSTANTS];
+} Link;
+
+typedef struct {
+    PointwisePlan tiling;
+    int link_count, number_count;
+    Link links[MAX_LINKS];
+    char *numbers[MAX_NUMBERS];  // Each is repeated CHAIN_RUN times.
+} ChainPlan;
 
 typedef struct {
     const PointwisePlan *copy;
@@ -122,6 +154,21 @@ typedef struct {
     Axis axes[3];
 } ConvolutionPlan;
 
+// Outputs are activation(clamp(sums + bias + residual, low, high)). The residual lies as they do.
+typedef struct {
+    int has_bias, has_residual;
+    float low, high;
+    PointwiseLoop activation;  // Or NULL.
+    double constants[MAX_CONSTANTS];
+} Epilogue;
+
+typedef struct {
+    Kernel kernel;
+    int64_t images, channels, filters;
+    Axis axes[2];
+    Epilogue epilogue;
+} LayerPlan;
+
 // The channels of a batch of images.
 typedef struct {
     int64_t channels, height, width;
@@ -134,6 +181,7 @@ typedef struct {
     Maps inputs, outputs;
     int64_t filter_stride, channel_stride;  // Of the weights, whose taps are dense.
     int flipped;
+    Epilogue epilogue;  // Only of a layer, whose weights are packed as layer.c has them.
 } WinogradPlan;
 
 // Of a matrix in each head. The heads are numbered by two dims.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refflow.autograd.function import Function
+from refflow.core.capturing import refuse
 from refflow.core.hooks import Hook
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
@@ -36,6 +37,7 @@ def _tapped(
     places = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
     if not is_grad_enabled() or not any(values[i].requires_grad for i in places):
         return values
+    refuse("uses a module's backward hook")
     count = len(values)
 
     def relay(grads: Grads) -> list[Tensor | None]:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Self
 
 from refflow.autograd import no_grad
 from refflow.core import dtypes
+from refflow.core.capturing import Turn, stays_in_python
 from refflow.core.devices import Device
 from refflow.core.layout import memory_format
 from refflow.core.tensor import Tensor
@@ -57,13 +59,19 @@ class Module(Hooked, Stateful):
             super().__init__(*args, **kwargs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        state = dict(vars(self))
+        if state.pop("_is_compiled", False):  # its graphs are of this very module
+            del state["forward"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(self._blank_state() | state)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Leaves the module running eagerly, which gives the same results."""
+        """Puts `refflow.compile` around this module's `forward`. A copy runs eagerly again."""
+        compiled = import_module("refflow.graph").compile(self.forward, *args, **kwargs)
+        if not kwargs.get("disable"):
+            vars(self).update(forward=compiled, _is_compiled=True)
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training` here and below, which layers such as batch norm act on."""
@@ -82,6 +90,7 @@ class Module(Hooked, Stateful):
             parameter.requires_grad_(requires_grad)
         return self
 
+    @stays_in_python(Turn.WHERE_IT_IS_LATE)
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
             parameter._clear_grad(set_to_none)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
+from refflow.core.capturing import Turn, stays_in_python
 from refflow.core.tensor import Tensor
 from refflow.optim.optimizer import Group, Optimizer
 
@@ -75,6 +76,11 @@ class LRScheduler:
         self.last_epoch = last_epoch
         self._initial_step()
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "step" in vars(cls):
+            type.__setattr__(cls, "step", stays_in_python(Turn.ANYWHERE)(cls.step))
+
     def _initial_step(self) -> None:
         self._step_count, self._is_initial = 0, True
         self.step()
@@ -88,6 +94,7 @@ class LRScheduler:
         """The rates that the last step set."""
         return self._last_lr
 
+    @stays_in_python(Turn.ANYWHERE)
     def step(self, epoch: Any = None) -> None:
         """Goes on to the next epoch, or jumps to the one given."""
         if self._step_count == 1 and not self.optimizer._opt_called:

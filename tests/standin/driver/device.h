@@ -40,7 +40,8 @@ typedef struct {
     void (*bind)(void **arguments);  // copies the arguments, once a launch
     void (*run)(void);               // runs the current thread
     u32 static_shared_bytes;
-    u32 waits;  // whether a thread may wait for another
+    u32 waits;           // whether a thread may wait for another
+    u32 argument_bytes;  // of its only argument; 0 if it has not just one
 } Kernel;
 
 extern Thread *standin_thread;

@@ -21,6 +21,8 @@
     X(ERROR_MISALIGNED_ADDRESS, 716, "a kernel's access is misaligned") \
     X(ERROR_LAUNCH_FAILED, 719, "a kernel failed")                      \
     X(ERROR_NOT_SUPPORTED, 801, "the stand-in driver lacks this")       \
+    X(ERROR_STREAM_CAPTURE_UNSUPPORTED, 900, "the stream only records") \
+    X(ERROR_STREAM_CAPTURE_INVALIDATED, 901, "the recording is spoilt") \
     X(SUCCESS, 0, "no error")
 
 #define ENUMERATOR(name, value, text) name = value,
@@ -70,6 +72,22 @@ extern const Stream *standin_stream;  // of the running kernel
 extern int standin_launch_device;
 __attribute__((noreturn)) void standin_fault(Result result, const char *what, u64 detail);
 Result standin_take_fault(int device);
+
+// graphs.c
+typedef struct {
+    const Function *function;  // NULL for a copy, and for a fill, which has no source
+    u32 grid[3], block[3], shared_bytes;
+    void *argument;
+    u64 to, from, size;
+    u8 value;
+} Work;
+int standin_record(void *handle, Work work);  // 0 unless the stream is recording
+int standin_spoil(void *handle);              // likewise: for a call that cannot be recorded
+Result cuLaunchKernel(const Function *function, u32 grid_x, u32 grid_y, u32 grid_z, u32 block_x,
+                      u32 block_y, u32 block_z, u32 dynamic_shared_bytes, void *stream,
+                      void **arguments, void **extra);
+Result cuMemcpyDtoDAsync(u64 to, u64 from, size_t size, void *handle);
+Result cuMemsetD8Async(u64 to, u8 value, size_t size, void *handle);
 
 // scheduler.c
 Thread *standin_block_thread(u32 index);

@@ -85,6 +85,12 @@ Result cuLaunchKernel(const Function *function, u32 grid_x, u32 grid_y, u32 grid
     int block_fits = within(volume(shape.ntid), MAX_THREADS) && block_z <= MAX_BLOCK_Z;
     int shared_fits = dynamic_shared_bytes <= function->max_dynamic_shared_bytes;
     if (!grid_fits || !block_fits || !shared_fits) return ERROR_INVALID_VALUE;
+    Work work = {function,
+                 {grid_x, grid_y, grid_z},
+                 {block_x, block_y, block_z},
+                 dynamic_shared_bytes,
+                 kernel->argument_bytes ? *arguments : NULL};
+    if (standin_record(stream, work)) return SUCCESS;
     if (pending_faults[function->device]) return SUCCESS;  // nothing runs behind a failed kernel
 
     standin_kernel = kernel;

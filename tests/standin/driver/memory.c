@@ -155,16 +155,19 @@ static Result copy(void *to, const void *from, size_t size) {
 
 Result cuMemcpyHtoDAsync(u64 to, const void *from, size_t size, void *handle) {
     ON_STREAM(handle, size);
+    if (standin_spoil(handle)) return ERROR_NOT_SUPPORTED;
     return copy(claim(to, size, stream, WRITE), from, size);
 }
 
 Result cuMemcpyDtoHAsync(void *to, u64 from, size_t size, void *handle) {
     ON_STREAM(handle, size);
+    if (standin_spoil(handle)) return ERROR_NOT_SUPPORTED;
     return copy(to, claim(from, size, stream, READ), size);
 }
 
 Result cuMemcpyDtoDAsync(u64 to, u64 from, size_t size, void *handle) {
     ON_STREAM(handle, size);
+    if (standin_record(handle, (Work){.to = to, .from = from, .size = size})) return SUCCESS;
     if (to < from + size && from < to + size) return ERROR_INVALID_VALUE;  // undefined on a GPU
     const u8 *source = claim(from, size, stream, READ);
     return copy(claim(to, size, stream, WRITE), source, size);
@@ -181,6 +184,7 @@ Result cuMemcpyPeerAsync(u64 to, void *to_context, u64 from, void *from_context,
 
 Result cuMemsetD8Async(u64 to, u8 value, size_t size, void *handle) {
     ON_STREAM(handle, size);
+    if (standin_record(handle, (Work){.to = to, .size = size, .value = value})) return SUCCESS;
     u8 *data = claim(to, size, stream, WRITE);
     if (!data) return ERROR_INVALID_VALUE;
     memset(data, value, size);

@@ -110,6 +110,7 @@ Result cuStreamCreateWithPriority(Stream **stream, u32 flags, int priority) {
 
 Result cuStreamSynchronize(void *handle) {
     IN_CONTEXT();
+    if (standin_spoil(handle)) return ERROR_STREAM_CAPTURE_UNSUPPORTED;
     Stream *stream = stream_of(handle);
     return stream ? wait_for(&stream->clock, stream->device) : ERROR_INVALID_HANDLE;
 }

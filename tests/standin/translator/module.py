@@ -29,9 +29,9 @@ def translate(module: Module) -> str:
         if function.is_kernel:
             name = identifier(function.name)
             waits = int(any(map(may_wait, [function, *helpers])))
-            table.append(
-                f'{{"{function.name}", bind_{name}, {name}, {own_shared_bytes}, {waits}}},'
-            )
+            size = function.parameters[0].size if len(function.parameters) == 1 else 0
+            numbers = f"{own_shared_bytes}, {waits}, {size}"
+            table.append(f'{{"{function.name}", bind_{name}, {name}, {numbers}}},')
         elif own_shared_bytes > shared_bytes:
             raise Unsupported(f"shared memory declared inside {function.name}, which is no kernel")
         lines += translate_function(function, own)

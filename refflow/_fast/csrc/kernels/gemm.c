@@ -113,8 +113,6 @@ static void write_elements(const Strip *strip, float sums[][PANEL_WIDTH], int ro
     }
 }
 
-#define UNROLLED _Pragma("GCC unroll 16")
-
 // The micro-kernel. `rows` is a constant wherever this is inlined, so `sums` lives in registers.
 // Meanwhile it fetches two rows of the next strip, from `ahead`.
 INLINE void multiply_tile(const Strip *strip, int rows, const float *panel, int64_t column,

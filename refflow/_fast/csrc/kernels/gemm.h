@@ -9,6 +9,8 @@
 #define multiply_panel JOIN(multiply_panel, ISA)
 #define pack_matrix JOIN(pack_matrix, ISA)
 
+#define UNROLLED _Pragma("GCC unroll 16")
+
 enum {
     TILE_ROWS = 6,
     PANEL_WIDTH = 2 * LANES,

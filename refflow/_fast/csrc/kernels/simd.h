@@ -52,6 +52,16 @@ INLINE Vector load_first(const float *from, int count) {
 #endif
 }
 
+// The other way round.
+INLINE void store_first(float *to, Vector value, int count) {
+#if LANES == 16
+    _mm512_mask_storeu_ps(to, (1 << larger(0, smaller(count, LANES))) - 1, value);
+#else
+    if (count >= LANES) return store(to, value);
+    for (int lane = 0; lane < count; lane++) to[lane] = value[lane];
+#endif
+}
+
 // Four floats: the one width that every instruction set has.
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 typedef int32_t IntQuad __attribute__((vector_size(16)));

@@ -19,6 +19,7 @@
 #include <stdatomic.h>
 
 #include "crosswise.h"
+#include "epilogue.h"
 #include "gemm.h"
 
 enum {
@@ -125,7 +126,9 @@ INLINE void transform(Line line, Square to, int to_side, Square from, int from_s
 
 typedef struct {
     const WinogradPlan *plan;
-    float *inputs, *outputs, *weights, *bias;
+    float *inputs, *outputs, *weights;
+    Addends addends;
+    bool is_layer;
     int64_t tile_rows, tile_columns, tiles, chunks;
     int64_t blocks, panels;  // Of channels, and of filters.
     Range wave;              // Its chunks.
@@ -264,6 +267,30 @@ static void transform_weights(const Job *job, float *u, int64_t panel, Range cha
     }
 }
 
+static void transform_packed_weights(const Job *job, float *u, int64_t panel, Range channels) {
+    int64_t tap_stride = job->plan->inputs.channels * PANEL_WIDTH;
+    float *taps = job->weights + panel * TAPS * tap_stride + channels.begin * PANEL_WIDTH;
+    for (int64_t at = 0; at < length(channels) * PANEL_WIDTH; at += LANES) {
+        for (int tap = 0; at % SKEW == 0 && tap < TAPS; tap++) {
+            __builtin_prefetch(taps + tap * tap_stride + at + CHANNELS_AHEAD * PANEL_WIDTH);
+        }
+        Square from = {(Vector *)(taps + at), 3 * tap_stride / LANES, tap_stride / LANES};
+        transform(by_g, cells_at(u + at, U_CELL), SIDE, from, 3);
+    }
+}
+
+// The rest of a layer's epilogue, for the line of outputs that is to go to `to`.
+INLINE void finish_line(const Job *job, Vector *line, Crosswise to, int64_t width) {
+    const Epilogue *epilogue = &job->plan->epilogue;
+    const float *residual = job->addends.residual;
+    for (int64_t x = 0; x < width; x++) {
+        if (residual)
+            line[x] += load_first(residual + (to.data - job->outputs) + x * to.along, to.lanes);
+        line[x] = clamped(line[x], splat(epilogue->low), splat(epilogue->high));
+    }
+    activate(epilogue, (float *)line, width * LANES);
+}
+
 static void write_outputs(const Job *job, float *sums, Range tiles, int64_t panel) {
     const Maps *maps = &job->plan->outputs;
     Vector patch[STEP * PATCH_WIDTH], zero = splat(0);
@@ -278,14 +305,16 @@ static void write_outputs(const Job *job, float *sums, Range tiles, int64_t pane
                           cells_at(sums + i * PANEL_WIDTH + lane, job->d_cell), SIDE);
             }
             int lanes = smaller(maps->channels - filter, LANES);
-            Vector bias = job->bias ? load_first(job->bias + filter, lanes) : splat(0);
+            Vector bias =
+                job->addends.bias ? load_first(job->addends.bias + filter, lanes) : splat(0);
             for (int64_t row = 0; row < smaller(STEP, maps->height - strip.top); row++) {
                 Vector *line = patch + row * PATCH_WIDTH, total = splat(0);
                 for (int64_t x = 0; x < width; x++) total += line[x], line[x] += bias;
                 zero += total * 0;
-                write_crosswise(
-                    pixels_at(maps, job->outputs, strip.image, filter, strip.top + row, strip.left),
-                    line, width);
+                Crosswise to =
+                    pixels_at(maps, job->outputs, strip.image, filter, strip.top + row, strip.left);
+                if (job->is_layer) finish_line(job, line, to, width);
+                write_crosswise(to, line, width);
             }
         }
         tile += strip.tiles;
@@ -304,7 +333,7 @@ static Status compute_outputs(const void *context, Range tasks) {
         Range tiles = piece(job->tiles, job->chunks, chunk);
         for (int64_t block = 0; block < job->blocks; block++) {
             Range channels = channels_of(job, block);
-            transform_weights(job, u, panel, channels);
+            (job->is_layer ? transform_packed_weights : transform_weights)(job, u, panel, channels);
             for (int cell = 0; cell < CELLS; cell++) {
                 Matrix v = {v_of(job, chunk, block) + cell * job->v_cell, BLOCK, 1};
                 multiply_panel(sums + cell * job->d_cell, PANEL_WIDTH, v, u + cell * U_CELL,
@@ -389,9 +418,19 @@ static Status run_waves(Job job, bool for_weights) {
 // Data: outputs, inputs, weights, bias or NULL. With flipped weights it is the input gradient.
 static Status winograd(const void *plan, char *const *data) {
     float *const *arrays = (float *const *)data;
-    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], arrays[3]}, false);
+    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], {arrays[3]}}, false);
 }
 EXPORT(winograd)
+
+// Its data is that of layer.c.
+static Status winograd_layer(const void *untyped, char *const *data) {
+    const WinogradPlan *plan = untyped;
+    float *const *arrays = (float *const *)data;
+    if ((uintptr_t)arrays[2] % sizeof(Vector)) return DECLINED;
+    Addends addends = addends_of(&plan->epilogue, data);
+    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], addends, true}, false);
+}
+EXPORT(winograd_layer)
 
 // Data: its result, inputs, the outputs' gradient.
 static Status winograd_weight_gradient(const void *plan, char *const *data) {

@@ -1,0 +1,59 @@
+"""A batch norm with fixed statistics scales each filter of the convolution before it.
+
+It is linear, so it can be applied to the weight and the bias instead, and only once.
+"""
+
+from __future__ import annotations
+
+from refflow.core import dtypes
+from refflow.core.layout import dense
+from refflow.graph.nodes import Graph, Node, Value
+from refflow.graph.passes.constants import steady_buffers
+from refflow.graph.passes.uses import Uses
+from refflow.ops.nn.convolution import _convolution
+from refflow.ops.nn.normalization import _batch_norm
+
+
+def fold_batch_norms(graph: Graph) -> Graph:
+    uses, steady = Uses(graph), steady_buffers(graph)
+    changes: dict[int, list[Node]] = {}
+    for at, conv in enumerate(graph.nodes):
+        if conv.primitive is not _convolution or not (then := uses.only_reader(conv.results[0])):
+            continue
+        norm = graph.nodes[then]
+        if norm.primitive is not _batch_norm or norm.operands[0] != conv.results[0]:
+            continue
+        weights = [*conv.operands[1:], *norm.operands[1:]]
+        kinds = {value.layout.dtype for value in (*conv.values, *norm.values)}
+        if (
+            all(value.buffer in steady for value in weights)
+            and kinds in ({dtypes.float32}, {dtypes.float64})  # 16 bits would round too much
+            and uses.stay_the_same(conv.operands, at, then)
+        ):
+            changes[at], changes[then] = [], _folded(conv, norm)
+    return graph.replacing(changes)
+
+
+def _folded(conv: Node, norm: Node) -> list[Node]:
+    x, weight, bias = conv.arguments.values()
+    _, mean, var, scale, shift = norm.arguments.values()
+    like, attributes = weight.layout, norm.call.attributes
+    zeros = Value.zeros(like.shape[:1], like)
+    new_weight = Value.new(dense(like.shape, like.dtype, like.device, like.memory_order))
+    new_bias = Value.new(dense(like.shape[:1], like.dtype, like.device))
+
+    def normalise(result: Value, value: Value, centre: Value, addend: Value | None) -> Node:
+        results, sample = [_as_sample(result)], _as_sample(value)
+        return norm.beside(_batch_norm, results, sample, centre, var, scale, addend, **attributes)
+
+    return [
+        normalise(new_weight, weight, zeros, None),
+        normalise(new_bias, bias or zeros, mean, shift),
+        conv.beside(_convolution, norm.results, x, new_weight, new_bias, **conv.call.attributes),
+    ]
+
+
+def _as_sample(value: Value) -> Value:
+    """A batch of one, whose channels are the filters."""
+    layout = value.layout
+    return value.restrided((1, *layout.shape), (layout.numel, *layout.strides))

@@ -1,0 +1,165 @@
+"""A convolution or a linear layer takes in the addition and the activation that follow it.
+
+Its weight must be steady, since it is packed for the kernel by nodes that go to the prelude.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from math import prod
+
+from refflow.core import dtypes
+from refflow.core.layout import dense
+from refflow.core.primitive import copy
+from refflow.graph.nodes import Buffer, Graph, Node, Value
+from refflow.graph.passes.constants import steady_buffers
+from refflow.graph.passes.links import can_link, linked
+from refflow.graph.passes.uses import Uses
+from refflow.ops.arithmetic import _add
+from refflow.ops.fusions import _layer
+from refflow.ops.matmul import _matmul
+from refflow.ops.nn.convolution import _convolution
+from refflow.ops.nn.linear import _linear
+from refflow.ops.rules.windows import Window
+
+CHANNELS_LAST = 1, 3, 2, 0
+_ONE_PIXEL = Window((1, 1), (1, 1), (0, 0), (1, 1))
+
+
+def has_channels_last(image: Value) -> bool:
+    return image.layout.is_dense_in(CHANNELS_LAST)
+
+
+def can_pack(node: Node, steady: set[Buffer]) -> bool:
+    if node.primitive not in (_convolution, _linear, _matmul) or not node.backend.panel_width:
+        return False
+    result, x, weight, *bias = node.values
+    if any(each.dtype is not dtypes.float32 or not each.numel for each in node.call.layouts):
+        return False
+    if node.primitive is _convolution:
+        fits = x.layout.ndim == 4 and node.call.attributes["groups"] == 1
+    else:
+        filters = result.layout.shape[-1:]
+        has_rows = x.layout.is_contiguous and result.layout.is_contiguous
+        fits = has_rows and weight.layout.ndim == 2 and all(b.layout.shape == filters for b in bias)
+    return fits and weight.buffer in steady and x.buffer not in steady
+
+
+def fuse_layers(graph: Graph) -> Graph:
+    uses, steady = Uses(graph), steady_buffers(graph)
+    changes: dict[int, list[Node]] = {}
+    packed: dict[Value, Value] = {}  # a weight that is used again is packed only once
+    for at, node in enumerate(graph.nodes):
+        if not can_pack(node, steady):
+            continue
+        layer = _Layer.of(node, at)
+        for absorb in (layer.absorb_residual, layer.absorb_activation):
+            then = uses.only_reader(layer.result)
+            is_free = then and then not in changes
+            if then and is_free and uses.stay_the_same(layer.operands, layer.members[-1], then):
+                absorb(graph.nodes[then], then)
+        if layer.node(_panels_for(layer.weight, node)).has_kernel:
+            changes |= {each: [] for each in layer.members}
+            if layer.weight not in packed or uses.writers[layer.weight.buffer][1:]:
+                packed[layer.weight] = _panels_for(layer.weight, node)
+                changes[at] += _packing(layer.weight, packed[layer.weight], node)
+            changes[layer.members[-1]].append(layer.node(packed[layer.weight]))
+    return graph.replacing(changes)
+
+
+@dataclass
+class _Layer:
+    """It grows by absorbing nodes, and will stand where the last of them stood."""
+
+    first: Node
+    members: list[int]
+    result: Value
+    weight: Value  # as a convolution has it
+    window: Window
+    as_image: Callable[[Value], Value]
+    residual: Value | None = None
+    activations: list[Node] = field(default_factory=list)
+
+    @staticmethod
+    def of(node: Node, at: int) -> _Layer:
+        result, _, weight = node.values[:3]
+        if node.primitive is _convolution:
+            return _Layer(node, [at], result, weight, node.call.attributes["window"], lambda x: x)
+        step = 1 if node.primitive is _linear else -1
+        shape, strides = weight.layout.shape[::step], weight.layout.strides[::step]
+        weight = weight.restrided((*shape, 1, 1), (*strides, 1, 1))
+        return _Layer(node, [at], result, weight, _ONE_PIXEL, _rows_as_pixels)
+
+    @property
+    def operands(self) -> list[Value]:
+        return [*self.first.operands, *([self.residual] if self.residual else [])]
+
+    def absorb_residual(self, node: Node, at: int) -> None:
+        others = [x for x in node.operands if x != self.result]
+        is_alike = len(others) == 1 and others[0].layout is self.result.layout
+        if node.primitive is _add and is_alike and self._absorbs(node, at, others):
+            self.residual = others[0]
+
+    def absorb_activation(self, node: Node, at: int) -> None:
+        is_function = can_link(node) and linked([node])[0] == [self.result]
+        trial = replace(self, activations=[node])
+        if is_function and trial.node(_panels_for(self.weight, self.first)).has_kernel:
+            self.activations += [node] if self._absorbs(node, at, []) else []
+
+    def _absorbs(self, node: Node, at: int, more: list[Value]) -> bool:
+        new, old = node.results[0], self.result.layout
+        is_image = self.first.primitive is _convolution  # whose kernel takes any layout
+        fits = new.layout is old or (
+            is_image and (new.layout.shape, new.layout.dtype) == (old.shape, old.dtype)
+        )
+        if not fits or any(x.buffer is new.buffer for x in (*self.operands, *more)):
+            return False
+        self.members.append(at)
+        self.result = new
+        return True
+
+    def node(self, panels: Value) -> Node:
+        x, _, *bias = self.first.operands
+        _, numbers, links = linked(self.activations)
+        return self.first.beside(
+            _layer,
+            [self.as_image(self.result)],
+            self.as_image(x),
+            panels,
+            bias[0] if bias else None,
+            self.residual and self.as_image(self.residual),
+            window=self.window,
+            filters=self.weight.layout.shape[0],
+            numbers=numbers,
+            activation=links[0] if links else None,
+        )
+
+
+def _rows_as_pixels(rows: Value) -> Value:
+    size, width = rows.layout.numel, rows.layout.shape[-1]
+    return rows.restrided((1, width, 1, size // width), (size, 1, size, width))
+
+
+def _panels_for(weight: Value, node: Node) -> Value:
+    filters, channels, *taps = weight.layout.shape
+    width = node.backend.panel_width
+    return Value.new(dense((-(-filters // width), *taps, channels, width), dtypes.float32))
+
+
+def _packing(weight: Value, panels: Value, node: Node) -> list[Node]:
+    """Copies the whole panels, and then what is left into one that is zeroed."""
+    *_, width = shape = panels.layout.shape
+    whole, rest = divmod(weight.layout.shape[0], width)
+    by_filter, by_channel, *by_tap = weight.layout.strides
+    strides = width * by_filter, *by_tap, by_channel, by_filter
+
+    def part(first: int, count: int, filters: int) -> tuple[Value, Value]:
+        own = count, *shape[1:-1], filters
+        to = panels.restrided(own, panels.layout.strides, first * prod(shape[1:]))
+        return to, weight.restrided(own, strides, first * strides[0])
+
+    copies = [part(0, whole, width)] if whole else []
+    if rest:
+        copies += [(part(whole, 1, width)[0], Value.zeros((), panels.layout)), part(whole, 1, rest)]
+    return [node.beside(copy, [to], source) for to, source in copies]

@@ -1,0 +1,71 @@
+"""The plain way to run nodes: make their tensors, and call their kernels one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from refflow.autograd import no_grad
+from refflow.core import arrays, autocast
+from refflow.core.backend import Kernel, using
+from refflow.core.primitive import Fused, uninitialised
+from refflow.core.tensor import Tensor, wrap
+from refflow.graph.nodes import Buffer, Node
+from refflow.graph.recorder import python
+
+Frame = list[Tensor]
+"""For each buffer of one replay, a tensor that starts where the buffer does."""
+
+Stage = Callable[[Frame], None]
+
+
+def kernel_of(node: Node) -> Kernel:
+    call, backend = node.call, node.backend
+    if call.primitive is python:
+        function = call.attributes["callback"].function
+        return lambda result: arrays.memory_of(result).__setitem__(..., function())
+    if call.primitive is uninitialised or call.is_empty:
+        return lambda *tensors: None
+    if own := backend.find(call):
+        return own
+    return _formula(node) if isinstance(call.primitive, Fused) else backend.fallback(call)
+
+
+def _formula(node: Node) -> Kernel:
+    call, count = node.call, len(node.results)
+
+    def kernel(*tensors: Tensor) -> None:
+        with no_grad(), autocast.using(()), using(node.backend):
+            returned = call.primitive.body(*call.group(tensors[count:]), **call.attributes)
+            for result, values in zip(tensors, returned if count > 1 else [returned], strict=False):
+                result.copy_(values)
+
+    return kernel
+
+
+def arguments_of(node: Node, slots: Mapping[Buffer, int]) -> Callable[[Frame], Sequence[Tensor]]:
+    """Equal values become one tensor, which is how a kernel knows that it works in place."""
+    distinct = list(dict.fromkeys(node.values))
+    places = [(slots[buffer], offset, layout) for buffer, offset, layout in distinct]
+    order = None if len(distinct) == len(node.values) else [*map(distinct.index, node.values)]
+
+    def arguments(frame: Frame) -> Sequence[Tensor]:
+        made = [wrap(frame[at]._storage, frame[at]._offset + shift, x) for at, shift, x in places]
+        return [made[at] for at in order] if order else made
+
+    return arguments
+
+
+def stage_of(node: Node, slots: Mapping[Buffer, int]) -> Stage:
+    kernel, arguments = kernel_of(node), arguments_of(node, slots)
+    written = [slots[value.buffer] for value in node.writes]
+
+    def run(frame: Frame) -> None:
+        try:
+            kernel(*arguments(frame))
+        except Exception as error:
+            error.add_note(f"in a compiled graph, from {node.line or node.primitive.name}")
+            raise
+        for at in written:
+            frame[at]._storage.writes += 1
+
+    return run

@@ -1,0 +1,75 @@
+"""What a graph's passes make of several primitives. No op calls these.
+
+Each is a formula that says what its kernels must compute, and that runs where they decline.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from refflow.core.dtypes import dtype
+from refflow.core.layout import Layout, dense
+from refflow.core.primitive import Fused, Primitive, fused
+from refflow.core.tensor import Tensor
+from refflow.ops.from_data import tensor
+from refflow.ops.nn.convolution import conv2d
+from refflow.ops.rules.windows import Window
+from refflow.ops.shaping import broadcast_tensors
+
+
+class Link(NamedTuple):
+    """A pointwise primitive within a fusion."""
+
+    primitive: Primitive
+    dtype: dtype  # of its result
+    slots: tuple[int, ...]  # of its operands
+    attributes: tuple[tuple[str, Any], ...] = ()
+
+    def apply(self, like: Layout, slots: Sequence[Tensor]) -> Tensor:
+        operands, attributes = [slots[at] for at in self.slots], dict(self.attributes)
+        if isinstance(self.primitive, Fused):
+            result: Tensor = self.primitive(*operands, **attributes)
+            return result
+        return self.primitive(dense(like.shape, self.dtype, like.device), *operands, **attributes)
+
+    def __repr__(self) -> str:
+        arguments = [*(f"${at}" for at in self.slots), *(f"{x}={y}" for x, y in self.attributes)]
+        return f"{self.primitive.name}({', '.join(arguments)})"
+
+
+class Number(NamedTuple):
+    value: float
+    dtype: dtype
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@fused
+def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Link, ...]) -> Tensor:
+    """The slots are the arrays, the numbers, and then each link's result. The last is returned."""
+    like = broadcast_tensors(*arrays)[0]._layout
+    slots = [*arrays, *(tensor(x.value, dtype=x.dtype, device=like.device) for x in numbers)]
+    for link in links:
+        slots.append(link.apply(like, slots))
+    return slots[-1]
+
+
+@fused
+def _layer(
+    x: Tensor,
+    panels: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    *,
+    window: Window,
+    filters: int,
+    numbers: tuple[Number, ...],
+    activation: Link | None,
+) -> Tensor:
+    """A convolution and what follows it. `panels` is (panel, height, width, channel, filter)."""
+    weight = panels.permute(0, 4, 3, 1, 2).flatten(0, 1)[:filters]
+    y = conv2d(x, weight, bias, window.stride, window.padding, window.dilation)
+    y = y if residual is None else y + residual
+    return _chain.body([y], numbers=numbers, links=(activation,)) if activation else y

@@ -1,0 +1,152 @@
+import pytest
+
+import refflow
+from refflow import nn, optim
+from refflow.nn import functional as F
+from refflow.testing import assert_close
+
+pytestmark = pytest.mark.filterwarnings("error::refflow.graph.EagerWarning")
+
+
+def parts(**group):
+    refflow.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
+    optimizer = optim.SGD([{"params": model.parameters(), **group}], 0.1, momentum=0.9)
+    return model, optimizer, optim.lr_scheduler.StepLR(optimizer, 2, 0.5)
+
+
+class Training(nn.Graph):
+    def __init__(self, model, optimizer, scheduler):
+        super().__init__()
+        self.model = model
+        self.add_optimizer(optimizer, lr_sch=scheduler)
+
+    def build(self, x, y):
+        loss = F.mse_loss(self.model(x).float(), y)
+        loss.backward()
+        return loss
+
+
+class Inference(nn.Graph):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def build(self, x):
+        return {"y": [self.model(x), None]}
+
+
+def batches(count=8):
+    generator = refflow.Generator().manual_seed(1)
+    return [[refflow.randn(6, n, generator=generator) for n in (4, 2)] for _ in range(count)]
+
+
+def trained_eagerly(limit=None, amp=False):
+    model, optimizer, scheduler = parts()
+    for x, y in batches():
+        with refflow.autocast("cpu", enabled=amp):
+            F.mse_loss(model(x).float(), y).backward()
+        if limit:
+            nn.utils.clip_grad_norm_(model.parameters(), limit)
+        optimizer.step(), optimizer.zero_grad(), scheduler.step()
+    return model.state_dict()
+
+
+def trained(graph, data=None):
+    for x, y in data or batches():
+        graph(x, y)
+    assert "matmul" in repr(graph)
+    return graph.model.state_dict()
+
+
+def test_each_call_steps_the_optimizer_and_its_scheduler():
+    assert_close(trained(Training(*parts())), trained_eagerly())
+
+
+@pytest.mark.parametrize(
+    "scaler",
+    [
+        lambda: None,
+        lambda: refflow.amp.StaticGradScaler(64),
+        lambda: refflow.GradScaler("cpu", growth_interval=2),
+    ],
+)
+@pytest.mark.parametrize("steps", [1, 3])
+def test_scaling_accumulating_and_clipping_give_the_plain_steps(scaler, steps):
+    graph = Training(*parts(clip_grad_max_norm=0.2))
+    graph.set_grad_scaler(scaler())
+    graph.config.set_gradient_accumulation_steps(steps)
+    assert_close(trained(graph), trained_eagerly(limit=0.2))
+    assert graph(*batches()[0]).shape == ((3,) if steps == 3 else ())
+
+
+def test_a_step_that_overflows_is_skipped():
+    graph, scaler = Training(*parts()), refflow.GradScaler("cpu", 4.0)
+    graph.set_grad_scaler(scaler)
+    before = {name: x.clone() for name, x in trained(graph).items()}
+    graph(refflow.ones(6, 4), refflow.full((6, 2), refflow.inf))
+    assert_close(graph.model.state_dict(), before)
+    assert scaler.get_scale() == 2
+
+
+def test_amp_is_autocast():
+    graph = Training(*parts())
+    graph.config.enable_amp(dtype=refflow.bfloat16)
+    assert_close(trained(graph), trained_eagerly(amp=True))
+
+
+def test_training_resumes_from_a_state_dict(tmp_path):
+    first, second = Training(*parts()), Training(*parts())
+    for x, y in batches()[:3]:
+        first(x, y)
+    refflow.save(first.state_dict(), tmp_path / "state")
+    second.load_state_dict(refflow.load(tmp_path / "state"))
+    assert_close(trained(second, batches()[3:]), trained_eagerly())
+    with pytest.raises(RuntimeError, match="before the graph's first call"):
+        second.load_state_dict(first.state_dict())
+
+
+def test_the_first_call_fixes_the_mode_and_the_shapes():
+    model, x = nn.Dropout().eval(), refflow.ones(50)
+    graph = Inference(model)
+    graph(x)
+    model.train()
+    for _ in range(4):
+        assert_close(graph(x), {"y": [x, None]})
+    assert model.training
+    with pytest.raises(RuntimeError, match=r"\(50,\).*\(5,\)"):
+        graph(refflow.ones(5))
+
+
+@pytest.mark.parametrize("wrap", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+def test_spectral_norm_iterates_in_each_call(wrap):
+    def model():
+        refflow.manual_seed(0)
+        return wrap(nn.Linear(4, 9))
+
+    graph, eager = Inference(model()), model()
+    for x, _ in batches():
+        assert_close(graph(x)["y"][0], eager(x))
+    assert "mul" in repr(graph) or "div" in repr(graph)
+
+
+def test_debug_prints_the_graph(capsys):
+    graph = Inference(nn.Softmax(0))
+    graph.debug(0)
+    for _ in range(5):
+        graph(refflow.ones(3))
+    assert capsys.readouterr().out.count("softmax") == 1
+
+
+def test_misuse_is_named():
+    model, optimizer, _ = parts()
+    graph = Training(*parts())
+    graph.config.set_gradient_accumulation_steps(4)
+    with pytest.raises(AttributeError, match="weight"):
+        graph.weight = refflow.ones(1)
+    with pytest.raises(AttributeError, match="add_optimizer"):
+        graph.optimizer = optimizer
+    with pytest.raises(RuntimeError, match=r"missing.*optimizer"):
+        graph.load_state_dict({"model": model.state_dict()})
+    with pytest.raises(RuntimeError, match="6 into 4"):
+        graph(*batches()[0])
