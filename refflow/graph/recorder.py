@@ -65,6 +65,7 @@ class Recorder:
         self.runs_kernels = True
         self.closed_by = ""  # a call after which no kernel may run
         self._constants: dict[Storage, Buffer] = {}
+        self._lent: dict[tuple[Storage, int], Buffer] = {}
         self._variables: set[Buffer] = set()  # those that may differ in the next call
         self._token = object()  # a mark must not keep the whole recorder alive
 
@@ -122,9 +123,11 @@ class Recorder:
             with listening(None):
                 kept = storage_of(storage.host_bytes())
         buffer = Buffer(storage.nbytes, tensor.device, kept)
-        if not storage.loans:  # else NumPy may change it before its next use
+        if not storage.loans:
             self._constants[storage] = buffer
-        return buffer
+            return buffer
+        # NumPy may change it between two uses, so each content is a constant of its own.
+        return self._lent.setdefault((storage, hash(kept.host_bytes().tobytes())), buffer)
 
     def _launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         if thread.capture is self and not self.refusal:
