@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from refflow.core.capturing import listener
 from refflow.onnx import is_in_onnx_export
 
 
@@ -18,6 +19,11 @@ def unchanged(decorated: Any = None, *args: Any, **kwargs: Any) -> Any:
 
 def ignored(*args: Any, **kwargs: Any) -> None:
     """Does nothing."""
+
+
+def is_capturing() -> bool:
+    """Libraries then leave out the shortcuts that look at a tensor's values."""
+    return listener() is not None
 
 
 def never(*args: Any, **kwargs: Any) -> bool:
@@ -52,9 +58,9 @@ _PATHS: dict[Any, str] = {
         _dynamo.mark_dynamic _dynamo.mark_static _dynamo.mark_static_address
         _C._get_tracing_state _C._log_api_usage_once onnx.register_custom_op_symbolic
     """,
+    is_capturing: "compiler.is_compiling _dynamo.is_compiling",
     never: """
-        jit.is_scripting compiler.is_compiling compiler.is_dynamo_compiling
-        _dynamo.is_compiling _dynamo.utils.is_compile_supported
+        jit.is_scripting compiler.is_dynamo_compiling _dynamo.utils.is_compile_supported
         distributed.is_available distributed.is_initialized
         cuda.is_current_stream_capturing xpu.is_available
         xpu.is_current_stream_capturing mps.is_available backends.mkldnn.is_available
