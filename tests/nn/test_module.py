@@ -145,3 +145,19 @@ def test_a_copy_computes_the_same_with_weights_of_its_own(duplicate):
 )
 def test_misuse_raises_what_torch_raises(code):
     assert_both_raise(lambda lib: code(lib.nn, lib.ones(1, 2)))
+
+
+@as_in_torch
+def test_setting_a_submodule_does_not_ask_a_wrappers_getattr(lib):
+    class Wrapper(lib.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = lib.nn.Linear(2, 3)
+
+        def __getattr__(self, name):
+            try:
+                return super().__getattr__(name)
+            except AttributeError:
+                return getattr(self.inner, name)
+
+    return Wrapper().out_features

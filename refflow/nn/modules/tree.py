@@ -64,7 +64,9 @@ class Tree:
 
     register_module = add_module
 
-    def _register(self, table: str, name: str, value: Any, kind: type) -> None:
+    def _register(
+        self, table: str, name: str, value: Any, kind: type, must_be_new: bool = True
+    ) -> None:
         if table not in vars(self):
             raise AttributeError(f"cannot set {name!r} before Module.__init__() has been called")
         if not isinstance(name, str):
@@ -74,7 +76,7 @@ class Tree:
             raise TypeError(f"{name!r} must be a {wanted} or None, not {type(value).__name__}")
         if not name or "." in name:
             raise KeyError(f"a name cannot be empty or contain a dot, as {name!r} does")
-        if name not in vars(self)[table] and hasattr(self, name):
+        if must_be_new and name not in vars(self)[table] and hasattr(self, name):
             raise KeyError(f"the attribute {name!r} already exists")
         if kind is Parameter and isinstance(value, Parameter) and not value.is_leaf:
             raise ValueError(
@@ -104,7 +106,8 @@ class Tree:
         if wanted == "_parameters":
             self.register_parameter(name, value)
         elif wanted == "_modules":
-            self._register(wanted, name, value, Tree)
+            # A wrapper's `__getattr__` may not work until its wrapped module has been set.
+            self._register(wanted, name, value, Tree, must_be_new=False)
         elif isinstance(value, Buffer):
             self.register_buffer(name, value, value.persistent)
         else:
