@@ -14,7 +14,8 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from PIL import Image, ImageOps
+from photos import open_photo
+from PIL import Image
 from resnet import resnet50
 
 import refflow
@@ -24,21 +25,6 @@ MODEL = "microsoft/resnet-50"
 BACKENDS = ("reference", "fast", "cuda")
 SHORT_SIDE, CROP = 235, 224
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def open_photo(path: Path | None) -> Image.Image:
-    if path is None:
-        from skimage.data import chelsea  # a cat, by Stefan van der Walt (CC0)
-
-        return Image.fromarray(chelsea())
-    try:
-        with Image.open(path) as photo:
-            upright = ImageOps.exif_transpose(photo)
-    except (OSError, Image.DecompressionBombError) as error:
-        sys.exit(f"Cannot read the image {path}: {error}")
-    if upright.mode.startswith("I;16"):  # `convert` would clip 16 bits rather than scale them
-        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-    return upright.convert("RGB")
 
 
 def as_batch(photo: Image.Image) -> Tensor:

@@ -151,7 +151,8 @@ else:
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        if name in ("distributed", "distributions", "func", "graph", "onnx", "profiler"):
+        namespaces = "distributed distributions func graph multiprocessing onnx profiler"
+        if name in namespaces.split():
             return _import_module(f"{__name__}.{name}")
         if name == "compile":
             return _import_module(f"{__name__}.graph").compile

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 PROGRAMS = Path(__file__).with_name("compat") / "programs"
+_QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"}
 
 
 def assert_cases_agree(subtests, folder, program, python=sys.executable, **environment):
@@ -17,7 +18,9 @@ def assert_cases_agree(subtests, folder, program, python=sys.executable, **envir
     for name, command in ("torch", [sys.executable]), ("refflow", [python, "-m", "refflow", "run"]):
         path = folder / f"{name}.pickle"
         command = [*command, PROGRAMS / f"{program}.py", path]
-        subprocess.run(command, env=os.environ | environment, cwd=PROGRAMS.parents[2], check=True)
+        subprocess.run(
+            command, env=os.environ | _QUIET | environment, cwd=PROGRAMS.parents[2], check=True
+        )
         found[name] = pickle.loads(path.read_bytes())
         assert Path(found[name].pop("library")).parent.name == name
     assert found["torch"] and found["torch"].keys() == found["refflow"].keys()

@@ -20,10 +20,12 @@ _NAMES = {
     "distributed": "DeviceMesh init_device_mesh",
     "distributed._composable.fsdp": "fully_shard",
     "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
+    "distributed.algorithms.join": "Join",
     "distributed.device_mesh": "DeviceMesh init_device_mesh",
     "distributed.fsdp": (
         "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard"
     ),
+    "distributed.fsdp.fully_sharded_data_parallel": "FullyShardedDataParallel",
     "distributed.tensor": "DTensor Partial Replicate Shard distribute_tensor",
     "distributed.tensor._utils": "compute_local_shape_and_global_offset",
     "distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
@@ -37,13 +39,13 @@ _NAMES = {
     "nn.attention.flex_attention": (
         "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention"
     ),
-    "nn": "SyncBatchNorm",
-    "nn.parallel": "DistributedDataParallel",
     "nn.quantized": "FloatFunctional",
     "onnx.symbolic_opset11": "select squeeze unsqueeze",
     "overrides": "TorchFunctionMode",
     "quantization": "quantize_dynamic",
+    "utils.checkpoint": "get_device_states set_device_states",
     "utils.cpp_extension": "load load_inline",
+    "utils.data.datapipes.iter.combinatorics": "ShufflerIterDataPipe",
 }
 # Libraries ask `finfo` about some of these as they are imported.
 _DTYPES: dict[str, dtypes.Limits | None] = {

@@ -61,7 +61,6 @@ _PATHS: dict[Any, str] = {
     is_capturing: "compiler.is_compiling _dynamo.is_compiling",
     never: """
         jit.is_scripting compiler.is_dynamo_compiling _dynamo.utils.is_compile_supported
-        distributed.is_available distributed.is_initialized
         cuda.is_current_stream_capturing xpu.is_available
         xpu.is_current_stream_capturing mps.is_available backends.mkldnn.is_available
         backends.mkl.is_available utils._python_dispatch.is_traceable_wrapper_subclass

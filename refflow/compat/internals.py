@@ -8,8 +8,9 @@ from typing import Any
 
 import refflow
 from refflow.compat.identity import TorchVersion
-from refflow.core import dtypes, overriding, trees
+from refflow.core import dtypes, overriding, random, trees
 from refflow.core.tensor import Tensor
+from refflow.ops.conversion import parse_targets
 from refflow.ops.extrema import ValuesAndIndices
 
 Message = Callable[[], str] | None
@@ -56,12 +57,32 @@ def _sample_dirichlet(concentration: Tensor) -> Tensor:
     return found
 
 
+def _parse_to(
+    *targets: Any,
+    device: Any = None,
+    dtype: Any = None,
+    non_blocking: bool = False,
+    memory_format: Any = None,
+) -> tuple[Any, ...]:
+    return *parse_targets(targets, device, dtype)[:2], non_blocking, memory_format
+
+
 def get_device_module(device: Any = None) -> Any:
     return getattr(refflow, refflow.device(device or current_accelerator() or "cpu").type)
 
 
 def current_accelerator(check_available: bool = False) -> refflow.device | None:
     return refflow.device("cuda") if refflow.cuda.is_available() else None
+
+
+class _DefaultGenerators:
+    """One for each GPU. They are counted when somebody asks, since that loads the driver."""
+
+    def __len__(self) -> int:
+        return refflow.cuda.device_count()
+
+    def __getitem__(self, index: int) -> refflow.Generator:
+        return random.cuda_generator(range(len(self))[index])
 
 
 def _trees() -> dict[str, Any]:
@@ -90,15 +111,18 @@ def names() -> dict[str, Any]:
         "_C.DisableTorchFunctionSubclass": overriding.DisableTorchFunctionSubclass,
         "_C._disabled_torch_function_impl": classmethod(overriding.disabled),
         "_C._get_accelerator": lambda: current_accelerator() or refflow.device("cpu"),
+        "_C._nn._parse_to": _parse_to,
         "_tensor.Tensor": Tensor,
         "accelerator.current_accelerator": current_accelerator,
         "accelerator.current_device_index": refflow.cuda.current_device,
         "accelerator.device_count": refflow.cuda.device_count,
         "accelerator.is_available": refflow.cuda.is_available,
+        "accelerator.memory_allocated": refflow.cuda.memory_allocated,
         "accelerator.set_device_index": refflow.cuda.set_device,
         "accelerator.synchronize": refflow.cuda.synchronize,
         "backends.cpu.get_cpu_capability": _cpu_capability,
         "cpu.is_available": lambda: True,
+        "cuda.default_generators": _DefaultGenerators(),
         "get_autocast_cpu_dtype": lambda: refflow.get_autocast_dtype("cpu"),
         "get_autocast_gpu_dtype": lambda: refflow.get_autocast_dtype("cuda"),
         "is_autocast_cpu_enabled": lambda: refflow.is_autocast_enabled("cpu"),

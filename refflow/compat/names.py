@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from refflow.compat import absent, foreach, hub, inert, internals, library
+from refflow.compat import absent, foreach, homes, hub, inert, internals, library
 
 
 def additions() -> dict[str, Any]:
-    parts = absent, foreach, hub, inert, internals, library
+    parts = absent, foreach, homes, hub, inert, internals, library
     return {path: value for part in parts for path, value in part.names().items()}

@@ -138,6 +138,7 @@ def language_model(kind, **options):
 
 CASES["gpt2"] = partial(language_model, "gpt2", **LAYERS)
 CASES["llama"] = partial(language_model, "llama", **BLOCKS, num_key_value_heads=1)
+CASES["mamba"] = partial(language_model, "mamba", **BLOCKS)
 CASES["mixtral"] = partial(language_model, "mixtral", **BLOCKS, num_key_value_heads=1)
 
 
