@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from refflow.core.tensor import Tensor
 from refflow.core.trees import tree_flatten, tree_leaves
 from refflow.nn.modules.module import Module
+from refflow.nn.parameter import is_lazy
 from refflow.onnx import axes
 from refflow.onnx.errors import Origin
 from refflow.onnx.simplifying import simplify
@@ -225,7 +226,10 @@ def _names(
 def _state(model: Any) -> dict[str, Tensor]:
     if not isinstance(model, Module):
         return {}
-    return dict(model.named_parameters()) | dict(model.named_buffers())
+    state: dict[str, Tensor] = dict(model.named_parameters()) | dict(model.named_buffers())
+    if lazy := [name for name, each in state.items() if is_lazy(each)]:
+        raise ValueError(f"export(): {lazy[0]!r} is not initialised; call the lazy module first")
+    return state
 
 
 @contextmanager

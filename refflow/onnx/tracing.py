@@ -8,6 +8,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from refflow.core.layout import Shape, memory_format
+from refflow.core.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.onnx.axes import Axis, Sizes, Trial, trials
 from refflow.onnx.capture import Capture, capture
@@ -26,6 +27,7 @@ class _Run(NamedTuple):
     program: Program
     shapes: list[Shape]  # of the outputs
     path: list[tuple[str, Origin]]  # the primitives, but for copies, which strides decide on
+    numbers: list[list[str]]  # for each of those, its 0-d operands that follow no input
 
 
 @dataclass
@@ -67,11 +69,12 @@ class Tracer:
         return capture(self.run, copies, self.state)
 
     def _lowered(self, captured: Capture) -> _Run:
-        path = [(step.node.primitive.name, step.origin or Origin()) for step in captured.steps]
+        steps = [step for step in captured.steps if step.node.primitive is not copy]
         return _Run(
             lower(captured, self.names, self.opset),
             [value.layout.shape for value in captured.outputs],
-            [each for each in path if each[0] != "copy"],
+            [(step.node.primitive.name, step.origin or Origin()) for step in steps],
+            [[str(each) for each in step.known.values() if not each.ndim] for step in steps],
         )
 
 
@@ -86,11 +89,16 @@ def _joined(runs: dict[Sizes, _Run], example: _Run, trial: Trial) -> Traced:
             raise Origin().error(f"its outputs have other ranks {both}")
         if sizes in runs and (found := first_difference(first.program, run.program)):
             raise found.origin.error(f"it needs other operators {both}")
-    shapes = _output_shapes(runs | {trial.example: example}, trial)
-    # An example with a dim of 1 often needs fewer operators. If not, it is one more check.
-    if not first_difference(first.program, example.program):
-        runs[trial.example] = example
-    return Traced(generalise({sizes: run.program for sizes, run in runs.items()}, trial), shapes)
+    # The example's operators cannot be compared, since a dim of 1 needs fewer. Its numbers can.
+    for at, (_, origin) in enumerate(first.path):
+        usual = first.numbers[at]
+        if all(run.numbers[at] == usual for _, run in others) and example.numbers[at] != usual:
+            raise origin.error(
+                f"it uses the numbers {', '.join(usual)} at {trial.describe(reference)}, "
+                f"and others at {trial.describe(trial.example)}"
+            )
+    program = generalise({sizes: run.program for sizes, run in runs.items()}, trial)
+    return Traced(program, _output_shapes(runs | {trial.example: example}, trial))
 
 
 def _output_shapes(runs: Mapping[Sizes, _Run], trial: Trial) -> list[list[int | str | None]]:

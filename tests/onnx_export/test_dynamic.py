@@ -106,7 +106,7 @@ def test_random_views_and_writes_match_at_any_batch_size(seed):
         (lambda x: x / len(x) ** 0.5, r"div\(\) at .*test_dynamic.py:\d+: .*not linear"),
         (lambda x: x * (len(x) // 8 + 2), "not linear"),
         (lambda x: x.sin() if len(x) > 2 else x.cos(), "other ops at batch=3 than at batch=2"),
-        (lambda x: x * (2 if len(x) > 2 else 3), "not linear"),
+        (lambda x: x * (2 if len(x) > 2 else 3), "numbers 2.0 at batch=3, and others at batch=2"),
         (lambda x: refflow.stack([row * 2 for row in x]), "other ops"),
         (lambda x: x.view(2, 30), "cannot vary, since at batch=3 it raises"),
         (lambda x: F.pad(x.transpose(0, 2), (1, 1), "reflect"), r"pad\(\).* table"),

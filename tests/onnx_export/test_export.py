@@ -169,6 +169,11 @@ def test_a_bad_argument_is_named(options, error, fact):
         export(model(), X, **options)
 
 
+def test_a_lazy_module_must_have_run():
+    with pytest.raises(ValueError, match="'weight' is not initialised"):
+        export(nn.LazyLinear(2), X)
+
+
 def test_a_model_can_tell_that_it_is_being_exported():
     seen = []
     export(lambda x: seen.append(refflow.onnx.is_in_onnx_export()) or x, X)

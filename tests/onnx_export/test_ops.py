@@ -1,5 +1,7 @@
 """Every public op, on the oracle's cases: it matches in ONNX Runtime, or else it is refused."""
 
+import os
+import random
 import warnings
 from fnmatch import fnmatchcase
 
@@ -16,7 +18,9 @@ from refflow.oracle.case import Input, Judged, Named, substituted
 from refflow.oracle.cases import cases_of, public_ops
 from refflow.oracle.targets.backend import BackendTarget
 
-EACH_RULE = 2
+IS_THOROUGH = bool(os.environ.get("REFFLOW_ALL_CASES"))  # as in `make test-all`
+EACH_RULE, EACH_OP = (3, None) if IS_THOROUGH else (1, 4)
+BATCHES = 6, 11
 DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"}
 
 
@@ -50,6 +54,11 @@ REFUSED_WITH_SOME_ARGUMENTS = ops("""
     repeat_interleave where linspace logspace histc histogram* view view_copy index_put __getitem__
     __setitem__ tensordot cov matrix_norm norm matrix_power masked.median *quantile tensor_split
     ctc_loss one_hot *rrelu rnn_tanh rnn_relu gru lstm normal full
+""")
+# What these do with dim 0 is not linear in its size.
+HAVE_NO_BATCH = ops("""
+    fill_diagonal_ combinations cross ctc_loss diagonal diagonal_copy trace *fftshift vsplit pdist
+    resize_ resize_as_ as_strided as_strided_copy gradient
 """)
 DRAW = ops("rand rand_like randn randn_like uniform_ normal_ log_normal_ normal")
 
@@ -99,13 +108,13 @@ def is_a_known_difference(case):
     return case.op in DIFFERENCES.get(case.rule, ())
 
 
-def chosen_cases(op, each_rule):
-    """The first few valid cases that each of the oracle's rules makes, and one in place."""
-    counts = {}
-    for case in cases_of(op):
+def chosen_cases(op):
+    """A few valid cases of each of the oracle's rules, and in place. The plainest comes first."""
+    counts, (plainest, *rest) = {}, cases_of(op)
+    for case in plainest, *random.Random(op).sample(rest, len(rest)):
         is_in_place = case.form != op and case.form.endswith("_") and "__" not in case.form
         key = is_in_place or case.rule
-        if (case.form != op and not is_in_place) or counts.get(key, 0) >= each_rule:
+        if (case.form != op and not is_in_place) or counts.get(key, 0) >= EACH_RULE:
             continue
         if case.has_gradient or case.size > 5000 or not set(case.dtypes) <= DTYPES:
             continue
@@ -123,10 +132,39 @@ def quiet():
         yield
 
 
+def with_batch(inputs, batched, size):
+    """Rows are repeated in their order, so that what is sorted stays so."""
+    rows = refflow.arange(size) * len(inputs[0]) // size
+    return tuple(x[rows] if at in batched else x for at, x in enumerate(inputs))
+
+
+def batched_inputs(case, function, inputs):
+    """The inputs whose first dim can grow together, if there are any."""
+    is_random = case.judged in (Judged.SEEDED, Judged.LAYOUT) or case.op in DRAW
+    xs = inputs()
+    if is_random or "out" in case.kwargs or "float64" in case.dtypes or not xs:
+        return None
+    if not xs[0].ndim or not all(x.numel() for x in xs):
+        return None
+    alike = [at for at, x in enumerate(xs) if x.shape[:1] == xs[0].shape[:1]]
+    for batched in [0], alike:
+        if all(results_of(function, with_batch(inputs(), batched, n)) for n in BATCHES):
+            return batched
+    return None
+
+
+def assert_matches_at_two_batch_sizes(function, inputs, batched):
+    dims = [{0: "batch"} if at in batched else None for at in range(len(inputs()))]
+    exported = Exported(function, inputs(), dynamic_shapes=dims)
+    for size in BATCHES:
+        exported.assert_matches(*with_batch(inputs(), batched, size))
+
+
 @pytest.mark.parametrize("op", sorted({*public_ops()} - REFUSED - COMPUTE_NO_REAL_TENSOR))
 def test_an_op_matches_in_onnx_runtime(op):
-    matched = 0
-    for case, function, inputs, expected in chosen_cases(op, EACH_RULE):
+    """Each case at its own sizes, and the first whose dim 0 can grow also at two others."""
+    matched, batched = 0, None
+    for case, function, inputs, expected in chosen_cases(op):
         if any(x.dtype.name not in DTYPES or x.is_meta for x in expected):
             continue
         try:
@@ -144,11 +182,17 @@ def test_an_op_matches_in_onnx_runtime(op):
             if not is_undefined:
                 assert_close(actual, wanted, case.rule)
         matched += any(x.size for x in found)
+        if op not in HAVE_NO_BATCH and not batched:
+            batched = batched_inputs(case, function, inputs)
+            if batched:
+                assert_matches_at_two_batch_sizes(function, inputs, batched)
+        if matched == EACH_OP:
+            break
     assert matched
 
 
 @pytest.mark.parametrize("op", sorted(REFUSED))
 def test_an_op_that_onnx_lacks_is_refused(op):
-    _, function, inputs, _ = next(chosen_cases(op, 1))
+    _, function, inputs, _ = next(each for each in chosen_cases(op) if each[-1][0].numel())
     with pytest.raises(OnnxExporterError, match="cannot export"):
         refflow.onnx.export(function, inputs())

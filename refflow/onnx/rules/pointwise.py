@@ -281,14 +281,14 @@ def _has_gelu(x: Wire) -> bool:
 def _gelu(x: Wire) -> Wire:
     if _has_gelu(x):
         return x.apply("Gelu")
-    return x * (erf(x / math.sqrt(2)) + 1) * 0.5
+    return x * 0.5 * (erf(x / math.sqrt(2)) + 1)
 
 
 @formula
 def _gelu_tanh(x: Wire) -> Wire:
     if _has_gelu(x):
         return x.apply("Gelu", approximate="tanh")
-    return x * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1) * 0.5
+    return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
 
 
 @formula
