@@ -45,6 +45,11 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     """Writes `value`, broadcast, to what `self[key]` reads. Of duplicates, the last one wins."""
     if key is False:
         return
+    if isinstance(value, int | float) and _is_leading_mask(key, self):
+        # Unlike the mask's positions, this needs no look at its values, and so can be captured.
+        number = fitting(value, dtypes.accumulator(self.dtype)).to(self.dtype)
+        self.masked_fill_(key.view(*key.shape, *[1] * (self.ndim - key.ndim)), number)
+        return
     x, chosen = _split_key(self, key)
     if isinstance(value, np.ndarray):
         value = self.new_tensor(value)
@@ -75,6 +80,13 @@ def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = Fa
     if moved is not x:
         result = result.movedim(tuple(range(len(chosen))), tuple(chosen))
     return result if x is input else result.view(input.shape)
+
+
+def _is_leading_mask(key: Any, x: Tensor) -> bool:
+    if not isinstance(key, Tensor) or key.dtype is not dtypes.bool or key.device != x.device:
+        return False
+    is_plain = x.dtype is not dtypes.bool and not x._layout.may_overlap  # so the mask is not `x`
+    return is_plain and key.ndim > 0 and key.shape == x.shape[: key.ndim]
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:

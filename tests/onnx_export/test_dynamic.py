@@ -23,6 +23,8 @@ def written(x):
     y[:, 0] = x[:, -1]
     y[..., ::2] *= 2
     y.transpose(0, 2)[1].add_(1)
+    y[y < -1] = -1
+    y[y[..., 0] > 1] = 0
     return y
 
 

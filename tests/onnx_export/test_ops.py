@@ -114,7 +114,8 @@ def chosen_cases(op):
     for case in plainest, *random.Random(op).sample(rest, len(rest)):
         is_in_place = case.form != op and case.form.endswith("_") and "__" not in case.form
         key = is_in_place or case.rule
-        if (case.form != op and not is_in_place) or counts.get(key, 0) >= EACH_RULE:
+        is_full = counts.get(key, 0) >= EACH_RULE and op not in REFUSED_WITH_SOME_ARGUMENTS
+        if is_full or (case.form != op and not is_in_place):
             continue
         if case.has_gradient or case.size > 5000 or not set(case.dtypes) <= DTYPES:
             continue
