@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-all test-peers bench gpu-check lint format generate clean
+.PHONY: demo docs test test-all test-peers bench gpu-check lint format generate clean
 
 ## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then check NumPy against the reference.
 demo: .venv/demo.stamp
@@ -38,6 +38,10 @@ bench: .venv/dev.stamp
 ## On a machine with a GPU: test, then race, and write build/gpu-check.md. It installs nothing.
 gpu-check:
 	$(PYTHON) benchmarks/gpu_check.py $(ARGS)
+
+## Build the documentation as a site, in build/site. A broken link or quotation fails it.
+docs: .venv/dev.stamp
+	$(BIN)/mkdocs build --strict
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from collections import defaultdict
 from typing import Annotated
 
 import typer
@@ -35,26 +34,13 @@ def explain(
     console.print(f"{found.name}{found.signature}", style="bold")
     section("What it does", found.doc)
     section("Spellings", textwrap.fill(", ".join(found.spellings), 98))
-    section("Result dtypes", _grouped(found.dtypes))
+    section("Result dtypes", "\n".join(map(" → ".join, found.grouped_dtypes())))
     section("0-d and empty inputs", "\n".join(map(" → ".join, found.edges.items())))
     section(found.source.place, found.source.text, "python")
-    section("Primitives", "\n".join(map(_summary, found.parts)) or "None: it computes nothing.")
+    section("Primitives", "\n".join(map(str, found.parts)) or "None: it computes nothing.")
     for part in found.parts:
         for each in (*part.gradients, part.body):
             section(each.place, each.text, "python")
         if cuda:
             text = explanation.cuda_source(part) or "// There is no kernel."
             section(f"CUDA for {part.primitive.name}", text, "cuda")
-
-
-def _grouped(dtypes: dict[str, str]) -> str:
-    """Inputs that have the same fate share a line."""
-    groups = defaultdict(list)
-    for given, result in dtypes.items():
-        groups["the same" if given.partition(",")[0] == result else result].append(given)
-    return "\n".join(f"{' | '.join(inputs)} → {result}" for result, inputs in groups.items())
-
-
-def _summary(part: explanation.Part) -> str:
-    backends = ", ".join(["reference", *part.kernels])
-    return f"{part.primitive.name} ({part.primitive.kind.name.lower()}): {backends}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -37,6 +38,10 @@ class Part(NamedTuple):
     gradients: list[Source]  # those that are not written within the body's decorator
     kernels: list[str]  # the backends that have one
 
+    def __str__(self) -> str:
+        backends = ", ".join(["reference", *self.kernels])
+        return f"{self.primitive.name} ({self.primitive.kind.name.lower()}): {backends}"
+
 
 class Explanation(NamedTuple):
     name: str
@@ -47,6 +52,13 @@ class Explanation(NamedTuple):
     edges: dict[str, str]  # from a call with a 0-d or empty input to its outcome
     source: Source
     parts: list[Part]
+
+    def grouped_dtypes(self) -> list[tuple[str, str]]:
+        """Inputs that have the same fate come together."""
+        groups = defaultdict(list)
+        for given, result in self.dtypes.items():
+            groups["the same" if given.partition(",")[0] == result else result].append(given)
+        return [(" | ".join(inputs), result) for result, inputs in groups.items()]
 
 
 class _Noting(Reference):

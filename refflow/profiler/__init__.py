@@ -1,5 +1,6 @@
-"""Where the time goes: in which primitives, and on which backend."""
+"""Looking inside: which primitives run, where the time goes, and what autograd has recorded."""
 
+from refflow.profiler.drawing import draw
 from refflow.profiler.events import Event, EventList
 from refflow.profiler.recording import (
     ProfilerAction,
@@ -8,13 +9,16 @@ from refflow.profiler.recording import (
     record_function,
     schedule,
 )
+from refflow.profiler.tracing import trace
 
 __all__ = [
     "Event",
     "EventList",
     "ProfilerAction",
     "ProfilerActivity",
+    "draw",
     "profile",
     "record_function",
     "schedule",
+    "trace",
 ]

@@ -47,6 +47,12 @@ def schedule(
     return action
 
 
+def computer_of(launch: Launch) -> str:
+    """The name of its backend, or of the reference where that has no kernel."""
+    name = launch.backend.name
+    return name if launch.is_own or name == "meta" else "reference"
+
+
 class _Recorder:
     """The watcher that makes events."""
 
@@ -57,8 +63,7 @@ class _Recorder:
 
     def __call__(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         call, backend = launch.call, launch.backend.name
-        is_fallback = not launch.is_own and backend not in ("reference", "meta")
-        event = Event(call.primitive.name, "reference" if is_fallback else backend, is_fallback)
+        event = Event(call.primitive.name, computer_of(launch), computer_of(launch) != backend)
         if self.record_shapes:
             event.input_shapes = [list(layout.shape) for layout in call.inputs]
         if self.profile_memory:

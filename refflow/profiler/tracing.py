@@ -1,0 +1,53 @@
+"""Shows each primitive as it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TextIO
+
+from refflow.autograd.engine import running_node
+from refflow.core.layout import Layout
+from refflow.core.tensor import Tensor
+from refflow.core.watching import Launch, watching
+from refflow.profiler.recording import computer_of
+
+
+class Traced(NamedTuple):
+    """One run of a primitive."""
+
+    primitive: str
+    operands: tuple[Layout, ...]
+    results: tuple[Layout, ...]
+    backend: str  # that computed it
+    node: str | None  # whose gradients it is a part of; None in a forward pass
+
+    def __str__(self) -> str:
+        operands, results = (", ".join(map(describe, x)) for x in (self.operands, self.results))
+        who = self.backend if self.node is None else f"{self.backend}, in {self.node}"
+        return f"{self.primitive}({operands}) -> {results}  [{who}]"
+
+
+def describe(layout: Layout) -> str:
+    return f"{layout.dtype.name}[{','.join(map(str, layout.shape))}]"
+
+
+@contextmanager
+def trace(file: TextIO | None = None, *, quiet: bool = False) -> Iterator[list[Traced]]:
+    """Prints a line before each primitive that this thread runs, and gives the list of them.
+
+    Views compute nothing, and so have no line.
+    """
+    seen: list[Traced] = []
+
+    def show(launch: Launch, tensors: Sequence[Tensor]) -> None:
+        call, node = launch.call, running_node()
+        within = None if node is None else node.name()
+        name, backend = call.primitive.name, computer_of(launch)
+        seen.append(Traced(name, tuple(call.inputs), call.results, backend, within))
+        if not quiet:
+            print(seen[-1], file=file)
+        launch.run(tensors)
+
+    with watching(show):
+        yield seen
