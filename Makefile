@@ -30,6 +30,7 @@ test-all: test
 test-peers: .venv/dev.stamp .venv/peers.stamp .venv/torchless.stamp
 	REFFLOW_TORCHLESS_PYTHON=$(CURDIR)/.venv/torchless/bin/python \
 	REFFLOW_PEERS_PYTHON=$(CURDIR)/.venv/peers/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)
+	tests/with-standin-gpu $(BIN)/python -m pytest -m thorough tests/distributed
 
 ## Race refflow against PyTorch on the CPU. ARGS="--only models" or ARGS=--quick narrows it.
 bench: .venv/dev.stamp

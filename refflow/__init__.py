@@ -17,6 +17,7 @@ from refflow import (
     optim as optim,
     overrides as overrides,
     random as random,
+    sbp as sbp,
     serialization as serialization,
     signal as signal,
     special as special,
@@ -72,6 +73,7 @@ from refflow.core.dtypes import (
     uint32 as uint32,
     uint64 as uint64,
 )
+from refflow.core.later import defined_later as _defined_later
 from refflow.core.layout import Size as Size, layout as layout, memory_format as memory_format
 from refflow.core.modes import (
     get_default_dtype as get_default_dtype,
@@ -139,23 +141,40 @@ if TYPE_CHECKING:
     from refflow import (
         distributed as distributed,
         distributions as distributions,
+        env as env,
         func as func,
+        onerec as onerec,
         onnx as onnx,
         profiler as profiler,
     )
     from refflow._typed.functions import *  # noqa: F403
+    from refflow.distributed.sharding.conversion import to_global as to_global
+    from refflow.distributed.sharding.partial_fc import (
+        distributed_partial_fc_sample as distributed_partial_fc_sample,
+    )
+    from refflow.distributed.sharding.placements import placement as placement
     from refflow.func import vmap as vmap
     from refflow.graph import compile as compile
+    from refflow.onerec import decode_onerec as decode_onerec, read_onerec as read_onerec
 else:
     globals().update(_op.namespace(""))
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        namespaces = "distributed distributions func graph multiprocessing onnx profiler"
+        namespaces = "distributed distributions env func graph multiprocessing onerec onnx profiler"
         if name in namespaces.split():
             return _import_module(f"{__name__}.{name}")
         if name == "compile":
             return _import_module(f"{__name__}.graph").compile
         if name == "vmap":
             return _import_module(f"{__name__}.func").vmap
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _later(name)
+
+    _later = _defined_later(
+        __name__,
+        read_onerec="onerec",
+        decode_onerec="onerec",
+        placement="distributed.sharding.placements",
+        to_global="distributed.sharding.conversion",
+        distributed_partial_fc_sample="distributed.sharding.partial_fc",
+    )

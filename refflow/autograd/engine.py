@@ -91,6 +91,8 @@ def grad(
                 f"grad(): input {position} was not used in the graph; set allow_unused=True if "
                 "that is intended"
             )
+        elif found[position] is not None and x.is_global and thread.overrides:
+            found[position] = x._gradient_from(found[position])
     return tuple(found)
 
 
@@ -144,7 +146,9 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
                 f"{position} is {output.dtype.name} of shape {tuple(output.shape)}"
             )
         if seed is None:
-            seed = ones_like(output if type(output) in TENSOR_TYPES else output._alias())
+            plain = output if type(output) in TENSOR_TYPES else output._alias()
+            seeds.append((edge, ones_like(plain)))
+            continue
         if not isinstance(seed, Tensor):
             raise TypeError(
                 f"{caller}(): gradient {position} is {type(seed).__name__}, not a tensor"
@@ -155,6 +159,10 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
                 f"{tuple(seed.shape)}, but its output is {output.dtype.name} of shape "
                 f"{tuple(output.shape)}"
             )
+        if output.is_global and thread.overrides:
+            seed = output._piece_of_gradient(seed)
+        elif seed.is_global and thread.overrides:
+            raise RuntimeError(f"{caller}(): gradient {position} is global, but its output local")
         seeds.append((edge, fit(seed, output._layout)))
     return seeds
 

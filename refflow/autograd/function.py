@@ -11,7 +11,8 @@ from refflow.autograd.grad_mode import no_grad
 from refflow.core import history
 from refflow.core.graph import Edge, Node, Saved, fit, saving
 from refflow.core.layout import Layout
-from refflow.core.modes import is_grad_enabled
+from refflow.core.locality import sharding
+from refflow.core.modes import is_grad_enabled, thread
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import zeros
 from refflow.ops.rules.dims import broadcasts_to
@@ -80,13 +81,16 @@ class FunctionCtx(Node):
             else grad
             for grad, layout in zip(grads, self._results, strict=True)
         ]
-        returned = self._function.backward(self, *given)
-        found = returned if isinstance(returned, tuple) else (returned,)
+        found = self._differentiate(given)
         count = len(self._layouts)
         if len(found) < count or any(extra is not None for extra in found[count:]):
             raise RuntimeError(f"{self.name()} returned {len(found)} gradients for {count} inputs")
         checked = [self._checked(position, found[position]) for position in range(count)]
         return [grad for grad, layout in zip(checked, self._layouts, strict=True) if layout]
+
+    def _differentiate(self, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
+        returned = self._function.backward(self, *grads)
+        return returned if isinstance(returned, tuple) else (returned,)
 
     def _checked(self, position: int, grad: Any) -> Tensor | None:
         layout, what = self._layouts[position], f"{self.name()} returned for input {position}"
@@ -177,7 +181,8 @@ class Function:
             if is_split:
                 bound.apply_defaults()
             args, kwargs = bound.args[not is_split :], bound.kwargs
-        ctx = FunctionCtx(cls, args)
+        is_global = thread.overrides and any(isinstance(x, Tensor) and x.is_global for x in args)
+        ctx = (sharding("functions").GlobalCtx if is_global else FunctionCtx)(cls, args)
         with no_grad():
             returned = (
                 cls.forward(*args, **kwargs) if is_split else cls.forward(ctx, *args, **kwargs)

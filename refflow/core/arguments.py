@@ -48,6 +48,8 @@ class Options(TypedDict, total=False):
     device: Device | None
     requires_grad: bool
     pin_memory: bool | None
+    placement: Any  # with `sbp`, for a global tensor. The op itself never sees these two
+    sbp: Any
 
 
 _OPTIONS = {

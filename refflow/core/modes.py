@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +58,7 @@ class _Thread(threading.local):
     backend: Backend | None = None  # overrides the process's
     gpu: int | None = None  # likewise
     devices: tuple[device, ...] = ()  # of the open `with device(...)` blocks
+    factory: Callable[..., Any] | None = None  # is offered each op, inside `global_mode`
     trace: Trace | None = None  # set while an op's body is being planned
     capture: Listener | None = None  # set while code is being recorded as a graph
 

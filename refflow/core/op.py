@@ -12,7 +12,7 @@ import numpy as np
 from refflow.core import autocast, dtypes, plan
 from refflow.core.arguments import Parameters
 from refflow.core.inplace import in_place, reshaping_in_place, with_out
-from refflow.core.modes import thread
+from refflow.core.modes import thread, unusual
 from refflow.core.overriding import hand_over, overriders
 from refflow.core.tensor import TENSOR_TYPES, Tensor
 from refflow.core.varying import SharedPlans
@@ -158,15 +158,21 @@ def _attribute(view: Form) -> property:
 
 def _named(function: Form, name: str, takes_tensors: bool = True) -> Form:
     def call(*args: Any, **kwargs: Any) -> Any:
-        is_plain = not (takes_tensors and args) or type(args[0]) in TENSOR_TYPES
+        is_plain = not args or type(args[0]) in TENSOR_TYPES
+        is_plain = is_plain or not (takes_tensors or getattr(type(args[0]), "is_global", False))
         if not is_plain and (takers := overriders(args)):
             return hand_over(plan.published(call), takers, args, kwargs)
+        if unusual and (made := plan.made_by_mode(call, args, kwargs)) is not NotImplemented:
+            return made
         try:
+            if "placement" in kwargs and (takers := overriders(kwargs.values())):
+                return hand_over(plan.published(call), takers, args, kwargs)
             return function(*args, **kwargs)
         except Exception as error:
             plan.blame(error, name)
             raise
 
+    vars(call)["entry"] = function
     return call
 
 

@@ -171,6 +171,8 @@ def planned(
         if unusual:
             if thread.trace is not None:
                 return body(*args, **kwargs)
+            if checked and (made := made_by_mode(call, args, kwargs)) is not NotImplemented:
+                return made
             setting = context()
         tensors: list[Tensor] = []
         parts: list[Any] = [setting]
@@ -207,8 +209,12 @@ def planned(
         remember(plans, key, plan)
         return plan
 
-    vars(call)["plan_for"] = plan_for
+    vars(call).update(plan_for=plan_for, entry=entry)
     return call
+
+
+def made_by_mode(form: Plan, args: Any, kwargs: Any) -> Any:
+    return thread.factory(form, args, kwargs) if thread.factory else NotImplemented
 
 
 def other_overriders(error: Exception, args: Any, kwargs: Any) -> list[Any]:

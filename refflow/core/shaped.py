@@ -55,7 +55,6 @@ class Shaped:
         return self.device.type == "meta"
 
     is_sparse = False  # but for the gradient of an embedding that asks to be
-    is_global, is_local = False, True  # but for one that is spread over ranks
     # Scripts ask for these, of which refflow has none.
     is_quantized = is_nested = is_mps = is_xla = is_xpu = False
 

@@ -19,6 +19,7 @@ from refflow.core.capturing import listener, refuse
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import Layout
+from refflow.core.locality import Local
 from refflow.core.modes import get_default_dtype, is_grad_enabled, unusual
 from refflow.core.overriding import TENSOR_TYPES as TENSOR_TYPES
 from refflow.core.shaped import Shaped
@@ -35,7 +36,7 @@ else:
 Subclass = TypeVar("Subclass", bound="Tensor")
 
 
-class Tensor(Shaped, Methods):
+class Tensor(Shaped, Local, Methods):
     """An n-dimensional array that can record how it was computed.
 
     `Tensor(2, 3)` is uninitialised and `Tensor([1, 2])` holds those values, both in the default
@@ -99,6 +100,8 @@ class Tensor(Shaped, Methods):
         self._storage, self._offset, self._layout = other._storage, other._offset, other._layout
         self._counter = other._counter
         self._edge = self._base = None
+        if other.is_global:
+            other._pass_on(self)
 
     def _alias(self) -> Tensor:
         alias = object.__new__(Tensor)
@@ -358,6 +361,8 @@ class Tensor(Shaped, Methods):
             self._counter, self._base = Counter(self._version), None
         self._storage, self._offset, self._layout = other._storage, other._offset, other._layout
         self._attach(edge)
+        if other.is_global:
+            other._pass_on(self)
 
     def detach_(self) -> Self:
         if self._base is not None:

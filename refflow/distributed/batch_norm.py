@@ -70,7 +70,7 @@ class SyncBatchNorm(_BatchNorm):
             move_running(*running, count, mean, var, share)
         weight, bias = (None if p is None else p.to(x.dtype) for p in (self.weight, self.bias))
         statistics = count, mean.to(x.dtype), var.to(x.dtype)
-        output: Tensor = _Normalise.apply(x, weight, bias, *statistics, self.eps, group)
+        output: Tensor = Normalise.apply(x, weight, bias, *statistics, self.eps, group)
         return output.to(input.dtype)
 
     @classmethod
@@ -116,7 +116,7 @@ def move_running(
         running.data.copy_(((1 - share) * old + share * latest).where(count > 0, old))
 
 
-class _Normalise(Function):
+class Normalise(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
         x, weight, bias, count, mean, var, ctx.eps, ctx.group = args

@@ -17,15 +17,20 @@ from refflow.ops.nn.losses import LinearCrossEntropyOptions
 
 if TYPE_CHECKING:
     from refflow.distributed.batch_norm import SyncBatchNorm
+    from refflow.distributed.sharding.partial_fc import DistributedPariticalFCSample
     from refflow.graph.static import Graph
 else:
     __getattr__ = defined_later(
-        __name__, Graph="graph.static", SyncBatchNorm="distributed.batch_norm"
+        __name__,
+        DistributedPariticalFCSample="distributed.sharding.partial_fc",
+        Graph="graph.static",
+        SyncBatchNorm="distributed.batch_norm",
     )
 
 __all__ = [
     "Buffer",
     "DataParallel",
+    "DistributedPariticalFCSample",
     "Graph",
     "LinearCrossEntropyOptions",
     "Parameter",

@@ -12,6 +12,7 @@ from typing import Any
 from refflow.core.capturing import Turn, listener, stays_in_python
 from refflow.core.hooks import Hooks, HookTable, RemovableHandle
 from refflow.core.tensor import Tensor
+from refflow.sbp import broadcast
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -237,7 +238,17 @@ class Optimizer:
         if not isinstance(value, Tensor):
             return copy.deepcopy(value)
         if key in self._host_state:
+            value = value._everywhere() if value.is_global else value
             return value.detach().to(device="cpu", copy=True)
+        if value.is_global != parameter.is_global and value.ndim:
+            raise RuntimeError(
+                f"of the saved {key} and its parameter, one is global and one local. A global "
+                "model takes a state from refflow.load(..., global_src_rank=0)"
+            )
+        if value.is_global:
+            whole = [broadcast] * len(parameter.sbp)
+            sbp = parameter.sbp if value.shape == parameter.shape else whole
+            value = value.to_global(parameter.placement, sbp)
         dtype = parameter.dtype if parameter.is_floating_point() else None
         return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
 

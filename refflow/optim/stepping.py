@@ -217,6 +217,8 @@ class Elementwise(Builtin):
             if grad.is_sparse:
                 self._update_sparse(parameter, grad, group)
                 continue
+            if parameter.is_global:  # its piece is stepped, as if that were all of it
+                parameter._check_steppable()
             state, progress = self._advance(parameter, group)
             layout = parameter._layout
             if not layout.numel:  # kernels decline a call that has an empty operand

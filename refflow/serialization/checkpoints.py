@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import pickle
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from refflow.core import devices, dtypes
+from refflow.core.locality import sharding
 from refflow.serialization import safetensors
 from refflow.serialization.destination import File, writing
 from refflow.serialization.formats import Format, identify
@@ -20,17 +22,27 @@ def save(
     pickle_module: Any = pickle,
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
+    *,
+    global_dst_rank: int | None = None,
 ) -> None:
     """Writes an object in PyTorch's format. A path is replaced only once the new file is whole.
 
-    A view takes its whole storage along: clone it first if that is large.
+    A view takes its whole storage along: clone it first if that is large. With
+    `global_dst_rank`, all ranks must call it, and that one gathers the global tensors and writes.
     """
     from refflow.serialization import archive, legacy, pickling
 
     is_legacy = not _use_new_zipfile_serialization
-    pickled, records = pickling.pickled(obj, pickle_module, pickle_protocol, is_legacy)
-    with writing(f) as destination:
-        (legacy.write if is_legacy else archive.write)(destination, pickled, records)
+    pickled = partial(pickling.pickled, obj, pickle_module, pickle_protocol, is_legacy)
+
+    def write(content: Any) -> None:
+        with writing(f) as destination:
+            (legacy.write if is_legacy else archive.write)(destination, *content)
+
+    if global_dst_rank is None:
+        write(pickled())
+    else:
+        sharding("checkpoints").save(global_dst_rank, pickled, write)
 
 
 def load(
@@ -41,6 +53,7 @@ def load(
     weights_only: bool | None = None,
     mmap: bool | None = None,
     verify: bool = False,
+    global_src_rank: int | None = None,
     **pickle_load_args: Any,
 ) -> Any:
     """Reads what `save` or `torch.save` wrote, or a safetensors file.
@@ -51,7 +64,13 @@ def load(
       what is on the allow-list. Otherwise it can run any code.
     - `mmap`: tensors are read from the file when they are used. Writes do not reach it.
     - `verify`: also tests a zip file's tensors against their checksums.
+    - `global_src_rank`: all ranks call, and this one reads. Each tensor is global, on it alone.
     """
+    if global_src_rank is not None:
+        options: dict[str, Any] = {"weights_only": weights_only, "mmap": mmap, "verify": verify}
+        read = partial(load, f, map_location, pickle_module, **options, **pickle_load_args)
+        return sharding("checkpoints").load(global_src_rank, read)
+
     from refflow.serialization import archive, legacy
     from refflow.serialization.unpickling import Reader
 

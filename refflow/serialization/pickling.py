@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from refflow.core import copying, devices, dtypes
@@ -14,6 +15,9 @@ from refflow.core.tensor import Tensor
 from refflow.nn.parameter import Parameter
 from refflow.ops.storages import TypedStorage, UntypedStorage
 from refflow.serialization.vocabulary import STORAGE_NAMES
+
+Gather = Callable[[Tensor], Tensor] | None
+"""Gives a local tensor to save in place of a global one."""
 
 
 class _Name:
@@ -46,7 +50,8 @@ class _TorchPickling(pickle._Pickler):
     memo: Any
     memoize: Any
 
-    def prepare(self, legacy: bool) -> None:
+    def prepare(self, legacy: bool, gather: Gather) -> None:
+        self._gather = gather
         self.records: dict[Storage, Record] = {}
         self._names: dict[str, _Name] = {}
         self._id_tail = (None,) if legacy else ()
@@ -55,7 +60,9 @@ class _TorchPickling(pickle._Pickler):
         return self._names.setdefault(path, _Name(f"torch.{path}"))
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
-        if isinstance(obj, dtypes.dtype):
+        if self._gather and isinstance(obj, Tensor) and obj.is_global:
+            obj = self._gather(obj)
+        elif isinstance(obj, dtypes.dtype):
             obj = self._name(obj.name)
         elif obj is Tensor or obj is Parameter:
             obj = self._name("Tensor" if obj is Tensor else "nn.parameter.Parameter")
@@ -121,7 +128,9 @@ class _TorchPickling(pickle._Pickler):
         return self._name("_utils._rebuild_tensor_v3"), (*arguments, own.dtype, *tail)
 
 
-def pickled(obj: Any, module: Any, protocol: int, legacy: bool) -> tuple[bytes, list[Record]]:
+def pickled(
+    obj: Any, module: Any, protocol: int, legacy: bool, gather: Gather = None
+) -> tuple[bytes, list[Record]]:
     kind: Any = _TorchPickling
     if module is not pickle:
         if not issubclass(module.Pickler, pickle._Pickler):
@@ -129,6 +138,6 @@ def pickled(obj: Any, module: Any, protocol: int, legacy: bool) -> tuple[bytes, 
         kind = type("Pickler", (_TorchPickling, module.Pickler), {})
     buffer = io.BytesIO()
     pickler = kind(buffer, protocol)
-    pickler.prepare(legacy)
+    pickler.prepare(legacy, gather)
     pickler.dump(obj)
     return buffer.getvalue(), list(pickler.records.values())

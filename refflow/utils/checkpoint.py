@@ -33,15 +33,19 @@ class _Circumstances:
 
     def __init__(self, with_random: bool) -> None:
         refuse("uses checkpointing")
-        self.autocast = thread.autocast
+        self.autocast, self.overrides = thread.autocast, thread.overrides
         self.random = random.snapshot() if with_random else []
 
     @contextmanager
     def again(self) -> Iterator[None]:
         with random.fork_rng(enabled=bool(self.random)), autocast.using(self.autocast):
             random.restore(self.random)
-            with enable_grad():
-                yield
+            outer, thread.overrides = thread.overrides, self.overrides
+            try:
+                with enable_grad():
+                    yield
+            finally:
+                thread.overrides = outer
 
 
 def checkpoint(

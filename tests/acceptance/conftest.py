@@ -2,26 +2,12 @@
 
 import importlib
 import inspect
-import re
 
 import pytest
 import refflow
 
 import harness
 import inputs
-
-# The parts of PyTorch that refflow does not have. A case that asks for one is skipped.
-ABSENT = re.compile(r"has no attribute '(env|placement|sbp|to_global|is_global)'")
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    try:
-        return (yield)
-    except (AttributeError, AssertionError) as error:
-        if lack := ABSENT.search(str(error)):
-            pytest.skip(lack[0])
-        raise
 
 
 @pytest.fixture(params=["reference", "fast"], autouse=True)

@@ -10,6 +10,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,7 @@ def on_ranks(test):
     @functools.wraps(test)
     def run(jobs, count, **parameters):
         jobs[count] = job = jobs.get(count) or Job(count)
-        if (errors := job.run(test, parameters)) is not None:
+        if (errors := job.run(test, parameters | {"count": count})) is not None:
             del jobs[count]
             raise AssertionError(errors)
 
@@ -79,9 +80,10 @@ def assert_close(actual, expected):
 def _serve():
     sys.path.insert(0, str(Path(__file__).parents[1]))
     dist.init_process_group("gloo")
+    patient = dist.new_group(timeout=timedelta(days=1))
     while True:
         request = [sys.stdin.readline()]
-        dist.broadcast_object_list(request)
+        dist.broadcast_object_list(request, group=patient)
         if not request[0]:
             return
         module, name, parameters = json.loads(request[0])

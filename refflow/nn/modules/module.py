@@ -27,6 +27,7 @@ from refflow.nn.modules.state import _EXTRA_STATE_KEY_SUFFIX, Stateful, _Incompa
 from refflow.nn.parameter import is_lazy
 from refflow.ops.conversion import parse_targets
 from refflow.ops.creation import empty_like
+from refflow.sbp import broadcast
 
 __all__ = [
     "_EXTRA_STATE_KEY_SUFFIX",
@@ -131,6 +132,16 @@ class Module(Hooked, Stateful):
                 memory_format=memory_format if x.ndim in (4, 5) else None,
             )
         )
+
+    def to_global(self, placement: Any = None, sbp: Any = None) -> Self:
+        """`Tensor.to_global`, in place. A 0-d tensor, such as a counter, is never split."""
+
+        def convert(x: Tensor) -> Tensor:
+            listed = sbp if isinstance(sbp, list | tuple) else [sbp]
+            whole = [each if getattr(each, "dim", None) is None else broadcast for each in listed]
+            return x.to_global(placement, sbp if x.ndim or sbp is None else whole)
+
+        return self._apply(convert)
 
     def to_empty(self, *, device: Device | None, recurse: bool = True) -> Self:
         """Moves to a device without the values: the way off `meta`."""

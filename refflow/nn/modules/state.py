@@ -227,6 +227,13 @@ def _misfit(key: str, new: Any, old: Tensor, assign: bool) -> str | None:
         return f"{key} is {type(new).__name__}, not a tensor"
     if is_lazy(new) or is_lazy(old):
         return None if is_lazy(new) and is_lazy(old) else f"{key} is uninitialized on one side only"
+    if new.is_local and old.is_global:
+        return (
+            f"{key} is local, but the model's is global. Load it before the model's to_global(), "
+            "or with refflow.load(..., global_src_rank=0)"
+        )
+    if new.is_global and old.is_local:
+        return f"{key} is global, but the model's is local. Call the model's to_global() first"
     if new.shape != old.shape and (old.ndim or new.shape != (1,)):
         return f"size mismatch for {key}: got {tuple(new.shape)}, expected {tuple(old.shape)}"
     if new.is_meta and not old.is_meta and not assign:

@@ -197,7 +197,7 @@ def _starts(u: Tensor, last: int, total: int) -> Tensor:
     )
 
 
-@primitive(Kind.COMPARES)
+@primitive(Kind.MOVES)
 def _uneven_starts(u: Array, *, last: int, total: int, dtype: dtypes.dtype) -> Array:
     def rounded(values: Any) -> Array:
         return arrays.cast(arrays.cast(np.asarray(values), dtype), dtypes.float64)

@@ -1,0 +1,129 @@
+"""What becomes of an op that is given a global tensor, or `placement=`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from refflow import sbp as sbps
+from refflow.core import capturing, plan
+from refflow.core.replay import Traced
+from refflow.core.tensor import Tensor
+from refflow.distributed.sharding import gathering, placements, running
+from refflow.distributed.sharding.choosing import Ways
+from refflow.distributed.sharding.moving import agree, rearranged
+from refflow.distributed.sharding.spreads import Mesh, Piece, Spread
+from refflow.distributed.sharding.tensor import (
+    GlobalTensor,
+    dress,
+    global_from,
+    on_pieces,
+    piece_of,
+)
+
+_ABOUT_THE_PIECE = {"untyped_storage", "storage", "share_memory_", "is_shared", "is_pinned"}
+_ABOUT_THE_PIECE |= {"is_set_to", "detach_"}
+
+
+def call(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """It runs on the placement of `out`, or else of the first operand. The others move there."""
+    name, kwargs = func.__name__, dict(kwargs)
+    arguments = [*args, *kwargs.values()]
+    if not name.endswith("_") and any(map(_is_function, arguments)):
+        return vars(func)["entry"](*args, **kwargs)  # which must be given global tensors
+    with on_pieces():
+        if name in _ABOUT_THE_PIECE:
+            return func(*args, **kwargs)
+        mesh, sbp = _destination(name, args, kwargs)
+        is_factory = sbp is not None or name.startswith("new_")
+        is_leaf = is_factory and kwargs.pop("requires_grad", False)
+        returned = _run(func, args, kwargs, mesh, sbp)
+        return returned.requires_grad_() if is_leaf else returned
+
+
+def _is_function(argument: Any) -> bool:
+    return callable(argument) and not isinstance(argument, type | sbps.sbp)
+
+
+def _destination(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Mesh, Any]:
+    """The mesh of the results, and their sbp if that is fixed. It takes those keywords away."""
+    where, sbp = kwargs.pop("placement", None), kwargs.pop("sbp", None)
+    tensors: list[Tensor] = []
+    plan.describe([kwargs.get("out"), args, kwargs], tensors)
+    first = next((x for x in tensors if isinstance(x, GlobalTensor)), None)
+    if where is None and first is not None:
+        if sbp is None and name.endswith("_like") and name != "broadcast_like":
+            sbp = placements.sbp_of(first._spread.summed.ways)
+        return first._spread.mesh, sbp
+    if kwargs.get("device") is not None or sbp is None:
+        raise ValueError("placement needs an sbp beside it, and no device")
+    kwargs["device"] = placements.own_device(placements.checked(where).type)
+    return where._mesh, sbp
+
+
+def _run(func: Callable[..., Any], args: Any, kwargs: Any, mesh: Mesh, sbp: Any) -> Any:
+    tensors: list[Tensor] = []
+    plan.describe([args, kwargs], tensors)
+    capturing.meet_global_tensors()
+    if sbp is None:
+        _check_all_global(tensors)
+    pieces = {id(x): _on(mesh, piece_of(x, mesh)) for x in tensors}
+    given = [pieces[id(x)] for x in tensors]
+    originals = {id(piece): x for piece, x in zip(given, tensors, strict=True)}
+    wish = None if sbp is None else placements.ways_of(sbp, mesh, None)
+    if found := running.traced(vars(func)["entry"], args, kwargs, given):
+        _check_writes(found, tensors)
+        returned, results = found.returned, running.run(found, given, mesh, wish)
+    else:
+        returned, results, replaced = gathering.run(func, args, kwargs, given, mesh)
+        for at, piece in replaced.items():
+            _replace(tensors[at], piece)
+        for piece in results if mesh.is_here and not any(x.is_global for x in tensors) else ():
+            agree(piece.local, mesh)  # it is made of each rank's own data
+    made = (
+        originals[id(x)] if id(x) in originals else global_from(_lying(x, sbp), *tensors)
+        for x in results
+    )
+    return plan.substitute(returned, made)
+
+
+def _check_all_global(tensors: list[Tensor]) -> None:
+    """A 0-d tensor may be local, as a Python number is."""
+    for x in tensors:
+        if x.is_local and x.ndim:
+            raise RuntimeError(
+                f"got a local tensor of shape {tuple(x.shape)} beside a global one. Convert it "
+                "with to_global(placement, sbp), or the other with to_local()"
+            )
+
+
+def _check_writes(found: Traced, tensors: list[Tensor]) -> None:
+    for each in found.trace.instructions:
+        target = found.trace.root(each.operands[0]) if each.in_place else len(tensors)
+        if target < len(tensors) and tensors[target].is_local:
+            raise RuntimeError("cannot write a global tensor to a local one; call to_local() first")
+
+
+def _on(mesh: Mesh, piece: Piece) -> Piece:
+    spread = piece.spread
+    if spread.mesh == mesh:
+        return piece
+    if len(spread.ways) == len(mesh.shape):
+        return rearranged(piece, spread.summed._replace(mesh=mesh))
+    return rearranged(piece, Spread.whole(mesh, spread.layout))
+
+
+def _lying(piece: Piece, sbp: Any) -> Piece:
+    if sbp is None:
+        return piece
+    ways: Ways = placements.ways_of(sbp, piece.spread.mesh, piece.spread.layout.ndim)
+    return rearranged(piece, piece.spread._replace(ways=ways))._replace(origin=None)
+
+
+def _replace(x: Tensor, piece: Piece) -> None:
+    """After `t_` or `resize_`, a tensor is the gathered copy that the op has changed."""
+    if piece.local is not x:
+        edge = piece.local._current_edge()
+        x._become(piece.local)
+        x._attach(edge)
+    dress(x, piece.spread)._origin = None

@@ -1,0 +1,28 @@
+"""This process's place in its job. Asking joins the job, unless the process is alone."""
+
+from __future__ import annotations
+
+from refflow.distributed import job
+from refflow.distributed.sharding.placements import placement
+
+__all__ = ["all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size"]
+
+all_device_placement = placement.all
+
+
+def get_rank() -> int:
+    return job.place()[0]
+
+
+def get_world_size() -> int:
+    return job.place()[1]
+
+
+def get_local_rank() -> int:
+    """This rank's number among those of its host."""
+    return job.join().local_rank if get_world_size() > 1 else 0
+
+
+def get_node_size() -> int:
+    """The number of hosts."""
+    return len(set(job.join().hosts)) if get_world_size() > 1 else 1

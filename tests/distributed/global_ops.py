@@ -1,0 +1,91 @@
+"""The oracle's cases with every tensor made global, in each way that it can lie.
+
+As a script under `refflow launch`, it judges every case of the ops that its arguments match.
+"""
+
+import sys
+
+import refflow
+from refflow import sbp
+from refflow.core.backend import current_backend
+from refflow.oracle.bounds import Profile
+from refflow.oracle.cases import cases_of, select
+from refflow.oracle.judge import judge
+from refflow.oracle.targets.backend import BackendTarget
+from refflow.oracle.truth import Truth
+
+# Of memory, a global tensor has only its piece.
+ABOUT_MEMORY = (
+    "*storage",
+    "is_set_to",
+    "set_",
+    "is_shared",
+    "share_memory_",
+    "as_strided*",
+    "is_conj",
+)
+
+
+class GlobalTarget(BackendTarget):
+    """In turn `t`, each input lies in its `t`-th way, or with `apart` each in the next one's."""
+
+    def __init__(self, placement, turn, apart):
+        super().__init__(current_backend())
+        self.placement, self.turn, self.apart = placement, turn, apart
+
+    def contiguous(self, input):
+        whole = [sbp.broadcast] * self.placement.ranks.ndim
+        return super().contiguous(input).to_global(self.placement, whole, check_meta=False)
+
+    def make(self, input):
+        x = super().make(input).detach()
+        ways = [*map(sbp.split, range(x.ndim)), sbp.partial_sum, sbp.broadcast]
+        axes = range(self.placement.ranks.ndim)
+        chosen = [ways[(self.turn + axis * (self.turn // 2)) % len(ways)] for axis in axes]
+        self.turn += self.apart
+        return x.to_global(sbp=chosen).requires_grad_(input.requires_grad)
+
+    def read(self, tensor):
+        return super().read(tensor._everywhere() if tensor.is_global else tensor)
+
+
+def plain(outcome):
+    groups = outcome.results, outcome.inputs, outcome.gradients or {}
+    values = [(k, x.dtype, x.array.shape, x.array.tobytes()) for g in groups for k, x in g.items()]
+    return values, outcome.raised, outcome.unsupported
+
+
+def faults_of(case, placement, turns):
+    """One that must raise is left out: it may do so on one rank alone, which ends a job."""
+    local = BackendTarget(current_backend()).run(case)
+    if not case.inputs or local.raised or local.unsupported:
+        return None
+    faults, truth = [], None
+    for turn, apart in turns:
+        actual = GlobalTarget(placement, turn, apart).run(case)
+        if plain(actual) != plain(local):
+            truth = truth or Truth(case, False, profile=Profile(winograd=True))
+            if (mismatch := judge(truth, actual)) and not judge(truth, local):
+                faults.append(f"{case.form}, {case.rule}, {case.dtypes}, {turn, apart}: {mismatch}")
+    return faults
+
+
+def every_turn(case):
+    ways = max(each.values.ndim for each in case.inputs.values()) + 2 if case.inputs else 0
+    return [(turn, apart) for turn in range(ways) for apart in range(min(len(case.inputs), 2))]
+
+
+def check(globs, placement, choose=lambda cases: [(case, every_turn(case)) for case in cases]):
+    """`choose` gives, of an op's cases, some with the turns to run them in."""
+    faults, count = [], 0
+    for op in sorted(set(select(globs)) - set(select(ABOUT_MEMORY))):
+        for case, turns in choose([c for c in cases_of(op) if "large" not in c.rule.split(", ")]):
+            if (found := faults_of(case, placement, turns)) is not None:
+                faults, count = faults + found, count + len(turns)
+    assert count and not faults, "\n".join(faults)
+    return count
+
+
+if __name__ == "__main__":
+    runs = check(sys.argv[1:] or ["*"], refflow.placement.all("cpu"))
+    print(f"rank {refflow.env.get_rank()}: {runs} runs are right")
