@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from refflow.distributed.batch_norm import SyncBatchNorm
     from refflow.distributed.sharding.partial_fc import DistributedPariticalFCSample
     from refflow.graph.static import Graph
+    from refflow.onerec import OneRecReader
 else:
     __getattr__ = defined_later(
         __name__,
         DistributedPariticalFCSample="distributed.sharding.partial_fc",
         Graph="graph.static",
+        OneRecReader="onerec",
         SyncBatchNorm="distributed.batch_norm",
     )
 
@@ -33,6 +35,7 @@ __all__ = [
     "DistributedPariticalFCSample",
     "Graph",
     "LinearCrossEntropyOptions",
+    "OneRecReader",
     "Parameter",
     "SyncBatchNorm",
     "UninitializedBuffer",

@@ -1,0 +1,15 @@
+"""The packages that OneRec is built on, which are imported when a file is first used."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+
+@cache
+def library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise ImportError(f'OneRec needs {name}: pip install "refflow[distributed]"') from error

@@ -1,0 +1,46 @@
+"""Writing a OneRec file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.onerec.examples import payload_of
+from refflow.onerec.frames import framed
+
+
+class OneRecWriter:
+    """Makes the file anew. Use it in a `with` block, or call `close`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._file = open(os.fspath(path), "wb")  # noqa: SIM115 (`close` closes it)
+
+    def write(self, features: Mapping[str, Any]) -> None:
+        """Adds one record of tensors, arrays, numbers, strings or bytes, or lists of those.
+
+        Python's ints are stored as int64, and its floats as float64.
+        """
+        if not isinstance(features, Mapping) or not all(isinstance(x, str) for x in features):
+            raise TypeError(f"write(): a record is a mapping with names for keys, not {features!r}")
+        self._file.write(framed(payload_of({k: _array(x) for k, x in features.items()})))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _array(value: Any) -> Array:
+    if isinstance(value, Tensor):
+        return value.numpy(force=True)
+    array = np.asarray(value)
+    return np.array(value, object) if array.dtype.kind in "US" else array  # which keeps final NULs
