@@ -42,7 +42,7 @@ gpu-check:
 
 ## Build the documentation as a site, in build/site. A broken link or quotation fails it.
 docs: .venv/dev.stamp
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

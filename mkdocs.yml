@@ -9,6 +9,8 @@ theme:
   font: false
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 
+extra_css: [site.css]
+
 plugins:
   - search:
       separator: '[\s\-.,()]+'
@@ -29,7 +31,7 @@ not_in_nav: |
   /source/*
 
 nav:
-  - index.md
+  - Home: index.md
   - How to:
       - how-to/check-a-framework.md
       - how-to/test-a-kernel.md

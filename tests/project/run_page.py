@@ -6,6 +6,7 @@ or needs more than the tests have.
 """
 
 import __future__
+
 import doctest
 import re
 import subprocess
