@@ -125,6 +125,8 @@ def widest(stored: dtype) -> dtype:
 class finfo:
     """The limits of a floating dtype, or of each part of a complex one."""
 
+    max: float
+
     def __init__(self, type: dtype | None = None) -> None:
         from refflow.core.modes import get_default_dtype
 

@@ -182,7 +182,8 @@ def _fixed_point(weights: Tensor) -> Tensor:
     That decides one pixel in a hundred, and pretrained models are fed by it.
     """
     places = ((_INT16_LIMIT / weights.max()).log2().ceil() - 1).clamp(max=_MOST_FRACTION_BITS)
-    return (weights.abs() * places.exp2() + 0.5).floor().copysign(weights) / places.exp2()
+    whole: Tensor = (weights.abs() * places.exp2() + 0.5).floor().copysign(weights)
+    return whole.div(places.exp2())
 
 
 def _neighbours(outputs: Tensor, axis: _Axis, is_cubic: bool) -> tuple[Tensor, Tensor]:
