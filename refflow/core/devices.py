@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 from refflow.core import modes
 
 _TYPES = ("cpu", "cuda", "meta")
+# Programs compare their device with these, so they can be named. Nothing can be put on them.
+_FOREIGN = ("mps", "xpu", "hpu", "xla", "mtia")
 
 
 class device:
@@ -26,7 +28,7 @@ class device:
         if not isinstance(type, str):
             raise TypeError(f"a device is named by a string or an int, not by {type!r}")
         parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", type)
-        if not parts or parts[1] not in _TYPES:
+        if not parts or parts[1] not in _TYPES + _FOREIGN:
             raise RuntimeError(f"unknown device {type!r}; expected one of {', '.join(_TYPES)}")
         if index is not None and (parts[2] or index < 0):
             raise RuntimeError(f"index {index} is not valid for the device {type!r}")
@@ -61,9 +63,17 @@ META = device("meta")
 Device = device | str | int
 
 
+def supported(requested: Device) -> device:
+    """The device, if it is of a kind that refflow has."""
+    found = device(requested)
+    if found.type in _FOREIGN:
+        raise RuntimeError(f"refflow lacks the device {found.type!r}; it has {', '.join(_TYPES)}")
+    return found
+
+
 def placed(requested: Device) -> device:
     """The device of a tensor made on `requested`: a GPU has an index, and nothing else has."""
-    found = device(requested)
+    found = supported(requested)
     if found.type != "cuda":
         return device(found.type)
     return device("cuda", current_gpu()) if found.index is None else found

@@ -31,7 +31,7 @@ class Generator:
     """A Mersenne Twister (MT19937). With the same seed it draws what PyTorch's CPU one does."""
 
     def __init__(self, device: devices.Device = "cpu") -> None:
-        self.device = devices.device(device)
+        self.device = devices.supported(device)
         self._seed = _FIRST_SEED
         self.spare_normal: float | None = None  # Box-Muller makes two at a time
 

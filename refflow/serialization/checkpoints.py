@@ -82,7 +82,7 @@ def load(
     if weights_only and pickle_module is not None:
         raise RuntimeError("load(): a pickle_module cannot be held to weights_only=True")
     if not (callable(map_location) or isinstance(map_location, dict | None)):
-        map_location = devices.device(map_location)
+        map_location = devices.supported(map_location)
     if weights_only is not None and not weights_only:
         pickle_module = pickle_module or pickle
     reader = Reader(map_location, pickle_module, pickle_load_args, verify)

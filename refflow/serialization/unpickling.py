@@ -85,7 +85,7 @@ class Reader:
             return storage.to(device=wanted)
         advice = f"it holds a tensor on {location!r:.40}; pass map_location='cpu' to load it here"
         try:
-            device = devices.device(location)
+            device = devices.supported(location)
         except RuntimeError:
             raise CheckpointError(advice) from None
         try:
