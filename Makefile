@@ -86,7 +86,7 @@ $(BIN)/python:
 	@touch $@
 
 # The tests need the C kernels, so here a failure to build them is an error.
-.venv/dev.stamp: $(C_BUILD) | $(BIN)/python
+.venv/dev.stamp: $(C_BUILD) tests/compat/without-deps.txt | $(BIN)/python
 	$(PIP) torch==2.13.0
 	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[cuda,dev,distributed,examples]"
 	$(PIP) --no-deps --requirement tests/compat/without-deps.txt
