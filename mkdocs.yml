@@ -52,6 +52,7 @@ nav:
       - ops/index.md
       - training.md
       - checkpoints.md
+      - compat.md
       - graphs.md
       - onnx.md
       - fast-backend.md
