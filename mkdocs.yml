@@ -54,6 +54,7 @@ nav:
       - checkpoints.md
       - compat.md
       - graphs.md
+      - distributed.md
       - onnx.md
       - fast-backend.md
       - cuda.md

@@ -83,6 +83,8 @@ class Tensor(Shaped, Local, Methods):
         blank = from_array(np.empty(0, get_default_dtype().numpy)).to(device)
         with overriding.DisableTorchFunctionSubclass():
             made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data)
+        if data and isinstance(data[0], Tensor) and data[0].is_global:
+            data[0]._pass_on(made)
         self = object.__new__(cls)
         self._become(made)
         self._edge = made._edge

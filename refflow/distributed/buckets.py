@@ -10,15 +10,14 @@ from typing import Any
 from refflow.autograd import engine, no_grad
 from refflow.core import dtypes
 from refflow.core.devices import CPU
-from refflow.core.storage import Counter as VersionCounter
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, wrap
 from refflow.distributed.groups import ProcessGroup
 from refflow.distributed.objects import from_all
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
 from refflow.distributed.work import Future
 from refflow.ops.arithmetic import div
-from refflow.ops.creation import empty_like
 from refflow.ops.from_data import tensor
+from refflow.ops.rules.layouts import like
 
 _SUM = Transfer("Allreduce", ReduceOp.SUM)
 _divide_into: Callable[..., Tensor] = div  # whose signature does not show `out=`
@@ -29,13 +28,19 @@ class GradBucket:
 
     def __init__(self, parameters: list[Tensor], index: int, is_last: bool) -> None:
         self._parameters, self._index, self._is_last = parameters, index, is_last
-        sizes = [each.numel() for each in parameters]
-        self._buffer = parameters[0].new_zeros(sum(sizes))
-        self._gradients = []
-        for each, start in zip(parameters, itertools.accumulate(sizes, initial=0), strict=False):
-            strides = empty_like(each, device="meta").stride()
-            self._gradients.append(self._buffer.as_strided(each.shape, strides, start).detach())
-            self._gradients[-1]._counter = VersionCounter()
+        self._layouts = [like(each).but(conj=False, neg=False) for each in parameters]
+        self._renew()
+
+    def _renew(self) -> None:
+        """Takes new memory, and leaves the old to whoever holds its gradients."""
+        sizes = [each.nbytes for each in self._layouts]
+        self._buffer = self._parameters[0].new_empty(sum(x.numel for x in self._layouts))
+        starts = itertools.accumulate(sizes, initial=0)
+        self._gradients = [
+            wrap(self._buffer._storage, start, layout).data
+            for start, layout in zip(starts, self._layouts, strict=False)
+        ]
+        self._is_lent = False
 
     def index(self) -> int:
         return self._index
@@ -101,9 +106,9 @@ class Reducer:
             self._layouts, skipped = layouts, set(self.sparse)
             self.buckets = _divide([x for x in self.names if x not in skipped], self.limits)
             self._places = {
-                each: (bucket, slot)
+                each: (bucket, at)
                 for bucket in self.buckets
-                for each, slot in zip(bucket.parameters(), bucket.gradients(), strict=True)
+                for at, each in enumerate(bucket.parameters())
             }
 
     def begin(self) -> None:
@@ -115,6 +120,10 @@ class Reducer:
             self._filled: set[Tensor] = set()
             self._futures: list[Future] = []
             self._lacking = [len(bucket.parameters()) for bucket in self.buckets]
+            self._had_grads = {each for each in self._places if each._grad is not None}
+            for bucket in self.buckets:
+                if bucket._is_lent and not self.shares_memory:
+                    bucket._renew()
             running.afterwards.append(self._finish)
             running.hurry_leaves()
 
@@ -145,7 +154,8 @@ class Reducer:
     def _fill(self, parameter: Tensor) -> None:
         """Dividing before the sum keeps 16-bit floats from overflowing."""
         self._filled.add(parameter)
-        slot, grad = self._places[parameter][1], parameter._grad
+        bucket, at = self._places[parameter]
+        slot, grad = bucket.gradients()[at], parameter._grad
         if grad is None:
             slot.zero_()
         else:
@@ -186,11 +196,10 @@ class Reducer:
             self._average_sparse(each)
 
     def _hand_out(self, parameter: Tensor, mean: Tensor) -> None:
+        """A `.grad` from before this pass may have other holders. A new one is spared the copy."""
         grad = parameter._grad
-        if self.shares_memory:
-            parameter._grad = mean
-        elif grad is None or grad.is_sparse:
-            parameter._grad = mean.clone()
+        if self.shares_memory or grad is None or grad.is_sparse or parameter not in self._had_grads:
+            parameter._grad, self._places[parameter][0]._is_lent = mean, True
         else:
             grad.data.copy_(mean)
 

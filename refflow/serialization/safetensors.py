@@ -56,6 +56,8 @@ def save_safetensors(
     for name, tensor in tensors.items():
         if not isinstance(name, str) or name == _METADATA or not isinstance(tensor, Tensor):
             raise ValueError(f"save_safetensors(): {name!r} is not the name of a tensor")
+        if tensor.is_global:
+            raise ValueError(f"save_safetensors(): {name} is global; use save(global_dst_rank=)")
         if tensor.dtype not in _CODES:
             raise ValueError(f"save_safetensors(): the format lacks {name}'s {tensor.dtype.name}")
     header: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}

@@ -13,6 +13,7 @@ from distributed.ranks import assert_close, on_ranks, place
 
 import refflow
 from refflow import distributed as dist, nn
+from refflow.distributed.groups import internal_group
 
 pytestmark = [
     pytest.mark.skipif(not refflow.cuda.is_available(), reason="needs tests/with-standin-gpu"),
@@ -146,3 +147,17 @@ def test_data_parallel_gradients(by_nccl):
         spread = nn.parallel.DistributedDataParallel(model.cuda(), ["cuda"], process_group=group)
         spread(x[rank]).sum().backward()
     assert_close(model.weight.grad, x.mean(0).expand(2, 3))
+
+
+@on_ranks
+def test_global_tensors(by_nccl):
+    x, weight = refflow.randn(4, 3), refflow.randn(3, 2, requires_grad=True)
+    (x @ weight).tanh().sum().backward()
+    with on_gpus(by_nccl, "Broadcast", "AllReduce"):
+        internal_group(range(2)).nccl.clear()  # it outlives each mock
+        where = refflow.placement.all("cuda")
+        rows = x.to_global(where, refflow.sbp.broadcast).to_global(sbp=refflow.sbp.split(0))
+        own = weight.detach().to_global(where, refflow.sbp.broadcast).requires_grad_()
+        (rows @ own).tanh().sum().backward()
+        assert (own.grad.placement, rows.cpu().placement.type) == (where, "cpu")
+        assert_close([rows, own.grad], [x, weight.grad])

@@ -1,5 +1,6 @@
 """Ops on global tensors: their values by the oracle's cases, and what they send."""
 
+import io
 import random
 from contextlib import contextmanager
 
@@ -144,6 +145,7 @@ def test_pieces_are_cut_and_joined_as_oneflow_does():
     x = spread(refflow.arange(4), split(0))
     assert x.to_local().tolist() == {2: [[0, 1], [2, 3]], 3: [[0, 1], [2], [3]]}[size][rank]
     assert x.to_global(sbp=split(0)) is x and x.to_local().is_local
+    assert refflow.Tensor(x.double()).tolist() == [0, 1, 2, 3]
     assert x.to_global(sbp=partial_sum).to_local().tolist() == [n * (not rank) for n in range(4)]
     assert x.to_global(refflow.placement("cpu", [1])).to_local().numel() == 4 * (rank == 1)
 
@@ -263,6 +265,7 @@ def test_mistakes_are_the_same_error_on_every_rank():
         (lambda: refflow.ones(2, placement=everywhere), "needs an sbp"),
         (lambda: refflow.placement("cpu", [size]), f"size of {size}"),
         (lambda: refflow.placement("cpu", [[0], []]), "equally long"),
+        (lambda: refflow.serialization.save_safetensors({"x": x}, io.BytesIO()), "x is global"),
         (lambda: refflow.distributed.all_reduce(x), "must be local"),
     ]:
         with pytest.raises((RuntimeError, TypeError, ValueError, IndexError), match=message):

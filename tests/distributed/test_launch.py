@@ -159,6 +159,18 @@ def test_processes_that_were_started_by_hand_meet_by_a_file_name(start, tmp_path
     assert lines_of(*[start([sys.executable], script, SUM, RANK=r) for r in "01"]) == SUMMED
 
 
+def test_spawned_processes_meet_by_a_port_that_is_only_a_name(start):
+    script = f"""
+    def main(rank):
+        os.environ.update(MASTER_ADDR="localhost", MASTER_PORT=str(os.getppid()))
+        join(rank=rank, world_size=2)
+        exec({SUM!r})
+    if __name__ == "__main__":
+        refflow.multiprocessing.spawn(main, nprocs=2)
+    """
+    assert lines_of(start([sys.executable], script)) == SUMMED
+
+
 def test_a_process_alone_is_a_world_of_one(start):
     assert lines_of(start([sys.executable], "join()", SUM)) == ["0 of 1 has 1"]
 

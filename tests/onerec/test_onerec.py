@@ -17,7 +17,7 @@ def frame(payload):
     return header + first + payload + bytes(-len(payload) % 8) + second
 
 
-def by_hand(tag=3, shape=2):
+def example(tag=3, shape=2):
     """The feature "ab" holds the int32s 7 and -8. Each line is a vtable, a table or a vector."""
     return b"".join(
         [
@@ -51,8 +51,8 @@ def files(tmp_path):
     return [written(tmp_path / f"{i}", [{"n": 4 * i + j} for j in range(4)]) for i in range(3)]
 
 
-def test_a_file_that_was_laid_out_by_hand_is_read(tmp_path):
-    (path := tmp_path / "file").write_bytes(frame(by_hand()) * 2)
+def test_a_file_that_was_built_byte_by_byte_is_read(tmp_path):
+    (path := tmp_path / "file").write_bytes(frame(example()) * 2)
     batch = refflow.read_onerec([path], 3, False, "batch")
     assert refflow.decode_onerec(batch, "ab", refflow.int32, [2]).tolist() == [[7, -8]] * 3
 
@@ -77,8 +77,8 @@ def test_every_type_and_shape_comes_back(tmp_path):
 
 
 def test_any_changed_or_missing_byte_names_the_file_and_the_offset(tmp_path):
-    good, path = frame(by_hand()), tmp_path / "file"
-    padding = range(24 + len(by_hand()), len(good) - 8)
+    good, path = frame(example()), tmp_path / "file"
+    padding = range(24 + len(example()), len(good) - 8)
     flipped = [good[:at] + bytes([good[at] ^ 1]) + good[at + 1 :] for at in range(len(good))]
     damaged = [each for at, each in enumerate(flipped) if at not in padding]
     for bad in [*damaged, *(good[:at] for at in range(1, len(good)))]:
@@ -90,8 +90,8 @@ def test_any_changed_or_missing_byte_names_the_file_and_the_offset(tmp_path):
 
 
 def test_a_payload_that_is_no_example_is_damage_too(tmp_path):
-    path, cut = tmp_path / "file", [by_hand()[:at] for at in range(len(by_hand()))]
-    for payload in [by_hand(tag=9), by_hand(shape=3), by_hand(shape=-1), *cut]:
+    path, cut = tmp_path / "file", [example()[:at] for at in range(len(example()))]
+    for payload in [example(tag=9), example(shape=3), example(shape=-1), *cut]:
         path.write_bytes(frame(payload))
         with pytest.raises(DamagedRecordError, match="at byte 0"):
             nn.OneRecReader(path, 1, False, "batch")()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from refflow.autograd import set_grad_enabled
 from refflow.autograd.function import Function
+from refflow.core.capturing import refuse
 from refflow.core.layout import Layout
 from refflow.core.modes import is_grad_enabled
 from refflow.core.primitive import copy, uninitialised
@@ -170,6 +171,7 @@ def rearranged(piece: Piece, target: Spread) -> Piece:
 def catch_up(piece: Piece) -> None:
     """Before a write: what it is a copy of may have changed."""
     if piece.origin:
+        refuse("writes through a view of a gathered global tensor")
         source, copied = piece.origin
         with set_grad_enabled(is_grad_enabled() and piece.local.requires_grad):
             catch_up(source)
