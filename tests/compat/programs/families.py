@@ -13,7 +13,7 @@ TEXT = """
     albert bart bloom canine codegen cohere convbert deberta deberta-v2 distilbert electra falcon
     falcon_mamba fnet gemma gemma2 gemma3_text gpt_bigcode gpt_neox gpt_oss gptj longformer longt5
     m2m_100 marian mistral mobilebert mpnet mpt mt5 olmo2 opt pegasus phi phi3 qwen2 qwen3 qwen3_moe
-    roberta roformer rwkv starcoder2 t5gemma2 xlm-roberta
+    roberta roformer stablelm starcoder2 t5gemma2 xlm-roberta
 """
 VISION = """
     beit clip conditional_detr convnext convnextv2 deit dinov2 dpt focalnet glpn hiera poolformer
@@ -70,7 +70,7 @@ def inputs(model):
     if model.main_input_name == "pixel_values" or hasattr(model, "logit_scale"):
         vision = getattr(config, "vision_config", config)
         side = getattr(vision, "image_size", 128)
-        side = side if isinstance(side, int) else 128
+        side = side if isinstance(side, int) else 224
         frames = [vision.num_frames] if hasattr(vision, "num_frames") else []
         given["pixel_values"] = normal(2, *frames, 3, side, side)
     elif model.main_input_name == "input_values":
