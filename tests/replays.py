@@ -1,6 +1,9 @@
 """Runs code eagerly and compiled, and compares all that it gives."""
 
+import warnings
+
 import refflow
+from refflow.graph import EagerWarning
 from refflow.testing import assert_close
 
 CALLS = 6  # the first few are captures
@@ -33,6 +36,14 @@ def assert_replays(make, calls=CALLS, **tolerance):
     assert_close(actual, expected, equal_nan=True, **(tolerance or {"rtol": 0, "atol": 0}))
     assert all(each.graphs for each in compiled), "nothing was replayed"
     return compiled[0]
+
+
+def assert_agrees(make, calls=CALLS):
+    """For code that may run eagerly."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", EagerWarning)
+        expected, actual = (outcomes(make, x, calls) for x in (lambda f: f, refflow.compile))
+    assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 
 def graph_of(function, *shapes, device="cpu", **tolerance):

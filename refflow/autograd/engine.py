@@ -240,7 +240,7 @@ class _Pass:
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
         if capture := listener():
-            capture.enter_backward()
+            capture.enter_backward([edge for edge, _ in seeds])
         arrived = {}
         outer = thread.grad_enabled, thread.autocast, thread.overrides, _thread.running
         thread.overrides = False  # gradients are plain tensors

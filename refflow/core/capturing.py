@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 from refflow.core.modes import thread, unusual
 
 if TYPE_CHECKING:
+    from refflow.core.graph import Edge
     from refflow.core.storage import Storage
     from refflow.core.tensor import Tensor
 
@@ -30,13 +31,14 @@ class Turn(Enum):
 class Listener(Protocol):
     uses_grads: bool  # the code has looked at a `.grad`, or changed one
     uses_offsets: bool  # it has asked where in its storage a tensor starts
+    uses_lineage: bool  # it depends on whether a tensor is a leaf, or a view
 
     def allocated(self, storage: Storage) -> None: ...
 
     def looked_at(self, storage: Storage) -> None:
         """Python is reading these values, outside any kernel."""
 
-    def enter_backward(self) -> None: ...
+    def enter_backward(self, roots: list[Edge]) -> None: ...
 
     def refuse(self, reason: str) -> None:
         """The code is doing what no replay could repeat. It runs on, uncaptured."""

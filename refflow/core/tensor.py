@@ -302,6 +302,8 @@ class Tensor(Shaped, Local, Methods):
 
     @property
     def grad_fn(self) -> Node | None:
+        if unusual and (capture := listener()):
+            capture.uses_lineage = True
         edge = self._current_edge()
         return None if edge is None or type(edge[0]) is AccumulateGrad else edge[0]
 
@@ -367,6 +369,8 @@ class Tensor(Shaped, Local, Methods):
             other._pass_on(self)
 
     def detach_(self) -> Self:
+        if capture := listener():
+            capture.uses_lineage = True
         if self._base is not None:
             raise RuntimeError("detach_(): a view cannot be detached in place; use detach()")
         self._attach(None)

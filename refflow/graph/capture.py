@@ -2,70 +2,96 @@
 
 from __future__ import annotations
 
+import inspect
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from refflow.core import dtypes
+from refflow.autograd.function import FunctionCtx
+from refflow.core import dtypes, plan
 from refflow.core.capturing import Turn
-from refflow.core.graph import AccumulateGrad, tick
-from refflow.core.layout import dense
+from refflow.core.graph import AccumulateGrad, Edge, Node as GradNode, tick
+from refflow.core.layout import Layout, dense
+from refflow.core.modes import thread
 from refflow.core.signatures import key_of
+from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
-from refflow.graph import backward, guards
+from refflow.graph import backward, effects, guards
 from refflow.graph.nodes import Buffer, Graph, Node, Value
+from refflow.graph.places import Place, is_unchanged
 from refflow.graph.reading import Reading
 from refflow.graph.recorder import Callback, Recorder, listening
-from refflow.graph.surroundings import Place, Surroundings, content_of, host_randomness
-from refflow.graph.trees import Tree, flatten
+from refflow.graph.surroundings import Surroundings, host_randomness
+from refflow.graph.trees import OpaqueError, Tree, containers_in, flatten, insides
 from refflow.nn.modules.module import Module
 from refflow.optim.optimizer import Optimizer
-
-_GONE = object()
-
-
-class Effect(NamedTuple):
-    """The code left a new value in a place, or with no key, at the end of a list."""
-
-    holder: Any
-    key: Any
-    tree: Tree
 
 
 class Capture(Recorder):
     """`run` calls the function as usual. Unless there is a `refusal`, it can then be replayed."""
 
-    def __init__(self, given: list[Tensor], roots: Sequence[Any], reading: Reading) -> None:
+    def __init__(
+        self,
+        given: list[Tensor],
+        roots: Sequence[Any],
+        reading: Reading,
+        opens: Callable[[Any], bool],
+    ) -> None:
         super().__init__()
-        self.reading, self.around = reading, Surroundings(roots, reading)
+        self.reading, self.around, self.opens = reading, Surroundings(roots, reading), opens
         self.given = len(given)
         self.found = given + [place.value for place in self.around.tensors]
-        self.effects: list[Effect] = []
-        self.new_grads: list[tuple[int, Tree]] = []  # by input tensor
+        self.effects: list[effects.Effect] = []
+        self.refills: list[tuple[int, Tree]] = []  # by container among the arguments
+        self.new_attributes: list[tuple[int, str, Tree]] = []  # by input tensor, such as its grad
         self.versions: list[tuple[int, int]] = []  # likewise, how far its counter moved
+        self.flags: list[tuple[int, bool]] = []  # likewise, its new `requires_grad`
         self.tail: list[Callback] = []  # what Python is to do after the kernels
         self.conditions: list[Callable[[], bool]] = []
-        self.is_settled = True  # else it built state, and the next call will differ
-        self.made: list[Tensor] = []  # the tensors in the effects, the new grads and the result
+        self.made: list[Any] = []  # the leaves of all those trees, and of the result's
+        self.reached: set[GradNode] = set()  # where the code's own backward passes ended
+        self.has_moved_on = False  # it changed state that the next call may go by
         self._baseline: list[Any] = []
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         self._prepare()
-        arguments = _description(args, kwargs)
+        arguments = *args, *kwargs.values()
+        self.containers = list(containers_in(arguments, self.opens))
+        self._contents = list(map(effects.snapshot, self.containers))
+        described, modes = self._description(arguments), _modes()
         randomness, known, self.start = host_randomness(), self.reading.size, tick()
         with self.reading.following():
             with self.recording():
                 returned = function(*args, **kwargs)
             if self.around.hazard:
                 self.refuse(self.around.hazard)
+            if self.reading.waits_for_threads:
+                self.refuse("waits for another thread")
             if host_randomness() != randomness:
                 self.refuse("draws from Python's or NumPy's random generator")
-            if _description(args, kwargs) != arguments:
-                self.refuse("changes a list or a dict that it was given")
+            if _modes() != modes:
+                self.refuse("leaves the grad mode or a default changed")
+            if any(map(self.around.named_attributes, self.found[: self.given])):
+                self.refuse("uses an attribute that was added to a tensor among its arguments")
             if not self.refusal:
                 self._finish(returned)
+            if not self.refills and self._description(arguments) != described:
+                self.refuse("changes an argument that is no list, dict or plain object")
+        if self.refusal:
+            self.has_moved_on = effects.has_moved_on(self.around) or any(
+                x._layout is not was.layout
+                for x, was in zip(self.tensors, self._before, strict=True)
+            )
         self.is_settled &= self.reading.size == known
         return returned
+
+    def _description(self, arguments: Any) -> object:
+        tensors: list[Tensor] = []
+        with suppress(OpaqueError, RecursionError):
+            return flatten(arguments, tensors, self.opens), [*map(id, tensors)]
+        return None
 
     def _prepare(self) -> None:
         plain = [x for x in self.found if not _is_exotic(x)]
@@ -79,28 +105,49 @@ class Capture(Recorder):
             self.tensors = self.distinct
         self.guard_with_grads = guards.TensorGuard(self.tensors)
         self.offsets = [x._offset for x in self.distinct]
-        self._before = [(_identity(x), x._version, x._grad) for x in self.tensors]
-        self._end_backward = [guards.ends_backward(x) for x in self.distinct]
+        self.lineage = guards.lineage(self.distinct)
+        self._before = list(map(_Before.of, self.tensors))
         self.live = self.around.live
-        for tensor in self.tensors:
-            self.add_input(tensor)
+        self.buffers = [self.add_input(tensor).buffer for tensor in self.tensors]
 
     def _finish(self, returned: Any) -> None:
         self._settle()
-        self.tree = flatten(returned, self.made, self._is_made_here)
-        inputs = {id(x): at for at, x in enumerate(self.tensors)}
-        self.new = list({id(x): x for x in self.made if id(x) not in inputs}.values())
-        places = inputs | {id(x): at for at, x in enumerate(self.new, len(self.tensors))}
-        self.places = [places[id(x)] for x in self.made]
+        self.tree = self._tree_of(returned)
+        everything = {id(x): at for at, x in enumerate([*self.tensors, *self.containers])}
+        self.new = list({id(x): x for x in self.made if id(x) not in everything}.values())
+        bases = Counter(x._base for x in self.new if x._base is not None and not x._restriction)
+        known = {*self.new, *self.tensors, *(x._base for x in self.tensors)}
+        self.new += [x for x, views in bases.items() if views > 1 and x not in known]
+        first = len(self.tensors) + len(self.containers)
+        everything |= {id(x): at for at, x in enumerate(self.new, first)}
+        self.places = [everything[id(x)] for x in self.made]
         if others := {type(x) for x in self.new} - {Tensor}:
             self.refuse(f"returns or stores a {others.pop().__name__}")
             return
+        if any(map(self.around.named_attributes, self.new)):
+            self.refuse("adds an attribute to a tensor that it returns or stores")
         self.values = [self.written(x) for x in self.new]
-        used = {value.buffer for node in self.nodes for value in node.operands}
-        for x, ends in zip(self.distinct, self._end_backward, strict=True):
-            if self.ran_backward and not ends and self.value(x).buffer in used:
-                self.refuse("goes backward to a tensor that has hooks, or a history from outside")
+        self._note_views()
         self._follow_history()
+
+    def _note_views(self) -> None:
+        """A write to a new view must reach the history of its base, if anyone can see that."""
+        everything = enumerate([*self.tensors, *self.containers, *self.new])
+        ways = {id(x._base): at for at, x in enumerate(self.tensors)}
+        ways |= {id(x): at for at, x in everything}
+        self.views = [
+            (at, ways[id(x._base)], x._restriction)
+            for at, x in enumerate(self.new)
+            if x._base is not None and id(x._base) in ways
+        ]
+
+    def _tree_of(self, value: Any) -> Tree:
+        try:
+            return flatten(value, self.made, self._is_made_here, {*map(id, self.containers)})
+        except (OpaqueError, RecursionError) as error:
+            what = f"a {error}" if isinstance(error, OpaqueError) else "what contains itself"
+            self.refuse(f"returns or stores {what}")
+            return ()
 
     def _follow_history(self) -> None:
         self.backward: backward.Backward | None = None
@@ -113,9 +160,29 @@ class Capture(Recorder):
                 self.refuse("returns or stores a new leaf that requires grad")
             nodes = backward.history_of([edge], self.start) if self.ran_backward else ()
             (self.freed if any(node.is_released for node in nodes) else self.recorded).append(at)
-        if self.recorded and not self.refusal:
-            results = [self.new[at] for at in self.recorded]
+        results = [self.new[at] for at in self.recorded]
+        if results and not self.refusal and self._knows_backward_of(results):
+            state, lengths = self._state(), [len(x.value) for x, _ in self.around.logs.values()]
             self.backward = backward.dry_run(self, results, self.tensors, self.start)
+            if not all(map(is_unchanged, state, self._state())):
+                self.refuse("has a backward pass that changes Python state")
+                self._undo(state, lengths)
+
+    def _knows_backward_of(self, results: list[Tensor]) -> bool:
+        """Whether the walk has seen the state that custom gradients use. The next one will."""
+        known, edges = self.reading.size, [x._recorded_edge("backward") for x in results]
+        for node in backward.history_of(edges, self.start):
+            if isinstance(node, FunctionCtx):
+                self.reading.add_function(inspect.unwrap(node._function.backward))
+        return self.reading.size == known
+
+    def _undo(self, state: list[Any], lengths: list[int]) -> None:
+        """What a dry run has stored is made of values that were never computed."""
+        for place, value in zip(self._places(), state, strict=False):
+            if not is_unchanged(value, place.now()):
+                place.holder[place.key] = value
+        for (place, _), length in zip(self.around.logs.values(), lengths, strict=True):
+            del place.value[length:]
 
     def _is_made_here(self, value: Any) -> bool:
         return id(value) not in self.around.seen and not isinstance(value, Module | Optimizer)
@@ -123,64 +190,64 @@ class Capture(Recorder):
     # Effects on Python state
 
     def _places(self) -> list[Place]:
-        return [*self.around.fixed, *self.around.tensors, *self.around.tuples]
+        return [*self.around.places, *self.around.counters]
 
     def _state(self) -> list[Any]:
-        return [*map(_value_in, self._places()), *(x._grad for x in self.distinct)]
+        lengths = [len(place.value) for place, _ in self.around.logs.values()]
+        contents = [tuple(effects.snapshot(each)) for each in self.containers]
+        grads = [x._grad for x in self.distinct]
+        return [*(place.now() for place in self._places()), *lengths, *contents, *grads]
 
     def _settle(self) -> None:
         """Notes what the code has changed so far. Once the tail begins, it may change nothing."""
         if self.tail:
-            if not all(map(guards.is_unchanged, self._baseline, self._state())):
+            if not all(map(is_unchanged, self._baseline, self._state())):
                 self.refuse(f"changes Python state after {self.tail[0]}")
             return
         counters = set()
-        for at, (x, (identity, version, grad)) in enumerate(
-            zip(self.tensors, self._before, strict=True)
-        ):
-            if _identity(x) != identity:
-                self.refuse("gives an existing tensor other memory, another shape or a history")
-            if x._version != version and x._counter not in counters:
+        for at, (x, was) in enumerate(zip(self.tensors, self._before, strict=True)):
+            if x._version != was.version and x._counter not in counters:
                 counters.add(x._counter)
-                self.versions.append((at, x._version - version))
-            if x._grad is not grad:
-                self.new_grads.append((at, flatten(x._grad, self.made)))
-        self._note_effects()
-        if any(content_of(place.holder) != place.value for place in self.around.contents):
+                self.versions.append((at, x._version - was.version))
+            self._note_attributes(at, x, was)
+        try:
+            self.effects = effects.effects_on(self.around, self._tree_of)
+        except effects.UnrepeatableError:
+            self.is_settled = False
+        if effects.has_changed_bulk(self.around):
             self.refuse("changes a NumPy array or a set")
+        for at, each in enumerate(self.containers):
+            if effects.has_changed(each, self._contents[at]):
+                if type(insides(each)) not in effects.REFILLABLE:
+                    self.refuse(f"changes a {type(each).__name__} that it was given")
+                self.is_settled &= sum(x is each for x in self.containers) == 1
+                self.refills.append((at, self._tree_of(effects.snapshot(each))))
 
-    def _note_effects(self) -> None:
-        around = self.around
-        for place in [x for x in around.sizes if len(x.holder) != x.value]:
-            has_grown = type(place.holder) is list and len(place.holder) > place.value
-            if not (has_grown and self._is_only_written(place)):
-                self.is_settled = False
-                continue
-            if id(place.holder) not in self.reading.logs:  # the next walk will pass it by
-                self.reading.logs[id(place.holder)] = place.holder
-                self.is_settled &= place.value == 0
-            around.sizes[:] = [x for x in around.sizes if x is not place]
-            count = len(self.made)
-            tree = flatten(place.holder[place.value :], self.made, self._is_made_here)
-            if len(self.made) > count:
-                self.effects.append(Effect(place.holder, None, tree))
-        for place in self._places():
-            now = _value_in(place)
-            if guards.is_unchanged(place.value, now) or not hasattr(place.holder, "__setitem__"):
-                continue
-            if now is _GONE:
-                self.is_settled = False
-            elif {type(now), type(place.value)} <= {int, float} and self._is_only_written(place):
-                around.fixed[:] = [x for x in around.fixed if x is not place]
-            else:
-                tree = flatten(now, self.made, self._is_made_here)
-                self.effects.append(Effect(place.holder, place.key, tree))
-
-    def _is_only_written(self, place: Place) -> bool:
-        """As a counter or a log is: the code names it just once, in order to add to it."""
-        return self.reading.loads[place.name] == 1
+    def _note_attributes(self, at: int, x: Tensor, was: _Before) -> None:
+        now, changes = _Before.of(x), dict[str, Any]()
+        if (now.storage, now.offset, now.layout) != (was.storage, was.offset, was.layout):
+            if now.layout.shape != was.layout.shape or now.storage is was.storage:
+                self.refuse("gives an existing tensor another shape")
+            changes["data"] = x._alias()
+        is_flag_of_base = now.requires_grad != was.requires_grad and not x.is_leaf
+        if now.history != was.history or is_flag_of_base:
+            self.refuse("writes to an existing tensor in a way that autograd must follow")
+        if now.requires_grad != was.requires_grad:
+            self.flags.append((at, now.requires_grad))
+        if now.grad is not was.grad:
+            changes["_grad"] = now.grad
+        self.new_attributes += [(at, name, self._tree_of(each)) for name, each in changes.items()]
 
     # What the lower layers say: see `core/capturing.py`.
+
+    def enter_backward(self, roots: list[Edge]) -> None:
+        super().enter_backward(roots)
+        inner = backward.history_of(roots, self.start)
+        below = [*roots, *(edge for node in inner for edge in node.inputs if edge)]
+        for node in {node for node, _ in below} - inner:
+            self.reached.add(node)
+            if type(node) is not AccumulateGrad:
+                self.refuse("goes backward to a tensor that has a history from outside")
 
     def recompute(
         self, numbers: Tensor, key: Hashable, compute: Callable[[], Any], holds: Callable[[], bool]
@@ -231,7 +298,8 @@ class Capture(Recorder):
         restless += [x for x in self.distinct if x._storage.loans]
         restless += [x for x in self.distinct if self.ran_backward and x.requires_grad]
         restless += [self.tensors[at] for at in self.backward.gradients] if self.backward else []
-        steady = set(inputs) - written - {self.inputs[x._storage][0] for x in restless}
+        buffers = dict(zip(map(id, self.tensors), self.buffers, strict=True))
+        steady = set(inputs) - written - {buffers[id(x)] for x in restless}
         return Graph(self.nodes, inputs, [], steady)
 
     def fingerprint(self) -> object:
@@ -249,8 +317,8 @@ class Capture(Recorder):
             (node.primitive, _comparable(node), [*map(name, node.values)])
             for node in (*self.nodes, *later)
         ]
-        effects = [(x.key, x.tree) for x in self.effects]
-        return nodes, [*map(name, self.values)], self.tree, effects, self.tail
+        changes = [(x.action, x.key, x.tree) for x in self.effects], self.refills
+        return nodes, [*map(name, self.values)], self.tree, changes, self.tail
 
 
 def _comparable(node: Node) -> object:
@@ -262,21 +330,28 @@ def _for_its_effect(method: Callable[..., Any], args: Any, kwargs: Any) -> tuple
     return ()
 
 
-def _description(args: Any, kwargs: Any) -> object:
-    tensors: list[Tensor] = []
-    return flatten((args, kwargs), tensors), [*map(id, tensors)]
+class _Before(NamedTuple):
+    """What a call can change about a tensor, besides its values."""
+
+    storage: Storage
+    offset: int
+    layout: Layout
+    version: int
+    requires_grad: bool
+    history: Edge | None  # of its base, if it is a view
+    grad: Tensor | None
+
+    @staticmethod
+    def of(x: Tensor) -> _Before:
+        edge = (x if x._base is None else x._base)._edge
+        history = None if edge and type(edge[0]) is AccumulateGrad else edge
+        place = x._storage, x._offset, x._layout
+        return _Before(*place, x._version, x.requires_grad, history, x._grad)
 
 
-def _identity(x: Tensor) -> object:
-    return x._storage, x._offset, x._layout, x.requires_grad, x._base is None and x._edge
+def _modes() -> object:
+    return plan.context(), thread.grad_enabled, thread.inference
 
 
 def _is_exotic(x: Tensor) -> bool:
     return x.is_sparse or x.is_meta
-
-
-def _value_in(place: Place) -> Any:
-    try:
-        return place.holder[place.key]
-    except (LookupError, AttributeError, ValueError, TypeError):
-        return _GONE

@@ -3,42 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from operator import attrgetter, getitem, is_
-from types import MethodType
+from itertools import chain
+from operator import getitem, is_
 from typing import Any
 
 from refflow.core.graph import AccumulateGrad
 from refflow.core.tensor import Tensor
-from refflow.graph.surroundings import Place, content_of
-from refflow.graph.trees import ATOMS
-
-_form = attrgetter("_layout", "requires_grad", "__class__")
-_storage, _grad = attrgetter("_storage"), attrgetter("_grad")
-
-
-def is_unchanged(old: Any, new: Any) -> bool:
-    if old is new:
-        return True
-    if type(old) is not type(new):
-        return False
-    if isinstance(old, tuple):
-        return len(old) == len(new) and all(map(is_unchanged, old, new))
-    return isinstance(old, (*ATOMS, MethodType)) and old == new and repr(old) == repr(new)
+from refflow.graph.places import content_of, is_unchanged
+from refflow.graph.surroundings import Surroundings
 
 
 class StateGuard:
     """That the Python state is as it was."""
 
-    def __init__(
-        self, fixed: Sequence[Place], sizes: Sequence[Place], contents: Sequence[Place]
-    ) -> None:
+    def __init__(self, around: Surroundings) -> None:
+        fixed, sizes, orders = around.fixed, around.sizes, around.orders
         self.holders, self.keys = [x.holder for x in fixed], [x.key for x in fixed]
         self.values = [x.value for x in fixed]
         self.sized, self.sizes = [x.holder for x in sizes], [x.value for x in sizes]
-        self.contents = contents
+        self.ordered = [x.holder for x in orders]
+        self.order = [key for x in orders for key in x.value]
+        self.contents = around.contents
 
     def holds(self) -> bool:
         if list(map(len, self.sized)) != self.sizes:
+            return False
+        if list(chain.from_iterable(self.ordered)) != self.order:
             return False
         found = list(map(getitem, self.holders, self.keys))
         if not all(map(is_, found, self.values)):
@@ -60,7 +50,7 @@ class TensorGuard:
         self.twins = [(at, other) for at, other in twins if at != other]
         self.picked = list(first.values())
         distinct = [tensors[at] for at in self.picked]
-        self.forms = list(map(_form, distinct))
+        self.forms = _forms(distinct)
         owners: dict[Any, int] = {}
         pairs = [(at, owners.setdefault(x._storage, at)) for at, x in enumerate(distinct)]
         self.owners = list(owners.values())  # the first tensor on each storage
@@ -75,19 +65,34 @@ class TensorGuard:
             if any(tensors[at] is not tensors[other] for at, other in self.twins):
                 return None
             tensors = [tensors[at] for at in self.picked]
-        if list(map(_form, tensors)) != self.forms:
+        if _forms(tensors) != self.forms:
             return None
         for at, owner, distance in self.sharers:
             x, y = tensors[at], tensors[owner]
             if x._storage is not y._storage or x._offset - y._offset != distance:
                 return None
-        return tensors if len(set(map(_storage, tensors))) == len(self.owners) else None
+        return tensors if len({x._storage for x in tensors}) == len(self.owners) else None
+
+
+def _forms(tensors: Sequence[Tensor]) -> list[Any]:
+    """`requires_grad` is spelled out, which takes half the time."""
+    return [
+        (x._layout, type(x), x._edge is None and (x._base is None or x._base._edge is None))
+        for x in tensors
+    ]
 
 
 def with_grads(tensors: list[Tensor]) -> tuple[list[Tensor], list[bool]]:
     """The tensors and then their gradients, and which of them lack one."""
-    grads = list(map(_grad, tensors))
+    grads = [x._grad for x in tensors]
     return tensors + [x for x in grads if x is not None], [x is None for x in grads]
+
+
+def lineage(tensors: Sequence[Tensor]) -> list[tuple[bool, bool]]:
+    """Which are views, and which are leaves."""
+    return [
+        (x._base is None, x._edge is None or type(x._edge[0]) is AccumulateGrad) for x in tensors
+    ]
 
 
 def ends_backward(tensor: Tensor) -> bool:

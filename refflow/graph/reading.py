@@ -4,16 +4,25 @@ from __future__ import annotations
 
 import dis
 import sys
+import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import CodeType, FrameType
+from collections.abc import Hashable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from importlib.util import resolve_name
+from itertools import pairwise
+from queue import Queue
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from refflow.core.modes import thread
 from refflow.graph.recorder import is_users
 
-_LOADS = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF"
+_GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
+_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF"}
+_STORES = {"STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"}
+_PLUMBING = {"COPY", "SWAP", "EXTENDED_ARG"}
+_WAITS = threading.Thread.join.__code__, Future.result.__code__, Queue.get.__code__
 
 
 class Reading:
@@ -22,23 +31,59 @@ class Reading:
     def __init__(self) -> None:
         self.codes: set[CodeType] = set()  # all that ran, the user's or not
         self.names = {"__wrapped__"}  # each identifier and string in the user's code
-        self.loads: Counter[str] = Counter()  # how many places there read a name
-        self.globals: list[tuple[dict[str, Any], str]] = []
-        self.logs: dict[int, list[Any]] = {}  # by id, the lists that it only appends to
+        self.globals: dict[tuple[int, str], dict[str, Any]] = {}  # each with its namespace
         self.size = 0  # of the user's part of `codes`
+        self.containers: dict[Hashable, int] = {}  # by path, the id of the one last found there
+        self.moving: set[Hashable] = set()  # the paths at which that has changed
+        self._uses: Counter[str] = Counter()  # of each name, other than to add to it
+        self._added_to: set[str] = set()
 
     def add(self, code: CodeType, namespace: dict[str, Any]) -> None:
         if code in self.codes:
             return
         self.codes.add(code)
-        if not is_users(code.co_filename):
+        is_generated = str(namespace.get("__name__")).startswith("namedtuple_")
+        if is_generated or not is_users(code.co_filename):
             return
         self.size += 1
-        self.names.update(code.co_names, [code.co_name], _strings(code.co_consts))
-        loads = [each for each in dis.get_instructions(code) if each.opname in _LOADS]
-        self.loads.update(each.argval for each in loads)
-        wanted = (each.argval for each in loads if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-        self.globals += [(namespace, name) for name in dict.fromkeys(wanted)]
+        strings = list(_strings(code.co_consts))
+        self.names.update(code.co_names, code.co_freevars, [code.co_name], strings)
+        self._uses.update(strings)  # as for `getattr`
+        steps = [each for each in dis.get_instructions(code) if each.opname not in _PLUMBING]
+        for at, step in enumerate(steps):
+            if step.opname in _GLOBALS:
+                self.globals[id(namespace), step.argval] = namespace
+            elif step.opname == "IMPORT_NAME":
+                relative = "." * steps[at - 2].argval + step.argval
+                with suppress(ImportError):
+                    name = resolve_name(relative, namespace.get("__package__"))
+                    self.globals[id(sys.modules), name] = sys.modules
+            if step.opname in _LOADS and (target := _added_to(steps, at)):
+                self._added_to.add(target)
+            elif step.opname in _STORES and _is_addition(steps[at - 1]):
+                self._added_to.add(step.argval)
+                self._uses[step.argval] -= 1  # the load that began this statement
+            elif step.opname in _LOADS | _STORES:
+                self._uses[step.argval] += 1
+
+    def add_function(self, function: Any) -> None:
+        """Before it has run. It may be a method, or no Python function at all."""
+        inner = getattr(function, "__func__", function)
+        if isinstance(inner, FunctionType):
+            self.add(inner.__code__, inner.__globals__)
+
+    def has_run(self, member: Any) -> bool:
+        """Of a class's member, whose name need not be its function's."""
+        inner = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        return isinstance(inner, FunctionType) and inner.__code__ in self.codes
+
+    def only_adds_to(self, name: str) -> bool:
+        """As to a counter or a log: with `+=`, `-=`, `append` or `extend`, and it never looks."""
+        return name in self._added_to and not self._uses[name.partition("[")[0]]
+
+    @property
+    def waits_for_threads(self) -> bool:
+        return not self.codes.isdisjoint(_WAITS)
 
     def mentions(self, name: object) -> bool:
         """A private attribute counts if its getter does, as `_scale` for `get_scale`."""
@@ -62,6 +107,29 @@ class Reading:
             yield
         finally:
             install(outer)
+
+
+def _is_addition(step: dis.Instruction) -> bool:
+    return step.opname == "BINARY_OP" and step.argrepr in ("+=", "-=")
+
+
+def _added_to(steps: list[dis.Instruction], at: int) -> str | None:
+    """If the load at `at` begins `x.append(`, `x[key].append(` or `x[key] +=`, which place."""
+    name = steps[at].argval
+    while steps[at + 1].opname in ("LOAD_CONST", "LOAD_FAST"):
+        if steps[at + 2].opname != "BINARY_SUBSCR":
+            return None
+        name, at = f"{name}[]", at + 2
+    if steps[at + 1].opname in ("LOAD_METHOD", "LOAD_ATTR"):
+        return name if steps[at + 1].argval in ("append", "extend") else None
+    # An augmented assignment reads and stores at one and the same place in the source.
+    is_stored = steps[at].opname == "BINARY_SUBSCR" and any(
+        step.opname == "STORE_SUBSCR"
+        and step.positions == steps[at].positions
+        and _is_addition(before)
+        for before, step in pairwise(steps[at:])
+    )
+    return name if is_stored else None
 
 
 def _strings(constants: tuple[Any, ...]) -> Iterator[str]:

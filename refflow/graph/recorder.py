@@ -18,6 +18,7 @@ import numpy as np
 from refflow.core.backend import backend_for
 from refflow.core.capturing import CONSTANT, Turn
 from refflow.core.devices import CPU
+from refflow.core.graph import Edge
 from refflow.core.modes import thread
 from refflow.core.primitive import Call, Kind, copy, primitive
 from refflow.core.storage import Array, Storage, storage_of
@@ -59,7 +60,8 @@ class Recorder:
         self.inputs: dict[Storage, tuple[Buffer, int]] = {}  # each with the offset that it is from
         self.strays: dict[Storage, Tensor] = {}
         self.refusal: tuple[str, str] | None = None  # why it cannot be replayed, and at which line
-        self.uses_grads = self.uses_offsets = self.ran_backward = False
+        self.uses_grads = self.uses_offsets = self.uses_lineage = self.ran_backward = False
+        self.is_settled = True  # else the call was no model for the next one
         self.looks: dict[Storage, str] = {}  # the other storages that Python read, and where
         self.live: set[Storage] = set()  # those that a callback reads, anew in each replay
         self.runs_kernels = True
@@ -133,8 +135,12 @@ class Recorder:
         if thread.capture is self and not self.refusal:
             self.add(launch, tensors)
         if self.runs_kernels:
-            with listening(None):
-                launch.run(tensors)
+            try:
+                with listening(None):
+                    launch.run(tensors)
+            except Exception:  # if the code catches it, it goes a way that depends on values
+                self.is_settled = False
+                raise
 
     def add(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         call, count = launch.call, len(launch.call.results)
@@ -165,7 +171,7 @@ class Recorder:
         elif not buffer and storage not in self.live and not _is_constant(storage):
             self.looks[storage] = user_line()
 
-    def enter_backward(self) -> None:
+    def enter_backward(self, roots: list[Edge]) -> None:
         self.ran_backward = self.uses_grads = True
         if not self.runs_kernels:
             self.refuse("starts a backward pass inside another")

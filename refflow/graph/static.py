@@ -50,7 +50,7 @@ class Graph:
             raise AttributeError(f"a graph cannot hold the tensor {name}; put it in a module")
         if isinstance(value, Optimizer):
             raise AttributeError(f"a graph cannot hold the optimizer {name}; call add_optimizer")
-        if isinstance(value, Module):
+        if name != "_modes" and any(_modules_in(value, "")):
             self._check_is_new(f"assigning the module {name}")
         super().__setattr__(name, value)
 
@@ -99,7 +99,8 @@ class Graph:
     # State
 
     def _modules(self) -> dict[str, Module]:
-        return {name: each for name, each in vars(self).items() if isinstance(each, Module)}
+        public = {name: each for name, each in vars(self).items() if name != "_modes"}
+        return dict(_modules_in(public, ""))
 
     def _holders(self) -> dict[str, Any]:
         holders: dict[str, Any] = self._modules()
@@ -128,11 +129,19 @@ class Graph:
     # A call
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        is_first = "_compiled" in vars(self) and not self.is_compiled
         self._check_inputs(args, kwargs)
         optimizers, scaler = tuple(self._optimizers), self._scaler if self.training else None
         scale = scaler.scale(tensor(1.0, dtype=dtypes.float32, device="cpu")) if scaler else None
-        with self._as_at_first(), set_grad_enabled(self.training):
-            result = self._compiled(optimizers, scale, args, kwargs)
+        for optimizer in optimizers:  # another graph's backward pass may have reached them
+            optimizer.zero_grad()
+        settings = self.config.parts if optimizers else 1, self.config.amp_dtype
+        try:
+            with self._as_at_first(), set_grad_enabled(self.training):
+                result = self._compiled(optimizers, scale, *settings, args, kwargs)
+        except BaseException:
+            self._inputs = None if is_first else self._inputs
+            raise
         if scaler:  # whether to step depends on the gradients' values
             _update(optimizers, scaler)
         for scheduler in self._schedulers:
@@ -144,7 +153,7 @@ class Graph:
 
     def _check_inputs(self, args: Any, kwargs: Any) -> None:
         leaves, structure = tree_flatten((args, dict(sorted(kwargs.items()))))
-        forms = [(tuple(x.shape), x.dtype) if isinstance(x, Tensor) else x for x in leaves]
+        forms = [(tuple(x.shape), x.dtype) if hasattr(x, "dtype") else x for x in leaves]
         if "_compiled" not in vars(self) or self._inputs is None:
             self._check_is_new("calling the graph")
             self._inputs = forms, structure
@@ -169,10 +178,15 @@ class Graph:
                 module.training = not module.training
 
     def _step(
-        self, optimizers: Sequence[Optimizer], scale: Tensor | None, args: Any, kwargs: Any
+        self,
+        optimizers: Sequence[Optimizer],
+        scale: Tensor | None,
+        parts: int,
+        dtype: dtypes.dtype | None,
+        args: Any,
+        kwargs: Any,
     ) -> Any:
-        """What is captured. The optimizers are arguments so that the capture finds their state."""
-        parts, dtype = self.config.parts if optimizers else 1, self.config.amp_dtype
+        """What is captured. All that it depends on is an argument, so that the capture finds it."""
         weight = scale
         if parts > 1:
             weight = (
@@ -187,6 +201,15 @@ class Graph:
         if scale is None:
             _update(optimizers, None)
         return tree_map(_joined, *results) if parts > 1 else results[0]
+
+
+def _modules_in(value: Any, name: str) -> Iterator[tuple[str, Module]]:
+    """Also those in lists and dicts, with names such as "heads.0"."""
+    if isinstance(value, Module):
+        yield name, value
+    elif isinstance(value, list | tuple | dict):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _modules_in(each, f"{name}.{key}" if name else str(key))
 
 
 def _cut(inputs: Any, parts: int) -> list[Any]:

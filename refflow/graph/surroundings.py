@@ -6,92 +6,88 @@ again for each replay. Any other must still hold what it held, or the code is ca
 
 from __future__ import annotations
 
+import io
 import random
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import threading
+import weakref
+from collections import ChainMap, OrderedDict, UserDict, UserList, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any
 
 import numpy as np
 
+from refflow.core.random import Generator
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
+from refflow.graph.places import (
+    BULK,
+    Attributes,
+    Inside,
+    Own,
+    Place,
+    Switches,
+    attributes_of,
+    content_of,
+)
 from refflow.graph.reading import Reading
 from refflow.graph.recorder import is_users
-from refflow.graph.trees import ATOMS
+from refflow.graph.trees import ATOMS, insides
 from refflow.nn.modules import global_hooks
 from refflow.nn.modules.module import Module
 from refflow.optim import optimizer as optimizers
+from refflow.optim.lr_scheduler import LRScheduler
 from refflow.optim.optimizer import Optimizer
 
 _HOST_GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 _UNUSED_TABLES = "_state_dict", "_load_state_dict", "_non_persistent", "_forward_hooks_"
-
-
-class Place(NamedTuple):
-    holder: Any
-    key: Any
-    value: Any
-    name: str  # of the variable or attribute through which it was reached
-
-
-@dataclass(eq=False, slots=True)
-class _Attributes:
-    """Makes an object a holder."""
-
-    owner: Any
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self.owner, name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        setattr(self.owner, name, value)
-
-
-@dataclass(eq=False, slots=True)
-class Inside:
-    """Whichever tuple is in a place, so that a new tuple of like tensors is as good as the old."""
-
-    place: Place
-
-    def __getitem__(self, at: int) -> Any:
-        return self.place.holder[self.place.key][at]
-
-    def __len__(self) -> int:
-        return len(self.place.holder[self.place.key])
-
-
-@dataclass(eq=False, slots=True)
-class _Switches:
-    """Of an optimizer's numbers, a graph depends only on which are 0."""
-
-    group: dict[str, Any]
-
-    def __getitem__(self, key: str) -> bool:
-        return bool(self.group[key])
+_CONTAINERS = tuple, list, dict
+_SPECIAL = *ATOMS, *_HOST_GENERATORS, Optimizer, LRScheduler, Iterator, threading.local
+_WRITTEN_IN_PYTHON = 1 << 9  # a type's flag: it is on the heap
+# Their own methods read their attributes, and those methods are not the user's code.
+_SELF_READING = Module, UserDict, UserList, ChainMap
+_SELF_READING_PACKAGES = "refflow.distributions", "refflow.nn.utils"
 
 
 class Surroundings:
     def __init__(self, roots: Iterable[Any], reading: Reading) -> None:
         self.fixed: list[Place] = []
         self.tensors: list[Place] = []
-        self.tuples: list[Place] = []  # those with tensors in them
+        self.followed: list[Place] = []  # any container of like content may be in these
+        self.counters: list[Place] = []  # ints that the code only adds to
+        self.logs: dict[int, tuple[Place, int]] = {}  # likewise lists, by id, with their lengths
         self.sizes: list[Place] = []  # with no key
+        self.orders: list[Place] = []  # of the keys of dicts, with no key
         self.contents: list[Place] = []  # of arrays and sets, with no key
+        self.groups: set[int] = set()  # the ids of the optimizers' groups
         self.live: set[Storage] = set()  # an optimizer reads these anew in each replay
         self.hazard = ""  # state that moves on with each call, and that nothing could follow
         self.seen: dict[int, Any] = {}
-        self._reading = reading
+        self._reading, self._entered = reading, dict[int, Place]()
         self._waiting = deque((root, "") for root in roots)
         for table in (global_hooks.on_calls, *optimizers.hooks_on_all_steps()):
             self._waiting.append((table, "hooks"))
-        for namespace, name in reading.globals:
+        for (_, name), namespace in reading.globals.items():
             if name in namespace:
                 self._place(namespace, name, name)
         while self._waiting:
             self._visit(*self._waiting.popleft())
+        # A container that two ways lead to must stay the same one.
+        self.fixed += [x for at, x in self._entered.items() if at in self.seen]
+
+    @property
+    def places(self) -> list[Place]:
+        return [*self.fixed, *self.tensors, *self.followed]
 
     def _place(self, holder: Any, key: Any, name: str) -> None:
         try:
@@ -100,15 +96,44 @@ class Surroundings:
             return
         if isinstance(value, Tensor):
             self.tensors.append(place)
-        elif type(value) is tuple and any(isinstance(each, Tensor) for each in value):
-            self.tuples.append(place)
-            self._items(Inside(place), range(len(value)), name)
+            for each in self.named_attributes(value):
+                self._place(Inside(place), each, each)
+        elif type(value) is int and self._reading.only_adds_to(name):
+            self.counters.append(place)
+        elif type(value) is list and self._reading.only_adds_to(name):
+            self.logs[id(value)] = place, len(value)
+        elif self._may_be_replaced(place):
+            self.followed.append(place)
+            if not isinstance(value, tuple):
+                self._entered[id(value)] = place
+            held, is_object = insides(value), not isinstance(value, _CONTAINERS)
+            self._items(Inside(place), _keys(held), None if is_object else f"{name}[]")
+            self._waiting.append((type(value), ""))
         else:
             self.fixed.append(place)
             self._waiting.append((value, name))
 
+    def named_attributes(self, tensor: Tensor) -> list[str]:
+        """Those that a program has given to a tensor, and that its code names."""
+        return [x for x in vars(tensor) if x in self._reading.names and not hasattr(Tensor, x)]
+
+    def _may_be_replaced(self, place: Place) -> bool:
+        """A tuple of tensors may, and whatever has been found replaced between two captures."""
+        value, reading = place.value, self._reading
+        if isinstance(value, tuple):
+            return _holds_tensors(value) and not hasattr(value, "__dict__")
+        if not is_record(value) or id(value) in self._entered:
+            return False
+        if reading.containers.setdefault(path := place.path, id(value)) != id(value):
+            reading.moving.add(path)
+        return path in reading.moving
+
     def _items(self, holder: Any, keys: Iterable[Any], name: str | None = None) -> None:
-        self.sizes.append(Place(holder, None, len(holder), name or ""))
+        """Without a name, the keys are those of attributes."""
+        if not isinstance(holder, Attributes):
+            self.sizes.append(Place(holder, None, len(holder), ""))
+        if name and isinstance(keys, _Keys) and keys and all(isinstance(x, ATOMS) for x in keys):
+            self.orders.append(Place(holder, None, list(keys), name))
         for key in list(keys):
             self._place(holder, key, name or key)
 
@@ -116,86 +141,94 @@ class Surroundings:
         if isinstance(value, ATOMS) or id(value) in self.seen:
             return
         self.seen[id(value)] = value
-        if id(value) in self._reading.logs:
-            self._items(value, (), name)
-        elif isinstance(value, list | deque):
-            self._items(value, range(len(value)), name)
-        elif isinstance(value, tuple):
-            if any(not isinstance(each, ATOMS) for each in value):
-                self._items(value, range(len(value)), name)
-        elif isinstance(value, dict):
-            self._items(value, value, name)
-        elif isinstance(value, set | np.ndarray):
+        if isinstance(value, (*_CONTAINERS, deque, MappingProxyType)):
+            if not isinstance(value, tuple) or any(not isinstance(x, ATOMS) for x in value):
+                self._items(value, _keys(value), f"{name}[]")
+            if type(value).__module__ not in ("builtins", "collections"):
+                self._object(value)
+        elif isinstance(value, BULK):
             self.contents.append(Place(value, None, content_of(value), name))
         elif isinstance(value, FunctionType):
             self._function(value)
         elif isinstance(value, MethodType | partial | property | staticmethod | classmethod):
             parts = "__self__", "__func__", "func", "args", "keywords", "fget"
-            self._waiting.extend((getattr(value, part, None), name) for part in parts)
+            self._waiting.extend((getattr(value, part, None), "") for part in parts)
+        elif isinstance(value, BuiltinMethodType):  # such as `table.get`
+            self._waiting.append((value.__self__, ""))
+        elif isinstance(value, weakref.ref):
+            self._waiting.append((value(), ""))
         elif isinstance(value, Optimizer):
             self._optimizer(value)
         elif isinstance(value, _HOST_GENERATORS):
-            self.hazard = f"draws from {name}, a generator that is not refflow's"
-        elif isinstance(value, Iterator) and "next" in self._reading.names:
+            self.hazard = f"draws from {name or 'a generator'}, which is not refflow's"
+        elif isinstance(value, Iterator) and self._may_advance(value, name):
             self.hazard = f"advances the iterator {name}"
         elif isinstance(value, type):
             self._classes(value.__mro__)
-        elif not isinstance(value, ModuleType) or is_users(
-            vars(value).get("__file__") or "<frozen"
-        ):
+        elif isinstance(value, ModuleType):
+            if is_users(vars(value).get("__file__") or "<frozen") or value.__name__ == "__main__":
+                self._object(value)
+        elif not isinstance(value, Generator):  # which a replay draws from as it finds it
             self._object(value)
+
+    def _may_advance(self, iterator: Iterator[Any], name: str) -> bool:
+        if "next" in self._reading.names:
+            return True
+        is_named = not name or self._reading.mentions(name.partition("[")[0])
+        return is_named and not isinstance(iterator, io.IOBase)
 
     def _function(self, function: FunctionType) -> None:
         code = function.__code__
-        if code in self._reading.codes or not self._reading.codes:
-            cells: Iterable[CellType] = function.__closure__ or ()
-            for name, cell in zip(code.co_freevars, cells, strict=True):
-                if is_users(code.co_filename):
-                    self._place(_Attributes(cell), "cell_contents", name)
-                elif callable(wrapped := getattr(function, "__wrapped__", None)):
+        if code not in self._reading.codes and self._reading.codes:
+            return
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if is_users(code.co_filename):
+                self._place(Attributes(cell), "cell_contents", name)
+                continue
+            with suppress(ValueError):  # it is empty
+                if callable(wrapped := cell.cell_contents):
                     self._waiting.append((wrapped, name))
-            self._waiting.extend((each, "") for each in (function.__defaults__, vars(function)))
-            self._waiting.append((function.__kwdefaults__, ""))
+        parts = function.__defaults__, function.__kwdefaults__, vars(function)
+        self._waiting.extend((each, "") for each in parts)
 
     def _object(self, value: Any) -> None:
-        attributes: Mapping[str, Any] = getattr(value, "__dict__", {})
-        mentions = self._reading.mentions
-        if isinstance(value, Module):
-            self._items(attributes, (x for x in attributes if not x.startswith(_UNUSED_TABLES)))
+        mentions, kind = self._reading.mentions, type(value)
+        if isinstance(value, _SELF_READING) or kind.__module__.startswith(_SELF_READING_PACKAGES):
+            own = getattr(value, "__dict__", {})
+            self._items(own, (x for x in own if not x.startswith(_UNUSED_TABLES)))
         elif hasattr(value, "__dict__"):
             weighty = Tensor, Module, Optimizer
-            wanted = (x for x, y in attributes.items() if mentions(x) or isinstance(y, weighty))
-            self._items(attributes, wanted)
-        for kind in type(value).__mro__:
-            for name, member in vars(kind).items():
+            wanted = (x for x, y in vars(value).items() if mentions(x) or isinstance(y, weighty))
+            self._items(attributes_of(value), wanted)
+        for each in kind.__mro__:
+            for name, member in vars(each).items():
                 if isinstance(member, MemberDescriptorType) and mentions(name):
-                    self._place(_Attributes(value), name, name)
-        self._waiting.append((type(value), ""))
+                    self._place(Attributes(value), name, name)
+        self._waiting.append((kind, ""))
 
     def _classes(self, kinds: Iterable[type]) -> None:
         for kind in kinds:
             if not kind.__module__.startswith(("refflow", "builtins", "numpy")):
-                for name in filter(self._reading.mentions, list(vars(kind))):
-                    self._place(vars(kind) if name.startswith("__") else _Own(kind), name, name)
+                for name, member in list(vars(kind).items()):
+                    if self._reading.mentions(name) or self._reading.has_run(member):
+                        self._place(Own(kind), name, name)
 
     def _optimizer(self, optimizer: Optimizer) -> None:
-        attributes, mentions = vars(optimizer), self._reading.mentions
+        reading = self._reading
         self._waiting.extend((table, "hooks") for table in optimizer._step_hooks())
-        self._is(attributes, "param_groups", "state")
+        self._is(vars(optimizer), "param_groups", "state")
         self._is(optimizer.param_groups, *range(len(optimizer.param_groups)))
         for group in optimizer.param_groups:
+            self.groups.add(id(group))
             self._is(group["params"], *range(len(group["params"])))
             for key, value in group.items():
-                if (
-                    key == "params"
-                    or mentions(key)
-                    or not isinstance(value, float | tuple | Tensor)
-                ):
+                is_read = reading.mentions(key) and reading.mentions("param_groups")
+                if is_read or not isinstance(value, float | tuple | Tensor):
                     self._place(group, key, key)
                 elif isinstance(value, Tensor):
                     self.live.add(value._storage)
                 elif key != "lr":
-                    self._is(_Switches(group), key)
+                    self._is(Switches(group), key)
         self._is(optimizer.state, *optimizer.state)
         for state in optimizer.state.values():
             tensors = {x: y for x, y in state.items() if isinstance(y, Tensor)}
@@ -210,15 +243,33 @@ class Surroundings:
             self.sizes.append(Place(holder, None, len(holder), "the optimizer"))
 
 
-class _Own(_Attributes):
-    """A class as the holder of what it defines itself."""
-
-    def __getitem__(self, name: str) -> Any:
-        return vars(self.owner)[name]
+class _Keys(list[Any]):
+    """Those of a mapping, whose order matters."""
 
 
-def content_of(value: set[Any] | np.ndarray[Any, Any]) -> object:
-    return frozenset(value) if isinstance(value, set) else (value.shape, value.tobytes())
+def _keys(container: Any) -> Iterable[Any]:
+    is_mapping = isinstance(container, dict | MappingProxyType)
+    return _Keys(container) if is_mapping else range(len(container))
+
+
+def _holds_tensors(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_holds_tensors, value))
+    return isinstance(value, Tensor)
+
+
+def is_record(value: Any) -> bool:
+    """Whether all its state is its items or its `__dict__`, and nothing hangs on who it is."""
+    kind = type(value)
+    if kind in (list, dict, OrderedDict, SimpleNamespace):
+        return True
+    is_plain = all(x.__flags__ & _WRITTEN_IN_PYTHON for x in kind.__mro__[:-1])
+    has_slots = any(vars(x).get("__slots__") for x in kind.__mro__)
+    is_special = isinstance(value, _SPECIAL) or callable(value) or has_slots
+    is_machinery = kind.__module__.startswith("refflow.") and not kind.__module__.startswith(
+        _SELF_READING_PACKAGES
+    )
+    return is_plain and hasattr(value, "__dict__") and not is_special and not is_machinery
 
 
 def host_randomness() -> object:

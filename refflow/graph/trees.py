@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import dataclasses
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,11 @@ from refflow.core.tensor import Tensor
 Tree = Any
 """Nested tuples that start with their kind. Equal trees stand for equal structures."""
 
-_TENSOR, _ATOM, _SAME, _OBJECT = ("tensor",), "atom", "same", "object"
+_LEAF, _ATOM, _SAME, _OBJECT = ("leaf",), "atom", "same", "object"
 _ATOMS = int, float, complex, str, bytes, type(None), type(...), range, np.generic
 ATOMS = *_ATOMS, dtype, device, Enum
 _SHARED = type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType
+_DATA = tuple, list, Mapping, slice, types.MethodType, partial
 
 
 class Same:
@@ -39,28 +41,70 @@ class Same:
         return id(self.value)
 
 
+class OpaqueError(TypeError):
+    """An object cannot be taken apart and put together again."""
+
+
 def is_data(value: Any) -> bool:
     """Whether an argument matters for what it holds, and not for who it is."""
-    return isinstance(value, tuple | list | Mapping | slice) or dataclasses.is_dataclass(value)
+    return isinstance(value, _DATA) or dataclasses.is_dataclass(value)
 
 
-def flatten(value: Any, tensors: list[Tensor], opens: Callable[[Any], bool] = is_data) -> Tree:
-    """Appends the tensors in `value` to `tensors`. An object is looked into if it `opens`."""
+def insides(value: Any) -> Any:
+    """A container itself, or an object's attributes."""
+    return value if isinstance(value, tuple | list | dict) else vars(value)
+
+
+def containers_in(value: Any, opens: Callable[[Any], bool]) -> Iterator[Any]:
+    """The lists, dicts and objects that `flatten` looks into, as far as code can change them."""
+    if isinstance(value, (Tensor, *ATOMS, *_SHARED)) or not opens(value):
+        return
+    if isinstance(value, tuple | list | dict) or hasattr(value, "__dict__"):
+        yield from [] if isinstance(value, tuple) else [value]
+        held = insides(value)
+        for each in held.values() if isinstance(held, dict) else held:
+            yield from containers_in(each, opens)
+
+
+def flatten(
+    value: Any,
+    leaves: list[Any],
+    opens: Callable[[Any], bool] = is_data,
+    kept: Container[int] = (),
+) -> Tree:
+    """Appends to `leaves` the tensors in `value`, and the objects whose ids are `kept`.
+
+    Any other object is looked into if it `opens`.
+    """
     kind = type(value)
-    if isinstance(value, Tensor):
-        tensors.append(value)
-        return _TENSOR
+    if isinstance(value, Tensor) or (kept and id(value) in kept):
+        leaves.append(value)
+        return _LEAF
+    if kind is tuple or (kind is list and opens(value)):
+        return kind, *[flatten(each, leaves, opens, kept) for each in value]
     if isinstance(value, ATOMS):  # 0.0 == -0.0, and NaN differs from itself
         is_tricky = isinstance(value, float | complex | np.inexact)
         return _ATOM, kind, repr(value) if is_tricky else value, _Unseen(value)
-    if kind is not tuple and (isinstance(value, _SHARED) or not opens(value)):
+    if isinstance(value, _SHARED) or not opens(value):
         return _SAME, Same(value)
-    if kind is tuple or kind is list:
-        return kind, *[flatten(each, tensors, opens) for each in value]
     if kind is dict:
-        return dict, *[flatten(each, tensors, opens) for each in value.items()]
-    recipe = [list(x) if isinstance(x, Iterator) else x for x in value.__reduce_ex__(4)]
-    return _OBJECT, flatten(recipe, tensors, opens)
+        return dict, *[flatten(each, leaves, opens, kept) for each in value.items()]
+    if isinstance(recipe := _recipe(value), str):  # the name of a singleton
+        return _SAME, Same(value)
+    parts = [tuple(x) if isinstance(x, Iterator) else x for x in recipe]
+    return _OBJECT, flatten(tuple(parts), leaves, opens, kept)
+
+
+def _recipe(value: Any) -> Any:
+    """How pickle would make it."""
+    if type(value) is types.MethodType:
+        return types.MethodType, (value.__func__, value.__self__)
+    if type(value) is types.MappingProxyType:
+        return types.MappingProxyType, (dict(value),)
+    try:
+        return value.__reduce_ex__(4)
+    except Exception as error:
+        raise OpaqueError(type(value).__name__) from error
 
 
 class _Unseen:
@@ -78,13 +122,13 @@ class _Unseen:
         return 0
 
 
-def rebuild(tree: Tree, tensors: Iterator[Tensor]) -> Any:
-    """The structure that `flatten` saw, around other tensors."""
-    if tree is _TENSOR:
-        return next(tensors)
+def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
+    """The structure that `flatten` saw, around other leaves."""
+    if tree is _LEAF:
+        return next(leaves)
     kind, *parts = tree
     if kind is _ATOM or kind is _SAME:
         return parts[-1].value
     if kind is _OBJECT:  # as `copy.copy` does it
-        return copy._reconstruct(None, None, *rebuild(parts[0], tensors))  # type: ignore[attr-defined]
-    return kind([rebuild(each, tensors) for each in parts])
+        return copy._reconstruct(None, None, *rebuild(parts[0], leaves))  # type: ignore[attr-defined]
+    return kind([rebuild(each, leaves) for each in parts])

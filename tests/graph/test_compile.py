@@ -2,12 +2,11 @@ import copy
 import gc
 import random
 import threading
-import warnings
 import weakref
 
 import numpy as np
 import pytest
-from replays import assert_replays, names, outcomes
+from replays import assert_agrees, assert_replays, names
 
 import refflow
 from refflow import nn, optim
@@ -287,9 +286,7 @@ def test_what_no_graph_could_repeat_gives_eagers_results(kind):
         function = wrap(UNSTEADY[kind]())
         return lambda number: function(refflow.randn(3))
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", EagerWarning)
-        assert_close(outcomes(make, refflow.compile, 40), outcomes(make, lambda f: f, 40))
+    assert_agrees(make, 40)
 
 
 def test_tensors_that_a_call_stores_are_stored_by_a_replay():

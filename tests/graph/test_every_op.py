@@ -7,6 +7,7 @@ import copy
 import os
 import random
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,13 +23,31 @@ TAKES_ALL = os.environ.get("REFFLOW_EVERY_CASE") == "1"
 SHARES = 8
 
 
-class CompiledTarget(BackendTarget):
+class EagerTarget(BackendTarget):
+    """A graph takes each gradient in its result's layout, which decides the order of sums."""
+
+    def _call(self, path, args, kwargs):
+        returned = self._launch(super()._call, path, args, kwargs)
+        for x in tree_leaves(returned):
+            is_permuted = isinstance(x, refflow.Tensor) and x.grad_fn and not x.is_contiguous()
+            if is_permuted and x._layout.is_dense:
+                x.register_hook(partial(laid_out, x.stride()))
+        return returned
+
+    def _launch(self, eager, path, args, kwargs):
+        return eager(path, args, kwargs)
+
+
+def laid_out(strides, grad):
+    return grad.new_empty_strided(grad.shape, strides).copy_(grad)
+
+
+class CompiledTarget(EagerTarget):
     """It captures on other values than those of the case, so that a frozen one shows."""
 
     replays = 0
 
-    def _call(self, path, args, kwargs):
-        eager = super()._call
+    def _launch(self, eager, path, args, kwargs):
         compiled = refflow.compile(lambda args, kwargs: eager(path, args, kwargs))
         state = refflow.get_rng_state()
         for _ in range(3):
@@ -64,7 +83,7 @@ def assert_same_outcome(case, actual, expected, exactly):
 
 
 def compare(name, ops, count, keep=lambda case: True):
-    eager, compiled, failures, total = BackendTarget(load(name)), CompiledTarget(load(name)), [], 0
+    eager, compiled, failures, total = EagerTarget(load(name)), CompiledTarget(load(name)), [], 0
     for op in ops:
         cases = [x for x in cases_of(op) if not x.function and "large" not in x.rule and keep(x)]
         for case in cases if TAKES_ALL else random.Random(op).sample(cases, min(count, len(cases))):
@@ -92,3 +111,8 @@ def test_on_the_gpu(cuda, share):
         compare(
             "cuda", ops, 1, lambda x: x.rule == "plain" and x.form == x.op and "float32" in x.dtypes
         )
+
+
+def test_on_all_cases_of_ops_that_a_sample_would_not_fault():
+    """One depends on whether it is given a view, and the other on its gradient's layout."""
+    compare("fast", ["detach_", "linalg.householder_product"], 1000)

@@ -150,3 +150,45 @@ def test_misuse_is_named():
         graph.load_state_dict({"model": model.state_dict()})
     with pytest.raises(RuntimeError, match="6 into 4"):
         graph(*batches()[0])
+
+
+def test_gradients_from_elsewhere_do_not_count():
+    """As when a GAN's generator is trained through its discriminator by another graph."""
+    clean, soiled = Training(*parts()), Training(*parts())
+    for x, y in batches():
+        soiled.model(x).sum().backward()
+        assert_close(soiled(x, y), clean(x, y))
+
+
+class Ensemble(nn.Graph):
+    def __init__(self):
+        super().__init__()
+        self.heads = {"all": [nn.Sequential(nn.Linear(4, 2), nn.Dropout()).eval() for _ in "ab"]}
+
+    def build(self, x):
+        return sum(head(x) for head in self.heads["all"])
+
+
+def test_modules_in_lists_and_dicts_belong_to_the_graph():
+    graph, twin, x = Ensemble(), Ensemble(), refflow.ones(3, 4)
+    assert list(graph.state_dict()) == ["heads.all.0", "heads.all.1"]
+    twin.load_state_dict(graph.state_dict())
+    expected = twin(x)
+    for _ in range(5):
+        assert_close(graph(x), expected)
+        graph.heads["all"][0].train()
+
+
+def test_a_first_call_that_fails_fixes_nothing():
+    graph = Inference(nn.Linear(4, 2))
+    with pytest.raises(RuntimeError):
+        graph(refflow.ones(3))
+    assert graph(refflow.ones(4))["y"][0].shape == (2,)
+
+
+def test_a_change_to_the_config_is_seen():
+    graph = Inference(nn.Linear(4, 2))
+    for _ in range(4):
+        graph(refflow.ones(4))
+    graph.config.enable_amp(dtype=refflow.bfloat16)
+    assert graph(refflow.ones(4))["y"][0].dtype is refflow.bfloat16

@@ -16,6 +16,7 @@ Frame = list[Tensor]
 """For each buffer of one replay, a tensor that starts where the buffer does."""
 
 Stage = Callable[[Frame], None]
+_NODE = "_graph_node"
 
 
 def kernel_of(node: Node) -> Kernel:
@@ -55,6 +56,12 @@ def arguments_of(node: Node, slots: Mapping[Buffer, int]) -> Callable[[Frame], S
     return arguments
 
 
+def failed_node(error: Exception) -> Node | None:
+    """Takes from an error the node whose kernel raised it."""
+    node: Node | None = vars(error).pop(_NODE, None)
+    return node
+
+
 def stage_of(node: Node, slots: Mapping[Buffer, int]) -> Stage:
     kernel, arguments = kernel_of(node), arguments_of(node, slots)
     written = [slots[value.buffer] for value in node.writes]
@@ -64,6 +71,7 @@ def stage_of(node: Node, slots: Mapping[Buffer, int]) -> Stage:
             kernel(*arguments(frame))
         except Exception as error:
             error.add_note(f"in a compiled graph, from {node.line or node.primitive.name}")
+            vars(error)[_NODE] = node
             raise
         for at in written:
             frame[at]._storage.writes += 1

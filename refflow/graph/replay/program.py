@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
 from operator import attrgetter
 
 from refflow.core.backend import current_backend, load
@@ -42,6 +43,15 @@ class Program:
         for stage in self.stages:
             stage(frame)
         return [frame[at]._storage for at in self.outputs]
+
+    def failed_harmlessly(self, error: Exception) -> bool:
+        """Whether a call that raised this had not yet drawn a number or written to an input."""
+        inputs, failed = set(self.graph.inputs), plain.failed_node(error)
+
+        def is_harmless(node: Node) -> bool:
+            return node.is_pure and not any(x.buffer in inputs for x in node.writes)
+
+        return failed is not None and failed not in dropwhile(is_harmless, self.graph.nodes)
 
 
 class _Prelude:
