@@ -54,7 +54,7 @@ class Compiled:
         if not isinstance(function, Module):
             functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._fullgraph, self._limit = function, fullgraph, limit
-        self._name = name or getattr(function, "__qualname__", type(function).__name__)
+        self._name: str = name or getattr(function, "__qualname__", type(function).__name__)
         self._replays: dict[Any, list[Replay]] = {}  # by the arguments and the modes of a call
         self._attempts: dict[Any, list[object]] = {}  # likewise, the captures' fingerprints
         self._refused: set[Any] = set()

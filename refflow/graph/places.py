@@ -85,7 +85,7 @@ class Inside:
         return len(self._current())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._current())
+        yield from self._current()
 
 
 @dataclass(eq=False, slots=True)
