@@ -210,3 +210,29 @@ def test_the_sampler_deals_each_index_to_one_rank():
     sampler = refflow.utils.data.DistributedSampler(range(12))
     dist.all_gather_object(dealt := [None] * dist.get_world_size(), list(sampler))
     assert sorted(index for indices in dealt for index in indices) == [*range(12)]
+
+
+class Step(nn.Graph):
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+        self.add_optimizer(refflow.optim.SGD(model.parameters(), 0.1))
+
+    def build(self, x):
+        self.model(x).square().mean().backward()
+
+
+@on_ranks
+def test_a_graph_around_the_wrapper_and_a_compiled_module_inside_it_train_alike():
+    alone, spread = twins(convolutional)
+    inner = refflow.compile(copy.deepcopy(spread.module), fullgraph=True)
+    wrapped = DistributedDataParallel(inner)
+    steps, optimizer = [Step(alone), Step(spread)], refflow.optim.SGD(inner.parameters(), 0.1)
+    with pytest.warns(refflow.graph.EagerWarning, match="DistributedDataParallel"):
+        for x in refflow.randn(6, 12, 4):
+            steps[0](x), steps[1](share(x))
+            wrapped(share(x)).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    for each in (spread, wrapped):
+        assert_close(each.state_dict().values(), alone.state_dict().values())
