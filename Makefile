@@ -27,7 +27,7 @@ test-all: test
 
 ## Check that the oracle finds the known faults of Paddle, JAX, MLX and tinygrad. It needs clang.
 ## Also run pretrained models of timm and transformers without torch, which downloads 3 GB.
-## Also judge every op on global tensors.
+## Also run the slower tests of many processes, such as every op on global tensors.
 test-peers: .venv/dev.stamp .venv/peers.stamp .venv/torchless.stamp
 	REFFLOW_TORCHLESS_PYTHON=$(CURDIR)/.venv/torchless/bin/python \
 	REFFLOW_PEERS_PYTHON=$(CURDIR)/.venv/peers/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)

@@ -1,19 +1,10 @@
-import sys
-
 import pytest
 
 
-@pytest.fixture(scope="session")
-def bytecode(tmp_path_factory):
-    return str(tmp_path_factory.mktemp("bytecode"))
-
-
 @pytest.fixture(autouse=True)
-def quick_starts(bytecode, monkeypatch):
-    """Where Python may not cache beside the sources, each rank would compile them anew."""
-    if sys.dont_write_bytecode:
-        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-        monkeypatch.setenv("PYTHONPYCACHEPREFIX", bytecode)
+def quick_starts(monkeypatch):
+    """Without cached bytecode, each rank would compile refflow anew."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +16,6 @@ def jobs():
         job.close()
 
 
-@pytest.fixture(params=[2, 3])
+@pytest.fixture(params=[pytest.param(2, marks=pytest.mark.thorough), 3])
 def count(request):
     return request.param

@@ -45,7 +45,7 @@ class Job:
 
 
 def on_ranks(test):
-    """The test runs on 2 ranks and on 3, in the default group. Its parameters travel as JSON."""
+    """The test runs on `count` ranks, in the default group. Its parameters travel as JSON."""
 
     @functools.wraps(test)
     def run(jobs, count, **parameters):

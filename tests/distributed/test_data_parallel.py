@@ -48,6 +48,7 @@ def grads(model):
     "options",
     [{}, {"bucket_cap_mb": TINY_BUCKETS, "gradient_as_bucket_view": True}, {"static_graph": True}],
 )
+@pytest.mark.parametrize("count", [2, 3])
 @on_ranks
 def test_training_has_the_losses_and_gradients_of_one_process(build, options):
     alone, spread = twins(globals()[build], **options)
@@ -178,6 +179,7 @@ def test_models_that_differ_are_an_error_on_every_rank():
 
 @pytest.mark.parametrize("sizes", [[1, 4, 2], [3, 0, 0], [0, 1, 5], [0, 0, 0]])
 @pytest.mark.parametrize("options", [{}, {"affine": False, "momentum": None}])
+@pytest.mark.parametrize("count", [2, 3])
 @on_ranks
 def test_sync_batch_norm_pools_uneven_and_empty_batches(sizes, options):
     rank, size = place()

@@ -55,7 +55,7 @@ def check_some_cases(globs, ranks, cases_per_op, seed):
 @pytest.mark.parametrize("count", [2])
 @on_ranks
 def test_the_oracles_cases_hold_under_every_sbp_for_a_few_ops():
-    few = "where var cat nn.functional.cross_entropy scatter_add masked_select bernoulli apply_"
+    few = "where nn.functional.cross_entropy masked_select apply_"
     check_some_cases(few.split(), [0, 1], 2, 0)
 
 

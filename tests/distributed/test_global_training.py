@@ -94,6 +94,7 @@ each_kind = pytest.mark.parametrize("kind", ["by_data", "by_tensor", "by_stage"]
 
 
 @each_kind
+@pytest.mark.parametrize("count", [2, 3])
 @on_ranks
 def test_training_has_the_losses_and_gradients_of_one_process(kind):
     def stepper(model, optimizer):
@@ -213,6 +214,7 @@ def test_layers_that_make_tensors_of_their_own_work():
 
 
 @pytest.mark.parametrize("ranks", [None, [1, 0], [1]])
+@pytest.mark.parametrize("count", [2, 3])
 @on_ranks
 def test_partial_fc_has_the_loss_and_gradients_of_one_process_on_its_sample(ranks):
     weight, x = (refflow.randn(rows, 3, requires_grad=True) for rows in (20, 5))

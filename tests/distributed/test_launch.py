@@ -14,7 +14,7 @@ from distributed.ranks import LAUNCH
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 STARTERS = {"launch": [*LAUNCH, "-n", "2"], "mpiexec": [MPIEXEC, "-n", "2", sys.executable]}
-either = pytest.mark.parametrize("starter", STARTERS)
+thorough = pytest.mark.thorough
 
 # Each rank leaves a file that is named for its process, and lists the memory that it shares.
 PRELUDE = """
@@ -78,7 +78,7 @@ def errors_of(process):
     return errors
 
 
-@either
+@pytest.mark.parametrize("starter", STARTERS)
 def test_ranks_get_their_variables_arguments_and_share_of_the_cores(start, starter):
     script = """
     join()
@@ -104,29 +104,30 @@ def test_no_rank_and_no_launcher_has_a_network_socket(start):
     assert lines_of(start(STARTERS["launch"], script)) == ["set()"] * 2
 
 
-@either
+@pytest.mark.parametrize("starter", ["launch", pytest.param("mpiexec", marks=thorough)])
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
         ("raise KeyError('the cause')", "[rank 1] KeyError: 'the cause'"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
-        ("sys.exit(0)", "rank 1 has ended without making this call"),
+        pytest.param("sys.exit(0)", "rank 1 has ended without making this call", marks=thorough),
     ],
 )
 def test_a_rank_that_fails_ends_the_job(start, starter, fault, message):
     assert message in errors_of(start(STARTERS[starter], "join()", f"if rank: {fault}", SUM))
 
 
+@thorough
 def test_the_status_is_that_of_the_rank_that_failed(start):
     process = start(STARTERS["launch"], "join()", "sys.exit(7) if rank else time.sleep(1e6)")
     assert "rank 1 exited with status 7" in errors_of(process) and process.returncode == 7
 
 
+@thorough
 @pytest.mark.parametrize(
     ("script", "message"),
     [
         ("sys.exit(0) if rank else join()", "rank 1 ended without joining"),
-        ("time.sleep(1e6) if rank else join(timeout=timedelta(seconds=0.2))", "did not join"),
         (
             "join(); time.sleep(1e6) if rank else dist.barrier(timeout=timedelta(seconds=0.2))",
             "barrier(): timed out after 0.2 s, waiting for the ranks [1]",
@@ -141,6 +142,12 @@ def test_a_rank_that_does_not_come_or_agree_ends_the_job(start, script, message)
     assert message in errors_of(start(STARTERS["launch"], script))
 
 
+def test_a_rank_that_never_arrives_ends_the_job_at_the_timeout(start):
+    script = "time.sleep(1e6) if rank else join(timeout=timedelta(seconds=0.2))"
+    assert "did not join within 0.2 s" in errors_of(start(STARTERS["launch"], script))
+
+
+@thorough
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_the_ranks_end_with_the_launcher(start, number):
     process = start(STARTERS["launch"], "join(); say('ready'); time.sleep(1e6)")
@@ -154,11 +161,13 @@ def test_world_size_without_a_launcher_is_no_world_of_one(start):
     assert "refflow launch -n 2" in errors_of(process)
 
 
+@thorough
 def test_processes_that_were_started_by_hand_meet_by_a_file_name(start, tmp_path):
     script = f"join('file://{tmp_path}/meeting', rank=rank, world_size=2)"
     assert lines_of(*[start([sys.executable], script, SUM, RANK=r) for r in "01"]) == SUMMED
 
 
+@thorough
 def test_spawned_processes_meet_by_a_port_that_is_only_a_name(start):
     script = f"""
     def main(rank):
@@ -171,10 +180,12 @@ def test_spawned_processes_meet_by_a_port_that_is_only_a_name(start):
     assert lines_of(start([sys.executable], script)) == SUMMED
 
 
+@thorough
 def test_a_process_alone_is_a_world_of_one(start):
     assert lines_of(start([sys.executable], "join()", SUM)) == ["0 of 1 has 1"]
 
 
+@thorough
 def test_loader_workers_fork_beside_collectives(start):
     script = """
     join()
