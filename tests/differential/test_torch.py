@@ -34,10 +34,10 @@ def is_listed(finding):
     )
 
 
-ONLY_IN_ONEFLOW = {"gather_nd", "broadcast_like"}  # tests/acceptance holds these to NumPy
+NOT_IN_TORCH = {"gather_nd", "broadcast_like"}  # OneFlow's; tests/acceptance holds them to NumPy
 
 
-@pytest.mark.parametrize("op", [op for op in public_ops() if op not in ONLY_IN_ONEFLOW])
+@pytest.mark.parametrize("op", [op for op in public_ops() if op not in NOT_IN_TORCH])
 def test_the_reference_agrees_with_torch(op):
     crashes = any(name == op and "crash" in verdicts for name, verdicts, *_ in LISTED)
     report = oracle.check("torch", [op], strict=True, in_process=not crashes)
