@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import refflow as rf
 from refflow.autograd.grad_mode import enable_grad, no_grad
+from refflow.core.capturing import listener
 from refflow.core.layout import Size
 from refflow.core.modes import get_default_dtype, is_grad_enabled
 from refflow.core.tensor import Tensor
@@ -44,6 +45,8 @@ class Distribution:
         self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
+        elif listener():  # a check reads values, so no graph could be made. PyTorch skips it too
+            self._validate_args = False
         if self._validate_args:
             for name, constraint in (self._declared("arg_constraints") or {}).items():
                 if not constraints.is_dependent(constraint) and not self._is_pending(name):

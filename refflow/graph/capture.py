@@ -23,7 +23,7 @@ from refflow.graph.nodes import Buffer, Graph, Node, Value
 from refflow.graph.places import Place, is_unchanged
 from refflow.graph.reading import Reading
 from refflow.graph.recorder import Callback, Recorder, listening
-from refflow.graph.surroundings import Surroundings, host_randomness
+from refflow.graph.surroundings import Surroundings
 from refflow.graph.trees import OpaqueError, Tree, containers_in, flatten, insides
 from refflow.nn.modules.module import Module
 from refflow.optim.optimizer import Optimizer
@@ -61,7 +61,7 @@ class Capture(Recorder):
         self.containers = list(containers_in(arguments, self.opens))
         self._contents = list(map(effects.snapshot, self.containers))
         described, modes = self._description(arguments), _modes()
-        randomness, known, self.start = host_randomness(), self.reading.size, tick()
+        randomness, known, self.start = self.around.randomness(), self.reading.size, tick()
         with self.reading.following():
             with self.recording():
                 returned = function(*args, **kwargs)
@@ -69,7 +69,7 @@ class Capture(Recorder):
                 self.refuse(self.around.hazard)
             if self.reading.waits_for_threads:
                 self.refuse("waits for another thread")
-            if host_randomness() != randomness:
+            if self.around.randomness() != randomness:
                 self.refuse("draws from Python's or NumPy's random generator")
             if _modes() != modes:
                 self.refuse("leaves the grad mode or a default changed")
@@ -211,7 +211,9 @@ class Capture(Recorder):
                 self.versions.append((at, x._version - was.version))
             self._note_attributes(at, x, was)
         try:
-            self.effects = effects.effects_on(self.around, self._tree_of)
+            self.effects = effects.effects_on(
+                self.around, self._tree_of, self.reading.callback_names
+            )
         except effects.UnrepeatableError:
             self.is_settled = False
         if effects.has_changed_bulk(self.around):
@@ -276,8 +278,12 @@ class Capture(Recorder):
             self.uses_grads = True
             self.tail.append(callback)
             self.closed_by = self.tail[0].name
-        with listening(None):
-            returned = method(*args, **kwargs)
+        self.reading.is_in_callback = not self.tail
+        try:
+            with listening(None):
+                returned = method(*args, **kwargs)
+        finally:
+            self.reading.is_in_callback = False
         self._baseline = self._state()
         return returned
 

@@ -16,7 +16,7 @@ from typing import Any
 from refflow.core import graph as autograd, modes, plan
 from refflow.core.modes import thread
 from refflow.core.storage import Storage
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import TENSOR_TYPES, Tensor
 from refflow.graph import passes, replay
 from refflow.graph.arguments import Arguments
 from refflow.graph.capture import Capture
@@ -89,12 +89,16 @@ class Compiled:
         elif setting.backend is None:
             setting = plan.context()
         given: list[Tensor] = []
-        try:
-            tree = flatten((args, kwargs) if kwargs else (args,), given, self._arguments.opens)
-        except (OpaqueError, RecursionError):
-            if not self._arguments.give_up():
-                self._complain("is given what cannot be pickled, or what contains itself", depth=3)
-            return self.__wrapped__(*args, **kwargs)
+        if not kwargs and TENSOR_TYPES.issuperset(map(type, args)):  # the usual case, and quicker
+            given += args
+            tree: Tree = ()
+        else:
+            try:
+                tree = flatten((args, kwargs), given, self._arguments.opens)
+            except (OpaqueError, RecursionError):
+                if not self._arguments.give_up():
+                    self._complain("is given what contains itself, or cannot be pickled", depth=3)
+                return self.__wrapped__(*args, **kwargs)
         key = setting, thread.grad_enabled, thread.inference, tree, *[x._layout for x in given]
         for each in self._replays.get(key, ()):
             if (tensors := each.tensors_for(given)) is not None:
@@ -134,7 +138,8 @@ class Compiled:
     def _capture(self, key: Any, tree: Tree, given: list[Tensor], args: Any, kwargs: Any) -> Any:
         function = self.__wrapped__
         self._reading.add_function(function)
-        objects = list(_objects_in(tree))
+        objects = [x.value for x in _ends_of(tree) if type(x) is Same]
+        self._reading.names.update(x for x in _ends_of(tree) if type(x) is str)  # for `getattr`
         roots = [function, self._found, *objects]
         capture = Capture(given, roots, self._reading, self._arguments.opens)
         returned = capture.run(function, args, kwargs)
@@ -178,9 +183,6 @@ def _build(graph: Graph) -> replay.Program:
     return replay.Program(passes.improve(graph))
 
 
-def _objects_in(tree: Tree) -> Iterator[Any]:
+def _ends_of(tree: Tree) -> Iterator[Any]:
     for part in tree:
-        if type(part) is Same:
-            yield part.value
-        elif type(part) is tuple:
-            yield from _objects_in(part)
+        yield from _ends_of(part) if type(part) is tuple else [part]

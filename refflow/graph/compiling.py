@@ -57,12 +57,23 @@ class OptimizedModule(Module):
 
     def __init__(self, original: Module, compiled: Compiled) -> None:
         super().__init__()
-        vars(self).update(forward=compiled, training=original.training)
+        vars(self).update(forward=compiled)
+        vars(self).pop("training", None)  # so that the original's is found
         self._modules["_orig_mod"] = original
 
     @property
     def graphs(self) -> list[Graph]:
         return list(vars(self)["forward"].graphs)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        vars(self).pop("training", None)
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __getattr__(self, name: str) -> Any:
         original = vars(self).get("_modules", {}).get("_orig_mod")
@@ -73,5 +84,5 @@ class OptimizedModule(Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) or name == "_orig_mod" or not vars(self).get("_modules"):
             super().__setattr__(name, value)
-        if (name == "training" or name not in vars(self)) and vars(self).get("_modules"):
+        else:
             setattr(self._orig_mod, name, value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from operator import is_
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ class Effect(NamedTuple):
 
 
 class UnrepeatableError(Exception):
-    """The call built state, so it is no model for the next."""
+    """A replay could not do the same. Most often the call built state, and the next will not."""
 
 
 def _assign(holder: Any, key: Any, value: Any) -> None:
@@ -39,8 +39,13 @@ def _extend(holder: Any, key: Any, values: Any) -> None:
     holder[key].extend(values)
 
 
-def effects_on(around: Surroundings, tree_of: Callable[[Any], Tree]) -> list[Effect]:
+def effects_on(
+    around: Surroundings, tree_of: Callable[[Any], Tree], read_early: Container[str]
+) -> list[Effect]:
+    """They come after the kernels, which is too late for the names that are `read_early`."""
     changes = [*_assignments(around), *_additions(around)]
+    if any(place.name.partition("[")[0] in read_early for _, place, _ in changes):
+        raise UnrepeatableError
     return [Effect(action, x.holder, x.key, tree_of(value)) for action, x, value in changes]
 
 

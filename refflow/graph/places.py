@@ -48,7 +48,10 @@ class Attributes:
     owner: Any
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(self.owner, name)
+        try:
+            return getattr(self.owner, name)
+        except (AttributeError, ValueError):  # a slot or a cell that is empty
+            return GONE
 
     def __setitem__(self, name: str, value: Any) -> None:
         setattr(self.owner, name, value)
@@ -59,6 +62,16 @@ class Own(Attributes):
 
     def __getitem__(self, name: str) -> Any:
         return vars(self.owner)[name]
+
+
+class InContext(Attributes):
+    """A `ContextVar` as the holder of its value."""
+
+    def __getitem__(self, name: str) -> Any:
+        return self.owner.get(GONE)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.owner.set(value)
 
 
 class Inside:

@@ -35,6 +35,8 @@ class Reading:
         self.size = 0  # of the user's part of `codes`
         self.containers: dict[Hashable, int] = {}  # by path, the id of the one last found there
         self.moving: set[Hashable] = set()  # the paths at which that has changed
+        self.is_in_callback = False  # such as a scheduler, which a replay calls between kernels
+        self.callback_names: set[str] = set()
         self._uses: Counter[str] = Counter()  # of each name, other than to add to it
         self._added_to: set[str] = set()
 
@@ -82,6 +84,10 @@ class Reading:
         return name in self._added_to and not self._uses[name.partition("[")[0]]
 
     @property
+    def lists_attributes(self) -> bool:
+        return not self.names.isdisjoint(("vars", "asdict", "astuple"))
+
+    @property
     def waits_for_threads(self) -> bool:
         return not self.codes.isdisjoint(_WAITS)
 
@@ -95,8 +101,12 @@ class Reading:
         codes = self.codes
 
         def note(frame: FrameType, event: str, argument: Any) -> None:
-            if event == "call" and frame.f_code not in codes and thread.capture:
-                self.add(frame.f_code, frame.f_globals)
+            if event != "call":
+                return
+            if thread.capture and (code := frame.f_code) not in codes:
+                self.add(code, frame.f_globals)
+            elif self.is_in_callback and is_users((code := frame.f_code).co_filename):
+                self.callback_names.update(code.co_names, code.co_freevars)
 
         # Debuggers and coverage tools trace, and profilers profile: take the hook that is free.
         is_free = sys.getprofile() is None

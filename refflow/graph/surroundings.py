@@ -7,12 +7,14 @@ again for each replay. Any other must still hold what it held, or the code is ca
 from __future__ import annotations
 
 import io
+import pickle
 import random
 import threading
 import weakref
 from collections import ChainMap, OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from types import (
     BuiltinMethodType,
@@ -33,6 +35,7 @@ from refflow.core.tensor import Tensor
 from refflow.graph.places import (
     BULK,
     Attributes,
+    InContext,
     Inside,
     Own,
     Place,
@@ -72,6 +75,7 @@ class Surroundings:
         self.groups: set[int] = set()  # the ids of the optimizers' groups
         self.live: set[Storage] = set()  # an optimizer reads these anew in each replay
         self.hazard = ""  # state that moves on with each call, and that nothing could follow
+        self._generators: list[Any] = []
         self.seen: dict[int, Any] = {}
         self._reading, self._entered = reading, dict[int, Place]()
         self._waiting = deque((root, "") for root in roots)
@@ -89,11 +93,12 @@ class Surroundings:
     def places(self) -> list[Place]:
         return [*self.fixed, *self.tensors, *self.followed]
 
+    def randomness(self) -> object:
+        """Changes whenever a generator of Python's or NumPy's draws."""
+        return [*map(_state_of, [random, np.random, *self._generators])]
+
     def _place(self, holder: Any, key: Any, name: str) -> None:
-        try:
-            place = Place(holder, key, value := holder[key], name)
-        except (AttributeError, ValueError):  # a slot or a cell that is still empty
-            return
+        place = Place(holder, key, value := holder[key], name)
         if isinstance(value, Tensor):
             self.tensors.append(place)
             for each in self.named_attributes(value):
@@ -155,12 +160,14 @@ class Surroundings:
             self._waiting.extend((getattr(value, part, None), "") for part in parts)
         elif isinstance(value, BuiltinMethodType):  # such as `table.get`
             self._waiting.append((value.__self__, ""))
+        elif isinstance(value, ContextVar):
+            self._place(InContext(value), "value", "")
         elif isinstance(value, weakref.ref):
             self._waiting.append((value(), ""))
         elif isinstance(value, Optimizer):
             self._optimizer(value)
         elif isinstance(value, _HOST_GENERATORS):
-            self.hazard = f"draws from {name or 'a generator'}, which is not refflow's"
+            self._generators.append(value)
         elif isinstance(value, Iterator) and self._may_advance(value, name):
             self.hazard = f"advances the iterator {name}"
         elif isinstance(value, type):
@@ -197,7 +204,9 @@ class Surroundings:
             own = getattr(value, "__dict__", {})
             self._items(own, (x for x in own if not x.startswith(_UNUSED_TABLES)))
         elif hasattr(value, "__dict__"):
-            weighty = Tensor, Module, Optimizer
+            weighty: tuple[type, ...] = Tensor, Module, Optimizer
+            if self._reading.lists_attributes and not isinstance(value, ModuleType):
+                weighty += ATOMS
             wanted = (x for x, y in vars(value).items() if mentions(x) or isinstance(y, weighty))
             self._items(attributes_of(value), wanted)
         for each in kind.__mro__:
@@ -217,6 +226,9 @@ class Surroundings:
         reading = self._reading
         self._waiting.extend((table, "hooks") for table in optimizer._step_hooks())
         self._is(vars(optimizer), "param_groups", "state")
+        for name in filter(reading.names.__contains__, list(vars(optimizer))):
+            if name not in ("param_groups", "state"):
+                self._place(vars(optimizer), name, name)
         self._is(optimizer.param_groups, *range(len(optimizer.param_groups)))
         for group in optimizer.param_groups:
             self.groups.add(id(group))
@@ -272,7 +284,10 @@ def is_record(value: Any) -> bool:
     return is_plain and hasattr(value, "__dict__") and not is_special and not is_machinery
 
 
-def host_randomness() -> object:
-    """Changes whenever Python's or NumPy's own generator draws."""
-    state: Any = np.random.get_state()
-    return random.getstate(), state[1].tobytes(), state[2:]
+def _state_of(generator: Any) -> object:
+    if isinstance(generator, random.SystemRandom):  # it has none, so any call may have drawn
+        return object()
+    if isinstance(generator, np.random.Generator):
+        return pickle.dumps(generator.bit_generator.state)
+    is_numpys = hasattr(generator, "get_state")
+    return pickle.dumps(generator.get_state(legacy=False)) if is_numpys else generator.getstate()

@@ -126,9 +126,9 @@ def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
     """The structure that `flatten` saw, around other leaves."""
     if tree is _LEAF:
         return next(leaves)
+    if tree[0] is _ATOM or tree[0] is _SAME:
+        return tree[-1].value
     kind, *parts = tree
-    if kind is _ATOM or kind is _SAME:
-        return parts[-1].value
     if kind is _OBJECT:  # as `copy.copy` does it
         return copy._reconstruct(None, None, *rebuild(parts[0], leaves))  # type: ignore[attr-defined]
     return kind([rebuild(each, leaves) for each in parts])

@@ -271,6 +271,9 @@ class Remembering(nn.Module):
 UNSTEADY = {
     "Python's generator": lambda: lambda x: x + random.random(),
     "NumPy's generator": lambda: lambda x: x + np.random.rand(),
+    "a generator of its own": lambda: (lambda own: lambda x: x + (own.random() > 0.9))(
+        np.random.default_rng(0)
+    ),
     "a counter": Counting,
     "item": lambda: lambda x: x + x[0].item(),
     "NumPy": lambda: lambda x: refflow.from_numpy(x.numpy() * 2),
@@ -354,9 +357,12 @@ def test_a_compiled_module_stands_for_the_original():
     assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
     compiled.eval().note = "kept"
     assert (compiled.in_features, model.training, model.note) == (2, False, "kept")
+    assert model.train().training and compiled.training
+    assert len(refflow.compile(nn.Sequential(model))) == 1
     twin, x = copy.deepcopy(compiled), refflow.ones(2)
     nn.init.zeros_(twin.weight)
     assert_close(twin(x), model.bias)
+    assert not twin._orig_mod.eval().training and not twin.training
 
 
 def test_a_module_compiles_in_place_and_its_copy_is_its_own():

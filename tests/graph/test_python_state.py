@@ -2,12 +2,14 @@
 
 import itertools
 import pickle
+import random
 import sys
 import threading
 import types
 import weakref
 from collections import OrderedDict, UserDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -183,7 +185,30 @@ def inside_a_distribution():
     return lambda x: joint.log_prob(x), lambda: setattr(normal, "loc", refflow.ones(2))
 
 
+class Slotted:
+    __slots__ = ("factor",)
+
+
+def empty_slot():
+    holder = Slotted()
+    return lambda x: x * getattr(holder, "factor", 1), lambda: setattr(holder, "factor", 3)
+
+
+def in_context():
+    variable = ContextVar("factor", default=2)
+    return lambda x: x * variable.get(), lambda: variable.set(3) and None
+
+
+def unnamed():
+    holder = Plain(1, 2)
+    return lambda x: x * sum(vars(holder).values()), lambda: setattr(holder, "first", 3)
+
+
 HIDDEN = {
+    "a slot that was empty": empty_slot,
+    "a context variable": in_context,
+    "attributes that are listed": unnamed,
+    "an optimizer's attribute": lambda: attribute_of(refflow.optim.SGD([refflow.ones(1)])),
     "a tensor's attribute": lambda: attribute_of(refflow.ones(1)),
     "an attribute of a dict": lambda: attribute_of(Options()),
     "a thread's own": lambda: attribute_of(threading.local()),
@@ -209,6 +234,19 @@ def test_a_change_is_seen_in(kind, monkeypatch):
         return lambda number: (number == 6 and change(), wrapped(refflow.randn(2)))
 
     assert_replays(make, 9)
+
+
+def test_an_attribute_that_an_argument_names_is_seen():
+    def make(wrap):
+        holder, function = Plain(1, 2), wrap(lambda x, name: x * getattr(holder, name))
+
+        def call(number):
+            holder.first = 1 + number // 6
+            return function(refflow.ones(2), "first")
+
+        return call
+
+    assert_replays(make, 8)
 
 
 def test_an_attribute_of_an_argument_is_not_frozen():
@@ -319,6 +357,16 @@ def test_methods_and_partials_may_be_arguments():
         return call
 
     assert_replays(make, 8)
+
+
+def test_a_generator_that_does_not_draw_is_no_obstacle():
+    own = random.Random(0)
+
+    def make(wrap):
+        function = wrap(lambda x, is_noisy: x + own.random() if is_noisy else x + 1)
+        return lambda number: function(refflow.randn(2), False)
+
+    assert_replays(make)
 
 
 def test_singletons_are_returned_as_they_are():

@@ -216,9 +216,20 @@ def physics(wrap):
     return call
 
 
+def variational(wrap):
+    model, Normal = nn.Linear(3, 4), refflow.distributions.Normal
+
+    def bound(x):
+        mean, spread = model(x).chunk(2, -1)
+        guess = Normal(mean, spread.exp())
+        return guess.rsample() + refflow.distributions.kl_divergence(guess, Normal(0.0, 1.0))
+
+    return on_batches(wrap(stepping(bound, optim.Adam(model.parameters()))), model)
+
+
 RECIPES = [moving_average, accumulation, gan, frozen_and_tied, autocast, modes_in_turn, reloading]
 RECIPES += [lazy_layers, initialised_from_data, through_time, static_cache, own_generator, nested]
-RECIPES += [attack, physics]
+RECIPES += [attack, physics, variational]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -259,6 +270,22 @@ def test_a_rate_that_the_step_sets_is_the_one_that_it_uses():
         return lambda number: step(refflow.randn(5, 3), [0.1, 0.5][number % 2])
 
     assert_agrees(make, 12)
+
+
+def test_a_scheduler_sees_what_the_step_has_counted():
+    def make(wrap):
+        model, done = mlp(), 0
+        optimizer = optim.SGD(model.parameters(), 0.1)
+        scheduler = optim.lr_scheduler.LambdaLR(optimizer, lambda _: 1 / (1 + done))
+
+        def count():
+            nonlocal done
+            done += 1
+            scheduler.step()
+
+        return on_batches(wrap(stepping(model, optimizer, after=count)), model)
+
+    assert_agrees(make, 8)
 
 
 def test_a_growing_cache_gives_eagers_results():
