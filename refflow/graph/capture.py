@@ -40,6 +40,7 @@ class Capture(Recorder):
         opens: Callable[[Any], bool],
     ) -> None:
         super().__init__()
+        self._known_size = reading.size
         self.reading, self.around, self.opens = reading, Surroundings(roots, reading), opens
         self.given = len(given)
         self.found = given + [place.value for place in self.around.tensors]
@@ -61,7 +62,7 @@ class Capture(Recorder):
         self.containers = list(containers_in(arguments, self.opens))
         self._contents = list(map(effects.snapshot, self.containers))
         described, modes = self._description(arguments), _modes()
-        randomness, known, self.start = self.around.randomness(), self.reading.size, tick()
+        randomness, self.start = self.around.randomness(), tick()
         with self.reading.following():
             with self.recording():
                 returned = function(*args, **kwargs)
@@ -84,7 +85,7 @@ class Capture(Recorder):
                 x._layout is not was.layout
                 for x, was in zip(self.tensors, self._before, strict=True)
             )
-        self.is_settled &= self.reading.size == known
+        self.is_settled &= self.reading.size == self._known_size
         return returned
 
     def _description(self, arguments: Any) -> object:

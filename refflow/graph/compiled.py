@@ -54,7 +54,7 @@ class Compiled:
         if not isinstance(function, Module):
             functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._fullgraph, self._limit = function, fullgraph, limit
-        self._name: str = name or getattr(function, "__qualname__", type(function).__name__)
+        self._name = name or getattr(function, "__qualname__", type(function).__name__)
         self._replays: dict[Any, list[Replay]] = {}  # by the arguments and the modes of a call
         self._attempts: dict[Any, list[object]] = {}  # likewise, the captures' fingerprints
         self._refused: set[Any] = set()
@@ -77,7 +77,7 @@ class Compiled:
     def __reduce__(self) -> str | tuple[Any, ...]:
         with suppress(AttributeError, KeyError):  # a decorated function goes by its name
             if attrgetter(self._name)(sys.modules[self.__module__]) is self:
-                return self._name
+                return str(self._name)
         return Compiled, (self.__wrapped__, self._fullgraph, self._limit, self._name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -32,7 +32,7 @@ class Reading:
         self.codes: set[CodeType] = set()  # all that ran, the user's or not
         self.names = {"__wrapped__"}  # each identifier and string in the user's code
         self.globals: dict[tuple[int, str], dict[str, Any]] = {}  # each with its namespace
-        self.size = 0  # of the user's part of `codes`
+        self.size = 0  # it goes up with all that a later walk should know
         self.containers: dict[Hashable, int] = {}  # by path, the id of the one last found there
         self.moving: set[Hashable] = set()  # the paths at which that has changed
         self.is_in_callback = False  # such as a scheduler, which a replay calls between kernels
@@ -82,6 +82,13 @@ class Reading:
     def only_adds_to(self, name: str) -> bool:
         """As to a counter or a log: with `+=`, `-=`, `append` or `extend`, and it never looks."""
         return name in self._added_to and not self._uses[name.partition("[")[0]]
+
+    def has_alias(self, name: str) -> None:
+        """Says that a container goes by another name too, under which the code may look at it."""
+        root = name.partition("[")[0]
+        if not self._uses[root] and any(x.startswith(f"{root}[") for x in self._added_to):
+            self._uses[root] += 1
+            self.size += 1
 
     @property
     def lists_attributes(self) -> bool:

@@ -56,7 +56,6 @@ _HOST_GENERATORS = random.Random, np.random.Generator, np.random.RandomState
 _UNUSED_TABLES = "_state_dict", "_load_state_dict", "_non_persistent", "_forward_hooks_"
 _CONTAINERS = tuple, list, dict
 _SPECIAL = *ATOMS, *_HOST_GENERATORS, Optimizer, LRScheduler, Iterator, threading.local
-_WRITTEN_IN_PYTHON = 1 << 9  # a type's flag: it is on the heap
 # Their own methods read their attributes, and those methods are not the user's code.
 _SELF_READING = Module, UserDict, UserList, ChainMap
 _SELF_READING_PACKAGES = "refflow.distributions", "refflow.nn.utils"
@@ -76,7 +75,8 @@ class Surroundings:
         self.live: set[Storage] = set()  # an optimizer reads these anew in each replay
         self.hazard = ""  # state that moves on with each call, and that nothing could follow
         self._generators: list[Any] = []
-        self.seen: dict[int, Any] = {}
+        self.seen: dict[int, str] = {}  # by id, the name under which each object was first met
+        self._alive: list[Any] = []  # so that those ids stay theirs
         self._reading, self._entered = reading, dict[int, Place]()
         self._waiting = deque((root, "") for root in roots)
         for table in (global_hooks.on_calls, *optimizers.hooks_on_all_steps()):
@@ -143,9 +143,14 @@ class Surroundings:
             self._place(holder, key, name or key)
 
     def _visit(self, value: Any, name: str) -> None:
-        if isinstance(value, ATOMS) or id(value) in self.seen:
+        if isinstance(value, ATOMS):
             return
-        self.seen[id(value)] = value
+        if id(value) in self.seen:
+            if isinstance(value, _CONTAINERS) and self.seen[id(value)] != name:
+                self._reading.has_alias(self.seen[id(value)])
+            return
+        self.seen[id(value)] = name
+        self._alive.append(value)
         if isinstance(value, (*_CONTAINERS, deque, MappingProxyType)):
             if not isinstance(value, tuple) or any(not isinstance(x, ATOMS) for x in value):
                 self._items(value, _keys(value), f"{name}[]")
@@ -255,6 +260,10 @@ class Surroundings:
             self.sizes.append(Place(holder, None, len(holder), "the optimizer"))
 
 
+class _Plain:
+    pass
+
+
 class _Keys(list[Any]):
     """Those of a mapping, whose order matters."""
 
@@ -275,9 +284,8 @@ def is_record(value: Any) -> bool:
     kind = type(value)
     if kind in (list, dict, OrderedDict, SimpleNamespace):
         return True
-    is_plain = all(x.__flags__ & _WRITTEN_IN_PYTHON for x in kind.__mro__[:-1])
-    has_slots = any(vars(x).get("__slots__") for x in kind.__mro__)
-    is_special = isinstance(value, _SPECIAL) or callable(value) or has_slots
+    is_plain = kind.__basicsize__ == _Plain.__basicsize__  # else it has slots, or state in C
+    is_special = isinstance(value, _SPECIAL) or callable(value)
     is_machinery = kind.__module__.startswith("refflow.") and not kind.__module__.startswith(
         _SELF_READING_PACKAGES
     )

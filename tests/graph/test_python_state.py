@@ -89,6 +89,17 @@ def remembering():
     return function
 
 
+def counting_under_two_names():
+    counts = {"steps": 0}
+    settings = SimpleNamespace(schedule=counts)
+
+    def function(x):
+        counts["steps"] += 1
+        return x * 2 if settings.schedule["steps"] > 6 else x
+
+    return function
+
+
 def iterating():
     signs = itertools.chain([1] * 7, itertools.repeat(-1))
 
@@ -118,7 +129,9 @@ def delegating():
     return function
 
 
-@pytest.mark.parametrize("kind", [warming_up, remembering, iterating, rotating, delegating])
+@pytest.mark.parametrize(
+    "kind", [warming_up, remembering, counting_under_two_names, iterating, rotating, delegating]
+)
 def test_what_looks_steady_at_first_is_not_frozen(kind):
     def make(wrap):
         function = wrap(kind())
