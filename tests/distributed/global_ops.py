@@ -22,7 +22,6 @@ ABOUT_MEMORY = (
     "is_shared",
     "share_memory_",
     "as_strided*",
-    "is_conj",
 )
 
 
@@ -34,16 +33,13 @@ class GlobalTarget(BackendTarget):
         self.placement, self.turn, self.apart = placement, turn, apart
 
     def contiguous(self, input):
-        whole = [sbp.broadcast] * self.placement.ranks.ndim
-        return super().contiguous(input).to_global(self.placement, whole, check_meta=False)
-
-    def make(self, input):
-        x = super().make(input).detach()
-        ways = [*map(sbp.split, range(x.ndim)), sbp.partial_sum, sbp.broadcast]
+        """An input with other strides is then a view of this."""
+        ways = [*map(sbp.split, range(input.base.ndim)), sbp.partial_sum, sbp.broadcast]
         axes = range(self.placement.ranks.ndim)
         chosen = [ways[(self.turn + axis * (self.turn // 2)) % len(ways)] for axis in axes]
         self.turn += self.apart
-        return x.to_global(sbp=chosen).requires_grad_(input.requires_grad)
+        whole, x = [sbp.broadcast for _ in axes], super().contiguous(input)
+        return x.to_global(self.placement, whole, check_meta=False).to_global(sbp=chosen)
 
     def read(self, tensor):
         return super().read(tensor._everywhere() if tensor.is_global else tensor)
@@ -71,7 +67,7 @@ def faults_of(case, placement, turns):
 
 
 def every_turn(case):
-    ways = max(each.values.ndim for each in case.inputs.values()) + 2 if case.inputs else 0
+    ways = max(each.base.ndim for each in case.inputs.values()) + 2 if case.inputs else 0
     return [(turn, apart) for turn in range(ways) for apart in range(min(len(case.inputs), 2))]
 
 

@@ -266,6 +266,7 @@ def test_mistakes_are_the_same_error_on_every_rank():
         (lambda: refflow.placement("cpu", [size]), f"size of {size}"),
         (lambda: refflow.placement("cpu", [[0], []]), "equally long"),
         (lambda: refflow.serialization.save_safetensors({"x": x}, io.BytesIO()), "x is global"),
+        (lambda: x[::2].as_strided([2], [1]), "clone it first"),
         (lambda: refflow.distributed.all_reduce(x), "must be local"),
     ]:
         with pytest.raises((RuntimeError, TypeError, ValueError, IndexError), match=message):

@@ -76,6 +76,8 @@ def run(
 ) -> Outcome:
     """An operand among the results is returned as that very object."""
     name = func.__name__
+    if name.startswith("as_strided") and not given[0].spread.layout.is_dense:
+        raise RuntimeError("a global view with gaps has no memory to stride over; clone it first")
     if given and _is_in_place(name):
         catch_up(given[0])
     wholes = [rearranged(x, Spread.whole(mesh, x.spread.layout)) for x in given]
