@@ -10,7 +10,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from refflow import sbp as sbps
 from refflow.core.copying import attributes_of
@@ -133,6 +133,11 @@ class GlobalTensor(Tensor):
         if isinstance(other, Tensor) and other.is_local and thread.overrides:
             raise RuntimeError("a global tensor's data cannot be a local one; call to_global first")
         vars(Tensor)["data"].__set__(self, other)
+
+    def detach_(self) -> Self:
+        """Also of a view, since `to_global` gives one."""
+        self._base = None
+        return super().detach_()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         if not self.is_leaf:
