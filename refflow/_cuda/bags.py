@@ -8,10 +8,10 @@ from refflow._cuda.table import backend
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
 from refflow.core.tensor import Tensor
-from refflow.ops.nn import embedding
+from refflow.ops.nn import embedding_bags
 
 
-@backend.implements(embedding._bag_of)
+@backend.implements(embedding_bags._bag_of)
 def bag_of(
     result: Layout, indices: Layout, offsets: Layout, *, rows: int, padding: int, total: int
 ) -> Kernel:
@@ -39,7 +39,7 @@ def bag_of(
     return kernel
 
 
-@backend.implements(embedding._bag_winners)
+@backend.implements(embedding_bags._bag_winners)
 def bag_winners(result: Layout, rows: Layout, bags: Layout, *, total: int) -> Kernel:
     (bag_step, across), steps = loops.steps(result), loops.steps(rows)
     body = Body(

@@ -18,7 +18,7 @@ from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.tensor import Tensor
-from refflow.ops.nn import activations, normalization, sample_normalization
+from refflow.ops.nn import normalization, sample_normalization, softmax
 
 
 def _present(**arrays: Layout | None) -> dict[str, Layout]:
@@ -48,9 +48,9 @@ def _softmax_backward(
     return _rows(body, {"result": result, "grad": grad, "y": y}, dims, leader="y")
 
 
-for _each in (activations._softmax, activations._log_softmax):
+for _each in (softmax._softmax, softmax._log_softmax):
     backend.implements(_each)(partial(_softmax, _each.name))
-for _each in (activations._softmax_backward, activations._log_softmax_backward):
+for _each in (softmax._softmax_backward, softmax._log_softmax_backward):
     backend.implements(_each)(partial(_softmax_backward, _each.name))
 
 

@@ -51,6 +51,7 @@ from refflow.ops.nn import (
     rectifiers,
     recurrences,
     sample_normalization,
+    softmax,
 )
 from refflow.ops.nn.normalization import _batch_norm, _batch_norm_backward, _batch_statistics
 
@@ -169,10 +170,10 @@ backend.reduction(extrema._amax)
 backend.reduction(extrema._amin)
 backend.implements(vector_norms._vector_norm)(vector_norm)
 
-backend.along_lines(activations._softmax)
-backend.along_lines(activations._softmax_backward)
-backend.along_lines(activations._log_softmax)
-backend.along_lines(activations._log_softmax_backward)
+backend.along_lines(softmax._softmax)
+backend.along_lines(softmax._softmax_backward)
+backend.along_lines(softmax._log_softmax)
+backend.along_lines(softmax._log_softmax_backward)
 backend.along_lines(scans._cumsum)
 backend.along_lines(scans._cumprod)
 backend.along_lines(reductions._var, lines.reducing)

@@ -10,7 +10,7 @@ from refflow.nn.modules.linear import NonDynamicallyQuantizableLinear
 from refflow.nn.modules.module import Module
 from refflow.nn.parameter import Parameter
 from refflow.ops.creation import empty
-from refflow.ops.nn.attention import multi_head_attention_forward
+from refflow.ops.nn.multi_head import multi_head_attention_forward
 
 
 class MultiheadAttention(Module):

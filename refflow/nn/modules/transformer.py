@@ -20,7 +20,7 @@ from refflow.nn.modules.linear import Linear
 from refflow.nn.modules.module import Module
 from refflow.nn.modules.normalization import LayerNorm
 from refflow.ops.creation import full
-from refflow.ops.nn.attention import _additive
+from refflow.ops.nn.multi_head import _additive
 
 Activation = str | Callable[[Tensor], Tensor]
 

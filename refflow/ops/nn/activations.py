@@ -1,4 +1,4 @@
-"""`relu`, the smooth activation functions, and `softmax`. See also `rectifiers.py`."""
+"""`relu` and the smooth activation functions. Those of straight lines are in `rectifiers.py`."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.inplace import in_place
-from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.primitive import Kind, Primitive, fusable, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.elementary import logistic
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.dims import wrap_dim, wrap_dims
+from refflow.ops.rules.dims import wrap_dim
 from refflow.ops.rules.layouts import elementwise, fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, as_floating, require
 
@@ -276,90 +275,3 @@ def _tanhshrink(x: Array) -> Array:
     for odd in range(21, 1, -2):
         tail = x * x / (odd + tail)
     return np.where(np.abs(x) < 1, x * tail / (1 + tail), x - np.tanh(x))
-
-
-def _normalised(function: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
-    x = input.to(dtype or input.dtype)
-    require(x.dtype, FLOATS)
-    return function(fresh(x, x.shape), x, dims=wrap_dims(dim, x))
-
-
-@op(method=True, out=True, aliases=["special.softmax"])
-def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """`exp(x) / Σ exp(x)` along `dim`, contiguous. A row with +inf, or only -inf, is all NaN."""
-    return _normalised(_softmax, input, dim, dtype)
-
-
-@fused
-def _softmax_backward(grad: Tensor, result: Tensor, *, dims: Shape) -> Tensor:
-    return result * (grad - (grad * result).sum(dims, keepdim=True))
-
-
-@primitive(Kind.REDUCES, x=lambda grad, result, dims: _softmax_backward(grad, result, dims=dims))
-def _softmax(x: Array, *, dims: Shape) -> Array:
-    weights = np.exp(x - x.max(dims, keepdims=True))
-    return weights / weights.sum(dims, keepdims=True)
-
-
-@op(method=True, out=True, aliases=["special.log_softmax"])
-def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """`x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its underflow."""
-    return _normalised(_log_softmax, input, dim, dtype)
-
-
-@fused
-def _log_softmax_backward(grad: Tensor, result: Tensor, *, dims: Shape) -> Tensor:
-    return grad - result.exp() * grad.sum(dims, keepdim=True)
-
-
-@primitive(
-    Kind.REDUCES, x=lambda grad, result, dims: _log_softmax_backward(grad, result, dims=dims)
-)
-def _log_softmax(x: Array, *, dims: Shape) -> Array:
-    shifted = x - x.max(dims, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(dims, keepdims=True))
-
-
-def _implicit_dim(dim: int | None, x: Tensor) -> int:
-    """Without a dim, the first; or the second where the first looks like a batch."""
-    return int(x.ndim not in (0, 1, 3)) if dim is None else dim
-
-
-@op("nn.functional.softmax")
-def functional_softmax(
-    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
-) -> Tensor:
-    """`softmax`, which guesses `dim` if it must."""
-    return softmax(input, _implicit_dim(dim, input), dtype)
-
-
-@op("nn.functional.log_softmax")
-def functional_log_softmax(
-    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
-) -> Tensor:
-    """`log_softmax`, which guesses `dim` if it must."""
-    return log_softmax(input, _implicit_dim(dim, input), dtype)
-
-
-@op("nn.functional.")
-def softmin(
-    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
-) -> Tensor:
-    """`softmax` of `-input`."""
-    return softmax(-input, _implicit_dim(dim, input), dtype)
-
-
-@op("nn.functional.")
-def gumbel_softmax(
-    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
-) -> Tensor:
-    """A softened draw from the classes along `dim`. `eps` is ignored.
-
-    With `hard` the values are one-hot, and the gradient is still that of the soft draw.
-    """
-    noise = -logits.new_empty(logits.shape).exponential_().log()
-    soft = softmax((logits + noise) / tau, dim)
-    if not hard:
-        return soft
-    one_hot = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
-    return one_hot + (soft - soft.detach())
