@@ -15,7 +15,14 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import ones_like
 from refflow.ops.rules.layouts import elementwise
-from refflow.ops.rules.operands import REALS, as_floating, promoted, require, same_dtype
+from refflow.ops.rules.operands import (
+    REALS,
+    as_floating,
+    promoted,
+    require,
+    require_real,
+    same_dtype,
+)
 
 
 def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tensor:
@@ -108,19 +115,13 @@ def isinf(input: Tensor) -> Tensor:
 @op(method=True, out=True)
 def isposinf(input: Tensor) -> Tensor:
     """Whether each element is +inf."""
-    return _real(input) == math.inf
+    return require_real(input) == math.inf
 
 
 @op(method=True, out=True)
 def isneginf(input: Tensor) -> Tensor:
     """Whether each element is -inf."""
-    return _real(input) == -math.inf
-
-
-def _real(x: Tensor) -> Tensor:
-    if x.is_complex():
-        raise RuntimeError(f"input must be real, not {x.dtype.name}")
-    return x
+    return require_real(input) == -math.inf
 
 
 @op(method=True)

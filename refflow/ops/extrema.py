@@ -1,4 +1,4 @@
-"""The largest and the smallest along some dims. NaN beats every number, and nothing has none."""
+"""The largest and the smallest along some dims. NaN beats every number; an empty dim is refused."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.reductions import kept, reduce
 from refflow.ops.rules.dims import reduced_dims
-from refflow.ops.rules.operands import REALS, require
+from refflow.ops.rules.operands import REALS, require, require_ranked
 
 
 class ValuesAndIndices(NamedTuple):
@@ -69,7 +69,7 @@ def _amin(x: Array, *, dims: Shape) -> Array:
 @op(method=True, out=True)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest value; without `dim`, in the flattened input."""
-    return _extreme(_argmax, _numbers(input), dim, keepdim, dtypes.int64)
+    return _extreme(_argmax, require_ranked(input), dim, keepdim, dtypes.int64)
 
 
 @primitive(Kind.MOVES)
@@ -81,18 +81,12 @@ def _argmax(x: Array, *, dims: Shape) -> Array:
 @op(method=True, out=True)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest value; without `dim`, in the flattened input."""
-    return _extreme(_argmin, _numbers(input), dim, keepdim, dtypes.int64)
+    return _extreme(_argmin, require_ranked(input), dim, keepdim, dtypes.int64)
 
 
 @primitive(Kind.MOVES)
 def _argmin(x: Array, *, dims: Shape) -> Array:
     return np.asarray(x.argmin(dims[0] if len(dims) == 1 else None))
-
-
-def _numbers(x: Tensor) -> Tensor:
-    if x.dtype is dtypes.bool or x.is_complex():
-        raise RuntimeError(f"input must be integer or floating, not {x.dtype.name}")
-    return x
 
 
 @op(method=True, out=True)

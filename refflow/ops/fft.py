@@ -14,7 +14,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange, make
 from refflow.ops.fft_primitives import from_real, resized, to_real, transform
 from refflow.ops.rules.dims import as_tuple, wrap_dims
-from refflow.ops.rules.operands import FLOATS, as_floating, require
+from refflow.ops.rules.operands import FLOATS, as_floating, require, require_real
 from refflow.ops.tiling import roll
 
 
@@ -94,8 +94,7 @@ def _halved_dim(signal: _Signal) -> int:
 
 def _from_real(signal: _Signal, inverse: bool) -> Tensor:
     x, last, scale = signal.x, _halved_dim(signal), signal.scale(inverse)
-    if x.is_complex():
-        raise RuntimeError(f"input must be real, not {x.dtype.name}")
+    require_real(x)
     if not inverse:
         return from_real(x, signal.dims, scale)
     half = from_real(x, (last,), scale).conj()  # which for reals is the inverse transform

@@ -22,6 +22,7 @@ from refflow.ops.rules.operands import (
     promoted,
     promoted_floating,
     require_wide,
+    widened,
 )
 
 
@@ -94,7 +95,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
 
 
 def _mvlgamma_gradient(grad: Tensor, x: Tensor, p: int) -> Tensor:
-    x = x.to(dtypes.accumulator(x.dtype))
+    x = widened(x)
     return grad * sum(digamma(x - i / 2) for i in range(p))
 
 
@@ -112,7 +113,7 @@ def _underivable(name: str) -> Callable[[], Tensor]:
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
-    a, x = (each.to(dtypes.accumulator(each.dtype)) for each in (a, x))
+    a, x = widened(a), widened(x)
     return ((a - 1) * x.log() - x - lgamma(a)).exp()
 
 

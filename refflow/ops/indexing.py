@@ -23,7 +23,7 @@ from refflow.ops.from_data import tensor
 from refflow.ops.gathering import put, put_add, take, taken_shape
 from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, broadcasts_to
 from refflow.ops.rules.layouts import broadcast_strides, like, nesting
-from refflow.ops.rules.operands import fitting, same_dtype
+from refflow.ops.rules.operands import fitting, require_mask, same_dtype
 from refflow.ops.slicing import Part, check_index, part
 from refflow.ops.views import strides_for
 
@@ -232,7 +232,6 @@ def _nonzero(x: Array) -> Array:
 @op(method=True, out=True)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask` holds. The two broadcast."""
-    if mask.dtype is not dtypes.bool:
-        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    require_mask(mask)
     shape = broadcast_shapes(input.shape, mask.shape)
     return input.expand(shape)[mask.expand(shape)]

@@ -16,8 +16,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.linalg.vector_norms import vector_norm
 from refflow.ops.reductions import accumulated
 from refflow.ops.rules.dims import as_tuple, reduced_dims
-from refflow.ops.rules.operands import REALS, as_floating, constant, require
-from refflow.ops.selection import ends
+from refflow.ops.rules.operands import REALS, as_floating, constant, ends, require
 
 
 def _kept(input: Tensor, mask: Tensor | None) -> Tensor:
@@ -38,9 +37,14 @@ def _only(
     return x if mask is None else x.where(_kept(input, mask), constant(neutral, x.dtype))
 
 
-def _end(x: Tensor, which: int) -> Number:
+def _lowest(x: Tensor) -> Number:
     require(x.dtype, REALS)
-    return ends(x.dtype)[which]
+    return ends(x.dtype)[0]
+
+
+def _highest(x: Tensor) -> Number:
+    require(x.dtype, REALS)
+    return ends(x.dtype)[1]
 
 
 @op("masked.")
@@ -82,7 +86,7 @@ def amax(
     mask: Tensor | None = None,
 ) -> Tensor:
     """The largest element kept."""
-    return _only(input, mask, _end(input, 0)).amax(dim, bool(keepdim)).to(dtype or input.dtype)
+    return _only(input, mask, _lowest(input)).amax(dim, bool(keepdim)).to(dtype or input.dtype)
 
 
 @op("masked.")
@@ -95,7 +99,7 @@ def amin(
     mask: Tensor | None = None,
 ) -> Tensor:
     """The smallest element kept."""
-    return _only(input, mask, _end(input, 1)).amin(dim, bool(keepdim)).to(dtype or input.dtype)
+    return _only(input, mask, _highest(input)).amin(dim, bool(keepdim)).to(dtype or input.dtype)
 
 
 @op("masked.")
@@ -108,7 +112,7 @@ def argmax(
     mask: Tensor | None = None,
 ) -> Tensor:
     """The index of the largest element kept, by default in the dtype of the input."""
-    return _only(input, mask, _end(input, 0)).argmax(dim, bool(keepdim)).to(dtype or input.dtype)
+    return _only(input, mask, _lowest(input)).argmax(dim, bool(keepdim)).to(dtype or input.dtype)
 
 
 @op("masked.")
@@ -121,7 +125,7 @@ def argmin(
     mask: Tensor | None = None,
 ) -> Tensor:
     """The index of the smallest element kept, by default in the dtype of the input."""
-    return _only(input, mask, _end(input, 1)).argmin(dim, bool(keepdim)).to(dtype or input.dtype)
+    return _only(input, mask, _highest(input)).argmin(dim, bool(keepdim)).to(dtype or input.dtype)
 
 
 @op("masked.", in_float32=True)
@@ -150,12 +154,9 @@ def logsumexp(
     mask: Tensor | None = None,
 ) -> Tensor:
     """`logsumexp` of the elements kept."""
-    lowest = -math.inf if input.dtype.is_inexact else _end(input, 0)
-    return (
-        _only(input, mask, lowest)
-        .logsumexp(reduced_dims(dim, input), bool(keepdim))
-        .to(dtype or input.dtype)
-    )
+    lowest = -math.inf if input.dtype.is_inexact else _lowest(input)
+    x = _only(input, mask, lowest)
+    return x.logsumexp(reduced_dims(dim, input), bool(keepdim)).to(dtype or input.dtype)
 
 
 @op("masked.")
@@ -169,11 +170,8 @@ def median(
 ) -> Tensor:
     """`nanmedian` of the elements kept. Integers need one in every row."""
     x = input.to(dtype or input.dtype)
-    middle: Tensor = (
-        _only(x if x.is_floating_point() else x.double(), mask, math.nan)
-        .nanmedian(dim, keepdim)
-        .values
-    )
+    with_gaps = _only(x if x.is_floating_point() else x.double(), mask, math.nan)
+    middle: Tensor = with_gaps.nanmedian(dim, keepdim).values
     if not x.is_floating_point() and middle.isnan().any():
         raise ValueError(f"a row keeps no element, and {x.dtype.name} has no NaN to say so")
     return middle.to(x.dtype)
@@ -196,9 +194,8 @@ def var(
     x = as_floating(input.to(dtype or input.dtype))
     deviations = _only(x - mean(x, dim, keepdim=True, mask=mask), mask, 0)
     squares = (deviations * deviations.conj()).sum(dim, bool(keepdim))
-    return squares / (
-        _kept(x, mask).sum(dim, bool(keepdim)).to(x.dtype.to_real()) - correction
-    ).clamp(min=0)
+    n = _kept(x, mask).sum(dim, bool(keepdim)).to(x.dtype.to_real())
+    return squares / (n - correction).clamp(min=0)
 
 
 @op("masked.", in_float32=True)
@@ -288,7 +285,7 @@ def softmax(
     mask: Tensor | None = None,
 ) -> Tensor:
     """`softmax` among the elements kept. The others are 0."""
-    return _only(input, mask, _end(input, 0)).softmax(dim, dtype)
+    return _only(input, mask, _lowest(input)).softmax(dim, dtype)
 
 
 @op("masked.")
@@ -300,7 +297,7 @@ def log_softmax(
     mask: Tensor | None = None,
 ) -> Tensor:
     """`log_softmax` among the elements kept. The others are -inf."""
-    return _only(input, mask, _end(input, 0)).log_softmax(dim, dtype)
+    return _only(input, mask, _lowest(input)).log_softmax(dim, dtype)
 
 
 @op("masked.")
@@ -312,7 +309,7 @@ def softmin(
     mask: Tensor | None = None,
 ) -> Tensor:
     """`softmax` of the negated input."""
-    return (-_only(input, mask, _end(input, 1))).softmax(dim, dtype)
+    return (-_only(input, mask, _highest(input))).softmax(dim, dtype)
 
 
 @op("masked.")

@@ -22,9 +22,8 @@ from refflow.ops.creation import empty_like, make, make_like
 from refflow.ops.random import in_memory_order, integers_in, normal_with
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.layouts import CONTIGUOUS, elementwise, fresh, like
-from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, require, same_dtype, to_dtype
+from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, ends, require, same_dtype, to_dtype
 from refflow.ops.searching import searchsorted
-from refflow.ops.selection import ends
 
 
 def _fractions(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:

@@ -17,8 +17,16 @@ from refflow.ops import gathering
 from refflow.ops.creation import full_like
 from refflow.ops.rules.dims import as_tuple, at_least_1d, broadcast_shapes, replaced, wrap_dim
 from refflow.ops.rules.layouts import fresh, like
-from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, require, same_dtype
-from refflow.ops.selection import ends
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    REALS,
+    ends,
+    require,
+    require_mask,
+    same_dtype,
+)
 
 
 @op(method=True, out=True)
@@ -109,8 +117,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
 @op(method=True, inplace=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Where `mask` holds, takes the next element of `source`, in row-major order."""
-    if mask.dtype is not dtypes.bool:
-        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    require_mask(mask)
     same_dtype(input=input, source=source)
     shape = broadcast_shapes(input.shape, mask.shape)
     places = mask.expand(shape).flatten().nonzero()[:, 0]

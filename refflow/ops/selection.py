@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.dtypes import Category, Number
+from refflow.core.dtypes import Number
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import result_type
@@ -16,7 +15,16 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.layouts import elementwise, fresh
-from refflow.ops.rules.operands import REALS, constant, fitting, promoted, require, same_dtype
+from refflow.ops.rules.operands import (
+    REALS,
+    constant,
+    ends,
+    fitting,
+    promoted,
+    require,
+    require_mask,
+    same_dtype,
+)
 
 
 @op(out=True)
@@ -54,8 +62,7 @@ def where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Ten
 @op(method=True, inplace=True, any_number=True)
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
     """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
-    if mask.dtype is not dtypes.bool:
-        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+    require_mask(mask)
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
     filler = value.to(input.dtype) if isinstance(value, Tensor) else fitting(value, input.dtype)
@@ -133,12 +140,6 @@ def clamp(
     lowest, highest = (constant(end, dtype) for end in ends(dtype))
     low, high = lowest if min is None else limits[0], highest if max is None else limits[-1]
     return _clamp(elementwise(x, *(v for v in given if isinstance(v, Tensor))), x, low, high)
-
-
-def ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
-    if dtype.category is Category.INTEGER:
-        return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
-    return (-math.inf, math.inf) if dtype.is_floating_point else (False, True)
 
 
 @primitive(

@@ -13,6 +13,7 @@ from refflow.ops.extrema import ValuesAndIndices
 from refflow.ops.gathering import take_along
 from refflow.ops.rules.dims import at_least_1d, size_along, wrap_dim
 from refflow.ops.rules.layouts import CONTIGUOUS, like
+from refflow.ops.rules.operands import require_ranked
 
 
 @op(method=True, out=True)
@@ -53,8 +54,7 @@ def topk(
     size = size_along(input, dim)
     if not 0 <= k <= size:
         raise RuntimeError(f"k {k} is out of range for dim {dim} of size {size}")
-    if input.is_complex() or input.dtype is dtypes.bool:
-        raise RuntimeError(f"input must be integer or floating, not {input.dtype.name}")
+    require_ranked(input)
     indices = _leading(input, k=k, dim=dim, descending=largest) if input.ndim else argsort(input)
     return ValuesAndIndices(input.gather(dim, indices), indices)
 

@@ -15,7 +15,7 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.reductions import reduce
 from refflow.ops.rules.dims import reduced_dims
-from refflow.ops.rules.operands import COMPLEX, FLOATS, REALS, require
+from refflow.ops.rules.operands import COMPLEX, FLOATS, REALS, require, require_real
 
 
 class MinAndMax(NamedTuple):
@@ -38,8 +38,7 @@ def nansum(
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     """`sum`, with NaN counted as 0."""
-    if input.is_complex():
-        raise RuntimeError(f"input must be real, not {input.dtype.name}")
+    require_real(input)
     numbers = input.masked_fill(input.isnan(), 0) if input.is_floating_point() else input
     return numbers.sum(dim, keepdim, dtype=dtype)
 

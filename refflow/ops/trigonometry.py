@@ -9,13 +9,19 @@ import math
 
 import numpy as np
 
-from refflow.core import dtypes
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.layouts import elementwise
-from refflow.ops.rules.operands import FLOATS, REALS, as_floating, promoted, promoted_floating
+from refflow.ops.rules.operands import (
+    FLOATS,
+    REALS,
+    as_floating,
+    promoted,
+    promoted_floating,
+    widened,
+)
 
 
 @op(method=True, inplace=True, out=True, aliases=["tan_"])
@@ -195,7 +201,7 @@ def sinc(input: Tensor) -> Tensor:
 
 
 def _sinc_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    x = x.to(dtypes.accumulator(x.dtype))
+    x = widened(x)
     is_small = x.abs() < 0.01  # where the closed form cancels, and the series needs four terms
     far, square = x.where(~is_small, 1), (math.pi * x.where(is_small, 0)) ** 2
     series = math.pi**2 * x * (-1 / 3 + square * (1 / 30 + square * (square / 45360 - 1 / 840)))

@@ -11,7 +11,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.linalg.inverse import inv_ex
 from refflow.ops.linalg.matrices import require_lapack, require_matrices
 from refflow.ops.linalg.svd import svdvals
-from refflow.ops.linalg.vector_norms import vector_norm, widened
+from refflow.ops.linalg.vector_norms import norm_operand, vector_norm
 from refflow.ops.rules.dims import as_tuple, reduced_shape, wrap_dims
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -33,7 +33,7 @@ def matrix_norm(
     orders take the smallest instead.
     """
     require_matrices(input, "input")
-    x, dims = widened(input, dtype), wrap_dims(dim, input)
+    x, dims = norm_operand(input, dtype), wrap_dims(dim, input)
     if len(dims) != 2 or ord not in _ORDERS:
         raise RuntimeError(f"needs two dims and an order among {_ORDERS}, not {dim} and {ord!r}")
     if ord == "fro":

@@ -33,7 +33,7 @@ def vector_norm(
     Order 0 counts the nonzero elements, and ±inf give the largest and the smallest `|x|`.
     The gradient is 0 at an element that is 0.
     """
-    x = widened(x, dtype)
+    x = norm_operand(x, dtype)
     dims = reduced_dims(dim, x)
     if (ord < 0 or ord == math.inf) and not count(x.shape, dims):
         raise RuntimeError(
@@ -45,7 +45,7 @@ def vector_norm(
     return reduce(_vector_norm, x, dims, keepdim, x.dtype.to_real(), ord=float(ord))
 
 
-def widened(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+def norm_operand(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     """The operand of a norm, whose `dtype` may add digits but not change the kind of number."""
     require_inexact(x)
     if dtype and (dtype.category != x.dtype.category or promote_types(x.dtype, dtype) is not dtype):

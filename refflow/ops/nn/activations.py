@@ -17,7 +17,15 @@ from refflow.ops.elementary import logistic
 from refflow.ops.rules.deferred import scipy
 from refflow.ops.rules.dims import wrap_dim
 from refflow.ops.rules.layouts import elementwise, fresh
-from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, as_floating, require
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    REALS,
+    as_floating,
+    require,
+    widened,
+)
 
 
 def optionally_in_place(function: Callable[..., Tensor], inplace: bool) -> Callable[..., Tensor]:
@@ -66,7 +74,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
 
 @fused
 def _gelu_backward(grad: Tensor, x: Tensor) -> Tensor:
-    x = x.to(dtypes.accumulator(x.dtype))
+    x = widened(x)
     density = (-x * x / 2).exp() / math.sqrt(2 * math.pi)
     return (grad * ((-x / math.sqrt(2)).erfc() / 2 + x * density)).to(grad.dtype)
 
@@ -82,7 +90,7 @@ _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 @fused
 def _gelu_tanh_backward(grad: Tensor, x: Tensor) -> Tensor:
-    x = x.to(dtypes.accumulator(x.dtype))
+    x = widened(x)
     inner = _GELU_SCALE * (x + _GELU_CUBIC * x**3)
     slope = _GELU_SCALE * (1 + 3 * _GELU_CUBIC * x**2)
     return (grad * inner.sigmoid() * (1 + x * (-inner).sigmoid() * slope)).to(grad.dtype)
@@ -101,7 +109,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 @fused
 def _softplus_backward(grad: Tensor, x: Tensor, *, beta: float, threshold: float) -> Tensor:
-    scaled = x.to(dtypes.accumulator(x.dtype)) * beta
+    scaled = widened(x) * beta
     return grad.where(scaled > threshold, grad * scaled.sigmoid()).to(grad.dtype)
 
 
@@ -144,10 +152,9 @@ def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: flo
 
 @fused
 def _elu_backward(grad: Tensor, x: Tensor, *, alpha: float, scale: float, rate: float) -> Tensor:
-    below = x.where(x <= 0, 0).to(dtypes.accumulator(x.dtype))
-    return (grad * (alpha * scale * rate * (rate * below).exp()).where(x <= 0, scale)).to(
-        grad.dtype
-    )
+    below = widened(x.where(x <= 0, 0))
+    slope = (alpha * scale * rate * (rate * below).exp()).where(x <= 0, scale)
+    return (grad * slope).to(grad.dtype)
 
 
 @primitive(
@@ -215,7 +222,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 @fused
 def _silu_backward(grad: Tensor, x: Tensor) -> Tensor:
-    x = x.to(dtypes.accumulator(x.dtype))
+    x = widened(x)
     return (grad * (x.sigmoid() * (1 + x * (-x).sigmoid())).conj()).to(grad.dtype)
 
 
@@ -242,7 +249,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 
 @fused
 def _mish_backward(grad: Tensor, x: Tensor) -> Tensor:
-    x = x.to(dtypes.accumulator(x.dtype))
+    x = widened(x)
     gate = softplus(x).tanh()
     return (grad * (gate + x * x.sigmoid() * (1 - gate * gate))).to(grad.dtype)
 

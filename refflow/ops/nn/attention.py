@@ -14,7 +14,7 @@ from refflow.ops.nn.dropout import dropout
 from refflow.ops.nn.images import table
 from refflow.ops.rules.dims import broadcasts_to, replaced
 from refflow.ops.rules.layouts import like
-from refflow.ops.rules.operands import FLOATS, require, same_dtype
+from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
 
 
 @op("nn.functional.")
@@ -52,15 +52,11 @@ def scaled_dot_product_attention(
     return y
 
 
-def _widened(*operands: Tensor) -> list[Tensor]:
-    return [x.to(dtypes.accumulator(x.dtype)) for x in operands]
-
-
 def _weights(
     query: Tensor, key: Tensor, mask: Tensor | None, scale: float, is_causal: bool
 ) -> Tensor:
     """How much each query takes of each value, in at least float32."""
-    q, k = _widened(query, key)
+    q, k = widened(query), widened(key)
     scores = (q * scale) @ k.mT
     if mask is not None:
         if not broadcasts_to(mask.shape, scores.shape):
@@ -77,8 +73,7 @@ def _weights(
 
 
 def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
-    g, v = _widened(grad, value)
-    of_weights = g @ v.mT
+    of_weights = widened(grad) @ widened(value).mT
     return weights * (of_weights - (of_weights * weights).sum(-1, keepdim=True))
 
 
@@ -94,7 +89,8 @@ def _attention_backward(
     is_causal: bool,
 ) -> tuple[Tensor, ...]:
     """The gradients of the query, the key and the value. The weights are computed again."""
-    weights, (g, q, k) = _weights(query, key, mask, scale, is_causal), _widened(grad, query, key)
+    weights = _weights(query, key, mask, scale, is_causal)
+    g, q, k = map(widened, (grad, query, key))
     of_products = _of_scores(grad, weights, value) * scale
     found = of_products @ k, of_products.mT @ q, weights.mT @ g
     return tuple(each.to(query.dtype) for each in found)

@@ -11,6 +11,7 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.operands import widened
 from refflow.ops.sparse import SparseRows
 
 
@@ -128,7 +129,7 @@ def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type
     """Scales the rows named whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`."""
     _check(input, indices)
     listed = indices.flatten()
-    rows = input[listed].to(dtypes.accumulator(input.dtype))
+    rows = widened(input[listed])
     norms = rows.norm(norm_type, dim=1, keepdim=True)
     shrunk = (rows * (max_norm / (norms + 1e-7))).where(norms > max_norm, rows)
     return input.index_put([listed], shrunk.to(input.dtype))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from refflow.core import dtypes
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
@@ -13,7 +12,7 @@ from refflow.ops.nn.embedding import embedding, embedding_renorm_, padding_row
 from refflow.ops.nn.images import table, with_blank
 from refflow.ops.pieces import joined, part_of, pieces
 from refflow.ops.rules.layouts import fresh, like
-from refflow.ops.rules.operands import INTEGERS, same_dtype
+from refflow.ops.rules.operands import INTEGERS, same_dtype, widened
 
 _MODES = ("sum", "mean", "max")
 
@@ -84,7 +83,7 @@ def embedding_bag(
 
     def pooled(columns: slice) -> tuple[Tensor, Tensor]:
         rows = embedding(part_of(weight, 1, columns), indices, -1, scale_grad_by_freq, sparse)
-        rows = rows.to(dtypes.accumulator(weight.dtype))
+        rows = widened(rows)
         if per_sample_weights is not None:
             rows = rows * per_sample_weights.unsqueeze(1)
         shape = total + 1, rows.shape[1]

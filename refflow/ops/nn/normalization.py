@@ -15,7 +15,7 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import count
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like
-from refflow.ops.rules.operands import FLOATS, require, same_dtype
+from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
 
 
 @op("nn.functional.batch_norm")
@@ -98,10 +98,7 @@ def batch_norm_update_stats(
         raise RuntimeError(f"needs an element, but input has shape {tuple(input.shape)}")
     statistics = running_mean, running_var
     _check_channels(input, *statistics)
-    x, dtype = (
-        input.detach().to(dtypes.accumulator(input.dtype)),
-        parameter_dtype(input, *statistics),
-    )
+    x, dtype = widened(input.detach()), parameter_dtype(input, *statistics)
     each = fresh(x, x.shape[1:2])
     mean, var = _batch_statistics.several([each, each], x, *statistics, momentum=momentum)
     return mean.to(dtype), var.to(dtype)
@@ -220,9 +217,8 @@ def _batch_norm_gradients(
     eps: float,
     training: bool,
 ) -> tuple[Tensor | None, ...]:
-    if (
-        training and is_grad_enabled()
-    ):  # a second derivative must see where the statistics came from
+    if training and is_grad_enabled():
+        # A second derivative must see where the statistics came from.
         mean, var = x.mean(_others(x.ndim)), x.var(_others(x.ndim), correction=0)
     of_x, of_weight, of_bias = _batch_norm_backward(
         grad, x, mean, var, weight, eps=eps, training=training

@@ -25,7 +25,7 @@ from refflow.ops.nn.normalization import (
 from refflow.ops.nn.padding import constant_pad_nd
 from refflow.ops.rules.dims import as_tuple, count
 from refflow.ops.rules.layouts import apparent_format, fresh
-from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, widened
 from refflow.ops.rules.windows import window
 
 
@@ -44,7 +44,7 @@ def functional_layer_norm(
     """
     dims = _last_dims(input, normalized_shape)
     check_parameters(input, tuple(normalized_shape), weight=weight, bias=bias)
-    x = _widened(input)
+    x = widened(input)
     weight, bias = (None if each is None else each.to(x.dtype) for each in (weight, bias))
     return _layer_norm(fresh(x, x.shape), x, weight, bias, dims=dims, eps=eps).to(input.dtype)
 
@@ -72,7 +72,7 @@ def native_layer_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`layer_norm`, then the mean and `1 / sqrt(var + eps)`, which have no gradient."""
     y = functional_layer_norm(input, normalized_shape, weight, bias, eps)
-    mean, scale = _statistics(_widened(input.detach()), _last_dims(input, normalized_shape), eps)
+    mean, scale = _statistics(widened(input.detach()), _last_dims(input, normalized_shape), eps)
     dtype = parameter_dtype(input, weight, bias)
     return y, in_format(mean.to(dtype)), in_format(scale.to(dtype))
 
@@ -84,10 +84,6 @@ def _last_dims(x: Tensor, shape: Sequence[int]) -> Shape:
             f"which has shape {tuple(x.shape)}"
         )
     return tuple(range(x.ndim - len(shape), x.ndim))
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.to(dtypes.accumulator(x.dtype))
 
 
 def _statistics(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
@@ -152,7 +148,7 @@ def rms_norm(
             f"weight must have shape {tuple(normalized_shape)}, not {tuple(weight.shape)}"
         )
     require(input.dtype, FLOATS + COMPLEX)
-    x = _widened(input)
+    x = widened(input)
     eps = dtypes.finfo(x.dtype).eps if eps is None else eps
     return in_format(
         _rms_norm(x, weight, dims=dims, eps=eps).to(input.dtype), apparent_format(input)
@@ -217,7 +213,7 @@ def group_norm(
             f"but has shape {tuple(input.shape)}"
         )
     check_parameters(input, input.shape[1:2], weight=weight, bias=bias)
-    y = _group_norm(_widened(input), weight, bias, groups=num_groups, eps=eps)
+    y = _group_norm(widened(input), weight, bias, groups=num_groups, eps=eps)
     return in_format(y.to(input.dtype), apparent_format(input))
 
 
@@ -272,7 +268,7 @@ def native_group_norm(
 
 def _groups(x: Tensor, groups: int) -> Tensor:
     """`x` as (batch, groups, all that a group holds), in the dtype to compute in."""
-    return _widened(x).reshape(x.shape[0], groups, x.shape[1:].numel() // groups)
+    return widened(x).reshape(x.shape[0], groups, x.shape[1:].numel() // groups)
 
 
 @op("nn.functional.instance_norm")

@@ -33,6 +33,31 @@ def same_dtype(**tensors: Tensor | None) -> None:
         raise RuntimeError(f"expected the same dtype, but {listed}")
 
 
+def require_real(x: Tensor) -> Tensor:
+    if x.is_complex():
+        raise RuntimeError(f"input must be real, not {x.dtype.name}")
+    return x
+
+
+def require_ranked(x: Tensor) -> Tensor:
+    """For the ops that find the largest by its index. They take neither bools nor complex."""
+    if x.dtype.category not in INTEGERS + FLOATS:
+        raise RuntimeError(f"input must be integer or floating, not {x.dtype.name}")
+    return x
+
+
+def require_mask(mask: Tensor) -> None:
+    if mask.dtype is not dtypes.bool:
+        raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
+
+
+def ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
+    """The lowest and the highest value of a real dtype, which for floats are the infinities."""
+    if dtype.category is Category.INTEGER:
+        return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
+    return (-math.inf, math.inf) if dtype.is_floating_point else (False, True)
+
+
 def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     """A number as a 0-d tensor. Integers wrap around and floats overflow, as in a cast."""
     with np.errstate(all="ignore"):
@@ -61,6 +86,11 @@ def overflows(number: Number, dtype: dtypes.dtype) -> bool:
 
 def to_dtype(operand: Operand, dtype: dtypes.dtype) -> Tensor:
     return operand.to(dtype) if isinstance(operand, Tensor) else constant(operand, dtype)
+
+
+def widened(x: Tensor) -> Tensor:
+    """16-bit floats as float32, so that a formula of several steps rounds to 16 bits only once."""
+    return x.to(dtypes.accumulator(x.dtype))
 
 
 def promoted(*operands: Operand, accept: tuple[Category, ...] = tuple(Category)) -> list[Tensor]:
