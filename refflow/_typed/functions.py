@@ -1444,7 +1444,7 @@ def diag(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Square matrices of zeros, in `dim1` and `dim2`, whose diagonals are the last dim of"""
+    """Square matrices in `dim1` and `dim2`: zeros, with the last dim of `input` as a diagonal."""
 
 
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
@@ -1780,7 +1780,7 @@ def gather(
 
 
 def gather_nd(input: Tensor, index: Tensor) -> Tensor:
-    """OneFlow's: each row of `index` is a position in the first dims of `input`, and picks a"""
+    """OneFlow's: each row of `index` picks a slice, by a position in the first dims of `input`."""
 
 
 def gcd(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -2918,7 +2918,7 @@ def randperm(
 def range(
     start: Number, end: Number, step: Number = 1, *, out: Any = None, **options: Unpack[Options]
 ) -> Tensor:
-    """As `arange`, but `end` is included if a step lands on it, and the default dtype is a"""
+    """As `arange`, but of floats by default, and `end` is included if a step lands on it."""
 
 
 def ravel(input: Tensor) -> Tensor:
@@ -3120,7 +3120,7 @@ def searchsorted(
     sorter: Tensor | None = None,
     out: Any = None,
 ) -> Tensor:
-    """Where each value would go in its row to keep it sorted: before its equals, or `right` of"""
+    """Where each value would go in its sorted row: before its equals, or `right` of them."""
 
 
 def segment_reduce(

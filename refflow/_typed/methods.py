@@ -615,7 +615,7 @@ class Methods:
     def diag_embed(
         self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1
     ) -> Tensor:
-        """Square matrices of zeros, in `dim1` and `dim2`, whose diagonals are the last dim of"""
+        """Square matrices in `dim1` and `dim2`: zeros, with the last dim of `input` as a diagonal."""
 
     def diagflat(self, offset: builtins.int = 0) -> Tensor:
         """`diag` of the flattened input."""
@@ -1361,7 +1361,7 @@ class Methods:
         """`-input`. Integers wrap around, and bools are refused."""
 
     def new(self, *data: Any, device: Device | None = None) -> Tensor:
-        """As `Tensor(...)`, with this tensor's dtype and device: from sizes, from data or from"""
+        """As `Tensor(...)`, of sizes, data or nothing, but with this tensor's dtype and device."""
 
     def new_empty(self, *size: Ints, **options: Unpack[Options]) -> Tensor:
         """`empty` with the dtype and device of this tensor."""
@@ -1938,7 +1938,7 @@ class Methods:
         """Rounds towards 0."""
 
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
-        """The name of this tensor's type; or, given a type, its name or a dtype, this tensor as"""
+        """The name of this tensor's type. Given a type, its name or a dtype, it casts instead."""
 
     def type_as(self, other: Tensor) -> Tensor:
         """This tensor with the dtype and the device of `other`."""

@@ -377,7 +377,7 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """For the cosine between two rows: `1 - cos` if the target is 1, `max(0, cos - margin)` if"""
+    """Of two rows' cosine: `1 - cos` where the target is 1, and `max(0, cos - margin)` where -1."""
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) -> Tensor:
@@ -708,7 +708,7 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: Any = None,
 ) -> Tensor:
-    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`, whose outputs may have"""
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`."""
 
 
 def local_response_norm(
@@ -929,7 +929,7 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, margin - x[target] + x[i]) ** p`, summed over the other classes and divided by"""
+    """`Σ max(0, margin - x[target] + x[i]) ** p / classes`, over each class `i` but the target."""
 
 
 def multilabel_margin_loss(

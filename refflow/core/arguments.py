@@ -192,9 +192,7 @@ class Parameters:
     def implied_by(
         self, out: Tensor, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> dict[str, Any]:
-        """`out` stands in for the `dtype` and `device` of an op that takes them and was given
-        none.
-        """
+        """The `dtype` and `device` of `out`, for an op that takes them and was given none."""
         positional, _, annotations = self._kinds
         implied: dict[str, Any] = {"device": out.device}
         if all(can_cast(x.dtype, out.dtype) for x in args if isinstance(x, Tensor)):

@@ -34,8 +34,7 @@ def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
     layout, dtype = tensor._layout, dtype or tensor.dtype
     if dtype is not layout.dtype and layout.nbytes < layout.numel * layout.dtype.itemsize:
         # Elements share memory, as those of `expand` and `unfold` do: convert each place once.
-        span = layout.restrided([layout.nbytes // layout.dtype.itemsize], [1])
-        wide = cast(laid_over(tensor._storage.host_bytes(), tensor._offset, span), dtype)
+        wide = cast(laid_over(tensor._storage.host_bytes(), tensor._offset, layout.span), dtype)
         return apply_bits(laid_over(wide, 0, layout.but(dtype=dtype)), layout)
     return apply_bits(cast(memory_of(tensor), dtype), layout)
 

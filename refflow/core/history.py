@@ -136,8 +136,8 @@ class _Memory:
         if not layout.may_overlap:
             self.look(layout, shift).add_(grad)
         elif layout.numel:
-            span = layout.restrided([layout.nbytes // layout.dtype.itemsize], [1])
-            self.look(span, shift).index_add_(0, self._places(layout).flatten(), grad.flatten())
+            places = self._places(layout).flatten()
+            self.look(layout.span, shift).index_add_(0, places, grad.flatten())
 
     def share_out(self, layout: Layout, shift: int) -> Tensor:
         """Elements that lie in one place get equal parts of its gradient."""
@@ -145,11 +145,10 @@ class _Memory:
         if not (layout.may_overlap and layout.numel):
             return whole
         places = self._places(layout)
-        counts = places.new_zeros(layout.nbytes // layout.dtype.itemsize)
+        counts = places.new_zeros(layout.span.numel)
         return whole / counts.index_add(0, places.flatten(), places.new_ones(layout.numel))[places]
 
     def _places(self, layout: Layout) -> Tensor:
         """For each element, how many elements after the first it lies."""
-        count = layout.nbytes // layout.dtype.itemsize
-        numbers = self.flat.new_ones(count, dtype=int64).cumsum(0) - 1
+        numbers = self.flat.new_ones(layout.span.numel, dtype=int64).cumsum(0) - 1
         return numbers.as_strided(layout.shape, layout.strides)

@@ -145,6 +145,11 @@ class Layout:
             reach += (self.shape[dim] - 1) * self.strides[dim]
         return False
 
+    @property
+    def span(self) -> Layout:
+        """A vector of all the places from the first element to the last, gaps included."""
+        return self.restrided([self.nbytes // self.dtype.itemsize], [1])
+
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> Layout:
         return strided(tuple(shape), tuple(strides), self.dtype, self.device, self.conj, self.neg)
 

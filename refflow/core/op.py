@@ -65,7 +65,8 @@ def op(
     - `inplace`: also `x.name_(...)`. `reshapes`: the same for a view, by changing the layout.
     - `out`: takes `out=`.
     - `operator`: "add" gives `__add__`, `__radd__` and, with `inplace`, `__iadd__`.
-    - `aliases`: other names. Those without a namespace get methods too.
+    - `aliases`: other names. Those without a namespace get methods too. With `inplace`, one that
+      ends in an underscore is the in-place form as a function: "exp_" gives `refflow.exp_`.
     - `in_float32`: for a composite, 16-bit operands are widened and the result is rounded once.
     - `eager`: makes no plans, because the arguments are data or the result is no tensor.
     - `any_number`: its numbers only become operands, so one plan can serve all: see `varying.py`.

@@ -249,7 +249,10 @@ class Fused(Primitive):
 
 
 def fused(body: Body) -> Fused:
-    """Declares a backward primitive, written in ops. Under `create_graph` it runs as written."""
+    """Declares a formula in ops, mostly of a gradient, whose kernel has no gradient itself.
+
+    So in grad mode, as under `create_graph`, it runs as written.
+    """
     return Fused(body, {})
 
 

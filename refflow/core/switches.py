@@ -1,7 +1,7 @@
 """Switches that PyTorch scripts set, and that can only make refflow's results the same or better.
 
 refflow's CPU kernels always give the same bits for the same input, and never compute float32 in
-less than float32. So these are kept and read back, and a backend may consult them.
+less than float32. So these are only kept and read back.
 """
 
 from __future__ import annotations

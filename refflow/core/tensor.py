@@ -118,8 +118,7 @@ class Tensor(Shaped, Local, Methods):
     def _snapshot(self) -> Tensor:
         """A copy with the same strides and the same place in the graph."""
         layout, source = self._layout, self._alias()
-        source._layout = layout.restrided([layout.nbytes // layout.dtype.itemsize], [1])
-        source._layout = source._layout.but(conj=False, neg=False)
+        source._layout = layout.span.but(conj=False, neg=False)
         copied = source.clone()
         copied._layout = layout
         copied._attach(self._current_edge())

@@ -47,7 +47,8 @@ def _add_scaled(x: Array, y: Array, alpha: Array) -> Array:
 
 def _check_alpha(alpha: Number, dtype: dtypes.dtype) -> None:
     kind = dtype_of_number(alpha).category
-    if kind > max(dtype.category, Category.INTEGER) or kind is Category.BOOL is not dtype.category:
+    is_misplaced_bool = kind is Category.BOOL and dtype is not dtypes.bool
+    if is_misplaced_bool or kind > max(dtype.category, Category.INTEGER):
         raise RuntimeError(f"alpha {alpha!r} does not suit operands of dtype {dtype.name}")
 
 

@@ -134,8 +134,6 @@ def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
     bends = diff(chords) / (gaps[1:] + gaps[:-1])  # half of each parabola's second derivative
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
-        first, last = (
-            first - bends[..., :1] * gaps[0],
-            last + bends[..., -1:] * gaps[-1],
-        )
+        first = first - bends[..., :1] * gaps[0]
+        last = last + bends[..., -1:] * gaps[-1]
     return cat([first, chords[..., :-1] + bends * gaps[:-1], last], -1).to(dtype)

@@ -21,9 +21,7 @@ from refflow.ops.shaping import atleast_2d
 
 @op(method=True)
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Square matrices of zeros, in `dim1` and `dim2`, whose diagonals are the last dim of
-    `input`.
-    """
+    """Square matrices in `dim1` and `dim2`: zeros, with the last dim of `input` as a diagonal."""
     if not input.ndim:
         raise IndexError("a 0-d tensor has no dim to lay along a diagonal")
     shape = list(input.shape[:-1])

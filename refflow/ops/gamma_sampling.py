@@ -13,7 +13,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
 from refflow.ops.rules.layouts import elementwise, fresh
 from refflow.ops.rules.operands import FLOATS, require
-from refflow.ops.sampling import _numpy_source
+from refflow.ops.sampling import numpy_source
 
 
 @op()
@@ -33,7 +33,7 @@ def _pathwise_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
 
 @primitive(Kind.DRAWS, a=_pathwise_gradient)
 def _gamma_draws(a: Array, *, least: float, generator: Generator) -> Array:
-    return np.maximum(_numpy_source(generator).standard_gamma(np.maximum(a, 0.0)), least)
+    return np.maximum(numpy_source(generator).standard_gamma(np.maximum(a, 0.0)), least)
 
 
 def _only_once() -> Tensor:

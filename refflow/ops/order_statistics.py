@@ -26,15 +26,8 @@ def _check_rows(x: Tensor, dim: int) -> int:
 
 
 def _picked(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
-    pair = x.gather(dim, indices), indices
-    return ValuesAndIndices(
-        *(
-            each.clone(memory_format=CONTIGUOUS)
-            if keepdim
-            else each.squeeze(dim).clone(memory_format=CONTIGUOUS)
-            for each in pair
-        )
-    )
+    pair = (each if keepdim else each.squeeze(dim) for each in (x.gather(dim, indices), indices))
+    return ValuesAndIndices(*(each.clone(memory_format=CONTIGUOUS) for each in pair))
 
 
 @op(method=True, out=True)

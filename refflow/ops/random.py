@@ -135,9 +135,8 @@ def _box_muller(radius_from: Array, angle_from: Array, axis: int) -> Array:
 def _in_pairs(count: int, generator: Generator) -> Array:
     """The generator keeps the second of a pair for next time, if it is not needed now."""
     spare = [] if generator.spare_normal is None else [generator.spare_normal]
-    angle, radius = (
-        generator.uniform((count - len(spare) + 1) // 2 * 2, double=True).reshape(-1, 2).T
-    )
+    pairs = (count - len(spare) + 1) // 2
+    angle, radius = generator.uniform(2 * pairs, double=True).reshape(-1, 2).T
     values = np.concatenate([spare, _box_muller(radius, angle, axis=1)])
     generator.spare_normal = values[count] if len(values) > count else None
     return values[:count]
@@ -222,10 +221,8 @@ def integers_in(
 @primitive(Kind.DRAWS)
 def _integers(*, layout: Layout, low: int, high: int, bits: int, generator: Generator) -> Array:
     words = generator.words(layout.numel, bits)
-    return in_memory_order(
-        (words % np.uint64(high - low) if high - low < 2**64 else words).astype(np.int64) + low,
-        layout,
-    )
+    above_low = words % np.uint64(high - low) if high - low < 2**64 else words
+    return in_memory_order(above_low.astype(np.int64) + low, layout)
 
 
 @op(out=True)

@@ -41,9 +41,8 @@ def _spaced(
         taken = arange(steps, dtype=dtypes.float64, device=layout.device)
         # Each half is measured from its own end, so that both ends are exact.
         is_early = taken < max(steps // 2, 1)
-        return then((first + step * taken).where(is_early, last - step * (steps - 1 - taken))).to(
-            dtype
-        )
+        spaced = (first + step * taken).where(is_early, last - step * (steps - 1 - taken))
+        return then(spaced).to(dtype)
 
     return make(options, [steps], values, dtype)
 
@@ -73,9 +72,7 @@ def logspace(
 
 @op(out=True)
 def range(start: Number, end: Number, step: Number = 1, **options: Unpack[Options]) -> Tensor:
-    """As `arange`, but `end` is included if a step lands on it, and the default dtype is a
-    float.
-    """
+    """As `arange`, but of floats by default, and `end` is included if a step lands on it."""
     if not step or (end.real - start.real) * step.real < 0:
         raise RuntimeError(f"step {step} does not lead from {start} to {end}")
     length = int((end.real - start.real) / step.real) + 1

@@ -40,9 +40,9 @@ def _unit_draws(*, layout: Layout, double: bool, generator: Generator) -> Array:
 
 
 def _check(holds: bool | Tensor, name: str, wanted: str, value: object) -> None:
-    if not (isinstance(holds, Tensor) and holds.is_meta) and not (
-        holds.all() if isinstance(holds, Tensor) else holds
-    ):
+    if isinstance(holds, Tensor):
+        holds = holds.is_meta or bool(holds.all())
+    if not holds:
         raise RuntimeError(f"{name} must be {wanted}, but got {value!r}")
 
 
@@ -112,11 +112,8 @@ def log_normal_(
     """Fills this tensor with numbers whose logarithms are normal with this mean and `std`."""
     require(self.dtype, FLOATS)
     _check(std > 0, "std", "positive", std)
-    return (
-        normal_with(mean, std, generator, has_gaps=True)(like(self, dtypes.float64))
-        .exp()
-        .to(self.dtype)
-    )
+    logarithms = normal_with(mean, std, generator, has_gaps=True)(like(self, dtypes.float64))
+    return logarithms.exp().to(self.dtype)
 
 
 @op(out=True)
@@ -235,13 +232,14 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     )
 
 
-def _numpy_source(generator: Generator) -> np.random.Generator:
+def numpy_source(generator: Generator) -> np.random.Generator:
+    """NumPy's samplers, seeded from the generator's stream."""
     return np.random.default_rng(generator.words(4))
 
 
 @primitive(Kind.DRAWS, rate=flat_gradient)
 def _poisson(rate: Array, *, generator: Generator) -> Array:
-    return _numpy_source(generator).poisson(rate)
+    return numpy_source(generator).poisson(rate)
 
 
 @op()
@@ -256,4 +254,4 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
 @primitive(Kind.DRAWS)
 def _binomial(count: Array, prob: Array, *, generator: Generator) -> Array:
     trials = np.nan_to_num(count).clip(0).astype(np.int64)
-    return _numpy_source(generator).binomial(trials, np.nan_to_num(prob).clip(0, 1))
+    return numpy_source(generator).binomial(trials, np.nan_to_num(prob).clip(0, 1))

@@ -128,10 +128,8 @@ def _logcumsumexp(x: Array, *, dims: Shape) -> Array:
 
 
 def _log_of_sum(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "c":
+        return np.logaddexp(a, b)
     peak = np.maximum(a.real, b.real)
-    peak = np.where(np.isfinite(peak), peak, 0)
-    return (
-        peak + np.log(np.exp(a - peak) + np.exp(b - peak))
-        if a.dtype.kind == "c"
-        else np.logaddexp(a, b)
-    )
+    peak = np.where(np.isfinite(peak), peak, 0)  # inf - inf would be NaN
+    return peak + np.log(np.exp(a - peak) + np.exp(b - peak))

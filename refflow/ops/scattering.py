@@ -67,9 +67,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 @op()
 def gather_nd(input: Tensor, index: Tensor) -> Tensor:
-    """OneFlow's: each row of `index` is a position in the first dims of `input`, and picks a
-    slice.
-    """
+    """OneFlow's: each row of `index` picks a slice, by a position in the first dims of `input`."""
     if not index.ndim or not 0 < index.shape[-1] <= input.ndim:
         raise RuntimeError(
             f"the last size of index {tuple(index.shape)} must be from 1 to the {input.ndim} dims "
@@ -85,11 +83,7 @@ def gather_nd(input: Tensor, index: Tensor) -> Tensor:
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Writes slice `i` of `source` over slice `index[i]`."""
     same_dtype(input=input, source=source)
-    dim, x, places = (
-        wrap_dim(dim, input),
-        at_least_1d(input),
-        [gathering.as_row(_int64(index))],
-    )
+    dim, x, places = wrap_dim(dim, input), at_least_1d(input), [gathering.as_row(_int64(index))]
     wanted, values = gathering.taken_shape(x.shape, places, dim), at_least_1d(source)
     if values.shape != wanted:
         only_count = replaced(values.shape, dim) == replaced(wanted, dim)

@@ -30,8 +30,7 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each value would go in its row to keep it sorted: before its equals, or `right` of
-    them.
+    """Where each value would go in its sorted row: before its equals, or `right` of them.
 
     One vector serves all values. With `sorter`, the rows are those that its indices put in order.
     """
@@ -64,10 +63,8 @@ def _bisect(rows: Array, values: Array, *, right: bool) -> Array:
         middle = np.minimum((low + high) // 2, rows.shape[-1] - 1)
         met = np.take_along_axis(rows, middle, -1)
         goes_left = met > values if right else met >= values
-        low, high = (
-            np.where(is_open & ~goes_left, middle + 1, low),
-            np.where(is_open & goes_left, middle, high),
-        )
+        low = np.where(is_open & ~goes_left, middle + 1, low)
+        high = np.where(is_open & goes_left, middle, high)
     return low
 
 

@@ -78,9 +78,7 @@ def _named(given: Any) -> TensorType:
 
 @op("Tensor.type", eager=True)
 def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """The name of this tensor's type; or, given a type, its name or a dtype, this tensor as
-    that.
-    """
+    """The name of this tensor's type. Given a type, its name or a dtype, it casts instead."""
     if dtype is None:
         own = tensor_type(self.dtype, self.is_cuda)
         return f"{own.__module__}.{own.__name__}".replace("refflow", naming.package)
@@ -92,9 +90,7 @@ def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
 
 @op("Tensor.", eager=True)
 def new(self: Tensor, *data: Any, device: Device | None = None) -> Tensor:
-    """As `Tensor(...)`, with this tensor's dtype and device: from sizes, from data or from
-    nothing.
-    """
+    """As `Tensor(...)`, of sizes, data or nothing, but with this tensor's dtype and device."""
     if device is not None and devices.device(device).type != self.device.type:
         raise RuntimeError(f"device {device} is not of the type of {self.device}")
     if len(data) == 1 and isinstance(data[0], Tensor):

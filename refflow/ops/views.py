@@ -250,6 +250,7 @@ def expand(self: Tensor, *size: Ints) -> Tensor:
 
 @view_primitive(x=lambda grad: grad)
 def _expand(x: Layout, *, shape: Shape) -> Layout:
+    # A dim at a time, since in PyTorch a new dim of size 1 takes its stride from the next one.
     while 0 < x.ndim < len(shape):
         x = with_new_dim(x, 0)
         x = x.restrided(shape[-x.ndim :], broadcast_strides(x, shape[-x.ndim :]))

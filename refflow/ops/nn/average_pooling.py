@@ -11,6 +11,7 @@ from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
 from refflow.core.op import op
+from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.blending import blend, window_sum
 from refflow.ops.nn.images import check_image, image_format, in_format, table
@@ -78,18 +79,21 @@ def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | No
     if divisor == 0:
         raise RuntimeError("divisor_override must not be 0")
     require(x.dtype, FLOATS + (INTEGERS if x.dtype is dtypes.int64 else ()))
-    sums, counts = window_sum(x, sliding), np.array(1)
-    for dim in range(-rank, 0):
-        n, kernel, stride, pad = (
-            v[dim] for v in (size, sliding.kernel, sliding.stride, sliding.padding)
-        )
-        starts = np.arange(output[dim]) * stride - pad
-        low, high = (-pad, n + pad) if counts_padding else (0, n)
-        counts = np.multiply.outer(
-            counts, (starts + kernel).clip(low, high) - starts.clip(low, high)
-        )
+    counts = divisor or table(_counts(sliding, size, output, counts_padding), x)
     rounding = None if x.is_floating_point() else "trunc"
-    return _like_pooled(sums.div(divisor or table(counts, x), rounding_mode=rounding), x, rank)
+    return _like_pooled(window_sum(x, sliding).div(counts, rounding_mode=rounding), x, rank)
+
+
+def _counts(sliding: Window, size: Shape, output: Shape, counts_padding: bool) -> Array:
+    """For each window, how many of its places lie in the image, or in that and its padding."""
+    counts: Array = np.array(1)
+    each_dim = zip(size, output, sliding.kernel, sliding.stride, sliding.padding, strict=True)
+    for n, windows, kernel, stride, pad in each_dim:
+        starts = np.arange(windows) * stride - pad
+        low, high = (-pad, n + pad) if counts_padding else (0, n)
+        lengths = (starts + kernel).clip(low, high) - starts.clip(low, high)
+        counts = np.multiply.outer(counts, lengths)
+    return counts
 
 
 def _like_pooled(y: Tensor, x: Tensor, rank: int) -> Tensor:

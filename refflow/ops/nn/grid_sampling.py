@@ -150,17 +150,12 @@ def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
     """The share of one of the pixels around each point."""
     index, inside, weight = corner[0]
     for length, tap in zip(size[1:], corner[1:], strict=True):
-        index, inside, weight = (
-            index * length + tap.source,
-            inside & tap.inside,
-            weight * tap.weight,
-        )
+        index = index * length + tap.source
+        inside, weight = inside & tap.inside, weight * tap.weight
     return flat.gather(2, index.expand(-1, flat.shape[1], -1)).where(inside, 0) * weight
 
 
-@op(
-    "nn.functional.",
-)
+@op("nn.functional.")
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid on which `grid_sample` gives an image of `size`: `theta @ (x, y, 1)` at each pixel.
 
@@ -194,8 +189,6 @@ def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: boo
 
 def _centres(size: int, aligned: bool, theta: Tensor) -> Tensor:
     pixels = table(np.arange(size), theta).to(theta.dtype)
-    return (
-        pixels * (2 / (size - 1)) - 1
-        if aligned and size > 1
-        else (pixels + 0.5) * (2 / max(size, 1)) - 1
-    )
+    if aligned and size > 1:
+        return pixels * (2 / (size - 1)) - 1
+    return (pixels + 0.5) * (2 / max(size, 1)) - 1

@@ -133,8 +133,9 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: Any = None,
 ) -> Tensor:
-    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`, whose outputs may have
-    dims.
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`.
+
+    `linear_weight` is (classes, ..., features): any dims in between become dims of the logits.
     """
     if input.ndim not in (1, 2) or linear_weight.ndim < 2:
         raise RuntimeError(

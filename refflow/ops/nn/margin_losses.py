@@ -65,9 +65,7 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """For the cosine between two rows: `1 - cos` if the target is 1, `max(0, cos - margin)` if
-    -1.
-    """
+    """Of two rows' cosine: `1 - cos` where the target is 1, and `max(0, cos - margin)` where -1."""
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         shapes = [tuple(x.shape) for x in (input1, input2, target)]
         raise RuntimeError(f"needs two vectors and a target, or batches of them, not {shapes}")
@@ -162,9 +160,7 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, margin - x[target] + x[i]) ** p`, summed over the other classes and divided by
-    all.
-    """
+    """`Σ max(0, margin - x[target] + x[i]) ** p / classes`, over each class `i` but the target."""
     if p not in (1, 2) or (weight is not None and weight.ndim != 1):
         raise ValueError(f"p must be 1 or 2, and weight a vector; p is {p}")
     rows = _check_scores(input, target)

@@ -85,12 +85,9 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     if channels % r**2:
         raise RuntimeError(f"the {channels} channels are not divisible by upscale_factor² = {r**2}")
-    squares = input.reshape(*batch, channels // r**2, r, r, height, width).movedim(
-        (-4, -3), (-3, -1)
-    )
-    return _rearranged(
-        squares, (*batch, channels // r**2, height * r, width * r), image_format(input, 2)
-    )
+    squares = input.reshape(*batch, channels // r**2, r, r, height, width)
+    shape = (*batch, channels // r**2, height * r, width * r)
+    return _rearranged(squares.movedim((-4, -3), (-3, -1)), shape, image_format(input, 2))
 
 
 @op(aliases=["nn.functional.pixel_unshuffle"])
@@ -101,12 +98,9 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     *batch, channels, height, width = input.shape
     if height % r or width % r:
         raise RuntimeError(f"the size {height, width} is not divisible by downscale_factor {r}")
-    squares = input.reshape(*batch, channels, height // r, r, width // r, r).movedim(
-        (-3, -1), (-4, -3)
-    )
-    return _rearranged(
-        squares, (*batch, channels * r**2, height // r, width // r), image_format(input, 2)
-    )
+    squares = input.reshape(*batch, channels, height // r, r, width // r, r)
+    shape = (*batch, channels * r**2, height // r, width // r)
+    return _rearranged(squares.movedim((-3, -1), (-4, -3)), shape, image_format(input, 2))
 
 
 def _check_factor(x: Tensor, name: str, factor: int) -> None:

@@ -176,7 +176,7 @@ def lstm_scan(
 
 
 def _lstm_back(lib: Any, *operands: Any) -> tuple[Any, ...]:
-    """The gradients of `x` and of the first `c`."""
+    """The gradients of `x` and of the first `c`, from the operands of `lstm_scan_backward`."""
     *series, cs, gates, first, weight, projection = operands
     dh, dc, steps = 0, 0, []
     for from_h, from_c, from_gates, now, c, before in _backwards(
