@@ -167,9 +167,8 @@ def trunc_normal_(
         return tensor
     if not a - 2 * std <= mean <= b + 2 * std:
         warnings.warn(f"trunc_normal_(): {mean=} is over 2 std away from [{a}, {b}]", stacklevel=2)
-    mass = (
-        math.erf((b - mean) / std / math.sqrt(2)) - math.erf((a - mean) / std / math.sqrt(2))
-    ) / 2
+    at_a, at_b = (math.erf((end - mean) / std / math.sqrt(2)) for end in (a, b))
+    mass = (at_b - at_a) / 2
     peak = (min(max(mean, a), b) - mean) / std
 
     def propose() -> tuple[Tensor, Tensor]:

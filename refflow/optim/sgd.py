@@ -46,7 +46,8 @@ class SGD(Elementwise):
 
     def _update_batch(self, batch: Batch, progress: Any) -> None:
         group = batch.group
-        numbers = group["lr"], group["momentum"], 0 if progress else group["dampening"]
+        dampening = 0 if progress else group["dampening"]  # `progress` is true at the first step
+        numbers = group["lr"], group["momentum"], dampening
         velocity = "momentum_buffer" if group["momentum"] else None
         batch.run(steps.sgd_step, numbers, velocity, nesterov=bool(group["nesterov"]))
 

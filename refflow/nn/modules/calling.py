@@ -88,10 +88,8 @@ class Hooked(Tree):
         self, key: int, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Any, Any]:
         if key not in self._forward_pre_hooks_with_kwargs:
-            changed = hook(self, args)
-            args = (
-                args if changed is None else changed if isinstance(changed, tuple) else (changed,)
-            )
+            if (changed := hook(self, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
         elif (changed := hook(self, args, kwargs)) is not None:
             if not isinstance(changed, tuple) or len(changed) != 2:
                 raise RuntimeError(

@@ -49,11 +49,8 @@ class _ConvNd(Weighted):
         modes = ("zeros",) if transposed else ("zeros", "reflect", "replicate", "circular")
         if padding_mode not in modes:
             raise ValueError(f"{name}(): padding_mode must be one of {modes}, not {padding_mode!r}")
-        if (
-            isinstance(padding, str)
-            and padding != "valid"
-            and (padding, max(stride)) != ("same", 1)
-        ):
+        is_possible = padding == "valid" or (padding == "same" and max(stride) == 1)
+        if isinstance(padding, str) and not is_possible:
             raise ValueError(f"{name}(): padding={padding!r} is not possible with stride={stride}")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
@@ -79,7 +76,7 @@ class _ConvNd(Weighted):
             totals = [(size - 1) * step if self.padding == "same" else 0 for size, step in spans]
         else:
             totals = [2 * each for each in self.padding]
-        return tuple(width for all in reversed(totals) for width in (all // 2, all - all // 2))
+        return tuple(width for n in reversed(totals) for width in (n // 2, n - n // 2))
 
     def extra_repr(self) -> str:
         defaults = {"padding": 0, "dilation": 1, "output_padding": 0, "groups": 1}

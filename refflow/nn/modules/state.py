@@ -85,7 +85,7 @@ class Stateful(Tree):
         return add_hook(self._state_dict_hooks, functools.partial(_in_place_only, hook))
 
     def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
-        """As above, but the hook of the outermost module may also return another dictionary."""
+        """As `register_state_dict_post_hook`, but the outermost one may return another dict."""
         return add_hook(self._state_dict_hooks, hook)
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:

@@ -20,7 +20,7 @@ from refflow.nn.modules.linear import Linear
 from refflow.nn.modules.module import Module
 from refflow.nn.modules.normalization import LayerNorm
 from refflow.ops.creation import full
-from refflow.ops.nn.multi_head import _additive
+from refflow.ops.nn.multi_head import additive_mask
 
 Activation = str | Callable[[Tensor], Tensor]
 
@@ -194,7 +194,7 @@ class TransformerEncoder(Module):
         is_causal: bool | None = None,
     ) -> Any:
         mask, padding = (
-            None if each is None else _additive(name, each, src.dtype)
+            None if each is None else additive_mask(name, each, src.dtype)
             for name, each in (("mask", mask), ("src_key_padding_mask", src_key_padding_mask))
         )
         x = src
@@ -218,11 +218,8 @@ def _is_common(layer: Module) -> bool:
     if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first:
         return False
     heads, activation = layer.self_attn, layer.activation
-    is_known = activation in (functional.relu, functional.gelu) or isinstance(
-        activation, ReLU | GELU
-    )
     return (
-        is_known
+        (activation in (functional.relu, functional.gelu) or isinstance(activation, ReLU | GELU))
         and heads.batch_first
         and heads.in_proj_bias is not None
         and not heads.num_heads % 2

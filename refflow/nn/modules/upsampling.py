@@ -24,13 +24,10 @@ class Upsample(Module):
     ) -> None:
         super().__init__()
         self.name, self.size, self.mode = type(self).__name__, size, mode
-        self.scale_factor: Any = (
-            tuple(map(float, scale_factor))
-            if isinstance(scale_factor, Sequence)
-            else float(scale_factor)
-            if scale_factor
-            else None
-        )
+        if isinstance(scale_factor, Sequence):
+            self.scale_factor: Any = tuple(map(float, scale_factor))
+        else:
+            self.scale_factor = float(scale_factor) if scale_factor else None
         self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 
     def forward(self, input: Tensor) -> Tensor:

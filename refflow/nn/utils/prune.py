@@ -101,9 +101,8 @@ class PruningContainer(BasePruningMethod):
     def add_pruning_method(self, method: BasePruningMethod) -> None:
         if not isinstance(method, BasePruningMethod):
             raise TypeError(f"expected a pruning method, not {type(method).__name__}")
-        if (
-            name := vars(self).setdefault("_tensor_name", method._tensor_name)
-        ) != method._tensor_name:
+        name = vars(self).setdefault("_tensor_name", method._tensor_name)
+        if name != method._tensor_name:
             raise ValueError(f"the container prunes {name!r}, not {method._tensor_name!r}")
         self._pruning_methods += (method,)
 

@@ -156,13 +156,9 @@ def pad_packed_sequence(
         )
     time, rank = packed_places(sizes)
     padded = data.new_full((steps * batch, *data.shape[1:]), padding_value)
-    padded = padded.index_copy(0, table(time * batch + rank, data), data).unflatten(
-        0, (steps, batch)
-    )
-    padded, lengths = (
-        padded.transpose(0, 1) if batch_first else padded,
-        from_array(np.bincount(rank)),
-    )
+    places, lengths = table(time * batch + rank, data), from_array(np.bincount(rank))
+    padded = padded.index_copy(0, places, data).unflatten(0, (steps, batch))
+    padded = padded.transpose(0, 1) if batch_first else padded
     if order is None:
         return padded, lengths
     return padded.index_select(0 if batch_first else 1, order), lengths[order.cpu()]

@@ -152,7 +152,7 @@ def _merged_mask(
                 f"attn_mask must have shape {pairs} or {(batch * heads, *pairs)}, "
                 f"not {tuple(attn_mask.shape)}"
             )
-        attn_mask = _additive("attn_mask", attn_mask, query.dtype)
+        attn_mask = additive_mask("attn_mask", attn_mask, query.dtype)
         attn_mask = attn_mask.reshape(batch, heads, *pairs) if attn_mask.ndim == 3 else attn_mask
     if padding is None:
         return attn_mask
@@ -160,11 +160,13 @@ def _merged_mask(
         raise AssertionError(
             f"key_padding_mask must have shape {wanted}, not {tuple(padding.shape)}"
         )
-    padding = _additive("key_padding_mask", padding, query.dtype).reshape(batch, 1, 1, key.shape[0])
+    padding = additive_mask("key_padding_mask", padding, query.dtype).reshape(
+        batch, 1, 1, key.shape[0]
+    )
     return padding if attn_mask is None else attn_mask + padding
 
 
-def _additive(name: str, mask: Tensor, dtype: dtypes.dtype) -> Tensor:
+def additive_mask(name: str, mask: Tensor, dtype: dtypes.dtype) -> Tensor:
     if mask.dtype is not dtypes.bool and not mask.is_floating_point():
         raise AssertionError(f"{name} must hold bools or floats, not {mask.dtype.name}")
     return mask if mask.is_floating_point() else blocking(mask, dtype)
