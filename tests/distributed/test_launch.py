@@ -68,7 +68,7 @@ def start(tmp_path):
 
 def lines_of(*processes):
     outputs = [each.communicate() for each in processes]
-    assert not any(each.returncode for each in processes), outputs
+    assert not any(each.returncode for each in processes), "".join(map("".join, outputs))
     return sorted(line for output, _ in outputs for line in output.splitlines())
 
 
@@ -207,6 +207,10 @@ ip link add wire type veth peer name wire netns $second
 up='ip address add $0/24 dev wire; ip link set wire up; ip link set lo up'
 sh -c "$up" 10.9.0.1
 nsenter --target $second --net sh -c "$up" 10.9.0.2
+# Each end takes up to a second to notice the other, and until then MPI sees no address.
+settle='until ip link show wire | grep -q "state UP"; do sleep 0.01; done'
+sh -c "$settle"
+nsenter --target $second --net sh -c "$settle"
 printf '#!/bin/sh\\nshift\\nexec nsenter --target %s --net --uts sh -c "$*"\\n' $second \\
     > "$FOLDER/rsh"
 chmod +x "$FOLDER/rsh"
