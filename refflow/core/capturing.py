@@ -61,11 +61,6 @@ def refuse(reason: str) -> None:
         capture.refuse(reason)
 
 
-def meet_global_tensors() -> None:
-    """A graph's guards and results know nothing of placements and sbps."""
-    refuse("uses global tensors")
-
-
 def stays_in_python(turn: Turn) -> Callable[[Method], Method]:
     """For a method that a replay calls anew, because its state is made of Python numbers."""
 

@@ -17,6 +17,8 @@ class Local:
     __slots__ = ()
 
     is_global, is_local = False, True
+    _spread: Any = None  # how a global tensor lies
+    _origin: Any = None  # what it is a view of, if that had to be gathered
 
     def to_global(self, placement: Any = None, sbp: Any = None, **options: Any) -> Tensor:
         """`refflow.to_global` of this tensor."""

@@ -16,6 +16,7 @@ from refflow.core import autocast, graph as autograd
 from refflow.core.graph import AccumulateGrad, Edge, Saved
 from refflow.core.layout import Layout, dense
 from refflow.core.modes import thread
+from refflow.core.overriding import DisableTorchFunctionSubclass
 from refflow.core.primitive import copy, uninitialised
 from refflow.core.tensor import Tensor
 from refflow.graph.nodes import Buffer, Graph, Node, Value
@@ -113,7 +114,7 @@ def dry_run(
         needing(sources[edge if edge in ends else edge[0]])
 
     try:
-        with recorder.recording(), no_grad(), autocast.using(()):
+        with recorder.recording(), no_grad(), autocast.using(()), DisableTorchFunctionSubclass():
             for edge, result in zip(roots, results, strict=True):
                 seed = uninitialised(_without_gaps(result._layout))
                 backward.seeds.append(recorder.vary(seed))

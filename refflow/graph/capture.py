@@ -14,6 +14,7 @@ from refflow.core import dtypes, plan
 from refflow.core.capturing import Turn
 from refflow.core.graph import AccumulateGrad, Edge, Node as GradNode, tick
 from refflow.core.layout import Layout, dense
+from refflow.core.locality import sharding
 from refflow.core.modes import thread
 from refflow.core.signatures import key_of
 from refflow.core.storage import Storage
@@ -122,7 +123,7 @@ class Capture(Recorder):
         first = len(self.tensors) + len(self.containers)
         everything |= {id(x): at for at, x in enumerate(self.new, first)}
         self.places = [everything[id(x)] for x in self.made]
-        if others := {type(x) for x in self.new} - {Tensor}:
+        if others := {type(x) for x in self.new if not _is_plainly_global(x)} - {Tensor}:
             self.refuse(f"returns or stores a {others.pop().__name__}")
             return
         if any(map(self.around.named_attributes, self.new)):
@@ -231,6 +232,8 @@ class Capture(Recorder):
         if (now.storage, now.offset, now.layout) != (was.storage, was.offset, was.layout):
             if now.layout.shape != was.layout.shape or now.storage is was.storage:
                 self.refuse("gives an existing tensor another shape")
+            if x.is_global:
+                self.refuse("gives a global tensor other memory")
             changes["data"] = x._alias()
         is_flag_of_base = now.requires_grad != was.requires_grad and not x.is_leaf
         if now.history != was.history or is_flag_of_base:
@@ -358,6 +361,10 @@ class _Before(NamedTuple):
 
 def _modes() -> object:
     return plan.context(), thread.grad_enabled, thread.inference
+
+
+def _is_plainly_global(x: Tensor) -> bool:
+    return x.is_global and type(x) is sharding("tensor").GlobalTensor and not x._origin
 
 
 def _is_exotic(x: Tensor) -> bool:

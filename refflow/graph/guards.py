@@ -77,7 +77,12 @@ class TensorGuard:
 def _forms(tensors: Sequence[Tensor]) -> list[Any]:
     """`requires_grad` is spelled out, which takes half the time."""
     return [
-        (x._layout, type(x), x._edge is None and (x._base is None or x._base._edge is None))
+        (
+            x._layout,
+            x._spread,
+            type(x),
+            x._edge is None and (x._base is None or x._base._edge is None),
+        )
         for x in tensors
     ]
 

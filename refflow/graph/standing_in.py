@@ -7,6 +7,7 @@ from dataclasses import replace
 from operator import getitem
 from typing import Any
 
+from refflow.core.locality import sharding
 from refflow.core.tensor import Tensor
 from refflow.graph import guards
 from refflow.graph.backward import CompiledBackward
@@ -65,6 +66,7 @@ class Replay:
             self.no_containers = None  # so each call's own must be found
         self.runs = 0
         self.recorded, self.freed = capture.recorded, capture.freed
+        self.spreads = [(at, x._spread) for at, x in enumerate(capture.new) if x.is_global]
         self.program = build(replace(graph, inputs=inputs, outputs=outputs))
 
     def tensors_for(self, given: list[Tensor]) -> list[Tensor] | None:
@@ -110,6 +112,8 @@ class Replay:
         new = tensors_of(self.results, inputs, storages)
         if self.recorded or self.freed:
             self._give_history(new, tensors, tensors_of(self.kept, inputs, storages))
+        for at, spread in self.spreads:
+            sharding("tensor").dress(new[at], spread)
         if (containers := self.no_containers) is None:
             containers = list(containers_in((*args, *kwargs.values()), self.opens))
         everything: list[Any] = [*tensors, *self.absent, *containers, *new]

@@ -126,10 +126,22 @@ def test_training_in_a_graph_is_that_of_one_process(kind):
     parts = 2 if kind == "by_stage" else 1
     graphs = [Step(each, optim.SGD(grouped(each), 0.1, 0.9), parts) for each in models]
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", refflow.graph.EagerWarning)
-        for _ in range(6):
+        warnings.simplefilter("error", refflow.graph.EagerWarning)
+        for _ in range(8):
             alike(*graphs, spread_batch)
+    assert "communicate" in repr(graphs[1])
     assert_same_state(models[1], alone)
+
+
+@on_ranks
+def test_a_compiled_function_tells_sbps_apart_and_has_gradients():
+    compiled = refflow.compile(lambda x: (x @ x.t()).tanh().sum(1), fullgraph=True)
+    for sbp in (broadcast, partial_sum, split(1)) * 4:
+        plain = refflow.randn(3, 3, requires_grad=True)
+        found, expected = compiled(x := spread(plain, sbp)), (plain @ plain.t()).tanh().sum(1)
+        refflow.autograd.backward([found.sum(), expected.sum()])
+        assert_close([whole(found), whole(x.grad)], [expected, plain.grad])
+    assert len(compiled.graphs) == 3
 
 
 @on_ranks

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from refflow.core import capturing
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.tensor import Tensor
 from refflow.distributed.groups import internal_group
@@ -32,7 +31,6 @@ def to_global(
     """
     if not isinstance(input, Tensor):
         raise TypeError(f"to_global(): input must be a tensor, not {type(input).__name__}")
-    capturing.meet_global_tensors()
     if isinstance(input, GlobalTensor):
         placement = input.placement if placement is None else placement
         sbp = input.sbp if sbp is None else sbp

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from refflow import sbp as sbps
-from refflow.core import capturing, plan
+from refflow.core import plan
 from refflow.core.replay import Traced
 from refflow.core.tensor import Tensor
 from refflow.distributed.sharding import gathering, placements, running
@@ -64,7 +64,6 @@ def _destination(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Mesh, An
 def _run(func: Callable[..., Any], args: Any, kwargs: Any, mesh: Mesh, sbp: Any) -> Any:
     tensors: list[Tensor] = []
     plan.describe([args, kwargs], tensors)
-    capturing.meet_global_tensors()
     if sbp is None:
         _check_all_global(tensors)
     pieces = {id(x): _on(mesh, piece_of(x, mesh)) for x in tensors}
