@@ -7,7 +7,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
-from refflow.core.random import Generator, default_generator
+from refflow.core.random import Generator, generator_for
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
@@ -23,7 +23,7 @@ def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor
     The gradient is that of the quantile which the draw is. Not PyTorch's values for a seed.
     """
     require(input.dtype, FLOATS)
-    least, generator = dtypes.finfo(input.dtype).tiny, generator or default_generator
+    least, generator = dtypes.finfo(input.dtype).tiny, generator_for(input._layout, generator)
     return _gamma_draws(fresh(input, input.shape), input, least=least, generator=generator)
 
 
