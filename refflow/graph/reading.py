@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import sys
 import threading
 from collections import Counter
@@ -119,11 +120,15 @@ class Reading:
         is_free = sys.getprofile() is None
         install: Any = sys.setprofile if is_free else sys.settrace
         outer = None if is_free else sys.gettrace()
+        collects = gc.isenabled()
+        gc.disable()  # the finalisers and callbacks that it runs are no part of the call
         install(note)
         try:
             yield
         finally:
             install(outer)
+            if collects:
+                gc.enable()
 
 
 def _is_addition(step: dis.Instruction) -> bool:

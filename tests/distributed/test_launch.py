@@ -57,6 +57,7 @@ def start(tmp_path):
             script.write_text(PRELUDE + "\n".join(map(textwrap.dedent, parts)))
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         inherited = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+        inherited["REFFLOW_DISTRIBUTED_TIMEOUT"] = "180"  # a job that hangs must not stall the rest
         return subprocess.Popen([*command, script, *arguments], env=inherited | variables, **pipes)
 
     yield started

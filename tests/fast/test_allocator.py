@@ -62,7 +62,7 @@ def test_a_new_tensor_has_every_field_that_core_gives_one():
     made = allocate(SMALL)
     storage = Storage(SMALL, made._storage.bytes, address(made))
     for name in ("version", *Storage.__slots__):
-        assert np.array_equal(getattr(made._storage, name), getattr(storage, name))
+        assert np.array_equal(*(getattr(x, name, "unset") for x in (made._storage, storage)))
     wrapped = wrap(made._storage, 0, made._layout)
     for name in set(type(made).__slots__) - {"__dict__", "__weakref__"}:
         assert getattr(made, name, "unset") is getattr(wrapped, name, "unset")

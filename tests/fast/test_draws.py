@@ -29,9 +29,9 @@ def test_floats_are_those_of_the_reference(count, name):
     assert_same_stream(lambda: x.clone().uniform_(-0.3, 1.7))
     assert_same_stream(lambda: refflow.native_dropout(x, 0.5, True))
     assert_same_stream(lambda: F.dropout(x, 0.75))
-    assert_same_stream(lambda: x.clone().exponential_())
     assert_same_stream(lambda: refflow.bernoulli(x / 4))
-    if name != "float64":
+    if name != "float64":  # which shows the last bit of a logarithm, and NumPy's is not always C's
+        assert_same_stream(lambda: x.clone().exponential_())
         assert_same_stream(lambda: x.clone().normal_(0.3, 1.7))
 
 

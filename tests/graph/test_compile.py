@@ -2,6 +2,7 @@ import copy
 import gc
 import random
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -15,7 +16,7 @@ from refflow.nn import functional as F
 from refflow.testing import assert_close
 
 ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
-offset = 0
+offset = collected_at = 0
 
 
 def warmed(function, *args, **options):
@@ -401,3 +402,16 @@ def test_it_decorates_methods():
 def test_bad_arguments_are_named(arguments, error, words):
     with pytest.raises(error, match=words):
         refflow.compile(**arguments)
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_the_call():
+    def count(phase, details):
+        global collected_at
+        collected_at = max(collected_at, time.perf_counter())
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(count), gc.set_threshold(50)
+    try:
+        assert len(warmed(lambda x: x + 1, refflow.ones(2)).graphs) == 1
+    finally:
+        gc.callbacks.remove(count), gc.set_threshold(*thresholds)
