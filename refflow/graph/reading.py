@@ -22,6 +22,7 @@ from refflow.graph.recorder import is_users
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 _LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF"}
 _STORES = {"STORE_GLOBAL", "STORE_ATTR", "STORE_DEREF"}
+_KEYS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_FAST_BORROW"}
 _PLUMBING = {"COPY", "SWAP", "EXTENDED_ARG"}
 _WAITS = threading.Thread.join.__code__, Future.result.__code__, Queue.get.__code__
 
@@ -135,17 +136,22 @@ def _is_addition(step: dis.Instruction) -> bool:
     return step.opname == "BINARY_OP" and step.argrepr in ("+=", "-=")
 
 
+def _is_subscript(step: dis.Instruction) -> bool:
+    """Python 3.14 made it one of the binary operators."""
+    return step.opname == "BINARY_SUBSCR" or (step.opname == "BINARY_OP" and step.argrepr == "[]")
+
+
 def _added_to(steps: list[dis.Instruction], at: int) -> str | None:
     """If the load at `at` begins `x.append(`, `x[key].append(` or `x[key] +=`, which place."""
     name = steps[at].argval
-    while steps[at + 1].opname in ("LOAD_CONST", "LOAD_FAST"):
-        if steps[at + 2].opname != "BINARY_SUBSCR":
+    while steps[at + 1].opname in _KEYS:
+        if not _is_subscript(steps[at + 2]):
             return None
         name, at = f"{name}[]", at + 2
     if steps[at + 1].opname in ("LOAD_METHOD", "LOAD_ATTR"):
         return name if steps[at + 1].argval in ("append", "extend") else None
     # An augmented assignment reads and stores at one and the same place in the source.
-    is_stored = steps[at].opname == "BINARY_SUBSCR" and any(
+    is_stored = _is_subscript(steps[at]) and any(
         step.opname == "STORE_SUBSCR"
         and step.positions == steps[at].positions
         and _is_addition(before)

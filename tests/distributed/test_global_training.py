@@ -186,6 +186,7 @@ def test_a_checkpoint_through_one_rank_is_ordinary_and_resumes_training(kind):
         with pytest.raises(RuntimeError, match="global_dst_rank"):
             refflow.save(first[0].state_dict(), path)
         state = refflow.load(path if place()[0] == 0 else None, global_src_rank=0)
+        dist.barrier()  # rank 0 is about to remove the folder
     assert state["epoch"] == 3
     second[0].load_state_dict(state["model"])
     second[1].load_state_dict(state["optimizer"])
