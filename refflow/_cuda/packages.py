@@ -6,6 +6,7 @@ import importlib
 from functools import cache
 from typing import Any
 
+from refflow.core import extras
 from refflow.core.backend import BackendUnavailableError
 
 
@@ -14,9 +15,7 @@ def unavailable(cause: str) -> BackendUnavailableError:
 
 
 def missing_package(name: str) -> BackendUnavailableError:
-    return unavailable(
-        f'{name} is not installed; run `pip install ".[cuda]"` in a clone of refflow'
-    )
+    return unavailable(f"{name} is not installed; {extras.remedy('cuda')}")
 
 
 @cache

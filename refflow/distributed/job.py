@@ -22,7 +22,7 @@ from collections.abc import Hashable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from refflow.core import threads
+from refflow.core import extras, threads
 from refflow.distributed import environment, pmi, rendezvous
 from refflow.distributed.errors import DistError
 
@@ -135,7 +135,7 @@ def _mpi() -> Any:
             settings.initialize = settings.finalize = False
         return importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
-        raise DistError(f'MPI is missing ({error}): pip install "refflow[distributed]"') from error
+        raise DistError(f"MPI is missing ({error}); {extras.remedy('distributed')}") from error
 
 
 def _initialise(mpi: Any) -> None:

@@ -6,10 +6,12 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from refflow.core import extras
+
 
 @cache
 def library(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise ImportError(f'OneRec needs {name}: pip install "refflow[distributed]"') from error
+        raise ImportError(f"OneRec needs {name}; {extras.remedy('distributed')}") from error

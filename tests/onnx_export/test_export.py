@@ -195,7 +195,7 @@ def test_it_is_loaded_lazily_is_torch_onnx_and_says_what_to_install():
 
     source = f"if True:\n{inspect.getsource(program)}program()"
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
-    assert "pip install 'refflow[onnx]'" in done.stderr.splitlines()[-1]
+    assert '`pip install ".[onnx]"` in a clone' in done.stderr.splitlines()[-1]
 
 
 def test_the_manual_runs(tmp_path, monkeypatch):
