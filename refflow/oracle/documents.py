@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 from refflow.oracle.outcome import CannotCheckError
+from refflow.serialization.destination import writing
 
 
 def read(path: Path, kind: str, version: int) -> dict[str, Any]:
@@ -37,17 +37,8 @@ def text(kind: str, version: int, fields: dict[str, Any], name: str, items: list
 
 def write(path: Path, content: str) -> None:
     """A file that is there stays whole until the new one is."""
-    data = content.encode(errors="backslashreplace")
     try:
-        if path.exists() and not path.is_file():  # a pipe or a terminal
-            path.write_bytes(data)
-            return
-        real = path.resolve()
-        draft = real.with_name(f".{real.name}.{os.getpid()}")
-        try:
-            draft.write_bytes(data)
-            draft.replace(real)
-        finally:
-            draft.unlink(missing_ok=True)
+        with writing(path) as file:
+            file.write(content.encode(errors="backslashreplace"))
     except OSError as error:
         raise CannotCheckError(f"cannot write {path}: {error.strerror}") from None
