@@ -9,7 +9,7 @@ from typing import Any
 from refflow._fast import matmul
 from refflow._fast.native import DeclinedError, Plan, new_plan
 from refflow._fast.staging import as_float32, contiguous, staged
-from refflow._fast.windows import _axes, _exactly, _on_contiguous
+from refflow._fast.windows import axes_of, on_contiguous, padded_to
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.core.tensor import Tensor
@@ -27,13 +27,13 @@ def convolution(
     if matrices := _as_matrices(window, groups, y, x, weight):
         return matmul.linear(matrices[0], matrices[1], matrices[2], bias)
     given = [y, x, weight] if bias is None else [y, x, weight, bias]
-    direct = _on_contiguous(_direct("convolution", x, y, window, groups), given)
-    if not _suits_winograd(x, y, window, groups):
+    direct = on_contiguous(_direct("convolution", x, y, window, groups), given)
+    if not suits_winograd(x, y, window, groups):
         return direct
     wanted = [as_float32(y), as_float32(x), *(contiguous(as_float32(each)) for each in given[2:])]
     strides = 9 * x.shape[1], 9
-    plan = _winograd("winograd", wanted[1], wanted[0], window.padding, strides)
-    return _or_else(staged(plan, given, wanted), direct)
+    plan = winograd_plan("winograd", wanted[1], wanted[0], window.padding, strides)
+    return or_else(staged(plan, given, wanted), direct)
 
 
 def convolution_input(
@@ -42,13 +42,13 @@ def convolution_input(
     given = [x, y, weight]
     if matrices := _as_matrices(window, groups, *given):
         return matmul.matmul(*matrices)
-    direct = _on_contiguous(_direct("convolution_input_gradient", x, y, window, groups), given)
-    if not _suits_winograd(x, y, window, groups):
+    direct = on_contiguous(_direct("convolution_input_gradient", x, y, window, groups), given)
+    if not suits_winograd(x, y, window, groups):
         return direct
     wanted = [as_float32(x), as_float32(y), contiguous(as_float32(weight))]
     padding, strides = [2 - each for each in window.padding], (9, 9 * x.shape[1])
-    plan = _winograd("winograd", wanted[1], wanted[0], padding, strides, flipped=True)
-    return _or_else(staged(plan, given, wanted), direct)
+    plan = winograd_plan("winograd", wanted[1], wanted[0], padding, strides, flipped=True)
+    return or_else(staged(plan, given, wanted), direct)
 
 
 def convolution_weight(
@@ -58,13 +58,13 @@ def convolution_weight(
     if matrices := _as_matrices(window, groups, x, y, weight):
         inputs, outputs, filters = matrices
         return matmul.matmul(matmul.transposed(filters), matmul.transposed(inputs), outputs)
-    direct = _on_contiguous(_direct("convolution_weight_gradient", x, y, window, groups), given)
-    if not _suits_winograd(x, y, window, groups):
+    direct = on_contiguous(_direct("convolution_weight_gradient", x, y, window, groups), given)
+    if not suits_winograd(x, y, window, groups):
         return direct
     wanted = [contiguous(as_float32(weight)), as_float32(x), as_float32(y)]
     strides = 9 * x.shape[1], 9
-    plan = _winograd("winograd_weight_gradient", wanted[1], wanted[2], window.padding, strides)
-    return _or_else(staged(plan, given, wanted), direct)
+    plan = winograd_plan("winograd_weight_gradient", wanted[1], wanted[2], window.padding, strides)
+    return or_else(staged(plan, given, wanted), direct)
 
 
 def _as_matrices(window: Window, groups: int, a: Layout, b: Layout, weight: Layout) -> list[Layout]:
@@ -85,11 +85,11 @@ def _direct(kernel: str, x: Layout, y: Layout, window: Window, groups: int) -> P
         groups=groups,
         input_channels=x.shape[1] // groups,
         output_channels=y.shape[1] // groups,
-        axes=_exactly(3, _axes(window, x.shape, y.shape)),
+        axes=padded_to(3, axes_of(window, x.shape, y.shape)),
     )
 
 
-def _suits_winograd(x: Layout, y: Layout, window: Window, groups: int) -> bool:
+def suits_winograd(x: Layout, y: Layout, window: Window, groups: int) -> bool:
     if not USES_WINOGRAD or (window.kernel, window.stride, window.dilation, groups) != _PLAIN_3X3:
         return False
     images, filters, height, width = y.shape
@@ -99,7 +99,7 @@ def _suits_winograd(x: Layout, y: Layout, window: Window, groups: int) -> bool:
     return is_large and mostly_fills_tiles and max(window.padding) <= 2
 
 
-def _winograd(
+def winograd_plan(
     kernel: str,
     inputs: Layout,
     outputs: Layout,
@@ -124,7 +124,7 @@ def _winograd(
     )
 
 
-def _or_else(first: Kernel, second: Kernel) -> Kernel:
+def or_else(first: Kernel, second: Kernel) -> Kernel:
     def kernel(*tensors: Tensor) -> None:
         try:
             first(*tensors)

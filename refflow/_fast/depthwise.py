@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from refflow._fast.loops import Unsupported
 from refflow._fast.native import ffi, new_plan
 from refflow._fast.staging import as_float32, contiguous, staged, with_innermost
-from refflow._fast.windows import WIDEST_VECTOR, Axis, _axes, _exactly
+from refflow._fast.windows import WIDEST_VECTOR, Axis, axes_of, padded_to
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape
 from refflow.ops.rules.windows import Window
@@ -60,7 +60,7 @@ def _kernel(
     x, y = (given[at] for at in images)
     if not groups == x.shape[1] == y.shape[1] or math.prod(window.kernel) > _MOST_TAPS:
         raise Unsupported
-    axes = _exactly(2, _axes(window, x.shape, y.shape))
+    axes = padded_to(2, axes_of(window, x.shape, y.shape))
     fields = {"images": x.shape[0], "channels": groups, "axes": axes}
     fields |= {"transposed": transposed, "has_bias": has_bias}
     wanted = [contiguous(as_float32(layout)) for layout in given]

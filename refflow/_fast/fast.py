@@ -16,7 +16,7 @@ from refflow.core.backend import Backend, Kernel, KernelMaker
 from refflow.core.layout import Layout, Shape
 from refflow.core.primitive import Call, Primitive
 from refflow.core.tensor import Tensor
-from refflow.ops.arithmetic import _divisor
+from refflow.ops.arithmetic import nonzero_divisor
 
 
 class Fast(Backend):
@@ -71,7 +71,7 @@ class Fast(Backend):
             divide = pointwise_kernel(primitive.name, result, x, y)
 
             def checked(result: Tensor, x: Tensor, y: Tensor) -> None:
-                _divisor(arrays.read(y))
+                nonzero_divisor(arrays.read(y))
                 divide(result, x, y)
 
             return divide if y.dtype.is_inexact else checked

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
-from refflow._fast.convolution import _or_else, _suits_winograd, _winograd
+from refflow._fast.convolution import or_else, suits_winograd, winograd_plan
 from refflow._fast.loops import Unsupported
 from refflow._fast.native import ffi, find, kernel_of, lib, new_plan
 from refflow._fast.pointwise import constants_of, find_loop, template_fields
 from refflow._fast.staging import contiguous, staged, with_innermost
-from refflow._fast.windows import _axes, _exactly
+from refflow._fast.windows import axes_of, padded_to
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
@@ -87,14 +87,14 @@ def layer(
         images=x.shape[0],
         channels=x.shape[1],
         filters=filters,
-        axes=_exactly(2, _axes(window, x.shape, y.shape)),
+        axes=padded_to(2, axes_of(window, x.shape, y.shape)),
         **fields,
     )
     direct = staged(plan, given, wanted)
-    if not _suits_winograd(x, y, window, 1):
+    if not suits_winograd(x, y, window, 1):
         return direct
-    plan = _winograd("winograd_layer", wanted[1], wanted[0], window.padding, (0, 0), **fields)
-    return _or_else(staged(plan, given, wanted), direct)
+    plan = winograd_plan("winograd_layer", wanted[1], wanted[0], window.padding, (0, 0), **fields)
+    return or_else(staged(plan, given, wanted), direct)
 
 
 def _activation(

@@ -10,7 +10,7 @@ from refflow._fast.allocator import allocator
 from refflow._fast.loops import Unsupported
 from refflow._fast.native import new_plan
 from refflow._fast.staging import as_float32, contiguous, staged
-from refflow._fast.windows import Axis, _axes
+from refflow._fast.windows import Axis, axes_of
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape, dense
@@ -53,12 +53,12 @@ def _along(
 
 def window_sum(y: Layout, x: Layout, *, window: Window) -> Kernel:
     """The outermost dim goes first, so that the innermost, which is slowest, has least to do."""
-    axes = _axes(window, x.shape, y.shape)
+    axes = axes_of(window, x.shape, y.shape)
     return _dim_by_dim("blend", y, x, list(enumerate(axes, x.ndim - len(axes))))
 
 
 def window_spread(x: Layout, y: Layout, *, window: Window, shape: Shape) -> Kernel:
-    axes = _axes(window, x.shape, y.shape)
+    axes = axes_of(window, x.shape, y.shape)
     return _dim_by_dim("unblend", x, y, list(enumerate(axes, x.ndim - len(axes)))[::-1])
 
 

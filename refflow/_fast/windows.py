@@ -33,14 +33,14 @@ class Axis(NamedTuple):
         return self.input + self.padding + self.output * self.stride + self.size * self.dilation
 
 
-def _axes(window: Window, inputs: Shape, outputs: Shape) -> list[Axis]:
+def axes_of(window: Window, inputs: Shape, outputs: Shape) -> list[Axis]:
     """Along the last dims of an input and an output of these shapes."""
     sizes = inputs[-len(window.kernel) :], outputs[-len(window.kernel) :]
     fields = *sizes, window.kernel, window.stride, window.padding, window.dilation
     return [Axis(*each) for each in zip(*fields, strict=True)]
 
 
-def _exactly(count: int, axes: Sequence[Axis]) -> list[Axis]:
+def padded_to(count: int, axes: Sequence[Axis]) -> list[Axis]:
     """As many axes as a kernel has, if its 32-bit positions can reach all of them."""
     largest_offset = sum(
         axis.reach * prod(inner.input for inner in axes[dim + 1 :]) for dim, axis in enumerate(axes)
@@ -50,7 +50,7 @@ def _exactly(count: int, axes: Sequence[Axis]) -> list[Axis]:
     return [Axis()] * (count - len(axes)) + list(axes)
 
 
-def _on_contiguous(plan: Plan, given: Sequence[Layout], results: int = 1) -> Kernel:
+def on_contiguous(plan: Plan, given: Sequence[Layout], results: int = 1) -> Kernel:
     """The kernels take float32. Integers after the first tensor are indices, and stay int64."""
     wanted = [
         contiguous(layout if at and layout.dtype is dtypes.int64 else as_float32(layout))

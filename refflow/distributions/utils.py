@@ -94,7 +94,7 @@ def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
     return mat.flatten(-2).index_select(-1, _triangle(order, diag, mat))
 
 
-def _order_of(length: int, diag: int) -> int:
+def triangle_order(length: int, diag: int) -> int:
     """The order of the matrix that has `length` elements on and below the diagonal `diag`."""
     cut_off = 2 * diag * (diag + 1) if diag > 0 else 0  # twice what sticks out of the matrix
     side = (math.isqrt(8 * length + 4 * cut_off + 1) - 1) // 2
@@ -105,7 +105,7 @@ def _order_of(length: int, diag: int) -> int:
 
 def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
     """The inverse of `tril_matrix_to_vec`, with zeros above the diagonal."""
-    order = _order_of(vec.shape[-1], diag)
+    order = triangle_order(vec.shape[-1], diag)
     blank = vec.new_zeros((*vec.shape[:-1], order * order))
     filled = blank.index_copy(-1, _triangle(order, diag, vec), vec)
     return filled.unflatten(-1, (order, order))

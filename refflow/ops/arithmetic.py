@@ -159,7 +159,7 @@ def flat_gradient(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad.shape)
 
 
-def _divisor(y: Array) -> Array:
+def nonzero_divisor(y: Array) -> Array:
     if y.dtype.kind != "f" and not y.all():
         raise RuntimeError("ZeroDivisionError: an integer divisor is 0")
     return y
@@ -167,14 +167,14 @@ def _divisor(y: Array) -> Array:
 
 @primitive(Kind.COMPARES, x=flat_gradient, y=flat_gradient)
 def _floor_divide(x: Array, y: Array) -> Array:
-    return x // _divisor(y)
+    return x // nonzero_divisor(y)
 
 
 @primitive(Kind.COMPARES, x=flat_gradient, y=flat_gradient)
 def _trunc_divide(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
         return np.trunc(x / y)
-    return (x - np.fmod(x, _divisor(y))) // y
+    return (x - np.fmod(x, nonzero_divisor(y))) // y
 
 
 @op(method=True, inplace=True, out=True, operator="mod")
@@ -186,7 +186,7 @@ def remainder(input: Tensor | Number, other: Tensor | Number) -> Tensor:
 
 @primitive(Kind.COMPARES, x=lambda grad: grad, y=lambda grad, x, y: -grad * (x // y))
 def _remainder(x: Array, y: Array) -> Array:
-    return x % _divisor(y)
+    return x % nonzero_divisor(y)
 
 
 @op(method=True, inplace=True, out=True)
@@ -202,7 +202,7 @@ def fmod(input: Tensor, other: Tensor | Number) -> Tensor:
     y=lambda grad, x, y: -grad * x.div(y, rounding_mode="trunc"),
 )
 def _fmod(x: Array, y: Array) -> Array:
-    return np.fmod(x, _divisor(y))
+    return np.fmod(x, nonzero_divisor(y))
 
 
 @op(method=True, inplace=True, out=True, operator="pow")

@@ -12,7 +12,7 @@ from refflow.core.tensor import Tensor
 from refflow.distributions import constraints
 from refflow.distributions.transforms.base import Described, split_shape
 from refflow.distributions.transforms.pointwise import TanhTransform, inside_unit_interval
-from refflow.distributions.utils import _order_of, tril_matrix_to_vec, vec_to_tril_matrix
+from refflow.distributions.utils import triangle_order, tril_matrix_to_vec, vec_to_tril_matrix
 from refflow.nn.functional import logsigmoid, pad
 
 
@@ -108,7 +108,7 @@ class CorrCholeskyTransform(Described):
 
     def forward_shape(self, shape: Sequence[int]) -> Sequence[int]:
         batch, (length,) = split_shape(shape, 1)
-        return Size((*batch, *[_order_of(length, -1)] * 2))
+        return Size((*batch, *[triangle_order(length, -1)] * 2))
 
     def inverse_shape(self, shape: Sequence[int]) -> Sequence[int]:
         batch, (rows, columns) = split_shape(shape, 2)
