@@ -112,6 +112,28 @@ T floored_quotient(T x, T y) {
     }
 }
 
+// x^n by squaring, or NaN if a product on the way had to be rounded.
+inline float64 exact_power(float64 x, int n) {
+    auto times = [](float64 a, float64 b) { return fma(a, b, -(a * b)) == 0 ? a * b : nan(""); };
+    float64 result = 1;
+    for (float64 square = x; n; n /= 2, square = times(square, square)) {
+        if (n % 2) result = times(result, square);
+    }
+    return result;
+}
+
+// In float64 CUDA's pow misses powers that the dtype holds: 3^1 is 2.9999999999999996, which a cast
+// to an integer makes 2. So square roots and whole powers are first tried another way.
+inline float64 power(float64 x, float64 y) {
+    if (y == 0.5 && x > 0) return sqrt(x);
+    if (y == trunc(y) && fabs(y) < 1024) {
+        float64 exact = exact_power(x, int(fabs(y)));
+        // Near the subnormals, the rounding error that `exact_power` looks for is itself lost.
+        if (fabs(exact) > 0x1p-900) return y < 0 ? 1 / exact : exact;
+    }
+    return pow(x, y);
+}
+
 template <class T>
 T power(T x, T y) {
     if constexpr (is_floating<T>) {

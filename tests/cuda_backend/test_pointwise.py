@@ -93,6 +93,24 @@ def test_floats_at_their_edges(function):
     assert_as_reference(function, edges[None], edges[:, None])
 
 
+@pytest.mark.parametrize("dtype", [refflow.float32, refflow.float64], ids=str)
+def test_a_power_that_the_dtype_holds_is_exact(dtype):
+    bases = refflow.arange(-60, 61, dtype=dtype)[:, None] / 4
+    assert_as_reference(refflow.pow, bases, refflow.arange(5, dtype=dtype))
+    assert_as_reference(refflow.pow, bases.new_tensor([[2], [-0.5]]), refflow.arange(-120, 120))
+    assert_as_reference(refflow.pow, bases * bases, bases.new_tensor([0.5]))
+
+
+def test_whole_powers_at_their_edges():
+    bases = refflow.tensor([0.0, -0.0, -1.0, 2.0**600, -(2.0**-530), inf, -inf, nan], dtype=float)
+    assert_as_reference(refflow.pow, bases[:, None], bases.new_tensor([0, 0.5, 1, 2, 3, -1, -2]))
+
+
+def test_integer_logspace_lands_on_the_whole_powers():
+    powers = refflow.logspace(0, 4, 5, 3.0, dtype=refflow.int64, device="cuda")
+    assert powers.tolist() == [1, 3, 9, 27, 81]
+
+
 EXACT_FOR_INTEGERS = {
     **{name: EXACT_FOR_FLOATS[name] for name in ("floor_divide", "trunc_divide", "remainder")},
     "pow": refflow.pow,
