@@ -22,7 +22,10 @@ ABOUT_MEMORY = (
     "is_shared",
     "share_memory_",
     "as_strided*",
+    "slice_inverse",
 )
+# A gathered copy of an expanded tensor has elements apart that share memory in the original.
+REFUSED = {("Tensor.fill_diagonal_", "expanded")}
 
 
 class GlobalTarget(BackendTarget):
@@ -75,7 +78,8 @@ def check(globs, placement, choose=lambda cases: [(case, every_turn(case)) for c
     """`choose` gives, of an op's cases, some with the turns to run them in."""
     faults, count = [], 0
     for op in sorted(set(select(globs)) - set(select(ABOUT_MEMORY))):
-        for case, turns in choose([c for c in cases_of(op) if "large" not in c.rule.split(", ")]):
+        small = [case for case in cases_of(op) if "large" not in case.rule.split(", ")]
+        for case, turns in choose([case for case in small if (op, case.rule) not in REFUSED]):
             if (found := faults_of(case, placement, turns)) is not None:
                 faults, count = faults + found, count + len(turns)
     assert count and not faults, "\n".join(faults)

@@ -180,6 +180,16 @@ def test_writes_through_views_reach_the_tensor():
 
 
 @on_ranks
+def test_filling_an_expanded_tensor_fills_what_it_views():
+    for sbp in (split(0), split(1), partial_sum, broadcast):
+        for ranks in (None, [1]):
+            x = spread(refflow.ones(4, 3), sbp, ranks)
+            x.expand(2, 4, 3).fill_(5)
+            x[:, 1:2].expand(4, 6).zero_()
+            assert x.tolist() == [[5, 0, 5]] * 4
+
+
+@on_ranks
 def test_random_tensors_are_those_of_one_process_whatever_the_other_seeds():
     def draw(**where):
         x = refflow.randn(5, 4, requires_grad=True, **where)
@@ -267,6 +277,8 @@ def test_mistakes_are_the_same_error_on_every_rank():
         (lambda: refflow.placement("cpu", [[0], []]), "equally long"),
         (lambda: refflow.serialization.save_safetensors({"x": x}, io.BytesIO()), "x is global"),
         (lambda: x[::2].as_strided([2], [1]), "clone it first"),
+        (lambda: x[:2].slice_inverse(x, 0, 0, 2), "only its piece of the memory"),
+        (lambda: x.expand(4, 4).fill_diagonal_(0), "single memory location"),
         (lambda: refflow.distributed.all_reduce(x), "must be local"),
     ]:
         with pytest.raises((RuntimeError, TypeError, ValueError, IndexError), match=message):

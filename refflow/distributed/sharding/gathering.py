@@ -78,6 +78,8 @@ def run(
     name = func.__name__
     if name.startswith("as_strided") and not given[0].spread.layout.is_dense:
         raise RuntimeError("a global view with gaps has no memory to stride over; clone it first")
+    if name == "slice_inverse":
+        raise RuntimeError("a global tensor has only its piece of the memory; call to_local first")
     if given and _is_in_place(name):
         catch_up(given[0])
     wholes = [rearranged(x, Spread.whole(mesh, x.spread.layout)) for x in given]

@@ -68,7 +68,13 @@ def _run_in_place(call: Call, target: Piece, operands: list[Piece]) -> Piece:
             x._replace(local=x.local.clone()) if x.local._storage is storage else x
             for x in operands
         ]
-    write(target, _run_call(call, operands, target.spread.mesh, target.spread.ways, True)[0])
+    value = _run_call(call, operands, target.spread.mesh, target.spread.ways, True)[0]
+    if target.spread.layout.is_expanded:  # only a fill has a plan that writes to such a tensor
+        once = tuple(slice(None if stride else 1) for stride in target.local._layout.strides)
+        target.local[once].copy_(rearranged(value, target.spread).local[once])
+        write_back(target)
+    else:
+        write(target, value)
     return target
 
 
