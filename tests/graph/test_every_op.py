@@ -1,6 +1,6 @@
 """The oracle's cases give the same outcome compiled as eagerly.
 
-`make test` takes a few cases of each op. With REFFLOW_EVERY_CASE=1 it takes them all.
+`make test` takes a few cases of each op. `make test-all` sets REFFLOW_ALL_CASES=1 to take them all.
 """
 
 import copy
@@ -19,7 +19,7 @@ from refflow.oracle.case import Judged
 from refflow.oracle.cases import cases_of, public_ops
 from refflow.oracle.targets.backend import BackendTarget
 
-TAKES_ALL = os.environ.get("REFFLOW_EVERY_CASE") == "1"
+TAKES_ALL = os.environ.get("REFFLOW_ALL_CASES") == "1"
 SHARES = 8
 
 
@@ -105,12 +105,14 @@ def test_on_the_c_kernels(share):
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_on_the_gpu(cuda, share):
-    """Each layout and dtype is a kernel to compile, so it takes plain float32 cases alone."""
+    """Each layout and dtype is a kernel to compile, so a sample is of plain float32 cases."""
     ops = public_ops()[share :: SHARES if TAKES_ALL else SHARES * 12]
     with refflow.set_backend("cuda", exact_rng=True):
-        compare(
-            "cuda", ops, 1, lambda x: x.rule == "plain" and x.form == x.op and "float32" in x.dtypes
-        )
+        compare("cuda", ops, 1, lambda case: TAKES_ALL or is_plain_float32(case))
+
+
+def is_plain_float32(case):
+    return case.rule == "plain" and case.form == case.op and "float32" in case.dtypes
 
 
 def test_on_all_cases_of_ops_that_a_sample_would_not_fault():
