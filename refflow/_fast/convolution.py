@@ -58,13 +58,7 @@ def convolution_weight(
     if matrices := _as_matrices(window, groups, x, y, weight):
         inputs, outputs, filters = matrices
         return matmul.matmul(matmul.transposed(filters), matmul.transposed(inputs), outputs)
-    direct = on_contiguous(_direct("convolution_weight_gradient", x, y, window, groups), given)
-    if not suits_winograd(x, y, window, groups):
-        return direct
-    wanted = [contiguous(as_float32(weight)), as_float32(x), as_float32(y)]
-    strides = 9 * x.shape[1], 9
-    plan = winograd_plan("winograd_weight_gradient", wanted[1], wanted[2], window.padding, strides)
-    return or_else(staged(plan, given, wanted), direct)
+    return on_contiguous(_direct("convolution_weight_gradient", x, y, window, groups), given)
 
 
 def _as_matrices(window: Window, groups: int, a: Layout, b: Layout, weight: Layout) -> list[Layout]:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from refflow._fast import allocator, lines, native
-from refflow._fast.convolution import USES_WINOGRAD
 from refflow._fast.loops import Unsupported
 from refflow._fast.pointwise import constants_of, pointwise_kernel
 from refflow._fast.reductions import reduction_kernel
@@ -23,7 +22,6 @@ class Fast(Backend):
     """Its makers may raise `Unsupported` to decline. They never see an empty tensor."""
 
     keeps_constants = True
-    shortcuts = ("winograd",) if USES_WINOGRAD else ()
 
     def start(self) -> None:
         native.isa()

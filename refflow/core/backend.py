@@ -40,7 +40,6 @@ class BackendUnavailableError(RuntimeError):
 class Backend:
     """A table of kernels. It is asked once per kind of call, so asking may be slow."""
 
-    shortcuts: tuple[str, ...] = ()  # that its kernels take, as the oracle's `Profile` names them
     keeps_constants = False  # whether a step that depends on no input may run only once
     exact_rng = True  # whether every draw follows the CPU's stream; kernels read it as they run
 

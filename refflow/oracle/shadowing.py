@@ -20,7 +20,7 @@ from refflow.core.watching import Launch, watching
 from refflow.nn.modules import module as modules
 from refflow.ops.from_data import tensor
 from refflow.oracle import foreign, matching
-from refflow.oracle.bounds import Profile
+from refflow.oracle.bounds import IEEE, Profile
 from refflow.oracle.case import Case, Input
 from refflow.serialization import save
 
@@ -64,14 +64,14 @@ class _Modules:
 
 @contextmanager
 def shadow(
-    profile: Profile | None = None, save_to: str | os.PathLike[str] | None = None
+    profile: Profile = IEEE, save_to: str | os.PathLike[str] | None = None
 ) -> Iterator[Counter[str]]:
     """In the block, each C or CUDA kernel that this thread runs is held to the reference.
 
     The first that leaves its bounds raises `KernelError`, which names the module and saves the
     operands for `refflow.load`: to `save_to`, or else to a temporary file. Errors do not add up,
     since each kernel is judged on its own operands. It yields the count of checks by primitive.
-    `profile` replaces the shortcuts that the backend declares.
+    `profile` declares the shortcuts that the kernels may take.
     """
     checked: Counter[str] = Counter()
     where = _Modules()
@@ -84,10 +84,9 @@ def shadow(
         inputs = [foreign.as_input(each) for each in tensors[count:]]
         launch.run(tensors)
         written = [*tensors[:count], *(tensors[count + at] for at in call.updated)]
-        declared = Profile(**dict.fromkeys(launch.backend.shortcuts, True))
         case = Case(tuple(inputs), function=lambda *operands: _again(call, operands))
         checked[call.primitive.name] += 1
-        if complaint := matching.mismatch(case, written, profile or declared):
+        if complaint := matching.mismatch(case, written, profile):
             raise _failure(launch, inputs, complaint, where.current(), save_to)
 
     with (

@@ -8,7 +8,6 @@ import sys
 import refflow
 from refflow import sbp
 from refflow.core.backend import current_backend
-from refflow.oracle.bounds import Profile
 from refflow.oracle.cases import cases_of, select
 from refflow.oracle.judge import judge
 from refflow.oracle.targets.backend import BackendTarget
@@ -63,7 +62,7 @@ def faults_of(case, placement, turns):
     for turn, apart in turns:
         actual = GlobalTarget(placement, turn, apart).run(case)
         if plain(actual) != plain(local):
-            truth = truth or Truth(case, False, profile=Profile(winograd=True))
+            truth = truth or Truth(case, False)
             if (mismatch := judge(truth, actual)) and not judge(truth, local):
                 faults.append(f"{case.form}, {case.rule}, {case.dtypes}, {turn, apart}: {mismatch}")
     return faults

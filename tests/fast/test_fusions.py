@@ -37,11 +37,12 @@ def on_both(fusion, *operands, **attributes):
     return actual, expected
 
 
-def layer(choose, window, channels, filters, size, spoil=None):
-    """Small integers, whose direct sums are exact."""
+def layer(choose, window, channels, filters, size, spoil=None, scale=1):
+    """Small integers, whose direct sums are exact. The weights are odd multiples of `scale`."""
     width = backend.panel_width
     x = refflow.randint(-2, 3, (choose.randint(1, 2), *size, channels)).float().permute(0, 3, 1, 2)
     panels = refflow.randint(-2, 3, (-(-filters // width), *window.kernel, channels, width)).float()
+    panels = (2 * panels + 1) * scale
     bias = choose.choice([None, refflow.randint(-9, 9, (filters,)).float()])
     shape = len(x), *window.output(size), filters
     residual = choose.choice([None, refflow.randint(-9, 9, shape).float().permute(0, 3, 1, 2)])
@@ -63,12 +64,14 @@ def test_layers_of_any_geometry(isa):
         assert_close(*layer(choose, window, channels, filters, size))
 
 
-@pytest.mark.parametrize("spoil", [None, None, None, refflow.nan, refflow.inf])
+@pytest.mark.parametrize("spoil", [None, None, None, 2.0**30, refflow.nan, refflow.inf])
 def test_layers_that_suit_winograd(isa, spoil, request):
     window = Window((3, 3), (1, 1), (1, 1), (1, 1))
-    actual, expected = layer(random.Random(request.node.name), window, 70, 41, (11, 14), spoil)
+    choose = random.Random(request.node.name)
+    actual, expected = layer(choose, window, 70, 41, (11, 14), spoil, scale=0.375)
     terms = 9 * 70 * 4  # the most that a sum of magnitudes can be
-    assert_close(actual, expected, rtol=0, atol=terms * 2**-20, equal_nan=True)
+    rtol = 2**-18 if spoil else 0  # for the outputs that hold the outlier
+    assert_close(actual, expected, rtol=rtol, atol=terms * 2**-20, equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", [refflow.float32, refflow.float64])

@@ -45,8 +45,7 @@ def assert_convolution_exact(image, filters, options, prepare=lambda x: x):
         ((2, 3, 6, 9, 20), (7, 3, 3, 2, 3), {"padding": (1, 0, 1), "stride": (2, 1, 1)}),
     ],
 )
-def test_convolution_and_its_gradients_agree(image, filters, options, monkeypatch):
-    monkeypatch.setattr("refflow._fast.convolution.USES_WINOGRAD", False)
+def test_convolution_and_its_gradients_agree(image, filters, options):
     assert_convolution_exact(image, filters, options)
 
 

@@ -1,8 +1,18 @@
+"""Winograd's convolution keeps a direct sum's bound in every element, whatever the data."""
+
 import math
 
 import numpy as np
 import pytest
-from fast.differential import assert_same, on_kernels, on_reference, small_integers, values
+from fast.differential import (
+    assert_exact,
+    assert_same,
+    on_kernels,
+    on_reference,
+    small_integers,
+    tensor_of,
+    values,
+)
 
 import refflow
 from refflow.nn import functional as F
@@ -10,51 +20,151 @@ from refflow.nn import functional as F
 pytestmark = pytest.mark.usefixtures("isa")
 
 
-def with_gradients(x, weight, bias, padding):
-    y = F.conv2d(x, weight, bias, padding=padding)
-    return y, *refflow.autograd.grad(y, (x, weight), small_integers(*y.shape))
+def with_gradients(x, weight, grad, padding):
+    x, weight = x.detach().requires_grad_(), weight.detach().requires_grad_()
+    y = F.conv2d(x, weight, padding=padding)
+    return y, *refflow.autograd.grad(y, (x, weight), grad)
+
+
+def errors(x, weight, grad, padding=1, format=refflow.contiguous_format):
+    """For the output and both gradients, the largest error over a direct sum's likely error."""
+    x, weight, grad = (tensor_of(each, refflow.float32) for each in (x, weight, grad))
+    operands = x.contiguous(memory_format=format), weight, grad.contiguous(memory_format=format)
+    actual = on_kernels(with_gradients, *operands, padding)
+    exact, magnitudes, counts = (
+        on_reference(with_gradients, *(change(each.double()) for each in operands), padding)
+        for change in (refflow.clone, refflow.abs, refflow.ones_like)
+    )
+    assert [each.stride() for each in actual] == [each.stride() for each in exact]
+    shares = []
+    for results in zip(actual, exact, magnitudes, counts, strict=True):
+        got, truth, magnitude, count = map(values, results)
+        assert not got[magnitude == 0].any()
+        likely = 2 * np.sqrt(count) * 2.0**-24 * magnitude + 2.0**-126
+        shares.append((np.abs(got - truth) / likely).max())
+    return np.array(shares)
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape)
 
 
 @pytest.mark.parametrize(
     ("image", "filters", "padding", "format"),
     [
-        ((1, 150, 7, 7), 37, 1, refflow.contiguous_format),
-        ((2, 27, 13, 75), 24, (0, 2), refflow.contiguous_format),
-        ((5, 200, 14, 18), 24, 1, refflow.contiguous_format),  # two waves
-        ((9, 24, 5, 3), 70, (2, 1), refflow.contiguous_format),
-        ((2, 41, 11, 12), 33, 1, refflow.channels_last),
+        ((1, 150, 7, 7), 69, 1, refflow.contiguous_format),
+        ((2, 70, 13, 75), 64, (0, 2), refflow.contiguous_format),
+        ((5, 200, 14, 18), 64, 1, refflow.contiguous_format),  # two waves
+        ((9, 250, 5, 3), 70, (2, 1), refflow.contiguous_format),
+        ((2, 81, 11, 12), 67, 1, refflow.channels_last),
     ],
 )
-def test_whole_numbers_come_out_within_rounding_of_their_exact_sums(
-    image, filters, padding, format
+def test_ordinary_data_gets_winograd_and_a_direct_sums_likely_error(
+    image, filters, padding, format, monkeypatch
 ):
-    """A lost or misplaced term is off by at least 1."""
-    x = small_integers(*image).contiguous(memory_format=format).requires_grad_()
-    weight = small_integers(filters, image[1], 3, 3).requires_grad_()
-    operands = x, weight, small_integers(filters), padding
-    pairs = zip(
-        on_kernels(with_gradients, *operands), on_reference(with_gradients, *operands), strict=True
-    )
-    for actual, expected in pairs:
-        error = np.abs(values(actual) - values(expected)).max()
-        assert 0 < error < 2.0**-17 * np.abs(values(expected)).max()  # 0 would be the direct sum
-        assert actual.stride() == expected.stride()
+    x, weight = np.maximum(normal(*image), 0), normal(filters, image[1], 3, 3)
+    shape = F.conv2d(refflow.empty(image), refflow.empty(weight.shape), padding=padding).shape
+    operands = x, weight, normal(*shape), padding, format
+    with_winograd = errors(*operands)
+    assert with_winograd.max() < 1
+    monkeypatch.setattr("refflow._fast.convolution.USES_WINOGRAD", False)
+    assert (with_winograd != errors(*operands))[:2].all()
+
+
+def scaled(index, factor):
+    def change(array):
+        array[index] *= factor
+
+    return change
+
+
+def spread(*dims):
+    """Multiplies by factors of very different sizes, which vary along `dims`."""
+
+    def change(array):
+        shape = [size if dim in dims else 1 for dim, size in enumerate(array.shape)]
+        array *= np.exp(4 * normal(*shape))
+
+    return change
+
+
+def as_after_max_pool(array):
+    array *= normal(*array.shape, 2)[..., 0] > 1.3
+
+
+def unchanged(array):
+    pass
+
+
+AT = np.s_
+MAPS_AND_FILTERS = {
+    "outlier": (scaled(AT[0, 3, 5, 6], 1e9), unchanged),
+    "mild outlier": (scaled(AT[0, 3, 5, 6], 2e3), unchanged),
+    "bright pixel": (scaled(AT[:, :, 5, 6], 300), unchanged),
+    "bright border": (scaled(AT[:, :, -1], 1e4), unchanged),
+    "outlier that filters ignore": (scaled(AT[0, 3, 5, 6], 1e9), scaled(AT[3::2, 3::2], 0)),
+    "one loud channel": (scaled(AT[:, 7], 1e6), unchanged),
+    "hole": (scaled(AT[0, :, 2:8, 3:9], 0), unchanged),
+    "dim region": (scaled(AT[0, :, 2:8, 3:9], 1e-4), unchanged),
+    "sparse": (as_after_max_pool, unchanged),
+    "scales by channel": (spread(1), unchanged),
+    "scales by pixel": (spread(2, 3), unchanged),
+    "scales by filter and channel": (spread(1), spread(0, 1)),
+    "scales by tap": (scaled(AT[:, :, 5, 6], 1e3), spread(2, 3)),
+    "causal mask": (scaled(AT[:, :, 7:], 1e5), scaled(AT[:, :, 2], 0)),
+    "some filters masked": (scaled(AT[:, :, 7:], 1e5), scaled(AT[5::9, :, 2], 0)),
+    "nearly masked": (scaled(AT[:, :, 7:], 1e5), scaled(AT[:, :, 2], 1e-7)),
+    "pruned filters": (unchanged, scaled(AT[5::9], 0)),
+}
+
+
+@pytest.mark.parametrize("format", [refflow.contiguous_format, refflow.channels_last])
+@pytest.mark.parametrize("kind", MAPS_AND_FILTERS)
+def test_an_outputs_error_follows_its_own_terms(kind, format):
+    x, weight, grad = normal(2, 70, 11, 13), normal(67, 70, 3, 3), normal(2, 67, 11, 13)
+    of_maps, of_filters = MAPS_AND_FILTERS[kind]
+    of_maps(x), of_maps(grad), of_filters(weight)
+    assert errors(x, weight, grad, format=format).max() < 2
+
+
+@pytest.mark.parametrize(
+    ("of_maps", "of_filters"),
+    [(1e-28, 1e10), (1e15, 1e-28), (1e-17, 1e-17), (1e25, 1e3), (1e-41, 1e30)],
+)
+def test_the_check_holds_where_squares_overflow_or_underflow(of_maps, of_filters):
+    x, weight = normal(1, 64, 12, 12), normal(64, 64, 3, 3) * of_filters
+    x[:, :, 5, 6] *= 1e4
+    weight[0, 0] = 0.3
+    x[:, 0] = 0
+    assert errors(x * of_maps, weight, x / 1e4).max() < 2
+
+
+@pytest.mark.parametrize("step", [1, 10, 100, 1e3])
+@pytest.mark.parametrize("filters", [np.full((1, 1, 3, 3), 0.3), normal(64, 1, 3, 3)])
+def test_equal_channels_whose_errors_add_up_stay_within_the_worst_case(filters, step):
+    x = np.repeat(normal(2, 1, 12, 12), 64, 1)
+    x[:, :, 6:, 5:] *= step
+    worst_over_likely = math.sqrt(9 * 64) / 2
+    assert errors(x, np.broadcast_to(filters, (64, 64, 3, 3)), x).max() < worst_over_likely
+
+
+def test_whole_numbers_add_up_exactly():
+    x, weight = small_integers(1, 64, 12, 12), small_integers(64, 64, 3, 3, low=1)
+    assert_exact(with_gradients, x, weight, x, 1)
 
 
 @pytest.mark.parametrize("special", [math.nan, math.inf])
-def test_what_is_not_finite_reaches_only_the_windows_that_hold_it(special):
-    x, weight = small_integers(1, 24, 12, 12), small_integers(24, 24, 3, 3)
-    x[0, 3, 5, 6] = special
-    operands = x.requires_grad_(), weight.requires_grad_(), None, 1
-    actual, expected = (
-        on_kernels(with_gradients, *operands),
-        on_reference(with_gradients, *operands),
-    )
-    assert_same(actual[::2], expected[::2])
+@pytest.mark.parametrize("operand", range(3))
+def test_what_is_not_finite_reaches_only_the_sums_that_hold_it(special, operand):
+    arrays = normal(1, 64, 12, 12), normal(64, 64, 3, 3), normal(1, 64, 12, 12)
+    arrays[operand][0, 3, 2, 2] = special
+    operands = [tensor_of(each, refflow.float32) for each in arrays]
+    actual, expected = (on(with_gradients, *operands, 1) for on in (on_kernels, on_reference))
+    refflow.testing.assert_close(actual, expected, rtol=0, atol=1e-3, equal_nan=True)
 
 
 def test_a_write_through_data_is_seen_by_the_next_call():
-    x, weight = refflow.randn(1, 32, 8, 8), refflow.randn(32, 32, 3, 3)
+    x, weight = refflow.randn(1, 128, 8, 8), refflow.randn(32, 128, 3, 3)
     before = on_kernels(F.conv2d, x, weight)
     weight.data.mul_(2)
     assert_same(on_kernels(F.conv2d, x, weight), before * 2)

@@ -13,7 +13,6 @@ from refflow.core.layout import Layout
 from refflow.core.primitive import Call
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor, from_array
-from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case, Input, carrier
 from refflow.oracle.outcome import Outcome
 from refflow.oracle.targets.module import ModuleTarget
@@ -44,10 +43,6 @@ class KernelTarget(BackendTarget):
     def __init__(self, backend: Backend) -> None:
         self._watched = _Watched(backend)
         super().__init__(self._watched)
-        self._shortcuts = backend.shortcuts
-
-    def profile(self) -> Profile:
-        return Profile(**dict.fromkeys(self._shortcuts, True))
 
     def run(self, case: Case, strict: bool = False) -> Outcome:
         self._watched.ran.clear()

@@ -1,5 +1,5 @@
-// 3x3 convolution with stride 1 and its gradients, by Winograd's F(4x4, 3x3): a 4x4 tile of outputs
-// takes 36 products for each pair of channels, where the direct sum takes 144.
+// 3x3 convolution with stride 1 and its input gradient, by Winograd's F(4x4, 3x3): a 4x4 tile of
+// outputs takes 36 products for each pair of channels, where the direct sum takes 144.
 //
 //   V = B^T (6x6 inputs) B,   U = G (3x3 weights) G^T,   4x4 outputs = A^T (sum of V * U) A
 //
@@ -13,20 +13,20 @@
 //       the outputs
 //
 // U is made afresh each time, so nothing is kept that a write to the weights could make stale.
-// The weight gradient is G^T (sum over tiles of V * D) G, with D = A (4x4 output gradients) A^T.
 //
-// A NaN or an infinity would spread over its whole tile, so the kernels then give up.
+// The transforms mix the terms of a whole tile, which would swamp an output whose own terms are
+// much smaller: beside an outlier, among zeros, or under a masked filter. So each tile is checked
+// for each filter (winograd_check.h), and summed directly if it fails. If most do, or at a NaN or
+// an infinity, the kernels decline. The weight gradient has no check as cheap, and is always a
+// direct sum.
 #include <stdatomic.h>
 
 #include "crosswise.h"
 #include "epilogue.h"
 #include "gemm.h"
+#include "winograd_check.h"
 
 enum {
-    SIDE = 6,
-    CELLS = SIDE * SIDE,
-    STEP = 4,  // Outputs along each side of a tile.
-    TAPS = 9,
     BLOCK = 64,        // Channels.
     CHUNK_TILES = 66,  // At most.
     STRIP_TILES = 16,  // Neighbours in one row, which are transposed together.
@@ -34,123 +34,23 @@ enum {
     SKEW = CACHE_LINE / sizeof(float),  // Between cells, which else fall in the same cache sets.
 };
 
-// The polynomials are evaluated at 0, at +-NEAR, at +-FAR and at infinity. These points halve the
-// error of the usual 1 and 2.
-#define NEAR 0.625f
-#define FAR 1.5f
-#define NEAR2 (NEAR * NEAR)
-#define FAR2 (FAR * FAR)
-#define AT_ZERO (1 / (NEAR2 * FAR2))
-#define AT_NEAR (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
-#define AT_FAR (1 / (2 * FAR2 * (FAR2 - NEAR2)))
-
-// Each transform along one line. `x` and `y` step by `in` and `out` vectors.
-
-INLINE void by_b_transposed(Vector *y, int64_t out, const Vector *x, int64_t in) {
-    Vector x1 = x[in], x2 = x[2 * in], x3 = x[3 * in], x4 = x[4 * in];
-    Vector near_even = x4 - FAR2 * x2, near_odd = x3 - FAR2 * x1;
-    Vector far_even = x4 - NEAR2 * x2, far_odd = x3 - NEAR2 * x1;
-    Vector first = x4 - (NEAR2 + FAR2) * x2 + NEAR2 * FAR2 * x[0];
-    y[5 * out] = x[5 * in] - (NEAR2 + FAR2) * x3 + NEAR2 * FAR2 * x1;
-    y[0] = first;
-    y[out] = near_even + NEAR * near_odd;
-    y[2 * out] = near_even - NEAR * near_odd;
-    y[3 * out] = far_even + FAR * far_odd;
-    y[4 * out] = far_even - FAR * far_odd;
-}
-
-INLINE void by_g(Vector *y, int64_t out, const Vector *x, int64_t in) {
-    Vector x0 = x[0], x1 = x[in], x2 = x[2 * in];
-    Vector near = AT_NEAR * (x0 + NEAR2 * x2), far = AT_FAR * (x0 + FAR2 * x2);
-    y[0] = AT_ZERO * x0;
-    y[out] = near + AT_NEAR * NEAR * x1;
-    y[2 * out] = near - AT_NEAR * NEAR * x1;
-    y[3 * out] = far + AT_FAR * FAR * x1;
-    y[4 * out] = far - AT_FAR * FAR * x1;
-    y[5 * out] = x2;
-}
-
-INLINE void by_g_transposed(Vector *y, int64_t out, const Vector *x, int64_t in) {
-    Vector near_sum = x[in] + x[2 * in], near_difference = x[in] - x[2 * in];
-    Vector far_sum = x[3 * in] + x[4 * in], far_difference = x[3 * in] - x[4 * in];
-    Vector last = x[5 * in];
-    y[0] = AT_ZERO * x[0] + AT_NEAR * near_sum + AT_FAR * far_sum;
-    y[out] = AT_NEAR * NEAR * near_difference + AT_FAR * FAR * far_difference;
-    y[2 * out] = last + AT_NEAR * NEAR2 * near_sum + AT_FAR * FAR2 * far_sum;
-}
-
-INLINE void by_a_transposed(Vector *y, int64_t out, const Vector *x, int64_t in) {
-    Vector near_sum = x[in] + x[2 * in], near_difference = x[in] - x[2 * in];
-    Vector far_sum = x[3 * in] + x[4 * in], far_difference = x[3 * in] - x[4 * in];
-    Vector last = x[5 * in];
-    y[0] = x[0] + near_sum + far_sum;
-    y[out] = NEAR * near_difference + FAR * far_difference;
-    y[2 * out] = NEAR2 * near_sum + FAR2 * far_sum;
-    y[3 * out] = last + NEAR * NEAR2 * near_difference + FAR * FAR2 * far_difference;
-}
-
-INLINE void by_a(Vector *y, int64_t out, const Vector *x, int64_t in) {
-    Vector x0 = x[0], x1 = x[in], x2 = x[2 * in], x3 = x[3 * in];
-    Vector near_even = x0 + NEAR2 * x2, near_odd = x1 + NEAR2 * x3;
-    Vector far_even = x0 + FAR2 * x2, far_odd = x1 + FAR2 * x3;
-    y[0] = x0;
-    y[out] = near_even + NEAR * near_odd;
-    y[2 * out] = near_even - NEAR * near_odd;
-    y[3 * out] = far_even + FAR * far_odd;
-    y[4 * out] = far_even - FAR * far_odd;
-    y[5 * out] = x3;
-}
-
-// A square of vectors: element (row, column) is `data[row * down + column * across]`.
-typedef struct {
-    Vector *data;
-    int64_t down, across;
-} Square;
-
-INLINE Square cells_at(float *first, int64_t cell_stride) {
-    return (Square){(Vector *)first, SIDE * cell_stride / LANES, cell_stride / LANES};
-}
-
-typedef void (*Line)(Vector *y, int64_t out, const Vector *x, int64_t in);
-
-// Applies a transform to the columns and then to the rows.
-INLINE void transform(Line line, Square to, int to_side, Square from, int from_side) {
-    Vector half[SIDE * SIDE];
-    _Pragma("GCC unroll 6") for (int column = 0; column < from_side; column++) {
-        line(half + column, SIDE, from.data + column * from.across, from.down);
-    }
-    for (int row = 0; row < to_side; row++) {
-        line(to.data + row * to.down, to.across, half + row * SIDE, 1);
-    }
-}
-
 typedef struct {
     const WinogradPlan *plan;
     float *inputs, *outputs, *weights;
     Addends addends;
     bool is_layer;
     int64_t tile_rows, tile_columns, tiles, chunks;
-    int64_t blocks, panels;  // Of channels, and of filters.
-    Range wave;              // Its chunks.
-    // V is [chunk][block][cell][tile][BLOCK], and D is [chunk][panel][cell][tile][PANEL_WIDTH].
-    float *v, *d;
-    int64_t v_cell, d_cell;
-    atomic_bool *spoiled;
+    int64_t blocks, panels;     // Of channels, and of filters.
+    Range wave;                 // Its chunks.
+    float *v;                   // [chunk][block][cell][tile][BLOCK]
+    int64_t v_cell, sums_cell;  // Floats from one cell to the next.
+    atomic_bool *declined;
 } Job;
 
 INLINE int64_t skewed(int64_t floats) { return (floats / SKEW | 1) * SKEW; }
 
 INLINE float *v_of(const Job *job, int64_t chunk, int64_t block) {
-    return job->v + ((chunk - job->wave.begin) * job->blocks + block) * CELLS * job->v_cell;
-}
-
-INLINE float *d_of(const Job *job, int64_t chunk, int64_t panel) {
-    return job->d + ((chunk - job->wave.begin) * job->panels + panel) * CELLS * job->d_cell;
-}
-
-// `zero` has had each result times 0 added to it.
-static void note_if_spoiled(const Job *job, Vector zero) {
-    if (sum_lanes(zero) != 0) *job->spoiled = true;
+    return job->v + ((chunk - job->wave.begin) * job->blocks + block) * CHECKED_CELLS * job->v_cell;
 }
 
 // Some tiles side by side. `top` and `left` are those of their first output.
@@ -174,64 +74,51 @@ INLINE Crosswise pixels_at(const Maps *maps, float *data, int64_t image, int64_t
                        smaller(maps->channels - channel, LANES)};
 }
 
-// The pixels under a strip's tiles of `side`, for LANES channels, with zeros around the map.
-static void read_patch(Vector *patch, const Maps *maps, float *data, Strip strip, int64_t channel,
-                       int side) {
-    int64_t width = strip.tiles * STEP + side - STEP;
-    int64_t begin = larger(0, -strip.left), end = smaller(width, maps->width - strip.left);
-    for (int row = 0; row < side; row++, patch += PATCH_WIDTH) {
-        int64_t y = strip.top + row;
+// The inputs under a strip's tiles, for LANES channels, with zeros around the map.
+static void read_patch(const Job *job, Vector *patch, int64_t row_stride, Strip strip,
+                       int64_t channel) {
+    const Maps *maps = &job->plan->inputs;
+    int64_t top = strip.top - job->plan->top, left = strip.left - job->plan->left;
+    int64_t width = strip.tiles * STEP + SIDE - STEP;
+    int64_t begin = larger(0, -left), end = smaller(width, maps->width - left);
+    for (int64_t y = top; y < top + SIDE; y++, patch += row_stride) {
         bool exists = 0 <= y && y < maps->height && begin < end && channel < maps->channels;
         for (int64_t x = 0; x < (exists ? begin : width); x++) patch[x] = splat(0);
         if (!exists) continue;
-        Crosswise from = pixels_at(maps, data, strip.image, channel, y, strip.left + begin);
+        Crosswise from = pixels_at(maps, job->inputs, strip.image, channel, y, left + begin);
         read_crosswise(patch + begin, from, end - begin);
         for (int64_t x = end; x < width; x++) patch[x] = splat(0);
     }
 }
 
-// V of a chunk for one panel's worth of channels; or D, for a panel of filters.
-INLINE void transform_maps(const Job *job, int64_t chunk, int64_t first, bool of_inputs) {
-    const WinogradPlan *plan = job->plan;
+// V of a chunk, for one panel's worth of channels.
+static void transform_inputs(const Job *job, int64_t chunk, int64_t first) {
+    const Maps *outputs = &job->plan->outputs;
     Vector patch[SIDE * PATCH_WIDTH];
     Range tiles = piece(job->tiles, job->chunks, chunk);
-    float *to = of_inputs ? v_of(job, chunk, first / BLOCK) + first % BLOCK
-                          : d_of(job, chunk, first / PANEL_WIDTH);
-    int64_t tile_stride = of_inputs ? BLOCK : PANEL_WIDTH;
+    float *to = v_of(job, chunk, first / BLOCK) + first % BLOCK;
     for (int64_t tile = tiles.begin; tile < tiles.end;) {
         Strip strip = strip_from(job, tile, tiles.end);
-        if (of_inputs) strip.top -= plan->top, strip.left -= plan->left;
         for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
-            read_patch(patch, of_inputs ? &plan->inputs : &plan->outputs,
-                       of_inputs ? job->inputs : job->outputs, strip, first + lane,
-                       of_inputs ? SIDE : STEP);
+            read_patch(job, patch, PATCH_WIDTH, strip, first + lane);
             for (int64_t i = 0; i < strip.tiles; i++) {
-                Square cells =
-                    cells_at(to + i * tile_stride + lane, of_inputs ? job->v_cell : job->d_cell);
-                transform(of_inputs ? by_b_transposed : by_a, cells, SIDE,
-                          (Square){patch + i * STEP, PATCH_WIDTH, 1}, of_inputs ? SIDE : STEP);
+                Square cells = cells_at(to + i * BLOCK + lane, job->v_cell);
+                Square pixels = {patch + i * STEP, PATCH_WIDTH, 1};
+                measure_tile(cells, pixels, outputs->height - strip.top,
+                             outputs->width - strip.left - i * STEP);
+                transform(by_b_transposed, cells, SIDE, pixels, SIDE);
             }
         }
         tile += strip.tiles;
-        to += strip.tiles * tile_stride;
+        to += strip.tiles * BLOCK;
     }
-}
-
-static int64_t count_map_tasks(const Job *job) {
-    return divide_up(job->plan->inputs.channels, PANEL_WIDTH) + (job->d ? job->panels : 0);
 }
 
 static Status transform_wave(const void *context, Range tasks) {
     const Job *job = context;
-    int64_t for_inputs = divide_up(job->plan->inputs.channels, PANEL_WIDTH);
+    int64_t parts = divide_up(job->plan->inputs.channels, PANEL_WIDTH);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
-        int64_t chunk = job->wave.begin + task / count_map_tasks(job);
-        int64_t part = task % count_map_tasks(job);
-        if (part < for_inputs) {
-            transform_maps(job, chunk, part * PANEL_WIDTH, true);
-        } else {
-            transform_maps(job, chunk, (part - for_inputs) * PANEL_WIDTH, false);
-        }
+        transform_inputs(job, job->wave.begin + task / parts, task % parts * PANEL_WIDTH);
     }
     return DONE;
 }
@@ -262,6 +149,7 @@ static void transform_weights(const Job *job, float *u, int64_t panel, Range cha
             Vector taps[TAPS];
             read_crosswise(taps, taps_at(job, panel * PANEL_WIDTH + lane, channel), TAPS);
             Square from = flipped ? (Square){taps + TAPS - 1, -3, -1} : (Square){taps, 3, 1};
+            measure_taps(cells_at(u + lane, U_CELL), from);
             transform(by_g, cells_at(u + lane, U_CELL), SIDE, from, 3);
         }
     }
@@ -275,8 +163,78 @@ static void transform_packed_weights(const Job *job, float *u, int64_t panel, Ra
             __builtin_prefetch(taps + tap * tap_stride + at + CHANNELS_AHEAD * PANEL_WIDTH);
         }
         Square from = {(Vector *)(taps + at), 3 * tap_stride / LANES, tap_stride / LANES};
+        measure_taps(cells_at(u + at, U_CELL), from);
         transform(by_g, cells_at(u + at, U_CELL), SIDE, from, 3);
     }
+}
+
+// One filter's taps in the order in which they apply, with the lanes along the channels.
+static void read_filter(const Job *job, Vector taps[TAPS], int64_t filter, int64_t channel) {
+    const WinogradPlan *plan = job->plan;
+    int64_t tap_stride = plan->inputs.channels * PANEL_WIDTH;
+    Crosswise from = {taps_at(job, filter, channel).data, plan->channel_stride, 1,
+                      smaller(plan->inputs.channels - channel, LANES)};
+    if (job->is_layer) {
+        float *panel = job->weights + filter / PANEL_WIDTH * TAPS * tap_stride;
+        from = (Crosswise){panel + channel * PANEL_WIDTH + filter % PANEL_WIDTH, PANEL_WIDTH,
+                           tap_stride, from.lanes};
+    }
+    Vector stored[TAPS];
+    read_crosswise(stored, from, TAPS);
+    for (int tap = 0; tap < TAPS; tap++) taps[tap] = stored[plan->flipped ? TAPS - 1 - tap : tap];
+}
+
+// What one task needs for the direct sums. The lanes lie along the channels.
+typedef struct {
+    int64_t vectors;  // That the channels fill.
+    Vector *pixels;   // [vector][cell], of one tile.
+    Vector *filters;  // [filter of the panel][vector][tap], each read when it is first used.
+    bool is_read[PANEL_WIDTH];
+    int64_t allowance;  // How many more to compute, before it is better to decline.
+} DirectSums;
+
+// Replaces one lane of a tile's outputs.
+static void sum_directly(const Job *job, DirectSums *direct, Square outputs, int64_t filter) {
+    Vector *taps = direct->filters + filter % PANEL_WIDTH * direct->vectors * TAPS;
+    for (int64_t i = 0; i < direct->vectors && !direct->is_read[filter % PANEL_WIDTH]; i++) {
+        read_filter(job, taps + i * TAPS, filter, i * LANES);
+    }
+    direct->is_read[filter % PANEL_WIDTH] = true;
+    direct->allowance--;
+    enum { AT_ONCE = 2 * STEP };
+    for (int top = 0; top < STEP; top += AT_ONCE / STEP) {
+        Vector sums[AT_ONCE] = {0};
+        for (int64_t i = 0; i < direct->vectors; i++) {
+            _Pragma("GCC unroll 9") for (int tap = 0; tap < TAPS; tap++) {
+                const Vector *x = direct->pixels + i * CELLS + (top + tap / 3) * SIDE + tap % 3;
+                _Pragma("GCC unroll 8") for (int at = 0; at < AT_ONCE; at++) {
+                    sums[at] += x[at / STEP * SIDE + at % STEP] * taps[i * TAPS + tap];
+                }
+            }
+        }
+        _Pragma("GCC unroll 8") for (int at = 0; at < AT_ONCE; at++) {
+            float *lanes = (float *)&outputs.data[(top + at / STEP) * outputs.down + at % STEP];
+            lanes[filter % LANES] = sum_lanes(sums[at]);
+        }
+    }
+}
+
+// A tile's outputs for LANES filters from `filter` on. False if the kernel should decline.
+INLINE bool finish_tile(const Job *job, DirectSums *direct, Square outputs, Square sums, Strip tile,
+                        int64_t filter) {
+    transform(by_a_transposed, outputs, STEP, sums, SIDE);
+    Vector error = estimate_error(sums);
+    if (in_any_lane(~(error < INFINITY))) return false;
+    IntVector exists = EACH_LANE(lane) < (float)(job->plan->outputs.channels - filter);
+    IntVector fails = exists & (error > allowed_error(sums, TAPS * job->plan->inputs.channels));
+    if (!in_any_lane(fails)) return true;
+    for (int64_t i = 0; i < direct->vectors; i++) {
+        read_patch(job, direct->pixels + i * CELLS, SIDE, tile, i * LANES);
+    }
+    for (int lane = 0; lane < LANES; lane++) {
+        if (fails[lane]) sum_directly(job, direct, outputs, filter + lane);
+    }
+    return direct->allowance >= 0;
 }
 
 // The rest of a layer's epilogue, for the line of outputs that is to go to `to`.
@@ -291,9 +249,11 @@ INLINE void finish_line(const Job *job, Vector *line, Crosswise to, int64_t widt
     activate(epilogue, (float *)line, width * LANES);
 }
 
-static void write_outputs(const Job *job, float *sums, Range tiles, int64_t panel) {
+// False if the kernel should decline.
+static bool write_outputs(const Job *job, DirectSums *direct, float *sums, Range tiles,
+                          int64_t panel) {
     const Maps *maps = &job->plan->outputs;
-    Vector patch[STEP * PATCH_WIDTH], zero = splat(0);
+    Vector patch[STEP * PATCH_WIDTH];
     for (int64_t tile = tiles.begin; tile < tiles.end;) {
         Strip strip = strip_from(job, tile, tiles.end);
         int64_t width = smaller(strip.tiles * STEP, maps->width - strip.left);
@@ -301,16 +261,17 @@ static void write_outputs(const Job *job, float *sums, Range tiles, int64_t pane
             int64_t filter = panel * PANEL_WIDTH + lane;
             if (filter >= maps->channels) break;
             for (int64_t i = 0; i < strip.tiles; i++) {
-                transform(by_a_transposed, (Square){patch + i * STEP, PATCH_WIDTH, 1}, STEP,
-                          cells_at(sums + i * PANEL_WIDTH + lane, job->d_cell), SIDE);
+                Square outputs = {patch + i * STEP, PATCH_WIDTH, 1};
+                Square cells = cells_at(sums + i * PANEL_WIDTH + lane, job->sums_cell);
+                Strip one = {strip.image, strip.top, strip.left + i * STEP, 1};
+                if (!finish_tile(job, direct, outputs, cells, one, filter)) return false;
             }
             int lanes = smaller(maps->channels - filter, LANES);
             Vector bias =
                 job->addends.bias ? load_first(job->addends.bias + filter, lanes) : splat(0);
             for (int64_t row = 0; row < smaller(STEP, maps->height - strip.top); row++) {
-                Vector *line = patch + row * PATCH_WIDTH, total = splat(0);
-                for (int64_t x = 0; x < width; x++) total += line[x], line[x] += bias;
-                zero += total * 0;
+                Vector *line = patch + row * PATCH_WIDTH;
+                for (int64_t x = 0; x < width; x++) line[x] += bias;
                 Crosswise to =
                     pixels_at(maps, job->outputs, strip.image, filter, strip.top + row, strip.left);
                 if (job->is_layer) finish_line(job, line, to, width);
@@ -320,73 +281,59 @@ static void write_outputs(const Job *job, float *sums, Range tiles, int64_t pane
         tile += strip.tiles;
         sums += strip.tiles * PANEL_WIDTH;
     }
-    note_if_spoiled(job, zero);
+    return true;
 }
 
 static Status compute_outputs(const void *context, Range tasks) {
     const Job *job = context;
-    float *u = scratch(SCRATCH_PACKED_B, CELLS * U_CELL * sizeof(float));
-    float *sums = scratch(SCRATCH_PACKED_A, CELLS * job->d_cell * sizeof(float));
+    int64_t vectors = divide_up(job->plan->inputs.channels, LANES);
+    int64_t sums_floats = CHECKED_CELLS * job->sums_cell;
+    int64_t direct_floats = vectors * LANES * (CELLS + PANEL_WIDTH * TAPS);
+    float *u = scratch(SCRATCH_PACKED_B, CHECKED_CELLS * U_CELL * sizeof(float));
+    float *sums = scratch(SCRATCH_PACKED_A, (sums_floats + direct_floats) * sizeof(float));
     if (!u || !sums) return OUT_OF_MEMORY;
-    for (int64_t task = tasks.begin; task < tasks.end; task++) {
+    for (int64_t task = tasks.begin; task < tasks.end && !*job->declined; task++) {
         int64_t chunk = job->wave.begin + task / job->panels, panel = task % job->panels;
         Range tiles = piece(job->tiles, job->chunks, chunk);
         for (int64_t block = 0; block < job->blocks; block++) {
             Range channels = channels_of(job, block);
             (job->is_layer ? transform_packed_weights : transform_weights)(job, u, panel, channels);
-            for (int cell = 0; cell < CELLS; cell++) {
+            for (int cell = 0; cell < CHECKED_CELLS; cell++) {
                 Matrix v = {v_of(job, chunk, block) + cell * job->v_cell, BLOCK, 1};
-                multiply_panel(sums + cell * job->d_cell, PANEL_WIDTH, v, u + cell * U_CELL,
+                multiply_panel(sums + cell * job->sums_cell, PANEL_WIDTH, v, u + cell * U_CELL,
                                PANEL_WIDTH, length(tiles), length(channels), block > 0);
             }
         }
-        write_outputs(job, sums, tiles, panel);
+        Vector *pixels = (Vector *)(sums + sums_floats);
+        DirectSums direct = {vectors, pixels, pixels + vectors * CELLS,
+                             .allowance = length(tiles) * PANEL_WIDTH * 2 / 3};
+        if (!write_outputs(job, &direct, sums, tiles, panel)) *job->declined = true;
     }
     return DONE;
 }
 
-static Status compute_weights(const void *context, Range tasks) {
-    const Job *job = context;
-    float *sums = scratch(SCRATCH_PACKED_B, CELLS * U_CELL * sizeof(float));
-    if (!sums) return OUT_OF_MEMORY;
-    Vector taps[BLOCK * TAPS], earlier[BLOCK * TAPS], zero = splat(0);
-    for (int64_t task = tasks.begin; task < tasks.end; task++) {
-        int64_t block = task / job->panels, panel = task % job->panels;
-        Range channels = channels_of(job, block);
-        for (int cell = 0; cell < CELLS; cell++) {
-            for (int64_t chunk = job->wave.begin; chunk < job->wave.end; chunk++) {
-                Matrix v = {v_of(job, chunk, block) + cell * job->v_cell, 1, BLOCK};
-                multiply_panel(sums + cell * U_CELL, PANEL_WIDTH, v,
-                               d_of(job, chunk, panel) + cell * job->d_cell, PANEL_WIDTH,
-                               length(channels), length(piece(job->tiles, job->chunks, chunk)),
-                               chunk > job->wave.begin);
-            }
+// Whether the first filter has, for some channel, nine taps that are not 0 and not all whole. A
+// mask would fail every check, and small whole numbers must add up exactly, as they do in a direct
+// sum.
+static bool has_ordinary_filter(const Job *job) {
+    for (int64_t channel = 0; channel < job->plan->inputs.channels; channel += LANES) {
+        Vector taps[TAPS];
+        read_filter(job, taps, 0, channel);
+        IntVector is_dense = ~(IntVector){0}, has_fraction = {0};
+        for (int tap = 0; tap < TAPS; tap++) {
+            is_dense &= taps[tap] != 0;
+            has_fraction |= taps[tap] != EACH_LANE(truncf(taps[tap][lane]));
         }
-        for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
-            Crosswise to = taps_at(job, panel * PANEL_WIDTH + lane, channels.begin);
-            int64_t count = length(channels) * TAPS;
-            for (int64_t i = 0; i < length(channels); i++) {
-                transform(by_g_transposed, (Square){taps + i * TAPS, 3, 1}, 3,
-                          cells_at(sums + i * PANEL_WIDTH + lane, U_CELL), SIDE);
-                zero += (taps[i * TAPS] + taps[i * TAPS + 2] + taps[i * TAPS + 6] +
-                         taps[i * TAPS + 8]) *
-                        0;
-            }
-            if (job->wave.begin > 0) {
-                read_crosswise(earlier, to, count);
-                for (int64_t i = 0; i < count; i++) taps[i] += earlier[i];
-            }
-            write_crosswise(to, taps, count);
-        }
+        if (in_any_lane(is_dense & has_fraction)) return true;
     }
-    note_if_spoiled(job, zero);
-    return DONE;
+    return false;
 }
 
-static Status run_waves(Job job, bool for_weights) {
+static Status run_waves(Job job) {
     const WinogradPlan *plan = job.plan;
-    atomic_bool spoiled = false;
-    job.spoiled = &spoiled;
+    if (!has_ordinary_filter(&job)) return DECLINED;
+    atomic_bool declined = false;
+    job.declined = &declined;
     job.tile_rows = divide_up(plan->outputs.height, STEP);
     job.tile_columns = divide_up(plan->outputs.width, STEP);
     job.tiles = plan->images * job.tile_rows * job.tile_columns;
@@ -394,31 +341,28 @@ static Status run_waves(Job job, bool for_weights) {
     job.blocks = divide_up(plan->inputs.channels, BLOCK);
     job.panels = divide_up(plan->outputs.channels, PANEL_WIDTH);
     job.v_cell = skewed(divide_up(job.tiles, job.chunks) * BLOCK);
-    job.d_cell = skewed(divide_up(divide_up(job.tiles, job.chunks) * PANEL_WIDTH, SKEW) * SKEW);
+    job.sums_cell = skewed(divide_up(divide_up(job.tiles, job.chunks) * PANEL_WIDTH, SKEW) * SKEW);
 
-    int64_t v_floats = job.blocks * CELLS * job.v_cell;
-    int64_t d_floats = for_weights ? job.panels * CELLS * job.d_cell : 0;
+    int64_t v_floats = job.blocks * CHECKED_CELLS * job.v_cell;
     int64_t most = smaller(job.chunks, divide_up(WAVE_FLOATS, v_floats));
-    job.v = scratch(SCRATCH_KERNEL, most * (v_floats + d_floats) * sizeof(float));
+    job.v = scratch(SCRATCH_KERNEL, most * v_floats * sizeof(float));
     if (!job.v) return OUT_OF_MEMORY;
-    job.d = for_weights ? job.v + most * v_floats : NULL;
 
-    int64_t waves = divide_up(job.chunks, most);
-    for (int64_t wave = 0; wave < waves && !spoiled; wave++) {
+    int64_t waves = divide_up(job.chunks, most),
+            parts = divide_up(plan->inputs.channels, PANEL_WIDTH);
+    for (int64_t wave = 0; wave < waves && !declined; wave++) {
         job.wave = piece(job.chunks, waves, wave);
-        parallel_for(length(job.wave) * count_map_tasks(&job), 1, transform_wave, &job);
-        int64_t tasks = (for_weights ? job.blocks : length(job.wave)) * job.panels;
-        Status status =
-            parallel_for(tasks, 1, for_weights ? compute_weights : compute_outputs, &job);
+        parallel_for(length(job.wave) * parts, 1, transform_wave, &job);
+        Status status = parallel_for(length(job.wave) * job.panels, 1, compute_outputs, &job);
         if (status != DONE) return status;
     }
-    return spoiled ? DECLINED : DONE;
+    return declined ? DECLINED : DONE;
 }
 
 // Data: outputs, inputs, weights, bias or NULL. With flipped weights it is the input gradient.
 static Status winograd(const void *plan, char *const *data) {
     float *const *arrays = (float *const *)data;
-    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], {arrays[3]}}, false);
+    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], {arrays[3]}});
 }
 EXPORT(winograd)
 
@@ -428,13 +372,6 @@ static Status winograd_layer(const void *untyped, char *const *data) {
     float *const *arrays = (float *const *)data;
     if ((uintptr_t)arrays[2] % sizeof(Vector)) return DECLINED;
     Addends addends = addends_of(&plan->epilogue, data);
-    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], addends, true}, false);
+    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], addends, true});
 }
 EXPORT(winograd_layer)
-
-// Data: its result, inputs, the outputs' gradient.
-static Status winograd_weight_gradient(const void *plan, char *const *data) {
-    float *const *arrays = (float *const *)data;
-    return run_waves((Job){plan, arrays[1], arrays[2], arrays[0]}, true);
-}
-EXPORT(winograd_weight_gradient)
