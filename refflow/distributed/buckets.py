@@ -148,7 +148,7 @@ class Reducer:
         self._fill(parameter)
         while len(self._futures) < len(self.buckets) and not self._lacking[len(self._futures)]:
             self._start(self.buckets[len(self._futures)])
-        all(future.done() for future in self._futures)  # which is what moves their data
+        self.group.job.advance()  # which is what moves their data
 
     @no_grad()
     def _fill(self, parameter: Tensor) -> None:

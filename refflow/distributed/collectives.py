@@ -2,6 +2,7 @@
 
 Each writes into the tensors given, unseen by autograd. With `async_op` it returns a `Work`, and
 the tensors must be left alone until that is complete. A rank outside the group does nothing.
+Calls that do not match raise `DistBackendError` on every member, and write nothing.
 """
 
 from __future__ import annotations
@@ -10,16 +11,14 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, ParamSpec
 
-from refflow.core import dtypes
-from refflow.core.devices import CPU
 from refflow.core.tensor import Tensor
 from refflow.distributed.groups import Group, ProcessGroup, member_of, peer, required
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
 from refflow.distributed.work import Work
-from refflow.ops.creation import empty
 from refflow.ops.joining import cat
 
 Arguments = ParamSpec("Arguments")
@@ -84,13 +83,10 @@ def _exchange(
     sources: dict[int, Tensor],
     targets: dict[int, Tensor],
     async_op: bool,
+    root: int = 0,
 ) -> Work | None:
     """The keys are ranks in the group, this one's included."""
-    own = group.rank()
-    if own in sources and own in targets and sources[own].numel() != targets[own].numel():
-        shapes = (tuple(each[own].shape) for each in (sources, targets))
-        raise ValueError("{}(): a tensor of shape {} does not fill one of {}".format(name, *shapes))
-    how = Transfer("Exchange", to=tuple(sources), of=tuple(targets))
+    how = Transfer("Exchange", root=root, to=tuple(sources), of=tuple(targets))
     return _run(name, how, group, [*sources.values()], [*targets.values()], async_op)
 
 
@@ -199,7 +195,7 @@ def gather(
     root = peer(group, "dst", 0 if dst is group_dst is None else dst, group_dst)
     targets = root_list("gather", "gather_list", gather_list, group, root)
     check("gather", tensor=tensor, gather_list=targets)
-    return _exchange("gather", group, {root: tensor}, dict(enumerate(targets)), async_op)
+    return _exchange("gather", group, {root: tensor}, dict(enumerate(targets)), async_op, root)
 
 
 @members_only
@@ -216,7 +212,7 @@ def scatter(
     root = peer(group, "src", 0 if src is group_src is None else src, group_src)
     sources = root_list("scatter", "scatter_list", scatter_list, group, root)
     check("scatter", tensor=tensor, scatter_list=sources)
-    return _exchange("scatter", group, dict(enumerate(sources)), {root: tensor}, async_op)
+    return _exchange("scatter", group, dict(enumerate(sources)), {root: tensor}, async_op, root)
 
 
 @members_only
@@ -233,7 +229,8 @@ def reduce_scatter(
     _one_for_each(name, group := required(group), input_list=input_list)
     if (own := input_list[group.rank()]).numel() != output.numel():
         raise ValueError(f"{name}(): shape {tuple(own.shape)} does not fill {tuple(output.shape)}")
-    how, longest = _reducing("Reduce_scatter_block", op), max(x.numel() for x in input_list)
+    sizes = tuple(x.numel() for x in input_list)
+    how, longest = replace(_reducing("Reduce_scatter_block", op), sizes=sizes), max(sizes)
     padded = [part for x in input_list for part in (x.data, x.new_zeros(longest - x.numel()))]
     joined, received = cat([x.reshape(-1) for x in padded]), output.new_empty(longest)
     work = transfer(name, how, group, [joined], [received], waits=not async_op)
@@ -307,6 +304,7 @@ def barrier(
     work = _run("barrier", Transfer("Barrier"), required(group), [], [], async_op or bool(timeout))
     if work and not async_op:
         work.wait(timeout)
+        required(group).finish_earlier()
     return work if async_op else None
 
 
@@ -317,6 +315,7 @@ def monitored_barrier(
     """A barrier whose timeout names exactly the ranks that have not come."""
     group = required(group)
     others = tuple(rank for rank in range(group.size()) if rank != group.rank())
-    nothing = [empty(0, dtype=dtypes.uint8, device=CPU)] * len(others)
-    how = Transfer("Exchange", to=others, of=others)
-    transfer("monitored_barrier", how, group, nothing, nothing, waits=False).wait(timeout)
+    nothing = [bytearray()] * len(others)
+    roll_call = Transfer("Exchange", to=others, of=others).steps(group, nothing, nothing)
+    group.work("monitored_barrier", roll_call, is_collective=True).wait(timeout)
+    group.finish_earlier()

@@ -6,4 +6,4 @@ class DistError(RuntimeError):
 
 
 class DistBackendError(DistError):
-    """A transfer failed, ran out of time, or waited for a rank that has ended."""
+    """A transfer failed, differed between ranks, timed out, or waited for a rank that has ended."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib.util
-from collections import Counter
+import itertools
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, ClassVar
 
 from refflow.distributed import job as jobs
-from refflow.distributed.work import Message, Work
+from refflow.distributed.work import Message, MismatchError, Steps, Turn, Work
 
 
 class Backend(str):
@@ -43,14 +45,9 @@ class ProcessGroup:
         self.key = self.ranks, self._made[self.ranks]  # the same on every member
         self.nccl: dict[Any, Any] = {}  # by device: a communicator, or None
         self.is_destroyed = False
-        # Making a communicator spins and cannot time out, so first see that all have come.
-        calls = job.control.Irecv, job.control.Isend
-        greetings = [
-            Message(call(bytearray(), rank, jobs.HANDSHAKE), [rank])
-            for call in calls
-            for rank in self.others
-        ]
-        self.work("new_group", greetings, is_collective=False).wait()
+        self._turns = itertools.count(1)
+        self._unreported: deque[Work] = deque()  # collectives that were started with `async_op`
+        self.work("new_group", self._greet()).wait()
         self.comm = job.control.Create_group(job.control.group.Incl(self.ranks))
 
     def rank(self) -> int:
@@ -64,11 +61,36 @@ class ProcessGroup:
         """The same ranks, for transfers whose order among this group's may differ by rank."""
         return ProcessGroup(self.ranks, self.backend, self.timeout)
 
-    def work(self, name: str, messages: Sequence[Message], is_collective: bool) -> Work:
-        started = self.job.started
-        started[self.key] += is_collective
-        turn = (self.key, started[self.key]) if is_collective else None
-        return Work(self.job, name, messages, self.timeout or self.job.timeout, turn)
+    def _greet(self) -> Steps:
+        """Making a communicator spins and cannot time out, so first see that all have come."""
+        control, own = self.job.control, hashlib.sha256(repr(self.ranks).encode()).digest()
+        heard = {rank: bytearray(len(own)) for rank in self.others}
+        yield [
+            Message(call(greeting, rank, jobs.HANDSHAKE), [rank])
+            for rank in self.others
+            for call, greeting in ((control.Irecv, heard[rank]), (control.Isend, own))
+        ]
+        for rank, theirs in heard.items():
+            if theirs != own:
+                raise MismatchError(f"rank {rank} asks for other ranks than {list(self.ranks)}")
+        return None
+
+    def work(self, name: str, steps: Steps | None, is_collective: bool = False) -> Work:
+        """Starts the steps: those of a collective once the group's earlier ones are over."""
+        turn = Turn(self.key, next(self._turns), self.others) if is_collective else None
+        return Work(self.job, name, steps, self.timeout or self.job.timeout, turn)
+
+    def remember(self, work: Work) -> None:
+        """Keeps a collective for `finish_earlier`, in case nobody waits for it."""
+        while self._unreported and self._unreported[0].is_reported:
+            self._unreported.popleft()
+        self._unreported.append(work)
+
+    def finish_earlier(self, waits: bool = False) -> None:
+        """Delivers the results or errors of the collectives that nobody has waited for."""
+        while self._unreported and (waits or not self._unreported[0].is_running):
+            if not (work := self._unreported.popleft()).is_reported:
+                work.wait()
 
     def __repr__(self) -> str:
         return f"<ProcessGroup of the ranks {list(self.ranks)}>"
@@ -170,6 +192,7 @@ def destroy_process_group(group: Group = None) -> None:
     if (found := member_of(group)) is None:
         return
     for each in [*_groups] if found is GroupMember.WORLD else [found]:
+        each.finish_earlier(waits=True)
         each.is_destroyed = True
         each.comm.Free()
         _groups.remove(each)

@@ -2,7 +2,8 @@
 
 MPI by itself notices neither a rank that has raised nor one that has ended: the others spin for
 ever. So a rank that raises exits without `MPI_Finalize`, which makes any launcher end the job, and
-one that ends in order first tells the others how far it came.
+one that ends in order first tells the others how far it came. `refflow launch` takes a status of 0
+for success, so its ranks also watch for a process that has gone without a word.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import atexit
 import contextlib
 import ctypes
 import importlib
+import itertools
 import os
 import socket
 import sys
@@ -18,7 +20,7 @@ import threading
 import time
 import traceback
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -27,9 +29,9 @@ from refflow.distributed import environment, pmi, rendezvous
 from refflow.distributed.errors import DistError
 
 if TYPE_CHECKING:
-    from refflow.distributed.work import Work
+    from refflow.distributed.work import Steps, Work
 
-FAREWELL, HANDSHAKE = 1, 2  # tags on `Job.control`
+FAREWELL, HANDSHAKE, _FIRST_FREE_TAG = 1, 2, 4  # tags on `Job.control`
 _CLEAN_UP = 3.0  # seconds that a failed rank has for its exit handlers
 
 
@@ -43,35 +45,68 @@ class Job:
         self.hosts: list[str] = self.control.allgather(socket.gethostname())  # by rank
         self.local_rank = self.hosts[: self.rank].count(self.hosts[self.rank])
         self.local_size = self.hosts.count(self.hosts[self.rank])
-        self.started: Counter[Hashable] = Counter()  # collectives so far, by group
-        self.pending: set[Work] = set()  # MPI may still write to their buffers
+        self.tag_limit: int = mpi.COMM_WORLD.Get_attr(mpi.TAG_UB)
+        self.completed: Counter[Hashable] = Counter()  # collectives so far, by group
+        self.pending: dict[Work, None] = {}  # oldest first
+        self.abandoned: list[Steps] = []  # they have failed, but MPI may still use their buffers
+        self.lock = threading.RLock()  # of `pending`
         self.is_broken = False
         self._departed: dict[int, Counter[Hashable]] = {}
+        self._pids: list[int] = self.control.allgather(os.getpid())
         self._is_supervised, self._pid = is_supervised, os.getpid()
+        self._tag_pairs = itertools.count()
+
+    def new_tag_pair(self) -> int:
+        """The first of two tags on `control` that none of this rank's recent messages has."""
+        count = (self.tag_limit - _FIRST_FREE_TAG) // 2
+        return _FIRST_FREE_TAG + 2 * (next(self._tag_pairs) % count)
+
+    def advance(self) -> None:
+        """Moves all transfers on, since the one that is awaited may depend on any other."""
+        with self.lock:
+            for work in [*self.pending]:
+                work.advance()
 
     def departed(self) -> dict[int, Counter[Hashable]]:
-        """The ranks that have ended, each with how many collectives it started in each group."""
+        """The ranks that have ended, each with how many collectives it completed in each group."""
+        watched = enumerate(self._pids if self._is_supervised else ())
+        vanished = {rank: Counter[Hashable]() for rank, pid in watched if not _exists(pid)}
         while message := self.control.improbe(tag=FAREWELL):
-            rank, started = message.recv()
-            self._departed[rank] = started
-        return self._departed
+            rank, completed = message.recv()
+            self._departed[rank] = completed
+        return vanished | self._departed
+
+    def describe_departure(self, rank: int) -> str:
+        if rank in self._departed:
+            return f"rank {rank} has ended without making this call"
+        return f"rank {rank} has exited without finalising, and this call waits for it"
 
     def leave(self) -> None:
         if os.getpid() != self._pid or self.is_broken or self.mpi.Is_finalized():
             return
+        self._linger(lambda: not self.pending)
         others = [rank for rank in range(self.size) if rank != self.rank]
-        sends = [self.control.isend((self.rank, self.started), to, FAREWELL) for to in others]
-        deadline = time.monotonic() + _CLEAN_UP
-        with contextlib.suppress(DistError):
-            while time.monotonic() < deadline and not (
-                self.mpi.Request.Testall(sends) and all(w.is_completed() for w in [*self.pending])
-            ):
-                time.sleep(1e-3)
+        sends = [self.control.isend((self.rank, self.completed), to, FAREWELL) for to in others]
+        self._linger(lambda: self.mpi.Request.Testall(sends))
         if self._is_supervised:  # it may go at once, so that a bad exit status is seen at once
             return
         while len(self.departed()) < len(others):  # `Finalize` would spin while it waits
             time.sleep(5e-3)
         self.mpi.Finalize()
+
+    def _linger(self, is_done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _CLEAN_UP
+        while not is_done() and time.monotonic() < deadline:
+            self.advance()
+            time.sleep(1e-3)
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 current: Job | None = None

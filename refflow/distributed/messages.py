@@ -16,7 +16,7 @@ def _message(
     name: str, tensor: Tensor, other: int | None, group: ProcessGroup, tag: int, waits: bool
 ) -> Work:
     check(name, tensor=tensor)
-    if not 0 <= tag < (limit := group.job.mpi.COMM_WORLD.Get_attr(group.job.mpi.TAG_UB)):
+    if not 0 <= tag < (limit := group.job.tag_limit):
         raise ValueError(f"{name}(): tag must be from 0 to {limit - 1}, not {tag}")
     if other == group.rank() and waits:
         raise ValueError(f"{name}(): rank {group.job.rank} would wait for itself")
@@ -34,7 +34,7 @@ def send(
     tag: int = 0,
     group_dst: int | None = None,
 ) -> None:
-    """Returns when the tensor may be changed again, which need not be when it has arrived."""
+    """Returns once the receiver has asked for the tensor, and the tensor may be changed again."""
     group = required(group)
     _message("send", tensor, peer(group, "dst", dst, group_dst), group, tag, waits=True)
 

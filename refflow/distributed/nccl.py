@@ -1,7 +1,7 @@
 """Transfers between GPUs by NCCL, where it is installed and each rank has a GPU of its own.
 
-MPI introduces the ranks. It also holds a barrier before each transfer, because NCCL itself would
-wait for ever for a rank that never comes. The transfer is then queued on the current stream.
+MPI introduces the ranks. It also checks before each transfer that all have come and agree, because
+NCCL would wait for ever or mix up their data. The transfer is then queued on the current stream.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from refflow.core.backend import Kernel
 from refflow.core.devices import device
 from refflow.core.layout import Layout
 from refflow.core.tensor import Tensor
+from refflow.distributed.agreement import Terms
 from refflow.distributed.errors import DistBackendError
 from refflow.distributed.groups import ProcessGroup
 from refflow.distributed.objects import from_all, from_one
@@ -84,6 +85,7 @@ def _kernel(
     *,
     name: str,
     how: Transfer,
+    terms: Terms,
     group: ProcessGroup,
     nccl: int | None,
 ) -> Kernel | None:
@@ -92,7 +94,7 @@ def _kernel(
     gpu = residency.gpu_for([result])
 
     def kernel(unused: Tensor, *tensors: Tensor) -> None:
-        Transfer("Barrier").start(name, group, [], []).wait()
+        Transfer("Barrier").start(name, group, terms).wait()
         gpu.enter()
         places = [residency.to_read(x) if x.numel() else None for x in tensors]
         buffers = [

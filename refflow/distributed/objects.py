@@ -21,6 +21,7 @@ def swap(
     outgoing: Mapping[int, Any],
     senders: Iterable[int | None],
     tag: int | None = None,
+    root: int = 0,
 ) -> dict[int, Any]:
     """Sends each object to the group's rank that is its key. Returns what came, by sender."""
     pickles: dict[int, Any] = {}  # by id, as one object often goes to all
@@ -30,7 +31,7 @@ def swap(
     contents = [pickles[id(item)] for item in outgoing.values()]
 
     def move(sources: list[Any], targets: list[Any], of: tuple[int | None, ...]) -> list[int]:
-        how = Transfer("Exchange", to=tuple(outgoing), of=of, tag=tag)
+        how = Transfer("Exchange", root=root, to=tuple(outgoing), of=of, tag=tag)
         sent, received = ([from_numpy(array) for array in each] for each in (sources, targets))
         work = transfer(name, how, group, sent, received, waits=False, where=CPU)
         work.wait()
@@ -53,8 +54,8 @@ def from_all(name: str, group: ProcessGroup, item: Any) -> list[Any]:
 def from_one(name: str, group: ProcessGroup, item: Any, root: int) -> Any:
     """The root's item."""
     if group.rank() != root:
-        return swap(name, group, {}, [root])[root]
-    swap(name, group, {rank: item for rank in range(group.size()) if rank != root}, [])
+        return swap(name, group, {}, [root], root=root)[root]
+    swap(name, group, {rank: item for rank in range(group.size()) if rank != root}, [], root=root)
     return item
 
 
@@ -80,7 +81,7 @@ def gather_object(
     name, group = "gather_object", required(group)
     root = peer(group, "dst", 0 if dst is group_dst is None else dst, group_dst)
     senders = range(len(root_list(name, "object_gather_list", object_gather_list, group, root)))
-    arrived = swap(name, group, {root: obj}, senders)
+    arrived = swap(name, group, {root: obj}, senders, root=root)
     if object_gather_list:
         object_gather_list[:] = arrived.values()
 
@@ -113,7 +114,8 @@ def scatter_object_list(
     root = peer(group, "src", 0 if src is group_src is None else src, group_src)
     given = scatter_object_input_list if root == group.rank() else None
     items = root_list(name, "scatter_object_input_list", given, group, root)
-    scatter_object_output_list[0] = swap(name, group, dict(enumerate(items)), [root])[root]
+    arrived = swap(name, group, dict(enumerate(items)), [root], root=root)
+    scatter_object_output_list[0] = arrived[root]
 
 
 @members_only

@@ -21,8 +21,9 @@ from refflow.core.layout import dense
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.distributed.agreement import Terms, agree_on_collective, receive_message, send_message
 from refflow.distributed.groups import ProcessGroup
-from refflow.distributed.work import Message, Work
+from refflow.distributed.work import Message, Steps, Work
 from refflow.ops.complex_parts import view_as_real
 from refflow.ops.creation import empty
 
@@ -53,16 +54,67 @@ class Transfer:
     to: tuple[int, ...] = ()
     of: tuple[int | None, ...] = ()
     tag: int | None = None  # of a user's own message, in which only two ranks take part
+    sizes: tuple[int, ...] = ()  # of a reduce-scatter whose parts were padded to one length
+
+    def terms(
+        self, name: str, group: ProcessGroup, sources: Sequence[Tensor], targets: Sequence[Tensor]
+    ) -> Terms:
+        """What the other ranks must agree with."""
+        first = None if self.kind == "Exchange" else next(iter([*sources, *targets]), None)
+        size = "none" if first is None else _count(first)
+        shared = {
+            "collective": f"{name}()",
+            "kind of transfer": self.kind,
+            "dtype": "none" if first is None else first.dtype.name,
+            "size": f"parts of {list(self.sizes)} elements" if self.sizes else size,
+            "reduction": str(self.op),
+            "root": f"rank {group.ranks[self.root]}",
+        }
+        sends = [
+            (group.ranks[peer], _content(x)) for peer, x in zip(self.to, sources, strict=False)
+        ]
+        expects = [
+            (None if peer is None else group.ranks[peer], _content(x))
+            for peer, x in zip(self.of, targets, strict=False)
+        ]
+        return Terms(tuple(shared.items()), tuple(sends), tuple(expects))
 
     def start(
-        self, name: str, group: ProcessGroup, sources: Sequence[Array], targets: Sequence[Array]
+        self,
+        name: str,
+        group: ProcessGroup,
+        terms: Terms,
+        sources: Sequence[Array] = (),
+        targets: Sequence[Array] = (),
     ) -> Work:
+        if self.tag is not None:
+            side = send_message if sources else receive_message
+            return group.work(name, side(group, terms, [*sources, *targets][0], self.tag + 1))
+
+        def steps() -> Steps:
+            yield from agree_on_collective(group, terms)
+            return (yield from self.steps(group, sources, targets))
+
+        return group.work(name, steps(), is_collective=True)
+
+    def steps(
+        self, group: ProcessGroup, sources: Sequence[Array], targets: Sequence[Array]
+    ) -> Steps:
+        """Moves the data of a collective, unchecked."""
         mpi, comm = group.job.mpi, group.comm
         op = self.op and getattr(mpi, "PROD" if self.op is ReduceOp.PRODUCT else self.op.name)
         buffers = [*sources, *targets]
         match self.kind:
+            case "Barrier":  # the agreement has been one
+                return None
             case "Exchange":
-                return self._exchange(name, group, sources, targets)
+                sides = (comm.Irecv, targets, self.of), (comm.Isend, sources, self.to)
+                yield [
+                    Message(call(buffer, peer, 0), [group.ranks[peer or 0]])
+                    for call, arrays, peers in sides
+                    for buffer, peer in zip(arrays, peers, strict=True)
+                ]
+                return None
             case "Allreduce":
                 request = comm.Iallreduce(mpi.IN_PLACE, *buffers, op)
             case "Reduce":
@@ -73,25 +125,17 @@ class Transfer:
             case "Reduce_scatter_block":
                 request = comm.Ireduce_scatter_block(*buffers, op)
             case _:
-                request = getattr(comm, "I" + self.kind.lower())(*buffers)
-        work = group.work(name, [Message(request, group.others)], is_collective=True)
-        work.buffers = buffers
-        return work
+                request = comm.Iallgather(*buffers)
+        yield [Message(request, group.others)]
+        return None
 
-    def _exchange(
-        self, name: str, group: ProcessGroup, sources: Sequence[Array], targets: Sequence[Array]
-    ) -> Work:
-        comm, messages = group.comm, []
-        tag = 0 if self.tag is None else self.tag + 1
-        for target, peer in zip(targets, self.of, strict=True):
-            request = comm.Irecv(target, group.job.mpi.ANY_SOURCE if peer is None else peer, tag)
-            peers = group.others if peer is None else [group.ranks[peer]]
-            messages.append(Message(request, peers, target.nbytes))
-        for source, peer in zip(sources, self.to, strict=True):
-            messages.append(Message(comm.Isend(source, peer, tag), [group.ranks[peer]]))
-        work = group.work(name, messages, is_collective=self.tag is None)
-        work.buffers = sources, targets
-        return work
+
+def _count(x: Tensor) -> str:
+    return f"{x.numel()} element" + "s" * (x.numel() != 1)
+
+
+def _content(x: Tensor) -> str:
+    return f"{_count(x)} of {x.dtype.name}"
 
 
 @primitive(Kind.COMMUNICATES, updates=["targets"])
@@ -101,11 +145,12 @@ def communicate(
     *,
     name: str,
     how: Transfer,
+    terms: Terms,
     group: ProcessGroup,
     nccl: Any,
 ) -> Array:
     """Takes vectors. The result is one byte that nobody needs."""
-    how.start(name, group, sources, targets).wait()
+    how.start(name, group, terms, sources, targets).wait()
     return np.zeros((), np.uint8)
 
 
@@ -125,10 +170,12 @@ def transfer(
     """
     given = [*sources, *targets]
     where = where or (given[0].device if given else CPU)
-    averages = how.op is ReduceOp.AVG
+    averages, terms = how.op is ReduceOp.AVG, how.terms(name, group, sources, targets)
     if how.op:
         how = Transfer(how.kind, _reduction(name, how.op, given[0].dtype), how.root)
     nccl = _nccl_for(how, group, where, given)
+    route = "transport", "NCCL, for CUDA tensors," if nccl else "MPI"
+    terms = terms._replace(shared=(*terms.shared, route))
     where = where if nccl or waits else CPU
     reads_targets = how.kind in ("Allreduce", "Reduce")
     sent = [_staged(x, where, how, True) for x in sources]
@@ -146,11 +193,14 @@ def transfer(
     vectors = [[_vector(x, how) for x in each] for each in (sent, received)]
     if nccl or waits:
         result = dense((), dtypes.uint8, where)
-        communicate(result, *vectors, name=name, how=how, group=group, nccl=nccl)
-        work = group.work(name, [], is_collective=False)
+        communicate(result, *vectors, name=name, how=how, terms=terms, group=group, nccl=nccl)
+        group.finish_earlier()
+        work = group.work(name, None)
     else:
         refuse(f"leaves a transfer of {name}() under way, or sends a Python object")
-        work = how.start(name, group, *([x.numpy() for x in each] for each in vectors))
+        work = how.start(name, group, terms, *([x.numpy() for x in each] for each in vectors))
+        if how.tag is None:
+            group.remember(work)
     return work.finishing_with(finish, targets)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -21,69 +21,92 @@ class Message(NamedTuple):
 
     request: Any
     peers: Sequence[int]  # the ranks of the world that it waits for
-    nbytes: int | None = None  # that a receive expects
+    status: Any = None  # for MPI to fill in
+
+
+Steps = Generator[Sequence[Message], None, int | None]
+"""A transfer, which yields the messages that it must wait for. A receive returns its sender."""
+
+
+class MismatchError(Exception):
+    """The calls of the ranks do not match. All of them know it, so the job can go on."""
+
+
+class Turn(NamedTuple):
+    """A collective's place among those of its group, which run one after another."""
+
+    group: Hashable
+    number: int
+    peers: Sequence[int]
 
 
 class Work:
-    """What `async_op=True` returns. MPI moves data while any rank's `Work` is polled or awaited."""
+    """What `async_op=True` returns. A rank's transfers move while any is polled or awaited."""
 
     def __init__(
-        self,
-        job: Job,
-        name: str,
-        messages: Sequence[Message],
-        timeout: float,
-        turn: tuple[Hashable, int] | None = None,  # of a collective: its group, and its number
+        self, job: Job, name: str, steps: Steps | None, timeout: float, turn: Turn | None = None
     ) -> None:
         self._job, self._name, self._timeout, self._turn = job, name, timeout, turn
-        self._open = list(messages)
+        self._steps = steps
+        self._open: Sequence[Message] = ()
         self._finishers: list[Callable[[], object]] = []
-        self._error: DistBackendError | None = None
+        self._error: str | None = None
         self._result: list[Any] = []
         self.source: int | None = None  # the sender's rank in the group
-        self.buffers: object = None
-        if messages:
-            job.pending.add(self)
+        self.is_reported = False  # whether the caller has learnt how it ended
+        if steps:
+            with job.lock:
+                job.pending[self] = None
+                self.advance()
+
+    @property
+    def is_running(self) -> bool:
+        return self._steps is not None
 
     def finishing_with(self, finish: Callable[[], object], result: Sequence[Any] = ()) -> Work:
         self._result = list(result) or self._result
-        if self._open:
+        if self.is_running or self._finishers or self._error:
             self._finishers.append(finish)
         else:
             finish()
         return self
 
-    def is_completed(self) -> bool:
-        if self._error:
-            raise self._error
-        if self._open:
-            self._open = [message for message in self._open if not self._has_arrived(message)]
-            if not self._open:
-                self._job.pending.discard(self)
-                self.buffers = None
-                while self._finishers:
-                    self._finishers.pop(0)()
-        return not self._open
-
-    def _has_arrived(self, message: Message) -> bool:
-        status = self._job.mpi.Status()
+    def advance(self) -> None:
+        """Takes as many steps as it can without waiting. An error is kept for `is_completed`."""
+        job, turn = self._job, self._turn
+        if not self._steps or (turn and job.completed[turn.group] < turn.number - 1):
+            return
         try:
-            if not message.request.Test(status):
-                return False
-        except self._job.mpi.Exception as error:
-            if error.Get_error_class() == self._job.mpi.ERR_TRUNCATE:
-                self._fail("another rank sent more than this one expects: their shapes differ")
-            self._fail(str(error))
-        if message.nbytes is not None:
-            self.source = status.source
-            if status.count != message.nbytes:
-                self._fail(f"expected {message.nbytes} bytes, but {status.count} were sent")
-        return True
+            while True:
+                self._open = [each for each in self._open if not each.request.Test(each.status)]
+                if self._open:
+                    return
+                self._open = next(self._steps)
+        except StopIteration as end:
+            self.source = end.value
+        except MismatchError as error:
+            self._error = str(error)
+        except BaseException as error:
+            self._error, job.is_broken = f"the transfer failed with {error!r}", True
+            job.pending.pop(self)
+            job.abandoned.append(self._steps)
+            if isinstance(error, job.mpi.Exception):
+                return
+            raise
+        self._steps = None
+        job.pending.pop(self)
+        if turn:
+            job.completed[turn.group] += 1
 
-    def _fail(self, cause: str) -> None:
-        self._job.is_broken = True
-        self._error = DistBackendError(f"{self._name}(): {cause}")
-        raise self._error from None
+    def is_completed(self) -> bool:
+        if self.is_running:
+            self._job.advance()
+        self.is_reported = bool(self._error) or not self.is_running
+        if self._error:
+            raise DistBackendError(f"{self._name}(): {self._error}")
+        while self._finishers and not self.is_running:
+            self._finishers.pop(0)()
+        return self.is_reported
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Returns True when all is done. Raises at the timeout, or if a peer has ended."""
@@ -95,22 +118,31 @@ class Work:
                 os.sched_yield()
                 continue
             if waited > limit:
-                peers = sorted({rank for each in self._open for rank in each.peers})
-                self._fail(f"timed out after {limit:g} s, waiting for the ranks {peers}")
-            if (deserter := self._deserter()) is not None:
+                peers = sorted({rank for each in self._awaited() for rank in each})
+                self._give_up(f"timed out after {limit:g} s, waiting for the ranks {peers}")
+            elif (deserter := self._deserter()) is not None:
                 deserted_since = deserted_since or waited
                 if waited > deserted_since + _GRACE:
-                    self._fail(f"rank {deserter} has ended without making this call")
+                    self._give_up(self._job.describe_departure(deserter))
             time.sleep(min(max(waited / 100, _NAPS[0]), _NAPS[1]))
         return True
 
+    def _give_up(self, cause: str) -> None:
+        self._error, self._job.is_broken = cause, True
+
+    def _awaited(self) -> list[Sequence[int]]:
+        """The peers of each open message."""
+        if self._turn and not self._open:
+            return [self._turn.peers]
+        return [each.peers for each in self._open]
+
     def _deserter(self) -> int | None:
-        departed = self._job.departed()
-        for message in self._open if departed else ():
-            gone = [rank for rank in message.peers if rank in departed]
-            if self._turn:
-                gone = [rank for rank in gone if departed[rank][self._turn[0]] < self._turn[1]]
-            if gone and (self._turn or len(gone) == len(message.peers)):
+        departed, turn = self._job.departed(), self._turn
+        for peers in self._awaited() if departed else ():
+            gone = [rank for rank in peers if rank in departed]
+            if turn:
+                gone = [rank for rank in gone if departed[rank][turn.group] < turn.number]
+            if gone and (turn or len(gone) == len(peers)):
                 return gone[0]
         return None
 

@@ -118,6 +118,22 @@ def test_a_rank_that_fails_ends_the_job(start, starter, fault, message):
     assert message in errors_of(start(STARTERS[starter], "join()", f"if rank: {fault}", SUM))
 
 
+@pytest.mark.parametrize(
+    "waiting",
+    [SUM, pytest.param("dist.recv(refflow.ones(1))", marks=thorough)],
+    ids=["all_reduce", "recv"],
+)
+def test_a_rank_that_exits_without_finalising_is_noticed(start, waiting):
+    process = start(STARTERS["launch"], "join()", "if rank: os._exit(0)", waiting)
+    assert "rank 1 has exited without finalising" in errors_of(process)
+
+
+@thorough
+def test_a_rank_that_nobody_waits_for_may_exit_without_finalising(start):
+    script = "join(); os._exit(0) if rank else time.sleep(1.5); say('saved')"
+    assert lines_of(start(STARTERS["launch"], script)) == ["saved"]
+
+
 @thorough
 def test_the_status_is_that_of_the_rank_that_failed(start):
     process = start(STARTERS["launch"], "join()", "sys.exit(7) if rank else time.sleep(1e6)")
@@ -135,7 +151,7 @@ def test_the_status_is_that_of_the_rank_that_failed(start):
         ),
         (
             "join(); (dist.send if rank else dist.recv)(refflow.ones(3 - rank), 1 - rank)",
-            "recv(): expected 12 bytes, but 8 were sent",
+            "rank 1 sends 2 elements of float32 to rank 0, which expects 3 elements of float32",
         ),
     ],
 )
