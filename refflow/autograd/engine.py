@@ -139,6 +139,8 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
         raise RuntimeError(f"{caller}(): got {len(given)} gradients for {len(tensors)} outputs")
     seeds = []
     for position, (output, seed) in enumerate(zip(tensors, given, strict=True)):
+        if isinstance(output, Tensor) and output.is_global and thread.overrides:
+            output._catch_up()
         edge = _edge_of(caller, "output", position, output)
         if seed is None and (output.numel() != 1 or output.is_complex()):
             raise RuntimeError(

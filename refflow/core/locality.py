@@ -36,6 +36,8 @@ class Local:
         sbp: Any
         _pass_on: Any
         _everywhere: Any
-        _check_steppable: Any
+        _catch_up: Any
+        _write_back: Any
+        _prepare_step: Any
         _piece_of_gradient: Any
         _gradient_from: Any

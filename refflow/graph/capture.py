@@ -99,6 +99,8 @@ class Capture(Recorder):
         plain = [x for x in self.found if not _is_exotic(x)]
         if len(plain) < len(self.found):
             self.refuse("reaches a sparse or a meta tensor")
+        if any(x._origin for x in plain):
+            self.refuse("reaches a view that cuts across a global tensor's split; clone it first")
         self.guard = guards.TensorGuard(plain)
         self.distinct = [plain[at] for at in self.guard.picked]
         self.tensors, self.lack_grads = guards.with_grads(self.distinct)

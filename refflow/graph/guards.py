@@ -79,7 +79,7 @@ def _forms(tensors: Sequence[Tensor]) -> list[Any]:
     return [
         (
             x._layout,
-            x._spread,
+            x._spread and (x._spread, x._origin is None),
             type(x),
             x._edge is None and (x._base is None or x._base._edge is None),
         )

@@ -211,6 +211,7 @@ class Elementwise(Builtin):
                 self._step_group(group | {"params": [member]})
             return
         batches: defaultdict[Any, Batch] = defaultdict(lambda: Batch(group, [], [], []))
+        stepped_globals = []
         for parameter in members:
             if (grad := parameter._grad) is None:
                 continue
@@ -218,7 +219,8 @@ class Elementwise(Builtin):
                 self._update_sparse(parameter, grad, group)
                 continue
             if parameter.is_global:  # its piece is stepped, as if that were all of it
-                parameter._check_steppable()
+                parameter._prepare_step()
+                stepped_globals.append(parameter)
             state, progress = self._advance(parameter, group)
             layout = parameter._layout
             if not layout.numel:  # kernels decline a call that has an empty operand
@@ -233,6 +235,8 @@ class Elementwise(Builtin):
             if capture := listener():
                 batch = self._captured(batch, capture)
             self._update_batch(batch, progress)
+        for parameter in stepped_globals:
+            parameter._write_back()
 
     def _is_capturable(self) -> bool:
         is_ours = all(x.__module__.startswith("refflow.") for x in (type(self).step, type(self)))

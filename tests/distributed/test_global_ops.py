@@ -1,7 +1,10 @@
 """Ops on global tensors: their values by the oracle's cases, and what they send."""
 
+import copy
 import io
+import itertools
 import random
+import warnings
 from contextlib import contextmanager
 
 import pytest
@@ -177,6 +180,91 @@ def test_writes_through_views_reach_the_tensor():
         for ranks in (None, [1, 0], [1]):
             (found := edit(x := spread(plain, sbp, ranks))).square().sum().backward()
             assert_close([whole(found), whole(x.grad)], [expected, plain.grad])
+
+
+VIEWS = "x[3]", "x[1:3].t()[1]", "x.flatten()[2:9]", "x.diagonal()", "x.unbind()[3]", "x[3].data"
+WRITES = (
+    "x.add_(1)",
+    "x.data.mul_(2)",
+    "x[3].neg_()",
+    "x[:, 1].zero_()",
+    "x.masked_fill_(x > 0, 5)",
+    "refflow.exp(x, out=x)",
+    "x.t_()[0].add_(1)",
+    "x.unsqueeze_(0).add_(1)",
+    "x.as_strided_([2, 8], [8, 1]).add_(1)",
+    "x.resize_(2, 8).add_(1)",
+    "setattr(x, 'data', x + 1), x.add_(1)",
+    "setattr(x, 'grad', x * 3), refflow.optim.SGD([x], 0.5).step()",
+)
+READS = "v", "v + 0", "v[v > -9]", "copy.deepcopy(v)", "Cube.apply(v)"
+
+
+@on_ranks
+def test_views_show_later_writes_to_their_tensor():
+    plain, reads = refflow.randn(4, 4), itertools.cycle(READS)
+    for sbp, ranks in [(split(0), None), (split(1), [1, 0]), (partial_sum, None)]:
+        for view, write in itertools.product(VIEWS, WRITES[: -1 if sbp == partial_sum else None]):
+            found, read = [], next(reads)
+            for x in (spread(plain, sbp, ranks), plain.clone()):
+                names = {"x": x, "v": eval(view), "copy": copy}
+                eval(write, globals(), names)
+                found.append(whole(eval(read, globals(), names)))
+            assert refflow.allclose(*found), (sbp, view, write, read)
+
+
+@on_ranks
+def test_a_view_shows_what_one_rank_writes_to_its_piece():
+    rank, _ = place()
+    x = spread(refflow.zeros(4, 2), split(0))
+    row = x[0]
+    if rank == 0:
+        x.to_local().fill_(1)
+    assert set(row.to_local().tolist()) == {1}
+    array = x.to_local().numpy()
+    for value in (2, 3):
+        array[0] = value
+        assert row.to_global(sbp=split(0)).tolist() == [value] * 2
+
+
+@on_ranks
+def test_a_views_gradient_follows_later_writes_to_its_tensor():
+    def backward(x, w):
+        y = x * 1
+        row, element, unchanged = y[3], y[2, 1], x[3]
+        y.mul_(w)
+        with refflow.no_grad():
+            row.tolist()
+        y.t_().add_(w)
+        element.backward(retain_graph=True)
+        (row.square().sum() + unchanged.square().sum() + unchanged.sum()).backward()
+        return x.grad, w.grad
+
+    x, w = (refflow.randn(4, 4, requires_grad=True) for _ in range(2))
+    expected = backward(x, w)
+    for sbp, ranks in [(split(0), None), (split(1), [1, 0]), (partial_sum, None)]:
+        assert_close(map(whole, backward(spread(x, sbp, ranks), spread(w, broadcast))), expected)
+
+
+@on_ranks
+def test_optimizing_a_view_that_cuts_across_the_split_changes_its_tensor():
+    x = spread(refflow.zeros(4, 2), split(0))
+    optimizer = refflow.optim.SGD([row := nn.Parameter(x[3])], 1)
+    row.sum().backward()
+    x.add_(5)
+    optimizer.step()
+    assert x.tolist()[2:] == [[5, 5], [4, 4]]
+
+
+@on_ranks
+def test_a_compiled_function_is_never_given_a_stale_view():
+    x, double = spread(refflow.zeros(4, 2), split(0)), refflow.compile(lambda x: x * 2)
+    row = x[3]
+    for _ in range(3):
+        double(row.clone())
+    x.add_(1)
+    with warnings.catch_warnings(action="ignore"):
+        assert double(row).tolist() == [2, 2]
 
 
 @on_ranks

@@ -34,6 +34,7 @@ def save(
 
     def gather(x: GlobalTensor) -> Tensor:
         if x not in gathered:
+            x._catch_up()
             with on_pieces():
                 target = Spread.whole(Mesh.line([writer]), x._spread.layout)
                 gathered[x] = _as_its_kind(move(x.detach(), x._spread, target), *_kind(x))

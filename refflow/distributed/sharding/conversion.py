@@ -45,13 +45,16 @@ def to_global(
     with on_pieces():
         if not isinstance(x, GlobalTensor):
             return global_from(_from_local(x, mesh, sbp, check_meta), input)
+        x._catch_up()
         source = x._spread
         target = Spread(mesh, placements.ways_of(sbp, mesh, source.layout.ndim), source.layout)
         if target == source:
             return x
         if (moved := move(x, source, target)) is not x:
             target = target._replace(layout=_as_new(source))
-        return global_from(Piece(moved, target))
+        return global_from(
+            Piece(moved, target, x._origin if moved._storage is x._storage else None)
+        )
 
 
 def _as_new(spread: Spread) -> Layout:

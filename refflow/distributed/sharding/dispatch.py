@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from refflow import sbp as sbps
 from refflow.core import plan
+from refflow.core.inplace import reshaping_in_place
+from refflow.core.modes import is_grad_enabled
 from refflow.core.replay import Traced
 from refflow.core.tensor import Tensor
 from refflow.distributed.sharding import gathering, placements, running
@@ -18,11 +20,16 @@ from refflow.distributed.sharding.tensor import (
     dress,
     global_from,
     on_pieces,
+    on_wholes,
     piece_of,
 )
 
 _ABOUT_THE_PIECE = {"untyped_storage", "storage", "share_memory_", "is_shared", "is_pinned"}
 _ABOUT_THE_PIECE |= {"is_set_to", "detach_"}
+_RESHAPING_IN_PLACE = {
+    getattr(Tensor, f"{view}_"): getattr(Tensor, view)
+    for view in ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze")
+}
 
 
 def call(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -34,11 +41,26 @@ def call(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     with on_pieces():
         if name in _ABOUT_THE_PIECE:
             return func(*args, **kwargs)
+        if func in _RESHAPING_IN_PLACE and args[0].is_global:
+            return _reshape_in_place(func, args, kwargs)
         mesh, sbp = _destination(name, args, kwargs)
         is_factory = sbp is not None or name.startswith("new_")
         is_leaf = is_factory and kwargs.pop("requires_grad", False)
         returned = _run(func, args, kwargs, mesh, sbp)
         return returned.requires_grad_() if is_leaf else returned
+
+
+def _reshape_in_place(func: Callable[..., Any], args: Any, kwargs: Any) -> Tensor:
+    """The tensor stays on its memory wherever it can, which keeps its views attached."""
+    x = args[0]
+    with on_wholes():
+        seen = _RESHAPING_IN_PLACE[func](*args, **kwargs)
+    if seen._storage is x._storage:
+        reshaping_in_place(lambda _: seen)(x)
+        dress(x, seen._spread)
+    else:
+        _run(func, args, kwargs, x._spread.mesh, None)
+    return cast(Tensor, x)
 
 
 def _is_function(argument: Any) -> bool:
@@ -120,9 +142,14 @@ def _lying(piece: Piece, sbp: Any) -> Piece:
 
 
 def _replace(x: Tensor, piece: Piece) -> None:
-    """After `t_` or `resize_`, a tensor is the gathered copy that the op has changed."""
+    """After `set_` or `resize_`, a tensor is the gathered copy that the op has changed."""
+    if piece.origin and x.requires_grad and is_grad_enabled():
+        raise RuntimeError(
+            "this would gather a global tensor that requires grad, and cut its views' gradients; "
+            "use the form without the underscore"
+        )
     if piece.local is not x:
         edge = piece.local._current_edge()
         x._become(piece.local)
         x._attach(edge)
-    dress(x, piece.spread)._origin = None
+    dress(x, piece.spread)._origin = piece.origin

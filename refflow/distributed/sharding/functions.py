@@ -25,6 +25,9 @@ def _spreads(values: Sequence[Any]) -> list[Spread | None]:
 
 class GlobalCtx(FunctionCtx):
     def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
+        for x in args:
+            if isinstance(x, GlobalTensor):
+                x._catch_up()
         super().__init__(function, args)
         self._of_args = _spreads(args)
 

@@ -14,7 +14,7 @@ from refflow.core.tensor import Tensor
 from refflow.core.watching import Launch, watching
 from refflow.distributed.groups import internal_group
 from refflow.distributed.objects import from_one
-from refflow.distributed.sharding.moving import absent, agree, catch_up, rearranged, write_back
+from refflow.distributed.sharding.moving import absent, agree, prepare_write, rearranged, write_back
 from refflow.distributed.sharding.placements import own_device
 from refflow.distributed.sharding.spreads import Mesh, Piece, Spread, own_rank
 from refflow.ops.creation import empty
@@ -62,7 +62,8 @@ class _Report(NamedTuple):
     returned: Any  # with blanks for its tensors
     results: list[tuple[Outline, int | None, bool]]  # the operand it is a view of; if it is that
     written: list[int]  # operands
-    replaced: dict[int, Outline]  # operands that have other memory or another layout
+    # Operands that have other memory or another layout, and the operand whose memory that is.
+    replaced: dict[int, tuple[Outline, int | None]]
 
 
 class Outcome(NamedTuple):
@@ -81,7 +82,7 @@ def run(
     if name == "slice_inverse":
         raise RuntimeError("a global tensor has only its piece of the memory; call to_local first")
     if given and _is_in_place(name):
-        catch_up(given[0])
+        prepare_write(given[0])
     wholes = [rearranged(x, Spread.whole(mesh, x.spread.layout)) for x in given]
     operands, made = [x.local for x in wholes], list[Tensor]()
 
@@ -100,10 +101,10 @@ def run(
     for at in report.written:
         write_back(wholes[at])
     replaced = {}
-    for at, outline in report.replaced.items():
+    for at, (outline, owner) in report.replaced.items():
         if is_grad_enabled():
             history.check_recordable(given[at].local)
-        replaced[at] = _whole(operands[at], outline, mesh)
+        replaced[at] = _whole(operands[at], outline, mesh, None if owner is None else wholes[owner])
     results = [
         given[at or 0] if is_it else _whole(x, outline, mesh, None if at is None else wholes[at])
         for x, (outline, at, is_it) in zip(made, report.results, strict=True)
@@ -140,7 +141,8 @@ def _call(
     written, replaced = [], {}
     for at, (x, (version, memory)) in enumerate(zip(operands, before, strict=True)):
         if (x._storage, x._offset, x._layout) != memory:
-            replaced[at] = Outline.of(x)
+            owners = (other for other, (_, was) in enumerate(before) if was[0] is x._storage)
+            replaced[at] = Outline.of(x), next(owners, None)
         elif x._version != version or (not at and _is_in_place(func.__name__)):
             written.append(at)
     plan.describe([returned], made)

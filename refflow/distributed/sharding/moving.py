@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from refflow.autograd import set_grad_enabled
+from refflow.autograd import enable_grad, set_grad_enabled
 from refflow.autograd.function import Function
-from refflow.core.capturing import refuse
+from refflow.core.capturing import listener, refuse
+from refflow.core.devices import CPU
 from refflow.core.layout import Layout
 from refflow.core.modes import is_grad_enabled
 from refflow.core.primitive import copy, uninitialised
@@ -20,6 +21,7 @@ from refflow.distributed.sharding.spreads import (
     WHOLE,
     Box,
     Mesh,
+    Origin,
     Piece,
     Spread,
     Way,
@@ -27,6 +29,7 @@ from refflow.distributed.sharding.spreads import (
 )
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
 from refflow.ops.creation import full_like
+from refflow.ops.from_data import tensor
 
 _NAME = "to_global"
 
@@ -165,17 +168,42 @@ def rearranged(piece: Piece, target: Spread) -> Piece:
     moved = move(piece.local, piece.spread, target)
     if moved._storage is piece.local._storage:
         return Piece(moved, target, piece.origin)
-    return Piece(moved, target, (piece, Piece(moved, target)))
+    return Piece(moved, target, Origin(piece, Piece(moved, target)))
 
 
 def catch_up(piece: Piece) -> None:
-    """Before a write: what it is a copy of may have changed."""
+    """Makes a view of a rearranged copy show all that has been written to the copy's source.
+
+    All ranks must call it. They decide together, since one alone may have written to its piece.
+    """
+    if not (origin := piece.origin):
+        return
+    with enable_grad():  # a look at the values under `no_grad` must not cut the view's history
+        source, copied = origin.pieces()
+        catch_up(source)
+        if (capture := listener()) and capture is origin.capture and not any(origin.changes()):
+            return
+        refuse("uses a view of a gathered global tensor that may have changed since")
+        changes = tensor(origin.changes(), device=CPU)
+        if len(everyone := Mesh.world().ranks) > 1:
+            transfer(
+                _NAME, Transfer("Allreduce", ReduceOp.MAX), internal_group(everyone), [], [changes]
+            )
+        has_new_values, has_new_version = changes.tolist()
+        if has_new_values or has_new_version:
+            latest = move(source.local, source.spread, copied.spread)
+            copied.local.data.copy_(latest.detach())
+            if has_new_version:
+                copied.local._attach(latest._current_edge())
+                copied.local._counter.version += 1
+            origin.mark_current()
+
+
+def prepare_write(piece: Piece) -> None:
+    """The whole copy will be written back, so the rest of it must be current."""
     if piece.origin:
         refuse("writes through a view of a gathered global tensor")
-        source, copied = piece.origin
-        with set_grad_enabled(is_grad_enabled() and piece.local.requires_grad):
-            catch_up(source)
-            copied.local.copy_(move(source.local, source.spread, copied.spread))
+        catch_up(piece)
 
 
 def write(target: Piece, value: Piece) -> None:
@@ -186,4 +214,5 @@ def write(target: Piece, value: Piece) -> None:
 def write_back(piece: Piece) -> None:
     if piece.origin:
         with set_grad_enabled(is_grad_enabled() and piece.local.requires_grad):
-            write(*piece.origin)
+            write(*piece.origin.pieces())
+        piece.origin.mark_current()

@@ -16,7 +16,7 @@ from refflow.core.signatures import is_worth_keeping
 from refflow.core.tensor import Tensor
 from refflow.distributed.sharding import locally, rules
 from refflow.distributed.sharding.choosing import Ways, choose
-from refflow.distributed.sharding.moving import catch_up, rearranged, write, write_back
+from refflow.distributed.sharding.moving import prepare_write, rearranged, write, write_back
 from refflow.distributed.sharding.spreads import WHOLE, Mesh, Piece, Spread
 from refflow.ops.nn import losses
 
@@ -61,7 +61,7 @@ def run(found: Traced, given: list[Piece], mesh: Mesh, wish: Ways | None = None)
 
 def _run_in_place(call: Call, target: Piece, operands: list[Piece]) -> Piece:
     """It computes aside, and copies. An operand that is saved must outlast that copy."""
-    catch_up(target)
+    prepare_write(target)
     if is_grad_enabled() and any(x.local.requires_grad for x in operands):
         storage = target.local._storage
         operands = [
@@ -88,7 +88,7 @@ def _run_call(
             return run(found, operands, mesh, wish)
     choice, is_view = choose(call, mesh, held, wish), call.primitive.kind is Kind.VIEW
     for position in call.updated:
-        catch_up(operands[position])
+        prepare_write(operands[position])
     moved = [rearranged(x, spread) for x, spread in zip(operands, choice.operands, strict=True)]
     flat = [x.local for x in moved]
     if mesh.is_here:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from refflow.core.capturing import listener
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.tensor import Tensor
 from refflow.distributed import job
@@ -110,5 +111,38 @@ class Piece(NamedTuple):
 
     local: Tensor
     spread: Spread
-    # Of a view that could only be taken of a rearranged copy: what was copied, and that copy.
-    origin: tuple[Piece, Piece] | None = None
+    origin: Origin | None = None  # of a view that could only be taken of a rearranged copy
+
+
+class Origin:
+    """Ties a rearranged copy to its source, so that its views act as views of the source."""
+
+    def __init__(self, source: Piece, copy: Piece) -> None:
+        self._pieces = source, copy
+        self._memories = source.local._alias(), copy.local._alias()
+        self.capture = listener()  # the one in which the copy was made
+        self.mark_current()
+
+    def mark_current(self) -> None:
+        memory = self._memories[0]
+        self._seen = memory._storage.writes, memory._version
+
+    def changes(self) -> tuple[bool, bool]:
+        """Whether this rank's piece of the source may have other values, and another version."""
+        storage, (writes, version) = self._memories[0]._storage, self._seen
+        return storage.writes != writes or storage.loans > 0, self._memories[0]._version != version
+
+    def pieces(self) -> tuple[Piece, Piece]:
+        """The source and the copy."""
+        source, copy = map(_over, self._pieces, self._memories)
+        return source, copy
+
+
+def _over(piece: Piece, memory: Tensor) -> Piece:
+    """The piece as it lay in memory, if `t_` or a new `.data` has changed its tensor since."""
+    x, layout = piece.local, memory._layout
+    if x._storage is not memory._storage:
+        return piece._replace(local=memory)
+    if (x._offset, x._layout) == (memory._offset, layout):
+        return piece
+    return piece._replace(local=x.as_strided(layout.shape, layout.strides, memory.storage_offset()))

@@ -22,8 +22,8 @@ from refflow.core.overriding import DisableTorchFunctionSubclass
 from refflow.core.shaped import Shaped
 from refflow.core.tensor import Tensor
 from refflow.distributed.sharding import placements
-from refflow.distributed.sharding.moving import move
-from refflow.distributed.sharding.spreads import PARTIAL, Mesh, Piece, Spread
+from refflow.distributed.sharding.moving import catch_up, move, write_back
+from refflow.distributed.sharding.spreads import PARTIAL, Mesh, Origin, Piece, Spread
 
 on_pieces = DisableTorchFunctionSubclass
 
@@ -67,7 +67,7 @@ def _of_whole_values(name: str) -> Any:
 class GlobalTensor(Tensor):
     is_global, is_local = True, False
     _spread: Spread
-    _origin: tuple[Piece, Piece] | None = None
+    _origin: Origin | None = None
 
     shape, ndim, nbytes = map(_of_whole_layout, ["shape", "ndim", "nbytes"])
     size, stride, is_contiguous = map(_of_whole_layout, ["size", "stride", "is_contiguous"])
@@ -95,8 +95,20 @@ class GlobalTensor(Tensor):
     def _piece(self) -> Piece:
         return Piece(self, self._spread, self._origin)
 
+    def _catch_up(self) -> None:
+        """Comes before each use of its values or its history. All ranks must call it."""
+        if self._origin:
+            with on_pieces():
+                catch_up(self._piece)
+
+    def _write_back(self) -> None:
+        """Follows a write to its piece that no op has made."""
+        with on_pieces():
+            write_back(self._piece)
+
     def _everywhere(self) -> Tensor:
         """All its values, as a local tensor without history."""
+        self._catch_up()
         with on_pieces():
             whole = Spread.whole(Mesh.world(), self._spread.layout)
             return move(self.detach(), self._spread, whole)
@@ -108,14 +120,19 @@ class GlobalTensor(Tensor):
         return self._everywhere().numpy(force=True).copy()
 
     def to_local(self, *, copy: bool = False) -> Tensor:
-        """This rank's piece, on the same memory. Outside the placement it is empty."""
+        """This rank's piece, on the same memory. Outside the placement it is empty.
+
+        Of a view that cuts across the split it is a copy, and all ranks must ask for it.
+        """
+        self._catch_up()
         with on_pieces():
-            return self.clone() if copy else _alias(self)
+            return self.clone() if copy or self._origin else _alias(self)
 
     def __repr__(self) -> str:
         """It shows this rank's piece, so that one rank alone may print it."""
         whole = f"shape={tuple(self._spread.layout.shape)}, {self.placement}, sbp={self.sbp}"
-        return f"global tensor of {whole}, with the piece\n{Tensor.__repr__(self._alias())}"
+        piece = "the piece as it was when last used" if self._origin else "the piece"
+        return f"global tensor of {whole}, with {piece}\n{Tensor.__repr__(self._alias())}"
 
     # Memory and copies
 
@@ -144,6 +161,7 @@ class GlobalTensor(Tensor):
             raise RuntimeError(
                 "only a leaf of the graph can be deep-copied; use detach() or clone()"
             )
+        self._catch_up()
         copied = memo[id(self)] = object.__new__(type(self))
         copied._become(copy.deepcopy(self._alias(), memo))
         own = {name: x for name, x in attributes_of(self).items() if name not in _OURS}
@@ -188,11 +206,12 @@ class GlobalTensor(Tensor):
     def grad(self) -> None:
         self.grad = None
 
-    def _check_steppable(self) -> None:
+    def _prepare_step(self) -> None:
         if PARTIAL in self._spread.ways:
             raise RuntimeError(
                 "cannot optimize a partial_sum; make the parameter split or broadcast"
             )
+        self._catch_up()
 
     def _piece_of_gradient(self, grad: Tensor) -> Tensor:
         return piece_of_gradient(grad, self._spread)
@@ -258,6 +277,7 @@ def global_from(piece: Piece, *taken: Tensor) -> GlobalTensor:
 def piece_of(x: Tensor, mesh: Mesh) -> Piece:
     """A local tensor is taken to be the same on all ranks of the mesh."""
     if isinstance(x, GlobalTensor):
+        x._catch_up()
         return x._piece
     return Piece(x if mesh.is_here else x.reshape(-1)[:0], Spread.whole(mesh, x._layout))
 
