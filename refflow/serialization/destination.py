@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+from refflow.serialization import drafts
+
 File = str | os.PathLike[str] | IO[bytes]
 
 _LARGEST_WRITE = 64 << 20  # some file objects copy all that they are given
@@ -67,9 +69,9 @@ def _replacing(target: str, old: os.stat_result | None) -> Iterator[IO[bytes]]:
         raise MissingFolderError(errno.ENOENT, "the folder to save in does not exist", folder)
     if old is not None and not os.access(target, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), target)
-    draft = os.path.join(folder, f".{name[:48]}.{os.urandom(6).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:
+    drafts.remove_abandoned(folder, name)
+    with drafts.new_draft(folder, name) as file:
+        try:
             if old is not None:
                 with suppress(OSError):  # only root may give a file away
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
@@ -78,8 +80,8 @@ def _replacing(target: str, old: os.stat_result | None) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())  # or a power cut could keep the rename and lose the data
-        os.replace(draft, target)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(draft)
-        raise
+            os.replace(file.name, target)  # while it is still open, and so locked
+        except BaseException:
+            with suppress(OSError):
+                os.unlink(file.name)
+            raise
