@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -20,6 +21,11 @@ from refflow.ops.joining import stack
 def _float32(number: float) -> float:
     with np.errstate(over="ignore"):
         return float(np.float32(number))
+
+
+def _refresh_per_optimizer_state() -> dict[str, Any]:
+    """PyTorch's scalers refer to a function of this name in their pickles, and never call it."""
+    raise NotImplementedError("only PyTorch's GradScaler keeps this state")
 
 
 class GradScaler:
@@ -176,6 +182,23 @@ class GradScaler:
         scale, *rest = (state_dict[key] for key in self.state_dict())
         self._growth_factor, self._backoff_factor, self._growth_interval, self._good_steps = rest
         self._rescale(scale)
+
+    def _torch_attributes(self) -> dict[str, Any]:
+        return {
+            "_device": "cuda" if has_gpu() else "cpu",
+            "_init_scale": self._scale,
+            "_init_growth_tracker": self._good_steps,
+            "_scale": None,
+            "_growth_tracker": None,
+            "_per_optimizer_states": defaultdict(_refresh_per_optimizer_state),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        GradScaler.__init__(self, enabled=False)
+        theirs = self._torch_attributes() if state.get("_scale") is None else {}
+        vars(self).update({name: value for name, value in state.items() if name not in theirs})
+        if "_init_scale" in state:
+            self._scale, self._good_steps = state["_init_scale"], state["_init_growth_tracker"]
 
 
 class StaticGradScaler(GradScaler):

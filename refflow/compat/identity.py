@@ -2,34 +2,12 @@
 
 from __future__ import annotations
 
-import operator
-import re
-from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import refflow
-
-
-def _release(version: Any) -> tuple[int, ...]:
-    """The leading numbers of "2.13.0+cpu" or of (2, 13), without zeros at the end."""
-    text = ".".join(map(str, version)) if isinstance(version, tuple) else str(version)
-    leading = re.match(r"\d+(\.\d+)*", text)
-    return tuple(map(int, re.sub(r"(\.0+)+$", "", leading[0]).split("."))) if leading else ()
-
-
-def _by_release(compare: Callable[[Any, Any], bool]) -> Any:
-    return lambda self, other: compare(_release(self), _release(other))
-
-
-class TorchVersion(str):
-    """A string that is ordered as a version: "2.13" comes after "2.9", and after (2, 9)."""
-
-    __slots__ = ()
-    __lt__, __le__ = _by_release(operator.lt), _by_release(operator.le)
-    __gt__, __ge__ = _by_release(operator.gt), _by_release(operator.ge)
-
+from refflow.torch_version import TorchVersion
 
 VERSION = TorchVersion(f"2.13.0+refflow.{refflow.version.__version__}")
 

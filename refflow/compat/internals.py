@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import refflow
-from refflow.compat.identity import TorchVersion
 from refflow.core import dtypes, overriding, random, trees
 from refflow.core.tensor import Tensor
 from refflow.ops.conversion import parse_targets
 from refflow.ops.extrema import ValuesAndIndices
+from refflow.torch_version import TorchVersion
 
 Message = Callable[[], str] | None
 

@@ -40,11 +40,17 @@ class RemovableHandle:
     def __exit__(self, *error: object) -> None:
         self.remove()
 
-    def __getstate__(self) -> tuple[int, list[HookTable]]:
-        return self.id, self._living_tables()
+    def __getstate__(self) -> tuple[Any, ...]:
+        """The table, the id and the other tables, as PyTorch pickles them."""
+        first, *others = self._living_tables() or [OrderedDict()]
+        return first, self.id, tuple(others)
 
-    def __setstate__(self, state: tuple[int, list[HookTable]]) -> None:
-        self.id, self._tables = state[0], [weakref.ref(table) for table in state[1]]
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if isinstance(state[0], int):  # as release 0.1.0 pickled it
+            self.id, tables = state
+        else:
+            self.id, tables = state[1], [state[0], *(state[2] or () if state[2:] else ())]
+        self._tables = [weakref.ref(table) for table in tables if table is not None]
 
 
 def add_hook(

@@ -92,6 +92,15 @@ class Generator:
         self._seed, self.spare_normal = seed, spare if has_spare else None
         return self
 
+    def __setstate__(self, state: dict[str, Any] | tuple[int, int | None, Tensor]) -> None:
+        """Takes the attributes, or the seed, offset and state that PyTorch pickles."""
+        if isinstance(state, dict):
+            vars(self).update(state)
+        elif len(state[2]) == _STATE.size:
+            self.set_state(state[2].cpu())
+        else:  # that of a GPU, where PyTorch has another algorithm
+            self.manual_seed(state[0])
+
 
 default_generator = Generator()
 # Draws for a GPU leave the CPU's stream where it is. Each GPU's generator is made when it is first

@@ -207,6 +207,16 @@ class Builtin(Distribution):
         """All of `__init__`, for a distribution of numbers whose parameters are numbers."""
         Distribution.__init__(self, self._keep_broadcast(**parameters), SCALAR, validate_args)
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        from refflow.distributions.pickling import torch_attributes
+
+        return torch_attributes(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from refflow.distributions.pickling import restore
+
+        restore(self, state)
+
     def _expanded_state(self, batch_shape: Size) -> Iterator[tuple[str, Any]]:
         for name, value in vars(self).items():
             if name in self._batched:

@@ -87,15 +87,12 @@ class UninitializedTensorMixin(Tensor):
         return f"<{type(self).__name__}>"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return type(self), (self.requires_grad, self.device, self.dtype), self._marks()
-
-    def _marks(self) -> dict[str, Any] | None:
-        return {k: v for k, v in vars(self).items() if k in ("persistent", "_is_buffer")} or None
+        persistent = () if isinstance(self, Parameter) else (vars(self)["persistent"],)
+        return type(self), (self.requires_grad, self.device, self.dtype, *persistent)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        kind, arguments, marks = self.__reduce_ex__(None)
+        kind, arguments = self.__reduce_ex__(None)
         copied: Tensor = memo.setdefault(id(self), kind(*arguments))
-        vars(copied).update(marks or {})
         return copied
 
 

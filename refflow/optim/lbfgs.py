@@ -49,6 +49,9 @@ class LBFGS(Optimizer):
         if len(self.param_groups) != 1:
             raise ValueError(f"LBFGS(): takes one parameter group, not {len(self.param_groups)}")
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        return {"_params": self.param_groups[0]["params"], "_numel_cache": None}
+
     @no_grad()
     def step(self, closure: Any) -> Any:  # type: ignore[override]
         """Returns the loss from before the first iteration."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -117,6 +118,10 @@ class Builtin(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Older checkpoints lack the newer settings, and count their steps in Python numbers."""
         super().__setstate__(state)
+        if "defaults" in state:  # the optimizer was pickled whole
+            own = next(c for c in type(self).__mro__ if c.__module__.startswith(f"{__package__}."))
+            for name, setting in list(inspect.signature(own).parameters.items())[1:]:
+                self.defaults.setdefault(name, setting.default)
         for group in self.param_groups:
             for name, default in self.defaults.items():
                 group.setdefault(name, default)
@@ -124,6 +129,10 @@ class Builtin(Optimizer):
             for name in self._host_state:
                 if isinstance(own, dict) and isinstance(own.get(name), int | float):
                     own[name] = host_number(own[name])
+            if isinstance(own, dict) and getattr(own.get("momentum_buffer"), "is_sparse", False):
+                own["momentum_buffer"] = own[
+                    "momentum_buffer"
+                ].to_dense()  # as PyTorch's SGD has it
 
 
 class Batch(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from refflow.autograd import no_grad
@@ -144,6 +144,28 @@ class SWALR(LRScheduler):
             group["swa_lr"] = rate
         self._anneal_strategy, self.anneal_epochs = anneal_strategy, anneal_epochs
         super().__init__(optimizer, last_epoch)
+
+    # PyTorch's pickles name these two: how much of the way has been covered at a time from 0 to 1.
+
+    @staticmethod
+    def _cosine_anneal(t: float) -> float:
+        return 1 - REMAINING["cos"](t)
+
+    @staticmethod
+    def _linear_anneal(t: float) -> float:
+        return t
+
+    def _torch_attributes(self) -> dict[str, Any]:
+        is_cosine = self._anneal_strategy == "cos"
+        return {"anneal_func": self._cosine_anneal if is_cosine else self._linear_anneal}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if anneal := vars(self).pop("anneal_func", None):
+            self._anneal_strategy = "cos" if anneal is self._cosine_anneal else "linear"
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.__setstate__(dict(state_dict))
 
     def _remaining(self, step: int) -> float:
         done = min(max(step / self.anneal_epochs, 0), 1) if self.anneal_epochs else 1

@@ -8,10 +8,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from refflow.core.storage import Storage, storage_of
 from refflow.ops.storages import TypedStorage
+from refflow.serialization import scripted
 from refflow.serialization.destination import Destination
 from refflow.serialization.pickling import Record
 from refflow.serialization.source import CheckpointError, Source, corrupt
@@ -46,7 +48,12 @@ def write(destination: Destination, pickled: bytes, records: list[Record]) -> No
 def read(source: Source, reader: Reader) -> Any:
     archive = _Archive(source)
     if "constants.pkl" in archive.members:
-        raise CheckpointError("it is a TorchScript program, not a checkpoint")
+        if reader.module is None:
+            raise CheckpointError(
+                "it is a TorchScript program. If you trust the file, pass weights_only=False to "
+                "get a module that has its weights and cannot run"
+            )
+        reader.find_own = partial(scripted.find_class, lambda name: archive.content(name).decode())
     if "data.pkl" not in archive.members:
         raise CheckpointError("it is a zip archive without data.pkl, not a checkpoint")
     if "byteorder" in archive.members and archive.content("byteorder") != b"little":
@@ -57,9 +64,7 @@ def read(source: Source, reader: Reader) -> Any:
         dtype, key, location, nbytes = storage_fields(identity)
         if key not in loaded:
             name = f"data/{key}"
-            if name not in archive.members:
-                raise corrupt(f"the member {name} is missing")
-            if (size := archive.members[name].file_size) != nbytes:
+            if (size := archive.member(name).file_size) != nbytes:
                 raise corrupt(f"{name} should hold {nbytes:,} bytes, but has {size:,}")
             loaded[key] = reader.place(archive.storage(name, reader.verify), dtype, location)
         first = loaded[key]
@@ -91,11 +96,16 @@ class _Archive:
         }
         source.require(source.start, sum(m.compress_size for m in listed), "its content")
 
+    def member(self, name: str) -> zipfile.ZipInfo:
+        if name not in self.members:
+            raise corrupt(f"the member {name} is missing")
+        return self.members[name]
+
     def content(self, name: str) -> bytes:
         return bytes(self.storage(name, verify=True).host_bytes())
 
     def storage(self, name: str, verify: bool) -> Storage:
-        member, source = self.members[name], self._source
+        member, source = self.member(name), self._source
         header = source.read(member.header_offset, _LOCAL_HEADER.size, name)
         signature, *lengths = _LOCAL_HEADER.unpack(header)
         if signature != b"PK\x03\x04":
@@ -108,8 +118,6 @@ class _Archive:
         if member.compress_type != zipfile.ZIP_STORED or member.compress_size != member.file_size:
             raise corrupt(f"{name} has a wrong size or an unknown compression")
         position = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
-        storage = source.storage(position, member.file_size, name)
         # PyTorch can be told to leave checksums out, and then writes zeros.
-        if verify and member.CRC and zlib.crc32(storage.host_bytes().data) != member.CRC:
-            raise corrupt(f"{name} fails its checksum")
-        return storage
+        checksum = member.CRC if verify and member.CRC else None
+        return source.storage(position, member.file_size, name, checksum=checksum)

@@ -52,7 +52,7 @@ def load(
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
-    verify: bool = False,
+    verify: bool = True,
     global_src_rank: int | None = None,
     **pickle_load_args: Any,
 ) -> Any:
@@ -63,7 +63,8 @@ def load(
     - `weights_only`: unless this is False or a `pickle_module` is given, the file may use only
       what is on the allow-list. Otherwise it can run any code.
     - `mmap`: tensors are read from the file when they are used. Writes do not reach it.
-    - `verify`: also tests a zip file's tensors against their checksums.
+    - `verify`: tests a zip file's tensors against their checksums. With `mmap` that reads the
+      file once, without keeping it in memory.
     - `global_src_rank`: all ranks call, and this one reads. Each tensor is global, on it alone.
     """
     if global_src_rank is not None:
@@ -88,11 +89,11 @@ def load(
     reader = Reader(map_location, pickle_module, pickle_load_args, verify)
     with open(f, "rb") if isinstance(f, str | os.PathLike) else nullcontext(f) as file:
         try:
-            source = Source(file, bool(mmap))
-            format = identify(source)
-            if format is Format.SAFETENSORS:
-                return safetensors.read(source, lambda s: reader.place(s, dtypes.uint8, "cpu"))
-            return (archive.read if format is Format.ZIP else legacy.read)(source, reader)
+            with Source(file, bool(mmap)) as source:
+                format = identify(source)
+                if format is Format.SAFETENSORS:
+                    return safetensors.read(source, lambda s: reader.place(s, dtypes.uint8, "cpu"))
+                return (archive.read if format is Format.ZIP else legacy.read)(source, reader)
         except CheckpointError as error:
             error.args = (f"cannot load {getattr(file, 'name', 'the file')}: {error}",)
             raise

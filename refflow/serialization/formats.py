@@ -31,7 +31,8 @@ def identify(source: Source) -> Format:
     head = source.read(source.start, max(0, min(512, source.end - source.start)), "its start")
     source.file.seek(source.start)
     if not head:
-        raise EmptyFileError("it is empty, or was not rewound after it was written")
+        advice = "it is at its end; rewind it with seek(0) after writing"
+        raise EmptyFileError(advice if source.start else "it is empty")
     if head.startswith(b"PK\x03\x04"):
         return Format.ZIP
     if head.startswith(b"\x80") and LEGACY_MAGIC.to_bytes(10, "little") in head[:24]:

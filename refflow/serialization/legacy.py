@@ -12,7 +12,7 @@ from refflow.serialization.destination import Destination
 from refflow.serialization.formats import LEGACY_MAGIC
 from refflow.serialization.pickling import Record
 from refflow.serialization.source import CheckpointError, Source, corrupt
-from refflow.serialization.unpickling import Reader, storage_fields
+from refflow.serialization.unpickling import Reader, skim, storage_fields
 
 VERSION = 1001
 _SYSTEM = {
@@ -34,7 +34,11 @@ def write(destination: Destination, pickled: bytes, records: list[Record]) -> No
 
 
 def read(source: Source, reader: Reader) -> Any:
-    """The bytes follow the object, so its storages are made first and filled afterwards."""
+    """The bytes follow the object, so its storages are made first and filled afterwards.
+
+    A class may read a tensor while it is unpickled. If there can be such classes, a first pass over
+    the pickle makes only the storages, and the object is built once they have been filled.
+    """
     unfilled: dict[str, tuple[Storage, TypedStorage]] = {}
     promised = 0
 
@@ -59,7 +63,12 @@ def read(source: Source, reader: Reader) -> Any:
     if type(version := next_pickle()) is not int or version != VERSION:
         raise corrupt("its format has an unknown version")
     next_pickle()  # a description of the machine; the bytes are little-endian on all
-    result, keys = next_pickle(), next_pickle()
+    start, needs_values = source.file.tell(), reader.runs_code
+    if needs_values:
+        skim(source.file, load_storage)
+    else:
+        result = next_pickle()
+    keys = next_pickle()
     if type(keys) is not list or sorted(map(str, keys)) != sorted(unfilled):
         raise corrupt("its list of storages is not that of its tensors")
     position = source.file.tell()
@@ -73,4 +82,8 @@ def read(source: Source, reader: Reader) -> Any:
         position += 8 + storage.nbytes
         if placed._storage is not storage and placed.device is not META:
             placed.copy_(placed._of(storage, CPU, placed.dtype))
+    if needs_values:
+        source.file.seek(start)
+        result = next_pickle()
+    source.file.seek(position)  # where another checkpoint may follow
     return result

@@ -1,19 +1,32 @@
-"""Pickles an object as PyTorch would, under PyTorch's names, with its storages set aside."""
+"""Pickles an object as PyTorch would, under PyTorch's names, with its storages set aside.
+
+Where a class keeps other attributes in PyTorch than here, its method `_torch_attributes` gives
+those that PyTorch needs, and its `__setstate__` accepts them.
+"""
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import cache, partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from refflow.core import copying, devices, dtypes
-from refflow.core.layout import Size, layout
+from refflow.core.layout import Size, layout, memory_format
+from refflow.core.random import Generator
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
+from refflow.nn.modules.module import Module
+from refflow.nn.modules.state import _in_place_only
 from refflow.nn.parameter import Parameter
+from refflow.nn.utils import parametrizations, parametrize
+from refflow.ops.sparse import SparseRows
 from refflow.ops.storages import TypedStorage, UntypedStorage
+from refflow.serialization import names
 from refflow.serialization.vocabulary import STORAGE_NAMES
 
 Gather = Callable[[Tensor], Tensor] | None
@@ -30,6 +43,13 @@ class _Name:
         raise TypeError("only callable because pickle insists")
 
 
+class _Call(NamedTuple):
+    """The result of a call that the reader makes."""
+
+    function: _Name
+    arguments: tuple[Any, ...]
+
+
 class Record(NamedTuple):
     """A storage in a file. Its dtype is that of the first tensor that used it, or uint8."""
 
@@ -43,17 +63,30 @@ def _no_hooks() -> OrderedDict[int, Any]:
     return OrderedDict()
 
 
+def _is_parametrized(obj: Any) -> bool:
+    is_generated = isinstance(obj, Module) and "__reduce_ex__" in vars(type(obj))
+    return is_generated and parametrize.is_parametrized(obj)
+
+
+def _is_rebuilt_hook(hook: Any) -> bool:
+    """PyTorch cannot pickle this hook of `weight_norm`. refflow adds it again on loading."""
+    return type(hook) is partial and hook.func is parametrizations._rename_hook_keys
+
+
 class _TorchPickling(pickle._Pickler):
     """Python's pickler in C refuses to write a name that it cannot import."""
 
     write: Any
     memo: Any
     memoize: Any
+    proto: int
+    save_reduce: Any
 
     def prepare(self, legacy: bool, gather: Gather) -> None:
         self._gather = gather
         self.records: dict[Storage, Record] = {}
         self._names: dict[str, _Name] = {}
+        self._torch_name = cache(names.torch_name)
         self._id_tail = (None,) if legacy else ()
 
     def _name(self, path: str) -> _Name:
@@ -62,15 +95,30 @@ class _TorchPickling(pickle._Pickler):
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         if self._gather and isinstance(obj, Tensor) and obj.is_global:
             obj = self._gather(obj)
-        elif isinstance(obj, dtypes.dtype):
+        elif isinstance(obj, dtypes.dtype | memory_format):
             obj = self._name(obj.name)
         elif obj is Tensor or obj is Parameter:
             obj = self._name("Tensor" if obj is Tensor else "nn.parameter.Parameter")
-        if type(obj) is _Name and id(obj) not in self.memo:
+        elif isinstance(obj, type | FunctionType) and names.is_ours(obj):
+            if id(obj) not in self.memo and (found := self._torch_name(obj)):
+                obj = self._name(".".join(found).removeprefix("torch."))
+        elif type(obj) is partial and obj.func is _in_place_only:
+            obj = obj.args[0]
+        is_new = id(obj) not in self.memo
+        if type(obj) is _Name and is_new:
             self.write(pickle.GLOBAL + f"{obj.module}\n{obj.name}\n".encode())
             self.memoize(obj)
         else:
             super().save(obj, save_persistent_id)  # type: ignore[misc]
+            if is_new and _is_parametrized(obj):
+                self._call(parametrize._inject_new_class, obj)
+                for name in obj.parametrizations:
+                    self._call(parametrize._inject_property, obj, name)
+
+    def _call(self, function: Any, *arguments: Any) -> None:
+        """Makes the reader call a function for its effect."""
+        self.save_reduce(function, arguments)
+        self.write(pickle.POP)
 
     def persistent_id(self, obj: Any) -> Any:
         if isinstance(obj, TypedStorage | UntypedStorage):
@@ -90,7 +138,39 @@ class _TorchPickling(pickle._Pickler):
             return self._name("device"), (obj.type,) if obj.index is None else (obj.type, obj.index)
         if isinstance(obj, layout):
             return self._name("serialization._get_layout"), (f"torch.{obj.name}",)
+        if isinstance(obj, SparseRows):
+            parts = obj._indices(), obj._entries, obj.shape, obj.is_coalesced()
+            return self._name("_utils._rebuild_sparse_tensor"), (obj.layout, parts)
+        if type(obj) is Generator and obj.device.type == "cpu":
+            # Not a tensor with a storage: in the legacy format, PyTorch would read it unfilled.
+            state = _Call(self._name("ByteTensor"), (obj.get_state().tolist(),))
+            return Generator, (obj.device,), (obj.initial_seed(), None, state)
+        if type(obj) is _Call:
+            return tuple(obj)
+        if type(obj) in names.RESULTS:
+            return self._name(f"return_types.{names.RESULTS[type(obj)].split()[0]}"), (tuple(obj),)
+        if isinstance(obj, FunctionType):
+            member = names.owner_of(obj) if names.is_ours(obj) else None
+            return (getattr, member) if member else NotImplemented
+        if type(obj) is OrderedDict and any(map(_is_rebuilt_hook, obj.values())):
+            kept = ((key, hook) for key, hook in obj.items() if not _is_rebuilt_hook(hook))
+            return OrderedDict, (), None, None, kept
+        if hasattr(type(obj), "_torch_attributes") or isinstance(obj, Module):
+            return self._instance(obj)
         return NotImplemented
+
+    def _instance(self, obj: Any) -> Any:
+        if names.is_ours(type(obj)) and "_orig_mod" in getattr(obj, "_modules", ()):
+            return self._name("compile"), (obj._orig_mod,)
+        reduced = obj.__reduce_ex__(self.proto)
+        if isinstance(reduced, str) or len(reduced) < 3 or not isinstance(reduced[2], dict):
+            return reduced
+        function, arguments, state, *items = reduced
+        if function is parametrize._blank:  # its class is made by the calls that `save` adds
+            function, arguments = vars(copyreg)["_reconstructor"], (arguments[0], object, None)
+        if hasattr(type(obj), "_torch_attributes"):
+            state = state | obj._torch_attributes()
+        return function, arguments, state, *items
 
     def _record(self, storage: Storage, dtype: dtypes.dtype, device: devices.device) -> Record:
         if dtype not in STORAGE_NAMES or storage.nbytes % dtype.itemsize:

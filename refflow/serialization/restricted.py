@@ -11,10 +11,11 @@ import pickle
 import struct
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from refflow.core.tensor import Tensor
-from refflow.serialization import vocabulary
+from refflow.serialization import names, vocabulary
 from refflow.serialization.source import CheckpointError, corrupt
 
 _U8, _U16, _I32, _U32, _U64, _F64 = map(struct.Struct, ("<B", "<H", "<i", "<I", "<Q", ">d"))
@@ -54,6 +55,7 @@ _COUNTED: dict[bytes, tuple[struct.Struct, Callable[[bytes], Any]]] = {
     pickle.LONG4: (_U32, _integer),
 }
 _PYTHON2_STRINGS = {pickle.SHORT_BINSTRING: _U8, pickle.BINSTRING: _U32}
+_OLD_INSTRUCTIONS = {pickle.INT, pickle.LONG, pickle.FLOAT, pickle.UNICODE, pickle.PUT}
 _LONGEST_NAME = 1024
 
 
@@ -148,6 +150,8 @@ class RestrictedUnpickler:
                 stack.append(raw if self._encoding == "bytes" else raw.decode(self._encoding))
             case b"":
                 raise _ends_early()
+            case _ if code in _OLD_INSTRUCTIONS:
+                raise _not_allowed("its pickle is corrupt, or in protocol 0 or 1", None)
             case _:
                 raise corrupt(f"{code!r} is not an instruction of pickle's protocols 2 to 5")
 
@@ -176,14 +180,10 @@ class RestrictedUnpickler:
             module, name = "builtins", {"long": "int", "unicode": "str"}.get(name, name)
         path = ".".join(("copyreg" if module == "copy_reg" else module, name))
         found = vocabulary.added.get(path, vocabulary.ALLOWED.get(path))
+        if found is None and module.partition(".")[0] == "torch":
+            found = _added_counterpart(module, name)
         if found is None:
-            if path.startswith("torch.") and name.endswith(("Storage", "tensor")):
-                raise CheckpointError(f"it needs {path}, a kind of tensor that refflow lacks")
-            raise CheckpointError(
-                f"it uses {path}, which is not on the allow-list. If you trust the file, allow "
-                "that with refflow.serialization.add_safe_globals, or pass weights_only=False, "
-                "which runs whatever code the file holds"
-            )
+            raise _not_allowed(f"it uses {path}, which is not on the allow-list", path)
         self._named.add(id(found))
         return found
 
@@ -210,15 +210,36 @@ class RestrictedUnpickler:
         kind = type(target)
         if kind in (OrderedDict, Counter):
             vocabulary.set_attributes(target, state, reserved=kind)
-        elif id(target) in self._named or not self._is_added(kind):
-            raise CheckpointError(
-                f"it sets the state of a {kind.__module__}.{kind.__qualname__}, which is not on "
-                "the allow-list; see refflow.serialization.add_safe_globals"
-            )
+        elif id(target) in self._named:
+            raise corrupt(f"it sets the state of {target!r:.80} itself")
+        elif not self._is_added(kind):
+            path = f"{kind.__module__}.{kind.__qualname__}"
+            raise _not_allowed(f"it sets the state of a {path}, which is not allowed", path)
         elif hasattr(kind, "__setstate__"):
             target.__setstate__(state)
         else:
             vocabulary.set_attributes(target, state)
+
+
+def _not_allowed(problem: str, addable: str | None) -> CheckpointError:
+    adding = f"allow {addable} with refflow.serialization.add_safe_globals, or " if addable else ""
+    return CheckpointError(
+        f"{problem}. If you trust the file, {adding}pass weights_only=False, which runs whatever "
+        "code the file holds"
+    )
+
+
+def _added_counterpart(module: str, name: str) -> Any:
+    """The counterpart of a name in PyTorch, if the program has allowed refflow's object for it."""
+    path = f"{module}.{name}"
+    if (found := names.counterpart(module, name)) is None:
+        raise vocabulary.lacking(path)
+    own = found.args[0] if isinstance(found, partial) else found  # the class of a named result
+    if any(own is each for each in vocabulary.added.values()):
+        return found
+    is_addable = names.is_ours(own) and "<" not in getattr(own, "__qualname__", "<")
+    addable = f"{own.__module__}.{own.__qualname__}" if is_addable else None
+    raise _not_allowed(f"it uses {path}, which is not on the allow-list", addable)
 
 
 def _ends_early() -> CheckpointError:

@@ -39,10 +39,10 @@ def load_safetensors(filename: str | os.PathLike[str], device: Device = "cpu") -
     """Every tensor in a `.safetensors` file, by name, in memory of its own."""
     with open(filename, "rb") as file:
         try:
-            source = Source(file)
-            if identify(source) is not Format.SAFETENSORS:
-                raise CheckpointError("it is in PyTorch's format; use refflow.load")
-            return {name: tensor.to(device) for name, tensor in read(source).items()}
+            with Source(file) as source:
+                if identify(source) is not Format.SAFETENSORS:
+                    raise CheckpointError("it is in PyTorch's format; use refflow.load")
+                return {name: tensor.to(device) for name, tensor in read(source).items()}
         except CheckpointError as error:
             raise ValueError(f"cannot read {os.fspath(filename)} as safetensors: {error}") from None
 

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
+import zlib
+from concurrent import futures
 from typing import Any
 
 import numpy as np
 
 from refflow.core.mappings import Mapping
 from refflow.core.storage import Array, Storage, host_storage, storage_over
+from refflow.core.threads import get_num_threads
+from refflow.serialization import checksums
 
 WIDEST_ALIGNMENT = 16  # that of complex128
+_MOST_THREADS = 8  # more would only wait for the memory or the disk
 
 
 class CheckpointError(pickle.UnpicklingError, RuntimeError):
@@ -35,11 +41,22 @@ class Source:
         if not hasattr(file, "readinto") or not getattr(file, "seekable", lambda: False)():
             file = io.BytesIO(file.read())
         self.file = file
+        # Another kind of file may decode what its descriptor holds, as gzip's does.
+        is_plain = type(file) is io.BufferedReader and type(file.raw) is io.FileIO
+        self._descriptor: int | None = file.fileno() if is_plain else None
+        self._pool: futures.ThreadPoolExecutor | None = None
         self.start: int = file.tell()
         file.seek(0, io.SEEK_END)
         self.end: int = file.tell()
         file.seek(self.start)
         self._mapped = np.asarray(Mapping(file.fileno(), self.end, shared=False)) if mmap else None
+
+    def __enter__(self) -> Source:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
 
     def require(self, position: int, nbytes: int, what: str) -> None:
         if nbytes < 0 or position < 0:
@@ -57,24 +74,65 @@ class Source:
         return content.tobytes()
 
     def fill(self, destination: Array, position: int, what: str) -> None:
-        self.require(position, len(destination), what)
-        self.file.seek(position)
-        rest = destination.data
-        while rest:
-            if not (count := self.file.readinto(rest)):
-                raise CheckpointError(f"it was truncated while {what} was being read")
-            rest = rest[count:]
+        self._scan(destination, position, len(destination), what, check=False)
 
-    def maps(self, position: int, alignment: int = WIDEST_ALIGNMENT) -> bool:
-        """Whether `storage` leaves the bytes in the file until they are used."""
-        return self._mapped is not None and position % alignment == 0
+    def _scan(
+        self, destination: Array | None, position: int, nbytes: int, what: str, check: bool
+    ) -> int:
+        """Reads bytes, into `destination` if there is one. With `check`, returns their CRC-32."""
+        self.require(position, nbytes, what)
+
+        def read_piece(span: tuple[int, int]) -> int:
+            start, end = span
+            room = (
+                np.empty(end - start, np.uint8) if destination is None else destination[start:end]
+            )
+            self._read_into(room.data, position + start, what)
+            return zlib.crc32(room.data) if check else 0
+
+        spans = checksums.pieces(nbytes)
+        threads = 1 if self._descriptor is None else min(get_num_threads(), _MOST_THREADS)
+        if (threads := min(threads, len(spans))) < 2:
+            return checksums.combined(map(read_piece, spans))
+        self._pool = self._pool or futures.ThreadPoolExecutor(_MOST_THREADS - 1)
+        first, *others = (
+            spans[len(spans) * each // threads : len(spans) * (each + 1) // threads]
+            for each in range(threads)
+        )
+        started = [self._pool.submit(list, map(read_piece, share)) for share in others]
+        own = [read_piece(span) for span in first]
+        return checksums.combined(own + [each for share in started for each in share.result()])
+
+    def _read_into(self, rest: memoryview, position: int, what: str) -> None:
+        while rest:
+            if self._descriptor is None:
+                self.file.seek(position)
+                count = self.file.readinto(rest)
+            else:
+                count = os.preadv(self._descriptor, [rest], position)
+            if not count:
+                raise CheckpointError(f"it was truncated while {what} was being read")
+            rest, position = rest[count:], position + count
 
     def storage(
-        self, position: int, nbytes: int, what: str, alignment: int = WIDEST_ALIGNMENT
+        self,
+        position: int,
+        nbytes: int,
+        what: str,
+        alignment: int = WIDEST_ALIGNMENT,
+        checksum: int | None = None,
     ) -> Storage:
+        """The bytes, mapped if that was asked for. They are held to a CRC-32 if one is given."""
         self.require(position, nbytes, what)
-        if self._mapped is not None and self.maps(position, alignment):
-            return storage_over(self._mapped[position : position + nbytes])
-        storage = host_storage(nbytes)
-        self.fill(storage.host_bytes(), position, what)
+        if self._mapped is not None and position % alignment == 0:
+            storage, destination = storage_over(self._mapped[position : position + nbytes]), None
+            if checksum is None:
+                return storage
+        else:
+            storage = host_storage(nbytes)
+            destination = storage.host_bytes()
+        # A mapped storage is checked through a small buffer, so it still takes no memory.
+        found = self._scan(destination, position, nbytes, what, check=checksum is not None)
+        if checksum is not None and found != checksum:
+            raise corrupt(f"{what} fails its checksum")
         return storage

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,8 @@ from refflow.core import devices, dtypes
 from refflow.core.backend import BackendUnavailableError
 from refflow.core.storage import Storage
 from refflow.ops.storages import TypedStorage, UntypedStorage
+from refflow.serialization import vocabulary
+from refflow.serialization.names import Ignored, counterpart
 from refflow.serialization.restricted import RestrictedUnpickler
 from refflow.serialization.source import CheckpointError, corrupt
 from refflow.serialization.vocabulary import TORCH_NAMES, StorageClass
@@ -26,7 +27,13 @@ class Reader:
     module: Any  # whose `Unpickler` runs the file, or None to keep to the allow-list
     arguments: dict[str, Any]
     verify: bool
+    find_own: Callable[[str, str], Any] | None = None  # finds the names that the file defines
     _failure: Exception | None = None  # from the caller's choices, and so no fault of the file
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether the file may call more than the functions that rebuild tensors."""
+        return self.module is not None or bool(vocabulary.added)
 
     def unpickle(self, file: Any, limit: int, persistent_load: Callable[[Any], Any]) -> Any:
         if self.module is not None:
@@ -43,22 +50,23 @@ class Reader:
 
     def _unpickle_anything(self, file: Any, load_storage: Callable[[Any], Any]) -> Any:
         base: Any = self.module.Unpickler
+        find_own = self.find_own
 
         class Unpickler(base):  # type: ignore[misc]
             def persistent_load(self, identity: Any) -> Any:
                 return load_storage(identity)
 
             def find_class(self, module: str, name: str) -> Any:
-                if module.partition(".")[0] == "torch":
-                    return _counterpart(module, name)
-                return super().find_class(module, name)
+                if find_own and (found := find_own(module, name)):
+                    return found
+                if module.partition(".")[0] != "torch":
+                    return super().find_class(module, name)
+                if (found := counterpart(module, name)) is None:
+                    raise vocabulary.lacking(f"{module}.{name}")
+                return found
 
-        try:
+        with _blaming_the_pickle():
             return Unpickler(file, **{"encoding": "utf-8", **self.arguments}).load()
-        except CheckpointError:
-            raise
-        except (EOFError, pickle.UnpicklingError) as error:
-            raise CheckpointError(f"it is truncated or corrupt: {error}") from error
 
     def place(self, storage: Storage, dtype: dtypes.dtype, location: str) -> TypedStorage:
         """Takes a storage from the host to where it was saved, or to where it is mapped."""
@@ -103,13 +111,28 @@ def storage_fields(identity: Any) -> tuple[dtypes.dtype, str, str, int]:
     raise corrupt("a reference to a storage is malformed")
 
 
-def _counterpart(module: str, name: str) -> Any:
-    """refflow's object for one of PyTorch's, whose file here may have another name."""
-    if f"{module}.{name}" in TORCH_NAMES:
-        return TORCH_NAMES[f"{module}.{name}"]
-    package = "refflow" + module.removeprefix("torch")
-    while package:
-        with suppress(ModuleNotFoundError, AttributeError):
-            return getattr(importlib.import_module(package), name)
-        package = package.rpartition(".")[0]
-    raise CheckpointError(f"it uses {module}.{name}, which refflow lacks")
+@contextmanager
+def _blaming_the_pickle() -> Iterator[None]:
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except (EOFError, pickle.UnpicklingError) as error:
+        is_short = isinstance(error, EOFError) or "truncated" in str(error)
+        problem = "it is truncated" if is_short else "its pickle cannot be read"
+        raise CheckpointError(f"{problem}: {error}") from error
+
+
+def skim(file: Any, load_storage: Callable[[Any], Any]) -> None:
+    """Reads past a pickle, and does nothing but pass on its references to storages."""
+
+    class Skimmer(pickle.Unpickler):
+        def persistent_load(self, identity: Any) -> Any:
+            return load_storage(identity)
+
+        def find_class(self, module: str, name: str) -> Any:
+            found = TORCH_NAMES.get(f"{module}.{name}")
+            return found if isinstance(found, StorageClass) else Ignored
+
+    with _blaming_the_pickle():
+        Skimmer(file, encoding="latin1").load()

@@ -14,8 +14,9 @@ from refflow.core.layout import Size, layout, strided
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor, wrap
 from refflow.nn.parameter import Parameter
+from refflow.ops.sparse import SparseRows
 from refflow.ops.storages import TypedStorage
-from refflow.serialization.source import corrupt
+from refflow.serialization.source import CheckpointError, corrupt
 
 STORAGE_NAMES = {
     dtypes.BY_METHOD[prefix.lower()]: f"{prefix}Storage"
@@ -71,6 +72,16 @@ def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Te
     made = _tensor(unbounded, 0, shape, strides, requires_grad, None, dtype)
     made._storage.nbytes = made._layout.nbytes
     return made
+
+
+def _sparse_tensor(kind: Any, parts: Any) -> Tensor:
+    """refflow's only sparse tensors are matrices that have some whole rows."""
+    if kind is not layout.sparse_coo or len(parts[2]) != 2 or len(parts[0]) != 1:
+        raise CheckpointError("it holds a sparse tensor, which refflow lacks; save it dense")
+    (rows,), values, (height, width) = parts[:3]
+    if values.shape != (len(rows), width):
+        raise corrupt("the values of a sparse tensor do not match its indices")
+    return SparseRows(rows, values, height, bool(parts[3:] and parts[3]))
 
 
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:
@@ -142,6 +153,8 @@ TORCH_NAMES: dict[str, Any] = {
     "torch._utils._rebuild_meta_tensor_no_storage": _meta_tensor,
     "torch._utils._rebuild_parameter": _parameter,
     "torch._utils._rebuild_parameter_with_state": _parameter,
+    "torch._utils._rebuild_sparse_tensor": _sparse_tensor,
+    "torch._tensor._rebuild_from_type": _subclass,
     "torch._tensor._rebuild_from_type_v2": _subclass,
     "torch.serialization._get_layout": lambda name: layout[name.removeprefix("torch.")],
     "torch.Tensor": Tensor,
@@ -167,6 +180,10 @@ ALLOWED: dict[str, Any] = {
 
 added: dict[str, Any] = {}
 """What the program has allowed besides, by its name in a file."""
+
+
+def lacking(path: str) -> CheckpointError:
+    return CheckpointError(f"it uses {path}, which refflow lacks")
 
 
 def _by_name(entries: Iterable[Any]) -> dict[str, Any]:

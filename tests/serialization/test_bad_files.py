@@ -98,10 +98,52 @@ def test_the_error_says_what_is_wrong_with_a_file(content, diagnosis):
         load(content)
 
 
-def test_verify_finds_a_changed_value():
-    content = FILES["zip"].replace((77).to_bytes(8, "little"), (76).to_bytes(8, "little"), 1)
-    with pytest.raises(CheckpointError, match="data/1 fails its checksum"):
-        load(content, verify=True)
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_changed_value_is_noticed_unless_verify_is_off(mmap, threads, tmp_path, monkeypatch):
+    monkeypatch.setattr("refflow.serialization.source.get_num_threads", lambda: threads)
+    values = refflow.arange(900_001)  # several pieces, of which one is short
+    content, path = written(refflow.save, values), tmp_path / "a.pt"
+    path.write_bytes(content)
+    assert refflow.load(path, mmap=mmap).equal(values) and load(content).equal(values)
+    for value in (77, 450_000, 900_000):
+        damaged = content.replace(value.to_bytes(8, "little"), bytes(8), 1)
+        path.write_bytes(damaged)
+        for source in (path,) if mmap else (path, io.BytesIO(damaged)):
+            with pytest.raises(CheckpointError, match="data/0 fails its checksum"):
+                refflow.load(source, mmap=mmap)
+        assert not refflow.load(path, mmap=mmap, verify=False).equal(values)
+
+
+def test_only_a_file_that_is_at_its_end_is_told_to_rewind():
+    with pytest.raises(EOFError, match=r"it is empty$"):
+        load(b"")
+    refflow.save(1, file := io.BytesIO())
+    with pytest.raises(EOFError, match="rewind"):
+        refflow.load(file)
+
+
+@pytest.mark.parametrize("weights_only", [True, False])
+@pytest.mark.parametrize(
+    "name",
+    [
+        b"torch._utils\n_rebuild_qtensor",
+        b"torch\nfloat8_e5m2",
+        b"torch.nn.quantized.modules.linear\nLinear",
+        b"torch.sparse\nsoftmax",
+        b"torch.__main__\nmain",
+    ],
+)
+def test_no_option_is_advised_for_what_refflow_lacks(name, weights_only):
+    with pytest.raises(CheckpointError, match=r"which refflow lacks$"):
+        load(with_pickle(b"c" + name + b"\n."), weights_only=weights_only)
+
+
+def test_an_old_pickle_protocol_is_told_what_reads_it():
+    content = written(refflow.save, [True], pickle_protocol=1)
+    with pytest.raises(CheckpointError, match="file, pass weights_only=False"):
+        load(content)
+    assert load(content, weights_only=False) == [True]
 
 
 @pytest.mark.parametrize("format", FILES)

@@ -106,6 +106,32 @@ def test_a_repacked_archive_and_one_after_a_prefix_are_read():
     assert_is_the_checkpoint(refflow, refflow.load(file))
 
 
+def test_legacy_checkpoints_can_follow_each_other_in_a_file(tmp_path):
+    with open(tmp_path / "a.pt", "wb") as file:
+        for count in (1, 2, 3):
+            refflow.save(refflow.ones(count), file, _use_new_zipfile_serialization=False)
+    with open(tmp_path / "a.pt", "rb") as file:
+        loaded = [refflow.load(file, weights_only=each) for each in (True, False, True)]
+    assert [x.sum().item() for x in loaded] == [1, 2, 3]
+
+
+def test_a_file_without_checksums_is_read():
+    torch.serialization.set_crc32_options(False)
+    try:
+        file = saved(torch.ones(3), torch)
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert refflow.load(file).tolist() == [1, 1, 1]
+
+
+def test_verifying_a_mapped_checkpoint_leaves_it_out_of_memory(tmp_path):
+    refflow.save(refflow.ones(1 << 20), tmp_path / "a.pt")
+    mapped = refflow.load(tmp_path / "a.pt", mmap=True)
+    entry = Path("/proc/self/smaps").read_text().partition(str(tmp_path / "a.pt"))[2].split()
+    assert int(entry[entry.index("Rss:") + 1]) < 256  # of 4,096 kB
+    assert mapped[-1].item() == 1
+
+
 def test_a_mapped_checkpoint_outlives_being_saved_over(tmp_path):
     refflow.save(refflow.ones(5000), tmp_path / "a.pt")
     mapped = refflow.load(tmp_path / "a.pt", mmap=True)
@@ -181,6 +207,9 @@ refflow.save(x, "a.pt")
         subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == -signal.SIGXFSZ
     )
     assert refflow.load(tmp_path / "a.pt") == "old"
+    assert len(os.listdir(tmp_path)) == 2
+    refflow.save("next", tmp_path / "b.pt")
+    assert sorted(os.listdir(tmp_path)) == ["a.pt", "b.pt"]
 
 
 def test_saving_keeps_links_modes_and_pipes(tmp_path):

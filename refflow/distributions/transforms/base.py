@@ -144,6 +144,14 @@ class _InverseTransform(Described):
         super().__init__(transform._cache_size)
         self._forward = transform
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        return {"_inv": self._forward}
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_forward" and "_cache_size" in vars(self):
+            raise RuntimeError("PyTorch pickled this inverse without the transform that it inverts")
+        raise AttributeError(f"'_InverseTransform' object has no attribute {name!r}")
+
     domain = property(lambda self: self._forward.codomain)
     codomain = property(lambda self: self._forward.domain)
     bijective = property(lambda self: self._forward.bijective)

@@ -68,6 +68,13 @@ class _NormBase(Module):
     def _channels_of(self, input: Tensor) -> int:
         return input.shape[1]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if not hasattr(self, "num_batches_tracked"):  # it was pickled before PyTorch 0.4.1
+            mean = self.running_mean
+            counter = None if mean is None else mean.new_zeros((), dtype=dtypes.int64)
+            self.register_buffer("num_batches_tracked", counter)
+
     def _load_from_state_dict(
         self,
         state_dict: dict[str, Any],

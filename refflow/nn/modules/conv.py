@@ -78,6 +78,9 @@ class _ConvNd(Weighted):
             totals = [2 * each for each in self.padding]
         return tuple(width for n in reversed(totals) for width in (n // 2, n - n // 2))
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        return {"_reversed_padding_repeated_twice": self._reversed_padding_repeated_twice}
+
     def extra_repr(self) -> str:
         defaults = {"padding": 0, "dilation": 1, "output_padding": 0, "groups": 1}
         unusual = [

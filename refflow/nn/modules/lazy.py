@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from refflow.core.tensor import Tensor
 from refflow.nn.modules.module import Module
+from refflow.nn.modules.state import _WrappedHook
 from refflow.nn.parameter import UninitializedTensorMixin, is_lazy
 
 
@@ -19,14 +20,24 @@ class LazyModuleMixin:
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._load_hook = self.register_load_state_dict_pre_hook(_take_saved_shapes)
-        self._initialize_hook = self.register_forward_pre_hook(_initialize, with_kwargs=True)
+        # Bound methods would be reference cycles.
+        self._load_hook = self.register_load_state_dict_pre_hook(type(self)._lazy_load_hook)
+        infer = _WrappedHook(type(self)._infer_parameters, self)
+        self._initialize_hook = self.register_forward_pre_hook(infer, with_kwargs=True)
 
     def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError(f"{type(self).__name__} does not define initialize_parameters")
 
     def has_uninitialized_params(self: Any) -> bool:
         return any(map(is_lazy, (*self._parameters.values(), *self._buffers.values())))
+
+    # Pickles name these hooks: PyTorch's by the methods, and those of 0.1.0 by the functions.
+
+    def _lazy_load_hook(self: Any, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        _take_saved_shapes(self, state, prefix)
+
+    def _infer_parameters(self, module: Any, args: Any, kwargs: Any = None) -> None:
+        _initialize(module, args, kwargs or {})
 
 
 def materialize(*wanted: tuple[Tensor | None, tuple[int, ...]]) -> None:

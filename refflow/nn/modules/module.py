@@ -23,6 +23,7 @@ from refflow.nn.modules.global_hooks import (
     register_module_module_registration_hook,
     register_module_parameter_registration_hook,
 )
+from refflow.nn.modules.older import missing_attributes
 from refflow.nn.modules.state import _EXTRA_STATE_KEY_SUFFIX, Stateful, _IncompatibleKeys
 from refflow.nn.parameter import is_lazy
 from refflow.ops.conversion import parse_targets
@@ -66,7 +67,7 @@ class Module(Hooked, Stateful):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(self._blank_state() | state)
+        vars(self).update(self._blank_state() | state | missing_attributes(type(self), state))
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Puts `refflow.compile` around this module's `forward`. A copy runs eagerly again."""

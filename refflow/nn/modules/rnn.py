@@ -126,6 +126,16 @@ class RNNBase(Module):
     def _flat_weights(self) -> list[Tensor]:
         return [getattr(self, name) for name in self._flat_weights_names]
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        """PyTorch keeps the list, and renews it on finding that a weight is another tensor."""
+        known = vars(self) | self._parameters
+        return {"_flat_weights": [known.get(name, empty(0)) for name in self._flat_weights_names]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({k: v for k, v in state.items() if k != "_flat_weights"})
+        if "_flat_weights_names" not in state:  # before PyTorch 1.4
+            self._flat_weights_names = [name for names in self._all_weights for name in names]
+
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
         if input.dtype != (dtype := self._flat_weights[0].dtype):
             raise ValueError(f"input has dtype {input.dtype}, but the weights have {dtype}")

@@ -30,21 +30,25 @@ class _IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
-class _WithModule:
-    """Passes a hook its module first, without keeping that alive."""
+class _WrappedHook:
+    """Passes a hook its module first, if there is one, without keeping that alive."""
 
-    def __init__(self, hook: Hook, module: Stateful) -> None:
-        self.__setstate__((hook, module))
+    def __init__(self, hook: Hook, module: Stateful | None = None) -> None:
+        self.hook, self.module = hook, None if module is None else weakref.ref(module)
 
     def __call__(self, *args: Any) -> Any:
-        return self.hook(self.module(), *args)
+        return self.hook(self.module(), *args) if self.module else self.hook(*args)
 
-    def __getstate__(self) -> tuple[Hook, Stateful | None]:
-        return self.hook, self.module()
+    def __getstate__(self) -> State:
+        module = self.module() if self.module else None
+        return {"hook": self.hook, "with_module": module is not None, "module": module}
 
-    def __setstate__(self, state: tuple[Hook, Stateful]) -> None:
-        self.hook: Hook = state[0]
-        self.module: weakref.ref[Stateful] = weakref.ref(state[1])
+    def __setstate__(self, state: State | tuple[Hook, Stateful]) -> None:
+        given = state if isinstance(state, tuple) else (state["hook"], state.get("module"))
+        _WrappedHook.__init__(self, *given)
+
+
+_WithModule = _WrappedHook  # its name in the pickles of 0.1.0, whose state is a tuple
 
 
 def _in_place_only(hook: Hook, *args: Any) -> None:
@@ -132,7 +136,7 @@ class Stateful(Tree):
     def _register_load_state_dict_pre_hook(
         self, hook: Hook, with_module: bool = False
     ) -> RemovableHandle:
-        hook = _WithModule(hook, self) if with_module else hook
+        hook = _WrappedHook(hook, self) if with_module else hook
         return add_hook(self._load_state_dict_pre_hooks, hook)
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:

@@ -120,6 +120,13 @@ class TransformerEncoderLayer(_Layer):
     def _ff_block(self, x: Tensor) -> Any:
         return self.dropout2(self._perceptron(x))
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        """The number by which PyTorch's fused layer knows the activation, or 0 for neither."""
+        is_relu = self.activation is functional.relu or isinstance(self.activation, ReLU)
+        is_exact_gelu = getattr(self.activation, "approximate", None) == "none"
+        is_gelu = self.activation is functional.gelu or is_exact_gelu
+        return {"activation_relu_or_gelu": 1 if is_relu else 2 if is_gelu else 0}
+
 
 class TransformerDecoderLayer(_Layer):
     """As `TransformerEncoderLayer`, with attention to `memory` between its two blocks."""

@@ -30,6 +30,11 @@ class Upsample(Module):
             self.scale_factor = float(scale_factor) if scale_factor else None
         self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Before PyTorch had the option, it always recomputed the factor."""
+        before = True if state.get("scale_factor") else None
+        super().__setstate__({"recompute_scale_factor": before} | state)
+
     def forward(self, input: Tensor) -> Tensor:
         how = self.mode, self.align_corners, self.recompute_scale_factor
         return functional.interpolate(input, self.size, self.scale_factor, *how)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from typing import Any, TypeVar
 
@@ -22,6 +23,7 @@ Model = TypeVar("Model", bound=Module)
 
 _FIRST_ROUNDS = 15  # of the power iteration, before any call
 _MAPS = ("matrix_exp", "cayley", "householder")
+_OrthMaps = enum.Enum("_OrthMaps", _MAPS)  # type: ignore[misc]  # how PyTorch pickles a map
 
 
 def _tensor_of(module: Module, name: str) -> Tensor:
@@ -41,6 +43,9 @@ class _WeightNorm(Module):
     def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
         return norm_except_dim(weight, 2, self.dim), weight
 
+    def _add_hooks(self, module: Module, name: str) -> None:
+        module._register_load_state_dict_pre_hook(functools.partial(_rename_hook_keys, name))
+
 
 def _rename_hook_keys(name: str, state: dict[str, Any], prefix: str, *rest: Any) -> None:
     keys = [f"{prefix}{name}_g", f"{prefix}{name}_v"]
@@ -51,8 +56,8 @@ def _rename_hook_keys(name: str, state: dict[str, Any], prefix: str, *rest: Any)
 
 def weight_norm(module: Model, name: str = "weight", dim: int | None = 0) -> Model:
     """Trains a length and a direction. It also loads what `nn.utils.weight_norm` saved."""
-    register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
-    module._register_load_state_dict_pre_hook(functools.partial(_rename_hook_keys, name))
+    register_parametrization(module, name, function := _WeightNorm(dim), unsafe=True)
+    function._add_hooks(module, name)
     return module
 
 
@@ -104,12 +109,18 @@ class _Orthogonal(Module):
     ) -> None:
         super().__init__()
         self.shape, self.orthogonal_map = weight.shape, orthogonal_map
-        self._is_wide = weight.shape[-2] < weight.shape[-1]
         if use_trivialization:
             self.register_buffer("base", None)
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        return {"orthogonal_map": _OrthMaps[self.orthogonal_map]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.orthogonal_map = getattr(self.orthogonal_map, "name", self.orthogonal_map)
+
     def _upright(self, x: Tensor) -> Tensor:
-        return x.mT if self._is_wide else x
+        return x.mT if self.shape[-2] < self.shape[-1] else x
 
     def forward(self, X: Tensor) -> Tensor:
         x = self._upright(X)

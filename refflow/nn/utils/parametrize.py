@@ -151,6 +151,19 @@ def _blank(plain: type[Module], names: list[str]) -> Any:
     return object.__new__(_class_with(plain, names))
 
 
+def _inject_new_class(module: Module) -> None:
+    """PyTorch's first step in parametrizing an unpickled module. Here the second does it all."""
+
+
+def _inject_property(module: Module, tensor_name: str) -> None:
+    """Makes the tensors of an unpickled module computed again."""
+    kind = type(module)
+    plain = kind.__mro__[1] if isinstance(vars(kind).get(tensor_name), property) else kind
+    module.__class__ = _class_with(plain, module.parametrizations)
+    if restore := getattr(module.parametrizations[tensor_name][0], "_add_hooks", None):
+        restore(module, tensor_name)
+
+
 def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
     table = getattr(module, "parametrizations", None)
     if not isinstance(table, ModuleDict):

@@ -72,6 +72,30 @@ class SpectralNorm(DerivedAttribute, PowerIteration):
         metadata.setdefault("spectral_norm", {})[f"{self.name}.version"] = 1
 
 
+class SpectralNormStateDictHook:
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, module: Module, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+        self.fn._note_version(module, state, prefix, metadata)
+
+
+class SpectralNormLoadStateDictPreHook:
+    """Upgrades a state from before PyTorch 1.0, which has the normalised weight in place of `v`."""
+
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    @no_grad()
+    def __call__(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        key = prefix + self.fn.name
+        if f"{key}_v" not in state and state.keys() >= {key, f"{key}_orig", f"{key}_u"}:
+            weight, u = state[f"{key}_orig"], state[f"{key}_u"]
+            matrix, sigma = self.fn._matrix(weight), weight.norm() / state.pop(key).norm()
+            v = matrix.pinverse().mv(u)
+            state[f"{key}_v"] = v * (sigma / u.dot(matrix.mv(v)))
+
+
 def spectral_norm(
     module: Model,
     name: str = "weight",
@@ -89,13 +113,16 @@ def spectral_norm(
     setattr(module, name, weight.data)  # so that initialising it still reaches the parameter
     for suffix, vector in zip("uv", hook._random_vectors(weight.detach()), strict=True):
         module.register_buffer(f"{name}_{suffix}", vector)
-    module._register_state_dict_hook(hook._note_version)
+    module._register_state_dict_hook(SpectralNormStateDictHook(hook))
+    module._register_load_state_dict_pre_hook(SpectralNormLoadStateDictPreHook(hook))
     return module
 
 
 def remove_spectral_norm(module: Model, name: str = "weight") -> Model:
     hook = SpectralNorm._remove_from(module, name)
-    for key, other in list(module._state_dict_hooks.items()):
-        if other == hook._note_version:
-            del module._state_dict_hooks[key]
+    for table in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
+        for key, entry in list(table.items()):
+            other = getattr(entry, "hook", entry)  # PyTorch wraps it
+            if getattr(other, "fn", None) is hook or other == hook._note_version:
+                del table[key]
     return module

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -160,12 +161,36 @@ class CyclicLR(_WithMomentum):
         super().__init__(optimizer, last_epoch)
         self.base_lrs = base_lrs
 
-    def scale_fn(self, x: float) -> float:
+    # PyTorch's pickles name these three.
+
+    @staticmethod
+    def _triangular_scale_fn(x: float) -> float:
+        return 1.0
+
+    @staticmethod
+    def _triangular2_scale_fn(x: float) -> float:
+        return math.pow(0.5, x - 1)
+
+    @staticmethod
+    def _exp_range_scale_fn(gamma: float, x: float) -> float:
+        return math.pow(gamma, x)
+
+    def _scaling(self) -> Callable[[float], float]:
         if self._scale_fn_custom is not None:
-            return self._scale_fn_custom(x)
+            return self._scale_fn_custom
         if self.mode == "exp_range":
-            return math.pow(self.gamma, x)
-        return math.pow(0.5, x - 1) if self.mode == "triangular2" else 1.0
+            return partial(self._exp_range_scale_fn, self.gamma)
+        is_halved = self.mode == "triangular2"
+        return self._triangular2_scale_fn if is_halved else self._triangular_scale_fn
+
+    def scale_fn(self, x: float) -> float:
+        return self._scaling()(x)
+
+    def _torch_attributes(self) -> dict[str, Any]:
+        return {"_scale_fn_ref": self._scaling()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({k: v for k, v in state.items() if k != "_scale_fn_ref"})
 
     def get_lr(self) -> list[Rate]:
         cycles, steps = divmod(self.last_epoch, self.total_size)

@@ -126,6 +126,20 @@ class DataLoader(Generic[Sample]):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pool": None}
 
+    def _torch_attributes(self) -> dict[str, Any]:
+        return {
+            "_DataLoader__initialized": True,
+            "_DataLoader__multiprocessing_context": self.multiprocessing_context,
+            "_IterableDataset_len_called": None,
+            "_dataset_kind": int(isinstance(self.dataset, IterableDataset)),
+            "_iterator": None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        context = state.get("_DataLoader__multiprocessing_context")
+        vars(self).update({"multiprocessing_context": context, "_pool": None} | state)
+        vars(self).setdefault("in_order", True)
+
     @property
     def _index_sampler(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
