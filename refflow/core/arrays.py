@@ -59,6 +59,13 @@ def cast(values: Array, dtype: dtypes.dtype) -> Array:
     return values.astype(through.numpy, copy=False).astype(dtype.numpy, copy=False)
 
 
+def normalize_bools(values: Array) -> Array:
+    """Any byte but 0 is true, as in Pillow's masks. NumPy sorts and saves bools by their bytes."""
+    if values.dtype == bool and values.view(np.uint8).max(initial=0) > 1:
+        return np.asarray(values.view(np.uint8) != 0)
+    return values
+
+
 def apply_bits(values: Array, layout: Layout) -> Array:
     if layout.conj:
         values = np.asarray(np.conjugate(values))

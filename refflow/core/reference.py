@@ -42,7 +42,7 @@ class Reference(Backend):
         if primitive.edits:  # no copy, so that the cost is that of the elements edited
             return arrays.read(operand)
         # float32 holds every 16-bit float, and NumPy compares and sorts it reliably.
-        return arrays.read(operand, dtypes.accumulator(operand.dtype))
+        return arrays.normalize_bools(arrays.read(operand, dtypes.accumulator(operand.dtype)))
 
 
 def evaluate(call: Call, inputs: Sequence[Array]) -> list[Array]:

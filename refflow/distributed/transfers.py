@@ -220,6 +220,8 @@ def _reduction(name: str, op: ReduceOp, dtype: dtypes.dtype) -> ReduceOp:
 def _staged(x: Tensor, where: device, how: Transfer, is_read: bool) -> Tensor:
     """`x` itself if it can travel as it is. 16-bit floats are reduced in float32."""
     dtype = dtypes.accumulator(x.dtype) if how.op else x.dtype
+    if how.op and dtype is dtypes.bool:  # any byte but 0 is true, and MPI works on the bytes
+        x = x.ne(False)
     is_plain = x.is_contiguous() and not (x.is_conj() or x.is_neg())
     if is_plain and x.device is where and x.dtype is dtype:
         return x.data

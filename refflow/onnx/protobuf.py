@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from refflow.core.arrays import normalize_bools
 from refflow.onnx.errors import Origin
 from refflow.onnx.program import CONSTANT, INPUT, DType, Operator, Program, Wire
 from refflow.serialization.destination import File, writing
@@ -65,7 +66,7 @@ def model_of(
             graph.node.append(helper.make_node("Identity", [names[wire]], [port.name]))
     for array, name in weights:
         graph.initializer.add().CopyFrom(
-            numpy_helper.from_array(np.asarray(array, order="C"), name)
+            numpy_helper.from_array(normalize_bools(np.asarray(array, order="C")), name)
         )
     return model
 

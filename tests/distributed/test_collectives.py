@@ -179,3 +179,12 @@ def test_bad_arguments_are_named_before_anything_is_sent():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@on_ranks
+def test_any_byte_but_0_is_a_true_bool():
+    rank, size = place()
+    for op in (ReduceOp.PRODUCT, ReduceOp.BAND, ReduceOp.BXOR):
+        x = refflow.tensor([0, 128 >> rank], dtype=refflow.uint8).view(refflow.bool)
+        dist.all_reduce(x, op)
+        assert x.tolist() == [False, op is not ReduceOp.BXOR or size % 2 == 1]

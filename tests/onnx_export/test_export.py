@@ -203,3 +203,10 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+
+
+def test_a_mask_whose_true_is_255_is_stored_as_onnx_defines_bools():
+    mask = refflow.from_numpy(np.uint8([255, 0, 2, 1]).view(bool))
+    exported = Exported(lambda x: (x > 0.5) ^ mask, (X,))
+    assert bytes([1, 0, 1, 1]) in [each.raw_data for each in exported.proto.graph.initializer]
+    exported.assert_matches(X)

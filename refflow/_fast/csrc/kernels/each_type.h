@@ -1,6 +1,9 @@
 // Includes the file named by KERNELS once for each type that kernels compute in. It sees the type
 // as T, and also BOOLEAN, FLOATING, LOWEST and HIGHEST. 16-bit floats are computed in float32.
 
+// Any byte but 0 is a true bool. Kernels compute with 0 and 1, and write only those.
+#define VALUE(x) (BOOLEAN ? (x) != 0 : (x))
+
 #define BOOLEAN 1
 #define FLOATING 0
 

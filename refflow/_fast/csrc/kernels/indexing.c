@@ -183,7 +183,7 @@ MOVES(int64)
 
 #define SUMS(T) INDEX_LOOP(put_add_##T, T, *x += *value)
 
-INDEX_LOOP(put_add_boolean, boolean, *x |= *value)
+INDEX_LOOP(put_add_boolean, boolean, *x = *x || *value)
 SUMS(uint8)
 SUMS(int8)
 SUMS(int16)

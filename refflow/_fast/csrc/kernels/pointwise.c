@@ -138,21 +138,21 @@ EXPORT(copy_pieces)
 
 // Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
 // for each operand: T for the loop's type, B for bool. The result may be exactly an operand.
-#define LOOP(name, signature, Result, First, expression)                                   \
-    static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                \
-                                          const double *constants) {                       \
-        enum { OPERANDS = sizeof signature - 2 };                                          \
-        Result *results = (Result *)data[0];                                               \
-        const First *xs = (const First *)data[1];                                          \
-        const T *ys = (const T *)data[OPERANDS > 1 ? 2 : 1];                               \
-        const T *zs = (const T *)data[OPERANDS > 2 ? 3 : 1];                               \
-        const T *ws = (const T *)data[OPERANDS > 3 ? 4 : 1];                               \
-        _Pragma("GCC ivdep") _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++) { \
-            First x = xs[i];                                                               \
-            __attribute__((unused)) T y = ys[i], z = zs[i], w = ws[i];                     \
-            results[i] = BOOLEAN ? (expression) != 0 : (expression);                       \
-        }                                                                                  \
-    }                                                                                      \
+#define LOOP(name, signature, Result, First, expression)                                    \
+    static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                 \
+                                          const double *constants) {                        \
+        enum { OPERANDS = sizeof signature - 2 };                                           \
+        Result *results = (Result *)data[0];                                                \
+        const First *xs = (const First *)data[1];                                           \
+        const T *ys = (const T *)data[OPERANDS > 1 ? 2 : 1];                                \
+        const T *zs = (const T *)data[OPERANDS > 2 ? 3 : 1];                                \
+        const T *ws = (const T *)data[OPERANDS > 3 ? 4 : 1];                                \
+        _Pragma("GCC ivdep") _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++) {  \
+            First x = VALUE(xs[i]);                                                         \
+            __attribute__((unused)) T y = VALUE(ys[i]), z = VALUE(zs[i]), w = VALUE(ws[i]); \
+            results[i] = VALUE(expression);                                                 \
+        }                                                                                   \
+    }                                                                                       \
     EXPORT_AS(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T))
 
 #define UNARY(name, expression) LOOP(name, "TT", T, T, expression)

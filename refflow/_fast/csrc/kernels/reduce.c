@@ -182,7 +182,7 @@ EXPORT(reduce)
                                    int64_t count) {                                            \
         for (int64_t i = 0; i < outputs; i++) {                                                \
             Total a = ((const Total *)totals)[i];                                              \
-            ((T *)results)[i] = (result);                                                      \
+            ((T *)results)[i] = VALUE(result);                                                 \
         }                                                                                      \
     }                                                                                          \
                                                                                                \
