@@ -1,13 +1,15 @@
 """Tests refflow on a GPU, races it against PyTorch there, and writes one report.
 
-It installs nothing and needs no C compiler: refflow runs from this clone. Every stage is stopped
-when its share of the time is up, and the report says so. Exit status 1: a stage failed or was
-stopped. 2: the check cannot run.
+It installs nothing and needs no C compiler: refflow runs from this copy of the tree. Every stage is
+stopped when its share of the time is up, and the report says so. The report is printed as it grows.
+Exit status 1: a stage failed or did not finish. 2: the check cannot run.
 """
 
 import argparse
+import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -20,39 +22,39 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 NEEDED = ("numpy", "scipy", "ml_dtypes", "typer", "rich", "pytest", "torch", "cuda")
-GRACE = 3  # seconds for a stage to stop by itself
-LINES_KEPT = 200  # of each stage's output
-WORKLOADS = (
-    "ops/(add_broadcast|softmax|layer_norm|matmul|conv3x3|attention)",
-    "overhead/add16$",
-    "models/(resnet50_train|mlp_train)",
-)
+GRACE = 5  # seconds for a stage to stop by itself
+DEVICE_WORKLOADS = "^gpu/|overhead/add16$|models/mlp_train"
+BACKEND_WORKLOADS = "^gpu/(resnet50|add_broadcast_float32)|overhead/add16$|models/mlp_train"
 DESCRIBE = """
 import refflow, torch
+from refflow._cuda import compiler, cublas, cudnn
 refflow.set_backend("cuda")
 print(refflow.cuda.get_device_properties())
 print("refflow", refflow.__version__, "and torch", torch.__version__)
+print("NVRTC {}.{}".format(*compiler.version()))
+for library in cublas.library, cudnn.library:
+    print(library.title, "is missing" if library.functions is None else "is installed")
 """
 
 
 class Stage(NamedTuple):
     title: str
     share: float  # of the time
-    arguments: list[str]  # for Python; `{budget}` is most of the stage's seconds
+    arguments: list[str]  # for Python; `{budget}` is half of its seconds, and `{json}` a file
 
 
-def stages(jobs: int) -> list[Stage]:
-    check = ["-m", "refflow", "check", "--quick", "--budget", "{budget}", "--jobs", str(jobs)]
-    tests = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    tests += ["-n", str(jobs)] if find_spec("xdist") else []
-    race = ["benchmarks/race", "--quick", "--peer-device", "cuda"]
-    race += [argument for pattern in WORKLOADS for argument in ("--only", pattern)]
+def stages(jobs: int, peer_device: str, workloads: str | None) -> list[Stage]:
+    # The acceptance tests run once for each CPU backend, and `fast` would need the C extension.
+    tests = ["benchmarks/gpu_tests.py", "--jobs", str(jobs), "--", "-k", "not [fast"]
+    check = ["-m", "refflow", "check", "--quick", "--jobs", str(jobs)]
+    check += ["--budget", "{budget}", "--json", "{json}"]
+    race = ["benchmarks/race", "--quick", "--verbose", "--peer-device", peer_device, "--only"]
     return [
-        Stage("Tests", 2, [*tests, "tests/cuda_backend", "tests/acceptance/test_cuda.py"]),
-        Stage("Oracle, backend", 1, [*check, "cuda"]),
-        Stage("Oracle, device", 1, [*check, "refflow", "--device", "cuda:0"]),
-        Stage("Speed, device", 3, [*race, "--device", "cuda"]),
-        Stage("Speed, backend", 3, [*race, "--backend", "cuda"]),
+        Stage("Tests", 3, [*tests, "tests/cuda_backend", "tests/acceptance/test_cuda.py"]),
+        Stage("Oracle, backend", 2, [*check, "cuda"]),
+        Stage("Oracle, device", 2, [*check, "refflow", "--device", "cuda:0"]),
+        Stage("Speed, device", 5, [*race, workloads or DEVICE_WORKLOADS, "--device", "cuda"]),
+        Stage("Speed, backend", 2, [*race, workloads or BACKEND_WORKLOADS, "--backend", "cuda"]),
     ]
 
 
@@ -88,12 +90,29 @@ def stop(process: subprocess.Popen[bytes]) -> None:
                 process.wait(GRACE)
 
 
+def unjudged_ops(path: Path) -> list[str]:
+    """The ops of which the oracle had no time to judge a single case."""
+    report = json.loads(path.read_text())
+    cut = [op for op, count in report["skipped"].items() if count and not report["judged"].get(op)]
+    return sorted([*report["unreached"], *cut])
+
+
+def run_stage(stage: Stage, seconds: float, folder: Path) -> tuple[str, str]:
+    """The verdict, and the stage's section of the report."""
+    findings = folder / f"gpu-check-{stage.title.lower().replace(', ', '-')}.json"
+    findings.unlink(missing_ok=True)
+    blanks = {"{budget}": f"{seconds / 2:.1f}", "{json}": str(findings)}
+    arguments = [blanks.get(each, each) for each in stage.arguments]
+    verdict, output = run(arguments, seconds)
+    if findings.exists() and (ops := unjudged_ops(findings)):
+        output += f"Never judged: {', '.join(ops)}"
+        verdict = "INCOMPLETE" if verdict == "passed" else verdict
+        verdict += f", with {len(ops)} ops never judged"
+    return verdict, f"## {stage.title}\n\n`python {shlex.join(arguments)}`\n\n{quoted(output)}"
+
+
 def quoted(text: str) -> str:
-    lines = text.strip().splitlines()
-    if len(lines) > LINES_KEPT:
-        half = LINES_KEPT // 2
-        lines[half:-half] = [f"... {len(lines) - LINES_KEPT} lines are left out ..."]
-    return "\n".join(["```", *lines, "```"])
+    return f"```\n{text.strip()}\n```"
 
 
 def main() -> int:
@@ -101,9 +120,11 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=9, help="in all (default: 9)")
     parser.add_argument("--only", metavar="PATTERN", default="", help="searched in stages' titles")
     parser.add_argument("--report", type=Path, default=ROOT / "build" / "gpu-check.md")
+    parser.add_argument("--workloads", metavar="PATTERN", help="to race, as for benchmarks/race")
+    parser.add_argument("--peer-device", default="cuda", choices=["cpu", "cuda"], help="torch's")
     options = parser.parse_args()
     deadline = time.monotonic() + 60 * options.minutes
-    every = stages(jobs=min(8, os.cpu_count() or 1))
+    every = stages(min(8, len(os.sched_getaffinity(0))), options.peer_device, options.workloads)
     chosen = [stage for stage in every if re.search(options.only, stage.title, re.IGNORECASE)]
     if not chosen:
         parser.error(f"--only matches none of: {'; '.join(stage.title for stage in every)}")
@@ -111,23 +132,27 @@ def main() -> int:
         parser.error(f"{sys.executable} lacks {', '.join(missing)}; set PYTHON to one with them")
     verdict, machine = run(["-c", DESCRIBE], 120)
     if verdict != "passed":
-        parser.error(machine.strip().rpartition("\n")[2] or "the GPU did not answer")
+        parser.error(f"the GPU cannot be used:\n{machine.strip() or 'it did not answer'}")
 
-    summary, details = ["| Stage | Result | Seconds |", "|---|---|---|"], []
-    options.report.parent.mkdir(parents=True, exist_ok=True)
-    passed = True
-    for at, stage in enumerate(chosen):  # what a stage does not use goes to the later ones
-        start = time.monotonic()
-        seconds = max(1, deadline - start) * stage.share / sum(each.share for each in chosen[at:])
-        arguments = [each.replace("{budget}", f"{0.5 * seconds:.1f}") for each in stage.arguments]
-        verdict, output = run(arguments, seconds)
-        passed = passed and verdict == "passed"
-        summary.append(f"| {stage.title} | {verdict} | {time.monotonic() - start:.0f} |")
-        details += [f"## {stage.title}", f"`python {' '.join(arguments)}`", quoted(output)]
-        print(summary[-1], flush=True)
-        parts = ["# GPU check", quoted(machine), "\n".join(summary), *details]
-        options.report.write_text("\n\n".join(parts) + "\n")
-    print(f"The report is in {options.report}.")
+    path = options.report.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    summary, passed = ["| Stage | Result | Seconds |", "|---|---|---|"], True
+    with open(path, "w") as report:
+
+        def add(section: str) -> None:
+            for file in (report, sys.stdout):
+                print(section, end="\n\n", file=file, flush=True)
+
+        add(f"# GPU check\n\n{quoted(machine)}")
+        for at, stage in enumerate(chosen):  # what a stage does not use goes to the later ones
+            start = time.monotonic()
+            share = stage.share / sum(each.share for each in chosen[at:])
+            verdict, section = run_stage(stage, max(1, deadline - start) * share, path.parent)
+            passed = passed and verdict == "passed"
+            summary.append(f"| {stage.title} | {verdict} | {time.monotonic() - start:.0f} |")
+            add(section)
+        add("\n".join(["## Summary", "", *summary]))
+    print(f"The report is also in {path}.")
     return int(not passed)
 
 

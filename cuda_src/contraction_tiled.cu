@@ -267,7 +267,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     auto &loop = shared.loop;
 #pragma unroll 1
     for (Index done = 0; first + done < end + DEPTH; done += DEPTH) {
-        if (TENSOR_CORES) a.forget_steps(), b.forget_steps();
+        a.forget_steps(), b.forget_steps();
         if (done) a.deliver(loop.a), b.deliver(loop.b);
         int in_table = done % THREADS;
         if (in_table == 0) {

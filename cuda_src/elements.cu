@@ -31,7 +31,8 @@ struct Position {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(256)
+// Without a least number of blocks, ptxas may spill registers in order to fit one more.
+extern "C" __global__ void __launch_bounds__(256, 1)
     KERNEL(const __grid_constant__ Arguments arguments) {
 #pragma unroll 1
     for (int64 index = first_of_thread(); index < arguments.walk.count;

@@ -52,9 +52,9 @@ struct Arguments {
 
     template <class Type>
     Type *address(int array, int64 offset) const {
-        Type *address = reinterpret_cast<Type *>(words[slots[array]] + offset);
-        __builtin_assume(__isGlobal(address));
-        return address;
+        // The conversion tells the compiler that this is global memory. Assuming `__isGlobal` would
+        // too, but before NVRTC 13.2 that does not compile for packs of 1-byte types.
+        return static_cast<Type *>(__cvta_global_to_generic(words[slots[array]] + offset));
     }
 
     template <class Type>

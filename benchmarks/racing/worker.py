@@ -45,6 +45,9 @@ class Worker:
         on_gpu = "cuda" in (side.device, side.backend)
         self.synchronize = torch.cuda.synchronize if on_gpu else lambda: None
         self.trial = load_group(entry.group).builders[entry.name](Kit(side))
+        # PyTorch convolves in TF32 on a GPU. It is timed so, but its answers must be exact.
+        cudnn = torch.backends.cudnn
+        usual, cudnn.allow_tf32 = cudnn.allow_tf32, False
         outputs = {}
         for call in range(entry.checked_calls):
             start = time.perf_counter()
@@ -53,7 +56,11 @@ class Worker:
             self.last_call = time.perf_counter() - start
             for index, tensor in enumerate(tensors_of(result)):
                 outputs[f"call {call} output {index}"] = snapshot(tensor)
-        return Answers(outputs, {key: snapshot(value) for key, value in self.trial.state().items()})
+        state = {key: snapshot(value) for key, value in self.trial.state().items()}
+        cudnn.allow_tf32 = usual
+        if side.device == "cuda":  # to warm up the kernels that will be timed
+            self.last_call = self.measure(1).wall
+        return Answers(outputs, state)
 
     def settle(self, result: Any) -> None:
         """Wait for a result, so that work which is only queued does not pass for done."""

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from cuda_backend.spills import ptxas_log
 
 from refflow._cuda import compiler, kernels
 from refflow._cuda.loops import USUAL_LOOPS
@@ -87,6 +88,8 @@ HEAVY = {
     "floor_divide": (arithmetic._floor_divide, ["int64"] * 3),
     "sin": (elementary._sin, ["float64"] * 2),
     "erfinv": (special._erfinv, ["float64"] * 2),
+    "add of bytes": (arithmetic._add, ["uint8"] * 3),
+    "add of bools": (arithmetic._add, ["bool"] * 3),
     "clamp": (selection._clamp, ["float16"] * 4),
 }
 
@@ -95,6 +98,5 @@ HEAVY = {
 @pytest.mark.parametrize(("primitive", "types"), HEAVY.values(), ids=HEAVY)
 def test_kernel_spills_no_registers(primitive, types, architecture):
     source = kernels.backend.makers[primitive].source(types, USUAL_LOOPS)
-    options = [*compiler.OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"]
-    _, log = compiler.compile_with_log(source.text, options)
+    log = ptxas_log(source.text, architecture)
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}

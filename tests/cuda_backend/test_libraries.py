@@ -1,6 +1,7 @@
 """cuBLAS and cuDNN, played by mock_libraries.c. That checks only our own reading of their APIs."""
 
 import ctypes
+import shutil
 import subprocess
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +21,8 @@ pytestmark = pytest.mark.filterwarnings("error:refflow is using its own kernels"
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("the mock needs a C compiler")
     path = tmp_path_factory.mktemp("libraries") / "mock.so"
     source = Path(__file__).with_name("mock_libraries.c")
     subprocess.run(["cc", "-O1", "-shared", "-fPIC", source, "-ldl", "-o", path], check=True)

@@ -3,8 +3,9 @@
 import re
 
 import pytest
+from cuda_backend.spills import ptxas_log
 
-from refflow._cuda import attention, compiler, contraction
+from refflow._cuda import attention, contraction
 
 HOT = {
     "float32 128x128": contraction.source("float32", (128, 128)),
@@ -20,6 +21,5 @@ HOT = {
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])
 @pytest.mark.parametrize("name", HOT)
 def test_nothing_spills_or_lies_on_the_stack(name, architecture):
-    options = [*compiler.OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"]
-    _, log = compiler.compile_with_log(HOT[name].text, options)
+    log = ptxas_log(HOT[name].text, architecture)
     assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", log)) == {"0"}, log

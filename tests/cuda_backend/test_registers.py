@@ -3,8 +3,9 @@
 import itertools
 import re
 
+from cuda_backend.spills import ptxas_log
+
 import refflow
-from refflow._cuda import compiler
 from refflow._cuda.source import Source
 from refflow.nn import functional as F
 
@@ -31,6 +32,5 @@ def test_hot_kernels_spill_no_registers(gpu, monkeypatch):
     with refflow.set_backend("cuda", exact_rng=False):
         hot_ops()
     for name, architecture in itertools.product(HOT, ["sm_80", "sm_90", "sm_100"]):
-        options = [*compiler.OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"]
-        _, log = compiler.compile_with_log(sources[f"{name}_kernel"], options)
+        log = ptxas_log(sources[f"{name}_kernel"], architecture)
         assert set(re.findall(r"(\d+) bytes (?:spill|stack frame)", log)) == {"0"}, log
