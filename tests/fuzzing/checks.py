@@ -1,0 +1,119 @@
+"""Runs a random program on refflow, and holds it to PyTorch and to finite differences."""
+
+import numpy as np
+import torch
+
+import refflow
+
+STEP = 1e-5
+# Programs with these lines have gradients that are by design not their derivatives.
+CUTS_THE_GRAPH = ("detach", ".data")
+
+
+def numbers(x):
+    return None if x is None else np.array(x.detach().cpu().resolve_conj().resolve_neg().numpy())
+
+
+def weighted(lib, x, power=1):
+    """A real number that depends on each element in its own way."""
+    x = x.real + 2 * x.imag if x.is_complex() else x
+    weights = lib.arange(1, x.numel() + 1, dtype=lib.float64).view(x.shape).cos()
+    return ((x * 1) ** power * weights).sum()
+
+
+class Run:
+    """One library's run of a program at a point."""
+
+    def __init__(self, lib, program, point):
+        self.lib, self.hooked = lib, {}
+        self.leaves = [lib.tensor(values, requires_grad=True) for values in point]
+        scope = program.run(lib, self.leaves, self.hook)
+        self.tensors = {name: x for name, x in scope.items() if name.startswith("t")}
+        power = 1 + program.seed % 2
+        self.loss = sum(weighted(lib, scope[name], power) for name in program.outputs)
+
+    def hook(self, name):
+        return lambda grad: self.hooked.setdefault(name, []).append(numbers(grad))
+
+    def gradients(self, loss, **options):
+        if not loss.requires_grad:
+            return [None, None]
+        return self.lib.autograd.grad(loss, self.leaves, allow_unused=True, **options)
+
+    def first(self):
+        """The gradients, and what hooks and `retain_grad` saw on the way."""
+        if self.loss.requires_grad:
+            self.loss.backward(retain_graph=True)
+        retained = {name: numbers(x.grad) for name, x in self.tensors.items() if x.retains_grad}
+        found = [numbers(leaf.grad) for leaf in self.leaves]
+        return {"gradients": found, "hooks": dict(self.hooked), "retained": retained}
+
+    def penalty(self):
+        grads = [x for x in self.gradients(self.loss, create_graph=True) if x is not None]
+        return sum((weighted(self.lib, x) for x in grads), self.lib.zeros(()))
+
+    def second(self):
+        return {"gradients": [numbers(x) for x in self.gradients(self.penalty())]}
+
+
+def assert_same(actual, expected, where):
+    if isinstance(expected, dict):
+        assert actual.keys() == expected.keys(), f"{where}: {actual.keys()} != {expected.keys()}"
+        for key in expected:
+            assert_same(actual[key], expected[key], f"{where}/{key}")
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected), f"{where}: {len(actual)} != {len(expected)} entries"
+        for position, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_same(*pair, f"{where}/{position}")
+    elif expected is None:  # zeros in place of no gradient are harmless, but not the reverse
+        assert actual is None or not np.nan_to_num(actual).any(), f"{where}: {actual} is not None"
+    elif np.isfinite(expected).all():
+        assert actual is not None, f"{where}: None in place of {expected}"
+        scale = max(1, np.abs(expected).max())
+        np.testing.assert_allclose(actual, expected, 1e-6, 1e-7 * scale, err_msg=where)
+
+
+def assert_is_derivative(gradients, value, program, where):
+    """Compares along one direction. Says whether the function was smooth enough to tell."""
+    directions = [np.sin(np.arange(x.size) + 2.0).reshape(x.shape) for x in program.leaves]
+
+    def at(step):
+        point = [x + step * move for x, move in zip(program.leaves, directions, strict=True)]
+        return value(Run(refflow, program, point)).item()
+
+    below, here, above = at(-STEP), at(0), at(STEP)
+    left, right = (here - below) / STEP, (above - here) / STEP
+    pairs = zip(gradients, directions, strict=True)
+    claimed = sum((grad * move).sum() for grad, move in pairs if grad is not None)
+    scale = max(1, abs(left), abs(right))
+    if not (np.isfinite(claimed) and abs(left - right) < 1e-3 * scale):
+        return False
+    assert abs(claimed - (left + right) / 2) < 1e-3 * scale, f"{where}: {claimed} != {left}"
+    return True
+
+
+def check(program):
+    """Raises if refflow is wrong. Returns how many derivatives finite differences confirmed."""
+    ours, theirs = (Run(lib, program, program.leaves) for lib in (refflow, torch))
+    for name, expected in theirs.tensors.items():
+        actual = ours.tensors[name]
+        assert_same(numbers(actual), numbers(expected), name)
+        assert actual.requires_grad == expected.requires_grad, f"{name}.requires_grad"
+    confirmed = 0
+    has_derivatives = not any(word in line for word in CUTS_THE_GRAPH for line in program.lines)
+    for order, value in (("first", lambda run: run.loss), ("second", Run.penalty)):
+        try:
+            expected = getattr(theirs, order)()
+        except RuntimeError:  # a saved tensor was overwritten, or PyTorch lacks this derivative
+            expected = None
+        try:
+            actual = getattr(ours, order)()
+        except RuntimeError:
+            if expected is not None:
+                raise
+            break
+        if expected is not None:
+            assert_same(actual, expected, order)
+        if has_derivatives:
+            confirmed += assert_is_derivative(actual["gradients"], value, program, order)
+    return confirmed
