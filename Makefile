@@ -20,12 +20,12 @@ test: .venv/dev.stamp
 	tests/with-standin-gpu $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
 ## Also run PyTorch's own database of op samples, on both CPU backends.
-## Also export more of the oracle's cases to ONNX, and compile all of them.
+## Also export more of the oracle's cases to ONNX, compile all of them, and run 30,000 random programs.
 test-all: test
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
 	REFFLOW_ALL_CASES=1 $(BIN)/python -m pytest -n auto tests/onnx_export/test_ops.py
-	REFFLOW_ALL_CASES=1 tests/with-standin-gpu $(BIN)/python -m pytest -n auto tests/graph/test_every_op.py
+	REFFLOW_ALL_CASES=1 tests/with-standin-gpu $(BIN)/python -m pytest -n auto tests/graph/test_every_op.py tests/autograd/test_random_programs.py
 
 ## Check that the oracle finds the known faults of Paddle, JAX, MLX and tinygrad. It needs clang.
 ## Also run pretrained models of timm and transformers without torch, which downloads 3 GB.

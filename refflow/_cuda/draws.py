@@ -42,7 +42,7 @@ def _draw(
     generator = attributes["generator"]
 
     def kernel(result: Tensor) -> None:
-        if backend.exact_rng:
+        if backend.draws_exactly:
             on_host(result)
         else:
             elements.kernel(generator.words(2).tobytes())(result)

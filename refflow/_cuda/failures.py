@@ -52,7 +52,7 @@ def expect(result: Layout | None = None) -> None:
     """
     on = gpu()
     _unchecked.add((on, on.stream))
-    if result is not None and result.device is CPU and load("cuda").exact_rng:
+    if result is not None and result.device is CPU and load("cuda").draws_exactly:
         check(on)
 
 

@@ -24,7 +24,7 @@ from refflow._cuda.memory import Buffer
 from refflow.core import arrays
 from refflow.core.devices import CPU
 from refflow.core.layout import Layout
-from refflow.core.storage import Array, Storage
+from refflow.core.storage import Array, Counter, Storage
 from refflow.core.tensor import Tensor
 
 _LARGEST_NUMBER = 16  # bytes
@@ -82,10 +82,10 @@ def allocator(layout: Layout) -> Callable[[], Tensor]:
         copy.is_blank, copy.is_lent, copy.uploaded_at = True, False, None
         storage = new(Storage)
         storage.nbytes, storage.bytes, storage.remote = nbytes, None, copy
-        storage.address = storage.version = storage.writes = storage.loans = 0
+        storage.address = storage.writes = storage.loans = 0
         storage.tracked = storage.read_only = False
         tensor = new(Tensor)
-        tensor._storage = tensor._counter = storage
+        tensor._storage, tensor._counter = storage, Counter()
         tensor._offset = 0
         tensor._layout = layout
         tensor._edge = tensor._base = None

@@ -18,7 +18,7 @@ import numpy as np
 
 from refflow._fast.native import transcription
 from refflow.core.layout import Layout
-from refflow.core.storage import Array, Storage, out_of_memory
+from refflow.core.storage import Array, Counter, Storage, out_of_memory
 from refflow.core.tensor import Tensor
 
 ALIGNMENT = 64
@@ -99,10 +99,10 @@ def allocator(layout: Layout) -> Callable[[], Tensor]:
         storage.bytes, storage.address = block
         storage.nbytes = nbytes
         storage.remote = None
-        storage.version = storage.writes = storage.loans = 0
+        storage.writes = storage.loans = 0
         storage.tracked = storage.read_only = False
         tensor = new(Tensor)
-        tensor._storage = tensor._counter = storage
+        tensor._storage, tensor._counter = storage, Counter()
         tensor._offset = 0
         tensor._layout = layout
         tensor._edge = tensor._base = None

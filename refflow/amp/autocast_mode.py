@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, cast
 
 from refflow.amp import policies  # noqa: F401 (it fills `POLICIES`)
 from refflow.core import autocast as dispatch, backend, dtypes, plan
-from refflow.core.modes import thread
+from refflow.core.modes import inherited, thread
 from refflow.core.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,6 +25,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+inherited.append(_thread)
 
 
 def is_autocast_available(device_type: str) -> bool:

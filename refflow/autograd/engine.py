@@ -7,6 +7,7 @@ each one after everything that sends it a gradient, with no recursion however de
 from __future__ import annotations
 
 import heapq
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +19,7 @@ from refflow.core import autocast
 from refflow.core.capturing import listener, refuse
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
-from refflow.core.modes import is_grad_enabled, thread
+from refflow.core.modes import call_on_new_stack, inherited, is_grad_enabled, thread
 from refflow.core.tensor import TENSOR_TYPES, Tensor
 from refflow.ops.creation import empty_like, ones_like, zeros_like
 from refflow.ops.joining import stack
@@ -175,6 +176,21 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+inherited.append(_thread)
+
+# Passes that run inside one another take a new thread this often, for a stack that is empty.
+_PASSES_PER_STACK = 16
+
+_grad_lock = threading.RLock()  # Several threads may add to one `.grad`.
+
+
+def _replace_lock() -> None:
+    global _grad_lock
+    _grad_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_lock)
 
 
 @contextmanager
@@ -190,6 +206,11 @@ def scaling_losses(scale: Tensor | None) -> Iterator[None]:
 def running_node() -> Node | None:
     """The node whose gradients this thread is computing, if it is in a backward pass."""
     return _thread.running.node if _thread.running else None
+
+
+def is_selective_pass() -> bool:
+    """Whether this thread is in `grad()`, or in a `backward()` that was given `inputs`."""
+    return _thread.running is not None and _thread.running.targets is not None
 
 
 def outermost_pass() -> _Pass | None:
@@ -214,6 +235,7 @@ class _Pass:
         self.queue: list[tuple[float, Node]] = []
         self.node: Node | None = None  # the one that is running
         self.outer = _thread.running
+        self.depth: int = self.outer.depth + 1 if self.outer else 1
         self.afterwards: list[Callable[[], None]] = []  # called once every node has run
         self.turns: dict[Node, float] = {}  # that stand in for the `order` of some nodes
 
@@ -239,23 +261,28 @@ class _Pass:
 
     def run(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
         """Returns what arrived at the targets."""
+        if self.depth % _PASSES_PER_STACK:
+            return self._run_here(seeds)
+        return call_on_new_stack(lambda: self._run_here(seeds))
+
+    def _run_here(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
         if capture := listener():
             capture.enter_backward([edge for edge, _ in seeds])
         arrived = {}
         outer = thread.grad_enabled, thread.autocast, thread.overrides, _thread.running
-        thread.overrides = False  # gradients are plain tensors
-        thread.grad_enabled, _thread.running = self.create_graph and not thread.inference, self
-        autocast.choose(())
         try:
+            thread.overrides = False  # gradients are plain tensors
+            thread.grad_enabled, _thread.running = self.create_graph and not thread.inference, self
+            autocast.choose(())
             while seeds:
                 self.send(*seeds.pop())
             while self.queue:
                 node = self.node = heapq.heappop(self.queue)[1]
                 grads = self.waiting.pop(node)
                 if node.hooks:
-                    _call_output_hooks(node, grads, self.accumulates)
+                    _call_output_hooks(node, grads)
                 if not self.accumulates and self.targets and node in self.targets:
                     arrived[node] = grads
                 if type(node) is not AccumulateGrad:
@@ -283,16 +310,23 @@ class _Pass:
     def step(self, node: Node, grads: Arrivals) -> None:
         edges, useful, hooks = node.inputs, self.useful, node.hooks
         needed = [edge is not None and (useful is None or edge[0] in useful) for edge in edges]
-        if useful is not None and not any(needed):
+        is_end = useful is not None and not any(needed)
+        if is_end and not (hooks and self.accumulates):
             return
         if hooks:
             for hook in hooks.before:
                 grads = _replaced(grads, hook(tuple(grads)))
-        found = watched(node, grads, needed) if tracing_origins else node.backward(grads, needed)
+        found: Arrivals
+        if is_end or (hooks and all(grad is None for grad in grads)):
+            found = [None] * len(edges)
+        elif tracing_origins:
+            found = watched(node, grads, needed)
+        else:
+            found = node.backward(grads, needed)
         if hooks:
             for hook in hooks.after:
                 found = _replaced(found, hook(tuple(found), tuple(grads)))
-        if not self.retains:
+        if not (self.retains or is_end):
             node.release()
         for position, edge in enumerate(edges):
             if edge is not None and (each := found[position]) is not None:
@@ -331,17 +365,17 @@ def _replaced(grads: Arrivals, returned: Any) -> Arrivals:
     return list(returned)
 
 
-def _call_output_hooks(node: Node, grads: Arrivals, accumulates: bool) -> None:
+def _call_output_hooks(node: Node, grads: Arrivals) -> None:
+    """A hook on an output that nothing used is called too, with None."""
     hooks = node.own_hooks()
     for output, grad in enumerate(grads):
-        if grad is None:
-            continue
         for hook in hooks.on_output.get(output, ()):
             if (returned := hook(grads[output])) is not None:
                 (grads[output],) = _replaced([grad], [returned])
         keeper = hooks.retained[output]() if output in hooks.retained else None
         if keeper is not None and (final := grads[output]) is not None:
-            keeper._grad = final.clone() if keeper._grad is None else keeper._grad + final
+            with _grad_lock:
+                keeper._grad = final.clone() if keeper._grad is None else keeper._grad + final
 
 
 def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
@@ -353,14 +387,15 @@ def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
     grad = grads.pop()
     if grad is not None:
         grad = fit(grad, leaf._layout)  # its dtype may have changed since the forward pass
-        if leaf._grad is None and grad.is_sparse:
-            leaf._grad = grad.clone()
-        elif leaf._grad is None:
-            leaf._grad = grad if _is_free_to_keep(grad, leaf) else empty_like(leaf).copy_(grad)
-        elif is_grad_enabled():
-            leaf._grad = leaf._grad + grad
-        else:
-            leaf._grad += grad
+        with _grad_lock:
+            if leaf._grad is None and grad.is_sparse:
+                leaf._grad = grad.clone()
+            elif leaf._grad is None:
+                leaf._grad = grad if _is_free_to_keep(grad, leaf) else empty_like(leaf).copy_(grad)
+            elif is_grad_enabled():
+                leaf._grad = leaf._grad + grad
+            else:
+                leaf._grad += grad
     for hook in node.accumulated if node.accumulated.by_id else ():
         refuse("runs a backward hook")
         hook(leaf)
@@ -372,7 +407,7 @@ def _is_free_to_keep(grad: Tensor, leaf: Tensor) -> bool:
     """Whether a gradient is laid out like its leaf, in memory that nothing else can reach."""
     if grad._layout is not leaf._layout or not leaf._layout.is_dense or grad._base is not None:
         return False
-    # Besides `getrefcount`'s own argument: two variables hold the tensor, and two of its slots
+    # Besides `getrefcount`'s own argument: two variables hold the tensor, and one of its slots
     # the storage. An interpreter that counts fewer references gets a harmless copy.
-    is_alone = sys.getrefcount(grad) == 3 and sys.getrefcount(grad._storage) == 3
-    return is_alone and grad._counter is grad._storage and not grad._storage.loans
+    is_alone = sys.getrefcount(grad) == 3 and sys.getrefcount(grad._storage) == 2
+    return is_alone and not grad._storage.loans

@@ -9,7 +9,7 @@ from typing import Any
 
 from refflow.autograd.grad_mode import no_grad
 from refflow.core import history
-from refflow.core.graph import Edge, Node, Saved, fit, saving
+from refflow.core.graph import Edge, Node, Saved, SavedAsItIs, fit, saving
 from refflow.core.layout import Layout
 from refflow.core.locality import sharding
 from refflow.core.modes import is_grad_enabled, thread
@@ -124,15 +124,22 @@ class FunctionCtx(Node):
             if not isinstance(x, Tensor):
                 continue
             edge = (self, position) if x.dtype.is_inexact and id(x) not in constant else None
-            connected[position] = _connect(x, edge, id(x) in inputs, id(x) in dirty)
+            if edge and id(x) in made_here and id(x) not in dirty:  # it is returned twice
+                x._attach(edge)
+            else:
+                connected[position] = _connect(x, edge, id(x) in inputs, id(x) in dirty)
             if edge and connected[position] is x:
                 made_here[id(x)] = position
         if any(self.inputs):
-            self._saved = [
-                None if x is None else saving(x, made_here.get(id(x))) for x in self._to_save
-            ]
+            self._saved = [_save(x, made_here.get(id(x))) for x in self._to_save]
         self._to_save = self._dirty = self._constant = ()
         return connected
+
+
+def _save(tensor: Tensor | None, output: int | None) -> Saved | None:
+    if tensor is None:
+        return None
+    return SavedAsItIs(tensor) if output is None and not thread.packers else saving(tensor, output)
 
 
 def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) -> Tensor:

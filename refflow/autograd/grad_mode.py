@@ -24,7 +24,8 @@ class _Mode:
         thread.grad_enabled = enabled and not thread.inference
 
     def __exit__(self, *error: object) -> None:
-        thread.grad_enabled, thread.inference = self._outer.pop()
+        thread.grad_enabled, thread.inference = self._outer[-1]
+        del self._outer[-1]  # only now, because an interrupt may follow any call
 
     def __call__(self, function: Function) -> Function:
         @functools.wraps(function)

@@ -190,12 +190,12 @@ class Parameters:
         return positional, rest, annotations
 
     def implied_by(
-        self, out: Tensor, args: Sequence[Any], kwargs: dict[str, Any]
+        self, out: Tensor, args: Sequence[Any], kwargs: dict[str, Any], with_dtype: bool
     ) -> dict[str, Any]:
         """The `dtype` and `device` of `out`, for an op that takes them and was given none."""
         positional, _, annotations = self._kinds
         implied: dict[str, Any] = {"device": out.device}
-        if all(can_cast(x.dtype, out.dtype) for x in args if isinstance(x, Tensor)):
+        if with_dtype and all(can_cast(x.dtype, out.dtype) for x in args if isinstance(x, Tensor)):
             implied["dtype"] = out.dtype
         free = annotations.keys() - set(positional[: len(args)])
         return {n: value for n, value in implied.items() if n in free and kwargs.get(n) is None}

@@ -7,6 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from refflow.core import modes
@@ -41,7 +42,7 @@ class Backend:
     """A table of kernels. It is asked once per kind of call, so asking may be slow."""
 
     keeps_constants = False  # whether a step that depends on no input may run only once
-    exact_rng = True  # whether every draw follows the CPU's stream; kernels read it as they run
+    exact_rng = True  # whether every draw follows the CPU's stream: see `draws_exactly`
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -52,6 +53,11 @@ class Backend:
     def panel_width(self) -> int:
         """Of the packed filters that its fused layers take; 0 if it has none."""
         return 0
+
+    @property
+    def draws_exactly(self) -> bool:
+        """`exact_rng`, unless this thread's `with set_backend(...)` overrides it."""
+        return self.exact_rng if modes.thread.exact_rng is None else modes.thread.exact_rng
 
     def implements(self, primitive: Primitive) -> Callable[[Maker], Maker]:
         def register(maker: Maker) -> Maker:
@@ -106,6 +112,8 @@ def load(name: str) -> Backend:
 
 def current_backend() -> Backend:
     """Who computes for this thread's `cpu` tensors."""
+    if _undecided and (choice := _undecided.get(get_ident())):
+        choice.apply_to_process()
     chosen = modes.thread.backend or modes.process.backend
     if chosen is None:
         chosen = _first_backend()
@@ -141,14 +149,17 @@ def _choose(backend: Backend | None) -> None:
 
 
 @contextmanager
-def using(backend: Backend) -> Iterator[None]:
+def using(backend: Backend, exact_rng: bool | None = None) -> Iterator[None]:
     """Lets `backend` compute for this thread."""
-    outer, modes.thread.backend = modes.thread.backend, backend
+    thread = modes.thread
+    outer = thread.backend, thread.exact_rng
     modes.unusual.append(None)
     try:
+        thread.backend = backend
+        thread.exact_rng = outer[1] if exact_rng is None else exact_rng
         yield
     finally:
-        modes.thread.backend = outer
+        thread.backend, thread.exact_rng = outer
         modes.unusual.pop()
 
 
@@ -157,32 +168,69 @@ def get_backend() -> str:
     return current_backend().name
 
 
+class _Choice:
+    """A call of `set_backend`, of which it is not yet known whether a `with` follows it."""
+
+    def __init__(self, backend: Backend, exact_rng: bool | None) -> None:
+        self.backend, self.exact_rng, self.thread = backend, exact_rng, get_ident()
+        if earlier := _undecided.get(self.thread):
+            earlier.apply_to_process()
+        modes.unusual.append(None)  # so that the thread's next op looks
+        _undecided[self.thread] = self
+        self.replaced: tuple[Backend | None, bool] | None = None
+
+    def _settle(self) -> bool:
+        if _undecided.get(self.thread) is not self:
+            return False
+        del _undecided[self.thread]
+        modes.unusual.pop()
+        return True
+
+    def apply_to_process(self) -> None:
+        if self._settle():
+            self.replaced = modes.process.backend, self.backend.exact_rng
+            if self.exact_rng is not None:
+                self.backend.exact_rng = self.exact_rng
+            _choose(self.backend)
+
+    def withdraw(self) -> None:
+        if not self._settle() and self.replaced:
+            previous, self.backend.exact_rng = self.replaced
+            _choose(previous)
+            self.replaced = None
+
+
+_undecided: dict[int, _Choice] = {}  # by thread
+
+
 class set_backend:
     """Chooses who computes for `cpu` tensors: `"reference"`, `"fast"` or `"cuda"`.
 
     A plain call chooses for the process. In a `with`, it chooses for this thread until the block
-    ends. A backend that cannot run raises and says what is missing.
+    ends, and no other thread notices. A backend that cannot run raises and says what is missing.
 
     On a GPU, dropout draws its masks there. With `exact_rng=True` they come from the CPU's stream,
-    as on the other backends, which is slower. That holds for all threads.
+    as on the other backends, which is slower.
     """
+
+    _choice: _Choice | None = None
 
     def __init__(self, name: str, *, exact_rng: bool | None = None) -> None:
         if not isinstance(exact_rng, bool | None):
             raise TypeError(f"set_backend(): exact_rng must be a bool, not {exact_rng!r}")
-        backend = self._backend = load(name)
-        self._was_exact = None if exact_rng is None else backend.exact_rng
-        if exact_rng is not None and name == "cuda":
-            backend.exact_rng = exact_rng
-        self._scope = using(backend)
-        self._previous = modes.process.backend
-        _choose(backend)
+        # The process's backend changes only once it is clear that no `with` follows: when this
+        # object is dropped, or at this thread's next op if the caller keeps it.
+        self._choice = _Choice(load(name), exact_rng if name == "cuda" else None)
+
+    def __del__(self) -> None:
+        if self._choice:
+            self._choice.apply_to_process()
 
     def __enter__(self) -> None:
-        _choose(self._previous)  # only now do we know that the process was not meant
+        assert self._choice
+        self._choice.withdraw()
+        self._scope = using(self._choice.backend, self._choice.exact_rng)
         self._scope.__enter__()
 
     def __exit__(self, *error: Any) -> None:
         self._scope.__exit__(*error)
-        if self._was_exact is not None:
-            self._backend.exact_rng = self._was_exact

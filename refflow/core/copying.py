@@ -10,7 +10,7 @@ from refflow.core.layout import strided
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor, wrap
 
-_PRIVATE = ("_grad", "_accumulator")
+_PRIVATE = ("_grad", "_accumulator", "_was_detached")
 
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:

@@ -11,6 +11,8 @@ from refflow.core.graph import (
     Edge,
     Node,
     Saved,
+    backward_name,
+    constant_in,
     fit,
     packing,
     saving,
@@ -87,10 +89,10 @@ class CallNode(Node):
 
     @property
     def outputs(self) -> int:
-        return len(self.call.results)
+        return self.call.differentiable_results
 
     def name(self) -> str:
-        return self.call.primitive.name.title().replace("_", "") + "Backward0"
+        return backward_name(self.call.primitive.name)
 
     def wanted(self) -> tuple[int, ...]:
         """The positions, in operands + results, of the tensors that this node must save."""
@@ -130,6 +132,12 @@ class CallNode(Node):
         if saved is None:
             raise self.released()
         tensors = [each.unpack(self) for each in saved.values()] if saved else []
+        grads = grads + [None] * (len(call.results) - len(grads))
+        if modes.thread.grad_enabled and call.primitive.piecewise_linear:
+            return [
+                None if grad is None else constant_in(grad, self.inputs, call.inputs)
+                for grad in _gradients(call, needed, tuple(saved), grads, tensors)
+            ]
         if modes.thread.grad_enabled or len(grads) > _MOST_PLANNED:
             return _gradients(call, needed, tuple(saved), grads, tensors)
         setting = plan.context() if modes.unusual else modes.process

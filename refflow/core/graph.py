@@ -9,8 +9,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from refflow.core import modes
-from refflow.core.capturing import refuse
+from refflow.core import dtypes, modes
+from refflow.core.capturing import CONSTANT, refuse
 from refflow.core.hooks import Hooks, RemovableHandle
 from refflow.core.layout import Layout
 
@@ -123,8 +123,7 @@ class Saved:
     def __init__(self, tensor: Tensor, output: int | None = None) -> None:
         self.output = output  # its place among the node's own outputs, if it is one
         self.version = tensor._counter.version
-        edge = tensor._edge if tensor._base is None else tensor._current_edge()
-        edge = edge if output is None else None
+        edge = tensor._current_edge() if output is None else None
         if edge and type(edge[0]) is AccumulateGrad:
             self.tensor = tensor
         else:  # the tensor itself leads back to the node, or may come to: that would be a cycle
@@ -145,10 +144,19 @@ class Saved:
         return tensor
 
 
+class SavedAsItIs(Saved):
+    """Keeps the very object, with its class and attributes, for the author of a `Function`."""
+
+    __slots__ = ()
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.output, self.tensor, self.version = None, tensor, tensor._counter.version
+
+
 class Packed(Saved):
     """What a user's hook made of a saved tensor, and the hook that gives the tensor back."""
 
-    __slots__ = ("edge", "packed", "restore")
+    __slots__ = ("edge", "is_mask", "packed", "restore")
 
     def __init__(self, tensor: Tensor, output: int | None) -> None:
         refuse("packs saved tensors, as checkpointing does")
@@ -157,24 +165,95 @@ class Packed(Saved):
         thread = modes.thread
         outer = thread.packers, thread.grad_enabled
         pack, self.restore = thread.packers[-1]
-        thread.packers, thread.grad_enabled = (), False
+        self.is_mask, version = tensor.dtype is dtypes.bool, tensor._counter.version
         try:  # a result is handed over without its history, which would make a cycle
+            thread.packers, thread.grad_enabled = (), False
             self.packed = pack(tensor if output is None else tensor._alias())
         finally:
             thread.packers, thread.grad_enabled = outer
+        if tensor._counter.version != version:
+            raise RuntimeError("a pack hook modified its input in place, which is not allowed")
 
     def unpack(self, node: Node) -> Tensor:
         found = self.restore(self.packed)
         if not hasattr(found, "_alias"):
             raise TypeError(f"an unpack hook must return a tensor, not {type(found).__name__}")
-        tensor: Tensor = found._alias()
+        tensor: Tensor = found.bool() if self.is_mask else found
         is_result = self.output is not None and tensor.dtype.is_inexact
+        if not is_result and tensor._current_edge() == self.edge:
+            return tensor
+        tensor = tensor._alias()
         tensor._attach((node, self.output or 0) if is_result else self.edge)
         return tensor
 
 
 def saving(tensor: Tensor, output: int | None = None) -> Saved:
-    return (Packed if packing and modes.thread.packers else Saved)(tensor, output)
+    """Hooks do not see the Python numbers that an op has turned into tensors."""
+    is_packed = packing and modes.thread.packers and not _is_number(tensor)
+    return (Packed if is_packed else Saved)(tensor, output)
+
+
+def _is_number(tensor: Tensor) -> bool:
+    return not tensor.ndim and getattr(tensor._storage, "mark", None) is CONSTANT
+
+
+class Outputs(Node):
+    """Passes on the gradients of a composite's outputs, so that its hooks see them together."""
+
+    __slots__ = ("op",)
+
+    def __init__(self, edges: tuple[Edge | None, ...], op: str) -> None:
+        super().__init__(edges)
+        self.op = op
+
+    @property
+    def outputs(self) -> int:
+        return len(self.inputs)
+
+    def name(self) -> str:
+        return backward_name(self.op)
+
+    def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
+        return list(grads)
+
+
+def join_outputs(outputs: Sequence[Tensor], op: str) -> None:
+    """Gives the outputs that require grad one node."""
+    recorded = [x for x in outputs if x.requires_grad]
+    if len(recorded) > 1:
+        node = Outputs(tuple(x._current_edge() for x in recorded), op)
+        for position, x in enumerate(recorded):
+            x._attach((node, position))
+
+
+def backward_name(op: str) -> str:
+    return op.title().replace("_", "") + "Backward0"
+
+
+class ZeroDerivative(Node):
+    """Passes its gradient to its first input, and zeros to the others."""
+
+    __slots__ = ("layouts",)
+
+    def __init__(self, edges: tuple[Edge | None, ...], layouts: Sequence[Layout]) -> None:
+        super().__init__(edges)
+        self.layouts = layouts
+
+    def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
+        (grad,) = grads
+        assert grad is not None
+        zeros = [
+            grad.new_zeros(each.shape, dtype=each.dtype, device=each.device) if wanted else None
+            for each, wanted in zip(self.layouts, needed[1:], strict=True)
+        ]
+        return [grad, *zeros]
+
+
+def constant_in(value: Tensor, edges: Sequence[Edge | None], layouts: Sequence[Layout]) -> Tensor:
+    """`value`, recorded as a function of the tensors at `edges` whose derivative is zero."""
+    recorded = value._alias()
+    recorded._attach((ZeroDerivative((value._current_edge(), *edges), layouts), 0))
+    return recorded
 
 
 def fit(grad: Tensor, layout: Layout) -> Tensor:

@@ -28,13 +28,25 @@ NOWHERE: Edge = (AccumulateGrad(None), 0)
 def view_edge(view: Tensor, base: Tensor) -> Edge | None:
     """Where a view's gradient goes, given all that has been written to its base."""
     if base._edge is None:
-        return view._edge
+        missed_a_write = base._was_detached and view._edge_version != view._counter.version
+        return NOWHERE if view._edge and missed_a_write else view._edge
     if view._edge_version != view._counter.version:
         if view._restriction:
             raise _restricted(view, "its base has been modified inplace since")
         view._attach((AsStridedBackward0(base._edge, Window(view, base)), 0))
         view._edge_version = view._counter.version
     return view._edge or NOWHERE  # as in PyTorch, it requires a gradient since its base does
+
+
+def edge_before_write(target: Tensor) -> Edge | None:
+    """Where the gradient of the value that a write replaces goes.
+
+    For a view that is straight to the base, as in PyTorch, past any hooks on the view.
+    """
+    base = target._base
+    if base is None or base._edge is None:
+        return target._edge
+    return AsStridedBackward0(base._edge, Window(target, base)), 0
 
 
 def check_recordable(target: Tensor) -> None:
@@ -67,6 +79,8 @@ def rebase(target: Tensor, value: Edge | None, had_part: bool) -> None:
         target._attach(value)
     else:
         base._attach((CopySlices(base._edge, value, Window(target, base)), 0))
+        if base is not target and target.retains_grad:
+            view_edge(target, base)  # which moves the request to the view's new node
 
 
 class Window:

@@ -4,17 +4,31 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from enum import IntFlag
 from typing import Any
 
 from refflow.core import history, plan
+from refflow.core.dtypes import uint8
+from refflow.core.layout import dense
 from refflow.core.modes import thread
 from refflow.core.plan import Instruction, Placeholder, Trace
-from refflow.core.primitive import copy
+from refflow.core.primitive import copy, uninitialised
 from refflow.core.promotion import can_cast
-from refflow.core.step import Step
-from refflow.core.tensor import Tensor
+from refflow.core.step import Step, spans_meet
+from refflow.core.tensor import Tensor, wrap
 
 Form = Callable[..., Any]
+
+
+class Out(IntFlag):
+    """What an op asks of its `out=` argument."""
+
+    CASTS = 1  # The result is cast to the dtype of `out`, but never to a lower category.
+    EXACT = 2  # `out` must have the result's dtype.
+    DISJOINT = 4  # `out` must not overlap any input.
+    FLAT = 8  # An `out` with the right number of elements is filled in order and keeps its shape.
+    ANY = 16  # The result is cast to any dtype, because every dtype holds its values.
+
 
 _redirected = plan.new_cache()  # a step, as it is when it writes to another layout
 
@@ -31,7 +45,9 @@ def in_place(body: Form) -> Form:
             return target.copy_(_checked(body(source, *args, **kwargs), target))
         start = len(trace.instructions)
         result = body(target, *args, **kwargs)
-        if any(trace.register(target) in each.operands for each in trace.instructions[start:-1]):
+        steps = trace.instructions[start:]
+        earlier = steps[:-1] if _can_redirect(steps, target, result) else steps
+        if any(trace.register(target) in each.operands for each in earlier):
             del trace.instructions[start:]  # those steps may save what the last one overwrites
             result = body(target.clone(), *args, **kwargs)
         return _assign(trace, start, target, _checked(result, target))
@@ -89,7 +105,22 @@ def _can_redirect(steps: list[Instruction], target: Tensor, result: Tensor) -> b
     return primitive.kind.elementwise or primitive.edits or wanted is result._layout
 
 
-def with_out(body: Form) -> Form:
+def check_out(rules: Out, out: Any, tensors: list[Tensor]) -> None:
+    """The checks on `out` that depend on more than layouts. `tensors` has all the arguments."""
+    if thread.grad_enabled and any(tensor.requires_grad for tensor in tensors):
+        raise RuntimeError("out= does not support autograd, but an argument requires grad")
+    if Out.DISJOINT in rules:
+        for target in out if isinstance(out, tuple | list) else [out]:
+            if isinstance(target, Tensor) and target._layout.is_dense:
+                overlapping = [x for x in tensors if x._layout.is_dense and spans_meet(x, target)]
+                if len(overlapping) > 1:  # one of them is the target itself
+                    raise RuntimeError(
+                        "out overlaps an input: some of their elements refer to a single memory "
+                        "location. Clone the input first."
+                    )
+
+
+def with_out(body: Form, rules: Out) -> Form:
     """From `body(...)`, the function that leaves its results in `out`, resized if need be."""
 
     def form(*args: Any, out: Any, **kwargs: Any) -> Any:
@@ -106,9 +137,17 @@ def with_out(body: Form) -> Form:
             wanted = f"a tuple of {len(results)} tensors" if several else "a tensor"
             raise TypeError(f"out must be {wanted}, not {type(out).__name__}")
         pairs = list(zip(results, targets, strict=True))
+        if Out.ANY in rules:
+            pairs = [(result.to(target.dtype), target) for result, target in pairs]
         for result, target in pairs:  # all, before any is touched
             _check_kind(result, target)
+            if Out.EXACT in rules and result.dtype is not target.dtype:
+                raise RuntimeError(
+                    f"out must have the result's dtype {result.dtype.name}, not {target.dtype.name}"
+                )
         for result, target in pairs:
+            if Out.FLAT in rules and target.numel() == result.numel() > 0:
+                result = result.view(target.shape)
             if target.shape != result.shape:
                 _resize(target, result)
             if trace is None:
@@ -121,15 +160,30 @@ def with_out(body: Form) -> Form:
 
 
 def _resize(target: Tensor, result: Tensor) -> None:
-    storage = target._storage
-    if target.numel():
+    if target._offset >= 0 and target.numel():  # asking for the offset keeps this out of plans
         warnings.warn(
             f"out was resized from {tuple(target.shape)} to {tuple(result.shape)}", stacklevel=5
         )
-    fresh = result.new_empty_strided(result.shape, result.stride(), dtype=target.dtype)
-    if target._offset + fresh._layout.nbytes > storage.nbytes:
-        target._storage, target._offset, target._base = fresh._storage, 0, None
-    target._layout = fresh._layout
+    layout = result._layout.but(dtype=target.dtype, device=target.device, conj=False, neg=False)
+    reserve(target, layout.nbytes)
+    target._layout = layout
+
+
+def reserve(tensor: Tensor, nbytes: int) -> None:
+    """Grows the storage, if needed, to hold `nbytes` from the tensor's first element on."""
+    storage, needed = tensor._storage, tensor._offset + nbytes
+    if not nbytes or needed <= storage.nbytes:
+        return
+    if storage.nbytes and (storage.loans or (storage.remote and storage.remote.is_lent)):
+        raise RuntimeError(
+            f"the storage cannot grow from {storage.nbytes} to {needed} bytes, because NumPy, "
+            "another library or another process shares it. Clone the tensor first."
+        )
+    larger = uninitialised(dense([needed], uint8, tensor.device))
+    if storage.nbytes:
+        old = dense([storage.nbytes], uint8, tensor.device)
+        wrap(larger._storage, 0, old).copy_(wrap(storage, 0, old))
+    storage.adopt(larger._storage)
 
 
 def reshaping_in_place(function: Form) -> Form:

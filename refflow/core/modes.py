@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from refflow.core import dtypes
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from refflow.core.devices import device
     from refflow.core.plan import Trace
     from refflow.core.watching import Watcher
+
+Result = TypeVar("Result")
 
 Autocast = tuple[tuple[str, dtypes.dtype], ...]
 """The device types on which autocast is enabled, each with its dtype."""
@@ -57,6 +59,7 @@ class _Thread(threading.local):
     watchers: tuple[Watcher, ...] = ()  # the innermost last
     backend: Backend | None = None  # overrides the process's
     gpu: int | None = None  # likewise
+    exact_rng: bool | None = None  # overrides the `cuda` backend's
     devices: tuple[device, ...] = ()  # of the open `with device(...)` blocks
     factory: Callable[..., Any] | None = None  # is offered each op, inside `global_mode`
     trace: Trace | None = None  # set while an op's body is being planned
@@ -69,6 +72,25 @@ thread = _Thread()
 # One entry for each trace and each override in any thread. While there is none, an op
 # need not look at `thread`: this is the one flag that it tests.
 unusual: list[None] = []
+
+
+inherited: list[threading.local] = [thread]
+"""The per-thread settings that `call_on_new_stack` passes on."""
+
+
+def call_on_new_stack(function: Callable[[], Result]) -> Result:
+    """Calls a function in a new thread that has this thread's settings, and waits for it."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    settings = [(local, dict(vars(local))) for local in inherited]
+
+    def call() -> Result:
+        for local, values in settings:
+            vars(local).update(values)
+        return function()
+
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(call).result()
 
 
 def is_grad_enabled() -> bool:

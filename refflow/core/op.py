@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from refflow.core import autocast, dtypes, plan
+from refflow.core import autocast, dtypes, history, plan
 from refflow.core.arguments import Parameters
-from refflow.core.inplace import in_place, reshaping_in_place, with_out
+from refflow.core.graph import ZeroDerivative, join_outputs
+from refflow.core.inplace import Out as Out, check_out, in_place, reshaping_in_place, with_out
 from refflow.core.modes import thread, unusual
 from refflow.core.overriding import hand_over, overriders
 from refflow.core.tensor import TENSOR_TYPES, Tensor
@@ -47,13 +48,14 @@ def op(
     method: bool = False,
     inplace: bool = False,
     reshapes: bool = False,
-    out: bool = False,
+    out: bool | Out = False,
     operator: str | None = None,
     attribute: bool = False,
     aliases: Sequence[str] = (),
     in_float32: bool = False,
     eager: bool = False,
     any_number: bool = False,
+    one_node: bool = False,
 ) -> Callable[[Function], Function]:
     """Declares a public op. The function checks, promotes, and calls primitives or other ops.
 
@@ -63,7 +65,8 @@ def op(
 
     - `method`: also `x.name(...)`. `attribute`: also `x.name`, without a call.
     - `inplace`: also `x.name_(...)`. `reshapes`: the same for a view, by changing the layout.
-    - `out`: takes `out=`.
+    - `out`: takes `out=`, to which the result is cast, unless the flags of `Out` say otherwise.
+    - `one_node`: a composite's outputs share one `grad_fn`, whose hooks see all their gradients.
     - `operator`: "add" gives `__add__`, `__radd__` and, with `inplace`, `__iadd__`.
     - `aliases`: other names. Those without a namespace get methods too. With `inplace`, one that
       ends in an underscore is the in-place form as a function: "exp_" gives `refflow.exp_`.
@@ -79,19 +82,22 @@ def op(
         body = _in_float32(definition) if in_float32 else definition
         parameters = Parameters(definition)
 
-        def publish(form: Form, label: str, takes_out: bool = False) -> Form:
+        def publish(form: Form, label: str, takes_out: bool | Out = False) -> Form:
             as_op = path if form is body else None
-            public = _public(form, label, as_op, parameters, eager, takes_out, any_number)
+            public = _public(form, label, as_op, parameters, eager, Out(takes_out), any_number)
+            public = _with_one_node(public, label) if one_node else public
             update_wrapper(public, definition).__name__ = label
             return public
 
         only_in_place = short.endswith("_") and not short.startswith("_") and not eager
         function = publish(in_place(body) if only_in_place else body, short, out)
         writer = publish(in_place(body), short + "_") if inplace else None
+        if writer and operator in _COMPARISONS:
+            writer = update_wrapper(_with_zero_gradient(writer), writer)
         if reshapes:
             writer = update_wrapper(_named(reshaping_in_place(function), short + "_"), definition)
 
-        entry = OPS[path] = Op(path, definition, out, attribute)
+        entry = OPS[path] = Op(path, definition, bool(out), attribute)
         for each in (path, *aliases):
             space, _, last = each.rpartition(".")
             entry.forms[each] = writer if writer and last.endswith("_") else function
@@ -117,15 +123,17 @@ def _public(
     path: str | None,
     parameters: Parameters,
     eager: bool,
-    takes_out: bool,
+    takes_out: Out,
     any_number: bool,
 ) -> Form:
     def checked(*args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None) if takes_out else None
         plain, keywords = parameters.convert(args, kwargs)
         if isinstance(out, Tensor):
-            keywords = keywords | parameters.implied_by(out, plain, keywords)
-        form = body if out is None else partial(with_out(body), out=out)
+            keywords = keywords | parameters.implied_by(
+                out, plain, keywords, Out.EXACT not in takes_out
+            )
+        form = body if out is None else partial(with_out(body, takes_out), out=out)
         if thread.autocast:
             return autocast.call(path if out is None else None, form, plain, keywords)
         return form(*plain, **keywords)
@@ -133,7 +141,37 @@ def _public(
     if eager:
         first = next(iter(parameters.function.__annotations__.values()))
         return _named(checked, name, first == "Tensor")
-    return plan.planned(body, name, checked, SharedPlans(checked) if any_number else None)
+    shared = SharedPlans(checked) if any_number else None
+    return plan.planned(body, name, checked, shared, partial(check_out, takes_out))
+
+
+def _with_one_node(form: Form, name: str) -> Form:
+    def joined(*args: Any, **kwargs: Any) -> Any:
+        outputs = form(*args, **kwargs)
+        if isinstance(outputs, tuple) and thread.trace is None and thread.grad_enabled:
+            join_outputs([x for x in outputs if type(x) in TENSOR_TYPES], name)
+        return outputs
+
+    vars(joined).update(vars(form))
+    vars(form)["shortcut"] = joined
+    return joined
+
+
+def _with_zero_gradient(compare_: Form) -> Form:
+    """The floats that an in-place comparison leaves have the gradient zero in the other operand."""
+
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        target, other = compare_(*args, **kwargs), kwargs.get("other", args[-1])
+        is_recording = thread.grad_enabled and thread.trace is None and target.dtype.is_inexact
+        if is_recording and isinstance(other, Tensor) and other.requires_grad:
+            history.check_recordable(target)
+            node = ZeroDerivative((None, other._current_edge()), [other._layout])
+            history.rebase(target, (node, 0), had_part=False)
+            target._counter.version += target._base is not None  # so that the view catches up
+        return target
+
+    vars(compare_)["shortcut"] = recorded
+    return recorded
 
 
 def shortcut(path: str) -> Callable[[Callable[[Form], Form]], None]:

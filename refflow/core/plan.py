@@ -134,9 +134,10 @@ def perform(step: Step | ViewStep, operands: Sequence[Tensor]) -> Sequence[Tenso
 
 def traced(body: Plan, args: Any, kwargs: Any, tensors: Sequence[Tensor]) -> Traced | None:
     """What `body` asks for when the tensors among its arguments are placeholders."""
-    trace = thread.trace = Trace()
+    trace = Trace()
     unusual.append(None)
     try:
+        thread.trace = trace  # inside the `try`, so that no interrupt can leave it set
         inputs = [trace.placeholder(tensor._layout) for tensor in tensors]
         args, kwargs = substitute([args, kwargs], iter(inputs))
         returned = body(*args, **kwargs)
@@ -158,7 +159,11 @@ def make_plan(body: Plan, args: Any, kwargs: Any, tensors: Sequence[Tensor]) -> 
 
 
 def planned(
-    body: Plan, name: str, checked: Plan | None = None, shared: SharedPlans | None = None
+    body: Plan,
+    name: str,
+    checked: Plan | None = None,
+    shared: SharedPlans | None = None,
+    check_out: Plan | None = None,
 ) -> Plan:
     """`body` behind a cache of its plans. Calls from outside any op go through `checked`.
 
@@ -186,8 +191,8 @@ def planned(
         try:
             if kwargs:
                 parts += dict, tuple(kwargs), describe(kwargs.values(), tensors)
-                if kwargs.get("out") is not None:
-                    _refuse_gradients(tensors)
+                if check_out and kwargs.get("out") is not None:
+                    check_out(kwargs["out"], tensors)
             plan = plans.get(tuple(parts)) or plan_for(tuple(parts[1:]), args, kwargs, tensors)
             return entry(*args, **kwargs) if plan is _EAGER else plan(*tensors)
         except Exception as error:
@@ -227,11 +232,6 @@ def published(form: Plan) -> Plan:
     """The function by which programs know an op: its shortcut, if it has one."""
     found: Plan = vars(form).get("shortcut", form)
     return found
-
-
-def _refuse_gradients(tensors: list[Tensor]) -> None:
-    if thread.grad_enabled and any(tensor.requires_grad for tensor in tensors):
-        raise RuntimeError("out= does not support autograd, but an argument requires grad")
 
 
 def _EAGER() -> None:

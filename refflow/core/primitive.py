@@ -61,7 +61,9 @@ class Primitive:
         gradients: Mapping[str, Body],
         edits: bool = False,
         updates: Sequence[str] = (),
+        piecewise_linear: bool = False,
     ) -> None:
+        self.piecewise_linear = piecewise_linear
         self.body, self.kind, self.edits, self.updates = body, kind, edits, updates
         self.elementwise = kind.elementwise
         self.name = body.__name__.lstrip("_")
@@ -117,6 +119,8 @@ class Call:
             self.owners += [name] * len(members)
             self.inputs += members
         self.layouts = (*results, *self.inputs)
+        inexact = [at + 1 for at, layout in enumerate(results) if layout.dtype.is_inexact]
+        self.differentiable_results = max(inexact, default=0)  # indices that follow have no part
         # What `CallNode` has worked out about the gradients of this call.
         self.wanted: dict[tuple[bool, ...], tuple[int, ...]] = {}
         self.backward_plans: dict[tuple[Any, ...], Any] = {}
@@ -164,7 +168,12 @@ def _check_devices(call: Call) -> None:
 
 
 def primitive(
-    kind: Kind, *, edits: bool = False, updates: Sequence[str] = (), **gradients: Body
+    kind: Kind,
+    *,
+    edits: bool = False,
+    updates: Sequence[str] = (),
+    piecewise_linear: bool = False,
+    **gradients: Body,
 ) -> Callable[[Body], Primitive]:
     """Declares a primitive, whose body takes arrays by position and attributes by keyword.
 
@@ -172,9 +181,10 @@ def primitive(
     they may ask for. With `edits`, the result is the first operand with some elements changed:
     the body may write to that operand and return it, and a kernel must copy it to the result
     unless they are one tensor. `updates` names operands that are written besides, unseen by
-    autograd, as running statistics are.
+    autograd, as running statistics are. With `piecewise_linear`, its second derivative is zeros,
+    where otherwise its gradient would not depend on the operands at all.
     """
-    return lambda body: Primitive(body, kind, gradients, edits, updates)
+    return lambda body: Primitive(body, kind, gradients, edits, updates, piecewise_linear)
 
 
 @primitive(Kind.SELECTS, x=lambda grad: grad)
@@ -206,22 +216,26 @@ class View(Primitive):
         return ViewStep(call, shifts, isinstance(found, list))
 
 
-def view(**gradients: Body) -> Callable[[Body], View]:
+def view(*, piecewise_linear: bool = False, **gradients: Body) -> Callable[[Body], View]:
     """Declares a view. Its body takes a layout and returns another, or a list of several.
 
     A view that starts at another element than its operand returns the pair of its layout and
     that distance, in elements of its own dtype.
     """
-    return lambda body: View(body, Kind.VIEW, gradients)
+    return lambda body: View(body, Kind.VIEW, gradients, piecewise_linear=piecewise_linear)
 
 
 class Fused(Primitive):
     """A formula in ops, which a backend may replace with one kernel. Call it like the formula."""
 
     def __init__(
-        self, body: Body, gradients: Mapping[str, Body], elementwise: bool = False
+        self,
+        body: Body,
+        gradients: Mapping[str, Body],
+        elementwise: bool = False,
+        piecewise_linear: bool = False,
     ) -> None:
-        super().__init__(body, Kind.FORMULA, gradients)
+        super().__init__(body, Kind.FORMULA, gradients, piecewise_linear=piecewise_linear)
         self.elementwise = elementwise
         self._planned = plan.planned(self._kernel_or_formula, self.name)
         self.__signature__ = inspect.signature(body)
@@ -256,11 +270,13 @@ def fused(body: Body) -> Fused:
     return Fused(body, {})
 
 
-def fusable(*, elementwise: bool = False, **gradients: Body) -> Callable[[Body], Fused]:
+def fusable(
+    *, elementwise: bool = False, piecewise_linear: bool = False, **gradients: Body
+) -> Callable[[Body], Fused]:
     """Declares a part of a composite that a backend may replace with one kernel.
 
     Without a kernel the formula runs, and is differentiated like any other. The gradients, given
     as for a primitive, are for the kernel. The formula must return new tensors. The kernel of
     an `elementwise` one may be given an operand as its result.
     """
-    return lambda body: Fused(body, gradients, elementwise)
+    return lambda body: Fused(body, gradients, elementwise, piecewise_linear)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import struct
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -37,6 +38,7 @@ class Generator:
 
     @cached_property
     def _engine(self) -> np.random.RandomState:
+        _started.add(self)
         return np.random.RandomState(self._seed & 0xFFFFFFFF)
 
     def manual_seed(self, seed: int) -> Self:
@@ -101,6 +103,28 @@ class Generator:
         else:  # that of a GPU, where PyTorch has another algorithm
             self.manual_seed(state[0])
 
+
+_started: weakref.WeakSet[Generator] = weakref.WeakSet()
+_held: list[Any] = []
+
+
+def _hold_engines() -> None:
+    """Waits for other threads' draws, so that a forked child finds no engine locked or half-way."""
+    engines = [vars(generator).get("_engine") for generator in list(_started)]
+    for engine in filter(None, engines):
+        engine._bit_generator.lock.acquire()
+        _held.append(engine._bit_generator.lock)
+
+
+def _release_engines() -> None:
+    while _held:
+        _held.pop().release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_hold_engines, after_in_parent=_release_engines, after_in_child=_release_engines
+    )
 
 default_generator = Generator()
 # Draws for a GPU leave the CPU's stream where it is. Each GPU's generator is made when it is first

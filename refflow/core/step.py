@@ -149,7 +149,7 @@ class Step(_Recording):
         primitive, kept = self.call.primitive, []
         for position, x in enumerate(operands):
             in_step = self.elementwise or (primitive.edits and position == 0)
-            if not _spans_meet(x, target) or (in_step and _same_elements(x, target)):
+            if not spans_meet(x, target) or (in_step and _same_elements(x, target)):
                 kept.append(x)
             elif x._layout.is_dense and target._layout.is_dense and not _same_elements(x, target):
                 raise RuntimeError(
@@ -164,6 +164,8 @@ class Step(_Recording):
         self, target: Tensor, operands: Sequence[Tensor], edges: tuple[Edge | None, ...]
     ) -> Tensor:
         history.check_recordable(target)
+        if operands and operands[0] is target and edges[0]:
+            edges = (history.edge_before_write(target), *edges[1:])
         node = CallNode(self.call, edges)
         wanted = node.wanted()
         to_save = [
@@ -195,7 +197,7 @@ def _check_writable(target: Tensor) -> None:
         raise RuntimeError("cannot write to a read-only tensor, such as one over a read-only array")
 
 
-def _spans_meet(a: Tensor, b: Tensor) -> bool:
+def spans_meet(a: Tensor, b: Tensor) -> bool:
     start = max(a._offset, b._offset)
     end = min(a._offset + a._layout.nbytes, b._offset + b._layout.nbytes)
     return a._storage is b._storage and start < end

@@ -52,19 +52,20 @@ class Counter:
         self.version = version
 
 
-class Storage(Counter):
-    """A run of bytes, on the host, on a GPU or on both. It is also its tensors' usual counter."""
+class Storage:
+    """A run of bytes, on the host, on a GPU or on both."""
 
     __slots__ = (
         "address",  # of the bytes on the host; 0 while they are not there
         "bytes",  # the same memory as an array of uint8, or None
+        "donor",  # after it has grown, the storage whose memory it took over
         "loans",  # how many NumPy arrays can reach the memory, and so write to it unseen
         "mark",  # what a capture knows of it. Usually it is not even set
         "nbytes",
         "read_only",
         "remote",  # the copy on a GPU, or None
         "tracked",  # whether any tensor on this storage has ever required a gradient
-        "writes",  # counts every write, also those that `version` overlooks
+        "writes",  # counts every write, also those that version counters overlook
     )
     mark: Any
 
@@ -73,7 +74,7 @@ class Storage(Counter):
         self.bytes: Any = bytes
         self.address = address
         self.remote: Remote | None = None
-        self.version = self.writes = self.loans = 0
+        self.writes = self.loans = 0
         self.tracked = self.read_only = False
 
     def to_host(self) -> int:
@@ -92,6 +93,14 @@ class Storage(Counter):
     def leave_host(self) -> None:
         """Drops the host's copy, because the GPU is about to change its own."""
         self.bytes, self.address = None, 0
+
+    def adopt(self, donor: Storage) -> None:
+        """Takes over the memory and the size of a storage that no tensor will use again."""
+        self.leave_host()
+        self.donor = donor
+        self.nbytes, self.bytes, self.address = donor.nbytes, donor.bytes, donor.address
+        self.remote, self.writes = donor.remote, max(self.writes, donor.writes) + 1
+        self.read_only = False
 
     def host_bytes(self) -> Array:
         """The bytes for a brief look. The array does not keep the storage alive: see `lend`."""

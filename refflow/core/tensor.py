@@ -64,6 +64,7 @@ class Tensor(Shaped, Local, Methods):
     _edge_version: builtins.int
     _restriction: str | None
     _grad: Tensor | None = None
+    _was_detached = False  # whether `detach_` has cut it from a graph
     _accumulator: AccumulateGrad | None = None
 
     __array_priority__ = 1000  # so that `array * tensor` asks the tensor
@@ -360,8 +361,8 @@ class Tensor(Shaped, Local, Methods):
         if self.requires_grad and not other.dtype.is_inexact:
             raise RuntimeError(f"a tensor that requires grad cannot hold {other.dtype} data")
         edge = self._current_edge()
-        if other._storage is not self._storage:  # the old storage must not live on as a counter
-            self._counter, self._base = Counter(self._version), None
+        if other._storage is not self._storage:
+            self._base = None
         self._storage, self._offset, self._layout = other._storage, other._offset, other._layout
         self._attach(edge)
         if other.is_global:
@@ -372,6 +373,8 @@ class Tensor(Shaped, Local, Methods):
             capture.uses_lineage = True
         if self._base is not None:
             raise RuntimeError("detach_(): a view cannot be detached in place; use detach()")
+        if self._edge:
+            self._was_detached = True
         self._attach(None)
         return self
 
@@ -458,7 +461,7 @@ def _in_class(result: Any, cls: type[Tensor]) -> Any:
 def wrap(storage: Storage, offset: int, layout: Layout) -> Tensor:
     """A tensor over memory that the caller knows to hold it."""
     tensor = object.__new__(Tensor)
-    tensor._storage = tensor._counter = storage
+    tensor._storage, tensor._counter = storage, Counter()
     tensor._offset = offset
     tensor._layout = layout
     tensor._edge = tensor._base = None

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core import arrays, dtypes, plan, scalars
+from refflow.core.capturing import CONSTANT
 from refflow.core.host import host_backend
 from refflow.core.layout import Layout
 from refflow.core.replay import Traced, replayer
@@ -104,6 +105,7 @@ def _maker(layout: Layout) -> Callable[[Any], Tensor]:
 
     def make(number: Any) -> Tensor:
         made = allocate()
+        made._storage.mark = CONSTANT
         if pack:
             pack(made._storage.bytes, 0, int(number) if is_whole else number)
         else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Category, Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import dtype_of_number, floating, result_type
 from refflow.core.storage import Array
@@ -264,7 +264,13 @@ def square(input: Tensor) -> Tensor:
     return input**2
 
 
-@op(method=True, inplace=True, out=True, operator="neg", aliases=["neg_", "negative", "negative_"])
+@op(
+    method=True,
+    inplace=True,
+    out=Out.EXACT,
+    operator="neg",
+    aliases=["neg_", "negative", "negative_"],
+)
 def neg(input: Tensor) -> Tensor:
     """`-input`. Integers wrap around, and bools are refused."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
@@ -283,7 +289,7 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
-@op(method=True, out=True, operator="abs", aliases=["absolute"])
+@op(method=True, out=Out.EXACT, operator="abs", aliases=["absolute"])
 def abs(input: Tensor) -> Tensor:
     """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
@@ -303,7 +309,7 @@ def abs_(input: Tensor) -> Tensor:
     return abs(input)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. The sign of NaN is 0."""
     require(input.dtype, REALS)
@@ -315,7 +321,7 @@ def _sign(x: Array) -> Array:
     return np.where(x < 0, -1, x > 0)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def sgn(input: Tensor) -> Tensor:
     """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
     if not input.is_complex():

@@ -9,7 +9,7 @@ import math
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -112,13 +112,13 @@ def isinf(input: Tensor) -> Tensor:
     return (input == math.inf) | (input == -math.inf)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def isposinf(input: Tensor) -> Tensor:
     """Whether each element is +inf."""
     return require_real(input) == math.inf
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def isneginf(input: Tensor) -> Tensor:
     """Whether each element is -inf."""
     return require_real(input) == -math.inf

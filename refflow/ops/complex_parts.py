@@ -8,12 +8,13 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.layout import Layout
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, copy, primitive, view
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.layouts import CONTIGUOUS, elementwise
 from refflow.ops.rules.operands import as_floating, same_dtype
+from refflow.ops.views import piecewise_linear
 
 
 @op(method=True)
@@ -27,7 +28,7 @@ def _conj(x: Layout) -> Layout:
     return x.but(conj=not x.conj)
 
 
-@op(method=True, inplace=True, out=True, aliases=["conj_physical_"])
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["conj_physical_"])
 def conj_physical(input: Tensor) -> Tensor:
     """The conjugate, written to new memory. A real tensor is its own."""
     return copy(elementwise(input), input.conj()) if input.is_complex() else input
@@ -168,4 +169,5 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
     dtype = _dtype_of_pair(abs=abs, angle=angle)
     if dtype is dtypes.complex32:
         raise NotImplementedError("not implemented for abs and angle of dtype float16")
+    abs = piecewise_linear(abs)
     return _from_parts(elementwise(abs, angle, dtype=dtype), abs * angle.cos(), abs * angle.sin())

@@ -133,6 +133,8 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
         value = fitting(value, input.dtype)
     elif value.ndim:
         raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
+    elif input.ndim:
+        value = value.clone()  # it may be an element of `input`
     return _copy(like(input), value)
 
 

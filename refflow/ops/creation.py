@@ -13,7 +13,7 @@ from refflow.core.arguments import Ints, Options
 from refflow.core.dtypes import Number
 from refflow.core.layout import Layout, dense, memory_format
 from refflow.core.modes import get_default_dtype
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, copy, primitive, uninitialised
 from refflow.core.promotion import dtype_of_number, result_type
 from refflow.core.storage import Array
@@ -169,7 +169,7 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     return make(options, (n, n if m is None else m), identity)
 
 
-@op(out=True)
+@op(out=Out.FLAT)
 def arange(
     start: Number | None = None,
     end: Number | None = None,

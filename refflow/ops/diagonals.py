@@ -10,7 +10,7 @@ from refflow.core import devices, dtypes
 from refflow.core.arguments import Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import copy, uninitialised
 from refflow.core.promotion import promote_types
 from refflow.core.tensor import Tensor
@@ -32,7 +32,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return result
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """A vector becomes the diagonal of a matrix, and a matrix gives a copy of its diagonal."""
     if input.ndim not in (1, 2):
@@ -78,13 +78,13 @@ def _numbered(x: Tensor) -> Tensor:
     return _diagonal_numbers(x.shape[-2], x.shape[-1], x.device)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above `diagonal`."""
     return input.masked_fill(_numbered(input) > diagonal, 0)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below `diagonal`."""
     return input.masked_fill(_numbered(input) < diagonal, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -44,7 +44,7 @@ def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> T
     return (kept(grad, x._layout, dims) / wins.sum(dims, keepdim=True)).where(wins, 0)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     """The largest value. Ties share the gradient evenly."""
     return _extreme(_amax, input, dim, keepdim)
@@ -55,7 +55,7 @@ def _amax(x: Array, *, dims: Shape) -> Array:
     return x.max(dims)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     """The smallest value. Ties share the gradient evenly."""
     return _extreme(_amin, input, dim, keepdim)
@@ -66,7 +66,7 @@ def _amin(x: Array, *, dims: Shape) -> Array:
     return x.min(dims)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest value; without `dim`, in the flattened input."""
     return _extreme(_argmax, require_ranked(input), dim, keepdim, dtypes.int64)
@@ -78,7 +78,7 @@ def _argmax(x: Array, *, dims: Shape) -> Array:
     return np.asarray(x.argmax(dims[0] if len(dims) == 1 else None))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest value; without `dim`, in the flattened input."""
     return _extreme(_argmin, require_ranked(input), dim, keepdim, dtypes.int64)
@@ -89,7 +89,7 @@ def _argmin(x: Array, *, dims: Shape) -> Array:
     return np.asarray(x.argmin(dims[0] if len(dims) == 1 else None))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def max(
     input: Tensor,
     dim: Tensor | int | None = None,
@@ -106,7 +106,7 @@ def max(
     return amax(input) if rival is None else _at_extreme(_argmax, input, rival, keepdim)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def min(
     input: Tensor,
     dim: Tensor | int | None = None,

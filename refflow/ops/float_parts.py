@@ -9,7 +9,7 @@ import numpy as np
 
 from refflow.core import arrays, dtypes
 from refflow.core.dtypes import Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -19,7 +19,7 @@ from refflow.ops.rules.layouts import elementwise, like
 from refflow.ops.rules.operands import FLOATS, REALS, constant, promoted, promoted_floating, require
 
 
-@op(method=True, inplace=True, out=True, aliases=["nan_to_num_"])
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["nan_to_num_"])
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -35,7 +35,7 @@ def nan_to_num(
     return x.where(input != -math.inf, constant(limits.min if neginf is None else neginf, x.dtype))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def signbit(input: Tensor) -> Tensor:
     """Whether the sign bit is set, as it is in -0."""
     require(input.dtype, REALS)
@@ -66,7 +66,7 @@ class MantissaAndExponent(NamedTuple):
     exponent: Tensor
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def frexp(input: Tensor) -> MantissaAndExponent:
     """The parts of `mantissa · 2 ** exponent`, where ½ <= |mantissa| < 1 if that can be."""
     if not input.is_floating_point():

@@ -10,7 +10,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
 from refflow.core.layout import Layout, Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -61,7 +61,7 @@ def places_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
     return (*own[:dim], index, *own[dim + 1 :])
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`."""
     if sparse_grad:
@@ -79,7 +79,7 @@ def take_along(x: Array, index: Array, *, dim: int) -> Array:
     return x[places_along(index, dim, x.shape[dim])]
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def scatter(
     input: Tensor,
     dim: int,
@@ -103,7 +103,7 @@ def scatter(
     return scattered(writers[reduce], input, dim, index, src)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
     return scattered(_scatter_add, input, dim, index, src)
@@ -226,7 +226,7 @@ def as_row(index: Tensor) -> Tensor:
     return at_least_1d(index).long()
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` lists. No index may be negative."""
     dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
@@ -234,7 +234,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return chosen if input.ndim else chosen.view(())
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from refflow.core.arguments import convert
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.tensor import Tensor
 from refflow.ops.ranges import linspace
 from refflow.ops.rules.dims import replaced
@@ -36,7 +36,7 @@ def _check_count(bins: int) -> int:
     return bins
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts in equal bins from `min` to `max`, or over all values if those two are equal.
 
@@ -52,7 +52,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     return counts.to(input.dtype)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def histogram(
     input: Tensor,
     bins: Tensor | int = 100,

@@ -15,7 +15,7 @@ import numpy as np
 from refflow.core import devices, dtypes
 from refflow.core.arguments import convert
 from refflow.core.layout import Layout, Shape, dense
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -56,7 +56,8 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     if not isinstance(value, Tensor):
         value = fitting(convert("value", value, "Number"), dtypes.accumulator(self.dtype))
     if not chosen:
-        x.copy_(_fitted(value, x.shape))
+        value = _fitted(value, x.shape)
+        x.copy_(value.expand(x.shape) if value.ndim < x.ndim else value)  # it may lie inside `x`
     else:
         value = value.to(self.dtype) if value.numel() == 1 else value
         x.index_put_([chosen.get(dim) for dim in range(max(chosen) + 1)], value)
@@ -211,7 +212,7 @@ def _taken_layout(x: Tensor, indices: list[Tensor], first: int) -> Layout:
     return dense(shape, x.dtype, x.device, nesting(shape, guides))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The position of each nonzero element as a row, or with `as_tuple` a vector for each dim.
 
@@ -229,7 +230,7 @@ def _nonzero(x: Array) -> Array:
     return np.argwhere(x)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask` holds. The two broadcast."""
     require_mask(mask)

@@ -11,7 +11,7 @@ import numpy as np
 
 from refflow.core.arguments import Ints
 from refflow.core.layout import Layout, Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import promote_types
 from refflow.core.storage import Array
@@ -20,7 +20,7 @@ from refflow.ops.rules.dims import replaced, spread, wrap_dim, wrap_dims
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like
 
 
-@op(out=True, aliases=["concat", "concatenate"])
+@op(out=Out.DISJOINT, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
     if not tensors:
@@ -56,7 +56,7 @@ def _cat(xs: list[Array], *, dim: int) -> Array:
     return np.concatenate(xs, dim)
 
 
-@op(out=True)
+@op(out=Out.DISJOINT)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dim. They promote."""
     shapes = list(dict.fromkeys(tuple(x.shape) for x in tensors))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from refflow.core.layout import Layout, Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -12,7 +12,7 @@ from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 
 
-@op(method=True, out=True, operator="matmul", aliases=["linalg.matmul"])
+@op(method=True, out=Out.EXACT, operator="matmul", aliases=["linalg.matmul"])
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The product of the matrices in the last two dims. The dims before them broadcast.
 
@@ -80,13 +80,13 @@ def _of_ranks(ranks: Shape, a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """`matmul` for two vectors. Neither is conjugated."""
     return _of_ranks((1, 1), input, tensor)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """`matmul` for a matrix and a vector."""
     if not input.ndim:
@@ -94,13 +94,13 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
     return _of_ranks((2, 1), input, vec)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """`matmul` for two matrices."""
     return _of_ranks((2, 2), input, mat2)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """`matmul` for two batches of matrices, which do not broadcast."""
     return _of_ranks((3, 3), input, mat2)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from refflow.core import dtypes
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -30,7 +30,7 @@ def _picked(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndInd
     return ValuesAndIndices(*(each.clone(memory_format=CONTIGUOUS) for each in pair))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`th smallest of each row, counting from 1, with its index. NaN comes last."""
     require(input.dtype, INTEGERS + FLOATS)
@@ -41,13 +41,13 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
     return _picked(input, dim, order.narrow(dim, k - 1, 1) if input.ndim else order, keepdim)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle value, or the lower of two; NaN if there is one. Along a dim, also its index."""
     return _middle(input, dim, keepdim, skips_nan=False)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the values that are not NaN."""
     return _middle(input, dim, keepdim, skips_nan=True)
@@ -76,7 +76,7 @@ def _any_of(x: Array, value: Array) -> Array:
     return value
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The commonest value of each row, the smallest if several are, and its last index."""
     require(input.dtype, REALS)
@@ -89,7 +89,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
     return _picked(input, dim, indices if input.ndim else indices[0], keepdim)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def quantile(
     input: Tensor,
     q: Tensor | float,
@@ -105,7 +105,7 @@ def quantile(
     return _quantile(input, q, dim, keepdim, interpolation, skips_nan=False)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def nanquantile(
     input: Tensor,
     q: Tensor | float,
@@ -160,7 +160,7 @@ def _checked_shares(x: Tensor, q: Tensor | float, interpolation: str) -> Tensor:
     return shares
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def msort(input: Tensor) -> Tensor:
     """The values of `sort` along dim 0."""
     return input.sort(0).values

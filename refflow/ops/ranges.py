@@ -9,7 +9,7 @@ from refflow.core import dtypes
 from refflow.core.arguments import Options
 from refflow.core.dtypes import Number
 from refflow.core.layout import Layout
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.promotion import result_type
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange, make
@@ -47,7 +47,7 @@ def _spaced(
     return make(options, [steps], values, dtype)
 
 
-@op(out=True)
+@op(out=Out.FLAT)
 def linspace(
     start: Tensor | Number, end: Tensor | Number, steps: int, **options: Unpack[Options]
 ) -> Tensor:
@@ -58,7 +58,7 @@ def linspace(
     return _spaced(start, end, steps, options, lambda values: values)
 
 
-@op(out=True)
+@op(out=Out.FLAT)
 def logspace(
     start: Tensor | Number,
     end: Tensor | Number,
@@ -70,7 +70,7 @@ def logspace(
     return _spaced(start, end, steps, options, lambda exponents: base**exponents)
 
 
-@op(out=True)
+@op(out=Out.FLAT)
 def range(start: Number, end: Number, step: Number = 1, **options: Unpack[Options]) -> Tensor:
     """As `arange`, but of floats by default, and `end` is included if a step lands on it."""
     if not step or (end.real - start.real) * step.real < 0:

@@ -14,7 +14,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Layout, Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -233,7 +233,7 @@ def _logsumexp(x: Array, *, dims: Shape) -> Array:
     return peak + np.log(np.exp(x - peak).sum(dims, keepdims=True))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether some element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
     return _truth(_any, input, dim, keepdim)
@@ -244,7 +244,7 @@ def _any(x: Array, *, dims: Shape) -> Array:
     return np.asarray(x.any(dims))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
     return _truth(_all, input, dim, keepdim)

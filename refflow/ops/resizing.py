@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.arguments import Ints
+from refflow.core.inplace import reserve
 from refflow.core.layout import memory_format
 from refflow.core.modes import is_grad_enabled
 from refflow.core.op import op
-from refflow.core.storage import Counter
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import spread
 from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, apparent_format, fresh
@@ -26,8 +26,8 @@ def _check_unrecorded(x: Tensor) -> None:
 def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = None) -> Tensor:
     """Reads this tensor's memory densely as `size`, whatever its strides were.
 
-    If that needs more memory, the tensor moves to a larger storage, whose rest is uninitialised.
-    Its views stay on the old one.
+    If that needs more memory, the storage grows, for its other views too. The new part is
+    uninitialised. A storage that NumPy or another process shares cannot grow.
     """
     shape = spread(size)
     if shape == self.shape and memory_format is None:
@@ -37,13 +37,7 @@ def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = Non
     layout = fresh(self, shape, format=memory_format or CONTIGUOUS).but(
         conj=self.is_conj(), neg=self.is_neg()
     )
-    if layout.numel and self._offset + layout.nbytes > self._storage.nbytes:
-        old = self._storage.nbytes // self.itemsize
-        larger = self.new_empty(self.storage_offset() + layout.numel)
-        if old:
-            larger[:old] = self.as_strided([old], [1], 0).data
-        self._counter, self._base = Counter(self._version), None
-        self._storage = larger._storage
+    reserve(self, layout.nbytes)
     self._layout = layout
     self._counter.version += 1
     return self
@@ -82,7 +76,7 @@ def set_(
 ) -> Tensor:
     """Makes this tensor share the memory of a tensor or a storage, as it is laid out or as given.
 
-    The layout must fit: a storage does not grow.
+    A storage that is too small for the layout grows.
     """
     if is_grad_enabled():
         _check_unrecorded(self)
@@ -92,7 +86,9 @@ def set_(
     same_dtype(self=self, source=source)
     if size is not None:
         start = source.storage_offset() + (storage_offset or 0)
-        source = source.as_strided(size, stride or fresh(source, size).strides, start)
+        layout = source._layout.restrided(size, stride or fresh(source, size).strides)
+        reserve(source, layout.numel and (storage_offset or 0) * source.itemsize + layout.nbytes)
+        source = source.as_strided(layout.shape, layout.strides, start)
     self.data = source
     self._counter.version += 1
     return self

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -18,7 +18,7 @@ def _whole(rounding: Primitive, input: Tensor) -> Tensor:
     return (rounding if input.is_floating_point() else copy)(elementwise(input), input)
 
 
-@op(method=True, inplace=True, out=True, aliases=["floor_"])
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["floor_"])
 def floor(input: Tensor) -> Tensor:
     """Rounds towards -inf."""
     return _whole(_floor, input)
@@ -29,7 +29,7 @@ def _floor(x: Array) -> Array:
     return np.floor(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["ceil_"])
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["ceil_"])
 def ceil(input: Tensor) -> Tensor:
     """Rounds towards +inf."""
     return _whole(_ceil, input)
@@ -40,7 +40,7 @@ def _ceil(x: Array) -> Array:
     return np.ceil(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["trunc_", "fix", "fix_"])
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["trunc_", "fix", "fix_"])
 def trunc(input: Tensor) -> Tensor:
     """Rounds towards 0."""
     return _whole(_trunc, input)
@@ -51,7 +51,7 @@ def _trunc(x: Array) -> Array:
     return np.trunc(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["round_", "special.round"], in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["round_", "special.round"], in_float32=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
     if not decimals:
@@ -66,7 +66,7 @@ def _round(x: Array) -> Array:
     return np.rint(x)
 
 
-@op(method=True, inplace=True, out=True, aliases=["frac_"])
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["frac_"])
 def frac(input: Tensor) -> Tensor:
     """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
     require(input.dtype, FLOATS)

@@ -11,7 +11,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.arguments import Options, convert
 from refflow.core.layout import Layout, memory_format
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import result_type
 from refflow.core.random import Generator, generator_for
@@ -46,7 +46,7 @@ def _check(holds: bool | Tensor, name: str, wanted: str, value: object) -> None:
         raise RuntimeError(f"{name} must be {wanted}, but got {value!r}")
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.ANY)
 def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
@@ -181,7 +181,7 @@ def random_(
     return integers_in(low, last + 1 if high is None else high, generator)(like(self))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def multinomial(
     input: Tensor,
     num_samples: int,

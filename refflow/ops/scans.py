@@ -8,7 +8,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.layout import Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -75,13 +75,13 @@ def _cumprod(x: Array, *, dims: Shape) -> Array:
     return x.cumprod(dims[0])
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """The largest value so far, and the last index that holds it. After a NaN, that is NaN."""
     return _running_extreme(input, dim, largest=True)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """As `cummax`, for the smallest."""
     return _running_extreme(input, dim, largest=False)
@@ -103,7 +103,7 @@ def _last_record(x: Array, *, dim: int, largest: bool) -> Array:
     return np.maximum.accumulate(np.where((x == best) | (x != x), position, 0), dim)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))`, without overflow."""
     require(input.dtype, FLOATS + COMPLEX)

@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.dtypes import Category, Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -27,9 +27,10 @@ from refflow.ops.rules.operands import (
     require_mask,
     same_dtype,
 )
+from refflow.ops.views import piecewise_linear
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def take(input: Tensor, index: Tensor) -> Tensor:
     """Elements of the flattened input, in the shape of `index`."""
     return input.flatten()[_int64(index).flatten()].view(index.shape)
@@ -50,7 +51,7 @@ def _int64(index: Tensor) -> Tensor:
     return index
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, where the other dims broadcast and indices may be negative. No dim: flattened."""
     if dim is None:
@@ -79,7 +80,7 @@ def gather_nd(input: Tensor, index: Tensor) -> Tensor:
     return gathering.take(result, input, places, first=0, wraps=False)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Writes slice `i` of `source` over slice `index[i]`."""
     same_dtype(input=input, source=source)
@@ -123,7 +124,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return flat.view(shape)
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
 def scatter_reduce(
     input: Tensor,
     dim: int,
@@ -151,7 +152,9 @@ def scatter_reduce(
             _scatter_max if reduce == "amax" else _scatter_min, start, dim, index, src
         )
     if reduce == "prod":
-        return gathering.scattered(gathering.scatter_product, start, dim, index, src)
+        return gathering.scattered(
+            gathering.scatter_product, piecewise_linear(start), dim, index, src
+        )
     total = start.scatter_add(dim, index, src)
     if reduce == "sum":
         return total
@@ -210,7 +213,7 @@ def argwhere(input: Tensor) -> Tensor:
     return positions
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """The first `size` rows of `nonzero`, filled up with `fill_value`."""
     result = input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)

@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
 from refflow.core.layout import dense
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import result_type
 from refflow.core.storage import Array
@@ -20,7 +20,7 @@ from refflow.ops.rules.layouts import common_device, fresh
 from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, promoted, require, to_dtype
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def searchsorted(
     sorted_sequence: Tensor,
     input: Tensor | Number,
@@ -68,7 +68,7 @@ def _bisect(rows: Array, values: Array, *, right: bool) -> Array:
     return low
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def bucketize(
     input: Tensor | Number,
     boundaries: Tensor,
@@ -82,7 +82,7 @@ def bucketize(
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def isin(
     elements: Tensor | Number,
     test_elements: Tensor | Number,

@@ -8,7 +8,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import result_type
 from refflow.core.storage import Array
@@ -27,7 +27,7 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def where(
     condition: Tensor, input: Tensor | Number | None = None, other: Tensor | Number | None = None
 ) -> Any:
@@ -164,7 +164,7 @@ def clamp_max(input: Tensor, max: Tensor | Number) -> Tensor:
     return clamp(input, max=max)
 
 
-@op(method=True, inplace=True, out=True)
+@op(method=True, inplace=True, out=Out.EXACT)
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
     same_dtype(input=input, values=values)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, fusable, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -35,7 +35,7 @@ def _argsort(x: Array, *, dim: int, descending: bool) -> Array:
     return x.shape[dim] - 1 - np.flip(np.argsort(np.flip(x, dim), dim, stable=True), dim)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
@@ -45,7 +45,7 @@ def sort(
     return ValuesAndIndices(take_along(like(input), x, at_least_1d(indices), dim=dim), indices)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:

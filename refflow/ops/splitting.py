@@ -22,19 +22,19 @@ def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) ->
     return input.split(split_sizes, dim)
 
 
-@op(method=True)
+@op(method=True, one_node=True)
 def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into pieces that may be written in place. Here that is safe: autograd follows it."""
     return _cut_alike(input, input.split(split_size, dim), dim)
 
 
-@op(method=True)
+@op(method=True, one_node=True)
 def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """`chunk` into pieces that may be written in place."""
     return _cut_alike(input, input.chunk(chunks, dim), dim)
 
 
-@op(method=True)
+@op(method=True, one_node=True)
 def unsafe_split_with_sizes(
     input: Tensor, split_sizes: Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:

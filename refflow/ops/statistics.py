@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -23,7 +23,7 @@ class MinAndMax(NamedTuple):
     max: Tensor
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT, one_node=True)
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
     """`amin` and `amax` together."""
     return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))
@@ -59,7 +59,7 @@ def nanmean(
     return (total / (~input.isnan()).sum(dim, keepdim)).to(dtype)
 
 
-@op()
+@op(one_node=True)
 def var_mean(
     input: Tensor,
     dim: bool | Ints | None = None,
@@ -73,7 +73,7 @@ def var_mean(
     return variance, input.mean(None if isinstance(dim, bool) else dim, keepdim)
 
 
-@op()
+@op(one_node=True)
 def std_mean(
     input: Tensor,
     dim: bool | Ints | None = None,

@@ -6,7 +6,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, fusable, primitive
 from refflow.core.promotion import result_type
 from refflow.core.storage import Array
@@ -64,7 +64,7 @@ def _addcdiv(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
     return x + value * y / z
 
 
-@op(method=True, inplace=True, out=True, any_number=True)
+@op(method=True, inplace=True, out=Out.EXACT, any_number=True)
 def lerp(input: Tensor, end: Tensor, weight: Tensor | Number) -> Tensor:
     """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
     weights = weight if isinstance(weight, Tensor) and weight.ndim else None  # 0-d ones promote

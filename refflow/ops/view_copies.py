@@ -8,7 +8,7 @@ from typing import Any
 
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
-from refflow.core.op import OPS, op
+from refflow.core.op import OPS, Out, op
 from refflow.core.tensor import Tensor
 from refflow.ops import complex_parts, slicing, splitting, views  # noqa: F401
 from refflow.ops.rules.dims import wrap_dim
@@ -26,7 +26,8 @@ def _declare_copy(name: str, of_view: str) -> None:
         return tuple(each.clone(memory_format=CONTIGUOUS) for each in found)
 
     copied.__doc__ = f"A contiguous copy of what `{of_view}` shows."
-    op(name, out=True, method=name == "narrow_copy")(copied)
+    out = Out.CASTS if name == "split_copy" else Out.EXACT
+    op(name, out=out, method=name == "narrow_copy", one_node=True)(copied)
 
 
 _VIEWS = """
@@ -38,19 +39,19 @@ for _view, _name in COPIES.items():
     _declare_copy(_name, _view)
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def view_copy(input: Tensor, size: Ints | dtypes.dtype) -> Tensor:
     """A contiguous copy under another shape or dtype. Unlike `view`, it takes any strides."""
     return input.resolve_conj().clone(memory_format=CONTIGUOUS).view(size)
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def alias_copy(input: Tensor) -> Tensor:
     """A contiguous copy."""
     return input.clone(memory_format=CONTIGUOUS)
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def slice_copy(
     input: Tensor,
     dim: int = 0,
@@ -102,7 +103,7 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     return _with_part(whole := _twin(input), whole.select(dim, index), src)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def slice_scatter(
     input: Tensor,
     src: Tensor,

@@ -28,6 +28,12 @@ def _detach(x: Layout) -> Layout:
     return x
 
 
+@view_primitive(piecewise_linear=True, x=lambda grad: grad)
+def piecewise_linear(x: Layout) -> Layout:
+    """Marks the input of a piecewise linear formula, so that its second derivative is zeros."""
+    return x
+
+
 @op(eager=True)
 def detach_(input: Tensor) -> Tensor:
     """Makes `input` itself forget its history. A view cannot."""

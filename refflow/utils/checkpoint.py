@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from typing import Any
 
 from refflow.autograd import Function, backward, enable_grad
+from refflow.autograd.engine import is_selective_pass
 from refflow.autograd.graph import saved_tensors_hooks
 from refflow.core import autocast, random
 from refflow.core.capturing import refuse
@@ -116,7 +117,7 @@ class _Dropped:
         made: list[Tensor] = []
 
         def keep(tensor: Tensor) -> Tensor:
-            made.append(tensor.detach())
+            made.append(tensor.detach() if tensor.requires_grad else tensor)
             versions.append(tensor._version)
             if self.early_stop and len(made) == len(self.layouts):
                 raise _AllFound
@@ -151,6 +152,11 @@ class _Reentrant(Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
+        if is_selective_pass():
+            raise RuntimeError(
+                "a checkpoint with use_reentrant=True works with neither autograd.grad() nor "
+                "backward(inputs=...), because it adds to every leaf; pass use_reentrant=False"
+            )
         args = [
             other if x is None else x.detach().requires_grad_(x.requires_grad)
             for x, other in zip(ctx.saved_tensors, ctx.others, strict=True)

@@ -72,10 +72,10 @@ def test_old_driver_is_named(standin):
 def test_exact_stream_is_chosen_by_argument_or_environment(gpu):
     script = """
 from refflow._cuda import backend
-print(backend.exact_rng)
+print(backend.draws_exactly)
 with refflow.set_backend("cuda", exact_rng=False):
-    print(backend.exact_rng)
-print(backend.exact_rng)
+    print(backend.draws_exactly)
+print(backend.draws_exactly)
 """
     assert run(script, REFFLOW_EXACT_RNG="1").split() == ["True", "False", "True"]
 

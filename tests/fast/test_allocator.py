@@ -61,10 +61,10 @@ def test_a_block_is_not_reused_while_an_array_shares_it(nbytes):
 def test_a_new_tensor_has_every_field_that_core_gives_one():
     made = allocate(SMALL)
     storage = Storage(SMALL, made._storage.bytes, address(made))
-    for name in ("version", *Storage.__slots__):
+    for name in Storage.__slots__:
         assert np.array_equal(*(getattr(x, name, "unset") for x in (made._storage, storage)))
     wrapped = wrap(made._storage, 0, made._layout)
-    for name in set(type(made).__slots__) - {"__dict__", "__weakref__"}:
+    for name in set(type(made).__slots__) - {"__dict__", "__weakref__", "_counter"}:
         assert getattr(made, name, "unset") is getattr(wrapped, name, "unset")
 
 

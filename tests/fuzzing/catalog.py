@@ -10,6 +10,8 @@ import math
 import warnings
 from typing import NamedTuple
 
+import numpy as np
+
 import refflow
 from refflow.core import reference
 from refflow.core.op import OPS
@@ -25,8 +27,9 @@ WITHOUT_AUTOGRAD = {
     *("Tensor.apply_", "Tensor.map_", "Tensor.map2_", "Tensor.share_memory_"),
     *("Tensor.resize_", "resize_as_", "Tensor.set_"),
 }
-# PyTorch's `slice_inverse` reads outside its input, and `resize` is a Python function there.
+# Autograd does not take these for views, so PyTorch leaves gradients after a write undefined.
 UNSAFE_VIEWS = {"slice_inverse", "Tensor.resize", "Tensor.resize_as"}
+UNSAFE_VIEWS |= {"unsafe_split", "unsafe_chunk", "unsafe_split_with_sizes"}
 
 
 class Operation(NamedTuple):
@@ -67,8 +70,6 @@ def views():
 
 
 def _returns_a_view(op):
-    import numpy as np
-
     target = BackendTarget(reference.backend)
     cases = GENERATORS[op][0](Draw(np.random.default_rng(0)), op)
     for case, _ in zip(cases, range(40), strict=False):
@@ -256,6 +257,15 @@ class Arguments:
     def op_renorm(self):
         return 2, self.axis, 0.9
 
+    def op_log_normal_(self):
+        return 0, 0.5
+
+    def op_meshgrid(self):
+        return "lib.ones(1, dtype=lib.float64)", "indexing='ij'"
+
+    def op_broadcast_tensors(self):
+        return [f"lib.ones({(1, *self.shape)})"]
+
     def op_mvlgamma(self):
         return [2]
 
@@ -269,7 +279,8 @@ class Arguments:
     op_baddbmm = op_addmm
 
     def op_addbmm(self):
-        return self.tensor((2, self.shape[0], 2)), self.tensor((2, 2, self.shape[-1]))
+        rows, columns = self.shape
+        return self.tensor((2, rows, 2)), self.tensor((2, 2, columns))
 
     def op_addmv(self):
         return self.tensor((self.shape[0], 2)), self.tensor((2,))

@@ -7,7 +7,11 @@ import refflow
 
 STEP = 1e-5
 # Programs with these lines have gradients that are by design not their derivatives.
-CUTS_THE_GRAPH = ("detach", ".data")
+CUTS_THE_GRAPH = ("detach", "as_strided_")
+# PyTorch does not record these, and so passes a gradient through values that they replaced.
+WRONG_IN_TORCH = ("logical_",)
+# After these, PyTorch's `retain_grad` keeps the gradient in the tensor's earlier order.
+RESHAPES_IN_PLACE = (".t_(", "transpose_(", "swapdims_(", "swapaxes_(", "squeeze_(", "as_strided_(")
 
 
 def numbers(x):
@@ -44,7 +48,9 @@ class Run:
         """The gradients, and what hooks and `retain_grad` saw on the way."""
         if self.loss.requires_grad:
             self.loss.backward(retain_graph=True)
-        retained = {name: numbers(x.grad) for name, x in self.tensors.items() if x.retains_grad}
+        retained = {
+            name: numbers(x.grad) if x.retains_grad else None for name, x in self.tensors.items()
+        }
         found = [numbers(leaf.grad) for leaf in self.leaves]
         return {"gradients": found, "hooks": dict(self.hooked), "retained": retained}
 
@@ -73,8 +79,8 @@ def assert_same(actual, expected, where):
         np.testing.assert_allclose(actual, expected, 1e-6, 1e-7 * scale, err_msg=where)
 
 
-def assert_is_derivative(gradients, value, program, where):
-    """Compares along one direction. Says whether the function was smooth enough to tell."""
+def is_derivative(gradients, value, program):
+    """Compares along one direction. Returns None where the function is not smooth enough."""
     directions = [np.sin(np.arange(x.size) + 2.0).reshape(x.shape) for x in program.leaves]
 
     def at(step):
@@ -87,9 +93,12 @@ def assert_is_derivative(gradients, value, program, where):
     claimed = sum((grad * move).sum() for grad, move in pairs if grad is not None)
     scale = max(1, abs(left), abs(right))
     if not (np.isfinite(claimed) and abs(left - right) < 1e-3 * scale):
-        return False
-    assert abs(claimed - (left + right) / 2) < 1e-3 * scale, f"{where}: {claimed} != {left}"
-    return True
+        return None
+    return bool(abs(claimed - (left + right) / 2) < 1e-3 * scale)
+
+
+def mentions(program, words):
+    return any(word in line for word in words for line in program.lines)
 
 
 def check(program):
@@ -100,7 +109,6 @@ def check(program):
         assert_same(numbers(actual), numbers(expected), name)
         assert actual.requires_grad == expected.requires_grad, f"{name}.requires_grad"
     confirmed = 0
-    has_derivatives = not any(word in line for word in CUTS_THE_GRAPH for line in program.lines)
     for order, value in (("first", lambda run: run.loss), ("second", Run.penalty)):
         try:
             expected = getattr(theirs, order)()
@@ -112,8 +120,26 @@ def check(program):
             if expected is not None:
                 raise
             break
-        if expected is not None:
-            assert_same(actual, expected, order)
-        if has_derivatives:
-            confirmed += assert_is_derivative(actual["gradients"], value, program, order)
+        verdict = None
+        if not mentions(program, CUTS_THE_GRAPH):
+            verdict = is_derivative(actual["gradients"], value, program)
+        assert verdict is not False, f"finite differences refute the {order} derivative"
+        confirmed += bool(verdict)
+        if expected is None or mentions(program, WRONG_IN_TORCH):
+            continue
+        try:
+            assert_same_pass(actual, expected, program, order)
+        except AssertionError:
+            if not verdict or is_derivative(expected["gradients"], value, program):
+                raise
+            break  # Finite differences confirm refflow and refute PyTorch.
     return confirmed
+
+
+def assert_same_pass(actual, expected, program, order):
+    assert_same(actual["gradients"], expected["gradients"], f"{order} derivative")
+    # PyTorch skips the hooks of a view that is written to later, in most ops.
+    for name, calls in expected.get("hooks", {}).items():
+        assert_same(actual["hooks"].get(name, []), calls, f"the hook on {name}")
+    if "retained" in expected and not mentions(program, RESHAPES_IN_PLACE):
+        assert_same(actual["retained"], expected["retained"], "retained")

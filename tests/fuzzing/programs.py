@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-
 from fuzzing.catalog import Arguments, Operation, views, writes
 
 SHAPES = [(3, 4), (2, 3, 2), (6,), (3, 3), (2, 2, 3, 2), (2, 2, 2, 2, 2)]
@@ -73,7 +72,7 @@ class Generator:
         try:
             scope = self.program.run(torch, leaves, lambda name: lambda grad: None)
             tensors = [x for name, x in scope.items() if name.startswith("t")]
-            if all(x.numel() and x.detach().abs().max() < LARGEST for x in tensors):
+            if all(x.numel() and (x * 1).abs().max() < LARGEST for x in tensors):
                 self.scope = scope
                 return True
         except (RuntimeError, IndexError, TypeError, ValueError, AttributeError):
@@ -107,9 +106,7 @@ class Generator:
         for _ in range(ATTEMPTS):
             name = self.pick()
             text = self.call(operation, name)
-            variants = [f"({text})[{self.random.choice([0, -1])}]", text]
-            is_tuple = any(word in operation.op for word in ("split", "chunk", "unbind"))
-            if self.define(variants[not is_tuple]):
+            if self.define(text) or self.define(f"{text}[{self.random.choice([0, -1])}]"):
                 self.program.used.add(operation)
                 return True
             if operation.op in ("real", "imag", "conj", "view_as_real"):

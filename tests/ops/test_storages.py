@@ -38,9 +38,10 @@ def test_misuse_raises_as_in_torch(code):
     assert_both_raise(code)
 
 
-def test_a_layout_beyond_the_storage_is_refused():
-    with pytest.raises(RuntimeError):
-        refflow.empty(0).set_(refflow.ones(2).untyped_storage(), 1, (2,), (1,))
+def test_a_layout_beyond_a_storage_that_cannot_grow_is_refused():
+    shared = refflow.ones(2).share_memory_()
+    with pytest.raises(RuntimeError, match="cannot grow"):
+        refflow.empty(0).set_(shared.untyped_storage(), 1, (2,), (1,))
 
 
 def test_writes_reach_a_file_only_if_it_is_shared(tmp_path):

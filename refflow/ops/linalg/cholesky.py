@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -29,7 +29,7 @@ class CheckedCholesky(NamedTuple):
     info: Tensor
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def cholesky_ex(
     input: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> CheckedCholesky:
@@ -65,7 +65,7 @@ def _cholesky(a: Array, *, upper: bool, check: bool) -> tuple[Array, Array]:
     return triangles, info
 
 
-@op("linalg.cholesky", out=True)
+@op("linalg.cholesky", out=Out.EXACT)
 def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangle `L` with a positive diagonal and `A = L Lᴴ`. With `upper`, it is `Lᴴ`.
 

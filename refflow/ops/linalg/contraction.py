@@ -14,7 +14,7 @@ import numpy as np
 
 from refflow.core.arguments import convert
 from refflow.core.layout import Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.tensor import Tensor
 from refflow.ops.matmul import mismatch
 from refflow.ops.rules.dims import count, wrap_dims
@@ -45,7 +45,7 @@ class _Term(NamedTuple):
         return _Term(self.tensor.sum(dims), labels) if dims else self
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sums `a · b` over the last `dims` dims of `a` and the first of `b`, or over two lists.
 
@@ -88,7 +88,7 @@ def _paired_dims(a: Tensor, b: Tensor, dims: Any) -> tuple[Shape, Shape]:
     return ours, theirs
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sums over the last dim of both, without conjugating. With a 0-d tensor it is `mul`."""
     if not input.ndim or not other.ndim:

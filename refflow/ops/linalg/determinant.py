@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -54,7 +54,7 @@ def _det(a: Array) -> Array:
     return np.asarray(_signed_pivots(a).prod(-1))
 
 
-@op(method=True, out=True, aliases=["linalg.slogdet"])
+@op(method=True, out=Out.EXACT, aliases=["linalg.slogdet"])
 def slogdet(A: Tensor) -> SignedLog:
     """`sgn(det)` and `log |det|`, which does not overflow. A singular matrix gives 0 and -inf."""
     require_lapack(A, square=True)

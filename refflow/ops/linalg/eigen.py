@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -46,7 +46,7 @@ def _triangle(A: Tensor, UPLO: str) -> str:
     return UPLO.upper()
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def eigh(input: Tensor, UPLO: str = "L") -> Eigensystem:
     """A Hermitian matrix's eigenvalues, ascending, and orthonormal vectors of any sign or phase.
 
@@ -71,7 +71,7 @@ def _eigh(a: Array, *, triangle: Any) -> Any:
         return np.linalg.eigh(a, triangle)
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of `linalg.eigh` alone."""
     return eigh(input, UPLO).eigenvalues

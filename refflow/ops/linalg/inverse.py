@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -32,7 +32,7 @@ class CheckedSolution(NamedTuple):
     info: Tensor
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def inv(A: Tensor) -> Tensor:
     """The inverse of each square matrix, in column-major order as LAPACK leaves it.
 
@@ -41,7 +41,7 @@ def inv(A: Tensor) -> Tensor:
     return inv_ex(A, check_errors=True).inverse
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> CheckedInverse:
     """`linalg.inv`, and the place of the first pivot that is 0, counted from 1, or else 0."""
     require_inexact(A, "A")
@@ -59,13 +59,13 @@ def _inv(a: Array) -> Array:
     return np.asarray(_solve.body(a, np.eye(a.shape[-1], dtype=a.dtype)))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def inverse(input: Tensor) -> Tensor:
     """`linalg.inv`, under its old name."""
     return inv(input)
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Solves `A X = B`, or else `X A = B`. A singular `A` is an error, as for `linalg.inv`.
 
@@ -74,7 +74,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return solve_ex(A, B, left=left, check_errors=True).result
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> CheckedSolution:

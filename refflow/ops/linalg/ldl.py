@@ -14,7 +14,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Category
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -42,7 +42,7 @@ class CheckedLDL(NamedTuple):
     info: Tensor
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def ldl_factor_ex(
     input: Tensor, *, hermitian: bool = False, check_errors: bool = False
 ) -> CheckedLDL:
@@ -65,14 +65,14 @@ def _ldl_factor(a: Array, *, hermitian: bool, check: bool) -> tuple[Array, Array
     return packed, pivots, info
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def ldl_factor(input: Tensor, *, hermitian: bool = False) -> PackedLDL:
     """The packed factors and the pivots, from the lower triangle. It has no derivative."""
     packed, pivots, _ = ldl_factor_ex(input, hermitian=hermitian, check_errors=True)
     return PackedLDL(packed, pivots)
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
     """Solves `A X = B`, given `linalg.ldl_factor(A)`. It has no derivative by `LD`."""
     system_shape(LD, B)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -149,13 +149,13 @@ def _require_pivots(packed: Tensor, pivots: Tensor) -> None:
         raise RuntimeError(f"pivots must have shape {wanted}, not {tuple(pivots.shape)}")
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> CheckedLU:
     """`linalg.lu_factor`, and the place of the first 0 on the diagonal of `U`, from 1, or 0."""
     return CheckedLU(*_factors(A, pivot), zero_pivot(A, check_errors))
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
     """`L` and `U` in one matrix, and the pivots. A 0 on the diagonal of `U` is an error."""
     packed, pivots, _ = lu_factor_ex(A, pivot=pivot, check_errors=True)
@@ -174,13 +174,13 @@ def _lu_method(self: Tensor, pivot: bool = True, get_infos: bool = False) -> tup
     return tuple(lu(self, pivot, get_infos))
 
 
-@op("linalg.lu", out=True)
+@op("linalg.lu", out=Out.EXACT, one_node=True)
 def linalg_lu(A: Tensor, *, pivot: bool = True) -> UnpackedLU:
     """`A = P L U`, of any shape. A pivot is the largest left in its column, by `|re| + |im|`."""
     return lu_unpack(*_factors(A, pivot))
 
 
-@op(out=True)
+@op(out=Out.EXACT, one_node=True)
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> UnpackedLU:
@@ -197,7 +197,7 @@ def lu_unpack(
     return UnpackedLU(P, L, U)
 
 
-@op("linalg.lu_solve", out=True)
+@op("linalg.lu_solve", out=Out.EXACT)
 def linalg_lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
@@ -215,7 +215,7 @@ def linalg_lu_solve(
     return column_major(_rows(permuted, order.argsort(dim=-1)))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """The old form of `linalg.lu_solve`, with `B` first."""
     return linalg_lu_solve(LU_data, LU_pivots, input)

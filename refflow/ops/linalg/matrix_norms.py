@@ -6,7 +6,7 @@ import math
 
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.tensor import Tensor
 from refflow.ops.linalg.inverse import inv_ex
 from refflow.ops.linalg.matrices import require_lapack, require_matrices
@@ -17,7 +17,7 @@ from refflow.ops.rules.dims import as_tuple, reduced_shape, wrap_dims
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def matrix_norm(
     input: Tensor,
     ord: float | str = "fro",
@@ -52,7 +52,7 @@ def matrix_norm(
     return norms.reshape(reduced_shape(x.shape, dims, keepdim))
 
 
-@op("linalg.norm", out=True)
+@op("linalg.norm", out=Out.EXACT)
 def linalg_norm(
     input: Tensor,
     ord: float | str | None = None,
@@ -70,7 +70,7 @@ def linalg_norm(
     return vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -86,7 +86,7 @@ def norm(
     return vector_norm(input, p, dim, keepdim, dtype=dtype)
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """The 2-norm over one or two dims."""
     if len(as_tuple(dim)) > 2:
@@ -94,7 +94,7 @@ def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     return vector_norm(input, 2, dim, keepdim)
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def nuclear_norm(input: Tensor, dim: Ints | bool = (-2, -1), keepdim: bool = False) -> Tensor:
     """The sum of the singular values. `keepdim` may stand in the place of `dim`."""
     if isinstance(dim, bool):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -17,7 +17,7 @@ from refflow.ops.rules.dims import at_least_1d
 from refflow.ops.rules.layouts import CONTIGUOUS, fresh
 
 
-@op(method=True, out=True, in_float32=True, aliases=["linalg.matrix_power"])
+@op(method=True, out=Out.EXACT, in_float32=True, aliases=["linalg.matrix_power"])
 def matrix_power(input: Tensor, n: int) -> Tensor:
     """`input` times itself `n` times, by squaring. A negative `n` takes powers of the inverse."""
     require_matrices(input, "input", square=True)

@@ -7,7 +7,7 @@ from functools import cache
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.promotion import result_type
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import stack
@@ -39,7 +39,7 @@ def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tenso
     return _scaled(product, alpha, "alpha") + _scaled(input, beta, "beta")
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -47,7 +47,7 @@ def addmm(
     return _added(input, mm(mat1, mat2), beta, alpha)
 
 
-@op(method=True, inplace=True, out=True, in_float32=True, aliases=["addmv_"])
+@op(method=True, inplace=True, out=Out.EXACT, in_float32=True, aliases=["addmv_"])
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -55,7 +55,7 @@ def addmv(
     return _added(input, mv(mat, vec), beta, alpha)
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -63,7 +63,7 @@ def baddbmm(
     return _added(input, bmm(batch1, batch2), beta, alpha)
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -99,7 +99,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.DISJOINT)
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block of `input[i, j, ...] · other` for each element of `input`."""
     rank = max(input.ndim, other.ndim)
@@ -109,13 +109,13 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return (left * right).reshape([a * b for a, b in zip(blocks, within, strict=True)])
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """`dot`, with `input` conjugated."""
     return dot(input.conj(), other)
 
 
-@op("linalg.", out=True, in_float32=True)
+@op("linalg.", out=Out.EXACT, in_float32=True)
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """`Σ conj(x) · y` along `dim`, after the two have been broadcast."""
     require_inexact(x, "x")
@@ -123,7 +123,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     return (x.conj() * y).sum(dim)
 
 
-@op("linalg.cross", out=True, in_float32=True)
+@op("linalg.cross", out=Out.EXACT | Out.DISJOINT, in_float32=True)
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross product of the 3-vectors along `dim`. The other dims broadcast."""
     same_dtype(input=input, other=other)
@@ -137,7 +137,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return stack([b * z - c * y, c * x - a * z, a * y - b * x], dim).contiguous()
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, but by default along the first dim of size 3, which may be the batch."""
     if dim is None and 3 not in input.shape:
@@ -160,7 +160,7 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
     return A.diagonal(offset, dim1, dim2)
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """The product of a chain of matrices, in the cheapest order. Its two ends may be vectors."""
     if len(tensors) < 2:
@@ -171,7 +171,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     return chain_matmul(row, *middle, column).reshape((*first.shape[:-1], *last.shape[1:]))
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def chain_matmul(*matrices: Tensor) -> Tensor:
     """The product of one or more matrices, bracketed so that it takes the fewest operations."""
     shapes = [tuple(matrix.shape) for matrix in matrices]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -40,7 +40,7 @@ class Reflections(NamedTuple):
     tau: Tensor
 
 
-@op("linalg.qr", out=True)
+@op("linalg.qr", out=Out.EXACT)
 def linalg_qr(A: Tensor, mode: str = "reduced") -> QR:
     """`Q` with orthonormal columns and an upper triangle `R`, whose diagonal may have any signs.
 
@@ -76,7 +76,7 @@ def _qr(a: Array, *, complete: bool) -> Any:
     return np.linalg.qr(a, "complete" if complete else "reduced")
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def qr(input: Tensor, some: bool = True) -> QR:
     """The old form of `linalg.qr`: `some` means "reduced"."""
     return linalg_qr(input, "reduced" if some else "complete")
@@ -138,7 +138,7 @@ def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     return householder_product(input, input2)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def ormqr(
     input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core.layout import Layout
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -46,7 +46,7 @@ def _singular_values(A: Tensor, driver: str | None) -> Layout:
     return per_matrix(A, min(A.shape[-2:]), dtype=A.dtype.to_real())
 
 
-@op("linalg.svd", out=True)
+@op("linalg.svd", out=Out.EXACT)
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
     """`S` descends, and each pair of vectors has any sign or phase. `driver` changes nothing.
 
@@ -99,7 +99,7 @@ def _svd(a: Array, *, full: bool) -> Any:
     return decompose(a, full_matrices=full)
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values alone, in descending order."""
     return _svdvals(_singular_values(A, driver), A)
@@ -115,7 +115,7 @@ def _svdvals(a: Array) -> Any:
     return decompose(a, compute_uv=False)
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT)
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> OldSVD:
     """The old form of `linalg.svd`, with `V`. Without `compute_uv`, `U` and `V` are zeros."""
     if compute_uv:

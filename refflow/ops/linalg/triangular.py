@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -19,7 +19,7 @@ class TriangularSolution(NamedTuple):
     cloned_coefficient: Tensor
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
@@ -49,7 +49,7 @@ def _solve_triangular(a: Array, b: Array, *, upper: bool, left: bool, unit: bool
     return np.asarray(np.vectorize(solve, signature="(k,k),(m,n)->(m,n)")(a, b))
 
 
-@op(method=True, out=True)
+@op(method=True, out=Out.EXACT, one_node=True)
 def triangular_solve(
     input: Tensor,
     A: Tensor,

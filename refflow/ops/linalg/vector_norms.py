@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import promote_types
 from refflow.core.storage import Array
@@ -19,7 +19,7 @@ from refflow.ops.reductions import kept, reduce
 from refflow.ops.rules.dims import count, reduced_dims, replaced, wrap_dim
 
 
-@op("linalg.", out=True)
+@op("linalg.", out=Out.EXACT)
 def vector_norm(
     x: Tensor,
     ord: float = 2,
@@ -92,7 +92,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 
     return input / vector_norm(input, p, dim, keepdim=True).clamp(min=eps)
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scales each slice along `dim` whose norm exceeds `maxnorm` by `maxnorm / (norm + 1e-7)`."""
     if input.ndim < 2:

@@ -9,7 +9,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.inplace import in_place
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, fusable, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -52,7 +52,7 @@ def _relu_backward(grad: Tensor, result: Tensor) -> Tensor:
     return grad.where(~(result <= 0), 0)
 
 
-@primitive(Kind.SELECTS, x=lambda grad, result: _relu_backward(grad, result))
+@primitive(Kind.SELECTS, piecewise_linear=True, x=lambda grad, result: _relu_backward(grad, result))
 def _relu(x: Array) -> Array:
     return np.maximum(x, 0)
 
@@ -101,7 +101,7 @@ def _gelu_tanh(x: Array) -> Array:
     return x * logistic(_GELU_SCALE * (x + _GELU_CUBIC * x**3))
 
 
-@op("nn.functional.", out=True)
+@op("nn.functional.", out=Out.EXACT)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta · x)) / beta`, but `x` itself where `beta · x` exceeds `threshold`."""
     return of_floats(_softplus, input, False, beta=beta, threshold=threshold)
@@ -121,7 +121,7 @@ def _softplus(x: Array, *, beta: float, threshold: float) -> Array:
     return np.where(beta * x > threshold, x, np.logaddexp(0, beta * x) / beta)
 
 
-@op("nn.functional.", out=True)
+@op("nn.functional.", out=Out.EXACT)
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(x))`, with all its digits in both tails. The result is contiguous."""
     require(input.dtype, FLOATS)

@@ -10,7 +10,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.blending import blend, window_sum
@@ -19,6 +19,7 @@ from refflow.ops.nn.pooling import max_pool
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window
+from refflow.ops.views import piecewise_linear
 
 
 @op(aliases=["nn.functional.avg_pool1d"], in_float32=True)
@@ -35,7 +36,7 @@ def avg_pool1d(
     return _average(input, sliding, count_include_pad, None)
 
 
-@op("nn.functional.", out=True, in_float32=True)
+@op("nn.functional.", out=Out.EXACT, in_float32=True)
 def avg_pool2d(
     input: Tensor,
     kernel_size: Ints,
@@ -54,7 +55,7 @@ def avg_pool2d(
     return _average(input, sliding, count_include_pad, divisor_override)
 
 
-@op("nn.functional.", out=True, in_float32=True)
+@op("nn.functional.", out=Out.EXACT, in_float32=True)
 def avg_pool3d(
     input: Tensor,
     kernel_size: Ints,
@@ -136,7 +137,7 @@ def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     if grid == (1,) * rank:
         return in_format(x.mean(tuple(range(-rank, 0)), keepdim=True), image_format(x, rank))
     require(x.dtype, FLOATS)
-    means = x
+    means = piecewise_linear(x)
     for dim, total in enumerate(grid, -rank):
         members, inside = cells(x.shape[dim], total)
         sources = table(np.where(inside, members, x.shape[dim]), x)

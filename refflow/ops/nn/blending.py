@@ -74,7 +74,7 @@ def _window_sum_gradient(grad: Tensor, x_layout: Layout, window: Window) -> Tens
     return _window_spread(_resized(grad, x_layout.shape), grad, window=window, shape=x_layout.shape)
 
 
-@primitive(Kind.SUMS, x=_window_sum_gradient)
+@primitive(Kind.SUMS, piecewise_linear=True, x=_window_sum_gradient)
 def _window_sum(x: Array, *, window: Window) -> Array:
     return window.over(x).sum(tuple(range(-len(window.kernel), 0)))
 

@@ -21,6 +21,7 @@ from refflow.ops.matmul import rows
 from refflow.ops.nn.linear import linear
 from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
+from refflow.ops.views import piecewise_linear
 
 
 def reduction_named(name: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
@@ -206,6 +207,7 @@ def _nll_backward(
 
 
 @fusable(
+    piecewise_linear=True,
     logs=lambda grad, target, weight, logs_layout, ignore_index, reduction: _nll_backward(
         grad,
         target,
@@ -213,7 +215,7 @@ def _nll_backward(
         width=logs_layout.shape[1],
         ignore_index=ignore_index,
         reduction=reduction,
-    )
+    ),
 )
 def _nll(
     logs: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
@@ -221,5 +223,5 @@ def _nll(
     """Of a matrix with a row for each sample."""
     counts, classes, shares = _shares(target, weight, ignore_index, logs.dtype)
     places = [arange(len(target), device=logs.device), classes]
-    chosen = take(fresh(logs, classes.shape), logs, places, first=0, wraps=False)
+    chosen = take(fresh(logs, classes.shape), piecewise_linear(logs), places, first=0, wraps=False)
     return reduced((-chosen * shares).where(counts, 0), reduction, shares.sum())

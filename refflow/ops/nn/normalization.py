@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.layout import Shape
 from refflow.core.modes import is_grad_enabled
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -64,7 +64,7 @@ def batch_norm(
     return normalise_channels(input, weight, bias, *statistics, training, momentum, eps)[0]
 
 
-@op(out=True)
+@op(out=Out.EXACT)
 def native_batch_norm(
     input: Tensor,
     weight: Tensor | None,

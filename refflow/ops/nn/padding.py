@@ -14,6 +14,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.nn.images import check_image, image_format, in_format, picked
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require
+from refflow.ops.views import piecewise_linear
 
 
 @op("nn.functional.")
@@ -43,7 +44,7 @@ def pad(
     if mode != "circular":
         check_image(input, rank)
         require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    padded = input
+    padded = input if mode == "circular" else piecewise_linear(input)
     for dim, (before, after) in widths.items():
         sources = _SOURCES[mode](input.shape[dim], before, after)
         padded = picked(padded, dim, sources)

@@ -145,7 +145,7 @@ def _max_pool_gradient(
     return _max_pool_backward(grad, indices, size=x_layout.shape[-len(window.kernel) :])
 
 
-@primitive(Kind.MOVES, x=_max_pool_gradient)
+@primitive(Kind.MOVES, piecewise_linear=True, x=_max_pool_gradient)
 def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
     size = x.shape[-len(window.kernel) :]
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min

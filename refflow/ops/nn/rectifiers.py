@@ -6,7 +6,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, fusable, fused, primitive
 from refflow.core.random import Generator
 from refflow.core.storage import Array
@@ -21,6 +21,7 @@ from refflow.ops.rules.operands import (
     require,
     same_dtype,
 )
+from refflow.ops.views import piecewise_linear
 
 
 def _leaky(x: Tensor, slope: Number) -> Tensor:
@@ -36,10 +37,12 @@ def _leaky_relu_backward(grad: Tensor, x: Tensor, slope: Tensor) -> Tensor:
 
 @fusable(
     elementwise=True,
+    piecewise_linear=True,
     x=lambda grad, x, slope: _leaky_relu_backward(grad, x, slope),
     slope=lambda grad, x: (grad * x).where(~(x > 0), 0),
 )
 def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
+    x, slope = piecewise_linear(x), piecewise_linear(slope)
     return x.where(x > 0, (x * slope).to(x.dtype))
 
 
@@ -89,7 +92,7 @@ def rrelu(
     draws = input.new_empty(int(leaks.sum()), dtype=dtypes.float64)
     slopes = input.new_ones(input.shape)
     slopes[leaks] = draws.uniform_(lower, upper, generator=generator).to(input.dtype)
-    return slopes * input
+    return slopes * piecewise_linear(input)
 
 
 @op(aliases=["nn.functional.rrelu_"])
@@ -135,10 +138,14 @@ def _hardtanh_backward(grad: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Te
     return grad.where(~((x <= low) | (x >= high)), 0)
 
 
-@fusable(elementwise=True, x=lambda grad, x, low, high: _hardtanh_backward(grad, x, low, high))
+@fusable(
+    elementwise=True,
+    piecewise_linear=True,
+    x=lambda grad, x, low, high: _hardtanh_backward(grad, x, low, high),
+)
 def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     is_cut = (x <= low) | (x >= high)  # unlike in `clamp`, a limit has no gradient
-    return x.detach().clamp(low, high).where(is_cut, x)
+    return x.detach().clamp(low, high).where(is_cut, piecewise_linear(x))
 
 
 @op("nn.functional.")
@@ -195,14 +202,14 @@ def _hardswish(x: Array) -> Array:
     return x * np.clip((x + 3) / 6, 0, 1)
 
 
-@op(method=True, out=True, aliases=["nn.functional.hardshrink"])
+@op(method=True, out=Out.EXACT, aliases=["nn.functional.hardshrink"])
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 from `-lambd` to `lambd`, and `input` elsewhere."""
     require(input.dtype, FLOATS)
-    return input.where(~(input.abs() <= lambd), 0)
+    return piecewise_linear(input).where(~(input.abs() <= lambd), 0)
 
 
-@op("nn.functional.", out=True)
+@op("nn.functional.", out=Out.EXACT)
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input`, moved by `lambd` towards 0 but not past it."""
     require(input.dtype, FLOATS)
@@ -211,7 +218,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
         raise RuntimeError(
             f"the threshold lambda (`lambd`) must be from 0 to {largest}, not {lambd}"
         )
-    return input - input.clamp(-lambd, lambd)
+    return piecewise_linear(input) - input.clamp(-lambd, lambd)
 
 
 @op(out=True)
@@ -220,7 +227,7 @@ def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
     require(input.dtype, INTEGERS + FLOATS)
     x = input.to(dtypes.accumulator(input.dtype)) if input.is_floating_point() else input
     is_low = x <= fitting(threshold, x.dtype, "threshold")
-    return fitting(value, input.dtype).where(is_low, input)
+    return fitting(value, input.dtype).where(is_low, piecewise_linear(input))
 
 
 _threshold = threshold  # which the parameter of that name hides below

@@ -59,7 +59,7 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _rnn_gradients(grad: Tensor, h: Tensor, weight: Tensor, result: Tensor, relu: bool) -> Any:
-    slopes = (result > 0).to(result.dtype) if relu else 1 - result * result
+    slopes = result.sign() if relu else 1 - result * result
     (dx,) = _back(_rnn_back, rnn_scan_backward, [grad.shape], grad, slopes, weight)
     return dx, dx[0] @ weight, _weight_gradient(dx, h, result)
 

@@ -246,7 +246,7 @@ def _group_norm(
     return y if bias is None else y + bias
 
 
-@op()
+@op(one_node=True)
 def native_group_norm(
     input: Tensor,
     weight: Tensor | None,

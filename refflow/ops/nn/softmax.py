@@ -6,7 +6,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.layout import Shape
-from refflow.core.op import op
+from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
@@ -21,7 +21,7 @@ def _normalised(function: Primitive, input: Tensor, dim: int, dtype: dtypes.dtyp
     return function(fresh(x, x.shape), x, dims=wrap_dims(dim, x))
 
 
-@op(method=True, out=True, aliases=["special.softmax"])
+@op(method=True, out=Out.EXACT, aliases=["special.softmax"])
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     """`exp(x) / Σ exp(x)` along `dim`, contiguous. A row with +inf, or only -inf, is all NaN."""
     return _normalised(_softmax, input, dim, dtype)
@@ -38,7 +38,7 @@ def _softmax(x: Array, *, dims: Shape) -> Array:
     return weights / weights.sum(dims, keepdims=True)
 
 
-@op(method=True, out=True, aliases=["special.log_softmax"])
+@op(method=True, out=Out.EXACT, aliases=["special.log_softmax"])
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     """`x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its underflow."""
     return _normalised(_log_softmax, input, dim, dtype)

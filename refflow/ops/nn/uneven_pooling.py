@@ -21,6 +21,7 @@ from refflow.ops.random import rand
 from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
 from refflow.ops.rules.windows import cells, grid_size, per_dim
+from refflow.ops.views import piecewise_linear
 
 
 @op("nn.functional.adaptive_max_pool1d")
@@ -215,7 +216,9 @@ def _largest(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     rank = len(members)
     shape = (*x.shape[:-rank], *(each.shape[-2] for each in members))
     indices = _box_peaks(fresh(x, shape, dtypes.int64), x.detach(), members)
-    return x.flatten(-rank).gather(-1, indices.flatten(-rank)).view(shape), indices
+    return piecewise_linear(x).flatten(-rank).gather(-1, indices.flatten(-rank)).view(
+        shape
+    ), indices
 
 
 @primitive(Kind.MOVES)

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from refflow.core import arrays, dtypes
+from refflow.core.capturing import CONSTANT
 from refflow.core.dtypes import Category, Number
 from refflow.core.promotion import floating, result_type
 from refflow.core.tensor import Tensor, from_array
@@ -61,7 +62,9 @@ def ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
 def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     """A number as a 0-d tensor. Integers wrap around and floats overflow, as in a cast."""
     with np.errstate(all="ignore"):
-        return from_array(arrays.cast(np.asarray(number), dtype))
+        made = from_array(arrays.cast(np.asarray(number), dtype))
+    made._storage.mark = CONSTANT
+    return made
 
 
 def fitting(number: Number, dtype: dtypes.dtype, name: str = "value") -> Tensor:
