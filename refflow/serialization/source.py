@@ -6,8 +6,7 @@ import io
 import os
 import pickle
 import zlib
-from concurrent import futures
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +14,9 @@ from refflow.core.mappings import Mapping
 from refflow.core.storage import Array, Storage, host_storage, storage_over
 from refflow.core.threads import get_num_threads
 from refflow.serialization import checksums
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 WIDEST_ALIGNMENT = 16  # that of complex128
 _MOST_THREADS = 8  # more would only wait for the memory or the disk
@@ -44,7 +46,7 @@ class Source:
         # Another kind of file may decode what its descriptor holds, as gzip's does.
         is_plain = type(file) is io.BufferedReader and type(file.raw) is io.FileIO
         self._descriptor: int | None = file.fileno() if is_plain else None
-        self._pool: futures.ThreadPoolExecutor | None = None
+        self._pool: ThreadPoolExecutor | None = None
         self.start: int = file.tell()
         file.seek(0, io.SEEK_END)
         self.end: int = file.tell()
@@ -94,7 +96,9 @@ class Source:
         threads = 1 if self._descriptor is None else min(get_num_threads(), _MOST_THREADS)
         if (threads := min(threads, len(spans))) < 2:
             return checksums.combined(map(read_piece, spans))
-        self._pool = self._pool or futures.ThreadPoolExecutor(_MOST_THREADS - 1)
+        from concurrent.futures import ThreadPoolExecutor  # which loads slowly
+
+        self._pool = self._pool or ThreadPoolExecutor(_MOST_THREADS - 1)
         first, *others = (
             spans[len(spans) * each // threads : len(spans) * (each + 1) // threads]
             for each in range(threads)
