@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,7 @@ from refflow.cli import options, summary
 from refflow.cli.options import CANNOT_RUN, CLEAN, FAULTS, INTERRUPTED
 from refflow.cli.progress import progress_bar
 from refflow.oracle import Baseline, CannotCheckError, Report, documents, junit, page
-from refflow.oracle.escaping import visible
+from refflow.oracle.escaping import one_line
 from refflow.oracle.porting.lists import BadLine, check_list
 from refflow.oracle.runner import TIMEOUT
 
@@ -87,25 +86,20 @@ def check(
                 )
         baseline = _baseline(baseline_file, update_baseline)
         _require_writable([path for path, _ in files], baseline_file)
-        try:
-            with progress_bar(f"loading {target}") as progress:
-                report = _checking(cases_file)(
-                    target,
-                    only=globs,
-                    seed=seed,
-                    timeout=timeout,
-                    progress=progress,
-                    quick=quick,
-                    budget=budget,
-                    jobs=jobs or (1 if device or target == "cuda" else _default_jobs()),
-                    device=device,
-                    python=python,
-                    baseline=baseline,
-                )
-        except CannotCheckError:
-            raise
-        except Exception:  # Python would exit with 1, which here blames the target
-            raise CannotCheckError(f"the oracle itself failed\n{traceback.format_exc()}") from None
+        with progress_bar(f"loading {target}") as progress:
+            report = _checking(cases_file)(
+                target,
+                only=globs,
+                seed=seed,
+                timeout=timeout,
+                progress=progress,
+                quick=quick,
+                budget=budget,
+                jobs=jobs or (1 if device or target == "cuda" else _default_jobs()),
+                device=device,
+                python=python,
+                baseline=baseline,
+            )
         try:
             for path, render in files:
                 documents.write(path, render(report))
@@ -121,7 +115,7 @@ def check(
 
 def _checking(cases_file: Path | None) -> Callable[..., Report]:
     def complain(line: BadLine) -> None:
-        typer.echo(visible(f"{cases_file}, line {line.number}: {line.reason}"), err=True)
+        typer.echo(one_line(f"{cases_file}, line {line.number}: {line.reason}"), err=True)
 
     return partial(check_list, path=cases_file, complain=complain) if cases_file else oracle.check
 

@@ -13,7 +13,7 @@ from refflow.cli.options import CLEAN, FAULTS
 from refflow.cli.progress import progress_bar
 from refflow.cli.summary import count, listed
 from refflow.oracle import documents, golden
-from refflow.oracle.escaping import visible
+from refflow.oracle.escaping import one_line
 
 app = typer.Typer(
     help="Cases, truths and bounds as files, for programs in any language.", no_args_is_help=True
@@ -102,4 +102,4 @@ def _show(found: golden.Verification) -> None:
         "without outputs": len(found.missing),
     }
     others = "".join(f", {number:,} {name}" for name, number in totals.items() if number)
-    typer.echo(visible("\n".join([*lines, f"{count(found.passed, 'case')} passed{others}"])))
+    typer.echo("\n".join([*map(one_line, lines), f"{count(found.passed, 'case')} passed{others}"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -35,6 +36,10 @@ def listed(values: list[str]) -> list[str]:
 def giving_up(command: str) -> Iterator[None]:
     try:
         yield
-    except CannotCheckError as error:
-        typer.echo(f"refflow {command}: {visible(str(error))}", err=True)
+    except BrokenPipeError:  # typer ends quietly, as after `| head`
+        raise
+    except Exception as error:  # Python would exit with 1, which here blames the target
+        is_foreseen = isinstance(error, CannotCheckError)
+        why = str(error) if is_foreseen else f"the oracle itself failed\n{traceback.format_exc()}"
+        typer.echo(f"refflow {command}: {visible(why)}", err=True)
         raise typer.Exit(CANNOT_RUN) from None

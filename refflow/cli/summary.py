@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from refflow.oracle import Finding, Report, Verdict
-from refflow.oracle.escaping import visible
+from refflow.oracle.escaping import one_line, visible
 from refflow.oracle.report import by_cause
 
 _REPROS = 3  # up to so many findings are shown with their programs
@@ -31,15 +31,15 @@ def show(report: Report, has_file: bool) -> None:
             console.print(f"# {finding.op}: {finding.verdict}", style="bold")
             console.print(visible(finding.repro))
     for line in _asides(report):
-        console.print(visible(line), style="dim")
+        console.print(one_line(line), style="dim")
     if report.fixed:
         fixed = listed(f"{op} ({verdict})" for op, verdict in report.fixed)
-        console.print(visible(f"fixed since the baseline: {fixed}"), style="green")
+        console.print(one_line(f"fixed since the baseline: {fixed}"), style="green")
     if report.errors:
         first = next(iter(report.errors.values())).strip()
         console.print(f"the oracle itself failed on cases of {listed(report.errors)}", style="red")
         console.print(visible(first), style="dim")
-    console.print(_totals(report), style="bold red" if report.news else "bold green")
+    console.print(one_line(_totals(report)), style="bold red" if report.news else "bold green")
     if len(report.news) > _REPROS and not has_file:
         console.print("For a program that shows each, use --html FILE or narrow with --only.")
 
@@ -53,7 +53,7 @@ def _causes(console: Console, findings: Sequence[Finding]) -> None:
         # The cause of an error is its message, which has just been shown.
         is_told = first.verdict in (Verdict.MISSING_ERROR, Verdict.UNEXPECTED_ERROR)
         if notes := [*filter(None, ["" if is_told else first.cause, ops and f"likewise {ops}"])]:
-            console.print(f"    {visible('; '.join(notes))}", style="dim")
+            console.print(f"    {one_line('; '.join(notes))}", style="dim")
     if rest := [each.op for group in groups[_CAUSES:] for each in group]:
         console.print(f"  also in {listed(rest)}")
 

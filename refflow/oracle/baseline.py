@@ -14,6 +14,7 @@ from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.report import Report
 
 FORMAT, VERSION = "refflow-baseline", 1
+LARGEST = 64 * documents.MIB
 
 
 class Entry(NamedTuple):
@@ -35,7 +36,7 @@ class Baseline:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Baseline:
-        known = documents.read(Path(path), FORMAT, VERSION).get("known")
+        known = documents.read(Path(path), FORMAT, VERSION, LARGEST).get("known")
         if not isinstance(known, list):
             raise CannotCheckError(f'cannot read {path}: it has no list "known"')
         entries: set[Entry] = set()
@@ -60,7 +61,7 @@ class Baseline:
         for entry in sorted(self.entries):
             lines.setdefault(entry[:3], []).append(entry.dtypes)
         known = [dict(zip(Entry._fields, (*key, each), strict=True)) for key, each in lines.items()]
-        documents.write(Path(path), documents.text(FORMAT, VERSION, {}, "known", known))
+        documents.write(Path(path), documents.text(FORMAT, VERSION, {}, "known", known), LARGEST)
 
     def fixed(self, report: Report) -> list[tuple[str, str]]:
         """The ops and verdicts of which a fault is listed, and is gone."""

@@ -9,21 +9,62 @@ from typing import Any
 from refflow.oracle.outcome import CannotCheckError
 from refflow.serialization.destination import writing
 
+MIB = 1 << 20
+DEEPEST = 32  # lists and objects within each other
 
-def read(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """A document of this kind, in this version or an earlier one. A byte order mark may lead."""
+
+def require_at_most(limit: int, size: int, path: Path, verb: str = "read") -> None:
+    if size > limit:
+        raise CannotCheckError(f"cannot {verb} {path}: it is larger than {limit // MIB:,} MiB")
+
+
+def require_small(path: Path, limit: int) -> None:
+    """Refuses a file of more than `limit` bytes, without reading it."""
     try:
-        document = json.loads(path.read_bytes())
+        require_at_most(limit, path.stat().st_size, path)
     except OSError as error:
         raise CannotCheckError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
+
+
+def _is_too_deep(document: Any) -> bool:
+    level = [document]
+    for _ in range(DEEPEST):
+        inside = (each.values() if type(each) is dict else each for each in level)
+        level = [item for items in inside for item in items if type(item) in (dict, list)]
+    return bool(level)
+
+
+def _parsed(path: Path, limit: int) -> Any:
+    require_small(path, limit)
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)  # a pipe or a device does not tell its size
+        require_at_most(limit, len(content), path)
+        document = json.loads(content)
+        if not (isinstance(document, dict | list) and _is_too_deep(document)):
+            return document
+    except OSError as error:
+        raise CannotCheckError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
         raise CannotCheckError(f"cannot read {path}: it is not JSON ({error})") from None
+    except RecursionError:
+        pass
+    raise CannotCheckError(f"cannot read {path}: it is nested more than {DEEPEST} deep")
+
+
+def read(path: Path, kind: str, version: int, limit: int) -> dict[str, Any]:
+    """A document of this kind, in this version or an earlier one, of at most `limit` bytes.
+
+    A byte order mark may lead.
+    """
+    document = _parsed(path, limit)
     if not isinstance(document, dict) or document.get("format") != kind:
         raise CannotCheckError(f'cannot read {path}: its "format" is not "{kind}"')
     found = document.get("version")
     if type(found) is not int or not 1 <= found <= version:
         raise CannotCheckError(
-            f"cannot read {path}: it has version {found!r}, and this refflow reads up to {version}"
+            f"cannot read {path}: it has version {found!r:.40}, and this refflow reads up to "
+            f"{version}"
         )
     return document
 
@@ -35,10 +76,13 @@ def text(kind: str, version: int, fields: dict[str, Any], name: str, items: list
     return f'{head}, "{name}": [\n{lines}\n]}}\n'
 
 
-def write(path: Path, content: str) -> None:
-    """A file that is there stays whole until the new one is."""
+def write(path: Path, content: str, limit: int | None = None) -> None:
+    """A file that is there stays whole until the new one is. `limit` is that of its reader."""
+    encoded = content.encode(errors="backslashreplace")
+    if limit is not None:
+        require_at_most(limit, len(encoded), path, "write")
     try:
         with writing(path) as file:
-            file.write(content.encode(errors="backslashreplace"))
+            file.write(encoded)
     except OSError as error:
         raise CannotCheckError(f"cannot write {path}: {error.strerror}") from None

@@ -8,6 +8,7 @@ import numpy as np
 
 from refflow.oracle import source
 from refflow.oracle.case import Case, Input, Named, cotangent
+from refflow.oracle.escaping import one_line
 from refflow.oracle.judge import Mismatch, Verdict
 from refflow.oracle.outcome import Outcome
 
@@ -36,7 +37,8 @@ def program(listing: source.Listing, mismatch: Mismatch) -> str:
             result = lines[-1].partition(".backward")[0]
             lines = [*lines[:-1], f"if {result}.requires_grad:", f"    {lines[-1]}"]
         lines = [*lines, f"print({_shown(listing, mismatch)})"]
-    return "\n".join([*lines, f"# expected: {mismatch.expected}", f"# actual: {mismatch.actual}\n"])
+    comments = f"# expected: {mismatch.expected}", f"# actual: {mismatch.actual}"
+    return "\n".join([*lines, *map(one_line, comments), ""])
 
 
 def _shown(listing: source.Listing, mismatch: Mismatch) -> str:

@@ -19,6 +19,7 @@ from refflow.serialization import load_safetensors, save_safetensors
 
 FORMAT, VERSION = "refflow-golden", 1
 MANIFEST, SUFFIX = "manifest.json", ".safetensors"
+LARGEST_MANIFEST, LARGEST_FILE = 256 * documents.MIB, 1024 * documents.MIB
 
 
 class Stored(NamedTuple):
@@ -62,6 +63,9 @@ def load(path: Path) -> dict[str, Stored]:
 
 
 def digest(path: Path) -> str:
+    documents.require_small(path, LARGEST_FILE)
+    if not path.is_file():
+        raise CannotCheckError(f"cannot read {path}: it is not a regular file")
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -72,7 +76,7 @@ def digest(path: Path) -> str:
 def read_manifest(folder: Path) -> dict[str, Any]:
     """With the fields that verifying needs in place, and naming no file outside the folder."""
     path = folder / MANIFEST
-    manifest = documents.read(path, FORMAT, VERSION)
+    manifest = documents.read(path, FORMAT, VERSION, LARGEST_MANIFEST)
     files, cases = manifest.get("files"), manifest.get("cases")
     if not (isinstance(files, dict) and isinstance(cases, list)):
         raise CannotCheckError(f'cannot read {path}: it needs "files" and "cases"')

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.storage import Array
-from refflow.oracle import source
+from refflow.oracle import documents, source
 from refflow.oracle.case import carrier
 from refflow.oracle.golden import files
 from refflow.oracle.golden.files import Stored
@@ -42,7 +42,7 @@ def verify(folder: str | os.PathLike[str], outputs: str | os.PathLike[str]) -> V
     """`outputs` is a safetensors file, or a folder of them."""
     folder = Path(folder)
     manifest = files.read_manifest(folder)
-    given = _by_case(Path(outputs), folder)
+    given = _by_case(Path(outputs), folder, _limit(folder, manifest["files"]))
     found = Verification()
     name, golden = "", dict[str, Stored]()
     for case in manifest["cases"]:
@@ -72,11 +72,25 @@ def verify(folder: str | os.PathLike[str], outputs: str | os.PathLike[str]) -> V
     return found
 
 
-def _by_case(outputs: Path, folder: Path) -> dict[str, dict[str, Stored]]:
+def _limit(folder: Path, names: Iterable[str]) -> int:
+    """How large the outputs may be. The golden files hold the truth of each, often wider."""
+    return files.LARGEST_FILE + sum(min(_size(folder / name), files.LARGEST_FILE) for name in names)
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:  # whoever reads the file will say why
+        return 0
+
+
+def _by_case(outputs: Path, folder: Path, limit: int) -> dict[str, dict[str, Stored]]:
     if outputs.resolve() == folder.resolve():
         raise CannotCheckError("the outputs must be apart from the golden files")
     cases: dict[str, dict[str, Stored]] = {}
-    for path in sorted(outputs.glob(f"*{files.SUFFIX}")) if outputs.is_dir() else [outputs]:
+    paths = sorted(outputs.glob(f"*{files.SUFFIX}")) if outputs.is_dir() else [outputs]
+    documents.require_at_most(limit, sum(map(_size, paths)), outputs)
+    for path in paths:
         for name, tensor in files.load(path).items():
             id, _, label = name.partition("/")
             if cases.setdefault(id, {}).setdefault(label, tensor) is not tensor:

@@ -73,7 +73,7 @@ def write(
                 Path(draft, name).replace(folder / name)
         fields = {"refflow": __version__, "seed": seed, "files": digests}
         text = documents.text(files.FORMAT, files.VERSION, fields, "cases", listed)
-        documents.write(folder / MANIFEST, text)
+        documents.write(folder / MANIFEST, text, files.LARGEST_MANIFEST)
         for name in earlier - digests.keys():
             (folder / name).unlink(missing_ok=True)
     except OSError as error:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from refflow.oracle.escaping import code_span
 from refflow.oracle.targets.signature import REQUIRED, Parameter, shown
 from refflow.oracle.targets.spelling import Choices, Spelling
 
@@ -87,7 +88,9 @@ def _paired(
     if ours.name != twin.name:
         steps.append((Likeness.NAMES, f"Rename to `{twin.name}`."))
     if isinstance(convert, Choices):
-        pairs = [f"`{a!r}` as `{b!r}`" for a, b in convert.items() if a != b]
+        pairs = [
+            f"{code_span(repr(a))} as {code_span(repr(b))}" for a, b in convert.items() if a != b
+        ]
         steps.append((Likeness.USAGE, f"Rewrite {', '.join(pairs)}."))
     elif ours.stars == "*" and not twin.stars:
         steps.append((Likeness.USAGE, "Rewrite: it is one argument, not several."))
@@ -95,7 +98,8 @@ def _paired(
         steps.append((Likeness.USAGE, "Rewrite its value."))
     if ours.default is not REQUIRED and not _is_same(meant := _meant(ours, spelling), twin.default):
         why = "It has no default" if twin.default is REQUIRED else "The default differs"
-        what = "the value that is meant" if meant is None else f"`{twin.name}={shown(meant)}`"
+        setting = code_span(f"{twin.name}={shown(meant)}")
+        what = "the value that is meant" if meant is None else setting
         steps.append((Likeness.DEFAULTS, f"{why}: pass {what}."))
     if not ours.is_keyword_only and (twin.is_keyword_only or theirs.index(twin) != place):
         steps.append((Likeness.SAME, "Its position differs: pass it by keyword."))
@@ -125,13 +129,13 @@ def _only_ours(ours: Parameter, theirs: Sequence[Parameter]) -> Row:
     elif ours.default is REQUIRED:
         note = "Rewrite: it has no twin."
     else:
-        note = f"Drop it if it is `{shown(ours.default)}`, and otherwise rewrite."
+        note = f"Drop it if it is {code_span(shown(ours.default))}, and otherwise rewrite."
     return Row(ours, None, note, Likeness.MORE_IN_PYTORCH)
 
 
 def _only_theirs(theirs: Parameter, always: Mapping[str, Any], inert: Sequence[str]) -> Row:
     if theirs.name in always:
-        note = f"Pass `{theirs.name}={shown(always[theirs.name])}`."
+        note = "Pass " + code_span(f"{theirs.name}={shown(always[theirs.name])}") + "."
         return Row(None, theirs, note, Likeness.DEFAULTS)
     if theirs.default is REQUIRED and not theirs.stars:
         return Row(None, theirs, "Rewrite: it is required.", Likeness.USAGE)

@@ -29,6 +29,8 @@ from refflow.oracle.targets.target import UnsupportedError
 from refflow.oracle.worker import Local, Worker
 
 LONGEST_LINE = 2**16  # characters
+# A file beyond either of these is no case list, and is refused as a whole.
+LONGEST_SKIPPED, MOST_UNPARSED = 2**26, 10_000  # characters in one line, and lines in a row
 _BATCH_ELEMENTS, _BATCH_CASES = 2**25, 20_000
 
 
@@ -103,8 +105,9 @@ class _Reader:
     report: Report
     complain: Callable[[BadLine], None] | None
     seen: set[bytes] = field(default_factory=set)  # digests, as a list may have millions of calls
+    unparsed: int = 0  # lines since the last call
 
-    def cases(self, file: io.TextIOBase) -> Iterator[Case]:
+    def cases(self, file: io.TextIOWrapper) -> Iterator[Case]:
         for number, line in enumerate(_lines(file), 1):
             try:
                 yield from (case.but(rule=f"line {number}") for case in self._of_line(line))
@@ -112,14 +115,19 @@ class _Reader:
                 self.report.bad_lines[number] = str(error)
                 if self.complain:
                     self.complain(BadLine(number, str(error)))
+                if self.unparsed >= MOST_UNPARSED:
+                    raise _no_list(file, f"{MOST_UNPARSED:,} lines in a row are no calls") from None
 
     def _of_line(self, line: str) -> list[Case]:
         if len(line) > LONGEST_LINE:
+            self.unparsed += 1
             raise BadLineError(f"it is longer than {LONGEST_LINE:,} characters")
         line = line.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")  # as `cat` leaves between files
         if not line.strip() or line.lstrip().startswith("#"):
             return []
+        self.unparsed += 1
         call = parse(line)
+        self.unparsed = 0
         digest = hashlib.blake2b(repr(call).encode(), digest_size=12).digest()
         if digest in self.seen:
             return []
@@ -156,12 +164,18 @@ def _opened(path: Path) -> io.TextIOWrapper:
     return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", errors="replace")
 
 
-def _lines(file: io.TextIOBase) -> Iterator[str]:
+def _no_list(file: io.TextIOWrapper, why: str) -> CannotCheckError:
+    return CannotCheckError(f"{file.name} is not a case list: {why}")
+
+
+def _lines(file: io.TextIOWrapper) -> Iterator[str]:
     """Of a line that is too long, only enough is kept to tell that it is."""
     while line := file.readline(LONGEST_LINE + 1):
-        rest = line
+        rest, length = line, len(line)
         while rest and not rest.endswith("\n"):
             rest = file.readline(LONGEST_LINE)
+            if (length := length + len(rest)) > LONGEST_SKIPPED:
+                raise _no_list(file, f"a line has more than {LONGEST_SKIPPED:,} characters")
         yield line.removesuffix("\n")
 
 

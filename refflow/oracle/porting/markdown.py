@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from refflow.oracle.escaping import code_span, markdown_text
 from refflow.oracle.porting.comparison import Likeness
 from refflow.oracle.porting.tables import Entry
 
@@ -12,11 +13,13 @@ INDEX = "index.md"
 
 
 def page(entries: Sequence[Entry], target: str) -> str:
+    target = markdown_text(target)
     return "\n".join([_overview(entries, target), *(_section(e, target, "##") for e in entries)])
 
 
 def pages(entries: Sequence[Entry], target: str) -> dict[str, str]:
     """By file name."""
+    target = markdown_text(target)
     listed = [
         (f"[`{e.full_name}`]({_file(e)})", _code(e.twin), _label(e.likeness, target))
         for e in entries
@@ -51,7 +54,7 @@ def _table(heads: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 
 def _code(value: object) -> str:
-    return f"`{text}`" if (text := str(value).replace("`", "'")) else ""
+    return code_span(text) if (text := str(value)) else ""
 
 
 def _label(likeness: Likeness, target: str) -> str:

@@ -16,6 +16,7 @@ from refflow.core.arguments import Options
 from refflow.core.op import OPS
 from refflow.oracle import targets
 from refflow.oracle.cases import select
+from refflow.oracle.escaping import code_span, markdown_text
 from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.porting.comparison import Likeness, Row, hardest, rows
 from refflow.oracle.targets.adapter import Adapter
@@ -95,7 +96,8 @@ def _entry(name: str, target: str, adapter: Adapter | None, describe: Describe) 
     spellings = [each for each in spellings if each.formula or describe(each.path)]
     notes = [adapter.notes[name]] if adapter and name in adapter.notes else []
     if not spellings:
-        lack = "The adapter has no spelling for it." if adapter else f"{target} does not have it."
+        absent = f"{markdown_text(target)} does not have it."
+        lack = "The adapter has no spelling for it." if adapter else absent
         lone = [Row(each, None, "Rewrite.") for each in ours]
         return Entry(name, Likeness.MISSING, "", lone, notes or [lack], aliases)
     first, *fallbacks = spellings
@@ -109,10 +111,10 @@ def _entry(name: str, target: str, adapter: Adapter | None, describe: Describe) 
     theirs = describe(first.path)
     assert theirs is not None
     if first.condition:
-        instead = " or ".join(f"`{_spelt(each, module)}`" for each in fallbacks)
+        instead = " or ".join(code_span(_spelt(each, module)) for each in fallbacks)
         notes.append(f"It fits only some calls{f'; for others try {instead}' if instead else ''}.")
     if theirs.text is not None:
-        notes.append(f"A string, here `{theirs.text!r}`.")
+        notes.append(f"A string, here {code_span(repr(theirs.text))}.")
     parameters = theirs.parameters
     if parameters is None:
         notes.append("It has no signature to ask, so its side shows only what is passed to it.")

@@ -7,6 +7,7 @@ import runpy
 from pathlib import Path
 
 from refflow.core import backend as backends
+from refflow.oracle import documents
 from refflow.oracle.outcome import CannotCheckError, Raised
 from refflow.oracle.targets.adapted import AdaptedTarget
 from refflow.oracle.targets.adapter import Adapter
@@ -18,6 +19,8 @@ __all__ = ["ADAPTED", "Target", "adapter_of", "load"]
 
 ADAPTED = ("paddle", "jax", "mlx", "tinygrad", "numpy")
 """Each has a module here that defines `adapter`, as a user's file does."""
+
+_LARGEST_ADAPTER = 16 * documents.MIB
 
 
 def load(name: str, device: str | None = None) -> Target:
@@ -41,6 +44,7 @@ def adapter_of(name: str) -> Adapter | None:
     elif not Path(name).is_file():
         raise CannotCheckError(f"there is no adapter file {name}")
     else:
+        documents.require_small(Path(name), _LARGEST_ADAPTER)
         try:
             found = runpy.run_path(name)
         except (Exception, SystemExit) as error:
