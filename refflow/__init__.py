@@ -12,6 +12,7 @@ from refflow import (
     fft as fft,
     linalg as linalg,
     masked as masked,
+    multiprocessing as multiprocessing,
     nn as nn,
     ops as ops,
     optim as optim,
@@ -161,7 +162,7 @@ else:
 
     def __getattr__(name):
         """Loads the namespaces that most programs never use."""
-        namespaces = "distributed distributions env func graph multiprocessing onerec onnx profiler"
+        namespaces = "distributed distributions env func graph onerec onnx profiler"
         if name in namespaces.split():
             return _import_module(f"{__name__}.{name}")
         if name == "compile":

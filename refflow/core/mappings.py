@@ -9,12 +9,16 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import resource
+import threading
+import weakref
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from refflow.core.storage import Array, Region, Storage, storage_over
+from refflow.core.storage import Region, Storage, storage_over
 
 
 @cache
@@ -50,13 +54,50 @@ class Mapping(Region):
 class SharedMapping(Mapping):
     """A mapping that other processes can be given. It takes over the descriptor."""
 
+    is_implicit = False  # whether it was made to send a tensor, and not at the program's request
+    replaced: object = None  # the memory that its storage had before, if an op may still read that
+
     def __init__(self, descriptor: int, nbytes: int) -> None:
         self.descriptor = descriptor
         super().__init__(descriptor, nbytes, shared=True)
+        _make_room_above(descriptor)
 
     def __del__(self, close: Any = os.close) -> None:
         super().__del__()
         close(self.descriptor)
+
+
+def _make_room_above(descriptor: int) -> None:
+    """Each shared storage is an open file, and the usual soft limit on those is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * descriptor and soft != hard:
+        wanted = 4 * soft if hard == resource.RLIM_INFINITY else min(4 * soft, hard)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+_by_file: weakref.WeakValueDictionary[tuple[int, int, int], SharedMapping]
+_by_file = weakref.WeakValueDictionary()
+_moving = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _moving
+    _moving = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def _mapping_of(descriptor: int, nbytes: int) -> SharedMapping:
+    """Takes over the descriptor. Memory that arrives again costs no second one."""
+    status = os.fstat(descriptor)
+    key = status.st_dev, status.st_ino, nbytes
+    if (mapping := _by_file.get(key)) is None:
+        mapping = _by_file[key] = SharedMapping(descriptor, nbytes)
+    else:
+        os.close(descriptor)
+    return mapping
 
 
 def anonymous_file(nbytes: int) -> int:
@@ -72,19 +113,26 @@ def anonymous_file(nbytes: int) -> int:
     return descriptor
 
 
-def share(storage: Storage) -> None:
-    """Moves a storage to shared memory. `multiprocessing` then passes it on without a copy."""
-    if not isinstance(storage.owner, SharedMapping):
-        memory = np.asarray(SharedMapping(anonymous_file(storage.nbytes), storage.nbytes))
-        memory[:] = storage.host_bytes()
-        storage.leave_host()
-        _live_in(storage, memory)
+def share(storage: Storage, keep_old: bool = False) -> SharedMapping:
+    """Moves a storage to shared memory, unless it is there. `keep_old` keeps the old allocated."""
+    with _moving:  # two queues may send one tensor at once
+        if isinstance(owner := storage.owner, SharedMapping):
+            return owner
+        old = storage.host_bytes()
+        mapping = _mapping_of(anonymous_file(storage.nbytes), storage.nbytes)
+        np.asarray(mapping)[:] = old
+        if keep_old:
+            mapping.replaced = old
+        else:
+            storage.leave_host()
+        _live_in(storage, mapping)
+        return mapping
 
 
 def shared_storage(descriptor: int, nbytes: int) -> Storage:
     """A storage whose writes reach an open file. It takes over the descriptor."""
     storage = Storage(nbytes)
-    _live_in(storage, np.asarray(SharedMapping(descriptor, nbytes)))
+    _live_in(storage, _mapping_of(descriptor, nbytes))
     return storage
 
 
@@ -93,21 +141,7 @@ def private_storage(descriptor: int, nbytes: int) -> Storage:
     return storage_over(np.asarray(Mapping(descriptor, nbytes, shared=False)))
 
 
-def _live_in(storage: Storage, memory: Array) -> None:
-    from multiprocessing.reduction import ForkingPickler
-
-    storage.bytes, storage.address, storage.read_only = memory, memory.ctypes.data, False
+def _live_in(storage: Storage, mapping: SharedMapping) -> None:
+    memory = np.asarray(mapping)
     storage.loans += 1  # another process may write at any time
-    ForkingPickler.register(type(storage), _send)
-
-
-def _send(storage: Storage) -> tuple[Any, ...]:
-    from multiprocessing.reduction import DupFd
-
-    if isinstance(owner := storage.owner, SharedMapping):
-        return _receive, (DupFd(owner.descriptor), storage.nbytes)
-    return storage.__reduce__()
-
-
-def _receive(sent: Any, nbytes: int) -> Storage:
-    return shared_storage(sent.detach(), nbytes)
+    storage.bytes, storage.address, storage.read_only = memory, mapping.address, False

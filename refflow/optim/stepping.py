@@ -94,18 +94,19 @@ class Builtin(Optimizer):
         )
 
     @cached_property
-    def _cells(self) -> dict[int, tuple[Tensor, Any]]:
+    def _cells(self) -> dict[int, tuple[Any, Any]]:
         return {}
 
     def _cell(self, number: Tensor) -> Any:
         """The memory of a 0-d tensor, to read and write as `cell[()]` at the cost of no op."""
         known = self._cells.get(id(number))
-        if known is None or known[0]._storage is not number._storage:
+        if known is None or known[0] is not number._storage.bytes:  # sharing moves the bytes
             if len(self._cells) > 2 * len(self._host_state) * len(self.state):
                 self._cells.clear()  # the state has been replaced
             if not number.is_cpu:  # by a script that moved the whole state to its device
                 number.data = number.cpu()
-            known = self._cells[id(number)] = number.detach(), number.numpy().reshape(()).data
+            cell = number.numpy().reshape(()).data
+            known = self._cells[id(number)] = number._storage.bytes, cell
         return known[1]
 
     def _count(self, state: State) -> float:

@@ -228,10 +228,11 @@ def test_saving_keeps_links_modes_and_pipes(tmp_path):
         refflow.save(1, tmp_path / "absent" / "a.pt")
 
 
-def test_importing_refflow_loads_no_archives_or_processes():
+def test_importing_refflow_loads_no_archives_or_pools():
     script = "import sys; old = set(sys.modules); import refflow; print(*set(sys.modules) - old)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "refflow.utils.data" in loaded and not {"zipfile", "multiprocessing"} & set(loaded)
+    assert "refflow.utils.data" in loaded
+    assert not {"zipfile", "concurrent", "subprocess"} & set(loaded)
 
 
 @pytest.mark.parametrize("reader", [torch, refflow])

@@ -1,4 +1,4 @@
-"""Datasets, samplers and the loader. `multiprocessing` is imported when workers first start."""
+"""Datasets, samplers and the loader."""
 
 from refflow.utils.data import dataloader, dataset, distributed, sampler
 from refflow.utils.data.collation import default_collate, default_convert

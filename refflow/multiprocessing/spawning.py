@@ -1,7 +1,4 @@
-"""Python's `multiprocessing`, and `spawn`, which runs one function in several processes.
-
-A tensor reaches another process as a copy, unless `share_memory_()` was called on it.
-"""
+"""`spawn`, which runs one function in several processes."""
 
 from __future__ import annotations
 
@@ -9,17 +6,13 @@ import multiprocessing
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 _GRACE = 5  # seconds for a process to end by itself, once it is told to
-
-
-def __getattr__(name: str) -> Any:
-    if name not in multiprocessing.__all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(multiprocessing, name)
 
 
 class ProcessException(Exception):
@@ -62,6 +55,8 @@ class ProcessContext:
 
     def join(self, timeout: float | None = None) -> bool:
         """Waits until one ends, and says whether all have. If one failed, it ends the others."""
+        from multiprocessing.connection import wait  # which loads slowly
+
         listened = [pipe for pipe in self._errors if not pipe.closed]
         running = [process.sentinel for process in self.processes if process.exitcode is None]
         if running and not any(process.exitcode for process in self.processes):
