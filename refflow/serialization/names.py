@@ -27,6 +27,7 @@ from refflow.ops.linalg import (
     svd,
     triangular,
 )
+from refflow.optim.optimizer import _Required
 from refflow.serialization.vocabulary import TORCH_NAMES
 from refflow.utils.data import collation, dataloader
 
@@ -74,6 +75,13 @@ class Ignored:
 # What the rules below would not find. All paths here leave out "torch.".
 _MOVED: dict[str, Any] = {
     "_C.Generator": refflow.Generator,
+    "_C._LinAlgError": refflow.linalg.LinAlgError,
+    "nn.modules.linear_cross_entropy_options.LinearCrossEntropyOptions": (
+        refflow.nn.LinearCrossEntropyOptions
+    ),
+    "optim.optimizer._RequiredParameter": _Required,
+    "storage.TypedStorage": refflow.TypedStorage,
+    "utils.data._utils.worker.get_worker_info": refflow.utils.data.get_worker_info,
     "utils.hooks.RemovableHandle": RemovableHandle,
     "utils.data._utils.collate.default_collate": collation.default_collate,
     "utils.data._utils.collate.default_convert": collation.default_convert,
@@ -179,6 +187,9 @@ def _file_in_torch(value: Any) -> str:
     home, name = value.__module__.partition(".")[2], value.__name__
     if name in _RENAMED_FILES:
         return _RENAMED_FILES[name]
+    package = home.partition(".")[0]
+    if package in ("autograd", "cuda", "func", "serialization") and hasattr(_module(package), name):
+        return str(package)  # their files are not PyTorch's
     if home.startswith(("optim.lr_scheduler.", "distributions.transforms.")):
         return str(home.rpartition(".")[0])
     if isinstance(value, type) and issubclass(value, refflow.optim.Optimizer):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import mmap
 import os
 import pickle
 import zlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 WIDEST_ALIGNMENT = 16  # that of complex128
+_HUGE_PAGE = 2 << 20
 _MOST_THREADS = 8  # more would only wait for the memory or the disk
 
 
@@ -32,6 +35,18 @@ class EmptyFileError(CheckpointError, EOFError):
 
 def corrupt(reason: object) -> CheckpointError:
     return CheckpointError(f"it is corrupt: {reason}")
+
+
+def _new_storage(nbytes: int) -> Storage:
+    """On huge pages if it fills any, since faulting in small ones takes longer than the reading."""
+    if nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # the system has no huge pages, or no memory
+            pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            memory = np.frombuffer(pages, np.uint8)
+            start = -memory.ctypes.data % _HUGE_PAGE
+            pages.madvise(mmap.MADV_HUGEPAGE, start, nbytes - nbytes % _HUGE_PAGE)
+            return storage_over(memory[start : start + nbytes])
+    return host_storage(nbytes)
 
 
 class Source:
@@ -92,9 +107,11 @@ class Source:
             self._read_into(room.data, position + start, what)
             return zlib.crc32(room.data) if check else 0
 
+        if nbytes <= checksums.PIECE:
+            return read_piece((0, nbytes))
         spans = checksums.pieces(nbytes)
         threads = 1 if self._descriptor is None else min(get_num_threads(), _MOST_THREADS)
-        if (threads := min(threads, len(spans))) < 2:
+        if (threads := min(threads, len(spans) // 2)) < 2:
             return checksums.combined(map(read_piece, spans))
         from concurrent.futures import ThreadPoolExecutor  # which loads slowly
 
@@ -133,7 +150,7 @@ class Source:
             if checksum is None:
                 return storage
         else:
-            storage = host_storage(nbytes)
+            storage = _new_storage(nbytes)
             destination = storage.host_bytes()
         # A mapped storage is checked through a small buffer, so it still takes no memory.
         found = self._scan(destination, position, nbytes, what, check=checksum is not None)

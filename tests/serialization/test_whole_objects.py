@@ -1,5 +1,6 @@
 """Objects that are pickled whole, with `weights_only=False`, from either library to the other."""
 
+import importlib
 import inspect
 import io
 import pickle
@@ -165,6 +166,9 @@ def test_a_sparse_gradient_stays_sparse(writer, reader):
 def test_classes_and_constants_are_the_readers(writer, reader):
     def values(lib):
         kinds = [lib.nn.ReLU, lib.nn.Module, lib.optim.AdamW, lib.optim.lr_scheduler.StepLR]
+        kinds += [lib.nn.LinearCrossEntropyOptions, lib.linalg.LinAlgError, lib.TypedStorage]
+        kinds += [lib.vmap, lib.autograd.grad, lib.no_grad, lib.utils.data.get_worker_info]
+        kinds += [type(importlib.import_module(f"{lib.__name__}.optim.optimizer").required)]
         kinds += [lib.distributions.Distribution, lib.utils.data.Dataset, lib.autograd.Function]
         return [
             *kinds,
@@ -302,3 +306,12 @@ def test_an_optimizer_from_an_old_release_steps(name):
     assert_alike(
         used(refflow, name, passed(torch, refflow, old)), used(torch, name, made(torch, name))
     )
+
+
+def test_a_scheduler_that_kept_its_annealing_function_goes_on():
+    name = "OneCycleLR linear"
+    old = made(torch, name)
+    del old._anneal_func_type
+    old.anneal_func = old._annealing_linear
+    loaded = passed(torch, refflow, old)
+    assert_alike(used(refflow, name, loaded), used(torch, name, made(torch, name)))

@@ -268,6 +268,22 @@ class OneCycleLR(_WithMomentum):
             self._prepare_momentum(optimizer, base_momentum, max_momentum, last_epoch)
         super().__init__(optimizer, last_epoch)
 
+    # Older releases of PyTorch pickled one of these as `anneal_func`, also in the `state_dict`.
+
+    def _annealing_cos(self, start: float, end: float, pct: float) -> float:
+        return end + (start - end) * REMAINING["cos"](pct)
+
+    def _annealing_linear(self, start: float, end: float, pct: float) -> float:
+        return end + (start - end) * REMAINING["linear"](pct)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if anneal := vars(self).pop("anneal_func", None):
+            self._anneal_func_type = anneal.__name__.removeprefix("_annealing_")
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.__setstate__(dict(state_dict))
+
     def get_lr(self) -> list[Rate]:
         if self.last_epoch > self.total_steps:
             raise ValueError(f"step {self.last_epoch} is beyond total_steps={self.total_steps}")
