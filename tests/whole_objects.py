@@ -397,6 +397,10 @@ EXAMPLES |= {
         lambda lib, made: list(made),
     ),
     "Generator": (generator, lambda lib, made: (made.initial_seed(), lib.randn(3, generator=made))),
+    "LinearCrossEntropyOptions": (
+        lambda lib: lib.nn.LinearCrossEntropyOptions(batch_chunk_size=2, chunking_method=None),
+        lambda lib, made: (made.batch_chunk_size, made.chunking_method, made.acc_policy),
+    ),
     "GradScaler": (scaler, scaled),
     "PackedSequence": (packed, lambda lib, made: lib.nn.utils.rnn.pad_packed_sequence(made)),
     "constraints": (constraints, lambda lib, made: [c.check(lib.eye(2)) for c in made]),

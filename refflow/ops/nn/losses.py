@@ -120,6 +120,14 @@ class LinearCrossEntropyOptions:
     acc_policy: str = "auto"
     acc_dtype: dtypes.dtype | None = None
 
+    def __getstate__(self) -> list[Any]:
+        """The values in order, as PyTorch pickles them. Release 0.1.0 pickled a dict."""
+        return [getattr(self, name) for name in self.__match_args__]
+
+    def __setstate__(self, state: list[Any] | dict[str, Any]) -> None:
+        named = state if isinstance(state, dict) else zip(self.__match_args__, state, strict=True)
+        vars(self).update(named)
+
 
 @op("nn.functional.", in_float32=True)
 def linear_cross_entropy(
