@@ -50,6 +50,7 @@ def assert_close(
     if (rtol is None) != (atol is None):
         raise ValueError(f"give both rtol and atol, or neither; got rtol={rtol} and atol={atol}")
     checks = {"shape": True, "device": check_device, "dtype": check_dtype, "stride": check_stride}
+    checks["layout"] = check_layout
     for where, found, wanted in _pairs(actual, expected, "", allow_subclasses):
         if isinstance(found, _NUMBERS):
             found, wanted = _as_tensors(found, wanted)

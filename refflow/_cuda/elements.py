@@ -10,7 +10,7 @@ from refflow._cuda.copies import copy_kernel
 from refflow._cuda.launch import launcher, scratch
 from refflow._cuda.pointwise import Pointwise
 from refflow._cuda.source import BLOCK_THREADS, full_grid, instantiate, pieces
-from refflow.core import dtypes
+from refflow.core import dtypes, modes
 from refflow.core.backend import Kernel
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.loops import Loop
@@ -99,6 +99,11 @@ def filler(result: Layout, value: int) -> Kernel:
     kernel = Pointwise("fill", [], "value")(result, value=value)
     assert kernel
     return kernel
+
+
+def must_add_in_order(result: Layout) -> bool:
+    """Whether atomic sums are ruled out, because their rounding depends on the threads' order."""
+    return result.dtype.is_inexact and modes.process.determinism.is_enabled
 
 
 def for_atomics(layout: Layout) -> Layout:

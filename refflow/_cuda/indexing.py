@@ -14,6 +14,7 @@ from refflow._cuda.elements import (
     coordinate,
     copier,
     for_atomics,
+    must_add_in_order,
     through,
     without,
 )
@@ -143,7 +144,7 @@ def _put(places: Places, result: Layout, x: Layout, values: Layout) -> Kernel | 
 def _accumulate(
     how: str, places: Places, result: Layout, x: Layout, values: Layout
 ) -> Kernel | None:
-    if any_complex(x):
+    if any_complex(x) or (how in ("Add", "Multiply") and must_add_in_order(result)):
         return None
     total = for_atomics(result)
     arrays = [(total, places.column(total)), (values, loops.steps(values, places.shape))]

@@ -13,6 +13,7 @@ from refflow._cuda.elements import (
     coordinate,
     filler,
     for_atomics,
+    must_add_in_order,
     through,
     without,
 )
@@ -109,7 +110,7 @@ def max_pool_backward(
     result: Layout, grad: Layout, indices: Layout, *, size: Shape
 ) -> Kernel | None:
     total = for_atomics(result)
-    if any_complex(grad) or not total.is_contiguous:
+    if any_complex(grad) or not total.is_contiguous or must_add_in_order(result):
         return None
     spatial = range(grad.ndim - len(size), grad.ndim)
     types = ["Add", total.dtype.name, grad.dtype.name, indices.dtype.name, 1]
@@ -158,7 +159,7 @@ def blend(
 def unblend(
     result: Layout, y: Layout, sources: Layout, weights: Layout, *, dim: int, size: int
 ) -> Kernel | None:
-    if any_complex(y, weights):
+    if any_complex(y, weights) or must_add_in_order(result):
         return None
     total = for_atomics(result)
     return _from_zeros(result, total, _taps("Unblend", [total, y, sources, weights], dim, named=0))

@@ -1565,7 +1565,7 @@ def empty(
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """A tensor that holds whatever its memory held before."""
+    """A tensor that holds whatever its memory held before, unless in deterministic mode."""
 
 
 def empty_like(

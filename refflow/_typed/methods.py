@@ -1360,7 +1360,14 @@ class Methods:
     def negative_(self) -> Tensor:
         """`-input`. Integers wrap around, and bools are refused."""
 
-    def new(self, *data: Any, device: Device | None = None) -> Tensor:
+    def new(
+        self,
+        *args: Any,
+        device: Device | None = None,
+        size: Sequence[builtins.int] | None = None,
+        data: Any = None,
+        other: Tensor | None = None,
+    ) -> Tensor:
         """As `Tensor(...)`, of sizes, data or nothing, but with this tensor's dtype and device."""
 
     def new_empty(self, *size: Ints, **options: Unpack[Options]) -> Tensor:

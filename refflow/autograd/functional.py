@@ -31,6 +31,13 @@ def _tensors(name: str, given: Any) -> Tensors:
     return found
 
 
+def _check_method(strategy: str, vectorize: bool, strict: bool) -> None:
+    if strategy not in ("forward-mode", "reverse-mode"):
+        raise AssertionError(f"the strategy is 'forward-mode' or 'reverse-mode', not {strategy!r}")
+    if strict and vectorize:
+        raise RuntimeError("strict=True does not go with vectorize=True")
+
+
 class _Call:
     """A function, evaluated on inputs of its own so that the caller's keep their gradients."""
 
@@ -145,6 +152,7 @@ def jacobian(
     strategy: str = "reverse-mode",
 ) -> Any:
     """For each output and each input, the derivatives: the output's dims, then the input's."""
+    _check_method(strategy, vectorize, strict)
     call = _Call(func, inputs, create_graph, strict)
     return call.shaped([call.shaped(call.jacobian(y), inputs) for y in call.outputs], call.returned)
 
@@ -159,5 +167,6 @@ def hessian(
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """The Jacobian of a scalar function's gradient."""
+    _check_method(outer_jacobian_strategy, vectorize, strict)
     call = _Call(func, inputs, create_graph, strict)
     return call.shaped([call.shaped(call.jacobian(g), inputs) for g in call.gradient()], inputs)

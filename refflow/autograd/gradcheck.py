@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refflow.autograd.engine import grad
+from refflow.autograd.function import FunctionCtx
 from refflow.core import dtypes
+from refflow.core.graph import Node
 from refflow.core.random import Generator
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.creation import ones_like, zeros_like
 from refflow.ops.from_data import tensor
+from refflow.ops.joining import stack
 from refflow.ops.random import rand_like
 
 
 class GradcheckError(RuntimeError):
     """A gradient disagrees with finite differences."""
+
+
+class _Tolerances(NamedTuple):
+    absolute: float
+    relative: float
+    between_passes: float
+
+
+Evaluate = Callable[[], list[Tensor]]
 
 
 def gradcheck(
@@ -32,24 +45,47 @@ def gradcheck(
     nondet_tol: float = 0.0,
     check_undefined_grad: bool = True,
     check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
     fast_mode: bool = False,
+    masked: bool | None = None,
 ) -> bool:
     """Whether the Jacobian that `backward` gives is that of central differences of width `eps`.
 
     It covers every input that requires grad; use float64. A complex number counts as two reals.
-    The whole Jacobian is always compared, whatever `fast_mode` and the `check_` flags say.
+
+    - `fast_mode`: compares only `vᵀ J u` for random `u` and `v`, in a few calls for each input.
+    - `check_undefined_grad`: `backward` must take None for a gradient of zeros.
+    - `check_grad_dtypes`: each gradient must have the dtype of its input.
+    - `check_batched_grad`: `is_grads_batched` must give what single passes give.
+    - `masked` concerns sparse inputs, and there are none.
     """
+    if check_forward_ad:
+        raise NotImplementedError("gradcheck(): check_forward_ad needs forward-mode autograd")
+    if not check_backward_ad:
+        raise AssertionError("gradcheck(): check_backward_ad=False leaves nothing to check")
     args = _as_tuple(inputs)
     varied = {i: x for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad}
     if not varied:
         raise ValueError("gradcheck(): no input requires grad")
+    compare = _compare_projections if fast_mode else _compare_jacobians
+    checks = [_check_zero_grad, *[_check_undefined_grad] * check_undefined_grad]
+    checks += [_check_dtype] * check_grad_dtypes + [_check_batched_grad] * check_batched_grad
+
+    def evaluate() -> list[Tensor]:
+        return _inexact(func(*args))
+
     try:
         for position, x in varied.items():
             if x.dtype is not dtypes.widest(x.dtype):
                 warnings.warn(f"gradcheck(): input {position} is only {x.dtype.name}", stacklevel=2)
             if x._layout.is_expanded:
                 raise RuntimeError(f"gradcheck(): input {position} is expanded; clone it")
-            _compare(position, x, lambda: _inexact(func(*args)), eps, atol, rtol, nondet_tol)
+            compare(position, x, evaluate, eps, _Tolerances(atol, rtol, nondet_tol))
+            for _, y, which in _outputs(position, evaluate):
+                for check in checks if y.requires_grad else ():
+                    check(x, y, which)
     except GradcheckError:
         if raise_exception:
             raise
@@ -61,14 +97,27 @@ def gradgradcheck(
     func: Callable[..., Any],
     inputs: Tensor | Sequence[Any],
     grad_outputs: Tensor | Sequence[Tensor] | None = None,
+    *,
+    gen_non_contig_grad_outputs: bool = False,
+    check_fwd_over_rev: bool = False,
+    check_rev_over_rev: bool = True,
     **options: Any,
 ) -> bool:
-    """`gradcheck` of the backward pass of `func`, in its inputs and in `grad_outputs`."""
+    """`gradcheck` of the backward pass of `func`, in its inputs and in `grad_outputs`.
+
+    By default those are random, and with `gen_non_contig_grad_outputs` they have gaps in memory.
+    """
+    if check_fwd_over_rev:
+        raise NotImplementedError("gradgradcheck(): check_fwd_over_rev needs forward-mode autograd")
+    if not check_rev_over_rev:
+        raise AssertionError("gradgradcheck(): check_rev_over_rev=False leaves nothing to check")
     args = _as_tuple(inputs)
     if grad_outputs is None:
         source = Generator().manual_seed(0)
-        outputs = _inexact(func(*args))
-        grad_outputs = [(2 * rand_like(y, generator=source) - 1).requires_grad_() for y in outputs]
+        drawn = [2 * rand_like(y, generator=source) - 1 for y in _inexact(func(*args))]
+        if gen_non_contig_grad_outputs:
+            drawn = [stack([each, each], -1)[..., 0].detach() for each in drawn]
+        grad_outputs = [each.requires_grad_() for each in drawn]
 
     def backward_pass(*both: Any) -> list[Tensor]:
         own, weights = both[: len(args)], both[len(args) :]
@@ -101,53 +150,127 @@ def _from_reals(values: Array, like: Tensor) -> Tensor:
     return tensor(elements, dtype=like.dtype, device=like.device)
 
 
-def _numerical(x: Tensor, evaluate: Callable[[], list[Tensor]], eps: float) -> list[list[Array]]:
-    """For each real in `x`, the slope of each output. `x` is nudged in place, and put back."""
-    start, slopes = _reals(x), []
+def _outputs(position: int, evaluate: Evaluate) -> Iterator[tuple[int, Tensor, str]]:
+    """Each output with its number and a name for errors, but for those declared to be constant."""
+    outputs = evaluate()
+    for index, y in enumerate(outputs):
+        if y.requires_grad or not any(other.requires_grad for other in outputs):
+            yield index, y, f"output {index} with respect to input {position}"
+
+
+def _numerical(x: Tensor, evaluate: Evaluate, direction: Array, eps: float) -> list[Array]:
+    """The slope of each output along a direction. `x` is nudged in place, and put back."""
+    start = _reals(x)
 
     def outputs_at(values: Array) -> list[Array]:
         x.data.copy_(_from_reals(values, x))
         return [_reals(y) for y in evaluate()]
 
     try:
-        for nudge in eps * np.eye(start.size):
-            ends = zip(outputs_at(start + nudge), outputs_at(start - nudge), strict=True)
-            slopes.append([(above - below) / (2 * eps) for above, below in ends])
+        above, below = outputs_at(start + eps * direction), outputs_at(start - eps * direction)
     finally:
         x.data.copy_(_from_reals(start, x))
-    return slopes
+    return [(high - low) / (2 * eps) for high, low in zip(above, below, strict=True)]
 
 
-def _analytical(x: Tensor, y: Tensor) -> Array:
-    """The Jacobian, a row for each real in `y`, from one backward pass each."""
-    jacobian = np.zeros((_reals(y).size, _reals(x).size))
-    for row, seed in enumerate(np.eye(len(jacobian)) if y.requires_grad else ()):
-        (found,) = grad(y, x, _from_reals(seed, y), retain_graph=True, allow_unused=True)
-        if found is not None:
-            jacobian[row] = _reals(found)
-    return jacobian
+def _gradient(x: Tensor, y: Tensor, seed: Tensor, **options: Any) -> Tensor | None:
+    found: Tensor | None = grad(y, x, seed, retain_graph=True, allow_unused=True, **options)[0]
+    return found
 
 
-def _compare(
-    position: int,
-    x: Tensor,
-    evaluate: Callable[[], list[Tensor]],
-    eps: float,
-    atol: float,
-    rtol: float,
-    nondet_tol: float,
+def _analytical(x: Tensor, y: Tensor, seeds: Array, tolerances: _Tolerances, which: str) -> Array:
+    """`seeds @ J`, from two backward passes for each seed, which must agree."""
+    first, second = rows = np.zeros((2, len(seeds), _reals(x).size))
+    for attempt, row in np.ndindex(rows.shape[:2]) if y.requires_grad else ():
+        if (found := _gradient(x, y, _from_reals(seeds[row], y))) is not None:
+            rows[attempt, row] = _reals(found)
+    if not np.allclose(first, second, 0, tolerances.between_passes, equal_nan=True):
+        raise GradcheckError(f"two backward passes disagree for {which}")
+    return first
+
+
+def _mismatch(which: str, numerical: Array, analytical: Array) -> GradcheckError:
+    return GradcheckError(
+        f"Jacobian mismatch for {which}\nnumerical:\n{numerical}\nanalytical:\n{analytical}"
+    )
+
+
+def _compare_jacobians(
+    position: int, x: Tensor, evaluate: Evaluate, eps: float, tolerances: _Tolerances
 ) -> None:
-    slopes = _numerical(x, evaluate, eps)
-    outputs = evaluate()
-    for index, y in enumerate(outputs):
-        if not y.requires_grad and any(other.requires_grad for other in outputs):
-            continue  # declared to have no gradient
-        found = _analytical(x, y)
-        expected = np.array([each[index] for each in slopes]).T.reshape(found.shape)
-        which = f"output {index} with respect to input {position}"
-        if not np.allclose(found, expected, rtol, atol):
-            raise GradcheckError(
-                f"Jacobian mismatch for {which}\nnumerical:\n{expected}\nanalytical:\n{found}"
-            )
-        if not np.allclose(found, _analytical(x, y), 0, nondet_tol):
-            raise GradcheckError(f"two backward passes disagree for {which}")
+    columns = [_numerical(x, evaluate, unit, eps) for unit in np.eye(_reals(x).size)]
+    for index, y, which in _outputs(position, evaluate):
+        found = _analytical(x, y, np.eye(_reals(y).size), tolerances, which)
+        expected = np.array([each[index] for each in columns]).T.reshape(found.shape)
+        if not np.allclose(found, expected, tolerances.relative, tolerances.absolute):
+            raise _mismatch(which, expected, found)
+
+
+def _compare_projections(
+    position: int, x: Tensor, evaluate: Evaluate, eps: float, tolerances: _Tolerances
+) -> None:
+    random = np.random.default_rng(position)
+
+    def random_unit(size: int) -> Array:
+        """No element is near 0, where it would hide its row or column."""
+        vector = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
+        return vector / np.linalg.norm(vector)
+
+    u = random_unit(_reals(x).size)
+    slopes = _numerical(x, evaluate, u, eps)
+    for index, y, which in _outputs(position, evaluate):
+        v = random_unit(slopes[index].size)
+        found, terms = _analytical(x, y, v[None], tolerances, which)[0] @ u, v * slopes[index]
+        # The terms' norm is the usual size of their sum, which by chance may be far smaller.
+        allowed = tolerances.absolute + tolerances.relative * np.linalg.norm(terms)
+        if not abs(found - terms.sum()) <= allowed:
+            raise _mismatch(f"{which}, in one projection", terms.sum(), found)
+
+
+def _require_zeros(found: Tensor | None, message: str) -> None:
+    if found is not None and _reals(found).any():
+        raise GradcheckError(message)
+
+
+def _check_zero_grad(x: Tensor, y: Tensor, which: str) -> None:
+    """The Jacobian of a scalar would not show a `backward` that ignores its argument."""
+    message = f"backward is not multiplied by the incoming gradient, for {which}"
+    _require_zeros(_gradient(x, y, zeros_like(y)), message)
+
+
+def _check_undefined_grad(x: Tensor, y: Tensor, which: str) -> None:
+    """Only a `Function` that has called `set_materialize_grads(False)` is ever given None."""
+    message = f"backward must take an undefined gradient (None) for zeros, for {which}"
+    for node in _nodes_between(x, y):
+        if isinstance(node, FunctionCtx) and not node._materializes:
+            try:
+                found = node.backward([None] * node.outputs, [True] * len(node.inputs))
+            except Exception as error:
+                raise GradcheckError(f"{message}; it raised {error!r}") from error
+            for each in found:
+                _require_zeros(each, message)
+
+
+def _nodes_between(x: Tensor, y: Tensor) -> set[Node]:
+    found, edges, end = set[Node](), [y._current_edge()], x._current_edge()
+    for edge in edges:
+        if edge and edge != end and edge[0] not in found:
+            found.add(edge[0])
+            edges.extend(edge[0].inputs)
+    return found
+
+
+def _check_dtype(x: Tensor, y: Tensor, which: str) -> None:
+    if (found := _gradient(x, y, ones_like(y))) is not None and found.dtype is not x.dtype:
+        raise GradcheckError(f"the gradient is {found.dtype.name}, not {x.dtype.name}, for {which}")
+
+
+def _check_batched_grad(x: Tensor, y: Tensor, which: str) -> None:
+    source = Generator(y.device).manual_seed(0)
+    seeds = [rand_like(y, generator=source) for _ in range(2)]
+    together = _gradient(x, y, stack(seeds), is_grads_batched=True)
+    for seed, found in zip(seeds, () if together is None else together, strict=False):
+        if (alone := _gradient(x, y, seed)) is None or not np.allclose(
+            _reals(found), _reals(alone)
+        ):
+            raise GradcheckError(f"a batch of gradients differs from single ones for {which}")

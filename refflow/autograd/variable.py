@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 
 
 class _AnyTensor(type):
@@ -18,4 +19,6 @@ class Variable(metaclass=_AnyTensor):
     def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
         if not isinstance(data, Tensor):
             raise TypeError(f"Variable(): data must be a tensor, not {type(data).__name__}")
+        if volatile:
+            warn("Variable(): volatile has no effect; use no_grad()")
         return data.detach().requires_grad_(requires_grad)

@@ -29,7 +29,9 @@ class device:
             raise TypeError(f"a device is named by a string or an int, not by {type!r}")
         parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", type)
         if not parts or parts[1] not in _TYPES + _FOREIGN:
-            raise RuntimeError(f"unknown device {type!r}; expected one of {', '.join(_TYPES)}")
+            # array-api-compat reads the names from between "one of" and "device type".
+            names = ", ".join(_TYPES)
+            raise RuntimeError(f"unknown device {type!r}. Expected one of {names} device types")
         if index is not None and (parts[2] or index < 0):
             raise RuntimeError(f"index {index} is not valid for the device {type!r}")
         self = super().__new__(cls)

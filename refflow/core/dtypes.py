@@ -122,6 +122,13 @@ def widest(stored: dtype) -> dtype:
     return {Category.FLOATING: float64, Category.COMPLEX: complex128}.get(stored.category, stored)
 
 
+def _named_by(caller: str, given: object) -> dtype:
+    found = OF_PYTHON.get(given) if isinstance(given, type) else given
+    if not isinstance(found, dtype):
+        raise TypeError(f"{caller}(): type must be a dtype, not {type(given).__name__}")
+    return found
+
+
 class finfo:
     """The limits of a floating dtype, or of each part of a complex one."""
 
@@ -130,7 +137,7 @@ class finfo:
     def __init__(self, type: dtype | None = None) -> None:
         from refflow.core.modes import get_default_dtype
 
-        real = OF_PYTHON.get(type, type or get_default_dtype()).to_real()
+        real = (get_default_dtype() if type is None else _named_by("finfo", type)).to_real()
         if real not in FLOAT_LIMITS:
             raise TypeError(f"finfo(): {type} is not a floating dtype; use iinfo")
         self.bits, self.eps, self.max, self.tiny, digits = FLOAT_LIMITS[real]
@@ -165,7 +172,7 @@ class iinfo:
     """The limits of an integer dtype."""
 
     def __init__(self, type: dtype) -> None:
-        type = OF_PYTHON.get(type, type)
+        type = _named_by("iinfo", type)
         if type.category is not Category.INTEGER:
             raise TypeError(f"iinfo(): {type} is not an integer dtype")
         self.dtype = type.name

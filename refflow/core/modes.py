@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from refflow.core import dtypes
 
@@ -22,10 +22,26 @@ Autocast = tuple[tuple[str, dtypes.dtype], ...]
 """The device types on which autocast is enabled, each with its dtype."""
 
 
+class Determinism(NamedTuple):
+    """What `use_deterministic_algorithms` and `utils.deterministic` have asked for."""
+
+    is_enabled: bool = False
+    warn_only: bool = False
+    fills_memory: bool = True
+
+
 class Context:
     """Whatever besides its arguments decides what an op does. Plans are cached under it."""
 
-    __slots__ = ("autocast", "backend", "default_device", "default_dtype", "gpu", "is_watched")
+    __slots__ = (
+        "autocast",
+        "backend",
+        "default_device",
+        "default_dtype",
+        "determinism",
+        "gpu",
+        "is_watched",
+    )
 
     def __init__(
         self,
@@ -33,6 +49,7 @@ class Context:
         default_dtype: dtypes.dtype,
         default_device: device | None,
         gpu: int,
+        determinism: Determinism,
         autocast: Autocast,
         is_watched: bool,
     ) -> None:
@@ -41,9 +58,10 @@ class Context:
         self.default_dtype = default_dtype
         self.default_device = default_device  # None for `cpu`
         self.gpu = gpu  # the index that "cuda" stands for
+        self.determinism = determinism
 
     def but(self, **changes: Any) -> Context:
-        names = "backend", "default_dtype", "default_device", "gpu"
+        names = "backend", "default_dtype", "default_device", "gpu", "determinism"
         return context_of(*(changes.get(name, getattr(self, name)) for name in names), (), False)
 
 
@@ -66,7 +84,7 @@ class _Thread(threading.local):
     capture: Listener | None = None  # set while code is being recorded as a graph
 
 
-process = context_of(None, dtypes.float32, None, 0, (), False)
+process = context_of(None, dtypes.float32, None, 0, Determinism(), (), False)
 thread = _Thread()
 
 # One entry for each trace and each override in any thread. While there is none, an op

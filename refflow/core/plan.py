@@ -62,7 +62,9 @@ def context() -> modes.Context:
     where = thread.devices[-1] if thread.devices else process.default_device
     is_watched = bool(thread.watchers)
     gpu = process.gpu if thread.gpu is None else thread.gpu
-    return modes.context_of(backend, process.default_dtype, where, gpu, thread.autocast, is_watched)
+    return modes.context_of(
+        backend, process.default_dtype, where, gpu, process.determinism, thread.autocast, is_watched
+    )
 
 
 class NeedsValues(BaseException):

@@ -166,12 +166,23 @@ def seed() -> int:
 def fork_rng(
     devices: Any = None, enabled: bool = True, device_type: str | None = None
 ) -> Iterator[None]:
-    """Puts the default generators of all devices back as they were when the block ends."""
+    """Puts the default generators back as they were when the block ends.
+
+    These are the CPU's, and those of the GPUs in `devices`, by default of all.
+    """
     states = snapshot() if enabled else []
+    if enabled and (devices is not None or device_type == "cpu"):
+        generators = default_generator, *map(_generator_of, () if devices is None else devices)
+        states = [(each, each.get_state()) for each in generators]
     try:
         yield
     finally:
         restore(states)
+
+
+def _generator_of(device: devices.Device) -> Generator:
+    index = devices.placed(device).index
+    return default_generator if index is None else cuda_generator(index)
 
 
 def snapshot() -> list[tuple[Generator, Tensor]]:

@@ -1,32 +1,35 @@
-"""Switches that PyTorch scripts set, and that can only make refflow's results the same or better.
-
-refflow's CPU kernels always give the same bits for the same input, and never compute float32 in
-less than float32. So these are only kept and read back.
-"""
+"""The switches by which scripts ask for reproducible results, or allow less exact ones."""
 
 from __future__ import annotations
+
+from refflow.core import modes
 
 _DEBUG_MODES = ("default", "warn", "error")
 _PRECISIONS = ("highest", "high", "medium")
 
-_deterministic = _warn_only = False
 _precision = "highest"
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Asks that the same input give the same bits. On the CPU it always does."""
-    global _deterministic, _warn_only
-    if not isinstance(mode, bool):
-        raise TypeError(f"use_deterministic_algorithms(): mode must be a bool, not {mode!r}")
-    _deterministic, _warn_only = mode, warn_only
+    """Makes the same input give the same bits, as the CPU's kernels always do.
+
+    `empty` and its kin then hold NaN, or the largest integer. On a GPU, the host computes in place
+    of the kernels that add floats atomically. No op lacks a deterministic form, so `warn_only` has
+    nothing to warn of.
+    """
+    for name, flag in (("mode", mode), ("warn_only", warn_only)):
+        if not isinstance(flag, bool):
+            raise TypeError(f"use_deterministic_algorithms(): {name} must be a bool, not {flag!r}")
+    changed = modes.process.determinism._replace(is_enabled=mode, warn_only=warn_only)
+    modes.process = modes.process.but(determinism=changed)
 
 
 def are_deterministic_algorithms_enabled() -> bool:
-    return _deterministic
+    return modes.process.determinism.is_enabled
 
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
-    return _warn_only
+    return modes.process.determinism.warn_only
 
 
 def set_deterministic_debug_mode(debug_mode: int | str) -> None:
@@ -40,11 +43,12 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 
 
 def get_deterministic_debug_mode() -> int:
-    return 0 if not _deterministic else 1 if _warn_only else 2
+    is_enabled, warn_only, _ = modes.process.determinism
+    return 0 if not is_enabled else 1 if warn_only else 2
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allows float32 products fewer bits. refflow does not take the offer."""
+    """Allows float32 products fewer bits. refflow always uses all of them."""
     global _precision
     if precision not in _PRECISIONS:
         raise ValueError(f"precision must be one of {_PRECISIONS}, not {precision!r}")

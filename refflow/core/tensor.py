@@ -80,10 +80,10 @@ class Tensor(Shaped, Local, Methods):
         if handler is overriding.disabled:
             TENSOR_TYPES.add(cls)
 
-    def __new__(cls, *data: Any, device: Any = None) -> Self:
+    def __new__(cls, *data: Any, device: Any = None, **named: Any) -> Self:
         blank = from_array(np.empty(0, get_default_dtype().numpy)).to(device)
         with overriding.DisableTorchFunctionSubclass():
-            made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data)
+            made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data, **named)
         if data and isinstance(data[0], Tensor) and data[0].is_global:
             data[0]._pass_on(made)
         self = object.__new__(cls)

@@ -13,10 +13,12 @@ from typing import Any
 
 from refflow import autograd
 from refflow.autograd import enable_grad
+from refflow.core import random
 from refflow.core.graph import AccumulateGrad
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.core.trees import TreeSpec, tree_flatten, tree_leaves, tree_map_only
+from refflow.func.mapping import check_randomness, has_drawn
 from refflow.ops.creation import eye, ones_like, zeros_like
 from refflow.ops.joining import stack
 
@@ -187,6 +189,8 @@ def jacrev(
     func: Function, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Function:
     """The function that returns the Jacobian: the result's dims, then the argument's."""
+    if chunk_size is not None and chunk_size < 1:
+        raise ValueError(f"jacrev(): chunk_size must be positive, not {chunk_size}")
 
     @functools.wraps(func, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
@@ -200,8 +204,23 @@ def jacrev(
 def jacfwd(
     func: Function, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
 ) -> Function:
-    """The same Jacobian as `jacrev`, and found in the same way."""
-    return jacrev(func, argnums, has_aux=has_aux)
+    """The same Jacobian as `jacrev`, and found in the same way.
+
+    The function runs once, so one that draws random numbers needs `randomness="same"`.
+    """
+    check_randomness("jacfwd", randomness)
+    jacobian = jacrev(func, argnums, has_aux=has_aux)
+
+    @functools.wraps(func, updated=())
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        start = random.snapshot()
+        found = jacobian(*args, **kwargs)
+        if randomness != "same" and any(map(has_drawn, start)):
+            error = RuntimeError if randomness == "error" else NotImplementedError
+            raise error("jacfwd(): a function that draws random numbers needs randomness='same'")
+        return found
+
+    return checked
 
 
 def hessian(func: Function, argnums: Argnums = 0) -> Function:

@@ -26,10 +26,7 @@ def vmap(
     Keywords are passed whole. `randomness` says whether the slices get "different" random numbers,
     the "same", or an "error". One slice runs at a time, so `chunk_size` changes nothing.
     """
-    if randomness not in ("error", "different", "same"):
-        raise RuntimeError(
-            f"vmap(): randomness must be 'error', 'different' or 'same', not {randomness!r}"
-        )
+    check_randomness("vmap", randomness)
     if chunk_size is not None and chunk_size < 1:
         raise ValueError(f"vmap(): chunk_size must be positive, not {chunk_size}")
 
@@ -44,7 +41,7 @@ def vmap(
             if randomness == "same":
                 random.restore(start)
             results.append(func(*structure.unflatten(row), **kwargs))
-        if randomness == "error" and any(map(_has_drawn, start)):
+        if randomness == "error" and any(map(has_drawn, start)):
             raise RuntimeError(
                 "vmap(): the function draws random numbers; pass randomness='different' or 'same'"
             )
@@ -89,7 +86,14 @@ def _slices(x: Any, dim: int | None, size: int) -> list[Any]:
     return list(x.unbind(dim))
 
 
-def _has_drawn(state: tuple[random.Generator, Tensor]) -> bool:
+def check_randomness(caller: str, randomness: str) -> None:
+    if randomness not in ("error", "different", "same"):
+        raise RuntimeError(
+            f"{caller}(): randomness must be 'error', 'different' or 'same', not {randomness!r}"
+        )
+
+
+def has_drawn(state: tuple[random.Generator, Tensor]) -> bool:
     generator, before = state
     return generator.get_state().numpy().tobytes() != before.numpy().tobytes()
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
-from refflow.core import dtypes
+from refflow.core import dtypes, overriding
 from refflow.core.devices import Device
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import empty
+
+_CONVERSIONS = {"to", "cpu", "cuda", "type", "copy_", *dtypes.BY_METHOD}
+_CONVERSIONS |= {"is_floating_point", "is_complex", "get_device"}
 
 
 def _given(data: Tensor | None, caller: str) -> Tensor:
@@ -66,6 +69,22 @@ class UninitializedTensorMixin(Tensor):
         self.data = empty(shape, device=device, dtype=dtype or self.dtype)
         object.__setattr__(self, "__class__", self.cls_to_become)
 
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """It may be cast and moved. Any other op would quietly compute with an empty tensor."""
+        if func.__name__ not in _CONVERSIONS:
+            cls._refuse_use()
+        return overriding.disabled(cls, func, types, args, kwargs)
+
+    @classmethod
+    def _refuse_use(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            f"an {cls.__name__} has no size or values yet; run its module once, or load "
+            "a state_dict into it"
+        )
+
+    numel = nelement = dim = ndimension = __len__ = item = tolist = numpy = _refuse_use
+
     def _refuse(self) -> NoReturn:
         raise RuntimeError(
             f"an {type(self).__name__} has no shape or memory yet; run its module once, or load "
@@ -75,10 +94,6 @@ class UninitializedTensorMixin(Tensor):
     @property
     def shape(self) -> NoReturn:
         self._refuse()
-
-    def numel(self) -> NoReturn:
-        """Counting a lazy model's parameters must not quietly leave some out."""
-        raise ValueError(f"an {type(self).__name__} has no size yet; run its module once")
 
     def share_memory_(self) -> NoReturn:
         self._refuse()

@@ -95,12 +95,9 @@ def gradient(
     `spacing` is the distance between samples or a vector of their positions.
     """
     dims = tuple(range(input.ndim)) if dim is None else wrap_dims(dim, input)
-    spacing = convert(
-        "spacing",
-        1 if spacing is None else spacing,
-        "Number | Sequence[Tensor] | Sequence[float]",
-    )
-    spacings = spacing if isinstance(spacing, tuple) else [spacing] * len(dims)
+    if not isinstance(spacing, list | tuple):
+        spacing = [convert("spacing", 1 if spacing is None else spacing, "Number")] * len(dims)
+    spacings = [convert("spacing", each, "Tensor | Number") for each in spacing]
     if len(spacings) != len(dims) or edge_order not in (1, 2):
         raise RuntimeError(
             f"needs a spacing for each of dims {dims}, and edge_order 1 or 2: {edge_order}"

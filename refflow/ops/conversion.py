@@ -13,6 +13,7 @@ from refflow.core.layout import memory_format
 from refflow.core.op import op
 from refflow.core.primitive import copy as _copy
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.ops.rules.dims import broadcasts_to
 from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, apparent_format, fresh, like
 from refflow.ops.rules.operands import constant, fitting
@@ -55,7 +56,13 @@ def to(
     must_copy = copy or any(flags[1:])  # by position, it follows `non_blocking`
     if is_same and memory_format in (None, PRESERVE, apparent_format(self)) and not must_copy:
         return self
+    _warn_of_lost_part(self.dtype, dtype or self.dtype)
     return _copy(like(self, dtype, memory_format).but(device=where), self)
+
+
+def _warn_of_lost_part(source: dtypes.dtype, target: dtypes.dtype) -> None:
+    if source.is_complex and not target.is_complex and target is not dtypes.bool:
+        warn(f"casting {source.name} to {target.name} discards the imaginary part")
 
 
 def parse_targets(
@@ -117,6 +124,7 @@ def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> T
         raise RuntimeError(
             f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
         )
+    _warn_of_lost_part(other.dtype, self.dtype)
     return _copy(like(self), other)
 
 

@@ -8,7 +8,7 @@ from typing import Unpack
 
 import numpy as np
 
-from refflow.core import devices, dtypes
+from refflow.core import devices, dtypes, modes
 from refflow.core.arguments import Ints, Options
 from refflow.core.dtypes import Number
 from refflow.core.layout import Layout, dense, memory_format
@@ -52,6 +52,18 @@ def make_like(
     return make(options, input.shape, fill, model=input, format=format or PRESERVE)
 
 
+def _unset(layout: Layout) -> Tensor:
+    return mark_unset(uninitialised(layout))
+
+
+def mark_unset(x: Tensor) -> Tensor:
+    """Under `use_deterministic_algorithms`, fills new memory with NaN or the largest integer."""
+    determinism, dtype = modes.process.determinism, x.dtype
+    if determinism.is_enabled and determinism.fills_memory:
+        x.fill_(math.nan if dtype.is_inexact else dtype is dtypes.bool or dtypes.iinfo(dtype).max)
+    return x
+
+
 def _filled(value: Number) -> Callable[[Layout], Tensor]:
     return lambda layout: copy(layout, fitting(value, layout.dtype, "fill_value"))
 
@@ -60,8 +72,8 @@ def _filled(value: Number) -> Callable[[Layout], Tensor]:
 def empty(
     *size: Ints, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor that holds whatever its memory held before."""
-    return make(options, spread(size), uninitialised, format=memory_format)
+    """A tensor that holds whatever its memory held before, unless in deterministic mode."""
+    return make(options, spread(size), _unset, format=memory_format)
 
 
 @op(out=True)
@@ -87,7 +99,7 @@ def empty_like(
     input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`empty` with the shape, dtype, device and order in memory of `input`."""
-    return make_like(options, input, uninitialised, memory_format)
+    return make_like(options, input, _unset, memory_format)
 
 
 @op()
@@ -121,7 +133,7 @@ def full_like(
 @op("Tensor.")
 def new_empty(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
     """`empty` with the dtype and device of this tensor."""
-    return make(options, spread(size), uninitialised, model=self)
+    return make(options, spread(size), _unset, model=self)
 
 
 @op("Tensor.")
@@ -147,7 +159,7 @@ def new_full(
 @op()
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
     """`empty` with these strides, on a storage just large enough."""
-    return make(options, size, lambda layout: uninitialised(layout.restrided(size, stride)))
+    return make(options, size, lambda layout: _unset(layout.restrided(size, stride)))
 
 
 @op("Tensor.")
@@ -155,7 +167,7 @@ def new_empty_strided(
     self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
     """`empty_strided` with the dtype and device of this tensor."""
-    return make(options, size, lambda each: uninitialised(each.restrided(size, stride)), model=self)
+    return make(options, size, lambda each: _unset(each.restrided(size, stride)), model=self)
 
 
 @op(out=True)
@@ -223,9 +235,7 @@ def empty_permuted(
     if sorted(physical_layout) != list(range(len(size))):
         raise RuntimeError(f"physical_layout {physical_layout} is not an order of {len(size)} dims")
     order = physical_layout[::-1]
-    return make(
-        options, size, lambda each: uninitialised(dense(size, each.dtype, each.device, order))
-    )
+    return make(options, size, lambda each: _unset(dense(size, each.dtype, each.device, order)))
 
 
 @op()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import array
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -176,6 +177,12 @@ def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
     raise ValueError(f"data is nested more than {MAX_DIMS} deep")
 
 
+def _is_sequence(item: Any) -> bool:
+    """Whether it has a length and items by position, even if its class is no `Sequence`."""
+    has_items = hasattr(type(item), "__len__") and hasattr(type(item), "__getitem__")
+    return has_items and not isinstance(item, str | bytes | Mapping)
+
+
 def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
     """A Python number or a list."""
     if isinstance(item, Tensor):
@@ -187,7 +194,7 @@ def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
     if isinstance(item, int | float | complex):
         found.add(dtype_of_number(item))
         return item
-    if isinstance(item, Sequence) and not isinstance(item, str | bytes):
-        return list(item)
+    if _is_sequence(item):
+        return list(itertools.islice(item, len(item)))
     error = TypeError if isinstance(item, str | bytes) else RuntimeError
     raise error(f"data must hold numbers, not {type(item).__name__}")

@@ -18,6 +18,7 @@ from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.ops.rules.dims import (
     as_tuple,
     broadcasts_to,
@@ -192,6 +193,8 @@ def _spread(
     elif unbiased is not None:
         raise TypeError("takes unbiased or correction, not both")
     freedom = builtins.max(count(input.shape, reduced_dims(dim, input)) - correction, 0.0)
+    if not freedom and input.numel():
+        warn(f"a variance with correction={correction:g} has no degrees of freedom left")
     return reduce(measure, _inexact(input), dim, keepdim, input.dtype.to_real(), freedom=freedom)
 
 

@@ -11,6 +11,7 @@ from refflow.core.layout import memory_format
 from refflow.core.modes import is_grad_enabled
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
+from refflow.ops.creation import mark_unset
 from refflow.ops.rules.dims import spread
 from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, apparent_format, fresh
 from refflow.ops.rules.operands import same_dtype
@@ -37,7 +38,10 @@ def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = Non
     layout = fresh(self, shape, format=memory_format or CONTIGUOUS).but(
         conj=self.is_conj(), neg=self.is_neg()
     )
+    had = self._storage.nbytes // self.itemsize
     reserve(self, layout.nbytes)
+    if added := self._storage.nbytes // self.itemsize - had:
+        mark_unset(self.data.as_strided([added], [1], had))
     self._layout = layout
     self._counter.version += 1
     return self

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,9 @@ class TensorType(type):
     dtype: dtypes.dtype
     is_cuda: bool
 
-    def __call__(cls, *data: Any, device: Device | None = None) -> Tensor:
+    def __call__(cls, *data: Any, **options: Any) -> Tensor:
         return empty(0, dtype=cls.dtype, device="cuda" if cls.is_cuda else "cpu").new(
-            *data, device=device
+            *data, **options
         )
 
     def __instancecheck__(cls, x: Any) -> bool:
@@ -89,10 +90,26 @@ def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
 
 
 @op("Tensor.", eager=True)
-def new(self: Tensor, *data: Any, device: Device | None = None) -> Tensor:
+def new(
+    self: Tensor,
+    *args: Any,
+    device: Device | None = None,
+    size: Sequence[int] | None = None,
+    data: Any = None,
+    other: Tensor | None = None,
+) -> Tensor:
     """As `Tensor(...)`, of sizes, data or nothing, but with this tensor's dtype and device."""
     if device is not None and devices.device(device).type != self.device.type:
         raise RuntimeError(f"device {device} is not of the type of {self.device}")
+    named = [
+        each for each in (None if size is None else Size(size), data, other) if each is not None
+    ]
+    if len(named) + bool(args) > 1:
+        raise TypeError("takes only one of size, data and other")
+    return _new(self, named or args)
+
+
+def _new(self: Tensor, data: Sequence[Any]) -> Tensor:
     if len(data) == 1 and isinstance(data[0], Tensor):
         if (data[0].dtype, data[0].device) != (self.dtype, self.device):
             raise TypeError(f"expected a tensor of {self.dtype.name}, not {data[0].dtype.name}")

@@ -10,6 +10,7 @@ import contextlib
 import os
 import pickle
 import queue
+import re
 import shutil
 import signal
 import subprocess
@@ -23,6 +24,10 @@ import refflow
 from refflow.oracle import targets
 from refflow.oracle.outcome import CannotCheckError
 
+# After one of these errors, CUDA fails every later call in the process.
+_BROKEN_GPU = re.compile(
+    r"CUDA.*(illegal|misaligned.address|launch.fail|device-side)", re.IGNORECASE
+)
 _TIME_TO_START = 120.0  # seconds: importing a framework takes far longer than a case
 _ENDED = object()
 
@@ -175,4 +180,8 @@ def serve(name: str, device: str | None) -> None:
     _send(outgoing, None)
     while (request := requests.get()) is not _ENDED:
         method, args = request
-        _send(outgoing, getattr(target, method)(*args))
+        reply = getattr(target, method)(*args)
+        if (raised := getattr(reply, "raised", None)) and _BROKEN_GPU.search(raised.message):
+            print(raised, file=sys.stderr, flush=True)
+            os._exit(1)  # as a crash, after which the next case gets a new process
+        _send(outgoing, reply)

@@ -1,5 +1,5 @@
 """What PyTorch keeps under `utils`."""
 
-from refflow.utils import checkpoint, data, dlpack, global_view
+from refflow.utils import checkpoint, data, deterministic, dlpack, global_view
 
-__all__ = ["checkpoint", "data", "dlpack", "global_view"]
+__all__ = ["checkpoint", "data", "deterministic", "dlpack", "global_view"]

@@ -68,12 +68,16 @@ def checkpoint(
     """
     circumstances = _Circumstances(kwargs.pop("preserve_rng_state", True))
     if use_reentrant is None or use_reentrant:
-        if kwargs or context_fn is not noop_context_fn:
-            given = ", ".join(kwargs) or "context_fn"
+        if kwargs or debug or context_fn is not noop_context_fn:
+            given = ", ".join(kwargs) or ("debug" if debug else "context_fn")
             raise ValueError(f"checkpoint(): {given} needs use_reentrant=False")
         if is_grad_enabled() and not any(getattr(x, "requires_grad", False) for x in args):
             warnings.warn("no argument requires grad, so no gradient will pass", stacklevel=2)
         return _Reentrant.apply(function, circumstances, *args)
+    if determinism_check not in ("default", "none"):
+        raise ValueError(
+            f"checkpoint(): determinism_check is 'default' or 'none', not {determinism_check!r}"
+        )
     first, second = context_fn()
 
     def repeat() -> None:

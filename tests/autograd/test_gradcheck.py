@@ -44,6 +44,56 @@ def test_a_wrong_second_derivative_and_a_missing_conjugate_are_caught():
     assert not gradcheck(Square.apply, (z, 1, True), raise_exception=False)
 
 
+@pytest.mark.parametrize("dtype", [refflow.float64, refflow.complex128], ids=str)
+def test_fast_mode_finds_one_wrong_element_in_a_few_calls(dtype):
+    (x,), calls = drawn([(2000,)], dtype), []
+
+    def cubed(x, slip):
+        calls.append(1)
+        return x**3 + slip * (x - x.data)
+
+    slip = refflow.zeros(2000, dtype=refflow.float64)
+    assert gradcheck(cubed, (x, slip), fast_mode=True) and len(calls) < 10
+    slip[7] = 3
+    assert not gradcheck(cubed, (x, slip), fast_mode=True, raise_exception=False)
+
+
+def doubling(backward):
+    class Double(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(False)
+            return 2 * x
+
+    Double.backward = staticmethod(lambda ctx, grad: backward(grad))
+    return Double.apply
+
+
+def test_a_backward_that_mishandles_its_argument_is_caught():
+    (x,) = drawn([()], refflow.float64)
+    assert gradcheck(doubling(lambda grad: 2 * grad), x, check_undefined_grad=False)
+    with pytest.raises(GradcheckError, match="undefined gradient"):
+        gradcheck(doubling(lambda grad: 2 * grad), x)
+    with pytest.raises(GradcheckError, match="not multiplied"):
+        gradcheck(doubling(lambda grad: refflow.full_like(x, 2)), x)
+
+
+def test_gradgradcheck_gives_gradients_with_gaps_when_asked():
+    (x,), strides = drawn([(2, 2)], refflow.float64), set()
+    noting = doubling(lambda grad: strides.add(grad.stride()) or 2 * grad)
+    assert gradgradcheck(noting, x, gen_non_contig_grad_outputs=True, check_undefined_grad=False)
+    assert strides == {(4, 2)}
+
+
+def test_checks_of_forward_mode_are_refused():
+    (x,) = drawn([(2,)], refflow.float64)
+    assert gradcheck(refflow.exp, x, check_forward_ad=False, check_batched_grad=True)
+    with pytest.raises(NotImplementedError, match="check_forward_ad"):
+        gradcheck(refflow.exp, x, check_forward_ad=True)
+    with pytest.raises(NotImplementedError, match="check_fwd_over_rev"):
+        gradgradcheck(refflow.exp, x, check_fwd_over_rev=True)
+
+
 def written_through_views(x, y):
     base = x * 1
     early = base.diagonal()
@@ -106,3 +156,4 @@ def test_first_and_second_derivatives_match_finite_differences(case, dtype):
     inputs = drawn(shapes, dtype)
     assert gradcheck(function, inputs)
     assert gradgradcheck(function, inputs)
+    assert gradcheck(function, inputs, fast_mode=True, check_grad_dtypes=True)

@@ -35,6 +35,22 @@ def test_a_crash_is_a_finding_and_the_run_goes_on(check, death, cause):
     assert report.judged["exp"] > 3 and report.judged["sin"] > 3
 
 
+def test_a_broken_cuda_context_costs_only_the_case_that_broke_it(check):
+    breaks_for_good = """
+    errors = []
+    def exp(x):
+        errors.extend([] if x.numel() else ["CUDA_ERROR_ILLEGAL_ADDRESS"])
+        if errors:
+            raise RuntimeError(errors[0])
+        return refflow.exp(x)
+    def sin(x):
+        assert not errors
+        return refflow.sin(x)
+    """
+    (finding,) = check(breaks_for_good).findings
+    assert (finding.op, finding.verdict) == ("exp", "crash") and "ILLEGAL_ADDRESS" in finding.actual
+
+
 def test_a_hang_is_a_finding_and_the_run_goes_on(check):
     hangs_once = """
     def exp(x):

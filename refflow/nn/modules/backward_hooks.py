@@ -11,6 +11,7 @@ from refflow.core.capturing import refuse
 from refflow.core.hooks import Hook
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 
 Grads = tuple[Tensor | None, ...]
 
@@ -63,6 +64,8 @@ class WatchedCall:
         return tuple(tapped)
 
     def outputs(self, result: Any) -> Any:
+        if not isinstance(result, Tensor | tuple):
+            warn(f"backward hooks do not run for a module that returns a {type(result).__name__}")
         if not isinstance(result, tuple):
             return _tapped([result], self._enter, fills_in=False)[0]
         tapped = _tapped(result, self._enter, fills_in=False)

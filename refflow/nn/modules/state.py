@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from refflow.autograd import no_grad
 from refflow.core.hooks import Hook, HookTable, RemovableHandle, add_hook
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.nn.modules.tree import Tree
 from refflow.nn.parameter import Parameter, is_lazy
 
@@ -169,6 +170,8 @@ class Stateful(Tree):
             elif problem := _misfit(key, state_dict[key], old, assign):
                 error_msgs.append(problem)
             else:
+                if old.is_meta and not (assign or state_dict[key].is_meta):
+                    warn(f"{key} is on the meta device, so its values are lost; pass assign=True")
                 self._load_tensor(name, old, state_dict[key], assign)
         for key in state_dict if strict else ():
             if key.startswith(prefix):

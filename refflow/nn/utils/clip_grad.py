@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from refflow.autograd import no_grad
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.ops.creation import zeros
 from refflow.ops.joining import stack
 from refflow.ops.linalg.vector_norms import vector_norm
@@ -14,7 +15,10 @@ Tensors = Tensor | Iterable[Tensor]
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    if not listed and isinstance(tensors, Iterator):
+        warn("the parameters are an empty generator, perhaps used up, so no gradient is clipped")
+    return listed
 
 
 def _gradients(parameters: Tensors) -> list[Tensor]:

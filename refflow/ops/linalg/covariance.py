@@ -6,6 +6,7 @@ from refflow.core import dtypes
 from refflow.core.dtypes import Category
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.ops.complex_parts import real, view_as_complex, view_as_real
 from refflow.ops.rules.operands import as_floating
 
@@ -36,6 +37,8 @@ def cov(
     total = weights.sum()
     if (fweights is not None or aweights is not None) and not x.is_meta and total == 0:
         raise RuntimeError("the weights sum to zero")
+    if fweights is aweights is None and x.shape[1] <= correction:
+        warn(f"cov(): {x.shape[1]} observations leave no degrees of freedom with {correction=}")
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
     deviations = x - (x * weights).sum(1, keepdim=True) / total
     return (deviations @ (deviations * weights).mH / (total - lost).clamp(min=0)).squeeze()

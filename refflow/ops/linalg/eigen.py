@@ -106,16 +106,24 @@ def lobpcg(
     k = k if k is not None else 1 if X is None else X.shape[-1]
     if not 0 < k <= A.shape[-1]:
         raise ValueError(f"k must be from 1 to the order of A, {A.shape[-1]}, not {k}")
+    if X is not None and X.shape[-2:-1] != A.shape[-1:]:
+        raise AssertionError(f"X must have {A.shape[-1]} rows, but has shape {tuple(X.shape)}")
+    A = _hermitian_part(A)
     if B is None:
         values, V = eigh(A)
     else:  # with B = L Lᴴ, the vectors Lᴴ v solve the plain problem of L⁻¹ A L⁻ᴴ
-        L = linalg_cholesky(B)
+        L = linalg_cholesky(_hermitian_part(B))
         half = solve_triangular(L, A, upper=False)
         values, V = eigh(solve_triangular(L.mH, half, upper=True, left=False))
         V = solve_triangular(L.mH, V, upper=True)
     if largest is not False:
         values, V = values.flip(-1), V.flip(-1)
     return values[..., :k].contiguous(), V[..., :k].contiguous()
+
+
+def _hermitian_part(matrix: Tensor) -> Tensor:
+    """Makes both triangles count, so that the Hermitian gradient is the true one."""
+    return matrix + (matrix.mH - matrix) / 2
 
 
 @op("linalg.", out=True)

@@ -12,6 +12,7 @@ from refflow.core.primitive import Kind, copy, primitive
 from refflow.core.random import Generator, generator_for
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.ops.creation import empty_like
 from refflow.ops.random import in_memory_order
 from refflow.ops.rules.layouts import fresh, like
@@ -94,6 +95,11 @@ def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels. The first dim is a batch, even if there are only three."""
+    if input.ndim != 4:
+        warn(
+            f"dropout2d(): shape {tuple(input.shape)} is no batch of images; "
+            "its dims 0 and 1 are taken for the batch and the channels"
+        )
     return _functional(feature_dropout, input, p, training, inplace)
 
 
@@ -102,6 +108,8 @@ def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
     """`dropout` of whole channels. The first dim is a batch only if there are five."""
+    if input.ndim not in (4, 5):
+        warn(f"dropout3d(): shape {tuple(input.shape)} is neither a volume nor a batch of them")
     return _functional(
         feature_dropout if input.ndim == 5 else _unbatched, input, p, training, inplace
     )

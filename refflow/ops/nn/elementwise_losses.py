@@ -10,10 +10,20 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.ops.nn.activations import logsigmoid
 from refflow.ops.nn.losses import reduced, reduction_named
 from refflow.ops.rules.layouts import elementwise, like
 from refflow.ops.rules.operands import FLOATS, constant, promoted, require, same_dtype
+
+
+def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
+    """Shapes `(n, 1)` and `(n,)` would compare every prediction with every target."""
+    if input.shape != target.shape:
+        warn(
+            f"{name}(): the target size {tuple(target.shape)} is not the input size "
+            f"{tuple(input.shape)}, and broadcasting them probably gives a wrong loss"
+        )
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str, input: Tensor) -> Tensor:
@@ -35,6 +45,7 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`(input - target)²`, times `weight` if there is one. "mean" then divides by its sum."""
+    _warn_of_broadcast("mse_loss", input, target)
     x, y = promoted(input, target, accept=FLOATS)
     return _weighted((x - y) ** 2, weight, reduction_named(reduction, size_average, reduce), input)
 
@@ -49,6 +60,7 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """`|input - target|`, weighted as in `mse_loss`."""
+    _warn_of_broadcast("l1_loss", input, target)
     losses = (input - target).abs()
     return _weighted(losses, weight, reduction_named(reduction, size_average, reduce), input)
 
@@ -74,6 +86,7 @@ def smooth_l1_loss(
     """`d² / (2·beta)` for a distance `d` below `beta`, and `d - beta / 2` beyond."""
     if beta < 0:
         raise RuntimeError(f"beta must not be negative, but is {beta}")
+    _warn_of_broadcast("smooth_l1_loss", input, target)
     losses = _rounded_distance(input, target, beta)
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
@@ -89,6 +102,7 @@ def huber_loss(
     """`delta` times `smooth_l1_loss` with that as `beta`. "mean" does not heed the weights' sum."""
     if delta <= 0:
         raise RuntimeError(f"delta must be positive, not {delta}")
+    _warn_of_broadcast("huber_loss", input, target)
     losses = _weighted(delta * _rounded_distance(input, target, delta), weight, "none", input)
     return reduced(losses, reduction_named(reduction))
 
@@ -178,6 +192,8 @@ def kl_div(
     losses = (
         target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
     )
+    if reduction == "mean" and size_average is reduce is None:
+        warn("kl_div(): 'mean' divides by the number of elements; the divergence is 'batchmean'")
     if reduction == "batchmean" and size_average is reduce is None:
         return reduced(losses, "mean", len(input) if input.ndim else 1)
     return reduced(losses, reduction_named(reduction, size_average, reduce))

@@ -27,7 +27,8 @@ from refflow.ops.views import piecewise_linear
 def reduction_named(name: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
     """The two flags are an older way to say it, and win when given."""
     if size_average is not None or reduce is not None:
-        return "none" if reduce is False else "sum" if size_average is False else "mean"
+        averages, reduces = (flag is None or bool(flag) for flag in (size_average, reduce))
+        return "none" if not reduces else "mean" if averages else "sum"
     if name not in ("none", "mean", "sum"):
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {name!r}")
     return name
@@ -151,6 +152,13 @@ def linear_cross_entropy(
             f"input must be 1D or 2D and linear_weight at least 2D, not {tuple(input.shape)} "
             f"and {tuple(linear_weight.shape)}"
         )
+    if linear_bias is not None and linear_bias.shape != linear_weight.shape[:-1]:
+        shapes = tuple(linear_weight.shape[:-1]), tuple(linear_bias.shape)
+        raise RuntimeError("linear_bias must have shape {}, not {}".format(*shapes))
+    if linear_weight.ndim > 2 and input.ndim == 1:
+        raise RuntimeError(f"a linear_weight of {linear_weight.ndim} dims needs a batch as input")
+    if ignore_index is not None and target.is_floating_point():
+        raise RuntimeError("ignore_index needs a target of classes, not of probabilities")
     bias = None if linear_bias is None else linear_bias.flatten()
     logits = linear(input, rows(linear_weight), bias).view(
         input.shape[:-1] + linear_weight.shape[:-1]

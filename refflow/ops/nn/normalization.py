@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.layout import Shape
+from refflow.core.layout import Shape, memory_format
 from refflow.core.modes import is_grad_enabled
 from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import count
-from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like
+from refflow.ops.rules.layouts import CHANNELS_LAST, CONTIGUOUS, apparent_format, fresh, like
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
 
 
@@ -60,6 +60,11 @@ def batch_norm(
     """`nn.functional.batch_norm` with the parameters first. The last argument has no effect."""
     if input.shape == (0,):  # no samples and no channels
         return input.clone()
+    if not input.numel():  # as in PyTorch, the parameters' dtypes then do not matter
+        given = weight, bias, running_mean, running_var
+        weight, bias, running_mean, running_var = (
+            x if x is None else x.to(input.dtype) for x in given
+        )
     statistics = running_mean, running_var
     return normalise_channels(input, weight, bias, *statistics, training, momentum, eps)[0]
 
@@ -128,9 +133,15 @@ def normalise_channels(
     else:
         mean, var = running_mean.to(dtype), running_var.to(dtype)
     weight, bias = (None if each is None else each.to(dtype) for each in (weight, bias))
-    result = like(x, format=CONTIGUOUS if input.is_contiguous() else apparent_format(input))
+    result = like(x, format=_format_of(input))
     y = _batch_norm(result, x, mean, var, weight, bias, eps=eps, training=training)
     return y.to(input.dtype), mean, var
+
+
+def _format_of(x: Tensor) -> memory_format:
+    """A format in which `x` is dense wins over the one that its strides suggest."""
+    formats = CONTIGUOUS, CHANNELS_LAST.get(x.ndim, CONTIGUOUS)
+    return next((each for each in formats if x.is_contiguous(each)), apparent_format(x))
 
 
 def _check_channels(

@@ -127,6 +127,8 @@ def pooled_layout(x: Tensor, shape: Shape, rank: int) -> Layout:
     """With the channels last if those of `x` are. A signal counts as an image of one row."""
     if rank == 1 and apparent_format(x.unsqueeze(-2)) is not CONTIGUOUS:
         return dense(shape, x.dtype, x.device, order=(1, 2, 0))
+    if (rank, x.ndim) == (3, 4) and not x.is_contiguous() and x.movedim(0, -1).is_contiguous():
+        return dense(shape, x.dtype, x.device, order=(0, 3, 2, 1))  # one volume, without a batch
     return fresh(x, shape, format=image_format(x, rank))
 
 

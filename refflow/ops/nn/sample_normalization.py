@@ -307,11 +307,15 @@ def instance_norm(
     if input.ndim < 2:
         raise IndexError(f"input needs a batch and channels, but has shape {tuple(input.shape)}")
     batch, channels = input.shape[:2]
+    # The running statistics may have any dtype. They are used in that of the other parameters.
+    dtype = next(
+        (v.dtype for v in (weight, bias) if v is not None), dtypes.accumulator(input.dtype)
+    )
     given = {
         "weight": weight,
         "bias": bias,
-        "running_mean": running_mean,
-        "running_var": running_var,
+        "running_mean": None if running_mean is None else running_mean.to(dtype),
+        "running_var": None if running_var is None else running_var.to(dtype),
     }
     check_parameters(input, (channels,), **given)
     # As one sample, whose channels are those of all.

@@ -10,6 +10,7 @@ from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.ops.rules.dims import wrap_dims
 from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import FLOATS, require
@@ -59,7 +60,10 @@ def _log_softmax(x: Array, *, dims: Shape) -> Array:
 
 def _implicit_dim(dim: int | None, x: Tensor) -> int:
     """Without a dim, the first; or the second where the first looks like a batch."""
-    return int(x.ndim not in (0, 1, 3)) if dim is None else dim
+    if dim is None:
+        dim = int(x.ndim not in (0, 1, 3))
+        warn(f"softmax was given no dim, and guesses dim={dim} for shape {tuple(x.shape)}")
+    return dim
 
 
 @op("nn.functional.softmax")
@@ -94,6 +98,8 @@ def gumbel_softmax(
 
     With `hard` the values are one-hot, and the gradient is still that of the soft draw.
     """
+    if eps != 1e-10:
+        warn("gumbel_softmax(): eps has no effect")
     noise = -logits.new_empty(logits.shape).exponential_().log()
     soft = softmax((logits + noise) / tau, dim)
     if not hard:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import FunctionType
 from typing import Any
 
 from refflow.core.capturing import Turn, stays_in_python
 from refflow.core.tensor import Tensor
+from refflow.core.user_warnings import warn
 from refflow.optim.optimizer import Group, Optimizer
 
 Rate = Any  # a float, or a tensor of one element
@@ -53,6 +55,16 @@ def state_of_callable(function: Any) -> dict[str, Any] | None:
     return dict(vars(function)) if is_object else None
 
 
+def _warning_outside_step(get_lr: Callable[[Any], list[Rate]]) -> Callable[[Any], list[Rate]]:
+    @functools.wraps(get_lr)
+    def checked(self: LRScheduler) -> list[Rate]:
+        if not self._get_lr_called_within_step:
+            warn("get_lr() may apply the schedule once more; get_last_lr() has the present rates")
+        return get_lr(self)
+
+    return checked
+
+
 class LRScheduler:
     """Sets each group's "lr" whenever `step` is called. A subclass defines `get_lr`.
 
@@ -80,6 +92,8 @@ class LRScheduler:
         super().__init_subclass__(**options)
         if "step" in vars(cls):
             type.__setattr__(cls, "step", stays_in_python(Turn.ANYWHERE)(cls.step))
+        if "get_lr" in vars(cls) and cls.__module__.startswith("refflow."):
+            type.__setattr__(cls, "get_lr", _warning_outside_step(cls.get_lr))
 
     def _initial_step(self) -> None:
         self._step_count, self._is_initial = 0, True

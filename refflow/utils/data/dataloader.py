@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self
 
 from refflow.core.host import host_backend
 from refflow.core.random import Generator
+from refflow.core.user_warnings import warn
 from refflow.cuda import is_available
 from refflow.utils.data.collation import default_collate, default_convert, pinned
 from refflow.utils.data.dataset import Dataset, IterableDataset, Sample
@@ -85,6 +88,8 @@ class DataLoader(Generic[Sample]):
             _refuse(prefetch_factor is not None, "prefetch_factor needs num_workers > 0")
             _refuse(persistent_workers, "persistent_workers needs num_workers > 0")
             _refuse(multiprocessing_context, "multiprocessing_context needs num_workers > 0")
+        if num_workers > (cores := _usable_cores()):
+            warn(f"DataLoader(): {num_workers} workers will compete for only {cores} cores")
         is_ordered = shuffle or sampler is not None
         if isinstance(dataset, IterableDataset):
             is_ordered = is_ordered or batch_sampler is not None
@@ -118,6 +123,8 @@ class DataLoader(Generic[Sample]):
         self.multiprocessing_context = multiprocessing_context
         self._pool: Pool | None = None
 
+    _stated_length: int | None = None  # of an `IterableDataset`, once `len` has asked for it
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and "_pool" in vars(self):
             raise ValueError(f"a DataLoader's {name} cannot be changed; make another loader")
@@ -148,7 +155,8 @@ class DataLoader(Generic[Sample]):
         """For a stream this is an estimate, since each worker may end on a short batch."""
         stream: Any = self.dataset
         if isinstance(self.dataset, IterableDataset):
-            return batch_count(len(stream), self.batch_size or 1, self.drop_last)
+            self._stated_length = len(stream)
+            return batch_count(self._stated_length, self.batch_size or 1, self.drop_last)
         return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
@@ -182,6 +190,10 @@ class DataLoader(Generic[Sample]):
         return _Epoch(self, pool.next_batch, None if self.persistent_workers else pool.close)
 
 
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def _context(given: Any) -> Any:
     if given is None:
         return None
@@ -204,6 +216,7 @@ class _Epoch:
         finish: Callable[[], object] | None = None,
     ) -> None:
         self._loader, self._next_batch, self._finish = loader, next_batch, finish
+        self._count = 0
         self._pins = loader.pin_memory and is_available()
         if loader.pin_memory and not self._pins:
             warnings.warn("pin_memory=True has no effect, since there is no GPU", stacklevel=3)
@@ -221,4 +234,10 @@ class _Epoch:
             if self._finish is not None:
                 self._finish()
             raise
+        self._count += 1
+        if (length := self._loader._stated_length) is not None and self._count == length + 1:
+            warn(
+                f"the IterableDataset gave its length as {length}, but has yielded more. With "
+                "several workers, each must yield only its own share"
+            )
         return pinned(batch) if self._pins else batch

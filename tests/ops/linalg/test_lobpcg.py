@@ -37,3 +37,9 @@ def test_its_gradient_agrees_with_finite_differences():
 def test_a_tracker_is_refused():
     with pytest.raises(NotImplementedError, match="no iterations"):
         refflow.lobpcg(refflow.eye(3), tracker=print)
+
+
+def test_the_gradient_matches_finite_differences_in_each_element():
+    root = refflow.arange(16, dtype=refflow.float64).view(4, 4).cos()
+    A, B = ((x @ x.T + refflow.eye(4)).requires_grad_() for x in (root, root.exp()))
+    assert refflow.autograd.gradcheck(lambda A, B: refflow.lobpcg(A, 1, B)[0], (A, B))

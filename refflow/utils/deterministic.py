@@ -1,0 +1,26 @@
+"""`fill_uninitialized_memory`: whether `use_deterministic_algorithms` fills `empty` tensors."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+
+from refflow.core import modes
+
+
+class _Module(ModuleType):
+    """Scripts assign to the flag, and only a module's class can see that."""
+
+    @property
+    def fill_uninitialized_memory(self) -> bool:
+        return modes.process.determinism.fills_memory
+
+    @fill_uninitialized_memory.setter
+    def fill_uninitialized_memory(self, mode: bool) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"fill_uninitialized_memory must be a bool, not {mode!r}")
+        changed = modes.process.determinism._replace(fills_memory=mode)
+        modes.process = modes.process.but(determinism=changed)
+
+
+sys.modules[__name__].__class__ = _Module
