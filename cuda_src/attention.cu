@@ -194,8 +194,7 @@ struct Block {
         if (arguments.mask_type == NO_MASK) return score;
         int64 at = offset(MASK, query, key);
         if (arguments.mask_type == BOOL_MASK) {
-            return load(static_cast<const bool *>(arguments.mask) + at) ? score
-                                                                        : score + lowest<W>();
+            return load(static_cast<const bool *>(arguments.mask) + at) ? score : lowest<W>();
         }
         if (arguments.mask_type == FLOAT32_MASK) {
             return score + static_cast<const float32 *>(arguments.mask)[at];
@@ -319,7 +318,8 @@ struct Block {
             multiply(GRAD, VALUE, first, 1, of_scores);
             for_each(first, [&](int j, int i, int64 query, int64) {
                 Statistics its = statistics[min(query, arguments.queries - 1)];
-                W weight = weights[j][i] = exp(weights[j][i] - its.shift) * its.factor;
+                W &weight = weights[j][i];
+                weight = weight == lowest<W>() ? 0 : exp(weight - its.shift) * its.factor;
                 of_scores[j][i] = weight * (of_scores[j][i] - its.mean) * W(arguments.scale);
             });
             mix(of_scores, OWNS_KEYS ? QUERY : KEY, first, of_own);

@@ -58,7 +58,7 @@ struct Step {
         auto dxs = next();
         auto dx = next<W>(), dh = next<W>();
         auto grad = next(), slopes = next();
-        W found = (handed(dh) + grad[0]) * slopes[0];
+        W found = arguments.option && slopes[0] == 0 ? W(0) : (handed(dh) + grad[0]) * slopes[0];
         dxs.set(found), dx.set(found);
     }
 

@@ -114,13 +114,13 @@ def rnn(result: Layout, *operands: Layout, relu: bool) -> Kernel:
 
 
 @backend.implements(recurrences.rnn_scan_backward)
-def rnn_backward(result: Layout, *operands: Layout) -> Kernel:
+def rnn_backward(result: Layout, *operands: Layout, relu: bool) -> Kernel:
     scan, width = _Scan([result], *operands), result.shape[2]
     dxs, grad, slopes, weight = scan.given
     dx, dh = scan.state(width), scan.state(width)
     hand_back = scan.product(dh, dx, scan.constant(weight))
     for time in scan.backwards:
-        scan.cell("rnn_backward", time, width, [dxs, dx], [dh, grad, slopes])
+        scan.cell("rnn_backward", time, width, [dxs, dx], [dh, grad, slopes], option=relu)
         if time:
             scan.launches.append(hand_back)
     return scan

@@ -207,6 +207,8 @@ def sparse_(
 ) -> Tensor:
     """Normal, with that share of each column, rounded up, set to zero."""
     _check_rank(tensor, "sparse_", 2, 2)
+    if tensor.is_meta:
+        return tensor
     rows = tensor.shape[0]
     for column in tensor.normal_(0, std, generator=generator).unbind(1):
         column[randperm(rows, generator=generator)[: math.ceil(sparsity * rows)]] = 0

@@ -119,7 +119,8 @@ def gradient(
 def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
     dtype = floating(result_type(y, spacing))
     y = y.to(dtypes.accumulator(dtype))
-    if isinstance(spacing, Tensor) and spacing.ndim:
+    is_uneven = isinstance(spacing, Tensor) and spacing.ndim > 0
+    if isinstance(spacing, Tensor) and is_uneven:
         if spacing.shape != y.shape[-1:]:
             raise RuntimeError(
                 f"spacing must have shape ({y.shape[-1]},), not {tuple(spacing.shape)}"
@@ -128,9 +129,14 @@ def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
     else:
         gaps = to_dtype(spacing, y.dtype).to(y.device).expand(y.shape[-1] - 1)
     chords = diff(y) / gaps
-    bends = diff(chords) / (gaps[1:] + gaps[:-1])  # half of each parabola's second derivative
+    spans = gaps[1:] + gaps[:-1]
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
+        bends = diff(chords) / spans  # half of each parabola's second derivative
         first = first - bends[..., :1] * gaps[0]
         last = last + bends[..., -1:] * gaps[-1]
-    return cat([first, chords[..., :-1] + bends * gaps[:-1], last], -1).to(dtype)
+    if is_uneven:
+        inner = (chords[..., :-1] * gaps[1:] + chords[..., 1:] * gaps[:-1]) / spans
+    else:  # the sample itself drops out
+        inner = (y[..., 2:] - y[..., :-2]) / spans
+    return cat([first, inner, last], -1).to(dtype)

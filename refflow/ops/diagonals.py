@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Unpack
+
+import numpy as np
 
 from refflow.core import devices, dtypes
 from refflow.core.arguments import Options
-from refflow.core.devices import Device
 from refflow.core.dtypes import Number
+from refflow.core.layout import Layout
 from refflow.core.op import Out, op
 from refflow.core.primitive import copy, uninitialised
 from refflow.core.promotion import promote_types
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, from_array
 from refflow.ops.creation import arange, make
 from refflow.ops.rules.dims import wrap_dim
 from refflow.ops.shaping import atleast_2d
@@ -68,14 +69,10 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return result
 
 
-def _diagonal_numbers(rows: int, columns: int, device: Device | None) -> Tensor:
-    return arange(columns, device=device) - arange(rows, device=device).unsqueeze(1)
-
-
 def _numbered(x: Tensor) -> Tensor:
     if x.ndim < 2:
         raise RuntimeError(f"input must have at least 2 dims, not shape {tuple(x.shape)}")
-    return _diagonal_numbers(x.shape[-2], x.shape[-1], x.device)
+    return arange(x.shape[-1], device=x.device) - arange(x.shape[-2], device=x.device).unsqueeze(1)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
@@ -90,23 +87,46 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     return input.masked_fill(_numbered(input) < diagonal, 0)
 
 
-def _where_holds(row: int, col: int, keep: Callable[[Tensor], Tensor], options: Options) -> Tensor:
+def _count_below(row: int, col: int, diagonal: int) -> int:
+    """How many elements lie on `diagonal` or below it: up to `i + diagonal + 1` in row `i`."""
+
+    def up_to(last: int) -> int:
+        """The sum of `clip(n, 0, col)` over `n <= last`."""
+        rising = min(max(last, 0), col)
+        return rising * (rising + 1) // 2 + max(last - col, 0) * col
+
+    return up_to(row + diagonal) - up_to(diagonal)
+
+
+def _triangle_indices(row: int, col: int, offset: int, upper: bool, options: Options) -> Tensor:
     if min(row, col) < 0:
         raise RuntimeError(f"row {row} and col {col} must not be negative")
-    places = keep(_diagonal_numbers(row, col, devices.CPU)).nonzero().t()
-    return make(options, places.shape, lambda layout: copy(layout, places), dtypes.int64)
+    diagonal = min(max(offset - upper, -row), col)  # the last one of the lower part
+    count = _count_below(row, col, diagonal)
+    count = row * col - count if upper else count
+
+    def fill(layout: Layout) -> Tensor:
+        if layout.device is devices.META or not count:
+            return uninitialised(layout)
+        below = (np.arange(row) + diagonal + 1).clip(0, col)
+        firsts, lengths = (below, col - below) if upper else (0, below)
+        shifts = firsts - (lengths.cumsum() - lengths)
+        places = np.arange(row).repeat(lengths), np.arange(count) + shifts.repeat(lengths)
+        return copy(layout, from_array(np.stack(places)))
+
+    return make(options, (2, count), fill, dtypes.int64)
 
 
 @op()
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, and below them the columns, of the elements that `tril` keeps."""
-    return _where_holds(row, col, lambda numbers: numbers <= offset, options)
+    return _triangle_indices(row, col, offset, False, options)
 
 
 @op()
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, and below them the columns, of the elements that `triu` keeps."""
-    return _where_holds(row, col, lambda numbers: numbers >= offset, options)
+    return _triangle_indices(row, col, offset, True, options)
 
 
 @op("Tensor.", eager=True)
@@ -115,7 +135,10 @@ def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tens
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
         raise RuntimeError(f"needs a matrix, or dims of equal size, not shape {tuple(self.shape)}")
     period = self.shape[1] + 1
-    for start in range(0, len(self), period) if wrap else [0]:
-        below = self[start:]
-        below.as_strided([min(below.shape)], [sum(self.stride())]).fill_(fill_value)
+    squares = len(self) // period if wrap else 0  # that are whole, each with a spare row below it
+    step = sum(self.stride())
+    if squares:
+        self.as_strided([squares, period - 1], [period * self.stride(0), step]).fill_(fill_value)
+    below = self[squares * period :]
+    below.as_strided([min(below.shape)], [step]).fill_(fill_value)
     return self

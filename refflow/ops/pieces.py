@@ -20,8 +20,10 @@ _MULTIPLE = 2
 _FEW_TERMS = 1 << 16  # never worth cutting
 
 
-def pieces(count: int, terms: int, room: int) -> list[slice]:
-    """Cuts a dim of `count` elements, which have equal shares of the terms."""
+def pieces(x: Tensor, count: int, terms: int, room: int) -> list[slice]:
+    """Cuts a dim of `count` elements, which have equal shares of the terms, for work on `x`."""
+    if x.is_meta:  # its terms take no memory, but each piece would
+        return [slice(0, count)]
     return [piece for (piece,) in blocks((count,), terms, room)]
 
 

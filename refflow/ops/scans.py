@@ -13,8 +13,9 @@ from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.extrema import ValuesAndIndices
+from refflow.ops.joining import cat
 from refflow.ops.reductions import accumulated
-from refflow.ops.rules.dims import at_least_1d, wrap_dim, wrap_dims
+from refflow.ops.rules.dims import at_least_1d, replaced, wrap_dim, wrap_dims
 from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, require
 
@@ -45,7 +46,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
 
 def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
     """A form in which nothing is divided, so that it holds at zeros."""
-    return _shifted(result.conj(), dims[0], 1, fill=1) * _discounted_tail(grad, x.conj(), dims[0])
+    return _previous(result.conj(), dims[0], 1) * _discounted_tail(grad, x.conj(), dims[0])
 
 
 def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:
@@ -54,20 +55,22 @@ def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:
     Each doubles the number of terms in `tail`. `link[i]` is the product that leads to the next
     ones.
     """
-    tail, link, reach = terms, _shifted(factors, dim, -1, fill=0), 1
-    while reach < terms.shape[dim]:
-        tail = tail + link * _shifted(tail, dim, -reach, fill=0)
-        link = link * _shifted(link, dim, -reach, fill=0)
+    tail, reach, size = terms, 1, terms.shape[dim]
+    link = factors.narrow(dim, min(size, 1), max(size - 1, 0))
+    while reach < size:
+        count = size - reach  # of the tails that go on. A link of 0 would make NaN of an infinity
+        longer = tail.narrow(dim, 0, count) + link * tail.narrow(dim, reach, count)
+        tail = cat([longer, tail.narrow(dim, count, reach)], dim)
+        if count > reach:
+            link = link.narrow(dim, 0, count - reach) * link.narrow(dim, reach, count - reach)
         reach *= 2
     return tail
 
 
-def _shifted(x: Tensor, dim: int, by: int, fill: float) -> Tensor:
-    """Element `i` is `x[i - by]`, or `fill` if there is no such element."""
-    moved = x.new_full(x.shape, fill)
-    if (length := x.shape[dim] - abs(by)) > 0:
-        moved.narrow(dim, max(by, 0), length).copy_(x.narrow(dim, max(-by, 0), length))
-    return moved
+def _previous(x: Tensor, dim: int, first: float) -> Tensor:
+    """Element `i` is `x[i - 1]`."""
+    start = x.new_full(replaced(x.shape, dim, 1), first)
+    return cat([start, x], dim).narrow(dim, 0, x.shape[dim])
 
 
 @primitive(Kind.REDUCES, x=_cumprod_gradient)
@@ -112,8 +115,8 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
 
 def _logcumsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
     """`Σ grad[j] · exp(x[i] - result[j])` over `j >= i`, in factors that are at most 1."""
-    ratio = (_shifted(result, dims[0], 1, fill=-math.inf) - result).exp()
-    ratio = ratio.where(result != -math.inf, 0)
+    ratio = (_previous(result, dims[0], -math.inf) - result).exp()
+    ratio = ratio.where(~result.isinf(), 0)
     return (x - result).exp().conj() * _discounted_tail(grad, ratio.conj(), dims[0])
 
 
@@ -131,5 +134,11 @@ def _log_of_sum(a: Array, b: Array) -> Array:
     if a.dtype.kind != "c":
         return np.logaddexp(a, b)
     peak = np.maximum(a.real, b.real)
-    peak = np.where(np.isfinite(peak), peak, 0)  # inf - inf would be NaN
-    return peak + np.log(np.exp(a - peak) + np.exp(b - peak))
+
+    def scaled(z: Array) -> Array:
+        """`exp(z - peak)`. An infinite term keeps its phase, and leaves nothing of a finite one."""
+        return np.asarray(np.exp(np.where(z.real == peak, 0, z.real - peak) + 1j * z.imag))
+
+    total = np.log(scaled(a) + scaled(b))
+    phase = np.where(peak == -math.inf, 0, total.imag)  # a sum of zeros has none
+    return np.asarray(np.where(np.isinf(peak), peak, peak + total.real) + 1j * phase)

@@ -168,8 +168,11 @@ def _shared_among_winners(
     grad: Tensor, x: Tensor, index: Tensor, src: Tensor, result: Tensor, dim: int
 ) -> tuple[Tensor, None, Tensor]:
     x_wins, src_wins = x == result, src == result.gather(dim, index)
-    share = grad / x_wins.long().scatter_add(dim, index, src_wins.long())
-    return share * x_wins, None, share.gather(dim, index) * src_wins
+    winners = x_wins.long().scatter_add(dim, index, src_wins.long())
+    share = (grad / winners).where(winners > 0, math.nan)
+    is_lost = result.isnan()  # it equals none of its candidates, and gives each a NaN
+    of_src = share.gather(dim, index).where(src_wins | is_lost.gather(dim, index), 0)
+    return share.where(x_wins | is_lost, 0), None, of_src
 
 
 @primitive(Kind.MOVES, edits=True, gradients=_shared_among_winners)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from refflow.core import dtypes
 from refflow.core.op import op
 from refflow.core.tensor import Tensor, from_array
 from refflow.ops.joining import stack
@@ -153,6 +155,9 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     """A row for each way to pick `r` elements of a vector, in their order."""
     if input.ndim != 1 or r < 0:
         raise RuntimeError(f"needs a 1D tensor and r >= 0, not shape {tuple(input.shape)} and {r}")
+    if input.is_meta and r:
+        count = math.comb(len(input) + (r - 1) * with_replacement, r)
+        return input[input.new_empty((count, r), dtype=dtypes.int64)]
     pick = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     places = np.array(list(pick(range(len(input)), r)), np.int64)
     return input[from_array(places.reshape(-1, r))] if r else input.new_empty(0)

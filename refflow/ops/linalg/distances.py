@@ -14,9 +14,9 @@ from refflow.core.promotion import result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.diagonals import triu_indices
-from refflow.ops.joining import stack
-from refflow.ops.linalg.matrices import require_matrices
+from refflow.ops.linalg.matrices import ignored, require_matrices
 from refflow.ops.linalg.vector_norms import norm_slope, normalize, vector_norm
+from refflow.ops.pieces import joined, part_of, pieces
 from refflow.ops.rules.deferred import scipy
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.layouts import fresh
@@ -84,17 +84,23 @@ def cdist(
 def _cdist_gradient(
     grad: Tensor, x: Tensor, y: Tensor, result: Tensor, p: float, by_product: bool
 ) -> Tensor:
-    if by_product or not x.shape[-1]:
+    if by_product or x.is_meta or not x.shape[-1]:
         weights = (grad / result.where(result != 0, 1)).where(result != 0, 0)
         return x * weights.sum(-1, keepdim=True) - weights @ y
 
-    def of_column(ours: Tensor, theirs: Tensor) -> Tensor:
-        gap = ours.unsqueeze(-1) - theirs.unsqueeze(-2)
-        slope = gap.sign() * (gap.abs() == result) if p == math.inf else norm_slope(gap, result, p)
-        return (grad * slope).sum(-1)
+    def of_columns(run: slice) -> Tensor:
+        gap = part_of(x, -1, run).unsqueeze(-2) - part_of(y, -1, run).unsqueeze(-3)
+        shares, norm = grad.unsqueeze(-1), result.unsqueeze(-1)
+        if p == 0:
+            return ignored(gap).sum(-2)
+        if p == math.inf:
+            return (shares * gap.sign()).where(gap.abs() == norm, 0).sum(-2)
+        return (shares * norm_slope(gap, norm, p)).sum(-2)
 
-    # One column at a time, since all the differences at once would dwarf the result.
-    return stack(list(map(of_column, x.unbind(-1), y.unbind(-1))), -1)
+    # A few columns at a time, since all the differences at once would dwarf the result.
+    width, room = x.shape[-1], result.numel() + x.numel() + y.numel()
+    terms = 2 * result.numel() * width  # the differences and their slopes
+    return joined([*map(of_columns, pieces(x, width, terms, room))], -1)
 
 
 @primitive(

@@ -219,6 +219,6 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         return pairs.flatten(1) @ weight.flatten(1).T
 
     room = first.numel() + second.numel() + weight.numel() + len(first) * len(weight)
-    runs = pieces(len(first), terms=first.numel() * second.shape[1], room=room)
+    runs = pieces(first, len(first), terms=first.numel() * second.shape[1], room=room)
     result = joined([of_run(run) for run in runs], 0).view(*input1.shape[:-1], len(weight))
     return result if bias is None else result + bias

@@ -109,16 +109,24 @@ def _require_reflections(packed: Tensor, tau: Tensor) -> None:
         )
 
 
-def _reflected(x: Tensor, packed: Tensor, tau: Tensor, adjoint: bool = False) -> Tensor:
-    """`Q x`, or `Qᴴ x`."""
+def _reflected(
+    x: Tensor, packed: Tensor, tau: Tensor, adjoint: bool = False, is_identity: bool = False
+) -> Tensor:
+    """`Q x`, or `Qᴴ x`. Reflection `i` skips `i` rows, and as many columns of an identity."""
     m, k = packed.shape[-2], tau.shape[-1]
     vectors = packed[..., :k].tril(-1) + identity(packed, m, k)
-    scaled = vectors * (tau.conj() if adjoint else tau).unsqueeze(-2)
-    if not k:  # the product of no columns is 0, and gives the operands their gradients of 0
-        return x - scaled @ (vectors.mH @ x)
-    pairs = list(zip(scaled.split(1, -1), vectors.split(1, -1), strict=True))
-    for tau_v, v in pairs if adjoint else reversed(pairs):
-        x = x - tau_v * (v.mH @ x)
+    tau = (tau.conj() if adjoint else tau).unsqueeze(-2)
+    if not k or x.is_meta:  # this has the right shape, and gives the operands their gradients
+        return x - (vectors * tau) @ (vectors.mH @ x)
+    for i in range(k) if adjoint else reversed(range(k)):
+        first, v = i * is_identity, vectors[..., i:, i : i + 1]
+        block = x[..., i:, first:]
+        if is_identity:  # the block's first row and column are still 1 and then zeros
+            along = cat([block[..., :1, :1], v[..., 1:, :].mH @ block[..., 1:, 1:]], -1)
+        else:
+            along = v.mH @ block
+        block = block - (v * tau[..., i : i + 1]) * along
+        x = cat([x[..., :i, :], cat([x[..., i:, :first], block], -1)], -2)
     return x
 
 
@@ -129,7 +137,9 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     m, n = input.shape[-2:]
     if m < n:
         raise RuntimeError(f"input must not have more columns than rows: {tuple(input.shape)}")
-    return column_major(_reflected(identity(input, m, n), input, tau))
+    return column_major(
+        _reflected(identity(input, m, n).expand_as(input), input, tau, is_identity=True)
+    )
 
 
 @op(method=True, out=True)

@@ -62,8 +62,9 @@ def norm_slope(x: Tensor, norm: Tensor, ord: float) -> Tensor:
     share = x / norm.where(norm != 0, 1)
     if ord == 2:
         return share
-    counts = (share != 0) & (norm != 0)  # elsewhere the power, or its derivative, may be infinite
-    return x.sgn() * share.abs().where(counts, 1) ** (ord - 1) * counts
+    # Elsewhere the power, or its derivative, may be infinite.
+    counts = (x != 0) & (share != 0) & (norm != 0)
+    return (x.sgn() * share.abs().where(counts, 1) ** (ord - 1)).where(counts, 0)
 
 
 def _norm_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, ord: float) -> Tensor:

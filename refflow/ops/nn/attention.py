@@ -11,7 +11,7 @@ from refflow.core.op import op
 from refflow.core.primitive import copy, fusable, fused
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.dropout import dropout
-from refflow.ops.nn.images import table
+from refflow.ops.nn.images import lazy_table, positions
 from refflow.ops.rules.dims import broadcasts_to, replaced
 from refflow.ops.rules.layouts import like
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
@@ -64,12 +64,13 @@ def _weights(
                 f"attn_mask of shape {tuple(mask.shape)} does not broadcast to the scores' "
                 f"shape {tuple(scores.shape)}"
             )
-        scores = scores + (blocking(~mask, q.dtype) if mask.dtype is dtypes.bool else mask)
+        scores = scores.where(mask, -math.inf) if mask.dtype is dtypes.bool else scores + mask
     if is_causal:
-        queries, keys = (table(np.arange(size), q) for size in scores.shape[-2:])
+        queries, keys = (positions(size, q) for size in scores.shape[-2:])
         scores = scores.masked_fill(keys > queries.unsqueeze(1), -math.inf)
-    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
-    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
+    is_hidden = scores == -math.inf
+    sees_nothing = is_hidden.all(-1, keepdim=True)
+    return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(is_hidden, 0)
 
 
 def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
@@ -161,7 +162,8 @@ def _shared(x: Tensor, query: Tensor) -> Tensor:
         return x
     if not heads or wanted % heads:
         raise RuntimeError(f"the {heads} heads of key or value do not divide the {wanted} of query")
-    return x.index_select(-3, table(np.arange(wanted) // (wanted // heads), x))
+    sources = lazy_table(lambda: np.arange(wanted) // (wanted // heads), (wanted,), x)
+    return x.index_select(-3, sources)
 
 
 def blocking(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:

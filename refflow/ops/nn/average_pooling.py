@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,11 @@ from refflow.core.op import Out, op
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.blending import blend, window_sum
-from refflow.ops.nn.images import check_image, image_format, in_format, table
+from refflow.ops.nn.images import check_image, image_format, in_format, lazy_table, table
 from refflow.ops.nn.pooling import max_pool
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
-from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window
+from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window, widest_cell
 from refflow.ops.views import piecewise_linear
 
 
@@ -80,7 +81,9 @@ def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | No
     if divisor == 0:
         raise RuntimeError("divisor_override must not be 0")
     require(x.dtype, FLOATS + (INTEGERS if x.dtype is dtypes.int64 else ()))
-    counts = divisor or table(_counts(sliding, size, output, counts_padding), x)
+    counts = divisor or lazy_table(
+        partial(_counts, sliding, size, output, counts_padding), output, x
+    )
     rounding = None if x.is_floating_point() else "trunc"
     return _like_pooled(window_sum(x, sliding).div(counts, rounding_mode=rounding), x, rank)
 
@@ -139,11 +142,18 @@ def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     require(x.dtype, FLOATS)
     means = piecewise_linear(x)
     for dim, total in enumerate(grid, -rank):
-        members, inside = cells(x.shape[dim], total)
-        sources = table(np.where(inside, members, x.shape[dim]), x)
-        shares = inside / inside.sum(1, keepdims=True)
-        means = blend(means, dim, sources, table(shares, x).to(x.dtype))
+        means = blend(means, dim, *_cell_taps(x, x.shape[dim], total))
     return _like_pooled(means, x, rank)
+
+
+def _cell_taps(x: Tensor, size: int, count: int) -> tuple[Tensor, Tensor]:
+    """The sources and weights with which `blend` averages each cell."""
+    if x.is_meta:
+        shape = count, widest_cell(size, count)
+        return x.new_empty(shape, dtype=dtypes.int64), x.new_empty(shape)
+    members, inside = cells(size, count)
+    shares = inside / inside.sum(1, keepdims=True)
+    return table(np.where(inside, members, size), x), table(shares, x).to(x.dtype)
 
 
 @op("nn.functional.", in_float32=True)

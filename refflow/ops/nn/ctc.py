@@ -45,10 +45,10 @@ def ctc_loss(
     times = _lengths("input_lengths", input_lengths, logs, len(logs))
     longest = targets.shape[-1] if targets.ndim else 0
     lengths = _lengths("target_lengths", target_lengths, logs, longest)
-    losses = -_log_likelihood(logs, _states(targets, lengths, blank), times, lengths)
     is_live = (arange(len(logs), device=logs.device).unsqueeze(1) < times).unsqueeze(2)
-    total = logs.exp().where(is_live, 0).sum((0, 2))
-    losses = losses + gradient_alone(total)
+    logs = logs.where(is_live, 0)  # what lies past a sample's end may be anything
+    losses = -_log_likelihood(logs, _states(targets, lengths, blank), times, lengths)
+    losses = losses + gradient_alone(logs.exp().sum((0, 2)))
     if zero_infinity:
         losses = losses.where(losses != math.inf, 0)
     if reduction_named(reduction) == "mean":

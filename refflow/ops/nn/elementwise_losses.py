@@ -71,7 +71,9 @@ def _rounded_distance(input: Tensor, target: Tensor, width: float) -> Tensor:
     distance = (x - y).abs()
     if not width:
         return distance
-    return ((x - y) ** 2 / (2 * width)).where(distance < width, distance - width / 2)
+    is_far = distance >= width
+    near = (x - y).masked_fill(is_far, 0)  # or an infinite distance would have a gradient of NaN
+    return (distance - width / 2).where(is_far, near**2 / (2 * width))
 
 
 @op("nn.functional.", in_float32=True)

@@ -9,7 +9,7 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.embedding import embedding, embedding_renorm_, padding_row
-from refflow.ops.nn.images import table, with_blank
+from refflow.ops.nn.images import lazy_table, with_blank
 from refflow.ops.pieces import joined, part_of, pieces
 from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import INTEGERS, same_dtype, widened
@@ -94,7 +94,7 @@ def embedding_bag(
 
     width = weight.shape[1]
     room = weight.numel() + len(indices) + total * width
-    columns = [slice(0, width)] if sparse else pieces(width, len(indices) * width, room)
+    columns = [slice(0, width)] if sparse else pieces(weight, width, len(indices) * width, room)
     results, rows_of = zip(*map(pooled, columns), strict=True)
     result = joined(results, 1)
     sources = joined(rows_of, 1) if _MODES[mode] == "max" else sizes.clone()
@@ -123,7 +123,7 @@ def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None)
 def _offsets(input: Tensor, offsets: Tensor | None) -> Tensor:
     """Where each bag starts in the flattened `input`."""
     if input.ndim == 2 and offsets is None:
-        return table(np.arange(len(input)) * input.shape[1], input)
+        return lazy_table(lambda: np.arange(len(input)) * input.shape[1], (len(input),), input)
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         shown = None if offsets is None else tuple(offsets.shape)
         raise ValueError(

@@ -7,13 +7,11 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from refflow.core.layout import Shape
 from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import stack
-from refflow.ops.nn.images import along, in_format, table
+from refflow.ops.nn.images import along, in_format, positions
 from refflow.ops.nn.interpolation import cubic
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
 
@@ -188,7 +186,7 @@ def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: boo
 
 
 def _centres(size: int, aligned: bool, theta: Tensor) -> Tensor:
-    pixels = table(np.arange(size), theta).to(theta.dtype)
+    pixels = positions(size, theta).to(theta.dtype)
     if aligned and size > 1:
         return pixels * (2 / (size - 1)) - 1
     return (pixels + 0.5) * (2 / max(size, 1)) - 1

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from refflow.core.layout import memory_format
+from collections.abc import Callable
+
+import numpy as np
+
+from refflow.core import dtypes
+from refflow.core.layout import Shape, memory_format
 from refflow.core.primitive import copy
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor, from_array
@@ -36,9 +41,21 @@ def table(values: Array, x: Tensor) -> Tensor:
     return from_array(values).to(x.device)
 
 
-def picked(x: Tensor, dim: int, sources: Array) -> Tensor:
+def lazy_table(
+    make: Callable[[], Array], shape: Shape, x: Tensor, dtype: dtypes.dtype = dtypes.int64
+) -> Tensor:
+    """A `table` that grows with the shapes. The `meta` device must not take that memory."""
+    return x.new_empty(shape, dtype=dtype) if x.is_meta else table(make(), x).to(dtype)
+
+
+def positions(count: int, x: Tensor) -> Tensor:
+    """The table of 0 to `count - 1`."""
+    return lazy_table(lambda: np.arange(count), (count,), x)
+
+
+def picked(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """`index_select` along a spatial dim, which leaves the channels last if they are."""
-    dim, index = dim % x.ndim, table(sources, x)
+    dim %= x.ndim
     if dim < 2 or apparent_format(x) is CONTIGUOUS:
         return x.index_select(dim, index)
     return x.movedim(1, -1).index_select(dim - 1, index).movedim(-1, 1)

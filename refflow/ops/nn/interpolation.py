@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from refflow.ops.nn.average_pooling import (
     adaptive_avg_pool3d,
 )
 from refflow.ops.nn.blending import blend
-from refflow.ops.nn.images import in_format, picked, table
+from refflow.ops.nn.images import in_format, lazy_table, picked, positions, table
 from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
@@ -73,7 +74,8 @@ def interpolate(
     for dim in range(-1, -1 - rank, -1):
         axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
         if mode in _BLOCKY:
-            y = picked(y, dim, _nearest(input, axis, mode, sizes))
+            sources = partial(_nearest, input, axis, mode, sizes)
+            y = picked(y, dim, lazy_table(sources, (axis.resized,), input))
         elif axis.size != axis.resized or (mode == "bicubic" and not (antialias or takes_bytes)):
             y = _blended(y, axis, mode, antialias)
     return in_format(y.clone() if y is input else y, apparent_format(input))
@@ -156,7 +158,7 @@ def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Array:
 def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
     """Each output is a weighted sum of a few inputs along one dim."""
     x = image if image.is_floating_point() else image.double()
-    outputs = table(np.arange(axis.resized)[:, None], x).to(x.dtype)
+    outputs = positions(axis.resized, x).unsqueeze(1).to(x.dtype)
     if antialias:
         sources, weights = _filtered(outputs, axis, *_FILTERS[mode])
     else:
@@ -202,7 +204,7 @@ def _filtered(
     stretch = max(axis.step, 1.0)
     reach, centre = radius * stretch, (outputs + 0.5) * axis.step
     first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor()
-    sources = first + table(np.arange(min(2 * math.ceil(reach) + 1, axis.size)), outputs)
+    sources = first + positions(min(2 * math.ceil(reach) + 1, axis.size), outputs)
     inside = sources < end.clamp(max=axis.size)
     weights = filter((sources + 0.5 - centre).abs() / stretch).where(inside, 0)
     total = weights.sum(1, keepdim=True)

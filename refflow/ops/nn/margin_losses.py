@@ -207,7 +207,7 @@ def _shortfalls(rows: Tensor, right: Tensor, counts: Tensor, is_wrong: Tensor) -
     """
     x, classes = rows.detach(), rows.shape[1]
     sums, slopes = x.new_zeros(len(x)), right.new_zeros(x.shape)
-    for run in pieces(classes, terms=x.numel() * classes, room=2 * x.numel()):
+    for run in pieces(x, classes, terms=x.numel() * classes, room=2 * x.numel()):
         these, count = part_of(right, 1, run), part_of(counts, 1, run)
         gaps = 1 - x.gather(1, these)[:, :, None] + x[:, None]
         gaps = gaps.relu().where(count[:, :, None] & is_wrong[:, None], 0)

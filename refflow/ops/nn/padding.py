@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from refflow.core.op import op
 from refflow.core.primitive import copy
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import check_image, image_format, in_format, picked
+from refflow.ops.nn.images import check_image, image_format, in_format, lazy_table, picked
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require
 from refflow.ops.views import piecewise_linear
@@ -46,8 +47,10 @@ def pad(
         require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     padded = input if mode == "circular" else piecewise_linear(input)
     for dim, (before, after) in widths.items():
-        sources = _SOURCES[mode](input.shape[dim], before, after)
-        padded = picked(padded, dim, sources)
+        size = input.shape[dim]
+        _check_widths(mode, size, before, after)
+        sources = partial(_SOURCES[mode], size, before, after)
+        padded = picked(padded, dim, lazy_table(sources, (before + size + after,), input))
     return in_format(padded, CONTIGUOUS if mode == "circular" else image_format(input, rank))
 
 
@@ -61,32 +64,31 @@ def _widths(x: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:
     return {x.ndim - 1 - i: (pad[2 * i], pad[2 * i + 1]) for i in range(len(pad) // 2)}
 
 
-def _positions(size: int, before: int, after: int) -> Array:
-    """Where each element of the result lies, counted from the first of the input."""
-    if size + before + after < 1:
-        raise RuntimeError(f"padding by {before} and {after} leaves nothing of size {size}")
-    return np.arange(-before, size + after)
-
-
-def _reflected(size: int, before: int, after: int) -> Array:
-    if max(before, after) >= size:
+def _check_widths(mode: str, size: int, before: int, after: int) -> None:
+    if mode == "circular":
+        if max(before, after, 0) > size + min(before, 0) + min(after, 0):
+            raise RuntimeError(f"the padding ({before}, {after}) wraps size {size} more than once")
+    elif mode == "reflect" and max(before, after) >= size:
         raise RuntimeError(
             f"the padding ({before}, {after}) must be less than the size {size} that it reflects"
         )
+    elif size + before + after < 1:
+        raise RuntimeError(f"padding by {before} and {after} leaves nothing of size {size}")
+
+
+def _reflected(size: int, before: int, after: int) -> Array:
     last = size - 1
-    return np.asarray(last - np.abs(last - np.abs(_positions(size, before, after))))
+    return np.asarray(last - np.abs(last - np.abs(np.arange(-before, size + after))))
 
 
 def _replicated(size: int, before: int, after: int) -> Array:
-    return _positions(size, before, after).clip(0, size - 1)
+    return np.arange(-before, size + after).clip(0, size - 1)
 
 
 def _wrapped(size: int, before: int, after: int) -> Array:
     """Here cropping comes first, and what is left wraps around."""
     start = max(-before, 0)
     kept = size - start - max(-after, 0)
-    if max(before, after, 0) > kept:
-        raise RuntimeError(f"the padding ({before}, {after}) wraps size {size} more than once")
     return start + np.arange(-max(before, 0), kept + max(after, 0)) % max(kept, 1)
 
 

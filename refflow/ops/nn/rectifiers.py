@@ -43,7 +43,7 @@ def _leaky_relu_backward(grad: Tensor, x: Tensor, slope: Tensor) -> Tensor:
 )
 def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
     x, slope = piecewise_linear(x), piecewise_linear(slope)
-    return x.where(x > 0, (x * slope).to(x.dtype))
+    return (x * slope.where(~(x > 0), 1)).to(x.dtype)
 
 
 @op("nn.functional.")
@@ -218,7 +218,8 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
         raise RuntimeError(
             f"the threshold lambda (`lambd`) must be from 0 to {largest}, not {lambd}"
         )
-    return piecewise_linear(input) - input.clamp(-lambd, lambd)
+    moved = piecewise_linear(input) - input.detach().clamp(-lambd, lambd)
+    return moved.where(~(input.abs() <= lambd), 0)
 
 
 @op(out=True)

@@ -27,15 +27,20 @@ _IN_OPS = SimpleNamespace(
     stack=stack,
     split=lambda x, count, dim: x.tensor_split(count, dim),
     tanh=lambda x: x.tanh(),
+    where=lambda condition, x, other: x.where(condition, other),
 )
 
 
 def _back(
-    loop: Callable[..., Any], kernel: Primitive, shapes: Sequence[Any], *operands: Any
+    loop: Callable[..., Any],
+    kernel: Primitive,
+    shapes: Sequence[Any],
+    *operands: Any,
+    **options: Any,
 ) -> Any:
     if is_grad_enabled():
-        return loop(_IN_OPS, *operands)
-    return kernel.several([fresh(operands[0], shape) for shape in shapes], *operands)
+        return loop(_IN_OPS, *operands, **options)
+    return kernel.several([fresh(operands[0], shape) for shape in shapes], *operands, **options)
 
 
 def _backwards(*series: Any) -> list[Any]:
@@ -59,8 +64,8 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _rnn_gradients(grad: Tensor, h: Tensor, weight: Tensor, result: Tensor, relu: bool) -> Any:
-    slopes = result.sign() if relu else 1 - result * result
-    (dx,) = _back(_rnn_back, rnn_scan_backward, [grad.shape], grad, slopes, weight)
+    slopes = result.sign().masked_fill(result.isnan(), 1) if relu else 1 - result * result
+    (dx,) = _back(_rnn_back, rnn_scan_backward, [grad.shape], grad, slopes, weight, relu=relu)
     return dx, dx[0] @ weight, _weight_gradient(dx, h, result)
 
 
@@ -73,18 +78,19 @@ def rnn_scan(x: Array, h: Array, weight: Array, *, relu: bool) -> Array:
     return np.stack(hs)
 
 
-def _rnn_back(lib: Any, grad: Any, slopes: Any, weight: Any) -> tuple[Any, ...]:
+def _rnn_back(lib: Any, grad: Any, slopes: Any, weight: Any, relu: bool) -> tuple[Any, ...]:
     dh, steps = 0, []
     for from_output, slope in _backwards(grad, slopes):
-        dx = (dh + from_output) * slope
+        dh = dh + from_output
+        dx = (lib.where(slope != 0, dh, 0) if relu else dh) * slope
         dh = dx @ weight
         steps.append((dx,))
     return _stacked(lib, steps[::-1])
 
 
 @primitive(Kind.REDUCES)
-def rnn_scan_backward(grad: Array, slopes: Array, weight: Array) -> Any:
-    return _rnn_back(np, grad, slopes, weight)[0]
+def rnn_scan_backward(grad: Array, slopes: Array, weight: Array, *, relu: bool) -> Any:
+    return _rnn_back(np, grad, slopes, weight, relu)[0]
 
 
 # The gated recurrent unit

@@ -9,6 +9,7 @@ import numpy as np
 
 from refflow.core.arguments import Ints
 from refflow.core.op import op
+from refflow.core.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.convolution import (
     _convolution_input,
@@ -126,11 +127,15 @@ def _transposed(
     if min(size) < 1:
         raise RuntimeError(f"the output size {size} is too small, for padding {sliding.padding}")
     result = result_layout((x.shape[0], weight.shape[1] * groups, *size), x, weight)
-    # An output padding of a stride or more makes room for windows that have no element.
-    missing = list(map(operator.sub, sliding.output(size), x.shape[2:]))
-    if any(missing):
-        x = constant_pad_nd(x, [width for n in reversed(missing) for width in (0, n)])
-    y = _convolution_input(result, x, weight, size=size, window=sliding, groups=groups)
+    if sliding.output(size) == x.shape[2:]:
+        y = _convolution_input(result, x, weight, size=size, window=sliding, groups=groups)
+    else:  # an output padding of a stride or more makes room for windows that have no element
+        whole = _transposed(rank, x, weight, None, stride, 0, 0, groups, dilation)
+        whole = constant_pad_nd(whole, [width for n in reversed(extra) for width in (0, n)])
+        y = copy(
+            result,
+            constant_pad_nd(whole, [-n for n in reversed(sliding.padding) for _ in range(2)]),
+        )
     if bias is not None:
         y += along(-1 - rank, bias)
     return y.squeeze(0) if input.ndim == rank + 1 else y

@@ -14,13 +14,13 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import check_image, table
+from refflow.ops.nn.images import check_image, lazy_table, positions
 from refflow.ops.nn.pooling import peaks, pooled_layout
 from refflow.ops.pieces import blocks
 from refflow.ops.random import rand
 from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
-from refflow.ops.rules.windows import cells, grid_size, per_dim
+from refflow.ops.rules.windows import cells, grid_size, per_dim, widest_cell
 from refflow.ops.views import piecewise_linear
 
 
@@ -77,10 +77,14 @@ def adaptive_max_pool1d(input: Tensor, output_size: Ints) -> tuple[Tensor, Tenso
     return _adaptive(input, output_size, 1)
 
 
+def _members(x: Tensor, size: int, count: int) -> Tensor:
+    return lazy_table(lambda: cells(size, count)[0], (count, widest_cell(size, count)), x)
+
+
 def _adaptive(x: Tensor, output_size: Any, rank: int) -> tuple[Tensor, Tensor]:
     grid = grid_size(output_size, x.shape, rank)
     check_image(x, rank)
-    members = [table(cells(x.shape[dim], total)[0], x) for dim, total in enumerate(grid, -rank)]
+    members = [_members(x, x.shape[dim], total) for dim, total in enumerate(grid, -rank)]
     values, indices = _largest(x, members)
     if rank == 3:
         return values, indices
@@ -173,7 +177,7 @@ def _fractional(
     draws = draws[::-1] if rank == 2 else draws  # over two dims, the width's comes first
     members = [
         _starts(u, x.shape[dim] - kernel[dim], output[dim]).unsqueeze(-1)
-        + table(np.arange(kernel[dim]), x)
+        + positions(kernel[dim], x)
         for dim, u in enumerate(draws, -rank)
     ]
     return _largest(x, members)

@@ -136,8 +136,14 @@ def cells(size: int, count: int) -> tuple[Array, Array]:
     """
     edges = np.arange(count + 1)[:, None] * size
     starts, ends = edges[:-1] // max(count, 1), -(-edges[1:] // max(count, 1))
-    members = starts + np.arange((ends - starts).max(initial=1))
+    members = starts + np.arange(widest_cell(size, count))
     return np.minimum(members, ends - 1), members < ends
+
+
+def widest_cell(size: int, count: int) -> int:
+    """The most inputs in one of the `cells`. A cell may reach into a further one at either end."""
+    whole, rest = divmod(size, count) if count else (1, 0)
+    return whole + (rest > 0) + (rest > math.gcd(size, count))
 
 
 def per_dim(name: str, given: Ints, rank: int, least: int) -> Shape:

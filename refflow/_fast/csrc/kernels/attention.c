@@ -7,6 +7,7 @@
 // block's weights again, and adds the block's share to the gradients of the keys and the values.
 #include "elementary.h"
 #include "gemm.h"
+#include "lanes.h"
 
 enum { QUERIES = 8 * TILE_ROWS, FEW_QUERIES = 3 };
 
@@ -90,7 +91,7 @@ static void apply_mask(const Head *head, float *restrict scores, int64_t query, 
     const char *row = head->mask + query * plan->mask.row * plan->mask_itemsize;
     int64_t step = plan->mask.column;
     if (plan->mask_itemsize == 1) {
-        for (int64_t i = 0; i < keys; i++) scores[i] += row[i * step] ? 0 : -INFINITY;
+        for (int64_t i = 0; i < keys; i++) scores[i] = row[i * step] ? scores[i] : -INFINITY;
     } else {
         for (int64_t i = 0; i < keys; i++) scores[i] += ((const float *)row)[i * step];
     }
@@ -105,9 +106,16 @@ static void weigh(const Head *head, float *restrict row, int64_t query, int64_t 
     for (int64_t i = keys; i < padded; i++) row[i] = -INFINITY;
 
     Vector peaks = splat(-INFINITY), sums = splat(0);
+    IntVector is_undefined = {0};
     for (int64_t i = 0; i < padded; i += LANES) {
+        is_undefined |= ~(load(row + i) < INFINITY);
         IntVector is_larger = load(row + i) > peaks;
         peaks = (Vector)(((IntVector)load(row + i) & is_larger) | ((IntVector)peaks & ~is_larger));
+    }
+    for (int64_t i = padded; i < width; i += LANES) store(row + i, splat(0));
+    if (in_any_lane(is_undefined)) {  // Even then, the keys that it does not see get no weight.
+        for (int64_t i = 0; i < padded; i++) row[i] = row[i] == -INFINITY ? 0 : NAN;
+        return;
     }
     for (int lane = 0; lane < LANES; lane++)
         largest = peaks[lane] > largest ? peaks[lane] : largest;
@@ -116,7 +124,6 @@ static void weigh(const Head *head, float *restrict row, int64_t query, int64_t 
     for (int64_t i = 0; i < padded; i += LANES) sums += load(row + i);
     float sum = sum_lanes(sums), share = sum == 0 ? 0 : 1 / sum;  // It may see no key at all.
     for (int64_t i = 0; i < padded; i += LANES) store(row + i, load(row + i) * share);
-    for (int64_t i = padded; i < width; i += LANES) store(row + i, splat(0));
 }
 
 // Without packed keys, which a few queries would not repay, each score is a dot product.

@@ -49,7 +49,8 @@ static void rnn_cell(const Place *place, const float *sums) {
 // Data: dx, grad, slopes, weight.
 static void rnn_cell_backward(const Place *place, const float *sums) {
     float *dx = now(place, 0, 1), *grad = now(place, 1, 1), *slopes = now(place, 2, 1);
-    EACH_UNIT dx[i] = (sums[i] + grad[i]) * slopes[i];
+    bool relu = place->plan->relu;
+    EACH_UNIT dx[i] = relu && slopes[i] == 0 ? 0 : (sums[i] + grad[i]) * slopes[i];
 }
 
 // Data: hs, gates, x, h, weight, bias.
