@@ -168,3 +168,17 @@ def test_a_write_through_data_is_seen_by_the_next_call():
     before = on_kernels(F.conv2d, x, weight)
     weight.data.mul_(2)
     assert_same(on_kernels(F.conv2d, x, weight), before * 2)
+
+
+def test_a_compiled_residual_layer_is_right_whether_or_not_winograd_declines():
+    conv = refflow.nn.Conv2d(64, 64, 3, padding=1).requires_grad_(False)
+
+    def block(x):
+        return (conv(x.relu()) + x.sin()).relu().mean(0)
+
+    compiled = refflow.compile(block)
+    for last_image in (1, 1, 1, 0, 1, 0):  # zeros make it decline after it has written outputs
+        x = refflow.randn(3, 64, 32, 32)
+        x[-1] *= last_image
+        expected = on_reference(block, x)
+        refflow.testing.assert_close(compiled(x), expected, rtol=0, atol=1e-5)
