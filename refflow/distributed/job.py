@@ -13,8 +13,10 @@ import contextlib
 import ctypes
 import importlib
 import itertools
+import multiprocessing.util
 import os
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -53,7 +55,7 @@ class Job:
         self.is_broken = False
         self._departed: dict[int, Counter[Hashable]] = {}
         self._pids: list[int] = self.control.allgather(os.getpid())
-        self._is_supervised, self._pid = is_supervised, os.getpid()
+        self.is_supervised, self._pid = is_supervised, os.getpid()
         self._tag_pairs = itertools.count()
 
     def new_tag_pair(self) -> int:
@@ -69,7 +71,7 @@ class Job:
 
     def departed(self) -> dict[int, Counter[Hashable]]:
         """The ranks that have ended, each with how many collectives it completed in each group."""
-        watched = enumerate(self._pids if self._is_supervised else ())
+        watched = enumerate(self._pids if self.is_supervised else ())
         vanished = {rank: Counter[Hashable]() for rank, pid in watched if not _exists(pid)}
         while message := self.control.improbe(tag=FAREWELL):
             rank, completed = message.recv()
@@ -88,7 +90,7 @@ class Job:
         others = [rank for rank in range(self.size) if rank != self.rank]
         sends = [self.control.isend((self.rank, self.completed), to, FAREWELL) for to in others]
         self._linger(lambda: self.mpi.Request.Testall(sends))
-        if self._is_supervised:  # it may go at once, so that a bad exit status is seen at once
+        if self.is_supervised:  # it may go at once, so that a bad exit status is seen at once
             return
         while len(self.departed()) < len(others):  # `Finalize` would spin while it waits
             time.sleep(5e-3)
@@ -148,6 +150,8 @@ def _joined(init_method: str | None, rank: int | None, size: int | None, timeout
         _initialise(mpi)
         job = Job(mpi, timeout, bool(os.environ.pop(environment.LAUNCHED, "")))
     pmi.remove(pmi.named_memory("self"))  # all have mapped it, so now no crash can leave it behind
+    if has_launcher and not job.is_supervised and job.size > 1:
+        _abort_on_silent_exit(job.rank)
     _hide_launcher()
     if (rank or 0, size or 1) != (job.rank, job.size) and (rank, size) != (job.rank, None):
         raise DistError(
@@ -160,6 +164,8 @@ def _joined(init_method: str | None, rank: int | None, size: int | None, timeout
     _share_cores(job)
     _end_job_on_errors(job)
     atexit.register(job.leave)
+    if multiprocessing.parent_process():  # a forked child ends without calling `atexit`'s functions
+        multiprocessing.util.Finalize(None, job.leave, exitpriority=0)
     return job
 
 
@@ -201,6 +207,29 @@ def _deadline(seconds: float, message: str) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+def _abort_on_silent_exit(rank: int) -> None:
+    """After a rank's `os._exit(0)`, MPICH's `mpiexec` would kill the others and report success.
+
+    So a shell waits for a line that only an orderly exit sends. Without it, it asks for an abort.
+    """
+    if not (descriptor := os.environ.get("PMI_FD", "")).isdecimal():
+        return
+    # The pause lets `mpiexec` pass the message on before it ends.
+    script = 'read line || { echo "$0" >&2; sleep 1; echo cmd=abort exitcode=1; }'
+    message = f"refflow: rank {rank} has exited without finalising, or was killed"
+    waiting, writing = os.pipe()
+    watcher = subprocess.Popen(["sh", "-c", script, message], stdin=waiting, stdout=int(descriptor))
+    watcher.returncode = 0  # it outlives this process by a moment, so nobody waits for it
+    os.close(waiting)
+    os.register_at_fork(after_in_child=lambda: _plug(writing))
+    atexit.register(_dismiss, writing)
+
+
+def _dismiss(descriptor: int) -> None:
+    with contextlib.suppress(OSError):  # in a forked child it is plugged
+        os.write(descriptor, b"\n")
 
 
 def _hide_launcher() -> None:

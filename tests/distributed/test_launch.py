@@ -110,7 +110,7 @@ def test_no_rank_and_no_launcher_has_a_network_socket(start):
     ("fault", "message"),
     [
         ("raise KeyError('the cause')", "[rank 1] KeyError: 'the cause'"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "was killed"),
         pytest.param("sys.exit(0)", "rank 1 has ended without making this call", marks=thorough),
     ],
 )
@@ -119,12 +119,15 @@ def test_a_rank_that_fails_ends_the_job(start, starter, fault, message):
 
 
 @pytest.mark.parametrize(
-    "waiting",
-    [SUM, pytest.param("dist.recv(refflow.ones(1))", marks=thorough)],
-    ids=["all_reduce", "recv"],
+    ("starter", "waiting"),
+    [
+        ("launch", "dist.all_reduce(refflow.ones(1))"),
+        ("mpiexec", "dist.all_reduce(refflow.ones(1))"),
+        pytest.param("launch", "dist.recv(refflow.ones(1))", marks=thorough),
+    ],
 )
-def test_a_rank_that_exits_without_finalising_is_noticed(start, waiting):
-    process = start(STARTERS["launch"], "join()", "if rank: os._exit(0)", waiting)
+def test_a_rank_that_exits_without_finalising_is_noticed(start, starter, waiting):
+    process = start(STARTERS[starter], "join()", "if rank: os._exit(0)", waiting)
     assert "rank 1 has exited without finalising" in errors_of(process)
 
 
@@ -185,14 +188,16 @@ def test_processes_that_were_started_by_hand_meet_by_a_file_name(start, tmp_path
 
 
 @thorough
-def test_spawned_processes_meet_by_a_port_that_is_only_a_name(start):
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_child_processes_meet_by_a_port_that_is_only_a_name(start, method):
     script = f"""
     def main(rank):
         os.environ.update(MASTER_ADDR="localhost", MASTER_PORT=str(os.getppid()))
         join(rank=rank, world_size=2)
         exec({SUM!r})
+        time.sleep(0.5 * rank)  # the other's orderly end must not end this one
     if __name__ == "__main__":
-        refflow.multiprocessing.spawn(main, nprocs=2)
+        refflow.multiprocessing.start_processes(main, nprocs=2, start_method={method!r})
     """
     assert lines_of(start([sys.executable], script)) == SUMMED
 
