@@ -152,6 +152,9 @@ def _joined(init_method: str | None, rank: int | None, size: int | None, timeout
     pmi.remove(pmi.named_memory("self"))  # all have mapped it, so now no crash can leave it behind
     if has_launcher and not job.is_supervised and job.size > 1:
         _abort_on_silent_exit(job.rank)
+    if not has_launcher and "PMI_FD" in os.environ and multiprocessing.parent_process():
+        arguments = job, int(os.environ["PMI_FD"])
+        multiprocessing.util.Finalize(None, _leave_as_child, arguments, exitpriority=0)
     _hide_launcher()
     if (rank or 0, size or 1) != (job.rank, job.size) and (rank, size) != (job.rank, None):
         raise DistError(
@@ -164,8 +167,6 @@ def _joined(init_method: str | None, rank: int | None, size: int | None, timeout
     _share_cores(job)
     _end_job_on_errors(job)
     atexit.register(job.leave)
-    if multiprocessing.parent_process():  # a forked child ends without calling `atexit`'s functions
-        multiprocessing.util.Finalize(None, job.leave, exitpriority=0)
     return job
 
 
@@ -207,6 +208,15 @@ def _deadline(seconds: float, message: str) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+
+
+def _leave_as_child(job: Job, server: int) -> None:
+    """A forked child skips the exit handlers: ours, and the one in which MPI tells the server."""
+    job.leave()
+    if job.mpi.Is_finalized():
+        with contextlib.suppress(OSError):
+            os.write(server, b"cmd=finalize\n")
+            os.read(server, 1 << 10)
 
 
 def _abort_on_silent_exit(rank: int) -> None:
