@@ -39,7 +39,11 @@ def diff(
     if any(each.ndim != input.ndim for each in parts):
         raise RuntimeError(f"prepend and append must have the {input.ndim} dims of input")
     x = cat(parts, dim) if n and len(parts) > 1 else input.clone()
-    for _ in range(min(n, x.shape[wrap_dim(dim, x)])):
+    size = x.shape[wrap_dim(dim, x)]
+    steps = min(n, size)
+    if steps and (steps == size or not x.numel() or x.is_meta):  # The result has no values.
+        x, steps = x.narrow(dim, 0, size - steps + 1), 1
+    for _ in range(steps):
         before, after = _neighbours(x, dim)
         x = after ^ before if x.dtype is dtypes.bool else after - before
     return x

@@ -23,7 +23,7 @@ class Histogram(NamedTuple):
 def _span(x: Tensor, given: Sequence[float] | None, margin: float) -> tuple[float, float]:
     """The outer edges: by default those of the data, and moved apart if they are equal."""
     if given is None:
-        given = (x.min().item(), x.max().item()) if x.numel() else (0, 1)
+        given = (x.min().item(), x.max().item()) if x.numel() and not x.is_meta else (0, 1)
     low, high = given
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise RuntimeError(f"the range [{low}, {high}] must be finite and ascending")

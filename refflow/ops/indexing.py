@@ -50,7 +50,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         number = fitting(value, dtypes.accumulator(self.dtype)).to(self.dtype)
         self.masked_fill_(key.view(*key.shape, *[1] * (self.ndim - key.ndim)), number)
         return
-    x, chosen = _split_key(self, key)
+    x, chosen = _split_key(self, key, writes=True)
     if isinstance(value, np.ndarray):
         value = self.new_tensor(value)
     if not isinstance(value, Tensor):
@@ -71,10 +71,16 @@ def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = Fa
         index is None or isinstance(index, Tensor) for index in indices
     ):
         raise TypeError(f"indices must be a sequence of tensors, not {type(indices).__name__}")
-    x, chosen = _split_key(input, tuple(slice(None) if i is None else i for i in indices), False)
+    key = tuple(slice(None) if index is None else index for index in indices)
+    x, chosen = _split_key(input, key, unwrap=False, writes=True)
     if not chosen:
         raise IndexError("indices holds no tensor")
     moved, places, first = _side_by_side(x, chosen)
+    if input.is_meta and values.ndim > (after := moved.ndim - first - len(places)):
+        # Only the values tell how many places a meta mask selects.
+        count = values.shape[-1 - after]
+        if taken_shape((), places, 0)[-1:] == (1,):
+            places = [index.expand(*index.shape[:-1], count) for index in places]
     values = _fitted(values, taken_shape(moved.shape, places, first))
     write = put_add if accumulate else put
     result = write(like(moved), moved, places, values, first=first, wraps=True)
@@ -100,7 +106,9 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
     return value.view(value.shape[len(extra) :]) if extra else value
 
 
-def _split_key(x: Tensor, key: Any, unwrap: bool = True) -> tuple[Tensor, dict[int, Tensor]]:
+def _split_key(
+    x: Tensor, key: Any, unwrap: bool = True, writes: bool = False
+) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the plain indices give, and the int64 tensors that index its dims."""
     items = [_plain(item, x, unwrap) for item in _as_items(key)]
     spare = x.ndim - sum(map(_dims_taken, items))
@@ -115,7 +123,7 @@ def _split_key(x: Tensor, key: Any, unwrap: bool = True) -> tuple[Tensor, dict[i
         if item is ...:
             taken, spare = spare, 0
         if isinstance(item, Tensor):
-            chosen |= enumerate(_positions(item, x.shape[dim : dim + taken], dim), place)
+            chosen |= enumerate(_positions(item, x.shape[dim : dim + taken], dim, writes), place)
             parts += [slice(None)] * taken if taken else [None]
         elif item is ...:
             parts += [slice(None)] * taken
@@ -177,7 +185,7 @@ def _dims_taken(item: Any) -> int:
     return 0 if item is None or item is ... else 1
 
 
-def _positions(index: Tensor, sizes: Shape, dim: int) -> Sequence[Tensor]:
+def _positions(index: Tensor, sizes: Shape, dim: int, writes: bool) -> Sequence[Tensor]:
     """A mask stands for where it holds. A 0-d one indexes a new dim of size 1."""
     if index.dtype not in _MASKS:
         return [index.long()]
@@ -186,6 +194,8 @@ def _positions(index: Tensor, sizes: Shape, dim: int) -> Sequence[Tensor]:
             f"a mask of shape {tuple(index.shape)} does not match the sizes {tuple(sizes)} "
             f"from dim {dim} on"
         )
+    if writes and index.is_meta:  # A write needs no count, so one position stands for them all.
+        return [index.new_empty(1, dtype=dtypes.int64)] * max(index.ndim, 1)
     positions: Sequence[Tensor] = index.nonzero(as_tuple=True)
     return positions
 

@@ -115,7 +115,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require_mask(mask)
     same_dtype(input=input, source=source)
     shape = broadcast_shapes(input.shape, mask.shape)
-    places = mask.expand(shape).flatten().nonzero()[:, 0]
+    chosen = mask.expand(shape).flatten()
+    places = chosen.new_empty(0, dtype=dtypes.int64) if mask.is_meta else chosen.nonzero()[:, 0]
     if len(places) > source.numel():
         raise RuntimeError(
             f"mask holds {len(places)} times, but source has {source.numel()} elements"
@@ -220,8 +221,9 @@ def argwhere(input: Tensor) -> Tensor:
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """The first `size` rows of `nonzero`, filled up with `fill_value`."""
     result = input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
-    found = input.nonzero()[:size]
-    result[: len(found)] = found
+    if not input.is_meta:
+        found = input.nonzero()[:size]
+        result[: len(found)] = found
     return result
 
 

@@ -82,7 +82,7 @@ def peak_bytes(function, *args):
 
 
 # A size or a number says how many tensors these return, or how many steps they take.
-COUNTED = ("split", "chunk", "unbind", "histogramdd", "diff", "lowrank", "mvlgamma", "combinations")
+COUNTED = ("split", "chunk", "unbind", "histogramdd", "lowrank", "mvlgamma", "combinations")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -122,6 +122,52 @@ N = 2**24
 def test_ops_that_build_tables_give_their_shape_without_them(function, shape):
     assert function().shape == shape
     assert peak_bytes(function) < FACTOR
+
+
+def assigned(x, key, value):
+    x = x.clone()
+    x[key] = value
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, mask: x.masked_scatter(mask, x.new_ones(20)),
+        lambda x, mask: x[0].masked_scatter(mask, x),
+        lambda x, mask: x.clone().masked_scatter_(mask[0], x),
+        lambda x, mask: x.nonzero_static(size=5),
+        lambda x, mask: F.rrelu(x, training=True),
+        lambda x, mask: x.histc(5),
+        lambda x, mask: x.index_put((mask,), x.new_ones(())),
+        lambda x, mask: x.clone().index_put_((mask,), x.flatten()[:6], accumulate=True),
+        lambda x, mask: x.index_put((mask[:, 0],), x[0]),
+        lambda x, mask: x.index_put((mask[:, 0], mask.new_zeros(3).long()), x[:, 0]),
+        lambda x, mask: x.index_put((mask[0, 0],), x[0]),
+        lambda x, mask: assigned(x, (slice(None), mask[0]), x[:, :2]),
+        lambda x, mask: assigned(x, (1, mask[0]), 2.0),
+    ],
+)
+def test_an_op_whose_shape_is_known_without_values_works_on_meta(function):
+    def shapes(device):
+        x = refflow.ones(3, 4, device=device, requires_grad=True)
+        y = function(x, (refflow.arange(12, device=device) % 2 == 0).view(3, 4))
+        grads = refflow.autograd.grad(y.sum(), x) if y.requires_grad else ()
+        assert y.device.type == device
+        return [(each.shape, each.stride(), each.dtype) for each in (y, *grads)]
+
+    assert shapes("meta") == shapes("cpu")
+
+
+def test_reading_through_a_meta_mask_is_refused():
+    with pytest.raises(NotImplementedError, match="depends on values"):
+        huge(3)[huge(3) > 0]
+
+
+def test_diff_takes_one_step_when_its_result_has_no_values():
+    assert refflow.empty(0, 10**9).diff(n=10**9 - 3).shape == (0, 3)
+    assert refflow.ones(10**6).diff(n=10**12).shape == (0,)
+    assert huge(2, N).diff(n=N - 1).shape == (2, 1)
 
 
 def test_the_width_of_adaptive_poolings_table_is_that_of_its_widest_cell():

@@ -89,7 +89,7 @@ def rrelu(
         return _leaky(input.contiguous(), (lower + upper) / 2)
     require(input.dtype, FLOATS)
     leaks = input <= 0  # only these use up a draw
-    draws = input.new_empty(int(leaks.sum()), dtype=dtypes.float64)
+    draws = input.new_empty(0 if input.is_meta else int(leaks.sum()), dtype=dtypes.float64)
     slopes = input.new_ones(input.shape)
     slopes[leaks] = draws.uniform_(lower, upper, generator=generator).to(input.dtype)
     return slopes * piecewise_linear(input)
