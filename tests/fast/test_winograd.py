@@ -148,6 +148,19 @@ def test_equal_channels_whose_errors_add_up_stay_within_the_worst_case(filters, 
     assert errors(x, np.broadcast_to(filters, (64, 64, 3, 3)), x).max() < worst_over_likely
 
 
+@pytest.mark.parametrize("seed", [83, 153, 345])  # Such roundings are rare.
+def test_equal_channels_stay_within_the_worst_case_in_corners_that_have_one_tap(seed):
+    draw, channels = np.random.default_rng(seed).standard_normal, 63
+    x, weight = 1 + 0.05 * draw((4, 1, 12, 12)), draw((256, 1, 3, 3))
+    x, weight = (tensor_of(each, refflow.float32) for each in (x, weight))
+    actual = on_kernels(F.conv2d, *(e.repeat(1, channels, 1, 1) for e in (x, weight)), None, 1, 2)
+    exact, magnitude = (
+        channels * values(on_reference(F.conv2d, f(x.double()), f(weight.double()), None, 1, 2))
+        for f in (refflow.clone, refflow.abs)
+    )
+    assert (np.abs(values(actual) - exact) / magnitude).max() < 9 * channels * 2.0**-24
+
+
 def test_whole_numbers_add_up_exactly():
     x, weight = small_integers(1, 64, 12, 12), small_integers(64, 64, 3, 3, low=1)
     assert_exact(with_gradients, x, weight, x, 1)

@@ -75,21 +75,24 @@ INLINE void measure_taps(Square cells, Square taps) {
 }
 
 // In units of u. ENERGY takes the channels' errors to be independent. Where their terms pile up
-// instead, as in smooth images, the 36 sums grow and show it. It is finite only if all of those
-// are.
+// instead, as in smooth images, the 36 sums grow and show it. Where they grow well beyond what
+// independent channels give, the channels are alike, so their roundings share a sign and add up
+// faster still. The estimate is finite only if all the sums are.
 INLINE Vector estimate_error(Square sums) {
     static const float OUTPUT_GROWTH[SIDE] = {1, 1, 1, 11.4f, 11.4f, 1};  // The largest A^2.
-    const float piling = 3;
-    Vector energy = sums.data[ENERGY * sums.across] + UNDERFLOW_LOSS;
+    const float piling = 3, independent_share = 0.5f, likeness = 16;
+    Vector energy = sums.data[ENERGY * sums.across] + UNDERFLOW_LOSS, piled = splat(0);
     _Pragma("GCC unroll 6") for (int row = 0; row < SIDE; row++) {
         Vector squares = splat(0);
         _Pragma("GCC unroll 6") for (int column = 0; column < SIDE; column++) {
             Vector sum = sums.data[row * sums.down + column * sums.across];
             squares += OUTPUT_GROWTH[column] * sum * sum;
         }
-        energy += piling * OUTPUT_GROWTH[row] * squares;
+        piled += OUTPUT_GROWTH[row] * squares;
     }
-    return vector_sqrt(energy);
+    Vector share = piled / energy;
+    Vector excess = share - vector_at_most(share, splat(independent_share));
+    return vector_sqrt(energy * (1 + likeness * excess * excess) + piling * piled);
 }
 
 // Twice the likely error of a direct sum of K terms, 2 sqrt(K) u S, in units of u. Outputs that
