@@ -319,8 +319,10 @@ struct Block {
             for_each(first, [&](int j, int i, int64 query, int64) {
                 Statistics its = statistics[min(query, arguments.queries - 1)];
                 W &weight = weights[j][i];
-                weight = weight == lowest<W>() ? 0 : exp(weight - its.shift) * its.factor;
-                of_scores[j][i] = weight * (of_scores[j][i] - its.mean) * W(arguments.scale);
+                bool is_hidden = weight == lowest<W>();
+                weight = is_hidden ? 0 : exp(weight - its.shift) * its.factor;
+                W slope = weight * (of_scores[j][i] - its.mean) * W(arguments.scale);
+                of_scores[j][i] = is_hidden ? 0 : slope;
             });
             mix(of_scores, OWNS_KEYS ? QUERY : KEY, first, of_own);
             if (OWNS_KEYS) mix(weights, GRAD, first, of_values);

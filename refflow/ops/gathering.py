@@ -147,13 +147,23 @@ def _scatter_add(x: Array, index: Array, src: Array, *, dim: int) -> Array:
 
 
 def _factor_gradient(grad: Tensor, x: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:
-    """The product of all else that lands in the same place, with zeros counted and not divided."""
-    is_zero, nonzero = (src == 0).long(), src.where(src != 0, 1)
-    other_zeros = (
-        index.new_zeros(x.shape).scatter_add(dim, index, is_zero).gather(dim, index) - is_zero
-    )
-    others = x.scatter(dim, index, nonzero, reduce="multiply").gather(dim, index) / nonzero
-    return grad.gather(dim, index) * others.where(other_zeros == 0, 0).conj()
+    """The product of all else that lands in the same place.
+
+    Zeros are counted and not divided, and neither is a place's only infinity or NaN.
+    """
+
+    def others_that(holds: Tensor) -> Tensor:
+        ones = holds.long()
+        return index.new_zeros(x.shape).scatter_add(dim, index, ones).gather(dim, index) - ones
+
+    def product(factors: Tensor) -> Tensor:
+        return x.scatter(dim, index, factors, reduce="multiply").gather(dim, index)
+
+    is_zero, is_special = src == 0, ~src.isfinite()
+    is_alone = is_special & (others_that(is_special) == 0)
+    nonzero = src.masked_fill(is_zero, 1)
+    others = product(nonzero.masked_fill(is_alone, 1)).where(is_alone, product(nonzero) / nonzero)
+    return grad.gather(dim, index) * others.where(others_that(is_zero) == 0, 0).conj()
 
 
 @primitive(

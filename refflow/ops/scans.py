@@ -45,8 +45,21 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
 
 
 def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    """A form in which nothing is divided, so that it holds at zeros."""
-    return _previous(result.conj(), dims[0], 1) * _discounted_tail(grad, x.conj(), dims[0])
+    """A form in which nothing is divided, so that it holds at zeros.
+
+    From the first zero on, an infinity or a NaN bears only on that zero's own gradient.
+    """
+    (dim,), x, is_zero = dims, x.conj(), x == 0
+    zeros = is_zero.cumsum(dim)
+    is_reached, is_before_second = zeros > 0, zeros == 1
+    is_special = is_reached & ~(grad.isfinite() & x.isfinite())
+    tail = _discounted_tail(grad.masked_fill(is_special, 0), x.masked_fill(is_special, 0), dim)
+    gradient = _previous(result.conj(), dim, 1) * tail
+    gradient = gradient.masked_fill(is_reached & gradient.isnan(), 0)
+    is_first = is_zero & is_before_second
+    terms = grad * x.masked_fill(is_first, 1).cumprod(dim)
+    of_first = terms.where(is_before_second, 0).sum(dim, keepdim=True)
+    return of_first.where(is_first & ~of_first.isfinite(), gradient)
 
 
 def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:

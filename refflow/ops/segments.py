@@ -13,6 +13,7 @@ from refflow.ops.joining import cat, stack
 from refflow.ops.rules.dims import replaced, wrap_dim
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require, same_dtype
 from refflow.ops.searching import searchsorted
+from refflow.ops.views import piecewise_linear
 
 _OF_NOTHING = {"sum": 0, "mean": 0, "prod": 1, "max": -math.inf, "min": math.inf}
 
@@ -51,7 +52,10 @@ def segment_reduce(
     data = data.where((run > 0) & (run <= runs), 0)  # or a NaN there would be its own gradient
     start = data.new_full(replaced(data.shape, dim, runs + 2), _OF_NOTHING[reduce])
     combine = "sum" if reduce == "mean" else reduce
-    result = start.scatter_reduce(dim, run, data, combine).narrow(dim, 1, runs).contiguous()
+    result = start.scatter_reduce(dim, run, data, combine)
+    if reduce in ("max", "min") and result.requires_grad:
+        result = _mean_of_winners(result.detach(), dim, run, data)
+    result = result.narrow(dim, 1, runs).contiguous()
 
     counts = bounds.diff().view(*bounds.shape[:-1], runs, *trailing)
     if initial is None:
@@ -63,6 +67,15 @@ def segment_reduce(
     if reduce == "mean":
         return (result + initial) / counts.clamp(min=1)
     return result * initial if reduce == "prod" else result + initial
+
+
+def _mean_of_winners(best: Tensor, dim: int, run: Tensor, data: Tensor) -> Tensor:
+    """Equals `best`, and shares its gradient among the elements that equal it or are NaN."""
+    wins = (data == best.gather(dim, run)) | data.isnan()
+    count = run.new_zeros(best.shape).scatter_add(dim, run, wins.long())
+    base = best.where(best.isfinite() | (count == 0), 0)  # Finite ties then add up exactly.
+    gaps = (base.gather(dim, run) - piecewise_linear(data)).where(wins, 0)
+    return base - best.new_zeros(best.shape).scatter_add(dim, run, gaps) / count.clamp(min=1)
 
 
 def _bounds(

@@ -35,6 +35,35 @@ def causal_attention(lib, query, key, value):
     return lib.nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
 
 
+def packed_layer(name):
+    def function(lib, x, state, *weights):
+        hx = list(state) if name == "lstm" else state[0]
+        sizes = lib.tensor([3, 2, 2, 1])
+        results = getattr(lib, name)(x, sizes, hx, list(weights), False, 1, 0.0, False, True)
+        return lib.cat([each.flatten() for each in results])
+
+    rows = {"lstm": 8, "gru": 6}.get(name, 2)
+    return function, (8, 1), (2, 2, 3, 2), *[(rows, 1), (rows, 2)] * 2
+
+
+def segments(reduce):
+    lengths = [3, 0, 2, 1]
+    return lambda lib, x: lib.segment_reduce(x, reduce, lengths=lib.tensor(lengths)), (6,)
+
+
+def with_zeros(lib, x, where):
+    """Unlike `masked_fill`, this gives the zeros a gradient."""
+    return x - x.detach().where(lib.tensor(where).bool(), 0)
+
+
+def bicubic(lib, x):
+    return lib.nn.functional.interpolate(x, x.shape[2:], mode="bicubic")
+
+
+def sampled(lib, x, grid):
+    return lib.nn.functional.grid_sample(x, grid, align_corners=False)
+
+
 # For each: a function of the library and some tensors, and their shapes.
 PROGRAMS = {
     "gradient": (lambda lib, x: lib.gradient(x)[0], (5,)),
@@ -54,6 +83,17 @@ PROGRAMS = {
         lambda lib, x, w: lib.conv_transpose1d(x, w, dilation=3, output_padding=2),
         *[(1, 1, 3)] * 2,
     ),
+    **{f"packed {name}": packed_layer(name) for name in ("lstm", "gru", "rnn_relu")},
+    **{f"segment {reduce}": segments(reduce) for reduce in ("prod", "max", "min")},
+    "cholesky_inverse": (lambda lib, x: x.cholesky_inverse(), (3, 3)),
+    "cholesky_inverse, upper": (lambda lib, x: x.cholesky_inverse(True), (3, 3)),
+    "bicubic at the same size": (bicubic, (1, 1, 3, 4)),
+    "cumprod of zeros": (lambda lib, x: with_zeros(lib, x, [0, 0, 1, 0, 1, 0]).cumprod(0), (6,)),
+    "causal attention": (causal_attention, *[(1, 1, 4, 2)] * 3),
+    "norm of zeros": (lambda lib, x: with_zeros(lib, x, [[0], [1]]).norm(3, 1), (2, 3)),
+    "normalize, p=0": (lambda lib, x: lib.nn.functional.normalize(x, 0), (2, 3)),
+    "renorm": (lambda lib, x: x.renorm(2, 0, 1), (3, 3)),
+    "grid_sample of a volume": (sampled, (1, 1, 2, 2, 2), (1, 1, 2, 3, 3)),
 }
 
 
@@ -98,6 +138,17 @@ def test_the_gradient_of_cumprod_is_infinite_only_before_an_infinity():
     x = refflow.tensor([1, 2, 3, INF, 5], requires_grad=True)
     x.cumprod(0).sum().backward()
     assert x.grad.tolist() == [INF, INF, INF, 36, INF]
+
+
+def test_an_infinity_behind_a_zero_reaches_only_that_zeros_gradient_in_cumprod():
+    x = refflow.tensor([2, 0, 3, -INF, 5], requires_grad=True)
+    x.cumprod(0).sum().backward()
+    assert x.grad.tolist() == [1, -INF, 0, 0, 0]
+
+
+def test_bicubic_resizing_to_the_same_size_is_a_copy():
+    x = refflow.tensor([[[[1, INF, 2], [3, 4, -INF]]]])
+    assert bicubic(refflow, x).equal(x)
 
 
 @SPECIALS

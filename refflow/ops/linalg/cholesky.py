@@ -14,7 +14,6 @@ from refflow.core.tensor import Tensor
 from refflow.ops.linalg.matrices import (
     by_columns,
     first_zero,
-    identity,
     lapack,
     per_matrix,
     raise_for_first,
@@ -108,12 +107,22 @@ def _cholesky_solve(L: Array, b: Array) -> Array:
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of `A`, given its Cholesky factor. A 0 on the factor's diagonal is an error."""
     require_lapack(input, "input", square=True)
-    _require_diagonal(per_matrix(input, dtype=dtypes.int32), input)
-    return cholesky_solve(identity(input, input.shape[-1]), input, upper)
+    return _cholesky_inverse(by_columns(input, input.shape), input.mH if upper else input)
 
 
-@primitive(Kind.MOVES)
-def _require_diagonal(L: Array) -> Array:
-    info = first_zero(L.diagonal(0, -2, -1))
-    raise_for_first(info, "is singular: element {} of its diagonal is zero")
-    return info
+def _cholesky_inverse_gradient(grad: Tensor, L: Tensor, result: Tensor) -> Tensor:
+    return -result @ (grad + grad.mH) @ result @ L
+
+
+@primitive(Kind.SOLVES, L=_cholesky_inverse_gradient)
+def _cholesky_inverse(L: Array) -> Array:
+    def invert(L: Array) -> Any:
+        return lapack("potri", L)(L, lower=True)[0]
+
+    raise_for_first(
+        first_zero(L.diagonal(0, -2, -1)), "is singular: element {} of its diagonal is zero"
+    )
+    if L.dtype.kind == "c":  # LAPACK needs a real diagonal, and a column's phase cancels in L Lᴴ.
+        L = L * np.exp(-1j * np.angle(L.diagonal(0, -2, -1)))[..., None, :]
+    lower = np.tril(np.vectorize(invert, signature="(n,n)->(n,n)")(L))
+    return np.asarray(lower + np.tril(lower, -1).conj().mT)

@@ -68,6 +68,10 @@ def norm_slope(x: Tensor, norm: Tensor, ord: float) -> Tensor:
 
 
 def _norm_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, ord: float) -> Tensor:
+    if ord == 0:
+        return ignored(x)
+    if ord not in (1, 2):  # As in PyTorch, a norm of 0 passes on not even an infinite gradient.
+        grad = grad.masked_fill(result == 0, 0)
     return kept(grad, x._layout, dims) * norm_slope(x, kept(result, x._layout, dims), ord)
 
 
@@ -101,7 +105,9 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     if not (p > 0 and maxnorm >= 0):
         raise RuntimeError(f"p must be positive and maxnorm not negative, not {p} and {maxnorm}")
     others = replaced(range(input.ndim), wrap_dim(dim, input))
-    norms = vector_norm(input, p, others, keepdim=True)
+    # A slice with a NaN is not scaled, so its norm must stay out of the gradient.
+    x = input.masked_fill(input.isnan().any(others, True), 0) if input.requires_grad else input
+    norms = vector_norm(x, p, others, keepdim=True)
     scale = (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
     return (input * scale).contiguous()
 

@@ -75,7 +75,9 @@ def _weights(
 
 def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
     of_weights = widened(grad) @ widened(value).mT
-    return weights * (of_weights - (of_weights * weights).sum(-1, keepdim=True))
+    mean = (of_weights * weights).sum(-1, keepdim=True)
+    is_shielded = (weights == 0) & ~mean.isfinite()  # such as a hidden key, from a NaN query
+    return (weights * (of_weights - mean)).masked_fill(is_shielded, 0)
 
 
 @fused

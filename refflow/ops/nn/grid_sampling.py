@@ -146,10 +146,12 @@ def _taps(coordinate: Tensor, axis: _Axis, mode: str) -> list[_Tap]:
 
 def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
     """The share of one of the pixels around each point."""
-    index, inside, weight = corner[0]
+    index, inside, _ = corner[0]
     for length, tap in zip(size[1:], corner[1:], strict=True):
-        index = index * length + tap.source
-        inside, weight = inside & tap.inside, weight * tap.weight
+        index, inside = index * length + tap.source, inside & tap.inside
+    # As in PyTorch, a coordinate that is not finite gives NaN in an image, but 0 in a volume.
+    weights = (tap.weight.where(inside, 0) if len(size) == 3 else tap.weight for tap in corner)
+    weight = functools.reduce(Tensor.mul, weights)
     return flat.gather(2, index.expand(-1, flat.shape[1], -1)).where(inside, 0) * weight
 
 

@@ -70,13 +70,14 @@ def interpolate(
         )
     takes_bytes = input.dtype is dtypes.uint8 and (rank == 2 or mode in _BLOCKY)
     require(input.dtype, INTEGERS if takes_bytes else FLOATS)
+    is_cubic = mode == "bicubic" and not (antialias or takes_bytes)
     y = input
     for dim in range(-1, -1 - rank, -1):
         axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
         if mode in _BLOCKY:
             sources = partial(_nearest, input, axis, mode, sizes)
             y = picked(y, dim, lazy_table(sources, (axis.resized,), input))
-        elif axis.size != axis.resized or (mode == "bicubic" and not (antialias or takes_bytes)):
+        elif axis.size != axis.resized or (is_cubic and axis.step != 1 and axis.size > 1):
             y = _blended(y, axis, mode, antialias)
     return in_format(y.clone() if y is input else y, apparent_format(input))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -96,7 +97,34 @@ class _Layer(NamedTuple):
         padded = x.new_full((steps * batch, self.w_ih.shape[0]), blank)
         padded = padded.index_copy(0, places, self.projected(x)).unflatten(0, (steps, batch))
         series = [part.flatten(0, 1) for part in self.scan(padded, state)]
+        if series[0].requires_grad and not _are_finite(self.w_hh, *series):
+            # The steps beyond a sequence's end would put NaN into the gradients.
+            return self.run_unpadded(x, state, reverse, sizes)
         return [series[0].index_select(0, places), *(s.index_select(0, last) for s in series)]
+
+    def run_unpadded(
+        self, x: Tensor, state: Sequence[Tensor], reverse: bool, sizes: Array
+    ) -> list[Tensor]:
+        """`run_packed`, with one scan for each stretch of steps that have the same batch size."""
+        if reverse:
+            time, sequence = packed_places(sizes)
+            starts, ends = sizes.cumsum() - sizes, np.bincount(sequence) - 1
+            mirrored = table(starts[ends[sequence] - time] + sequence, x)
+            y, *last = self.run_unpadded(x.index_select(0, mirrored), state, False, sizes)
+            return [y.index_select(0, mirrored), *last]
+        shapes = [(len(list(same)), batch) for batch, same in itertools.groupby(sizes.tolist())]
+        stretches = self.projected(x).split([math.prod(shape) for shape in shapes])
+        outputs, finished = [], []
+        for shape, stretch in zip(shapes, stretches, strict=True):
+            finished.append([part[shape[1] :] for part in state])
+            series = self.scan(stretch.unflatten(0, shape), [part[: shape[1]] for part in state])
+            outputs.append(series[0].flatten(0, 1))
+            state = [part[-1] for part in series]
+        return [cat(outputs), *(cat(parts) for parts in zip(state, *finished[::-1], strict=True))]
+
+
+def _are_finite(*tensors: Tensor) -> bool:
+    return tensors[0].is_meta or math.isfinite(sum(each.detach().sum() for each in tensors))
 
 
 def packed_places(sizes: Array) -> tuple[Array, Array]:

@@ -206,6 +206,8 @@ static void through_softmax(float *restrict slopes, const float *weights, int64_
                             float scale) {
     float mean = dot(slopes, weights, keys);
     for (int64_t i = 0; i < keys; i++) slopes[i] = weights[i] * (slopes[i] - mean) * scale;
+    if (isfinite(mean)) return;
+    for (int64_t i = 0; i < keys; i++) slopes[i] = weights[i] == 0 ? 0 : slopes[i];  // Hidden keys.
 }
 
 static Status backward_heads(const void *context, Range heads) {
