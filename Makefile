@@ -3,10 +3,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f)
+CYTHON_TYPES := $(shell find refflow -name '*.pxd')
+C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f) $(CYTHON_TYPES) $(CYTHON_TYPES:.pxd=.py)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo docs test test-all test-peers bench gpu-check lint format generate clean
+.PHONY: demo docs test test-plain test-all test-peers bench gpu-check lint format generate clean
 
 ## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then check NumPy against the reference.
 demo: .venv/demo.stamp
@@ -18,6 +19,10 @@ demo: .venv/demo.stamp
 ## Run the tests. The CUDA kernels run on a stand-in driver, so no GPU is needed.
 test: .venv/dev.stamp
 	tests/with-standin-gpu $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+
+## Run the tests of dispatch and autograd again, with the compiled modules as plain Python.
+test-plain: .venv/dev.stamp
+	REFFLOW_PURE_PYTHON=1 $(BIN)/python -m pytest -n auto tests/core tests/autograd tests/acceptance
 
 ## Also run PyTorch's own database of op samples, on both CPU backends.
 ## Also export more of the oracle's cases to ONNX, compile all of them, and run 30,000 random programs.
@@ -65,7 +70,7 @@ generate: .venv/dev.stamp
 	$(BIN)/python scripts/generate_types.py
 
 clean:
-	rm -rf .venv build dist *.egg-info refflow/_fast/*.so
+	rm -rf .venv build dist *.egg-info refflow/_fast/*.so refflow/_compiled/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -43,6 +43,7 @@ nav:
       - guide/views.md
       - guide/promotion.md
       - guide/op.md
+      - guide/dispatch.md
       - guide/autograd.md
       - guide/rounding.md
       - guide/convolution.md

@@ -1,12 +1,15 @@
-"""Lists the packages and builds `refflow._fast._native`. The rest is in pyproject.toml.
+"""Lists the packages and builds two extensions. The rest is in pyproject.toml.
 
-The extension is optional: without it refflow runs on the reference backend. Set REFFLOW_REQUIRE_C=1
-to make a failed build an error.
+`refflow._fast._native` has the C kernels, and `refflow._compiled` the modules that Cython compiles.
+Both are optional: without the first refflow runs on the reference backend, and without the second
+the same modules run as plain Python. Set REFFLOW_REQUIRE_C=1 to make a failed build an error.
 """
 
 import copy
 import os
 import platform
+import runpy
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +17,7 @@ from typing import NamedTuple
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 CSRC = Path("refflow/_fast/csrc")
 REQUIRED = os.environ.get("REFFLOW_REQUIRE_C", "0") not in ("", "0")
@@ -39,6 +43,10 @@ if platform.machine() == "x86_64" and sys.maxsize > 2**32:
     AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX2 + AVX512}
 
+COMPILED = runpy.run_path("refflow/_compiled/__init__.py")
+# Annotations are for mypy. A None or an overflow raises, as it does in Python.
+DIRECTIVES = "annotation_typing=False,nonecheck=True,overflowcheck=True,auto_pickle=False"
+
 
 class Unit(NamedTuple):
     """One run of the compiler."""
@@ -48,13 +56,45 @@ class Unit(NamedTuple):
 
 
 class BuildNative(build_ext):
-    """Compiles the C in parallel, skipping what is up to date, and links it to cffi's wrapper."""
+    """Compiles in parallel, and skips what is up to date."""
 
     def build_extension(self, ext: Extension) -> None:
+        if ext.name == "refflow._fast._native":
+            self.build_kernels(ext)
+        else:
+            self.build_modules(ext)
+
+    def build_modules(self, ext: Extension) -> None:
+        with ThreadPoolExecutor(cores()) as pool:
+            objects = list(pool.map(self.compile_module, COMPILED["MODULES"]))
+        target = Path(self.get_ext_fullpath(ext.name))
+        for outdated in (
+            *target.parent.glob("modules_*"),
+            *Path("refflow/_compiled").glob("modules_*"),
+        ):
+            if outdated.name.endswith("".join(target.suffixes)):
+                outdated.unlink()
+        self.compiler.link_shared_object(objects, str(target))
+
+    def compile_module(self, module: str) -> str:
+        source = Path(*module.split(".")).with_suffix(".py")
+        generated = Path(self.build_temp, "modules", module.replace(".", "_")).with_suffix(".c")
+        (target,) = self.compiler.object_filenames([str(generated)])
+        rule = generated.with_suffix(".c.dep")
+        if self.force or is_stale(Path(target), rule):
+            generated.parent.mkdir(parents=True, exist_ok=True)
+            cython = [sys.executable, "-m", "cython", "-3", "--depfile", "-X", DIRECTIVES]
+            if subprocess.run([*cython, source, "-o", generated], check=False).returncode:
+                raise CompileError(f"Cython cannot compile {source}")
+            flags = ["-O2", "-g0", "-w", "-fno-strict-aliasing"]
+            self.compiler.compile([str(generated)], extra_postargs=flags)
+        return str(target)
+
+    def build_kernels(self, ext: Extension) -> None:
         units = [Unit(source, "baseline") for source in sorted(CSRC.glob("*.c"))]
         for source in sorted(CSRC.glob("kernels/*.c")):
             units += [Unit(source, isa) for isa in INSTRUCTION_SETS]
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with ThreadPoolExecutor(cores()) as pool:
             objects = list(pool.map(self.compile_unit, units))
 
         # A copy, because setuptools lists the original's sources as files of the project.
@@ -84,6 +124,10 @@ class BuildNative(build_ext):
         return wrapper
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def is_stale(target: Path, rule: Path) -> bool:
     """Whether an object is older than this script or than a file in the make rule that built it."""
     try:
@@ -94,6 +138,8 @@ def is_stale(target: Path, rule: Path) -> bool:
 
 
 def extensions() -> list[Extension]:
+    name = f"refflow._compiled.{COMPILED['extension_name']()}"
+    modules = Extension(name, [], optional=not REQUIRED)
     if sys.platform == "linux":
         sources = [str(source) for source in sorted(CSRC.rglob("*.c"))]
         native = Extension(
@@ -104,10 +150,10 @@ def extensions() -> list[Extension]:
             extra_link_args=["-pthread"],
             optional=not REQUIRED,
         )
-        return [native]
+        return [native, modules]
     if REQUIRED:
         sys.exit(f"REFFLOW_REQUIRE_C is set, but the C kernels need Linux, not {sys.platform}")
-    return []
+    return [] if sys.platform == "win32" else [modules]
 
 
 def packages() -> list[str]:

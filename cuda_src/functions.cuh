@@ -91,9 +91,6 @@ bool was_rounded_up(T rest, T y) {
 template <class T>
 T floored_remainder(T x, T y) {
     T rest = truncated_remainder(x, y);
-    if constexpr (is_floating<T>) {
-        if (rest == 0) return copysign(rest, y);
-    }
     return was_rounded_up(rest, y) ? rest + y : rest;
 }
 

@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import TYPE_CHECKING
 
+from refflow import _compiled  # isort: skip (it must come before the modules that it stands in for)
 from refflow import (
     amp as amp,
     autograd as autograd,

@@ -1,14 +1,26 @@
-"""For functions of your own that let their arguments take over, by `__torch_function__`."""
+"""`__torch_function__`: modes, and helpers for functions of your own that can be overridden."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from refflow.core.overriding import DisableTorchFunctionSubclass, hand_over, overriders
+from refflow.core.function_modes import (
+    USER_PRIORITY,
+    DisableTorchFunction,
+    DisableTorchFunctionSubclass,
+    TorchFunctionMode,
+    call_mode,
+    call_overloads,
+    overloaded_args,
+)
+from refflow.core.modes import thread
 
 __all__ = [
+    "BaseTorchFunctionMode",
+    "DisableTorchFunction",
     "DisableTorchFunctionSubclass",
+    "TorchFunctionMode",
     "handle_torch_function",
     "has_torch_function",
     "has_torch_function_unary",
@@ -17,9 +29,21 @@ __all__ = [
 ]
 
 
+class BaseTorchFunctionMode(TorchFunctionMode):
+    """A mode that passes every call on."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **(kwargs or {}))
+
+
+def _has_user_mode() -> bool:
+    """Autocast and the default device act on ops only, so they do not count."""
+    return bool(thread.function_modes) and thread.function_modes[-1].priority >= USER_PRIORITY
+
+
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    """Whether any of them would take over an op. A plain tensor or a parameter would not."""
-    return bool(overriders(relevant_args))
+    """Whether a mode or one of them would take over an op. A tensor or a parameter would not."""
+    return _has_user_mode() or bool(overloaded_args(relevant_args))
 
 
 def has_torch_function_variadic(*relevant_args: Any) -> bool:
@@ -32,8 +56,9 @@ has_torch_function_unary = has_torch_function_variadic
 def handle_torch_function(
     public_api: Callable[..., Any], relevant_args: Iterable[Any], *args: Any, **kwargs: Any
 ) -> Any:
-    """Offers the call `public_api(*args, **kwargs)` to each of `relevant_args` that overrides."""
-    return hand_over(public_api, overriders(relevant_args), args, kwargs)
+    """Offers `public_api(*args, **kwargs)` to the innermost mode, or else to `relevant_args`."""
+    handle = call_mode if _has_user_mode() else call_overloads
+    return handle(public_api, overloaded_args(relevant_args), args, kwargs)
 
 
 def is_tensor_like(inp: Any) -> bool:

@@ -30,6 +30,7 @@ from typing import Any, Unpack
 from refflow.core import dtypes
 from refflow.core import layout as layouts
 from refflow.core.arguments import Ints, Options
+from refflow.core.arguments import Data
 from refflow.core.devices import Device
 from refflow.core.dtypes import Number
 from refflow.core.layout import Size
@@ -46,7 +47,7 @@ def annotation(text: str, in_class: bool) -> str:
 
 
 def stub(name: str, op: Op, is_method: bool) -> str:
-    signature = inspect.signature(op.body)
+    signature = op.signature
     parameters = list(signature.parameters.values())
     is_operator = name.startswith("__") and name not in op.name
     if is_operator:

@@ -3,6 +3,7 @@
 import inspect
 import re
 from functools import partial
+from unittest import mock
 
 import distribution_families
 import torch
@@ -95,6 +96,12 @@ def add_module(label, make, like="Linear"):
     EXAMPLES[label] = make, partial(train, name=like)
 
 
+def data_parallel_on_cpu(lib):
+    """As it is built on a machine without a GPU."""
+    with mock.patch.object(lib.cuda, "is_available", lambda: False):
+        return lib.nn.DataParallel(lib.nn.Linear(4, 4))
+
+
 ABSTRACT = "^(Module|Parameter|Container|DataParallel|NLLLoss2d)|Base$"
 for name in classes(torch.nn, torch.nn.Module):
     if not re.search(ABSTRACT, name):
@@ -167,7 +174,7 @@ add_module("containers", containers)
 add_module("pruned", lambda lib: pruned(lib, lib.nn.Linear(4, 4)))
 add_module("weight_norm", lambda lib: lib.nn.utils.weight_norm(lib.nn.Linear(4, 4)))
 add_module("spectral_norm", lambda lib: lib.nn.utils.spectral_norm(lib.nn.Linear(4, 4)))
-add_module("DataParallel", lambda lib: lib.nn.DataParallel(lib.nn.Linear(4, 4)))
+add_module("DataParallel", data_parallel_on_cpu)
 add_module("AveragedModel", lambda lib: lib.optim.swa_utils.AveragedModel(lib.nn.Linear(4, 4)))
 add_module(
     "LSTM with weight_norm",

@@ -14,9 +14,10 @@ from refflow._cuda.source import pieces
 from refflow._cuda.table import backend
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
+from refflow.core.call import Call
 from refflow.core.devices import CPU
 from refflow.core.layout import Layout
-from refflow.core.primitive import Call, Primitive
+from refflow.core.primitive import Primitive
 from refflow.core.tensor import Tensor
 from refflow.ops import random, sampling
 from refflow.ops.nn import dropout

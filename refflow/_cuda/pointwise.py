@@ -41,8 +41,6 @@ class Pointwise:
             return IntegerDivision(self, layouts, types)
         constants = {name: x for name, x in attributes.items() if isinstance(x, int | float)}
         launch = Launch(self, layouts, types, constants)
-        if launch.is_single == [False, True]:
-            return launch.with_last_number()
         return launch if any(launch.is_single) else launch.bound((None,) * len(self.operands))
 
     def source(self, types: Sequence[str], max_loops: int, **more: object) -> Source:
@@ -93,22 +91,6 @@ class Launch:
 
     def __call__(self, result: Tensor, *operands: Tensor) -> None:
         self.run(result, operands, self.numbers(operands))
-
-    def with_last_number(self) -> Kernel:
-        """A quicker form for `x * 2`, which remembers the kernel for the number last seen."""
-        last: tuple[object, int, Kernel] = None, 0, self
-
-        def kernel(result: Tensor, x: Tensor, number: Tensor) -> object:
-            nonlocal last
-            storage, (seen, writes, bound) = number._storage, last
-            if storage is seen and storage.writes == writes and not storage.loans:
-                return bound(result, x)
-            if storage.address and not storage.loans and storage.nbytes == number._layout.nbytes:
-                last = storage, storage.writes, self.bound(self.numbers((x, number)))
-            self(result, x, number)
-            return None
-
-        return kernel
 
     def numbers(self, operands: Sequence[Tensor]) -> Numbers:
         pairs = zip(operands, self.is_single, strict=True)

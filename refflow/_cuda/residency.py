@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,8 @@ from refflow._cuda.memory import Buffer
 from refflow.core import arrays
 from refflow.core.devices import CPU
 from refflow.core.layout import Layout
-from refflow.core.storage import Array, Counter, Storage
-from refflow.core.tensor import Tensor
+from refflow.core.storage import Array, Storage
+from refflow.core.tensor import Tensor, wrap
 
 _LARGEST_NUMBER = 16  # bytes
 
@@ -58,44 +59,30 @@ class Place(NamedTuple):
         return self.buffer.address + self.offset
 
 
-def allocator(layout: Layout) -> Callable[[], Tensor]:
-    """A function that makes uninitialised tensors. It does all in one frame, for speed."""
-    on, nbytes, new = gpu_of(layout.device), layout.nbytes, object.__new__
-    pool, size = memory.pool_of(on), memory.size_class(nbytes)
-    usual_list, side_streams = pool.free_lists[0, size], on.side_streams
-
-    def allocate() -> Tensor:
-        copy = new(DeviceCopy)
-        copy.nbytes = nbytes
-        free_list = usual_list
-        if side_streams and (stream := thread.lane.streams.get(on)):
-            free_list = pool.free_lists[stream, size]
-        try:
-            copy.address = free_list.pop()
-        except IndexError:
-            pool.fill(copy, size)
-        else:
-            copy.size, copy.free_list, copy.pool = size, free_list, pool
-            pool.allocated = allocated = pool.allocated + size
-            if allocated > pool.peak_allocated:
-                pool.peak_allocated = allocated
-        copy.is_blank, copy.is_lent, copy.uploaded_at = True, False, None
-        storage = new(Storage)
-        storage.nbytes, storage.bytes, storage.remote = nbytes, None, copy
-        storage.address = storage.writes = storage.loans = 0
-        storage.tracked = storage.read_only = False
-        tensor = new(Tensor)
-        tensor._storage, tensor._counter = storage, Counter()
-        tensor._offset = 0
-        tensor._layout = layout
-        tensor._edge = tensor._base = None
-        return tensor
-
-    return allocate
-
-
 def new_tensor(layout: Layout) -> Tensor:
-    return allocator(layout)()
+    """An uninitialised tensor whose memory is on a GPU."""
+    on, nbytes = gpu_of(layout.device), layout.nbytes
+    pool, size = memory.pool_of(on), memory.size_class(nbytes)
+    copy = object.__new__(DeviceCopy)  # This does what its `__init__` does, in one frame.
+    copy.nbytes = nbytes
+    free_list = pool.free_lists[thread.lane.streams.get(on, 0) if on.side_streams else 0, size]
+    try:
+        copy.address = free_list.pop()
+    except IndexError:
+        pool.fill(copy, size)
+    else:
+        copy.size, copy.free_list, copy.pool = size, free_list, pool
+        pool.allocated = allocated = pool.allocated + size
+        if allocated > pool.peak_allocated:
+            pool.peak_allocated = allocated
+    copy.is_blank, copy.is_lent, copy.uploaded_at = True, False, None
+    storage = Storage(nbytes)
+    storage.remote = copy
+    return wrap(storage, 0, layout)
+
+
+def allocator(layout: Layout) -> Callable[[], Tensor]:
+    return partial(new_tensor, layout)
 
 
 def gpu_for(layouts: Sequence[Layout]) -> Gpu:
@@ -209,7 +196,7 @@ def _entered(tensor: Tensor, visits: Gpu | None) -> Gpu:
 
 
 def _is_number_for(storage: Storage, on: Gpu) -> bool:
-    """A visitor this small leaves a copy, so that a plan's constants are uploaded only once."""
+    """A visitor this small leaves a copy, so that a graph's constants are uploaded only once."""
     if storage.loans or storage.nbytes > _LARGEST_NUMBER:
         return False
     return _device_copy(storage, on).pool.gpu is on

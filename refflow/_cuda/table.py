@@ -5,34 +5,57 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from typing import TypeVar
 
 from refflow._cuda import residency, round_trips
 from refflow._cuda.driver import check_process, gpu
+from refflow._cuda.memo import KernelMaker, Memo
 from refflow._cuda.pointwise import Pointwise
 from refflow._cuda.reduction import Reduction
 from refflow.core.backend import Backend, Kernel, current_backend
-from refflow.core.devices import CPU
+from refflow.core.call import Call
+from refflow.core.devices import CPU, current_gpu
 from refflow.core.layout import Layout
-from refflow.core.primitive import Call, Kind, Primitive
+from refflow.core.modes import process
+from refflow.core.primitive import Kind, Primitive
 from refflow.core.tensor import Tensor
+
+Maker = TypeVar("Maker", bound=KernelMaker)
 
 
 class Cuda(Backend):
-    keeps_constants = True
-    exact_rng = os.environ.get("REFFLOW_EXACT_RNG", "0") not in ("", "0")
+    """Its `kernels` are makers, whose launch geometry is memoised."""
+
+    def __init__(self) -> None:
+        super().__init__("cuda")
+        self.exact_rng = os.environ.get("REFFLOW_EXACT_RNG", "0") not in ("", "0")
+        self.memo = Memo()
+
+    def implements(self, primitive: Primitive) -> Callable[[Maker], Maker]:
+        def register(maker: Maker) -> Maker:
+            self.kernels[primitive] = maker
+            return maker
+
+        return register
 
     def start(self) -> None:
         check_process()
         gpu()
 
-    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
+    def allocate(self, layout: Layout) -> Tensor:
         if layout.device is CPU and (host := current_backend()).name != self.name:
-            return host.allocator(layout)  # for the result of `x.cpu()`
-        return residency.allocator(layout)
+            return host.allocate(layout)  # for the result of `x.cpu()`
+        return residency.new_tensor(layout)
 
     def find(self, call: Call) -> Kernel | None:
+        return self.memo.get((call.key(), current_gpu(), process.determinism), call, self._make)
+
+    def _make(self, call: Call) -> Kernel | None:
+        maker: KernelMaker | None = self.kernels.get(call.primitive)
+        if maker is None or any(layout.conj or layout.neg for layout in call.layouts):
+            return None
         residency.gpu_for(call.layouts).enter()  # so that a maker's `gpu()` is the right one
-        return super().find(call)
+        return maker(*call.results, *call.operands, **call.attributes)
 
     def fallback(self, call: Call) -> Kernel:
         """The body runs on the host. Storages come when it looks, and return when next needed."""
@@ -51,7 +74,7 @@ class Cuda(Backend):
         return kernel
 
 
-backend = Cuda("cuda")
+backend = Cuda()
 
 
 def pointwise(primitive: Primitive, formula: str, divides: bool = False) -> None:

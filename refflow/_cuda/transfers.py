@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from refflow._cuda import ordering, residency
 from refflow._cuda.driver import gpu_of
-from refflow.core.backend import Kernel, KernelMaker
+from refflow._cuda.memo import KernelMaker
+from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
 from refflow.core.tensor import Tensor
 

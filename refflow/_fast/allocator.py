@@ -12,103 +12,112 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from refflow._fast.native import transcription
+from refflow._fast.native import lib
 from refflow.core.layout import Layout
-from refflow.core.storage import Array, Counter, Storage, out_of_memory
+from refflow.core.storage import Storage, address_of, out_of_memory
 from refflow.core.tensor import Tensor
+from refflow.core.tensor_base import wrap
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
 LARGEST_SMALL_BLOCK = 16 << 10
 SMALL_BLOCKS_KEPT = 128  # of each class
 LARGE_BYTES_KEPT = min(4 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)  # in all
+_BEYOND_ANY_MEMORY = 1 << 60
 
-Block = tuple[Array, int]
-"""Some bytes and their address."""
-
-_free_lists: dict[int, list[Block]] = {}
+_free_lists: dict[int, list[Block]] = {}  # by size class
 _large_bytes = 0  # on the free lists
 
 
-class _SmallStorage(Storage):
-    __slots__ = ("block", "free_list")
-    block: Block
-    free_list: list[Block]
+class Block:
+    """Memory of one size class."""
 
-    def __del__(self, kept: int = SMALL_BLOCKS_KEPT) -> None:
-        free_list = self.free_list
-        if len(free_list) < kept:
-            free_list.append(self.block)
+    __slots__ = ("address", "bytes", "free_list", "size")
+
+    def __init__(self, size: int) -> None:
+        if size < HUGE_PAGE:
+            alignment, memory = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
+        else:
+            pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            with suppress(OSError):  # the system may have no huge pages
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            alignment, memory = HUGE_PAGE, np.frombuffer(pages, np.uint8)
+        start = address_of(memory)
+        skipped = -start % alignment
+        self.bytes, self.address, self.size = (
+            memory[skipped : skipped + size],
+            start + skipped,
+            size,
+        )
+        self.free_list = _free_lists.setdefault(size, [])
 
 
-class _LargeStorage(Storage):
-    __slots__ = ("block", "free_list")
+class CachedStorage(Storage):
+    __slots__ = ("block",)
     block: Block | None
-    free_list: list[Block]
 
     def leave_host(self) -> None:
-        super().leave_host()
-        self.block = None
+        self.bytes, self.address, self.block = None, 0, None
 
     def __del__(self) -> None:
-        global _large_bytes
-        if self.block is None or (size := len(self.block[0])) > LARGE_BYTES_KEPT:
-            return
+        if self.block is not None:
+            _give_back(self.block)
+
+
+def _give_back(block: Block) -> None:
+    global _large_bytes
+    size = block.size
+    if size <= LARGEST_SMALL_BLOCK:
+        if len(block.free_list) < SMALL_BLOCKS_KEPT:
+            block.free_list.append(block)
+    elif size <= LARGE_BYTES_KEPT:
         if _large_bytes + size > LARGE_BYTES_KEPT:
             empty_cache()  # so that sizes which are no longer asked for do not fill it for good
         _large_bytes += size
-        self.free_list.append(self.block)
+        block.free_list.append(block)
 
 
 def size_class(nbytes: int) -> int:
     """Four classes to each doubling, so that less than a fifth of a large block goes unused."""
-    step = max(ALIGNMENT, (1 << nbytes.bit_length()) >> 3)
-    return max(step, -(-nbytes // step) * step)
+    step = ALIGNMENT
+    while nbytes >> 3 >= step:
+        step *= 2
+    return max(step, (nbytes + step - 1) // step * step)
+
+
+# The free list for each small size, in steps of the alignment.
+_small_lists = [
+    _free_lists.setdefault(size_class(nbytes), [])
+    for nbytes in range(0, LARGEST_SMALL_BLOCK + 1, ALIGNMENT)
+]
+
+
+def allocate(layout: Layout) -> Tensor:
+    """An uninitialised tensor."""
+    global _large_bytes
+    nbytes = layout.nbytes
+    if nbytes <= LARGEST_SMALL_BLOCK:
+        free_list = _small_lists[(nbytes + ALIGNMENT - 1) // ALIGNMENT]
+    else:
+        free_list = _free_lists.setdefault(size_class(min(nbytes, _BEYOND_ANY_MEMORY)), [])
+    try:
+        block = free_list.pop()
+    except IndexError:
+        block = _new_block(nbytes)
+    else:
+        if nbytes > LARGEST_SMALL_BLOCK:
+            _large_bytes -= block.size
+    storage = CachedStorage.__new__(CachedStorage)
+    storage.block = block
+    storage.initialize(nbytes, block.bytes, block.address)
+    return wrap(storage, 0, layout)
 
 
 def allocator(layout: Layout) -> Callable[[], Tensor]:
-    """A function that makes uninitialised tensors. It does `wrap(Storage(...))` in one frame."""
-    if transcription.allocate:
-        return partial(transcription.allocate, layout)
-    nbytes, new = layout.nbytes, object.__new__
-    size = size_class(nbytes)
-    free_list = _free_lists.setdefault(size, [])
-    is_small = size <= LARGEST_SMALL_BLOCK
-    kind: type[Any] = _SmallStorage if is_small else _LargeStorage
-
-    def take_large() -> Block:
-        global _large_bytes
-        block = free_list.pop()
-        _large_bytes -= size
-        return block
-
-    take = free_list.pop if is_small else take_large
-
-    def allocate() -> Tensor:
-        try:
-            block = take()
-        except IndexError:
-            block = _new_block(size, nbytes)
-        storage = new(kind)
-        storage.block = block
-        storage.free_list = free_list
-        storage.bytes, storage.address = block
-        storage.nbytes = nbytes
-        storage.remote = None
-        storage.writes = storage.loans = 0
-        storage.tracked = storage.read_only = False
-        tensor = new(Tensor)
-        tensor._storage, tensor._counter = storage, Counter()
-        tensor._offset = 0
-        tensor._layout = layout
-        tensor._edge = tensor._base = None
-        return tensor
-
-    return allocate
+    return partial(allocate, layout)
 
 
 def cached_bytes() -> int:
@@ -121,25 +130,13 @@ def empty_cache() -> None:
     _large_bytes = 0
     for blocks in list(_free_lists.values()):
         blocks.clear()
+    lib.free_kept_blocks()
 
 
-def _new_block(size: int, asked: int) -> Block:
+def _new_block(nbytes: int) -> Block:
     for _ in range(2):
         try:
-            return _map_block(size)
+            return Block(size_class(nbytes))
         except (MemoryError, OSError, OverflowError):
             empty_cache()
-    raise out_of_memory(asked) from None
-
-
-def _map_block(size: int) -> Block:
-    if size < HUGE_PAGE:
-        alignment, memory = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
-    else:
-        pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        with suppress(OSError):  # the system may have no huge pages
-            pages.madvise(mmap.MADV_HUGEPAGE)
-        alignment, memory = HUGE_PAGE, np.frombuffer(pages, np.uint8)
-    address = memory.ctypes.data
-    skipped = -address % alignment
-    return memory[skipped : skipped + size], address + skipped
+    raise out_of_memory(nbytes) from None

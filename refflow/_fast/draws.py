@@ -51,7 +51,7 @@ def _drawing(
             lib.run2(where, address, twister.ctypes.state_address)
 
     vars(draw)["plan"] = plan  # `where` alone would not keep it alive
-    if result is layout:
+    if result == layout:
         return draw
     allocate, copy = allocator(layout), copy_kernel(result, layout)
 

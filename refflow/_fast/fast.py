@@ -1,88 +1,71 @@
-"""The backend object, and the one-line ways to give it a pointwise kernel or a reduction."""
+"""The backend object, which allocates from the cache and runs the kernels of its table."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from refflow._fast import allocator, lines, native
-from refflow._fast.loops import Unsupported
-from refflow._fast.pointwise import constants_of, pointwise_kernel
-from refflow._fast.reductions import reduction_kernel
-from refflow.core import arrays
-from refflow.core.backend import Backend, Kernel, KernelMaker
-from refflow.core.layout import Layout, Shape
-from refflow.core.primitive import Call, Primitive
-from refflow.core.tensor import Tensor
-from refflow.ops.arithmetic import nonzero_divisor
+from refflow._fast import native
+from refflow._fast.allocator import allocate
+from refflow._fast.message import CKernel
+from refflow.core.backend import Backend, Kernel
+from refflow.core.layout import Layout
+from refflow.core.storage import Storage
+from refflow.core.tensor_base import wrap
+
+if TYPE_CHECKING:
+    from refflow.core.call import Call
+    from refflow.core.primitive import Primitive
+    from refflow.core.tensor import Tensor
 
 
 class Fast(Backend):
-    """Its makers may raise `Unsupported` to decline. They never see an empty tensor."""
-
-    keeps_constants = True
+    """Its `kernels` are `CKernel`s."""
 
     def start(self) -> None:
         native.isa()
 
     @property
     def panel_width(self) -> int:
-        return int(native.ffi.cast("int64_t *", native.find("panel_width").address)[0])
+        return int(native.ffi.cast("int64_t *", native.address_of("panel_width"))[0])
 
-    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
-        return allocator.allocator(layout)
+    def allocate(self, layout: Layout) -> Tensor:
+        return allocate(layout)
+
+    def allocate_on_host(self, layout: Layout) -> Tensor:
+        return allocate(layout)
+
+    def run(
+        self,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+    ) -> bool:
+        kernel: CKernel | None = self.kernels.get(primitive)
+        return kernel is not None and kernel.run(primitive, results, operands, attributes)
 
     def find(self, call: Call) -> Kernel | None:
-        if not all(layout.numel for layout in call.layouts):
+        """The kernel that it returns leaves to the reference any values that C declines."""
+        kernel, count, attributes = (
+            self.kernels.get(call.primitive),
+            len(call.results),
+            dict(call.attributes),
+        )
+        tensors = [stand_in(1, 0, layout) for layout in call.layouts]
+        operands = tuple(call.group(tensors[count:]))
+        if kernel is None or not kernel.run(
+            call.primitive, tensors[:count], operands, attributes, True
+        ):
             return None
-        try:
-            return super().find(call)
-        except Unsupported:
-            return None
 
-    def prefers(self, primitive: Primitive, special: KernelMaker) -> None:
-        """Tries `special` before the maker that the primitive has."""
-        general = self.makers[primitive]
+        def run(*given: Tensor) -> None:
+            operands = tuple(call.group(given[count:]))
+            if not kernel.run(call.primitive, list(given[:count]), operands, attributes):
+                self.fallback(call)(*given)
 
-        @self.implements(primitive)
-        def make(*layouts: Any, **attributes: Any) -> Kernel | None:
-            try:
-                return special(*layouts, **attributes)
-            except Unsupported:
-                return general(*layouts, **attributes)
+        return run
 
-    def pointwise(self, primitive: Primitive, name: str | None = None) -> None:
-        """Uses the loop with the primitive's name, or another. Attributes become its constants."""
-        self.links[primitive] = name or primitive.name
 
-        @self.implements(primitive)
-        def make(*layouts: Layout, **attributes: float) -> Kernel:
-            constants = constants_of(primitive, attributes)
-            return pointwise_kernel(name or primitive.name, *layouts, constants=constants)
-
-    def division(self, primitive: Primitive) -> None:
-        """As `pointwise`, but an integer divisor of 0 raises before anything is written."""
-
-        @self.implements(primitive)
-        def make(result: Layout, x: Layout, y: Layout) -> Kernel:
-            divide = pointwise_kernel(primitive.name, result, x, y)
-
-            def checked(result: Tensor, x: Tensor, y: Tensor) -> None:
-                nonzero_divisor(arrays.read(y))
-                divide(result, x, y)
-
-            return divide if y.dtype.is_inexact else checked
-
-    def along_lines(
-        self, primitive: Primitive, maker: Callable[..., Kernel] = lines.mapping
-    ) -> None:
-        """Uses the kernel with the primitive's name, of those that are built on lines.h."""
-        self.implements(primitive)(partial(maker, primitive.name))
-
-    def reduction(self, primitive: Primitive, name: str | None = None) -> None:
-        """Uses a reduction of reduce_kernels.h, by default the one with the primitive's name."""
-
-        @self.implements(primitive)
-        def make(result: Layout, x: Layout, *, dims: Shape) -> Kernel:
-            return reduction_kernel(name or primitive.name, result, x, dims)
+def stand_in(base: int, offset: int, layout: Layout) -> Tensor:
+    """A tensor without memory, for a message that is not to be run as it is."""
+    return wrap(Storage(offset + layout.nbytes, None, base), offset, layout)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import struct
+import sys
 from collections.abc import Mapping, Sequence
 from math import inf
 from typing import Any
 
 from refflow._fast.convolution import or_else, suits_winograd, winograd_plan
 from refflow._fast.loops import Unsupported
-from refflow._fast.native import ffi, find, kernel_of, lib, new_plan
-from refflow._fast.pointwise import constants_of, find_loop, template_fields
+from refflow._fast.native import lib, new_plan, variants_address
+from refflow._fast.pointwise import constants_of, find_loop
 from refflow._fast.staging import contiguous, staged, with_innermost
 from refflow._fast.windows import axes_of, padded_to
 from refflow.core import dtypes
@@ -19,47 +21,21 @@ from refflow.core.primitive import Primitive
 from refflow.ops.fusions import Link, Number
 from refflow.ops.rules.windows import Window
 
-_C_TYPES = {dtypes.float32: "float", dtypes.float64: "double", dtypes.bool: "_Bool"}
+
+def chain_attributes(
+    names: Mapping[Primitive, str], *, numbers: Sequence[Number], links: Sequence[Link]
+) -> tuple[list[int], list[int]]:
+    """The words that the entry point in chain.c reads."""
+    words: list[int] = []
+    for link in links:
+        constants = [*constants_of(link.primitive, dict(link.attributes)), 0, 0, 0]
+        words += variants_address((f"pointwise_{names[link.primitive]}",)), link.dtype.code
+        words += *map(_bits, constants[: lib.MAX_CONSTANTS]), len(link.slots), *link.slots
+    return [word for x in numbers for word in (x.dtype.code, _bits(x.value))], words
 
 
-def chain(
-    names: Mapping[Primitive, str],
-    result: Layout,
-    arrays: Sequence[Layout],
-    *,
-    numbers: Sequence[Number],
-    links: Sequence[Link],
-) -> Kernel:
-    layouts = [result, *arrays]
-    if (
-        len(layouts) > lib.MAX_OPERANDS
-        or len(links) > lib.MAX_LINKS
-        or len(numbers) > lib.MAX_NUMBERS
-    ):
-        raise Unsupported
-    kinds = [x.dtype for x in arrays] + [x.dtype for x in numbers] + [x.dtype for x in links]
-    fields = []
-    for own, link in enumerate(links, len(kinds) - len(links)):
-        slots = [-1 if own == len(kinds) - 1 else own, *link.slots]  # in C, the result is first
-        fields.append(
-            {
-                "loop": find_loop(names[link.primitive], [kinds[at] for at in slots]),
-                "slots": [at + 1 for at in slots],
-                "constants": constants_of(link.primitive, dict(link.attributes)),
-            }
-        )
-    runs = [ffi.new(f"{_C_TYPES[x.dtype]}[]", [x.value] * lib.CHAIN_RUN) for x in numbers]
-    loop = ffi.cast("PointwiseLoop", find("chain").address)
-    plan = {
-        "tiling": template_fields(loop, layouts, [each.dtype for each in layouts]),
-        "link_count": len(links),
-        "number_count": len(numbers),
-        "links": fields,
-        "numbers": [ffi.cast("char *", each) for each in runs],
-    }
-    kernel = kernel_of(ffi.new("ChainPlan *", plan), len(layouts))
-    vars(kernel)["runs"] = runs  # the plan does not keep them alive
-    return kernel
+def _bits(number: float) -> int:
+    return int.from_bytes(struct.pack("d", number), sys.byteorder, signed=True)
 
 
 def layer(

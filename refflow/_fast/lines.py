@@ -8,7 +8,6 @@ from typing import Any
 
 from refflow._fast import loops
 from refflow._fast.native import ffi, kernel_of
-from refflow._fast.reductions import with_dims_kept
 from refflow._fast.staging import dense_in, staged
 from refflow.core import dtypes
 from refflow.core.backend import Kernel
@@ -75,3 +74,11 @@ def _computed_in(dtype: dtypes.dtype) -> dtypes.dtype:
 def _plan(name: str, dtype: dtypes.dtype, **fields: Any) -> Any:
     kernel = ffi.cast("Kernel", loops.export(name, dtype).address)
     return ffi.new("LinesPlan *", {"kernel": kernel, **fields})
+
+
+def with_dims_kept(result: Layout, x: Layout, dims: Sequence[int]) -> Layout:
+    """The result with the rank of `x`. That only adds or drops dims of size 1."""
+    pairs = zip(result.shape, result.strides, strict=True)
+    strides = (stride for size, stride in pairs if size > 1)
+    shape = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
+    return result.restrided(shape, [next(strides) if size > 1 else 0 for size in shape])

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
+from refflow.core import dtypes
 from refflow.core.backend import BackendUnavailableError, Kernel
-from refflow.core.layout import Layout
 from refflow.core.tensor import Tensor
 
 try:
@@ -24,16 +22,6 @@ __all__ = ["ffi", "lib"]
 
 Plan = Any
 """A pointer to one of the structs in csrc/api.h."""
-
-
-class _Transcription(threading.local):
-    """While `programs.py` sets these, kernels are made to call them, and not C or the allocator."""
-
-    launch: Callable[..., None] | None = None
-    allocate: Callable[[Layout], Tensor] | None = None
-
-
-transcription = _Transcription()
 
 
 def supported_isas() -> list[str]:
@@ -63,6 +51,23 @@ def find(name: str) -> Any:
     return lib.find_export(isa().encode(), name.encode())
 
 
+def address_of(name: str) -> int:
+    if not (found := find(name)):
+        raise LookupError(f"the C extension exports no {name}; build it again")
+    return int(ffi.cast("uintptr_t", found.address))
+
+
+@cache
+def _variants(names: tuple[str, ...], instruction_set: str) -> Any:
+    suffixes = ["boolean" if name == "bool" else name for name in dtypes.BY_NAME]
+    return ffi.new("const Export *[]", [find(f"{name}_{x}") for name in names for x in suffixes])
+
+
+def variants_address(names: tuple[str, ...]) -> int:
+    """That of a table which has, for each name in turn, its export for each dtype."""
+    return int(ffi.cast("uintptr_t", _variants(names, isa())))
+
+
 def new_plan(struct: str, kernel: str, **fields: Any) -> Plan:
     return ffi.new(f"{struct} *", {"kernel": ffi.cast("Kernel", find(kernel).address), **fields})
 
@@ -73,8 +78,6 @@ def kernel_of(plan: Plan, tensors: int) -> Kernel:
     The usual counts are spelled out, because a loop would cost more than adding 16 numbers does.
     The storages are held in variables while C runs, as another thread may replace a tensor's own.
     """
-    if transcription.launch:
-        return partial(transcription.launch, plan)
     where = int(ffi.cast("uintptr_t", plan))
     run2, run3, run4 = lib.run2, lib.run3, lib.run4
 

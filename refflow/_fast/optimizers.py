@@ -28,7 +28,7 @@ def step(
     """Runs the rule `name` of optimizer_rules.h."""
     dtype, lists = result.dtype, [parameters, grads, *filter(None, buffers)]
     wide = dtypes.accumulator(dtype)
-    if numbers is not dense(numbers.shape, dtypes.float64):
+    if numbers != dense(numbers.shape, dtypes.float64):
         raise Unsupported
     ends = ffi.new("int64_t[]", list(accumulate(each.numel for each in parameters)))
     plan = new_plan(

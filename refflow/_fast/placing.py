@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from refflow._fast import draws, indexing, losses, optimizers, pooling, resampling
-from refflow.core.backend import KernelMaker
+from refflow.core.backend import Kernel
 from refflow.core.primitive import Primitive
 from refflow.ops import gathering, optimizer_steps, random, sampling, scattering
 from refflow.ops.indexing import _nonzero
@@ -17,7 +18,7 @@ from refflow.ops.nn.pooling import _max_pool, _max_pool_backward
 
 STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
 
-MAKERS: dict[Primitive, KernelMaker] = {
+MAKERS: dict[Primitive, Callable[..., Kernel]] = {
     gathering.take: indexing.take,
     gathering.put: partial(indexing.put, "put"),
     gathering.put_add: partial(indexing.put, "put_add"),

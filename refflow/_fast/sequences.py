@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from refflow._fast.loops import Unsupported
 from refflow._fast.native import new_plan
 from refflow._fast.staging import as_float32, contiguous, staged
 from refflow.core import dtypes
-from refflow.core.backend import Kernel, KernelMaker
+from refflow.core.backend import Kernel
 from refflow.core.layout import Layout
 from refflow.ops.rules.layouts import broadcast_strides
 
@@ -67,7 +67,7 @@ def _attention(
     return staged(plan, given, wanted, results=len(gradients) or 1)
 
 
-def scan(kernel: str, results: int) -> KernelMaker:
+def scan(kernel: str, results: int) -> Callable[..., Kernel]:
     """For a primitive of ops/nn/recurrences.py. An LSTM with a projection has no kernel."""
 
     def make(*layouts: Layout | None, relu: bool = False) -> Kernel:

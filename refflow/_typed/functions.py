@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from refflow.core import dtypes, layout as layouts
-from refflow.core.arguments import Ints, Options
+from refflow.core.arguments import Data, Ints, Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Number
 from refflow.core.layout import Size
@@ -870,12 +870,14 @@ def as_strided_scatter(
     """`input`, with `src` in the place of an `as_strided` view."""
 
 
-def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device | None = None) -> Tensor:
+def as_tensor(
+    data: Data, dtype: dtypes.dtype | None = None, device: Device | None = None
+) -> Tensor:
     """As `tensor`, but a tensor or an array is shared where it can be, and history is kept."""
 
 
 def asarray(
-    obj: Any,
+    obj: Data,
     *,
     dtype: dtypes.dtype | None = None,
     device: Device | None = None,
@@ -1742,12 +1744,12 @@ def from_file(
     """A vector on the first `size` elements of a file. Writes reach the file if `shared`."""
 
 
-def from_numpy(ndarray: Any) -> Tensor:
+def from_numpy(ndarray: Data) -> Tensor:
     """A tensor that shares the array's memory. If the array is read-only, so is the tensor."""
 
 
 def frombuffer(
-    buffer: Any,
+    buffer: Data,
     *,
     dtype: dtypes.dtype,
     count: int = -1,
@@ -2054,11 +2056,11 @@ def is_signed(input: Tensor) -> bool:
     """Whether the dtype has negative numbers."""
 
 
-def is_storage(obj: Any) -> bool:
+def is_storage(obj: Data) -> bool:
     """Whether `obj` is a storage, typed or not."""
 
 
-def is_tensor(obj: Any) -> bool:
+def is_tensor(obj: Data) -> bool:
     """Whether `obj` is a tensor."""
 
 
@@ -3420,7 +3422,7 @@ def tanh_(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
 
 
-def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor, with no history."""
 
 
@@ -3538,7 +3540,7 @@ def trunc_(input: Tensor) -> Tensor:
     """Rounds towards 0."""
 
 
-def typename(obj: Any) -> str:
+def typename(obj: Data) -> str:
     """A tensor's `type()`. For anything else, its dotted name or else that of its class."""
 
 

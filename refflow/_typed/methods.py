@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from refflow.core import dtypes, layout as layouts
-from refflow.core.arguments import Ints, Options
+from refflow.core.arguments import Data, Ints, Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Number
 from refflow.core.random import Generator
@@ -1389,7 +1389,7 @@ class Methods:
     def new_ones(self, *size: Ints, **options: Unpack[Options]) -> Tensor:
         """`ones` with the dtype and device of this tensor."""
 
-    def new_tensor(self, data: Any, **options: Unpack[Options]) -> Tensor:
+    def new_tensor(self, data: Data, **options: Unpack[Options]) -> Tensor:
         """`tensor` with the dtype and device of this tensor."""
 
     def new_zeros(self, *size: Ints, **options: Unpack[Options]) -> Tensor:

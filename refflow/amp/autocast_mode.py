@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 from refflow.amp import policies  # noqa: F401 (it fills `POLICIES`)
-from refflow.core import autocast as dispatch, backend, dtypes, plan
+from refflow.core import autocast as dispatch, backend, dtypes
 from refflow.core.modes import inherited, thread
-from refflow.core.tensor import Tensor
+from refflow.core.trees import replace_tensors, tensors_in
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -131,12 +131,11 @@ def custom_fwd(
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
         enabled = is_autocast_enabled(device_type)
         if enabled and cast_inputs is not None:
-            found: list[Tensor] = []
-            plan.describe([args, kwargs], found)
+            found = tensors_in([args, kwargs])
             given = (
                 x.to(cast_inputs) if dispatch.is_eligible(x, device_type) else x for x in found
             )
-            (args, kwargs), enabled = plan.substitute([args, kwargs], given), False
+            (args, kwargs), enabled = replace_tensors([args, kwargs], given), False
         ctx._autocast = autocast(device_type, enabled=enabled)
         with ctx._autocast:
             return fwd(ctx, *args, **kwargs)

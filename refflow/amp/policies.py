@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from refflow import ops  # noqa: F401 (it declares them)
 from refflow.core.autocast import POLICIES, Policy
+from refflow.core.op import OPS, Op
 
 
-def _named(policy: Policy, **by_namespace: str) -> dict[str, Policy]:
+def _named(policy: Policy, **by_namespace: str) -> dict[Op, Policy]:
     prefixes = {"top": "", "F": "nn.functional."}
     return {
-        prefixes.get(space, f"{space}.") + name: policy
+        OPS[prefixes.get(space, f"{space}.") + name]: policy
         for space, names in by_namespace.items()
         for name in names.split()
     }

@@ -15,14 +15,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd.anomaly import watched
-from refflow.core import autocast
 from refflow.core.capturing import listener, refuse
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
-from refflow.core.modes import call_on_new_stack, inherited, is_grad_enabled, thread
-from refflow.core.tensor import TENSOR_TYPES, Tensor
-from refflow.ops.creation import empty_like, ones_like, zeros_like
+from refflow.core.modes import call_on_new_stack, inherited, thread
+from refflow.core.primitive import copy
+from refflow.core.tensor import Tensor
+from refflow.ops.creation import zeros_like
 from refflow.ops.joining import stack
+from refflow.ops.rules.layouts import like
+from refflow.ops.rules.operands import constant
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
@@ -149,8 +151,7 @@ def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Ed
                 f"{position} is {output.dtype.name} of shape {tuple(output.shape)}"
             )
         if seed is None:
-            plain = output if type(output) in TENSOR_TYPES else output._alias()
-            seeds.append((edge, ones_like(plain)))
+            seeds.append((edge, copy(like(output), constant(1, output.dtype))))
             continue
         if not isinstance(seed, Tensor):
             raise TypeError(
@@ -271,13 +272,17 @@ class _Pass:
         if capture := listener():
             capture.enter_backward([edge for edge, _ in seeds])
         arrived = {}
-        outer = thread.grad_enabled, thread.autocast, thread.overrides, _thread.running
+        outer = thread.grad_enabled, thread.overrides, _thread.running
+        outer_modes = thread.autocast, thread.function_modes
         try:
             thread.overrides = False  # gradients are plain tensors
             thread.grad_enabled, _thread.running = self.create_graph and not thread.inference, self
-            autocast.choose(())
+            if outer_modes[1]:  # Gradient rules are no part of the program that modes watch.
+                thread.autocast, thread.function_modes = (), ()
             while seeds:
-                self.send(*seeds.pop())
+                edge, seed = seeds.pop()
+                self.send(edge, seed)
+                seed = None  # type: ignore[assignment]  # so that a leaf may keep it
             while self.queue:
                 node = self.node = heapq.heappop(self.queue)[1]
                 grads = self.waiting.pop(node)
@@ -292,11 +297,13 @@ class _Pass:
             for callback in self.afterwards:
                 callback()
         finally:
-            thread.grad_enabled, regions, thread.overrides, _thread.running = outer
-            autocast.choose(regions)
+            thread.grad_enabled, thread.overrides, _thread.running = outer
+            if outer_modes[1]:
+                thread.autocast, thread.function_modes = outer_modes
         return arrived
 
-    def send(self, edge: Edge, grad: Tensor) -> None:
+    def send(self, edge: Edge, grad: Tensor | None) -> None:
+        """A node runs even if it is sent only None, since a custom function takes that as zeros."""
         node, output = edge
         if (arrivals := self.waiting.get(node)) is None:
             if self.useful is not None and node not in self.useful:
@@ -304,6 +311,10 @@ class _Pass:
             arrivals = self.waiting[node] = [None] * node.outputs
             turn = self.turns.get(node, node.order) if self.turns else node.order
             heapq.heappush(self.queue, (-turn, node))
+        if grad is None:
+            return
+        if grad.is_sparse and type(node) is not AccumulateGrad:
+            grad = grad.to_dense()
         before = arrivals[output]
         arrivals[output] = grad if before is None else before + grad
 
@@ -317,7 +328,7 @@ class _Pass:
             for hook in hooks.before:
                 grads = _replaced(grads, hook(tuple(grads)))
         found: Arrivals
-        if is_end or (hooks and all(grad is None for grad in grads)):
+        if is_end or (_are_undefined(grads) and not node.takes_undefined()):
             found = [None] * len(edges)
         elif tracing_origins:
             found = watched(node, grads, needed)
@@ -328,9 +339,13 @@ class _Pass:
                 found = _replaced(found, hook(tuple(found), tuple(grads)))
         if not (self.retains or is_end):
             node.release()
-        for position, edge in enumerate(edges):
-            if edge is not None and (each := found[position]) is not None:
-                self.send(edge, each)
+        for position in range(len(edges)):
+            if needed[position]:
+                self.send(edges[position], found[position])  # type: ignore[arg-type]
+
+
+def _are_undefined(grads: Arrivals) -> bool:
+    return grads[0] is None and all([grad is None for grad in grads])
 
 
 def _leading_to(targets: set[Node], roots: list[Node]) -> set[Node]:
@@ -384,30 +399,40 @@ def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
         return
     for hook in node.hooks.before if node.hooks else ():
         grads = _replaced(grads, hook(tuple(grads)))
-    grad = grads.pop()
-    if grad is not None:
-        grad = fit(grad, leaf._layout)  # its dtype may have changed since the forward pass
+    if grads[0] is not None:
+        grads[0] = fit(grads[0], leaf._layout)  # Its dtype may have changed since the forward pass.
         with _grad_lock:
-            if leaf._grad is None and grad.is_sparse:
-                leaf._grad = grad.clone()
-            elif leaf._grad is None:
-                leaf._grad = grad if _is_free_to_keep(grad, leaf) else empty_like(leaf).copy_(grad)
-            elif is_grad_enabled():
-                leaf._grad = leaf._grad + grad
+            if leaf._grad is None:
+                leaf._grad = _first_gradient(grads, leaf)
+            elif thread.grad_enabled or leaf._grad.is_sparse:
+                leaf._grad = leaf._grad + grads[0]
             else:
-                leaf._grad += grad
-    for hook in node.accumulated if node.accumulated.by_id else ():
-        refuse("runs a backward hook")
-        hook(leaf)
+                leaf._grad.add_(grads[0].to_dense() if grads[0].is_sparse else grads[0])
+        for hook in node.accumulated if node.accumulated.by_id else ():
+            refuse("runs a backward hook")
+            hook(leaf)
     for hook in node.hooks.after if node.hooks else ():
-        hook((), (grad,))
+        hook((), tuple(grads))
 
 
-def _is_free_to_keep(grad: Tensor, leaf: Tensor) -> bool:
-    """Whether a gradient is laid out like its leaf, in memory that nothing else can reach."""
-    if grad._layout is not leaf._layout or not leaf._layout.is_dense or grad._base is not None:
-        return False
-    # Besides `getrefcount`'s own argument: two variables hold the tensor, and one of its slots
-    # the storage. An interpreter that counts fewer references gets a harmless copy.
-    is_alone = sys.getrefcount(grad) == 3 and sys.getrefcount(grad._storage) == 2
-    return is_alone and not grad._storage.loans
+def _first_gradient(grads: list[Any], leaf: Tensor) -> Tensor:
+    """The one gradient in the list, or a copy unless it lies as the leaf does and is all ours."""
+    is_alone = _references(grads) == _ALONE
+    grad: Tensor = grads[0]
+    if grad.is_sparse:
+        return grad.clone()
+    if is_alone and grad._layout == leaf._layout and leaf._layout.is_dense:
+        if grad._base is not None and not grad.requires_grad:
+            grad._base = None  # Nobody else can ask for it, and it would hold the storage.
+        storage = [grad._storage]
+        is_whole = grad._base is None and storage[0].nbytes == grad._layout.nbytes
+        if is_whole and _references(storage) == _ALONE + 1 and not storage[0].loans:
+            return grad
+    return copy(like(leaf), grad)
+
+
+def _references(box: list[Any]) -> int:
+    return sys.getrefcount(box[0])
+
+
+_ALONE = _references([object()])  # the count of an object that only its list refers to

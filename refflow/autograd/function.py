@@ -9,10 +9,11 @@ from typing import Any
 
 from refflow.autograd.grad_mode import no_grad
 from refflow.core import history
-from refflow.core.graph import Edge, Node, Saved, SavedAsItIs, fit, saving
+from refflow.core.graph import Edge, Node, fit
 from refflow.core.layout import Layout
 from refflow.core.locality import sharding
 from refflow.core.modes import is_grad_enabled, thread
+from refflow.core.saved import Saved, save
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import zeros
 from refflow.ops.rules.dims import broadcasts_to
@@ -73,6 +74,9 @@ class FunctionCtx(Node):
     @property
     def is_released(self) -> bool:
         return self._saved is None
+
+    def takes_undefined(self) -> bool:
+        return True
 
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
         given = [
@@ -139,7 +143,7 @@ class FunctionCtx(Node):
 def _save(tensor: Tensor | None, output: int | None) -> Saved | None:
     if tensor is None:
         return None
-    return SavedAsItIs(tensor) if output is None and not thread.packers else saving(tensor, output)
+    return save(tensor, output, as_it_is=output is None)
 
 
 def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from refflow.core.graph import Node, packing
+from refflow.core.graph import Node
 from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
 
@@ -25,11 +25,9 @@ class saved_tensors_hooks:
 
     def __enter__(self) -> None:
         thread.packers += ((self.pack_hook, self.unpack_hook),)
-        packing.append(None)
 
     def __exit__(self, *error: object) -> None:
         thread.packers = thread.packers[:-1]
-        packing.pop()
 
 
 class save_on_cpu(saved_tensors_hooks):

@@ -9,6 +9,7 @@ import platform
 import numpy as np
 
 import refflow
+from refflow import _compiled
 from refflow.core import backend, threads
 from refflow.oracle.cases import public_ops
 
@@ -19,6 +20,7 @@ def info() -> None:
         "refflow": refflow.__version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "NumPy": np.__version__,
+        "dispatch": "compiled" if _compiled.is_in_use() else "plain Python",
         "ops": str(len(public_ops())),
         "threads": str(threads.get_num_threads()),
     }
@@ -36,8 +38,8 @@ def _state(name: str) -> str:
     except backend.BackendUnavailableError as error:
         return "unavailable: " + str(error).removeprefix(f"the {name!r} backend cannot run: ")
     state = "available"
-    if loaded.makers:
-        state += f", with kernels for {len(loaded.makers)} primitives"
+    if loaded.kernels:
+        state += f", with kernels for {len(loaded.kernels)} primitives"
     if name == "fast":
         state += f"; instruction set {importlib.import_module('refflow._fast.native').isa()}"
     return state

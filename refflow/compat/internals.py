@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import refflow
-from refflow.core import dtypes, overriding, random, trees
+from refflow.core import dtypes, function_modes, random, trees
 from refflow.core.tensor import Tensor
 from refflow.ops.conversion import parse_targets
 from refflow.ops.extrema import ValuesAndIndices
@@ -107,9 +107,9 @@ def names() -> dict[str, Any]:
         **{f"utils._pytree.{name}": value for name, value in _trees().items()},
         **{f"return_types.{name}": ValuesAndIndices for name in by_rank.split()},
         **{f"_C.{name}": getattr(refflow, name) for name in ("Generator", "Size", "device")},
-        "_C.DisableTorchFunction": overriding.DisableTorchFunctionSubclass,
-        "_C.DisableTorchFunctionSubclass": overriding.DisableTorchFunctionSubclass,
-        "_C._disabled_torch_function_impl": classmethod(overriding.disabled),
+        "_C.DisableTorchFunction": function_modes.DisableTorchFunction,
+        "_C.DisableTorchFunctionSubclass": function_modes.DisableTorchFunctionSubclass,
+        "_C._disabled_torch_function_impl": classmethod(function_modes.disabled),
         "_C._get_accelerator": lambda: current_accelerator() or refflow.device("cpu"),
         "_C._nn._parse_to": _parse_to,
         "_tensor.Tensor": Tensor,

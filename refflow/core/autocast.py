@@ -1,20 +1,23 @@
-"""Autocast at the point of dispatch: an outermost op casts its operands by its policy.
+"""Autocast as a function mode: an outermost op casts its operands by its policy.
 
 Which op has which policy is for `refflow.amp` to say.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 from functools import reduce
 from typing import Any
 
-from refflow.core import dtypes, plan
-from refflow.core.modes import Autocast, thread, unusual
+from refflow.core import dtypes
+from refflow.core.function_modes import TorchFunctionMode, call_overloads, without_last
+from refflow.core.modes import Autocast, thread
+from refflow.core.op import RETURNS, Op
 from refflow.core.promotion import promote_types
 from refflow.core.tensor import Tensor
+from refflow.core.trees import replace_tensors, tensors_in
 
 
 class Policy(Enum):
@@ -27,49 +30,58 @@ class Policy(Enum):
     REFUSED = auto()  # it is not safe in 16 bits
 
 
-POLICIES: dict[str, dict[str, Policy]] = {}  # by device type, then by the op's name
+POLICIES: dict[str, dict[Op, Policy]] = {}  # by device type, then by op
+
+
+class AutocastMode(TorchFunctionMode):
+    """Casts the operands of the outermost op. It is on the stack while any region is enabled."""
+
+    priority = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if types:  # A subclass sees the operands as they were given.
+            with self:
+                overloaded = func.op.parameters.overloaded(args, kwargs)
+                return call_overloads(func, overloaded, args, kwargs)
+        for device_type, lower in thread.autocast:
+            policy = POLICIES[device_type].get(func.op)
+            if policy is None or func.writes or kwargs.get("out") is not None:
+                continue
+            tensors = tensors_in((args, kwargs))
+            eligible = [x.dtype for x in tensors if is_eligible(x, device_type)]
+            if not eligible:
+                continue
+            if policy is Policy.REFUSED:
+                raise RuntimeError(
+                    f"{func.__name__}(): is not safe under autocast; use the loss that takes logits"
+                )
+            if policy is Policy.INSIDE:
+                with self:
+                    return func.op.call_past_modes(func, RETURNS, args, kwargs)
+            dtype = lower if policy is Policy.LOWER else dtypes.float32
+            dtype = reduce(promote_types, eligible) if policy is Policy.WIDEST else dtype
+            tensors = [x.to(dtype) if is_eligible(x, device_type) else x for x in tensors]
+            args, kwargs = replace_tensors((args, kwargs), tensors)
+        return func(*args, **kwargs)
+
+
+_MODE = AutocastMode()
 
 
 def choose(regions: Autocast) -> None:
     """Sets this thread's autocast."""
-    if regions and not thread.autocast:
-        unusual.append(None)
-    elif thread.autocast and not regions:
-        unusual.pop()
-    thread.autocast = regions
+    others = without_last(thread.function_modes, _MODE)
+    thread.autocast, thread.function_modes = regions, (_MODE, *others) if regions else others
 
 
 @contextmanager
 def using(regions: Autocast) -> Iterator[None]:
-    outer = thread.autocast
-    choose(regions)
+    outer = thread.autocast, thread.function_modes
     try:
+        choose(regions)
         yield
     finally:
-        choose(outer)
-
-
-def call(name: str | None, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Runs an op under autocast. A form that writes to a given tensor has no `name`."""
-    tensors: list[Tensor] = []
-    plan.describe([args, kwargs], tensors)
-    for device_type, lower in thread.autocast:
-        eligible = [x for x in tensors if is_eligible(x, device_type)]
-        policy = POLICIES[device_type].get(name or "") if eligible else None
-        if policy is Policy.REFUSED:
-            raise RuntimeError("is not safe under autocast; use the loss that takes logits")
-        if policy is Policy.INSIDE:
-            if thread.trace is not None:
-                raise plan.NeedsValues  # so that each op inside is an outermost one
-            return body(*args, **kwargs)
-        if policy is not None:
-            widest = reduce(promote_types, [x.dtype for x in eligible])
-            dtype = {Policy.LOWER: lower, Policy.WIDEST: widest}.get(policy, dtypes.float32)
-            with using(()):
-                tensors = [x.to(dtype) if is_eligible(x, device_type) else x for x in tensors]
-            args, kwargs = plan.substitute([args, kwargs], iter(tensors))
-    with using(()):
-        return body(*args, **kwargs)
+        thread.autocast, thread.function_modes = outer
 
 
 def is_eligible(x: Tensor, device_type: str) -> bool:

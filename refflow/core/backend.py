@@ -5,30 +5,27 @@ from __future__ import annotations
 import importlib
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from refflow.core import modes
+from refflow.core.call import Call, describe, flatten
+from refflow.core.devices import CPU, META
 from refflow.core.layout import Layout
+from refflow.core.modes import process, thread
 from refflow.core.storage import Storage, host_storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor_base import wrap
 
 if TYPE_CHECKING:
-    from refflow.core.primitive import Call, Primitive
+    from refflow.core.primitive import Primitive
+    from refflow.core.tensor import Tensor
 
 Kernel = Callable[..., object]
 """Takes a call's result tensors, then its operand tensors, and fills the results.
 
 The operands come flat: lists are spread out and absent ones are left out (see `Call.group`).
 """
-
-KernelMaker = Callable[..., Kernel | None]
-"""Takes a call's result layouts, its operands' layouts as the primitive takes them, and its
-attributes. Returns a kernel for exactly those, or None to decline."""
-
-Maker = TypeVar("Maker", bound=KernelMaker)
 
 _MODULES = {"reference": "refflow.core.reference", "fast": "refflow._fast", "cuda": "refflow._cuda"}
 NAMES = tuple(_MODULES)
@@ -39,46 +36,56 @@ class BackendUnavailableError(RuntimeError):
 
 
 class Backend:
-    """A table of kernels. It is asked once per kind of call, so asking may be slow."""
-
-    keeps_constants = False  # whether a step that depends on no input may run only once
-    exact_rng = True  # whether every draw follows the CPU's stream: see `draws_exactly`
+    """Allocates tensors and runs kernels."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.makers: dict[Primitive, KernelMaker] = {}
+        self.kernels: dict[Primitive, Any] = {}  # in whichever form the backend keeps them
         self.links: dict[Primitive, str] = {}  # what it can chain, each with its loop or formula
+        self.exact_rng = True  # whether every draw follows the CPU's stream
 
     @property
     def panel_width(self) -> int:
-        """Of the packed filters that its fused layers take; 0 if it has none."""
+        """The width of the packed filters that its fused layers take, or 0 if it has none."""
         return 0
 
     @property
     def draws_exactly(self) -> bool:
         """`exact_rng`, unless this thread's `with set_backend(...)` overrides it."""
-        return self.exact_rng if modes.thread.exact_rng is None else modes.thread.exact_rng
-
-    def implements(self, primitive: Primitive) -> Callable[[Maker], Maker]:
-        def register(maker: Maker) -> Maker:
-            self.makers[primitive] = maker
-            return maker
-
-        return register
+        return self.exact_rng if thread.exact_rng is None else thread.exact_rng
 
     def start(self) -> None:
         """Called whenever the backend is chosen. Raises `BackendUnavailableError` if it must."""
 
-    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
-        """A function that makes uninitialised tensors with this layout."""
-        return lambda: wrap(host_storage(layout.nbytes), 0, layout)
+    def allocate(self, layout: Layout) -> Tensor:
+        """An uninitialised tensor."""
+        return self.allocate_on_host(layout)
+
+    def allocate_on_host(self, layout: Layout) -> Tensor:
+        return wrap(host_storage(layout.nbytes), 0, layout)
+
+    def may_implement(self, primitive: Primitive) -> bool:
+        """False if it has a kernel for no call of the primitive."""
+        return primitive in self.kernels
+
+    def run(
+        self,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+    ) -> bool:
+        """Runs its own kernel. Returns False, with nothing written, if it has none for this."""
+        if not self.may_implement(primitive):
+            return False
+        kernel = self.find(describe(primitive, results, operands, attributes))
+        if kernel is not None:
+            kernel(*results, *flatten(operands))
+        return kernel is not None
 
     def find(self, call: Call) -> Kernel | None:
-        """This backend's own kernel for the call, if it has one."""
-        maker = self.makers.get(call.primitive)
-        if maker is None or any(layout.conj or layout.neg for layout in call.layouts):
-            return None
-        return maker(*call.results, *call.operands, **call.attributes)
+        """Its own kernel for a call, for a mode or a graph that will run it later."""
+        return None
 
     def fallback(self, call: Call) -> Kernel:
         """What runs when there is no kernel: the primitive's own body."""
@@ -88,44 +95,66 @@ class Backend:
 class _Meta(Backend):
     """Layouts are decided above every backend, so nothing is left for this one to do."""
 
-    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
-        return lambda: wrap(Storage(layout.nbytes), 0, layout)
+    def allocate(self, layout: Layout) -> Tensor:
+        return wrap(Storage(layout.nbytes), 0, layout)
 
     def fallback(self, call: Call) -> Kernel:
         return lambda *tensors: None
 
 
 _META = _Meta("meta")
+_loaded: dict[str, Backend] = {}
 
 
 def load(name: str) -> Backend:
     """The backend of this name, ready to run."""
     if name not in _MODULES:
         raise ValueError(f"unknown backend {name!r}; expected one of {', '.join(NAMES)}")
-    try:
-        backend: Backend = importlib.import_module(_MODULES[name]).backend
-    except ImportError as error:
-        raise BackendUnavailableError(f"the {name!r} backend cannot run: {error}") from error
-    backend.start()
-    return backend
+    if name not in _loaded:
+        try:
+            _loaded[name] = importlib.import_module(_MODULES[name]).backend
+        except ImportError as error:
+            raise BackendUnavailableError(f"the {name!r} backend cannot run: {error}") from error
+    _loaded[name].start()
+    return _loaded[name]
 
 
 def current_backend() -> Backend:
     """Who computes for this thread's `cpu` tensors."""
     if _undecided and (choice := _undecided.get(get_ident())):
         choice.apply_to_process()
-    chosen = modes.thread.backend or modes.process.backend
+    chosen = thread.backend
     if chosen is None:
-        chosen = _first_backend()
-        _choose(chosen)
+        chosen = process.backend
+    if chosen is None:
+        chosen = process.backend = _first_backend()
     return chosen
 
 
-def backend_for(call: Call) -> Backend:
-    """Who computes a call: its device decides, unless that is `cpu`."""
-    if call.results[0].device.type == "meta":
+def backend_for(result: Layout, operands: list[Any], primitive: Primitive) -> Backend:
+    """Who computes a call on these flat operands. Their device decides, unless it is `cpu`."""
+    if result.device is CPU:
+        for operand in operands:
+            if operand._layout.device is not CPU:
+                break
+        else:
+            return current_backend()
+    for operand in operands:
+        layout = operand._layout
+        is_number = layout.device is CPU and not layout.ndim
+        if layout.device is not result.device and not is_number and not primitive.crosses_devices:
+            raise RuntimeError(
+                f"expected all tensors on the same device, but found {layout.device} and "
+                f"{result.device}"
+            )
+    return backend_of([result] + [operand._layout for operand in operands])
+
+
+def backend_of(layouts: Sequence[Layout]) -> Backend:
+    """Who computes a call with these layouts, of which the first is a result's."""
+    if layouts[0].device is META:
         return _META
-    types = {layout.device.type for layout in call.layouts}
+    types = {layout.device.type for layout in layouts}
     if "meta" in types:
         raise NotImplementedError("a tensor on the meta device has no values to copy")
     return load("cuda") if "cuda" in types else current_backend()
@@ -144,23 +173,16 @@ def _first_backend() -> Backend:
         return load("reference")
 
 
-def _choose(backend: Backend | None) -> None:
-    modes.process = modes.process.but(backend=backend)
-
-
 @contextmanager
 def using(backend: Backend, exact_rng: bool | None = None) -> Iterator[None]:
     """Lets `backend` compute for this thread."""
-    thread = modes.thread
     outer = thread.backend, thread.exact_rng
-    modes.unusual.append(None)
     try:
         thread.backend = backend
         thread.exact_rng = outer[1] if exact_rng is None else exact_rng
         yield
     finally:
         thread.backend, thread.exact_rng = outer
-        modes.unusual.pop()
 
 
 def get_backend() -> str:
@@ -175,7 +197,6 @@ class _Choice:
         self.backend, self.exact_rng, self.thread = backend, exact_rng, get_ident()
         if earlier := _undecided.get(self.thread):
             earlier.apply_to_process()
-        modes.unusual.append(None)  # so that the thread's next op looks
         _undecided[self.thread] = self
         self.replaced: tuple[Backend | None, bool] | None = None
 
@@ -183,20 +204,19 @@ class _Choice:
         if _undecided.get(self.thread) is not self:
             return False
         del _undecided[self.thread]
-        modes.unusual.pop()
         return True
 
     def apply_to_process(self) -> None:
         if self._settle():
-            self.replaced = modes.process.backend, self.backend.exact_rng
+            self.replaced = process.backend, self.backend.exact_rng
             if self.exact_rng is not None:
                 self.backend.exact_rng = self.exact_rng
-            _choose(self.backend)
+            process.backend = self.backend
 
     def withdraw(self) -> None:
         if not self._settle() and self.replaced:
             previous, self.backend.exact_rng = self.replaced
-            _choose(previous)
+            process.backend = previous
             self.replaced = None
 
 

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from refflow.core.modes import thread, unusual
+from refflow.core.modes import thread
 
 if TYPE_CHECKING:
     from refflow.core.graph import Edge
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 CONSTANT = "constant"
-"""The `mark` of a storage that a plan holds, and that nobody will write to."""
+"""The `mark` of a storage that holds a Python number, and that nobody will write to."""
 
 
 class Turn(Enum):
@@ -53,7 +53,7 @@ class Listener(Protocol):
 
 
 def listener() -> Listener | None:
-    return thread.capture if unusual else None
+    return thread.capture
 
 
 def refuse(reason: str) -> None:

@@ -9,6 +9,7 @@ from refflow.core import devices, dtypes
 from refflow.core.layout import strided
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor_base import blank
 
 _PRIVATE = ("_grad", "_accumulator", "_was_detached")
 
@@ -43,7 +44,7 @@ def rebuild(
     storage = storage or Storage(offset + layout.nbytes)
     if layout.numel and not 0 <= offset <= storage.nbytes - layout.nbytes:
         raise ValueError(f"{layout} at byte {offset} does not fit {storage.nbytes} bytes")
-    tensor = object.__new__(kind)
+    tensor = blank(kind)
     tensor._become(wrap(storage, offset, layout))
     return tensor.requires_grad_(requires_grad)
 

@@ -6,6 +6,7 @@ import re
 from typing import Any, ClassVar
 
 from refflow.core import modes
+from refflow.core.function_modes import TorchFunctionMode
 
 _TYPES = ("cpu", "cuda", "meta")
 # Programs compare their device with these, so they can be named. Nothing can be put on them.
@@ -40,13 +41,12 @@ class device:
 
     def __enter__(self) -> device:
         """Inside the block, this thread makes its new tensors here."""
-        modes.thread.devices += (self,)
-        modes.unusual.append(None)
+        DeviceMode(self).__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
-        modes.thread.devices = modes.thread.devices[:-1]
-        modes.unusual.pop()
+        if mode := _innermost_mode():
+            mode.__exit__()
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -57,6 +57,26 @@ class device:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (self.type, self.index)
+
+
+class DeviceMode(TorchFunctionMode):
+    """Gives a device to each op that makes a tensor from scratch and was given none."""
+
+    priority = 1
+
+    def __init__(self, device: device) -> None:
+        self.device = device
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_placed = any(kwargs.get(name) is not None for name in ("device", "out", "placement"))
+        if not is_placed and func.op.is_factory(args):
+            kwargs = kwargs | {"device": self.device}
+        return func(*args, **kwargs)
+
+
+def _innermost_mode() -> DeviceMode | None:
+    stack = reversed(modes.thread.function_modes)
+    return next((mode for mode in stack if isinstance(mode, DeviceMode)), None)
 
 
 CPU = device("cpu")
@@ -75,6 +95,8 @@ def supported(requested: Device) -> device:
 
 def placed(requested: Device) -> device:
     """The device of a tensor made on `requested`: a GPU has an index, and nothing else has."""
+    if requested is CPU:
+        return CPU
     found = supported(requested)
     if found.type != "cuda":
         return device(found.type)
@@ -88,10 +110,11 @@ def current_gpu() -> int:
 
 def get_default_device() -> device:
     """Where a new tensor goes unless its maker says otherwise."""
-    overrides = modes.thread.devices
-    return placed(overrides[-1] if overrides else modes.process.default_device or CPU)
+    if modes.thread.function_modes and (mode := _innermost_mode()):
+        return placed(mode.device)
+    return modes.process.default_device or CPU
 
 
 def set_default_device(device: Device | None) -> None:
     """Chooses that for every thread."""
-    modes.process = modes.process.but(default_device=None if device is None else placed(device))
+    modes.process.default_device = None if device is None else placed(device)

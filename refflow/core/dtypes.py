@@ -35,6 +35,7 @@ class dtype:
         self.is_inexact = category >= Category.FLOATING
         self.is_signed = category is not Category.BOOL and not name.startswith("uint")
         self.in_numpy = name not in _OUTSIDE_NUMPY
+        self.code = len(BY_NAME)  # its number in the C kernels
         BY_NAME[name] = self
 
     @cached_property
@@ -112,9 +113,12 @@ OF_PYTHON: dict[Any, dtype] = {builtins.bool: bool, int: int64, float: float64, 
 """What Python's own types mean in the place of a dtype."""
 
 
+_ACCUMULATORS = {float16: float32, bfloat16: float32, complex32: complex64}
+
+
 def accumulator(stored: dtype) -> dtype:
     """What arithmetic on `stored` is done in: 16-bit floats are only a way to store numbers."""
-    return {float16: float32, bfloat16: float32, complex32: complex64}.get(stored, stored)
+    return _ACCUMULATORS.get(stored, stored)
 
 
 def widest(stored: dtype) -> dtype:

@@ -1,192 +1,238 @@
-"""A primitive's gradient rules, and the node that applies them to one recorded call."""
+"""A primitive's gradient rules (its VJPs), and the node that applies them to a recorded call."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from operator import not_
 from typing import TYPE_CHECKING, Any
 
-from refflow.core import modes, plan
-from refflow.core.graph import (
-    Edge,
-    Node,
-    Saved,
-    backward_name,
-    constant_in,
-    fit,
-    packing,
-    saving,
-    tick,
-    tracing_origins,
-    with_origin,
-)
+from refflow.core.call import Call, flatten
+from refflow.core.graph import Edge, Node, backward_name, constant_in, fit
+from refflow.core.modes import thread
+from refflow.core.saved import Saved, save
+from refflow.core.tensor_base import edge_of
 
 if TYPE_CHECKING:
-    from refflow.core.primitive import Call
     from refflow.core.tensor import Tensor
 
 FOR_ALL = "gradients"
-_MOST_PLANNED = 16  # results, each of which may or may not get a gradient
-_SEEN = object()
+
+# What a parameter of a rule can ask for.
+_GRAD, _GRADS, _OPERAND, _LAYOUT, _RESULT, _RESULTS, _OTHER_RESULTS, _NEEDS, _ATTRIBUTE = range(9)
+_FIXED_NAMES = {
+    "grad": _GRAD,
+    "grads": _GRADS,
+    "result": _RESULT,
+    "results": _RESULTS,
+    "other_results": _OTHER_RESULTS,
+    "needs": _NEEDS,
+}
+
+# In a set of saved tensors, these bits stand for results, and the higher ones for operands.
+_FIRST_RESULT, _LATER_RESULTS, _FIRST_OPERAND = 1, 2, 4
 
 
-class Rules:
-    """The gradient of each operand, in ops. A rule's parameter names say what it is given:
+class Rule:
+    """A function that computes a gradient in ops. Its parameters' names say what it is given:
 
     - `grad`, of the first result; or `grads`, of all, with zeros for those that have none;
     - an operand's name, `result` or `results`: that tensor, which is therefore saved;
     - `other_results`: those after the first, which may then be overwritten;
     - an operand's name and `_layout`: its layout, which costs nothing to keep;
     - an attribute's name;
-    - `needs`: the set of operands' names whose gradient is wanted.
+    - `needs`: the set of the names of the operands whose gradients are wanted.
 
-    A rule may return the gradient in the result's shape and dtype: broadcasting is undone for it.
+    It may return the gradient in the result's shape and dtype: broadcasting is undone for it.
     """
+
+    def __init__(self, function: Callable[..., Any], operands: Sequence[str]) -> None:
+        self.function = function
+        self.sources: list[tuple[int, Any]] = []  # for each parameter, a kind and a key
+        self.saves = 0
+        for name in function.__code__.co_varnames[: function.__code__.co_argcount]:
+            if name in _FIXED_NAMES:
+                self.sources.append((_FIXED_NAMES[name], None))
+                self.saves |= _FIRST_RESULT if name in ("result", "results") else 0
+                self.saves |= _LATER_RESULTS if name.endswith("results") else 0
+            elif name in operands:
+                self.sources.append((_OPERAND, operands.index(name)))
+                self.saves |= _FIRST_OPERAND << operands.index(name)
+            elif name.removesuffix("_layout") in operands:
+                self.sources.append((_LAYOUT, operands.index(name.removesuffix("_layout"))))
+            else:
+                self.sources.append((_ATTRIBUTE, name))
+
+    def apply(
+        self,
+        call: Call,
+        grads: list[Any],
+        operands: list[Any],
+        results: list[Any],
+        needed: Sequence[bool],
+    ) -> Any:
+        arguments: list[Any] = []
+        for source in self.sources:
+            kind, key = source[0], source[1]
+            if kind == _GRAD:
+                arguments.append(grads[0])
+            elif kind == _OPERAND:
+                arguments.append(operands[key])
+            elif kind == _LAYOUT:
+                arguments.append(call.operands[key])
+            elif kind == _ATTRIBUTE:
+                arguments.append(call.attributes[key])
+            elif kind == _RESULT:
+                arguments.append(results[0])
+            elif kind == _GRADS:
+                arguments.append(_with_zeros(call, grads))
+            elif kind == _NEEDS:
+                arguments.append({name for at, name in enumerate(call.owners) if needed[at]})
+            else:
+                arguments.append(results if kind == _RESULTS else results[1:])
+        return self.function(*arguments)
+
+
+def _with_zeros(call: Call, grads: list[Any]) -> list[Any]:
+    some = flatten(grads)[0]
+    grads = grads + [None] * (len(call.results) - len(grads))
+    return [
+        some.new_zeros(layout.shape, dtype=layout.dtype) if grad is None else grad
+        for grad, layout in zip(grads, call.results, strict=True)
+    ]
+
+
+class Rules:
+    """The rules of a primitive: one for each differentiable operand, or one for all of them."""
 
     def __init__(self, operands: Sequence[str], rules: Mapping[str, Callable[..., Any]]) -> None:
         if unknown := rules.keys() - {*operands, FOR_ALL}:
             raise TypeError(f"gradients are given for {sorted(unknown)}, which are no operands")
-        self.rules = rules
-        self.parameters = {
-            name: rule.__code__.co_varnames[: rule.__code__.co_argcount]
-            for name, rule in rules.items()
-        }
+        self.functions = rules
+        self.for_all = Rule(rules[FOR_ALL], operands) if FOR_ALL in rules else None
+        self.by_position: list[Any] = [
+            Rule(rules[name], operands) if name in rules else self.for_all for name in operands
+        ]
 
     def covers(self, operand: str) -> bool:
-        return operand in self.rules or FOR_ALL in self.rules
-
-    def saves(self, call: Call) -> list[set[int]] | None:
-        """For each flat operand, what its gradient needs saved: positions in operands + results."""
-        names = [*call.owners, "result", *["other_results"] * (len(call.results) - 1)]
-        wanted = []
-        for owner in call.owners:
-            asked = set(self.parameters.get(owner) or self.parameters.get(FOR_ALL, ()))
-            asked |= {"result", "other_results"} if "results" in asked else set()
-            wanted.append({position for position, name in enumerate(names) if name in asked})
-        return wanted if any(wanted) else None
-
-    def apply(self, known: Mapping[str, Any], operands: Sequence[str]) -> dict[str, Any]:
-        """The gradients of the operands in `known["needs"]`, by name."""
-        if FOR_ALL in self.rules:
-            return dict(zip(operands, self._run(FOR_ALL, known), strict=True))
-        return {name: self._run(name, known) for name in known["needs"]}
-
-    def _run(self, name: str, known: Mapping[str, Any]) -> Any:
-        return self.rules[name](*[known[parameter] for parameter in self.parameters[name]])
+        return operand in self.functions or self.for_all is not None
 
 
 class CallNode(Node):
     """One call of a primitive."""
 
-    __slots__ = ("call", "saved")
-
-    def __init__(self, call: Call, inputs: tuple[Edge | None, ...]) -> None:
-        self.call = call
-        self.inputs = inputs
-        self.order = tick()
-        self.hooks = with_origin() if tracing_origins else None
-        self.saved: dict[int, Saved] | tuple[()] | None = ()
-
-    @property
-    def outputs(self) -> int:
-        return self.call.differentiable_results
+    __slots__ = ("call", "outputs", "rules", "saved", "saves")
+    call: Call
+    rules: Rules
+    outputs: int  # Results that follow the last differentiable one, such as indices, do not count.
+    saves: int  # the set of tensors that the needed rules ask for, as bits
+    saved: list[Saved | None] | None  # the flat operands, then the results; None once released
 
     def name(self) -> str:
         return backward_name(self.call.primitive.name)
 
-    def wanted(self) -> tuple[int, ...]:
-        """The positions, in operands + results, of the tensors that this node must save."""
-        pattern = tuple(map(not_, self.inputs))
-        if (found := self.call.wanted.get(pattern)) is None:
-            saves = zip(self.call.saves or (), self.inputs, strict=False)
-            positions = {at for each, edge in saves if edge for at in each}
-            found = self.call.wanted[pattern] = tuple(sorted(positions))
-        return found
+    def saves_operand(self, position: int) -> bool:
+        """`position` is that of the operand's parameter."""
+        return self.saves & (_FIRST_OPERAND << position) != 0
 
-    def save(self, operands: Sequence[Tensor], results: Sequence[Tensor]) -> None:
-        """Saves what it wants of these. Results that do not exist yet may follow later."""
-        count, keep = len(operands), saving if packing else Saved
-        self.saved = saved = {}
-        for at in self.wanted():
-            if at < count:
-                saved[at] = keep(operands[at])
-            elif results:
-                saved[at] = keep(results[at - count], at - count)
+    def save_operands(self, operands: list[Tensor]) -> None:
+        if self.saves:
+            positions = self.call.parameter_positions()
+            self.saved = [
+                save(operands[at]) if self.saves_operand(positions[at]) else None
+                for at in range(len(operands))
+            ]
 
     def save_results(self, results: Sequence[Tensor]) -> None:
-        count = len(self.inputs)
-        later = {at: saving(results[at - count], at - count) for at in self.wanted() if at >= count}
-        self.saved = {**(self.saved or {}), **later}
+        if self.saves:
+            assert self.saved is not None
+            for at in range(len(results)):
+                is_wanted = self.saves & (_LATER_RESULTS if at else _FIRST_RESULT)
+                self.saved.append(save(results[at], at) if is_wanted else None)
 
     def release(self) -> None:
-        if self.saved:
-            self.saved = None
+        self.saved = None
 
     @property
     def is_released(self) -> bool:
-        return self.saved is None
+        return self.saves != 0 and self.saved is None
 
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
-        """The rules are planned like an op's body, from the second time that they are needed."""
-        call, saved = self.call, self.saved
-        if saved is None:
-            raise self.released()
-        tensors = [each.unpack(self) for each in saved.values()] if saved else []
-        grads = grads + [None] * (len(call.results) - len(grads))
-        if modes.thread.grad_enabled and call.primitive.piecewise_linear:
-            return [
-                None if grad is None else constant_in(grad, self.inputs, call.inputs)
-                for grad in _gradients(call, needed, tuple(saved), grads, tensors)
-            ]
-        if modes.thread.grad_enabled or len(grads) > _MOST_PLANNED:
-            return _gradients(call, needed, tuple(saved), grads, tensors)
-        setting = plan.context() if modes.unusual else modes.process
-        layouts = [None if x is None else x._layout for x in (*grads, *tensors)]
-        key = setting, *needed, *saved, *layouts
-        known: Any = call.backward_plans.get(key)
-        if known is None or known is _SEEN:
-            arguments = call, needed, tuple(saved), grads, tensors
-            if known is None:
-                call.backward_plans[key] = _SEEN
-                return _gradients(*arguments)
-            given = [x for x in (*grads, *tensors) if x is not None]
-            known = call.backward_plans[key] = (
-                plan.make_plan(_gradients, arguments, {}, given) or False
-            )
-        if not known:
-            return _gradients(call, needed, tuple(saved), grads, tensors)
-        found: list[Tensor | None] = known(*[x for x in grads if x is not None], *tensors)
+        call, operands, results = self.call, _NOTHING, _NOTHING
+        if self.saves:
+            if self.saved is None:
+                raise self.released()
+            tensors = [None if saved is None else saved.unpack(self) for saved in self.saved]
+            operands, results = call.group(tensors), tensors[len(self.inputs) :]
+        found = self._apply_rules(grads, operands, results, needed)
+        layouts = flatten(call.operands)
+        is_piecewise = call.primitive.piecewise_linear and thread.grad_enabled
+        for at in range(len(found)):
+            if found[at] is None or not needed[at]:
+                found[at] = None
+            else:
+                found[at] = fit(found[at], layouts[at])
+                if is_piecewise:
+                    found[at] = constant_in(found[at], self.inputs, layouts)
+        return found
+
+    def _apply_rules(
+        self, grads: list[Any], operands: list[Any], results: list[Any], needed: Sequence[bool]
+    ) -> list[Any]:
+        """The gradient of each flat operand, or None."""
+        call, for_all = self.call, self.rules.for_all
+        of_all = None if for_all is None else for_all.apply(call, grads, operands, results, needed)
+        found: list[Any] = []
+        for position in range(len(call.operands)):
+            layout, first = call.operands[position], len(found)
+            if layout is None:
+                continue
+            count = len(layout) if type(layout) is tuple else 1
+            if of_all is not None:
+                grad = of_all[position]
+            elif needed[first] if count == 1 else any(needed[first : first + count]):
+                rule = self.rules.by_position[position]
+                grad = rule.apply(call, grads, operands, results, needed)
+            else:
+                grad = None
+            if type(layout) is tuple:
+                found += [None] * count if grad is None else grad
+            else:
+                found.append(grad)
         return found
 
 
-def _gradients(
-    call: Call,
-    needed: Sequence[bool],
-    positions: Sequence[int],
-    grads: list[Tensor | None],
-    saved: Sequence[Tensor],
-) -> list[Tensor | None]:
-    """Applies the rules. `positions` say where the saved tensors stand in operands + results."""
-    primitive, count = call.primitive, len(call.inputs)
-    tensors: list[Tensor | None] = [None] * len(call.layouts)
-    for position, tensor in zip(positions, saved, strict=True):
-        tensors[position] = tensor
-    known = {**call.attributes, **dict(zip(primitive.operands, call.group(tensors), strict=True))}
-    known |= {"result": tensors[count], "results": tensors[count:], "grad": grads[0]}
-    known["other_results"] = tensors[count + 1 :]
-    known["needs"] = {name for name, wanted in zip(call.owners, needed, strict=True) if wanted}
-    for name, layouts in zip(primitive.operands, call.operands, strict=True):
-        known[name + "_layout"] = layouts
-    if any("grads" in asked for asked in primitive.rules.parameters.values()):
-        some = next(grad for grad in grads if grad is not None)
-        known["grads"] = [
-            some.new_zeros(layout.shape, dtype=layout.dtype) if grad is None else grad
-            for grad, layout in zip(grads, call.results, strict=True)
-        ]
-    found = primitive.rules.apply(known, primitive.operands)
-    lists = {name: iter(each) for name, each in found.items() if isinstance(each, list | tuple)}
-    flat = [next(lists[name]) if name in lists else found.get(name) for name in call.owners]
-    return [
-        fit(grad, layout) if wanted and grad is not None else None
-        for grad, layout, wanted in zip(flat, call.inputs, needed, strict=True)
-    ]
+_NOTHING: list[Any] = []
+
+
+def new_node(call: Call, rules: Rules, operands: list[Tensor]) -> CallNode | None:
+    """The node for a call on flat operands, or None if no gradient can pass through it."""
+    outputs = len(call.results)
+    while outputs and not call.results[outputs - 1].dtype.is_inexact:
+        outputs -= 1
+    if not outputs:
+        return None
+    edges: list[Edge | None] = []
+    positions, saves, is_connected = call.parameter_positions(), 0, False
+    for at in range(len(operands)):
+        rule, operand = rules.by_position[positions[at]], operands[at]
+        edge = None if rule is None else edge_of(operand)
+        edges.append(edge)
+        if edge is not None:
+            saves, is_connected = saves | rule.saves, True
+    if not is_connected:
+        return None
+    node = CallNode.__new__(CallNode)
+    node.connect(tuple(edges))
+    node.call, node.rules, node.outputs, node.saves, node.saved = call, rules, outputs, saves, None
+    return node
+
+
+def record(call: Call, rules: Rules, operands: list[Tensor], results: list[Tensor]) -> None:
+    """Makes a call the history of its new results."""
+    node = new_node(call, rules, operands)
+    if node is not None:
+        for at in range(node.outputs):
+            result = results[at]
+            if node.outputs == 1 or result._layout.dtype.is_inexact:
+                result._edge = node, at
+        node.save_operands(operands)
+        node.save_results(results)

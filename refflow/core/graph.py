@@ -1,4 +1,4 @@
-"""The recorded graph: nodes, the edges between them, and the tensors that they save."""
+"""The autograd graph: its nodes and the edges between them."""
 
 from __future__ import annotations
 
@@ -9,19 +9,17 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from refflow.core import dtypes, modes
-from refflow.core.capturing import CONSTANT, refuse
+from refflow.core.capturing import refuse
 from refflow.core.hooks import Hooks, RemovableHandle
-from refflow.core.layout import Layout
+from refflow.core.layout import Layout, same_ints
 
 if TYPE_CHECKING:
     from refflow.core.tensor import Tensor
 
 tick = itertools.count().__next__
 
-# As with `modes.unusual`, one entry for each open block, so that the usual case tests one list.
-tracing_origins: list[None] = []  # of `detect_anomaly`
-packing: list[None] = []  # of `saved_tensors_hooks`, in any thread
+tracing_origins: list[None] = []
+"""Is not empty while anomaly detection is on."""
 
 
 class NodeHooks:
@@ -36,7 +34,7 @@ class NodeHooks:
 
 
 def with_origin() -> NodeHooks:
-    hooks, frames = NodeHooks(), traceback.walk_stack(sys._getframe(1))
+    hooks, frames = NodeHooks(), traceback.walk_stack(sys._getframe())
     hooks.origin = traceback.StackSummary.extract(frames, lookup_lines=False)
     return hooks
 
@@ -47,6 +45,9 @@ class Node:
     __slots__ = ("__weakref__", "hooks", "inputs", "order")
 
     def __init__(self, inputs: tuple[Edge | None, ...]) -> None:
+        self.connect(inputs)
+
+    def connect(self, inputs: tuple[Edge | None, ...]) -> None:
         self.inputs = inputs  # None for an input that wants no gradient
         self.order = tick()  # later nodes run first
         self.hooks = with_origin() if tracing_origins else None
@@ -58,6 +59,10 @@ class Node:
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
         """From the gradient of each output, that of each input which is `needed`."""
         raise NotImplementedError
+
+    def takes_undefined(self) -> bool:
+        """Whether `backward` is called when no output has a gradient."""
+        return False
 
     def release(self) -> None:
         """Lets go of saved tensors."""
@@ -113,88 +118,6 @@ class AccumulateGrad(Node):
     @property
     def variable(self) -> Tensor | None:
         return None if self._leaf is None else self._leaf()
-
-
-class Saved:
-    """A tensor as it was when a node saved it. Unpacking it fails if it was overwritten since."""
-
-    __slots__ = ("output", "tensor", "version")
-
-    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
-        self.output = output  # its place among the node's own outputs, if it is one
-        self.version = tensor._counter.version
-        edge = tensor._current_edge() if output is None else None
-        if edge and type(edge[0]) is AccumulateGrad:
-            self.tensor = tensor
-        else:  # the tensor itself leads back to the node, or may come to: that would be a cycle
-            self.tensor = tensor._alias()
-            self.tensor._edge = edge
-
-    def unpack(self, node: Node) -> Tensor:
-        tensor = self.tensor
-        if tensor._counter.version != self.version:
-            raise RuntimeError(
-                f"{node.name()} needs a {tensor.dtype.name} tensor of shape {tuple(tensor.shape)} "
-                "that has been modified by an inplace operation: it is at version "
-                f"{tensor._counter.version}; expected version {self.version}"
-            )
-        if self.output is not None and tensor.dtype.is_inexact and modes.thread.grad_enabled:
-            tensor = tensor._alias()
-            tensor._attach((node, self.output))
-        return tensor
-
-
-class SavedAsItIs(Saved):
-    """Keeps the very object, with its class and attributes, for the author of a `Function`."""
-
-    __slots__ = ()
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.output, self.tensor, self.version = None, tensor, tensor._counter.version
-
-
-class Packed(Saved):
-    """What a user's hook made of a saved tensor, and the hook that gives the tensor back."""
-
-    __slots__ = ("edge", "is_mask", "packed", "restore")
-
-    def __init__(self, tensor: Tensor, output: int | None) -> None:
-        refuse("packs saved tensors, as checkpointing does")
-        self.output = output
-        self.edge = None if output is not None else tensor._current_edge()
-        thread = modes.thread
-        outer = thread.packers, thread.grad_enabled
-        pack, self.restore = thread.packers[-1]
-        self.is_mask, version = tensor.dtype is dtypes.bool, tensor._counter.version
-        try:  # a result is handed over without its history, which would make a cycle
-            thread.packers, thread.grad_enabled = (), False
-            self.packed = pack(tensor if output is None else tensor._alias())
-        finally:
-            thread.packers, thread.grad_enabled = outer
-        if tensor._counter.version != version:
-            raise RuntimeError("a pack hook modified its input in place, which is not allowed")
-
-    def unpack(self, node: Node) -> Tensor:
-        found = self.restore(self.packed)
-        if not hasattr(found, "_alias"):
-            raise TypeError(f"an unpack hook must return a tensor, not {type(found).__name__}")
-        tensor: Tensor = found.bool() if self.is_mask else found
-        is_result = self.output is not None and tensor.dtype.is_inexact
-        if not is_result and tensor._current_edge() == self.edge:
-            return tensor
-        tensor = tensor._alias()
-        tensor._attach((node, self.output or 0) if is_result else self.edge)
-        return tensor
-
-
-def saving(tensor: Tensor, output: int | None = None) -> Saved:
-    """Hooks do not see the Python numbers that an op has turned into tensors."""
-    is_packed = packing and modes.thread.packers and not _is_number(tensor)
-    return (Packed if is_packed else Saved)(tensor, output)
-
-
-def _is_number(tensor: Tensor) -> bool:
-    return not tensor.ndim and getattr(tensor._storage, "mark", None) is CONSTANT
 
 
 class Outputs(Node):
@@ -259,12 +182,10 @@ def constant_in(value: Tensor, edges: Sequence[Edge | None], layouts: Sequence[L
 def fit(grad: Tensor, layout: Layout) -> Tensor:
     """Undoes broadcasting and promotion, so that a gradient suits the tensor that it is of."""
     found = grad._layout
-    if found is layout:
-        return grad
-    if found.shape != layout.shape:
+    if not same_ints(found.shape, layout.shape):
         grad = grad.sum_to_size(layout.shape)
-    if found.dtype.is_complex and not layout.dtype.is_complex:
-        grad = grad.real
     if found.dtype is not layout.dtype or found.device is not layout.device:
+        if found.dtype.is_complex and not layout.dtype.is_complex:
+            grad = grad.real
         grad = grad.to(layout.device, layout.dtype)
     return grad

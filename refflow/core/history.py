@@ -38,15 +38,17 @@ def view_edge(view: Tensor, base: Tensor) -> Edge | None:
     return view._edge or NOWHERE  # as in PyTorch, it requires a gradient since its base does
 
 
-def edge_before_write(target: Tensor) -> Edge | None:
-    """Where the gradient of the value that a write replaces goes.
+def before_write(target: Tensor) -> Tensor:
+    """The tensor as the operand of a write to itself.
 
-    For a view that is straight to the base, as in PyTorch, past any hooks on the view.
+    The gradient of a view then goes straight to its base, as in PyTorch, past any hooks on it.
     """
     base = target._base
     if base is None or base._edge is None:
-        return target._edge
-    return AsStridedBackward0(base._edge, Window(target, base)), 0
+        return target
+    source = target._alias()
+    source._edge = AsStridedBackward0(base._edge, Window(target, base)), 0
+    return source
 
 
 def check_recordable(target: Tensor) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Sequence
 from enum import Enum
-from functools import lru_cache
 from math import prod
 from typing import Any, SupportsIndex, overload
 
-from refflow.core import naming
+from refflow.core import devices, dtypes, naming
 from refflow.core.devices import CPU, device
 from refflow.core.dtypes import dtype
 
@@ -17,6 +16,8 @@ Shape = tuple[int, ...]
 
 MAX_DIMS = 64  # NumPy's limit
 _LARGEST_INDEX = 2**63 - 1
+_new_tuple: Any = tuple.__new__
+_tuple_item: Any = tuple.__getitem__
 
 
 class Size(tuple[int, ...]):
@@ -25,7 +26,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
 
     def __new__(cls, sizes: Iterable[SupportsIndex] = (), /) -> Size:
-        return tuple.__new__(cls, map(operator.index, sizes))
+        return _new_tuple(cls, int_tuple(sizes))  # type: ignore[no-any-return]
 
     def numel(self) -> int:
         return prod(self)
@@ -35,8 +36,8 @@ class Size(tuple[int, ...]):
     @overload
     def __getitem__(self, key: slice, /) -> Size: ...
     def __getitem__(self, key: Any, /) -> Any:
-        item = tuple.__getitem__(self, key)
-        return tuple.__new__(Size, item) if type(key) is slice else item
+        item = _tuple_item(self, key)
+        return _new_tuple(Size, item) if type(key) is slice else item
 
     def __add__(self, other: Any, /) -> Size:
         return Size(tuple.__add__(self, other))
@@ -86,54 +87,89 @@ class memory_format(_Named):
 
 
 class Layout:
-    """Everything about a tensor but its values and their address. Never changed once made.
+    """Everything about a tensor except its values and their address. It is immutable.
 
     Element `i` lies `sum(i[d] * strides[d])` elements after the first. `conj` and `neg` say that
-    it is to be conjugated or negated when read. Make layouts with `strided` and `dense`, which
-    return the same object for the same arguments: caches then compare them by identity.
+    it is conjugated or negated when it is read. Make layouts with `strided` and `dense`.
     """
 
     __slots__ = (
         *("shape", "strides", "dtype", "device", "conj", "neg"),
-        *("size", "ndim", "numel", "nbytes", "is_contiguous"),
+        *("ndim", "numel", "nbytes", "itemsize", "is_contiguous", "is_row_major", "_size"),
     )  # fmt: skip
+    shape: Shape
+    strides: Shape
+    dtype: dtype
+    device: device
+    conj: bool
+    neg: bool
+    ndim: int
+    numel: int
+    nbytes: int  # from the first element to the last
+    itemsize: int
+    is_contiguous: bool
+    is_row_major: bool  # whether it is just what `dense` gives, in the dims of size 1 too
+    _size: Size | None
 
-    def __init__(
-        self, shape: Shape, strides: Shape, dtype: dtype, device: device, conj: bool, neg: bool
-    ) -> None:
-        self.shape, self.strides, self.dtype, self.device = shape, strides, dtype, device
-        self.conj, self.neg = conj, neg
-        self.size = Size(shape)
-        self.ndim = len(shape)
-        self.numel = prod(shape)
-        last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        self.nbytes = (last + 1) * dtype.itemsize if self.numel else 0  # first element to last
-        self.is_contiguous = not self.numel or self.is_dense_in(reversed(range(self.ndim)))
+    @property
+    def size(self) -> Size:
+        """The shape as users see it."""
+        if self._size is None:
+            self._size = _new_tuple(Size, self.shape)
+        return self._size
+
+    def equals(self, other: Layout) -> bool:
+        return self is other or (
+            self.dtype is other.dtype
+            and self.device is other.device
+            and self.conj == other.conj
+            and self.neg == other.neg
+            and same_ints(self.shape, other.shape)
+            and same_ints(self.strides, other.strides)
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Layout) and self.equals(other)
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.strides, self.dtype))
 
     def is_dense_in(self, order: Iterable[int]) -> bool:
         """Whether walking the dims in `order`, innermost first, walks memory without a gap."""
         expected = 1
         for dim in order:
-            if self.shape[dim] != 1 and self.strides[dim] != expected:
+            size = self.shape[dim]
+            if size != 1 and self.strides[dim] != expected:
                 return False
-            expected *= self.shape[dim]
+            expected *= size
         return True
 
     @property
     def memory_order(self) -> list[int]:
         """The dims, from the smallest stride to the largest."""
-        return sorted(range(self.ndim - 1, -1, -1), key=self.strides.__getitem__)
+        order: list[int] = []
+        for dim in range(self.ndim - 1, -1, -1):  # an insertion sort, which is stable
+            place = len(order)
+            while place and self.strides[order[place - 1]] > self.strides[dim]:
+                place -= 1
+            order.insert(place, dim)
+        return order
 
     @property
     def is_dense(self) -> bool:
         """Whether the elements fill their span, each in a place of its own."""
-        return self.is_contiguous or self.is_dense_in(self.memory_order)
+        if self.is_contiguous:
+            return True
+        return self.nbytes == self.numel * self.itemsize and self.is_dense_in(self.memory_order)
 
     @property
     def is_expanded(self) -> bool:
         """Whether a stride of 0 puts several elements in one place."""
-        pairs = zip(self.shape, self.strides, strict=True)
-        return self.numel > 0 and any(size > 1 and not stride for size, stride in pairs)
+        if not self.is_contiguous:
+            for dim in range(self.ndim):
+                if self.shape[dim] > 1 and not self.strides[dim]:
+                    return True
+        return False
 
     @property
     def may_overlap(self) -> bool:
@@ -148,41 +184,126 @@ class Layout:
     @property
     def span(self) -> Layout:
         """A vector of all the places from the first element to the last, gaps included."""
-        return self.restrided([self.nbytes // self.dtype.itemsize], [1])
+        return self.restrided((self.nbytes // self.itemsize,), (1,))
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> Layout:
-        return strided(tuple(shape), tuple(strides), self.dtype, self.device, self.conj, self.neg)
+        return strided(shape, strides, self.dtype, self.device, self.conj, self.neg)
 
-    def but(self, **changes: Any) -> Layout:
-        """This layout with some of the arguments of `strided` changed."""
-        return strided(*(changes.get(name, getattr(self, name)) for name in self.__slots__[:6]))
+    def but(
+        self,
+        shape: Sequence[int] | None = None,
+        strides: Sequence[int] | None = None,
+        dtype: dtypes.dtype | None = None,
+        device: devices.device | None = None,
+        conj: bool | None = None,
+        neg: bool | None = None,
+    ) -> Layout:
+        """This layout with some of its fields replaced."""
+        return strided(
+            self.shape if shape is None else shape,
+            self.strides if strides is None else strides,
+            self.dtype if dtype is None else dtype,
+            self.device if device is None else device,
+            self.conj if conj is None else conj,
+            self.neg if neg is None else neg,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return strided, (self.shape, self.strides, self.dtype, self.device, self.conj, self.neg)
 
     def __repr__(self) -> str:
         return f"Layout({self.shape}, strides={self.strides}, {self.dtype.name}, {self.device})"
 
 
-@lru_cache(maxsize=1 << 15)
+def same_ints(a: Shape, b: Shape) -> bool:
+    """`a == b`, which is several times quicker for tuples of ints when this file is compiled."""
+    if a is b:
+        return True
+    if len(a) != len(b):
+        return False
+    for position in range(len(a)):
+        if a[position] is not b[position] and a[position] != b[position]:
+            return False
+    return True
+
+
+def int_tuple(values: Iterable[SupportsIndex]) -> Shape:
+    """A plain tuple of Python ints."""
+    given: Any = values if type(values) is tuple else tuple(values)
+    for value in given:
+        if type(value) is not int:
+            return tuple([operator.index(each) for each in given])
+    return given  # type: ignore[no-any-return]
+
+
 def strided(
-    shape: Shape, strides: Shape, dtype: dtype, device: device, conj: bool, neg: bool, /
+    shape: Sequence[int],
+    strides: Sequence[int],
+    dtype: dtype,
+    device: device,
+    conj: bool,
+    neg: bool,
 ) -> Layout:
-    if len(shape) > MAX_DIMS:
-        raise RuntimeError(f"a tensor has at most {MAX_DIMS} dims, not {len(shape)}")
-    if min(shape, default=0) < 0:
-        raise RuntimeError(f"shape {shape} has the negative dimension {min(shape)}")
-    if len(strides) != len(shape) or min(strides, default=0) < 0:
-        raise RuntimeError(f"shape {shape} needs one stride per dim, none negative; got {strides}")
-    made = Layout(tuple(shape), strides, dtype, device, conj, neg)
-    if max(made.nbytes, made.numel, *shape, *strides) > _LARGEST_INDEX:
-        raise RuntimeError(f"the size of shape {shape} with strides {strides} overflows 64 bits")
+    """A layout with any strides. This is the one place where layouts are made and checked."""
+    made = Layout.__new__(Layout)
+    made.shape, made.strides = int_tuple(shape), int_tuple(strides)
+    made.dtype, made.device, made.conj, made.neg = dtype, device, conj, neg
+    made.ndim, made.itemsize, made._size = len(made.shape), dtype.itemsize, None
+    if made.ndim > MAX_DIMS:
+        raise RuntimeError(f"a tensor has at most {MAX_DIMS} dims, not {made.ndim}")
+    try:
+        _measure(made)
+    except OverflowError:
+        raise RuntimeError(
+            f"the size of shape {made.shape} with strides {made.strides} overflows 64 bits"
+        ) from None
     return made
+
+
+def _measure(made: Layout) -> None:
+    """Checks the shape and the strides, and derives the other fields from them."""
+    is_empty, is_valid = False, len(made.strides) == made.ndim
+    for dim in range(made.ndim):
+        size = made.shape[dim]
+        if size < 0:
+            raise RuntimeError(f"shape {made.shape} has the negative dimension {min(made.shape)}")
+        stride = made.strides[dim] if is_valid else -1
+        if size > _LARGEST_INDEX or stride > _LARGEST_INDEX:
+            raise OverflowError
+        is_empty, is_valid = is_empty or size == 0, stride >= 0
+    if not is_valid:
+        raise RuntimeError(
+            f"shape {made.shape} needs one stride per dim, none negative; got {made.strides}"
+        )
+    made.numel, made.nbytes, made.is_contiguous = 0, 0, True
+    made.is_row_major = not (is_empty or made.conj or made.neg)
+    if not is_empty:
+        numel, last = 1, 0
+        for dim in range(made.ndim - 1, -1, -1):
+            size, stride = made.shape[dim], made.strides[dim]
+            if stride != numel:
+                made.is_row_major = False
+                made.is_contiguous = made.is_contiguous and size == 1
+            numel, last = numel * size, last + (size - 1) * stride
+        made.numel, made.nbytes = numel, (last + 1) * made.itemsize
+        if made.numel > _LARGEST_INDEX or made.nbytes > _LARGEST_INDEX:
+            raise OverflowError
 
 
 def dense(
     shape: Sequence[int], dtype: dtype, device: device = CPU, order: Iterable[int] | None = None
 ) -> Layout:
     """A layout without gaps, whose dims nest in `order`, innermost first; by default row-major."""
-    strides, step = [0] * len(shape), 1
-    for dim in reversed(range(len(shape))) if order is None else order:
+    sizes = int_tuple(shape)
+    return strided(sizes, dense_strides(sizes, order), dtype, device, False, False)
+
+
+def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
+    strides, step = [1] * len(shape), 1
+    dims = None if order is None else list(order)
+    for position in range(len(shape)):
+        dim = len(shape) - 1 - position if dims is None else dims[position]
         strides[dim] = step
-        step *= max(shape[dim], 1)
-    return strided(tuple(shape), tuple(strides), dtype, device, False, False)
+        if shape[dim] > 1:
+            step = step * shape[dim]
+    return tuple(strides)

@@ -1,36 +1,185 @@
-"""`@op`: from one function, every spelling of an op that PyTorch has."""
+"""`@op`: from one function, every spelling of an op that PyTorch has.
+
+Each spelling leads to `Op.call`, which goes on to the function modes and then to the op's body.
+"""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial, update_wrapper
+from functools import update_wrapper
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from refflow.core import autocast, dtypes, history, plan
+from refflow.core import dtypes, history, outputs
 from refflow.core.arguments import Parameters
-from refflow.core.graph import ZeroDerivative, join_outputs
-from refflow.core.inplace import Out as Out, check_out, in_place, reshaping_in_place, with_out
-from refflow.core.modes import thread, unusual
-from refflow.core.overriding import hand_over, overriders
-from refflow.core.tensor import TENSOR_TYPES, Tensor
-from refflow.core.varying import SharedPlans
+from refflow.core.function_modes import call_mode, call_overloads, overloaded_args
+from refflow.core.graph import join_outputs
+from refflow.core.modes import thread
+from refflow.core.outputs import Out as Out
+from refflow.core.tensor import Tensor
+from refflow.core.tensor_base import TensorBase
+from refflow.core.trees import replace_tensors, tensors_in
 
 Form = Callable[..., Any]
 Function = TypeVar("Function", bound=Form)
 
+# What a spelling does with the body's result.
+RETURNS, WRITES, RESHAPES = range(3)
 
-@dataclass
+_NO_KEYWORDS: dict[str, Any] = {}
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects these by itself.
+
+
 class Op:
-    """What is known of an op: for the namespaces, the generated types and the oracle."""
+    """A public op, with all its spellings."""
 
-    name: str  # such as "exp", "linalg.inv" or "Tensor.view"
-    body: Form
-    out: bool
-    is_attribute: bool
-    forms: dict[str, Form] = field(default_factory=dict)  # by every public name, dotted likewise
+    def __init__(self, name: str, body: Form, out: Out) -> None:
+        self.name = name  # such as "exp", "linalg.inv" or "Tensor.view"
+        self.body = body
+        self.out = out  # empty if it takes no `out=`
+        self.parameters = Parameters(body)
+        code = body.__code__
+        self.takes_destination = (
+            "out" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        )
+        self.is_attribute = self.is_comparison = self.in_float32 = self.one_node = False
+        self.forms: dict[str, Form] = {}  # by every public name, dotted as `name` is
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    @property
+    def signature(self) -> inspect.Signature:
+        """That of the body, without `out`."""
+        if not self.parameters.is_read:
+            self.parameters.read()
+        return self.parameters.signature
+
+    def is_factory(self, args: Sequence[Any]) -> bool:
+        """Whether it makes a tensor from scratch, on the default device, with these arguments."""
+        known = self.signature.parameters
+        has_no_default = "device" not in known or known["device"].default is None
+        return "device" in self.parameters.annotations and has_no_default and not tensors_in(args)
+
+    def call(self, form: Any, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What every call of a spelling comes to. `form` is that spelling."""
+        if thread.function_modes:
+            return call_mode(form, self.parameters.overloaded(args, kwargs), args, dict(kwargs))
+        return self.call_past_modes(form, action, args, kwargs)
+
+    def call_past_modes(
+        self, form: Any, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Checks the arguments and runs the body, unless the class of an argument takes over."""
+        plain = self.parameters.plain_args(args)
+        keywords = self.parameters.plain_kwargs(kwargs) if kwargs else kwargs
+        is_usual = plain is not None and keywords is not None
+        if not is_usual and (overloaded := self.parameters.overloaded(args, kwargs)):
+            return call_overloads(form, overloaded, args, dict(kwargs))
+        try:
+            if plain is None or keywords is None:
+                return self._convert_and_run(action, args, kwargs)
+            try:
+                return self._run(action, plain, keywords)
+            except TypeError:
+                self.parameters.convert(args, kwargs)  # raises if an argument is missing or twice
+                raise
+        except Exception as error:
+            prefix_error(error, form.__name__)
+            raise
+
+    def _convert_and_run(self, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out", None) if self.out and action == RETURNS else None
+        plain = self.parameters.plain_args(args)
+        keywords = self.parameters.plain_kwargs(kwargs)
+        if plain is None or keywords is None:
+            converted, keywords = self.parameters.convert(args, kwargs)
+            plain = tuple(converted)
+        if out is None:
+            return self._run(action, plain, keywords)
+        outputs.check_out(self.out, tensors_in(out), tensors_in((plain, keywords)))
+        if isinstance(out, Tensor):
+            with_dtype = Out.EXACT not in self.out
+            keywords = keywords | self.parameters.implied_by(out, plain, keywords, with_dtype)
+            if self.takes_destination and not self.in_float32:
+                result = self.body(*plain, **keywords, out=out)
+                return out if result is out else outputs.fill_out(self.out, out, result)
+        return outputs.fill_out(self.out, out, self._compute(plain, keywords))
+
+    def _run(self, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if action == WRITES:
+            return self._write(args, kwargs)
+        result = self._compute(args, kwargs)
+        if action == RESHAPES:
+            return outputs.reshape_in_place(args[0], result)
+        if isinstance(result, TensorBase):
+            tensor: Any = result
+            if tensor._base is not None:
+                _forget_private_bases([tensor], args, kwargs)
+        elif isinstance(result, tuple):
+            results = tensors_in(result)
+            _forget_private_bases(results, args, kwargs)
+            if self.one_node and thread.grad_enabled:
+                join_outputs(results, self.name.rpartition(".")[2])
+        return result
+
+    def _compute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.in_float32:
+            return _in_float32(self.body, args, kwargs)
+        return self.body(*args, **kwargs) if kwargs else self.body(*args)
+
+    def _write(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
+        target: Tensor = args[0]
+        if not isinstance(target, TensorBase):
+            raise TypeError(f"only a tensor can be written to, not {type(target).__name__}")
+        is_widened = self.in_float32 and dtypes.accumulator(target.dtype) is not target.dtype
+        if self.takes_destination and not is_widened:
+            result: Tensor = self.body(*args, **kwargs, out=target)
+            if result is target:
+                return target
+        else:
+            if thread.grad_enabled and any([x.requires_grad for x in tensors_in((args, kwargs))]):
+                args = (history.before_write(target).clone(), *args[1:])  # The body may save it.
+            result = self._compute(args, kwargs)
+        outputs.assign(target, result)
+        if self.is_comparison:
+            outputs.record_zero_gradient(target, kwargs.get("other", args[-1]))
+        return target
+
+
+def prefix_error(error: Exception, name: str) -> None:
+    """Starts the error's message with the op's name. The outermost op has the last word."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        cause = vars(error).setdefault("_cause", error.args[0])
+        error.args = (f"{name}(): {cause}",)
+
+
+def _forget_private_bases(results: list[Tensor], args: tuple[Any, ...], kwargs: Any) -> None:
+    """A result that is the only view of an intermediate tensor counts as a tensor of its own."""
+    first = args[0] if args and isinstance(args[0], TensorBase) else None
+    for result in results:
+        storage = result._storage
+        if result._base is None or (first is not None and first._storage is storage):
+            continue
+        sharers = 0
+        for other in tensors_in((args, kwargs)) + results:
+            sharers += other._storage is storage
+        if sharers == 1:
+            result._forget_base()
+
+
+def _in_float32(body: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    tensors = tensors_in((args, kwargs))
+    floats = {tensor.dtype for tensor in tensors if tensor.dtype.is_inexact}
+    if len(floats) != 1 or dtypes.accumulator(*floats) in floats:
+        return body(*args, **kwargs)
+    wide = [tensor.to(dtypes.accumulator(tensor.dtype)) for tensor in tensors]
+    args, kwargs = replace_tensors((args, kwargs), wide)
+    return body(*args, **kwargs).to(*floats)
 
 
 OPS: dict[str, Op] = {}
@@ -53,8 +202,7 @@ def op(
     attribute: bool = False,
     aliases: Sequence[str] = (),
     in_float32: bool = False,
-    eager: bool = False,
-    any_number: bool = False,
+    mutates: bool = False,
     one_node: bool = False,
 ) -> Callable[[Function], Function]:
     """Declares a public op. The function checks, promotes, and calls primitives or other ops.
@@ -71,33 +219,25 @@ def op(
     - `aliases`: other names. Those without a namespace get methods too. With `inplace`, one that
       ends in an underscore is the in-place form as a function: "exp_" gives `refflow.exp_`.
     - `in_float32`: for a composite, 16-bit operands are widened and the result is rounded once.
-    - `eager`: makes no plans, because the arguments are data or the result is no tensor.
-    - `any_number`: its numbers only become operands, so one plan can serve all: see `varying.py`.
+    - `mutates`: the name ends in an underscore, and the function changes the tensor by itself.
+
+    A function with a keyword parameter `out` is given the tensor that the in-place or `out=` form
+    is to fill, and passes it on to its last primitive. That saves a copy.
     """
 
-    def declare(definition: Function) -> Function:
+    def declare(body: Function) -> Function:
         path = name or ""
-        path += definition.__name__ if path.endswith(".") or not path else ""
+        path += body.__name__ if path.endswith(".") or not path else ""
         short = path.rpartition(".")[2]
-        body = _in_float32(definition) if in_float32 else definition
-        parameters = Parameters(definition)
+        entry = OPS[path] = Op(path, body, Out(out))
+        entry.is_attribute, entry.in_float32, entry.one_node = attribute, in_float32, one_node
+        entry.is_comparison = operator in _COMPARISONS
 
-        def publish(form: Form, label: str, takes_out: bool | Out = False) -> Form:
-            as_op = path if form is body else None
-            public = _public(form, label, as_op, parameters, eager, Out(takes_out), any_number)
-            public = _with_one_node(public, label) if one_node else public
-            update_wrapper(public, definition).__name__ = label
-            return public
-
-        only_in_place = short.endswith("_") and not short.startswith("_") and not eager
-        function = publish(in_place(body) if only_in_place else body, short, out)
-        writer = publish(in_place(body), short + "_") if inplace else None
-        if writer and operator in _COMPARISONS:
-            writer = update_wrapper(_with_zero_gradient(writer), writer)
-        if reshapes:
-            writer = update_wrapper(_named(reshaping_in_place(function), short + "_"), definition)
-
-        entry = OPS[path] = Op(path, definition, bool(out), attribute)
+        only_in_place = short.endswith("_") and not short.startswith("_") and not mutates
+        function = _form(entry, WRITES if only_in_place else RETURNS, short)
+        writer = None
+        if inplace or reshapes:
+            writer = _form(entry, RESHAPES if reshapes else WRITES, short + "_")
         for each in (path, *aliases):
             space, _, last = each.rpartition(".")
             entry.forms[each] = writer if writer and last.endswith("_") else function
@@ -107,7 +247,7 @@ def op(
                 if writer:
                     entry.forms[f"Tensor.{last}_"] = writer
         if operator:
-            entry.forms |= _operators(operator, short, function, writer, definition)
+            entry.forms |= _operators(entry, operator, function, writer)
         for each, form in entry.forms.items():
             if each.startswith("Tensor."):
                 member = _attribute(form) if attribute else form
@@ -117,77 +257,21 @@ def op(
     return declare
 
 
-def _public(
-    body: Form,
-    name: str,
-    path: str | None,
-    parameters: Parameters,
-    eager: bool,
-    takes_out: Out,
-    any_number: bool,
-) -> Form:
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        out = kwargs.pop("out", None) if takes_out else None
-        plain, keywords = parameters.convert(args, kwargs)
-        if isinstance(out, Tensor):
-            keywords = keywords | parameters.implied_by(
-                out, plain, keywords, Out.EXACT not in takes_out
-            )
-        form = body if out is None else partial(with_out(body, takes_out), out=out)
-        if thread.autocast:
-            return autocast.call(path if out is None else None, form, plain, keywords)
-        return form(*plain, **keywords)
+def _form(entry: Op, action: int, name: str) -> Form:
+    """The function by which programs call an op. Its attribute `op` is the `Op`."""
 
-    if eager:
-        first = next(iter(parameters.function.__annotations__.values()))
-        return _named(checked, name, first == "Tensor")
-    shared = SharedPlans(checked) if any_number else None
-    return plan.planned(body, name, checked, shared, partial(check_out, takes_out))
+    def form(*args: Any, **kwargs: Any) -> Any:
+        return entry.call(form, action, args, kwargs)
+
+    update_wrapper(form, entry.body).__name__ = name
+    vars(form).update(op=entry, writes=action != RETURNS)
+    if entry.takes_destination and not (entry.out and action == RETURNS):
+        vars(form)["__signature__"] = entry.signature
+    return form
 
 
-def _with_one_node(form: Form, name: str) -> Form:
-    def joined(*args: Any, **kwargs: Any) -> Any:
-        outputs = form(*args, **kwargs)
-        if isinstance(outputs, tuple) and thread.trace is None and thread.grad_enabled:
-            join_outputs([x for x in outputs if type(x) in TENSOR_TYPES], name)
-        return outputs
-
-    vars(joined).update(vars(form))
-    vars(form)["shortcut"] = joined
-    return joined
-
-
-def _with_zero_gradient(compare_: Form) -> Form:
-    """The floats that an in-place comparison leaves have the gradient zero in the other operand."""
-
-    def recorded(*args: Any, **kwargs: Any) -> Any:
-        target, other = compare_(*args, **kwargs), kwargs.get("other", args[-1])
-        is_recording = thread.grad_enabled and thread.trace is None and target.dtype.is_inexact
-        if is_recording and isinstance(other, Tensor) and other.requires_grad:
-            history.check_recordable(target)
-            node = ZeroDerivative((None, other._current_edge()), [other._layout])
-            history.rebase(target, (node, 0), had_part=False)
-            target._counter.version += target._base is not None  # so that the view catches up
-        return target
-
-    vars(compare_)["shortcut"] = recorded
-    return recorded
-
-
-def shortcut(path: str) -> Callable[[Callable[[Form], Form]], None]:
-    """Puts `wrap(form)` in the place of each public form that is the one with this dotted name."""
-
-    def replace(wrap: Callable[[Form], Form]) -> None:
-        forms = next(entry.forms for entry in OPS.values() if path in entry.forms)
-        general = forms[path]
-        quick = update_wrapper(wrap(general), general)
-        vars(general)["shortcut"] = quick
-        for name in [name for name, form in forms.items() if form is general]:
-            forms[name] = quick
-            if name.startswith("Tensor."):
-                setattr(Tensor, name.removeprefix("Tensor."), quick)
-
-    return replace
+# A form is of the second type where this module is compiled.
+FUNCTION_TYPES = (FunctionType, type(namespace))
 
 
 def _attribute(view: Form) -> property:
@@ -195,66 +279,26 @@ def _attribute(view: Form) -> property:
     return property(view, lambda x, value: view(x).__setitem__(..., value))
 
 
-def _named(function: Form, name: str, takes_tensors: bool = True) -> Form:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        is_plain = not args or type(args[0]) in TENSOR_TYPES
-        is_plain = is_plain or not (takes_tensors or getattr(type(args[0]), "is_global", False))
-        if not is_plain and (takers := overriders(args)):
-            return hand_over(plan.published(call), takers, args, kwargs)
-        if unusual and (made := plan.made_by_mode(call, args, kwargs)) is not NotImplemented:
-            return made
-        try:
-            if "placement" in kwargs and (takers := overriders(kwargs.values())):
-                return hand_over(plan.published(call), takers, args, kwargs)
-            return function(*args, **kwargs)
-        except Exception as error:
-            plan.blame(error, name)
-            raise
-
-    vars(call)["entry"] = function
-    return call
-
-
-def _in_float32(body: Form) -> Form:
-    def widened(*args: Any, **kwargs: Any) -> Any:
-        tensors: list[Tensor] = []
-        plan.describe([args, kwargs], tensors)
-        floats = {tensor.dtype for tensor in tensors if tensor.dtype.is_inexact}
-        if len(floats) != 1 or dtypes.accumulator(*floats) in floats:
-            return body(*args, **kwargs)
-        wide = [tensor.to(dtypes.accumulator(tensor.dtype)) for tensor in tensors]
-        args, kwargs = plan.substitute([args, kwargs], iter(wide))
-        return body(*args, **kwargs).to(*floats)
-
-    return widened
-
-
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects these by itself
-
-
-def _operators(
-    symbol: str, name: str, function: Form, writer: Form | None, definition: Form
-) -> dict[str, Form]:
-    if definition.__code__.co_argcount == 1:
+def _operators(entry: Op, symbol: str, function: Form, writer: Form | None) -> dict[str, Form]:
+    if entry.body.__code__.co_argcount == 1:
         return {f"Tensor.__{symbol}__": function}
-    forms = {f"Tensor.__{symbol}__": plan.planned_pair(function, name, _with_other(function))}
+    forms = {f"Tensor.__{symbol}__": _operator(entry, function, RETURNS, False)}
     if symbol not in _COMPARISONS:
-        forms[f"Tensor.__r{symbol}__"] = _with_other(lambda x, other: function(other, x))
+        forms[f"Tensor.__r{symbol}__"] = _operator(entry, function, RETURNS, True)
         if writer:
-            forms[f"Tensor.__i{symbol}__"] = plan.planned_pair(
-                writer, name + "_", _with_other(writer)
-            )
+            forms[f"Tensor.__i{symbol}__"] = _operator(entry, writer, WRITES, False)
     return forms
 
 
-def _with_other(function: Form) -> Form:
+def _operator(entry: Op, form: Form, action: int, is_reflected: bool) -> Form:
     """An operator takes NumPy arrays too, and leaves what it does not know to Python."""
 
-    def call(x: Tensor, other: Any) -> Any:
-        if isinstance(other, (int, float, complex, Tensor, np.number, np.bool_)):
-            return function(x, other)
-        if isinstance(other, np.ndarray):
-            return function(x, x.new_tensor(other, dtype=dtypes.of_numpy(other.dtype)))
-        return function(x, other) if overriders([other]) else NotImplemented
+    def operator(x: Tensor, other: Any) -> Any:
+        if not isinstance(other, (TensorBase, int, float, complex, np.number, np.bool_)):
+            if isinstance(other, np.ndarray):
+                other = x.new_tensor(other, dtype=dtypes.of_numpy(other.dtype))
+            elif not overloaded_args((other,)):
+                return NotImplemented
+        return entry.call(form, action, (other, x) if is_reflected else (x, other), _NO_KEYWORDS)
 
-    return call
+    return operator

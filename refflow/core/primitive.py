@@ -1,58 +1,42 @@
-"""Primitives: the few operations that have a body of their own, and that backends implement."""
+"""Primitives: the few operations that have a body of their own, and that backends implement.
+
+Every computation passes through `Primitive.bind`, which goes on to the primitive modes, autograd
+and a kernel.
+"""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import Enum, auto
-from functools import cached_property
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from refflow.core import modes, plan
-from refflow.core.backend import backend_for
-from refflow.core.gradients import Rules
+from refflow.core import history
+from refflow.core.backend import Backend, Kernel, backend_for
+from refflow.core.call import Call, describe, flatten
+from refflow.core.gradients import Rules, new_node, record
 from refflow.core.layout import Layout
-from refflow.core.step import Step, ViewStep
+from refflow.core.modes import thread
+from refflow.core.overlap import apart_from, check_destination, check_writable
+from refflow.core.primitive_modes import Launch, TransformMode, intercept
+from refflow.core.rounding import Kind as Kind
 from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.core.watching import watched
+from refflow.core.tensor_base import TensorBase, wrap
 
-Item = TypeVar("Item")
-Operand = Tensor | Sequence[Tensor] | None
+if TYPE_CHECKING:
+    from refflow.core.tensor import Tensor
+
+    Operand = Tensor | Sequence[Tensor] | None
+    Destination = Layout | Tensor
+
 Body = Callable[..., Any]
 
 
-class Kind(Enum):
-    """What a primitive does to numbers. The reference's precision follows, and the oracle's bound.
-
-    The first three work element by element, broadcast their operands, and accept any layout for
-    their result, even that of an operand which they overwrite.
-    """
-
-    POINTWISE = auto()  # a rounded function: `exp`, `add`
-    COMPARES = auto()  # a decision, taken in the stated dtype: `eq`, `floor`, `floor_divide`
-    SELECTS = auto()  # an operand's value, at most rounded: `copy`, `where`, `maximum`
-    MOVES = auto()  # operands' values in other places, or their indices: `gather`, `amax`, `sort`
-    SUMS = auto()  # sums of products, linear in each operand: `sum`, `matmul`, convolution
-    REDUCES = auto()  # any other rounded function over the attribute `dims`: `prod`, `softmax`
-    SOLVES = auto()  # backward-stable linear algebra on the last two dims: `inv`
-    DRAWS = auto()  # random numbers, from the host's generator
-    COMMUNICATES = auto()  # values from other processes, which all call it in one order
-    VIEW = auto()  # no numbers at all
-    FORMULA = auto()  # whatever the ops in its body do
-
-    @property
-    def computes(self) -> bool:
-        """Whether it rounds, so that the reference should run it in float64."""
-        return self in (Kind.POINTWISE, Kind.SUMS, Kind.REDUCES, Kind.SOLVES)
-
-    @property
-    def elementwise(self) -> bool:
-        return self in (Kind.POINTWISE, Kind.COMPARES, Kind.SELECTS)
-
-
 class Primitive:
-    """A NumPy body with its gradient. Call it with its results' layouts, then its operands."""
+    """A NumPy body with its gradient rules.
+
+    Call it with the layout of its result, then its operands, then its attributes by keyword. In
+    place of the layout it takes a tensor, to which it then writes.
+    """
 
     def __init__(
         self,
@@ -63,108 +47,169 @@ class Primitive:
         updates: Sequence[str] = (),
         piecewise_linear: bool = False,
     ) -> None:
-        self.piecewise_linear = piecewise_linear
-        self.body, self.kind, self.edits, self.updates = body, kind, edits, updates
-        self.elementwise = kind.elementwise
-        self.name = body.__name__.lstrip("_")
-        self.operands = body.__code__.co_varnames[: body.__code__.co_argcount]
+        self.body, self.kind, self.edits, self.updates = body, kind, edits, tuple(updates)
+        self.elementwise, self.piecewise_linear = kind.elementwise, piecewise_linear
+        self.name: str = body.__name__.lstrip("_")
+        code = body.__code__
+        self.operands: tuple[str, ...] = code.co_varnames[: code.co_argcount]
+        self.attribute_names: tuple[str, ...] = code.co_varnames[code.co_argcount :][
+            : code.co_kwonlyargcount
+        ]
         self.rules = Rules(self.operands, gradients)
-        self.__doc__ = body.__doc__
-        self._steps = plan.new_cache()
+        self.is_formula = kind is Kind.FORMULA
+        self.crosses_devices = False  # whether its operands may be on another device
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
 
-    def __call__(self, result: Layout, *operands: Operand, **attributes: Any) -> Tensor:
-        return self.several([result], *operands, **attributes)[0]
+    def __call__(self, result: Destination, *operands: Operand, **attributes: Any) -> Tensor:
+        return self.bind((result,), operands, attributes)[0]
 
     def several(
         self, results: Sequence[Layout], *operands: Operand, **attributes: Any
     ) -> Sequence[Tensor]:
         """Calls a primitive that has more than one result."""
-        tensors: list[Tensor] = []
-        key = plan.context(), plan.describe((results, operands, attributes), tensors)
-        step = self._steps.get(key)
-        if step is None:
-            step = self.step(Call(self, tuple(results), _layouts(operands), attributes))
-            plan.remember(self._steps, key, step)
-        return plan.perform(step, tensors)
+        return self.bind(tuple(results), operands, attributes)
 
-    def step(self, call: Call) -> Step | ViewStep:
-        _check_devices(call)
-        backend = backend_for(call)
-        if self is uninitialised or call.is_empty:
-            return Step(call, backend, lambda *tensors: None)  # so no kernel meets an empty result
-        own = backend.find(call)
-        kernel = watched(call, backend, own or backend.fallback(call), is_own=own is not None)
-        return Step(call, backend, kernel)
+    def bind(
+        self, results: tuple[Any, ...], operands: tuple[Any, ...], attributes: dict[str, Any]
+    ) -> list[Tensor]:
+        """Computes the results, and records the call for autograd."""
+        flat, modes = flatten(operands), thread.primitive_modes
+        target: Any = results[0] if isinstance(results[0], TensorBase) else None
+        if target is not None:
+            check_destination(target, flat)
+        if modes:
+            call = describe(self, results, operands, attributes)
+            is_handled, answer = intercept(TransformMode, "bind", call, flat, target)
+            if is_handled:
+                return list(answer)
+        backend = backend_for(results[0] if target is None else target._layout, flat, self)
+        if target is not None:
+            return [self._write(backend, target, operands, flat, attributes)]
+        if self.is_formula and not backend.may_implement(self):
+            return self._decompose(operands, attributes)
 
+        outputs = [backend.allocate(layout) for layout in results]
+        if modes and thread.capture:
+            for output in outputs:
+                thread.capture.allocated(output._storage)
+        if not self._launch(backend, outputs, operands, attributes, bool(modes)):
+            return self._decompose(operands, attributes)
+        if any_needs_grad(flat) and thread.grad_enabled:
+            record(describe(self, results, operands, attributes), self.rules, flat, outputs)
+        return outputs
 
-class Call:
-    """A primitive with all about one call of it that is known before the values are."""
-
-    def __init__(
+    def _launch(
         self,
-        primitive: Primitive,
-        results: tuple[Layout, ...],
+        backend: Backend,
+        outputs: list[Tensor],
         operands: tuple[Any, ...],
-        attributes: Mapping[str, Any],
-    ) -> None:
-        self.primitive, self.results, self.attributes = primitive, results, attributes
-        self.operands = operands  # for each parameter a layout, a tuple of layouts, or None
-        self.owners: list[str] = []  # for each flat operand, the name of its parameter
-        self.inputs: list[Layout] = []  # and its layout
-        for name, operand in zip(primitive.operands, operands, strict=True):
-            members = [operand] if isinstance(operand, Layout) else operand or []
-            self.owners += [name] * len(members)
-            self.inputs += members
-        self.layouts = (*results, *self.inputs)
-        inexact = [at + 1 for at, layout in enumerate(results) if layout.dtype.is_inexact]
-        self.differentiable_results = max(inexact, default=0)  # indices that follow have no part
-        # What `CallNode` has worked out about the gradients of this call.
-        self.wanted: dict[tuple[bool, ...], tuple[int, ...]] = {}
-        self.backward_plans: dict[tuple[Any, ...], Any] = {}
-        self.updated = [i for i, name in enumerate(self.owners) if name in primitive.updates]
+        attributes: dict[str, Any],
+        has_modes: bool,
+    ) -> bool:
+        """Fills the outputs. Returns False for a formula for which the backend has no kernel."""
+        updated = self._updated(operands) if self.updates else None
+        if not updated and (_are_empty(outputs) or self is uninitialised):
+            return not self.is_formula
+        if has_modes or not backend.run(self, outputs, operands, attributes):
+            call = describe(self, outputs, operands, attributes)
+            own = backend.find(call) if has_modes else None
+            if own is None and self.is_formula:
+                return False
+            launch = Launch(call, backend, own or backend.fallback(call), own is not None)
+            launch.run(outputs + flatten(operands))
+        if updated:
+            for tensor in updated:
+                tensor._storage.writes += 1
+        return True
 
-    def group(self, flat: Iterable[Item]) -> list[Any]:
-        """Arranges one item per flat operand as the primitive takes them, with lists and Nones."""
-        items = iter(flat)
-        return [
-            [next(items) for _ in operand] if type(operand) is tuple else operand and next(items)
-            for operand in self.operands
-        ]
+    def _updated(self, operands: tuple[Any, ...]) -> list[Tensor]:
+        updated = flatten([operands[self.operands.index(name)] for name in self.updates])
+        for tensor in updated:
+            check_writable(tensor)
+        return updated
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether there is nothing to compute."""
-        return not self.updated and not any(layout.numel for layout in self.results)
+    def _decompose(self, operands: tuple[Any, ...], attributes: dict[str, Any]) -> list[Tensor]:
+        """Runs a formula as the ops that it is written in, which record themselves."""
+        returned = self.body(*operands, **attributes)
+        return list(returned) if isinstance(returned, tuple) else [returned]
 
-    @cached_property
-    def saves(self) -> list[set[int]] | None:
-        return self.primitive.rules.saves(self)
+    def _write(
+        self,
+        backend: Backend,
+        target: Tensor,
+        operands: tuple[Any, ...],
+        flat: list[Tensor],
+        attributes: dict[str, Any],
+    ) -> Tensor:
+        """Computes the result in `target`. If this raises, `target` is as it was."""
+        check_writable(target)
+        for operand in flat:
+            if operand._storage is target._storage and not (operand is target and self.elementwise):
+                flat = apart_from(target, flat, self.elementwise, self.edits)
+                operands = tuple(describe(self, (), operands, attributes).group(flat))
+                break
+        is_recorded = (any_needs_grad(flat) or target._needs_grad()) and thread.grad_enabled
+        if is_recorded and target._layout.dtype.is_inexact:
+            return self._write_recorded(backend, target, operands, flat, attributes)
+        if not self._launch(backend, [target], operands, attributes, bool(thread.primitive_modes)):
+            return copy(target, self._decompose(operands, attributes)[0])
+        target._counter.version += 1
+        target._storage.writes += 1
+        return target
 
-    def into(self, destination: Layout) -> Call:
-        return Call(self.primitive, (destination,), self.operands, self.attributes)
+    def _write_recorded(
+        self,
+        backend: Backend,
+        target: Tensor,
+        operands: tuple[Any, ...],
+        flat: list[Tensor],
+        attributes: dict[str, Any],
+    ) -> Tensor:
+        call = describe(self, (target,), operands, attributes)
+        sources = list(flat)
+        if flat and flat[0] is target:
+            sources[0] = history.before_write(target)
+        is_target = [operand is target for operand in flat]
+        if self.is_formula and (call.is_empty or backend.find(call) is None):
+            clones = [x.clone() if is_target[at] else x for at, x in enumerate(sources)]
+            return copy(target, self._decompose(tuple(call.group(clones)), attributes)[0])
+
+        node = new_node(call, self.rules, sources)
+        if node is not None or target._needs_grad():
+            history.check_recordable(target)
+        if node is not None:  # The old value is copied only if a gradient needs it.
+            for at, position in enumerate(call.parameter_positions()):
+                if is_target[at] and node.saves_operand(position):
+                    sources[at] = sources[at]._snapshot()
+            node.save_operands(sources)
+        self._launch(
+            backend, [target], operands, attributes, self.is_formula or bool(thread.primitive_modes)
+        )
+        target._counter.version += 1
+        target._storage.writes += 1
+        if node is not None:
+            node.save_results([target])
+            had_part = any([is_target[at] and edge for at, edge in enumerate(node.inputs)])
+            history.rebase(target, (node, 0), had_part)
+        elif target._needs_grad():
+            history.rebase(target, None, False)
+        return target
 
 
-def _layouts(operands: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(
-        each._layout if isinstance(each, Tensor) else None if each is None else _layouts(each)
-        for each in operands
-    )
+def any_needs_grad(tensors: list[Tensor]) -> bool:
+    for tensor in tensors:  # noqa: SIM110 (a generator would be slower)
+        if tensor._needs_grad():
+            return True
+    return False
 
 
-def _check_devices(call: Call) -> None:
-    if call.primitive is copy:
-        return
-    here = call.results[0].device
-    for name, layout in zip(call.owners, call.inputs, strict=True):
-        is_number = layout.device.type == "cpu" and not layout.ndim
-        if layout.device is not here and not is_number:
-            raise RuntimeError(
-                f"expected all tensors on the same device, but {name} is on {layout.device} "
-                f"and another on {here}"
-            )
+def _are_empty(tensors: list[Tensor]) -> bool:
+    for tensor in tensors:  # noqa: SIM110
+        if tensor._layout.numel:
+            return False
+    return True
 
 
 def primitive(
@@ -193,6 +238,9 @@ def copy(x: Array) -> Array:
     return x
 
 
+copy.crosses_devices = True
+
+
 @primitive(Kind.MOVES)
 def uninitialised() -> None:
     """Allocates its result and leaves it at that."""
@@ -202,18 +250,43 @@ class View(Primitive):
     """A primitive that only looks at its operand's storage in another way."""
 
     def __call__(self, x: Tensor, /, **attributes: Any) -> Tensor:  # type: ignore[override]
-        return self.several((), x, **attributes)[0]
+        return self.bind((), (x,), attributes)[0]
 
-    def step(self, call: Call) -> ViewStep:
-        found = self.body(*call.operands, **call.attributes)
-        places = [
-            (place, 0) if isinstance(place, Layout) else place
-            for place in (found if isinstance(found, list) else [found])
-        ]
-        results = tuple(layout for layout, _ in places)
-        shifts = [shift * layout.dtype.itemsize for layout, shift in places]
-        call = Call(self, results, call.operands, call.attributes)
-        return ViewStep(call, shifts, isinstance(found, list))
+    def bind(
+        self, results: tuple[Any, ...], operands: tuple[Any, ...], attributes: dict[str, Any]
+    ) -> list[Tensor]:
+        """The body decides the results' layouts, so `results` is ignored."""
+        x = operands[0]
+        found = self.body(x._layout, **attributes)
+        is_several = type(found) is list
+        places = found if is_several else [found]
+        if thread.primitive_modes:
+            layouts = [place if type(place) is Layout else place[0] for place in places]
+            call = describe(self, layouts, operands, attributes)
+            is_handled, answer = intercept(TransformMode, "bind", call, [x], None)
+            if is_handled:
+                return list(answer)
+        views = [_look(x, place) for place in places]
+        if self.rules.by_position[0] is not None:  # Otherwise it is cut off, as `detach` is.
+            is_recording = thread.grad_enabled
+            restriction = x._restriction if x._base is not None else None
+            if not is_recording:
+                restriction = history.UNRECORDED
+            elif is_several and restriction is None:
+                restriction = history.ONE_OF_SEVERAL
+            for view in views:
+                view._base = x if x._base is None else x._base
+                view._restriction, view._edge_version = restriction, x._counter.version
+            if is_recording and x._needs_grad():
+                record(describe(self, views, operands, attributes), self.rules, [x], views)
+        return views
+
+
+def _look(x: Tensor, place: Any) -> Tensor:
+    if type(place) is Layout:
+        return wrap(x._storage, x._offset, place, x._counter)
+    layout, shift = place
+    return wrap(x._storage, x._offset + shift * layout.itemsize, layout, x._counter)
 
 
 def view(*, piecewise_linear: bool = False, **gradients: Body) -> Callable[[Body], View]:
@@ -231,52 +304,58 @@ class Fused(Primitive):
     def __init__(
         self,
         body: Body,
+        describe_results: Body,
         gradients: Mapping[str, Body],
         elementwise: bool = False,
         piecewise_linear: bool = False,
     ) -> None:
         super().__init__(body, Kind.FORMULA, gradients, piecewise_linear=piecewise_linear)
-        self.elementwise = elementwise
-        self._planned = plan.planned(self._kernel_or_formula, self.name)
-        self.__signature__ = inspect.signature(body)
+        self.describe_results, self.elementwise = describe_results, elementwise
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.body)
 
     def __call__(self, *operands: Operand, **attributes: Any) -> Any:  # type: ignore[override]
-        if modes.thread.grad_enabled and not self.rules.rules:  # a kernel has no gradient
+        if not self.rules.functions and thread.grad_enabled:  # Its kernel has no gradient.
             return self.body(*operands, **attributes)
-        return self._planned(*operands, **attributes)
+        results = self.describe_results(*operands, **attributes)
+        if type(results) is tuple:
+            return tuple(self.bind(results, operands, attributes))
+        return self.bind((results,), operands, attributes)[0]
 
-    def _kernel_or_formula(self, *operands: Operand, **attributes: Any) -> Any:
-        if (trace := modes.thread.trace) is None:  # it cannot be planned
-            return self.body(*operands, **attributes)
-        start = len(trace.instructions)
-        returned = self.body(*operands, **attributes)
-        results = returned if isinstance(returned, tuple) else (returned,)
-        call = Call(self, _layouts(results), _layouts(operands), attributes)
-        backend = backend_for(call)
-        if call.is_empty or not (kernel := backend.find(call)):
-            return returned
-        del trace.instructions[start:]
-        tensors: list[Tensor] = []
-        plan.describe(operands, tensors)
-        outputs = plan.perform(Step(call, backend, watched(call, backend, kernel)), tensors)
-        return tuple(outputs) if isinstance(returned, tuple) else outputs[0]
+    def into(self, result: Destination, *operands: Operand, **attributes: Any) -> Tensor:
+        """Calls it as any other primitive is called, with the layout or the tensor to write."""
+        return self.bind((result,), operands, attributes)[0]
 
 
-def fused(body: Body) -> Fused:
-    """Declares a formula in ops, mostly of a gradient, whose kernel has no gradient itself.
+def formula_kernel(call: Call) -> Kernel:
+    """A kernel for a `Fused` primitive that runs its formula."""
 
-    So in grad mode, as under `create_graph`, it runs as written.
-    """
-    return Fused(body, {})
+    def kernel(*tensors: Tensor) -> None:
+        count, outer = len(call.results), (thread.grad_enabled, thread.function_modes)
+        try:
+            thread.grad_enabled, thread.function_modes = False, ()
+            returned = call.primitive.body(*call.group(tensors[count:]), **call.attributes)
+            for at, values in enumerate(returned if count > 1 else [returned]):
+                tensors[at].data.copy_(values)
+        finally:
+            thread.grad_enabled, thread.function_modes = outer
+
+    return kernel
 
 
-def fusable(
-    *, elementwise: bool = False, piecewise_linear: bool = False, **gradients: Body
+def fused(
+    results: Body, *, elementwise: bool = False, piecewise_linear: bool = False, **gradients: Body
 ) -> Callable[[Body], Fused]:
-    """Declares a part of a composite that a backend may replace with one kernel.
+    """Declares a formula in ops that a backend may replace with one kernel.
 
-    Without a kernel the formula runs, and is differentiated like any other. The gradients, given
-    as for a primitive, are for the kernel. The formula must return new tensors. The kernel of
-    an `elementwise` one may be given an operand as its result.
+    `results` takes the formula's arguments and returns the layout of its result, or a tuple of
+    several. The formula must return new tensors. Without a kernel it runs as it is written, and
+    is differentiated like any other code.
+
+    The gradients are given as for a primitive, and serve the kernel. A formula without any, such
+    as that of a gradient, always runs as it is written in grad mode, so under `create_graph`. The
+    kernel of an `elementwise` one may be given an operand as its result.
     """
-    return lambda body: Fused(body, gradients, elementwise, piecewise_linear)
+    return lambda body: Fused(body, results, gradients, elementwise, piecewise_linear)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from functools import reduce
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Category, Number, dtype
 from refflow.core.modes import get_default_dtype
+from refflow.core.tensor_base import TensorBase
 
 if TYPE_CHECKING:
     from refflow.core.tensor import Tensor
@@ -15,11 +17,14 @@ if TYPE_CHECKING:
 _WIDE_UNSIGNED = {dtypes.uint16, dtypes.uint32, dtypes.uint64}
 
 
+_rank = attrgetter("category", "itemsize")
+
+
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype of the higher category that holds both; any float holds any integer."""
     if type1 is type2:
         return type1
-    low, high = sorted((type1, type2), key=lambda each: (each.category, each.itemsize))
+    low, high = sorted((type1, type2), key=_rank)
     if {low, high} & _WIDE_UNSIGNED and not high.is_floating_point:
         raise RuntimeError(f"there is no promotion of {type1} with {type2}; cast one of them")
     if high.is_complex and low.is_inexact:
@@ -43,11 +48,29 @@ def result_type(*operands: Tensor | Number) -> dtype:
     Tensors with dims outrank 0-d tensors, which outrank Python numbers. A lower rank counts only
     if it is of a higher category: `int8 tensor + 1000` is int8, but `+ 1.0` is float32.
     """
+    return common_dtype(operands)
+
+
+def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
+    """`result_type` of a tuple."""
+    first = operands[0]
+    if isinstance(first, TensorBase):  # Usually the first decides: the others are alike, or weaker.
+        tensor = first
+        found = tensor._layout.dtype
+        for operand in operands:
+            if isinstance(operand, TensorBase):
+                tensor = operand
+                if tensor._layout.dtype is not found:
+                    break
+            elif not ((type(operand) is float or type(operand) is int) and found.is_inexact):
+                break
+        else:
+            return found
     numbers: list[dtype] = []
     zero_d: list[dtype] = []
     shaped: list[dtype] = []
     for operand in operands:
-        if isinstance(operand, int | float | complex):
+        if isinstance(operand, (int, float, complex)):
             numbers.append(dtype_of_number(operand))
         else:
             (shaped if operand.ndim else zero_d).append(operand.dtype)

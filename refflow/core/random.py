@@ -5,10 +5,10 @@ from __future__ import annotations
 import operator
 import os
 import struct
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -36,10 +36,15 @@ class Generator:
         self._seed = _FIRST_SEED
         self.spare_normal: float | None = None  # Box-Muller makes two at a time
 
-    @cached_property
+    @property
     def _engine(self) -> np.random.RandomState:
-        _started.add(self)
-        return np.random.RandomState(self._seed & 0xFFFFFFFF)
+        """It is made on first use, because NumPy's `random` is slow to import."""
+        if (engine := vars(self).get("_engine")) is None:
+            with _starting:
+                _started.add(self)
+                made = np.random.RandomState(self._seed & 0xFFFFFFFF)
+                engine = vars(self).setdefault("_engine", made)
+        return engine  # type: ignore[no-any-return]
 
     def manual_seed(self, seed: int) -> Self:
         refuse("seeds a random generator")
@@ -105,11 +110,14 @@ class Generator:
 
 
 _started: weakref.WeakSet[Generator] = weakref.WeakSet()
+_starting = threading.Lock()
 _held: list[Any] = []
 
 
 def _hold_engines() -> None:
     """Waits for other threads' draws, so that a forked child finds no engine locked or half-way."""
+    _starting.acquire()
+    _held.append(_starting)
     engines = [vars(generator).get("_engine") for generator in list(_started)]
     for engine in filter(None, engines):
         engine._bit_generator.lock.acquire()

@@ -2,47 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from refflow.core import arrays, dtypes
 from refflow.core.backend import Backend, Kernel
-from refflow.core.primitive import Call, Primitive
+from refflow.core.call import Call
+from refflow.core.primitive import Primitive, formula_kernel
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 
 
 class Reference(Backend):
     def fallback(self, call: Call) -> Kernel:
-        count = len(call.results)
+        return formula_kernel(call) if call.primitive.is_formula else kernel_of(compute, call)
 
-        def kernel(*tensors: Tensor) -> None:
-            try:
-                with np.errstate(all="ignore"):
-                    self.compute(call, tensors[:count], tensors[count:])
-            except MemoryError as error:
-                raise RuntimeError(f"not enough memory: {error}") from None
 
-        return kernel
+def kernel_of(
+    compute: Callable[[Call, Sequence[Tensor], Sequence[Tensor]], None], call: Call
+) -> Kernel:
+    """A kernel that computes in NumPy, whose warnings never reach the user."""
+    count = len(call.results)
 
-    def compute(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
-        inputs = [self.read(operand, call.primitive) for operand in operands]
-        if call.primitive.edits and results[0] is not operands[0]:
-            inputs[0] = inputs[0].copy()
-        for result, values in zip(results, evaluate(call, inputs), strict=True):
-            arrays.write(result, values)  # NumPy skips this if the body edited that very memory
-        for position in call.updated:
-            arrays.write(operands[position], inputs[position])
+    def kernel(*tensors: Tensor) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                compute(call, tensors[:count], tensors[count:])
+        except MemoryError as error:
+            raise RuntimeError(f"not enough memory: {error}") from None
 
-    def read(self, operand: Tensor, primitive: Primitive) -> Array:
-        if primitive.kind.computes:
-            return arrays.read(operand, dtypes.widest(operand.dtype))
-        if primitive.edits:  # no copy, so that the cost is that of the elements edited
-            return arrays.read(operand)
-        # float32 holds every 16-bit float, and NumPy compares and sorts it reliably.
-        return arrays.normalize_bools(arrays.read(operand, dtypes.accumulator(operand.dtype)))
+    return kernel
+
+
+def compute(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+    inputs = [read(operand, call.primitive) for operand in operands]
+    if call.primitive.edits and results[0] is not operands[0]:
+        inputs[0] = inputs[0].copy()
+    for result, values in zip(results, evaluate(call, inputs), strict=True):
+        arrays.write(result, values)  # NumPy skips this if the body edited that very memory
+    for position in call.updated:
+        arrays.write(operands[position], inputs[position])
+
+
+def read(operand: Tensor, primitive: Primitive) -> Array:
+    if primitive.kind.computes:
+        return arrays.read(operand, dtypes.widest(operand.dtype))
+    if primitive.edits:  # no copy, so that the cost is that of the elements edited
+        return arrays.read(operand)
+    # float32 holds every 16-bit float, and NumPy compares and sorts it reliably.
+    return arrays.normalize_bools(arrays.read(operand, dtypes.accumulator(operand.dtype)))
 
 
 def evaluate(call: Call, inputs: Sequence[Array]) -> list[Array]:

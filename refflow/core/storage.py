@@ -48,34 +48,45 @@ class Counter:
 
     __slots__ = ("version",)
 
-    def __init__(self, version: int = 0) -> None:
-        self.version = version
+    version: int
+
+
+def new_counter() -> Counter:
+    counter = Counter.__new__(Counter)
+    counter.version = 0
+    return counter
 
 
 class Storage:
     """A run of bytes, on the host, on a GPU or on both."""
 
     __slots__ = (
+        "__weakref__",
         "address",  # of the bytes on the host; 0 while they are not there
         "bytes",  # the same memory as an array of uint8, or None
         "donor",  # after it has grown, the storage whose memory it took over
         "loans",  # how many NumPy arrays can reach the memory, and so write to it unseen
-        "mark",  # what a capture knows of it. Usually it is not even set
+        "mark",  # what a capture knows of it, or None
         "nbytes",
         "read_only",
         "remote",  # the copy on a GPU, or None
-        "tracked",  # whether any tensor on this storage has ever required a gradient
         "writes",  # counts every write, also those that version counters overlook
     )
     mark: Any
+    donor: Storage | None
 
     def __init__(self, nbytes: int, bytes: Array | None = None, address: int = 0) -> None:
+        self.initialize(nbytes, bytes, address)
+
+    def initialize(self, nbytes: int, bytes: Array | None, address: int) -> None:
+        """An allocator calls this on a storage from `__new__`, which spares it `__init__`."""
         self.nbytes = nbytes
         self.bytes: Any = bytes
         self.address = address
         self.remote: Remote | None = None
+        self.mark = self.donor = None
         self.writes = self.loans = 0
-        self.tracked = self.read_only = False
+        self.read_only = False
 
     def to_host(self) -> int:
         """Makes `bytes` current and returns its address: `storage.address or storage.to_host()`."""

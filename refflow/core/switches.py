@@ -21,7 +21,7 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
         if not isinstance(flag, bool):
             raise TypeError(f"use_deterministic_algorithms(): {name} must be a bool, not {flag!r}")
     changed = modes.process.determinism._replace(is_enabled=mode, warn_only=warn_only)
-    modes.process = modes.process.but(determinism=changed)
+    modes.process.determinism = changed
 
 
 def are_deterministic_algorithms_enabled() -> bool:

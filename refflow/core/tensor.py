@@ -14,16 +14,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
-from refflow.core import arrays, dtypes, history, layout as layouts, overriding, scalars
+from refflow.core import arrays, dtypes, function_modes, history, layout as layouts, scalars
 from refflow.core.capturing import listener, refuse
+from refflow.core.function_modes import TENSOR_TYPES as TENSOR_TYPES
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
-from refflow.core.layout import Layout
 from refflow.core.locality import Local
-from refflow.core.modes import get_default_dtype, is_grad_enabled, unusual
-from refflow.core.overriding import TENSOR_TYPES as TENSOR_TYPES
-from refflow.core.shaped import Shaped
-from refflow.core.storage import Array, Counter, Storage, host_storage
+from refflow.core.modes import get_default_dtype, is_grad_enabled, thread
+from refflow.core.storage import Array, host_storage, new_counter
+from refflow.core.tensor_base import TensorBase, blank, constructed_by_ops, wrap as wrap
 
 if TYPE_CHECKING:
     from refflow._typed.methods import Methods
@@ -36,33 +35,14 @@ else:
 Subclass = TypeVar("Subclass", bound="Tensor")
 
 
-class Tensor(Shaped, Local, Methods):
+@constructed_by_ops
+class Tensor(TensorBase, Local, Methods):
     """An n-dimensional array that can record how it was computed.
 
     `Tensor(2, 3)` is uninitialised and `Tensor([1, 2])` holds those values, both in the default
     dtype. `refflow.tensor` and `refflow.empty` say the same more clearly.
     """
 
-    __slots__ = (
-        "__dict__",
-        "__weakref__",
-        "_base",  # for a view, the tensor that is not one; otherwise None
-        "_counter",
-        "_edge",  # where its gradient goes, or None. For a view, ask `_current_edge`
-        "_edge_version",  # for a view, the version at which `_edge` was right
-        "_layout",
-        "_offset",  # in bytes
-        "_restriction",  # for a view, why autograd cannot follow writes to it, or None
-        "_storage",
-    )
-    _storage: Storage
-    _offset: builtins.int
-    _layout: Layout
-    _counter: Counter
-    _edge: Edge | None
-    _base: Tensor | None
-    _edge_version: builtins.int
-    _restriction: str | None
     _grad: Tensor | None = None
     _was_detached = False  # whether `detach_` has cut it from a graph
     _accumulator: AccumulateGrad | None = None
@@ -75,18 +55,18 @@ class Tensor(Shaped, Local, Methods):
         handler = getattr(cls.__torch_function__, "__func__", cls.__torch_function__)
         is_default = handler is vars(Tensor)["__torch_function__"].__func__
         if is_default and cls.__module__.startswith("refflow."):  # ours are plain unless they say
-            handler = overriding.disabled
+            handler = function_modes.disabled
             type.__setattr__(cls, "__torch_function__", classmethod(handler))
-        if handler is overriding.disabled:
+        if handler is function_modes.disabled:
             TENSOR_TYPES.add(cls)
 
     def __new__(cls, *data: Any, device: Any = None, **named: Any) -> Self:
-        blank = from_array(np.empty(0, get_default_dtype().numpy)).to(device)
-        with overriding.DisableTorchFunctionSubclass():
-            made = (data[0] if data and isinstance(data[0], Tensor) else blank).new(*data, **named)
+        model = from_array(np.empty(0, get_default_dtype().numpy)).to(device)
+        with function_modes.DisableTorchFunctionSubclass():
+            made = (data[0] if data and isinstance(data[0], Tensor) else model).new(*data, **named)
         if data and isinstance(data[0], Tensor) and data[0].is_global:
             data[0]._pass_on(made)
-        self = object.__new__(cls)
+        self: Self = blank(cls)
         self._become(made)
         self._edge = made._edge
         return self
@@ -96,22 +76,13 @@ class Tensor(Shaped, Local, Methods):
         """Is given each op on a subclass. This one runs it, and puts the results in that class."""
         if not all(issubclass(cls, kind) for kind in types):
             return NotImplemented
-        return _in_class(overriding.disabled(cls, func, types, args, kwargs), cls)
+        return _in_class(function_modes.disabled(cls, func, types, args, kwargs), cls)
 
     def _become(self, other: Tensor) -> None:
         """Takes the memory and the counter of `other`, and none of its history."""
-        self._storage, self._offset, self._layout = other._storage, other._offset, other._layout
-        self._counter = other._counter
-        self._edge = self._base = None
+        self._set_memory(other._storage, other._offset, other._layout, other._counter)
         if other.is_global:
             other._pass_on(self)
-
-    def _alias(self) -> Tensor:
-        alias = object.__new__(Tensor)
-        alias._storage, alias._offset, alias._layout = self._storage, self._offset, self._layout
-        alias._counter = self._counter
-        alias._edge = alias._base = None
-        return alias
 
     def _forget_base(self) -> None:
         self._edge, self._base = self._current_edge(), None
@@ -147,7 +118,7 @@ class Tensor(Shaped, Local, Methods):
         layout, storage = self._layout, self._storage
         if layout.numel != 1:
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
-        is_plain = storage.address and not layout.neg and not unusual
+        is_plain = storage.address and not layout.neg and thread.capture is None
         if is_plain and (read := scalars.READERS.get(layout.dtype)):
             return read(storage.bytes, self._offset)[0]
         if self.is_meta:
@@ -246,7 +217,7 @@ class Tensor(Shaped, Local, Methods):
     def __repr__(self) -> str:
         from refflow.core.printing import show
 
-        with overriding.DisableTorchFunctionSubclass():
+        with function_modes.DisableTorchFunctionSubclass():
             return show(self)
 
     def __format__(self, specification: str) -> str:
@@ -256,9 +227,9 @@ class Tensor(Shaped, Local, Methods):
 
     # Autograd
 
-    def _current_edge(self) -> Edge | None:
-        base = self._base
-        return self._edge if base is None else history.view_edge(self, base)
+    def _refresh_edge(self) -> Edge | None:
+        assert self._base is not None
+        return history.view_edge(self, self._base)
 
     def _attach(self, edge: Edge | None) -> None:
         """Gives this tensor a new place in the graph. `retain_grad` follows it there."""
@@ -268,19 +239,8 @@ class Tensor(Shaped, Local, Methods):
             if edge:
                 edge[0].own_hooks().retained[edge[1]] = reference
         self._edge = edge
-        if edge:
-            self._storage.tracked = True
 
-    @property
-    def _version(self) -> builtins.int:
-        return self._counter.version
-
-    @property
-    def requires_grad(self) -> builtins.bool:
-        return self._edge is not None or (self._base is not None and self._base._edge is not None)
-
-    @requires_grad.setter
-    def requires_grad(self, wanted: builtins.bool) -> None:
+    def _set_requires_grad(self, wanted: builtins.bool) -> None:
         if not isinstance(wanted, bool):
             raise RuntimeError(f"requires_grad must be a bool, not {wanted!r}")
         if not self.is_leaf:
@@ -302,7 +262,7 @@ class Tensor(Shaped, Local, Methods):
 
     @property
     def grad_fn(self) -> Node | None:
-        if unusual and (capture := listener()):
+        if capture := listener():
             capture.uses_lineage = True
         edge = self._current_edge()
         return None if edge is None or type(edge[0]) is AccumulateGrad else edge[0]
@@ -340,7 +300,7 @@ class Tensor(Shaped, Local, Methods):
         self.grad = None
 
     def _clear_grad(self, set_to_none: builtins.bool) -> None:
-        if unusual and (capture := listener()):
+        if capture := listener():
             capture.uses_grads = True
         if set_to_none:
             self._grad = None
@@ -351,7 +311,7 @@ class Tensor(Shaped, Local, Methods):
     def data(self) -> Tensor:
         """The same memory, outside the graph: autograd does not notice writes to it."""
         alias = self._alias()
-        alias._counter = Counter()
+        alias._counter = new_counter()
         return alias
 
     @data.setter
@@ -422,7 +382,7 @@ class Tensor(Shaped, Local, Methods):
 
     def as_subclass(self, cls: type[Subclass]) -> Subclass:
         """A view of this tensor that is an instance of `cls`."""
-        with overriding.DisableTorchFunctionSubclass():
+        with function_modes.DisableTorchFunctionSubclass():
             view = Tensor.view(self, self._layout.shape)
         view._layout, view.__class__ = self._layout, cls
         return cast(Subclass, view)
@@ -432,7 +392,7 @@ class Tensor(Shaped, Local, Methods):
         cls: type[Subclass], data: Tensor, require_grad: builtins.bool = False
     ) -> Subclass:
         """A leaf of that class on the memory of `data`."""
-        made = object.__new__(cls)
+        made: Subclass = blank(cls)
         made._become(data)
         return made.requires_grad_(require_grad)
 
@@ -456,16 +416,6 @@ def _in_class(result: Any, cls: type[Tensor]) -> Any:
     if isinstance(result, tuple | list):
         return getattr(result, "_make", type(result))([_in_class(each, cls) for each in result])
     return result
-
-
-def wrap(storage: Storage, offset: int, layout: Layout) -> Tensor:
-    """A tensor over memory that the caller knows to hold it."""
-    tensor = object.__new__(Tensor)
-    tensor._storage, tensor._counter = storage, Counter()
-    tensor._offset = offset
-    tensor._layout = layout
-    tensor._edge = tensor._base = None
-    return tensor
 
 
 def from_array(values: Array) -> Tensor:

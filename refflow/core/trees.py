@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from refflow.core.tensor_base import TensorBase
+
 Context = Any
 """What a container needs besides its children to be made again, such as a dict's keys."""
 
@@ -135,3 +137,28 @@ def tree_map_only(kinds: Any, func: Callable[[Any], Any], tree: Any, is_leaf: Is
     is_test = callable(kinds) and not isinstance(kinds, type)
     chosen = kinds if is_test else lambda leaf: isinstance(leaf, kinds)
     return tree_map(lambda leaf: func(leaf) if chosen(leaf) else leaf, tree, is_leaf=is_leaf)
+
+
+def tensors_in(tree: Any) -> list[Any]:
+    """The tensors among an op's arguments or results: in tuples, lists, dicts and slices."""
+    found: list[Any] = []
+    _visit(tree, found, None)
+    return found
+
+
+def replace_tensors(tree: Any, tensors: Iterable[Any]) -> Any:
+    """The tree with other tensors, in the order in which `tensors_in` lists its own."""
+    return _visit(tree, None, iter(tensors))
+
+
+def _visit(tree: Any, found: list[Any] | None, others: Iterator[Any] | None) -> Any:
+    if isinstance(tree, TensorBase):
+        return next(others) if found is None else found.append(tree)  # type: ignore[arg-type]
+    if type(tree) is slice:
+        return slice(*[_visit(x, found, others) for x in (tree.start, tree.stop, tree.step)])
+    if type(tree) is dict:
+        return {name: _visit(item, found, others) for name, item in tree.items()}
+    if isinstance(tree, (tuple, list)):
+        items = [_visit(item, found, others) for item in tree]
+        return getattr(tree, "_make", type(tree))(items) if found is None else None
+    return tree

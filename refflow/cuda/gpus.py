@@ -73,7 +73,7 @@ def set_device(device: Device) -> None:
         return
     index = gpu_of(device).index
     if modes.thread.gpu is None and threading.current_thread() is threading.main_thread():
-        modes.process = modes.process.but(gpu=index)
+        modes.process.gpu = index
     else:
         _override(index)
 
@@ -81,10 +81,6 @@ def set_device(device: Device) -> None:
 def _override(index: int | None) -> int | None:
     """Sets this thread's own choice, and returns the one before."""
     outer, modes.thread.gpu = modes.thread.gpu, index
-    if outer is None and index is not None:
-        modes.unusual.append(None)
-    elif outer is not None and index is None:
-        modes.unusual.pop()
     return outer
 
 

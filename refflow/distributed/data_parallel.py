@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd import no_grad
-from refflow.core import devices, plan
+from refflow.core import devices
 from refflow.core.capturing import refuse
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
+from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.buckets import GradBucket, Reducer
 from refflow.distributed.groups import Group, ProcessGroup, required, world
 from refflow.distributed.objects import from_all
@@ -115,10 +116,9 @@ class DistributedDataParallel(Module):
             _broadcast(self._shared(self.module.named_buffers()).values(), self.process_group)
         first = next(iter(self.reducer.names))
         if self.device_ids and first.is_cuda:
-            tensors: list[Tensor] = []
-            plan.describe([inputs, kwargs], tensors)
+            tensors = tensors_in([inputs, kwargs])
             moved = (x.to(self.device_ids[0]) for x in tensors)
-            inputs, kwargs = plan.substitute([inputs, kwargs], moved)
+            inputs, kwargs = replace_tensors([inputs, kwargs], moved)
         output = self.module(*inputs, **kwargs)
         self.require_forward_param_sync = is_grad_enabled() and self.require_backward_grad_sync
         if self.require_forward_param_sync:

@@ -13,11 +13,12 @@ from dataclasses import dataclass, field
 from refflow.autograd import no_grad
 from refflow.autograd.function import FunctionCtx
 from refflow.core import autocast, graph as autograd
-from refflow.core.graph import AccumulateGrad, Edge, Saved
+from refflow.core.function_modes import DisableTorchFunctionSubclass
+from refflow.core.graph import AccumulateGrad, Edge
 from refflow.core.layout import Layout, dense
 from refflow.core.modes import thread
-from refflow.core.overriding import DisableTorchFunctionSubclass
 from refflow.core.primitive import copy, uninitialised
+from refflow.core.saved import save_unpacked
 from refflow.core.tensor import Tensor
 from refflow.graph.nodes import Buffer, Graph, Node, Value
 from refflow.graph.recorder import Abandoned, Recorder
@@ -73,7 +74,7 @@ class Backward:
             self._programs[sources] = build(graph), reached, results
         program, reached, results = self._programs[sources]
         inputs = kept + [
-            grad if grad._layout is seed.layout else copy(seed.layout, grad)
+            grad if grad._layout == seed.layout else copy(seed.layout, grad)
             for grad, seed in zip(grads, self.seeds, strict=True)
             if grad is not None
         ]
@@ -170,7 +171,7 @@ class CompiledBackward(autograd.Node):
         wanted = captured.gradients if captured else ()
         super().__init__(tuple([inputs[at]._current_edge() for at in wanted]))
         self.captured, self.build = captured, build
-        self.saved = [Saved(each) for each in kept] if captured else None
+        self.saved = [save_unpacked(each) for each in kept] if captured else None
 
     @property
     def outputs(self) -> int:

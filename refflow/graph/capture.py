@@ -10,16 +10,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from refflow.autograd.function import FunctionCtx
-from refflow.core import dtypes, plan
+from refflow.core import dtypes
+from refflow.core.call import hashable
 from refflow.core.capturing import Turn
 from refflow.core.graph import AccumulateGrad, Edge, Node as GradNode, tick
 from refflow.core.layout import Layout, dense
 from refflow.core.locality import sharding
-from refflow.core.modes import thread
-from refflow.core.signatures import key_of
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
 from refflow.graph import backward, effects, guards
+from refflow.graph.guards import settings
 from refflow.graph.nodes import Buffer, Graph, Node, Value
 from refflow.graph.places import Place, is_unchanged
 from refflow.graph.reading import Reading
@@ -83,8 +83,7 @@ class Capture(Recorder):
                 self.refuse("changes an argument that is no list, dict or plain object")
         if self.refusal:
             self.has_moved_on = effects.has_moved_on(self.around) or any(
-                x._layout is not was.layout
-                for x, was in zip(self.tensors, self._before, strict=True)
+                x._layout != was.layout for x, was in zip(self.tensors, self._before, strict=True)
             )
         self.is_settled &= self.reading.size == self._known_size
         return returned
@@ -334,7 +333,7 @@ class Capture(Recorder):
 
 
 def _comparable(node: Node) -> object:
-    return key_of(dict(node.call.attributes), [])
+    return hashable(dict(node.call.attributes))
 
 
 def _for_its_effect(method: Callable[..., Any], args: Any, kwargs: Any) -> tuple[()]:
@@ -362,7 +361,7 @@ class _Before(NamedTuple):
 
 
 def _modes() -> object:
-    return plan.context(), thread.grad_enabled, thread.inference
+    return settings()
 
 
 def _is_plainly_global(x: Tensor) -> bool:

@@ -13,13 +13,12 @@ from operator import attrgetter
 from types import MethodType
 from typing import Any
 
-from refflow.core import graph as autograd, modes, plan
-from refflow.core.modes import thread
 from refflow.core.storage import Storage
 from refflow.core.tensor import TENSOR_TYPES, Tensor
 from refflow.graph import passes, replay
 from refflow.graph.arguments import Arguments
 from refflow.graph.capture import Capture
+from refflow.graph.guards import is_watched, settings
 from refflow.graph.nodes import Graph
 from refflow.graph.reading import Reading
 from refflow.graph.recorder import READS_VALUES
@@ -81,13 +80,8 @@ class Compiled:
         return Compiled, (self.__wrapped__, self._fullgraph, self._limit, self._name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        setting = modes.process
-        if modes.unusual or autograd.packing or autograd.tracing_origins:
-            if thread.watchers or thread.trace or thread.packers or autograd.tracing_origins:
-                return self.__wrapped__(*args, **kwargs)  # somebody wants to see each op
-            setting = plan.context()
-        elif setting.backend is None:
-            setting = plan.context()
+        if is_watched():
+            return self.__wrapped__(*args, **kwargs)
         given: list[Tensor] = []
         if not kwargs and TENSOR_TYPES.issuperset(map(type, args)):  # the usual case, and quicker
             given += args
@@ -99,7 +93,7 @@ class Compiled:
                 if not self._arguments.give_up():
                     self._complain("is given what contains itself, or cannot be pickled", depth=3)
                 return self.__wrapped__(*args, **kwargs)
-        key = setting, thread.grad_enabled, thread.inference, tree, *[x._layout for x in given]
+        key = settings(), tree, *[x._layout for x in given]
         for each in self._replays.get(key, ()):
             if (tensors := each.tensors_for(given)) is not None:
                 returned = each(tensors, args, kwargs)

@@ -7,7 +7,11 @@ from itertools import chain
 from operator import getitem, is_
 from typing import Any
 
-from refflow.core.graph import AccumulateGrad
+from refflow.core.autocast import AutocastMode
+from refflow.core.backend import current_backend
+from refflow.core.devices import DeviceMode, current_gpu, get_default_device
+from refflow.core.graph import AccumulateGrad, tracing_origins
+from refflow.core.modes import process, thread
 from refflow.core.tensor import Tensor
 from refflow.graph.places import content_of, is_unchanged
 from refflow.graph.surroundings import Surroundings
@@ -106,3 +110,16 @@ def ends_backward(tensor: Tensor) -> bool:
         return True
     node = edge[0]
     return type(node) is AccumulateGrad and not node.hooks and not node.accumulated.by_id
+
+
+def settings() -> tuple[Any, ...]:
+    """Whatever besides its arguments decides what an op does."""
+    where = current_backend(), get_default_device(), current_gpu(), process.determinism
+    return *where, process.default_dtype, thread.autocast, thread.grad_enabled, thread.inference
+
+
+def is_watched() -> bool:
+    """Whether a mode, a hook or anomaly detection must see each op."""
+    modes = thread.function_modes
+    has_other_mode = modes and not all(isinstance(x, AutocastMode | DeviceMode) for x in modes)
+    return bool(thread.primitive_modes or has_other_mode or thread.packers or tracing_origins)

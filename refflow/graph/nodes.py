@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from refflow.core import dtypes
 from refflow.core.backend import Backend
+from refflow.core.call import Call
 from refflow.core.devices import device
 from refflow.core.layout import Layout, dense
-from refflow.core.primitive import Call, Kind, Primitive
+from refflow.core.primitive import Kind, Primitive
 from refflow.core.storage import Storage, storage_of
 
 

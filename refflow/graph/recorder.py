@@ -15,15 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.backend import backend_for
+from refflow.core.backend import backend_of
+from refflow.core.call import Call
 from refflow.core.capturing import CONSTANT, Turn
 from refflow.core.devices import CPU
 from refflow.core.graph import Edge
 from refflow.core.modes import thread
-from refflow.core.primitive import Call, Kind, copy, primitive
+from refflow.core.primitive import Kind, copy, primitive
+from refflow.core.primitive_modes import KernelMode, Launch
 from refflow.core.storage import Array, Storage, storage_of
 from refflow.core.tensor import Tensor
-from refflow.core.watching import Launch, watching
 from refflow.graph.nodes import Buffer, Node, Value
 
 READS_VALUES = "reads a tensor's values in Python"
@@ -49,7 +50,7 @@ class Abandoned(BaseException):
     """Ends a dry run at its refusal, before the code can act on values that were never computed."""
 
 
-class Recorder:
+class Recorder(KernelMode):
     """Declare the inputs with `add_input`, run the code inside `recording()`, and read `nodes`.
 
     Any other tensor that the code did not compute is taken for a constant, and is in `strays`.
@@ -85,7 +86,7 @@ class Recorder:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        with watching(self._launch), listening(self):
+        with self, listening(self):
             yield
 
     def value(self, tensor: Tensor) -> Value:
@@ -107,11 +108,11 @@ class Recorder:
         own = self._constants[storage] = Buffer(storage.nbytes, tensor.device)
         source, target = value.buffer.as_bytes, own.as_bytes
         call = Call(copy, (target.layout,), (source.layout,), {})
-        self.nodes.append(Node(call, backend_for(call), (target,), (source,)))
+        self.nodes.append(Node(call, backend_of(call.layouts), (target,), (source,)))
         return value._replace(buffer=own)
 
     def _known(self, storage: Storage) -> Buffer | None:
-        mark = getattr(storage, "mark", None)
+        mark = storage.mark
         if type(mark) is tuple and mark[0] is self._token:
             return mark[1]  # type: ignore[no-any-return]
         return self.inputs[storage][0] if storage in self.inputs else self._constants.get(storage)
@@ -131,7 +132,7 @@ class Recorder:
         # NumPy may change it between two uses, so each content is a constant of its own.
         return self._lent.setdefault((storage, hash(kept.host_bytes().tobytes())), buffer)
 
-    def _launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+    def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         if thread.capture is self and not self.refusal:
             self.add(launch, tensors)
         if self.runs_kernels:
@@ -188,7 +189,7 @@ class Recorder:
 
     def call_back(self, result: Value, callback: Callback) -> None:
         call = Call(python, (result.layout,), (), {"callback": callback})
-        backend = backend_for(call)
+        backend = backend_of(call.layouts)
         self._append(Node(call, backend, (result,), (), user_line()))
 
     def call_again(self, method: Callable[..., Any], args: Any, kwargs: Any, turn: Turn) -> Any:
@@ -197,7 +198,7 @@ class Recorder:
 
 
 def _is_constant(storage: Storage) -> bool:
-    return getattr(storage, "mark", None) is CONSTANT
+    return storage.mark is CONSTANT
 
 
 @contextmanager

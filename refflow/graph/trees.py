@@ -14,6 +14,7 @@ import numpy as np
 
 from refflow.core.devices import device
 from refflow.core.dtypes import dtype
+from refflow.core.op import FUNCTION_TYPES
 from refflow.core.tensor import Tensor
 
 Tree = Any
@@ -22,7 +23,7 @@ Tree = Any
 _LEAF, _ATOM, _SAME, _OBJECT = ("leaf",), "atom", "same", "object"
 _ATOMS = int, float, complex, str, bytes, type(None), type(...), range, np.generic
 ATOMS = *_ATOMS, dtype, device, Enum
-_SHARED = type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType
+_SHARED = type, *FUNCTION_TYPES, types.BuiltinFunctionType, types.ModuleType
 _DATA = tuple, list, Mapping, slice, types.MethodType, partial
 
 

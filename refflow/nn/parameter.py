@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
-from refflow.core import dtypes, overriding
+from refflow.core import dtypes, function_modes
 from refflow.core.devices import Device
 from refflow.core.tensor import Tensor
+from refflow.core.tensor_base import blank
 from refflow.ops.creation import empty
 
 _CONVERSIONS = {"to", "cpu", "cuda", "type", "copy_", *dtypes.BY_METHOD}
@@ -24,7 +25,7 @@ class Parameter(Tensor):
     """A leaf on the memory of `data`, which a module registers when it is set as an attribute."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        parameter = object.__new__(cls)
+        parameter = blank(cls)
         parameter._become(_given(data, "Parameter"))
         parameter.requires_grad = requires_grad
         return parameter
@@ -74,7 +75,7 @@ class UninitializedTensorMixin(Tensor):
         """It may be cast and moved. Any other op would quietly compute with an empty tensor."""
         if func.__name__ not in _CONVERSIONS:
             cls._refuse_use()
-        return overriding.disabled(cls, func, types, args, kwargs)
+        return function_modes.disabled(cls, func, types, args, kwargs)
 
     @classmethod
     def _refuse_use(cls, *args: Any, **kwargs: Any) -> NoReturn:
@@ -127,7 +128,7 @@ class UninitializedBuffer(UninitializedTensorMixin):
     cls_to_become = Tensor
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        return object.__new__(cls)
+        return blank(cls)
 
     def __init__(
         self,

@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cache, partial
-from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refflow.autograd.grad_mode import no_grad
-from refflow.core import arrays, op, plan
+from refflow.core import arrays
 from refflow.core.backend import Backend, Kernel, current_backend, using
-from refflow.core.layout import Layout
-from refflow.core.primitive import Call, Fused
+from refflow.core.call import Call
+from refflow.core.function_modes import TorchFunctionMode
+from refflow.core.primitive import Primitive
+from refflow.core.primitive_modes import Launch, TransformMode, kernel_mode
 from refflow.core.storage import Array, Storage
 from refflow.core.tensor import Tensor
 from refflow.core.trees import tree_leaves
-from refflow.core.watching import Launch, watching
 from refflow.graph.nodes import Buffer, Node, Value
-from refflow.graph.recorder import Recorder, is_users, user_line
+from refflow.graph.recorder import Recorder, user_line
 from refflow.onnx.errors import Origin
 from refflow.onnx.rules import RULES
 from refflow.ops.from_data import tensor
@@ -57,8 +55,8 @@ def capture(
     recorder.following = {each.buffer for each in given}
     token = _exporting.set(True)
     try:
-        backend = _choosing(current_backend())
-        with no_grad(), using(backend), watching(recorder.observe), recorder.recording():
+        modes = recorder.ops, _FormulaMode(), kernel_mode(recorder.observe)
+        with no_grad(), modes[0], modes[1], modes[2], recorder.recording():
             outputs = [recorder.value(each) for each in _tensors_in(run(inputs))]
     finally:
         _exporting.reset(token)
@@ -92,12 +90,13 @@ class _Recorder(Recorder):
         self.steps: dict[Node, Step] = {}
         self.following: set[Buffer] = set()  # those whose values depend on an input's
         self.objection: Exception | None = None
+        self.ops = _OpMode()
         self._state = state
         self._overwritten: dict[Storage, Storage] = {}  # each with a copy from before
 
     def refuse(self, reason: str) -> None:
         super().refuse(reason)
-        error = _origin().error(f"it {reason}, which a file cannot repeat")
+        error = self.ops.origin().error(f"it {reason}, which a file cannot repeat")
         self.objection = self.objection or error
 
     def written(self, tensor: Tensor) -> Value:
@@ -117,7 +116,7 @@ class _Recorder(Recorder):
             launch.run(tensors)
             return
         node, count = self.nodes[-1], len(launch.call.results)
-        step = self.steps[node] = Step(node, _origin(), {})
+        step = self.steps[node] = Step(node, self.ops.origin(), {})
         for value, operand in zip(node.operands, tensors[count:], strict=True):
             if value.buffer not in self.following and value.layout.numel <= _LARGEST_TABLE:
                 step.known[value] = np.array(arrays.read(operand))
@@ -129,45 +128,55 @@ class _Recorder(Recorder):
                 step.known[value] = np.array(arrays.read(result))
 
 
-def _origin() -> Origin:
-    """The op is the outermost of the public functions that are running below the user's line."""
+class _OpMode(TorchFunctionMode):
+    """Knows the outermost op that is running, so that errors can name it."""
+
+    priority = 1
     name = ""
-    current: FrameType | None = sys._getframe(1)
-    while current and not is_users(current.f_code.co_filename):
-        code = current.f_code
-        if code.co_name == "call" and code.co_filename in (op.__file__, plan.__file__):
-            name = current.f_locals.get("name", name)
-        current = current.f_back
-    return Origin(name, user_line())
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.name = func.__name__
+        try:
+            return func(*args, **kwargs)
+        finally:
+            self.name = ""
+
+    def origin(self) -> Origin:
+        return Origin(self.name, user_line())
 
 
-class _Choosing(Backend):
-    """Another backend, but a formula stays one primitive exactly if there is a rule for it.
+class _FormulaMode(TransformMode):
+    """A formula stays one primitive exactly if there is a rule for it.
 
-    So the file does not depend on which kernels that backend happens to have.
+    So the file does not depend on which kernels the backend happens to have.
     """
+
+    def bind(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
+        if not call.primitive.is_formula:
+            return call.bind(operands, out)
+        if call.primitive.name in RULES and not call.is_empty:
+            with using(_AlwaysFused(current_backend())):
+                return call.bind(operands, out)
+        with self:
+            returned = call.primitive.body(*call.group(operands), **call.attributes)
+        if out is not None:
+            return [out.copy_(returned)]
+        return returned if isinstance(returned, tuple) else [returned]
+
+
+class _AlwaysFused(Backend):
+    """Has a kernel for every formula: that of another backend, or else the formula itself."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend.name)
         self._backend = backend
 
-    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
-        return self._backend.allocator(layout)
+    def may_implement(self, primitive: Primitive) -> bool:
+        return True
 
-    def fallback(self, call: Call) -> Kernel:
-        return self._backend.fallback(call)
+    def find(self, call: Call) -> Kernel:
+        def kernel(*tensors: Tensor) -> None:
+            with using(self._backend):
+                (self._backend.find(call) or self._backend.fallback(call))(*tensors)
 
-    def find(self, call: Call) -> Kernel | None:
-        if not isinstance(call.primitive, Fused):
-            return self._backend.find(call)
-        if call.primitive.name not in RULES:
-            return None
-        return self._backend.find(call) or partial(_formula, call)
-
-
-_choosing = cache(_Choosing)  # plans are cached for each backend
-
-
-def _formula(call: Call, result: Tensor, *operands: Tensor) -> None:
-    values = call.primitive.body(*call.group(operands), **call.attributes)
-    result.data.copy_(values)
+        return kernel

@@ -106,7 +106,7 @@ class Memory:
         if buffer.constant is None:
             wire = self.program.full(place.layout.shape, 0, dtype.numpy)
         else:
-            array = arrays.laid_over(buffer.constant.host_bytes(), 0, place.layout)
+            array = arrays.laid_over(buffer.constant.lend(), 0, place.layout)
             wire = self.program.constant(array, name)
         self.hold(place._replace(buffer=view.buffer), wire)
 

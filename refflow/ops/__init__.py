@@ -43,7 +43,6 @@ from refflow.ops import (
     segments,
     selection,
     shaping,
-    shortcuts,
     signal_frames,
     signal_windows,
     slicing,

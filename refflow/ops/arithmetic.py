@@ -11,6 +11,7 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.promotion import dtype_of_number, floating, result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.elementary import _rsqrt, _sqrt
 from refflow.ops.rules.layouts import elementwise
 from refflow.ops.rules.operands import (
     COMPLEX,
@@ -21,18 +22,22 @@ from refflow.ops.rules.operands import (
     fitting,
     promoted,
     require,
+    scaling_operands,
     to_dtype,
 )
 
 
-@op(method=True, inplace=True, out=True, operator="add", any_number=True)
-def add(input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
+@op(method=True, inplace=True, out=True, operator="add")
+def add(
+    input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Tensor | None = None
+) -> Tensor:
     """`input + alpha * other`. For bools that is "or"."""
     x, y = promoted(input, other)
-    _check_alpha(alpha, x.dtype)
+    if type(alpha) is not int:
+        _check_alpha(alpha, x.dtype)
     if alpha == 1:
-        return _add(elementwise(x, y), x, y)
-    return _add_scaled(elementwise(x, y), x, y, fitting(alpha, x.dtype, "alpha"))
+        return _add(elementwise(x, y, out=out), x, y)
+    return _add_scaled(elementwise(x, y, out=out), x, y, fitting(alpha, x.dtype, "alpha"))
 
 
 @primitive(Kind.POINTWISE, x=lambda grad: grad, y=lambda grad: grad)
@@ -52,14 +57,23 @@ def _check_alpha(alpha: Number, dtype: dtypes.dtype) -> None:
         raise RuntimeError(f"alpha {alpha!r} does not suit operands of dtype {dtype.name}")
 
 
-@op(method=True, inplace=True, out=True, operator="sub", aliases=["subtract"], any_number=True)
-def sub(input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
+@op(method=True, inplace=True, out=True, operator="sub", aliases=["subtract"])
+def sub(
+    input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Tensor | None = None
+) -> Tensor:
     """`input - alpha * other`. Neither may be bool, even where the other is not."""
-    if dtypes.bool in (result_type(input), result_type(other)):
+    if _is_bool(input) or _is_bool(other):
         raise NotImplementedError("bools cannot be subtracted; use `^` or `~`")
     x, y = promoted(input, other)
-    _check_alpha(alpha, x.dtype)
-    return _sub(elementwise(x, y), x, y) if alpha == 1 else add(x, y, alpha=-alpha)
+    if type(alpha) is not int:
+        _check_alpha(alpha, x.dtype)
+    if alpha == 1:
+        return _sub(elementwise(x, y, out=out), x, y)
+    return _add_scaled(elementwise(x, y, out=out), x, y, fitting(-alpha, x.dtype, "alpha"))
+
+
+def _is_bool(operand: Tensor | Number) -> bool:
+    return operand.dtype is dtypes.bool if isinstance(operand, Tensor) else type(operand) is bool
 
 
 @primitive(Kind.POINTWISE, x=lambda grad: grad, y=lambda grad: -grad)
@@ -67,28 +81,18 @@ def _sub(x: Array, y: Array) -> Array:
     return x - y
 
 
-@op(any_number=True)
+@op()
 def rsub(input: Tensor, other: Tensor | Number, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
     return sub(other, input, alpha=alpha)
 
 
-def _factors(input: Tensor | Number, other: Tensor | Number, dtype: dtypes.dtype) -> list[Tensor]:
-    """A number that scales a 16-bit tensor keeps float32's precision, unlike one that is added."""
-    wide = dtypes.accumulator(dtype)
-    other_is_number = not isinstance(other, Tensor) or (not other.ndim and other.dtype is not dtype)
-    return [
-        to_dtype(input, dtype if isinstance(input, Tensor) else wide),
-        to_dtype(other, wide if other_is_number else dtype),
-    ]
-
-
-@op(method=True, inplace=True, out=True, operator="mul", aliases=["multiply"], any_number=True)
-def mul(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+@op(method=True, inplace=True, out=True, operator="mul", aliases=["multiply"])
+def mul(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """`input * other`. For bools that is "and"."""
     dtype = result_type(input, other)
-    x, y = _factors(input, other, dtype)
-    return _mul(elementwise(x, y, dtype=dtype), x, y)
+    x, y = scaling_operands(input, other, dtype)
+    return _mul(elementwise(x, y, dtype=dtype, out=out), x, y)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, y: grad * y.conj(), y=lambda grad, x: grad * x.conj())
@@ -102,10 +106,13 @@ def _mul(x: Array, y: Array) -> Array:
     out=True,
     operator="truediv",
     aliases=["divide", "Tensor.__idiv__"],
-    any_number=True,
 )
 def div(
-    input: Tensor | Number, other: Tensor | Number, *, rounding_mode: str | None = None
+    input: Tensor | Number,
+    other: Tensor | Number,
+    *,
+    rounding_mode: str | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
     dtype = result_type(input, other)
@@ -116,8 +123,8 @@ def div(
         divide = _trunc_divide if rounding_mode == "trunc" else _floor_divide
     else:
         raise RuntimeError(f"rounding_mode must be None, 'trunc' or 'floor', not {rounding_mode!r}")
-    x, y = _factors(input, other, dtype)
-    return divide(elementwise(x, y, dtype=dtype), x, y)
+    x, y = scaling_operands(input, other, dtype)
+    return divide(elementwise(x, y, dtype=dtype, out=out), x, y)
 
 
 @primitive(
@@ -178,22 +185,28 @@ def _trunc_divide(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, operator="mod")
-def remainder(input: Tensor | Number, other: Tensor | Number) -> Tensor:
-    """What `floor_divide` leaves over, with the sign of `other`: Python's `%`."""
+def remainder(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
+    """What `floor_divide` leaves over, with the sign of `other`: Python's `%`.
+
+    Unlike in Python, a result of zero has the sign of `input`.
+    """
     x, y = promoted(input, other, accept=INTEGERS + FLOATS)
-    return _remainder(elementwise(x, y), x, y)
+    return _remainder(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES, x=lambda grad: grad, y=lambda grad, x, y: -grad * (x // y))
 def _remainder(x: Array, y: Array) -> Array:
-    return x % nonzero_divisor(y)
+    rest = x % nonzero_divisor(y)
+    return np.where(rest == 0, np.copysign(rest, x), rest) if rest.dtype.kind == "f" else rest
 
 
 @op(method=True, inplace=True, out=True)
-def fmod(input: Tensor, other: Tensor | Number) -> Tensor:
+def fmod(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """What a truncating division leaves over, with the sign of `input`: C's `fmod`."""
     x, y = promoted(input, other, accept=INTEGERS + FLOATS)
-    return _fmod(elementwise(x, y), x, y)
+    return _fmod(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -206,7 +219,7 @@ def _fmod(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, operator="pow")
-def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
+def pow(input: Tensor | Number, exponent: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`. An integer to a negative power is truncated, or refused for a number.
 
     The number 0.5 as the exponent means `sqrt`, which differs from a power at -0 and -inf.
@@ -219,10 +232,10 @@ def pow(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
             raise RuntimeError(f"integers cannot be raised to the negative power {exponent}")
         y = fitting(exponent, x.dtype, "exponent")
     elif exponent in (0.5, -0.5):
-        return x.sqrt() if exponent == 0.5 else x.rsqrt()
+        return (_sqrt if exponent == 0.5 else _rsqrt)(elementwise(x, out=out), x)
     elif exponent == 2:
-        return x * x
-    return _pow(elementwise(x, y), x, y)
+        return _mul(elementwise(x, out=out), x, x)
+    return _pow(elementwise(x, y, out=out), x, y)
 
 
 def _pow_gradient_of_base(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -271,10 +284,10 @@ def square(input: Tensor) -> Tensor:
     operator="neg",
     aliases=["neg_", "negative", "negative_"],
 )
-def neg(input: Tensor) -> Tensor:
+def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-input`. Integers wrap around, and bools are refused."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    return _neg(elementwise(input), input)
+    return _neg(elementwise(input, out=out), input)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad: -grad)
@@ -290,10 +303,10 @@ def positive(input: Tensor) -> Tensor:
 
 
 @op(method=True, out=Out.EXACT, operator="abs", aliases=["absolute"])
-def abs(input: Tensor) -> Tensor:
+def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    return _abs(elementwise(input, dtype=input.dtype.to_real()), input)
+    return _abs(elementwise(input, dtype=input.dtype.to_real(), out=out), input)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.sgn())
@@ -310,10 +323,10 @@ def abs_(input: Tensor) -> Tensor:
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
-def sign(input: Tensor) -> Tensor:
+def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1. The sign of NaN is 0."""
     require(input.dtype, REALS)
-    return _sign(elementwise(input), input)
+    return _sign(elementwise(input, out=out), input)
 
 
 @primitive(Kind.COMPARES, x=flat_gradient)

@@ -23,10 +23,10 @@ _WAVES = 2.0  # J and Y come from the Hankel function beyond this
 
 
 @op(method=True, inplace=True, out=True, aliases=["i0_", "special.i0"])
-def i0(input: Tensor) -> Tensor:
+def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """I₀, the modified Bessel function of the first kind and order 0."""
     x = as_floating(input, REALS)
-    return _i0(elementwise(x), x)
+    return _i0(elementwise(x, out=out), x)
 
 
 def _unscaled(scaled: Array, x: Array) -> Array:
@@ -53,10 +53,10 @@ def _i0_series(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def i0e(input: Tensor) -> Tensor:
+def i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-|x|) · I₀(x)`, which never overflows."""
     x = as_floating(input, REALS)
-    return _i0e(elementwise(x), x)
+    return _i0e(elementwise(x, out=out), x)
 
 
 def _i0e_gradient(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
@@ -75,10 +75,10 @@ def _over(values: Tensor, x: Tensor) -> Tensor:
 
 
 @op("special.", out=True)
-def i1(input: Tensor) -> Tensor:
+def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """I₁, the modified Bessel function of the first kind and order 1."""
     x = as_floating(input, REALS)
-    return _i1(elementwise(x), x)
+    return _i1(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x, result: grad * (i0(x) - _over(result, x)))
@@ -87,10 +87,10 @@ def _i1(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def i1e(input: Tensor) -> Tensor:
+def i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(-|x|) · I₁(x)`, which never overflows."""
     x = as_floating(input, REALS)
-    return _i1e(elementwise(x), x)
+    return _i1e(elementwise(x, out=out), x)
 
 
 @primitive(
@@ -123,10 +123,10 @@ def _scaled_k(order: float, x: Array, elsewhere: Array) -> Array:
 
 
 @op("special.", out=True)
-def modified_bessel_k0(input: Tensor) -> Tensor:
+def modified_bessel_k0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """K₀, the modified Bessel function of the second kind: +inf at 0, NaN below."""
     x = as_wide_floating(input)
-    return _modified_bessel_k0(elementwise(x), x)
+    return _modified_bessel_k0(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -135,10 +135,10 @@ def _modified_bessel_k0(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def modified_bessel_k1(input: Tensor) -> Tensor:
+def modified_bessel_k1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """K₁, the modified Bessel function of the second kind: +inf at 0, NaN below."""
     x = as_wide_floating(input)
-    return _modified_bessel_k1(elementwise(x), x)
+    return _modified_bessel_k1(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -147,10 +147,10 @@ def _modified_bessel_k1(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def scaled_modified_bessel_k0(input: Tensor) -> Tensor:
+def scaled_modified_bessel_k0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(x) · K₀(x)`, which never underflows."""
     x = as_wide_floating(input)
-    return _scaled_modified_bessel_k0(elementwise(x), x)
+    return _scaled_modified_bessel_k0(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -162,10 +162,10 @@ def _scaled_modified_bessel_k0(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def scaled_modified_bessel_k1(input: Tensor) -> Tensor:
+def scaled_modified_bessel_k1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(x) · K₁(x)`, which never underflows."""
     x = as_wide_floating(input)
-    return _scaled_modified_bessel_k1(elementwise(x), x)
+    return _scaled_modified_bessel_k1(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -183,10 +183,10 @@ def _hankel(order: int, x: Array) -> Array:
 
 
 @op("special.", out=True)
-def bessel_j0(input: Tensor) -> Tensor:
+def bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """J₀, the Bessel function of the first kind and order 0."""
     x = as_wide_floating(input)
-    return _bessel_j0(elementwise(x), x)
+    return _bessel_j0(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -195,10 +195,10 @@ def _bessel_j0(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def bessel_j1(input: Tensor) -> Tensor:
+def bessel_j1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """J₁, the Bessel function of the first kind and order 1."""
     x = as_wide_floating(input)
-    return _bessel_j1(elementwise(x), x)
+    return _bessel_j1(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -208,10 +208,10 @@ def _bessel_j1(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def bessel_y0(input: Tensor) -> Tensor:
+def bessel_y0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Y₀, the Bessel function of the second kind and order 0: -inf at 0, NaN below."""
     x = as_wide_floating(input)
-    return _bessel_y0(elementwise(x), x)
+    return _bessel_y0(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -220,10 +220,10 @@ def _bessel_y0(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def bessel_y1(input: Tensor) -> Tensor:
+def bessel_y1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Y₁, the Bessel function of the second kind and order 1: -inf at 0, NaN below."""
     x = as_wide_floating(input)
-    return _bessel_y1(elementwise(x), x)
+    return _bessel_y1(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -232,10 +232,10 @@ def _bessel_y1(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def spherical_bessel_j0(input: Tensor) -> Tensor:
+def spherical_bessel_j0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(x) / x`: 1 at 0, and 0 at the infinities."""
     x = as_wide_floating(input)
-    return _spherical_bessel_j0(elementwise(x), x)
+    return _spherical_bessel_j0(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)
@@ -244,10 +244,10 @@ def _spherical_bessel_j0(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def airy_ai(input: Tensor) -> Tensor:
+def airy_ai(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Ai, the solution of `y'' = x · y` that dies away above 0. NaN at the infinities."""
     x = as_wide_floating(input)
-    return _airy_ai(elementwise(x), x)
+    return _airy_ai(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE)

@@ -32,7 +32,7 @@ def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tens
     return relation(elementwise(x, y, dtype=dtypes.bool), x, y)
 
 
-@op(method=True, inplace=True, out=True, operator="eq", any_number=True)
+@op(method=True, inplace=True, out=True, operator="eq")
 def eq(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input == other`. NaN equals nothing."""
     return _compare(_eq, input, other)
@@ -43,7 +43,7 @@ def _eq(x: Array, y: Array) -> Array:
     return x == y
 
 
-@op(method=True, inplace=True, out=True, operator="ne", aliases=["not_equal"], any_number=True)
+@op(method=True, inplace=True, out=True, operator="ne", aliases=["not_equal"])
 def ne(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input != other`. NaN differs from everything."""
     return _compare(_ne, input, other)
@@ -54,7 +54,7 @@ def _ne(x: Array, y: Array) -> Array:
     return x != y
 
 
-@op(method=True, inplace=True, out=True, operator="lt", aliases=["less"], any_number=True)
+@op(method=True, inplace=True, out=True, operator="lt", aliases=["less"])
 def lt(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input < other`."""
     return _compare(_lt, input, other)
@@ -65,7 +65,7 @@ def _lt(x: Array, y: Array) -> Array:
     return x < y
 
 
-@op(method=True, inplace=True, out=True, operator="le", aliases=["less_equal"], any_number=True)
+@op(method=True, inplace=True, out=True, operator="le", aliases=["less_equal"])
 def le(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input <= other`."""
     return _compare(_le, input, other)
@@ -76,7 +76,7 @@ def _le(x: Array, y: Array) -> Array:
     return x <= y
 
 
-@op(method=True, inplace=True, out=True, operator="gt", aliases=["greater"], any_number=True)
+@op(method=True, inplace=True, out=True, operator="gt", aliases=["greater"])
 def gt(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input > other`."""
     return _compare(_gt, input, other)
@@ -87,7 +87,7 @@ def _gt(x: Array, y: Array) -> Array:
     return x > y
 
 
-@op(method=True, inplace=True, out=True, operator="ge", aliases=["greater_equal"], any_number=True)
+@op(method=True, inplace=True, out=True, operator="ge", aliases=["greater_equal"])
 def ge(input: Tensor, other: Tensor | Number) -> Tensor:
     """`input >= other`."""
     return _compare(_ge, input, other)

@@ -125,10 +125,10 @@ def _as_complex(x: Layout) -> Layout:
 
 
 @op(method=True, out=True)
-def angle(input: Tensor) -> Tensor:
+def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The argument, from -π to π. That of a real number is π below 0, and otherwise 0."""
     x = as_floating(input)
-    return _angle(elementwise(x, dtype=x.dtype.to_real()), x)
+    return _angle(elementwise(x, dtype=x.dtype.to_real(), out=out), x)
 
 
 def _angle_gradient(grad: Tensor, x: Tensor) -> Tensor:
@@ -143,10 +143,10 @@ def _angle(x: Array) -> Array:
 
 
 @op(out=True)
-def complex(real: Tensor, imag: Tensor) -> Tensor:
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`real + imag · i`, from floats of one dtype. An infinite part leaves the other alone."""
     dtype = _dtype_of_pair(real=real, imag=imag)
-    return _from_parts(elementwise(real, imag, dtype=dtype), real, imag)
+    return _from_parts(elementwise(real, imag, dtype=dtype, out=out), real, imag)
 
 
 def _dtype_of_pair(**parts: Tensor) -> dtypes.dtype:
@@ -164,10 +164,12 @@ def _from_parts(real: Array, imag: Array) -> Array:
 
 
 @op(out=True)
-def polar(abs: Tensor, angle: Tensor) -> Tensor:
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`abs · (cos(angle) + sin(angle) · i)`, from floats of one dtype."""
     dtype = _dtype_of_pair(abs=abs, angle=angle)
     if dtype is dtypes.complex32:
         raise NotImplementedError("not implemented for abs and angle of dtype float16")
     abs = piecewise_linear(abs)
-    return _from_parts(elementwise(abs, angle, dtype=dtype), abs * angle.cos(), abs * angle.sin())
+    return _from_parts(
+        elementwise(abs, angle, dtype=dtype, out=out), abs * angle.cos(), abs * angle.sin()
+    )

@@ -52,12 +52,14 @@ def to(
     targets = targets if tensor is None else (tensor, *targets)
     device, dtype, flags = parse_targets(targets, device, dtype)
     where = self.device if device is None else devices.placed(device)
-    is_same = dtype in (None, self.dtype) and where is self.device
-    must_copy = copy or any(flags[1:])  # by position, it follows `non_blocking`
-    if is_same and memory_format in (None, PRESERVE, apparent_format(self)) and not must_copy:
+    is_same = (dtype is None or dtype is self.dtype) and where is self.device
+    must_copy = copy or (len(flags) > 1 and flags[1])  # By position, it follows `non_blocking`.
+    keeps_format = memory_format is None or memory_format in (PRESERVE, apparent_format(self))
+    if is_same and keeps_format and not must_copy:
         return self
     _warn_of_lost_part(self.dtype, dtype or self.dtype)
-    return _copy(like(self, dtype, memory_format).but(device=where), self)
+    result = like(self, dtype, memory_format)
+    return _copy(result if where is self.device else result.but(device=where), self)
 
 
 def _warn_of_lost_part(source: dtypes.dtype, target: dtypes.dtype) -> None:
@@ -69,14 +71,19 @@ def parse_targets(
     targets: Sequence[Any], device: Device | None, dtype: dtypes.dtype | None
 ) -> tuple[Device | None, dtypes.dtype | None, list[bool]]:
     """Sorts the positional arguments of `to` by their types: a device, a dtype and some flags."""
+    flags = []
     for target in targets:
-        if isinstance(target, Tensor):
+        if isinstance(target, dtypes.dtype):
+            dtype = target
+        elif isinstance(target, Tensor):
             device, dtype = target.device, target.dtype
-        elif isinstance(target, dtypes.dtype | type):
+        elif isinstance(target, bool):
+            flags.append(target)
+        elif isinstance(target, type):
             dtype = convert("dtype", target, "dtype")
-        elif target is not None and not isinstance(target, bool):
+        elif target is not None:
             device = convert("device", target, "Device")
-    return device, dtype, [target for target in targets if isinstance(target, bool)]
+    return device, dtype, flags
 
 
 @op("Tensor.")
@@ -116,7 +123,7 @@ for _name, _dtype in dtypes.BY_METHOD.items():
     _cast_method(_name, _dtype)
 
 
-@op("Tensor.")
+@op("Tensor.", mutates=True)
 def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> Tensor:
     """Overwrites this tensor with `other`, which is broadcast, cast and moved as need be."""
     other = other if isinstance(other, Tensor) else constant(other, self.dtype)
@@ -125,7 +132,7 @@ def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> T
             f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
         )
     _warn_of_lost_part(other.dtype, self.dtype)
-    return _copy(like(self), other)
+    return _copy(self, other)
 
 
 @op()
@@ -134,7 +141,7 @@ def fill(input: Tensor, value: Tensor | Number) -> Tensor:
     return input.clone().fill_(value)
 
 
-@op(method=True, any_number=True)
+@op(method=True, mutates=True)
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     """Sets every element to `value`."""
     if not isinstance(value, Tensor):
@@ -143,28 +150,28 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
         raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
     elif input.ndim:
         value = value.clone()  # it may be an element of `input`
-    return _copy(like(input), value)
+    return _copy(input, value)
 
 
-@op(method=True)
+@op(method=True, mutates=True)
 def zero_(input: Tensor) -> Tensor:
     """Sets every element to 0."""
-    return _copy(like(input), fitting(0, input.dtype))
+    return _copy(input, constant(0, input.dtype))
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.", mutates=True)
 def apply_(self: Tensor, callable: Callable[..., Any]) -> Tensor:
     """Replaces each element with what a Python function makes of it. That is slow."""
     return _mapped(callable, self)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.", mutates=True)
 def map_(self: Tensor, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
     """As `apply_`, for a function of an element and of its partner in `tensor`."""
     return _mapped(callable, self, tensor)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.", mutates=True)
 def map2_(self: Tensor, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
     """As `apply_`, for a function of an element and of its partners in `x` and `y`."""
     return _mapped(callable, self, x, y)

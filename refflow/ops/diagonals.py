@@ -129,7 +129,7 @@ def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]
     return _triangle_indices(row, col, offset, True, options)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.", mutates=True)
 def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
     """Sets the elements whose indices are all equal. With `wrap`, a tall matrix starts again."""
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):

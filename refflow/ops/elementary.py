@@ -14,15 +14,15 @@ from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.deferred import scipy
-from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.layouts import elementwise, pointwise_result
 from refflow.ops.rules.operands import as_floating
 
 
 @op(method=True, inplace=True, out=True, aliases=["reciprocal_"])
-def reciprocal(input: Tensor) -> Tensor:
+def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / input`."""
     x = as_floating(input)
-    return _reciprocal(elementwise(x), x)
+    return _reciprocal(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: -grad * (result * result).conj())
@@ -31,10 +31,10 @@ def _reciprocal(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["sqrt_"])
-def sqrt(input: Tensor) -> Tensor:
+def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root: NaN below 0."""
     x = as_floating(input)
-    return _sqrt(elementwise(x), x)
+    return _sqrt(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: grad / (2 * result.conj()))
@@ -43,10 +43,10 @@ def _sqrt(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["rsqrt_"])
-def rsqrt(input: Tensor) -> Tensor:
+def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(input)`."""
     x = as_floating(input)
-    return _rsqrt(elementwise(x), x)
+    return _rsqrt(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: -0.5 * grad * (result**3).conj())
@@ -55,10 +55,10 @@ def _rsqrt(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["exp_"])
-def exp(input: Tensor) -> Tensor:
+def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`e ** input`."""
     x = as_floating(input)
-    return _exp(elementwise(x), x)
+    return _exp(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: grad * result.conj())
@@ -67,10 +67,10 @@ def _exp(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["expm1_", "special.expm1"])
-def expm1(input: Tensor) -> Tensor:
+def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(input) - 1`, without the cancellation near 0."""
     x = as_floating(input)
-    return _expm1(elementwise(x), x)
+    return _expm1(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: grad * (result + 1).conj())
@@ -79,10 +79,10 @@ def _expm1(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["log_"])
-def log(input: Tensor) -> Tensor:
+def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm: -inf at 0, NaN below."""
     x = as_floating(input)
-    return _log(elementwise(x), x)
+    return _log(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad / x.conj())
@@ -91,10 +91,10 @@ def _log(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["log2_"])
-def log2(input: Tensor) -> Tensor:
+def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
     x = as_floating(input)
-    return _log2(elementwise(x), x)
+    return _log2(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad / (x.conj() * math.log(2)))
@@ -103,10 +103,10 @@ def _log2(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["log1p_", "special.log1p"])
-def log1p(input: Tensor) -> Tensor:
+def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(1 + input)`, without the rounding of that sum near 0."""
     x = as_floating(input)
-    return _log1p(elementwise(x), x)
+    return _log1p(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad / (x + 1).conj())
@@ -116,10 +116,10 @@ def _log1p(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["sin_"])
-def sin(input: Tensor) -> Tensor:
+def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine of an angle in radians."""
     x = as_floating(input)
-    return _sin(elementwise(x), x)
+    return _sin(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.cos().conj())
@@ -128,10 +128,10 @@ def _sin(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["cos_"])
-def cos(input: Tensor) -> Tensor:
+def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine of an angle in radians."""
     x = as_floating(input)
-    return _cos(elementwise(x), x)
+    return _cos(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: -grad * x.sin().conj())
@@ -140,13 +140,13 @@ def _cos(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["tanh_", "nn.functional.tanh"])
-def tanh(input: Tensor) -> Tensor:
+def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
     x = as_floating(input)
-    return _tanh(elementwise(x), x)
+    return _tanh(elementwise(x, out=out), x)
 
 
-@fused
+@fused(pointwise_result)
 def _tanh_backward(grad: Tensor, result: Tensor) -> Tensor:
     return grad * (1 - result * result).conj()
 
@@ -162,13 +162,13 @@ def _tanh(x: Array) -> Array:
     out=True,
     aliases=["sigmoid_", "special.expit", "nn.functional.sigmoid"],
 )
-def sigmoid(input: Tensor) -> Tensor:
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
     x = as_floating(input)
-    return _sigmoid(elementwise(x), x)
+    return _sigmoid(elementwise(x, out=out), x)
 
 
-@fused
+@fused(pointwise_result)
 def _sigmoid_backward(grad: Tensor, result: Tensor) -> Tensor:
     return grad * (result * (1 - result)).conj()
 

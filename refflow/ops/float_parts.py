@@ -36,10 +36,10 @@ def nan_to_num(
 
 
 @op(method=True, out=Out.EXACT)
-def signbit(input: Tensor) -> Tensor:
+def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Whether the sign bit is set, as it is in -0."""
     require(input.dtype, REALS)
-    return _signbit(elementwise(input, dtype=dtypes.bool), input)
+    return _signbit(elementwise(input, dtype=dtypes.bool, out=out), input)
 
 
 @primitive(Kind.COMPARES)
@@ -48,10 +48,10 @@ def _signbit(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True)
-def copysign(input: Tensor, other: Tensor | Number) -> Tensor:
+def copysign(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `input` with the sign bit of `other`. Integers become floats."""
     x, y = promoted_floating(input, other, accept=REALS)
-    return _copysign(elementwise(x, y), x, y)
+    return _copysign(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -86,12 +86,12 @@ def _mantissa(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["ldexp_"])
-def ldexp(input: Tensor, other: Tensor) -> Tensor:
+def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
     x, y = promoted_floating(input, other)
     if not other.dtype.is_inexact:
         y = other  # bfloat16 could not even hold 257
-    return _ldexp(elementwise(x, y), x, y)
+    return _ldexp(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -112,10 +112,10 @@ _BEYOND_EXPONENTS = 2200  # this many doublings take the smallest float64 past t
 
 
 @op(method=True, inplace=True, out=True)
-def nextafter(input: Tensor, other: Tensor) -> Tensor:
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The float next to `input` in the direction of `other`."""
     x, y = promoted(input, other, accept=FLOATS)
-    return _nextafter(elementwise(x, y), x, y, dtype=x.dtype)
+    return _nextafter(elementwise(x, y, out=out), x, y, dtype=x.dtype)
 
 
 @primitive(Kind.COMPARES, x=lambda grad, x, y: grad.where(x != y, 0), y=flat_gradient)

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from refflow.core import arrays, devices, dlpack, dtypes
-from refflow.core.arguments import Options
+from refflow.core.arguments import Data, Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Category
 from refflow.core.layout import MAX_DIMS, Shape, strided
@@ -27,8 +27,8 @@ from refflow.ops.rules.layouts import PRESERVE
 from refflow.ops.rules.operands import overflows
 
 
-@op(eager=True)
-def from_numpy(ndarray: Any) -> Tensor:
+@op()
+def from_numpy(ndarray: Data) -> Tensor:
     """A tensor that shares the array's memory. If the array is read-only, so is the tensor."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected an np.ndarray, not {type(ndarray).__name__}")
@@ -49,8 +49,8 @@ def _why_not_shareable(values: Array) -> str | None:
     return None if values.dtype.isnative else f"{values.dtype} is not in this machine's byte order"
 
 
-@op(eager=True)
-def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+@op()
+def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor, with no history.
 
     Python floats get the default dtype, while NumPy's arrays and numbers keep their own.
@@ -64,8 +64,10 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     return make(options, values.shape, lambda layout: values.to(layout.device), values.dtype)
 
 
-@op(eager=True)
-def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device | None = None) -> Tensor:
+@op()
+def as_tensor(
+    data: Data, dtype: dtypes.dtype | None = None, device: Device | None = None
+) -> Tensor:
     """As `tensor`, but a tensor or an array is shared where it can be, and history is kept."""
     if isinstance(data, np.ndarray) and not _why_not_shareable(data):
         data = from_numpy(data)
@@ -76,17 +78,17 @@ def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: Device | Non
     return tensor(data, dtype=dtype, device=device)
 
 
-@op("Tensor.", eager=True)
-def new_tensor(self: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
+@op("Tensor.")
+def new_tensor(self: Tensor, data: Data, **options: Unpack[Options]) -> Tensor:
     """`tensor` with the dtype and device of this tensor."""
     options["dtype"] = options.get("dtype") or self.dtype
     options["device"] = options.get("device") or self.device
     return tensor(data, **options)
 
 
-@op(eager=True)
+@op()
 def asarray(
-    obj: Any,
+    obj: Data,
     *,
     dtype: dtypes.dtype | None = None,
     device: Device | None = None,
@@ -116,9 +118,9 @@ def asarray(
     return made.requires_grad_() if requires_grad else made.detach()
 
 
-@op(eager=True)
+@op()
 def frombuffer(
-    buffer: Any,
+    buffer: Data,
     *,
     dtype: dtypes.dtype,
     count: int = -1,

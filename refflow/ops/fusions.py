@@ -6,7 +6,7 @@ Each is a formula that says what its kernels must compute, and that runs where t
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from refflow.core.dtypes import dtype
 from refflow.core.layout import Layout, dense
@@ -46,7 +46,11 @@ class Number(NamedTuple):
         return repr(self.value)
 
 
-@fused
+def _stated_by_the_graph(*operands: object, **attributes: object) -> NoReturn:
+    raise TypeError("only a graph calls this primitive, and it states the result's layout")
+
+
+@fused(_stated_by_the_graph)
 def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Link, ...]) -> Tensor:
     """The slots are the arrays, the numbers, and then each link's result. The last is returned."""
     like = broadcast_tensors(*arrays)[0]._layout
@@ -56,7 +60,7 @@ def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Li
     return slots[-1]
 
 
-@fused
+@fused(_stated_by_the_graph)
 def _layer(
     x: Tensor,
     panels: Tensor,

@@ -27,10 +27,10 @@ from refflow.ops.rules.operands import (
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.gammaln"])
-def lgamma(input: Tensor) -> Tensor:
+def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log |Γ(input)|`: +inf at 0, at the negative whole numbers and at both infinities."""
     x = as_floating(input, REALS)
-    return _lgamma(elementwise(x), x)
+    return _lgamma(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.digamma())
@@ -48,10 +48,10 @@ def _lgamma(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.digamma", "special.psi"])
-def digamma(input: Tensor) -> Tensor:
+def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
     x = as_floating(input, REALS)
-    return _digamma(elementwise(x), x)
+    return _digamma(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.polygamma(1))
@@ -118,10 +118,10 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.gammainc"])
-def igamma(input: Tensor, other: Tensor) -> Tensor:
+def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The share of Γ(`input`)'s integral that lies below `other`. Only that has a gradient."""
     a, x = promoted(input, other, accept=FLOATS)
-    return _igamma(elementwise(a, x), a, x)
+    return _igamma(elementwise(a, x, out=out), a, x)
 
 
 @primitive(
@@ -156,10 +156,10 @@ def _upper_fraction(a: Array, x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.gammaincc"])
-def igammac(input: Tensor, other: Tensor) -> Tensor:
+def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - igamma(input, other)`, which keeps its digits far into the upper tail."""
     a, x = promoted(input, other, accept=FLOATS)
-    return _igammac(elementwise(a, x), a, x)
+    return _igammac(elementwise(a, x, out=out), a, x)
 
 
 @primitive(
@@ -174,11 +174,11 @@ def _igammac(a: Array, x: Array) -> Array:
 
 
 @op("special.", out=True)
-def zeta(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def zeta(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """Hurwitz's `Σ (other + k) ** -input` over k from 0. Only `other` has a gradient."""
     s, q = promoted_floating(input, other)
     require_wide(s.dtype)
-    return _zeta(elementwise(s, q), s, q)
+    return _zeta(elementwise(s, q, out=out), s, q)
 
 
 @primitive(Kind.POINTWISE, s=_underivable("zeta"), q=lambda grad, s, q: -grad * s * zeta(s + 1, q))

@@ -15,7 +15,7 @@ from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, out_of_bounds, replaced, wrap_dim
-from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.layouts import destination, fresh, like
 from refflow.ops.rules.operands import fitting, same_dtype
 
 
@@ -88,6 +88,7 @@ def scatter(
     *,
     value: Number | None = None,
     reduce: str | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins.
 
@@ -100,16 +101,20 @@ def scatter(
         raise TypeError("the argument src is missing")
     if not isinstance(src, Tensor):
         src = input.new_full((), src).expand(index.shape)
-    return scattered(writers[reduce], input, dim, index, src)
+    return scattered(writers[reduce], input, dim, index, src, out)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+def scatter_add(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None
+) -> Tensor:
     """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
-    return scattered(_scatter_add, input, dim, index, src)
+    return scattered(_scatter_add, input, dim, index, src, out)
 
 
-def scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+def scattered(
+    write: Primitive, input: Tensor, dim: int, index: Tensor, src: Tensor, out: Tensor | None = None
+) -> Tensor:
     same_dtype(input=input, src=src)
     x, dim, places = _aligned(input, dim, index)
     src = at_least_1d(src)
@@ -121,7 +126,8 @@ def scattered(write: Primitive, input: Tensor, dim: int, index: Tensor, src: Ten
         )
     elif src.shape != places.shape:
         src = src[tuple(map(slice, places.shape))]
-    return write(fresh(input, input.shape), x, places, src, dim=dim)
+    result = destination(fresh(input, input.shape), out if x is input else None, any_strides=True)
+    return write(result, x, places, src, dim=dim)
 
 
 @primitive(
@@ -246,7 +252,13 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def index_add(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    *,
+    alpha: Number = 1,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Adds `alpha` times slice `i` of `source` to slice `index[i]`: `index_select` transposed."""
     same_dtype(input=input, source=source)
@@ -254,5 +266,12 @@ def index_add(
     values = at_least_1d(source if alpha == 1 else source * fitting(alpha, x.dtype, "alpha"))
     if values.shape != (wanted := taken_shape(x.shape, indices, dim)):
         raise RuntimeError(f"source must have shape {wanted}, not {tuple(source.shape)}")
-    added = put_add(fresh(x, x.shape), x, indices, values, first=dim, wraps=False)
+    added = put_add(
+        destination(fresh(x, x.shape), out, any_strides=True),
+        x,
+        indices,
+        values,
+        first=dim,
+        wraps=False,
+    )
     return added if input.ndim else added.view(())

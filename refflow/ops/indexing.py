@@ -24,8 +24,8 @@ from refflow.ops.gathering import put, put_add, take, taken_shape
 from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, broadcasts_to
 from refflow.ops.rules.layouts import broadcast_strides, like, nesting
 from refflow.ops.rules.operands import fitting, require_mask, same_dtype
-from refflow.ops.slicing import Part, check_index, part
-from refflow.ops.views import strides_for
+from refflow.ops.rules.strides import Part, basic_parts, strides_for
+from refflow.ops.slicing import check_index, part
 
 _MASKS = (dtypes.bool, dtypes.uint8)
 
@@ -33,6 +33,8 @@ _MASKS = (dtypes.bool, dtypes.uint8)
 @op("Tensor.")
 def __getitem__(self: Tensor, key: Any) -> Tensor:
     """A view for ints, slices, `None` and `...`; a copy once there is a tensor, array or list."""
+    if (parts := basic_parts(key, self.ndim)) is not None:
+        return part(self, parts=parts)
     x, chosen = _split_key(self, key)
     if not chosen:
         return x
@@ -45,12 +47,16 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     """Writes `value`, broadcast, to what `self[key]` reads. Of duplicates, the last one wins."""
     if key is False:
         return
-    if isinstance(value, int | float) and _is_leading_mask(key, self):
+    if isinstance(key, Tensor) and isinstance(value, int | float) and _is_leading_mask(key, self):
         # Unlike the mask's positions, this needs no look at its values, and so can be captured.
         number = fitting(value, dtypes.accumulator(self.dtype)).to(self.dtype)
         self.masked_fill_(key.view(*key.shape, *[1] * (self.ndim - key.ndim)), number)
         return
-    x, chosen = _split_key(self, key, writes=True)
+    parts = basic_parts(key, self.ndim)
+    if parts is None:
+        x, chosen = _split_key(self, key, writes=True)
+    else:
+        x, chosen = part(self, parts=parts), {}
     if isinstance(value, np.ndarray):
         value = self.new_tensor(value)
     if not isinstance(value, Tensor):
@@ -64,7 +70,14 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
 
 
 @op(method=True, inplace=True, aliases=["index_put_"])
-def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+def index_put(
+    input: Tensor,
+    indices: Any,
+    values: Tensor,
+    accumulate: bool = False,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
     """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
     same_dtype(input=input, values=values)
     if not isinstance(indices, tuple | list) or not all(
@@ -83,14 +96,17 @@ def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = Fa
             places = [index.expand(*index.shape[:-1], count) for index in places]
     values = _fitted(values, taken_shape(moved.shape, places, first))
     write = put_add if accumulate else put
+    if out is not None:  # which is `input`, so `moved` is a view of it
+        write(moved, moved, places, values, first=first, wraps=True)
+        return out
     result = write(like(moved), moved, places, values, first=first, wraps=True)
     if moved is not x:
         result = result.movedim(tuple(range(len(chosen))), tuple(chosen))
     return result if x is input else result.view(input.shape)
 
 
-def _is_leading_mask(key: Any, x: Tensor) -> bool:
-    if not isinstance(key, Tensor) or key.dtype is not dtypes.bool or key.device != x.device:
+def _is_leading_mask(key: Tensor, x: Tensor) -> bool:
+    if key.dtype is not dtypes.bool or key.device != x.device:
         return False
     is_plain = x.dtype is not dtypes.bool and not x._layout.may_overlap  # so the mask is not `x`
     return is_plain and key.ndim > 0 and key.shape == x.shape[: key.ndim]

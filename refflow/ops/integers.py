@@ -14,10 +14,12 @@ from refflow.ops.rules.operands import INTEGERS, promoted
 
 
 @op(method=True, inplace=True, out=True, operator="lshift")
-def bitwise_left_shift(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def bitwise_left_shift(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
     """`input << other`. A shift that is negative, or the dtype's width or more, gives 0."""
     x, y = promoted(input, other, accept=INTEGERS)
-    return _left_shift(elementwise(x, y), x, y)
+    return _left_shift(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES)
@@ -26,10 +28,12 @@ def _left_shift(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, operator="rshift")
-def bitwise_right_shift(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def bitwise_right_shift(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
     """`input >> other`. A shift that is negative or too wide leaves only the sign: 0 or -1."""
     x, y = promoted(input, other, accept=INTEGERS)
-    return _right_shift(elementwise(x, y), x, y)
+    return _right_shift(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES)
@@ -38,10 +42,10 @@ def _right_shift(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["gcd_"])
-def gcd(input: Tensor, other: Tensor) -> Tensor:
+def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The greatest common divisor of the magnitudes. That of 0 and 0 is 0."""
     x, y = promoted(input, other, accept=INTEGERS)
-    return _gcd(elementwise(x, y), x, y)
+    return _gcd(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES)
@@ -50,10 +54,10 @@ def _gcd(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["lcm_"])
-def lcm(input: Tensor, other: Tensor) -> Tensor:
+def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The least common multiple of the magnitudes, or 0 if either is. A large one wraps around."""
     x, y = promoted(input, other, accept=INTEGERS)
-    return _lcm(elementwise(x, y), x, y)
+    return _lcm(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,32 +16,41 @@ from refflow.core.promotion import promote_types
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import replaced, spread, wrap_dim, wrap_dims
-from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, destination, fresh, like
+from refflow.ops.rules.operands import to_dtype
 
 
 @op(out=Out.DISJOINT, aliases=["concat", "concatenate"])
-def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
     if not tensors:
         raise ValueError("tensors must be a non-empty sequence")
-    if any(not x.ndim for x in tensors):
-        raise RuntimeError("a 0-d tensor has no dim to be joined along; use stack")
-    model = next((x for x in tensors if x.shape != (0,)), None)
-    dim = 0 if model is None else wrap_dim(dim, model)
-    model = tensors[0] if model is None else model
-    dtype = functools.reduce(promote_types, [x.dtype for x in tensors])
-    empty = replaced(model.shape, dim, 0)
-    parts = [(x.view(empty) if x.shape == (0,) else x).to(dtype) for x in tensors]
-    for position, x in enumerate(parts):
-        if x.ndim != model.ndim or replaced(x.shape, dim, 0) != empty:
+    model, dtype = None, tensors[0].dtype
+    for x in tensors:
+        if not x.ndim:
+            raise RuntimeError("a 0-d tensor has no dim to be joined along; use stack")
+        if model is None and x._layout.shape != (0,):
+            model = x
+        if x.dtype is not dtype:
+            dtype = promote_types(dtype, x.dtype)
+    model, dim = (tensors[0], 0) if model is None else (model, wrap_dim(dim, model))
+    before, after = model._layout.shape[:dim], model._layout.shape[dim + 1 :]
+    parts: list[Tensor] = []
+    length, format = 0, apparent_format(model)
+    for x in tensors:
+        if format is not CONTIGUOUS and apparent_format(x) is not format:
+            format = CONTIGUOUS
+        if (shape := x._layout.shape) == (0,):
+            x = x.view(shape := (*before, 0, *after))
+        if len(shape) != model.ndim or shape[:dim] != before or shape[dim + 1 :] != after:
             raise RuntimeError(
-                f"sizes must match except in dim {dim}, but tensor {position} has shape "
-                f"{tuple(x.shape)} and an earlier one {tuple(model.shape)}"
+                f"sizes must match except in dim {dim}, but tensor {len(parts)} has shape "
+                f"{shape} and an earlier one {tuple(model.shape)}"
             )
-    shape = replaced(empty, dim, sum(x.shape[dim] for x in parts))
-    formats = {apparent_format(x) for x in tensors}
-    format = formats.pop() if len(formats) == 1 else CONTIGUOUS
-    return _cat(fresh(model, shape, dtype, format), parts, dim=dim)
+        parts.append(to_dtype(x, dtype))
+        length += shape[dim]
+    result = fresh(model, (*before, length, *after), dtype, format)
+    return _cat(destination(result, out), parts, dim=dim)
 
 
 def _cat_gradient(grad: Tensor, xs_layout: Sequence[Layout], dim: int) -> list[Tensor]:

@@ -25,10 +25,10 @@ from refflow.ops.rules.operands import (
 
 
 @op(method=True, inplace=True, out=True, aliases=["exp2_", "special.exp2"])
-def exp2(input: Tensor) -> Tensor:
+def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`2 ** input`."""
     x = as_floating(input)
-    return _exp2(elementwise(x), x)
+    return _exp2(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: grad * result.conj() * math.log(2))
@@ -37,10 +37,10 @@ def _exp2(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["log10_"])
-def log10(input: Tensor) -> Tensor:
+def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
     x = as_floating(input)
-    return _log10(elementwise(x), x)
+    return _log10(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad / (x.conj() * math.log(10)))
@@ -49,10 +49,10 @@ def _log10(x: Array) -> Array:
 
 
 @op(method=True, out=True)
-def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+def logaddexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(exp(input) + exp(other))`, which overflows only if its result does."""
     x, y = promoted(input, other, accept=FLOATS + COMPLEX)
-    return _logaddexp(elementwise(x, y), x, y)
+    return _logaddexp(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -70,10 +70,10 @@ def _logaddexp(x: Array, y: Array) -> Array:
 
 
 @op(method=True, out=True)
-def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+def logaddexp2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`logaddexp` to base 2, for real numbers."""
     x, y = promoted(input, other, accept=FLOATS)
-    return _logaddexp2(elementwise(x, y), x, y)
+    return _logaddexp2(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -86,10 +86,10 @@ def _logaddexp2(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["xlogy_", "special.xlogy"])
-def xlogy(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def xlogy(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
     x, y = promoted_floating(input, other, accept=REALS)
-    return _xlogy(elementwise(x, y), x, y)
+    return _xlogy(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -102,10 +102,10 @@ def _xlogy(x: Array, y: Array) -> Array:
 
 
 @op("special.", out=True)
-def xlog1py(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def xlog1py(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """`input * log1p(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
     x, y = promoted_floating(input, other, accept=REALS)
-    return _xlog1py(elementwise(x, y), x, y)
+    return _xlog1py(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -118,10 +118,10 @@ def _xlog1py(x: Array, y: Array) -> Array:
 
 
 @op("special.", out=True)
-def entr(input: Tensor) -> Tensor:
+def entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-x · log(x)`, a term of an entropy: 0 at 0, and -inf below."""
     x = as_floating(input, REALS)
-    return _entr(elementwise(x), x)
+    return _entr(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: -grad * (1 + x.log()))

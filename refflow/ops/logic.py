@@ -12,10 +12,12 @@ from refflow.ops.rules.operands import BOOLS, INTEGERS, promoted, require
 
 
 @op(method=True, inplace=True, out=True, operator="and")
-def bitwise_and(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def bitwise_and(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
     """`input & other`."""
     x, y = promoted(input, other, accept=BOOLS + INTEGERS)
-    return _bitwise_and(elementwise(x, y), x, y)
+    return _bitwise_and(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES)
@@ -24,10 +26,12 @@ def _bitwise_and(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, operator="or")
-def bitwise_or(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def bitwise_or(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
     """`input | other`."""
     x, y = promoted(input, other, accept=BOOLS + INTEGERS)
-    return _bitwise_or(elementwise(x, y), x, y)
+    return _bitwise_or(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES)
@@ -36,10 +40,12 @@ def _bitwise_or(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, operator="xor")
-def bitwise_xor(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def bitwise_xor(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
     """`input ^ other`."""
     x, y = promoted(input, other, accept=BOOLS + INTEGERS)
-    return _bitwise_xor(elementwise(x, y), x, y)
+    return _bitwise_xor(elementwise(x, y, out=out), x, y)
 
 
 @primitive(Kind.COMPARES)
@@ -48,10 +54,10 @@ def _bitwise_xor(x: Array, y: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True)
-def bitwise_not(input: Tensor) -> Tensor:
+def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`~input`."""
     require(input.dtype, BOOLS + INTEGERS)
-    return _bitwise_not(elementwise(input), input)
+    return _bitwise_not(elementwise(input, out=out), input)
 
 
 @primitive(Kind.COMPARES)

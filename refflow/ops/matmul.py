@@ -8,26 +8,31 @@ from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import broadcast_shapes
-from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.layouts import destination, fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 
 
 @op(method=True, out=Out.EXACT, operator="matmul", aliases=["linalg.matmul"])
-def matmul(input: Tensor, other: Tensor) -> Tensor:
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of the matrices in the last two dims. The dims before them broadcast.
 
     A vector counts as a row on the left and as a column on the right, and that dim is dropped.
     """
+    return _product(input, other, out)
+
+
+def _product(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
     same_dtype(input=input, other=other)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    if not input.ndim or not other.ndim or input.shape[-1] != other.shape[-min(other.ndim, 2)]:
+    left, right = input._layout.shape, other._layout.shape
+    if not left or not right or left[-1] != right[-1 if len(right) == 1 else -2]:
         raise mismatch(input, other)
-    if other.ndim == 1:
+    if len(right) == 1:
         return matmul(input, other.unsqueeze(-1)).squeeze(-1)
-    if input.ndim == 1:
+    if len(left) == 1:
         return matmul(input.unsqueeze(0), other).squeeze(-2)
-    batch = broadcast_shapes(input.shape[:-2], other.shape[:-2])
-    return _matmul(fresh(input, (*batch, input.shape[-2], other.shape[-1])), input, other)
+    batch = left[:-2] if len(right) == 2 else broadcast_shapes(left[:-2], right[:-2])
+    return _matmul(destination(fresh(input, (*batch, left[-2], right[-1])), out), input, other)
 
 
 def mismatch(a: Tensor, b: Tensor) -> RuntimeError:
@@ -37,7 +42,7 @@ def mismatch(a: Tensor, b: Tensor) -> RuntimeError:
 
 def rows(x: Tensor) -> Tensor:
     """One matrix of all the rows in a batch."""
-    return x.reshape(x.shape[:-1].numel(), x.shape[-1])
+    return x if x.ndim == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
 
 
 def _batch_sum(left: Tensor, right: Tensor, batch: Shape, shape: Shape) -> Tensor:
@@ -71,13 +76,13 @@ def _matmul(a: Array, b: Array) -> Array:
     return a @ b
 
 
-def _of_ranks(ranks: Shape, a: Tensor, b: Tensor) -> Tensor:
+def _of_ranks(ranks: Shape, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
     if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2]:
         raise RuntimeError(
             f"needs a {ranks[0]}D and a {ranks[1]}D tensor, in batches of equal size, "
             f"not shapes {tuple(a.shape)} and {tuple(b.shape)}"
         )
-    return matmul(a, b)
+    return _product(a, b, out)
 
 
 @op(method=True, out=Out.EXACT)
@@ -95,12 +100,12 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 
 @op(method=True, out=Out.EXACT)
-def mm(input: Tensor, mat2: Tensor) -> Tensor:
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`matmul` for two matrices."""
-    return _of_ranks((2, 2), input, mat2)
+    return _of_ranks((2, 2), input, mat2, out)
 
 
 @op(method=True, out=Out.EXACT)
-def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`matmul` for two batches of matrices, which do not broadcast."""
-    return _of_ranks((3, 3), input, mat2)
+    return _of_ranks((3, 3), input, mat2, out)

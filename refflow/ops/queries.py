@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from refflow.core import dtypes, promotion
-from refflow.core.arguments import Ints
+from refflow.core.arguments import Data, Ints
 from refflow.core.dtypes import Number
 from refflow.core.layout import Size, memory_format
 from refflow.core.op import op
@@ -14,91 +14,91 @@ from refflow.ops.rules import dims
 from refflow.ops.rules.layouts import nesting
 
 
-@op(eager=True)
-def is_tensor(obj: Any) -> bool:
+@op()
+def is_tensor(obj: Data) -> bool:
     """Whether `obj` is a tensor."""
     return isinstance(obj, Tensor)
 
 
-@op(eager=True)
+@op()
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a real floating one."""
     return input.is_floating_point()
 
 
-@op(eager=True)
+@op()
 def is_complex(input: Tensor) -> bool:
     """Whether the dtype is complex."""
     return input.is_complex()
 
 
-@op(eager=True)
+@op()
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return input.numel()
 
 
-@op(eager=True)
+@op()
 def broadcast_shapes(*shapes: Ints) -> Size:
     """The shape that tensors of these shapes broadcast to."""
     return Size(dims.broadcast_shapes(*shapes))
 
 
-@op(eager=True)
+@op()
 def result_type(tensor: Tensor | Number, other: Tensor | Number) -> dtypes.dtype:
     """The dtype of `tensor + other`."""
     return promotion.result_type(tensor, other)
 
 
-@op(eager=True)
+@op()
 def promote_types(type1: dtypes.dtype, type2: dtypes.dtype) -> dtypes.dtype:
     """The dtype of the sum of two tensors that have these dtypes, and dims."""
     return promotion.promote_types(type1, type2)
 
 
-@op(eager=True)
+@op()
 def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
     """Whether an op may write a result of one dtype to a tensor of another."""
     return promotion.can_cast(from_, to)
 
 
-@op(eager=True)
+@op()
 def is_conj(input: Tensor) -> bool:
     """Whether its memory holds the conjugates of its values."""
     return input.is_conj()
 
 
-@op(eager=True)
+@op()
 def is_neg(input: Tensor) -> bool:
     """Whether its memory holds its values negated."""
     return input.is_neg()
 
 
-@op(eager=True)
+@op()
 def get_device(input: Tensor) -> int:
     """The index of its GPU, or -1."""
     return input.get_device()
 
 
-@op(method=True, eager=True)
+@op(method=True)
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype has negative numbers."""
     return input.dtype.is_signed
 
 
-@op(method=True, eager=True)
+@op(method=True)
 def is_nonzero(input: Tensor) -> bool:
     """Whether the only element is not 0."""
     return bool(input)
 
 
-@op(method=True, eager=True)
+@op(method=True)
 def is_same_size(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes are equal."""
     return input.shape == other.shape
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
     """The dims as they nest in memory, outermost first.
 
@@ -117,8 +117,8 @@ def dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
     return tuple(reversed(nesting(self.shape, [self._layout])))
 
 
-@op(eager=True)
-def typename(obj: Any) -> str:
+@op()
+def typename(obj: Data) -> str:
     """A tensor's `type()`. For anything else, its dotted name or else that of its class."""
     if isinstance(obj, Tensor):
         return str(obj.type())

@@ -28,7 +28,7 @@ from refflow.ops.rules.dims import (
     spread,
 )
 from refflow.ops.rules.layouts import fresh
-from refflow.ops.rules.operands import as_floating
+from refflow.ops.rules.operands import as_floating, to_dtype
 
 
 def reduce(
@@ -52,7 +52,7 @@ def kept(reduced: Tensor, x_layout: Layout, dims: Shape) -> Tensor:
 
 def accumulated(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     """Sums and products of integers and bools are int64, unless `dtype` asks for another."""
-    return input.to(dtype or (input.dtype if input.dtype.is_inexact else dtypes.int64))
+    return to_dtype(input, dtype or (input.dtype if input.dtype.is_inexact else dtypes.int64))
 
 
 @op(method=True, out=True)
@@ -68,7 +68,7 @@ def sum(
 
 
 def _sum_gradient(grad: Tensor, x_layout: Layout, dims: Shape) -> Tensor:
-    return kept(grad, x_layout, dims).expand(x_layout.shape)
+    return (kept(grad, x_layout, dims) if grad.ndim else grad).expand(x_layout.shape)
 
 
 @primitive(Kind.SUMS, x=_sum_gradient)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.arguments import Ints
-from refflow.core.inplace import reserve
 from refflow.core.layout import memory_format
 from refflow.core.modes import is_grad_enabled
 from refflow.core.op import op
+from refflow.core.outputs import reserve
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import mark_unset
 from refflow.ops.rules.dims import spread
@@ -23,7 +23,7 @@ def _check_unrecorded(x: Tensor) -> None:
         raise RuntimeError("a tensor that requires grad cannot be resized or given other memory")
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.", mutates=True)
 def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = None) -> Tensor:
     """Reads this tensor's memory densely as `size`, whatever its strides were.
 
@@ -47,7 +47,7 @@ def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = Non
     return self
 
 
-@op(method=True, eager=True)
+@op(method=True, mutates=True)
 def resize_as_(
     input: Tensor, the_template: Tensor, *, memory_format: memory_format | None = None
 ) -> Tensor:
@@ -70,7 +70,7 @@ def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
     return resize(self, *tensor.shape)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.", mutates=True)
 def set_(
     self: Tensor,
     source: Any = None,
@@ -98,7 +98,7 @@ def set_(
     return self
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def is_set_to(self: Tensor, tensor: Tensor) -> bool:
     """Whether the two show the same memory in the same way."""
     mine, other = ((x._storage, x._offset, x.shape, x.stride()) for x in (self, tensor))

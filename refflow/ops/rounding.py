@@ -67,10 +67,10 @@ def _round(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["frac_"])
-def frac(input: Tensor) -> Tensor:
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
     require(input.dtype, FLOATS)
-    return _frac(elementwise(input), input)
+    return _frac(elementwise(input, out=out), input)
 
 
 @primitive(Kind.COMPARES, x=lambda grad: grad)

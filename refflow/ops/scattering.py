@@ -16,7 +16,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops import gathering
 from refflow.ops.creation import full_like
 from refflow.ops.rules.dims import as_tuple, at_least_1d, broadcast_shapes, replaced, wrap_dim
-from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.layouts import destination, fresh, like
 from refflow.ops.rules.operands import (
     COMPLEX,
     FLOATS,
@@ -81,7 +81,9 @@ def gather_nd(input: Tensor, index: Tensor) -> Tensor:
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
-def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+def index_copy(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
+) -> Tensor:
     """Writes slice `i` of `source` over slice `index[i]`."""
     same_dtype(input=input, source=source)
     dim, x, places = wrap_dim(dim, input), at_least_1d(input), [gathering.as_row(_int64(index))]
@@ -90,7 +92,14 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
         only_count = replaced(values.shape, dim) == replaced(wanted, dim)
         error = IndexError if only_count or values.ndim != x.ndim else RuntimeError
         raise error(f"source must have shape {wanted}, not {tuple(source.shape)}")
-    copied = gathering.put(fresh(x, x.shape), x, places, values, first=dim, wraps=False)
+    copied = gathering.put(
+        destination(fresh(x, x.shape), out, any_strides=True),
+        x,
+        places,
+        values,
+        first=dim,
+        wraps=False,
+    )
     return copied if input.ndim else copied.view(())
 
 

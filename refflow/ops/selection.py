@@ -14,7 +14,7 @@ from refflow.core.promotion import result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import broadcast_shapes
-from refflow.ops.rules.layouts import elementwise, fresh
+from refflow.ops.rules.layouts import destination, elementwise, fresh
 from refflow.ops.rules.operands import (
     REALS,
     constant,
@@ -24,12 +24,17 @@ from refflow.ops.rules.operands import (
     require,
     require_mask,
     same_dtype,
+    to_dtype,
 )
 
 
 @op(out=Out.EXACT)
 def where(
-    condition: Tensor, input: Tensor | Number | None = None, other: Tensor | Number | None = None
+    condition: Tensor,
+    input: Tensor | Number | None = None,
+    other: Tensor | Number | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Any:
     """`input` where `condition` holds, else `other`. Alone, `condition` gives where it holds."""
     if input is None and other is None:
@@ -39,8 +44,10 @@ def where(
     if condition.dtype not in (dtypes.bool, dtypes.uint8):
         raise RuntimeError(f"condition must be a bool tensor, not {condition.dtype.name}")
     dtype = result_type(input, other)
-    x, y = (v.to(dtype) if isinstance(v, Tensor) else fitting(v, dtype) for v in (input, other))
-    return _where(elementwise(condition, x, y, dtype=dtype), condition.bool(), x, y)
+    x = to_dtype(input, dtype) if isinstance(input, Tensor) else fitting(input, dtype)
+    y = to_dtype(other, dtype) if isinstance(other, Tensor) else fitting(other, dtype)
+    result = elementwise(condition, x, y, dtype=dtype, out=out)
+    return _where(result, to_dtype(condition, dtypes.bool), x, y)
 
 
 @primitive(
@@ -59,14 +66,17 @@ def where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Ten
     return chosen
 
 
-@op(method=True, inplace=True, any_number=True)
-def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
+@op(method=True, inplace=True)
+def masked_fill(
+    input: Tensor, mask: Tensor, value: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
     """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
     require_mask(mask)
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
     filler = value.to(input.dtype) if isinstance(value, Tensor) else fitting(value, input.dtype)
-    return _where(fresh(input, broadcast_shapes(input.shape, mask.shape)), mask, filler, input)
+    result = fresh(input, broadcast_shapes(input.shape, mask.shape))
+    return _where(destination(result, out, any_strides=True), mask, filler, input)
 
 
 def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
@@ -74,10 +84,10 @@ def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
 
 
 @op(method=True, out=True)
-def maximum(input: Tensor, other: Tensor) -> Tensor:
+def maximum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The larger, or NaN if either is. A tie splits the gradient evenly."""
     x, y = _ordered(input, other)
-    return _maximum(elementwise(x, y), x, y)
+    return _maximum(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -90,10 +100,10 @@ def _maximum(x: Array, y: Array) -> Array:
 
 
 @op(method=True, out=True)
-def minimum(input: Tensor, other: Tensor) -> Tensor:
+def minimum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The smaller, or NaN if either is. A tie splits the gradient evenly."""
     x, y = _ordered(input, other)
-    return _minimum(elementwise(x, y), x, y)
+    return _minimum(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -106,17 +116,17 @@ def _minimum(x: Array, y: Array) -> Array:
 
 
 @op(method=True, out=True)
-def fmax(input: Tensor, other: Tensor) -> Tensor:
+def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The larger, and NaN only if both are. In a tie `input` gets the whole gradient."""
     x, y = _ordered(input, other)
-    return _where(elementwise(x, y), (x >= y) | y.isnan(), x, y)
+    return _where(elementwise(x, y, out=out), (x >= y) | y.isnan(), x, y)
 
 
 @op(method=True, out=True)
-def fmin(input: Tensor, other: Tensor) -> Tensor:
+def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The smaller, and NaN only if both are. In a tie `input` gets the whole gradient."""
     x, y = _ordered(input, other)
-    return _where(elementwise(x, y), (x <= y) | y.isnan(), x, y)
+    return _where(elementwise(x, y, out=out), (x <= y) | y.isnan(), x, y)
 
 
 def _ordered(input: Tensor, other: Tensor) -> list[Tensor]:
@@ -125,21 +135,33 @@ def _ordered(input: Tensor, other: Tensor) -> list[Tensor]:
     return promoted(input, other)
 
 
-@op(method=True, inplace=True, out=True, aliases=["clamp_", "clip", "clip_"], any_number=True)
+@op(method=True, inplace=True, out=True, aliases=["clamp_", "clip", "clip_"])
 def clamp(
-    input: Tensor, min: Tensor | Number | None = None, max: Tensor | Number | None = None
+    input: Tensor,
+    min: Tensor | Number | None = None,
+    max: Tensor | Number | None = None,
+    *,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    return _clamped(input, min, max, out)
+
+
+def _clamped(
+    input: Tensor, min: Tensor | Number | None, max: Tensor | Number | None, out: Tensor | None
+) -> Tensor:
     given = [limit for limit in (min, max) if limit is not None]
     if not given:
         raise RuntimeError("at least one of min and max must be given")
     dtype = result_type(input, *given)
     require(dtype, REALS)
-    x = input.to(dtype)
+    x = to_dtype(input, dtype)
     limits = [v.to(dtype) if isinstance(v, Tensor) else fitting(v, dtype, "limit") for v in given]
-    lowest, highest = (constant(end, dtype) for end in ends(dtype))
-    low, high = lowest if min is None else limits[0], highest if max is None else limits[-1]
-    return _clamp(elementwise(x, *(v for v in given if isinstance(v, Tensor))), x, low, high)
+    low = constant(ends(dtype)[0], dtype) if min is None else limits[0]
+    high = constant(ends(dtype)[1], dtype) if max is None else limits[-1]
+    return _clamp(
+        elementwise(x, *(v for v in given if isinstance(v, Tensor)), out=out), x, low, high
+    )
 
 
 @primitive(
@@ -152,24 +174,24 @@ def _clamp(x: Array, low: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, low), high)
 
 
-@op(method=True, inplace=True, out=True, aliases=["clamp_min_"], any_number=True)
-def clamp_min(input: Tensor, min: Tensor | Number) -> Tensor:
+@op(method=True, inplace=True, out=True, aliases=["clamp_min_"])
+def clamp_min(input: Tensor, min: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """`clamp` from below."""
-    return clamp(input, min=min)
+    return _clamped(input, min, None, out)
 
 
-@op(method=True, inplace=True, out=True, aliases=["clamp_max_"], any_number=True)
-def clamp_max(input: Tensor, max: Tensor | Number) -> Tensor:
+@op(method=True, inplace=True, out=True, aliases=["clamp_max_"])
+def clamp_max(input: Tensor, max: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
     """`clamp` from above."""
-    return clamp(input, max=max)
+    return _clamped(input, None, max, out)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
-def heaviside(input: Tensor, values: Tensor) -> Tensor:
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
     same_dtype(input=input, values=values)
     x, y = _ordered(input, values)
-    return _heaviside(elementwise(x, y), x, y)
+    return _heaviside(elementwise(x, y, out=out), x, y)
 
 
 def _no_derivative() -> Tensor:

@@ -12,9 +12,7 @@ from refflow.core.primitive import view
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import cat, stack
 from refflow.ops.rules.dims import out_of_bounds, replaced, wrap_dim
-
-Part = int | slice | None
-"""What becomes of a dim: one element, and the dim goes; a slice of it; or a new dim before it."""
+from refflow.ops.rules.strides import Part, indexed
 
 
 def _part_gradient(grad: Tensor, x_layout: Layout, parts: Sequence[Part]) -> Tensor:
@@ -26,24 +24,7 @@ def _part_gradient(grad: Tensor, x_layout: Layout, parts: Sequence[Part]) -> Ten
 @view(x=_part_gradient)
 def part(x: Layout, *, parts: Sequence[Part]) -> tuple[Layout, int]:
     """`x[parts]`, for steps that are positive. The dims that no part speaks of stay."""
-    sizes, steps = x.shape, x.strides
-    shape: list[int] = []
-    strides: list[int] = []
-    dim = shift = 0
-    for each in parts:
-        if each is None:
-            shape.append(1)
-            strides.append(sizes[dim] * steps[dim] if dim < x.ndim else 1)
-            continue
-        if isinstance(each, slice):
-            taken = range(sizes[dim])[each]
-            shift += taken.start * steps[dim]
-            shape.append(len(taken))
-            strides.append(steps[dim] * taken.step)
-        else:
-            shift += range(sizes[dim])[each] * steps[dim]
-        dim += 1
-    return x.restrided((*shape, *sizes[dim:]), (*strides, *steps[dim:])), shift
+    return indexed(x, parts)
 
 
 def check_index(index: int, dim: int, size: int) -> None:

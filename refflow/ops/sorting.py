@@ -6,13 +6,13 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, fusable, primitive
+from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.extrema import ValuesAndIndices
 from refflow.ops.gathering import take_along
-from refflow.ops.rules.dims import at_least_1d, size_along, wrap_dim
-from refflow.ops.rules.layouts import CONTIGUOUS, like
+from refflow.ops.rules.dims import at_least_1d, replaced, size_along, wrap_dim
+from refflow.ops.rules.layouts import CONTIGUOUS, fresh, like
 from refflow.ops.rules.operands import require_ranked
 
 
@@ -59,7 +59,9 @@ def topk(
     return ValuesAndIndices(input.gather(dim, indices), indices)
 
 
-@fusable(x=lambda: None)
+@fused(
+    lambda x, k, dim, descending: fresh(x, replaced(x.shape, dim, k), dtypes.int64), x=lambda: None
+)
 def _leading(x: Tensor, *, k: int, dim: int, descending: bool) -> Tensor:
     """The first `k` indices of `argsort`, which a kernel can find without sorting the rest."""
     return argsort(x, dim, descending).narrow(dim, 0, k).clone(memory_format=CONTIGUOUS)

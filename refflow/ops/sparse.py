@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from refflow.core.layout import Layout, dense, layout
+from refflow.core.layout import dense, layout
 from refflow.core.op import op
+from refflow.core.storage import Array, Storage
 from refflow.core.tensor import Tensor
+from refflow.core.tensor_base import blank, wrap
+from refflow.core.trees import replace_tensors, tensors_in
 from refflow.ops.joining import cat
-
-_MEMORY = ("_storage", "_offset", "_counter")
 
 
 @op("Tensor.")
@@ -25,33 +26,44 @@ class SparseRows(Tensor):
     the dense matrix, and cannot write to it.
     """
 
-    is_sparse = True
+    is_sparse = _overrides_data = True
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        return object.__new__(cls)
+        made: Self = blank(cls)
+        return made
 
     def __init__(self, rows: Tensor, values: Tensor, height: int, coalesced: bool = False) -> None:
-        self._layout: Layout = dense((height, values.shape[1]), values.dtype, values.device)
-        self._edge = self._base = None
+        whole = dense((height, values.shape[1]), values.dtype, values.device)
+        self._become(wrap(Storage(whole.nbytes), 0, whole))  # It has no memory of its own.
         self._hold(rows, values, coalesced)
 
     def _hold(self, rows: Tensor, values: Tensor, coalesced: bool) -> Self:
         self._rows, self._entries, self._coalesced = rows, values, coalesced
-        for name in _MEMORY:
-            setattr(self, name, None)
-            delattr(self, name)
         return self
 
     def _like(self, values: Tensor) -> SparseRows:
         return SparseRows(self._rows.to(values.device), values, len(self), self._coalesced)
 
-    def __getattr__(self, name: str) -> Any:
-        """An op has reached for the memory, which is made only now."""
-        if name not in _MEMORY:
-            raise AttributeError(f"a sparse gradient has no attribute {name!r}")
-        self._become(self.to_dense())
-        self._storage.read_only = True
-        return getattr(self, name)
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        given = args, kwargs or {}
+        tensors = tensors_in(given)
+        matrices = [x._read_only() if isinstance(x, SparseRows) else x for x in tensors]
+        args, kwargs = replace_tensors(given, matrices)
+        result = func(*args, **kwargs)
+        # An op that returns its argument, as `as_tensor` does, returns the sparse one.
+        return next((x for x, y in zip(tensors, matrices, strict=True) if y is result), result)
+
+    def _read_only(self) -> Tensor:
+        matrix = self.to_dense()
+        matrix._storage.read_only = True
+        return matrix
+
+    def _numbers(self) -> Array:
+        return self.to_dense()._numbers()
+
+    def numpy(self, *, force: bool = False) -> Array:
+        return self._read_only().numpy(force=force)
 
     @property
     def layout(self) -> layout:
@@ -75,7 +87,6 @@ class SparseRows(Tensor):
         return self._rows.unsqueeze(0)
 
     def _values(self) -> Tensor:
-        self._hold(self._rows, self._entries, self._coalesced)  # the caller may write to them
         return self._entries
 
     def _nnz(self) -> int:

@@ -19,10 +19,10 @@ _LOG_PEAK = -math.log(2 * math.pi) / 2  # of the normal density
 
 
 @op(method=True, inplace=True, out=True, aliases=["erf_", "special.erf"])
-def erf(input: Tensor) -> Tensor:
+def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function: the integral of `2/√π · exp(-t²)` from 0."""
     x = as_floating(input, REALS)
-    return _erf(elementwise(x), x)
+    return _erf(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * _ERF_SLOPE * (-x * x).exp())
@@ -31,10 +31,10 @@ def _erf(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["erfc_", "special.erfc"])
-def erfc(input: Tensor) -> Tensor:
+def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - erf(input)`, which keeps its digits far into the upper tail."""
     x = as_floating(input, REALS)
-    return _erfc(elementwise(x), x)
+    return _erfc(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * -_ERF_SLOPE * (-x * x).exp())
@@ -43,10 +43,10 @@ def _erfc(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.erfinv"])
-def erfinv(input: Tensor) -> Tensor:
+def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`: infinite at ±1, NaN beyond."""
     x = as_floating(input, REALS)
-    return _erfinv(elementwise(x), x)
+    return _erfinv(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * (x.erfinv() ** 2).exp() / _ERF_SLOPE)
@@ -55,10 +55,10 @@ def _erfinv(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def erfcx(input: Tensor) -> Tensor:
+def erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(x²) · erfc(x)`, which falls only as 1/x where `erfc` underflows."""
     x = as_wide_floating(input)
-    return _erfcx(elementwise(x), x)
+    return _erfcx(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x, result: grad * (2 * x * result - _ERF_SLOPE))
@@ -68,10 +68,10 @@ def _erfcx(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def ndtr(input: Tensor) -> Tensor:
+def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Φ, the distribution function of the standard normal. It keeps its digits below 0."""
     x = as_floating(input, REALS)
-    return _ndtr(elementwise(x), x)
+    return _ndtr(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * (_LOG_PEAK - x * x / 2).exp())
@@ -80,10 +80,10 @@ def _ndtr(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def log_ndtr(input: Tensor) -> Tensor:
+def log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(ndtr(input))`, with all its digits in both tails."""
     x = as_wide_floating(input)
-    return _log_ndtr(elementwise(x), x)
+    return _log_ndtr(elementwise(x, out=out), x)
 
 
 def _log_ndtr_gradient(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
@@ -99,10 +99,10 @@ def _log_ndtr(x: Array) -> Array:
 
 
 @op("special.", out=True)
-def ndtri(input: Tensor) -> Tensor:
+def ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `ndtr`: infinite at 0 and 1, NaN beyond."""
     x = as_wide_floating(input)
-    return _ndtri(elementwise(x), x)
+    return _ndtri(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: grad * (result * result / 2 - _LOG_PEAK).exp())

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self, Unpack
 
 from refflow.core import backend, devices, dtypes, mappings
-from refflow.core.arguments import Options
+from refflow.core.arguments import Data, Options
 from refflow.core.devices import CPU, META, Device
 from refflow.core.host import host_backend
 from refflow.core.layout import dense
@@ -203,25 +203,25 @@ def elements_of(source: Any, model: Tensor) -> Tensor:
     return source._vector(model.dtype)
 
 
-@op(eager=True)
-def is_storage(obj: Any) -> bool:
+@op()
+def is_storage(obj: Data) -> bool:
     """Whether `obj` is a storage, typed or not."""
     return isinstance(obj, _PublicStorage)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def untyped_storage(self: Tensor) -> Any:
     """The `UntypedStorage` of all the memory that this tensor is a view of."""
     return UntypedStorage._of(self._storage, self.device, dtypes.uint8)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def storage(self: Tensor) -> Any:
     """`untyped_storage` as a `TypedStorage`, in elements of this tensor's dtype."""
     return TypedStorage._of(self._storage, self.device, self.dtype)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.", mutates=True)
 def share_memory_(self: Tensor) -> Tensor:
     """Moves the storage to memory that child processes share. A `cuda` tensor stays as it is.
 
@@ -234,19 +234,19 @@ def share_memory_(self: Tensor) -> Tensor:
     return self
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def is_shared(self: Tensor) -> bool:
     """Whether the storage is shared or mapped from a file. Always true of a `cuda` tensor."""
     return self.is_cuda or isinstance(self._storage.owner, mappings.Mapping)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def is_pinned(self: Tensor, device: Device | None = None) -> bool:
     """Whether the storage is in page-locked host memory."""
     return self.is_cpu and isinstance(self._storage.owner, PinnedRegion)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def pin_memory(self: Tensor, device: Device | None = None) -> Tensor:
     """A copy in page-locked memory, which reaches the GPU sooner. It needs a GPU."""
     if not self.is_cpu:
@@ -260,7 +260,7 @@ def pin_memory(self: Tensor, device: Device | None = None) -> Tensor:
         return wrap(memory, 0, layout).copy_(self)
 
 
-@op(eager=True)
+@op()
 def from_file(
     filename: str, shared: bool | None = None, size: int | None = 0, **options: Unpack[Options]
 ) -> Tensor:

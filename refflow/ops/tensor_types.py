@@ -77,7 +77,7 @@ def _named(given: Any) -> TensorType:
     raise ValueError(f"invalid type: {given!r}")
 
 
-@op("Tensor.type", eager=True)
+@op("Tensor.type")
 def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of this tensor's type. Given a type, its name or a dtype, it casts instead."""
     if dtype is None:
@@ -89,7 +89,7 @@ def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
     return self.to("cuda" if kind.is_cuda else "cpu", kind.dtype)
 
 
-@op("Tensor.", eager=True)
+@op("Tensor.")
 def new(
     self: Tensor,
     *args: Any,

@@ -7,11 +7,11 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
 from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, fusable, primitive
+from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.promotion import result_type
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.layouts import elementwise
+from refflow.ops.rules.layouts import elementwise, pointwise_result
 from refflow.ops.rules.operands import (
     COMPLEX,
     FLOATS,
@@ -23,15 +23,17 @@ from refflow.ops.rules.operands import (
 )
 
 
-@op(method=True, inplace=True, out=True, in_float32=True, any_number=True)
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+@op(method=True, inplace=True, out=True, in_float32=True)
+def addcmul(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None
+) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
-    result: Tensor = _addcmul(x, y, z, fitting(value, x.dtype))
-    return result
+    return _addcmul.into(elementwise(x, y, z, out=out), x, y, z, fitting(value, x.dtype))
 
 
-@fusable(
+@fused(
+    pointwise_result,
     elementwise=True,
     x=lambda grad: grad,
     y=lambda grad, z, value: grad * (value * z).conj(),
@@ -41,8 +43,10 @@ def _addcmul(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
     return x + value * y * z
 
 
-@op(method=True, inplace=True, out=True, in_float32=True, any_number=True)
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+@op(method=True, inplace=True, out=True, in_float32=True)
+def addcdiv(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None
+) -> Tensor:
     """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
     if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
         raise RuntimeError(
@@ -50,11 +54,11 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
             "integer division; cast one of them"
         )
     x, y, z = promoted(input, tensor1, tensor2)
-    result: Tensor = _addcdiv(x, y, z, fitting(value, x.dtype))
-    return result
+    return _addcdiv.into(elementwise(x, y, z, out=out), x, y, z, fitting(value, x.dtype))
 
 
-@fusable(
+@fused(
+    pointwise_result,
     elementwise=True,
     x=lambda grad: grad,
     y=lambda grad, z, value: grad / z.conj() * value.conj(),
@@ -64,8 +68,10 @@ def _addcdiv(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
     return x + value * y / z
 
 
-@op(method=True, inplace=True, out=Out.EXACT, any_number=True)
-def lerp(input: Tensor, end: Tensor, weight: Tensor | Number) -> Tensor:
+@op(method=True, inplace=True, out=Out.EXACT)
+def lerp(
+    input: Tensor, end: Tensor, weight: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
     """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
     weights = weight if isinstance(weight, Tensor) and weight.ndim else None  # 0-d ones promote
     same_dtype(input=input, end=end, weight=weights)
@@ -77,7 +83,7 @@ def lerp(input: Tensor, end: Tensor, weight: Tensor | Number) -> Tensor:
         if isinstance(weight, Tensor)
         else fitting(weight, dtypes.accumulator(dtype), "weight")
     )
-    return _lerp(elementwise(x, y, w), x, y, w)
+    return _lerp(elementwise(x, y, w, out=out), x, y, w)
 
 
 @primitive(

@@ -25,10 +25,10 @@ from refflow.ops.rules.operands import (
 
 
 @op(method=True, inplace=True, out=True, aliases=["tan_"])
-def tan(input: Tensor) -> Tensor:
+def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The tangent of an angle in radians."""
     x = as_floating(input)
-    return _tan(elementwise(x), x)
+    return _tan(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, result: grad * (1 + result * result).conj())
@@ -42,10 +42,10 @@ def _one_minus_square(x: Tensor) -> Tensor:
 
 
 @op(method=True, inplace=True, out=True, aliases=["asin_", "arcsin", "arcsin_"])
-def asin(input: Tensor) -> Tensor:
+def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
     x = as_floating(input)
-    return _asin(elementwise(x), x)
+    return _asin(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * _one_minus_square(x).rsqrt().conj())
@@ -54,10 +54,10 @@ def _asin(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["acos_", "arccos", "arccos_"])
-def acos(input: Tensor) -> Tensor:
+def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
     x = as_floating(input)
-    return _acos(elementwise(x), x)
+    return _acos(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: -grad * _one_minus_square(x).rsqrt().conj())
@@ -66,10 +66,10 @@ def _acos(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["atan_", "arctan", "arctan_"])
-def atan(input: Tensor) -> Tensor:
+def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `tan`, from -π/2 to π/2."""
     x = as_floating(input)
-    return _atan(elementwise(x), x)
+    return _atan(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad / (1 + x * x).conj())
@@ -78,10 +78,10 @@ def _atan(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["sinh_"])
-def sinh(input: Tensor) -> Tensor:
+def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
     x = as_floating(input)
-    return _sinh(elementwise(x), x)
+    return _sinh(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.cosh().conj())
@@ -90,10 +90,10 @@ def _sinh(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["cosh_"])
-def cosh(input: Tensor) -> Tensor:
+def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
     x = as_floating(input)
-    return _cosh(elementwise(x), x)
+    return _cosh(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.sinh().conj())
@@ -102,10 +102,10 @@ def _cosh(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["asinh_", "arcsinh", "arcsinh_"])
-def asinh(input: Tensor) -> Tensor:
+def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `sinh`."""
     x = as_floating(input)
-    return _asinh(elementwise(x), x)
+    return _asinh(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * (1 + x * x).rsqrt().conj())
@@ -114,10 +114,10 @@ def _asinh(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["acosh_", "arccosh", "arccosh_"])
-def acosh(input: Tensor) -> Tensor:
+def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
     x = as_floating(input)
-    return _acosh(elementwise(x), x)
+    return _acosh(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad * ((x + 1).rsqrt() * (x - 1).rsqrt()).conj())
@@ -126,10 +126,10 @@ def _acosh(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["atanh_", "arctanh", "arctanh_"])
-def atanh(input: Tensor) -> Tensor:
+def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
     x = as_floating(input)
-    return _atanh(elementwise(x), x)
+    return _atanh(elementwise(x, out=out), x)
 
 
 @primitive(Kind.POINTWISE, x=lambda grad, x: grad / _one_minus_square(x).conj())
@@ -138,10 +138,10 @@ def _atanh(x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True, aliases=["arctan2"])
-def atan2(input: Tensor, other: Tensor) -> Tensor:
+def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
     y, x = promoted_floating(input, other, accept=REALS)
-    return _atan2(elementwise(y, x), y, x)
+    return _atan2(elementwise(y, x, out=out), y, x)
 
 
 def _over_squared_distance(side: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -160,10 +160,10 @@ def _atan2(y: Array, x: Array) -> Array:
 
 
 @op(method=True, inplace=True, out=True)
-def hypot(input: Tensor, other: Tensor) -> Tensor:
+def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`√(input² + other²)` of floats, without the overflow of the squares."""
     x, y = promoted(input, other, accept=FLOATS)
-    return _hypot(elementwise(x, y), x, y)
+    return _hypot(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
@@ -194,10 +194,10 @@ def _angles(x: Tensor) -> Tensor:
 
 
 @op(method=True, inplace=True, out=True, aliases=["sinc_", "special.sinc"])
-def sinc(input: Tensor) -> Tensor:
+def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
     x = as_floating(input)
-    return _sinc(elementwise(x), x)
+    return _sinc(elementwise(x, out=out), x)
 
 
 def _sinc_gradient(grad: Tensor, x: Tensor) -> Tensor:

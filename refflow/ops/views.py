@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.history import gradient_through_memory
-from refflow.core.layout import Layout, Shape, dense
+from refflow.core.layout import Layout, Shape
 from refflow.core.op import op
 from refflow.core.primitive import view as view_primitive
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import as_tuple, broadcasts_to, spread, wrap_dim, wrap_dims
 from refflow.ops.rules.layouts import broadcast_strides
+from refflow.ops.rules.strides import permuted, resolve_shape, strides_for, with_new_dim
 
 
 @op(method=True)
@@ -34,7 +34,7 @@ def piecewise_linear(x: Layout) -> Layout:
     return x
 
 
-@op(eager=True)
+@op(mutates=True)
 def detach_(input: Tensor) -> Tensor:
     """Makes `input` itself forget its history. A view cannot."""
     return input.detach_()
@@ -50,7 +50,7 @@ def view(self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = 
     given: Any = size
     if dtype or (len(size) == 1 and isinstance(size[0], dtypes.dtype)):
         return _reinterpret(self, dtype or given[0])
-    shape = _resolved(spread(given), self)
+    shape = resolve_shape(spread(given), self._layout)
     strides = strides_for(self._layout, shape)
     if strides is None:
         raise RuntimeError(
@@ -63,44 +63,6 @@ def view(self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = 
 @view_primitive(x=lambda grad, x_layout: grad.reshape(x_layout.shape))
 def _reshape(x: Layout, *, shape: Shape, strides: Shape) -> Layout:
     return x.restrided(shape, strides)
-
-
-def _resolved(shape: Shape, x: Tensor) -> Shape:
-    """`shape`, with its -1 worked out."""
-    known = math.prod(size for size in shape if size != -1)
-    resolved = tuple(x.numel() // known if size == -1 and known else size for size in shape)
-    if shape.count(-1) > 1 or min(resolved, default=0) < 0 or math.prod(resolved) != x.numel():
-        raise RuntimeError(
-            f"shape {shape} is invalid for {x.numel()} elements, of shape {tuple(x.shape)}"
-        )
-    return resolved
-
-
-def strides_for(x: Layout, shape: Shape) -> Shape | None:
-    """Strides that read the elements of `x` in order as `shape`, if there are any.
-
-    Neighbouring dims of `x` that follow on in memory make one run. The new dims may divide
-    each run as they like, but none may straddle two.
-    """
-    if not x.numel and shape == x.shape:
-        return x.strides
-    if not x.numel or not x.ndim:
-        return dense(shape, x.dtype).strides
-    runs = [[1, x.strides[-1]]]  # each a length and a stride, innermost first
-    for size, stride in zip(reversed(x.shape), reversed(x.strides), strict=True):
-        if size == 1 or stride == math.prod(runs[-1]):
-            runs[-1][0] *= size
-        else:
-            runs.append([size, stride])
-    sizes, strides = list(shape), []
-    for length, stride in runs:
-        covered = 1
-        while sizes and (covered < length or sizes[-1] == 1):
-            strides.append(covered * stride)
-            covered *= sizes.pop()
-        if covered != length:
-            return None
-    return tuple(reversed(strides))
 
 
 def _reinterpret(x: Tensor, dtype: dtypes.dtype) -> Tensor:
@@ -127,10 +89,10 @@ def _bytes_as(x: Layout, *, dtype: dtypes.dtype) -> Layout:
 @op(method=True)
 def reshape(input: Tensor, *shape: Ints) -> Tensor:
     """`view` where the strides allow it, and otherwise a contiguous copy."""
-    sizes = _resolved(spread(shape), input)
-    if strides_for(input._layout, sizes) is None:
-        input = input.contiguous()
-    return input.view(sizes)
+    sizes = resolve_shape(spread(shape), input._layout)
+    if (strides := strides_for(input._layout, sizes)) is None:
+        return input.contiguous().view(sizes)
+    return _reshape(input, shape=sizes, strides=strides)
 
 
 @op("Tensor.")
@@ -173,13 +135,6 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return _reshape(input, shape=made.shape, strides=made.strides)
 
 
-def with_new_dim(x: Layout, dim: int) -> Layout:
-    stride = x.shape[dim] * x.strides[dim] if dim < x.ndim else 1
-    return x.restrided(
-        (*x.shape[:dim], 1, *x.shape[dim:]), (*x.strides[:dim], stride, *x.strides[dim:])
-    )
-
-
 @op(method=True)
 def permute(input: Tensor, *dims: Ints) -> Tensor:
     """Dim `i` of the result is dim `dims[i]` of the input."""
@@ -191,14 +146,17 @@ def permute(input: Tensor, *dims: Ints) -> Tensor:
 
 @view_primitive(x=lambda grad, dims: grad.permute([dims.index(d) for d in range(len(dims))]))
 def _permute(x: Layout, *, dims: Shape) -> Layout:
-    return x.restrided([x.shape[d] for d in dims], [x.strides[d] for d in dims])
+    return permuted(x, dims)
 
 
 @op(method=True, reshapes=True)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swaps two dims."""
     a, b = wrap_dim(dim0, input), wrap_dim(dim1, input)
-    return input.permute([{a: b, b: a}.get(d, d) for d in range(input.ndim)])
+    dims = list(range(input.ndim))
+    if dims:
+        dims[a], dims[b] = b, a
+    return _permute(input, dims=tuple(dims))
 
 
 @op(method=True, reshapes=True)
@@ -222,7 +180,8 @@ def mT(self: Tensor) -> Tensor:
     """The transpose of each matrix in a batch."""
     if self.ndim == 1:
         raise RuntimeError(f"needs a matrix or a batch of them, not shape {tuple(self.shape)}")
-    return self.transpose(-2, -1) if self.ndim else self
+    rank = self.ndim
+    return _permute(self, dims=(*range(rank - 2), rank - 1, rank - 2)) if rank else self
 
 
 @op("Tensor.", attribute=True)

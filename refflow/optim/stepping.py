@@ -27,7 +27,7 @@ from refflow.optim.settings import Rule, check
 
 
 def operand(numbers: Any) -> Tensor:
-    """Numbers that change, as a float64 tensor: each new Python number would need a new plan."""
+    """Numbers that change from step to step, as a float64 tensor that a graph does not freeze."""
     values = np.array(numbers, np.float64)
     return wrap(storage_over(values.reshape(-1).view(np.uint8)), 0, _layout(values.shape))
 

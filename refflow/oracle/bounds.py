@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.primitive import Call, Kind
+from refflow.core.call import Call
+from refflow.core.primitive import Kind
 from refflow.core.storage import Array
 
 POINTWISE_ULPS = 5

@@ -1,4 +1,4 @@
-"""A backend that computes the truth: every tensor keeps its dtype, and its digits too.
+"""A primitive mode that computes the truth: every tensor keeps its dtype, and its digits too.
 
 Beside each storage of floats lies a shadow in float64. Primitives that round read and write the
 shadows, so a whole op is evaluated in float64. Those that decide something read the tensors
@@ -7,14 +7,16 @@ themselves, so that `x == 0.1` means what it does in the stated dtype.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.primitive import Call, Kind
-from refflow.core.reference import Reference, evaluate
+from refflow.core import arrays, dtypes, reference
+from refflow.core.call import Call
+from refflow.core.primitive import Kind
+from refflow.core.primitive_modes import KernelMode, Launch
+from refflow.core.reference import evaluate
 from refflow.core.storage import Array, Storage
 from refflow.core.tensor import Tensor
 from refflow.oracle import bounds
@@ -28,12 +30,13 @@ class Noise:
     model: Arithmetic  # no step is taken to be more precise than this
     trial: int = 0  # 0 moves every result up, 1 down, and the others at random
     # Bounds hardly differ between trials, so each step's are computed once.
-    known: dict[tuple[int, Call], list[Array]] = field(default_factory=dict)
+    known: dict[tuple[int, Hashable], list[Array]] = field(default_factory=dict)
 
 
-class Shadow(Reference):
+class Shadow(KernelMode):
+    """Computes in place of the kernels of the reference backend."""
+
     def __init__(self) -> None:
-        super().__init__("reference")
         self.reset()
 
     def reset(self, noise: Noise | None = None) -> None:
@@ -63,6 +66,12 @@ class Shadow(Reference):
         layout = tensor._layout.but(dtype=dtypes.widest(tensor.dtype))
         return arrays.laid_over(shadow.view(np.uint8), offset, layout)
 
+    def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+        if launch.backend is not reference.backend:  # as for tensors on the meta device
+            launch.run(tensors)
+        else:
+            reference.kernel_of(self.compute, launch.call)(*tensors)
+
     def compute(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
         kind = call.primitive.kind
         if kind is Kind.COMPARES or not any(each.dtype.is_inexact for each in results):
@@ -83,7 +92,7 @@ class Shadow(Reference):
         if kind.computes or kind is Kind.DRAWS:
             self.roundings += 1
             if self._noise:
-                step = self.roundings, call
+                step = self.roundings, call.key()
                 if step not in self._noise.known:
                     model = self._model(results[0].dtype)
                     self._noise.known[step] = bounds.bounds(call, body, inputs, outputs, model)
@@ -101,11 +110,11 @@ class Shadow(Reference):
         rounds_inside = call.primitive.kind is Kind.COMPARES and results[0].dtype.is_inexact
         if rounds_inside and self._noise and self._noise.trial == 1:
             # A quotient that is rounded to 16 bits before it is cut off may cross a whole number.
-            inputs = [self.read(operand, call.primitive) for operand in operands]
+            inputs = [reference.read(operand, call.primitive) for operand in operands]
             narrow = [bounds.with_each_step(x, _rounding_to(results[0].dtype)) for x in inputs]
             arrays.write(results[0], *evaluate(call, narrow))
         else:
-            super().compute(call, results, operands)
+            reference.compute(call, results, operands)
         for result in results:
             if result.dtype.is_inexact:
                 self.set_exact(result, arrays.read(result))

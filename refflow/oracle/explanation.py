@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import refflow
 from refflow.core.backend import Kernel
+from refflow.core.call import Call
 from refflow.core.op import OPS
-from refflow.core.primitive import Call, Primitive
+from refflow.core.primitive import Primitive
 from refflow.core.reference import Reference
 from refflow.oracle import repro, source
 from refflow.oracle.case import Case, Judged
@@ -102,7 +103,7 @@ def explain(name: str) -> Explanation:
     edges = {case: target.run(case) for case in filter(_is_at_an_edge, cases)}
     return Explanation(
         op.name,
-        str(inspect.signature(op.body)).replace("'", "").replace("dtypes.", ""),
+        str(op.signature).replace("'", "").replace("dtypes.", ""),
         inspect.cleandoc(op.body.__doc__ or ""),
         list(op.forms),
         {", ".join(case.dtypes): _dtypes(found) for case, found in typed.items() if case.dtypes},
@@ -144,22 +145,24 @@ def _outcome(case: Case, outcome: Outcome) -> str:
 
 def _source(function: Callable[..., Any]) -> Source:
     function = inspect.unwrap(function)
-    lines, number = inspect.getsourcelines(function)
-    path = Path(function.__code__.co_filename).relative_to(Path(refflow.__file__).parents[1])
-    return Source(f"{path.as_posix()}:{number}", "".join(lines))
+    # `inspect.getsourcelines` would refuse the functions of a compiled module.
+    root, code = Path(refflow.__file__).parents[1], function.__code__
+    path, number = root / code.co_filename, code.co_firstlineno
+    lines = inspect.getblock(path.read_text(encoding="utf-8").splitlines(True)[number - 1 :])
+    return Source(f"{path.relative_to(root).as_posix()}:{number}", "".join(lines))
 
 
 def _part(primitive: Primitive, call: Call) -> Part:
-    rules: Iterable[Callable[..., Any]] = dict.fromkeys(primitive.rules.rules.values())
+    rules: Iterable[Callable[..., Any]] = dict.fromkeys(primitive.rules.functions.values())
     named = [_source(rule) for rule in rules if rule.__name__ != "<lambda>"]
-    kernels = [name for name in ("fast", "cuda") if primitive in _makers(name)]
+    kernels = [name for name in ("fast", "cuda") if primitive in _kernels(name)]
     return Part(primitive, call, _source(primitive.body), named, kernels)
 
 
-def _makers(backend: str) -> Any:
+def _kernels(backend: str) -> Any:
     """A backend's table, which can be read without starting it."""
     try:
-        return importlib.import_module(f"refflow._{backend}").backend.makers
+        return importlib.import_module(f"refflow._{backend}").backend.kernels
     except ImportError:
         return {}
 
@@ -168,7 +171,7 @@ def cuda_source(part: Part) -> str | None:
     """What NVRTC compiles for the call, with its template written out."""
     from refflow._cuda import compiler, copies, loops
 
-    maker = _makers("cuda").get(part.primitive)
+    maker = _kernels("cuda").get(part.primitive)
     if maker is None:
         return None
     template = copies.COPY if maker is copies.copy_kernel else maker

@@ -7,7 +7,6 @@ orthonormal, triangular, sorted or a permutation.
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -179,7 +178,7 @@ def broken_claim(case: Case, results: Sequence[Array], model: Arithmetic) -> Cla
     A claim is only made once those before it hold, so it can rely on them.
     """
     keywords = {name: value for name, value in case.kwargs.items() if name != "out"}
-    arguments = inspect.signature(OPS[case.op].body).bind(*case.args, **keywords)
+    arguments = OPS[case.op].signature.bind(*case.args, **keywords)
     arguments.apply_defaults()
     matrices: Input = arguments.args[0]
     for place in np.ndindex(matrices.values.shape[:-2] if matrices.values.size else 0):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core import autocast, random
-from refflow.core.watching import watching
+from refflow.core.primitive_modes import without_primitive_modes
 from refflow.oracle import foreign, patterns, source
 from refflow.oracle.bounds import IEEE, Profile
 from refflow.oracle.case import Case, Input, substituted
@@ -44,7 +44,7 @@ def assert_matches(
 
 def mismatch(case: Case, result: Any, profile: Profile = IEEE) -> str | None:
     """What is wrong with `result` as the answer to a case, if anything is."""
-    with watching(None), autocast.using(()), random.fork_rng():
+    with without_primitive_modes(), autocast.using(()), random.fork_rng():
         truth = Truth(case, profile=profile)
         if truth.outcome.raised:
             raise ValueError(f"the reference itself raises {truth.outcome.raised}")

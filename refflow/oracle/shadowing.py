@@ -13,10 +13,11 @@ from typing import Any
 from refflow.autograd import no_grad
 from refflow.autograd.engine import running_node
 from refflow.core import devices
+from refflow.core.call import Call
 from refflow.core.graph import tick
-from refflow.core.primitive import Call, Fused, Kind
+from refflow.core.primitive import Fused, Kind
+from refflow.core.primitive_modes import Launch, kernel_mode, without_primitive_modes
 from refflow.core.tensor import Tensor
-from refflow.core.watching import Launch, watching
 from refflow.nn.modules import module as modules
 from refflow.ops.from_data import tensor
 from refflow.oracle import foreign, matching
@@ -92,7 +93,7 @@ def shadow(
     with (
         modules.register_module_forward_pre_hook(where.enter),
         modules.register_module_forward_hook(where.leave, always_call=True),
-        watching(check),
+        kernel_mode(check),
     ):
         yield checked
 
@@ -117,7 +118,7 @@ def _failure(
     path: str | os.PathLike[str] | None,
 ) -> KernelError:
     call, node = launch.call, running_node()
-    with watching(None):
+    with without_primitive_modes():
         operands = call.group(tensor(foreign.as_numpy(each), device="cpu") for each in inputs)
         named = dict(zip(call.primitive.operands, operands, strict=True))
         if path is None:

@@ -36,13 +36,17 @@ class _Reference(BackendTarget):
 
 
 class _Exact(_Reference):
-    """Runs cases on the shadow backend, and reads the shadows."""
+    """Runs cases in exact arithmetic, and reads the shadows."""
 
     def __init__(self) -> None:
         self.shadow = Shadow()
         self.moved: Mapping[Input, Array] = {}  # values to use in place of some inputs' own
         self.choices: Array | None = None  # rearranges the result that is differentiated
-        super().__init__(self.shadow)
+        super().__init__(reference.backend)
+
+    def run(self, case: Case, strict: bool = False) -> Outcome:
+        with self.shadow:
+            return super().run(case, strict)
 
     def make(self, input: Input) -> Any:
         tensor = super().make(input)

@@ -14,8 +14,8 @@ from typing import Self
 
 from refflow import cuda
 from refflow.core.modes import thread
+from refflow.core.primitive_modes import KernelMode, Launch
 from refflow.core.tensor import Tensor
-from refflow.core.watching import Launch, watching
 from refflow.profiler.events import Event, EventList
 
 
@@ -53,15 +53,15 @@ def computer_of(launch: Launch) -> str:
     return name if launch.is_own or name == "meta" else "reference"
 
 
-class _Recorder:
-    """The watcher that makes events."""
+class _Recorder(KernelMode):
+    """The mode that makes events."""
 
     def __init__(self, record_shapes: bool, profile_memory: bool) -> None:
         self.record_shapes, self.profile_memory = record_shapes, profile_memory
         self.events = EventList()
         self.open: list[Event] = []
 
-    def __call__(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+    def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         call, backend = launch.call, launch.backend.name
         event = Event(call.primitive.name, computer_of(launch), computer_of(launch) != backend)
         if self.record_shapes:
@@ -93,10 +93,10 @@ class _Recorder:
 def record_function(name: str, args: str | None = None) -> Iterator[None]:
     """Gives a block or a function a row of its own. Its self time is what no kernel took."""
     with ExitStack() as stack:
-        for watcher in thread.watchers:
-            if isinstance(watcher, _Recorder):
-                watcher.begin(Event(name))
-                stack.callback(watcher.end)
+        for mode in thread.primitive_modes:
+            if isinstance(mode, _Recorder):
+                mode.begin(Event(name))
+                stack.callback(mode.end)
         yield
 
 
@@ -158,13 +158,11 @@ class profile:
         action = self.schedule(self.step_num)
         if action in (ProfilerAction.NONE, ProfilerAction.WARMUP):
             self._end_cycle()
-            if action is ProfilerAction.WARMUP:  # ops that are watched have plans of their own
-                self._watch.enter_context(watching(Launch.run))
         elif not self._is_recording:
             self._watch.close()
             if not self.acc_events:
                 self._recorder.events = EventList()
-            self._watch.enter_context(watching(self._recorder))
+            self._watch.enter_context(self._recorder)
             self._is_recording = True
 
     def _end_cycle(self) -> None:

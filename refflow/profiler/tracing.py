@@ -8,8 +8,8 @@ from typing import NamedTuple, TextIO
 
 from refflow.autograd.engine import running_node
 from refflow.core.layout import Layout
+from refflow.core.primitive_modes import Launch, kernel_mode
 from refflow.core.tensor import Tensor
-from refflow.core.watching import Launch, watching
 from refflow.profiler.recording import computer_of
 
 
@@ -49,5 +49,5 @@ def trace(file: TextIO | None = None, *, quiet: bool = False) -> Iterator[list[T
             print(seen[-1], file=file)
         launch.run(tensors)
 
-    with watching(show):
+    with kernel_mode(show):
         yield seen

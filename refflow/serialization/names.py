@@ -8,11 +8,11 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from operator import attrgetter
-from types import FunctionType
 from typing import Any
 
 import refflow
 from refflow.core.hooks import RemovableHandle
+from refflow.core.op import FUNCTION_TYPES
 from refflow.nn.modules.linear import NonDynamicallyQuantizableLinear
 from refflow.ops import extrema, float_parts, histograms, statistics
 from refflow.ops.linalg import (
@@ -155,7 +155,7 @@ def _function_homes() -> dict[Callable[..., Any], tuple[str, str]]:
     homes: dict[Callable[..., Any], tuple[str, str]] = {}
     for space in _FUNCTIONS:
         for name, value in vars(_module(space)).items():
-            if not (isinstance(value, FunctionType) and is_ours(value)):
+            if not (isinstance(value, FUNCTION_TYPES) and is_ours(value)):
                 continue
             if value not in homes or name == value.__name__ != homes[value][1]:
                 homes[value] = space, name

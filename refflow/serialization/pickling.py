@@ -12,11 +12,11 @@ import pickle
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import cache, partial
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from refflow.core import copying, devices, dtypes
 from refflow.core.layout import Size, layout, memory_format
+from refflow.core.op import FUNCTION_TYPES
 from refflow.core.random import Generator
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
@@ -99,7 +99,7 @@ class _TorchPickling(pickle._Pickler):
             obj = self._name(obj.name)
         elif obj is Tensor or obj is Parameter:
             obj = self._name("Tensor" if obj is Tensor else "nn.parameter.Parameter")
-        elif isinstance(obj, type | FunctionType) and names.is_ours(obj):
+        elif isinstance(obj, (type, *FUNCTION_TYPES)) and names.is_ours(obj):
             if id(obj) not in self.memo and (found := self._torch_name(obj)):
                 obj = self._name(".".join(found).removeprefix("torch."))
         elif type(obj) is partial and obj.func is _in_place_only:
@@ -149,7 +149,7 @@ class _TorchPickling(pickle._Pickler):
             return tuple(obj)
         if type(obj) in names.RESULTS:
             return self._name(f"return_types.{names.RESULTS[type(obj)].split()[0]}"), (tuple(obj),)
-        if isinstance(obj, FunctionType):
+        if isinstance(obj, FUNCTION_TYPES):
             member = names.owner_of(obj) if names.is_ours(obj) else None
             return (getattr, member) if member else NotImplemented
         if type(obj) is OrderedDict and any(map(_is_rebuilt_hook, obj.values())):

@@ -13,6 +13,7 @@ from refflow.core import devices, dtypes
 from refflow.core.layout import Size, layout, strided
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor_base import blank
 from refflow.nn.parameter import Parameter
 from refflow.ops.sparse import SparseRows
 from refflow.ops.storages import TypedStorage
@@ -68,7 +69,7 @@ def _typed_tensor(
 
 
 def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
-    unbounded = TypedStorage._of(Storage(2**63), devices.META, dtype)
+    unbounded = TypedStorage._of(Storage(2**63 - 1), devices.META, dtype)
     made = _tensor(unbounded, 0, shape, strides, requires_grad, None, dtype)
     made._storage.nbytes = made._layout.nbytes
     return made
@@ -92,7 +93,7 @@ def _subclass(function: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
     if function not in (_tensor, _typed_tensor, _meta_tensor) or not issubclass(kind, Tensor):
         raise corrupt("a subclass of Tensor is not made from a tensor")
     plain = function(*arguments)
-    made: Tensor = object.__new__(kind)
+    made: Tensor = blank(kind)
     made._become(plain)
     return _with_state(made.requires_grad_(plain.requires_grad), state)
 

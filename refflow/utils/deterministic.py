@@ -20,7 +20,7 @@ class _Module(ModuleType):
         if not isinstance(mode, bool):
             raise TypeError(f"fill_uninitialized_memory must be a bool, not {mode!r}")
         changed = modes.process.determinism._replace(fills_memory=mode)
-        modes.process = modes.process.but(determinism=changed)
+        modes.process.determinism = changed
 
 
 sys.modules[__name__].__class__ = _Module

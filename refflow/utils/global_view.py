@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from refflow.core import plan
+from refflow.core.function_modes import TorchFunctionMode
 from refflow.core.locality import sharding
-from refflow.core.modes import thread, unusual
+from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
-from refflow.core.trees import tree_map, tree_map_only
+from refflow.core.trees import tensors_in, tree_map, tree_map_only
 
 __all__ = ["global_mode", "to_global", "to_local"]
 
@@ -25,29 +25,32 @@ def to_local(input: Any, *, copy: bool = False) -> Any:
     return tree_map(lambda x: x.to_local(copy=copy) if getattr(x, "is_global", 0) else x, input)
 
 
+class _GlobalMode(TorchFunctionMode):
+    """Gives a placement and an sbp to each op that makes a tensor from scratch."""
+
+    priority = 1
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.options = options  # none if it is disabled
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_factory = "options" in func.__annotations__ and not tensors_in((args, kwargs))
+        outer = thread.function_modes
+        try:  # The innermost block alone counts.
+            thread.function_modes = tuple(x for x in outer if not isinstance(x, _GlobalMode))
+            if self.options and is_factory and thread.overrides:
+                kwargs = self.options | kwargs | {"device": None}
+                return sharding("dispatch").call(func, args, kwargs)
+            return func(*args, **kwargs)
+        finally:
+            thread.function_modes = outer
+
+
 @contextmanager
 def global_mode(enabled: bool, placement: Any = None, sbp: Any = None) -> Iterator[None]:
     """In the block, `zeros`, `randn`, `tensor` and their kin default to this placement and sbp."""
     if enabled:
         placements = sharding("placements")
         placements.ways_of(sbp, placements.checked(placement)._mesh, None)
-
-    def make(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        tensors: list[Tensor] = []
-        plan.describe([args, kwargs], tensors)
-        if tensors or not thread.overrides or not _is_factory(func):
-            return NotImplemented
-        options = {"placement": placement, "sbp": sbp} | kwargs | {"device": None}
-        return sharding("dispatch").call(func, args, options)
-
-    outer, thread.factory = thread.factory, make if enabled else None
-    unusual.append(None)
-    try:
+    with _GlobalMode({"placement": placement, "sbp": sbp} if enabled else {}):
         yield
-    finally:
-        thread.factory = outer
-        unusual.pop()
-
-
-def _is_factory(func: Callable[..., Any]) -> bool:
-    return "options" in func.__annotations__

@@ -54,7 +54,7 @@ def test_every_op_gives_the_dtypes_that_it_does_in_torch():
 
 
 def test_the_policies_name_only_ops_that_exist():
-    assert {name for table in POLICIES.values() for name in table} - OPS.keys() == set()
+    assert {op for table in POLICIES.values() for op in table} <= set(OPS.values())
 
 
 @as_in_torch

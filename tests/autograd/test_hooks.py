@@ -108,3 +108,17 @@ def test_grad_through_a_reentrant_checkpoint_raises_and_leaves_parameters_alone(
     with pytest.raises(RuntimeError, match="use_reentrant=False"):
         refflow.autograd.grad(y.sum(), x)
     assert weight.grad is None
+
+
+@as_in_torch
+def test_a_custom_function_that_is_sent_no_gradient_gets_zeros(lib):
+    class Blocks(lib.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, grad: None)
+
+    class Shifts(Blocks):
+        backward = staticmethod(lambda ctx, grad: grad + 1)
+
+    x, y = lib.ones(2, requires_grad=True), lib.ones(2, requires_grad=True)
+    Blocks.apply(Shifts.apply(x).exp() * y.sin()).sum().backward()
+    return x.grad, y.grad is None

@@ -1,4 +1,4 @@
-"""The forms that `@op` derives, and the cache of plans behind them."""
+"""The forms that `@op` derives."""
 
 import math
 import threading
@@ -8,7 +8,6 @@ import pytest
 from twins import as_in_torch, assert_both_raise, counting
 
 import refflow
-from refflow.core import plan
 
 
 @as_in_torch
@@ -37,13 +36,13 @@ def test_an_error_names_the_outermost_op_the_argument_and_the_value():
 
 
 @as_in_torch
-def test_arguments_that_python_finds_equal_do_not_share_a_plan(lib):
+def test_arguments_that_python_finds_equal_promote_differently(lib):
     flags, x = counting(lib, 3) > 1, counting(lib, 2, 2)
     signs = [(1 / (x * zero))[0, 0] for zero in (0.0, -0.0, np.float32(0), np.float32(-0.0))]
     return [flags * one for one in (1, 1.0, True)], signs, x[1], x[True], x[[0, 1]], x[(0, 1)]
 
 
-def test_a_cached_plan_does_not_excuse_a_wrong_type():
+def test_an_earlier_call_does_not_excuse_a_wrong_type():
     x = refflow.ones(4)
     x.view(2, 2)
     with pytest.raises(TypeError):
@@ -51,7 +50,7 @@ def test_a_cached_plan_does_not_excuse_a_wrong_type():
 
 
 @as_in_torch
-def test_a_plan_does_not_remember_values_or_offsets(lib):
+def test_no_call_remembers_values_or_offsets(lib):
     x, index, array = counting(lib, 6), lib.tensor(1), np.array([0, 1])
     seen = []
     for step in range(3):
@@ -62,14 +61,7 @@ def test_a_plan_does_not_remember_values_or_offsets(lib):
     return seen
 
 
-def test_the_caches_of_plans_are_bounded(monkeypatch):
-    monkeypatch.setattr(plan, "CAPACITY", 50)
-    x = refflow.ones(())
-    assert [(x * n).item() for n in range(200)] == list(range(200))
-    assert sum(map(len, plan._caches)) <= 51
-
-
-def test_threads_plan_and_run_side_by_side():
+def test_threads_run_side_by_side():
     def work(seed):
         totals[seed] = [(refflow.ones(seed + 1) * n + 1).sum().item() for n in range(150)]
 

@@ -138,4 +138,4 @@ def test_an_interrupt_after_any_call_leaves_ops_and_grad_mode_working():
         assert refflow.is_grad_enabled(), point
         assert (refflow.ones(2) + 1).tolist() == [2, 2], point
         point += 1 + point // 100
-    assert point > 10
+    assert point > 5

@@ -80,3 +80,8 @@ def test_setting_data_keeps_the_version_counter(lib):
     x.data = lib.zeros(3)
     x.add_(1)
     return view._version, x._version
+
+
+@as_in_torch
+def test_a_scatter_writes_to_a_tensor_without_dimensions(lib):
+    return lib.tensor(1.0).scatter_(0, lib.tensor(0), lib.tensor(5.0))

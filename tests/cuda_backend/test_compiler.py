@@ -97,6 +97,6 @@ HEAVY = {
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_100"])
 @pytest.mark.parametrize(("primitive", "types"), HEAVY.values(), ids=HEAVY)
 def test_kernel_spills_no_registers(primitive, types, architecture):
-    source = kernels.backend.makers[primitive].source(types, USUAL_LOOPS)
+    source = kernels.backend.kernels[primitive].source(types, USUAL_LOOPS)
     log = ptxas_log(source.text, architecture)
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}

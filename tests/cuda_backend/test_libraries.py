@@ -12,8 +12,7 @@ from cuda_backend.exact import assert_as_reference, whole
 from cuda_backend.test_products import CONVOLUTIONS, flipped, shifted, with_gradients
 
 import refflow
-from refflow._cuda import cublas, cudnn, libraries
-from refflow.core import plan
+from refflow._cuda import backend, cublas, cudnn, libraries
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.filterwarnings("error:refflow is using its own kernels")
@@ -29,12 +28,6 @@ def built(tmp_path_factory):
     return str(path)
 
 
-def forget_plans():
-    """A plan keeps the kernel, and so the library, that it was made with."""
-    for cache in plan._caches:
-        cache.clear()
-
-
 @pytest.fixture
 def mock(gpu, built, monkeypatch):
     """The mock's variables by name, with both libraries not yet loaded."""
@@ -48,9 +41,9 @@ def mock(gpu, built, monkeypatch):
     variables["stream"] = ctypes.c_size_t.in_dll(ctypes.CDLL(built), "mock_stream")
     for variable in variables.values():
         variable.value = 0
-    forget_plans()
+    backend.memo.clear()  # A kernel keeps the library that it was made with.
     yield SimpleNamespace(**variables)
-    forget_plans()
+    backend.memo.clear()
 
 
 def multiply():
@@ -135,7 +128,7 @@ def test_the_environment_switches_a_library_off(mock, work, name, monkeypatch):
     assert mock.handles.value == 0
 
 
-def test_the_cudnn_flag_acts_on_calls_that_are_already_planned(mock):
+def test_the_cudnn_flag_acts_on_calls_that_are_already_memoised(mock):
     assert refflow.backends.cudnn.version() == 91300
     convolve()
     with refflow.backends.cudnn.flags(enabled=False):

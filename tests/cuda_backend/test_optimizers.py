@@ -56,7 +56,7 @@ def assert_steps_agree(make, shapes, dtype, steps):
 
 
 def test_every_step_has_a_kernel_and_a_case_here():
-    steps = {x.name for x in load("cuda").makers if x.body.__module__ == optimizer_steps.__name__}
+    steps = {x.name for x in load("cuda").kernels if x.body.__module__ == optimizer_steps.__name__}
     assert steps == {f"{name}_step" for name, _ in OPTIMIZERS}
 
 

@@ -18,7 +18,7 @@ def is_judged_elsewhere(primitive):
 def assert_kernels_are_right(name, keep):
     report = oracle.check(name, in_process=True, keep=keep)
     assert not report.findings, "\n".join(map(str, report.findings))
-    registered = {each.name for each in load(name).makers if not is_judged_elsewhere(each)}
+    registered = {each.name for each in load(name).kernels if not is_judged_elsewhere(each)}
     assert registered - report.kernels.keys() == set(), "no case reached these kernels"
 
 

@@ -14,7 +14,7 @@ from distributed.ranks import assert_close, on_ranks, place
 import refflow
 from refflow import nn
 from refflow.core.primitive import Kind
-from refflow.core.watching import watching
+from refflow.core.primitive_modes import kernel_mode
 from refflow.nn import functional as F
 from refflow.sbp import broadcast, partial_sum, split
 
@@ -38,7 +38,7 @@ def transfers():
             kinds.append(launch.call.attributes["how"].kind)
         launch.run(tensors)
 
-    with watching(note):
+    with kernel_mode(note):
         yield kinds
 
 

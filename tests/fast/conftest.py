@@ -1,7 +1,7 @@
 import pytest
 
 from refflow import get_num_threads, set_num_threads
-from refflow._fast import native
+from refflow._fast import backend, native
 
 
 @pytest.fixture(autouse=True)
@@ -13,10 +13,17 @@ def three_threads():
     set_num_threads(before)
 
 
+def look_up_again():
+    """A process otherwise keeps the instruction set that it began with."""
+    native.isa.cache_clear()
+    for kernel in backend.kernels.values():
+        kernel.entry_address = 0
+
+
 @pytest.fixture(params=native.supported_isas())
 def isa(request, monkeypatch):
     """Runs a test once on each instruction set that this CPU has."""
     monkeypatch.setenv("REFFLOW_ISA", request.param)
-    native.isa.cache_clear()
+    look_up_again()
     yield request.param
-    native.isa.cache_clear()
+    look_up_again()

@@ -27,21 +27,27 @@ def guarded(layout):
     return wrap(Storage(layout.nbytes, memory[start:end], memory.ctypes.data + start), 0, layout)
 
 
-class KernelsOnly(Fast):
-    """The fast backend without its fallback. Each one plans afresh, for the current ISA."""
+class Guarded(Fast):
+    """The fast backend, whose tensors end at a forbidden page. It notes the kernels that ran."""
 
     def __init__(self):
         super().__init__("fast")
-        self.makers = backend.makers
-        self.kernels_made = 0
+        self.kernels, self.links = backend.kernels, backend.links
+        self.ran = []
+        for kernel in self.kernels.values():
+            getattr(kernel, "made", {}).clear()
 
-    def allocator(self, layout):
-        return lambda: guarded(layout)
+    def allocate(self, layout):
+        return guarded(layout)
 
-    def find(self, call):
-        kernel = super().find(call)
-        self.kernels_made += kernel is not None
-        return kernel
+    def run(self, primitive, *call):
+        has_run = super().run(primitive, *call)
+        self.ran += [primitive] * has_run
+        return has_run
+
+
+class KernelsOnly(Guarded):
+    """The same without its fallback."""
 
     def fallback(self, call):
         def refuse(*tensors):
@@ -54,7 +60,7 @@ def on_kernels(function, *args):
     strict = KernelsOnly()
     with using(strict):
         result = function(*args)
-    assert strict.kernels_made
+    assert strict.ran
     return result
 
 

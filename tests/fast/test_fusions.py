@@ -24,16 +24,13 @@ ACTIVATIONS = [
 
 
 def on_both(fusion, *operands, **attributes):
-    strict, ran = KernelsOnly(), []
-    strict.makers = strict.makers | {
-        fusion: lambda *a, **k: ran.append(kernel := backend.makers[fusion](*a, **k)) or kernel
-    }
+    strict = KernelsOnly()
     with refflow.no_grad():
-        with using(strict):
-            actual = fusion(*operands, **attributes)
         with refflow.set_backend("reference"):
-            expected = fusion(*operands, **attributes)
-    assert ran
+            expected = fusion.body(*operands, **attributes)
+        with using(strict):
+            actual = fusion.into(expected._layout, *operands, **attributes)
+    assert fusion in strict.ran
     return actual, expected
 
 

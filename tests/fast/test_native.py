@@ -7,6 +7,7 @@ import pytest
 
 import refflow
 from refflow._fast import native
+from refflow.core import dtypes
 from refflow.core.backend import BackendUnavailableError
 
 
@@ -46,3 +47,8 @@ def test_an_instruction_set_that_cannot_run_is_refused(unchosen, monkeypatch):
 def test_loading_the_backend_leaves_scipy_alone():
     script = "import sys, refflow._fast; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_c_numbers_the_dtypes_as_python_does():
+    for name, dtype in dtypes.BY_NAME.items():
+        assert getattr(native.lib, dtype.name.upper()) == dtype.code, name

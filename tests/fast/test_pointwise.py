@@ -118,7 +118,7 @@ def test_divisions_agree_on_extreme_values_and_never_trap(dtype):
 def test_an_integer_divisor_of_zero_raises_before_anything_is_written():
     x, y = refflow.tensor([7, 8, 9]), refflow.tensor([2, 2, 0])
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
-        on_kernels(x.floor_divide_, y)
+        x.floor_divide_(y)
     assert x.tolist() == [7, 8, 9]
 
 

@@ -1,28 +1,19 @@
 import numpy as np
 import pytest
-from fast.differential import guarded
+from fast.differential import Guarded
 
 import refflow
 from refflow import nn, oracle
-from refflow._fast import backend
-from refflow._fast.fast import Fast
 from refflow.core.backend import using
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")
 
 
-class Guarded(Fast):
-    def allocator(self, layout):
-        return lambda: guarded(layout)
-
-
 def checked(function):
     """The kernels that ran, each of which stayed within the oracle's bounds and its memory."""
-    fresh = Guarded("fast")
-    fresh.makers = backend.makers
     refflow.manual_seed(0)
-    with using(fresh), oracle.shadow() as counts:
+    with using(Guarded()), oracle.shadow() as counts:
         result = function()
         result.backward(refflow.randn(result.shape).to(result.dtype))
     return counts

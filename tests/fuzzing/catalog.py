@@ -38,7 +38,7 @@ class Operation(NamedTuple):
 
     @property
     def parameters(self):
-        return list(inspect.signature(OPS[self.op].body).parameters.values())[1:]
+        return list(OPS[self.op].signature.parameters.values())[1:]
 
     def source(self, target, arguments):
         space, _, name = self.form.rpartition(".")

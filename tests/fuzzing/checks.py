@@ -6,6 +6,7 @@ import torch
 import refflow
 
 STEP = 1e-5
+JUMPS = ("remainder", "fmod")
 # Programs with these lines have gradients that are by design not their derivatives.
 CUTS_THE_GRAPH = ("detach", "as_strided_")
 # PyTorch does not record these, and so passes a gradient through values that they replaced.
@@ -107,7 +108,9 @@ def check(program):
     for name, expected in theirs.tensors.items():
         actual = ours.tensors[name]
         assert_same(numbers(actual), numbers(expected), name)
-        assert actual.requires_grad == expected.requires_grad, f"{name}.requires_grad"
+        # In PyTorch, the view of a base that `detach_` cut off still claims to require grad.
+        if not mentions(program, ["detach_"]):
+            assert actual.requires_grad == expected.requires_grad, f"{name}.requires_grad"
     confirmed = 0
     for order, value in (("first", lambda run: run.loss), ("second", Run.penalty)):
         try:
@@ -123,7 +126,9 @@ def check(program):
         verdict = None
         if not mentions(program, CUTS_THE_GRAPH):
             verdict = is_derivative(actual["gradients"], value, program)
-        assert verdict is not False, f"finite differences refute the {order} derivative"
+        # Two jumps that coincide, as those of `x % x` do, look smooth to finite differences.
+        is_refuted = verdict is False and not mentions(program, JUMPS)
+        assert not is_refuted, f"finite differences refute the {order} derivative"
         confirmed += bool(verdict)
         if expected is None or mentions(program, WRONG_IN_TORCH):
             continue

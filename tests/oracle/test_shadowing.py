@@ -28,12 +28,15 @@ def test_a_sound_training_step_passes_and_computes_what_it_would_have():
     assert all(rf.equal(found[name], expected[name]) for name in expected)
 
 
-def faulty(primitive):
+class Faulty(Backend):
     """The reference, with a kernel that errs by a ten-thousandth on 1×1 convolutions."""
-    backend = Backend("faulty")
 
-    def find(call):
-        if call.primitive is not primitive or call.attributes["window"].kernel != (1, 1):
+    def __init__(self, primitive):
+        super().__init__("faulty")
+        self.kernels[primitive] = None
+
+    def find(self, call):
+        if call.primitive not in self.kernels or call.attributes["window"].kernel != (1, 1):
             return None
 
         def kernel(result, *operands):
@@ -42,15 +45,12 @@ def faulty(primitive):
 
         return kernel
 
-    backend.find = find
-    return backend
-
 
 @pytest.mark.parametrize("primitive", [convolution._convolution, convolution._convolution_input])
 def test_the_first_bad_kernel_is_reported_with_its_module_and_inputs(primitive, tmp_path):
     with (
         pytest.raises(oracle.KernelError, match=r"in Sequential\.1\.0") as caught,
-        using(faulty(primitive)),
+        using(Faulty(primitive)),
         oracle.shadow(save_to=tmp_path / "inputs.pt"),
     ):
         train(model())

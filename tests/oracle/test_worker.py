@@ -105,10 +105,13 @@ def test_a_target_that_cannot_load_says_why(check, text, cause):
 
 
 def test_ctrl_c_keeps_the_findings_so_far():
+    started = []
+
     def progress(op, done, total):
         if done:
             raise KeyboardInterrupt
+        started.append(op)
 
     report = oracle.check("numpy", ["sign", "sin"], in_process=True, progress=progress)
     assert report.interrupted
-    assert {each.op for each in report.findings + report.conventions} == {"sign"}
+    assert {each.op for each in report.findings + report.conventions} == {*started}

@@ -63,4 +63,4 @@ def test_a_schedule_records_only_its_active_steps():
 def test_an_error_ends_the_watching():
     with pytest.raises(IndexError), profile():
         refflow.ones(2)[refflow.tensor([5])]
-    assert not modes.thread.watchers
+    assert not modes.thread.primitive_modes

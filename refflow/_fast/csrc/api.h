@@ -1,7 +1,4 @@
 // Everything that Python sees. cffi parses this file, so it holds declarations and nothing else.
-//
-// A plan is the geometry of one call, worked out once in Python. Its first field is the kernel that
-// reads it. Running a plan takes only the addresses of the results, then of the operands.
 
 // A kernel that has DECLINED these values leaves its result for another to compute.
 typedef enum { DONE, OUT_OF_MEMORY, DECLINED } Status;
@@ -12,21 +9,36 @@ Status run3(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third);
 Status run4(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth);
 Status run(uintptr_t plan, const uintptr_t *addresses);
 
-// A program is a list of plans. Its addresses count from bases that each run of it is given.
-typedef struct {
-    int64_t base, offset;
-} Address;
+// In the order in which refflow/core/dtypes.py makes them.
+typedef enum {
+    BOOL,
+    UINT8,
+    UINT16,
+    UINT32,
+    UINT64,
+    INT8,
+    INT16,
+    INT32,
+    INT64,
+    FLOAT16,
+    BFLOAT16,
+    FLOAT32,
+    FLOAT64,
+    COMPLEX32,
+    COMPLEX64,
+    COMPLEX128,
+    DTYPE_COUNT
+} DType;
 
-typedef struct {
-    uintptr_t plan;
-    int64_t count;
-    const Address *addresses;
-} Instruction;
+// A message describes one call of a kernel: see message.c. Returns a `Status`.
+enum { HEADER_WORDS = 6 };
+int run_message(uintptr_t words);
 
-enum { MAX_ADDRESSES = 8192 };  // Of one instruction.
+// A program is a list of messages, whose arrays lie at offsets from the bases that each run is
+// given. Returns the position of the first message that is not DONE, or else `end`.
+int64_t run_program(const uintptr_t *messages, int64_t begin, int64_t end, const uintptr_t *bases);
 
-// Returns the first instruction that is not DONE, or `end`.
-int64_t run_program(const Instruction *program, int64_t begin, int64_t end, const uintptr_t *bases);
+void free_kept_blocks(void);
 
 // Something that the kernels/ folder exports, as compiled for one instruction set.
 typedef struct {
@@ -68,43 +80,6 @@ typedef struct {
 
 typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *constants);
 
-typedef struct {
-    Kernel kernel;
-    PointwiseLoop loop;
-    int arrays;  // The result and the operands.
-    int64_t rows, columns, tile_rows, tile_columns, tiles_per_task;
-    Access access[MAX_OPERANDS];
-    Walk tiles;  // Dim 0 steps along the columns, dim 1 down the rows.
-    double constants[MAX_CONSTANTS];
-} PointwisePlan;
-
-enum { MAX_LINKS = 16, MAX_NUMBERS = 16, CHAIN_RUN = 256 };
-
-// A chain's slots are its arrays, its numbers, and then what each link computes.
-typedef struct {
-    PointwiseLoop loop;
-    int slots[MAX_OPERANDS];
-    double constants[MAX_CONSTANTS];
-} Link;
-
-typedef struct {
-    PointwisePlan tiling;
-    int link_count, number_count;
-    Link links[MAX_LINKS];
-    char *numbers[MAX_NUMBERS];  // Each is repeated CHAIN_RUN times.
-} ChainPlan;
-
-typedef struct {
-    const PointwisePlan *copy;
-    int64_t to, from;  // Where it starts in the result and in its operand, in bytes.
-} Piece;
-
-typedef struct {
-    Kernel kernel;
-    int64_t count, per_task;
-    const Piece *pieces;
-} PiecesPlan;
-
 // For dense arrays of (outer, length, inner), whose lines along the middle dim are independent.
 typedef struct {
     Kernel kernel;
@@ -114,34 +89,11 @@ typedef struct {
     double freedom;
 } LinesPlan;
 
-enum { MAX_TILE_OUTPUTS = 256 };
-
-typedef struct {
-    Kernel kernel;
-    const void *reduction;
-    int along;  // Whether a tile's rows, and not its columns, each fold into one output.
-    int64_t outputs, terms;  // The sizes of the innermost kept dim and reduced dim.
-    int64_t tile_outputs, tile_terms;
-    int64_t total_terms;  // Of one output.
-    int64_t parts;        // Into how many tasks the terms of one output are cut.
-    int64_t tiles_per_task;
-    Access result, operand;
-    Walk kept, reduced;  // Dim 0 of each steps from tile to tile.
-} ReductionPlan;
-
 // The remaining plans are for float32, and their strides are in elements.
 
 typedef struct {
     int64_t row, column;
 } MatrixStrides;
-
-typedef struct {
-    Kernel kernel;
-    int64_t rows, columns, depth;
-    int swap_operands;  // Whether the second operand is A and the first is B.
-    MatrixStrides c, a, b, bias;
-    Walk batch;
-} MatmulPlan;
 
 // A window that slides along one dim.
 typedef struct {

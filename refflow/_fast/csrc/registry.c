@@ -46,18 +46,3 @@ Status run4(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third, 
 Status run(uintptr_t plan, const uintptr_t *addresses) {
     return start(plan, (char *const *)addresses);
 }
-
-int64_t run_program(const Instruction *program, int64_t begin, int64_t end,
-                    const uintptr_t *bases) {
-    char *data[MAX_ADDRESSES];
-    for (int64_t at = begin; at < end; at++) {
-        const Instruction *instruction = &program[at];
-        memset(data, 0, MAX_OPERANDS * sizeof *data);
-        for (int64_t i = 0; i < instruction->count; i++) {
-            Address address = instruction->addresses[i];
-            data[i] = (char *)(bases[address.base] + address.offset);
-        }
-        if (start(instruction->plan, data) != DONE) return at;
-    }
-    return end;
-}

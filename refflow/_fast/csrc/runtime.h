@@ -58,3 +58,7 @@ typedef struct {
 // same slot. NULL when there is none to be had.
 typedef enum { SCRATCH_PACKED_A, SCRATCH_PACKED_B, SCRATCH_KERNEL, SCRATCH_SLOTS } ScratchSlot;
 void *scratch(ScratchSlot slot, size_t bytes);
+
+// Memory for a temporary array, aligned to a cache line, or NULL. Returning NULL does nothing.
+void *take_block(size_t bytes);
+void return_block(void *memory);

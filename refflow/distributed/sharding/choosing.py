@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from refflow.core import plan
+from refflow.core.call import Call
 from refflow.core.layout import Layout
-from refflow.core.primitive import Call
 from refflow.distributed.sharding import rules
 from refflow.distributed.sharding.spreads import PARTIAL, SHARED, WHOLE, Mesh, Spread, Way
 
-_choices = plan.new_cache()
+_choices: dict[Hashable, Choice] = {}
+_MOST_CHOICES = 4096  # of about a kilobyte each
 _SLICING, _MISSED_WISH = 1e-3, 1e-1  # they send nothing, and only break ties
 
 Ways = tuple[Way, ...]
@@ -25,9 +25,11 @@ class Choice(NamedTuple):
 
 def choose(call: Call, mesh: Mesh, held: tuple[Ways, ...], wish: Ways | None) -> Choice:
     """`held` is how the operands lie, and `wish` how the result is to lie in the end."""
-    key = call, mesh, held, wish
+    key = call.key(), mesh, held, wish
     if (found := _choices.get(key)) is None:
-        plan.remember(_choices, key, found := _cheapest(call, mesh, held, wish))
+        if len(_choices) >= _MOST_CHOICES:
+            _choices.clear()
+        found = _choices[key] = _cheapest(call, mesh, held, wish)
     return found
 
 

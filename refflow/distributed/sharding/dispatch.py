@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from refflow import sbp as sbps
-from refflow.core import plan
-from refflow.core.inplace import reshaping_in_place
 from refflow.core.modes import is_grad_enabled
-from refflow.core.replay import Traced
+from refflow.core.op import prefix_error
+from refflow.core.outputs import reshape_in_place
 from refflow.core.tensor import Tensor
+from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.sharding import gathering, placements, running
 from refflow.distributed.sharding.choosing import Ways
 from refflow.distributed.sharding.moving import agree, rearranged
@@ -23,21 +23,31 @@ from refflow.distributed.sharding.tensor import (
     on_wholes,
     piece_of,
 )
+from refflow.distributed.sharding.tracing import Trace
 
 _ABOUT_THE_PIECE = {"untyped_storage", "storage", "share_memory_", "is_shared", "is_pinned"}
 _ABOUT_THE_PIECE |= {"is_set_to", "detach_"}
+_MOVES_MEMORY = {"resize_", "resize_as_", "set_"}
 _RESHAPING_IN_PLACE = {
     getattr(Tensor, f"{view}_"): getattr(Tensor, view)
     for view in ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze")
 }
 
 
-def call(func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def call(func: Any, args: Any, kwargs: Any) -> Any:
     """It runs on the placement of `out`, or else of the first operand. The others move there."""
-    name, kwargs = func.__name__, dict(kwargs)
+    try:
+        return _call(func, args, dict(kwargs))
+    except Exception as error:
+        prefix_error(error, func.__name__)
+        raise
+
+
+def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = func.__name__
     arguments = [*args, *kwargs.values()]
     if not name.endswith("_") and any(map(_is_function, arguments)):
-        return vars(func)["entry"](*args, **kwargs)  # which must be given global tensors
+        return func.op.body(*args, **kwargs)  # which must be given global tensors
     with on_pieces():
         if name in _ABOUT_THE_PIECE:
             return func(*args, **kwargs)
@@ -56,7 +66,7 @@ def _reshape_in_place(func: Callable[..., Any], args: Any, kwargs: Any) -> Tenso
     with on_wholes():
         seen = _RESHAPING_IN_PLACE[func](*args, **kwargs)
     if seen._storage is x._storage:
-        reshaping_in_place(lambda _: seen)(x)
+        reshape_in_place(x, seen)
         dress(x, seen._spread)
     else:
         _run(func, args, kwargs, x._spread.mesh, None)
@@ -70,8 +80,7 @@ def _is_function(argument: Any) -> bool:
 def _destination(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Mesh, Any]:
     """The mesh of the results, and their sbp if that is fixed. It takes those keywords away."""
     where, sbp = kwargs.pop("placement", None), kwargs.pop("sbp", None)
-    tensors: list[Tensor] = []
-    plan.describe([kwargs.get("out"), args, kwargs], tensors)
+    tensors = tensors_in([kwargs.get("out"), args, kwargs])
     first = next((x for x in tensors if isinstance(x, GlobalTensor)), None)
     if where is None and first is not None:
         if sbp is None and name.endswith("_like") and name != "broadcast_like":
@@ -84,15 +93,14 @@ def _destination(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Mesh, An
 
 
 def _run(func: Callable[..., Any], args: Any, kwargs: Any, mesh: Mesh, sbp: Any) -> Any:
-    tensors: list[Tensor] = []
-    plan.describe([args, kwargs], tensors)
+    tensors = tensors_in([args, kwargs])
     if sbp is None:
         _check_all_global(tensors)
     pieces = {id(x): _on(mesh, piece_of(x, mesh)) for x in tensors}
     given = [pieces[id(x)] for x in tensors]
     originals = {id(piece): x for piece, x in zip(given, tensors, strict=True)}
     wish = None if sbp is None else placements.ways_of(sbp, mesh, None)
-    if found := running.traced(vars(func)["entry"], args, kwargs, given):
+    if found := func.__name__ not in _MOVES_MEMORY and running.traced(func, args, kwargs, given):
         _check_writes(found, tensors)
         returned, results = found.returned, running.run(found, given, mesh, wish)
     else:
@@ -105,7 +113,7 @@ def _run(func: Callable[..., Any], args: Any, kwargs: Any, mesh: Mesh, sbp: Any)
         originals[id(x)] if id(x) in originals else global_from(_lying(x, sbp), *tensors)
         for x in results
     )
-    return plan.substitute(returned, made)
+    return replace_tensors(returned, made)
 
 
 def _check_all_global(tensors: list[Tensor]) -> None:
@@ -118,9 +126,9 @@ def _check_all_global(tensors: list[Tensor]) -> None:
             )
 
 
-def _check_writes(found: Traced, tensors: list[Tensor]) -> None:
-    for each in found.trace.instructions:
-        target = found.trace.root(each.operands[0]) if each.in_place else len(tensors)
+def _check_writes(found: Trace, tensors: list[Tensor]) -> None:
+    for each in found.instructions:
+        target = len(tensors) if each.target is None else found.root(each.target)
         if target < len(tensors) and tensors[target].is_local:
             raise RuntimeError("cannot write a global tensor to a local one; call to_local() first")
 

@@ -1,4 +1,4 @@
-"""Running an op that has no plan, because it looks at values: on whole operands, on each rank."""
+"""Running an op that cannot be traced, because it reads values, on whole operands on each rank."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from refflow.core import devices, dtypes, history, plan
+from refflow.core import devices, dtypes, history
 from refflow.core.layout import Layout, strided
 from refflow.core.modes import is_grad_enabled
 from refflow.core.primitive import Kind
+from refflow.core.primitive_modes import Launch, kernel_mode
 from refflow.core.tensor import Tensor
-from refflow.core.watching import Launch, watching
+from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.groups import internal_group
 from refflow.distributed.objects import from_one
 from refflow.distributed.sharding.moving import absent, agree, prepare_write, rearranged, write_back
@@ -87,7 +88,7 @@ def run(
     operands, made = [x.local for x in wholes], list[Tensor]()
 
     def compute() -> _Report:
-        own_args, own_kwargs = plan.substitute([args, kwargs], iter(operands))
+        own_args, own_kwargs = replace_tensors([args, kwargs], iter(operands))
         return _call(func, own_args, own_kwargs, operands, made, mesh)
 
     if len(mesh.ranks) == len(Mesh.world().ranks):
@@ -136,7 +137,7 @@ def _call(
             agree(tensors[0], mesh)
 
     before = [(x._version, (x._storage, x._offset, x._layout)) for x in operands]
-    with watching(with_equal_draws):
+    with kernel_mode(with_equal_draws):
         returned = func(*args, **kwargs)
     written, replaced = [], {}
     for at, (x, (version, memory)) in enumerate(zip(operands, before, strict=True)):
@@ -145,14 +146,14 @@ def _call(
             replaced[at] = Outline.of(x), next(owners, None)
         elif x._version != version or (not at and _is_in_place(func.__name__)):
             written.append(at)
-    plan.describe([returned], made)
+    made += tensors_in(returned)
     results = []
     for x in made:
         sharers = [at for at, each in enumerate(operands) if each._storage is x._storage]
         same = [at for at in sharers if operands[at] is x]
         results.append((Outline.of(x), next(iter(same + sharers), None), bool(same)))
     blanks = itertools.repeat(empty(0, device=devices.CPU))
-    return _Report(plan.substitute(returned, blanks), results, written, replaced)
+    return _Report(replace_tensors(returned, blanks), results, written, replaced)
 
 
 def _stand_in(outline: Outline, operands: Sequence[Tensor]) -> Tensor:

@@ -8,8 +8,9 @@ from functools import reduce
 from math import prod
 from typing import Any
 
+from refflow.core.call import Call
 from refflow.core.layout import Layout, Shape
-from refflow.core.primitive import Call, Fused, Kind
+from refflow.core.primitive import Fused, Kind
 from refflow.core.tensor import Tensor
 from refflow.distributed import batch_norm as synced
 from refflow.distributed.groups import ProcessGroup
@@ -33,7 +34,8 @@ def run(call: Call, choice: Choice, flat: Sequence[Tensor], is_fresh: bool) -> R
         if found is not None:
             return [found] if isinstance(found, Tensor) else found
     if isinstance(primitive, Fused):
-        return [primitive(*operands, **call.attributes)]
+        returned = primitive(*operands, **call.attributes)
+        return returned if isinstance(returned, tuple) else [returned]
     results = primitive.several(layouts, *operands, **call.attributes)
     for each in results if primitive.kind is Kind.DRAWS else ():
         agree(each, mesh)

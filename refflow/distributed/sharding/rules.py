@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
+from refflow.core.call import Call
 from refflow.core.layout import Layout, Shape
-from refflow.core.primitive import Call, Primitive, copy, uninitialised
+from refflow.core.primitive import Primitive, copy, uninitialised
 from refflow.distributed.sharding.spreads import PARTIAL, SHARED, WHOLE, Way
 
 Signature = tuple[dict[str, Any], Way | Sequence[Way]]

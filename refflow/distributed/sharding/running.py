@@ -1,62 +1,51 @@
-"""Running an op's plan, which was made for whole layouts, on pieces."""
+"""Running an op's trace, which was made for whole layouts, on pieces."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
-from refflow.core import dtypes, plan
+from refflow.core import dtypes
+from refflow.core.call import Call
 from refflow.core.devices import CPU
 from refflow.core.layout import Layout, dense
 from refflow.core.modes import is_grad_enabled
-from refflow.core.primitive import Call, Fused, Kind
-from refflow.core.replay import Traced
-from refflow.core.signatures import is_worth_keeping
+from refflow.core.primitive import Fused, Kind
 from refflow.core.tensor import Tensor
+from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.sharding import locally, rules
 from refflow.distributed.sharding.choosing import Ways, choose
 from refflow.distributed.sharding.moving import prepare_write, rearranged, write, write_back
 from refflow.distributed.sharding.spreads import WHOLE, Mesh, Piece, Spread
+from refflow.distributed.sharding.tracing import Trace, trace
 from refflow.ops.nn import losses
 
-_traces = plan.new_cache()
 
-
-def traced(body: Callable[..., Any], args: Any, kwargs: Any, given: list[Piece]) -> Traced | None:
+def traced(body: Callable[..., Any], args: Any, kwargs: Any, given: list[Piece]) -> Trace | None:
     """What the body does to whole tensors. None if that depends on their values."""
-    wholes: list[Tensor] = [plan.Placeholder(each.spread.layout, 0) for each in given]
-    args, kwargs = plan.substitute([args, kwargs], iter(wholes))
-    signature = plan.describe([args, kwargs], [])
-    key = plan.context(), is_grad_enabled(), body, signature
-    if not is_worth_keeping(signature):
-        return plan.traced(body, args, kwargs, wholes)
-    if key not in _traces:
-        plan.remember(_traces, key, plan.traced(body, args, kwargs, wholes))
-    found: Traced | None = _traces[key]
-    return found
+    is_recorded = is_grad_enabled()
+    wholes = [(x.spread.layout, is_recorded and x.local.requires_grad) for x in given]
+    return trace(body, args, kwargs, wholes)
 
 
-def run(found: Traced, given: list[Piece], mesh: Mesh, wish: Ways | None = None) -> list[Piece]:
+def run(found: Trace, given: list[Piece], mesh: Mesh, wish: Ways | None = None) -> list[Piece]:
     """The pieces of what the op returns. One that it was given is returned as that very object."""
-    trace = found.trace
     held = dict(enumerate(given))
-    for register, constant in enumerate(trace.registers):
-        if constant is not None:
-            held[register] = Piece(constant, Spread.whole(mesh, constant._layout))
-    for step, operands, results, in_place in trace.instructions:
+    for register, constant in found.constants.items():
+        held[register] = Piece(constant, Spread.whole(mesh, constant._layout))
+    for call, operands, results, target in found.instructions:
         pieces = [held[register] for register in operands]
-        if in_place:
-            made = [_run_in_place(step.call, pieces[0], pieces[1:])]
+        if target is not None:
+            _run_in_place(call, held[target], pieces)
         else:
-            made = _run_call(step.call, pieces, mesh, wish if results == found.kept else None)
-        held.update(zip(results, made, strict=True))
-    roots = [trace.root(register) for register in found.kept]
-    for register, root in zip(found.kept, roots, strict=True):
+            made = _run_call(call, pieces, mesh, wish if results == found.outputs else None)
+            held.update(zip(results, made, strict=True))
+    roots = [found.root(register) for register in found.outputs]
+    for register, root in zip(found.outputs, roots, strict=True):
         if root >= found.inputs and roots.count(root) == 1:  # it aliases nothing that lives on
             held[register] = held[register]._replace(origin=None)
             held[register].local._forget_base()
-    return [held[register] for register in found.kept]
+    return [held[register] for register in found.outputs]
 
 
 def _run_in_place(call: Call, target: Piece, operands: list[Piece]) -> Piece:
@@ -69,7 +58,7 @@ def _run_in_place(call: Call, target: Piece, operands: list[Piece]) -> Piece:
             for x in operands
         ]
     value = _run_call(call, operands, target.spread.mesh, target.spread.ways, True)[0]
-    if target.spread.layout.is_expanded:  # only a fill has a plan that writes to such a tensor
+    if target.spread.layout.is_expanded:  # only a fill may write to such a tensor
         once = tuple(slice(None if stride else 1) for stride in target.local._layout.strides)
         target.local[once].copy_(rearranged(value, target.spread).local[once])
         write_back(target)
@@ -82,7 +71,8 @@ def _run_call(
     call: Call, operands: list[Piece], mesh: Mesh, wish: Ways | None, is_fresh: bool = False
 ) -> list[Piece]:
     held = tuple(x.spread.ways for x in operands)
-    if any(way != WHOLE for ways in held for way in ways) and (formula := _formula(call)):
+    is_split = any(way != WHOLE for ways in held for way in ways)
+    if is_split and (formula := _formula(call)):
         arguments = call.group(x.local for x in operands)
         if found := traced(formula, arguments, dict(call.attributes), operands):
             return run(found, operands, mesh, wish)
@@ -116,14 +106,12 @@ def _is_narrow(result: Layout) -> bool:
     return result.device is CPU and dtypes.accumulator(result.dtype) is not result.dtype
 
 
-@lru_cache(maxsize=1 << 10)
 def _in_float32(call: Call) -> Callable[..., Tensor]:
     """So that a sum over the ranks, in the result or in a gradient, is rounded only once."""
 
     def formula(*operands: Any, **attributes: Any) -> Tensor:
-        tensors: list[Tensor] = []
-        plan.describe(operands, tensors)
-        wide = plan.substitute(operands, (x.to(dtypes.accumulator(x.dtype)) for x in tensors))
+        tensors = tensors_in(operands)
+        wide = replace_tensors(operands, (x.to(dtypes.accumulator(x.dtype)) for x in tensors))
         narrow = call.results[0]
         result = dense(narrow.shape, dtypes.accumulator(narrow.dtype), CPU, narrow.memory_order)
         return call.primitive(result, *wide, **attributes).to(narrow.dtype)

@@ -14,16 +14,19 @@ from typing import Any, NoReturn, Self
 
 from refflow import sbp as sbps
 from refflow.core.copying import attributes_of
+from refflow.core.function_modes import DisableTorchFunctionSubclass
 from refflow.core.hooks import RemovableHandle
 from refflow.core.layout import Layout
 from refflow.core.locality import sharding
 from refflow.core.modes import thread
-from refflow.core.overriding import DisableTorchFunctionSubclass
-from refflow.core.shaped import Shaped
+from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
+from refflow.core.tensor_base import TensorBase, blank, wrap
 from refflow.distributed.sharding import placements
 from refflow.distributed.sharding.moving import catch_up, move, write_back
 from refflow.distributed.sharding.spreads import PARTIAL, Mesh, Origin, Piece, Spread
+
+_NO_MEMORY = Storage(0)
 
 on_pieces = DisableTorchFunctionSubclass
 
@@ -38,17 +41,14 @@ def on_wholes() -> Iterator[None]:
         thread.overrides = outer
 
 
-class _Whole(Shaped):
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-
-
 def _of_whole_layout(name: str) -> Any:
-    """A member of `Shaped`."""
-    member = vars(Shaped)[name]
+    """A member of `TensorBase`."""
+    member = vars(TensorBase)[name]
 
     def find(self: GlobalTensor) -> Any:
-        return member.__get__(_Whole(self._spread.layout) if thread.overrides else self)
+        return member.__get__(
+            wrap(_NO_MEMORY, 0, self._spread.layout) if thread.overrides else self
+        )
 
     return property(find, doc=member.__doc__)
 
@@ -66,6 +66,7 @@ def _of_whole_values(name: str) -> Any:
 
 class GlobalTensor(Tensor):
     is_global, is_local = True, False
+    _overrides_data = True
     _spread: Spread
     _origin: Origin | None = None
 
@@ -162,7 +163,7 @@ class GlobalTensor(Tensor):
                 "only a leaf of the graph can be deep-copied; use detach() or clone()"
             )
         self._catch_up()
-        copied = memo[id(self)] = object.__new__(type(self))
+        copied = memo[id(self)] = blank(type(self))
         copied._become(copy.deepcopy(self._alias(), memo))
         own = {name: x for name, x in attributes_of(self).items() if name not in _OURS}
         vars(copied).update(copy.deepcopy(own, memo), _spread=self._spread)

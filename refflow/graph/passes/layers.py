@@ -97,7 +97,7 @@ class _Layer:
 
     def absorb_residual(self, node: Node, at: int) -> None:
         others = [x for x in node.operands if x != self.result]
-        is_alike = len(others) == 1 and others[0].layout is self.result.layout
+        is_alike = len(others) == 1 and others[0].layout == self.result.layout
         if node.primitive is _add and is_alike and self._absorbs(node, at, others):
             self.residual = others[0]
 
@@ -110,7 +110,7 @@ class _Layer:
     def _absorbs(self, node: Node, at: int, more: list[Value]) -> bool:
         new, old = node.results[0], self.result.layout
         is_image = self.first.primitive is _convolution  # whose kernel takes any layout
-        fits = new.layout is old or (
+        fits = new.layout == old or (
             is_image and (new.layout.shape, new.layout.dtype) == (old.shape, old.dtype)
         )
         if not fits or any(x.buffer is new.buffer for x in (*self.operands, *more)):

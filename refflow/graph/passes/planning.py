@@ -85,7 +85,7 @@ def _overwritable(node: Node, result: Value, ending: list[Buffer]) -> Buffer | N
         return None
     for x in node.operands:
         is_only_view = all(each == x for each in node.operands if each.buffer is x.buffer)
-        is_alike = x.layout is result.layout and x.is_whole and result.is_whole
+        is_alike = x.layout == result.layout and x.is_whole and result.is_whole
         if x.buffer in ending and is_alike and is_only_view:
             return x.buffer
     return None

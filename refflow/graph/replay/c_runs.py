@@ -3,39 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from itertools import groupby
 
-from refflow._fast.programs import Listing, Place, Transcript, transcribe
-from refflow.core.primitive import Kind
+from refflow._fast import backend
+from refflow._fast.programs import Listing, Place, runs_in_c
 from refflow.graph.nodes import Buffer, Node
 from refflow.graph.replay import plain
 
 
 def stages_of(nodes: Sequence[Node], slots: Mapping[Buffer, int]) -> list[plain.Stage]:
-    pairs = [(node, _transcript(node, slots)) for node in nodes]
     stages: list[plain.Stage] = []
-    for in_python, group in groupby(pairs, lambda pair: pair[1] is None):
+    for in_c, group in groupby(nodes, lambda node: runs_in_c(node.backend, node.call)):
         run = list(group)
-        if in_python:
-            stages += [plain.stage_of(node, slots) for node, _ in run]
-        else:
-            stages.append(_in_c([node for node, _ in run], [x for _, x in run if x], slots))
+        stages += [_in_c(run, slots)] if in_c else [plain.stage_of(x, slots) for x in run]
     return stages
 
 
-def _transcript(node: Node, slots: Mapping[Buffer, int]) -> Transcript | None:
-    if node.primitive.kind in (Kind.DRAWS, Kind.COMMUNICATES) or node.call.is_empty:
-        return None
-    places = [Place(slots[buffer], offset, layout) for buffer, offset, layout in node.values]
-    return transcribe(partial(node.backend.find, node.call), places)
-
-
-def _in_c(
-    nodes: list[Node], transcripts: list[Transcript], slots: Mapping[Buffer, int]
-) -> plain.Stage:
+def _in_c(nodes: list[Node], slots: Mapping[Buffer, int]) -> plain.Stage:
     """A node at which C gives up runs again in Python, which knows what to do or to raise."""
-    listing = Listing(transcripts)
+    calls = [
+        (
+            node.call,
+            [Place(slots[buffer], offset, layout) for buffer, offset, layout in node.values],
+        )
+        for node in nodes
+    ]
+    listing = Listing(backend, calls)
     in_python = cache(lambda at: plain.stage_of(nodes[at], slots))
 
     def run(frame: plain.Frame) -> None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from refflow.autograd import no_grad
-from refflow.core import arrays, autocast
-from refflow.core.backend import Kernel, using
-from refflow.core.primitive import Fused, uninitialised
+from refflow.core import arrays
+from refflow.core.backend import Kernel
+from refflow.core.primitive import uninitialised
 from refflow.core.tensor import Tensor, wrap
 from refflow.graph.nodes import Buffer, Node
 from refflow.graph.recorder import python
@@ -26,21 +25,7 @@ def kernel_of(node: Node) -> Kernel:
         return lambda result: arrays.memory_of(result).__setitem__(..., function())
     if call.primitive is uninitialised or call.is_empty:
         return lambda *tensors: None
-    if own := backend.find(call):
-        return own
-    return _formula(node) if isinstance(call.primitive, Fused) else backend.fallback(call)
-
-
-def _formula(node: Node) -> Kernel:
-    call, count = node.call, len(node.results)
-
-    def kernel(*tensors: Tensor) -> None:
-        with no_grad(), autocast.using(()), using(node.backend):
-            returned = call.primitive.body(*call.group(tensors[count:]), **call.attributes)
-            for result, values in zip(tensors, returned if count > 1 else [returned], strict=False):
-                result.copy_(values)
-
-    return kernel
+    return backend.find(call) or backend.fallback(call)
 
 
 def arguments_of(node: Node, slots: Mapping[Buffer, int]) -> Callable[[Frame], Sequence[Tensor]]:

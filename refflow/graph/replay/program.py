@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import dropwhile
 from operator import attrgetter
 
@@ -86,8 +87,8 @@ def _allocator(buffer: Buffer, writer: Node | None) -> Callable[[], Tensor]:
     if writer and writer.primitive is python and writer.backend.name == "cuda":
         return lambda: wrap(host_storage(buffer.nbytes), 0, layout)
     if writer:
-        return writer.backend.allocator(layout)
-    return (current_backend() if buffer.device is CPU else load("cuda")).allocator(layout)
+        return partial(writer.backend.allocate, layout)
+    return partial((current_backend() if buffer.device is CPU else load("cuda")).allocate, layout)
 
 
 def _stages(graph: Graph, slots: dict[Buffer, int]) -> Sequence[plain.Stage]:

@@ -77,7 +77,7 @@ def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(input, UPLO).eigenvalues
 
 
-@op(eager=True)
+@op()
 def lobpcg(
     A: Tensor,
     k: int | None = None,

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.inplace import in_place
 from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, Primitive, fusable, fused, primitive
+from refflow.core.primitive import Kind, Primitive, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.elementary import logistic
 from refflow.ops.rules.deferred import scipy
 from refflow.ops.rules.dims import wrap_dim
-from refflow.ops.rules.layouts import elementwise, fresh
+from refflow.ops.rules.layouts import elementwise, fresh, pointwise_result
 from refflow.ops.rules.operands import (
     COMPLEX,
     FLOATS,
@@ -28,26 +26,22 @@ from refflow.ops.rules.operands import (
 )
 
 
-def optionally_in_place(function: Callable[..., Tensor], inplace: bool) -> Callable[..., Tensor]:
-    return in_place(function) if inplace else function
-
-
 def of_floats(function: Primitive, input: Tensor, inplace: bool, **attributes: float) -> Tensor:
     """Applies a pointwise primitive that takes nothing but floats."""
     require(input.dtype, FLOATS)
-    return optionally_in_place(lambda x: function(elementwise(x), x, **attributes), inplace)(input)
+    return function(input if inplace else elementwise(input), input, **attributes)
 
 
 @op(method=True, inplace=True, aliases=["relu_", "nn.functional.relu_"])
-def relu(input: Tensor) -> Tensor:
+def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
     if input.dtype is dtypes.bool:
         raise RuntimeError("input must be a number, not bool")
     require(input.dtype, REALS)
-    return _relu(elementwise(input), input)
+    return _relu(elementwise(input, out=out), input)
 
 
-@fused
+@fused(pointwise_result)
 def _relu_backward(grad: Tensor, result: Tensor) -> Tensor:
     return grad.where(~(result <= 0), 0)
 
@@ -72,7 +66,7 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     return (_gelu if approximate == "none" else _gelu_tanh)(elementwise(input), input)
 
 
-@fused
+@fused(pointwise_result)
 def _gelu_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     density = (-x * x / 2).exp() / math.sqrt(2 * math.pi)
@@ -88,7 +82,7 @@ def _gelu(x: Array) -> Array:
 _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
-@fused
+@fused(pointwise_result)
 def _gelu_tanh_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     inner = _GELU_SCALE * (x + _GELU_CUBIC * x**3)
@@ -107,7 +101,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return of_floats(_softplus, input, False, beta=beta, threshold=threshold)
 
 
-@fused
+@fused(pointwise_result)
 def _softplus_backward(grad: Tensor, x: Tensor, *, beta: float, threshold: float) -> Tensor:
     scaled = widened(x) * beta
     return grad.where(scaled > threshold, grad * scaled.sigmoid()).to(grad.dtype)
@@ -128,7 +122,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _logsigmoid(fresh(input, input.shape), input)
 
 
-@fused
+@fused(pointwise_result)
 def _logsigmoid_backward(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (-x).sigmoid()
 
@@ -150,7 +144,7 @@ def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: flo
     return of_floats(_elu, input, False, alpha=alpha, scale=scale, rate=input_scale)
 
 
-@fused
+@fused(pointwise_result)
 def _elu_backward(grad: Tensor, x: Tensor, *, alpha: float, scale: float, rate: float) -> Tensor:
     below = widened(x.where(x <= 0, 0))
     slope = (alpha * scale * rate * (rate * below).exp()).where(x <= 0, scale)
@@ -217,16 +211,16 @@ def _gated(x: Tensor, gate: Tensor) -> Tensor:
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x · sigmoid(x)`."""
     require(input.dtype, FLOATS + COMPLEX)
-    return optionally_in_place(_silu, inplace)(input)
+    return _silu.into(input if inplace else elementwise(input), input)
 
 
-@fused
+@fused(pointwise_result)
 def _silu_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     return (grad * (x.sigmoid() * (1 + x * (-x).sigmoid())).conj()).to(grad.dtype)
 
 
-@fusable(elementwise=True, x=lambda grad, x: _silu_backward(grad, x))
+@fused(pointwise_result, elementwise=True, x=lambda grad, x: _silu_backward(grad, x))
 def _silu(x: Tensor) -> Tensor:
     return _gated(x, x)
 
@@ -247,7 +241,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return of_floats(_mish, input, inplace)
 
 
-@fused
+@fused(pointwise_result)
 def _mish_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     gate = softplus(x).tanh()

@@ -7,13 +7,14 @@ import math
 import numpy as np
 
 from refflow.core import dtypes
+from refflow.core.layout import Layout
 from refflow.core.op import op
-from refflow.core.primitive import copy, fusable, fused
+from refflow.core.primitive import copy, fused
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.dropout import dropout
 from refflow.ops.nn.images import lazy_table, positions
-from refflow.ops.rules.dims import broadcasts_to, replaced
-from refflow.ops.rules.layouts import like
+from refflow.ops.rules.dims import broadcast_shapes, broadcasts_to, replaced
+from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
 
 
@@ -59,11 +60,7 @@ def _weights(
     q, k = widened(query), widened(key)
     scores = (q * scale) @ k.mT
     if mask is not None:
-        if not broadcasts_to(mask.shape, scores.shape):
-            raise RuntimeError(
-                f"attn_mask of shape {tuple(mask.shape)} does not broadcast to the scores' "
-                f"shape {tuple(scores.shape)}"
-            )
+        _check_mask(mask, tuple(scores.shape))
         scores = scores.where(mask, -math.inf) if mask.dtype is dtypes.bool else scores + mask
     if is_causal:
         queries, keys = (positions(size, q) for size in scores.shape[-2:])
@@ -73,6 +70,14 @@ def _weights(
     return scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(is_hidden, 0)
 
 
+def _check_mask(mask: Tensor, scores: tuple[int, ...]) -> None:
+    if not broadcasts_to(mask.shape, scores):
+        raise RuntimeError(
+            f"attn_mask of shape {tuple(mask.shape)} does not broadcast to the scores' "
+            f"shape {scores}"
+        )
+
+
 def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
     of_weights = widened(grad) @ widened(value).mT
     mean = (of_weights * weights).sum(-1, keepdim=True)
@@ -80,7 +85,12 @@ def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
     return (weights * (of_weights - mean)).masked_fill(is_shielded, 0)
 
 
-@fused
+def _gradient_layouts(grad: Tensor, *operands: Tensor, **attributes: object) -> tuple[Layout, ...]:
+    """Those of the query, the key and the value, each with the batch dims of the result."""
+    return tuple(fresh(x, grad.shape[:-2] + x.shape[-2:]) for x in operands[:3])
+
+
+@fused(_gradient_layouts)
 def _attention_backward(
     grad: Tensor,
     query: Tensor,
@@ -115,7 +125,17 @@ def _attention_gradients(
     return *found, _of_scores(grad, _weights(query, key, mask, scale, is_causal), value)
 
 
-@fusable(gradients=_attention_gradients)
+def _attention_layout(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, like_query: bool, **_: object
+) -> Layout:
+    batch = broadcast_shapes(query.shape[:-2], key.shape[:-2])
+    if mask is not None:
+        _check_mask(mask, (*batch, query.shape[-2], key.shape[-2]))
+    batch = broadcast_shapes(batch, value.shape[:-2])
+    return like(query) if like_query else fresh(query, (*batch, query.shape[-2], value.shape[-1]))
+
+
+@fused(_attention_layout, gradients=_attention_gradients)
 def _attention(
     query: Tensor,
     key: Tensor,

@@ -17,13 +17,14 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last dim of `input`. The bias joins before rounding."""
     same_dtype(input=input, weight=weight, bias=bias)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    if not input.ndim or weight.ndim not in (1, 2) or input.shape[-1] != weight.shape[-1]:
+    given, weights = input._layout.shape, weight._layout.shape
+    if not given or len(weights) not in (1, 2) or given[-1] != weights[-1]:
         raise mismatch(input, weight.T)
-    shape = (*input.shape[:-1], *weight.shape[:-1])
+    shape = given[:-1] + weights[:-1]
+    if len(weights) == 2 and (bias is None or bias._layout.shape == weights[:1]):
+        return _linear(fresh(input, shape), input, weight, bias)
     if bias is not None and not broadcasts_to(bias.shape, shape):
         raise RuntimeError(f"bias of shape {tuple(bias.shape)} does not broadcast to shape {shape}")
-    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
-        return _linear(fresh(input, shape), input, weight, bias)
     return input @ weight.t() if bias is None else input @ weight.t() + bias
 
 

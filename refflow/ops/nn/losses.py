@@ -12,7 +12,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.op import op
-from refflow.core.primitive import Kind, fusable, fused, primitive
+from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import arange
@@ -206,7 +206,7 @@ def _shares(
     return counts, classes, weight.index_select(0, classes).where(counts, 0)
 
 
-@fused
+@fused(lambda grad, target, weight, width, **_: fresh(grad, (len(target), width)))
 def _nll_backward(
     grad: Tensor,
     target: Tensor,
@@ -222,7 +222,10 @@ def _nll_backward(
     return zeros.scatter(1, classes.unsqueeze(1), slopes.where(counts, 0).unsqueeze(1))
 
 
-@fusable(
+@fused(
+    lambda logs, target, weight, reduction, **_: fresh(
+        logs, target.shape if reduction == "none" else ()
+    ),
     piecewise_linear=True,
     logs=lambda grad, target, weight, logs_layout, ignore_index, reduction: _nll_backward(
         grad,

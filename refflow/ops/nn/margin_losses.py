@@ -100,7 +100,7 @@ def triplet_margin_loss(
     )
 
 
-@op("nn.functional.", eager=True)  # the caller's function may depend on anything
+@op("nn.functional.")
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -14,7 +14,14 @@ from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import count
-from refflow.ops.rules.layouts import CHANNELS_LAST, CONTIGUOUS, apparent_format, fresh, like
+from refflow.ops.rules.layouts import (
+    CHANNELS_LAST,
+    CONTIGUOUS,
+    apparent_format,
+    fresh,
+    like,
+    pointwise_result,
+)
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
 
 
@@ -196,7 +203,7 @@ def _batch_statistics(
     return mean, var
 
 
-@fused
+@fused(lambda grad, x, mean, *_, **__: (pointwise_result(grad, x), *[fresh(x, mean.shape)] * 2))
 def _batch_norm_backward(
     grad: Tensor,
     x: Tensor,

@@ -132,7 +132,11 @@ def pooled_layout(x: Tensor, shape: Shape, rank: int) -> Layout:
     return fresh(x, shape, format=image_format(x, rank))
 
 
-@fused
+def _image_of_gradient(grad: Tensor, indices: Tensor, *, size: Shape) -> Layout:
+    return fresh(grad, (*grad.shape[: -len(size)], *size), format=image_format(indices, len(size)))
+
+
+@fused(_image_of_gradient)
 def _max_pool_backward(grad: Tensor, indices: Tensor, *, size: Shape) -> Tensor:
     leading = grad.shape[: -len(size)]
     flat = grad.new_zeros(*leading, math.prod(size))

@@ -7,11 +7,12 @@ import numpy as np
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
 from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, fusable, fused, primitive
+from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.random import Generator
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.activations import of_floats, optionally_in_place
+from refflow.ops.nn.activations import of_floats
+from refflow.ops.rules.layouts import elementwise, pointwise_result
 from refflow.ops.rules.operands import (
     FLOATS,
     INTEGERS,
@@ -24,18 +25,19 @@ from refflow.ops.rules.operands import (
 from refflow.ops.views import piecewise_linear
 
 
-def _leaky(x: Tensor, slope: Number) -> Tensor:
+def _leaky(x: Tensor, slope: Number, inplace: bool = False) -> Tensor:
     require(x.dtype, FLOATS)
-    result: Tensor = _leaky_relu(x, constant(slope, dtypes.accumulator(x.dtype)))
-    return result
+    factor = constant(slope, dtypes.accumulator(x.dtype))
+    return _leaky_relu.into(x if inplace else elementwise(x), x, factor)
 
 
-@fused
+@fused(pointwise_result)
 def _leaky_relu_backward(grad: Tensor, x: Tensor, slope: Tensor) -> Tensor:
     return grad.where(x > 0, (grad * slope).to(grad.dtype))
 
 
-@fusable(
+@fused(
+    pointwise_result,
     elementwise=True,
     piecewise_linear=True,
     x=lambda grad, x, slope: _leaky_relu_backward(grad, x, slope),
@@ -49,13 +51,13 @@ def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
 @op("nn.functional.")
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` above 0, and otherwise `negative_slope · x`."""
-    return optionally_in_place(_leaky, inplace)(input, negative_slope)
+    return _leaky(input, negative_slope, inplace)
 
 
-@op("nn.functional.")
+@op("nn.functional.", mutates=True)
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`leaky_relu` in place."""
-    return _leaky(input, negative_slope)
+    return _leaky(input, negative_slope, inplace=True)
 
 
 @op(method=True, aliases=["nn.functional.prelu"])
@@ -119,7 +121,7 @@ def functional_rrelu(
     return (rrelu_ if inplace else rrelu)(input, lower, upper, training)
 
 
-def _between(x: Tensor, low: Number, high: Number) -> Tensor:
+def _between(x: Tensor, low: Number, high: Number, inplace: bool) -> Tensor:
     if x.dtype is dtypes.bool:
         raise RuntimeError("input must be a number, not bool")
     require(x.dtype, REALS)
@@ -127,18 +129,17 @@ def _between(x: Tensor, low: Number, high: Number) -> Tensor:
         low, high = int(low.real), int(high.real)
         if not x.dtype.is_signed and min(low, high) < 0:
             raise RuntimeError(f"the limits {low} and {high} do not fit {x.dtype.name}")
-    result: Tensor = _hardtanh(
-        x, fitting(low, x.dtype, "min_val"), fitting(high, x.dtype, "max_val")
-    )
-    return result
+    limits = fitting(low, x.dtype, "min_val"), fitting(high, x.dtype, "max_val")
+    return _hardtanh.into(x if inplace else elementwise(x), x, *limits)
 
 
-@fused
+@fused(pointwise_result)
 def _hardtanh_backward(grad: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return grad.where(~((x <= low) | (x >= high)), 0)
 
 
-@fusable(
+@fused(
+    pointwise_result,
     elementwise=True,
     piecewise_linear=True,
     x=lambda grad, x, low, high: _hardtanh_backward(grad, x, low, high),
@@ -155,13 +156,13 @@ def hardtanh(
     """`clamp` that keeps the dtype, and whose gradient at a limit is 0."""
     if min_val.real > max_val.real:
         raise ValueError(f"min_val ({min_val}) must not exceed max_val ({max_val})")
-    return optionally_in_place(_between, inplace)(input, min_val, max_val)
+    return _between(input, min_val, max_val, inplace)
 
 
-@op("nn.functional.")
+@op("nn.functional.", mutates=True)
 def hardtanh_(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0) -> Tensor:
     """`hardtanh` in place."""
-    return _between(input, min_val, max_val)
+    return _between(input, min_val, max_val, inplace=True)
 
 
 @op("nn.functional.")
@@ -176,7 +177,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return of_floats(_hardsigmoid, input, inplace)
 
 
-@fused
+@fused(pointwise_result)
 def _hardsigmoid_backward(grad: Tensor, x: Tensor) -> Tensor:
     return (grad / 6).where((x > -3) & (x < 3), 0)
 
@@ -192,7 +193,7 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return of_floats(_hardswish, input, inplace)
 
 
-@fused
+@fused(pointwise_result)
 def _hardswish_backward(grad: Tensor, x: Tensor) -> Tensor:
     return (grad * (x / 3 + 0.5)).where(x < 3, grad).where(~(x <= -3), 0)
 

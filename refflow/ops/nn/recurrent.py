@@ -220,7 +220,7 @@ def _either(mode: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Ten
     return (_packed if is_packed else _padded)(mode, *args, **kwargs)
 
 
-@op(eager=True)
+@op()
 def rnn_tanh(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """Layers of `rnn_tanh_cell` over a sequence. Returns the outputs and each layer's last state.
 
@@ -231,19 +231,19 @@ def rnn_tanh(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     return _either("RNN_TANH", args, kwargs)
 
 
-@op(eager=True)
+@op()
 def rnn_relu(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """`rnn_tanh`, with `rnn_relu_cell`."""
     return _either("RNN_RELU", args, kwargs)
 
 
-@op(eager=True)
+@op()
 def gru(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """`rnn_tanh`, with `gru_cell`."""
     return _either("GRU", args, kwargs)
 
 
-@op(eager=True)
+@op()
 def lstm(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
     """`rnn_tanh`, with `lstm_cell`: `hx` is the pair `(h, c)`, and both are returned.
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
-from refflow.core.layout import Shape
+from refflow.core.layout import Layout, Shape
 from refflow.core.op import op
-from refflow.core.primitive import Kind, fusable, fused, primitive
+from refflow.core.primitive import Kind, fused, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.blending import window_sum
@@ -24,7 +24,7 @@ from refflow.ops.nn.normalization import (
 )
 from refflow.ops.nn.padding import constant_pad_nd
 from refflow.ops.rules.dims import as_tuple, count
-from refflow.ops.rules.layouts import apparent_format, fresh
+from refflow.ops.rules.layouts import apparent_format, fresh, pointwise_result
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, widened
 from refflow.ops.rules.windows import window
 
@@ -97,7 +97,12 @@ def _over_samples(x: Tensor, dims: Shape) -> Tensor:
     return x.reshape(math.prod(x.shape[: dims[0]]), *x.shape[dims[0] :]).sum(0)
 
 
-@fused
+def _gradient_layouts(x: Tensor, shape: Shape, parameters: int) -> tuple[Layout, ...]:
+    """Those of the gradients of the input, and of so many parameters of one shape."""
+    return fresh(x, x.shape), *[fresh(x, shape)] * parameters
+
+
+@fused(lambda grad, x, weight, dims, eps: _gradient_layouts(x, x.shape[dims[0] :], 2))
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -159,7 +164,7 @@ def _inverse_rms(x: Tensor, dims: Shape, eps: float) -> Tensor:
     return (x.square().mean(dims, keepdim=True) + eps).rsqrt()
 
 
-@fused
+@fused(lambda grad, x, weight, dims, eps: _gradient_layouts(x, x.shape[dims[0] :], 1))
 def _rms_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor]:
@@ -171,10 +176,13 @@ def _rms_norm_backward(
     return (weighted - normalised * stretch) * scale, _over_samples(grad * normalised, dims)
 
 
-@fusable(
+@fused(
+    lambda x, weight, dims, eps: (
+        pointwise_result(x) if weight is None else pointwise_result(x, weight)
+    ),
     gradients=lambda grad, x, weight, dims, eps: _rms_norm_backward(
         grad, x, weight, dims=dims, eps=eps
-    )
+    ),
 )
 def _rms_norm(x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float) -> Tensor:
     y = x * _inverse_rms(x, dims, eps)
@@ -217,7 +225,7 @@ def group_norm(
     return in_format(y.to(input.dtype), apparent_format(input))
 
 
-@fused
+@fused(lambda grad, x, weight, groups, eps: _gradient_layouts(x, x.shape[1:2], 2))
 def _group_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, groups: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -231,10 +239,11 @@ def _group_norm_backward(
     return of_x.reshape(x.shape), (grad * normalised).sum(others), grad.sum(others)
 
 
-@fusable(
+@fused(
+    lambda x, weight, bias, groups, eps: fresh(x, x.shape),
     gradients=lambda grad, x, weight, groups, eps: _group_norm_backward(
         grad, x, weight, groups=groups, eps=eps
-    )
+    ),
 )
 def _group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups: int, eps: float

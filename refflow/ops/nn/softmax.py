@@ -12,12 +12,12 @@ from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.core.user_warnings import warn
 from refflow.ops.rules.dims import wrap_dims
-from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import FLOATS, require
 
 
 def _normalised(function: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
-    x = input.to(dtype or input.dtype)
+    x = input if dtype is None else input.to(dtype)
     require(x.dtype, FLOATS)
     return function(fresh(x, x.shape), x, dims=wrap_dims(dim, x))
 
@@ -28,7 +28,7 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
     return _normalised(_softmax, input, dim, dtype)
 
 
-@fused
+@fused(lambda grad, result, dims: like(result))
 def _softmax_backward(grad: Tensor, result: Tensor, *, dims: Shape) -> Tensor:
     return result * (grad - (grad * result).sum(dims, keepdim=True))
 
@@ -45,7 +45,7 @@ def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> T
     return _normalised(_log_softmax, input, dim, dtype)
 
 
-@fused
+@fused(lambda grad, result, dims: like(result))
 def _log_softmax_backward(grad: Tensor, result: Tensor, *, dims: Shape) -> Tensor:
     return grad - result.exp() * grad.sum(dims, keepdim=True)
 

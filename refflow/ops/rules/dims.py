@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
@@ -12,7 +13,7 @@ from refflow.core.tensor import Tensor
 
 def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
     """A negative dim counts from the end, of `x` with `extra` more dims. A 0-d tensor has dim 0."""
-    rank = max(x.ndim + extra, 1)
+    rank = max(x._layout.ndim + extra, 1)
     if not -rank <= dim < rank:
         raise IndexError(
             f"dim {dim} is out of range for shape {tuple(x.shape)}; expected {-rank} to {rank - 1}"
@@ -22,28 +23,28 @@ def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
 
 def wrap_dims(dims: Ints, x: Tensor) -> Shape:
     """Several dims, none twice, in the order given. That of a 0-d tensor is checked and dropped."""
-    wrapped = tuple(wrap_dim(dim, x) for dim in as_tuple(dims))
-    if len(set(wrapped)) < len(wrapped):
+    wrapped = tuple([wrap_dim(dim, x) for dim in as_tuple(dims)])
+    if len(wrapped) > 1 and len(set(wrapped)) < len(wrapped):
         raise RuntimeError(f"a dim is repeated in {as_tuple(dims)}")
-    return wrapped if x.ndim else ()
+    return wrapped if x._layout.ndim else ()
 
 
 def reduced_dims(dims: Ints | None, x: Tensor) -> Shape:
     """The dims that a reduction removes, ascending. None means all, and so does `()`."""
     if dims is None or not as_tuple(dims):
-        return tuple(range(x.ndim))
+        return tuple(range(x._layout.ndim))
     return tuple(sorted(wrap_dims(dims, x)))
 
 
 def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
     if keepdim:
-        return tuple(1 if dim in dims else size for dim, size in enumerate(shape))
-    return tuple(size for dim, size in enumerate(shape) if dim not in dims)
+        return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
+    return tuple([size for dim, size in enumerate(shape) if dim not in dims])
 
 
 def count(shape: Shape, dims: Shape) -> int:
     """How many elements go into each result of a reduction."""
-    return prod(shape[dim] for dim in dims)
+    return prod([shape[dim] for dim in dims])
 
 
 def out_of_bounds(index: int, dim: int, size: int) -> str:
@@ -67,32 +68,48 @@ def spread(arguments: Sequence[Ints]) -> Shape:
     """The sizes in `f(2, 3)` or in `f((2, 3))`."""
     if len(arguments) == 1:
         return as_tuple(arguments[0])
-    sizes = tuple(each for each in arguments if isinstance(each, int))
-    if not arguments or len(sizes) < len(arguments):
-        raise TypeError(f"expected several ints or one sequence of them, not {tuple(arguments)}")
-    return sizes
+    sizes: Any = tuple(arguments)
+    is_valid = len(sizes) > 0
+    for size in sizes:
+        is_valid = is_valid and isinstance(size, int)
+    if not is_valid:
+        raise TypeError(f"expected several ints or one sequence of them, not {sizes}")
+    return sizes  # type: ignore[no-any-return]
 
 
 def replaced(values: Sequence[int], dim: int, *new: int) -> Shape:
     """`values` with those in `new`, be they none or several, in place of the one at `dim`."""
-    return (*values[:dim], *new, *values[dim + 1 :])
+    items = tuple(values)
+    return (*items[:dim], *new, *items[dim + 1 :])
 
 
 def broadcast_shapes(*shapes: Ints) -> Shape:
     """Shapes are aligned at their ends. Sizes must then agree, except that 1 stretches."""
-    given = [as_tuple(shape) for shape in shapes]
-    result = [1] * max(map(len, given), default=0)
-    for shape in given:
-        for dim, size in enumerate(shape, len(result) - len(shape)):
-            if size < 0 or (size != 1 and result[dim] not in (1, size)):
+    return broadcast_all([as_tuple(shape) for shape in shapes])
+
+
+def broadcast_all(shapes: list[Shape]) -> Shape:
+    rank = 0
+    for shape in shapes:
+        rank = max(rank, len(shape))
+    result = [1] * rank
+    for shape in shapes:
+        for own in range(len(shape)):
+            size, dim = shape[own], rank - len(shape) + own
+            if size < 0 or (size != 1 and result[dim] != 1 and result[dim] != size):
                 raise RuntimeError(
-                    f"shapes {' and '.join(map(str, given))} do not broadcast: "
+                    f"shapes {' and '.join(map(str, shapes))} do not broadcast: "
                     f"size {result[dim]} meets size {size} at dim {dim}"
                 )
-            result[dim] = result[dim] if size == 1 else size
+            if size != 1:
+                result[dim] = size
     return tuple(result)
 
 
-def broadcasts_to(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+def broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
+    own, wanted = tuple(shape), tuple(target)
+    added = len(wanted) - len(own)
+    for dim in range(len(own) if added >= 0 else 0):
+        if own[dim] != 1 and own[dim] != wanted[added + dim]:
+            return False
+    return added >= 0

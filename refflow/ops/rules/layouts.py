@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import overload
 
 from refflow.core import dtypes
 from refflow.core.devices import CPU, device
-from refflow.core.layout import Layout, Shape, dense, memory_format, strided
+from refflow.core.layout import Layout, Shape, dense, int_tuple, memory_format, same_ints, strided
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.dims import broadcast_all
 
 CONTIGUOUS = memory_format.contiguous_format
 PRESERVE = memory_format.preserve_format
 CHANNELS_LAST = {4: memory_format.channels_last, 5: memory_format.channels_last_3d}  # by rank
+_NHWC = memory_format.channels_last.order(4)
 
 
 def fresh(
@@ -22,79 +24,148 @@ def fresh(
     format: memory_format = CONTIGUOUS,
 ) -> Layout:
     """A dense result on the device of `x`, and by default of its dtype."""
-    return dense(shape, dtype or x.dtype, x.device, format.order(len(shape)))
+    source = x._layout
+    dtype = source.dtype if dtype is None else dtype
+    if format is not CONTIGUOUS:
+        return dense(shape, dtype, source.device, format.order(len(shape)))
+    sizes = int_tuple(shape)
+    if source.is_row_major and dtype is source.dtype and same_ints(sizes, source.shape):
+        return source
+    return dense(sizes, dtype, source.device)
 
 
 def like(
     x: Tensor, dtype: dtypes.dtype | None = None, format: memory_format | None = None
 ) -> Layout:
     """A dense result with the shape of `x`, whose dims by default nest in memory as its do."""
-    if format not in (None, PRESERVE):
-        return fresh(x, x.shape, dtype, format)
-    source, dtype = x._layout, dtype or x.dtype
+    source = x._layout
+    dtype = source.dtype if dtype is None else dtype
+    if format is not None and format is not PRESERVE:
+        return fresh(x, source.shape, dtype, format)
+    if source.is_row_major and dtype is source.dtype:
+        return source
     if source.is_dense:
-        return strided(source.shape, source.strides, dtype, x.device, False, False)
-    return dense(source.shape, dtype, x.device, nesting(source.shape, [source]))
+        return strided(source.shape, source.strides, dtype, source.device, False, False)
+    return dense(source.shape, dtype, source.device, nesting(source.shape, [source]))
 
 
-def elementwise(*operands: Tensor, dtype: dtypes.dtype | None = None) -> Layout:
-    """The result of a pointwise op: the operands' broadcast shape, nested in memory as they are."""
+def destination(layout: Layout, out: Tensor | None, any_strides: bool = False) -> Layout | Tensor:
+    """Where a primitive is to put its result: in `out` if that fits, else in a new tensor.
+
+    A primitive that is elementwise, or that edits its operand, can write with `any_strides`.
+    """
+    if out is None:
+        return layout
+    given = out._layout
+    if not any_strides:
+        return out if given.equals(layout) else layout
+    is_alike = given.dtype is layout.dtype and given.device is layout.device
+    return out if is_alike and same_ints(given.shape, layout.shape) else layout
+
+
+@overload
+def elementwise(*operands: Tensor, dtype: dtypes.dtype | None = None) -> Layout: ...
+@overload
+def elementwise(
+    *operands: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None
+) -> Layout | Tensor: ...
+def elementwise(
+    *operands: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None = None
+) -> Layout | Tensor:
+    """The result of a pointwise op: the operands' broadcast shape, nested in memory as they are.
+
+    If `out` has that shape and dtype, it is returned instead, for the primitive to write to.
+    """
+    return destination(_elementwise_layout(operands, dtype), out, True)
+
+
+def pointwise_result(*operands: Tensor, **attributes: object) -> Layout:
+    """`elementwise`, in the form that `@fused` takes."""
+    return _elementwise_layout(operands, None)
+
+
+def _elementwise_layout(operands: tuple[Tensor, ...], dtype: dtypes.dtype | None) -> Layout:
+    operand = operands[0]
+    first = operand._layout
+    dtype = first.dtype if dtype is None else dtype
+    if first.is_row_major:  # the usual case, in which the others are alike or are numbers
+        for operand in operands:
+            layout = operand._layout
+            is_alike = layout.is_contiguous and same_ints(layout.shape, first.shape)
+            if not (layout.device is first.device if is_alike else _is_number(layout)):
+                break
+        else:
+            return first if dtype is first.dtype else first.but(dtype=dtype)
+
     layouts = [operand._layout for operand in operands]
-    shape = broadcast_shapes(*(layout.shape for layout in layouts))
-    dtype, where = dtype or operands[0].dtype, common_device(operands)
-    if all(layout.shape == shape for layout in layouts):
-        if all(layout.is_contiguous for layout in layouts):
+    shape, where = broadcast_all([layout.shape for layout in layouts]), common_device(operands)
+    if all([same_ints(layout.shape, shape) for layout in layouts]):
+        if all([layout.is_contiguous for layout in layouts]):
             return dense(shape, dtype, where)
-        if len(shape) == 4 and all(x.is_contiguous(CHANNELS_LAST[4]) for x in operands):
-            return dense(shape, dtype, where, CHANNELS_LAST[4].order(4))
-        if all(layout.is_dense and layout.strides == layouts[0].strides for layout in layouts):
-            return strided(shape, layouts[0].strides, dtype, where, False, False)
+        if len(shape) == 4 and all([layout.is_dense_in(_NHWC) for layout in layouts]):
+            return dense(shape, dtype, where, _NHWC)
+        if all([layout.is_dense and layout.strides == first.strides for layout in layouts]):
+            return strided(shape, first.strides, dtype, where, False, False)
     return dense(shape, dtype, where, nesting(shape, layouts))
+
+
+def _is_number(layout: Layout) -> bool:
+    return layout.ndim == 0 and layout.device is CPU
 
 
 def common_device(operands: Sequence[Tensor]) -> device:
     """0-d `cpu` tensors mix with any device. The primitive checks that the others agree."""
-    return next((x.device for x in operands if x.device is not CPU), CPU)
+    for operand in operands:
+        if operand._layout.device is not CPU:
+            return operand._layout.device
+    return CPU
 
 
 def broadcast_strides(layout: Layout, shape: Shape) -> Shape:
     """The strides with which `layout` reads as `shape`: 0 along every dim that is stretched."""
     added = len(shape) - layout.ndim
-    own = zip(layout.shape, layout.strides, shape[added:], strict=True)
-    return (0,) * added + tuple(stride if size == wanted else 0 for size, stride, wanted in own)
+    strides = [0] * len(shape)
+    for dim in range(layout.ndim):
+        if layout.shape[dim] == shape[added + dim]:
+            strides[added + dim] = layout.strides[dim]
+    return tuple(strides)
 
 
 def nesting(shape: Shape, layouts: Sequence[Layout]) -> list[int]:
-    """The dims, innermost first. Of two dims, the first layout with a view on them decides."""
+    """The dims, innermost first. For each pair, the first layout that tells them apart decides."""
     all_strides = [broadcast_strides(layout, shape) for layout in layouts]
-
-    def is_outside(dim: int, other: int) -> bool | None:
-        for strides in all_strides:
-            if strides[dim] and strides[other]:
-                if strides[dim] != strides[other]:
-                    return strides[dim] > strides[other]
-                if shape[dim] > shape[other]:
-                    return True
-        return None
-
     # An insertion sort, because the comparison is not transitive when some pairs are undecided.
-    order = list(reversed(range(len(shape))))
+    order = list(range(len(shape) - 1, -1, -1))
     for start in range(1, len(order)):
         moving = start
-        for place in reversed(range(start)):
-            verdict = is_outside(order[place], order[moving])
-            if verdict:
+        for place in range(start - 1, -1, -1):
+            verdict = _compare_dims(order[place], order[moving], shape, all_strides)
+            if verdict > 0:
                 order[place], order[moving], moving = order[moving], order[place], place
-            elif verdict is False:
+            elif verdict < 0:
                 break
     return order
 
 
+def _compare_dims(dim: int, other: int, shape: Shape, all_strides: list[Shape]) -> int:
+    """1 if `dim` lies outside `other`, -1 if it lies inside, and 0 if no layout says."""
+    for strides in all_strides:
+        own, others = strides[dim], strides[other]
+        if own and others:
+            if own != others:
+                return 1 if own > others else -1
+            if shape[dim] > shape[other]:
+                return 1
+    return 0
+
+
 def apparent_format(x: Tensor) -> memory_format:
     """Channels-last if the strides of `x` grow in that order, gaps or not; else contiguous."""
-    format = CHANNELS_LAST.get(x.ndim)
-    shape, strides = x.shape, x.stride()
-    if format is None or not x.numel() or not strides[1]:
+    layout = x._layout
+    format, shape, strides = CHANNELS_LAST.get(layout.ndim), layout.shape, layout.strides
+    if format is None or not layout.numel or not strides[1]:
+        return CONTIGUOUS
+    if layout.is_row_major and layout.numel > shape[0] * shape[1] > shape[0]:
         return CONTIGUOUS
     reach = strides[1]
     for dim in format.order(x.ndim):

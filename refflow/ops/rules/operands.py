@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import struct
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
+from refflow.core import arrays, dtypes, scalars
+from refflow.core.backend import current_backend
 from refflow.core.capturing import CONSTANT
 from refflow.core.dtypes import Category, Number
-from refflow.core.promotion import floating, result_type
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.layout import dense
+from refflow.core.promotion import common_dtype, floating
+from refflow.core.tensor import Tensor
+from refflow.core.tensor_base import TensorBase
 
 Operand = Tensor | Number
 
@@ -19,19 +23,28 @@ INTEGERS = (Category.INTEGER,)
 FLOATS = (Category.FLOATING,)
 COMPLEX = (Category.COMPLEX,)
 REALS = BOOLS + INTEGERS + FLOATS
+EVERY_CATEGORY = tuple(Category)
+
+_SCALAR_LAYOUTS = {dtype: dense((), dtype) for dtype in dtypes.BY_NAME.values()}
+_EXACT = 2**53  # Up to here, an integer passes through a Python float unchanged.
 
 
 def require(dtype: dtypes.dtype, categories: tuple[Category, ...], name: str = "input") -> None:
-    if dtype.category not in categories:
+    if categories is not EVERY_CATEGORY and dtype.category not in categories:
         raise NotImplementedError(f"not implemented for {name} of dtype {dtype.name}")
 
 
 def same_dtype(**tensors: Tensor | None) -> None:
     """For the ops that do not promote."""
-    found = {name: x.dtype.name for name, x in tensors.items() if x is not None}
-    if len(set(found.values())) > 1:
-        listed = ", ".join(f"{name} is {dtype}" for name, dtype in found.items())
-        raise RuntimeError(f"expected the same dtype, but {listed}")
+    common = None
+    for x in tensors.values():
+        if x is not None and x._layout.dtype is not common:
+            if common is not None:
+                found = [
+                    f"{name} is {x.dtype.name}" for name, x in tensors.items() if x is not None
+                ]
+                raise RuntimeError(f"expected the same dtype, but {', '.join(found)}")
+            common = x._layout.dtype
 
 
 def require_real(x: Tensor) -> Tensor:
@@ -61,9 +74,19 @@ def ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
 
 def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     """A number as a 0-d tensor. Integers wrap around and floats overflow, as in a cast."""
-    with np.errstate(all="ignore"):
-        made = from_array(arrays.cast(np.asarray(number), dtype))
+    made = current_backend().allocate_on_host(_SCALAR_LAYOUTS[dtype])
     made._storage.mark = CONSTANT
+    write = scalars.WRITERS.get(dtype)
+    is_exact = type(number) is float or (isinstance(number, int) and -_EXACT <= number <= _EXACT)
+    if write is not None and is_exact:
+        try:
+            write(made._storage.bytes, 0, number)
+        except (struct.error, OverflowError):  # It is out of range, or a float for an integer.
+            pass
+        else:
+            return made
+    with np.errstate(all="ignore"):
+        arrays.write(made, number)
     return made
 
 
@@ -75,45 +98,48 @@ def fitting(number: Number, dtype: dtypes.dtype, name: str = "value") -> Tensor:
 
 
 def overflows(number: Number, dtype: dtypes.dtype) -> bool:
-    if dtype is dtypes.bool:
+    if dtype is dtypes.bool or (not isinstance(number, complex) and 0 <= number <= 127):
         return False
     if number.imag and not dtype.is_complex:
         return True
     if dtype.is_inexact:
-        limit = dtypes.finfo(dtype).max
-        return any(limit < abs(part) < math.inf for part in (number.real, number.imag))
+        limit = dtypes.FLOAT_LIMITS[dtype.to_real()][2]
+        return bool(limit < abs(number.real) < math.inf or limit < abs(number.imag) < math.inf)
     limits = dtypes.iinfo(dtype)
     wraps = isinstance(number, int) and not dtype.is_signed  # -1 is a way to write 255
     return not (-limits.max if wraps else limits.min) <= number.real <= limits.max
 
 
 def to_dtype(operand: Operand, dtype: dtypes.dtype) -> Tensor:
-    return operand.to(dtype) if isinstance(operand, Tensor) else constant(operand, dtype)
+    if not isinstance(operand, TensorBase):
+        return constant(operand, dtype)
+    tensor = operand
+    return operand if tensor._layout.dtype is dtype else operand.to(dtype)
 
 
 def widened(x: Tensor) -> Tensor:
     """16-bit floats as float32, so that a formula of several steps rounds to 16 bits only once."""
-    return x.to(dtypes.accumulator(x.dtype))
+    return to_dtype(x, dtypes.accumulator(x.dtype))
 
 
-def promoted(*operands: Operand, accept: tuple[Category, ...] = tuple(Category)) -> list[Tensor]:
+def promoted(*operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY) -> list[Tensor]:
     """The operands as tensors of their common dtype, which must be of a category in `accept`."""
-    dtype = result_type(*operands)
+    dtype = common_dtype(operands)
     require(dtype, accept)
     return [to_dtype(operand, dtype) for operand in operands]
 
 
-def as_floating(x: Tensor, accept: tuple[Category, ...] = tuple(Category)) -> Tensor:
+def as_floating(x: Tensor, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Tensor:
     """The operand of a function whose values are not whole."""
     require(x.dtype, accept)
-    return x.to(floating(x.dtype))
+    return x if x.dtype.is_inexact else x.to(floating(x.dtype))
 
 
 def promoted_floating(
-    *operands: Operand, accept: tuple[Category, ...] = tuple(Category)
+    *operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY
 ) -> list[Tensor]:
     """As `promoted`, for a function whose values are not whole."""
-    dtype = result_type(*operands)
+    dtype = common_dtype(operands)
     require(dtype, accept)
     return [to_dtype(operand, floating(dtype)) for operand in operands]
 
@@ -127,3 +153,18 @@ def as_wide_floating(x: Tensor) -> Tensor:
     """`as_floating`, for a function that needs float32 or float64."""
     require_wide(floating(x.dtype))
     return as_floating(x)
+
+
+def scaling_operands(input: Operand, other: Operand, dtype: dtypes.dtype) -> list[Tensor]:
+    """The operands of a product or a quotient.
+
+    A number that scales a 16-bit tensor keeps float32's precision, unlike one that is added.
+    """
+    wide = dtype if dtype is dtypes.float32 else dtypes.accumulator(dtype)
+    if wide is dtype:
+        return [to_dtype(input, dtype), to_dtype(other, dtype)]
+    other_is_number = not isinstance(other, Tensor) or (not other.ndim and other.dtype is not dtype)
+    return [
+        to_dtype(input, dtype if isinstance(input, Tensor) else wide),
+        to_dtype(other, wide if other_is_number else dtype),
+    ]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from types import FunctionType
 from typing import Any
 
 from refflow.core.capturing import Turn, stays_in_python
+from refflow.core.op import FUNCTION_TYPES
 from refflow.core.tensor import Tensor
 from refflow.core.user_warnings import warn
 from refflow.optim.optimizer import Group, Optimizer
@@ -51,7 +51,7 @@ def require(holds: bool, name: str, value: Any, wanted: str) -> None:
 
 def state_of_callable(function: Any) -> dict[str, Any] | None:
     """Functions are not saved, but the attributes of a callable object are."""
-    is_object = hasattr(function, "__dict__") and not isinstance(function, FunctionType)
+    is_object = hasattr(function, "__dict__") and not isinstance(function, FUNCTION_TYPES)
     return dict(vars(function)) if is_object else None
 
 

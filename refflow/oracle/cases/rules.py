@@ -64,7 +64,7 @@ def with_gradients(name: str, draw: Draw, build: Callable[[Draw], Sequence[Case]
 
 
 def parameters(op: str) -> dict[str, inspect.Parameter]:
-    return dict(inspect.signature(OPS[op].body).parameters)
+    return dict(OPS[op].signature.parameters)
 
 
 def takes(op: str, parameter: str, annotation: str) -> bool:

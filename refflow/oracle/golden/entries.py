@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections.abc import Mapping
 from contextlib import suppress
@@ -85,7 +84,7 @@ def _input(x: Input) -> dict[str, Any]:
 
 def _arguments(case: Case) -> dict[str, Any]:
     """By name and with the defaults filled in, so that a reader need know no signature."""
-    signature = inspect.signature(OPS[case.op].body)
+    signature = OPS[case.op].signature
     try:
         given = signature.bind(*case.args, **case.kwargs).arguments
     except TypeError:

@@ -137,6 +137,8 @@ def _ours(name: str) -> list[Parameter]:
         raise CannotCheckError(f"the adapter names {name!r}, which refflow does not have") from None
     found = []
     for each in signature_of(api).parameters or ():
+        if name in OPS and each.name == "out":
+            continue
         if each.stars == "**" and each.name == "options":
             found += [_keyword(key) for key in Options.__annotations__]
         elif not each.name.startswith("_"):

@@ -48,7 +48,7 @@ class Translator:
 
     def arguments(self, call: Call, route: Route) -> dict[str, Any]:
         """The call's arguments under PyTorch's names, or `UnsupportedError`."""
-        spelling, ours = route.spelling, inspect.signature(OPS[route.op].body).parameters
+        spelling, ours = route.spelling, OPS[route.op].signature.parameters
         if route.operands:
             if call.kwargs or len(call.args) != len(spelling.parameters):
                 raise UnsupportedError("the operator has other arguments than its operands")
@@ -85,7 +85,7 @@ def as_case(route: Route, arguments: dict[str, Any]) -> Case:
     """Arguments go by position until the first gap, as a user would write them."""
     rest = dict(arguments)
     args: list[Any] = []
-    for name, parameter in inspect.signature(OPS[route.op].body).parameters.items():
+    for name, parameter in OPS[route.op].signature.parameters.items():
         if name not in rest or parameter.kind is parameter.KEYWORD_ONLY:
             break
         value = rest.pop(name)

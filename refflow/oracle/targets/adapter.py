@@ -7,7 +7,6 @@ lines and a reproduction prints them, so the two cannot differ.
 from __future__ import annotations
 
 import difflib
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -111,7 +110,7 @@ class Adapter:
 
 def _check_parameters(op: str, spelling: Spelling) -> None:
     """One op of several that are `alike` may lack a keyword, but a position must be filled."""
-    known = inspect.signature(OPS[op].body).parameters
+    known = OPS[op].signature.parameters
     if any(each.kind is each.VAR_KEYWORD for each in known.values()):
         return
     for name in spelling.parameters:

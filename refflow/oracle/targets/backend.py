@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from refflow.core import arrays, dtypes
 from refflow.core.backend import Backend, Kernel, using
+from refflow.core.call import Call
 from refflow.core.layout import Layout
-from refflow.core.primitive import Call
+from refflow.core.primitive import Primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor, from_array
 from refflow.oracle.case import Case, Input, carrier
@@ -40,35 +40,31 @@ class BackendTarget(ModuleTarget):
 class KernelTarget(BackendTarget):
     """Also says which of the backend's own kernels ran: its fallback would pass any test."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._watched = _Watched(backend)
-        super().__init__(self._watched)
-
     def run(self, case: Case, strict: bool = False) -> Outcome:
-        self._watched.ran.clear()
-        outcome = super().run(case, strict)
-        outcome.kernels = frozenset(self._watched.ran)
+        ran: set[str] = set()
+        with using(_Noting(self.backend, ran)):
+            outcome = ModuleTarget.run(self, case, strict)
+        outcome.kernels = frozenset(ran)
         return outcome
 
 
-class _Watched(Backend):
-    def __init__(self, backend: Backend) -> None:
-        super().__init__(backend.name)
-        self._backend = backend
-        self.ran: set[str] = set()
+class _Noting(Backend):
+    """Another backend, which notes the primitives for which its own kernel did the work."""
 
-    def allocator(self, layout: Layout) -> Callable[[], Tensor]:
-        return self._backend.allocator(layout)
+    def __init__(self, backend: Backend, ran: set[str]) -> None:
+        super().__init__(backend.name)
+        self.kernels, self._backend, self._ran = backend.kernels, backend, ran
+
+    def allocate(self, layout: Layout) -> Tensor:
+        return self._backend.allocate(layout)
+
+    def find(self, call: Call) -> Kernel | None:
+        return self._backend.find(call)
 
     def fallback(self, call: Call) -> Kernel:
         return self._backend.fallback(call)
 
-    def find(self, call: Call) -> Kernel | None:
-        if (kernel := self._backend.find(call)) is None:
-            return None
-
-        def watched(*tensors: Tensor) -> None:
-            self.ran.add(call.primitive.name)
-            kernel(*tensors)
-
-        return watched
+    def run(self, primitive: Primitive, *arguments: Any) -> bool:
+        if has_run := self._backend.run(primitive, *arguments):
+            self._ran.add(primitive.name)
+        return has_run

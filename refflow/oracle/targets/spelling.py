@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from string import Formatter
@@ -140,7 +139,7 @@ def tensors(*names: str) -> Callable[[Arguments], bool]:
 
 def _arguments(case: Case) -> tuple[dict[str, Any], dict[str, Any]]:
     """What a case gives, and PyTorch's defaults."""
-    signature = inspect.signature(OPS[case.op].body)
+    signature = OPS[case.op].signature
     try:
         given = dict(signature.bind(*case.args, **case.kwargs).arguments)
     except TypeError as mismatch:

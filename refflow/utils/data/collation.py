@@ -23,7 +23,7 @@ _LARGE_SAMPLE = 64 << 10  # bytes: from here on, a kernel's threads gain more th
 
 
 def allocate_on_host(layout: Layout) -> Tensor:
-    return host_backend().allocator(layout)()
+    return host_backend().allocate(layout)
 
 
 allocate: Callable[[Layout], Tensor] = allocate_on_host
@@ -79,10 +79,10 @@ def _stack_tensors(batch: Sequence[Any]) -> Tensor:
         return stack(list(batch))
     spans, size = [], layout.nbytes
     for x in batch:
-        if type(x) is not Tensor or x._layout is not layout:
+        if type(x) is not Tensor or x._layout != layout:
             return stack(list(batch))
         storage, start = x._storage, x._offset
-        if storage.bytes is None or (storage.tracked and x.requires_grad):
+        if storage.bytes is None or x.requires_grad:
             return stack(list(batch))
         spans.append(storage.bytes[start : start + size])
     if size >= _LARGE_SAMPLE and allocate is allocate_on_host and get_num_threads() > 1:

@@ -17,7 +17,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from refflow.core.plan import NeedsValues
 from refflow.core.tensor import Tensor
 from refflow.utils.data.transport import Channel, Inbox
 from refflow.utils.data.worker import GRACE_SECONDS, Job, work
@@ -167,6 +166,6 @@ def _bring_tensors_to_host() -> None:
     if "refflow._cuda" in sys.modules:
         for each in gc.get_objects():
             if issubclass(type(each), Tensor):
-                with suppress(AttributeError, NeedsValues):  # it has no storage
+                with suppress(AttributeError):  # it has no storage
                     if each._storage.remote is not None and each.is_cpu:
                         each._storage.to_host()

@@ -33,7 +33,6 @@ INLINE int64 floored_remainder(int64 x, int64 y) {
 #define FLOORED_DIVISION(Float)                                      \
     INLINE Float floored_remainder_##Float(Float x, Float y) {       \
         Float rest = fmod(x, y);                                     \
-        if (rest == 0) return copysign(rest, y);                     \
         return opposes(rest, y) ? rest + y : rest;                   \
     }                                                                \
                                                                      \

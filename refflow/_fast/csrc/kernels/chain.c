@@ -2,16 +2,32 @@
 //
 // It takes CHAIN_RUN elements at a time through all the links, so that what passes from one link to
 // the next never leaves the L1 cache.
-#include "../runtime.h"
+#include "pointwise.h"
+
+enum { MAX_LINKS = 16, MAX_NUMBERS = 16, CHAIN_RUN = 256 };
+
+// A chain's slots are its result, its arrays, its numbers, and then what each link computes.
+typedef struct {
+    PointwiseLoop loop;
+    int slots[MAX_OPERANDS];
+    double constants[MAX_CONSTANTS];
+} Link;
+
+typedef struct {
+    PointwisePlan tiling;
+    int link_count, number_count;
+    Link links[MAX_LINKS];
+    _Alignas(CACHE_LINE) char numbers[MAX_NUMBERS][CHAIN_RUN * sizeof(double)];  // Each repeated.
+} ChainPlan;
 
 // The template hands a loop its plan's constants, and those lie inside the chain.
-static void chain(char *const *data, int64_t count, const double *constants) {
+static void run_links(char *const *data, int64_t count, const double *constants) {
     const ChainPlan *plan =
         (const ChainPlan *)((const char *)constants - offsetof(ChainPlan, tiling.constants));
     _Alignas(CACHE_LINE) char between[MAX_LINKS][CHAIN_RUN * sizeof(double)];
     char *slots[MAX_OPERANDS + MAX_NUMBERS + MAX_LINKS];
     int arrays = plan->tiling.arrays, used = arrays;
-    for (int i = 0; i < plan->number_count; i++) slots[used++] = plan->numbers[i];
+    for (int i = 0; i < plan->number_count; i++) slots[used++] = (char *)plan->numbers[i];
     for (int i = 0; i < plan->link_count; i++) slots[used++] = between[i];
 
     for (int64_t done = 0; done < count; done += CHAIN_RUN) {
@@ -24,5 +40,52 @@ static void chain(char *const *data, int64_t count, const double *constants) {
             link->loop(own, smaller(CHAIN_RUN, count - done), link->constants);
         }
     }
+}
+
+// Tensors: result, a list of arrays. Attributes: for each number its dtype and its value's bits as
+// a double; and for each link its variants, its dtype, MAX_CONSTANTS doubles' bits, its number of
+// operands and their slots.
+static Status chain(const Arguments *arguments) {
+    const ArrayList *operands = &arguments->tensors[1];
+    const Attribute *numbers = &arguments->attributes[0], *links = &arguments->attributes[1];
+    int count = 1 + operands->count;
+    if (count > MAX_OPERANDS || numbers->count > 2 * MAX_NUMBERS) return DECLINED;
+
+    ChainPlan plan;
+    const Array *arrays[MAX_OPERANDS];
+    char *data[MAX_OPERANDS] = {NULL};
+    DType dtypes[MAX_OPERANDS + MAX_NUMBERS + MAX_LINKS];  // Of each slot.
+    int used = 0;
+    for (; used < count; used++) {
+        arrays[used] = used ? &operands->items[used - 1] : tensor(arguments, 0);
+        data[used] = arrays[used]->data, dtypes[used] = arrays[used]->dtype;
+    }
+    plan.number_count = numbers->count / 2;
+    for (int i = 0; i < plan.number_count; i++) {
+        DType dtype = dtypes[used++] = numbers->items[2 * i];
+        Converter repeat = converter(FLOAT64, dtype);
+        if (!repeat) return DECLINED;
+        const char *value = (const char *)&numbers->items[2 * i + 1];
+        int64_t run = smaller(CHAIN_RUN, arrays[0]->numel);
+        repeat(plan.numbers[i], 0, itemsize_of(dtype), value, 0, 0, 1, run);
+    }
+    plan.link_count = 0;
+    for (const int64_t *word = links->items, *end = word + links->count; word < end;) {
+        if (plan.link_count == MAX_LINKS) return DECLINED;
+        Link *link = &plan.links[plan.link_count++];
+        *link = (Link){NULL};
+        const Export *const *variants = (const Export *const *)*word++;
+        DType own[MAX_OPERANDS] = {dtypes[used] = *word++};
+        memcpy(link->constants, word, sizeof link->constants);
+        word += MAX_CONSTANTS;
+        int64_t operand_count = *word++;
+        for (int i = 1; i <= operand_count; i++) own[i] = dtypes[link->slots[i] = 1 + *word++];
+        link->slots[0] = word == end ? 0 : used;  // The last link computes the result.
+        used++;
+        if (!(link->loop = find_loop(variants, own, 1 + operand_count))) return DECLINED;
+    }
+    plan.tiling.loop = run_links;
+    if (!plan_pointwise(&plan.tiling, arrays, dtypes, count)) return DECLINED;
+    return arguments->dry_run ? DONE : run_pointwise(&plan.tiling, data);
 }
 EXPORT(chain)

@@ -3,6 +3,7 @@
 // These are the only loops that know about strides and mixed dtypes. The pointwise and reduction
 // templates use them to bring awkward tiles into dense buffers, and `copy` is made of them alone.
 #include "dtypes.h"
+#include "loops.h"
 #include "simd.h"
 
 // What a stored element means, as a C number.
@@ -213,3 +214,24 @@ CONVERTERS_FROM(float16)
 CONVERTERS_FROM(bfloat16)
 CONVERTERS_FROM(float32)
 CONVERTERS_FROM(float64)
+
+#define ROW(From)                                                       \
+    {                                                                   \
+        [BOOL] = From##_to_boolean,    [UINT8] = From##_to_uint8,       \
+        [INT8] = From##_to_int8,       [INT16] = From##_to_int16,       \
+        [INT32] = From##_to_int32,     [INT64] = From##_to_int64,       \
+        [FLOAT16] = From##_to_float16, [BFLOAT16] = From##_to_bfloat16, \
+        [FLOAT32] = From##_to_float32, [FLOAT64] = From##_to_float64}
+
+Converter converter(DType from, DType to) {
+    static const Converter table[DTYPE_COUNT][DTYPE_COUNT] = {
+        [BOOL] = ROW(boolean),    [UINT8] = ROW(uint8),       [INT8] = ROW(int8),
+        [INT16] = ROW(int16),     [INT32] = ROW(int32),       [INT64] = ROW(int64),
+        [FLOAT16] = ROW(float16), [BFLOAT16] = ROW(bfloat16), [FLOAT32] = ROW(float32),
+        [FLOAT64] = ROW(float64),
+    };
+    // A plain move is done on integers: no NaN changes, and any dtype of that size will do.
+    static const DType integers[] = {[1] = INT8, [2] = INT16, [4] = INT32, [8] = INT64};
+    if (from == to && itemsize_of(from) <= 8) from = to = integers[itemsize_of(from)];
+    return table[from][to];
+}

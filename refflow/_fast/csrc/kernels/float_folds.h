@@ -2,6 +2,8 @@
 // otherwise be slower than the memory that they read.
 #pragma once
 
+enum { MAX_TILE_OUTPUTS = 256 };
+
 #include "lanes.h"
 
 enum { READ_AHEAD = 512, SUM_CHAINS = 8, ROWS_AT_ONCE = 8 };

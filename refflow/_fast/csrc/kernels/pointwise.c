@@ -3,20 +3,10 @@
 // The two innermost dims are cut into tiles, and threads share runs of tiles. A kernel is a single
 // loop over dense arrays. A tile that is dense and has the loop's dtype is used where it lies; any
 // other (strided, broadcast, 16-bit) passes through a buffer that stays in the L1 cache.
+#include "pointwise.h"
+
 #include "arithmetic.h"
-#include "walk.h"
-
-typedef struct {
-    int64_t rows, columns;
-} TileShape;
-
-// Tiles at the far edges are cut short.
-INLINE TileShape tile_shape(const PointwisePlan *plan, const Cursor *cursor) {
-    return (TileShape){
-        smaller(plan->tile_rows, plan->rows - cursor->index[1] * plan->tile_rows),
-        smaller(plan->tile_columns, plan->columns - cursor->index[0] * plan->tile_columns),
-    };
-}
+#include "tiling.h"
 
 static Status compute_tiles(const void *context, Range tiles) {
     const Call *call = context;
@@ -82,59 +72,111 @@ static Status compute_long_rows(const void *context, Range tiles) {
     return DONE;
 }
 
-static Status pointwise(const void *untyped, char *const *data) {
-    const PointwisePlan *plan = untyped;
+Status run_pointwise(const PointwisePlan *plan, char *const *data) {
     Task task = plan->tile_columns > TILE_SIZE ? compute_long_rows : compute_tiles;
     return parallel_for(plan->tiles.count, plan->tiles_per_task, task, &(Call){plan, data});
 }
+
+bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType *wide, int count) {
+    Loops loops;
+    loops_over(&loops, arrays[0], ALL_DIMS, arrays, count);
+    Tiling tiling;
+    if (!choose_tiling(&tiling, &loops, arrays, count, SQUARE_TILE)) return false;
+
+    bool fills_buffers = false;  // With anything but a single number.
+    for (int i = 0; i < count; i++) {
+        Access *access = &plan->access[i];
+        *access = access_of(&tiling, i, itemsize_of(wide[i]));
+        if (arrays[i]->dtype != wide[i] || !has_dense_tiles(&tiling, i, access->buffer_itemsize)) {
+            DType own = arrays[i]->dtype;
+            access->convert = i ? converter(own, wide[i]) : converter(wide[i], own);
+            if (!access->convert) return false;
+            fills_buffers |= i == 0 || access->column_stride;
+        }
+    }
+    if (tiling.tile_rows == 1 && !fills_buffers) {  // Then a tile can be a whole task.
+        tiling.tile_columns = smaller(tiling.columns.size, TASK_ELEMENTS);
+    }
+    plan->arrays = count;
+    return apply_tiling(plan, &tiling, &loops);
+}
+
+PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int count) {
+    // A bool among other dtypes is a condition or a comparison's result. The signature will tell.
+    DType computed = BOOL;
+    for (int i = 0; i < count && computed == BOOL; i++) computed = dtypes[i];
+    const Export *loop = variants[computed];
+    if (!loop) return NULL;
+    for (int i = 0; i < count; i++) {
+        char letter = loop->signature[i];
+        if (!letter || dtypes[i] != (letter == 'B' ? BOOL : computed)) return NULL;
+    }
+    return loop->signature[count] ? NULL : (PointwiseLoop)loop->address;
+}
+
+// Runs one of the loops. Its constants are the primitive's attributes.
+static Status pointwise(const Arguments *arguments) {
+    int count = arguments->tensor_count;
+    const Array *arrays[MAX_OPERANDS];
+    char *data[MAX_OPERANDS] = {NULL};
+    DType wide[MAX_OPERANDS];
+    for (int i = 0; i < count; i++) {
+        arrays[i] = tensor(arguments, i);
+        data[i] = arrays[i]->data, wide[i] = arrays[i]->dtype;
+    }
+    PointwisePlan plan;
+    for (int i = 0; i < MAX_CONSTANTS; i++) {
+        plan.constants[i] = i < arguments->attribute_count ? arguments->attributes[i].real : 0;
+    }
+    plan.loop = find_loop(arguments->variants, wide, count);
+    bool is_one_run = plan.loop && arrays[0]->numel <= TASK_ELEMENTS;
+    for (int i = 0; i < count && is_one_run; i++) {
+        is_one_run = arrays[i]->numel == arrays[0]->numel && is_contiguous(arrays[i]);
+    }
+    if (is_one_run) {
+        if (!arguments->dry_run) plan.loop(data, arrays[0]->numel, plan.constants);
+        return DONE;
+    }
+    if (!plan.loop) {  // Only halves.c has loops for 16-bit floats.
+        for (int i = 0; i < count; i++) wide[i] = accumulator(wide[i]);
+        plan.loop = find_loop(arguments->variants, wide, count);
+    }
+    if (!plan.loop || !plan_pointwise(&plan, arrays, wide, count)) return DECLINED;
+    return arguments->dry_run ? DONE : run_pointwise(&plan, data);
+}
 EXPORT(pointwise)
 
-// The whole call is one tile that needs no buffer.
-static Status pointwise_dense(const void *untyped, char *const *data) {
-    const PointwisePlan *plan = untyped;
-    plan->loop(data, plan->rows * plan->columns, plan->constants);
-    return DONE;
-}
-EXPORT(pointwise_dense)
-
-// A copy has no loop: the result's converter goes straight from the operand to the result.
-static Status copy_tiles(const void *context, Range tiles) {
-    const Call *call = context;
-    const PointwisePlan *plan = call->plan;
-    const Access *to = &plan->access[0], *from = &plan->access[1];
+static bool has_zero(const Array *integers) {
+    Loops loops;
+    loops_over(&loops, integers, ALL_DIMS, &integers, 1);
+    coalesce(&loops, 0);
+    Loop row = take_loop(&loops, 0);
+    Walk rows;
+    start_walk(&rows);
+    if (!extend_walk(&rows, loops.items, loops.count)) return true;
+    Converter to_bools = converter(integers->dtype, BOOL);
+    if (!to_bools) return true;
     Cursor cursor;
-    seek(&cursor, &plan->tiles, tiles.begin);
-    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
-        TileShape shape = tile_shape(plan, &cursor);
-        to->convert(call->data[0] + cursor.offset[0], to->row_stride, to->column_stride,
-                    call->data[1] + cursor.offset[1], from->row_stride, from->column_stride,
-                    shape.rows, shape.columns);
+    seek(&cursor, &rows, 0);
+    for (int64_t i = 0; i < rows.count; i++, advance(&cursor, &rows)) {
+        for (int64_t done = 0; done < row.size; done += TILE_SIZE) {
+            char flags[TILE_SIZE];
+            int64_t count = smaller(TILE_SIZE, row.size - done);
+            const char *start = integers->data + cursor.offset[0] + done * row.strides[0];
+            to_bools(flags, 0, 1, start, 0, row.strides[0], 1, count);
+            if (memchr(flags, 0, count)) return true;
+        }
     }
-    return DONE;
+    return false;
 }
 
-static Status copy(const void *untyped, char *const *data) {
-    const PointwisePlan *plan = untyped;
-    return parallel_for(plan->tiles.count, plan->tiles_per_task, copy_tiles, &(Call){plan, data});
+// As `pointwise`, but it declines an integer divisor of 0, for which the reference raises.
+static Status division(const Arguments *arguments) {
+    const Array *divisor = tensor(arguments, 2);
+    bool is_checked = !arguments->dry_run && !is_floating(divisor->dtype);
+    return is_checked && has_zero(divisor) ? DECLINED : pointwise(arguments);
 }
-EXPORT(copy)
-
-static Status copy_some_pieces(const void *context, Range pieces) {
-    const Call *call = context;
-    const PiecesPlan *plan = call->plan;
-    for (int64_t at = pieces.begin; at < pieces.end; at++) {
-        const Piece *piece = &plan->pieces[at];
-        copy(piece->copy, (char *[]){call->data[0] + piece->to, call->data[1 + at] + piece->from});
-    }
-    return DONE;
-}
-
-// Copies each operand to its own place in the result.
-static Status copy_pieces(const void *untyped, char *const *data) {
-    const PiecesPlan *plan = untyped;
-    return parallel_for(plan->count, plan->per_task, copy_some_pieces, &(Call){plan, data});
-}
-EXPORT(copy_pieces)
+EXPORT(division)
 
 // Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
 // for each operand: T for the loop's type, B for bool. The result may be exactly an operand.

@@ -11,9 +11,21 @@
 // bits.
 #include "arithmetic.h"
 #include "float_folds.h"
-#include "walk.h"
+#include "loops.h"
 
 enum { STRANDS = 32 };
+
+typedef struct {
+    const void *reduction;
+    int along;  // Whether a tile's rows, and not its columns, each fold into one output.
+    int64_t outputs, terms;  // The sizes of the innermost kept dim and reduced dim.
+    int64_t tile_outputs, tile_terms;
+    int64_t total_terms;  // Of one output.
+    int64_t parts;        // Into how many tasks the terms of one output are cut.
+    int64_t tiles_per_task;
+    Access result, operand;
+    Walk kept, reduced;  // Dim 0 of each steps from tile to tile.
+} ReductionPlan;
 
 // Room for a tile's accumulators, of whatever type.
 typedef struct {
@@ -98,8 +110,7 @@ static Status reduce_part(const void *context, Range one) {
     return DONE;
 }
 
-static Status reduce(const void *untyped, char *const *data) {
-    const ReductionPlan *plan = untyped;
+static Status run_reduction(const ReductionPlan *plan, char *const *data) {
     const Reduction *reduction = plan->reduction;
     Job job = {plan, data[0], data[1], NULL};
     if (plan->parts == 1) {
@@ -122,7 +133,92 @@ static Status reduce(const void *untyped, char *const *data) {
     }
     return DONE;
 }
+
+enum {
+    LONG_RUN = 32,    // Terms: enough to fill the accumulators of a fold along them.
+    FEW_OUTPUTS = 8,  // Too few to fill a vector in a fold across them.
+    UNBUFFERED_TILE = 8192,
+    ENOUGH_TASKS = 64,  // For any pool. The true number of threads must not change a sum's order.
+};
+
+// Vectors follow the operand's memory, unless its runs are too short to fill them.
+INLINE bool folds_along(const Loop *outputs, const Loop *terms) {
+    if (outputs->size < FEW_OUTPUTS) return terms->size > outputs->size;
+    return terms->size >= LONG_RUN && terms->strides[1] < outputs->strides[1];
+}
+
+static void choose_tiles(ReductionPlan *plan, bool is_buffered) {
+    int64_t room = is_buffered ? TILE_SIZE : UNBUFFERED_TILE;
+    plan->tile_outputs = smaller(plan->outputs, MAX_TILE_OUTPUTS);
+    if (plan->along) {
+        plan->tile_terms = smaller(plan->terms, room);
+    } else {  // Blocks of about the square root keep both levels of a long sum short.
+        int64_t block = larger(LONG_RUN, __builtin_sqrt(plan->terms));
+        plan->tile_terms = smaller(smaller(plan->terms, block), __builtin_sqrt(room));
+    }
+    if (plan->along || is_buffered) {
+        plan->tile_outputs = smaller(plan->tile_outputs, room / plan->tile_terms);
+    }
+}
+
+static Status reduce_with(const Arguments *arguments, const Export *const *variants) {
+    const Array *x = tensor(arguments, 1);
+    uint32_t dims = dim_set(&arguments->attributes[0]);
+    Array result;
+    unsqueeze_reduced(&result, tensor(arguments, 0), x, dims);
+    DType computed = accumulator(result.dtype);
+    if (!variants[computed]) return DECLINED;
+
+    const Array *arrays[] = {&result, x};
+    Loops kept, reduced;
+    loops_over(&kept, x, ~dims, arrays, 2), coalesce(&kept, 1);
+    loops_over(&reduced, x, dims, arrays, 2), coalesce(&reduced, 1);
+    Loop outputs = take_loop(&kept, 0), terms = take_loop(&reduced, 0);
+
+    ReductionPlan plan;
+    plan.reduction = variants[computed]->address;
+    plan.along = folds_along(&outputs, &terms);
+    plan.outputs = outputs.size, plan.terms = terms.size;
+    plan.total_terms = x->numel / result.numel;
+    const Loop *rows = plan.along ? &outputs : &terms, *columns = plan.along ? &terms : &outputs;
+    int64_t itemsize = itemsize_of(computed);
+    bool is_buffered = x->dtype != computed || columns->strides[1] != itemsize;
+    Converter load = converter(x->dtype, computed), store = converter(computed, result.dtype);
+    if (!load || !store) return DECLINED;
+    plan.result = (Access){store, 0, outputs.strides[0], itemsize};
+    plan.operand =
+        (Access){is_buffered ? load : NULL, rows->strides[1], columns->strides[1], itemsize};
+    choose_tiles(&plan, is_buffered);
+
+    outputs = over_tiles(outputs, plan.tile_outputs), terms = over_tiles(terms, plan.tile_terms);
+    start_walk(&plan.kept), extend_walk(&plan.kept, &outputs, 1);
+    start_walk(&plan.reduced), extend_walk(&plan.reduced, &terms, 1);
+    if (!extend_walk(&plan.kept, kept.items, kept.count) ||
+        !extend_walk(&plan.reduced, reduced.items, reduced.count)) {
+        return DECLINED;
+    }
+    int64_t work = plan.tile_outputs * plan.total_terms;  // For one tile of outputs.
+    int64_t parts = smaller(work / TASK_ELEMENTS, ENOUGH_TASKS / plan.kept.count);
+    plan.parts = larger(1, smaller(plan.reduced.count, parts));
+    plan.tiles_per_task = larger(1, TASK_ELEMENTS / work);
+    return arguments->dry_run ? DONE : run_reduction(&plan, (char *[]){result.data, x->data});
+}
+
+// Tensors: result, x. Attributes: dims. The result may keep the dims or drop them.
+static Status reduce(const Arguments *arguments) {
+    return reduce_with(arguments, arguments->variants);
+}
 EXPORT(reduce)
+
+// Attributes: dims, ord. Its variants are those of norm1 and then those of norm2. Squares are
+// summed in float64, where those of a float64 might overflow.
+static Status vector_norm(const Arguments *arguments) {
+    double ord = arguments->attributes[1].real;
+    DType dtype = tensor(arguments, 1)->dtype;
+    if (is_complex(dtype) || (ord != 1 && (ord != 2 || dtype == FLOAT64))) return DECLINED;
+    return reduce_with(arguments, arguments->variants + (ord == 2 ? DTYPE_COUNT : 0));
+}
+EXPORT(vector_norm)
 
 #define PART(name, part) JOIN(name##_##part, T)
 #define FOR_FLOAT32(tuned, general) _Generic((T)0, float: tuned, default: general)

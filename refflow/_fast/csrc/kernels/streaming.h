@@ -2,10 +2,12 @@
 //
 // An ordinary store first reads the line that it overwrites. For a result too large to stay in the
 // cache, that is a third of all the traffic.
-#ifdef __SSE2__
-#include <immintrin.h>
+#pragma once
 
 #include "../runtime.h"
+
+#ifdef __SSE2__
+#include <immintrin.h>
 
 static void stream(char *to, int64_t to_row, int64_t itemsize, const char *from, int64_t from_row,
                    int64_t from_column, int64_t rows, int64_t columns) {
@@ -22,5 +24,6 @@ static void stream(char *to, int64_t to_row, int64_t itemsize, const char *from,
     }
     _mm_sfence();
 }
-EXPORT(stream)
+#else
+static const Converter stream = NULL;
 #endif

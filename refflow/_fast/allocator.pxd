@@ -1,0 +1,27 @@
+cimport cython
+
+from refflow.core.layout cimport Layout
+from refflow.core.storage cimport Storage
+from refflow.core.tensor_base cimport TensorBase, wrap
+
+cdef long long _large_bytes
+cdef list _small_lists
+
+@cython.final
+@cython.no_gc
+cdef class Block:
+    cdef readonly object bytes
+    cdef readonly long long address, size
+    cdef readonly list free_list
+
+@cython.final
+@cython.no_gc
+cdef class CachedStorage(Storage):
+    cdef public Block block
+
+@cython.locals(step=cython.longlong)
+cpdef long long size_class(long long nbytes)
+@cython.locals(nbytes=cython.longlong, free_list=list, block=Block, storage=CachedStorage)
+cpdef TensorBase allocate(Layout layout)
+@cython.locals(size=cython.longlong)
+cdef void _give_back(Block block)

@@ -1,0 +1,50 @@
+// Lets a kernel that knows one layout serve them all, by copying the others to that one.
+//
+// An entry point stages each of its arrays in the order in which the kernel takes their data, plans
+// from the staged arrays, and calls `run_staged`. Nothing is allocated or copied before that, so it
+// may decline at any point.
+#pragma once
+
+#include "loops.h"
+
+// Each instruction set links its own copy.
+#define stage JOIN(stage, ISA)
+#define run_staged JOIN(run_staged, ISA)
+
+enum { MAX_STAGED = 12 };
+
+typedef enum { READ = 1, WRITTEN = 2, UPDATED = READ | WRITTEN } Use;
+
+typedef struct {
+    int count;
+    bool dry_run, is_unsupported;
+    struct {
+        const Array *given;  // NULL for an absent array, whose data is NULL too.
+        bool is_copied;
+        Use use;
+        Array copy;
+    } arrays[MAX_STAGED];
+} Staging;
+
+INLINE void start_staging(Staging *staging, const Arguments *arguments) {
+    staging->count = 0, staging->dry_run = arguments->dry_run, staging->is_unsupported = false;
+}
+
+// Returns the array as the kernel will see it: of this dtype, and dense in this order. Without an
+// order, any strides will do. Returns NULL for an absent array. `given` must outlive the staging.
+const Array *stage(Staging *staging, const Array *given, Use use, DType dtype, const Order *order);
+
+// For the kernels that compute in float32. They also serve 16-bit floats, and decline all else.
+INLINE const Array *stage_float32(Staging *staging, const Array *given, Use use,
+                                  const Order *order) {
+    staging->is_unsupported |= given && accumulator(given->dtype) != FLOAT32;
+    return stage(staging, given, use, FLOAT32, order);
+}
+
+INLINE const Array *stage_contiguous_float32(Staging *staging, const Array *given, Use use) {
+    Order order = row_major(given ? given->ndim : 0);
+    return stage_float32(staging, given, use, &order);
+}
+
+// Copies the arrays in, runs the kernel on their data, and copies those that it wrote back out.
+Status run_staged(Staging *staging, Kernel kernel, const void *plan);

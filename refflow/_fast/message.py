@@ -1,0 +1,158 @@
+"""Calling a C kernel: its arguments travel as one row of 64-bit words, which csrc/message.c reads.
+
+C is told shapes and strides, and plans its own loops. So a new shape costs what an old one does.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from refflow._fast import native
+from refflow.core.tensor_base import TensorBase
+
+if TYPE_CHECKING:
+    from refflow.core.primitive import Primitive
+    from refflow.core.tensor import Tensor
+
+_HEADER_WORDS: int = native.lib.HEADER_WORDS
+_DONE: int = native.lib.DONE
+_DECLINED: int = native.lib.DECLINED
+_run_message = native.lib.run_message
+
+
+class CKernel:
+    """An entry point in C.
+
+    `variants` names exports that exist for several dtypes, such as "pointwise_add", for the entry
+    point to choose from. It is given the primitive's attributes in the order of the signature,
+    unless `attributes` makes other numbers and sequences of ints of them. Unless it `takes_empty`
+    operands, it never sees a tensor without elements.
+    """
+
+    def __init__(
+        self,
+        entry: str,
+        *variants: str,
+        attributes: Callable[..., Sequence[Any]] | None = None,
+        takes_empty: bool = False,
+    ) -> None:
+        self.entry, self.variants = entry, variants
+        self.attributes, self.takes_empty = attributes, takes_empty
+        self.entry_address = self.variants_address = 0  # They are looked up at the first call.
+
+    def run(
+        self,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+        dry_run: bool = False,
+    ) -> bool:
+        """Returns False if it declines. With `dry_run`, it says that without computing."""
+        message = _spare.pop() if _spare else Message()
+        if self.encode(message, primitive, results, operands, attributes, dry_run):
+            status = _run_message(message.address)
+        else:
+            status = _DECLINED
+        message.held.clear()
+        _spare.append(message)
+        if status != _DONE and status != _DECLINED:
+            raise RuntimeError("not enough memory: a kernel cannot allocate its working space")
+        return bool(status == _DONE)
+
+    def encode(
+        self,
+        message: Message,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+        dry_run: bool,
+    ) -> bool:
+        """Returns False if C cannot take one of the tensors."""
+        if not self.entry_address:
+            self.variants_address = native.variants_address(self.variants)
+            self.entry_address = native.address_of(self.entry)
+        message.length, message.is_supported = _HEADER_WORDS, True
+        for result in results:
+            message.add_tensors(result, False)
+        for operand in operands:
+            message.add_tensors(operand, self.takes_empty)
+        if self.attributes is not None:
+            values = self.attributes(**attributes)
+        else:
+            values = [attributes[name] for name in primitive.attribute_names] if attributes else ()
+        for value in values:
+            message.add_attribute(value)
+        message.words[0], message.words[1] = self.entry_address, self.variants_address
+        message.words[2], message.words[3] = dry_run, len(results) + len(operands)
+        message.words[4], message.words[5] = len(values), len(message.held)
+        return message.is_supported
+
+
+class Message:
+    """A buffer of words that grows as needed. It keeps alive the storages that it points to."""
+
+    def __init__(self) -> None:
+        self.length = self.capacity = 0
+        self.held: list[Any] = []  # Another thread may replace a tensor's storage while C runs.
+        self.is_supported = True
+        self.buffer = array("q")
+        self.reserve(256)
+
+    def reserve(self, count: int) -> None:
+        if self.length + count > self.capacity:
+            self.capacity = 2 * (self.length + count)
+            self.buffer = self.buffer + array("q", [0]) * (self.capacity - len(self.buffer))
+            self.words: Any = memoryview(self.buffer)
+            self.reals: Any = memoryview(self.buffer).cast("B").cast("d")
+            self.address = self.buffer.buffer_info()[0]
+
+    def add(self, word: int) -> None:
+        """There must be room for it."""
+        self.words[self.length] = word
+        self.length += 1
+
+    def add_tensors(self, operand: Any, takes_empty: bool) -> None:
+        """Adds one parameter: a tensor, a list of tensors or None."""
+        self.reserve(1)
+        if isinstance(operand, TensorBase):
+            self.add(1)
+            self.add_tensor(operand, takes_empty)
+        else:
+            self.add(0 if operand is None else len(operand))
+            for tensor in operand or ():
+                self.add_tensor(tensor, takes_empty)
+
+    def add_tensor(self, tensor: TensorBase, takes_empty: bool) -> None:
+        layout, storage = tensor._layout, tensor._storage
+        if layout.conj or layout.neg or not (layout.numel or takes_empty):
+            self.is_supported = False
+        self.held.append(storage)
+        self.reserve(4 + 2 * layout.ndim)
+        self.add(storage.address if storage.address else storage.to_host())
+        self.add(tensor._offset)
+        self.add(layout.dtype.code)
+        self.add(layout.ndim)
+        for size in layout.shape:
+            self.add(size)
+        for stride in layout.strides:
+            self.add(stride)
+
+    def add_attribute(self, value: Any) -> None:
+        if isinstance(value, (tuple, list)):
+            self.reserve(1 + len(value))
+            self.add(len(value))
+            for item in value:
+                self.add(item)
+        else:
+            self.reserve(3)
+            self.add(-1)
+            self.add(0 if isinstance(value, float) else value)
+            self.reals[self.length] = value
+            self.length += 1
+
+
+_spare: list[Message] = []  # Each call that is under way has a message of its own.

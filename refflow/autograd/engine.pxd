@@ -1,0 +1,26 @@
+cimport cython
+
+from refflow.core.graph cimport AccumulateGrad, Node, fit
+
+@cython.final
+cdef class _Pass:
+    cdef readonly set targets, useful
+    cdef readonly bint create_graph, retains, accumulates
+    cdef readonly dict waiting, turns
+    cdef readonly list queue, afterwards
+    cdef readonly Node node
+    cdef readonly _Pass outer
+    cdef readonly long depth
+
+    @cython.locals(node=Node, grads=list)
+    cpdef _run_here(self, list seeds)
+    @cython.locals(node=Node, arrivals=list)
+    cdef void send(self, tuple edge, grad)
+    @cython.locals(edges=tuple, position=Py_ssize_t, is_end=bint)
+    cdef void step(self, Node node, list grads)
+
+cdef bint _are_undefined(list grads)
+
+cdef void _accumulate(AccumulateGrad node, list grads)
+cdef _first_gradient(list grads, leaf)
+cdef _references(list box)

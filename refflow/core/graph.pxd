@@ -1,0 +1,17 @@
+cimport cython
+
+from refflow.core.layout cimport Layout, same_ints
+from refflow.core.tensor_base cimport TensorBase
+
+cdef class Node:
+    cdef object __weakref__
+    cdef public tuple inputs
+    cdef public object order, hooks
+
+    cdef void connect(self, tuple inputs)
+
+cdef class AccumulateGrad(Node):
+    cdef public object _leaf, accumulated
+
+@cython.locals(found=Layout)
+cpdef fit(TensorBase grad, Layout layout)

@@ -1,0 +1,35 @@
+cimport cython
+
+cdef long long _LARGEST_INDEX
+cdef object _new_tuple, _tuple_item
+
+@cython.final
+@cython.no_gc
+@cython.freelist(32)
+cdef class Layout:
+    cdef readonly tuple shape, strides
+    cdef readonly object dtype, device
+    cdef readonly bint conj, neg, is_contiguous, is_row_major
+    cdef readonly long long ndim, numel, nbytes, itemsize
+    cdef object _size
+
+    cpdef bint equals(self, Layout other)
+    cpdef bint is_dense_in(self, order)
+    cpdef Layout restrided(self, shape, strides)
+
+@cython.locals(position=Py_ssize_t)
+cpdef bint same_ints(tuple a, tuple b)
+
+@cython.locals(given=tuple)
+cpdef tuple int_tuple(values)
+
+@cython.locals(made=Layout)
+cpdef Layout strided(shape, strides, dtype, device, bint conj, bint neg)
+
+@cython.locals(dim=Py_ssize_t, size=cython.longlong, stride=cython.longlong, numel=cython.longlong, last=cython.longlong, is_empty=bint, is_valid=bint)
+cdef void _measure(Layout made)
+
+cpdef Layout dense(shape, dtype, device=*, order=*)
+
+@cython.locals(position=Py_ssize_t, dim=Py_ssize_t, strides=list, dims=list, step=object)
+cpdef tuple dense_strides(tuple shape, order=*)

@@ -1,0 +1,40 @@
+cimport cython
+
+from refflow.core.backend cimport Backend, backend_for
+from refflow.core.call cimport Call, describe, flatten
+from refflow.core.gradients cimport CallNode, Rules, new_node, record
+from refflow.core.layout cimport Layout
+from refflow.core.overlap cimport check_destination, check_writable
+from refflow.core.tensor_base cimport TensorBase, wrap
+
+cdef class Primitive:
+    cdef readonly object body, kind, name
+    cdef readonly tuple operands, attribute_names, updates
+    cdef readonly Rules rules
+    cdef readonly bint edits, elementwise, piecewise_linear, is_formula
+    cdef public bint crosses_devices
+
+    @cython.locals(flat=list, modes=tuple, target=TensorBase, backend=Backend, outputs=list)
+    cpdef list bind(self, tuple results, tuple operands, dict attributes)
+    @cython.locals(updated=list, tensor=TensorBase)
+    cdef bint _launch(self, Backend backend, list outputs, tuple operands, dict attributes, bint has_modes)
+    cdef list _updated(self, tuple operands)
+    cdef list _decompose(self, tuple operands, dict attributes)
+    @cython.locals(operand=TensorBase, is_recorded=bint)
+    cdef _write(self, Backend backend, TensorBase target, tuple operands, list flat, dict attributes)
+    @cython.locals(call=Call, node=CallNode)
+    cdef _write_recorded(self, Backend backend, TensorBase target, tuple operands, list flat, dict attributes)
+
+cdef class View(Primitive):
+    @cython.locals(x=TensorBase, view=TensorBase, places=list, views=list, is_several=bint, is_recording=bint)
+    cpdef list bind(self, tuple results, tuple operands, dict attributes)
+
+cdef class Fused(Primitive):
+    cdef readonly object describe_results
+
+@cython.locals(tensor=TensorBase)
+cdef bint any_needs_grad(list tensors)
+@cython.locals(tensor=TensorBase)
+cdef bint _are_empty(list tensors)
+@cython.locals(layout=Layout, shift=cython.longlong)
+cdef _look(TensorBase x, place)

@@ -1,0 +1,18 @@
+cimport cython
+
+@cython.final
+@cython.freelist(32)
+cdef class Counter:
+    cdef public long long version
+
+@cython.locals(counter=Counter)
+cpdef Counter new_counter()
+
+@cython.no_gc
+cdef class Storage:
+    cdef object __weakref__
+    cdef public long long address, nbytes, loans, writes
+    cdef public bint read_only
+    cdef public object bytes, remote, mark, donor
+
+    cpdef void initialize(self, long long nbytes, object bytes, long long address)

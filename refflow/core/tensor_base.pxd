@@ -1,0 +1,25 @@
+cimport cython
+
+from refflow.core.layout cimport Layout
+from refflow.core.storage cimport Counter, Storage, new_counter
+
+cdef object _tensor_class
+
+cdef class TensorBase:
+    cdef public Storage _storage
+    cdef public long long _offset, _edge_version
+    cdef public Layout _layout
+    cdef public Counter _counter
+    cdef public tuple _edge
+    cdef public TensorBase _base
+    cdef public str _restriction
+
+    @cython.final
+    cdef bint _needs_grad(self)
+
+@cython.locals(tensor=TensorBase)
+cpdef TensorBase wrap(Storage storage, long long offset, Layout layout, Counter counter=*)
+cdef void _initialize(TensorBase x, Storage storage, long long offset, Layout layout, Counter counter)
+cpdef TensorBase alias_of(TensorBase x)
+@cython.locals(base=TensorBase)
+cpdef tuple edge_of(TensorBase x)

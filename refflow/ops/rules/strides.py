@@ -1,0 +1,134 @@
+"""The strides of views: how a reshaped or an indexed tensor reads its base's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from refflow.core.layout import Layout, Shape, dense_strides, same_ints
+from refflow.ops.rules.dims import out_of_bounds
+
+Part = int | slice | None
+"""What becomes of a dim: one element, and the dim goes; a slice of it; or a new dim before it."""
+
+
+def resolve_shape(shape: Shape, x: Layout) -> Shape:
+    """A new shape for the elements of `x`, with its -1 worked out."""
+    known, unknown, is_valid = 1, -1, True
+    for dim in range(len(shape)):
+        if shape[dim] == -1 and unknown < 0:
+            unknown = dim
+        else:
+            known, is_valid = known * shape[dim], is_valid and shape[dim] >= 0
+    if is_valid and unknown < 0 and known == x.numel:
+        return shape
+    if is_valid and unknown >= 0 and known and x.numel % known == 0:
+        return (*shape[:unknown], x.numel // known, *shape[unknown + 1 :])
+    raise RuntimeError(f"shape {shape} is invalid for {x.numel} elements, of shape {x.shape}")
+
+
+def strides_for(x: Layout, shape: Shape) -> Shape | None:
+    """Strides that read the elements of `x` in order as `shape`, if there are any.
+
+    Neighbouring dims of `x` that follow on in memory make one run. The new dims may divide
+    each run as they like, but none may straddle two.
+    """
+    if not x.numel and same_ints(shape, x.shape):
+        return x.strides
+    if x.is_row_major or not x.numel or not x.ndim:
+        return dense_strides(shape)
+    runs = [[1, x.strides[-1]]]  # each a length and a stride, innermost first
+    for dim in range(x.ndim - 1, -1, -1):
+        size, stride = x.shape[dim], x.strides[dim]
+        if size == 1 or stride == runs[-1][0] * runs[-1][1]:
+            runs[-1][0] *= size
+        else:
+            runs.append([size, stride])
+    sizes, strides = list(shape), []
+    for length, stride in runs:
+        covered = 1
+        while sizes and (covered < length or sizes[-1] == 1):
+            strides.append(covered * stride)
+            covered *= sizes.pop()
+        if covered != length:
+            return None
+    return tuple(strides[::-1])
+
+
+def with_new_dim(x: Layout, dim: int) -> Layout:
+    stride = x.shape[dim] * x.strides[dim] if dim < x.ndim else 1
+    return x.restrided(
+        (*x.shape[:dim], 1, *x.shape[dim:]), (*x.strides[:dim], stride, *x.strides[dim:])
+    )
+
+
+def permuted(x: Layout, dims: Sequence[int]) -> Layout:
+    return x.restrided([x.shape[dim] for dim in dims], [x.strides[dim] for dim in dims])
+
+
+def basic_parts(key: Any, ndim: int) -> tuple[Part, ...] | None:
+    """A key of ints, slices of ints, None and one `...` as parts. None for any other key."""
+    items = key if type(key) is tuple else (key,)
+    taken, ellipsis = 0, -1
+    for position in range(len(items)):
+        item = items[position]
+        if type(item) is int or (type(item) is slice and _is_plain(item)):
+            taken += 1
+        elif item is ... and ellipsis < 0:
+            ellipsis = position
+        elif item is not None:
+            return None
+    if taken > ndim:
+        return None
+    if ellipsis < 0:
+        return items
+    return (*items[:ellipsis], *[slice(None)] * (ndim - taken), *items[ellipsis + 1 :])
+
+
+def _is_plain(item: slice) -> bool:
+    start, stop, step = item.start, item.stop, item.step
+    has_plain_step = step is None or (type(step) is int and step > 0)
+    return (
+        has_plain_step
+        and (start is None or type(start) is int)
+        and (stop is None or type(stop) is int)
+    )
+
+
+def indexed(x: Layout, parts: Sequence[Part]) -> tuple[Layout, int]:
+    """The layout of `x[parts]`, and how many elements after the first of `x` it starts.
+
+    Steps must be positive. The dims that no part speaks of stay.
+    """
+    shape: list[int] = []
+    strides: list[int] = []
+    dim = shift = 0
+    for part in parts:
+        if part is None:
+            shape.append(1)
+            strides.append(x.shape[dim] * x.strides[dim] if dim < x.ndim else 1)
+            continue
+        size, stride = x.shape[dim], x.strides[dim]
+        if isinstance(part, slice):
+            start, stop = _clamped(part.start, 0, size), _clamped(part.stop, size, size)
+            step = 1 if part.step is None else part.step
+            shape.append((stop - start + step - 1) // step if stop > start else 0)
+            strides.append(stride * step)
+        elif -size <= part < size:
+            start = part + size if part < 0 else part
+        else:
+            raise IndexError(out_of_bounds(part, dim, size))
+        shift += start * stride
+        dim += 1
+    for rest in range(dim, x.ndim):
+        shape.append(x.shape[rest])
+        strides.append(x.strides[rest])
+    return x.restrided(shape, strides), shift
+
+
+def _clamped(bound: int | None, default: int, size: int) -> int:
+    if bound is None:
+        return default
+    if bound < 0:
+        return bound + size if bound > -size else 0
+    return bound if bound < size else size
