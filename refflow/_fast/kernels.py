@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 from refflow._fast import (
     convolution as convolutions,
     depthwise,
     fusions,
-    lines,
     normalization,
     placing,
     sequences,
@@ -74,8 +72,9 @@ def reduction(primitive: Primitive, name: str | None = None) -> None:
     kernels[primitive] = CKernel("reduce", f"reduction_{name or primitive.name}")
 
 
-def along_lines(primitive: Primitive, maker: Any = lines.mapping) -> None:
-    kernels[primitive] = Planned(partial(maker, primitive.name))
+def along_lines(primitive: Primitive, entry: str = "map_lines") -> None:
+    """Uses the kernel of lines.h that has the primitive's name."""
+    kernels[primitive] = CKernel(entry, primitive.name)
 
 
 pointwise(arithmetic._add)
@@ -197,14 +196,14 @@ along_lines(softmax._log_softmax)
 along_lines(softmax._log_softmax_backward)
 along_lines(scans._cumsum)
 along_lines(scans._cumprod)
-along_lines(reductions._var, lines.reducing)
-along_lines(reductions._std, lines.reducing)
-along_lines(reductions._logsumexp, lines.reducing)
-kernels[extrema._argmax] = Planned(partial(lines.find_extreme, largest=True))
-kernels[extrema._argmin] = Planned(partial(lines.find_extreme, largest=False))
-kernels[sorting._argsort] = Planned(lines.argsort)
-kernels[sorting._leading] = Planned(lines.argsort)
-kernels[creation._count_up] = Planned(lines.count_up)
+along_lines(reductions._var, "reduce_lines")
+along_lines(reductions._std, "reduce_lines")
+along_lines(reductions._logsumexp, "reduce_lines")
+kernels[extrema._argmax] = CKernel("argmax", "find_extreme")
+kernels[extrema._argmin] = CKernel("argmin", "find_extreme")
+kernels[sorting._argsort] = CKernel("argsort", "argsort")
+kernels[sorting._leading] = CKernel("argsort", "argsort")
+kernels[creation._count_up] = CKernel("count_up")
 kernels[joining._cat] = CKernel("cat", takes_empty=True)
 kernels[joining._flip] = CKernel("flip")
 

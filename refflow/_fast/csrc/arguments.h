@@ -23,7 +23,8 @@ typedef struct {
     int64_t count;
 } ArrayList;
 
-// A number comes as an integer and as a real. A sequence of ints has `count` items.
+// A number comes as an integer and as a real. A sequence has `count` items: its ints, with nested
+// sequences spread out; a string's bytes; or a layout's strides.
 typedef struct {
     int64_t integer;
     double real;
@@ -76,13 +77,19 @@ INLINE uint32_t dim_set(const Attribute *dims) {
     return set;
 }
 
+INLINE bool is_string(const Attribute *attribute, const char *text) {
+    int64_t same = 0;
+    while (same < attribute->count && attribute->items[same] == text[same] && text[same]) same++;
+    return same == attribute->count && !text[same];
+}
+
 // The dims of an array, innermost first.
 typedef struct {
     int8_t dims[MAX_RANK];
 } Order;
 
 INLINE Order row_major(int ndim) {
-    Order order;
+    Order order = {{0}};
     for (int place = 0; place < ndim; place++) order.dims[place] = ndim - 1 - place;
     return order;
 }
@@ -98,7 +105,7 @@ INLINE Order with_innermost(int ndim, int dim) {
 
 // From the smallest stride to the largest.
 INLINE Order memory_order(const Array *array) {
-    Order order;
+    Order order = {{0}};
     for (int count = 0; count < array->ndim; count++) {
         int dim = array->ndim - 1 - count, place = count;
         for (; place && array->strides[order.dims[place - 1]] > array->strides[dim]; place--) {

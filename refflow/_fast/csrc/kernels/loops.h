@@ -80,6 +80,16 @@ INLINE void coalesce(Loops *loops, int leader) {
     merge_loops(loops);
 }
 
+// Whether elements of array 0 may lie in one place. The loops are in the order of its memory.
+INLINE bool may_overlap(const Loops *loops) {
+    int64_t reach = 0;
+    for (const Loop *loop = loops->items; loop < loops->items + loops->count; loop++) {
+        if (loop->strides[0] <= reach) return true;
+        reach += (loop->size - 1) * loop->strides[0];
+    }
+    return false;
+}
+
 // Removes a loop. If none is left, gives one that runs once.
 INLINE Loop take_loop(Loops *loops, int index) {
     if (!loops->count) return (Loop){1};

@@ -1,4 +1,5 @@
 // Running sums and products, and counting. Data: result, input. Floats accumulate in float64.
+#include "../arguments.h"
 #include "dtypes.h"
 #include "lanes.h"
 #include "lines.h"
@@ -51,17 +52,24 @@ SCAN(cumprod, float64, float64, 1, *=, 0)
 SCAN(cumprod, int32, int32, 1, *=, 0)
 SCAN(cumprod, int64, int64, 1, *=, 0)
 
-#define COUNT_UP(T)                                                                          \
-    static Status count_some_##T(const void *results, Range range) {                         \
-        for (int64_t i = range.begin; i < range.end; i++) ((T *)results)[i] = i;             \
-        return DONE;                                                                         \
-    }                                                                                        \
-                                                                                             \
-    static Status count_up_##T(const void *plan, char *const *data) {                        \
-        return parallel_for(((const LinesPlan *)plan)->length, grain_for(1), count_some_##T, \
-                            data[0]);                                                        \
-    }                                                                                        \
-    EXPORT(count_up_##T)
+static Status count_integers(const void *results, Range range) {
+    for (int64_t i = range.begin; i < range.end; i++) ((int64 *)results)[i] = i;
+    return DONE;
+}
 
-COUNT_UP(int64)
-COUNT_UP(float64)
+static Status count_reals(const void *results, Range range) {
+    for (int64_t i = range.begin; i < range.end; i++) ((float64 *)results)[i] = i;
+    return DONE;
+}
+
+// Tensors: the result.
+static Status count_up(const Arguments *arguments) {
+    const Array *result = tensor(arguments, 0);
+    if (!is_contiguous(result) || (result->dtype != INT64 && result->dtype != FLOAT64)) {
+        return DECLINED;
+    }
+    if (arguments->dry_run) return DONE;
+    Task task = result->dtype == INT64 ? count_integers : count_reals;
+    return parallel_for(result->numel, grain_for(1), task, result->data);
+}
+EXPORT(count_up)

@@ -52,3 +52,13 @@ Status run_staged(Staging *staging, Kernel kernel, const void *plan) {
     }
     return status;
 }
+
+Status run_contiguous_float32(const Arguments *arguments, int results, Kernel kernel,
+                              const void *plan) {
+    Staging staging;
+    start_staging(&staging, arguments);
+    for (int i = 0; i < arguments->tensor_count; i++) {
+        stage_contiguous_float32(&staging, tensor(arguments, i), i < results ? WRITTEN : READ);
+    }
+    return run_staged(&staging, kernel, plan);
+}

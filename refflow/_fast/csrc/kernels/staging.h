@@ -10,6 +10,7 @@
 // Each instruction set links its own copy.
 #define stage JOIN(stage, ISA)
 #define run_staged JOIN(run_staged, ISA)
+#define run_contiguous_float32 JOIN(run_contiguous_float32, ISA)
 
 enum { MAX_STAGED = 12 };
 
@@ -34,6 +35,11 @@ INLINE void start_staging(Staging *staging, const Arguments *arguments) {
 // order, any strides will do. Returns NULL for an absent array. `given` must outlive the staging.
 const Array *stage(Staging *staging, const Array *given, Use use, DType dtype, const Order *order);
 
+INLINE const Array *stage_contiguous(Staging *staging, const Array *given, Use use, DType dtype) {
+    Order order = row_major(given ? given->ndim : 0);
+    return stage(staging, given, use, dtype, &order);
+}
+
 // For the kernels that compute in float32. They also serve 16-bit floats, and decline all else.
 INLINE const Array *stage_float32(Staging *staging, const Array *given, Use use,
                                   const Order *order) {
@@ -48,3 +54,8 @@ INLINE const Array *stage_contiguous_float32(Staging *staging, const Array *give
 
 // Copies the arrays in, runs the kernel on their data, and copies those that it wrote back out.
 Status run_staged(Staging *staging, Kernel kernel, const void *plan);
+
+// Stages all of a call's tensors as contiguous float32, and runs the kernel. The first so many are
+// the `results`.
+Status run_contiguous_float32(const Arguments *arguments, int results, Kernel kernel,
+                              const void *plan);

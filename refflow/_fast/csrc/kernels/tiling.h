@@ -27,16 +27,6 @@ INLINE TileShape tile_shape(const PointwisePlan *plan, const Cursor *cursor) {
     };
 }
 
-// Whether elements of the result may lie in one place. The loops are in the order of its memory.
-INLINE bool may_overlap(const Loops *loops) {
-    int64_t reach = 0;
-    for (const Loop *loop = loops->items; loop < loops->items + loops->count; loop++) {
-        if (loop->strides[0] <= reach) return true;
-        reach += (loop->size - 1) * loop->strides[0];
-    }
-    return false;
-}
-
 // The loop along which an operand lies closer in memory than along the columns, or -1.
 INLINE int crosswise_loop(const Loops *loops, const Loop *columns, int count) {
     int found = -1;
