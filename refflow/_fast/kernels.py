@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from refflow._fast import (
-    convolution as convolutions,
-    depthwise,
-    fusions,
-    normalization,
-    placing,
-    sequences,
-)
+from refflow._fast import convolution as convolutions, depthwise, fusions, placing, sequences
 from refflow._fast.fast import Fast
 from refflow._fast.message import CKernel
 from refflow._fast.planned import Planned
@@ -45,15 +38,20 @@ from refflow.ops.nn import (
     convolution,
     elementwise_losses,
     linear,
+    normalization,
     rectifiers,
     recurrences,
     sample_normalization,
     softmax,
 )
-from refflow.ops.nn.normalization import _batch_norm, _batch_norm_backward, _batch_statistics
 
 backend = Fast("fast")
 kernels = backend.kernels
+
+
+def entry(primitive: Primitive) -> None:
+    """Uses the entry point with the primitive's name."""
+    kernels[primitive] = CKernel(primitive.name)
 
 
 def pointwise(primitive: Primitive, name: str | None = None) -> None:
@@ -72,9 +70,9 @@ def reduction(primitive: Primitive, name: str | None = None) -> None:
     kernels[primitive] = CKernel("reduce", f"reduction_{name or primitive.name}")
 
 
-def along_lines(primitive: Primitive, entry: str = "map_lines") -> None:
+def along_lines(primitive: Primitive, planner: str = "map_lines") -> None:
     """Uses the kernel of lines.h that has the primitive's name."""
-    kernels[primitive] = CKernel(entry, primitive.name)
+    kernels[primitive] = CKernel(planner, primitive.name)
 
 
 pointwise(arithmetic._add)
@@ -203,11 +201,11 @@ kernels[extrema._argmax] = CKernel("argmax", "find_extreme")
 kernels[extrema._argmin] = CKernel("argmin", "find_extreme")
 kernels[sorting._argsort] = CKernel("argsort", "argsort")
 kernels[sorting._leading] = CKernel("argsort", "argsort")
-kernels[creation._count_up] = CKernel("count_up")
+entry(creation._count_up)
 kernels[joining._cat] = CKernel("cat", takes_empty=True)
-kernels[joining._flip] = CKernel("flip")
+entry(joining._flip)
 
-kernels[copy] = CKernel("copy")
+entry(copy)
 kernels[attention._attention] = Planned(sequences.attention)
 kernels[attention._attention_backward] = Planned(sequences.attention_backward)
 for _scan, _results in {
@@ -219,8 +217,8 @@ for _scan, _results in {
     recurrences.lstm_scan_backward: 2,
 }.items():
     kernels[_scan] = Planned(sequences.scan(_scan.name, _results))
-kernels[_matmul] = CKernel("matmul")
-kernels[linear._linear] = CKernel("linear")
+entry(_matmul)
+entry(linear._linear)
 kernels[convolution._convolution] = Planned(depthwise.convolution, convolutions.convolution)
 kernels[convolution._convolution_input] = Planned(
     depthwise.convolution_input, convolutions.convolution_input
@@ -231,12 +229,13 @@ kernels[convolution._convolution_weight] = Planned(
 kernels[_chain] = CKernel("chain", attributes=partial(fusions.chain_attributes, backend.links))
 kernels[_layer] = Planned(partial(fusions.layer, backend.links))
 kernels |= {primitive: Planned(maker) for primitive, maker in placing.MAKERS.items()}
-kernels[_batch_statistics] = Planned(normalization.batch_statistics)
-kernels[_batch_norm] = Planned(normalization.batch_norm)
-kernels[_batch_norm_backward] = Planned(normalization.batch_norm_backward)
-kernels[sample_normalization._layer_norm] = Planned(normalization.layer_norm)
-kernels[sample_normalization._layer_norm_backward] = Planned(normalization.layer_norm_backward)
-kernels[sample_normalization._rms_norm] = Planned(normalization.rms_norm)
-kernels[sample_normalization._rms_norm_backward] = Planned(normalization.rms_norm_backward)
-kernels[sample_normalization._group_norm] = Planned(normalization.group_norm)
-kernels[sample_normalization._group_norm_backward] = Planned(normalization.group_norm_backward)
+
+entry(normalization._batch_statistics)
+entry(normalization._batch_norm)
+entry(normalization._batch_norm_backward)
+entry(sample_normalization._layer_norm)
+entry(sample_normalization._layer_norm_backward)
+entry(sample_normalization._rms_norm)
+entry(sample_normalization._rms_norm_backward)
+entry(sample_normalization._group_norm)
+entry(sample_normalization._group_norm_backward)

@@ -5,6 +5,7 @@
 // is 1, as for a channels-last image, vectors lie along the channels, and threads share parts of
 // the rows, which depend on the shape alone.
 #include "moments.h"
+#include "staging.h"
 
 INLINE bool is_channels_last(const BatchNormPlan *plan) { return plan->inner == 1; }
 
@@ -132,7 +133,27 @@ static Status map_all_rows(const Rows *rows) {
     return parallel_for(rows->plan->outer, grain_for(rows->plan->channels), map_rows, rows);
 }
 
-// The statistics. Data: mean, variance, input, and the running mean and variance if there are any.
+// Tensors like `x` are brought to channels-last if that is how it lies, and else to row-major. The
+// first so many are the `results`, and those from `updated` on are both read and written.
+static Status run_over_channels(const Arguments *arguments, const Array *x, int results,
+                                int updated, Kernel kernel, BatchNormPlan *plan) {
+    Order order = with_innermost(x->ndim, 1), of_vector = row_major(1);
+    plan->channels = x->shape[1], plan->inner = 1;
+    if (!is_dense_in(x, order)) {
+        order = row_major(x->ndim), plan->inner = count_elements(x, 2, x->ndim);
+    }
+    plan->outer = x->numel / (plan->channels * plan->inner);
+    Staging staging;
+    start_staging(&staging, arguments);
+    for (int i = 0; i < arguments->tensor_count; i++) {
+        const Array *array = tensor(arguments, i);
+        Use use = i < results ? WRITTEN : i < updated ? READ : UPDATED;
+        stage_float32(&staging, array, use, array && array->ndim > 1 ? &order : &of_vector);
+    }
+    return run_staged(&staging, kernel, plan);
+}
+
+// The statistics. Data: mean, variance, input, and the running mean and variance or NULL.
 
 INLINE void record(const BatchNormPlan *plan, float *const *data, int64_t c, Sums sums,
                    double pivot) {
@@ -140,7 +161,7 @@ INLINE void record(const BatchNormPlan *plan, float *const *data, int64_t c, Sum
     Moments moments = moments_from(sums, pivot, count);
     data[0][c] = moments.mean;
     data[1][c] = moments.squares / count;
-    if (plan->has_running) {
+    if (data[3]) {
         data[3][c] = (1 - momentum) * data[3][c] + momentum * moments.mean;
         data[4][c] = (1 - momentum) * data[4][c] + momentum * moments.squares / (count - 1);
     }
@@ -157,7 +178,7 @@ static Status measure_channels(const void *context, Range channels) {
     return DONE;
 }
 
-static Status batch_statistics(const void *untyped, char *const *bytes) {
+static Status measure(const void *untyped, char *const *bytes) {
     const BatchNormPlan *plan = untyped;
     if (!is_channels_last(plan)) return for_channels(plan, measure_channels, &(Call){plan, bytes});
 
@@ -170,9 +191,15 @@ static Status batch_statistics(const void *untyped, char *const *bytes) {
         record(plan, data, c, sums_of(&rows, c), rows.centres[c]);
     return DONE;
 }
+
+// Attributes: momentum.
+static Status batch_statistics(const Arguments *arguments) {
+    BatchNormPlan plan = {.momentum = arguments->attributes[0].real};
+    return run_over_channels(arguments, tensor(arguments, 2), 2, 3, measure, &plan);
+}
 EXPORT(batch_statistics)
 
-// The normalisation. Data: result, input, mean, variance, and those of weight and bias that exist.
+// The normalisation. Data: result, input, mean, variance, weight or NULL, bias or NULL.
 
 static Status map_planes(const void *context, Range planes) {
     const Rows rows = *(const Rows *)context;
@@ -185,11 +212,10 @@ static Status map_planes(const void *context, Range planes) {
     return DONE;
 }
 
-static Status batch_norm(const void *untyped, char *const *bytes) {
+static Status normalise(const void *untyped, char *const *bytes) {
     const BatchNormPlan *plan = untyped;
     float *const *data = (float *const *)bytes;
-    const float *mean = data[2], *variance = data[3], *weight = plan->has_weight ? data[4] : NULL;
-    const float *bias = plan->has_bias ? data[4 + plan->has_weight] : NULL;
+    const float *mean = data[2], *variance = data[3], *weight = data[4], *bias = data[5];
     Rows rows = {plan, .result = data[0], .x = data[1]};
     if (!prepare_rows(&rows)) return OUT_OF_MEMORY;
     _Pragma("GCC ivdep") for (int64_t c = 0; c < plan->channels; c++) {
@@ -199,17 +225,23 @@ static Status batch_norm(const void *untyped, char *const *bytes) {
     if (is_channels_last(plan)) return map_all_rows(&rows);
     return parallel_for(plan->outer * plan->channels, grain_for(plan->inner), map_planes, &rows);
 }
+
+// Attributes: eps.
+static Status batch_norm(const Arguments *arguments) {
+    BatchNormPlan plan = {.eps = arguments->attributes[0].real};
+    return run_over_channels(arguments, tensor(arguments, 1), 1, MAX_TENSORS, normalise, &plan);
+}
 EXPORT(batch_norm)
 
 // The gradients. Data: those of the input, the weight and the bias; then the output's gradient,
-// input, mean, variance, and the weight if there is one.
+// input, mean, variance, and the weight or NULL.
 
 enum { OF_X, OF_WEIGHT, OF_BIAS, GRAD, X, MEAN, VARIANCE, WEIGHT };
 
 // Writes a channel's gradients of the parameters, and gives the map to that of the input.
 INLINE Affine differentiate(const BatchNormPlan *plan, float *const *data, int64_t c, Sums sums) {
     double scale = 1 / sqrt(data[VARIANCE][c] + plan->eps);
-    double gain = plan->has_weight ? scale * data[WEIGHT][c] : scale;
+    double gain = data[WEIGHT] ? scale * data[WEIGHT][c] : scale;
     double of_weight = scale * sums.weighted, share = -gain / (plan->outer * plan->inner);
     data[OF_WEIGHT][c] = of_weight;
     data[OF_BIAS][c] = sums.plain;
@@ -244,7 +276,7 @@ static Status differentiate_channels(const void *context, Range channels) {
     return DONE;
 }
 
-static Status batch_norm_gradients(const void *untyped, char *const *bytes) {
+static Status differentiate_all(const void *untyped, char *const *bytes) {
     const BatchNormPlan *plan = untyped;
     if (!is_channels_last(plan))
         return for_channels(plan, differentiate_channels, &(Call){plan, bytes});
@@ -260,4 +292,12 @@ static Status batch_norm_gradients(const void *untyped, char *const *bytes) {
     if (!plan->training) rows.x = NULL;
     return map_all_rows(&rows);
 }
-EXPORT(batch_norm_gradients)
+
+// Attributes: eps, training.
+static Status batch_norm_backward(const Arguments *arguments) {
+    BatchNormPlan plan = {.eps = arguments->attributes[0].real,
+                          .training = arguments->attributes[1].integer};
+    return run_over_channels(arguments, tensor(arguments, X), 3, MAX_TENSORS, differentiate_all,
+                             &plan);
+}
+EXPORT(batch_norm_backward)

@@ -4,6 +4,7 @@
 // again from the cache. The parameters' gradients are added up over parts of the samples, which
 // depend on the shape alone, and the parts are merged in order.
 #include "moments.h"
+#include "staging.h"
 
 typedef struct {
     double mean, scale;
@@ -18,7 +19,7 @@ INLINE Standard standardise(const SampleNormPlan *plan, const float *x, int64_t 
     return (Standard){moments.mean, 1 / sqrt(moments.squares / count + plan->eps)};
 }
 
-// Data: result, input, and those of weight and bias that exist.
+// Data: result, input, weight or NULL, bias or NULL.
 
 static Status normalise_rows(const void *context, Range rows) {
     const Call *call = context;
@@ -27,8 +28,8 @@ static Status normalise_rows(const void *context, Range rows) {
     int64_t inner = plan->inner, count = plan->channels * inner;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         int64_t first = plan->groups > 1 ? row % plan->groups * plan->channels : 0;
-        const float *weight = plan->has_weight ? data[2] + first : NULL;
-        const float *bias = plan->has_bias ? data[2 + plan->has_weight] + first : NULL;
+        const float *weight = data[2] ? data[2] + first : NULL;
+        const float *bias = data[3] ? data[3] + first : NULL;
         const float *x = data[1] + row * count;
         float *result = data[0] + row * count;
         Standard standard = standardise(plan, x, count, (Upcoming){inner == 1 ? result : NULL});
@@ -51,15 +52,14 @@ static Status normalise_rows(const void *context, Range rows) {
     return DONE;
 }
 
-static Status sample_norm(const void *untyped, char *const *data) {
+static Status normalise(const void *untyped, char *const *data) {
     const SampleNormPlan *plan = untyped;
     return parallel_for(plan->samples * plan->groups, grain_for(2 * plan->channels * plan->inner),
                         normalise_rows, &(Call){plan, data});
 }
-EXPORT(sample_norm)
 
-// Data: the gradients of the input, the weight and, if `has_bias`, the bias; then the result's
-// gradient, the input, and the weight if there is one.
+// Data: the gradients of the input, the weight and, if it is centred, the bias; then the result's
+// gradient, the input, and the weight or NULL.
 
 typedef struct {
     const SampleNormPlan *plan;
@@ -148,9 +148,10 @@ static Status differentiate_parts(const void *context, Range tasks) {
     return DONE;
 }
 
-static Status sample_norm_gradients(const void *untyped, char *const *bytes) {
+static Status differentiate(const void *untyped, char *const *bytes) {
     const SampleNormPlan *plan = untyped;
-    float *const *results = (float *const *)bytes, *const *operands = results + 2 + plan->has_bias;
+    float *const *results = (float *const *)bytes, *const *operands =
+                                                       results + 2 + plan->is_centred;
     int64_t channels = plan->channels, width = 2 * plan->groups * channels;
     int64_t row = channels * plan->inner,
             least = larger(grain_for(4 * row), plan->inner > 1 ? 1 : 8);
@@ -158,10 +159,10 @@ static Status sample_norm_gradients(const void *untyped, char *const *bytes) {
     Backward job = {plan,
                     results[0],
                     results[1],
-                    plan->has_bias ? results[2] : NULL,
+                    plan->is_centred ? results[2] : NULL,
                     operands[0],
                     operands[1],
-                    plan->has_weight ? operands[2] : NULL,
+                    operands[2],
                     parts,
                     scratch(SCRATCH_KERNEL, parts * width * sizeof(double))};
     if (!job.partials) return OUT_OF_MEMORY;
@@ -181,4 +182,35 @@ static Status sample_norm_gradients(const void *untyped, char *const *bytes) {
     }
     return DONE;
 }
-EXPORT(sample_norm_gradients)
+
+typedef enum { LAYER, RMS, GROUP } Form;
+
+// Attributes: the last dims or the number of groups, and eps.
+static Status run_over_samples(const Arguments *arguments, Form form, bool is_backward) {
+    const Array *x = tensor(arguments, 0);  // The first result has the input's shape.
+    const Attribute *first = &arguments->attributes[0];
+    SampleNormPlan plan = {.eps = arguments->attributes[1].real, .is_centred = form != RMS};
+    if (form == GROUP) {
+        plan.samples = x->shape[0], plan.groups = first->integer;
+        plan.channels = x->shape[1] / plan.groups, plan.inner = count_elements(x, 2, x->ndim);
+    } else {
+        plan.samples = count_elements(x, 0, first->items[0]), plan.groups = plan.inner = 1;
+        plan.channels = count_elements(x, first->items[0], x->ndim);
+    }
+    return is_backward
+               ? run_contiguous_float32(arguments, 2 + plan.is_centred, differentiate, &plan)
+               : run_contiguous_float32(arguments, 1, normalise, &plan);
+}
+
+#define ENTRY(name, ...)                                 \
+    static Status name(const Arguments *arguments) {     \
+        return run_over_samples(arguments, __VA_ARGS__); \
+    }                                                    \
+    EXPORT(name)
+
+ENTRY(layer_norm, LAYER, false)
+ENTRY(layer_norm_backward, LAYER, true)
+ENTRY(rms_norm, RMS, false)
+ENTRY(rms_norm_backward, RMS, true)
+ENTRY(group_norm, GROUP, false)
+ENTRY(group_norm_backward, GROUP, true)
