@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from refflow import _compiled  # isort: skip (it must come before the modules that it stands in for)
 from refflow import (
+    _local_tensor,
     amp as amp,
     autograd as autograd,
     backends as backends,

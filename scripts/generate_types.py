@@ -27,6 +27,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
+from refflow._local_tensor import LocalMethods
 from refflow.core import dtypes
 from refflow.core import layout as layouts
 from refflow.core.arguments import Ints, Options
@@ -99,7 +100,9 @@ def source(namespace: str) -> str:
     header = HEADER + "".join(sorted({result_import(op) for op in members.values()}))
     if namespace != "Tensor":
         return f"{header}__all__ = {list(members)}\n\n{stubs}"
-    return f"{header}class Methods:\n" + "".join(f"    {line}\n" for line in stubs.splitlines())
+    return f"{header}class Methods(LocalMethods):\n" + "".join(
+        f"    {line}\n" for line in stubs.splitlines()
+    )
 
 
 def tidied(text: str, path: Path) -> str:

@@ -7,6 +7,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
+from refflow._local_tensor import LocalMethods
 from refflow.core import dtypes, layout as layouts
 from refflow.core.arguments import Data, Ints, Options
 from refflow.core.devices import Device
@@ -23,7 +24,7 @@ from refflow.ops.linalg.triangular import TriangularSolution
 from refflow.ops.statistics import MinAndMax
 
 
-class Methods:
+class Methods(LocalMethods):
     @property
     def H(self) -> Tensor:
         """The conjugate transpose of one matrix."""

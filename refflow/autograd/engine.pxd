@@ -1,6 +1,12 @@
 cimport cython
 
+from refflow.core.function_modes cimport call_overridable
 from refflow.core.graph cimport AccumulateGrad, Node, fit
+
+cdef list _as_list(str caller, str name, given)
+cdef list _gradients_for(str caller, list outputs, gradients)
+cpdef tuple check_seed(str caller, position, output, seed)
+cdef list _seeds(str caller, list outputs, list gradients)
 
 @cython.final
 cdef class _Pass:

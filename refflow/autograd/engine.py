@@ -16,6 +16,7 @@ from typing import Any
 
 from refflow.autograd.anomaly import watched
 from refflow.core.capturing import listener, refuse
+from refflow.core.function_modes import call_overridable
 from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
 from refflow.core.history import NOWHERE
 from refflow.core.modes import call_on_new_stack, inherited, thread
@@ -47,7 +48,21 @@ def backward(
     """
     if grad_variables is not None and grad_tensors is not None:
         raise RuntimeError("backward(): grad_variables is the old name of grad_tensors; give one")
-    seeds = _seeds("backward", tensors, grad_variables if grad_tensors is None else grad_tensors)
+    outputs = _as_list("backward", "outputs", tensors)
+    given = grad_variables if grad_tensors is None else grad_tensors
+    gradients = _gradients_for("backward", outputs, given)
+    args = outputs, gradients, inputs, retain_graph, create_graph
+    call_overridable(run_backward, outputs + gradients, args)
+
+
+def run_backward(
+    outputs: list[Tensor],
+    gradients: list[Tensor | None],
+    inputs: Tensors | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> None:
+    seeds = _seeds("backward", outputs, gradients)
     if (scale := _thread.loss_scale) is not None and not _thread.running:
         seeds = [(edge, seed * scale) for edge, seed in seeds]
     targets = None
@@ -81,11 +96,10 @@ def grad(
         )
     if materialize_grads and allow_unused is False:
         raise ValueError("grad(): materialize_grads=True contradicts allow_unused=False")
-    inputs = _as_list("grad", "inputs", inputs)
-    seeds = _seeds("grad", outputs, grad_outputs)
-    targets = [_edge_of("grad", "input", i, x) for i, x in enumerate(inputs)]
-    arrived = _Pass(targets, retain_graph, create_graph, accumulates=False).run(seeds)
-    found = [arrived[node][output] if node in arrived else None for node, output in targets]
+    inputs, outputs = _as_list("grad", "inputs", inputs), _as_list("grad", "outputs", outputs)
+    gradients = _gradients_for("grad", outputs, grad_outputs)
+    args = outputs, gradients, inputs, retain_graph, create_graph
+    found = call_overridable(run_grad, outputs + gradients + inputs, args)
     for position, x in enumerate(inputs):
         if found[position] is None and materialize_grads:
             found[position] = zeros_like(x, requires_grad=create_graph)
@@ -94,9 +108,21 @@ def grad(
                 f"grad(): input {position} was not used in the graph; set allow_unused=True if "
                 "that is intended"
             )
-        elif found[position] is not None and x.is_global and thread.overrides:
-            found[position] = x._gradient_from(found[position])
     return tuple(found)
+
+
+def run_grad(
+    outputs: list[Tensor],
+    gradients: list[Tensor | None],
+    inputs: list[Tensor],
+    retain_graph: bool | None,
+    create_graph: bool,
+) -> list[Tensor | None]:
+    """Returns the gradient of each input, or None for one that the outputs do not depend on."""
+    seeds = _seeds("grad", outputs, gradients)
+    targets = [_edge_of("grad", "input", i, x) for i, x in enumerate(inputs)]
+    arrived = _Pass(targets, retain_graph, create_graph, accumulates=False).run(seeds)
+    return [arrived[node][output] if node in arrived else None for node, output in targets]
 
 
 def _batched(
@@ -134,40 +160,45 @@ def _edge_of(caller: str, role: str, position: int, tensor: Any) -> Edge:
     return edge
 
 
-def _seeds(caller: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Edge, Tensor]]:
-    """Where the pass starts, and with what."""
-    tensors = _as_list(caller, "outputs", outputs)
-    given = [None] * len(tensors) if gradients is None else _as_list(caller, "gradients", gradients)
-    if len(given) != len(tensors):
-        raise RuntimeError(f"{caller}(): got {len(given)} gradients for {len(tensors)} outputs")
-    seeds = []
-    for position, (output, seed) in enumerate(zip(tensors, given, strict=True)):
-        if isinstance(output, Tensor) and output.is_global and thread.overrides:
-            output._catch_up()
-        edge = _edge_of(caller, "output", position, output)
-        if seed is None and (output.numel() != 1 or output.is_complex()):
+def _gradients_for(caller: str, outputs: list[Tensor], gradients: Gradients) -> list[Any]:
+    given = [None] * len(outputs) if gradients is None else _as_list(caller, "gradients", gradients)
+    if len(given) != len(outputs):
+        raise RuntimeError(f"{caller}(): got {len(given)} gradients for {len(outputs)} outputs")
+    return given
+
+
+def check_seed(caller: str, position: int, output: Tensor, seed: Tensor | None) -> Edge:
+    """Raises unless a pass can start at `output` with this gradient. Returns the output's edge."""
+    edge = _edge_of(caller, "output", position, output)
+    if seed is None:
+        if output.numel() != 1 or output.is_complex():
             raise RuntimeError(
                 f"{caller}(): a gradient can be implied only for a real scalar, but output "
                 f"{position} is {output.dtype.name} of shape {tuple(output.shape)}"
             )
+    elif not isinstance(seed, Tensor):
+        raise TypeError(f"{caller}(): gradient {position} is {type(seed).__name__}, not a tensor")
+    elif seed.shape != output.shape or seed.is_complex() != output.is_complex():
+        raise RuntimeError(
+            f"{caller}(): gradient {position} is {seed.dtype.name} of shape "
+            f"{tuple(seed.shape)}, but its output is {output.dtype.name} of shape "
+            f"{tuple(output.shape)}"
+        )
+    return edge
+
+
+def _seeds(
+    caller: str, outputs: list[Tensor], gradients: list[Tensor | None]
+) -> list[tuple[Edge, Tensor]]:
+    """The edges at which the pass starts, each with its gradient."""
+    seeds = []
+    for position, output in enumerate(outputs):
+        seed = gradients[position]
+        edge = check_seed(caller, position, output, seed)
         if seed is None:
             seeds.append((edge, copy(like(output), constant(1, output.dtype))))
-            continue
-        if not isinstance(seed, Tensor):
-            raise TypeError(
-                f"{caller}(): gradient {position} is {type(seed).__name__}, not a tensor"
-            )
-        if seed.shape != output.shape or seed.is_complex() != output.is_complex():
-            raise RuntimeError(
-                f"{caller}(): gradient {position} is {seed.dtype.name} of shape "
-                f"{tuple(seed.shape)}, but its output is {output.dtype.name} of shape "
-                f"{tuple(output.shape)}"
-            )
-        if output.is_global and thread.overrides:
-            seed = output._piece_of_gradient(seed)
-        elif seed.is_global and thread.overrides:
-            raise RuntimeError(f"{caller}(): gradient {position} is global, but its output local")
-        seeds.append((edge, fit(seed, output._layout)))
+        else:
+            seeds.append((edge, fit(seed, output._layout)))
     return seeds
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from refflow.autograd.grad_mode import no_grad
 from refflow.core import history
+from refflow.core.function_modes import call_overridable
 from refflow.core.graph import Edge, Node, fit
 from refflow.core.layout import Layout
-from refflow.core.locality import sharding
-from refflow.core.modes import is_grad_enabled, thread
+from refflow.core.modes import is_grad_enabled
 from refflow.core.saved import Saved, save
 from refflow.core.tensor import Tensor
 from refflow.ops.creation import zeros
@@ -192,17 +192,26 @@ class Function:
             if is_split:
                 bound.apply_defaults()
             args, kwargs = bound.args[not is_split :], bound.kwargs
-        is_global = thread.overrides and any(isinstance(x, Tensor) and x.is_global for x in args)
-        ctx = (sharding("functions").GlobalCtx if is_global else FunctionCtx)(cls, args)
-        with no_grad():
-            returned = (
-                cls.forward(*args, **kwargs) if is_split else cls.forward(ctx, *args, **kwargs)
-            )
-            if is_split:
-                cls.setup_context(ctx, args, returned)
-        if isinstance(returned, tuple):
-            return tuple(ctx._record(args, returned))
-        return ctx._record(args, [returned])[0]
+        return call_overridable(run_function, args, (cls, args, kwargs))
+
+
+def run_function(
+    function: type[Function],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    ctx_class: type[FunctionCtx] = FunctionCtx,
+) -> Any:
+    """Runs `forward`, and records the call with a node of `ctx_class`."""
+    ctx = ctx_class(function, args)
+    with no_grad():
+        if function.setup_context is Function.setup_context:
+            returned = function.forward(ctx, *args, **kwargs)
+        else:
+            returned = function.forward(*args, **kwargs)
+            function.setup_context(ctx, args, returned)
+    if isinstance(returned, tuple):
+        return tuple(ctx._record(args, returned))
+    return ctx._record(args, [returned])[0]
 
 
 class _Undifferentiable(Function):

@@ -96,6 +96,19 @@ def call_overloads(
     raise TypeError(f"no __torch_function__ of {names} implements {func.__name__}")
 
 
+def call_overridable(func: Callable[..., Any], operands: Any, args: tuple[Any, ...]) -> Any:
+    """Calls `func(*args)`, unless the class of an operand takes the call over.
+
+    This is for the steps of training that are not ops: a backward pass, a custom `Function` and an
+    optimizer's update. PyTorch does not offer most of them to `__torch_function__`, so only a class
+    that sets `_overrides_training` is asked.
+    """
+    overloaded = overloaded_args(operands)
+    if overloaded:
+        overloaded = [each for each in overloaded if hasattr(each, "_overrides_training")]
+    return call_overloads(func, overloaded, args, {}) if overloaded else func(*args)
+
+
 def disabled(cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     """The `__torch_function__` of a subclass that ops treat as a plain tensor."""
     with DisableTorchFunctionSubclass():

@@ -19,7 +19,6 @@ from refflow.core.capturing import listener, refuse
 from refflow.core.function_modes import TENSOR_TYPES as TENSOR_TYPES
 from refflow.core.graph import AccumulateGrad, Edge, Node
 from refflow.core.hooks import Hooks, RemovableHandle
-from refflow.core.locality import Local
 from refflow.core.modes import get_default_dtype, is_grad_enabled, thread
 from refflow.core.storage import Array, host_storage, new_counter
 from refflow.core.tensor_base import TensorBase, blank, constructed_by_ops, wrap as wrap
@@ -36,7 +35,7 @@ Subclass = TypeVar("Subclass", bound="Tensor")
 
 
 @constructed_by_ops
-class Tensor(TensorBase, Local, Methods):
+class Tensor(TensorBase, Methods):
     """An n-dimensional array that can record how it was computed.
 
     `Tensor(2, 3)` is uninitialised and `Tensor([1, 2])` holds those values, both in the default
@@ -62,12 +61,10 @@ class Tensor(TensorBase, Local, Methods):
 
     def __new__(cls, *data: Any, device: Any = None, **named: Any) -> Self:
         model = from_array(np.empty(0, get_default_dtype().numpy)).to(device)
+        source = data[0] if data and isinstance(data[0], Tensor) else model
         with function_modes.DisableTorchFunctionSubclass():
-            made = (data[0] if data and isinstance(data[0], Tensor) else model).new(*data, **named)
-        if data and isinstance(data[0], Tensor) and data[0].is_global:
-            data[0]._pass_on(made)
-        self: Self = blank(cls)
-        self._become(made)
+            made = source.new(*data, **named)
+        self = (made if source is model else source)._alias_as(cls)
         self._edge = made._edge
         return self
 
@@ -81,8 +78,16 @@ class Tensor(TensorBase, Local, Methods):
     def _become(self, other: Tensor) -> None:
         """Takes the memory and the counter of `other`, and none of its history."""
         self._set_memory(other._storage, other._offset, other._layout, other._counter)
-        if other.is_global:
-            other._pass_on(self)
+
+    def _alias_as(self, cls: type[Subclass]) -> Subclass:
+        """An instance of `cls` on this tensor's memory, without history."""
+        alias = blank(cls)
+        alias._become(self)
+        return alias
+
+    def _shallow_copy_to(self, other: Tensor) -> None:
+        """Points `other` at this tensor's memory, as `other.data = self` does."""
+        other._storage, other._offset, other._layout = self._storage, self._offset, self._layout
 
     def _forget_base(self) -> None:
         self._edge, self._base = self._current_edge(), None
@@ -323,10 +328,8 @@ class Tensor(TensorBase, Local, Methods):
         edge = self._current_edge()
         if other._storage is not self._storage:
             self._base = None
-        self._storage, self._offset, self._layout = other._storage, other._offset, other._layout
+        other._shallow_copy_to(self)
         self._attach(edge)
-        if other.is_global:
-            other._pass_on(self)
 
     def detach_(self) -> Self:
         if capture := listener():
@@ -392,9 +395,7 @@ class Tensor(TensorBase, Local, Methods):
         cls: type[Subclass], data: Tensor, require_grad: builtins.bool = False
     ) -> Subclass:
         """A leaf of that class on the memory of `data`."""
-        made: Subclass = blank(cls)
-        made._become(data)
-        return made.requires_grad_(require_grad)
+        return data._alias_as(cls).requires_grad_(require_grad)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         from refflow.core.copying import reduce

@@ -15,7 +15,6 @@ from refflow.core.call import hashable
 from refflow.core.capturing import Turn
 from refflow.core.graph import AccumulateGrad, Edge, Node as GradNode, tick
 from refflow.core.layout import Layout, dense
-from refflow.core.locality import sharding
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
 from refflow.graph import backward, effects, guards
@@ -98,7 +97,7 @@ class Capture(Recorder):
         plain = [x for x in self.found if not _is_exotic(x)]
         if len(plain) < len(self.found):
             self.refuse("reaches a sparse or a meta tensor")
-        if any(x._origin for x in plain):
+        if any(guards.is_gathered_view(x) for x in plain):
             self.refuse("reaches a view that cuts across a global tensor's split; clone it first")
         self.guard = guards.TensorGuard(plain)
         self.distinct = [plain[at] for at in self.guard.picked]
@@ -365,7 +364,11 @@ def _modes() -> object:
 
 
 def _is_plainly_global(x: Tensor) -> bool:
-    return x.is_global and type(x) is sharding("tensor").GlobalTensor and not x._origin
+    if not x.is_global:
+        return False
+    from refflow.distributed.sharding.tensor import GlobalTensor
+
+    return type(x) is GlobalTensor and not guards.is_gathered_view(x)
 
 
 def _is_exotic(x: Tensor) -> bool:

@@ -78,12 +78,17 @@ class TensorGuard:
         return tensors if len({x._storage for x in tensors}) == len(self.owners) else None
 
 
-def _forms(tensors: Sequence[Tensor]) -> list[Any]:
+def is_gathered_view(x: Any) -> bool:
+    """Whether it is a view that cuts across a global tensor's split, and so views a copy."""
+    return x.is_global and x._origin is not None
+
+
+def _forms(tensors: Sequence[Any]) -> list[Any]:
     """`requires_grad` is spelled out, which takes half the time."""
     return [
         (
             x._layout,
-            x._spread and (x._spread, x._origin is None),
+            x.is_global and (x._spread, x._origin is None),
             type(x),
             x._edge is None and (x._base is None or x._base._edge is None),
         )

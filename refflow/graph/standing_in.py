@@ -7,7 +7,6 @@ from dataclasses import replace
 from operator import getitem
 from typing import Any
 
-from refflow.core.locality import sharding
 from refflow.core.tensor import Tensor
 from refflow.graph import guards
 from refflow.graph.backward import CompiledBackward
@@ -66,7 +65,7 @@ class Replay:
             self.no_containers = None  # so each call's own must be found
         self.runs = 0
         self.recorded, self.freed = capture.recorded, capture.freed
-        self.spreads = [(at, x._spread) for at, x in enumerate(capture.new) if x.is_global]
+        self.spreads = [(at, vars(x)["_spread"]) for at, x in enumerate(capture.new) if x.is_global]
         self.program = build(replace(graph, inputs=inputs, outputs=outputs))
 
     def tensors_for(self, given: list[Tensor]) -> list[Tensor] | None:
@@ -112,8 +111,11 @@ class Replay:
         new = tensors_of(self.results, inputs, storages)
         if self.recorded or self.freed:
             self._give_history(new, tensors, tensors_of(self.kept, inputs, storages))
-        for at, spread in self.spreads:
-            sharding("tensor").dress(new[at], spread)
+        if self.spreads:
+            from refflow.distributed.sharding.tensor import dress
+
+            for at, spread in self.spreads:
+                dress(new[at], spread)
         if (containers := self.no_containers) is None:
             containers = list(containers_in((*args, *kwargs.values()), self.opens))
         everything: list[Any] = [*tensors, *self.absent, *containers, *new]

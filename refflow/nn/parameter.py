@@ -25,8 +25,7 @@ class Parameter(Tensor):
     """A leaf on the memory of `data`, which a module registers when it is set as an attribute."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        parameter = blank(cls)
-        parameter._become(_given(data, "Parameter"))
+        parameter = _given(data, "Parameter")._alias_as(cls)
         parameter.requires_grad = requires_grad
         return parameter
 

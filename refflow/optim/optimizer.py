@@ -10,9 +10,9 @@ from functools import cached_property, wraps
 from typing import Any
 
 from refflow.core.capturing import Turn, listener, stays_in_python
+from refflow.core.function_modes import call_overridable
 from refflow.core.hooks import Hooks, HookTable, RemovableHandle
-from refflow.core.tensor import Tensor
-from refflow.sbp import broadcast
+from refflow.core.tensor import Tensor, from_array
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -28,6 +28,14 @@ class _Required:
 
 
 required = _Required()
+
+
+def copy_state_for(parameter: Tensor, name: Any, value: Tensor) -> Tensor:
+    """A copy of the saved state called `name`, on its parameter's device and in its dtype."""
+    dtype = parameter.dtype if parameter.is_floating_point() else None
+    return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
+
+
 """As a default, it makes each group give that setting."""
 
 _before_any_step, _after_any_step = Hooks(), Hooks()
@@ -238,19 +246,8 @@ class Optimizer:
         if not isinstance(value, Tensor):
             return copy.deepcopy(value)
         if key in self._host_state:
-            value = value._everywhere() if value.is_global else value
-            return value.detach().to(device="cpu", copy=True)
-        if value.is_global != parameter.is_global and value.ndim:
-            raise RuntimeError(
-                f"of the saved {key} and its parameter, one is global and one local. A global "
-                "model takes a state from refflow.load(..., global_src_rank=0)"
-            )
-        if value.is_global:
-            whole = [broadcast] * len(parameter.sbp)
-            sbp = parameter.sbp if value.shape == parameter.shape else whole
-            value = value.to_global(parameter.placement, sbp)
-        dtype = parameter.dtype if parameter.is_floating_point() else None
-        return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
+            return from_array(value._numbers()).to(value.dtype)
+        return call_overridable(copy_state_for, (parameter, value), (parameter, key, value))
 
     def __getstate__(self) -> dict[str, Any]:
         """Hooks are left out of copies and pickles."""

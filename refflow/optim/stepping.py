@@ -15,6 +15,7 @@ from refflow.autograd import enable_grad
 from refflow.core import dtypes
 from refflow.core.capturing import Listener, listener
 from refflow.core.devices import CPU, device
+from refflow.core.function_modes import call_overridable
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.modes import get_default_dtype, thread
 from refflow.core.primitive import Primitive
@@ -219,18 +220,17 @@ class Elementwise(Builtin):
         if len(set(members)) < len(members):  # no kernel may meet one parameter twice
             for member in members:
                 self._step_group(group | {"params": [member]})
-            return
+        else:
+            call_overridable(Elementwise._step_in_batches, members, (self, group))
+
+    def _step_in_batches(self, group: Group) -> None:
         batches: defaultdict[Any, Batch] = defaultdict(lambda: Batch(group, [], [], []))
-        stepped_globals = []
-        for parameter in members:
+        for parameter in group["params"]:
             if (grad := parameter._grad) is None:
                 continue
             if grad.is_sparse:
                 self._update_sparse(parameter, grad, group)
                 continue
-            if parameter.is_global:  # its piece is stepped, as if that were all of it
-                parameter._prepare_step()
-                stepped_globals.append(parameter)
             state, progress = self._advance(parameter, group)
             layout = parameter._layout
             if not layout.numel:  # kernels decline a call that has an empty operand
@@ -245,8 +245,6 @@ class Elementwise(Builtin):
             if capture := listener():
                 batch = self._captured(batch, capture)
             self._update_batch(batch, progress)
-        for parameter in stepped_globals:
-            parameter._write_back()
 
     def _is_capturable(self) -> bool:
         is_ours = all(x.__module__.startswith("refflow.") for x in (type(self).step, type(self)))

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from refflow.core import devices, dtypes
-from refflow.core.locality import sharding
 from refflow.serialization import safetensors
 from refflow.serialization.destination import File, writing
 from refflow.serialization.formats import Format, identify
@@ -42,7 +41,9 @@ def save(
     if global_dst_rank is None:
         write(pickled())
     else:
-        sharding("checkpoints").save(global_dst_rank, pickled, write)
+        from refflow.distributed.sharding import checkpoints
+
+        checkpoints.save(global_dst_rank, pickled, write)
 
 
 def load(
@@ -68,9 +69,11 @@ def load(
     - `global_src_rank`: all ranks call, and this one reads. Each tensor is global, on it alone.
     """
     if global_src_rank is not None:
+        from refflow.distributed.sharding import checkpoints
+
         options: dict[str, Any] = {"weights_only": weights_only, "mmap": mmap, "verify": verify}
         read = partial(load, f, map_location, pickle_module, **options, **pickle_load_args)
-        return sharding("checkpoints").load(global_src_rank, read)
+        return checkpoints.load(global_src_rank, read)
 
     from refflow.serialization import archive, legacy
     from refflow.serialization.unpickling import Reader

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from refflow.core.function_modes import TorchFunctionMode
-from refflow.core.locality import sharding
 from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
 from refflow.core.trees import tensors_in, tree_map, tree_map_only
@@ -40,7 +39,7 @@ class _GlobalMode(TorchFunctionMode):
             thread.function_modes = tuple(x for x in outer if not isinstance(x, _GlobalMode))
             if self.options and is_factory and thread.overrides:
                 kwargs = self.options | kwargs | {"device": None}
-                return sharding("dispatch").call(func, args, kwargs)
+                return self.options["placement"].__torch_function__(func, types, args, kwargs)
             return func(*args, **kwargs)
         finally:
             thread.function_modes = outer
@@ -50,7 +49,8 @@ class _GlobalMode(TorchFunctionMode):
 def global_mode(enabled: bool, placement: Any = None, sbp: Any = None) -> Iterator[None]:
     """In the block, `zeros`, `randn`, `tensor` and their kin default to this placement and sbp."""
     if enabled:
-        placements = sharding("placements")
+        from refflow.distributed.sharding import placements
+
         placements.ways_of(sbp, placements.checked(placement)._mesh, None)
     with _GlobalMode({"placement": placement, "sbp": sbp} if enabled else {}):
         yield

@@ -345,6 +345,19 @@ def test_hooks_functions_checkpoints_and_second_derivatives_see_whole_tensors():
 
 
 @on_ranks
+def test_grad_takes_and_returns_global_tensors_with_each_of_its_options():
+    def gradients(x, unused, rows):
+        y, grad = x.square(), refflow.autograd.grad
+        zeros = grad(iter([y]), iter([x, unused]), rows[0], True, materialize_grads=True)
+        return *zeros, *grad(y, [x], rows, is_grads_batched=True)
+
+    plain = [refflow.randn(*shape, requires_grad=True) for shape in [(5,), (4,), (2, 5)]]
+    found = gradients(*(spread(x, split(x.ndim - 1)) for x in plain))
+    assert found[0].sbp == found[1].sbp == (split(0),) and found[2].is_global
+    assert_close(map(whole, found), gradients(*plain))
+
+
+@on_ranks
 def test_mistakes_are_the_same_error_on_every_rank():
     rank, size = place()
     everywhere, local = refflow.placement.all("cpu"), refflow.ones(4)
@@ -368,6 +381,10 @@ def test_mistakes_are_the_same_error_on_every_rank():
         (lambda: x[:2].slice_inverse(x, 0, 0, 2), "only its piece of the memory"),
         (lambda: x.expand(4, 4).fill_diagonal_(0), "single memory location"),
         (lambda: refflow.distributed.all_reduce(x), "must be local"),
+        (lambda: x.sum().backward(), "does not require grad"),
+        (lambda: x.detach().requires_grad_().backward(), r"only for a real scalar.* \(4,\)"),
+        (lambda: x.detach().requires_grad_().backward(x[:2]), r"its output is .* \(4,\)"),
+        (lambda: local.detach().requires_grad_().backward(x), "gradient 0 is global"),
     ]:
         with pytest.raises((RuntimeError, TypeError, ValueError, IndexError), match=message):
             call()

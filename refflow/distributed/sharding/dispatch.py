@@ -7,12 +7,13 @@ from typing import Any, cast
 
 from refflow import sbp as sbps
 from refflow.core.modes import is_grad_enabled
-from refflow.core.op import prefix_error
+from refflow.core.op import Op, prefix_error
 from refflow.core.outputs import reshape_in_place
 from refflow.core.tensor import Tensor
 from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.sharding import gathering, placements, running
 from refflow.distributed.sharding.choosing import Ways
+from refflow.distributed.sharding.handlers import handles
 from refflow.distributed.sharding.moving import agree, rearranged
 from refflow.distributed.sharding.spreads import Mesh, Piece, Spread
 from refflow.distributed.sharding.tensor import (
@@ -34,6 +35,7 @@ _RESHAPING_IN_PLACE = {
 }
 
 
+@handles(Op)
 def call(func: Any, args: Any, kwargs: Any) -> Any:
     """It runs on the placement of `out`, or else of the first operand. The others move there."""
     try:

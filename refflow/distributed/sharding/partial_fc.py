@@ -27,7 +27,7 @@ def distributed_partial_fc_sample(
     and `sampled_label[mapped_label]` is `label`. Local tensors count as those of one rank.
     """
     _check(weight, label, num_sample)
-    if not isinstance(weight, GlobalTensor):
+    if not (isinstance(weight, GlobalTensor) and isinstance(label, GlobalTensor)):
         sampled = _sample(label, 0, len(weight), _share(label, [(0, len(weight))], num_sample))
         return _places(sampled, label), sampled, weight[sampled]
     mesh, where = weight._spread.mesh, weight.placement

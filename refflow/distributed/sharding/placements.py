@@ -9,8 +9,8 @@ import numpy as np
 
 from refflow import cuda, sbp as sbps
 from refflow.core import devices
-from refflow.core.locality import sharding
 from refflow.distributed import job
+from refflow.distributed.sharding.handlers import handle
 from refflow.distributed.sharding.spreads import PARTIAL, WHOLE, Mesh, Way
 
 Sbp = sbps.sbp | Sequence[sbps.sbp]
@@ -60,7 +60,7 @@ class placement:
         """No op knows the keyword `placement`, so a call that has it comes here."""
         if "placement" not in (kwargs or {}):
             return NotImplemented
-        return sharding("dispatch").call(func, args, kwargs)
+        return handle(func, args, kwargs)
 
 
 def placement_of(mesh: Mesh, device: devices.device) -> placement:

@@ -17,14 +17,14 @@ from refflow.core.copying import attributes_of
 from refflow.core.function_modes import DisableTorchFunctionSubclass
 from refflow.core.hooks import RemovableHandle
 from refflow.core.layout import Layout
-from refflow.core.locality import sharding
 from refflow.core.modes import thread
 from refflow.core.storage import Storage
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Subclass, Tensor
 from refflow.core.tensor_base import TensorBase, blank, wrap
 from refflow.distributed.sharding import placements
+from refflow.distributed.sharding.handlers import handle
 from refflow.distributed.sharding.moving import catch_up, move, write_back
-from refflow.distributed.sharding.spreads import PARTIAL, Mesh, Origin, Piece, Spread
+from refflow.distributed.sharding.spreads import Mesh, Origin, Piece, Spread
 
 _NO_MEMORY = Storage(0)
 
@@ -66,7 +66,7 @@ def _of_whole_values(name: str) -> Any:
 
 class GlobalTensor(Tensor):
     is_global, is_local = True, False
-    _overrides_data = True
+    _overrides_data = _overrides_training = True
     _spread: Spread
     _origin: Origin | None = None
 
@@ -82,7 +82,7 @@ class GlobalTensor(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return sharding("dispatch").call(func, args, kwargs or {})
+        return handle(func, args, kwargs or {})
 
     @property
     def placement(self) -> placements.placement:
@@ -139,6 +139,15 @@ class GlobalTensor(Tensor):
 
     def _pass_on(self, heir: Tensor) -> None:
         dress(heir, self._spread)._origin = self._origin
+
+    def _alias_as(self, cls: type[Subclass]) -> Subclass:
+        alias = super()._alias_as(cls)
+        self._pass_on(alias)
+        return alias
+
+    def _shallow_copy_to(self, other: Tensor) -> None:
+        super()._shallow_copy_to(other)
+        self._pass_on(other)
 
     @property
     def data(self) -> Tensor:
@@ -206,19 +215,6 @@ class GlobalTensor(Tensor):
     @grad.deleter
     def grad(self) -> None:
         self.grad = None
-
-    def _prepare_step(self) -> None:
-        if PARTIAL in self._spread.ways:
-            raise RuntimeError(
-                "cannot optimize a partial_sum; make the parameter split or broadcast"
-            )
-        self._catch_up()
-
-    def _piece_of_gradient(self, grad: Tensor) -> Tensor:
-        return piece_of_gradient(grad, self._spread)
-
-    def _gradient_from(self, piece: Tensor) -> Tensor:
-        return gradient_from(piece, self._spread)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         spread = self._spread
