@@ -38,6 +38,7 @@ from refflow.ops.nn import (
     convolution,
     elementwise_losses,
     linear,
+    losses,
     normalization,
     rectifiers,
     recurrences,
@@ -239,3 +240,5 @@ entry(sample_normalization._rms_norm)
 entry(sample_normalization._rms_norm_backward)
 entry(sample_normalization._group_norm)
 entry(sample_normalization._group_norm_backward)
+entry(losses._nll)
+entry(losses._nll_backward)

@@ -24,7 +24,9 @@ cdef class Message:
     cdef void add_tensors(self, operand, bint takes_empty)
     @cython.locals(layout=Layout, storage=Storage)
     cdef void add_tensor(self, TensorBase tensor, bint takes_empty)
+    @cython.locals(start=Py_ssize_t)
     cdef void add_attribute(self, value)
+    cdef int add_items(self, items) except -1
 
 cdef class CKernel:
     cdef readonly object entry, variants, attributes

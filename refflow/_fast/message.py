@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from refflow._fast import native
+from refflow.core.layout import Layout
 from refflow.core.tensor_base import TensorBase
 
 if TYPE_CHECKING:
@@ -143,16 +144,30 @@ class Message:
 
     def add_attribute(self, value: Any) -> None:
         if isinstance(value, (tuple, list)):
-            self.reserve(1 + len(value))
-            self.add(len(value))
-            for item in value:
-                self.add(item)
+            self.reserve(1)
+            start = self.length
+            self.add(0)
+            self.add_items(value)
+            self.words[start] = self.length - start - 1
+        elif isinstance(value, str):
+            self.add_attribute(tuple(value.encode()))
+        elif isinstance(value, Layout):
+            self.add_attribute(value.strides)
         else:
             self.reserve(3)
             self.add(-1)
             self.add(0 if isinstance(value, float) else value)
             self.reals[self.length] = value
             self.length += 1
+
+    def add_items(self, items: Any) -> None:
+        """Spreads out nested sequences, such as the fields of a `Window`."""
+        for item in items:
+            if isinstance(item, tuple):
+                self.add_items(item)
+            else:
+                self.reserve(1)
+                self.add(item)
 
 
 _spare: list[Message] = []  # Each call that is under way has a message of its own.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from refflow._fast import draws, indexing, losses, optimizers, pooling, resampling
+from refflow._fast import draws, indexing, optimizers, pooling, resampling
 from refflow.core.backend import Kernel
 from refflow.core.primitive import Primitive
 from refflow.ops import gathering, optimizer_steps, random, sampling, scattering
@@ -13,7 +13,6 @@ from refflow.ops.indexing import _nonzero
 from refflow.ops.nn import blending, patches
 from refflow.ops.nn.dropout import _dropout_mask
 from refflow.ops.nn.embedding import _one_hot
-from refflow.ops.nn.losses import _nll, _nll_backward
 from refflow.ops.nn.pooling import _max_pool, _max_pool_backward
 
 STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
@@ -29,8 +28,6 @@ MAKERS: dict[Primitive, Callable[..., Kernel]] = {
     scattering._scatter_min: partial(indexing.scatter, "put_min"),
     _nonzero: indexing.nonzero,
     _one_hot: indexing.one_hot,
-    _nll: losses.nll,
-    _nll_backward: losses.nll_backward,
     _max_pool: pooling.max_pool,
     _max_pool_backward: pooling.max_pool_backward,
     patches._to_columns: pooling.to_columns,

@@ -1,9 +1,10 @@
 import math
 
 import pytest
-from fast.differential import assert_exact, on_kernels, small_integers, values
+from fast.differential import Guarded, assert_exact, small_integers, values
 
 import refflow
+from refflow.core.backend import using
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -84,8 +85,8 @@ def test_a_bad_index_raises_before_anything_is_written(bad):
         (RuntimeError, lambda: F.one_hot(index, 7)),
         (IndexError, lambda: F.nll_loss(x.expand(70000, 7), index)),
     ]:
-        with pytest.raises(error, match=f"{bad} is out of range"):
-            on_kernels(write)
+        with pytest.raises(error, match=f"{bad} is out of range"), using(Guarded()):
+            write()
     assert (values(x) == before).all()
     assert (values(src) == values(small_integers(70000))).all()
 

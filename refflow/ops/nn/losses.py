@@ -240,7 +240,7 @@ def _nll(
     logs: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:
     """Of a matrix with a row for each sample."""
-    counts, classes, shares = _shares(target, weight, ignore_index, logs.dtype)
-    places = [arange(len(target), device=logs.device), classes]
-    chosen = take(fresh(logs, classes.shape), piecewise_linear(logs), places, first=0, wraps=False)
+    places = [arange(len(target), device=logs.device), target.where(target != ignore_index, 0)]
+    chosen = take(fresh(logs, target.shape), piecewise_linear(logs), places, first=0, wraps=False)
+    counts, _, shares = _shares(target, weight, ignore_index, logs.dtype)
     return reduced((-chosen * shares).where(counts, 0), reduction, shares.sum())

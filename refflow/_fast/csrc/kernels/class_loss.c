@@ -1,5 +1,6 @@
-// The negative log-likelihood of one class for each sample, and its gradient, in float32.
-#include "../runtime.h"
+// The negative log-likelihood of one class for each sample, and its gradient, in float32. They
+// decline a target that is out of range, for which the reference raises.
+#include "staging.h"
 
 typedef struct {
     const ClassLossPlan *plan;
@@ -18,7 +19,7 @@ INLINE double weight_of(const Samples *samples, int64_t target) {
 
 // Checks the targets, and adds up their weights.
 static Status weigh(Samples *samples, const ClassLossPlan *plan, char *const *data) {
-    *samples = (Samples){plan, (int64_t *)data[2], plan->has_weight ? (float *)data[3] : NULL, 0};
+    *samples = (Samples){plan, (int64_t *)data[2], (float *)data[3], 0};
     double total = 0;
     for (int64_t i = 0; i < plan->samples; i++) {
         int64_t target = samples->targets[i];
@@ -30,8 +31,8 @@ static Status weigh(Samples *samples, const ClassLossPlan *plan, char *const *da
     return DONE;
 }
 
-// Data: the loss, the log-probabilities, the targets, and perhaps the weights.
-static Status class_loss(const void *untyped, char *const *data) {
+// Data: the loss, the log-probabilities, the targets, and the weights or NULL.
+static Status add_up_losses(const void *untyped, char *const *data) {
     const ClassLossPlan *plan = untyped;
     Samples samples;
     if (weigh(&samples, plan, data) != DONE) return DECLINED;
@@ -52,7 +53,6 @@ static Status class_loss(const void *untyped, char *const *data) {
     if (plan->reduction == REDUCE_MEAN) *result = total / samples.total_weight;
     return DONE;
 }
-EXPORT(class_loss)
 
 typedef struct {
     Samples samples;
@@ -76,11 +76,46 @@ static Status fill_rows(const void *context, Range rows) {
     return DONE;
 }
 
-// Data: the log-probabilities' gradient, the loss's gradient, the targets, and perhaps the weights.
-static Status class_loss_gradient(const void *untyped, char *const *data) {
+// Data: the log-probabilities' gradient, the loss's gradient, the targets, and the weights or NULL.
+static Status differentiate(const void *untyped, char *const *data) {
     const ClassLossPlan *plan = untyped;
     Gradient gradient = {.result = (float *)data[0], .grad = (const float *)data[1]};
     if (weigh(&gradient.samples, plan, data) != DONE) return DECLINED;
     return parallel_for(plan->samples, grain_for(plan->classes), fill_rows, &gradient);
 }
-EXPORT(class_loss_gradient)
+
+// The first two tensors are staged already. The last attributes: ignore_index, reduction.
+static Status run_class_loss(const Arguments *arguments, Staging *staging, const Array *scores,
+                             Kernel kernel) {
+    const Attribute *last = &arguments->attributes[arguments->attribute_count - 2];
+    ClassLossPlan plan = {
+        .samples = scores->shape[0],
+        .classes = scores->shape[1],
+        .ignored = last[0].integer,
+        .scores = {scores->strides[0], scores->strides[1]},
+        .reduction = is_string(&last[1], "mean")  ? REDUCE_MEAN
+                     : is_string(&last[1], "sum") ? REDUCE_SUM
+                                                  : REDUCE_NONE,
+    };
+    stage_contiguous(staging, tensor(arguments, 2), READ, INT64);
+    stage_contiguous_float32(staging, tensor(arguments, 3), READ);
+    return run_staged(staging, kernel, &plan);
+}
+
+static Status nll(const Arguments *arguments) {
+    Staging staging;
+    start_staging(&staging, arguments);
+    stage_contiguous_float32(&staging, tensor(arguments, 0), WRITTEN);
+    const Array *logs = stage_float32(&staging, tensor(arguments, 1), READ, NULL);
+    return run_class_loss(arguments, &staging, logs, add_up_losses);
+}
+EXPORT(nll)
+
+static Status nll_backward(const Arguments *arguments) {
+    Staging staging;
+    start_staging(&staging, arguments);
+    const Array *result = stage_contiguous_float32(&staging, tensor(arguments, 0), WRITTEN);
+    stage_contiguous_float32(&staging, tensor(arguments, 1), READ);
+    return run_class_loss(arguments, &staging, result, differentiate);
+}
+EXPORT(nll_backward)
