@@ -16,6 +16,8 @@ from refflow.ops import (
     elementary,
     extrema,
     float_parts,
+    gathering,
+    indexing,
     integers,
     joining,
     logarithms,
@@ -23,6 +25,7 @@ from refflow.ops import (
     reductions,
     rounding,
     scans,
+    scattering,
     selection,
     sorting,
     special,
@@ -37,6 +40,7 @@ from refflow.ops.nn import (
     attention,
     convolution,
     elementwise_losses,
+    embedding,
     linear,
     losses,
     normalization,
@@ -50,9 +54,9 @@ backend = Fast("fast")
 kernels = backend.kernels
 
 
-def entry(primitive: Primitive) -> None:
-    """Uses the entry point with the primitive's name."""
-    kernels[primitive] = CKernel(primitive.name)
+def entry(primitive: Primitive, name: str | None = None) -> None:
+    """Uses the entry point with the primitive's name, or another."""
+    kernels[primitive] = CKernel(name or primitive.name)
 
 
 def pointwise(primitive: Primitive, name: str | None = None) -> None:
@@ -242,3 +246,14 @@ entry(sample_normalization._group_norm)
 entry(sample_normalization._group_norm_backward)
 entry(losses._nll)
 entry(losses._nll_backward)
+
+entry(gathering.take)
+entry(gathering.take_along, "take")
+entry(gathering.put)
+entry(gathering.put_add)
+entry(gathering._scatter, "put")
+entry(gathering._scatter_add, "put_add")
+entry(scattering._scatter_max, "put_max")
+entry(scattering._scatter_min, "put_min")
+entry(indexing._nonzero)
+entry(embedding._one_hot)

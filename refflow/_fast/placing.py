@@ -5,29 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from refflow._fast import draws, indexing, optimizers, pooling, resampling
+from refflow._fast import draws, optimizers, pooling, resampling
 from refflow.core.backend import Kernel
 from refflow.core.primitive import Primitive
-from refflow.ops import gathering, optimizer_steps, random, sampling, scattering
-from refflow.ops.indexing import _nonzero
+from refflow.ops import optimizer_steps, random, sampling
 from refflow.ops.nn import blending, patches
 from refflow.ops.nn.dropout import _dropout_mask
-from refflow.ops.nn.embedding import _one_hot
 from refflow.ops.nn.pooling import _max_pool, _max_pool_backward
 
 STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
 
 MAKERS: dict[Primitive, Callable[..., Kernel]] = {
-    gathering.take: indexing.take,
-    gathering.put: partial(indexing.put, "put"),
-    gathering.put_add: partial(indexing.put, "put_add"),
-    gathering.take_along: indexing.take_along,
-    gathering._scatter: partial(indexing.scatter, "put"),
-    gathering._scatter_add: partial(indexing.scatter, "put_add"),
-    scattering._scatter_max: partial(indexing.scatter, "put_max"),
-    scattering._scatter_min: partial(indexing.scatter, "put_min"),
-    _nonzero: indexing.nonzero,
-    _one_hot: indexing.one_hot,
     _max_pool: pooling.max_pool,
     _max_pool_backward: pooling.max_pool_backward,
     patches._to_columns: pooling.to_columns,

@@ -1,203 +1,283 @@
-// Reading and writing the elements that indices name, in any dtype and layout.
+// The entry points that read and write by index. They plan the walks that index_loops.c runs.
 //
-// A walk steps through three arrays: the indexed one, the indices, and the values that are read out
-// or written in. Where the index stands still in the innermost loop, whole slices move at once.
-// Threads share one dim of the walk. For writes it is a dim that is not indexed, so that all writes
-// to one place come from one thread, in order.
-#include "dtypes.h"
-#include "walk.h"
+// All indices are checked first. If one is out of range the call is declined with nothing written,
+// and the reference raises. Several indices are then folded into one, which counts the elements of
+// memory from the first of the indexed array.
+#include "index_loops.h"
+#include "pointwise.h"
+#include "staging.h"
 
-enum { INDEXED, INDICES, VALUES };
-enum { SHORTEST_RAMP = 8, AHEAD = 4, PREFETCHED_BYTES = 256 };
+enum {
+    SHORTEST_PART = 64,  // Of a row that threads share.
+    ENOUGH_TO_SHARE = 16,
+};
 
-// Runs the two innermost loops of the walk.
-typedef Status (*IndexLoop)(const IndexPlan *plan, const Walk *walk, char *const *at);
+// Threads share the outermost loop that is long. Writes that may meet must not be shared.
+static bool plan_walk(IndexWalk *plan, Loops *loops, bool may_meet) {
+    int real = loops->count;
+    if (real >= MAX_DIMS) return false;
+    do loops->items[loops->count++] = (Loop){1};
+    while (loops->count < 2);
+    start_walk(&plan->walk), extend_walk(&plan->walk, loops->items, loops->count);
 
-static Status walk_part(const void *context, Range part) {
-    const Call *call = context;
-    const IndexPlan *plan = call->plan;
-    Walk walk = plan->walk;
-    walk.count = walk.count / walk.sizes[plan->shared] * length(part);
-    walk.sizes[plan->shared] = length(part);
-    Walk outer = walk;
-    outer.sizes[0] = outer.sizes[1] = 1;
-
-    Cursor cursor;
-    seek(&cursor, &outer, 0);
-    for (int64_t left = walk.count; left > 0; left -= walk.sizes[0] * walk.sizes[1]) {
-        char *at[3];
-        for (int array = 0; array < 3; array++) {
-            int64_t start = part.begin * walk.strides[plan->shared][array];
-            at[array] = call->data[array] + start + cursor.offset[array];
-        }
-        Status status = ((IndexLoop)plan->loop)(plan, &walk, at);
-        if (status != DONE) return status;
-        advance(&cursor, &outer);
-    }
-    return DONE;
-}
-
-// Data: the indexed array, the indices, the values.
-static Status by_index(const void *untyped, char *const *data) {
-    const IndexPlan *plan = untyped;
-    int64_t size = plan->walk.sizes[plan->shared], threads = get_num_threads();
-    int64_t parts = threads > 1 && plan->shared > 0 ? 4 * threads : threads;
-    int64_t grain = larger(plan->grain, divide_up(size, parts));
-    return parallel_for(size, grain, walk_part, &(Call){plan, data});
-}
-EXPORT(by_index)
-
-INLINE int64_t index_at(const char *indices, int64_t offset) {
-    return *(const int64_t *)(indices + offset);
-}
-
-INLINE int64_t wrapped(int64_t index, int64_t size) { return index + (index < 0 ? size : 0); }
-
-INLINE bool any_outside(const char *indices, int64_t step, int64_t count, int64_t lowest,
-                        int64_t size) {
-    int64_t outside = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t index = index_at(indices, i * step);
-        outside |= (index - lowest) | (size - 1 - index);  // Negative, even if one overflows.
-    }
-    return outside < 0;
-}
-
-static Status check_indices(const IndexPlan *plan, const Walk *walk, char *const *at) {
-    int64_t step = walk->strides[0][INDICES], count = walk->sizes[0];
-    for (int64_t row = 0; row < walk->sizes[1]; row++) {
-        const char *indices = at[INDICES] + row * walk->strides[1][INDICES];
-        if (step == 8 ? any_outside(indices, 8, count, plan->lowest, plan->size)
-                      : any_outside(indices, step, count, plan->lowest, plan->size)) {
-            return DECLINED;
+    plan->shared = loops->count - 1;
+    for (int64_t at = 0, longest = 0; at < real; at++) {
+        int64_t size = smaller(loops->items[at].size, ENOUGH_TO_SHARE);
+        if (size >= longest && (!may_meet || loops->items[at].strides[INDEXED])) {
+            plan->shared = at, longest = size;
         }
     }
-    return DONE;
+    int64_t others = plan->walk.count / loops->items[plan->shared].size;
+    plan->grain = larger(grain_for(others), plan->shared ? 1 : SHORTEST_PART);
+    return true;
 }
-EXPORT(check_indices)
 
-// Folds one of several indices into a single one: indexed = values + index * stride.
-static Status fold_indices(const IndexPlan *plan, const Walk *walk, char *const *at) {
-    const int64_t *across = walk->strides[0], *down = walk->strides[1];
-    int64_t size = plan->size, stride = plan->stride, count = walk->sizes[0];
-    int64_t to_step = across[INDEXED], index_step = across[INDICES], from_step = across[VALUES];
-    for (int64_t row = 0; row < walk->sizes[1]; row++) {
-        char *to = at[INDEXED] + row * down[INDEXED];
-        const char *indices = at[INDICES] + row * down[INDICES];
-        const char *from = at[VALUES] + row * down[VALUES];
-        for (int64_t i = 0; i < count; i++) {
-            int64_t place = wrapped(index_at(indices, i * index_step), size) * stride;
-            *(int64_t *)(to + i * to_step) = index_at(from, i * from_step) + place;
+static Status check(const Array *index, int64_t size, bool wraps) {
+    Loops loops;
+    loops_over(&loops, index, ALL_DIMS, (const Array *[]){NULL, index}, 2);
+    for (int at = 0; at < loops.count; at++) {  // An index that is repeated is checked once.
+        if (!loops.items[at].strides[INDICES]) loops.items[at].size = 1;
+    }
+    coalesce(&loops, INDICES);
+    IndexWalk plan;
+    plan.loop = index_loop(CHECK, INT64), plan.size = size, plan.lowest = wraps ? -size : 0;
+    if (!plan_walk(&plan, &loops, false)) return DECLINED;
+    return walk_by_index(&plan, index->data, index->data, index->data);
+}
+
+// What a call asks for. `indices` address consecutive dims from `first` on.
+typedef struct {
+    Action action;
+    const ArrayList *indices;
+    int first;
+    bool wraps;
+    bool is_along;  // One index for each element, as `gather` has, and not one for each slice.
+} Request;
+
+static Status check_all(const Arguments *arguments, const Request *request, const Array *x) {
+    Status status = DONE;
+    for (int i = 0; i < request->indices->count && status == DONE; i++) {
+        const Array *index = &request->indices->items[i];
+        if (index->dtype != INT64 || x->ndim + index->ndim > MAX_RANK - 2) return DECLINED;
+        if (!arguments->dry_run)
+            status = check(index, x->shape[request->first + i], request->wraps);
+    }
+    return request->indices->count ? status : DECLINED;
+}
+
+// Describes a contiguous array of the shape to which the indices broadcast.
+static void describe_folded(Array *folded, const ArrayList *indices) {
+    folded->dtype = INT64, folded->itemsize = sizeof(int64_t), folded->ndim = 0, folded->numel = 1;
+    for (int i = 0; i < indices->count; i++) {
+        folded->ndim = larger(folded->ndim, indices->items[i].ndim);
+    }
+    for (int back = 1; back <= folded->ndim; back++) {
+        int64_t size = 1;
+        for (const Array *index = indices->items; index < indices->items + indices->count;
+             index++) {
+            if (back <= index->ndim) size = larger(size, index->shape[index->ndim - back]);
         }
+        folded->shape[folded->ndim - back] = size;
+        folded->strides[folded->ndim - back] = folded->numel;
+        folded->numel *= size;
     }
-    return DONE;
-}
-EXPORT(fold_indices)
-
-// The processor cannot guess where the next slice starts, but follows it from there.
-INLINE void prefetch(const char *slice, int64_t bytes) {
-    for (int64_t at = 0; at < smaller(bytes, PREFETCHED_BYTES); at += CACHE_LINE)
-        __builtin_prefetch(slice + at);
 }
 
-// The longest stretch of indices that count up by one, as those of padding do. Empty if it is
-// short.
-static Range longest_ramp(const char *indices, int64_t step, int64_t count, int64_t size) {
-    Range longest = {0, 0};
-    for (int64_t begin = 0, end; begin < count; begin = end) {
-        int64_t first = index_at(indices, begin * step);
-        for (end = begin + 1; end < count && index_at(indices, end * step) == first + end - begin;)
-            end++;
-        bool is_inside = 0 <= first && first <= size - (end - begin);
-        if (is_inside && end - begin > length(longest)) longest = (Range){begin, end};
+static Status fold(const Array *folded, const Request *request, const Array *x) {
+    int64_t zero = 0;
+    Status status = DONE;
+    for (int i = 0; i < request->indices->count && status == DONE; i++) {
+        const Array *index = &request->indices->items[i];
+        Loops loops;
+        loops_over(&loops, folded, ALL_DIMS, (const Array *[]){folded, index, i ? folded : NULL},
+                   3);
+        coalesce(&loops, INDEXED);
+        IndexWalk plan;
+        plan.loop = index_loop(FOLD, INT64);
+        plan.size = x->shape[request->first + i], plan.stride = x->strides[request->first + i];
+        if (!plan_walk(&plan, &loops, false)) return DECLINED;
+        status = walk_by_index(&plan, folded->data, index->data, i ? folded->data : (char *)&zero);
     }
-    return length(longest) >= SHORTEST_RAMP ? longest : (Range){0, 0};
+    return status;
 }
 
-// `action` has the element `x` of the indexed array, and its `value`. The indices have been
-// checked, but another thread of the program could change them since, so one out of range is passed
-// over.
-#define INDEX_LOOP(name, T, action)                                                                \
-    INLINE void name##_slice(T *x, T *value, int64_t count) {                                      \
-        _Pragma("GCC ivdep")                                                                       \
-            _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++, x++, value++) action;      \
-    }                                                                                              \
-    INLINE void name##_each(char *xs, const char *indices, char *values, Range range,              \
-                            uint64_t size, int64_t stride, int64_t x_step, int64_t index_step,     \
-                            int64_t value_step) {                                                  \
-        for (int64_t i = range.begin; i < range.end; i++) {                                        \
-            uint64_t index = index_at(indices, i * index_step);                                    \
-            if (__builtin_expect(index >= size, 0) && (index += size) >= size) continue;           \
-            T *x = (T *)(xs + i * x_step + index * stride),                                        \
-              *value = (T *)(values + i * value_step);                                             \
-            action;                                                                                \
-        }                                                                                          \
-    }                                                                                              \
-    static Status name(const IndexPlan *plan, const Walk *walk, char *const *at) {                 \
-        const int64_t *across = walk->strides[0], *down = walk->strides[1], item = sizeof(T);      \
-        int64_t size = plan->size, stride = plan->stride, count = walk->sizes[0];                  \
-        bool is_slice = !across[INDICES] && across[INDEXED] == item && across[VALUES] == item;     \
-        bool is_row =                                                                              \
-            across[INDICES] == 8 && !across[INDEXED] && stride == item && across[VALUES] == item;  \
-        bool repeats = is_row && !down[INDICES] && walk->sizes[1] >= SHORTEST_RAMP;                \
-        Range ramp = repeats ? longest_ramp(at[INDICES], 8, count, size) : (Range){0, 0};          \
-        for (int64_t row = 0; row < walk->sizes[1]; row++) {                                       \
-            char *xs = at[INDEXED] + row * down[INDEXED],                                          \
-                 *values = at[VALUES] + row * down[VALUES];                                        \
-            const char *indices = at[INDICES] + row * down[INDICES];                               \
-            if (is_slice) {                                                                        \
-                if (down[INDICES] && row + AHEAD < walk->sizes[1]) {                               \
-                    int64_t later = wrapped(index_at(indices, AHEAD * down[INDICES]), size);       \
-                    prefetch(xs + later * stride, count * item);                                   \
-                }                                                                                  \
-                uint64_t index = wrapped(index_at(indices, 0), size);                              \
-                if (index < (uint64_t)size)                                                        \
-                    name##_slice((T *)(xs + index * stride), (T *)values, count);                  \
-            } else if (is_row) {                                                                   \
-                name##_each(xs, indices, values, (Range){0, ramp.begin}, size, item, 0, 8, item);  \
-                int64_t first = index_at(indices, ramp.begin * 8);                                 \
-                if (0 <= first && first <= size - length(ramp)) {                                  \
-                    name##_slice((T *)xs + first, (T *)values + ramp.begin, length(ramp));         \
-                }                                                                                  \
-                name##_each(xs, indices, values, (Range){ramp.end, count}, size, item, 0, 8,       \
-                            item);                                                                 \
-            } else {                                                                               \
-                name##_each(xs, indices, values, (Range){0, count}, size, stride, across[INDEXED], \
-                            across[INDICES], across[VALUES]);                                      \
-            }                                                                                      \
-        }                                                                                          \
-        return DONE;                                                                               \
-    }                                                                                              \
+// The loops over the elements that a call names, innermost first. `index` stands for all indices.
+// Returns false unless the values broadcast to those elements.
+static bool loops_over_places(Loops *loops, const Request *request, const Array *x,
+                              const Array *index, const Array *values) {
+    int first = request->first;
+    int after = request->is_along ? 0 : x->ndim - first - request->indices->count;
+    int before = request->is_along ? 0 : first, ndim = before + index->ndim + after;
+    loops->count = 0;
+    for (int dim = ndim - 1; dim >= 0; dim--) {
+        Loop loop = {.strides[VALUES] = broadcast_stride(values, dim, ndim)};
+        if (before <= dim && dim < ndim - after) {
+            loop.size = index->shape[dim - before];
+            loop.strides[INDICES] = index->strides[dim - before] * index->itemsize;
+            if (request->is_along && dim != first)
+                loop.strides[INDEXED] = x->strides[dim] * x->itemsize;
+        } else {
+            int own = dim < before ? dim : dim - ndim + x->ndim;
+            loop.size = x->shape[own], loop.strides[INDEXED] = x->strides[own] * x->itemsize;
+        }
+        if (loop.strides[VALUES] && values->shape[dim - ndim + values->ndim] != loop.size)
+            return false;
+        if (loop.size > 1) loops->items[loops->count++] = loop;
+    }
+    return values->ndim <= ndim;
+}
+
+// Along an expanded dim of the values, the indexed array is the one whose memory matters.
+INLINE int64_t spacing_of(const Loop *loop) {
+    return loop->strides[VALUES] ?: loop->strides[INDEXED] ?: INT64_MAX;
+}
+
+// Sorts the loops by their spacing in memory, but writes that may meet keep their order.
+static void sort_loops(Loops *sorted, const Loops *given, bool may_meet) {
+    for (int count = 0; count < given->count; count++) {
+        int place = count;
+        for (; place && spacing_of(&sorted->items[place - 1]) > spacing_of(&given->items[count]);
+             place--) {
+            sorted->items[place] = sorted->items[place - 1];
+        }
+        sorted->items[place] = given->items[count];
+    }
+    sorted->count = given->count;
+    for (int at = 0, next = 0; may_meet && at < sorted->count; at++) {
+        if (sorted->items[at].strides[INDEXED]) continue;
+        while (given->items[next].strides[INDEXED]) next++;
+        sorted->items[at] = given->items[next++];
+    }
+}
+
+// Any dtype moves as the integers of its size, and a complex number is added part by part.
+static DType part_of(Action action, DType dtype) {
+    if (action != TAKE && action != PUT) {
+        return dtype == COMPLEX64 ? FLOAT32 : dtype == COMPLEX128 ? FLOAT64 : dtype;
+    }
+    int64_t bytes = itemsize_of(dtype);
+    return bytes == 1 ? INT8 : bytes == 2 ? INT16 : bytes == 4 ? INT32 : INT64;
+}
+
+static bool plan_move(IndexWalk *plan, const Request *request, const Array *x, const Array *index,
+                      const Array *values) {
+    DType part = part_of(request->action, x->dtype);
+    bool may_meet = request->action != TAKE;
+    Loops given, loops;
+    if (!loops_over_places(&given, request, x, index, values)) return false;
+    sort_loops(&loops, &given, may_meet);
+    if (itemsize_of(part) != x->itemsize) {
+        memmove(loops.items + 1, loops.items, loops.count++ * sizeof(Loop));
+        loops.items[0] = (Loop){2, {itemsize_of(part), 0, itemsize_of(part)}};
+    }
+    merge_loops(&loops);
+
+    plan->loop = index_loop(request->action, part);
+    plan->size = x->shape[request->first], plan->stride = x->strides[request->first] * x->itemsize;
+    if (request->indices->count > 1) {
+        plan->size = 1, plan->stride = x->itemsize;
+        for (int dim = 0; dim < x->ndim; dim++) plan->size += (x->shape[dim] - 1) * x->strides[dim];
+    }
+    return plan->loop && plan_walk(plan, &loops, may_meet);
+}
+
+// Moves elements between `x` and `values`. Unless it is NULL, `start` is first copied to `x`.
+static Status move(const Request *request, const Array *x, const Array *values, const Array *start,
+                   bool dry_run) {
+    Array folded;
+    const Array *index = request->indices->items;
+    if (request->indices->count > 1) describe_folded(&folded, request->indices), index = &folded;
+    IndexWalk plan;
+    if (!plan_move(&plan, request, x, index, values)) return DECLINED;
+    if (dry_run) return start ? copy_array(x, start, true) : DONE;
+
+    folded.data = NULL;
+    Status status = DONE;
+    if (index == &folded) {
+        folded.data = take_block(folded.numel * folded.itemsize);
+        status = folded.data ? fold(&folded, request, x) : OUT_OF_MEMORY;
+    }
+    if (status == DONE && start) status = copy_array(x, start, false);
+    if (status == DONE) status = walk_by_index(&plan, x->data, index->data, values->data);
+    return_block(folded.data);
+    return status;
+}
+
+static bool overlaps_itself(const Array *array) {
+    if (is_contiguous(array)) return false;
+    Loops loops;
+    loops_over(&loops, array, ALL_DIMS, &array, 1);
+    coalesce(&loops, 0);
+    return may_overlap(&loops);
+}
+
+static bool is_same_memory(const Array *a, const Array *b) {
+    bool is_same = a->data == b->data && a->dtype == b->dtype;
+    for (int dim = 0; dim < a->ndim && is_same; dim++) {
+        is_same = a->shape[dim] == 1 || a->strides[dim] == b->strides[dim];
+    }
+    return is_same;
+}
+
+// Tensors: result, x, the indices. Attributes: dim, or first and wraps.
+INLINE Request request_of(const Arguments *arguments, Action action) {
+    bool is_along = arguments->attribute_count == 1;
+    return (Request){action, &arguments->tensors[2], arguments->attributes[0].integer,
+                     !is_along && arguments->attributes[1].integer, is_along};
+}
+
+static Status take(const Arguments *arguments) {
+    const Array *result = tensor(arguments, 0), *x = tensor(arguments, 1);
+    Request request = request_of(arguments, TAKE);
+    if (result->dtype != x->dtype || overlaps_itself(result)) return DECLINED;
+    Status status = check_all(arguments, &request, x);
+    return status != DONE ? status : move(&request, x, result, NULL, arguments->dry_run);
+}
+EXPORT(take)
+
+typedef struct {
+    Request request;
+    const Array *result, *x, *values;  // As they are staged.
+} Writing;
+
+static Status write_staged(const void *untyped, char *const *data) {
+    const Writing *job = untyped;
+    const Array *start = is_same_memory(job->result, job->x) ? NULL : job->x;
+    return move(&job->request, job->result, job->values, start, false);
+}
+
+// The last tensor has the values. The result is `x` with some elements changed, and may be `x`.
+static Status write_by_index(const Arguments *arguments, Action action) {
+    const Array *result = tensor(arguments, 0), *x = tensor(arguments, 1),
+                *values = tensor(arguments, 3);
+    if (result->dtype != x->dtype || values->dtype != x->dtype || overlaps_itself(result)) {
+        return DECLINED;
+    }
+    Array shaped;
+    if (result->ndim != x->ndim) {  // A result may be 0-d where the operand has one dim.
+        if (x->numel > 1) return DECLINED;
+        assign(&shaped, x), shaped.data = result->data, result = &shaped;
+    }
+    Writing job = {request_of(arguments, action), .x = x};
+    Status status = check_all(arguments, &job.request, x);
+    if (status != DONE) return status;
+
+    DType computed = action == PUT ? x->dtype : accumulator(x->dtype);  // To round only once.
+    Staging staging;
+    start_staging(&staging, arguments);
+    job.result = stage(&staging, result, WRITTEN, computed, NULL);
+    job.values = stage(&staging, values, READ, computed, NULL);
+    if (arguments->dry_run && move(&job.request, job.result, job.values, x, true) != DONE) {
+        return DECLINED;
+    }
+    return run_staged(&staging, write_staged, &job);
+}
+
+#define ENTRY(name, action)                                                                      \
+    static Status name(const Arguments *arguments) { return write_by_index(arguments, action); } \
     EXPORT(name)
 
-// Any dtype moves as the integers of its size. The walk takes the parts of a complex number in
-// turn.
-#define MOVES(T)                         \
-    INDEX_LOOP(take_##T, T, *value = *x) \
-    INDEX_LOOP(put_##T, T, *x = *value)
-
-MOVES(int8)
-MOVES(int16)
-MOVES(int32)
-MOVES(int64)
-
-#define SUMS(T) INDEX_LOOP(put_add_##T, T, *x += *value)
-
-INDEX_LOOP(put_add_boolean, boolean, *x = *x || *value)
-SUMS(uint8)
-SUMS(int8)
-SUMS(int16)
-SUMS(int32)
-SUMS(int64)
-SUMS(float32)
-SUMS(float64)
-
-// NaN wins both.
-#define EXTREMES(T)                                                                \
-    INDEX_LOOP(put_max_##T, T, *x = *value > *x || *value != *value ? *value : *x) \
-    INDEX_LOOP(put_min_##T, T, *x = *value < *x || *value != *value ? *value : *x)
-
-EXTREMES(int32)
-EXTREMES(int64)
-EXTREMES(float32)
-EXTREMES(float64)
+ENTRY(put, PUT)
+ENTRY(put_add, PUT_ADD)
+ENTRY(put_max, PUT_MAX)
+ENTRY(put_min, PUT_MIN)

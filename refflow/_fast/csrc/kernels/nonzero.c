@@ -2,6 +2,7 @@
 //
 // Threads first count in blocks of the mask, which tells each block where its positions go.
 #include "dtypes.h"
+#include "staging.h"
 
 enum { BLOCK = 1 << 15, RUN = 1024 };
 
@@ -58,7 +59,7 @@ static Status fill_block(const void *context, Range block) {
 }
 
 // Data: the positions, with all those of one dim together, and the mask.
-static Status nonzero(const void *untyped, char *const *data) {
+static Status find_all(const void *untyped, char *const *data) {
     const NonzeroPlan *plan = untyped;
     int64_t blocks = divide_up(plan->count, BLOCK);
     int64_t *starts = scratch(SCRATCH_KERNEL, blocks * sizeof *starts);
@@ -71,5 +72,17 @@ static Status nonzero(const void *untyped, char *const *data) {
         total += found;
     }
     return parallel_for(plan->count, BLOCK, fill_block, &search);
+}
+
+static Status nonzero(const Arguments *arguments) {
+    const Array *positions = tensor(arguments, 0), *mask = tensor(arguments, 1);
+    if (mask->ndim > MAX_DIMS || mask->dtype != BOOL) return DECLINED;
+    NonzeroPlan plan = {.count = mask->numel, .found = positions->shape[0], .ndim = mask->ndim};
+    memcpy(plan.sizes, mask->shape, mask->ndim * sizeof *plan.sizes);
+    Staging staging;
+    start_staging(&staging, arguments);
+    stage(&staging, positions, WRITTEN, INT64, &(Order){{0, 1}});
+    stage_contiguous(&staging, mask, READ, BOOL);
+    return run_staged(&staging, find_all, &plan);
 }
 EXPORT(nonzero)
