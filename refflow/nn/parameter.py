@@ -7,12 +7,15 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from refflow.core import dtypes, function_modes
 from refflow.core.devices import Device
+from refflow.core.op import OPS
 from refflow.core.tensor import Tensor
 from refflow.core.tensor_base import blank
 from refflow.ops.creation import empty
 
-_CONVERSIONS = {"to", "cpu", "cuda", "type", "copy_", *dtypes.BY_METHOD}
-_CONVERSIONS |= {"is_floating_point", "is_complex", "get_device"}
+_CONVERSIONS = {
+    OPS[f"Tensor.{name}"] for name in ("to", "cpu", "cuda", "type", "copy_", *dtypes.BY_METHOD)
+}
+_QUERIES = {OPS["is_floating_point"], OPS["is_complex"], OPS["get_device"]}
 
 
 def _given(data: Tensor | None, caller: str) -> Tensor:
@@ -72,7 +75,7 @@ class UninitializedTensorMixin(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """It may be cast and moved. Any other op would quietly compute with an empty tensor."""
-        if func.__name__ not in _CONVERSIONS:
+        if getattr(func, "op", None) not in _CONVERSIONS | _QUERIES:
             cls._refuse_use()
         return function_modes.disabled(cls, func, types, args, kwargs)
 

@@ -123,7 +123,7 @@ class _Recorder(Recorder):
         launch.run(tensors)
         if not node.is_pure or any(each.buffer in self.following for each in node.operands):
             self.following.update(each.buffer for each in node.writes)
-        elif node.primitive.name not in RULES:  # ONNX lacks it, but the file needs only its results
+        elif node.primitive not in RULES:  # ONNX lacks it, but the file needs only its results
             for value, result in zip(node.results, tensors, strict=False):
                 step.known[value] = np.array(arrays.read(result))
 
@@ -154,7 +154,7 @@ class _FormulaMode(TransformMode):
     def bind(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
         if not call.primitive.is_formula:
             return call.bind(operands, out)
-        if call.primitive.name in RULES and not call.is_empty:
+        if call.primitive in RULES and not call.is_empty:
             with using(_AlwaysFused(current_backend())):
                 return call.bind(operands, out)
         with self:

@@ -49,7 +49,7 @@ def lower(captured: Capture, names: Sequence[str], opset: int) -> Program:
 
 def _lower(step: Step, memory: Memory) -> None:
     node, program = step.node, memory.program
-    rule = RULES.get(node.primitive.name)
+    rule = RULES.get(node.primitive)
     if rule is None:
         if not all(value in step.known for value in node.results) or not node.is_pure:
             raise InexpressibleError(f"its primitive `{node.primitive.name}` has no form in ONNX")

@@ -15,12 +15,28 @@ from refflow.core import dtypes
 from refflow.core.call import Call
 from refflow.core.primitive import Kind
 from refflow.core.storage import Array
+from refflow.ops import reductions
+from refflow.ops.nn import convolution, recurrences
 
 POINTWISE_ULPS = 5
 """The `c` of `c · (ulp(t) + |f′(x)| · ulp(x))`. Good math libraries score up to 4.1."""
 
 _NUDGE = 2.0**-26  # small enough to measure a slope, and large enough for float64 to see it
 _TRIALS = 6
+
+_CONVOLUTIONS = {
+    convolution._convolution,
+    convolution._convolution_input,
+    convolution._convolution_weight,
+}
+_RECURRENCES = {
+    recurrences.rnn_scan,
+    recurrences.rnn_scan_backward,
+    recurrences.gru_scan,
+    recurrences.gru_scan_backward,
+    recurrences.lstm_scan,
+    recurrences.lstm_scan_backward,
+}
 
 Body = Callable[[Sequence[Array]], list[Array]]
 """From a call's flat operands, its results and then the operands that it updates."""
@@ -148,7 +164,7 @@ def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic)
     factors = sum(layout.dtype.is_inexact for layout in call.inputs)
     if model.profile.tf32 and factors > 1 and model.stored.to_real() is dtypes.float32:
         error = error + 2 * _TF32_EPS * magnitude
-    if model.profile.winograd and call.primitive.name.startswith("convolution"):
+    if model.profile.winograd and call.primitive in _CONVOLUTIONS:
         image = tuple(range(-len(call.attributes["window"].kernel), 0))
         nearby = magnitude.max(image, keepdims=True)  # a tile's terms all meet, NaN included
         spread = _WINOGRAD_GROWTH * model.of_sum(count.max()) * nearby
@@ -180,9 +196,9 @@ def _reduces(
         terms = 1
     else:
         terms = max(x.size for x in inputs) // truths[0].size
-        if call.primitive.name.endswith(("_scan", "_scan_backward")):  # a step is a matrix product
+        if call.primitive in _RECURRENCES:  # a step is a matrix product
             terms = max(call.inputs[call.owners.index("weight")].shape)
-    if call.primitive.name == "mean" and _are_whole(inputs):  # no order of additions is worse
+    if call.primitive is reductions._mean and _are_whole(inputs):  # no order of additions is worse
         model = model._replace(any_order=False)
     share = model.eps + model.of_sum(max(terms, 1))
     return [

@@ -158,7 +158,7 @@ def _ldl(problem: _Problem, packed: Array, pivots: Array, *info: Array) -> Itera
     yield problem.product("M D Mᵀ = A", matrix, [M, D, M.conj().T if hermitian else M.T])
 
 
-_CLAIMS: dict[str, Callable[..., Iterator[Claim]]] = {
+_CLAIMS_BY_NAME: dict[str, Callable[..., Iterator[Claim]]] = {
     "linalg.svd": _svd,
     "linalg.eigh": _eigh,
     "linalg.eig": _eig,
@@ -170,6 +170,7 @@ _CLAIMS: dict[str, Callable[..., Iterator[Claim]]] = {
     **dict.fromkeys(["linalg.lu_factor", "linalg.lu_factor_ex", "lu", "Tensor.lu"], _packed_lu),
     **dict.fromkeys(["linalg.ldl_factor", "linalg.ldl_factor_ex"], _ldl),
 }
+_CLAIMS = {OPS[name]: claims for name, claims in _CLAIMS_BY_NAME.items()}
 
 
 def broken_claim(case: Case, results: Sequence[Array], model: Arithmetic) -> Claim | None:
@@ -184,7 +185,7 @@ def broken_claim(case: Case, results: Sequence[Array], model: Arithmetic) -> Cla
     for place in np.ndindex(matrices.values.shape[:-2] if matrices.values.size else 0):
         problem = _Problem(_widened(matrices.values[place]), arguments.arguments, model)
         factors = [_widened(each[place]) if each.size else each for each in results]
-        for claim in _CLAIMS[case.op](problem, *factors):
+        for claim in _CLAIMS[OPS[case.op]](problem, *factors):
             error, bound = np.broadcast_arrays(np.abs(claim.error), claim.bound)
             if not (error <= bound).all():
                 worst = np.argmax(np.nan_to_num(error - bound, nan=np.inf))

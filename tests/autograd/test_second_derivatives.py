@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import refflow
+from refflow.core.op import OPS
 from refflow.oracle.case import Input, Named, substituted
 from refflow.oracle.cases import GENERATORS, public_ops
 from refflow.oracle.cases.inputs import Draw
@@ -21,7 +22,7 @@ NOT_IN_TORCH = {"gather_nd", "broadcast_like"}
 
 
 def differentiated_cases(op):
-    for generator in GENERATORS[op]:
+    for generator in GENERATORS[OPS[op]]:
         cases = generator(Draw(np.random.default_rng(1)), op)
         small = (x for x in cases if x.has_gradient and x.rule == "gradient" and x.size < 2000)
         yield from (case.but(op=op, form=op) for case in itertools.islice(small, 4))

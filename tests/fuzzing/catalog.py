@@ -71,7 +71,7 @@ def views():
 
 def _returns_a_view(op):
     target = BackendTarget(reference.backend)
-    cases = GENERATORS[op][0](Draw(np.random.default_rng(0)), op)
+    cases = GENERATORS[OPS[op]][0](Draw(np.random.default_rng(0)), op)
     for case, _ in zip(cases, range(40), strict=False):
         if not case.inputs or case.rule not in ("plain", "dtype", "gradient", ""):
             continue

@@ -9,6 +9,7 @@ import pytest
 import refflow
 from refflow.core import reference
 from refflow.core.backend import using
+from refflow.core.op import OPS
 from refflow.oracle.case import Input, Judged, Named, substituted
 from refflow.oracle.cases import GENERATORS, public_ops
 from refflow.oracle.cases.inputs import Draw
@@ -31,7 +32,7 @@ WIDTH, AGREEMENT = 2.0**-18, 2.0**-17
 def chosen_cases(op):
     """Its first real and its first complex call of each kind that is differentiated."""
     found = []
-    for generator in GENERATORS[op]:
+    for generator in GENERATORS[OPS[op]]:
         firsts = {}
         for case in generator(Draw(np.random.default_rng(1)), op):
             is_ordinary = case.rule == "gradient" and case.judged is not Judged.SEEDED

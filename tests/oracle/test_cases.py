@@ -5,14 +5,16 @@ from refflow import oracle
 from refflow.core.op import OPS
 from refflow.oracle import source
 from refflow.oracle.cases import GENERATORS, public_ops, select
+from refflow.oracle.cases.rules import cases
 
 
 def test_every_public_op_has_cases():
-    assert [op for op in public_ops() if op not in GENERATORS] == []
+    assert [op for op in public_ops() if OPS[op] not in GENERATORS] == []
 
 
-def test_no_cases_are_for_an_op_that_does_not_exist():
-    assert GENERATORS.keys() <= OPS.keys()
+def test_cases_for_an_op_that_does_not_exist_are_refused():
+    with pytest.raises(KeyError, match="no_such_op"):
+        cases("no_such_op")(lambda draw, op: [])
 
 
 def test_every_spelling_of_an_op_is_called():

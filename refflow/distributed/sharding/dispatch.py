@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
-from refflow import sbp as sbps
 from refflow.core.modes import is_grad_enabled
-from refflow.core.op import Op, prefix_error
+from refflow.core.op import OPS, Op, prefix_error
 from refflow.core.outputs import reshape_in_place
 from refflow.core.tensor import Tensor
 from refflow.core.trees import replace_tensors, tensors_in
@@ -26,9 +25,22 @@ from refflow.distributed.sharding.tensor import (
 )
 from refflow.distributed.sharding.tracing import Trace
 
-_ABOUT_THE_PIECE = {"untyped_storage", "storage", "share_memory_", "is_shared", "is_pinned"}
-_ABOUT_THE_PIECE |= {"is_set_to", "detach_"}
-_MOVES_MEMORY = {"resize_", "resize_as_", "set_"}
+
+def _ops(names: str) -> set[Op]:
+    return {OPS[name] for name in names.split()}
+
+
+_ABOUT_THE_PIECE = _ops("""
+    Tensor.untyped_storage Tensor.storage Tensor.share_memory_ Tensor.is_shared Tensor.is_pinned
+    Tensor.is_set_to detach_
+""")
+_MOVES_MEMORY = _ops("Tensor.resize_ resize_as_ Tensor.set_")
+_NEW = _ops("""
+    Tensor.new_empty Tensor.new_empty_strided Tensor.new_full Tensor.new_ones Tensor.new_tensor
+    Tensor.new_zeros
+""")
+_LIKE = _ops("empty_like full_like ones_like rand_like randint_like randn_like zeros_like")
+_CALLS_BACK = _ops("nn.functional.triplet_margin_with_distance_loss")
 _RESHAPING_IN_PLACE = {
     getattr(Tensor, f"{view}_"): getattr(Tensor, view)
     for view in ("t", "transpose", "swapaxes", "swapdims", "squeeze", "unsqueeze")
@@ -46,17 +58,16 @@ def call(func: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    name = func.__name__
-    arguments = [*args, *kwargs.values()]
-    if not name.endswith("_") and any(map(_is_function, arguments)):
+    op = getattr(func, "op", None)  # A program's own overridable function has none.
+    if op in _CALLS_BACK and any(map(callable, [*args, *kwargs.values()])):
         return func.op.body(*args, **kwargs)  # which must be given global tensors
     with on_pieces():
-        if name in _ABOUT_THE_PIECE:
+        if op in _ABOUT_THE_PIECE:
             return func(*args, **kwargs)
         if func in _RESHAPING_IN_PLACE and args[0].is_global:
             return _reshape_in_place(func, args, kwargs)
-        mesh, sbp = _destination(name, args, kwargs)
-        is_factory = sbp is not None or name.startswith("new_")
+        mesh, sbp = _destination(op, args, kwargs)
+        is_factory = sbp is not None or op in _NEW
         is_leaf = is_factory and kwargs.pop("requires_grad", False)
         returned = _run(func, args, kwargs, mesh, sbp)
         return returned.requires_grad_() if is_leaf else returned
@@ -75,17 +86,13 @@ def _reshape_in_place(func: Callable[..., Any], args: Any, kwargs: Any) -> Tenso
     return cast(Tensor, x)
 
 
-def _is_function(argument: Any) -> bool:
-    return callable(argument) and not isinstance(argument, type | sbps.sbp)
-
-
-def _destination(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Mesh, Any]:
+def _destination(op: Op | None, args: Any, kwargs: dict[str, Any]) -> tuple[Mesh, Any]:
     """The mesh of the results, and their sbp if that is fixed. It takes those keywords away."""
     where, sbp = kwargs.pop("placement", None), kwargs.pop("sbp", None)
     tensors = tensors_in([kwargs.get("out"), args, kwargs])
     first = next((x for x in tensors if isinstance(x, GlobalTensor)), None)
     if where is None and first is not None:
-        if sbp is None and name.endswith("_like") and name != "broadcast_like":
+        if sbp is None and op in _LIKE:
             sbp = placements.sbp_of(first._spread.summed.ways)
         return first._spread.mesh, sbp
     if kwargs.get("device") is not None or sbp is None:
@@ -102,7 +109,8 @@ def _run(func: Callable[..., Any], args: Any, kwargs: Any, mesh: Mesh, sbp: Any)
     given = [pieces[id(x)] for x in tensors]
     originals = {id(piece): x for piece, x in zip(given, tensors, strict=True)}
     wish = None if sbp is None else placements.ways_of(sbp, mesh, None)
-    if found := func.__name__ not in _MOVES_MEMORY and running.traced(func, args, kwargs, given):
+    is_traceable = getattr(func, "op", None) not in _MOVES_MEMORY
+    if found := is_traceable and running.traced(func, args, kwargs, given):
         _check_writes(found, tensors)
         returned, results = found.returned, running.run(found, given, mesh, wish)
     else:

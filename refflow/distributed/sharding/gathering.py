@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from refflow.core import devices, dtypes, history
 from refflow.core.layout import Layout, strided
 from refflow.core.modes import is_grad_enabled
+from refflow.core.op import OPS
 from refflow.core.primitive import Kind
 from refflow.core.primitive_modes import Launch, kernel_mode
 from refflow.core.tensor import Tensor
@@ -19,6 +20,11 @@ from refflow.distributed.sharding.moving import absent, agree, prepare_write, re
 from refflow.distributed.sharding.placements import own_device
 from refflow.distributed.sharding.spreads import Mesh, Piece, Spread, own_rank
 from refflow.ops.creation import empty
+
+_STRIDING = {OPS["as_strided"], OPS["as_strided_copy"], OPS["as_strided_scatter"]}
+_SLICE_INVERSE = OPS["slice_inverse"]
+_MUTATING = {op for name, op in OPS.items() if name.endswith("_") and not name.endswith("__")}
+_MUTATING.add(OPS["Tensor.__setitem__"])
 
 
 class Outline(NamedTuple):
@@ -77,12 +83,12 @@ def run(
     func: Callable[..., Any], args: Any, kwargs: Any, given: list[Piece], mesh: Mesh
 ) -> Outcome:
     """An operand among the results is returned as that very object."""
-    name = func.__name__
-    if name.startswith("as_strided") and not given[0].spread.layout.is_dense:
+    op = getattr(func, "op", None)
+    if op in _STRIDING and not given[0].spread.layout.is_dense:
         raise RuntimeError("a global view with gaps has no memory to stride over; clone it first")
-    if name == "slice_inverse":
+    if op is _SLICE_INVERSE:
         raise RuntimeError("a global tensor has only its piece of the memory; call to_local first")
-    if given and _is_in_place(name):
+    if given and _is_in_place(func):
         prepare_write(given[0])
     wholes = [rearranged(x, Spread.whole(mesh, x.spread.layout)) for x in given]
     operands, made = [x.local for x in wholes], list[Tensor]()
@@ -94,7 +100,7 @@ def run(
     if len(mesh.ranks) == len(Mesh.world().ranks):
         report = compute()
     else:
-        report = _on_members(name, mesh, compute)
+        report = _on_members(func.__name__, mesh, compute)
     if not mesh.is_here:
         made = [_stand_in(outline, operands) for outline, _, _ in report.results]
         for at in report.written:
@@ -113,9 +119,9 @@ def run(
     return Outcome(report.returned, results, replaced)
 
 
-def _is_in_place(name: str) -> bool:
+def _is_in_place(func: Any) -> bool:
     """Not every such op moves the version: `apply_` does not."""
-    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+    return hasattr(func, "op") and (func.writes or func.op in _MUTATING)
 
 
 def _on_members(name: str, mesh: Mesh, compute: Callable[[], _Report]) -> _Report:
@@ -144,7 +150,7 @@ def _call(
         if (x._storage, x._offset, x._layout) != memory:
             owners = (other for other, (_, was) in enumerate(before) if was[0] is x._storage)
             replaced[at] = Outline.of(x), next(owners, None)
-        elif x._version != version or (not at and _is_in_place(func.__name__)):
+        elif x._version != version or (not at and _is_in_place(func)):
             written.append(at)
     made += tensors_in(returned)
     results = []

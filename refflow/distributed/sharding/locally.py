@@ -10,15 +10,17 @@ from typing import Any
 
 from refflow.core.call import Call
 from refflow.core.layout import Layout, Shape
-from refflow.core.primitive import Fused, Kind
+from refflow.core.primitive import Fused, Kind, Primitive
 from refflow.core.tensor import Tensor
 from refflow.distributed import batch_norm as synced
 from refflow.distributed.groups import ProcessGroup
 from refflow.distributed.sharding.choosing import Choice
 from refflow.distributed.sharding.moving import absent, agree, nothing_like
 from refflow.distributed.sharding.spreads import Spread, own_rank
+from refflow.ops import reductions, views
 from refflow.ops.complex_parts import view_as_complex, view_as_real
 from refflow.ops.gathering import take
+from refflow.ops.nn import normalization
 from refflow.ops.rules.layouts import fresh
 
 Results = Sequence[Tensor]
@@ -29,7 +31,7 @@ def run(call: Call, choice: Choice, flat: Sequence[Tensor], is_fresh: bool) -> R
     primitive, mesh = call.primitive, choice.results[0].mesh
     layouts = [_layout(each, is_fresh) for each in choice.results]
     operands = call.group(flat)
-    if special := _SPECIAL.get(primitive.name):
+    if special := _SPECIAL.get(primitive):
         found = special(choice, layouts[0], *operands, **call.attributes)
         if found is not None:
             return [found] if isinstance(found, Tensor) else found
@@ -125,8 +127,12 @@ def _batch_norm(
     return normalised
 
 
-_SPECIAL: dict[str, Callable[..., Tensor | Results | None]] = {
-    each.__name__[1:]: each
-    for each in (_reshape, _expand, _mean, _take, _batch_statistics, _batch_norm)
+_SPECIAL: dict[Primitive, Callable[..., Tensor | Results | None]] = {
+    views._reshape: _reshape,
+    views._expand: _expand,
+    reductions._mean: _mean,
+    take: _take,
+    normalization._batch_statistics: _batch_statistics,
+    normalization._batch_norm: _batch_norm,
 }
-"""By the primitive's name. One that returns None leaves the call to the primitive after all."""
+"""One that returns None leaves the call to the primitive after all."""

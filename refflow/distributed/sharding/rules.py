@@ -10,10 +10,41 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
+from refflow.core import dtypes
 from refflow.core.call import Call
 from refflow.core.layout import Layout, Shape
-from refflow.core.primitive import Primitive, copy, uninitialised
+from refflow.core.primitive import Kind, Primitive, copy, uninitialised
 from refflow.distributed.sharding.spreads import PARTIAL, SHARED, WHOLE, Way
+from refflow.ops import (
+    arithmetic,
+    complex_parts,
+    extrema,
+    fft_primitives,
+    gathering,
+    joining,
+    matmul,
+    reductions,
+    scans,
+    slicing,
+    sorting,
+    splitting,
+    statistics,
+    views,
+)
+from refflow.ops.linalg import vector_norms
+from refflow.ops.nn import (
+    attention,
+    blending,
+    convolution,
+    embedding,
+    linear,
+    losses,
+    normalization,
+    pooling,
+    recurrences,
+    sample_normalization,
+    softmax,
+)
 
 Signature = tuple[dict[str, Any], Way | Sequence[Way]]
 """An operand that is a list has one way for all its members, or a list of ways."""
@@ -22,27 +53,27 @@ Signatures = Iterator[Signature]
 Rule = Callable[..., Signatures]
 """Takes the first result's layout, and then the operands' layouts and the attributes by name."""
 
-_RULES: dict[str, list[Rule]] = {}  # by the primitive's name
+_RULES: dict[Primitive, list[Rule]] = {}
 
 
-def rule(names: str) -> Callable[[Rule], Rule]:
+def rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
-        for name in names.split():
-            _RULES.setdefault(name, []).append(function)
+        for primitive in primitives:
+            _RULES.setdefault(primitive, []).append(function)
         return function
 
     return register
 
 
 def has_rule(primitive: Primitive) -> bool:
-    return primitive.name in _RULES or (primitive.elementwise and not primitive.updates)
+    return primitive in _RULES or (primitive.elementwise and not primitive.updates)
 
 
 def signatures(call: Call) -> Iterator[tuple[list[Way], list[Way]]]:
     """Each with a way for every flat operand, and one for every result."""
     primitive, result = call.primitive, call.results[0]
     named = dict(zip(primitive.operands, call.operands, strict=True))
-    rules = list(_RULES.get(primitive.name, ()))
+    rules = list(_RULES.get(primitive, ()))
     if (primitive.elementwise and not primitive.updates) or primitive is uninitialised:
         rules.append(lambda result, **_: _by_element(result, named))
     for each in rules:
@@ -59,11 +90,11 @@ def signatures(call: Call) -> Iterator[tuple[list[Way], list[Way]]]:
 def _sums_exactly_enough(call: Call, ways: Sequence[Way]) -> bool:
     """Not if each term would be cast by itself, or rounded to 16 bits."""
     dtype = call.results[0].dtype
-    if call.primitive.kind.name in ("VIEW", "MOVES"):
+    if call.primitive.kind in (Kind.VIEW, Kind.MOVES):
         return True
     terms = (x for x, way in zip(call.inputs, ways, strict=True) if way == PARTIAL)
     is_narrow = dtype.is_inexact and dtype.to_real().itemsize < 4
-    return not is_narrow and dtype.name != "bool" and all(x.dtype is dtype for x in terms)
+    return not is_narrow and dtype is not dtypes.bool and all(x.dtype is dtype for x in terms)
 
 
 def _aligned(operand: Layout | None, shape: Shape, dim: int) -> Way:
@@ -77,9 +108,27 @@ def _by_element(result: Layout, operands: dict[str, Any]) -> Signatures:
         yield {name: _aligned(x, result.shape, dim) for name, x in operands.items()}, dim
 
 
-@rule(f"add sub neg {copy.name} sum mean cat")
-@rule("conj real imag as_real as_complex part split unbind diagonal")
-@rule("detach reshape permute expand unfold")
+@rule(
+    arithmetic._add,
+    arithmetic._sub,
+    arithmetic._neg,
+    copy,
+    reductions._sum,
+    reductions._mean,
+    joining._cat,
+)
+@rule(
+    complex_parts._conj,
+    complex_parts._real,
+    complex_parts._imag,
+    complex_parts._as_real,
+    complex_parts._as_complex,
+    slicing.part,
+    slicing._split,
+    slicing._unbind,
+    slicing._diagonal,
+)
+@rule(views._detach, views._reshape, views._permute, views._expand, splitting._unfold)
 def _linear_in_all(result: Layout, **given: Any) -> Signatures:
     yield dict.fromkeys(given, PARTIAL), PARTIAL
 
@@ -87,27 +136,51 @@ def _linear_in_all(result: Layout, **given: Any) -> Signatures:
 # Reductions and their kin
 
 
-@rule("sum mean prod var std logsumexp vector_norm amax amin argmax argmin any all xor")
-@rule("cumsum cumprod logcumsumexp softmax log_softmax layer_norm rms_norm flip")
-@rule("dft real_dft inverse_real_dft")
+@rule(
+    reductions._sum,
+    reductions._mean,
+    reductions._prod,
+    reductions._var,
+    reductions._std,
+    reductions._logsumexp,
+    vector_norms._vector_norm,
+    extrema._amax,
+    extrema._amin,
+    extrema._argmax,
+    extrema._argmin,
+    reductions._any,
+    reductions._all,
+    statistics._xor,
+)
+@rule(
+    scans._cumsum,
+    scans._cumprod,
+    scans._logcumsumexp,
+    softmax._softmax,
+    softmax._log_softmax,
+    sample_normalization._layer_norm,
+    sample_normalization._rms_norm,
+    joining._flip,
+)
+@rule(fft_primitives._dft, fft_primitives._real_dft, fft_primitives._inverse_real_dft)
 def _beside_dims(result: Layout, x: Layout, dims: Shape, **_: Any) -> Signatures:
     others = [dim for dim in range(x.ndim) if dim not in dims]
     for at, dim in enumerate(others):
         yield {"x": dim}, dim if result.ndim == x.ndim else at
 
 
-@rule("sum mean")
+@rule(reductions._sum, reductions._mean)
 def _over_dims(result: Layout, x: Layout, dims: Shape) -> Signatures:
     for dim in dims:
         yield {"x": dim}, PARTIAL
 
 
-@rule("argsort last_record blend split unfold")
+@rule(sorting._argsort, scans._last_record, blending._blend, slicing._split, splitting._unfold)
 def _beside_dim(result: Layout, x: Layout, dim: int, **_: Any) -> Signatures:
     return (({"x": other}, other) for other in range(x.ndim) if other != dim)
 
 
-@rule("cat")
+@rule(joining._cat)
 def _cat(result: Layout, xs: Any, dim: int) -> Signatures:
     return (({"xs": other}, other) for other in range(result.ndim) if other != dim)
 
@@ -115,7 +188,7 @@ def _cat(result: Layout, xs: Any, dim: int) -> Signatures:
 # Products
 
 
-@rule("matmul")
+@rule(matmul._matmul)
 def _matmul(result: Layout, a: Layout, b: Layout) -> Signatures:
     for dim in range(result.ndim - 2):
         yield {"a": _aligned(a, result.shape, dim), "b": _aligned(b, result.shape, dim)}, dim
@@ -124,7 +197,7 @@ def _matmul(result: Layout, a: Layout, b: Layout) -> Signatures:
     yield {"a": a.ndim - 1, "b": b.ndim - 2}, PARTIAL
 
 
-@rule("linear")
+@rule(linear._linear)
 def _linear(result: Layout, x: Layout, **_: Any) -> Signatures:
     last = x.ndim - 1
     yield from (({"x": dim}, dim) for dim in range(last))
@@ -132,7 +205,7 @@ def _linear(result: Layout, x: Layout, **_: Any) -> Signatures:
     yield {"x": last, "weight": 1, "bias": PARTIAL}, PARTIAL
 
 
-@rule("convolution")
+@rule(convolution._convolution)
 def _convolution(result: Layout, groups: int, **_: Any) -> Signatures:
     yield {"x": 0}, 0
     if groups == 1:
@@ -140,7 +213,7 @@ def _convolution(result: Layout, groups: int, **_: Any) -> Signatures:
         yield {"x": 1, "weight": 1, "bias": PARTIAL}, PARTIAL
 
 
-@rule("convolution_input")
+@rule(convolution._convolution_input)
 def _transposed_convolution(result: Layout, groups: int, **_: Any) -> Signatures:
     yield {"y": 0}, 0
     if groups == 1:
@@ -148,7 +221,7 @@ def _transposed_convolution(result: Layout, groups: int, **_: Any) -> Signatures
         yield {"y": 1, "weight": 0}, PARTIAL
 
 
-@rule("attention")
+@rule(attention._attention)
 def _attention(result: Layout, **given: Any) -> Signatures:
     names = "query", "key", "value", "mask"
     for dim in range(result.ndim - 2):
@@ -158,36 +231,36 @@ def _attention(result: Layout, **given: Any) -> Signatures:
 # Layers
 
 
-@rule("max_pool window_sum")
+@rule(pooling._max_pool, blending._window_sum)
 def _beside_window(result: Layout, x: Layout, window: Any) -> Signatures:
     return (({"x": dim}, dim) for dim in range(x.ndim - len(window.kernel)))
 
 
-@rule("group_norm")
+@rule(sample_normalization._group_norm)
 def _by_sample(result: Layout, **_: Any) -> Signatures:
     yield {"x": 0}, 0
 
 
-@rule("batch_statistics")
+@rule(normalization._batch_statistics)
 def _batch_statistics(result: Layout, x: Layout, **_: Any) -> Signatures:
     for dim in range(x.ndim):
         way = 0 if dim == 1 else WHOLE
         yield {"x": dim, "running_mean": way, "running_var": way}, way
 
 
-@rule("batch_norm")
+@rule(normalization._batch_norm)
 def _batch_norm(result: Layout, **_: Any) -> Signatures:
     vectors = dict.fromkeys(["mean", "var", "weight", "bias"], 0)
     return (({"x": dim} | (vectors if dim == 1 else {}), dim) for dim in range(result.ndim))
 
 
-@rule("nll")
+@rule(losses._nll)
 def _class_loss(result: Layout, reduction: str, **_: Any) -> Signatures:
     if reduction != "mean":  # which is a sum, divided: see `running.py`
         yield {"logs": 0, "target": 0}, PARTIAL if reduction == "sum" else 0
 
 
-@rule("rnn_scan gru_scan lstm_scan")
+@rule(recurrences.rnn_scan, recurrences.gru_scan, recurrences.lstm_scan)
 def _by_sequence(result: Layout, **_: Any) -> Signatures:
     yield {"x": 1, "h": 0, "c": 0}, 1
 
@@ -195,7 +268,7 @@ def _by_sequence(result: Layout, **_: Any) -> Signatures:
 # Indexing. An embedding is a `take`.
 
 
-@rule("take")
+@rule(gathering.take)
 def _take(result: Layout, x: Layout, indices: Any, first: int, **_: Any) -> Signatures:
     growth, after = result.ndim - x.ndim, first + len(indices)
     yield from (({"x": dim}, dim) for dim in range(first))
@@ -206,7 +279,7 @@ def _take(result: Layout, x: Layout, indices: Any, first: int, **_: Any) -> Sign
     yield from (({"x": dim}, PARTIAL) for dim in range(first, after))
 
 
-@rule("take_along scatter scatter_add")
+@rule(gathering.take_along, gathering._scatter, gathering._scatter_add)
 def _along(result: Layout, dim: int, **operands: Layout) -> Signatures:
     for other, size in enumerate(result.shape):
         if other != dim and all(x.shape[other] == size for x in operands.values()):
@@ -216,23 +289,31 @@ def _along(result: Layout, dim: int, **operands: Layout) -> Signatures:
 # Views, and others that keep the leading dims
 
 
-@rule("conj real imag as_real as_complex detach one_hot")
+@rule(
+    complex_parts._conj,
+    complex_parts._real,
+    complex_parts._imag,
+    complex_parts._as_real,
+    complex_parts._as_complex,
+    views._detach,
+    embedding._one_hot,
+)
 def _in_place(result: Layout, x: Layout, **_: Any) -> Signatures:
     return (({"x": dim}, dim) for dim in range(min(x.ndim, result.ndim)))
 
 
-@rule("permute")
+@rule(views._permute)
 def _permute(result: Layout, x: Layout, dims: Shape) -> Signatures:
     return (({"x": dim}, at) for at, dim in enumerate(dims))
 
 
-@rule("expand")
+@rule(views._expand)
 def _expand(result: Layout, x: Layout, shape: Shape) -> Signatures:
     ways = ((_aligned(x, shape, dim), dim) for dim in range(len(shape)))
     return (({"x": way}, dim) for way, dim in ways if way != SHARED)
 
 
-@rule("reshape")
+@rule(views._reshape)
 def _reshape(result: Layout, x: Layout, shape: Shape, **_: Any) -> Signatures:
     """Dims that start at one place in the row-major order. `choosing.py` sees that they divide."""
     starts = {prod(shape[:dim]): dim for dim in range(len(shape)) if shape[dim] > 1}
@@ -241,12 +322,12 @@ def _reshape(result: Layout, x: Layout, shape: Shape, **_: Any) -> Signatures:
             yield {"x": dim}, starts[start]
 
 
-@rule("unbind")
+@rule(slicing._unbind)
 def _unbind(result: Layout, x: Layout, dim: int) -> Signatures:
     return (({"x": other}, other - (other > dim)) for other in range(x.ndim) if other != dim)
 
 
-@rule("part")
+@rule(slicing.part)
 def _part(result: Layout, x: Layout, parts: Any) -> Signatures:
     dim = made = 0
     for each in (*parts, *[slice(None)] * x.ndim):
@@ -255,7 +336,7 @@ def _part(result: Layout, x: Layout, parts: Any) -> Signatures:
         dim, made = dim + (each is not None), made + (not isinstance(each, int))
 
 
-@rule("diagonal")
+@rule(slicing._diagonal)
 def _diagonal(result: Layout, x: Layout, rows: int, columns: int, **_: Any) -> Signatures:
     others = (dim for dim in range(x.ndim) if dim not in (rows, columns))
     return (({"x": dim}, at) for at, dim in enumerate(others))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+from refflow.core import dtypes
 from refflow.core.primitive import Kind, uninitialised
 from refflow.graph.nodes import Graph, Node
-
-_ALWAYS_SUCCEED = Kind.POINTWISE, Kind.COMPARES, Kind.SELECTS, Kind.SUMS
 
 
 def drop_dead_code(graph: Graph) -> Graph:
@@ -22,6 +21,5 @@ def drop_dead_code(graph: Graph) -> Graph:
 def may_raise(node: Node) -> bool:
     """An integer may be a bad index or divisor, and a matrix may be singular."""
     kinds = [value.layout.dtype for value in node.values]
-    has_integers = not all(each.is_inexact or each.name == "bool" for each in kinds)
-    is_algebra = node.primitive.body.__module__.startswith("refflow.ops.linalg")
-    return has_integers or (is_algebra and node.primitive.kind not in _ALWAYS_SUCCEED)
+    has_integers = not all(each.is_inexact or each is dtypes.bool for each in kinds)
+    return has_integers or node.primitive.kind is Kind.SOLVES

@@ -6,6 +6,8 @@ from typing import Any
 
 from refflow.onnx.program import FLOAT32, Wire
 from refflow.onnx.rules.table import Site, rule
+from refflow.ops import random
+from refflow.ops.nn import dropout
 
 
 def _draw(kind: str, site: Site, **parameters: float) -> Wire:
@@ -14,16 +16,16 @@ def _draw(kind: str, site: Site, **parameters: float) -> Wire:
     return model.apply(kind, **{name: float(each) for name, each in parameters.items()})
 
 
-@rule()
+@rule(random._uniform)
 def _uniform(site: Site, *, low: float, high: float, **unused: Any) -> Wire:
     return _draw("RandomUniformLike", site, low=low, high=high)
 
 
-@rule()
+@rule(random._normal)
 def _normal(site: Site, *, mean: float, std: float, **unused: Any) -> Wire:
     return _draw("RandomNormalLike", site, mean=mean, scale=std)
 
 
-@rule()
+@rule(dropout._dropout_mask)
 def _dropout_mask(site: Site, *, p: float, **unused: Any) -> Wire:
     return _draw("RandomUniformLike", site, low=0, high=1) < 1 - p

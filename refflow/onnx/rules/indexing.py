@@ -11,21 +11,23 @@ from refflow.core.layout import Shape
 from refflow.onnx.program import BOOL, INT64, TO_THE_END, Wire, concat
 from refflow.onnx.rules.table import RULES, Site, require_opset, rule
 from refflow.onnx.rules.windows import repeated
+from refflow.ops import creation, gathering, joining, order_statistics, scattering, searching
+from refflow.ops.nn import embedding
 
 _FIRST_OPSET = {"add": 16, "mul": 16, "max": 18, "min": 18}  # of each reduction in a scatter
 
 
-@rule()
+@rule(creation._count_up)
 def _count_up(site: Site, *, n: int) -> Wire:
     return site.program.arange(n)
 
 
-@rule()
+@rule(joining._cat)
 def _cat(site: Site, xs: list[Wire], *, dim: int) -> Wire:
     return concat([x.cast(site.dtype) for x in xs if 0 not in x.shape], dim)
 
 
-@rule()
+@rule(joining._flip)
 def _flip(site: Site, x: Wire, *, dims: Shape) -> Wire:
     backwards = [-1] * len(dims)
     if not dims or not x.ndim:
@@ -33,12 +35,12 @@ def _flip(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return x.apply("Slice", backwards, [-TO_THE_END] * len(dims), dims, backwards)
 
 
-@rule()
+@rule(embedding._one_hot)
 def _one_hot(site: Site, x: Wire, *, classes: int) -> Wire:
     return x.reshape([*x.shape, 1]).equals(site.program.arange(classes))
 
 
-@rule()
+@rule(searching._isin)
 def _isin(site: Site, x: Wire, tests: Wire, *, invert: bool) -> Wire:
     if 0 in tests.shape:
         return site.program.full(site.shape, invert, BOOL)
@@ -48,7 +50,7 @@ def _isin(site: Site, x: Wire, tests: Wire, *, invert: bool) -> Wire:
     return ~found if invert else found
 
 
-@rule()
+@rule(searching._bisect)
 def _bisect(site: Site, rows: Wire, values: Wire, *, right: bool) -> Wire:
     """The place in a sorted row is the number of its elements that come before the value."""
     *batch, length = rows.shape
@@ -61,12 +63,12 @@ def _bisect(site: Site, rows: Wire, values: Wire, *, right: bool) -> Wire:
     return is_before.cast(INT64).reduce("ReduceSum", [-1], keep=False).shaped(shape)
 
 
-@rule()
+@rule(order_statistics._any_of)
 def _any_of(site: Site, x: Wire, value: Wire) -> Wire:
     return value
 
 
-@rule()
+@rule(gathering.take_along)
 def _take_along(site: Site, x: Wire, index: Wire, *, dim: int) -> Wire:
     return x.apply("GatherElements", index, axis=dim).shaped(index.shape)
 
@@ -97,7 +99,7 @@ def _stacked(indices: list[Wire]) -> Wire:
     return concat(columns, len(shape))
 
 
-@rule()
+@rule(gathering.take)
 def _take(site: Site, x: Wire, indices: list[Wire], *, first: int, wraps: bool) -> Wire:
     if len(indices) == 1:
         (index,) = indices
@@ -132,11 +134,13 @@ def _put(
 
 
 RULES.update(
-    scatter=partial(_scatter, None),
-    scatter_add=partial(_scatter, "add"),
-    scatter_product=partial(_scatter, "mul"),
-    scatter_max=partial(_scatter, "max"),
-    scatter_min=partial(_scatter, "min"),
-    put=partial(_put, None),
-    put_add=partial(_put, "add"),
+    {
+        gathering._scatter: partial(_scatter, None),
+        gathering._scatter_add: partial(_scatter, "add"),
+        gathering.scatter_product: partial(_scatter, "mul"),
+        scattering._scatter_max: partial(_scatter, "max"),
+        scattering._scatter_min: partial(_scatter, "min"),
+        gathering.put: partial(_put, None),
+        gathering.put_add: partial(_put, "add"),
+    }
 )

@@ -8,16 +8,19 @@ from refflow.core.layout import Shape
 from refflow.onnx.program import BOOL, Wire
 from refflow.onnx.rules.pointwise import sqrt
 from refflow.onnx.rules.table import Site, rule
+from refflow.ops import matmul
+from refflow.ops.linalg import determinant
+from refflow.ops.nn import attention, linear, normalization, sample_normalization
 
 
-@rule()
+@rule(matmul._matmul)
 def _matmul(site: Site, a: Wire, b: Wire) -> Wire:
     if not a.shape[-1]:
         return site.program.full(site.shape, 0, site.dtype)
     return a.widened() @ b.widened()
 
 
-@rule()
+@rule(linear._linear)
 def _linear(site: Site, x: Wire, weight: Wire, bias: Wire | None) -> Wire:
     if x.ndim == 2 and x.is_float and x.shape[-1]:
         y = x.apply("Gemm", weight, bias, transB=1)
@@ -28,7 +31,7 @@ def _linear(site: Site, x: Wire, weight: Wire, bias: Wire | None) -> Wire:
     return y
 
 
-@rule()
+@rule(determinant._det)
 def _det(site: Site, a: Wire) -> Wire:
     return a.apply("Det") if a.shape[-1] else site.program.full(site.shape, 1, site.dtype)
 
@@ -49,7 +52,7 @@ def _moments(x: Wire, dims: Shape) -> tuple[Wire, Wire, Wire]:
     return mean, deviation, (deviation * deviation).shaped(x.shape).reduce("ReduceMean", dims)
 
 
-@rule()
+@rule(normalization._batch_statistics)
 def _batch_statistics(
     site: Site, x: Wire, running_mean: Wire | None, running_var: Wire | None, *, momentum: float
 ) -> tuple[Wire, ...]:
@@ -63,7 +66,7 @@ def _batch_statistics(
     return mean, var, *(old.cast(new.dtype) * (1 - momentum) + new * momentum for old, new in news)
 
 
-@rule()
+@rule(normalization._batch_norm)
 def _batch_norm(
     site: Site,
     x: Wire,
@@ -82,7 +85,7 @@ def _batch_norm(
     return x.apply("BatchNormalization", scale, shift, *statistics, epsilon=float(eps))
 
 
-@rule()
+@rule(sample_normalization._layer_norm)
 def _layer_norm(
     site: Site, x: Wire, weight: Wire | None, bias: Wire | None, *, dims: Shape, eps: float
 ) -> Wire:
@@ -97,13 +100,13 @@ def _layer_norm(
     return _affine(deviation / sqrt(var + eps), weight, bias)
 
 
-@rule()
+@rule(sample_normalization._rms_norm)
 def _rms_norm(site: Site, x: Wire, weight: Wire | None, *, dims: Shape, eps: float) -> Wire:
     x = x.at_least_32_bits()
     return _affine(x / sqrt((x * x).reduce("ReduceMean", dims) + eps), weight, None)
 
 
-@rule()
+@rule(sample_normalization._group_norm)
 def _group_norm(
     site: Site, x: Wire, weight: Wire | None, bias: Wire | None, *, groups: int, eps: float
 ) -> Wire:
@@ -118,7 +121,7 @@ def _group_norm(
     return _affine(y, weight and weight.reshape(along), bias and bias.reshape(along))
 
 
-@rule()
+@rule(attention._attention)
 def _attention(
     site: Site,
     query: Wire,

@@ -9,21 +9,37 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.primitive import Primitive, copy, uninitialised
 from refflow.onnx.program import BOOL, DType, Wire
 from refflow.onnx.rules.table import RULES, Site, require_opset, rule
+from refflow.ops import (
+    arithmetic,
+    comparison,
+    elementary,
+    float_parts,
+    logarithms,
+    logic,
+    rounding,
+    sampling,
+    selection,
+    special,
+    ternary,
+    trigonometry,
+)
+from refflow.ops.nn import activations, elementwise_losses, embedding, losses, rectifiers
 
 Formula = Callable[..., Wire]
 
 _FRACTION_DEPTH = 16  # from 2 on, enough for float32
 
 
-def _register(name: str, formula: Formula) -> None:
+def _register(primitive: Primitive, formula: Formula) -> None:
     def lowered(site: Site, *operands: Wire, **attributes: Any) -> Wire:
         dtype = _computed_in(site, operands)
         made = formula(*(x.cast(dtype).widened() for x in operands), **attributes)
         return _broadcast(made, site, *operands)
 
-    RULES[name] = lowered
+    RULES[primitive] = lowered
 
 
 def _computed_in(site: Site, operands: tuple[Wire, ...]) -> DType:
@@ -38,9 +54,13 @@ def _broadcast(made: Wire, site: Site, *operands: Wire) -> Wire:
     return made.shaped(shape).cast(site.dtype).expand(site.shape)
 
 
-def formula(function: Formula) -> Formula:
-    _register(function.__name__.lstrip("_"), function)
-    return function
+def formula(*primitives: Primitive) -> Callable[[Formula], Formula]:
+    def register(function: Formula) -> Formula:
+        for primitive in primitives:
+            _register(primitive, function)
+        return function
+
+    return register
 
 
 def _operator(kind: str) -> Formula:
@@ -50,60 +70,85 @@ def _operator(kind: str) -> Formula:
 exp, log, sqrt, tanh, sigmoid = map(_operator, ["Exp", "Log", "Sqrt", "Tanh", "Sigmoid"])
 erf, is_nan, maximum, minimum = map(_operator, ["Erf", "IsNaN", "Max", "Min"])
 
-_NAMESAKES = """
-    Add Sub Mul Neg Abs Reciprocal Sqrt Exp Log Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh
-    Acosh Atanh Sigmoid Erf Floor Ceil Round
-"""
-_OPERATORS = {kind.lower(): kind for kind in _NAMESAKES.split()} | {
-    "eq": "Equal",
-    "lt": "Less",
-    "le": "LessOrEqual",
-    "gt": "Greater",
-    "ge": "GreaterOrEqual",
-    "maximum": "Max",
-    "minimum": "Min",
-    "at_least": "Max",
+_OPERATORS = {
+    arithmetic._add: "Add",
+    arithmetic._sub: "Sub",
+    arithmetic._mul: "Mul",
+    arithmetic._neg: "Neg",
+    arithmetic._abs: "Abs",
+    elementary._reciprocal: "Reciprocal",
+    elementary._sqrt: "Sqrt",
+    elementary._exp: "Exp",
+    elementary._log: "Log",
+    elementary._sin: "Sin",
+    elementary._cos: "Cos",
+    trigonometry._tan: "Tan",
+    trigonometry._asin: "Asin",
+    trigonometry._acos: "Acos",
+    trigonometry._atan: "Atan",
+    trigonometry._sinh: "Sinh",
+    trigonometry._cosh: "Cosh",
+    elementary._tanh: "Tanh",
+    trigonometry._asinh: "Asinh",
+    trigonometry._acosh: "Acosh",
+    trigonometry._atanh: "Atanh",
+    elementary._sigmoid: "Sigmoid",
+    special._erf: "Erf",
+    rounding._floor: "Floor",
+    rounding._ceil: "Ceil",
+    rounding._round: "Round",
+    comparison._eq: "Equal",
+    comparison._lt: "Less",
+    comparison._le: "LessOrEqual",
+    comparison._gt: "Greater",
+    comparison._ge: "GreaterOrEqual",
+    selection._maximum: "Max",
+    selection._minimum: "Min",
+    elementwise_losses._at_least: "Max",
 }
-_FORMULAS: dict[str, Formula] = {
-    "add_scaled": lambda x, y, alpha: x + alpha * y,
-    "addcmul": lambda x, y, z, value: x + value * y * z,
-    "addcdiv": lambda x, y, z, value: x + value * y / z,
-    "ne": lambda x, y: ~x.equals(y),
-    "sign": lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
-    "rsqrt": lambda x: sqrt(x).apply("Reciprocal"),
-    "exp2": lambda x: x.like(2).apply("Pow", x),
-    "log2": lambda x: log(x) / math.log(2),
-    "log10": lambda x: log(x) / math.log(10),
-    "logit": lambda p: log(p / (1 - p)),
-    "xlogy": lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log(y)),
-    "xlog1py": lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log1p(y)),
-    "entr": lambda x: (x < 0).where(-math.inf, x.equals(0).where(0, -x * log(x))),
-    "ndtr": lambda x: _erfc(x * -math.sqrt(0.5)) * 0.5,
-    "frac": lambda x: x - _trunc(x),
-    "fmod": lambda x, y: x.apply("Mod", y, fmod=1) if x.is_float else x - _quotient(x, y) * y,
-    "trunc_divide": lambda x, y: _trunc(x / y) if x.is_float else _quotient(x, y),
-    "copysign": lambda x, y: abs(x) * _signbit(y).where(x.like(-1), 1),
-    "heaviside": lambda x, y: x.equals(0).where(y, (x > 0).cast(x.dtype)),
-    "relu": lambda x: x.apply("Relu") if x.is_float else maximum(x, 0),
-    "silu": lambda x: x * sigmoid(x),
-    "tanhshrink": lambda x: x - tanh(x),
-    "logsigmoid": lambda x: -(-x).apply("Softplus"),
+_FORMULAS: dict[Primitive, Formula] = {
+    arithmetic._add_scaled: lambda x, y, alpha: x + alpha * y,
+    ternary._addcmul: lambda x, y, z, value: x + value * y * z,
+    ternary._addcdiv: lambda x, y, z, value: x + value * y / z,
+    comparison._ne: lambda x, y: ~x.equals(y),
+    arithmetic._sign: lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
+    elementary._rsqrt: lambda x: sqrt(x).apply("Reciprocal"),
+    logarithms._exp2: lambda x: x.like(2).apply("Pow", x),
+    elementary._log2: lambda x: log(x) / math.log(2),
+    logarithms._log10: lambda x: log(x) / math.log(10),
+    logarithms._logit: lambda p: log(p / (1 - p)),
+    logarithms._xlogy: lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log(y)),
+    logarithms._xlog1py: lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log1p(y)),
+    logarithms._entr: lambda x: (x < 0).where(-math.inf, x.equals(0).where(0, -x * log(x))),
+    special._ndtr: lambda x: _erfc(x * -math.sqrt(0.5)) * 0.5,
+    rounding._frac: lambda x: x - _trunc(x),
+    arithmetic._fmod: lambda x, y: (
+        x.apply("Mod", y, fmod=1) if x.is_float else x - _quotient(x, y) * y
+    ),
+    arithmetic._trunc_divide: lambda x, y: _trunc(x / y) if x.is_float else _quotient(x, y),
+    float_parts._copysign: lambda x, y: abs(x) * _signbit(y).where(x.like(-1), 1),
+    selection._heaviside: lambda x, y: x.equals(0).where(y, (x > 0).cast(x.dtype)),
+    activations._relu: lambda x: x.apply("Relu") if x.is_float else maximum(x, 0),
+    activations._silu: lambda x: x * sigmoid(x),
+    activations._tanhshrink: lambda x: x - tanh(x),
+    activations._logsigmoid: lambda x: -(-x).apply("Softplus"),
 }
-for _name, _each in ({n: _operator(kind) for n, kind in _OPERATORS.items()} | _FORMULAS).items():
-    _register(_name, _each)
+_FORMULAS |= {primitive: _operator(kind) for primitive, kind in _OPERATORS.items()}
+for _primitive, _formula in _FORMULAS.items():
+    _register(_primitive, _formula)
 
 
-@rule("copy", "sharing_gradient", "with_sparse_gradient", "without_slope")
+@rule(copy, embedding._sharing_gradient, embedding._with_sparse_gradient, sampling._without_slope)
 def _copy(site: Site, x: Wire, *unused: Wire, **attributes: Any) -> Wire:
     return x.cast(site.dtype).expand(site.shape)
 
 
-@rule("uninitialised", "gradient_alone")
+@rule(uninitialised, losses._gradient_alone)
 def _zeros(site: Site, *unused: Wire) -> Wire:
     return site.program.full(site.shape, 0, site.dtype)
 
 
-@rule()
+@rule(selection._where)
 def _where(site: Site, condition: Wire, x: Wire, y: Wire) -> Wire:
     if x is y:  # as when only some of it is to get a gradient
         return _copy(site, x)
@@ -119,11 +164,13 @@ def _bitwise(kind: str, site: Site, *operands: Wire) -> Wire:
     return _broadcast(x.apply(kind, *others), site, *operands)
 
 
-for _name in ("And", "Or", "Xor", "Not"):
-    RULES[f"bitwise_{_name.lower()}"] = functools.partial(_bitwise, _name)
+RULES[logic._bitwise_and] = functools.partial(_bitwise, "And")
+RULES[logic._bitwise_or] = functools.partial(_bitwise, "Or")
+RULES[logic._bitwise_xor] = functools.partial(_bitwise, "Xor")
+RULES[logic._bitwise_not] = functools.partial(_bitwise, "Not")
 
 
-@formula
+@formula(arithmetic._div)
 def _div(x: Wire, y: Wire) -> Wire:
     mean, count = x.notes.get("mean and count", (None, None))
     if mean and y.known is not None and (y.known == count).all() and y.ndim <= x.ndim:
@@ -131,7 +178,7 @@ def _div(x: Wire, y: Wire) -> Wire:
     return x / y
 
 
-@formula
+@formula(arithmetic._pow)
 def _pow(x: Wire, y: Wire) -> Wire:
     if x.is_float:
         return x.apply("Pow", y)
@@ -140,7 +187,7 @@ def _pow(x: Wire, y: Wire) -> Wire:
     return ((y < 0) & x.equals(0)).where(0, x.apply("Pow", y))
 
 
-@formula
+@formula(special._erfc)
 def _erfc(x: Wire) -> Wire:
     """Far out, where `1 - erf(x)` has no digit left, it is Laplace's continued fraction."""
     fraction = x
@@ -149,14 +196,14 @@ def _erfc(x: Wire) -> Wire:
     return (x > 2).where(exp(-x * x) / fraction / math.sqrt(math.pi), 1 - erf(x))
 
 
-@formula
+@formula(trigonometry._sinc)
 def _sinc(x: Wire) -> Wire:
     whole = x.apply("Round")
     sign = 1 - abs(whole.apply("Mod", 2, fmod=1)) * 2
     return x.equals(0).where(1, ((x - whole) * math.pi).apply("Sin") * sign / math.pi / x)
 
 
-@formula
+@formula(rounding._trunc)
 def _trunc(x: Wire) -> Wire:
     return (x < 0).where(x.apply("Ceil"), x.apply("Floor")) if x.is_float else x
 
@@ -174,7 +221,7 @@ def _overshoots(rest: Wire, y: Wire) -> Wire:
     return ~rest.equals(0) & ((rest < 0) ^ (y < 0))
 
 
-@formula
+@formula(arithmetic._remainder)
 def _remainder(x: Wire, y: Wire) -> Wire:
     if not x.is_float:
         return x - _floor_divide(x, y) * y
@@ -182,7 +229,7 @@ def _remainder(x: Wire, y: Wire) -> Wire:
     return _overshoots(rest, y).where(rest + y, rest)
 
 
-@formula
+@formula(arithmetic._floor_divide)
 def _floor_divide(x: Wire, y: Wire) -> Wire:
     if not x.is_float:
         quotient = _quotient(x, y)
@@ -192,34 +239,34 @@ def _floor_divide(x: Wire, y: Wire) -> Wire:
     return y.equals(0).where(x / y, whole)
 
 
-@formula
+@formula(float_parts._signbit)
 def _signbit(x: Wire) -> Wire:
     return (x < 0) | (1 / x < 0) if x.is_float else x < 0
 
 
-@formula
+@formula(elementary._expm1)
 def expm1(x: Wire) -> Wire:
     half = tanh(x * 0.5)  # near 0, `exp(x) - 1` would lose every digit
     return (abs(x) < 0.5).where(half * 2 / (1 - half), exp(x) - 1)
 
 
-@formula
+@formula(elementary._log1p)
 def log1p(x: Wire) -> Wire:
     return (abs(x) < 0.5).where((x / (x + 2)).apply("Atanh") * 2, log(x + 1))
 
 
-@formula
+@formula(logarithms._logaddexp)
 def _logaddexp(x: Wire, y: Wire) -> Wire:
     gap = x.equals(y).where(0, abs(x - y))  # also of two infinities
     return maximum(x, y) + log1p(exp(-gap))
 
 
-@formula
+@formula(logarithms._logaddexp2)
 def _logaddexp2(x: Wire, y: Wire) -> Wire:
     return _logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
 
 
-@formula
+@formula(trigonometry._hypot)
 def _hypot(x: Wire, y: Wire) -> Wire:
     long, short = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
     ratio = long.equals(short).where(1, short / long)  # squares of the sides could overflow
@@ -227,7 +274,7 @@ def _hypot(x: Wire, y: Wire) -> Wire:
     return is_infinite.where(math.inf, long * sqrt(ratio * ratio + 1))
 
 
-@formula
+@formula(trigonometry._atan2)
 def _atan2(y: Wire, x: Wire) -> Wire:
     is_diagonal, is_origin = abs(x).equals(abs(y)), x.equals(0) & y.equals(0)
     slope = is_origin.where(0, is_diagonal.where(1, abs(y / x)))
@@ -235,18 +282,18 @@ def _atan2(y: Wire, x: Wire) -> Wire:
     return _signbit(x).where(math.pi - angle, angle) * _signbit(y).where(y.like(-1), 1)
 
 
-@formula
+@formula(ternary._lerp)
 def _lerp(x: Wire, y: Wire, weight: Wire) -> Wire:
     return (abs(weight) < 0.5).where(x + weight * (y - x), y - (1 - weight) * (y - x))
 
 
-@formula
+@formula(elementwise_losses._binary_cross_entropy)
 def _binary_cross_entropy(p: Wire, y: Wire) -> Wire:
     lowest = -100
     return -y * maximum(log(p), lowest) - (1 - y) * maximum(log1p(-p), lowest)
 
 
-@formula
+@formula(selection._clamp, rectifiers._hardtanh)
 def _clamp(x: Wire, low: Wire, high: Wire) -> Wire:
     ends = low.known, high.known
     if all(end is not None and not end.ndim and not np.isnan(end) for end in ends):
@@ -254,17 +301,14 @@ def _clamp(x: Wire, low: Wire, high: Wire) -> Wire:
     return minimum(maximum(x, low), high)
 
 
-_register("hardtanh", _clamp)
-
-
-@formula
+@formula(rectifiers._leaky_relu)
 def _leaky_relu(x: Wire, slope: Wire) -> Wire:
     if slope.known is not None and not slope.ndim and x.dtype.itemsize <= 4:
         return x.apply("LeakyRelu", alpha=float(slope.known))
     return (x > 0).where(x, x * slope)
 
 
-@formula
+@formula(activations._elu)
 def _elu(x: Wire, *, alpha: float, scale: float, rate: float) -> Wire:
     if rate != 1:
         return (x > 0).where(x, expm1(x * rate) * alpha) * scale
@@ -277,37 +321,37 @@ def _has_gelu(x: Wire) -> bool:
     return x.program.opset >= 20 and x.dtype.itemsize <= 4  # its constants are float32
 
 
-@formula
+@formula(activations._gelu)
 def _gelu(x: Wire) -> Wire:
     if _has_gelu(x):
         return x.apply("Gelu")
     return x * 0.5 * (erf(x / math.sqrt(2)) + 1)
 
 
-@formula
+@formula(activations._gelu_tanh)
 def _gelu_tanh(x: Wire) -> Wire:
     if _has_gelu(x):
         return x.apply("Gelu", approximate="tanh")
     return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
 
 
-@formula
+@formula(activations._softplus)
 def _softplus(x: Wire, *, beta: float, threshold: float) -> Wire:
     scaled = x if beta == 1 else x * beta
     smooth = scaled.apply("Softplus")
     return (scaled > threshold).where(x, smooth if beta == 1 else smooth / beta)
 
 
-@formula
+@formula(activations._mish)
 def _mish(x: Wire) -> Wire:
     return x.apply("Mish") if x.program.opset >= 18 else x * tanh(x.apply("Softplus"))
 
 
-@formula
+@formula(rectifiers._hardsigmoid)
 def _hardsigmoid(x: Wire) -> Wire:
     return x.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
 
 
-@formula
+@formula(rectifiers._hardswish)
 def _hardswish(x: Wire) -> Wire:
     return x.apply("HardSwish") if x.program.opset >= 14 else x * _hardsigmoid(x)

@@ -10,6 +10,9 @@ from refflow.core.layout import Shape
 from refflow.onnx.program import BOOL, INT64, Wire
 from refflow.onnx.rules.pointwise import sqrt
 from refflow.onnx.rules.table import RULES, Site, rule
+from refflow.ops import extrema, reductions, scans, sorting
+from refflow.ops.linalg import distances, vector_norms
+from refflow.ops.nn import softmax
 
 
 def _reduce(kind: str, if_empty: float, site: Site, x: Wire, *, dims: Shape) -> Wire:
@@ -20,25 +23,27 @@ def _reduce(kind: str, if_empty: float, site: Site, x: Wire, *, dims: Shape) -> 
 
 
 RULES.update(
-    sum=partial(_reduce, "ReduceSum", 0),
-    prod=partial(_reduce, "ReduceProd", 1),
-    amax=partial(_reduce, "ReduceMax", 0),
-    amin=partial(_reduce, "ReduceMin", 0),
-    logsumexp=partial(_reduce, "ReduceLogSumExp", -math.inf),
+    {
+        reductions._sum: partial(_reduce, "ReduceSum", 0),
+        reductions._prod: partial(_reduce, "ReduceProd", 1),
+        extrema._amax: partial(_reduce, "ReduceMax", 0),
+        extrema._amin: partial(_reduce, "ReduceMin", 0),
+        reductions._logsumexp: partial(_reduce, "ReduceLogSumExp", -math.inf),
+    }
 )
 
 
-@rule("any")
+@rule(reductions._any)
 def _any(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _reduce("ReduceMax", False, site, x.cast(BOOL), dims=dims)
 
 
-@rule("all")
+@rule(reductions._all)
 def _all(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _reduce("ReduceMin", True, site, x.cast(BOOL), dims=dims)
 
 
-@rule()
+@rule(reductions._mean)
 def _mean(site: Site, x: Wire, *, dims: Shape) -> Wire:
     if (
         x.ndim > 3
@@ -50,7 +55,7 @@ def _mean(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _reduce("ReduceMean", math.nan, site, x, dims=dims)
 
 
-@rule()
+@rule(reductions._var)
 def _var(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
     x = x.at_least_32_bits()
     deviation = x - x.reduce("ReduceMean", dims)
@@ -58,13 +63,13 @@ def _var(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
     return (squares / freedom).shaped(squares.shape)
 
 
-@rule()
+@rule(reductions._std)
 def _std(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
     variance = _var(site, x, dims=dims, freedom=freedom)
     return sqrt(variance).shaped(variance.shape)
 
 
-@rule()
+@rule(vector_norms._vector_norm)
 def _vector_norm(site: Site, x: Wire, *, dims: Shape, ord: float) -> Wire:
     def over(kind: str, terms: Wire) -> Wire:
         return _reduce(kind, 0, site, terms.shaped(x.shape), dims=dims)
@@ -81,7 +86,7 @@ def _vector_norm(site: Site, x: Wire, *, dims: Shape, ord: float) -> Wire:
     return total.apply("Pow", 1 / ord).shaped(total.shape)
 
 
-@rule()
+@rule(distances._cdist)
 def _cdist(site: Site, x: Wire, y: Wire, *, p: float, dims: Shape, by_product: bool) -> Wire:
     rows = x.reshape([*x.shape[:-1], 1, x.shape[-1]])
     columns = y.reshape([*y.shape[:-2], 1, *y.shape[-2:]])
@@ -97,7 +102,9 @@ def _extreme(kind: str, site: Site, x: Wire, *, dims: Shape) -> Wire:
     return found.shaped([*x.shape[:dim], *[1] * keep, *x.shape[dim + 1 :]])
 
 
-RULES.update(argmax=partial(_extreme, "ArgMax"), argmin=partial(_extreme, "ArgMin"))
+RULES.update(
+    {extrema._argmax: partial(_extreme, "ArgMax"), extrema._argmin: partial(_extreme, "ArgMin")}
+)
 
 
 def _along_one(x: Wire, dims: Shape, function: Callable[[Wire, int], Wire]) -> Wire:
@@ -106,17 +113,17 @@ def _along_one(x: Wire, dims: Shape, function: Callable[[Wire, int], Wire]) -> W
     return function(line, dims[0] if dims else 0).shaped(line.shape)
 
 
-@rule()
+@rule(softmax._softmax)
 def _softmax(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _along_one(x.cast(site.dtype), dims, lambda x, dim: x.apply("Softmax", axis=dim))
 
 
-@rule()
+@rule(softmax._log_softmax)
 def _log_softmax(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _along_one(x.cast(site.dtype), dims, lambda x, dim: x.apply("LogSoftmax", axis=dim))
 
 
-@rule()
+@rule(scans._cumsum)
 def _cumsum(site: Site, x: Wire, *, dims: Shape) -> Wire:
     def scan(x: Wire, dim: int) -> Wire:
         return x.apply("CumSum", site.program.full((), dim, INT64))
@@ -124,7 +131,7 @@ def _cumsum(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _along_one(x.cast(site.dtype).widened(), dims, scan)
 
 
-@rule("argsort", "leading")
+@rule(sorting._argsort, sorting._leading)
 def _order(site: Site, x: Wire, *, dim: int, descending: bool, k: int | None = None) -> Wire:
     keys = (x if x.ndim else x.reshape([1])).widened()
     count = [keys.shape[dim] if k is None else k]

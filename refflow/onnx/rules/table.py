@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from refflow.core.layout import Layout, Shape
+from refflow.core.primitive import Primitive
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import DType, Program, Wire
 
@@ -17,7 +18,7 @@ It returns a wire, or a tuple with one for each result and then for each operand
 
 Function = TypeVar("Function", bound=Rule)
 
-RULES: dict[str, Rule] = {}  # by the primitive's name
+RULES: dict[Primitive, Rule] = {}
 
 
 class Site(NamedTuple):
@@ -41,11 +42,11 @@ class LastStep(NamedTuple):
     wire: Wire
 
 
-def rule(*names: str) -> Callable[[Function], Function]:
-    """Registers a rule for these primitives, or else for the one that it is named after."""
+def rule(*primitives: Primitive) -> Callable[[Function], Function]:
+    """Registers a rule for these primitives."""
 
     def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(names or [function.__name__.lstrip("_")], function))
+        RULES.update(dict.fromkeys(primitives, function))
         return function
 
     return register

@@ -12,6 +12,7 @@ from refflow.core.storage import Array
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import INT64, Wire
 from refflow.onnx.rules.table import Site, require_float, require_opset, rule
+from refflow.ops.nn import blending, convolution, patches, pooling, uneven_pooling
 from refflow.ops.rules.dims import replaced
 from refflow.ops.rules.windows import Window
 
@@ -24,7 +25,7 @@ def _geometry(window: Window, after: Shape | None = None) -> dict[str, Any]:
     }
 
 
-@rule()
+@rule(convolution._convolution)
 def _convolution(
     site: Site, x: Wire, weight: Wire, bias: Wire | None, *, window: Window, groups: int
 ) -> Wire:
@@ -33,7 +34,7 @@ def _convolution(
     return x.apply("Conv", weight, bias, group=groups, dilations=dilations, **_geometry(window))
 
 
-@rule()
+@rule(convolution._convolution_input)
 def _convolution_input(
     site: Site, y: Wire, weight: Wire, *, size: Shape, window: Window, groups: int
 ) -> Wire:
@@ -57,7 +58,7 @@ def _reach(window: Window, size: Shape) -> Shape:
     return tuple(pad + max(end - n, 0) for pad, end, n in each)
 
 
-@rule()
+@rule(pooling._max_pool)
 def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
     if x.dtype.itemsize > 1:
         require_float(x)
@@ -78,7 +79,7 @@ def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
     return images.apply("MaxPool", **options).shaped(pooled), in_plane.shaped(pooled)
 
 
-@rule()
+@rule(uneven_pooling._box_peaks)
 def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
     if any(each.ndim != 2 for each in members):
         raise InexpressibleError("ONNX has no pooling whose windows differ between channels")
@@ -96,7 +97,7 @@ def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
     return found.shaped([*leading, boxes, 1])
 
 
-@rule()
+@rule(blending._window_sum)
 def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
     require_float(x)
     rank, count = len(window.kernel), math.prod(window.kernel)
@@ -111,7 +112,7 @@ def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
     return total
 
 
-@rule()
+@rule(patches._to_columns)
 def _to_columns(site: Site, x: Wire, *, window: Window) -> Wire:
     margins = [*[0] * (x.ndim - 2), *window.padding]
     y, output = x.pad(margins, margins), window.output(x.shape[-2:])
@@ -124,7 +125,7 @@ def _to_columns(site: Site, x: Wire, *, window: Window) -> Wire:
     return y.movedim([y.ndim - 2], y.ndim - 3)
 
 
-@rule()
+@rule(patches._from_columns)
 def _from_columns(site: Site, x: Wire, *, size: Shape, window: Window) -> Wire:
     require_opset(x, 18)
     require_float(x)
@@ -179,7 +180,7 @@ def _is_linear(sources: Array, weights: Array, positions: Array, size: int) -> b
     )
 
 
-@rule()
+@rule(blending._blend)
 def _blend(site: Site, x: Wire, sources: Wire, weights: Wire, *, dim: int) -> Wire:
     size, (resized, taps) = x.shape[dim], sources.shape
     factor = _whole_factor(x, dim, resized)

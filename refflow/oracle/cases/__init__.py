@@ -64,7 +64,7 @@ def cases_of(op: str, seed: int = 0) -> list[Case]:
     draw = Draw(np.random.default_rng([seed, zlib.crc32(op.encode())]))
     own = [
         case.but(op=op, form=op)
-        for generator in GENERATORS.get(op, [])
+        for generator in GENERATORS.get(OPS[op], [])
         for case in generator(draw, op)
     ]
     return [*own, *other_forms(op, own)]

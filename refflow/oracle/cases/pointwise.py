@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.op import OPS
 from refflow.oracle.case import Case, Input, Judged, call
 from refflow.oracle.cases.inputs import (
     COMPLEX,
@@ -51,7 +52,7 @@ POINTWISE = """
     isposinf isneginf isreal bitwise_left_shift bitwise_right_shift gcd lcm
 """
 
-DOMAINS = {
+_DOMAINS = {
     (-0.9, 0.9): "asin acos atanh erfinv",
     (0.1, 0.9): "logit special.ndtri",
     (1.2, 4.0): """
@@ -59,6 +60,7 @@ DOMAINS = {
         lgamma digamma igamma igammac special.zeta
     """,
 }
+DOMAINS = {OPS[name]: ends for ends, names in _DOMAINS.items() for name in names.split()}
 """Where the floats of an op's plainest cases lie. Its other cases leave the domain too."""
 
 PROMOTIONS = [
@@ -80,7 +82,7 @@ _KINKS = (0.0, 1.0, -1.0, 2.0, 0.5)
 @cases(POINTWISE, judged=Judged.POINTWISE)
 def pointwise(draw: Draw, op: str) -> Cases:
     operands = [name for name, each in parameters(op).items() if each.default is each.empty]
-    domain = next((ends for ends, names in DOMAINS.items() if op in names.split()), None)
+    domain = DOMAINS.get(OPS[op])
     yield from elements(draw, len(operands), domain)
     if len(operands) > 1:
         yield from _broadcasts(draw, len(operands))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from refflow.core.op import OPS
 from refflow.ops.view_copies import COPIES
 from refflow.oracle.case import Named, call
 from refflow.oracle.cases.examples import examples
@@ -204,8 +205,8 @@ moves(
 )
 
 for _view, _copy in COPIES.items():  # a copy takes what its view does
-    GENERATORS[_copy] = GENERATORS[_view]
-GENERATORS["view_copy"] = GENERATORS["Tensor.view"]
+    GENERATORS[OPS[_copy]] = GENERATORS[OPS[_view]]
+GENERATORS[OPS["view_copy"]] = GENERATORS[OPS["Tensor.view"]]
 
 
 @cases("tril_indices triu_indices")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from refflow.core.op import OPS
+from refflow.core.op import OPS, Op
 from refflow.oracle.case import Case
 from refflow.oracle.cases.inputs import DTYPES, FLOATS, LAYOUTS, Draw
 
@@ -14,7 +14,7 @@ Cases = Iterator[Case]
 Generator = Callable[[Draw, str], Iterable[Case]]
 """Takes a source of float32 inputs and the op's name."""
 
-GENERATORS: dict[str, list[Generator]] = {}
+GENERATORS: dict[Op, list[Generator]] = {}
 
 PLAIN = "plain"  # the rule of the first case of each kind, which every other spelling gets too
 
@@ -27,7 +27,7 @@ def cases(names: str, **marks: Any) -> Callable[[Generator], Generator]:
             return (case.but(**marks) for case in generator(draw, op))
 
         for name in names.split():
-            GENERATORS.setdefault(name, []).append(marked)
+            GENERATORS.setdefault(OPS[name], []).append(marked)
         return generator
 
     return register

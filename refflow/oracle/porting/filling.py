@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from refflow.core.op import OPS, Op
 from refflow.core.storage import Array
 from refflow.oracle.case import Input, substituted
 from refflow.oracle.cases.inputs import FLOATS, Draw, given
@@ -18,18 +19,18 @@ from refflow.oracle.porting.syntax import Shaped
 Arguments = Mapping[str, Any]
 Filler = Callable[[Draw, tuple[int, ...], Arguments], Input]
 
-_FILLERS: dict[tuple[str, str], Filler] = {}  # by op, without its namespace, and parameter
+_FILLERS: dict[tuple[Op, str], Filler] = {}  # by op and parameter
 
 
 def filled(op: str, arguments: Arguments, seeds: np.random.Generator) -> dict[str, Any]:
     """The arguments, with an `Input` for each `Shaped`."""
-    domain = next((ends for ends, names in DOMAINS.items() if op in names.split()), None)
+    domain = DOMAINS.get(OPS[op])
 
     def fill(name: str, item: Any) -> Any:
         if not isinstance(item, Shaped):
             return item
         draw = Draw(seeds, item.dtype)
-        if filler := _FILLERS.get((op.rpartition(".")[2], name)):
+        if filler := _FILLERS.get((OPS[op], name)):
             return filler(draw, item.shape, arguments)
         return within(draw, domain, *item.shape)
 
@@ -41,8 +42,14 @@ def filled(op: str, arguments: Arguments, seeds: np.random.Generator) -> dict[st
 
 
 def _fills(ops: str, *names: str) -> Callable[[Filler], Filler]:
+    """Registers a filler for these parameters of the ops of these names, in every namespace."""
+
     def register(filler: Filler) -> Filler:
-        _FILLERS.update({(op, name): filler for op in ops.split() for name in names})
+        for short in ops.split():
+            found = [op for path, op in OPS.items() if path.rpartition(".")[2] == short]
+            if not found:
+                raise KeyError(f"no op is called {short}")
+            _FILLERS.update({(op, name): filler for op in found for name in names})
         return filler
 
     return register
