@@ -3,6 +3,8 @@
 `kernels.py` says which primitive runs which kernel. docs/fast-backend.md is the guide.
 """
 
+import os
+
 from refflow._fast import native
 from refflow._fast.kernels import backend
 from refflow.core import threads
@@ -10,3 +12,4 @@ from refflow.core import threads
 __all__ = ["backend"]
 
 threads.follow(native.set_num_threads)
+native.lib.uses_winograd = os.environ.get("REFFLOW_WINOGRAD") != "0"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from refflow._fast import convolution as convolutions, depthwise, fusions, placing, sequences
+from refflow._fast import fusions, placing, sequences
 from refflow._fast.fast import Fast
 from refflow._fast.message import CKernel
 from refflow._fast.planned import Planned
@@ -224,15 +224,11 @@ for _scan, _results in {
     kernels[_scan] = Planned(sequences.scan(_scan.name, _results))
 entry(_matmul)
 entry(linear._linear)
-kernels[convolution._convolution] = Planned(depthwise.convolution, convolutions.convolution)
-kernels[convolution._convolution_input] = Planned(
-    depthwise.convolution_input, convolutions.convolution_input
-)
-kernels[convolution._convolution_weight] = Planned(
-    depthwise.convolution_weight, convolutions.convolution_weight
-)
+entry(convolution._convolution)
+entry(convolution._convolution_input)
+entry(convolution._convolution_weight)
 kernels[_chain] = CKernel("chain", attributes=partial(fusions.chain_attributes, backend.links))
-kernels[_layer] = Planned(partial(fusions.layer, backend.links))
+kernels[_layer] = CKernel("layer", attributes=partial(fusions.layer_attributes, backend.links))
 kernels |= {primitive: Planned(maker) for primitive, maker in placing.MAKERS.items()}
 
 entry(normalization._batch_statistics)

@@ -5,16 +5,10 @@ import pytest
 from fast.differential import small_integers
 from fast.test_windows import assert_exact_with_gradients, channels_last
 
-from refflow._fast import depthwise
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")
 in_both_formats = pytest.mark.parametrize("prepare", [lambda x: x, channels_last])
-
-
-@pytest.fixture(autouse=True)
-def no_call_is_declined(monkeypatch):
-    monkeypatch.setattr(depthwise, "Unsupported", AssertionError)
 
 
 def assert_agrees(x, weight, **options):

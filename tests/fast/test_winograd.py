@@ -1,6 +1,9 @@
 """Winograd's convolution keeps a direct sum's bound in every element, whatever the data."""
 
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from fast.differential import (
 )
 
 import refflow
+from refflow._fast.native import lib
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -45,6 +49,13 @@ def errors(x, weight, grad, padding=1, format=refflow.contiguous_format):
     return np.array(shares)
 
 
+@pytest.fixture
+def without_winograd():
+    before, lib.uses_winograd = lib.uses_winograd, False
+    yield
+    lib.uses_winograd = before
+
+
 def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape)
 
@@ -60,15 +71,24 @@ def normal(*shape):
     ],
 )
 def test_ordinary_data_gets_winograd_and_a_direct_sums_likely_error(
-    image, filters, padding, format, monkeypatch
+    image, filters, padding, format, request
 ):
     x, weight = np.maximum(normal(*image), 0), normal(filters, image[1], 3, 3)
     shape = F.conv2d(refflow.empty(image), refflow.empty(weight.shape), padding=padding).shape
     operands = x, weight, normal(*shape), padding, format
     with_winograd = errors(*operands)
     assert with_winograd.max() < 1
-    monkeypatch.setattr("refflow._fast.convolution.USES_WINOGRAD", False)
+    request.getfixturevalue("without_winograd")
     assert (with_winograd != errors(*operands))[:2].all()
+
+
+@pytest.mark.parametrize("setting", ["0", "1"])
+def test_the_environment_can_switch_it_off(setting):
+    script = "from refflow._fast.native import lib; print(lib.uses_winograd)"
+    environment = os.environ | {"REFFLOW_WINOGRAD": setting}
+    assert int(subprocess.check_output([sys.executable, "-c", script], env=environment)) == int(
+        setting
+    )
 
 
 def scaled(index, factor):

@@ -40,6 +40,8 @@ int64_t run_program(const uintptr_t *messages, int64_t begin, int64_t end, const
 
 void free_kept_blocks(void);
 
+extern int uses_winograd;  // If not, every convolution is a direct sum.
+
 // Something that the kernels/ folder exports, as compiled for one instruction set.
 typedef struct {
     const char *isa;
@@ -80,61 +82,12 @@ typedef struct {
 
 typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *constants);
 
-// For dense arrays of (outer, length, inner), whose lines along the middle dim are independent.
-typedef struct {
-    Kernel kernel;
-    int64_t outer, length, inner;
-    int64_t kept;  // Of a sorted line's indices.
-    int descending;
-    double freedom;
-} LinesPlan;
-
 // The remaining plans are for float32, and their strides are in elements.
-
-typedef struct {
-    int64_t row, column;
-} MatrixStrides;
 
 // A window that slides along one dim.
 typedef struct {
     int64_t input, output, size, stride, padding, dilation;
 } Axis;
-
-typedef struct {
-    Kernel kernel;
-    int64_t images, groups, input_channels, output_channels;  // Channels are per group.
-    Axis axes[3];
-} ConvolutionPlan;
-
-// Outputs are activation(clamp(sums + bias + residual, low, high)). The residual lies as they do.
-typedef struct {
-    int has_bias, has_residual;
-    float low, high;
-    PointwiseLoop activation;  // Or NULL.
-    double constants[MAX_CONSTANTS];
-} Epilogue;
-
-typedef struct {
-    Kernel kernel;
-    int64_t images, channels, filters;
-    Axis axes[2];
-    Epilogue epilogue;
-} LayerPlan;
-
-// The channels of a batch of images.
-typedef struct {
-    int64_t channels, height, width;
-    int64_t image_stride, channel_stride, row_stride, column_stride;
-} Maps;
-
-typedef struct {
-    Kernel kernel;
-    int64_t images, top, left;  // The padding.
-    Maps inputs, outputs;
-    int64_t filter_stride, channel_stride;  // Of the weights, whose taps are dense.
-    int flipped;
-    Epilogue epilogue;  // Only of a layer, whose weights are packed as layer.c has them.
-} WinogradPlan;
 
 // Of a matrix in each head. The heads are numbered by two dims.
 typedef struct {
@@ -168,57 +121,7 @@ typedef struct {
     int64_t outer, inputs, outputs, inner, taps;
 } BlendPlan;
 
-// A padded copy of a plane, and the sums over it that make a plane: see depthwise.c.
-typedef struct {
-    int64_t height, width, top, left, rows, phases, span, row_step;
-} Canvas;
-
-typedef struct {
-    int64_t offset, weight;
-} Tap;
-
-typedef struct {
-    int64_t first_tap, taps, rows, columns, origin, row_step, column_step;
-} Pass;
-
-typedef struct {
-    Kernel kernel;
-    int64_t images, channels;
-    Axis axes[2];
-    int transposed, has_bias;
-    Canvas canvas;
-    int64_t pass_count;
-    const Pass *passes;
-    const Tap *taps;
-} DepthwisePlan;
-
-typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MEAN } LossReduction;
-
-typedef struct {
-    Kernel kernel;
-    int64_t samples, classes, ignored;
-    MatrixStrides scores;
-    LossReduction reduction;
-    int has_weight;
-} ClassLossPlan;
-
 // The plans from here to `DrawPlan` are for any dtype, and their strides are in bytes.
-
-typedef struct {
-    Kernel kernel;
-    const void *loop;
-    int64_t size, stride;   // Of the dim that is indexed.
-    int64_t lowest;         // The lowest index that is in range.
-    int64_t shared, grain;  // The dim of the walk that threads share, and the least of it for one.
-    Walk walk;
-} IndexPlan;
-
-typedef struct {
-    Kernel kernel;
-    int64_t count, found;
-    int ndim;
-    int64_t sizes[MAX_DIMS];
-} NonzeroPlan;
 
 typedef struct {
     Kernel kernel;
@@ -238,18 +141,3 @@ typedef struct {
     int64_t low;
     uint64_t range;
 } DrawPlan;
-
-// For dense arrays of (samples, groups, channels, inner). A group's elements share statistics.
-typedef struct {
-    Kernel kernel;
-    int64_t samples, groups, channels, inner;
-    double eps;
-    int is_centred, has_weight, has_bias;
-} SampleNormPlan;
-
-typedef struct {
-    Kernel kernel;
-    int64_t outer, channels, inner;
-    double eps, momentum;
-    int training, has_running, has_weight, has_bias;
-} BatchNormPlan;

@@ -3,6 +3,8 @@
 
 extern Export __start_refflow_exports[], __stop_refflow_exports[];
 
+int uses_winograd = true;
+
 const Export *find_export(const char *isa, const char *name) {
     for (const Export *entry = __start_refflow_exports; entry < __stop_refflow_exports; entry++) {
         if (strcmp(entry->name, name) == 0 && strcmp(entry->isa, isa) == 0) return entry;

@@ -7,6 +7,12 @@
 #include "moments.h"
 #include "staging.h"
 
+typedef struct {
+    int64_t outer, channels, inner;
+    double eps, momentum;
+    bool training;
+} BatchNormPlan;
+
 INLINE bool is_channels_last(const BatchNormPlan *plan) { return plan->inner == 1; }
 
 INLINE Sums sum_planes(const BatchNormPlan *plan, Term term, const float *x, const float *grad,

@@ -2,6 +2,14 @@
 // decline a target that is out of range, for which the reference raises.
 #include "staging.h"
 
+typedef enum { REDUCE_NONE, REDUCE_SUM, REDUCE_MEAN } LossReduction;
+
+typedef struct {
+    int64_t samples, classes, ignored;
+    int64_t sample_stride, class_stride;  // Of the log-probabilities.
+    LossReduction reduction;
+} ClassLossPlan;
+
 typedef struct {
     const ClassLossPlan *plan;
     const int64_t *targets;
@@ -43,7 +51,7 @@ static Status add_up_losses(const void *untyped, char *const *data) {
         int64_t target = samples.targets[i];
         double loss = 0;
         if (counts(plan, target)) {
-            float chosen = logs[i * plan->scores.row + target * plan->scores.column];
+            float chosen = logs[i * plan->sample_stride + target * plan->class_stride];
             loss = -chosen * weight_of(&samples, target);
         }
         if (plan->reduction == REDUCE_NONE) result[i] = loss;
@@ -92,7 +100,8 @@ static Status run_class_loss(const Arguments *arguments, Staging *staging, const
         .samples = scores->shape[0],
         .classes = scores->shape[1],
         .ignored = last[0].integer,
-        .scores = {scores->strides[0], scores->strides[1]},
+        .sample_stride = scores->strides[0],
+        .class_stride = scores->strides[1],
         .reduction = is_string(&last[1], "mean")  ? REDUCE_MEAN
                      : is_string(&last[1], "sum") ? REDUCE_SUM
                                                   : REDUCE_NONE,

@@ -10,10 +10,16 @@
 // For a 1x1 window that neither strides nor pads, U is the input itself.
 //
 // Positions within one channel of one image, padding included, must fit in 32 bits.
-#include "gemm.h"
-#include "window.h"
+#include "convolution.h"
 
-enum { AXES = 3, MAX_VECTORS = MAX_BLOCK_COLUMNS / LANES };
+#include "gemm.h"
+
+enum { MAX_VECTORS = MAX_BLOCK_COLUMNS / LANES };
+
+typedef struct {
+    int64_t images, groups, input_channels, output_channels;  // Channels are per group.
+    const Axis *axes;
+} ConvolutionPlan;
 
 typedef struct {
     int64_t taps, inputs, outputs;  // Per channel.
@@ -191,13 +197,12 @@ static Status forward_part(const Call *call, int64_t index, Range channels, Rang
     return multiply(&product, channels, pixels);
 }
 
-static Status convolution(const void *untyped, char *const *data) {
+static Status forward(const void *untyped, char *const *data) {
     const ConvolutionPlan *plan = untyped;
     Sizes sizes = sizes_of(plan);
     return multiply_in_parallel(plan->images * plan->groups, plan->output_channels, sizes.outputs,
                                 sizes.depth, forward_part, &(Call){plan, data});
 }
-EXPORT(convolution)
 
 // The weight gradient. Data: its result, input, the output's gradient.
 
@@ -237,14 +242,13 @@ static Status weight_gradient_part(const Call *call, int64_t group, Range rows, 
     return DONE;
 }
 
-static Status convolution_weight_gradient(const void *untyped, char *const *data) {
+static Status weight_gradient(const void *untyped, char *const *data) {
     const ConvolutionPlan *plan = untyped;
     Sizes sizes = sizes_of(plan);
     return multiply_in_parallel(plan->groups, plan->output_channels, sizes.depth,
                                 plan->images * sizes.outputs, weight_gradient_part,
                                 &(Call){plan, data});
 }
-EXPORT(convolution_weight_gradient)
 
 // The input gradient. Data: its result, the output's gradient, weight.
 
@@ -341,7 +345,7 @@ static Status fold_blocks(const void *context, Range tasks) {
     return DONE;
 }
 
-static Status convolution_input_gradient(const void *untyped, char *const *data) {
+static Status input_gradient(const void *untyped, char *const *data) {
     const ConvolutionPlan *plan = untyped;
     Sizes sizes = sizes_of(plan);
     int64_t count = plan->images * plan->groups;
@@ -353,4 +357,13 @@ static Status convolution_input_gradient(const void *untyped, char *const *data)
     int64_t grain = grain_for(sizes.depth / blocks * sizes.outputs * plan->output_channels / LANES);
     return parallel_for(count * blocks, grain, fold_blocks, &(Call){plan, data});
 }
-EXPORT(convolution_input_gradient)
+
+Status convolve_directly(const Convolution *convolution) {
+    static const Kernel kernels[] = {forward, input_gradient, weight_gradient};
+    const Array *x = convolution->x, *y = convolution->y;
+    int64_t groups = convolution->groups;
+    ConvolutionPlan plan = {x->shape[0], groups, x->shape[1] / groups, y->shape[1] / groups,
+                            convolution->axes};
+    return run_contiguous_float32(convolution->arguments, 1, kernels[convolution->direction],
+                                  &plan);
+}

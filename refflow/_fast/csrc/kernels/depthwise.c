@@ -7,9 +7,10 @@
 //
 // The input's gradient is the same sum over a canvas of the output's gradient. With a stride it
 // takes a pass for each phase of the input, over just the taps that reach that phase.
+#include "convolution.h"
+#include "depthwise_plan.h"
 #include "finite.h"
 #include "simd.h"
-#include "window.h"
 
 enum {
     BLOCK = 7,      // Vectors of outputs that are summed together: each needs a pointer register.
@@ -157,7 +158,7 @@ static Status filter_planes(const void *context, Range planes) {
             spread_directly(axes, to, from, weights);
             continue;
         }
-        float bias = plan->has_bias ? ((const float *)call->data[3])[channel] : 0;
+        float bias = call->data[3] ? ((const float *)call->data[3])[channel] : 0;
         int64_t spill_until = plan->pass_count == 1 ? (planes.end - plane) * written - LANES : 0;
         paint(&plan->canvas, canvas, from);
         const Spot *next = spots;
@@ -175,15 +176,14 @@ INLINE int64_t grain_of(int64_t count, int64_t elements) {
     return larger(grain_for(elements), divide_up(count, threads > 1 ? 4 * threads : 1));
 }
 
-// Data: the output, the input, the weights, and perhaps the bias. When transposed, the gradients
+// Data: the output, the input, the weights, and the bias or NULL. When transposed, the gradients
 // of the input and of the output take their places.
-static Status depthwise(const void *untyped, char *const *data) {
+static Status filter_images(const void *untyped, char *const *data) {
     const DepthwisePlan *plan = untyped;
     int64_t planes = plan->images * plan->channels;
     int64_t grain = grain_of(planes, canvas_size(&plan->canvas));
     return parallel_for(planes, grain, filter_planes, &(Call){plan, data});
 }
-EXPORT(depthwise)
 
 // Adds to the totals of a block of taps. Lanes beyond a row are masked, as they may be infinite.
 INLINE void correlate(Vector *totals, const Tap *taps, int64_t count, const DepthwisePlan *plan,
@@ -242,9 +242,22 @@ static Status correlate_channels(const void *context, Range channels) {
 }
 
 // Data: the weights' gradient, the input, the output's gradient.
-static Status depthwise_weight(const void *untyped, char *const *data) {
+static Status correlate_images(const void *untyped, char *const *data) {
     const DepthwisePlan *plan = untyped;
     int64_t grain = grain_of(plan->channels, plan->images * canvas_size(&plan->canvas));
     return parallel_for(plan->channels, grain, correlate_channels, &(Call){plan, data});
 }
-EXPORT(depthwise_weight)
+
+Status convolve_depthwise(const Convolution *convolution) {
+    if (!is_depthwise(convolution)) return DECLINED;
+    const Array *x = convolution->x;
+    Direction direction = convolution->direction;
+    DepthwisePlan plan = {x->shape[0], x->shape[1], convolution->axes + 1,
+                          direction == INPUT_GRADIENT};
+    Status status = plan_passes(&plan);
+    if (status != DONE) return status;
+    Kernel kernel = direction == WEIGHT_GRADIENT ? correlate_images : filter_images;
+    status = run_contiguous_float32(convolution->arguments, 1, kernel, &plan);
+    free(plan.passes);
+    return status;
+}

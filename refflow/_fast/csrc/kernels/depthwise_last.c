@@ -2,11 +2,17 @@
 //
 // A pixel is a sum of terms, each a pixel of the source times a row of the transposed weights. The
 // terms are listed anew only near the border: elsewhere the last list is shifted along.
+#include "convolution.h"
 #include "finite.h"
 #include "simd.h"
-#include "window.h"
 
 enum { BLOCK = 4, MOST_PARTS = 32 };  // Vectors that are summed together; see `Correlation`.
+
+typedef struct {
+    int64_t images, channels;
+    const Axis *axes;
+    bool transposed;
+} DepthwisePlan;
 
 typedef struct {
     const float *source, *weights;
@@ -144,8 +150,8 @@ static Status filter_rows(const void *context, Range rows) {
     return DONE;
 }
 
-// Data: as for `depthwise`. There must be at least LANES channels.
-static Status depthwise_last(const void *untyped, char *const *data) {
+// The output, or when transposed the input's gradient.
+static Status filter_images(const void *untyped, char *const *data) {
     const DepthwisePlan *plan = untyped;
     const Axis *axes = plan->axes;
     int64_t channels = plan->channels, pitch = padded(channels), taps = axes[0].size * axes[1].size;
@@ -157,13 +163,12 @@ static Status depthwise_last(const void *untyped, char *const *data) {
         for (int64_t i = 0; i < channels; i++) weights[tap * pitch + i] = given[i * taps];
     }
     bool skips_padding = plan->transposed || all_finite((const float *)data[2], channels * taps);
-    Filter filter = {plan,  data,  weights,      plan->has_bias ? (float *)data[3] : zeros,
+    Filter filter = {plan,  data,  weights,      data[3] ? (float *)data[3] : zeros,
                      zeros, pitch, skips_padding};
     int64_t height = plan->transposed ? axes[0].input : axes[0].output;
     int64_t grain = grain_for(axes[1].input * channels);
     return parallel_for(plan->images * height, grain, filter_rows, &filter);
 }
-EXPORT(depthwise_last)
 
 // The rows of all images are cut into parts, each with totals of its own. How many parts there are
 // depends on the shapes alone, so that the result does not depend on the threads.
@@ -231,8 +236,8 @@ static Status correlate_part(const void *context, Range part) {
     return DONE;
 }
 
-// Data: as for `depthwise_weight`. There must be at least LANES channels.
-static Status depthwise_weight_last(const void *untyped, char *const *data) {
+// The weights' gradient.
+static Status correlate_images(const void *untyped, char *const *data) {
     const DepthwisePlan *plan = untyped;
     const Axis *axes = plan->axes;
     int64_t channels = plan->channels, pitch = padded(channels), taps = axes[0].size * axes[1].size;
@@ -252,4 +257,26 @@ static Status depthwise_weight_last(const void *untyped, char *const *data) {
     }
     return DONE;
 }
-EXPORT(depthwise_weight_last)
+
+Status convolve_depthwise_last(const Convolution *convolution) {
+    const Array *x = convolution->x;
+    if (!is_depthwise(convolution) || x->shape[1] < WIDEST_VECTOR) return DECLINED;
+    Order channels_last = with_innermost(x->ndim, 1);
+    if (!is_dense_in(x, channels_last)) return DECLINED;
+
+    Staging staging;
+    start_staging(&staging, convolution->arguments);
+    for (int i = 0; i < convolution->arguments->tensor_count; i++) {
+        const Array *array = tensor(convolution->arguments, i);
+        if (array == x || array == convolution->y) {
+            stage_float32(&staging, array, i ? READ : WRITTEN, &channels_last);
+        } else {
+            stage_contiguous_float32(&staging, array, i ? READ : WRITTEN);
+        }
+    }
+    Direction direction = convolution->direction;
+    DepthwisePlan plan = {x->shape[0], x->shape[1], convolution->axes + 1,
+                          direction == INPUT_GRADIENT};
+    return run_staged(&staging, direction == WEIGHT_GRADIENT ? correlate_images : filter_images,
+                      &plan);
+}

@@ -1,16 +1,24 @@
-// What a fused layer does to its sums before they reach memory: see `Epilogue` in api.h.
+// What a fused layer does to its sums before they reach memory.
 #pragma once
 
+#include "pointwise.h"
 #include "simd.h"
 
-// Of a layer's data: the outputs, the inputs, the packed filters, and those of these that it has.
+// Outputs are activation(clamp(sums + bias + residual, low, high)).
+typedef struct {
+    float low, high;
+    PointwiseLoop activation;  // Or NULL.
+    double constants[MAX_CONSTANTS];
+} Epilogue;
+
+// Either may be NULL. The residual lies as the outputs do.
 typedef struct {
     const float *bias, *residual;
 } Addends;
 
-INLINE Addends addends_of(const Epilogue *epilogue, char *const *data) {
-    return (Addends){epilogue->has_bias ? (const float *)data[3] : NULL,
-                     epilogue->has_residual ? (const float *)data[3 + epilogue->has_bias] : NULL};
+// A layer's data is its outputs, its inputs, its packed filters, and these.
+INLINE Addends addends_of(char *const *data) {
+    return (Addends){(const float *)data[3], (const float *)data[4]};
 }
 
 // A NaN stays one.

@@ -9,8 +9,9 @@
 //
 // Nothing is copied: a tile reads the image where it lies, one number at a time, and reads zeros
 // for the padding. While a block of the filters is in use, the next is fetched from memory.
-#include "epilogue.h"
+#include "convolution.h"
 #include "gemm.h"
+#include "winograd.h"
 
 enum {
     VECTORS = LANES == 16 ? 4 : 2,  // As many as there are registers for.
@@ -27,6 +28,12 @@ static const int64_t panel_width = PANEL_WIDTH;
 EXPORT(panel_width)
 
 static const float zeros[BLOCK_DEPTH];
+
+typedef struct {
+    int64_t images, channels, filters;
+    Axis axes[2];
+    Epilogue epilogue;
+} LayerPlan;
 
 // Where an output's window starts. That may be outside the image.
 typedef struct {
@@ -243,10 +250,10 @@ static Status compute_tasks(const void *context, Range tasks) {
     return DONE;
 }
 
-static Status layer(const void *untyped, char *const *data) {
+static Status compute_layer(const void *untyped, char *const *data) {
     const LayerPlan *plan = untyped;
     Job job = {plan, (const float *)data[1], (const float *)data[2], (float *)data[0],
-               addends_of(&plan->epilogue, data)};
+               addends_of(data)};
     job.pixels = plan->images * plan->axes[0].output * plan->axes[1].output;
     job.depth = plan->axes[0].size * plan->axes[1].size * plan->channels;
     job.pixel_blocks = divide_up(job.pixels, BLOCK_PIXELS);
@@ -254,5 +261,45 @@ static Status layer(const void *untyped, char *const *data) {
     int64_t products = larger(job.pixels / job.pixel_blocks, TILE_ROWS) * job.depth * SLAB;
     return parallel_for(job.pixel_blocks * job.slabs, divide_up(MIN_TASK_PRODUCTS, products),
                         compute_tasks, &job);
+}
+
+// Tensors: result, x, panels, an optional bias, an optional residual. Attributes: window; the
+// limits of the clamp; and the variants of the activation's loop or 0, and then its constants.
+static Status layer(const Arguments *arguments) {
+    const Array *y = tensor(arguments, 0), *x = tensor(arguments, 1);
+    const Attribute *attributes = arguments->attributes;
+    Convolution convolution = {arguments, FORWARD, x, y, .groups = 1};
+    if (!read_axes(convolution.axes, AXES, &attributes[0], x, y)) return DECLINED;
+    const Axis *axes = convolution.axes + 1;
+    LayerPlan plan = {x->shape[0],
+                      x->shape[1],
+                      y->shape[1],
+                      {axes[0], axes[1]},
+                      {attributes[1].real, attributes[2].real}};
+    const Export *const *variants = (const Export *const *)attributes[3].integer;
+    if (variants) {
+        plan.epilogue.activation = find_loop(variants, (DType[]){FLOAT32, FLOAT32}, 2);
+        if (!plan.epilogue.activation) return DECLINED;
+        for (int i = 4; i < arguments->attribute_count; i++)
+            plan.epilogue.constants[i - 4] = attributes[i].real;
+    }
+
+    Staging staging;
+    start_staging(&staging, arguments);
+    const Array *staged[MAX_STAGED];
+    for (int i = 0; i < arguments->tensor_count; i++) {
+        const Array *array = tensor(arguments, i);
+        if (array && array->dtype != FLOAT32) return DECLINED;
+        Order order =
+            array && array->ndim == 4 ? with_innermost(4, 1) : row_major(array ? array->ndim : 0);
+        staged[i] = stage_float32(&staging, array, i ? READ : WRITTEN, &order);
+    }
+    Status status = DECLINED;
+    if (suits_winograd(&convolution)) {
+        WinogradPlan tiled = {plan.images,        axes[0].padding,    axes[1].padding,
+                              maps_of(staged[1]), maps_of(staged[0]), .epilogue = &plan.epilogue};
+        status = run_staged(&staging, winograd, &tiled);
+    }
+    return status == DECLINED ? run_staged(&staging, compute_layer, &plan) : status;
 }
 EXPORT(layer)

@@ -8,6 +8,10 @@
 enum { C, FIRST, SECOND, BIAS, ARRAYS };
 
 typedef struct {
+    int64_t row, column;
+} MatrixStrides;
+
+typedef struct {
     int64_t rows, columns, depth;
     bool swap_operands;  // Whether the second operand is A and the first is B.
     MatrixStrides c, a, b, bias;

@@ -7,6 +7,12 @@
 enum { BLOCK = 1 << 15, RUN = 1024 };
 
 typedef struct {
+    int64_t count, found;
+    int ndim;
+    int64_t sizes[MAX_DIMS];
+} NonzeroPlan;
+
+typedef struct {
     const NonzeroPlan *plan;
     const boolean *mask;
     int64_t *positions, *starts;

@@ -6,6 +6,13 @@
 #include "moments.h"
 #include "staging.h"
 
+// For dense arrays of (samples, groups, channels, inner). A group's elements share statistics.
+typedef struct {
+    int64_t samples, groups, channels, inner;
+    double eps;
+    bool is_centred;
+} SampleNormPlan;
+
 typedef struct {
     double mean, scale;
 } Standard;

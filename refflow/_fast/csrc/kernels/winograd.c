@@ -19,10 +19,9 @@
 // for each filter (winograd_check.h), and summed directly if it fails. If most do, or at a NaN or
 // an infinity, the kernels decline. The weight gradient has no check as cheap, and is always a
 // direct sum.
-#include <stdatomic.h>
+#include "winograd.h"
 
 #include "crosswise.h"
-#include "epilogue.h"
 #include "gemm.h"
 #include "winograd_check.h"
 
@@ -44,7 +43,7 @@ typedef struct {
     Range wave;                 // Its chunks.
     float *v;                   // [chunk][block][cell][tile][BLOCK]
     int64_t v_cell, sums_cell;  // Floats from one cell to the next.
-    atomic_bool *declined;
+    _Atomic bool *declined;
 } Job;
 
 INLINE int64_t skewed(int64_t floats) { return (floats / SKEW | 1) * SKEW; }
@@ -239,7 +238,7 @@ INLINE bool finish_tile(const Job *job, DirectSums *direct, Square outputs, Squa
 
 // The rest of a layer's epilogue, for the line of outputs that is to go to `to`.
 INLINE void finish_line(const Job *job, Vector *line, Crosswise to, int64_t width) {
-    const Epilogue *epilogue = &job->plan->epilogue;
+    const Epilogue *epilogue = job->plan->epilogue;
     const float *residual = job->addends.residual;
     for (int64_t x = 0; x < width; x++) {
         if (residual)
@@ -332,7 +331,7 @@ static bool has_ordinary_filter(const Job *job) {
 static Status run_waves(Job job) {
     const WinogradPlan *plan = job.plan;
     if (!has_ordinary_filter(&job)) return DECLINED;
-    atomic_bool declined = false;
+    _Atomic bool declined = false;
     job.declined = &declined;
     job.tile_rows = divide_up(plan->outputs.height, STEP);
     job.tile_columns = divide_up(plan->outputs.width, STEP);
@@ -359,19 +358,10 @@ static Status run_waves(Job job) {
     return declined ? DECLINED : DONE;
 }
 
-// Data: outputs, inputs, weights, bias or NULL. With flipped weights it is the input gradient.
-static Status winograd(const void *plan, char *const *data) {
-    float *const *arrays = (float *const *)data;
-    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], {arrays[3]}});
-}
-EXPORT(winograd)
-
-// Its data is that of layer.c.
-static Status winograd_layer(const void *untyped, char *const *data) {
+Status winograd(const void *untyped, char *const *data) {
     const WinogradPlan *plan = untyped;
     float *const *arrays = (float *const *)data;
-    if ((uintptr_t)arrays[2] % sizeof(Vector)) return DECLINED;
-    Addends addends = addends_of(&plan->epilogue, data);
-    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], addends, true});
+    bool is_layer = plan->epilogue;
+    if (is_layer && (uintptr_t)arrays[2] % sizeof(Vector)) return DECLINED;
+    return run_waves((Job){plan, arrays[1], arrays[0], arrays[2], addends_of(data), is_layer});
 }
-EXPORT(winograd_layer)
