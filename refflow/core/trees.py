@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -94,6 +94,9 @@ class TreeSpec:
         return [part for spec, child in pairs for part in spec.flatten_up_to(child)]
 
 
+_LEAF = TreeSpec()
+
+
 def _kind(tree: Any) -> Any:
     is_named = isinstance(tree, tuple) and hasattr(tree, "_fields")
     return NamedTuple if is_named and type(tree) not in SUPPORTED_NODES else type(tree)
@@ -109,9 +112,9 @@ def _structure(tree: Any, is_leaf: IsLeaf, leaves: list[Any]) -> TreeSpec:
     node = SUPPORTED_NODES.get(_kind(tree))
     if node is None or (is_leaf and is_leaf(tree)):
         leaves.append(tree)
-        return TreeSpec()
+        return _LEAF
     children, context = node.flatten_fn(tree)
-    return TreeSpec(node.type, context, tuple(_structure(x, is_leaf, leaves) for x in children))
+    return TreeSpec(node.type, context, tuple([_structure(x, is_leaf, leaves) for x in children]))
 
 
 def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> Any:
@@ -129,7 +132,7 @@ def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> TreeSpec:
 def tree_map(func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: IsLeaf = None) -> Any:
     """The tree of `func` of each leaf, and of what stands in its place in the other trees."""
     leaves, spec = tree_flatten(tree, is_leaf)
-    return spec.unflatten(map(func, leaves, *map(spec.flatten_up_to, rests)))
+    return spec._filled(iter([*map(func, leaves, *map(spec.flatten_up_to, rests))]))
 
 
 def tree_map_only(kinds: Any, func: Callable[[Any], Any], tree: Any, is_leaf: IsLeaf = None) -> Any:
@@ -137,6 +140,21 @@ def tree_map_only(kinds: Any, func: Callable[[Any], Any], tree: Any, is_leaf: Is
     is_test = callable(kinds) and not isinstance(kinds, type)
     chosen = kinds if is_test else lambda leaf: isinstance(leaf, kinds)
     return tree_map(lambda leaf: func(leaf) if chosen(leaf) else leaf, tree, is_leaf=is_leaf)
+
+
+def walk_leaves(
+    tree: Any, is_leaf: IsLeaf = None, path: tuple[Any, ...] = ()
+) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yields each leaf after its path, which is the tuple of keys and indices that lead to it.
+
+    Nothing has to be rebuilt here, so unlike `tree_flatten` it enters every tuple, list and
+    mapping, whatever its class.
+    """
+    if not isinstance(tree, (tuple, list, Mapping)) or (is_leaf and is_leaf(tree)):
+        yield path, tree
+        return
+    for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        yield from walk_leaves(child, is_leaf, (*path, key))
 
 
 def tensors_in(tree: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from refflow.core import devices
 from refflow.core.capturing import refuse
 from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
-from refflow.core.trees import replace_tensors, tensors_in
+from refflow.core.trees import replace_tensors, tensors_in, walk_leaves
 from refflow.distributed.buckets import GradBucket, Reducer
 from refflow.distributed.groups import Group, ProcessGroup, required, world
 from refflow.distributed.objects import from_all
@@ -218,10 +218,8 @@ def _broadcast(tensors: Iterable[Tensor], group: ProcessGroup) -> None:
 
 
 def _tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors_in(item)
-    elif dataclasses.is_dataclass(value):
-        yield from _tensors_in([getattr(value, each.name) for each in dataclasses.fields(value)])
+    for _, leaf in walk_leaves(value):
+        if isinstance(leaf, Tensor):
+            yield leaf
+        elif dataclasses.is_dataclass(leaf):
+            yield from _tensors_in([getattr(leaf, each.name) for each in dataclasses.fields(leaf)])

@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
 from types import MethodType
@@ -15,6 +15,7 @@ from typing import Any
 
 from refflow.core.storage import Storage
 from refflow.core.tensor import TENSOR_TYPES, Tensor
+from refflow.core.trees import tree_leaves
 from refflow.graph import passes, replay
 from refflow.graph.arguments import Arguments
 from refflow.graph.capture import Capture
@@ -132,8 +133,8 @@ class Compiled:
     def _capture(self, key: Any, tree: Tree, given: list[Tensor], args: Any, kwargs: Any) -> Any:
         function = self.__wrapped__
         self._reading.add_function(function)
-        objects = [x.value for x in _ends_of(tree) if type(x) is Same]
-        self._reading.names.update(x for x in _ends_of(tree) if type(x) is str)  # for `getattr`
+        objects = [x.value for x in tree_leaves(tree) if type(x) is Same]
+        self._reading.names.update(x for x in tree_leaves(tree) if type(x) is str)  # for `getattr`
         roots = [function, self._found, *objects]
         capture = Capture(given, roots, self._reading, self._arguments.opens)
         returned = capture.run(function, args, kwargs)
@@ -175,8 +176,3 @@ class Compiled:
 
 def _build(graph: Graph) -> replay.Program:
     return replay.Program(passes.improve(graph))
-
-
-def _ends_of(tree: Tree) -> Iterator[Any]:
-    for part in tree:
-        yield from _ends_of(part) if type(part) is tuple else [part]

@@ -17,6 +17,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from refflow.core.modes import thread
+from refflow.core.trees import tree_leaves
 from refflow.graph.recorder import is_users
 
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
@@ -161,5 +162,4 @@ def _added_to(steps: list[dis.Instruction], at: int) -> str | None:
 
 
 def _strings(constants: tuple[Any, ...]) -> Iterator[str]:
-    for each in constants:
-        yield from _strings(each) if type(each) is tuple else [each] if type(each) is str else []
+    return (each for each in tree_leaves(constants) if type(each) is str)

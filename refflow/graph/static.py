@@ -14,7 +14,7 @@ from refflow.autograd.engine import scaling_losses
 from refflow.core import autocast, dtypes
 from refflow.core.modes import thread
 from refflow.core.tensor import Tensor
-from refflow.core.trees import tree_flatten, tree_map, tree_unflatten
+from refflow.core.trees import tree_flatten, tree_map, tree_unflatten, walk_leaves
 from refflow.graph.compiled import Compiled
 from refflow.graph.settings import GraphConfig
 from refflow.nn.modules.module import Module
@@ -205,11 +205,9 @@ class Graph:
 
 def _modules_in(value: Any, name: str) -> Iterator[tuple[str, Module]]:
     """Also those in lists and dicts, with names such as "heads.0"."""
-    if isinstance(value, Module):
-        yield name, value
-    elif isinstance(value, list | tuple | dict):
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _modules_in(each, f"{name}.{key}" if name else str(key))
+    for path, leaf in walk_leaves(value, lambda each: isinstance(each, Module)):
+        if isinstance(leaf, Module):
+            yield ".".join(map(str, (name, *path) if name else path)), leaf
 
 
 def _cut(inputs: Any, parts: int) -> list[Any]:

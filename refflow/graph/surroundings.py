@@ -32,6 +32,7 @@ import numpy as np
 from refflow.core.random import Generator
 from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
+from refflow.core.trees import walk_leaves
 from refflow.graph.places import (
     BULK,
     Attributes,
@@ -274,9 +275,8 @@ def _keys(container: Any) -> Iterable[Any]:
 
 
 def _holds_tensors(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_holds_tensors, value))
-    return isinstance(value, Tensor)
+    leaves = walk_leaves(value, lambda each: not isinstance(each, tuple))
+    return any(isinstance(leaf, Tensor) for _, leaf in leaves)
 
 
 def is_record(value: Any) -> bool:

@@ -17,7 +17,7 @@ from refflow.core.primitive import Primitive
 from refflow.core.primitive_modes import Launch, TransformMode, kernel_mode
 from refflow.core.storage import Array, Storage
 from refflow.core.tensor import Tensor
-from refflow.core.trees import tree_leaves
+from refflow.core.trees import tree_leaves, walk_leaves
 from refflow.graph.nodes import Buffer, Node, Value
 from refflow.graph.recorder import Recorder, user_line
 from refflow.onnx.errors import Origin
@@ -73,13 +73,11 @@ def capture(
 
 
 def _tensors_in(returned: Any) -> Iterator[Tensor]:
-    for leaf in tree_leaves(returned):
+    for _, leaf in walk_leaves(tree_leaves(returned)):
         if isinstance(leaf, Tensor):
             yield leaf
         elif isinstance(leaf, int | float):
             yield tensor(leaf)
-        elif isinstance(leaf, Mapping | list | tuple):  # of a subclass
-            yield from _tensors_in(list(leaf.values() if isinstance(leaf, Mapping) else leaf))
         elif leaf is not None:
             raise Origin().error(f"it returns a {type(leaf).__name__}, which is no tensor")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core.storage import Array
+from refflow.core.trees import tree_leaves, tree_map
 
 NUMPY_VIEWS = {"permute": "transpose", "expand": "broadcast_to", "conj": "conj"}
 
@@ -42,7 +43,8 @@ class Input:
         return self.view.of_array(self.base) if self.view else self.base
 
 
-class Named(NamedTuple):
+@dataclass(frozen=True)
+class Named:
     """A constant that each target has its own object for, such as `float32` or `channels_last`."""
 
     name: str
@@ -79,13 +81,14 @@ class Case:
         def swap(argument: Any) -> Any:
             return others.get(argument, argument) if isinstance(argument, Input) else argument
 
-        args, kwargs = substituted((self.args, dict(self.kwargs)), swap)
+        args, kwargs = tree_map(swap, (self.args, dict(self.kwargs)))
         return self.but(args=args, kwargs=kwargs)
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
         """The tensors among the arguments, by the names that they have in a repro."""
-        found = dict.fromkeys(_inputs_in([*self.args, *self.kwargs.values()]))
+        leaves = tree_leaves([*self.args, *self.kwargs.values()])
+        found = dict.fromkeys(each for each in leaves if isinstance(each, Input))
         return {"xyz"[i] if len(found) <= 3 else f"x{i}": each for i, each in enumerate(found)}
 
     @property
@@ -103,23 +106,6 @@ class Case:
 
 def call(*args: Any, **kwargs: Any) -> Case:
     return Case(args, kwargs)
-
-
-def _inputs_in(value: Any) -> Iterator[Input]:
-    if isinstance(value, Input):
-        yield value
-    elif type(value) in (tuple, list):
-        for item in value:
-            yield from _inputs_in(item)
-
-
-def substituted(value: Any, convert: Callable[[Any], Any]) -> Any:
-    """`value`, with `convert` applied to everything in it but its plain containers."""
-    if type(value) in (tuple, list):
-        return type(value)(substituted(item, convert) for item in value)
-    if type(value) is dict:
-        return {name: substituted(item, convert) for name, item in value.items()}
-    return convert(value)
 
 
 COTANGENT = [1.0, -0.5, 2.0, 0.75, -1.25, 1.5, -3.0]

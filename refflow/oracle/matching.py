@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from refflow.core import autocast, random
 from refflow.core.primitive_modes import without_primitive_modes
+from refflow.core.trees import tree_map
 from refflow.oracle import foreign, patterns, source
 from refflow.oracle.bounds import IEEE, Profile
-from refflow.oracle.case import Case, Input, substituted
+from refflow.oracle.case import Case, Input
 from refflow.oracle.judge import Verdict, judge
 from refflow.oracle.outcome import Outcome, Value
+from refflow.oracle.targets.target import leaves
 from refflow.oracle.truth import Truth
 from refflow.oracle.values import departure
 
@@ -37,7 +39,7 @@ def assert_matches(
             return argument
         return made.setdefault(id(argument), foreign.as_input(argument))
 
-    args, keywords = substituted((inputs, kwargs), convert)
+    args, keywords = tree_map(convert, (inputs, kwargs))
     if complaint := mismatch(Case(args, keywords, function=reference), result, profile):
         raise AssertionError(complaint)
 
@@ -48,7 +50,8 @@ def mismatch(case: Case, result: Any, profile: Profile = IEEE) -> str | None:
         truth = Truth(case, profile=profile)
         if truth.outcome.raised:
             raise ValueError(f"the reference itself raises {truth.outcome.raised}")
-        labels, given = list(truth.outcome.results), [*map(foreign.as_input, _flat(result))]
+        labels = list(truth.outcome.results)
+        given = [foreign.as_input(each) for _, each in leaves("result", result)]
         if len(labels) != len(given):
             return f"expected {len(labels)} results, but got {len(given)}"
         values = [Value(each.dtype, each.base, {}) for each in given]
@@ -57,12 +60,6 @@ def mismatch(case: Case, result: Any, profile: Profile = IEEE) -> str | None:
                 values[at] = values[at]._replace(dtype=expected.dtype)
         actual = Outcome(dict(zip(labels, values, strict=True)), truth.outcome.inputs)
         return _explained(truth, actual)
-
-
-def _flat(result: Any) -> Sequence[Any]:
-    if isinstance(result, tuple | list):
-        return [leaf for each in result for leaf in _flat(each)]
-    return [] if result is None else [result]
 
 
 def _explained(truth: Truth, actual: Outcome) -> str | None:

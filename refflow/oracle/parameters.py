@@ -7,9 +7,10 @@ from typing import Any
 
 from refflow.core import dtypes
 from refflow.core.op import OPS
+from refflow.core.trees import tree_map
 from refflow.oracle import foreign, matching
 from refflow.oracle.bounds import IEEE, Profile
-from refflow.oracle.case import Case, Input, Judged, Named, substituted
+from refflow.oracle.case import Case, Input, Judged, Named
 from refflow.oracle.cases import cases_of, select
 from refflow.oracle.truth import Truth
 
@@ -22,11 +23,11 @@ class OpCase:
 
     @property
     def args(self) -> tuple[Any, ...]:
-        return tuple(substituted(self._case.args, _in_numpy))
+        return tuple(tree_map(_in_numpy, self._case.args))
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        return dict(substituted(dict(self._case.kwargs), _in_numpy))
+        return dict(tree_map(_in_numpy, dict(self._case.kwargs)))
 
     def assert_matches(self, result: Any, profile: Profile = IEEE) -> None:
         """As `oracle.assert_matches`, with the op itself as the reference."""

@@ -9,7 +9,8 @@ import refflow
 from refflow import oracle
 from refflow.core.autocast import POLICIES
 from refflow.core.op import OPS
-from refflow.oracle.case import Input, Named, substituted
+from refflow.core.trees import tree_map
+from refflow.oracle.case import Input, Named
 from refflow.oracle.cases import public_ops
 from refflow.oracle.targets.module import ModuleTarget
 
@@ -22,7 +23,7 @@ def result_dtypes(target, library, case, dtype):
         return target.find(argument.name) if isinstance(argument, Named) else argument
 
     path, args, kwargs = target.spell(case)
-    args, kwargs = substituted((args, dict(kwargs)), convert)
+    args, kwargs = tree_map(convert, (args, dict(kwargs)))
     with library.autocast("cpu"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         returned = target._call(path, args, kwargs)

@@ -12,7 +12,8 @@ import torch
 
 import refflow
 from refflow.core.op import OPS
-from refflow.oracle.case import Input, Named, substituted
+from refflow.core.trees import tree_map
+from refflow.oracle.case import Input, Named
 from refflow.oracle.cases import GENERATORS, public_ops
 from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.targets.module import ModuleTarget
@@ -41,7 +42,7 @@ def run(lib, case):
         return x
 
     path, args, kwargs = target.spell(case)
-    returned = target._call(path, *substituted((args, dict(kwargs)), convert))
+    returned = target._call(path, *tree_map(convert, (args, dict(kwargs))))
     outputs = returned if isinstance(returned, tuple | list) else [returned]
     return list(leaves.values()), [y for y in outputs if getattr(y, "requires_grad", False)]
 

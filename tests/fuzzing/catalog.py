@@ -15,7 +15,8 @@ import numpy as np
 import refflow
 from refflow.core import reference
 from refflow.core.op import OPS
-from refflow.oracle.case import Input, Named, substituted
+from refflow.core.trees import tree_map
+from refflow.oracle.case import Input, Named
 from refflow.oracle.cases import GENERATORS, public_ops
 from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.targets.backend import BackendTarget
@@ -86,7 +87,7 @@ def _returns_a_view(op):
         path, args, kwargs = target.spell(case.but(op=op, form=op))
         try:
             with warnings.catch_warnings(action="ignore"):
-                result = target._call(path, *substituted((args, dict(kwargs)), convert))
+                result = target._call(path, *tree_map(convert, (args, dict(kwargs))))
         except Exception:
             continue
         result = result[0] if isinstance(result, tuple | list) and result else result

@@ -12,9 +12,9 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 
 import refflow
 from refflow.core.backend import current_backend
-from refflow.core.trees import tree_leaves
+from refflow.core.trees import tree_leaves, tree_map
 from refflow.onnx import OnnxExporterError
-from refflow.oracle.case import Input, Judged, Named, substituted
+from refflow.oracle.case import Input, Judged, Named
 from refflow.oracle.cases import cases_of, public_ops
 from refflow.oracle.targets.backend import BackendTarget
 
@@ -86,7 +86,7 @@ def as_function(case):
                 return target.find(argument.name)
             return made[argument] if isinstance(argument, Input) else argument
 
-        result = target._call(case.form, *substituted((case.args, dict(case.kwargs)), convert))
+        result = target._call(case.form, *tree_map(convert, (case.args, dict(case.kwargs))))
         return bases if result is None else result
 
     return function, lambda: tuple(map(target.contiguous, inputs))

@@ -10,7 +10,8 @@ import refflow
 from refflow.core import reference
 from refflow.core.backend import using
 from refflow.core.op import OPS
-from refflow.oracle.case import Input, Judged, Named, substituted
+from refflow.core.trees import tree_map
+from refflow.oracle.case import Input, Judged, Named
 from refflow.oracle.cases import GENERATORS, public_ops
 from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.targets.backend import BackendTarget
@@ -63,7 +64,7 @@ class Function:
 
         refflow.manual_seed(0)  # a randomised factorisation must make the same choices each time
         path, args, kwargs = self.target.spell(self.case)
-        returned = self.target._call(path, *substituted((args, dict(kwargs)), convert))
+        returned = self.target._call(path, *tree_map(convert, (args, dict(kwargs))))
         results = returned if isinstance(returned, tuple | list) else [returned]
         doubles = (refflow.float64, refflow.complex128)  # a cast to fewer bits moves in steps
         return [y for y in results if getattr(y, "requires_grad", False) and y.dtype in doubles]

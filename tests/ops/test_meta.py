@@ -8,9 +8,10 @@ import tracemalloc
 import pytest
 
 import refflow
+from refflow.core.trees import tree_map
 from refflow.nn import functional as F
 from refflow.ops.rules.windows import widest_cell
-from refflow.oracle.case import Input, Named, substituted
+from refflow.oracle.case import Input, Named
 from refflow.oracle.cases import cases_of, public_ops
 from refflow.oracle.targets.module import ModuleTarget
 from refflow.oracle.targets.target import leaves
@@ -31,14 +32,14 @@ def distinct_calls(op):
     for case in cases_of(op):
         is_valid = case.rule != "invalid call" and all(x.base.size for x in case.inputs.values())
         if case.form == op and is_valid:
-            found.setdefault(repr(substituted((case.args, dict(case.kwargs)), form)), case)
+            found.setdefault(repr(tree_map(form, (case.args, dict(case.kwargs)))), case)
     return list(found.values())
 
 
 def enlargements(case):
     """Sets of sizes to multiply by FACTOR: those of the inputs, and those that are arguments."""
     numbers = set()
-    substituted((case.args, dict(case.kwargs)), lambda x: type(x) is int and numbers.add(x))
+    tree_map(lambda x: type(x) is int and numbers.add(x), (case.args, dict(case.kwargs)))
     sizes = {size for x in case.inputs.values() for size in x.values.shape} - {1}
     numbers = {each for each in numbers if each > 0}
     both = sizes | numbers
@@ -58,7 +59,7 @@ def run_on_meta(case, sizes=(), numbers=()):
             return TARGET.find(argument.name)
         return argument * FACTOR if type(argument) is int and argument in numbers else argument
 
-    args, kwargs = substituted((case.args, dict(case.kwargs)), convert)
+    args, kwargs = tree_map(convert, (case.args, dict(case.kwargs)))
     with contextlib.nullcontext() if case.inputs else refflow.device("meta"):
         result = TARGET._call(case.form, args, kwargs)
     for _, each in leaves("result", result):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.tensor import Tensor
+from refflow.core.trees import tree_map_only
 
 
 class Transform:
@@ -111,9 +112,7 @@ def _same(a: Any, b: Any) -> bool:
 
 def cached(value: Any, cache_size: int) -> Any:
     """`value`, with that cache in any transforms that it is or lists."""
-    if isinstance(value, list):
-        return [cached(each, cache_size) for each in value]
-    return value.with_cache(cache_size) if isinstance(value, Transform) else value
+    return tree_map_only(Transform, lambda each: each.with_cache(cache_size), value)
 
 
 class Described(Transform):

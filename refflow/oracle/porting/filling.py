@@ -11,7 +11,8 @@ import numpy as np
 
 from refflow.core.op import OPS, Op
 from refflow.core.storage import Array
-from refflow.oracle.case import Input, substituted
+from refflow.core.trees import tree_map
+from refflow.oracle.case import Input
 from refflow.oracle.cases.inputs import FLOATS, Draw, given
 from refflow.oracle.cases.pointwise import DOMAINS, within
 from refflow.oracle.porting.syntax import Shaped
@@ -34,7 +35,7 @@ def filled(op: str, arguments: Arguments, seeds: np.random.Generator) -> dict[st
             return filler(draw, item.shape, arguments)
         return within(draw, domain, *item.shape)
 
-    result = {name: substituted(value, partial(fill, name)) for name, value in arguments.items()}
+    result = {name: tree_map(partial(fill, name), value) for name, value in arguments.items()}
     for name, tensor in (("key", "self"), ("indices", "input")):
         if name in result and op in ("Tensor.__getitem__", "Tensor.__setitem__", "index_put"):
             result[name] = _subscript(arguments[name], arguments[tensor].shape, seeds)

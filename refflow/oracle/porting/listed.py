@@ -16,7 +16,8 @@ import refflow
 from refflow.core import dtypes
 from refflow.core.op import OPS
 from refflow.core.tensor import Tensor
-from refflow.oracle.case import Case, Judged, Named, substituted
+from refflow.core.trees import tree_leaves, tree_map
+from refflow.oracle.case import Case, Judged, Named
 from refflow.oracle.cases import cases_of
 from refflow.oracle.cases.inputs import DTYPES
 from refflow.oracle.cases.rules import takes
@@ -95,7 +96,7 @@ def _rehearsed(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
             raise UnsupportedError("a slice has a tensor in it")
         return dtypes.BY_NAME[item.name] if isinstance(item, Named) else item
 
-    case, inputs = as_case(route, substituted(arguments, stand_in)), list(_tensors(arguments))
+    case, inputs = as_case(route, tree_map(stand_in, arguments)), list(_tensors(arguments))
     function = OPS[route.op].forms[route.op]
     try:
         with warnings.catch_warnings():
@@ -117,9 +118,7 @@ def _require_small(what: str, shapes: list[tuple[int, ...]]) -> None:
 
 
 def _tensors(value: Any) -> Iterator[Shaped]:
-    found: list[Any] = []
-    substituted(value, found.append)
-    return (each for each in found if isinstance(each, Shaped))
+    return (each for each in tree_leaves(value) if isinstance(each, Shaped))
 
 
 @functools.cache

@@ -12,9 +12,10 @@ import numpy as np
 
 from refflow.core.op import OPS
 from refflow.core.storage import Array
+from refflow.core.trees import tree_map
 from refflow.oracle import source
 from refflow.oracle.bounds import Profile
-from refflow.oracle.case import Case, Input, Judged, Named, cotangent, substituted
+from refflow.oracle.case import Case, Input, Judged, Named, cotangent
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
 from refflow.oracle.targets.target import (
     Invocation,
@@ -172,7 +173,7 @@ class ModuleTarget(Target):
             details = self.details(tensor, tensors) if strict else {}
             return Value(dtype_name(tensor), self.read(tensor), details)
 
-        args, kwargs = substituted((invocation.args, dict(invocation.kwargs)), convert)
+        args, kwargs = tree_map(convert, (invocation.args, dict(invocation.kwargs)))
         if self._seeds(case):
             self.module.manual_seed(SEED)
         results = dict(leaves("result", self._call(invocation.path, args, kwargs)))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any, NamedTuple
 
-from refflow.oracle.case import Named, substituted
+from refflow.core.trees import tree_map
+from refflow.oracle.case import Named
 
 REQUIRED = inspect.Parameter.empty
 
@@ -39,7 +40,7 @@ def signature_of(api: Any) -> Signature:
 def _parameter(live: inspect.Parameter) -> Parameter:
     stars = "*" if live.kind is live.VAR_POSITIONAL else "**" * (live.kind is live.VAR_KEYWORD)
     return Parameter(
-        live.name, substituted(live.default, _plain), stars, live.kind is live.KEYWORD_ONLY
+        live.name, tree_map(_plain, live.default), stars, live.kind is live.KEYWORD_ONLY
     )
 
 

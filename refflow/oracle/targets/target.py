@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refflow.core.trees import walk_leaves
 from refflow.oracle import source
 from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case, Input
@@ -106,8 +107,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, tuple | list):
-        for position, item in enumerate(value):
-            yield from leaves(f"{label}[{position}]", item)
-    elif value is not None:
-        yield label, value
+    """The results in nested tuples and lists, but for None, with labels such as "result[0]"."""
+    for path, leaf in walk_leaves(value, lambda each: isinstance(each, Mapping)):
+        if leaf is not None:
+            yield label + "".join(f"[{position}]" for position in path), leaf
