@@ -38,12 +38,15 @@ from refflow.ops.matmul import _matmul
 from refflow.ops.nn import (
     activations,
     attention,
+    blending,
     convolution,
     elementwise_losses,
     embedding,
     linear,
     losses,
     normalization,
+    patches,
+    pooling,
     rectifiers,
     recurrences,
     sample_normalization,
@@ -253,3 +256,12 @@ entry(scattering._scatter_max, "put_max")
 entry(scattering._scatter_min, "put_min")
 entry(indexing._nonzero)
 entry(embedding._one_hot)
+
+entry(pooling._max_pool)
+entry(pooling._max_pool_backward)
+entry(patches._to_columns)
+entry(patches._from_columns)
+entry(blending._blend)
+entry(blending._unblend)
+entry(blending._window_sum)
+entry(blending._window_spread)

@@ -84,11 +84,6 @@ typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *co
 
 // The remaining plans are for float32, and their strides are in elements.
 
-// A window that slides along one dim.
-typedef struct {
-    int64_t input, output, size, stride, padding, dilation;
-} Axis;
-
 // Of a matrix in each head. The heads are numbered by two dims.
 typedef struct {
     int64_t outer, inner, row, column;
@@ -108,18 +103,6 @@ typedef struct {
     int64_t steps, batch, width;
     int relu, has_bias;
 } RecurrencePlan;
-
-typedef struct {
-    Kernel kernel;
-    int64_t planes, channels;  // The channels are those that lie innermost: 1 if none do.
-    Axis axes[3];
-} PoolingPlan;
-
-// Of an array of outer x size x inner elements.
-typedef struct {
-    Kernel kernel;
-    int64_t outer, inputs, outputs, inner, taps;
-} BlendPlan;
 
 // The plans from here to `DrawPlan` are for any dtype, and their strides are in bytes.
 

@@ -143,6 +143,16 @@ INLINE void assign(Array *to, const Array *from) {
     }
 }
 
+// Describes an array of the same shape that is dense in an order, and has no memory yet.
+INLINE void make_dense(Array *array, DType dtype, Order order) {
+    array->data = NULL, array->dtype = dtype, array->itemsize = itemsize_of(dtype),
+    array->numel = 1;
+    for (int place = 0; place < array->ndim; place++) {
+        array->strides[order.dims[place]] = array->numel;
+        array->numel *= array->shape[order.dims[place]];
+    }
+}
+
 // Inserts a dim of size 1. The array must have fewer than MAX_RANK.
 INLINE void unsqueeze(Array *array, int dim) {
     for (int moved = array->ndim++; moved > dim; moved--) {

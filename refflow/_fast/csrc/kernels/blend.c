@@ -3,9 +3,20 @@
 // Both first list the terms of each slice of the result. The vectors lie along the slices. Where
 // those are too short for that, ROWS rows are transposed into a buffer, blended, and transposed
 // back.
-#include "simd.h"
+#include "blend.h"
 
-enum { ROWS = 16, BLOCK = 4 };
+#include "simd.h"
+#include "staging.h"
+
+enum { ROWS = 16, BLOCK = 4, MOST_WINDOW_TAPS = 1 << 24 };  // The last is of all outputs together.
+
+// Of an array of outer x size x inner elements. Each output has so many taps among the inputs.
+typedef struct {
+    int64_t inputs, outputs, taps;
+    bool transposed;
+    const Axis *window;  // Whose taps all weigh 1. If it is NULL, two tables list the taps.
+    int64_t outer, inner;
+} BlendPlan;
 
 typedef struct {
     int32_t source;
@@ -126,9 +137,19 @@ static Status blend_elements(const void *context, Range slices) {
     return DONE;
 }
 
-static Status run_blend(const BlendPlan *plan, char *const *data, const bool transposed) {
-    const uint64_t *sources = (const uint64_t *)data[2], inputs = plan->inputs;
+INLINE uint64_t source_of(const BlendPlan *plan, const int64_t *table, int64_t output,
+                          int64_t tap) {
+    return table ? table[output * plan->taps + tap] : input_position(plan->window, output, tap);
+}
+
+// Data: result, operand, and the sources and the weights or NULL. A source outside the inputs is no
+// tap.
+static Status run_blend(const void *untyped, char *const *data) {
+    const BlendPlan *plan = untyped;
+    const int64_t *sources = (const int64_t *)data[2];
     const float *weights = (const float *)data[3];
+    const bool transposed = plan->transposed;
+    const uint64_t inputs = plan->inputs;
     int64_t results = transposed ? plan->inputs : plan->outputs, taps = plan->taps;
     size_t bytes = (results + 2) * sizeof(int64_t) + plan->outputs * taps * sizeof(Term);
     int64_t *starts = scratch(SCRATCH_KERNEL, bytes);
@@ -137,17 +158,18 @@ static Status run_blend(const BlendPlan *plan, char *const *data, const bool tra
 
     // A counting sort, whose counts are two places ahead, and its cursors one.
     memset(starts, 0, (results + 2) * sizeof *starts);
-    for (int64_t output = 0, at = 0; output < plan->outputs; output++) {
-        for (int64_t tap = 0; tap < taps; tap++, at++) {
-            if (sources[at] < inputs) starts[(transposed ? (int64_t)sources[at] : output) + 2]++;
+    for (int64_t output = 0; output < plan->outputs; output++) {
+        for (int64_t tap = 0; tap < taps; tap++) {
+            uint64_t input = source_of(plan, sources, output, tap);
+            if (input < inputs) starts[(transposed ? (int64_t)input : output) + 2]++;
         }
     }
     for (int64_t result = 0; result < results; result++) starts[result + 2] += starts[result + 1];
     for (int64_t output = 0, at = 0; output < plan->outputs; output++) {
         for (int64_t tap = 0; tap < taps; tap++, at++) {
-            int64_t input = sources[at];
-            if (sources[at] >= inputs) continue;
-            Term term = {transposed ? output : input, weights[at]};
+            int64_t input = source_of(plan, sources, output, tap);
+            if ((uint64_t)input >= inputs) continue;
+            Term term = {transposed ? output : input, weights ? weights[at] : 1};
             terms[starts[(transposed ? input : output) + 1]++] = term;
         }
     }
@@ -164,10 +186,71 @@ static Status run_blend(const BlendPlan *plan, char *const *data, const bool tra
     return parallel_for(plan->outer * results, grain_for(work), task, &blend);
 }
 
-// Data: the outputs, the inputs, the sources, the weights. A source beyond the inputs is no tap.
-static Status blend(const void *plan, char *const *data) { return run_blend(plan, data, false); }
+// Completes the plan and runs it. Any tables are the call's third and fourth tensor.
+static Status blend_along(const Arguments *arguments, const Array *result, const Array *operand,
+                          int dim, BlendPlan *plan) {
+    if (larger(plan->inputs, plan->outputs) > INT32_MAX) return DECLINED;
+    Order order = memory_order(result->numel > operand->numel ? result : operand);
+    plan->inner = 1;
+    for (int place = 0; order.dims[place] != dim; place++)
+        plan->inner *= result->shape[order.dims[place]];
+    plan->outer = result->numel / plan->inner / result->shape[dim];
+    Staging staging;
+    start_staging(&staging, arguments);
+    stage_float32(&staging, result, WRITTEN, &order);
+    stage_float32(&staging, operand, READ, &order);
+    stage_contiguous(&staging, tensor(arguments, 2), READ, INT64);
+    stage_contiguous_float32(&staging, tensor(arguments, 3), READ);
+    return run_staged(&staging, run_blend, plan);
+}
+
+// Tensors: result, operand, sources, weights. The first attribute is the dim.
+static Status blend_by_tables(const Arguments *arguments, bool transposed) {
+    const Array *result = tensor(arguments, 0), *operand = tensor(arguments, 1),
+                *sources = tensor(arguments, 2);
+    if (tensor(arguments, 3)->numel != sources->numel) return DECLINED;
+    int dim = arguments->attributes[0].integer;
+    BlendPlan plan = {(transposed ? result : operand)->shape[dim], sources->shape[0],
+                      sources->shape[1], transposed};
+    return blend_along(arguments, result, operand, dim, &plan);
+}
+
+static Status blend(const Arguments *arguments) { return blend_by_tables(arguments, false); }
 EXPORT(blend)
 
-// Data: the inputs' gradient, the outputs' gradient, the sources, the weights.
-static Status unblend(const void *plan, char *const *data) { return run_blend(plan, data, true); }
+static Status unblend(const Arguments *arguments) { return blend_by_tables(arguments, true); }
 EXPORT(unblend)
+
+// Goes on from the window's `done` dims. A sum starts with the outermost, so that the innermost,
+// which is slowest, has least to do. Its transpose ends with that.
+static Status blend_remaining(const Arguments *arguments, bool transposed, const Array *operand,
+                              int done) {
+    const Attribute *window = &arguments->attributes[0];
+    const Array *result = tensor(arguments, 0);
+    int rank = rank_of(window), own = transposed ? rank - 1 - done : done,
+        dim = result->ndim - rank + own;
+    Axis axis =
+        transposed ? axis_of(window, own, result, operand) : axis_of(window, own, operand, result);
+    if (!has_short_reach(&axis, 1) || axis.output * axis.size > MOST_WINDOW_TAPS) return DECLINED;
+    BlendPlan plan = {axis.input, axis.output, axis.size, transposed, &axis};
+    if (done == rank - 1) return blend_along(arguments, result, operand, dim, &plan);
+
+    Array partial;
+    assign(&partial, operand), partial.shape[dim] = result->shape[dim];
+    make_dense(&partial, FLOAT32, memory_order(operand));
+    if (!arguments->dry_run && !(partial.data = take_block(partial.numel * partial.itemsize)))
+        return OUT_OF_MEMORY;
+    Status status = blend_along(arguments, &partial, operand, dim, &plan);
+    if (status == DONE) status = blend_remaining(arguments, transposed, &partial, done + 1);
+    return_block(partial.data);
+    return status;
+}
+
+Status blend_windows(const Arguments *arguments, bool transposed) {
+    const Array *operand = tensor(arguments, 1);
+    if (accumulator(operand->dtype) != FLOAT32) return DECLINED;
+    return blend_remaining(arguments, transposed, operand, 0);
+}
+
+static Status window_spread(const Arguments *arguments) { return blend_windows(arguments, true); }
+EXPORT(window_spread)

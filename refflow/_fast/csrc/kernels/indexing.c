@@ -67,7 +67,7 @@ static Status check_all(const Arguments *arguments, const Request *request, cons
 
 // Describes a contiguous array of the shape to which the indices broadcast.
 static void describe_folded(Array *folded, const ArrayList *indices) {
-    folded->dtype = INT64, folded->itemsize = sizeof(int64_t), folded->ndim = 0, folded->numel = 1;
+    folded->ndim = 0;
     for (int i = 0; i < indices->count; i++) {
         folded->ndim = larger(folded->ndim, indices->items[i].ndim);
     }
@@ -78,9 +78,8 @@ static void describe_folded(Array *folded, const ArrayList *indices) {
             if (back <= index->ndim) size = larger(size, index->shape[index->ndim - back]);
         }
         folded->shape[folded->ndim - back] = size;
-        folded->strides[folded->ndim - back] = folded->numel;
-        folded->numel *= size;
     }
+    make_dense(folded, INT64, row_major(folded->ndim));
 }
 
 static Status fold(const Array *folded, const Request *request, const Array *x) {

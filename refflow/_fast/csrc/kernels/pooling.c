@@ -5,10 +5,19 @@
 // must fit in 32 bits.
 #include <math.h>
 
+#include "blend.h"
 #include "simd.h"
-#include "window.h"
+#include "staging.h"
 
-enum { RUN = 256 };  // Outputs of a row that are worked on together.
+enum {
+    RUN = 256,          // Outputs of a row that are worked on together.
+    SMALL_WINDOW = 16,  // Taps.
+};
+
+typedef struct {
+    int64_t planes, channels;  // The channels are those that lie innermost: 1 if none do.
+    Axis axes[3];
+} PoolingPlan;
 
 // The first of equal values stays, and a NaN beats everything before it.
 INLINE void challenge(float *restrict best, int32_t *restrict where, const float *plane,
@@ -177,20 +186,18 @@ static Status for_rows(const PoolingPlan *plan, char *const *data, Task task) {
     return parallel_for(plan->planes * rows_of(plan->axes), grain, task, &(Call){plan, data});
 }
 
-// Data: sums, input. The channels are last, and at least LANES. blend.c has the other cases.
-static Status window_sum(const void *plan, char *const *data) {
+// Data: sums, input. The channels are last.
+static Status sum_windows(const void *plan, char *const *data) {
     return for_rows(plan, data, sum_pixels);
 }
-EXPORT(window_sum)
 
-// Data: values, indices, input. Channels that are last must be at least LANES.
-static Status max_pool(const void *untyped, char *const *data) {
+// Data: values, indices, input.
+static Status find_peaks(const void *untyped, char *const *data) {
     const PoolingPlan *plan = untyped;
     if (plan->channels > 1) return for_rows(plan, data, max_pixels);
     int64_t grain = grain_for(inputs_of(plan->axes));
     return parallel_for(plan->planes, grain, pool_planes, &(Call){plan, data});
 }
-EXPORT(max_pool)
 
 static Status scatter_planes(const void *context, Range planes) {
     const Call *call = context;
@@ -216,9 +223,74 @@ static Status scatter_planes(const void *context, Range planes) {
 
 // Data: the input's gradient, the output's gradient, indices. Indices outside the plane are
 // skipped.
-static Status max_pool_gradient(const void *untyped, char *const *data) {
+static Status scatter_all(const void *untyped, char *const *data) {
     const PoolingPlan *plan = untyped;
     int64_t grain = grain_for(inputs_of(plan->axes) * plan->channels);
     return parallel_for(plan->planes, grain, scatter_planes, &(Call){plan, data});
 }
-EXPORT(max_pool_gradient)
+
+INLINE bool has_channels_last(const Array *image, int rank) {
+    int dim = image->ndim - rank - 1;
+    return dim >= 0 && image->shape[dim] >= WIDEST_VECTOR &&
+           is_dense_in(image, with_innermost(image->ndim, dim));
+}
+
+// The first result decides whether the kernel has the channels last. The tensor at `indices`, if
+// there is one, is int64. The plan has its axes.
+static Status run_pooling(const Arguments *arguments, int rank, int results, int indices,
+                          Kernel kernel, PoolingPlan *plan) {
+    const Array *result = tensor(arguments, 0);
+    int dim = result->ndim - rank - 1;
+    bool is_last = has_channels_last(result, rank);
+    Order order = is_last ? with_innermost(result->ndim, dim) : row_major(result->ndim);
+    plan->channels = is_last ? result->shape[dim] : 1;
+    plan->planes = count_elements(result, 0, is_last ? dim : dim + 1);
+    Staging staging;
+    start_staging(&staging, arguments);
+    for (int i = 0; i < arguments->tensor_count; i++) {
+        Use use = i < results ? WRITTEN : READ;
+        if (i == indices) {
+            stage(&staging, tensor(arguments, i), use, INT64, &order);
+        } else {
+            stage_float32(&staging, tensor(arguments, i), use, &order);
+        }
+    }
+    return run_staged(&staging, kernel, plan);
+}
+
+// Attributes: window.
+static Status max_pool(const Arguments *arguments) {
+    const Attribute *window = &arguments->attributes[0];
+    PoolingPlan plan;
+    if (!read_axes(plan.axes, 3, window, tensor(arguments, 2), tensor(arguments, 0)))
+        return DECLINED;
+    for (const Axis *axis = plan.axes; axis < plan.axes + 3; axis++) {
+        if (axis->dilation > axis->input) return DECLINED;  // A window could miss the whole input.
+    }
+    return run_pooling(arguments, rank_of(window), 2, 1, find_peaks, &plan);
+}
+EXPORT(max_pool)
+
+// Attributes: the size of the input. The indices count along it, so it may as well be one row.
+static Status max_pool_backward(const Arguments *arguments) {
+    const Array *x = tensor(arguments, 0), *grad = tensor(arguments, 1);
+    int rank = arguments->attributes[0].count, first = x->ndim - rank;
+    Axis row = {count_elements(x, first, x->ndim), count_elements(grad, first, x->ndim)};
+    return run_pooling(arguments, rank, 1, 2, scatter_all,
+                       &(PoolingPlan){.axes = {{1, 1}, {1, 1}, row}});
+}
+EXPORT(max_pool_backward)
+
+// Attributes: window. Small channels-last windows are summed at once, and others a dim at a time.
+static Status window_sum(const Arguments *arguments) {
+    const Attribute *window = &arguments->attributes[0];
+    const Array *y = tensor(arguments, 0), *x = tensor(arguments, 1);
+    PoolingPlan plan;
+    const Axis *axes = plan.axes;
+    if (has_channels_last(y, rank_of(window)) && read_axes(plan.axes, 3, window, x, y) &&
+        (double)axes[0].size * axes[1].size * axes[2].size <= SMALL_WINDOW) {
+        return run_pooling(arguments, rank_of(window), 1, -1, sum_windows, &plan);
+    }
+    return blend_windows(arguments, false);
+}
+EXPORT(window_sum)

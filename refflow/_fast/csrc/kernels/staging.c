@@ -11,13 +11,7 @@ const Array *stage(Staging *staging, const Array *given, Use use, DType dtype, c
 
     Array *copy = &entry->copy;
     assign(copy, given);
-    copy->data = NULL, copy->dtype = dtype, copy->itemsize = itemsize_of(dtype);
-    Order nesting = order ? *order : memory_order(given);
-    int64_t stride = 1;
-    for (int place = 0; place < copy->ndim; place++) {
-        copy->strides[nesting.dims[place]] = stride;
-        stride *= copy->shape[nesting.dims[place]];
-    }
+    make_dense(copy, dtype, order ? *order : memory_order(given));
     if (use & READ) staging->is_unsupported |= copy_array(copy, given, true) != DONE;
     if (use & WRITTEN) staging->is_unsupported |= copy_array(given, copy, true) != DONE;
     return copy;

@@ -3,6 +3,11 @@
 
 #include "../arguments.h"
 
+// A window that slides along one dim.
+typedef struct {
+    int64_t input, output, size, stride, padding, dilation;
+} Axis;
+
 // Kernels whose vectors lie along the channels take no fewer, whatever the instruction set.
 enum { WIDEST_VECTOR = 16 };
 
