@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from refflow._fast import fusions, placing, sequences
+from refflow._fast import fusions, placing
 from refflow._fast.fast import Fast
 from refflow._fast.message import CKernel
 from refflow._fast.planned import Planned
@@ -214,17 +214,6 @@ kernels[joining._cat] = CKernel("cat", takes_empty=True)
 entry(joining._flip)
 
 entry(copy)
-kernels[attention._attention] = Planned(sequences.attention)
-kernels[attention._attention_backward] = Planned(sequences.attention_backward)
-for _scan, _results in {
-    recurrences.rnn_scan: 1,
-    recurrences.gru_scan: 2,
-    recurrences.lstm_scan: 3,
-    recurrences.rnn_scan_backward: 1,
-    recurrences.gru_scan_backward: 3,
-    recurrences.lstm_scan_backward: 2,
-}.items():
-    kernels[_scan] = Planned(sequences.scan(_scan.name, _results))
 entry(_matmul)
 entry(linear._linear)
 entry(convolution._convolution)
@@ -265,3 +254,12 @@ entry(blending._blend)
 entry(blending._unblend)
 entry(blending._window_sum)
 entry(blending._window_spread)
+
+entry(attention._attention)
+entry(attention._attention_backward)
+entry(recurrences.rnn_scan)
+entry(recurrences.rnn_scan_backward)
+entry(recurrences.gru_scan)
+entry(recurrences.gru_scan_backward)
+entry(recurrences.lstm_scan)
+entry(recurrences.lstm_scan_backward)

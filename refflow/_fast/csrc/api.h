@@ -84,26 +84,6 @@ typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *co
 
 // The remaining plans are for float32, and their strides are in elements.
 
-// Of a matrix in each head. The heads are numbered by two dims.
-typedef struct {
-    int64_t outer, inner, row, column;
-} HeadStrides;
-
-typedef struct {
-    Kernel kernel;
-    int64_t outer, inner, queries, keys, width, value_width;
-    int64_t parts;  // Of a head. The kernel chooses them.
-    float scale;
-    int causal, mask_itemsize;  // 0 for no mask, 1 for bools, 4 for floats.
-    HeadStrides result, query, key, value, mask, gradients[3];
-} AttentionPlan;
-
-typedef struct {
-    Kernel kernel;
-    int64_t steps, batch, width;
-    int relu, has_bias;
-} RecurrencePlan;
-
 // The plans from here to `DrawPlan` are for any dtype, and their strides are in bytes.
 
 typedef struct {

@@ -8,8 +8,23 @@
 #include "elementary.h"
 #include "gemm.h"
 #include "lanes.h"
+#include "staging.h"
 
 enum { QUERIES = 8 * TILE_ROWS, FEW_QUERIES = 3 };
+
+// Of a matrix in each head. The heads are numbered by two dims. Strides are in elements.
+typedef struct {
+    int64_t outer, inner, row, column;
+} HeadStrides;
+
+typedef struct {
+    int64_t outer, inner, queries, keys, width, value_width;
+    int64_t parts;  // Of a head, in the forward pass.
+    float scale;
+    bool causal;
+    int mask_itemsize;  // 0 for no mask, 1 for bools, 4 for floats.
+    HeadStrides result, query, key, value, mask, gradients[3];
+} AttentionPlan;
 
 typedef struct {
     const AttentionPlan *plan;
@@ -193,13 +208,11 @@ static int64_t grain_of(const AttentionPlan *plan) {
 }
 
 // Data: result, query, key, value, mask.
-static Status attention(const void *untyped, char *const *data) {
-    AttentionPlan plan = *(const AttentionPlan *)untyped;
-    plan.parts = parts_per_head(&plan);
-    return parallel_for(plan.outer * plan.inner * plan.parts, grain_of(&plan), forward_heads,
-                        &(Call){&plan, data});
+static Status forward(const void *untyped, char *const *data) {
+    const AttentionPlan *plan = untyped;
+    return parallel_for(plan->outer * plan->inner * plan->parts, grain_of(plan), forward_heads,
+                        &(Call){plan, data});
 }
-EXPORT(attention)
 
 // From the gradient of a query's weights, that of its dot products.
 static void through_softmax(float *restrict slopes, const float *weights, int64_t keys,
@@ -261,9 +274,62 @@ static Status backward_heads(const void *context, Range heads) {
 }
 
 // Data: the gradients of the query, the key and the value; that of the result; then as above.
-static Status attention_gradients(const void *untyped, char *const *data) {
+static Status backward(const void *untyped, char *const *data) {
     const AttentionPlan *plan = untyped;
     return parallel_for(plan->outer * plan->inner, grain_of(plan), backward_heads,
                         &(Call){plan, data});
 }
-EXPORT(attention_gradients)
+
+// For an array that broadcasts to four dims.
+static HeadStrides strides_of(const Array *array) {
+    int64_t strides[4];
+    for (int dim = 0; dim < 4; dim++)
+        strides[dim] = broadcast_stride(array, dim, 4) / array->itemsize;
+    return (HeadStrides){strides[0], strides[1], strides[2], strides[3]};
+}
+
+// The tensors start with so many `gradients`, and then comes the result or its gradient.
+// Attributes: scale, is_causal.
+static Status run_attention(const Arguments *arguments, int gradients, Kernel kernel) {
+    Staging staging;
+    start_staging(&staging, arguments);
+    const Array *staged[MAX_STAGED];
+    for (int i = 0; i < gradients + 4; i++) {
+        staged[i] = stage_float32(&staging, tensor(arguments, i),
+                                  i < larger(gradients, 1) ? WRITTEN : READ, NULL);
+    }
+    const Array *mask = tensor(arguments, gradients + 4);
+    mask = mask && mask->dtype == BOOL ? stage(&staging, mask, READ, BOOL, NULL)
+                                       : stage_float32(&staging, mask, READ, NULL);
+    const Array *result = staged[gradients], *query = staged[gradients + 1],
+                *key = staged[gradients + 2], *value = staged[gradients + 3];
+    int ndim = result->ndim;
+    if (ndim > 4) return DECLINED;
+
+    AttentionPlan plan = {
+        .outer = ndim > 3 ? result->shape[ndim - 4] : 1,
+        .inner = ndim > 2 ? result->shape[ndim - 3] : 1,
+        .queries = query->shape[query->ndim - 2],
+        .keys = key->shape[key->ndim - 2],
+        .width = query->shape[query->ndim - 1],
+        .value_width = value->shape[value->ndim - 1],
+        .scale = arguments->attributes[0].real,
+        .causal = arguments->attributes[1].integer,
+        .result = strides_of(result),
+        .query = strides_of(query),
+        .key = strides_of(key),
+        .value = strides_of(value),
+    };
+    if (mask) plan.mask = strides_of(mask), plan.mask_itemsize = mask->itemsize;
+    for (int i = 0; i < gradients; i++) plan.gradients[i] = strides_of(staged[i]);
+    plan.parts = parts_per_head(&plan);
+    return run_staged(&staging, kernel, &plan);
+}
+
+static Status attention(const Arguments *arguments) { return run_attention(arguments, 0, forward); }
+EXPORT(attention)
+
+static Status attention_backward(const Arguments *arguments) {
+    return run_attention(arguments, 3, backward);
+}
+EXPORT(attention_backward)

@@ -5,8 +5,14 @@
 // state before by that panel of each gate's weights, and applies the cell while the sums are in L1.
 #include "elementary.h"
 #include "gemm.h"
+#include "staging.h"
 
 enum { MOST_GATES = 4, ROWS = 8 * TILE_ROWS, GATE = ROWS * PANEL_WIDTH };
+
+typedef struct {
+    int64_t steps, batch, width;
+    bool relu;
+} RecurrencePlan;
 
 // `count` units of one sequence in one step.
 typedef struct {
@@ -53,10 +59,10 @@ static void rnn_cell_backward(const Place *place, const float *sums) {
     EACH_UNIT dx[i] = relu && slopes[i] == 0 ? 0 : (sums[i] + grad[i]) * slopes[i];
 }
 
-// Data: hs, gates, x, h, weight, bias.
+// Data: hs, gates, x, h, weight, bias or NULL.
 static void gru_cell(const Place *place, const float *sums) {
     static const float no_bias[PANEL_WIDTH];
-    int64_t width = place->plan->width, to_next = place->plan->has_bias ? width : 0;
+    int64_t width = place->plan->width, to_next = place->data[5] ? width : 0;
     const float *bias = to_next ? place->data[5] + place->unit : no_bias;
     float *h = now(place, 0, 1), *gates = now(place, 1, 4), *x = now(place, 2, 3);
     float *old = before(place, 0, 3);
@@ -196,39 +202,75 @@ static bool prepare(Scan *scan) {
     return scan->packed;
 }
 
-// `first` and `weight` are positions in the data, whose first array is the series of states.
-static Status forwards(const RecurrencePlan *plan, char *const *data, Cell cell, int gates,
-                       int first, int weight) {
+// A cell, and where its arrays are among the tensors.
+typedef struct {
+    Cell cell;
+    int gates, results, weight;
+    int state;       // Forwards, the first state. Backwards, what a step passes to the one before.
+    int last_step;   // Backwards.
+    int projection;  // Of an LSTM, which then has no kernel. 0 for other cells.
+} Recurrence;
+
+typedef struct {
+    RecurrencePlan plan;
+    const Recurrence *recurrence;
+} Job;
+
+// The first array is the series of states.
+static Status forwards(const void *untyped, char *const *data) {
+    const RecurrencePlan *plan = &((const Job *)untyped)->plan;
+    const Recurrence *own = ((const Job *)untyped)->recurrence;
     float *const *arrays = (float *const *)data;
-    Scan scan = {{plan, arrays}, cell, gates, plan->width, {arrays[weight], 1, plan->width}};
+    Scan scan = {
+        {plan, arrays}, own->cell, own->gates, plan->width, {arrays[own->weight], 1, plan->width}};
     if (!prepare(&scan)) return OUT_OF_MEMORY;
     for (; scan.place.step < plan->steps; scan.place.step++) {
-        scan.state = before(&scan.place, 0, first);
+        scan.state = before(&scan.place, 0, own->state);
         for_panels(&scan, advance_units);
     }
     return DONE;
 }
 
-// Each step multiplies the gradients that the step after it wrote to the array `passed`.
-static Status backwards(const RecurrencePlan *plan, char *const *data, Cell cell, int gates,
-                        int passed, int weight, int64_t last) {
+// Each step multiplies the gradients that the step after it wrote.
+static Status backwards(const void *untyped, char *const *data) {
+    const RecurrencePlan *plan = &((const Job *)untyped)->plan;
+    const Recurrence *own = ((const Job *)untyped)->recurrence;
     float *const *arrays = (float *const *)data;
-    Scan scan = {{plan, arrays}, cell, 1, gates * plan->width, {arrays[weight], plan->width, 1}};
+    Scan scan = {{plan, arrays},
+                 own->cell,
+                 1,
+                 own->gates * plan->width,
+                 {arrays[own->weight], plan->width, 1}};
     if (!prepare(&scan)) return OUT_OF_MEMORY;
-    for (scan.place.step = plan->steps - 1; scan.place.step >= last; scan.place.step--) {
+    for (scan.place.step = plan->steps - 1; scan.place.step >= own->last_step; scan.place.step--) {
         for_panels(&scan, advance_units);
-        if (scan.place.step >= 0) scan.state = now(&scan.place, passed, gates);
+        if (scan.place.step >= 0) scan.state = now(&scan.place, own->state, own->gates);
     }
     return DONE;
 }
 
-#define SCAN(name, ...)                                                             \
-    static Status name(const void *plan, char *const *data) { return __VA_ARGS__; } \
+// Attributes: for an RNN, relu.
+static Status run_scan(const Arguments *arguments, Kernel kernel, const Recurrence *recurrence) {
+    if (recurrence->projection && tensor(arguments, recurrence->projection)) return DECLINED;
+    const int64_t *shape = tensor(arguments, 0)->shape;
+    bool relu = arguments->attribute_count && arguments->attributes[0].integer;
+    Job job = {{shape[0], shape[1], tensor(arguments, recurrence->weight)->shape[1], relu},
+               recurrence};
+    return run_contiguous_float32(arguments, recurrence->results, kernel, &job);
+}
+
+#define SCAN(name, kernel, ...)                                         \
+    static Status name(const Arguments *arguments) {                    \
+        return run_scan(arguments, kernel, &(Recurrence){__VA_ARGS__}); \
+    }                                                                   \
     EXPORT(name)
 
-SCAN(rnn_scan, forwards(plan, data, rnn_cell, 1, 2, 3))
-SCAN(gru_scan, forwards(plan, data, gru_cell, 3, 3, 4))
-SCAN(lstm_scan, forwards(plan, data, lstm_cell, 4, 4, 6))
-SCAN(rnn_scan_backward, backwards(plan, data, rnn_cell_backward, 1, 0, 3, 0))
-SCAN(gru_scan_backward, backwards(plan, data, gru_cell_backward, 3, 1, 8, -1))
-SCAN(lstm_scan_backward, backwards(plan, data, lstm_cell_backward, 4, 0, 8, 0))
+SCAN(rnn_scan, forwards, rnn_cell, .gates = 1, .results = 1, .weight = 3, .state = 2)
+SCAN(gru_scan, forwards, gru_cell, .gates = 3, .results = 2, .weight = 4, .state = 3)
+SCAN(lstm_scan, forwards, lstm_cell, .gates = 4, .results = 3, .weight = 6, .state = 4,
+     .projection = 7)
+SCAN(rnn_scan_backward, backwards, rnn_cell_backward, .gates = 1, .results = 1, .weight = 3)
+SCAN(gru_scan_backward, backwards, gru_cell_backward, .gates = 3, .results = 3, .weight = 8,
+     .state = 1, .last_step = -1)
+SCAN(lstm_scan_backward, backwards, lstm_cell_backward, .gates = 4, .results = 2, .weight = 8,
+     .projection = 9)
