@@ -22,6 +22,7 @@ from refflow.ops import (
     joining,
     logarithms,
     logic,
+    optimizer_steps,
     reductions,
     rounding,
     scans,
@@ -263,3 +264,7 @@ entry(recurrences.gru_scan)
 entry(recurrences.gru_scan_backward)
 entry(recurrences.lstm_scan)
 entry(recurrences.lstm_scan_backward)
+
+STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
+for _step in STEPS:
+    kernels[_step] = CKernel("optimizer_step", _step.name, takes_empty=True)

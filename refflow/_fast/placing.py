@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
-from refflow._fast import draws, optimizers
+from refflow._fast import draws
 from refflow.core.backend import Kernel
 from refflow.core.primitive import Primitive
-from refflow.ops import optimizer_steps, random, sampling
+from refflow.ops import random, sampling
 from refflow.ops.nn.dropout import _dropout_mask
-
-STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
 
 MAKERS: dict[Primitive, Callable[..., Kernel]] = {
     random._uniform: draws.uniform,
@@ -21,5 +18,4 @@ MAKERS: dict[Primitive, Callable[..., Kernel]] = {
     sampling._unit_draws: draws.unit_draws,
     sampling._chosen: draws.chosen,
     _dropout_mask: draws.dropout_mask,
-    **{step: partial(optimizers.step, step.name) for step in STEPS},
 }

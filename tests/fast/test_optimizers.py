@@ -4,7 +4,7 @@ from fast.differential import on_kernels, on_reference, tensor_of, values
 
 import refflow
 from refflow import optim
-from refflow._fast.placing import STEPS
+from refflow._fast.kernels import STEPS
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -57,7 +57,7 @@ def test_every_step_is_tried_here():
 @pytest.mark.parametrize("dtype", [refflow.float32, refflow.float64])
 def test_steps_agree_within_their_roundings(name, settings, dtype):
     tolerance = COUNT * ROUNDINGS * refflow.finfo(dtype).eps
-    assert_agrees(name, settings, dtype, [(), (700,), (5, 9)], tolerance)
+    assert_agrees(name, settings, dtype, [(), (0, 3), (700,), (5, 9)], tolerance)
 
 
 @pytest.mark.parametrize("dtype", [refflow.float32, refflow.float16, refflow.bfloat16])

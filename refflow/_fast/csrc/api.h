@@ -84,17 +84,6 @@ typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *co
 
 // The remaining plans are for float32, and their strides are in elements.
 
-// The plans from here to `DrawPlan` are for any dtype, and their strides are in bytes.
-
-typedef struct {
-    Kernel kernel;
-    const void *rule;
-    Converter widen, narrow;  // For 16-bit floats. Otherwise NULL.
-    int64_t tensors, itemsize;
-    const int64_t *ends;  // Where each parameter would end, if all lay in a row.
-    int has_buffer[3], nesterov;
-} OptimizerPlan;
-
 typedef struct {
     Kernel kernel;
     Converter store, reload;  // From the type that is drawn to the result's, and back.
