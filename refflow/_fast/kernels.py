@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from refflow._fast import fusions, placing
+from refflow._fast import fusions
+from refflow._fast.draws import DrawingKernel, integer_attributes
 from refflow._fast.fast import Fast
 from refflow._fast.message import CKernel
-from refflow._fast.planned import Planned
 from refflow.core.primitive import Primitive, copy
 from refflow.ops import (
     arithmetic,
@@ -23,8 +23,10 @@ from refflow.ops import (
     logarithms,
     logic,
     optimizer_steps,
+    random,
     reductions,
     rounding,
+    sampling,
     scans,
     scattering,
     selection,
@@ -41,6 +43,7 @@ from refflow.ops.nn import (
     attention,
     blending,
     convolution,
+    dropout,
     elementwise_losses,
     embedding,
     linear,
@@ -222,7 +225,6 @@ entry(convolution._convolution_input)
 entry(convolution._convolution_weight)
 kernels[_chain] = CKernel("chain", attributes=partial(fusions.chain_attributes, backend.links))
 kernels[_layer] = CKernel("layer", attributes=partial(fusions.layer_attributes, backend.links))
-kernels |= {primitive: Planned(maker) for primitive, maker in placing.MAKERS.items()}
 
 entry(normalization._batch_statistics)
 entry(normalization._batch_norm)
@@ -268,3 +270,14 @@ entry(recurrences.lstm_scan_backward)
 STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
 for _step in STEPS:
     kernels[_step] = CKernel("optimizer_step", _step.name, takes_empty=True)
+
+for _draw in (
+    random._uniform,
+    random._normal,
+    random._permutation,
+    sampling._unit_draws,
+    dropout._dropout_mask,
+):
+    kernels[_draw] = DrawingKernel(_draw.name)
+kernels[random._integers] = DrawingKernel("integers", attributes=integer_attributes)
+kernels[sampling._chosen] = CKernel("chosen", "pointwise_lt")

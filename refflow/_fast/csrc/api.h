@@ -83,13 +83,3 @@ typedef struct {
 typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *constants);
 
 // The remaining plans are for float32, and their strides are in elements.
-
-typedef struct {
-    Kernel kernel;
-    Converter store, reload;  // From the type that is drawn to the result's, and back.
-    int64_t count, itemsize;
-    int wide;  // Whether a draw takes two words.
-    double scale, shift, first, beyond;
-    int64_t low;
-    uint64_t range;
-} DrawPlan;
