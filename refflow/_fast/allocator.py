@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import mmap
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 
@@ -114,10 +112,6 @@ def allocate(layout: Layout) -> Tensor:
     storage.block = block
     storage.initialize(nbytes, block.bytes, block.address)
     return wrap(storage, 0, layout)
-
-
-def allocator(layout: Layout) -> Callable[[], Tensor]:
-    return partial(allocate, layout)
 
 
 def cached_bytes() -> int:

@@ -1,4 +1,4 @@
-"""The compiled extension: which instruction set runs, and how a plan becomes a kernel."""
+"""The compiled extension: which instruction set runs, and where its exports are."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ from functools import cache
 from typing import Any
 
 from refflow.core import dtypes
-from refflow.core.backend import BackendUnavailableError, Kernel
-from refflow.core.tensor import Tensor
+from refflow.core.backend import BackendUnavailableError
 
 try:
     from refflow._fast._native import ffi, lib
@@ -19,9 +18,6 @@ except ImportError as error:
     ) from error
 
 __all__ = ["ffi", "lib"]
-
-Plan = Any
-"""A pointer to one of the structs in csrc/api.h."""
 
 
 def supported_isas() -> list[str]:
@@ -66,65 +62,3 @@ def _variants(names: tuple[str, ...], instruction_set: str) -> Any:
 def variants_address(names: tuple[str, ...]) -> int:
     """That of a table which has, for each name in turn, its export for each dtype."""
     return int(ffi.cast("uintptr_t", _variants(names, isa())))
-
-
-def new_plan(struct: str, kernel: str, **fields: Any) -> Plan:
-    return ffi.new(f"{struct} *", {"kernel": ffi.cast("Kernel", find(kernel).address), **fields})
-
-
-def kernel_of(plan: Plan, tensors: int) -> Kernel:
-    """A function that runs the plan on so many tensors.
-
-    The usual counts are spelled out, because a loop would cost more than adding 16 numbers does.
-    The storages are held in variables while C runs, as another thread may replace a tensor's own.
-    """
-    where = int(ffi.cast("uintptr_t", plan))
-    run2, run3, run4 = lib.run2, lib.run3, lib.run4
-
-    def two(a: Tensor, b: Tensor) -> None:
-        p, q = a._storage, b._storage
-        if status := run2(
-            where, (p.address or p.to_host()) + a._offset, (q.address or q.to_host()) + b._offset
-        ):
-            raise _failure(status)
-
-    def three(a: Tensor, b: Tensor, c: Tensor) -> None:
-        p, q, r = a._storage, b._storage, c._storage
-        if status := run3(
-            where,
-            (p.address or p.to_host()) + a._offset,
-            (q.address or q.to_host()) + b._offset,
-            (r.address or r.to_host()) + c._offset,
-        ):
-            raise _failure(status)
-
-    def four(a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> None:
-        p, q, r, s = a._storage, b._storage, c._storage, d._storage
-        if status := run4(
-            where,
-            (p.address or p.to_host()) + a._offset,
-            (q.address or q.to_host()) + b._offset,
-            (r.address or r.to_host()) + c._offset,
-            (s.address or s.to_host()) + d._offset,
-        ):
-            raise _failure(status)
-
-    def any_number(*all_: Tensor) -> None:
-        places = [(x._storage, x._offset) for x in all_]
-        if status := lib.run(where, [(p.address or p.to_host()) + offset for p, offset in places]):
-            raise _failure(status)
-
-    spelled_out: dict[int, Kernel] = {2: two, 3: three, 4: four}
-    kernel = spelled_out.get(tensors, any_number)
-    vars(kernel)["plan"] = plan  # `where` alone would not keep it alive
-    return kernel
-
-
-class DeclinedError(Exception):
-    """A kernel cannot take these values, and another must compute the result."""
-
-
-def _failure(status: int) -> Exception:
-    if status == lib.DECLINED:
-        return DeclinedError()
-    return RuntimeError("not enough memory: a kernel cannot allocate its working space")

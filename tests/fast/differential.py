@@ -34,8 +34,6 @@ class Guarded(Fast):
         super().__init__("fast")
         self.kernels, self.links = backend.kernels, backend.links
         self.ran = []
-        for kernel in self.kernels.values():
-            getattr(kernel, "made", {}).clear()
 
     def allocate(self, layout):
         return guarded(layout)

@@ -19,7 +19,7 @@ def empty_cache():
 
 
 def allocate(nbytes):
-    return allocator.allocator(dense([nbytes], dtypes.uint8))()
+    return allocator.allocate(dense([nbytes], dtypes.uint8))
 
 
 def address(tensor):

@@ -1,4 +1,4 @@
-// Finding a kernel for this CPU, and running a plan.
+// Finding a kernel for this CPU.
 #include "runtime.h"
 
 extern Export __start_refflow_exports[], __stop_refflow_exports[];
@@ -22,29 +22,4 @@ const char *supported_isas(void) {
     if (avx2) return avx512 ? "baseline avx2 avx512" : "baseline avx2";
 #endif
     return "baseline";
-}
-
-static Status start(uintptr_t plan, char *const *data) {
-    Kernel kernel = *(const Kernel *)plan;
-    return kernel((const void *)plan, data);
-}
-
-// Plain integers are the cheapest arguments that cffi has, hence one entry point per count.
-// Up to the fourth, an address that is not given is NULL.
-
-Status run2(uintptr_t plan, uintptr_t first, uintptr_t second) {
-    return run4(plan, first, second, 0, 0);
-}
-
-Status run3(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third) {
-    return run4(plan, first, second, third, 0);
-}
-
-Status run4(uintptr_t plan, uintptr_t first, uintptr_t second, uintptr_t third, uintptr_t fourth) {
-    char *data[] = {(char *)first, (char *)second, (char *)third, (char *)fourth};
-    return start(plan, data);
-}
-
-Status run(uintptr_t plan, const uintptr_t *addresses) {
-    return start(plan, (char *const *)addresses);
 }

@@ -48,6 +48,12 @@ Status parallel_for(int64_t count, int64_t grain, Task task, const void *context
 // The grain that gives a task enough to outweigh its handing over, when an item is `elements` big.
 INLINE int64_t grain_for(int64_t elements) { return divide_up(1 << 15, larger(elements, 1)); }
 
+// Computes on arrays that lie as its plan says. Each kernel has its own struct for a plan.
+typedef Status (*Kernel)(const void *plan, char *const *data);
+
+// A pointwise op on dense arrays, of which the result is the first.
+typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *constants);
+
 // What a kernel hands to its tasks when they need no more than it got itself.
 typedef struct {
     const void *plan;

@@ -1,7 +1,28 @@
-// Stepping through a `Walk` like an odometer.
+// Nested loops over arrays: stepping through them like an odometer, and reaching their tiles.
 #pragma once
 
 #include "../runtime.h"
+
+enum { MAX_DIMS = 16, MAX_OPERANDS = 5, TILE_SIZE = 1024 };
+
+// Nested loops that step through several arrays at once. Dim 0 is the innermost.
+typedef struct {
+    int ndim;
+    int64_t count;  // The product of the sizes.
+    int64_t sizes[MAX_DIMS];
+    int64_t strides[MAX_DIMS][MAX_OPERANDS];  // In bytes.
+} Walk;
+
+// Copies a rows x columns tile from one dtype to another. Strides are in bytes.
+typedef void (*Converter)(char *to, int64_t to_row, int64_t to_column, const char *from,
+                          int64_t from_row, int64_t from_column, int64_t rows, int64_t columns);
+
+// How to reach a tile of one array.
+typedef struct {
+    Converter convert;  // To or from a dense buffer. NULL when the array can be used as it lies.
+    int64_t row_stride, column_stride;  // In bytes.
+    int64_t buffer_itemsize;
+} Access;
 
 typedef struct {
     int64_t index[MAX_DIMS];
