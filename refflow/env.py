@@ -1,4 +1,4 @@
-"""This process's place in its job. Asking joins the job, unless the process is alone."""
+"""The rank of this process and the size of its job. A query joins the job, if there is one."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ all_device_placement = placement.all
 
 
 def get_rank() -> int:
-    return job.place()[0]
+    return job.get_rank()
 
 
 def get_world_size() -> int:
-    return job.place()[1]
+    return job.get_world_size()
 
 
 def get_local_rank() -> int:

@@ -1,4 +1,4 @@
-"""How a global tensor lies along one axis of its placement: split, broadcast or partial."""
+"""How a global tensor is distributed along a placement's axis: split, broadcast or partial sum."""
 
 from __future__ import annotations
 
@@ -21,16 +21,19 @@ class sbp:
 
 
 def split(dim: int) -> sbp:
-    """Each rank has a slice along `dim`. Of n over k ranks, the first `n % k` get one more."""
+    """Each rank holds a slice along `dim`.
+
+    With n elements on k ranks, the first `n % k` ranks get one element more than the others.
+    """
     if isinstance(dim, bool) or not hasattr(dim, "__index__"):
         raise TypeError(f"split(): dim must be an int, not {dim!r}")
     return sbp("split", operator.index(dim))
 
 
 broadcast = sbp("broadcast")
-"""Each rank has all of it."""
+"""Each rank holds the full tensor."""
 
 partial_sum = sbp("partial_sum")
-"""Each rank has a tensor of the whole shape, and the value is their sum."""
+"""Each rank holds a tensor of the full shape, and the logical value is their sum."""
 
 __all__ = ["broadcast", "partial_sum", "sbp", "split"]

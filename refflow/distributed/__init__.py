@@ -1,6 +1,7 @@
-"""Many processes, under PyTorch's API. MPI moves the data, and is loaded when a job is joined."""
+"""PyTorch's API for jobs of many processes. MPI moves the data, and loads when a job is joined."""
 
 from refflow.distributed import environment
+from refflow.distributed.availability import is_available, is_backend_available, is_nccl_available
 from refflow.distributed.buckets import GradBucket
 from refflow.distributed.collectives import (
     all_gather,
@@ -30,10 +31,7 @@ from refflow.distributed.groups import (
     get_rank,
     get_world_size,
     init_process_group,
-    is_available,
-    is_backend_available,
     is_initialized,
-    is_nccl_available,
     new_group,
     new_subgroups,
     new_subgroups_by_enumeration,

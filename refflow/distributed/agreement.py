@@ -1,6 +1,6 @@
 """Checks that the ranks make matching calls, before any tensor is written.
 
-MPI checks nothing: it would sum floats with integers, or take a broadcast for a reduction.
+MPI does not check this. It would add floats to integers, or match a broadcast with a reduction.
 """
 
 from __future__ import annotations
@@ -19,63 +19,65 @@ from refflow.core.storage import Array
 from refflow.distributed.groups import ProcessGroup
 from refflow.distributed.work import Message, MismatchError, Steps
 
-_OFFER = struct.Struct("64sqq")  # the content, its size in bytes, and the tag that it travels by
+_HEADER = struct.Struct("64sqq")  # A description of the data, its size in bytes, and its tag.
 _REPLY = struct.Struct("64s")
 
 
-class Terms(NamedTuple):
-    """What one rank means to do in a transfer. Ranks are those of the world."""
+class CallSignature(NamedTuple):
+    """Describes one rank's side of a transfer. The ranks in it are global ranks."""
 
-    shared: tuple[
-        tuple[str, str], ...
-    ]  # each aspect that must be equal on all ranks, and its value
-    sends: tuple[tuple[int, str], ...] = ()  # in an exchange, each receiver and its content
-    expects: tuple[tuple[int | None, str], ...] = ()  # likewise each sender; None for any
+    # The properties that must be equal on all ranks, as pairs of a name and a value.
+    shared: tuple[tuple[str, str], ...]
+    # In an exchange, each receiver with a description of what it is sent.
+    sends: tuple[tuple[int, str], ...] = ()
+    # Each sender with a description of what it should send. None stands for any sender.
+    expects: tuple[tuple[int | None, str], ...] = ()
 
 
-def agree_on_collective(group: ProcessGroup, terms: Terms) -> Steps:
-    """Raises the same error on every member unless their terms match. It is also a barrier.
+def check_collective(group: ProcessGroup, signature: CallSignature) -> Steps:
+    """Raises the same error on every member unless their signatures match. It is also a barrier.
 
-    While all is well, this costs one reduction of 8 bytes: see `_checksum`.
+    When they match, it costs one reduction of 8 bytes: see `_checksum`.
     """
     mpi, comm, others = group.job.mpi, group.comm, group.others
-    following = group.ranks[(group.rank() + 1) % group.size()]
-    total = np.array([_checksum(terms, group.job.rank, following)], np.uint64)
+    next_rank = group.ranks[(group.rank() + 1) % group.size()]
+    total = np.array([_checksum(signature, group.job.rank, next_rank)], np.uint64)
     yield [Message(comm.Iallreduce(mpi.IN_PLACE, total, mpi.BXOR), others)]
     if not total[0]:
         return None
-    own = np.frombuffer(pickle.dumps(terms), np.uint8)
+    own = np.frombuffer(pickle.dumps(signature), np.uint8)
     size, sizes = np.array([len(own)]), np.empty(group.size(), int)
     yield [Message(comm.Iallgather(size, sizes), others)]
     joined = np.empty(sizes.sum(), np.uint8)
     yield [Message(comm.Iallgatherv(own, [joined, sizes.tolist()]), others)]
-    everyones = [pickle.loads(each.data) for each in np.split(joined, sizes.cumsum()[:-1])]
-    raise MismatchError(next(_differences(dict(zip(group.ranks, everyones, strict=True)))))
+    gathered = [pickle.loads(each.data) for each in np.split(joined, sizes.cumsum()[:-1])]
+    raise MismatchError(next(_differences(dict(zip(group.ranks, gathered, strict=True)))))
 
 
 @lru_cache(maxsize=1 << 10)
-def _checksum(terms: Terms, rank: int, following: int) -> int:
-    """The XOR of the hashes of this rank's claims.
+def _checksum(signature: CallSignature, rank: int, next_rank: int) -> int:
+    """Returns the XOR of the hashes of this rank's claims about the call.
 
-    If the ranks agree, each claim is made twice, so the XOR over all ranks is 0. Sender and
-    receiver both claim a message, and a rank claims the shared terms for itself and for the next.
+    If the ranks agree, each claim is made exactly twice, so the XOR over all ranks is 0. Both the
+    sender and the receiver claim a message. Each rank claims the shared properties once for itself
+    and once for the next rank.
     """
-    claims: list[object] = [(rank, terms.shared), (following, terms.shared)]
-    claims += [(rank, receiver, content) for receiver, content in terms.sends]
-    claims += [(sender, rank, content) for sender, content in terms.expects]
+    claims: list[object] = [(rank, signature.shared), (next_rank, signature.shared)]
+    claims += [(rank, receiver, content) for receiver, content in signature.sends]
+    claims += [(sender, rank, content) for sender, content in signature.expects]
     hashes = (hashlib.blake2b(repr(claim).encode(), digest_size=8) for claim in claims)
     return reduce(xor, (int.from_bytes(each.digest()) for each in hashes))
 
 
-def _differences(terms_by_rank: dict[int, Terms]) -> Iterator[str]:
-    (first, model), *others = terms_by_rank.items()
-    for rank, terms in others:
-        for (aspect, a), (_, b) in zip(model.shared, terms.shared, strict=True):
+def _differences(signatures: dict[int, CallSignature]) -> Iterator[str]:
+    (first, reference), *others = signatures.items()
+    for rank, signature in others:
+        for (aspect, a), (_, b) in zip(reference.shared, signature.shared, strict=True):
             if a != b:
                 yield f"the ranks differ in the {aspect}: {a} on rank {first}, {b} on rank {rank}"
-    for sender, terms in terms_by_rank.items():
-        sends = dict(terms.sends)
-        for receiver, theirs in terms_by_rank.items():
+    for sender, signature in signatures.items():
+        sends = dict(signature.sends)
+        for receiver, theirs in signatures.items():
             sent = sends.get(receiver, "nothing")
             if sent != (expected := dict(theirs.expects).get(sender, "nothing")):
                 yield _unexpected(sender, sent, receiver, expected)
@@ -85,16 +87,16 @@ def _unexpected(sender: int, sent: str, receiver: int, expected: str) -> str:
     return f"rank {sender} sends {sent} to rank {receiver}, which expects {expected}"
 
 
-def send_message(group: ProcessGroup, terms: Terms, data: Array, tag: int) -> Steps:
-    """Offers the content under `tag`, and learns from the reply what the receiver expects.
+def send_message(group: ProcessGroup, signature: CallSignature, data: Array, tag: int) -> Steps:
+    """Sends a header under `tag`, and raises if the receiver replies that it expects other data.
 
-    The data sets out at once under a tag of its own, so that it moves while this rank computes.
+    The data is sent at once under a separate tag, so that it moves while this rank computes.
     """
-    job, ((receiver, sent),) = group.job, terms.sends
+    job, ((receiver, sent),) = group.job, signature.sends
     data_tag, reply = job.new_tag_pair(), bytearray(_REPLY.size)
-    offer = _OFFER.pack(sent.encode(), data.nbytes, data_tag)
+    header = _HEADER.pack(sent.encode(), data.nbytes, data_tag)
     requests = (
-        group.comm.Isend(offer, group.ranks.index(receiver), tag),
+        group.comm.Isend(header, group.ranks.index(receiver), tag),
         job.control.Isend(data, receiver, data_tag),
         job.control.Irecv(reply, receiver, data_tag + 1),
     )
@@ -104,14 +106,14 @@ def send_message(group: ProcessGroup, terms: Terms, data: Array, tag: int) -> St
     return None
 
 
-def receive_message(group: ProcessGroup, terms: Terms, data: Array, tag: int) -> Steps:
-    """The other side of `send_message`. Its result is the sender's rank in the group."""
-    job, ((sender, expected),) = group.job, terms.expects
+def receive_message(group: ProcessGroup, signature: CallSignature, data: Array, tag: int) -> Steps:
+    """Receives what `send_message` sends. Returns the sender's rank in the group."""
+    job, ((sender, expected),) = group.job, signature.expects
     source = job.mpi.ANY_SOURCE if sender is None else group.ranks.index(sender)
-    offer, status = bytearray(_OFFER.size), job.mpi.Status()
+    header, status = bytearray(_HEADER.size), job.mpi.Status()
     candidates: Sequence[int] = group.others if sender is None else [sender]
-    yield [Message(group.comm.Irecv(offer, source, tag), candidates, status)]
-    content, nbytes, data_tag = _OFFER.unpack(offer)
+    yield [Message(group.comm.Irecv(header, source, tag), candidates, status)]
+    content, nbytes, data_tag = _HEADER.unpack(header)
     sender, sent = group.ranks[status.source], _text(content)
     requests = (
         job.control.Isend(_REPLY.pack(expected.encode()), sender, data_tag + 1),

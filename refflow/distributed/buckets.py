@@ -1,4 +1,4 @@
-"""Averaging gradients between ranks, a bucket at a time, while the backward pass goes on."""
+"""Averages gradients over the ranks, one bucket at a time, while the backward pass continues."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from refflow.core import dtypes
 from refflow.core.devices import CPU
 from refflow.core.tensor import Tensor, wrap
 from refflow.distributed.groups import ProcessGroup
-from refflow.distributed.objects import from_all
+from refflow.distributed.objects import all_gather_objects
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
 from refflow.distributed.work import Future
 from refflow.ops.arithmetic import div
@@ -20,19 +20,19 @@ from refflow.ops.from_data import tensor
 from refflow.ops.rules.layouts import like
 
 _SUM = Transfer("Allreduce", ReduceOp.SUM)
-_divide_into: Callable[..., Tensor] = div  # whose signature does not show `out=`
+_divide_into: Callable[..., Tensor] = div  # The typed signature of `div` lacks `out=`.
 
 
 class GradBucket:
-    """The gradients of some parameters, end to end in one vector."""
+    """The gradients of several parameters, concatenated in one vector."""
 
     def __init__(self, parameters: list[Tensor], index: int, is_last: bool) -> None:
         self._parameters, self._index, self._is_last = parameters, index, is_last
         self._layouts = [like(each).but(conj=False, neg=False) for each in parameters]
-        self._renew()
+        self._reallocate()
 
-    def _renew(self) -> None:
-        """Takes new memory, and leaves the old to whoever holds its gradients."""
+    def _reallocate(self) -> None:
+        """Allocates a new buffer. Gradients that were handed out keep the old one."""
         sizes = [each.nbytes for each in self._layouts]
         self._buffer = self._parameters[0].new_empty(sum(x.numel for x in self._layouts))
         starts = itertools.accumulate(sizes, initial=0)
@@ -40,7 +40,7 @@ class GradBucket:
             wrap(self._buffer._storage, start, layout).data
             for start, layout in zip(starts, self._layouts, strict=False)
         ]
-        self._is_lent = False
+        self._is_in_use = False
 
     def index(self) -> int:
         return self._index
@@ -61,8 +61,11 @@ class GradBucket:
         self._buffer.copy_(buffer)
 
 
-def _divide(parameters: Sequence[Tensor], limits: Sequence[float]) -> list[GradBucket]:
-    """The last parameters get their gradients first. The last limit, in bytes, repeats."""
+def _assign_buckets(parameters: Sequence[Tensor], limits: Sequence[float]) -> list[GradBucket]:
+    """Groups the parameters into buckets, in reverse order because the last get gradients first.
+
+    `limits` are the sizes of the buckets in bytes, and the last limit repeats.
+    """
     runs: list[list[Tensor]] = []
     filling: dict[Any, list[Tensor]] = {}
     for each in reversed(parameters):
@@ -75,10 +78,10 @@ def _divide(parameters: Sequence[Tensor], limits: Sequence[float]) -> list[GradB
 
 
 class Reducer:
-    """Once armed, it averages the gradients of the next backward pass.
+    """Averages the gradients of the first backward pass after a call of `arm`.
 
-    Buckets start in one order on all ranks, each when all its gradients are there. Those that
-    wait for an unused parameter start when the pass ends.
+    The buckets are sent in the same order on all ranks, each as soon as all its gradients are
+    ready. A bucket that contains an unused parameter is sent when the pass ends.
     """
 
     def __init__(
@@ -96,65 +99,70 @@ class Reducer:
         self.limits = limits
         self.hook: Callable[[GradBucket], Future] | None = None
         self.is_armed = False
-        self.expected: Counter[Tensor] | None = None  # under `static_graph`, arrivals in a pass
+        self.expected: Counter[Tensor] | None = None  # With `static_graph`: hook calls per pass.
         self._pass: object = None
         self._layouts: list[Any] = []
 
     def arm(self) -> None:
         self.is_armed = True
-        if self._layouts != (layouts := [each._layout for each in self.names]):  # after a `to`
+        if self._layouts != (
+            layouts := [each._layout for each in self.names]
+        ):  # `to` changes them.
             self._layouts, skipped = layouts, set(self.sparse)
-            self.buckets = _divide([x for x in self.names if x not in skipped], self.limits)
-            self._places = {
+            self.buckets = _assign_buckets([x for x in self.names if x not in skipped], self.limits)
+            self._slots = {
                 each: (bucket, at)
                 for bucket in self.buckets
                 for at, each in enumerate(bucket.parameters())
             }
 
     def begin(self) -> None:
-        """Called inside a backward pass, at least once before its first gradient is taken."""
+        """Prepares for the running backward pass.
+
+        It must be called before a gradient is handled.
+        """
         running = engine.outermost_pass()
         if running is not self._pass and running is not None and running.accumulates:
             self._pass, self.is_armed = running, False
             self._arrivals: Counter[Tensor] = Counter()
             self._filled: set[Tensor] = set()
             self._futures: list[Future] = []
-            self._lacking = [len(bucket.parameters()) for bucket in self.buckets]
-            self._had_grads = {each for each in self._places if each._grad is not None}
+            self._missing = [len(bucket.parameters()) for bucket in self.buckets]
+            self._had_grads = {each for each in self._slots if each._grad is not None}
             for bucket in self.buckets:
-                if bucket._is_lent and not self.shares_memory:
-                    bucket._renew()
+                if bucket._is_in_use and not self.shares_memory:
+                    bucket._reallocate()
             running.afterwards.append(self._finish)
             running.hurry_leaves()
 
     def arrive(self, parameter: Tensor) -> None:
-        """The hook of each parameter, for when its `.grad` has been added to."""
+        """Is called for a parameter after its `.grad` has been accumulated."""
         if self.is_armed:
             self.begin()
         if self._pass is not engine.outermost_pass() or parameter._grad is None:
             return
         self._arrivals[parameter] += 1
-        if parameter not in self._places or (self.is_static and self.expected is None):
+        if parameter not in self._slots or (self.is_static and self.expected is None):
             return
         if self._arrivals[parameter] < (self.expected[parameter] if self.expected else 1):
             return
-        index = self._places[parameter][0].index()
+        index = self._slots[parameter][0].index()
         if index < len(self._futures) or (parameter in self._filled and self.shares_memory):
             raise RuntimeError(
                 f"{self.names[parameter]} got a second gradient in one backward pass, after the "
                 "first was sent. Checkpoint with use_reentrant=False, or pass static_graph=True"
             )
-        self._lacking[index] -= parameter not in self._filled
+        self._missing[index] -= parameter not in self._filled
         self._fill(parameter)
-        while len(self._futures) < len(self.buckets) and not self._lacking[len(self._futures)]:
+        while len(self._futures) < len(self.buckets) and not self._missing[len(self._futures)]:
             self._start(self.buckets[len(self._futures)])
-        self.group.job.advance()  # which is what moves their data
+        self.group.job.advance()  # Transfers make progress only when they are polled.
 
     @no_grad()
     def _fill(self, parameter: Tensor) -> None:
-        """Dividing before the sum keeps 16-bit floats from overflowing."""
+        """Copies a gradient to its bucket. Dividing first keeps 16-bit sums from overflowing."""
         self._filled.add(parameter)
-        bucket, at = self._places[parameter]
+        bucket, at = self._slots[parameter]
         slot, grad = bucket.gradients()[at], parameter._grad
         if grad is None:
             slot.zero_()
@@ -178,11 +186,11 @@ class Reducer:
                 if each not in self._filled:
                     self._fill(each)
             self._start(bucket)
-        has_grad = [each._grad is not None for each in self._places]
-        anywhere = tensor(has_grad, dtype=dtypes.bool, device=CPU)
-        transfer("backward", _SUM, self.group, [], [anywhere])
+        has_grad = [each._grad is not None for each in self._slots]
+        used_anywhere = tensor(has_grad, dtype=dtypes.bool, device=CPU)
+        transfer("backward", _SUM, self.group, [], [used_anywhere])
         used = dict(
-            zip(self._places, has_grad if all(has_grad) else anywhere.tolist(), strict=True)
+            zip(self._slots, has_grad if all(has_grad) else used_anywhere.tolist(), strict=True)
         )
         for bucket, future in zip(self.buckets, self._futures, strict=True):
             reduced = future.wait()
@@ -191,21 +199,27 @@ class Reducer:
                 bucket.set_buffer(reduced)
             for each, slot in zip(bucket.parameters(), bucket.gradients(), strict=True):
                 if used[each]:
-                    self._hand_out(each, slot)
+                    self._assign_grad(each, slot)
         for each in self.sparse:
             self._average_sparse(each)
 
-    def _hand_out(self, parameter: Tensor, mean: Tensor) -> None:
-        """A `.grad` from before this pass may have other holders. A new one is spared the copy."""
+    def _assign_grad(self, parameter: Tensor, mean: Tensor) -> None:
+        """Stores the averaged gradient.
+
+        A `.grad` that existed before this pass is written in place, because other code may refer to
+        it. A new one is replaced, which saves a copy.
+        """
         grad = parameter._grad
         if self.shares_memory or grad is None or grad.is_sparse or parameter not in self._had_grads:
-            parameter._grad, self._places[parameter][0]._is_lent = mean, True
+            parameter._grad, self._slots[parameter][0]._is_in_use = mean, True
         else:
             grad.data.copy_(mean)
 
     def _average_sparse(self, parameter: Tensor) -> None:
         own = None if parameter._grad is None else parameter._grad.detach().to(CPU)
-        grads = [each for each in from_all("backward", self.group, own) if each is not None]
+        grads = [
+            each for each in all_gather_objects("backward", self.group, own) if each is not None
+        ]
         if grads:
             total = sum(grads[1:], grads[0]).to(parameter.device)
             parameter._grad = total.div_(self.group.size())

@@ -1,4 +1,4 @@
-"""`DistributedDataParallel`: a copy of the model on each rank, with the gradients averaged."""
+"""Data parallelism: each rank has a copy of the model, and the gradients are averaged."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from refflow.core.modes import is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.core.trees import replace_tensors, tensors_in, walk_leaves
 from refflow.distributed.buckets import GradBucket, Reducer
-from refflow.distributed.groups import Group, ProcessGroup, required, world
-from refflow.distributed.objects import from_all
+from refflow.distributed.groups import Group, ProcessGroup, require_group, world
+from refflow.distributed.objects import all_gather_objects
 from refflow.distributed.transfers import Transfer, transfer
 from refflow.distributed.work import Future
 from refflow.nn.modules.module import Module
@@ -26,16 +26,17 @@ from refflow.nn.parameter import is_lazy
 from refflow.ops.joining import cat
 
 _MIB = 1 << 20
-_DEFAULT_BUCKETS = (1, 25)  # MiB. A small first one starts early
-_MOST_JOINED = 64 * _MIB  # of one broadcast
+_DEFAULT_BUCKETS = (1, 25)  # In MiB. The first is small, so that it is sent early.
+_BROADCAST_BYTES = 64 * _MIB  # Tensors are broadcast in batches of about this size.
 
 
 class DistributedDataParallel(Module):
-    """Wraps a module so that `backward` leaves the mean of all ranks' gradients on each.
+    """Wraps a module so that `backward` averages its gradients over all ranks.
 
-    It starts from the parameters and buffers of rank 0, and broadcasts the buffers again before
-    each forward pass in training. A parameter that a rank does not use counts as a zero there,
-    with or without `find_unused_parameters`, and keeps its `.grad` if no rank uses it.
+    All ranks start from the parameters and buffers of rank 0, and the buffers are broadcast again
+    before each forward pass in training. If a rank does not use a parameter, its gradient there
+    counts as zero, with or without `find_unused_parameters`. If no rank uses it, its `.grad` is
+    left unchanged.
     """
 
     def __init__(
@@ -70,32 +71,34 @@ class DistributedDataParallel(Module):
         if not isinstance(module, Module):
             raise TypeError(f"DistributedDataParallel(): {type(module).__name__} is not a module")
         if device_ids is not None and len(device_ids) > 1:
-            raise ValueError(f"DistributedDataParallel(): a rank has one device, not {device_ids}")
-        self.module, self.process_group, self.dim = module, required(process_group), dim
+            raise ValueError(
+                f"DistributedDataParallel(): device_ids must have one entry, not {device_ids}"
+            )
+        self.module, self.process_group, self.dim = module, require_group(process_group), dim
         self.device_ids, self.output_device = device_ids, output_device
         self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
         self.gradient_as_bucket_view = gradient_as_bucket_view
-        wishes = forward_sync_buffers, broadcast_buffers, True
-        self.broadcast_buffers = next(wish for wish in wishes if wish is not None)
+        options = forward_sync_buffers, broadcast_buffers, True
+        self.broadcast_buffers = next(option for option in options if option is not None)
         sizes = _DEFAULT_BUCKETS if bucket_cap_mb is None else [bucket_cap_mb]
         self._bucket_bytes = [size * _MIB for size in bucket_cap_mb_list or sizes]
         self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
         self.require_backward_grad_sync = self.require_forward_param_sync = True
 
-        state = self._shared(module.named_parameters())
+        state = self._not_ignored(module.named_parameters())
         _check_usable(state)
         if broadcast_buffers is not False or forward_sync_buffers is not None:
-            state |= self._shared(module.named_buffers())
+            state |= self._not_ignored(module.named_buffers())
         if init_sync:
-            check_alike("DistributedDataParallel", self.process_group, state)
+            verify_same_state("DistributedDataParallel", self.process_group, state)
             _broadcast(state.values(), self.process_group)
-        self._listen()
+        self._register_hooks()
 
-    def _shared(self, named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+    def _not_ignored(self, named: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
         return {name: x for name, x in named if name not in self.parameters_to_ignore}
 
-    def _listen(self) -> None:
-        parameters = self._shared(self.module.named_parameters())
+    def _register_hooks(self) -> None:
+        parameters = self._not_ignored(self.module.named_parameters())
         trained = {name: x for name, x in parameters.items() if x.requires_grad}
         sparse: set[Tensor] = {
             x
@@ -104,8 +107,8 @@ class DistributedDataParallel(Module):
             for x in each.parameters(recurse=False)
         }
         options = self._bucket_bytes, self.gradient_as_bucket_view, self.static_graph
-        self.reducer = Reducer(trained, sparse, self.process_group.beside, *options)
-        reducer = weakref.proxy(self.reducer)  # the parameters may outlive the wrapper
+        self.reducer = Reducer(trained, sparse, self.process_group.secondary, *options)
+        reducer = weakref.proxy(self.reducer)  # The parameters may outlive the wrapper.
         for each in trained.values():
             handle = each.register_post_accumulate_grad_hook(lambda x: reducer.arrive(x))
             weakref.finalize(self.reducer, handle.remove)
@@ -113,7 +116,7 @@ class DistributedDataParallel(Module):
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         refuse("runs DistributedDataParallel; compile the module inside that instead")
         if self.broadcast_buffers and self.require_forward_param_sync:
-            _broadcast(self._shared(self.module.named_buffers()).values(), self.process_group)
+            _broadcast(self._not_ignored(self.module.named_buffers()).values(), self.process_group)
         first = next(iter(self.reducer.names))
         if self.device_ids and first.is_cuda:
             tensors = tensors_in([inputs, kwargs])
@@ -133,8 +136,10 @@ class DistributedDataParallel(Module):
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Forward passes inside it only add to each rank's own gradients. The next one outside
-        averages all that has been added.
+        """Turns off averaging, so that gradients accumulate on each rank.
+
+        The first forward and backward pass after the block averages everything that has
+        accumulated.
         """
         outer, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
@@ -143,11 +148,11 @@ class DistributedDataParallel(Module):
             self.require_backward_grad_sync = outer
 
     def register_comm_hook(self, state: Any, hook: Callable[[Any, GradBucket], Future]) -> None:
-        """`hook(state, bucket)` averages a bucket in our place, and returns a future of that."""
+        """Replaces the averaging with `hook(state, bucket)`, which must return a `Future`."""
         if not callable(hook):
             raise TypeError(f"register_comm_hook(): the hook must be callable, not {hook!r}")
         if self.reducer.hook:
-            raise RuntimeError("register_comm_hook(): there is a hook already")
+            raise RuntimeError("register_comm_hook(): a hook is already registered")
         self.reducer.hook = lambda bucket: hook(state, bucket)
 
     def _set_static_graph(self) -> None:
@@ -163,8 +168,8 @@ class DistributedDataParallel(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.process_group = required(self.process_group)
-        self._listen()
+        self.process_group = require_group(self.process_group)
+        self._register_hooks()
 
 
 def _check_usable(parameters: Mapping[str, Tensor]) -> None:
@@ -177,13 +182,13 @@ def _check_usable(parameters: Mapping[str, Tensor]) -> None:
         raise RuntimeError("DistributedDataParallel(): no parameter of the module requires grad")
 
 
-def check_alike(name: str, group: ProcessGroup, state: Mapping[str, Tensor]) -> None:
+def verify_same_state(name: str, group: ProcessGroup, state: Mapping[str, Tensor]) -> None:
     """Raises on every rank unless all have tensors of the same shapes and dtypes."""
     own = [
         (key, f"{x.dtype.name} of shape {tuple(x.shape)}" + " with grad" * x.requires_grad)
         for key, x in state.items()
     ]
-    first, *others = from_all(name, group, own)
+    first, *others = all_gather_objects(name, group, own)
     for rank, theirs in zip(group.ranks[1:], others, strict=True):
         for a, b in itertools.zip_longest(first, theirs, fillvalue=("nothing more", "")):
             if a[1] != b[1]:
@@ -196,24 +201,24 @@ def check_alike(name: str, group: ProcessGroup, state: Mapping[str, Tensor]) -> 
 
 @no_grad()
 def _broadcast(tensors: Iterable[Tensor], group: ProcessGroup) -> None:
-    """From the first rank, many at a time.
+    """Broadcasts tensors from the first rank, several in each transfer.
 
-    It writes through `.data`: a buffer that an earlier forward pass saved, as `spectral_norm` and
-    batch norm do, must not count as overwritten.
+    It writes through `.data`, so that autograd does not treat a buffer as overwritten.
+    `spectral_norm` and batch norm save their buffers in the forward pass.
     """
-    runs: defaultdict[Any, list[Tensor]] = defaultdict(list)
+    batches: defaultdict[Any, list[Tensor]] = defaultdict(list)
     total = 0
     for x in tensors if group.size() > 1 else ():
         total += x.nbytes
-        runs[x.dtype, x.device, total // _MOST_JOINED].append(x.data)
-    for run in runs.values():
+        batches[x.dtype, x.device, total // _BROADCAST_BYTES].append(x.data)
+    for batch in batches.values():
         if group.rank() == 0:
-            transfer("broadcast", Transfer("Bcast"), group, [cat([x.reshape(-1) for x in run])])
+            transfer("broadcast", Transfer("Bcast"), group, [cat([x.reshape(-1) for x in batch])])
             continue
-        sizes = [x.numel() for x in run]
-        joined = run[0].new_empty(sum(sizes))
+        sizes = [x.numel() for x in batch]
+        joined = batch[0].new_empty(sum(sizes))
         transfer("broadcast", Transfer("Bcast"), group, [], [joined])
-        for x, part in zip(run, joined.split(sizes), strict=True):
+        for x, part in zip(batch, joined.split(sizes), strict=True):
             x.copy_(part.view(x.shape))
 
 

@@ -1,16 +1,16 @@
-"""What the variables that a launcher sets say about this process's place in its job."""
+"""Reads the environment variables by which a launcher tells a process its rank."""
 
 from __future__ import annotations
 
 import os
 from typing import NamedTuple
 
-LAUNCHED = "REFFLOW_LAUNCHED"  # set by `refflow launch`, until the rank has joined
+LAUNCHED = "REFFLOW_LAUNCHED"  # `refflow launch` sets it, and joining the job removes it.
 TIMEOUT = "REFFLOW_DISTRIBUTED_TIMEOUT"
-_DEFAULT_TIMEOUT = 1800.0  # seconds
+_DEFAULT_TIMEOUT = 1800.0  # In seconds.
 
-# MPICH's and Intel's mpiexec, Open MPI's, and any other launcher that speaks PMIx.
-_OF_MPI = {
+# The equivalents of PyTorch's variables under MPICH, Intel MPI, Open MPI and other PMIx launchers.
+_MPI_VARIABLES = {
     "RANK": ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK"),
     "WORLD_SIZE": ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"),
     "LOCAL_RANK": ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"),
@@ -18,8 +18,8 @@ _OF_MPI = {
 }
 
 
-class Place(NamedTuple):
-    """None for what no variable says."""
+class RankInfo(NamedTuple):
+    """A field is None if its variable is not set."""
 
     rank: int | None
     size: int | None
@@ -27,28 +27,28 @@ class Place(NamedTuple):
     local_size: int | None
 
 
-def place() -> Place:
-    return Place(*map(_number, _OF_MPI))
+def rank_info() -> RankInfo:
+    return RankInfo(*map(_number, _MPI_VARIABLES))
 
 
 def _number(name: str) -> int | None:
     if not (text := os.environ.get(name)):
         return None
     if not text.isdecimal():
-        raise ValueError(f"the variable {name} must be a whole number, not {text!r}")
+        raise ValueError(f"the variable {name} must be a non-negative integer, not {text!r}")
     return int(text)
 
 
 def adopt_mpi_variables() -> None:
-    """Gives a script that `mpiexec` started the variables that PyTorch's scripts read."""
-    for ours, theirs in _OF_MPI.items():
+    """Sets the variables that PyTorch scripts read, such as `RANK`, from those of `mpiexec`."""
+    for ours, theirs in _MPI_VARIABLES.items():
         for name in theirs:
             if name in os.environ:
                 os.environ.setdefault(ours, os.environ[name])
 
 
 def has_launcher() -> bool:
-    return any(name in os.environ for name in (*_OF_MPI["RANK"], "PMI_PORT"))
+    return any(name in os.environ for name in (*_MPI_VARIABLES["RANK"], "PMI_PORT"))
 
 
 def default_timeout() -> float:
@@ -59,7 +59,7 @@ def default_timeout() -> float:
 
 
 def cores() -> list[int]:
-    """Those that this process may run on."""
+    """Returns the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))

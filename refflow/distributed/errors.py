@@ -1,8 +1,8 @@
-"""What goes wrong between ranks, under PyTorch's names."""
+"""The exceptions of distributed jobs, under PyTorch's names."""
 
 
 class DistError(RuntimeError):
-    """The ranks could not meet, or could not agree."""
+    """The ranks could not start a job together, or their calls did not match."""
 
 
 class DistBackendError(DistError):

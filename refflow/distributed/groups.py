@@ -1,9 +1,8 @@
-"""Groups of ranks, and the default one."""
+"""Process groups, including the default group."""
 
 from __future__ import annotations
 
 import hashlib
-import importlib.util
 import itertools
 from collections import Counter, deque
 from collections.abc import Iterable, Sequence
@@ -12,42 +11,42 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from refflow.distributed import job as jobs
-from refflow.distributed.work import Message, MismatchError, Steps, Turn, Work
+from refflow.distributed.work import Message, MismatchError, QueuePosition, Steps, Work
 
 
 class Backend(str):
-    """A script's name for its backend. Each means MPI, and NCCL for CUDA tensors if installed."""
+    """The name of a backend. Every name selects MPI, with NCCL for CUDA tensors if installed."""
 
     GLOO, NCCL, MPI, UNDEFINED = "gloo", "nccl", "mpi", "undefined"
 
     def __new__(cls, name: str) -> Backend:
         if not isinstance(name, str):
             raise ValueError(f"backend must be a string, not {name!r}")
-        if not all(is_known(each.rpartition(":")[2]) for each in name.lower().split(",")):
+        if not all(is_known_backend(each.rpartition(":")[2]) for each in name.lower().split(",")):
             raise ValueError(f"backend must be 'gloo', 'nccl' or 'mpi', not {name!r}")
         return super().__new__(cls, name.lower())
 
 
-def is_known(backend: str) -> bool:
+def is_known_backend(backend: str) -> bool:
     return backend.strip() in (Backend.GLOO, Backend.NCCL, Backend.MPI)
 
 
 class ProcessGroup:
-    """Some ranks, with a channel of their own. Its members must make it at the same point."""
+    """A set of ranks with its own communicator. All members must create it at the same point."""
 
-    _made: ClassVar[Counter[tuple[int, ...]]] = Counter()
+    _counts: ClassVar[Counter[tuple[int, ...]]] = Counter()
 
     def __init__(self, ranks: Sequence[int], backend: str = "mpi", timeout: float = 0) -> None:
         job = self.job = jobs.join()
         self.ranks, self.backend, self.timeout = tuple(ranks), backend, timeout
         self.others = [rank for rank in self.ranks if rank != job.rank]
-        self._made[self.ranks] += 1
-        self.key = self.ranks, self._made[self.ranks]  # the same on every member
-        self.nccl: dict[Any, Any] = {}  # by device: a communicator, or None
+        self._counts[self.ranks] += 1
+        self.key = self.ranks, self._counts[self.ranks]  # It is equal on every member.
+        self.nccl: dict[Any, Any] = {}  # For each device, its NCCL communicator or None.
         self.is_destroyed = False
-        self._turns = itertools.count(1)
-        self._unreported: deque[Work] = deque()  # collectives that were started with `async_op`
-        self.work("new_group", self._greet()).wait()
+        self._sequence_numbers = itertools.count(1)
+        self._unreported: deque[Work] = deque()  # Collectives started with `async_op`.
+        self.start_work("new_group", self._handshake()).wait()
         self.comm = job.control.Create_group(job.control.group.Incl(self.ranks))
 
     def rank(self) -> int:
@@ -57,37 +56,48 @@ class ProcessGroup:
         return len(self.ranks)
 
     @cached_property
-    def beside(self) -> ProcessGroup:
-        """The same ranks, for transfers whose order among this group's may differ by rank."""
+    def secondary(self) -> ProcessGroup:
+        """A second group of the same ranks.
+
+        It is for transfers that each rank may order differently relative to this group's
+        collectives.
+        """
         return ProcessGroup(self.ranks, self.backend, self.timeout)
 
-    def _greet(self) -> Steps:
-        """Making a communicator spins and cannot time out, so first see that all have come."""
+    def _handshake(self) -> Steps:
+        """Waits for all members, because creating a communicator busy-waits and cannot time out."""
         control, own = self.job.control, hashlib.sha256(repr(self.ranks).encode()).digest()
-        heard = {rank: bytearray(len(own)) for rank in self.others}
+        received = {rank: bytearray(len(own)) for rank in self.others}
         yield [
-            Message(call(greeting, rank, jobs.HANDSHAKE), [rank])
+            Message(call(digest, rank, jobs.HANDSHAKE_TAG), [rank])
             for rank in self.others
-            for call, greeting in ((control.Irecv, heard[rank]), (control.Isend, own))
+            for call, digest in ((control.Irecv, received[rank]), (control.Isend, own))
         ]
-        for rank, theirs in heard.items():
+        for rank, theirs in received.items():
             if theirs != own:
-                raise MismatchError(f"rank {rank} asks for other ranks than {list(self.ranks)}")
+                raise MismatchError(f"rank {rank} asks for a group other than {list(self.ranks)}")
         return None
 
-    def work(self, name: str, steps: Steps | None, is_collective: bool = False) -> Work:
-        """Starts the steps: those of a collective once the group's earlier ones are over."""
-        turn = Turn(self.key, next(self._turns), self.others) if is_collective else None
-        return Work(self.job, name, steps, self.timeout or self.job.timeout, turn)
+    def start_work(self, name: str, steps: Steps | None, is_collective: bool = False) -> Work:
+        """Starts a transfer. A collective waits until the group's earlier ones have finished."""
+        position = (
+            QueuePosition(self.key, next(self._sequence_numbers), self.others)
+            if is_collective
+            else None
+        )
+        return Work(self.job, name, steps, self.timeout or self.job.timeout, position)
 
-    def remember(self, work: Work) -> None:
-        """Keeps a collective for `finish_earlier`, in case nobody waits for it."""
+    def track_async_work(self, work: Work) -> None:
+        """Keeps a collective for `complete_async_work`, in case the program never waits for it."""
         while self._unreported and self._unreported[0].is_reported:
             self._unreported.popleft()
         self._unreported.append(work)
 
-    def finish_earlier(self, waits: bool = False) -> None:
-        """Delivers the results or errors of the collectives that nobody has waited for."""
+    def complete_async_work(self, waits: bool = False) -> None:
+        """Delivers the results or errors of finished collectives that nobody has waited for.
+
+        With `waits`, it also waits for those that are still running.
+        """
         while self._unreported and (waits or not self._unreported[0].is_running):
             if not (work := self._unreported.popleft()).is_reported:
                 work.wait()
@@ -99,12 +109,12 @@ class ProcessGroup:
         return self
 
     def __reduce__(self) -> Any:
-        raise TypeError("a process group belongs to its job, and cannot be saved")
+        raise TypeError("a process group cannot be pickled, because it exists only in its job")
 
 
 class GroupMember:
     WORLD: ClassVar[ProcessGroup | None] = None
-    NON_GROUP_MEMBER = -100  # what `new_group` gives a rank that is not in it
+    NON_GROUP_MEMBER = -100  # `new_group` returns this to a rank outside the group.
 
 
 Group = ProcessGroup | int | None
@@ -114,31 +124,11 @@ _internal: dict[tuple[int, ...], ProcessGroup] = {}
 
 
 def internal_group(ranks: Iterable[int]) -> ProcessGroup:
-    """For global tensors, which need no `init_process_group`. Only members ask for it."""
+    """Returns a cached group that needs no `init_process_group`. Only its members may call this."""
     key = tuple(sorted(set(ranks)))
     if key not in _internal:
         _internal[key] = ProcessGroup(key)
     return _internal[key]
-
-
-def is_available() -> bool:
-    """Whether mpi4py is installed."""
-    return importlib.util.find_spec("mpi4py") is not None
-
-
-def is_backend_available(backend: str) -> bool:
-    """`init_process_group` accepts "nccl" even where this says that the library is missing."""
-    if backend.lower() == Backend.NCCL:
-        return is_nccl_available()
-    return is_known(backend.lower()) and is_available()
-
-
-def is_nccl_available() -> bool:
-    try:
-        nccl = importlib.import_module("refflow.distributed.nccl")
-    except ImportError:  # of CUDA's bindings
-        return False
-    return is_available() and nccl.library.functions is not None
 
 
 def is_initialized() -> bool:
@@ -146,7 +136,7 @@ def is_initialized() -> bool:
 
 
 def seconds(timeout: timedelta | None) -> float:
-    """0 for None."""
+    """Checks a timeout and converts it to seconds. None becomes 0."""
     if timeout is not None and not isinstance(timeout, timedelta):
         raise TypeError(f"timeout must be a datetime.timedelta, not {timeout!r}")
     if timeout is not None and timeout <= timedelta(0):
@@ -165,10 +155,10 @@ def init_process_group(
     pg_options: object = None,
     device_id: object = None,
 ) -> None:
-    """Joins the job, and makes the default group. `timeout` bounds that, and every later wait.
+    """Joins the job and creates the default group. `timeout` limits that and every later wait.
 
-    Under `refflow launch` or `mpiexec` no argument is needed. Processes that were started in
-    another way meet by `init_method`, if they are on one host.
+    Under `refflow launch` or `mpiexec`, no argument is needed. Processes that were started in
+    another way find each other through `init_method`, and must be on one host.
     """
     if is_initialized():
         raise ValueError("init_process_group(): the default group exists already")
@@ -188,11 +178,11 @@ def init_process_group(
 
 
 def destroy_process_group(group: Group = None) -> None:
-    """Ends a group; by default all. The process stays a rank, and may make a new default group."""
-    if (found := member_of(group)) is None:
+    """Destroys a group, or by default all. The process stays in the job and may make new groups."""
+    if (found := resolve_group(group)) is None:
         return
     for each in [*_groups] if found is GroupMember.WORLD else [found]:
-        each.finish_earlier(waits=True)
+        each.complete_async_work(waits=True)
         each.is_destroyed = True
         each.comm.Free()
         _groups.remove(each)
@@ -206,8 +196,8 @@ def world() -> ProcessGroup:
     return GroupMember.WORLD
 
 
-def member_of(group: Group) -> ProcessGroup | None:
-    """The group that an argument stands for, or None if this rank is not in it."""
+def resolve_group(group: Group) -> ProcessGroup | None:
+    """Returns the group that a `group` argument stands for, or None if this rank is not in it."""
     if group is None:
         return world()
     if isinstance(group, ProcessGroup):
@@ -219,8 +209,8 @@ def member_of(group: Group) -> ProcessGroup | None:
     raise TypeError(f"group must be a process group or None, not {type(group).__name__}")
 
 
-def required(group: Group) -> ProcessGroup:
-    if (found := member_of(group)) is None:
+def require_group(group: Group) -> ProcessGroup:
+    if (found := resolve_group(group)) is None:
         raise ValueError(f"rank {get_rank()} is not in the group")
     return found
 
@@ -235,15 +225,15 @@ def new_group(
     device_id: object = None,
     sort_ranks: bool = True,
 ) -> Any:
-    """A group of these ranks; by default of all. The others get `NON_GROUP_MEMBER`."""
-    everyone = world()
-    members = list(everyone.ranks if ranks is None else ranks)
-    if len(set(members)) < len(members) or not set(members) <= set(everyone.ranks):
+    """Creates a group of these ranks, by default of all. Other ranks get `NON_GROUP_MEMBER`."""
+    default = world()
+    members = list(default.ranks if ranks is None else ranks)
+    if len(set(members)) < len(members) or not set(members) <= set(default.ranks):
         raise ValueError(
-            f"new_group(): ranks must be distinct and below {everyone.size()}, not {members}"
+            f"new_group(): ranks must be distinct and below {default.size()}, not {members}"
         )
-    name, limit = Backend(backend or everyone.backend), seconds(timeout)
-    if everyone.rank() not in members:
+    name, limit = Backend(backend or default.backend), seconds(timeout)
+    if default.rank() not in members:
         return GroupMember.NON_GROUP_MEMBER
     _groups.append(ProcessGroup(sorted(members) if sort_ranks else members, name, limit))
     return _groups[-1]
@@ -252,7 +242,7 @@ def new_group(
 def new_subgroups_by_enumeration(
     ranks_per_subgroup_list: Sequence[Sequence[int]], *args: Any, **kwargs: Any
 ) -> tuple[ProcessGroup | None, list[Any]]:
-    """A group for each list of ranks. Returns this rank's, and all."""
+    """Creates a group for each list of ranks. Returns this rank's group and the list of all."""
     listed = [rank for ranks in ranks_per_subgroup_list for rank in ranks]
     if len(set(listed)) < len(listed):
         raise ValueError(f"a rank is in two of the subgroups {ranks_per_subgroup_list}")
@@ -263,51 +253,51 @@ def new_subgroups_by_enumeration(
 def new_subgroups(
     group_size: int | None = None, group: Group = None, *args: Any, **kwargs: Any
 ) -> tuple[ProcessGroup | None, list[Any]]:
-    """Cuts a group into runs of `group_size` ranks, by default as many as this host has."""
-    whole = required(group)
-    size = whole.job.local_size if group_size is None else group_size
-    if size < 1 or whole.size() % size:
-        raise ValueError(f"new_subgroups(): group_size {size} does not divide {whole.size()}")
-    runs = [whole.ranks[start : start + size] for start in range(0, whole.size(), size)]
+    """Divides a group into subgroups of `group_size` ranks, by default one for each host."""
+    parent = require_group(group)
+    size = parent.job.local_size if group_size is None else group_size
+    if size < 1 or parent.size() % size:
+        raise ValueError(f"new_subgroups(): group_size {size} does not divide {parent.size()}")
+    runs = [parent.ranks[start : start + size] for start in range(0, parent.size(), size)]
     return new_subgroups_by_enumeration(runs, *args, **kwargs)
 
 
 def get_rank(group: Group = None) -> int:
-    """This process's number in the group, or -1 if it is not in it."""
-    return found.rank() if (found := member_of(group)) else -1
+    """Returns this process's rank in the group, or -1 if it is not a member."""
+    return found.rank() if (found := resolve_group(group)) else -1
 
 
 def get_world_size(group: Group = None) -> int:
-    """The size of the group, or -1 if this process is not in it."""
-    return found.size() if (found := member_of(group)) else -1
+    """Returns the size of the group, or -1 if this process is not a member."""
+    return found.size() if (found := resolve_group(group)) else -1
 
 
 def get_backend(group: Group = None) -> str:
-    return required(group).backend
+    return require_group(group).backend
 
 
 def get_process_group_ranks(group: Group = None) -> list[int]:
-    return list(required(group).ranks)
+    return list(require_group(group).ranks)
 
 
 def get_group_rank(group: Group, global_rank: int) -> int:
-    ranks = required(group).ranks
+    ranks = require_group(group).ranks
     if global_rank not in ranks:
-        raise ValueError(f"rank {global_rank!r} is not among the group's, {list(ranks)}")
+        raise ValueError(f"rank {global_rank!r} is not in the group of the ranks {list(ranks)}")
     return ranks.index(global_rank)
 
 
 def get_global_rank(group: Group, group_rank: int) -> int:
-    ranks = required(group).ranks
+    ranks = require_group(group).ranks
     if group_rank not in range(len(ranks)):
-        raise ValueError(f"a group of {len(ranks)} has no rank {group_rank!r}")
+        raise ValueError(f"a group of {len(ranks)} ranks has no rank {group_rank!r}")
     return ranks[group_rank]
 
 
-def peer(group: ProcessGroup, name: str, in_world: int | None, in_group: int | None) -> int:
-    """A rank's number in the group, from the argument `name` or its twin `group_name`."""
+def resolve_peer(group: ProcessGroup, name: str, in_world: int | None, in_group: int | None) -> int:
+    """Returns the group rank named by one of a pair of arguments, such as `src` and `group_src`."""
     if in_world is not None and in_group is None:
         return get_group_rank(group, in_world)
     if in_world is None and in_group is not None:
         return get_group_rank(group, get_global_rank(group, in_group))
-    raise ValueError(f"give one of {name} and group_{name}")
+    raise ValueError(f"give exactly one of {name} and group_{name}")

@@ -1,9 +1,10 @@
-"""This process's life as a rank: joining the job, failing, and taking its leave.
+"""The life cycle of a rank: joining the job, failing, and leaving.
 
-MPI by itself notices neither a rank that has raised nor one that has ended: the others spin for
-ever. So a rank that raises exits without `MPI_Finalize`, which makes any launcher end the job, and
-one that ends in order first tells the others how far it came. `refflow launch` takes a status of 0
-for success, so its ranks also watch for a process that has gone without a word.
+MPI does not notice that a rank has raised or exited, so the other ranks would wait for ever.
+Therefore a rank that raises exits without `MPI_Finalize`, which makes any launcher end the job. A
+rank that finishes normally first tells the others how many collectives it completed. `refflow
+launch` treats status 0 as success, so its ranks also watch for a process that has exited without
+that message.
 """
 
 from __future__ import annotations
@@ -24,17 +25,20 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from refflow.core import extras, threads
 from refflow.distributed import environment, pmi, rendezvous
 from refflow.distributed.errors import DistError
 
-if TYPE_CHECKING:
-    from refflow.distributed.work import Steps, Work
+EXIT_TAG, HANDSHAKE_TAG, _FIRST_FREE_TAG = 1, 2, 4  # Message tags on `Job.control`.
+_CLEANUP_SECONDS = 3.0  # The time that a failed rank gets for its exit handlers.
 
-FAREWELL, HANDSHAKE, _FIRST_FREE_TAG = 1, 2, 4  # tags on `Job.control`
-_CLEAN_UP = 3.0  # seconds that a failed rank has for its exit handlers
+
+class PendingWork(Protocol):
+    """What a job needs from a `Work`."""
+
+    def advance(self) -> None: ...
 
 
 class Job:
@@ -44,14 +48,14 @@ class Job:
         self.control = mpi.COMM_WORLD.Dup()
         self.rank: int = self.control.rank
         self.size: int = self.control.size
-        self.hosts: list[str] = self.control.allgather(socket.gethostname())  # by rank
+        self.hosts: list[str] = self.control.allgather(socket.gethostname())  # Indexed by rank.
         self.local_rank = self.hosts[: self.rank].count(self.hosts[self.rank])
         self.local_size = self.hosts.count(self.hosts[self.rank])
         self.tag_limit: int = mpi.COMM_WORLD.Get_attr(mpi.TAG_UB)
-        self.completed: Counter[Hashable] = Counter()  # collectives so far, by group
-        self.pending: dict[Work, None] = {}  # oldest first
-        self.abandoned: list[Steps] = []  # they have failed, but MPI may still use their buffers
-        self.lock = threading.RLock()  # of `pending`
+        self.completed: Counter[Hashable] = Counter()  # Finished collectives, by group.
+        self.pending: dict[PendingWork, None] = {}  # An ordered set, with the oldest first.
+        self.abandoned: list[object] = []  # Failed transfers, whose buffers MPI may still use.
+        self.lock = threading.RLock()  # Guards `pending`.
         self.is_broken = False
         self._departed: dict[int, Counter[Hashable]] = {}
         self._pids: list[int] = self.control.allgather(os.getpid())
@@ -59,21 +63,21 @@ class Job:
         self._tag_pairs = itertools.count()
 
     def new_tag_pair(self) -> int:
-        """The first of two tags on `control` that none of this rank's recent messages has."""
+        """Returns the first of two consecutive tags on `control` that were not used recently."""
         count = (self.tag_limit - _FIRST_FREE_TAG) // 2
         return _FIRST_FREE_TAG + 2 * (next(self._tag_pairs) % count)
 
     def advance(self) -> None:
-        """Moves all transfers on, since the one that is awaited may depend on any other."""
+        """Advances all transfers, because the one that is awaited may depend on any other."""
         with self.lock:
             for work in [*self.pending]:
                 work.advance()
 
     def departed(self) -> dict[int, Counter[Hashable]]:
-        """The ranks that have ended, each with how many collectives it completed in each group."""
+        """Returns each rank that has exited, with its completed collectives by group."""
         watched = enumerate(self._pids if self.is_supervised else ())
         vanished = {rank: Counter[Hashable]() for rank, pid in watched if not _exists(pid)}
-        while message := self.control.improbe(tag=FAREWELL):
+        while message := self.control.improbe(tag=EXIT_TAG):
             rank, completed = message.recv()
             self._departed[rank] = completed
         return vanished | self._departed
@@ -86,18 +90,18 @@ class Job:
     def leave(self) -> None:
         if os.getpid() != self._pid or self.is_broken or self.mpi.Is_finalized():
             return
-        self._linger(lambda: not self.pending)
+        self._advance_until(lambda: not self.pending)
         others = [rank for rank in range(self.size) if rank != self.rank]
-        sends = [self.control.isend((self.rank, self.completed), to, FAREWELL) for to in others]
-        self._linger(lambda: self.mpi.Request.Testall(sends))
-        if self.is_supervised:  # it may go at once, so that a bad exit status is seen at once
+        sends = [self.control.isend((self.rank, self.completed), to, EXIT_TAG) for to in others]
+        self._advance_until(lambda: self.mpi.Request.Testall(sends))
+        if self.is_supervised:  # Exit now, so that the launcher sees a bad status at once.
             return
-        while len(self.departed()) < len(others):  # `Finalize` would spin while it waits
+        while len(self.departed()) < len(others):  # `Finalize` would busy-wait for them.
             time.sleep(5e-3)
         self.mpi.Finalize()
 
-    def _linger(self, is_done: Callable[[], bool]) -> None:
-        deadline = time.monotonic() + _CLEAN_UP
+    def _advance_until(self, is_done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _CLEANUP_SECONDS
         while not is_done() and time.monotonic() < deadline:
             self.advance()
             time.sleep(1e-3)
@@ -120,36 +124,42 @@ def join(
     size: int | None = None,
     timeout: float | None = None,
 ) -> Job:
-    """The job, which is joined on the first call. The arguments default to the variables."""
+    """Returns the job, and joins it on the first call. Arguments default to the environment."""
     global current
     if current is None:
-        place = environment.place()
-        rank, size = place.rank if rank is None else rank, place.size if size is None else size
-        current = _joined(init_method, rank, size, timeout or environment.default_timeout())
+        info = environment.rank_info()
+        rank, size = info.rank if rank is None else rank, info.size if size is None else size
+        current = _start_job(init_method, rank, size, timeout or environment.default_timeout())
     return current
 
 
-def place() -> tuple[int, int]:
-    """This rank and the size of the world. A process that is alone needs no MPI to know them."""
-    if current is None:
-        said = environment.place()
-        if said.size == 1 or not (said.size or said.rank or environment.has_launcher()):
-            return 0, 1
-    return join().rank, join().size
+def get_rank() -> int:
+    """Returns this process's rank. A process that runs alone does not load MPI for it."""
+    return 0 if current is None and _is_alone() else join().rank
 
 
-def _joined(init_method: str | None, rank: int | None, size: int | None, timeout: float) -> Job:
+def get_world_size() -> int:
+    return 1 if current is None and _is_alone() else join().size
+
+
+def _is_alone() -> bool:
+    info = environment.rank_info()
+    return info.size == 1 or not (info.size or info.rank or environment.has_launcher())
+
+
+def _start_job(init_method: str | None, rank: int | None, size: int | None, timeout: float) -> Job:
     mpi, has_launcher = _mpi(), environment.has_launcher()
     if not has_launcher and not mpi.Is_initialized() and (rank or (size or 1) > 1):
         if rank is None or size is None or not 0 <= rank < size:
             raise ValueError(f"there is no rank {rank} in a world of {size}: set RANK, WORLD_SIZE")
-        rendezvous.meet(init_method, rank, size, timeout)
-    if not has_launcher or environment.place().local_size == (size or 0):
-        os.environ.setdefault("UCX_TLS", "self,sm")  # or each rank would listen on a TCP port
+        rendezvous.wait_for_ranks(init_method, rank, size, timeout)
+    if not has_launcher or environment.rank_info().local_size == (size or 0):
+        os.environ.setdefault("UCX_TLS", "self,sm")  # Otherwise each rank listens on a TCP port.
     with _deadline(timeout, f"[rank {rank}] the other ranks did not join within {timeout:g} s"):
         _initialise(mpi)
         job = Job(mpi, timeout, bool(os.environ.pop(environment.LAUNCHED, "")))
-    pmi.remove(pmi.named_memory("self"))  # all have mapped it, so now no crash can leave it behind
+    # All ranks have mapped these files. Removing them now means that a crash cannot leak them.
+    pmi.remove(pmi.shared_memory_files("self"))
     if has_launcher and not job.is_supervised and job.size > 1:
         _abort_on_silent_exit(job.rank)
     if not has_launcher and "PMI_FD" in os.environ and multiprocessing.parent_process():
@@ -181,7 +191,7 @@ def _mpi() -> Any:
 
 
 def _initialise(mpi: Any) -> None:
-    """Through ctypes, since mpi4py would keep the interpreter's lock, and no timer could run."""
+    """Starts MPI through ctypes, because mpi4py would hold the GIL and block the timeout."""
     if not mpi.Is_initialized():
         start = ctypes.CDLL(mpi.__file__).MPI_Init_thread
         if status := start(None, None, mpi.THREAD_MULTIPLE, ctypes.byref(ctypes.c_int())):
@@ -191,7 +201,7 @@ def _initialise(mpi: Any) -> None:
 def _exit_after(seconds: float, message: str = "") -> threading.Timer:
     def end() -> None:
         print(message, end="\n" * bool(message), file=sys.stderr, flush=True)
-        pmi.remove(pmi.named_memory("self"))
+        pmi.remove(pmi.shared_memory_files("self"))
         os._exit(1)
 
     timer = threading.Timer(seconds, end)
@@ -202,7 +212,7 @@ def _exit_after(seconds: float, message: str = "") -> threading.Timer:
 
 @contextlib.contextmanager
 def _deadline(seconds: float, message: str) -> Iterator[None]:
-    """For a call that cannot be interrupted: the process ends instead."""
+    """Exits the process if the block takes too long. It is for calls that cannot be interrupted."""
     timer = _exit_after(seconds, message)
     try:
         yield
@@ -211,7 +221,7 @@ def _deadline(seconds: float, message: str) -> Iterator[None]:
 
 
 def _leave_as_child(job: Job, server: int) -> None:
-    """A forked child skips the exit handlers: ours, and the one in which MPI tells the server."""
+    """Leaves the job from a forked child, which runs neither our exit handler nor MPI's."""
     job.leave()
     if job.mpi.Is_finalized():
         with contextlib.suppress(OSError):
@@ -220,44 +230,48 @@ def _leave_as_child(job: Job, server: int) -> None:
 
 
 def _abort_on_silent_exit(rank: int) -> None:
-    """After a rank's `os._exit(0)`, MPICH's `mpiexec` would kill the others and report success.
+    """Makes the job fail if this rank exits without running its exit handlers.
 
-    So a shell waits for a line that only an orderly exit sends. Without it, it asks for an abort.
+    After `os._exit(0)`, MPICH's `mpiexec` would kill the other ranks and report success. So a shell
+    waits for a line that only a normal exit sends, and requests an abort if that line never comes.
     """
     if not (descriptor := os.environ.get("PMI_FD", "")).isdecimal():
         return
-    # The pause lets `mpiexec` pass the message on before it ends.
+    # The pause lets `mpiexec` forward the message before it exits.
     script = 'read line || { echo "$0" >&2; sleep 1; echo cmd=abort exitcode=1; }'
     message = f"refflow: rank {rank} has exited without finalising, or was killed"
     waiting, writing = os.pipe()
     watcher = subprocess.Popen(["sh", "-c", script, message], stdin=waiting, stdout=int(descriptor))
-    watcher.returncode = 0  # it outlives this process by a moment, so nobody waits for it
+    watcher.returncode = 0  # It outlives this process, so `Popen` must not warn about it.
     os.close(waiting)
-    os.register_at_fork(after_in_child=lambda: _plug(writing))
-    atexit.register(_dismiss, writing)
+    os.register_at_fork(after_in_child=lambda: _redirect_to_null(writing))
+    atexit.register(_release_watcher, writing)
 
 
-def _dismiss(descriptor: int) -> None:
-    with contextlib.suppress(OSError):  # in a forked child it is plugged
+def _release_watcher(descriptor: int) -> None:
+    with contextlib.suppress(OSError):  # A forked child has redirected the descriptor.
         os.write(descriptor, b"\n")
 
 
 def _hide_launcher() -> None:
-    """A child that inherited the launcher's socket would pass for this rank, or for its life."""
+    """Keeps child processes from inheriting the launcher's socket.
+
+    The launcher would mistake such a child for this rank, or believe that this rank is still alive.
+    """
     if (descriptor := os.environ.get("PMI_FD", "")).isdecimal():
         os.set_inheritable(int(descriptor), False)
-        os.register_at_fork(after_in_child=lambda: _plug(int(descriptor)))
+        os.register_at_fork(after_in_child=lambda: _redirect_to_null(int(descriptor)))
     for name in [name for name in os.environ if name.startswith("PMI_")]:
         del os.environ[name]
 
 
-def _plug(descriptor: int) -> None:
+def _redirect_to_null(descriptor: int) -> None:
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), descriptor, inheritable=False)
 
 
 def _share_cores(job: Job) -> None:
-    """Unless the launcher or the user has seen to it."""
+    """Divides the threads among ranks that share cores, unless their number is already set."""
     cores = environment.cores()
     shared_by = job.control.allgather((job.hosts[job.rank], cores)).count(
         (job.hosts[job.rank], cores)
@@ -272,11 +286,11 @@ def _end_job_on_errors(job: Job) -> None:
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if job.size == 1 or outer is not sys.__excepthook__:
             outer(kind, error, trace)
-        else:  # in one write, so that the reports of two ranks do not mingle
+        else:  # A single write keeps the tracebacks of two ranks from interleaving.
             lines = "".join(traceback.format_exception(kind, error, trace)).splitlines()
             sys.stderr.write("".join(f"[rank {job.rank}] {line}\n" for line in lines))
         if job.size > 1 and not sys.flags.inspect:
             job.is_broken = True
-            _exit_after(_CLEAN_UP)  # a thread of the user's may never end
+            _exit_after(_CLEANUP_SECONDS)  # One of the program's threads may never finish.
 
     sys.excepthook = hook

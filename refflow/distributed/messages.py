@@ -1,4 +1,4 @@
-"""Sending a tensor from one rank to another. `dst` and `src` are ranks of the world."""
+"""Point-to-point transfers of tensors. `dst` and `src` are global ranks."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from refflow.core.tensor import Tensor
-from refflow.distributed.collectives import check, members_only
-from refflow.distributed.groups import Group, ProcessGroup, peer, required
+from refflow.distributed.collectives import check_tensors, skip_on_non_members
+from refflow.distributed.groups import Group, ProcessGroup, require_group, resolve_peer
 from refflow.distributed.transfers import Transfer, transfer
 from refflow.distributed.work import Work
 
@@ -15,18 +15,20 @@ from refflow.distributed.work import Work
 def _message(
     name: str, tensor: Tensor, other: int | None, group: ProcessGroup, tag: int, waits: bool
 ) -> Work:
-    check(name, tensor=tensor)
+    check_tensors(name, tensor=tensor)
     if not 0 <= tag < (limit := group.job.tag_limit):
         raise ValueError(f"{name}(): tag must be from 0 to {limit - 1}, not {tag}")
     if other == group.rank() and waits:
         raise ValueError(f"{name}(): rank {group.job.rank} would wait for itself")
     if other is not None and name.endswith("send"):
-        how = Transfer("Exchange", to=(other,), tag=tag)
+        how = Transfer("Exchange", receivers=(other,), tag=tag)
         return transfer(name, how, group, [tensor], [], waits)
-    return transfer(name, Transfer("Exchange", of=(other,), tag=tag), group, [], [tensor], waits)
+    return transfer(
+        name, Transfer("Exchange", senders=(other,), tag=tag), group, [], [tensor], waits
+    )
 
 
-@members_only
+@skip_on_non_members
 def send(
     tensor: Tensor,
     dst: int | None = None,
@@ -34,12 +36,12 @@ def send(
     tag: int = 0,
     group_dst: int | None = None,
 ) -> None:
-    """Returns once the receiver has asked for the tensor, and the tensor may be changed again."""
-    group = required(group)
-    _message("send", tensor, peer(group, "dst", dst, group_dst), group, tag, waits=True)
+    """Sends a tensor. Returns once the matching `recv` has begun and the tensor may be reused."""
+    group = require_group(group)
+    _message("send", tensor, resolve_peer(group, "dst", dst, group_dst), group, tag, waits=True)
 
 
-@members_only
+@skip_on_non_members
 def isend(
     tensor: Tensor,
     dst: int | None = None,
@@ -47,11 +49,14 @@ def isend(
     tag: int = 0,
     group_dst: int | None = None,
 ) -> Work:
-    group = required(group)
-    return _message("isend", tensor, peer(group, "dst", dst, group_dst), group, tag, waits=False)
+    """Starts a `send` and returns its `Work`."""
+    group = require_group(group)
+    return _message(
+        "isend", tensor, resolve_peer(group, "dst", dst, group_dst), group, tag, waits=False
+    )
 
 
-@members_only
+@skip_on_non_members
 def recv(
     tensor: Tensor,
     src: int | None = None,
@@ -59,15 +64,15 @@ def recv(
     tag: int = 0,
     group_src: int | None = None,
 ) -> int:
-    """Fills the tensor, by default from whoever sends first. Returns the sender."""
-    group = required(group)
-    other = None if src is group_src is None else peer(group, "src", src, group_src)
+    """Receives a tensor from `src`, or by default from any rank. Returns the sender's rank."""
+    group = require_group(group)
+    other = None if src is group_src is None else resolve_peer(group, "src", src, group_src)
     work = _message("recv", tensor, other, group, tag, waits=other is not None)
     work.wait()
     return group.ranks[(work.source or 0) if other is None else other]
 
 
-@members_only
+@skip_on_non_members
 def irecv(
     tensor: Tensor,
     src: int | None = None,
@@ -75,14 +80,15 @@ def irecv(
     tag: int = 0,
     group_src: int | None = None,
 ) -> Work:
-    group = required(group)
-    other = None if src is group_src is None else peer(group, "src", src, group_src)
+    """Starts a `recv` and returns its `Work`."""
+    group = require_group(group)
+    other = None if src is group_src is None else resolve_peer(group, "src", src, group_src)
     return _message("irecv", tensor, other, group, tag, waits=False)
 
 
 @dataclass
 class P2POp:
-    """A call of `isend` or `irecv`, for `batch_isend_irecv`."""
+    """Describes one call of `isend` or `irecv`, for `batch_isend_irecv`."""
 
     op: Callable[..., Work]
     tensor: Tensor

@@ -1,15 +1,19 @@
-"""Transfers between GPUs by NCCL, where it is installed and each rank has a GPU of its own.
+"""Transfers between GPUs through NCCL, if it is installed and each rank has its own GPU.
 
-MPI introduces the ranks. It also checks before each transfer that all have come and agree, because
-NCCL would wait for ever or mix up their data. The transfer is then queued on the current stream.
+The ranks set up NCCL through MPI. Before each transfer they also check through MPI that all have
+made the same call, because NCCL would hang or mix up their data. The transfer is then queued on the
+current stream.
 """
 
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import os
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from refflow._cuda import driver, residency
 from refflow._cuda.launch import current_stream_handle
@@ -20,11 +24,11 @@ from refflow.core.backend import Kernel
 from refflow.core.devices import device
 from refflow.core.layout import Layout
 from refflow.core.tensor import Tensor
-from refflow.distributed.agreement import Terms
+from refflow.distributed.agreement import CallSignature
+from refflow.distributed.communication import ReduceOp, Transfer, communicate
 from refflow.distributed.errors import DistBackendError
 from refflow.distributed.groups import ProcessGroup
-from refflow.distributed.objects import from_all, from_one
-from refflow.distributed.transfers import ReduceOp, Transfer, communicate
+from refflow.ops.from_data import from_numpy
 
 # ncclDataType_t and ncclRedOp_t
 _TYPES = {"int8": 0, "uint8": 1, "int32": 2, "uint32": 3, "int64": 4, "uint64": 5}
@@ -46,7 +50,9 @@ class _Nccl(Library):
         try:
             super().call(function, *arguments)
         except LibraryError as error:
-            raise DistBackendError(f"NCCL failed: {error}. REFFLOW_NCCL=0 avoids it") from None
+            raise DistBackendError(
+                f"NCCL failed: {error}. Set REFFLOW_NCCL=0 to use MPI instead"
+            ) from None
 
 
 library = _Nccl()
@@ -57,24 +63,38 @@ def reduces(dtype: dtypes.dtype) -> bool:
 
 
 def connect(group: ProcessGroup, where: device) -> int | None:
-    """A communicator for the group; or None, on every rank, if one of them cannot take part."""
+    """Returns a communicator for the group, or None on every rank if any cannot use NCCL."""
     gpu = driver.gpu(where.index)
-    own = None if library.functions is None else (group.job.hosts[group.job.rank], _identity(gpu))
-    gpus = from_all("init_process_group", group, own)
-    if None in gpus or len(set(gpus)) < len(gpus):
+    missing = bytes(hashlib.sha256().digest_size)
+    gpus = _all_gather(group, missing if library.functions is None else _identity(group, gpu))
+    if missing in gpus or len(set(gpus)) < len(gpus):
         return None
     gpu.enter()
-    secret, communicator = _UniqueId(), ctypes.c_void_p()
+    unique_id, communicator = _UniqueId(), ctypes.c_void_p()
     if group.rank() == 0:
-        library.call("ncclGetUniqueId", ctypes.byref(secret))
-    secret = _UniqueId.from_buffer_copy(from_one("init_process_group", group, bytes(secret), 0))
-    library.call("ncclCommInitRank", ctypes.byref(communicator), group.size(), secret, group.rank())
+        library.call("ncclGetUniqueId", ctypes.byref(unique_id))
+    unique_id = _UniqueId.from_buffer_copy(_all_gather(group, bytes(unique_id))[0])
+    library.call(
+        "ncclCommInitRank", ctypes.byref(communicator), group.size(), unique_id, group.rank()
+    )
     return communicator.value
 
 
-def _identity(gpu: Any) -> object:
-    """Its index alone would not do, as each rank may be shown other GPUs."""
-    return os.environ.get("CUDA_VISIBLE_DEVICES"), gpu.index
+def _identity(group: ProcessGroup, gpu: Any) -> bytes:
+    """Identifies a GPU. Its index is not enough, because each rank may see different GPUs."""
+    host = group.job.hosts[group.job.rank]
+    identity = host, os.environ.get("CUDA_VISIBLE_DEVICES"), gpu.index
+    return hashlib.sha256(repr(identity).encode()).digest()
+
+
+def _all_gather(group: ProcessGroup, data: bytes) -> list[bytes]:
+    """Gathers equally long byte strings from all ranks through MPI."""
+    how, name = Transfer("Allgather"), "init_process_group"
+    sent = np.frombuffer(bytearray(data), np.uint8)
+    received = np.empty((group.size(), len(data)), np.uint8)
+    signature = how.signature(name, group, [from_numpy(sent)], [])
+    how.start(name, group, signature, [sent], [received]).wait()
+    return [row.tobytes() for row in received]
 
 
 @backend.implements(communicate)
@@ -85,7 +105,7 @@ def _kernel(
     *,
     name: str,
     how: Transfer,
-    terms: Terms,
+    signature: CallSignature,
     group: ProcessGroup,
     nccl: int | None,
 ) -> Kernel | None:
@@ -94,36 +114,38 @@ def _kernel(
     gpu = residency.gpu_for([result])
 
     def kernel(unused: Tensor, *tensors: Tensor) -> None:
-        Transfer("Barrier").start(name, group, terms).wait()
+        Transfer("Barrier").start(name, group, signature).wait()
         gpu.enter()
-        places = [residency.to_read(x) if x.numel() else None for x in tensors]
+        allocations = [residency.to_read(x) if x.numel() else None for x in tensors]
         buffers = [
             (
-                ctypes.c_void_p(place and place.address),
+                ctypes.c_void_p(allocation and allocation.address),
                 ctypes.c_size_t(x.numel()),
                 _TYPES[x.dtype.name],
             )
-            for x, place in zip(tensors, places, strict=True)
+            for x, allocation in zip(tensors, allocations, strict=True)
         ]
-        tail = ctypes.c_void_p(nccl), ctypes.c_void_p(current_stream_handle())
-        _enqueue(how, buffers[: len(sources)], buffers[len(sources) :], tail)
-        for x, place in list(zip(tensors, places, strict=True))[len(sources) :]:
-            if place:
-                residency.written(x, place)
+        comm_and_stream = ctypes.c_void_p(nccl), ctypes.c_void_p(current_stream_handle())
+        _enqueue(how, buffers[: len(sources)], buffers[len(sources) :], comm_and_stream)
+        for x, allocation in list(zip(tensors, allocations, strict=True))[len(sources) :]:
+            if allocation:
+                residency.written(x, allocation)
 
     return kernel
 
 
-def _enqueue(how: Transfer, sources: list[Any], targets: list[Any], tail: tuple[Any, Any]) -> None:
-    """Each buffer is an address, a count and a type. `tail` is the communicator and the stream."""
+def _enqueue(
+    how: Transfer, sources: list[Any], targets: list[Any], comm_and_stream: tuple[Any, Any]
+) -> None:
+    """Queues the NCCL calls of a transfer. Each buffer is an address, a count and a type."""
     if how.kind == "Exchange":
         library.call("ncclGroupStart")
         for function, buffers, peers in (
-            ("ncclSend", sources, how.to),
-            ("ncclRecv", targets, how.of),
+            ("ncclSend", sources, how.receivers),
+            ("ncclRecv", targets, how.senders),
         ):
             for buffer, peer in zip(buffers, peers, strict=True):
-                library.call(function, *buffer, peer, *tail)
+                library.call(function, *buffer, peer, *comm_and_stream)
         library.call("ncclGroupEnd")
         return
     source, target, op = (sources or targets)[0], (targets or sources)[0], _OPS[how.op]
@@ -135,4 +157,4 @@ def _enqueue(how: Transfer, sources: list[Any], targets: list[Any], tail: tuple[
         "Reduce_scatter_block": ("ncclReduceScatter", target, op),
     }
     function, counted, *rest = calls[how.kind]
-    library.call(function, source[0], target[0], *counted[1:], *rest, *tail)
+    library.call(function, source[0], target[0], *counted[1:], *rest, *comm_and_stream)

@@ -1,7 +1,8 @@
 """The launcher's side of PMI-1, the protocol by which MPICH's ranks find each other.
 
-It is a shared table of strings and a barrier, spoken in lines over a socket to each rank. This
-file needs only the standard library: run as a script, it serves ranks that have no launcher.
+The protocol offers a shared key-value store and a barrier, as lines of text over one socket per
+rank. This file uses only the standard library, because it also runs as a script to serve ranks that
+have no launcher.
 """
 
 from __future__ import annotations
@@ -27,20 +28,20 @@ _CONSTANT_REPLIES = {
 
 
 class Server:
-    """For ranks that are all on this host."""
+    """A PMI server for ranks that are all on this host."""
 
     def __init__(self, sockets: Sequence[socket.socket]) -> None:
         self.open = dict(enumerate(sockets))
         self.size = len(sockets)
         self.joined: set[int] = set()
         self.finished: set[int] = set()
-        self.waiting: set[int] = set()  # at the barrier
-        self._name = f"refflow_{secrets.token_hex(8)}"  # shared memory is named after it
+        self.waiting: set[int] = set()  # The ranks that wait at the barrier.
+        self._name = f"refflow_{secrets.token_hex(8)}"  # MPICH names its shared memory after it.
         self._table = {"PMI_process_mapping": f"(vector,(0,1,{self.size}))"}
         self._unread = dict.fromkeys(self.open, b"")
 
     def serve(self, seconds: float) -> None:
-        """Answers what has come in, waiting for at most so long."""
+        """Answers the requests that have arrived, after waiting at most `seconds` for one."""
         ranks = {each.fileno(): rank for rank, each in self.open.items()}
         poller = select.poll()
         for descriptor in ranks:
@@ -73,7 +74,7 @@ class Server:
                     for each in self.waiting:
                         self._reply(each, "barrier_out")
                     self.waiting = set()
-            case "abort":  # the rank goes on to exit, which ends the job
+            case "abort":  # The rank then exits, which ends the job.
                 self.open[rank].shutdown(socket.SHUT_RDWR)
             case _ if command in _CONSTANT_REPLIES:
                 self.finished |= {rank} if command == "finalize" else set()
@@ -87,8 +88,8 @@ class Server:
                 self.open[rank].sendall(f"cmd={text} rc={status}\n".encode())
 
 
-def named_memory(pid: int | str) -> set[Path]:
-    """The shared-memory files of MPI's that a process has mapped. A crash would leave them."""
+def shared_memory_files(pid: int | str) -> set[Path]:
+    """Returns MPI's shared-memory files that a process has mapped. A crash leaves them behind."""
     try:
         lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
     except OSError:
@@ -103,56 +104,59 @@ def remove(paths: set[Path]) -> None:
             path.unlink()
 
 
-def peer_of(connection: socket.socket) -> int | None:
-    """The process at the other end of a local socket, unless it is another user's."""
+def peer_pid(connection: socket.socket) -> int | None:
+    """Returns the pid at the other end of a Unix socket, or None if it belongs to another user."""
     pid, user, _ = struct.unpack(
         "3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     )
     return int(pid) if user == os.getuid() else None
 
 
-def _admit(listener: socket.socket, size: int, seconds: float) -> list[socket.socket] | None:
-    """Each rank says who it is, and is told `ok` once all are here, or else what is wrong."""
+def _accept_ranks(listener: socket.socket, size: int, seconds: float) -> list[socket.socket] | None:
+    """Accepts a connection from each rank.
+
+    Each is sent `ok` once all are here, or else an error.
+    """
     ranks: dict[int, socket.socket] = {}
-    deadline, everyone, verdict = time.monotonic() + seconds, [], "ok"
-    while len(ranks) < size and verdict == "ok":
+    deadline, connections, reply = time.monotonic() + seconds, [], "ok"
+    while len(ranks) < size and reply == "ok":
         try:
             listener.settimeout(max(deadline - time.monotonic(), 1e-3))
             connection, _ = listener.accept()
-            if peer_of(connection) is None:
+            if peer_pid(connection) is None:
                 continue
-            everyone.append(connection)
+            connections.append(connection)
             connection.settimeout(max(deadline - time.monotonic(), 1))
             rank, its_size = struct.unpack("2i", connection.recv(8, socket.MSG_WAITALL))
             connection.settimeout(None)
         except TimeoutError:
             absent = sorted(set(range(size)) - ranks.keys())
-            verdict = f"the ranks {absent} of {size} did not join within {seconds:g} s"
+            reply = f"the ranks {absent} of {size} did not join within {seconds:g} s"
         except (ConnectionError, struct.error):
-            verdict = "a rank ended while it was joining"
+            reply = "a rank ended while it was joining"
         else:
             if its_size != size:
-                verdict = f"rank 0 expects {size} ranks, and rank {rank} expects {its_size}"
+                reply = f"rank 0 expects {size} ranks, and rank {rank} expects {its_size}"
             elif ranks.setdefault(rank, connection) is not connection:
-                verdict = f"two processes claim to be rank {rank}"
+                reply = f"two processes claim to be rank {rank}"
     listener.close()
-    for connection in everyone:
+    for connection in connections:
         with contextlib.suppress(ConnectionError):
-            connection.sendall(f"{verdict}\n".encode())
-    return [ranks[rank] for rank in range(size)] if verdict == "ok" else None
+            connection.sendall(f"{reply}\n".encode())
+    return [ranks[rank] for rank in range(size)] if reply == "ok" else None
 
 
-def _serve_alone(listener: socket.socket, size: int, seconds: float) -> None:
-    """Serves a job to its end. If a rank goes without taking its leave, the others are killed."""
-    if (sockets := _admit(listener, size, seconds)) is None:
+def _serve_standalone(listener: socket.socket, size: int, seconds: float) -> None:
+    """Serves a job until it ends. If a rank exits without finalising, the others are killed."""
+    if (sockets := _accept_ranks(listener, size, seconds)) is None:
         return
-    pids, server = [peer_of(each) or 0 for each in sockets], Server(sockets)
+    pids, server = [peer_pid(each) or 0 for each in sockets], Server(sockets)
     while server.open:
         server.serve(1)
         if lost := set(range(size)) - server.open.keys() - server.finished:
             print(f"refflow: rank {min(lost)} has failed, so the job ends", file=sys.stderr)
             for rank in server.open:
-                memory = named_memory(pids[rank])
+                memory = shared_memory_files(pids[rank])
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pids[rank], signal.SIGKILL)
                 remove(memory)
@@ -160,5 +164,5 @@ def _serve_alone(listener: socket.socket, size: int, seconds: float) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when the ranks do
-    _serve_alone(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), float(sys.argv[3]))
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The server exits when the ranks do.
+    _serve_standalone(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), float(sys.argv[3]))

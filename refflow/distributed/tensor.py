@@ -1,4 +1,4 @@
-"""PyTorch's names for the three kinds of sbp. `to_global` takes them; there is no `DTensor`."""
+"""PyTorch's names for the three kinds of sbp. `to_global` accepts them; there is no `DTensor`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Transfers that are under way, and waiting for them without spinning for long."""
+"""Asynchronous transfers, and a wait for them that does not keep a core busy."""
 
 from __future__ import annotations
 
@@ -11,29 +11,29 @@ from typing import Any, NamedTuple
 from refflow.distributed.errors import DistBackendError
 from refflow.distributed.job import Job
 
-_EAGER = 3e-4  # seconds of waiting before the first sleep
-_NAPS = 2e-5, 1e-3  # the shortest and the longest
-_GRACE = 1.0  # for what a rank sent just before it ended
+_SPIN_SECONDS = 3e-4  # How long a wait polls before it starts to sleep.
+_SLEEP_RANGE = 2e-5, 1e-3  # The shortest and the longest sleep, in seconds.
+_GRACE_SECONDS = 1.0  # How long to wait for data that a rank sent just before it exited.
 
 
 class Message(NamedTuple):
-    """One of MPI's requests."""
+    """One non-blocking MPI request."""
 
     request: Any
-    peers: Sequence[int]  # the ranks of the world that it waits for
-    status: Any = None  # for MPI to fill in
+    peers: Sequence[int]  # The global ranks that it waits for.
+    status: Any = None  # MPI fills this in.
 
 
 Steps = Generator[Sequence[Message], None, int | None]
-"""A transfer, which yields the messages that it must wait for. A receive returns its sender."""
+"""A transfer, as a generator of the messages to wait for. A receive returns its sender."""
 
 
 class MismatchError(Exception):
-    """The calls of the ranks do not match. All of them know it, so the job can go on."""
+    """The calls of the ranks do not match. Every rank detects this, so the job can continue."""
 
 
-class Turn(NamedTuple):
-    """A collective's place among those of its group, which run one after another."""
+class QueuePosition(NamedTuple):
+    """A collective's position among those of its group, which run one after another."""
 
     group: Hashable
     number: int
@@ -41,19 +41,27 @@ class Turn(NamedTuple):
 
 
 class Work:
-    """What `async_op=True` returns. A rank's transfers move while any is polled or awaited."""
+    """The handle that `async_op=True` returns.
+
+    All of a rank's transfers make progress whenever one of them is polled or waited for.
+    """
 
     def __init__(
-        self, job: Job, name: str, steps: Steps | None, timeout: float, turn: Turn | None = None
+        self,
+        job: Job,
+        name: str,
+        steps: Steps | None,
+        timeout: float,
+        position: QueuePosition | None = None,
     ) -> None:
-        self._job, self._name, self._timeout, self._turn = job, name, timeout, turn
+        self._job, self._name, self._timeout, self._position = job, name, timeout, position
         self._steps = steps
-        self._open: Sequence[Message] = ()
-        self._finishers: list[Callable[[], object]] = []
+        self._outstanding: Sequence[Message] = ()
+        self._callbacks: list[Callable[[], object]] = []
         self._error: str | None = None
         self._result: list[Any] = []
-        self.source: int | None = None  # the sender's rank in the group
-        self.is_reported = False  # whether the caller has learnt how it ended
+        self.source: int | None = None  # After a receive, the sender's rank in the group.
+        self.is_reported = False  # Whether the caller has seen its result or its error.
         if steps:
             with job.lock:
                 job.pending[self] = None
@@ -63,25 +71,28 @@ class Work:
     def is_running(self) -> bool:
         return self._steps is not None
 
-    def finishing_with(self, finish: Callable[[], object], result: Sequence[Any] = ()) -> Work:
+    def on_completion(self, callback: Callable[[], object], result: Sequence[Any] = ()) -> Work:
+        """Calls `callback` once the transfer has succeeded, and sets what `result` returns."""
         self._result = list(result) or self._result
-        if self.is_running or self._finishers or self._error:
-            self._finishers.append(finish)
+        if self.is_running or self._callbacks or self._error:
+            self._callbacks.append(callback)
         else:
-            finish()
+            callback()
         return self
 
     def advance(self) -> None:
-        """Takes as many steps as it can without waiting. An error is kept for `is_completed`."""
-        job, turn = self._job, self._turn
-        if not self._steps or (turn and job.completed[turn.group] < turn.number - 1):
+        """Makes all the progress that needs no waiting. An error is stored for `is_completed`."""
+        job, position = self._job, self._position
+        if not self._steps or (position and job.completed[position.group] < position.number - 1):
             return
         try:
             while True:
-                self._open = [each for each in self._open if not each.request.Test(each.status)]
-                if self._open:
+                self._outstanding = [
+                    each for each in self._outstanding if not each.request.Test(each.status)
+                ]
+                if self._outstanding:
                     return
-                self._open = next(self._steps)
+                self._outstanding = next(self._steps)
         except StopIteration as end:
             self.source = end.value
         except MismatchError as error:
@@ -95,8 +106,8 @@ class Work:
             raise
         self._steps = None
         job.pending.pop(self)
-        if turn:
-            job.completed[turn.group] += 1
+        if position:
+            job.completed[position.group] += 1
 
     def is_completed(self) -> bool:
         if self.is_running:
@@ -104,50 +115,51 @@ class Work:
         self.is_reported = bool(self._error) or not self.is_running
         if self._error:
             raise DistBackendError(f"{self._name}(): {self._error}")
-        while self._finishers and not self.is_running:
-            self._finishers.pop(0)()
+        while self._callbacks and not self.is_running:
+            self._callbacks.pop(0)()
         return self.is_reported
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        """Returns True when all is done. Raises at the timeout, or if a peer has ended."""
+        """Waits for the transfer and returns True. Raises on a timeout or if a peer has exited."""
         limit = timeout.total_seconds() if timeout else self._timeout
-        start, deserted_since = time.monotonic(), None
+        start, departed_since = time.monotonic(), None
         while not self.is_completed():
             waited = time.monotonic() - start
-            if waited < _EAGER:
+            if waited < _SPIN_SECONDS:
                 os.sched_yield()
                 continue
             if waited > limit:
                 peers = sorted({rank for each in self._awaited() for rank in each})
-                self._give_up(f"timed out after {limit:g} s, waiting for the ranks {peers}")
-            elif (deserter := self._deserter()) is not None:
-                deserted_since = deserted_since or waited
-                if waited > deserted_since + _GRACE:
-                    self._give_up(self._job.describe_departure(deserter))
-            time.sleep(min(max(waited / 100, _NAPS[0]), _NAPS[1]))
+                self._fail(f"timed out after {limit:g} s, waiting for the ranks {peers}")
+            elif (departed_peer := self._departed_peer()) is not None:
+                departed_since = departed_since or waited
+                if waited > departed_since + _GRACE_SECONDS:
+                    self._fail(self._job.describe_departure(departed_peer))
+            time.sleep(min(max(waited / 100, _SLEEP_RANGE[0]), _SLEEP_RANGE[1]))
         return True
 
-    def _give_up(self, cause: str) -> None:
+    def _fail(self, cause: str) -> None:
         self._error, self._job.is_broken = cause, True
 
     def _awaited(self) -> list[Sequence[int]]:
-        """The peers of each open message."""
-        if self._turn and not self._open:
-            return [self._turn.peers]
-        return [each.peers for each in self._open]
+        """Returns the peers of each outstanding message."""
+        if self._position and not self._outstanding:
+            return [self._position.peers]
+        return [each.peers for each in self._outstanding]
 
-    def _deserter(self) -> int | None:
-        departed, turn = self._job.departed(), self._turn
+    def _departed_peer(self) -> int | None:
+        """Returns a rank that has exited although this transfer needs it, if there is one."""
+        departed, position = self._job.departed(), self._position
         for peers in self._awaited() if departed else ():
             gone = [rank for rank in peers if rank in departed]
-            if turn:
-                gone = [rank for rank in gone if departed[rank][turn.group] < turn.number]
-            if gone and (turn or len(gone) == len(peers)):
+            if position:
+                gone = [rank for rank in gone if departed[rank][position.group] < position.number]
+            if gone and (position or len(gone) == len(peers)):
                 return gone[0]
         return None
 
     def result(self) -> list[Any]:
-        """The tensors that were written."""
+        """Waits, and returns the tensors that were written."""
         self.wait()
         return self._result
 
@@ -173,14 +185,17 @@ class Future:
     def wait(self) -> Any:
         if not self._values:
             if self._compute is None:
-                raise RuntimeError("wait(): the future has no result, and nothing will give it one")
+                raise RuntimeError("wait(): the future has no result, and nothing will set one")
             self._values = [self._compute()]
         return self._values[0]
 
     value = wait
 
     def then(self, callback: Callable[[Future], Any]) -> Future:
-        """The future of `callback(self)`, which runs when that is waited for."""
+        """Returns a future of `callback(self)`.
+
+        The callback runs when that future is waited for.
+        """
 
         def compute() -> Any:
             self.wait()

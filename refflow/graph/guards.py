@@ -88,7 +88,7 @@ def _forms(tensors: Sequence[Any]) -> list[Any]:
     return [
         (
             x._layout,
-            x.is_global and (x._spread, x._origin is None),
+            x.is_global and (x._spec, x._origin is None),
             type(x),
             x._edge is None and (x._base is None or x._base._edge is None),
         )

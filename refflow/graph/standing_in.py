@@ -65,7 +65,7 @@ class Replay:
             self.no_containers = None  # so each call's own must be found
         self.runs = 0
         self.recorded, self.freed = capture.recorded, capture.freed
-        self.spreads = [(at, vars(x)["_spread"]) for at, x in enumerate(capture.new) if x.is_global]
+        self.specs = [(at, vars(x)["_spec"]) for at, x in enumerate(capture.new) if x.is_global]
         self.program = build(replace(graph, inputs=inputs, outputs=outputs))
 
     def tensors_for(self, given: list[Tensor]) -> list[Tensor] | None:
@@ -111,11 +111,11 @@ class Replay:
         new = tensors_of(self.results, inputs, storages)
         if self.recorded or self.freed:
             self._give_history(new, tensors, tensors_of(self.kept, inputs, storages))
-        if self.spreads:
-            from refflow.distributed.sharding.tensor import dress
+        if self.specs:
+            from refflow.distributed.sharding.tensor import make_global
 
-            for at, spread in self.spreads:
-                dress(new[at], spread)
+            for at, spec in self.specs:
+                make_global(new[at], spec)
         if (containers := self.no_containers) is None:
             containers = list(containers_in((*args, *kwargs.values()), self.opens))
         everything: list[Any] = [*tensors, *self.absent, *containers, *new]

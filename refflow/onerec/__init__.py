@@ -1,4 +1,4 @@
-"""OneRec, OneFlow's file of records, each of which holds named arrays."""
+"""OneRec, which is OneFlow's file format for records that each hold named arrays."""
 
 from refflow.onerec.decoding import decode_onerec
 from refflow.onerec.examples import Record

@@ -1,4 +1,4 @@
-"""One feature of a batch of records as a tensor."""
+"""Converts one feature of a batch of records to a tensor."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from refflow.core.layout import Shape
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor, from_array
 from refflow.distributed.groups import internal_group
-from refflow.distributed.objects import from_all
-from refflow.distributed.sharding.spreads import Mesh
+from refflow.distributed.objects import all_gather_objects
+from refflow.distributed.sharding.spec import Mesh
 from refflow.onerec.examples import NUMBERS, Record
 from refflow.onerec.reading import Records
 
@@ -28,21 +28,25 @@ def decode_onerec(
     reshape: Sequence[int] | None = None,
     batch_padding: Sequence[int] | None = None,
 ) -> Tensor:
-    """A tensor of shape `(batch, *shape)`, which is global if the batch is.
+    """Returns the feature `key` as a tensor of shape `(batch, *shape)`.
 
-    - `reshape` is applied to each record's array first, and may have one -1.
-    - `batch_padding` has an entry for each of its dims, of which all but the first are 0. Zeros
-      fill that dim up to so many, or for -1 to the longest in the batch.
-    - With `is_dynamic`, `shape` only limits the number of elements.
+    The tensor is global if the reader has a placement.
+
+    - `reshape` is applied to the array of each record first, and may contain one -1.
+    - `batch_padding` has one entry for each dim of that array, and all but the first must be 0. The
+      first dim is padded with zeros to that length, or for -1 to the longest in the batch.
+    - With `is_dynamic`, `shape` is only an upper limit on the number of elements.
     """
     if not isinstance(input, Records):
-        raise TypeError(f"decode_onerec(): input must come from a reader, not be {input!r}")
+        raise TypeError(f"decode_onerec(): input must be a batch from a reader, not {input!r}")
     if not isinstance(dtype, dtypes.dtype) or dtype.name not in NUMBERS.values():
-        raise TypeError(f"decode_onerec(): dtype must be of {[*NUMBERS.values()]}, not {dtype!r}")
+        raise TypeError(
+            f"decode_onerec(): dtype must be one of {[*NUMBERS.values()]}, not {dtype!r}"
+        )
     arrays = [_feature(record, key, dtype, reshape) for record in input.own]
     shapes = {x.shape: str(record) for x, record in zip(arrays, input.own, strict=True)}
-    if input.placement and len(everyone := Mesh.world().ranks) > 1:
-        tables = from_all("decode_onerec", internal_group(everyone), shapes)
+    if input.placement and len(world := Mesh.world().ranks) > 1:
+        tables = all_gather_objects("decode_onerec", internal_group(world), shapes)
         shapes = {each: where for table in tables for each, where in table.items()}
     common = _common_shape(key, shapes, batch_padding)
     if math.prod(common) > math.prod(shape) if is_dynamic else common != tuple(shape):
@@ -52,8 +56,8 @@ def decode_onerec(
         )
     batch = np.zeros((len(arrays), *common), dtype.numpy)
     for at, array in enumerate(arrays):
-        place: Any = (at, *map(slice, array.shape))
-        batch[place] = array
+        region: Any = (at, *map(slice, array.shape))
+        batch[region] = array
     made = from_array(batch)
     return made.to_global(input.placement, input.sbp) if input.placement else made
 
@@ -62,7 +66,7 @@ def _feature(record: Record, key: str, dtype: dtypes.dtype, reshape: Sequence[in
     array = record[key]
     if array.dtype.name != dtype.name:
         stored = "strings or bytes" if array.dtype.kind == "O" else array.dtype.name
-        raise TypeError(f"decode_onerec(): {key!r} is of {stored} in {record}, not {dtype.name}")
+        raise TypeError(f"decode_onerec(): {key!r} holds {stored} in {record}, not {dtype.name}")
     try:
         return array if reshape is None else array.reshape(reshape)
     except ValueError:
@@ -73,7 +77,11 @@ def _feature(record: Record, key: str, dtype: dtypes.dtype, reshape: Sequence[in
 
 
 def _common_shape(key: str, shapes: dict[Shape, str], padding: Sequence[int] | None) -> Shape:
-    """`shapes` has, for each shape, a record that has it."""
+    """Returns the shape of the arrays after padding.
+
+    `shapes` maps each shape that occurs to a description of a record that has it, for error
+    messages.
+    """
     padded = dict(zip(shapes, shapes, strict=True))
     if padding is not None:
         if (
@@ -83,7 +91,7 @@ def _common_shape(key: str, shapes: dict[Shape, str], padding: Sequence[int] | N
         ):
             raise ValueError(
                 f"decode_onerec(): batch_padding needs an entry for each dim of {[*shapes]}, the "
-                f"first from -1 up and the others 0, not {padding}"
+                f"first at least -1 and the others 0, not {padding}"
             )
         if padding and padding[0]:
             longest = max(shapes)
@@ -98,6 +106,6 @@ def _common_shape(key: str, shapes: dict[Shape, str], padding: Sequence[int] | N
         if padded[other] != padded[first]:
             raise ValueError(
                 f"decode_onerec(): {key!r} has shape {first} in {shapes[first]}, but {other} in "
-                f"{shapes[other]}. batch_padding can even out the first dim"
+                f"{shapes[other]}. batch_padding can pad the first dim"
             )
     return padded[first]

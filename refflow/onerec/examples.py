@@ -1,8 +1,10 @@
-"""A frame's payload, which is a FlatBuffer. The tables, with their fields in order:
+"""Encodes and decodes the payload of a frame, which is a FlatBuffer with this schema.
 
-Example {features: [Feature]}, sorted by name     Feature {name: string, tensor: Tensor}
-Tensor {shape: [int32], tag: uint8, data: a List}  List {values: a vector, as the tag says}
-Binary {buffer: [int8]}
+Example {features: [Feature]}    The features are sorted by name.
+Feature {name: string, tensor: Tensor}
+Tensor {shape: [int32], tag: uint8, data: List}
+List {values: a vector of the type that the tag names}
+Binary {buffer: [int8]}    This is the element type of a list of bytes.
 """
 
 from __future__ import annotations
@@ -17,20 +19,24 @@ import numpy as np
 
 from refflow.core.storage import Array
 from refflow.onerec.frames import DamagedRecordError
-from refflow.onerec.libraries import library
+from refflow.onerec.libraries import require_package
 
 _IDENTIFIER = b"1REC"
-NUMBERS = {1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float32", 6: "float64"}  # by tag
+# The dtype of each numeric tag.
+NUMBERS = {1: "int8", 2: "int16", 3: "int32", 4: "int64", 5: "float32", 6: "float64"}
 _STRINGS, _BINARIES = 7, 8
-_OFFSET = 4  # bytes
+_OFFSET = 4  # The size of a FlatBuffers offset, in bytes.
 
 
 class _Table:
-    """Reads fields by their numbers. Whatever is out of place raises one of `_FAULTS`."""
+    """Reads the fields of a table by number. Malformed data raises one of `_PARSE_ERRORS`."""
 
     def __init__(self, payload: bytes, pointer: int) -> None:
         position = pointer + struct.unpack_from("<I", payload, pointer)[0]
-        self._payload, self._table = payload, library("flatbuffers").table.Table(payload, position)
+        self._payload, self._table = (
+            payload,
+            require_package("flatbuffers").table.Table(payload, position),
+        )
 
     def _field(self, number: int) -> int | None:
         offset = self._table.Offset(4 + 2 * number)
@@ -45,7 +51,7 @@ class _Table:
         return _Table(self._payload, at)
 
     def _vector(self, pointer: int | None, dtype: str) -> tuple[int, Array]:
-        """Where its elements start, and those."""
+        """Returns the position of a vector's first element, and its elements."""
         if pointer is None:
             return 0, np.empty(0, dtype)
         start = self._table.Indirect(pointer)
@@ -66,11 +72,11 @@ class _Table:
         return [self._vector(at, "int8")[1].tobytes().decode() for at in self._pointers(number)]
 
 
-_FAULTS = ValueError, TypeError, IndexError, OverflowError, struct.error
+_PARSE_ERRORS = ValueError, TypeError, IndexError, OverflowError, struct.error
 
 
 class Record(Mapping[str, Array]):
-    """Read-only arrays by name. Those of strings or bytes have the dtype `object`."""
+    """Maps the names of features to read-only arrays. Strings and bytes have the dtype `object`."""
 
     def __init__(self, path: str, offset: int, payload: bytes) -> None:
         self.path, self.offset, self._payload = path, offset, payload
@@ -82,11 +88,12 @@ class Record(Mapping[str, Array]):
                 raise ValueError(f"it lacks the identifier {_IDENTIFIER.decode()}")
             features = _Table(self._payload, 0).tables(0)
             return {x.numbers(0, "int8").tobytes().decode(): _array(x.table(1)) for x in features}
-        except _FAULTS as error:
-            cause = f"its payload is no Example ({error})"
+        except _PARSE_ERRORS as error:
+            cause = f"its payload is not a valid Example ({error})"
             raise DamagedRecordError(self.path, self.offset, cause) from None
 
     def verified(self) -> Record:
+        """Parses the payload now, which raises if it is damaged, and returns this record."""
         len(self)
         return self
 
@@ -120,11 +127,11 @@ def _array(tensor: _Table) -> Array:
     return values.reshape(shape)
 
 
-def payload_of(features: Mapping[str, Array]) -> bytes:
-    builder = library("flatbuffers").Builder()
+def encode_example(features: Mapping[str, Array]) -> bytes:
+    builder = require_package("flatbuffers").Builder()
 
     def table(*fields: int, tag: int = 0) -> int:
-        """Its fields are other objects, but for a union's tag, which is the second."""
+        """Writes a table whose fields refer to other objects. A union's `tag` is field 1."""
         builder.StartObject(len(fields) + bool(tag))
         for number, field in enumerate(fields):
             builder.PrependUOffsetTRelativeSlot(number + bool(tag and number), field, 0)
@@ -163,6 +170,6 @@ def _tag(name: str, array: Array) -> int:
         if array.dtype.kind in "OUS" and all(isinstance(x, kind) for x in array.flat):
             return tag
     raise TypeError(
-        f"the feature {name!r} is of {array.dtype.name}; OneRec holds strings, bytes, "
-        + ", ".join(tags)
+        f"the feature {name!r} has dtype {array.dtype.name}, but OneRec stores only "
+        "strings, bytes, " + ", ".join(tags)
     )

@@ -1,4 +1,7 @@
-"""A file is a run of frames: a header and a payload, each followed by its XXH64."""
+"""Reads and writes the frames of a OneRec file.
+
+A frame is a header and a payload, each of which is followed by its XXH64 checksum.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,11 @@ import os
 import struct
 from collections.abc import Iterator
 
-from refflow.onerec.libraries import library
+from refflow.onerec.libraries import require_package
 
 _MAGIC = b"^ONEREC$"
-_HEADER = struct.Struct("<8sii")  # the magic, a zero, and the payload's size
-_DIGEST = _ALIGNMENT = 8  # bytes
+_HEADER = struct.Struct("<8sii")  # The magic bytes, a zero, and the size of the payload.
+_DIGEST = _ALIGNMENT = 8  # In bytes.
 _LARGEST = 2**31 - 1
 
 
@@ -24,11 +27,11 @@ class DamagedRecordError(ValueError):
 
 
 def _digest(content: bytes) -> bytes:
-    """Big-endian, unlike all else in the file."""
-    return bytes(library("xxhash").xxh64_digest(content))
+    """Returns the checksum in big-endian order, although the rest of the file is little-endian."""
+    return bytes(require_package("xxhash").xxh64_digest(content))
 
 
-def framed(payload: bytes) -> bytes:
+def encode_frame(payload: bytes) -> bytes:
     if len(payload) > _LARGEST:
         raise ValueError(f"a record holds at most {_LARGEST} bytes, not {len(payload)}")
     header, padding = _HEADER.pack(_MAGIC, 0, len(payload)), bytes(-len(payload) % _ALIGNMENT)
@@ -36,7 +39,7 @@ def framed(payload: bytes) -> bytes:
 
 
 def payloads(path: str) -> Iterator[tuple[int, bytes]]:
-    """Each with the offset of its frame."""
+    """Yields the offset and the payload of each frame in a file."""
     with open(path, "rb") as file:
         end = os.fstat(file.fileno()).st_size
         while (offset := file.tell()) < end:
@@ -47,9 +50,13 @@ def payloads(path: str) -> Iterator[tuple[int, bytes]]:
                 raise DamagedRecordError(path, offset, "the file ends in its header")
             _, zero, size = _HEADER.unpack(header)
             if digest != _digest(header) or zero or size < 0:
-                raise DamagedRecordError(path, offset, "its header fails its check")
+                raise DamagedRecordError(
+                    path, offset, "its header is invalid or fails its checksum"
+                )
             if file.tell() + size + -size % _ALIGNMENT + _DIGEST > end:
-                raise DamagedRecordError(path, offset, f"the file ends within its {size} bytes")
+                raise DamagedRecordError(
+                    path, offset, f"the file ends within its {size}-byte payload"
+                )
             payload = file.read(size)
             file.seek(-size % _ALIGNMENT, os.SEEK_CUR)
             if file.read(_DIGEST) != _digest(payload):

@@ -1,4 +1,4 @@
-"""The packages that OneRec is built on, which are imported when a file is first used."""
+"""Imports the optional packages that OneRec needs when a file is first used."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from refflow.core import extras
 
 
 @cache
-def library(name: str) -> Any:
+def require_package(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Batches of records from files, without end, divided between ranks."""
+"""Reads an endless stream of batches from OneRec files, and divides it among the ranks."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 from refflow.core import dtypes
 from refflow.core.capturing import refuse
 from refflow.core.layout import Size, dense
-from refflow.distributed.pieces import bounds
+from refflow.distributed.chunks import chunk_bounds
+from refflow.distributed.job import get_rank
+from refflow.distributed.objects import run_on_one_rank
 from refflow.distributed.sharding import placements
-from refflow.distributed.sharding.gathering import told
-from refflow.distributed.sharding.spreads import WHOLE, Mesh, Spread, own_rank
+from refflow.distributed.sharding.spec import BROADCAST, Mesh, ShardingSpec
 from refflow.nn.modules.module import Module
 from refflow.onerec.examples import Record
 from refflow.onerec.frames import payloads
@@ -26,14 +27,14 @@ Item = TypeVar("Item")
 
 
 def records_in(path: Path) -> Iterator[Record]:
-    """Each record of a file, once and in order."""
+    """Yields each record of a file once, in order."""
     name = os.fspath(path)
     return (Record(name, offset, payload) for offset, payload in payloads(name))
 
 
 @dataclass(frozen=True)
 class Records:
-    """A batch, for `decode_onerec`. Of a global one, `own` is this rank's piece."""
+    """A batch for `decode_onerec`. If the batch is global, `own` has this rank's records."""
 
     own: list[Record]
     shape: Size
@@ -42,10 +43,11 @@ class Records:
 
 
 class OneRecReader(Module):
-    """Each call gives the next batch. At the end of its files it starts over.
+    """Returns the next batch on each call, and starts again when it reaches the end of its files.
 
-    The ranks divide the files, or the records if there are fewer files than ranks. Without a
-    placement, each rank has a batch of `batch_size`; with `split(0)` they share one.
+    The files are divided among the ranks. If there are fewer files than ranks, the records are
+    divided instead. Without a placement, each rank gets `batch_size` records. With `split(0)`, the
+    ranks get that many together.
     """
 
     def __init__(
@@ -74,24 +76,28 @@ class OneRecReader(Module):
                 f"OneRecReader(): shuffle_mode must be 'batch' or 'instance', not {shuffle_mode!r}"
             )
         self.placement, self.sbp, self.verify_example = placement, sbp, verify_example
-        part, parts, count = _share(batch_size, placement, sbp)
+        part, parts, count = _assign_part(batch_size, placement, sbp)
         if random_seed is None and (shuffle or shuffle_after_epoch):
             drawn = int(randint(2**62, [], device="cpu"))
-            random_seed = drawn if placement is None else told("OneRecReader", 0, lambda: drawn)
-        chooser = random.Random(f"{random_seed} {part}")
-        records = _endless(self.files, part, parts, chooser if shuffle_after_epoch else None)
+            random_seed = (
+                drawn if placement is None else run_on_one_rank("OneRecReader", 0, lambda: drawn)
+            )
+        generator = random.Random(f"{random_seed} {part}")
+        records = _cycle_records(
+            self.files, part, parts, generator if shuffle_after_epoch else None
+        )
         if shuffle and shuffle_mode == "instance":
-            records = _shuffled(records, shuffle_buffer_size, chooser)
+            records = _shuffled(records, shuffle_buffer_size, generator)
         self._batches: Iterator[list[Record]] = (
             list(itertools.islice(records, count)) for _ in itertools.count()
         )
         if shuffle and shuffle_mode == "batch":
-            self._batches = _shuffled(self._batches, shuffle_buffer_size, chooser)
+            self._batches = _shuffled(self._batches, shuffle_buffer_size, generator)
         self._failure: Exception | None = None
 
     def forward(self) -> Records:
         refuse("reads a OneRec file")
-        if self._failure:  # the generators have ended
+        if self._failure:  # The error has closed the generators, so raise it again.
             raise self._failure
         try:
             own = next(self._batches)
@@ -116,7 +122,7 @@ def read_onerec(
     placement: placements.placement | None = None,
     sbp: Any = None,
 ) -> Records:
-    """The next batch of the `OneRecReader` that all calls with these arguments share."""
+    """Returns the next batch of a `OneRecReader` that all calls with equal arguments share."""
     head = _paths(files), batch_size, random_shuffle, shuffle_mode, None
     tail = shuffle_buffer_size, shuffle_after_epoch, verify_example, placement
     key = *head, *tail, tuple(sbp) if isinstance(sbp, list) else sbp
@@ -136,48 +142,48 @@ def _paths(files: Path | Sequence[Path]) -> tuple[str, ...]:
     return paths
 
 
-def _share(batch_size: int, placement: Any, sbp: Any) -> tuple[int, int, int]:
-    """Which part of the data this rank reads, of how many, and how many records at a time."""
+def _assign_part(batch_size: int, placement: Any, sbp: Any) -> tuple[int, int, int]:
+    """Returns this rank's part of the data, the number of parts, and its records per batch."""
     if placement is None and sbp is None:
-        return own_rank(), len(Mesh.world().ranks), batch_size
-    mesh = placements.checked(placement)._mesh
-    ways = placements.ways_of(sbp, mesh, 1)
-    if not set(ways) <= {0, WHOLE}:
+        return get_rank(), len(Mesh.world().ranks), batch_size
+    mesh = placements.check_placement(placement)._mesh
+    nd_sbp = placements.parse_nd_sbp(sbp, mesh, 1)
+    if not set(nd_sbp) <= {0, BROADCAST}:
         raise ValueError(f"OneRecReader(): sbp must be split(0) or broadcast, not {sbp}")
-    if not mesh.is_here:
+    if not mesh.has_this_rank:
         return 0, 1, 0
-    splits = [axis for axis, way in enumerate(ways) if way == 0]
-    others = mesh.along(splits, mesh.coordinates(own_rank()))
-    (count,) = Spread(mesh, ways, dense([batch_size], dtypes.uint8)).piece_shape(own_rank())
-    return others.index(own_rank()), len(others), count
+    splits = [axis for axis, each in enumerate(nd_sbp) if each == 0]
+    others = mesh.ranks_along(splits, mesh.coordinates(get_rank()))
+    (count,) = ShardingSpec(mesh, nd_sbp, dense([batch_size], dtypes.uint8)).shard_shape(get_rank())
+    return others.index(get_rank()), len(others), count
 
 
-def _endless(
-    files: Sequence[str], part: int, parts: int, chooser: random.Random | None
+def _cycle_records(
+    files: Sequence[str], part: int, parts: int, generator: random.Random | None
 ) -> Iterator[Record]:
     by_file = len(files) >= parts
-    own = list(files[slice(*bounds(len(files), parts, part))] if by_file else files)
-    firsts: dict[str, int] = {}  # by file, the first record that is this part's
+    own = list(files[slice(*chunk_bounds(len(files), parts, part))] if by_file else files)
+    first_records: dict[str, int] = {}  # For each file, this part's first record.
     seen = 0
     while True:
         is_empty = True
         for path in own:
-            first = firsts.setdefault(path, (part - seen) % parts)
+            first = first_records.setdefault(path, (part - seen) % parts)
             for at, record in enumerate(records_in(path)):
                 seen += 1
                 if by_file or at % parts == first:
                     is_empty = False
                     yield record
         if is_empty:
-            raise ValueError(f"rank {own_rank()} has no record to read in {', '.join(own)}")
-        if chooser:
-            chooser.shuffle(own)
+            raise ValueError(f"rank {get_rank()} has no record to read in {', '.join(own)}")
+        if generator:
+            generator.shuffle(own)
 
 
-def _shuffled(items: Iterator[Item], size: int, chooser: random.Random) -> Iterator[Item]:
-    """Each item takes the place of one that is drawn from a buffer."""
+def _shuffled(items: Iterator[Item], size: int, generator: random.Random) -> Iterator[Item]:
+    """Shuffles a stream. Each new item replaces one that is drawn at random from a buffer."""
     buffer = list(itertools.islice(items, size))
     for item in items:
-        at = chooser.randrange(size)
+        at = generator.randrange(size)
         yield buffer[at]
         buffer[at] = item

@@ -1,4 +1,4 @@
-"""Writing a OneRec file."""
+"""Writes OneRec files."""
 
 from __future__ import annotations
 
@@ -10,24 +10,26 @@ import numpy as np
 
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.onerec.examples import payload_of
-from refflow.onerec.frames import framed
+from refflow.onerec.examples import encode_example
+from refflow.onerec.frames import encode_frame
 
 
 class OneRecWriter:
-    """Makes the file anew. Use it in a `with` block, or call `close`."""
+    """Creates or overwrites a OneRec file. Use it in a `with` block, or call `close`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = open(os.fspath(path), "wb")  # noqa: SIM115 (`close` closes it)
 
     def write(self, features: Mapping[str, Any]) -> None:
-        """Adds one record of tensors, arrays, numbers, strings or bytes, or lists of those.
+        """Appends a record of tensors, arrays, numbers, strings or bytes, or lists of those.
 
-        Python's ints are stored as int64, and its floats as float64.
+        Python ints are stored as int64, and Python floats as float64.
         """
         if not isinstance(features, Mapping) or not all(isinstance(x, str) for x in features):
-            raise TypeError(f"write(): a record is a mapping with names for keys, not {features!r}")
-        self._file.write(framed(payload_of({k: _array(x) for k, x in features.items()})))
+            raise TypeError(
+                f"write(): features must be a mapping with string keys, not {features!r}"
+            )
+        self._file.write(encode_frame(encode_example({k: _array(x) for k, x in features.items()})))
 
     def close(self) -> None:
         self._file.close()
@@ -43,4 +45,5 @@ def _array(value: Any) -> Array:
     if isinstance(value, Tensor):
         return value.numpy(force=True)
     array = np.asarray(value)
-    return np.array(value, object) if array.dtype.kind in "US" else array  # which keeps final NULs
+    # NumPy's string dtypes would drop trailing NUL characters.
+    return np.array(value, object) if array.dtype.kind in "US" else array

@@ -51,6 +51,6 @@ def global_mode(enabled: bool, placement: Any = None, sbp: Any = None) -> Iterat
     if enabled:
         from refflow.distributed.sharding import placements
 
-        placements.ways_of(sbp, placements.checked(placement)._mesh, None)
+        placements.parse_nd_sbp(sbp, placements.check_placement(placement)._mesh, None)
     with _GlobalMode({"placement": placement, "sbp": sbp} if enabled else {}):
         yield

@@ -44,7 +44,7 @@ class GlobalTarget(BackendTarget):
         return x.to_global(self.placement, whole, check_meta=False).to_global(sbp=chosen)
 
     def read(self, tensor):
-        return super().read(tensor._everywhere() if tensor.is_global else tensor)
+        return super().read(tensor._full_tensor() if tensor.is_global else tensor)
 
 
 def plain(outcome):

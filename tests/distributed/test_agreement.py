@@ -31,7 +31,7 @@ MISMATCHES = {
     "dist.all_reduce(x[: 4 + odd], async_op=True).wait()": "size",
     "dist.all_reduce(x[: 4 + odd], async_op=True), dist.barrier()": r"all_reduce\(\): .* size",
     "refflow.nn.SyncBatchNorm(2 + odd)(refflow.ones(2, 2 + odd))": "size",
-    "dist.new_group(range(size)[:: -1 if odd else 1], sort_ranks=False)": "asks for other ranks",
+    "dist.new_group(range(size)[:: -1 if odd else 1], sort_ranks=False)": "a group other than",
 }
 
 

@@ -108,7 +108,7 @@ def test_an_op_with_a_rule_sends_nothing_forward_and_has_the_right_gradients():
 
 
 @on_ranks
-def test_every_spread_turns_into_every_other_with_gradients():
+def test_every_placement_and_sbp_turns_into_every_other_with_gradients():
     _, size = place()
     sbps = [split(0), split(1), broadcast, partial_sum]
     spreads = [(ranks, [sbp]) for ranks in ([*range(size)], [1], [size - 1, 0]) for sbp in sbps]
@@ -142,7 +142,7 @@ def test_a_mesh_of_two_by_two():
 
 
 @on_ranks
-def test_pieces_are_cut_and_joined_as_oneflow_does():
+def test_shards_are_cut_and_joined_as_oneflow_does():
     rank, size = place()
     everywhere = refflow.placement.all("cpu")
     x = spread(refflow.arange(4), split(0))
@@ -214,7 +214,7 @@ def test_views_show_later_writes_to_their_tensor():
 
 
 @on_ranks
-def test_a_view_shows_what_one_rank_writes_to_its_piece():
+def test_a_view_shows_what_one_rank_writes_to_its_shard():
     rank, _ = place()
     x = spread(refflow.zeros(4, 2), split(0))
     row = x[0]
@@ -372,13 +372,13 @@ def test_mistakes_are_the_same_error_on_every_rank():
         (lambda: local[: rank + 1].to_global(everywhere, split(0)), r"rank 0 has .* \(1,\)"),
         (lambda: x.to_global(sbp=split(1)), "has 1 dims"),
         (lambda: x.to_global(sbp=[broadcast] * 2), "an entry for each axis"),
-        (lambda: x.to_global(sbp="broadcast"), "must be of refflow.sbp"),
+        (lambda: x.to_global(sbp="broadcast"), "must be a value from refflow.sbp"),
         (lambda: refflow.ones(2, placement=everywhere), "needs an sbp"),
         (lambda: refflow.placement("cpu", [size]), f"size of {size}"),
         (lambda: refflow.placement("cpu", [[0], []]), "equally long"),
         (lambda: refflow.serialization.save_safetensors({"x": x}, io.BytesIO()), "x is global"),
         (lambda: x[::2].as_strided([2], [1]), "clone it first"),
-        (lambda: x[:2].slice_inverse(x, 0, 0, 2), "only its piece of the memory"),
+        (lambda: x[:2].slice_inverse(x, 0, 0, 2), "only its local shard in memory"),
         (lambda: x.expand(4, 4).fill_diagonal_(0), "single memory location"),
         (lambda: refflow.distributed.all_reduce(x), "must be local"),
         (lambda: x.sum().backward(), "does not require grad"),

@@ -72,7 +72,7 @@ def test_every_type_and_shape_comes_back(tmp_path):
     assert found["tensor"].dtype == "float32" and found["tensor"].tolist() == [[1, 0], [0, 1]]
     for name, value in record.items():
         assert found[name].tolist() == (value.tolist() if hasattr(value, "shape") else value)
-    with pytest.raises(TypeError, match="'mask' is of bool"):
+    with pytest.raises(TypeError, match="'mask' has dtype bool"):
         written(tmp_path / "file", [{"mask": [True]}])
 
 
@@ -132,7 +132,7 @@ def test_decoding_reshapes_pads_and_checks(tmp_path):
     for options, message in [
         ({}, r"shape \(2,\) in the record at byte 0 .* but \(4,\)"),
         ({"key": "y"}, "no feature 'y'"),
-        ({"dtype": refflow.float64}, "is of float32"),
+        ({"dtype": refflow.float64}, "holds float32"),
         ({"reshape": [3]}, "cannot be reshaped"),
         ({"batch_padding": [3]}, "longer than"),
         ({"batch_padding": [4, 0]}, "an entry for each dim"),

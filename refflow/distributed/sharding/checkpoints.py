@@ -1,4 +1,4 @@
-"""`save` and `load` through one rank. The file is an ordinary checkpoint, with whole tensors."""
+"""`save` and `load` through one rank. The file is an ordinary checkpoint of full tensors."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ from typing import Any
 
 from refflow.core.tensor import Tensor
 from refflow.distributed import job
-from refflow.distributed.sharding.gathering import Outline, told
-from refflow.distributed.sharding.moving import absent, move
-from refflow.distributed.sharding.spreads import Mesh, Spread
-from refflow.distributed.sharding.tensor import GlobalTensor, dress, on_pieces
+from refflow.distributed.objects import run_on_one_rank
+from refflow.distributed.sharding.redistribution import empty_shard, redistribute
+from refflow.distributed.sharding.spec import Mesh, ShardingSpec
+from refflow.distributed.sharding.tensor import GlobalTensor, as_local_shards, make_global
+from refflow.distributed.sharding.tensor_info import TensorInfo
 from refflow.nn.parameter import Parameter
 
 
 def _checked(caller: str, name: str, rank: object) -> int:
     if isinstance(rank, bool) or not isinstance(rank, int):
         raise TypeError(f"{caller}(): {name} must be an int, such as 0, not {rank!r}")
-    size = job.place()[1]
+    size = job.get_world_size()
     if not 0 <= rank < size:
         raise ValueError(f"{caller}(): {name} must be a rank from 0 to {size - 1}, not {rank}")
     return rank
@@ -28,58 +29,58 @@ def _checked(caller: str, name: str, rank: object) -> int:
 def save(
     rank: object, pickled: Callable[[Callable[[Any], Tensor]], Any], write: Callable[[Any], None]
 ) -> None:
-    """All ranks pickle, which gathers each global tensor. They return once the file is whole."""
+    """Gathers each global tensor to the writer. All ranks return once the file is complete."""
     writer = _checked("save", "global_dst_rank", rank)
     gathered: dict[GlobalTensor, Tensor] = {}
 
     def gather(x: GlobalTensor) -> Tensor:
         if x not in gathered:
-            x._catch_up()
-            with on_pieces():
-                target = Spread.whole(Mesh.line([writer]), x._spread.layout)
-                gathered[x] = _as_its_kind(move(x.detach(), x._spread, target), *_kind(x))
+            x._refresh()
+            with as_local_shards():
+                target = ShardingSpec.broadcast(Mesh.one_dimensional([writer]), x._spec.layout)
+                gathered[x] = _with_flags(redistribute(x.detach(), x._spec, target), *_flags(x))
         return gathered[x]
 
     content = pickled(gather)
-    told("save", writer, lambda: write(content))
+    run_on_one_rank("save", writer, lambda: write(content))
 
 
-def _kind(x: Tensor) -> tuple[bool, bool]:
+def _flags(x: Tensor) -> tuple[bool, bool]:
     return isinstance(x, Parameter), x.requires_grad
 
 
-def _as_its_kind(x: Tensor, is_parameter: bool, requires_grad: bool) -> Tensor:
+def _with_flags(x: Tensor, is_parameter: bool, requires_grad: bool) -> Tensor:
     return Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)
 
 
 def load(rank: object, read: Callable[[], Any]) -> Any:
-    """One rank reads, and keeps the values. The others are sent all but those."""
+    """Reads the file on one rank, which keeps the values. The other ranks get empty shards."""
     reader = _checked("load", "global_src_rank", rank)
-    mesh, found, tensors = Mesh.line([reader]), list[Any](), dict[int, Tensor]()
+    mesh, found, tensors = Mesh.one_dimensional([reader]), list[Any](), dict[int, Tensor]()
 
-    class Outlining(pickle.Pickler):
+    class MetadataPickler(pickle.Pickler):
         def persistent_id(self, obj: Any) -> Any:
             if not isinstance(obj, Tensor):
                 return None
             tensors[id(obj)] = obj
-            return id(obj), Outline.of(obj), *_kind(obj)
+            return id(obj), TensorInfo.of(obj), *_flags(obj)
 
-    class Filling(pickle.Unpickler):
+    class MetadataUnpickler(pickle.Unpickler):
         def persistent_load(self, pid: Any) -> Tensor:
-            key, outline, *kind = pid
+            key, info, *kind = pid
             if key not in tensors:
-                piece = _as_its_kind(absent(outline.layout), *kind)
-                tensors[key] = dress(piece, Spread.whole(mesh, outline.layout))
+                shard = _with_flags(empty_shard(info.layout), *kind)
+                tensors[key] = make_global(shard, ShardingSpec.broadcast(mesh, info.layout))
             return tensors[key]
 
-    def outlined() -> bytes:
+    def read_metadata() -> bytes:
         found.append(read())
-        Outlining(buffer := io.BytesIO()).dump(found[0])
+        MetadataPickler(buffer := io.BytesIO()).dump(found[0])
         return buffer.getvalue()
 
-    content = told("load", reader, outlined)
-    if not mesh.is_here:
-        return Filling(io.BytesIO(content)).load()
+    content = run_on_one_rank("load", reader, read_metadata)
+    if not mesh.has_this_rank:
+        return MetadataUnpickler(io.BytesIO(content)).load()
     for x in tensors.values():
-        dress(x, Spread.whole(mesh, x._layout))
+        make_global(x, ShardingSpec.broadcast(mesh, x._layout))
     return found[0]

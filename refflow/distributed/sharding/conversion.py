@@ -1,33 +1,34 @@
-"""`to_global`: from local pieces, and from one spread to another."""
+"""`to_global`, which makes a global tensor from local shards or redistributes an existing one."""
 
 from __future__ import annotations
 
 from refflow.core.layout import Layout, Shape, dense
 from refflow.core.tensor import Tensor
 from refflow.distributed.groups import internal_group
-from refflow.distributed.objects import from_all
+from refflow.distributed.objects import all_gather_objects
 from refflow.distributed.sharding import placements
-from refflow.distributed.sharding.gathering import Outline
-from refflow.distributed.sharding.moving import absent, agree, move
-from refflow.distributed.sharding.placements import Sbp, placement as Placement
-from refflow.distributed.sharding.spreads import WHOLE, Mesh, Piece, Spread, Way
-from refflow.distributed.sharding.tensor import GlobalTensor, global_from, on_pieces
+from refflow.distributed.sharding.placements import SbpArgument, placement as Placement
+from refflow.distributed.sharding.redistribution import empty_shard, mesh_broadcast, redistribute
+from refflow.distributed.sharding.spec import BROADCAST, Mesh, NdSbp, Shard, ShardingSpec
+from refflow.distributed.sharding.tensor import GlobalTensor, as_local_shards, from_shard
+from refflow.distributed.sharding.tensor_info import TensorInfo
 
 
 def to_global(
     input: Tensor,
     placement: Placement | None = None,
-    sbp: Sbp | None = None,
+    sbp: SbpArgument | None = None,
     *,
-    grad_sbp: Sbp | None = None,
+    grad_sbp: SbpArgument | None = None,
     check_meta: bool = True,
     copy: bool = False,
 ) -> Tensor:
-    """A global tensor. Every rank of the job must make the call.
+    """Returns a global tensor. Every rank of the job must make the call.
 
-    A local tensor becomes this rank's piece, and needs both `placement` and `sbp`. Under
-    `broadcast`, the first rank's values overwrite the others', unless `copy`. A global tensor keeps
-    its value, and whichever of the two is not given.
+    A local tensor becomes this rank's shard, and needs both `placement` and `sbp`. Under
+    `broadcast`, the first rank's values overwrite those of the other ranks, in place unless `copy`
+    is set. A global tensor keeps its values, and also its placement or sbp if that argument is left
+    out.
     """
     if not isinstance(input, Tensor):
         raise TypeError(f"to_global(): input must be a tensor, not {type(input).__name__}")
@@ -36,64 +37,65 @@ def to_global(
         sbp = input.sbp if sbp is None else sbp
     elif placement is None or sbp is None:
         raise ValueError("to_global(): a local tensor needs both a placement and an sbp")
-    mesh = placements.checked(placement)._mesh
+    mesh = placements.check_placement(placement)._mesh
     if grad_sbp is not None:
-        placements.ways_of(grad_sbp, mesh, input.ndim, "grad_sbp")
-    is_there = input.device.type == placement.type and input.is_global
-    x = input if is_there else input.to(placements.own_device(placement.type))
+        placements.parse_nd_sbp(grad_sbp, mesh, input.ndim, "grad_sbp")
+    is_on_device = input.device.type == placement.type and input.is_global
+    x = input if is_on_device else input.to(placements.local_device(placement.type))
     x = x.clone() if copy else x
-    with on_pieces():
+    with as_local_shards():
         if not isinstance(x, GlobalTensor):
-            return global_from(_from_local(x, mesh, sbp, check_meta), input)
-        x._catch_up()
-        source = x._spread
-        target = Spread(mesh, placements.ways_of(sbp, mesh, source.layout.ndim), source.layout)
+            return from_shard(_from_local(x, mesh, sbp, check_meta), input)
+        x._refresh()
+        source = x._spec
+        nd_sbp = placements.parse_nd_sbp(sbp, mesh, source.layout.ndim)
+        target = ShardingSpec(mesh, nd_sbp, source.layout)
         if target == source:
             return x
-        if (moved := move(x, source, target)) is not x:
-            target = target._replace(layout=_as_new(source))
-        return global_from(
-            Piece(moved, target, x._origin if moved._storage is x._storage else None)
-        )
+        if (moved := redistribute(x, source, target)) is not x:
+            target = target._replace(layout=_dense_layout(source))
+        return from_shard(Shard(moved, target, x._origin if moved._storage is x._storage else None))
 
 
-def _as_new(spread: Spread) -> Layout:
-    return Spread.whole(Mesh.world(), spread.layout).piece_layout()
+def _dense_layout(spec: ShardingSpec) -> Layout:
+    return ShardingSpec.broadcast(Mesh.world(), spec.layout).local_layout()
 
 
-def _from_local(x: Tensor, mesh: Mesh, sbp: Sbp, checks: bool) -> Piece:
-    everyone, own = Mesh.world().ranks, Outline.of(x)
-    splits = any(isinstance(way, int) for way in placements.ways_of(sbp, mesh, None))
-    if len(everyone) > 1 and (checks or splits):
-        outlines = from_all("to_global", internal_group(everyone), own)
+def _from_local(x: Tensor, mesh: Mesh, sbp: SbpArgument, check_meta: bool) -> Shard:
+    world, local = Mesh.world().ranks, TensorInfo.of(x)
+    splits = any(isinstance(each, int) for each in placements.parse_nd_sbp(sbp, mesh, None))
+    if len(world) > 1 and (check_meta or splits):
+        infos = all_gather_objects("to_global", internal_group(world), local)
     else:
-        outlines = [own] * len(everyone)
-    first = outlines[mesh.ranks[0]]
-    ways = placements.ways_of(sbp, mesh, len(first.shape))
-    shape = _joined_shape(mesh, ways, [each.shape for each in outlines])
-    spread = Spread(mesh, ways, dense(shape, first.layout.dtype, x.device))
+        infos = [local] * len(world)
+    first = infos[mesh.ranks[0]]
+    nd_sbp = placements.parse_nd_sbp(sbp, mesh, len(first.shape))
+    shape = _global_shape(mesh, nd_sbp, [each.shape for each in infos])
+    spec = ShardingSpec(mesh, nd_sbp, dense(shape, first.layout.dtype, x.device))
     for rank in mesh.ranks:
-        theirs, wanted = outlines[rank], spread.piece_shape(rank)
+        theirs, wanted = infos[rank], spec.shard_shape(rank)
         if (theirs.shape, *theirs[2:]) != (wanted, *first[2:]):
             raise RuntimeError(
-                f"to_global(): rank {rank} has {_described(theirs)}, but its piece of shape "
-                f"{shape} under {sbp} must be {_described(first._replace(shape=wanted))}"
+                f"to_global(): rank {rank} has {_describe(theirs)}, but its shard of shape "
+                f"{shape} under {sbp} must be {_describe(first._replace(shape=wanted))}"
             )
-    if not mesh.is_here:
-        piece = absent(spread.layout, [x.reshape(-1)[:0]] * first.requires_grad)
-        return Piece(piece.requires_grad_(first.requires_grad), spread)
-    piece = x.contiguous()
-    agree(piece, mesh, [axis for axis, way in enumerate(ways) if way == WHOLE])
-    return Piece(piece, spread)
+    if not mesh.has_this_rank:
+        shard = empty_shard(spec.layout, [x.reshape(-1)[:0]] * first.requires_grad)
+        return Shard(shard.requires_grad_(first.requires_grad), spec)
+    shard = x.contiguous()
+    mesh_broadcast(shard, mesh, [axis for axis, each in enumerate(nd_sbp) if each == BROADCAST])
+    return Shard(shard, spec)
 
 
-def _joined_shape(mesh: Mesh, ways: tuple[Way, ...], shapes: list[Shape]) -> Shape:
+def _global_shape(mesh: Mesh, nd_sbp: NdSbp, shapes: list[Shape]) -> Shape:
     def total(dim: int) -> int:
-        axes = [axis for axis, way in enumerate(ways) if way == dim]
-        return sum(sum(shapes[rank][dim : dim + 1]) for rank in mesh.along(axes, (0,) * len(ways)))
+        axes = [axis for axis, each in enumerate(nd_sbp) if each == dim]
+        return sum(
+            sum(shapes[rank][dim : dim + 1]) for rank in mesh.ranks_along(axes, (0,) * len(nd_sbp))
+        )
 
     return tuple(map(total, range(len(shapes[mesh.ranks[0]]))))
 
 
-def _described(x: Outline) -> str:
+def _describe(x: TensorInfo) -> str:
     return f"{x.dtype} of shape {x.shape}" + " that requires grad" * x.requires_grad

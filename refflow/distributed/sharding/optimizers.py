@@ -6,7 +6,7 @@ from typing import Any
 
 from refflow.core.tensor import Tensor
 from refflow.distributed.sharding.handlers import handles
-from refflow.distributed.sharding.spreads import PARTIAL
+from refflow.distributed.sharding.spec import PARTIAL_SUM
 from refflow.distributed.sharding.tensor import GlobalTensor
 from refflow.optim.optimizer import Group, copy_state_for
 from refflow.optim.stepping import Elementwise
@@ -18,11 +18,11 @@ def _step(optimizer: Elementwise, group: Group) -> None:
     """An elementwise update needs no communication, so each rank steps its local shards."""
     stepped = [x for x in group["params"] if isinstance(x, GlobalTensor) and x._grad is not None]
     for parameter in stepped:
-        if PARTIAL in parameter._spread.ways:
+        if PARTIAL_SUM in parameter._spec.nd_sbp:
             raise RuntimeError(
                 "cannot optimize a partial_sum; make the parameter split or broadcast"
             )
-        parameter._catch_up()
+        parameter._refresh()
     optimizer._step_in_batches(group)
     for parameter in stepped:
         parameter._write_back()
@@ -36,9 +36,9 @@ def _copy_state_for(parameter: Tensor, name: Any, value: Tensor) -> Tensor:
         value = value.to_global(parameter.placement, sbp)
     elif value.ndim:
         raise RuntimeError(
-            f"of the saved {name} and its parameter, one is global and one local. A global "
-            "model takes a state from refflow.load(..., global_src_rank=0)"
+            f"the saved {name} and its parameter must be both global or both local. For a global "
+            "model, load the state with refflow.load(..., global_src_rank=0)"
         )
     elif isinstance(value, GlobalTensor):
-        value = value._everywhere()
+        value = value._full_tensor()
     return copy_state_for(parameter, name, value)

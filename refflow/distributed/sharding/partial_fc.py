@@ -1,13 +1,14 @@
-"""PartialFC: training a classifier of very many classes on a sample of them in each step."""
+"""PartialFC, which trains a classifier with very many classes on a sample of them in each step."""
 
 from __future__ import annotations
 
 from refflow import sbp
 from refflow.core import dtypes
 from refflow.core.tensor import Tensor
-from refflow.distributed.sharding.moving import absent
-from refflow.distributed.sharding.spreads import Mesh, Piece, Spread, own_rank
-from refflow.distributed.sharding.tensor import GlobalTensor, global_from
+from refflow.distributed.job import get_rank
+from refflow.distributed.sharding.redistribution import empty_shard
+from refflow.distributed.sharding.spec import Mesh, Shard, ShardingSpec
+from refflow.distributed.sharding.tensor import GlobalTensor, from_shard
 from refflow.nn.modules.module import Module
 from refflow.ops.joining import cat
 from refflow.ops.random import randperm
@@ -20,31 +21,34 @@ _NAME = "distributed_partial_fc_sample"
 def distributed_partial_fc_sample(
     weight: Tensor, label: Tensor, num_sample: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns `mapped_label`, `sampled_label` and `sampled_weight`.
+    """Samples classes, and returns `mapped_label`, `sampled_label` and `sampled_weight`.
 
-    Each rank samples equally many of its own rows of `weight`: first those that `label` names,
-    ascending, then others at random. `sampled_weight` is `weight[sampled_label]`, with a gradient,
-    and `sampled_label[mapped_label]` is `label`. Local tensors count as those of one rank.
+    Each rank samples the same number of its own rows of `weight`. It takes those that `label` names
+    first, in ascending order, and then others at random. `sampled_weight` is
+    `weight[sampled_label]` and has a gradient, and `sampled_label[mapped_label]` equals `label`.
+    Local tensors are treated as a job of one rank.
     """
     _check(weight, label, num_sample)
     if not (isinstance(weight, GlobalTensor) and isinstance(label, GlobalTensor)):
-        sampled = _sample(label, 0, len(weight), _share(label, [(0, len(weight))], num_sample))
-        return _places(sampled, label), sampled, weight[sampled]
-    mesh, where = weight._spread.mesh, weight.placement
-    split, whole = ([each] * len(mesh.shape) for each in (sbp.split(0), sbp.broadcast))
-    weight, labels = weight.to_global(sbp=split), label._everywhere().to(weight.device)
-    by_rows = Spread(mesh, (0,) * len(mesh.shape), fresh(weight, weight.shape))
+        count = _samples_per_rank(label, [(0, len(weight))], num_sample)
+        sampled = _sample(label, 0, len(weight), count)
+        return _positions(sampled, label), sampled, weight[sampled]
+    mesh, where = weight._spec.mesh, weight.placement
+    split, broadcast = ([each] * len(mesh.shape) for each in (sbp.split(0), sbp.broadcast))
+    weight, labels = weight.to_global(sbp=split), label._full_tensor().to(weight.device)
+    by_rows = ShardingSpec(mesh, (0,) * len(mesh.shape), fresh(weight, weight.shape))
     ranges = {rank: by_rows.box(rank)[0] for rank in mesh.ranks}
-    count = _share(labels, list(ranges.values()), num_sample)
-    if mesh.is_here:
-        start, stop = ranges[own_rank()]
+    count = _samples_per_rank(labels, list(ranges.values()), num_sample)
+    if mesh.has_this_rank:
+        start, stop = ranges[get_rank()]
         sampled = _sample(labels, start, stop, count)
         rows = weight.to_local()[sampled - start]
     else:
-        sampled, rows = absent(labels._layout), absent(weight._layout, [weight.to_local()])
-    sampled_label = _stacked(sampled, mesh, (num_sample,))
-    mapped = _places(sampled_label.to_global(sbp=whole), label.to_global(where, whole))
-    return mapped, sampled_label, _stacked(rows, mesh, (num_sample, weight.shape[1]))
+        sampled = empty_shard(labels._layout)
+        rows = empty_shard(weight._layout, [weight.to_local()])
+    sampled_label = _split_by_rows(sampled, mesh, (num_sample,))
+    mapped = _positions(sampled_label.to_global(sbp=broadcast), label.to_global(where, broadcast))
+    return mapped, sampled_label, _split_by_rows(rows, mesh, (num_sample, weight.shape[1]))
 
 
 def _check(weight: Tensor, label: Tensor, num_sample: int) -> None:
@@ -52,7 +56,7 @@ def _check(weight: Tensor, label: Tensor, num_sample: int) -> None:
         raise TypeError(f"{_NAME}(): weight and label must be tensors")
     if weight.ndim != 2 or label.ndim != 1 or label.dtype not in (dtypes.int32, dtypes.int64):
         raise ValueError(
-            f"{_NAME}(): needs a matrix and a vector of int32 or int64, not shape "
+            f"{_NAME}(): weight must be a matrix and label a vector of int32 or int64, not shape "
             f"{tuple(weight.shape)} and {label.dtype.name} of shape {tuple(label.shape)}"
         )
     if weight.is_global != label.is_global:
@@ -61,8 +65,11 @@ def _check(weight: Tensor, label: Tensor, num_sample: int) -> None:
         raise ValueError(f"{_NAME}(): num_sample must be a positive int, not {num_sample!r}")
 
 
-def _share(labels: Tensor, ranges: list[tuple[int, int]], total: int) -> int:
-    """How many classes each rank samples. Every rank checks them all, so that all raise."""
+def _samples_per_rank(labels: Tensor, ranges: list[tuple[int, int]], total: int) -> int:
+    """Returns how many classes each rank samples.
+
+    Every rank checks the ranges of all ranks, so that they all raise the same error.
+    """
     count, rest = divmod(total, len(ranges))
     if rest:
         raise ValueError(f"{_NAME}(): {len(ranges)} ranks cannot share num_sample={total}")
@@ -74,7 +81,7 @@ def _share(labels: Tensor, ranges: list[tuple[int, int]], total: int) -> int:
         if not needed <= count <= stop - start:
             raise ValueError(
                 f"{_NAME}(): num_sample={total} takes {count} of the classes {start} to "
-                f"{stop - 1}, which are {stop - start}, and of which label names {needed}"
+                f"{stop - 1}, but there are {stop - start} of them and label names {needed}"
             )
     return count
 
@@ -85,17 +92,17 @@ def _sample(labels: Tensor, start: int, stop: int, count: int) -> Tensor:
     return cat([named, shuffled[~isin(shuffled, named)]])[:count]
 
 
-def _places(sampled: Tensor, labels: Tensor) -> Tensor:
+def _positions(sampled: Tensor, labels: Tensor) -> Tensor:
     ordered, order = sampled.sort()
     return order[searchsorted(ordered, labels.contiguous())].to(labels.dtype)
 
 
-def _stacked(piece: Tensor, mesh: Mesh, shape: tuple[int, ...]) -> Tensor:
-    return global_from(Piece(piece, Spread(mesh, (0,) * len(mesh.shape), fresh(piece, shape))))
+def _split_by_rows(shard: Tensor, mesh: Mesh, shape: tuple[int, ...]) -> Tensor:
+    return from_shard(Shard(shard, ShardingSpec(mesh, (0,) * len(mesh.shape), fresh(shard, shape))))
 
 
 class DistributedPariticalFCSample(Module):
-    """`distributed_partial_fc_sample` as a layer, under OneFlow's spelling."""
+    """The layer form of `distributed_partial_fc_sample`. The misspelled name is OneFlow's."""
 
     _shown = ("num_sample",)
 

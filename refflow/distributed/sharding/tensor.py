@@ -1,7 +1,8 @@
 """The class of global tensors.
 
-Its memory, history and `.grad` are those of this rank's piece. To a program it has the whole shape.
-Where ops are not overridden, as in the backward pass, it is that piece and nothing more.
+The storage, autograd history and `.grad` of a global tensor are those of this rank's shard, but it
+shows a program the logical shape. While `__torch_function__` is disabled, as it is during the
+backward pass, it behaves as the local shard in every respect.
 """
 
 from __future__ import annotations
@@ -22,18 +23,20 @@ from refflow.core.storage import Storage
 from refflow.core.tensor import Subclass, Tensor
 from refflow.core.tensor_base import TensorBase, blank, wrap
 from refflow.distributed.sharding import placements
+from refflow.distributed.sharding.gathered_views import refresh_view, write_back
 from refflow.distributed.sharding.handlers import handle
-from refflow.distributed.sharding.moving import catch_up, move, write_back
-from refflow.distributed.sharding.spreads import Mesh, Origin, Piece, Spread
+from refflow.distributed.sharding.redistribution import redistribute
+from refflow.distributed.sharding.spec import Mesh, Origin, Shard, ShardingSpec
 
 _NO_MEMORY = Storage(0)
 
-on_pieces = DisableTorchFunctionSubclass
+as_local_shards = DisableTorchFunctionSubclass
+"""In this block, a global tensor behaves as a plain tensor that holds its local shard."""
 
 
 @contextmanager
-def on_wholes() -> Iterator[None]:
-    """For a program's own code that the backward pass calls."""
+def as_global_tensors() -> Iterator[None]:
+    """Undoes `as_local_shards`, for hooks and other user code that the backward pass calls."""
     outer, thread.overrides = thread.overrides, True
     try:
         yield
@@ -41,24 +44,22 @@ def on_wholes() -> Iterator[None]:
         thread.overrides = outer
 
 
-def _of_whole_layout(name: str) -> Any:
-    """A member of `TensorBase`."""
+def _from_global_layout(name: str) -> Any:
+    """Wraps a member of `TensorBase`, so that it describes the logical tensor."""
     member = vars(TensorBase)[name]
 
     def find(self: GlobalTensor) -> Any:
-        return member.__get__(
-            wrap(_NO_MEMORY, 0, self._spread.layout) if thread.overrides else self
-        )
+        return member.__get__(wrap(_NO_MEMORY, 0, self._spec.layout) if thread.overrides else self)
 
     return property(find, doc=member.__doc__)
 
 
-def _of_whole_values(name: str) -> Any:
-    """A method that hands values to Python. All ranks must call it, and all get them."""
+def _from_full_tensor(name: str) -> Any:
+    """Wraps a method that returns values to Python. All ranks must call it, and all get them."""
 
     def call(self: GlobalTensor, *args: Any, **kwargs: Any) -> Any:
-        x = self._everywhere() if thread.overrides else self
-        with on_pieces():
+        x = self._full_tensor() if thread.overrides else self
+        with as_local_shards():
             return getattr(Tensor, name)(x, *args, **kwargs)
 
     return call
@@ -67,18 +68,18 @@ def _of_whole_values(name: str) -> Any:
 class GlobalTensor(Tensor):
     is_global, is_local = True, False
     _overrides_data = _overrides_training = True
-    _spread: Spread
+    _spec: ShardingSpec
     _origin: Origin | None = None
 
-    shape, ndim, nbytes = map(_of_whole_layout, ["shape", "ndim", "nbytes"])
-    size, stride, is_contiguous = map(_of_whole_layout, ["size", "stride", "is_contiguous"])
-    dim, numel, __len__ = map(_of_whole_layout, ["dim", "numel", "__len__"])
-    is_conj, is_neg = map(_of_whole_layout, ["is_conj", "is_neg"])
+    shape, ndim, nbytes = map(_from_global_layout, ["shape", "ndim", "nbytes"])
+    size, stride, is_contiguous = map(_from_global_layout, ["size", "stride", "is_contiguous"])
+    dim, numel, __len__ = map(_from_global_layout, ["dim", "numel", "__len__"])
+    is_conj, is_neg = map(_from_global_layout, ["is_conj", "is_neg"])
     ndimension, nelement = dim, numel
 
-    item, tolist, _numbers = map(_of_whole_values, ["item", "tolist", "_numbers"])
-    __bool__, __index__, _scalar = map(_of_whole_values, ["__bool__", "__index__", "_scalar"])
-    __dlpack__ = _of_whole_values("__dlpack__")
+    item, tolist, _numbers = map(_from_full_tensor, ["item", "tolist", "_numbers"])
+    __bool__, __index__, _scalar = map(_from_full_tensor, ["__bool__", "__index__", "_scalar"])
+    __dlpack__ = _from_full_tensor("__dlpack__")
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -86,83 +87,87 @@ class GlobalTensor(Tensor):
 
     @property
     def placement(self) -> placements.placement:
-        return placements.placement_of(self._spread.mesh, self.device)
+        return placements.placement_of(self._spec.mesh, self.device)
 
     @property
     def sbp(self) -> tuple[sbps.sbp, ...]:
-        return placements.sbp_of(self._spread.ways)
+        return placements.public_sbp(self._spec.nd_sbp)
 
     @property
-    def _piece(self) -> Piece:
-        return Piece(self, self._spread, self._origin)
+    def _shard(self) -> Shard:
+        return Shard(self, self._spec, self._origin)
 
-    def _catch_up(self) -> None:
-        """Comes before each use of its values or its history. All ranks must call it."""
+    def _refresh(self) -> None:
+        """Brings a gathered view up to date before it is used. All ranks must call it."""
         if self._origin:
-            with on_pieces():
-                catch_up(self._piece)
+            with as_local_shards():
+                refresh_view(self._shard)
 
     def _write_back(self) -> None:
-        """Follows a write to its piece that no op has made."""
-        with on_pieces():
-            write_back(self._piece)
+        """Must be called after a write to the local shard that did not go through an op."""
+        with as_local_shards():
+            write_back(self._shard)
 
-    def _everywhere(self) -> Tensor:
-        """All its values, as a local tensor without history."""
-        self._catch_up()
-        with on_pieces():
-            whole = Spread.whole(Mesh.world(), self._spread.layout)
-            return move(self.detach(), self._spread, whole)
+    def _full_tensor(self) -> Tensor:
+        """Gathers the logical tensor on every rank, as a local tensor without history."""
+        self._refresh()
+        with as_local_shards():
+            full = ShardingSpec.broadcast(Mesh.world(), self._spec.layout)
+            return redistribute(self.detach(), self._spec, full)
 
     def numpy(self, *, force: bool = False) -> Any:
-        """A copy of the whole, on the host, whether or not the tensor requires grad."""
+        """Returns a copy of the logical tensor on the host, even if it requires grad."""
         if not thread.overrides:
             return super().numpy(force=force)
-        return self._everywhere().numpy(force=True).copy()
+        return self._full_tensor().numpy(force=True).copy()
 
     def to_local(self, *, copy: bool = False) -> Tensor:
-        """This rank's piece, on the same memory. Outside the placement it is empty.
+        """Returns this rank's shard, which shares its memory. Outside the placement it is empty.
 
-        Of a view that cuts across the split it is a copy, and all ranks must ask for it.
+        For a view that cuts across the split, the result is a copy and all ranks must make the
+        call.
         """
-        self._catch_up()
-        with on_pieces():
+        self._refresh()
+        with as_local_shards():
             return self.clone() if copy or self._origin else _alias(self)
 
     def __repr__(self) -> str:
-        """It shows this rank's piece, so that one rank alone may print it."""
-        whole = f"shape={tuple(self._spread.layout.shape)}, {self.placement}, sbp={self.sbp}"
-        piece = "the piece as it was when last used" if self._origin else "the piece"
-        return f"global tensor of {whole}, with {piece}\n{Tensor.__repr__(self._alias())}"
+        """Shows only the local shard, so that a single rank can print it without communication."""
+        logical = f"shape={tuple(self._spec.layout.shape)}, {self.placement}, sbp={self.sbp}"
+        shard = "the local shard as it was when last used" if self._origin else "the local shard"
+        return f"global tensor of {logical}, with {shard}\n{Tensor.__repr__(self._alias())}"
 
     # Memory and copies
 
-    def _pass_on(self, heir: Tensor) -> None:
-        dress(heir, self._spread)._origin = self._origin
+    def _share_spec(self, other: Tensor) -> None:
+        make_global(other, self._spec)._origin = self._origin
 
     def _alias_as(self, cls: type[Subclass]) -> Subclass:
         alias = super()._alias_as(cls)
-        self._pass_on(alias)
+        self._share_spec(alias)
         return alias
 
     def _shallow_copy_to(self, other: Tensor) -> None:
         super()._shallow_copy_to(other)
-        self._pass_on(other)
+        self._share_spec(other)
 
     @property
     def data(self) -> Tensor:
         alias = super().data
-        self._pass_on(alias) if thread.overrides else None
+        if thread.overrides:
+            self._share_spec(alias)
         return alias
 
     @data.setter
     def data(self, other: Tensor) -> None:
         if isinstance(other, Tensor) and other.is_local and thread.overrides:
-            raise RuntimeError("a global tensor's data cannot be a local one; call to_global first")
+            raise RuntimeError(
+                "the data of a global tensor cannot be local; call to_global() first"
+            )
         vars(Tensor)["data"].__set__(self, other)
 
     def detach_(self) -> Self:
-        """Also of a view, since `to_global` gives one."""
+        """Also works on a view, because `to_global` returns one."""
         self._base = None
         return super().detach_()
 
@@ -171,21 +176,21 @@ class GlobalTensor(Tensor):
             raise RuntimeError(
                 "only a leaf of the graph can be deep-copied; use detach() or clone()"
             )
-        self._catch_up()
+        self._refresh()
         copied = memo[id(self)] = blank(type(self))
         copied._become(copy.deepcopy(self._alias(), memo))
-        own = {name: x for name, x in attributes_of(self).items() if name not in _OURS}
-        vars(copied).update(copy.deepcopy(own, memo), _spread=self._spread)
+        attributes = {k: x for k, x in attributes_of(self).items() if k not in ("_spec", "_origin")}
+        vars(copied).update(copy.deepcopy(attributes, memo), _spec=self._spec)
         copied._grad = copy.deepcopy(self._grad, memo)
         return copied.requires_grad_(self.requires_grad)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise RuntimeError(
-            "a global tensor lies on several ranks. Let all call refflow.save(..., "
-            "global_dst_rank=0), or pickle its to_local()"
+            "a global tensor cannot be pickled, because it is distributed over several ranks. Call "
+            "refflow.save(..., global_dst_rank=0) on every rank, or pickle its to_local()"
         )
 
-    # Gradients, which lie as their tensor does but are never partial
+    # A gradient is sharded like its tensor, except that it is never a partial sum.
 
     @property
     def _grad(self) -> Tensor | None:
@@ -193,13 +198,14 @@ class GlobalTensor(Tensor):
 
     @_grad.setter
     def _grad(self, grad: Tensor | None) -> None:
-        if grad is not None and grad.is_local:  # a piece, from the backward pass
-            with on_pieces():
+        if grad is not None and grad.is_local:  # The backward pass assigns local shards.
+            with as_local_shards():
                 grad = grad.to_dense()
-                spread = self._spread.summed._replace(layout=_dense(self._spread.layout, grad))
-                grad = dress(grad, spread)
+                spec = self._spec.without_partial._replace(layout=_dense(self._spec.layout, grad))
+                grad = make_global(grad, spec)
         elif isinstance(grad, GlobalTensor) and thread.overrides:
-            grad = grad.to_global(self.placement, placements.sbp_of(self._spread.summed.ways))
+            sbp = placements.public_sbp(self._spec.without_partial.nd_sbp)
+            grad = grad.to_global(self.placement, sbp)
         vars(self)["_grad"] = grad
 
     @property
@@ -209,7 +215,9 @@ class GlobalTensor(Tensor):
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
         if isinstance(grad, Tensor) and grad.is_local and thread.overrides:
-            raise RuntimeError("a global tensor's grad cannot be a local one; call to_global first")
+            raise RuntimeError(
+                "the grad of a global tensor cannot be local; call to_global() first"
+            )
         vars(Tensor)["grad"].__set__(self, grad)
 
     @grad.deleter
@@ -217,82 +225,86 @@ class GlobalTensor(Tensor):
         self.grad = None
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-        spread = self._spread
+        spec = self._spec
 
-        def on_piece(piece: Tensor) -> Tensor | None:
-            with on_wholes():
-                other = hook(gradient_from(piece, spread))
-            return piece_of_gradient(other, spread) if isinstance(other, Tensor) else other
+        def local_hook(shard: Tensor) -> Tensor | None:
+            with as_global_tensors():
+                other = hook(to_global_gradient(shard, spec))
+            return to_local_gradient(other, spec) if isinstance(other, Tensor) else other
 
-        return super().register_hook(on_piece)
+        return super().register_hook(local_hook)
 
     def register_post_accumulate_grad_hook(self, hook: Callable[[Any], None]) -> RemovableHandle:
-        return super().register_post_accumulate_grad_hook(on_wholes()(hook))
+        return super().register_post_accumulate_grad_hook(as_global_tensors()(hook))
 
 
-_OURS = "_spread", "_origin"
-
-
-def _dense(whole: Layout, piece: Tensor) -> Layout:
-    """The layout of a new tensor like `whole`, of which this is a piece."""
-    return Spread.whole(Mesh.world(), whole).piece_layout().but(dtype=piece.dtype)
+def _dense(full: Layout, shard: Tensor) -> Layout:
+    """Returns the logical layout of a new tensor that is like `full` and has this shard."""
+    return ShardingSpec.broadcast(Mesh.world(), full).local_layout().but(dtype=shard.dtype)
 
 
 def _alias(x: Tensor) -> Tensor:
-    """Another object for a piece, with its history."""
+    """Returns another tensor object for the same shard, with its autograd history."""
     view = x.view(x.shape)
     view._layout = x._layout
     return view
 
 
 @cache
-def _global_kind(kind: type[Tensor]) -> type[GlobalTensor]:
-    if issubclass(kind, GlobalTensor):
-        return kind
-    return GlobalTensor if kind is Tensor else type(kind.__name__, (GlobalTensor, kind), {})
+def _global_class(cls: type[Tensor]) -> type[GlobalTensor]:
+    """Returns the class that is both global and a `cls`, such as that of a global `Parameter`."""
+    if issubclass(cls, GlobalTensor):
+        return cls
+    return GlobalTensor if cls is Tensor else type(cls.__name__, (GlobalTensor, cls), {})
 
 
-def dress(x: Tensor, spread: Spread) -> Any:
-    """Makes this very object, which nobody holds as a local tensor, a piece of a global one."""
-    kind: Any = type(x)
-    x.__class__ = _global_kind(kind)
-    vars(x)["_spread"] = spread
+def make_global(x: Tensor, spec: ShardingSpec) -> Any:
+    """Turns this very object into a global tensor. Nobody may still use it as a local one."""
+    cls: Any = type(x)
+    x.__class__ = _global_class(cls)
+    vars(x)["_spec"] = spec
     return x
 
 
-def global_from(piece: Piece, *taken: Tensor) -> GlobalTensor:
-    """The piece's tensor is used as it is, unless it is already somebody's."""
-    x = piece.local
-    with on_pieces():
-        x = _alias(x) if x.is_global or any(x is each for each in taken) else x
-    made: GlobalTensor = dress(x, piece.spread)
-    if piece.origin:
-        made._origin = piece.origin
+def from_shard(shard: Shard, *in_use: Tensor) -> GlobalTensor:
+    """Makes a global tensor of a shard.
+
+    The local tensor itself is converted, unless it is global already or one of `in_use`. In those
+    cases an alias of it is.
+    """
+    x = shard.local
+    with as_local_shards():
+        x = _alias(x) if x.is_global or any(x is each for each in in_use) else x
+    made: GlobalTensor = make_global(x, shard.spec)
+    if shard.origin:
+        made._origin = shard.origin
     return made
 
 
-def piece_of(x: Tensor, mesh: Mesh) -> Piece:
-    """A local tensor is taken to be the same on all ranks of the mesh."""
+def shard_of(x: Tensor, mesh: Mesh) -> Shard:
+    """Returns the shard of any tensor. A local one is assumed to be equal on all ranks."""
     if isinstance(x, GlobalTensor):
-        x._catch_up()
-        return x._piece
-    return Piece(x if mesh.is_here else x.reshape(-1)[:0], Spread.whole(mesh, x._layout))
+        x._refresh()
+        return x._shard
+    local = x if mesh.has_this_rank else x.reshape(-1)[:0]
+    return Shard(local, ShardingSpec.broadcast(mesh, x._layout))
 
 
-def piece_of_gradient(grad: Tensor, of: Spread) -> Tensor:
-    """A program's gradient for a tensor with this spread, as the backward pass takes it."""
-    with on_pieces():
-        local, spread, _ = piece_of(grad, of.mesh)
-        if spread.layout.shape != of.layout.shape:
-            shapes = spread.layout.shape, of.layout.shape
+def to_local_gradient(grad: Tensor, tensor_spec: ShardingSpec) -> Tensor:
+    """Converts a gradient from the program into the local shard that the backward pass expects."""
+    with as_local_shards():
+        local, spec, _ = shard_of(grad, tensor_spec.mesh)
+        if spec.layout.shape != tensor_spec.layout.shape:
+            shapes = spec.layout.shape, tensor_spec.layout.shape
             raise RuntimeError("a gradient has shape {}, but its tensor has {}".format(*shapes))
-        moved = move(local, spread, of.dual._replace(layout=spread.layout))
+        moved = redistribute(local, spec, tensor_spec.grad_spec._replace(layout=spec.layout))
         return _alias(moved) if moved.is_global else moved
 
 
-def gradient_from(piece: Tensor, of: Spread) -> GlobalTensor:
-    """The reverse of `piece_of_gradient`."""
-    with on_pieces():
-        own = piece.to_dense()
-        of = of._replace(layout=_dense(of.layout, own))
-        return global_from(Piece(move(own, of.dual, of.summed), of.summed), piece)
+def to_global_gradient(shard: Tensor, tensor_spec: ShardingSpec) -> GlobalTensor:
+    """Converts a local shard from the backward pass into the gradient that the program sees."""
+    with as_local_shards():
+        local = shard.to_dense()
+        tensor_spec = tensor_spec._replace(layout=_dense(tensor_spec.layout, local))
+        target = tensor_spec.without_partial
+        return from_shard(Shard(redistribute(local, tensor_spec.grad_spec, target), target), shard)

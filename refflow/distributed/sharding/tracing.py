@@ -1,8 +1,8 @@
-"""Finds the primitives that an op would call on whole tensors, before any rank computes.
+"""Records the primitives that an op calls for logical tensors, before any rank computes.
 
-An op's body knows nothing of pieces. It runs on tracers, which have a whole layout and no memory,
-under a primitive mode that writes each call down. A body that needs more than layouts gives up
-before anything has been sent, drawn or written, and `gathering.py` then runs it.
+An op's body knows nothing about shards. It runs here on tracers, which have the logical layout but
+no memory, under a primitive mode that records each call. If the body needs more than layouts,
+tracing stops before anything has been sent, drawn or written, and `fallback.py` runs the op.
 """
 
 from __future__ import annotations
@@ -22,51 +22,51 @@ from refflow.core.trees import replace_tensors, tensors_in
 
 
 class _NeedsValues(BaseException):
-    """A body has reached for more of a tensor than its layout."""
+    """The body has asked a tracer for more than its layout."""
 
 
-def _give_up(*args: object) -> NoReturn:
+def _needs_values(*args: object) -> NoReturn:
     raise _NeedsValues
 
 
 class Tracer(Tensor):
-    """Stands for a whole tensor. `register` is its number in the trace."""
+    """Stands for a logical tensor. `register` is its number in the trace."""
 
     register: int
 
-    # Whatever reads values, addresses or history comes down to one of these.
-    item = _numbers = numpy = data_ptr = storage_offset = _give_up  # type: ignore[assignment]
-    _set_requires_grad = _attach = _give_up  # type: ignore[assignment]
-    data = grad = grad_fn = _version = property(_give_up, _give_up)
+    # Every access to values, addresses or autograd history goes through one of these.
+    item = _numbers = numpy = data_ptr = storage_offset = _needs_values  # type: ignore[assignment]
+    _set_requires_grad = _attach = _needs_values  # type: ignore[assignment]
+    data = grad = grad_fn = _version = property(_needs_values, _needs_values)
 
 
 class _NoMemory(Storage):
-    host_bytes = to_host = adopt = _give_up  # type: ignore[assignment]
+    host_bytes = to_host = adopt = _needs_values  # type: ignore[assignment]
 
 
 class Instruction(NamedTuple):
     call: Call
     operands: list[int]
     results: list[int]
-    target: int | None  # the register that is written to, if any
+    target: int | None  # The register that is written to in place, if any.
 
 
 class Trace(TransformMode):
-    """The calls that a body has made, over numbered registers. The inputs come first."""
+    """The primitive calls that a body has made, on numbered registers. The inputs come first."""
 
     def __init__(self) -> None:
-        self.constants: dict[int, Tensor] = {}  # the tensors that the body made from Python data
+        self.constants: dict[int, Tensor] = {}  # Tensors that the body made from Python data.
         self.instructions: list[Instruction] = []
         self.inputs = self.registers = 0
         self.returned: Any = None
-        self.outputs: list[int] = []  # the registers of the tensors in `returned`
+        self.outputs: list[int] = []  # The registers of the tensors in `returned`.
 
     def tracer(self, layout: Layout, requires_grad: bool = False) -> Tracer:
-        made: Tracer = blank(Tracer)
-        made._become(wrap(_NoMemory(0), 0, layout))
-        made._edge = NOWHERE if requires_grad else None
-        made.register, self.registers = self.registers, self.registers + 1
-        return made
+        tracer: Tracer = blank(Tracer)
+        tracer._become(wrap(_NoMemory(0), 0, layout))
+        tracer._edge = NOWHERE if requires_grad else None
+        tracer.register, self.registers = self.registers, self.registers + 1
+        return tracer
 
     def register_of(self, tensor: Tensor) -> int:
         if isinstance(tensor, Tracer):
@@ -88,7 +88,7 @@ class Trace(TransformMode):
         return results
 
     def root(self, register: int) -> int:
-        """The register of the tensor whose memory is seen through this one."""
+        """Returns the register of the tensor that owns the memory which this register views."""
         for call, operands, results, _ in reversed(self.instructions):
             if register in results and call.primitive.kind is Kind.VIEW:
                 register = operands[0]
@@ -96,24 +96,24 @@ class Trace(TransformMode):
 
 
 def trace(
-    body: Callable[..., Any], args: Any, kwargs: Any, wholes: Sequence[tuple[Layout, bool]]
+    body: Callable[..., Any], args: Any, kwargs: Any, logical: Sequence[tuple[Layout, bool]]
 ) -> Trace | None:
-    """`wholes` has the layout and `requires_grad` of each tensor among the arguments.
+    """Traces `body`. `logical` has the layout and `requires_grad` of each tensor argument.
 
-    Returns None if the body depends on more than that, or changes an argument's layout.
+    Returns None if the body depends on more than that, or if it changes the layout of an argument.
     """
-    found = Trace()
-    inputs = [found.tracer(*whole) for whole in wholes]
-    found.inputs = len(inputs)
+    recorded = Trace()
+    inputs = [recorded.tracer(*each) for each in logical]
+    recorded.inputs = len(inputs)
     args, kwargs = replace_tensors((args, kwargs), inputs)
     try:
-        with found:
-            found.returned = body(*args, **kwargs)
+        with recorded:
+            recorded.returned = body(*args, **kwargs)
     except _NeedsValues:
         return None
-    outputs = tensors_in(found.returned)
-    is_unchanged = all(x._layout is whole[0] for x, whole in zip(inputs, wholes, strict=True))
+    outputs = tensors_in(recorded.returned)
+    is_unchanged = all(x._layout is each[0] for x, each in zip(inputs, logical, strict=True))
     if not is_unchanged or not all(isinstance(output, Tracer) for output in outputs):
         return None
-    found.outputs = [output.register for output in outputs]
-    return found
+    recorded.outputs = [output.register for output in outputs]
+    return recorded
