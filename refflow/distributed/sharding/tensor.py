@@ -27,6 +27,7 @@ from refflow.distributed.sharding.gathered_views import refresh_view, write_back
 from refflow.distributed.sharding.handlers import handle
 from refflow.distributed.sharding.redistribution import redistribute
 from refflow.distributed.sharding.spec import Mesh, Origin, Shard, ShardingSpec
+from refflow.ops.views import _reshape
 
 _NO_MEMORY = Storage(0)
 
@@ -245,9 +246,7 @@ def _dense(full: Layout, shard: Tensor) -> Layout:
 
 def _alias(x: Tensor) -> Tensor:
     """Returns another tensor object for the same shard, with its autograd history."""
-    view = x.view(x.shape)
-    view._layout = x._layout
-    return view
+    return _reshape(x, shape=x._layout.shape, strides=x._layout.strides)
 
 
 @cache
