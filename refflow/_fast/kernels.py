@@ -41,14 +41,17 @@ from refflow.ops.matmul import _matmul
 from refflow.ops.nn import (
     activations,
     attention,
+    average_pooling,
     blending,
     convolution,
     dropout,
     elementwise_losses,
     embedding,
+    interpolation_taps,
     linear,
     losses,
     normalization,
+    padding,
     patches,
     pooling,
     rectifiers,
@@ -257,6 +260,12 @@ entry(blending._blend)
 entry(blending._unblend)
 entry(blending._window_sum)
 entry(blending._window_spread)
+entry(average_pooling._window_counts)
+entry(average_pooling._cell_taps)
+entry(interpolation_taps.nearest_sources)
+entry(interpolation_taps.blending_taps)
+entry(padding._padding_sources)
+entry(padding._surround)
 
 entry(attention._attention)
 entry(attention._attention_backward)

@@ -1,10 +1,16 @@
+import itertools
 import math
+import random
+from functools import partial
 
 import pytest
-from fast.differential import small_integers
+from fast.differential import assert_exact, assert_same, on_kernels, on_reference, small_integers
 from fast.test_windows import assert_exact_with_gradients
 
+import refflow
+from refflow.core.layout import dense
 from refflow.nn import functional as F
+from refflow.ops.nn.interpolation_taps import blending_taps, count_taps, nearest_sources
 
 pytestmark = pytest.mark.usefixtures("isa")
 in_both_formats = pytest.mark.parametrize(
@@ -56,3 +62,47 @@ def test_unfold_and_fold_agree(window):
 def test_padding_and_its_gradient_agree(mode, prepare):
     x = prepare(small_integers(2, 19, 30, 37))
     assert_exact_with_gradients(lambda x: F.pad(x, (3, 9, -1, 2), mode), x)
+
+
+@in_both_formats
+@pytest.mark.parametrize("widths", [(3, 9, -1, 2), (0, 1), (-2, 2, 0, 0, 1, 0, 0, 3)])
+def test_padding_with_a_constant_and_its_gradient_agree(widths, prepare):
+    x = prepare(small_integers(2, 19, 30, 37))
+    assert_exact_with_gradients(lambda x: F.pad(x, widths, value=7), x)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tables_name_the_sources_of_their_formulas(seed):
+    """Many positions lie next to a whole number, where one rounding decides."""
+    choose = random.Random(seed)
+    size, resized = choose.randint(1, 700), choose.randint(1, 700)
+    step = choose.choice([size / resized, 1 / choose.choice([0.1, 0.3, 0.7, 1.1, 1.7, 3])])
+    for centre, bits in itertools.product([0.0, 0.5], [0, 32, 64]):
+        layout = dense((resized,), refflow.int64)
+        assert_exact(
+            partial(
+                nearest_sources,
+                layout=layout,
+                size=size,
+                step=step,
+                centre=centre,
+                position_bits=bits,
+            )
+        )
+    step = size / resized
+    for mode, aligned, antialias in itertools.product(
+        ["bilinear", "bicubic"], *[[False, True]] * 2
+    ):
+        layout = dense((resized, count_taps(mode, size, step, antialias)), refflow.float32)
+        options = {"mode": mode, "aligned": aligned, "antialias": antialias}
+        taps = partial(blending_taps, layout=layout, size=size, step=step, **options)
+        actual, expected = on_kernels(taps), on_reference(taps)
+        assert_same(actual[0], expected[0])
+        refflow.testing.assert_close(actual[1], expected[1], rtol=0, atol=2**-20)
+
+
+@pytest.mark.parametrize("ceil_mode", [False, True])
+@pytest.mark.parametrize("counts_padding", [False, True])
+def test_windows_that_overhang_are_divided_by_their_own_counts(ceil_mode, counts_padding):
+    x = small_integers(2, 3, 8, 9, 10)
+    assert_exact(F.avg_pool3d, x, (3, 4, 2), (2, 3, 3), (1, 2, 0), ceil_mode, counts_padding)

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from refflow.core import dtypes
 from refflow.core.layout import Layout
 from refflow.core.op import op
 from refflow.core.primitive import copy, fused
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.dropout import dropout
-from refflow.ops.nn.images import lazy_table, positions
+from refflow.ops.nn.images import positions
 from refflow.ops.rules.dims import broadcast_shapes, broadcasts_to, replaced
 from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
@@ -184,8 +182,8 @@ def _shared(x: Tensor, query: Tensor) -> Tensor:
         return x
     if not heads or wanted % heads:
         raise RuntimeError(f"the {heads} heads of key or value do not divide the {wanted} of query")
-    sources = lazy_table(lambda: np.arange(wanted) // (wanted // heads), (wanted,), x)
-    return x.index_select(-3, sources)
+    grouped = fresh(x, replaced(x.shape, x.ndim - 3, heads, wanted // heads))
+    return copy(grouped, x.unsqueeze(-3)).view(replaced(x.shape, x.ndim - 3, wanted))
 
 
 def blocking(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:

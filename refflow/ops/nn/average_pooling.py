@@ -10,14 +10,24 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
-from refflow.core.layout import Shape
+from refflow.core.devices import META
+from refflow.core.layout import Layout, Shape
 from refflow.core.op import Out, op
+from refflow.core.primitive import uninitialised
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.blending import blend, window_sum
-from refflow.ops.nn.images import check_image, image_format, in_format, lazy_table, table
+from refflow.ops.nn.images import (
+    check_image,
+    image_format,
+    in_format,
+    lazy_table,
+    table,
+    tabulated,
+    tabulated_taps,
+)
 from refflow.ops.nn.pooling import max_pool
-from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window, widest_cell
 from refflow.ops.views import piecewise_linear
@@ -74,22 +84,30 @@ def avg_pool3d(
 def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | None) -> Tensor:
     rank = len(sliding.kernel)
     check_image(x, rank, too_few=IndexError if rank == 2 else RuntimeError)
-    size = x.shape[-rank:]
-    output = sliding.output(size)
+    size = x._layout.shape[-rank:]
     if rank == 3 and any(n < kernel for n, kernel in zip(size, sliding.kernel, strict=True)):
         raise RuntimeError(f"the image {tuple(size)} is smaller than kernel_size {sliding.kernel}")
     if divisor == 0:
         raise RuntimeError("divisor_override must not be 0")
     require(x.dtype, FLOATS + (INTEGERS if x.dtype is dtypes.int64 else ()))
-    counts = divisor or lazy_table(
-        partial(_counts, sliding, size, output, counts_padding), output, x
-    )
-    rounding = None if x.is_floating_point() else "trunc"
-    return _like_pooled(window_sum(x, sliding).div(counts, rounding_mode=rounding), x, rank)
+    sums = window_sum(x, sliding)
+    counts: Tensor | int = divisor or math.prod(sliding.kernel)
+    if not divisor and (sliding.ceil_mode or (any(sliding.padding) and not counts_padding)):
+        layout = fresh(x, sums.shape[-rank:])
+        counts = _window_counts(
+            layout=layout, window=sliding, size=size, counts_padding=counts_padding
+        )
+    means = sums / counts if x.is_floating_point() else sums.div(counts, rounding_mode="trunc")
+    return _like_pooled(means, x, rank)
+
+
+@tabulated
+def _window_counts(*, layout: Layout, window: Window, size: Shape, counts_padding: bool) -> Tensor:
+    """For each window, how many of its places lie in the image, or in that and its padding."""
+    return lazy_table(partial(_counts, window, size, layout.shape, counts_padding), layout)
 
 
 def _counts(sliding: Window, size: Shape, output: Shape, counts_padding: bool) -> Array:
-    """For each window, how many of its places lie in the image, or in that and its padding."""
     counts: Array = np.array(1)
     each_dim = zip(size, output, sliding.kernel, sliding.stride, sliding.padding, strict=True)
     for n, windows, kernel, stride, pad in each_dim:
@@ -102,7 +120,7 @@ def _counts(sliding: Window, size: Shape, output: Shape, counts_padding: bool) -
 
 def _like_pooled(y: Tensor, x: Tensor, rank: int) -> Tensor:
     """`y`, with the channels last if those of `x` are. Over three dims they never are."""
-    if rank == 1:
+    if rank == 1 and not x._layout.is_row_major:
         return _like_pooled(y.unsqueeze(-2), x.unsqueeze(-2), 2).squeeze(-2)
     return in_format(y, apparent_format(x) if rank == 2 else CONTIGUOUS)
 
@@ -133,7 +151,7 @@ def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
 
 def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     rank = len(grid)
-    if x.ndim not in (rank + 1, rank + 2) or not x.shape[-rank:].numel():
+    if x.ndim not in (rank + 1, rank + 2) or 0 in x._layout.shape[-rank:]:
         raise RuntimeError(
             f"input must have {rank + 1} or {rank + 2} dims and an image, not {tuple(x.shape)}"
         )
@@ -142,18 +160,20 @@ def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     require(x.dtype, FLOATS)
     means = piecewise_linear(x)
     for dim, total in enumerate(grid, -rank):
-        means = blend(means, dim, *_cell_taps(x, x.shape[dim], total))
+        size = x.shape[dim]
+        taps = _cell_taps(layout=fresh(x, (total, widest_cell(size, total))), size=size)
+        means = blend(means, dim, *taps)
     return _like_pooled(means, x, rank)
 
 
-def _cell_taps(x: Tensor, size: int, count: int) -> tuple[Tensor, Tensor]:
+@tabulated_taps
+def _cell_taps(*, layout: Layout, size: int) -> tuple[Tensor, Tensor]:
     """The sources and weights with which `blend` averages each cell."""
-    if x.is_meta:
-        shape = count, widest_cell(size, count)
-        return x.new_empty(shape, dtype=dtypes.int64), x.new_empty(shape)
-    members, inside = cells(size, count)
+    if layout.device is META:
+        return uninitialised(layout.but(dtype=dtypes.int64)), uninitialised(layout)
+    members, inside = cells(size, layout.shape[0])
     shares = inside / inside.sum(1, keepdims=True)
-    return table(np.where(inside, members, size), x), table(shares, x).to(x.dtype)
+    return table(np.where(inside, members, size), layout), table(shares, layout).to(layout.dtype)
 
 
 @op("nn.functional.", in_float32=True)

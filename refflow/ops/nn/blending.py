@@ -17,7 +17,8 @@ from refflow.ops.rules.windows import Window
 
 def _resized(x: Tensor, shape: Shape) -> Layout:
     """Its dims nest as those of `x` do, so that a channels-last image stays so."""
-    order = x._layout.memory_order if x._layout.is_dense else None
+    own = x._layout
+    order = own.memory_order if own.is_dense and not own.is_row_major else None
     return dense(shape, x.dtype, x.device, order)
 
 
@@ -28,7 +29,9 @@ def blend(x: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
     makes NaN of an infinity.
     """
     dim %= x.ndim
-    return _blend(_resized(x, replaced(x.shape, dim, len(sources))), x, sources, weights, dim=dim)
+    return _blend(
+        _resized(x, replaced(x._layout.shape, dim, len(sources))), x, sources, weights, dim=dim
+    )
 
 
 def _taps(sources: Array, weights: Array, size: int, rank: int) -> Iterator[tuple[Any, ...]]:
@@ -65,9 +68,8 @@ def _unblend(y: Array, sources: Array, weights: Array, *, dim: int, size: int) -
 
 def window_sum(x: Tensor, window: Window) -> Tensor:
     """The sum of each window over the last dims, with zeros around the image."""
-    rank = len(window.kernel)
-    shape = (*x.shape[:-rank], *window.output(x.shape[-rank:]))
-    return _window_sum(_resized(x, shape), x, window=window)
+    rank, shape = len(window.kernel), x._layout.shape
+    return _window_sum(_resized(x, shape[:-rank] + window.output(shape[-rank:])), x, window=window)
 
 
 def _window_sum_gradient(grad: Tensor, x_layout: Layout, window: Window) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from refflow.core import dtypes
 from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
@@ -123,7 +124,8 @@ def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None)
 def _offsets(input: Tensor, offsets: Tensor | None) -> Tensor:
     """Where each bag starts in the flattened `input`."""
     if input.ndim == 2 and offsets is None:
-        return lazy_table(lambda: np.arange(len(input)) * input.shape[1], (len(input),), input)
+        layout = fresh(input, (len(input),), dtypes.int64)
+        return lazy_table(lambda: np.arange(len(input)) * input.shape[1], layout)
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         shown = None if offsets is None else tuple(offsets.shape)
         raise ValueError(

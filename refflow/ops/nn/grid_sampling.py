@@ -12,7 +12,7 @@ from refflow.core.op import op
 from refflow.core.tensor import Tensor
 from refflow.ops.joining import stack
 from refflow.ops.nn.images import along, in_format, positions
-from refflow.ops.nn.interpolation import cubic
+from refflow.ops.nn.interpolation_taps import cubic
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
 
 _MODES = ("bilinear", "nearest", "bicubic")

@@ -7,18 +7,20 @@ from collections.abc import Callable
 import numpy as np
 
 from refflow.core import dtypes
-from refflow.core.layout import Shape, memory_format
-from refflow.core.primitive import copy
+from refflow.core.devices import META
+from refflow.core.layout import Layout, dense, memory_format
+from refflow.core.primitive import Body, Fused, copy, fused, uninitialised
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor, from_array
+from refflow.ops.gathering import take
 from refflow.ops.joining import cat
 from refflow.ops.rules.dims import replaced
-from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like
 
 
 def check_image(x: Tensor, rank: int, too_few: type[Exception] = RuntimeError) -> None:
     """For the ops whose batch is optional. They differ in their error for `too_few` dims."""
-    if x.ndim not in (rank + 1, rank + 2) or not x.shape[-rank - 1 :].numel():
+    if x.ndim not in (rank + 1, rank + 2) or 0 in x._layout.shape[-rank - 1 :]:
         raise (too_few if x.ndim <= rank else RuntimeError)(
             f"input must have {rank + 1} or {rank + 2} dims, of which only a batch may be empty, "
             f"not {tuple(x.shape)}"
@@ -32,33 +34,49 @@ def image_format(x: Tensor, rank: int) -> memory_format:
 
 def in_format(y: Tensor, format: memory_format = CONTIGUOUS) -> Tensor:
     """`y` with exactly the strides of that format, those of dims of size 1 included."""
-    wanted = fresh(y, y.shape, format=format)
+    wanted = like(y, format=format)
     return y if y.stride() == wanted.strides else copy(wanted, y)
 
 
-def table(values: Array, x: Tensor) -> Tensor:
+def table(values: Array, x: Tensor | Layout) -> Tensor:
     """Numbers that follow from shapes alone, as a tensor on the device of `x`."""
     return from_array(values).to(x.device)
 
 
-def lazy_table(
-    make: Callable[[], Array], shape: Shape, x: Tensor, dtype: dtypes.dtype = dtypes.int64
-) -> Tensor:
+def lazy_table(make: Callable[[], Array], layout: Layout) -> Tensor:
     """A `table` that grows with the shapes. The `meta` device must not take that memory."""
-    return x.new_empty(shape, dtype=dtype) if x.is_meta else table(make(), x).to(dtype)
+    if layout.device is META:
+        return uninitialised(layout)
+    return table(make(), layout).to(layout.dtype)
 
 
-def positions(count: int, x: Tensor) -> Tensor:
+def positions(count: int, x: Tensor | Layout) -> Tensor:
     """The table of 0 to `count - 1`."""
-    return lazy_table(lambda: np.arange(count), (count,), x)
+    return lazy_table(lambda: np.arange(count), dense((count,), dtypes.int64, x.device))
+
+
+def tabulated(formula: Body) -> Fused:
+    """Declares a table that a backend may fill with one kernel, from the attributes alone.
+
+    The first attribute is the table's `layout`.
+    """
+    return fused(lambda layout, **_: layout, gradients=lambda: ())(formula)
+
+
+def tabulated_taps(formula: Body) -> Fused:
+    """As `tabulated`, for the sources and the weights of `blend`. `layout` is the weights'."""
+    return fused(
+        lambda layout, **_: (layout.but(dtype=dtypes.int64), layout), gradients=lambda: ()
+    )(formula)
 
 
 def picked(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """`index_select` along a spatial dim, which leaves the channels last if they are."""
     dim %= x.ndim
-    if dim < 2 or apparent_format(x) is CONTIGUOUS:
-        return x.index_select(dim, index)
-    return x.movedim(1, -1).index_select(dim - 1, index).movedim(-1, 1)
+    if dim >= 2 and apparent_format(x) is not CONTIGUOUS:
+        return x.movedim(1, -1).index_select(dim - 1, index).movedim(-1, 1)
+    result = fresh(x, replaced(x._layout.shape, dim, len(index)))
+    return take(result, x, [index], first=dim, wraps=False)
 
 
 def along(dim: int, values: Tensor) -> Tensor:

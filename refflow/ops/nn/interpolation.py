@@ -7,17 +7,13 @@ input is float64, which decides the source that a position next to a whole numbe
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.arguments import Ints
 from refflow.core.layout import Shape
 from refflow.core.op import op
-from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.average_pooling import (
     adaptive_avg_pool1d,
@@ -25,8 +21,9 @@ from refflow.ops.nn.average_pooling import (
     adaptive_avg_pool3d,
 )
 from refflow.ops.nn.blending import blend
-from refflow.ops.nn.images import in_format, lazy_table, picked, positions, table
-from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format
+from refflow.ops.nn.images import in_format, picked
+from refflow.ops.nn.interpolation_taps import blending_taps, count_taps, nearest_sources
+from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format, fresh
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
@@ -63,7 +60,7 @@ def interpolate(
         return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](
             input, sizes
         )
-    if min(sizes) < 1 or not input.shape[1:].numel():
+    if min(sizes) < 1 or 0 in input._layout.shape[1:]:
         raise RuntimeError(
             f"only the batch may be empty, but input has shape {tuple(input.shape)} "
             f"and the size asked for is {sizes}"
@@ -75,8 +72,7 @@ def interpolate(
     for dim in range(-1, -1 - rank, -1):
         axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
         if mode in _BLOCKY:
-            sources = partial(_nearest, input, axis, mode, sizes)
-            y = picked(y, dim, lazy_table(sources, (axis.resized,), input))
+            y = picked(y, dim, _nearest(input, axis, mode, sizes))
         elif axis.size != axis.resized or (is_cubic and axis.step != 1 and axis.size > 1):
             y = _blended(y, axis, mode, antialias)
     return in_format(y.clone() if y is input else y, apparent_format(input))
@@ -90,7 +86,7 @@ def _target(
     if given is None or (size is not None and scale_factor is not None):
         raise ValueError("exactly one of size and scale_factor must be given")
     rank = max(x.ndim - 2, 0)
-    values = tuple(given) if isinstance(given, Sequence) else (given,) * rank
+    values = tuple(given) if isinstance(given, tuple | list) else (given,) * rank
     if len(values) != rank:
         raise ValueError(
             f"input of shape {tuple(x.shape)} has {rank} spatial dims, "
@@ -102,7 +98,7 @@ def _target(
         return tuple(map(int, values)), [None] * rank
     if not all(map(math.isfinite, values)):
         raise RuntimeError(f"scale_factor must be finite, not {scale_factor}")
-    sizes = tuple(int(n * factor) for n, factor in zip(x.shape[2:], values, strict=True))
+    sizes = tuple([int(x.shape[dim] * factor) for dim, factor in enumerate(values, 2)])
     return sizes, [None] * rank if recompute else values
 
 
@@ -111,7 +107,7 @@ def _check_mode(rank: int, mode: str, aligned: bool, antialias: bool) -> None:
         raise ValueError(
             f"antialias needs a 4D input and 'bilinear', 'bicubic' or 'lanczos', not {mode!r}"
         )
-    if mode not in (*_BLOCKY, *_RANKS):
+    if mode not in _BLOCKY and mode not in _RANKS:
         raise NotImplementedError(f"mode must be one of {(*_BLOCKY, *_RANKS)}, not {mode!r}")
     if not 1 <= rank <= 3 or rank != _RANKS.get(mode, rank):
         needed = f"{_RANKS[mode] + 2}D" if mode in _RANKS else "3D, 4D or 5D"
@@ -139,35 +135,33 @@ _SMALL_IMAGE = 128  # height and width together
 _FEW_CHANNELS = 3
 
 
-def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Array:
+def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
     """The source of each output."""
     is_small = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
     is_deep = x.ndim > 3 and x.shape[1] > _FEW_CHANNELS and x.is_contiguous(CHANNELS_LAST[x.ndim])
-    centre = 0.0 if mode == "nearest" else 0.5
-    outputs = np.arange(axis.resized) + centre
+    step, bits = axis.step, 64 if x.dtype is dtypes.float64 else 32
     if is_small or is_deep:  # PyTorch decides for these in another way, and always in float32
+        bits = 0
         if mode == "nearest" and axis.resized in (axis.size, 2 * axis.size):
-            axis = axis._replace(factor=None)
-        positions = outputs * np.float32(axis.step)
-    else:  # by way of the position that the blending modes use, which is rounded
-        real = dtypes.accumulator(x.dtype).numpy if x.is_floating_point() else np.float32
-        step = np.array(axis.step, real)
-        positions = (outputs * step - centre).astype(real).clip(0).astype(np.float64) + centre
-    return np.asarray(np.minimum(positions.astype(np.float32).astype(np.int64), axis.size - 1))
+            step = axis.size / axis.resized
+    layout, centre = fresh(x, (axis.resized,), dtypes.int64), 0.0 if mode == "nearest" else 0.5
+    sources: Tensor = nearest_sources(
+        layout=layout, size=axis.size, step=step, centre=centre, position_bits=bits
+    )
+    return sources
 
 
 def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
     """Each output is a weighted sum of a few inputs along one dim."""
-    x = image if image.is_floating_point() else image.double()
-    outputs = positions(axis.resized, x).unsqueeze(1).to(x.dtype)
-    if antialias:
-        sources, weights = _filtered(outputs, axis, *_FILTERS[mode])
-    else:
-        sources, weights = _neighbours(outputs, axis, is_cubic=mode == "bicubic")
-    if image.is_floating_point():
-        return blend(x, axis.dim, sources.long(), weights)
+    x, size, step = image if image.is_floating_point() else image.double(), axis.size, axis.step
+    layout = fresh(x, (axis.resized, count_taps(mode, size, step, antialias)))
+    sources, weights = blending_taps(
+        layout=layout, mode=mode, size=size, step=step, aligned=axis.aligned, antialias=antialias
+    )
+    if x is image:
+        return blend(x, axis.dim, sources, weights)
     weights = _fixed_point(weights if antialias else _merged(sources, weights))
-    return (blend(x, axis.dim, sources.long(), weights) + 0.5).clamp(0, 255).to(image.dtype)
+    return (blend(x, axis.dim, sources, weights) + 0.5).clamp(0, 255).to(image.dtype)
 
 
 def _merged(sources: Tensor, weights: Tensor) -> Tensor:
@@ -187,44 +181,6 @@ def _fixed_point(weights: Tensor) -> Tensor:
     places = ((_INT16_LIMIT / weights.max()).log2().ceil() - 1).clamp(max=_MOST_FRACTION_BITS)
     whole: Tensor = (weights.abs() * places.exp2() + 0.5).floor().copysign(weights)
     return whole.div(places.exp2())
-
-
-def _neighbours(outputs: Tensor, axis: _Axis, is_cubic: bool) -> tuple[Tensor, Tensor]:
-    """The two or four inputs around each output, and their weights. The edges repeat."""
-    position = outputs * axis.step if axis.aligned else (outputs + 0.5) * axis.step - 0.5
-    position = position if is_cubic else position.clamp(min=0)
-    sources = position.floor() + table(np.arange(-1, 3) if is_cubic else np.arange(2), outputs)
-    distance = (sources - position).abs()
-    return sources.clamp(0, axis.size - 1), cubic(distance) if is_cubic else 1 - distance
-
-
-def _filtered(
-    outputs: Tensor, axis: _Axis, filter: Callable[[Tensor], Tensor], radius: int
-) -> tuple[Tensor, Tensor]:
-    """The inputs under each output's filter, then no taps; and weights that add up to 1."""
-    stretch = max(axis.step, 1.0)
-    reach, centre = radius * stretch, (outputs + 0.5) * axis.step
-    first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor()
-    sources = first + positions(min(2 * math.ceil(reach) + 1, axis.size), outputs)
-    inside = sources < end.clamp(max=axis.size)
-    weights = filter((sources + 0.5 - centre).abs() / stretch).where(inside, 0)
-    total = weights.sum(1, keepdim=True)
-    return sources.where(inside, axis.size), weights / total.where(total != 0, 1)
-
-
-def cubic(distance: Tensor, a: float = -0.75) -> Tensor:
-    """Keys's kernel, up to a distance of 2. Its slope at 1 is `a`."""
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return near.where(distance <= 1, far)
-
-
-# For each mode, the weight at a distance, and the distance at which it ends.
-_FILTERS: dict[str, tuple[Callable[[Tensor], Tensor], int]] = {
-    "bilinear": (lambda distance: 1 - distance, 1),
-    "bicubic": (lambda distance: cubic(distance, a=-0.5), 2),
-    "lanczos": (lambda distance: distance.sinc() * (distance / 3).sinc(), 3),
-}
 
 
 @op("nn.functional.")

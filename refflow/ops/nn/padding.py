@@ -7,13 +7,22 @@ from functools import partial
 
 import numpy as np
 
+from refflow.core import dtypes
 from refflow.core.dtypes import Number
+from refflow.core.layout import Layout, Shape
 from refflow.core.op import op
-from refflow.core.primitive import copy
+from refflow.core.primitive import copy, fused
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import check_image, image_format, in_format, lazy_table, picked
-from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.ops.nn.images import (
+    check_image,
+    image_format,
+    in_format,
+    lazy_table,
+    picked,
+    tabulated,
+)
+from refflow.ops.rules.layouts import CHANNELS_LAST, CONTIGUOUS, apparent_format, fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require
 from refflow.ops.views import piecewise_linear
 
@@ -49,8 +58,9 @@ def pad(
     for dim, (before, after) in widths.items():
         size = input.shape[dim]
         _check_widths(mode, size, before, after)
-        sources = partial(_SOURCES[mode], size, before, after)
-        padded = picked(padded, dim, lazy_table(sources, (before + size + after,), input))
+        layout = fresh(input, (before + size + after,), dtypes.int64)
+        sources = _padding_sources(layout=layout, mode=mode, before=before, after=after)
+        padded = picked(padded, dim, sources)
     return in_format(padded, CONTIGUOUS if mode == "circular" else image_format(input, rank))
 
 
@@ -95,23 +105,56 @@ def _wrapped(size: int, before: int, after: int) -> Array:
 _SOURCES = {"reflect": _reflected, "replicate": _replicated, "circular": _wrapped}
 
 
+@tabulated
+def _padding_sources(*, layout: Layout, mode: str, before: int, after: int) -> Tensor:
+    """For each place along a padded dim, the input that it repeats."""
+    size = layout.shape[0] - before - after
+    return lazy_table(partial(_SOURCES[mode], size, before, after), layout)
+
+
 @op()
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     """`pad` with a constant, along any number of the last dims."""
-    widths, kept = _widths(input, pad), input
-    for dim, (before, after) in widths.items():
-        size = input.shape[dim] + min(before, 0) + min(after, 0)
+    kept, starts, shape = input, [0] * input.ndim, list(input.shape)
+    for dim, (before, after) in _widths(input, pad).items():
+        size = shape[dim] + min(before, 0) + min(after, 0)
         if size < 0:
             raise RuntimeError(
-                f"the padding ({before}, {after}) crops more than the size {input.shape[dim]}"
+                f"the padding ({before}, {after}) crops more than the size {shape[dim]}"
             )
-        kept = kept.narrow(dim, max(-before, 0), size)
+        if size < shape[dim]:
+            kept = kept.narrow(dim, max(-before, 0), size)
+        starts[dim], shape[dim] = max(before, 0), before + shape[dim] + after
     if max(pad, default=0) <= 0:
         return kept.clone()
-    shape = [size + sum(widths.get(dim, ())) for dim, size in enumerate(input.shape)]
-    result = fresh(input, shape, format=apparent_format(input))
-    inside = padded = copy(result, fitting(value, input.dtype))
-    for dim, (before, _) in widths.items():
-        inside = inside.narrow(dim, max(before, 0), kept.shape[dim])
-    inside.copy_(kept)
+    is_last = apparent_format(input) is not CONTIGUOUS
+    filler = fitting(value, input.dtype)
+    padded: Tensor = _surround(
+        kept, filler, starts=tuple(starts), shape=tuple(shape), channels_last=is_last
+    )
+    return padded
+
+
+def _padded_layout(
+    x: Tensor, value: Tensor, starts: Shape, shape: Shape, channels_last: bool
+) -> Layout:
+    return fresh(x, shape, format=CHANNELS_LAST[x.ndim] if channels_last else CONTIGUOUS)
+
+
+def _inside(padded: Tensor, starts: Shape, shape: Shape) -> Tensor:
+    for dim, size in enumerate(shape):
+        if size != padded.shape[dim]:
+            padded = padded.narrow(dim, starts[dim], size)
+    return padded
+
+
+@fused(
+    _padded_layout, x=lambda grad, x_layout, starts: _inside(grad, starts, x_layout.shape).clone()
+)
+def _surround(
+    x: Tensor, value: Tensor, *, starts: Shape, shape: Shape, channels_last: bool
+) -> Tensor:
+    """A tensor of `shape` that holds `x` from `starts` on, and `value` everywhere else."""
+    padded = copy(_padded_layout(x, value, starts, shape, channels_last), value)
+    _inside(padded, starts, x.shape).copy_(x)
     return padded

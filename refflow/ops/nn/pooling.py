@@ -117,14 +117,16 @@ def max_pool(x: Tensor, sliding: Window) -> tuple[Tensor, Tensor]:
     rank = len(sliding.kernel)
     check_image(x, rank)
     require(x.dtype, INTEGERS + FLOATS)
-    shape = (*x.shape[:-rank], *sliding.output(x.shape[-rank:]))
-    result = pooled_layout(x, shape, rank)
+    shape = x._layout.shape
+    result = pooled_layout(x, shape[:-rank] + sliding.output(shape[-rank:]), rank)
     values, indices = _max_pool.several([result, result.but(dtype=dtypes.int64)], x, window=sliding)
     return values, indices
 
 
 def pooled_layout(x: Tensor, shape: Shape, rank: int) -> Layout:
     """With the channels last if those of `x` are. A signal counts as an image of one row."""
+    if x._layout.is_row_major:
+        return fresh(x, shape)
     if rank == 1 and apparent_format(x.unsqueeze(-2)) is not CONTIGUOUS:
         return dense(shape, x.dtype, x.device, order=(1, 2, 0))
     if (rank, x.ndim) == (3, 4) and not x.is_contiguous() and x.movedim(0, -1).is_contiguous():

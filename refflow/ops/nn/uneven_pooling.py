@@ -15,12 +15,12 @@ from refflow.core.primitive import Kind, copy, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.images import check_image, lazy_table, positions
-from refflow.ops.nn.pooling import peaks, pooled_layout
+from refflow.ops.nn.pooling import max_pool, peaks, pooled_layout
 from refflow.ops.pieces import blocks
 from refflow.ops.random import rand
 from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
-from refflow.ops.rules.windows import cells, grid_size, per_dim, widest_cell
+from refflow.ops.rules.windows import cells, grid_size, per_dim, widest_cell, window
 from refflow.ops.views import piecewise_linear
 
 
@@ -78,13 +78,19 @@ def adaptive_max_pool1d(input: Tensor, output_size: Ints) -> tuple[Tensor, Tenso
 
 
 def _members(x: Tensor, size: int, count: int) -> Tensor:
-    return lazy_table(lambda: cells(size, count)[0], (count, widest_cell(size, count)), x)
+    layout = fresh(x, (count, widest_cell(size, count)), dtypes.int64)
+    return lazy_table(lambda: cells(size, count)[0], layout)
 
 
 def _adaptive(x: Tensor, output_size: Any, rank: int) -> tuple[Tensor, Tensor]:
     grid = grid_size(output_size, x.shape, rank)
     check_image(x, rank)
-    members = [_members(x, x.shape[dim], total) for dim, total in enumerate(grid, -rank)]
+    require(x.dtype, FLOATS)
+    pairs = list(zip(x.shape[-rank:], grid, strict=True))
+    if rank < 3 and all(count and size % count == 0 for size, count in pairs):
+        cell = tuple(size // count for size, count in pairs)
+        return max_pool(x, window(rank, cell, cell, 0, 1))
+    members = [_members(x, size, count) for size, count in pairs]
     values, indices = _largest(x, members)
     if rank == 3:
         return values, indices
@@ -216,7 +222,6 @@ def _uneven_starts(u: Array, *, last: int, total: int, dtype: dtypes.dtype) -> A
 
 def _largest(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Each box's peak and its index. For each dim, `members` is (..., boxes, their inputs)."""
-    require(x.dtype, FLOATS)
     rank = len(members)
     shape = (*x.shape[:-rank], *(each.shape[-2] for each in members))
     indices = _box_peaks(fresh(x, shape, dtypes.int64), x.detach(), members)

@@ -1,0 +1,100 @@
+"""Which inputs each output of a resized dim takes, and with what weights.
+
+Neighbouring outputs lie `step` apart in the input, which has `size` elements.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from refflow.core.layout import Layout
+from refflow.core.storage import Array
+from refflow.core.tensor import Tensor
+from refflow.ops.nn.images import lazy_table, positions, table, tabulated, tabulated_taps
+
+
+@tabulated
+def nearest_sources(
+    *, layout: Layout, size: int, step: float, centre: float, position_bits: int
+) -> Tensor:
+    """Output `i` takes the input at `(i + centre) · step`.
+
+    With `position_bits`, 32 or 64, it gets there by way of the position that the blending modes
+    use, which is rounded to a float of that size.
+    """
+
+    def sources() -> Array:
+        real = np.float64 if position_bits == 64 else np.float32
+        places = (np.arange(layout.numel) + centre) * real(step)
+        if position_bits:
+            places = (places - centre).astype(real).clip(0).astype(np.float64) + centre
+        return np.asarray(np.minimum(places.astype(np.float32).astype(np.int64), size - 1))
+
+    return lazy_table(sources, layout)
+
+
+def count_taps(mode: str, size: int, step: float, antialias: bool) -> int:
+    """How many taps each output has in `blending_taps`."""
+    if antialias:
+        return _filter_width(size, step, _FILTERS[mode][1])
+    return 4 if mode == "bicubic" else 2
+
+
+@tabulated_taps
+def blending_taps(
+    *, layout: Layout, mode: str, size: int, step: float, aligned: bool, antialias: bool
+) -> tuple[Tensor, Tensor]:
+    """The sources and the weights of each output, worked out in the weights' dtype."""
+    outputs = positions(layout.shape[0], layout).unsqueeze(1).to(layout.dtype)
+    if antialias:
+        sources, weights = _filtered(outputs, size, step, *_FILTERS[mode])
+    else:
+        sources, weights = _neighbours(outputs, size, step, aligned, is_cubic=mode == "bicubic")
+    return sources.long(), weights
+
+
+def _neighbours(
+    outputs: Tensor, size: int, step: float, aligned: bool, is_cubic: bool
+) -> tuple[Tensor, Tensor]:
+    """The two or four inputs around each output, and their weights. The edges repeat."""
+    position = outputs * step if aligned else (outputs + 0.5) * step - 0.5
+    position = position if is_cubic else position.clamp(min=0)
+    sources = position.floor() + table(np.arange(-1, 3) if is_cubic else np.arange(2), outputs)
+    distance = (sources - position).abs()
+    return sources.clamp(0, size - 1), cubic(distance) if is_cubic else 1 - distance
+
+
+def _filter_width(size: int, step: float, radius: int) -> int:
+    return min(2 * math.ceil(radius * max(step, 1.0)) + 1, size)
+
+
+def _filtered(
+    outputs: Tensor, size: int, step: float, filter: Callable[[Tensor], Tensor], radius: int
+) -> tuple[Tensor, Tensor]:
+    """The inputs under each output's filter, then no taps; and weights that add up to 1."""
+    stretch = max(step, 1.0)
+    reach, centre = radius * stretch, (outputs + 0.5) * step
+    first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor()
+    sources = first + positions(_filter_width(size, step, radius), outputs)
+    inside = sources < end.clamp(max=size)
+    weights = filter((sources + 0.5 - centre).abs() / stretch).where(inside, 0)
+    total = weights.sum(1, keepdim=True)
+    return sources.where(inside, size), weights / total.where(total != 0, 1)
+
+
+def cubic(distance: Tensor, a: float = -0.75) -> Tensor:
+    """Keys's kernel, up to a distance of 2. Its slope at 1 is `a`."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return near.where(distance <= 1, far)
+
+
+# For each mode, the weight at a distance, and the distance at which it ends.
+_FILTERS: dict[str, tuple[Callable[[Tensor], Tensor], int]] = {
+    "bilinear": (lambda distance: 1 - distance, 1),
+    "bicubic": (lambda distance: cubic(distance, a=-0.5), 2),
+    "lanczos": (lambda distance: distance.sinc() * (distance / 3).sinc(), 3),
+}
