@@ -14,9 +14,9 @@ from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, Primitive, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, out_of_bounds, replaced, wrap_dim
+from refflow.ops.rules.dims import at_least_1d, broadcast_all, out_of_bounds, wrap_dim
 from refflow.ops.rules.layouts import destination, fresh, like
-from refflow.ops.rules.operands import fitting, same_dtype
+from refflow.ops.rules.operands import fitting, same_dtype, to_dtype
 
 
 def check_bounds(
@@ -28,7 +28,7 @@ def check_bounds(
 
 
 def _check_dtype(index: Tensor) -> None:
-    if index.numel() and index.dtype not in (dtypes.int64, dtypes.int32):
+    if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel():
         raise RuntimeError(f"index must be int64 or int32, not {index.dtype.name}")
 
 
@@ -39,10 +39,10 @@ def _aligned(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
     """The operands of a gather or a scatter, checked, with at least one dim and int64 indices."""
     dim = wrap_dim(dim, x)
     _check_dtype(index)
-    x, index = at_least_1d(x), at_least_1d(index).long()
+    x, index = at_least_1d(x), to_dtype(at_least_1d(index), dtypes.int64)
     if not index.numel():
         return x, dim, index.view([0] * x.ndim)
-    if x.ndim != index.ndim or not _within(replaced(index.shape, dim), replaced(x.shape, dim)):
+    if not _within(index, x, apart_from=dim):
         raise RuntimeError(
             f"index of shape {tuple(index.shape)} does not fit inside input of shape "
             f"{tuple(x.shape)}, apart from dimension {dim}"
@@ -50,8 +50,14 @@ def _aligned(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
     return x, dim, index
 
 
-def _within(inner: Shape, outer: Shape) -> bool:
-    return len(inner) == len(outer) and all(a <= b for a, b in zip(inner, outer, strict=True))
+def _within(inner: Tensor, outer: Tensor, apart_from: int | None = None) -> bool:
+    sizes, limits = inner._layout.shape, outer._layout.shape
+    if len(sizes) != len(limits):
+        return False
+    for dim in range(len(sizes)):  # noqa: SIM110 (a generator would be slower)
+        if sizes[dim] > limits[dim] and dim != apart_from:
+            return False
+    return True
 
 
 def places_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
@@ -71,7 +77,9 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 
 def _gather_gradient(grad: Tensor, x_layout: Layout, index: Tensor, dim: int) -> Tensor:
-    return grad.new_zeros(x_layout.shape).scatter_add_(dim, index, grad.reshape(index.shape))
+    return grad.new_zeros(x_layout.shape).scatter_add_(
+        dim, index, grad if grad.ndim == index.ndim else grad.reshape(index.shape)
+    )
 
 
 @primitive(Kind.MOVES, x=_gather_gradient)
@@ -120,7 +128,7 @@ def scattered(
     src = at_least_1d(src)
     if not index.numel():
         src = src.flatten()[:0].view(places.shape)
-    elif not _within(places.shape, src.shape):
+    elif not _within(places, src):
         raise RuntimeError(
             f"index of shape {tuple(index.shape)} exceeds src of shape {tuple(src.shape)}"
         )
@@ -198,7 +206,7 @@ def _take_gradient(
     grad: Tensor, x_layout: Layout, indices: list[Tensor], first: int, wraps: bool
 ) -> Tensor:
     zeros = grad.new_zeros(()).expand(x_layout.shape)
-    return put_add(fresh(grad, zeros.shape), zeros, indices, grad, first=first, wraps=wraps)
+    return put_add(fresh(grad, x_layout.shape), zeros, indices, grad, first=first, wraps=wraps)
 
 
 @primitive(Kind.MOVES, x=_take_gradient)
@@ -208,7 +216,7 @@ def take(x: Array, indices: list[Array], *, first: int, wraps: bool) -> Array:
 
 def taken_shape(shape: Shape, indices: Sequence[Tensor], first: int) -> Shape:
     try:
-        chosen = broadcast_shapes(*(index.shape for index in indices))
+        chosen = broadcast_all([index._layout.shape for index in indices])
     except RuntimeError as error:
         raise IndexError(f"the indices' {error}") from None
     return (*shape[:first], *chosen, *shape[first + len(indices) :])
@@ -239,14 +247,16 @@ def as_row(index: Tensor) -> Tensor:
     _check_dtype(index)
     if index.ndim > 1:
         raise IndexError(f"index must be a vector, not of shape {tuple(index.shape)}")
-    return at_least_1d(index).long()
+    return to_dtype(at_least_1d(index), dtypes.int64)
 
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that `index` lists. No index may be negative."""
     dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
-    chosen = take(fresh(x, taken_shape(x.shape, indices, dim)), x, indices, first=dim, wraps=False)
+    chosen = take(
+        fresh(x, taken_shape(x._layout.shape, indices, dim)), x, indices, first=dim, wraps=False
+    )
     return chosen if input.ndim else chosen.view(())
 
 
@@ -264,7 +274,7 @@ def index_add(
     same_dtype(input=input, source=source)
     dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
     values = at_least_1d(source if alpha == 1 else source * fitting(alpha, x.dtype, "alpha"))
-    if values.shape != (wanted := taken_shape(x.shape, indices, dim)):
+    if values.shape != (wanted := taken_shape(x._layout.shape, indices, dim)):
         raise RuntimeError(f"source must have shape {wanted}, not {tuple(source.shape)}")
     added = put_add(
         destination(fresh(x, x.shape), out, any_strides=True),

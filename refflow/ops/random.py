@@ -30,6 +30,8 @@ _BLOCK = 16  # normals are made this many at a time
 
 def in_memory_order(flat: Array, layout: Layout) -> Array:
     """Values in memory order, under the layout's shape."""
+    if layout.is_row_major:
+        return flat.reshape(layout.shape)
     outermost_first = layout.memory_order[::-1]
     return flat.reshape([layout.shape[dim] for dim in outermost_first]).transpose(
         np.argsort(outermost_first)
@@ -49,7 +51,7 @@ def _real_draws(layout: Layout, draw: Callable[[Layout], Tensor]) -> Tensor:
 
 def _uniform_in(low: float, high: float, generator: Generator | None) -> Callable[[Layout], Tensor]:
     def draw(layout: Layout) -> Tensor:
-        largest = dtypes.finfo(layout.dtype).max
+        largest = dtypes.FLOAT_LIMITS[layout.dtype][2]
         if not (-largest <= low <= high <= largest and high - low <= largest):
             raise RuntimeError(f"[{low}, {high}) is not a range of {layout.dtype.name}")
         source = generator_for(layout, generator)

@@ -64,7 +64,7 @@ def bernoulli_(
     is_tensor = isinstance(p, Tensor)
     if isinstance(p, Tensor):
         require(p.dtype, FLOATS, "p")
-        p = p.expand(self.shape)
+        p = p if p.shape == self.shape else p.expand(self.shape)
     _check((p >= 0) & (p <= 1), "p", "in [0, 1]", p)
     double = not is_tensor or result_type(p) is dtypes.float64
     return _chosen(like(self), _fractions(self, generator, double), to_dtype(p, dtypes.float64))

@@ -55,8 +55,12 @@ def topk(
     if not 0 <= k <= size:
         raise RuntimeError(f"k {k} is out of range for dim {dim} of size {size}")
     require_ranked(input)
-    indices = _leading(input, k=k, dim=dim, descending=largest) if input.ndim else argsort(input)
-    return ValuesAndIndices(input.gather(dim, indices), indices)
+    if not input.ndim:
+        return sort(input)
+    indices = _leading(input, k=k, dim=dim, descending=largest)
+    return ValuesAndIndices(
+        take_along(fresh(input, indices.shape), input, indices, dim=dim), indices
+    )
 
 
 @fused(

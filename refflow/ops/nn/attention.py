@@ -11,7 +11,7 @@ from refflow.core.primitive import copy, fused
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.dropout import dropout
 from refflow.ops.nn.images import positions
-from refflow.ops.rules.dims import broadcast_shapes, broadcasts_to, replaced
+from refflow.ops.rules.dims import broadcast_all, broadcasts_to, replaced
 from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
 
@@ -85,7 +85,8 @@ def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
 
 def _gradient_layouts(grad: Tensor, *operands: Tensor, **attributes: object) -> tuple[Layout, ...]:
     """Those of the query, the key and the value, each with the batch dims of the result."""
-    return tuple(fresh(x, grad.shape[:-2] + x.shape[-2:]) for x in operands[:3])
+    batch = grad._layout.shape[:-2]
+    return tuple([fresh(x, batch + x._layout.shape[-2:]) for x in operands[:3]])
 
 
 @fused(_gradient_layouts)
@@ -126,11 +127,12 @@ def _attention_gradients(
 def _attention_layout(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, like_query: bool, **_: object
 ) -> Layout:
-    batch = broadcast_shapes(query.shape[:-2], key.shape[:-2])
+    q, k, v = query._layout.shape, key._layout.shape, value._layout.shape
+    batch = broadcast_all([q[:-2], k[:-2]])
     if mask is not None:
-        _check_mask(mask, (*batch, query.shape[-2], key.shape[-2]))
-    batch = broadcast_shapes(batch, value.shape[:-2])
-    return like(query) if like_query else fresh(query, (*batch, query.shape[-2], value.shape[-1]))
+        _check_mask(mask, (*batch, q[-2], k[-2]))
+    batch = broadcast_all([batch, v[:-2]])
+    return like(query) if like_query else fresh(query, (*batch, q[-2], v[-1]))
 
 
 @fused(_attention_layout, gradients=_attention_gradients)
@@ -151,12 +153,8 @@ def _attention(
 
 def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
     same_dtype(query=query, key=key, value=value)
-    shapes = [tuple(each.shape) for each in (query, key, value)]
-    if (
-        min(map(len, shapes)) < 2
-        or query.shape[-1] != key.shape[-1]
-        or key.shape[-2] != value.shape[-2]
-    ):
+    shapes = q, k, v = [query._layout.shape, key._layout.shape, value._layout.shape]
+    if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
         raise RuntimeError(
             f"query, key and value must be (..., L, E), (..., S, E) and (..., S, V), not {shapes}"
         )
@@ -169,10 +167,14 @@ def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> No
 
 def _are_alike(*operands: Tensor) -> bool:
     """Whether all are (batch, heads, length, features) with dense rows, alike but for length."""
-    sizes = {replaced(x.shape, 2) for x in operands}
-    return len(sizes) == 1 and all(
-        x.ndim == 4 and x.numel() and x.stride(-1) == 1 for x in operands
-    )
+    first = operands[0]._layout.shape
+    for x in operands:
+        own = x._layout
+        if own.ndim != 4 or not own.numel or own.strides[3] != 1:
+            return False
+        if own.shape[:2] != first[:2] or own.shape[3] != first[3]:
+            return False
+    return True
 
 
 def _shared(x: Tensor, query: Tensor) -> Tensor:

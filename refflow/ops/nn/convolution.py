@@ -93,33 +93,42 @@ def _convolve(
         input, padding = _named_padding(
             input, window(rank, weight.shape[2:], stride, 0, dilation), padding
         )
-    sliding = window(rank, weight.shape[2:], stride, padding, dilation)
-    shape = (input.shape[0], weight.shape[0], *sliding.output(input.shape[2:]))
-    result = result_layout(shape, input, weight)
+    images, filters = input._layout.shape, weight._layout.shape
+    sliding = window(rank, filters[2:], stride, padding, dilation)
+    result = result_layout((images[0], filters[0], *sliding.output(images[2:])), input, weight)
     return _convolution(result, input, weight, bias, window=sliding, groups=groups)
 
 
-def result_layout(shape: Shape, *operands: Tensor) -> Layout:
-    formats = {apparent_format(x) for x in operands} - {CONTIGUOUS}
-    return fresh(operands[0], shape, format=formats.pop() if formats else CONTIGUOUS)
+def result_layout(shape: Shape, first: Tensor, second: Tensor) -> Layout:
+    format = apparent_format(first)
+    return fresh(first, shape, format=apparent_format(second) if format is CONTIGUOUS else format)
 
 
 def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
-    shapes = f"input has shape {tuple(x.shape)} and weight {tuple(weight.shape)}"
-    if x.ndim != rank + 2 or weight.ndim != rank + 2:
-        raise RuntimeError(f"expected {rank + 2} dims, or one fewer in the input, but {shapes}")
-    filters, channels = weight.shape[:2]
+    check_rank(rank, x, weight)
+    filters, channels = weight._layout.shape[:2]
     if groups < 1 or filters < groups or filters % groups or x.shape[1] != channels * groups:
-        raise RuntimeError(f"the channels do not match groups={groups}: {shapes}")
+        raise RuntimeError(f"the channels do not match groups={groups}: {shapes_of(x, weight)}")
     check_operands(x, weight, bias, filters)
 
 
+def check_rank(rank: int, x: Tensor, weight: Tensor) -> None:
+    if x.ndim != rank + 2 or weight.ndim != rank + 2:
+        raise RuntimeError(
+            f"expected {rank + 2} dims, or one fewer in the input, but {shapes_of(x, weight)}"
+        )
+
+
+def shapes_of(x: Tensor, weight: Tensor) -> str:
+    return f"input has shape {tuple(x.shape)} and weight {tuple(weight.shape)}"
+
+
 def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, filters: int) -> None:
-    if x.shape[:2].numel() and not x.numel():
+    if not x.numel() and x.shape[:2].numel():
         raise RuntimeError(
             f"only the batch and the channels may be empty, but input has shape {tuple(x.shape)}"
         )
-    if bias is not None and bias.shape != (filters,):
+    if bias is not None and bias._layout.shape != (filters,):
         raise RuntimeError(f"bias must have shape ({filters},), not {tuple(bias.shape)}")
     same_dtype(input=x, weight=weight, bias=bias)
     require(x.dtype, INTEGERS + FLOATS + COMPLEX)

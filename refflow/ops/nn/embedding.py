@@ -10,8 +10,10 @@ from refflow.core.op import op
 from refflow.core.primitive import Kind, primitive
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.ops.gathering import take
+from refflow.ops.nn.images import in_format
 from refflow.ops.rules.layouts import fresh, like
-from refflow.ops.rules.operands import widened
+from refflow.ops.rules.operands import to_dtype, widened
 from refflow.ops.sparse import SparseRows
 
 
@@ -69,20 +71,21 @@ def embedding(
 ) -> Tensor:
     """`nn.functional.embedding` with the weight first. A negative `padding_idx` means none."""
     _check(weight, indices)
-    listed = indices.flatten()
     if sparse:
+        listed = indices.flatten()
         rows = weight.detach().index_select(0, listed)
         options = {"padding": padding_idx, "scaled": scale_grad_by_freq}
         rows = _with_sparse_gradient(like(rows), rows, weight, listed, **options)
         return rows.view(*indices.shape, weight.shape[1])
-    rows = weight.index_select(0, listed)
+    result = fresh(weight, (*indices._layout.shape, weight.shape[1]))
+    rows = take(result, weight, [to_dtype(indices, dtypes.int64)], first=0, wraps=False)
     if scale_grad_by_freq:
-        ones = listed.new_ones(listed.shape)
-        uses = listed.new_zeros(weight.shape[0]).index_add(0, listed, ones)
-        rows = _sharing_gradient(like(rows), rows, uses.index_select(0, listed).unsqueeze(1))
-    if padding_idx >= 0:
-        rows = rows.where((listed != padding_idx).unsqueeze(1), rows.detach())
-    return rows.view(*indices.shape, weight.shape[1])
+        listed = indices.flatten()
+        uses = listed.new_zeros(weight.shape[0]).index_add(0, listed, listed.new_ones(listed.shape))
+        rows = _sharing_gradient(result, rows, uses[indices].unsqueeze(-1))
+    if padding_idx >= 0 and rows.requires_grad:
+        rows = in_format(rows.where((indices != padding_idx).unsqueeze(-1), rows.detach()))
+    return rows
 
 
 @primitive(Kind.SELECTS, rows=lambda grad, uses: grad / uses)

@@ -86,7 +86,7 @@ def _target(
     if given is None or (size is not None and scale_factor is not None):
         raise ValueError("exactly one of size and scale_factor must be given")
     rank = max(x.ndim - 2, 0)
-    values = tuple(given) if isinstance(given, tuple | list) else (given,) * rank
+    values = tuple(given) if isinstance(given, Sequence) else (given,) * rank
     if len(values) != rank:
         raise ValueError(
             f"input of shape {tuple(x.shape)} has {rank} spatial dims, "

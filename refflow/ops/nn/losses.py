@@ -20,7 +20,7 @@ from refflow.ops.gathering import take
 from refflow.ops.matmul import rows
 from refflow.ops.nn.linear import linear
 from refflow.ops.rules.layouts import fresh, like
-from refflow.ops.rules.operands import FLOATS, require, same_dtype
+from refflow.ops.rules.operands import FLOATS, require, same_dtype, to_dtype
 from refflow.ops.views import piecewise_linear
 
 
@@ -183,14 +183,15 @@ def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
 def _class_loss(
     logs: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
 ) -> Tensor:
-    samples = logs.shape[:-1]
+    samples = logs._layout.shape[:-1]
     if target.shape != samples and (samples or target.shape != (1,)):
         error = ValueError if target.shape[:1] != samples[:1] else RuntimeError
         raise error(f"target must have shape {tuple(samples)}, not {tuple(target.shape)}")
     if target.dtype not in (dtypes.int64, dtypes.uint8):
         raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
     same_dtype(input=logs, weight=weight)
-    operands = rows(logs), target.long().flatten(), None if weight is None else weight.detach()
+    classes = to_dtype(target if target.ndim == 1 else target.flatten(), dtypes.int64)
+    operands = rows(logs), classes, None if weight is None else weight.detach()
     loss: Tensor = _nll(*operands, ignore_index=ignore_index, reduction=reduction)
     return loss.view(samples) if reduction == "none" else loss
 

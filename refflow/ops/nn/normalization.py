@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from refflow.ops.rules.layouts import (
     like,
     pointwise_result,
 )
-from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
+from refflow.ops.rules.operands import FLOATS, require, same_dtype, to_dtype, widened
 
 
 @op("nn.functional.batch_norm")
@@ -42,7 +43,7 @@ def functional_batch_norm(
     `momentum` towards its mean and its unbiased variance. Otherwise the running ones are used.
     A 16-bit input may have float32 parameters.
     """
-    if training and input.ndim > 1 and count(input.shape, _others(input.ndim)) == 1:
+    if training and input.ndim > 1 and input.shape[0] * math.prod(input._layout.shape[2:]) == 1:
         raise ValueError(
             f"training needs more than 1 value per channel, not shape {tuple(input.shape)}"
         )
@@ -128,27 +129,35 @@ def normalise_channels(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The result of batch normalisation, and the mean and the variance that it used."""
     _check_channels(input, running_mean, running_var, weight=weight, bias=bias)
-    dtype = dtypes.accumulator(input.dtype)
-    x = input.to(dtype)
+    x = widened(input)
     if training:
-        each = fresh(x, x.shape[1:2])
+        each = fresh(x, (x.shape[1],))
         mean, var = _batch_statistics.several(
             [each, each], x, running_mean, running_var, momentum=momentum
         )
     elif running_mean is None or running_var is None:
         raise RuntimeError("running_mean and running_var are needed when not training")
     else:
-        mean, var = running_mean.to(dtype), running_var.to(dtype)
-    weight, bias = (None if each is None else each.to(dtype) for each in (weight, bias))
+        mean, var = widened(running_mean), widened(running_var)
     result = like(x, format=_format_of(input))
-    y = _batch_norm(result, x, mean, var, weight, bias, eps=eps, training=training)
-    return y.to(input.dtype), mean, var
+    y = _batch_norm(
+        result, x, mean, var, *widened_parameters(weight, bias), eps=eps, training=training
+    )
+    return to_dtype(y, input.dtype), mean, var
+
+
+def widened_parameters(
+    weight: Tensor | None, bias: Tensor | None
+) -> tuple[Tensor | None, Tensor | None]:
+    return None if weight is None else widened(weight), None if bias is None else widened(bias)
 
 
 def _format_of(x: Tensor) -> memory_format:
     """A format in which `x` is dense wins over the one that its strides suggest."""
-    formats = CONTIGUOUS, CHANNELS_LAST.get(x.ndim, CONTIGUOUS)
-    return next((each for each in formats if x.is_contiguous(each)), apparent_format(x))
+    if x.is_contiguous():
+        return CONTIGUOUS
+    format = CHANNELS_LAST.get(x.ndim, CONTIGUOUS)
+    return format if x.is_contiguous(format) else apparent_format(x)
 
 
 def _check_channels(
@@ -159,17 +168,18 @@ def _check_channels(
     if (running_mean is None) != (running_var is None):
         raise ValueError("running_mean and running_var must be given together")
     check_parameters(
-        input, input.shape[1:2], running_mean=running_mean, running_var=running_var, **others
+        input, (input.shape[1],), running_mean=running_mean, running_var=running_var, **others
     )
 
 
 def check_parameters(x: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
     """Each has that shape, and the dtype of `x` or the one that `x` is computed in."""
     require(x.dtype, FLOATS)
+    wide = dtypes.accumulator(x.dtype)
     for name, given in parameters.items():
-        if given is not None and given.shape != shape:
+        if given is not None and given._layout.shape != shape:
             raise RuntimeError(f"{name} must have shape {tuple(shape)}, not {tuple(given.shape)}")
-        if given is not None and given.dtype is not dtypes.accumulator(x.dtype):
+        if given is not None and given.dtype is not wide:
             same_dtype(input=x, **parameters)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from refflow.core import dtypes
 from refflow.core.dtypes import Number
-from refflow.core.layout import Layout, Shape
+from refflow.core.layout import Layout, Shape, memory_format
 from refflow.core.op import op
 from refflow.core.primitive import copy, fused
 from refflow.core.storage import Array
@@ -135,10 +135,8 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
     return padded
 
 
-def _padded_layout(
-    x: Tensor, value: Tensor, starts: Shape, shape: Shape, channels_last: bool
-) -> Layout:
-    return fresh(x, shape, format=CHANNELS_LAST[x.ndim] if channels_last else CONTIGUOUS)
+def _format(x: Tensor, channels_last: bool) -> memory_format:
+    return CHANNELS_LAST[x.ndim] if channels_last else CONTIGUOUS
 
 
 def _inside(padded: Tensor, starts: Shape, shape: Shape) -> Tensor:
@@ -148,13 +146,22 @@ def _inside(padded: Tensor, starts: Shape, shape: Shape) -> Tensor:
     return padded
 
 
+def _surround_gradient(
+    grad: Tensor, x_layout: Layout, starts: Shape, channels_last: bool
+) -> Tensor:
+    return _inside(grad, starts, x_layout.shape).clone(memory_format=_format(grad, channels_last))
+
+
 @fused(
-    _padded_layout, x=lambda grad, x_layout, starts: _inside(grad, starts, x_layout.shape).clone()
+    lambda x, value, starts, shape, channels_last: fresh(
+        x, shape, format=_format(x, channels_last)
+    ),
+    x=_surround_gradient,
 )
 def _surround(
     x: Tensor, value: Tensor, *, starts: Shape, shape: Shape, channels_last: bool
 ) -> Tensor:
     """A tensor of `shape` that holds `x` from `starts` on, and `value` everywhere else."""
-    padded = copy(_padded_layout(x, value, starts, shape, channels_last), value)
+    padded = copy(fresh(x, shape, format=_format(x, channels_last)), value)
     _inside(padded, starts, x.shape).copy_(x)
     return padded

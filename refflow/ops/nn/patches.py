@@ -26,7 +26,6 @@ def unfold(
     """Each window of `conv2d` as a column: the result is (batch, channels · kernel, windows)."""
     check_image(input, 2, too_few=IndexError)
     sliding = window(2, kernel_size, stride, padding, dilation)
-    sliding.output(input.shape[-2:])
     require(input.dtype, BOOLS + FLOATS + COMPLEX)
     return _columns_of(input, sliding)
 

@@ -21,11 +21,12 @@ from refflow.ops.nn.normalization import (
     check_parameters,
     normalise_channels,
     parameter_dtype,
+    widened_parameters,
 )
 from refflow.ops.nn.padding import constant_pad_nd
 from refflow.ops.rules.dims import as_tuple, count
-from refflow.ops.rules.layouts import apparent_format, fresh, pointwise_result
-from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, widened
+from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh, like, pointwise_result
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, to_dtype, widened
 from refflow.ops.rules.windows import window
 
 
@@ -45,8 +46,9 @@ def functional_layer_norm(
     dims = _last_dims(input, normalized_shape)
     check_parameters(input, tuple(normalized_shape), weight=weight, bias=bias)
     x = widened(input)
-    weight, bias = (None if each is None else each.to(x.dtype) for each in (weight, bias))
-    return _layer_norm(fresh(x, x.shape), x, weight, bias, dims=dims, eps=eps).to(input.dtype)
+    weight, bias = widened_parameters(weight, bias)
+    y = _layer_norm(like(x, format=CONTIGUOUS), x, weight, bias, dims=dims, eps=eps)
+    return to_dtype(y, input.dtype)
 
 
 @op()
@@ -78,7 +80,7 @@ def native_layer_norm(
 
 
 def _last_dims(x: Tensor, shape: Sequence[int]) -> Shape:
-    if not shape or x.shape[-len(shape) :] != tuple(shape):
+    if not shape or x._layout.shape[-len(shape) :] != tuple(shape):
         raise RuntimeError(
             f"normalized_shape {tuple(shape)} must be one or more of the last sizes of input, "
             f"which has shape {tuple(x.shape)}"
@@ -99,10 +101,10 @@ def _over_samples(x: Tensor, dims: Shape) -> Tensor:
 
 def _gradient_layouts(x: Tensor, shape: Shape, parameters: int) -> tuple[Layout, ...]:
     """Those of the gradients of the input, and of so many parameters of one shape."""
-    return fresh(x, x.shape), *[fresh(x, shape)] * parameters
+    return like(x, format=CONTIGUOUS), *[fresh(x, shape)] * parameters
 
 
-@fused(lambda grad, x, weight, dims, eps: _gradient_layouts(x, x.shape[dims[0] :], 2))
+@fused(lambda grad, x, weight, dims, eps: _gradient_layouts(x, x._layout.shape[dims[0] :], 2))
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -154,9 +156,9 @@ def rms_norm(
         )
     require(input.dtype, FLOATS + COMPLEX)
     x = widened(input)
-    eps = dtypes.finfo(x.dtype).eps if eps is None else eps
+    eps = dtypes.FLOAT_LIMITS[x.dtype.to_real()][1] if eps is None else eps
     return in_format(
-        _rms_norm(x, weight, dims=dims, eps=eps).to(input.dtype), apparent_format(input)
+        to_dtype(_rms_norm(x, weight, dims=dims, eps=eps), input.dtype), apparent_format(input)
     )
 
 
@@ -164,7 +166,7 @@ def _inverse_rms(x: Tensor, dims: Shape, eps: float) -> Tensor:
     return (x.square().mean(dims, keepdim=True) + eps).rsqrt()
 
 
-@fused(lambda grad, x, weight, dims, eps: _gradient_layouts(x, x.shape[dims[0] :], 1))
+@fused(lambda grad, x, weight, dims, eps: _gradient_layouts(x, x._layout.shape[dims[0] :], 1))
 def _rms_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor]:
@@ -220,12 +222,12 @@ def group_norm(
             f"input must have a batch and channels that are divisible by num_groups={num_groups}, "
             f"but has shape {tuple(input.shape)}"
         )
-    check_parameters(input, input.shape[1:2], weight=weight, bias=bias)
+    check_parameters(input, (input.shape[1],), weight=weight, bias=bias)
     y = _group_norm(widened(input), weight, bias, groups=num_groups, eps=eps)
-    return in_format(y.to(input.dtype), apparent_format(input))
+    return in_format(to_dtype(y, input.dtype), apparent_format(input))
 
 
-@fused(lambda grad, x, weight, groups, eps: _gradient_layouts(x, x.shape[1:2], 2))
+@fused(lambda grad, x, weight, groups, eps: _gradient_layouts(x, x._layout.shape[1:2], 2))
 def _group_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, groups: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -240,7 +242,7 @@ def _group_norm_backward(
 
 
 @fused(
-    lambda x, weight, bias, groups, eps: fresh(x, x.shape),
+    lambda x, weight, bias, groups, eps: like(x, format=CONTIGUOUS),
     gradients=lambda grad, x, weight, groups, eps: _group_norm_backward(
         grad, x, weight, groups=groups, eps=eps
     ),
@@ -327,6 +329,9 @@ def instance_norm(
         "running_var": None if running_var is None else running_var.to(dtype),
     }
     check_parameters(input, (channels,), **given)
+    if use_input_stats and running_mean is None and running_var is None and input.numel():
+        y = _group_norm(widened(input), weight, bias, groups=channels, eps=eps)
+        return to_dtype(y, input.dtype)
     # As one sample, whose channels are those of all.
     x = input.contiguous().view(1, batch * channels, *input.shape[2:])
     weight, bias, means, variances = (v if v is None else v.repeat(batch) for v in given.values())

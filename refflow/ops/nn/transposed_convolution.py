@@ -5,8 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-import numpy as np
-
 from refflow.core.arguments import Ints
 from refflow.core.op import op
 from refflow.core.primitive import copy
@@ -14,10 +12,12 @@ from refflow.core.tensor import Tensor
 from refflow.ops.nn.convolution import (
     _convolution_input,
     check_operands,
+    check_rank,
     conv1d,
     conv2d,
     conv3d,
     result_layout,
+    shapes_of,
 )
 from refflow.ops.nn.images import along, in_format
 from refflow.ops.nn.padding import constant_pad_nd
@@ -121,7 +121,7 @@ def _transposed(
     _check(rank, x, weight, bias, groups)
     sliding = window(rank, weight.shape[2:], stride, padding, dilation)
     extra = per_dim("output_padding", output_padding, rank, least=0)
-    if (np.maximum(sliding.stride, sliding.dilation) <= extra).any():
+    if any(map(operator.ge, extra, map(max, sliding.stride, sliding.dilation))):
         raise RuntimeError(f"output_padding {extra} must be less than the stride or the dilation")
     size = tuple(map(operator.add, sliding.input(x.shape[2:]), extra))
     if min(size) < 1:
@@ -142,9 +142,7 @@ def _transposed(
 
 
 def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
-    shapes = f"input has shape {tuple(x.shape)} and weight {tuple(weight.shape)}"
-    if x.ndim != rank + 2 or weight.ndim != rank + 2:
-        raise RuntimeError(f"expected {rank + 2} dims, or one fewer in the input, but {shapes}")
+    check_rank(rank, x, weight)
     channels, filters = weight.shape[0], weight.shape[1] * groups
     if (
         filters < 1
@@ -153,5 +151,5 @@ def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: in
         or channels % groups
         or x.shape[1] != channels
     ):
-        raise RuntimeError(f"the channels do not match groups={groups}: {shapes}")
+        raise RuntimeError(f"the channels do not match groups={groups}: {shapes_of(x, weight)}")
     check_operands(x, weight, bias, filters)
