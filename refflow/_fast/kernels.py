@@ -263,7 +263,8 @@ entry(blending._window_spread)
 entry(average_pooling._window_counts)
 entry(average_pooling._cell_taps)
 entry(interpolation_taps.nearest_sources)
-entry(interpolation_taps.blending_taps)
+for _resize in interpolation_taps.resize, interpolation_taps._resize_backward:
+    kernels[_resize] = CKernel(_resize.name, attributes=lambda dim, resizing: (dim, *resizing))
 entry(padding._padding_sources)
 entry(padding._surround)
 

@@ -7,6 +7,7 @@ from refflow import oracle
 from refflow.core.backend import BackendUnavailableError, load
 from refflow.core.primitive import Kind
 from refflow.ops import fusions, optimizer_steps
+from refflow.ops.nn import blending, padding
 
 
 def is_judged_elsewhere(primitive):
@@ -15,10 +16,20 @@ def is_judged_elsewhere(primitive):
     return primitive.kind is Kind.DRAWS or primitive.body.__module__ in modules
 
 
-def assert_kernels_are_right(name, keep):
+def is_judged_elsewhere_when_large(primitive):
+    """A table has no blocks or threads, and tests/fast/test_resampling.py has the other two."""
+    is_table = primitive.is_formula and not primitive.operands
+    return (
+        is_table
+        or primitive in (padding._surround, blending._unblend)
+        or is_judged_elsewhere(primitive)
+    )
+
+
+def assert_kernels_are_right(name, keep, is_exempt=is_judged_elsewhere):
     report = oracle.check(name, in_process=True, keep=keep)
     assert not report.findings, "\n".join(map(str, report.findings))
-    registered = {each.name for each in load(name).kernels if not is_judged_elsewhere(each)}
+    registered = {each.name for each in load(name).kernels if not is_exempt(each)}
     assert registered - report.kernels.keys() == set(), "no case reached these kernels"
 
 
@@ -45,7 +56,9 @@ def test_the_c_kernels_are_right_on_edge_cases():
 
 
 def test_the_c_kernels_are_right_in_blocks_and_on_threads(three_threads):
-    assert_kernels_are_right("fast", lambda case: "large" in case.rule.split(", "))
+    assert_kernels_are_right(
+        "fast", lambda case: "large" in case.rule.split(", "), is_judged_elsewhere_when_large
+    )
 
 
 _LAYERS = "max_pool2d avg_pool2d interpolate layer_norm batch_norm nll_loss embedding"

@@ -10,7 +10,7 @@ from fast.test_windows import assert_exact_with_gradients
 import refflow
 from refflow.core.layout import dense
 from refflow.nn import functional as F
-from refflow.ops.nn.interpolation_taps import blending_taps, count_taps, nearest_sources
+from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
 
 pytestmark = pytest.mark.usefixtures("isa")
 in_both_formats = pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_padding_with_a_constant_and_its_gradient_agree(widths, prepare):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_tables_name_the_sources_of_their_formulas(seed):
+def test_nearest_sources_are_those_of_the_formula(seed):
     """Many positions lie next to a whole number, where one rounding decides."""
     choose = random.Random(seed)
     size, resized = choose.randint(1, 700), choose.randint(1, 700)
@@ -89,16 +89,25 @@ def test_tables_name_the_sources_of_their_formulas(seed):
                 position_bits=bits,
             )
         )
-    step = size / resized
-    for mode, aligned, antialias in itertools.product(
-        ["bilinear", "bicubic"], *[[False, True]] * 2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_resizing_takes_the_taps_of_its_formula(seed):
+    """Resizing the identity shows each weight. An infinity shows the taps whose weight is 0."""
+    choose = random.Random(seed)
+    size, resized = choose.randint(1, 90), choose.randint(1, 90)
+    weights = refflow.eye(size)
+    modes = itertools.product(["bilinear", "bicubic"], *[[False, True]] * 2)
+    for x, options in itertools.product(
+        [weights, weights.masked_fill(weights > 0, math.inf)], modes
     ):
-        layout = dense((resized, count_taps(mode, size, step, antialias)), refflow.float32)
-        options = {"mode": mode, "aligned": aligned, "antialias": antialias}
-        taps = partial(blending_taps, layout=layout, size=size, step=step, **options)
-        actual, expected = on_kernels(taps), on_reference(taps)
-        assert_same(actual[0], expected[0])
-        refflow.testing.assert_close(actual[1], expected[1], rtol=0, atol=2**-20)
+        resizing = partial(
+            resize, x, dim=1, resizing=Resizing(size, resized, size / resized, *options)
+        )
+        actual, expected = on_kernels(resizing), on_reference(resizing)
+        assert_same(actual.isfinite(), expected.isfinite())
+        if x is weights:
+            refflow.testing.assert_close(actual, expected, rtol=0, atol=2**-20)
 
 
 @pytest.mark.parametrize("ceil_mode", [False, True])
@@ -106,3 +115,9 @@ def test_tables_name_the_sources_of_their_formulas(seed):
 def test_windows_that_overhang_are_divided_by_their_own_counts(ceil_mode, counts_padding):
     x = small_integers(2, 3, 8, 9, 10)
     assert_exact(F.avg_pool3d, x, (3, 4, 2), (2, 3, 3), (1, 2, 0), ceil_mode, counts_padding)
+
+
+@in_both_formats
+def test_adaptive_average_pooling_and_its_gradient_agree(prepare):
+    x = prepare(small_integers(3, 21, 50, 22))  # Cells of 2 and of 4 inputs have exact means.
+    assert_exact_with_gradients(lambda x: F.adaptive_avg_pool2d(x, (25, 7)), x)

@@ -10,10 +10,11 @@ from refflow.graph.passes.uses import Uses
 from refflow.ops.joining import _cat
 from refflow.ops.nn.blending import _blend, _window_sum
 from refflow.ops.nn.convolution import _convolution
+from refflow.ops.nn.interpolation_taps import resize
 from refflow.ops.nn.normalization import _batch_norm
 from refflow.ops.nn.pooling import _max_pool
 
-_TAKE_ANY_LAYOUT = _convolution, _batch_norm, _max_pool, _window_sum, _blend, _cat
+_TAKE_ANY_LAYOUT = _convolution, _batch_norm, _max_pool, _window_sum, _blend, resize, _cat
 
 
 def put_channels_last(graph: Graph) -> Graph:

@@ -13,19 +13,11 @@ from refflow.core.arguments import Ints
 from refflow.core.devices import META
 from refflow.core.layout import Layout, Shape
 from refflow.core.op import Out, op
-from refflow.core.primitive import uninitialised
+from refflow.core.primitive import fused, uninitialised
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.blending import blend, window_sum
-from refflow.ops.nn.images import (
-    check_image,
-    image_format,
-    in_format,
-    lazy_table,
-    table,
-    tabulated,
-    tabulated_taps,
-)
+from refflow.ops.nn.images import check_image, image_format, in_format, lazy_table, table, tabulated
 from refflow.ops.nn.pooling import max_pool
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
@@ -166,9 +158,9 @@ def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     return _like_pooled(means, x, rank)
 
 
-@tabulated_taps
+@fused(lambda layout, size: (layout.but(dtype=dtypes.int64), layout), gradients=lambda: ())
 def _cell_taps(*, layout: Layout, size: int) -> tuple[Tensor, Tensor]:
-    """The sources and weights with which `blend` averages each cell."""
+    """The sources and weights with which `blend` averages each cell. `layout` is the weights'."""
     if layout.device is META:
         return uninitialised(layout.but(dtype=dtypes.int64)), uninitialised(layout)
     members, inside = cells(size, layout.shape[0])

@@ -22,6 +22,10 @@ def _resized(x: Tensor, shape: Shape) -> Layout:
     return dense(shape, x.dtype, x.device, order)
 
 
+def resized_along(x: Tensor, dim: int, size: int) -> Layout:
+    return _resized(x, replaced(x._layout.shape, dim, size))
+
+
 def blend(x: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
     """Slice `i` along `dim` is `Σ weights[i, tap] · x[sources[i, tap]]`.
 
@@ -29,9 +33,12 @@ def blend(x: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
     makes NaN of an infinity.
     """
     dim %= x.ndim
-    return _blend(
-        _resized(x, replaced(x._layout.shape, dim, len(sources))), x, sources, weights, dim=dim
-    )
+    return _blend(resized_along(x, dim, len(sources)), x, sources, weights, dim=dim)
+
+
+def unblend(y: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int) -> Tensor:
+    """The transpose of a `blend` of `size` inputs."""
+    return _unblend(resized_along(y, dim, size), y, sources, weights, dim=dim, size=size)
 
 
 def _taps(sources: Array, weights: Array, size: int, rank: int) -> Iterator[tuple[Any, ...]]:
@@ -41,14 +48,12 @@ def _taps(sources: Array, weights: Array, size: int, rank: int) -> Iterator[tupl
         yield outputs, inputs[outputs], shares[outputs].reshape(-1, *[1] * (rank - 1))
 
 
-def _blend_gradient(
-    grad: Tensor, sources: Tensor, weights: Tensor, x_layout: Layout, dim: int
-) -> Tensor:
-    result = _resized(grad, x_layout.shape)
-    return _unblend(result, grad, sources, weights, dim=dim, size=x_layout.shape[dim])
-
-
-@primitive(Kind.SUMS, x=_blend_gradient)
+@primitive(
+    Kind.SUMS,
+    x=lambda grad, sources, weights, x_layout, dim: unblend(
+        grad, dim, sources, weights, x_layout.shape[dim]
+    ),
+)
 def _blend(x: Array, sources: Array, weights: Array, *, dim: int) -> Array:
     x = np.moveaxis(x, dim, 0)
     y = np.zeros((len(sources), *x.shape[1:]), x.dtype)

@@ -63,13 +63,6 @@ def tabulated(formula: Body) -> Fused:
     return fused(lambda layout, **_: layout, gradients=lambda: ())(formula)
 
 
-def tabulated_taps(formula: Body) -> Fused:
-    """As `tabulated`, for the sources and the weights of `blend`. `layout` is the weights'."""
-    return fused(
-        lambda layout, **_: (layout.but(dtype=dtypes.int64), layout), gradients=lambda: ()
-    )(formula)
-
-
 def picked(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """`index_select` along a spatial dim, which leaves the channels last if they are."""
     dim %= x.ndim

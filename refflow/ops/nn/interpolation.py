@@ -22,7 +22,7 @@ from refflow.ops.nn.average_pooling import (
 )
 from refflow.ops.nn.blending import blend
 from refflow.ops.nn.images import in_format, picked
-from refflow.ops.nn.interpolation_taps import blending_taps, count_taps, nearest_sources
+from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
 from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format, fresh
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 
@@ -153,13 +153,12 @@ def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
 
 def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
     """Each output is a weighted sum of a few inputs along one dim."""
-    x, size, step = image if image.is_floating_point() else image.double(), axis.size, axis.step
-    layout = fresh(x, (axis.resized, count_taps(mode, size, step, antialias)))
-    sources, weights = blending_taps(
-        layout=layout, mode=mode, size=size, step=step, aligned=axis.aligned, antialias=antialias
-    )
-    if x is image:
-        return blend(x, axis.dim, sources, weights)
+    resizing = Resizing(axis.size, axis.resized, axis.step, mode, axis.aligned, antialias)
+    if image.is_floating_point():
+        resized: Tensor = resize(image, dim=axis.dim % image.ndim, resizing=resizing)
+        return resized
+    x = image.double()
+    sources, weights = resizing.taps(x)
     weights = _fixed_point(weights if antialias else _merged(sources, weights))
     return (blend(x, axis.dim, sources, weights) + 0.5).clamp(0, 255).to(image.dtype)
 

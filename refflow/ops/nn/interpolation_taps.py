@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from refflow.core.layout import Layout
+from refflow.core.primitive import fused
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.images import lazy_table, positions, table, tabulated, tabulated_taps
+from refflow.ops.nn.blending import blend, resized_along, unblend
+from refflow.ops.nn.images import lazy_table, positions, table, tabulated
 
 
 @tabulated
@@ -36,24 +39,39 @@ def nearest_sources(
     return lazy_table(sources, layout)
 
 
-def count_taps(mode: str, size: int, step: float, antialias: bool) -> int:
-    """How many taps each output has in `blending_taps`."""
-    if antialias:
-        return _filter_width(size, step, _FILTERS[mode][1])
-    return 4 if mode == "bicubic" else 2
+class Resizing(NamedTuple):
+    """How a blending mode resizes one dim."""
+
+    size: int
+    resized: int
+    step: float
+    mode: str
+    aligned: bool
+    antialias: bool
+
+    def taps(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The sources and the weights of each output, worked out in the dtype of `x`."""
+        outputs = positions(self.resized, x).unsqueeze(1).to(x.dtype)
+        if self.antialias:
+            sources, weights = _filtered(outputs, self.size, self.step, *_FILTERS[self.mode])
+        else:
+            is_cubic = self.mode == "bicubic"
+            sources, weights = _neighbours(outputs, self.size, self.step, self.aligned, is_cubic)
+        return sources.long(), weights
 
 
-@tabulated_taps
-def blending_taps(
-    *, layout: Layout, mode: str, size: int, step: float, aligned: bool, antialias: bool
-) -> tuple[Tensor, Tensor]:
-    """The sources and the weights of each output, worked out in the weights' dtype."""
-    outputs = positions(layout.shape[0], layout).unsqueeze(1).to(layout.dtype)
-    if antialias:
-        sources, weights = _filtered(outputs, size, step, *_FILTERS[mode])
-    else:
-        sources, weights = _neighbours(outputs, size, step, aligned, is_cubic=mode == "bicubic")
-    return sources.long(), weights
+@fused(lambda grad, dim, resizing: resized_along(grad, dim, resizing.size))
+def _resize_backward(grad: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
+    return unblend(grad, dim, *resizing.taps(grad), resizing.size)
+
+
+@fused(
+    lambda x, dim, resizing: resized_along(x, dim, resizing.resized),
+    x=lambda grad, dim, resizing: _resize_backward(grad, dim=dim, resizing=resizing),
+)
+def resize(x: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
+    """Each output is a weighted sum of a few inputs along `dim`, which is not negative."""
+    return blend(x, dim, *resizing.taps(x))
 
 
 def _neighbours(
@@ -67,10 +85,6 @@ def _neighbours(
     return sources.clamp(0, size - 1), cubic(distance) if is_cubic else 1 - distance
 
 
-def _filter_width(size: int, step: float, radius: int) -> int:
-    return min(2 * math.ceil(radius * max(step, 1.0)) + 1, size)
-
-
 def _filtered(
     outputs: Tensor, size: int, step: float, filter: Callable[[Tensor], Tensor], radius: int
 ) -> tuple[Tensor, Tensor]:
@@ -78,7 +92,7 @@ def _filtered(
     stretch = max(step, 1.0)
     reach, centre = radius * stretch, (outputs + 0.5) * step
     first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor()
-    sources = first + positions(_filter_width(size, step, radius), outputs)
+    sources = first + positions(min(2 * math.ceil(reach) + 1, size), outputs)
     inside = sources < end.clamp(max=size)
     weights = filter((sources + 0.5 - centre).abs() / stretch).where(inside, 0)
     total = weights.sum(1, keepdim=True)

@@ -15,6 +15,7 @@ typedef struct {
     int64_t inputs, outputs, taps;
     bool transposed;
     const Axis *window;  // Whose taps all weigh 1. If it is NULL, two tables list the taps.
+    const Array *sources, *weights;
     int64_t outer, inner;
 } BlendPlan;
 
@@ -186,7 +187,7 @@ static Status run_blend(const void *untyped, char *const *data) {
     return parallel_for(plan->outer * results, grain_for(work), task, &blend);
 }
 
-// Completes the plan and runs it. Any tables are the call's third and fourth tensor.
+// Completes the plan and runs it.
 static Status blend_along(const Arguments *arguments, const Array *result, const Array *operand,
                           int dim, BlendPlan *plan) {
     if (larger(plan->inputs, plan->outputs) > INT32_MAX) return DECLINED;
@@ -199,26 +200,35 @@ static Status blend_along(const Arguments *arguments, const Array *result, const
     start_staging(&staging, arguments);
     stage_float32(&staging, result, WRITTEN, &order);
     stage_float32(&staging, operand, READ, &order);
-    stage_contiguous(&staging, tensor(arguments, 2), READ, INT64);
-    stage_contiguous_float32(&staging, tensor(arguments, 3), READ);
+    stage_contiguous(&staging, plan->sources, READ, INT64);
+    stage_contiguous_float32(&staging, plan->weights, READ);
     return run_staged(&staging, run_blend, plan);
 }
 
-// Tensors: result, operand, sources, weights. The first attribute is the dim.
-static Status blend_by_tables(const Arguments *arguments, bool transposed) {
-    const Array *result = tensor(arguments, 0), *operand = tensor(arguments, 1),
-                *sources = tensor(arguments, 2);
-    if (tensor(arguments, 3)->numel != sources->numel) return DECLINED;
+Status blend_by_tables(const Arguments *arguments, const Array *sources, const Array *weights,
+                       bool transposed) {
+    const Array *result = tensor(arguments, 0), *operand = tensor(arguments, 1);
+    if (weights->numel != sources->numel) return DECLINED;
     int dim = arguments->attributes[0].integer;
-    BlendPlan plan = {(transposed ? result : operand)->shape[dim], sources->shape[0],
-                      sources->shape[1], transposed};
+    BlendPlan plan = {(transposed ? result : operand)->shape[dim],
+                      sources->shape[0],
+                      sources->shape[1],
+                      transposed,
+                      NULL,
+                      sources,
+                      weights};
     return blend_along(arguments, result, operand, dim, &plan);
 }
 
-static Status blend(const Arguments *arguments) { return blend_by_tables(arguments, false); }
+// Tensors: result, operand, sources, weights.
+static Status blend(const Arguments *arguments) {
+    return blend_by_tables(arguments, tensor(arguments, 2), tensor(arguments, 3), false);
+}
 EXPORT(blend)
 
-static Status unblend(const Arguments *arguments) { return blend_by_tables(arguments, true); }
+static Status unblend(const Arguments *arguments) {
+    return blend_by_tables(arguments, tensor(arguments, 2), tensor(arguments, 3), true);
+}
 EXPORT(unblend)
 
 // Goes on from the window's `done` dims. A sum starts with the outermost, so that the innermost,

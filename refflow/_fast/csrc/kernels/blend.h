@@ -1,10 +1,15 @@
-// Sums over windows, one dim at a time. blend.c has the scheme.
+// Weighted sums along one dim, and sums over windows. blend.c has the scheme.
 #pragma once
 
 #include "window.h"
 
 // Each instruction set links its own copy.
+#define blend_by_tables JOIN(blend_by_tables, ISA)
 #define blend_windows JOIN(blend_windows, ISA)
+
+// Tensors: result, operand. The first attribute is the dim. The tables have a row for each output.
+Status blend_by_tables(const Arguments *arguments, const Array *sources, const Array *weights,
+                       bool transposed);
 
 // Tensors: the sums and the image, or if it is `transposed` their gradients the other way round.
 // The first attribute is the window.

@@ -1,6 +1,5 @@
 // The tables that follow from shapes alone: which inputs each output of a padded, resized or pooled
 // dim takes, and with what weights. The first attribute of each is its layout, which is unused.
-#include <math.h>
 #include <stdlib.h>
 
 #include "staging.h"
@@ -15,15 +14,6 @@ static Status fill(const Arguments *arguments, Kernel kernel) {
     stage_contiguous_float32(&staging, tensor(arguments, 1), WRITTEN);
     return run_staged(&staging, kernel, arguments);
 }
-
-INLINE int64_t clamp(int64_t x, int64_t low, int64_t high) { return smaller(larger(x, low), high); }
-
-// A position decides a source, so it must be rounded as in the reference: never in a fused step.
-#define UNFUSED(product)                          \
-    ({                                            \
-        volatile __auto_type rounded = (product); \
-        rounded;                                  \
-    })
 
 // Attributes: mode, before, after.
 static Status list_padding(const void *plan, char *const *data) {
@@ -55,7 +45,8 @@ static Status list_nearest(const void *plan, char *const *data) {
     double step = bits == 64 ? attributes[2].real : (float)attributes[2].real,
            centre = attributes[3].real;
     for (int64_t i = 0; i < count; i++) {
-        double place = UNFUSED((i + centre) * step);
+        volatile double product = (i + centre) * step;  // It must be rounded, and so not fused.
+        double place = product;
         if (bits) {
             double position = bits == 64 ? place - centre : (float)(place - centre);
             place = (position < 0 ? 0 : position) + centre;
@@ -67,63 +58,6 @@ static Status list_nearest(const void *plan, char *const *data) {
 
 static Status nearest_sources(const Arguments *arguments) { return fill(arguments, list_nearest); }
 EXPORT(nearest_sources)
-
-// Keys's kernel, up to a distance of 2. Its slope at 1 is `a`.
-INLINE double cubic(double distance, double a) {
-    return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
-                         : (((distance - 5) * distance + 8) * distance - 4) * a;
-}
-
-// Attributes, of this and the next: mode, size, step, aligned, antialias.
-static Status list_neighbours(const void *plan, char *const *data) {
-    const Attribute *attributes = ((const Arguments *)plan)->attributes;
-    int64_t *sources = (int64_t *)data[0], outputs = tensor(plan, 0)->shape[0],
-            size = attributes[2].integer;
-    float *weights = (float *)data[1], step = attributes[3].real;
-    bool is_cubic = is_string(&attributes[1], "bicubic"), aligned = attributes[4].integer;
-    for (int64_t i = 0; i < outputs; i++) {
-        float position = aligned ? UNFUSED(i * step) : UNFUSED((i + 0.5f) * step) - 0.5f;
-        if (!is_cubic && position < 0) position = 0;
-        for (int tap = -is_cubic; tap < 2 + is_cubic; tap++) {
-            float source = floorf(position) + tap, distance = fabsf(source - position);
-            *sources++ = clamp(source, 0, size - 1);
-            *weights++ = is_cubic ? cubic(distance, -0.75) : 1 - distance;
-        }
-    }
-    return DONE;
-}
-
-static Status list_filtered(const void *plan, char *const *data) {
-    const Attribute *attributes = ((const Arguments *)plan)->attributes;
-    int64_t *sources = (int64_t *)data[0], size = attributes[2].integer;
-    int64_t outputs = tensor(plan, 0)->shape[0], taps = tensor(plan, 0)->shape[1];
-    bool is_cubic = is_string(&attributes[1], "bicubic");
-    float *weights = (float *)data[1], step = attributes[3].real;
-    float stretch = step > 1 ? step : 1, reach = is_cubic ? 2 * stretch : stretch;
-    for (int64_t i = 0; i < outputs; i++, sources += taps, weights += taps) {
-        float centre = UNFUSED((i + 0.5f) * step);
-        int64_t first = larger(floorf(centre - reach + 0.5f), 0),
-                end = smaller(floorf(centre + reach + 0.5f), size);
-        int64_t count = clamp(end - first, 0, taps);
-        double total = 0;
-        for (int64_t tap = 0; tap < count; tap++) {
-            float distance = fabsf(first + tap + 0.5f - centre) / stretch;
-            sources[tap] = first + tap;
-            total += weights[tap] = is_cubic ? cubic(distance, -0.5) : 1 - distance;
-        }
-        for (int64_t tap = 0; total && tap < count; tap++) weights[tap] /= (float)total;
-        for (int64_t tap = count; tap < taps; tap++) sources[tap] = size, weights[tap] = 0;
-    }
-    return DONE;
-}
-
-static Status blending_taps(const Arguments *arguments) {
-    const Attribute *attributes = arguments->attributes;
-    bool counts_exactly = attributes[2].integer <= 1 << 24;  // In float32, as the formula does.
-    if (!counts_exactly || is_string(&attributes[1], "lanczos")) return DECLINED;
-    return fill(arguments, attributes[5].integer ? list_filtered : list_neighbours);
-}
-EXPORT(blending_taps)
 
 // Attributes: size.
 static Status list_cells(const void *plan, char *const *data) {

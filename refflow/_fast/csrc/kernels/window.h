@@ -21,6 +21,8 @@ INLINE bool is_inside(const Axis *axis, int64_t position) {
     return 0 <= position && position < axis->input;
 }
 
+INLINE int64_t clamp(int64_t x, int64_t low, int64_t high) { return smaller(larger(x, low), high); }
+
 // The output positions for which a tap reads the input and not the padding.
 INLINE Range outputs_inside(const Axis *axis, int64_t tap) {
     int64_t first = input_position(axis, 0, tap);
