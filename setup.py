@@ -5,9 +5,11 @@ Both are optional: without the first refflow runs on the reference backend, and 
 the same modules run as plain Python. Set REFFLOW_REQUIRE_C=1 to make a failed build an error.
 """
 
+import ast
 import copy
 import os
 import platform
+import re
 import runpy
 import subprocess
 import sys
@@ -77,16 +79,23 @@ class BuildNative(build_ext):
         self.compiler.link_shared_object(objects, str(target))
 
     def compile_module(self, module: str) -> str:
-        source = Path(*module.split(".")).with_suffix(".py")
+        source = os.path.relpath(COMPILED["sources_of"](module)[0])
         generated = Path(self.build_temp, "modules", module.replace(".", "_")).with_suffix(".c")
         (target,) = self.compiler.object_filenames([str(generated)])
         rule = generated.with_suffix(".c.dep")
         if self.force or is_stale(Path(target), rule):
             generated.parent.mkdir(parents=True, exist_ok=True)
             cython = [sys.executable, "-m", "cython", "-3", "--depfile", "-X", DIRECTIVES]
+            if module not in COMPILED["TYPED_MODULES"]:
+                declarations = Path(self.build_temp, "pxd", source).with_suffix(".pxd")
+                declarations.parent.mkdir(parents=True, exist_ok=True)
+                declarations.write_text(direct_imports(source))
+                cython += ["-I", str(Path(self.build_temp, "pxd"))]
             if subprocess.run([*cython, source, "-o", generated], check=False).returncode:
                 raise CompileError(f"Cython cannot compile {source}")
-            flags = ["-O2", "-g0", "-w", "-fno-strict-aliasing"]
+            # Untyped code spends its time in Python's own functions, so -O1 loses nothing.
+            level = "-O2" if module in COMPILED["TYPED_MODULES"] else "-O1"
+            flags = [level, "-g0", "-w", "-fno-strict-aliasing", "-fno-plt"]
             self.compiler.compile([str(generated)], extra_postargs=flags)
         return str(target)
 
@@ -122,6 +131,18 @@ class BuildNative(build_ext):
         wrapper = os.path.join(self.build_temp, "_native.c")
         ffi.emit_c_code(wrapper)
         return wrapper
+
+
+def direct_imports(source: str) -> str:
+    """A .pxd file that lets a module call in C the typed functions that it imports."""
+    lines = []
+    for node in ast.parse(Path(source).read_text(encoding="utf-8")).body:
+        if isinstance(node, ast.ImportFrom) and node.module in COMPILED["TYPED_MODULES"]:
+            declared = Path(COMPILED["sources_of"](node.module)[1]).read_text(encoding="utf-8")
+            typed = re.findall(r"^cpdef .*?(\w+)\(", declared, re.MULTILINE)
+            names = [each.name for each in node.names if each.name in typed and not each.asname]
+            lines += [f"from {node.module} cimport {name}\n" for name in names]
+    return "".join(lines)
 
 
 def cores() -> int:

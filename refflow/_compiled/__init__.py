@@ -1,7 +1,7 @@
 """Chooses between the compiled and the plain form of the modules that every op passes through.
 
 The build compiles the very `.py` files in `MODULES` with Cython, into one extension in this folder.
-The `.pxd` file beside each holds C types and no logic. The extension's name contains a checksum of
+A `.pxd` file beside one holds C types and no logic. The extension's name contains a checksum of
 those sources, so after an edit the `.py` files run until the next build.
 
 `REFFLOW_PURE_PYTHON=1` always selects the `.py` files, so that a debugger can step through them.
@@ -14,7 +14,9 @@ import sys
 import zlib
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleSpec
 
-MODULES = (
+# These have C types, in a `.pxd` file.
+TYPED_MODULES = (
+    "refflow._compiled.system",
     "refflow._fast.allocator",
     "refflow._fast.fast",
     "refflow._fast.message",
@@ -22,10 +24,12 @@ MODULES = (
     "refflow.core.arguments",
     "refflow.core.backend",
     "refflow.core.call",
+    "refflow.core.dtypes",
     "refflow.core.function_modes",
     "refflow.core.gradients",
     "refflow.core.graph",
     "refflow.core.layout",
+    "refflow.core.modes",
     "refflow.core.op",
     "refflow.core.overlap",
     "refflow.core.primitive",
@@ -40,20 +44,31 @@ MODULES = (
     "refflow.ops.rules.strides",
 )
 
+# The most used ops are compiled as they are. They call the typed modules' functions directly.
+_OPS = """
+    arithmetic comparison conversion creation elementary extrema from_data gathering indexing
+    joining matmul reductions selection slicing views
+    nn.activations nn.linear nn.sample_normalization nn.softmax
+"""
+MODULES = (*TYPED_MODULES, *(f"refflow.ops.{name}" for name in _OPS.split()))
+
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _ROOT = os.path.dirname(os.path.dirname(_FOLDER))
 
 
-def source_of(module: str, suffix: str = ".py") -> str:
-    return os.path.join(_ROOT, *module.split(".")) + suffix
+def sources_of(module: str) -> list[str]:
+    """The file that is compiled, and then the one that declares its types, if there is one."""
+    stem = os.path.join(_ROOT, *module.split("."))
+    source = stem + (".pyx" if module == "refflow._compiled.system" else ".py")
+    return [source, stem + ".pxd"] if module in TYPED_MODULES else [source]
 
 
 def extension_name() -> str:
     """The name of the extension that a build makes of the sources as they are now."""
     checksum = 0
     for module in MODULES:
-        for suffix in (".py", ".pxd"):
-            with open(source_of(module, suffix), "rb") as file:
+        for source in sources_of(module):
+            with open(source, "rb") as file:
                 checksum = zlib.crc32(file.read(), checksum)
     return f"modules_{checksum:08x}"
 
@@ -84,3 +99,5 @@ def is_in_use() -> bool:
 
 if __name__ == "refflow._compiled":  # The build only reads this file.
     install()
+elif __name__ == "__main__":  # The Makefile asks what the extension depends on.
+    print(*(source for module in MODULES for source in sources_of(module)))

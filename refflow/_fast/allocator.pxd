@@ -24,4 +24,4 @@ cpdef long long size_class(long long nbytes)
 @cython.locals(nbytes=cython.longlong, free_list=list, block=Block, storage=CachedStorage)
 cpdef TensorBase allocate(Layout layout)
 @cython.locals(size=cython.longlong)
-cdef void _give_back(Block block)
+cdef int _give_back(Block block) except -1

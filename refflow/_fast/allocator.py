@@ -61,7 +61,7 @@ class CachedStorage(Storage):
         self.bytes, self.address, self.block = None, 0, None
 
     def __del__(self) -> None:
-        if self.block is not None:
+        if self.block is not None and _free_lists is not None:  # At exit, globals become None.
             _give_back(self.block)
 
 
@@ -105,6 +105,8 @@ def allocate(layout: Layout) -> Tensor:
         block = free_list.pop()
     except IndexError:
         block = _new_block(nbytes)
+        if nbytes <= LARGEST_SMALL_BLOCK:  # A list that never empties is not resized.
+            free_list.extend([_new_block(nbytes) for _ in range(7)])
     else:
         if nbytes > LARGEST_SMALL_BLOCK:
             _large_bytes -= block.size

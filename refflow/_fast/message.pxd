@@ -1,31 +1,36 @@
 cimport cython
 
+from refflow._compiled.system cimport call_address
 from refflow.core.layout cimport Layout
 from refflow.core.primitive cimport Primitive
 from refflow.core.storage cimport Storage
 from refflow.core.tensor_base cimport TensorBase
 
 cdef int _HEADER_WORDS, _DONE, _DECLINED
-cdef object _run_message
+cdef long long _RUN_MESSAGE, _BRIEF
 cdef list _spare
 
 @cython.final
 cdef class Message:
     cdef long long[::1] words
     cdef double[::1] reals
-    cdef readonly object buffer, address
+    cdef readonly object buffer
+    cdef readonly long long address
     cdef readonly Py_ssize_t length
-    cdef Py_ssize_t capacity
+    cdef Py_ssize_t capacity, arrays, elements
     cdef list held
     cdef bint is_supported
 
-    cdef void reserve(self, Py_ssize_t count)
-    cdef void add(self, long long word)
-    cdef void add_tensors(self, operand, bint takes_empty)
+    cdef int reserve(self, Py_ssize_t count) except -1
+    cdef int _grow(self, Py_ssize_t capacity) except -1
+    cdef void add(self, long long word) noexcept
+    cdef int add_tensors(self, operand, bint takes_empty) except -1
     @cython.locals(layout=Layout, storage=Storage)
-    cdef void add_tensor(self, TensorBase tensor, bint takes_empty)
+    cdef int add_tensor(self, TensorBase tensor, bint takes_empty) except -1
+    @cython.locals(at=Py_ssize_t)
+    cdef void release(self) noexcept
     @cython.locals(start=Py_ssize_t)
-    cdef void add_attribute(self, value)
+    cdef int add_attribute(self, value) except -1
     cdef int add_items(self, items) except -1
 
 cdef class CKernel:
@@ -35,4 +40,5 @@ cdef class CKernel:
 
     @cython.locals(message=Message, status=int)
     cpdef bint run(self, Primitive primitive, list results, tuple operands, dict attributes, bint dry_run=*)
+    @cython.locals(values=tuple)
     cpdef bint encode(self, Message message, Primitive primitive, list results, tuple operands, dict attributes, bint dry_run)

@@ -1,3 +1,4 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False, overflowcheck=False
 """Calling a C kernel: its arguments travel as one row of 64-bit words, which csrc/message.c reads.
 
 C is told shapes and strides, and plans its own loops. So a new shape costs what an old one does.
@@ -9,6 +10,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from refflow._compiled.system import call_address
 from refflow._fast import native
 from refflow.core.layout import Layout
 from refflow.core.tensor_base import TensorBase
@@ -20,7 +22,8 @@ if TYPE_CHECKING:
 _HEADER_WORDS: int = native.lib.HEADER_WORDS
 _DONE: int = native.lib.DONE
 _DECLINED: int = native.lib.DECLINED
-_run_message = native.lib.run_message
+_RUN_MESSAGE = int(native.ffi.cast("uintptr_t", native.ffi.addressof(native.lib, "run_message")))
+_BRIEF = 8192  # A kernel on so few elements takes less time than a switch of threads would.
 
 
 class CKernel:
@@ -54,10 +57,10 @@ class CKernel:
         """Returns False if it declines. With `dry_run`, it says that without computing."""
         message = _spare.pop() if _spare else Message()
         if self.encode(message, primitive, results, operands, attributes, dry_run):
-            status = _run_message(message.address)
+            status = call_address(_RUN_MESSAGE, message.address, message.elements <= _BRIEF)
         else:
             status = _DECLINED
-        message.held.clear()
+        message.release()
         _spare.append(message)
         if status != _DONE and status != _DECLINED:
             raise RuntimeError("not enough memory: a kernel cannot allocate its working space")
@@ -77,19 +80,22 @@ class CKernel:
             self.variants_address = native.variants_address(self.variants)
             self.entry_address = native.address_of(self.entry)
         message.length, message.is_supported = _HEADER_WORDS, True
+        message.arrays = message.elements = 0
         for result in results:
             message.add_tensors(result, False)
         for operand in operands:
             message.add_tensors(operand, self.takes_empty)
-        if self.attributes is not None:
-            values = self.attributes(**attributes)
+        values = primitive.attribute_names
+        if self.attributes is None:
+            for name in values:
+                message.add_attribute(attributes[name])
         else:
-            values = [attributes[name] for name in primitive.attribute_names] if attributes else ()
-        for value in values:
-            message.add_attribute(value)
+            values = tuple(self.attributes(**attributes))
+            for value in values:
+                message.add_attribute(value)
         message.words[0], message.words[1] = self.entry_address, self.variants_address
         message.words[2], message.words[3] = dry_run, len(results) + len(operands)
-        message.words[4], message.words[5] = len(values), len(message.held)
+        message.words[4], message.words[5] = len(values), message.arrays
         return message.is_supported
 
 
@@ -97,7 +103,7 @@ class Message:
     """A buffer of words that grows as needed. It keeps alive the storages that it points to."""
 
     def __init__(self) -> None:
-        self.length = self.capacity = 0
+        self.length = self.capacity = self.arrays = self.elements = 0
         self.held: list[Any] = []  # Another thread may replace a tensor's storage while C runs.
         self.is_supported = True
         self.buffer = array("q")
@@ -105,11 +111,13 @@ class Message:
 
     def reserve(self, count: int) -> None:
         if self.length + count > self.capacity:
-            self.capacity = 2 * (self.length + count)
-            self.buffer = self.buffer + array("q", [0]) * (self.capacity - len(self.buffer))
-            self.words: Any = memoryview(self.buffer)
-            self.reals: Any = memoryview(self.buffer).cast("B").cast("d")
-            self.address = self.buffer.buffer_info()[0]
+            self._grow(2 * (self.length + count))
+
+    def _grow(self, capacity: int) -> None:
+        self.buffer = self.buffer + array("q", [0]) * (capacity - self.capacity)
+        self.words: Any = memoryview(self.buffer)
+        self.reals: Any = memoryview(self.buffer).cast("B").cast("d")
+        self.address, self.capacity = self.buffer.buffer_info()[0], capacity
 
     def add(self, word: int) -> None:
         """There must be room for it."""
@@ -131,7 +139,11 @@ class Message:
         layout, storage = tensor._layout, tensor._storage
         if layout.conj or layout.neg or not (layout.numel or takes_empty):
             self.is_supported = False
-        self.held.append(storage)
+        if self.arrays == len(self.held):
+            self.held.append(None)
+        self.held[self.arrays] = storage
+        self.arrays += 1
+        self.elements += min(layout.numel, _BRIEF + 1)
         self.reserve(4 + 2 * layout.ndim)
         self.add(storage.address if storage.address else storage.to_host())
         self.add(tensor._offset)
@@ -141,6 +153,10 @@ class Message:
             self.add(size)
         for stride in layout.strides:
             self.add(stride)
+
+    def release(self) -> None:
+        for at in range(self.arrays):
+            self.held[at] = None
 
     def add_attribute(self, value: Any) -> None:
         if isinstance(value, (tuple, list)):
@@ -170,4 +186,5 @@ class Message:
                 self.add(item)
 
 
-_spare: list[Message] = []  # Each call that is under way has a message of its own.
+# Each call that is under way has a message of its own. A list that never empties is not resized.
+_spare = [Message() for _ in range(8)]

@@ -80,9 +80,9 @@ class _LackingDtype(dtypes.dtype):
     def to_real(self) -> dtypes.dtype:
         return self if self in dtypes.FLOAT_LIMITS else refuse(self.name)
 
-    def __getattr__(self, attribute: str) -> NoReturn:
-        if attribute.startswith("_"):
-            raise AttributeError(attribute)
+    def __getattribute__(self, attribute: str) -> Any:
+        if attribute.startswith("_") or attribute in ("name", "to_real"):
+            return super().__getattribute__(attribute)
         refuse(self.name)
 
 

@@ -7,6 +7,8 @@ cdef int _TENSOR, _INT, _FLOAT, _BOOL, _NONE, _STR, _DTYPE, _DEVICE, _FORMAT
 cdef int _INTS, _TENSORS, _ANY, _DATA, _INT_AS_FLOAT
 cdef object _NOT_PLAIN, _LOWEST_INT, _HIGHEST_INT
 cdef dict _OTHER_KINDS
+cdef set TENSOR_TYPES
+cdef object Tensor, Size
 
 @cython.locals(items=tuple, wanted=int, item_kinds=int, found=int)
 cdef _plain(value, int kinds)

@@ -18,6 +18,8 @@ def laid_over(memory: Array, offset: int, layout: Layout) -> Array:
     """The elements that `layout` picks out of some bytes. NumPy checks that they are all there."""
     if not layout.numel:  # the offset of an empty tensor may point anywhere
         return np.empty(layout.shape, layout.dtype.numpy)
+    if layout.is_row_major:
+        return np.ndarray(layout.shape, layout.dtype.numpy, memory, offset)
     itemsize = layout.dtype.itemsize
     steps = zip(layout.shape, layout.strides, strict=True)
     strides = [stride * itemsize if size > 1 else 0 for size, stride in steps]

@@ -1,5 +1,6 @@
 cimport cython
 
+from refflow.core.modes cimport ProcessState, current_thread
 from refflow.core.call cimport describe, flatten
 from refflow.core.layout cimport Layout
 from refflow.core.tensor_base cimport TensorBase, wrap
@@ -15,6 +16,8 @@ cdef class Backend:
     cpdef bint run(self, primitive, list results, tuple operands, dict attributes)
 
 cdef dict _undecided
+cdef ProcessState process
+cdef object CPU
 
 cpdef Backend current_backend()
 @cython.locals(operand=TensorBase, layout=Layout)

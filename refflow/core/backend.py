@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from refflow.core.call import Call, describe, flatten
 from refflow.core.devices import CPU, META
 from refflow.core.layout import Layout
-from refflow.core.modes import process, thread
+from refflow.core.modes import current_thread, process, thread
 from refflow.core.storage import Storage, host_storage
 from refflow.core.tensor_base import wrap
 
@@ -123,7 +123,7 @@ def current_backend() -> Backend:
     """Who computes for this thread's `cpu` tensors."""
     if _undecided and (choice := _undecided.get(get_ident())):
         choice.apply_to_process()
-    chosen = thread.backend
+    chosen = current_thread().backend
     if chosen is None:
         chosen = process.backend
     if chosen is None:

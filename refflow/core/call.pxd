@@ -17,7 +17,7 @@ cdef class Call:
 
 @cython.locals(call=Call)
 cpdef Call describe(primitive, results, tuple operands, attributes)
-@cython.locals(tensor=TensorBase)
+@cython.locals(tensor=TensorBase, at=Py_ssize_t)
 cpdef tuple layouts_of(values)
 cpdef list flatten(grouped)
 cpdef hashable(value)

@@ -113,20 +113,27 @@ def describe(
 
 def layouts_of(values: Iterable[Any]) -> tuple[Any, ...]:
     """The same structure of lists and Nones, as tuples, with a layout for each tensor."""
-    layouts: list[Any] = []
-    for value in values:
+    layouts = list(values)
+    for at in range(len(layouts)):
+        value = layouts[at]
         if isinstance(value, TensorBase):
             tensor = value
-            layouts.append(tensor._layout)
-        else:
-            layouts.append(value if value is None or type(value) is Layout else layouts_of(value))
+            layouts[at] = tensor._layout
+        elif value is not None and type(value) is not Layout:
+            layouts[at] = layouts_of(value)
     return tuple(layouts)
 
 
 def flatten(grouped: Iterable[Any]) -> list[Any]:
     """Operands as the primitive takes them, with the lists spread out and the Nones left out."""
+    given = list(grouped)
+    for operand in given:
+        if operand is None or isinstance(operand, (tuple, list)):
+            break
+    else:
+        return given
     flat: list[Any] = []
-    for operand in grouped:
+    for operand in given:
         if isinstance(operand, (tuple, list)):
             flat.extend(operand)
         elif operand is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from enum import IntEnum
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -36,17 +36,17 @@ class dtype:
         self.is_signed = category is not Category.BOOL and not name.startswith("uint")
         self.in_numpy = name not in _OUTSIDE_NUMPY
         self.code = len(BY_NAME)  # its number in the C kernels
+        self._numpy = np.dtype(name) if self.in_numpy else None
         BY_NAME[name] = self
 
-    @cached_property
+    @property
     def numpy(self) -> np.dtype[Any]:
         """The NumPy dtype with the same bits."""
-        if self.in_numpy:
-            return np.dtype(self.name)
-        import ml_dtypes  # slow to import, so it waits for its first use
+        if self._numpy is None:
+            import ml_dtypes  # slow to import, so it waits for its first use
 
-        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
-        return np.dtype(scalar)
+            self._numpy = np.dtype(getattr(ml_dtypes, self.name))
+        return self._numpy
 
     def to_real(self) -> dtype:
         return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self

@@ -5,4 +5,4 @@ cpdef call_mode(func, overloaded, args, kwargs)
 cpdef list overloaded_args(values)
 @cython.locals(overloaded=list)
 cpdef call_overridable(func, operands, tuple args)
-cdef void _find_overloaded(values, list found)
+cdef int _find_overloaded(values, list found) except -1

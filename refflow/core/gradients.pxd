@@ -1,5 +1,6 @@
 cimport cython
 
+from refflow.core.modes cimport ThreadState, current_thread
 from refflow.core.call cimport Call, flatten
 from refflow.core.graph cimport Node, fit
 from refflow.core.layout cimport Layout
@@ -35,9 +36,9 @@ cdef class CallNode(Node):
 
     cpdef bint saves_operand(self, Py_ssize_t position)
     @cython.locals(at=Py_ssize_t)
-    cpdef void save_operands(self, list operands)
+    cpdef int save_operands(self, list operands) except -1
     @cython.locals(at=Py_ssize_t)
-    cpdef void save_results(self, list results)
+    cpdef int save_results(self, list results) except -1
     @cython.locals(call=Call, at=Py_ssize_t, saved=Saved, found=list, is_piecewise=bint)
     cpdef list backward(self, list grads, needed)
     @cython.locals(call=Call, for_all=Rule, rule=Rule, position=Py_ssize_t, first=Py_ssize_t, count=Py_ssize_t)
@@ -47,4 +48,4 @@ cdef class CallNode(Node):
 cpdef CallNode new_node(Call call, Rules rules, list operands)
 
 @cython.locals(node=CallNode, at=Py_ssize_t, result=TensorBase)
-cpdef void record(Call call, Rules rules, list operands, list results)
+cpdef int record(Call call, Rules rules, list operands, list results) except -1

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from refflow.core.call import Call, flatten
 from refflow.core.graph import Edge, Node, backward_name, constant_in, fit
-from refflow.core.modes import thread
+from refflow.core.modes import current_thread
 from refflow.core.saved import Saved, save
 from refflow.core.tensor_base import edge_of
 
@@ -164,7 +164,7 @@ class CallNode(Node):
             operands, results = call.group(tensors), tensors[len(self.inputs) :]
         found = self._apply_rules(grads, operands, results, needed)
         layouts = flatten(call.operands)
-        is_piecewise = call.primitive.piecewise_linear and thread.grad_enabled
+        is_piecewise = call.primitive.piecewise_linear and current_thread().grad_enabled
         for at in range(len(found)):
             if found[at] is None or not needed[at]:
                 found[at] = None

@@ -8,7 +8,7 @@ cdef class Node:
     cdef public tuple inputs
     cdef public object order, hooks
 
-    cdef void connect(self, tuple inputs)
+    cdef int connect(self, tuple inputs) except -1
 
 cdef class AccumulateGrad(Node):
     cdef public object _leaf, accumulated

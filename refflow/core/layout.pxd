@@ -1,5 +1,7 @@
 cimport cython
 
+from refflow.core.dtypes cimport dtype as DType
+
 cdef long long _LARGEST_INDEX
 cdef object _new_tuple, _tuple_item
 
@@ -8,7 +10,8 @@ cdef object _new_tuple, _tuple_item
 @cython.freelist(32)
 cdef class Layout:
     cdef readonly tuple shape, strides
-    cdef readonly object dtype, device
+    cdef readonly DType dtype
+    cdef readonly object device
     cdef readonly bint conj, neg, is_contiguous, is_row_major
     cdef readonly long long ndim, numel, nbytes, itemsize
     cdef object _size
@@ -24,10 +27,10 @@ cpdef bint same_ints(tuple a, tuple b)
 cpdef tuple int_tuple(values)
 
 @cython.locals(made=Layout)
-cpdef Layout strided(shape, strides, dtype, device, bint conj, bint neg)
+cpdef Layout strided(shape, strides, DType dtype, device, bint conj, bint neg)
 
 @cython.locals(dim=Py_ssize_t, size=cython.longlong, stride=cython.longlong, numel=cython.longlong, last=cython.longlong, is_empty=bint, is_valid=bint)
-cdef void _measure(Layout made)
+cdef int _measure(Layout made) except -1
 
 cpdef Layout dense(shape, dtype, device=*, order=*)
 

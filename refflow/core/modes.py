@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
+from refflow._compiled.system import thread_id
 from refflow.core import dtypes
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class Determinism(NamedTuple):
     fills_memory: bool = True
 
 
-class _Process:
+class ProcessState:
     __slots__ = ("backend", "default_device", "default_dtype", "determinism", "gpu")
 
     def __init__(self) -> None:
@@ -40,27 +41,63 @@ class _Process:
         self.determinism = Determinism()
 
 
-class _Thread(threading.local):
-    # The two mode stacks, with the innermost mode last. They alone can intercept a call.
-    function_modes: tuple[TorchFunctionMode, ...] = ()
-    primitive_modes: tuple[PrimitiveMode, ...] = ()
-
-    grad_enabled = True
-    inference = False
-    overrides = True  # whether the `__torch_function__` of an argument's class is called
-    autocast: Autocast = ()
-    packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
-    backend: Backend | None = None  # overrides the process's
-    gpu: int | None = None  # likewise
-    exact_rng: bool | None = None  # overrides the `cuda` backend's
-    capture: Listener | None = None  # set while code is being recorded as a graph
+_SETTINGS = (
+    *("function_modes", "primitive_modes", "grad_enabled", "inference", "overrides", "autocast"),
+    *("packers", "backend", "gpu", "exact_rng", "capture"),
+)
 
 
-process = _Process()
-thread = _Thread()
+class ThreadState:
+    def __init__(self) -> None:
+        # The two mode stacks, with the innermost mode last. They alone can intercept a call.
+        self.function_modes: tuple[TorchFunctionMode, ...] = ()
+        self.primitive_modes: tuple[PrimitiveMode, ...] = ()
 
-inherited: list[threading.local] = [thread]
-"""The per-thread settings that `call_on_new_stack` passes on."""
+        self.grad_enabled = True
+        self.inference = False
+        self.overrides = True  # whether the `__torch_function__` of an argument's class is called
+        self.autocast: Autocast = ()
+        self.packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
+        self.backend: Backend | None = None  # overrides the process's
+        self.gpu: int | None = None  # likewise
+        self.exact_rng: bool | None = None  # overrides the `cuda` backend's
+        self.capture: Listener | None = None  # set while code is being recorded as a graph
+        self.owner = thread_id()
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.state = ThreadState()
+
+
+def current_thread() -> ThreadState:
+    """The same as `thread`, for compiled code, which reads its fields directly."""
+    global _last_used
+    if not (caller := thread_id()):
+        return thread
+    if _last_used.owner != caller:  # A thread-local is slow to read, so the last one is kept.
+        _last_used = _local.state
+    return _last_used
+
+
+class _CurrentThread:
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(current_thread(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(current_thread(), name, value)
+
+
+_local = _Local()
+_last_used = _local.state
+process = ProcessState()
+thread: ThreadState = cast(
+    Any, _CurrentThread if thread_id() else type("Thread", (ThreadState, threading.local), {})
+)()
+"""The state of whichever thread uses it. A compiled class cannot itself be a thread-local."""
+
+inherited: list[threading.local] = []
+"""Other per-thread settings, which `call_on_new_stack` passes on too."""
 
 
 def call_on_new_stack(function: Callable[[], Result]) -> Result:
@@ -68,8 +105,11 @@ def call_on_new_stack(function: Callable[[], Result]) -> Result:
     from concurrent.futures import ThreadPoolExecutor
 
     settings = [(local, dict(vars(local))) for local in inherited]
+    own = {name: getattr(thread, name) for name in _SETTINGS}
 
     def call() -> Result:
+        for name, value in own.items():
+            setattr(thread, name, value)
         for local, values in settings:
             vars(local).update(values)
         return function()
@@ -80,7 +120,7 @@ def call_on_new_stack(function: Callable[[], Result]) -> Result:
 
 def is_grad_enabled() -> bool:
     """Whether this thread records ops for `backward`."""
-    return thread.grad_enabled
+    return current_thread().grad_enabled
 
 
 def get_default_dtype() -> dtypes.dtype:

@@ -1,5 +1,6 @@
 cimport cython
 
+from refflow.core.modes cimport ThreadState, current_thread
 from refflow.core.arguments cimport Parameters
 from refflow.core.function_modes cimport call_mode, overloaded_args
 from refflow.core.tensor_base cimport TensorBase
@@ -25,4 +26,6 @@ cdef class Op:
     cdef _write(self, tuple args, dict kwargs)
 
 @cython.locals(first=TensorBase, result=TensorBase, other=TensorBase, sharers=int)
-cdef void _forget_private_bases(list results, tuple args, kwargs)
+cdef int _forget_private_bases(list results, tuple args, kwargs) except -1
+cdef _form(Op entry, int action, name)
+cdef _operator(Op entry, form, int action, bint is_reflected)

@@ -17,7 +17,7 @@ from refflow.core import dtypes, history, outputs
 from refflow.core.arguments import Parameters
 from refflow.core.function_modes import call_mode, call_overloads, overloaded_args
 from refflow.core.graph import join_outputs
-from refflow.core.modes import thread
+from refflow.core.modes import current_thread
 from refflow.core.outputs import Out as Out
 from refflow.core.tensor import Tensor
 from refflow.core.tensor_base import TensorBase
@@ -29,6 +29,7 @@ Function = TypeVar("Function", bound=Form)
 # What a spelling does with the body's result.
 RETURNS, WRITES, RESHAPES = range(3)
 
+_NUMBERS = (complex, np.number, np.bool_)
 _NO_KEYWORDS: dict[str, Any] = {}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects these by itself.
 
@@ -66,7 +67,7 @@ class Op:
 
     def call(self, form: Any, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What every call of a spelling comes to. `form` is that spelling."""
-        if thread.function_modes:
+        if current_thread().function_modes:
             return call_mode(form, self.parameters.overloaded(args, kwargs), args, dict(kwargs))
         return self.call_past_modes(form, action, args, kwargs)
 
@@ -123,7 +124,7 @@ class Op:
         elif isinstance(result, tuple):
             results = tensors_in(result)
             _forget_private_bases(results, args, kwargs)
-            if self.one_node and thread.grad_enabled:
+            if self.one_node and current_thread().grad_enabled:
                 join_outputs(results, self.name.rpartition(".")[2])
         return result
 
@@ -142,7 +143,9 @@ class Op:
             if result is target:
                 return target
         else:
-            if thread.grad_enabled and any([x.requires_grad for x in tensors_in((args, kwargs))]):
+            if current_thread().grad_enabled and any(
+                [x.requires_grad for x in tensors_in((args, kwargs))]
+            ):
                 args = (history.before_write(target).clone(), *args[1:])  # The body may save it.
             result = self._compute(args, kwargs)
         outputs.assign(target, result)
@@ -294,7 +297,7 @@ def _operator(entry: Op, form: Form, action: int, is_reflected: bool) -> Form:
     """An operator takes NumPy arrays too, and leaves what it does not know to Python."""
 
     def operator(x: Tensor, other: Any) -> Any:
-        if not isinstance(other, (TensorBase, int, float, complex, np.number, np.bool_)):
+        if not isinstance(other, (TensorBase, float, int)) and not isinstance(other, _NUMBERS):
             if isinstance(other, np.ndarray):
                 other = x.new_tensor(other, dtype=dtypes.of_numpy(other.dtype))
             elif not overloaded_args((other,)):

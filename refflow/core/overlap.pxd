@@ -3,8 +3,8 @@ cimport cython
 from refflow.core.layout cimport Layout
 from refflow.core.tensor_base cimport TensorBase
 
-cpdef void check_writable(TensorBase target)
+cpdef int check_writable(TensorBase target) except -1
 @cython.locals(layout=Layout)
-cpdef void check_destination(TensorBase target, operands)
+cpdef int check_destination(TensorBase target, operands) except -1
 cpdef bint spans_meet(TensorBase a, TensorBase b)
 cdef bint _same_elements(TensorBase a, TensorBase b)

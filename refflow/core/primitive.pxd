@@ -1,5 +1,6 @@
 cimport cython
 
+from refflow.core.modes cimport ThreadState, current_thread
 from refflow.core.backend cimport Backend, backend_for
 from refflow.core.call cimport Call, describe, flatten
 from refflow.core.gradients cimport CallNode, Rules, new_node, record
@@ -12,9 +13,9 @@ cdef class Primitive:
     cdef readonly tuple operands, attribute_names, updates
     cdef readonly Rules rules
     cdef readonly bint edits, elementwise, piecewise_linear, is_formula
-    cdef public bint crosses_devices
+    cdef public bint crosses_devices, only_allocates
 
-    @cython.locals(flat=list, modes=tuple, target=TensorBase, backend=Backend, outputs=list)
+    @cython.locals(flat=list, modes=tuple, target=TensorBase, backend=Backend, outputs=list, at=Py_ssize_t)
     cpdef list bind(self, tuple results, tuple operands, dict attributes)
     @cython.locals(updated=list, tensor=TensorBase)
     cdef bint _launch(self, Backend backend, list outputs, tuple operands, dict attributes, bint has_modes)

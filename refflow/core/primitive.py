@@ -15,7 +15,7 @@ from refflow.core.backend import Backend, Kernel, backend_for
 from refflow.core.call import Call, describe, flatten
 from refflow.core.gradients import Rules, new_node, record
 from refflow.core.layout import Layout
-from refflow.core.modes import thread
+from refflow.core.modes import current_thread, thread
 from refflow.core.overlap import apart_from, check_destination, check_writable
 from refflow.core.primitive_modes import Launch, TransformMode, intercept
 from refflow.core.rounding import Kind as Kind
@@ -57,6 +57,7 @@ class Primitive:
         ]
         self.rules = Rules(self.operands, gradients)
         self.is_formula = kind is Kind.FORMULA
+        self.only_allocates = False
         self.crosses_devices = False  # whether its operands may be on another device
 
     def __repr__(self) -> str:
@@ -75,7 +76,7 @@ class Primitive:
         self, results: tuple[Any, ...], operands: tuple[Any, ...], attributes: dict[str, Any]
     ) -> list[Tensor]:
         """Computes the results, and records the call for autograd."""
-        flat, modes = flatten(operands), thread.primitive_modes
+        flat, modes = flatten(operands), current_thread().primitive_modes
         target: Any = results[0] if isinstance(results[0], TensorBase) else None
         if target is not None:
             check_destination(target, flat)
@@ -90,13 +91,15 @@ class Primitive:
         if self.is_formula and not backend.may_implement(self):
             return self._decompose(operands, attributes)
 
-        outputs = [backend.allocate(layout) for layout in results]
+        outputs = list(results)
+        for at in range(len(outputs)):
+            outputs[at] = backend.allocate(results[at])
         if modes and thread.capture:
             for output in outputs:
                 thread.capture.allocated(output._storage)
         if not self._launch(backend, outputs, operands, attributes, bool(modes)):
             return self._decompose(operands, attributes)
-        if any_needs_grad(flat) and thread.grad_enabled:
+        if any_needs_grad(flat) and current_thread().grad_enabled:
             record(describe(self, results, operands, attributes), self.rules, flat, outputs)
         return outputs
 
@@ -110,7 +113,7 @@ class Primitive:
     ) -> bool:
         """Fills the outputs. Returns False for a formula for which the backend has no kernel."""
         updated = self._updated(operands) if self.updates else None
-        if not updated and (_are_empty(outputs) or self is uninitialised):
+        if not updated and (_are_empty(outputs) or self.only_allocates):
             return not self.is_formula
         if has_modes or not backend.run(self, outputs, operands, attributes):
             call = describe(self, outputs, operands, attributes)
@@ -150,10 +153,14 @@ class Primitive:
                 flat = apart_from(target, flat, self.elementwise, self.edits)
                 operands = tuple(describe(self, (), operands, attributes).group(flat))
                 break
-        is_recorded = (any_needs_grad(flat) or target._needs_grad()) and thread.grad_enabled
+        is_recorded = (
+            any_needs_grad(flat) or target._needs_grad()
+        ) and current_thread().grad_enabled
         if is_recorded and target._layout.dtype.is_inexact:
             return self._write_recorded(backend, target, operands, flat, attributes)
-        if not self._launch(backend, [target], operands, attributes, bool(thread.primitive_modes)):
+        if not self._launch(
+            backend, [target], operands, attributes, bool(current_thread().primitive_modes)
+        ):
             return copy(target, self._decompose(operands, attributes)[0])
         target._counter.version += 1
         target._storage.writes += 1
@@ -185,7 +192,11 @@ class Primitive:
                     sources[at] = sources[at]._snapshot()
             node.save_operands(sources)
         self._launch(
-            backend, [target], operands, attributes, self.is_formula or bool(thread.primitive_modes)
+            backend,
+            [target],
+            operands,
+            attributes,
+            self.is_formula or bool(current_thread().primitive_modes),
         )
         target._counter.version += 1
         target._storage.writes += 1
@@ -199,14 +210,14 @@ class Primitive:
 
 
 def any_needs_grad(tensors: list[Tensor]) -> bool:
-    for tensor in tensors:  # noqa: SIM110 (a generator would be slower)
+    for tensor in tensors:
         if tensor._needs_grad():
             return True
     return False
 
 
 def _are_empty(tensors: list[Tensor]) -> bool:
-    for tensor in tensors:  # noqa: SIM110
+    for tensor in tensors:
         if tensor._layout.numel:
             return False
     return True
@@ -246,6 +257,9 @@ def uninitialised() -> None:
     """Allocates its result and leaves it at that."""
 
 
+uninitialised.only_allocates = True
+
+
 class View(Primitive):
     """A primitive that only looks at its operand's storage in another way."""
 
@@ -260,7 +274,7 @@ class View(Primitive):
         found = self.body(x._layout, **attributes)
         is_several = type(found) is list
         places = found if is_several else [found]
-        if thread.primitive_modes:
+        if current_thread().primitive_modes:
             layouts = [place if type(place) is Layout else place[0] for place in places]
             call = describe(self, layouts, operands, attributes)
             is_handled, answer = intercept(TransformMode, "bind", call, [x], None)
@@ -268,7 +282,7 @@ class View(Primitive):
                 return list(answer)
         views = [_look(x, place) for place in places]
         if self.rules.by_position[0] is not None:  # Otherwise it is cut off, as `detach` is.
-            is_recording = thread.grad_enabled
+            is_recording = current_thread().grad_enabled
             restriction = x._restriction if x._base is not None else None
             if not is_recording:
                 restriction = history.UNRECORDED
@@ -317,7 +331,9 @@ class Fused(Primitive):
         return inspect.signature(self.body)
 
     def __call__(self, *operands: Operand, **attributes: Any) -> Any:  # type: ignore[override]
-        if not self.rules.functions and thread.grad_enabled:  # Its kernel has no gradient.
+        if (
+            not self.rules.functions and current_thread().grad_enabled
+        ):  # Its kernel has no gradient.
             return self.body(*operands, **attributes)
         results = self.describe_results(*operands, **attributes)
         if type(results) is tuple:
@@ -333,7 +349,10 @@ def formula_kernel(call: Call) -> Kernel:
     """A kernel for a `Fused` primitive that runs its formula."""
 
     def kernel(*tensors: Tensor) -> None:
-        count, outer = len(call.results), (thread.grad_enabled, thread.function_modes)
+        count, outer = (
+            len(call.results),
+            (thread.grad_enabled, thread.function_modes),
+        )
         try:
             thread.grad_enabled, thread.function_modes = False, ()
             returned = call.primitive.body(*call.group(tensors[count:]), **call.attributes)

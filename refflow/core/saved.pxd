@@ -1,5 +1,6 @@
 cimport cython
 
+from refflow.core.modes cimport ThreadState, current_thread
 from refflow.core.graph cimport AccumulateGrad, Node
 from refflow.core.tensor_base cimport TensorBase, alias_of, edge_of
 

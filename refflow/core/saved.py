@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from refflow.core import dtypes
 from refflow.core.capturing import CONSTANT, refuse
 from refflow.core.graph import AccumulateGrad, Node
-from refflow.core.modes import thread
+from refflow.core.modes import current_thread, thread
 from refflow.core.tensor_base import alias_of, edge_of
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Saved:
                 "that has been modified by an inplace operation: it is at version "
                 f"{tensor._counter.version}; expected version {self.version}"
             )
-        if self.output is not None and thread.grad_enabled and tensor.dtype.is_inexact:
+        if self.output is not None and current_thread().grad_enabled and tensor.dtype.is_inexact:
             tensor = alias_of(tensor)
             tensor._edge = node, self.output
         return tensor
@@ -51,7 +51,7 @@ def save_unpacked(tensor: Tensor, output: int | None = None, as_it_is: bool = Fa
 
 def save(tensor: Tensor, output: int | None = None, as_it_is: bool = False) -> Saved:
     """Saves a tensor through the thread's hooks, which do not see wrapped Python numbers."""
-    if thread.packers and (tensor._layout.ndim or tensor._storage.mark is not CONSTANT):
+    if current_thread().packers and (tensor._layout.ndim or tensor._storage.mark is not CONSTANT):
         return Packed(tensor, output)
     return save_unpacked(tensor, output, as_it_is)
 

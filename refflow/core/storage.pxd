@@ -15,4 +15,4 @@ cdef class Storage:
     cdef public bint read_only
     cdef public object bytes, remote, mark, donor
 
-    cpdef void initialize(self, long long nbytes, object bytes, long long address)
+    cpdef int initialize(self, long long nbytes, object bytes, long long address) except -1

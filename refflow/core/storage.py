@@ -144,7 +144,7 @@ class _Loan:
         self.storage = storage
         storage.loans += 1
         self.memory = storage.host_bytes()  # it must outlast a move to shared memory
-        self.__array_interface__ = self.memory.__array_interface__
+        self.__array_struct__ = self.memory.__array_struct__
 
     def __del__(self) -> None:
         self.storage.loans -= 1

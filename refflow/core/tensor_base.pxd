@@ -1,9 +1,10 @@
 cimport cython
 
+from refflow._compiled.system cimport new_instance
 from refflow.core.layout cimport Layout
 from refflow.core.storage cimport Counter, Storage, new_counter
 
-cdef object _tensor_class
+cdef type _tensor_class
 
 cdef class TensorBase:
     cdef public Storage _storage
@@ -19,7 +20,7 @@ cdef class TensorBase:
 
 @cython.locals(tensor=TensorBase)
 cpdef TensorBase wrap(Storage storage, long long offset, Layout layout, Counter counter=*)
-cdef void _initialize(TensorBase x, Storage storage, long long offset, Layout layout, Counter counter)
+cdef int _initialize(TensorBase x, Storage storage, long long offset, Layout layout, Counter counter) except -1
 cpdef TensorBase alias_of(TensorBase x)
 @cython.locals(base=TensorBase)
 cpdef tuple edge_of(TensorBase x)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from refflow._compiled.system import new_instance
 from refflow.core import devices, dtypes, layout as layouts
 from refflow.core.capturing import listener
 from refflow.core.layout import Layout, Shape, Size
@@ -200,7 +201,7 @@ def constructed_by_ops(cls: Class) -> Class:
 
 def wrap(storage: Storage, offset: int, layout: Layout, counter: Counter | None = None) -> Tensor:
     """A tensor over memory that the caller knows to be large enough."""
-    tensor: Tensor = TensorBase.__new__(_tensor_class)
+    tensor: Tensor = new_instance(TensorBase, _tensor_class)
     _initialize(tensor, storage, offset, layout, new_counter() if counter is None else counter)
     return tensor
 
@@ -234,4 +235,4 @@ Subclass = TypeVar("Subclass", bound=TensorBase)
 
 def blank(cls: type[Subclass]) -> Subclass:
     """An instance of a subclass, for which the caller must call `_become` next."""
-    return TensorBase.__new__(cls)
+    return new_instance(TensorBase, cls)

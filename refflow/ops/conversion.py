@@ -22,7 +22,7 @@ from refflow.ops.rules.operands import constant, fitting
 @op(method=True)
 def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
     """A copy, whose dims by default nest in memory as those of `input` do."""
-    return _copy(like(input, format=memory_format), input)
+    return _copy(like(input, None, memory_format), input)
 
 
 @op("Tensor.")
@@ -30,7 +30,7 @@ def contiguous(self: Tensor, memory_format: memory_format = CONTIGUOUS) -> Tenso
     """This very tensor if it is dense in that format, and otherwise a copy that is."""
     if self.is_contiguous(memory_format):
         return self
-    return _copy(fresh(self, self.shape, format=memory_format), self)
+    return _copy(fresh(self, self._layout.shape, None, memory_format), self)
 
 
 @op("Tensor.")
@@ -52,14 +52,20 @@ def to(
     targets = targets if tensor is None else (tensor, *targets)
     device, dtype, flags = parse_targets(targets, device, dtype)
     where = self.device if device is None else devices.placed(device)
-    is_same = (dtype is None or dtype is self.dtype) and where is self.device
     must_copy = copy or (len(flags) > 1 and flags[1])  # By position, it follows `non_blocking`.
-    keeps_format = memory_format is None or memory_format in (PRESERVE, apparent_format(self))
-    if is_same and keeps_format and not must_copy:
-        return self
-    _warn_of_lost_part(self.dtype, dtype or self.dtype)
-    result = like(self, dtype, memory_format)
-    return _copy(result if where is self.device else result.but(device=where), self)
+    return _converted(self, dtype or self.dtype, where, memory_format, must_copy)
+
+
+def _converted(
+    x: Tensor, dtype: dtypes.dtype, where: devices.device, format: memory_format | None, copy: bool
+) -> Tensor:
+    source = x._layout
+    keeps_format = format is None or format in (PRESERVE, apparent_format(x))
+    if dtype is source.dtype and where is source.device and keeps_format and not copy:
+        return x
+    _warn_of_lost_part(source.dtype, dtype)
+    result = like(x, dtype, format)
+    return _copy(result if where is source.device else result.but(device=where), x)
 
 
 def _warn_of_lost_part(source: dtypes.dtype, target: dtypes.dtype) -> None:
@@ -113,7 +119,9 @@ def cuda(
 
 def _cast_method(name: str, dtype: dtypes.dtype) -> None:
     def cast(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
-        return self.to(dtype, memory_format=memory_format)
+        if self.dtype is dtype and memory_format is None:
+            return self
+        return _converted(self, dtype, self.device, memory_format, False)
 
     cast.__doc__ = f"This tensor as {dtype.name}."
     op(f"Tensor.{name}")(cast)
@@ -127,7 +135,7 @@ for _name, _dtype in dtypes.BY_METHOD.items():
 def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> Tensor:
     """Overwrites this tensor with `other`, which is broadcast, cast and moved as need be."""
     other = other if isinstance(other, Tensor) else constant(other, self.dtype)
-    if not broadcasts_to(other.shape, self.shape):
+    if not broadcasts_to(other._layout.shape, self._layout.shape):
         raise RuntimeError(
             f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
         )

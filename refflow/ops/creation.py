@@ -15,12 +15,12 @@ from refflow.core.layout import Layout, dense, memory_format
 from refflow.core.modes import get_default_dtype
 from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, copy, primitive, uninitialised
-from refflow.core.promotion import dtype_of_number, result_type
+from refflow.core.promotion import dtype_of_number
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
 from refflow.ops.rules.dims import spread
-from refflow.ops.rules.layouts import CONTIGUOUS, PRESERVE, like
-from refflow.ops.rules.operands import FLOATS, INTEGERS, fitting, require
+from refflow.ops.rules.layouts import PRESERVE, like
+from refflow.ops.rules.operands import FLOATS, INTEGERS, fitting, require, to_dtype
 
 
 def make(
@@ -36,12 +36,12 @@ def make(
     device = options.get("device")
     if device is None:
         device = devices.get_default_device() if model is None else model.device
+    device = devices.placed(device)
     if format is PRESERVE and model is not None:
-        layout = like(model, dtype).but(device=devices.placed(device))
+        layout = like(model, dtype)
+        layout = layout if layout.device is device else layout.but(device=device)
     else:
-        layout = dense(
-            shape, dtype, devices.placed(device), (format or CONTIGUOUS).order(len(shape))
-        )
+        layout = dense(shape, dtype, device, None if format is None else format.order(len(shape)))
     made = fill(layout).pin_memory() if options.get("pin_memory") else fill(layout)
     return made.requires_grad_() if options.get("requires_grad") else made
 
@@ -49,7 +49,7 @@ def make(
 def make_like(
     options: Options, input: Tensor, fill: Callable[[Layout], Tensor], format: memory_format | None
 ) -> Tensor:
-    return make(options, input.shape, fill, model=input, format=format or PRESERVE)
+    return make(options, input._layout.shape, fill, None, input, format or PRESERVE)
 
 
 def _unset(layout: Layout) -> Tensor:
@@ -197,12 +197,12 @@ def arange(
     if end is None:
         raise TypeError("the argument end is missing")
     given = 0 if start is None else start, end, step
-    if any(isinstance(number, complex) or not math.isfinite(number) for number in given):
+    if any([isinstance(number, complex) or not math.isfinite(number) for number in given]):
         raise RuntimeError(f"start, end and step must be real and finite, not {given}")
-    natural = result_type(0, *given)
+    natural = get_default_dtype() if float in map(type, given) else dtypes.int64
     dtype = options.get("dtype") or natural
     require(dtype, INTEGERS + FLOATS, "a result")
-    first, stop, stride = (number.real for number in given)
+    first, stop, stride = [number.real for number in given]
     if dtype is dtypes.int64:  # alone among the dtypes, it truncates before it counts
         first, stop, stride, natural = int(first), int(stop), int(stride), dtype
     if not stride or (stop - first) * stride < 0:
@@ -216,8 +216,8 @@ def arange(
 
     def values(layout: Layout) -> Tensor:
         exact = dtypes.float64 if dtype.is_inexact else dtypes.int64
-        steps = _count_up(layout.but(dtype=exact), n=length)
-        return (steps if (first, stride) == (0, 1) else steps * stride + first).to(dtype)
+        steps = _count_up(dense((length,), exact, layout.device), n=length)
+        return to_dtype(steps if (first, stride) == (0, 1) else steps * stride + first, dtype)
 
     return make(options, [length], values, dtype)
 

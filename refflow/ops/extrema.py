@@ -31,7 +31,7 @@ def _extreme(
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     require(x.dtype, REALS)
-    for each in reduced_dims(dim, x):
+    for each in () if x._layout.numel else reduced_dims(dim, x):
         if not x.shape[each]:
             error = RuntimeError if dim in (None, ()) and dtype is None else IndexError
             raise error(f"dim {each} of shape {tuple(x.shape)} is empty, so it has no extreme")
@@ -123,4 +123,4 @@ def min(
 def _at_extreme(find: Primitive, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
     indices = _extreme(find, x, dim, keepdim, dtypes.int64)
     values = x.gather(dim, kept(indices, x._layout, reduced_dims(dim, x)))
-    return ValuesAndIndices(values if keepdim else values.squeeze(dim).clone(), indices)
+    return ValuesAndIndices(values if keepdim else values.squeeze(dim), indices)

@@ -15,16 +15,19 @@ from refflow.core import arrays, devices, dlpack, dtypes
 from refflow.core.arguments import Data, Options
 from refflow.core.devices import Device
 from refflow.core.dtypes import Category
-from refflow.core.layout import MAX_DIMS, Shape, strided
+from refflow.core.layout import MAX_DIMS, Layout, Shape, dense, strided
 from refflow.core.modes import get_default_dtype
 from refflow.core.op import op
 from refflow.core.primitive import copy
 from refflow.core.promotion import dtype_of_number, promote_types
-from refflow.core.storage import Array, borrowed_storage
+from refflow.core.storage import Array, Storage, borrowed_storage
 from refflow.core.tensor import Tensor, from_array, wrap
 from refflow.ops.creation import make
 from refflow.ops.rules.layouts import PRESERVE
 from refflow.ops.rules.operands import overflows
+
+_NUMBER_TYPES, _SEQUENCE_TYPES = {bool, int, float, complex}, {list, tuple}
+_ARRAY_CODES = {dtypes.float32: "f", dtypes.float64: "d", dtypes.int64: "q", dtypes.int32: "i"}
 
 
 @op()
@@ -35,16 +38,18 @@ def from_numpy(ndarray: Data) -> Tensor:
     dtype = dtypes.of_numpy(ndarray.dtype)
     if obstacle := _why_not_shareable(ndarray):
         raise ValueError(f"{obstacle}; copy the array first")
-    strides = tuple(abs(stride) // dtype.itemsize for stride in ndarray.strides)
+    strides = [abs(stride) // dtype.itemsize for stride in ndarray.strides]
     layout = strided(ndarray.shape, strides, dtype, devices.CPU, False, False)
     return wrap(borrowed_storage(ndarray, layout.nbytes), 0, layout)
 
 
 def _why_not_shareable(values: Array) -> str | None:
-    strides = [stride for stride, n in zip(values.strides, values.shape, strict=True) if n > 1]
-    if min(strides, default=0) < 0:
+    flags, strides = values.flags, []
+    if not flags.c_contiguous:
+        strides = [stride for stride, n in zip(values.strides, values.shape, strict=True) if n > 1]
+    if strides and min(strides) < 0:
         return f"a tensor cannot have the negative strides {values.strides}"
-    if not values.flags.aligned or any(stride % values.itemsize for stride in strides):
+    if not flags.aligned or any([stride % values.itemsize for stride in strides]):
         return f"the array, with strides {values.strides}, is not aligned to its element size"
     return None if values.dtype.isnative else f"{values.dtype} is not in this machine's byte order"
 
@@ -60,8 +65,12 @@ def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
     if isinstance(data, Tensor):
         source = data.detach()
         return make(options, data.shape, lambda to: copy(to, source), model=data, format=PRESERVE)
-    values = from_array(_array_of(data, options.get("dtype")))
-    return make(options, values.shape, lambda layout: values.to(layout.device), values.dtype)
+    values = _from_sequences(data, options.get("dtype"))
+
+    def moved(layout: Layout) -> Tensor:
+        return values if layout.device is devices.CPU else values.to(layout.device)
+
+    return make(options, values._layout.shape, moved, values.dtype)
 
 
 @op()
@@ -133,14 +142,27 @@ def frombuffer(
     )
 
 
-def _array_of(data: Any, dtype: dtypes.dtype | None) -> Array:
-    """Nested sequences as an array, by default of the dtype that holds all their numbers."""
+def _from_sequences(data: Any, dtype: dtypes.dtype | None) -> Tensor:
+    """Nested sequences as a tensor, by default of the dtype that holds all their numbers."""
     found: set[dtypes.dtype] = set()
     if data is None and dtype is not None:  # without a dtype, it is inferring one that fails
         raise TypeError("data must hold numbers, not NoneType")
     shape, numbers = _flatten(data, found)
     natural = functools.reduce(promote_types, found) if found else get_default_dtype()
     dtype = dtype or natural
+    if numbers and dtype in _ARRAY_CODES:
+        try:
+            packed = array.array(_ARRAY_CODES[dtype], numbers)
+        except (TypeError, OverflowError):  # The numbers need a cast, or do not fit.
+            pass
+        else:
+            memory = np.frombuffer(packed, np.uint8)
+            storage = Storage(len(memory), memory, packed.buffer_info()[0])
+            return wrap(storage, 0, dense(shape, dtype))
+    return from_array(_cast_numbers(numbers, natural, dtype).reshape(shape))
+
+
+def _cast_numbers(numbers: list[Any], natural: dtypes.dtype, dtype: dtypes.dtype) -> Array:
     if natural.is_complex and not dtype.is_complex:
         raise TypeError(f"complex numbers cannot be converted to {dtype.name}")
     if dtype.category is Category.INTEGER and numbers:
@@ -152,7 +174,7 @@ def _array_of(data: Any, dtype: dtypes.dtype | None) -> Array:
     if dtype.category is Category.INTEGER and exact.dtype.kind == "f":  # it may have lost digits
         exact = np.array([int(number) % 2**64 for number in numbers], np.uint64)
     with np.errstate(all="ignore"):
-        return arrays.cast(exact, dtype).reshape(shape)
+        return arrays.cast(exact, dtype)
 
 
 def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
@@ -161,21 +183,23 @@ def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
     level = [data]
     while len(shape) <= MAX_DIMS:
         kinds = set(map(type, level))
-        if not kinds <= {bool, int, float, complex, list, tuple}:
-            level = [_plain(item, found) for item in level]
-        else:
-            found |= {dtype_of_number(kind()) for kind in kinds - {list, tuple}}
-        lengths = list(dict.fromkeys(len(x) if isinstance(x, (list, tuple)) else -1 for x in level))
-        if lengths in ([], [-1]):
+        if kinds <= _NUMBER_TYPES:
+            found.update([dtype_of_number(kind()) for kind in kinds])
             return tuple(shape), level
-        if -1 in lengths:
-            raise TypeError(f"dim {len(shape)} mixes numbers with sequences")
+        if not kinds <= _SEQUENCE_TYPES:
+            level = [_plain(item, found) for item in level]
+            is_sequence = {type(item) is list for item in level}
+            if True not in is_sequence:
+                return tuple(shape), level
+            if False in is_sequence:
+                raise TypeError(f"dim {len(shape)} mixes numbers with sequences")
+        lengths = list(dict.fromkeys(map(len, level)))
         if len(lengths) > 1:
             raise ValueError(
                 f"expected a sequence of length {lengths[0]} at dim {len(shape)}, not {lengths[1]}"
             )
         shape.append(lengths[0])
-        level = [item for sequence in level for item in sequence]
+        level = list(itertools.chain.from_iterable(level))
     raise ValueError(f"data is nested more than {MAX_DIMS} deep")
 
 

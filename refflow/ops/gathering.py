@@ -54,7 +54,7 @@ def _within(inner: Tensor, outer: Tensor, apart_from: int | None = None) -> bool
     sizes, limits = inner._layout.shape, outer._layout.shape
     if len(sizes) != len(limits):
         return False
-    for dim in range(len(sizes)):  # noqa: SIM110 (a generator would be slower)
+    for dim in range(len(sizes)):
         if sizes[dim] > limits[dim] and dim != apart_from:
             return False
     return True

@@ -22,12 +22,15 @@ from refflow.core.tensor import Tensor
 from refflow.ops.from_data import tensor
 from refflow.ops.gathering import put, put_add, take, taken_shape
 from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, broadcasts_to
-from refflow.ops.rules.layouts import broadcast_strides, like, nesting
-from refflow.ops.rules.operands import fitting, require_mask, same_dtype
+from refflow.ops.rules.layouts import broadcast_strides, fresh, like, nesting
+from refflow.ops.rules.operands import fitting, require_mask, same_dtype, to_dtype
 from refflow.ops.rules.strides import Part, basic_parts, strides_for
 from refflow.ops.slicing import check_index, part
 
 _MASKS = (dtypes.bool, dtypes.uint8)
+_NESTED = (Tensor, list, tuple, slice, np.ndarray, type(None), type(...))
+_AS_TENSOR = (bool, np.bool_, list, tuple, range, str, np.ndarray)
+_WHOLE = slice(None)
 
 
 @op("Tensor.")
@@ -62,8 +65,9 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     if not isinstance(value, Tensor):
         value = fitting(convert("value", value, "Number"), dtypes.accumulator(self.dtype))
     if not chosen:
-        value = _fitted(value, x.shape)
-        x.copy_(value.expand(x.shape) if value.ndim < x.ndim else value)  # it may lie inside `x`
+        value = _fitted(value, x._layout.shape)
+        may_lie_inside = value._storage is x._storage and value.ndim < x.ndim
+        x.copy_(value.expand(x.shape) if may_lie_inside else value)
     else:
         value = value.to(self.dtype) if value.numel() == 1 else value
         x.index_put_([chosen.get(dim) for dim in range(max(chosen) + 1)], value)
@@ -114,12 +118,13 @@ def _is_leading_mask(key: Tensor, x: Tensor) -> bool:
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
     """A value may have more dims than the place it is written to, if they are leading 1s."""
-    extra = value.shape[: max(value.ndim - len(shape), 0)]
-    if extra.numel() != 1 or not broadcasts_to(value.shape[len(extra) :], shape):
+    own = value._layout.shape
+    extra = max(len(own) - len(shape), 0)
+    if own[:extra] != (1,) * extra or not broadcasts_to(own[extra:], shape):
         raise RuntimeError(
             f"a value of shape {tuple(value.shape)} does not broadcast to shape {tuple(shape)}"
         )
-    return value.view(value.shape[len(extra) :]) if extra else value
+    return value.view(own[extra:]) if extra else value
 
 
 def _split_key(
@@ -127,36 +132,37 @@ def _split_key(
 ) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the plain indices give, and the int64 tensors that index its dims."""
     items = [_plain(item, x, unwrap) for item in _as_items(key)]
-    spare = x.ndim - sum(map(_dims_taken, items))
+    spare = x.ndim - sum([_dims_taken(item) for item in items])
     if spare < 0:
         raise IndexError(f"too many indices for a tensor of shape {tuple(x.shape)}")
     parts: list[Part] = []
     chosen: dict[int, Tensor] = {}
-    dim = 0  # of `x`
+    dim = dropped = 0  # the dim of `x`, and how many before it the view lacks
     for item in items:
-        place = sum(not isinstance(each, int) for each in parts)  # in the view
         taken = _dims_taken(item)
         if item is ...:
             taken, spare = spare, 0
         if isinstance(item, Tensor):
-            chosen |= enumerate(_positions(item, x.shape[dim : dim + taken], dim, writes), place)
-            parts += [slice(None)] * taken if taken else [None]
+            positions = _positions(item, x._layout.shape[dim : dim + taken], dim, writes)
+            for place, index in enumerate(positions, len(parts) - dropped):
+                chosen[place] = index
+            parts += [_WHOLE] * taken if taken else [None]
         elif item is ...:
-            parts += [slice(None)] * taken
+            parts += [_WHOLE] * taken
         else:
             if isinstance(item, int):
                 check_index(item, dim, x.shape[dim])
+                dropped += 1
             parts.append(item)
         dim += taken
-    if chosen and all(each == slice(None) for each in parts):
+    if chosen and parts.count(_WHOLE) == len(parts):
         return x, chosen
     return part(x, parts=tuple(parts)), chosen
 
 
 def _as_items(key: Any) -> tuple[Any, ...]:
     """A tuple has an index per dim. So, by an old custom, has a short list that is not flat."""
-    nested = (Tensor, list, tuple, slice, np.ndarray, type(None), type(...))
-    if isinstance(key, list) and len(key) < 32 and any(isinstance(item, nested) for item in key):
+    if isinstance(key, list) and len(key) < 32 and any([isinstance(x, _NESTED) for x in key]):
         return tuple(key)
     return key if isinstance(key, tuple) else (key,)
 
@@ -166,17 +172,16 @@ def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
     if item is None or item is ...:
         return item
     if isinstance(item, slice):
-        start, stop, step = (
-            v if v is None else _whole(v) for v in (item.start, item.stop, item.step)
-        )
+        bounds = item.start, item.stop, item.step
+        start, stop, step = [bound if bound is None else _whole(bound) for bound in bounds]
         if step is not None and step < 1:
             raise ValueError(f"the step of a slice must be greater than zero, not {step}")
         return slice(start, stop, step)
-    if isinstance(item, bool | np.bool_ | list | tuple | range | str | np.ndarray):
+    if isinstance(item, _AS_TENSOR):
         item = tensor(item, device=devices.CPU)
         if item.dtype not in _MASKS and (not item.dtype.is_inexact or not item.numel()):
             item = item.long()
-    if isinstance(item, int | np.integer):
+    if isinstance(item, (int, np.integer)):
         return int(item)
     if not isinstance(item, Tensor):
         raise IndexError(f"{type(item).__name__} {item!r} cannot be an index")
@@ -204,7 +209,7 @@ def _dims_taken(item: Any) -> int:
 def _positions(index: Tensor, sizes: Shape, dim: int, writes: bool) -> Sequence[Tensor]:
     """A mask stands for where it holds. A 0-d one indexes a new dim of size 1."""
     if index.dtype not in _MASKS:
-        return [index.long()]
+        return [to_dtype(index, dtypes.int64)]
     if index.shape != sizes:
         raise IndexError(
             f"a mask of shape {tuple(index.shape)} does not match the sizes {tuple(sizes)} "
@@ -218,7 +223,8 @@ def _positions(index: Tensor, sizes: Shape, dim: int, writes: bool) -> Sequence[
 
 def _side_by_side(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[Tensor], int]:
     """The indexed dims stay where they are if they are neighbours, and else move to the front."""
-    dims, indices = tuple(chosen), [index.to(x.device) for index in chosen.values()]
+    dims, indices = tuple(chosen), list(chosen.values())
+    indices = [index if index.device is x.device else index.to(x.device) for index in indices]
     if dims[-1] - dims[0] < len(dims):
         return x, indices, dims[0]
     return x.movedim(dims, tuple(range(len(dims)))), indices, 0
@@ -226,7 +232,9 @@ def _side_by_side(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[Te
 
 def _taken_layout(x: Tensor, indices: list[Tensor], first: int) -> Layout:
     """The result nests in memory as a pointwise op's would, on `x` and the indices."""
-    shape = taken_shape(x.shape, indices, first)
+    shape = taken_shape(x._layout.shape, indices, first)
+    if x._layout.is_row_major and all([index._layout.is_row_major for index in indices]):
+        return fresh(x, shape)
     after = x.stride()[first + len(indices) :]
     rank = len(shape) - first - len(after)
     guides = [x._layout.restrided(shape, (*x.stride()[:first], *[0] * rank, *after))]

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from refflow.core.arguments import Ints
+from refflow.core.call import layouts_of
 from refflow.core.layout import Layout, Shape
 from refflow.core.op import Out, op
 from refflow.core.primitive import Kind, primitive
-from refflow.core.promotion import promote_types
+from refflow.core.promotion import common_dtype
 from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import replaced, spread, wrap_dim, wrap_dims
+from refflow.ops.rules.dims import replaced, same_except, spread, wrap_dim, wrap_dims
 from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, destination, fresh, like
 from refflow.ops.rules.operands import to_dtype
 
@@ -25,31 +26,29 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
     """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
     if not tensors:
         raise ValueError("tensors must be a non-empty sequence")
-    model, dtype = None, tensors[0].dtype
-    for x in tensors:
-        if not x.ndim:
+    layouts, dtype = layouts_of(tensors), common_dtype(tuple(tensors))
+    first = 0
+    while first < len(layouts) - 1 and layouts[first].shape == (0,):
+        first += 1
+    model, shape = tensors[first], layouts[first].shape
+    dim = 0 if shape == (0,) else wrap_dim(dim, model)
+    parts, length, format = list(tensors), 0, apparent_format(model)
+    for at, x in enumerate(tensors):
+        own = layouts[at].shape
+        if not own or not shape:
             raise RuntimeError("a 0-d tensor has no dim to be joined along; use stack")
-        if model is None and x._layout.shape != (0,):
-            model = x
-        if x.dtype is not dtype:
-            dtype = promote_types(dtype, x.dtype)
-    model, dim = (tensors[0], 0) if model is None else (model, wrap_dim(dim, model))
-    before, after = model._layout.shape[:dim], model._layout.shape[dim + 1 :]
-    parts: list[Tensor] = []
-    length, format = 0, apparent_format(model)
-    for x in tensors:
         if format is not CONTIGUOUS and apparent_format(x) is not format:
             format = CONTIGUOUS
-        if (shape := x._layout.shape) == (0,):
-            x = x.view(shape := (*before, 0, *after))
-        if len(shape) != model.ndim or shape[:dim] != before or shape[dim + 1 :] != after:
+        if own == (0,):
+            x = x.view(own := replaced(shape, dim, 0))
+        if not same_except(own, shape, dim):
             raise RuntimeError(
-                f"sizes must match except in dim {dim}, but tensor {len(parts)} has shape "
-                f"{shape} and an earlier one {tuple(model.shape)}"
+                f"sizes must match except in dim {dim}, but tensor {at} has shape {own} and an "
+                f"earlier one {shape}"
             )
-        parts.append(to_dtype(x, dtype))
-        length += shape[dim]
-    result = fresh(model, (*before, length, *after), dtype, format)
+        parts[at] = to_dtype(x, dtype)
+        length += own[dim]
+    result = fresh(model, replaced(shape, dim, length), dtype, format)
     return _cat(destination(result, out), parts, dim=dim)
 
 
@@ -67,10 +66,10 @@ def _cat(xs: list[Array], *, dim: int) -> Array:
 @op(out=Out.DISJOINT)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors of one shape along a new dim. They promote."""
-    shapes = list(dict.fromkeys(tuple(x.shape) for x in tensors))
+    shapes = list(dict.fromkeys([x._layout.shape for x in tensors]))
     if len(shapes) != 1:
         raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {shapes}")
-    shape, dim = shapes[0], wrap_dim(dim, tensors[0].unsqueeze(0))
+    shape, dim = shapes[0], wrap_dim(dim, tensors[0], 1)
     if dim == len(shape):
         return cat([x.unsqueeze(dim) for x in tensors], dim)
     # Joining along the dim that is there, and then splitting it, keeps a channels-last order.

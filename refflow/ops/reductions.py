@@ -41,7 +41,7 @@ def reduce(
 ) -> Tensor:
     """Calls a primitive that reduces its attribute `dims`."""
     dims = reduced_dims(dim, x)
-    result = fresh(x, reduced_shape(x.shape, dims, keepdim), dtype)
+    result = fresh(x, reduced_shape(x._layout.shape, dims, keepdim), dtype)
     return reduction(result, x, dims=dims, **attributes)
 
 
@@ -99,7 +99,7 @@ def mean(
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     """The mean, which is NaN of nothing. Integers are refused unless `dtype` makes them floats."""
-    return reduce(_mean, _inexact(input.to(dtype or input.dtype)), dim, keepdim)
+    return reduce(_mean, _inexact(to_dtype(input, dtype or input.dtype)), dim, keepdim)
 
 
 def _mean_gradient(grad: Tensor, x_layout: Layout, dims: Shape) -> Tensor:

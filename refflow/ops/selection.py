@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -129,7 +130,7 @@ def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     return _where(elementwise(x, y, out=out), (x <= y) | y.isnan(), x, y)
 
 
-def _ordered(input: Tensor, other: Tensor) -> list[Tensor]:
+def _ordered(input: Tensor, other: Tensor) -> Sequence[Tensor]:
     if input.is_complex() or other.is_complex():
         raise RuntimeError("complex numbers have no order")
     return promoted(input, other)
@@ -159,9 +160,8 @@ def _clamped(
     limits = [v.to(dtype) if isinstance(v, Tensor) else fitting(v, dtype, "limit") for v in given]
     low = constant(ends(dtype)[0], dtype) if min is None else limits[0]
     high = constant(ends(dtype)[1], dtype) if max is None else limits[-1]
-    return _clamp(
-        elementwise(x, *(v for v in given if isinstance(v, Tensor)), out=out), x, low, high
-    )
+    shaped = [limit for limit in given if isinstance(limit, Tensor)]
+    return _clamp(elementwise(x, *shaped, out=out), x, low, high)
 
 
 @primitive(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -89,10 +90,13 @@ def _bytes_as(x: Layout, *, dtype: dtypes.dtype) -> Layout:
 @op(method=True)
 def reshape(input: Tensor, *shape: Ints) -> Tensor:
     """`view` where the strides allow it, and otherwise a contiguous copy."""
-    sizes = resolve_shape(spread(shape), input._layout)
-    if (strides := strides_for(input._layout, sizes)) is None:
-        return input.contiguous().view(sizes)
-    return _reshape(input, shape=sizes, strides=strides)
+    return _reshaped(input, resolve_shape(spread(shape), input._layout))
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    if (strides := strides_for(x._layout, shape)) is None:
+        return x.contiguous().view(shape)
+    return _reshape(x, shape=shape, strides=strides)
 
 
 @op("Tensor.")
@@ -115,17 +119,17 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise RuntimeError(f"start_dim {start_dim} comes after end_dim {end_dim}")
     if start == end and input.ndim:
         return input
-    shape = input.shape
-    return input.reshape(*shape[:start], shape[start : end + 1].numel(), *shape[end + 1 :])
+    shape = input._layout.shape
+    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
 @op(method=True, reshapes=True)
 def squeeze(input: Tensor, *dim: Ints) -> Tensor:
     """Removes those of the given dims, by default of all, whose size is 1."""
-    dims = wrap_dims(spread(dim), input) if dim else range(input.ndim)
-    stay = [d for d in range(input.ndim) if d not in dims or input.shape[d] != 1]
-    shape, strides = (tuple(each[d] for d in stay) for each in (input.shape, input.stride()))
-    return _reshape(input, shape=shape, strides=strides)
+    x = input._layout
+    dims = wrap_dims(spread(dim), input) if dim else range(x.ndim)
+    kept = permuted(x, [d for d in range(x.ndim) if x.shape[d] != 1 or d not in dims])
+    return _reshape(input, shape=kept.shape, strides=kept.strides)
 
 
 @op(method=True, reshapes=True)
@@ -166,13 +170,17 @@ def t(input: Tensor) -> Tensor:
         raise RuntimeError(
             f"input must have at most 2 dims, not the {input.ndim} of {tuple(input.shape)}"
         )
-    return input.transpose(0, -1)
+    return _reversed_dims(input)
 
 
 @op("Tensor.", attribute=True)
 def T(self: Tensor) -> Tensor:
     """This tensor with its dims reversed."""
-    return self.permute(list(reversed(range(self.ndim))))
+    return _reversed_dims(self)
+
+
+def _reversed_dims(x: Tensor) -> Tensor:
+    return _permute(x, dims=(1, 0) if x.ndim == 2 else tuple(range(x.ndim - 1, -1, -1)))
 
 
 @op("Tensor.", attribute=True)
@@ -187,7 +195,7 @@ def mT(self: Tensor) -> Tensor:
 @op("Tensor.", attribute=True)
 def mH(self: Tensor) -> Tensor:
     """The conjugate transpose of each matrix in a batch."""
-    return self.mT.conj()
+    return self.mT.conj() if self.dtype.is_complex else self.mT
 
 
 @op(method=True, aliases=["moveaxis"])
@@ -204,22 +212,22 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
 def expand(self: Tensor, *size: Ints) -> Tensor:
     """Broadcasts without a copy, by strides of 0. A size of -1 stays as it is."""
     wanted = spread(size)
-    own = (None,) * (len(wanted) - self.ndim) + tuple(self.shape)
-    shape = tuple(
-        old if n == -1 and old is not None else n for n, old in zip(wanted, own, strict=False)
-    )
-    if not broadcasts_to(self.shape, shape):
+    shape, own = wanted, self._layout.shape
+    if -1 in wanted and len(wanted) >= len(own):
+        padded = (-1,) * (len(wanted) - len(own)) + own
+        shape = tuple([padded[dim] if n == -1 else n for dim, n in enumerate(wanted)])
+    if not broadcasts_to(own, shape):
         raise RuntimeError(f"shape {tuple(self.shape)} cannot be expanded to size {wanted}")
     return _expand(self, shape=shape)
 
 
 @view_primitive(x=lambda grad: grad)
 def _expand(x: Layout, *, shape: Shape) -> Layout:
-    # A dim at a time, since in PyTorch a new dim of size 1 takes its stride from the next one.
-    while 0 < x.ndim < len(shape):
-        x = with_new_dim(x, 0)
-        x = x.restrided(shape[-x.ndim :], broadcast_strides(x, shape[-x.ndim :]))
-    return x.restrided(shape, broadcast_strides(x, shape))
+    strides = list(broadcast_strides(x, shape))
+    for dim in range(len(shape) - x.ndim - 1 if x.ndim else -1, -1, -1):
+        if shape[dim] == 1:  # In PyTorch, a new dim of size 1 takes its stride from the next one.
+            strides[dim] = shape[dim + 1] * strides[dim + 1]
+    return x.restrided(shape, strides)
 
 
 @op("Tensor.")

@@ -47,9 +47,9 @@ def test_in_plain_python_a_debugger_reaches_the_numpy_body_on_every_call():
     assert run_plain("-c", TRACE).split() == ["add", "bind", "_add"]
 
 
-@pytest.mark.parametrize("module", _compiled.MODULES)
+@pytest.mark.parametrize("module", _compiled.TYPED_MODULES)
 def test_a_pxd_file_holds_declarations_only(module):
-    lines = Path(_compiled.source_of(module, ".pxd")).read_text().splitlines()
+    lines = Path(_compiled.sources_of(module)[1]).read_text().splitlines()
     assert [line for line in lines if line.endswith(":") and "class " not in line] == []
 
 

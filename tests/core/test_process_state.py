@@ -9,6 +9,7 @@ import threading
 import pytest
 
 import refflow
+from refflow import _compiled
 
 
 def in_threads(work, count, meanwhile=lambda: None):
@@ -138,4 +139,4 @@ def test_an_interrupt_after_any_call_leaves_ops_and_grad_mode_working():
         assert refflow.is_grad_enabled(), point
         assert (refflow.ones(2) + 1).tolist() == [2, 2], point
         point += 1 + point // 100
-    assert point > 5
+    assert point > (2 if _compiled.is_in_use() else 10)  # Compiled code has few such points.

@@ -70,7 +70,6 @@ static Status run_with_bases(const int64_t *words, const uintptr_t *bases) {
     return status;
 }
 
-// A plain integer is the cheapest argument, and the cheapest result, that cffi has.
 int run_message(uintptr_t words) { return run_with_bases((const int64_t *)words, NULL); }
 
 int64_t run_program(const uintptr_t *messages, int64_t begin, int64_t end, const uintptr_t *bases) {

@@ -31,15 +31,21 @@ def wrap_dims(dims: Ints, x: Tensor) -> Shape:
 
 def reduced_dims(dims: Ints | None, x: Tensor) -> Shape:
     """The dims that a reduction removes, ascending. None means all, and so does `()`."""
+    if isinstance(dims, int) and x._layout.ndim:
+        return (wrap_dim(dims, x),)
     if dims is None or not as_tuple(dims):
         return tuple(range(x._layout.ndim))
     return tuple(sorted(wrap_dims(dims, x)))
 
 
 def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
-    if keepdim:
-        return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
-    return tuple([size for dim, size in enumerate(shape) if dim not in dims])
+    sizes = []
+    for dim in range(len(shape)):
+        if dim not in dims:
+            sizes.append(shape[dim])
+        elif keepdim:
+            sizes.append(1)
+    return tuple(sizes)
 
 
 def count(shape: Shape, dims: Shape) -> int:
@@ -57,7 +63,7 @@ def size_along(x: Tensor, dim: int) -> int:
 
 
 def at_least_1d(x: Tensor) -> Tensor:
-    return x if x.ndim else x.unsqueeze(0)
+    return x if x._layout.ndim else x.unsqueeze(0)
 
 
 def as_tuple(values: Ints) -> Shape:
@@ -79,8 +85,19 @@ def spread(arguments: Sequence[Ints]) -> Shape:
 
 def replaced(values: Sequence[int], dim: int, *new: int) -> Shape:
     """`values` with those in `new`, be they none or several, in place of the one at `dim`."""
-    items = tuple(values)
-    return (*items[:dim], *new, *items[dim + 1 :])
+    items = list(values)
+    items[dim : dim + 1] = new
+    return tuple(items)
+
+
+def same_except(a: Shape, b: Shape, dim: int) -> bool:
+    """Whether two shapes agree in their rank, and in every size but that of `dim`."""
+    if len(a) != len(b):
+        return False
+    for other in range(len(a)):
+        if other != dim and a[other] != b[other]:
+            return False
+    return True
 
 
 def broadcast_shapes(*shapes: Ints) -> Shape:

@@ -2,7 +2,7 @@ cimport cython
 
 from refflow.core.layout cimport Layout, dense, int_tuple, same_ints, strided
 from refflow.core.tensor_base cimport TensorBase
-from refflow.ops.rules.dims cimport broadcast_all
+from refflow.ops.rules.dims cimport broadcast_all, broadcasts_to
 
 @cython.locals(source=Layout, sizes=tuple)
 cpdef Layout fresh(TensorBase x, shape, dtype=*, format=*)
@@ -10,8 +10,9 @@ cpdef Layout fresh(TensorBase x, shape, dtype=*, format=*)
 cpdef Layout like(TensorBase x, dtype=*, format=*)
 @cython.locals(given=Layout, is_alike=bint)
 cpdef destination(Layout layout, TensorBase out, bint any_strides=*)
-@cython.locals(operand=TensorBase, first=Layout, layout=Layout, is_alike=bint, shape=tuple)
-cdef Layout _elementwise_layout(tuple operands, dtype)
+@cython.locals(operand=TensorBase, first=Layout, layout=Layout, is_here=bint, shape=tuple)
+cdef Layout _elementwise_layout(TensorBase x, tuple others, dtype)
+cdef bint _follows(Layout layout, Layout first)
 cdef bint _is_number(Layout layout)
 @cython.locals(operand=TensorBase)
 cpdef common_device(operands)

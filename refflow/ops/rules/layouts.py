@@ -9,7 +9,7 @@ from refflow.core import dtypes
 from refflow.core.devices import CPU, device
 from refflow.core.layout import Layout, Shape, dense, int_tuple, memory_format, same_ints, strided
 from refflow.core.tensor import Tensor
-from refflow.ops.rules.dims import broadcast_all
+from refflow.ops.rules.dims import broadcast_all, broadcasts_to
 
 CONTIGUOUS = memory_format.contiguous_format
 PRESERVE = memory_format.preserve_format
@@ -64,39 +64,41 @@ def destination(layout: Layout, out: Tensor | None, any_strides: bool = False) -
 
 
 @overload
-def elementwise(*operands: Tensor, dtype: dtypes.dtype | None = None) -> Layout: ...
+def elementwise(x: Tensor, *others: Tensor, dtype: dtypes.dtype | None = None) -> Layout: ...
 @overload
 def elementwise(
-    *operands: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None
+    x: Tensor, *others: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None
 ) -> Layout | Tensor: ...
 def elementwise(
-    *operands: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None = None
+    x: Tensor, *others: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None = None
 ) -> Layout | Tensor:
     """The result of a pointwise op: the operands' broadcast shape, nested in memory as they are.
 
     If `out` has that shape and dtype, it is returned instead, for the primitive to write to.
     """
-    return destination(_elementwise_layout(operands, dtype), out, True)
+    return destination(_elementwise_layout(x, others, dtype), out, True)
 
 
-def pointwise_result(*operands: Tensor, **attributes: object) -> Layout:
+def pointwise_result(x: Tensor, *others: Tensor, **attributes: object) -> Layout:
     """`elementwise`, in the form that `@fused` takes."""
-    return _elementwise_layout(operands, None)
+    return _elementwise_layout(x, others, None)
 
 
-def _elementwise_layout(operands: tuple[Tensor, ...], dtype: dtypes.dtype | None) -> Layout:
-    operand = operands[0]
-    first = operand._layout
+def _elementwise_layout(
+    x: Tensor, others: tuple[Tensor, ...], dtype: dtypes.dtype | None
+) -> Layout:
+    first = x._layout
     dtype = first.dtype if dtype is None else dtype
-    if first.is_row_major:  # the usual case, in which the others are alike or are numbers
-        for operand in operands:
+    if first.is_row_major:  # the usual case, in which the others change nothing
+        for operand in others:
             layout = operand._layout
-            is_alike = layout.is_contiguous and same_ints(layout.shape, first.shape)
-            if not (layout.device is first.device if is_alike else _is_number(layout)):
+            is_here = layout.device is first.device or _is_number(layout)
+            if not (is_here and _follows(layout, first)):
                 break
         else:
-            return first if dtype is first.dtype else first.but(dtype=dtype)
+            return first if dtype is first.dtype else dense(first.shape, dtype, first.device)
 
+    operands = (x, *others)
     layouts = [operand._layout for operand in operands]
     shape, where = broadcast_all([layout.shape for layout in layouts]), common_device(operands)
     if all([same_ints(layout.shape, shape) for layout in layouts]):
@@ -107,6 +109,15 @@ def _elementwise_layout(operands: tuple[Tensor, ...], dtype: dtypes.dtype | None
         if all([layout.is_dense and layout.strides == first.strides for layout in layouts]):
             return strided(shape, first.strides, dtype, where, False, False)
     return dense(shape, dtype, where, nesting(shape, layouts))
+
+
+def _follows(layout: Layout, first: Layout) -> bool:
+    """Whether an operand leaves the shape and the strides of a row-major `first` as they are."""
+    if layout.is_contiguous and same_ints(layout.shape, first.shape):
+        return True
+    # `first` decides the order of any two dims, unless one of them has size 1.
+    is_decided = layout.is_row_major or 1 not in first.shape
+    return is_decided and broadcasts_to(layout.shape, first.shape)
 
 
 def _is_number(layout: Layout) -> bool:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from refflow._compiled.system import store_float
 from refflow.core import arrays, dtypes, scalars
 from refflow.core.backend import current_backend
 from refflow.core.capturing import CONSTANT
@@ -76,8 +79,11 @@ def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     """A number as a 0-d tensor. Integers wrap around and floats overflow, as in a cast."""
     made = current_backend().allocate_on_host(_SCALAR_LAYOUTS[dtype])
     made._storage.mark = CONSTANT
-    write = scalars.WRITERS.get(dtype)
     is_exact = type(number) is float or (isinstance(number, int) and -_EXACT <= number <= _EXACT)
+    if is_exact and made._layout.dtype.is_floating_point and made._layout.itemsize >= 4:
+        store_float(made._storage.address, made._layout.itemsize, number)  # type: ignore[arg-type]
+        return made
+    write = scalars.WRITERS.get(dtype)
     if write is not None and is_exact:
         try:
             write(made._storage.bytes, 0, number)
@@ -122,26 +128,37 @@ def widened(x: Tensor) -> Tensor:
     return to_dtype(x, dtypes.accumulator(x.dtype))
 
 
-def promoted(*operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY) -> list[Tensor]:
+def _dtype_of(x: TensorBase) -> dtypes.dtype:
+    return x._layout.dtype
+
+
+def _as_dtype(operands: tuple[Any, ...], dtype: dtypes.dtype) -> Sequence[Tensor]:
+    for operand in operands:
+        if not isinstance(operand, TensorBase) or _dtype_of(operand) is not dtype:
+            return [to_dtype(each, dtype) for each in operands]
+    return operands
+
+
+def promoted(*operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Sequence[Tensor]:
     """The operands as tensors of their common dtype, which must be of a category in `accept`."""
     dtype = common_dtype(operands)
     require(dtype, accept)
-    return [to_dtype(operand, dtype) for operand in operands]
+    return _as_dtype(operands, dtype)
 
 
 def as_floating(x: Tensor, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Tensor:
     """The operand of a function whose values are not whole."""
-    require(x.dtype, accept)
-    return x if x.dtype.is_inexact else x.to(floating(x.dtype))
+    require(x._layout.dtype, accept)
+    return x if x._layout.dtype.is_inexact else x.to(floating(x.dtype))
 
 
 def promoted_floating(
     *operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY
-) -> list[Tensor]:
+) -> Sequence[Tensor]:
     """As `promoted`, for a function whose values are not whole."""
     dtype = common_dtype(operands)
     require(dtype, accept)
-    return [to_dtype(operand, floating(dtype)) for operand in operands]
+    return _as_dtype(operands, floating(dtype))
 
 
 def require_wide(dtype: dtypes.dtype) -> None:
