@@ -215,3 +215,93 @@ def test_a_compiled_residual_layer_is_right_whether_or_not_winograd_declines():
         x[-1] *= last_image
         expected = on_reference(block, x)
         refflow.testing.assert_close(compiled(x), expected, rtol=0, atol=1e-5)
+
+
+# The weight gradient takes Winograd's way only where each of its sums has some hundreds of terms.
+
+
+def weight_errors(x, grad, padding=1, format=refflow.contiguous_format):
+    """The error of each weight over a direct sum's likely error."""
+    shape = grad.shape[1], x.shape[1], 3, 3
+
+    def gradient(x, grad):
+        weight = x.new_zeros(shape, requires_grad=True)
+        return refflow.autograd.grad(F.conv2d(x, weight, padding=padding), weight, grad)[0]
+
+    x, grad = (
+        tensor_of(each, refflow.float32).contiguous(memory_format=format) for each in (x, grad)
+    )
+    got = values(on_kernels(gradient, x, grad))
+    truth, magnitude = (
+        values(on_reference(gradient, f(x.double()), f(grad.double())))
+        for f in (refflow.clone, refflow.abs)
+    )
+    assert not got[magnitude == 0].any()
+    return np.abs(got - truth) / (
+        2 * math.sqrt(grad[:, 0].numel()) * 2.0**-24 * magnitude + 2.0**-126
+    )
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "padding", "format"),
+    [
+        ((2, 25, 22, 27), 33, 1, refflow.contiguous_format),
+        ((1, 70, 13, 75), 24, (0, 2), refflow.channels_last),
+        ((17, 130, 7, 7), 35, (2, 1), refflow.contiguous_format),
+        ((3, 24, 41, 43), 24, 1, refflow.contiguous_format),  # two waves
+    ],
+)
+def test_the_weight_gradient_of_ordinary_data_gets_winograd(
+    image, filters, padding, format, request
+):
+    shape = F.conv2d(
+        refflow.empty(image), refflow.empty(filters, image[1], 3, 3), padding=padding
+    ).shape
+    operands = np.maximum(normal(*image), 0), normal(*shape), padding, format
+    with_winograd = weight_errors(*operands)
+    assert with_winograd.max() < 1
+    request.getfixturevalue("without_winograd")
+    assert (with_winograd != weight_errors(*operands)).mean() > 0.5
+
+
+UNEVEN_MAPS = {
+    **{
+        kind: of_maps
+        for kind, (of_maps, of_filters) in MAPS_AND_FILTERS.items()
+        if of_filters is unchanged
+    },
+    "dead channels": scaled(AT[:, 3::5], 0),
+    "channels of one row": scaled(AT[:, 1::8, 1:], 0),
+    "outlier in a corner": scaled(AT[1, 2::9, -1, -1], 1e7),
+    "faint channels": scaled(AT[:, 2::7], 1e-30),
+}
+
+
+@pytest.mark.parametrize("kind", UNEVEN_MAPS)
+def test_a_weights_error_follows_its_own_terms(kind):
+    x, grad = normal(2, 27, 30, 33), normal(2, 25, 30, 33)
+    UNEVEN_MAPS[kind](x)
+    assert weight_errors(x, grad).max() < 2
+    UNEVEN_MAPS[kind](grad)
+    assert weight_errors(x, grad).max() < 2
+
+
+@pytest.mark.parametrize("spread", [0.01, 0.3, 3])
+def test_equal_tiles_whose_errors_add_up_stay_within_the_worst_case(spread):
+    x, grad = (np.tile(1 + spread * normal(1, count, 4, 4), (2, 1, 4, 4)) for count in (64, 65))
+    assert weight_errors(x, grad).max() < math.sqrt(grad[:, 0].size) / 2
+
+
+def test_a_large_weight_gradient_of_whole_numbers_is_exact():
+    x, weight = small_integers(2, 24, 30, 30), small_integers(24, 24, 3, 3)
+    assert_exact(with_gradients, x, weight, x, 1)
+
+
+@pytest.mark.parametrize("special", [math.nan, math.inf])
+@pytest.mark.parametrize("operand", [0, 2])
+def test_what_is_not_finite_reaches_only_its_own_weights(special, operand):
+    arrays = normal(2, 24, 30, 30), normal(24, 24, 3, 3), normal(2, 24, 30, 30)
+    arrays[operand][1, 4, 0, 2] = special
+    operands = [tensor_of(each, refflow.float32) for each in arrays]
+    actual, expected = (on(with_gradients, *operands, 1)[2] for on in (on_kernels, on_reference))
+    refflow.testing.assert_close(actual, expected, rtol=0, atol=1e-2, equal_nan=True)

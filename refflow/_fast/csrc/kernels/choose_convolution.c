@@ -34,8 +34,9 @@ static Status multiply_pixels(const Convolution *convolution) {
 }
 
 enum {
-    FEWEST_CHANNELS = 24,  // Below, Winograd's transforms cost more than they save.
-    FEWEST_TILES = 4,      // Each weight is transformed too.
+    FEWEST_CHANNELS = 24,         // Below, Winograd's transforms cost more than they save.
+    FEWEST_TILES = 4,             // Each weight is transformed too.
+    FEWEST_SAMPLED_PIXELS = 384,  // For the weight gradient, whose check has a fixed cost.
 };
 
 bool suits_winograd(const Convolution *convolution) {
@@ -51,9 +52,22 @@ bool suits_winograd(const Convolution *convolution) {
            mostly_fills_tiles;
 }
 
+static Status find_weights_by_winograd(const Convolution *convolution) {
+    if (convolution->y->numel / convolution->y->shape[1] < FEWEST_SAMPLED_PIXELS) return DECLINED;
+    Staging staging;
+    start_staging(&staging, convolution->arguments);
+    stage_contiguous_float32(&staging, convolution->weight, WRITTEN);
+    const Array *x = stage_contiguous_float32(&staging, convolution->x, READ);
+    const Array *y = stage_contiguous_float32(&staging, convolution->y, READ);
+    int64_t top = convolution->axes[1].padding, left = convolution->axes[2].padding;
+    WinogradPlan plan = {x->shape[0], top, left, maps_of(x), maps_of(y), 9 * x->shape[1], 9};
+    return run_staged(&staging, winograd_weights, &plan);
+}
+
 // The input's gradient is a convolution too, with the filters flipped and transposed.
 static Status convolve_by_winograd(const Convolution *convolution) {
-    if (convolution->direction == WEIGHT_GRADIENT || !suits_winograd(convolution)) return DECLINED;
+    if (!suits_winograd(convolution)) return DECLINED;
+    if (convolution->direction == WEIGHT_GRADIENT) return find_weights_by_winograd(convolution);
     const Arguments *arguments = convolution->arguments;
     Staging staging;
     start_staging(&staging, arguments);

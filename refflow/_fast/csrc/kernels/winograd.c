@@ -17,91 +17,38 @@
 // The transforms mix the terms of a whole tile, which would swamp an output whose own terms are
 // much smaller: beside an outlier, among zeros, or under a masked filter. So each tile is checked
 // for each filter (winograd_check.h), and summed directly if it fails. If most do, or at a NaN or
-// an infinity, the kernels decline. The weight gradient has no check as cheap, and is always a
-// direct sum.
-#include "winograd.h"
-
-#include "crosswise.h"
-#include "gemm.h"
+// an infinity, the kernels decline. winograd_weights.c has the weight gradient.
 #include "winograd_check.h"
-
-enum {
-    BLOCK = 64,        // Channels.
-    CHUNK_TILES = 66,  // At most.
-    STRIP_TILES = 16,  // Neighbours in one row, which are transposed together.
-    WAVE_FLOATS = 1 << 19,
-    SKEW = CACHE_LINE / sizeof(float),  // Between cells, which else fall in the same cache sets.
-};
+#include "winograd_tiles.h"
 
 typedef struct {
     const WinogradPlan *plan;
     float *inputs, *outputs, *weights;
     Addends addends;
     bool is_layer;
-    int64_t tile_rows, tile_columns, tiles, chunks;
-    int64_t blocks, panels;     // Of channels, and of filters.
-    Range wave;                 // Its chunks.
-    float *v;                   // [chunk][block][cell][tile][BLOCK]
-    int64_t v_cell, sums_cell;  // Floats from one cell to the next.
+    Grid grid;
+    Range wave;  // Its chunks.
+    float *v;    // [chunk][block][cell][tile][BLOCK]
     _Atomic bool *declined;
 } Job;
 
-INLINE int64_t skewed(int64_t floats) { return (floats / SKEW | 1) * SKEW; }
-
 INLINE float *v_of(const Job *job, int64_t chunk, int64_t block) {
-    return job->v + ((chunk - job->wave.begin) * job->blocks + block) * CHECKED_CELLS * job->v_cell;
-}
-
-// Some tiles side by side. `top` and `left` are those of their first output.
-typedef struct {
-    int64_t image, top, left, tiles;
-} Strip;
-
-static Strip strip_from(const Job *job, int64_t tile, int64_t end) {
-    int64_t column = tile % job->tile_columns, line = tile / job->tile_columns;
-    int64_t tiles = smaller(smaller(job->tile_columns - column, end - tile), STRIP_TILES);
-    return (Strip){line / job->tile_rows, line % job->tile_rows * STEP, column * STEP, tiles};
-}
-
-enum { PATCH_WIDTH = STRIP_TILES * STEP + SIDE - STEP };
-
-INLINE Crosswise pixels_at(const Maps *maps, float *data, int64_t image, int64_t channel, int64_t y,
-                           int64_t x) {
-    data += image * maps->image_stride + channel * maps->channel_stride + y * maps->row_stride +
-            x * maps->column_stride;
-    return (Crosswise){data, maps->channel_stride, maps->column_stride,
-                       smaller(maps->channels - channel, LANES)};
-}
-
-// The inputs under a strip's tiles, for LANES channels, with zeros around the map.
-static void read_patch(const Job *job, Vector *patch, int64_t row_stride, Strip strip,
-                       int64_t channel) {
-    const Maps *maps = &job->plan->inputs;
-    int64_t top = strip.top - job->plan->top, left = strip.left - job->plan->left;
-    int64_t width = strip.tiles * STEP + SIDE - STEP;
-    int64_t begin = larger(0, -left), end = smaller(width, maps->width - left);
-    for (int64_t y = top; y < top + SIDE; y++, patch += row_stride) {
-        bool exists = 0 <= y && y < maps->height && begin < end && channel < maps->channels;
-        for (int64_t x = 0; x < (exists ? begin : width); x++) patch[x] = splat(0);
-        if (!exists) continue;
-        Crosswise from = pixels_at(maps, job->inputs, strip.image, channel, y, left + begin);
-        read_crosswise(patch + begin, from, end - begin);
-        for (int64_t x = end; x < width; x++) patch[x] = splat(0);
-    }
+    return job->v + ((chunk - job->wave.begin) * job->grid.blocks + block) * CHECKED_CELLS *
+                        job->grid.block_cell;
 }
 
 // V of a chunk, for one panel's worth of channels.
 static void transform_inputs(const Job *job, int64_t chunk, int64_t first) {
     const Maps *outputs = &job->plan->outputs;
     Vector patch[SIDE * PATCH_WIDTH];
-    Range tiles = piece(job->tiles, job->chunks, chunk);
+    Range tiles = tiles_of(&job->grid, chunk);
     float *to = v_of(job, chunk, first / BLOCK) + first % BLOCK;
     for (int64_t tile = tiles.begin; tile < tiles.end;) {
-        Strip strip = strip_from(job, tile, tiles.end);
+        Strip strip = strip_from(&job->grid, tile, tiles.end);
         for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
-            read_patch(job, patch, PATCH_WIDTH, strip, first + lane);
+            read_inputs(patch, PATCH_WIDTH, job->plan, job->inputs, strip, first + lane);
             for (int64_t i = 0; i < strip.tiles; i++) {
-                Square cells = cells_at(to + i * BLOCK + lane, job->v_cell);
+                Square cells = cells_at(to + i * BLOCK + lane, job->grid.block_cell);
                 Square pixels = {patch + i * STEP, PATCH_WIDTH, 1};
                 measure_tile(cells, pixels, outputs->height - strip.top,
                              outputs->width - strip.left - i * STEP);
@@ -128,11 +75,7 @@ INLINE Crosswise taps_at(const Job *job, int64_t filter, int64_t channel) {
                        plan->filter_stride, 1, smaller(plan->outputs.channels - filter, LANES)};
 }
 
-INLINE Range channels_of(const Job *job, int64_t block) {
-    return (Range){block * BLOCK, smaller((block + 1) * BLOCK, job->plan->inputs.channels)};
-}
-
-enum { U_CELL = BLOCK * PANEL_WIDTH + (LANES > SKEW ? LANES : SKEW), CHANNELS_AHEAD = 8 };
+enum { CHANNELS_AHEAD = 8 };
 
 // U is [cell][channel][PANEL_WIDTH].
 static void transform_weights(const Job *job, float *u, int64_t panel, Range channels) {
@@ -228,7 +171,7 @@ INLINE bool finish_tile(const Job *job, DirectSums *direct, Square outputs, Squa
     IntVector fails = exists & (error > allowed_error(sums, TAPS * job->plan->inputs.channels));
     if (!in_any_lane(fails)) return true;
     for (int64_t i = 0; i < direct->vectors; i++) {
-        read_patch(job, direct->pixels + i * CELLS, SIDE, tile, i * LANES);
+        read_inputs(direct->pixels + i * CELLS, SIDE, job->plan, job->inputs, tile, i * LANES);
     }
     for (int lane = 0; lane < LANES; lane++) {
         if (fails[lane]) sum_directly(job, direct, outputs, filter + lane);
@@ -254,14 +197,14 @@ static bool write_outputs(const Job *job, DirectSums *direct, float *sums, Range
     const Maps *maps = &job->plan->outputs;
     Vector patch[STEP * PATCH_WIDTH];
     for (int64_t tile = tiles.begin; tile < tiles.end;) {
-        Strip strip = strip_from(job, tile, tiles.end);
+        Strip strip = strip_from(&job->grid, tile, tiles.end);
         int64_t width = smaller(strip.tiles * STEP, maps->width - strip.left);
         for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
             int64_t filter = panel * PANEL_WIDTH + lane;
             if (filter >= maps->channels) break;
             for (int64_t i = 0; i < strip.tiles; i++) {
                 Square outputs = {patch + i * STEP, PATCH_WIDTH, 1};
-                Square cells = cells_at(sums + i * PANEL_WIDTH + lane, job->sums_cell);
+                Square cells = cells_at(sums + i * PANEL_WIDTH + lane, job->grid.panel_cell);
                 Strip one = {strip.image, strip.top, strip.left + i * STEP, 1};
                 if (!finish_tile(job, direct, outputs, cells, one, filter)) return false;
             }
@@ -286,21 +229,22 @@ static bool write_outputs(const Job *job, DirectSums *direct, float *sums, Range
 static Status compute_outputs(const void *context, Range tasks) {
     const Job *job = context;
     int64_t vectors = divide_up(job->plan->inputs.channels, LANES);
-    int64_t sums_floats = CHECKED_CELLS * job->sums_cell;
+    int64_t sums_floats = CHECKED_CELLS * job->grid.panel_cell;
     int64_t direct_floats = vectors * LANES * (CELLS + PANEL_WIDTH * TAPS);
     float *u = scratch(SCRATCH_PACKED_B, CHECKED_CELLS * U_CELL * sizeof(float));
     float *sums = scratch(SCRATCH_PACKED_A, (sums_floats + direct_floats) * sizeof(float));
     if (!u || !sums) return OUT_OF_MEMORY;
     for (int64_t task = tasks.begin; task < tasks.end && !*job->declined; task++) {
-        int64_t chunk = job->wave.begin + task / job->panels, panel = task % job->panels;
-        Range tiles = piece(job->tiles, job->chunks, chunk);
-        for (int64_t block = 0; block < job->blocks; block++) {
-            Range channels = channels_of(job, block);
+        int64_t chunk = job->wave.begin + task / job->grid.panels, panel = task % job->grid.panels;
+        Range tiles = tiles_of(&job->grid, chunk);
+        for (int64_t block = 0; block < job->grid.blocks; block++) {
+            Range channels = channels_of(job->plan, block);
             (job->is_layer ? transform_packed_weights : transform_weights)(job, u, panel, channels);
             for (int cell = 0; cell < CHECKED_CELLS; cell++) {
-                Matrix v = {v_of(job, chunk, block) + cell * job->v_cell, BLOCK, 1};
-                multiply_panel(sums + cell * job->sums_cell, PANEL_WIDTH, v, u + cell * U_CELL,
-                               PANEL_WIDTH, length(tiles), length(channels), block > 0);
+                Matrix v = {v_of(job, chunk, block) + cell * job->grid.block_cell, BLOCK, 1};
+                multiply_panel(sums + cell * job->grid.panel_cell, PANEL_WIDTH, v,
+                               u + cell * U_CELL, PANEL_WIDTH, length(tiles), length(channels),
+                               block > 0);
             }
         }
         Vector *pixels = (Vector *)(sums + sums_floats);
@@ -333,26 +277,18 @@ static Status run_waves(Job job) {
     if (!has_ordinary_filter(&job)) return DECLINED;
     _Atomic bool declined = false;
     job.declined = &declined;
-    job.tile_rows = divide_up(plan->outputs.height, STEP);
-    job.tile_columns = divide_up(plan->outputs.width, STEP);
-    job.tiles = plan->images * job.tile_rows * job.tile_columns;
-    job.chunks = divide_up(job.tiles, CHUNK_TILES);
-    job.blocks = divide_up(plan->inputs.channels, BLOCK);
-    job.panels = divide_up(plan->outputs.channels, PANEL_WIDTH);
-    job.v_cell = skewed(divide_up(job.tiles, job.chunks) * BLOCK);
-    job.sums_cell = skewed(divide_up(divide_up(job.tiles, job.chunks) * PANEL_WIDTH, SKEW) * SKEW);
-
-    int64_t v_floats = job.blocks * CHECKED_CELLS * job.v_cell;
-    int64_t most = smaller(job.chunks, divide_up(WAVE_FLOATS, v_floats));
+    job.grid = grid_of(plan);
+    int64_t v_floats = job.grid.blocks * CHECKED_CELLS * job.grid.block_cell;
+    int64_t most = smaller(job.grid.chunks, divide_up(WAVE_FLOATS, v_floats));
     job.v = scratch(SCRATCH_KERNEL, most * v_floats * sizeof(float));
     if (!job.v) return OUT_OF_MEMORY;
 
-    int64_t waves = divide_up(job.chunks, most),
+    int64_t waves = divide_up(job.grid.chunks, most),
             parts = divide_up(plan->inputs.channels, PANEL_WIDTH);
     for (int64_t wave = 0; wave < waves && !declined; wave++) {
-        job.wave = piece(job.chunks, waves, wave);
+        job.wave = piece(job.grid.chunks, waves, wave);
         parallel_for(length(job.wave) * parts, 1, transform_wave, &job);
-        Status status = parallel_for(length(job.wave) * job.panels, 1, compute_outputs, &job);
+        Status status = parallel_for(length(job.wave) * job.grid.panels, 1, compute_outputs, &job);
         if (status != DONE) return status;
     }
     return declined ? DECLINED : DONE;

@@ -1,10 +1,13 @@
-// What winograd.c is told. Strides are in elements.
+// What the kernels of Winograd's method are told. Strides are in elements.
 #pragma once
 
 #include "epilogue.h"
 
 // Each instruction set links its own copy.
 #define winograd JOIN(winograd, ISA)
+#define winograd_weights JOIN(winograd_weights, ISA)
+#define correct_weights JOIN(correct_weights, ISA)
+#define suits_sampling JOIN(suits_sampling, ISA)
 
 // The channels of a batch of images.
 typedef struct {
@@ -28,3 +31,16 @@ INLINE Maps maps_of(const Array *images) {
 // Data: outputs, inputs, weights, bias or NULL, residual or NULL. It may decline after it has
 // written some outputs.
 Status winograd(const void *plan, char *const *data);
+
+// Data: the weights' gradient, the inputs, the outputs' gradient, all contiguous. It too may
+// decline after it has written.
+Status winograd_weights(const void *plan, char *const *data);
+
+// The check of the weight gradient, on the same data: see winograd_samples.c.
+
+// Whether the check is likely to pass at a cost that leaves a gain.
+bool suits_sampling(const WinogradPlan *plan, float *const *data);
+
+// Sums directly where the error is too large, or declines. `variances` has the square of the
+// estimated error, in units of u, as [panel of filters][channel][PANEL_WIDTH].
+Status correct_weights(const WinogradPlan *plan, float *const *data, float *variances);

@@ -24,6 +24,23 @@ static const float GROWTH[SIDE] = {1, 1.9f, 13.8f, 10.7f, 2.3f, 1};
 // More than a sum of squares can lose to underflow.
 #define UNDERFLOW_LOSS 0x1p-110f
 
+// How much more the squares of the 36 sums count than ENERGY does.
+#define PILING 3.0f
+
+// The sum of the squares of `side` x `side` elements, each times its row's and its column's weight.
+INLINE Vector weigh_squares(Square elements, const float *weights, int side) {
+    Vector total = splat(0);
+    _Pragma("GCC unroll 6") for (int row = 0; row < side; row++) {
+        Vector squares = splat(0);
+        _Pragma("GCC unroll 6") for (int column = 0; column < side; column++) {
+            Vector element = elements.data[row * elements.down + column * elements.across];
+            squares += weights[column] * element * element;
+        }
+        total += weights[row] * squares;
+    }
+    return total;
+}
+
 // `total` is the sum of the magnitudes that were squared. Zeros have lost nothing.
 INLINE Vector with_underflow(Vector squares, Vector total) {
     return squares + vector_at_most(total, splat(UNDERFLOW_LOSS));
@@ -80,19 +97,12 @@ INLINE void measure_taps(Square cells, Square taps) {
 // faster still. The estimate is finite only if all the sums are.
 INLINE Vector estimate_error(Square sums) {
     static const float OUTPUT_GROWTH[SIDE] = {1, 1, 1, 11.4f, 11.4f, 1};  // The largest A^2.
-    const float piling = 3, independent_share = 0.5f, likeness = 16;
-    Vector energy = sums.data[ENERGY * sums.across] + UNDERFLOW_LOSS, piled = splat(0);
-    _Pragma("GCC unroll 6") for (int row = 0; row < SIDE; row++) {
-        Vector squares = splat(0);
-        _Pragma("GCC unroll 6") for (int column = 0; column < SIDE; column++) {
-            Vector sum = sums.data[row * sums.down + column * sums.across];
-            squares += OUTPUT_GROWTH[column] * sum * sum;
-        }
-        piled += OUTPUT_GROWTH[row] * squares;
-    }
+    const float independent_share = 0.5f, likeness = 16;
+    Vector energy = sums.data[ENERGY * sums.across] + UNDERFLOW_LOSS;
+    Vector piled = weigh_squares(sums, OUTPUT_GROWTH, SIDE);
     Vector share = piled / energy;
     Vector excess = share - vector_at_most(share, splat(independent_share));
-    return vector_sqrt(energy * (1 + likeness * excess * excess) + piling * piled);
+    return vector_sqrt(energy * (1 + likeness * excess * excess) + PILING * piled);
 }
 
 // Twice the likely error of a direct sum of K terms, 2 sqrt(K) u S, in units of u. Outputs that

@@ -56,6 +56,29 @@ INLINE void by_a_transposed(Vector *y, int64_t out, const Vector *x, int64_t in)
     y[3 * out] = last + NEAR * NEAR2 * near_difference + FAR * FAR2 * far_difference;
 }
 
+// The transposes of the last two, for the weight gradient.
+
+INLINE void by_g_transposed(Vector *y, int64_t out, const Vector *x, int64_t in) {
+    Vector near_sum = x[in] + x[2 * in], near_difference = x[in] - x[2 * in];
+    Vector far_sum = x[3 * in] + x[4 * in], far_difference = x[3 * in] - x[4 * in];
+    Vector last = x[5 * in];
+    y[0] = AT_ZERO * x[0] + AT_NEAR * near_sum + AT_FAR * far_sum;
+    y[out] = AT_NEAR * NEAR * near_difference + AT_FAR * FAR * far_difference;
+    y[2 * out] = last + AT_NEAR * NEAR2 * near_sum + AT_FAR * FAR2 * far_sum;
+}
+
+INLINE void by_a(Vector *y, int64_t out, const Vector *x, int64_t in) {
+    Vector x0 = x[0], x1 = x[in], x2 = x[2 * in], x3 = x[3 * in];
+    Vector near_even = x0 + NEAR2 * x2, near_odd = x1 + NEAR2 * x3;
+    Vector far_even = x0 + FAR2 * x2, far_odd = x1 + FAR2 * x3;
+    y[0] = x0;
+    y[out] = near_even + NEAR * near_odd;
+    y[2 * out] = near_even - NEAR * near_odd;
+    y[3 * out] = far_even + FAR * far_odd;
+    y[4 * out] = far_even - FAR * far_odd;
+    y[5 * out] = x3;
+}
+
 // A square of vectors: element (row, column) is `data[row * down + column * across]`.
 typedef struct {
     Vector *data;
