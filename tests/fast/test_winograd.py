@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.ndimage
 from fast.differential import (
     assert_exact,
     assert_same,
@@ -89,6 +90,15 @@ def test_the_environment_can_switch_it_off(setting):
     assert int(subprocess.check_output([sys.executable, "-c", script], env=environment)) == int(
         setting
     )
+
+
+def test_smooth_maps_with_patches_of_zeros_get_winograd_too(request):
+    x = np.maximum(scipy.ndimage.gaussian_filter(normal(2, 64, 12, 14), (0, 0, 1, 1)), 0)
+    operands = x, normal(40, 64, 3, 3), normal(2, 40, 12, 14)
+    with_winograd = errors(*operands)
+    assert with_winograd.max() < 1
+    request.getfixturevalue("without_winograd")
+    assert with_winograd[0] != errors(*operands)[0]
 
 
 def scaled(index, factor):

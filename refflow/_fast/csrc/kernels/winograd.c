@@ -33,7 +33,7 @@ typedef struct {
 } Job;
 
 INLINE float *v_of(const Job *job, int64_t chunk, int64_t block) {
-    return job->v + ((chunk - job->wave.begin) * job->grid.blocks + block) * CHECKED_CELLS *
+    return job->v + ((chunk - job->wave.begin) * job->grid.blocks + block) * INPUT_CELLS *
                         job->grid.block_cell;
 }
 
@@ -126,29 +126,32 @@ static void read_filter(const Job *job, Vector taps[TAPS], int64_t filter, int64
     for (int tap = 0; tap < TAPS; tap++) taps[tap] = stored[plan->flipped ? TAPS - 1 - tap : tap];
 }
 
-// What one task needs for the direct sums. The lanes lie along the channels.
+// What one task needs for tiles that fail the check.
 typedef struct {
+    int64_t chunk;
+    float *least_taps;  // [channel][filter of the panel]: the weights' factors of FLOOR.
+    // For the direct sums, whose lanes lie along the channels:
     int64_t vectors;  // That the channels fill.
     Vector *pixels;   // [vector][cell], of one tile.
     Vector *filters;  // [filter of the panel][vector][tap], each read when it is first used.
     bool is_read[PANEL_WIDTH];
     int64_t allowance;  // How many more to compute, before it is better to decline.
-} DirectSums;
+} Repairs;
 
 // Replaces one lane of a tile's outputs.
-static void sum_directly(const Job *job, DirectSums *direct, Square outputs, int64_t filter) {
-    Vector *taps = direct->filters + filter % PANEL_WIDTH * direct->vectors * TAPS;
-    for (int64_t i = 0; i < direct->vectors && !direct->is_read[filter % PANEL_WIDTH]; i++) {
+static void sum_directly(const Job *job, Repairs *repairs, Square outputs, int64_t filter) {
+    Vector *taps = repairs->filters + filter % PANEL_WIDTH * repairs->vectors * TAPS;
+    for (int64_t i = 0; i < repairs->vectors && !repairs->is_read[filter % PANEL_WIDTH]; i++) {
         read_filter(job, taps + i * TAPS, filter, i * LANES);
     }
-    direct->is_read[filter % PANEL_WIDTH] = true;
-    direct->allowance--;
+    repairs->is_read[filter % PANEL_WIDTH] = true;
+    repairs->allowance--;
     enum { AT_ONCE = 2 * STEP };
     for (int top = 0; top < STEP; top += AT_ONCE / STEP) {
         Vector sums[AT_ONCE] = {0};
-        for (int64_t i = 0; i < direct->vectors; i++) {
+        for (int64_t i = 0; i < repairs->vectors; i++) {
             _Pragma("GCC unroll 9") for (int tap = 0; tap < TAPS; tap++) {
-                const Vector *x = direct->pixels + i * CELLS + (top + tap / 3) * SIDE + tap % 3;
+                const Vector *x = repairs->pixels + i * CELLS + (top + tap / 3) * SIDE + tap % 3;
                 _Pragma("GCC unroll 8") for (int at = 0; at < AT_ONCE; at++) {
                     sums[at] += x[at / STEP * SIDE + at % STEP] * taps[i * TAPS + tap];
                 }
@@ -161,22 +164,43 @@ static void sum_directly(const Job *job, DirectSums *direct, Square outputs, int
     }
 }
 
+// The least of a tile's quarters' floors, for LANES filters. `place` is the tile's in its chunk.
+static Vector floor_by_quarters(const Job *job, const Repairs *repairs, int64_t place,
+                                int64_t filter) {
+    Vector floors[QUARTERS] = {0};
+    const float *taps = repairs->least_taps + filter % PANEL_WIDTH;
+    int64_t cell = job->grid.block_cell;
+    for (int64_t block = 0; block < job->grid.blocks; block++) {
+        const float *windows =
+            v_of(job, repairs->chunk, block) + CHECKED_CELLS * cell + place * BLOCK;
+        for (int64_t i = 0; i < length(channels_of(job->plan, block)); i++, taps += PANEL_WIDTH) {
+            UNROLLED for (int at = 0; at < QUARTERS; at++) floors[at] +=
+                windows[at * cell + i] * load(taps);
+        }
+    }
+    return vector_at_most(vector_at_most(floors[0], floors[1]),
+                          vector_at_most(floors[2], floors[3]));
+}
+
 // A tile's outputs for LANES filters from `filter` on. False if the kernel should decline.
-INLINE bool finish_tile(const Job *job, DirectSums *direct, Square outputs, Square sums, Strip tile,
-                        int64_t filter) {
+INLINE bool finish_tile(const Job *job, Repairs *repairs, Square outputs, Square sums, Strip tile,
+                        int64_t place, int64_t filter) {
     transform(by_a_transposed, outputs, STEP, sums, SIDE);
     Vector error = estimate_error(sums);
     if (in_any_lane(~(error < INFINITY))) return false;
-    IntVector exists = EACH_LANE(lane) < (float)(job->plan->outputs.channels - filter);
-    IntVector fails = exists & (error > allowed_error(sums, TAPS * job->plan->inputs.channels));
+    int64_t terms = TAPS * job->plan->inputs.channels;
+    IntVector fails = EACH_LANE(lane) < (float)(job->plan->outputs.channels - filter);
+    fails &= error > allowed_error(sums.data[FLOOR * sums.across], terms);
     if (!in_any_lane(fails)) return true;
-    for (int64_t i = 0; i < direct->vectors; i++) {
-        read_inputs(direct->pixels + i * CELLS, SIDE, job->plan, job->inputs, tile, i * LANES);
+    fails &= error > allowed_error(floor_by_quarters(job, repairs, place, filter), terms);
+    if (!in_any_lane(fails)) return true;
+    for (int64_t i = 0; i < repairs->vectors; i++) {
+        read_inputs(repairs->pixels + i * CELLS, SIDE, job->plan, job->inputs, tile, i * LANES);
     }
     for (int lane = 0; lane < LANES; lane++) {
-        if (fails[lane]) sum_directly(job, direct, outputs, filter + lane);
+        if (fails[lane]) sum_directly(job, repairs, outputs, filter + lane);
     }
-    return direct->allowance >= 0;
+    return repairs->allowance >= 0;
 }
 
 // The rest of a layer's epilogue, for the line of outputs that is to go to `to`.
@@ -192,7 +216,7 @@ INLINE void finish_line(const Job *job, Vector *line, Crosswise to, int64_t widt
 }
 
 // False if the kernel should decline.
-static bool write_outputs(const Job *job, DirectSums *direct, float *sums, Range tiles,
+static bool write_outputs(const Job *job, Repairs *repairs, float *sums, Range tiles,
                           int64_t panel) {
     const Maps *maps = &job->plan->outputs;
     Vector patch[STEP * PATCH_WIDTH];
@@ -206,7 +230,8 @@ static bool write_outputs(const Job *job, DirectSums *direct, float *sums, Range
                 Square outputs = {patch + i * STEP, PATCH_WIDTH, 1};
                 Square cells = cells_at(sums + i * PANEL_WIDTH + lane, job->grid.panel_cell);
                 Strip one = {strip.image, strip.top, strip.left + i * STEP, 1};
-                if (!finish_tile(job, direct, outputs, cells, one, filter)) return false;
+                int64_t place = tile - tiles.begin + i;
+                if (!finish_tile(job, repairs, outputs, cells, one, place, filter)) return false;
             }
             int lanes = smaller(maps->channels - filter, LANES);
             Vector bias =
@@ -231,15 +256,20 @@ static Status compute_outputs(const void *context, Range tasks) {
     int64_t vectors = divide_up(job->plan->inputs.channels, LANES);
     int64_t sums_floats = CHECKED_CELLS * job->grid.panel_cell;
     int64_t direct_floats = vectors * LANES * (CELLS + PANEL_WIDTH * TAPS);
+    int64_t least_floats = vectors * LANES * PANEL_WIDTH;
     float *u = scratch(SCRATCH_PACKED_B, CHECKED_CELLS * U_CELL * sizeof(float));
-    float *sums = scratch(SCRATCH_PACKED_A, (sums_floats + direct_floats) * sizeof(float));
+    float *sums =
+        scratch(SCRATCH_PACKED_A, (sums_floats + direct_floats + least_floats) * sizeof(float));
     if (!u || !sums) return OUT_OF_MEMORY;
+    float *least_taps = sums + sums_floats + direct_floats;
     for (int64_t task = tasks.begin; task < tasks.end && !*job->declined; task++) {
         int64_t chunk = job->wave.begin + task / job->grid.panels, panel = task % job->grid.panels;
         Range tiles = tiles_of(&job->grid, chunk);
         for (int64_t block = 0; block < job->grid.blocks; block++) {
             Range channels = channels_of(job->plan, block);
             (job->is_layer ? transform_packed_weights : transform_weights)(job, u, panel, channels);
+            memcpy(least_taps + channels.begin * PANEL_WIDTH, u + FLOOR * U_CELL,
+                   length(channels) * sizeof(float[PANEL_WIDTH]));
             for (int cell = 0; cell < CHECKED_CELLS; cell++) {
                 Matrix v = {v_of(job, chunk, block) + cell * job->grid.block_cell, BLOCK, 1};
                 multiply_panel(sums + cell * job->grid.panel_cell, PANEL_WIDTH, v,
@@ -248,9 +278,13 @@ static Status compute_outputs(const void *context, Range tasks) {
             }
         }
         Vector *pixels = (Vector *)(sums + sums_floats);
-        DirectSums direct = {vectors, pixels, pixels + vectors * CELLS,
-                             .allowance = length(tiles) * PANEL_WIDTH * 2 / 3};
-        if (!write_outputs(job, &direct, sums, tiles, panel)) *job->declined = true;
+        Repairs repairs = {chunk,
+                           least_taps,
+                           vectors,
+                           pixels,
+                           pixels + vectors * CELLS,
+                           .allowance = length(tiles) * PANEL_WIDTH * 2 / 3};
+        if (!write_outputs(job, &repairs, sums, tiles, panel)) *job->declined = true;
     }
     return DONE;
 }
@@ -278,7 +312,7 @@ static Status run_waves(Job job) {
     _Atomic bool declined = false;
     job.declined = &declined;
     job.grid = grid_of(plan);
-    int64_t v_floats = job.grid.blocks * CHECKED_CELLS * job.grid.block_cell;
+    int64_t v_floats = job.grid.blocks * INPUT_CELLS * job.grid.block_cell;
     int64_t most = smaller(job.grid.chunks, divide_up(WAVE_FLOATS, v_floats));
     job.v = scratch(SCRATCH_KERNEL, most * v_floats * sizeof(float));
     if (!job.v) return OUT_OF_MEMORY;

@@ -10,12 +10,17 @@
 //
 // Winograd's error is at most a few u sqrt(ENERGY), and FLOOR <= S for each of the 16 outputs. Both
 // are matrix products, so they are computed as two more cells beside the 36.
+//
+// Where maps have patches of zeros, most channels have an empty window somewhere in a tile, and
+// FLOOR is far too low. So a tile that fails is tried again with a floor for each quarter of its
+// outputs.
 #pragma once
 
 #include "lanes.h"
 #include "winograd_transforms.h"
 
-enum { ENERGY = CELLS, FLOOR, CHECKED_CELLS };
+// The inputs have four more cells: their factors of the quarters' floors.
+enum { ENERGY = CELLS, FLOOR, CHECKED_CELLS, QUARTERS = 4, INPUT_CELLS = CHECKED_CELLS + QUARTERS };
 
 // The most by which the transforms magnify the square of a pixel in each row or column of a tile:
 // the largest sum over cells of (A B G)^2, for any output and tap.
@@ -56,7 +61,7 @@ INLINE void add_up_threes(Vector *sums, int64_t step, const Vector x[SIDE]) {
 
 // The inputs' factors of ENERGY and FLOOR. Only `rows` x `columns` of the tile's outputs exist.
 INLINE void measure_tile(Square cells, Square pixels, int64_t rows, int64_t columns) {
-    Vector energy = splat(0), threes[STEP][SIDE], windows[STEP][STEP], least = splat(INFINITY);
+    Vector energy = splat(0), threes[STEP][SIDE], windows[STEP][STEP], least[QUARTERS];
     _Pragma("GCC unroll 6") for (int column = 0; column < SIDE; column++) {
         Vector sizes[SIDE], squares = splat(0);
         _Pragma("GCC unroll 6") for (int row = 0; row < SIDE; row++) {
@@ -69,12 +74,20 @@ INLINE void measure_tile(Square cells, Square pixels, int64_t rows, int64_t colu
     _Pragma("GCC unroll 4") for (int row = 0; row < STEP; row++) {
         add_up_threes(windows[row], 1, threes[row]);
         _Pragma("GCC unroll 4") for (int column = 0; column < STEP; column++) {
-            if (row < rows && column < columns) least = vector_at_most(least, windows[row][column]);
+            Vector *own = &least[row / 2 * 2 + column / 2];
+            bool exists = row < rows && column < columns;
+            if (row % 2 == 0 && column % 2 == 0) {  // A quarter without outputs repeats the first.
+                *own = exists ? windows[row][column] : windows[0][0];
+            } else if (exists) {
+                *own = vector_at_most(*own, windows[row][column]);
+            }
         }
     }
     Vector total = windows[0][0] + windows[0][3] + windows[3][0] + windows[3][3];
     cells.data[ENERGY * cells.across] = with_underflow(energy, total);
-    cells.data[FLOOR * cells.across] = least;
+    cells.data[FLOOR * cells.across] =
+        vector_at_most(vector_at_most(least[0], least[1]), vector_at_most(least[2], least[3]));
+    for (int i = 0; i < QUARTERS; i++) cells.data[(CHECKED_CELLS + i) * cells.across] = least[i];
 }
 
 // The weights' factors. `allowed_error` counts on the least tap being a fraction of the
@@ -107,6 +120,4 @@ INLINE Vector estimate_error(Square sums) {
 
 // Twice the likely error of a direct sum of K terms, 2 sqrt(K) u S, in units of u. Outputs that
 // pass stay within the direct sum's worst case, K u S, and usually within its likely error.
-INLINE Vector allowed_error(Square sums, int64_t terms) {
-    return 4 * sqrtf(terms) * sums.data[FLOOR * sums.across];
-}
+INLINE Vector allowed_error(Vector floor, int64_t terms) { return 4 * sqrtf(terms) * floor; }
