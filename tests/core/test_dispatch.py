@@ -1,16 +1,20 @@
 """The path of a call remembers nothing, and runs both compiled and as plain Python."""
 
+import gc
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 import refflow
 from refflow import _compiled
+from refflow._fast.allocator import empty_cache
 from refflow.core.backend import load
 from refflow.core.primitive_modes import TransformMode
+from refflow.nn import functional as F
 from refflow.oracle.cases import cases_of, public_ops
 from refflow.oracle.targets.backend import BackendTarget
 
@@ -80,3 +84,47 @@ def test_a_formula_returns_the_shapes_and_dtypes_that_it_declares_for_its_kernel
                         target.run(case)
     assert len(mode.checked) > 20
     assert not mode.wrong
+
+
+def on_matrices(rows, columns):
+    x = refflow.rand(rows + 1, columns, requires_grad=True)
+    y = (x * (rows + columns / 1000)).t()[1:].softmax(0).cumsum(1)
+    y = F.layer_norm(y, y.shape[1:]).sum(0, keepdim=True).t() @ refflow.ones(1, 2)
+    F.avg_pool1d(refflow.cat([y, y]).t(), 2).amax().backward()
+
+
+def on_images(rows, columns):
+    x = refflow.ones(2, 2, rows, columns, requires_grad=True)
+    y = F.conv2d(F.pad(x, (1, 1, 1, 1), "replicate"), refflow.ones(2, 2, 3, 3))
+    y = F.batch_norm(F.conv2d(y, refflow.ones(2, 1, 1, 1), groups=2), None, None, training=True)
+    y = F.interpolate(y, (columns, rows + 1), mode="bilinear")
+    F.adaptive_avg_pool2d(F.max_pool2d(y, 2), 3).sum().backward()
+
+
+def on_sequences(rows, columns):
+    table = refflow.randn(columns, 8, requires_grad=True)
+    tokens = refflow.randint(columns, (rows,))
+    y = F.dropout(F.embedding(tokens, table), 1 / columns)
+    y = F.scaled_dot_product_attention(y, table, table)
+    F.cross_entropy(y @ table.t(), tokens).backward()
+    refflow.optim.SGD([table], lr=1 / rows).step()
+
+
+@pytest.mark.parametrize("step", [on_matrices, on_images, on_sequences])
+def test_memory_is_flat_over_many_shapes_and_numbers(step):
+    def held_after(sizes):
+        for rows in sizes:
+            for columns in range(2, 42):
+                step(rows, columns)
+        gc.collect()
+        empty_cache()
+        return tracemalloc.get_traced_memory()[0]
+
+    with refflow.set_backend("fast"):
+        step(1, 2)  # Tracing the imports would take long.
+        tracemalloc.start()
+        try:
+            before, after = held_after(range(1, 6)), held_after(range(6, 56))
+        finally:
+            tracemalloc.stop()
+    assert after - before < 20_000  # ten bytes for each new shape

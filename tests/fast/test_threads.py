@@ -38,14 +38,37 @@ def test_workers_start_only_for_large_work_and_stop_when_the_pool_shrinks():
     assert (lib.get_num_threads(), lib.count_running_workers()) == (2, 1)
 
 
+def test_no_thread_keeps_the_working_memory_of_a_large_call():
+    script = """
+        import mmap, refflow
+        from refflow._fast.allocator import empty_cache
+
+        def resident():
+            empty_cache()
+            return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
+
+        refflow.set_num_threads(2)
+        x = refflow.rand(2, 1 << 21)
+        before = resident()
+        x.argsort()  # Each line takes 64 MiB.
+        print(resident() - before)
+    """
+    assert int(run_python(script)[0]) < 16 << 20
+
+
 def test_any_number_of_threads_gives_the_same_bits(isa):
     normal = np.random.default_rng(0).normal
     x = tensor_of(normal(size=(700, 900)), refflow.float64)
     a = tensor_of(normal(size=(150, 700)), refflow.float32)
     b = tensor_of(normal(size=(700, 213)), refflow.float32)
+    images = tensor_of(normal(size=(3, 24, 40, 41)), refflow.float32)
 
     def compute():
-        return x.sum(), x.sum(0), x.sum(1), a @ b
+        weight = refflow.zeros(24, 24, 3, 3, requires_grad=True)
+        (of_weight,) = refflow.autograd.grad(
+            refflow.conv2d(images, weight, padding=1), weight, images
+        )
+        return x.sum(), x.sum(0), x.sum(1), a @ b, of_weight
 
     set_num_threads(1)
     expected = on_kernels(compute)

@@ -67,6 +67,7 @@ static Status run_with_bases(const int64_t *words, const uintptr_t *bases) {
     if (!arrays) return OUT_OF_MEMORY;
     Status status = decode_and_run(words, arrays, bases);
     if (arrays != few) free(arrays);
+    trim_scratch();
     return status;
 }
 

@@ -96,7 +96,7 @@ static void *worker_main(void *number) {
         if (seen % 2) {
             // Join, then look again: either the owner sees us, or we see that the job has closed.
             joined++;
-            if (epoch == seen) work_on_job((intptr_t)number);
+            if (epoch == seen) work_on_job((intptr_t)number), trim_scratch();
             joined--;
         }
         wait_for_epoch_after(seen);

@@ -61,9 +61,10 @@ typedef struct {
 } Call;
 
 // Memory of the calling thread, aligned to a cache line, valid until the thread next asks for the
-// same slot. NULL when there is none to be had.
+// same slot, or until its call or its share of a job ends. NULL when there is none to be had.
 typedef enum { SCRATCH_PACKED_A, SCRATCH_PACKED_B, SCRATCH_KERNEL, SCRATCH_SLOTS } ScratchSlot;
 void *scratch(ScratchSlot slot, size_t bytes);
+void trim_scratch(void);  // At such an end, so that no thread keeps much.
 
 // Memory for a temporary array, aligned to a cache line, or NULL. Returning NULL does nothing.
 void *take_block(size_t bytes);
