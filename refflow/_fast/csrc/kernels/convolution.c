@@ -358,12 +358,39 @@ static Status input_gradient(const void *untyped, char *const *data) {
     return parallel_for(count * blocks, grain, fold_blocks, &(Call){plan, data});
 }
 
+enum { SMALL_MAP = 64, MANY_CHANNELS = 128 };
+
+// The products for a small map are too narrow to repay reading the weights. Where nothing is
+// unfolded, only wide layers also repay the copies.
+static bool gains_as_one_image(const ConvolutionPlan *plan, Direction direction) {
+    Sizes sizes = sizes_of(plan);
+    bool is_wide = smaller(plan->input_channels, plan->output_channels) >= MANY_CHANNELS;
+    return plan->images > 1 && sizes.outputs < SMALL_MAP &&
+           (sizes.unfolds || (is_wide && direction != WEIGHT_GRADIENT));
+}
+
+// Copies a batch to lie as one image, whose first spatial dim counts the samples.
+static Status convolve_as_one_image(const Convolution *convolution, Kernel kernel,
+                                    ConvolutionPlan plan) {
+    const Array *x = convolution->x;
+    Order order = row_major(x->ndim);
+    order.dims[x->ndim - 2] = 0, order.dims[x->ndim - 1] = 1;
+    const Axis axes[AXES] = {{plan.images, plan.images, 1, 1, 0, 1}, plan.axes[1], plan.axes[2]};
+    if (!has_short_reach(axes, AXES)) return DECLINED;
+    plan.images = 1, plan.axes = axes;
+    return run_in_order(convolution, order, kernel, &plan);
+}
+
 Status convolve_directly(const Convolution *convolution) {
     static const Kernel kernels[] = {forward, input_gradient, weight_gradient};
     const Array *x = convolution->x, *y = convolution->y;
     int64_t groups = convolution->groups;
     ConvolutionPlan plan = {x->shape[0], groups, x->shape[1] / groups, y->shape[1] / groups,
                             convolution->axes};
-    return run_contiguous_float32(convolution->arguments, 1, kernels[convolution->direction],
-                                  &plan);
+    Kernel kernel = kernels[convolution->direction];
+    if (x->ndim <= 4 && gains_as_one_image(&plan, convolution->direction)) {
+        Status status = convolve_as_one_image(convolution, kernel, plan);
+        if (status != DECLINED) return status;
+    }
+    return run_in_order(convolution, row_major(x->ndim), kernel, &plan);
 }

@@ -41,3 +41,19 @@ INLINE bool is_depthwise(const Convolution *convolution) {
     return x->ndim <= 4 && convolution->groups == x->shape[1] &&
            convolution->groups == convolution->y->shape[1];
 }
+
+// Runs a kernel on images that are dense in this order, and on contiguous weights and bias.
+INLINE Status run_in_order(const Convolution *convolution, Order order, Kernel kernel,
+                           const void *plan) {
+    Staging staging;
+    start_staging(&staging, convolution->arguments);
+    for (int i = 0; i < convolution->arguments->tensor_count; i++) {
+        const Array *array = tensor(convolution->arguments, i);
+        if (array == convolution->x || array == convolution->y) {
+            stage_float32(&staging, array, i ? READ : WRITTEN, &order);
+        } else {
+            stage_contiguous_float32(&staging, array, i ? READ : WRITTEN);
+        }
+    }
+    return run_staged(&staging, kernel, plan);
+}

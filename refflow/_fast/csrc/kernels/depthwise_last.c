@@ -264,19 +264,9 @@ Status convolve_depthwise_last(const Convolution *convolution) {
     Order channels_last = with_innermost(x->ndim, 1);
     if (!is_dense_in(x, channels_last)) return DECLINED;
 
-    Staging staging;
-    start_staging(&staging, convolution->arguments);
-    for (int i = 0; i < convolution->arguments->tensor_count; i++) {
-        const Array *array = tensor(convolution->arguments, i);
-        if (array == x || array == convolution->y) {
-            stage_float32(&staging, array, i ? READ : WRITTEN, &channels_last);
-        } else {
-            stage_contiguous_float32(&staging, array, i ? READ : WRITTEN);
-        }
-    }
     Direction direction = convolution->direction;
     DepthwisePlan plan = {x->shape[0], x->shape[1], convolution->axes + 1,
                           direction == INPUT_GRADIENT};
-    return run_staged(&staging, direction == WEIGHT_GRADIENT ? correlate_images : filter_images,
-                      &plan);
+    return run_in_order(convolution, channels_last,
+                        direction == WEIGHT_GRADIENT ? correlate_images : filter_images, &plan);
 }

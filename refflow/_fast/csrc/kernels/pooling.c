@@ -6,7 +6,7 @@
 #include <math.h>
 
 #include "blend.h"
-#include "simd.h"
+#include "lanes.h"
 #include "staging.h"
 
 enum {
@@ -74,17 +74,46 @@ INLINE void pool_run(const Axis *across, const float *plane, const int32_t *line
             int64_t run = smaller(inside[tap].end, columns.end) - begin;
             int64_t skipped = begin - columns.begin;
             int32_t first = *line + input_position(across, begin, tap);
-            // Constant strides turn the loads into whole vectors.
-            if (across->stride == 1) {
-                challenge(best + skipped, where + skipped, plane, first, 1, run);
-            } else if (across->stride == 2) {
-                challenge(best + skipped, where + skipped, plane, first, 2, run);
-            } else {
-                challenge(best + skipped, where + skipped, plane, first, across->stride, run);
-            }
+            challenge(best + skipped, where + skipped, plane, first, across->stride, run);
         }
     }
     for (int64_t i = 0; i < length(columns); i++) indices[i] = where[i];
+}
+
+// The same for a stride of 1 or 2, which is a constant where this is inlined. A vector of outputs
+// stays in registers while the taps go by. The lanes that lie in the padding are read too, unless
+// they would lie outside the plane.
+INLINE void pool_vectors(const Axis *across, const float *plane, int64_t area, const int32_t *lines,
+                         int64_t count, Range columns, const int32_t *first_columns, float *values,
+                         int64_t *indices, const int stride) {
+    IntVector steps;
+    for (int lane = 0; lane < LANES; lane++) steps[lane] = lane * stride;
+    for (int64_t done = 0; done < length(columns); done += LANES) {
+        int lanes = smaller(LANES, length(columns) - done);
+        Vector best = splat(-INFINITY);
+        IntVector where =
+            lines[0] + (IntVector)load_first((const float *)first_columns + done, lanes);
+        for (const int32_t *line = lines; line < lines + count; line++) {
+            for (int64_t tap = 0; tap < across->size; tap++) {
+                int32_t column = input_position(across, columns.begin + done, tap),
+                        first = *line + column;
+                IntVector inside =
+                    (column + steps >= 0) & (column + steps < (int32_t)across->input);
+                Vector value;
+                if (first >= 0 && first + stride * LANES <= area) {
+                    value = stride == 1 ? load(plane + first) : load_every_other(plane + first);
+                } else {
+                    for (int lane = 0; lane < LANES; lane++)
+                        value[lane] = plane[(first + steps[lane]) & inside[lane]];
+                }
+                IntVector wins = inside & ((value > best) | (value != value));
+                best = vector_pick(wins, value, best);
+                where = ((first + steps) & wins) | (where & ~wins);
+            }
+        }
+        store_lanes(values + done, best, lanes);
+        for (int lane = 0; lane < lanes; lane++) indices[done + lane] = where[lane];
+    }
 }
 
 static Status pool_planes(const void *context, Range planes) {
@@ -108,8 +137,18 @@ static Status pool_planes(const void *context, Range planes) {
             for (int64_t depth = 0; depth < axes[0].output; depth++) {
                 for (int64_t row = 0; row < axes[1].output; row++, at += across->output) {
                     int64_t count = list_lines(lines, axes, depth, row);
-                    pool_run(across, input, lines, count, columns, inside, first_columns,
-                             (float *)call->data[0] + at, (int64_t *)call->data[1] + at);
+                    float *values = (float *)call->data[0] + at;
+                    int64_t *indices = (int64_t *)call->data[1] + at, area = inputs_of(axes);
+                    if (across->stride == 1) {
+                        pool_vectors(across, input, area, lines, count, columns, first_columns,
+                                     values, indices, 1);
+                    } else if (across->stride == 2) {
+                        pool_vectors(across, input, area, lines, count, columns, first_columns,
+                                     values, indices, 2);
+                    } else {
+                        pool_run(across, input, lines, count, columns, inside, first_columns,
+                                 values, indices);
+                    }
                 }
             }
         }
