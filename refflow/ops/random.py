@@ -22,7 +22,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.complex_parts import view_as_real
 from refflow.ops.creation import make, make_like
 from refflow.ops.rules.dims import spread
-from refflow.ops.rules.layouts import like
+from refflow.ops.rules.layouts import destination, like
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, overflows, require
 
 _BLOCK = 16  # normals are made this many at a time
@@ -49,13 +49,17 @@ def _real_draws(layout: Layout, draw: Callable[[Layout], Tensor]) -> Tensor:
     return result
 
 
-def _uniform_in(low: float, high: float, generator: Generator | None) -> Callable[[Layout], Tensor]:
+def _uniform_in(
+    low: float, high: float, generator: Generator | None, out: Tensor | None = None
+) -> Callable[[Layout], Tensor]:
     def draw(layout: Layout) -> Tensor:
         largest = dtypes.FLOAT_LIMITS[layout.dtype][2]
         if not (-largest <= low <= high <= largest and high - low <= largest):
             raise RuntimeError(f"[{low}, {high}) is not a range of {layout.dtype.name}")
         source = generator_for(layout, generator)
-        return _uniform(layout, layout=layout, low=low, high=high, generator=source)
+        return _uniform(
+            destination(layout, out), layout=layout, low=low, high=high, generator=source
+        )
 
     return lambda layout: _real_draws(layout, draw)
 
@@ -89,14 +93,23 @@ def rand_like(
 
 @op("Tensor.")
 def uniform_(
-    self: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
+    self: Tensor,
+    from_: float = 0.0,
+    to: float = 1.0,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Fills this tensor uniformly from [from, to)."""
-    return _uniform_in(from_, to, generator)(like(self))
+    return _uniform_in(from_, to, generator, out)(like(self))
 
 
 def normal_with(
-    mean: float, std: float, generator: Generator | None, has_gaps: bool = False
+    mean: float,
+    std: float,
+    generator: Generator | None,
+    has_gaps: bool = False,
+    out: Tensor | None = None,
 ) -> Callable[[Layout], Tensor]:
     if not std >= 0:
         raise RuntimeError(f"std must not be negative, but is {std}")
@@ -109,7 +122,12 @@ def normal_with(
         def draw(layout: Layout) -> Tensor:
             in_blocks = layout.numel >= _BLOCK and layout.is_contiguous and not has_gaps
             return _normal(
-                layout, layout=layout, mean=mean, std=spread, in_blocks=in_blocks, generator=source
+                destination(layout, out),
+                layout=layout,
+                mean=mean,
+                std=spread,
+                in_blocks=in_blocks,
+                generator=source,
             )
 
         return _real_draws(whole, draw)
@@ -176,10 +194,15 @@ def randn_like(
 
 @op("Tensor.")
 def normal_(
-    self: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+    self: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Fills this tensor from a normal distribution."""
-    return normal_with(mean, std, generator, has_gaps=not self.is_contiguous())(like(self))
+    return normal_with(mean, std, generator, not self.is_contiguous(), out)(like(self))
 
 
 @op(out=True)

@@ -1,7 +1,8 @@
 import pytest
-from fast.differential import assert_exact
+from fast.differential import KernelsOnly, assert_exact
 
 import refflow
+from refflow.core.backend import using
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -52,3 +53,12 @@ def test_integers_are_those_of_the_reference(low, high):
 @pytest.mark.parametrize("dtype", [refflow.int64, refflow.float32])
 def test_permutations_are_those_of_the_reference(n, dtype):
     assert_same_stream(lambda: refflow.randperm(n, dtype=dtype))
+
+
+@pytest.mark.parametrize("method", ["uniform_", "normal_"])
+def test_a_dense_tensor_is_filled_without_a_copy(method):
+    x, strict = refflow.empty(30, 40), KernelsOnly()
+    with using(strict):
+        getattr(x, method)()
+    assert [each.name for each in strict.ran] == [method[:-1]]
+    assert x._version == 1
