@@ -3,7 +3,7 @@
 // takes.
 //
 // The state and the products pass from step to step in the wide type, so that 16-bit results are
-// rounded once. The formulas are those of ops/nn/recurrences.py.
+// rounded once. The formulas are those of ops/nn/rnn_scans.py.
 #include "functions.cuh"
 
 using T = ELEMENT;

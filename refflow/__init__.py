@@ -47,15 +47,40 @@ from refflow.autograd.grad_mode import (
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
 )
-from refflow.core import op as _op
-from refflow.core.backend import get_backend as get_backend, set_backend as set_backend
-from refflow.core.devices import (
+from refflow.core.dispatch import op as _op
+from refflow.core.dispatch.backend import get_backend as get_backend, set_backend as set_backend
+from refflow.core.interop.dlpack import from_dlpack as from_dlpack, to_dlpack as to_dlpack
+from refflow.core.lazy_imports import defined_later as _defined_later
+from refflow.core.random import (
+    Generator as Generator,
+    default_generator as default_generator,
+    get_rng_state as get_rng_state,
+    initial_seed as initial_seed,
+    manual_seed as manual_seed,
+    seed as seed,
+    set_rng_state as set_rng_state,
+)
+from refflow.core.state import (
+    get_default_dtype as get_default_dtype,
+    is_grad_enabled as is_grad_enabled,
+    set_default_dtype as set_default_dtype,
+)
+from refflow.core.switches import (
+    are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
+    get_deterministic_debug_mode as get_deterministic_debug_mode,
+    get_float32_matmul_precision as get_float32_matmul_precision,
+    is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled,
+    set_deterministic_debug_mode as set_deterministic_debug_mode,
+    set_float32_matmul_precision as set_float32_matmul_precision,
+    use_deterministic_algorithms as use_deterministic_algorithms,
+)
+from refflow.core.tensor import Tensor as Tensor
+from refflow.core.tensor.devices import (
     device as device,
     get_default_device as get_default_device,
     set_default_device as set_default_device,
 )
-from refflow.core.dlpack import from_dlpack as from_dlpack, to_dlpack as to_dlpack
-from refflow.core.dtypes import (
+from refflow.core.tensor.dtypes import (
     bfloat16 as bfloat16,
     bool as bool,
     complex32 as complex32,
@@ -76,40 +101,22 @@ from refflow.core.dtypes import (
     uint32 as uint32,
     uint64 as uint64,
 )
-from refflow.core.later import defined_later as _defined_later
-from refflow.core.layout import Size as Size, layout as layout, memory_format as memory_format
-from refflow.core.modes import (
-    get_default_dtype as get_default_dtype,
-    is_grad_enabled as is_grad_enabled,
-    set_default_dtype as set_default_dtype,
+from refflow.core.tensor.metadata import (
+    Size as Size,
+    layout as layout,
+    memory_format as memory_format,
 )
-from refflow.core.printing import set_printoptions as set_printoptions
-from refflow.core.random import (
-    Generator as Generator,
-    default_generator as default_generator,
-    get_rng_state as get_rng_state,
-    initial_seed as initial_seed,
-    manual_seed as manual_seed,
-    seed as seed,
-    set_rng_state as set_rng_state,
-)
-from refflow.core.storage import OutOfMemoryError as OutOfMemoryError
-from refflow.core.switches import (
-    are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
-    get_deterministic_debug_mode as get_deterministic_debug_mode,
-    get_float32_matmul_precision as get_float32_matmul_precision,
-    is_deterministic_algorithms_warn_only_enabled as is_deterministic_algorithms_warn_only_enabled,
-    set_deterministic_debug_mode as set_deterministic_debug_mode,
-    set_float32_matmul_precision as set_float32_matmul_precision,
-    use_deterministic_algorithms as use_deterministic_algorithms,
-)
-from refflow.core.tensor import Tensor as Tensor
+from refflow.core.tensor.printing import set_printoptions as set_printoptions
+from refflow.core.tensor.storage import OutOfMemoryError as OutOfMemoryError
 from refflow.core.threads import (
     get_num_threads as get_num_threads,
     set_num_threads as set_num_threads,
 )
-from refflow.ops.storages import TypedStorage as TypedStorage, UntypedStorage as UntypedStorage
-from refflow.ops.tensor_types import (
+from refflow.ops.creation.storages import (
+    TypedStorage as TypedStorage,
+    UntypedStorage as UntypedStorage,
+)
+from refflow.ops.deprecated.tensor_types import (
     set_default_tensor_type as set_default_tensor_type,
     tensor_type as _tensor_type,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from refflow.core.function_modes import (
+from refflow.core.dispatch.function_modes import (
     USER_PRIORITY,
     DisableTorchFunction,
     DisableTorchFunctionSubclass,
@@ -14,7 +14,7 @@ from refflow.core.function_modes import (
     call_overloads,
     overloaded_args,
 )
-from refflow.core.modes import thread
+from refflow.core.state import thread
 
 __all__ = [
     "BaseTorchFunctionMode",

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from refflow import ops as _ops  # noqa: F401
-from refflow.core.op import namespace as _namespace
+from refflow.core.dispatch.op import namespace as _namespace
 
 if TYPE_CHECKING:
     from refflow._typed.special import *  # noqa: F403

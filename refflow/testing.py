@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.promotion import dtype_of_number, promote_types
-from refflow.core.tensor import Tensor
-from refflow.ops.from_data import as_tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.promotion import dtype_of_number, promote_types
+from refflow.ops.creation.from_data import as_tensor
 
 __all__ = ["assert_close"]
 

@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 
 import refflow  # noqa: F401  (registers the ops)
-from refflow.core import dtypes
-from refflow.core.op import OPS, Op
+from refflow.core.dispatch.op import OPS, Op
+from refflow.core.tensor import dtypes
 
 FOLDER = Path(__file__).resolve().parent.parent / "refflow" / "_typed"
 MODULES = {"": "functions", "Tensor": "methods"}
@@ -28,13 +28,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from refflow._local_tensor import LocalMethods
-from refflow.core import dtypes
-from refflow.core import layout as layouts
-from refflow.core.arguments import Ints, Options
-from refflow.core.arguments import Data
-from refflow.core.devices import Device
-from refflow.core.dtypes import Number
-from refflow.core.layout import Size
+from refflow.core.tensor import dtypes
+from refflow.core.tensor import metadata
+from refflow.core.dispatch.arguments import Ints, Options
+from refflow.core.dispatch.arguments import Data
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import Size
 from refflow.core.random import Generator
 from refflow.core.tensor import Tensor
 '''
@@ -42,7 +42,7 @@ from refflow.core.tensor import Tensor
 
 def annotation(text: str, in_class: bool) -> str:
     """Inside the class, `int`, `float` and `bool` name the methods that cast."""
-    text = re.sub(r"\bmemory_format\b", "layouts.memory_format", text)
+    text = re.sub(r"\bmemory_format\b", "metadata.memory_format", text)
     shadowed = "|".join(name for name in dtypes.BY_METHOD if name in ("bool", "int", "float"))
     return re.sub(rf"\b({shadowed})\b", r"builtins.\1", text) if in_class else text
 

@@ -21,34 +21,37 @@ TYPED_MODULES = (
     "refflow._fast.fast",
     "refflow._fast.message",
     "refflow.autograd.engine",
-    "refflow.core.arguments",
-    "refflow.core.backend",
-    "refflow.core.call",
-    "refflow.core.dtypes",
-    "refflow.core.function_modes",
-    "refflow.core.gradients",
-    "refflow.core.graph",
-    "refflow.core.layout",
-    "refflow.core.modes",
-    "refflow.core.op",
-    "refflow.core.overlap",
-    "refflow.core.primitive",
-    "refflow.core.promotion",
-    "refflow.core.saved",
-    "refflow.core.storage",
-    "refflow.core.tensor_base",
+    "refflow.core.autograd.nodes",
+    "refflow.core.autograd.saved",
+    "refflow.core.autograd.vjp",
+    "refflow.core.dispatch.arguments",
+    "refflow.core.dispatch.backend",
+    "refflow.core.dispatch.call",
+    "refflow.core.dispatch.function_modes",
+    "refflow.core.dispatch.op",
+    "refflow.core.dispatch.overlap",
+    "refflow.core.dispatch.primitive",
+    "refflow.core.state",
+    "refflow.core.tensor.base",
+    "refflow.core.tensor.dtypes",
+    "refflow.core.tensor.metadata",
+    "refflow.core.tensor.promotion",
+    "refflow.core.tensor.storage",
     "refflow.core.trees",
     "refflow.ops.rules.dims",
-    "refflow.ops.rules.layouts",
     "refflow.ops.rules.operands",
+    "refflow.ops.rules.result_meta",
     "refflow.ops.rules.strides",
 )
 
 # The most used ops are compiled as they are. They call the typed modules' functions directly.
 _OPS = """
-    arithmetic comparison conversion creation elementary extrema from_data gathering indexing
-    joining matmul reductions selection slicing views
-    nn.activations nn.linear nn.sample_normalization nn.softmax
+    creation.conversion creation.factories creation.from_data creation.options
+    indexing.primitives indexing.subscripts linalg.matmul
+    nn.linear nn.normalization.layer_norm nn.relu nn.softmax
+    pointwise.arithmetic pointwise.comparison pointwise.division pointwise.selection
+    reductions.extrema reductions.sums
+    shape.broadcasting shape.joining shape.slicing shape.transposing shape.views
 """
 MODULES = (*TYPED_MODULES, *(f"refflow.ops.{name}" for name in _OPS.split()))
 

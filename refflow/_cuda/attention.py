@@ -6,13 +6,12 @@ import struct
 from collections.abc import Sequence
 
 from refflow._cuda.launch import launcher, scratch
+from refflow._cuda.loop_nests import Loop, coalesce_dims, loops_of
 from refflow._cuda.source import Source, instantiate, pieces
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, dense
-from refflow.core.loops import Loop, fewest, loops_of
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.ops.nn.attention import _attention, _attention_backward
 
 THREADS, OWN, BATCH_DIMS, ROLES = 128, 64, 4, 7  # as in the kernel
@@ -30,7 +29,7 @@ class _Passes:
     """Launches that share their operands. An absent one is passed as the query, and never read."""
 
     def __init__(
-        self, operands: Sequence[Layout], mask: Layout | None, scale: float, is_causal: bool
+        self, operands: Sequence[TensorMeta], mask: TensorMeta | None, scale: float, is_causal: bool
     ) -> None:
         self.query, self.key, self.value, self.grad = operands
         self.operands = (*operands, mask or self.query)
@@ -39,22 +38,22 @@ class _Passes:
         widths = self.key.shape[-1], self.value.shape[-1]
         self.head = struct.pack("d6q", scale, is_causal, mask_type, *lengths, *widths)
 
-    def fit(self, *results: Layout) -> bool:
+    def fit(self, *results: TensorMeta) -> bool:
         """Otherwise the formula runs, as ops."""
-        layouts = (*self.operands, *results)
-        return all(each.numel for each in layouts) and len(_batch(layouts)) <= BATCH_DIMS
+        metas = (*self.operands, *results)
+        return all(each.numel for each in metas) and len(_batch(metas)) <= BATCH_DIMS
 
     def launch(
-        self, name: str, results: Sequence[Layout], statistics: Layout | None = None
+        self, name: str, results: Sequence[TensorMeta], statistics: TensorMeta | None = None
     ) -> Kernel:
-        layouts = (*self.operands, results[0], results[-1])
-        batch = _batch(layouts)
+        metas = (*self.operands, results[0], results[-1])
+        batch = _batch(metas)
         batch += [Loop(1, (0,) * ROLES)] * (BATCH_DIMS - len(batch))
         words = [each.size for each in batch]
-        for role, layout in enumerate(layouts):
-            matrix = loops_of(_at_least_2d(layout).shape, [_at_least_2d(layout)])[-2:]
+        for role, meta in enumerate(metas):
+            matrix = loops_of(_at_least_2d(meta).shape, [_at_least_2d(meta)])[-2:]
             strides = [each.strides[role] for each in batch] + [each.strides[0] for each in matrix]
-            words += [stride // layout.dtype.itemsize for stride in strides]
+            words += [stride // meta.dtype.itemsize for stride in strides]
 
         columns = max(result.shape[-1] for result in results)
         widths = WIDTHS[:1] if self.query.dtype is dtypes.float64 else WIDTHS
@@ -70,24 +69,24 @@ class _Passes:
         )
 
 
-def _at_least_2d(layout: Layout) -> Layout:
-    missing = max(2 - layout.ndim, 0)
-    return layout.restrided((1,) * missing + layout.shape, (0,) * missing + layout.strides)
+def _at_least_2d(meta: TensorMeta) -> TensorMeta:
+    missing = max(2 - meta.ndim, 0)
+    return meta.restrided((1,) * missing + meta.shape, (0,) * missing + meta.strides)
 
 
-def _batch(layouts: Sequence[Layout]) -> list[Loop]:
+def _batch(metas: Sequence[TensorMeta]) -> list[Loop]:
     """The loops over the matrices, in row-major order. The last layout has them all."""
-    stacks = [each.restrided(each.shape[:-2], each.strides[:-2]) for each in layouts]
-    return fewest(reversed(loops_of(stacks[-1].shape, stacks)))
+    stacks = [each.restrided(each.shape[:-2], each.strides[:-2]) for each in metas]
+    return coalesce_dims(reversed(loops_of(stacks[-1].shape, stacks)))
 
 
 @backend.implements(_attention)
 def attention(
-    result: Layout,
-    query: Layout,
-    key: Layout,
-    value: Layout,
-    mask: Layout | None,
+    result: TensorMeta,
+    query: TensorMeta,
+    key: TensorMeta,
+    value: TensorMeta,
+    mask: TensorMeta | None,
     *,
     scale: float,
     is_causal: bool,
@@ -106,14 +105,14 @@ def attention(
 
 @backend.implements(_attention_backward)
 def attention_backward(
-    of_query: Layout,
-    of_key: Layout,
-    of_value: Layout,
-    grad: Layout,
-    query: Layout,
-    key: Layout,
-    value: Layout,
-    mask: Layout | None,
+    of_query: TensorMeta,
+    of_key: TensorMeta,
+    of_value: TensorMeta,
+    grad: TensorMeta,
+    query: TensorMeta,
+    key: TensorMeta,
+    value: TensorMeta,
+    mask: TensorMeta | None,
     *,
     scale: float,
     is_causal: bool,

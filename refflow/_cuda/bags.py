@@ -5,15 +5,21 @@ from __future__ import annotations
 from refflow._cuda import loops
 from refflow._cuda.elements import Body, Elements, filler
 from refflow._cuda.table import backend
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout
+from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
-from refflow.ops.nn import embedding_bags
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.ops.nn import embedding_bag
 
 
-@backend.implements(embedding_bags._bag_of)
+@backend.implements(embedding_bag._bag_of)
 def bag_of(
-    result: Layout, indices: Layout, offsets: Layout, *, rows: int, padding: int, total: int
+    result: TensorMeta,
+    indices: TensorMeta,
+    offsets: TensorMeta,
+    *,
+    rows: int,
+    padding: int,
+    total: int,
 ) -> Kernel:
     (step,), types = loops.steps(offsets), [offsets.dtype.name]
     body = Body("bags", "CheckOffsets", types, loops.words(indices.numel, step))
@@ -27,10 +33,8 @@ def bag_of(
     body = Body("bags", "BagOf", types, loops.words(rows, padding, total, offsets.numel, step))
     message = f"embedding_bag: index {{value}} is out of range for {rows} rows"
     columns = [loops.steps(result), loops.steps(indices), (0,), (1,)]
-    layouts = [result, indices, offsets]
-    search = Elements(
-        body, indices.shape, layouts, columns, failure=(RuntimeError, message)
-    ).kernel()
+    metas = [result, indices, offsets]
+    search = Elements(body, indices.shape, metas, columns, failure=(RuntimeError, message)).kernel()
 
     def kernel(result: Tensor, indices: Tensor, offsets: Tensor) -> None:
         check(offsets)
@@ -39,8 +43,8 @@ def bag_of(
     return kernel
 
 
-@backend.implements(embedding_bags._bag_winners)
-def bag_winners(result: Layout, rows: Layout, bags: Layout, *, total: int) -> Kernel:
+@backend.implements(embedding_bag._bag_winners)
+def bag_winners(result: TensorMeta, rows: TensorMeta, bags: TensorMeta, *, total: int) -> Kernel:
     (bag_step, across), steps = loops.steps(result), loops.steps(rows)
     body = Body(
         "bags", "BagWinners", [rows.dtype.name], loops.words(rows.shape[0], steps[0], bag_step)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from refflow._cuda.pointwise import Pointwise
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout
-from refflow.core.primitive import Primitive
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.ops.fusions import Link, Number
 
 MOST_ARRAYS = 8
@@ -15,8 +15,8 @@ MOST_ARRAYS = 8
 
 def chain(
     formulas: Mapping[Primitive, str],
-    result: Layout,
-    arrays: Sequence[Layout],
+    result: TensorMeta,
+    arrays: Sequence[TensorMeta],
     *,
     numbers: Sequence[Number],
     links: Sequence[Link],

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 from refflow._cuda import driver
 from refflow._cuda.launch import launcher, scratch
+from refflow._cuda.loop_nests import Loop, coalesce_dims
 from refflow._cuda.source import Source, instantiate, pieces
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.loops import Loop, fewest
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 
 THREADS, WARP, AXIS_DIMS, IMAGE_DIMS, DIRECT_ROWS = 256, 32, 4, 3, 9  # as in the kernels
 PACK_BYTES, CACHE_LINE_BYTES = 16, 128
@@ -84,7 +83,7 @@ def count(axis: Iterable[Loop]) -> int:
 
 
 def _merged(axis: Iterable[Loop], role: int) -> list[Loop]:
-    return fewest(sorted(axis, key=lambda each: abs(each.strides[role])))
+    return coalesce_dims(sorted(axis, key=lambda each: abs(each.strides[role])))
 
 
 def _closest(axis: Sequence[Loop], role: int) -> float:
@@ -103,12 +102,16 @@ def source(element: str, tile: Shape | None, is_wide: bool = False) -> Source:
 
 
 def contract(
-    contractions: Sequence[Contraction], result: Layout, a: Layout, b: Layout, bias: Layout | None
+    contractions: Sequence[Contraction],
+    result: TensorMeta,
+    a: TensorMeta,
+    b: TensorMeta,
+    bias: TensorMeta | None,
 ) -> Kernel:
     """A kernel of `(result, a, b)` and the bias if there is one. It runs them all, in order."""
-    layouts = (result, a, b, bias or b)
+    metas = (result, a, b, bias or b)
     plans = [
-        _Plan(piece, layouts, bias is not None)
+        _Plan(piece, metas, bias is not None)
         for whole in contractions
         for piece in _within_axes(whole.simplified())
     ]
@@ -136,9 +139,9 @@ def _within_axes(whole: Contraction) -> Iterable[Contraction]:
 class _Plan:
     """Which kernel does a contraction, on what grid, and in how many parts."""
 
-    def __init__(self, work: Contraction, layouts: Sequence[Layout], has_bias: bool) -> None:
-        self.work, self.layouts, self.has_bias = work, layouts, has_bias
-        self.dtype = layouts[RESULT].dtype
+    def __init__(self, work: Contraction, metas: Sequence[TensorMeta], has_bias: bool) -> None:
+        self.work, self.metas, self.has_bias = work, metas, has_bias
+        self.dtype = metas[RESULT].dtype
         batches, rows, columns, terms = work.counts
         self.outputs = batches * rows * columns
         self.is_wide = self._reach() >= NARROW_LIMIT
@@ -164,7 +167,7 @@ class _Plan:
     def _reach(self) -> int:
         """The largest count or coordinate, and the largest offset scaled to the same limit."""
         work = self.work
-        spans = (layout.nbytes // self.dtype.itemsize // 8 for layout in self.layouts)
+        spans = (meta.nbytes // self.dtype.itemsize // 8 for meta in self.metas)
         moves = [
             abs(work.origin[i])
             + sum(each.size * abs(each.strides[i]) for each in (*work.rows, *work.terms))
@@ -227,14 +230,14 @@ class _Plan:
 
     def kernel(self, is_first: bool) -> Kernel:
         """It takes all four tensors. Unless it `is_first`, it keeps what others have written."""
-        code, (result, a, b, bias) = source(self.dtype.name, self.tile, self.is_wide), self.layouts
+        code, (result, a, b, bias) = source(self.dtype.name, self.tile, self.is_wide), self.metas
 
-        def launch(grid: Shape, *layouts: Layout, keeps: bool, is_second: bool = False) -> Kernel:
+        def launch(grid: Shape, *metas: TensorMeta, keeps: bool, is_second: bool = False) -> Kernel:
             return launcher(
                 code,
                 grid,
                 (THREADS,),
-                layouts,
+                metas,
                 results=0 if keeps else 1,
                 updated=(0,) if keeps else (),
                 constants=self._constants(is_second),

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from refflow._cuda import cudnn
 from refflow._cuda.contraction import Contraction, across_image, contract, dim
+from refflow._cuda.loop_nests import Loop
 from refflow._cuda.table import backend
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape
-from refflow.core.loops import Loop
-from refflow.core.primitive import Primitive
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.ops.nn.convolution import _convolution, _convolution_input, _convolution_weight
 from refflow.ops.rules.windows import Window
 
@@ -21,17 +21,17 @@ from refflow.ops.rules.windows import Window
 def _register(primitive: Primitive, direction: cudnn.Direction, own: cudnn.Maker) -> None:
     @backend.implements(primitive)
     def maker(
-        *given: Layout | None, window: Window, groups: int, size: Shape = ()
+        *given: TensorMeta | None, window: Window, groups: int, size: Shape = ()
     ) -> Kernel | None:
-        layouts = [*filter(None, given)]
-        if layouts[0].dtype.is_complex:
+        metas = [*filter(None, given)]
+        if metas[0].dtype.is_complex:
             return None
-        return cudnn.preferred(direction, own, layouts, window, groups)
+        return cudnn.preferred(direction, own, metas, window, groups)
 
 
-def _forward(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel:
+def _forward(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kernel:
     """The rows are the places of the output, the columns its filters."""
-    y, x, weight, *rest = layouts
+    y, x, weight, *rest = metas
     bias = rest[0] if rest else None
     filters, channels = weight.shape[0] // groups, weight.shape[1]
     in_y, in_x, in_weight, in_bias = (
@@ -60,9 +60,9 @@ def _forward(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel:
     return contract([work], y, x, weight, bias)
 
 
-def _to_weight(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel:
+def _to_weight(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kernel:
     """The rows are the elements of a filter, and the terms the places of the output."""
-    weight, x, y = layouts
+    weight, x, y = metas
     filters, channels = weight.shape[0] // groups, weight.shape[1]
     in_y, in_x, in_weight = y.strides, x.strides, weight.strides
     work = Contraction(
@@ -82,9 +82,9 @@ def _to_weight(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel
     return contract([work], weight, x, y, None)
 
 
-def _to_input(layouts: Sequence[Layout], window: Window, groups: int) -> Kernel:
+def _to_input(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kernel:
     """A convolution of `y` for each phase of the stride, so that no term is wasted on a gap."""
-    x, y, weight = layouts
+    x, y, weight = metas
     size = x.shape[2:]
     filters, channels = weight.shape[0] // groups, weight.shape[1]
     in_y, in_x, in_weight = y.strides, x.strides, weight.strides
@@ -142,7 +142,7 @@ def _times(strides: Sequence[int], factors: Sequence[int]) -> Shape:
 
 
 def _sliding(
-    image: Layout,
+    image: TensorMeta,
     sizes: Shape,
     steps: Sequence[int],
     result: Shape = (0, 0, 0),
@@ -155,7 +155,7 @@ def _sliding(
     ]
 
 
-def _origin(image: Layout, point: Sequence[int], result: int = 0, b: int = 0) -> Shape:
+def _origin(image: TensorMeta, point: Sequence[int], result: int = 0, b: int = 0) -> Shape:
     return across_image(dim(1, result, sum(_times(image.strides[2:], point)), b), point).strides
 
 

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from refflow._cuda.loop_nests import loops_of
 from refflow._cuda.pointwise import Launch, Pointwise
 from refflow._cuda.transfers import between_gpus, block_copy
-from refflow.core.backend import Kernel
-from refflow.core.devices import CPU
-from refflow.core.layout import Layout
-from refflow.core.loops import loops_of
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta
 
 COPY = Pointwise("copy", ["x"], "x")
 
 
-def copy_kernel(result: Layout, x: Layout) -> Kernel | None:
+def copy_kernel(result: TensorMeta, x: TensorMeta) -> Kernel | None:
     if result.device is not x.device and CPU not in (result.device, x.device):
         return between_gpus(result, x, copy_kernel)
     if result.dtype is not x.dtype:

@@ -14,11 +14,10 @@ from refflow._cuda import libraries
 from refflow._cuda.contraction import RESULT, A, B, Contraction, dim
 from refflow._cuda.copies import copy_kernel
 from refflow._cuda.launch import addresses
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, dense
-from refflow.core.loops import Loop
-from refflow.core.tensor import Tensor
+from refflow._cuda.loop_nests import Loop
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, dense
 
 STATUS_NOT_SUPPORTED = 15
 MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
@@ -65,16 +64,16 @@ class _Gemm(NamedTuple):
 def preferred(
     own: Callable[..., Kernel],
     describe: Callable[..., Contraction],
-    result: Layout,
-    a: Layout,
-    b: Layout,
-    bias: Layout | None,
+    result: TensorMeta,
+    a: TensorMeta,
+    b: TensorMeta,
+    bias: TensorMeta | None,
 ) -> Kernel:
     """cuBLAS where it fits, and else the `own` kernel. Both functions take the four layouts."""
-    layouts = result, a, b, bias
-    gemm = _as_gemm(describe(*layouts)) if result.dtype in _TYPES else None
+    metas = result, a, b, bias
+    gemm = _as_gemm(describe(*metas)) if result.dtype in _TYPES else None
     if not gemm or prod(gemm[:4]) < libraries.LEAST_PRODUCTS or not library.functions:
-        return own(*layouts)
+        return own(*metas)
 
     def check() -> None:
         small = [
@@ -88,7 +87,7 @@ def preferred(
         libraries.compare(own(*small, its_bias), theirs, small[0], *small[1:], its_bias)
 
     kind = result.dtype, gemm.a.is_column_major, gemm.b.is_column_major, bias is None
-    return library.before(own(*layouts), _kernel(gemm, result, bias), kind, check)
+    return library.before(own(*metas), _kernel(gemm, result, bias), kind, check)
 
 
 def _as_gemm(work: Contraction) -> _Gemm | None:
@@ -115,7 +114,7 @@ def _as_gemm(work: Contraction) -> _Gemm | None:
     return _Gemm(batch.size, rows.size, columns.size, terms.size, result, a, b)
 
 
-def _kernel(gemm: _Gemm, result: Layout, bias: Layout | None) -> Kernel:
+def _kernel(gemm: _Gemm, result: TensorMeta, bias: TensorMeta | None) -> Kernel:
     """The result starts as the bias, which thereby joins the sum before it is rounded."""
     element, compute = _TYPES[result.dtype]
     alpha, beta = libraries.scalars(result.dtype, 1, bias is not None)

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 from refflow._cuda import libraries
 from refflow._cuda.copies import copy_kernel
 from refflow._cuda.launch import addresses, scratch
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.core.tensor.tensor import wrap
 from refflow.ops.rules.windows import Window
 
 CROSS_CORRELATION = 1
@@ -65,18 +65,18 @@ FORWARD = Direction("ConvolutionForward", "yxw", "xwy")
 TO_INPUT = Direction("ConvolutionBackwardData", "xyw", "wyx")
 TO_WEIGHT = Direction("ConvolutionBackwardFilter", "wxy", "xyw")
 
-Maker = Callable[[Sequence[Layout], Window, int], Kernel]
+Maker = Callable[[Sequence[TensorMeta], Window, int], Kernel]
 
 
 def preferred(
-    direction: Direction, own: Maker, layouts: Sequence[Layout], window: Window, groups: int
+    direction: Direction, own: Maker, metas: Sequence[TensorMeta], window: Window, groups: int
 ) -> Kernel:
     """cuDNN where it fits, and else the `own` kernel. A fourth layout is that of a bias."""
-    named = dict(zip(direction.ours, layouts[:3], strict=True))
-    dtype, device = layouts[0].dtype, layouts[0].device
+    named = dict(zip(direction.ours, metas[:3], strict=True))
+    dtype, device = metas[0].dtype, metas[0].device
     rank, is_depthwise = len(window.kernel), groups > 1 and named["w"].shape[1] == 1
-    orders = [order for order in _orders(rank) if all(x.is_dense_in(order) for x in layouts[:3])]
-    sizes = [*(each.numel for each in layouts), *window.stride, *window.padding, *window.dilation]
+    orders = [order for order in _orders(rank) if all(x.is_dense_in(order) for x in metas[:3])]
+    sizes = [*(each.numel for each in metas), *window.stride, *window.padding, *window.dilation]
     if (
         dtype not in _TYPES
         or is_depthwise
@@ -85,7 +85,7 @@ def preferred(
         or max(sizes) > libraries.LARGEST_INT
         or not library.functions
     ):
-        return own(layouts, window, groups)
+        return own(metas, window, groups)
     is_channels_last = orders[0][0] == 1
 
     def check() -> None:
@@ -97,13 +97,13 @@ def preferred(
             "y": (2, 16 * count, *sliding.output(size)),
         }
         small = [dense(shapes[name], dtype, device, orders[0]) for name in direction.ours]
-        small += [dense(shapes["w"][:1], dtype, device) for _ in layouts[3:]]
+        small += [dense(shapes["w"][:1], dtype, device) for _ in metas[3:]]
         theirs = _Call(direction, small, sliding, count, is_channels_last)
         libraries.compare(own(small, sliding, count), theirs, *small)
 
-    theirs = _Call(direction, layouts, window, groups, is_channels_last)
-    kind = direction, dtype, rank, is_channels_last, groups > 1, len(layouts)
-    return library.before(own(layouts, window, groups), theirs, kind, check)
+    theirs = _Call(direction, metas, window, groups, is_channels_last)
+    kind = direction, dtype, rank, is_channels_last, groups > 1, len(metas)
+    return library.before(own(metas, window, groups), theirs, kind, check)
 
 
 def _orders(rank: int) -> list[Shape]:
@@ -122,17 +122,17 @@ class _Call:
     def __init__(
         self,
         direction: Direction,
-        layouts: Sequence[Layout],
+        metas: Sequence[TensorMeta],
         window: Window,
         groups: int,
         is_channels_last: bool,
     ) -> None:
-        self.direction, self.layouts, self.window, self.groups = direction, layouts, window, groups
+        self.direction, self.metas, self.window, self.groups = direction, metas, window, groups
         self.is_channels_last = is_channels_last
         self.order = [direction.ours.index(name) for name in direction.theirs]
         self.descriptors: list[c_void_p] = []
-        result, self.start = layouts[0], None
-        for bias in layouts[3:]:  # the result starts as the bias, which joins before rounding
+        result, self.start = metas[0], None
+        for bias in metas[3:]:  # the result starts as the bias, which joins before rounding
             ones = (1,) * len(window.kernel)
             self.spread = bias.restrided((*bias.shape, *ones), (*bias.strides, *ones))
             self.start = copy_kernel(result, self.spread)
@@ -167,7 +167,7 @@ class _Call:
         if nbytes.value > MOST_WORKSPACE_BYTES:
             raise libraries.Declined
         self.new_workspace = scratch(
-            dense((max(nbytes.value, 1),), dtypes.uint8, self.layouts[0].device)
+            dense((max(nbytes.value, 1),), dtypes.uint8, self.metas[0].device)
         )
         self.descriptors = descriptors
 
@@ -178,20 +178,20 @@ class _Call:
 
     def _tensor(self, position: int) -> c_void_p:
         """cuDNN wants at least two spatial dims, and a dense stride even for a dim of size 1."""
-        layout = self.layouts[position]
-        shape = (*layout.shape[:2], *_at_least_two(layout.shape[2:], 1))
-        element, dims = _TYPES[layout.dtype], (len(shape), _ints(shape))
+        meta = self.metas[position]
+        shape = (*meta.shape[:2], *_at_least_two(meta.shape[2:], 1))
+        element, dims = _TYPES[meta.dtype], (len(shape), _ints(shape))
         if self.direction.ours[position] == "w":
             made = self._new("Filter")
             library.call("cudnnSetFilterNdDescriptor", made, element, self.is_channels_last, *dims)
             return made
         made, order = self._new("Tensor"), _orders(len(shape) - 2)[self.is_channels_last]
-        strides = _ints(dense(shape, layout.dtype, order=order).strides)
+        strides = _ints(dense(shape, meta.dtype, order=order).strides)
         library.call("cudnnSetTensorNdDescriptor", made, element, *dims, strides)
         return made
 
     def _convolution(self) -> c_void_p:
-        made, window, dtype = self._new("Convolution"), self.window, self.layouts[0].dtype
+        made, window, dtype = self._new("Convolution"), self.window, self.metas[0].dtype
         padding = _at_least_two(window.padding, 0)
         steps = [_ints(_at_least_two(each, 1)) for each in (window.stride, window.dilation)]
         sums = _TYPES[dtypes.accumulator(dtype)]

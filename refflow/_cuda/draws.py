@@ -12,15 +12,14 @@ from typing import Any
 from refflow._cuda.elements import Body, Elements
 from refflow._cuda.source import pieces
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.call import Call
-from refflow.core.devices import CPU
-from refflow.core.layout import Layout
-from refflow.core.primitive import Primitive
-from refflow.core.tensor import Tensor
-from refflow.ops import random, sampling
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.ops.nn import dropout
+from refflow.ops.random import distributions, uniform_and_normal
 
 COUNTER_BYTES = 16
 
@@ -29,7 +28,7 @@ def _draw(
     primitive: Primitive,
     name: str,
     parameters: tuple[float, float],
-    result: Layout,
+    result: TensorMeta,
     **attributes: Any,
 ) -> Kernel | None:
     if not (result.dtype.is_floating_point and result.is_dense):
@@ -52,29 +51,33 @@ def _draw(
 
 
 @backend.implements(dropout._dropout_mask)
-def dropout_mask(result: Layout, **given: Any) -> Kernel | None:
+def dropout_mask(result: TensorMeta, **given: Any) -> Kernel | None:
     return _draw(dropout._dropout_mask, "Kept", (given["p"], 0), result, **given)
 
 
 # Tensors that say `cpu` keep the CPU's stream for these, so that a model starts as it would there.
 
 
-@backend.implements(random._uniform)
-def uniform(result: Layout, **given: Any) -> Kernel | None:
+@backend.implements(uniform_and_normal._uniform)
+def uniform(result: TensorMeta, **given: Any) -> Kernel | None:
     if result.device is CPU:
         return None
-    return _draw(random._uniform, "Uniform", (given["low"], given["high"]), result, **given)
+    return _draw(
+        uniform_and_normal._uniform, "Uniform", (given["low"], given["high"]), result, **given
+    )
 
 
-@backend.implements(random._normal)
-def normal(result: Layout, **given: Any) -> Kernel | None:
+@backend.implements(uniform_and_normal._normal)
+def normal(result: TensorMeta, **given: Any) -> Kernel | None:
     if result.device is CPU:
         return None
-    return _draw(random._normal, "Normal", (given["mean"], given["std"]), result, **given)
+    return _draw(
+        uniform_and_normal._normal, "Normal", (given["mean"], given["std"]), result, **given
+    )
 
 
-@backend.implements(sampling._unit_draws)
-def unit_draws(result: Layout, **given: Any) -> Kernel | None:
+@backend.implements(distributions._unit_draws)
+def unit_draws(result: TensorMeta, **given: Any) -> Kernel | None:
     if result.device is CPU:
         return None
-    return _draw(sampling._unit_draws, "Uniform", (0, 1), result, **given)
+    return _draw(distributions._unit_draws, "Uniform", (0, 1), result, **given)

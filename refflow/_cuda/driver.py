@@ -14,7 +14,7 @@ from typing import Any
 
 from refflow._cuda import compiler
 from refflow._cuda.packages import binding, unavailable
-from refflow.core import devices
+from refflow.core.tensor import devices
 
 ARGUMENT_BYTES = 32764  # the most that a kernel can take
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from refflow._cuda import loops
 from refflow._cuda.copies import copy_kernel
 from refflow._cuda.launch import launcher, scratch
+from refflow._cuda.loop_nests import Loop
 from refflow._cuda.pointwise import Pointwise
 from refflow._cuda.source import BLOCK_THREADS, full_grid, instantiate, pieces
-from refflow.core import dtypes, modes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.loops import Loop
-from refflow.core.tensor import Tensor
+from refflow.core import state
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 
 
 class Body(NamedTuple):
@@ -36,7 +36,7 @@ class Elements:
         self,
         body: Body,
         shape: Shape,
-        layouts: Sequence[Layout],
+        metas: Sequence[TensorMeta],
         columns: Sequence[Shape],
         *,
         leader: int = 0,
@@ -51,14 +51,14 @@ class Elements:
         definitions = {
             "HEADER": f'"{body.header}.cuh"',
             "BODY": f"{body.name}<{', '.join(map(str, body.parameters))}>",
-            "ARRAYS": len(layouts),
+            "ARRAYS": len(metas),
             "COLUMNS": len(columns),
             "CAN_FAIL": int(failure is not None),
             "MAX_LOOPS": capacity,
         }
         source = instantiate("elements.cu", body.name, definitions)
         grid = (min(full_grid(), pieces(count, BLOCK_THREADS)),)
-        self._geometry = source, grid, (min(BLOCK_THREADS, max(count, 1)),), layouts
+        self._geometry = source, grid, (min(BLOCK_THREADS, max(count, 1)),), metas
         self._results, self._updated, self._failure = results, updated, failure
         self._known = loops.pack(walk, capacity) + body.fields
 
@@ -83,38 +83,38 @@ def without(column: Shape, dims: Collection[int]) -> Shape:
     return tuple(0 if dim in dims else step for dim, step in enumerate(column))
 
 
-def any_complex(*layouts: Layout | None) -> bool:
-    return any(layout and layout.dtype.is_complex for layout in layouts)
+def any_complex(*metas: TensorMeta | None) -> bool:
+    return any(meta and meta.dtype.is_complex for meta in metas)
 
 
-def copier(result: Layout, x: Layout) -> Kernel:
+def copier(result: TensorMeta, x: TensorMeta) -> Kernel:
     """The kernel of `copy`, for layouts that it does not decline, and which may be empty."""
     kernel = copy_kernel(result, x) if result.numel else lambda *tensors: None
     assert kernel
     return kernel
 
 
-def filler(result: Layout, value: int) -> Kernel:
+def filler(result: TensorMeta, value: int) -> Kernel:
     """A kernel that sets every element of a real tensor."""
     kernel = Pointwise("fill", [], "value")(result, value=value)
     assert kernel
     return kernel
 
 
-def must_add_in_order(result: Layout) -> bool:
+def must_add_in_order(result: TensorMeta) -> bool:
     """Whether atomic sums are ruled out, because their rounding depends on the threads' order."""
-    return result.dtype.is_inexact and modes.process.determinism.is_enabled
+    return result.dtype.is_inexact and state.process.determinism.is_enabled
 
 
-def for_atomics(layout: Layout) -> Layout:
+def for_atomics(meta: TensorMeta) -> TensorMeta:
     """The layout itself, unless its elements are too narrow for atomics: then a wider one."""
-    if layout.dtype.itemsize >= 4:
-        return layout
-    wide = dtypes.float32 if layout.dtype.is_inexact else dtypes.int32
-    return dense(layout.shape, wide, layout.device, layout.memory_order)
+    if meta.dtype.itemsize >= 4:
+        return meta
+    wide = dtypes.float32 if meta.dtype.is_inexact else dtypes.int32
+    return dense(meta.shape, wide, meta.device, meta.memory_order)
 
 
-def through(result: Layout, wide: Layout, kernel: Kernel) -> Kernel:
+def through(result: TensorMeta, wide: TensorMeta, kernel: Kernel) -> Kernel:
     """From a kernel whose result is `for_atomics`, one that rounds that into the real result."""
     if wide is result:
         return kernel

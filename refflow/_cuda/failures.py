@@ -14,9 +14,9 @@ import numpy as np
 
 from refflow._cuda import ordering
 from refflow._cuda.driver import Gpu, gpu
-from refflow.core.backend import load
-from refflow.core.devices import CPU
-from refflow.core.layout import Layout
+from refflow.core.dispatch.backend import load
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta
 
 _RECORD_BYTES = 16
 _unused_numbers = itertools.count(1)  # 0 means that all is well
@@ -45,7 +45,7 @@ def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, i
     return _record(gpu()), _numbers[error]
 
 
-def expect(result: Layout | None = None) -> None:
+def expect(result: TensorMeta | None = None) -> None:
     """Says that a kernel which can fail has been launched.
 
     The exact mode waits for the host anyway, so there a `cpu` tensor's op raises as on the CPU.

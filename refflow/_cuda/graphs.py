@@ -14,11 +14,11 @@ from typing import Any
 
 from refflow._cuda import failures, memory, residency
 from refflow._cuda.driver import DriverError, Gpu, gpu_of
-from refflow.core import dtypes
-from refflow.core.devices import device
-from refflow.core.layout import dense
-from refflow.core.storage import OutOfMemoryError, Storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import device
+from refflow.core.tensor.metadata import dense
+from refflow.core.tensor.storage import OutOfMemoryError, Storage
+from refflow.core.tensor.tensor import wrap
 
 _NON_BLOCKING = 1
 _recording = threading.Lock()  # there is one stream for it on each GPU
@@ -97,7 +97,7 @@ class Stretch:
             copy.is_blank, copy.is_lent, copy.uploaded_at = False, False, None
             storage = Storage(size)
             storage.remote = copy
-            stand_ins[at] = wrap(storage, 0, tensors[at]._layout)
+            stand_ins[at] = wrap(storage, 0, tensors[at]._meta)
         return stand_ins
 
 

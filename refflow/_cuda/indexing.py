@@ -20,12 +20,11 @@ from refflow._cuda.elements import (
 )
 from refflow._cuda.launch import scratch
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.primitive import Primitive
-from refflow.core.tensor import Tensor
-from refflow.ops import gathering, scattering
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.ops.indexing import primitives, scatter
 from refflow.ops.rules.dims import broadcast_shapes
 
 
@@ -37,7 +36,7 @@ class Places:
     """
 
     def __init__(
-        self, name: str, whole: Shape, indices: Sequence[Layout], first: int, wraps: bool
+        self, name: str, whole: Shape, indices: Sequence[TensorMeta], first: int, wraps: bool
     ) -> None:
         self.name, self.whole, self.indices, self.wraps = name, whole, indices, wraps
         self.addressed = range(first, first + len(indices))
@@ -54,7 +53,7 @@ class Places:
     def _spread(self, column: Shape) -> Shape:
         return (0,) * self.chosen.start + column + (0,) * (len(self.shape) - self.chosen.stop)
 
-    def column(self, array: Layout) -> Shape:
+    def column(self, array: TensorMeta) -> Shape:
         """Of an array that is indexed."""
         steps = loops.steps(array)
         return (
@@ -67,9 +66,9 @@ class Places:
         self,
         name: str,
         parameters: Sequence[str],
-        arrays: Sequence[tuple[Layout, Shape]],
-        x: Layout,
-        owners: Layout | None = None,
+        arrays: Sequence[tuple[TensorMeta, Shape]],
+        x: TensorMeta,
+        owners: TensorMeta | None = None,
         shape: Shape | None = None,
         **options: Any,
     ) -> Kernel:
@@ -78,7 +77,7 @@ class Places:
         dims = [word for d in self.addressed for word in (self.whole[d], steps[d], owner_steps[d])]
         every = [*parameters, self.indices[0].dtype.name, len(self.indices)]
         body = Body("indexing", name, every, loops.words(self.wraps, *dims))
-        layouts = [*(layout for layout, _ in arrays), *self.indices]
+        metas = [*(meta for meta, _ in arrays), *self.indices]
         columns = [*(column for _, column in arrays), *self.index_columns]
         columns += [self.turns] if owners else []
         where = " or ".join(f"dimension {d} with size {self.whole[d]}" for d in self.addressed)
@@ -87,33 +86,33 @@ class Places:
             f"{self.name}: index {{value}} is out of range: out of bounds for {where}",
         )
         shape = self.shape if shape is None else shape
-        return Elements(body, shape, layouts, columns, failure=failure, **options).kernel()
+        return Elements(body, shape, metas, columns, failure=failure, **options).kernel()
 
 
 class PlacesAlong(Places):
     """One index for each element, as `gather` and `scatter` have."""
 
-    def __init__(self, name: str, whole: Shape, index: Layout, dim: int) -> None:
+    def __init__(self, name: str, whole: Shape, index: TensorMeta, dim: int) -> None:
         self.name, self.whole, self.indices, self.wraps = name, whole, [index], False
         self.addressed, self.error = range(dim, dim + 1), RuntimeError
         self.shape = self.contenders = index.shape
         self.index_columns, self.turns = [loops.steps(index)], coordinate(index.ndim, dim)
         self.contested = whole
 
-    def column(self, array: Layout) -> Shape:
+    def column(self, array: TensorMeta) -> Shape:
         return without(loops.steps(array), self.addressed)
 
 
-Write = Callable[[Places, Layout, Layout, Layout], Kernel | None]
+Write = Callable[[Places, TensorMeta, TensorMeta, TensorMeta], Kernel | None]
 
 
-def _take(places: Places, result: Layout, x: Layout) -> Kernel:
+def _take(places: Places, result: TensorMeta, x: TensorMeta) -> Kernel:
     result = loops.reshaped(result, places.shape)
     arrays = [(result, loops.steps(result)), (x, places.column(x))]
     return places.launch("Take", [loops.as_bits(x)], arrays, x)
 
 
-def _put(places: Places, result: Layout, x: Layout, values: Layout) -> Kernel | None:
+def _put(places: Places, result: TensorMeta, x: TensorMeta, values: TensorMeta) -> Kernel | None:
     if values.dtype is not x.dtype:
         return None
     owners = dense(places.contested, dtypes.int64, result.device)
@@ -142,7 +141,7 @@ def _put(places: Places, result: Layout, x: Layout, values: Layout) -> Kernel | 
 
 
 def _accumulate(
-    how: str, places: Places, result: Layout, x: Layout, values: Layout
+    how: str, places: Places, result: TensorMeta, x: TensorMeta, values: TensorMeta
 ) -> Kernel | None:
     if any_complex(x) or (how in ("Add", "Multiply") and must_add_in_order(result)):
         return None
@@ -161,31 +160,31 @@ def _accumulate(
     return through(result, total, kernel)
 
 
-def _are_alike(indices: Sequence[Layout]) -> bool:
+def _are_alike(indices: Sequence[TensorMeta]) -> bool:
     return len({index.dtype for index in indices}) == 1
 
 
-@backend.implements(gathering.take)
+@backend.implements(primitives.index_read)
 def take(
-    result: Layout, x: Layout, indices: Sequence[Layout], *, first: int, wraps: bool
+    result: TensorMeta, x: TensorMeta, indices: Sequence[TensorMeta], *, first: int, wraps: bool
 ) -> Kernel | None:
     if not _are_alike(indices):
         return None
     return _take(Places("take", x.shape, indices, first, wraps), result, x)
 
 
-@backend.implements(gathering.take_along)
-def take_along(result: Layout, x: Layout, index: Layout, *, dim: int) -> Kernel:
+@backend.implements(primitives.gather_along)
+def take_along(result: TensorMeta, x: TensorMeta, index: TensorMeta, *, dim: int) -> Kernel:
     return _take(PlacesAlong("gather", x.shape, index, dim), result, x)
 
 
 def _write_slices(
     name: str,
     write: Write,
-    result: Layout,
-    x: Layout,
-    indices: Sequence[Layout],
-    values: Layout,
+    result: TensorMeta,
+    x: TensorMeta,
+    indices: Sequence[TensorMeta],
+    values: TensorMeta,
     *,
     first: int,
     wraps: bool,
@@ -198,19 +197,29 @@ def _write_slices(
 
 
 def _write_elements(
-    name: str, write: Write, result: Layout, x: Layout, index: Layout, src: Layout, *, dim: int
+    name: str,
+    write: Write,
+    result: TensorMeta,
+    x: TensorMeta,
+    index: TensorMeta,
+    src: TensorMeta,
+    *,
+    dim: int,
 ) -> Kernel | None:
     return write(PlacesAlong(name, x.shape, index, dim), loops.reshaped(result, x.shape), x, src)
 
 
 _add = partial(_accumulate, "Add")
-_BY_SLICES: dict[Primitive, Write] = {gathering.put: _put, gathering.put_add: _add}
+_BY_SLICES: dict[Primitive, Write] = {
+    primitives.index_write: _put,
+    primitives.index_accumulate: _add,
+}
 _BY_ELEMENTS: dict[Primitive, Write] = {
-    gathering._scatter: _put,
-    gathering._scatter_add: _add,
-    gathering.scatter_product: partial(_accumulate, "Multiply"),
-    scattering._scatter_max: partial(_accumulate, "Raise"),
-    scattering._scatter_min: partial(_accumulate, "Lower"),
+    scatter._scatter: _put,
+    scatter._scatter_add: _add,
+    primitives.scatter_product: partial(_accumulate, "Multiply"),
+    scatter._scatter_max: partial(_accumulate, "Raise"),
+    scatter._scatter_min: partial(_accumulate, "Lower"),
 }
 for _primitive, _write in _BY_SLICES.items():
     backend.implements(_primitive)(partial(_write_slices, _primitive.name, _write))

@@ -8,13 +8,12 @@ import numpy as np
 
 from refflow._cuda import loops
 from refflow._cuda.launch import launcher, scratch
+from refflow._cuda.loop_nests import loops_of
 from refflow._cuda.source import Source, full_grid, instantiate
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, dense
-from refflow.core.loops import loops_of
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.ops.linalg.inverse import _inv
 from refflow.ops.linalg.lu import SINGULAR, _zero_pivot
 from refflow.ops.linalg.matrices import raise_for_first
@@ -33,7 +32,7 @@ def source(element: str, inverts: bool, max_loops: int) -> Source:
     return instantiate("inverse.cu", "inverse" if inverts else "zero_pivot", definitions)
 
 
-def _elimination(result: Layout, a: Layout, inverts: bool) -> Kernel | None:
+def _elimination(result: TensorMeta, a: TensorMeta, inverts: bool) -> Kernel | None:
     n, batch = a.shape[-1], a.shape[:-2]
     if a.dtype not in (dtypes.float32, dtypes.float64) or not a.shape[-2] == n <= LARGEST_SIZE:
         return None
@@ -56,12 +55,12 @@ def _elimination(result: Layout, a: Layout, inverts: bool) -> Kernel | None:
 
 
 @backend.implements(_inv)
-def inverse(result: Layout, a: Layout) -> Kernel | None:
+def inverse(result: TensorMeta, a: TensorMeta) -> Kernel | None:
     return _elimination(result, a, inverts=True)
 
 
 @backend.implements(_zero_pivot)
-def zero_pivot(result: Layout, a: Layout, *, check: bool) -> Kernel | None:
+def zero_pivot(result: TensorMeta, a: TensorMeta, *, check: bool) -> Kernel | None:
     """With `check` it waits for the GPU, so that the caller can catch the error."""
     search = _elimination(result, a, inverts=False)
     if search is None or not check:

@@ -22,47 +22,48 @@ from refflow._cuda import (  # noqa: F401
 from refflow._cuda.chains import chain
 from refflow._cuda.copies import copy_kernel
 from refflow._cuda.table import backend, pointwise, reduction
-from refflow.core.primitive import copy
-from refflow.ops import (
+from refflow.core.dispatch.primitive import copy
+from refflow.ops.creation import ranges
+from refflow.ops.fusions import _chain
+from refflow.ops.nn import activations, embedding, relu
+from refflow.ops.nn.losses import elementwise_losses
+from refflow.ops.nn.losses.classification import _gradient_alone
+from refflow.ops.pointwise import (
     arithmetic,
     bessel,
+    bitwise,
     comparison,
-    complex_parts,
-    creation,
-    elementary,
-    extrema,
+    complex_numbers,
+    division,
+    error_functions,
+    exponentials,
     float_parts,
     gamma,
-    integers,
+    hyperbolic,
     logarithms,
-    logic,
-    reductions,
+    powers,
     rounding,
-    sampling,
     selection,
-    special,
-    statistics,
     ternary,
     trigonometry,
 )
-from refflow.ops.fusions import _chain
-from refflow.ops.nn import activations, elementwise_losses, embedding, rectifiers
-from refflow.ops.nn.losses import _gradient_alone
+from refflow.ops.random import distributions
+from refflow.ops.reductions import extrema, sums
 
 backend.implements(copy)(copy_kernel)
 backend.implements(_chain)(partial(chain, backend.links))
-pointwise(creation._count_up, "index")
+pointwise(ranges._iota, "index")
 
 pointwise(arithmetic._add, "x + y")
 pointwise(arithmetic._add_scaled, "x + alpha * y")
 pointwise(arithmetic._sub, "x - y")
 pointwise(arithmetic._mul, "x * y")
-pointwise(arithmetic._div, "x / y")
-pointwise(arithmetic._floor_divide, "floored_quotient(x, y)", divides=True)
-pointwise(arithmetic._trunc_divide, "truncated_quotient(x, y)", divides=True)
-pointwise(arithmetic._remainder, "floored_remainder(x, y)", divides=True)
-pointwise(arithmetic._fmod, "truncated_remainder(x, y)", divides=True)
-pointwise(arithmetic._pow, "power(x, y)")
+pointwise(division._div, "x / y")
+pointwise(division._floor_divide, "floored_quotient(x, y)", divides=True)
+pointwise(division._trunc_divide, "truncated_quotient(x, y)", divides=True)
+pointwise(division._remainder, "floored_remainder(x, y)", divides=True)
+pointwise(division._fmod, "truncated_remainder(x, y)", divides=True)
+pointwise(powers._pow, "power(x, y)")
 pointwise(arithmetic._neg, "-x")
 pointwise(arithmetic._abs, "magnitude(x)")
 pointwise(arithmetic._sign, "(x > 0) - (x < 0)")
@@ -74,15 +75,15 @@ pointwise(comparison._le, "x <= y")
 pointwise(comparison._gt, "x > y")
 pointwise(comparison._ge, "x >= y")
 
-pointwise(logic._bitwise_and, "x & y")
-pointwise(logic._bitwise_or, "x | y")
-pointwise(logic._bitwise_xor, "x ^ y")
-pointwise(logic._bitwise_not, "complement(x)")
+pointwise(bitwise._bitwise_and, "x & y")
+pointwise(bitwise._bitwise_or, "x | y")
+pointwise(bitwise._bitwise_xor, "x ^ y")
+pointwise(bitwise._bitwise_not, "complement(x)")
 
-pointwise(integers._left_shift, "shifted_left(x, y)")
-pointwise(integers._right_shift, "shifted_right(x, y)")
-pointwise(integers._gcd, "common_divisor(x, y)")
-pointwise(integers._lcm, "common_multiple(x, y)")
+pointwise(bitwise._left_shift, "shifted_left(x, y)")
+pointwise(bitwise._right_shift, "shifted_right(x, y)")
+pointwise(division._gcd, "common_divisor(x, y)")
+pointwise(division._lcm, "common_multiple(x, y)")
 
 pointwise(float_parts._signbit, "signbit(float64(x))")
 pointwise(float_parts._copysign, "copysign(x, y)")
@@ -90,7 +91,7 @@ pointwise(float_parts._exponent, "exponent_of(x)")
 pointwise(float_parts._mantissa, "mantissa_of(x)")
 pointwise(float_parts._ldexp, "times_power_of_two<T>(x, y)")
 pointwise(float_parts._nextafter, "next_after<RESULT, T>(x, y)")
-pointwise(complex_parts._angle, "x < 0 ? T(PI) : is_nan(x) ? x : 0")
+pointwise(complex_numbers._angle, "x < 0 ? T(PI) : is_nan(x) ? x : 0")
 
 pointwise(selection._where, "condition ? x : y")
 pointwise(selection._maximum, "maximum(x, y)")
@@ -100,8 +101,8 @@ pointwise(selection._heaviside, "x == 0 ? y : x > 0")
 pointwise(
     ternary._lerp, "fabs(weight) < T(0.5) ? x + weight * (y - x) : y - (1 - weight) * (y - x)"
 )
-pointwise(sampling._chosen, "fraction < p")
-pointwise(sampling._without_slope, "x")
+pointwise(distributions._bernoulli, "fraction < p")
+pointwise(distributions._without_slope, "x")
 
 pointwise(rounding._floor, "floor(x)")
 pointwise(rounding._ceil, "ceil(x)")
@@ -109,20 +110,20 @@ pointwise(rounding._trunc, "trunc(x)")
 pointwise(rounding._round, "rint(x)")
 pointwise(rounding._frac, "x - trunc(x)")
 
-pointwise(elementary._reciprocal, "1 / x")
-pointwise(elementary._sqrt, "sqrt(x)")
-pointwise(elementary._rsqrt, "rsqrt(x)")
-pointwise(elementary._exp, "exp(x)")
-pointwise(elementary._expm1, "expm1(x)")
-pointwise(elementary._log, "log(x)")
-pointwise(elementary._log2, "log2(x)")
-pointwise(elementary._log1p, "log1p(x)")
-pointwise(elementary._sin, "sin(x)")
-pointwise(elementary._cos, "cos(x)")
-pointwise(elementary._tanh, "tanh(x)")
-pointwise(elementary._sigmoid, "logistic(x)")
+pointwise(powers._reciprocal, "1 / x")
+pointwise(powers._sqrt, "sqrt(x)")
+pointwise(powers._rsqrt, "rsqrt(x)")
+pointwise(exponentials._exp, "exp(x)")
+pointwise(exponentials._expm1, "expm1(x)")
+pointwise(logarithms._log, "log(x)")
+pointwise(logarithms._log2, "log2(x)")
+pointwise(logarithms._log1p, "log1p(x)")
+pointwise(trigonometry._sin, "sin(x)")
+pointwise(trigonometry._cos, "cos(x)")
+pointwise(hyperbolic._tanh, "tanh(x)")
+pointwise(exponentials._sigmoid, "logistic(x)")
 
-pointwise(logarithms._exp2, "exp2(x)")
+pointwise(exponentials._exp2, "exp2(x)")
 pointwise(logarithms._log10, "log10(x)")
 pointwise(logarithms._logaddexp, "log_add_exp(x, y)")
 pointwise(logarithms._logaddexp2, "log_add_exp2(x, y)")
@@ -135,28 +136,28 @@ pointwise(trigonometry._tan, "tan(x)")
 pointwise(trigonometry._asin, "asin(x)")
 pointwise(trigonometry._acos, "acos(x)")
 pointwise(trigonometry._atan, "atan(x)")
-pointwise(trigonometry._sinh, "sinh(x)")
-pointwise(trigonometry._cosh, "cosh(x)")
-pointwise(trigonometry._asinh, "asinh(x)")
-pointwise(trigonometry._acosh, "acosh(x)")
-pointwise(trigonometry._atanh, "atanh(x)")
+pointwise(hyperbolic._sinh, "sinh(x)")
+pointwise(hyperbolic._cosh, "cosh(x)")
+pointwise(hyperbolic._asinh, "asinh(x)")
+pointwise(hyperbolic._acosh, "acosh(x)")
+pointwise(hyperbolic._atanh, "atanh(x)")
 pointwise(trigonometry._atan2, "atan2(y, x)")
 pointwise(trigonometry._hypot, "hypot(x, y)")
 pointwise(trigonometry._sinc, "fabs(x) < T(1e-9) ? 1 : sinpi(x) / T(PI) / x")
 
-pointwise(special._erf, "erf(x)")
-pointwise(special._erfc, "erfc(x)")
-pointwise(special._erfinv, "erfinv(x)")
-pointwise(special._erfcx, "erfcx(x)")
-pointwise(special._ndtr, "normcdf(x)")
-pointwise(special._log_ndtr, "log_normal_cdf(x)")
-pointwise(special._ndtri, "normcdfinv(x)")
+pointwise(error_functions._erf, "erf(x)")
+pointwise(error_functions._erfc, "erfc(x)")
+pointwise(error_functions._erfinv, "erfinv(x)")
+pointwise(error_functions._erfcx, "erfcx(x)")
+pointwise(error_functions._ndtr, "normcdf(x)")
+pointwise(error_functions._log_ndtr, "log_normal_cdf(x)")
+pointwise(error_functions._ndtri, "normcdfinv(x)")
 pointwise(gamma._lgamma, "lgamma(float64(x))")
 pointwise(bessel._i0, "isinf(x) ? x - x : cyl_bessel_i0(x)")  # NaN, as in PyTorch
 pointwise(bessel._i1, "isinf(x) ? x - x : cyl_bessel_i1(x)")
 
-pointwise(activations._relu, "x < 0 ? 0 : x")
-pointwise(activations._relu_backward, "result <= 0 ? 0 : grad")
+pointwise(relu._relu, "x < 0 ? 0 : x")
+pointwise(relu._relu_backward, "result <= 0 ? 0 : grad")
 pointwise(activations._gelu, "x * normcdf(x)")
 pointwise(activations._gelu_tanh, "gelu_tanh(x)")
 pointwise(activations._softplus, "beta * x > threshold ? x : softplus(T(beta) * x) / T(beta)")
@@ -164,8 +165,8 @@ pointwise(activations._logsigmoid, "-softplus(-x)")
 pointwise(activations._elu, "T(scale) * (x > 0 ? x : T(alpha) * expm1(T(rate) * x))")
 pointwise(activations._mish, "x * tanh(softplus(x))")
 pointwise(activations._tanhshrink, "tanh_shrink(x)")
-pointwise(rectifiers._hardsigmoid, "hard_sigmoid(x)")
-pointwise(rectifiers._hardswish, "x * hard_sigmoid(x)")
+pointwise(relu._hardsigmoid, "hard_sigmoid(x)")
+pointwise(relu._hardswish, "x * hard_sigmoid(x)")
 
 _LOWEST_LOG = elementwise_losses._LOWEST_LOG
 pointwise(elementwise_losses._binary_cross_entropy, f"binary_cross_entropy<T>(p, y, {_LOWEST_LOG})")
@@ -173,14 +174,14 @@ pointwise(elementwise_losses._at_least, "maximum(x, least)")
 pointwise(_gradient_alone, "0")
 pointwise(embedding._sharing_gradient, "rows")
 
-reduction(reductions._sum, "a + b", start="0")
-reduction(reductions._mean, "a + b", start="0", finish="a / n")
-reduction(reductions._prod, "a * b", start="1")
-reduction(reductions._any, "a || b", start="false")
-reduction(reductions._all, "a && b", start="true")
-reduction(statistics._xor, "a ^ b", start="0")
+reduction(sums._sum, "a + b", start="0")
+reduction(sums._mean, "a + b", start="0", finish="a / n")
+reduction(sums._prod, "a * b", start="1")
+reduction(sums._any, "a || b", start="false")
+reduction(sums._all, "a && b", start="true")
+reduction(sums._xor, "a ^ b", start="0")
 _EXPONENTIALS = {"term": "Exponentials<T>{x, 1}", "finish": "a.logarithm()"}
-reduction(reductions._logsumexp, "a + b", start="Total::none()", **_EXPONENTIALS)
+reduction(sums._logsumexp, "a + b", start="Total::none()", **_EXPONENTIALS)
 
 reduction(extrema._amax, "maximum(a, b)", start="lowest<T>()")
 reduction(extrema._amin, "minimum(a, b)", start="highest<T>()")

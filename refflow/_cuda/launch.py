@@ -10,16 +10,16 @@ from typing import Any
 from refflow._cuda import failures, memory, residency
 from refflow._cuda.driver import Lane, gpu, thread, three
 from refflow._cuda.source import Source
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout
+from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
 
 
 def launcher(
     source: Source,
     grid: Sequence[int],
     block: Sequence[int],
-    layouts: Sequence[Layout],
+    metas: Sequence[TensorMeta],
     *,
     results: int = 1,
     updated: Collection[int] = (),
@@ -37,25 +37,25 @@ def launcher(
     """
     if 0 in grid:
         return lambda *tensors: None
-    on = residency.gpu_for(layouts)
+    on = residency.gpu_for(metas)
     pool, written = memory.pool_of(on), (*range(results), *updated)
     if failure:
         on.enter()
         constants = struct.pack("Qq", *failures.register(failure[1], failure[0])) + constants
-    argument = _argument(len(layouts), len(constants))
+    argument = _argument(len(metas), len(constants))
     pack_into = argument.pack_into
     (grid_x, grid_y, grid_z), (block_x, block_y, block_z) = three(grid), three(block)
     handle = None
 
     def with_transfers(tensors: Sequence[Tensor]) -> None:
         on.enter()
-        function, visits = source.load(), residency.visitors(layouts)
+        function, visits = source.load(), residency.visitors(metas)
         places = [*map(residency.to_read, tensors[results:], visits[results:])]
         places[:0] = map(residency.to_write, tensors[:results], visits)  # they may be operands too
         packed = argument.pack(*[place.address for place in places], constants)
         function.launch(grid, block, packed, shared_bytes)
         if failure:
-            failures.expect(layouts[0])
+            failures.expect(metas[0])
         for position in written:
             residency.written(tensors[position], places[position])
 
@@ -87,7 +87,7 @@ def launcher(
         if submit(lane):  # another library may have changed the context; if not, this raises
             return with_transfers(tensors)
         if failure:
-            failures.expect(layouts[0])
+            failures.expect(metas[0])
         return None
 
     def submit(lane: Lane) -> Any:
@@ -124,7 +124,7 @@ def launcher(
         kernel(result, x, y)
 
     if written == (0,) and not failure:  # the commonest shapes of call are spelled out, for speed
-        return unary if len(layouts) == 2 else binary if len(layouts) == 3 else kernel
+        return unary if len(metas) == 2 else binary if len(metas) == 3 else kernel
     return kernel
 
 
@@ -133,9 +133,9 @@ def _argument(pointers: int, constant_bytes: int) -> struct.Struct:
     return struct.Struct(f"{pointers}Q{constant_bytes}s")
 
 
-def scratch(layout: Layout) -> Callable[[], Tensor]:
+def scratch(meta: TensorMeta) -> Callable[[], Tensor]:
     """A maker of uninitialised temporaries on the GPU."""
-    return residency.allocator(layout)
+    return residency.allocator(meta)
 
 
 class addresses(list[int]):
@@ -149,8 +149,8 @@ class addresses(list[int]):
         self._pending: list[tuple[Tensor, residency.Place]] = []
         held: dict[int, residency.Place] = {}  # for those that are not simply there
         self._held = held
-        layouts = [tensor._layout for tensor in tensors]
-        on, visits = residency.gpu_for(layouts), residency.visitors(layouts)
+        metas = [tensor._meta for tensor in tensors]
+        on, visits = residency.gpu_for(metas), residency.visitors(metas)
         on.enter()
         pool = memory.pool_of(on)
         for at, tensor in enumerate(tensors):

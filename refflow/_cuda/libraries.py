@@ -18,12 +18,12 @@ import numpy as np
 
 from refflow._cuda import driver
 from refflow._cuda.launch import current_stream_handle, scratch
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.devices import CPU
-from refflow.core.layout import Layout
-from refflow.core.storage import storage_of
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import storage_of
+from refflow.core.tensor.tensor import wrap
 
 LEAST_PRODUCTS = 2**22  # with fewer multiplications, the call costs more than the kernel saves
 LARGEST_INT = 2**31 - 1
@@ -136,18 +136,18 @@ class Library:
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
-def compare(own: Kernel, theirs: Kernel, result: Layout, *operands: Layout | None) -> None:
+def compare(own: Kernel, theirs: Kernel, result: TensorMeta, *operands: TensorMeta | None) -> None:
     """Raises unless both give the same for dense operands of whole numbers, whose sums are exact.
 
     The first operand's have 13 bits where the dtype holds them, which TF32 would round.
     """
     random = np.random.default_rng(0)
     inputs: list[Tensor] = []
-    for layout in filter(None, operands):
-        most = 2**13 if not inputs and layout.dtype.itemsize > 2 else 2
-        values = random.integers(-most, most + 1, layout.numel).astype(np.float32)
-        storage = storage_of(values.astype(layout.dtype.numpy).tobytes())
-        inputs.append(wrap(storage, 0, layout.but(device=CPU)))
+    for meta in filter(None, operands):
+        most = 2**13 if not inputs and meta.dtype.itemsize > 2 else 2
+        values = random.integers(-most, most + 1, meta.numel).astype(np.float32)
+        storage = storage_of(values.astype(meta.dtype.numpy).tobytes())
+        inputs.append(wrap(storage, 0, meta.replace(device=CPU)))
     expected, found = scratch(result)(), scratch(result)()
     own(expected, *inputs)
     theirs(found, *inputs)

@@ -6,15 +6,15 @@ import struct
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 
-from refflow.core.layout import Layout, Shape
-from refflow.core.loops import Loop, fewest, loops_of
+from refflow._cuda.loop_nests import Loop, coalesce_dims, loops_of
+from refflow.core.tensor.metadata import Shape, TensorMeta
 
 USUAL_LOOPS = 6
 
 
 def merge(loops: Iterable[Loop], arrays: int) -> list[Loop]:
     """The fewest loops, but at least one."""
-    return fewest(loops) or [Loop(1, (0,) * arrays)]
+    return coalesce_dims(loops) or [Loop(1, (0,) * arrays)]
 
 
 def count(loops: Iterable[Loop]) -> int:
@@ -49,23 +49,21 @@ def named_numbers(numbers: Mapping[str, float]) -> tuple[str, bytes]:
     return ", ".join(numbers), struct.pack(f"{len(numbers)}d", *numbers.values())
 
 
-def steps(layout: Layout, shape: Shape | None = None) -> Shape:
+def steps(meta: TensorMeta, shape: Shape | None = None) -> Shape:
     """The strides in bytes, 0 along a dim of size 1, of the layout broadcast to `shape`."""
-    every_dim = loops_of(layout.shape if shape is None else shape, [layout])
+    every_dim = loops_of(meta.shape if shape is None else shape, [meta])
     return tuple(loop.strides[0] for loop in every_dim)
 
 
-def reshaped(layout: Layout, shape: Shape) -> Layout:
+def reshaped(meta: TensorMeta, shape: Shape) -> TensorMeta:
     """The same elements in a shape that has more or fewer dims of size 1, or any if contiguous."""
-    own = [
-        (size, step) for size, step in zip(layout.shape, layout.strides, strict=True) if size != 1
-    ]
+    own = [(size, step) for size, step in zip(meta.shape, meta.strides, strict=True) if size != 1]
     if [size for size, _ in own] != [size for size in shape if size != 1]:
-        return layout.restrided(shape, [prod(shape[dim + 1 :]) for dim in range(len(shape))])
+        return meta.restrided(shape, [prod(shape[dim + 1 :]) for dim in range(len(shape))])
     strides = (step for _, step in own)
-    return layout.restrided(shape, [0 if size == 1 else next(strides) for size in shape])
+    return meta.restrided(shape, [0 if size == 1 else next(strides) for size in shape])
 
 
-def as_bits(layout: Layout) -> str:
+def as_bits(meta: TensorMeta) -> str:
     """An element type to move it as, so that one kernel serves every dtype of a size."""
-    return f"uint{8 * layout.dtype.itemsize}"
+    return f"uint{8 * meta.dtype.itemsize}"

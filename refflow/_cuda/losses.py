@@ -11,11 +11,10 @@ from refflow._cuda.launch import scratch
 from refflow._cuda.reduction import Fold
 from refflow._cuda.table import backend
 from refflow._cuda.teams import Teams
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.tensor import Tensor
-from refflow.ops.nn import losses
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.ops.nn.losses import classification
 
 _TOTALS = {
     "sum": Fold("nll_sum", "x", "0", "result = a"),
@@ -27,7 +26,9 @@ _SLOPE = Fold("nll_slope", "x", "0", "result = *grad / a")
 class Samples:
     """What the kernels share: they end with the target and any weights, and check each class."""
 
-    def __init__(self, target: Layout, weight: Layout | None, classes: int, ignored: int) -> None:
+    def __init__(
+        self, target: TensorMeta, weight: TensorMeta | None, classes: int, ignored: int
+    ) -> None:
         self.target, self.weights = target, [weight] if weight else []
         self.fields = classes, ignored, loops.steps(weight)[-1] if weight and weight.ndim else 0
         self.failure = (
@@ -38,8 +39,8 @@ class Samples:
     def launch(
         self,
         name: str,
-        types: Sequence[Layout],
-        arrays: Sequence[tuple[Layout, Shape]],
+        types: Sequence[TensorMeta],
+        arrays: Sequence[tuple[TensorMeta, Shape]],
         width: Shape = (),
         fields: Shape = (),
         **options: Any,
@@ -48,19 +49,19 @@ class Samples:
         parameters = [*(each.dtype.name for each in types), len(self.weights)]
         body = Body("losses", name, parameters, loops.words(*self.fields, *fields))
         across = (0,) * len(width)
-        layouts = [*(layout for layout, _ in arrays), self.target, *self.weights]
+        metas = [*(meta for meta, _ in arrays), self.target, *self.weights]
         columns = [*(column for _, column in arrays), (*loops.steps(self.target), *across)]
         columns += [(0, *across)] * len(self.weights) + [(0, 1)] * len(width)
         shape = (*self.target.shape, *width)
-        return Elements(body, shape, layouts, columns, failure=self.failure, **options).kernel()
+        return Elements(body, shape, metas, columns, failure=self.failure, **options).kernel()
 
 
-@backend.implements(losses._nll)
+@backend.implements(classification._nll)
 def nll(
-    result: Layout,
-    logs: Layout,
-    target: Layout,
-    weight: Layout | None,
+    result: TensorMeta,
+    logs: TensorMeta,
+    target: TensorMeta,
+    weight: TensorMeta | None,
     *,
     ignore_index: int,
     reduction: str,
@@ -86,12 +87,12 @@ def nll(
     return kernel
 
 
-@backend.implements(losses._nll_backward)
+@backend.implements(classification._nll_backward)
 def nll_backward(
-    result: Layout,
-    grad: Layout,
-    target: Layout,
-    weight: Layout | None,
+    result: TensorMeta,
+    grad: TensorMeta,
+    target: TensorMeta,
+    weight: TensorMeta | None,
     *,
     width: int,
     ignore_index: int,

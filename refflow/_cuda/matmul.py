@@ -4,36 +4,44 @@ from __future__ import annotations
 
 from refflow._cuda import cublas
 from refflow._cuda.contraction import BIAS, RESULT, A, B, Contraction, contract, count, dim
+from refflow._cuda.loop_nests import Loop, loops_of
 from refflow._cuda.table import backend
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout
-from refflow.core.loops import Loop, loops_of
-from refflow.ops.matmul import _matmul
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.ops.linalg.matmul import _matmul
 from refflow.ops.nn.linear import _linear
 
 
 @backend.implements(_matmul)
-def matmul(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Kernel | None:
+def matmul(
+    result: TensorMeta, a: TensorMeta, b: TensorMeta, bias: TensorMeta | None = None
+) -> Kernel | None:
     return None if result.dtype.is_complex else product(result, a, b, bias)
 
 
 @backend.implements(_linear)
-def linear(result: Layout, x: Layout, weight: Layout, bias: Layout | None) -> Kernel | None:
+def linear(
+    result: TensorMeta, x: TensorMeta, weight: TensorMeta, bias: TensorMeta | None
+) -> Kernel | None:
     if x.ndim == 1:
         result, x = (each.restrided((1, *each.shape), (0, *each.strides)) for each in (result, x))
     return matmul(result, x, transposed(weight), bias)
 
 
-def transposed(matrix: Layout) -> Layout:
+def transposed(matrix: TensorMeta) -> TensorMeta:
     return matrix.restrided(matrix.shape[::-1], matrix.strides[::-1])
 
 
-def product(result: Layout, a: Layout, b: Layout, bias: Layout | None = None) -> Kernel:
+def product(
+    result: TensorMeta, a: TensorMeta, b: TensorMeta, bias: TensorMeta | None = None
+) -> Kernel:
     """`a @ b + bias`, where the bias has an element for each column."""
     return cublas.preferred(_own_product, _as_contraction, result, a, b, bias)
 
 
-def _own_product(result: Layout, a: Layout, b: Layout, bias: Layout | None) -> Kernel:
+def _own_product(
+    result: TensorMeta, a: TensorMeta, b: TensorMeta, bias: TensorMeta | None
+) -> Kernel:
     work = _as_contraction(result, a, b, bias)
     if count(work.rows) <= 2 < count(work.columns):  # the direct kernel wants few columns
         batches, rows, columns, terms = ([*map(_swapped, axis)] for axis in work[:4])
@@ -42,7 +50,9 @@ def _own_product(result: Layout, a: Layout, b: Layout, bias: Layout | None) -> K
     return contract([work], result, a, b, bias)
 
 
-def _as_contraction(result: Layout, a: Layout, b: Layout, bias: Layout | None) -> Contraction:
+def _as_contraction(
+    result: TensorMeta, a: TensorMeta, b: TensorMeta, bias: TensorMeta | None
+) -> Contraction:
     """Batch dims that share their `b` count as rows."""
     stacks = [each.restrided(each.shape[:-2], each.strides[:-2]) for each in (result, a, b)]
     outer = [

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Hashable
 
-from refflow.core.backend import Kernel
-from refflow.core.call import Call
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.call import Call
 
 KernelMaker = Callable[..., Kernel | None]
 """Takes the layouts of a call's results, those of its operands as the primitive takes them, and
@@ -29,7 +29,7 @@ class Memo:
     ) -> Kernel | None:
         if (entry := self._entries.get(key)) is not None:
             return entry[0]
-        kernel, size = make(call), _BYTES_PER_KERNEL + _BYTES_PER_TENSOR * len(call.layouts)
+        kernel, size = make(call), _BYTES_PER_KERNEL + _BYTES_PER_TENSOR * len(call.metas)
         if self.nbytes + size > self.capacity:
             entries = list(self._entries.items())
             self._entries = dict(entries[(len(entries) + 1) // 2 :])

@@ -16,7 +16,7 @@ from typing import Any
 
 from refflow._cuda import ordering, pinning
 from refflow._cuda.driver import DriverError, Gpu, gpu
-from refflow.core.storage import Array, OutOfMemoryError
+from refflow.core.tensor.storage import Array, OutOfMemoryError
 
 SMALLEST_BLOCK = 512
 

@@ -10,18 +10,19 @@ from refflow._cuda.elements import Body, Elements, coordinate, copier
 from refflow._cuda.launch import scratch
 from refflow._cuda.reduction import Reduction
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.tensor import Tensor
-from refflow.ops import indexing, joining, order_statistics
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.ops.indexing import masks
 from refflow.ops.nn import embedding
+from refflow.ops.reductions import order_statistics
+from refflow.ops.shape import flipping, joining
 
 _COUNT = Reduction("count", "a + b", start="0", term="int64(x)")
 
 
 @backend.implements(joining._cat)
-def cat(result: Layout, xs: Sequence[Layout], *, dim: int) -> Kernel:
+def cat(result: TensorMeta, xs: Sequence[TensorMeta], *, dim: int) -> Kernel:
     steps = loops.steps(result)
     parts = []
     for x, start in zip(xs, accumulate((x.shape[dim] for x in xs), initial=0), strict=False):
@@ -36,8 +37,8 @@ def cat(result: Layout, xs: Sequence[Layout], *, dim: int) -> Kernel:
     return kernel
 
 
-@backend.implements(joining._flip)
-def flip(result: Layout, x: Layout, *, dims: Shape) -> Kernel:
+@backend.implements(flipping._flip)
+def flip(result: TensorMeta, x: TensorMeta, *, dims: Shape) -> Kernel:
     steps = loops.steps(x)
     last = sum((x.shape[dim] - 1) * steps[dim] for dim in dims)
     backwards = tuple(-step if dim in dims else step for dim, step in enumerate(steps))
@@ -46,15 +47,15 @@ def flip(result: Layout, x: Layout, *, dims: Shape) -> Kernel:
 
 
 @backend.implements(embedding._one_hot)
-def one_hot(result: Layout, x: Layout, *, classes: int) -> Kernel:
+def one_hot(result: TensorMeta, x: TensorMeta, *, classes: int) -> Kernel:
     body = Body("moves", "OneHot", [result.dtype.name, x.dtype.name], loops.words(classes))
     columns = [loops.steps(result), (*loops.steps(x), 0), coordinate(result.ndim, x.ndim)]
     failure = RuntimeError, f"one_hot: class {{value}} is out of range for {classes} classes"
     return Elements(body, result.shape, [result, x], columns, failure=failure).kernel()
 
 
-@backend.implements(indexing._nonzero)
-def nonzero(result: Layout, x: Layout) -> Kernel:
+@backend.implements(masks._nonzero)
+def nonzero(result: TensorMeta, x: TensorMeta) -> Kernel:
     counts = dense(x.shape, dtypes.int64, x.device)
     count, new_counts = _COUNT.scan(counts, x, dims=tuple(range(x.ndim))), scratch(counts)
     assert count
@@ -77,14 +78,14 @@ def nonzero(result: Layout, x: Layout) -> Kernel:
 
 
 @backend.implements(order_statistics._any_of)
-def any_of(result: Layout, x: Layout, value: Layout) -> Kernel:
+def any_of(result: TensorMeta, x: TensorMeta, value: TensorMeta) -> Kernel:
     copy = copier(result, value)
     return lambda result, x, value: copy(result, value)
 
 
 @backend.implements(embedding._with_sparse_gradient)
 def with_sparse_gradient(
-    result: Layout, rows: Layout, *others: Layout, **options: object
+    result: TensorMeta, rows: TensorMeta, *others: TensorMeta, **options: object
 ) -> Kernel:
     copy = copier(result, rows)
     return lambda result, rows, *others: copy(result, rows)

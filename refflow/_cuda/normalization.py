@@ -14,18 +14,21 @@ from refflow._cuda.reduction import Fold
 from refflow._cuda.statistics import moments
 from refflow._cuda.table import backend
 from refflow._cuda.teams import Teams, kept
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.tensor import Tensor
-from refflow.ops.nn import normalization, sample_normalization, softmax
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.ops.nn import softmax
+from refflow.ops.nn.normalization import (
+    batch_norm as normalization,
+    layer_norm as sample_normalization,
+)
 
 
-def _present(**arrays: Layout | None) -> dict[str, Layout]:
-    return {name: layout for name, layout in arrays.items() if layout}
+def _present(**arrays: TensorMeta | None) -> dict[str, TensorMeta]:
+    return {name: meta for name, meta in arrays.items() if meta}
 
 
-def _rows(body: str, arrays: Mapping[str, Layout], dims: Shape, **options: Any) -> Kernel:
+def _rows(body: str, arrays: Mapping[str, TensorMeta], dims: Shape, **options: Any) -> Kernel:
     """The kernel of a function of `cuda_src/rows.cu`."""
     definitions = {
         "BODY": body,
@@ -36,12 +39,12 @@ def _rows(body: str, arrays: Mapping[str, Layout], dims: Shape, **options: Any) 
     return teams.in_one_pass(teams.source("rows.cu", body, 1, definitions))
 
 
-def _softmax(body: str, result: Layout, x: Layout, *, dims: Shape) -> Kernel | None:
+def _softmax(body: str, result: TensorMeta, x: TensorMeta, *, dims: Shape) -> Kernel | None:
     return None if any_complex(x) else _rows(body, {"result": result, "x": x}, dims)
 
 
 def _softmax_backward(
-    body: str, result: Layout, grad: Layout, y: Layout, *, dims: Shape
+    body: str, result: TensorMeta, grad: TensorMeta, y: TensorMeta, *, dims: Shape
 ) -> Kernel | None:
     if any_complex(grad, y) or grad.dtype is not y.dtype:
         return None
@@ -61,10 +64,10 @@ def _parameter_gradients(scale: str) -> Fold:
 
 @backend.implements(sample_normalization._layer_norm)
 def layer_norm(
-    result: Layout,
-    x: Layout,
-    weight: Layout | None,
-    bias: Layout | None,
+    result: TensorMeta,
+    x: TensorMeta,
+    weight: TensorMeta | None,
+    bias: TensorMeta | None,
     *,
     dims: Shape,
     eps: float,
@@ -75,12 +78,12 @@ def layer_norm(
 
 @backend.implements(sample_normalization._layer_norm_backward)
 def layer_norm_backward(
-    of_x: Layout,
-    of_weight: Layout,
-    of_bias: Layout,
-    grad: Layout,
-    x: Layout,
-    weight: Layout | None,
+    of_x: TensorMeta,
+    of_weight: TensorMeta,
+    of_bias: TensorMeta,
+    grad: TensorMeta,
+    x: TensorMeta,
+    weight: TensorMeta | None,
     *,
     dims: Shape,
     eps: float,
@@ -101,11 +104,11 @@ def layer_norm_backward(
     return kernel
 
 
-def _others(x: Layout) -> Shape:
+def _others(x: TensorMeta) -> Shape:
     return (0, *range(2, x.ndim))
 
 
-def _channels(x: Layout, **vectors: Layout | None) -> dict[str, Layout]:
+def _channels(x: TensorMeta, **vectors: TensorMeta | None) -> dict[str, TensorMeta]:
     return {name: kept(each, x.shape, _others(x)) for name, each in _present(**vectors).items()}
 
 
@@ -118,11 +121,11 @@ _SCALE = "rsqrt(var + T(eps))"
 
 @backend.implements(normalization._batch_statistics)
 def batch_statistics(
-    mean: Layout,
-    var: Layout,
-    x: Layout,
-    running_mean: Layout | None,
-    running_var: Layout | None,
+    mean: TensorMeta,
+    var: TensorMeta,
+    x: TensorMeta,
+    running_mean: TensorMeta | None,
+    running_var: TensorMeta | None,
     *,
     momentum: float,
 ) -> Kernel:
@@ -135,12 +138,12 @@ def batch_statistics(
 
 @backend.implements(normalization._batch_norm)
 def batch_norm(
-    result: Layout,
-    x: Layout,
-    mean: Layout,
-    var: Layout,
-    weight: Layout | None,
-    bias: Layout | None,
+    result: TensorMeta,
+    x: TensorMeta,
+    mean: TensorMeta,
+    var: TensorMeta,
+    weight: TensorMeta | None,
+    bias: TensorMeta | None,
     *,
     eps: float,
     training: bool,
@@ -152,14 +155,14 @@ def batch_norm(
 
 @backend.implements(normalization._batch_norm_backward)
 def batch_norm_backward(
-    of_x: Layout,
-    of_weight: Layout,
-    of_bias: Layout,
-    grad: Layout,
-    x: Layout,
-    mean: Layout,
-    var: Layout,
-    weight: Layout | None,
+    of_x: TensorMeta,
+    of_weight: TensorMeta,
+    of_bias: TensorMeta,
+    grad: TensorMeta,
+    x: TensorMeta,
+    mean: TensorMeta,
+    var: TensorMeta,
+    weight: TensorMeta | None,
     *,
     eps: float,
     training: bool,

@@ -12,10 +12,10 @@ from refflow._cuda.elements import copier
 from refflow._cuda.launch import addresses, launcher, scratch
 from refflow._cuda.source import BLOCK_THREADS, instantiate, pieces
 from refflow._cuda.table import backend
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, dense
-from refflow.core.primitive import Primitive
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.primitive import Primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.ops import optimizer_steps
 
 CAPACITY = 64  # so that the arguments fit in 4 KiB
@@ -29,9 +29,9 @@ class Step:
     def __init__(
         self,
         name: str,
-        result: Layout,
-        numbers: Layout,
-        *lists: Sequence[Layout],
+        result: TensorMeta,
+        numbers: TensorMeta,
+        *lists: Sequence[TensorMeta],
         nesterov: bool = False,
     ) -> None:
         parameters, present = lists[0], [at for at, each in enumerate(lists) if each]
@@ -45,8 +45,8 @@ class Step:
             "CHUNK": CHUNK,
         }
         self.source = instantiate("optimizers.cu", name, definitions)
-        self.layouts = [result, numbers]
-        flat = [layout for each in lists for layout in each]
+        self.metas = [result, numbers]
+        flat = [meta for each in lists for meta in each]
         self.written = [at for at in range(len(flat)) if at // count != GRADS]
 
         # Any tensor that is not laid out like the others is copied to a temporary that is.
@@ -84,7 +84,7 @@ class Step:
                 for field, span in routes:
                     words[field] = found[span]
                 table = self.format.pack(*words)
-                launcher(self.source, (blocks,), (BLOCK_THREADS,), self.layouts, constants=table)(
+                launcher(self.source, (blocks,), (BLOCK_THREADS,), self.metas, constants=table)(
                     result, numbers
                 )
         for at, _, _, copy_back in self.staged:
@@ -93,7 +93,11 @@ class Step:
 
 
 def _step(
-    name: str, result: Layout, numbers: Layout, *lists: Sequence[Layout], nesterov: bool = False
+    name: str,
+    result: TensorMeta,
+    numbers: TensorMeta,
+    *lists: Sequence[TensorMeta],
+    nesterov: bool = False,
 ) -> Kernel | None:
     if {x.dtype for each in lists for x in each} != {
         result.dtype

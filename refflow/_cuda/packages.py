@@ -6,8 +6,8 @@ import importlib
 from functools import cache
 from typing import Any
 
-from refflow.core import extras
-from refflow.core.backend import BackendUnavailableError
+from refflow.core import messages
+from refflow.core.dispatch.backend import BackendUnavailableError
 
 
 def unavailable(cause: str) -> BackendUnavailableError:
@@ -15,7 +15,7 @@ def unavailable(cause: str) -> BackendUnavailableError:
 
 
 def missing_package(name: str) -> BackendUnavailableError:
-    return unavailable(f"{name} is not installed; {extras.remedy('cuda')}")
+    return unavailable(f"{name} is not installed; {messages.remedy('cuda')}")
 
 
 @cache

@@ -14,7 +14,7 @@ import numpy as np
 
 from refflow._cuda.driver import DriverError, Gpu, gpu
 from refflow._cuda.ordering import Marker
-from refflow.core.storage import Array, OutOfMemoryError, PinnedRegion, Storage, storage_over
+from refflow.core.tensor.storage import Array, OutOfMemoryError, PinnedRegion, Storage, storage_over
 
 SMALLEST_BLOCK = 4096
 LARGEST_STAGED = 64 << 20  # beyond this, waiting costs less than copying twice

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 from refflow._cuda import failures, loops
 from refflow._cuda.launch import launcher
+from refflow._cuda.loop_nests import Loop, loops_of
 from refflow._cuda.source import BLOCK_THREADS, Source, full_grid, instantiate, pieces
-from refflow.core.backend import Kernel
-from refflow.core.devices import CPU
-from refflow.core.layout import Layout
-from refflow.core.loops import Loop, loops_of
+from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta
 
 LANES = 4
 
@@ -33,14 +33,14 @@ class Pointwise:
     formula: str
     divides: bool = False  # by the last operand, which as an integer must not be 0
 
-    def __call__(self, *layouts: Layout, **attributes: object) -> Kernel | None:
-        if any(layout.dtype.is_complex for layout in layouts):
+    def __call__(self, *metas: TensorMeta, **attributes: object) -> Kernel | None:
+        if any(meta.dtype.is_complex for meta in metas):
             return None
-        types = [layout.dtype.name for layout in layouts]
-        if self.divides and not layouts[-1].dtype.is_inexact:
-            return IntegerDivision(self, layouts, types)
+        types = [meta.dtype.name for meta in metas]
+        if self.divides and not metas[-1].dtype.is_inexact:
+            return IntegerDivision(self, metas, types)
         constants = {name: x for name, x in attributes.items() if isinstance(x, int | float)}
-        launch = Launch(self, layouts, types, constants)
+        launch = Launch(self, metas, types, constants)
         return launch if any(launch.is_single) else launch.bound((None,) * len(self.operands))
 
     def source(self, types: Sequence[str], max_loops: int, **more: object) -> Source:
@@ -69,21 +69,21 @@ class Launch:
     def __init__(
         self,
         formula: Pointwise,
-        layouts: Sequence[Layout],
+        metas: Sequence[TensorMeta],
         types: Sequence[str],
         constants: Mapping[str, float] | None = None,
         **more: object,
     ) -> None:
-        every_dim = loops_of(layouts[0].shape, layouts)
-        walk = loops.merge(sorted(every_dim, key=lambda loop: loop.strides[0]), len(layouts))
-        capacity, count = loops.capacity(walk), layouts[0].numel
+        every_dim = loops_of(metas[0].shape, metas)
+        walk = loops.merge(sorted(every_dim, key=lambda loop: loop.strides[0]), len(metas))
+        capacity, count = loops.capacity(walk), metas[0].numel
         names, values = loops.named_numbers(constants or {})
-        sizes = [layout.dtype.itemsize for layout in layouts]
+        sizes = [meta.dtype.itemsize for meta in metas]
         lanes = 1 if self.failure else _lanes(types)
         self.packs = count // lanes if _has_packs(walk, sizes, lanes) else 0
         self.source = formula.source(types, capacity, CONSTANTS=names, LANES=lanes, **more)
-        self.layouts, self.geometry = layouts, loops.pack(walk, capacity) + values
-        self.is_single = [each.nbytes == each.dtype.itemsize <= 8 for each in layouts[1:]]
+        self.metas, self.geometry = metas, loops.pack(walk, capacity) + values
+        self.is_single = [each.nbytes == each.dtype.itemsize <= 8 for each in metas[1:]]
         work = self.packs or count
         self.block = min(BLOCK_THREADS, max(work, 1))
         self.grid = min(full_grid(), pieces(work, BLOCK_THREADS))
@@ -110,12 +110,12 @@ class Launch:
         inline = [i for i, number in enumerate(numbers, 1) if number is not None]
         order = [*arrays, *([-1, -1] if self.failure else []), *inline]
         bits = b"".join(number.ljust(8, b"\0") for number in numbers if number is not None)
-        slots = map(order.index, range(len(self.layouts)))
+        slots = map(order.index, range(len(self.metas)))
         return launcher(
             self.source,
             (self.grid,),
             (self.block,),
-            [self.layouts[i] for i in arrays],
+            [self.metas[i] for i in arrays],
             results=0 if only_checks else 1,
             constants=bits
             + loops.words(*slots, len(arrays), self.packs, only_checks)
@@ -131,10 +131,12 @@ class IntegerDivision(Launch):
     say `cpu`: a program that was written for the CPU counts on that.
     """
 
-    def __init__(self, formula: Pointwise, layouts: Sequence[Layout], types: Sequence[str]) -> None:
+    def __init__(
+        self, formula: Pointwise, metas: Sequence[TensorMeta], types: Sequence[str]
+    ) -> None:
         self.message = f"ZeroDivisionError: an integer divisor of {formula.name} was 0"
         self.failure = RuntimeError, self.message
-        super().__init__(formula, layouts, types, IS_VALID=f"{formula.operands[-1]} != 0")
+        super().__init__(formula, metas, types, IS_VALID=f"{formula.operands[-1]} != 0")
 
     def __call__(self, result: Tensor, *operands: Tensor) -> None:
         numbers = self.numbers(operands)
@@ -164,4 +166,4 @@ def _has_packs(walk: Sequence[Loop], sizes: Sequence[int], lanes: int) -> bool:
 
 def _bytes(number: Tensor) -> bytes:
     start = number._offset
-    return number._storage.host_bytes()[start : start + number._layout.nbytes].tobytes()
+    return number._storage.host_bytes()[start : start + number._meta.nbytes].tobytes()

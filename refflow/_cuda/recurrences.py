@@ -13,11 +13,10 @@ from refflow._cuda.launch import launcher, scratch
 from refflow._cuda.matmul import product, transposed
 from refflow._cuda.source import BLOCK_THREADS, Source, instantiate, pieces
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, dense
-from refflow.core.tensor import Tensor
-from refflow.ops.nn import recurrences
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.ops.nn import rnn_scans
 
 
 def source(cell: str, element: str, tensors: int) -> Source:
@@ -28,9 +27,9 @@ def source(cell: str, element: str, tensors: int) -> Source:
 class _Scan:
     """A list of launches, on a call's tensors and on temporaries. Each is known by its position."""
 
-    def __init__(self, results: Sequence[Layout], *operands: Layout | None) -> None:
-        self.layouts = [*results, *filter(None, operands)]
-        self.given = range(len(self.layouts))
+    def __init__(self, results: Sequence[TensorMeta], *operands: TensorMeta | None) -> None:
+        self.metas = [*results, *filter(None, operands)]
+        self.given = range(len(self.metas))
         self.dtype, self.device = results[0].dtype, results[0].device
         self.steps, self.batch = results[0].shape[:2]
         self.makers: list[Callable[[], Tensor]] = []
@@ -42,23 +41,23 @@ class _Scan:
             kernel(*[tensors[i] for i in positions])
 
     def temporary(self, *shape: int) -> int:
-        self.layouts.append(dense(shape, dtypes.accumulator(self.dtype), self.device))
-        self.makers.append(scratch(self.layouts[-1]))
-        return len(self.layouts) - 1
+        self.metas.append(dense(shape, dtypes.accumulator(self.dtype), self.device))
+        self.makers.append(scratch(self.metas[-1]))
+        return len(self.metas) - 1
 
     def state(self, width: int) -> int:
         return self.temporary(self.batch, width)
 
     def copy(self, to: int, origin: int) -> int:
-        if self.layouts[to].numel:
-            kernel = copy_kernel(self.layouts[to], self.layouts[origin])
+        if self.metas[to].numel:
+            kernel = copy_kernel(self.metas[to], self.metas[origin])
             assert kernel is not None  # it declines only complex numbers
             self.launches.append((kernel, (to, origin)))
         return to
 
     def widened(self, position: int) -> int:
         """A copy in the type of the temporaries."""
-        return self.copy(self.temporary(*self.layouts[position].shape), position)
+        return self.copy(self.temporary(*self.metas[position].shape), position)
 
     def constant(self, position: int) -> int:
         """As `widened`, for what is only read."""
@@ -66,7 +65,7 @@ class _Scan:
 
     def product(self, *positions: int, transposes: bool = False) -> tuple[Kernel, Sequence[int]]:
         """A launch that can be repeated: of a result, a state, a weight and perhaps a bias."""
-        result, state, weight, *bias = (self.layouts[i] for i in positions)
+        result, state, weight, *bias = (self.metas[i] for i in positions)
         return product(
             result, state, transposed(weight) if transposes else weight, *bias
         ), positions
@@ -82,14 +81,14 @@ class _Scan:
     ) -> None:
         """Adds a launch of a cell of `recurrence.cu`, whose tensors come in the order given."""
         positions = (*written, *read)
-        layouts = [self.layouts[i] for i in positions]
+        metas = [self.metas[i] for i in positions]
         words = [time, time == self.steps - 1, option, self.batch, width]
-        words += [stride for layout in layouts for stride in (0, *layout.strides)[-3:]]
+        words += [stride for meta in metas for stride in (0, *meta.strides)[-3:]]
         kernel = launcher(
-            source(name, self.dtype.name, len(layouts)),
+            source(name, self.dtype.name, len(metas)),
             (pieces(self.batch * width, BLOCK_THREADS),),
             (BLOCK_THREADS,),
-            layouts,
+            metas,
             results=0,
             updated=range(len(written)),
             constants=struct.pack(f"{len(words)}q", *words),
@@ -101,8 +100,8 @@ class _Scan:
         return range(self.steps)[::-1]
 
 
-@backend.implements(recurrences.rnn_scan)
-def rnn(result: Layout, *operands: Layout, relu: bool) -> Kernel:
+@backend.implements(rnn_scans.rnn_scan)
+def rnn(result: TensorMeta, *operands: TensorMeta, relu: bool) -> Kernel:
     scan, width = _Scan([result], *operands), result.shape[2]
     hs, x, first, weight = scan.given
     h, total = scan.widened(first), scan.state(width)
@@ -113,8 +112,8 @@ def rnn(result: Layout, *operands: Layout, relu: bool) -> Kernel:
     return scan
 
 
-@backend.implements(recurrences.rnn_scan_backward)
-def rnn_backward(result: Layout, *operands: Layout, relu: bool) -> Kernel:
+@backend.implements(rnn_scans.rnn_scan_backward)
+def rnn_backward(result: TensorMeta, *operands: TensorMeta, relu: bool) -> Kernel:
     scan, width = _Scan([result], *operands), result.shape[2]
     dxs, grad, slopes, weight = scan.given
     dx, dh = scan.state(width), scan.state(width)
@@ -126,8 +125,8 @@ def rnn_backward(result: Layout, *operands: Layout, relu: bool) -> Kernel:
     return scan
 
 
-@backend.implements(recurrences.gru_scan)
-def gru(states: Layout, all_gates: Layout, *operands: Layout | None) -> Kernel:
+@backend.implements(rnn_scans.gru_scan)
+def gru(states: TensorMeta, all_gates: TensorMeta, *operands: TensorMeta | None) -> Kernel:
     scan, width = _Scan([states, all_gates], *operands), states.shape[2]
     hs, gates, x, first, *parameters = scan.given
     h, total = scan.widened(first), scan.state(3 * width)
@@ -138,9 +137,9 @@ def gru(states: Layout, all_gates: Layout, *operands: Layout | None) -> Kernel:
     return scan
 
 
-@backend.implements(recurrences.gru_scan_backward)
-def gru_backward(*layouts: Layout) -> Kernel | None:
-    scan, width = _Scan(layouts[:3], *layouts[3:]), layouts[2].shape[1]
+@backend.implements(rnn_scans.gru_scan_backward)
+def gru_backward(*metas: TensorMeta) -> Kernel | None:
+    scan, width = _Scan(metas[:3], *metas[3:]), metas[2].shape[1]
     dxs, of_products, dh, *saved, weight = scan.given
     of_product, kept, through_weight = scan.state(3 * width), scan.state(width), scan.state(width)
     hand_back = scan.product(through_weight, of_product, scan.constant(weight))
@@ -152,8 +151,10 @@ def gru_backward(*layouts: Layout) -> Kernel | None:
     return scan if scan.steps else None
 
 
-@backend.implements(recurrences.lstm_scan)
-def lstm(states: Layout, cells: Layout, all_gates: Layout, *operands: Layout | None) -> Kernel:
+@backend.implements(rnn_scans.lstm_scan)
+def lstm(
+    states: TensorMeta, cells: TensorMeta, all_gates: TensorMeta, *operands: TensorMeta | None
+) -> Kernel:
     scan, width = _Scan([states, cells, all_gates], *operands), cells.shape[2]
     hs, cs, gates, x, first_h, first_c, weight, *projection = scan.given
     h, c, total = scan.widened(first_h), scan.widened(first_c), scan.state(4 * width)
@@ -169,9 +170,9 @@ def lstm(states: Layout, cells: Layout, all_gates: Layout, *operands: Layout | N
     return scan
 
 
-@backend.implements(recurrences.lstm_scan_backward)
+@backend.implements(rnn_scans.lstm_scan_backward)
 def lstm_backward(
-    of_x: Layout, of_c: Layout, of_h: Layout, *others: Layout | None
+    of_x: TensorMeta, of_c: TensorMeta, of_h: TensorMeta, *others: TensorMeta | None
 ) -> Kernel | None:
     scan, width = _Scan([of_x, of_c], of_h, *others), of_c.shape[1]
     dxs, dc, from_h, from_c, from_gates, cs, gates, first, weight, *projection = scan.given

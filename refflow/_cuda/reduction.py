@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from refflow._cuda.source import Source
 from refflow._cuda.teams import Teams, arrange, kept
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor.metadata import Shape, TensorMeta
 
 
 class Fold(NamedTuple):
@@ -51,7 +51,7 @@ class Reduction:
     finish: str = "a"  # the total `a` of `n` terms as the result
 
     def __call__(
-        self, result: Layout, x: Layout, *, dims: Shape, **constants: float
+        self, result: TensorMeta, x: TensorMeta, *, dims: Shape, **constants: float
     ) -> Kernel | None:
         if x.dtype.is_complex:
             return None
@@ -59,7 +59,7 @@ class Reduction:
         keep_order = bool(re.search(r"\bi\b", self.term))
         return self.fold.reducing(Teams(arrays, dims, constants=constants, keep_order=keep_order))
 
-    def scan(self, result: Layout, x: Layout, *, dims: Shape) -> Kernel | None:
+    def scan(self, result: TensorMeta, x: TensorMeta, *, dims: Shape) -> Kernel | None:
         """The kernel that leaves the result so far at each term."""
         if x.dtype.is_complex:
             return None

@@ -22,11 +22,12 @@ import numpy as np
 from refflow._cuda import failures, memory, ordering
 from refflow._cuda.driver import Gpu, gpu_of, thread
 from refflow._cuda.memory import Buffer
-from refflow.core import arrays
-from refflow.core.devices import CPU
-from refflow.core.layout import Layout
-from refflow.core.storage import Array, Storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Array, Storage
+from refflow.core.tensor.tensor import wrap
 
 _LARGEST_NUMBER = 16  # bytes
 
@@ -59,9 +60,9 @@ class Place(NamedTuple):
         return self.buffer.address + self.offset
 
 
-def new_tensor(layout: Layout) -> Tensor:
+def new_tensor(meta: TensorMeta) -> Tensor:
     """An uninitialised tensor whose memory is on a GPU."""
-    on, nbytes = gpu_of(layout.device), layout.nbytes
+    on, nbytes = gpu_of(meta.device), meta.nbytes
     pool, size = memory.pool_of(on), memory.size_class(nbytes)
     copy = object.__new__(DeviceCopy)  # This does what its `__init__` does, in one frame.
     copy.nbytes = nbytes
@@ -78,25 +79,25 @@ def new_tensor(layout: Layout) -> Tensor:
     copy.is_blank, copy.is_lent, copy.uploaded_at = True, False, None
     storage = Storage(nbytes)
     storage.remote = copy
-    return wrap(storage, 0, layout)
+    return wrap(storage, 0, meta)
 
 
-def allocator(layout: Layout) -> Callable[[], Tensor]:
-    return partial(new_tensor, layout)
+def allocator(meta: TensorMeta) -> Callable[[], Tensor]:
+    return partial(new_tensor, meta)
 
 
-def gpu_for(layouts: Sequence[Layout]) -> Gpu:
+def gpu_for(metas: Sequence[TensorMeta]) -> Gpu:
     """Who computes a call."""
-    for layout in layouts:
-        if layout.device is not CPU:
-            return gpu_of(layout.device)
+    for meta in metas:
+        if meta.device is not CPU:
+            return gpu_of(meta.device)
     return gpu_of(CPU)
 
 
-def visitors(layouts: Sequence[Layout]) -> list[Gpu | None]:
+def visitors(metas: Sequence[TensorMeta]) -> list[Gpu | None]:
     """For each of a call's tensors, the GPU that it only visits, if it does."""
-    says_cpu = [layout.device is CPU for layout in layouts]
-    visited = None if all(says_cpu) else gpu_for(layouts)
+    says_cpu = [meta.device is CPU for meta in metas]
+    visited = None if all(says_cpu) else gpu_for(metas)
     return [visited if each else None for each in says_cpu]
 
 
@@ -117,7 +118,7 @@ def to_read(tensor: Tensor, visits: Gpu | None = None) -> Place:
     """Where a kernel finds the tensor's elements. Its GPU becomes the thread's."""
     storage, on = tensor._storage, _entered(tensor, visits)
     if stays_on_host(tensor, visits) and not _is_number_for(storage, on):
-        span = Buffer(tensor._layout.nbytes, on)
+        span = Buffer(tensor._meta.nbytes, on)
         span.write(host_span(tensor))
         return Place(span, 0)
     copy = _device_copy_on(storage, on)
@@ -130,25 +131,25 @@ def to_read(tensor: Tensor, visits: Gpu | None = None) -> Place:
 
 def to_write(tensor: Tensor, visits: Gpu | None = None) -> Place:
     """Where a kernel is to put all of the tensor's elements. Call `written` after its launch."""
-    storage, layout, on = tensor._storage, tensor._layout, _entered(tensor, visits)
+    storage, meta, on = tensor._storage, tensor._meta, _entered(tensor, visits)
     if stays_on_host(tensor, visits):
-        return Place(Buffer(layout.nbytes, on), 0)
-    if storage.address and not (layout.nbytes == storage.nbytes and layout.is_dense):
+        return Place(Buffer(meta.nbytes, on), 0)
+    if storage.address and not (meta.nbytes == storage.nbytes and meta.is_dense):
         return to_read(tensor)  # the rest of the storage has to survive
     return Place(_device_copy_on(storage, on), tensor._offset)
 
 
 def written(tensor: Tensor, place: Place) -> None:
-    layout = tensor._layout
+    meta = tensor._meta
     if isinstance(place.buffer, DeviceCopy):
         place.buffer.is_blank, place.buffer.uploaded_at = False, None
         tensor._storage.leave_host()
-    elif layout.is_dense:
+    elif meta.is_dense:
         fetch(place, host_span(tensor))
     else:  # the gaps between its elements are not ours to write
-        span = np.empty(layout.nbytes, np.uint8)
+        span = np.empty(meta.nbytes, np.uint8)
         fetch(place, span)
-        arrays.memory_of(tensor)[...] = arrays.laid_over(span, 0, layout)
+        arrays.memory_of(tensor)[...] = arrays.laid_over(span, 0, meta)
 
 
 @contextmanager
@@ -185,11 +186,11 @@ def fetch(place: Place, destination: Array) -> None:
 
 def host_span(tensor: Tensor) -> Array:
     """The host's bytes from the tensor's first element to its last."""
-    return tensor._storage.host_bytes()[tensor._offset : tensor._offset + tensor._layout.nbytes]
+    return tensor._storage.host_bytes()[tensor._offset : tensor._offset + tensor._meta.nbytes]
 
 
 def _entered(tensor: Tensor, visits: Gpu | None) -> Gpu:
-    on = visits or gpu_of(tensor._layout.device)
+    on = visits or gpu_of(tensor._meta.device)
     if thread.lane.gpu is not on:
         on.enter()
     return on

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from refflow._cuda import ordering, residency
 from refflow._cuda.driver import gpu, gpu_of
-from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Storage
 
 DEFAULT_STREAM = 1
 

@@ -6,32 +6,30 @@ from refflow._cuda import loops
 from refflow._cuda.elements import Body, Elements, any_complex, coordinate, copier, without
 from refflow._cuda.launch import scratch
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, dense
-from refflow.core.tensor import Tensor
-from refflow.ops import sampling, searching, sorting
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.ops.random import distributions
+from refflow.ops.reductions import searching, sorting
 
 FIRST_RUN = 64  # a power of two. Counting so many keys is quicker than six launches
 
 
 @backend.implements(sorting._argsort)
-def argsort(result: Layout, x: Layout, *, dim: int, descending: bool) -> Kernel:
+def argsort(result: TensorMeta, x: TensorMeta, *, dim: int, descending: bool) -> Kernel:
     length, result = x.shape[dim], loops.reshaped(result, x.shape)
     keys = dense(x.shape, x.dtype, x.device, [dim, *(d for d in x.memory_order if d != dim)])
-    order = keys.but(dtype=dtypes.int64)
+    order = keys.replace(dtype=dtypes.int64)
 
-    def stage(name: str, run: int, is_last: bool, *operands: Layout) -> Kernel:
-        layouts = [result if is_last else order, keys, *operands]
-        steps = [loops.steps(each) for each in layouts]
+    def stage(name: str, run: int, is_last: bool, *operands: TensorMeta) -> Kernel:
+        metas = [result if is_last else order, keys, *operands]
+        steps = [loops.steps(each) for each in metas]
         along = [*(each[dim] for each in steps), 0][:4]
         body = Body("sorting", name, [x.dtype.name], loops.words(length, run, descending, *along))
         columns = [*(without(each, [dim]) for each in steps), coordinate(x.ndim, dim)]
         # Threads follow the keys, along the row too.
         columns.append(loops.steps(keys))
-        return Elements(
-            body, x.shape, layouts, columns, leader=len(columns) - 1, results=2
-        ).kernel()
+        return Elements(body, x.shape, metas, columns, leader=len(columns) - 1, results=2).kernel()
 
     runs = [FIRST_RUN << n for n in range((max(length - 1, 0) // FIRST_RUN).bit_length())]
     stages = [stage("Rank", FIRST_RUN, not runs, x)]
@@ -49,26 +47,28 @@ def argsort(result: Layout, x: Layout, *, dim: int, descending: bool) -> Kernel:
 
 
 @backend.implements(searching._bisect)
-def bisect(result: Layout, rows: Layout, values: Layout, *, right: bool) -> Kernel | None:
+def bisect(
+    result: TensorMeta, rows: TensorMeta, values: TensorMeta, *, right: bool
+) -> Kernel | None:
     if any_complex(rows, values):
         return None
     *leading, step = loops.steps(rows)
-    layouts = [result, rows, values]
-    types = [each.dtype.name for each in layouts]
+    metas = [result, rows, values]
+    types = [each.dtype.name for each in metas]
     body = Body("sorting", "Bisect", types, loops.words(rows.shape[-1], step, right))
     columns = [
         loops.steps(result),
         (*leading, *[0] * (values.ndim - len(leading))),
         loops.steps(values),
     ]
-    return Elements(body, values.shape, layouts, columns).kernel()
+    return Elements(body, values.shape, metas, columns).kernel()
 
 
 @backend.implements(searching._isin)
-def isin(result: Layout, x: Layout, tests: Layout, *, invert: bool) -> Kernel:
+def isin(result: TensorMeta, x: TensorMeta, tests: TensorMeta, *, invert: bool) -> Kernel:
     packed = dense(tests.shape, tests.dtype, result.device)
     row = packed.restrided((tests.numel,), (1,))
-    order = row.but(dtype=dtypes.int64)
+    order = row.replace(dtype=dtypes.int64)
     pack, sort = copier(packed, tests), argsort(order, row, dim=0, descending=False)
     body = Body(
         "sorting", "IsIn", [x.dtype.name, tests.dtype.name], loops.words(tests.numel, invert)
@@ -86,8 +86,8 @@ def isin(result: Layout, x: Layout, tests: Layout, *, invert: bool) -> Kernel:
     return kernel
 
 
-@backend.implements(sampling._running_sum)
-def running_sum(result: Layout, x: Layout) -> Kernel:
+@backend.implements(distributions._running_sum)
+def running_sum(result: TensorMeta, x: TensorMeta) -> Kernel:
     (*results, result_step), (*xs, x_step) = loops.steps(result), loops.steps(x)
     body = Body(
         "sorting", "RunningSum", [x.dtype.name], loops.words(x.shape[-1], result_step, x_step)
@@ -96,7 +96,7 @@ def running_sum(result: Layout, x: Layout) -> Kernel:
 
 
 @backend.implements(searching._lexical_order)
-def lexical_order(result: Layout, rows: Layout) -> Kernel | None:
+def lexical_order(result: TensorMeta, rows: TensorMeta) -> Kernel | None:
     if any_complex(rows) or not result.is_contiguous:
         return None
     length, width = rows.shape

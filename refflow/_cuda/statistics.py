@@ -13,18 +13,22 @@ from refflow._cuda.launch import scratch
 from refflow._cuda.reduction import Fold, Reduction
 from refflow._cuda.table import backend
 from refflow._cuda.teams import Teams, kept
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.tensor import Tensor
-from refflow.ops import reductions
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 from refflow.ops.linalg import distances, vector_norms
+from refflow.ops.reductions import variance
 
 _MEAN = Fold("centre", "x", "0", "result = a / n")
 
 
 def moments(
-    name: str, finish: str, outputs: Mapping[str, Layout], x: Layout, dims: Shape, **options: Any
+    name: str,
+    finish: str,
+    outputs: Mapping[str, TensorMeta],
+    x: TensorMeta,
+    dims: Shape,
+    **options: Any,
 ) -> Kernel:
     """A kernel of `outputs` and `x`. `finish` has a row's `Moments` about the cell `centre`.
 
@@ -33,7 +37,7 @@ def moments(
     """
     fold = Fold(name, "Moments::of(x, centre)", "{}", finish)
     shape = tuple(min(n, 1) if dim in dims else n for dim, n in enumerate(x.shape))
-    arrays = {key: kept(layout, x.shape, dims) for key, layout in outputs.items()} | {"x": x}
+    arrays = {key: kept(meta, x.shape, dims) for key, meta in outputs.items()} | {"x": x}
     if x.dtype is not dtypes.float64 or not x.numel:
         about_first = fold.reducing(
             Teams(arrays | {"centre": x.restrided(shape, x.strides)}, dims, **options)
@@ -52,15 +56,17 @@ def moments(
     return kernel
 
 
-def _spread(root: str, result: Layout, x: Layout, *, dims: Shape, freedom: float) -> Kernel | None:
+def _spread(
+    root: str, result: TensorMeta, x: TensorMeta, *, dims: Shape, freedom: float
+) -> Kernel | None:
     if x.dtype.is_complex:
         return None
     finish = f"result = {root}(a.spread(n) / freedom)"
     return moments("spread", finish, {"result": result}, x, dims, constants={"freedom": freedom})
 
 
-backend.implements(reductions._var)(partial(_spread, ""))
-backend.implements(reductions._std)(partial(_spread, "sqrt"))
+backend.implements(variance._var)(partial(_spread, ""))
+backend.implements(variance._std)(partial(_spread, "sqrt"))
 
 _COUNT = Reduction("norm0", "a + b", "0", term="int64(x != 0)")
 _MAGNITUDES = Reduction("norm1", "a + b", "0", term="fabs(x)")
@@ -71,19 +77,19 @@ _POWERS = Reduction(
 _LARGEST = Reduction("norm_inf", "maximum(a, b)", "0", term="fabs(x)")
 
 
-def _norm(x: Layout, ord: float) -> Reduction:
+def _norm(x: TensorMeta, ord: float) -> Reduction:
     if ord == 2 and x.dtype is not dtypes.float64:  # so no square overflows float64
         return _SQUARES
     return {0: _COUNT, 1: _MAGNITUDES, math.inf: _LARGEST}.get(ord, _POWERS)
 
 
 @backend.implements(vector_norms._vector_norm)
-def vector_norm(result: Layout, x: Layout, *, dims: Shape, ord: float) -> Kernel | None:
+def vector_norm(result: TensorMeta, x: TensorMeta, *, dims: Shape, ord: float) -> Kernel | None:
     return _norm(x, ord)(result, x, dims=dims, ord=ord)
 
 
 @backend.implements(distances._cdist)
-def cdist(result: Layout, x: Layout, y: Layout, *, p: float, **_: object) -> Kernel:
+def cdist(result: TensorMeta, x: TensorMeta, y: TensorMeta, *, p: float, **_: object) -> Kernel:
     """A norm of each difference, over the shape (..., rows of `x`, rows of `y`, columns)."""
     shape = (*result.shape, x.shape[-1])
     ours = loops.reshaped(x, (*x.shape[:-1], 1, x.shape[-1]))

@@ -12,13 +12,13 @@ from refflow._cuda.driver import check_process, gpu
 from refflow._cuda.memo import KernelMaker, Memo
 from refflow._cuda.pointwise import Pointwise
 from refflow._cuda.reduction import Reduction
-from refflow.core.backend import Backend, Kernel, current_backend
-from refflow.core.call import Call
-from refflow.core.devices import CPU, current_gpu
-from refflow.core.layout import Layout
-from refflow.core.modes import process
-from refflow.core.primitive import Kind, Primitive
+from refflow.core.dispatch.backend import Backend, Kernel, current_backend
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.state import process
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import CPU, current_gpu
+from refflow.core.tensor.metadata import TensorMeta
 
 Maker = TypeVar("Maker", bound=KernelMaker)
 
@@ -42,28 +42,28 @@ class Cuda(Backend):
         check_process()
         gpu()
 
-    def allocate(self, layout: Layout) -> Tensor:
-        if layout.device is CPU and (host := current_backend()).name != self.name:
-            return host.allocate(layout)  # for the result of `x.cpu()`
-        return residency.new_tensor(layout)
+    def allocate(self, meta: TensorMeta) -> Tensor:
+        if meta.device is CPU and (host := current_backend()).name != self.name:
+            return host.allocate(meta)  # for the result of `x.cpu()`
+        return residency.new_tensor(meta)
 
     def find(self, call: Call) -> Kernel | None:
         return self.memo.get((call.key(), current_gpu(), process.determinism), call, self._make)
 
     def _make(self, call: Call) -> Kernel | None:
         maker: KernelMaker | None = self.kernels.get(call.primitive)
-        if maker is None or any(layout.conj or layout.neg for layout in call.layouts):
+        if maker is None or any(meta.conj or meta.neg for meta in call.metas):
             return None
-        residency.gpu_for(call.layouts).enter()  # so that a maker's `gpu()` is the right one
+        residency.gpu_for(call.metas).enter()  # so that a maker's `gpu()` is the right one
         return maker(*call.results, *call.operands, **call.attributes)
 
     def fallback(self, call: Call) -> Kernel:
         """The body runs on the host. Storages come when it looks, and return when next needed."""
         on_host = super().fallback(call)
-        is_counted = call.primitive.kind not in (Kind.DRAWS, Kind.COMMUNICATES)  # the host's jobs
-        dtypes = ", ".join(sorted({layout.dtype.name for layout in call.layouts}))
+        is_counted = call.primitive.effect is None  # the host's jobs
+        dtypes = ", ".join(sorted({meta.dtype.name for meta in call.metas}))
         count = len(call.results)
-        written = [*range(count), *(count + position for position in call.updated)]
+        written = [*range(count), *(count + position for position in call.mutated)]
 
         def kernel(*tensors: Tensor) -> None:
             if is_counted:

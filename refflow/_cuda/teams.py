@@ -6,12 +6,11 @@ from collections.abc import Collection, Mapping
 
 from refflow._cuda import loops
 from refflow._cuda.launch import launcher, scratch
+from refflow._cuda.loop_nests import loops_of
 from refflow._cuda.source import BLOCK_THREADS, Source, full_grid, instantiate, pieces
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.loops import loops_of
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 
 WARP_THREADS = 32
 TERMS_PER_MEMBER = 4  # with fewer, a team spends its time combining
@@ -21,9 +20,9 @@ TOTAL_BYTES = 16
 Geometry = tuple[tuple[int, int], tuple[int, int]]  # a grid and a block
 
 
-def kept(layout: Layout, shape: Shape, dims: Collection[int]) -> Layout:
+def kept(meta: TensorMeta, shape: Shape, dims: Collection[int]) -> TensorMeta:
     """An array with an element for each row, shaped to broadcast over `shape`."""
-    return loops.reshaped(layout, tuple(1 if dim in dims else n for dim, n in enumerate(shape)))
+    return loops.reshaped(meta, tuple(1 if dim in dims else n for dim, n in enumerate(shape)))
 
 
 class Teams:
@@ -34,7 +33,7 @@ class Teams:
 
     def __init__(
         self,
-        arrays: Mapping[str, Layout],
+        arrays: Mapping[str, TensorMeta],
         dims: Collection[int],
         *,
         leader: str = "x",
@@ -98,14 +97,16 @@ class Teams:
 
         return kernel
 
-    def _launcher(self, source: Source, geometry: Geometry, head: Shape, *totals: Layout) -> Kernel:
-        layouts = [*self.arrays.values(), *totals]
+    def _launcher(
+        self, source: Source, geometry: Geometry, head: Shape, *totals: TensorMeta
+    ) -> Kernel:
+        metas = [*self.arrays.values(), *totals]
         return launcher(
             source,
             *geometry,
-            layouts,
+            metas,
             results=self.results,
-            updated=[*self.updated, *range(len(self.arrays), len(layouts))],
+            updated=[*self.updated, *range(len(self.arrays), len(metas))],
             constants=loops.words(*head) + self.walks,
         )
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from refflow._cuda import ordering, residency
 from refflow._cuda.driver import gpu_of
 from refflow._cuda.memo import KernelMaker
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout
+from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
 
 
-def block_copy(result_layout: Layout, x_layout: Layout) -> Kernel:
+def block_copy(result_meta: TensorMeta, x_meta: TensorMeta) -> Kernel:
     """For elements that fill the same span on both sides."""
-    on = residency.gpu_for([result_layout, x_layout])
-    result_visits, x_visits = residency.visitors([result_layout, x_layout])
+    on = residency.gpu_for([result_meta, x_meta])
+    result_visits, x_visits = residency.visitors([result_meta, x_meta])
 
     def kernel(result: Tensor, x: Tensor) -> None:
         if residency.stays_on_host(result, result_visits):
@@ -26,17 +26,17 @@ def block_copy(result_layout: Layout, x_layout: Layout) -> Kernel:
             source = residency.to_read(x, x_visits)
             target = residency.to_write(result, result_visits)
             if target.address != source.address:
-                size = x_layout.nbytes
+                size = x_meta.nbytes
                 on.call("cuMemcpyDtoDAsync", target.address, source.address, size, on.stream)
         residency.written(result, target)
 
     return kernel
 
 
-def between_gpus(result_layout: Layout, x_layout: Layout, copier: KernelMaker) -> Kernel | None:
+def between_gpus(result_meta: TensorMeta, x_meta: TensorMeta, copier: KernelMaker) -> Kernel | None:
     """The span of `x` crosses over as it is, and `copier` then casts or rearranges it there."""
-    to, origin = gpu_of(result_layout.device), gpu_of(x_layout.device)
-    arrived = x_layout.but(device=result_layout.device)
+    to, origin = gpu_of(result_meta.device), gpu_of(x_meta.device)
+    arrived = x_meta.replace(device=result_meta.device)
 
     def cross(result: Tensor, x: Tensor) -> None:
         source, target = residency.to_read(x), residency.to_write(result)
@@ -47,9 +47,9 @@ def between_gpus(result_layout: Layout, x_layout: Layout, copier: KernelMaker) -
         ordering.follow(to, to.stream, origin, origin.stream)
         residency.written(result, target)
 
-    if arrived is result_layout and arrived.is_dense:
+    if arrived is result_meta and arrived.is_dense:
         return cross
-    finish, allocate = copier(result_layout, arrived), residency.allocator(arrived)
+    finish, allocate = copier(result_meta, arrived), residency.allocator(arrived)
     if finish is None:
         return None
 

@@ -18,10 +18,11 @@ from refflow._cuda.elements import (
     without,
 )
 from refflow._cuda.table import backend
-from refflow.core.backend import Kernel
-from refflow.core.layout import Layout, Shape
+from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
-from refflow.ops.nn import blending, patches, pooling, uneven_pooling
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.ops.nn import patches, resampling
+from refflow.ops.nn.pooling import adaptive_max_pooling, max_pooling
 from refflow.ops.rules.windows import Window
 
 RANK = 3  # every image is given as many spatial dims
@@ -29,10 +30,10 @@ RANK = 3  # every image is given as many spatial dims
 
 def _sliding(
     name: str,
-    results: Sequence[Layout],
-    x: Layout,
+    results: Sequence[TensorMeta],
+    x: TensorMeta,
     window: Window,
-    seen: Layout | None = None,
+    seen: TensorMeta | None = None,
     taps: Shape = (),
 ) -> Kernel | None:
     """A thread for each element of the results. It reads `x`, seen as an image if it is not one."""
@@ -51,22 +52,26 @@ def _sliding(
     return Elements(body, shape, [*results, x], columns, results=len(results)).kernel()
 
 
-@backend.implements(pooling._max_pool)
-def max_pool(values: Layout, indices: Layout, x: Layout, *, window: Window) -> Kernel | None:
+@backend.implements(max_pooling._max_pool)
+def max_pool(
+    values: TensorMeta, indices: TensorMeta, x: TensorMeta, *, window: Window
+) -> Kernel | None:
     return _sliding("MaxPool", [values, indices], x, window)
 
 
-@backend.implements(blending._window_sum)
-def window_sum(result: Layout, x: Layout, *, window: Window) -> Kernel | None:
+@backend.implements(resampling._window_sum)
+def window_sum(result: TensorMeta, x: TensorMeta, *, window: Window) -> Kernel | None:
     return _sliding("WindowSum", [result], x, window)
 
 
-@backend.implements(blending._window_spread)
-def window_spread(result: Layout, y: Layout, *, window: Window, shape: Shape) -> Kernel | None:
+@backend.implements(resampling._window_sum_backward)
+def window_spread(
+    result: TensorMeta, y: TensorMeta, *, window: Window, shape: Shape
+) -> Kernel | None:
     return _sliding("WindowSpread", [result], y, window)
 
 
-def _as_patches(columns: Layout, window: Window, size: Shape) -> Layout:
+def _as_patches(columns: TensorMeta, window: Window, size: Shape) -> TensorMeta:
     """Columns as (..., channels, *taps, *outputs)."""
     *leading, rows, _ = columns.shape
     *strides, row, column = columns.strides
@@ -77,14 +82,16 @@ def _as_patches(columns: Layout, window: Window, size: Shape) -> Layout:
 
 
 @backend.implements(patches._from_columns)
-def from_columns(result: Layout, x: Layout, *, size: Shape, window: Window) -> Kernel | None:
+def from_columns(
+    result: TensorMeta, x: TensorMeta, *, size: Shape, window: Window
+) -> Kernel | None:
     split = _as_patches(x, window, size)
     seen = x.restrided(*(each[:-4] + each[-2:] for each in (split.shape, split.strides)))
     return _sliding("WindowSpread", [result], x, window, seen, loops.steps(split)[-4:-2])
 
 
 @backend.implements(patches._to_columns)
-def to_columns(result: Layout, x: Layout, *, window: Window) -> Kernel:
+def to_columns(result: TensorMeta, x: TensorMeta, *, window: Window) -> Kernel:
     split, steps = _as_patches(result, window, x.shape[-2:]), loops.steps(x)
     leading = (0,) * (x.ndim - 2)
     columns = [loops.steps(split), (*steps[:-2], 0, 0, 0, 0)]
@@ -95,7 +102,7 @@ def to_columns(result: Layout, x: Layout, *, window: Window) -> Kernel:
     return Elements(body, split.shape, [result, x], columns).kernel()
 
 
-def _from_zeros(result: Layout, total: Layout, add: Kernel) -> Kernel:
+def _from_zeros(result: TensorMeta, total: TensorMeta, add: Kernel) -> Kernel:
     clear = filler(total, 0)
 
     def kernel(total: Tensor, *operands: Tensor) -> None:
@@ -105,9 +112,9 @@ def _from_zeros(result: Layout, total: Layout, add: Kernel) -> Kernel:
     return through(result, total, kernel)
 
 
-@backend.implements(pooling._max_pool_backward)
+@backend.implements(max_pooling._max_pool_backward)
 def max_pool_backward(
-    result: Layout, grad: Layout, indices: Layout, *, size: Shape
+    result: TensorMeta, grad: TensorMeta, indices: TensorMeta, *, size: Shape
 ) -> Kernel | None:
     total = for_atomics(result)
     if any_complex(grad) or not total.is_contiguous or must_add_in_order(result):
@@ -119,45 +126,51 @@ def max_pool_backward(
     )
     columns = [without(loops.steps(total), spatial), loops.steps(grad), loops.steps(indices)]
     failure = RuntimeError, f"max_pool: index {{value}} is out of range for an image of size {size}"
-    layouts = [total, grad, indices]
+    metas = [total, grad, indices]
     add = Elements(
-        body, grad.shape, layouts, columns, leader=2, results=0, updated=[0], failure=failure
+        body, grad.shape, metas, columns, leader=2, results=0, updated=[0], failure=failure
     )
     return _from_zeros(result, total, add.kernel())
 
 
-def _taps(name: str, layouts: Sequence[Layout], dim: int, named: int) -> Kernel:
+def _taps(name: str, metas: Sequence[TensorMeta], dim: int, named: int) -> Kernel:
     """The sources name slices of `layouts[named]`, and the threads follow the other one."""
-    follower, (sources, weights) = layouts[1 - named], map(loops.steps, layouts[2:])
-    columns = [loops.steps(layouts[0]), loops.steps(layouts[1])]
+    follower, (sources, weights) = metas[1 - named], map(loops.steps, metas[2:])
+    columns = [loops.steps(metas[0]), loops.steps(metas[1])]
     fields = (
-        layouts[2].shape[1],
+        metas[2].shape[1],
         sources[1],
         weights[1],
-        layouts[named].shape[dim],
+        metas[named].shape[dim],
         columns[named][dim],
     )
     columns[named] = without(columns[named], [dim])
     columns += [coordinate(follower.ndim, dim, each[0]) for each in (sources, weights)]
-    body = Body("windows", name, [each.dtype.name for each in layouts], loops.words(*fields))
+    body = Body("windows", name, [each.dtype.name for each in metas], loops.words(*fields))
     updated = [] if named else [0]
     return Elements(
-        body, follower.shape, layouts, columns, leader=1 - named, results=named, updated=updated
+        body, follower.shape, metas, columns, leader=1 - named, results=named, updated=updated
     ).kernel()
 
 
-@backend.implements(blending._blend)
+@backend.implements(resampling._resample)
 def blend(
-    result: Layout, x: Layout, sources: Layout, weights: Layout, *, dim: int
+    result: TensorMeta, x: TensorMeta, sources: TensorMeta, weights: TensorMeta, *, dim: int
 ) -> Kernel | None:
     if any_complex(x, weights):
         return None
     return _taps("Blend", [result, x, sources, weights], dim, named=1)
 
 
-@backend.implements(blending._unblend)
+@backend.implements(resampling._resample_backward)
 def unblend(
-    result: Layout, y: Layout, sources: Layout, weights: Layout, *, dim: int, size: int
+    result: TensorMeta,
+    y: TensorMeta,
+    sources: TensorMeta,
+    weights: TensorMeta,
+    *,
+    dim: int,
+    size: int,
 ) -> Kernel | None:
     if any_complex(y, weights) or must_add_in_order(result):
         return None
@@ -165,8 +178,8 @@ def unblend(
     return _from_zeros(result, total, _taps("Unblend", [total, y, sources, weights], dim, named=0))
 
 
-@backend.implements(uneven_pooling._box_peaks)
-def box_peaks(result: Layout, x: Layout, members: Sequence[Layout]) -> Kernel:
+@backend.implements(adaptive_max_pooling._box_peaks)
+def box_peaks(result: TensorMeta, x: TensorMeta, members: Sequence[TensorMeta]) -> Kernel:
     first, steps = x.ndim - len(members), loops.steps(x)
     columns = [loops.steps(result), without(steps, range(first, x.ndim))]
     fields: list[int] = []
@@ -178,8 +191,10 @@ def box_peaks(result: Layout, x: Layout, members: Sequence[Layout]) -> Kernel:
     return Elements(body, result.shape, [result, x, *members], columns).kernel()
 
 
-@backend.implements(uneven_pooling._uneven_starts)
-def uneven_starts(result: Layout, u: Layout, *, last: int, total: int, dtype: object) -> Kernel:
+@backend.implements(adaptive_max_pooling._uneven_starts)
+def uneven_starts(
+    result: TensorMeta, u: TensorMeta, *, last: int, total: int, dtype: object
+) -> Kernel:
     body = Body("windows", "UnevenStarts", [u.dtype.name], loops.words(last, total))
     columns = [loops.steps(result), (*loops.steps(u), 0), coordinate(result.ndim, u.ndim)]
     return Elements(body, result.shape, [result, u], columns).kernel()

@@ -1,8 +1,8 @@
 cimport cython
 
-from refflow.core.layout cimport Layout
-from refflow.core.storage cimport Storage
-from refflow.core.tensor_base cimport TensorBase, wrap
+from refflow.core.tensor.metadata cimport TensorMeta
+from refflow.core.tensor.storage cimport Storage
+from refflow.core.tensor.base cimport TensorBase, wrap
 
 cdef long long _large_bytes
 cdef list _small_lists
@@ -22,6 +22,6 @@ cdef class CachedStorage(Storage):
 @cython.locals(step=cython.longlong)
 cpdef long long size_class(long long nbytes)
 @cython.locals(nbytes=cython.longlong, free_list=list, block=Block, storage=CachedStorage)
-cpdef TensorBase allocate(Layout layout)
+cpdef TensorBase allocate(TensorMeta meta)
 @cython.locals(size=cython.longlong)
 cdef int _give_back(Block block) except -1

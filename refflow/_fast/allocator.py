@@ -14,10 +14,10 @@ from contextlib import suppress
 import numpy as np
 
 from refflow._fast.native import lib
-from refflow.core.layout import Layout
-from refflow.core.storage import Storage, address_of, out_of_memory
 from refflow.core.tensor import Tensor
-from refflow.core.tensor_base import wrap
+from refflow.core.tensor.base import wrap
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Storage, address_of, out_of_memory
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
@@ -93,10 +93,10 @@ _small_lists = [
 ]
 
 
-def allocate(layout: Layout) -> Tensor:
+def allocate(meta: TensorMeta) -> Tensor:
     """An uninitialised tensor."""
     global _large_bytes
-    nbytes = layout.nbytes
+    nbytes = meta.nbytes
     if nbytes <= LARGEST_SMALL_BLOCK:
         free_list = _small_lists[(nbytes + ALIGNMENT - 1) // ALIGNMENT]
     else:
@@ -113,7 +113,7 @@ def allocate(layout: Layout) -> Tensor:
     storage = CachedStorage.__new__(CachedStorage)
     storage.block = block
     storage.initialize(nbytes, block.bytes, block.address)
-    return wrap(storage, 0, layout)
+    return wrap(storage, 0, meta)
 
 
 def cached_bytes() -> int:

@@ -11,9 +11,9 @@ from refflow._fast.message import CKernel
 from refflow._fast.native import ffi
 
 if TYPE_CHECKING:
-    from refflow.core.layout import Layout
-    from refflow.core.primitive import Primitive
+    from refflow.core.dispatch.primitive import Primitive
     from refflow.core.tensor import Tensor
+    from refflow.core.tensor.metadata import TensorMeta
 
 
 class DrawingKernel(CKernel):
@@ -40,10 +40,10 @@ class DrawingKernel(CKernel):
 
 
 def integer_attributes(
-    *, layout: Layout, low: int, high: int, bits: int, generator: int
+    *, meta: TensorMeta, low: int, high: int, bits: int, generator: int
 ) -> tuple[Any, ...]:
     """C computes modulo 2⁶⁴, so the start and the size of the range are given as signed words."""
-    return layout, _signed(low), _signed(high - low), bits, generator
+    return meta, _signed(low), _signed(high - low), bits, generator
 
 
 def _signed(number: int) -> int:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from refflow._fast import native
 from refflow._fast.allocator import allocate
 from refflow._fast.message import CKernel
-from refflow.core.backend import Backend, Kernel
-from refflow.core.layout import Layout
-from refflow.core.storage import Storage
-from refflow.core.tensor_base import wrap
+from refflow.core.dispatch.backend import Backend, Kernel
+from refflow.core.tensor.base import wrap
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Storage
 
 if TYPE_CHECKING:
-    from refflow.core.call import Call
-    from refflow.core.primitive import Primitive
+    from refflow.core.dispatch.call import Call
+    from refflow.core.dispatch.primitive import Primitive
     from refflow.core.tensor import Tensor
 
 
@@ -28,11 +28,11 @@ class Fast(Backend):
     def panel_width(self) -> int:
         return int(native.ffi.cast("int64_t *", native.address_of("panel_width"))[0])
 
-    def allocate(self, layout: Layout) -> Tensor:
-        return allocate(layout)
+    def allocate(self, meta: TensorMeta) -> Tensor:
+        return allocate(meta)
 
-    def allocate_on_host(self, layout: Layout) -> Tensor:
-        return allocate(layout)
+    def allocate_on_host(self, meta: TensorMeta) -> Tensor:
+        return allocate(meta)
 
     def run(
         self,
@@ -51,7 +51,7 @@ class Fast(Backend):
             len(call.results),
             dict(call.attributes),
         )
-        tensors = [stand_in(1, 0, layout) for layout in call.layouts]
+        tensors = [stand_in(1, 0, meta) for meta in call.metas]
         operands = tuple(call.group(tensors[count:]))
         if kernel is None or not kernel.run(
             call.primitive, tensors[:count], operands, attributes, True
@@ -66,6 +66,6 @@ class Fast(Backend):
         return run
 
 
-def stand_in(base: int, offset: int, layout: Layout) -> Tensor:
+def stand_in(base: int, offset: int, meta: TensorMeta) -> Tensor:
     """A tensor without memory, for a message that is not to be run as it is."""
-    return wrap(Storage(offset + layout.nbytes, None, base), offset, layout)
+    return wrap(Storage(offset + meta.nbytes, None, base), offset, meta)

@@ -9,7 +9,7 @@ from math import inf
 from typing import Any
 
 from refflow._fast.native import lib, variants_address
-from refflow.core.primitive import Primitive
+from refflow.core.dispatch.primitive import Primitive
 from refflow.ops.fusions import Link, Number
 from refflow.ops.rules.windows import Window
 

@@ -1,10 +1,10 @@
 cimport cython
 
 from refflow._compiled.system cimport call_address
-from refflow.core.layout cimport Layout
-from refflow.core.primitive cimport Primitive
-from refflow.core.storage cimport Storage
-from refflow.core.tensor_base cimport TensorBase
+from refflow.core.tensor.metadata cimport TensorMeta
+from refflow.core.dispatch.primitive cimport Primitive
+from refflow.core.tensor.storage cimport Storage
+from refflow.core.tensor.base cimport TensorBase
 
 cdef int _HEADER_WORDS, _DONE, _DECLINED
 cdef long long _RUN_MESSAGE, _BRIEF
@@ -25,7 +25,7 @@ cdef class Message:
     cdef int _grow(self, Py_ssize_t capacity) except -1
     cdef void add(self, long long word) noexcept
     cdef int add_tensors(self, operand, bint takes_empty) except -1
-    @cython.locals(layout=Layout, storage=Storage)
+    @cython.locals(meta=TensorMeta, storage=Storage)
     cdef int add_tensor(self, TensorBase tensor, bint takes_empty) except -1
     @cython.locals(at=Py_ssize_t)
     cdef void release(self) noexcept

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from refflow._compiled.system import call_address
 from refflow._fast import native
-from refflow.core.layout import Layout
-from refflow.core.tensor_base import TensorBase
+from refflow.core.tensor.base import TensorBase
+from refflow.core.tensor.metadata import TensorMeta
 
 if TYPE_CHECKING:
-    from refflow.core.primitive import Primitive
+    from refflow.core.dispatch.primitive import Primitive
     from refflow.core.tensor import Tensor
 
 _HEADER_WORDS: int = native.lib.HEADER_WORDS
@@ -136,22 +136,22 @@ class Message:
                 self.add_tensor(tensor, takes_empty)
 
     def add_tensor(self, tensor: TensorBase, takes_empty: bool) -> None:
-        layout, storage = tensor._layout, tensor._storage
-        if layout.conj or layout.neg or not (layout.numel or takes_empty):
+        meta, storage = tensor._meta, tensor._storage
+        if meta.conj or meta.neg or not (meta.numel or takes_empty):
             self.is_supported = False
         if self.arrays == len(self.held):
             self.held.append(None)
         self.held[self.arrays] = storage
         self.arrays += 1
-        self.elements += min(layout.numel, _BRIEF + 1)
-        self.reserve(4 + 2 * layout.ndim)
+        self.elements += min(meta.numel, _BRIEF + 1)
+        self.reserve(4 + 2 * meta.ndim)
         self.add(storage.address if storage.address else storage.to_host())
         self.add(tensor._offset)
-        self.add(layout.dtype.code)
-        self.add(layout.ndim)
-        for size in layout.shape:
+        self.add(meta.dtype.code)
+        self.add(meta.ndim)
+        for size in meta.shape:
             self.add(size)
-        for stride in layout.strides:
+        for stride in meta.strides:
             self.add(stride)
 
     def release(self) -> None:
@@ -167,7 +167,7 @@ class Message:
             self.words[start] = self.length - start - 1
         elif isinstance(value, str):
             self.add_attribute(tuple(value.encode()))
-        elif isinstance(value, Layout):
+        elif isinstance(value, TensorMeta):
             self.add_attribute(value.strides)
         else:
             self.reserve(3)

@@ -6,8 +6,8 @@ import os
 from functools import cache
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.backend import BackendUnavailableError
+from refflow.core.dispatch.backend import BackendUnavailableError
+from refflow.core.tensor import dtypes
 
 try:
     from refflow._fast._native import ffi, lib

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 from refflow._fast.fast import Fast, stand_in
 from refflow._fast.message import CKernel, Message
 from refflow._fast.native import ffi, lib
-from refflow.core.call import Call
-from refflow.core.layout import Layout
+from refflow.core.dispatch.call import Call
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
 
 
 class Place(NamedTuple):
     slot: int  # among the tensors that each run is given
     offset: int
-    layout: Layout
+    meta: TensorMeta
 
 
 def runs_in_c(backend: Any, call: Call) -> bool:
@@ -32,7 +32,7 @@ class Listing:
         bases = {slot: base for base, slot in enumerate(self._slots, 1)}
         self._buffers = []
         for call, places in calls:
-            tensors = [stand_in(bases[slot], offset, layout) for slot, offset, layout in places]
+            tensors = [stand_in(bases[slot], offset, meta) for slot, offset, meta in places]
             results, operands = tensors[: len(call.results)], tensors[len(call.results) :]
             message, kernel = Message(), backend.kernels[call.primitive]
             grouped, attributes = tuple(call.group(operands)), dict(call.attributes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-from refflow.core.arguments import Ints, Options
+from refflow.core.dispatch.arguments import Ints, Options
 from refflow.core.tensor import Tensor
 
 __all__ = [

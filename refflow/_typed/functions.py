@@ -6,22 +6,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from refflow.core import dtypes, layout as layouts
-from refflow.core.arguments import Data, Ints, Options
-from refflow.core.devices import Device
-from refflow.core.dtypes import Number
-from refflow.core.layout import Size
+from refflow.core.dispatch.arguments import Data, Ints, Options
 from refflow.core.random import Generator
-from refflow.core.tensor import Tensor
-from refflow.ops.extrema import ValuesAndIndices
-from refflow.ops.float_parts import MantissaAndExponent
-from refflow.ops.histograms import Histogram
+from refflow.core.tensor import Tensor, dtypes, metadata
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import Size
 from refflow.ops.linalg.determinant import SignedLog
 from refflow.ops.linalg.lu import UnpackedLU
 from refflow.ops.linalg.qr import QR, Reflections
 from refflow.ops.linalg.svd import OldSVD
 from refflow.ops.linalg.triangular import TriangularSolution
-from refflow.ops.statistics import MinAndMax
+from refflow.ops.pointwise.float_parts import MantissaAndExponent
+from refflow.ops.reductions.extrema import MinAndMax, ValuesAndIndices
+from refflow.ops.reductions.histograms import Histogram
 
 __all__ = [
     "_standard_gamma",
@@ -1194,7 +1192,7 @@ def clip_(
     """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
 
 
-def clone(input: Tensor, *, memory_format: layouts.memory_format | None = None) -> Tensor:
+def clone(input: Tensor, *, memory_format: metadata.memory_format | None = None) -> Tensor:
     """A copy, whose dims by default nest in memory as those of `input` do."""
 
 
@@ -1563,7 +1561,7 @@ def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type
 
 def empty(
     *size: Ints,
-    memory_format: layouts.memory_format | None = None,
+    memory_format: metadata.memory_format | None = None,
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
@@ -1571,7 +1569,10 @@ def empty(
 
 
 def empty_like(
-    input: Tensor, *, memory_format: layouts.memory_format | None = None, **options: Unpack[Options]
+    input: Tensor,
+    *,
+    memory_format: metadata.memory_format | None = None,
+    **options: Unpack[Options],
 ) -> Tensor:
     """`empty` with the shape, dtype, device and order in memory of `input`."""
 
@@ -1769,7 +1770,7 @@ def full_like(
     input: Tensor,
     fill_value: Number,
     *,
-    memory_format: layouts.memory_format | None = None,
+    memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`empty_like`, filled with a value."""
@@ -2721,7 +2722,10 @@ def ones(*size: Ints, out: Any = None, **options: Unpack[Options]) -> Tensor:
 
 
 def ones_like(
-    input: Tensor, *, memory_format: layouts.memory_format | None = None, **options: Unpack[Options]
+    input: Tensor,
+    *,
+    memory_format: metadata.memory_format | None = None,
+    **options: Unpack[Options],
 ) -> Tensor:
     """`empty_like`, filled with 1."""
 
@@ -2865,7 +2869,7 @@ def rand_like(
     input: Tensor,
     *,
     generator: Generator | None = None,
-    memory_format: layouts.memory_format | None = None,
+    memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`rand` with the layout of `input`."""
@@ -2889,7 +2893,7 @@ def randint_like(
     high: int | None = None,
     *,
     generator: Generator | None = None,
-    memory_format: layouts.memory_format | None = None,
+    memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`randint` with the layout and the dtype of `input`."""
@@ -2905,7 +2909,7 @@ def randn_like(
     input: Tensor,
     *,
     generator: Generator | None = None,
-    memory_format: layouts.memory_format | None = None,
+    memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """`randn` with the layout of `input`."""
@@ -2970,7 +2974,7 @@ def reshape(input: Tensor, *shape: Ints) -> Tensor:
 
 
 def resize_as_(
-    input: Tensor, the_template: Tensor, *, memory_format: layouts.memory_format | None = None
+    input: Tensor, the_template: Tensor, *, memory_format: metadata.memory_format | None = None
 ) -> Tensor:
     """`resize_` to the shape of another tensor."""
 
@@ -3688,6 +3692,9 @@ def zeros(*size: Ints, out: Any = None, **options: Unpack[Options]) -> Tensor:
 
 
 def zeros_like(
-    input: Tensor, *, memory_format: layouts.memory_format | None = None, **options: Unpack[Options]
+    input: Tensor,
+    *,
+    memory_format: metadata.memory_format | None = None,
+    **options: Unpack[Options],
 ) -> Tensor:
     """`empty_like`, filled with 0."""

@@ -6,9 +6,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.tensor import Tensor, dtypes
 from refflow.ops.linalg.cholesky import CheckedCholesky
 from refflow.ops.linalg.determinant import SignedLog
 from refflow.ops.linalg.eigen import Eigensystem

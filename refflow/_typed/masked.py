@@ -3,9 +3,8 @@
 # mypy: disable-error-code="empty-body, misc, override"
 from __future__ import annotations
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.tensor import Tensor, dtypes
 
 __all__ = [
     "amax",

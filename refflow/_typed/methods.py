@@ -8,20 +8,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
 from refflow._local_tensor import LocalMethods
-from refflow.core import dtypes, layout as layouts
-from refflow.core.arguments import Data, Ints, Options
-from refflow.core.devices import Device
-from refflow.core.dtypes import Number
+from refflow.core.dispatch.arguments import Data, Ints, Options
 from refflow.core.random import Generator
-from refflow.core.tensor import Tensor
-from refflow.ops.extrema import ValuesAndIndices
-from refflow.ops.float_parts import MantissaAndExponent
-from refflow.ops.histograms import Histogram
+from refflow.core.tensor import Tensor, dtypes, metadata
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.dtypes import Number
 from refflow.ops.linalg.determinant import SignedLog
 from refflow.ops.linalg.qr import QR, Reflections
 from refflow.ops.linalg.svd import OldSVD
 from refflow.ops.linalg.triangular import TriangularSolution
-from refflow.ops.statistics import MinAndMax
+from refflow.ops.pointwise.float_parts import MantissaAndExponent
+from refflow.ops.reductions.extrema import MinAndMax, ValuesAndIndices
+from refflow.ops.reductions.histograms import Histogram
 
 
 class Methods(LocalMethods):
@@ -147,7 +145,7 @@ class Methods(LocalMethods):
 
     def __xor__(self, other: Any) -> Tensor: ...
 
-    def _window(self, layout: Any, shift: builtins.int) -> Tensor:
+    def _window(self, meta: Any, shift: builtins.int) -> Tensor:
         """A view with any layout, `shift` bytes on from this tensor. The caller checks the bounds."""
 
     def abs(self) -> Tensor:
@@ -390,7 +388,7 @@ class Methods(LocalMethods):
     ) -> Tensor:
         """Fills this tensor with 1 with probability `p`, and otherwise 0."""
 
-    def bfloat16(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def bfloat16(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as bfloat16."""
 
     def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
@@ -435,13 +433,13 @@ class Methods(LocalMethods):
     def bmm(self, mat2: Tensor) -> Tensor:
         """`matmul` for two batches of matrices, which do not broadcast."""
 
-    def bool(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def bool(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as bool."""
 
     def broadcast_to(self, *size: Ints) -> Tensor:
         """`expand`, under NumPy's name."""
 
-    def byte(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def byte(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as uint8."""
 
     def cauchy_(
@@ -453,7 +451,7 @@ class Methods(LocalMethods):
     ) -> Tensor:
         """Fills this tensor from the Cauchy distribution, which has no mean."""
 
-    def cdouble(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def cdouble(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as complex128."""
 
     def ceil(self) -> Tensor:
@@ -462,13 +460,13 @@ class Methods(LocalMethods):
     def ceil_(self) -> Tensor:
         """Rounds towards +inf."""
 
-    def cfloat(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def cfloat(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as complex64."""
 
-    def chalf(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def chalf(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as complex32."""
 
-    def char(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def char(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as int8."""
 
     def cholesky(self, upper: builtins.bool = False) -> Tensor:
@@ -515,7 +513,7 @@ class Methods(LocalMethods):
     ) -> Tensor:
         """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
 
-    def clone(self, *, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def clone(self, *, memory_format: metadata.memory_format | None = None) -> Tensor:
         """A copy, whose dims by default nest in memory as those of `input` do."""
 
     def conj(self) -> Tensor:
@@ -527,7 +525,7 @@ class Methods(LocalMethods):
     def conj_physical_(self) -> Tensor:
         """The conjugate, written to new memory. A real tensor is its own."""
 
-    def contiguous(self, memory_format: layouts.memory_format = ...) -> Tensor:
+    def contiguous(self, memory_format: metadata.memory_format = ...) -> Tensor:
         """This very tensor if it is dense in that format, and otherwise a copy that is."""
 
     def copy_(self, other: Tensor | Number, non_blocking: builtins.bool = False) -> Tensor:
@@ -566,7 +564,7 @@ class Methods(LocalMethods):
     ) -> Tensor:
         """`Σ w (x - mean) (x - mean)ᴴ / (Σ w - correction · Σ w·aweights / Σ w)`."""
 
-    def cpu(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def cpu(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor on the `cpu` device."""
 
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
@@ -576,7 +574,7 @@ class Methods(LocalMethods):
         self,
         device: Device | None = None,
         non_blocking: builtins.bool = False,
-        memory_format: layouts.memory_format | None = None,
+        memory_format: metadata.memory_format | None = None,
     ) -> Tensor:
         """This tensor on a GPU."""
 
@@ -667,7 +665,7 @@ class Methods(LocalMethods):
     def dot(self, tensor: Tensor) -> Tensor:
         """`matmul` for two vectors. Neither is conjugated."""
 
-    def double(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def double(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as float64."""
 
     def dsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
@@ -753,7 +751,7 @@ class Methods(LocalMethods):
     def flipud(self) -> Tensor:
         """Reverses the rows."""
 
-    def float(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def float(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as float32."""
 
     def float_power(self, exponent: Tensor | Number) -> Tensor:
@@ -839,7 +837,7 @@ class Methods(LocalMethods):
     def gt_(self, other: Tensor | Number) -> Tensor:
         """`input > other`."""
 
-    def half(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def half(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as float16."""
 
     def hardshrink(self, lambd: builtins.float = 0.5) -> Tensor:
@@ -958,7 +956,7 @@ class Methods(LocalMethods):
     def inner(self, other: Tensor) -> Tensor:
         """Sums over the last dim of both, without conjugating. With a 0-d tensor it is `mul`."""
 
-    def int(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def int(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as int32."""
 
     def inverse(self) -> Tensor:
@@ -1154,7 +1152,7 @@ class Methods(LocalMethods):
     def logsumexp(self, dim: Ints, keepdim: builtins.bool = False) -> Tensor:
         """`log Σ exp(x)`, without overflow. It is -inf of nothing. Integers become floats."""
 
-    def long(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def long(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as int64."""
 
     def lt(self, other: Tensor | Number) -> Tensor:
@@ -1569,14 +1567,14 @@ class Methods(LocalMethods):
     def resize(self, *sizes: builtins.int) -> Tensor:
         """An old spelling of `contiguous().view(sizes)`. Unlike `resize_`, it keeps every element."""
 
-    def resize_(self, *size: Ints, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def resize_(self, *size: Ints, memory_format: metadata.memory_format | None = None) -> Tensor:
         """Reads this tensor's memory densely as `size`, whatever its strides were."""
 
     def resize_as(self, tensor: Tensor) -> Tensor:
         """`resize` to the shape of another tensor."""
 
     def resize_as_(
-        self, the_template: Tensor, *, memory_format: layouts.memory_format | None = None
+        self, the_template: Tensor, *, memory_format: metadata.memory_format | None = None
     ) -> Tensor:
         """`resize_` to the shape of another tensor."""
 
@@ -1678,7 +1676,7 @@ class Methods(LocalMethods):
     def share_memory_(self) -> Tensor:
         """Moves the storage to memory that child processes share. A `cuda` tensor stays as it is."""
 
-    def short(self, memory_format: layouts.memory_format | None = None) -> Tensor:
+    def short(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """This tensor as int16."""
 
     def sigmoid(self) -> Tensor:
@@ -1887,7 +1885,7 @@ class Methods(LocalMethods):
         dtype: dtypes.dtype | None = None,
         non_blocking: builtins.bool = False,
         copy: builtins.bool = False,
-        memory_format: layouts.memory_format | None = None,
+        memory_format: metadata.memory_format | None = None,
     ) -> Tensor:
         """This tensor with another dtype or device, or with those of another tensor."""
 

@@ -6,11 +6,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.dtypes import Number
+from refflow.core.dispatch.arguments import Ints
 from refflow.core.random import Generator
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
 
 __all__ = [
     "adaptive_avg_pool1d",

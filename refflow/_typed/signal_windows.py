@@ -5,9 +5,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 
 __all__ = [
     "bartlett",

@@ -5,10 +5,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.dtypes import Number
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
 
 __all__ = [
     "airy_ai",

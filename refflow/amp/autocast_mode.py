@@ -9,9 +9,11 @@ from collections.abc import Callable
 from typing import Any, Self, TypeVar, cast
 
 from refflow.amp import policies  # noqa: F401 (it fills `POLICIES`)
-from refflow.core import autocast as dispatch, backend, dtypes
-from refflow.core.modes import inherited, thread
+from refflow.core.dispatch import backend
+from refflow.core.state import inherited, thread
+from refflow.core.tensor import dtypes
 from refflow.core.trees import replace_tensors, tensors_in
+from refflow.transforms import autocast as dispatch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

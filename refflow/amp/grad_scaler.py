@@ -11,11 +11,10 @@ import numpy as np
 
 from refflow.amp.autocast_mode import has_gpu
 from refflow.autograd import no_grad
-from refflow.core import dtypes
-from refflow.core.capturing import Turn, stays_in_python
-from refflow.core.tensor import Tensor
-from refflow.ops.from_data import tensor
-from refflow.ops.joining import stack
+from refflow.core.dispatch.capturing import Turn, stays_in_python
+from refflow.core.tensor import Tensor, dtypes
+from refflow.ops.creation.from_data import tensor
+from refflow.ops.shape.joining import stack
 
 
 def _float32(number: float) -> float:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from refflow import ops  # noqa: F401 (it declares them)
-from refflow.core.autocast import POLICIES, Policy
-from refflow.core.op import OPS, Op
+from refflow.core.dispatch.op import OPS, Op
+from refflow.transforms.autocast import POLICIES, Policy
 
 
 def _named(policy: Policy, **by_namespace: str) -> dict[Op, Policy]:

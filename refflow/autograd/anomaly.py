@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from refflow.core.graph import Node, tracing_origins
+from refflow.core.autograd.nodes import Node, tracing_origins
 from refflow.core.tensor import Tensor
 
 _PACKAGE = str(Path(__file__).parents[1])

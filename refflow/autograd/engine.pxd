@@ -1,7 +1,7 @@
 cimport cython
 
-from refflow.core.function_modes cimport call_overridable
-from refflow.core.graph cimport AccumulateGrad, Node, fit
+from refflow.core.dispatch.function_modes cimport call_overridable
+from refflow.core.autograd.nodes cimport AccumulateGrad, Node, unbroadcast
 
 cdef list _as_list(str caller, str name, given)
 cdef list _gradients_for(str caller, list outputs, gradients)

@@ -15,17 +15,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd.anomaly import watched
-from refflow.core.capturing import listener, refuse
-from refflow.core.function_modes import call_overridable
-from refflow.core.graph import AccumulateGrad, Edge, Node, fit, tracing_origins
-from refflow.core.history import NOWHERE
-from refflow.core.modes import call_on_new_stack, inherited, thread
-from refflow.core.primitive import copy
+from refflow.core.autograd.nodes import AccumulateGrad, Edge, Node, tracing_origins, unbroadcast
+from refflow.core.autograd.view_history import NOWHERE
+from refflow.core.dispatch.capturing import listener, refuse
+from refflow.core.dispatch.function_modes import call_overridable
+from refflow.core.dispatch.primitive import copy
+from refflow.core.state import call_on_new_stack, inherited, thread
 from refflow.core.tensor import Tensor
-from refflow.ops.creation import zeros_like
-from refflow.ops.joining import stack
-from refflow.ops.rules.layouts import like
+from refflow.ops.creation.factories import zeros_like
 from refflow.ops.rules.operands import constant
+from refflow.ops.rules.result_meta import dense_like
+from refflow.ops.shape.joining import stack
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
@@ -196,9 +196,9 @@ def _seeds(
         seed = gradients[position]
         edge = check_seed(caller, position, output, seed)
         if seed is None:
-            seeds.append((edge, copy(like(output), constant(1, output.dtype))))
+            seeds.append((edge, copy(dense_like(output), constant(1, output.dtype))))
         else:
-            seeds.append((edge, fit(seed, output._layout)))
+            seeds.append((edge, unbroadcast(seed, output._meta)))
     return seeds
 
 
@@ -431,7 +431,9 @@ def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
     for hook in node.hooks.before if node.hooks else ():
         grads = _replaced(grads, hook(tuple(grads)))
     if grads[0] is not None:
-        grads[0] = fit(grads[0], leaf._layout)  # Its dtype may have changed since the forward pass.
+        grads[0] = unbroadcast(
+            grads[0], leaf._meta
+        )  # Its dtype may have changed since the forward pass.
         with _grad_lock:
             if leaf._grad is None:
                 leaf._grad = _first_gradient(grads, leaf)
@@ -452,14 +454,14 @@ def _first_gradient(grads: list[Any], leaf: Tensor) -> Tensor:
     grad: Tensor = grads[0]
     if grad.is_sparse:
         return grad.clone()
-    if is_alone and grad._layout == leaf._layout and leaf._layout.is_dense:
+    if is_alone and grad._meta == leaf._meta and leaf._meta.is_dense:
         if grad._base is not None and not grad.requires_grad:
             grad._base = None  # Nobody else can ask for it, and it would hold the storage.
         storage = [grad._storage]
-        is_whole = grad._base is None and storage[0].nbytes == grad._layout.nbytes
+        is_whole = grad._base is None and storage[0].nbytes == grad._meta.nbytes
         if is_whole and _references(storage) == _ALONE + 1 and not storage[0].loans:
             return grad
-    return copy(like(leaf), grad)
+    return copy(dense_like(leaf), grad)
 
 
 def _references(box: list[Any]) -> int:

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refflow.autograd.grad_mode import no_grad
-from refflow.core import history
-from refflow.core.function_modes import call_overridable
-from refflow.core.graph import Edge, Node, fit
-from refflow.core.layout import Layout
-from refflow.core.modes import is_grad_enabled
-from refflow.core.saved import Saved, save
+from refflow.core.autograd import view_history
+from refflow.core.autograd.nodes import Edge, Node, unbroadcast
+from refflow.core.autograd.saved import Saved, save
+from refflow.core.dispatch.function_modes import call_overridable
+from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor
-from refflow.ops.creation import zeros
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.ops.creation.factories import zeros
 from refflow.ops.rules.dims import broadcasts_to
 
 
@@ -24,11 +24,11 @@ class FunctionCtx(Node):
 
     def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
         self._function = function
-        self._layouts = [x._layout if isinstance(x, Tensor) else None for x in args]
+        self._metas = [x._meta if isinstance(x, Tensor) else None for x in args]
         self.needs_input_grad = tuple(isinstance(x, Tensor) and x.requires_grad for x in args)
         tensors = [x for x in args if isinstance(x, Tensor)]
         super().__init__(tuple(x._current_edge() if is_grad_enabled() else None for x in tensors))
-        self._results: list[Layout | None] = []
+        self._results: list[TensorMeta | None] = []
         self._saved: list[Saved | None] | None = []
         self._to_save: Sequence[Tensor | None] = ()
         self._dirty: Sequence[Tensor] = ()
@@ -80,37 +80,35 @@ class FunctionCtx(Node):
 
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
         given = [
-            zeros(layout.shape, dtype=layout.dtype, device=layout.device)
-            if grad is None and layout and self._materializes
+            zeros(meta.shape, dtype=meta.dtype, device=meta.device)
+            if grad is None and meta and self._materializes
             else grad
-            for grad, layout in zip(grads, self._results, strict=True)
+            for grad, meta in zip(grads, self._results, strict=True)
         ]
         found = self._differentiate(given)
-        count = len(self._layouts)
+        count = len(self._metas)
         if len(found) < count or any(extra is not None for extra in found[count:]):
             raise RuntimeError(f"{self.name()} returned {len(found)} gradients for {count} inputs")
         checked = [self._checked(position, found[position]) for position in range(count)]
-        return [grad for grad, layout in zip(checked, self._layouts, strict=True) if layout]
+        return [grad for grad, meta in zip(checked, self._metas, strict=True) if meta]
 
     def _differentiate(self, grads: Sequence[Tensor | None]) -> tuple[Any, ...]:
         returned = self._function.backward(self, *grads)
         return returned if isinstance(returned, tuple) else (returned,)
 
     def _checked(self, position: int, grad: Any) -> Tensor | None:
-        layout, what = self._layouts[position], f"{self.name()} returned for input {position}"
+        meta, what = self._metas[position], f"{self.name()} returned for input {position}"
         if grad is None:
             return None
-        if layout is None:
+        if meta is None:
             raise RuntimeError(f"{what} a gradient, but that input is not a tensor")
         if not isinstance(grad, Tensor):
             raise TypeError(f"{what} {type(grad).__name__}, not a tensor or None")
         if not self.needs_input_grad[position]:
             return None
-        if not broadcasts_to(layout.shape, grad.shape):
-            raise RuntimeError(
-                f"{what} a gradient of shape {tuple(grad.shape)}, not {layout.shape}"
-            )
-        return fit(grad, layout)
+        if not broadcasts_to(meta.shape, grad.shape):
+            raise RuntimeError(f"{what} a gradient of shape {tuple(grad.shape)}, not {meta.shape}")
+        return unbroadcast(grad, meta)
 
     def _record(self, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """Connects what `forward` returned to this node, and saves what it asked to."""
@@ -121,7 +119,7 @@ class FunctionCtx(Node):
             )
         for x in self._dirty:
             x._counter.version += 1
-        self._results = [x._layout if isinstance(x, Tensor) else None for x in results]
+        self._results = [x._meta if isinstance(x, Tensor) else None for x in results]
         inputs, connected = {id(x) for x in args}, list(results)
         made_here: dict[int, int] = {}
         for position, x in enumerate(results) if any(self.inputs) else ():
@@ -148,8 +146,8 @@ def _save(tensor: Tensor | None, output: int | None) -> Saved | None:
 
 def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) -> Tensor:
     if is_dirty:
-        history.check_recordable(result)
-        history.rebase(result, edge, had_part=True)
+        view_history.check_recordable(result)
+        view_history.rebase(result, edge, had_part=True)
         return result
     if edge is None:
         return result.detach() if result.requires_grad else result
@@ -159,7 +157,7 @@ def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) 
     elif result._edge is not None:
         result = result.detach()
     if result._base is not None:
-        result._restriction, result._edge_version = history.CUSTOM, result._version
+        result._restriction, result._edge_version = view_history.CUSTOM, result._version
     result._attach(edge)
     return result
 

@@ -13,8 +13,8 @@ from typing import Any
 from refflow.autograd.engine import grad
 from refflow.autograd.grad_mode import enable_grad
 from refflow.core.tensor import Tensor
-from refflow.ops.creation import eye, ones_like, zeros_like
-from refflow.ops.joining import stack
+from refflow.ops.creation.factories import eye, ones_like, zeros_like
+from refflow.ops.shape.joining import stack
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from refflow.core.modes import thread
+from refflow.core.state import thread
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -10,15 +10,14 @@ import numpy as np
 
 from refflow.autograd.engine import grad
 from refflow.autograd.function import FunctionCtx
-from refflow.core import dtypes
-from refflow.core.graph import Node
+from refflow.core.autograd.nodes import Node
 from refflow.core.random import Generator
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.ops.creation import ones_like, zeros_like
-from refflow.ops.from_data import tensor
-from refflow.ops.joining import stack
-from refflow.ops.random import rand_like
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.factories import ones_like, zeros_like
+from refflow.ops.creation.from_data import tensor
+from refflow.ops.random.uniform_and_normal import rand_like
+from refflow.ops.shape.joining import stack
 
 
 class GradcheckError(RuntimeError):
@@ -80,7 +79,7 @@ def gradcheck(
         for position, x in varied.items():
             if x.dtype is not dtypes.widest(x.dtype):
                 warnings.warn(f"gradcheck(): input {position} is only {x.dtype.name}", stacklevel=2)
-            if x._layout.is_expanded:
+            if x._meta.is_expanded:
                 raise RuntimeError(f"gradcheck(): input {position} is expanded; clone it")
             compare(position, x, evaluate, eps, _Tolerances(atol, rtol, nondet_tol))
             for _, y, which in _outputs(position, evaluate):

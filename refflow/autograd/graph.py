@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from refflow.core.graph import Node
-from refflow.core.modes import thread
+from refflow.core.autograd.nodes import Node
+from refflow.core.state import thread
 from refflow.core.tensor import Tensor
 
 __all__ = ["Node", "increment_version", "save_on_cpu", "saved_tensors_hooks"]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
 
 
 class _AnyTensor(type):

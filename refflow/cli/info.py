@@ -10,7 +10,8 @@ import numpy as np
 
 import refflow
 from refflow import _compiled
-from refflow.core import backend, threads
+from refflow.core import threads
+from refflow.core.dispatch import backend
 from refflow.oracle.cases import public_ops
 
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from refflow import compat
-from refflow.core import backend as backends
+from refflow.core.dispatch import backend as backends
 
 SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
 """All that follows the script, or `-m`, belongs to the program."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 
 _NAMES = {
     "": "SymBool SymFloat SymInt Event Stream ScriptModule",

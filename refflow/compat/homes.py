@@ -6,7 +6,7 @@ from typing import Any
 
 import refflow
 from refflow import autograd, nn, optim
-from refflow.core import hooks
+from refflow.core.autograd import hooks
 
 _OPTIMIZERS = "ASGD Adadelta Adagrad AdamW Adamax NAdam RAdam RMSprop Rprop"
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import refflow
 from refflow.compat.children import environment
-from refflow.core import naming
+from refflow.core import messages
 
 
 def is_installed() -> bool:
@@ -40,7 +40,7 @@ def install() -> None:
         module, _, name = f"torch.{path}".rpartition(".")
         if not hasattr(holder := _module(module), name):  # what refflow has comes first
             setattr(holder, name, value)
-    refflow.__version__, naming.package = identity.VERSION, "torch"
+    refflow.__version__, messages.package = identity.VERSION, "torch"
     _alias_all()
     sys.meta_path.insert(0, _Finder())
     os.environ.update(environment())

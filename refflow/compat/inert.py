@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from refflow.core.capturing import listener
+from refflow.core.dispatch.capturing import listener
 from refflow.onnx import is_in_onnx_export
 
 

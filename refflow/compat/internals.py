@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import refflow
-from refflow.core import dtypes, function_modes, random, trees
-from refflow.core.tensor import Tensor
-from refflow.ops.conversion import parse_targets
-from refflow.ops.extrema import ValuesAndIndices
+from refflow.core import random, trees
+from refflow.core.dispatch import function_modes
+from refflow.core.tensor import Tensor, dtypes
+from refflow.ops.creation.conversion import parse_targets
+from refflow.ops.reductions.extrema import ValuesAndIndices
 from refflow.torch_version import TorchVersion
 
 Message = Callable[[], str] | None

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from refflow.core import devices
-from refflow.core.capturing import refuse
-from refflow.core.storage import Array
+from refflow.core.dispatch.capturing import refuse
+from refflow.core.tensor import devices
+from refflow.core.tensor.storage import Array
 
 if TYPE_CHECKING:
-    from refflow.core.layout import Layout
-    from refflow.core.tensor import Tensor
+    from refflow.core.tensor.metadata import TensorMeta
+    from refflow.core.tensor.tensor import Tensor
 
 _WORDS = 624
 _FIRST_SEED = 67280421310721
@@ -75,7 +75,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The state as 5,056 bytes, which PyTorch's `set_state` accepts too."""
-        from refflow.core.tensor import from_array
+        from refflow.core.tensor.tensor import from_array
 
         refuse("saves the state of a random generator")
         state: Any = self._engine.get_state()
@@ -153,9 +153,9 @@ def seed_gpus(seed: int) -> None:
         generator.manual_seed(int(seed))
 
 
-def generator_for(layout: Layout, given: Generator | None) -> Generator:
+def generator_for(meta: TensorMeta, given: Generator | None) -> Generator:
     """Who draws the numbers of a result."""
-    index = layout.device.index
+    index = meta.device.index
     return given or (default_generator if index is None else cuda_generator(index))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from refflow.core import modes
+from refflow.core import state
 
 _DEBUG_MODES = ("default", "warn", "error")
 _PRECISIONS = ("highest", "high", "medium")
@@ -20,16 +20,16 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     for name, flag in (("mode", mode), ("warn_only", warn_only)):
         if not isinstance(flag, bool):
             raise TypeError(f"use_deterministic_algorithms(): {name} must be a bool, not {flag!r}")
-    changed = modes.process.determinism._replace(is_enabled=mode, warn_only=warn_only)
-    modes.process.determinism = changed
+    changed = state.process.determinism._replace(is_enabled=mode, warn_only=warn_only)
+    state.process.determinism = changed
 
 
 def are_deterministic_algorithms_enabled() -> bool:
-    return modes.process.determinism.is_enabled
+    return state.process.determinism.is_enabled
 
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
-    return modes.process.determinism.warn_only
+    return state.process.determinism.warn_only
 
 
 def set_deterministic_debug_mode(debug_mode: int | str) -> None:
@@ -43,7 +43,7 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 
 
 def get_deterministic_debug_mode() -> int:
-    is_enabled, warn_only, _ = modes.process.determinism
+    is_enabled, warn_only, _ = state.process.determinism
     return 0 if not is_enabled else 1 if warn_only else 2
 
 

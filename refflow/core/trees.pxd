@@ -1,4 +1,4 @@
-from refflow.core.tensor_base cimport TensorBase
+from refflow.core.tensor.base cimport TensorBase
 
 cpdef list tensors_in(tree)
 cdef _visit(tree, list found, others)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from refflow.core.tensor_base import TensorBase
+from refflow.core.tensor.base import TensorBase
 
 Context = Any
 """What a container needs besides its children to be made again, such as a dict's keys."""

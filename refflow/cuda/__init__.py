@@ -3,8 +3,8 @@
 The backend is imported when a function first needs it, so that `import refflow` does not.
 """
 
-from refflow.core import dtypes
-from refflow.core.storage import OutOfMemoryError
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import OutOfMemoryError
 from refflow.cuda import amp
 from refflow.cuda.gpus import (
     current_device,
@@ -45,7 +45,7 @@ from refflow.cuda.random import (
 )
 from refflow.cuda.streams import Event, Stream, current_stream, default_stream, set_stream, stream
 from refflow.cuda.strictness import is_strict, round_trips, set_strict
-from refflow.ops.tensor_types import tensor_type
+from refflow.ops.deprecated.tensor_types import tensor_type
 
 __all__ = [
     "BFloat16Tensor",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from refflow import amp
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 
 __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 

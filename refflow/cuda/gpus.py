@@ -7,10 +7,10 @@ import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from refflow.core import devices, modes
-from refflow.core.backend import BackendUnavailableError
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core import state
+from refflow.core.dispatch.backend import BackendUnavailableError
+from refflow.core.tensor import Tensor, devices
+from refflow.core.tensor.devices import Device
 
 if TYPE_CHECKING:
     from refflow._cuda.driver import Gpu
@@ -72,15 +72,15 @@ def set_device(device: Device) -> None:
     if _is_nowhere(device):
         return
     index = gpu_of(device).index
-    if modes.thread.gpu is None and threading.current_thread() is threading.main_thread():
-        modes.process.gpu = index
+    if state.thread.gpu is None and threading.current_thread() is threading.main_thread():
+        state.process.gpu = index
     else:
         _override(index)
 
 
 def _override(index: int | None) -> int | None:
     """Sets this thread's own choice, and returns the one before."""
-    outer, modes.thread.gpu = modes.thread.gpu, index
+    outer, state.thread.gpu = state.thread.gpu, index
     return outer
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
-from refflow.core.devices import Device
+from refflow.core.tensor.devices import Device
 from refflow.cuda.gpus import gpu_of, index_of
 
 if TYPE_CHECKING:

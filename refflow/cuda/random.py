@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from refflow.core.devices import Device
 from refflow.core.random import cuda_generator, seed_gpus
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import Device
 from refflow.cuda.gpus import device_count, index_of
 
 

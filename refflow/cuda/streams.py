@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from refflow.core import devices
-from refflow.core.devices import Device
+from refflow.core.tensor import devices
+from refflow.core.tensor.devices import Device
 from refflow.cuda import gpus
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.distributed.groups import ProcessGroup
 from refflow.distributed.work import Message, MismatchError, Steps
 

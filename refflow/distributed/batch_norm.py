@@ -5,21 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 from refflow.autograd.function import Function, once_differentiable
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.distributed.groups import Group, ProcessGroup, is_initialized, require_group
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
 from refflow.nn.modules.batchnorm import _BatchNorm
 from refflow.nn.modules.module import Module
-from refflow.ops.joining import cat, stack
-from refflow.ops.nn.normalization import (
+from refflow.ops.nn.normalization.batch_norm import (
     _batch_norm_backward,
     along_channels,
     batch_norm,
     batch_norm_update_stats,
     check_parameters,
 )
+from refflow.ops.shape.joining import cat, stack
 
 
 class SyncBatchNorm(_BatchNorm):

@@ -8,16 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from refflow.autograd import engine, no_grad
-from refflow.core import dtypes
-from refflow.core.devices import CPU
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.tensor import wrap
 from refflow.distributed.groups import ProcessGroup
 from refflow.distributed.objects import all_gather_objects
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
 from refflow.distributed.work import Future
-from refflow.ops.arithmetic import div
-from refflow.ops.from_data import tensor
-from refflow.ops.rules.layouts import like
+from refflow.ops.creation.from_data import tensor
+from refflow.ops.pointwise.division import div
+from refflow.ops.rules.result_meta import dense_like
 
 _SUM = Transfer("Allreduce", ReduceOp.SUM)
 _divide_into: Callable[..., Tensor] = div  # The typed signature of `div` lacks `out=`.
@@ -28,17 +28,17 @@ class GradBucket:
 
     def __init__(self, parameters: list[Tensor], index: int, is_last: bool) -> None:
         self._parameters, self._index, self._is_last = parameters, index, is_last
-        self._layouts = [like(each).but(conj=False, neg=False) for each in parameters]
+        self._metas = [dense_like(each).replace(conj=False, neg=False) for each in parameters]
         self._reallocate()
 
     def _reallocate(self) -> None:
         """Allocates a new buffer. Gradients that were handed out keep the old one."""
-        sizes = [each.nbytes for each in self._layouts]
-        self._buffer = self._parameters[0].new_empty(sum(x.numel for x in self._layouts))
+        sizes = [each.nbytes for each in self._metas]
+        self._buffer = self._parameters[0].new_empty(sum(x.numel for x in self._metas))
         starts = itertools.accumulate(sizes, initial=0)
         self._gradients = [
-            wrap(self._buffer._storage, start, layout).data
-            for start, layout in zip(starts, self._layouts, strict=False)
+            wrap(self._buffer._storage, start, meta).data
+            for start, meta in zip(starts, self._metas, strict=False)
         ]
         self._is_in_use = False
 
@@ -101,14 +101,12 @@ class Reducer:
         self.is_armed = False
         self.expected: Counter[Tensor] | None = None  # With `static_graph`: hook calls per pass.
         self._pass: object = None
-        self._layouts: list[Any] = []
+        self._metas: list[Any] = []
 
     def arm(self) -> None:
         self.is_armed = True
-        if self._layouts != (
-            layouts := [each._layout for each in self.names]
-        ):  # `to` changes them.
-            self._layouts, skipped = layouts, set(self.sparse)
+        if self._metas != (metas := [each._meta for each in self.names]):  # `to` changes them.
+            self._metas, skipped = metas, set(self.sparse)
             self.buckets = _assign_buckets([x for x in self.names if x not in skipped], self.limits)
             self._slots = {
                 each: (bucket, at)

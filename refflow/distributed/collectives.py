@@ -26,7 +26,7 @@ from refflow.distributed.groups import (
 )
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
 from refflow.distributed.work import Work
-from refflow.ops.joining import cat
+from refflow.ops.shape.joining import cat
 
 Arguments = ParamSpec("Arguments")
 

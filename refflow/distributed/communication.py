@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.primitive import Effect, Rounding, primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
 from refflow.distributed.agreement import (
     CallSignature,
     check_collective,
@@ -138,7 +138,7 @@ def _content(x: Tensor) -> str:
     return f"{_count(x)} of {x.dtype.name}"
 
 
-@primitive(Kind.COMMUNICATES, updates=["targets"])
+@primitive(Rounding.EXACT, effect=Effect.COMMUNICATION, mutates=["targets"])
 def communicate(
     sources: list[Array],
     targets: list[Array],

@@ -11,10 +11,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd import no_grad
-from refflow.core import devices
-from refflow.core.capturing import refuse
-from refflow.core.modes import is_grad_enabled
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.capturing import refuse
+from refflow.core.state import is_grad_enabled
+from refflow.core.tensor import Tensor, devices
 from refflow.core.trees import replace_tensors, tensors_in, walk_leaves
 from refflow.distributed.buckets import GradBucket, Reducer
 from refflow.distributed.groups import Group, ProcessGroup, require_group, world
@@ -23,7 +22,7 @@ from refflow.distributed.transfers import Transfer, transfer
 from refflow.distributed.work import Future
 from refflow.nn.modules.module import Module
 from refflow.nn.parameter import is_lazy
-from refflow.ops.joining import cat
+from refflow.ops.shape.joining import cat
 
 _MIB = 1 << 20
 _DEFAULT_BUCKETS = (1, 25)  # In MiB. The first is small, so that it is sent early.

@@ -27,7 +27,7 @@ from collections.abc import Callable, Hashable, Iterator
 from types import TracebackType
 from typing import Any, Protocol
 
-from refflow.core import extras, threads
+from refflow.core import messages, threads
 from refflow.distributed import environment, pmi, rendezvous
 from refflow.distributed.errors import DistError
 
@@ -187,7 +187,7 @@ def _mpi() -> Any:
             settings.initialize = settings.finalize = False
         return importlib.import_module("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:
-        raise DistError(f"MPI is missing ({error}); {extras.remedy('distributed')}") from error
+        raise DistError(f"MPI is missing ({error}); {messages.remedy('distributed')}") from error
 
 
 def _initialise(mpi: Any) -> None:

@@ -19,16 +19,15 @@ from refflow._cuda import driver, residency
 from refflow._cuda.launch import current_stream_handle
 from refflow._cuda.libraries import Library, LibraryError
 from refflow._cuda.table import backend
-from refflow.core import dtypes
-from refflow.core.backend import Kernel
-from refflow.core.devices import device
-from refflow.core.layout import Layout
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import device
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.distributed.agreement import CallSignature
 from refflow.distributed.communication import ReduceOp, Transfer, communicate
 from refflow.distributed.errors import DistBackendError
 from refflow.distributed.groups import ProcessGroup
-from refflow.ops.from_data import from_numpy
+from refflow.ops.creation.from_data import from_numpy
 
 # ncclDataType_t and ncclRedOp_t
 _TYPES = {"int8": 0, "uint8": 1, "int32": 2, "uint32": 3, "int64": 4, "uint64": 5}
@@ -99,9 +98,9 @@ def _all_gather(group: ProcessGroup, data: bytes) -> list[bytes]:
 
 @backend.implements(communicate)
 def _kernel(
-    result: Layout,
-    sources: Sequence[Layout],
-    targets: Sequence[Layout],
+    result: TensorMeta,
+    sources: Sequence[TensorMeta],
+    targets: Sequence[TensorMeta],
     *,
     name: str,
     how: Transfer,

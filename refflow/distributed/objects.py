@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.devices import CPU
+from refflow.core.tensor.devices import CPU
 from refflow.distributed import job
 from refflow.distributed.collectives import root_list, skip_on_non_members
 from refflow.distributed.groups import (
@@ -19,7 +19,7 @@ from refflow.distributed.groups import (
     resolve_peer,
 )
 from refflow.distributed.transfers import Transfer, transfer
-from refflow.ops.from_data import from_numpy
+from refflow.ops.creation.from_data import from_numpy
 
 
 def exchange_objects(

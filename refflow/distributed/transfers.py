@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.capturing import refuse
-from refflow.core.devices import CPU, device
-from refflow.core.layout import dense
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.capturing import refuse
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU, device
+from refflow.core.tensor.metadata import dense
 from refflow.distributed.communication import (
     ReduceOp as ReduceOp,
     Transfer as Transfer,
@@ -21,8 +20,8 @@ from refflow.distributed.communication import (
 )
 from refflow.distributed.groups import ProcessGroup
 from refflow.distributed.work import Work
-from refflow.ops.complex_parts import view_as_real
-from refflow.ops.creation import empty
+from refflow.ops.creation.factories import empty
+from refflow.ops.pointwise.complex_numbers import view_as_real
 
 _BITWISE = (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR)
 _ON_BOOLS = {ReduceOp.SUM: ReduceOp.MAX}  # A sum would give bytes other than 0 and 1.

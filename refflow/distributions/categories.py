@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 import refflow as rf
-from refflow.core.dtypes import finfo, int64
-from refflow.core.layout import Size
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo, int64
+from refflow.core.tensor.metadata import Size
 from refflow.distributions import constraints
 from refflow.distributions.distribution import SCALAR, Builtin, Distribution, Shape, Value, floating
 from refflow.distributions.utils import lazy_property, logits_to_probs, probs_to_logits

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import refflow as rf
-from refflow.core import dtypes
-from refflow.core.dtypes import finfo
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import finfo
 from refflow.distributions.utils import _all_rightmost
 
 __all__ = [

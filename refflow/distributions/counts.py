@@ -9,14 +9,14 @@ import math
 
 import refflow as rf
 from refflow.autograd.grad_mode import no_grad
-from refflow.core.dtypes import finfo
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo
 from refflow.distributions import constraints
 from refflow.distributions.categories import Chances, Weighted
 from refflow.distributions.distribution import SCALAR, Builtin, ExponentialFamily, Shape, Value
 from refflow.distributions.utils import broadcast_all
 from refflow.nn.functional import logsigmoid
-from refflow.ops.gamma_sampling import _standard_gamma
+from refflow.ops.random.standard_gamma import _standard_gamma
 
 
 def _log_factorial(n: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from typing import Any
 
 import refflow as rf
 from refflow.autograd.grad_mode import no_grad
-from refflow.core.layout import Size
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Size
 from refflow.distributions import constraints
 from refflow.distributions.categories import Categorical
 from refflow.distributions.distribution import SCALAR, Builtin, Distribution, Shape

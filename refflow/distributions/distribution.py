@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import refflow as rf
 from refflow.autograd.grad_mode import enable_grad, no_grad
-from refflow.core.capturing import listener
-from refflow.core.layout import Size
-from refflow.core.modes import get_default_dtype, is_grad_enabled
+from refflow.core.dispatch.capturing import listener
+from refflow.core.state import get_default_dtype, is_grad_enabled
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Size
 from refflow.distributions import constraints
 from refflow.distributions.utils import _sum_rightmost, broadcast_all, lazy_property
 

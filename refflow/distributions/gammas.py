@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 import refflow as rf
-from refflow.core.dtypes import finfo
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo
 from refflow.distributions import constraints
 from refflow.distributions.distribution import SCALAR, Builtin, ExponentialFamily, Shape, Value
 from refflow.nn.functional import one_hot
-from refflow.ops.gamma_sampling import _standard_gamma
+from refflow.ops.random.standard_gamma import _standard_gamma
 
 
 def _positive(x: Tensor) -> Tensor:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 import refflow as rf
-from refflow.core.dtypes import finfo
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo
 from refflow.distributions import constraints
 from refflow.distributions.distribution import SCALAR, Builtin, ExponentialFamily, Shape, Value
-from refflow.ops.gamma_sampling import _standard_gamma
+from refflow.ops.random.standard_gamma import _standard_gamma
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 

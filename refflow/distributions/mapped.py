@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 
 import refflow as rf
-from refflow.core.dtypes import finfo
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo
 from refflow.distributions import constraints
 from refflow.distributions.derived import TransformedDistribution
 from refflow.distributions.distribution import Value

@@ -18,7 +18,7 @@ from refflow.distributions.distribution import (
 )
 from refflow.distributions.multivariate import Covariant, log_diagonal
 from refflow.distributions.utils import vec_to_tril_matrix
-from refflow.ops.gamma_sampling import _standard_gamma
+from refflow.ops.random.standard_gamma import _standard_gamma
 
 _REDRAWS = 10
 

@@ -9,9 +9,9 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 import refflow as rf
 from refflow.autograd.grad_mode import enable_grad
-from refflow.core.dtypes import finfo
-from refflow.core.modes import get_default_dtype
+from refflow.core.state import get_default_dtype
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo
 
 __all__ = [
     "broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits",

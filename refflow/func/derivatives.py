@@ -14,13 +14,13 @@ from typing import Any
 from refflow import autograd
 from refflow.autograd import enable_grad
 from refflow.core import random
-from refflow.core.graph import AccumulateGrad
-from refflow.core.modes import is_grad_enabled
+from refflow.core.autograd.nodes import AccumulateGrad
+from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.core.trees import TreeSpec, tree_flatten, tree_leaves, tree_map_only
 from refflow.func.mapping import check_randomness, has_drawn
-from refflow.ops.creation import eye, ones_like, zeros_like
-from refflow.ops.joining import stack
+from refflow.ops.creation.factories import eye, ones_like, zeros_like
+from refflow.ops.shape.joining import stack
 
 Function = Callable[..., Any]
 Argnums = int | tuple[int, ...]

@@ -9,7 +9,7 @@ from typing import Any
 from refflow.core import random
 from refflow.core.tensor import Tensor
 from refflow.core.trees import TreeSpec, tree_flatten, tree_leaves
-from refflow.ops.joining import stack
+from refflow.ops.shape.joining import stack
 
 
 def vmap(

@@ -8,7 +8,7 @@ from typing import Any
 from refflow.core.tensor import Tensor
 from refflow.nn import Module
 from refflow.nn.utils import stateless
-from refflow.ops.joining import stack
+from refflow.ops.shape.joining import stack
 
 Named = Mapping[str, Tensor]
 

@@ -12,18 +12,19 @@ from dataclasses import dataclass, field
 
 from refflow.autograd import no_grad
 from refflow.autograd.function import FunctionCtx
-from refflow.core import autocast, graph as autograd
-from refflow.core.function_modes import DisableTorchFunctionSubclass
-from refflow.core.graph import AccumulateGrad, Edge
-from refflow.core.layout import Layout, dense
-from refflow.core.modes import thread
-from refflow.core.primitive import copy, uninitialised
-from refflow.core.saved import save_unpacked
+from refflow.core.autograd import nodes as autograd
+from refflow.core.autograd.nodes import AccumulateGrad, Edge
+from refflow.core.autograd.saved import save_unpacked
+from refflow.core.dispatch.function_modes import DisableTorchFunctionSubclass
+from refflow.core.dispatch.primitive import copy, uninitialised
+from refflow.core.state import thread
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.graph.nodes import Buffer, Graph, Node, Value
 from refflow.graph.recorder import Abandoned, Recorder
 from refflow.graph.replay import Program
 from refflow.graph.results import Result, results_of, tensors_of
+from refflow.transforms import autocast
 
 Sources = int
 """A bit for each result of the forward pass whose gradient reaches something."""
@@ -74,7 +75,7 @@ class Backward:
             self._programs[sources] = build(graph), reached, results
         program, reached, results = self._programs[sources]
         inputs = kept + [
-            grad if grad._layout == seed.layout else copy(seed.layout, grad)
+            grad if grad._meta == seed.meta else copy(seed.meta, grad)
             for grad, seed in zip(grads, self.seeds, strict=True)
             if grad is not None
         ]
@@ -83,7 +84,7 @@ class Backward:
 
 def _zeroing(buffer: Buffer, reader: Node) -> Node:
     target = buffer.as_bytes
-    return reader.beside(copy, [target], Value.zeros((), target.layout))
+    return reader.beside(copy, [target], Value.zeros((), target.meta))
 
 
 def dry_run(
@@ -117,7 +118,7 @@ def dry_run(
     try:
         with recorder.recording(), no_grad(), autocast.using(()), DisableTorchFunctionSubclass():
             for edge, result in zip(roots, results, strict=True):
-                seed = uninitialised(_without_gaps(result._layout))
+                seed = uninitialised(_without_gaps(result._meta))
                 backward.seeds.append(recorder.vary(seed))
                 send(edge, seed)
             for node in inner:
@@ -151,9 +152,9 @@ def dry_run(
     return backward
 
 
-def _without_gaps(layout: Layout) -> Layout:
-    order = layout.memory_order if layout.is_dense else None
-    return dense(layout.shape, layout.dtype, layout.device, order)
+def _without_gaps(meta: TensorMeta) -> TensorMeta:
+    order = meta.memory_order if meta.is_dense else None
+    return dense(meta.shape, meta.dtype, meta.device, order)
 
 
 class CompiledBackward(autograd.Node):

@@ -10,13 +10,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from refflow.autograd.function import FunctionCtx
-from refflow.core import dtypes
-from refflow.core.call import hashable
-from refflow.core.capturing import Turn
-from refflow.core.graph import AccumulateGrad, Edge, Node as GradNode, tick
-from refflow.core.layout import Layout, dense
-from refflow.core.storage import Storage
-from refflow.core.tensor import Tensor
+from refflow.core.autograd.nodes import AccumulateGrad, Edge, Node as GradNode, tick
+from refflow.core.dispatch.call import hashable
+from refflow.core.dispatch.capturing import Turn
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.core.tensor.storage import Storage
 from refflow.graph import backward, effects, guards
 from refflow.graph.guards import settings
 from refflow.graph.nodes import Buffer, Graph, Node, Value
@@ -82,7 +81,7 @@ class Capture(Recorder):
                 self.refuse("changes an argument that is no list, dict or plain object")
         if self.refusal:
             self.has_moved_on = effects.has_moved_on(self.around) or any(
-                x._layout != was.layout for x, was in zip(self.tensors, self._before, strict=True)
+                x._meta != was.meta for x, was in zip(self.tensors, self._before, strict=True)
             )
         self.is_settled &= self.reading.size == self._known_size
         return returned
@@ -229,8 +228,8 @@ class Capture(Recorder):
 
     def _note_attributes(self, at: int, x: Tensor, was: _Before) -> None:
         now, changes = _Before.of(x), dict[str, Any]()
-        if (now.storage, now.offset, now.layout) != (was.storage, was.offset, was.layout):
-            if now.layout.shape != was.layout.shape or now.storage is was.storage:
+        if (now.storage, now.offset, now.meta) != (was.storage, was.offset, was.meta):
+            if now.meta.shape != was.meta.shape or now.storage is was.storage:
                 self.refuse("gives an existing tensor another shape")
             if x.is_global:
                 self.refuse("gives a global tensor other memory")
@@ -244,7 +243,7 @@ class Capture(Recorder):
             changes["_grad"] = now.grad
         self.new_attributes += [(at, name, self._tree_of(each)) for name, each in changes.items()]
 
-    # What the lower layers say: see `core/capturing.py`.
+    # What the lower layers say: see `core/dispatch/capturing.py`.
 
     def enter_backward(self, roots: list[Edge]) -> None:
         super().enter_backward(roots)
@@ -317,10 +316,10 @@ class Capture(Recorder):
         numbers: dict[Buffer, int] = {}
 
         def name(value: Value) -> object:
-            buffer, offset, layout = value
+            buffer, offset, meta = value
             if buffer.constant is not None:
-                return hash(buffer.constant.host_bytes().tobytes()), offset, layout
-            return numbers.setdefault(buffer, len(numbers)), offset, layout
+                return hash(buffer.constant.host_bytes().tobytes()), offset, meta
+            return numbers.setdefault(buffer, len(numbers)), offset, meta
 
         later = [node for node, _ in self.backward.nodes] if self.backward else []
         nodes = [
@@ -345,7 +344,7 @@ class _Before(NamedTuple):
 
     storage: Storage
     offset: int
-    layout: Layout
+    meta: TensorMeta
     version: int
     requires_grad: bool
     history: Edge | None  # of its base, if it is a view
@@ -355,7 +354,7 @@ class _Before(NamedTuple):
     def of(x: Tensor) -> _Before:
         edge = (x if x._base is None else x._base)._edge
         history = None if edge and type(edge[0]) is AccumulateGrad else edge
-        place = x._storage, x._offset, x._layout
+        place = x._storage, x._offset, x._meta
         return _Before(*place, x._version, x.requires_grad, history, x._grad)
 
 

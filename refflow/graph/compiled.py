@@ -13,8 +13,8 @@ from operator import attrgetter
 from types import MethodType
 from typing import Any
 
-from refflow.core.storage import Storage
-from refflow.core.tensor import TENSOR_TYPES, Tensor
+from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.tensor import TENSOR_TYPES, Tensor
 from refflow.core.trees import tree_leaves
 from refflow.graph import passes, replay
 from refflow.graph.arguments import Arguments
@@ -94,7 +94,7 @@ class Compiled:
                 if not self._arguments.give_up():
                     self._complain("is given what contains itself, or cannot be pickled", depth=3)
                 return self.__wrapped__(*args, **kwargs)
-        key = settings(), tree, *[x._layout for x in given]
+        key = settings(), tree, *[x._meta for x in given]
         for each in self._replays.get(key, ()):
             if (tensors := each.tensors_for(given)) is not None:
                 returned = each(tensors, args, kwargs)

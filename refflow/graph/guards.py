@@ -7,14 +7,14 @@ from itertools import chain
 from operator import getitem, is_
 from typing import Any
 
-from refflow.core.autocast import AutocastMode
-from refflow.core.backend import current_backend
-from refflow.core.devices import DeviceMode, current_gpu, get_default_device
-from refflow.core.graph import AccumulateGrad, tracing_origins
-from refflow.core.modes import process, thread
+from refflow.core.autograd.nodes import AccumulateGrad, tracing_origins
+from refflow.core.dispatch.backend import current_backend
+from refflow.core.state import process, thread
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import DeviceMode, current_gpu, get_default_device
 from refflow.graph.places import content_of, is_unchanged
 from refflow.graph.surroundings import Surroundings
+from refflow.transforms.autocast import AutocastMode
 
 
 class StateGuard:
@@ -87,7 +87,7 @@ def _forms(tensors: Sequence[Any]) -> list[Any]:
     """`requires_grad` is spelled out, which takes half the time."""
     return [
         (
-            x._layout,
+            x._meta,
             x.is_global and (x._spec, x._origin is None),
             type(x),
             x._edge is None and (x._base is None or x._base._edge is None),

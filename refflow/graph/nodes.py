@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from refflow.core import dtypes
-from refflow.core.backend import Backend
-from refflow.core.call import Call
-from refflow.core.devices import device
-from refflow.core.layout import Layout, dense
-from refflow.core.primitive import Kind, Primitive
-from refflow.core.storage import Storage, storage_of
+from refflow.core.dispatch.backend import Backend
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.devices import device
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.core.tensor.storage import Storage, storage_of
 
 
 @dataclass(eq=False, slots=True)
@@ -37,28 +37,28 @@ class Value(NamedTuple):
 
     buffer: Buffer
     offset: int  # in bytes. In an input, from the first element of the tensor that is given
-    layout: Layout
+    meta: TensorMeta
 
     @staticmethod
-    def new(layout: Layout) -> Value:
-        return Value(Buffer(layout.nbytes, layout.device), 0, layout)
+    def new(meta: TensorMeta) -> Value:
+        return Value(Buffer(meta.nbytes, meta.device), 0, meta)
 
     @staticmethod
-    def zeros(shape: Sequence[int], like: Layout) -> Value:
+    def zeros(shape: Sequence[int], like: TensorMeta) -> Value:
         """A constant."""
         size = like.dtype.itemsize
         zero = Buffer(size, like.device, storage_of(bytes(size)))
         return Value(zero, 0, like.restrided(shape, [0] * len(shape)))
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Value:
-        offset = self.offset + shift * self.layout.dtype.itemsize
-        return Value(self.buffer, offset, self.layout.restrided(shape, strides))
+        offset = self.offset + shift * self.meta.dtype.itemsize
+        return Value(self.buffer, offset, self.meta.restrided(shape, strides))
 
     @property
     def is_whole(self) -> bool:
         """Whether it is all of its buffer."""
-        layout = self.layout
-        return not self.offset and layout.nbytes == self.buffer.nbytes and layout.is_dense
+        meta = self.meta
+        return not self.offset and meta.nbytes == self.buffer.nbytes and meta.is_dense
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -81,12 +81,12 @@ class Node:
 
     @property
     def writes(self) -> list[Value]:
-        return [*self.results, *(self.operands[at] for at in self.call.updated)]
+        return [*self.results, *(self.operands[at] for at in self.call.mutated)]
 
     @property
     def is_pure(self) -> bool:
         """Whether it depends on its operands alone, and changes nothing but its results."""
-        return not self.call.updated and self.primitive.kind not in (Kind.DRAWS, Kind.COMMUNICATES)
+        return not self.call.mutated and self.primitive.effect is None
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -103,13 +103,13 @@ class Node:
     ) -> Node:
         """A node for a pass to put in this one's place, or next to it."""
         flat = tuple(_flat(operands))
-        call = Call(primitive, _layouts(results), _layouts(operands), attributes)
+        call = Call(primitive, _metas(results), _metas(operands), attributes)
         return Node(call, self.backend, tuple(results), flat, self.line)
 
     def on(self, values: Sequence[Value]) -> Node:
         """The same primitive on other results and operands, whose layouts may differ."""
         results, operands = tuple(values[: len(self.results)]), tuple(values[len(self.results) :])
-        if _layouts(values) == self.call.layouts:
+        if _metas(values) == self.call.metas:
             return replace(self, results=results, operands=operands)
         grouped = self.call.group(operands)
         return self.beside(self.primitive, results, *grouped, **self.call.attributes)
@@ -120,9 +120,9 @@ def _flat(operands: Iterable[Any]) -> Iterator[Value]:
         yield from [each] if isinstance(each, Value) else each or ()
 
 
-def _layouts(operands: Iterable[Any]) -> tuple[Any, ...]:
+def _metas(operands: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(
-        each.layout if isinstance(each, Value) else None if each is None else _layouts(each)
+        each.meta if isinstance(each, Value) else None if each is None else _metas(each)
         for each in operands
     )
 
@@ -156,10 +156,10 @@ class Graph:
                 return "None" if value is None else f"[{', '.join(map(show, value))}]"
             letter = "t" if value.buffer.constant is None else "c"
             name = names.setdefault(value.buffer, f"{letter}{len(names) - given}")
-            layout = value.layout
-            text = f"{name}+{value.offset // layout.dtype.itemsize}" if value.offset else name
-            strides = "" if layout.is_contiguous else f"@{list(layout.strides)}"
-            return f"{text}:{layout.dtype.name}{list(layout.shape)}{strides}".replace(" ", "")
+            meta = value.meta
+            text = f"{name}+{value.offset // meta.dtype.itemsize}" if value.offset else name
+            strides = "" if meta.is_contiguous else f"@{list(meta.strides)}"
+            return f"{text}:{meta.dtype.name}{list(meta.shape)}{strides}".replace(" ", "")
 
         def line(node: Node) -> str:
             results = ", ".join(map(show, node.results))

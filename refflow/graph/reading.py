@@ -16,7 +16,7 @@ from queue import Queue
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from refflow.core.modes import thread
+from refflow.core.state import thread
 from refflow.core.trees import tree_leaves
 from refflow.graph.recorder import is_users
 

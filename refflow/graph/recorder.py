@@ -15,16 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.backend import backend_of
-from refflow.core.call import Call
-from refflow.core.capturing import CONSTANT, Turn
-from refflow.core.devices import CPU
-from refflow.core.graph import Edge
-from refflow.core.modes import thread
-from refflow.core.primitive import Kind, copy, primitive
-from refflow.core.primitive_modes import KernelMode, Launch
-from refflow.core.storage import Array, Storage, storage_of
+from refflow.core.autograd.nodes import Edge
+from refflow.core.dispatch.backend import backend_of
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.capturing import CONSTANT, Turn
+from refflow.core.dispatch.primitive import Effect, Rounding, copy, primitive
+from refflow.core.dispatch.primitive_modes import KernelMode, Launch
+from refflow.core.state import thread
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.storage import Array, Storage, storage_of
 from refflow.graph.nodes import Buffer, Node, Value
 
 READS_VALUES = "reads a tensor's values in Python"
@@ -40,7 +40,7 @@ class Callback:
         return self.name
 
 
-@primitive(Kind.DRAWS)
+@primitive(Rounding.EXACT, effect=Effect.CALLBACK)
 def python(*, callback: Callback) -> Array:
     """Numbers that Python works out anew in each replay, such as an optimizer's rate."""
     return np.asarray(callback.function())
@@ -74,7 +74,7 @@ class Recorder(KernelMode):
 
     def add_input(self, tensor: Tensor) -> Value:
         if tensor._storage not in self.inputs:
-            buffer = Buffer(tensor._layout.nbytes, tensor.device)
+            buffer = Buffer(tensor._meta.nbytes, tensor.device)
             self.inputs[tensor._storage] = buffer, tensor._offset
             self._variables.add(buffer)
         return self.value(tensor)
@@ -93,10 +93,10 @@ class Recorder(KernelMode):
         storage = tensor._storage
         if storage in self.inputs:
             buffer, start = self.inputs[storage]
-            return Value(buffer, tensor._offset - start, tensor._layout)
+            return Value(buffer, tensor._offset - start, tensor._meta)
         buffer = self._known(storage) or self._constant(tensor)
         buffer.device = tensor.device
-        return Value(buffer, tensor._offset, tensor._layout)
+        return Value(buffer, tensor._offset, tensor._meta)
 
     def written(self, tensor: Tensor) -> Value:
         """As `value`, but a constant gives way to a copy that each replay makes afresh."""
@@ -107,8 +107,8 @@ class Recorder(KernelMode):
             self.refuse("writes to a NumPy array, or hands one out as a tensor")
         own = self._constants[storage] = Buffer(storage.nbytes, tensor.device)
         source, target = value.buffer.as_bytes, own.as_bytes
-        call = Call(copy, (target.layout,), (source.layout,), {})
-        self.nodes.append(Node(call, backend_of(call.layouts), (target,), (source,)))
+        call = Call(copy, (target.meta,), (source.meta,), {})
+        self.nodes.append(Node(call, backend_of(call.metas), (target,), (source,)))
         return value._replace(buffer=own)
 
     def _known(self, storage: Storage) -> Buffer | None:
@@ -149,7 +149,7 @@ class Recorder(KernelMode):
             self.refuse("uses the meta device")
         if self.closed_by and self.runs_kernels:
             self.refuse(f"computes after {self.closed_by}, which must come last")
-        changed = {*range(count), *(count + at for at in call.updated)}
+        changed = {*range(count), *(count + at for at in call.mutated)}
         for at in changed:
             self.written(tensors[at])
         values = tuple(map(self.value, tensors))
@@ -160,7 +160,7 @@ class Recorder(KernelMode):
         if not node.is_pure or any(each.buffer in self._variables for each in node.operands):
             self._variables.update(each.buffer for each in node.writes)
 
-    # What the lower layers say: see `core/capturing.py`.
+    # What the lower layers say: see `core/dispatch/capturing.py`.
 
     def allocated(self, storage: Storage) -> None:
         storage.mark = self._token, Buffer(storage.nbytes, CPU)
@@ -188,8 +188,8 @@ class Recorder(KernelMode):
         self.refuse("steps an optimizer")
 
     def call_back(self, result: Value, callback: Callback) -> None:
-        call = Call(python, (result.layout,), (), {"callback": callback})
-        backend = backend_of(call.layouts)
+        call = Call(python, (result.meta,), (), {"callback": callback})
+        backend = backend_of(call.metas)
         self._append(Node(call, backend, (result,), (), user_line()))
 
     def call_again(self, method: Callable[..., Any], args: Any, kwargs: Any, turn: Turn) -> Any:

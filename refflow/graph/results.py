@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refflow.core.layout import Layout
-from refflow.core.storage import Storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.tensor import wrap
 from refflow.graph.nodes import Buffer, Value
 
 
@@ -15,7 +16,7 @@ class Result(NamedTuple):
     is_new: bool  # else it is a view of an input
     position: int  # among the graph's outputs, or its inputs
     offset: int
-    layout: Layout
+    meta: TensorMeta
 
 
 def results_of(
@@ -26,8 +27,8 @@ def results_of(
     outputs += dict.fromkeys(x.buffer for x in values if x.buffer not in {*given, *outputs})
     made = {buffer: at for at, buffer in enumerate(outputs)}
     return [
-        Result(buffer in made, made.get(buffer, given.get(buffer, 0)), offset, layout)
-        for buffer, offset, layout in values
+        Result(buffer in made, made.get(buffer, given.get(buffer, 0)), offset, meta)
+        for buffer, offset, meta in values
     ]
 
 
@@ -35,12 +36,12 @@ def tensors_of(
     results: Sequence[Result], inputs: Sequence[Tensor], storages: Sequence[Storage]
 ) -> list[Tensor]:
     return [
-        wrap(storages[at], offset, layout) if is_new else _alias(inputs[at], offset, layout)
-        for is_new, at, offset, layout in results
+        wrap(storages[at], offset, meta) if is_new else _alias(inputs[at], offset, meta)
+        for is_new, at, offset, meta in results
     ]
 
 
-def _alias(x: Tensor, shift: int, layout: Layout) -> Tensor:
+def _alias(x: Tensor, shift: int, meta: TensorMeta) -> Tensor:
     alias = x._alias()
-    alias._offset, alias._layout = x._offset + shift, layout
+    alias._offset, alias._meta = x._offset + shift, meta
     return alias

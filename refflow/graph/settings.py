@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 
 
 class GraphConfig:

@@ -49,7 +49,7 @@ class Replay:
         self.inputs = [owners[each] for each in inputs]
         self.results = results_of(capture.values, inputs, outputs)
         self.kept = results_of(
-            [Value(each, 0, each.as_bytes.layout) for each in kept], inputs, outputs
+            [Value(each, 0, each.as_bytes.meta) for each in kept], inputs, outputs
         )
         written = {value.buffer for node in graph.nodes for value in node.writes}
         self.written = [owners[each] for each in inputs if each in written]

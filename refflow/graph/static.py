@@ -11,18 +11,18 @@ from typing import Any
 from refflow.amp import GradScaler
 from refflow.autograd import set_grad_enabled
 from refflow.autograd.engine import scaling_losses
-from refflow.core import autocast, dtypes
-from refflow.core.modes import thread
-from refflow.core.tensor import Tensor
+from refflow.core.state import thread
+from refflow.core.tensor import Tensor, dtypes
 from refflow.core.trees import tree_flatten, tree_map, tree_unflatten, walk_leaves
 from refflow.graph.compiled import Compiled
 from refflow.graph.settings import GraphConfig
 from refflow.nn.modules.module import Module
 from refflow.nn.utils import clip_grad_norm_
-from refflow.ops.from_data import tensor
-from refflow.ops.joining import cat, stack
+from refflow.ops.creation.from_data import tensor
+from refflow.ops.shape.joining import cat, stack
 from refflow.optim.lr_scheduler import LRScheduler
 from refflow.optim.optimizer import Optimizer
+from refflow.transforms import autocast
 
 
 class Graph:

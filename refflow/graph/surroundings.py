@@ -30,8 +30,8 @@ from typing import Any
 import numpy as np
 
 from refflow.core.random import Generator
-from refflow.core.storage import Storage
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Storage
 from refflow.core.trees import walk_leaves
 from refflow.graph.places import (
     BULK,

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.devices import device
-from refflow.core.dtypes import dtype
-from refflow.core.op import FUNCTION_TYPES
+from refflow.core.dispatch.op import FUNCTION_TYPES
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import device
+from refflow.core.tensor.dtypes import dtype
 
 Tree = Any
 """Nested tuples that start with their kind. Equal trees stand for equal structures."""

@@ -16,7 +16,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from refflow.core.mappings import SharedMapping
+from refflow.core.interop.mappings import SharedMapping
 
 LINGER = 5.0  # seconds that a child waits, as it ends, for somebody to collect the next descriptor
 _KEY_BYTES = 16

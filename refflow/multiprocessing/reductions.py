@@ -10,12 +10,12 @@ import threading
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from refflow.core import mappings
-from refflow.core.mappings import SharedMapping
-from refflow.core.storage import Storage, storage_of
+from refflow.core.interop import mappings
+from refflow.core.interop.mappings import SharedMapping
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Storage, storage_of
 from refflow.multiprocessing import descriptors
-from refflow.ops.storages import TypedStorage, UntypedStorage
+from refflow.ops.creation.storages import TypedStorage, UntypedStorage
 
 LARGEST_ENCLOSED = 16 << 10
 """Up to so many bytes, the values go along too, in case the sender ends before they are read."""

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from refflow.core.later import defined_later
+from refflow.core.lazy_imports import defined_later
 from refflow.nn import common_types, functional, init, modules, parallel, utils
 from refflow.nn.modules import *  # noqa: F403
 from refflow.nn.parallel import DataParallel
@@ -13,7 +13,7 @@ from refflow.nn.parameter import (
     UninitializedParameter,
     factory_kwargs,
 )
-from refflow.ops.nn.losses import LinearCrossEntropyOptions
+from refflow.ops.nn.losses.classification import LinearCrossEntropyOptions
 
 if TYPE_CHECKING:
     from refflow.distributed.batch_norm import SyncBatchNorm

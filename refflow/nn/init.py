@@ -11,9 +11,9 @@ from typing import Any
 from refflow.autograd import no_grad
 from refflow.core.random import Generator
 from refflow.core.tensor import Tensor
-from refflow.ops.creation import empty_like
+from refflow.ops.creation.factories import empty_like
 from refflow.ops.linalg.qr import linalg_qr
-from refflow.ops.random import randperm
+from refflow.ops.random.uniform_and_normal import randperm
 
 _LINEAR = ["linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3))]
 _PLENTY = 0.3  # the share of normal draws that must fit for `trunc_normal_` to use them

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
-from refflow.core import dtypes, function_modes
-from refflow.core.devices import Device
-from refflow.core.op import OPS
-from refflow.core.tensor import Tensor
-from refflow.core.tensor_base import blank
-from refflow.ops.creation import empty
+from refflow.core.dispatch import function_modes
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.base import new_uninitialised
+from refflow.core.tensor.devices import Device
+from refflow.ops.creation.factories import empty
 
 _CONVERSIONS = {
     OPS[f"Tensor.{name}"] for name in ("to", "cpu", "cuda", "type", "copy_", *dtypes.BY_METHOD)
@@ -130,7 +130,7 @@ class UninitializedBuffer(UninitializedTensorMixin):
     cls_to_become = Tensor
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        return blank(cls)
+        return new_uninitialised(cls)
 
     def __init__(
         self,

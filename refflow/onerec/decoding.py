@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.layout import Shape
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.storage import Array
+from refflow.core.tensor.tensor import from_array
 from refflow.distributed.groups import internal_group
 from refflow.distributed.objects import all_gather_objects
 from refflow.distributed.sharding.spec import Mesh

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.onerec.frames import DamagedRecordError
 from refflow.onerec.libraries import require_package
 

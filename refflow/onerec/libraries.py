@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from refflow.core import extras
+from refflow.core import messages
 
 
 @cache
@@ -14,4 +14,4 @@ def require_package(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise ImportError(f"OneRec needs {name}; {extras.remedy('distributed')}") from error
+        raise ImportError(f"OneRec needs {name}; {messages.remedy('distributed')}") from error

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from refflow.core import dtypes
-from refflow.core.capturing import refuse
-from refflow.core.layout import Size, dense
+from refflow.core.dispatch.capturing import refuse
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.metadata import Size, dense
 from refflow.distributed.chunks import chunk_bounds
 from refflow.distributed.job import get_rank
 from refflow.distributed.objects import run_on_one_rank
@@ -20,7 +20,7 @@ from refflow.distributed.sharding.spec import BROADCAST, Mesh, ShardingSpec
 from refflow.nn.modules.module import Module
 from refflow.onerec.examples import Record
 from refflow.onerec.frames import payloads
-from refflow.ops.random import randint
+from refflow.ops.random.uniform_and_normal import randint
 
 Path = str | os.PathLike[str]
 Item = TypeVar("Item")

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from refflow.core.storage import Array
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
 from refflow.onerec.examples import encode_example
 from refflow.onerec.frames import encode_frame
 

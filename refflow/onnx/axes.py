@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from refflow.core.tensor import Tensor
-from refflow.ops.creation import arange
+from refflow.ops.creation.ranges import arange
 
 Sizes = tuple[int, ...]
 """One for each variable."""

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.autograd.grad_mode import no_grad
-from refflow.core import arrays
-from refflow.core.backend import Backend, Kernel, current_backend, using
-from refflow.core.call import Call
-from refflow.core.function_modes import TorchFunctionMode
-from refflow.core.primitive import Primitive
-from refflow.core.primitive_modes import Launch, TransformMode, kernel_mode
-from refflow.core.storage import Array, Storage
+from refflow.core.dispatch.backend import Backend, Kernel, current_backend, using
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.function_modes import TorchFunctionMode
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.dispatch.primitive_modes import Launch, TransformMode, kernel_mode
+from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array, Storage
 from refflow.core.trees import tree_leaves, walk_leaves
 from refflow.graph.nodes import Buffer, Node, Value
 from refflow.graph.recorder import Recorder, user_line
 from refflow.onnx.errors import Origin
 from refflow.onnx.rules import RULES
-from refflow.ops.from_data import tensor
+from refflow.ops.creation.from_data import tensor
 
 _LARGEST_TABLE = 1 << 16  # elements of an operand whose values a rule may look at
 _exporting = ContextVar("exporting", default=False)
@@ -116,7 +116,7 @@ class _Recorder(Recorder):
         node, count = self.nodes[-1], len(launch.call.results)
         step = self.steps[node] = Step(node, self.ops.origin(), {})
         for value, operand in zip(node.operands, tensors[count:], strict=True):
-            if value.buffer not in self.following and value.layout.numel <= _LARGEST_TABLE:
+            if value.buffer not in self.following and value.meta.numel <= _LARGEST_TABLE:
                 step.known[value] = np.array(arrays.read(operand))
         launch.run(tensors)
         if not node.is_pure or any(each.buffer in self.following for each in node.operands):
@@ -150,7 +150,7 @@ class _FormulaMode(TransformMode):
     """
 
     def bind(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
-        if not call.primitive.is_formula:
+        if not call.primitive.is_decomposition:
             return call.bind(operands, out)
         if call.primitive in RULES and not call.is_empty:
             with using(_AlwaysFused(current_backend())):

@@ -9,7 +9,7 @@ from enum import Enum
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from refflow.core import extras
+from refflow.core import messages
 from refflow.core.tensor import Tensor
 from refflow.core.trees import tree_flatten, tree_leaves
 from refflow.nn.modules.module import Module
@@ -76,7 +76,7 @@ def export(
     """
     if find_spec("onnx") is None:
         raise ModuleNotFoundError(
-            f"export(): the package onnx is missing; {extras.remedy('onnx')}", name="onnx"
+            f"export(): the package onnx is missing; {messages.remedy('onnx')}", name="onnx"
         )
     from refflow.onnx import protobuf
 

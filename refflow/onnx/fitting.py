@@ -16,7 +16,7 @@ from itertools import product, zip_longest
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.onnx.axes import Sizes, Trial
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import CONSTANT, INT64, Operator, Program, Wire, concat

@@ -23,7 +23,7 @@ def lower(captured: Capture, names: Sequence[str], opset: int) -> Program:
     program = Program(opset)
     memory = Memory(program, captured.parameters)
     for name, value in zip(names, captured.inputs, strict=True):
-        memory.hold(value, program.input(name, value.layout.dtype.numpy, value.layout.shape))
+        memory.hold(value, program.input(name, value.meta.dtype.numpy, value.meta.shape))
     for step in captured.steps:
         node = step.node
         if step.origin is None:
@@ -56,7 +56,7 @@ def _lower(step: Step, memory: Memory) -> None:
         for value in node.results:
             memory.write(value, program.constant(step.known[value]))
         return
-    if any(value.layout.dtype.is_complex for value in node.values):
+    if any(value.meta.dtype.is_complex for value in node.values):
         raise InexpressibleError("ONNX has no arithmetic on complex numbers")
     operands = [memory.read(value) for value in node.operands]
     for wire, value in zip(operands, node.operands, strict=True):
@@ -73,21 +73,21 @@ def _lower(step: Step, memory: Memory) -> None:
 
 def _fitted(result: Wire, value: Value) -> Wire:
     """A rule may leave the dtype wide. If it states a shape, that may lack or gain dims of 1."""
-    result = result.cast(value.layout.dtype.numpy)
-    return result if result._shape is None else result.reshape(value.layout.shape)
+    result = result.cast(value.meta.dtype.numpy)
+    return result if result._shape is None else result.reshape(value.meta.shape)
 
 
 def _last_step(series: Value) -> Value:
-    layout = series.layout
-    offset = (layout.shape[0] - 1) * layout.strides[0] * layout.dtype.itemsize
-    last = layout.restrided([1, *layout.shape[1:]], layout.strides)
+    meta = series.meta
+    offset = (meta.shape[0] - 1) * meta.strides[0] * meta.dtype.itemsize
+    last = meta.restrided([1, *meta.shape[1:]], meta.strides)
     return Value(series.buffer, series.offset + offset, last)
 
 
 def _spoil(value: Value, memory: Memory, cause: _Failure) -> None:
     """Whatever reads any part of this buffer from now on depends on a failure."""
-    dtype = value.layout.dtype
-    whole = value.layout.restrided([value.buffer.nbytes // dtype.itemsize], [1])
+    dtype = value.meta.dtype
+    whole = value.meta.restrided([value.buffer.nbytes // dtype.itemsize], [1])
     memory.program.origin = cause.origin
     memory.hold(Value(value.buffer, 0, whole), memory.program.failure(cause.reason, dtype.numpy))
 

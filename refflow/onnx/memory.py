@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from refflow.core import arrays
-from refflow.core.layout import Layout, dense
+from refflow.core.interop import arrays
+from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.graph.nodes import Buffer, Value
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import INT64, Program, Wire, concat
@@ -37,44 +37,44 @@ class Memory:
         self.copies: dict[Buffer, Buffer] = {}  # those that start out as a constant does
 
     def hold(self, place: Value, wire: Wire) -> None:
-        self.held[place.buffer] = _Held(wire.shaped(place.layout.shape), place)
+        self.held[place.buffer] = _Held(wire.shaped(place.meta.shape), place)
 
     def read(self, view: Value) -> Wire:
-        layout = view.layout
-        _require_real(layout)
-        if not layout.numel:
-            return self.program.full(layout.shape, 0, layout.dtype.numpy)
+        meta = view.meta
+        _require_real(meta)
+        if not meta.numel:
+            return self.program.full(meta.shape, 0, meta.dtype.numpy)
         wire, whole, start = self._around(view)
-        shape = [n if stride else 1 for n, stride in zip(layout.shape, layout.strides, strict=True)]
-        once = layout.restrided(shape, layout.strides)
+        shape = [n if stride else 1 for n, stride in zip(meta.shape, meta.strides, strict=True)]
+        once = meta.restrided(shape, meta.strides)
         for grid in _grids(whole, once):
             if box := _box(grid, once, start):
                 part = (wire if grid is whole else _regridded(wire, whole, grid)).slice(box.parts)
                 part = part.reshape(shape[dim] for dim in box.order)
-                return part.transpose(_inverse(box.order)).expand(layout.shape)
+                return part.transpose(_inverse(box.order)).expand(meta.shape)
         flat = _regridded(wire, whole, _flat(whole))
-        return flat.apply("Gather", self._positions(once, start)).shaped(shape).expand(layout.shape)
+        return flat.apply("Gather", self._positions(once, start)).shaped(shape).expand(meta.shape)
 
     def write(self, view: Value, values: Wire) -> None:
-        layout = view.layout
-        values.shaped(layout.shape)
-        if not layout.numel:
+        meta = view.meta
+        values.shaped(meta.shape)
+        if not meta.numel:
             return
         if view.is_whole:
             self.hold(view, values)
             return
-        _require_real(layout)
+        _require_real(meta)
         wire, whole, start = self._around(view)
-        for grid in () if layout.may_overlap else _grids(whole, layout):
-            box = _box(grid, layout, start)
+        for grid in () if meta.may_overlap else _grids(whole, meta):
+            box = _box(grid, meta, start)
             if box and all(part.step == 1 for part in box.parts.values()):
                 inner = values.transpose(box.order).reshape(map(len, box.parts.values()))
                 outer = wire if grid is whole else _regridded(wire, whole, grid)
                 made = _inset(outer, inner, box.parts)
                 break
         else:
-            grid, count = _flat(whole), [layout.numel]
-            positions = self._positions(layout, start).reshape(count)
+            grid, count = _flat(whole), [meta.numel]
+            positions = self._positions(meta, start).reshape(count)
             flat = _regridded(wire, whole, grid)
             made = flat.apply("ScatterElements", positions, values.reshape(count))
         if grid is not whole:  # back to the shape that most readers will ask for
@@ -82,45 +82,45 @@ class Memory:
             made = made.reshape(whole.shape[dim] for dim in order).transpose(_inverse(order))
         self.hold(self.held[view.buffer].place, made)
 
-    def _around(self, view: Value) -> tuple[Wire, Layout, int]:
+    def _around(self, view: Value) -> tuple[Wire, TensorMeta, int]:
         """The wire that a view lies in, its layout, and the element at which the view starts."""
         if view.buffer not in self.held:
             self._start(view)
         wire, place = self.held[view.buffer]
-        if place.layout.dtype is not view.layout.dtype:
-            _require_real(place.layout)
+        if place.meta.dtype is not view.meta.dtype:
+            _require_real(place.meta)
             raise InexpressibleError(
-                f"it reads the bytes of {place.layout.dtype.name} as {view.layout.dtype.name}"
+                f"it reads the bytes of {place.meta.dtype.name} as {view.meta.dtype.name}"
             )
         start = view.offset - place.offset
-        if start < 0 or start + view.layout.nbytes > place.layout.nbytes:
+        if start < 0 or start + view.meta.nbytes > place.meta.nbytes:
             raise InexpressibleError(f"ONNX's {wire.source.kind} yields only its last step's state")
-        return wire, place.layout, start // view.layout.dtype.itemsize
+        return wire, place.meta, start // view.meta.dtype.itemsize
 
     def _start(self, view: Value) -> None:
         """Gives a wire to a buffer that nothing has written: a constant, or else zeros."""
-        buffer, dtype = self.copies.get(view.buffer, view.buffer), view.layout.dtype
+        buffer, dtype = self.copies.get(view.buffer, view.buffer), view.meta.dtype
         name, place = self.parameters.get(buffer, ("", view))
-        if not place.is_whole or place.layout.dtype is not dtype:
+        if not place.is_whole or place.meta.dtype is not dtype:
             name, place = "", Value(buffer, 0, dense([buffer.nbytes // dtype.itemsize], dtype))
         if buffer.constant is None:
-            wire = self.program.full(place.layout.shape, 0, dtype.numpy)
+            wire = self.program.full(place.meta.shape, 0, dtype.numpy)
         else:
-            array = arrays.laid_over(buffer.constant.lend(), 0, place.layout)
+            array = arrays.laid_over(buffer.constant.lend(), 0, place.meta)
             wire = self.program.constant(array, name)
         self.hold(place._replace(buffer=view.buffer), wire)
 
-    def _positions(self, layout: Layout, start: int) -> Wire:
+    def _positions(self, meta: TensorMeta, start: int) -> Wire:
         """Where each element lies. It is for the views that are no slices, such as `unfold`."""
         total = self.program.full((), start, INT64)
-        for dim, (size, stride) in enumerate(zip(layout.shape, layout.strides, strict=True)):
-            along = [size if each == dim else 1 for each in range(layout.ndim)]
+        for dim, (size, stride) in enumerate(zip(meta.shape, meta.strides, strict=True)):
+            along = [size if each == dim else 1 for each in range(meta.ndim)]
             total += self.program.arange(size).reshape(along) * stride
-        return total.shaped(layout.shape)
+        return total.shaped(meta.shape)
 
 
-def _require_real(layout: Layout) -> None:
-    if layout.dtype.is_complex or layout.neg:
+def _require_real(meta: TensorMeta) -> None:
+    if meta.dtype.is_complex or meta.neg:
         raise InexpressibleError("ONNX has no arithmetic on complex numbers")
 
 
@@ -134,24 +134,24 @@ def _arranged(ndim: int, dims: Sequence[int]) -> list[int]:
     return [next(given) if dim in dims else dim for dim in range(ndim)]
 
 
-def _long_dims(layout: Layout) -> list[int]:
+def _long_dims(meta: TensorMeta) -> list[int]:
     """Those whose stride means something, from the largest stride to the smallest."""
-    return [dim for dim in reversed(layout.memory_order) if layout.shape[dim] > 1]
+    return [dim for dim in reversed(meta.memory_order) if meta.shape[dim] > 1]
 
 
-def _outermost_first(layout: Layout) -> list[int]:
-    return _arranged(layout.ndim, _long_dims(layout))
+def _outermost_first(meta: TensorMeta) -> list[int]:
+    return _arranged(meta.ndim, _long_dims(meta))
 
 
-def _flat(whole: Layout) -> Layout:
+def _flat(whole: TensorMeta) -> TensorMeta:
     return dense([whole.numel], whole.dtype)
 
 
-def _regridded(wire: Wire, whole: Layout, grid: Layout) -> Wire:
+def _regridded(wire: Wire, whole: TensorMeta, grid: TensorMeta) -> Wire:
     return wire.transpose(_outermost_first(whole)).reshape(grid.shape)
 
 
-def _grids(whole: Layout, view: Layout) -> Iterator[Layout]:
+def _grids(whole: TensorMeta, view: TensorMeta) -> Iterator[TensorMeta]:
     """Shapes of the same memory of which the view may be a slice: its own, then reshaped ones."""
     yield whole
     strides = [view.strides[dim] for dim in _long_dims(view)]
@@ -160,7 +160,7 @@ def _grids(whole: Layout, view: Layout) -> Iterator[Layout]:
         yield dense([outer // each for outer, each in pairwise(edges)], whole.dtype)
 
 
-def _box(grid: Layout, view: Layout, start: int) -> _Box | None:
+def _box(grid: TensorMeta, view: TensorMeta, start: int) -> _Box | None:
     axes = _long_dims(grid)
     firsts = [
         start // stride % n if n > 1 else 0

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.layout import Shape
-from refflow.core.storage import Array
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.storage import Array
 from refflow.onnx.errors import Origin
 
 DType = np.dtype[Any]

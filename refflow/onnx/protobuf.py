@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from refflow.core.arrays import normalize_bools
+from refflow.core.interop.arrays import normalize_bools
 from refflow.onnx.errors import Origin
 from refflow.onnx.program import CONSTANT, INPUT, DType, Operator, Program, Wire
 from refflow.serialization.destination import File, writing

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.onnx.program import CONSTANT, INPUT, Operator, Program, Wire
 
 _SMALL = 1 << 12  # elements: so many may be stored in place of an operator, or compared

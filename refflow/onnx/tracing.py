@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from refflow.core.layout import Shape, memory_format
-from refflow.core.primitive import copy
+from refflow.core.dispatch.primitive import copy
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, memory_format
 from refflow.onnx.axes import Axis, Sizes, Trial, trials
 from refflow.onnx.capture import Capture, capture
 from refflow.onnx.errors import OnnxExporterError, Origin
@@ -72,7 +72,7 @@ class Tracer:
         steps = [step for step in captured.steps if step.node.primitive is not copy]
         return _Run(
             lower(captured, self.names, self.opset),
-            [value.layout.shape for value in captured.outputs],
+            [value.meta.shape for value in captured.outputs],
             [(step.node.primitive.name, step.origin or Origin()) for step in steps],
             [[str(each) for each in step.known.values() if not each.ndim] for step in steps],
         )

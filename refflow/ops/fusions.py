@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from refflow.core.dtypes import dtype
-from refflow.core.layout import Layout, dense
-from refflow.core.primitive import Fused, Primitive, fused
+from refflow.core.dispatch.primitive import Decomposition, Primitive, decomposition
 from refflow.core.tensor import Tensor
-from refflow.ops.from_data import tensor
+from refflow.core.tensor.dtypes import dtype
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.ops.creation.from_data import tensor
 from refflow.ops.nn.convolution import conv2d
 from refflow.ops.rules.windows import Window
-from refflow.ops.shaping import broadcast_tensors
+from refflow.ops.shape.broadcasting import broadcast_tensors
 
 
 class Link(NamedTuple):
@@ -26,9 +26,9 @@ class Link(NamedTuple):
     slots: tuple[int, ...]  # of its operands
     attributes: tuple[tuple[str, Any], ...] = ()
 
-    def apply(self, like: Layout, slots: Sequence[Tensor]) -> Tensor:
+    def apply(self, like: TensorMeta, slots: Sequence[Tensor]) -> Tensor:
         operands, attributes = [slots[at] for at in self.slots], dict(self.attributes)
-        if isinstance(self.primitive, Fused):
+        if isinstance(self.primitive, Decomposition):
             result: Tensor = self.primitive(*operands, **attributes)
             return result
         return self.primitive(dense(like.shape, self.dtype, like.device), *operands, **attributes)
@@ -50,17 +50,17 @@ def _stated_by_the_graph(*operands: object, **attributes: object) -> NoReturn:
     raise TypeError("only a graph calls this primitive, and it states the result's layout")
 
 
-@fused(_stated_by_the_graph)
+@decomposition(_stated_by_the_graph)
 def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Link, ...]) -> Tensor:
     """The slots are the arrays, the numbers, and then each link's result. The last is returned."""
-    like = broadcast_tensors(*arrays)[0]._layout
+    like = broadcast_tensors(*arrays)[0]._meta
     slots = [*arrays, *(tensor(x.value, dtype=x.dtype, device=like.device) for x in numbers)]
     for link in links:
         slots.append(link.apply(like, slots))
     return slots[-1]
 
 
-@fused(_stated_by_the_graph)
+@decomposition(_stated_by_the_graph)
 def _layer(
     x: Tensor,
     panels: Tensor,

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.primitive import Body, Kind, Primitive, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.primitive import Body, Primitive, Rounding, primitive
+from refflow.core.tensor.storage import Array
 
 Arrays = Sequence[Array]
 
@@ -22,7 +22,7 @@ _NOTHING = np.zeros(())
 
 
 def _step(*buffers: str) -> Callable[[Body], Primitive]:
-    return primitive(Kind.POINTWISE, updates=("parameters", *buffers))
+    return primitive(Rounding.POINTWISE, mutates=("parameters", *buffers))
 
 
 def _each(numbers: Array, parameters: Arrays, grads: Arrays, *buffers: Arrays) -> Iterator[Any]:

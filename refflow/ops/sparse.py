@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from refflow.core.layout import dense, layout
-from refflow.core.op import op
-from refflow.core.storage import Array, Storage
+from refflow.core.dispatch.op import op
 from refflow.core.tensor import Tensor
-from refflow.core.tensor_base import blank, wrap
+from refflow.core.tensor.base import new_uninitialised, wrap
+from refflow.core.tensor.metadata import dense, layout
+from refflow.core.tensor.storage import Array, Storage
 from refflow.core.trees import replace_tensors, tensors_in
-from refflow.ops.joining import cat
+from refflow.ops.shape.joining import cat
 
 
 @op("Tensor.")
@@ -29,7 +29,7 @@ class SparseRows(Tensor):
     is_sparse = _overrides_data = True
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        made: Self = blank(cls)
+        made: Self = new_uninitialised(cls)
         return made
 
     def __init__(self, rows: Tensor, values: Tensor, height: int, coalesced: bool = False) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from refflow.core.tensor import Tensor
 from refflow.ops import optimizer_steps as steps
-from refflow.ops.creation import zeros_like
+from refflow.ops.creation.factories import zeros_like
 from refflow.optim.optimizer import Group, ParamsT, State
 from refflow.optim.settings import NOT_NEGATIVE, Rule
 from refflow.optim.stepping import Batch, Builtin, Elementwise, host_number, touched_rows

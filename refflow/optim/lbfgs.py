@@ -7,9 +7,9 @@ from typing import Any
 
 from refflow.autograd import enable_grad, no_grad
 from refflow.core.tensor import Tensor
-from refflow.ops.complex_parts import view_as_real
-from refflow.ops.creation import zeros_like
-from refflow.ops.joining import cat
+from refflow.ops.creation.factories import zeros_like
+from refflow.ops.pointwise.complex_numbers import view_as_real
+from refflow.ops.shape.joining import cat
 from refflow.optim.line_search import Point, strong_wolfe
 from refflow.optim.optimizer import Group, Optimizer, ParamsT, State
 from refflow.optim.settings import check

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from refflow.core import dtypes
-from refflow.core.tensor import Tensor
-from refflow.ops.creation import zeros_like
+from refflow.core.tensor import Tensor, dtypes
+from refflow.ops.creation.factories import zeros_like
 from refflow.optim.optimizer import Group, ParamsT
 from refflow.optim.settings import Rule
 from refflow.optim.stepping import Builtin, host_number, operand

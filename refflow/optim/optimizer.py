@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, wraps
 from typing import Any
 
-from refflow.core.capturing import Turn, listener, stays_in_python
-from refflow.core.function_modes import call_overridable
-from refflow.core.hooks import Hooks, HookTable, RemovableHandle
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.autograd.hooks import Hooks, HookTable, RemovableHandle
+from refflow.core.dispatch.capturing import Turn, listener, stays_in_python
+from refflow.core.dispatch.function_modes import call_overridable
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.tensor import from_array
 
 Group = dict[str, Any]
 State = dict[str, Any]

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.autograd import enable_grad
-from refflow.core import dtypes
-from refflow.core.capturing import Listener, listener
-from refflow.core.devices import CPU, device
-from refflow.core.function_modes import call_overridable
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.modes import get_default_dtype, thread
-from refflow.core.primitive import Primitive
-from refflow.core.storage import storage_over
-from refflow.core.tensor import Tensor, from_array, wrap
-from refflow.ops.complex_parts import view_as_real
-from refflow.ops.creation import full_like, zeros_like
+from refflow.core.dispatch.capturing import Listener, listener
+from refflow.core.dispatch.function_modes import call_overridable
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.state import get_default_dtype, thread
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU, device
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.core.tensor.storage import storage_over
+from refflow.core.tensor.tensor import from_array, wrap
+from refflow.ops.creation.factories import full_like, zeros_like
+from refflow.ops.pointwise.complex_numbers import view_as_real
 from refflow.optim.optimizer import Closure, Group, Optimizer, ParamsT, State, hooks_on_all_steps
 from refflow.optim.settings import Rule, check
 
@@ -30,11 +30,11 @@ from refflow.optim.settings import Rule, check
 def operand(numbers: Any) -> Tensor:
     """Numbers that change from step to step, as a float64 tensor that a graph does not freeze."""
     values = np.array(numbers, np.float64)
-    return wrap(storage_over(values.reshape(-1).view(np.uint8)), 0, _layout(values.shape))
+    return wrap(storage_over(values.reshape(-1).view(np.uint8)), 0, _meta(values.shape))
 
 
 @cache
-def _layout(shape: Shape, dtype: dtypes.dtype = dtypes.float64, where: device = CPU) -> Layout:
+def _meta(shape: Shape, dtype: dtypes.dtype = dtypes.float64, where: device = CPU) -> TensorMeta:
     return dense(shape, dtype, where)
 
 
@@ -165,10 +165,10 @@ class Batch(NamedTuple):
         first = self.parameters[0]
         lists = [self.parameters, self.grads]
         lists += [[state[name] for state in self.states] if name else [] for name in buffers]
-        shapes = [x._layout.shape for x in self.parameters]
+        shapes = [x._meta.shape for x in self.parameters]
         for name, tensors in zip(("grad", *buffers), lists[1:], strict=True):
-            if tensors and [x._layout.shape for x in tensors] != shapes:
-                found = [x._layout.shape for x in tensors]
+            if tensors and [x._meta.shape for x in tensors] != shapes:
+                found = [x._meta.shape for x in tensors]
                 raise RuntimeError(f"parameters of shapes {shapes} have {name} of shapes {found}")
         if first.is_complex():
             lists = [[view_as_real(x.resolve_conj()) for x in each] for each in lists]
@@ -176,8 +176,8 @@ class Batch(NamedTuple):
         if self.on_numbers:
             self.on_numbers(changing)
         changing = changing if first.is_cpu else changing.to(first.device)
-        real = lists[0][0]._layout
-        step.several((_layout((), real.dtype, real.device),), changing, *lists, **attributes)
+        real = lists[0][0]._meta
+        step.several((_meta((), real.dtype, real.device),), changing, *lists, **attributes)
         for parameter in self.parameters:
             parameter._counter.version += 1
 
@@ -232,10 +232,10 @@ class Elementwise(Builtin):
                 self._update_sparse(parameter, grad, group)
                 continue
             state, progress = self._advance(parameter, group)
-            layout = parameter._layout
-            if not layout.numel:  # kernels decline a call that has an empty operand
+            meta = parameter._meta
+            if not meta.numel:  # kernels decline a call that has an empty operand
                 continue
-            _, parameters, grads, states, _ = batches[progress, layout.dtype, layout.device]
+            _, parameters, grads, states, _ = batches[progress, meta.dtype, meta.device]
             parameters.append(parameter)
             grads.append(grad)
             states.append(state)

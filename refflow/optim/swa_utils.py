@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from refflow.autograd import no_grad
-from refflow.core.devices import Device
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import Device
 from refflow.nn import Module
 from refflow.nn.modules.batchnorm import _BatchNorm
-from refflow.ops.from_data import tensor
+from refflow.ops.creation.from_data import tensor
 from refflow.optim.lr_scheduler.base import LRScheduler, Rate, per_group, require
 from refflow.optim.lr_scheduler.cycles import REMAINING
 from refflow.optim.optimizer import Optimizer

@@ -1,4 +1,4 @@
-"""How far one primitive's result may lie from the truth. The primitive's `Kind` decides.
+"""How far one primitive's result may lie from the truth. The primitive's `Rounding` decides.
 
 Everything here is derived from the primitive's own body, evaluated in float64.
 """
@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.call import Call
-from refflow.core.primitive import Kind
-from refflow.core.storage import Array
-from refflow.ops import reductions
-from refflow.ops.nn import convolution, recurrences
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Rounding
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
+from refflow.ops.nn import convolution, rnn_scans
+from refflow.ops.reductions import sums
 
 POINTWISE_ULPS = 5
 """The `c` of `c · (ulp(t) + |f′(x)| · ulp(x))`. Good math libraries score up to 4.1."""
@@ -30,12 +30,12 @@ _CONVOLUTIONS = {
     convolution._convolution_weight,
 }
 _RECURRENCES = {
-    recurrences.rnn_scan,
-    recurrences.rnn_scan_backward,
-    recurrences.gru_scan,
-    recurrences.gru_scan_backward,
-    recurrences.lstm_scan,
-    recurrences.lstm_scan_backward,
+    rnn_scans.rnn_scan,
+    rnn_scans.rnn_scan_backward,
+    rnn_scans.gru_scan,
+    rnn_scans.gru_scan_backward,
+    rnn_scans.lstm_scan,
+    rnn_scans.lstm_scan_backward,
 }
 
 Body = Callable[[Sequence[Array]], list[Array]]
@@ -104,16 +104,16 @@ def bounds(
     call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
     """For each element of each result of a primitive that rounds, the largest error allowed."""
-    match call.primitive.kind:
-        case Kind.POINTWISE if call.updated:  # an optimizer's step, which has many results
+    match call.primitive.rounding:
+        case Rounding.POINTWISE if call.mutated:  # an optimizer's step, which has many results
             found = _reduces(call, body, inputs, truths, model)
-        case Kind.POINTWISE:
+        case Rounding.POINTWISE:
             found = [pointwise(lambda xs: body(xs)[0], inputs, truths[0], model)]
-        case Kind.SUMS:
+        case Rounding.SUM:
             found = _sums(call, body, inputs, truths, model)
-        case Kind.REDUCES:
+        case Rounding.REDUCTION:
             found = _reduces(call, body, inputs, truths, model)
-        case Kind.SOLVES:
+        case Rounding.SOLVE:
             found = _solves(body, inputs, truths, model)
         case _:  # a draw: its error follows the distribution's width, not the number drawn
             found = [POINTWISE_ULPS * model.ulp(np.abs(t).max()) for t in truths]
@@ -161,7 +161,7 @@ def _are_whole(inputs: Sequence[Array]) -> bool:
 def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic) -> Array:
     """What the target's profile adds to the error of a sum."""
     error = np.zeros(magnitude.shape)
-    factors = sum(layout.dtype.is_inexact for layout in call.inputs)
+    factors = sum(meta.dtype.is_inexact for meta in call.inputs)
     if model.profile.tf32 and factors > 1 and model.stored.to_real() is dtypes.float32:
         error = error + 2 * _TF32_EPS * magnitude
     if model.profile.winograd and call.primitive in _CONVOLUTIONS:
@@ -192,13 +192,13 @@ def _reduces(
     slopes = _slopes(body, inputs, truths, nudged)
     if "dims" in call.attributes:
         terms = math.prod(inputs[0].shape[dim] for dim in call.attributes["dims"])
-    elif call.primitive.kind is Kind.POINTWISE:
+    elif call.primitive.rounding is Rounding.POINTWISE:
         terms = 1
     else:
         terms = max(x.size for x in inputs) // truths[0].size
         if call.primitive in _RECURRENCES:  # a step is a matrix product
             terms = max(call.inputs[call.owners.index("weight")].shape)
-    if call.primitive is reductions._mean and _are_whole(inputs):  # no order of additions is worse
+    if call.primitive is sums._mean and _are_whole(inputs):  # no order of additions is worse
         model = model._replace(any_order=False)
     share = model.eps + model.of_sum(max(terms, 1))
     return [

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_leaves, tree_map
 
 NUMPY_VIEWS = {"permute": "transpose", "expand": "broadcast_to", "conj": "conj"}

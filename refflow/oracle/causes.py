@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 from refflow.oracle.case import Case
 from refflow.oracle.judge import Mismatch, Verdict
 from refflow.oracle.trial import main_dtype

@@ -12,13 +12,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from refflow.core import arrays, dtypes, reference
-from refflow.core.call import Call
-from refflow.core.primitive import Kind
-from refflow.core.primitive_modes import KernelMode, Launch
-from refflow.core.reference import evaluate
-from refflow.core.storage import Array, Storage
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch import reference
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Rounding
+from refflow.core.dispatch.primitive_modes import KernelMode, Launch
+from refflow.core.dispatch.properties import Effect
+from refflow.core.dispatch.reference import evaluate
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array, Storage
 from refflow.oracle import bounds
 from refflow.oracle.bounds import Arithmetic
 
@@ -50,7 +52,7 @@ class Shadow(KernelMode):
         real, _ = self._shadows.get(tensor._storage, (None, None))
         if real is not tensor.dtype.to_real():  # never written here, or seen as another dtype
             return arrays.read(tensor, dtypes.widest(tensor.dtype))
-        return arrays.apply_bits(self._shadow_of(tensor), tensor._layout)
+        return arrays.apply_bits(self._shadow_of(tensor), tensor._meta)
 
     def set_exact(self, tensor: Tensor, values: Array) -> None:
         real, storage = tensor.dtype.to_real(), tensor._storage
@@ -58,13 +60,13 @@ class Shadow(KernelMode):
             rounded = storage.host_bytes().view(real.numpy)
             self._shadows[storage] = real, arrays.cast(rounded, dtypes.float64).copy()
         values = arrays.cast(np.asarray(values), dtypes.widest(tensor.dtype))
-        self._shadow_of(tensor)[...] = arrays.apply_bits(values, tensor._layout)
+        self._shadow_of(tensor)[...] = arrays.apply_bits(values, tensor._meta)
 
     def _shadow_of(self, tensor: Tensor) -> Array:
         real, shadow = self._shadows[tensor._storage]
         offset = tensor._offset // real.itemsize * shadow.itemsize
-        layout = tensor._layout.but(dtype=dtypes.widest(tensor.dtype))
-        return arrays.laid_over(shadow.view(np.uint8), offset, layout)
+        meta = tensor._meta.replace(dtype=dtypes.widest(tensor.dtype))
+        return arrays.laid_over(shadow.view(np.uint8), offset, meta)
 
     def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
         if launch.backend is not reference.backend:  # as for tensors on the meta device
@@ -73,23 +75,23 @@ class Shadow(KernelMode):
             reference.kernel_of(self.compute, launch.call)(*tensors)
 
     def compute(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
-        kind = call.primitive.kind
-        if kind is Kind.COMPARES or not any(each.dtype.is_inexact for each in results):
+        rounding = call.primitive.rounding
+        if rounding is Rounding.DECISION or not any(each.dtype.is_inexact for each in results):
             self._decide(call, results, operands)
             return
 
         def body(inputs: Sequence[Array]) -> list[Array]:
             copies = [x.copy() for x in inputs]  # the body may write to them
-            return evaluate(call, copies) + [np.asarray(copies[at]) for at in call.updated]
+            return evaluate(call, copies) + [np.asarray(copies[at]) for at in call.mutated]
 
         inputs = [self.exact(operand) for operand in operands]
-        written = [*results, *(operands[at] for at in call.updated)]
+        written = [*results, *(operands[at] for at in call.mutated)]
         outputs = body(inputs)
-        if kind is Kind.SELECTS and not any(map(bounds.is_inexact, inputs)):
+        if rounding is Rounding.SELECTION and not any(map(bounds.is_inexact, inputs)):
             # An integer that becomes a float is a rounded input: `tan` must see 2**31 - 1 as 2**31.
             outputs[0] = arrays.cast(outputs[0], results[0].dtype)
             outputs[0] = arrays.cast(outputs[0], dtypes.widest(results[0].dtype))
-        if kind.computes or kind is Kind.DRAWS:
+        if rounding.computes or call.primitive.effect is Effect.RANDOM:
             self.roundings += 1
             if self._noise:
                 step = self.roundings, call.key()
@@ -107,7 +109,7 @@ class Shadow(KernelMode):
 
     def _decide(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
         """Runs a primitive as the reference does, on the rounded values."""
-        rounds_inside = call.primitive.kind is Kind.COMPARES and results[0].dtype.is_inexact
+        rounds_inside = call.primitive.rounding is Rounding.DECISION and results[0].dtype.is_inexact
         if rounds_inside and self._noise and self._noise.trial == 1:
             # A quotient that is rounded to 16 bits before it is cut off may cross a whole number.
             inputs = [reference.read(operand, call.primitive) for operand in operands]
@@ -118,7 +120,7 @@ class Shadow(KernelMode):
         for result in results:
             if result.dtype.is_inexact:
                 self.set_exact(result, arrays.read(result))
-        if self._noise and call.primitive.kind is Kind.SELECTS:
+        if self._noise and call.primitive.rounding is Rounding.SELECTION:
             _scramble_undefined(results[0], operands, self._noise.trial)
 
     def _model(self, dtype: dtypes.dtype) -> Arithmetic:
@@ -145,8 +147,8 @@ def _rounding_to(dtype: dtypes.dtype) -> Callable[[Array], Array]:
 def _narrows(call: Call) -> bool:
     """Whether an operand of a primitive that selects may not fit the dtype of its result."""
     result = call.results[0].dtype.to_real()
-    given = {layout.dtype.to_real() for layout in call.inputs} - {result, dtypes.bool}
-    return call.primitive.kind is Kind.SELECTS and any(
+    given = {meta.dtype.to_real() for meta in call.inputs} - {result, dtypes.bool}
+    return call.primitive.rounding is Rounding.SELECTION and any(
         not dtype.is_inexact or dtype.itemsize >= result.itemsize for dtype in given
     )
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import refflow
-from refflow.core.backend import Kernel
-from refflow.core.call import Call
-from refflow.core.op import OPS
-from refflow.core.primitive import Primitive
-from refflow.core.reference import Reference
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.op import OPS
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.dispatch.reference import Reference
 from refflow.oracle import repro, source
 from refflow.oracle.case import Case, Judged
 from refflow.oracle.cases import cases_of, select
@@ -41,7 +41,7 @@ class Part(NamedTuple):
 
     def __str__(self) -> str:
         backends = ", ".join(["reference", *self.kernels])
-        return f"{self.primitive.name} ({self.primitive.kind.name.lower()}): {backends}"
+        return f"{self.primitive.name} ({self.primitive.rounding.name.lower()}): {backends}"
 
 
 class Explanation(NamedTuple):
@@ -178,7 +178,7 @@ def cuda_source(part: Part) -> str | None:
     if not hasattr(template, "source"):
         module = getattr(maker, "func", maker).__module__
         return f"// This kernel is no single formula: {module} puts it together."
-    types = [layout.dtype.name for layout in part.call.layouts]
+    types = [meta.dtype.name for meta in part.call.metas]
     definitions, _, included = template.source(types, loops.USUAL_LOOPS).text.partition(
         '#include "'
     )

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import OPS
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg import ldl
 from refflow.ops.linalg.matrices import mirrored
 from refflow.oracle.bounds import POINTWISE_ULPS, Arithmetic, is_inexact

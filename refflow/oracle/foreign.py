@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
 from refflow.oracle.case import Input, carrier
 
 _DLPACK_HOST = 1

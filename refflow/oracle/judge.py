@@ -95,7 +95,7 @@ def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatc
         against = _besides_factors(truth, actual)
     for label, value in expected.values.items():
         is_gradient = label in expected.gradients
-        mismatch = _of_layout(label, value, given[label])
+        mismatch = _of_meta(label, value, given[label])
         if not mismatch and label in against:
             mismatch = _of_values(against[label], label, given[label])
         if not mismatch and strict and not _is_left_undefined(truth):
@@ -109,7 +109,7 @@ def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatc
 
 def _of_factors(truth: Truth, actual: Outcome) -> Mismatch | None:
     for label, value in truth.outcome.results.items():
-        if mismatch := _of_layout(label, value, actual.results[label]):
+        if mismatch := _of_meta(label, value, actual.results[label]):
             return mismatch
     results = [value.array for value in actual.results.values()]
     for name, result in zip(_outs(truth.case), results, strict=False):
@@ -178,7 +178,7 @@ def _with_zero_gradients(truth: Truth, actual: Outcome) -> dict[str, Value]:
     return absent | actual.values
 
 
-def _of_layout(label: str, expected: Value, actual: Value) -> Mismatch | None:
+def _of_meta(label: str, expected: Value, actual: Value) -> Mismatch | None:
     if expected.array.shape != actual.array.shape:
         shapes = str(expected.array.shape), str(actual.array.shape)
         return Mismatch(Verdict.WRONG_SHAPE, *shapes, f"tuple(np.shape({label}))")

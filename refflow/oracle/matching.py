@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import autocast, random
-from refflow.core.primitive_modes import without_primitive_modes
+from refflow.core import random
+from refflow.core.dispatch.primitive_modes import without_primitive_modes
 from refflow.core.trees import tree_map
 from refflow.oracle import foreign, patterns, source
 from refflow.oracle.bounds import IEEE, Profile
@@ -18,6 +18,7 @@ from refflow.oracle.outcome import Outcome, Value
 from refflow.oracle.targets.target import leaves
 from refflow.oracle.truth import Truth
 from refflow.oracle.values import departure
+from refflow.transforms import autocast
 
 
 def assert_matches(

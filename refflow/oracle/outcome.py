@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 
 
 class Value(NamedTuple):

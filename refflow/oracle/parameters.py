@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor import dtypes
 from refflow.core.trees import tree_map
 from refflow.oracle import foreign, matching
 from refflow.oracle.bounds import IEEE, Profile

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 
 _LISTED = 6
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.storage import Array
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
 from refflow.oracle.case import Judged
 from refflow.oracle.outcome import Value
 from refflow.oracle.trial import Trial, main_dtype

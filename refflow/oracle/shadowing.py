@@ -12,14 +12,13 @@ from typing import Any
 
 from refflow.autograd import no_grad
 from refflow.autograd.engine import running_node
-from refflow.core import devices
-from refflow.core.call import Call
-from refflow.core.graph import tick
-from refflow.core.primitive import Fused, Kind
-from refflow.core.primitive_modes import Launch, kernel_mode, without_primitive_modes
-from refflow.core.tensor import Tensor
+from refflow.core.autograd.nodes import tick
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Decomposition, Effect
+from refflow.core.dispatch.primitive_modes import Launch, kernel_mode, without_primitive_modes
+from refflow.core.tensor import Tensor, devices
 from refflow.nn.modules import module as modules
-from refflow.ops.from_data import tensor
+from refflow.ops.creation.from_data import tensor
 from refflow.oracle import foreign, matching
 from refflow.oracle.bounds import IEEE, Profile
 from refflow.oracle.case import Case, Input
@@ -79,12 +78,12 @@ def shadow(
 
     def check(launch: Launch, tensors: Sequence[Tensor]) -> None:
         call, count = launch.call, len(launch.call.results)
-        if not launch.is_own or call.primitive.kind is Kind.DRAWS:
+        if not launch.is_own or call.primitive.effect is Effect.RANDOM:
             launch.run(tensors)
             return
         inputs = [foreign.as_input(each) for each in tensors[count:]]
         launch.run(tensors)
-        written = [*tensors[:count], *(tensors[count + at] for at in call.updated)]
+        written = [*tensors[:count], *(tensors[count + at] for at in call.mutated)]
         case = Case(tuple(inputs), function=lambda *operands: _again(call, operands))
         checked[call.primitive.name] += 1
         if complaint := matching.mismatch(case, written, profile):
@@ -102,12 +101,12 @@ def shadow(
 def _again(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     """The same call on the host. Returns its results, then the operands that it updates."""
     primitive, grouped = call.primitive, call.group(operands)
-    if isinstance(primitive, Fused):
+    if isinstance(primitive, Decomposition):
         found = primitive(*grouped, **call.attributes)
         return list(found) if isinstance(found, tuple) else [found]
-    layouts = [each.but(device=devices.CPU) for each in call.results]
-    results = primitive.several(layouts, *grouped, **call.attributes)
-    return [*results, *(operands[at] for at in call.updated)]
+    metas = [each.replace(device=devices.CPU) for each in call.results]
+    results = primitive.several(metas, *grouped, **call.attributes)
+    return [*results, *(operands[at] for at in call.mutated)]
 
 
 def _failure(

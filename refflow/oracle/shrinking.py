@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.oracle import source
 from refflow.oracle.case import Case, Input, Judged
 from refflow.oracle.cases.inputs import given

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.oracle.case import Input, Named
 
 LONGEST_LITERAL = 32  # elements; a longer input is written as the recipe that made it

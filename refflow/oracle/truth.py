@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import arrays, dtypes, reference
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.dispatch import reference
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
+from refflow.core.tensor.tensor import from_array
 from refflow.oracle import bounds
 from refflow.oracle.bounds import IEEE, Arithmetic, Profile
 from refflow.oracle.case import Case, Input, Judged

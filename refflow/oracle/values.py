@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.storage import Array
+from refflow.core.interop import arrays
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
 from refflow.oracle.bounds import is_inexact
 from refflow.oracle.case import Judged
 from refflow.oracle.truth import Truth, is_subnormal

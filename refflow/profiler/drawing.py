@@ -10,8 +10,8 @@ from html import escape
 from pathlib import Path
 from statistics import fmean
 
-from refflow.core.gradients import CallNode
-from refflow.core.graph import AccumulateGrad, Node
+from refflow.core.autograd.nodes import AccumulateGrad, Node
+from refflow.core.autograd.vjp import CallNode
 from refflow.core.tensor import Tensor
 from refflow.profiler.tracing import describe
 
@@ -136,6 +136,6 @@ def _below(node: Node) -> list[Node]:
 
 def _label(node: Node, names: Mapping[int, str]) -> list[str]:
     if isinstance(node, AccumulateGrad) and (leaf := node.variable) is not None:
-        return [names.get(id(leaf), "leaf"), describe(leaf._layout)]
+        return [names.get(id(leaf), "leaf"), describe(leaf._meta)]
     results = node.call.results if isinstance(node, CallNode) else ()
     return [node.name(), ", ".join(map(describe, results[:2]))]

@@ -13,8 +13,8 @@ from time import perf_counter
 from typing import Self
 
 from refflow import cuda
-from refflow.core.modes import thread
-from refflow.core.primitive_modes import KernelMode, Launch
+from refflow.core.dispatch.primitive_modes import KernelMode, Launch
+from refflow.core.state import thread
 from refflow.core.tensor import Tensor
 from refflow.profiler.events import Event, EventList
 
@@ -65,9 +65,9 @@ class _Recorder(KernelMode):
         call, backend = launch.call, launch.backend.name
         event = Event(call.primitive.name, computer_of(launch), computer_of(launch) != backend)
         if self.record_shapes:
-            event.input_shapes = [list(layout.shape) for layout in call.inputs]
+            event.input_shapes = [list(meta.shape) for meta in call.inputs]
         if self.profile_memory:
-            event.cpu_memory_usage = sum(layout.nbytes for layout in call.results)
+            event.cpu_memory_usage = sum(meta.nbytes for meta in call.results)
         self.begin(event)
         try:
             launch.run(tensors)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import NamedTuple, TextIO
 
 from refflow.autograd.engine import running_node
-from refflow.core.layout import Layout
-from refflow.core.primitive_modes import Launch, kernel_mode
+from refflow.core.dispatch.primitive_modes import Launch, kernel_mode
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.profiler.recording import computer_of
 
 
@@ -17,8 +17,8 @@ class Traced(NamedTuple):
     """One run of a primitive."""
 
     primitive: str
-    operands: tuple[Layout, ...]
-    results: tuple[Layout, ...]
+    operands: tuple[TensorMeta, ...]
+    results: tuple[TensorMeta, ...]
     backend: str  # that computed it
     node: str | None  # whose gradients it is a part of; None in a forward pass
 
@@ -28,8 +28,8 @@ class Traced(NamedTuple):
         return f"{self.primitive}({operands}) -> {results}  [{who}]"
 
 
-def describe(layout: Layout) -> str:
-    return f"{layout.dtype.name}[{','.join(map(str, layout.shape))}]"
+def describe(meta: TensorMeta) -> str:
+    return f"{meta.dtype.name}[{','.join(map(str, meta.shape))}]"
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Checkpoints: PyTorch's two formats, and safetensors."""
 
+from refflow.serialization import moved
 from refflow.serialization.checkpoints import load, save
 from refflow.serialization.safetensors import load_safetensors, save_safetensors
 from refflow.serialization.source import CheckpointError
@@ -21,3 +22,5 @@ __all__ = [
     "save",
     "save_safetensors",
 ]
+
+moved.install()

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from refflow.core.storage import Storage, storage_of
-from refflow.ops.storages import TypedStorage
+from refflow.core.tensor.storage import Storage, storage_of
+from refflow.ops.creation.storages import TypedStorage
 from refflow.serialization import scripted
 from refflow.serialization.destination import Destination
 from refflow.serialization.pickling import Record

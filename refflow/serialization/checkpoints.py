@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from refflow.core import devices, dtypes
+from refflow.core.tensor import devices, dtypes
 from refflow.serialization import safetensors
 from refflow.serialization.destination import File, writing
 from refflow.serialization.formats import Format, identify

@@ -5,9 +5,9 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from refflow.core.devices import CPU, META
-from refflow.core.storage import Storage, host_storage
-from refflow.ops.storages import TypedStorage
+from refflow.core.tensor.devices import CPU, META
+from refflow.core.tensor.storage import Storage, host_storage
+from refflow.ops.creation.storages import TypedStorage
 from refflow.serialization.destination import Destination
 from refflow.serialization.formats import LEGACY_MAGIC
 from refflow.serialization.pickling import Record

@@ -11,10 +11,9 @@ from operator import attrgetter
 from typing import Any
 
 import refflow
-from refflow.core.hooks import RemovableHandle
-from refflow.core.op import FUNCTION_TYPES
+from refflow.core.autograd.hooks import RemovableHandle
+from refflow.core.dispatch.op import FUNCTION_TYPES
 from refflow.nn.modules.linear import NonDynamicallyQuantizableLinear
-from refflow.ops import extrema, float_parts, histograms, statistics
 from refflow.ops.linalg import (
     cholesky,
     determinant,
@@ -27,13 +26,15 @@ from refflow.ops.linalg import (
     svd,
     triangular,
 )
+from refflow.ops.pointwise import float_parts
+from refflow.ops.reductions import extrema, histograms
 from refflow.optim.optimizer import _Required
 from refflow.serialization.vocabulary import TORCH_NAMES
 from refflow.utils.data import collation, dataloader
 
 RESULTS: dict[Any, str] = {
     extrema.ValuesAndIndices: "max min median nanmedian mode sort topk kthvalue cummax cummin",
-    statistics.MinAndMax: "aminmax",
+    extrema.MinAndMax: "aminmax",
     float_parts.MantissaAndExponent: "frexp",
     histograms.Histogram: "histogram histogramdd",
     cholesky.CheckedCholesky: "linalg_cholesky_ex",

@@ -14,18 +14,17 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from refflow.core import copying, devices, dtypes
-from refflow.core.layout import Size, layout, memory_format
-from refflow.core.op import FUNCTION_TYPES
+from refflow.core.dispatch.op import FUNCTION_TYPES
 from refflow.core.random import Generator
-from refflow.core.storage import Storage
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, devices, dtypes, pickling
+from refflow.core.tensor.metadata import Size, layout, memory_format
+from refflow.core.tensor.storage import Storage
 from refflow.nn.modules.module import Module
 from refflow.nn.modules.state import _in_place_only
 from refflow.nn.parameter import Parameter
 from refflow.nn.utils import parametrizations, parametrize
+from refflow.ops.creation.storages import TypedStorage, UntypedStorage
 from refflow.ops.sparse import SparseRows
-from refflow.ops.storages import TypedStorage, UntypedStorage
 from refflow.serialization import names
 from refflow.serialization.vocabulary import STORAGE_NAMES
 
@@ -181,7 +180,7 @@ class _TorchPickling(pickle._Pickler):
     def _any_tensor(self, tensor: Tensor) -> tuple[_Name, tuple[Any, ...]]:
         kind = type(tensor)
         has_own_state = kind.__getstate__ is not object.__getstate__
-        state = tensor.__getstate__() if has_own_state else copying.attributes_of(tensor) or None
+        state = tensor.__getstate__() if has_own_state else pickling.attributes_of(tensor) or None
         if isinstance(tensor, Parameter):
             arguments = Tensor._alias(tensor), tensor.requires_grad, _no_hooks()
             if state is None:
@@ -195,7 +194,7 @@ class _TorchPickling(pickle._Pickler):
         return self._name("_tensor._rebuild_from_type_v2"), (function, kind, plain, state)
 
     def _plain_tensor(self, tensor: Tensor) -> tuple[_Name, tuple[Any, ...]]:
-        own = tensor._layout
+        own = tensor._meta
         geometry = own.shape, own.strides, tensor.requires_grad
         if tensor.is_meta:
             return self._name("_utils._rebuild_meta_tensor_no_storage"), (own.dtype, *geometry)

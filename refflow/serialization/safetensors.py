@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.devices import Device
-from refflow.core.layout import MAX_DIMS, Layout, dense
-from refflow.core.storage import Storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.metadata import MAX_DIMS, TensorMeta, dense
+from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.tensor import wrap
 from refflow.serialization.destination import File, writing
 from refflow.serialization.formats import Format, identify
 from refflow.serialization.source import CheckpointError, Source, corrupt
@@ -101,16 +102,16 @@ def read(source: Source, place: Callable[[Storage], Any] | None = None) -> dict[
     if data + expected != source.end:
         raise corrupt(f"{source.end - data - expected:,} bytes follow its last tensor")
     tensors = {}
-    for start, end, name, layout in entries:
-        storage = source.storage(data + start, end - start, name, layout.dtype.itemsize)
+    for start, end, name, meta in entries:
+        storage = source.storage(data + start, end - start, name, meta.dtype.itemsize)
         if place is not None:
             placed = place(storage)
-            storage, layout = placed._storage, layout.but(device=placed.device)
-        tensors[name] = wrap(storage, 0, layout)
+            storage, meta = placed._storage, meta.replace(device=placed.device)
+        tensors[name] = wrap(storage, 0, meta)
     return tensors
 
 
-def _entry(name: str, fields: Any) -> tuple[int, int, str, Layout]:
+def _entry(name: str, fields: Any) -> tuple[int, int, str, TensorMeta]:
     match fields:
         case {"dtype": str(code), "shape": [*shape], "data_offsets": [int(start), int(end)]}:
             if code not in _DTYPES:

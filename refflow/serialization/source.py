@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from refflow.core.mappings import Mapping
-from refflow.core.storage import Array, Storage, host_storage, storage_over
+from refflow.core.interop.mappings import Mapping
+from refflow.core.tensor.storage import Array, Storage, host_storage, storage_over
 from refflow.core.threads import get_num_threads
 from refflow.serialization import checksums
 

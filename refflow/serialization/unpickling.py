@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from refflow.core import devices, dtypes
-from refflow.core.backend import BackendUnavailableError
-from refflow.core.storage import Storage
-from refflow.ops.storages import TypedStorage, UntypedStorage
+from refflow.core.dispatch.backend import BackendUnavailableError
+from refflow.core.tensor import devices, dtypes
+from refflow.core.tensor.storage import Storage
+from refflow.ops.creation.storages import TypedStorage, UntypedStorage
 from refflow.serialization import vocabulary
 from refflow.serialization.names import Ignored, counterpart
 from refflow.serialization.restricted import RestrictedUnpickler

@@ -9,14 +9,14 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from refflow.core import devices, dtypes
-from refflow.core.layout import Size, layout, strided
-from refflow.core.storage import Storage
-from refflow.core.tensor import Tensor, wrap
-from refflow.core.tensor_base import blank
+from refflow.core.tensor import Tensor, devices, dtypes
+from refflow.core.tensor.base import new_uninitialised
+from refflow.core.tensor.metadata import Size, layout, strided
+from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.tensor import wrap
 from refflow.nn.parameter import Parameter
+from refflow.ops.creation.storages import TypedStorage
 from refflow.ops.sparse import SparseRows
-from refflow.ops.storages import TypedStorage
 from refflow.serialization.source import CheckpointError, corrupt
 
 STORAGE_NAMES = {
@@ -71,7 +71,7 @@ def _typed_tensor(
 def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
     unbounded = TypedStorage._of(Storage(2**63 - 1), devices.META, dtype)
     made = _tensor(unbounded, 0, shape, strides, requires_grad, None, dtype)
-    made._storage.nbytes = made._layout.nbytes
+    made._storage.nbytes = made._meta.nbytes
     return made
 
 
@@ -93,7 +93,7 @@ def _subclass(function: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
     if function not in (_tensor, _typed_tensor, _meta_tensor) or not issubclass(kind, Tensor):
         raise corrupt("a subclass of Tensor is not made from a tensor")
     plain = function(*arguments)
-    made: Tensor = blank(kind)
+    made: Tensor = new_uninitialised(kind)
     made._become(plain)
     return _with_state(made.requires_grad_(plain.requires_grad), state)
 

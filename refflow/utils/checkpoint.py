@@ -10,11 +10,12 @@ from typing import Any
 from refflow.autograd import Function, backward, enable_grad
 from refflow.autograd.engine import is_selective_pass
 from refflow.autograd.graph import saved_tensors_hooks
-from refflow.core import autocast, random
-from refflow.core.capturing import refuse
-from refflow.core.layout import Layout
-from refflow.core.modes import is_grad_enabled, thread
+from refflow.core import random
+from refflow.core.dispatch.capturing import refuse
+from refflow.core.state import is_grad_enabled, thread
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.transforms import autocast
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn"]
 
@@ -101,12 +102,12 @@ class _Dropped:
     ) -> None:
         self.repeat, self.early_stop, self.checks = repeat, early_stop, checks
         self.versions = [(x, x._version) for x in args if isinstance(x, Tensor)]
-        self.layouts: list[Layout] = []
+        self.metas: list[TensorMeta] = []
         self.found: dict[int, Tensor] = {}
 
     def drop(self, tensor: Tensor) -> int:
-        self.layouts.append(tensor._layout)
-        return len(self.layouts) - 1
+        self.metas.append(tensor._meta)
+        return len(self.metas) - 1
 
     def fetch(self, number: int) -> Tensor:
         if number not in self.found:
@@ -123,7 +124,7 @@ class _Dropped:
         def keep(tensor: Tensor) -> Tensor:
             made.append(tensor.detach() if tensor.requires_grad else tensor)
             versions.append(tensor._version)
-            if self.early_stop and len(made) == len(self.layouts):
+            if self.early_stop and len(made) == len(self.metas):
                 raise _AllFound
             return made[-1]
 
@@ -133,8 +134,8 @@ class _Dropped:
         if [x._version for x in made] != versions:
             raise CheckpointError("a saved tensor has been modified by an inplace operation")
         before, now = (
-            [(each.shape, each.dtype, each.device) if self.checks else () for each in layouts]
-            for layouts in (self.layouts, [x._layout for x in made])
+            [(each.shape, each.dtype, each.device) if self.checks else () for each in metas]
+            for metas in (self.metas, [x._meta for x in made])
         )
         if before != now:
             raise CheckpointError(

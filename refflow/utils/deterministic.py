@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from types import ModuleType
 
-from refflow.core import modes
+from refflow.core import state
 
 
 class _Module(ModuleType):
@@ -13,14 +13,14 @@ class _Module(ModuleType):
 
     @property
     def fill_uninitialized_memory(self) -> bool:
-        return modes.process.determinism.fills_memory
+        return state.process.determinism.fills_memory
 
     @fill_uninitialized_memory.setter
     def fill_uninitialized_memory(self, mode: bool) -> None:
         if not isinstance(mode, bool):
             raise TypeError(f"fill_uninitialized_memory must be a bool, not {mode!r}")
-        changed = modes.process.determinism._replace(fills_memory=mode)
-        modes.process.determinism = changed
+        changed = state.process.determinism._replace(fills_memory=mode)
+        state.process.determinism = changed
 
 
 sys.modules[__name__].__class__ = _Module

@@ -1,5 +1,5 @@
 """Sharing memory with other libraries, without a copy."""
 
-from refflow.core.dlpack import from_dlpack, to_dlpack
+from refflow.core.interop.dlpack import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]

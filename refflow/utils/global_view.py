@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from refflow.core.function_modes import TorchFunctionMode
-from refflow.core.modes import thread
+from refflow.core.dispatch.function_modes import TorchFunctionMode
+from refflow.core.state import thread
 from refflow.core.tensor import Tensor
 from refflow.core.trees import tensors_in, tree_map, tree_map_only
 

@@ -1,6 +1,6 @@
 """Puts today's source into a page.
 
-A line that is only a link with a title, as `[text](../refflow/ops/views.py "permute _permute")`, is
+A line that is only a link with a title, as `[text](../refflow/ops/shape/views.py "view")`, is
 a quotation. Each word of the title is a function, a class or `Class.method`; `header` is a C file's
 opening comment, and `~word` is each line that has the word. In the repository it stays a link.
 """

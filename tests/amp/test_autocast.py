@@ -7,12 +7,12 @@ from twins import as_in_torch, counting
 
 import refflow
 from refflow import oracle
-from refflow.core.autocast import POLICIES
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 from refflow.core.trees import tree_map
 from refflow.oracle.case import Input, Named
 from refflow.oracle.cases import public_ops
 from refflow.oracle.targets.module import ModuleTarget
+from refflow.transforms.autocast import POLICIES
 
 
 def result_dtypes(target, library, case, dtype):

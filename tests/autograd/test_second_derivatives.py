@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import refflow
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 from refflow.core.trees import tree_map
 from refflow.oracle.case import Input, Named
 from refflow.oracle.cases import GENERATORS, public_ops

@@ -18,7 +18,7 @@ def test_a_primitive_is_shown_with_its_edges_source_gradient_and_kernels():
     assert re.search(r"int32.*bool → int64", text)
     assert "sum(float32[2, 0], 1) → float32[2] of 0.0" in text
     assert "def _sum_gradient(" in text and "return x.sum(dims)" in text
-    assert "sum (sums): reference, fast, cuda" in text
+    assert "sum (sum): reference, fast, cuda" in text
 
 
 def test_each_place_is_where_its_source_stands():
@@ -31,7 +31,7 @@ def test_each_place_is_where_its_source_stands():
 
 def test_a_composite_lists_the_primitives_that_it_comes_down_to():
     text = explain("sort").output
-    assert "argsort (moves)" in text and "take_along (moves)" in text
+    assert "argsort (exact)" in text and "gather_along (exact)" in text
     assert "complex64 | complex128 → " in text
 
 

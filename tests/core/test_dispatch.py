@@ -12,8 +12,8 @@ import pytest
 import refflow
 from refflow import _compiled
 from refflow._fast.allocator import empty_cache
-from refflow.core.backend import load
-from refflow.core.primitive_modes import TransformMode
+from refflow.core.dispatch.backend import load
+from refflow.core.dispatch.primitive_modes import TransformMode
 from refflow.nn import functional as F
 from refflow.oracle.cases import cases_of, public_ops
 from refflow.oracle.targets.backend import BackendTarget
@@ -64,7 +64,7 @@ class DeclaredLayouts(TransformMode):
         self.checked, self.wrong = set(), set()
 
     def bind(self, call, operands, out):
-        if call.primitive.is_formula and out is None and not call.is_empty:
+        if call.primitive.is_decomposition and out is None and not call.is_empty:
             with refflow.no_grad():
                 found = call.primitive.body(*call.group(operands), **call.attributes)
             found = found if isinstance(found, tuple) else [found]

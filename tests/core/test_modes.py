@@ -6,7 +6,7 @@ import pytest
 from twins import as_in_torch
 
 import refflow
-from refflow.core.primitive_modes import KernelMode, TransformMode
+from refflow.core.dispatch.primitive_modes import KernelMode, TransformMode
 
 
 def logging(lib, log, label=""):

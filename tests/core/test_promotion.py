@@ -3,7 +3,7 @@ import itertools
 import pytest
 from twins import as_in_torch, assert_same, counting
 
-from refflow.core.dtypes import BY_NAME
+from refflow.core.tensor.dtypes import BY_NAME
 
 COMMON = [name for name in BY_NAME if name not in ("uint16", "uint32", "uint64")]
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 import refflow
-from refflow.core.backend import BackendUnavailableError, load
+from refflow.core.dispatch.backend import BackendUnavailableError, load
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import numpy as np
 
 import refflow
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 
 
 def whole(*shape, dtype=refflow.float32, low=-4, high=5, seed=0):

@@ -7,8 +7,15 @@ from cuda_backend.spills import ptxas_log
 
 from refflow._cuda import compiler, kernels
 from refflow._cuda.loops import USUAL_LOOPS
-from refflow.core.backend import BackendUnavailableError
-from refflow.ops import arithmetic, elementary, selection, special
+from refflow.core.dispatch.backend import BackendUnavailableError
+from refflow.ops.pointwise import (
+    arithmetic,
+    division,
+    error_functions,
+    powers,
+    selection,
+    trigonometry,
+)
 
 SOURCE = 'extern "C" __global__ void one(int *out) { *out = 1; }'
 
@@ -84,10 +91,10 @@ def test_compile_error_carries_the_log(compiled):
 # The formulas that need the most registers, and the commonest.
 HEAVY = {
     "add": (arithmetic._add, ["bfloat16", "bfloat16", "float32"]),
-    "pow": (arithmetic._pow, ["float64"] * 3),
-    "floor_divide": (arithmetic._floor_divide, ["int64"] * 3),
-    "sin": (elementary._sin, ["float64"] * 2),
-    "erfinv": (special._erfinv, ["float64"] * 2),
+    "pow": (powers._pow, ["float64"] * 3),
+    "floor_divide": (division._floor_divide, ["int64"] * 3),
+    "sin": (trigonometry._sin, ["float64"] * 2),
+    "erfinv": (error_functions._erfinv, ["float64"] * 2),
     "add of bytes": (arithmetic._add, ["uint8"] * 3),
     "add of bools": (arithmetic._add, ["bool"] * 3),
     "clamp": (selection._clamp, ["float16"] * 4),

@@ -6,7 +6,7 @@ from cuda_backend.exact import values_of
 
 import refflow
 from refflow import optim
-from refflow.core.backend import load
+from refflow.core.dispatch.backend import load
 from refflow.ops import optimizer_steps
 
 pytestmark = pytest.mark.usefixtures("gpu")

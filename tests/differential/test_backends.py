@@ -4,24 +4,24 @@ import pytest
 
 import refflow
 from refflow import oracle
-from refflow.core.backend import BackendUnavailableError, load
-from refflow.core.primitive import Kind
+from refflow.core.dispatch.backend import BackendUnavailableError, load
+from refflow.core.dispatch.primitive import Effect
 from refflow.ops import fusions, optimizer_steps
-from refflow.ops.nn import blending, padding
+from refflow.ops.nn import padding, resampling
 
 
 def is_judged_elsewhere(primitive):
     """No public op is an optimizer's step or a fusion, and a GPU's own draws have no reference."""
     modules = optimizer_steps.__name__, fusions.__name__
-    return primitive.kind is Kind.DRAWS or primitive.body.__module__ in modules
+    return primitive.effect is Effect.RANDOM or primitive.body.__module__ in modules
 
 
 def is_judged_elsewhere_when_large(primitive):
     """A table has no blocks or threads, and tests/fast/test_resampling.py has the other two."""
-    is_table = primitive.is_formula and not primitive.operands
+    is_table = primitive.is_decomposition and not primitive.operands
     return (
         is_table
-        or primitive in (padding._surround, blending._unblend)
+        or primitive in (padding._surround, resampling._resample_backward)
         or is_judged_elsewhere(primitive)
     )
 

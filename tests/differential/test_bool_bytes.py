@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refflow
-from refflow.core.backend import BackendUnavailableError, load
+from refflow.core.dispatch.backend import BackendUnavailableError, load
 from refflow.oracle.case import Judged
 from refflow.oracle.cases import cases_of, public_ops
 from refflow.oracle.targets.backend import BackendTarget

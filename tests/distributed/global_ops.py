@@ -7,7 +7,7 @@ import sys
 
 import refflow
 from refflow import sbp
-from refflow.core.backend import current_backend
+from refflow.core.dispatch.backend import current_backend
 from refflow.oracle.cases import cases_of, select
 from refflow.oracle.judge import judge
 from refflow.oracle.targets.backend import BackendTarget

@@ -13,8 +13,8 @@ from distributed.ranks import assert_close, on_ranks, place
 
 import refflow
 from refflow import nn
-from refflow.core.primitive import Kind
-from refflow.core.primitive_modes import kernel_mode
+from refflow.core.dispatch.primitive_modes import kernel_mode
+from refflow.core.dispatch.properties import Effect
 from refflow.nn import functional as F
 from refflow.sbp import broadcast, partial_sum, split
 
@@ -34,7 +34,7 @@ def transfers():
     kinds = []
 
     def note(launch, tensors):
-        if launch.call.primitive.kind is Kind.COMMUNICATES:
+        if launch.call.primitive.effect is Effect.COMMUNICATION:
             kinds.append(launch.call.attributes["how"].kind)
         launch.run(tensors)
 

@@ -8,23 +8,23 @@ import numpy as np
 import refflow
 from refflow._fast import backend
 from refflow._fast.fast import Fast
-from refflow.core.backend import using
-from refflow.core.layout import dense
-from refflow.core.storage import Storage
-from refflow.core.tensor import wrap
+from refflow.core.dispatch.backend import using
+from refflow.core.tensor.metadata import dense
+from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.tensor import wrap
 
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
-def guarded(layout):
+def guarded(meta):
     """A tensor that ends at a forbidden page, and is all NaN until it is written."""
-    end = -(-layout.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    end = -(-meta.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE, mmap.MAP_PRIVATE), np.uint8)
     memory[:] = 0xFF
     assert _mprotect(memory.ctypes.data + end, mmap.PAGESIZE, 0) == 0
-    start = end - layout.nbytes
-    return wrap(Storage(layout.nbytes, memory[start:end], memory.ctypes.data + start), 0, layout)
+    start = end - meta.nbytes
+    return wrap(Storage(meta.nbytes, memory[start:end], memory.ctypes.data + start), 0, meta)
 
 
 class Guarded(Fast):
@@ -35,8 +35,8 @@ class Guarded(Fast):
         self.kernels, self.links = backend.kernels, backend.links
         self.ran = []
 
-    def allocate(self, layout):
-        return guarded(layout)
+    def allocate(self, meta):
+        return guarded(meta)
 
     def run(self, primitive, *call):
         has_run = super().run(primitive, *call)
@@ -49,7 +49,7 @@ class KernelsOnly(Guarded):
 
     def fallback(self, call):
         def refuse(*tensors):
-            raise AssertionError(f"no kernel for {call.primitive} on {call.layouts}")
+            raise AssertionError(f"no kernel for {call.primitive} on {call.metas}")
 
         return refuse
 

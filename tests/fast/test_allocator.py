@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from refflow._fast import allocator
-from refflow.core import dtypes
-from refflow.core.layout import dense
-from refflow.core.storage import Storage
-from refflow.core.tensor import wrap
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.metadata import dense
+from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.tensor import wrap
 
 SMALL, LARGE, HUGE = 100, 100_000, 3_000_000
 
@@ -63,7 +63,7 @@ def test_a_new_tensor_has_every_field_that_core_gives_one():
     storage = Storage(SMALL, made._storage.bytes, address(made))
     for name in Storage.__slots__:
         assert np.array_equal(*(getattr(x, name, "unset") for x in (made._storage, storage)))
-    wrapped = wrap(made._storage, 0, made._layout)
+    wrapped = wrap(made._storage, 0, made._meta)
     for name in set(type(made).__slots__) - {"__dict__", "__weakref__", "_counter"}:
         assert getattr(made, name, "unset") is getattr(wrapped, name, "unset")
 

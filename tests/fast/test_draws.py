@@ -2,7 +2,7 @@ import pytest
 from fast.differential import KernelsOnly, assert_exact
 
 import refflow
-from refflow.core.backend import using
+from refflow.core.dispatch.backend import using
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")

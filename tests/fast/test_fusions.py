@@ -7,17 +7,17 @@ from fast.differential import KernelsOnly
 
 import refflow
 from refflow._fast import backend
-from refflow.core.backend import using
-from refflow.ops import arithmetic, comparison, elementary, selection
+from refflow.core.dispatch.backend import using
 from refflow.ops.fusions import Link, Number, _chain, _layer
-from refflow.ops.nn import activations
+from refflow.ops.nn import activations, relu
+from refflow.ops.pointwise import arithmetic, comparison, hyperbolic, selection
 from refflow.ops.rules.windows import Window
 from refflow.testing import assert_close
 
 FLOAT = refflow.float32
 ACTIVATIONS = [
     ((), None),
-    ((), Link(activations._relu, FLOAT, (0,))),
+    ((), Link(relu._relu, FLOAT, (0,))),
     ((), Link(activations._silu, FLOAT, (0,))),
     ((Number(-1.0, FLOAT), Number(2.0, FLOAT)), Link(selection._clamp, FLOAT, (0, 1, 2))),
 ]
@@ -29,7 +29,7 @@ def on_both(fusion, *operands, **attributes):
         with refflow.set_backend("reference"):
             expected = fusion.body(*operands, **attributes)
         with using(strict):
-            actual = fusion.into(expected._layout, *operands, **attributes)
+            actual = fusion.into(expected._meta, *operands, **attributes)
     assert fusion in strict.ran
     return actual, expected
 
@@ -78,7 +78,7 @@ def test_a_chain_of_broadcast_and_transposed_arrays(isa, dtype, shape):
     arrays = [x, y, refflow.randn(shape[-1:], dtype=dtype)]
     links = (
         Link(arithmetic._mul, dtype, (0, 3)),
-        Link(elementary._tanh, dtype, (4,)),
+        Link(hyperbolic._tanh, dtype, (4,)),
         Link(comparison._gt, refflow.bool, (1, 2)),
         Link(selection._where, dtype, (6, 5, 4)),
     )

@@ -4,7 +4,7 @@ import pytest
 from fast.differential import Guarded, assert_exact, small_integers, values
 
 import refflow
-from refflow.core.backend import using
+from refflow.core.dispatch.backend import using
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")

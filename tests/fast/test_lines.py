@@ -6,7 +6,7 @@ from fast.differential import assert_exact, on_reference, small_integers, tensor
 from fast.test_pointwise import REALS, extremes
 
 import refflow
-from refflow.ops.sorting import _leading
+from refflow.ops.reductions.sorting import _topk_indices
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -21,7 +21,7 @@ LINES = [
 
 
 def leading(x, k, dim, descending):
-    return _leading(x, k=min(k, x.shape[dim]), dim=dim, descending=descending)
+    return _topk_indices(x, k=min(k, x.shape[dim]), dim=dim, descending=descending)
 
 
 def orders(x, dim):

@@ -7,8 +7,8 @@ import pytest
 
 import refflow
 from refflow._fast import native
-from refflow.core import dtypes
-from refflow.core.backend import BackendUnavailableError
+from refflow.core.dispatch.backend import BackendUnavailableError
+from refflow.core.tensor import dtypes
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from fast.differential import assert_exact, assert_same, on_kernels, on_referenc
 from fast.test_windows import assert_exact_with_gradients
 
 import refflow
-from refflow.core.layout import dense
+from refflow.core.tensor.metadata import dense
 from refflow.nn import functional as F
 from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
 
@@ -78,11 +78,11 @@ def test_nearest_sources_are_those_of_the_formula(seed):
     size, resized = choose.randint(1, 700), choose.randint(1, 700)
     step = choose.choice([size / resized, 1 / choose.choice([0.1, 0.3, 0.7, 1.1, 1.7, 3])])
     for centre, bits in itertools.product([0.0, 0.5], [0, 32, 64]):
-        layout = dense((resized,), refflow.int64)
+        meta = dense((resized,), refflow.int64)
         assert_exact(
             partial(
                 nearest_sources,
-                layout=layout,
+                meta=meta,
                 size=size,
                 step=step,
                 centre=centre,

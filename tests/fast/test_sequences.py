@@ -4,7 +4,7 @@ from fast.differential import Guarded
 
 import refflow
 from refflow import nn, oracle
-from refflow.core.backend import using
+from refflow.core.dispatch.backend import using
 from refflow.nn import functional as F
 
 pytestmark = pytest.mark.usefixtures("isa")

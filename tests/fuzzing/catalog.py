@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 import refflow
-from refflow.core import reference
-from refflow.core.op import OPS
+from refflow.core.dispatch import reference
+from refflow.core.dispatch.op import OPS
 from refflow.core.trees import tree_map
 from refflow.oracle.case import Input, Named
 from refflow.oracle.cases import GENERATORS, public_ops

@@ -1,7 +1,7 @@
 import pytest
 
 import refflow
-from refflow.core.backend import BackendUnavailableError, load
+from refflow.core.dispatch.backend import BackendUnavailableError, load
 
 
 def chosen(name):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import refflow
-from refflow.core.backend import load
+from refflow.core.dispatch.backend import load
 from refflow.core.trees import tree_leaves
 from refflow.oracle.case import Judged
 from refflow.oracle.cases import cases_of, public_ops
@@ -30,7 +30,7 @@ class EagerTarget(BackendTarget):
         returned = self._launch(super()._call, path, args, kwargs)
         for x in tree_leaves(returned):
             is_permuted = isinstance(x, refflow.Tensor) and x.grad_fn and not x.is_contiguous()
-            if is_permuted and x._layout.is_dense:
+            if is_permuted and x._meta.is_dense:
                 x.register_hook(partial(laid_out, x.stride()))
         return returned
 

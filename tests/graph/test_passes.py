@@ -85,8 +85,8 @@ def test_a_residual_block_is_its_two_layers_with_channels_last(activation):
 
     one, two = graph_of(block, (2, 5, 6, 6), **ROUNDING).nodes
     assert names([one, two]) == ["layer", "layer"]
-    assert one.results[0].layout.strides[1] == 1
-    assert two.results[0].layout.is_contiguous
+    assert one.results[0].meta.strides[1] == 1
+    assert two.results[0].meta.is_contiguous
 
 
 def test_linear_layers_take_in_their_residuals_and_activations():

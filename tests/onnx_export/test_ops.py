@@ -11,7 +11,7 @@ from exported import Exported, assert_close
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel, RuntimeException
 
 import refflow
-from refflow.core.backend import current_backend
+from refflow.core.dispatch.backend import current_backend
 from refflow.core.trees import tree_leaves, tree_map
 from refflow.onnx import OnnxExporterError
 from refflow.oracle.case import Input, Judged, Named

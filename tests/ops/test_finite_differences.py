@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import refflow
-from refflow.core import reference
-from refflow.core.backend import using
-from refflow.core.op import OPS
+from refflow.core.dispatch import reference
+from refflow.core.dispatch.backend import using
+from refflow.core.dispatch.op import OPS
 from refflow.core.trees import tree_map
 from refflow.oracle.case import Input, Judged, Named
 from refflow.oracle.cases import GENERATORS, public_ops

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import refflow
-from refflow.core.backend import BackendUnavailableError
+from refflow.core.dispatch.backend import BackendUnavailableError
 
 INF, NAN = math.inf, math.nan
 SPECIALS = pytest.mark.parametrize("special", [INF, -INF, NAN])

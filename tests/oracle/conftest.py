@@ -13,7 +13,7 @@ def planted(monkeypatch):
 
     def check(op, function, **options):
         module = ModuleType("planted")
-        names = ["from_numpy", "manual_seed", *refflow.core.dtypes.BY_NAME]
+        names = ["from_numpy", "manual_seed", *refflow.core.tensor.dtypes.BY_NAME]
         vars(module).update({name: getattr(refflow, name) for name in names})
         *spaces, last = op.split(".")
         owner = module

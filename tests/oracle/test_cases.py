@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from refflow import oracle
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 from refflow.oracle import source
 from refflow.oracle.cases import GENERATORS, public_ops, select
 from refflow.oracle.cases.rules import cases

@@ -2,7 +2,7 @@ import pytest
 
 import refflow as rf
 from refflow import nn, oracle
-from refflow.core.backend import Backend, load, using
+from refflow.core.dispatch.backend import Backend, load, using
 from refflow.ops.nn import convolution
 
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import refflow
-from refflow.core import modes
+from refflow.core import state
 from refflow.profiler import profile, record_function, schedule
 
 
@@ -63,4 +63,4 @@ def test_a_schedule_records_only_its_active_steps():
 def test_an_error_ends_the_watching():
     with pytest.raises(IndexError), profile():
         refflow.ones(2)[refflow.tensor([5])]
-    assert not modes.thread.primitive_modes
+    assert not state.thread.primitive_modes

@@ -7,7 +7,7 @@ import pytest
 from project.run_page import BLOCK
 
 import refflow
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])

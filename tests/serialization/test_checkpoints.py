@@ -15,7 +15,7 @@ import torch
 from twins import counting, describe
 
 import refflow
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 
 FORMATS = pytest.mark.parametrize("zipped", [True, False], ids=["zip", "legacy"])
 

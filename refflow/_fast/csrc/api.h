@@ -3,7 +3,7 @@
 // An entry point that has DECLINED a call leaves its result for another to compute.
 typedef enum { DONE, OUT_OF_MEMORY, DECLINED } Status;
 
-// In the order in which refflow/core/dtypes.py makes them.
+// In the order in which refflow/core/tensor/dtypes.py makes them.
 typedef enum {
     BOOL,
     UINT8,

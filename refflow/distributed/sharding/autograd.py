@@ -11,7 +11,7 @@ from typing import Any
 
 from refflow.autograd.engine import check_seed, run_backward, run_grad
 from refflow.autograd.function import Function, FunctionCtx, run_function
-from refflow.core.primitive import copy
+from refflow.core.dispatch.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.distributed.sharding.handlers import handles
 from refflow.distributed.sharding.spec import Shard, ShardingSpec
@@ -24,8 +24,8 @@ from refflow.distributed.sharding.tensor import (
     to_global_gradient,
     to_local_gradient,
 )
-from refflow.ops.rules.layouts import like
 from refflow.ops.rules.operands import constant
+from refflow.ops.rules.result_meta import dense_like
 
 Gradients = list[Tensor | None]
 
@@ -55,7 +55,7 @@ def _local_seeds(caller: str, outputs: list[Tensor], gradients: Gradients) -> Gr
             output._refresh()
             check_seed(caller, position, output, seed)
             if seed is None:
-                seeds[position] = copy(like(output), constant(1, output.dtype))
+                seeds[position] = copy(dense_like(output), constant(1, output.dtype))
             else:
                 seeds[position] = to_local_gradient(seed, output._spec)
         elif isinstance(seed, GlobalTensor):
@@ -108,5 +108,5 @@ class GlobalCtx(FunctionCtx):
             found = list(super()._differentiate(given))
             for at, (x, spec) in enumerate(zip(found, self._arg_specs, strict=False)):
                 if spec and isinstance(x, Tensor) and self.needs_input_grad[at]:
-                    found[at] = to_local_gradient(x.sum_to_size(spec.layout.shape), spec)
+                    found[at] = to_local_gradient(x.sum_to_size(spec.meta.shape), spec)
         return tuple(found)

@@ -37,7 +37,7 @@ def save(
         if x not in gathered:
             x._refresh()
             with as_local_shards():
-                target = ShardingSpec.broadcast(Mesh.one_dimensional([writer]), x._spec.layout)
+                target = ShardingSpec.broadcast(Mesh.one_dimensional([writer]), x._spec.meta)
                 gathered[x] = _with_flags(redistribute(x.detach(), x._spec, target), *_flags(x))
         return gathered[x]
 
@@ -69,8 +69,8 @@ def load(rank: object, read: Callable[[], Any]) -> Any:
         def persistent_load(self, pid: Any) -> Tensor:
             key, info, *kind = pid
             if key not in tensors:
-                shard = _with_flags(empty_shard(info.layout), *kind)
-                tensors[key] = make_global(shard, ShardingSpec.broadcast(mesh, info.layout))
+                shard = _with_flags(empty_shard(info.meta), *kind)
+                tensors[key] = make_global(shard, ShardingSpec.broadcast(mesh, info.meta))
             return tensors[key]
 
     def read_metadata() -> bytes:
@@ -82,5 +82,5 @@ def load(rank: object, read: Callable[[], Any]) -> Any:
     if not mesh.has_this_rank:
         return MetadataUnpickler(io.BytesIO(content)).load()
     for x in tensors.values():
-        make_global(x, ShardingSpec.broadcast(mesh, x._layout))
+        make_global(x, ShardingSpec.broadcast(mesh, x._meta))
     return found[0]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from refflow.core.layout import Layout, Shape, dense
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 from refflow.distributed.groups import internal_group
 from refflow.distributed.objects import all_gather_objects
 from refflow.distributed.sharding import placements
@@ -48,17 +48,17 @@ def to_global(
             return from_shard(_from_local(x, mesh, sbp, check_meta), input)
         x._refresh()
         source = x._spec
-        nd_sbp = placements.parse_nd_sbp(sbp, mesh, source.layout.ndim)
-        target = ShardingSpec(mesh, nd_sbp, source.layout)
+        nd_sbp = placements.parse_nd_sbp(sbp, mesh, source.meta.ndim)
+        target = ShardingSpec(mesh, nd_sbp, source.meta)
         if target == source:
             return x
         if (moved := redistribute(x, source, target)) is not x:
-            target = target._replace(layout=_dense_layout(source))
+            target = target._replace(meta=_dense_meta(source))
         return from_shard(Shard(moved, target, x._origin if moved._storage is x._storage else None))
 
 
-def _dense_layout(spec: ShardingSpec) -> Layout:
-    return ShardingSpec.broadcast(Mesh.world(), spec.layout).local_layout()
+def _dense_meta(spec: ShardingSpec) -> TensorMeta:
+    return ShardingSpec.broadcast(Mesh.world(), spec.meta).local_meta()
 
 
 def _from_local(x: Tensor, mesh: Mesh, sbp: SbpArgument, check_meta: bool) -> Shard:
@@ -71,7 +71,7 @@ def _from_local(x: Tensor, mesh: Mesh, sbp: SbpArgument, check_meta: bool) -> Sh
     first = infos[mesh.ranks[0]]
     nd_sbp = placements.parse_nd_sbp(sbp, mesh, len(first.shape))
     shape = _global_shape(mesh, nd_sbp, [each.shape for each in infos])
-    spec = ShardingSpec(mesh, nd_sbp, dense(shape, first.layout.dtype, x.device))
+    spec = ShardingSpec(mesh, nd_sbp, dense(shape, first.meta.dtype, x.device))
     for rank in mesh.ranks:
         theirs, wanted = infos[rank], spec.shard_shape(rank)
         if (theirs.shape, *theirs[2:]) != (wanted, *first[2:]):
@@ -80,7 +80,7 @@ def _from_local(x: Tensor, mesh: Mesh, sbp: SbpArgument, check_meta: bool) -> Sh
                 f"{shape} under {sbp} must be {_describe(first._replace(shape=wanted))}"
             )
     if not mesh.has_this_rank:
-        shard = empty_shard(spec.layout, [x.reshape(-1)[:0]] * first.requires_grad)
+        shard = empty_shard(spec.meta, [x.reshape(-1)[:0]] * first.requires_grad)
         return Shard(shard.requires_grad_(first.requires_grad), spec)
     shard = x.contiguous()
     mesh_broadcast(shard, mesh, [axis for axis, each in enumerate(nd_sbp) if each == BROADCAST])

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
-from refflow.core.modes import is_grad_enabled
-from refflow.core.op import OPS, Op, prefix_error
-from refflow.core.outputs import reshape_in_place
+from refflow.core.dispatch.op import OPS, Op, prefix_error
+from refflow.core.dispatch.outputs import reshape_in_place
+from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.sharding import fallback, interpreter, placements
@@ -155,13 +155,13 @@ def _move_to_mesh(mesh: Mesh, shard: Shard) -> Shard:
         return shard
     if len(spec.nd_sbp) == len(mesh.shape):
         return redistribute_shard(shard, spec.without_partial._replace(mesh=mesh))
-    return redistribute_shard(shard, ShardingSpec.broadcast(mesh, spec.layout))
+    return redistribute_shard(shard, ShardingSpec.broadcast(mesh, spec.meta))
 
 
 def _with_sbp(shard: Shard, sbp: Any) -> Shard:
     if sbp is None:
         return shard
-    nd_sbp: NdSbp = placements.parse_nd_sbp(sbp, shard.spec.mesh, shard.spec.layout.ndim)
+    nd_sbp: NdSbp = placements.parse_nd_sbp(sbp, shard.spec.mesh, shard.spec.meta.ndim)
     return redistribute_shard(shard, shard.spec._replace(nd_sbp=nd_sbp))._replace(origin=None)
 
 

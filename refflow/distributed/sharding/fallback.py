@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from refflow.core import devices, history
-from refflow.core.modes import is_grad_enabled
-from refflow.core.op import OPS
-from refflow.core.primitive import Kind
-from refflow.core.primitive_modes import Launch, kernel_mode
-from refflow.core.tensor import Tensor
+from refflow.core.autograd import view_history
+from refflow.core.dispatch.op import OPS
+from refflow.core.dispatch.primitive import Effect
+from refflow.core.dispatch.primitive_modes import Launch, kernel_mode
+from refflow.core.state import is_grad_enabled
+from refflow.core.tensor import Tensor, devices
 from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.job import get_rank
 from refflow.distributed.objects import run_on_one_rank
@@ -23,7 +23,7 @@ from refflow.distributed.sharding.redistribution import (
 )
 from refflow.distributed.sharding.spec import Mesh, Shard, ShardingSpec
 from refflow.distributed.sharding.tensor_info import TensorInfo
-from refflow.ops.creation import empty
+from refflow.ops.creation.factories import empty
 
 _STRIDING = {OPS["as_strided"], OPS["as_strided_copy"], OPS["as_strided_scatter"]}
 _SLICE_INVERSE = OPS["slice_inverse"]
@@ -53,7 +53,7 @@ def run(
 ) -> Outcome:
     """Gathers the operands and runs the op. A result that is an operand is that same `Shard`."""
     op = getattr(func, "op", None)
-    if op in _STRIDING and not shards[0].spec.layout.is_dense:
+    if op in _STRIDING and not shards[0].spec.meta.is_dense:
         raise RuntimeError("cannot restride a global view that has gaps in memory; clone it first")
     if op is _SLICE_INVERSE:
         raise RuntimeError(
@@ -61,7 +61,7 @@ def run(
         )
     if shards and _is_in_place(func):
         prepare_write(shards[0])
-    gathered = [redistribute_shard(x, ShardingSpec.broadcast(mesh, x.spec.layout)) for x in shards]
+    gathered = [redistribute_shard(x, ShardingSpec.broadcast(mesh, x.spec.meta)) for x in shards]
     operands, outputs = [x.local for x in gathered], list[Tensor]()
 
     def compute() -> _Report:
@@ -75,13 +75,13 @@ def run(
     if not mesh.has_this_rank:
         outputs = [_empty_result(info, operands) for info, _, _ in report.results]
         for at in report.written:
-            operands[at].copy_(empty_shard(operands[at]._layout, operands))
+            operands[at].copy_(empty_shard(operands[at]._meta, operands))
     for at in report.written:
         write_back(gathered[at])
     replaced = {}
     for at, (info, owner) in report.replaced.items():
         if is_grad_enabled():
-            history.check_recordable(shards[at].local)
+            view_history.check_recordable(shards[at].local)
         replaced[at] = _broadcast_shard(
             operands[at], info, mesh, None if owner is None else gathered[owner]
         )
@@ -114,15 +114,15 @@ def _call(
 ) -> _Report:
     def broadcast_draws(launch: Launch, tensors: Sequence[Tensor]) -> None:
         launch.run(tensors)
-        if launch.call.primitive.kind is Kind.DRAWS:
+        if launch.call.primitive.effect is Effect.RANDOM:
             mesh_broadcast(tensors[0], mesh)
 
-    before = [(x._version, (x._storage, x._offset, x._layout)) for x in operands]
+    before = [(x._version, (x._storage, x._offset, x._meta)) for x in operands]
     with kernel_mode(broadcast_draws):
         returned = func(*args, **kwargs)
     written, replaced = [], {}
     for at, (x, (version, memory)) in enumerate(zip(operands, before, strict=True)):
-        if (x._storage, x._offset, x._layout) != memory:
+        if (x._storage, x._offset, x._meta) != memory:
             owners = (other for other, (_, was) in enumerate(before) if was[0] is x._storage)
             replaced[at] = TensorInfo.of(x), next(owners, None)
         elif x._version != version or (not at and _is_in_place(func)):
@@ -138,10 +138,10 @@ def _call(
 
 
 def _empty_result(info: TensorInfo, operands: Sequence[Tensor]) -> Tensor:
-    result = empty_shard(info.layout, operands if info.requires_grad else ())
+    result = empty_shard(info.meta, operands if info.requires_grad else ())
     return result.requires_grad_(info.requires_grad)
 
 
 def _broadcast_shard(x: Tensor, info: TensorInfo, mesh: Mesh, base: Shard | None = None) -> Shard:
-    layout = x._layout if mesh.has_this_rank else info.layout
-    return Shard(x, ShardingSpec.broadcast(mesh, layout), base.origin if base else None)
+    meta = x._meta if mesh.has_this_rank else info.meta
+    return Shard(x, ShardingSpec.broadcast(mesh, meta), base.origin if base else None)

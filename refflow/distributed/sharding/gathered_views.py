@@ -7,14 +7,14 @@ view is taken of a gathered copy. Reads refresh the copy first, and writes are c
 from __future__ import annotations
 
 from refflow.autograd import enable_grad, set_grad_enabled
-from refflow.core.capturing import listener, refuse
-from refflow.core.devices import CPU
-from refflow.core.modes import is_grad_enabled
+from refflow.core.dispatch.capturing import listener, refuse
+from refflow.core.state import is_grad_enabled
+from refflow.core.tensor.devices import CPU
 from refflow.distributed.groups import internal_group
 from refflow.distributed.sharding.redistribution import redistribute
 from refflow.distributed.sharding.spec import Mesh, Shard
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
-from refflow.ops.from_data import tensor
+from refflow.ops.creation.from_data import tensor
 
 
 def refresh_view(shard: Shard) -> None:

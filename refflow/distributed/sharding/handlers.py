@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from refflow.core.op import Op
+from refflow.core.dispatch.op import Op
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 

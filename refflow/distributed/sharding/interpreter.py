@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.call import Call
-from refflow.core.devices import CPU
-from refflow.core.layout import Layout, dense
-from refflow.core.modes import is_grad_enabled
-from refflow.core.primitive import Fused, Kind
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Decomposition, Rounding
+from refflow.core.state import is_grad_enabled
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.core.trees import replace_tensors, tensors_in
 from refflow.distributed.sharding import local_compute, rules
 from refflow.distributed.sharding.gathered_views import prepare_write, write, write_back
@@ -19,7 +18,7 @@ from refflow.distributed.sharding.propagation import select_strategy
 from refflow.distributed.sharding.redistribution import redistribute_shard
 from refflow.distributed.sharding.spec import BROADCAST, Mesh, NdSbp, Shard, ShardingSpec
 from refflow.distributed.sharding.tracing import Trace, trace
-from refflow.ops.nn import losses
+from refflow.ops.nn.losses import classification
 
 
 def trace_on_shards(
@@ -27,7 +26,7 @@ def trace_on_shards(
 ) -> Trace | None:
     """Traces `body` for the logical tensors of these shards. Returns None if it needs values."""
     is_recorded = is_grad_enabled()
-    logical = [(x.spec.layout, is_recorded and x.local.requires_grad) for x in inputs]
+    logical = [(x.spec.meta, is_recorded and x.local.requires_grad) for x in inputs]
     return trace(body, args, kwargs, logical)
 
 
@@ -40,7 +39,7 @@ def run(
     """
     values = dict(enumerate(inputs))
     for register, constant in recorded.constants.items():
-        values[register] = Shard(constant, ShardingSpec.broadcast(mesh, constant._layout))
+        values[register] = Shard(constant, ShardingSpec.broadcast(mesh, constant._meta))
     for call, operands, results, target in recorded.instructions:
         shards = [values[register] for register in operands]
         if target is not None:
@@ -69,8 +68,8 @@ def _run_in_place(call: Call, target: Shard, operands: list[Shard]) -> Shard:
             for x in operands
         ]
     value = _run_call(call, operands, target.spec.mesh, target.spec.nd_sbp, True)[0]
-    if target.spec.layout.is_expanded:  # Only a fill may write to such a tensor.
-        once = tuple(slice(None if stride else 1) for stride in target.local._layout.strides)
+    if target.spec.meta.is_expanded:  # Only a fill may write to such a tensor.
+        once = tuple(slice(None if stride else 1) for stride in target.local._meta.strides)
         target.local[once].copy_(redistribute_shard(value, target.spec).local[once])
         write_back(target)
     else:
@@ -92,7 +91,7 @@ def _run_call(
         if recorded := trace_on_shards(formula, arguments, dict(call.attributes), operands):
             return run(recorded, operands, mesh, preferred)
     strategy = select_strategy(call, mesh, current, preferred)
-    for position in call.updated:
+    for position in call.mutated:
         prepare_write(operands[position])
     moved = [
         redistribute_shard(x, spec) for x, spec in zip(operands, strategy.operands, strict=True)
@@ -102,23 +101,23 @@ def _run_call(
         results = local_compute.run(call, strategy, flat, any_strides)
     else:
         results = local_compute.run_outside_mesh(call, flat)
-    for position in call.updated:
+    for position in call.mutated:
         write_back(moved[position])
-    origin = moved[0].origin if call.primitive.kind is Kind.VIEW else None
+    origin = moved[0].origin if call.primitive.is_view else None
     return [Shard(*pair, origin) for pair in zip(results, strategy.results, strict=True)]
 
 
 def _decomposition(call: Call) -> Callable[..., Any] | None:
     """Returns a formula in other ops that shards better than this primitive, or None."""
-    if call.primitive is losses._nll and call.attributes["reduction"] == "mean":
+    if call.primitive is classification._nll and call.attributes["reduction"] == "mean":
         return _mean_nll
-    if call.primitive.kind is Kind.SUMS and _is_narrow_on_cpu(call.results[0]):
+    if call.primitive.rounding is Rounding.SUM and _is_narrow_on_cpu(call.results[0]):
         return _in_float32(call)
-    is_opaque = isinstance(call.primitive, Fused) and not rules.has_rule(call.primitive)
+    is_opaque = isinstance(call.primitive, Decomposition) and not rules.has_rule(call.primitive)
     return call.primitive.body if is_opaque else None
 
 
-def _is_narrow_on_cpu(result: Layout) -> bool:
+def _is_narrow_on_cpu(result: TensorMeta) -> bool:
     """Whether the result is a 16-bit float on the CPU. On a GPU, widening would cost too much."""
     return result.device is CPU and dtypes.accumulator(result.dtype) is not result.dtype
 
@@ -139,5 +138,7 @@ def _in_float32(call: Call) -> Callable[..., Tensor]:
 def _mean_nll(
     logs: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:
-    total: Tensor = losses._nll(logs, target, weight, ignore_index=ignore_index, reduction="sum")
-    return total / losses._shares(target, weight, ignore_index, logs.dtype)[2].sum()
+    total: Tensor = classification._nll(
+        logs, target, weight, ignore_index=ignore_index, reduction="sum"
+    )
+    return total / classification._shares(target, weight, ignore_index, logs.dtype)[2].sum()

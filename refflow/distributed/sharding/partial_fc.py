@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from refflow import sbp
-from refflow.core import dtypes
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
 from refflow.distributed.job import get_rank
 from refflow.distributed.sharding.redistribution import empty_shard
 from refflow.distributed.sharding.spec import Mesh, Shard, ShardingSpec
 from refflow.distributed.sharding.tensor import GlobalTensor, from_shard
 from refflow.nn.modules.module import Module
-from refflow.ops.joining import cat
-from refflow.ops.random import randperm
-from refflow.ops.rules.layouts import fresh
-from refflow.ops.searching import isin, searchsorted
+from refflow.ops.random.uniform_and_normal import randperm
+from refflow.ops.reductions.searching import isin, searchsorted
+from refflow.ops.rules.result_meta import contiguous_like
+from refflow.ops.shape.joining import cat
 
 _NAME = "distributed_partial_fc_sample"
 
@@ -36,7 +35,7 @@ def distributed_partial_fc_sample(
     mesh, where = weight._spec.mesh, weight.placement
     split, broadcast = ([each] * len(mesh.shape) for each in (sbp.split(0), sbp.broadcast))
     weight, labels = weight.to_global(sbp=split), label._full_tensor().to(weight.device)
-    by_rows = ShardingSpec(mesh, (0,) * len(mesh.shape), fresh(weight, weight.shape))
+    by_rows = ShardingSpec(mesh, (0,) * len(mesh.shape), contiguous_like(weight, weight.shape))
     ranges = {rank: by_rows.box(rank)[0] for rank in mesh.ranks}
     count = _samples_per_rank(labels, list(ranges.values()), num_sample)
     if mesh.has_this_rank:
@@ -44,8 +43,8 @@ def distributed_partial_fc_sample(
         sampled = _sample(labels, start, stop, count)
         rows = weight.to_local()[sampled - start]
     else:
-        sampled = empty_shard(labels._layout)
-        rows = empty_shard(weight._layout, [weight.to_local()])
+        sampled = empty_shard(labels._meta)
+        rows = empty_shard(weight._meta, [weight.to_local()])
     sampled_label = _split_by_rows(sampled, mesh, (num_sample,))
     mapped = _positions(sampled_label.to_global(sbp=broadcast), label.to_global(where, broadcast))
     return mapped, sampled_label, _split_by_rows(rows, mesh, (num_sample, weight.shape[1]))
@@ -98,7 +97,9 @@ def _positions(sampled: Tensor, labels: Tensor) -> Tensor:
 
 
 def _split_by_rows(shard: Tensor, mesh: Mesh, shape: tuple[int, ...]) -> Tensor:
-    return from_shard(Shard(shard, ShardingSpec(mesh, (0,) * len(mesh.shape), fresh(shard, shape))))
+    return from_shard(
+        Shard(shard, ShardingSpec(mesh, (0,) * len(mesh.shape), contiguous_like(shard, shape)))
+    )
 
 
 class DistributedPariticalFCSample(Module):

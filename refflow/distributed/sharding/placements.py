@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refflow import cuda, sbp as sbps
-from refflow.core import devices
+from refflow.core.tensor import devices
 from refflow.distributed import job
 from refflow.distributed.sharding.handlers import handle
 from refflow.distributed.sharding.spec import BROADCAST, PARTIAL_SUM, AxisSbp, Mesh, NdSbp

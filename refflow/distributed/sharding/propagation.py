@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from refflow.core.call import Call
-from refflow.core.layout import Layout
+from refflow.core.dispatch.call import Call
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.distributed.sharding import rules
 from refflow.distributed.sharding.spec import (
     BROADCAST,
@@ -50,42 +50,42 @@ def select_strategy(
 def _cheapest(
     call: Call, mesh: Mesh, current: Sequence[NdSbp], preferred: NdSbp | None
 ) -> Strategy:
-    options: list[list[AxisSbp]] = [[BROADCAST] * len(call.layouts)]
-    if all(layout.numel for layout in call.layouts):
+    options: list[list[AxisSbp]] = [[BROADCAST] * len(call.metas)]
+    if all(meta.numel for meta in call.metas):
         options += [[*operands, *results] for operands, results in rules.signatures(call)]
-    layouts = [*call.inputs, *call.results]
+    metas = [*call.inputs, *call.results]
     chosen: list[list[AxisSbp]] = []
     for axis, size in enumerate(mesh.shape):
         costs = []
         for signature in options:
-            pairs = zip(current, signature, layouts, strict=False)
+            pairs = zip(current, signature, metas, strict=False)
             cost = sum(_cost(old[axis], new, x, size) for old, new, x in pairs)
             if preferred and signature[-1] != preferred[axis]:
-                cost += _cost(signature[-1], preferred[axis], layouts[-1], size) + _NOT_PREFERRED
-            costs.append(cost if _can_split([*chosen, signature], layouts, mesh) else float("inf"))
+                cost += _cost(signature[-1], preferred[axis], metas[-1], size) + _NOT_PREFERRED
+            costs.append(cost if _can_split([*chosen, signature], metas, mesh) else float("inf"))
         chosen.append(options[costs.index(min(costs))])
-    columns = zip(zip(*chosen, strict=True), layouts, strict=True)
-    specs = [ShardingSpec(mesh, nd_sbp, layout) for nd_sbp, layout in columns]
+    columns = zip(zip(*chosen, strict=True), metas, strict=True)
+    specs = [ShardingSpec(mesh, nd_sbp, meta) for nd_sbp, meta in columns]
     return Strategy(specs[: len(current)], specs[len(current) :])
 
 
-def _cost(old: AxisSbp, new: AxisSbp, layout: Layout, ranks: int) -> float:
+def _cost(old: AxisSbp, new: AxisSbp, meta: TensorMeta, ranks: int) -> float:
     """Estimates how many bytes each rank receives when an operand changes its sbp."""
     if old == new or (old == BROADCAST and new == BROADCAST_PARTIAL_GRAD):
         return 0
     if old == BROADCAST:
         return _SLICING
-    nbytes = layout.numel * layout.dtype.itemsize
+    nbytes = meta.numel * meta.dtype.itemsize
     if old == PARTIAL_SUM:
         return 2 * nbytes + _SLICING * (new != BROADCAST)
     return nbytes / ranks if isinstance(new, int) and ranks > 1 else nbytes
 
 
-def _can_split(axes: Sequence[Sequence[AxisSbp]], layouts: Sequence[Layout], mesh: Mesh) -> bool:
+def _can_split(axes: Sequence[Sequence[AxisSbp]], metas: Sequence[TensorMeta], mesh: Mesh) -> bool:
     """Whether no shard is empty, and dims that are split together have matching boundaries."""
     for signature in axes:
         splits = [(at, sbp) for at, sbp in enumerate(signature) if isinstance(sbp, int)]
-        sizes = {layouts[at].shape[dim] for at, dim in splits}
+        sizes = {metas[at].shape[dim] for at, dim in splits}
         for at, dim in splits:
             parts = prod(n for n, each in zip(mesh.shape, axes, strict=False) if each[at] == dim)
             if min(sizes) < parts or (len(sizes) > 1 and any(size % parts for size in sizes)):

@@ -7,10 +7,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from refflow.autograd.function import Function
-from refflow.core.layout import Layout
-from refflow.core.modes import is_grad_enabled
-from refflow.core.primitive import copy, uninitialised
+from refflow.core.dispatch.primitive import copy, uninitialised
+from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.distributed.groups import internal_group
 from refflow.distributed.job import get_rank
 from refflow.distributed.sharding.spec import (
@@ -25,7 +25,7 @@ from refflow.distributed.sharding.spec import (
     ShardingSpec,
 )
 from refflow.distributed.transfers import ReduceOp, Transfer, transfer
-from refflow.ops.creation import full_like
+from refflow.ops.creation.factories import full_like
 
 _NAME = "to_global"
 
@@ -75,7 +75,7 @@ def _redistribute_values(x: Tensor, source: ShardingSpec, target: ShardingSpec) 
     kept = partial & wanted if source.mesh == target.mesh else set()
     given = x
     if partial - kept and source.mesh.has_this_rank:
-        x = copy(source.local_layout(), x)
+        x = copy(source.local_meta(), x)
         group = source.mesh.group(partial - kept)
         transfer(_NAME, Transfer("Allreduce", ReduceOp.SUM), group, [], [x])
     if source.mesh != target.mesh or _splits(source) != _splits(target):
@@ -140,7 +140,7 @@ def _within(part: Box, outer: Box) -> tuple[slice, ...]:
 
 def _exchange(x: Tensor, source: ShardingSpec, target: ShardingSpec) -> Tensor:
     rank, routes = get_rank(), _routes(source, target)
-    result = uninitialised(target.local_layout())
+    result = uninitialised(target.local_meta())
     for route in routes:
         if route.sender == route.receiver == rank:
             result[route.written].copy_(x[route.read])
@@ -167,13 +167,13 @@ def mesh_broadcast(x: Tensor, mesh: Mesh, axes: Iterable[int] | None = None) -> 
         transfer(_NAME, how, group, sources, targets)
 
 
-def empty_shard(layout: Layout, operands: Iterable[Tensor] = ()) -> Tensor:
+def empty_shard(meta: TensorMeta, operands: Iterable[Tensor] = ()) -> Tensor:
     """Returns the shard of a result for a rank outside the mesh.
 
     It depends on the operands in the autograd graph, so that this rank's backward pass still
     reaches the transfers of earlier pipeline stages.
     """
-    result = uninitialised(layout.but(shape=(0,), strides=(1,), conj=False, neg=False))
+    result = uninitialised(meta.replace(shape=(0,), strides=(1,), conj=False, neg=False))
     for x in operands:
         if x.requires_grad and result.dtype.is_inexact:
             result = result + (x if result.is_complex() else x.real).to(result.device, result.dtype)

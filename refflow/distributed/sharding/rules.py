@@ -10,46 +10,35 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.call import Call
-from refflow.core.layout import Layout, Shape
-from refflow.core.primitive import Kind, Primitive, copy, uninitialised
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Primitive, Rounding, uninitialised
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.distributed.sharding.spec import (
     BROADCAST,
     BROADCAST_PARTIAL_GRAD,
     PARTIAL_SUM,
     AxisSbp,
 )
-from refflow.ops import (
-    arithmetic,
-    complex_parts,
-    extrema,
-    fft_primitives,
-    gathering,
+from refflow.ops.indexing import primitives, scatter
+from refflow.ops.linalg import matmul, vector_norms
+from refflow.ops.nn import attention, convolution, embedding, linear, resampling, rnn_scans, softmax
+from refflow.ops.nn.losses import classification
+from refflow.ops.nn.normalization import batch_norm, group_norm, layer_norm
+from refflow.ops.nn.pooling import max_pooling
+from refflow.ops.pointwise import complex_numbers
+from refflow.ops.reductions import cumulative, extrema, sorting, sums, variance
+from refflow.ops.shape import (
+    broadcasting,
+    diagonals,
+    flipping,
     joining,
-    matmul,
-    reductions,
-    scans,
     slicing,
-    sorting,
     splitting,
-    statistics,
+    transposing,
     views,
 )
-from refflow.ops.linalg import vector_norms
-from refflow.ops.nn import (
-    attention,
-    blending,
-    convolution,
-    embedding,
-    linear,
-    losses,
-    normalization,
-    pooling,
-    recurrences,
-    sample_normalization,
-    softmax,
-)
+from refflow.ops.signal import fft_primitives
 
 Signature = tuple[dict[str, Any], AxisSbp | Sequence[AxisSbp]]
 """The operands' sbps by name, and the results' sbp.
@@ -74,7 +63,7 @@ def rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
 
 
 def has_rule(primitive: Primitive) -> bool:
-    return primitive in _RULES or (primitive.elementwise and not primitive.updates)
+    return primitive in _RULES or (primitive.elementwise and not primitive.mutates)
 
 
 def signatures(call: Call) -> Iterator[tuple[list[AxisSbp], list[AxisSbp]]]:
@@ -82,8 +71,10 @@ def signatures(call: Call) -> Iterator[tuple[list[AxisSbp], list[AxisSbp]]]:
     primitive, result = call.primitive, call.results[0]
     named = dict(zip(primitive.operands, call.operands, strict=True))
     rules = list(_RULES.get(primitive, ()))
-    if (primitive.elementwise and not primitive.updates) or primitive is uninitialised:
+    if (primitive.elementwise and not primitive.mutates) or primitive is uninitialised:
         rules.append(lambda result, **_: _elementwise(result, named))
+    if primitive.operands in primitive.linear_in and primitive is not views._as_strided:
+        rules.append(_linear_in_all_operands)  # `as_strided` would see a shard's own memory.
     for each in rules:
         for by_operand, of_results in each(result, **named, **call.attributes):
             flat: list[AxisSbp] = []
@@ -103,46 +94,25 @@ def _keeps_precision(call: Call, sbps: Sequence[AxisSbp]) -> bool:
     It may not if each term would be cast separately, or be rounded to 16 bits.
     """
     dtype = call.results[0].dtype
-    if call.primitive.kind in (Kind.VIEW, Kind.MOVES):
+    if call.primitive.rounding is Rounding.EXACT:
         return True
     terms = (x for x, sbp in zip(call.inputs, sbps, strict=True) if sbp == PARTIAL_SUM)
     is_narrow = dtype.is_inexact and dtype.to_real().itemsize < 4
     return not is_narrow and dtype is not dtypes.bool and all(x.dtype is dtype for x in terms)
 
 
-def _aligned(operand: Layout | None, shape: Shape, dim: int) -> AxisSbp:
+def _aligned(operand: TensorMeta | None, shape: Shape, dim: int) -> AxisSbp:
     """Returns the split of the operand that broadcasting aligns with `dim` of `shape`, if any."""
     at = dim - len(shape) + (operand.ndim if operand else 0)
     return at if operand and at >= 0 and operand.shape[at] == shape[dim] else BROADCAST_PARTIAL_GRAD
 
 
-def _elementwise(result: Layout, operands: dict[str, Any]) -> Signatures:
+def _elementwise(result: TensorMeta, operands: dict[str, Any]) -> Signatures:
     for dim in range(result.ndim):
         yield {name: _aligned(x, result.shape, dim) for name, x in operands.items()}, dim
 
 
-@rule(
-    arithmetic._add,
-    arithmetic._sub,
-    arithmetic._neg,
-    copy,
-    reductions._sum,
-    reductions._mean,
-    joining._cat,
-)
-@rule(
-    complex_parts._conj,
-    complex_parts._real,
-    complex_parts._imag,
-    complex_parts._as_real,
-    complex_parts._as_complex,
-    slicing.part,
-    slicing._split,
-    slicing._unbind,
-    slicing._diagonal,
-)
-@rule(views._detach, views._reshape, views._permute, views._expand, splitting._unfold)
-def _linear_in_all_operands(result: Layout, **operands: Any) -> Signatures:
+def _linear_in_all_operands(result: TensorMeta, **operands: Any) -> Signatures:
     yield dict.fromkeys(operands, PARTIAL_SUM), PARTIAL_SUM
 
 
@@ -150,51 +120,57 @@ def _linear_in_all_operands(result: Layout, **operands: Any) -> Signatures:
 
 
 @rule(
-    reductions._sum,
-    reductions._mean,
-    reductions._prod,
-    reductions._var,
-    reductions._std,
-    reductions._logsumexp,
+    sums._sum,
+    sums._mean,
+    sums._prod,
+    variance._var,
+    variance._std,
+    sums._logsumexp,
     vector_norms._vector_norm,
     extrema._amax,
     extrema._amin,
     extrema._argmax,
     extrema._argmin,
-    reductions._any,
-    reductions._all,
-    statistics._xor,
+    sums._any,
+    sums._all,
+    sums._xor,
 )
 @rule(
-    scans._cumsum,
-    scans._cumprod,
-    scans._logcumsumexp,
+    cumulative._cumsum,
+    cumulative._cumprod,
+    cumulative._logcumsumexp,
     softmax._softmax,
     softmax._log_softmax,
-    sample_normalization._layer_norm,
-    sample_normalization._rms_norm,
-    joining._flip,
+    layer_norm._layer_norm,
+    layer_norm._rms_norm,
+    flipping._flip,
 )
 @rule(fft_primitives._dft, fft_primitives._real_dft, fft_primitives._inverse_real_dft)
-def _split_other_dims(result: Layout, x: Layout, dims: Shape, **_: Any) -> Signatures:
+def _split_other_dims(result: TensorMeta, x: TensorMeta, dims: Shape, **_: Any) -> Signatures:
     others = [dim for dim in range(x.ndim) if dim not in dims]
     for at, dim in enumerate(others):
         yield {"x": dim}, dim if result.ndim == x.ndim else at
 
 
-@rule(reductions._sum, reductions._mean)
-def _split_reduced_dims(result: Layout, x: Layout, dims: Shape) -> Signatures:
+@rule(sums._sum, sums._mean)
+def _split_reduced_dims(result: TensorMeta, x: TensorMeta, dims: Shape) -> Signatures:
     for dim in dims:
         yield {"x": dim}, PARTIAL_SUM
 
 
-@rule(sorting._argsort, scans._last_record, blending._blend, slicing._split, splitting._unfold)
-def _split_other_than_dim(result: Layout, x: Layout, dim: int, **_: Any) -> Signatures:
+@rule(
+    sorting._argsort,
+    cumulative._argcummax,
+    resampling._resample,
+    splitting._split,
+    splitting._unfold,
+)
+def _split_other_than_dim(result: TensorMeta, x: TensorMeta, dim: int, **_: Any) -> Signatures:
     return (({"x": other}, other) for other in range(x.ndim) if other != dim)
 
 
 @rule(joining._cat)
-def _cat(result: Layout, xs: Any, dim: int) -> Signatures:
+def _cat(result: TensorMeta, xs: Any, dim: int) -> Signatures:
     return (({"xs": other}, other) for other in range(result.ndim) if other != dim)
 
 
@@ -202,7 +178,7 @@ def _cat(result: Layout, xs: Any, dim: int) -> Signatures:
 
 
 @rule(matmul._matmul)
-def _matmul(result: Layout, a: Layout, b: Layout) -> Signatures:
+def _matmul(result: TensorMeta, a: TensorMeta, b: TensorMeta) -> Signatures:
     for dim in range(result.ndim - 2):
         yield {"a": _aligned(a, result.shape, dim), "b": _aligned(b, result.shape, dim)}, dim
     yield {"a": a.ndim - 2}, result.ndim - 2
@@ -211,7 +187,7 @@ def _matmul(result: Layout, a: Layout, b: Layout) -> Signatures:
 
 
 @rule(linear._linear)
-def _linear(result: Layout, x: Layout, **_: Any) -> Signatures:
+def _linear(result: TensorMeta, x: TensorMeta, **_: Any) -> Signatures:
     last = x.ndim - 1
     yield from (({"x": dim}, dim) for dim in range(last))
     yield {"weight": 0, "bias": 0}, last
@@ -219,7 +195,7 @@ def _linear(result: Layout, x: Layout, **_: Any) -> Signatures:
 
 
 @rule(convolution._convolution)
-def _convolution(result: Layout, groups: int, **_: Any) -> Signatures:
+def _convolution(result: TensorMeta, groups: int, **_: Any) -> Signatures:
     yield {"x": 0}, 0
     if groups == 1:
         yield {"weight": 0, "bias": 0}, 1
@@ -227,7 +203,7 @@ def _convolution(result: Layout, groups: int, **_: Any) -> Signatures:
 
 
 @rule(convolution._convolution_input)
-def _transposed_convolution(result: Layout, groups: int, **_: Any) -> Signatures:
+def _transposed_convolution(result: TensorMeta, groups: int, **_: Any) -> Signatures:
     yield {"y": 0}, 0
     if groups == 1:
         yield {"weight": 1}, 1
@@ -235,7 +211,7 @@ def _transposed_convolution(result: Layout, groups: int, **_: Any) -> Signatures
 
 
 @rule(attention._attention)
-def _attention(result: Layout, **operands: Any) -> Signatures:
+def _attention(result: TensorMeta, **operands: Any) -> Signatures:
     names = "query", "key", "value", "mask"
     for dim in range(result.ndim - 2):
         yield {name: _aligned(operands[name], result.shape, dim) for name in names}, dim
@@ -244,45 +220,45 @@ def _attention(result: Layout, **operands: Any) -> Signatures:
 # Layers
 
 
-@rule(pooling._max_pool, blending._window_sum)
-def _split_outside_window(result: Layout, x: Layout, window: Any) -> Signatures:
+@rule(max_pooling._max_pool, resampling._window_sum)
+def _split_outside_window(result: TensorMeta, x: TensorMeta, window: Any) -> Signatures:
     return (({"x": dim}, dim) for dim in range(x.ndim - len(window.kernel)))
 
 
-@rule(sample_normalization._group_norm)
-def _split_batch(result: Layout, **_: Any) -> Signatures:
+@rule(group_norm._group_norm)
+def _split_batch(result: TensorMeta, **_: Any) -> Signatures:
     yield {"x": 0}, 0
 
 
-@rule(normalization._batch_statistics)
-def _batch_statistics(result: Layout, x: Layout, **_: Any) -> Signatures:
+@rule(batch_norm._batch_statistics)
+def _batch_statistics(result: TensorMeta, x: TensorMeta, **_: Any) -> Signatures:
     for dim in range(x.ndim):
         sbp = 0 if dim == 1 else BROADCAST
         yield {"x": dim, "running_mean": sbp, "running_var": sbp}, sbp
 
 
-@rule(normalization._batch_norm)
-def _batch_norm(result: Layout, **_: Any) -> Signatures:
+@rule(batch_norm._batch_norm)
+def _batch_norm(result: TensorMeta, **_: Any) -> Signatures:
     vectors = dict.fromkeys(["mean", "var", "weight", "bias"], 0)
     return (({"x": dim} | (vectors if dim == 1 else {}), dim) for dim in range(result.ndim))
 
 
-@rule(losses._nll)
-def _nll(result: Layout, reduction: str, **_: Any) -> Signatures:
+@rule(classification._nll)
+def _nll(result: TensorMeta, reduction: str, **_: Any) -> Signatures:
     if reduction != "mean":  # `interpreter.py` computes the mean from the sum.
         yield {"logs": 0, "target": 0}, PARTIAL_SUM if reduction == "sum" else 0
 
 
-@rule(recurrences.rnn_scan, recurrences.gru_scan, recurrences.lstm_scan)
-def _split_sequences(result: Layout, **_: Any) -> Signatures:
+@rule(rnn_scans.rnn_scan, rnn_scans.gru_scan, rnn_scans.lstm_scan)
+def _split_sequences(result: TensorMeta, **_: Any) -> Signatures:
     yield {"x": 1, "h": 0, "c": 0}, 1
 
 
 # Indexing. An embedding is a `take`.
 
 
-@rule(gathering.take)
-def _take(result: Layout, x: Layout, indices: Any, first: int, **_: Any) -> Signatures:
+@rule(primitives.index_read)
+def _take(result: TensorMeta, x: TensorMeta, indices: Any, first: int, **_: Any) -> Signatures:
     growth, after = result.ndim - x.ndim, first + len(indices)
     yield from (({"x": dim}, dim) for dim in range(first))
     yield from (({"x": dim}, dim + growth) for dim in range(after, x.ndim))
@@ -292,8 +268,8 @@ def _take(result: Layout, x: Layout, indices: Any, first: int, **_: Any) -> Sign
     yield from (({"x": dim}, PARTIAL_SUM) for dim in range(first, after))
 
 
-@rule(gathering.take_along, gathering._scatter, gathering._scatter_add)
-def _gather_or_scatter(result: Layout, dim: int, **operands: Layout) -> Signatures:
+@rule(primitives.gather_along, scatter._scatter, scatter._scatter_add)
+def _gather_or_scatter(result: TensorMeta, dim: int, **operands: TensorMeta) -> Signatures:
     for other, size in enumerate(result.shape):
         if other != dim and all(x.shape[other] == size for x in operands.values()):
             yield dict.fromkeys(operands, other), other
@@ -303,31 +279,31 @@ def _gather_or_scatter(result: Layout, dim: int, **operands: Layout) -> Signatur
 
 
 @rule(
-    complex_parts._conj,
-    complex_parts._real,
-    complex_parts._imag,
-    complex_parts._as_real,
-    complex_parts._as_complex,
+    complex_numbers._conj,
+    complex_numbers._real,
+    complex_numbers._imag,
+    complex_numbers._as_real,
+    complex_numbers._as_complex,
     views._detach,
     embedding._one_hot,
 )
-def _keeps_leading_dims(result: Layout, x: Layout, **_: Any) -> Signatures:
+def _keeps_leading_dims(result: TensorMeta, x: TensorMeta, **_: Any) -> Signatures:
     return (({"x": dim}, dim) for dim in range(min(x.ndim, result.ndim)))
 
 
-@rule(views._permute)
-def _permute(result: Layout, x: Layout, dims: Shape) -> Signatures:
+@rule(transposing._permute)
+def _permute(result: TensorMeta, x: TensorMeta, dims: Shape) -> Signatures:
     return (({"x": dim}, at) for at, dim in enumerate(dims))
 
 
-@rule(views._expand)
-def _expand(result: Layout, x: Layout, shape: Shape) -> Signatures:
+@rule(broadcasting._expand)
+def _expand(result: TensorMeta, x: TensorMeta, shape: Shape) -> Signatures:
     sbps = ((_aligned(x, shape, dim), dim) for dim in range(len(shape)))
     return (({"x": sbp}, dim) for sbp, dim in sbps if sbp != BROADCAST_PARTIAL_GRAD)
 
 
 @rule(views._reshape)
-def _reshape(result: Layout, x: Layout, shape: Shape, **_: Any) -> Signatures:
+def _reshape(result: TensorMeta, x: TensorMeta, shape: Shape, **_: Any) -> Signatures:
     """A split carries over between dims that have the same number of elements before them.
 
     `propagation.py` checks that the boundaries of their shards match.
@@ -338,13 +314,13 @@ def _reshape(result: Layout, x: Layout, shape: Shape, **_: Any) -> Signatures:
             yield {"x": dim}, starts[start]
 
 
-@rule(slicing._unbind)
-def _unbind(result: Layout, x: Layout, dim: int) -> Signatures:
+@rule(splitting._unbind)
+def _unbind(result: TensorMeta, x: TensorMeta, dim: int) -> Signatures:
     return (({"x": other}, other - (other > dim)) for other in range(x.ndim) if other != dim)
 
 
-@rule(slicing.part)
-def _part(result: Layout, x: Layout, parts: Any) -> Signatures:
+@rule(slicing.basic_index)
+def _part(result: TensorMeta, x: TensorMeta, parts: Any) -> Signatures:
     dim = result_dim = 0
     for each in (*parts, *[slice(None)] * x.ndim):
         if isinstance(each, slice) and dim < x.ndim and result.shape[result_dim] == x.shape[dim]:
@@ -352,7 +328,7 @@ def _part(result: Layout, x: Layout, parts: Any) -> Signatures:
         dim, result_dim = dim + (each is not None), result_dim + (not isinstance(each, int))
 
 
-@rule(slicing._diagonal)
-def _diagonal(result: Layout, x: Layout, rows: int, columns: int, **_: Any) -> Signatures:
+@rule(diagonals._diagonal)
+def _diagonal(result: TensorMeta, x: TensorMeta, rows: int, columns: int, **_: Any) -> Signatures:
     others = (dim for dim in range(x.ndim) if dim not in (rows, columns))
     return (({"x": dim}, at) for at, dim in enumerate(others))

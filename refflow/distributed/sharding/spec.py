@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from refflow.core.capturing import listener
-from refflow.core.layout import Layout, Shape, dense
+from refflow.core.dispatch.capturing import listener
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 from refflow.distributed import job
 from refflow.distributed.chunks import chunk_bounds
 from refflow.distributed.groups import ProcessGroup, internal_group
@@ -79,11 +79,11 @@ class ShardingSpec(NamedTuple):
 
     mesh: Mesh
     nd_sbp: NdSbp
-    layout: Layout  # The layout that the tensor would have in a single process.
+    meta: TensorMeta  # The layout that the tensor would have in a single process.
 
     @staticmethod
-    def broadcast(mesh: Mesh, layout: Layout) -> ShardingSpec:
-        return ShardingSpec(mesh, (BROADCAST,) * len(mesh.shape), layout)
+    def broadcast(mesh: Mesh, meta: TensorMeta) -> ShardingSpec:
+        return ShardingSpec(mesh, (BROADCAST,) * len(mesh.shape), meta)
 
     @property
     def grad_spec(self) -> ShardingSpec:
@@ -102,7 +102,7 @@ class ShardingSpec(NamedTuple):
 
         If two axes split the same dim, the later axis divides the chunks of the earlier one.
         """
-        box = [(0, size) for size in self.layout.shape]
+        box = [(0, size) for size in self.meta.shape]
         positions = zip(self.nd_sbp, self.mesh.shape, self.mesh.coordinates(rank), strict=True)
         for sbp, parts, index in positions:
             if isinstance(sbp, int):
@@ -116,14 +116,14 @@ class ShardingSpec(NamedTuple):
             return (0,)
         return tuple(stop - start for start, stop in self.box(rank))
 
-    def local_layout(self) -> Layout:
+    def local_meta(self) -> TensorMeta:
         """Returns a dense layout for this rank's shard, with the logical tensor's stride order."""
-        return _local_layout(self, get_rank())
+        return _local_meta(self, get_rank())
 
 
 @lru_cache(maxsize=1 << 12)
-def _local_layout(spec: ShardingSpec, rank: int) -> Layout:
-    full = spec.layout
+def _local_meta(spec: ShardingSpec, rank: int) -> TensorMeta:
+    full = spec.meta
     order = full.memory_order if rank in spec.mesh.ranks and not full.is_expanded else None
     return dense(spec.shard_shape(rank), full.dtype, full.device, order)
 
@@ -163,9 +163,9 @@ class Origin:
 
 def _as_it_was(shard: Shard, alias: Tensor) -> Shard:
     """Returns the shard as `alias` remembers it, in case `t_` or `.data =` has changed it since."""
-    x, layout = shard.local, alias._layout
+    x, meta = shard.local, alias._meta
     if x._storage is not alias._storage:
         return shard._replace(local=alias)
-    if (x._offset, x._layout) == (alias._offset, layout):
+    if (x._offset, x._meta) == (alias._offset, meta):
         return shard
-    return shard._replace(local=x.as_strided(layout.shape, layout.strides, alias.storage_offset()))
+    return shard._replace(local=x.as_strided(meta.shape, meta.strides, alias.storage_offset()))

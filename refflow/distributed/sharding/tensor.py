@@ -14,20 +14,20 @@ from functools import cache
 from typing import Any, NoReturn, Self
 
 from refflow import sbp as sbps
-from refflow.core.copying import attributes_of
-from refflow.core.function_modes import DisableTorchFunctionSubclass
-from refflow.core.hooks import RemovableHandle
-from refflow.core.layout import Layout
-from refflow.core.modes import thread
-from refflow.core.storage import Storage
-from refflow.core.tensor import Subclass, Tensor
-from refflow.core.tensor_base import TensorBase, blank, wrap
+from refflow.core.autograd.hooks import RemovableHandle
+from refflow.core.dispatch.function_modes import DisableTorchFunctionSubclass
+from refflow.core.state import thread
+from refflow.core.tensor.base import TensorBase, new_uninitialised, wrap
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.pickling import attributes_of
+from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.tensor import Subclass, Tensor
 from refflow.distributed.sharding import placements
 from refflow.distributed.sharding.gathered_views import refresh_view, write_back
 from refflow.distributed.sharding.handlers import handle
 from refflow.distributed.sharding.redistribution import redistribute
 from refflow.distributed.sharding.spec import Mesh, Origin, Shard, ShardingSpec
-from refflow.ops.views import _reshape
+from refflow.ops.shape.views import _reshape
 
 _NO_MEMORY = Storage(0)
 
@@ -45,12 +45,12 @@ def as_global_tensors() -> Iterator[None]:
         thread.overrides = outer
 
 
-def _from_global_layout(name: str) -> Any:
+def _from_global_meta(name: str) -> Any:
     """Wraps a member of `TensorBase`, so that it describes the logical tensor."""
     member = vars(TensorBase)[name]
 
     def find(self: GlobalTensor) -> Any:
-        return member.__get__(wrap(_NO_MEMORY, 0, self._spec.layout) if thread.overrides else self)
+        return member.__get__(wrap(_NO_MEMORY, 0, self._spec.meta) if thread.overrides else self)
 
     return property(find, doc=member.__doc__)
 
@@ -72,10 +72,10 @@ class GlobalTensor(Tensor):
     _spec: ShardingSpec
     _origin: Origin | None = None
 
-    shape, ndim, nbytes = map(_from_global_layout, ["shape", "ndim", "nbytes"])
-    size, stride, is_contiguous = map(_from_global_layout, ["size", "stride", "is_contiguous"])
-    dim, numel, __len__ = map(_from_global_layout, ["dim", "numel", "__len__"])
-    is_conj, is_neg = map(_from_global_layout, ["is_conj", "is_neg"])
+    shape, ndim, nbytes = map(_from_global_meta, ["shape", "ndim", "nbytes"])
+    size, stride, is_contiguous = map(_from_global_meta, ["size", "stride", "is_contiguous"])
+    dim, numel, __len__ = map(_from_global_meta, ["dim", "numel", "__len__"])
+    is_conj, is_neg = map(_from_global_meta, ["is_conj", "is_neg"])
     ndimension, nelement = dim, numel
 
     item, tolist, _numbers = map(_from_full_tensor, ["item", "tolist", "_numbers"])
@@ -113,7 +113,7 @@ class GlobalTensor(Tensor):
         """Gathers the logical tensor on every rank, as a local tensor without history."""
         self._refresh()
         with as_local_shards():
-            full = ShardingSpec.broadcast(Mesh.world(), self._spec.layout)
+            full = ShardingSpec.broadcast(Mesh.world(), self._spec.meta)
             return redistribute(self.detach(), self._spec, full)
 
     def numpy(self, *, force: bool = False) -> Any:
@@ -134,7 +134,7 @@ class GlobalTensor(Tensor):
 
     def __repr__(self) -> str:
         """Shows only the local shard, so that a single rank can print it without communication."""
-        logical = f"shape={tuple(self._spec.layout.shape)}, {self.placement}, sbp={self.sbp}"
+        logical = f"shape={tuple(self._spec.meta.shape)}, {self.placement}, sbp={self.sbp}"
         shard = "the local shard as it was when last used" if self._origin else "the local shard"
         return f"global tensor of {logical}, with {shard}\n{Tensor.__repr__(self._alias())}"
 
@@ -178,7 +178,7 @@ class GlobalTensor(Tensor):
                 "only a leaf of the graph can be deep-copied; use detach() or clone()"
             )
         self._refresh()
-        copied = memo[id(self)] = blank(type(self))
+        copied = memo[id(self)] = new_uninitialised(type(self))
         copied._become(copy.deepcopy(self._alias(), memo))
         attributes = {k: x for k, x in attributes_of(self).items() if k not in ("_spec", "_origin")}
         vars(copied).update(copy.deepcopy(attributes, memo), _spec=self._spec)
@@ -202,7 +202,7 @@ class GlobalTensor(Tensor):
         if grad is not None and grad.is_local:  # The backward pass assigns local shards.
             with as_local_shards():
                 grad = grad.to_dense()
-                spec = self._spec.without_partial._replace(layout=_dense(self._spec.layout, grad))
+                spec = self._spec.without_partial._replace(meta=_dense(self._spec.meta, grad))
                 grad = make_global(grad, spec)
         elif isinstance(grad, GlobalTensor) and thread.overrides:
             sbp = placements.public_sbp(self._spec.without_partial.nd_sbp)
@@ -239,14 +239,14 @@ class GlobalTensor(Tensor):
         return super().register_post_accumulate_grad_hook(as_global_tensors()(hook))
 
 
-def _dense(full: Layout, shard: Tensor) -> Layout:
+def _dense(full: TensorMeta, shard: Tensor) -> TensorMeta:
     """Returns the logical layout of a new tensor that is like `full` and has this shard."""
-    return ShardingSpec.broadcast(Mesh.world(), full).local_layout().but(dtype=shard.dtype)
+    return ShardingSpec.broadcast(Mesh.world(), full).local_meta().replace(dtype=shard.dtype)
 
 
 def _alias(x: Tensor) -> Tensor:
     """Returns another tensor object for the same shard, with its autograd history."""
-    return _reshape(x, shape=x._layout.shape, strides=x._layout.strides)
+    return _reshape(x, shape=x._meta.shape, strides=x._meta.strides)
 
 
 @cache
@@ -286,17 +286,17 @@ def shard_of(x: Tensor, mesh: Mesh) -> Shard:
         x._refresh()
         return x._shard
     local = x if mesh.has_this_rank else x.reshape(-1)[:0]
-    return Shard(local, ShardingSpec.broadcast(mesh, x._layout))
+    return Shard(local, ShardingSpec.broadcast(mesh, x._meta))
 
 
 def to_local_gradient(grad: Tensor, tensor_spec: ShardingSpec) -> Tensor:
     """Converts a gradient from the program into the local shard that the backward pass expects."""
     with as_local_shards():
         local, spec, _ = shard_of(grad, tensor_spec.mesh)
-        if spec.layout.shape != tensor_spec.layout.shape:
-            shapes = spec.layout.shape, tensor_spec.layout.shape
+        if spec.meta.shape != tensor_spec.meta.shape:
+            shapes = spec.meta.shape, tensor_spec.meta.shape
             raise RuntimeError("a gradient has shape {}, but its tensor has {}".format(*shapes))
-        moved = redistribute(local, spec, tensor_spec.grad_spec._replace(layout=spec.layout))
+        moved = redistribute(local, spec, tensor_spec.grad_spec._replace(meta=spec.meta))
         return _alias(moved) if moved.is_global else moved
 
 
@@ -304,6 +304,6 @@ def to_global_gradient(shard: Tensor, tensor_spec: ShardingSpec) -> GlobalTensor
     """Converts a local shard from the backward pass into the gradient that the program sees."""
     with as_local_shards():
         local = shard.to_dense()
-        tensor_spec = tensor_spec._replace(layout=_dense(tensor_spec.layout, local))
+        tensor_spec = tensor_spec._replace(meta=_dense(tensor_spec.meta, local))
         target = tensor_spec.without_partial
         return from_shard(Shard(redistribute(local, tensor_spec.grad_spec, target), target), shard)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from refflow.core import dtypes
-from refflow.core.layout import Layout, strided
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, strided
 from refflow.distributed.sharding.placements import local_device
 
 
@@ -21,11 +20,11 @@ class TensorInfo(NamedTuple):
 
     @staticmethod
     def of(x: Tensor) -> TensorInfo:
-        layout = x._layout
-        dtype, device = layout.dtype.name, layout.device.type
-        return TensorInfo(layout.shape, layout.strides, dtype, device, x.requires_grad)
+        meta = x._meta
+        dtype, device = meta.dtype.name, meta.device.type
+        return TensorInfo(meta.shape, meta.strides, dtype, device, x.requires_grad)
 
     @property
-    def layout(self) -> Layout:
+    def meta(self) -> TensorMeta:
         dtype, device = dtypes.BY_NAME[self.dtype], local_device(self.device)
         return strided(self.shape, self.strides, dtype, device, False, False)

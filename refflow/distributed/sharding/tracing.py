@@ -10,14 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from refflow.core.call import Call
-from refflow.core.history import NOWHERE
-from refflow.core.layout import Layout
-from refflow.core.primitive import Kind
-from refflow.core.primitive_modes import TransformMode
-from refflow.core.storage import Storage
+from refflow.core.autograd.view_history import NOWHERE
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive_modes import TransformMode
 from refflow.core.tensor import Tensor
-from refflow.core.tensor_base import blank, wrap
+from refflow.core.tensor.base import new_uninitialised, wrap
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Storage
 from refflow.core.trees import replace_tensors, tensors_in
 
 
@@ -61,9 +60,9 @@ class Trace(TransformMode):
         self.returned: Any = None
         self.outputs: list[int] = []  # The registers of the tensors in `returned`.
 
-    def tracer(self, layout: Layout, requires_grad: bool = False) -> Tracer:
-        tracer: Tracer = blank(Tracer)
-        tracer._become(wrap(_NoMemory(0), 0, layout))
+    def tracer(self, meta: TensorMeta, requires_grad: bool = False) -> Tracer:
+        tracer: Tracer = new_uninitialised(Tracer)
+        tracer._become(wrap(_NoMemory(0), 0, meta))
         tracer._edge = NOWHERE if requires_grad else None
         tracer.register, self.registers = self.registers, self.registers + 1
         return tracer
@@ -90,13 +89,13 @@ class Trace(TransformMode):
     def root(self, register: int) -> int:
         """Returns the register of the tensor that owns the memory which this register views."""
         for call, operands, results, _ in reversed(self.instructions):
-            if register in results and call.primitive.kind is Kind.VIEW:
+            if register in results and call.primitive.is_view:
                 register = operands[0]
         return register
 
 
 def trace(
-    body: Callable[..., Any], args: Any, kwargs: Any, logical: Sequence[tuple[Layout, bool]]
+    body: Callable[..., Any], args: Any, kwargs: Any, logical: Sequence[tuple[TensorMeta, bool]]
 ) -> Trace | None:
     """Traces `body`. `logical` has the layout and `requires_grad` of each tensor argument.
 
@@ -112,7 +111,7 @@ def trace(
     except _NeedsValues:
         return None
     outputs = tensors_in(recorded.returned)
-    is_unchanged = all(x._layout is each[0] for x, each in zip(inputs, logical, strict=True))
+    is_unchanged = all(x._meta is each[0] for x, each in zip(inputs, logical, strict=True))
     if not is_unchanged or not all(isinstance(output, Tracer) for output in outputs):
         return None
     recorded.outputs = [output.register for output in outputs]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import refflow as rf
-from refflow.core.dtypes import finfo
-from refflow.core.modes import get_default_dtype
+from refflow.core.state import get_default_dtype
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo
 from refflow.distributions import constraints
 from refflow.distributions.transforms.base import Described
 from refflow.distributions.utils import _sum_rightmost

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 import refflow as rf
-from refflow.core.dtypes import finfo
-from refflow.core.layout import Size
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import finfo
+from refflow.core.tensor.metadata import Size
 from refflow.distributions import constraints
 from refflow.distributions.transforms.base import Described, split_shape
 from refflow.distributions.transforms.pointwise import TanhTransform, inside_unit_interval

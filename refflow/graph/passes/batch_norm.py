@@ -5,13 +5,13 @@ It is linear, so it can be applied to the weight and the bias instead, and only 
 
 from __future__ import annotations
 
-from refflow.core import dtypes
-from refflow.core.layout import dense
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.metadata import dense
 from refflow.graph.nodes import Graph, Node, Value
 from refflow.graph.passes.constants import steady_buffers
 from refflow.graph.passes.uses import Uses
 from refflow.ops.nn.convolution import _convolution
-from refflow.ops.nn.normalization import _batch_norm
+from refflow.ops.nn.normalization.batch_norm import _batch_norm
 
 
 def fold_batch_norms(graph: Graph) -> Graph:
@@ -24,7 +24,7 @@ def fold_batch_norms(graph: Graph) -> Graph:
         if norm.primitive is not _batch_norm or norm.operands[0] != conv.results[0]:
             continue
         weights = [*conv.operands[1:], *norm.operands[1:]]
-        kinds = {value.layout.dtype for value in (*conv.values, *norm.values)}
+        kinds = {value.meta.dtype for value in (*conv.values, *norm.values)}
         if (
             all(value.buffer in steady for value in weights)
             and kinds in ({dtypes.float32}, {dtypes.float64})  # 16 bits would round too much
@@ -37,7 +37,7 @@ def fold_batch_norms(graph: Graph) -> Graph:
 def _folded(conv: Node, norm: Node) -> list[Node]:
     x, weight, bias = conv.arguments.values()
     _, mean, var, scale, shift = norm.arguments.values()
-    like, attributes = weight.layout, norm.call.attributes
+    like, attributes = weight.meta, norm.call.attributes
     zeros = Value.zeros(like.shape[:1], like)
     new_weight = Value.new(dense(like.shape, like.dtype, like.device, like.memory_order))
     new_bias = Value.new(dense(like.shape[:1], like.dtype, like.device))
@@ -55,5 +55,5 @@ def _folded(conv: Node, norm: Node) -> list[Node]:
 
 def _as_sample(value: Value) -> Value:
     """A batch of one, whose channels are the filters."""
-    layout = value.layout
-    return value.restrided((1, *layout.shape), (layout.numel, *layout.strides))
+    meta = value.meta
+    return value.restrided((1, *meta.shape), (meta.numel, *meta.strides))

@@ -44,11 +44,6 @@ def _feeders(members: set[int], uses: Uses) -> list[int]:
         is_alike = node.backend is uses.nodes[last].backend and can_link(node)
         # The chain writes its result while it still reads, so they may meet only in step.
         is_apart = all(x == result or x.buffer is not result.buffer for x in node.operands)
-        if (
-            at not in members
-            and is_alike
-            and is_apart
-            and value.layout.shape == result.layout.shape
-        ):
+        if at not in members and is_alike and is_apart and value.meta.shape == result.meta.shape:
             found += [at] if uses.stay_the_same(node.operands, at, last) else []
     return found

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from refflow.core import dtypes
-from refflow.core.primitive import Kind, uninitialised
+from refflow.core.dispatch.primitive import Rounding, uninitialised
+from refflow.core.tensor import dtypes
 from refflow.graph.nodes import Graph, Node
 
 
@@ -20,6 +20,6 @@ def drop_dead_code(graph: Graph) -> Graph:
 
 def may_raise(node: Node) -> bool:
     """An integer may be a bad index or divisor, and a matrix may be singular."""
-    kinds = [value.layout.dtype for value in node.values]
+    kinds = [value.meta.dtype for value in node.values]
     has_integers = not all(each.is_inexact or each is dtypes.bool for each in kinds)
-    return has_integers or node.primitive.kind is Kind.SOLVES
+    return has_integers or node.primitive.rounding is Rounding.SOLVE

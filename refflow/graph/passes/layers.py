@@ -9,18 +9,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from math import prod
 
-from refflow.core import dtypes
-from refflow.core.layout import dense
-from refflow.core.primitive import copy
+from refflow.core.dispatch.primitive import copy
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.metadata import dense
 from refflow.graph.nodes import Buffer, Graph, Node, Value
 from refflow.graph.passes.constants import steady_buffers
 from refflow.graph.passes.links import can_link, linked
 from refflow.graph.passes.uses import Uses
-from refflow.ops.arithmetic import _add
 from refflow.ops.fusions import _layer
-from refflow.ops.matmul import _matmul
+from refflow.ops.linalg.matmul import _matmul
 from refflow.ops.nn.convolution import _convolution
 from refflow.ops.nn.linear import _linear
+from refflow.ops.pointwise.arithmetic import _add
 from refflow.ops.rules.windows import Window
 
 CHANNELS_LAST = 1, 3, 2, 0
@@ -28,21 +28,21 @@ _ONE_PIXEL = Window((1, 1), (1, 1), (0, 0), (1, 1))
 
 
 def has_channels_last(image: Value) -> bool:
-    return image.layout.is_dense_in(CHANNELS_LAST)
+    return image.meta.is_dense_in(CHANNELS_LAST)
 
 
 def can_pack(node: Node, steady: set[Buffer]) -> bool:
     if node.primitive not in (_convolution, _linear, _matmul) or not node.backend.panel_width:
         return False
     result, x, weight, *bias = node.values
-    if any(each.dtype is not dtypes.float32 or not each.numel for each in node.call.layouts):
+    if any(each.dtype is not dtypes.float32 or not each.numel for each in node.call.metas):
         return False
     if node.primitive is _convolution:
-        fits = x.layout.ndim == 4 and node.call.attributes["groups"] == 1
+        fits = x.meta.ndim == 4 and node.call.attributes["groups"] == 1
     else:
-        filters = result.layout.shape[-1:]
-        has_rows = x.layout.is_contiguous and result.layout.is_contiguous
-        fits = has_rows and weight.layout.ndim == 2 and all(b.layout.shape == filters for b in bias)
+        filters = result.meta.shape[-1:]
+        has_rows = x.meta.is_contiguous and result.meta.is_contiguous
+        fits = has_rows and weight.meta.ndim == 2 and all(b.meta.shape == filters for b in bias)
     return fits and weight.buffer in steady and x.buffer not in steady
 
 
@@ -87,7 +87,7 @@ class _Layer:
         if node.primitive is _convolution:
             return _Layer(node, [at], result, weight, node.call.attributes["window"], lambda x: x)
         step = 1 if node.primitive is _linear else -1
-        shape, strides = weight.layout.shape[::step], weight.layout.strides[::step]
+        shape, strides = weight.meta.shape[::step], weight.meta.strides[::step]
         weight = weight.restrided((*shape, 1, 1), (*strides, 1, 1))
         return _Layer(node, [at], result, weight, _ONE_PIXEL, _rows_as_pixels)
 
@@ -97,7 +97,7 @@ class _Layer:
 
     def absorb_residual(self, node: Node, at: int) -> None:
         others = [x for x in node.operands if x != self.result]
-        is_alike = len(others) == 1 and others[0].layout == self.result.layout
+        is_alike = len(others) == 1 and others[0].meta == self.result.meta
         if node.primitive is _add and is_alike and self._absorbs(node, at, others):
             self.residual = others[0]
 
@@ -108,10 +108,10 @@ class _Layer:
             self.activations += [node] if self._absorbs(node, at, []) else []
 
     def _absorbs(self, node: Node, at: int, more: list[Value]) -> bool:
-        new, old = node.results[0], self.result.layout
+        new, old = node.results[0], self.result.meta
         is_image = self.first.primitive is _convolution  # whose kernel takes any layout
-        fits = new.layout == old or (
-            is_image and (new.layout.shape, new.layout.dtype) == (old.shape, old.dtype)
+        fits = new.meta == old or (
+            is_image and (new.meta.shape, new.meta.dtype) == (old.shape, old.dtype)
         )
         if not fits or any(x.buffer is new.buffer for x in (*self.operands, *more)):
             return False
@@ -130,36 +130,36 @@ class _Layer:
             bias[0] if bias else None,
             self.residual and self.as_image(self.residual),
             window=self.window,
-            filters=self.weight.layout.shape[0],
+            filters=self.weight.meta.shape[0],
             numbers=numbers,
             activation=links[0] if links else None,
         )
 
 
 def _rows_as_pixels(rows: Value) -> Value:
-    size, width = rows.layout.numel, rows.layout.shape[-1]
+    size, width = rows.meta.numel, rows.meta.shape[-1]
     return rows.restrided((1, width, 1, size // width), (size, 1, size, width))
 
 
 def _panels_for(weight: Value, node: Node) -> Value:
-    filters, channels, *taps = weight.layout.shape
+    filters, channels, *taps = weight.meta.shape
     width = node.backend.panel_width
     return Value.new(dense((-(-filters // width), *taps, channels, width), dtypes.float32))
 
 
 def _packing(weight: Value, panels: Value, node: Node) -> list[Node]:
     """Copies the whole panels, and then what is left into one that is zeroed."""
-    *_, width = shape = panels.layout.shape
-    whole, rest = divmod(weight.layout.shape[0], width)
-    by_filter, by_channel, *by_tap = weight.layout.strides
+    *_, width = shape = panels.meta.shape
+    whole, rest = divmod(weight.meta.shape[0], width)
+    by_filter, by_channel, *by_tap = weight.meta.strides
     strides = width * by_filter, *by_tap, by_channel, by_filter
 
     def part(first: int, count: int, filters: int) -> tuple[Value, Value]:
         own = count, *shape[1:-1], filters
-        to = panels.restrided(own, panels.layout.strides, first * prod(shape[1:]))
+        to = panels.restrided(own, panels.meta.strides, first * prod(shape[1:]))
         return to, weight.restrided(own, strides, first * strides[0])
 
     copies = [part(0, whole, width)] if whole else []
     if rest:
-        copies += [(part(whole, 1, width)[0], Value.zeros((), panels.layout)), part(whole, 1, rest)]
+        copies += [(part(whole, 1, width)[0], Value.zeros((), panels.meta)), part(whole, 1, rest)]
     return [node.beside(copy, [to], source) for to, source in copies]

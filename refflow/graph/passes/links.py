@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 from refflow.graph.nodes import Node, Value
 from refflow.ops.fusions import Link, Number
 
@@ -14,8 +14,8 @@ _DTYPES = dtypes.float32, dtypes.float64, dtypes.bool
 
 
 def can_link(node: Node) -> bool:
-    layouts = node.call.layouts
-    is_plain = all(x.dtype in _DTYPES and not x.neg for x in layouts)
+    metas = node.call.metas
+    is_plain = all(x.dtype in _DTYPES and not x.neg for x in metas)
     return node.primitive in node.backend.links and is_plain
 
 
@@ -23,13 +23,13 @@ def linked(nodes: Sequence[Node]) -> tuple[list[Value], tuple[Number, ...], tupl
     """The arrays and the numbers that the nodes read from outside, and their links."""
     between = [node.results[0] for node in nodes[:-1]]
     outside = dict.fromkeys(x for node in nodes for x in node.operands if x not in between)
-    numbers = [x for x in outside if x.buffer.constant is not None and x.layout.numel == 1]
+    numbers = [x for x in outside if x.buffer.constant is not None and x.meta.numel == 1]
     arrays = [x for x in outside if x not in numbers]
     slots = [*arrays, *numbers, *between]
     links = [
         Link(
             node.primitive,
-            node.results[0].layout.dtype,
+            node.results[0].meta.dtype,
             tuple(map(slots.index, node.operands)),
             tuple(node.call.attributes.items()),
         )
@@ -40,5 +40,5 @@ def linked(nodes: Sequence[Node]) -> tuple[list[Value], tuple[Number, ...], tupl
 
 def _number(value: Value) -> Number:
     assert value.buffer.constant is not None
-    dtype, memory = value.layout.dtype, value.buffer.constant.host_bytes()
+    dtype, memory = value.meta.dtype, value.buffer.constant.host_bytes()
     return Number(np.frombuffer(memory, dtype.numpy, 1, value.offset).item(), dtype)

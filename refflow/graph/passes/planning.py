@@ -6,8 +6,8 @@ from bisect import insort
 from collections import defaultdict
 from itertools import pairwise
 
-from refflow.core.backend import Backend
-from refflow.core.devices import CPU, device
+from refflow.core.dispatch.backend import Backend
+from refflow.core.tensor.devices import CPU, device
 from refflow.graph.nodes import Buffer, Graph, Node, Value
 from refflow.graph.passes.uses import Uses
 from refflow.ops.fusions import _chain
@@ -46,7 +46,7 @@ def plan_buffers(graph: Graph) -> Graph:
         if value.buffer not in places:
             return value
         arena, (start, _) = places[value.buffer]
-        return Value(arena.buffer, start + value.offset, value.layout)
+        return Value(arena.buffer, start + value.offset, value.meta)
 
     nodes = []
     for at, node in enumerate(graph.nodes):
@@ -71,11 +71,11 @@ def _plannable(graph: Graph, uses: Uses) -> set[Buffer]:
     planned = {x for x in uses.values if uses.is_temporary(x) and x.nbytes}
     if any(node.backend.name == "cuda" for node in graph.nodes):
         for node in graph.nodes:
-            devices = {value.layout.device for value in node.values}
+            devices = {value.meta.device for value in node.values}
             if node.backend.name != "cuda" or not node.is_pure or not node.has_kernel:
                 planned -= {value.buffer for value in node.values}
             elif len(devices) > 1:
-                planned -= {value.buffer for value in node.values if value.layout.device is CPU}
+                planned -= {value.buffer for value in node.values if value.meta.device is CPU}
     return planned
 
 
@@ -85,7 +85,7 @@ def _overwritable(node: Node, result: Value, ending: list[Buffer]) -> Buffer | N
         return None
     for x in node.operands:
         is_only_view = all(each == x for each in node.operands if each.buffer is x.buffer)
-        is_alike = x.layout == result.layout and x.is_whole and result.is_whole
+        is_alike = x.meta == result.meta and x.is_whole and result.is_whole
         if x.buffer in ending and is_alike and is_only_view:
             return x.buffer
     return None

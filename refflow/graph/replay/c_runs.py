@@ -25,7 +25,7 @@ def _in_c(nodes: list[Node], slots: Mapping[Buffer, int]) -> plain.Stage:
     calls = [
         (
             node.call,
-            [Place(slots[buffer], offset, layout) for buffer, offset, layout in node.values],
+            [Place(slots[buffer], offset, meta) for buffer, offset, meta in node.values],
         )
         for node in nodes
     ]

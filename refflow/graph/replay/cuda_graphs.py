@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from refflow._cuda.graphs import Stretch
-from refflow.core.devices import device
-from refflow.core.primitive import Kind
+from refflow.core.tensor.devices import device
 from refflow.graph.nodes import Buffer, Node
 from refflow.graph.replay import plain
 
@@ -31,7 +30,7 @@ def stages_of(nodes: Sequence[Node], slots: Mapping[Buffer, int]) -> list[plain.
 
 def _device_of(node: Node) -> device | None:
     """Where a node runs, if that is on one GPU and with no help from the host."""
-    if node.backend.name != "cuda" or node.primitive.kind in (Kind.DRAWS, Kind.COMMUNICATES):
+    if node.backend.name != "cuda" or node.primitive.effect is not None:
         return None
-    devices = {x.layout.device for x in node.values if x.buffer.constant is None}
+    devices = {x.meta.device for x in node.values if x.buffer.constant is None}
     return devices.pop() if len(devices) == 1 and node.has_kernel else None

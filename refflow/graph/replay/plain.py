@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from refflow.core import arrays
-from refflow.core.backend import Kernel
-from refflow.core.primitive import uninitialised
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.dispatch.primitive import uninitialised
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.tensor import wrap
 from refflow.graph.nodes import Buffer, Node
 from refflow.graph.recorder import python
 
@@ -31,7 +32,7 @@ def kernel_of(node: Node) -> Kernel:
 def arguments_of(node: Node, slots: Mapping[Buffer, int]) -> Callable[[Frame], Sequence[Tensor]]:
     """Equal values become one tensor, which is how a kernel knows that it works in place."""
     distinct = list(dict.fromkeys(node.values))
-    places = [(slots[buffer], offset, layout) for buffer, offset, layout in distinct]
+    places = [(slots[buffer], offset, meta) for buffer, offset, meta in distinct]
     order = None if len(distinct) == len(node.values) else [*map(distinct.index, node.values)]
 
     def arguments(frame: Frame) -> Sequence[Tensor]:

@@ -7,10 +7,11 @@ from functools import partial
 from itertools import dropwhile
 from operator import attrgetter
 
-from refflow.core.backend import current_backend, load
-from refflow.core.devices import CPU
-from refflow.core.storage import Storage, host_storage
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.dispatch.backend import current_backend, load
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.storage import Storage, host_storage
+from refflow.core.tensor.tensor import wrap
 from refflow.graph.nodes import Buffer, Graph, Node
 from refflow.graph.passes.planning import plan_buffers
 from refflow.graph.recorder import python
@@ -32,7 +33,7 @@ class Program:
         constants = [x for x in own if x.constant is not None]
         own = [x for x in own if x.constant is None]
         slots = {buffer: at for at, buffer in enumerate([*given, *constants, *own])}
-        self.constants = [wrap(x.constant, 0, x.as_bytes.layout) for x in constants if x.constant]
+        self.constants = [wrap(x.constant, 0, x.as_bytes.meta) for x in constants if x.constant]
         writers = {value.buffer: node for node in reversed(nodes) for value in node.writes}
         self.allocators = [_allocator(buffer, writers.get(buffer)) for buffer in own]
         self.outputs = [slots[buffer] for buffer in graph.outputs]
@@ -73,7 +74,7 @@ class _Prelude:
         if stamps != known or any(map(_is_lent_on_gpu, read)):
             self.last = None, (results := [])  # so that the old and the new never both take room
             for storage, buffer in zip(self.program(read), self.held, strict=True):
-                results.append(wrap(storage, 0, buffer.as_bytes.layout))
+                results.append(wrap(storage, 0, buffer.as_bytes.meta))
             self.last = None if any(x._storage.loans for x in read) else stamps, results
         return results
 
@@ -83,12 +84,12 @@ def _is_lent_on_gpu(x: Tensor) -> bool:
 
 
 def _allocator(buffer: Buffer, writer: Node | None) -> Callable[[], Tensor]:
-    layout = buffer.as_bytes.layout
+    meta = buffer.as_bytes.meta
     if writer and writer.primitive is python and writer.backend.name == "cuda":
-        return lambda: wrap(host_storage(buffer.nbytes), 0, layout)
+        return lambda: wrap(host_storage(buffer.nbytes), 0, meta)
     if writer:
-        return partial(writer.backend.allocate, layout)
-    return partial((current_backend() if buffer.device is CPU else load("cuda")).allocate, layout)
+        return partial(writer.backend.allocate, meta)
+    return partial((current_backend() if buffer.device is CPU else load("cuda")).allocate, meta)
 
 
 def _stages(graph: Graph, slots: dict[Buffer, int]) -> Sequence[plain.Stage]:

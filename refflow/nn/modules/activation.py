@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.nn import functional, init
 from refflow.nn.modules.module import Module
 from refflow.nn.parameter import Parameter
-from refflow.ops.creation import empty
+from refflow.ops.creation.factories import empty
 
 
 class _MaybeInPlace(Module):

@@ -6,13 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.nn.modules.container import ModuleList, Sequential
 from refflow.nn.modules.linear import Linear
 from refflow.nn.modules.module import Module
-from refflow.ops.joining import cat
+from refflow.ops.shape.joining import cat
 
 
 class _ASMoutput(NamedTuple):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.nn import init
 from refflow.nn.modules.linear import NonDynamicallyQuantizableLinear
 from refflow.nn.modules.module import Module
 from refflow.nn.parameter import Parameter
-from refflow.ops.creation import empty
-from refflow.ops.nn.multi_head import multi_head_attention_forward
+from refflow.ops.creation.factories import empty
+from refflow.ops.nn.multi_head_attention import multi_head_attention_forward
 
 
 class MultiheadAttention(Module):

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refflow.autograd.function import Function
-from refflow.core.capturing import refuse
-from refflow.core.hooks import Hook
-from refflow.core.modes import is_grad_enabled
+from refflow.core.autograd.hooks import Hook
+from refflow.core.dispatch.capturing import refuse
+from refflow.core.messages import warn
+from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
 
 Grads = tuple[Tensor | None, ...]
 

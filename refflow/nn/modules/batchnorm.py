@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.nn import functional, init
 from refflow.nn.modules.lazy import LazyModuleMixin, materialize
 from refflow.nn.modules.module import Module
@@ -16,7 +15,7 @@ from refflow.nn.parameter import (
     is_lazy,
     unset_parameter,
 )
-from refflow.ops.creation import empty, zeros
+from refflow.ops.creation.factories import empty, zeros
 
 
 class _NormBase(Module):

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from refflow.core.hooks import Hook, HookTable, RemovableHandle, add_hook
+from refflow.core.autograd.hooks import Hook, HookTable, RemovableHandle, add_hook
 from refflow.nn.modules import global_hooks
 from refflow.nn.modules.backward_hooks import WatchedCall, watch_last_node
 from refflow.nn.modules.global_hooks import on_calls

@@ -6,11 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.devices import Device
-from refflow.core.layout import Shape
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.metadata import Shape
 from refflow.nn import functional
 from refflow.nn.modules.linear import LazyWeighted, Weighted
 from refflow.nn.modules.utils import per_dim

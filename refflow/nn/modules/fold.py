@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from refflow.core.arguments import Ints
+from refflow.core.dispatch.arguments import Ints
 from refflow.core.tensor import Tensor
 from refflow.nn import functional
 from refflow.nn.modules.module import Module

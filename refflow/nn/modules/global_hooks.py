@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 
-from refflow.core.hooks import Hook, HookTable, RemovableHandle, add_hook
+from refflow.core.autograd.hooks import Hook, HookTable, RemovableHandle, add_hook
 
 forward_pre: HookTable = OrderedDict()
 forward: HookTable = OrderedDict()

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import warnings
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.nn import functional
 from refflow.nn.modules.batchnorm import _LazyNormBase, _NormBase
 

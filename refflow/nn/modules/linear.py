@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.layout import Shape
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.metadata import Shape
 from refflow.nn import functional, init
 from refflow.nn.modules.lazy import LazyModuleMixin, materialize
 from refflow.nn.modules.module import Module

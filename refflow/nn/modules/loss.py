@@ -6,15 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.layout import Shape
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.metadata import Shape
 from refflow.nn import functional
 from refflow.nn.modules.distance import PairwiseDistance
 from refflow.nn.modules.linear import Linear
 from refflow.nn.modules.module import Module
-from refflow.ops.nn.losses import LinearCrossEntropyOptions, reduction_named
+from refflow.ops.nn.losses.classification import LinearCrossEntropyOptions, reduction_named
 
 
 class _Loss(Module):

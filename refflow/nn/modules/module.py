@@ -7,11 +7,10 @@ from importlib import import_module
 from typing import Any, Self
 
 from refflow.autograd import no_grad
-from refflow.core import dtypes
-from refflow.core.capturing import Turn, stays_in_python
-from refflow.core.devices import Device
-from refflow.core.layout import memory_format
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.capturing import Turn, stays_in_python
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.metadata import memory_format
 from refflow.nn.modules.calling import Hooked
 from refflow.nn.modules.global_hooks import (
     register_module_backward_hook,
@@ -26,8 +25,8 @@ from refflow.nn.modules.global_hooks import (
 from refflow.nn.modules.older import missing_attributes
 from refflow.nn.modules.state import _EXTRA_STATE_KEY_SUFFIX, Stateful, _IncompatibleKeys
 from refflow.nn.parameter import is_lazy
-from refflow.ops.conversion import parse_targets
-from refflow.ops.creation import empty_like
+from refflow.ops.creation.conversion import parse_targets
+from refflow.ops.creation.factories import empty_like
 from refflow.sbp import broadcast
 
 __all__ = [

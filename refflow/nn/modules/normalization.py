@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.devices import Device
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.nn import functional
 from refflow.nn.modules.batchnorm import fill
 from refflow.nn.modules.module import Module

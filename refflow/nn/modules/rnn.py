@@ -10,16 +10,15 @@ from itertools import product
 from numbers import Real
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.layout import Shape
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
+from refflow.core.tensor.metadata import Shape
 from refflow.nn import init
 from refflow.nn.modules.module import Module
 from refflow.nn.parameter import Parameter
 from refflow.nn.utils.rnn import PackedSequence
-from refflow.ops.creation import empty
-from refflow.ops.nn import recurrent
+from refflow.ops.creation.factories import empty
+from refflow.ops.nn import rnn
 
 
 def _draw_uniformly(module: Module, hidden_size: int) -> None:
@@ -91,13 +90,13 @@ class RNNBase(Module):
         _check_count("num_layers", operator.index(num_layers))
         if not 0 <= proj_size < hidden_size:
             raise ValueError(f"proj_size must be 0, or below hidden_size, not {proj_size}")
-        if mode not in recurrent.GATES:
-            raise ValueError(f"mode must be one of {list(recurrent.GATES)}, not {mode!r}")
+        if mode not in rnn.GATES:
+            raise ValueError(f"mode must be one of {list(rnn.GATES)}, not {mode!r}")
         self.mode, self.input_size, self.hidden_size = mode, input_size, hidden_size
         self.num_layers, self.bias, self.batch_first = num_layers, bias, batch_first
         self.dropout, self.bidirectional, self.proj_size = float(dropout), bidirectional, proj_size
 
-        rows, out = recurrent.GATES[mode] * hidden_size, proj_size or hidden_size
+        rows, out = rnn.GATES[mode] * hidden_size, proj_size or hidden_size
         suffixes = ("", "_reverse") if bidirectional else ("",)
         self._all_weights: list[list[str]] = []
         for layer, suffix in product(range(num_layers), suffixes):
@@ -206,7 +205,7 @@ class RNNBase(Module):
         if hx is None:
             hx = self._state([x.new_zeros(shape) for shape in self._state_shapes(x, batch_sizes)])
         self.check_forward_args(x, hx, batch_sizes)
-        function = getattr(recurrent, self.mode.lower())
+        function = getattr(rnn, self.mode.lower())
         settings = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
         if batch_sizes is None:
             output, *last = function(x, hx, self._flat_weights, *settings, self.batch_first)
@@ -350,7 +349,7 @@ class RNNCell(RNNCellBase):
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Any:
         if self.nonlinearity not in ("tanh", "relu"):
             raise RuntimeError(f"nonlinearity must be 'tanh' or 'relu', not {self.nonlinearity!r}")
-        return self._step(getattr(recurrent, f"rnn_{self.nonlinearity}_cell"), input, [hx])
+        return self._step(getattr(rnn, f"rnn_{self.nonlinearity}_cell"), input, [hx])
 
 
 class GRUCell(RNNCellBase):
@@ -367,7 +366,7 @@ class GRUCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, 3, device, dtype)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Any:
-        return self._step(recurrent.gru_cell, input, [hx])
+        return self._step(rnn.gru_cell, input, [hx])
 
 
 class LSTMCell(RNNCellBase):
@@ -384,4 +383,4 @@ class LSTMCell(RNNCellBase):
         super().__init__(input_size, hidden_size, bias, 4, device, dtype)
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> Any:
-        return self._step(recurrent.lstm_cell, input, (None, None) if hx is None else hx)
+        return self._step(rnn.lstm_cell, input, (None, None) if hx is None else hx)

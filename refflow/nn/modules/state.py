@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from refflow.autograd import no_grad
-from refflow.core.hooks import Hook, HookTable, RemovableHandle, add_hook
+from refflow.core.autograd.hooks import Hook, HookTable, RemovableHandle, add_hook
+from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
 from refflow.nn.modules.tree import Tree
 from refflow.nn.parameter import Parameter, is_lazy
 

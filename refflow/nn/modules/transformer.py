@@ -7,10 +7,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from refflow.core import dtypes
-from refflow.core.devices import Device
-from refflow.core.modes import is_grad_enabled
-from refflow.core.tensor import Tensor
+from refflow.core.state import is_grad_enabled
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import Device
 from refflow.nn import functional, init
 from refflow.nn.modules.activation import GELU, ReLU
 from refflow.nn.modules.attention import MultiheadAttention
@@ -19,8 +18,8 @@ from refflow.nn.modules.dropout import Dropout
 from refflow.nn.modules.linear import Linear
 from refflow.nn.modules.module import Module
 from refflow.nn.modules.normalization import LayerNorm
-from refflow.ops.creation import full
-from refflow.ops.nn.multi_head import additive_mask
+from refflow.ops.creation.factories import full
+from refflow.ops.nn.multi_head_attention import additive_mask
 
 Activation = str | Callable[[Tensor], Tensor]
 

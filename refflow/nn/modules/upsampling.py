@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core.arguments import Ints
+from refflow.core.dispatch.arguments import Ints
 from refflow.core.tensor import Tensor
 from refflow.nn import functional
 from refflow.nn.modules.module import Module

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from refflow.core.later import defined_later
+from refflow.core.lazy_imports import defined_later
 from refflow.nn.parallel.data_parallel import DataParallel
 
 if TYPE_CHECKING:

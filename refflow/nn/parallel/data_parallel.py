@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Any
 
 from refflow import cuda
-from refflow.core.devices import Device, device, placed
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import Device, device, placed
 from refflow.core.trees import tree_map_only
 from refflow.nn.modules.module import Module
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from refflow.autograd import no_grad
+from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
-from refflow.ops.creation import zeros
-from refflow.ops.joining import stack
+from refflow.ops.creation.factories import zeros
 from refflow.ops.linalg.vector_norms import vector_norm
+from refflow.ops.shape.joining import stack
 
 Tensors = Tensor | Iterable[Tensor]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from refflow.core.layout import memory_format
+from refflow.core.tensor.metadata import memory_format
 from refflow.nn.modules.conv import Conv2d, Conv3d, ConvTranspose2d, ConvTranspose3d
 from refflow.nn.modules.module import Module
 

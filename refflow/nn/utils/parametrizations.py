@@ -13,11 +13,11 @@ from refflow.nn.modules.module import Module
 from refflow.nn.utils.parametrize import register_parametrization
 from refflow.nn.utils.spectral_norm import PowerIteration, output_dim
 from refflow.nn.utils.weight_norm import with_length
-from refflow.ops.creation import eye
-from refflow.ops.joining import cat
+from refflow.ops.creation.factories import eye
 from refflow.ops.linalg.inverse import solve
 from refflow.ops.linalg.qr import householder_product, linalg_qr
 from refflow.ops.linalg.vector_norms import norm_except_dim
+from refflow.ops.shape.joining import cat
 
 Model = TypeVar("Model", bound=Module)
 

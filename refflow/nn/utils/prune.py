@@ -9,8 +9,8 @@ from typing import Any, ClassVar, TypeVar
 
 from refflow.core.tensor import Tensor
 from refflow.nn.modules.module import Module
-from refflow.ops.creation import empty, ones_like
-from refflow.ops.joining import cat
+from refflow.ops.creation.factories import empty, ones_like
+from refflow.ops.shape.joining import cat
 
 Model = TypeVar("Model", bound=Module)
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.tensor import Tensor, from_array
-from refflow.ops.joining import cat
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.tensor import from_array
 from refflow.ops.nn.images import table
-from refflow.ops.nn.recurrent import packed_places, packed_sizes
+from refflow.ops.nn.rnn import packed_places, packed_sizes
+from refflow.ops.shape.joining import cat
 
 __all__ = [
     "PackedSequence",

@@ -6,8 +6,8 @@ from typing import Any
 
 from refflow.onnx.program import FLOAT32, Wire
 from refflow.onnx.rules.table import Site, rule
-from refflow.ops import random
 from refflow.ops.nn import dropout
+from refflow.ops.random import uniform_and_normal
 
 
 def _draw(kind: str, site: Site, **parameters: float) -> Wire:
@@ -16,12 +16,12 @@ def _draw(kind: str, site: Site, **parameters: float) -> Wire:
     return model.apply(kind, **{name: float(each) for name, each in parameters.items()})
 
 
-@rule(random._uniform)
+@rule(uniform_and_normal._uniform)
 def _uniform(site: Site, *, low: float, high: float, **unused: Any) -> Wire:
     return _draw("RandomUniformLike", site, low=low, high=high)
 
 
-@rule(random._normal)
+@rule(uniform_and_normal._normal)
 def _normal(site: Site, *, mean: float, std: float, **unused: Any) -> Wire:
     return _draw("RandomNormalLike", site, mean=mean, scale=std)
 

@@ -7,17 +7,20 @@ from functools import partial
 
 import numpy as np
 
-from refflow.core.layout import Shape
+from refflow.core.tensor.metadata import Shape
 from refflow.onnx.program import BOOL, INT64, TO_THE_END, Wire, concat
 from refflow.onnx.rules.table import RULES, Site, require_opset, rule
 from refflow.onnx.rules.windows import repeated
-from refflow.ops import creation, gathering, joining, order_statistics, scattering, searching
+from refflow.ops.creation import ranges
+from refflow.ops.indexing import primitives, scatter
 from refflow.ops.nn import embedding
+from refflow.ops.reductions import order_statistics, searching
+from refflow.ops.shape import flipping, joining
 
 _FIRST_OPSET = {"add": 16, "mul": 16, "max": 18, "min": 18}  # of each reduction in a scatter
 
 
-@rule(creation._count_up)
+@rule(ranges._iota)
 def _count_up(site: Site, *, n: int) -> Wire:
     return site.program.arange(n)
 
@@ -27,7 +30,7 @@ def _cat(site: Site, xs: list[Wire], *, dim: int) -> Wire:
     return concat([x.cast(site.dtype) for x in xs if 0 not in x.shape], dim)
 
 
-@rule(joining._flip)
+@rule(flipping._flip)
 def _flip(site: Site, x: Wire, *, dims: Shape) -> Wire:
     backwards = [-1] * len(dims)
     if not dims or not x.ndim:
@@ -68,7 +71,7 @@ def _any_of(site: Site, x: Wire, value: Wire) -> Wire:
     return value
 
 
-@rule(gathering.take_along)
+@rule(primitives.gather_along)
 def _take_along(site: Site, x: Wire, index: Wire, *, dim: int) -> Wire:
     return x.apply("GatherElements", index, axis=dim).shaped(index.shape)
 
@@ -99,7 +102,7 @@ def _stacked(indices: list[Wire]) -> Wire:
     return concat(columns, len(shape))
 
 
-@rule(gathering.take)
+@rule(primitives.index_read)
 def _take(site: Site, x: Wire, indices: list[Wire], *, first: int, wraps: bool) -> Wire:
     if len(indices) == 1:
         (index,) = indices
@@ -135,12 +138,12 @@ def _put(
 
 RULES.update(
     {
-        gathering._scatter: partial(_scatter, None),
-        gathering._scatter_add: partial(_scatter, "add"),
-        gathering.scatter_product: partial(_scatter, "mul"),
-        scattering._scatter_max: partial(_scatter, "max"),
-        scattering._scatter_min: partial(_scatter, "min"),
-        gathering.put: partial(_put, None),
-        gathering.put_add: partial(_put, "add"),
+        scatter._scatter: partial(_scatter, None),
+        scatter._scatter_add: partial(_scatter, "add"),
+        primitives.scatter_product: partial(_scatter, "mul"),
+        scatter._scatter_max: partial(_scatter, "max"),
+        scatter._scatter_min: partial(_scatter, "min"),
+        primitives.index_write: partial(_put, None),
+        primitives.index_accumulate: partial(_put, "add"),
     }
 )

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 
-from refflow.core.layout import Shape
+from refflow.core.tensor.metadata import Shape
 from refflow.onnx.program import BOOL, Wire
 from refflow.onnx.rules.pointwise import sqrt
 from refflow.onnx.rules.table import Site, rule
-from refflow.ops import matmul
-from refflow.ops.linalg import determinant
-from refflow.ops.nn import attention, linear, normalization, sample_normalization
+from refflow.ops.linalg import determinant, matmul
+from refflow.ops.nn import attention, linear
+from refflow.ops.nn.normalization import batch_norm, group_norm, layer_norm
 
 
 @rule(matmul._matmul)
@@ -52,7 +52,7 @@ def _moments(x: Wire, dims: Shape) -> tuple[Wire, Wire, Wire]:
     return mean, deviation, (deviation * deviation).shaped(x.shape).reduce("ReduceMean", dims)
 
 
-@rule(normalization._batch_statistics)
+@rule(batch_norm._batch_statistics)
 def _batch_statistics(
     site: Site, x: Wire, running_mean: Wire | None, running_var: Wire | None, *, momentum: float
 ) -> tuple[Wire, ...]:
@@ -66,7 +66,7 @@ def _batch_statistics(
     return mean, var, *(old.cast(new.dtype) * (1 - momentum) + new * momentum for old, new in news)
 
 
-@rule(normalization._batch_norm)
+@rule(batch_norm._batch_norm)
 def _batch_norm(
     site: Site,
     x: Wire,
@@ -85,7 +85,7 @@ def _batch_norm(
     return x.apply("BatchNormalization", scale, shift, *statistics, epsilon=float(eps))
 
 
-@rule(sample_normalization._layer_norm)
+@rule(layer_norm._layer_norm)
 def _layer_norm(
     site: Site, x: Wire, weight: Wire | None, bias: Wire | None, *, dims: Shape, eps: float
 ) -> Wire:
@@ -100,13 +100,13 @@ def _layer_norm(
     return _affine(deviation / sqrt(var + eps), weight, bias)
 
 
-@rule(sample_normalization._rms_norm)
+@rule(layer_norm._rms_norm)
 def _rms_norm(site: Site, x: Wire, weight: Wire | None, *, dims: Shape, eps: float) -> Wire:
     x = x.at_least_32_bits()
     return _affine(x / sqrt((x * x).reduce("ReduceMean", dims) + eps), weight, None)
 
 
-@rule(sample_normalization._group_norm)
+@rule(group_norm._group_norm)
 def _group_norm(
     site: Site, x: Wire, weight: Wire | None, bias: Wire | None, *, groups: int, eps: float
 ) -> Wire:

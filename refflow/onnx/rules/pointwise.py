@@ -9,24 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.primitive import Primitive, copy, uninitialised
+from refflow.core.dispatch.primitive import Primitive, copy, uninitialised
 from refflow.onnx.program import BOOL, DType, Wire
 from refflow.onnx.rules.table import RULES, Site, require_opset, rule
-from refflow.ops import (
+from refflow.ops.nn import activations, embedding, relu
+from refflow.ops.nn.losses import classification, elementwise_losses
+from refflow.ops.pointwise import (
     arithmetic,
+    bitwise,
     comparison,
-    elementary,
+    division,
+    error_functions,
+    exponentials,
     float_parts,
+    hyperbolic,
     logarithms,
-    logic,
+    powers,
     rounding,
-    sampling,
     selection,
-    special,
     ternary,
     trigonometry,
 )
-from refflow.ops.nn import activations, elementwise_losses, embedding, losses, rectifiers
+from refflow.ops.random import distributions
 
 Formula = Callable[..., Wire]
 
@@ -76,24 +80,24 @@ _OPERATORS = {
     arithmetic._mul: "Mul",
     arithmetic._neg: "Neg",
     arithmetic._abs: "Abs",
-    elementary._reciprocal: "Reciprocal",
-    elementary._sqrt: "Sqrt",
-    elementary._exp: "Exp",
-    elementary._log: "Log",
-    elementary._sin: "Sin",
-    elementary._cos: "Cos",
+    powers._reciprocal: "Reciprocal",
+    powers._sqrt: "Sqrt",
+    exponentials._exp: "Exp",
+    logarithms._log: "Log",
+    trigonometry._sin: "Sin",
+    trigonometry._cos: "Cos",
     trigonometry._tan: "Tan",
     trigonometry._asin: "Asin",
     trigonometry._acos: "Acos",
     trigonometry._atan: "Atan",
-    trigonometry._sinh: "Sinh",
-    trigonometry._cosh: "Cosh",
-    elementary._tanh: "Tanh",
-    trigonometry._asinh: "Asinh",
-    trigonometry._acosh: "Acosh",
-    trigonometry._atanh: "Atanh",
-    elementary._sigmoid: "Sigmoid",
-    special._erf: "Erf",
+    hyperbolic._sinh: "Sinh",
+    hyperbolic._cosh: "Cosh",
+    hyperbolic._tanh: "Tanh",
+    hyperbolic._asinh: "Asinh",
+    hyperbolic._acosh: "Acosh",
+    hyperbolic._atanh: "Atanh",
+    exponentials._sigmoid: "Sigmoid",
+    error_functions._erf: "Erf",
     rounding._floor: "Floor",
     rounding._ceil: "Ceil",
     rounding._round: "Round",
@@ -112,23 +116,23 @@ _FORMULAS: dict[Primitive, Formula] = {
     ternary._addcdiv: lambda x, y, z, value: x + value * y / z,
     comparison._ne: lambda x, y: ~x.equals(y),
     arithmetic._sign: lambda x: (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype),
-    elementary._rsqrt: lambda x: sqrt(x).apply("Reciprocal"),
-    logarithms._exp2: lambda x: x.like(2).apply("Pow", x),
-    elementary._log2: lambda x: log(x) / math.log(2),
+    powers._rsqrt: lambda x: sqrt(x).apply("Reciprocal"),
+    exponentials._exp2: lambda x: x.like(2).apply("Pow", x),
+    logarithms._log2: lambda x: log(x) / math.log(2),
     logarithms._log10: lambda x: log(x) / math.log(10),
     logarithms._logit: lambda p: log(p / (1 - p)),
     logarithms._xlogy: lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log(y)),
     logarithms._xlog1py: lambda x, y: (x.equals(0) & ~is_nan(y)).where(0, x * log1p(y)),
     logarithms._entr: lambda x: (x < 0).where(-math.inf, x.equals(0).where(0, -x * log(x))),
-    special._ndtr: lambda x: _erfc(x * -math.sqrt(0.5)) * 0.5,
+    error_functions._ndtr: lambda x: _erfc(x * -math.sqrt(0.5)) * 0.5,
     rounding._frac: lambda x: x - _trunc(x),
-    arithmetic._fmod: lambda x, y: (
+    division._fmod: lambda x, y: (
         x.apply("Mod", y, fmod=1) if x.is_float else x - _quotient(x, y) * y
     ),
-    arithmetic._trunc_divide: lambda x, y: _trunc(x / y) if x.is_float else _quotient(x, y),
+    division._trunc_divide: lambda x, y: _trunc(x / y) if x.is_float else _quotient(x, y),
     float_parts._copysign: lambda x, y: abs(x) * _signbit(y).where(x.like(-1), 1),
     selection._heaviside: lambda x, y: x.equals(0).where(y, (x > 0).cast(x.dtype)),
-    activations._relu: lambda x: x.apply("Relu") if x.is_float else maximum(x, 0),
+    relu._relu: lambda x: x.apply("Relu") if x.is_float else maximum(x, 0),
     activations._silu: lambda x: x * sigmoid(x),
     activations._tanhshrink: lambda x: x - tanh(x),
     activations._logsigmoid: lambda x: -(-x).apply("Softplus"),
@@ -138,12 +142,14 @@ for _primitive, _formula in _FORMULAS.items():
     _register(_primitive, _formula)
 
 
-@rule(copy, embedding._sharing_gradient, embedding._with_sparse_gradient, sampling._without_slope)
+@rule(
+    copy, embedding._sharing_gradient, embedding._with_sparse_gradient, distributions._without_slope
+)
 def _copy(site: Site, x: Wire, *unused: Wire, **attributes: Any) -> Wire:
     return x.cast(site.dtype).expand(site.shape)
 
 
-@rule(uninitialised, losses._gradient_alone)
+@rule(uninitialised, classification._gradient_alone)
 def _zeros(site: Site, *unused: Wire) -> Wire:
     return site.program.full(site.shape, 0, site.dtype)
 
@@ -164,13 +170,13 @@ def _bitwise(kind: str, site: Site, *operands: Wire) -> Wire:
     return _broadcast(x.apply(kind, *others), site, *operands)
 
 
-RULES[logic._bitwise_and] = functools.partial(_bitwise, "And")
-RULES[logic._bitwise_or] = functools.partial(_bitwise, "Or")
-RULES[logic._bitwise_xor] = functools.partial(_bitwise, "Xor")
-RULES[logic._bitwise_not] = functools.partial(_bitwise, "Not")
+RULES[bitwise._bitwise_and] = functools.partial(_bitwise, "And")
+RULES[bitwise._bitwise_or] = functools.partial(_bitwise, "Or")
+RULES[bitwise._bitwise_xor] = functools.partial(_bitwise, "Xor")
+RULES[bitwise._bitwise_not] = functools.partial(_bitwise, "Not")
 
 
-@formula(arithmetic._div)
+@formula(division._div)
 def _div(x: Wire, y: Wire) -> Wire:
     mean, count = x.notes.get("mean and count", (None, None))
     if mean and y.known is not None and (y.known == count).all() and y.ndim <= x.ndim:
@@ -178,7 +184,7 @@ def _div(x: Wire, y: Wire) -> Wire:
     return x / y
 
 
-@formula(arithmetic._pow)
+@formula(powers._pow)
 def _pow(x: Wire, y: Wire) -> Wire:
     if x.is_float:
         return x.apply("Pow", y)
@@ -187,7 +193,7 @@ def _pow(x: Wire, y: Wire) -> Wire:
     return ((y < 0) & x.equals(0)).where(0, x.apply("Pow", y))
 
 
-@formula(special._erfc)
+@formula(error_functions._erfc)
 def _erfc(x: Wire) -> Wire:
     """Far out, where `1 - erf(x)` has no digit left, it is Laplace's continued fraction."""
     fraction = x
@@ -221,7 +227,7 @@ def _overshoots(rest: Wire, y: Wire) -> Wire:
     return ~rest.equals(0) & ((rest < 0) ^ (y < 0))
 
 
-@formula(arithmetic._remainder)
+@formula(division._remainder)
 def _remainder(x: Wire, y: Wire) -> Wire:
     if not x.is_float:
         return x - _floor_divide(x, y) * y
@@ -229,7 +235,7 @@ def _remainder(x: Wire, y: Wire) -> Wire:
     return _overshoots(rest, y).where(rest + y, rest)
 
 
-@formula(arithmetic._floor_divide)
+@formula(division._floor_divide)
 def _floor_divide(x: Wire, y: Wire) -> Wire:
     if not x.is_float:
         quotient = _quotient(x, y)
@@ -244,13 +250,13 @@ def _signbit(x: Wire) -> Wire:
     return (x < 0) | (1 / x < 0) if x.is_float else x < 0
 
 
-@formula(elementary._expm1)
+@formula(exponentials._expm1)
 def expm1(x: Wire) -> Wire:
     half = tanh(x * 0.5)  # near 0, `exp(x) - 1` would lose every digit
     return (abs(x) < 0.5).where(half * 2 / (1 - half), exp(x) - 1)
 
 
-@formula(elementary._log1p)
+@formula(logarithms._log1p)
 def log1p(x: Wire) -> Wire:
     return (abs(x) < 0.5).where((x / (x + 2)).apply("Atanh") * 2, log(x + 1))
 
@@ -293,7 +299,7 @@ def _binary_cross_entropy(p: Wire, y: Wire) -> Wire:
     return -y * maximum(log(p), lowest) - (1 - y) * maximum(log1p(-p), lowest)
 
 
-@formula(selection._clamp, rectifiers._hardtanh)
+@formula(selection._clamp, relu._hardtanh)
 def _clamp(x: Wire, low: Wire, high: Wire) -> Wire:
     ends = low.known, high.known
     if all(end is not None and not end.ndim and not np.isnan(end) for end in ends):
@@ -301,7 +307,7 @@ def _clamp(x: Wire, low: Wire, high: Wire) -> Wire:
     return minimum(maximum(x, low), high)
 
 
-@formula(rectifiers._leaky_relu)
+@formula(relu._leaky_relu)
 def _leaky_relu(x: Wire, slope: Wire) -> Wire:
     if slope.known is not None and not slope.ndim and x.dtype.itemsize <= 4:
         return x.apply("LeakyRelu", alpha=float(slope.known))
@@ -347,11 +353,11 @@ def _mish(x: Wire) -> Wire:
     return x.apply("Mish") if x.program.opset >= 18 else x * tanh(x.apply("Softplus"))
 
 
-@formula(rectifiers._hardsigmoid)
+@formula(relu._hardsigmoid)
 def _hardsigmoid(x: Wire) -> Wire:
     return x.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
 
 
-@formula(rectifiers._hardswish)
+@formula(relu._hardswish)
 def _hardswish(x: Wire) -> Wire:
     return x.apply("HardSwish") if x.program.opset >= 14 else x * _hardsigmoid(x)

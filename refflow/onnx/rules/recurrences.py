@@ -10,7 +10,7 @@ import numpy as np
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import Wire, concat
 from refflow.onnx.rules.table import LastStep, Site, rule
-from refflow.ops.nn import recurrences
+from refflow.ops.nn import rnn_scans
 
 
 def _scan(
@@ -47,17 +47,17 @@ def _gates(site: Site) -> Wire:
     return site.program.failure("ONNX does not yield a recurrence's gates", site.dtype)
 
 
-@rule(recurrences.rnn_scan)
+@rule(rnn_scans.rnn_scan)
 def _rnn_scan(site: Site, x: Wire, h: Wire, weight: Wire, *, relu: bool) -> Wire:
     return _scan("RNN", [0], x, [h], weight, None, activations=["Relu" if relu else "Tanh"])[0]
 
 
-@rule(recurrences.gru_scan)
+@rule(rnn_scans.gru_scan)
 def _gru_scan(site: Site, x: Wire, h: Wire, weight: Wire, bias: Wire | None) -> tuple[Wire, Wire]:
     return _scan("GRU", [1, 0, 2], x, [h], weight, bias, linear_before_reset=1)[0], _gates(site)
 
 
-@rule(recurrences.lstm_scan)
+@rule(rnn_scans.lstm_scan)
 def _lstm_scan(
     site: Site, x: Wire, h: Wire, c: Wire, weight: Wire, projection: Wire | None
 ) -> tuple[Wire, LastStep, Wire]:

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from refflow.core.layout import Shape
+from refflow.core.tensor.metadata import Shape
 from refflow.onnx.program import BOOL, INT64, Wire
 from refflow.onnx.rules.pointwise import sqrt
 from refflow.onnx.rules.table import RULES, Site, rule
-from refflow.ops import extrema, reductions, scans, sorting
 from refflow.ops.linalg import distances, vector_norms
 from refflow.ops.nn import softmax
+from refflow.ops.reductions import cumulative, extrema, sorting, sums, variance
 
 
 def _reduce(kind: str, if_empty: float, site: Site, x: Wire, *, dims: Shape) -> Wire:
@@ -24,26 +24,26 @@ def _reduce(kind: str, if_empty: float, site: Site, x: Wire, *, dims: Shape) -> 
 
 RULES.update(
     {
-        reductions._sum: partial(_reduce, "ReduceSum", 0),
-        reductions._prod: partial(_reduce, "ReduceProd", 1),
+        sums._sum: partial(_reduce, "ReduceSum", 0),
+        sums._prod: partial(_reduce, "ReduceProd", 1),
         extrema._amax: partial(_reduce, "ReduceMax", 0),
         extrema._amin: partial(_reduce, "ReduceMin", 0),
-        reductions._logsumexp: partial(_reduce, "ReduceLogSumExp", -math.inf),
+        sums._logsumexp: partial(_reduce, "ReduceLogSumExp", -math.inf),
     }
 )
 
 
-@rule(reductions._any)
+@rule(sums._any)
 def _any(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _reduce("ReduceMax", False, site, x.cast(BOOL), dims=dims)
 
 
-@rule(reductions._all)
+@rule(sums._all)
 def _all(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _reduce("ReduceMin", True, site, x.cast(BOOL), dims=dims)
 
 
-@rule(reductions._mean)
+@rule(sums._mean)
 def _mean(site: Site, x: Wire, *, dims: Shape) -> Wire:
     if (
         x.ndim > 3
@@ -55,7 +55,7 @@ def _mean(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _reduce("ReduceMean", math.nan, site, x, dims=dims)
 
 
-@rule(reductions._var)
+@rule(variance._var)
 def _var(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
     x = x.at_least_32_bits()
     deviation = x - x.reduce("ReduceMean", dims)
@@ -63,7 +63,7 @@ def _var(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
     return (squares / freedom).shaped(squares.shape)
 
 
-@rule(reductions._std)
+@rule(variance._std)
 def _std(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
     variance = _var(site, x, dims=dims, freedom=freedom)
     return sqrt(variance).shaped(variance.shape)
@@ -123,7 +123,7 @@ def _log_softmax(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _along_one(x.cast(site.dtype), dims, lambda x, dim: x.apply("LogSoftmax", axis=dim))
 
 
-@rule(scans._cumsum)
+@rule(cumulative._cumsum)
 def _cumsum(site: Site, x: Wire, *, dims: Shape) -> Wire:
     def scan(x: Wire, dim: int) -> Wire:
         return x.apply("CumSum", site.program.full((), dim, INT64))
@@ -131,7 +131,7 @@ def _cumsum(site: Site, x: Wire, *, dims: Shape) -> Wire:
     return _along_one(x.cast(site.dtype).widened(), dims, scan)
 
 
-@rule(sorting._argsort, sorting._leading)
+@rule(sorting._argsort, sorting._topk_indices)
 def _order(site: Site, x: Wire, *, dim: int, descending: bool, k: int | None = None) -> Wire:
     keys = (x if x.ndim else x.reshape([1])).widened()
     count = [keys.shape[dim] if k is None else k]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-from refflow.core.layout import Layout, Shape
-from refflow.core.primitive import Primitive
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import DType, Program, Wire
 
@@ -25,7 +25,7 @@ class Site(NamedTuple):
     """One call of a primitive. The shape and the dtype are those of its first result."""
 
     program: Program
-    results: tuple[Layout, ...]
+    results: tuple[TensorMeta, ...]
 
     @property
     def shape(self) -> Shape:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.layout import Shape
-from refflow.core.storage import Array
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.storage import Array
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import INT64, Wire
 from refflow.onnx.rules.table import Site, require_float, require_opset, rule
-from refflow.ops.nn import blending, convolution, patches, pooling, uneven_pooling
-from refflow.ops.rules.dims import replaced
+from refflow.ops.nn import convolution, patches, resampling
+from refflow.ops.nn.pooling import adaptive_max_pooling, max_pooling
+from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.windows import Window
 
 
@@ -58,7 +59,7 @@ def _reach(window: Window, size: Shape) -> Shape:
     return tuple(pad + max(end - n, 0) for pad, end, n in each)
 
 
-@rule(pooling._max_pool)
+@rule(max_pooling._max_pool)
 def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
     if x.dtype.itemsize > 1:
         require_float(x)
@@ -79,7 +80,7 @@ def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
     return images.apply("MaxPool", **options).shaped(pooled), in_plane.shaped(pooled)
 
 
-@rule(uneven_pooling._box_peaks)
+@rule(adaptive_max_pooling._box_peaks)
 def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
     if any(each.ndim != 2 for each in members):
         raise InexpressibleError("ONNX has no pooling whose windows differ between channels")
@@ -97,7 +98,7 @@ def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
     return found.shaped([*leading, boxes, 1])
 
 
-@rule(blending._window_sum)
+@rule(resampling._window_sum)
 def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
     require_float(x)
     rank, count = len(window.kernel), math.prod(window.kernel)
@@ -180,7 +181,7 @@ def _is_linear(sources: Array, weights: Array, positions: Array, size: int) -> b
     )
 
 
-@rule(blending._blend)
+@rule(resampling._resample)
 def _blend(site: Site, x: Wire, sources: Wire, weights: Wire, *, dim: int) -> Wire:
     size, (resized, taps) = x.shape[dim], sources.shape
     factor = _whole_factor(x, dim, resized)
@@ -194,7 +195,7 @@ def _blend(site: Site, x: Wire, sources: Wire, weights: Wire, *, dim: int) -> Wi
             if _is_linear(sources.known, weights.known, positions, size):
                 return _resize(x, dim, factor, mode="linear", coordinate_transformation_mode=name)
     if sources.known is None or (sources.known == size).any():  # such a source is no tap
-        x = x.pad([0] * x.ndim, replaced((0,) * x.ndim, dim, 1))
+        x = x.pad([0] * x.ndim, replace_dim((0,) * x.ndim, dim, 1))
     shares = weights.cast(x.dtype).reshape([resized, taps, *[1] * (x.ndim - dim - 1)])
     terms = x.apply("Gather", sources, axis=dim) * shares
     return terms.reduce("ReduceSum", [dim + 1], keep=False)

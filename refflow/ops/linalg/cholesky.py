@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import (
     by_columns,
     first_zero,
@@ -49,7 +48,7 @@ def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
     return solve_triangular(L, from_the_left, upper=False, left=False)
 
 
-@primitive(Kind.SOLVES, a=_cholesky_gradient)
+@primitive(Rounding.SOLVE, a=_cholesky_gradient)
 def _cholesky(a: Array, *, upper: bool, check: bool) -> tuple[Array, Array]:
     def factor(a: Array) -> Any:
         triangle, info = lapack("potrf", a)(a, lower=not upper)
@@ -95,7 +94,7 @@ def _cholesky_solve_gradients(grad: Tensor, L: Tensor, result: Tensor) -> tuple[
     return (of_a + of_a.mH) @ L, of_b
 
 
-@primitive(Kind.SOLVES, gradients=_cholesky_solve_gradients)
+@primitive(Rounding.SOLVE, gradients=_cholesky_solve_gradients)
 def _cholesky_solve(L: Array, b: Array) -> Array:
     def solve(L: Array, b: Array) -> Any:
         return lapack("potrs", L)(L, b, lower=True)[0]
@@ -114,7 +113,7 @@ def _cholesky_inverse_gradient(grad: Tensor, L: Tensor, result: Tensor) -> Tenso
     return -result @ (grad + grad.mH) @ result @ L
 
 
-@primitive(Kind.SOLVES, L=_cholesky_inverse_gradient)
+@primitive(Rounding.SOLVE, L=_cholesky_inverse_gradient)
 def _cholesky_inverse(L: Array) -> Array:
     def invert(L: Array) -> Any:
         return lapack("potri", L)(L, lower=True)[0]

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.arguments import convert
-from refflow.core.layout import Shape
-from refflow.core.op import Out, op
+from refflow.core.dispatch.arguments import convert
+from refflow.core.dispatch.op import Out, op
 from refflow.core.tensor import Tensor
-from refflow.ops.matmul import mismatch
-from refflow.ops.rules.dims import count, wrap_dims
+from refflow.core.tensor.metadata import Shape
+from refflow.ops.linalg.matmul import mismatch
+from refflow.ops.rules.dims import reduced_numel, wrap_dims
 from refflow.ops.rules.operands import same_dtype
 
 Label = str | int
@@ -64,8 +64,12 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
             )
     rows = tuple(dim for dim in range(a.ndim) if dim not in ours)
     columns = tuple(dim for dim in range(b.ndim) if dim not in theirs)
-    left = a.permute(rows + ours).reshape(count(a.shape, rows), count(a.shape, ours))
-    right = b.permute(theirs + columns).reshape(count(b.shape, theirs), count(b.shape, columns))
+    left = a.permute(rows + ours).reshape(
+        reduced_numel(a.shape, rows), reduced_numel(a.shape, ours)
+    )
+    right = b.permute(theirs + columns).reshape(
+        reduced_numel(b.shape, theirs), reduced_numel(b.shape, columns)
+    )
     return (left @ right).reshape(
         [a.shape[dim] for dim in rows] + [b.shape[dim] for dim in columns]
     )

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from refflow.core import dtypes
-from refflow.core.dtypes import Category
-from refflow.core.op import op
-from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
-from refflow.ops.complex_parts import real, view_as_complex, view_as_real
+from refflow.core.dispatch.op import op
+from refflow.core.messages import warn
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Category
+from refflow.ops.pointwise.complex_numbers import real, view_as_complex, view_as_real
 from refflow.ops.rules.operands import as_floating
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.inverse import unchecked_inverse
 from refflow.ops.linalg.lu import eliminate
 from refflow.ops.linalg.matrices import identity, per_matrix, require_lapack
@@ -49,7 +49,7 @@ def _det_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
     return grad * cofactors
 
 
-@primitive(Kind.SOLVES, a=_det_gradient)
+@primitive(Rounding.SOLVE, a=_det_gradient)
 def _det(a: Array) -> Array:
     return np.asarray(_signed_pivots(a).prod(-1))
 
@@ -68,7 +68,7 @@ def _slogdet_gradient(grads: Sequence[Tensor], a: Tensor, result: Tensor) -> Ten
     return of_log[..., None, None] * unchecked_inverse(a).mH
 
 
-@primitive(Kind.SOLVES, a=_slogdet_gradient)
+@primitive(Rounding.SOLVE, a=_slogdet_gradient)
 def _slogdet(a: Array) -> tuple[Array, Array]:
     pivots = _signed_pivots(a)
     signs = np.sign(pivots) if np.iscomplexobj(a) else np.nan_to_num(np.sign(pivots))

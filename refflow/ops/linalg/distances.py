@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.layout import Shape
-from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.promotion import result_type
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.lazy_imports import scipy
 from refflow.core.tensor import Tensor
-from refflow.ops.diagonals import triu_indices
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.promotion import result_type
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import ignored, require_matrices
 from refflow.ops.linalg.vector_norms import norm_slope, normalize, vector_norm
-from refflow.ops.pieces import joined, part_of, pieces
-from refflow.ops.rules.deferred import scipy
+from refflow.ops.rules.blocks import joined, part_of, pieces
 from refflow.ops.rules.dims import broadcast_shapes
-from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
+from refflow.ops.rules.result_meta import contiguous_like
+from refflow.ops.shape.diagonals import triu_indices
 
 _MODES = (
     "use_mm_for_euclid_dist_if_necessary",
@@ -77,7 +77,7 @@ def cdist(
         raise RuntimeError(f"p must not be negative, but is {p}")
     rows = x1.shape[-2], x2.shape[-2]
     may_multiply = (max(rows) > _FEW_ROWS, True, False)[_MODES.index(compute_mode)]
-    result = fresh(x1, (*broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), *rows))
+    result = contiguous_like(x1, (*broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), *rows))
     return _cdist(result, x1, x2, p=float(p), dims=(-1,), by_product=may_multiply and p == 2)
 
 
@@ -104,7 +104,7 @@ def _cdist_gradient(
 
 
 @primitive(
-    Kind.REDUCES,
+    Rounding.REDUCTION,
     x=_cdist_gradient,
     y=lambda grad, x, y, result, p, by_product: _cdist_gradient(
         grad.mT, y, x, result.mT, p, by_product

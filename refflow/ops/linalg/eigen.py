@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.cholesky import linalg_cholesky
 from refflow.ops.linalg.inverse import unchecked_solve
 from refflow.ops.linalg.matrices import (
@@ -65,7 +65,7 @@ def _eigh_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor
     return V @ (mixing + of_values.diag_embed()) @ V.mH
 
 
-@primitive(Kind.SOLVES, a=_eigh_gradient)
+@primitive(Rounding.SOLVE, a=_eigh_gradient)
 def _eigh(a: Array, *, triangle: Any) -> Any:
     with converging():
         return np.linalg.eigh(a, triangle)
@@ -148,7 +148,7 @@ def _eig_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
     return unchecked_solve(V.mH, (mixing + of_values.diag_embed()) @ V.mH)
 
 
-@primitive(Kind.SOLVES, a=_eig_gradient)
+@primitive(Rounding.SOLVE, a=_eig_gradient)
 def _eig(a: Array) -> tuple[Array, Array]:
     if not np.isfinite(a).all():
         raise LinAlgError("the matrix must not hold NaN or infinity")

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.lu import zero_pivot
 from refflow.ops.linalg.matrices import (
     by_columns,
@@ -54,7 +54,7 @@ def unchecked_inverse(A: Tensor) -> Tensor:
     return _inv(by_columns(A), A)
 
 
-@primitive(Kind.SOLVES, a=lambda grad, result: -result.mH @ grad @ result.mH)
+@primitive(Rounding.SOLVE, a=lambda grad, result: -result.mH @ grad @ result.mH)
 def _inv(a: Array) -> Array:
     return np.asarray(_solve.body(a, np.eye(a.shape[-1], dtype=a.dtype)))
 
@@ -104,7 +104,7 @@ def _solve_gradients(grad: Tensor, a: Tensor, result: Tensor) -> tuple[Tensor, T
     return -of_b @ result.mH, of_b
 
 
-@primitive(Kind.SOLVES, gradients=_solve_gradients)
+@primitive(Rounding.SOLVE, gradients=_solve_gradients)
 def _solve(a: Array, b: Array) -> Array:
     def solve(a: Array, b: Array) -> Any:
         packed, pivots, x, is_singular = lapack("gesv", a)(a, b)

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.dtypes import Category
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Category
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.inverse import unchecked_solve
 from refflow.ops.linalg.matrices import (
     by_columns,
@@ -53,7 +52,7 @@ def ldl_factor_ex(
     return CheckedLDL(*_ldl_factor.several(results, input, hermitian=hermitian, check=check_errors))
 
 
-@primitive(Kind.SOLVES, a=no_derivative)
+@primitive(Rounding.SOLVE, a=no_derivative)
 def _ldl_factor(a: Array, *, hermitian: bool, check: bool) -> tuple[Array, Array, Array]:
     if not a.size:
         return a, np.zeros(a.shape[:-1], int), np.zeros(a.shape[:-2], int)
@@ -102,7 +101,7 @@ def unpack(packed: Array, pivots: Array, hermitian: bool) -> tuple[Array, Array]
     return M, mirrored(D, hermitian=hermitian)
 
 
-@primitive(Kind.SOLVES, packed=no_derivative)
+@primitive(Rounding.SOLVE, packed=no_derivative)
 def _ldl_unpack(packed: Array, pivots: Array, *, hermitian: bool) -> Any:
     each = np.vectorize(partial(unpack, hermitian=hermitian), signature="(n,n),(n)->(n,n),(n,n)")
     return each(packed, pivots)

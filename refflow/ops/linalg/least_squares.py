@@ -6,18 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.ops.joining import cat
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.eigen import eigvalsh
 from refflow.ops.linalg.inverse import holds_vectors
 from refflow.ops.linalg.matrices import column_major, mirrored, require_lapack
 from refflow.ops.linalg.svd import decompose, svdvals
-from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import REALS, require, same_dtype
+from refflow.ops.rules.result_meta import contiguous_like
+from refflow.ops.shape.joining import cat
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
 
@@ -87,7 +86,9 @@ def pinv(
 
 
 def _of_rank(A: Tensor, rank: Tensor, hermitian: bool = False) -> Tensor:
-    return _pinv(fresh(A, (*rank.shape, A.shape[-1], A.shape[-2])), A, rank, hermitian=hermitian)
+    return _pinv(
+        contiguous_like(A, (*rank.shape, A.shape[-1], A.shape[-2])), A, rank, hermitian=hermitian
+    )
 
 
 def _pinv_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
@@ -99,7 +100,7 @@ def _pinv_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
     return outside_columns @ (P @ P.mH) + P.mH @ (P @ outside_rows - grad @ P.mH)
 
 
-@primitive(Kind.SOLVES, a=_pinv_gradient)
+@primitive(Rounding.SOLVE, a=_pinv_gradient)
 def _pinv(a: Array, rank: Array, *, hermitian: bool) -> Array:
     U, S, Vh = decompose(mirrored(a) if hermitian else a, full_matrices=False)
     inverted = np.where(np.arange(S.shape[-1]) < rank[..., None], 1 / S, 0)

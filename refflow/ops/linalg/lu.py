@@ -12,13 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.ops.creation import arange
-from refflow.ops.joining import cat
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.ranges import arange
 from refflow.ops.linalg.matrices import (
     by_columns,
     column_major,
@@ -34,7 +32,8 @@ from refflow.ops.linalg.matrices import (
 )
 from refflow.ops.linalg.triangular import solve_triangular
 from refflow.ops.rules.dims import broadcast_shapes
-from refflow.ops.rules.layouts import fresh
+from refflow.ops.rules.result_meta import contiguous_like
+from refflow.ops.shape.joining import cat
 
 SINGULAR = "is singular: its pivot {} is zero"
 
@@ -70,7 +69,7 @@ def zero_pivot(A: Tensor, check: bool) -> Tensor:
     return _zero_pivot(per_matrix(A, dtype=dtypes.int32), A, check=check)
 
 
-@primitive(Kind.MOVES)
+@primitive(Rounding.EXACT)
 def _zero_pivot(a: Array, *, check: bool) -> Array:
     """A matrix is singular if elimination meets an exact 0, in its own dtype or in float64."""
     info = first_zero(eliminate(a)[0].diagonal(0, -2, -1))
@@ -109,7 +108,7 @@ def _lu_gradient(grad: Tensor, results: Sequence[Tensor]) -> Tensor:
     return _rows(permuted, _row_order(pivots, m).argsort(dim=-1))
 
 
-@primitive(Kind.SOLVES, a=_lu_gradient)
+@primitive(Rounding.SOLVE, a=_lu_gradient)
 def _lu_factor(a: Array) -> tuple[Array, Array]:
     packed, pivots = eliminate(a)
     return packed, pivots + 1
@@ -125,10 +124,12 @@ def _row_order(pivots: Tensor, rows: int) -> Tensor:
     """For each row of `L U`, which row of `A` it is."""
     if pivots.dtype is not dtypes.int32:
         raise RuntimeError(f"pivots must be int32, not {pivots.dtype.name}")
-    return _exchanged(fresh(pivots, (*pivots.shape[:-1], rows), dtypes.int64), pivots, rows=rows)
+    return _exchanged(
+        contiguous_like(pivots, (*pivots.shape[:-1], rows), dtypes.int64), pivots, rows=rows
+    )
 
 
-@primitive(Kind.MOVES)
+@primitive(Rounding.EXACT)
 def _exchanged(pivots: Array, *, rows: int) -> Array:
     if (wrong := pivots[(pivots < 1) | (pivots > rows)]).size:
         raise RuntimeError(f"pivots must be from 1 to {rows}, but one is {wrong[0]}")

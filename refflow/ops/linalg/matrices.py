@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.layout import Layout, Shape, dense
-from refflow.core.primitive import copy
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.ops.creation import eye
-from refflow.ops.rules.deferred import scipy
+from refflow.core.dispatch.primitive import copy
+from refflow.core.lazy_imports import scipy
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.factories import eye
 from refflow.ops.rules.dims import broadcast_shapes
-from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import constant, same_dtype
+from refflow.ops.rules.result_meta import contiguous_like
 
 
 class LinAlgError(RuntimeError):
@@ -58,7 +57,9 @@ def system_shape(A: Tensor, B: Tensor, left: bool = True) -> Shape:
     return (*broadcast_shapes(A.shape[:-2], B.shape[:-2]), *B.shape[-2:])
 
 
-def by_columns(x: Tensor, shape: Shape | None = None, dtype: dtypes.dtype | None = None) -> Layout:
+def by_columns(
+    x: Tensor, shape: Shape | None = None, dtype: dtypes.dtype | None = None
+) -> TensorMeta:
     """A batch of column-major matrices, as LAPACK leaves them. By default they are like `x`."""
     shape = x.shape if shape is None else shape
     rank = len(shape)
@@ -70,9 +71,9 @@ def column_major(x: Tensor) -> Tensor:
     return copy(by_columns(x), x)
 
 
-def per_matrix(x: Tensor, *shape: int, dtype: dtypes.dtype | None = None) -> Layout:
+def per_matrix(x: Tensor, *shape: int, dtype: dtypes.dtype | None = None) -> TensorMeta:
     """A result of `shape`, by default one number, for each matrix of `x`."""
-    return fresh(x, (*x.shape[:-2], *shape), dtype)
+    return contiguous_like(x, (*x.shape[:-2], *shape), dtype)
 
 
 def identity(x: Tensor, rows: int, columns: int | None = None) -> Tensor:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.op import Out, op
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import Out, op
+from refflow.core.tensor import Tensor, dtypes
 from refflow.ops.linalg.inverse import inv_ex
 from refflow.ops.linalg.matrices import require_lapack, require_matrices
 from refflow.ops.linalg.svd import svdvals

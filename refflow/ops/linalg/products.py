@@ -5,24 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache
 
-from refflow.core import dtypes
-from refflow.core.dtypes import Number
-from refflow.core.op import Out, op
-from refflow.core.promotion import result_type
-from refflow.core.tensor import Tensor
-from refflow.ops.joining import stack
+from refflow.core.dispatch.op import Out, op
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.promotion import result_type
+from refflow.ops.linalg.matmul import bmm, dot, mismatch, mm, mv, rows
 from refflow.ops.linalg.matrices import ignored, require_inexact
-from refflow.ops.matmul import bmm, dot, mismatch, mm, mv, rows
-from refflow.ops.pieces import joined, part_of, pieces
+from refflow.ops.rules.blocks import joined, part_of, pieces
 from refflow.ops.rules.dims import broadcasts_to
-from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require, same_dtype
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    checked_constant,
+    require,
+    same_dtype,
+)
+from refflow.ops.shape.joining import stack
 
 
 def _scaled(x: Tensor, factor: Number, name: str) -> Tensor:
     """As in BLAS, a factor of 0 leaves `x` unread. For integers the factor loses its fraction."""
     if factor == 0:
         return ignored(x)
-    return x if factor == 1 else x * fitting(factor, x.dtype, name)
+    return x if factor == 1 else x * checked_constant(factor, x.dtype, name)
 
 
 def _require_broadcast(input: Tensor, product: Tensor) -> None:
@@ -86,7 +92,9 @@ def addr(
             raise RuntimeError(f"{name} {factor} does not suit a result of dtype {dtype.name}")
     product = outer(vec1.to(dtype), vec2.to(dtype))
     _require_broadcast(input, product)
-    return _scaled(input.to(dtype), beta, "beta") + product * fitting(alpha, dtype, "alpha")
+    return _scaled(input.to(dtype), beta, "beta") + product * checked_constant(
+        alpha, dtype, "alpha"
+    )
 
 
 @op(method=True, out=True, aliases=["ger"])

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
-from refflow.ops.joining import cat
+from refflow.core.tensor.storage import Array
+from refflow.ops.linalg.matmul import mismatch
 from refflow.ops.linalg.matrices import (
     by_columns,
     column_major,
@@ -26,8 +26,8 @@ from refflow.ops.linalg.matrices import (
     require_matrices,
 )
 from refflow.ops.linalg.triangular import solve_triangular
-from refflow.ops.matmul import mismatch
 from refflow.ops.rules.operands import same_dtype
+from refflow.ops.shape.joining import cat
 
 
 class QR(NamedTuple):
@@ -71,7 +71,7 @@ def _qr_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
     return cat([of_first, Q @ of_further], -1)
 
 
-@primitive(Kind.SOLVES, a=_qr_gradient)
+@primitive(Rounding.SOLVE, a=_qr_gradient)
 def _qr(a: Array, *, complete: bool) -> Any:
     return np.linalg.qr(a, "complete" if complete else "reduced")
 
@@ -90,7 +90,7 @@ def geqrf(input: Tensor) -> Reflections:
     return Reflections(*_geqrf.several(results, input))
 
 
-@primitive(Kind.SOLVES, a=no_derivative)
+@primitive(Rounding.SOLVE, a=no_derivative)
 def _geqrf(a: Array) -> tuple[Array, Array]:
     transposed, tau = np.linalg.qr(a, "raw")
     return transposed.mT, tau

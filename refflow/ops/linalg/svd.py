@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.layout import Layout
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import (
     LinAlgError,
     by_columns,
@@ -22,7 +22,7 @@ from refflow.ops.linalg.matrices import (
     require_lapack,
 )
 from refflow.ops.linalg.qr import linalg_qr
-from refflow.ops.random import randn
+from refflow.ops.random.uniform_and_normal import randn
 
 _DRIVERS = ("gesvd", "gesvdj", "gesvda")  # PyTorch's choices on a GPU
 
@@ -39,7 +39,7 @@ class OldSVD(NamedTuple):
     V: Tensor
 
 
-def _singular_values(A: Tensor, driver: str | None) -> Layout:
+def _singular_values(A: Tensor, driver: str | None) -> TensorMeta:
     require_lapack(A)
     if driver is not None and (A.device.type != "cuda" or driver not in _DRIVERS):
         raise RuntimeError(f"driver must be None, or on a GPU one of {_DRIVERS}, not {driver!r}")
@@ -94,7 +94,7 @@ def decompose(a: Array, **options: Any) -> Any:
     return found * spoil[..., 0]
 
 
-@primitive(Kind.SOLVES, a=_svd_gradient)
+@primitive(Rounding.SOLVE, a=_svd_gradient)
 def _svd(a: Array, *, full: bool) -> Any:
     return decompose(a, full_matrices=full)
 
@@ -110,7 +110,7 @@ def _svdvals_gradient(grad: Tensor, a: Tensor) -> Tensor:
     return U * grad.unsqueeze(-2) @ Vh
 
 
-@primitive(Kind.SOLVES, a=_svdvals_gradient)
+@primitive(Rounding.SOLVE, a=_svdvals_gradient)
 def _svdvals(a: Array) -> Any:
     return decompose(a, compute_uv=False)
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.lazy_imports import scipy
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import by_columns, column_major, system_shape
-from refflow.ops.rules.deferred import scipy
 
 
 class TriangularSolution(NamedTuple):
@@ -39,7 +39,7 @@ def _solve_triangular_gradients(
     return of_a.triu(int(unit)) if upper else of_a.tril(-int(unit)), of_b
 
 
-@primitive(Kind.SOLVES, gradients=_solve_triangular_gradients)
+@primitive(Rounding.SOLVE, gradients=_solve_triangular_gradients)
 def _solve_triangular(a: Array, b: Array, *, upper: bool, left: bool, unit: bool) -> Array:
     trsm = scipy.linalg.get_blas_funcs("trsm", (a, b))
 

@@ -6,17 +6,16 @@ import math
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.layout import Shape
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.promotion import promote_types
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.promotion import promote_types
+from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import ignored, require_inexact
-from refflow.ops.reductions import kept, reduce
-from refflow.ops.rules.dims import count, reduced_dims, replaced, wrap_dim
+from refflow.ops.reductions.sums import reduce, unsqueeze_reduced
+from refflow.ops.rules.dims import reduced_dims, reduced_numel, replace_dim, wrap_dim
 
 
 @op("linalg.", out=Out.EXACT)
@@ -35,7 +34,7 @@ def vector_norm(
     """
     x = norm_operand(x, dtype)
     dims = reduced_dims(dim, x)
-    if (ord < 0 or ord == math.inf) and not count(x.shape, dims):
+    if (ord < 0 or ord == math.inf) and not reduced_numel(x.shape, dims):
         raise RuntimeError(
             f"the norm of order {ord:g} has no value for nothing, and shape {tuple(x.shape)} "
             f"is empty in dims {dims}"
@@ -72,10 +71,12 @@ def _norm_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, ord: fl
         return ignored(x)
     if ord not in (1, 2):  # As in PyTorch, a norm of 0 passes on not even an infinite gradient.
         grad = grad.masked_fill(result == 0, 0)
-    return kept(grad, x._layout, dims) * norm_slope(x, kept(result, x._layout, dims), ord)
+    return unsqueeze_reduced(grad, x._meta, dims) * norm_slope(
+        x, unsqueeze_reduced(result, x._meta, dims), ord
+    )
 
 
-@primitive(Kind.REDUCES, x=_norm_gradient)
+@primitive(Rounding.REDUCTION, x=_norm_gradient)
 def _vector_norm(x: Array, *, dims: Shape, ord: float) -> Array:
     if ord == 0:
         return np.asarray((x != 0).sum(dims), np.float64)
@@ -104,7 +105,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         raise RuntimeError(f"input needs at least 2 dims, not shape {tuple(input.shape)}")
     if not (p > 0 and maxnorm >= 0):
         raise RuntimeError(f"p must be positive and maxnorm not negative, not {p} and {maxnorm}")
-    others = replaced(range(input.ndim), wrap_dim(dim, input))
+    others = replace_dim(range(input.ndim), wrap_dim(dim, input))
     # A slice with a NaN is not scaled, so its norm must stay out of the gradient.
     x = input.masked_fill(input.isnan().any(others, True), 0) if input.requires_grad else input
     norms = vector_norm(x, p, others, keepdim=True)
@@ -119,4 +120,4 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
         return vector_norm(v, pow)
     along = wrap_dim(dim, v)
     slices = v.movedim(along, 0).unsqueeze(-1).flatten(1)
-    return vector_norm(slices, pow, 1).view(replaced([1] * v.ndim, along, len(slices)))
+    return vector_norm(slices, pow, 1).view(replace_dim([1] * v.ndim, along, len(slices)))

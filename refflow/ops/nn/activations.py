@@ -1,4 +1,4 @@
-"""`relu` and the smooth activation functions. Those of straight lines are in `rectifiers.py`."""
+"""The smooth activation functions, such as GELU, SiLU and ELU."""
 
 from __future__ import annotations
 
@@ -6,55 +6,21 @@ import math
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, Primitive, fused, primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.ops.elementary import logistic
-from refflow.ops.rules.deferred import scipy
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Primitive, Rounding, decomposition, primitive
+from refflow.core.lazy_imports import scipy
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
+from refflow.ops.pointwise.exponentials import logistic
 from refflow.ops.rules.dims import wrap_dim
-from refflow.ops.rules.layouts import elementwise, fresh, pointwise_result
-from refflow.ops.rules.operands import (
-    COMPLEX,
-    FLOATS,
-    INTEGERS,
-    REALS,
-    as_floating,
-    require,
-    widened,
-)
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, as_floating, require, widened
+from refflow.ops.rules.result_meta import contiguous_like, elementwise, pointwise_result
 
 
 def of_floats(function: Primitive, input: Tensor, inplace: bool, **attributes: float) -> Tensor:
     """Applies a pointwise primitive that takes nothing but floats."""
     require(input.dtype, FLOATS)
     return function(input if inplace else elementwise(input), input, **attributes)
-
-
-@op(method=True, inplace=True, aliases=["relu_", "nn.functional.relu_"])
-def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
-    if input.dtype is dtypes.bool:
-        raise RuntimeError("input must be a number, not bool")
-    require(input.dtype, REALS)
-    return _relu(elementwise(input, out=out), input)
-
-
-@fused(pointwise_result)
-def _relu_backward(grad: Tensor, result: Tensor) -> Tensor:
-    return grad.where(~(result <= 0), 0)
-
-
-@primitive(Kind.SELECTS, piecewise_linear=True, x=lambda grad, result: _relu_backward(grad, result))
-def _relu(x: Array) -> Array:
-    return np.maximum(x, 0)
-
-
-@op("nn.functional.relu")
-def functional_relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`relu`, optionally in place."""
-    return input.relu_() if inplace else input.relu()
 
 
 @op("nn.functional.")
@@ -66,14 +32,14 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     return (_gelu if approximate == "none" else _gelu_tanh)(elementwise(input), input)
 
 
-@fused(pointwise_result)
+@decomposition(pointwise_result)
 def _gelu_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     density = (-x * x / 2).exp() / math.sqrt(2 * math.pi)
     return (grad * ((-x / math.sqrt(2)).erfc() / 2 + x * density)).to(grad.dtype)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: _gelu_backward(grad, x))
+@primitive(Rounding.POINTWISE, x=lambda grad, x: _gelu_backward(grad, x))
 def _gelu(x: Array) -> Array:
     return x * scipy.special.ndtr(x)
 
@@ -82,7 +48,7 @@ def _gelu(x: Array) -> Array:
 _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
-@fused(pointwise_result)
+@decomposition(pointwise_result)
 def _gelu_tanh_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     inner = _GELU_SCALE * (x + _GELU_CUBIC * x**3)
@@ -90,7 +56,7 @@ def _gelu_tanh_backward(grad: Tensor, x: Tensor) -> Tensor:
     return (grad * inner.sigmoid() * (1 + x * (-inner).sigmoid() * slope)).to(grad.dtype)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: _gelu_tanh_backward(grad, x))
+@primitive(Rounding.POINTWISE, x=lambda grad, x: _gelu_tanh_backward(grad, x))
 def _gelu_tanh(x: Array) -> Array:
     return x * logistic(_GELU_SCALE * (x + _GELU_CUBIC * x**3))
 
@@ -101,14 +67,14 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return of_floats(_softplus, input, False, beta=beta, threshold=threshold)
 
 
-@fused(pointwise_result)
+@decomposition(pointwise_result)
 def _softplus_backward(grad: Tensor, x: Tensor, *, beta: float, threshold: float) -> Tensor:
     scaled = widened(x) * beta
     return grad.where(scaled > threshold, grad * scaled.sigmoid()).to(grad.dtype)
 
 
 @primitive(
-    Kind.POINTWISE,
+    Rounding.POINTWISE,
     x=lambda grad, x, beta, threshold: _softplus_backward(grad, x, beta=beta, threshold=threshold),
 )
 def _softplus(x: Array, *, beta: float, threshold: float) -> Array:
@@ -119,15 +85,15 @@ def _softplus(x: Array, *, beta: float, threshold: float) -> Array:
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(x))`, with all its digits in both tails. The result is contiguous."""
     require(input.dtype, FLOATS)
-    return _logsigmoid(fresh(input, input.shape), input)
+    return _logsigmoid(contiguous_like(input, input.shape), input)
 
 
-@fused(pointwise_result)
+@decomposition(pointwise_result)
 def _logsigmoid_backward(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (-x).sigmoid()
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: _logsigmoid_backward(grad, x))
+@primitive(Rounding.POINTWISE, x=lambda grad, x: _logsigmoid_backward(grad, x))
 def _logsigmoid(x: Array) -> Array:
     return -np.logaddexp(0, -x)
 
@@ -144,7 +110,7 @@ def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: flo
     return of_floats(_elu, input, False, alpha=alpha, scale=scale, rate=input_scale)
 
 
-@fused(pointwise_result)
+@decomposition(pointwise_result)
 def _elu_backward(grad: Tensor, x: Tensor, *, alpha: float, scale: float, rate: float) -> Tensor:
     below = widened(x.where(x <= 0, 0))
     slope = (alpha * scale * rate * (rate * below).exp()).where(x <= 0, scale)
@@ -152,7 +118,7 @@ def _elu_backward(grad: Tensor, x: Tensor, *, alpha: float, scale: float, rate: 
 
 
 @primitive(
-    Kind.POINTWISE,
+    Rounding.POINTWISE,
     x=lambda grad, x, alpha, scale, rate: _elu_backward(
         grad, x, alpha=alpha, scale=scale, rate=rate
     ),
@@ -214,13 +180,13 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _silu.into(input if inplace else elementwise(input), input)
 
 
-@fused(pointwise_result)
+@decomposition(pointwise_result)
 def _silu_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     return (grad * (x.sigmoid() * (1 + x * (-x).sigmoid())).conj()).to(grad.dtype)
 
 
-@fused(pointwise_result, elementwise=True, x=lambda grad, x: _silu_backward(grad, x))
+@decomposition(pointwise_result, elementwise=True, x=lambda grad, x: _silu_backward(grad, x))
 def _silu(x: Tensor) -> Tensor:
     return _gated(x, x)
 
@@ -241,14 +207,14 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return of_floats(_mish, input, inplace)
 
 
-@fused(pointwise_result)
+@decomposition(pointwise_result)
 def _mish_backward(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     gate = softplus(x).tanh()
     return (grad * (gate + x * x.sigmoid() * (1 - gate * gate))).to(grad.dtype)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: _mish_backward(grad, x))
+@primitive(Rounding.POINTWISE, x=lambda grad, x: _mish_backward(grad, x))
 def _mish(x: Array) -> Array:
     return x * np.tanh(np.logaddexp(0, x))
 
@@ -269,7 +235,7 @@ def tanhshrink(input: Tensor) -> Tensor:
     return _tanhshrink(elementwise(x), x)
 
 
-@primitive(Kind.POINTWISE, x=lambda grad, x: grad * x.tanh().square().conj())
+@primitive(Rounding.POINTWISE, x=lambda grad, x: grad * x.tanh().square().conj())
 def _tanhshrink(x: Array) -> Array:
     # Lambert's fraction: tanh(x) = x / (1 + tail), where tail = x² / (3 + x² / (5 + ...)).
     tail = np.zeros_like(x)

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import math
 
-from refflow.core import dtypes
-from refflow.core.layout import Layout
-from refflow.core.op import op
-from refflow.core.primitive import copy, fused
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import copy, decomposition
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.ops.nn.dropout import dropout
 from refflow.ops.nn.images import positions
-from refflow.ops.rules.dims import broadcast_all, broadcasts_to, replaced
-from refflow.ops.rules.layouts import fresh, like
+from refflow.ops.rules.dims import broadcast_all, broadcasts_to, replace_dim
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, widened
+from refflow.ops.rules.result_meta import contiguous_like, dense_like
 
 
 @op("nn.functional.")
@@ -83,13 +82,15 @@ def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
     return (weights * (of_weights - mean)).masked_fill(is_shielded, 0)
 
 
-def _gradient_layouts(grad: Tensor, *operands: Tensor, **attributes: object) -> tuple[Layout, ...]:
+def _gradient_metas(
+    grad: Tensor, *operands: Tensor, **attributes: object
+) -> tuple[TensorMeta, ...]:
     """Those of the query, the key and the value, each with the batch dims of the result."""
-    batch = grad._layout.shape[:-2]
-    return tuple([fresh(x, batch + x._layout.shape[-2:]) for x in operands[:3]])
+    batch = grad._meta.shape[:-2]
+    return tuple([contiguous_like(x, batch + x._meta.shape[-2:]) for x in operands[:3]])
 
 
-@fused(_gradient_layouts)
+@decomposition(_gradient_metas)
 def _attention_backward(
     grad: Tensor,
     query: Tensor,
@@ -124,18 +125,18 @@ def _attention_gradients(
     return *found, _of_scores(grad, _weights(query, key, mask, scale, is_causal), value)
 
 
-def _attention_layout(
+def _attention_meta(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, like_query: bool, **_: object
-) -> Layout:
-    q, k, v = query._layout.shape, key._layout.shape, value._layout.shape
+) -> TensorMeta:
+    q, k, v = query._meta.shape, key._meta.shape, value._meta.shape
     batch = broadcast_all([q[:-2], k[:-2]])
     if mask is not None:
         _check_mask(mask, (*batch, q[-2], k[-2]))
     batch = broadcast_all([batch, v[:-2]])
-    return like(query) if like_query else fresh(query, (*batch, q[-2], v[-1]))
+    return dense_like(query) if like_query else contiguous_like(query, (*batch, q[-2], v[-1]))
 
 
-@fused(_attention_layout, gradients=_attention_gradients)
+@decomposition(_attention_meta, gradients=_attention_gradients)
 def _attention(
     query: Tensor,
     key: Tensor,
@@ -148,12 +149,12 @@ def _attention(
 ) -> Tensor:
     weights = _weights(query, key, mask, scale, is_causal)
     y = weights @ value.to(weights.dtype)
-    return copy(like(query), y) if like_query else y.to(query.dtype)
+    return copy(dense_like(query), y) if like_query else y.to(query.dtype)
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
     same_dtype(query=query, key=key, value=value)
-    shapes = q, k, v = [query._layout.shape, key._layout.shape, value._layout.shape]
+    shapes = q, k, v = [query._meta.shape, key._meta.shape, value._meta.shape]
     if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
         raise RuntimeError(
             f"query, key and value must be (..., L, E), (..., S, E) and (..., S, V), not {shapes}"
@@ -167,9 +168,9 @@ def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> No
 
 def _are_alike(*operands: Tensor) -> bool:
     """Whether all are (batch, heads, length, features) with dense rows, alike but for length."""
-    first = operands[0]._layout.shape
+    first = operands[0]._meta.shape
     for x in operands:
-        own = x._layout
+        own = x._meta
         if own.ndim != 4 or not own.numel or own.strides[3] != 1:
             return False
         if own.shape[:2] != first[:2] or own.shape[3] != first[3]:
@@ -184,8 +185,8 @@ def _shared(x: Tensor, query: Tensor) -> Tensor:
         return x
     if not heads or wanted % heads:
         raise RuntimeError(f"the {heads} heads of key or value do not divide the {wanted} of query")
-    grouped = fresh(x, replaced(x.shape, x.ndim - 3, heads, wanted // heads))
-    return copy(grouped, x.unsqueeze(-3)).view(replaced(x.shape, x.ndim - 3, wanted))
+    grouped = contiguous_like(x, replace_dim(x.shape, x.ndim - 3, heads, wanted // heads))
+    return copy(grouped, x.unsqueeze(-3)).view(replace_dim(x.shape, x.ndim - 3, wanted))
 
 
 def blocking(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:

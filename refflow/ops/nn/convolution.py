@@ -13,19 +13,19 @@ import math
 
 import numpy as np
 
-from refflow.core.arguments import Ints
-from refflow.core.layout import Layout, Shape
-from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
-from refflow.ops.creation import zeros_like
-from refflow.ops.joining import cat
-from refflow.ops.pieces import blocks
-from refflow.ops.rules.dims import replaced
-from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.factories import zeros_like
+from refflow.ops.rules.blocks import blocks
+from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
+from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, suggest_memory_format
 from refflow.ops.rules.windows import Window, window
+from refflow.ops.shape.joining import cat
 
 
 @op(aliases=["nn.functional.conv1d"])
@@ -93,20 +93,22 @@ def _convolve(
         input, padding = _named_padding(
             input, window(rank, weight.shape[2:], stride, 0, dilation), padding
         )
-    images, filters = input._layout.shape, weight._layout.shape
+    images, filters = input._meta.shape, weight._meta.shape
     sliding = window(rank, filters[2:], stride, padding, dilation)
-    result = result_layout((images[0], filters[0], *sliding.output(images[2:])), input, weight)
+    result = result_meta((images[0], filters[0], *sliding.output(images[2:])), input, weight)
     return _convolution(result, input, weight, bias, window=sliding, groups=groups)
 
 
-def result_layout(shape: Shape, first: Tensor, second: Tensor) -> Layout:
-    format = apparent_format(first)
-    return fresh(first, shape, format=apparent_format(second) if format is CONTIGUOUS else format)
+def result_meta(shape: Shape, first: Tensor, second: Tensor) -> TensorMeta:
+    format = suggest_memory_format(first)
+    return contiguous_like(
+        first, shape, format=suggest_memory_format(second) if format is CONTIGUOUS else format
+    )
 
 
 def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
     check_rank(rank, x, weight)
-    filters, channels = weight._layout.shape[:2]
+    filters, channels = weight._meta.shape[:2]
     if groups < 1 or filters < groups or filters % groups or x.shape[1] != channels * groups:
         raise RuntimeError(f"the channels do not match groups={groups}: {shapes_of(x, weight)}")
     check_operands(x, weight, bias, filters)
@@ -128,7 +130,7 @@ def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, filters: int)
         raise RuntimeError(
             f"only the batch and the channels may be empty, but input has shape {tuple(x.shape)}"
         )
-    if bias is not None and bias._layout.shape != (filters,):
+    if bias is not None and bias._meta.shape != (filters,):
         raise RuntimeError(f"bias must have shape ({filters},), not {tuple(bias.shape)}")
     same_dtype(input=x, weight=weight, bias=bias)
     require(x.dtype, INTEGERS + FLOATS + COMPLEX)
@@ -150,7 +152,7 @@ def _named_padding(x: Tensor, unpadded: Window, name: str) -> tuple[Tensor, Ints
 
 def _grouped(x: Array, dim: int, groups: int) -> Array:
     """Splits the channels in `dim` into the group and the channel within it."""
-    return x.reshape(replaced(x.shape, dim, groups, x.shape[dim] // groups))
+    return x.reshape(replace_dim(x.shape, dim, groups, x.shape[dim] // groups))
 
 
 def _einsum(formula: str, window: Window, *operands: Array) -> Array:
@@ -162,30 +164,28 @@ def _einsum(formula: str, window: Window, *operands: Array) -> Array:
 
 def _forward(x: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
     return _convolution(
-        result_layout(shape, x, weight), x, weight, None, window=window, groups=groups
+        result_meta(shape, x, weight), x, weight, None, window=window, groups=groups
     )
 
 
 def _to_input(y: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
-    result = result_layout(shape, y, weight)
+    result = result_meta(shape, y, weight)
     return _convolution_input(
         result, y, weight.conj(), size=shape[2:], window=window, groups=groups
     )
 
 
 def _to_weight(x: Tensor, y: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
-    return _convolution_weight(
-        result_layout(shape, x, y), x.conj(), y, window=window, groups=groups
-    )
+    return _convolution_weight(result_meta(shape, x, y), x.conj(), y, window=window, groups=groups)
 
 
 @primitive(
-    Kind.SUMS,
-    x=lambda grad, weight, x_layout, window, groups: _to_input(
-        grad, weight, x_layout.shape, window, groups
+    Rounding.SUM,
+    x=lambda grad, weight, x_meta, window, groups: _to_input(
+        grad, weight, x_meta.shape, window, groups
     ),
-    weight=lambda grad, x, weight_layout, window, groups: _to_weight(
-        x, grad, weight_layout.shape, window, groups
+    weight=lambda grad, x, weight_meta, window, groups: _to_weight(
+        x, grad, weight_meta.shape, window, groups
     ),
     bias=lambda grad: grad.sum([0, *range(2, grad.ndim)]),
 )
@@ -204,12 +204,12 @@ def _convolution(
 
 
 @primitive(
-    Kind.SUMS,
-    y=lambda grad, weight, y_layout, window, groups: _forward(
-        grad, weight.conj(), y_layout.shape, window, groups
+    Rounding.SUM,
+    y=lambda grad, weight, y_meta, window, groups: _forward(
+        grad, weight.conj(), y_meta.shape, window, groups
     ),
-    weight=lambda grad, y, weight_layout, window, groups: _to_weight(
-        grad.conj(), y.conj(), weight_layout.shape, window, groups
+    weight=lambda grad, y, weight_meta, window, groups: _to_weight(
+        grad.conj(), y.conj(), weight_meta.shape, window, groups
     ),
 )
 def _convolution_input(
@@ -225,12 +225,12 @@ def _convolution_input(
 
 
 @primitive(
-    Kind.SUMS,
-    x=lambda grad, y, x_layout, window, groups: _to_input(
-        y.conj(), grad.conj(), x_layout.shape, window, groups
+    Rounding.SUM,
+    x=lambda grad, y, x_meta, window, groups: _to_input(
+        y.conj(), grad.conj(), x_meta.shape, window, groups
     ),
-    y=lambda grad, x, y_layout, window, groups: _forward(
-        x.conj(), grad, y_layout.shape, window, groups
+    y=lambda grad, x, y_meta, window, groups: _forward(
+        x.conj(), grad, y_meta.shape, window, groups
     ),
 )
 def _convolution_weight(x: Array, y: Array, *, window: Window, groups: int) -> Array:

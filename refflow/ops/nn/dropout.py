@@ -5,18 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from refflow.core import dtypes
-from refflow.core.layout import Layout
-from refflow.core.op import op
-from refflow.core.primitive import Kind, copy, primitive
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Effect, Rounding, copy, primitive
+from refflow.core.messages import warn
 from refflow.core.random import Generator, generator_for
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
-from refflow.ops.creation import empty_like
-from refflow.ops.random import in_memory_order
-from refflow.ops.rules.layouts import fresh, like
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.factories import empty_like
+from refflow.ops.random.uniform_and_normal import in_memory_order
 from refflow.ops.rules.operands import constant
+from refflow.ops.rules.result_meta import contiguous_like, dense_like
 
 _SELU_FLOOR = -1.7580993408473766  # what `selu` tends to, far to the left
 
@@ -26,15 +25,15 @@ def _check(p: float, error: type[Exception] = RuntimeError) -> None:
         raise error(f"the probability p must be between 0 and 1, not {p}")
 
 
-def kept(layout: Layout, p: float) -> Tensor:
+def kept(meta: TensorMeta, p: float) -> Tensor:
     """Zeros with probability `p`, and otherwise ones: the one draw of every op here."""
-    return _dropout_mask(layout, layout=layout, p=p, generator=generator_for(layout, None))
+    return _dropout_mask(meta, meta=meta, p=p, generator=generator_for(meta, None))
 
 
-@primitive(Kind.DRAWS)
-def _dropout_mask(*, layout: Layout, p: float, generator: Generator) -> Array:
+@primitive(Rounding.EXACT, effect=Effect.RANDOM)
+def _dropout_mask(*, meta: TensorMeta, p: float, generator: Generator) -> Array:
     """What `bernoulli_(1 - p)` draws. A GPU may draw its own."""
-    return in_memory_order(generator.uniform(layout.numel, double=True) < 1 - p, layout)
+    return in_memory_order(generator.uniform(meta.numel, double=True) < 1 - p, meta)
 
 
 def _dropped(
@@ -49,7 +48,9 @@ def _dropped(
         raise RuntimeError(f"input needs a batch and channels, but has shape {tuple(x.shape)}")
     if not x.dtype.is_inexact:
         raise RuntimeError(f"input must hold floats, not {x.dtype.name}")
-    mask = kept(fresh(x, x.shape[:2] + (1,) * (x.ndim - 2)) if channels else like(x), p)
+    mask = kept(
+        contiguous_like(x, x.shape[:2] + (1,) * (x.ndim - 2)) if channels else dense_like(x), p
+    )
     if not alpha:
         return x * (mask / (1 - p))
     scale = 1 / math.sqrt((_SELU_FLOOR**2 * p + 1) * (1 - p))
@@ -145,8 +146,8 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
     if not input.numel():
         return input, empty_like(input)
     if train is False:
-        return input.clone(), copy(like(input, dtypes.bool), constant(True, dtypes.bool))
-    mask = kept(like(input, dtypes.bool), p)
+        return input.clone(), copy(dense_like(input, dtypes.bool), constant(True, dtypes.bool))
+    mask = kept(dense_like(input, dtypes.bool), p)
     return (input * mask).mul_(1 / (1 - p) if p < 1 else 0.0), mask
 
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.layout import Layout
-from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.ops.gathering import take
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Array
+from refflow.ops.indexing.primitives import index_read
 from refflow.ops.nn.images import in_format
-from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import to_dtype, widened
+from refflow.ops.rules.result_meta import contiguous_like, dense_like
 from refflow.ops.sparse import SparseRows
 
 
@@ -28,10 +27,10 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
         raise RuntimeError(
             f"num_classes must be positive, or -1 if input is not empty, not {num_classes}"
         )
-    return _one_hot(fresh(input, (*input.shape, num_classes)), input, classes=num_classes)
+    return _one_hot(contiguous_like(input, (*input.shape, num_classes)), input, classes=num_classes)
 
 
-@primitive(Kind.MOVES)
+@primitive(Rounding.EXACT)
 def _one_hot(x: Array, *, classes: int) -> Array:
     outside = x[(x < 0) | (x >= classes)]
     if outside.size:
@@ -75,10 +74,10 @@ def embedding(
         listed = indices.flatten()
         rows = weight.detach().index_select(0, listed)
         options = {"padding": padding_idx, "scaled": scale_grad_by_freq}
-        rows = _with_sparse_gradient(like(rows), rows, weight, listed, **options)
+        rows = _with_sparse_gradient(dense_like(rows), rows, weight, listed, **options)
         return rows.view(*indices.shape, weight.shape[1])
-    result = fresh(weight, (*indices._layout.shape, weight.shape[1]))
-    rows = take(result, weight, [to_dtype(indices, dtypes.int64)], first=0, wraps=False)
+    result = contiguous_like(weight, (*indices._meta.shape, weight.shape[1]))
+    rows = index_read(result, weight, [to_dtype(indices, dtypes.int64)], first=0, wraps=False)
     if scale_grad_by_freq:
         listed = indices.flatten()
         uses = listed.new_zeros(weight.shape[0]).index_add(0, listed, listed.new_ones(listed.shape))
@@ -88,22 +87,22 @@ def embedding(
     return rows
 
 
-@primitive(Kind.SELECTS, rows=lambda grad, uses: grad / uses)
+@primitive(Rounding.SELECTION, rows=lambda grad, uses: grad / uses)
 def _sharing_gradient(rows: Array, uses: Array) -> Array:
     return rows
 
 
 def _sparse_gradient(
-    grad: Tensor, listed: Tensor, weight_layout: Layout, padding: int, scaled: bool
+    grad: Tensor, listed: Tensor, weight_meta: TensorMeta, padding: int, scaled: bool
 ) -> Tensor:
     if scaled:
         raise RuntimeError("a sparse gradient cannot be scaled by frequency")
-    kept, height = listed != padding, weight_layout.shape[0]
+    kept, height = listed != padding, weight_meta.shape[0]
     rows = SparseRows(listed[kept].long(), grad[kept], height)
     return rows.to_dense() if grad.requires_grad else rows  # only a dense one has a history
 
 
-@primitive(Kind.MOVES, weight=_sparse_gradient)
+@primitive(Rounding.EXACT, weight=_sparse_gradient)
 def _with_sparse_gradient(
     rows: Array, weight: Array, listed: Array, *, padding: int, scaled: bool
 ) -> Array:

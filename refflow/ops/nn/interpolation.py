@@ -10,21 +10,20 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refflow.core import dtypes
-from refflow.core.arguments import Ints
-from refflow.core.layout import Shape
-from refflow.core.op import op
-from refflow.core.tensor import Tensor
-from refflow.ops.nn.average_pooling import (
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape
+from refflow.ops.nn.images import in_format, picked
+from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
+from refflow.ops.nn.pooling.average_pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
 )
-from refflow.ops.nn.blending import blend
-from refflow.ops.nn.images import in_format, picked
-from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
-from refflow.ops.rules.layouts import CHANNELS_LAST, apparent_format, fresh
+from refflow.ops.nn.resampling import resample
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
+from refflow.ops.rules.result_meta import CHANNELS_LAST, contiguous_like, suggest_memory_format
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
 _BLOCKY = ("nearest", "nearest-exact", "area")
@@ -60,7 +59,7 @@ def interpolate(
         return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](
             input, sizes
         )
-    if min(sizes) < 1 or 0 in input._layout.shape[1:]:
+    if min(sizes) < 1 or 0 in input._meta.shape[1:]:
         raise RuntimeError(
             f"only the batch may be empty, but input has shape {tuple(input.shape)} "
             f"and the size asked for is {sizes}"
@@ -75,7 +74,7 @@ def interpolate(
             y = picked(y, dim, _nearest(input, axis, mode, sizes))
         elif axis.size != axis.resized or (is_cubic and axis.step != 1 and axis.size > 1):
             y = _blended(y, axis, mode, antialias)
-    return in_format(y.clone() if y is input else y, apparent_format(input))
+    return in_format(y.clone() if y is input else y, suggest_memory_format(input))
 
 
 def _target(
@@ -144,9 +143,12 @@ def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
         bits = 0
         if mode == "nearest" and axis.resized in (axis.size, 2 * axis.size):
             step = axis.size / axis.resized
-    layout, centre = fresh(x, (axis.resized,), dtypes.int64), 0.0 if mode == "nearest" else 0.5
+    meta, centre = (
+        contiguous_like(x, (axis.resized,), dtypes.int64),
+        0.0 if mode == "nearest" else 0.5,
+    )
     sources: Tensor = nearest_sources(
-        layout=layout, size=axis.size, step=step, centre=centre, position_bits=bits
+        meta=meta, size=axis.size, step=step, centre=centre, position_bits=bits
     )
     return sources
 
@@ -160,7 +162,7 @@ def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
     x = image.double()
     sources, weights = resizing.taps(x)
     weights = _fixed_point(weights if antialias else _merged(sources, weights))
-    return (blend(x, axis.dim, sources, weights) + 0.5).clamp(0, 255).to(image.dtype)
+    return (resample(x, axis.dim, sources, weights) + 0.5).clamp(0, 255).to(image.dtype)
 
 
 def _merged(sources: Tensor, weights: Tensor) -> Tensor:

@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core.layout import Layout
-from refflow.core.primitive import fused
-from refflow.core.storage import Array
+from refflow.core.dispatch.primitive import decomposition
 from refflow.core.tensor import Tensor
-from refflow.ops.nn.blending import blend, resized_along, unblend
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Array
 from refflow.ops.nn.images import lazy_table, positions, table, tabulated
+from refflow.ops.nn.resampling import resample, resized_along, unblend
 
 
 @tabulated
 def nearest_sources(
-    *, layout: Layout, size: int, step: float, centre: float, position_bits: int
+    *, meta: TensorMeta, size: int, step: float, centre: float, position_bits: int
 ) -> Tensor:
     """Output `i` takes the input at `(i + centre) · step`.
 
@@ -31,12 +31,12 @@ def nearest_sources(
 
     def sources() -> Array:
         real = np.float64 if position_bits == 64 else np.float32
-        places = (np.arange(layout.numel) + centre) * real(step)
+        places = (np.arange(meta.numel) + centre) * real(step)
         if position_bits:
             places = (places - centre).astype(real).clip(0).astype(np.float64) + centre
         return np.asarray(np.minimum(places.astype(np.float32).astype(np.int64), size - 1))
 
-    return lazy_table(sources, layout)
+    return lazy_table(sources, meta)
 
 
 class Resizing(NamedTuple):
@@ -60,18 +60,18 @@ class Resizing(NamedTuple):
         return sources.long(), weights
 
 
-@fused(lambda grad, dim, resizing: resized_along(grad, dim, resizing.size))
+@decomposition(lambda grad, dim, resizing: resized_along(grad, dim, resizing.size))
 def _resize_backward(grad: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
     return unblend(grad, dim, *resizing.taps(grad), resizing.size)
 
 
-@fused(
+@decomposition(
     lambda x, dim, resizing: resized_along(x, dim, resizing.resized),
     x=lambda grad, dim, resizing: _resize_backward(grad, dim=dim, resizing=resizing),
 )
 def resize(x: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
     """Each output is a weighted sum of a few inputs along `dim`, which is not negative."""
-    return blend(x, dim, *resizing.taps(x))
+    return resample(x, dim, *resizing.taps(x))
 
 
 def _neighbours(

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
-from refflow.ops.matmul import mismatch, rows
+from refflow.core.tensor.storage import Array
+from refflow.ops.linalg.matmul import mismatch, rows
 from refflow.ops.rules.dims import broadcasts_to
-from refflow.ops.rules.layouts import fresh
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
+from refflow.ops.rules.result_meta import contiguous_like
 
 
 @op("nn.functional.")
@@ -17,19 +17,19 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last dim of `input`. The bias joins before rounding."""
     same_dtype(input=input, weight=weight, bias=bias)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    given, weights = input._layout.shape, weight._layout.shape
+    given, weights = input._meta.shape, weight._meta.shape
     if not given or len(weights) not in (1, 2) or given[-1] != weights[-1]:
         raise mismatch(input, weight.T)
     shape = given[:-1] + weights[:-1]
-    if len(weights) == 2 and (bias is None or bias._layout.shape == weights[:1]):
-        return _linear(fresh(input, shape), input, weight, bias)
+    if len(weights) == 2 and (bias is None or bias._meta.shape == weights[:1]):
+        return _linear(contiguous_like(input, shape), input, weight, bias)
     if bias is not None and not broadcasts_to(bias.shape, shape):
         raise RuntimeError(f"bias of shape {tuple(bias.shape)} does not broadcast to shape {shape}")
     return input @ weight.t() if bias is None else input @ weight.t() + bias
 
 
 @primitive(
-    Kind.SUMS,
+    Rounding.SUM,
     x=lambda grad, weight: grad @ weight.conj(),
     weight=lambda grad, x: rows(grad).mT @ rows(x).conj(),
     bias=lambda grad: grad,

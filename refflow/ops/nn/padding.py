@@ -7,13 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.dtypes import Number
-from refflow.core.layout import Layout, Shape, memory_format
-from refflow.core.op import op
-from refflow.core.primitive import copy, fused
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import copy, decomposition
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import Shape, TensorMeta, memory_format
+from refflow.core.tensor.storage import Array
 from refflow.ops.nn.images import (
     check_image,
     image_format,
@@ -22,9 +21,14 @@ from refflow.ops.nn.images import (
     picked,
     tabulated,
 )
-from refflow.ops.rules.layouts import CHANNELS_LAST, CONTIGUOUS, apparent_format, fresh
-from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, fitting, require
-from refflow.ops.views import piecewise_linear
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, checked_constant, require
+from refflow.ops.rules.result_meta import (
+    CHANNELS_LAST,
+    CONTIGUOUS,
+    contiguous_like,
+    suggest_memory_format,
+)
+from refflow.ops.shape.views import piecewise_linear
 
 
 @op("nn.functional.")
@@ -58,8 +62,8 @@ def pad(
     for dim, (before, after) in widths.items():
         size = input.shape[dim]
         _check_widths(mode, size, before, after)
-        layout = fresh(input, (before + size + after,), dtypes.int64)
-        sources = _padding_sources(layout=layout, mode=mode, before=before, after=after)
+        meta = contiguous_like(input, (before + size + after,), dtypes.int64)
+        sources = _padding_sources(meta=meta, mode=mode, before=before, after=after)
         padded = picked(padded, dim, sources)
     return in_format(padded, CONTIGUOUS if mode == "circular" else image_format(input, rank))
 
@@ -106,10 +110,10 @@ _SOURCES = {"reflect": _reflected, "replicate": _replicated, "circular": _wrappe
 
 
 @tabulated
-def _padding_sources(*, layout: Layout, mode: str, before: int, after: int) -> Tensor:
+def _padding_sources(*, meta: TensorMeta, mode: str, before: int, after: int) -> Tensor:
     """For each place along a padded dim, the input that it repeats."""
-    size = layout.shape[0] - before - after
-    return lazy_table(partial(_SOURCES[mode], size, before, after), layout)
+    size = meta.shape[0] - before - after
+    return lazy_table(partial(_SOURCES[mode], size, before, after), meta)
 
 
 @op()
@@ -127,8 +131,8 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
         starts[dim], shape[dim] = max(before, 0), before + shape[dim] + after
     if max(pad, default=0) <= 0:
         return kept.clone()
-    is_last = apparent_format(input) is not CONTIGUOUS
-    filler = fitting(value, input.dtype)
+    is_last = suggest_memory_format(input) is not CONTIGUOUS
+    filler = checked_constant(value, input.dtype)
     padded: Tensor = _surround(
         kept, filler, starts=tuple(starts), shape=tuple(shape), channels_last=is_last
     )
@@ -147,13 +151,13 @@ def _inside(padded: Tensor, starts: Shape, shape: Shape) -> Tensor:
 
 
 def _surround_gradient(
-    grad: Tensor, x_layout: Layout, starts: Shape, channels_last: bool
+    grad: Tensor, x_meta: TensorMeta, starts: Shape, channels_last: bool
 ) -> Tensor:
-    return _inside(grad, starts, x_layout.shape).clone(memory_format=_format(grad, channels_last))
+    return _inside(grad, starts, x_meta.shape).clone(memory_format=_format(grad, channels_last))
 
 
-@fused(
-    lambda x, value, starts, shape, channels_last: fresh(
+@decomposition(
+    lambda x, value, starts, shape, channels_last: contiguous_like(
         x, shape, format=_format(x, channels_last)
     ),
     x=_surround_gradient,
@@ -162,6 +166,6 @@ def _surround(
     x: Tensor, value: Tensor, *, starts: Shape, shape: Shape, channels_last: bool
 ) -> Tensor:
     """A tensor of `shape` that holds `x` from `starts` on, and `value` everywhere else."""
-    padded = copy(fresh(x, shape, format=_format(x, channels_last)), value)
+    padded = copy(contiguous_like(x, shape, format=_format(x, channels_last)), value)
     _inside(padded, starts, x.shape).copy_(x)
     return padded

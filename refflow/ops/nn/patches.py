@@ -6,16 +6,16 @@ import math
 
 import numpy as np
 
-from refflow.core.arguments import Ints
-from refflow.core.layout import Shape, memory_format
-from refflow.core.op import op
-from refflow.core.primitive import Kind, primitive
-from refflow.core.storage import Array
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, memory_format
+from refflow.core.tensor.storage import Array
 from refflow.ops.nn.images import check_image, image_format, in_format
-from refflow.ops.rules.dims import replaced
-from refflow.ops.rules.layouts import CONTIGUOUS, apparent_format, fresh
+from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.operands import BOOLS, COMPLEX, FLOATS, require
+from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, suggest_memory_format
 from refflow.ops.rules.windows import Window, per_dim, window
 
 
@@ -55,22 +55,22 @@ def fold(
 
 def _columns_of(x: Tensor, window: Window) -> Tensor:
     rows, columns = x.shape[-3] * math.prod(window.kernel), math.prod(window.output(x.shape[-2:]))
-    return _to_columns(fresh(x, (*x.shape[:-3], rows, columns)), x, window=window)
+    return _to_columns(contiguous_like(x, (*x.shape[:-3], rows, columns)), x, window=window)
 
 
 def _image_of(x: Tensor, size: Shape, window: Window) -> Tensor:
     shape = (*x.shape[:-2], x.shape[-2] // math.prod(window.kernel), *size)
-    return _from_columns(fresh(x, shape), x, size=size, window=window)
+    return _from_columns(contiguous_like(x, shape), x, size=size, window=window)
 
 
 @primitive(
-    Kind.MOVES, x=lambda grad, x_layout, window: _image_of(grad, x_layout.shape[-2:], window)
+    Rounding.EXACT, x=lambda grad, x_meta, window: _image_of(grad, x_meta.shape[-2:], window)
 )
 def _to_columns(x: Array, *, window: Window) -> Array:
     return np.moveaxis(window.over(x), (-2, -1), (-4, -3))
 
 
-@primitive(Kind.SUMS, x=lambda grad, window: _columns_of(grad, window))
+@primitive(Rounding.SUM, x=lambda grad, window: _columns_of(grad, window))
 def _from_columns(x: Array, *, size: Shape, window: Window) -> Array:
     columns = x.reshape(-1, *window.kernel, *window.output(size))
     return window.add_up(np.moveaxis(columns, (1, 2), (3, 4)), size)
@@ -122,8 +122,8 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     channels = input.shape[1]
     if channels % groups:
         raise RuntimeError(f"the {channels} channels are not divisible by groups={groups}")
-    grouped = input.reshape(replaced(input.shape, 1, groups, channels // groups))
-    return _rearranged(grouped.transpose(1, 2), input.shape, apparent_format(input))
+    grouped = input.reshape(replace_dim(input.shape, 1, groups, channels // groups))
+    return _rearranged(grouped.transpose(1, 2), input.shape, suggest_memory_format(input))
 
 
 def _rearranged(x: Tensor, shape: Shape, format: memory_format) -> Tensor:

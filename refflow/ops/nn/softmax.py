@@ -4,22 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.layout import Shape
-from refflow.core.op import Out, op
-from refflow.core.primitive import Kind, Primitive, fused, primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Primitive, Rounding, decomposition, primitive
+from refflow.core.messages import warn
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.storage import Array
 from refflow.ops.rules.dims import wrap_dims
-from refflow.ops.rules.layouts import fresh, like
 from refflow.ops.rules.operands import FLOATS, require
+from refflow.ops.rules.result_meta import contiguous_like, dense_like
 
 
 def _normalised(function: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
     x = input if dtype is None else input.to(dtype)
     require(x.dtype, FLOATS)
-    return function(fresh(x, x.shape), x, dims=wrap_dims(dim, x))
+    return function(contiguous_like(x, x.shape), x, dims=wrap_dims(dim, x))
 
 
 @op(method=True, out=Out.EXACT, aliases=["special.softmax"])
@@ -28,12 +27,14 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
     return _normalised(_softmax, input, dim, dtype)
 
 
-@fused(lambda grad, result, dims: like(result))
+@decomposition(lambda grad, result, dims: dense_like(result))
 def _softmax_backward(grad: Tensor, result: Tensor, *, dims: Shape) -> Tensor:
     return result * (grad - (grad * result).sum(dims, keepdim=True))
 
 
-@primitive(Kind.REDUCES, x=lambda grad, result, dims: _softmax_backward(grad, result, dims=dims))
+@primitive(
+    Rounding.REDUCTION, x=lambda grad, result, dims: _softmax_backward(grad, result, dims=dims)
+)
 def _softmax(x: Array, *, dims: Shape) -> Array:
     weights = np.exp(x - x.max(dims, keepdims=True))
     return weights / weights.sum(dims, keepdims=True)
@@ -45,13 +46,13 @@ def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> T
     return _normalised(_log_softmax, input, dim, dtype)
 
 
-@fused(lambda grad, result, dims: like(result))
+@decomposition(lambda grad, result, dims: dense_like(result))
 def _log_softmax_backward(grad: Tensor, result: Tensor, *, dims: Shape) -> Tensor:
     return grad - result.exp() * grad.sum(dims, keepdim=True)
 
 
 @primitive(
-    Kind.REDUCES, x=lambda grad, result, dims: _log_softmax_backward(grad, result, dims=dims)
+    Rounding.REDUCTION, x=lambda grad, result, dims: _log_softmax_backward(grad, result, dims=dims)
 )
 def _log_softmax(x: Array, *, dims: Shape) -> Array:
     shifted = x - x.max(dims, keepdims=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from refflow.core.arguments import Ints
-from refflow.core.op import op
-from refflow.core.primitive import copy
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.ops.nn.convolution import (
     _convolution_input,
@@ -16,7 +16,7 @@ from refflow.ops.nn.convolution import (
     conv1d,
     conv2d,
     conv3d,
-    result_layout,
+    result_meta,
     shapes_of,
 )
 from refflow.ops.nn.images import along, in_format
@@ -126,7 +126,7 @@ def _transposed(
     size = tuple(map(operator.add, sliding.input(x.shape[2:]), extra))
     if min(size) < 1:
         raise RuntimeError(f"the output size {size} is too small, for padding {sliding.padding}")
-    result = result_layout((x.shape[0], weight.shape[1] * groups, *size), x, weight)
+    result = result_meta((x.shape[0], weight.shape[1] * groups, *size), x, weight)
     if sliding.output(size) == x.shape[2:]:
         y = _convolution_input(result, x, weight, size=size, window=sliding, groups=groups)
     else:  # an output padding of a stride or more makes room for windows that have no element

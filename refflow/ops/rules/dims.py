@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from refflow.core.arguments import Ints
-from refflow.core.layout import Shape
+from refflow.core.dispatch.arguments import Ints
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape
 
 
 def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
     """A negative dim counts from the end, of `x` with `extra` more dims. A 0-d tensor has dim 0."""
-    rank = max(x._layout.ndim + extra, 1)
+    rank = max(x._meta.ndim + extra, 1)
     if not -rank <= dim < rank:
         raise IndexError(
             f"dim {dim} is out of range for shape {tuple(x.shape)}; expected {-rank} to {rank - 1}"
@@ -26,15 +26,15 @@ def wrap_dims(dims: Ints, x: Tensor) -> Shape:
     wrapped = tuple([wrap_dim(dim, x) for dim in as_tuple(dims)])
     if len(wrapped) > 1 and len(set(wrapped)) < len(wrapped):
         raise RuntimeError(f"a dim is repeated in {as_tuple(dims)}")
-    return wrapped if x._layout.ndim else ()
+    return wrapped if x._meta.ndim else ()
 
 
 def reduced_dims(dims: Ints | None, x: Tensor) -> Shape:
     """The dims that a reduction removes, ascending. None means all, and so does `()`."""
-    if isinstance(dims, int) and x._layout.ndim:
+    if isinstance(dims, int) and x._meta.ndim:
         return (wrap_dim(dims, x),)
     if dims is None or not as_tuple(dims):
-        return tuple(range(x._layout.ndim))
+        return tuple(range(x._meta.ndim))
     return tuple(sorted(wrap_dims(dims, x)))
 
 
@@ -48,7 +48,7 @@ def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
     return tuple(sizes)
 
 
-def count(shape: Shape, dims: Shape) -> int:
+def reduced_numel(shape: Shape, dims: Shape) -> int:
     """How many elements go into each result of a reduction."""
     return prod([shape[dim] for dim in dims])
 
@@ -63,14 +63,14 @@ def size_along(x: Tensor, dim: int) -> int:
 
 
 def at_least_1d(x: Tensor) -> Tensor:
-    return x if x._layout.ndim else x.unsqueeze(0)
+    return x if x._meta.ndim else x.unsqueeze(0)
 
 
 def as_tuple(values: Ints) -> Shape:
     return (values,) if isinstance(values, int) else tuple(values)
 
 
-def spread(arguments: Sequence[Ints]) -> Shape:
+def parse_varargs(arguments: Sequence[Ints]) -> Shape:
     """The sizes in `f(2, 3)` or in `f((2, 3))`."""
     if len(arguments) == 1:
         return as_tuple(arguments[0])
@@ -83,7 +83,7 @@ def spread(arguments: Sequence[Ints]) -> Shape:
     return sizes  # type: ignore[no-any-return]
 
 
-def replaced(values: Sequence[int], dim: int, *new: int) -> Shape:
+def replace_dim(values: Sequence[int], dim: int, *new: int) -> Shape:
     """`values` with those in `new`, be they none or several, in place of the one at `dim`."""
     items = list(values)
     items[dim : dim + 1] = new

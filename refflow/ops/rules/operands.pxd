@@ -1,9 +1,9 @@
 cimport cython
 
 from refflow._compiled.system cimport store_float
-from refflow.core.backend cimport current_backend
-from refflow.core.promotion cimport common_dtype
-from refflow.core.tensor_base cimport TensorBase
+from refflow.core.dispatch.backend cimport current_backend
+from refflow.core.tensor.promotion cimport common_dtype
+from refflow.core.tensor.base cimport TensorBase
 
 cdef dict _SCALAR_LAYOUTS
 cdef object _EXACT
@@ -18,4 +18,4 @@ cdef _dtype_of(TensorBase x)
 cdef _as_dtype(tuple operands, dtype)
 cpdef as_floating(TensorBase x, accept=*)
 cpdef list scaling_operands(input, other, dtype)
-cpdef fitting(number, dtype, name=*)
+cpdef checked_constant(number, dtype, name=*)

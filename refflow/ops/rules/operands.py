@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from refflow._compiled.system import store_float
-from refflow.core import arrays, dtypes, scalars
-from refflow.core.backend import current_backend
-from refflow.core.capturing import CONSTANT
-from refflow.core.dtypes import Category, Number
-from refflow.core.layout import dense
-from refflow.core.promotion import common_dtype, floating
-from refflow.core.tensor import Tensor
-from refflow.core.tensor_base import TensorBase
+from refflow.core.dispatch.backend import current_backend
+from refflow.core.dispatch.capturing import CONSTANT
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes, scalars
+from refflow.core.tensor.base import TensorBase
+from refflow.core.tensor.dtypes import Category, Number
+from refflow.core.tensor.metadata import dense
+from refflow.core.tensor.promotion import common_dtype, floating
 
 Operand = Tensor | Number
 
@@ -41,13 +41,13 @@ def same_dtype(**tensors: Tensor | None) -> None:
     """For the ops that do not promote."""
     common = None
     for x in tensors.values():
-        if x is not None and x._layout.dtype is not common:
+        if x is not None and x._meta.dtype is not common:
             if common is not None:
                 found = [
                     f"{name} is {x.dtype.name}" for name, x in tensors.items() if x is not None
                 ]
                 raise RuntimeError(f"expected the same dtype, but {', '.join(found)}")
-            common = x._layout.dtype
+            common = x._meta.dtype
 
 
 def require_real(x: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def require_mask(mask: Tensor) -> None:
         raise RuntimeError(f"mask must be a bool tensor, not {mask.dtype.name}")
 
 
-def ends(dtype: dtypes.dtype) -> tuple[Number, Number]:
+def dtype_extremes(dtype: dtypes.dtype) -> tuple[Number, Number]:
     """The lowest and the highest value of a real dtype, which for floats are the infinities."""
     if dtype.category is Category.INTEGER:
         return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
@@ -80,8 +80,8 @@ def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     made = current_backend().allocate_on_host(_SCALAR_LAYOUTS[dtype])
     made._storage.mark = CONSTANT
     is_exact = type(number) is float or (isinstance(number, int) and -_EXACT <= number <= _EXACT)
-    if is_exact and made._layout.dtype.is_floating_point and made._layout.itemsize >= 4:
-        store_float(made._storage.address, made._layout.itemsize, number)  # type: ignore[arg-type]
+    if is_exact and made._meta.dtype.is_floating_point and made._meta.itemsize >= 4:
+        store_float(made._storage.address, made._meta.itemsize, number)  # type: ignore[arg-type]
         return made
     write = scalars.WRITERS.get(dtype)
     if write is not None and is_exact:
@@ -96,7 +96,7 @@ def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     return made
 
 
-def fitting(number: Number, dtype: dtypes.dtype, name: str = "value") -> Tensor:
+def checked_constant(number: Number, dtype: dtypes.dtype, name: str = "value") -> Tensor:
     """As `constant`, for the ops that refuse a number which the dtype cannot hold."""
     if overflows(number, dtype):
         raise RuntimeError(f"{name} {number} cannot be converted to {dtype.name} without overflow")
@@ -120,7 +120,7 @@ def to_dtype(operand: Operand, dtype: dtypes.dtype) -> Tensor:
     if not isinstance(operand, TensorBase):
         return constant(operand, dtype)
     tensor = operand
-    return operand if tensor._layout.dtype is dtype else operand.to(dtype)
+    return operand if tensor._meta.dtype is dtype else operand.to(dtype)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -129,7 +129,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def _dtype_of(x: TensorBase) -> dtypes.dtype:
-    return x._layout.dtype
+    return x._meta.dtype
 
 
 def _as_dtype(operands: tuple[Any, ...], dtype: dtypes.dtype) -> Sequence[Tensor]:
@@ -148,8 +148,8 @@ def promoted(*operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY) 
 
 def as_floating(x: Tensor, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Tensor:
     """The operand of a function whose values are not whole."""
-    require(x._layout.dtype, accept)
-    return x if x._layout.dtype.is_inexact else x.to(floating(x.dtype))
+    require(x._meta.dtype, accept)
+    return x if x._meta.dtype.is_inexact else x.to(floating(x.dtype))
 
 
 def promoted_floating(

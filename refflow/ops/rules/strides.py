@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core.layout import Layout, Shape, dense_strides, same_ints
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense_strides, same_ints
 from refflow.ops.rules.dims import out_of_bounds
 
 Part = int | slice | None
 """What becomes of a dim: one element, and the dim goes; a slice of it; or a new dim before it."""
 
 
-def resolve_shape(shape: Shape, x: Layout) -> Shape:
+def resolve_shape(shape: Shape, x: TensorMeta) -> Shape:
     """A new shape for the elements of `x`, with its -1 worked out."""
     known, unknown, is_valid = 1, -1, True
     for dim in range(len(shape)):
@@ -27,7 +27,7 @@ def resolve_shape(shape: Shape, x: Layout) -> Shape:
     raise RuntimeError(f"shape {shape} is invalid for {x.numel} elements, of shape {x.shape}")
 
 
-def strides_for(x: Layout, shape: Shape) -> Shape | None:
+def strides_for(x: TensorMeta, shape: Shape) -> Shape | None:
     """Strides that read the elements of `x` in order as `shape`, if there are any.
 
     Neighbouring dims of `x` that follow on in memory make one run. The new dims may divide
@@ -55,14 +55,14 @@ def strides_for(x: Layout, shape: Shape) -> Shape | None:
     return tuple(strides[::-1])
 
 
-def with_new_dim(x: Layout, dim: int) -> Layout:
+def with_new_dim(x: TensorMeta, dim: int) -> TensorMeta:
     stride = x.shape[dim] * x.strides[dim] if dim < x.ndim else 1
     return x.restrided(
         (*x.shape[:dim], 1, *x.shape[dim:]), (*x.strides[:dim], stride, *x.strides[dim:])
     )
 
 
-def permuted(x: Layout, dims: Sequence[int]) -> Layout:
+def permuted(x: TensorMeta, dims: Sequence[int]) -> TensorMeta:
     return x.restrided([x.shape[dim] for dim in dims], [x.strides[dim] for dim in dims])
 
 
@@ -95,7 +95,7 @@ def _is_plain(item: slice) -> bool:
     )
 
 
-def indexed(x: Layout, parts: Sequence[Part]) -> tuple[Layout, int]:
+def indexed(x: TensorMeta, parts: Sequence[Part]) -> tuple[TensorMeta, int]:
     """The layout of `x[parts]`, and how many elements after the first of `x` it starts.
 
     Steps must be positive. The dims that no part speaks of stay.

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from refflow.core.arguments import Ints, convert
-from refflow.core.layout import Shape
-from refflow.core.storage import Array
+from refflow.core.dispatch.arguments import Ints, convert
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.storage import Array
 from refflow.ops.rules.dims import as_tuple
 
 

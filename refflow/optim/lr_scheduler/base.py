@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from refflow.core.capturing import Turn, stays_in_python
-from refflow.core.op import FUNCTION_TYPES
+from refflow.core.dispatch.capturing import Turn, stays_in_python
+from refflow.core.dispatch.op import FUNCTION_TYPES
+from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
-from refflow.core.user_warnings import warn
 from refflow.optim.optimizer import Group, Optimizer
 
 Rate = Any  # a float, or a tensor of one element

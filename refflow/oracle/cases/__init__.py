@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 from refflow.oracle.case import Case
 from refflow.oracle.cases import (  # noqa: F401
     activations,

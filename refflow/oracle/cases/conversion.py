@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from refflow.core.dtypes import BY_METHOD
+from refflow.core.tensor.dtypes import BY_METHOD
 from refflow.oracle.case import Named, call
 from refflow.oracle.cases.inputs import (
     DTYPES,

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor import dtypes
 from refflow.oracle.case import Case, Input
 from refflow.oracle.cases.inputs import LONG, given
 from refflow.oracle.cases.rules import PLAIN, Cases

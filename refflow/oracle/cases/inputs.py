@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.storage import Array
+from refflow.core.interop import arrays
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
 from refflow.oracle import source
 from refflow.oracle.case import Input, View, carrier
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.oracle.case import Input, call
 from refflow.oracle.cases.inputs import Draw, Shape, given
 from refflow.oracle.cases.rules import Cases, invalid, rule, varied, with_gradients

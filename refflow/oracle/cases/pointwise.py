@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 from refflow.oracle.case import Case, Input, Judged, call
 from refflow.oracle.cases.inputs import (
     COMPLEX,

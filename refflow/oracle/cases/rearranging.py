@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from refflow.core.op import OPS
-from refflow.ops.view_copies import COPIES
+from refflow.core.dispatch.op import OPS
+from refflow.ops.shape.view_copies import COPIES
 from refflow.oracle.case import Named, call
 from refflow.oracle.cases.examples import examples
 from refflow.oracle.cases.inputs import FLOATS, Draw, given, index

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 from refflow.oracle.case import Case, Input, Named, call
 from refflow.oracle.cases.inputs import (
     FLOATS,

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from refflow.core.op import OPS, Op
+from refflow.core.dispatch.op import OPS, Op
 from refflow.oracle.case import Case
 from refflow.oracle.cases.inputs import DTYPES, FLOATS, LAYOUTS, Draw
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow.core.storage import Array
+from refflow.core.tensor.storage import Array
 from refflow.oracle.bounds import is_inexact
 from refflow.oracle.case import Judged
 from refflow.oracle.truth import Truth

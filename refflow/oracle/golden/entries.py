@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor import dtypes
 from refflow.oracle.case import Case, Input, Judged, Named, cotangent
 from refflow.oracle.golden.answers import answers
 from refflow.oracle.golden.files import Stored

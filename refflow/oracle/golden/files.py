@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.storage import Array
-from refflow.core.tensor import from_array
+from refflow.core.interop import arrays
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
+from refflow.core.tensor.tensor import from_array
 from refflow.oracle import documents
 from refflow.oracle.case import carrier
 from refflow.oracle.outcome import CannotCheckError

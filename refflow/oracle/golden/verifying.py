@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core import dtypes
-from refflow.core.storage import Array
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
 from refflow.oracle import documents, source
 from refflow.oracle.case import carrier
 from refflow.oracle.golden import files
@@ -108,7 +108,7 @@ def _judge(
             yield Verdict.UNEXPECTED_ERROR, theirs["error"].array.tobytes().decode(errors="replace")
         return
     for label, output in case["outputs"].items():
-        found = _of_layout(output, theirs.get(label))
+        found = _of_meta(output, theirs.get(label))
         if not found and not output.get("any_values"):
             parts = _parts(golden, f"{case['id']}/{label}", output)
             found = _of_values(parts, _values(theirs[label], output["dtype"]), output["dtype"])
@@ -121,7 +121,7 @@ def _stored_shape(output: Mapping[str, Any]) -> tuple[int, ...]:
     return (*output["shape"], *[2] * dtypes.BY_NAME[output["dtype"]].is_complex)
 
 
-def _of_layout(output: Mapping[str, Any], theirs: Stored | None) -> tuple[Verdict, str] | None:
+def _of_meta(output: Mapping[str, Any], theirs: Stored | None) -> tuple[Verdict, str] | None:
     if theirs is None:
         return Verdict.WRONG_SHAPE, " is missing"
     if theirs.dtype != (dtype := files.real_dtype(output["dtype"])):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.op import OPS, Op
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import OPS, Op
+from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_map
 from refflow.oracle.case import Input
 from refflow.oracle.cases.inputs import FLOATS, Draw, given

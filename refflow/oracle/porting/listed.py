@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 import refflow
-from refflow.core import dtypes
-from refflow.core.op import OPS
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor import Tensor, dtypes
 from refflow.core.trees import tree_leaves, tree_map
 from refflow.oracle.case import Case, Judged, Named
 from refflow.oracle.cases import cases_of

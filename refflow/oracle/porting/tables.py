@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 import refflow
-from refflow.core.arguments import Options
-from refflow.core.op import OPS
+from refflow.core.dispatch.arguments import Options
+from refflow.core.dispatch.op import OPS
 from refflow.oracle import targets
 from refflow.oracle.cases import select
 from refflow.oracle.escaping import code_span, markdown_text

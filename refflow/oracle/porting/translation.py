@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from refflow.core import dtypes
-from refflow.core.arguments import Options
-from refflow.core.op import OPS
+from refflow.core.dispatch.arguments import Options
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor import dtypes
 from refflow.oracle.case import Case, Named
 from refflow.oracle.porting.syntax import BadLineError, Call
 from refflow.oracle.targets.adapter import Adapter

@@ -6,7 +6,7 @@ import importlib
 import runpy
 from pathlib import Path
 
-from refflow.core import backend as backends
+from refflow.core.dispatch import backend as backends
 from refflow.oracle import documents
 from refflow.oracle.outcome import CannotCheckError, Raised
 from refflow.oracle.targets.adapted import AdaptedTarget

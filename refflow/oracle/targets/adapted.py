@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import dtypes
+from refflow.core.tensor import dtypes
 from refflow.oracle import source
 from refflow.oracle.bounds import Profile
 from refflow.oracle.case import Case, Input, Named, carrier, cotangent

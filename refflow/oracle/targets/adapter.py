@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 from refflow.oracle.bounds import Profile
 from refflow.oracle.targets.spelling import Spelling, Table
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.backend import Backend, Kernel, using
-from refflow.core.call import Call
-from refflow.core.layout import Layout
-from refflow.core.primitive import Primitive
-from refflow.core.storage import Array
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.dispatch.backend import Backend, Kernel, using
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Primitive
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Array
+from refflow.core.tensor.tensor import from_array
 from refflow.oracle.case import Case, Input, carrier
 from refflow.oracle.outcome import Outcome
 from refflow.oracle.targets.module import ModuleTarget
@@ -55,8 +56,8 @@ class _Noting(Backend):
         super().__init__(backend.name)
         self.kernels, self._backend, self._ran = backend.kernels, backend, ran
 
-    def allocate(self, layout: Layout) -> Tensor:
-        return self._backend.allocate(layout)
+    def allocate(self, meta: TensorMeta) -> Tensor:
+        return self._backend.allocate(meta)
 
     def find(self, call: Call) -> Kernel | None:
         return self._backend.find(call)

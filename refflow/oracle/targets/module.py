@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.op import OPS
-from refflow.core.storage import Array
+from refflow.core.dispatch.op import OPS
+from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_map
 from refflow.oracle import source
 from refflow.oracle.bounds import Profile

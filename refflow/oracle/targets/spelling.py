@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from string import Formatter
 from typing import Any
 
-from refflow.core.op import OPS
+from refflow.core.dispatch.op import OPS
 from refflow.oracle.case import Case, Input
 from refflow.oracle.targets.target import UnsupportedError
 

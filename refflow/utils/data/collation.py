@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import arrays, dtypes
-from refflow.core.backend import using
-from refflow.core.devices import CPU, get_default_device
-from refflow.core.host import host_backend
-from refflow.core.layout import Layout, dense
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.dispatch.backend import host_backend, using
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU, get_default_device
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.core.tensor.tensor import from_array
 from refflow.core.threads import get_num_threads
-from refflow.ops.from_data import as_tensor, tensor
-from refflow.ops.joining import stack
+from refflow.ops.creation.from_data import as_tensor, tensor
+from refflow.ops.shape.joining import stack
 
 _LARGE_SAMPLE = 64 << 10  # bytes: from here on, a kernel's threads gain more than the op costs
 
 
-def allocate_on_host(layout: Layout) -> Tensor:
-    return host_backend().allocate(layout)
+def allocate_on_host(meta: TensorMeta) -> Tensor:
+    return host_backend().allocate(meta)
 
 
-allocate: Callable[[Layout], Tensor] = allocate_on_host
+allocate: Callable[[TensorMeta], Tensor] = allocate_on_host
 """Where a batch is put together. A worker makes it the memory that it shares with its parent."""
 
 
@@ -72,14 +72,14 @@ def pinned(batch: Any) -> Any:
 
 def _stack_tensors(batch: Sequence[Any]) -> Tensor:
     """Like samples on the host are copied as bytes, which costs no op for each."""
-    layout = batch[0]._layout
-    is_plain = layout.device is CPU and not (layout.conj or layout.neg)
+    meta = batch[0]._meta
+    is_plain = meta.device is CPU and not (meta.conj or meta.neg)
     # From 4 dims on, `stack` may keep a channels-last order.
-    if not (is_plain and (layout.is_contiguous or layout.ndim < 4)):
+    if not (is_plain and (meta.is_contiguous or meta.ndim < 4)):
         return stack(list(batch))
-    spans, size = [], layout.nbytes
+    spans, size = [], meta.nbytes
     for x in batch:
-        if type(x) is not Tensor or x._layout != layout:
+        if type(x) is not Tensor or x._meta != meta:
             return stack(list(batch))
         storage, start = x._storage, x._offset
         if storage.bytes is None or x.requires_grad:
@@ -88,11 +88,11 @@ def _stack_tensors(batch: Sequence[Any]) -> Tensor:
     if size >= _LARGE_SAMPLE and allocate is allocate_on_host and get_num_threads() > 1:
         with using(host_backend()):
             return stack(list(batch))
-    result = allocate(dense((len(batch), *layout.shape), layout.dtype))
-    if layout.is_contiguous:
+    result = allocate(dense((len(batch), *meta.shape), meta.dtype))
+    if meta.is_contiguous:
         np.concatenate(spans, out=result._storage.host_bytes())
     else:
-        np.stack([arrays.laid_over(x, 0, layout) for x in spans], out=arrays.memory_of(result))
+        np.stack([arrays.laid_over(x, 0, meta) for x in spans], out=arrays.memory_of(result))
     return result
 
 

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self
 
-from refflow.core.host import host_backend
+from refflow.core.dispatch.backend import host_backend
+from refflow.core.messages import warn
 from refflow.core.random import Generator
-from refflow.core.user_warnings import warn
 from refflow.cuda import is_available
 from refflow.utils.data.collation import default_collate, default_convert, pinned
 from refflow.utils.data.dataset import Dataset, IterableDataset, Sample

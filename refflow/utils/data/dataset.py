@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from refflow.core.random import Generator, default_generator
 from refflow.core.tensor import Tensor
-from refflow.ops.random import randperm
+from refflow.ops.random.uniform_and_normal import randperm
 
 Sample = TypeVar("Sample", covariant=True)
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.tensor import Tensor, from_array
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.tensor import from_array
 from refflow.utils.data.collation import default_collate
 from refflow.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
 

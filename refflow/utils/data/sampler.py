@@ -9,10 +9,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from refflow.core import dtypes
 from refflow.core.random import Generator, default_generator
-from refflow.ops.from_data import as_tensor
-from refflow.ops.random import randint, randperm
+from refflow.core.tensor import dtypes
+from refflow.ops.creation.from_data import as_tensor
+from refflow.ops.random.uniform_and_normal import randint, randperm
 
 Key = TypeVar("Key", covariant=True)
 

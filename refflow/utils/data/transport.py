@@ -19,11 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core import copying
-from refflow.core.layout import Layout
-from refflow.core.mappings import Mapping, anonymous_file
-from refflow.core.storage import Region, Storage, storage_over
-from refflow.core.tensor import Tensor, wrap
+from refflow.core.interop.mappings import Mapping, anonymous_file
+from refflow.core.tensor import Tensor, pickling
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Region, Storage, storage_over
+from refflow.core.tensor.tensor import wrap
 from refflow.utils.data.collation import allocate_on_host
 
 SMALLEST_SHARED = 32 << 10  # bytes. Less than this goes through the socket
@@ -101,9 +101,9 @@ class Outbox:
         self._numbers = itertools.count()
         self.returned: deque[int] = deque()
 
-    def allocate(self, layout: Layout) -> Tensor:
-        storage = self._shared_storage(layout.nbytes)
-        return allocate_on_host(layout) if storage is None else wrap(storage, 0, layout)
+    def allocate(self, meta: TensorMeta) -> Tensor:
+        storage = self._shared_storage(meta.nbytes)
+        return allocate_on_host(meta) if storage is None else wrap(storage, 0, meta)
 
     def pack(self, result: Any) -> tuple[str, Any]:
         """The message that delivers a result."""
@@ -186,7 +186,7 @@ class _Packer(pickle.Pickler):
             if isinstance(obj._storage.owner, _Lease):
                 return NotImplemented
             own = obj.detach().clone().requires_grad_(obj.requires_grad)  # not its whole dataset
-            return *copying.reduce(own)[:2], copying.attributes_of(obj) or None
+            return *pickling.reduce(own)[:2], pickling.attributes_of(obj) or None
         return NotImplemented
 
 

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.core import modes
-from refflow.core.backend import set_backend
+from refflow.core import state
+from refflow.core.dispatch.backend import set_backend
 from refflow.core.random import manual_seed
 from refflow.core.threads import set_num_threads
 from refflow.utils.data import collation, fetching
@@ -94,7 +94,7 @@ def _answer(fetcher: Fetcher, keys: Any, outbox: Outbox) -> tuple[str, Any]:
 
 
 def _set_up(job: Job, id: int, outbox: Outbox) -> None:
-    modes.thread.backend = None  # a fork inherits the `with` blocks that it was made in
+    state.thread.backend = None  # a fork inherits the `with` blocks that it was made in
     set_backend(job.backend)
     set_num_threads(1)
     seed = job.base_seed + id

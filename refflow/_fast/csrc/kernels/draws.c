@@ -1,4 +1,5 @@
-// Random numbers from the Mersenne Twister MT19937, as refflow/ops/random.py draws them.
+// Random numbers from the Mersenne Twister MT19937, as refflow/ops/random/uniform_and_normal.py
+// draws them.
 //
 // The stream is sequential, so one thread draws. A chunk at a time is worked out in float64 or
 // int64, and then converted to the result's dtype. The result is a kernel's only data.

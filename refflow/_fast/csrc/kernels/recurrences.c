@@ -1,5 +1,5 @@
 // Whole float32 sequences of an RNN, a GRU or an LSTM, forwards and backwards. The operands are
-// those of the primitives in ops/nn/recurrences.py, contiguous.
+// those of the primitives in ops/nn/rnn_scans.py, contiguous.
 //
 // The weights are packed once. In each step a task takes a panel of hidden units: it multiplies the
 // state before by that panel of each gate's weights, and applies the cell while the sums are in L1.

@@ -1,0 +1,271 @@
+"""Who computes: what a backend provides, and how one is chosen."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+from refflow.core.dispatch.call import Call, describe, flatten
+from refflow.core.state import current_thread, process, thread
+from refflow.core.tensor.base import wrap
+from refflow.core.tensor.devices import CPU, META
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Storage, host_storage
+
+if TYPE_CHECKING:
+    from refflow.core.dispatch.primitive import Primitive
+    from refflow.core.tensor.tensor import Tensor
+
+Kernel = Callable[..., object]
+"""Takes a call's result tensors, then its operand tensors, and fills the results.
+
+The operands come flat: lists are spread out and absent ones are left out (see `Call.group`).
+"""
+
+_MODULES = {
+    "reference": "refflow.core.dispatch.reference",
+    "fast": "refflow._fast",
+    "cuda": "refflow._cuda",
+}
+NAMES = tuple(_MODULES)
+
+
+class BackendUnavailableError(RuntimeError):
+    """A backend cannot run on this machine. The message says what is missing."""
+
+
+class Backend:
+    """Allocates tensors and runs kernels."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.kernels: dict[Primitive, Any] = {}  # in whichever form the backend keeps them
+        self.links: dict[Primitive, str] = {}  # what it can chain, each with its loop or formula
+        self.exact_rng = True  # whether every draw follows the CPU's stream
+
+    @property
+    def panel_width(self) -> int:
+        """The width of the packed filters that its fused layers take, or 0 if it has none."""
+        return 0
+
+    @property
+    def draws_exactly(self) -> bool:
+        """`exact_rng`, unless this thread's `with set_backend(...)` overrides it."""
+        return self.exact_rng if thread.exact_rng is None else thread.exact_rng
+
+    def start(self) -> None:
+        """Called whenever the backend is chosen. Raises `BackendUnavailableError` if it must."""
+
+    def allocate(self, meta: TensorMeta) -> Tensor:
+        """An uninitialised tensor."""
+        return self.allocate_on_host(meta)
+
+    def allocate_on_host(self, meta: TensorMeta) -> Tensor:
+        return wrap(host_storage(meta.nbytes), 0, meta)
+
+    def may_implement(self, primitive: Primitive) -> bool:
+        """False if it has a kernel for no call of the primitive."""
+        return primitive in self.kernels
+
+    def run(
+        self,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+    ) -> bool:
+        """Runs its own kernel. Returns False, with nothing written, if it has none for this."""
+        if not self.may_implement(primitive):
+            return False
+        kernel = self.find(describe(primitive, results, operands, attributes))
+        if kernel is not None:
+            kernel(*results, *flatten(operands))
+        return kernel is not None
+
+    def find(self, call: Call) -> Kernel | None:
+        """Its own kernel for a call, for a mode or a graph that will run it later."""
+        return None
+
+    def fallback(self, call: Call) -> Kernel:
+        """What runs when there is no kernel: the primitive's own body."""
+        return load("reference").fallback(call)
+
+
+class _Meta(Backend):
+    """Layouts are decided above every backend, so nothing is left for this one to do."""
+
+    def allocate(self, meta: TensorMeta) -> Tensor:
+        return wrap(Storage(meta.nbytes), 0, meta)
+
+    def fallback(self, call: Call) -> Kernel:
+        return lambda *tensors: None
+
+
+_META = _Meta("meta")
+_loaded: dict[str, Backend] = {}
+
+
+def load(name: str) -> Backend:
+    """The backend of this name, ready to run."""
+    if name not in _MODULES:
+        raise ValueError(f"unknown backend {name!r}; expected one of {', '.join(NAMES)}")
+    if name not in _loaded:
+        try:
+            _loaded[name] = importlib.import_module(_MODULES[name]).backend
+        except ImportError as error:
+            raise BackendUnavailableError(f"the {name!r} backend cannot run: {error}") from error
+    _loaded[name].start()
+    return _loaded[name]
+
+
+def current_backend() -> Backend:
+    """Who computes for this thread's `cpu` tensors."""
+    if _undecided and (choice := _undecided.get(get_ident())):
+        choice.apply_to_process()
+    chosen = current_thread().backend
+    if chosen is None:
+        chosen = process.backend
+    if chosen is None:
+        chosen = process.backend = _first_backend()
+    return chosen
+
+
+def backend_for(result: TensorMeta, operands: list[Any], primitive: Primitive) -> Backend:
+    """Who computes a call on these flat operands. Their device decides, unless it is `cpu`."""
+    if result.device is CPU:
+        for operand in operands:
+            if operand._meta.device is not CPU:
+                break
+        else:
+            return current_backend()
+    for operand in operands:
+        meta = operand._meta
+        is_number = meta.device is CPU and not meta.ndim
+        if meta.device is not result.device and not is_number and not primitive.crosses_devices:
+            raise RuntimeError(
+                f"expected all tensors on the same device, but found {meta.device} and "
+                f"{result.device}"
+            )
+    return backend_of([result] + [operand._meta for operand in operands])
+
+
+def backend_of(metas: Sequence[TensorMeta]) -> Backend:
+    """Who computes a call with these layouts, of which the first is a result's."""
+    if metas[0].device is META:
+        return _META
+    types = {meta.device.type for meta in metas}
+    if "meta" in types:
+        raise NotImplementedError("a tensor on the meta device has no values to copy")
+    return load("cuda") if "cuda" in types else current_backend()
+
+
+def _first_backend() -> Backend:
+    if name := os.environ.get("REFFLOW_BACKEND"):
+        try:
+            return load(name)
+        except (ValueError, BackendUnavailableError) as error:
+            raise type(error)(f"REFFLOW_BACKEND={name}: {error}") from error
+    try:
+        return load("fast")
+    except BackendUnavailableError as error:
+        warnings.warn(f"refflow is using its slow NumPy reference, because {error}", stacklevel=2)
+        return load("reference")
+
+
+@contextmanager
+def using(backend: Backend, exact_rng: bool | None = None) -> Iterator[None]:
+    """Lets `backend` compute for this thread."""
+    outer = thread.backend, thread.exact_rng
+    try:
+        thread.backend = backend
+        thread.exact_rng = outer[1] if exact_rng is None else exact_rng
+        yield
+    finally:
+        thread.backend, thread.exact_rng = outer
+
+
+def get_backend() -> str:
+    """The name of the backend that computes for this thread's `cpu` tensors."""
+    return current_backend().name
+
+
+class _Choice:
+    """A call of `set_backend`, of which it is not yet known whether a `with` follows it."""
+
+    def __init__(self, backend: Backend, exact_rng: bool | None) -> None:
+        self.backend, self.exact_rng, self.thread = backend, exact_rng, get_ident()
+        if earlier := _undecided.get(self.thread):
+            earlier.apply_to_process()
+        _undecided[self.thread] = self
+        self.replaced: tuple[Backend | None, bool] | None = None
+
+    def _settle(self) -> bool:
+        if _undecided.get(self.thread) is not self:
+            return False
+        del _undecided[self.thread]
+        return True
+
+    def apply_to_process(self) -> None:
+        if self._settle():
+            self.replaced = process.backend, self.backend.exact_rng
+            if self.exact_rng is not None:
+                self.backend.exact_rng = self.exact_rng
+            process.backend = self.backend
+
+    def withdraw(self) -> None:
+        if not self._settle() and self.replaced:
+            previous, self.backend.exact_rng = self.replaced
+            process.backend = previous
+            self.replaced = None
+
+
+_undecided: dict[int, _Choice] = {}  # by thread
+
+
+class set_backend:
+    """Chooses who computes for `cpu` tensors: `"reference"`, `"fast"` or `"cuda"`.
+
+    A plain call chooses for the process. In a `with`, it chooses for this thread until the block
+    ends, and no other thread notices. A backend that cannot run raises and says what is missing.
+
+    On a GPU, dropout draws its masks there. With `exact_rng=True` they come from the CPU's stream,
+    as on the other backends, which is slower.
+    """
+
+    _choice: _Choice | None = None
+
+    def __init__(self, name: str, *, exact_rng: bool | None = None) -> None:
+        if not isinstance(exact_rng, bool | None):
+            raise TypeError(f"set_backend(): exact_rng must be a bool, not {exact_rng!r}")
+        # The process's backend changes only once it is clear that no `with` follows: when this
+        # object is dropped, or at this thread's next op if the caller keeps it.
+        self._choice = _Choice(load(name), exact_rng if name == "cuda" else None)
+
+    def __del__(self) -> None:
+        if self._choice:
+            self._choice.apply_to_process()
+
+    def __enter__(self) -> None:
+        assert self._choice
+        self._choice.withdraw()
+        self._scope = using(self._choice.backend, self._choice.exact_rng)
+        self._scope.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._scope.__exit__(*error)
+
+
+def host_backend() -> Backend:
+    """The current backend if it computes on the CPU, and otherwise the best one that does."""
+    current = current_backend()
+    if current.name != "cuda":
+        return current
+    try:
+        return load("fast")
+    except BackendUnavailableError:
+        return load("reference")

@@ -1,0 +1,312 @@
+"""`@op`: from one function, every spelling of an op that PyTorch has.
+
+Each spelling leads to `Op.call`, which goes on to the function modes and then to the op's body.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from refflow.core.autograd import view_history
+from refflow.core.autograd.nodes import join_outputs
+from refflow.core.dispatch import outputs
+from refflow.core.dispatch.arguments import Parameters
+from refflow.core.dispatch.function_modes import call_mode, call_overloads, overloaded_args
+from refflow.core.dispatch.outputs import Out as Out
+from refflow.core.state import current_thread
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.base import TensorBase
+from refflow.core.tensor.tensor import Tensor
+from refflow.core.trees import replace_tensors, tensors_in
+
+Form = Callable[..., Any]
+Function = TypeVar("Function", bound=Form)
+
+# What a spelling does with the body's result.
+RETURNS, WRITES, RESHAPES = range(3)
+
+_NUMBERS = (complex, np.number, np.bool_)
+_NO_KEYWORDS: dict[str, Any] = {}
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects these by itself.
+
+
+class Op:
+    """A public op, with all its spellings."""
+
+    def __init__(self, name: str, body: Form, out: Out) -> None:
+        self.name = name  # such as "exp", "linalg.inv" or "Tensor.view"
+        self.body = body
+        self.out = out  # empty if it takes no `out=`
+        self.parameters = Parameters(body)
+        code = body.__code__
+        self.takes_destination = (
+            "out" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        )
+        self.is_attribute = self.is_comparison = self.in_float32 = self.one_node = False
+        self.forms: dict[str, Form] = {}  # by every public name, dotted as `name` is
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    @property
+    def signature(self) -> inspect.Signature:
+        """That of the body, without `out`."""
+        if not self.parameters.is_read:
+            self.parameters.read()
+        return self.parameters.signature
+
+    def is_factory(self, args: Sequence[Any]) -> bool:
+        """Whether it makes a tensor from scratch, on the default device, with these arguments."""
+        known = self.signature.parameters
+        has_no_default = "device" not in known or known["device"].default is None
+        return "device" in self.parameters.annotations and has_no_default and not tensors_in(args)
+
+    def call(self, form: Any, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """What every call of a spelling comes to. `form` is that spelling."""
+        if current_thread().function_modes:
+            return call_mode(form, self.parameters.overloaded(args, kwargs), args, dict(kwargs))
+        return self.call_past_modes(form, action, args, kwargs)
+
+    def call_past_modes(
+        self, form: Any, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        """Checks the arguments and runs the body, unless the class of an argument takes over."""
+        plain = self.parameters.plain_args(args)
+        keywords = self.parameters.plain_kwargs(kwargs) if kwargs else kwargs
+        is_usual = plain is not None and keywords is not None
+        if not is_usual and (overloaded := self.parameters.overloaded(args, kwargs)):
+            return call_overloads(form, overloaded, args, dict(kwargs))
+        try:
+            if plain is None or keywords is None:
+                return self._convert_and_run(action, args, kwargs)
+            try:
+                return self._run(action, plain, keywords)
+            except TypeError:
+                self.parameters.convert(args, kwargs)  # raises if an argument is missing or twice
+                raise
+        except Exception as error:
+            prefix_error(error, form.__name__)
+            raise
+
+    def _convert_and_run(self, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        kwargs = dict(kwargs)
+        out = kwargs.pop("out", None) if self.out and action == RETURNS else None
+        plain = self.parameters.plain_args(args)
+        keywords = self.parameters.plain_kwargs(kwargs)
+        if plain is None or keywords is None:
+            converted, keywords = self.parameters.convert(args, kwargs)
+            plain = tuple(converted)
+        if out is None:
+            return self._run(action, plain, keywords)
+        outputs.check_out(self.out, tensors_in(out), tensors_in((plain, keywords)))
+        if isinstance(out, Tensor):
+            with_dtype = Out.EXACT not in self.out
+            keywords = keywords | self.parameters.implied_by(out, plain, keywords, with_dtype)
+            if self.takes_destination and not self.in_float32:
+                result = self.body(*plain, **keywords, out=out)
+                return out if result is out else outputs.fill_out(self.out, out, result)
+        return outputs.fill_out(self.out, out, self._compute(plain, keywords))
+
+    def _run(self, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if action == WRITES:
+            return self._write(args, kwargs)
+        result = self._compute(args, kwargs)
+        if action == RESHAPES:
+            return outputs.reshape_in_place(args[0], result)
+        if isinstance(result, TensorBase):
+            tensor: Any = result
+            if tensor._base is not None:
+                _forget_private_bases([tensor], args, kwargs)
+        elif isinstance(result, tuple):
+            results = tensors_in(result)
+            _forget_private_bases(results, args, kwargs)
+            if self.one_node and current_thread().grad_enabled:
+                join_outputs(results, self.name.rpartition(".")[2])
+        return result
+
+    def _compute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.in_float32:
+            return _in_float32(self.body, args, kwargs)
+        return self.body(*args, **kwargs) if kwargs else self.body(*args)
+
+    def _write(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
+        target: Tensor = args[0]
+        if not isinstance(target, TensorBase):
+            raise TypeError(f"only a tensor can be written to, not {type(target).__name__}")
+        is_widened = self.in_float32 and dtypes.accumulator(target.dtype) is not target.dtype
+        if self.takes_destination and not is_widened:
+            result: Tensor = self.body(*args, **kwargs, out=target)
+            if result is target:
+                return target
+        else:
+            if current_thread().grad_enabled and any(
+                [x.requires_grad for x in tensors_in((args, kwargs))]
+            ):
+                args = (
+                    view_history.before_write(target).clone(),
+                    *args[1:],
+                )  # The body may save it.
+            result = self._compute(args, kwargs)
+        outputs.assign(target, result)
+        if self.is_comparison:
+            outputs.record_zero_gradient(target, kwargs.get("other", args[-1]))
+        return target
+
+
+def prefix_error(error: Exception, name: str) -> None:
+    """Starts the error's message with the op's name. The outermost op has the last word."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        cause = vars(error).setdefault("_cause", error.args[0])
+        error.args = (f"{name}(): {cause}",)
+
+
+def _forget_private_bases(results: list[Tensor], args: tuple[Any, ...], kwargs: Any) -> None:
+    """A result that is the only view of an intermediate tensor counts as a tensor of its own."""
+    first = args[0] if args and isinstance(args[0], TensorBase) else None
+    for result in results:
+        storage = result._storage
+        if result._base is None or (first is not None and first._storage is storage):
+            continue
+        sharers = 0
+        for other in tensors_in((args, kwargs)) + results:
+            sharers += other._storage is storage
+        if sharers == 1:
+            result._forget_base()
+
+
+def _in_float32(body: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    tensors = tensors_in((args, kwargs))
+    floats = {tensor.dtype for tensor in tensors if tensor.dtype.is_inexact}
+    if len(floats) != 1 or dtypes.accumulator(*floats) in floats:
+        return body(*args, **kwargs)
+    wide = [tensor.to(dtypes.accumulator(tensor.dtype)) for tensor in tensors]
+    args, kwargs = replace_tensors((args, kwargs), wide)
+    return body(*args, **kwargs).to(*floats)
+
+
+OPS: dict[str, Op] = {}
+
+
+def namespace(name: str) -> dict[str, Form]:
+    """The functions of a namespace such as "linalg". That of `refflow` itself is called ""."""
+    forms = [(*path.rpartition("."), f) for each in OPS.values() for path, f in each.forms.items()]
+    return {last: function for space, _, last, function in forms if space == name}
+
+
+def op(
+    name: str | None = None,
+    *,
+    method: bool = False,
+    inplace: bool = False,
+    reshapes: bool = False,
+    out: bool | Out = False,
+    operator: str | None = None,
+    attribute: bool = False,
+    aliases: Sequence[str] = (),
+    in_float32: bool = False,
+    mutates: bool = False,
+    one_node: bool = False,
+) -> Callable[[Function], Function]:
+    """Declares a public op. The function checks, promotes, and calls primitives or other ops.
+
+    `name` is the function's own, unless it ends in a dot or is given whole: "linalg." puts it in
+    that namespace, and "Tensor." makes it a method only. A name that ends in an underscore, as
+    `fill_` does, exists only in place: the function returns what the tensor is to hold.
+
+    - `method`: also `x.name(...)`. `attribute`: also `x.name`, without a call.
+    - `inplace`: also `x.name_(...)`. `reshapes`: the same for a view, by changing the layout.
+    - `out`: takes `out=`, to which the result is cast, unless the flags of `Out` say otherwise.
+    - `one_node`: a composite's outputs share one `grad_fn`, whose hooks see all their gradients.
+    - `operator`: "add" gives `__add__`, `__radd__` and, with `inplace`, `__iadd__`.
+    - `aliases`: other names. Those without a namespace get methods too. With `inplace`, one that
+      ends in an underscore is the in-place form as a function: "exp_" gives `refflow.exp_`.
+    - `in_float32`: for a composite, 16-bit operands are widened and the result is rounded once.
+    - `mutates`: the name ends in an underscore, and the function changes the tensor by itself.
+
+    A function with a keyword parameter `out` is given the tensor that the in-place or `out=` form
+    is to fill, and passes it on to its last primitive. That saves a copy.
+    """
+
+    def declare(body: Function) -> Function:
+        path = name or ""
+        path += body.__name__ if path.endswith(".") or not path else ""
+        short = path.rpartition(".")[2]
+        entry = OPS[path] = Op(path, body, Out(out))
+        entry.is_attribute, entry.in_float32, entry.one_node = attribute, in_float32, one_node
+        entry.is_comparison = operator in _COMPARISONS
+
+        only_in_place = short.endswith("_") and not short.startswith("_") and not mutates
+        function = _form(entry, WRITES if only_in_place else RETURNS, short)
+        writer = None
+        if inplace or reshapes:
+            writer = _form(entry, RESHAPES if reshapes else WRITES, short + "_")
+        for each in (path, *aliases):
+            space, _, last = each.rpartition(".")
+            entry.forms[each] = writer if writer and last.endswith("_") else function
+            if (each == path or not space) and not (writer and last.endswith("_")):
+                if method or attribute:
+                    entry.forms[f"Tensor.{last}"] = function
+                if writer:
+                    entry.forms[f"Tensor.{last}_"] = writer
+        if operator:
+            entry.forms |= _operators(entry, operator, function, writer)
+        for each, form in entry.forms.items():
+            if each.startswith("Tensor."):
+                member = _attribute(form) if attribute else form
+                setattr(Tensor, each.removeprefix("Tensor."), member)
+        return cast(Function, function)
+
+    return declare
+
+
+def _form(entry: Op, action: int, name: str) -> Form:
+    """The function by which programs call an op. Its attribute `op` is the `Op`."""
+
+    def form(*args: Any, **kwargs: Any) -> Any:
+        return entry.call(form, action, args, kwargs)
+
+    update_wrapper(form, entry.body).__name__ = name
+    vars(form).update(op=entry, writes=action != RETURNS)
+    if entry.takes_destination and not (entry.out and action == RETURNS):
+        vars(form)["__signature__"] = entry.signature
+    return form
+
+
+# A form is of the second type where this module is compiled.
+FUNCTION_TYPES = (FunctionType, type(namespace))
+
+
+def _attribute(view: Form) -> property:
+    """Assigning to it, as in `z.real = 0`, writes through the view."""
+    return property(view, lambda x, value: view(x).__setitem__(..., value))
+
+
+def _operators(entry: Op, symbol: str, function: Form, writer: Form | None) -> dict[str, Form]:
+    if entry.body.__code__.co_argcount == 1:
+        return {f"Tensor.__{symbol}__": function}
+    forms = {f"Tensor.__{symbol}__": _operator(entry, function, RETURNS, False)}
+    if symbol not in _COMPARISONS:
+        forms[f"Tensor.__r{symbol}__"] = _operator(entry, function, RETURNS, True)
+        if writer:
+            forms[f"Tensor.__i{symbol}__"] = _operator(entry, writer, WRITES, False)
+    return forms
+
+
+def _operator(entry: Op, form: Form, action: int, is_reflected: bool) -> Form:
+    """An operator takes NumPy arrays too, and leaves what it does not know to Python."""
+
+    def operator(x: Tensor, other: Any) -> Any:
+        if not isinstance(other, (TensorBase, float, int)) and not isinstance(other, _NUMBERS):
+            if isinstance(other, np.ndarray):
+                other = x.new_tensor(other, dtype=dtypes.of_numpy(other.dtype))
+            elif not overloaded_args((other,)):
+                return NotImplemented
+        return entry.call(form, action, (other, x) if is_reflected else (x, other), _NO_KEYWORDS)
+
+    return operator

@@ -1,0 +1,62 @@
+"""Whether a tensor may be written to, given the memory that it shares with the operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from refflow.core.tensor.tensor import Tensor
+
+
+def check_writable(target: Tensor) -> None:
+    if target._storage.read_only:
+        raise RuntimeError("cannot write to a read-only tensor, such as one over a read-only array")
+
+
+def check_destination(target: Tensor, operands: Sequence[Tensor]) -> None:
+    """Only a single value can be written to elements that share their memory."""
+    meta = target._meta
+    if not meta.is_contiguous and meta.is_expanded and any([x._meta.ndim for x in operands]):
+        raise RuntimeError(
+            f"the tensor written to has strides {meta.strides}: several of its elements refer "
+            "to a single memory location. Clone it first."
+        )
+
+
+def apart_from(
+    target: Tensor, operands: Sequence[Tensor], elementwise: bool, writes_part: bool
+) -> list[Tensor]:
+    """The operands, with copies in place of those that a kernel would overwrite too early.
+
+    An `elementwise` kernel may write to the very elements that it reads, and one that
+    `writes_part` may write to its first operand.
+    """
+    kept = []
+    for position, x in enumerate(operands):
+        is_same = _same_elements(x, target)
+        if not spans_meet(x, target) or (
+            is_same and (elementwise or (writes_part and not position))
+        ):
+            kept.append(x)
+        elif x._meta.is_dense and target._meta.is_dense and not is_same:
+            raise RuntimeError(
+                "an input and the tensor written to overlap: some of their elements refer to "
+                "a single memory location. Clone the input first."
+            )
+        else:
+            kept.append(x._snapshot())
+    return kept
+
+
+def spans_meet(a: Tensor, b: Tensor) -> bool:
+    start = max(a._offset, b._offset)
+    end = min(a._offset + a._meta.nbytes, b._offset + b._meta.nbytes)
+    return a._storage is b._storage and start < end
+
+
+def _same_elements(a: Tensor, b: Tensor) -> bool:
+    x, y = a._meta, b._meta
+    if (a._offset, x.shape, x.itemsize) != (b._offset, y.shape, y.itemsize):
+        return False
+    return all([n == 1 or s == t for n, s, t in zip(x.shape, x.strides, y.strides, strict=True)])

@@ -1,0 +1,96 @@
+"""Primitive modes, which intercept the primitives that ops call.
+
+A `TransformMode` takes over `bind`, above autograd, and decides what a primitive means: global
+tensors and export are such modes. A `KernelMode` stands between autograd and the kernel, where the
+results are allocated already: the profiler, graph capture and the oracle's arithmetic are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from refflow.core.dispatch.function_modes import without_last
+from refflow.core.state import thread
+
+if TYPE_CHECKING:
+    from refflow.core.dispatch.backend import Backend, Kernel
+    from refflow.core.dispatch.call import Call
+    from refflow.core.tensor.tensor import Tensor
+
+
+class PrimitiveMode:
+    """Is active in this thread inside a `with` block, except while it handles a call."""
+
+    def __enter__(self) -> Self:
+        thread.primitive_modes += (self,)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        thread.primitive_modes = without_last(thread.primitive_modes, self)
+
+
+class TransformMode(PrimitiveMode):
+    def bind(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
+        """Returns the results of a call, whose one result must be written to `out` if it is given.
+
+        The operands come flat. `call.bind(operands, out)` passes the call on.
+        """
+        raise NotImplementedError
+
+
+class Launch(NamedTuple):
+    """A kernel that is about to run."""
+
+    call: Call
+    backend: Backend
+    kernel: Kernel
+    is_own: bool  # If not, the backend has no kernel, and `kernel` runs the reference.
+
+    def run(self, tensors: Sequence[Tensor]) -> None:
+        """Runs the kernel on the results and the operands, through the remaining kernel modes."""
+        if not intercept(KernelMode, "launch", self, tensors)[0]:
+            self.kernel(*tensors)
+
+
+class KernelMode(PrimitiveMode):
+    def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+        """Must fill the results, which come first in `tensors`. `launch.run(tensors)` does."""
+        raise NotImplementedError
+
+
+def intercept(kind: type[PrimitiveMode], method: str, *args: Any) -> tuple[bool, Any]:
+    """Calls the innermost mode of a kind. Returns whether there was one, and its answer."""
+    stack = thread.primitive_modes
+    for mode in reversed(stack):
+        if isinstance(mode, kind):
+            try:
+                thread.primitive_modes = without_last(stack, mode)
+                return True, getattr(mode, method)(*args)
+            finally:
+                thread.primitive_modes = stack
+    return False, None
+
+
+@contextmanager
+def without_primitive_modes() -> Iterator[None]:
+    stack = thread.primitive_modes
+    try:
+        thread.primitive_modes = ()
+        yield
+    finally:
+        thread.primitive_modes = stack
+
+
+class _FromFunction(KernelMode):
+    def __init__(self, function: Callable[[Launch, Sequence[Tensor]], None]) -> None:
+        self.function = function
+
+    def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
+        self.function(launch, tensors)
+
+
+def kernel_mode(launch: Callable[[Launch, Sequence[Tensor]], None]) -> KernelMode:
+    """A `KernelMode` with this function as its `launch`."""
+    return _FromFunction(launch)

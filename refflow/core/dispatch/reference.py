@@ -1,0 +1,73 @@
+"""The reference backend: widen the operands, run the primitive's NumPy body, round once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dispatch.backend import Backend, Kernel
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import Primitive, decomposition_kernel
+from refflow.core.interop import arrays
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
+from refflow.core.tensor.tensor import Tensor
+
+
+class Reference(Backend):
+    def fallback(self, call: Call) -> Kernel:
+        return (
+            decomposition_kernel(call)
+            if call.primitive.is_decomposition
+            else kernel_of(compute, call)
+        )
+
+
+def kernel_of(
+    compute: Callable[[Call, Sequence[Tensor], Sequence[Tensor]], None], call: Call
+) -> Kernel:
+    """A kernel that computes in NumPy, whose warnings never reach the user."""
+    count = len(call.results)
+
+    def kernel(*tensors: Tensor) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                compute(call, tensors[:count], tensors[count:])
+        except MemoryError as error:
+            raise RuntimeError(f"not enough memory: {error}") from None
+
+    return kernel
+
+
+def compute(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+    inputs = [read(operand, call.primitive) for operand in operands]
+    if call.primitive.writes_part and results[0] is not operands[0]:
+        inputs[0] = inputs[0].copy()
+    for result, values in zip(results, evaluate(call, inputs), strict=True):
+        arrays.write(result, values)  # NumPy skips this if the body edited that very memory
+    for position in call.mutated:
+        arrays.write(operands[position], inputs[position])
+
+
+def read(operand: Tensor, primitive: Primitive) -> Array:
+    if primitive.rounding.computes:
+        return arrays.read(operand, dtypes.widest(operand.dtype))
+    if primitive.writes_part:  # no copy, so that the cost is that of the elements edited
+        return arrays.read(operand)
+    # float32 holds every 16-bit float, and NumPy compares and sorts it reliably.
+    return arrays.normalize_bools(arrays.read(operand, dtypes.accumulator(operand.dtype)))
+
+
+def evaluate(call: Call, inputs: Sequence[Array]) -> list[Array]:
+    """Runs the body on flat operands. A result may lack or gain dims of size 1, or broadcast."""
+    returned: Any = call.primitive.body(*call.group(inputs), **call.attributes)
+    outputs = [np.asarray(each) for each in (returned if len(call.results) > 1 else [returned])]
+    return [
+        values.reshape(meta.shape) if values.size == meta.numel else values
+        for values, meta in zip(outputs, call.results, strict=True)
+    ]
+
+
+backend = Reference("reference")

@@ -1,0 +1,1 @@
+"""Sharing memory with NumPy, with other libraries and with other processes."""

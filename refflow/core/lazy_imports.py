@@ -1,0 +1,27 @@
+"""Imports that wait for their first use."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+
+def defined_later(module: str, **homes: str) -> Callable[[str], Any]:
+    """A `__getattr__` for a module. Each home is a module's path below `refflow`."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return getattr(import_module(f"refflow.{homes[name]}"), name)
+
+    return find
+
+
+class _Deferred:
+    def __getattr__(self, submodule: str) -> Any:
+        return importlib.import_module(f"scipy.{submodule}")
+
+
+scipy = _Deferred()

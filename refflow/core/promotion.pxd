@@ -1,8 +1,0 @@
-cimport cython
-
-from refflow.core.dtypes cimport dtype as DType
-from refflow.core.tensor_base cimport TensorBase
-
-cpdef promote_types(type1, type2)
-@cython.locals(tensor=TensorBase, found=DType)
-cpdef common_dtype(tuple operands)

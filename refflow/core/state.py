@@ -1,0 +1,135 @@
+"""The settings under which an op runs: some are the process's, and some each thread's."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+
+from refflow._compiled.system import thread_id
+from refflow.core.tensor import dtypes
+
+if TYPE_CHECKING:
+    from refflow.core.dispatch.backend import Backend
+    from refflow.core.dispatch.capturing import Listener
+    from refflow.core.dispatch.function_modes import TorchFunctionMode
+    from refflow.core.dispatch.primitive_modes import PrimitiveMode
+    from refflow.core.tensor.devices import device
+
+Result = TypeVar("Result")
+
+Autocast = tuple[tuple[str, dtypes.dtype], ...]
+"""The device types on which autocast is enabled, each with its dtype."""
+
+
+class Determinism(NamedTuple):
+    """What `use_deterministic_algorithms` and `utils.deterministic` have asked for."""
+
+    is_enabled: bool = False
+    warn_only: bool = False
+    fills_memory: bool = True
+
+
+class ProcessState:
+    __slots__ = ("backend", "default_device", "default_dtype", "determinism", "gpu")
+
+    def __init__(self) -> None:
+        self.backend: Backend | None = None  # None until the first op chooses one
+        self.default_dtype = dtypes.float32
+        self.default_device: device | None = None  # None for `cpu`
+        self.gpu = 0  # the index that "cuda" stands for
+        self.determinism = Determinism()
+
+
+_SETTINGS = (
+    *("function_modes", "primitive_modes", "grad_enabled", "inference", "overrides", "autocast"),
+    *("packers", "backend", "gpu", "exact_rng", "capture"),
+)
+
+
+class ThreadState:
+    def __init__(self) -> None:
+        # The two mode stacks, with the innermost mode last. They alone can intercept a call.
+        self.function_modes: tuple[TorchFunctionMode, ...] = ()
+        self.primitive_modes: tuple[PrimitiveMode, ...] = ()
+
+        self.grad_enabled = True
+        self.inference = False
+        self.overrides = True  # whether the `__torch_function__` of an argument's class is called
+        self.autocast: Autocast = ()
+        self.packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
+        self.backend: Backend | None = None  # overrides the process's
+        self.gpu: int | None = None  # likewise
+        self.exact_rng: bool | None = None  # overrides the `cuda` backend's
+        self.capture: Listener | None = None  # set while code is being recorded as a graph
+        self.owner = thread_id()
+
+
+class _Local(threading.local):
+    def __init__(self) -> None:
+        self.state = ThreadState()
+
+
+def current_thread() -> ThreadState:
+    """The same as `thread`, for compiled code, which reads its fields directly."""
+    global _last_used
+    if not (caller := thread_id()):
+        return thread
+    if _last_used.owner != caller:  # A thread-local is slow to read, so the last one is kept.
+        _last_used = _local.state
+    return _last_used
+
+
+class _CurrentThread:
+    def __getattribute__(self, name: str) -> Any:
+        return getattr(current_thread(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(current_thread(), name, value)
+
+
+_local = _Local()
+_last_used = _local.state
+process = ProcessState()
+thread: ThreadState = cast(
+    Any, _CurrentThread if thread_id() else type("Thread", (ThreadState, threading.local), {})
+)()
+"""The state of whichever thread uses it. A compiled class cannot itself be a thread-local."""
+
+inherited: list[threading.local] = []
+"""Other per-thread settings, which `call_on_new_stack` passes on too."""
+
+
+def call_on_new_stack(function: Callable[[], Result]) -> Result:
+    """Calls a function in a new thread that has this thread's settings, and waits for it."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    settings = [(local, dict(vars(local))) for local in inherited]
+    own = {name: getattr(thread, name) for name in _SETTINGS}
+
+    def call() -> Result:
+        for name, value in own.items():
+            setattr(thread, name, value)
+        for local, values in settings:
+            vars(local).update(values)
+        return function()
+
+    with ThreadPoolExecutor(1) as executor:
+        return executor.submit(call).result()
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread records ops for `backward`."""
+    return current_thread().grad_enabled
+
+
+def get_default_dtype() -> dtypes.dtype:
+    """The dtype that Python floats stand for."""
+    return process.default_dtype
+
+
+def set_default_dtype(d: dtypes.dtype) -> None:
+    """Chooses the dtype that Python floats stand for, in every thread."""
+    if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
+        raise TypeError(f"set_default_dtype(): d must be a floating dtype, not {d!r}")
+    process.default_dtype = d

@@ -1,0 +1,240 @@
+"""The fields of a tensor, and the questions that it answers from them alone.
+
+`wrap` is the one place where a tensor is constructed. `Tensor`, in `tensor.py`, adds the rest of
+the public interface to the class here.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from refflow._compiled.system import new_instance
+from refflow.core.dispatch.capturing import listener
+from refflow.core.tensor import devices, dtypes, metadata
+from refflow.core.tensor.metadata import Shape, Size, TensorMeta
+from refflow.core.tensor.storage import Counter, Storage, new_counter
+
+if TYPE_CHECKING:
+    from refflow.core.autograd.nodes import Edge
+    from refflow.core.tensor.tensor import Tensor
+
+Class = TypeVar("Class", bound=type)
+
+_RANKS = {"channels_last": 4, "channels_last_3d": 5}
+
+
+class TensorBase:
+    """A storage, an offset into it and a layout, with a place in the autograd graph."""
+
+    __slots__ = (
+        "_base",  # For a view, the tensor that owns the history. Otherwise None.
+        "_counter",  # The version counter, which views share.
+        "_edge",  # Where its gradient goes, or None. For a view, use `_current_edge`.
+        "_edge_version",  # For a view, the version at which `_edge` was last right.
+        "_meta",
+        "_offset",  # In bytes.
+        "_restriction",  # For a view, why autograd cannot follow writes to it, or None.
+        "_storage",
+    )
+    _storage: Storage
+    _offset: int
+    _meta: TensorMeta
+    _counter: Counter
+    _edge: Edge | None
+    _base: Tensor | None
+    _edge_version: int
+    _restriction: str | None
+
+    def _set_memory(
+        self, storage: Storage, offset: int, meta: TensorMeta, counter: Counter
+    ) -> None:
+        _initialize(self, storage, offset, meta, counter)
+
+    def _alias(self) -> Tensor:
+        return alias_of(self)
+
+    def _current_edge(self) -> Edge | None:
+        return edge_of(self)
+
+    def _refresh_edge(self) -> Edge | None:
+        raise NotImplementedError  # `Tensor` has this, because it needs the graph's nodes.
+
+    def _set_requires_grad(self, wanted: bool) -> None:
+        raise NotImplementedError  # Likewise.
+
+    def _needs_grad(self) -> bool:
+        return self._edge is not None or (self._base is not None and self._base._edge is not None)
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._needs_grad()
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self._set_requires_grad(wanted)
+
+    @property
+    def _version(self) -> int:
+        return self._counter.version
+
+    @property
+    def shape(self) -> Size:
+        return self._meta.size
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._meta.dtype
+
+    @property
+    def device(self) -> devices.device:
+        return self._meta.device
+
+    @property
+    def layout(self) -> metadata.layout:
+        return metadata.layout.strided
+
+    @property
+    def ndim(self) -> int:
+        return self._meta.ndim
+
+    @property
+    def itemsize(self) -> int:
+        return self._meta.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._meta.numel * self.itemsize
+
+    @property
+    def is_cpu(self) -> bool:
+        return self._meta.device.type == "cpu"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._meta.device.type == "cuda"
+
+    @property
+    def is_meta(self) -> bool:
+        return self._meta.device.type == "meta"
+
+    is_sparse = False  # but for the gradient of an embedding that asks to be
+    # Scripts ask for these, of which refflow has none.
+    is_quantized = is_nested = is_mps = is_xla = is_xpu = False
+
+    def get_device(self) -> int:
+        """The index of its GPU, or -1."""
+        return -1 if self.device.index is None else self.device.index
+
+    def dim(self) -> int:
+        return self._meta.ndim
+
+    def numel(self) -> int:
+        return self._meta.numel
+
+    def ndimension(self) -> int:
+        return self.dim()
+
+    def nelement(self) -> int:
+        return self.numel()
+
+    def element_size(self) -> int:
+        return self.itemsize
+
+    @overload
+    def size(self) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        return self._meta.size if dim is None else self._along(self._meta.shape, dim, "size")
+
+    @overload
+    def stride(self) -> Shape: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> Shape | int:
+        strides = self._meta.strides
+        return strides if dim is None else self._along(strides, dim, "stride")
+
+    def _along(self, values: Shape, dim: int, caller: str) -> int:
+        try:
+            return values[dim]
+        except IndexError:
+            shape = self._meta.shape
+            raise IndexError(f"{caller}(): dim {dim} is out of range for shape {shape}") from None
+
+    def storage_offset(self) -> int:
+        if capture := listener():
+            capture.uses_offsets = True
+        return self._offset // self.itemsize
+
+    def is_contiguous(self, memory_format: metadata.memory_format | None = None) -> bool:
+        rank = None if memory_format is None else _RANKS.get(memory_format.name)
+        if memory_format is None or rank is None:
+            return self._meta.is_contiguous
+        return self._meta.ndim == rank and self._meta.is_dense_in(memory_format.order(rank))
+
+    def is_floating_point(self) -> bool:
+        return self._meta.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        return self._meta.dtype.is_complex
+
+    def is_conj(self) -> bool:
+        return self._meta.conj
+
+    def is_neg(self) -> bool:
+        return self._meta.neg
+
+    def __len__(self) -> int:
+        if not self._meta.ndim:
+            raise TypeError("len() of a 0-d tensor")
+        return self._meta.shape[0]
+
+
+_tensor_class: Any = TensorBase
+
+
+def constructed_by_ops(cls: Class) -> Class:
+    """A decorator for the subclass whose instances `wrap` makes."""
+    global _tensor_class
+    _tensor_class = cls
+    return cls
+
+
+def wrap(storage: Storage, offset: int, meta: TensorMeta, counter: Counter | None = None) -> Tensor:
+    """A tensor over memory that the caller knows to be large enough."""
+    tensor: Tensor = new_instance(TensorBase, _tensor_class)
+    _initialize(tensor, storage, offset, meta, new_counter() if counter is None else counter)
+    return tensor
+
+
+def _initialize(
+    x: TensorBase, storage: Storage, offset: int, meta: TensorMeta, counter: Counter
+) -> None:
+    """Sets every field, for a tensor that has no history."""
+    x._storage, x._offset, x._meta, x._counter = storage, offset, meta, counter
+    x._edge = x._base = x._restriction = None
+    x._edge_version = 0
+
+
+def alias_of(x: TensorBase) -> Tensor:
+    """A plain tensor with the same memory and version counter, but no history."""
+    return wrap(x._storage, x._offset, x._meta, x._counter)
+
+
+def edge_of(x: TensorBase) -> Edge | None:
+    """Where a tensor's gradient goes. A view first catches up with the writes to its base."""
+    base = x._base
+    if base is None or (x._edge is None and base._edge is None):
+        return x._edge
+    if x._edge is not None and x._edge_version == x._counter.version:
+        return x._edge
+    return x._refresh_edge()
+
+
+Subclass = TypeVar("Subclass", bound=TensorBase)
+
+
+def new_uninitialised(cls: type[Subclass]) -> Subclass:
+    """An instance of a subclass, for which the caller must call `_become` next."""
+    return new_instance(TensorBase, cls)

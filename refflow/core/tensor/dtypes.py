@@ -1,0 +1,191 @@
+"""Element types and their limits."""
+
+from __future__ import annotations
+
+import builtins
+from enum import IntEnum
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from refflow.core import messages
+
+_OUTSIDE_NUMPY = ("bfloat16", "complex32")
+
+
+class Category(IntEnum):
+    """Promotion climbs this ladder and never descends it."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOATING = 2
+    COMPLEX = 3
+
+
+class dtype:
+    """The type of a tensor's elements. There is one instance of each, so compare with `is`."""
+
+    def __init__(self, name: str, category: Category, itemsize: int) -> None:
+        self.name = name
+        self.category = category
+        self.itemsize = itemsize
+        self.is_floating_point = category is Category.FLOATING
+        self.is_complex = category is Category.COMPLEX
+        self.is_inexact = category >= Category.FLOATING
+        self.is_signed = category is not Category.BOOL and not name.startswith("uint")
+        self.in_numpy = name not in _OUTSIDE_NUMPY
+        self.code = len(BY_NAME)  # its number in the C kernels
+        self._numpy = np.dtype(name) if self.in_numpy else None
+        BY_NAME[name] = self
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """The NumPy dtype with the same bits."""
+        if self._numpy is None:
+            import ml_dtypes  # slow to import, so it waits for its first use
+
+            self._numpy = np.dtype(getattr(ml_dtypes, self.name))
+        return self._numpy
+
+    def to_real(self) -> dtype:
+        return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self
+
+    def to_complex(self) -> dtype:
+        if not self.is_inexact:
+            raise RuntimeError(f"{self} has no complex counterpart")
+        if self is bfloat16:
+            return complex64
+        return self if self.is_complex else BY_NAME[f"complex{16 * self.itemsize}"]
+
+    def __repr__(self) -> str:
+        return f"{messages.package}.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+BY_NAME: dict[str, dtype] = {}
+
+bool = dtype("bool", Category.BOOL, 1)
+uint8 = dtype("uint8", Category.INTEGER, 1)
+uint16 = dtype("uint16", Category.INTEGER, 2)
+uint32 = dtype("uint32", Category.INTEGER, 4)
+uint64 = dtype("uint64", Category.INTEGER, 8)
+int8 = dtype("int8", Category.INTEGER, 1)
+int16 = dtype("int16", Category.INTEGER, 2)
+int32 = dtype("int32", Category.INTEGER, 4)
+int64 = dtype("int64", Category.INTEGER, 8)
+float16 = dtype("float16", Category.FLOATING, 2)
+bfloat16 = dtype("bfloat16", Category.FLOATING, 2)
+float32 = dtype("float32", Category.FLOATING, 4)
+float64 = dtype("float64", Category.FLOATING, 8)
+complex32 = dtype("complex32", Category.COMPLEX, 4)
+complex64 = dtype("complex64", Category.COMPLEX, 8)
+complex128 = dtype("complex128", Category.COMPLEX, 16)
+
+# The methods that cast, as in `x.long()`.
+BY_METHOD = {
+    "bool": bool,
+    "byte": uint8,
+    "char": int8,
+    "short": int16,
+    "int": int32,
+    "long": int64,
+    "half": float16,
+    "bfloat16": bfloat16,
+    "float": float32,
+    "double": float64,
+    "chalf": complex32,
+    "cfloat": complex64,
+    "cdouble": complex128,
+}
+
+
+@cache
+def of_numpy(source: np.dtype[Any]) -> dtype:
+    if source.name not in BY_NAME:
+        raise TypeError(f"NumPy's {source} has no tensor dtype; these do: {', '.join(BY_NAME)}")
+    return BY_NAME[source.name]
+
+
+OF_PYTHON: dict[Any, dtype] = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
+"""What Python's own types mean in the place of a dtype."""
+
+
+_ACCUMULATORS = {float16: float32, bfloat16: float32, complex32: complex64}
+
+
+def accumulator(stored: dtype) -> dtype:
+    """What arithmetic on `stored` is done in: 16-bit floats are only a way to store numbers."""
+    return _ACCUMULATORS.get(stored, stored)
+
+
+def widest(stored: dtype) -> dtype:
+    """float64 for floats and complex128 for complex numbers. Integers stay as they are."""
+    return {Category.FLOATING: float64, Category.COMPLEX: complex128}.get(stored.category, stored)
+
+
+def _named_by(caller: str, given: object) -> dtype:
+    found = OF_PYTHON.get(given) if isinstance(given, type) else given
+    if not isinstance(found, dtype):
+        raise TypeError(f"{caller}(): type must be a dtype, not {type(given).__name__}")
+    return found
+
+
+class finfo:
+    """The limits of a floating dtype, or of each part of a complex one."""
+
+    max: float
+
+    def __init__(self, type: dtype | None = None) -> None:
+        from refflow.core.state import get_default_dtype
+
+        real = (get_default_dtype() if type is None else _named_by("finfo", type)).to_real()
+        if real not in FLOAT_LIMITS:
+            raise TypeError(f"finfo(): {type} is not a floating dtype; use iinfo")
+        self.bits, self.eps, self.max, self.tiny, digits = FLOAT_LIMITS[real]
+        self.dtype = real.name
+        self.min, self.smallest_normal = -self.max, self.tiny
+        self.resolution = float(f"1e-{digits}")
+
+    def __repr__(self) -> str:
+        names = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")
+        limits = ", ".join(f"{name}={getattr(self, name):g}" for name in names)
+        return f"finfo({limits}, dtype={self.dtype})"
+
+
+Limits = tuple[int, float, float, float, int]
+"""Bits, eps, the largest number, the smallest normal one, and whole decimal digits."""
+
+
+def _ieee(bits: int, fraction_bits: int, top_exponent: int, digits: int) -> Limits:
+    eps = 2.0**-fraction_bits
+    return bits, eps, (2 - eps) * 2.0**top_exponent, 2.0 ** (1 - top_exponent), digits
+
+
+FLOAT_LIMITS = {
+    float16: _ieee(16, 10, 15, 3),
+    bfloat16: _ieee(16, 7, 127, 2),
+    float32: _ieee(32, 23, 127, 6),
+    float64: _ieee(64, 52, 1023, 15),
+}
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        type = _named_by("iinfo", type)
+        if type.category is not Category.INTEGER:
+            raise TypeError(f"iinfo(): {type} is not an integer dtype")
+        self.dtype = type.name
+        self.bits = 8 * type.itemsize
+        self.min: int = -(1 << self.bits - 1) if type.is_signed else 0
+        self.max: int = self.min + (1 << self.bits) - 1
+
+    def __repr__(self) -> str:
+        return f"iinfo(min={self.min}, max={self.max}, dtype={self.dtype})"
+
+
+Number = builtins.bool | int | float | complex

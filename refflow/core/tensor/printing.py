@@ -1,0 +1,152 @@
+"""How a tensor prints: as in PyTorch, all elements in one width and one notation."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from refflow.core.interop import arrays
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.promotion import dtype_of_number
+from refflow.core.tensor.storage import Array
+from refflow.core.tensor.tensor import TENSOR_TYPES, Tensor
+
+_PREFIX = "tensor("
+
+
+@dataclass(frozen=True)
+class _Options:
+    precision: int = 4
+    threshold: float = 1000  # with more elements than this, only the edges are shown
+    edgeitems: int = 3
+    linewidth: int = 80
+    sci_mode: bool | None = None
+
+
+_PROFILES = {
+    "default": _Options(),
+    "short": _Options(precision=2, edgeitems=2),
+    "full": _Options(threshold=math.inf),
+}
+_options = _Options()
+
+
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Changes how tensors print. `profile`, "default", "short" or "full", is applied first."""
+    global _options
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(f"set_printoptions(): unknown profile {profile!r}")
+    given: dict[str, Any] = {
+        "precision": precision,
+        "threshold": threshold,
+        "edgeitems": edgeitems,
+        "linewidth": linewidth,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
+    _options = replace(_PROFILES[profile] if profile else _options, sci_mode=sci_mode, **changes)
+
+
+class _Notation:
+    """The one way of writing numbers that suits all of `values`."""
+
+    def __init__(self, values: Array) -> None:
+        self.is_float = values.dtype.kind == "f"
+        self.is_whole, self.is_scientific = True, False
+        shown = values.ravel()
+        if self.is_float:
+            shown = shown[np.isfinite(shown) & (shown != 0)]
+            if shown.size:
+                least, most = float(np.abs(shown).min()), float(np.abs(shown).max())
+                self.is_whole = bool((shown == np.ceil(shown)).all())
+                self.is_scientific = most / least > 1000 or most > 1e8 or least < 1e-4
+            if _options.sci_mode is not None:
+                self.is_scientific = _options.sci_mode
+        self.width = max((len(self.bare(number)) for number in shown.tolist()), default=1)
+
+    def bare(self, number: float) -> str:
+        if not self.is_float:
+            return str(number)
+        if self.is_scientific or not self.is_whole:
+            return f"{number:.{_options.precision}{'e' if self.is_scientific else 'f'}}"
+        return f"{number:.0f}" + "." * math.isfinite(number)
+
+    def __call__(self, number: float) -> str:
+        return self.bare(number).rjust(self.width)
+
+
+class _ComplexNotation:
+    def __init__(self, values: Array) -> None:
+        self.real, self.imag = _Notation(values.real), _Notation(values.imag)
+        self.width = self.real.width + self.imag.width + 1
+
+    def __call__(self, number: complex) -> str:
+        imag = self.imag.bare(number.imag)
+        return f"{self.real(number.real)}{'' if imag.startswith('-') else '+'}{imag}j"
+
+
+def _body(tensor: Tensor, margin: int) -> str:
+    values, edge = arrays.memory_of(tensor), _options.edgeitems
+    is_cut = [tensor.numel() > _options.threshold and size > 2 * edge for size in tensor.shape]
+    kept = [
+        np.r_[:edge, n - edge : n] if cut else range(n)
+        for n, cut in zip(values.shape, is_cut, strict=True)
+    ]
+    values = arrays.cast(np.asarray(values[np.ix_(*kept)]), dtypes.widest(tensor.dtype))
+    values = arrays.apply_bits(values, tensor._meta)
+    write = _ComplexNotation(values) if tensor.is_complex() else _Notation(values)
+
+    def nested(rows: Any, dim: int) -> str:
+        if dim == tensor.ndim:
+            return write(rows)
+        items = [nested(row, dim + 1) for row in rows]
+        is_innermost, indent = dim == tensor.ndim - 1, margin + dim
+        if is_cut[dim]:
+            items.insert(edge, " ..." if is_innermost and edge else "...")
+        if is_innermost:
+            fit = max(1, (_options.linewidth - indent) // (write.width + 2))
+            items = [", ".join(items[i : i + fit]) for i in range(0, len(items), fit)]
+        gap = "\n" * max(tensor.ndim - dim - 1, 1)
+        return "[" + f",{gap}{' ' * (indent + 1)}".join(items) + "]"
+
+    return nested(values.tolist(), 0)
+
+
+def _remarks(tensor: Tensor) -> list[str]:
+    """What the elements do not show."""
+    remarks = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
+    has_elements = tensor.numel() > 0 and not tensor.is_meta
+    if not has_elements and (tensor.is_meta or tensor.ndim != 1):
+        remarks.append(f"size={tuple(tensor.shape)}")
+    evident = (0.0, 0j, 0, False) if has_elements else (0.0,)
+    if tensor.dtype not in map(dtype_of_number, evident):
+        remarks.append(f"dtype={tensor.dtype}")
+    try:
+        node = tensor.grad_fn
+    except RuntimeError:  # a view that autograd has lost track of
+        return [*remarks, "grad_fn=<Invalid>"]
+    if node is not None:
+        return [*remarks, f"grad_fn=<{node.name()}>"]
+    return [*remarks, "requires_grad=True"] if tensor.requires_grad else remarks
+
+
+def show(tensor: Tensor) -> str:
+    prefix = _PREFIX if type(tensor) in TENSOR_TYPES else f"{type(tensor).__name__}("
+    body = "..." if tensor.is_meta else _body(tensor, len(prefix)) if tensor.numel() else "[]"
+    text = prefix + body
+    used = len(text.rpartition("\n")[2]) + 2  # with the closing bracket, and a column to spare
+    for remark in _remarks(tensor):
+        if used + len(remark) + 2 > _options.linewidth:
+            text, used = f"{text},\n{' ' * len(prefix)}{remark}", len(prefix) + len(remark)
+        else:
+            text, used = f"{text}, {remark}", used + len(remark) + 2
+    return text + ")"

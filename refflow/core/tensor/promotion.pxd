@@ -1,0 +1,8 @@
+cimport cython
+
+from refflow.core.tensor.dtypes cimport dtype as DType
+from refflow.core.tensor.base cimport TensorBase
+
+cpdef promote_types(type1, type2)
+@cython.locals(tensor=TensorBase, found=DType)
+cpdef common_dtype(tuple operands)

@@ -1,0 +1,94 @@
+"""Which dtype a mixture of tensors and Python numbers has."""
+
+from __future__ import annotations
+
+from functools import reduce
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from refflow.core.state import get_default_dtype
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.base import TensorBase
+from refflow.core.tensor.dtypes import Category, Number, dtype
+
+if TYPE_CHECKING:
+    from refflow.core.tensor.tensor import Tensor
+
+_WIDE_UNSIGNED = {dtypes.uint16, dtypes.uint32, dtypes.uint64}
+
+
+_rank = attrgetter("category", "itemsize")
+
+
+def promote_types(type1: dtype, type2: dtype) -> dtype:
+    """The smallest dtype of the higher category that holds both; any float holds any integer."""
+    if type1 is type2:
+        return type1
+    low, high = sorted((type1, type2), key=_rank)
+    if {low, high} & _WIDE_UNSIGNED and not high.is_floating_point:
+        raise RuntimeError(f"there is no promotion of {type1} with {type2}; cast one of them")
+    if high.is_complex and low.is_inexact:
+        return promote_types(low.to_real(), high.to_real()).to_complex()
+    if (low.category, low.itemsize) == (high.category, high.itemsize):  # neither holds the other
+        return dtypes.float32 if high.is_floating_point else dtypes.int16
+    return high
+
+
+def dtype_of_number(number: Number) -> dtype:
+    if isinstance(number, bool):
+        return dtypes.bool
+    if isinstance(number, int):
+        return dtypes.int64
+    return get_default_dtype().to_complex() if isinstance(number, complex) else get_default_dtype()
+
+
+def result_type(*operands: Tensor | Number) -> dtype:
+    """The dtype that an op on these operands computes in.
+
+    Tensors with dims outrank 0-d tensors, which outrank Python numbers. A lower rank counts only
+    if it is of a higher category: `int8 tensor + 1000` is int8, but `+ 1.0` is float32.
+    """
+    return common_dtype(operands)
+
+
+def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
+    """`result_type` of a tuple."""
+    first = operands[0]
+    if isinstance(first, TensorBase):  # Usually the first decides: the others are alike, or weaker.
+        tensor = first
+        found = tensor._meta.dtype
+        for operand in operands:
+            if isinstance(operand, TensorBase):
+                tensor = operand
+                if tensor._meta.dtype is not found:
+                    break
+            elif not ((type(operand) is float or type(operand) is int) and found.is_inexact):
+                break
+        else:
+            return found
+    numbers: list[dtype] = []
+    zero_d: list[dtype] = []
+    shaped: list[dtype] = []
+    for operand in operands:
+        if isinstance(operand, (int, float, complex)):
+            numbers.append(dtype_of_number(operand))
+        else:
+            (shaped if operand.ndim else zero_d).append(operand.dtype)
+    ranks = [reduce(promote_types, rank) for rank in (numbers, zero_d, shaped) if rank]
+    return reduce(_outranked, ranks)
+
+
+def _outranked(weak: dtype, strong: dtype) -> dtype:
+    if weak.category <= strong.category:
+        return strong
+    return strong.to_complex() if strong.is_floating_point else weak
+
+
+def can_cast(from_: dtype, to: dtype) -> bool:
+    """Whether a result may be written to a tensor of another dtype: not to a lower category."""
+    return from_.category <= to.category
+
+
+def floating(source: dtype) -> dtype:
+    """The dtype of a result that is not whole, such as a sine: integers get the default float."""
+    return source if source.category >= Category.FLOATING else get_default_dtype()

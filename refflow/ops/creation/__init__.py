@@ -1,0 +1,1 @@
+"""New tensors, and copies to another dtype or device."""

@@ -1,0 +1,166 @@
+"""New tensors from a shape. Each takes the keywords in `Options`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Unpack
+
+from refflow.core import state
+from refflow.core.dispatch.arguments import Ints, Options
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import copy, uninitialised
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import TensorMeta, dense, memory_format
+from refflow.core.tensor.promotion import dtype_of_number
+from refflow.ops.creation.options import create, create_like
+from refflow.ops.creation.ranges import arange
+from refflow.ops.rules.dims import parse_varargs
+from refflow.ops.rules.operands import checked_constant
+
+
+def _unset(meta: TensorMeta) -> Tensor:
+    return mark_unset(uninitialised(meta))
+
+
+def mark_unset(x: Tensor) -> Tensor:
+    """Under `use_deterministic_algorithms`, fills new memory with NaN or the largest integer."""
+    determinism, dtype = state.process.determinism, x.dtype
+    if determinism.is_enabled and determinism.fills_memory:
+        x.fill_(math.nan if dtype.is_inexact else dtype is dtypes.bool or dtypes.iinfo(dtype).max)
+    return x
+
+
+def _filled(value: Number) -> Callable[[TensorMeta], Tensor]:
+    return lambda meta: copy(meta, checked_constant(value, meta.dtype, "fill_value"))
+
+
+@op(out=True)
+def empty(
+    *size: Ints, memory_format: memory_format | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """A tensor that holds whatever its memory held before, unless in deterministic mode."""
+    return create(options, parse_varargs(size), _unset, format=memory_format)
+
+
+@op(out=True)
+def zeros(*size: Ints, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros."""
+    return create(options, parse_varargs(size), _filled(0))
+
+
+@op(out=True)
+def ones(*size: Ints, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return create(options, parse_varargs(size), _filled(1))
+
+
+@op(out=True)
+def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
+    """A tensor of one value, whose Python type gives the default dtype."""
+    return create(options, size, _filled(fill_value), dtype_of_number(fill_value))
+
+
+@op()
+def empty_like(
+    input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`empty` with the shape, dtype, device and order in memory of `input`."""
+    return create_like(options, input, _unset, memory_format)
+
+
+@op()
+def zeros_like(
+    input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`empty_like`, filled with 0."""
+    return create_like(options, input, _filled(0), memory_format)
+
+
+@op()
+def ones_like(
+    input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`empty_like`, filled with 1."""
+    return create_like(options, input, _filled(1), memory_format)
+
+
+@op()
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    memory_format: memory_format | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`empty_like`, filled with a value."""
+    return create_like(options, input, _filled(fill_value), memory_format)
+
+
+@op("Tensor.")
+def new_empty(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
+    """`empty` with the dtype and device of this tensor."""
+    return create(options, parse_varargs(size), _unset, model=self)
+
+
+@op("Tensor.")
+def new_zeros(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
+    """`zeros` with the dtype and device of this tensor."""
+    return create(options, parse_varargs(size), _filled(0), model=self)
+
+
+@op("Tensor.")
+def new_ones(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
+    """`ones` with the dtype and device of this tensor."""
+    return create(options, parse_varargs(size), _filled(1), model=self)
+
+
+@op("Tensor.")
+def new_full(
+    self: Tensor, size: Sequence[int], fill_value: Number, **options: Unpack[Options]
+) -> Tensor:
+    """`full` with the dtype and device of this tensor."""
+    return create(options, size, _filled(fill_value), model=self)
+
+
+@op()
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """`empty` with these strides, on a storage just large enough."""
+    return create(options, size, lambda meta: _unset(meta.restrided(size, stride)))
+
+
+@op("Tensor.")
+def new_empty_strided(
+    self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]
+) -> Tensor:
+    """`empty_strided` with the dtype and device of this tensor."""
+    return create(options, size, lambda each: _unset(each.restrided(size, stride)), model=self)
+
+
+@op(out=True)
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """An `n` by `m` matrix of zeros, with ones on its diagonal."""
+
+    def identity(meta: TensorMeta) -> Tensor:
+        rows, columns = (arange(size, device=meta.device) for size in meta.shape)
+        return copy(meta, rows.unsqueeze(1) == columns)
+
+    return create(options, (n, n if m is None else m), identity)
+
+
+@op()
+def empty_permuted(
+    size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
+) -> Tensor:
+    """`empty`, whose dims nest in memory in the order of `physical_layout`, outermost first."""
+    if sorted(physical_layout) != list(range(len(size))):
+        raise RuntimeError(f"physical_layout {physical_layout} is not an order of {len(size)} dims")
+    order = physical_layout[::-1]
+    return create(options, size, lambda each: _unset(dense(size, each.dtype, each.device, order)))
+
+
+@op()
+def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, of the default floating dtype whatever the number."""
+    return create(options, (), _filled(s))

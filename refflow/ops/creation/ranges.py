@@ -1,0 +1,130 @@
+"""Tensors of evenly spaced numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Unpack
+
+import numpy as np
+
+from refflow.core.dispatch.arguments import Options
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.state import get_default_dtype
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.core.tensor.promotion import result_type
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.options import create
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, to_dtype
+
+
+@op(out=Out.FLAT)
+def arange(
+    start: Number | None = None,
+    end: Number | None = None,
+    step: Number = 1,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`start + i * step` until just before `end`. One argument alone is `end`.
+
+    The result is int64 if all three are ints. Floats are computed in float64 and rounded once.
+    """
+    if end is None:
+        start, end = 0, start
+    if end is None:
+        raise TypeError("the argument end is missing")
+    given = 0 if start is None else start, end, step
+    if any([isinstance(number, complex) or not math.isfinite(number) for number in given]):
+        raise RuntimeError(f"start, end and step must be real and finite, not {given}")
+    natural = get_default_dtype() if float in map(type, given) else dtypes.int64
+    dtype = options.get("dtype") or natural
+    require(dtype, INTEGERS + FLOATS, "a result")
+    first, stop, stride = [number.real for number in given]
+    if dtype is dtypes.int64:  # alone among the dtypes, it truncates before it counts
+        first, stop, stride, natural = int(first), int(stop), int(stride), dtype
+    if not stride or (stop - first) * stride < 0:
+        raise RuntimeError(f"step {step} does not lead from {first} to {end}")
+    if natural is dtypes.int64:
+        length = int(-((first - stop) // stride))
+    else:
+        length = math.ceil((stop - first) / stride)
+    if not dtype.is_inexact:
+        first, stride = int(first), int(stride)
+
+    def values(meta: TensorMeta) -> Tensor:
+        exact = dtypes.float64 if dtype.is_inexact else dtypes.int64
+        steps = _iota(dense((length,), exact, meta.device), n=length)
+        return to_dtype(steps if (first, stride) == (0, 1) else steps * stride + first, dtype)
+
+    return create(options, [length], values, dtype)
+
+
+@primitive(Rounding.EXACT)
+def _iota(*, n: int) -> Array:
+    return np.arange(n)
+
+
+def _spaced(
+    start: Tensor | Number,
+    end: Tensor | Number,
+    steps: int,
+    options: Options,
+    then: Callable[[Tensor], Tensor],
+) -> Tensor:
+    if steps < 0:
+        raise RuntimeError(f"steps must be non-negative, not {steps}")
+    if any(isinstance(each, Tensor) and each.ndim for each in (start, end)):
+        raise RuntimeError("start and end must be numbers or 0-d tensors")
+    first, last = (each.item() if isinstance(each, Tensor) else each for each in (start, end))
+    natural = result_type(0.0, first, last)
+    dtype = options.get("dtype") or natural
+    require(dtype, INTEGERS + FLOATS + COMPLEX, "a result")
+    if natural.is_complex and not dtype.is_complex:
+        raise RuntimeError(f"complex ends need a complex dtype, not {dtype.name}")
+    if not dtype.is_inexact:
+        first, last = int(first.real), int(last.real)
+
+    def values(meta: TensorMeta) -> Tensor:
+        step = last / max(steps - 1, 1) - first / max(steps - 1, 1)
+        taken = arange(steps, dtype=dtypes.float64, device=meta.device)
+        # Each half is measured from its own end, so that both ends are exact.
+        is_early = taken < max(steps // 2, 1)
+        spaced = (first + step * taken).where(is_early, last - step * (steps - 1 - taken))
+        return then(spaced).to(dtype)
+
+    return create(options, [steps], values, dtype)
+
+
+@op(out=Out.FLAT)
+def linspace(
+    start: Tensor | Number, end: Tensor | Number, steps: int, **options: Unpack[Options]
+) -> Tensor:
+    """`steps` numbers from `start` to `end`, both included.
+
+    An integer dtype truncates those first.
+    """
+    return _spaced(start, end, steps, options, lambda values: values)
+
+
+@op(out=Out.FLAT)
+def logspace(
+    start: Tensor | Number,
+    end: Tensor | Number,
+    steps: int,
+    base: float = 10.0,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`base` to the power of `linspace(start, end, steps)`."""
+    return _spaced(start, end, steps, options, lambda exponents: base**exponents)
+
+
+@op(out=Out.FLAT)
+def range(start: Number, end: Number, step: Number = 1, **options: Unpack[Options]) -> Tensor:
+    """As `arange`, but of floats by default, and `end` is included if a step lands on it."""
+    if not step or (end.real - start.real) * step.real < 0:
+        raise RuntimeError(f"step {step} does not lead from {start} to {end}")
+    length = int((end.real - start.real) / step.real) + 1
+    return _spaced(start, start + (length - 1) * step, length, options, lambda values: values)

@@ -1,0 +1,1 @@
+"""Old spellings that PyTorch still accepts."""

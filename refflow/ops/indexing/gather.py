@@ -1,0 +1,78 @@
+"""Ops that read the elements at given indices."""
+
+from __future__ import annotations
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.tensor import Tensor
+from refflow.ops.indexing import primitives
+from refflow.ops.indexing.primitives import (
+    as_row,
+    gather_along,
+    gather_operands,
+    index_read,
+    indexed_shape,
+    require_int64,
+)
+from refflow.ops.rules.dims import at_least_1d, broadcast_shapes, replace_dim, wrap_dim
+from refflow.ops.rules.operands import INTEGERS, require
+from refflow.ops.rules.result_meta import contiguous_like
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    """For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`."""
+    if sparse_grad:
+        raise NotImplementedError("sparse_grad is not implemented")
+    x, dim, places = gather_operands(input, dim, index)
+    return gather_along(contiguous_like(x, index.shape), x, places, dim=dim)
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that `index` lists. No index may be negative."""
+    dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
+    chosen = index_read(
+        contiguous_like(x, indexed_shape(x._meta.shape, indices, dim)),
+        x,
+        indices,
+        first=dim,
+        wraps=False,
+    )
+    return chosen if input.ndim else chosen.view(())
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """Elements of the flattened input, in the shape of `index`."""
+    return input.flatten()[require_int64(index).flatten()].view(index.shape)
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, where the other dims broadcast and indices may be negative. No dim: flattened."""
+    if dim is None:
+        return input.flatten().gather(0, require_int64(indices).flatten())
+    if input.ndim != indices.ndim:
+        raise RuntimeError(f"input has {input.ndim} dims, but indices has {indices.ndim}")
+    dim = wrap_dim(dim, input)
+    if not input.ndim:
+        return input.gather(0, require_int64(indices))
+    others = broadcast_shapes(replace_dim(input.shape, dim, 1), replace_dim(indices.shape, dim, 1))
+    x, places = (
+        each.expand(replace_dim(others, dim, each.shape[dim])) for each in (input, indices)
+    )
+    return x.gather(dim, require_int64(places).where(places >= 0, places + x.shape[dim]))
+
+
+@op()
+def gather_nd(input: Tensor, index: Tensor) -> Tensor:
+    """OneFlow's: each row of `index` picks a slice, by a position in the first dims of `input`."""
+    if not index.ndim or not 0 < index.shape[-1] <= input.ndim:
+        raise RuntimeError(
+            f"the last size of index {tuple(index.shape)} must be from 1 to the {input.ndim} dims "
+            "of input"
+        )
+    require(index.dtype, INTEGERS, "index")
+    places = list(index.long().unbind(-1))
+    result = contiguous_like(input, primitives.indexed_shape(input.shape, places, 0))
+    return primitives.index_read(result, input, places, first=0, wraps=False)

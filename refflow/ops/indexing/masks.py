@@ -1,0 +1,91 @@
+"""Ops that find, read or write the elements where a mask is true."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Category
+from refflow.core.tensor.metadata import dense
+from refflow.core.tensor.storage import Array
+from refflow.ops.rules.dims import as_tuple, at_least_1d, broadcast_shapes
+from refflow.ops.rules.operands import require_mask, same_dtype
+
+
+@op(method=True, out=Out.EXACT)
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The position of each nonzero element as a row, or with `as_tuple` a vector for each dim.
+
+    The result's size depends on the values, so this waits for them.
+    """
+    if input.is_meta:
+        raise NotImplementedError("the size of the result depends on values, which meta lacks")
+    x = (at_least_1d(input) if as_tuple else input).bool()
+    positions = _nonzero(dense((int(x.sum()), x.ndim), dtypes.int64, x.device, order=(0, 1)), x)
+    return positions.unbind(1) if as_tuple else positions
+
+
+@primitive(Rounding.EXACT)
+def _nonzero(x: Array) -> Array:
+    return np.argwhere(x)
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` holds. The two broadcast."""
+    require_mask(mask)
+    shape = broadcast_shapes(input.shape, mask.shape)
+    return input.expand(shape)[mask.expand(shape)]
+
+
+@op(method=True, inplace=True)
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Where `mask` holds, takes the next element of `source`, in row-major order."""
+    require_mask(mask)
+    same_dtype(input=input, source=source)
+    shape = broadcast_shapes(input.shape, mask.shape)
+    chosen = mask.expand(shape).flatten()
+    places = chosen.new_empty(0, dtype=dtypes.int64) if mask.is_meta else chosen.nonzero()[:, 0]
+    if len(places) > source.numel():
+        raise RuntimeError(
+            f"mask holds {len(places)} times, but source has {source.numel()} elements"
+        )
+    flat = input.expand(shape).flatten().index_put([places], source.flatten()[: len(places)])
+    return flat.view(shape)
+
+
+@op(method=True)
+def argwhere(input: Tensor) -> Tensor:
+    """`nonzero`, under NumPy's name."""
+    positions: Tensor = input.nonzero()
+    return positions
+
+
+@op(method=True, out=Out.EXACT)
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, filled up with `fill_value`."""
+    result = input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
+    if not input.is_meta:
+        found = input.nonzero()[:size]
+        result[: len(found)] = found
+    return result
+
+
+@op()
+def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
+    """Turns positions in a flattened tensor of `shape` into an index for each dim."""
+    sizes = as_tuple(shape)
+    if indices.dtype.category is not Category.INTEGER:
+        raise TypeError(f"indices must be integers, not {indices.dtype.name}")
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"shape {sizes} has a negative size")
+    steps = indices.new_tensor(
+        [math.prod(sizes[d + 1 :]) for d in range(len(sizes))], dtype=dtypes.int64
+    )
+    return (indices.unsqueeze(-1) // steps % steps.new_tensor(sizes)).unbind(-1)

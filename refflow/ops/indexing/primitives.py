@@ -1,0 +1,197 @@
+"""The primitives that read and write by index. The gradient of each is another of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.core.tensor.storage import Array
+from refflow.ops.rules.dims import at_least_1d, broadcast_all, out_of_bounds, wrap_dim
+from refflow.ops.rules.operands import same_dtype, to_dtype
+from refflow.ops.rules.result_meta import contiguous_like, dense_like, destination
+
+
+def check_bounds(
+    index: Array, dim: int, size: int, wraps: bool, error: type[Exception] = IndexError
+) -> None:
+    outside = index[(index < (-size if wraps else 0)) | (index >= size)]
+    if outside.size:
+        raise error(out_of_bounds(outside[0], dim, size))
+
+
+def _check_dtype(index: Tensor) -> None:
+    if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel():
+        raise RuntimeError(f"index must be int64 or int32, not {index.dtype.name}")
+
+
+# One index for each element of the result: `gather` and `scatter`.
+
+
+def gather_operands(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+    """The operands of a gather or a scatter, checked, with at least one dim and int64 indices."""
+    dim = wrap_dim(dim, x)
+    _check_dtype(index)
+    x, index = at_least_1d(x), to_dtype(at_least_1d(index), dtypes.int64)
+    if not index.numel():
+        return x, dim, index.view([0] * x.ndim)
+    if not _within(index, x, apart_from=dim):
+        raise RuntimeError(
+            f"index of shape {tuple(index.shape)} does not fit inside input of shape "
+            f"{tuple(x.shape)}, apart from dimension {dim}"
+        )
+    return x, dim, index
+
+
+def _within(inner: Tensor, outer: Tensor, apart_from: int | None = None) -> bool:
+    sizes, limits = inner._meta.shape, outer._meta.shape
+    if len(sizes) != len(limits):
+        return False
+    for dim in range(len(sizes)):
+        if sizes[dim] > limits[dim] and dim != apart_from:
+            return False
+    return True
+
+
+def places_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
+    """For each element of `index` its own position, but along `dim` the one that it holds."""
+    check_bounds(index, dim, size, wraps=False, error=RuntimeError)
+    own = np.indices(index.shape, sparse=True)
+    return (*own[:dim], index, *own[dim + 1 :])
+
+
+def _gather_gradient(grad: Tensor, x_meta: TensorMeta, index: Tensor, dim: int) -> Tensor:
+    return grad.new_zeros(x_meta.shape).scatter_add_(
+        dim, index, grad if grad.ndim == index.ndim else grad.reshape(index.shape)
+    )
+
+
+@primitive(Rounding.EXACT, x=_gather_gradient)
+def gather_along(x: Array, index: Array, *, dim: int) -> Array:
+    return x[places_along(index, dim, x.shape[dim])]
+
+
+def scattered(
+    write: Primitive, input: Tensor, dim: int, index: Tensor, src: Tensor, out: Tensor | None = None
+) -> Tensor:
+    same_dtype(input=input, src=src)
+    x, dim, places = gather_operands(input, dim, index)
+    src = at_least_1d(src)
+    if not index.numel():
+        src = src.flatten()[:0].view(places.shape)
+    elif not _within(places, src):
+        raise RuntimeError(
+            f"index of shape {tuple(index.shape)} exceeds src of shape {tuple(src.shape)}"
+        )
+    elif src.shape != places.shape:
+        src = src[tuple(map(slice, places.shape))]
+    result = destination(
+        contiguous_like(input, input.shape), out if x is input else None, any_strides=True
+    )
+    return write(result, x, places, src, dim=dim)
+
+
+def _factor_gradient(grad: Tensor, x: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:
+    """The product of all else that lands in the same place.
+
+    Zeros are counted and not divided, and neither is a place's only infinity or NaN.
+    """
+
+    def others_that(holds: Tensor) -> Tensor:
+        ones = holds.long()
+        return index.new_zeros(x.shape).scatter_add(dim, index, ones).gather(dim, index) - ones
+
+    def product(factors: Tensor) -> Tensor:
+        return x.scatter(dim, index, factors, reduce="multiply").gather(dim, index)
+
+    is_zero, is_special = src == 0, ~src.isfinite()
+    is_alone = is_special & (others_that(is_special) == 0)
+    nonzero = src.masked_fill(is_zero, 1)
+    others = product(nonzero.masked_fill(is_alone, 1)).where(is_alone, product(nonzero) / nonzero)
+    return grad.gather(dim, index) * others.where(others_that(is_zero) == 0, 0).conj()
+
+
+@primitive(
+    Rounding.REDUCTION,
+    writes_part=True,
+    x=lambda grad, index, src, dim: at_least_1d(grad).scatter(
+        dim, index, src.conj(), reduce="multiply"
+    ),
+    src=_factor_gradient,
+)
+def scatter_product(x: Array, index: Array, src: Array, *, dim: int) -> Array:
+    np.multiply.at(x, places_along(index, dim, x.shape[dim]), src)
+    return x
+
+
+# One index for each slice. `indices` broadcast together, and address consecutive dims from `first`.
+
+
+def _key(x: Array, indices: list[Array], first: int, wraps: bool) -> tuple[Any, ...]:
+    for dim, index in enumerate(indices, first):
+        check_bounds(index, dim, x.shape[dim], wraps)
+    return (*[slice(None)] * first, *indices)
+
+
+def _take_gradient(
+    grad: Tensor, x_meta: TensorMeta, indices: list[Tensor], first: int, wraps: bool
+) -> Tensor:
+    zeros = grad.new_zeros(()).expand(x_meta.shape)
+    return index_accumulate(
+        contiguous_like(grad, x_meta.shape), zeros, indices, grad, first=first, wraps=wraps
+    )
+
+
+@primitive(Rounding.EXACT, x=_take_gradient)
+def index_read(x: Array, indices: list[Array], *, first: int, wraps: bool) -> Array:
+    return x[_key(x, indices, first, wraps)]
+
+
+def indexed_shape(shape: Shape, indices: Sequence[Tensor], first: int) -> Shape:
+    try:
+        chosen = broadcast_all([index._meta.shape for index in indices])
+    except RuntimeError as error:
+        raise IndexError(f"the indices' {error}") from None
+    return (*shape[:first], *chosen, *shape[first + len(indices) :])
+
+
+def _values_gradient(grad: Tensor, indices: list[Tensor], first: int, wraps: bool) -> Tensor:
+    result = contiguous_like(grad, indexed_shape(grad.shape, indices, first))
+    return index_read(result, grad, indices, first=first, wraps=wraps)
+
+
+def _untouched_gradient(grad: Tensor, indices: list[Tensor], first: int, wraps: bool) -> Tensor:
+    return index_write(
+        dense_like(grad), grad, indices, grad.new_zeros(()), first=first, wraps=wraps
+    )
+
+
+@primitive(Rounding.EXACT, writes_part=True, x=_untouched_gradient, values=_values_gradient)
+def index_write(x: Array, indices: list[Array], values: Array, *, first: int, wraps: bool) -> Array:
+    x[_key(x, indices, first, wraps)] = values
+    return x
+
+
+@primitive(Rounding.SUM, writes_part=True, x=lambda grad: grad, values=_values_gradient)
+def index_accumulate(
+    x: Array, indices: list[Array], values: Array, *, first: int, wraps: bool
+) -> Array:
+    np.add.at(x, _key(x, indices, first, wraps), values)
+    return x
+
+
+def as_row(index: Tensor) -> Tensor:
+    _check_dtype(index)
+    if index.ndim > 1:
+        raise IndexError(f"index must be a vector, not of shape {tuple(index.shape)}")
+    return to_dtype(at_least_1d(index), dtypes.int64)
+
+
+def require_int64(index: Tensor) -> Tensor:
+    if index.dtype is not dtypes.int64:
+        raise RuntimeError(f"index must be int64, not {index.dtype.name}")
+    return index

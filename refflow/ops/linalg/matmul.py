@@ -1,0 +1,114 @@
+"""Matrix products. Operands must have one dtype, which may be an integer; they do not promote."""
+
+from __future__ import annotations
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.core.tensor.storage import Array
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
+from refflow.ops.rules.result_meta import contiguous_like, destination
+
+
+@op(method=True, out=Out.EXACT, operator="matmul", aliases=["linalg.matmul"])
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of the matrices in the last two dims. The dims before them broadcast.
+
+    A vector counts as a row on the left and as a column on the right, and that dim is dropped.
+    """
+    return _product(input, other, out)
+
+
+def _product(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
+    same_dtype(input=input, other=other)
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    left, right = input._meta.shape, other._meta.shape
+    if not left or not right or left[-1] != right[-1 if len(right) == 1 else -2]:
+        raise mismatch(input, other)
+    if len(right) == 1:
+        return matmul(input, other.unsqueeze(-1)).squeeze(-1)
+    if len(left) == 1:
+        return matmul(input.unsqueeze(0), other).squeeze(-2)
+    batch = left[:-2] if len(right) == 2 else broadcast_shapes(left[:-2], right[:-2])
+    return _matmul(
+        destination(contiguous_like(input, (*batch, left[-2], right[-1])), out), input, other
+    )
+
+
+def mismatch(a: Tensor, b: Tensor) -> RuntimeError:
+    left, right = ("x".join(map(str, x.shape)) or "()" for x in (a, b))
+    return RuntimeError(f"shapes {left} and {right} cannot be multiplied")
+
+
+def rows(x: Tensor) -> Tensor:
+    """One matrix of all the rows in a batch."""
+    return x if x.ndim == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
+
+
+def _batch_sum(left: Tensor, right: Tensor, batch: Shape, shape: Shape) -> Tensor:
+    """`(left @ right).sum_to_size(shape)`, without a product for each matrix of the `batch`."""
+    if batch == shape[:-2]:
+        return left @ right
+    kept = (1,) * (len(batch) + 2 - len(shape)) + tuple(shape[:-2])
+    summed = [dim for dim, size in enumerate(batch) if size != kept[dim]]
+    if not summed:
+        return left @ right
+    # The summed dims join the one that the product sums over anyway.
+    left, right = (x[(None,) * (len(batch) + 2 - x.ndim)] for x in (left, right))
+    first = -1 - len(summed)
+    side_by_side = left.movedim(summed, tuple(range(first, -1))).flatten(first)
+    stacked = right.movedim(summed, tuple(range(first - 1, -2))).flatten(first - 1, -2)
+    return (side_by_side @ stacked).reshape(shape)
+
+
+def _right_gradient(grad: Tensor, a: Tensor, b_meta: TensorMeta) -> Tensor:
+    if b_meta.ndim == 2:  # the usual case, in fewer steps
+        return rows(a).mH @ rows(grad)
+    return _batch_sum(a.mH, grad, grad.shape[:-2], b_meta.shape)
+
+
+@primitive(
+    Rounding.SUM,
+    linear_in=["a", "b"],
+    a=lambda grad, b, a_meta: _batch_sum(grad, b.mH, grad.shape[:-2], a_meta.shape),
+    b=_right_gradient,
+)
+def _matmul(a: Array, b: Array) -> Array:
+    return a @ b
+
+
+def _of_ranks(ranks: Shape, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2]:
+        raise RuntimeError(
+            f"needs a {ranks[0]}D and a {ranks[1]}D tensor, in batches of equal size, "
+            f"not shapes {tuple(a.shape)} and {tuple(b.shape)}"
+        )
+    return _product(a, b, out)
+
+
+@op(method=True, out=Out.EXACT)
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """`matmul` for two vectors. Neither is conjugated."""
+    return _of_ranks((1, 1), input, tensor)
+
+
+@op(method=True, out=Out.EXACT)
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """`matmul` for a matrix and a vector."""
+    if not input.ndim:
+        raise IndexError("input must be a matrix, but is 0-d")
+    return _of_ranks((2, 1), input, vec)
+
+
+@op(method=True, out=Out.EXACT)
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`matmul` for two matrices."""
+    return _of_ranks((2, 2), input, mat2, out)
+
+
+@op(method=True, out=Out.EXACT)
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`matmul` for two batches of matrices, which do not broadcast."""
+    return _of_ranks((3, 3), input, mat2, out)

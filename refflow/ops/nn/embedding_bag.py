@@ -1,0 +1,161 @@
+"""The sum, the mean or the maximum of each of several bags of embeddings."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
+from refflow.ops.nn.embedding import embedding, embedding_renorm_, padding_row
+from refflow.ops.nn.images import lazy_table, with_blank
+from refflow.ops.rules.blocks import joined, part_of, pieces
+from refflow.ops.rules.operands import INTEGERS, same_dtype, widened
+from refflow.ops.rules.result_meta import contiguous_like, dense_like
+
+_MODES = ("sum", "mean", "max")
+
+
+@op("nn.functional.embedding_bag")
+def functional_embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of each bag of embeddings. An empty bag gives zeros.
+
+    A bag is a row of a matrix `input`, or the part of a vector from one of `offsets` to the next.
+    With `include_last_offset` the last one only ends a bag. `padding_idx` belongs to none.
+    """
+    _check_bags(input, weight, mode, per_sample_weights)
+    if mode == "max" and (scale_grad_by_freq or sparse):
+        raise ValueError("mode 'max' takes neither scale_grad_by_freq nor sparse")
+    starts, has_end = _offsets(input, offsets), include_last_offset and input.ndim == 1
+    if max_norm is not None:
+        embedding_renorm_(weight.detach(), input, max_norm, norm_type)
+    scales = None if per_sample_weights is None else per_sample_weights.flatten()
+    options = scale_grad_by_freq, _MODES.index(mode), sparse, scales, has_end, padding_idx
+    return embedding_bag(weight, input.flatten(), starts, *options)[0]
+
+
+@op()
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`nn.functional.embedding_bag` of a vector, with the modes numbered: sum, mean, max.
+
+    After the result come each index's bag, each bag's size, and for "max" the row of `weight`
+    that each element came from. For the other modes the sizes come twice.
+    """
+    if mode not in range(len(_MODES)) or indices.ndim != 1 or offsets.ndim != 1:
+        raise RuntimeError(
+            "needs a mode of 0, 1 or 2 and vectors of indices and offsets, "
+            f"not mode {mode} and shapes {tuple(indices.shape)} and {tuple(offsets.shape)}"
+        )
+    _check_bags(indices, weight, _MODES[mode], per_sample_weights)
+    if indices.dtype.category not in INTEGERS or offsets.dtype.category not in INTEGERS:
+        raise RuntimeError(
+            "indices and offsets must be integers, "
+            f"not {indices.dtype.name} and {offsets.dtype.name}"
+        )
+    if (total := offsets.numel() - include_last_offset) < 0:
+        raise RuntimeError("include_last_offset needs at least one offset")
+    indices, padding = indices.long(), padding_row(weight, padding_idx, RuntimeError)
+    bags = _bag_of(
+        dense_like(indices), indices, offsets, rows=len(weight), padding=padding, total=total
+    )
+    sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))[:total]
+
+    def pooled(columns: slice) -> tuple[Tensor, Tensor]:
+        rows = embedding(part_of(weight, 1, columns), indices, -1, scale_grad_by_freq, sparse)
+        rows = widened(rows)
+        if per_sample_weights is not None:
+            rows = rows * per_sample_weights.unsqueeze(1)
+        shape = total + 1, rows.shape[1]
+        if _MODES[mode] != "max":
+            return rows.new_zeros(shape).index_add(0, bags, rows)[:total], sizes
+        winners = _bag_winners(contiguous_like(bags, shape), rows.detach(), bags, total=total + 1)[
+            :total
+        ]
+        return with_blank(rows, 0).gather(0, winners), with_blank(indices, 0)[winners]
+
+    width = weight.shape[1]
+    room = weight.numel() + len(indices) + total * width
+    columns = [slice(0, width)] if sparse else pieces(weight, width, len(indices) * width, room)
+    results, rows_of = zip(*map(pooled, columns), strict=True)
+    result = joined(results, 1)
+    sources = joined(rows_of, 1) if _MODES[mode] == "max" else sizes.clone()
+    if _MODES[mode] == "mean":
+        result = result / sizes.clamp(min=1).unsqueeze(1)
+    return result.to(weight.dtype, copy=True), bags, sizes.clone(), sources
+
+
+def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None) -> None:
+    if weight.ndim != 2:
+        raise ValueError(f"weight must be a matrix, not of shape {tuple(weight.shape)}")
+    if mode not in _MODES:
+        raise ValueError(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
+    if scales is not None and scales.shape != input.shape:
+        raise ValueError(
+            f"per_sample_weights must have the shape {tuple(input.shape)} of input, "
+            f"not {tuple(scales.shape)}"
+        )
+    if scales is not None and mode != "sum":
+        raise NotImplementedError(f"per_sample_weights needs mode 'sum', not {mode!r}")
+    if not weight.is_floating_point():
+        raise RuntimeError(f"weight must hold floats, not {weight.dtype.name}")
+    same_dtype(weight=weight, per_sample_weights=scales)
+
+
+def _offsets(input: Tensor, offsets: Tensor | None) -> Tensor:
+    """Where each bag starts in the flattened `input`."""
+    if input.ndim == 2 and offsets is None:
+        meta = contiguous_like(input, (len(input),), dtypes.int64)
+        return lazy_table(lambda: np.arange(len(input)) * input.shape[1], meta)
+    if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+        shown = None if offsets is None else tuple(offsets.shape)
+        raise ValueError(
+            "input must be a matrix without offsets, or a vector with a vector of them, "
+            f"but the shapes are {tuple(input.shape)} and {shown}"
+        )
+    return offsets
+
+
+@primitive(Rounding.EXACT)
+def _bag_of(indices: Array, offsets: Array, *, rows: int, padding: int, total: int) -> Array:
+    """Each index's bag. Those that have none go into bag `total`, which is dropped in the end."""
+    length, outside = len(indices), indices[(indices < 0) | (indices >= rows)]
+    if outside.size:
+        raise RuntimeError(f"index {outside[0]} is out of range for {rows} rows")
+    if offsets[:1].any() or (np.diff(offsets.astype(np.int64), append=length) < 0).any():
+        raise RuntimeError(f"offsets must rise from 0 to at most {length}, but are {offsets}")
+    bags = np.searchsorted(offsets[1:], np.arange(length), side="right")
+    return np.where(indices == padding, total, bags)
+
+
+@primitive(Rounding.EXACT)
+def _bag_winners(rows: Array, bags: Array, *, total: int) -> Array:
+    """For each bag and column the first row with the largest value, or one past the last row."""
+    peaks = np.full((total, rows.shape[1]), -np.inf)
+    np.maximum.at(peaks, bags, rows)
+    wins = (rows == peaks[bags]) | (rows != rows)
+    winners = np.full(peaks.shape, len(rows))
+    np.minimum.at(winners, bags, np.where(wins, np.arange(len(rows))[:, None], len(rows)))
+    return winners

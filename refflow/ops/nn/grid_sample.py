@@ -1,0 +1,194 @@
+"""Reading an image at given points, whose coordinates run from -1 to 1, that of the width first."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from refflow.core.dispatch.op import op
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape
+from refflow.ops.nn.images import along, in_format, positions
+from refflow.ops.nn.interpolation_taps import cubic
+from refflow.ops.rules.operands import FLOATS, require, same_dtype
+from refflow.ops.shape.joining import stack
+
+_MODES = ("bilinear", "nearest", "bicubic")
+_PADDINGS = ("zeros", "border", "reflection")
+
+
+@op("nn.functional.")
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """`input` at the points of `grid`, which is (batch, height, width, 2), or the like for volumes.
+
+    -1 and 1 are the outer edges of the image, or with `align_corners` the centres of its outer
+    pixels. Beyond lie "zeros", the "border" or a "reflection". "nearest" rounds halves to even.
+    """
+    if mode not in _MODES:
+        raise ValueError(f"mode must be one of {_MODES}, not {mode!r}")
+    if padding_mode not in _PADDINGS:
+        raise ValueError(f"padding_mode must be one of {_PADDINGS}, not {padding_mode!r}")
+    modes = _MODES.index(mode), _PADDINGS.index(padding_mode)
+    return grid_sampler(input, grid, *modes, bool(align_corners))
+
+
+@op(in_float32=True)
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sample` with numbered modes: bilinear, nearest, bicubic; zeros, border, reflection."""
+    if interpolation_mode not in range(3) or padding_mode not in range(3):
+        raise RuntimeError(f"each mode must be 0, 1 or 2, not {interpolation_mode, padding_mode}")
+    mode, padding = _MODES[interpolation_mode], _PADDINGS[padding_mode]
+    _check(input, grid, mode)
+    rank = input.ndim - 2
+    coordinates = grid.flatten(1, rank).unsqueeze(1).unbind(-1)  # each (batch, 1, points)
+    taps = [
+        _taps(coordinate, _Axis(size, padding, align_corners), mode)
+        for coordinate, size in zip(reversed(coordinates), input.shape[2:], strict=True)
+    ]
+    flat = input.flatten(2)
+    terms = (_weighted(flat, input.shape[2:], corner) for corner in itertools.product(*taps))
+    y = functools.reduce(Tensor.add, terms)
+    return in_format(y.view(*input.shape[:2], *grid.shape[1:-1]))
+
+
+@op()
+def grid_sampler_2d(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sampler`, of images only."""
+    if input.ndim != 4:
+        raise RuntimeError(f"input must have 4 dims, not shape {tuple(input.shape)}")
+    return grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+
+
+@op()
+def grid_sampler_3d(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sampler`, of volumes only."""
+    if input.ndim != 5:
+        raise RuntimeError(f"input must have 5 dims, not shape {tuple(input.shape)}")
+    return grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+
+
+def _check(x: Tensor, grid: Tensor, mode: str) -> None:
+    shapes = f"input has shape {tuple(x.shape)} and grid {tuple(grid.shape)}"
+    if x.ndim not in (4, 5) or grid.ndim != x.ndim:
+        raise RuntimeError(f"both operands must have 4 dims, or both 5, but {shapes}")
+    if grid.shape[0] != x.shape[0] or grid.shape[-1] != x.ndim - 2:
+        raise RuntimeError(f"grid needs the same batch and {x.ndim - 2} coordinates, but {shapes}")
+    if not x.shape[2:].numel():
+        raise RuntimeError(f"the image must not be empty, but {shapes}")
+    if mode == "bicubic" and x.ndim == 5:
+        raise RuntimeError(f"mode 'bicubic' needs 4 dims, but {shapes}")
+    require(x.dtype, FLOATS)
+    same_dtype(input=x, grid=grid)
+
+
+class _Axis(NamedTuple):
+    size: int
+    padding: str
+    aligned: bool
+
+    def position(self, coordinate: Tensor) -> Tensor:
+        """In pixels, from the centre of the first."""
+        if self.aligned:
+            return (coordinate + 1) * ((self.size - 1) / 2)
+        return (coordinate + 1) * (self.size / 2) - 0.5
+
+    def confined(self, position: Tensor) -> Tensor:
+        """Where the padding sends a position. At the border and beyond, its gradient is 0."""
+        if self.padding == "zeros":
+            return position
+        mirror, span = (0.0, self.size - 1) if self.aligned else (-0.5, self.size)
+        if self.padding == "reflection" and span:
+            phase = (position - mirror).abs().fmod(2 * span)
+            position = phase.where(phase < span, 2 * span - phase) + mirror
+        last = self.size - 1
+        return position.masked_fill(position <= 0, 0).masked_fill(position >= last, last)
+
+
+class _Tap(NamedTuple):
+    """One of the pixels that each point looks at, along one dim."""
+
+    source: Tensor  # 0 if it is outside
+    inside: Tensor
+    weight: Tensor
+
+
+def _taps(coordinate: Tensor, axis: _Axis, mode: str) -> list[_Tap]:
+    def tap(source: Tensor, weight: Tensor) -> _Tap:
+        inside = (source >= 0) & (source < axis.size)
+        return _Tap(source.where(inside, 0).long(), inside, weight)
+
+    position = axis.position(coordinate)
+    if mode != "bicubic":  # which pads each pixel that it looks at instead
+        position = axis.confined(position)
+    if mode == "nearest":  # the weight is 1, and gives the grid a gradient of 0
+        return [tap(position.detach().round(), position.sign() * 0 + 1)]
+    below = position.detach().floor()
+    past = position - below
+    if mode == "bilinear":
+        return [tap(below, 1 - past), tap(below + 1, past)]
+    distances = {-1: 1 + past, 0: past, 1: 1 - past, 2: 2 - past}
+    return [tap(axis.confined(below + step), cubic(far)) for step, far in distances.items()]
+
+
+def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
+    """The share of one of the pixels around each point."""
+    index, inside, _ = corner[0]
+    for length, tap in zip(size[1:], corner[1:], strict=True):
+        index, inside = index * length + tap.source, inside & tap.inside
+    # As in PyTorch, a coordinate that is not finite gives NaN in an image, but 0 in a volume.
+    weights = (tap.weight.where(inside, 0) if len(size) == 3 else tap.weight for tap in corner)
+    weight = functools.reduce(Tensor.mul, weights)
+    return flat.gather(2, index.expand(-1, flat.shape[1], -1)).where(inside, 0) * weight
+
+
+@op("nn.functional.")
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    """The grid on which `grid_sample` gives an image of `size`: `theta @ (x, y, 1)` at each pixel.
+
+    `theta` is (batch, 2, 3), or (batch, 3, 4) for volumes. A lone pixel lies at 0.
+    """
+    if not theta.is_floating_point():
+        raise ValueError(f"theta must hold floats, not {theta.dtype.name}")
+    rank = len(size) - 2
+    if rank not in (2, 3):
+        raise NotImplementedError(f"size must have 4 or 5 elements, not {tuple(size)}")
+    if theta.shape[1:] != (rank, rank + 1):
+        raise ValueError(f"theta must be a batch of {rank}x{rank + 1}, not {tuple(theta.shape)}")
+    if min(size) < 1:
+        raise ValueError(f"size must be positive, not {tuple(size)}")
+    return affine_grid_generator(theta, size, bool(align_corners))
+
+
+@op(in_float32=True)
+def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """`nn.functional.affine_grid`, which here may be empty."""
+    rank = len(size) - 2
+    if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1) or min(size) < 0:
+        raise RuntimeError(f"theta of shape {tuple(theta.shape)} does not suit size {tuple(size)}")
+    require(theta.dtype, FLOATS, "theta")
+    centres = [
+        along(dim, _centres(size[dim], align_corners, theta)) for dim in range(-1, -1 - rank, -1)
+    ]
+    points = stack([each.expand(size[2:]) for each in (*centres, theta.new_ones(()))], -1)
+    return (points.flatten(0, -2) @ theta.mT).reshape(size[0], *size[2:], rank)
+
+
+def _centres(size: int, aligned: bool, theta: Tensor) -> Tensor:
+    pixels = positions(size, theta).to(theta.dtype)
+    if aligned and size > 1:
+        return pixels * (2 / (size - 1)) - 1
+    return (pixels + 0.5) * (2 / max(size, 1)) - 1

@@ -1,0 +1,248 @@
+"""Losses for one class among several.
+
+For every loss, `reduction` is "mean", "sum", or "none" for the loss of each sample.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.ranges import arange
+from refflow.ops.indexing.primitives import index_read
+from refflow.ops.linalg.matmul import rows
+from refflow.ops.nn.linear import linear
+from refflow.ops.rules.operands import FLOATS, require, same_dtype, to_dtype
+from refflow.ops.rules.result_meta import contiguous_like, dense_like
+from refflow.ops.shape.views import piecewise_linear
+
+
+def reduction_named(name: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
+    """The two flags are an older way to say it, and win when given."""
+    if size_average is not None or reduce is not None:
+        averages, reduces = (flag is None or bool(flag) for flag in (size_average, reduce))
+        return "none" if not reduces else "mean" if averages else "sum"
+    if name not in ("none", "mean", "sum"):
+        raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {name!r}")
+    return name
+
+
+def gradient_alone(x: Tensor) -> Tensor:
+    """Zeros, through which a gradient reaches `x` unchanged."""
+    return _gradient_alone(dense_like(x), x)
+
+
+@primitive(Rounding.SELECTION, x=lambda grad: grad)
+def _gradient_alone(x: Array) -> Array:
+    return np.zeros_like(x)
+
+
+def reduced(losses: Tensor, reduction: str, total_weight: Tensor | int | None = None) -> Tensor:
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        return losses.sum()
+    return losses.mean() if total_weight is None else losses.sum() / total_weight
+
+
+@op("nn.functional.", in_float32=True)
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-weight[target] * input[target]`, for log-probabilities with the classes in dim 1.
+
+    Samples whose target is `ignore_index` count for nothing. "mean" divides by the others' weights.
+    """
+    reduction = reduction_named(reduction, size_average, reduce)
+    return _class_loss(_classes_last(input, weight), target, weight, ignore_index, reduction)
+
+
+@op("nn.functional.", in_float32=True)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`nll_loss` of `log_softmax(input)`. A target shaped like the input holds probabilities.
+
+    `label_smoothing` mixes the target with that share of the uniform distribution.
+    """
+    reduction = reduction_named(reduction, size_average, reduce)
+    if label_smoothing > 1:
+        raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
+    logs = _classes_last(input, weight).log_softmax(-1)
+    if target.shape != input.shape and label_smoothing <= 0:
+        return _class_loss(logs, target, weight, ignore_index, reduction)
+    weighted = logs if weight is None else logs * weight
+    if target.shape == input.shape:
+        if not target.is_floating_point() or ignore_index >= 0:
+            raise RuntimeError(
+                "a target of probabilities must be floating and cannot have an ignore_index, "
+                f"but got {target.dtype.name} and {ignore_index}"
+            )
+        losses = -(weighted * _classes_last(target, None)).sum(-1)
+        total_weight: Tensor | int = losses.numel()
+    else:
+        losses = _class_loss(logs, target, weight, ignore_index, "none")
+        total_weight = _shares(target.long().flatten(), weight, ignore_index, logs.dtype)[2].sum()
+    if label_smoothing > 0:
+        uniform = -weighted.mean(-1)
+        if target.shape != input.shape:
+            uniform = uniform.where(target.long().view(uniform.shape) != ignore_index, 0)
+        losses = (1 - label_smoothing) * losses + label_smoothing * uniform
+    return reduced(losses, reduction, total_weight)
+
+
+@dataclass
+class LinearCrossEntropyOptions:
+    """PyTorch's ways to save memory in `linear_cross_entropy`. refflow heeds none of them."""
+
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: dtypes.dtype | None = None
+
+    def __getstate__(self) -> list[Any]:
+        """The values in order, as PyTorch pickles them. Release 0.1.0 pickled a dict."""
+        return [getattr(self, name) for name in self.__match_args__]
+
+    def __setstate__(self, state: list[Any] | dict[str, Any]) -> None:
+        named = state if isinstance(state, dict) else zip(self.__match_args__, state, strict=True)
+        vars(self).update(named)
+
+
+@op("nn.functional.", in_float32=True)
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Tensor:
+    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`.
+
+    `linear_weight` is (classes, ..., features): any dims in between become dims of the logits.
+    """
+    if input.ndim not in (1, 2) or linear_weight.ndim < 2:
+        raise RuntimeError(
+            f"input must be 1D or 2D and linear_weight at least 2D, not {tuple(input.shape)} "
+            f"and {tuple(linear_weight.shape)}"
+        )
+    if linear_bias is not None and linear_bias.shape != linear_weight.shape[:-1]:
+        shapes = tuple(linear_weight.shape[:-1]), tuple(linear_bias.shape)
+        raise RuntimeError("linear_bias must have shape {}, not {}".format(*shapes))
+    if linear_weight.ndim > 2 and input.ndim == 1:
+        raise RuntimeError(f"a linear_weight of {linear_weight.ndim} dims needs a batch as input")
+    if ignore_index is not None and target.is_floating_point():
+        raise RuntimeError("ignore_index needs a target of classes, not of probabilities")
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = linear(input, rows(linear_weight), bias).view(
+        input.shape[:-1] + linear_weight.shape[:-1]
+    )
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, weight, None, ignored, None, reduction, label_smoothing)
+
+
+def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
+    if not input.ndim:
+        raise ValueError("input needs a dim of classes, but is 0-d")
+    require(input.dtype, FLOATS)
+    scores = input.movedim(1, -1) if input.ndim > 2 else input
+    if weight is not None and weight.shape != scores.shape[-1:]:
+        raise RuntimeError(
+            f"weight must have one element for each of {scores.shape[-1]} classes, "
+            f"not shape {tuple(weight.shape)}"
+        )
+    return scores
+
+
+def _class_loss(
+    logs: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+) -> Tensor:
+    samples = logs._meta.shape[:-1]
+    if target.shape != samples and (samples or target.shape != (1,)):
+        error = ValueError if target.shape[:1] != samples[:1] else RuntimeError
+        raise error(f"target must have shape {tuple(samples)}, not {tuple(target.shape)}")
+    if target.dtype not in (dtypes.int64, dtypes.uint8):
+        raise RuntimeError(f"target must hold int64 classes, not {target.dtype.name}")
+    same_dtype(input=logs, weight=weight)
+    classes = to_dtype(target if target.ndim == 1 else target.flatten(), dtypes.int64)
+    operands = rows(logs), classes, None if weight is None else weight.detach()
+    loss: Tensor = _nll(*operands, ignore_index=ignore_index, reduction=reduction)
+    return loss.view(samples) if reduction == "none" else loss
+
+
+def _shares(
+    target: Tensor, weight: Tensor | None, ignore_index: int, dtype: dtypes.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Whether each sample counts, its class or else 0, and its weight."""
+    counts = target != ignore_index
+    classes = target.where(counts, 0)
+    if weight is None:
+        return counts, classes, counts.to(dtype)
+    return counts, classes, weight.index_select(0, classes).where(counts, 0)
+
+
+@decomposition(lambda grad, target, weight, width, **_: contiguous_like(grad, (len(target), width)))
+def _nll_backward(
+    grad: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    *,
+    width: int,
+    ignore_index: int,
+    reduction: str,
+) -> Tensor:
+    counts, classes, shares = _shares(target, weight, ignore_index, grad.dtype)
+    slopes = -shares * (grad / shares.sum() if reduction == "mean" else grad)
+    zeros = grad.new_zeros(len(target), width)
+    return zeros.scatter(1, classes.unsqueeze(1), slopes.where(counts, 0).unsqueeze(1))
+
+
+@decomposition(
+    lambda logs, target, weight, reduction, **_: contiguous_like(
+        logs, target.shape if reduction == "none" else ()
+    ),
+    piecewise_linear=True,
+    logs=lambda grad, target, weight, logs_meta, ignore_index, reduction: _nll_backward(
+        grad,
+        target,
+        weight,
+        width=logs_meta.shape[1],
+        ignore_index=ignore_index,
+        reduction=reduction,
+    ),
+)
+def _nll(
+    logs: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
+) -> Tensor:
+    """Of a matrix with a row for each sample."""
+    places = [arange(len(target), device=logs.device), target.where(target != ignore_index, 0)]
+    chosen = index_read(
+        contiguous_like(logs, target.shape), piecewise_linear(logs), places, first=0, wraps=False
+    )
+    counts, _, shares = _shares(target, weight, ignore_index, logs.dtype)
+    return reduced((-chosen * shares).where(counts, 0), reduction, shares.sum())

@@ -1,0 +1,109 @@
+"""Connectionist temporal classification: the loss of a label sequence whose timing is unknown."""
+
+from __future__ import annotations
+
+import math
+
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.tensor import Tensor
+from refflow.ops.creation.from_data import as_tensor
+from refflow.ops.creation.ranges import arange
+from refflow.ops.nn.losses.classification import gradient_alone, reduced, reduction_named
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require
+from refflow.ops.shape.joining import cat, stack
+
+
+@op("nn.functional.", in_float32=True)
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Ints,
+    target_lengths: Tensor | Ints,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """Minus the log-probability of all paths that spell the target, once repeats and blanks go.
+
+    `log_probs` is (time, batch, classes), and `targets` has a padded row for each sample or all
+    of them end to end. "mean" first divides each loss by its target's length.
+
+    As in PyTorch, the gradient also holds `exp(log_probs)`: it is right only after `log_softmax`,
+    which removes that term again.
+    """
+    require(log_probs.dtype, FLOATS)
+    if (
+        log_probs.ndim not in (2, 3)
+        or not log_probs.numel()
+        or not 0 <= blank < log_probs.shape[-1]
+    ):
+        raise RuntimeError(
+            f"log_probs of shape {tuple(log_probs.shape)} does not suit blank={blank}"
+        )
+    logs = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
+    times = _lengths("input_lengths", input_lengths, logs, len(logs))
+    longest = targets.shape[-1] if targets.ndim else 0
+    lengths = _lengths("target_lengths", target_lengths, logs, longest)
+    is_live = (arange(len(logs), device=logs.device).unsqueeze(1) < times).unsqueeze(2)
+    logs = logs.where(is_live, 0)  # what lies past a sample's end may be anything
+    losses = -_log_likelihood(logs, _states(targets, lengths, blank), times, lengths)
+    losses = losses + gradient_alone(logs.exp().sum((0, 2)))
+    if zero_infinity:
+        losses = losses.where(losses != math.inf, 0)
+    if reduction_named(reduction) == "mean":
+        losses = losses / lengths.clamp(min=1)
+    return reduced(losses.view(log_probs.shape[1:-1]), reduction)
+
+
+def _lengths(name: str, given: Tensor | Ints, logs: Tensor, most: int) -> Tensor:
+    lengths = as_tensor(given, device=logs.device).flatten()
+    listed = lengths.tolist()
+    if (
+        lengths.dtype.is_inexact
+        or len(listed) != logs.shape[1]
+        or not all(0 <= n <= most for n in listed)
+    ):
+        raise RuntimeError(f"{name} must be {logs.shape[1]} ints from 0 to {most}, not {listed}")
+    return lengths.long()
+
+
+def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
+    """Each target with a blank before, between and after its labels, and padded with blanks."""
+    require(targets.dtype, INTEGERS + FLOATS, "targets")
+    place = arange(int(lengths.max()), device=lengths.device)
+    exists = place < lengths.unsqueeze(1)
+    if targets.ndim == 1 and len(targets) >= int(lengths.sum()):
+        labels = targets[((lengths.cumsum(0) - lengths).unsqueeze(1) + place).where(exists, 0)]
+    elif targets.ndim == 2 and len(targets) == len(lengths):
+        labels = targets[:, : len(place)]
+    else:
+        raise RuntimeError(
+            f"targets of shape {tuple(targets.shape)} lacks lengths {lengths.tolist()}"
+        )
+    states = lengths.new_full((len(lengths), 2 * len(place) + 1), blank)
+    states[:, 1::2] = labels.long().where(exists, blank)
+    return states
+
+
+def _log_likelihood(logs: Tensor, states: Tensor, times: Tensor, lengths: Tensor) -> Tensor:
+    """`reach[n, s]` is the log-probability of all paths that are in state `s` by now.
+
+    A path stays, moves on by one, or skips the blank between two labels that differ.
+    """
+    may_skip = states != states.roll(2, 1)
+    reach = logs.new_full(states.shape, -math.inf)
+    reach[:, 0] = 0
+    never = logs.new_full((len(states), 2), -math.inf)
+    for time, emitted in enumerate(logs.gather(2, states.expand(len(logs), -1, -1))):
+        before = cat([never, reach], 1)
+        ways = [reach, before[:, 1:-1], before[:, :-2].where(may_skip, -math.inf)]
+        reach = (_log_sum(stack(ways)) + emitted).where(time < times.unsqueeze(1), reach)
+    ends = stack([2 * lengths, 2 * lengths + 1], 1)  # the last label and the last blank
+    return _log_sum(cat([never[:, :1], reach], 1).gather(1, ends).t())
+
+
+def _log_sum(terms: Tensor) -> Tensor:
+    """`logsumexp` over dim 0, whose gradient is 0 rather than NaN where there is no path."""
+    is_possible = (terms != -math.inf).any(0)
+    return terms.where(is_possible, 0).logsumexp(0).where(is_possible, -math.inf)

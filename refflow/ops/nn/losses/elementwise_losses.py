@@ -1,0 +1,258 @@
+"""Losses that compare each element with its target. `losses.py` explains `reduction`."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.messages import warn
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
+from refflow.ops.nn.activations import logsigmoid
+from refflow.ops.nn.losses.classification import reduced, reduction_named
+from refflow.ops.rules.operands import FLOATS, constant, promoted, require, same_dtype
+from refflow.ops.rules.result_meta import dense_like, elementwise
+
+
+def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
+    """Shapes `(n, 1)` and `(n,)` would compare every prediction with every target."""
+    if input.shape != target.shape:
+        warn(
+            f"{name}(): the target size {tuple(target.shape)} is not the input size "
+            f"{tuple(input.shape)}, and broadcasting them probably gives a wrong loss"
+        )
+
+
+def _weighted(losses: Tensor, weight: Tensor | None, reduction: str, input: Tensor) -> Tensor:
+    """With weights, "mean" divides by their sum."""
+    if weight is None:
+        return reduced(losses, reduction)
+    if weight.shape != input.shape:
+        raise ValueError(f"weight must have shape {tuple(input.shape)}, not {tuple(weight.shape)}")
+    return reduced(losses * weight, reduction, weight.sum())
+
+
+@op("nn.functional.", in_float32=True)
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """`(input - target)²`, times `weight` if there is one. "mean" then divides by its sum."""
+    _warn_of_broadcast("mse_loss", input, target)
+    x, y = promoted(input, target, accept=FLOATS)
+    return _weighted((x - y) ** 2, weight, reduction_named(reduction, size_average, reduce), input)
+
+
+@op("nn.functional.", in_float32=True)
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """`|input - target|`, weighted as in `mse_loss`."""
+    _warn_of_broadcast("l1_loss", input, target)
+    losses = (input - target).abs()
+    return _weighted(losses, weight, reduction_named(reduction, size_average, reduce), input)
+
+
+def _rounded_distance(input: Tensor, target: Tensor, width: float) -> Tensor:
+    """`|input - target| - width / 2`, but a parabola through 0 for distances below `width`."""
+    x, y = promoted(input, target, accept=FLOATS)
+    distance = (x - y).abs()
+    if not width:
+        return distance
+    is_far = distance >= width
+    near = (x - y).masked_fill(is_far, 0)  # or an infinite distance would have a gradient of NaN
+    return (distance - width / 2).where(is_far, near**2 / (2 * width))
+
+
+@op("nn.functional.", in_float32=True)
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """`d² / (2·beta)` for a distance `d` below `beta`, and `d - beta / 2` beyond."""
+    if beta < 0:
+        raise RuntimeError(f"beta must not be negative, but is {beta}")
+    _warn_of_broadcast("smooth_l1_loss", input, target)
+    losses = _rounded_distance(input, target, beta)
+    return reduced(losses, reduction_named(reduction, size_average, reduce))
+
+
+@op("nn.functional.", in_float32=True)
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """`delta` times `smooth_l1_loss` with that as `beta`. "mean" does not heed the weights' sum."""
+    if delta <= 0:
+        raise RuntimeError(f"delta must be positive, not {delta}")
+    _warn_of_broadcast("huber_loss", input, target)
+    losses = _weighted(delta * _rounded_distance(input, target, delta), weight, "none", input)
+    return reduced(losses, reduction_named(reduction))
+
+
+def _check_same_shape(input: Tensor, target: Tensor) -> None:
+    if input.shape != target.shape:
+        raise ValueError(f"target must have shape {tuple(input.shape)}, not {tuple(target.shape)}")
+
+
+_LOWEST_LOG, _LEAST_VARIANCE = -100, 1e-12  # these keep a sure, wrong guess finite
+
+
+@op("nn.functional.", in_float32=True)
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-target · log(input) - (1 - target) · log(1 - input)`. No logarithm goes below -100."""
+    _check_same_shape(input, target)
+    same_dtype(input=input, target=target)
+    require(input.dtype, FLOATS)
+    for name, x in (("input", input), ("target", target)):
+        if not x.is_meta and not ((x >= 0) & (x <= 1)).all():
+            raise RuntimeError(f"all elements of {name} must be between 0 and 1")
+    losses = _binary_cross_entropy(elementwise(input, target), input, target)
+    losses = losses if weight is None else losses * weight.expand(losses.shape)
+    return reduced(losses, reduction_named(reduction, size_average, reduce))
+
+
+@primitive(
+    Rounding.POINTWISE,
+    p=lambda grad, p, y: grad * (p - y) / (p * (1 - p)).clamp(min=_LEAST_VARIANCE),
+    y=lambda grad, p: grad * ((-p).log1p() - p.log()),
+)
+def _binary_cross_entropy(p: Array, y: Array) -> Array:
+    return -y * np.maximum(np.log(p), _LOWEST_LOG) - (1 - y) * np.maximum(np.log1p(-p), _LOWEST_LOG)
+
+
+@op("nn.functional.", in_float32=True)
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales its first term."""
+    _check_same_shape(input, target)
+    require(target.dtype, FLOATS, "target")
+    positive = target if pos_weight is None else target * pos_weight.expand(target.shape)
+    losses = -positive * logsigmoid(input) - (1 - target) * logsigmoid(-input)
+    losses = losses if weight is None else losses * weight.expand(losses.shape)
+    return reduced(losses.to(target.dtype), reduction_named(reduction, size_average, reduce))
+
+
+@op("nn.functional.", in_float32=True)
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`log(1 + exp(-target · input))`, for targets of 1 and -1."""
+    losses = -logsigmoid(input * target.expand(input.shape).to(input.dtype))
+    return reduced(losses, reduction_named(reduction, size_average, reduce))
+
+
+@op("nn.functional.", in_float32=True)
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target · (log(target) - input)`. The reduction "batchmean" divides the sum by the batch."""
+    if not (input.is_floating_point() and target.is_floating_point()):
+        raise RuntimeError(f"needs floats, not {input.dtype.name} and {target.dtype.name}")
+    losses = (
+        target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
+    )
+    if reduction == "mean" and size_average is reduce is None:
+        warn("kl_div(): 'mean' divides by the number of elements; the divergence is 'batchmean'")
+    if reduction == "batchmean" and size_average is reduce is None:
+        return reduced(losses, "mean", len(input) if input.ndim else 1)
+    return reduced(losses, reduction_named(reduction, size_average, reduce))
+
+
+@op("nn.functional.", in_float32=True)
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`rate - target · log(rate)`, where `input` is the rate or its logarithm.
+
+    `full` adds Stirling's approximation of `log(target!)` where the target is above 1.
+    """
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        count = target.where(target > 1, 1)
+        stirling = count * count.log() - count + (2 * math.pi * count).log() / 2
+        losses = losses + stirling.where(target > 1, 0)
+    return reduced(losses, reduction_named(reduction, size_average, reduce))
+
+
+@op("nn.functional.", in_float32=True)
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """`(log(var) + (input - target)² / var) / 2`, plus `log(2π) / 2` if `full`.
+
+    `var` is raised to `eps`, unseen by its gradient. It may lack the last dim, or have one as 1.
+    """
+    variance = var if isinstance(var, Tensor) else input.new_full(input.shape, var)
+    if variance.shape == input.shape[:-1] and input.ndim:
+        variance = variance.unsqueeze(-1)
+    differing = [n for n, wanted in zip(variance.shape, input.shape, strict=False) if n != wanted]
+    if variance.ndim != input.ndim or differing not in ([], [1]):
+        raise ValueError(f"var of shape {tuple(variance.shape)} does not suit {tuple(input.shape)}")
+    if not variance.is_meta and (variance < 0).any():
+        raise ValueError("var has a negative entry")
+    variance = _at_least(dense_like(variance), variance, constant(eps, variance.dtype))
+    losses = (variance.log() + (input - target) ** 2 / variance) / 2
+    return reduced(
+        losses + math.log(2 * math.pi) / 2 if full else losses,
+        reduction_named(reduction),
+    )
+
+
+@primitive(Rounding.SELECTION, x=lambda grad: grad)
+def _at_least(x: Array, least: Array) -> Array:
+    return np.maximum(x, least)

@@ -1,0 +1,194 @@
+"""Layer normalization and RMS normalization."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.core.tensor.storage import Array
+from refflow.ops.nn.images import in_format
+from refflow.ops.nn.normalization.batch_norm import (
+    check_parameters,
+    parameter_dtype,
+    widened_parameters,
+)
+from refflow.ops.rules.dims import as_tuple, reduced_numel
+from refflow.ops.rules.operands import COMPLEX, FLOATS, require, to_dtype, widened
+from refflow.ops.rules.result_meta import (
+    CONTIGUOUS,
+    contiguous_like,
+    dense_like,
+    pointwise_result,
+    suggest_memory_format,
+)
+
+
+@op("nn.functional.layer_norm")
+def functional_layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`(input - mean) / sqrt(var + eps) * weight + bias`, over the last dims.
+
+    They must have `normalized_shape`, and so must the parameters. The variance is the biased one.
+    A 16-bit input may have float32 parameters. The result is contiguous.
+    """
+    dims = _last_dims(input, normalized_shape)
+    check_parameters(input, tuple(normalized_shape), weight=weight, bias=bias)
+    x = widened(input)
+    weight, bias = widened_parameters(weight, bias)
+    y = _layer_norm(dense_like(x, format=CONTIGUOUS), x, weight, bias, dims=dims, eps=eps)
+    return to_dtype(y, input.dtype)
+
+
+@op()
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Ints,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Tensor:
+    """`nn.functional.layer_norm`. The last argument has no effect."""
+    return functional_layer_norm(input, as_tuple(normalized_shape), weight, bias, eps)
+
+
+@op()
+def native_layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`layer_norm`, then the mean and `1 / sqrt(var + eps)`, which have no gradient."""
+    y = functional_layer_norm(input, normalized_shape, weight, bias, eps)
+    mean, scale = mean_and_inverse_std(
+        widened(input.detach()), _last_dims(input, normalized_shape), eps
+    )
+    dtype = parameter_dtype(input, weight, bias)
+    return y, in_format(mean.to(dtype)), in_format(scale.to(dtype))
+
+
+def _last_dims(x: Tensor, shape: Sequence[int]) -> Shape:
+    if not shape or x._meta.shape[-len(shape) :] != tuple(shape):
+        raise RuntimeError(
+            f"normalized_shape {tuple(shape)} must be one or more of the last sizes of input, "
+            f"which has shape {tuple(x.shape)}"
+        )
+    return tuple(range(x.ndim - len(shape), x.ndim))
+
+
+def mean_and_inverse_std(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
+    """The mean, which is 0 of nothing, and what the deviations from it are multiplied by."""
+    mean = x.sum(dims, keepdim=True) / max(reduced_numel(x.shape, dims), 1)
+    return mean, ((x - mean).square().mean(dims, keepdim=True) + eps).rsqrt()
+
+
+def _over_samples(x: Tensor, dims: Shape) -> Tensor:
+    """The sum over the dims before `dims`, of which there may be none."""
+    return x.reshape(math.prod(x.shape[: dims[0]]), *x.shape[dims[0] :]).sum(0)
+
+
+def gradient_metas(x: Tensor, shape: Shape, parameters: int) -> tuple[TensorMeta, ...]:
+    """Those of the gradients of the input, and of so many parameters of one shape."""
+    return dense_like(x, format=CONTIGUOUS), *[contiguous_like(x, shape)] * parameters
+
+
+@decomposition(lambda grad, x, weight, dims, eps: gradient_metas(x, x._meta.shape[dims[0] :], 2))
+def _layer_norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of the input, the weight and the bias."""
+    mean, scale = mean_and_inverse_std(x, dims, eps)
+    normalised = (x - mean) * scale
+    weighted = grad if weight is None else grad * weight
+    # The statistics move with `x`, and absorb any shift or stretch of it.
+    shift = weighted.mean(dims, keepdim=True)
+    stretch = (weighted * normalised).mean(dims, keepdim=True)
+    of_weight, of_bias = _over_samples(grad * normalised, dims), _over_samples(grad, dims)
+    return (weighted - shift - normalised * stretch) * scale, of_weight, of_bias
+
+
+@primitive(
+    Rounding.REDUCTION,
+    gradients=lambda grad, x, weight, dims, eps: _layer_norm_backward(
+        grad, x, weight, dims=dims, eps=eps
+    ),
+)
+def _layer_norm(
+    x: Array, weight: Array | None, bias: Array | None, *, dims: Shape, eps: float
+) -> Array:
+    deviation = x - x.mean(dims, keepdims=True)
+    y = deviation / np.sqrt((deviation**2).mean(dims, keepdims=True) + eps)
+    return y * (1 if weight is None else weight) + (0 if bias is None else bias)
+
+
+@op(aliases=["nn.functional.rms_norm"])
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """`input / sqrt(mean(input²) + eps) * weight`, over the last dims, in the dtype of `input`.
+
+    By default `eps` is the dtype's, but that of float32 for 16-bit floats.
+    """
+    if input.ndim < len(normalized_shape):
+        raise ValueError(
+            f"normalized_shape {tuple(normalized_shape)} has more dims than input, "
+            f"which has shape {tuple(input.shape)}"
+        )
+    dims = _last_dims(input, normalized_shape)
+    if weight is not None and weight.shape != tuple(normalized_shape):
+        raise RuntimeError(
+            f"weight must have shape {tuple(normalized_shape)}, not {tuple(weight.shape)}"
+        )
+    require(input.dtype, FLOATS + COMPLEX)
+    x = widened(input)
+    eps = dtypes.FLOAT_LIMITS[x.dtype.to_real()][1] if eps is None else eps
+    return in_format(
+        to_dtype(_rms_norm(x, weight, dims=dims, eps=eps), input.dtype),
+        suggest_memory_format(input),
+    )
+
+
+def _inverse_rms(x: Tensor, dims: Shape, eps: float) -> Tensor:
+    return (x.square().mean(dims, keepdim=True) + eps).rsqrt()
+
+
+@decomposition(lambda grad, x, weight, dims, eps: gradient_metas(x, x._meta.shape[dims[0] :], 1))
+def _rms_norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
+) -> tuple[Tensor, Tensor]:
+    """The gradients of a real input and of the weight."""
+    scale = _inverse_rms(x, dims, eps)
+    normalised = x * scale
+    weighted = grad if weight is None else grad * weight
+    stretch = (weighted * normalised).mean(dims, keepdim=True)
+    return (weighted - normalised * stretch) * scale, _over_samples(grad * normalised, dims)
+
+
+@decomposition(
+    lambda x, weight, dims, eps: (
+        pointwise_result(x) if weight is None else pointwise_result(x, weight)
+    ),
+    gradients=lambda grad, x, weight, dims, eps: _rms_norm_backward(
+        grad, x, weight, dims=dims, eps=eps
+    ),
+)
+def _rms_norm(x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float) -> Tensor:
+    y = x * _inverse_rms(x, dims, eps)
+    return y if weight is None else y * weight

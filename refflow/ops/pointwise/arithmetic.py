@@ -1,0 +1,167 @@
+"""Addition, subtraction, multiplication, negation, absolute values and signs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Category, Number
+from refflow.core.tensor.promotion import dtype_of_number, result_type
+from refflow.core.tensor.storage import Array
+from refflow.ops.pointwise.division import flat_gradient
+from refflow.ops.rules.operands import (
+    COMPLEX,
+    FLOATS,
+    INTEGERS,
+    REALS,
+    checked_constant,
+    promoted,
+    require,
+    scaling_operands,
+)
+from refflow.ops.rules.result_meta import elementwise
+
+
+@op(method=True, inplace=True, out=True, operator="add")
+def add(
+    input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Tensor | None = None
+) -> Tensor:
+    """`input + alpha * other`. For bools that is "or"."""
+    x, y = promoted(input, other)
+    if type(alpha) is not int:
+        _check_alpha(alpha, x.dtype)
+    if alpha == 1:
+        return _add(elementwise(x, y, out=out), x, y)
+    return _add_scaled(elementwise(x, y, out=out), x, y, checked_constant(alpha, x.dtype, "alpha"))
+
+
+@primitive(Rounding.POINTWISE, linear_in=[("x", "y")], x=lambda grad: grad, y=lambda grad: grad)
+def _add(x: Array, y: Array) -> Array:
+    return x + y
+
+
+@primitive(Rounding.POINTWISE, x=lambda grad: grad, y=lambda grad, alpha: grad * alpha.conj())
+def _add_scaled(x: Array, y: Array, alpha: Array) -> Array:
+    return x + alpha * y
+
+
+def _check_alpha(alpha: Number, dtype: dtypes.dtype) -> None:
+    kind = dtype_of_number(alpha).category
+    is_misplaced_bool = kind is Category.BOOL and dtype is not dtypes.bool
+    if is_misplaced_bool or kind > max(dtype.category, Category.INTEGER):
+        raise RuntimeError(f"alpha {alpha!r} does not suit operands of dtype {dtype.name}")
+
+
+@op(method=True, inplace=True, out=True, operator="sub", aliases=["subtract"])
+def sub(
+    input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Tensor | None = None
+) -> Tensor:
+    """`input - alpha * other`. Neither may be bool, even where the other is not."""
+    if _is_bool(input) or _is_bool(other):
+        raise NotImplementedError("bools cannot be subtracted; use `^` or `~`")
+    x, y = promoted(input, other)
+    if type(alpha) is not int:
+        _check_alpha(alpha, x.dtype)
+    if alpha == 1:
+        return _sub(elementwise(x, y, out=out), x, y)
+    return _add_scaled(elementwise(x, y, out=out), x, y, checked_constant(-alpha, x.dtype, "alpha"))
+
+
+def _is_bool(operand: Tensor | Number) -> bool:
+    return operand.dtype is dtypes.bool if isinstance(operand, Tensor) else type(operand) is bool
+
+
+@primitive(Rounding.POINTWISE, linear_in=[("x", "y")], x=lambda grad: grad, y=lambda grad: -grad)
+def _sub(x: Array, y: Array) -> Array:
+    return x - y
+
+
+@op()
+def rsub(input: Tensor, other: Tensor | Number, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
+@op(method=True, inplace=True, out=True, operator="mul", aliases=["multiply"])
+def mul(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
+    """`input * other`. For bools that is "and"."""
+    dtype = result_type(input, other)
+    x, y = scaling_operands(input, other, dtype)
+    return _mul(elementwise(x, y, dtype=dtype, out=out), x, y)
+
+
+@primitive(
+    Rounding.POINTWISE,
+    linear_in=["x", "y"],
+    x=lambda grad, y: grad * y.conj(),
+    y=lambda grad, x: grad * x.conj(),
+)
+def _mul(x: Array, y: Array) -> Array:
+    return x * y
+
+
+@op(
+    method=True,
+    inplace=True,
+    out=Out.EXACT,
+    operator="neg",
+    aliases=["neg_", "negative", "negative_"],
+)
+def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`-input`. Integers wrap around, and bools are refused."""
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    return _neg(elementwise(input, out=out), input)
+
+
+@primitive(Rounding.POINTWISE, linear_in=["x"], x=lambda grad: -grad)
+def _neg(x: Array) -> Array:
+    return -x
+
+
+@op(method=True, operator="pos")
+def positive(input: Tensor) -> Tensor:
+    """`input` itself. Bools are refused."""
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    return input
+
+
+@op(method=True, out=Out.EXACT, operator="abs", aliases=["absolute"])
+def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+    require(input.dtype, INTEGERS + FLOATS + COMPLEX)
+    return _abs(elementwise(input, dtype=input.dtype.to_real(), out=out), input)
+
+
+@primitive(Rounding.POINTWISE, x=lambda grad, x: grad * x.sgn())
+def _abs(x: Array) -> Array:
+    return np.abs(x)
+
+
+@op(method=True, aliases=["absolute_"])
+def abs_(input: Tensor) -> Tensor:
+    """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+    if input.is_complex():
+        raise RuntimeError(f"in-place abs is not supported for {input.dtype.name}")
+    return abs(input)
+
+
+@op(method=True, inplace=True, out=Out.EXACT)
+def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """-1, 0 or 1. The sign of NaN is 0."""
+    require(input.dtype, REALS)
+    return _sign(elementwise(input, out=out), input)
+
+
+@primitive(Rounding.DECISION, x=flat_gradient)
+def _sign(x: Array) -> Array:
+    return np.where(x < 0, -1, x > 0)
+
+
+@op(method=True, inplace=True, out=Out.EXACT)
+def sgn(input: Tensor) -> Tensor:
+    """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
+    if not input.is_complex():
+        return input.sign()
+    return (input / input.abs().where(input != 0, 1)).where(input != 0, 0)

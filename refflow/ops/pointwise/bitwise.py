@@ -1,0 +1,125 @@
+"""Bitwise and logical operations, and shifts."""
+
+from __future__ import annotations
+
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.storage import Array
+from refflow.ops.rules.operands import BOOLS, INTEGERS, promoted, require
+from refflow.ops.rules.result_meta import elementwise
+
+
+@op(method=True, inplace=True, out=True, operator="and")
+def bitwise_and(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
+    """`input & other`."""
+    x, y = promoted(input, other, accept=BOOLS + INTEGERS)
+    return _bitwise_and(elementwise(x, y, out=out), x, y)
+
+
+@primitive(Rounding.DECISION)
+def _bitwise_and(x: Array, y: Array) -> Array:
+    return x & y
+
+
+@op(method=True, inplace=True, out=True, operator="or")
+def bitwise_or(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
+    """`input | other`."""
+    x, y = promoted(input, other, accept=BOOLS + INTEGERS)
+    return _bitwise_or(elementwise(x, y, out=out), x, y)
+
+
+@primitive(Rounding.DECISION)
+def _bitwise_or(x: Array, y: Array) -> Array:
+    return x | y
+
+
+@op(method=True, inplace=True, out=True, operator="xor")
+def bitwise_xor(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
+    """`input ^ other`."""
+    x, y = promoted(input, other, accept=BOOLS + INTEGERS)
+    return _bitwise_xor(elementwise(x, y, out=out), x, y)
+
+
+@primitive(Rounding.DECISION)
+def _bitwise_xor(x: Array, y: Array) -> Array:
+    return x ^ y
+
+
+@op(method=True, inplace=True, out=True)
+def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`~input`."""
+    require(input.dtype, BOOLS + INTEGERS)
+    return _bitwise_not(elementwise(input, out=out), input)
+
+
+@primitive(Rounding.DECISION)
+def _bitwise_not(x: Array) -> Array:
+    return ~x
+
+
+@op("Tensor.")
+def __invert__(self: Tensor) -> Tensor:
+    """`bitwise_not`, which as an operator refuses floats with a TypeError."""
+    if self.dtype.is_inexact:
+        raise TypeError(f"~ needs an integer or boolean tensor, not {self.dtype.name}")
+    return bitwise_not(self)
+
+
+@op(method=True, inplace=True, out=True)
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """Whether both are nonzero."""
+    return input.bool() & other.bool()
+
+
+@op(method=True, inplace=True, out=True)
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """Whether either is nonzero."""
+    return input.bool() | other.bool()
+
+
+@op(method=True, inplace=True, out=True)
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """Whether exactly one is nonzero."""
+    return input.bool() ^ other.bool()
+
+
+@op(method=True, inplace=True, out=True)
+def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
+    return ~input.bool()
+
+
+@op(method=True, inplace=True, out=True, operator="lshift")
+def bitwise_left_shift(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
+    """`input << other`. A shift that is negative, or the dtype's width or more, gives 0."""
+    x, y = promoted(input, other, accept=INTEGERS)
+    return _left_shift(elementwise(x, y, out=out), x, y)
+
+
+@primitive(Rounding.DECISION)
+def _left_shift(x: Array, y: Array) -> Array:
+    return x << y
+
+
+@op(method=True, inplace=True, out=True, operator="rshift")
+def bitwise_right_shift(
+    input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
+    """`input >> other`. A shift that is negative or too wide leaves only the sign: 0 or -1."""
+    x, y = promoted(input, other, accept=INTEGERS)
+    return _right_shift(elementwise(x, y, out=out), x, y)
+
+
+@primitive(Rounding.DECISION)
+def _right_shift(x: Array, y: Array) -> Array:
+    return x >> y

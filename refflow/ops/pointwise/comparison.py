@@ -1,0 +1,163 @@
+"""Comparisons and tests, which give bools.
+
+Operands are promoted first, so a float32 tensor is compared with 0.1 as float32 rounds it.
+"""
+
+from __future__ import annotations
+
+import math
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.factories import ones_like
+from refflow.ops.rules.operands import (
+    REALS,
+    as_floating,
+    promoted,
+    require,
+    require_real,
+    same_dtype,
+)
+from refflow.ops.rules.result_meta import elementwise
+
+
+def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tensor:
+    x, y = promoted(input, other)
+    if relation not in (_eq, _ne):
+        require(x.dtype, REALS)
+    return relation(elementwise(x, y, dtype=dtypes.bool), x, y)
+
+
+@op(method=True, inplace=True, out=True, operator="eq")
+def eq(input: Tensor, other: Tensor | Number) -> Tensor:
+    """`input == other`. NaN equals nothing."""
+    return _compare(_eq, input, other)
+
+
+@primitive(Rounding.DECISION)
+def _eq(x: Array, y: Array) -> Array:
+    return x == y
+
+
+@op(method=True, inplace=True, out=True, operator="ne", aliases=["not_equal"])
+def ne(input: Tensor, other: Tensor | Number) -> Tensor:
+    """`input != other`. NaN differs from everything."""
+    return _compare(_ne, input, other)
+
+
+@primitive(Rounding.DECISION)
+def _ne(x: Array, y: Array) -> Array:
+    return x != y
+
+
+@op(method=True, inplace=True, out=True, operator="lt", aliases=["less"])
+def lt(input: Tensor, other: Tensor | Number) -> Tensor:
+    """`input < other`."""
+    return _compare(_lt, input, other)
+
+
+@primitive(Rounding.DECISION)
+def _lt(x: Array, y: Array) -> Array:
+    return x < y
+
+
+@op(method=True, inplace=True, out=True, operator="le", aliases=["less_equal"])
+def le(input: Tensor, other: Tensor | Number) -> Tensor:
+    """`input <= other`."""
+    return _compare(_le, input, other)
+
+
+@primitive(Rounding.DECISION)
+def _le(x: Array, y: Array) -> Array:
+    return x <= y
+
+
+@op(method=True, inplace=True, out=True, operator="gt", aliases=["greater"])
+def gt(input: Tensor, other: Tensor | Number) -> Tensor:
+    """`input > other`."""
+    return _compare(_gt, input, other)
+
+
+@primitive(Rounding.DECISION)
+def _gt(x: Array, y: Array) -> Array:
+    return x > y
+
+
+@op(method=True, inplace=True, out=True, operator="ge", aliases=["greater_equal"])
+def ge(input: Tensor, other: Tensor | Number) -> Tensor:
+    """`input >= other`."""
+    return _compare(_ge, input, other)
+
+
+@primitive(Rounding.DECISION)
+def _ge(x: Array, y: Array) -> Array:
+    return x >= y
+
+
+@op(method=True)
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element, or either part of a complex one, is NaN."""
+    return input != input
+
+
+@op(method=True)
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element, or either part of a complex one, is infinite."""
+    if input.is_complex():
+        return input.real.isinf() | input.imag.isinf()
+    return (input == math.inf) | (input == -math.inf)
+
+
+@op(method=True, out=Out.EXACT)
+def isposinf(input: Tensor) -> Tensor:
+    """Whether each element is +inf."""
+    return require_real(input) == math.inf
+
+
+@op(method=True, out=Out.EXACT)
+def isneginf(input: Tensor) -> Tensor:
+    """Whether each element is -inf."""
+    return require_real(input) == -math.inf
+
+
+@op(method=True)
+def isreal(input: Tensor) -> Tensor:
+    """Whether each imaginary part is 0. In a real tensor even NaN counts."""
+    return input.imag == 0 if input.is_complex() else ones_like(input, dtype=dtypes.bool)
+
+
+@op(method=True)
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return ~(input.isinf() | input.isnan())
+
+
+@op(method=True)
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
+    same_dtype(input=input, other=other)
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
+    distance = (as_floating(input) - as_floating(other)).abs()
+    is_near = distance.isfinite() & (distance <= atol + (rtol * other).abs())
+    is_close = (input == other) | is_near
+    return is_close | (input.isnan() & other.isnan()) if equal_nan else is_close
+
+
+@op(method=True)
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `isclose` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@op(method=True)
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes and all the elements are equal. The dtypes need not be."""
+    return input.shape == other.shape and bool((input == other).all())

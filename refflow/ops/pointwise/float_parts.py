@@ -1,0 +1,124 @@
+"""Ops on how a float is stored: its sign, mantissa and exponent, and NaN and the infinities."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, copy, primitive
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.storage import Array
+from refflow.ops.pointwise import complex_numbers
+from refflow.ops.pointwise.division import flat_gradient
+from refflow.ops.rules.operands import FLOATS, REALS, constant, promoted, promoted_floating, require
+from refflow.ops.rules.result_meta import dense_like, elementwise
+
+
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["nan_to_num_"])
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replaces NaN and the infinities, by default with 0 and the dtype's largest numbers."""
+    if not input.dtype.is_inexact:
+        return input.clone()
+    if input.is_complex():
+        parts = (nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag))
+        return copy(dense_like(input), complex_numbers.complex(*parts))
+    limits = dtypes.finfo(input.dtype)
+    x = input.where(input == input, constant(nan or 0.0, input.dtype))
+    x = x.where(input != math.inf, constant(limits.max if posinf is None else posinf, x.dtype))
+    return x.where(input != -math.inf, constant(limits.min if neginf is None else neginf, x.dtype))
+
+
+@op(method=True, out=Out.EXACT)
+def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Whether the sign bit is set, as it is in -0."""
+    require(input.dtype, REALS)
+    return _signbit(elementwise(input, dtype=dtypes.bool, out=out), input)
+
+
+@primitive(Rounding.DECISION)
+def _signbit(x: Array) -> Array:
+    return np.signbit(x)
+
+
+@op(method=True, inplace=True, out=True)
+def copysign(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
+    """The magnitude of `input` with the sign bit of `other`. Integers become floats."""
+    x, y = promoted_floating(input, other, accept=REALS)
+    return _copysign(elementwise(x, y, out=out), x, y)
+
+
+@primitive(
+    Rounding.SELECTION, x=lambda grad, x, result: grad * (x.sign() * result.sign()), y=flat_gradient
+)
+def _copysign(x: Array, y: Array) -> Array:
+    return np.copysign(x, y)
+
+
+class MantissaAndExponent(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
+
+@op(method=True, out=Out.EXACT)
+def frexp(input: Tensor) -> MantissaAndExponent:
+    """The parts of `mantissa · 2 ** exponent`, where ½ <= |mantissa| < 1 if that can be."""
+    if not input.is_floating_point():
+        raise RuntimeError(f"input must be a floating-point tensor, not {input.dtype.name}")
+    exponent = _exponent(dense_like(input, dtypes.int32), input)
+    return MantissaAndExponent(_mantissa(dense_like(input), input), exponent)
+
+
+@primitive(Rounding.DECISION)
+def _exponent(x: Array) -> Array:
+    return np.frexp(x)[1]
+
+
+@primitive(Rounding.DECISION, x=lambda grad, x: grad.ldexp(-x.frexp().exponent))
+def _mantissa(x: Array) -> Array:
+    return np.frexp(x)[0]
+
+
+@op(method=True, inplace=True, out=True, aliases=["ldexp_"])
+def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
+    x, y = promoted_floating(input, other)
+    if not other.dtype.is_inexact:
+        y = other  # bfloat16 could not even hold 257
+    return _ldexp(elementwise(x, y, out=out), x, y)
+
+
+@primitive(
+    Rounding.POINTWISE,
+    x=lambda grad, y: ldexp(grad, y.conj()),
+    y=lambda grad, result: grad * result.conj() * math.log(2),
+)
+def _ldexp(x: Array, y: Array) -> Array:
+    y = y.astype(x.dtype)
+    if x.dtype.kind == "c":
+        return x * np.exp2(y)
+    whole = np.nan_to_num(np.trunc(y)).clip(-_BEYOND_EXPONENTS, _BEYOND_EXPONENTS)
+    fraction = np.where(np.isfinite(y), np.fmod(y, 1), y)
+    return np.ldexp(x, whole.astype(int)) * np.exp2(fraction)
+
+
+_BEYOND_EXPONENTS = 2200  # this many doublings take the smallest float64 past the largest
+
+
+@op(method=True, inplace=True, out=True)
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The float next to `input` in the direction of `other`."""
+    x, y = promoted(input, other, accept=FLOATS)
+    return _nextafter(elementwise(x, y, out=out), x, y, dtype=x.dtype)
+
+
+@primitive(Rounding.DECISION, x=lambda grad, x, y: grad.where(x != y, 0), y=flat_gradient)
+def _nextafter(x: Array, y: Array, *, dtype: dtypes.dtype) -> Array:
+    stepped = np.nextafter(arrays.cast(x, dtype), arrays.cast(y, dtype))
+    return np.where(x == y, y, stepped.astype(x.dtype))

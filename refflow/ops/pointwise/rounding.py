@@ -1,0 +1,78 @@
+"""Rounding to whole numbers. Integers stay as they are, and the gradient is 0."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Primitive, Rounding, copy, primitive
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.storage import Array
+from refflow.ops.pointwise.division import flat_gradient
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require
+from refflow.ops.rules.result_meta import elementwise
+
+
+def _whole(rounding: Primitive, input: Tensor) -> Tensor:
+    require(input.dtype, INTEGERS + FLOATS)
+    return (rounding if input.is_floating_point() else copy)(elementwise(input), input)
+
+
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["floor_"])
+def floor(input: Tensor) -> Tensor:
+    """Rounds towards -inf."""
+    return _whole(_floor, input)
+
+
+@primitive(Rounding.DECISION, x=flat_gradient)
+def _floor(x: Array) -> Array:
+    return np.floor(x)
+
+
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["ceil_"])
+def ceil(input: Tensor) -> Tensor:
+    """Rounds towards +inf."""
+    return _whole(_ceil, input)
+
+
+@primitive(Rounding.DECISION, x=flat_gradient)
+def _ceil(x: Array) -> Array:
+    return np.ceil(x)
+
+
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["trunc_", "fix", "fix_"])
+def trunc(input: Tensor) -> Tensor:
+    """Rounds towards 0."""
+    return _whole(_trunc, input)
+
+
+@primitive(Rounding.DECISION, x=flat_gradient)
+def _trunc(x: Array) -> Array:
+    return np.trunc(x)
+
+
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["round_", "special.round"], in_float32=True)
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+    if not decimals:
+        return _whole(_round, input)
+    require(input.dtype, FLOATS)
+    scale = float(f"1e{abs(decimals)}")
+    return round(input * scale) / scale if decimals > 0 else round(input / scale) * scale
+
+
+@primitive(Rounding.DECISION, x=flat_gradient)
+def _round(x: Array) -> Array:
+    return np.rint(x)
+
+
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["frac_"])
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
+    require(input.dtype, FLOATS)
+    return _frac(elementwise(input, out=out), input)
+
+
+@primitive(Rounding.DECISION, x=lambda grad: grad)
+def _frac(x: Array) -> Array:
+    return x - np.trunc(x)

@@ -1,0 +1,206 @@
+"""Pointwise ops whose result is one of their operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.promotion import result_type
+from refflow.core.tensor.storage import Array
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.operands import (
+    REALS,
+    checked_constant,
+    constant,
+    dtype_extremes,
+    promoted,
+    require,
+    require_mask,
+    same_dtype,
+    to_dtype,
+)
+from refflow.ops.rules.result_meta import contiguous_like, destination, elementwise
+
+
+@op(out=Out.EXACT)
+def where(
+    condition: Tensor,
+    input: Tensor | Number | None = None,
+    other: Tensor | Number | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Any:
+    """`input` where `condition` holds, else `other`. Alone, `condition` gives where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if input is None or other is None:
+        raise TypeError("needs both input and other, or neither")
+    if condition.dtype not in (dtypes.bool, dtypes.uint8):
+        raise RuntimeError(f"condition must be a bool tensor, not {condition.dtype.name}")
+    dtype = result_type(input, other)
+    x = to_dtype(input, dtype) if isinstance(input, Tensor) else checked_constant(input, dtype)
+    y = to_dtype(other, dtype) if isinstance(other, Tensor) else checked_constant(other, dtype)
+    result = elementwise(condition, x, y, dtype=dtype, out=out)
+    return _where(result, to_dtype(condition, dtypes.bool), x, y)
+
+
+@primitive(
+    Rounding.SELECTION,
+    x=lambda grad, condition: where(condition, grad, 0),
+    y=lambda grad, condition: where(condition, 0, grad),
+)
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, x, y)
+
+
+@op("Tensor.where")
+def where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Tensor:
+    """`where(condition, self, other)`."""
+    chosen: Tensor = where(condition, self, other)
+    return chosen
+
+
+@op(method=True, inplace=True)
+def masked_fill(
+    input: Tensor, mask: Tensor, value: Tensor | Number, *, out: Tensor | None = None
+) -> Tensor:
+    """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
+    require_mask(mask)
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
+    filler = (
+        value.to(input.dtype) if isinstance(value, Tensor) else checked_constant(value, input.dtype)
+    )
+    result = contiguous_like(input, broadcast_shapes(input.shape, mask.shape))
+    return _where(destination(result, out, any_strides=True), mask, filler, input)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return (grad / 2).where(ties, grad).where(~loses, 0)
+
+
+@op(method=True, out=True)
+def maximum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The larger, or NaN if either is. A tie splits the gradient evenly."""
+    x, y = _ordered(input, other)
+    return _maximum(elementwise(x, y, out=out), x, y)
+
+
+@primitive(
+    Rounding.SELECTION,
+    x=lambda grad, x, y: _share(grad, x < y, x == y),
+    y=lambda grad, x, y: _share(grad, y < x, x == y),
+)
+def _maximum(x: Array, y: Array) -> Array:
+    return np.maximum(x, y)
+
+
+@op(method=True, out=True)
+def minimum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The smaller, or NaN if either is. A tie splits the gradient evenly."""
+    x, y = _ordered(input, other)
+    return _minimum(elementwise(x, y, out=out), x, y)
+
+
+@primitive(
+    Rounding.SELECTION,
+    x=lambda grad, x, y: _share(grad, x > y, x == y),
+    y=lambda grad, x, y: _share(grad, y > x, x == y),
+)
+def _minimum(x: Array, y: Array) -> Array:
+    return np.minimum(x, y)
+
+
+@op(method=True, out=True)
+def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The larger, and NaN only if both are. In a tie `input` gets the whole gradient."""
+    x, y = _ordered(input, other)
+    return _where(elementwise(x, y, out=out), (x >= y) | y.isnan(), x, y)
+
+
+@op(method=True, out=True)
+def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The smaller, and NaN only if both are. In a tie `input` gets the whole gradient."""
+    x, y = _ordered(input, other)
+    return _where(elementwise(x, y, out=out), (x <= y) | y.isnan(), x, y)
+
+
+def _ordered(input: Tensor, other: Tensor) -> Sequence[Tensor]:
+    if input.is_complex() or other.is_complex():
+        raise RuntimeError("complex numbers have no order")
+    return promoted(input, other)
+
+
+@op(method=True, inplace=True, out=True, aliases=["clamp_", "clip", "clip_"])
+def clamp(
+    input: Tensor,
+    min: Tensor | Number | None = None,
+    max: Tensor | Number | None = None,
+    *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    return _clamped(input, min, max, out)
+
+
+def _clamped(
+    input: Tensor, min: Tensor | Number | None, max: Tensor | Number | None, out: Tensor | None
+) -> Tensor:
+    given = [limit for limit in (min, max) if limit is not None]
+    if not given:
+        raise RuntimeError("at least one of min and max must be given")
+    dtype = result_type(input, *given)
+    require(dtype, REALS)
+    x = to_dtype(input, dtype)
+    limits = [
+        v.to(dtype) if isinstance(v, Tensor) else checked_constant(v, dtype, "limit") for v in given
+    ]
+    low = constant(dtype_extremes(dtype)[0], dtype) if min is None else limits[0]
+    high = constant(dtype_extremes(dtype)[1], dtype) if max is None else limits[-1]
+    shaped = [limit for limit in given if isinstance(limit, Tensor)]
+    return _clamp(elementwise(x, *shaped, out=out), x, low, high)
+
+
+@primitive(
+    Rounding.SELECTION,
+    x=lambda grad, x, low, high: grad.where((x >= low) & (x <= high), 0),
+    low=lambda grad, x, low, high: grad.where((x < low) & (low < high), 0),
+    high=lambda grad, x, low, high: grad.where((x > high) | (high < low), 0),
+)
+def _clamp(x: Array, low: Array, high: Array) -> Array:
+    return np.minimum(np.maximum(x, low), high)
+
+
+@op(method=True, inplace=True, out=True, aliases=["clamp_min_"])
+def clamp_min(input: Tensor, min: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` from below."""
+    return _clamped(input, min, None, out)
+
+
+@op(method=True, inplace=True, out=True, aliases=["clamp_max_"])
+def clamp_max(input: Tensor, max: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
+    """`clamp` from above."""
+    return _clamped(input, None, max, out)
+
+
+@op(method=True, inplace=True, out=Out.EXACT)
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
+    same_dtype(input=input, values=values)
+    x, y = _ordered(input, values)
+    return _heaviside(elementwise(x, y, out=out), x, y)
+
+
+def _no_derivative() -> Tensor:
+    raise RuntimeError("the derivative of heaviside is not implemented")
+
+
+@primitive(Rounding.DECISION, x=_no_derivative, y=_no_derivative)
+def _heaviside(x: Array, y: Array) -> Array:
+    return np.where(x == 0, y, x > 0)

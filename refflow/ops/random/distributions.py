@@ -1,0 +1,267 @@
+"""Draws from other distributions. Unless said, the same seed gives PyTorch's values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from refflow.core.dispatch.arguments import Options, convert
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Effect, Rounding, primitive
+from refflow.core.random import Generator, generator_for
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta, memory_format
+from refflow.core.tensor.promotion import result_type
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.factories import empty_like
+from refflow.ops.creation.options import create, create_like
+from refflow.ops.pointwise.division import flat_gradient
+from refflow.ops.random.uniform_and_normal import in_memory_order, integers_in, normal_with
+from refflow.ops.reductions.searching import searchsorted
+from refflow.ops.rules.dims import broadcast_shapes
+from refflow.ops.rules.operands import (
+    FLOATS,
+    INTEGERS,
+    REALS,
+    dtype_extremes,
+    require,
+    same_dtype,
+    to_dtype,
+)
+from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, dense_like, elementwise
+
+
+def _fractions(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:
+    """A float64 in [0, 1) for each element of `x`."""
+    meta = dense_like(x, dtypes.float64)
+    return _unit_draws(meta, meta=meta, double=double, generator=generator_for(meta, generator))
+
+
+@primitive(Rounding.EXACT, effect=Effect.RANDOM)
+def _unit_draws(*, meta: TensorMeta, double: bool, generator: Generator) -> Array:
+    return in_memory_order(generator.uniform(meta.numel, double), meta)
+
+
+def _check(holds: bool | Tensor, name: str, wanted: str, value: object) -> None:
+    if isinstance(holds, Tensor):
+        holds = holds.is_meta or bool(holds.all())
+    if not holds:
+        raise RuntimeError(f"{name} must be {wanted}, but got {value!r}")
+
+
+@op(method=True, out=Out.ANY)
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """1 with the probability that each element of `input` gives, or with `p`; otherwise 0."""
+    blank = empty_like(input, memory_format=CONTIGUOUS)
+    return blank.bernoulli_(input if p is None else p, generator=generator)
+
+
+@op("Tensor.")
+def bernoulli_(
+    self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills this tensor with 1 with probability `p`, and otherwise 0."""
+    require(self.dtype, REALS)
+    is_tensor = isinstance(p, Tensor)
+    if isinstance(p, Tensor):
+        require(p.dtype, FLOATS, "p")
+        p = p if p.shape == self.shape else p.expand(self.shape)
+    _check((p >= 0) & (p <= 1), "p", "in [0, 1]", p)
+    double = not is_tensor or result_type(p) is dtypes.float64
+    return _bernoulli(
+        dense_like(self), _fractions(self, generator, double), to_dtype(p, dtypes.float64)
+    )
+
+
+@primitive(Rounding.DECISION, p=flat_gradient)
+def _bernoulli(fraction: Array, p: Array) -> Array:
+    return fraction < p
+
+
+@op("Tensor.")
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fills this tensor with waiting times for events that come at the rate `lambd`."""
+    _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
+    _check(lambd > 0, "lambd", "positive", lambd)
+    return (-(-_fractions(self, generator)).log1p() / lambd).to(self.dtype)
+
+
+@op("Tensor.")
+def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fills this tensor with the number of trials up to the first success, each of chance `p`."""
+    require(self.dtype, INTEGERS + FLOATS)
+    _check(0 < p < 1, "p", "in (0, 1)", p)
+    return (_fractions(self, generator).log() / math.log1p(-p)).ceil().to(self.dtype)
+
+
+@op("Tensor.")
+def cauchy_(
+    self: Tensor,
+    median: float = 0,
+    sigma: float = 1,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fills this tensor from the Cauchy distribution, which has no mean."""
+    _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
+    _check(sigma > 0, "sigma", "positive", sigma)
+    return (median + sigma * (math.pi * (_fractions(self, generator) - 0.5)).tan()).to(self.dtype)
+
+
+@op("Tensor.")
+def log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills this tensor with numbers whose logarithms are normal with this mean and `std`."""
+    require(self.dtype, FLOATS)
+    _check(std > 0, "std", "positive", std)
+    logarithms = normal_with(mean, std, generator, has_gaps=True)(dense_like(self, dtypes.float64))
+    return logarithms.exp().to(self.dtype)
+
+
+@op(out=True)
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Normal draws, each with its own mean or `std`, or `size` of them. The gradient is 0."""
+    given = [each for each in (mean, std) if isinstance(each, Tensor)]
+    if bool(given) == (size is not None):
+        raise TypeError("needs a tensor as mean or std, or else a size")
+    if size is not None:
+        assert not isinstance(mean, Tensor) and not isinstance(std, Tensor)
+        return create(options, size, normal_with(mean, std, generator))
+    _check(std >= 0, "std", "non-negative", std)
+    noise = given[0].new_empty(broadcast_shapes(*(each.shape for each in given)))
+    if isinstance(std, Tensor):
+        drawn = noise.normal_(generator=generator) * std + mean
+    else:
+        drawn = noise.normal_(0, std, generator=generator) + mean
+    return _without_slope(elementwise(noise), drawn)
+
+
+@primitive(Rounding.SELECTION, x=flat_gradient)
+def _without_slope(x: Array) -> Array:
+    return x
+
+
+@op()
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    memory_format: memory_format | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint` with the layout and the dtype of `input`."""
+    if high is None:
+        low, high = 0, low
+    if high is None:
+        raise TypeError("the argument high is missing")
+    return create_like(options, input, integers_in(low or 0, high, generator), memory_format)
+
+
+@op("Tensor.")
+def random_(
+    self: Tensor, from_: int | None = None, to: Any = ..., *, generator: Generator | None = None
+) -> Tensor:
+    """Fills this tensor with integers in [from, to). One bound alone is `to`.
+
+    Without `to`, or with None, they go up to the last that the dtype can count to.
+    """
+    require(self.dtype, REALS)
+    is_float = self.is_floating_point()
+    last = int(2 / dtypes.finfo(self.dtype).eps if is_float else dtype_extremes(self.dtype)[1].real)
+    if to is ... and from_ is None:
+        return integers_in(0, last + 1, generator, 64 if self.itemsize == 8 else 32)(
+            dense_like(self)
+        )
+    low, high = (0, from_) if to is ... else (from_ or 0, convert("to", to, "int | None"))
+    return integers_in(low, last + 1 if high is None else high, generator)(dense_like(self))
+
+
+@op(method=True, out=Out.EXACT)
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Indices into each row, drawn in proportion to its weights."""
+    if input.ndim not in (1, 2) or not input.is_floating_point() or not input.shape[-1]:
+        raise RuntimeError(
+            "input must be floating point, with 1 or 2 dims and some categories, "
+            f"not {input.dtype.name} of shape {tuple(input.shape)}"
+        )
+    if num_samples < 1 or (num_samples > input.shape[-1] and not replacement):
+        raise RuntimeError(
+            f"cannot sample {num_samples} of {input.shape[-1]} categories with "
+            f"replacement={replacement}"
+        )
+    weights = input.detach()
+    _check(
+        weights.isfinite() & (weights >= 0),
+        "probabilities",
+        "finite and not negative",
+        input,
+    )
+    _check(weights.any(-1), "the sum of probabilities", "positive", input)
+    if num_samples == 1 or not replacement:  # a race, in which a heavy category tends to be quick
+        speeds = weights / empty_like(weights).exponential_(generator=generator)
+        return speeds.topk(num_samples).indices
+    running = _running_sum(contiguous_like(weights, weights.shape), weights)
+    darts = _fractions(weights.new_empty(*weights.shape[:-1], num_samples), generator)
+    return searchsorted(running / running[..., -1:], darts)
+
+
+@primitive(Rounding.EXACT)
+def _running_sum(x: Array) -> Array:
+    """In the weights' own precision, since which category is hit depends on its rounding."""
+    return x.cumsum(-1)
+
+
+@op()
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """How many events occur, where `input` are expected. Not PyTorch's values for a seed."""
+    require(input.dtype, FLOATS)
+    _check(input >= 0, "the rate", "non-negative", input)
+    return _poisson(
+        contiguous_like(input, input.shape), input, generator=generator_for(input._meta, generator)
+    )
+
+
+def numpy_source(generator: Generator) -> np.random.Generator:
+    """NumPy's samplers, seeded from the generator's stream."""
+    return np.random.default_rng(generator.words(4))
+
+
+@primitive(Rounding.EXACT, effect=Effect.RANDOM, rate=flat_gradient)
+def _poisson(rate: Array, *, generator: Generator) -> Array:
+    return numpy_source(generator).poisson(rate)
+
+
+@op()
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """How many of `count` trials succeed, each with `prob`. Not PyTorch's values for a seed."""
+    same_dtype(count=count, prob=prob)
+    require(count.dtype, FLOATS, "count")
+    result = contiguous_like(count, broadcast_shapes(count.shape, prob.shape))
+    return _binomial(result, count, prob, generator=generator_for(result, generator))
+
+
+@primitive(Rounding.EXACT, effect=Effect.RANDOM)
+def _binomial(count: Array, prob: Array, *, generator: Generator) -> Array:
+    trials = np.nan_to_num(count).clip(0).astype(np.int64)
+    return numpy_source(generator).binomial(trials, np.nan_to_num(prob).clip(0, 1))

@@ -1,0 +1,1 @@
+"""Ops that combine the elements along some dims: sums, extrema, scans, sorting and counting."""

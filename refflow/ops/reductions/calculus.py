@@ -1,0 +1,145 @@
+"""Differences and integrals of sampled functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from refflow.core.dispatch.arguments import Ints, convert
+from refflow.core.dispatch.op import op
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.promotion import floating, result_type
+from refflow.ops.rules.dims import replace_dim, wrap_dim, wrap_dims
+from refflow.ops.rules.operands import to_dtype
+from refflow.ops.shape.joining import cat
+
+
+def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """All slices but the last, and all but the first."""
+    length = max(x.shape[dim] - 1, 0)
+    return x.narrow(dim, 0, length), x.narrow(dim, x.shape[dim] - length, length)
+
+
+@op(method=True, out=True)
+def diff(
+    input: Tensor,
+    n: int = 1,
+    dim: int = -1,
+    prepend: Tensor | None = None,
+    append: Tensor | None = None,
+) -> Tensor:
+    """`x[i + 1] - x[i]`, `n` times over, after joining on the ends given.
+
+    For bools that is "xor".
+    """
+    if not input.ndim or n < 0:
+        raise RuntimeError(f"needs a dim and n >= 0, not shape {tuple(input.shape)} and n={n}")
+    parts = [each for each in (prepend, input, append) if each is not None]
+    if any(each.ndim != input.ndim for each in parts):
+        raise RuntimeError(f"prepend and append must have the {input.ndim} dims of input")
+    x = cat(parts, dim) if n and len(parts) > 1 else input.clone()
+    size = x.shape[wrap_dim(dim, x)]
+    steps = min(n, size)
+    if steps and (steps == size or not x.numel() or x.is_meta):  # The result has no values.
+        x, steps = x.narrow(dim, 0, size - steps + 1), 1
+    for _ in range(steps):
+        before, after = _neighbours(x, dim)
+        x = after ^ before if x.dtype is dtypes.bool else after - before
+    return x
+
+
+def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
+    """The area between each two samples."""
+    if x is not None and dx is not None:
+        raise TypeError("takes x or dx, not both")
+    if not y.ndim:
+        raise IndexError("a 0-d tensor has no dim to integrate along")
+    dim = wrap_dim(dim, y)
+    if (
+        y.dtype is dtypes.bool
+        or (x is not None and x.dtype is dtypes.bool)
+        or isinstance(dx, bool | complex)
+    ):
+        raise RuntimeError("y and x must not be bool, and dx must be a real number")
+    left, right = _neighbours(y, dim)
+    if x is None:
+        return (left + right) / 2 * (1 if dx is None else dx)
+    if x.ndim == 1:
+        if len(x) != y.shape[dim]:
+            raise RuntimeError(f"x has {len(x)} sample points, but y has {y.shape[dim]}")
+        x = x.view(replace_dim([1] * y.ndim, dim, len(x)))
+    start, end = _neighbours(x.reshape((1,) * (y.ndim - x.ndim) + x.shape), dim)
+    return (left + right) * (end - start) / 2
+
+
+@op(aliases=["trapz"], in_float32=True)
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
+) -> Tensor:
+    """The integral of straight lines through the samples `y`, which are at `x` or `dx` apart."""
+    return _trapezoids(y, x, dx, dim).sum(wrap_dim(dim, y))
+
+
+@op(in_float32=True)
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
+) -> Tensor:
+    """`trapezoid` up to each sample but the first."""
+    return _trapezoids(y, x, dx, dim).cumsum(wrap_dim(dim, y))
+
+
+@op()
+def gradient(
+    input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1
+) -> tuple[Tensor, ...]:
+    """The slope at each sample, along each dim: that of the parabola through it and its neighbours.
+
+    At the ends it is that of a line, or with `edge_order=2` of the nearest parabola. For each dim,
+    `spacing` is the distance between samples or a vector of their positions.
+    """
+    dims = tuple(range(input.ndim)) if dim is None else wrap_dims(dim, input)
+    if not isinstance(spacing, list | tuple):
+        spacing = [convert("spacing", 1 if spacing is None else spacing, "Number")] * len(dims)
+    spacings = [convert("spacing", each, "Tensor | Number") for each in spacing]
+    if len(spacings) != len(dims) or edge_order not in (1, 2):
+        raise RuntimeError(
+            f"needs a spacing for each of dims {dims}, and edge_order 1 or 2: {edge_order}"
+        )
+    if input.dtype in (dtypes.bool, dtypes.uint8) or any(
+        input.shape[d] <= edge_order for d in dims
+    ):
+        raise RuntimeError(
+            f"input must be signed, with more than {edge_order} samples along dims {dims}, "
+            f"not {input.dtype.name} of shape {tuple(input.shape)}"
+        )
+    pairs = zip(dims, spacings, strict=True)
+    return tuple(
+        _slopes(input.movedim(d, -1), each, edge_order).movedim(-1, d).contiguous()
+        for d, each in pairs
+    )
+
+
+def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
+    dtype = floating(result_type(y, spacing))
+    y = y.to(dtypes.accumulator(dtype))
+    is_uneven = isinstance(spacing, Tensor) and spacing.ndim > 0
+    if isinstance(spacing, Tensor) and is_uneven:
+        if spacing.shape != y.shape[-1:]:
+            raise RuntimeError(
+                f"spacing must have shape ({y.shape[-1]},), not {tuple(spacing.shape)}"
+            )
+        gaps = diff(spacing.to(y.dtype))
+    else:
+        gaps = to_dtype(spacing, y.dtype).to(y.device).expand(y.shape[-1] - 1)
+    chords = diff(y) / gaps
+    spans = gaps[1:] + gaps[:-1]
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:
+        bends = diff(chords) / spans  # half of each parabola's second derivative
+        first = first - bends[..., :1] * gaps[0]
+        last = last + bends[..., -1:] * gaps[-1]
+    if is_uneven:
+        inner = (chords[..., :-1] * gaps[1:] + chords[..., 1:] * gaps[:-1]) / spans
+    else:  # the sample itself drops out
+        inner = (y[..., 2:] - y[..., :-2]) / spans
+    return cat([first, inner, last], -1).to(dtype)

@@ -1,0 +1,156 @@
+"""Running sums, products and extremes along a dim. Integers and bools add up as int64."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.storage import Array
+from refflow.ops.reductions.extrema import ValuesAndIndices
+from refflow.ops.reductions.sums import as_sum_dtype
+from refflow.ops.rules.dims import at_least_1d, replace_dim, wrap_dim, wrap_dims
+from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, require
+from refflow.ops.rules.result_meta import contiguous_like
+from refflow.ops.shape.joining import cat
+
+
+def _scan(scan: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
+    x = as_sum_dtype(input, dtype)
+    require(x.dtype, INTEGERS + FLOATS + COMPLEX)
+    dims = wrap_dims(dim, x)
+    return scan(contiguous_like(x, x.shape), x, dims=dims) if dims else x.clone()
+
+
+@op(method=True, inplace=True, out=True)
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """Element `i` is the sum of the inputs up to and including `i`."""
+    return _scan(_cumsum, input, dim, dtype)
+
+
+@primitive(Rounding.SUM, x=lambda grad, dims: grad.flip(dims).cumsum(*dims).flip(dims))
+def _cumsum(x: Array, *, dims: Shape) -> Array:
+    return x.cumsum(dims[0])
+
+
+@op(method=True, inplace=True, out=True)
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """Element `i` is the product of the inputs up to and including `i`."""
+    return _scan(_cumprod, input, dim, dtype)
+
+
+def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+    """A form in which nothing is divided, so that it holds at zeros.
+
+    From the first zero on, an infinity or a NaN bears only on that zero's own gradient.
+    """
+    (dim,), x, is_zero = dims, x.conj(), x == 0
+    zeros = is_zero.cumsum(dim)
+    is_reached, is_before_second = zeros > 0, zeros == 1
+    is_special = is_reached & ~(grad.isfinite() & x.isfinite())
+    tail = _discounted_tail(grad.masked_fill(is_special, 0), x.masked_fill(is_special, 0), dim)
+    gradient = _previous(result.conj(), dim, 1) * tail
+    gradient = gradient.masked_fill(is_reached & gradient.isnan(), 0)
+    is_first = is_zero & is_before_second
+    terms = grad * x.masked_fill(is_first, 1).cumprod(dim)
+    of_first = terms.where(is_before_second, 0).sum(dim, keepdim=True)
+    return of_first.where(is_first & ~of_first.isfinite(), gradient)
+
+
+def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:
+    """Solves `tail[i] = terms[i] + factors[i + 1] · tail[i + 1]` in log n steps.
+
+    Each doubles the number of terms in `tail`. `link[i]` is the product that leads to the next
+    ones.
+    """
+    tail, reach, size = terms, 1, terms.shape[dim]
+    link = factors.narrow(dim, min(size, 1), max(size - 1, 0))
+    while reach < size:
+        count = size - reach  # of the tails that go on. A link of 0 would make NaN of an infinity
+        longer = tail.narrow(dim, 0, count) + link * tail.narrow(dim, reach, count)
+        tail = cat([longer, tail.narrow(dim, count, reach)], dim)
+        if count > reach:
+            link = link.narrow(dim, 0, count - reach) * link.narrow(dim, reach, count - reach)
+        reach *= 2
+    return tail
+
+
+def _previous(x: Tensor, dim: int, first: float) -> Tensor:
+    """Element `i` is `x[i - 1]`."""
+    start = x.new_full(replace_dim(x.shape, dim, 1), first)
+    return cat([start, x], dim).narrow(dim, 0, x.shape[dim])
+
+
+@primitive(Rounding.REDUCTION, x=_cumprod_gradient)
+def _cumprod(x: Array, *, dims: Shape) -> Array:
+    return x.cumprod(dims[0])
+
+
+@op(method=True, out=Out.EXACT)
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The largest value so far, and the last index that holds it. After a NaN, that is NaN."""
+    return _running_extreme(input, dim, largest=True)
+
+
+@op(method=True, out=Out.EXACT)
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    """As `cummax`, for the smallest."""
+    return _running_extreme(input, dim, largest=False)
+
+
+def _running_extreme(x: Tensor, dim: int, largest: bool) -> ValuesAndIndices:
+    require(x.dtype, REALS)
+    dim = wrap_dim(dim, x)
+    indices = _argcummax(
+        contiguous_like(x, x.shape, dtypes.int64), at_least_1d(x), dim=dim, largest=largest
+    )
+    return ValuesAndIndices(x.gather(dim, indices), indices)
+
+
+@primitive(Rounding.EXACT)
+def _argcummax(x: Array, *, dim: int, largest: bool) -> Array:
+    best = (np.maximum if largest else np.minimum).accumulate(x, dim)
+    position = np.indices(x.shape, sparse=True)[dim]
+    return np.maximum.accumulate(np.where((x == best) | (x != x), position, 0), dim)
+
+
+@op(method=True, out=Out.EXACT)
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))`, without overflow."""
+    require(input.dtype, FLOATS + COMPLEX)
+    return _scan(_logcumsumexp, input, dim, None)
+
+
+def _logcumsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+    """`Σ grad[j] · exp(x[i] - result[j])` over `j >= i`, in factors that are at most 1."""
+    ratio = (_previous(result, dims[0], -math.inf) - result).exp()
+    ratio = ratio.where(~result.isinf(), 0)
+    return (x - result).exp().conj() * _discounted_tail(grad, ratio.conj(), dims[0])
+
+
+@primitive(Rounding.REDUCTION, x=_logcumsumexp_gradient)
+def _logcumsumexp(x: Array, *, dims: Shape) -> Array:
+    """A scan in log n steps: each adds to every element the total of the run before its own."""
+    total, reach = np.moveaxis(x, dims[0], 0).copy(), 1
+    while reach < len(total):
+        total[reach:] = _log_of_sum(total[:-reach], total[reach:])
+        reach *= 2
+    return np.moveaxis(total, 0, dims[0])
+
+
+def _log_of_sum(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "c":
+        return np.logaddexp(a, b)
+    peak = np.maximum(a.real, b.real)
+
+    def scaled(z: Array) -> Array:
+        """`exp(z - peak)`. An infinite term keeps its phase, and leaves nothing of a finite one."""
+        return np.asarray(np.exp(np.where(z.real == peak, 0, z.real - peak) + 1j * z.imag))
+
+    total = np.log(scaled(a) + scaled(b))
+    phase = np.where(peak == -math.inf, 0, total.imag)  # a sum of zeros has none
+    return np.asarray(np.where(np.isinf(peak), peak, peak + total.real) + 1j * phase)

@@ -1,0 +1,136 @@
+"""The largest and the smallest along some dims. NaN beats every number; an empty dim is refused."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.storage import Array
+from refflow.ops.reductions.sums import reduce, unsqueeze_reduced
+from refflow.ops.rules.dims import reduced_dims
+from refflow.ops.rules.operands import REALS, require, require_ranked
+
+
+class ValuesAndIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+def _extreme(
+    reduction: Primitive,
+    x: Tensor,
+    dim: Ints | None,
+    keepdim: bool,
+    dtype: dtypes.dtype | None = None,
+) -> Tensor:
+    require(x.dtype, REALS)
+    for each in () if x._meta.numel else reduced_dims(dim, x):
+        if not x.shape[each]:
+            error = RuntimeError if dim in (None, ()) and dtype is None else IndexError
+            raise error(f"dim {each} of shape {tuple(x.shape)} is empty, so it has no extreme")
+    return reduce(reduction, x, dim, keepdim, dtype)
+
+
+def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+    peak = unsqueeze_reduced(result, x._meta, dims)
+    wins = (x == peak) | (x.isnan() & peak.isnan())
+    return (unsqueeze_reduced(grad, x._meta, dims) / wins.sum(dims, keepdim=True)).where(wins, 0)
+
+
+@op(method=True, out=Out.EXACT)
+def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
+    """The largest value. Ties share the gradient evenly."""
+    return _extreme(_amax, input, dim, keepdim)
+
+
+@primitive(Rounding.EXACT, x=shared_among_ties)
+def _amax(x: Array, *, dims: Shape) -> Array:
+    return x.max(dims)
+
+
+@op(method=True, out=Out.EXACT)
+def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
+    """The smallest value. Ties share the gradient evenly."""
+    return _extreme(_amin, input, dim, keepdim)
+
+
+@primitive(Rounding.EXACT, x=shared_among_ties)
+def _amin(x: Array, *, dims: Shape) -> Array:
+    return x.min(dims)
+
+
+@op(method=True, out=Out.EXACT)
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest value; without `dim`, in the flattened input."""
+    return _extreme(_argmax, require_ranked(input), dim, keepdim, dtypes.int64)
+
+
+@primitive(Rounding.EXACT)
+def _argmax(x: Array, *, dims: Shape) -> Array:
+    """`dims` is one dim, or all of them."""
+    return np.asarray(x.argmax(dims[0] if len(dims) == 1 else None))
+
+
+@op(method=True, out=Out.EXACT)
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest value; without `dim`, in the flattened input."""
+    return _extreme(_argmin, require_ranked(input), dim, keepdim, dtypes.int64)
+
+
+@primitive(Rounding.EXACT)
+def _argmin(x: Array, *, dims: Shape) -> Array:
+    return np.asarray(x.argmin(dims[0] if len(dims) == 1 else None))
+
+
+@op(method=True, out=Out.EXACT)
+def max(
+    input: Tensor,
+    dim: Tensor | int | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
+    """Three ops: `amax` of everything; `maximum` with a tensor; values and indices along a dim.
+
+    Along a dim, the first of several ties gets the whole gradient.
+    """
+    if isinstance(rival := dim if other is None else other, Tensor):
+        return input.maximum(rival)
+    return amax(input) if rival is None else _at_extreme(_argmax, input, rival, keepdim)
+
+
+@op(method=True, out=Out.EXACT)
+def min(
+    input: Tensor,
+    dim: Tensor | int | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
+    """As `max`, for the smallest."""
+    if isinstance(rival := dim if other is None else other, Tensor):
+        return input.minimum(rival)
+    return amin(input) if rival is None else _at_extreme(_argmin, input, rival, keepdim)
+
+
+def _at_extreme(find: Primitive, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    indices = _extreme(find, x, dim, keepdim, dtypes.int64)
+    values = x.gather(dim, unsqueeze_reduced(indices, x._meta, reduced_dims(dim, x)))
+    return ValuesAndIndices(values if keepdim else values.squeeze(dim), indices)
+
+
+class MinAndMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT, one_node=True)
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
+    """`amin` and `amax` together."""
+    return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))

@@ -1,0 +1,150 @@
+"""Histograms. A bin holds its left edge, and the last one its right edge too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from refflow.core.dispatch.arguments import convert
+from refflow.core.dispatch.op import Out, op
+from refflow.core.tensor import Tensor, dtypes
+from refflow.ops.creation.ranges import linspace
+from refflow.ops.reductions.searching import searchsorted
+from refflow.ops.rules.dims import replace_dim
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require, same_dtype
+
+
+class Histogram(NamedTuple):
+    hist: Tensor
+    bin_edges: Any
+
+
+def _span(x: Tensor, given: Sequence[float] | None, margin: float) -> tuple[float, float]:
+    """The outer edges: by default those of the data, and moved apart if they are equal."""
+    if given is None:
+        given = (x.min().item(), x.max().item()) if x.numel() and not x.is_meta else (0, 1)
+    low, high = given
+    if not (math.isfinite(low) and math.isfinite(high) and low <= high):
+        raise RuntimeError(f"the range [{low}, {high}] must be finite and ascending")
+    return (low, high) if low < high else (low - margin, high + margin)
+
+
+def _check_count(bins: int) -> int:
+    if bins < 1:
+        raise RuntimeError(f"bins must be at least 1, not {bins}")
+    return bins
+
+
+@op(method=True, out=Out.EXACT)
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """Counts in equal bins from `min` to `max`, or over all values if those two are equal.
+
+    A value's bin is `(x - min) * bins / (max - min)` rounded down, worked out in its own dtype.
+    """
+    require(input.dtype, FLOATS)
+    x = input.detach().flatten()
+    span = _span(x, None if min == max and len(x) else (min, max), margin=1)
+    low, high = (x.new_full((), end) for end in span)
+    is_inside = (x >= low) & (x <= high)
+    places = ((x - low) * _check_count(bins) / (high - low)).where(is_inside, 0).long()
+    counts = places.new_zeros(bins).index_add(0, places.clamp(0, bins - 1), is_inside.long())
+    return counts.to(input.dtype)
+
+
+@op(method=True, out=Out.EXACT)
+def histogram(
+    input: Tensor,
+    bins: Tensor | int = 100,
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """`histogramdd` of all elements, as points on a line. `bins` is their number or their edges."""
+    if weight is not None and weight.shape != input.shape:
+        raise RuntimeError(
+            f"weight must have shape {tuple(input.shape)}, not {tuple(weight.shape)}"
+        )
+    flat = None if weight is None else weight.flatten()
+    hist, (edges,) = histogramdd(input.reshape(input.numel(), 1), [bins], range, flat, density)
+    return Histogram(hist, edges.clone())
+
+
+@op()
+def histogramdd(
+    input: Tensor,
+    bins: Any,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """Counts, or weighs, the points in the rows of `input` on a grid of bins, and gives its edges.
+
+    For each coordinate, `bins` has a number of bins or their edges, and `range` two outer edges.
+    With `density` the result integrates to 1.
+    """
+    require(input.dtype, FLOATS)
+    same_dtype(input=input, weight=weight)
+    if input.ndim < 2 or (weight is not None and weight.shape != input.shape[:-1]):
+        raise RuntimeError(
+            f"input needs rows of points, and weight one value each: {tuple(input.shape)}"
+        )
+    coordinates = input.detach().flatten(0, -2).t().contiguous().unbind()
+    bins = (
+        convert("bins", bins, "int | Sequence[Tensor] | Sequence[int]")
+        if not isinstance(bins, Tensor)
+        else bins
+    )
+    grid = [bins] * len(coordinates) if isinstance(bins, int) else list(bins)
+    if len(grid) != len(coordinates) or (range is not None and len(range) != 2 * len(grid)):
+        raise RuntimeError(f"bins and range must describe {len(coordinates)} coordinates")
+    spans = [None] * len(grid) if range is None else list(zip(range[::2], range[1::2], strict=True))
+    edges = tuple(map(_edges, coordinates, grid, spans))
+
+    shape = [len(each) - 1 for each in edges]
+    shares = input.new_ones(input.shape[:-1]) if weight is None else weight.detach()
+    shares, places = shares.flatten(), []
+    for x, own in zip(coordinates, edges, strict=True):
+        shares = shares.where((x >= own[0]) & (x <= own[-1]), 0)
+        places.append((searchsorted(own, x, right=True) - 1).clamp(0, len(own) - 2))
+    hist = input.new_zeros(shape).index_put(places, shares, accumulate=True)
+    if density:
+        hist = hist / hist.sum()
+        for dim, own in enumerate(edges):
+            hist = hist / (own[1:] - own[:-1]).view(replace_dim([1] * len(shape), dim, -1))
+    return Histogram(hist, edges)
+
+
+def _edges(x: Tensor, bins: Tensor | int, span: Sequence[float] | None) -> Tensor:
+    if isinstance(bins, int):
+        return linspace(
+            *_span(x, span, margin=0.5),
+            _check_count(bins) + 1,
+            dtype=x.dtype,
+            device=x.device,
+        )
+    same_dtype(input=x, bins=bins)
+    if bins.ndim != 1 or len(bins) < 2:
+        raise RuntimeError(f"bins must be a vector of at least 2 edges, not {tuple(bins.shape)}")
+    return bins
+
+
+@op(method=True)
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2, ... occurs, or the sum of its `weights`."""
+    require(input.dtype, INTEGERS)
+    if input.ndim != 1 or minlength < 0 or (len(input) and input.min() < 0):
+        raise RuntimeError(
+            f"input must be a 1D tensor of non-negative integers, and minlength {minlength} too"
+        )
+    if weights is not None and weights.shape != input.shape:
+        raise RuntimeError(
+            f"weights must have shape {tuple(input.shape)}, not {tuple(weights.shape)}"
+        )
+    if weights is None or not len(input):
+        weights = input.new_ones(input.shape, dtype=dtypes.int64)
+    elif weights.dtype is not dtypes.float32:
+        weights = weights.double()
+    bins = max(int(input.max()) + 1 if len(input) else 0, minlength)
+    return weights.new_zeros(bins).index_add(0, input.long(), weights)

@@ -1,0 +1,166 @@
+"""The value at some rank: medians, quantiles and modes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.storage import Array
+from refflow.ops.creation.ranges import arange
+from refflow.ops.pointwise import rounding
+from refflow.ops.reductions.extrema import ValuesAndIndices, shared_among_ties
+from refflow.ops.rules.dims import at_least_1d, reduced_dims, reduced_shape, size_along, wrap_dim
+from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, constant, require, same_dtype
+from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like
+
+
+def _check_rows(x: Tensor, dim: int) -> int:
+    dim = wrap_dim(dim, x)
+    if not size_along(x, dim):
+        raise IndexError(f"dim {dim} of shape {tuple(x.shape)} is empty")
+    return dim
+
+
+def _picked(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+    pair = (each if keepdim else each.squeeze(dim) for each in (x.gather(dim, indices), indices))
+    return ValuesAndIndices(*(each.clone(memory_format=CONTIGUOUS) for each in pair))
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The `k`th smallest of each row, counting from 1, with its index. NaN comes last."""
+    require(input.dtype, INTEGERS + FLOATS)
+    dim = _check_rows(input, dim)
+    if not 1 <= k <= size_along(input, dim):
+        raise RuntimeError(f"k {k} is out of range for dim {dim} of size {size_along(input, dim)}")
+    order = input.argsort(dim)
+    return _picked(input, dim, order.narrow(dim, k - 1, 1) if input.ndim else order, keepdim)
+
+
+@op(method=True, out=Out.EXACT)
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle value, or the lower of two; NaN if there is one. Along a dim, also its index."""
+    return _middle(input, dim, keepdim, skips_nan=False)
+
+
+@op(method=True, out=Out.EXACT)
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median` of the values that are not NaN."""
+    return _middle(input, dim, keepdim, skips_nan=True)
+
+
+def _middle(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+    require(x.dtype, INTEGERS + FLOATS)
+    if dim is None:
+        if not x.numel():
+            return x.sum(dtype=x.dtype) + constant(math.nan, x.dtype)
+        value = _middle(x.detach().flatten(), 0, False, skips_nan).values
+        return _any_of(contiguous_like(x, ()), x, value)
+    dim = _check_rows(x, dim)
+    numbers = (~x.isnan()).sum(dim, keepdim=True)  # NaNs are sorted after these
+    rank = (numbers - 1).clamp(min=0) // 2
+    if not skips_nan:
+        rank = rank.where(numbers == size_along(x, dim), numbers)
+    return _picked(x, dim, x.argsort(dim).gather(dim, rank), keepdim)
+
+
+@primitive(
+    Rounding.EXACT,
+    x=lambda grad, x, result: shared_among_ties(grad, x, result, tuple(range(x.ndim))),
+)
+def _any_of(x: Array, value: Array) -> Array:
+    """One of the values of `x`. All elements that hold it share the gradient."""
+    return value
+
+
+@op(method=True, out=Out.EXACT | Out.DISJOINT)
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The commonest value of each row, the smallest if several are, and its last index."""
+    require(input.dtype, REALS)
+    dim, x = _check_rows(input, dim), at_least_1d(input)
+    values, order = x.detach().movedim(dim, -1).sort()
+    seen = arange(values.shape[-1], device=x.device).expand(values.shape)
+    is_first = (values != values.roll(1, -1)) | (seen == 0)
+    run_lengths = seen - seen.where(is_first, 0).cummax(-1).values
+    indices = order.gather(-1, run_lengths.argmax(-1, keepdim=True)).movedim(-1, dim)
+    return _picked(input, dim, indices if input.ndim else indices[0], keepdim)
+
+
+@op(method=True, out=Out.EXACT)
+def quantile(
+    input: Tensor,
+    q: Tensor | float,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The value at rank `q * (n - 1)`; NaN if there is one. A vector `q` adds a dim in front.
+
+    Between two ranks it is "linear", the "lower", the "higher", their "midpoint" or the "nearest".
+    """
+    return _quantile(input, q, dim, keepdim, interpolation, skips_nan=False)
+
+
+@op(method=True, out=Out.EXACT)
+def nanquantile(
+    input: Tensor,
+    q: Tensor | float,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """`quantile` of the values that are not NaN."""
+    return _quantile(input, q, dim, keepdim, interpolation, skips_nan=True)
+
+
+_ROUNDINGS = {"lower": rounding.floor, "higher": rounding.ceil, "nearest": rounding.round}
+
+
+def _quantile(
+    x: Tensor,
+    q: Tensor | float,
+    dim: int | None,
+    keepdim: bool,
+    interpolation: str,
+    skips_nan: bool,
+) -> Tensor:
+    shares = _checked_shares(x, q, interpolation)
+    rows = x.flatten() if dim is None else at_least_1d(x).movedim(wrap_dim(dim, x), -1)
+    ordered, size = rows.sort().values, rows.shape[-1]
+    numbers = (~rows.isnan()).sum(-1, keepdim=True)
+    rank = shares.flatten() * (numbers - 1).clamp(min=0)
+    if not skips_nan:
+        rank = rank.where(numbers == size, size - 1)  # where a NaN is
+    if interpolation in _ROUNDINGS:
+        found = ordered.gather(-1, _ROUNDINGS[interpolation](rank).long())
+    else:
+        below, above = (ordered.gather(-1, end.long()) for end in (rank.floor(), rank.ceil()))
+        found = below.lerp(above, 0.5 if interpolation == "midpoint" else rank - rank.floor())
+    shape = reduced_shape(x.shape, reduced_dims(dim, x), keepdim)
+    return found.movedim(-1, 0).reshape(shares.shape + shape)
+
+
+def _checked_shares(x: Tensor, q: Tensor | float, interpolation: str) -> Tensor:
+    if interpolation not in ("linear", "midpoint", *_ROUNDINGS):
+        raise RuntimeError(f"interpolation {interpolation!r} is unknown")
+    if not x.numel() or x.dtype not in (dtypes.float32, dtypes.float64):
+        raise RuntimeError(
+            f"input must be non-empty float32 or float64, not {x.dtype.name} {tuple(x.shape)}"
+        )
+    shares = q if isinstance(q, Tensor) else x.new_full((), q)
+    same_dtype(input=x, q=shares)
+    is_valid = bool(((q >= 0) & (q <= 1)).all()) if isinstance(q, Tensor) else 0 <= q <= 1
+    if shares.ndim > 1 or not is_valid:
+        raise RuntimeError(f"q must be a number or a vector in [0, 1], not {q!r}")
+    return shares
+
+
+@op(method=True, out=Out.EXACT)
+def msort(input: Tensor) -> Tensor:
+    """The values of `sort` along dim 0."""
+    return input.sort(0).values

@@ -1,0 +1,196 @@
+"""The layout of a result. Its strides matter: they decide whether a later `view` is possible."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import overload
+
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.devices import CPU, device
+from refflow.core.tensor.metadata import (
+    Shape,
+    TensorMeta,
+    dense,
+    int_tuple,
+    memory_format,
+    same_ints,
+    strided,
+)
+from refflow.ops.rules.dims import broadcast_all, broadcasts_to
+
+CONTIGUOUS = memory_format.contiguous_format
+PRESERVE = memory_format.preserve_format
+CHANNELS_LAST = {4: memory_format.channels_last, 5: memory_format.channels_last_3d}  # by rank
+_NHWC = memory_format.channels_last.order(4)
+
+
+def contiguous_like(
+    x: Tensor,
+    shape: Sequence[int],
+    dtype: dtypes.dtype | None = None,
+    format: memory_format = CONTIGUOUS,
+) -> TensorMeta:
+    """A dense result on the device of `x`, and by default of its dtype."""
+    source = x._meta
+    dtype = source.dtype if dtype is None else dtype
+    if format is not CONTIGUOUS:
+        return dense(shape, dtype, source.device, format.order(len(shape)))
+    sizes = int_tuple(shape)
+    if source.is_row_major and dtype is source.dtype and same_ints(sizes, source.shape):
+        return source
+    return dense(sizes, dtype, source.device)
+
+
+def dense_like(
+    x: Tensor, dtype: dtypes.dtype | None = None, format: memory_format | None = None
+) -> TensorMeta:
+    """A dense result with the shape of `x`, whose dims by default nest in memory as its do."""
+    source = x._meta
+    dtype = source.dtype if dtype is None else dtype
+    if format is not None and format is not PRESERVE:
+        return contiguous_like(x, source.shape, dtype, format)
+    if source.is_row_major and dtype is source.dtype:
+        return source
+    if source.is_dense:
+        return strided(source.shape, source.strides, dtype, source.device, False, False)
+    return dense(source.shape, dtype, source.device, stride_order(source.shape, [source]))
+
+
+def destination(
+    meta: TensorMeta, out: Tensor | None, any_strides: bool = False
+) -> TensorMeta | Tensor:
+    """Where a primitive is to put its result: in `out` if that fits, else in a new tensor.
+
+    A primitive that is elementwise, or that edits its operand, can write with `any_strides`.
+    """
+    if out is None:
+        return meta
+    given = out._meta
+    if not any_strides:
+        return out if given.equals(meta) else meta
+    is_alike = given.dtype is meta.dtype and given.device is meta.device
+    return out if is_alike and same_ints(given.shape, meta.shape) else meta
+
+
+@overload
+def elementwise(x: Tensor, *others: Tensor, dtype: dtypes.dtype | None = None) -> TensorMeta: ...
+@overload
+def elementwise(
+    x: Tensor, *others: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None
+) -> TensorMeta | Tensor: ...
+def elementwise(
+    x: Tensor, *others: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None = None
+) -> TensorMeta | Tensor:
+    """The result of a pointwise op: the operands' broadcast shape, nested in memory as they are.
+
+    If `out` has that shape and dtype, it is returned instead, for the primitive to write to.
+    """
+    return destination(_elementwise_meta(x, others, dtype), out, True)
+
+
+def pointwise_result(x: Tensor, *others: Tensor, **attributes: object) -> TensorMeta:
+    """`elementwise`, in the form that `@decomposition` takes."""
+    return _elementwise_meta(x, others, None)
+
+
+def _elementwise_meta(
+    x: Tensor, others: tuple[Tensor, ...], dtype: dtypes.dtype | None
+) -> TensorMeta:
+    first = x._meta
+    dtype = first.dtype if dtype is None else dtype
+    if first.is_row_major:  # the usual case, in which the others change nothing
+        for operand in others:
+            meta = operand._meta
+            is_here = meta.device is first.device or _is_number(meta)
+            if not (is_here and _follows(meta, first)):
+                break
+        else:
+            return first if dtype is first.dtype else dense(first.shape, dtype, first.device)
+
+    operands = (x, *others)
+    metas = [operand._meta for operand in operands]
+    shape, where = broadcast_all([meta.shape for meta in metas]), common_device(operands)
+    if all([same_ints(meta.shape, shape) for meta in metas]):
+        if all([meta.is_contiguous for meta in metas]):
+            return dense(shape, dtype, where)
+        if len(shape) == 4 and all([meta.is_dense_in(_NHWC) for meta in metas]):
+            return dense(shape, dtype, where, _NHWC)
+        if all([meta.is_dense and meta.strides == first.strides for meta in metas]):
+            return strided(shape, first.strides, dtype, where, False, False)
+    return dense(shape, dtype, where, stride_order(shape, metas))
+
+
+def _follows(meta: TensorMeta, first: TensorMeta) -> bool:
+    """Whether an operand leaves the shape and the strides of a row-major `first` as they are."""
+    if meta.is_contiguous and same_ints(meta.shape, first.shape):
+        return True
+    # `first` decides the order of any two dims, unless one of them has size 1.
+    is_decided = meta.is_row_major or 1 not in first.shape
+    return is_decided and broadcasts_to(meta.shape, first.shape)
+
+
+def _is_number(meta: TensorMeta) -> bool:
+    return meta.ndim == 0 and meta.device is CPU
+
+
+def common_device(operands: Sequence[Tensor]) -> device:
+    """0-d `cpu` tensors mix with any device. The primitive checks that the others agree."""
+    for operand in operands:
+        if operand._meta.device is not CPU:
+            return operand._meta.device
+    return CPU
+
+
+def broadcast_strides(meta: TensorMeta, shape: Shape) -> Shape:
+    """The strides with which `meta` reads as `shape`: 0 along every dim that is stretched."""
+    added = len(shape) - meta.ndim
+    strides = [0] * len(shape)
+    for dim in range(meta.ndim):
+        if meta.shape[dim] == shape[added + dim]:
+            strides[added + dim] = meta.strides[dim]
+    return tuple(strides)
+
+
+def stride_order(shape: Shape, metas: Sequence[TensorMeta]) -> list[int]:
+    """The dims, innermost first. For each pair, the first layout that tells them apart decides."""
+    all_strides = [broadcast_strides(meta, shape) for meta in metas]
+    # An insertion sort, because the comparison is not transitive when some pairs are undecided.
+    order = list(range(len(shape) - 1, -1, -1))
+    for start in range(1, len(order)):
+        moving = start
+        for place in range(start - 1, -1, -1):
+            verdict = _compare_dims(order[place], order[moving], shape, all_strides)
+            if verdict > 0:
+                order[place], order[moving], moving = order[moving], order[place], place
+            elif verdict < 0:
+                break
+    return order
+
+
+def _compare_dims(dim: int, other: int, shape: Shape, all_strides: list[Shape]) -> int:
+    """1 if `dim` lies outside `other`, -1 if it lies inside, and 0 if no layout says."""
+    for strides in all_strides:
+        own, others = strides[dim], strides[other]
+        if own and others:
+            if own != others:
+                return 1 if own > others else -1
+            if shape[dim] > shape[other]:
+                return 1
+    return 0
+
+
+def suggest_memory_format(x: Tensor) -> memory_format:
+    """Channels-last if the strides of `x` grow in that order, gaps or not; else contiguous."""
+    meta = x._meta
+    format, shape, strides = CHANNELS_LAST.get(meta.ndim), meta.shape, meta.strides
+    if format is None or not meta.numel or not strides[1]:
+        return CONTIGUOUS
+    if meta.is_row_major and meta.numel > shape[0] * shape[1] > shape[0]:
+        return CONTIGUOUS
+    reach = strides[1]
+    for dim in format.order(x.ndim):
+        # When only the batch is larger than 1, both formats fit, and contiguous wins.
+        if strides[dim] < reach or (dim == 0 and reach == strides[1]):
+            return CONTIGUOUS
+        reach = strides[dim] * shape[dim]
+    return format

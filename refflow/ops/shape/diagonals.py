@@ -1,0 +1,173 @@
+"""Matrices built around their diagonals, and triangles. Diagonal `k` holds `[i, i + k]`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Unpack
+
+import numpy as np
+
+from refflow.core.dispatch.arguments import Options
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import copy, uninitialised, view
+from refflow.core.tensor import Tensor, devices, dtypes
+from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.promotion import promote_types
+from refflow.core.tensor.tensor import from_array
+from refflow.ops.creation.options import create
+from refflow.ops.creation.ranges import arange
+from refflow.ops.rules.dims import wrap_dim
+from refflow.ops.shape.broadcasting import atleast_2d
+
+
+@op(method=True)
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """The elements `[i, i + offset]` of two dims, which give way to one last dim."""
+    rows, columns = wrap_dim(dim1, input), wrap_dim(dim2, input)
+    if rows == columns:
+        raise RuntimeError(f"dim1 {dim1} and dim2 {dim2} are the same dim")
+    return _diagonal(input, offset=offset, rows=rows, columns=columns)
+
+
+def _diagonal_gradient(
+    grad: Tensor, x_meta: TensorMeta, offset: int, rows: int, columns: int
+) -> Tensor:
+    whole = grad.new_zeros(x_meta.shape)
+    whole.diagonal(offset, rows, columns).copy_(grad)
+    return whole
+
+
+@view(x=_diagonal_gradient)
+def _diagonal(x: TensorMeta, *, offset: int, rows: int, columns: int) -> tuple[TensorMeta, int]:
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(x.shape[rows] - row, x.shape[columns] - column), 0)
+    others = [dim for dim in range(x.ndim) if dim not in (rows, columns)]
+    shape = [*(x.shape[dim] for dim in others), length]
+    strides = [*(x.strides[dim] for dim in others), x.strides[rows] + x.strides[columns]]
+    start = row * x.strides[rows] + column * x.strides[columns] if length else 0
+    return x.restrided(shape, strides), start
+
+
+@op(method=True)
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices in `dim1` and `dim2`: zeros, with the last dim of `input` as a diagonal."""
+    if not input.ndim:
+        raise IndexError("a 0-d tensor has no dim to lay along a diagonal")
+    shape = list(input.shape[:-1])
+    for dim in sorted(wrap_dim(each, input, extra=1) for each in (dim1, dim2)):
+        shape.insert(dim, input.shape[-1] + abs(offset))
+    result = input.new_zeros(shape)
+    result.diagonal(offset, dim1, dim2).copy_(input)
+    return result
+
+
+@op(method=True, out=Out.EXACT)
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """A vector becomes the diagonal of a matrix, and a matrix gives a copy of its diagonal."""
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"input must be 1D or 2D, not of shape {tuple(input.shape)}")
+    return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
+
+
+@op(method=True)
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """`diag` of the flattened input."""
+    return diag_embed(input.flatten(), offset)
+
+
+@op()
+def block_diag(*tensors: Tensor) -> Tensor:
+    """The matrices corner to corner, with zeros around them.
+
+    They promote, and a vector is a row.
+    """
+    if any(x.ndim > 2 for x in tensors):
+        raise RuntimeError(f"needs at most 2 dims, not shapes {[tuple(x.shape) for x in tensors]}")
+    if not tensors:
+        return create({}, (1, 0), uninitialised)
+    blocks = atleast_2d(tensors)
+    dtype = functools.reduce(promote_types, [x.dtype for x in blocks])
+    result = tensors[0].new_zeros(
+        [sum(x.shape[dim] for x in blocks) for dim in (0, 1)], dtype=dtype
+    )
+    row = column = 0
+    for block in blocks:
+        result[row : row + block.shape[0], column : column + block.shape[1]] = block
+        row, column = row + block.shape[0], column + block.shape[1]
+    return result
+
+
+def _numbered(x: Tensor) -> Tensor:
+    if x.ndim < 2:
+        raise RuntimeError(f"input must have at least 2 dims, not shape {tuple(x.shape)}")
+    return arange(x.shape[-1], device=x.device) - arange(x.shape[-2], device=x.device).unsqueeze(1)
+
+
+@op(method=True, inplace=True, out=Out.EXACT)
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros above `diagonal`."""
+    return input.masked_fill(_numbered(input) > diagonal, 0)
+
+
+@op(method=True, inplace=True, out=Out.EXACT)
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Each matrix with zeros below `diagonal`."""
+    return input.masked_fill(_numbered(input) < diagonal, 0)
+
+
+def _count_below(row: int, col: int, diagonal: int) -> int:
+    """How many elements lie on `diagonal` or below it: up to `i + diagonal + 1` in row `i`."""
+
+    def up_to(last: int) -> int:
+        """The sum of `clip(n, 0, col)` over `n <= last`."""
+        rising = min(max(last, 0), col)
+        return rising * (rising + 1) // 2 + max(last - col, 0) * col
+
+    return up_to(row + diagonal) - up_to(diagonal)
+
+
+def _triangle_indices(row: int, col: int, offset: int, upper: bool, options: Options) -> Tensor:
+    if min(row, col) < 0:
+        raise RuntimeError(f"row {row} and col {col} must not be negative")
+    diagonal = min(max(offset - upper, -row), col)  # the last one of the lower part
+    count = _count_below(row, col, diagonal)
+    count = row * col - count if upper else count
+
+    def fill(meta: TensorMeta) -> Tensor:
+        if meta.device is devices.META or not count:
+            return uninitialised(meta)
+        below = (np.arange(row) + diagonal + 1).clip(0, col)
+        firsts, lengths = (below, col - below) if upper else (0, below)
+        shifts = firsts - (lengths.cumsum() - lengths)
+        places = np.arange(row).repeat(lengths), np.arange(count) + shifts.repeat(lengths)
+        return copy(meta, from_array(np.stack(places)))
+
+    return create(options, (2, count), fill, dtypes.int64)
+
+
+@op()
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and below them the columns, of the elements that `tril` keeps."""
+    return _triangle_indices(row, col, offset, False, options)
+
+
+@op()
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The rows, and below them the columns, of the elements that `triu` keeps."""
+    return _triangle_indices(row, col, offset, True, options)
+
+
+@op("Tensor.", mutates=True)
+def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Sets the elements whose indices are all equal. With `wrap`, a tall matrix starts again."""
+    if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
+        raise RuntimeError(f"needs a matrix, or dims of equal size, not shape {tuple(self.shape)}")
+    period = self.shape[1] + 1
+    squares = len(self) // period if wrap else 0  # that are whole, each with a spare row below it
+    step = sum(self.stride())
+    if squares:
+        self.as_strided([squares, period - 1], [period * self.stride(0), step]).fill_(fill_value)
+    below = self[squares * period :]
+    below.as_strided([min(below.shape)], [step]).fill_(fill_value)
+    return self

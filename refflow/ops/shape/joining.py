@@ -1,0 +1,110 @@
+"""Copies that join several tensors into one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from refflow.core.dispatch.call import metas_of
+from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.promotion import common_dtype
+from refflow.core.tensor.storage import Array
+from refflow.ops.rules.dims import replace_dim, same_except, wrap_dim
+from refflow.ops.rules.operands import to_dtype
+from refflow.ops.rules.result_meta import (
+    CONTIGUOUS,
+    contiguous_like,
+    destination,
+    suggest_memory_format,
+)
+from refflow.ops.shape.broadcasting import atleast_1d, atleast_2d, atleast_3d
+
+
+@op(out=Out.DISJOINT, aliases=["concat", "concatenate"])
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
+    if not tensors:
+        raise ValueError("tensors must be a non-empty sequence")
+    metas, dtype = metas_of(tensors), common_dtype(tuple(tensors))
+    first = 0
+    while first < len(metas) - 1 and metas[first].shape == (0,):
+        first += 1
+    model, shape = tensors[first], metas[first].shape
+    dim = 0 if shape == (0,) else wrap_dim(dim, model)
+    parts, length, format = list(tensors), 0, suggest_memory_format(model)
+    for at, x in enumerate(tensors):
+        own = metas[at].shape
+        if not own or not shape:
+            raise RuntimeError("a 0-d tensor has no dim to be joined along; use stack")
+        if format is not CONTIGUOUS and suggest_memory_format(x) is not format:
+            format = CONTIGUOUS
+        if own == (0,):
+            x = x.view(own := replace_dim(shape, dim, 0))
+        if not same_except(own, shape, dim):
+            raise RuntimeError(
+                f"sizes must match except in dim {dim}, but tensor {at} has shape {own} and an "
+                f"earlier one {shape}"
+            )
+        parts[at] = to_dtype(x, dtype)
+        length += own[dim]
+    result = contiguous_like(model, replace_dim(shape, dim, length), dtype, format)
+    return _cat(destination(result, out), parts, dim=dim)
+
+
+def _cat_gradient(grad: Tensor, xs_meta: Sequence[TensorMeta], dim: int) -> list[Tensor]:
+    sizes = [x.shape[dim] for x in xs_meta]
+    starts = itertools.accumulate(sizes, initial=0)
+    return [grad.narrow(dim, start, size) for size, start in zip(sizes, starts, strict=False)]
+
+
+@primitive(Rounding.EXACT, linear_in=["xs"], xs=_cat_gradient)
+def _cat(xs: list[Array], *, dim: int) -> Array:
+    return np.concatenate(xs, dim)
+
+
+@op(out=Out.DISJOINT)
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Joins tensors of one shape along a new dim. They promote."""
+    shapes = list(dict.fromkeys([x._meta.shape for x in tensors]))
+    if len(shapes) != 1:
+        raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {shapes}")
+    shape, dim = shapes[0], wrap_dim(dim, tensors[0], 1)
+    if dim == len(shape):
+        return cat([x.unsqueeze(dim) for x in tensors], dim)
+    # Joining along the dim that is there, and then splitting it, keeps a channels-last order.
+    return cat(tensors, dim).view(replace_dim(shape, dim, len(tensors), shape[dim]))
+
+
+def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if not tensors:
+        raise RuntimeError("tensors must be a non-empty sequence")
+    return tensors
+
+
+@op(out=True)
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` of the columns, or of vectors end to end."""
+    return cat(atleast_1d(_some(tensors)), int(tensors[0].ndim > 1))
+
+
+@op(out=True, aliases=["row_stack"])
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` of the rows. A vector is one row."""
+    return cat(atleast_2d(_some(tensors)), 0)
+
+
+@op(out=True)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` along dim 2, after `atleast_3d`."""
+    return cat(atleast_3d(_some(tensors)), 2)
+
+
+@op(out=True)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """`cat` of the columns. A vector is one column."""
+    return hstack([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors])

@@ -1,0 +1,80 @@
+"""Copies that repeat a tensor or its elements."""
+
+from __future__ import annotations
+
+import math
+
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.tensor import Tensor, dtypes
+from refflow.ops.creation.ranges import arange
+from refflow.ops.reductions.searching import searchsorted
+from refflow.ops.rules.dims import parse_varargs, replace_dim, wrap_dim
+from refflow.ops.rules.result_meta import CONTIGUOUS
+
+
+@op("Tensor.")
+def repeat(self: Tensor, *repeats: Ints) -> Tensor:
+    """Copies side by side, so many along each dim. Dims may be added in front."""
+    times = parse_varargs(repeats)
+    if len(times) < self.ndim or min(times, default=0) < 0:
+        raise RuntimeError(f"repeats {times} needs a count for each dim of {tuple(self.shape)}")
+    pairs = list(zip(times, (1,) * (len(times) - self.ndim) + self.shape, strict=True))
+    tiles = self.reshape([n for _, size in pairs for n in (1, size)])
+    tiles = tiles.expand([n for pair in pairs for n in pair]).clone(memory_format=CONTIGUOUS)
+    return tiles.view([math.prod(pair) for pair in pairs])
+
+
+@op(method=True)
+def tile(input: Tensor, *dims: Ints) -> Tensor:
+    """`repeat`, where counts that are left out in front are 1."""
+    counts = parse_varargs(dims)
+    return input.repeat((1,) * (input.ndim - len(counts)) + counts)
+
+
+@op(method=True)
+def repeat_interleave(
+    input: Tensor | None = None,
+    repeats: Tensor | int | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
+) -> Tensor:
+    """Each slice along `dim`, or each element, `repeats` times in a row, or each its own number.
+
+    Alone, `input` holds those numbers, and what is repeated is 0, 1, 2 and so on.
+    """
+    if input is None or repeats is None:
+        counts = repeats if input is None else input
+        if not isinstance(counts, Tensor):
+            raise TypeError("needs an input and repeats, or a tensor of repeats alone")
+        return _owners(counts, output_size).to(counts.dtype)
+    x, dim = (input.flatten(), 0) if dim is None else (input, wrap_dim(dim, input))
+    if not x.ndim:
+        raise IndexError("a 0-d tensor has no dim to repeat along")
+    if isinstance(repeats, Tensor):
+        if repeats.ndim > 1 or repeats.numel() not in (1, x.shape[dim]):
+            raise RuntimeError(
+                f"repeats must have size 1 or the size {x.shape[dim]} of dim {dim}, "
+                f"not shape {tuple(repeats.shape)}"
+            )
+        return x.index_select(dim, _owners(repeats.expand(x.shape[dim]), output_size))
+    _check_total(repeats, repeats * x.shape[dim], output_size)
+    copies = x.unsqueeze(dim + 1).expand(replace_dim(x.shape, dim, x.shape[dim], repeats))
+    return copies.clone(memory_format=CONTIGUOUS).flatten(dim, dim + 1)
+
+
+def _check_total(least: int, total: int, output_size: int | None) -> None:
+    if least < 0:
+        raise RuntimeError(f"repeats must not be negative, but one is {least}")
+    if output_size not in (None, total):
+        raise RuntimeError(f"output_size is {output_size}, but the repeats add up to {total}")
+
+
+def _owners(repeats: Tensor, output_size: int | None) -> Tensor:
+    """For each place in the result, which slice fills it."""
+    if repeats.ndim != 1 or repeats.dtype not in (dtypes.int32, dtypes.int64):
+        raise RuntimeError(f"repeats must be an int32 or int64 vector, not {repeats!r}")
+    total = int(repeats.sum())
+    _check_total(int(repeats.min()) if len(repeats) else 0, total, output_size)
+    return searchsorted(repeats.cumsum(0), arange(total, device=repeats.device), right=True)

@@ -1,0 +1,106 @@
+"""Views that reorder the dims of a tensor."""
+
+from __future__ import annotations
+
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import view as view_primitive
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.ops.rules.dims import as_tuple, parse_varargs, wrap_dim, wrap_dims
+from refflow.ops.rules.strides import permuted
+
+
+@op(method=True)
+def permute(input: Tensor, *dims: Ints) -> Tensor:
+    """Dim `i` of the result is dim `dims[i]` of the input."""
+    order = parse_varargs(dims)
+    if len(order) != input.ndim:
+        raise RuntimeError(f"dims {order} do not match shape {tuple(input.shape)}")
+    return _permute(input, dims=wrap_dims(order, input))
+
+
+@view_primitive(x=lambda grad, dims: grad.permute([dims.index(d) for d in range(len(dims))]))
+def _permute(x: TensorMeta, *, dims: Shape) -> TensorMeta:
+    return permuted(x, dims)
+
+
+@op(method=True, reshapes=True)
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swaps two dims."""
+    a, b = wrap_dim(dim0, input), wrap_dim(dim1, input)
+    dims = list(range(input.ndim))
+    if dims:
+        dims[a], dims[b] = b, a
+    return _permute(input, dims=tuple(dims))
+
+
+@op(method=True, reshapes=True)
+def t(input: Tensor) -> Tensor:
+    """Transposes a matrix, and leaves a vector or a 0-d tensor as it is."""
+    if input.ndim > 2:
+        raise RuntimeError(
+            f"input must have at most 2 dims, not the {input.ndim} of {tuple(input.shape)}"
+        )
+    return _reversed_dims(input)
+
+
+@op("Tensor.", attribute=True)
+def T(self: Tensor) -> Tensor:
+    """This tensor with its dims reversed."""
+    return _reversed_dims(self)
+
+
+def _reversed_dims(x: Tensor) -> Tensor:
+    return _permute(x, dims=(1, 0) if x.ndim == 2 else tuple(range(x.ndim - 1, -1, -1)))
+
+
+@op("Tensor.", attribute=True)
+def mT(self: Tensor) -> Tensor:
+    """The transpose of each matrix in a batch."""
+    if self.ndim == 1:
+        raise RuntimeError(f"needs a matrix or a batch of them, not shape {tuple(self.shape)}")
+    rank = self.ndim
+    return _permute(self, dims=(*range(rank - 2), rank - 1, rank - 2)) if rank else self
+
+
+@op("Tensor.", attribute=True)
+def mH(self: Tensor) -> Tensor:
+    """The conjugate transpose of each matrix in a batch."""
+    return self.mT.conj() if self.dtype.is_complex else self.mT
+
+
+@op(method=True, aliases=["moveaxis"])
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
+    """Moves some dims to new places. The others keep their order."""
+    if len(as_tuple(source)) != len(as_tuple(destination)):
+        raise RuntimeError(f"source {source} and destination {destination} differ in length")
+    moved = dict(zip(wrap_dims(destination, input), wrap_dims(source, input), strict=True))
+    others = (d for d in range(input.ndim) if d not in moved.values())
+    return input.permute([moved[d] if d in moved else next(others) for d in range(input.ndim)])
+
+
+@op(method=True, reshapes=True)
+def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """`transpose`."""
+    return input.transpose(dim0, dim1)
+
+
+@op(method=True, reshapes=True)
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """`transpose`, under NumPy's name."""
+    return input.transpose(axis0, axis1)
+
+
+@op(method=True)
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate transpose of each matrix, as a view."""
+    return input.mH
+
+
+@op("Tensor.", attribute=True)
+def H(self: Tensor) -> Tensor:
+    """The conjugate transpose of one matrix."""
+    if self.ndim not in (0, 2):
+        raise RuntimeError(f"needs a matrix, not shape {tuple(self.shape)}; mH takes batches")
+    return self.mH

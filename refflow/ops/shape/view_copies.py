@@ -1,0 +1,141 @@
+"""Views without the sharing: a copy of what one shows, or of a tensor with that part replaced."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import OPS, Out, op
+from refflow.core.tensor import Tensor, dtypes
+from refflow.ops.pointwise import complex_numbers  # noqa: F401
+from refflow.ops.rules.dims import wrap_dim
+from refflow.ops.rules.result_meta import CONTIGUOUS
+from refflow.ops.shape import (
+    slicing,  # noqa: F401
+    splitting,  # noqa: F401
+    views,  # noqa: F401
+)
+
+
+def _declare_copy(name: str, of_view: str) -> None:
+    viewed = OPS[of_view].body
+
+    @functools.wraps(viewed)
+    def copied(x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        found = viewed(x.resolve_conj(), *args, **kwargs)
+        if isinstance(found, Tensor):
+            return found.clone(memory_format=CONTIGUOUS)
+        return tuple(each.clone(memory_format=CONTIGUOUS) for each in found)
+
+    copied.__doc__ = f"A contiguous copy of what `{of_view}` shows."
+    out = Out.CASTS if name == "split_copy" else Out.EXACT
+    op(name, out=out, method=name == "narrow_copy", one_node=True)(copied)
+
+
+_VIEWS = """
+    as_strided detach diagonal Tensor.expand narrow permute select split split_with_sizes
+    squeeze t transpose unbind Tensor.unfold unsqueeze view_as_complex view_as_real
+"""
+COPIES = {view: f"{view.removeprefix('Tensor.')}_copy" for view in _VIEWS.split()}
+for _view, _name in COPIES.items():
+    _declare_copy(_name, _view)
+
+
+@op(out=Out.EXACT)
+def view_copy(input: Tensor, size: Ints | dtypes.dtype) -> Tensor:
+    """A contiguous copy under another shape or dtype. Unlike `view`, it takes any strides."""
+    return input.resolve_conj().clone(memory_format=CONTIGUOUS).view(size)
+
+
+@op(out=Out.EXACT)
+def alias_copy(input: Tensor) -> Tensor:
+    """A contiguous copy."""
+    return input.clone(memory_format=CONTIGUOUS)
+
+
+@op(out=Out.EXACT)
+def slice_copy(
+    input: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """A contiguous copy of `start:end:step` along `dim`."""
+    return alias_copy(_sliced(input, dim, slice(start, end, step)))
+
+
+@op(method=True)
+def slice_inverse(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """Undoes the slicing of `src` that gave `input`: its memory, seen with the layout of `src`."""
+    return input.as_strided(src.shape, src.stride(), src.storage_offset())
+
+
+def _sliced(x: Tensor, dim: int, span: slice) -> Tensor:
+    if span.step < 1:
+        raise RuntimeError(f"step must be positive, not {span.step}")
+    return x[(*[slice(None)] * wrap_dim(dim, x), span)]
+
+
+def _twin(x: Tensor) -> Tensor:
+    """A copy with the same strides and offset, on a copy of the whole storage. Not if expanded."""
+    if x._meta.is_expanded:
+        return x.clone()
+    storage = x.detach().as_strided([x._storage.nbytes // x.itemsize], [1], 0).clone()
+    return storage.as_strided(x.shape, x.stride(), x.storage_offset()).detach().copy_(x)
+
+
+def _with_part(whole: Tensor, place: Tensor, src: Tensor) -> Tensor:
+    if src.shape != place.shape:
+        raise RuntimeError(f"src must have shape {tuple(place.shape)}, not {tuple(src.shape)}")
+    place.copy_(src)
+    return whole
+
+
+@op(method=True)
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """`input`, with `src` in the place of `input.select(dim, index)`."""
+    return _with_part(whole := _twin(input), whole.select(dim, index), src)
+
+
+@op(method=True, out=Out.EXACT)
+def slice_scatter(
+    input: Tensor,
+    src: Tensor,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Tensor:
+    """`input`, with `src` in the place of `start:end:step` along `dim`."""
+    return _with_part(whole := _twin(input), _sliced(whole, dim, slice(start, end, step)), src)
+
+
+@op(method=True)
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Tensor:
+    """`input`, with `src` in the place of a diagonal."""
+    return _with_part(whole := _twin(input), whole.diagonal(offset, dim1, dim2), src)
+
+
+@op(method=True)
+def as_strided_scatter(
+    input: Tensor,
+    src: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int],
+    storage_offset: int | None = None,
+) -> Tensor:
+    """`input`, with `src` in the place of an `as_strided` view."""
+    whole = _twin(input)
+    return _with_part(whole, whole.as_strided(size, stride, storage_offset), src)

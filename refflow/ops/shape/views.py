@@ -1,0 +1,183 @@
+"""Views that rearrange a whole tensor. They share its memory, and only the layout is new."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from refflow.core.autograd.view_history import gradient_through_memory
+from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import view as view_primitive
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.ops.rules.dims import parse_varargs, replace_dim, wrap_dim, wrap_dims
+from refflow.ops.rules.strides import permuted, resolve_shape, strides_for, with_new_dim
+
+
+@op(method=True)
+def detach(input: Tensor) -> Tensor:
+    """The same memory and version counter, without the history."""
+    return _detach(input)
+
+
+@view_primitive()
+def _detach(x: TensorMeta) -> TensorMeta:
+    return x
+
+
+@view_primitive(piecewise_linear=True, x=lambda grad: grad)
+def piecewise_linear(x: TensorMeta) -> TensorMeta:
+    """Marks the input of a piecewise linear formula, so that its second derivative is zeros."""
+    return x
+
+
+@op(mutates=True)
+def detach_(input: Tensor) -> Tensor:
+    """Makes `input` itself forget its history. A view cannot."""
+    return input.detach_()
+
+
+@op("Tensor.")
+def view(self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The same elements in row-major order under another shape, in which one size may be -1.
+
+    It fails where the strides allow no such view; `reshape` copies then. Given a dtype instead,
+    it reads the same bytes as that dtype.
+    """
+    given: Any = size
+    if dtype or (len(size) == 1 and isinstance(size[0], dtypes.dtype)):
+        return _reinterpret(self, dtype or given[0])
+    shape = resolve_shape(parse_varargs(given), self._meta)
+    strides = strides_for(self._meta, shape)
+    if strides is None:
+        raise RuntimeError(
+            f"shape {tuple(self.shape)} with strides {self.stride()} cannot be viewed as {shape}; "
+            "use reshape"
+        )
+    return _reshape(self, shape=shape, strides=strides)
+
+
+@view_primitive(x=lambda grad, x_meta: grad.reshape(x_meta.shape))
+def _reshape(x: TensorMeta, *, shape: Shape, strides: Shape) -> TensorMeta:
+    return x.restrided(shape, strides)
+
+
+def _reinterpret(x: Tensor, dtype: dtypes.dtype) -> Tensor:
+    if x.is_conj() or x.is_neg():
+        raise RuntimeError("cannot view the bytes of a tensor whose conj or neg bit is set")
+    if dtype.itemsize != x.itemsize:
+        in_bytes = [n * x.itemsize for n in (x.storage_offset(), *x.shape[-1:], *x.stride()[:-1])]
+        if not x.ndim or x.stride(-1) != 1 or any(n % dtype.itemsize for n in in_bytes):
+            raise RuntimeError(
+                f"{x.dtype.name} of shape {tuple(x.shape)} with strides {x.stride()} and offset "
+                f"{x.storage_offset()} does not divide into elements of {dtype.name}"
+            )
+    return _bytes_as(x, dtype=dtype)
+
+
+@view_primitive(is_linear=False)
+def _bytes_as(x: TensorMeta, *, dtype: dtypes.dtype) -> TensorMeta:
+    if dtype.itemsize == x.dtype.itemsize:
+        return x.replace(dtype=dtype)
+    last, *outer = (n * x.dtype.itemsize // dtype.itemsize for n in (x.shape[-1], *x.strides[:-1]))
+    return x.replace(dtype=dtype, shape=(*x.shape[:-1], last), strides=(*outer, 1))
+
+
+@op(method=True)
+def reshape(input: Tensor, *shape: Ints) -> Tensor:
+    """`view` where the strides allow it, and otherwise a contiguous copy."""
+    return _reshaped(input, resolve_shape(parse_varargs(shape), input._meta))
+
+
+def _reshaped(x: Tensor, shape: Shape) -> Tensor:
+    if (strides := strides_for(x._meta, shape)) is None:
+        return x.contiguous().view(shape)
+    return _reshape(x, shape=shape, strides=strides)
+
+
+@op("Tensor.")
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """`view` with the shape of `other`."""
+    return self.view(other.shape)
+
+
+@op("Tensor.")
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`."""
+    return self.reshape(other.shape)
+
+
+@op(method=True)
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merges the dims from `start_dim` to `end_dim`, by `reshape`. A 0-d tensor becomes 1-d."""
+    start, end = wrap_dim(start_dim, input), wrap_dim(end_dim, input)
+    if start > end:
+        raise RuntimeError(f"start_dim {start_dim} comes after end_dim {end_dim}")
+    if start == end and input.ndim:
+        return input
+    shape = input._meta.shape
+    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@op(method=True, reshapes=True)
+def squeeze(input: Tensor, *dim: Ints) -> Tensor:
+    """Removes those of the given dims, by default of all, whose size is 1."""
+    x = input._meta
+    dims = wrap_dims(parse_varargs(dim), input) if dim else range(x.ndim)
+    kept = permuted(x, [d for d in range(x.ndim) if x.shape[d] != 1 or d not in dims])
+    return _reshape(input, shape=kept.shape, strides=kept.strides)
+
+
+@op(method=True, reshapes=True)
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Inserts a dim of size 1, which is at `dim` in the result."""
+    made = with_new_dim(input._meta, wrap_dim(dim, input, extra=1))
+    return _reshape(input, shape=made.shape, strides=made.strides)
+
+
+@op(method=True, reshapes=True, aliases=["as_strided_"])
+def as_strided(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
+    meta = input._meta.restrided(size, stride)
+    start = input.itemsize * input.storage_offset()
+    start = start if storage_offset is None else storage_offset * input.itemsize
+    if start < 0 or (meta.numel and start + meta.nbytes > input._storage.nbytes):
+        raise RuntimeError(
+            f"size {tuple(size)} with stride {tuple(stride)} at storage_offset "
+            f"{start // input.itemsize} is out of bounds for a storage of "
+            f"{input._storage.nbytes // input.itemsize} elements"
+        )
+    return input._window(meta, start - input._offset)
+
+
+@op("Tensor.")
+def _window(self: Tensor, meta: Any, shift: int) -> Tensor:
+    """A view with any layout, `shift` bytes on from this tensor. The caller checks the bounds."""
+    return _as_strided(self, meta=meta, shift=shift)
+
+
+@view_primitive(
+    x=lambda grad, x_meta, meta, shift: gradient_through_memory(grad, x_meta, meta, shift)
+)
+def _as_strided(x: TensorMeta, *, meta: TensorMeta, shift: int) -> tuple[TensorMeta, int]:
+    return meta, shift // meta.dtype.itemsize
+
+
+@op(method=True)
+def ravel(input: Tensor) -> Tensor:
+    """All elements as a contiguous vector, which is a view if it can be."""
+    return input.contiguous().view(-1)
+
+
+@op(method=True)
+def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
+    """Splits one dim into several, of which one may be -1: the inverse of `flatten`."""
+    dim = wrap_dim(dim, input)
+    if not sizes or not input.ndim:
+        raise RuntimeError(f"cannot unflatten shape {tuple(input.shape)} into sizes {tuple(sizes)}")
+    resolved = input.new_empty(input.shape[dim], device="meta").view(sizes).shape
+    return input.view(replace_dim(input.shape, dim, *resolved))

@@ -1,0 +1,1 @@
+"""Modes that change what ops compute."""
