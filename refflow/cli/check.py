@@ -15,10 +15,11 @@ from refflow import oracle
 from refflow.cli import options, summary
 from refflow.cli.options import CANNOT_RUN, CLEAN, FAULTS, INTERRUPTED
 from refflow.cli.progress import progress_bar
-from refflow.oracle import Baseline, CannotCheckError, Report, documents, junit, page
-from refflow.oracle.escaping import one_line
+from refflow.oracle import Baseline, CannotCheckError, Report
 from refflow.oracle.porting.lists import BadLine, check_list
-from refflow.oracle.runner import TIMEOUT
+from refflow.oracle.reports import documents, junit, page
+from refflow.oracle.reports.escaping import one_line
+from refflow.oracle.running.runner import TIMEOUT
 
 _TARGETS = "torch, numpy, fast, cuda, reference, or any importable module with PyTorch's API."
 

@@ -9,7 +9,8 @@ import typer
 from rich.console import Console
 from rich.syntax import Syntax
 
-from refflow.oracle import CannotCheckError, explanation
+from refflow.oracle import CannotCheckError
+from refflow.oracle.reports import explanation
 
 
 def explain(

@@ -12,8 +12,9 @@ from refflow.cli import options
 from refflow.cli.options import CLEAN, FAULTS
 from refflow.cli.progress import progress_bar
 from refflow.cli.summary import count, listed
-from refflow.oracle import documents, golden
-from refflow.oracle.escaping import one_line
+from refflow.oracle import golden
+from refflow.oracle.reports import documents
+from refflow.oracle.reports.escaping import one_line
 
 app = typer.Typer(
     help="Cases, truths and bounds as files, for programs in any language.", no_args_is_help=True

@@ -9,8 +9,9 @@ import typer
 
 from refflow.cli import options
 from refflow.cli.summary import count
-from refflow.oracle import CannotCheckError, documents
+from refflow.oracle import CannotCheckError
 from refflow.oracle.porting import markdown, tables
+from refflow.oracle.reports import documents
 
 _TARGETS = "paddle, jax, mlx, tinygrad, numpy, an adapter file, or a module with PyTorch's API."
 

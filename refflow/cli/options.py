@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from refflow.oracle import CannotCheckError
-from refflow.oracle.escaping import visible
+from refflow.oracle.reports.escaping import visible
 
 CLEAN, FAULTS, CANNOT_RUN, INTERRUPTED = 0, 1, 2, 130
 

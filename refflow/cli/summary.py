@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.text import Text
 
 from refflow.oracle import Finding, Report, Verdict
-from refflow.oracle.escaping import one_line, visible
-from refflow.oracle.report import by_cause
+from refflow.oracle.reports.escaping import one_line, visible
+from refflow.oracle.reports.report import by_cause
 
 _REPROS = 3  # up to so many findings are shown with their programs
 _CAUSES = 8  # for each verdict

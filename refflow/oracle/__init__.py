@@ -8,16 +8,16 @@
 docs/oracle.md is the guide.
 """
 
-from refflow.oracle.baseline import Baseline
-from refflow.oracle.bounds import Profile
+from refflow.oracle.bounds.judge import Verdict
+from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.case import Case
 from refflow.oracle.cases import cases_of
-from refflow.oracle.judge import Verdict
 from refflow.oracle.matching import assert_matches
 from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.parameters import OpCase, op_cases
-from refflow.oracle.report import Finding, Report
-from refflow.oracle.runner import check
+from refflow.oracle.reports.baseline import Baseline
+from refflow.oracle.reports.report import Finding, Report
+from refflow.oracle.running.runner import check
 from refflow.oracle.shadowing import KernelError, shadow
 from refflow.oracle.targets.adapter import Adapter, Convention, Tape, Vjp
 from refflow.oracle.targets.spelling import alike, formula, function

@@ -10,14 +10,15 @@ import numpy as np
 from refflow.core import random
 from refflow.core.dispatch.primitive_modes import without_primitive_modes
 from refflow.core.trees import tree_map
-from refflow.oracle import foreign, patterns, source
-from refflow.oracle.bounds import IEEE, Profile
+from refflow.oracle import conversion
+from refflow.oracle.bounds.elements import departure
+from refflow.oracle.bounds.judge import Verdict, judge
+from refflow.oracle.bounds.rounding import IEEE, Profile
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Input
-from refflow.oracle.judge import Verdict, judge
 from refflow.oracle.outcome import Outcome, Value
+from refflow.oracle.reports import patterns, source
 from refflow.oracle.targets.target import leaves
-from refflow.oracle.truth import Truth
-from refflow.oracle.values import departure
 from refflow.transforms import autocast
 
 
@@ -36,9 +37,9 @@ def assert_matches(
     made: dict[int, Input] = {}
 
     def convert(argument: Any) -> Any:
-        if not foreign.is_array(argument):
+        if not conversion.is_array(argument):
             return argument
-        return made.setdefault(id(argument), foreign.as_input(argument))
+        return made.setdefault(id(argument), conversion.as_input(argument))
 
     args, keywords = tree_map(convert, (inputs, kwargs))
     if complaint := mismatch(Case(args, keywords, function=reference), result, profile):
@@ -52,7 +53,7 @@ def mismatch(case: Case, result: Any, profile: Profile = IEEE) -> str | None:
         if truth.outcome.raised:
             raise ValueError(f"the reference itself raises {truth.outcome.raised}")
         labels = list(truth.outcome.results)
-        given = [foreign.as_input(each) for _, each in leaves("result", result)]
+        given = [conversion.as_input(each) for _, each in leaves("result", result)]
         if len(labels) != len(given):
             return f"expected {len(labels)} results, but got {len(given)}"
         values = [Value(each.dtype, each.base, {}) for each in given]

@@ -8,11 +8,11 @@ from typing import Any
 from refflow.core.dispatch.op import OPS
 from refflow.core.tensor import dtypes
 from refflow.core.trees import tree_map
-from refflow.oracle import foreign, matching
-from refflow.oracle.bounds import IEEE, Profile
+from refflow.oracle import conversion, matching
+from refflow.oracle.bounds.rounding import IEEE, Profile
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Input, Judged, Named
 from refflow.oracle.cases import cases_of, select
-from refflow.oracle.truth import Truth
 
 
 class OpCase:
@@ -44,7 +44,7 @@ def _in_numpy(argument: Any) -> Any:
     if isinstance(argument, Named):
         known = dtypes.BY_NAME.get(argument.name)
         return known.numpy if known else argument.name
-    return foreign.as_numpy(argument) if isinstance(argument, Input) else argument
+    return conversion.as_numpy(argument) if isinstance(argument, Input) else argument
 
 
 def op_cases(

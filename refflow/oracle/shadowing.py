@@ -19,8 +19,8 @@ from refflow.core.dispatch.primitive_modes import Launch, kernel_mode, without_p
 from refflow.core.tensor import Tensor, devices
 from refflow.nn.modules import module as modules
 from refflow.ops.creation.from_data import tensor
-from refflow.oracle import foreign, matching
-from refflow.oracle.bounds import IEEE, Profile
+from refflow.oracle import conversion, matching
+from refflow.oracle.bounds.rounding import IEEE, Profile
 from refflow.oracle.case import Case, Input
 from refflow.serialization import save
 
@@ -81,7 +81,7 @@ def shadow(
         if not launch.is_own or call.primitive.effect is Effect.RANDOM:
             launch.run(tensors)
             return
-        inputs = [foreign.as_input(each) for each in tensors[count:]]
+        inputs = [conversion.as_input(each) for each in tensors[count:]]
         launch.run(tensors)
         written = [*tensors[:count], *(tensors[count + at] for at in call.mutated)]
         case = Case(tuple(inputs), function=lambda *operands: _again(call, operands))
@@ -118,7 +118,7 @@ def _failure(
 ) -> KernelError:
     call, node = launch.call, running_node()
     with without_primitive_modes():
-        operands = call.group(tensor(foreign.as_numpy(each), device="cpu") for each in inputs)
+        operands = call.group(tensor(conversion.as_numpy(each), device="cpu") for each in inputs)
         named = dict(zip(call.primitive.operands, operands, strict=True))
         if path is None:
             descriptor, path = tempfile.mkstemp(".pt", f"refflow-{call.primitive.name}-")

@@ -105,6 +105,12 @@ MOVED = {
     "ops.trigonometry": "ops.pointwise.trigonometry ops.pointwise.hyperbolic",
     "ops.view_copies": "ops.shape.view_copies",
     "ops.views": "ops.shape.views ops.shape.broadcasting ops.shape.transposing",
+    "oracle.baseline": "oracle.reports.baseline",
+    "oracle.escaping": "oracle.reports.escaping",
+    "oracle.judge": "oracle.bounds.judge",
+    "oracle.page": "oracle.reports.page",
+    "oracle.report": "oracle.reports.report",
+    "oracle.runner": "oracle.running.runner",
 }
 
 

@@ -9,7 +9,7 @@ from html import escape
 from pathlib import PurePosixPath
 
 from refflow.oracle.cases import public_ops
-from refflow.oracle.explanation import Explanation, Source, explain
+from refflow.oracle.reports.explanation import Explanation, Source, explain
 
 
 def pages() -> dict[str, str]:

@@ -14,8 +14,9 @@ from typer.testing import CliRunner
 
 import refflow
 from refflow.cli import app
-from refflow.oracle import Baseline, CannotCheckError, baseline
+from refflow.oracle import Baseline, CannotCheckError
 from refflow.oracle.porting import markdown
+from refflow.oracle.reports import baseline
 from refflow.serialization import load_safetensors, save_safetensors
 
 SAMPLE = Path(__file__).parents[1] / "oracle" / "golden_v1"

@@ -8,10 +8,10 @@ import sys
 import refflow
 from refflow import sbp
 from refflow.core.dispatch.backend import current_backend
+from refflow.oracle.bounds.judge import judge
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.cases import cases_of, select
-from refflow.oracle.judge import judge
 from refflow.oracle.targets.backend import BackendTarget
-from refflow.oracle.truth import Truth
 
 # Of memory, a global tensor has only its piece.
 ABOUT_MEMORY = (

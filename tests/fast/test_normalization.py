@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from fast.differential import KernelsOnly
 
+from refflow.oracle.bounds.judge import judge
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Input, View, call
-from refflow.oracle.judge import judge
 from refflow.oracle.targets.backend import KernelTarget
-from refflow.oracle.truth import Truth
 
 pytestmark = pytest.mark.usefixtures("isa")
 

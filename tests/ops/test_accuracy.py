@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import refflow
-from refflow.oracle.bounds import POINTWISE_ULPS
+from refflow.oracle.bounds.rounding import POINTWISE_ULPS
 
 PAGE = Path(__file__).parents[2] / "docs" / "accuracy.md"
 DTYPES = ("float32", "float64")

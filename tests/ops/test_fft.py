@@ -5,10 +5,10 @@ import pytest
 import scipy.fft
 
 import refflow
+from refflow.oracle.bounds.elements import departure
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import call
 from refflow.oracle.cases.inputs import given
-from refflow.oracle.truth import Truth
-from refflow.oracle.values import departure
 
 LENGTHS = [12, 257, 1024]
 

@@ -1,13 +1,15 @@
 """Edge cases for every op, made from general rules and never from a list of known faults.
 
-Importing a family registers its generators. A pointwise op or a reduction gets its cases by being
-named in the list at the top of `pointwise.py` or `reductions.py`.
+The folders mirror those of `refflow/ops/`. Every file in them is imported here, which registers its
+generators. A pointwise op or a reduction gets its cases by being named in the list at the top of
+`pointwise/elementwise.py` or `reductions/sums.py`.
 """
 
 from __future__ import annotations
 
 import difflib
 import importlib
+import pkgutil
 import zlib
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -16,43 +18,16 @@ import numpy as np
 
 from refflow.core.dispatch.op import OPS
 from refflow.oracle.case import Case
-from refflow.oracle.cases import (  # noqa: F401
-    activations,
-    conversion,
-    creation,
-    images,
-    indexing,
-    layers,
-    linalg,
-    linalg_factors,
-    linalg_norms,
-    linalg_products,
-    linalg_solvers,
-    losses,
-    nn,
-    pointwise,
-    pooling,
-    queries,
-    rearranging,
-    recurrent,
-    reductions,
-    sampling,
-    scattering,
-    segments,
-    shapes,
-    signals,
-    special,
-    statistics,
-    storages,
-    windows,
-)
 from refflow.oracle.cases.forms import other_forms
 from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.cases.rules import GENERATORS
 from refflow.oracle.outcome import CannotCheckError
 
-# Last, since an op's first case must be a plain one.
-importlib.import_module("refflow.oracle.cases.large")
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    if not _module.name.endswith(".large"):
+        importlib.import_module(_module.name)
+# The large cases are registered last, because an op's first case must be a plain one.
+importlib.import_module(f"{__name__}.large")
 
 
 def public_ops() -> list[str]:

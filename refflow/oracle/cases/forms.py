@@ -8,10 +8,10 @@ import numpy as np
 
 from refflow.core.dispatch.op import OPS
 from refflow.core.tensor import dtypes
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Input
 from refflow.oracle.cases.inputs import LONG, given
 from refflow.oracle.cases.rules import PLAIN, Cases
-from refflow.oracle.truth import Truth
 
 _SAMPLE = 7  # a spelling that is more than a name gets one case in so many
 

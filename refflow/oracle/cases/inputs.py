@@ -11,8 +11,8 @@ import numpy as np
 from refflow.core.interop import arrays
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.storage import Array
-from refflow.oracle import source
 from refflow.oracle.case import Input, View, carrier
+from refflow.oracle.reports import source
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")

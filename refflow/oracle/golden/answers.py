@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from refflow.core.tensor.storage import Array
-from refflow.oracle.bounds import is_inexact
+from refflow.oracle.bounds.elements import rounded, same
+from refflow.oracle.bounds.rounding import is_inexact
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Judged
-from refflow.oracle.truth import Truth
-from refflow.oracle.values import rounded, same
 
 
 class Answers(NamedTuple):

@@ -11,13 +11,13 @@ import numpy as np
 
 from refflow.core.dispatch.op import OPS
 from refflow.core.tensor import dtypes
+from refflow.oracle.bounds.elements import same
+from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Input, Judged, Named, cotangent
 from refflow.oracle.golden.answers import answers
 from refflow.oracle.golden.files import Stored
 from refflow.oracle.outcome import Value
-from refflow.oracle.repro import differentiated
-from refflow.oracle.truth import Truth
-from refflow.oracle.values import same
+from refflow.oracle.reports.repro import differentiated
 
 _OF_NUMBERS = {"bool": "bool", "int": "int64", "float": "float64", "complex": "complex128"}
 

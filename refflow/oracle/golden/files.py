@@ -13,9 +13,9 @@ from refflow.core.interop import arrays
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.storage import Array
 from refflow.core.tensor.tensor import from_array
-from refflow.oracle import documents
 from refflow.oracle.case import carrier
 from refflow.oracle.outcome import CannotCheckError
+from refflow.oracle.reports import documents
 from refflow.serialization import load_safetensors, save_safetensors
 
 FORMAT, VERSION = "refflow-golden", 1

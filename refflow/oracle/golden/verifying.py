@@ -12,13 +12,13 @@ import numpy as np
 
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.storage import Array
-from refflow.oracle import documents, source
+from refflow.oracle.bounds.elements import rounded, same
+from refflow.oracle.bounds.judge import Verdict
 from refflow.oracle.case import carrier
 from refflow.oracle.golden import files
 from refflow.oracle.golden.files import Stored
-from refflow.oracle.judge import Verdict
 from refflow.oracle.outcome import CannotCheckError
-from refflow.oracle.values import rounded, same
+from refflow.oracle.reports import documents, source
 
 
 class Fault(NamedTuple):

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from refflow.core import random
-from refflow.oracle import documents
 from refflow.oracle.case import Case
 from refflow.oracle.cases import cases_of, select
 from refflow.oracle.cases.inputs import DTYPES
 from refflow.oracle.golden import entries, files
 from refflow.oracle.golden.files import MANIFEST, Stored
 from refflow.oracle.outcome import CannotCheckError
-from refflow.oracle.quick import SAMPLE, by_promise
-from refflow.oracle.trial import main_dtype
+from refflow.oracle.reports import documents
+from refflow.oracle.running.quick import SAMPLE, by_promise
+from refflow.oracle.running.trial import main_dtype
 from refflow.version import __version__
 
 LARGE = 20_000  # elements of input; such cases take megabytes each

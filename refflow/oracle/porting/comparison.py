@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from refflow.oracle.escaping import code_span
+from refflow.oracle.reports.escaping import code_span
 from refflow.oracle.targets.signature import REQUIRED, Parameter, shown
 from refflow.oracle.targets.spelling import Choices, Spelling
 

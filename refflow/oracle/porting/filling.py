@@ -14,7 +14,7 @@ from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_map
 from refflow.oracle.case import Input
 from refflow.oracle.cases.inputs import FLOATS, Draw, given
-from refflow.oracle.cases.pointwise import DOMAINS, within
+from refflow.oracle.cases.pointwise.elementwise import DOMAINS, within
 from refflow.oracle.porting.syntax import Shaped
 
 Arguments = Mapping[str, Any]

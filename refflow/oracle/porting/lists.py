@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from refflow.oracle import runner, targets
+from refflow.oracle import targets
 from refflow.oracle.case import Case
 from refflow.oracle.cases import select
 from refflow.oracle.outcome import CannotCheckError
@@ -23,10 +23,11 @@ from refflow.oracle.porting import listed
 from refflow.oracle.porting.merging import merge
 from refflow.oracle.porting.syntax import BadLineError, Call, parse
 from refflow.oracle.porting.translation import Translator
-from refflow.oracle.report import Report
+from refflow.oracle.reports.report import Report
+from refflow.oracle.running import runner
+from refflow.oracle.running.worker import Local, Worker
 from refflow.oracle.targets.signature import Signature
 from refflow.oracle.targets.target import UnsupportedError
-from refflow.oracle.worker import Local, Worker
 
 LONGEST_LINE = 2**16  # characters
 # A file beyond either of these is no case list, and is refused as a whole.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from refflow.oracle.escaping import code_span, markdown_text
 from refflow.oracle.porting.comparison import Likeness
 from refflow.oracle.porting.tables import Entry
+from refflow.oracle.reports.escaping import code_span, markdown_text
 
 INDEX = "index.md"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from refflow.oracle.report import Finding, Report
+from refflow.oracle.reports.report import Finding, Report
 
 
 def merge(report: Report, part: Report) -> None:

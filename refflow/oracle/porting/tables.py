@@ -16,13 +16,13 @@ from refflow.core.dispatch.arguments import Options
 from refflow.core.dispatch.op import OPS
 from refflow.oracle import targets
 from refflow.oracle.cases import select
-from refflow.oracle.escaping import code_span, markdown_text
 from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.porting.comparison import Likeness, Row, hardest, rows
+from refflow.oracle.reports.escaping import code_span, markdown_text
+from refflow.oracle.running.worker import CrashError, HangError, Worker
 from refflow.oracle.targets.adapter import Adapter
 from refflow.oracle.targets.signature import Parameter, Signature, signature_of
 from refflow.oracle.targets.spelling import Spelling
-from refflow.oracle.worker import CrashError, HangError, Worker
 
 _TIMEOUT = 60.0  # seconds for one signature, which may import a part of the target
 _BESIDES_OPS = ("__version__", "flash_attn.__version__", "cuda.is_bf16_supported", "amp.autocast")

@@ -7,8 +7,8 @@ import runpy
 from pathlib import Path
 
 from refflow.core.dispatch import backend as backends
-from refflow.oracle import documents
 from refflow.oracle.outcome import CannotCheckError, Raised
+from refflow.oracle.reports import documents
 from refflow.oracle.targets.adapted import AdaptedTarget
 from refflow.oracle.targets.adapter import Adapter
 from refflow.oracle.targets.backend import KernelTarget

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from refflow.core.tensor import dtypes
-from refflow.oracle import source
-from refflow.oracle.bounds import Profile
+from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.case import Case, Input, Named, carrier, cotangent
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
+from refflow.oracle.reports import source
 from refflow.oracle.targets.adapter import Adapter, Tape, Vjp
 from refflow.oracle.targets.signature import Signature, signature_of
 from refflow.oracle.targets.spelling import Spelling

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from refflow.core.dispatch.op import OPS
-from refflow.oracle.bounds import Profile
+from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.targets.spelling import Spelling, Table
 
 
@@ -88,7 +88,7 @@ class Adapter:
     inert: Sequence[str] = ()  # the target's parameters that change no result
 
     def __post_init__(self) -> None:
-        from refflow.oracle.judge import Verdict  # the judge runs the reference as a target
+        from refflow.oracle.bounds.judge import Verdict  # the judge runs the reference as a target
 
         for op in self.ops:
             if op not in OPS:

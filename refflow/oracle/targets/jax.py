@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from refflow.oracle.bounds import Profile
+from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.targets.adapter import SUBGRADIENTS, Adapter, Convention, Vjp
 from refflow.oracle.targets.numpy_like import AXIS, FULL_NUMPY, has_dim, shared_conventions
 from refflow.oracle.targets.spelling import Spelling, Table, alike, formula, function

@@ -13,10 +13,10 @@ import numpy as np
 from refflow.core.dispatch.op import OPS
 from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_map
-from refflow.oracle import source
-from refflow.oracle.bounds import Profile
+from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.case import Case, Input, Judged, Named, cotangent
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
+from refflow.oracle.reports import source
 from refflow.oracle.targets.target import (
     Invocation,
     Target,

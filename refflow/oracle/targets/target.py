@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core.trees import walk_leaves
-from refflow.oracle import source
-from refflow.oracle.bounds import Profile
+from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.case import Case, Input
 from refflow.oracle.outcome import Outcome, Raised, Value
+from refflow.oracle.reports import source
 from refflow.oracle.targets.signature import Signature, signature_of
 
 

@@ -1,0 +1,1 @@
+"""Cases for the ops that create, copy and cast tensors."""

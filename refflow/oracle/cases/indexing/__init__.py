@@ -1,0 +1,1 @@
+"""Cases for the ops that read and write by index."""

@@ -1,0 +1,1 @@
+"""Cases for the ops that work element by element."""

@@ -1,0 +1,1 @@
+"""Cases for reductions, scans and sorting."""

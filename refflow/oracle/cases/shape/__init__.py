@@ -1,0 +1,1 @@
+"""Cases for the ops that view, join and rearrange tensors."""

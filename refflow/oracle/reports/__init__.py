@@ -1,0 +1,1 @@
+"""Turns findings into text, HTML, JUnit XML, baselines and programs that reproduce them."""

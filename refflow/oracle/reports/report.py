@@ -1,0 +1,137 @@
+"""What a check found, grouped by likely cause."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from refflow.oracle.bounds.judge import Verdict
+from refflow.oracle.reports.plots import Plot
+
+FORMAT_VERSION = 1
+
+PASSED = "passed"  # beside the verdicts, in `Report.matrix`
+
+
+@dataclass
+class Finding:
+    """The cases of one op that fail in one way, and the smallest input that shows it."""
+
+    op: str
+    verdict: Verdict
+    call: str  # the smallest case, in a line
+    expected: str
+    actual: str
+    repro: str  # the same case as a program in the target's own API
+    cases: int = 1
+    rules: list[str] = field(default_factory=list)  # those that made the failing cases
+    dtypes: list[str] = field(default_factory=list)  # of their inputs
+    cause: str = ""  # what the cases have in common, in words that other ops can share
+    reason: str = ""  # why this is a convention of the target's
+    known: bool = False  # the baseline lists it
+    where: dict[str, list[str]] = field(default_factory=dict)  # by rule, as a baseline has it
+    columns: list[str] = field(default_factory=list)  # of the matrix, in which its cases count
+    plot: Plot | None = None
+
+    @property
+    def scope(self) -> str:
+        cases = f"{self.cases} case{'s' * (self.cases != 1)}"
+        return f"{cases}: {', '.join(self.rules)}; {', '.join(self.dtypes) or 'no tensors'}"
+
+    @property
+    def contrast(self) -> str:
+        if self.verdict in (Verdict.UNEXPECTED_ERROR, Verdict.CRASH, Verdict.HANG):
+            return self.actual
+        return f"{self.actual}, expected {self.expected}"
+
+    def as_json(self) -> dict[str, Any]:
+        names = (each.name for each in fields(self) if each.name not in ("columns", "plot"))
+        return {name: getattr(self, name) for name in names}
+
+    def __str__(self) -> str:
+        return f"{self.op}: {self.verdict} ({self.scope})\n{self.repro}"
+
+
+def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Findings of one verdict and one cause together, whatever their ops. The commonest first."""
+    groups: dict[tuple[Verdict, str], list[Finding]] = {}
+    for each in findings:
+        cause = each.reason or each.cause or each.contrast
+        groups.setdefault((each.verdict, cause), []).append(each)
+    order = list(Verdict)
+    return sorted(groups.values(), key=lambda group: (order.index(group[0].verdict), -len(group)))
+
+
+@dataclass
+class Report:
+    target: str
+    seed: int
+    findings: list[Finding] = field(default_factory=list)  # the faults
+    suspects: list[Finding] = field(default_factory=list)
+    conventions: list[Finding] = field(default_factory=list)
+    unsupported: dict[str, Counter[str]] = field(default_factory=dict)  # by op, cases by reason
+    judged: Counter[str] = field(default_factory=Counter)  # cases, by op
+    abandoned: Counter[str] = field(default_factory=Counter)  # cases not run after crashes, by op
+    kernels: Counter[str] = field(default_factory=Counter)  # cases, by backend kernel that ran
+    interrupted: bool = False
+    skipped: Counter[str] = field(default_factory=Counter)  # cases outside the sample or budget
+    unreached: list[str] = field(default_factory=list)  # ops for which no time was left
+    errors: dict[str, str] = field(default_factory=dict)  # the oracle's own first failure, by op
+    matrix: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)  # op, dtype, verdict
+    fixed: list[tuple[str, str]] = field(default_factory=list)  # the baseline's ops and verdicts
+    device: str | None = None
+    is_generated: bool = True  # the cases are the oracle's own
+    bad_lines: dict[int, str] = field(default_factory=dict)  # of a case list, and why
+
+    @property
+    def news(self) -> list[Finding]:
+        """The faults that the baseline does not list. Without one, all of them."""
+        return [each for each in self.findings if not each.known]
+
+    def is_complete(self, op: str) -> bool:
+        """Whether every case of the op was tried, so that a fault not found is not there."""
+        has_gaps = self.skipped[op] or self.abandoned[op] or op in self.errors
+        return self.is_generated and self.judged[op] > 0 and not has_gaps
+
+    def add(self, finding: Finding) -> None:
+        apart = {Verdict.SUSPECT: self.suspects, Verdict.CONVENTION: self.conventions}
+        apart.get(finding.verdict, self.findings).append(finding)
+
+    def count(self, op: str, dtype: str, verdict: str) -> None:
+        self.matrix.setdefault(op, {}).setdefault(dtype, Counter())[verdict] += 1
+
+    def extend(self, part: Report) -> None:
+        """Takes in the report on other ops."""
+        for each in fields(self):
+            ours, theirs = getattr(self, each.name), getattr(part, each.name)
+            if isinstance(ours, list):
+                ours.extend(theirs)
+            elif isinstance(ours, dict):
+                ours.update(theirs)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "version": FORMAT_VERSION,
+            "target": self.target,
+            "device": self.device,
+            "seed": self.seed,
+            "interrupted": self.interrupted,
+            "findings": [each.as_json() for each in self.findings],
+            "suspects": [each.as_json() for each in self.suspects],
+            "conventions": [each.as_json() for each in self.conventions],
+            "unsupported": [
+                {"op": op, "verdict": Verdict.UNSUPPORTED, "reasons": dict(reasons)}
+                for op, reasons in self.unsupported.items()
+            ],
+            "fixed": [{"op": op, "verdict": verdict} for op, verdict in self.fixed],
+            "judged": dict(self.judged),
+            "skipped": dict(self.skipped),
+            "abandoned": dict(self.abandoned),
+            "unreached": self.unreached,
+            "errors": self.errors,
+            "bad_lines": self.bad_lines,
+            "kernels": dict(self.kernels),
+            "matrix": self.matrix,
+        }

@@ -1,0 +1,247 @@
+"""One op's cases, run on a target, judged, and made into findings."""
+
+from __future__ import annotations
+
+import math
+import time
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from refflow.oracle.bounds.judge import Mismatch, Verdict, judge
+from refflow.oracle.bounds.rounding import Profile
+from refflow.oracle.bounds.truth import Truth
+from refflow.oracle.case import Case, Judged, call
+from refflow.oracle.cases import cases_of
+from refflow.oracle.outcome import CannotCheckError, Outcome
+from refflow.oracle.reports import causes, plots, repro
+from refflow.oracle.reports.baseline import Baseline, Entry
+from refflow.oracle.reports.report import PASSED, Finding, Report
+from refflow.oracle.reports.source import LONGEST_LITERAL
+from refflow.oracle.running import probes, quick, shrinking
+from refflow.oracle.running.trial import Trial, main_dtype
+from refflow.oracle.running.worker import CrashError, HangError, Local, Worker
+
+# A crash costs a new process, and a hang the whole timeout too. When they keep coming, first a
+# rule's other cases are given up, and then the op's.
+_COST = {Verdict.CRASH: 1, Verdict.HANG: 2}
+_PATIENCE_WITH_RULE, _PATIENCE_WITH_OP = 4, 8
+
+_RERUNS = {Verdict.HANG: 0, Verdict.CRASH: 2, Verdict.CONVENTION: 2}  # for shrinking a finding
+_RERUNS_OTHERWISE, _RERUNS_IN_HASTE = 60, 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str
+    seed: int
+    timeout: float
+    in_process: bool
+    strict: bool
+    is_quick: bool
+    device: str | None
+    python: str | None
+    baseline: Baseline
+
+
+class Task(NamedTuple):
+    op: str
+    cases: Sequence[Case] | None = None  # None for the op's own
+    seconds: float = math.inf
+
+
+class _Kind(NamedTuple):
+    """What the cases of one finding share."""
+
+    verdict: Verdict
+    symptom: str
+    cause: str
+    reason: str
+    is_known: bool
+
+
+@dataclass
+class _Group:
+    failures: list[Trial] = field(default_factory=list)  # as generated
+    shown: list[Trial] = field(default_factory=list)  # the same, or the probes that settled them
+
+
+class Checker:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = s = settings
+        self._host: Worker | Local = (
+            Local(s.target, s.device)
+            if s.in_process
+            else Worker(s.target, s.timeout, s.device, s.python)
+        )
+
+    def close(self) -> None:
+        self._host.close()
+
+    def check(self, task: Task) -> Report:
+        """The report on one op, which depends on no op before it."""
+        op, report = task.op, Report(self._settings.target, self._settings.seed)
+        deadline = time.monotonic() + task.seconds
+        if not (forms := self._host.ask("forms", op)()):
+            report.unsupported[op] = Counter({f"there is no {op}": 1})
+            return report
+        cases = cases_of(op, self._settings.seed) if task.cases is None else task.cases
+        cases = [
+            case
+            for case in cases
+            if case.form in forms and (self._differentiates or not case.has_gradient)
+        ]
+        trials = [trial for _, trial in sorted(self._trials(cases, deadline, report))]
+        groups: dict[_Kind, _Group] = {}
+        for trial in trials:
+            shown = self._settled(trial)
+            kind = self._kind(trial.case, shown)
+            report.count(op, main_dtype(trial.case), kind.verdict if kind else PASSED)
+            if kind:
+                group = groups.setdefault(kind, _Group())
+                group.failures.append(trial)
+                group.shown.append(shown)
+        in_haste = self._settings.is_quick or time.monotonic() > deadline
+        for kind, group in groups.items():
+            report.add(self._finding(kind, group, trials, in_haste))
+        return report
+
+    def _trials(
+        self, cases: Sequence[Case], deadline: float, report: Report
+    ) -> Iterator[tuple[int, Trial]]:
+        """The cases that were judged, each with its position. The others are only counted."""
+        is_quick, seed = self._settings.is_quick, self._settings.seed
+        is_rationed = is_quick or deadline < math.inf
+        order = quick.by_promise(cases, seed) if is_rationed else range(len(cases))
+        losses: Counter[str] = Counter()
+        for at in order:
+            case, op = cases[at], cases[at].op
+            is_late = report.judged[op] and time.monotonic() > deadline
+            if is_late or (is_quick and report.judged[op] >= quick.SAMPLE):
+                report.skipped[op] += 1
+            elif losses[case.rule] >= _PATIENCE_WITH_RULE or losses.total() >= _PATIENCE_WITH_OP:
+                report.abandoned[op] += 1
+            elif trial := self._guarded(case, report):
+                report.kernels.update(trial.actual.kernels)
+                if trial.mismatch and trial.mismatch.verdict is Verdict.UNSUPPORTED:
+                    report.unsupported.setdefault(op, Counter())[trial.mismatch.actual] += 1
+                    report.count(op, main_dtype(case), Verdict.UNSUPPORTED)
+                    continue
+                report.judged[op] += 1
+                losses[case.rule] += _COST.get(trial.mismatch.verdict, 0) if trial.mismatch else 0
+                yield at, trial
+
+    def _guarded(self, case: Case, report: Report) -> Trial | None:
+        """A failure of the oracle's own costs one case too, unless a debugger is at hand."""
+        if case.judged is Judged.SEEDED and not self._shares_stream:
+            case = case.but(judged=Judged.LAYOUT)
+        try:
+            return self._run(case)
+        except Exception as error:
+            if self._settings.in_process or isinstance(error, CannotCheckError):
+                raise
+            report.errors.setdefault(case.op, traceback.format_exc())
+            self._host.close()  # its reply may still be on the way
+            return None
+
+    def _run(self, case: Case, truth: Truth | None = None) -> Trial:
+        strict, profile = self._settings.strict, self._profile
+        reply = self._host.ask("run", case, strict)
+        truth = truth or Truth(case, strict, profile=profile)  # while the worker computes
+        try:
+            actual = reply()
+        except (CrashError, HangError) as error:
+            verdict = Verdict.CRASH if isinstance(error, CrashError) else Verdict.HANG
+            expected = str(truth.outcome.raised or "a result")
+            return Trial(case, truth.outcome, Outcome(), Mismatch(verdict, expected, str(error)))
+        return Trial(case, truth.outcome, actual, judge(truth, actual, strict))
+
+    @cached_property
+    def _profile(self) -> Profile:
+        profile: Profile = self._host.ask("profile")()
+        return profile
+
+    @cached_property
+    def _differentiates(self) -> bool:
+        return bool(self._host.ask("differentiates")())
+
+    @cached_property
+    def _shares_stream(self) -> bool:
+        """Whether a seed gives the target the random numbers that it gives PyTorch."""
+        probe = call(8).but(op="rand", form="rand", judged=Judged.SEEDED)
+        return bool(self._host.ask("forms", "rand")()) and self._run(probe).mismatch is None
+
+    def _settled(self, trial: Trial) -> Trial:
+        """In place of a suspect, an exact probe on which the target is wrong, if there is one."""
+        if trial.mismatch is None or trial.mismatch.verdict is not Verdict.SUSPECT:
+            return trial
+
+        def run(case: Case) -> Outcome:
+            outcome: Outcome = self._host.ask("run", case, False)()
+            return outcome
+
+        try:
+            found = probes.settle(trial.case, trial.mismatch, run, self._profile)
+        except (CrashError, HangError):
+            return trial
+        return Trial(found[0], found[2], Outcome(), found[1]) if found else trial
+
+    def _kind(self, case: Case, shown: Trial) -> _Kind | None:
+        if (mismatch := shown.mismatch) is None:
+            return None
+        verdict = mismatch.verdict
+        if verdict.is_fault:
+            reason = self._host.ask("convention", case.op, verdict, case.rule, case.dtypes)()
+            if reason:
+                return _Kind(Verdict.CONVENTION, "", "", reason, False)
+        is_known = Entry.of(case, verdict) in self._settings.baseline.entries
+        return _Kind(verdict, mismatch.symptom, causes.cause(shown.case, mismatch), "", is_known)
+
+    def _finding(
+        self, kind: _Kind, group: _Group, trials: Sequence[Trial], in_haste: bool
+    ) -> Finding:
+        # Cases come with the plainest first, so the first short one is the best to start from.
+        simplest = min(group.shown, key=lambda each: max(each.case.size, LONGEST_LITERAL))
+        reruns = _RERUNS.get(kind.verdict, _RERUNS_IN_HASTE if in_haste else _RERUNS_OTHERWISE)
+        case, expected, _, mismatch = self._shrunk(simplest, reruns)
+        assert mismatch is not None
+        needs_backward = ".grad" in mismatch.shown or mismatch.shown == "result"
+        backward = repro.differentiated(expected) if needs_backward else None
+        cases = [each.case for each in group.failures]
+        where: dict[str, list[str]] = {}
+        for entry in dict.fromkeys(Entry.of(each, kind.verdict) for each in cases):
+            where.setdefault(entry.rule, []).append(entry.dtypes)
+        return Finding(
+            case.op,
+            kind.verdict,
+            repro.summary(case, mismatch),
+            mismatch.expected,
+            mismatch.actual,
+            repro.program(self._host.ask("program", case, backward)(), mismatch),
+            len(cases),
+            rules=list(where),
+            dtypes=list(dict.fromkeys(dtype for each in cases for dtype in each.dtypes)),
+            cause=kind.cause or causes.pattern(cases, case),
+            reason=kind.reason,
+            known=kind.is_known,
+            where=where,
+            columns=list(dict.fromkeys(map(main_dtype, cases))),
+            plot=plots.plot(group.failures, trials),
+        )
+
+    def _shrunk(self, failure: Trial, reruns: int) -> Trial:
+        def manner(trial: Trial) -> tuple[Verdict, str, str] | None:
+            found = trial.mismatch
+            return found and (found.verdict, found.symptom, causes.cause(trial.case, found))
+
+        def rerun(case: Case) -> Trial | None:
+            truth = Truth(case, self._settings.strict, profile=self._profile)
+            if bool(truth.outcome.raised) != bool(failure.expected.raised):
+                return None  # the cut has spoilt the call, or mended it
+            again = self._run(case, truth)
+            return again if manner(again) == manner(failure) else None
+
+        return shrinking.shrink(failure, rerun, reruns)

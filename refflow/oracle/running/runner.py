@@ -1,0 +1,156 @@
+"""A whole check: which ops run, where and for how long, and their reports made into one."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from refflow.core import random
+from refflow.oracle.case import Case
+from refflow.oracle.cases import cases_of, public_ops, select
+from refflow.oracle.outcome import CannotCheckError
+from refflow.oracle.reports.baseline import Baseline
+from refflow.oracle.reports.report import Report
+from refflow.oracle.running.checker import Settings, Task
+from refflow.oracle.running.jobs import Jobs, OneJob
+
+TIMEOUT = 20.0  # seconds for one case
+
+_OPS_PER_JOB = 8  # fewer are not worth loading the target again
+
+
+def check(
+    target: str,
+    only: Sequence[str] = ("*",),
+    *,
+    seed: int = 0,
+    timeout: float = TIMEOUT,
+    in_process: bool = False,
+    strict: bool = False,
+    keep: Callable[[Case], bool] | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+    cases: Iterable[Case] | None = None,
+    quick: bool = False,
+    budget: float | None = None,
+    jobs: int = 1,
+    device: str | None = None,
+    python: str | None = None,
+    baseline: Baseline | None = None,
+) -> Report:
+    """Judges a target on the ops that match a glob in `only`, or raises `CannotCheckError`.
+
+    - `in_process`: no worker, so it starts at once, but nothing survives a crash or ends a hang.
+    - `strict`: strides, aliasing, version counters and exception classes count too.
+    - `keep`: chooses among the cases.
+    - `progress`: is told each op's name before it runs, how many came before, and of how many.
+    - `cases`: are judged in place of the generated ones. Each names its `op`.
+    - `quick`: a seeded sample of each op's cases.
+    - `budget`: seconds, from when the target has loaded, that the ops share.
+    - `jobs`: up to so many processes share the ops. A script then needs a `__main__` guard.
+    - `device`, `python`: where the target computes, and the interpreter that runs it.
+    - `baseline`: the faults that it lists are marked `known`, and are not among the `news`.
+
+    Ctrl-C ends the check early, with what was found so far.
+    """
+    if jobs < 1 or not (budget is None or budget > 0):
+        raise CannotCheckError("the number of jobs and the budget must be positive")
+    if in_process and (python or jobs > 1):
+        raise CannotCheckError("a check in this process can have no other interpreter or jobs")
+    ops = select([only] if isinstance(only, str) else only)
+    given = None if cases is None else _by_op(cases)
+    if given is not None and not (ops := [op for op in ops if op in given]):
+        raise CannotCheckError("no case is of a chosen op")
+    baseline = baseline or Baseline()
+    settings = Settings(target, seed, timeout, in_process, strict, quick, device, python, baseline)
+    jobs = min(jobs, math.ceil(len(ops) / _OPS_PER_JOB))
+    schedule = _Schedule(seed, given, keep, progress, jobs)
+    report = Report(target, seed, device=device, is_generated=given is None)
+    stream = random.get_rng_state()  # the random ops' cases seed it
+    try:
+        with closing(Jobs(settings, jobs) if jobs > 1 else OneJob(settings)) as pool:
+            schedule.run(pool, ops, budget or math.inf, is_quick=quick)
+    except KeyboardInterrupt:
+        report.interrupted = True
+    finally:
+        random.set_rng_state(stream)
+    for op in ops:
+        if op in schedule.parts:
+            report.extend(schedule.parts[op])
+        else:
+            report.unreached.append(op)
+    report.skipped += schedule.not_kept
+    if not report.judged and not report.interrupted:
+        raise NothingJudgedError(report)
+    report.fixed = baseline.fixed(report)
+    return report
+
+
+class NothingJudgedError(CannotCheckError):
+    """The report still tells what was unsupported."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(_why_nothing(report))
+        self.report = report
+
+
+def _by_op(cases: Iterable[Case]) -> dict[str, list[Case]]:
+    found: dict[str, list[Case]] = {}
+    for case in cases:
+        named = case.but(form=case.form or case.op, rule=case.rule or "given")
+        found.setdefault(case.op, []).append(named)
+    if unknown := found.keys() - set(public_ops()):
+        raise CannotCheckError(f"a case is of {min(unknown)!r}, which is not an op")
+    return found
+
+
+def _why_nothing(report: Report) -> str:
+    if report.errors:
+        return f"the oracle itself failed\n{next(iter(report.errors.values()))}"
+    if report.unreached:
+        return "the budget ran out before any case was judged"
+    reasons = [reason for each in report.unsupported.values() for reason in each]
+    example = f" ({reasons[0]})" if reasons else ""
+    return f"{report.target} supports none of the chosen ops{example}"
+
+
+@dataclass
+class _Schedule:
+    seed: int
+    given: dict[str, list[Case]] | None
+    keep: Callable[[Case], bool] | None
+    progress: Callable[[str, int, int], None] | None
+    jobs: int
+    parts: dict[str, Report] = field(default_factory=dict)
+    not_kept: Counter[str] = field(default_factory=Counter)
+
+    def run(self, pool: Jobs | OneJob, ops: list[str], budget: float, is_quick: bool) -> None:
+        """Each op gets its share of the budget. What is left goes to those that were cut short."""
+        deadline = time.monotonic() + budget
+        for op, part in pool.reports(self._tasks(ops, deadline, in_shares=True)):
+            self.parts[op] = part
+        short = [op for op, part in self.parts.items() if part.skipped[op] and not is_quick]
+        for op, part in pool.reports(self._tasks(short, deadline, in_shares=False)):
+            if part.judged[op] > self.parts[op].judged[op]:
+                self.parts[op] = part
+
+    def _tasks(self, ops: list[str], deadline: float, in_shares: bool) -> Iterator[Task]:
+        for done, op in enumerate(ops):
+            if (left := deadline - time.monotonic()) <= 0:
+                return
+            if self.progress:
+                self.progress(op, done, len(ops))
+            share = min(1, self.jobs / (len(ops) - done)) if in_shares else 1
+            yield Task(op, self._cases(op), left * share)
+
+    def _cases(self, op: str) -> list[Case] | None:
+        """None leaves them to the job, which need not make those of an op that the target lacks."""
+        if self.given is None and self.keep is None:
+            return None
+        cases = cases_of(op, self.seed) if self.given is None else self.given[op]
+        kept = list(filter(self.keep, cases))
+        self.not_kept[op] = len(cases) - len(kept)
+        return kept

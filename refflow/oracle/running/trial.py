@@ -1,0 +1,27 @@
+"""One case as a target ran it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow.oracle.bounds.judge import Mismatch
+from refflow.oracle.case import Case
+from refflow.oracle.outcome import Outcome
+
+NO_TENSORS = "none"
+
+
+class Trial(NamedTuple):
+    case: Case
+    expected: Outcome
+    actual: Outcome
+    mismatch: Mismatch | None  # None if it passed
+
+
+def main_dtype(case: Case) -> str:
+    """The dtype that a case is about: that of its data, and not of an index or a mask."""
+    inputs = case.inputs.values()
+    inexact = (x.dtype for x in inputs if np.issubdtype(x.base.dtype, np.inexact))
+    return next(inexact, next((x.dtype for x in inputs), NO_TENSORS))
