@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILED_SOURCES := $(shell $(PYTHON) refflow/_compiled/__init__.py)
-C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc -type f) $(COMPILED_SOURCES)
+C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc cuda_src/shared -type f) $(COMPILED_SOURCES)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo docs test test-plain test-all test-peers bench gpu-check lint format generate clean

@@ -38,7 +38,7 @@ FLAGS = [
     "-pthread",
 ]
 
-# Every file of csrc/kernels is compiled once for each. csrc/registry.c asks the CPU which it has.
+# Each file in csrc/kernels is compiled once per instruction set. registry.c picks one at run time.
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64" and sys.maxsize > 2**32:
     AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=haswell"]
@@ -100,8 +100,8 @@ class BuildNative(build_ext):
         return str(target)
 
     def build_kernels(self, ext: Extension) -> None:
-        units = [Unit(source, "baseline") for source in sorted(CSRC.glob("*.c"))]
-        for source in sorted(CSRC.glob("kernels/*.c")):
+        units = [Unit(source, "baseline") for source in sorted(CSRC.glob("runtime/*.c"))]
+        for source in sorted(CSRC.glob("kernels/**/*.c")):
             units += [Unit(source, isa) for isa in INSTRUCTION_SETS]
         with ThreadPoolExecutor(cores()) as pool:
             objects = list(pool.map(self.compile_unit, units))
@@ -118,6 +118,7 @@ class BuildNative(build_ext):
         headers = Path(target).with_suffix(".d")
         if self.force or is_stale(Path(target), headers):
             flags = [*FLAGS, *INSTRUCTION_SETS[unit.isa], f"-DISA={unit.isa}", "-MMD"]
+            flags += [f"-I{CSRC}", "-Icuda_src"]  # The headers in cuda_src/shared serve C too.
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             self.compiler.compile([str(unit.source)], output_dir=folder, extra_postargs=flags)
         return str(target)

@@ -1,16 +1,15 @@
 // One step of an optimizer for many parameters in one launch. optimizers.py defines these:
 //
 //   KERNEL    its name
-//   STEP      the function below to apply
+//   STEP      the rule to apply, such as adam_step
 //   ELEMENT   the element type of all the tensors
 //   BUFFERS   how many kinds of state the optimizer has
-//   NUMBERS   how many numbers the step takes
 //   CAPACITY  the most parameters in a launch
 //   CHUNK     how many elements a block takes
 //
-// A parameter, its gradient and its buffers are dense and laid out alike. The formulas are those of
-// refflow/ops/optimizer_steps.py.
-#include "arrays.cuh"
+// A parameter, its gradient and its buffers are dense and laid out alike. The formulas are in
+// shared/optimizer_rules.h.
+#include "common/arrays.cuh"
 
 using T = Wide<ELEMENT>;
 
@@ -25,110 +24,40 @@ struct Arguments {
     } entries[CAPACITY];
 };
 
-// A number, and what it leaves of 1. That difference is taken before rounding: 0.999 in float32
-// has only four digits of it.
-struct Rate {
-    T own, rest;
+// The address of a buffer, or null if it is switched off or this optimizer has no such buffer.
+template <int WHICH>
+ELEMENT *buffer_of(const Arguments::Entry &entry) {
+    if constexpr (WHICH < BUFFERS) return entry.buffers[WHICH];
+    return nullptr;
+}
 
-    operator T() const { return own; }
-    void track(T &mean, T latest) const { mean = own * mean + rest * latest; }
-};
-
-// One element's variables, and the numbers that are the optimizer's own.
-struct Step {
-    T p, g, buffers[3];
-    bool has[3], is_nesterov;
-    Rate numbers[8];
-};
-
-inline void sgd_step(Step &s) {
-    Rate lr = s.numbers[0], momentum = s.numbers[1], dampening = s.numbers[2];
-    T &velocity = s.buffers[0];
-    if (s.has[0]) {
-        velocity = momentum * velocity + dampening.rest * s.g;
-        s.g = s.is_nesterov ? s.g + momentum * velocity : velocity;
+// Defines NAME_step, in which a block updates the elements from `begin` to `end` of one parameter.
+#define DEFINE_RULE(name, hyperparameters, constants, buffers, a, b, c, ...)                      \
+    inline void name##_step(const Arguments::Entry &entry, const float64 *numbers, bool nesterov, \
+                            int64 begin, int64 end) {                                             \
+        struct Numbers {                                                                          \
+            float64 sign, weight_decay, shrink, UNWRAP hyperparameters;                           \
+        };                                                                                        \
+        const Numbers *h = (const Numbers *)numbers;                                              \
+        const T sign = h->sign, weight_decay = h->weight_decay, shrink = h->shrink,               \
+                UNWRAP constants;                                                                 \
+        ELEMENT *as = buffer_of<0>(entry), *bs = buffer_of<1>(entry), *cs = buffer_of<2>(entry);  \
+        const bool has_##a = as, has_##b = bs, has_##c = cs;                                      \
+        _Pragma("unroll 1") for (int64 i = begin + threadIdx.x; i < end; i += blockDim.x) {       \
+            T param = load(entry.parameter + i), grad = sign * load(entry.grad + i);              \
+            T a = has_##a ? load(as + i) : 0, b = has_##b ? load(bs + i) : 0,                     \
+              c = has_##c ? load(cs + i) : 0;                                                     \
+            if (weight_decay != 0) grad += weight_decay * param;                                  \
+            param *= shrink;                                                                      \
+            __VA_ARGS__                                                                           \
+            store(entry.parameter + i, param);                                                    \
+            if (has_##a) store(as + i, a);                                                        \
+            if (has_##b) store(bs + i, b);                                                        \
+            if (has_##c) store(cs + i, c);                                                        \
+        }                                                                                         \
     }
-    s.p -= lr * s.g;
-}
 
-// The two averages that Adam and its kin keep.
-inline void track_moments(Step &s) {
-    s.numbers[1].track(s.buffers[0], s.g);
-    s.numbers[2].track(s.buffers[1], s.g * s.g);
-}
-
-inline void adam_step(Step &s) {
-    T lr = s.numbers[0], eps = s.numbers[3], correction1 = s.numbers[4], correction2 = s.numbers[5];
-    track_moments(s);
-    T m = s.buffers[0], v = s.buffers[1], &peak = s.buffers[2];
-    if (s.has[2]) v = peak = maximum(peak, v);
-    s.p -= lr * (m / correction1) / (sqrt(v / correction2) + eps);
-}
-
-inline void adamax_step(Step &s) {
-    T lr = s.numbers[0], beta2 = s.numbers[2], eps = s.numbers[3], correction = s.numbers[4];
-    T &m = s.buffers[0], &u = s.buffers[1];
-    s.numbers[1].track(m, s.g);
-    u = maximum(beta2 * u, fabs(s.g) + eps);
-    s.p -= lr * (m / correction) / u;
-}
-
-inline void nadam_step(Step &s) {
-    T lr = s.numbers[0], eps = s.numbers[3], of_slope = s.numbers[4], of_mean = s.numbers[5];
-    T correction = s.numbers[6];
-    track_moments(s);
-    s.p -= lr * (of_slope * s.g + of_mean * s.buffers[0]) / (sqrt(s.buffers[1] / correction) + eps);
-}
-
-inline void radam_step(Step &s) {
-    T lr = s.numbers[0], eps = s.numbers[3], correction = s.numbers[4], rectifier = s.numbers[5];
-    track_moments(s);
-    T scale = rectifier != 0 ? rectifier / (sqrt(s.buffers[1]) + eps) : 1;
-    s.p -= lr * (s.buffers[0] / correction) * scale;
-}
-
-inline void adagrad_step(Step &s) {
-    T lr = s.numbers[0], eps = s.numbers[1], &total = s.buffers[0];
-    total += s.g * s.g;
-    s.p -= lr * s.g / (sqrt(total) + eps);
-}
-
-inline void adadelta_step(Step &s) {
-    Rate lr = s.numbers[0], rho = s.numbers[1], eps = s.numbers[2];
-    T &v = s.buffers[0], &u = s.buffers[1];
-    rho.track(v, s.g * s.g);
-    T delta = s.g * sqrt(u + eps) / sqrt(v + eps);
-    rho.track(u, delta * delta);
-    s.p -= lr * delta;
-}
-
-inline void rmsprop_step(Step &s) {
-    Rate lr = s.numbers[0], alpha = s.numbers[1], eps = s.numbers[2], momentum = s.numbers[3];
-    T &v = s.buffers[0], &velocity = s.buffers[1], &m = s.buffers[2];
-    alpha.track(v, s.g * s.g);
-    if (s.has[2]) alpha.track(m, s.g);
-    T move = s.g / (sqrt(s.has[2] ? v - m * m : v) + eps);
-    if (s.has[1]) move = velocity = momentum * velocity + move;
-    s.p -= lr * move;
-}
-
-inline void rprop_step(Step &s) {
-    T slower = s.numbers[0], faster = s.numbers[1], smallest = s.numbers[2], largest = s.numbers[3];
-    T &last = s.buffers[0], &size = s.buffers[1];
-    auto sign = [](T x) { return x > 0 ? 1 : x < 0 ? -1 : x; };
-    T agreement = sign(s.g) * sign(last);  // the product of two tiny slopes would underflow
-    T factor = agreement > 0 ? faster : agreement < 0 ? slower : 1;
-    size = minimum(maximum(size * factor, smallest), largest);
-    last = agreement < 0 ? 0 : s.g;
-    s.p -= sign(last) * size;
-}
-
-inline void asgd_step(Step &s) {
-    Rate eta = s.numbers[0], lambd = s.numbers[1], mu = s.numbers[2];
-    T &average = s.buffers[0];
-    s.p -= eta * (lambd * s.p + s.g);
-    average = mu.rest == 0 ? s.p : average + mu * (s.p - average);
-}
+#include "shared/optimizer_rules.h"
 
 extern "C" __global__ void __launch_bounds__(256)
     KERNEL(const __grid_constant__ Arguments arguments) {
@@ -139,30 +68,6 @@ extern "C" __global__ void __launch_bounds__(256)
         (arguments.entries[middle].first_block <= blockIdx.x ? low : high) = middle;
     }
     const Arguments::Entry entry = arguments.entries[low];
-
-    const float64 *numbers = arguments.numbers;
-    T sign = numbers[0], decay = numbers[1], shrink = numbers[2];
-    Step s = {};
-    s.is_nesterov = arguments.is_nesterov;
-#pragma unroll
-    for (int n = 3; n < NUMBERS; n++) s.numbers[n - 3] = {T(numbers[n]), T(1 - numbers[n])};
-
     int64 begin = (blockIdx.x - entry.first_block) * CHUNK, end = min(begin + CHUNK, entry.count);
-#pragma unroll 1
-    for (int64 i = begin + threadIdx.x; i < end; i += blockDim.x) {
-        s.p = load(entry.parameter + i);
-        s.g = load(entry.grad + i);
-#pragma unroll
-        for (int b = 0; b < BUFFERS; b++) {
-            if ((s.has[b] = entry.buffers[b])) s.buffers[b] = load(entry.buffers[b] + i);
-        }
-        s.g = decay != 0 ? sign * s.g + decay * s.p : sign * s.g;
-        s.p *= shrink;
-        STEP(s);
-        store(entry.parameter + i, s.p);
-#pragma unroll
-        for (int b = 0; b < BUFFERS; b++) {
-            if (s.has[b]) store(entry.buffers[b] + i, s.buffers[b]);
-        }
-    }
+    STEP(entry, arguments.numbers, arguments.is_nesterov, begin, end);
 }

@@ -17,9 +17,9 @@ from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleS
 # These have C types, in a `.pxd` file.
 TYPED_MODULES = (
     "refflow._compiled.system",
-    "refflow._fast.allocator",
-    "refflow._fast.fast",
-    "refflow._fast.message",
+    "refflow._fast.runtime.allocator",
+    "refflow._fast.runtime.fast_backend",
+    "refflow._fast.runtime.message",
     "refflow.autograd.engine",
     "refflow.core.autograd.nodes",
     "refflow.core.autograd.saved",

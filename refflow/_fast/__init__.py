@@ -5,8 +5,8 @@
 
 import os
 
-from refflow._fast import native
-from refflow._fast.kernels import backend
+from refflow._fast.kernels.table import backend
+from refflow._fast.runtime import native
 from refflow.core import threads
 
 __all__ = ["backend"]

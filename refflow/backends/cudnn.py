@@ -23,7 +23,7 @@ def is_available() -> bool:
 
 def version() -> int | None:
     """As cuDNN numbers itself: 91300 is 9.13.0."""
-    from refflow._cuda import cudnn
+    from refflow._cuda.kernels.nn import cudnn
 
     return cudnn.library.version()
 

@@ -42,5 +42,7 @@ def _state(name: str) -> str:
     if loaded.kernels:
         state += f", with kernels for {len(loaded.kernels)} primitives"
     if name == "fast":
-        state += f"; instruction set {importlib.import_module('refflow._fast.native').isa()}"
+        state += (
+            f"; instruction set {importlib.import_module('refflow._fast.runtime.native').isa()}"
+        )
     return state

@@ -13,7 +13,7 @@ from refflow.core.tensor import Tensor, devices
 from refflow.core.tensor.devices import Device
 
 if TYPE_CHECKING:
-    from refflow._cuda.driver import Gpu
+    from refflow._cuda.runtime.driver import Gpu
 
 
 def index_of(device: Device | None) -> int:
@@ -24,7 +24,7 @@ def index_of(device: Device | None) -> int:
 
 
 def gpu_of(device: Device | None) -> Gpu:
-    from refflow._cuda import driver
+    from refflow._cuda.runtime import driver
 
     return driver.gpu(index_of(device))
 
@@ -40,7 +40,7 @@ def is_available() -> bool:
 
 def device_count() -> int:
     """How many GPUs `CUDA_VISIBLE_DEVICES` allows; 0 if CUDA cannot run."""
-    from refflow._cuda import driver
+    from refflow._cuda.runtime import driver
 
     return driver.device_count() if is_available() else 0
 
@@ -52,7 +52,7 @@ def init() -> None:
 
 def is_initialized() -> bool:
     """Whether the driver has been started, which even `is_available` does."""
-    return bool(getattr(sys.modules.get("refflow._cuda.driver"), "started", None))
+    return bool(getattr(sys.modules.get("refflow._cuda.runtime.driver"), "started", None))
 
 
 def current_device() -> int:
@@ -160,7 +160,7 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 def synchronize(device: Device | None = None) -> None:
     """Waits for the GPU, and raises the error of any kernel that has failed since the last wait."""
-    from refflow._cuda import failures
+    from refflow._cuda.runtime import failures
 
     gpu = gpu_of(device)
     gpu.call("cuCtxSynchronize")

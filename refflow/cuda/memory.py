@@ -9,7 +9,7 @@ from refflow.core.tensor.devices import Device
 from refflow.cuda.gpus import gpu_of, index_of
 
 if TYPE_CHECKING:
-    from refflow._cuda.memory import Pool
+    from refflow._cuda.runtime.memory import Pool
 
 _STATISTICS = {
     "allocated_bytes.all.current": "allocated",
@@ -23,7 +23,7 @@ _STATISTICS = {
 
 def _pools() -> dict[int, Pool]:
     """Nothing can have been allocated before the backend was imported."""
-    pools = getattr(sys.modules.get("refflow._cuda.memory"), "pools", {})
+    pools = getattr(sys.modules.get("refflow._cuda.runtime.memory"), "pools", {})
     return {gpu.index: pool for gpu, pool in list(pools.items())}
 
 

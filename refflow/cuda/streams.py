@@ -11,8 +11,8 @@ from refflow.core.tensor.devices import Device
 from refflow.cuda import gpus
 
 if TYPE_CHECKING:
-    from refflow._cuda.driver import Gpu
-    from refflow._cuda.ordering import Marker
+    from refflow._cuda.runtime.driver import Gpu
+    from refflow._cuda.runtime.ordering import Marker
 
 
 class Stream:
@@ -22,7 +22,7 @@ class Stream:
     """
 
     def __init__(self, device: Device | None = None, priority: int = 0) -> None:
-        from refflow._cuda import ordering
+        from refflow._cuda.runtime import ordering
 
         gpu = gpus.gpu_of(device)
         self._bind(gpu, ordering.side_stream(gpu, priority))
@@ -51,7 +51,7 @@ class Stream:
 
     def synchronize(self) -> None:
         """Waits for its work, and raises the error of any kernel that has failed."""
-        from refflow._cuda import failures
+        from refflow._cuda.runtime import failures
 
         self._gpu.call("cuStreamSynchronize", self.cuda_stream)
         failures.check(self._gpu, self.cuda_stream)
@@ -100,7 +100,7 @@ class Event:
         return devices.device("cuda", self._marker.gpu.index) if self._marker else None
 
     def record(self, stream: Stream | None = None) -> None:
-        from refflow._cuda.ordering import Marker
+        from refflow._cuda.runtime.ordering import Marker
 
         stream = stream or current_stream()
         self._marker = self._marker or Marker(stream._gpu, self._is_timed, self._sleeps)

@@ -7,7 +7,7 @@ from collections import Counter
 
 def round_trips() -> Counter[str]:
     """How often the host has had to compute each primitive, for want of a CUDA kernel."""
-    from refflow._cuda.round_trips import counts
+    from refflow._cuda.runtime.round_trips import counts
 
     return counts.copy()
 
@@ -17,7 +17,7 @@ def set_strict(strict: bool) -> None:
 
     Random numbers are still drawn on the host.
     """
-    from refflow._cuda import round_trips
+    from refflow._cuda.runtime import round_trips
 
     if not isinstance(strict, bool):
         raise TypeError(f"set_strict(): strict must be a bool, not {strict!r}")
@@ -26,6 +26,6 @@ def set_strict(strict: bool) -> None:
 
 def is_strict() -> bool:
     """Whether a round trip through the host is an error."""
-    from refflow._cuda import round_trips
+    from refflow._cuda.runtime import round_trips
 
     return round_trips.strict

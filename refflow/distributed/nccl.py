@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from refflow._cuda import driver, residency
-from refflow._cuda.launch import current_stream_handle
-from refflow._cuda.libraries import Library, LibraryError
-from refflow._cuda.table import backend
+from refflow._cuda.kernels.table import backend
+from refflow._cuda.runtime import driver, residency
+from refflow._cuda.runtime.launch import current_stream_handle
+from refflow._cuda.runtime.libraries import Library, LibraryError
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import device

@@ -39,7 +39,7 @@ def test_cuda_source_needs_no_gpu():
     text = explain("erfinv", "--cuda").output
     assert "#define FORMULA erfinv(x)" in text and "__global__" in text
     assert "There is no kernel" in explain("linalg.qr", "--cuda").output
-    assert "refflow._cuda.inverse" in explain("inv", "--cuda").output
+    assert "refflow._cuda.kernels.linalg.inverse" in explain("inv", "--cuda").output
 
 
 @pytest.mark.parametrize(

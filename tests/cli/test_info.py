@@ -5,7 +5,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 import refflow
-from refflow._fast import native
+from refflow._fast.runtime import native
 from refflow.cli import app
 
 

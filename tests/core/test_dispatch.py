@@ -11,7 +11,7 @@ import pytest
 
 import refflow
 from refflow import _compiled
-from refflow._fast.allocator import empty_cache
+from refflow._fast.runtime.allocator import empty_cache
 from refflow.core.dispatch.backend import load
 from refflow.core.dispatch.primitive_modes import TransformMode
 from refflow.nn import functional as F

@@ -12,7 +12,7 @@ from refflow.core.dispatch.backend import BackendUnavailableError, load
 @pytest.fixture
 def gpu():
     """The GPU, in strict mode: a test fails if the host computes in a kernel's place."""
-    from refflow._cuda import driver
+    from refflow._cuda.runtime import driver
 
     try:
         load("cuda")
@@ -70,7 +70,7 @@ def caching(gpu, monkeypatch):
     """The allocator as users have it, with nothing in its cache."""
     gc.collect()
     refflow.cuda.empty_cache()
-    monkeypatch.setattr("refflow._cuda.memory.caching", True)
+    monkeypatch.setattr("refflow._cuda.runtime.memory.caching", True)
     yield
     refflow.cuda.empty_cache()
 

@@ -1,6 +1,6 @@
 """What ptxas says of a kernel's use of registers."""
 
-from refflow._cuda import compiler
+from refflow._cuda.runtime import compiler
 
 
 def ptxas_log(source, architecture):

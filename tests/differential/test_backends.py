@@ -17,7 +17,7 @@ def is_judged_elsewhere(primitive):
 
 
 def is_judged_elsewhere_when_large(primitive):
-    """A table has no blocks or threads, and tests/fast/test_resampling.py has the other two."""
+    """A table has no blocks or threads, and test_resampling.py has the other two."""
     is_table = primitive.is_decomposition and not primitive.operands
     return (
         is_table

@@ -106,7 +106,7 @@ class MockNccl:
 @contextmanager
 def on_gpus(by_nccl, *expected_calls):
     """A new group, whose ranks each have a GPU."""
-    from refflow._cuda import driver
+    from refflow._cuda.runtime import driver
     from refflow.distributed import nccl
 
     index, group = dist.get_rank() % refflow.cuda.device_count(), dist.new_group()

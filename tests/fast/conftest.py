@@ -1,7 +1,8 @@
 import pytest
 
 from refflow import get_num_threads, set_num_threads
-from refflow._fast import backend, native
+from refflow._fast import backend
+from refflow._fast.runtime import native
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 import refflow
 from refflow._fast import backend
-from refflow._fast.fast import Fast
+from refflow._fast.runtime.fast_backend import Fast
 from refflow.core.dispatch.backend import using
 from refflow.core.tensor.metadata import dense
 from refflow.core.tensor.storage import Storage

@@ -52,8 +52,8 @@ def unpacked_sdist(tmp_path_factory):
 
 PROGRAM = """
 import importlib.resources, refflow
-files = [each.name for each in importlib.resources.files("refflow.cuda_src").iterdir()]
-assert any(name.endswith((".cu", ".cuh")) for name in files)
+for name in "optimizers.cu", "common/prelude.cuh", "shared/formulas.h":
+    assert (importlib.resources.files("refflow.cuda_src") / name).is_file()
 assert (importlib.resources.files("refflow") / "py.typed").is_file()
 print(refflow.__file__, (refflow.ones(2, 2) @ refflow.ones(2)).sum().item(), refflow.get_backend())
 """

@@ -70,7 +70,7 @@ class _Foreign(Region):
 
 
 def gpu_side() -> Any:
-    return importlib.import_module("refflow._cuda.sharing")
+    return importlib.import_module("refflow._cuda.runtime.sharing")
 
 
 def is_capsule(value: object) -> bool:

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import groupby
 
 from refflow._fast import backend
-from refflow._fast.programs import Listing, Place, runs_in_c
+from refflow._fast.runtime.programs import Listing, Place, runs_in_c
 from refflow.graph.nodes import Buffer, Node
 from refflow.graph.replay import plain
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from refflow._cuda.graphs import Stretch
+from refflow._cuda.runtime.graphs import Stretch
 from refflow.core.tensor.devices import device
 from refflow.graph.nodes import Buffer, Node
 from refflow.graph.replay import plain

@@ -257,7 +257,7 @@ def pin_memory(self: Tensor, device: Device | None = None) -> Tensor:
         return self
     backend.load("cuda")
     meta = self._meta if self._meta.is_dense else dense(self.shape, self.dtype)
-    memory = importlib.import_module("refflow._cuda.pinning").pinned_storage(meta.nbytes)
+    memory = importlib.import_module("refflow._cuda.runtime.pinning").pinned_storage(meta.nbytes)
     with backend.using(host_backend()):
         return wrap(memory, 0, meta).copy_(self)
 

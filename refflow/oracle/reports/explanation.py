@@ -169,7 +169,8 @@ def _kernels(backend: str) -> Any:
 
 def cuda_source(part: Part) -> str | None:
     """What NVRTC compiles for the call, with its template written out."""
-    from refflow._cuda import compiler, copies, loops
+    from refflow._cuda.kernels.templates import copies, loops
+    from refflow._cuda.runtime import compiler
 
     maker = _kernels("cuda").get(part.primitive)
     if maker is None:

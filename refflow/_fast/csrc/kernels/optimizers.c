@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <tgmath.h>
 
-#include "dtypes.h"
-#include "pointwise.h"
+#include "kernels/common/dtypes.h"
+#include "kernels/pointwise/pointwise.h"
 
 enum { BUFFERS = 3, ARRAYS = 2 + BUFFERS, GRAD = 1, CHUNK = 1024, TASK_NUMBERS = 1 << 15 };
 
@@ -30,51 +30,47 @@ struct OptimizerPlan {
     bool has_buffer[BUFFERS], nesterov;
 };
 
-#define UNWRAP(...) __VA_ARGS__
-#define MAXIMUM(x, y) ((x) > (y) || (x) != (x) ? (x) : (y))
-#define SIGN(x) ((x) > 0 ? 1 : (x) < 0 ? -1 : (x))
-#define MOMENTS beta1 = n[1], rest1 = 1 - n[1], beta2 = n[2], rest2 = 1 - n[2], eps = n[3]
-#define TRACK_MOMENTS a = beta1 * a + rest1 * g, b = beta2 * b + rest2 * g * g
-
-#define SWEEP(buffers, ...)                                                                 \
+#define SWEEP(buffers, a, b, c, ...)                                                        \
     _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) {                              \
-        T p = ps[i], g = sign * gs[i];                                                      \
+        T param = params[i], grad = sign * grads[i];                                        \
         __attribute__((unused)) T a = buffers > 0 ? as[i] : 0, b = buffers > 1 ? bs[i] : 0, \
                                   c = buffers > 2 ? cs[i] : 0;                              \
-        g += decay * (decay != 0 ? p : 0);                                                  \
-        p *= shrink;                                                                        \
+        grad += weight_decay * (weight_decay != 0 ? param : 0);                             \
+        param *= shrink;                                                                    \
         __VA_ARGS__                                                                         \
-        ps[i] = p;                                                                          \
+        params[i] = param;                                                                  \
         if (buffers > 0) as[i] = a;                                                         \
         if (buffers > 1) bs[i] = b;                                                         \
         if (buffers > 2) cs[i] = c;                                                         \
     }
 
-// A rule's last buffer is often switched off, and then costs nothing.
-#define RULE(name, ...) RULE_(JOIN(JOIN(name, step), T), __VA_ARGS__)
-#define RULE_(function, buffers, constants, ...)                                                \
-    static void function(const OptimizerPlan *plan, const double *numbers, char *const *arrays, \
-                         int64_t count) {                                                       \
-        const double *n = numbers + 3;                                                          \
-        const T sign = numbers[0], decay = numbers[1], shrink = numbers[2], UNWRAP constants;   \
-        const bool *has = plan->has_buffer;                                                     \
-        __attribute__((unused)) const bool has_a = has[0], has_b = has[1], has_c = has[2],      \
-                                           nesterov = plan->nesterov;                           \
-        T *ps = (T *)arrays[0], *gs = (T *)arrays[GRAD];                                        \
-        T *as = (T *)arrays[2], *bs = (T *)arrays[3], *cs = (T *)arrays[4];                     \
-        if (has[buffers - 1]) {                                                                 \
-            SWEEP(buffers, __VA_ARGS__)                                                         \
-        } else {                                                                                \
-            SWEEP(buffers - 1, __VA_ARGS__)                                                     \
-        }                                                                                       \
-    }                                                                                           \
-    EXPORT(function)
+// A rule's last buffer is often switched off, so there is a second loop that skips it.
+#define DEFINE_RULE(name, hyperparameters, constants, buffers, a, b, c, ...)                     \
+    static void JOIN(name##_step, T)(const OptimizerPlan *plan, const double *numbers,           \
+                                     char *const *arrays, int64_t count) {                       \
+        const struct {                                                                           \
+            double sign, weight_decay, shrink, UNWRAP hyperparameters;                           \
+        } *h = (const void *)numbers;                                                            \
+        const T sign = h->sign, weight_decay = h->weight_decay, shrink = h->shrink,              \
+                UNWRAP constants;                                                                \
+        const bool *has = plan->has_buffer;                                                      \
+        __attribute__((unused)) const bool has_##a = has[0], has_##b = has[1], has_##c = has[2], \
+                                           nesterov = plan->nesterov;                            \
+        T *params = (T *)arrays[0], *grads = (T *)arrays[GRAD];                                  \
+        T *as = (T *)arrays[2], *bs = (T *)arrays[3], *cs = (T *)arrays[4];                      \
+        if (has[buffers - 1]) {                                                                  \
+            SWEEP(buffers, a, b, c, __VA_ARGS__)                                                 \
+        } else {                                                                                 \
+            SWEEP(buffers - 1, a, b, c, __VA_ARGS__)                                             \
+        }                                                                                        \
+    }                                                                                            \
+    EXPORT(JOIN(name##_step, T))
 
 #define T float32
-#include "optimizer_rules.h"
+#include "shared/optimizer_rules.h"
 #undef T
 #define T float64
-#include "optimizer_rules.h"
+#include "shared/optimizer_rules.h"
 #undef T
 
 static void step_chunk(const OptimizerPlan *plan, char *const *own, double spare[][CHUNK],

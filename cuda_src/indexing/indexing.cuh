@@ -1,0 +1,95 @@
+// Bodies for elements.cu that follow indices, and check each before they do.
+#pragma once
+
+#include "common/atomics.cuh"
+
+// How N arrays of indices, the last arrays of a kernel, lead to an element.
+template <class Index, int N>
+struct Following {
+    int64 wraps;  // whether a negative index counts from the end
+    struct {
+        int64 size;
+        int64 stride;        // in the array that is indexed
+        int64 owner_stride;  // in that of the owners: see Claim
+    } dims[N];
+
+    struct Found {
+        bool is_inside;
+        int64 offset, owner;
+    };
+
+    template <class Position>
+    Found follow(const Position &at) const {
+        Found found = {true, 0, 0};
+#pragma unroll
+        for (int n = 0; n < N; n++) {
+            int64 given = *at.template cell<Index>(ARRAYS - N + n);
+            int64 index = given < 0 && wraps ? given + dims[n].size : given;
+            if (uint64(index) >= uint64(dims[n].size)) {
+                at.arguments.failure.report(given);
+                return {false};
+            }
+            found.offset += index * dims[n].stride;
+            found.owner += index * dims[n].owner_stride;
+        }
+        return found;
+    }
+};
+
+// Arrays: the result, x. A bad index gives zero, which is safe to use as an index in turn.
+template <class T, class Index, int N>
+struct IndexRead : Following<Index, N> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto found = this->follow(at);
+        at.template cell<T>(0) = found.is_inside ? *at.template cell<T>(1, found.offset) : T{};
+    }
+};
+
+// Arrays: x, the values.
+template <class How, class T, class Value, class Index, int N>
+struct Accumulate : Following<Index, N> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto found = this->follow(at);
+        if (!found.is_inside) return;
+        How::to(at.template cell<T>(0, found.offset).address, T(*at.template cell<Value>(1)));
+    }
+};
+
+// The last write to a place wins, in three launches. Vacate clears the owner of each place that is
+// named, Claim leaves there the highest turn that names it, and IndexWrite lets only that turn
+// write. The turn is the column after the arrays'.
+
+// Arrays: the owners.
+template <class Index, int N>
+struct Vacate : Following<Index, N> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto found = this->follow(at);
+        if (found.is_inside) at.template cell<int64>(0, found.owner) = 0;
+    }
+};
+
+// Arrays: the owners.
+template <class Index, int N>
+struct Claim : Following<Index, N> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto found = this->follow(at);
+        if (!found.is_inside) return;
+        atomicMax(at.template cell<int64>(0, found.owner).address, at.columns[ARRAYS]);
+    }
+};
+
+// Arrays: x, the values, the owners.
+template <class T, class Value, class Index, int N>
+struct IndexWrite : Following<Index, N> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto found = this->follow(at);
+        if (found.is_inside && *at.template cell<int64>(2, found.owner) == at.columns[ARRAYS]) {
+            at.template cell<T>(0, found.offset) = *at.template cell<Value>(1);
+        }
+    }
+};

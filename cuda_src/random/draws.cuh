@@ -1,0 +1,88 @@
+// Bodies for elements.cu that draw random numbers, with Philox4x32-10 (Salmon and others, 2011).
+//
+// A position's column 1 is its counter. The 128 bits that this gives make several elements of a
+// dense result, which lie `counters` apart so that a warp's writes are neighbours.
+#pragma once
+
+#include "common/arrays.cuh"
+
+struct Words {
+    uint32 each[4];
+
+    static Words philox(uint64 counter, uint64 key) {
+        uint32 a = counter, b = counter >> 32, c = 0, d = 0, low = key, high = key >> 32;
+#pragma unroll
+        for (int round = 0; round < 10; round++, low += 0x9E3779B9, high += 0xBB67AE85) {
+            uint64 of_a = uint64(0xD2511F53) * a, of_c = uint64(0xCD9E8D57) * c;
+            a = uint32(of_c >> 32) ^ b ^ low, b = of_c;
+            c = uint32(of_a >> 32) ^ d ^ high, d = of_a;
+        }
+        return {{a, b, c, d}};
+    }
+
+    // The nth number in [0, 1): there are four of float32, or two of float64.
+    template <class T>
+    T fraction(int n) const {
+        if constexpr (is_same<T, float32>) {
+            return (each[n] >> 8) * 0x1p-24f;
+        } else {
+            return ((uint64(each[2 * n]) << 32 | each[2 * n + 1]) >> 11) * 0x1p-53;
+        }
+    }
+};
+
+template <class T>
+struct Draw {
+    static constexpr int PER_COUNTER = 16 / sizeof(Wide<T>);
+
+    int64 count, counters;
+    float64 first, second;  // the distribution's parameters
+    uint64 key;
+
+    template <class Position, class Value>
+    void fill(const Position &at, Value value) const {
+        Words words = Words::philox(at.columns[1], key);
+#pragma unroll
+        for (int n = 0; n < PER_COUNTER; n++) {
+            if (at.columns[1] + n * counters >= count) return;
+            at.template cell<T>(0, n * counters * sizeof(T)) = value(words, n);
+        }
+    }
+};
+
+// 0 with probability `first`, and otherwise 1.
+template <class T>
+struct Kept : Draw<T> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        uint64 threshold = this->first * 0x1p32;
+        this->fill(at, [&](const Words &words, int n) { return words.each[n] >= threshold; });
+    }
+};
+
+// From `first` up to `second`. What would round to `second` becomes `first`.
+template <class T>
+struct Uniform : Draw<T> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        Wide<T> low = this->first, high = this->second;
+        this->fill(at, [&](const Words &words, int n) {
+            Wide<T> x = words.fraction<Wide<T>>(n) * (high - low) + low;
+            return rounded<T>(x) == rounded<T>(high) ? low : x;
+        });
+    }
+};
+
+// With the mean `first` and the deviation `second`, by Box and Muller's method.
+template <class T>
+struct Normal : Draw<T> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        using W = Wide<T>;
+        this->fill(at, [&](const Words &words, int n) {
+            W radius = sqrt(-2 * log(1 - words.fraction<W>(n & ~1)));
+            W turn = 2 * words.fraction<W>(n | 1);
+            return radius * (n & 1 ? sinpi(turn) : cospi(turn)) * W(this->second) + W(this->first);
+        });
+    }
+};

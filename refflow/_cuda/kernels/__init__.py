@@ -1,0 +1,1 @@
+"""Chooses and configures a kernel of `cuda_src/` for each primitive."""

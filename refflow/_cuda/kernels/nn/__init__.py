@@ -1,0 +1,1 @@
+"""Kernels for the layers and losses of neural networks."""

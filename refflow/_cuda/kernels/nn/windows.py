@@ -1,0 +1,205 @@
+"""Kernels for pooling, patches and resizing: the bodies of `cuda_src/nn/windows.cuh`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from refflow._cuda.kernels.table import backend
+from refflow._cuda.kernels.templates import loops
+from refflow._cuda.kernels.templates.elements import (
+    Body,
+    Elements,
+    any_complex,
+    coordinate,
+    filler,
+    for_atomics,
+    must_add_in_order,
+    through,
+    without,
+)
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.ops.nn import patches, resampling
+from refflow.ops.nn.pooling import adaptive_max_pooling, max_pooling
+from refflow.ops.rules.windows import Window
+
+RANK = 3  # every image is given as many spatial dims
+
+
+def _sliding(
+    name: str,
+    results: Sequence[TensorMeta],
+    x: TensorMeta,
+    window: Window,
+    seen: TensorMeta | None = None,
+    taps: Shape = (),
+) -> Kernel | None:
+    """A thread for each element of the results. It reads `x`, seen as an image if it is not one."""
+    rank, shape, image = len(window.kernel), results[0].shape, seen or x
+    if any_complex(x) or rank > RANK:
+        return None
+    spatial, steps = range(len(shape) - rank, len(shape)), loops.steps(image)
+    fields = [1, 0, *loops.divisor(1), *loops.divisor(1), 1, 0, 0] * (RANK - rank)
+    for at, dim in enumerate(spatial):
+        fields += [window.kernel[at], window.padding[at], *loops.divisor(window.stride[at])]
+        fields += [*loops.divisor(window.dilation[at]), image.shape[dim], steps[dim]]
+        fields += [taps[at] if taps else 0]
+    columns = [*map(loops.steps, results), without(steps, spatial)]
+    columns += [coordinate(len(shape), dim) for dim in [*[-1] * (RANK - rank), *spatial]]
+    body = Body("nn/windows", name, [x.dtype.name], loops.words(*fields))
+    return Elements(body, shape, [*results, x], columns, results=len(results)).kernel()
+
+
+@backend.implements(max_pooling._max_pool)
+def max_pool(
+    values: TensorMeta, indices: TensorMeta, x: TensorMeta, *, window: Window
+) -> Kernel | None:
+    return _sliding("MaxPool", [values, indices], x, window)
+
+
+@backend.implements(resampling._window_sum)
+def window_sum(result: TensorMeta, x: TensorMeta, *, window: Window) -> Kernel | None:
+    return _sliding("WindowSum", [result], x, window)
+
+
+@backend.implements(resampling._window_sum_backward)
+def window_spread(
+    result: TensorMeta, y: TensorMeta, *, window: Window, shape: Shape
+) -> Kernel | None:
+    return _sliding("WindowSumBackward", [result], y, window)
+
+
+def _as_patches(columns: TensorMeta, window: Window, size: Shape) -> TensorMeta:
+    """Columns as (..., channels, *taps, *outputs)."""
+    *leading, rows, _ = columns.shape
+    *strides, row, column = columns.strides
+    taps, outputs = window.kernel, window.output(size)
+    shape = (*leading, rows // prod(taps), *taps, *outputs)
+    inner = row * prod(taps), row * taps[1], row, column * outputs[1], column
+    return columns.restrided(shape, (*strides, *inner))
+
+
+@backend.implements(patches._from_columns)
+def from_columns(
+    result: TensorMeta, x: TensorMeta, *, size: Shape, window: Window
+) -> Kernel | None:
+    split = _as_patches(x, window, size)
+    seen = x.restrided(*(each[:-4] + each[-2:] for each in (split.shape, split.strides)))
+    return _sliding("WindowSumBackward", [result], x, window, seen, loops.steps(split)[-4:-2])
+
+
+@backend.implements(patches._to_columns)
+def to_columns(result: TensorMeta, x: TensorMeta, *, window: Window) -> Kernel:
+    split, steps = _as_patches(result, window, x.shape[-2:]), loops.steps(x)
+    leading = (0,) * (x.ndim - 2)
+    columns = [loops.steps(split), (*steps[:-2], 0, 0, 0, 0)]
+    columns += [(*leading, window.dilation[0], 0, window.stride[0], 0)]
+    columns += [(*leading, 0, window.dilation[1], 0, window.stride[1])]
+    fields = [word for d in (-2, -1) for word in (window.padding[d], x.shape[d], steps[d])]
+    body = Body("nn/windows", "Patches", [loops.as_bits(x)], loops.words(*fields))
+    return Elements(body, split.shape, [result, x], columns).kernel()
+
+
+def _from_zeros(result: TensorMeta, total: TensorMeta, add: Kernel) -> Kernel:
+    clear = filler(total, 0)
+
+    def kernel(total: Tensor, *operands: Tensor) -> None:
+        clear(total)
+        add(total, *operands)
+
+    return through(result, total, kernel)
+
+
+@backend.implements(max_pooling._max_pool_backward)
+def max_pool_backward(
+    result: TensorMeta, grad: TensorMeta, indices: TensorMeta, *, size: Shape
+) -> Kernel | None:
+    total = for_atomics(result)
+    if any_complex(grad) or not total.is_contiguous or must_add_in_order(result):
+        return None
+    spatial = range(grad.ndim - len(size), grad.ndim)
+    types = ["Add", total.dtype.name, grad.dtype.name, indices.dtype.name, 1]
+    body = Body(
+        "indexing/indexing",
+        "Accumulate",
+        types,
+        loops.words(False, prod(size), total.dtype.itemsize, 0),
+    )
+    columns = [without(loops.steps(total), spatial), loops.steps(grad), loops.steps(indices)]
+    failure = RuntimeError, f"max_pool: index {{value}} is out of range for an image of size {size}"
+    metas = [total, grad, indices]
+    add = Elements(
+        body, grad.shape, metas, columns, leader=2, results=0, updated=[0], failure=failure
+    )
+    return _from_zeros(result, total, add.kernel())
+
+
+def _taps(name: str, metas: Sequence[TensorMeta], dim: int, named: int) -> Kernel:
+    """The sources name slices of `layouts[named]`, and the threads follow the other one."""
+    follower, (sources, weights) = metas[1 - named], map(loops.steps, metas[2:])
+    columns = [loops.steps(metas[0]), loops.steps(metas[1])]
+    fields = (
+        metas[2].shape[1],
+        sources[1],
+        weights[1],
+        metas[named].shape[dim],
+        columns[named][dim],
+    )
+    columns[named] = without(columns[named], [dim])
+    columns += [coordinate(follower.ndim, dim, each[0]) for each in (sources, weights)]
+    body = Body("nn/windows", name, [each.dtype.name for each in metas], loops.words(*fields))
+    updated = [] if named else [0]
+    return Elements(
+        body, follower.shape, metas, columns, leader=1 - named, results=named, updated=updated
+    ).kernel()
+
+
+@backend.implements(resampling._resample)
+def resample(
+    result: TensorMeta, x: TensorMeta, sources: TensorMeta, weights: TensorMeta, *, dim: int
+) -> Kernel | None:
+    if any_complex(x, weights):
+        return None
+    return _taps("Resample", [result, x, sources, weights], dim, named=1)
+
+
+@backend.implements(resampling._resample_backward)
+def resample_backward(
+    result: TensorMeta,
+    y: TensorMeta,
+    sources: TensorMeta,
+    weights: TensorMeta,
+    *,
+    dim: int,
+    size: int,
+) -> Kernel | None:
+    if any_complex(y, weights) or must_add_in_order(result):
+        return None
+    total = for_atomics(result)
+    return _from_zeros(
+        result, total, _taps("ResampleBackward", [total, y, sources, weights], dim, named=0)
+    )
+
+
+@backend.implements(adaptive_max_pooling._box_peaks)
+def box_peaks(result: TensorMeta, x: TensorMeta, members: Sequence[TensorMeta]) -> Kernel:
+    first, steps = x.ndim - len(members), loops.steps(x)
+    columns = [loops.steps(result), without(steps, range(first, x.ndim))]
+    fields: list[int] = []
+    for dim, each in enumerate(members, first):
+        *leading, box_step, member_step = loops.steps(each, (*x.shape[:first], *each.shape[-2:]))
+        columns.append((*leading, *coordinate(len(members), dim - first, box_step)))
+        fields += [each.shape[-1], member_step, x.shape[dim], steps[dim]]
+    body = Body("nn/windows", "BoxPeaks", [x.dtype.name, len(members)], loops.words(*fields))
+    return Elements(body, result.shape, [result, x, *members], columns).kernel()
+
+
+@backend.implements(adaptive_max_pooling._uneven_starts)
+def uneven_starts(
+    result: TensorMeta, u: TensorMeta, *, last: int, total: int, dtype: object
+) -> Kernel:
+    body = Body("nn/windows", "UnevenStarts", [u.dtype.name], loops.words(last, total))
+    columns = [loops.steps(result), (*loops.steps(u), 0), coordinate(result.ndim, u.ndim)]
+    return Elements(body, result.shape, [result, u], columns).kernel()

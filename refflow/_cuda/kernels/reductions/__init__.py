@@ -1,0 +1,1 @@
+"""Kernels for scans, sorting and statistics. Plain reductions are in `formulas.py`."""

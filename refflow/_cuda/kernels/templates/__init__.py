@@ -1,0 +1,1 @@
+"""Generic kernels that many primitives instantiate, and the loop geometry that they share."""

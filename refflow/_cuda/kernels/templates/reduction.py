@@ -1,0 +1,70 @@
+"""Kernels from the templates `reduction.cu` and `scan.cu` in `cuda_src/reductions/`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from refflow._cuda.kernels.templates.teams import Teams, arrange, kept
+from refflow._cuda.runtime.source import Source
+from refflow.core.dispatch.backend import Kernel
+from refflow.core.tensor.metadata import Shape, TensorMeta
+
+
+class Fold(NamedTuple):
+    """The four formulas that `cuda_src/reductions/folds.cuh` needs, in the arrays of a `Teams`."""
+
+    name: str
+    term: str
+    start: str
+    finish: str
+    combine: str = "a + b"
+
+    def reducing(self, teams: Teams) -> Kernel:
+        source = self._instance("reductions/reduction.cu", teams)
+        if teams.useful_parts == 1:
+            return teams.in_one_pass(source)
+        blocks, block, _ = arrange(teams.rows, teams.useful_parts, along_x=True)
+        return teams.in_two_passes(source, ((blocks, 1), block), along_x=True)
+
+    def scanning(self, teams: Teams) -> Kernel:
+        source = self._instance("reductions/scan.cu", teams)
+        if teams.useful_parts == 1:
+            return teams.in_one_pass(source)
+        again = (teams.blocks, teams.useful_parts), teams.block
+        return teams.in_two_passes(source, again, teams.along_x)
+
+    def _instance(self, template: str, teams: Teams) -> Source:
+        formulas = {name.upper(): getattr(self, name) for name in self._fields[1:]}
+        return teams.source(template, self.name, teams.useful_parts, formulas)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Four C expressions, which may name attributes. Called with layouts, it makes their kernel."""
+
+    name: str
+    combine: str  # two totals, `a` and `b`
+    start: str  # the total of nothing; `T` is the type of `x`
+    term: str = "x"  # an element `x`, at position `i`, as a total
+    finish: str = "a"  # the total `a` of `n` terms as the result
+
+    def __call__(
+        self, result: TensorMeta, x: TensorMeta, *, dims: Shape, **constants: float
+    ) -> Kernel | None:
+        if x.dtype.is_complex:
+            return None
+        arrays = {"result": kept(result, x.shape, dims), "x": x}
+        keep_order = bool(re.search(r"\bi\b", self.term))
+        return self.fold.reducing(Teams(arrays, dims, constants=constants, keep_order=keep_order))
+
+    def scan(self, result: TensorMeta, x: TensorMeta, *, dims: Shape) -> Kernel | None:
+        """The kernel that leaves the result so far at each term."""
+        if x.dtype.is_complex:
+            return None
+        return self.fold.scanning(Teams({"result": result, "x": x}, dims, keep_order=True))
+
+    @property
+    def fold(self) -> Fold:
+        return Fold(self.name, self.term, self.start, f"result = {self.finish}", self.combine)

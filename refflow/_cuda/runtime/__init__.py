@@ -1,0 +1,1 @@
+"""Talks to the driver: compilation, launches, streams, memory and transfers."""

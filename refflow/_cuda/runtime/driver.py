@@ -1,0 +1,247 @@
+"""The GPUs, checked calls of their driver, and which stream each thread is using.
+
+A stream is known by its GPU and its handle. Handle 0 is that GPU's default stream.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from refflow._cuda.runtime import compiler
+from refflow._cuda.runtime.packages import binding, unavailable
+from refflow.core.tensor import devices
+
+ARGUMENT_BYTES = 32764  # the most that a kernel can take
+
+
+class DriverError(RuntimeError):
+    """A call of the CUDA driver failed. `status` is the name of its error."""
+
+    def __init__(self, message: str, status: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Lane:
+    """What one thread launches with."""
+
+    __slots__ = ("argument", "gpu", "handle", "parameters", "pointers", "streams")
+
+    def __init__(self) -> None:
+        self.gpu: Gpu | None = None  # the one that it entered last
+        self.handle: Any = None  # of its stream there, as the bindings take it quickest
+        self.streams: dict[Gpu, int] = {}  # where it has chosen one
+        self.argument = ctypes.create_string_buffer(ARGUMENT_BYTES)  # read during each launch
+        self.pointers = ctypes.c_void_p(ctypes.addressof(self.argument))  # an array of one
+        self.parameters = ctypes.addressof(self.pointers)
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.lane = Lane()
+
+
+thread = _Thread()
+started: dict[int, Gpu] = {}  # by index
+_forked = False
+
+
+class Gpu:
+    """A device, in its primary context: the one that other libraries in the process use too."""
+
+    def __init__(self, index: int) -> None:
+        self.index, self.api = index, _started_driver()
+        self.launch_kernel = self.api.cuLaunchKernel
+        self.side_streams: list[int] = []  # all that refflow knows of besides the default one
+        self._context: Any = None
+
+        (self._device,) = _checked("cuDeviceGet", index)
+        (name,) = _checked("cuDeviceGetName", 256, self._device)
+        self.name: str = name.partition(b"\0")[0].decode()
+        self.total_memory: int = _checked("cuDeviceTotalMem", self._device)[0]
+        self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        major = self.attribute("COMPUTE_CAPABILITY_MAJOR")
+        minor = self.attribute("COMPUTE_CAPABILITY_MINOR")
+        self.capability, self.architecture = (major, minor), f"sm_{major}{minor}"
+        if 10 * major + minor not in (known := compiler.architectures()):
+            raise unavailable(
+                f"{self.name} is an {self.architecture}, and this NVRTC compiles only for "
+                f"sm_{min(known)} to sm_{max(known)}"
+            )
+
+    @property
+    def context(self) -> Any:
+        """It is made on first use, since it takes time and hundreds of megabytes."""
+        check_process()
+        if self._context is None:
+            try:
+                (self._context,) = _checked("cuDevicePrimaryCtxRetain", self._device)
+            except DriverError as error:
+                raise unavailable(f"{self.name} cannot be opened: {error}") from error
+        return self._context
+
+    @property
+    def stream(self) -> int:
+        """Where this thread's work on this GPU goes."""
+        return thread.lane.streams.get(self, 0)
+
+    def use_stream(self, stream: int) -> None:
+        thread.lane.streams[self], thread.lane.gpu = stream, None
+
+    def call(self, name: str, *arguments: object) -> list[Any]:
+        """Calls the driver in this GPU's context, and returns what it gave besides its status.
+
+        The thread's own context is put back, so a finaliser may do this at any moment.
+        """
+        _checked("cuCtxPushCurrent", self.context)
+        try:
+            return _checked(name, *arguments)
+        finally:
+            self.api.cuCtxPopCurrent()
+
+    def is_done(self, query: str, handle: object) -> bool:
+        """The answer of `cuEventQuery` or `cuStreamQuery`."""
+        try:
+            self.call(query, handle)
+        except DriverError as error:
+            if error.status != "CUDA_ERROR_NOT_READY":
+                raise
+            return False
+        return True
+
+    def enter(self) -> None:
+        """Makes this the thread's context, for launches and for libraries."""
+        _checked("cuCtxSetCurrent", self.context)
+        lane, stream = thread.lane, self.stream
+        lane.gpu, lane.handle = self, self.api.CUstream(stream) if stream else None
+
+    def attribute(self, name: str) -> int:
+        attribute = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked("cuDeviceGetAttribute", attribute, self._device)[0])
+
+
+def gpu(index: int | None = None) -> Gpu:
+    """By default the GPU that the thread is launching on, or making a kernel for.
+
+    Raises `BackendUnavailableError`, saying what is missing, if there is no GPU to use.
+    """
+    if index is None:
+        return thread.lane.gpu or gpu(devices.current_gpu())
+    check_process()
+    if index not in started:
+        if not 0 <= index < (count := device_count()):
+            raise RuntimeError(f"invalid device cuda:{index}: the last GPU is cuda:{count - 1}")
+        started.setdefault(index, Gpu(index))
+    return started[index]
+
+
+def gpu_of(device: devices.device) -> Gpu:
+    """Who computes for the tensors on a device."""
+    return _backend_gpu() if device.index is None else gpu(device.index)
+
+
+@cache
+def _backend_gpu() -> Gpu:
+    """All `cpu` tensors share one GPU: the one that is current when the first is computed on."""
+    return gpu(devices.current_gpu())
+
+
+def device_count() -> int:
+    _started_driver()
+    return int(_checked("cuDeviceGetCount")[0])
+
+
+def check_process() -> None:
+    if _forked:
+        raise unavailable(
+            "this process was forked from one that had started CUDA, which does not survive "
+            "a fork; start it with multiprocessing's 'spawn' method instead"
+        )
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked, thread.lane.gpu = True, None
+
+
+@cache
+def _started_driver() -> Any:
+    api = binding("driver")
+    try:
+        (status,), (_, version) = api.cuInit(0), api.cuDriverGetVersion()
+    except RuntimeError as error:  # the bindings look for the library at their first call
+        raise unavailable(
+            "no NVIDIA driver (libcuda.so.1) was found, or only a very old one; install one for "
+            "CUDA 13 (580 or later)"
+        ) from error
+    if status:
+        raise unavailable(
+            f"the NVIDIA driver did not start: {_describe(status)}; check that nvidia-smi lists "
+            "a GPU, and that CUDA_VISIBLE_DEVICES does not hide it"
+        )
+    if version // 1000 < (needed := compiler.version()[0]):
+        raise unavailable(f"the NVIDIA driver is for CUDA {version // 1000}; update it to {needed}")
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_note_fork)
+    return api
+
+
+def _checked(name: str, *arguments: object) -> list[Any]:
+    status, *results = getattr(binding("driver"), name)(*arguments)
+    if status:
+        # A local name for it would make a cycle that keeps the callers' tensors alive.
+        raise DriverError(f"{name} failed with {_describe(status)}", status.name)
+    return list(results)
+
+
+def _describe(status: Any) -> str:
+    failed, text = binding("driver").cuGetErrorString(status)
+    return str(status.name) if failed else f"{status.name} ({text.decode()})"
+
+
+class Function:
+    """A compiled kernel with one parameter: a struct, which the caller packs into bytes."""
+
+    def __init__(self, source: str, name: str, gpu: Gpu) -> None:
+        check_process()  # NVRTC calls the driver too
+        self._gpu, self._shared_bytes = gpu, 0
+        (module,) = gpu.call("cuModuleLoadData", compiler.cubin(source, gpu.architecture))
+        (self.handle,) = gpu.call("cuModuleGetFunction", module, name.encode())
+
+    def allow_shared(self, nbytes: int) -> None:
+        """Lets launches have this much dynamic shared memory."""
+        if nbytes > self._shared_bytes:
+            attributes = self._gpu.api.CUfunction_attribute
+            limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._gpu.call("cuFuncSetAttribute", self.handle, limit, nbytes)
+            self._shared_bytes = nbytes
+
+    def launch(
+        self, grid: Sequence[int], block: Sequence[int], argument: bytes, shared_bytes: int = 0
+    ) -> None:
+        """The plain way. `launch.launcher` has a quicker one."""
+        self.allow_shared(shared_bytes)
+        self._gpu.enter()
+        lane = thread.lane
+        lane.argument.raw = argument
+        geometry = (*three(grid), *three(block), shared_bytes)
+        call = (self.handle, *geometry, lane.handle, lane.parameters, 0)
+        if self._gpu.launch_kernel(*call)[0]:
+            self._gpu.call("cuLaunchKernel", *call)  # for the error
+
+
+def three(sizes: Sequence[int]) -> tuple[int, ...]:
+    return (*sizes, 1, 1)[:3]
+
+
+_function = cache(Function)
+
+
+def function(source: str, name: str) -> Function:
+    """The kernel, loaded on the GPU that the thread is launching on."""
+    return _function(source, name, gpu())

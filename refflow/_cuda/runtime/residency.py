@@ -1,0 +1,217 @@
+"""Where a storage's bytes are, and getting them to where a kernel can use them.
+
+The host's copy is right whenever there is one. A kernel that writes to a storage drops that copy,
+and `Storage.to_host` fetches a new one when the host looks. A kernel that only reads leaves it,
+and the GPU's copy serves until the storage's count of writes moves on.
+
+Some storages stay on the host: one that NumPy shares, because it could change unseen, and that of
+a `cpu` tensor which only visits, to be copied to or from a `cuda` one. Kernels get a copy of just
+the span that they read, and what they write is brought back at once. Likewise a storage that
+another library shares on the GPU stays there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from refflow._cuda.runtime import failures, memory, ordering
+from refflow._cuda.runtime.driver import Gpu, gpu_of, thread
+from refflow._cuda.runtime.memory import Buffer
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.storage import Array, Storage
+from refflow.core.tensor.tensor import wrap
+
+_LARGEST_NUMBER = 16  # bytes
+
+
+class DeviceCopy(Buffer):
+    """A storage's `remote`."""
+
+    __slots__ = ("is_blank", "is_lent", "uploaded_at")
+
+    def __init__(self, nbytes: int, on: Gpu) -> None:
+        super().__init__(nbytes, on)
+        self.is_blank = True  # nothing has been written to it, so there is nothing to fetch
+        self.is_lent = False
+        self.uploaded_at: int | None = None  # the storage's `writes` when both copies were equal
+
+    def download(self, destination: Array, writes: int) -> None:
+        if not self.is_blank:
+            fetch(Place(self, 0), destination)
+            self.uploaded_at = writes
+
+
+class Place(NamedTuple):
+    """Where a tensor's first element is on the GPU. Hold it until the kernel is launched."""
+
+    buffer: Buffer
+    offset: int
+
+    @property
+    def address(self) -> int:
+        return self.buffer.address + self.offset
+
+
+def new_tensor(meta: TensorMeta) -> Tensor:
+    """An uninitialised tensor whose memory is on a GPU."""
+    on, nbytes = gpu_of(meta.device), meta.nbytes
+    pool, size = memory.pool_of(on), memory.size_class(nbytes)
+    copy = object.__new__(DeviceCopy)  # This does what its `__init__` does, in one frame.
+    copy.nbytes = nbytes
+    free_list = pool.free_lists[thread.lane.streams.get(on, 0) if on.side_streams else 0, size]
+    try:
+        copy.address = free_list.pop()
+    except IndexError:
+        pool.fill(copy, size)
+    else:
+        copy.size, copy.free_list, copy.pool = size, free_list, pool
+        pool.allocated = allocated = pool.allocated + size
+        if allocated > pool.peak_allocated:
+            pool.peak_allocated = allocated
+    copy.is_blank, copy.is_lent, copy.uploaded_at = True, False, None
+    storage = Storage(nbytes)
+    storage.remote = copy
+    return wrap(storage, 0, meta)
+
+
+def allocator(meta: TensorMeta) -> Callable[[], Tensor]:
+    return partial(new_tensor, meta)
+
+
+def gpu_for(metas: Sequence[TensorMeta]) -> Gpu:
+    """Who computes a call."""
+    for meta in metas:
+        if meta.device is not CPU:
+            return gpu_of(meta.device)
+    return gpu_of(CPU)
+
+
+def visitors(metas: Sequence[TensorMeta]) -> list[Gpu | None]:
+    """For each of a call's tensors, the GPU that it only visits, if it does."""
+    says_cpu = [meta.device is CPU for meta in metas]
+    visited = None if all(says_cpu) else gpu_for(metas)
+    return [visited if each else None for each in says_cpu]
+
+
+def is_uploaded(storage: Storage) -> bool:
+    """Whether a storage that is on the host has an equal copy on a GPU."""
+    copy = storage.remote
+    return isinstance(copy, DeviceCopy) and copy.uploaded_at == storage.writes and not storage.loans
+
+
+def stays_on_host(tensor: Tensor, visits: Gpu | None) -> bool:
+    storage = tensor._storage
+    if storage.loans or not visits:
+        return bool(storage.loans)
+    return bool(storage.address) or _device_copy(storage, visits).pool.gpu is not visits
+
+
+def to_read(tensor: Tensor, visits: Gpu | None = None) -> Place:
+    """Where a kernel finds the tensor's elements. Its GPU becomes the thread's."""
+    storage, on = tensor._storage, _entered(tensor, visits)
+    if stays_on_host(tensor, visits) and not _is_number_for(storage, on):
+        span = Buffer(tensor._meta.nbytes, on)
+        span.write(host_span(tensor))
+        return Place(span, 0)
+    copy = _device_copy_on(storage, on)
+    if storage.address and copy.uploaded_at != storage.writes:
+        copy.write(storage.host_bytes())
+        copy.is_blank, copy.uploaded_at = False, storage.writes
+        ordering.publish(on)
+    return Place(copy, tensor._offset)
+
+
+def to_write(tensor: Tensor, visits: Gpu | None = None) -> Place:
+    """Where a kernel is to put all of the tensor's elements. Call `written` after its launch."""
+    storage, meta, on = tensor._storage, tensor._meta, _entered(tensor, visits)
+    if stays_on_host(tensor, visits):
+        return Place(Buffer(meta.nbytes, on), 0)
+    if storage.address and not (meta.nbytes == storage.nbytes and meta.is_dense):
+        return to_read(tensor)  # the rest of the storage has to survive
+    return Place(_device_copy_on(storage, on), tensor._offset)
+
+
+def written(tensor: Tensor, place: Place) -> None:
+    meta = tensor._meta
+    if isinstance(place.buffer, DeviceCopy):
+        place.buffer.is_blank, place.buffer.uploaded_at = False, None
+        tensor._storage.leave_host()
+    elif meta.is_dense:
+        fetch(place, host_span(tensor))
+    else:  # the gaps between its elements are not ours to write
+        span = np.empty(meta.nbytes, np.uint8)
+        fetch(place, span)
+        arrays.memory_of(tensor)[...] = arrays.laid_over(span, 0, meta)
+
+
+@contextmanager
+def changed_by_host(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """For a block in which the host writes to the tensors."""
+    pairs = [(x, x._storage.remote) for x in tensors]
+    copies = [(x, copy) for x, copy in pairs if isinstance(copy, DeviceCopy)]
+    lent = [(x, copy) for x, copy in copies if copy.is_lent]
+    for _, copy in lent:
+        copy.is_lent = False
+    try:
+        yield
+    finally:
+        for _, copy in copies:
+            copy.uploaded_at = None
+        for x, _ in lent:
+            lend(x)
+
+
+def lend(tensor: Tensor) -> int:
+    """The address of a `cuda` tensor for another library. Its storage now stays on the GPU."""
+    place = to_read(tensor)
+    written(tensor, place)
+    assert isinstance(place.buffer, DeviceCopy)
+    place.buffer.is_lent = True
+    return place.address
+
+
+def fetch(place: Place, destination: Array) -> None:
+    """Waits for the GPU and downloads, unless a kernel has failed and left wrong values."""
+    failures.check(place.buffer.pool.gpu)
+    place.buffer.read(destination, place.offset)
+
+
+def host_span(tensor: Tensor) -> Array:
+    """The host's bytes from the tensor's first element to its last."""
+    return tensor._storage.host_bytes()[tensor._offset : tensor._offset + tensor._meta.nbytes]
+
+
+def _entered(tensor: Tensor, visits: Gpu | None) -> Gpu:
+    on = visits or gpu_of(tensor._meta.device)
+    if thread.lane.gpu is not on:
+        on.enter()
+    return on
+
+
+def _is_number_for(storage: Storage, on: Gpu) -> bool:
+    """A visitor this small leaves a copy, so that a graph's constants are uploaded only once."""
+    if storage.loans or storage.nbytes > _LARGEST_NUMBER:
+        return False
+    return _device_copy(storage, on).pool.gpu is on
+
+
+def _device_copy(storage: Storage, on: Gpu) -> DeviceCopy:
+    copy = storage.remote
+    if not isinstance(copy, DeviceCopy):
+        storage.remote = copy = DeviceCopy(storage.nbytes, on)
+    return copy
+
+
+def _device_copy_on(storage: Storage, on: Gpu) -> DeviceCopy:
+    if _device_copy(storage, on).pool.gpu is not on:  # a number that has visited another GPU
+        storage.to_host()
+        storage.remote = None
+    return _device_copy(storage, on)

@@ -1,0 +1,12 @@
+// Whether numbers may be multiplied by the zeros of padding without making NaN.
+#pragma once
+
+#include <math.h>
+
+#include "runtime/runtime.h"
+
+INLINE bool all_finite(const float *values, int64_t count) {
+    int finite = 1;
+    for (int64_t i = 0; i < count; i++) finite &= fabsf(values[i]) < INFINITY;
+    return finite;
+}

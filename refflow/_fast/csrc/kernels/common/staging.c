@@ -1,0 +1,58 @@
+// See staging.h.
+#include "staging.h"
+
+#include "kernels/pointwise/pointwise.h"
+
+const Array *stage(Staging *staging, const Array *given, Use use, DType dtype, const Order *order) {
+    typeof(*staging->arrays) *entry = &staging->arrays[staging->count++];
+    entry->given = given, entry->use = use;
+    entry->is_copied = given && (given->dtype != dtype || (order && !is_dense_in(given, *order)));
+    if (!entry->is_copied) return given;
+
+    Array *copy = &entry->copy;
+    assign(copy, given);
+    make_dense(copy, dtype, order ? *order : memory_order(given));
+    if (use & READ) staging->is_unsupported |= copy_array(copy, given, true) != DONE;
+    if (use & WRITTEN) staging->is_unsupported |= copy_array(given, copy, true) != DONE;
+    return copy;
+}
+
+Status run_staged(Staging *staging, Kernel kernel, const void *plan) {
+    if (staging->is_unsupported) return DECLINED;
+    if (staging->dry_run) return DONE;
+    char *data[MAX_STAGED] = {NULL};
+    Status status = DONE;
+    for (int i = 0; i < staging->count && status == DONE; i++) {
+        typeof(*staging->arrays) *entry = &staging->arrays[i];
+        if (!entry->is_copied) {
+            data[i] = entry->given ? entry->given->data : NULL;
+            continue;
+        }
+        data[i] = entry->copy.data = take_block(entry->copy.numel * entry->copy.itemsize);
+        if (!data[i]) {
+            status = OUT_OF_MEMORY;
+        } else if (entry->use & READ) {
+            status = copy_array(&entry->copy, entry->given, false);
+        }
+    }
+    if (status == DONE) status = kernel(plan, data);
+    for (int i = 0; i < staging->count; i++) {
+        typeof(*staging->arrays) *entry = &staging->arrays[i];
+        if (!entry->is_copied) continue;
+        if (status == DONE && entry->use & WRITTEN) {
+            status = copy_array(entry->given, &entry->copy, false);
+        }
+        return_block(entry->copy.data);
+    }
+    return status;
+}
+
+Status run_contiguous_float32(const Arguments *arguments, int results, Kernel kernel,
+                              const void *plan) {
+    Staging staging;
+    start_staging(&staging, arguments);
+    for (int i = 0; i < arguments->tensor_count; i++) {
+        stage_contiguous_float32(&staging, tensor(arguments, i), i < results ? WRITTEN : READ);
+    }
+    return run_staged(&staging, kernel, plan);
+}

@@ -1,0 +1,159 @@
+// float32 softmax, log_softmax and logsumexp, and the gradients of the first two.
+//
+// A line is shifted by its largest element, so that no exponential overflows. Sums are in float64,
+// but for short blocks of the exponentials, which are all positive.
+#include "kernels/math/exponentials.h"
+#include "kernels/reductions/lines.h"
+#include "kernels/reductions/moments.h"
+
+typedef enum { SOFTMAX, LOG_SOFTMAX, LOGSUMEXP } Form;
+
+enum { COST_OF_EXP = 4, BLOCK = 8 * LANES };
+
+// A NaN is passed over here. It spreads through the sum.
+INLINE float largest_of(const float *xs, int64_t count) {
+    Vector chains[CHAINS];
+    for (int chain = 0; chain < CHAINS; chain++) chains[chain] = splat(-INFINITY);
+    int64_t i = 0;
+    for (; i + CHAINS * LANES <= count; i += CHAINS * LANES) {
+        for (int chain = 0; chain < CHAINS; chain++) {
+            chains[chain] = vector_at_least(chains[chain], load(xs + i + chain * LANES));
+        }
+    }
+    Vector all = vector_at_least(vector_at_least(chains[0], chains[1]),
+                                 vector_at_least(chains[2], chains[3]));
+    for (; i + LANES <= count; i += LANES) all = vector_at_least(all, load(xs + i));
+    if (i < count) all = vector_at_least(all, load_padded(xs + i, count - i, -INFINITY));
+    return largest_lane(all);
+}
+
+// The sum of exp(x - shift). For softmax, the terms are also written.
+INLINE double exponentiate(Form form, float *results, const float *xs, int64_t count, float shift) {
+    int64_t whole = count - count % LANES;
+    Wide sums = {0};
+    for (int64_t i = 0; i < count;) {
+        Vector block = {0};
+        for (int64_t end = smaller(whole, i + BLOCK); i < end; i += LANES) {
+            __builtin_prefetch(xs + count + i);  // The next line, while there is arithmetic to do.
+            Vector term = vector_decay(load(xs + i) - shift);
+            if (form == SOFTMAX) store(results + i, term);
+            if (form == LOG_SOFTMAX) __builtin_prefetch(results + i, 1);
+            block += term;
+        }
+        if (i == whole && i < count) {
+            Vector term = vector_decay(load_padded(xs + i, count - i, -INFINITY) - shift);
+            if (form == SOFTMAX) store_lanes(results + i, term, count - i);
+            block += term;
+            i = count;
+        }
+        sums += load_widened((float *)&block) + load_widened((float *)&block + WIDE_LANES);
+    }
+    return sum_wide_lanes(sums);
+}
+
+// logsumexp shifts by a finite number, as infinity less itself would be NaN.
+INLINE float shift_for(Form form, float largest) {
+    return form == LOGSUMEXP ? CLIP(largest, -__FLT_MAX__, __FLT_MAX__) : largest;
+}
+
+// Where an element is infinite, the sum is not to be trusted, but for whether it is NaN.
+INLINE float logsumexp_of(const float *xs, Bundle line, float largest, double sum) {
+    if (largest < INFINITY) return shift_for(LOGSUMEXP, largest) + log(sum);
+    for (int64_t i = 0; i < line.length; i++) {
+        if (isnan(xs[i * line.stride])) return NAN;
+    }
+    return INFINITY;
+}
+
+// Data: result, input.
+
+INLINE void normalise_along(Form form, char *const *data, Bundle line) {
+    float *results = (float *)data[0] + (form == LOGSUMEXP ? line.number : line.start);
+    const float *xs = (const float *)data[1] + line.start;
+    float largest = largest_of(xs, line.length);
+    double sum = exponentiate(form, results, xs, line.length, shift_for(form, largest));
+    if (form == LOGSUMEXP) {
+        *results = logsumexp_of(xs, line, largest, sum);
+    } else if (form == LOG_SOFTMAX) {
+        map_run(results, xs, line.length, (Affine){largest, 1, -logf(sum)});
+    } else {
+        float scale = 1 / sum;
+        for (int64_t i = 0; i < line.length; i++) results[i] *= scale;
+    }
+}
+
+INLINE void normalise_across(Form form, char *const *data, Bundle bundle) {
+    float *results = (float *)data[0] + (form == LOGSUMEXP ? bundle.number : bundle.start);
+    const float *xs = (const float *)data[1] + bundle.start;
+    int64_t width = bundle.width;
+    float largest[BUNDLE], shifts[BUNDLE], spare[BUNDLE];
+    double sums[BUNDLE];
+    for (int64_t i = 0; i < width; i++) largest[i] = -INFINITY, sums[i] = 0;
+    FOR_ROWS(bundle) {
+        FOR_VECTORS(width, put(largest, vector_at_least(get(largest), get(xs + at))));
+    }
+    for (int64_t i = 0; i < width; i++) shifts[i] = shift_for(form, largest[i]);
+    FOR_ROWS(bundle) {
+        float *terms = form == SOFTMAX ? results + at : spare;
+        FOR_VECTORS(width, put(terms, vector_decay(get(xs + at) - get(shifts))));
+        for (int64_t i = 0; i < width; i++) sums[i] += terms[i];
+    }
+    if (form == LOGSUMEXP) {
+        for (int64_t i = 0; i < width; i++)
+            results[i] = logsumexp_of(xs + i, bundle, largest[i], sums[i]);
+    } else if (form == LOG_SOFTMAX) {
+        float logs[BUNDLE];
+        for (int64_t i = 0; i < width; i++) spare[i] = sums[i];
+        FOR_VECTORS(width, put(logs, vector_log(get(spare))));
+        FOR_ROWS(bundle)
+        FOR_VECTORS(width, put(results + at, get(xs + at) - get(shifts) - get(logs)));
+    } else {
+        for (int64_t i = 0; i < width; i++) spare[i] = 1 / sums[i];
+        FOR_ROWS(bundle) for (int64_t i = 0; i < width; i++) results[at + i] *= spare[i];
+    }
+}
+
+// Data: the input's gradient, the result's gradient, the result.
+
+INLINE Vector gradient(Form form, Vector grad, Vector y, Vector sum) {
+    return form == SOFTMAX ? y * (grad - sum) : grad - vector_decay(y) * sum;
+}
+
+INLINE void differentiate_along(Form form, char *const *data, Bundle line) {
+    float *results = (float *)data[0] + line.start;
+    const float *grads = (float *)data[1] + line.start, *ys = (float *)data[2] + line.start;
+    Sums sums =
+        sum_run(OF_GRAD, ys, grads, NULL, line.length, 0, (Upcoming){ys + line.length, results});
+    Vector sum = splat(form == SOFTMAX ? sums.weighted : sums.plain);
+    FOR_VECTORS(line.length, __builtin_prefetch(grads + line.length + i),
+                put(results, gradient(form, get(grads), get(ys), sum)));
+}
+
+INLINE void differentiate_across(Form form, char *const *data, Bundle bundle) {
+    float *results = (float *)data[0] + bundle.start, rounded[BUNDLE];
+    const float *grads = (float *)data[1] + bundle.start, *ys = (float *)data[2] + bundle.start;
+    double sums[BUNDLE] = {0};
+    FOR_ROWS(bundle) for (int64_t i = 0; i < bundle.width; i++) {
+        sums[i] += (double)grads[at + i] * (form == SOFTMAX ? ys[at + i] : 1);
+    }
+    for (int64_t i = 0; i < bundle.width; i++) rounded[i] = sums[i];
+    FOR_ROWS(bundle) {
+        FOR_VECTORS(bundle.width,
+                    put(results + at, gradient(form, get(grads + at), get(ys + at), get(rounded))));
+    }
+}
+
+#define KERNEL(name, work, form)                                                         \
+    INLINE void name##_along(const LinesPlan *plan, char *const *data, Bundle line) {    \
+        work##_along(form, data, line);                                                  \
+    }                                                                                    \
+    INLINE void name##_across(const LinesPlan *plan, char *const *data, Bundle bundle) { \
+        work##_across(form, data, bundle);                                               \
+    }                                                                                    \
+    LINES(name##_float32, COST_OF_EXP, name##_along, name##_across)
+
+KERNEL(softmax, normalise, SOFTMAX)
+KERNEL(log_softmax, normalise, LOG_SOFTMAX)
+KERNEL(logsumexp, normalise, LOGSUMEXP)
+KERNEL(softmax_backward, differentiate, SOFTMAX)
+KERNEL(log_softmax_backward, differentiate, LOG_SOFTMAX)

@@ -1,0 +1,63 @@
+// Pointwise loops for arithmetic whose arrays are all of one 16-bit float.
+//
+// They convert in registers. That spares the trip through buffers of float32, which would take
+// longer than the arithmetic. The results are the same.
+#include "kernels/common/dtypes.h"
+#include "kernels/common/lanes.h"
+
+typedef struct {
+    Vector first, second;
+} Pair;
+
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
+
+// As the elements at even places and those at odd places, which takes no shuffle.
+INLINE Pair load_bfloat16(const bfloat16 *from) {
+    Bits both = *(const Bits *)from;
+    return (Pair){(Vector)(both << 16), (Vector)(both & 0xffff0000)};
+}
+
+// A NaN made from bfloat16 has no low bits, so rounding leaves it a NaN.
+INLINE Bits round_high_half(Vector x) { return (Bits)x + 0x7fff + (((Bits)x >> 16) & 1); }
+
+INLINE void store_bfloat16(bfloat16 *to, Pair pair) {
+    *(Bits *)to = (round_high_half(pair.first) >> 16) | (round_high_half(pair.second) & 0xffff0000);
+}
+
+#define LOOP(name, T, operator)                                                                   \
+    static void pointwise_##name##_##T(char *const *data, int64_t count, const double *unused) {  \
+        T *results = (T *)data[0];                                                                \
+        const T *xs = (const T *)data[1], *ys = (const T *)data[2];                               \
+        int64_t i = 0;                                                                            \
+        for (; i + 2 * LANES <= count; i += 2 * LANES) {                                          \
+            Pair x = load_##T(xs + i), y = load_##T(ys + i);                                      \
+            store_##T(results + i, (Pair){x.first operator y.first, x.second operator y.second}); \
+        }                                                                                         \
+        for (; i < count; i++)                                                                    \
+            results[i] = narrow_to_##T(widen_##T(xs[i]) operator widen_##T(ys[i]));               \
+    }                                                                                             \
+    EXPORT_AS("pointwise_" #name "_" #T, "TTT", pointwise_##name##_##T)
+
+#define ARITHMETIC(T) LOOP(add, T, +) LOOP(sub, T, -) LOOP(mul, T, *) LOOP(div, T, /)
+
+ARITHMETIC(bfloat16)
+
+#ifdef __F16C__
+#if LANES == 16
+typedef __m256i_u Halves;
+#else
+typedef __m128i_u Halves;
+#endif
+
+INLINE Pair load_float16(const float16 *from) {
+    return (Pair){X86(cvtph_ps)(((const Halves *)from)[0]),
+                  X86(cvtph_ps)(((const Halves *)from)[1])};
+}
+
+INLINE void store_float16(float16 *to, Pair pair) {
+    ((Halves *)to)[0] = X86(cvtps_ph)(pair.first, _MM_FROUND_TO_NEAREST_INT);
+    ((Halves *)to)[1] = X86(cvtps_ph)(pair.second, _MM_FROUND_TO_NEAREST_INT);
+}
+
+ARITHMETIC(float16)
+#endif

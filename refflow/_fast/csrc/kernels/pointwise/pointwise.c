@@ -1,0 +1,214 @@
+// The pointwise template.
+//
+// The two innermost dims are cut into tiles, and threads share runs of tiles. A kernel is a single
+// loop over dense arrays. A tile that is dense and has the loop's dtype is used where it lies; any
+// other (strided, broadcast, 16-bit) passes through a buffer that stays in the L1 cache.
+#include "pointwise.h"
+
+#include "kernels/common/tiling.h"
+#include "kernels/math/arithmetic.h"
+#include "shared/name_lists.h"
+
+static Status compute_tiles(const void *context, Range tiles) {
+    const Call *call = context;
+    const PointwisePlan *plan = call->plan;
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][TILE_SIZE * sizeof(int64_t)];
+    const char *buffered[MAX_OPERANDS] = {NULL};  // Which tile each buffer holds.
+    TileShape previous = {0, 0};
+
+    Cursor cursor;
+    seek(&cursor, &plan->tiles, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
+        TileShape shape = tile_shape(plan, &cursor);
+        bool same_shape = shape.rows == previous.rows && shape.columns == previous.columns;
+        previous = shape;
+
+        char *dense[MAX_OPERANDS];
+        for (int array = 0; array < plan->arrays; array++) {
+            const Access *access = &plan->access[array];
+            char *start = call->data[array] + cursor.offset[array];
+            dense[array] = access->convert ? buffers[array] : start;
+            // A broadcast operand offers the same tile again and again.
+            if (array > 0 && access->convert && !(same_shape && buffered[array] == start)) {
+                load_tile(access, buffers[array], start, shape.rows, shape.columns);
+                buffered[array] = start;
+            }
+        }
+        plan->loop(dense, shape.rows * shape.columns, plan->constants);
+        if (plan->access[0].convert) {
+            char *result = call->data[0] + cursor.offset[0];
+            store_tile(&plan->access[0], result, buffers[0], shape.rows, shape.columns);
+        }
+    }
+    return DONE;
+}
+
+// A tile longer than a buffer is one row, along which each buffered operand is a single number. A
+// short run of that number serves the whole row.
+static Status compute_long_rows(const void *context, Range tiles) {
+    enum { RUN = 256 };
+    const Call *call = context;
+    const PointwisePlan *plan = call->plan;
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][RUN * sizeof(int64_t)];
+    Cursor cursor;
+    seek(&cursor, &plan->tiles, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
+        int64_t columns = tile_shape(plan, &cursor).columns, steps[MAX_OPERANDS] = {0};
+        char *dense[MAX_OPERANDS] = {NULL};
+        bool is_buffered = false;
+        for (int array = 0; array < plan->arrays; array++) {
+            const Access *access = &plan->access[array];
+            char *start = call->data[array] + cursor.offset[array];
+            dense[array] = access->convert ? buffers[array] : start;
+            steps[array] = RUN * access->column_stride;
+            if (access->convert)
+                load_tile(access, buffers[array], start, 1, RUN), is_buffered = true;
+        }
+        int64_t run = is_buffered ? RUN : columns;
+        for (int64_t done = 0; done < columns; done += run) {
+            plan->loop(dense, smaller(run, columns - done), plan->constants);
+            for (int array = 0; array < MAX_OPERANDS; array++) dense[array] += steps[array];
+        }
+    }
+    return DONE;
+}
+
+Status run_pointwise(const PointwisePlan *plan, char *const *data) {
+    Task task = plan->tile_columns > TILE_SIZE ? compute_long_rows : compute_tiles;
+    return parallel_for(plan->tiles.count, plan->tiles_per_task, task, &(Call){plan, data});
+}
+
+bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType *wide, int count) {
+    Loops loops;
+    loops_over(&loops, arrays[0], ALL_DIMS, arrays, count);
+    Tiling tiling;
+    if (!choose_tiling(&tiling, &loops, arrays, count, SQUARE_TILE)) return false;
+
+    bool fills_buffers = false;  // With anything but a single number.
+    for (int i = 0; i < count; i++) {
+        Access *access = &plan->access[i];
+        *access = access_of(&tiling, i, itemsize_of(wide[i]));
+        if (arrays[i]->dtype != wide[i] || !has_dense_tiles(&tiling, i, access->buffer_itemsize)) {
+            DType own = arrays[i]->dtype;
+            access->convert = i ? converter(own, wide[i]) : converter(wide[i], own);
+            if (!access->convert) return false;
+            fills_buffers |= i == 0 || access->column_stride;
+        }
+    }
+    if (tiling.tile_rows == 1 && !fills_buffers) {  // Then a tile can be a whole task.
+        tiling.tile_columns = smaller(tiling.columns.size, TASK_ELEMENTS);
+    }
+    plan->arrays = count;
+    return apply_tiling(plan, &tiling, &loops);
+}
+
+PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int count) {
+    // A bool among other dtypes is a condition or a comparison's result. The signature will tell.
+    DType computed = BOOL;
+    for (int i = 0; i < count && computed == BOOL; i++) computed = dtypes[i];
+    const Export *loop = variants[computed];
+    if (!loop) return NULL;
+    for (int i = 0; i < count; i++) {
+        char letter = loop->signature[i];
+        if (!letter || dtypes[i] != (letter == 'B' ? BOOL : computed)) return NULL;
+    }
+    return loop->signature[count] ? NULL : (PointwiseLoop)loop->address;
+}
+
+// Runs one of the loops. Its constants are the primitive's attributes.
+static Status pointwise(const Arguments *arguments) {
+    int count = arguments->tensor_count;
+    const Array *arrays[MAX_OPERANDS];
+    char *data[MAX_OPERANDS] = {NULL};
+    DType wide[MAX_OPERANDS];
+    for (int i = 0; i < count; i++) {
+        arrays[i] = tensor(arguments, i);
+        data[i] = arrays[i]->data, wide[i] = arrays[i]->dtype;
+    }
+    PointwisePlan plan;
+    for (int i = 0; i < MAX_CONSTANTS; i++) {
+        plan.constants[i] = i < arguments->attribute_count ? arguments->attributes[i].real : 0;
+    }
+    plan.loop = find_loop(arguments->variants, wide, count);
+    bool is_one_run = plan.loop && arrays[0]->numel <= TASK_ELEMENTS;
+    for (int i = 0; i < count && is_one_run; i++) {
+        is_one_run = arrays[i]->numel == arrays[0]->numel && is_contiguous(arrays[i]);
+    }
+    if (is_one_run) {
+        if (!arguments->dry_run) plan.loop(data, arrays[0]->numel, plan.constants);
+        return DONE;
+    }
+    if (!plan.loop) {  // Only halves.c has loops for 16-bit floats.
+        for (int i = 0; i < count; i++) wide[i] = accumulator(wide[i]);
+        plan.loop = find_loop(arguments->variants, wide, count);
+    }
+    if (!plan.loop || !plan_pointwise(&plan, arrays, wide, count)) return DECLINED;
+    return arguments->dry_run ? DONE : run_pointwise(&plan, data);
+}
+EXPORT(pointwise)
+
+static bool has_zero(const Array *integers) {
+    Loops loops;
+    loops_over(&loops, integers, ALL_DIMS, &integers, 1);
+    coalesce(&loops, 0);
+    Loop row = take_loop(&loops, 0);
+    Walk rows;
+    start_walk(&rows);
+    if (!extend_walk(&rows, loops.items, loops.count)) return true;
+    Converter to_bools = converter(integers->dtype, BOOL);
+    if (!to_bools) return true;
+    Cursor cursor;
+    seek(&cursor, &rows, 0);
+    for (int64_t i = 0; i < rows.count; i++, advance(&cursor, &rows)) {
+        for (int64_t done = 0; done < row.size; done += TILE_SIZE) {
+            char flags[TILE_SIZE];
+            int64_t count = smaller(TILE_SIZE, row.size - done);
+            const char *start = integers->data + cursor.offset[0] + done * row.strides[0];
+            to_bools(flags, 0, 1, start, 0, row.strides[0], 1, count);
+            if (memchr(flags, 0, count)) return true;
+        }
+    }
+    return false;
+}
+
+// As `pointwise`, but it declines an integer divisor of 0, for which the reference raises.
+static Status division(const Arguments *arguments) {
+    const Array *divisor = tensor(arguments, 2);
+    bool is_checked = !arguments->dry_run && !is_floating(divisor->dtype);
+    return is_checked && has_zero(divisor) ? DECLINED : pointwise(arguments);
+}
+EXPORT(division)
+
+// Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
+// for each operand: T for the loop's type, B for bool. The result may be exactly an operand.
+#define LOOP(name, signature, Result, First, x, y, z, w, expression)                        \
+    static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                 \
+                                          const double *constants) {                        \
+        enum { OPERANDS = sizeof signature - 2 };                                           \
+        Result *results = (Result *)data[0];                                                \
+        const First *xs = (const First *)data[1];                                           \
+        const T *ys = (const T *)data[OPERANDS > 1 ? 2 : 1];                                \
+        const T *zs = (const T *)data[OPERANDS > 2 ? 3 : 1];                                \
+        const T *ws = (const T *)data[OPERANDS > 3 ? 4 : 1];                                \
+        _Pragma("GCC ivdep") _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++) {  \
+            First x = VALUE(xs[i]);                                                         \
+            __attribute__((unused)) T y = VALUE(ys[i]), z = VALUE(zs[i]), w = VALUE(ws[i]); \
+            results[i] = VALUE(expression);                                                 \
+        }                                                                                   \
+    }                                                                                       \
+    EXPORT_AS(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T))
+
+#define UNARY(name, expression) LOOP(name, "TT", T, T, x, y, z, w, expression)
+#define BINARY(name, expression) LOOP(name, "TTT", T, T, x, y, z, w, expression)
+#define PREDICATE(name, expression) LOOP(name, "BT", boolean, T, x, y, z, w, expression)
+#define COMPARISON(name, expression) LOOP(name, "BTT", boolean, T, x, y, z, w, expression)
+#define SELECTION(name, expression) LOOP(name, "TBTT", T, boolean, x, y, z, w, expression)
+#define SIGNATURE_2 "TTT"
+#define SIGNATURE_3 "TTTT"
+#define SIGNATURE_4 "TTTTT"
+#define NAMED(name, operands, expression)                                                        \
+    APPLY(LOOP, name, JOIN(SIGNATURE, COUNT_NAMES operands), T, T, FOUR_NAMES(unused, operands), \
+          expression)
+
+#define KERNELS "kernels/pointwise/pointwise_kernels.h"
+#include "kernels/common/each_type.h"

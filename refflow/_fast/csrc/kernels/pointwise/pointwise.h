@@ -1,0 +1,31 @@
+// The pointwise template and copies, for other kernels. pointwise.c has the tiling scheme.
+#pragma once
+
+#include "kernels/common/loops.h"
+
+// Each instruction set links its own copy.
+#define plan_pointwise JOIN(plan_pointwise, ISA)
+#define run_pointwise JOIN(run_pointwise, ISA)
+#define find_loop JOIN(find_loop, ISA)
+#define copy_array JOIN(copy_array, ISA)
+
+typedef struct {
+    PointwiseLoop loop;
+    int arrays;  // The result and the operands.
+    int64_t rows, columns, tile_rows, tile_columns, tiles_per_task;
+    Access access[MAX_OPERANDS];
+    Walk tiles;  // Dim 0 steps along the columns, and dim 1 down the rows.
+    double constants[MAX_CONSTANTS];
+} PointwisePlan;
+
+// Among a loop's variants, the one for a result and operands of these dtypes, or NULL.
+PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int count);
+
+// Fills all but `loop` and `constants`. The result is the first array, and the loop sees the arrays
+// with the `wide` dtypes. Returns false if the template cannot run them.
+bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType *wide, int count);
+
+Status run_pointwise(const PointwisePlan *plan, char *const *data);
+
+// Broadcasts, casts and restrides. With `dry_run`, it only says whether it would decline.
+Status copy_array(const Array *to, const Array *from, bool dry_run);

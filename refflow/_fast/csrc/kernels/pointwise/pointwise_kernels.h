@@ -1,0 +1,72 @@
+// The pointwise kernels, compiled once for each type T of each_type.h.
+//
+// Each is one expression. NAMED lists its operands, and the other macros call them `x`, `y` and
+// `z`. A number such as `alpha` is an operand like any other. Kernels that need a mathematical
+// function are in function_kernels.h.
+
+// clang-format off
+
+UNARY(sign, (x > 0 ? 1 : x < 0 ? -1 : 0))
+BINARY(add, x + y)
+BINARY(mul, x * y)
+BINARY(maximum, maximum(x, y))
+BINARY(minimum, minimum(x, y))
+NAMED(add_scaled, (x, y, alpha), x + alpha * y)
+NAMED(clamp, (x, low, high), minimum(maximum(x, low), high))
+SELECTION(where, x ? y : z)
+
+COMPARISON(eq, x == y)
+COMPARISON(ne, x != y)
+COMPARISON(lt, x < y)
+COMPARISON(le, x <= y)
+COMPARISON(gt, x > y)
+COMPARISON(ge, x >= y)
+
+#if !BOOLEAN
+UNARY(neg, -x)
+UNARY(relu, x < 0 ? 0 : x)
+BINARY(sub, x - y)
+BINARY(heaviside, x == 0 ? y : x > 0)
+#endif
+
+#if FLOATING
+UNARY(abs, fabs(x))
+UNARY(floor, floor(x))
+UNARY(ceil, ceil(x))
+UNARY(trunc, trunc(x))
+UNARY(round, rint(x))
+UNARY(sqrt, sqrt(x))
+UNARY(rsqrt, 1 / sqrt(x))
+UNARY(reciprocal, 1 / x)
+UNARY(frac, x - trunc(x))
+PREDICATE(signbit, copysign((T)1, x) < 0)
+BINARY(copysign, copysign(x, y))
+NAMED(lerp, (x, y, weight), fabs(weight) < 0.5f ? x + weight * (y - x) : y - (1 - weight) * (y - x))
+NAMED(addcmul, (x, y, z, value), x + value * y * z)
+NAMED(addcdiv, (x, y, z, value), x + value * y / z)
+NAMED(relu_backward, (grad, result), result <= 0 ? 0 : grad)
+NAMED(hardtanh_backward, (grad, x, low, high), (x <= low) | (x >= high) ? 0 : grad)
+BINARY(div, x / y)
+BINARY(floor_divide, JOIN(floored_quotient, T)(x, y))
+BINARY(trunc_divide, trunc(x / y))
+BINARY(remainder, JOIN(floored_remainder, T)(x, y))
+BINARY(fmod, fmod(x, y))
+#else
+UNARY(bitwise_not, x ^ (BOOLEAN ? 1 : -1))
+BINARY(bitwise_and, x & y)
+BINARY(bitwise_or, x | y)
+BINARY(bitwise_xor, x ^ y)
+#endif
+
+#if !FLOATING && !BOOLEAN
+UNARY(abs, x < 0 ? -x : x)
+BINARY(floor_divide, floored_quotient(x, y))
+BINARY(trunc_divide, truncated_quotient(x, y))
+BINARY(remainder, floored_remainder(x, y))
+BINARY(fmod, truncated_remainder(x, y))
+BINARY(pow, integer_power(x, y))
+BINARY(left_shift, (uint64_t)y < 8 * sizeof(T) ? (T)((uint64_t)x << y) : 0)
+BINARY(right_shift, (uint64_t)y < 8 * sizeof(T) ? x >> y : x < 0 ? -1 : 0)
+#endif
+
+// clang-format on

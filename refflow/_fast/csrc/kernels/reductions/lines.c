@@ -1,0 +1,104 @@
+// The entry points of the kernels that work along lines: see lines.h. The variants are the kernels.
+#include "lines.h"
+
+#include "kernels/common/staging.h"
+
+INLINE DType computed_in(DType dtype) {
+    bool is_narrow = dtype == BOOL || dtype == UINT8 || dtype == INT8 || dtype == INT16;
+    return is_narrow ? INT32 : accumulator(dtype);
+}
+
+// The order in which the dims lie in `leader`, if `dims` are neighbours there. Otherwise they are
+// moved innermost.
+static Order nesting(const Array *leader, uint32_t dims) {
+    Order order = memory_order(leader);
+    int stretches = 0;
+    bool is_inside = false;
+    for (int place = 0; place < leader->ndim; place++) {
+        int dim = order.dims[place];
+        if (leader->shape[dim] == 1) continue;
+        stretches += dims >> dim & 1 && !is_inside;
+        is_inside = dims >> dim & 1;
+    }
+    if (stretches <= 1) return order;
+
+    Order moved;
+    int inside = 0, outside = __builtin_popcount(dims);
+    for (int place = 0; place < leader->ndim; place++) {
+        int dim = order.dims[place];
+        moved.dims[dims >> dim & 1 ? inside++ : outside++] = dim;
+    }
+    return moved;
+}
+
+// Brings the result, which has the rank of the operands, and those to one order, and runs the
+// kernel. The plan lacks only its sizes.
+static Status run_lines(const Arguments *arguments, const Array *result, uint32_t dims, Order order,
+                        LinesPlan *plan) {
+    const Array *x = tensor(arguments, 1);
+    const Export *kernel = arguments->variants[computed_in(x->dtype)];
+    if (!kernel) return DECLINED;
+    plan->outer = plan->length = plan->inner = 1;
+    for (int place = 0; place < x->ndim; place++) {
+        int dim = order.dims[place];
+        int64_t *size = plan->length > 1 ? &plan->outer : &plan->inner;
+        *(dims >> dim & 1 ? &plan->length : size) *= x->shape[dim];
+    }
+    Staging staging;
+    start_staging(&staging, arguments);
+    stage(&staging, result, WRITTEN, computed_in(result->dtype), &order);
+    for (int i = 1; i < arguments->tensor_count; i++) {
+        stage(&staging, tensor(arguments, i), READ, computed_in(x->dtype), &order);
+    }
+    return run_staged(&staging, (Kernel)kernel->address, plan);
+}
+
+// Tensors: the result, and operands of its shape. Attributes: dims.
+static Status map_lines(const Arguments *arguments) {
+    const Array *result = tensor(arguments, 0);
+    if (result->dtype != tensor(arguments, 1)->dtype) return DECLINED;
+    uint32_t dims = dim_set(&arguments->attributes[0]);
+    return run_lines(arguments, result, dims, nesting(result, dims), &(LinesPlan){0});
+}
+EXPORT(map_lines)
+
+// Tensors: result, x. Attributes: dims, and for a variance the degrees of freedom.
+static Status reduce_lines(const Arguments *arguments) {
+    const Array *x = tensor(arguments, 1);
+    if (tensor(arguments, 0)->dtype != x->dtype) return DECLINED;
+    uint32_t dims = dim_set(&arguments->attributes[0]);
+    Array result;
+    unsqueeze_reduced(&result, tensor(arguments, 0), x, dims);
+    LinesPlan plan = {.freedom =
+                          arguments->attribute_count > 1 ? arguments->attributes[1].real : 0};
+    return run_lines(arguments, &result, dims, nesting(x, dims), &plan);
+}
+EXPORT(reduce_lines)
+
+// Tensors: indices, x. Attributes: dims. An index over several dims counts in row-major order.
+static Status find_extreme(const Arguments *arguments, bool largest) {
+    const Array *x = tensor(arguments, 1);
+    uint32_t dims = dim_set(&arguments->attributes[0]);
+    Array indices;
+    unsqueeze_reduced(&indices, tensor(arguments, 0), x, dims);
+    Order order = arguments->attributes[0].count == 1 ? memory_order(x) : row_major(x->ndim);
+    return run_lines(arguments, &indices, dims, order, &(LinesPlan){.descending = largest});
+}
+
+static Status argmax(const Arguments *arguments) { return find_extreme(arguments, true); }
+EXPORT(argmax)
+
+static Status argmin(const Arguments *arguments) { return find_extreme(arguments, false); }
+EXPORT(argmin)
+
+// Tensors: as many of each line's indices as are wanted, x. The last attributes: dim, descending.
+static Status argsort(const Arguments *arguments) {
+    const Attribute *last = &arguments->attributes[arguments->attribute_count - 2];
+    int dim = last[0].integer;
+    Array indices;
+    assign(&indices, tensor(arguments, 0));
+    if (!indices.ndim) unsqueeze(&indices, 0);
+    LinesPlan plan = {.kept = indices.shape[dim], .descending = last[1].integer};
+    return run_lines(arguments, &indices, 1u << dim, memory_order(tensor(arguments, 1)), &plan);
+}
+EXPORT(argsort)

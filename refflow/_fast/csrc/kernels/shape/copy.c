@@ -1,0 +1,128 @@
+// `copy`, `cat`, `flip` and padding with a constant. They are tiled as pointwise ops are, but have
+// no loop and no buffer: a converter goes straight from the operand to the result.
+#include "kernels/common/streaming.h"
+#include "kernels/common/tiling.h"
+
+// The bytes of a copy that is better written straight to memory.
+enum { BEYOND_CACHE = 8 << 20 };
+
+static Status copy_tiles(const void *context, Range tiles) {
+    const Call *call = context;
+    const PointwisePlan *plan = call->plan;
+    const Access *to = &plan->access[0], *from = &plan->access[1];
+    Cursor cursor;
+    seek(&cursor, &plan->tiles, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
+        TileShape shape = tile_shape(plan, &cursor);
+        to->convert(call->data[0] + cursor.offset[0], to->row_stride, to->column_stride,
+                    call->data[1] + cursor.offset[1], from->row_stride, from->column_stride,
+                    shape.rows, shape.columns);
+    }
+    return DONE;
+}
+
+// `total_bytes` is the size of the whole result, of which `to` may be a part.
+static Status copy_part(const Array *to, const Array *from, int64_t total_bytes, bool dry_run) {
+    const Array *arrays[] = {to, from};
+    Converter convert = converter(from->dtype, to->dtype);
+    Loops loops;
+    loops_over(&loops, to, ALL_DIMS, arrays, 2);
+    Tiling tiling;
+    if (!convert || !choose_tiling(&tiling, &loops, arrays, 2, SQUARE_COPY)) return DECLINED;
+    if (tiling.tile_rows == 1) {  // With no buffer to fit in, a tile can be a whole task.
+        tiling.tile_columns = smaller(tiling.columns.size, TASK_ELEMENTS);
+        tiling.tile_rows = smaller(tiling.rows.size, TASK_ELEMENTS / tiling.tile_columns);
+    }
+    const int64_t *strides = tiling.columns.strides;
+    bool is_move =
+        from->dtype == to->dtype && strides[0] == to->itemsize && strides[1] == strides[0];
+    bool is_large = total_bytes > BEYOND_CACHE && tiling.tile_columns >= TILE_SIZE;
+    Converter streaming = stream;
+
+    PointwisePlan plan;
+    plan.access[0] = access_of(&tiling, 0, to->itemsize);
+    plan.access[1] = access_of(&tiling, 1, from->itemsize);
+    plan.access[0].convert = is_move && is_large && streaming ? streaming : convert;
+    if (!apply_tiling(&plan, &tiling, &loops)) return DECLINED;
+    if (dry_run) return DONE;
+    Call call = {&plan, (char *[]){to->data, from->data}};
+    return parallel_for(plan.tiles.count, plan.tiles_per_task, copy_tiles, &call);
+}
+
+Status copy_array(const Array *to, const Array *from, bool dry_run) {
+    return copy_part(to, from, to->numel * to->itemsize, dry_run);
+}
+
+// Tensors: result, x.
+static Status copy(const Arguments *arguments) {
+    return copy_array(tensor(arguments, 0), tensor(arguments, 1), arguments->dry_run);
+}
+EXPORT(copy)
+
+// Tensors: result, x. Attributes: dims. It reads backwards from the far end.
+static Status flip(const Arguments *arguments) {
+    const Attribute *dims = &arguments->attributes[0];
+    Array reversed;
+    assign(&reversed, tensor(arguments, 1));
+    for (const int64_t *dim = dims->items; dim < dims->items + dims->count; dim++) {
+        reversed.data += (reversed.shape[*dim] - 1) * reversed.strides[*dim] * reversed.itemsize;
+        reversed.strides[*dim] = -reversed.strides[*dim];
+    }
+    return copy_array(tensor(arguments, 0), &reversed, arguments->dry_run);
+}
+EXPORT(flip)
+
+// Tensors: result, x, the value around it. The first attribute says where `x` starts. A dim at a
+// time, it fills the slabs before and after, and goes on with what lies between them.
+static Status surround(const Arguments *arguments) {
+    const Array *x = tensor(arguments, 1), *value = tensor(arguments, 2);
+    if (x->ndim > MAX_DIMS - 2 || !converter(x->dtype, x->dtype)) return DECLINED;
+    if (arguments->dry_run) return DONE;
+    Array inside, slab;
+    assign(&inside, tensor(arguments, 0));
+    for (int dim = 0; dim < x->ndim; dim++) {
+        int64_t before = arguments->attributes[0].items[dim],
+                step = inside.strides[dim] * inside.itemsize;
+        int64_t after = inside.shape[dim] - before - x->shape[dim];
+        assign(&slab, &inside);
+        if ((slab.shape[dim] = before)) copy_part(&slab, value, 0, false);
+        slab.data += (before + x->shape[dim]) * step;
+        if ((slab.shape[dim] = after)) copy_part(&slab, value, 0, false);
+        inside.data += before * step, inside.shape[dim] = x->shape[dim];
+    }
+    return copy_array(&inside, x, false);
+}
+EXPORT(surround)
+
+typedef struct {
+    const Array *result, *parts;
+    int dim;
+} Concatenation;
+
+static Status copy_parts(const void *context, Range parts) {
+    const Concatenation *job = context;
+    Array place;
+    assign(&place, job->result);
+    int64_t step = place.strides[job->dim] * place.itemsize, bytes = place.numel * place.itemsize;
+    for (int64_t i = 0; i < parts.end; i++) {
+        const Array *part = &job->parts[i];
+        place.shape[job->dim] = part->shape[job->dim];
+        if (i >= parts.begin && part->numel) copy_part(&place, part, bytes, false);
+        place.data += part->shape[job->dim] * step;
+    }
+    return DONE;
+}
+
+// Tensors: result, a list of parts of its dtype, which may be empty. Attributes: dim. Threads share
+// the parts if those are small, and else the tiles of each in turn.
+static Status cat(const Arguments *arguments) {
+    const ArrayList *parts = &arguments->tensors[1];
+    Concatenation job = {tensor(arguments, 0), parts->items, arguments->attributes[0].integer};
+    if (job.result->ndim > MAX_DIMS || !converter(job.result->dtype, job.result->dtype)) {
+        return DECLINED;
+    }
+    if (arguments->dry_run) return DONE;
+    int64_t per_task = TASK_ELEMENTS * parts->count / job.result->numel;
+    return parallel_for(parts->count, per_task ? per_task : parts->count, copy_parts, &job);
+}
+EXPORT(cat)

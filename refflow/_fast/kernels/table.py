@@ -1,0 +1,286 @@
+"""Which primitive runs which kernel."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from refflow._fast.kernels import fusions
+from refflow._fast.kernels.draws import DrawingKernel, integer_attributes
+from refflow._fast.runtime.fast_backend import Fast
+from refflow._fast.runtime.message import CKernel
+from refflow.core.dispatch.primitive import Primitive, copy
+from refflow.ops import optimizer_steps
+from refflow.ops.creation import ranges
+from refflow.ops.fusions import _chain, _layer
+from refflow.ops.indexing import masks, primitives, scatter
+from refflow.ops.linalg import vector_norms
+from refflow.ops.linalg.matmul import _matmul
+from refflow.ops.nn import (
+    activations,
+    attention,
+    convolution,
+    dropout,
+    embedding,
+    interpolation_taps,
+    linear,
+    padding,
+    patches,
+    relu,
+    resampling,
+    rnn_scans,
+    softmax,
+)
+from refflow.ops.nn.losses import classification, elementwise_losses
+from refflow.ops.nn.normalization import batch_norm, group_norm, layer_norm
+from refflow.ops.nn.pooling import average_pooling, max_pooling
+from refflow.ops.pointwise import (
+    arithmetic,
+    bitwise,
+    comparison,
+    division,
+    error_functions,
+    exponentials,
+    float_parts,
+    hyperbolic,
+    logarithms,
+    powers,
+    rounding,
+    selection,
+    ternary,
+    trigonometry,
+)
+from refflow.ops.random import distributions, uniform_and_normal
+from refflow.ops.reductions import cumulative, extrema, sorting, sums, variance
+from refflow.ops.shape import flipping, joining
+
+backend = Fast("fast")
+kernels = backend.kernels
+
+
+def entry(primitive: Primitive, name: str | None = None) -> None:
+    """Uses the entry point with the primitive's name, or another."""
+    kernels[primitive] = CKernel(name or primitive.name)
+
+
+def pointwise(primitive: Primitive, name: str | None = None) -> None:
+    """Uses the loop with the primitive's name, or another. Attributes become its constants."""
+    backend.links[primitive] = name or primitive.name
+    kernels[primitive] = CKernel("pointwise", f"pointwise_{name or primitive.name}")
+
+
+def checked_division(primitive: Primitive) -> None:
+    """As `pointwise`, but an integer divisor of 0 raises before anything is written."""
+    kernels[primitive] = CKernel("division", f"pointwise_{primitive.name}")
+
+
+def reduction(primitive: Primitive, name: str | None = None) -> None:
+    """Uses a reduction of reduce_kernels.h, by default the one with the primitive's name."""
+    kernels[primitive] = CKernel("reduce", f"reduction_{name or primitive.name}")
+
+
+def along_lines(primitive: Primitive, planner: str = "map_lines") -> None:
+    """Uses the kernel of lines.h that has the primitive's name."""
+    kernels[primitive] = CKernel(planner, primitive.name)
+
+
+pointwise(arithmetic._add)
+pointwise(arithmetic._add_scaled)
+pointwise(arithmetic._sub)
+pointwise(arithmetic._mul)
+pointwise(division._div)
+pointwise(powers._pow)
+pointwise(arithmetic._neg)
+pointwise(arithmetic._abs)
+pointwise(arithmetic._sign)
+pointwise(comparison._eq)
+pointwise(comparison._ne)
+pointwise(comparison._lt)
+pointwise(comparison._le)
+pointwise(comparison._gt)
+pointwise(comparison._ge)
+pointwise(powers._reciprocal)
+pointwise(powers._sqrt)
+pointwise(powers._rsqrt)
+pointwise(exponentials._exp)
+pointwise(exponentials._expm1)
+pointwise(logarithms._log)
+pointwise(logarithms._log2)
+pointwise(logarithms._log1p)
+pointwise(trigonometry._sin)
+pointwise(trigonometry._cos)
+pointwise(hyperbolic._tanh)
+pointwise(exponentials._sigmoid)
+pointwise(hyperbolic._tanh_backward)
+pointwise(exponentials._sigmoid_backward)
+pointwise(float_parts._signbit)
+pointwise(float_parts._copysign)
+pointwise(bitwise._left_shift)
+pointwise(bitwise._right_shift)
+pointwise(exponentials._exp2)
+pointwise(logarithms._log10)
+pointwise(logarithms._logaddexp)
+pointwise(logarithms._xlogy)
+pointwise(logarithms._xlog1py)
+pointwise(logarithms._entr)
+pointwise(logarithms._logit)
+pointwise(bitwise._bitwise_and)
+pointwise(bitwise._bitwise_or)
+pointwise(bitwise._bitwise_xor)
+pointwise(bitwise._bitwise_not)
+pointwise(rounding._floor)
+pointwise(rounding._ceil)
+pointwise(rounding._trunc)
+pointwise(rounding._round)
+pointwise(rounding._frac)
+pointwise(selection._heaviside)
+pointwise(selection._where)
+pointwise(selection._maximum)
+pointwise(selection._minimum)
+pointwise(selection._clamp)
+pointwise(error_functions._erf)
+pointwise(error_functions._erfc)
+pointwise(error_functions._erfinv)
+pointwise(error_functions._ndtr)
+pointwise(ternary._lerp)
+pointwise(ternary._addcmul)
+pointwise(ternary._addcdiv)
+pointwise(trigonometry._tan)
+pointwise(trigonometry._asin)
+pointwise(trigonometry._acos)
+pointwise(trigonometry._atan)
+pointwise(hyperbolic._sinh)
+pointwise(hyperbolic._cosh)
+pointwise(hyperbolic._asinh)
+pointwise(hyperbolic._acosh)
+pointwise(hyperbolic._atanh)
+pointwise(trigonometry._atan2)
+pointwise(trigonometry._hypot)
+pointwise(relu._relu)
+pointwise(relu._relu_backward)
+pointwise(activations._gelu)
+pointwise(activations._gelu_backward)
+pointwise(activations._gelu_tanh)
+pointwise(activations._gelu_tanh_backward)
+pointwise(activations._softplus)
+pointwise(activations._softplus_backward)
+pointwise(activations._logsigmoid)
+pointwise(activations._logsigmoid_backward)
+pointwise(activations._elu)
+pointwise(activations._elu_backward)
+pointwise(activations._silu)
+pointwise(activations._silu_backward)
+pointwise(activations._mish)
+pointwise(activations._mish_backward)
+pointwise(relu._leaky_relu)
+pointwise(relu._leaky_relu_backward)
+pointwise(relu._hardsigmoid)
+pointwise(relu._hardsigmoid_backward)
+pointwise(relu._hardswish)
+pointwise(relu._hardswish_backward)
+pointwise(relu._hardtanh, "clamp")
+pointwise(relu._hardtanh_backward)
+pointwise(elementwise_losses._binary_cross_entropy)
+pointwise(elementwise_losses._at_least, "maximum")
+
+checked_division(division._floor_divide)
+checked_division(division._trunc_divide)
+checked_division(division._remainder)
+checked_division(division._fmod)
+
+reduction(sums._sum)
+reduction(sums._mean)
+reduction(sums._prod)
+reduction(sums._any, "amax")  # of bools
+reduction(sums._all, "amin")
+reduction(extrema._amax)
+reduction(extrema._amin)
+kernels[vector_norms._vector_norm] = CKernel("vector_norm", "reduction_norm1", "reduction_norm2")
+
+along_lines(softmax._softmax)
+along_lines(softmax._softmax_backward)
+along_lines(softmax._log_softmax)
+along_lines(softmax._log_softmax_backward)
+along_lines(cumulative._cumsum)
+along_lines(cumulative._cumprod)
+along_lines(variance._var, "reduce_lines")
+along_lines(variance._std, "reduce_lines")
+along_lines(sums._logsumexp, "reduce_lines")
+kernels[extrema._argmax] = CKernel("argmax", "find_extreme")
+kernels[extrema._argmin] = CKernel("argmin", "find_extreme")
+kernels[sorting._argsort] = CKernel("argsort", "argsort")
+kernels[sorting._topk_indices] = CKernel("argsort", "argsort")
+entry(ranges._iota)
+kernels[joining._cat] = CKernel("cat", takes_empty=True)
+entry(flipping._flip)
+
+entry(copy)
+entry(_matmul)
+entry(linear._linear)
+entry(convolution._convolution)
+entry(convolution._convolution_input)
+entry(convolution._convolution_weight)
+kernels[_chain] = CKernel("chain", attributes=partial(fusions.chain_attributes, backend.links))
+kernels[_layer] = CKernel("layer", attributes=partial(fusions.layer_attributes, backend.links))
+
+entry(batch_norm._batch_statistics)
+entry(batch_norm._batch_norm)
+entry(batch_norm._batch_norm_backward)
+entry(layer_norm._layer_norm)
+entry(layer_norm._layer_norm_backward)
+entry(layer_norm._rms_norm)
+entry(layer_norm._rms_norm_backward)
+entry(group_norm._group_norm)
+entry(group_norm._group_norm_backward)
+entry(classification._nll)
+entry(classification._nll_backward)
+
+entry(primitives.index_read)
+entry(primitives.gather_along, "index_read")
+entry(primitives.index_write)
+entry(primitives.index_accumulate)
+entry(scatter._scatter, "index_write")
+entry(scatter._scatter_add, "index_accumulate")
+entry(scatter._scatter_max)
+entry(scatter._scatter_min)
+entry(masks._nonzero)
+entry(embedding._one_hot)
+
+entry(max_pooling._max_pool)
+entry(max_pooling._max_pool_backward)
+entry(patches._to_columns)
+entry(patches._from_columns)
+entry(resampling._resample)
+entry(resampling._resample_backward)
+entry(resampling._window_sum)
+entry(resampling._window_sum_backward)
+entry(average_pooling._window_counts)
+entry(average_pooling._cell_taps)
+entry(interpolation_taps.nearest_sources)
+for _resize in interpolation_taps.resize, interpolation_taps._resize_backward:
+    kernels[_resize] = CKernel(_resize.name, attributes=lambda dim, resizing: (dim, *resizing))
+entry(padding._padding_sources)
+entry(padding._surround)
+
+entry(attention._attention)
+entry(attention._attention_backward)
+entry(rnn_scans.rnn_scan)
+entry(rnn_scans.rnn_scan_backward)
+entry(rnn_scans.gru_scan)
+entry(rnn_scans.gru_scan_backward)
+entry(rnn_scans.lstm_scan)
+entry(rnn_scans.lstm_scan_backward)
+
+STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
+for _step in STEPS:
+    kernels[_step] = CKernel("optimizer_step", _step.name, takes_empty=True)
+
+for _draw in (
+    uniform_and_normal._uniform,
+    uniform_and_normal._normal,
+    uniform_and_normal._permutation,
+    distributions._unit_draws,
+    dropout._dropout_mask,
+):
+    kernels[_draw] = DrawingKernel(_draw.name)
+kernels[uniform_and_normal._integers] = DrawingKernel("integers", attributes=integer_attributes)
+kernels[distributions._bernoulli] = CKernel("bernoulli", "pointwise_lt")

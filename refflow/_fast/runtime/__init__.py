@@ -1,0 +1,1 @@
+"""Loads the C extension, allocates memory, and passes arguments to the kernels."""

@@ -1,0 +1,190 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False, overflowcheck=False
+"""Calling a C kernel: its arguments travel as one row of 64-bit words, which message.c reads.
+
+C is told shapes and strides, and plans its own loops. So a new shape costs what an old one does.
+"""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from refflow._compiled.system import call_address
+from refflow._fast.runtime import native
+from refflow.core.tensor.base import TensorBase
+from refflow.core.tensor.metadata import TensorMeta
+
+if TYPE_CHECKING:
+    from refflow.core.dispatch.primitive import Primitive
+    from refflow.core.tensor import Tensor
+
+_HEADER_WORDS: int = native.lib.HEADER_WORDS
+_DONE: int = native.lib.DONE
+_DECLINED: int = native.lib.DECLINED
+_RUN_MESSAGE = int(native.ffi.cast("uintptr_t", native.ffi.addressof(native.lib, "run_message")))
+_BRIEF = 8192  # A kernel on so few elements takes less time than a switch of threads would.
+
+
+class CKernel:
+    """An entry point in C.
+
+    `variants` names exports that exist for several dtypes, such as "pointwise_add", for the entry
+    point to choose from. It is given the primitive's attributes in the order of the signature,
+    unless `attributes` makes other numbers and sequences of ints of them. Unless it `takes_empty`
+    operands, it never sees a tensor without elements.
+    """
+
+    def __init__(
+        self,
+        entry: str,
+        *variants: str,
+        attributes: Callable[..., Sequence[Any]] | None = None,
+        takes_empty: bool = False,
+    ) -> None:
+        self.entry, self.variants = entry, variants
+        self.attributes, self.takes_empty = attributes, takes_empty
+        self.entry_address = self.variants_address = 0  # They are looked up at the first call.
+
+    def run(
+        self,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+        dry_run: bool = False,
+    ) -> bool:
+        """Returns False if it declines. With `dry_run`, it says that without computing."""
+        message = _spare.pop() if _spare else Message()
+        if self.encode(message, primitive, results, operands, attributes, dry_run):
+            status = call_address(_RUN_MESSAGE, message.address, message.elements <= _BRIEF)
+        else:
+            status = _DECLINED
+        message.release()
+        _spare.append(message)
+        if status != _DONE and status != _DECLINED:
+            raise RuntimeError("not enough memory: a kernel cannot allocate its working space")
+        return bool(status == _DONE)
+
+    def encode(
+        self,
+        message: Message,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+        dry_run: bool,
+    ) -> bool:
+        """Returns False if C cannot take one of the tensors."""
+        if not self.entry_address:
+            self.variants_address = native.variants_address(self.variants)
+            self.entry_address = native.address_of(self.entry)
+        message.length, message.is_supported = _HEADER_WORDS, True
+        message.arrays = message.elements = 0
+        for result in results:
+            message.add_tensors(result, False)
+        for operand in operands:
+            message.add_tensors(operand, self.takes_empty)
+        values = primitive.attribute_names
+        if self.attributes is None:
+            for name in values:
+                message.add_attribute(attributes[name])
+        else:
+            values = tuple(self.attributes(**attributes))
+            for value in values:
+                message.add_attribute(value)
+        message.words[0], message.words[1] = self.entry_address, self.variants_address
+        message.words[2], message.words[3] = dry_run, len(results) + len(operands)
+        message.words[4], message.words[5] = len(values), message.arrays
+        return message.is_supported
+
+
+class Message:
+    """A buffer of words that grows as needed. It keeps alive the storages that it points to."""
+
+    def __init__(self) -> None:
+        self.length = self.capacity = self.arrays = self.elements = 0
+        self.held: list[Any] = []  # Another thread may replace a tensor's storage while C runs.
+        self.is_supported = True
+        self.buffer = array("q")
+        self.reserve(256)
+
+    def reserve(self, count: int) -> None:
+        if self.length + count > self.capacity:
+            self._grow(2 * (self.length + count))
+
+    def _grow(self, capacity: int) -> None:
+        self.buffer = self.buffer + array("q", [0]) * (capacity - self.capacity)
+        self.words: Any = memoryview(self.buffer)
+        self.reals: Any = memoryview(self.buffer).cast("B").cast("d")
+        self.address, self.capacity = self.buffer.buffer_info()[0], capacity
+
+    def add(self, word: int) -> None:
+        """There must be room for it."""
+        self.words[self.length] = word
+        self.length += 1
+
+    def add_tensors(self, operand: Any, takes_empty: bool) -> None:
+        """Adds one parameter: a tensor, a list of tensors or None."""
+        self.reserve(1)
+        if isinstance(operand, TensorBase):
+            self.add(1)
+            self.add_tensor(operand, takes_empty)
+        else:
+            self.add(0 if operand is None else len(operand))
+            for tensor in operand or ():
+                self.add_tensor(tensor, takes_empty)
+
+    def add_tensor(self, tensor: TensorBase, takes_empty: bool) -> None:
+        meta, storage = tensor._meta, tensor._storage
+        if meta.conj or meta.neg or not (meta.numel or takes_empty):
+            self.is_supported = False
+        if self.arrays == len(self.held):
+            self.held.append(None)
+        self.held[self.arrays] = storage
+        self.arrays += 1
+        self.elements += min(meta.numel, _BRIEF + 1)
+        self.reserve(4 + 2 * meta.ndim)
+        self.add(storage.address if storage.address else storage.to_host())
+        self.add(tensor._offset)
+        self.add(meta.dtype.code)
+        self.add(meta.ndim)
+        for size in meta.shape:
+            self.add(size)
+        for stride in meta.strides:
+            self.add(stride)
+
+    def release(self) -> None:
+        for at in range(self.arrays):
+            self.held[at] = None
+
+    def add_attribute(self, value: Any) -> None:
+        if isinstance(value, (tuple, list)):
+            self.reserve(1)
+            start = self.length
+            self.add(0)
+            self.add_items(value)
+            self.words[start] = self.length - start - 1
+        elif isinstance(value, str):
+            self.add_attribute(tuple(value.encode()))
+        elif isinstance(value, TensorMeta):
+            self.add_attribute(value.strides)
+        else:
+            self.reserve(3)
+            self.add(-1)
+            self.add(0 if isinstance(value, float) else value)
+            self.reals[self.length] = value
+            self.length += 1
+
+    def add_items(self, items: Any) -> None:
+        """Spreads out nested sequences, such as the fields of a `Window`."""
+        for item in items:
+            if isinstance(item, tuple):
+                self.add_items(item)
+            else:
+                self.reserve(1)
+                self.add(item)
+
+
+# Each call that is under way has a message of its own. A list that never empties is not resized.
+_spare = [Message() for _ in range(8)]

@@ -1,0 +1,51 @@
+"""Many kernels in one call of C: `run_program` in csrc/runtime/message.c."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from refflow._fast.runtime.fast_backend import Fast, stand_in
+from refflow._fast.runtime.message import CKernel, Message
+from refflow._fast.runtime.native import ffi, lib
+from refflow.core.dispatch.call import Call
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
+
+
+class Place(NamedTuple):
+    slot: int  # among the tensors that each run is given
+    offset: int
+    meta: TensorMeta
+
+
+def runs_in_c(backend: Any, call: Call) -> bool:
+    """Whether a call needs no Python, so that it can be a part of a program."""
+    return type(backend.kernels.get(call.primitive)) is CKernel and backend.find(call) is not None
+
+
+class Listing:
+    """Some calls, each with the places of its results and operands, in the form that C runs."""
+
+    def __init__(self, backend: Fast, calls: Sequence[tuple[Call, Sequence[Place]]]) -> None:
+        self._slots = sorted({place.slot for _, places in calls for place in places})
+        bases = {slot: base for base, slot in enumerate(self._slots, 1)}
+        self._buffers = []
+        for call, places in calls:
+            tensors = [stand_in(bases[slot], offset, meta) for slot, offset, meta in places]
+            results, operands = tensors[: len(call.results)], tensors[len(call.results) :]
+            message, kernel = Message(), backend.kernels[call.primitive]
+            grouped, attributes = tuple(call.group(operands)), dict(call.attributes)
+            kernel.encode(message, call.primitive, results, grouped, attributes, False)
+            self._buffers.append(message.buffer[: message.length])
+        self._messages = ffi.new("uintptr_t[]", [each.buffer_info()[0] for each in self._buffers])
+
+    def run(self, tensors: Sequence[Tensor], first: int) -> int:
+        """Runs the calls from `first` on. Returns the one that C declined, or their number."""
+        used = [tensors[at] for at in self._slots]
+        storages = [x._storage for x in used]  # Another thread may replace a tensor's own.
+        bases = [
+            (p.address or p.to_host()) + x._offset for p, x in zip(storages, used, strict=True)
+        ]
+        stopped: int = lib.run_program(self._messages, first, len(self._buffers), bases)
+        return stopped
