@@ -580,53 +580,53 @@ __all__ = [
 
 
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
-    """Draws with these shapes and rate 1, never below the smallest normal number."""
+    """Draws from gamma distributions with the shape parameters in `input` and rate 1."""
 
 
 def abs(input: Tensor, *, out: Any = None) -> Tensor:
-    """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+    """Computes the absolute value, which is real for complex input. The gradient at 0 is 0."""
 
 
 def abs_(input: Tensor) -> Tensor:
-    """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+    """Computes `abs` in place. Complex input raises an error, because its result would be real."""
 
 
 def absolute(input: Tensor, *, out: Any = None) -> Tensor:
-    """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+    """Computes the absolute value, which is real for complex input. The gradient at 0 is 0."""
 
 
 def absolute_(input: Tensor) -> Tensor:
-    """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+    """Computes `abs` in place. Complex input raises an error, because its result would be real."""
 
 
 def acos(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+    """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
 
 def acos_(input: Tensor) -> Tensor:
-    """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+    """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
 
 def acosh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+    """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
 
 def acosh_(input: Tensor) -> Tensor:
-    """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+    """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: Ints) -> Tensor:
-    """As `adaptive_avg_pool2d`, over the last dim."""
+    """Applies adaptive average pooling over the last dim. See `adaptive_avg_pool2d`."""
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: Ints) -> tuple[Tensor, Tensor]:
-    """`nn.functional.adaptive_max_pool1d` and its indices."""
+    """Computes `nn.functional.adaptive_max_pool1d` and its indices."""
 
 
 def add(
     input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Any = None
 ) -> Tensor:
-    """`input + alpha * other`. For bools that is "or"."""
+    """Adds elementwise: `input + alpha * other`."""
 
 
 def addbmm(
@@ -644,13 +644,13 @@ def addbmm(
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Any = None
 ) -> Tensor:
-    """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
+    """Computes `input + value * tensor1 / tensor2`. The last two must not both be integers."""
 
 
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Any = None
 ) -> Tensor:
-    """`input + value * tensor1 * tensor2`."""
+    """Computes `input + value * tensor1 * tensor2`."""
 
 
 def addmm(
@@ -690,59 +690,59 @@ def addr(
 
 
 def adjoint(input: Tensor) -> Tensor:
-    """The conjugate transpose of each matrix, as a view."""
+    """Returns the conjugate transpose of each matrix, as a view."""
 
 
 def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    """`nn.functional.affine_grid`, which here may be empty."""
+    """Builds the grid of `nn.functional.affine_grid`, which in this form may be empty."""
 
 
 def alias_copy(input: Tensor, *, out: Any = None) -> Tensor:
-    """A contiguous copy."""
+    """Returns a contiguous copy."""
 
 
 def all(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, out: Any = None
 ) -> Tensor:
-    """Whether every element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
+    """Returns whether every element over `dim` is nonzero."""
 
 
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
 ) -> bool:
-    """Whether `isclose` holds everywhere."""
+    """Returns whether `isclose` is true for every element."""
 
 
 def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`nn.functional.alpha_dropout`, without defaults."""
+    """Applies `nn.functional.alpha_dropout`. This form has no default arguments."""
 
 
 def alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`alpha_dropout` in place."""
+    """Computes `alpha_dropout` in place."""
 
 
 def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False, *, out: Any = None) -> Tensor:
-    """The largest value. Ties share the gradient evenly."""
+    """Returns the largest value over `dim`. Tied elements share the gradient evenly."""
 
 
 def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False, *, out: Any = None) -> Tensor:
-    """The smallest value. Ties share the gradient evenly."""
+    """Returns the smallest value over `dim`. Tied elements share the gradient evenly."""
 
 
 def aminmax(
     input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Any = None
 ) -> MinAndMax:
-    """`amin` and `amax` together."""
+    """Returns both `amin` and `amax`."""
 
 
 def angle(input: Tensor, *, out: Any = None) -> Tensor:
-    """The argument, from -π to π. That of a real number is π below 0, and otherwise 0."""
+    """Computes the phase angle, from -π to π."""
 
 
 def any(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, out: Any = None
 ) -> Tensor:
-    """Whether some element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
+    """Returns whether any element over `dim` is nonzero."""
 
 
 def arange(
@@ -753,71 +753,71 @@ def arange(
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`start + i * step` until just before `end`. One argument alone is `end`."""
+    """Returns the numbers `start + i * step` up to but not including `end`."""
 
 
 def arccos(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+    """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
 
 def arccos_(input: Tensor) -> Tensor:
-    """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+    """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
 
 def arccosh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+    """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
 
 def arccosh_(input: Tensor) -> Tensor:
-    """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+    """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
 
 def arcsin(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+    """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
 
 def arcsin_(input: Tensor) -> Tensor:
-    """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+    """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
 
 def arcsinh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `sinh`."""
+    """Computes the inverse hyperbolic sine."""
 
 
 def arcsinh_(input: Tensor) -> Tensor:
-    """The inverse of `sinh`."""
+    """Computes the inverse hyperbolic sine."""
 
 
 def arctan(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `tan`, from -π/2 to π/2."""
+    """Computes the inverse tangent, from -π/2 to π/2."""
 
 
 def arctan2(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
+    """Computes the angle of the point (x=`other`, y=`input`), from -π to π."""
 
 
 def arctan_(input: Tensor) -> Tensor:
-    """The inverse of `tan`, from -π/2 to π/2."""
+    """Computes the inverse tangent, from -π/2 to π/2."""
 
 
 def arctanh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+    """Computes the inverse hyperbolic tangent."""
 
 
 def arctanh_(input: Tensor) -> Tensor:
-    """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+    """Computes the inverse hyperbolic tangent."""
 
 
 def argmax(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None
 ) -> Tensor:
-    """The index of the first largest value; without `dim`, in the flattened input."""
+    """Returns the index of the first maximum along `dim`, or in the flattened input."""
 
 
 def argmin(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None
 ) -> Tensor:
-    """The index of the first smallest value; without `dim`, in the flattened input."""
+    """Returns the index of the first minimum along `dim`, or in the flattened input."""
 
 
 def argsort(
@@ -828,23 +828,23 @@ def argsort(
     stable: bool | None = False,
     out: Any = None,
 ) -> Tensor:
-    """The indices that put each row in order. Equal elements keep theirs."""
+    """Returns the indices that sort `input` along `dim`. Equal elements keep their order."""
 
 
 def argwhere(input: Tensor) -> Tensor:
-    """`nonzero`, under NumPy's name."""
+    """Returns the indices of the nonzero elements. This is NumPy's name for `nonzero`."""
 
 
 def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
-    """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
+    """Views the storage with any size, strides and offset that stay in bounds."""
 
 
 def as_strided_(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
-    """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
+    """Views the storage with any size, strides and offset that stay in bounds."""
 
 
 def as_strided_copy(
@@ -855,7 +855,7 @@ def as_strided_copy(
     *,
     out: Any = None,
 ) -> Tensor:
-    """A contiguous copy of what `as_strided` shows."""
+    """Returns a contiguous copy of the result of `as_strided`."""
 
 
 def as_strided_scatter(
@@ -865,13 +865,13 @@ def as_strided_scatter(
     stride: Sequence[int],
     storage_offset: int | None = None,
 ) -> Tensor:
-    """`input`, with `src` in the place of an `as_strided` view."""
+    """Copies `input`, and replaces the elements of an `as_strided` view with `src`."""
 
 
 def as_tensor(
     data: Data, dtype: dtypes.dtype | None = None, device: Device | None = None
 ) -> Tensor:
-    """As `tensor`, but a tensor or an array is shared where it can be, and history is kept."""
+    """Converts `data` to a tensor without copying if possible, and keeps autograd history."""
 
 
 def asarray(
@@ -882,55 +882,55 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """`as_tensor`, which also reads buffers."""
+    """Converts `obj` to a tensor as `as_tensor` does, and also accepts buffers."""
 
 
 def asin(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+    """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
 
 def asin_(input: Tensor) -> Tensor:
-    """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+    """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
 
 def asinh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `sinh`."""
+    """Computes the inverse hyperbolic sine."""
 
 
 def asinh_(input: Tensor) -> Tensor:
-    """The inverse of `sinh`."""
+    """Computes the inverse hyperbolic sine."""
 
 
 def atan(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `tan`, from -π/2 to π/2."""
+    """Computes the inverse tangent, from -π/2 to π/2."""
 
 
 def atan2(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
+    """Computes the angle of the point (x=`other`, y=`input`), from -π to π."""
 
 
 def atan_(input: Tensor) -> Tensor:
-    """The inverse of `tan`, from -π/2 to π/2."""
+    """Computes the inverse tangent, from -π/2 to π/2."""
 
 
 def atanh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+    """Computes the inverse hyperbolic tangent."""
 
 
 def atanh_(input: Tensor) -> Tensor:
-    """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+    """Computes the inverse hyperbolic tangent."""
 
 
 def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Any:
-    """A 0-d tensor becomes a vector. Several tensors give a tuple."""
+    """Views each tensor with at least one dim. Several tensors give a tuple."""
 
 
 def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Any:
-    """A vector becomes a row."""
+    """Views each tensor with at least two dims. A vector becomes a row."""
 
 
 def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
-    """A matrix gains a last dim, and a vector first becomes a row."""
+    """Views each tensor with at least three dims: (N,) as (1, N, 1), and (M, N) as (M, N, 1)."""
 
 
 def avg_pool1d(
@@ -941,7 +941,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """As `avg_pool2d`, over the last dim."""
+    """Averages sliding windows over the last dim. See `avg_pool2d`."""
 
 
 def baddbmm(
@@ -973,19 +973,19 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Tensor:
-    """`nn.functional.batch_norm` with the parameters first. The last argument has no effect."""
+    """Applies `nn.functional.batch_norm`, with the parameters first. `cudnn_enabled` is ignored."""
 
 
 def batch_norm_update_stats(
     input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
 ) -> tuple[Tensor, Tensor]:
-    """Moves the running statistics as `batch_norm` does in training, and normalises nothing."""
+    """Updates the running statistics as `batch_norm` does in training, without normalising."""
 
 
 def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None, out: Any = None
 ) -> Tensor:
-    """1 with the probability that each element of `input` gives, or with `p`; otherwise 0."""
+    """Draws 1 with the probability in each element of `input`, or with `p`, and otherwise 0."""
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -999,43 +999,43 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     reduction: int = 0,
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2, ... occurs, or the sum of its `weights`."""
+    """Counts how often each of 0, 1, 2, ... occurs, or sums the `weights` of its occurrences."""
 
 
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
-    """How many of `count` trials succeed, each with `prob`. Not PyTorch's values for a seed."""
+    """Draws the number of successes in `count` trials, each of probability `prob`."""
 
 
 def bitwise_and(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input & other`."""
+    """Computes the bitwise "and" of integers or bools."""
 
 
 def bitwise_left_shift(
     input: Tensor | Number, other: Tensor | Number, *, out: Any = None
 ) -> Tensor:
-    """`input << other`. A shift that is negative, or the dtype's width or more, gives 0."""
+    """Shifts bits to the left. A count that is negative, or at least the dtype's width, gives 0."""
 
 
 def bitwise_not(input: Tensor, *, out: Any = None) -> Tensor:
-    """`~input`."""
+    """Inverts every bit of an integer, or negates a bool."""
 
 
 def bitwise_or(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input | other`."""
+    """Computes the bitwise "or" of integers or bools."""
 
 
 def bitwise_right_shift(
     input: Tensor | Number, other: Tensor | Number, *, out: Any = None
 ) -> Tensor:
-    """`input >> other`. A shift that is negative or too wide leaves only the sign: 0 or -1."""
+    """Shifts bits to the right, and fills in the sign."""
 
 
 def bitwise_xor(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input ^ other`."""
+    """Computes the bitwise exclusive "or" of integers or bools."""
 
 
 def blackman_window(
@@ -1045,7 +1045,7 @@ def blackman_window(
 
 
 def block_diag(*tensors: Tensor) -> Tensor:
-    """The matrices corner to corner, with zeros around them."""
+    """Builds a block-diagonal matrix from the given matrices."""
 
 
 def bmm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
@@ -1055,19 +1055,19 @@ def bmm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
 def broadcast_like(
     x: Tensor, like_tensor: Tensor, broadcast_axes: Sequence[int] | None = None
 ) -> Tensor:
-    """OneFlow's: a copy of `x` in the shape of `like_tensor`, which gets no gradient."""
+    """Copies `x`, broadcast to the shape of `like_tensor`. This op comes from OneFlow."""
 
 
 def broadcast_shapes(*shapes: Ints) -> Size:
-    """The shape that tensors of these shapes broadcast to."""
+    """Returns the shape that tensors of these shapes broadcast to."""
 
 
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Each tensor, expanded to the shape that they all broadcast to."""
+    """Expands every tensor to the shape that they all broadcast to."""
 
 
 def broadcast_to(input: Tensor, *size: Ints) -> Tensor:
-    """`expand`, under NumPy's name."""
+    """Broadcasts `input` to a shape, as a view. This is NumPy's name for `expand`."""
 
 
 def bucketize(
@@ -1078,19 +1078,19 @@ def bucketize(
     right: bool = False,
     out: Any = None,
 ) -> Tensor:
-    """`searchsorted` in one vector of `boundaries`."""
+    """Returns the index of the bucket that each value falls into, given sorted `boundaries`."""
 
 
 def can_cast(from_: dtypes.dtype, to: dtypes.dtype) -> bool:
-    """Whether an op may write a result of one dtype to a tensor of another."""
+    """Returns whether an op may write a result of one dtype to a tensor of another."""
 
 
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """A row for each way to pick one element of each vector. One vector is returned as it is."""
+    """Returns the Cartesian product of vectors, one combination per row."""
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
-    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
+    """Concatenates tensors along an existing dim."""
 
 
 def cdist(
@@ -1111,11 +1111,11 @@ def ceil_(input: Tensor) -> Tensor:
 
 
 def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """`x` above 0, and otherwise `alpha · (exp(x / alpha) - 1)`, whose slope at 0 is 1 too."""
+    """Computes `x` above 0, and otherwise `alpha · (exp(x / alpha) - 1)`."""
 
 
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """`celu` in place."""
+    """Computes `celu` in place."""
 
 
 def chain_matmul(*matrices: Tensor, out: Any = None) -> Tensor:
@@ -1141,7 +1141,7 @@ def cholesky_solve(
 
 
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`split` into pieces of `ceil(size / chunks)`, of which there may be fewer than `chunks`."""
+    """Splits along `dim` into views of size `ceil(size / chunks)`."""
 
 
 def clamp(
@@ -1151,29 +1151,29 @@ def clamp(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
 
 def clamp_(
     input: Tensor, min: Tensor | Number | None = None, max: Tensor | Number | None = None
 ) -> Tensor:
-    """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
 
 def clamp_max(input: Tensor, max: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`clamp` from above."""
+    """Lowers the elements that are above `max` to `max`."""
 
 
 def clamp_max_(input: Tensor, max: Tensor | Number) -> Tensor:
-    """`clamp` from above."""
+    """Lowers the elements that are above `max` to `max`."""
 
 
 def clamp_min(input: Tensor, min: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`clamp` from below."""
+    """Raises the elements that are below `min` to `min`."""
 
 
 def clamp_min_(input: Tensor, min: Tensor | Number) -> Tensor:
-    """`clamp` from below."""
+    """Raises the elements that are below `min` to `min`."""
 
 
 def clip(
@@ -1183,53 +1183,53 @@ def clip(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
 
 def clip_(
     input: Tensor, min: Tensor | Number | None = None, max: Tensor | Number | None = None
 ) -> Tensor:
-    """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
 
 def clone(input: Tensor, *, memory_format: metadata.memory_format | None = None) -> Tensor:
-    """A copy, whose dims by default nest in memory as those of `input` do."""
+    """Returns a copy. By default its dims have the same order in memory as those of `input`."""
 
 
 def column_stack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
-    """`cat` of the columns. A vector is one column."""
+    """Concatenates along dim 1. A vector counts as one column."""
 
 
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
-    """A row for each way to pick `r` elements of a vector, in their order."""
+    """Returns every combination of `r` elements of a vector, one per row."""
 
 
 def complex(real: Tensor, imag: Tensor, *, out: Any = None) -> Tensor:
-    """`real + imag · i`, from floats of one dtype. An infinite part leaves the other alone."""
+    """Builds `real + imag · i` from two float tensors of the same dtype."""
 
 
 def concat(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
-    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
+    """Concatenates tensors along an existing dim."""
 
 
 def concatenate(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
-    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
+    """Concatenates tensors along an existing dim."""
 
 
 def conj(input: Tensor) -> Tensor:
-    """The conjugate, as a view that sets a bit and leaves the work to whoever reads it."""
+    """Returns the complex conjugate as a view."""
 
 
 def conj_physical(input: Tensor, *, out: Any = None) -> Tensor:
-    """The conjugate, written to new memory. A real tensor is its own."""
+    """Computes the complex conjugate in new memory. A real tensor is returned as it is."""
 
 
 def conj_physical_(input: Tensor) -> Tensor:
-    """The conjugate, written to new memory. A real tensor is its own."""
+    """Computes the complex conjugate in new memory. A real tensor is returned as it is."""
 
 
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
-    """`pad` with a constant, along any number of the last dims."""
+    """Pads any number of the last dims with a constant."""
 
 
 def conv1d(
@@ -1241,7 +1241,7 @@ def conv1d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As `conv2d`, over the last dim."""
+    """Convolves over the last dim. The arguments are those of `conv2d`."""
 
 
 def conv2d(
@@ -1253,7 +1253,7 @@ def conv2d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slides `weight`, unflipped, over `input`: each result is a window's dot product with it."""
+    """Slides the filters `weight` over an image, and takes a dot product with each window."""
 
 
 def conv3d(
@@ -1265,11 +1265,11 @@ def conv3d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As `conv2d`, over the last three dims."""
+    """Convolves over the last three dims. The arguments are those of `conv2d`."""
 
 
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
-    """`conv1d` of (time, batch, channels), with a weight of (time, channels, filters)."""
+    """Applies `conv1d` to (time, batch, channels), with a weight of (time, channels, filters)."""
 
 
 def conv_transpose1d(
@@ -1282,7 +1282,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """As `conv_transpose2d`, over the last dim."""
+    """Applies a transposed convolution over the last dim. See `conv_transpose2d`."""
 
 
 def conv_transpose2d(
@@ -1295,7 +1295,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """The transpose of `conv2d`: each element adds `weight`, scaled by it, to a window."""
+    """Applies the transpose of `conv2d`: each element adds a scaled filter to a window."""
 
 
 def conv_transpose3d(
@@ -1308,7 +1308,7 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """As `conv_transpose2d`, over the last three dims."""
+    """Applies a transposed convolution over the last three dims. See `conv_transpose2d`."""
 
 
 def convolution(
@@ -1322,11 +1322,11 @@ def convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Tensor:
-    """Any of `conv1d` to `conv_transpose3d`, on a batch. The dims of `weight` say which."""
+    """Applies any of `conv1d` to `conv_transpose3d` to a batch, chosen by the rank of `weight`."""
 
 
 def copysign(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """The magnitude of `input` with the sign bit of `other`. Integers become floats."""
+    """Combines the magnitude of `input` with the sign bit of `other`. Integers become floats."""
 
 
 def corrcoef(input: Tensor) -> Tensor:
@@ -1334,25 +1334,25 @@ def corrcoef(input: Tensor) -> Tensor:
 
 
 def cos(input: Tensor, *, out: Any = None) -> Tensor:
-    """The cosine of an angle in radians."""
+    """Computes the cosine of an angle in radians."""
 
 
 def cos_(input: Tensor) -> Tensor:
-    """The cosine of an angle in radians."""
+    """Computes the cosine of an angle in radians."""
 
 
 def cosh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The hyperbolic cosine."""
+    """Computes the hyperbolic cosine."""
 
 
 def cosh_(input: Tensor) -> Tensor:
-    """The hyperbolic cosine."""
+    """Computes the hyperbolic cosine."""
 
 
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) -> Tensor:
@@ -1360,7 +1360,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) 
 
 
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
-    """How many elements are not 0. NaN is not."""
+    """Counts the nonzero elements over `dim`. NaN counts as nonzero."""
 
 
 def cov(
@@ -1386,41 +1386,41 @@ def ctc_loss(
     reduction: int = 0,
     zero_infinity: bool = False,
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def cummax(input: Tensor, dim: int, *, out: Any = None) -> ValuesAndIndices:
-    """The largest value so far, and the last index that holds it. After a NaN, that is NaN."""
+    """Returns the running maximum along `dim`, and the last index at which it occurs."""
 
 
 def cummin(input: Tensor, dim: int, *, out: Any = None) -> ValuesAndIndices:
-    """As `cummax`, for the smallest."""
+    """Returns the running minimum along `dim`, and the last index at which it occurs."""
 
 
 def cumprod(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, out: Any = None
 ) -> Tensor:
-    """Element `i` is the product of the inputs up to and including `i`."""
+    """Computes the cumulative product along `dim`: `y[i] = x[0] * ... * x[i]`."""
 
 
 def cumsum(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, out: Any = None
 ) -> Tensor:
-    """Element `i` is the sum of the inputs up to and including `i`."""
+    """Computes the cumulative sum along `dim`: `y[i] = x[0] + ... + x[i]`."""
 
 
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:
-    """`trapezoid` up to each sample but the first."""
+    """Integrates by the trapezoid rule up to each sample except the first."""
 
 
 def deg2rad(input: Tensor, *, out: Any = None) -> Tensor:
-    """Degrees as radians."""
+    """Converts angles from degrees to radians."""
 
 
 def deg2rad_(input: Tensor) -> Tensor:
-    """Degrees as radians."""
+    """Converts angles from degrees to radians."""
 
 
 def det(A: Tensor, *, out: Any = None) -> Tensor:
@@ -1428,43 +1428,43 @@ def det(A: Tensor, *, out: Any = None) -> Tensor:
 
 
 def detach(input: Tensor) -> Tensor:
-    """The same memory and version counter, without the history."""
+    """Returns a tensor without autograd history that shares the memory and version counter."""
 
 
 def detach_(input: Tensor) -> Tensor:
-    """Makes `input` itself forget its history. A view cannot."""
+    """Removes the autograd history of `input` in place. A view raises an error."""
 
 
 def detach_copy(input: Tensor, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `detach` shows."""
+    """Returns a contiguous copy of the result of `detach`."""
 
 
 def diag(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
-    """A vector becomes the diagonal of a matrix, and a matrix gives a copy of its diagonal."""
+    """Builds a diagonal matrix from a vector, or copies the diagonal of a matrix."""
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Square matrices in `dim1` and `dim2`: zeros, with the last dim of `input` as a diagonal."""
+    """Builds square matrices of zeros that have the last dim of `input` on a diagonal."""
 
 
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
-    """`diag` of the flattened input."""
+    """Builds a diagonal matrix from the flattened input."""
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """The elements `[i, i + offset]` of two dims, which give way to one last dim."""
+    """Views the elements `[i, i + offset]` of two dims."""
 
 
 def diagonal_copy(
     input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1, *, out: Any = None
 ) -> Tensor:
-    """A contiguous copy of what `diagonal` shows."""
+    """Returns a contiguous copy of the result of `diagonal`."""
 
 
 def diagonal_scatter(
     input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Tensor:
-    """`input`, with `src` in the place of a diagonal."""
+    """Copies `input`, and replaces a diagonal with `src`."""
 
 
 def diff(
@@ -1476,11 +1476,11 @@ def diff(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`x[i + 1] - x[i]`, `n` times over, after joining on the ends given."""
+    """Computes the differences `x[i + 1] - x[i]` along `dim`, `n` times over."""
 
 
 def digamma(input: Tensor, *, out: Any = None) -> Tensor:
-    """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
+    """Computes the derivative of `lgamma`."""
 
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
@@ -1494,7 +1494,7 @@ def div(
     rounding_mode: str | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
+    """Divides elementwise: `input / other`."""
 
 
 def divide(
@@ -1504,7 +1504,7 @@ def divide(
     rounding_mode: str | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
+    """Divides elementwise: `input / other`."""
 
 
 def dot(input: Tensor, tensor: Tensor, *, out: Any = None) -> Tensor:
@@ -1512,19 +1512,19 @@ def dot(input: Tensor, tensor: Tensor, *, out: Any = None) -> Tensor:
 
 
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`nn.functional.dropout`, without defaults."""
+    """Applies `nn.functional.dropout`. This form has no default arguments."""
 
 
 def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`dropout` in place."""
+    """Computes `dropout` in place."""
 
 
 def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-    """As `hsplit`, of dim 2."""
+    """Splits along dim 2. A number of sections must divide the size."""
 
 
 def dstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
-    """`cat` along dim 2, after `atleast_3d`."""
+    """Concatenates along dim 2, after applying `atleast_3d`."""
 
 
 def einsum(*args: Any) -> Tensor:
@@ -1538,7 +1538,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """`nn.functional.embedding` with the weight first. A negative `padding_idx` means none."""
+    """Looks up rows as `nn.functional.embedding` does. A negative `padding_idx` means none."""
 
 
 def embedding_bag(
@@ -1552,11 +1552,11 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`nn.functional.embedding_bag` of a vector, with the modes numbered: sum, mean, max."""
+    """Reduces bags of a 1-d `indices`, with `mode` 0 for the sum, 1 the mean and 2 the maximum."""
 
 
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
-    """Scales the rows named whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`."""
+    """Scales each indexed row whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`, in"""
 
 
 def empty(
@@ -1565,7 +1565,7 @@ def empty(
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """A tensor that holds whatever its memory held before, unless in deterministic mode."""
+    """Returns an uninitialised tensor."""
 
 
 def empty_like(
@@ -1574,97 +1574,97 @@ def empty_like(
     memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`empty` with the shape, dtype, device and order in memory of `input`."""
+    """Returns an uninitialised tensor with the shape, dtype, device and memory order of `input`."""
 
 
 def empty_permuted(
     size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
-    """`empty`, whose dims nest in memory in the order of `physical_layout`, outermost first."""
+    """Returns an uninitialised tensor whose dims lie in memory in the given order,"""
 
 
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
-    """`empty` with these strides, on a storage just large enough."""
+    """Returns an uninitialised tensor with these strides, on a storage that is just"""
 
 
 def eq(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input == other`. NaN equals nothing."""
+    """Computes `input == other` elementwise. NaN is not equal to anything, not even itself."""
 
 
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether the shapes and all the elements are equal. The dtypes need not be."""
+    """Returns whether two tensors have the same shape and equal elements."""
 
 
 def erf(input: Tensor, *, out: Any = None) -> Tensor:
-    """The error function: the integral of `2/√π · exp(-t²)` from 0."""
+    """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`."""
 
 
 def erf_(input: Tensor) -> Tensor:
-    """The error function: the integral of `2/√π · exp(-t²)` from 0."""
+    """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`."""
 
 
 def erfc(input: Tensor, *, out: Any = None) -> Tensor:
-    """`1 - erf(input)`, which keeps its digits far into the upper tail."""
+    """Computes `1 - erf(input)`, and stays accurate far into the upper tail."""
 
 
 def erfc_(input: Tensor) -> Tensor:
-    """`1 - erf(input)`, which keeps its digits far into the upper tail."""
+    """Computes `1 - erf(input)`, and stays accurate far into the upper tail."""
 
 
 def erfinv(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `erf`: infinite at ±1, NaN beyond."""
+    """Computes the inverse of `erf`. It is infinite at ±1, and NaN outside [-1, 1]."""
 
 
 def exp(input: Tensor, *, out: Any = None) -> Tensor:
-    """`e ** input`."""
+    """Computes the exponential `e ** input`. Integers become floats."""
 
 
 def exp2(input: Tensor, *, out: Any = None) -> Tensor:
-    """`2 ** input`."""
+    """Computes `2 ** input`."""
 
 
 def exp2_(input: Tensor) -> Tensor:
-    """`2 ** input`."""
+    """Computes `2 ** input`."""
 
 
 def exp_(input: Tensor) -> Tensor:
-    """`e ** input`."""
+    """Computes the exponential `e ** input`. Integers become floats."""
 
 
 def expand_copy(self: Tensor, *size: Ints, out: Any = None) -> Tensor:
-    """A contiguous copy of what `Tensor.expand` shows."""
+    """Returns a contiguous copy of the result of `Tensor.expand`."""
 
 
 def expm1(input: Tensor, *, out: Any = None) -> Tensor:
-    """`exp(input) - 1`, without the cancellation near 0."""
+    """Computes `exp(input) - 1`, and stays accurate near 0."""
 
 
 def expm1_(input: Tensor) -> Tensor:
-    """`exp(input) - 1`, without the cancellation near 0."""
+    """Computes `exp(input) - 1`, and stays accurate near 0."""
 
 
 def eye(n: int, m: int | None = None, *, out: Any = None, **options: Unpack[Options]) -> Tensor:
-    """An `n` by `m` matrix of zeros, with ones on its diagonal."""
+    """Returns an `n` by `m` matrix with ones on the diagonal and zeros elsewhere."""
 
 
 def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`nn.functional.feature_alpha_dropout`, without defaults."""
+    """Applies `nn.functional.feature_alpha_dropout`. This form has no default arguments."""
 
 
 def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`feature_alpha_dropout` in place."""
+    """Computes `feature_alpha_dropout` in place."""
 
 
 def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`dropout` of whole channels, which lie along dim 1."""
+    """Applies dropout to whole channels, which lie along dim 1."""
 
 
 def feature_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`feature_dropout` in place."""
+    """Computes `feature_dropout` in place."""
 
 
 def fill(input: Tensor, value: Tensor | Number) -> Tensor:
-    """A tensor like `input` that is `value` everywhere. The gradient of `input` is 0."""
+    """Returns a tensor like `input` that is filled with `value`. The gradient of `input` is 0."""
 
 
 def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
@@ -1680,23 +1680,23 @@ def fix_(input: Tensor) -> Tensor:
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merges the dims from `start_dim` to `end_dim`, by `reshape`. A 0-d tensor becomes 1-d."""
+    """Merges the dims from `start_dim` to `end_dim` into one. A 0-d tensor becomes 1-d."""
 
 
 def flip(input: Tensor, *dims: Ints) -> Tensor:
-    """Reverses some dims. It copies, since strides cannot be negative."""
+    """Reverses the order of the elements along `dims`."""
 
 
 def fliplr(input: Tensor) -> Tensor:
-    """Reverses the columns."""
+    """Reverses the order of the columns (dim 1)."""
 
 
 def flipud(input: Tensor) -> Tensor:
-    """Reverses the rows."""
+    """Reverses the order of the rows (dim 0)."""
 
 
 def float_power(input: Tensor | Number, exponent: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`pow` in float64, or in complex128 if either operand is complex."""
+    """Computes `pow` in float64, or in complex128 if either operand is complex."""
 
 
 def floor(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1708,31 +1708,31 @@ def floor_(input: Tensor) -> Tensor:
 
 
 def floor_divide(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """The quotient rounded down, as Python's `//`. An integer divisor of 0 is an error."""
+    """Divides and rounds down, as Python's `//` does. An integer divisor of 0 raises an error."""
 
 
 def fmax(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The larger, and NaN only if both are. In a tie `input` gets the whole gradient."""
+    """Returns the larger operand elementwise, and NaN only if both are NaN."""
 
 
 def fmin(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The smaller, and NaN only if both are. In a tie `input` gets the whole gradient."""
+    """Returns the smaller operand elementwise, and NaN only if both are NaN."""
 
 
 def fmod(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """What a truncating division leaves over, with the sign of `input`: C's `fmod`."""
+    """Computes the remainder of a truncating division, which has the sign of `input`, as in C."""
 
 
 def frac(input: Tensor, *, out: Any = None) -> Tensor:
-    """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
+    """Computes the fractional part `input - trunc(input)` of floats. The gradient is 1."""
 
 
 def frac_(input: Tensor) -> Tensor:
-    """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
+    """Computes the fractional part `input - trunc(input)` of floats. The gradient is 1."""
 
 
 def frexp(input: Tensor, *, out: Any = None) -> MantissaAndExponent:
-    """The parts of `mantissa · 2 ** exponent`, where ½ <= |mantissa| < 1 if that can be."""
+    """Splits each element into `mantissa · 2 ** exponent`."""
 
 
 def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any = None) -> Tensor:
@@ -1742,11 +1742,11 @@ def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any 
 def from_file(
     filename: str, shared: bool | None = None, size: int | None = 0, **options: Unpack[Options]
 ) -> Tensor:
-    """A vector on the first `size` elements of a file. Writes reach the file if `shared`."""
+    """Maps the first `size` elements of a file as a vector. Writes reach the file if `shared`."""
 
 
 def from_numpy(ndarray: Data) -> Tensor:
-    """A tensor that shares the array's memory. If the array is read-only, so is the tensor."""
+    """Returns a tensor that shares the array's memory."""
 
 
 def frombuffer(
@@ -1757,13 +1757,13 @@ def frombuffer(
     offset: int = 0,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A vector on the bytes of a buffer, from `offset` on, which must be aligned for the dtype."""
+    """Returns a vector that shares the bytes of a buffer."""
 
 
 def full(
     size: Sequence[int], fill_value: Number, *, out: Any = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor of one value, whose Python type gives the default dtype."""
+    """Returns a tensor filled with `fill_value`, whose Python type decides the default dtype."""
 
 
 def full_like(
@@ -1773,29 +1773,29 @@ def full_like(
     memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`empty_like`, filled with a value."""
+    """Returns `fill_value` repeated with the shape, dtype, device and memory order of `input`."""
 
 
 def gather(
     input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Any = None
 ) -> Tensor:
-    """For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`."""
+    """Reads one element along `dim` for each element of `index`."""
 
 
 def gather_nd(input: Tensor, index: Tensor) -> Tensor:
-    """OneFlow's: each row of `index` picks a slice, by a position in the first dims of `input`."""
+    """Reads one slice for each row of `index`, which is a position in the first dims of `input`."""
 
 
 def gcd(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The greatest common divisor of the magnitudes. That of 0 and 0 is 0."""
+    """Computes the greatest common divisor of the absolute values. `gcd(0, 0)` is 0."""
 
 
 def gcd_(input: Tensor, other: Tensor) -> Tensor:
-    """The greatest common divisor of the magnitudes. That of 0 and 0 is 0."""
+    """Computes the greatest common divisor of the absolute values. `gcd(0, 0)` is 0."""
 
 
 def ge(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input >= other`."""
+    """Computes `input >= other` elementwise."""
 
 
 def geqrf(input: Tensor, *, out: Any = None) -> Reflections:
@@ -1807,39 +1807,39 @@ def ger(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
 
 
 def get_device(input: Tensor) -> int:
-    """The index of its GPU, or -1."""
+    """Returns the index of the tensor's GPU, or -1 if it is not on one."""
 
 
 def gradient(
     input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
-    """The slope at each sample, along each dim: that of the parabola through it and its neighbours."""
+    """Estimates the derivative at each sample along each dim, by finite differences."""
 
 
 def greater(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input > other`."""
+    """Computes `input > other` elementwise."""
 
 
 def greater_equal(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input >= other`."""
+    """Computes `input >= other` elementwise."""
 
 
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    """`grid_sample` with numbered modes: bilinear, nearest, bicubic; zeros, border, reflection."""
+    """Samples as `grid_sample` does, with modes given by number."""
 
 
 def grid_sampler_2d(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    """`grid_sampler`, of images only."""
+    """Applies `grid_sampler` to a 4-d input."""
 
 
 def grid_sampler_3d(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    """`grid_sampler`, of volumes only."""
+    """Applies `grid_sampler` to a 5-d input."""
 
 
 def group_norm(
@@ -1850,11 +1850,11 @@ def group_norm(
     eps: float = 1e-05,
     cudnn_enabled: bool = True,
 ) -> Tensor:
-    """`nn.functional.group_norm`, also of lone values. The last argument has no effect."""
+    """Applies `nn.functional.group_norm`, even to single values. `cudnn_enabled` is ignored."""
 
 
 def gru(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`rnn_tanh`, with `gru_cell`."""
+    """Runs layers of `gru_cell` over a sequence. The arguments are those of `rnn_tanh`."""
 
 
 def gru_cell(
@@ -1865,11 +1865,11 @@ def gru_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor:
-    """`(1 - z) * n + z * hx`. The weights' rows hold the reset gate, then `z`, then `n`."""
+    """Computes one step of a gated recurrent unit: `(1 - z) * n + z * hx`."""
 
 
 def gt(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input > other`."""
+    """Computes `input > other` elementwise."""
 
 
 def hamming_window(
@@ -1887,29 +1887,29 @@ def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Opt
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Any = None) -> Tensor:
-    """0 from `-lambd` to `lambd`, and `input` elsewhere."""
+    """Zeroes the elements from `-lambd` to `lambd`, and keeps the others."""
 
 
 def hash_tensor(
     input: Tensor, dim: Ints | None = (), *, keepdim: bool = False, mode: int = 0, out: Any = None
 ) -> Tensor:
-    """The "xor" of the elements' bits as int64 or float64, which is a uint64."""
+    """Hashes the elements over `dim` to a uint64, regardless of their order."""
 
 
 def heaviside(input: Tensor, values: Tensor, *, out: Any = None) -> Tensor:
-    """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
+    """Computes the step function: 1 above 0, `values` at 0, and otherwise 0."""
 
 
 def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def histc(
     input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Any = None
 ) -> Tensor:
-    """Counts in equal bins from `min` to `max`, or over all values if those two are equal."""
+    """Counts the elements in equal bins from `min` to `max`."""
 
 
 def histogram(
@@ -1921,7 +1921,7 @@ def histogram(
     density: bool = False,
     out: Any = None,
 ) -> Histogram:
-    """`histogramdd` of all elements, as points on a line. `bins` is their number or their edges."""
+    """Computes a histogram of all elements. `bins` is the number of bins, or their edges."""
 
 
 def histogramdd(
@@ -1931,45 +1931,45 @@ def histogramdd(
     weight: Tensor | None = None,
     density: bool = False,
 ) -> Histogram:
-    """Counts, or weighs, the points in the rows of `input` on a grid of bins, and gives its edges."""
+    """Computes a multi-dimensional histogram of the points in the rows of `input`."""
 
 
 def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-    """`tensor_split` of the columns, or of a vector. A number of pieces must divide them evenly."""
+    """Splits along dim 1, or a vector along dim 0. A number of sections must divide the size."""
 
 
 def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
-    """`cat` of the columns, or of vectors end to end."""
+    """Concatenates along dim 1, or along dim 0 for vectors."""
 
 
 def hypot(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """`√(input² + other²)` of floats, without the overflow of the squares."""
+    """Computes `√(input² + other²)` for floats, without overflow in the squares."""
 
 
 def i0(input: Tensor, *, out: Any = None) -> Tensor:
-    """I₀, the modified Bessel function of the first kind and order 0."""
+    """Computes I₀, the modified Bessel function of the first kind and order 0."""
 
 
 def i0_(input: Tensor) -> Tensor:
-    """I₀, the modified Bessel function of the first kind and order 0."""
+    """Computes I₀, the modified Bessel function of the first kind and order 0."""
 
 
 def igamma(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The share of Γ(`input`)'s integral that lies below `other`. Only that has a gradient."""
+    """Computes the regularized lower incomplete gamma function P(`input`, `other`)."""
 
 
 def igammac(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """`1 - igamma(input, other)`, which keeps its digits far into the upper tail."""
+    """Computes `1 - igamma(input, other)`, and stays accurate far into the upper tail."""
 
 
 def imag(input: Tensor) -> Tensor:
-    """The imaginary part, which only a complex tensor has."""
+    """Returns the imaginary part as a view. Real input raises an error."""
 
 
 def index_add(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1, out: Any = None
 ) -> Tensor:
-    """Adds `alpha` times slice `i` of `source` to slice `index[i]`: `index_select` transposed."""
+    """Adds `alpha` times slice `i` of `source` to slice `index[i]` along `dim`."""
 
 
 def index_copy(
@@ -1983,11 +1983,11 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
 
 
 def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
-    """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
+    """Returns `input` after `input[indices] = values`."""
 
 
 def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
-    """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
+    """Returns `input` after `input[indices] = values`."""
 
 
 def index_reduce(
@@ -2000,11 +2000,11 @@ def index_reduce(
     include_self: bool = True,
     out: Any = None,
 ) -> Tensor:
-    """`scatter_reduce` of whole slices: slice `i` of `source` lands in slice `index[i]`."""
+    """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does"""
 
 
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Any = None) -> Tensor:
-    """The slices along `dim` that `index` lists. No index may be negative."""
+    """Copies the slices along `dim` that `index` lists. No index may be negative."""
 
 
 def inner(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -2022,7 +2022,7 @@ def instance_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Tensor:
-    """`nn.functional.instance_norm` with the parameters first. The last argument has no effect."""
+    """Applies `nn.functional.instance_norm`, with the parameters first."""
 
 
 def inverse(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2030,49 +2030,49 @@ def inverse(input: Tensor, *, out: Any = None) -> Tensor:
 
 
 def is_complex(input: Tensor) -> bool:
-    """Whether the dtype is complex."""
+    """Returns whether the dtype is complex."""
 
 
 def is_conj(input: Tensor) -> bool:
-    """Whether its memory holds the conjugates of its values."""
+    """Returns whether the `conj` bit is set, so that the memory holds the conjugated values."""
 
 
 def is_floating_point(input: Tensor) -> bool:
-    """Whether the dtype is a real floating one."""
+    """Returns whether the dtype is a real floating one."""
 
 
 def is_neg(input: Tensor) -> bool:
-    """Whether its memory holds its values negated."""
+    """Returns whether the `neg` bit is set, so that the memory holds the negated values."""
 
 
 def is_nonzero(input: Tensor) -> bool:
-    """Whether the only element is not 0."""
+    """Returns whether the only element is not 0."""
 
 
 def is_same_size(input: Tensor, other: Tensor) -> bool:
-    """Whether the shapes are equal."""
+    """Returns whether the shapes are equal."""
 
 
 def is_signed(input: Tensor) -> bool:
-    """Whether the dtype has negative numbers."""
+    """Returns whether the dtype has negative numbers."""
 
 
 def is_storage(obj: Data) -> bool:
-    """Whether `obj` is a storage, typed or not."""
+    """Returns whether `obj` is a storage, typed or not."""
 
 
 def is_tensor(obj: Data) -> bool:
-    """Whether `obj` is a tensor."""
+    """Returns whether `obj` is a tensor."""
 
 
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False
 ) -> Tensor:
-    """Whether `|input - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
+    """Returns whether `|input - other| <= atol + rtol * |other|`."""
 
 
 def isfinite(input: Tensor) -> Tensor:
-    """Whether each element is neither infinite nor NaN."""
+    """Returns whether each element is neither infinite nor NaN."""
 
 
 def isin(
@@ -2083,27 +2083,27 @@ def isin(
     invert: bool = False,
     out: Any = None,
 ) -> Tensor:
-    """Whether each of `elements` equals one of `test_elements`. NaN equals none."""
+    """Returns whether each of `elements` occurs in `test_elements`. NaN matches nothing."""
 
 
 def isinf(input: Tensor) -> Tensor:
-    """Whether each element, or either part of a complex one, is infinite."""
+    """Returns whether each element, or either part of a complex one, is infinite."""
 
 
 def isnan(input: Tensor) -> Tensor:
-    """Whether each element, or either part of a complex one, is NaN."""
+    """Returns whether each element, or either part of a complex one, is NaN."""
 
 
 def isneginf(input: Tensor, *, out: Any = None) -> Tensor:
-    """Whether each element is -inf."""
+    """Returns whether each element is -inf."""
 
 
 def isposinf(input: Tensor, *, out: Any = None) -> Tensor:
-    """Whether each element is +inf."""
+    """Returns whether each element is +inf."""
 
 
 def isreal(input: Tensor) -> Tensor:
-    """Whether each imaginary part is 0. In a real tensor even NaN counts."""
+    """Returns whether each imaginary part is 0."""
 
 
 def istft(
@@ -2130,7 +2130,7 @@ def kaiser_window(
 def kl_div(
     input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def kron(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -2140,7 +2140,7 @@ def kron(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
 def kthvalue(
     input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Any = None
 ) -> ValuesAndIndices:
-    """The `k`th smallest of each row, counting from 1, with its index. NaN comes last."""
+    """Returns the `k`-th smallest value along `dim`, and its index."""
 
 
 def layer_norm(
@@ -2151,43 +2151,43 @@ def layer_norm(
     eps: float = 1e-05,
     cudnn_enable: bool = True,
 ) -> Tensor:
-    """`nn.functional.layer_norm`. The last argument has no effect."""
+    """Applies `nn.functional.layer_norm`. `cudnn_enable` is ignored."""
 
 
 def lcm(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The least common multiple of the magnitudes, or 0 if either is. A large one wraps around."""
+    """Computes the least common multiple of the absolute values."""
 
 
 def lcm_(input: Tensor, other: Tensor) -> Tensor:
-    """The least common multiple of the magnitudes, or 0 if either is. A large one wraps around."""
+    """Computes the least common multiple of the absolute values."""
 
 
 def ldexp(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
+    """Computes `input * 2 ** other`, even where the power alone would overflow or underflow."""
 
 
 def ldexp_(input: Tensor, other: Tensor) -> Tensor:
-    """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
+    """Computes `input * 2 ** other`, even where the power alone would overflow or underflow."""
 
 
 def le(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input <= other`."""
+    """Computes `input <= other` elementwise."""
 
 
 def lerp(input: Tensor, end: Tensor, weight: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
+    """Interpolates linearly: `input + weight * (end - input)`."""
 
 
 def less(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input < other`."""
+    """Computes `input < other` elementwise."""
 
 
 def less_equal(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input <= other`."""
+    """Computes `input <= other` elementwise."""
 
 
 def lgamma(input: Tensor, *, out: Any = None) -> Tensor:
-    """`log |Γ(input)|`: +inf at 0, at the negative whole numbers and at both infinities."""
+    """Computes `log |Γ(input)|`. It is +inf at 0, at negative integers and at both infinities."""
 
 
 def linspace(
@@ -2198,7 +2198,7 @@ def linspace(
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`steps` numbers from `start` to `end`, both included."""
+    """Returns `steps` evenly spaced numbers from `start` to `end`, both included."""
 
 
 def lobpcg(
@@ -2221,53 +2221,53 @@ def lobpcg(
 
 
 def log(input: Tensor, *, out: Any = None) -> Tensor:
-    """The natural logarithm: -inf at 0, NaN below."""
+    """Computes the natural logarithm. It is -inf at 0, and NaN for a negative real number."""
 
 
 def log10(input: Tensor, *, out: Any = None) -> Tensor:
-    """The logarithm to base 10."""
+    """Computes the logarithm to base 10."""
 
 
 def log10_(input: Tensor) -> Tensor:
-    """The logarithm to base 10."""
+    """Computes the logarithm to base 10."""
 
 
 def log1p(input: Tensor, *, out: Any = None) -> Tensor:
-    """`log(1 + input)`, without the rounding of that sum near 0."""
+    """Computes `log(1 + input)`, and stays accurate near 0."""
 
 
 def log1p_(input: Tensor) -> Tensor:
-    """`log(1 + input)`, without the rounding of that sum near 0."""
+    """Computes `log(1 + input)`, and stays accurate near 0."""
 
 
 def log2(input: Tensor, *, out: Any = None) -> Tensor:
-    """The logarithm to base 2."""
+    """Computes the logarithm to base 2."""
 
 
 def log2_(input: Tensor) -> Tensor:
-    """The logarithm to base 2."""
+    """Computes the logarithm to base 2."""
 
 
 def log_(input: Tensor) -> Tensor:
-    """The natural logarithm: -inf at 0, NaN below."""
+    """Computes the natural logarithm. It is -inf at 0, and NaN for a negative real number."""
 
 
 def log_softmax(
     input: Tensor, dim: int, dtype: dtypes.dtype | None = None, *, out: Any = None
 ) -> Tensor:
-    """`x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its underflow."""
+    """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its"""
 
 
 def logaddexp(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """`log(exp(input) + exp(other))`, which overflows only if its result does."""
+    """Computes `log(exp(input) + exp(other))` without overflow in the exponentials."""
 
 
 def logaddexp2(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """`logaddexp` to base 2, for real numbers."""
+    """Computes `log2(2 ** input + 2 ** other)` for real numbers, without overflow in the powers."""
 
 
 def logcumsumexp(input: Tensor, dim: int, *, out: Any = None) -> Tensor:
-    """`log(cumsum(exp(input)))`, without overflow."""
+    """Computes `log(cumsum(exp(input)))`, without overflow."""
 
 
 def logdet(input: Tensor) -> Tensor:
@@ -2275,27 +2275,27 @@ def logdet(input: Tensor) -> Tensor:
 
 
 def logical_and(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """Whether both are nonzero."""
+    """Returns True where both operands are nonzero."""
 
 
 def logical_not(input: Tensor, *, out: Any = None) -> Tensor:
-    """Whether each element is zero."""
+    """Returns True where `input` is zero."""
 
 
 def logical_or(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """Whether either is nonzero."""
+    """Returns True where at least one operand is nonzero."""
 
 
 def logical_xor(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """Whether exactly one is nonzero."""
+    """Returns True where exactly one operand is nonzero."""
 
 
 def logit(input: Tensor, eps: float | None = None, *, out: Any = None) -> Tensor:
-    """`log(p / (1 - p))`, the inverse of `sigmoid`. `eps` keeps `p` that far from 0 and 1."""
+    """Computes `log(p / (1 - p))`, the inverse of `sigmoid`."""
 
 
 def logit_(input: Tensor, eps: float | None = None) -> Tensor:
-    """`log(p / (1 - p))`, the inverse of `sigmoid`. `eps` keeps `p` that far from 0 and 1."""
+    """Computes `log(p / (1 - p))`, the inverse of `sigmoid`."""
 
 
 def logspace(
@@ -2307,15 +2307,15 @@ def logspace(
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`base` to the power of `linspace(start, end, steps)`."""
+    """Returns `base` raised to each power in `linspace(start, end, steps)`."""
 
 
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any = None) -> Tensor:
-    """`log Σ exp(x)`, without overflow. It is -inf of nothing. Integers become floats."""
+    """Computes `log Σ exp(x)` over `dim` without overflow."""
 
 
 def lstm(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`rnn_tanh`, with `lstm_cell`: `hx` is the pair `(h, c)`, and both are returned."""
+    """Runs layers of `lstm_cell` over a sequence. The arguments are those of `rnn_tanh`."""
 
 
 def lstm_cell(
@@ -2326,11 +2326,11 @@ def lstm_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The next `(h, c)`: `c = f * c + i * g` and `h = o * tanh(c)`. The rows hold i, f, g, o."""
+    """Computes one LSTM step: `c = f * c + i * g` and `h = o * tanh(c)`."""
 
 
 def lt(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input < other`."""
+    """Computes `input < other` elementwise."""
 
 
 def lu(
@@ -2357,19 +2357,19 @@ def lu_unpack(
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | Number) -> Tensor:
-    """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
+    """Replaces the elements where `mask` is true with `value`."""
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """Where `mask` holds, takes the next element of `source`, in row-major order."""
+    """Replaces the elements where `mask` is true with those of `source`, in row-major order."""
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Any = None) -> Tensor:
-    """A vector of the elements where `mask` holds. The two broadcast."""
+    """Returns a vector of the elements where `mask` is true. The two are broadcast together."""
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -2392,7 +2392,7 @@ def max(
     other: Tensor | None = None,
     out: Any = None,
 ) -> Any:
-    """Three ops: `amax` of everything; `maximum` with a tensor; values and indices along a dim."""
+    """Returns the maximum, in one of three ways."""
 
 
 def max_pool1d(
@@ -2404,7 +2404,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """As `max_pool2d`, over the last dim."""
+    """Takes the maximum of sliding windows over the last dim. See `max_pool2d`."""
 
 
 def max_pool1d_with_indices(
@@ -2416,7 +2416,7 @@ def max_pool1d_with_indices(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool1d` and its indices, whatever `return_indices` says."""
+    """Computes `max_pool1d` and its indices, whatever `return_indices` says."""
 
 
 def max_pool2d(
@@ -2428,7 +2428,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The largest value in each window, which by default do not overlap. Padding never wins."""
+    """Takes the maximum of each sliding window. By default the windows do not overlap."""
 
 
 def max_pool3d(
@@ -2440,11 +2440,11 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """As `max_pool2d`, over the last three dims."""
+    """Takes the maximum of sliding windows over the last three dims. See `max_pool2d`."""
 
 
 def maximum(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The larger, or NaN if either is. A tie splits the gradient evenly."""
+    """Returns the larger operand elementwise, or NaN if either is NaN."""
 
 
 def mean(
@@ -2455,17 +2455,17 @@ def mean(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """The mean, which is NaN of nothing. Integers are refused unless `dtype` makes them floats."""
+    """Averages the elements over `dim`."""
 
 
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None) -> Any:
-    """The middle value, or the lower of two; NaN if there is one. Along a dim, also its index."""
+    """Returns the median, and with `dim` also its index."""
 
 
 def meshgrid(
     *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
 ) -> tuple[Tensor, ...]:
-    """Expands vector `i` along every dim of the grid but `i`. "xy" swaps the first two dims."""
+    """Builds coordinate grids from vectors."""
 
 
 def min(
@@ -2476,11 +2476,11 @@ def min(
     other: Tensor | None = None,
     out: Any = None,
 ) -> Any:
-    """As `max`, for the smallest."""
+    """Returns the minimum of all elements, along a dim, or of two tensors. See `max`."""
 
 
 def minimum(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The smaller, or NaN if either is. A tie splits the gradient evenly."""
+    """Returns the smaller operand elementwise, or NaN if either is NaN."""
 
 
 def mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
@@ -2490,23 +2490,23 @@ def mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
 def mode(
     input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Any = None
 ) -> ValuesAndIndices:
-    """The commonest value of each row, the smallest if several are, and its last index."""
+    """Returns the most frequent value along `dim`, and its last index."""
 
 
 def moveaxis(input: Tensor, source: Ints, destination: Ints) -> Tensor:
-    """Moves some dims to new places. The others keep their order."""
+    """Moves the dims `source` to the positions `destination`. The others keep their order."""
 
 
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
-    """Moves some dims to new places. The others keep their order."""
+    """Moves the dims `source` to the positions `destination`. The others keep their order."""
 
 
 def msort(input: Tensor, *, out: Any = None) -> Tensor:
-    """The values of `sort` along dim 0."""
+    """Sorts along dim 0, and returns only the values."""
 
 
 def mul(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input * other`. For bools that is "and"."""
+    """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
 
 
 def multinomial(
@@ -2517,11 +2517,11 @@ def multinomial(
     generator: Generator | None = None,
     out: Any = None,
 ) -> Tensor:
-    """Indices into each row, drawn in proportion to its weights."""
+    """Draws category indices from each row, with probabilities proportional to its weights."""
 
 
 def multiply(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input * other`. For bools that is "and"."""
+    """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
 
 
 def mv(input: Tensor, vec: Tensor, *, out: Any = None) -> Tensor:
@@ -2529,7 +2529,7 @@ def mv(input: Tensor, vec: Tensor, *, out: Any = None) -> Tensor:
 
 
 def mvlgamma(input: Tensor, p: int, *, out: Any = None) -> Tensor:
-    """The logarithm of the gamma function of `p` by `p` matrices: a sum of `p` `lgamma`s."""
+    """Computes the multivariate log-gamma function of dimension `p`."""
 
 
 def nan_to_num(
@@ -2540,13 +2540,13 @@ def nan_to_num(
     *,
     out: Any = None,
 ) -> Tensor:
-    """Replaces NaN and the infinities, by default with 0 and the dtype's largest numbers."""
+    """Replaces NaN, +inf and -inf."""
 
 
 def nan_to_num_(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    """Replaces NaN and the infinities, by default with 0 and the dtype's largest numbers."""
+    """Replaces NaN, +inf and -inf."""
 
 
 def nanmean(
@@ -2557,13 +2557,13 @@ def nanmean(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`mean` of the values that are not NaN."""
+    """Averages the elements over `dim` that are not NaN."""
 
 
 def nanmedian(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None
 ) -> Any:
-    """`median` of the values that are not NaN."""
+    """Computes `median` of the values that are not NaN."""
 
 
 def nanquantile(
@@ -2575,7 +2575,7 @@ def nanquantile(
     interpolation: str = "linear",
     out: Any = None,
 ) -> Tensor:
-    """`quantile` of the values that are not NaN."""
+    """Computes `quantile` of the values that are not NaN."""
 
 
 def nansum(
@@ -2586,15 +2586,15 @@ def nansum(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`sum`, with NaN counted as 0."""
+    """Adds up the elements over `dim`, and treats NaN as 0."""
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """`length` slices along `dim`. Unlike a Python slice, they must all exist."""
+    """Views `length` slices along `dim`, from `start`. Unlike in Python, they must all exist."""
 
 
 def narrow_copy(input: Tensor, dim: int, start: int, length: int, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `narrow` shows."""
+    """Returns a contiguous copy of the result of `narrow`."""
 
 
 def native_batch_norm(
@@ -2609,7 +2609,7 @@ def native_batch_norm(
     *,
     out: Any = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`batch_norm`, then the batch's mean and `1 / sqrt(var + eps)`: empty unless in training."""
+    """Applies `batch_norm`, and also returns the batch's mean and `1 / sqrt(var + eps)`."""
 
 
 def native_channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -2617,7 +2617,7 @@ def native_channel_shuffle(input: Tensor, groups: int) -> Tensor:
 
 
 def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    """`dropout` as a new tensor, and which elements it kept. A `train` of None means true."""
+    """Applies dropout, and also returns the mask of kept elements. `train=None` means true."""
 
 
 def native_group_norm(
@@ -2630,7 +2630,7 @@ def native_group_norm(
     group: int,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`group_norm`, then the mean and `1 / sqrt(var + eps)` of each sample's groups."""
+    """Applies `group_norm`, and also returns each group's mean and `1 / sqrt(var + eps)`."""
 
 
 def native_layer_norm(
@@ -2640,39 +2640,39 @@ def native_layer_norm(
     bias: Tensor | None,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`layer_norm`, then the mean and `1 / sqrt(var + eps)`, which have no gradient."""
+    """Applies `layer_norm`, and also returns the mean and `1 / sqrt(var + eps)`,"""
 
 
 def ne(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input != other`. NaN differs from everything."""
+    """Computes `input != other` elementwise. NaN differs from everything, even itself."""
 
 
 def neg(input: Tensor, *, out: Any = None) -> Tensor:
-    """`-input`. Integers wrap around, and bools are refused."""
+    """Negates each element. Integers wrap around, and bools raise an error."""
 
 
 def neg_(input: Tensor) -> Tensor:
-    """`-input`. Integers wrap around, and bools are refused."""
+    """Negates each element. Integers wrap around, and bools raise an error."""
 
 
 def negative(input: Tensor, *, out: Any = None) -> Tensor:
-    """`-input`. Integers wrap around, and bools are refused."""
+    """Negates each element. Integers wrap around, and bools raise an error."""
 
 
 def negative_(input: Tensor) -> Tensor:
-    """`-input`. Integers wrap around, and bools are refused."""
+    """Negates each element. Integers wrap around, and bools raise an error."""
 
 
 def nextafter(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The float next to `input` in the direction of `other`."""
+    """Returns the next representable float after `input` in the direction of `other`."""
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False, out: Any = None) -> Any:
-    """The position of each nonzero element as a row, or with `as_tuple` a vector for each dim."""
+    """Returns the indices of the nonzero elements, one row for each."""
 
 
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1, out: Any = None) -> Tensor:
-    """The first `size` rows of `nonzero`, filled up with `fill_value`."""
+    """Returns the first `size` rows of `nonzero`, padded with `fill_value`."""
 
 
 def norm(
@@ -2700,11 +2700,11 @@ def normal(
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Normal draws, each with its own mean or `std`, or `size` of them. The gradient is 0."""
+    """Draws from normal distributions."""
 
 
 def not_equal(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input != other`. NaN differs from everything."""
+    """Computes `input != other` elementwise. NaN differs from everything, even itself."""
 
 
 def nuclear_norm(
@@ -2714,11 +2714,11 @@ def nuclear_norm(
 
 
 def numel(input: Tensor) -> int:
-    """The number of elements."""
+    """Returns the number of elements."""
 
 
 def ones(*size: Ints, out: Any = None, **options: Unpack[Options]) -> Tensor:
-    """A tensor of ones."""
+    """Returns a tensor of ones."""
 
 
 def ones_like(
@@ -2727,7 +2727,7 @@ def ones_like(
     memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`empty_like`, filled with 1."""
+    """Returns ones with the shape, dtype, device and memory order of `input`."""
 
 
 def orgqr(input: Tensor, input2: Tensor, *, out: Any = None) -> Tensor:
@@ -2767,11 +2767,11 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
 
 
 def permute(input: Tensor, *dims: Ints) -> Tensor:
-    """Dim `i` of the result is dim `dims[i]` of the input."""
+    """Reorders the dims as a view: dim `i` of the result is dim `dims[i]` of the input."""
 
 
 def permute_copy(input: Tensor, *dims: Ints, out: Any = None) -> Tensor:
-    """A contiguous copy of what `permute` shows."""
+    """Returns a contiguous copy of the result of `permute`."""
 
 
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
@@ -2779,41 +2779,41 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """Spreads every `r²` channels over squares of `r` by `r` pixels of one channel."""
+    """Rearranges (..., C · r², H, W) into (..., C, H · r, W · r), where `r` is the factor."""
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """The inverse of `pixel_shuffle`: each square of `r` by `r` pixels becomes `r²` channels."""
+    """Rearranges (..., C, H · r, W · r) into (..., C · r², H, W), which undoes `pixel_shuffle`."""
 
 
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
-    """How many events occur, where `input` are expected. Not PyTorch's values for a seed."""
+    """Draws from Poisson distributions with the rates in `input`."""
 
 
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def polar(abs: Tensor, angle: Tensor, *, out: Any = None) -> Tensor:
-    """`abs · (cos(angle) + sin(angle) · i)`, from floats of one dtype."""
+    """Builds `abs · (cos(angle) + sin(angle) · i)` from two float tensors of the same dtype."""
 
 
 def polygamma(n: int, input: Tensor, *, out: Any = None) -> Tensor:
-    """The `n`-th derivative of `digamma`. At a pole it is the limit from above."""
+    """Computes the `n`-th derivative of `digamma`. At a pole the result is the limit from above."""
 
 
 def positive(input: Tensor) -> Tensor:
-    """`input` itself. Bools are refused."""
+    """Returns `input` itself, as `+input` does. Bools raise an error."""
 
 
 def pow(input: Tensor | Number, exponent: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input ** exponent`. An integer to a negative power is truncated, or refused for a number."""
+    """Raises `input` to the power `exponent`, elementwise."""
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` whose slopes are learnt: one for all, or one for each channel along dim 1."""
+    """Applies `leaky_relu` with learnt slopes: a single one, or one per channel along dim 1."""
 
 
 def prod(
@@ -2824,15 +2824,15 @@ def prod(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """The product, which is 1 of nothing. Integers and bools are multiplied as int64."""
+    """Multiplies the elements over `dim`."""
 
 
 def promote_types(type1: dtypes.dtype, type2: dtypes.dtype) -> dtypes.dtype:
-    """The dtype of the sum of two tensors that have these dtypes, and dims."""
+    """Returns the dtype of the sum of two tensors with these dtypes, if neither is 0-d."""
 
 
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """Writes `source` where `take` would read, or adds it there."""
+    """Writes `source` at flat indices, or adds it there with `accumulate`."""
 
 
 def qr(input: Tensor, some: bool = True, *, out: Any = None) -> QR:
@@ -2848,21 +2848,21 @@ def quantile(
     interpolation: str = "linear",
     out: Any = None,
 ) -> Tensor:
-    """The value at rank `q * (n - 1)`; NaN if there is one. A vector `q` adds a dim in front."""
+    """Computes the `q`-th quantile, the value at rank `q * (n - 1)`."""
 
 
 def rad2deg(input: Tensor, *, out: Any = None) -> Tensor:
-    """Radians as degrees."""
+    """Converts angles from radians to degrees."""
 
 
 def rad2deg_(input: Tensor) -> Tensor:
-    """Radians as degrees."""
+    """Converts angles from radians to degrees."""
 
 
 def rand(
     *size: Ints, generator: Generator | None = None, out: Any = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Uniform in [0, 1)."""
+    """Draws uniform random numbers in [0, 1)."""
 
 
 def rand_like(
@@ -2872,7 +2872,7 @@ def rand_like(
     memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`rand` with the layout of `input`."""
+    """Draws uniform numbers in [0, 1), with the shape, dtype and memory order of `input`."""
 
 
 def randint(
@@ -2884,7 +2884,7 @@ def randint(
     out: Any = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Integers in [low, high), int64 by default. `low` may be left out, and is then 0."""
+    """Draws uniform integers in [low, high), int64 by default. `low` is 0 if it is left out."""
 
 
 def randint_like(
@@ -2896,13 +2896,13 @@ def randint_like(
     memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randint` with the layout and the dtype of `input`."""
+    """Draws integers as `randint` does, with the shape, dtype and memory order of `input`."""
 
 
 def randn(
     *size: Ints, generator: Generator | None = None, out: Any = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Normal, with mean 0 and variance 1."""
+    """Draws from the standard normal distribution, with mean 0 and variance 1."""
 
 
 def randn_like(
@@ -2912,47 +2912,47 @@ def randn_like(
     memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randn` with the layout of `input`."""
+    """Draws standard normal numbers, with the shape, dtype and memory order of `input`."""
 
 
 def randperm(
     n: int, *, generator: Generator | None = None, out: Any = None, **options: Unpack[Options]
 ) -> Tensor:
-    """The integers below `n`, shuffled."""
+    """Returns a random permutation of the integers from 0 to `n - 1`."""
 
 
 def range(
     start: Number, end: Number, step: Number = 1, *, out: Any = None, **options: Unpack[Options]
 ) -> Tensor:
-    """As `arange`, but of floats by default, and `end` is included if a step lands on it."""
+    """Returns evenly spaced numbers like `arange`, but includes `end` if a step reaches it."""
 
 
 def ravel(input: Tensor) -> Tensor:
-    """All elements as a contiguous vector, which is a view if it can be."""
+    """Returns all elements as a contiguous vector, which is a view if possible."""
 
 
 def real(input: Tensor) -> Tensor:
-    """The real part. A real tensor is its own."""
+    """Returns the real part as a view. A real tensor is returned as it is."""
 
 
 def reciprocal(input: Tensor, *, out: Any = None) -> Tensor:
-    """`1 / input`."""
+    """Computes `1 / input`."""
 
 
 def reciprocal_(input: Tensor) -> Tensor:
-    """`1 / input`."""
+    """Computes `1 / input`."""
 
 
 def relu(input: Tensor) -> Tensor:
-    """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+    """Applies the rectified linear unit `max(input, 0)`."""
 
 
 def relu_(input: Tensor) -> Tensor:
-    """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+    """Applies the rectified linear unit `max(input, 0)`."""
 
 
 def remainder(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """What `floor_divide` leaves over, with the sign of `other`: Python's `%`."""
+    """Computes the remainder of `floor_divide`, which has the sign of `other`."""
 
 
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float, *, out: Any = None) -> Tensor:
@@ -2966,29 +2966,29 @@ def repeat_interleave(
     *,
     output_size: int | None = None,
 ) -> Tensor:
-    """Each slice along `dim`, or each element, `repeats` times in a row, or each its own number."""
+    """Repeats each slice along `dim`, or each element of the flattened input."""
 
 
 def reshape(input: Tensor, *shape: Ints) -> Tensor:
-    """`view` where the strides allow it, and otherwise a contiguous copy."""
+    """Returns the same elements with another shape, in which one size may be -1."""
 
 
 def resize_as_(
     input: Tensor, the_template: Tensor, *, memory_format: metadata.memory_format | None = None
 ) -> Tensor:
-    """`resize_` to the shape of another tensor."""
+    """Resizes in place to the shape of another tensor."""
 
 
 def resolve_conj(input: Tensor) -> Tensor:
-    """A tensor whose memory holds its values: a copy if the `conj` bit is set."""
+    """Returns a copy without the `conj` bit if that bit is set, and otherwise `input` itself."""
 
 
 def resolve_neg(input: Tensor) -> Tensor:
-    """As `resolve_conj`, for the `neg` bit, which the imaginary part of a conjugate has."""
+    """Returns a copy without the `neg` bit if that bit is set, and otherwise `input` itself."""
 
 
 def result_type(tensor: Tensor | Number, other: Tensor | Number) -> dtypes.dtype:
-    """The dtype of `tensor + other`."""
+    """Returns the dtype of `tensor + other`."""
 
 
 def rms_norm(
@@ -2997,11 +2997,11 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """`input / sqrt(mean(input²) + eps) * weight`, over the last dims, in the dtype of `input`."""
+    """Normalises over the last dims: `input / sqrt(mean(input²) + eps) * weight`."""
 
 
 def rnn_relu(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`rnn_tanh`, with `rnn_relu_cell`."""
+    """Runs layers of `rnn_relu_cell` over a sequence. The arguments are those of `rnn_tanh`."""
 
 
 def rnn_relu_cell(
@@ -3012,11 +3012,11 @@ def rnn_relu_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor:
-    """`relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
+    """Computes `relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
 
 
 def rnn_tanh(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """Layers of `rnn_tanh_cell` over a sequence. Returns the outputs and each layer's last state."""
+    """Runs layers of `rnn_tanh_cell` over a sequence, and returns the outputs and last states."""
 
 
 def rnn_tanh_cell(
@@ -3027,27 +3027,27 @@ def rnn_tanh_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor:
-    """`tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
+    """Computes `tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
 
 
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
-    """Moves elements on by `shifts`, and those that leave come back in front."""
+    """Shifts the elements along `dims`, and wraps around those that pass the end."""
 
 
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
-    """Turns by `k` quarters, from the first of `dims` towards the second."""
+    """Rotates by `k` quarter turns, from the first of `dims` towards the second."""
 
 
 def round(input: Tensor, *, decimals: int = 0, out: Any = None) -> Tensor:
-    """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+    """Rounds to the nearest whole number, with ties going to the even one."""
 
 
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+    """Rounds to the nearest whole number, with ties going to the even one."""
 
 
 def row_stack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
-    """`cat` of the rows. A vector is one row."""
+    """Concatenates along dim 0. A vector counts as one row."""
 
 
 def rrelu(
@@ -3057,7 +3057,7 @@ def rrelu(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """`leaky_relu` whose slopes are drawn from [lower, upper) in training, and else their mean."""
+    """Applies `leaky_relu` with random slopes from [lower, upper), or their mean"""
 
 
 def rrelu_(
@@ -3067,23 +3067,23 @@ def rrelu_(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """`rrelu` in place."""
+    """Computes `rrelu` in place."""
 
 
 def rsqrt(input: Tensor, *, out: Any = None) -> Tensor:
-    """`1 / sqrt(input)`."""
+    """Computes `1 / sqrt(input)`."""
 
 
 def rsqrt_(input: Tensor) -> Tensor:
-    """`1 / sqrt(input)`."""
+    """Computes `1 / sqrt(input)`."""
 
 
 def rsub(input: Tensor, other: Tensor | Number, alpha: Number = 1) -> Tensor:
-    """`other - alpha * input`."""
+    """Subtracts with the operands reversed: `other - alpha * input`."""
 
 
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
-    """A 0-d tensor, of the default floating dtype whatever the number."""
+    """Returns a 0-d tensor. Its default dtype is floating, whatever the type of the number."""
 
 
 def scatter(
@@ -3096,11 +3096,11 @@ def scatter(
     reduce: str | None = None,
     out: Any = None,
 ) -> Tensor:
-    """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins."""
+    """Writes each element of `src` to the position along `dim` that `index` gives."""
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Any = None) -> Tensor:
-    """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
+    """Adds each element of `src` at the position along `dim` that `index` gives."""
 
 
 def scatter_reduce(
@@ -3113,7 +3113,7 @@ def scatter_reduce(
     include_self: bool = True,
     out: Any = None,
 ) -> Tensor:
-    """`scatter`, combining what lands in one place by "sum", "prod", "mean", "amax" or "amin"."""
+    """Scatters `src`, and combines the values that reach the same position."""
 
 
 def searchsorted(
@@ -3126,7 +3126,7 @@ def searchsorted(
     sorter: Tensor | None = None,
     out: Any = None,
 ) -> Tensor:
-    """Where each value would go in its sorted row: before its equals, or `right` of them."""
+    """Finds the index at which each value would be inserted to keep its row sorted."""
 
 
 def segment_reduce(
@@ -3140,71 +3140,71 @@ def segment_reduce(
     unsafe: bool = False,
     initial: float | None = None,
 ) -> Tensor:
-    """The "sum", "mean", "prod", "max" or "min" of each run of elements along `axis`."""
+    """Reduces each segment along `axis` with "sum", "mean", "prod", "max" or "min"."""
 
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
-    """One slice along `dim`, which the result lacks."""
+    """Views the slice at `index` along `dim`, and removes that dim."""
 
 
 def select_copy(input: Tensor, dim: int, index: int, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `select` shows."""
+    """Returns a contiguous copy of the result of `select`."""
 
 
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
-    """`input`, with `src` in the place of `input.select(dim, index)`."""
+    """Copies `input`, and replaces `input.select(dim, index)` with `src`."""
 
 
 def selu(input: Tensor) -> Tensor:
-    """`elu`, scaled so that a standard normal input keeps its mean and its variance."""
+    """Applies `elu`, scaled so that a standard normal input keeps its mean and its variance."""
 
 
 def selu_(input: Tensor) -> Tensor:
-    """`selu` in place."""
+    """Computes `selu` in place."""
 
 
 def sgn(input: Tensor, *, out: Any = None) -> Tensor:
-    """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
+    """Extends `sign` to complex numbers as `z / |z|`. The result at 0 is 0."""
 
 
 def sigmoid(input: Tensor, *, out: Any = None) -> Tensor:
-    """`1 / (1 + exp(-input))`."""
+    """Computes the logistic function `1 / (1 + exp(-input))`."""
 
 
 def sigmoid_(input: Tensor) -> Tensor:
-    """`1 / (1 + exp(-input))`."""
+    """Computes the logistic function `1 / (1 + exp(-input))`."""
 
 
 def sign(input: Tensor, *, out: Any = None) -> Tensor:
-    """-1, 0 or 1. The sign of NaN is 0."""
+    """Returns -1, 0 or 1 according to the sign of each element. The sign of NaN is 0."""
 
 
 def signbit(input: Tensor, *, out: Any = None) -> Tensor:
-    """Whether the sign bit is set, as it is in -0."""
+    """Returns whether the sign bit is set. It is set for -0."""
 
 
 def sin(input: Tensor, *, out: Any = None) -> Tensor:
-    """The sine of an angle in radians."""
+    """Computes the sine of an angle in radians."""
 
 
 def sin_(input: Tensor) -> Tensor:
-    """The sine of an angle in radians."""
+    """Computes the sine of an angle in radians."""
 
 
 def sinc(input: Tensor, *, out: Any = None) -> Tensor:
-    """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
+    """Computes `sin(πx) / (πx)`. It is 1 at 0, and exactly 0 at every other integer."""
 
 
 def sinc_(input: Tensor) -> Tensor:
-    """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
+    """Computes `sin(πx) / (πx)`. It is 1 at 0, and exactly 0 at every other integer."""
 
 
 def sinh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The hyperbolic sine."""
+    """Computes the hyperbolic sine."""
 
 
 def sinh_(input: Tensor) -> Tensor:
-    """The hyperbolic sine."""
+    """Computes the hyperbolic sine."""
 
 
 def slice_copy(
@@ -3216,7 +3216,7 @@ def slice_copy(
     *,
     out: Any = None,
 ) -> Tensor:
-    """A contiguous copy of `start:end:step` along `dim`."""
+    """Returns a contiguous copy of `start:end:step` along `dim`."""
 
 
 def slice_inverse(
@@ -3227,7 +3227,7 @@ def slice_inverse(
     end: int | None = None,
     step: int = 1,
 ) -> Tensor:
-    """Undoes the slicing of `src` that gave `input`: its memory, seen with the layout of `src`."""
+    """Undoes the slicing of `src` that gave `input`, by viewing its memory with the layout of"""
 
 
 def slice_scatter(
@@ -3240,7 +3240,7 @@ def slice_scatter(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`input`, with `src` in the place of `start:end:step` along `dim`."""
+    """Copies `input`, and replaces the slice `start:end:step` along `dim` with `src`."""
 
 
 def slogdet(A: Tensor, *, out: Any = None) -> SignedLog:
@@ -3250,7 +3250,7 @@ def slogdet(A: Tensor, *, out: Any = None) -> SignedLog:
 def softmax(
     input: Tensor, dim: int, dtype: dtypes.dtype | None = None, *, out: Any = None
 ) -> Tensor:
-    """`exp(x) / Σ exp(x)` along `dim`, contiguous. A row with +inf, or only -inf, is all NaN."""
+    """Computes `exp(x) / Σ exp(x)` along `dim`."""
 
 
 def sort(
@@ -3261,55 +3261,55 @@ def sort(
     stable: bool | None = False,
     out: Any = None,
 ) -> ValuesAndIndices:
-    """Each row in order, and the index that each value came from."""
+    """Sorts along `dim`, and returns the values and their original indices."""
 
 
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
-    """Consecutive pieces along `dim`: of the sizes listed, or of one size but for the last."""
+    """Splits along `dim` into views of the given size, or of each size in a list."""
 
 
 def split_copy(
     tensor: Tensor, split_size_or_sections: Ints, dim: int = 0, *, out: Any = None
 ) -> tuple[Tensor, ...]:
-    """A contiguous copy of what `split` shows."""
+    """Returns a contiguous copy of the result of `split`."""
 
 
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """`split` by a list of sizes."""
+    """Splits along `dim` into views of the listed sizes."""
 
 
 def split_with_sizes_copy(
     input: Tensor, split_sizes: Sequence[int], dim: int = 0, *, out: Any = None
 ) -> tuple[Tensor, ...]:
-    """A contiguous copy of what `split_with_sizes` shows."""
+    """Returns a contiguous copy of the result of `split_with_sizes`."""
 
 
 def sqrt(input: Tensor, *, out: Any = None) -> Tensor:
-    """The square root: NaN below 0."""
+    """Computes the square root. It is NaN for a negative real number."""
 
 
 def sqrt_(input: Tensor) -> Tensor:
-    """The square root: NaN below 0."""
+    """Computes the square root. It is NaN for a negative real number."""
 
 
 def square(input: Tensor, *, out: Any = None) -> Tensor:
-    """`input ** 2`, so bools become int64."""
+    """Computes `input ** 2`. Bools become int64."""
 
 
 def square_(input: Tensor) -> Tensor:
-    """`input ** 2`, so bools become int64."""
+    """Computes `input ** 2`. Bools become int64."""
 
 
 def squeeze(input: Tensor, *dim: Ints) -> Tensor:
-    """Removes those of the given dims, by default of all, whose size is 1."""
+    """Removes the dims of size 1, or only those among the given dims."""
 
 
 def squeeze_copy(input: Tensor, *dim: Ints, out: Any = None) -> Tensor:
-    """A contiguous copy of what `squeeze` shows."""
+    """Returns a contiguous copy of the result of `squeeze`."""
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:
-    """Joins tensors of one shape along a new dim. They promote."""
+    """Stacks tensors of the same shape along a new dim. Dtypes are promoted."""
 
 
 def std(
@@ -3321,7 +3321,7 @@ def std(
     correction: float | None = None,
     out: Any = None,
 ) -> Tensor:
-    """The square root of `var`. Where it is 0, so is its gradient."""
+    """Computes the standard deviation, the square root of `var`."""
 
 
 def std_mean(
@@ -3332,7 +3332,7 @@ def std_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`std` and `mean` together."""
+    """Returns both `std` and `mean`."""
 
 
 def stft(
@@ -3354,13 +3354,13 @@ def stft(
 def sub(
     input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Any = None
 ) -> Tensor:
-    """`input - alpha * other`. Neither may be bool, even where the other is not."""
+    """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
 
 
 def subtract(
     input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Any = None
 ) -> Tensor:
-    """`input - alpha * other`. Neither may be bool, even where the other is not."""
+    """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
 
 
 def sum(
@@ -3371,7 +3371,7 @@ def sum(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """The sum, which is 0 of nothing. Integers and bools are summed as int64."""
+    """Adds up the elements over `dim`."""
 
 
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Any = None) -> OldSVD:
@@ -3385,11 +3385,11 @@ def svd_lowrank(
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
-    """`transpose`, under NumPy's name."""
+    """Swaps two dims. This is NumPy's name for `transpose`."""
 
 
 def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """`transpose`."""
+    """Swaps two dims, as `transpose` does."""
 
 
 def t(input: Tensor) -> Tensor:
@@ -3397,37 +3397,37 @@ def t(input: Tensor) -> Tensor:
 
 
 def t_copy(input: Tensor, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `t` shows."""
+    """Returns a contiguous copy of the result of `t`."""
 
 
 def take(input: Tensor, index: Tensor, *, out: Any = None) -> Tensor:
-    """Elements of the flattened input, in the shape of `index`."""
+    """Reads elements of the flattened input. The result has the shape of `index`."""
 
 
 def take_along_dim(
     input: Tensor, indices: Tensor, dim: int | None = None, *, out: Any = None
 ) -> Tensor:
-    """`gather`, where the other dims broadcast and indices may be negative. No dim: flattened."""
+    """Gathers along `dim`, and broadcasts the other dims."""
 
 
 def tan(input: Tensor, *, out: Any = None) -> Tensor:
-    """The tangent of an angle in radians."""
+    """Computes the tangent of an angle in radians."""
 
 
 def tan_(input: Tensor) -> Tensor:
-    """The tangent of an angle in radians."""
+    """Computes the tangent of an angle in radians."""
 
 
 def tanh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The hyperbolic tangent."""
+    """Computes the hyperbolic tangent."""
 
 
 def tanh_(input: Tensor) -> Tensor:
-    """The hyperbolic tangent."""
+    """Computes the hyperbolic tangent."""
 
 
 def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
-    """A copy of a number, nested sequences, an array or a tensor, with no history."""
+    """Copies a number, nested sequences, an array or a tensor into a new tensor without history."""
 
 
 def tensor_split(
@@ -3438,7 +3438,7 @@ def tensor_split(
     sections: int | None = None,
     indices: Sequence[int] | None = None,
 ) -> tuple[Tensor, ...]:
-    """Cuts before each index listed, as slices would; or into so many pieces, the longer first."""
+    """Splits along `dim` at the listed indices, or into a given number of views."""
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Any = None) -> Tensor:
@@ -3446,15 +3446,15 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Any = None) -> Tensor
 
 
 def threshold(input: Tensor, threshold: Number, value: Number, *, out: Any = None) -> Tensor:
-    """`value` up to and including `threshold`, and `input` above. The dtype is kept."""
+    """Replaces the elements that are at most `threshold` with `value`. The dtype is kept."""
 
 
 def threshold_(input: Tensor, threshold: Number, value: Number) -> Tensor:
-    """`threshold` in place."""
+    """Computes `threshold` in place."""
 
 
 def tile(input: Tensor, *dims: Ints) -> Tensor:
-    """`repeat`, where counts that are left out in front are 1."""
+    """Tiles the tensor as `repeat` does, and takes missing leading counts to be 1."""
 
 
 def topk(
@@ -3466,7 +3466,7 @@ def topk(
     *,
     out: Any = None,
 ) -> ValuesAndIndices:
-    """The `k` largest or smallest of each row, always in order, with their indices."""
+    """Returns the `k` largest or smallest values along `dim`, and their indices."""
 
 
 def trace(input: Tensor) -> Tensor:
@@ -3474,21 +3474,21 @@ def trace(input: Tensor) -> Tensor:
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Swaps two dims."""
+    """Swaps two dims, as a view."""
 
 
 def transpose_copy(input: Tensor, dim0: int, dim1: int, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `transpose` shows."""
+    """Returns a contiguous copy of the result of `transpose`."""
 
 
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:
-    """The integral of straight lines through the samples `y`, which are at `x` or `dx` apart."""
+    """Integrates the samples `y` by the trapezoid rule."""
 
 
 def trapz(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1) -> Tensor:
-    """The integral of straight lines through the samples `y`, which are at `x` or `dx` apart."""
+    """Integrates the samples `y` by the trapezoid rule."""
 
 
 def triangular_solve(
@@ -3504,11 +3504,11 @@ def triangular_solve(
 
 
 def tril(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
-    """Each matrix with zeros above `diagonal`."""
+    """Keeps the lower triangle of each matrix, and zeroes the elements above `diagonal`."""
 
 
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and below them the columns, of the elements that `tril` keeps."""
+    """Returns a 2 by N tensor of the row and column indices of the elements that `tril` keeps."""
 
 
 def triplet_margin_loss(
@@ -3521,19 +3521,19 @@ def triplet_margin_loss(
     swap: bool = False,
     reduction: int = 0,
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 
 
 def triu(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
-    """Each matrix with zeros below `diagonal`."""
+    """Keeps the upper triangle of each matrix, and zeroes the elements below `diagonal`."""
 
 
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and below them the columns, of the elements that `triu` keeps."""
+    """Returns a 2 by N tensor of the row and column indices of the elements that `triu` keeps."""
 
 
 def true_divide(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`div` without rounding."""
+    """Divides without rounding, so integers become floats."""
 
 
 def trunc(input: Tensor, *, out: Any = None) -> Tensor:
@@ -3545,23 +3545,23 @@ def trunc_(input: Tensor) -> Tensor:
 
 
 def typename(obj: Data) -> str:
-    """A tensor's `type()`. For anything else, its dotted name or else that of its class."""
+    """Returns a tensor's `type()`, or the qualified name of another object or of its class."""
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """Every slice along `dim`: the inverse of `stack`."""
+    """Returns a view of every slice along `dim`. This is the inverse of `stack`."""
 
 
 def unbind_copy(input: Tensor, dim: int = 0, *, out: Any = None) -> tuple[Tensor, ...]:
-    """A contiguous copy of what `unbind` shows."""
+    """Returns a contiguous copy of the result of `unbind`."""
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    """Splits one dim into several, of which one may be -1: the inverse of `flatten`."""
+    """Splits one dim into several, of which one may be -1. This is the inverse of `flatten`."""
 
 
 def unfold_copy(self: Tensor, dimension: int, size: int, step: int, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `Tensor.unfold` shows."""
+    """Returns a contiguous copy of the result of `Tensor.unfold`."""
 
 
 def unique(
@@ -3571,39 +3571,39 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """`unique_consecutive` after sorting, which it always does. Every NaN is a value of its own."""
+    """Returns the distinct elements, or the distinct slices along `dim`, always sorted."""
 
 
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
-    """The first of each run of equal elements, or of equal slices along `dim`."""
+    """Collapses each run of equal elements, or of equal slices along `dim`, to its first."""
 
 
 def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
-    """Turns positions in a flattened tensor of `shape` into an index for each dim."""
+    """Converts flat indices into a tensor of `shape` to one index for each dim."""
 
 
 def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`chunk` into pieces that may be written in place."""
+    """Splits like `chunk`, into views that may be written in place."""
 
 
 def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`split` into pieces that may be written in place. Here that is safe: autograd follows it."""
+    """Splits like `split`, into views that may be written in place."""
 
 
 def unsafe_split_with_sizes(
     input: Tensor, split_sizes: Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """`split_with_sizes` into pieces that may be written in place."""
+    """Splits like `split_with_sizes`, into views that may be written in place."""
 
 
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """Inserts a dim of size 1, which is at `dim` in the result."""
+    """Inserts a dim of size 1 at position `dim` of the result."""
 
 
 def unsqueeze_copy(input: Tensor, dim: int, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `unsqueeze` shows."""
+    """Returns a contiguous copy of the result of `unsqueeze`."""
 
 
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
@@ -3619,7 +3619,7 @@ def var(
     correction: float | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`Σ |x - mean|² / (n - correction)`, which is real. `correction` is 1 by default."""
+    """Computes the variance over `dim`: `Σ |x - mean|² / (n - correction)`."""
 
 
 def var_mean(
@@ -3630,7 +3630,7 @@ def var_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`var` and `mean` together."""
+    """Returns both `var` and `mean`."""
 
 
 def vdot(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -3638,31 +3638,31 @@ def vdot(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
 
 
 def view_as_complex(input: Tensor) -> Tensor:
-    """The inverse of `view_as_real`, for pairs that lie in memory as complex numbers do."""
+    """Views pairs of floats in the last dim as complex numbers, which undoes `view_as_real`."""
 
 
 def view_as_complex_copy(input: Tensor, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `view_as_complex` shows."""
+    """Returns a contiguous copy of the result of `view_as_complex`."""
 
 
 def view_as_real(input: Tensor) -> Tensor:
-    """The two parts of each number along a new last dim."""
+    """Views a complex tensor as real, with the two parts of each number in a new last dim."""
 
 
 def view_as_real_copy(input: Tensor, *, out: Any = None) -> Tensor:
-    """A contiguous copy of what `view_as_real` shows."""
+    """Returns a contiguous copy of the result of `view_as_real`."""
 
 
 def view_copy(input: Tensor, size: Ints | dtypes.dtype, *, out: Any = None) -> Tensor:
-    """A contiguous copy under another shape or dtype. Unlike `view`, it takes any strides."""
+    """Returns a contiguous copy with another shape or dtype."""
 
 
 def vsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-    """As `hsplit`, of the rows."""
+    """Splits along dim 0. A number of sections must divide the size."""
 
 
 def vstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
-    """`cat` of the rows. A vector is one row."""
+    """Concatenates along dim 0. A vector counts as one row."""
 
 
 def where(
@@ -3672,15 +3672,15 @@ def where(
     *,
     out: Any = None,
 ) -> Any:
-    """`input` where `condition` holds, else `other`. Alone, `condition` gives where it holds."""
+    """Selects `input` where `condition` is true, and `other` elsewhere."""
 
 
 def xlogy(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    """Computes `input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
 
 
 def xlogy_(input: Tensor | Number, other: Tensor | Number) -> Tensor:
-    """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    """Computes `input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
 
 
 def zero_(input: Tensor) -> Tensor:
@@ -3688,7 +3688,7 @@ def zero_(input: Tensor) -> Tensor:
 
 
 def zeros(*size: Ints, out: Any = None, **options: Unpack[Options]) -> Tensor:
-    """A tensor of zeros."""
+    """Returns a tensor of zeros."""
 
 
 def zeros_like(
@@ -3697,4 +3697,4 @@ def zeros_like(
     memory_format: metadata.memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`empty_like`, filled with 0."""
+    """Returns zeros with the shape, dtype, device and memory order of `input`."""

@@ -37,7 +37,7 @@ def amax(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The largest element kept."""
+    """Returns the largest selected element."""
 
 
 def amin(
@@ -48,7 +48,7 @@ def amin(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The smallest element kept."""
+    """Returns the smallest selected element."""
 
 
 def argmax(
@@ -59,7 +59,7 @@ def argmax(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The index of the largest element kept, by default in the dtype of the input."""
+    """Returns the index of the largest selected element, by default in the input's dtype."""
 
 
 def argmin(
@@ -70,25 +70,25 @@ def argmin(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The index of the smallest element kept, by default in the dtype of the input."""
+    """Returns the index of the smallest selected element, by default in the input's dtype."""
 
 
 def cumprod(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, mask: Tensor | None = None
 ) -> Tensor:
-    """`cumprod` of the elements kept, by default in the dtype of the input."""
+    """Computes `cumprod` of the selected elements, by default in the dtype of the input."""
 
 
 def cumsum(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, mask: Tensor | None = None
 ) -> Tensor:
-    """`cumsum` of the elements kept, by default in the dtype of the input."""
+    """Computes `cumsum` of the selected elements, by default in the dtype of the input."""
 
 
 def log_softmax(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, mask: Tensor | None = None
 ) -> Tensor:
-    """`log_softmax` among the elements kept. The others are -inf."""
+    """Computes `log_softmax` among the selected elements. The others are -inf."""
 
 
 def logaddexp(
@@ -99,7 +99,7 @@ def logaddexp(
     input_mask: Tensor | None = None,
     other_mask: Tensor | None = None,
 ) -> Tensor:
-    """`logaddexp` of two tensors, each with a mask of its own."""
+    """Computes `logaddexp` of two tensors, each with a mask of its own."""
 
 
 def logsumexp(
@@ -110,7 +110,7 @@ def logsumexp(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`logsumexp` of the elements kept."""
+    """Computes `logsumexp` of the selected elements."""
 
 
 def mean(
@@ -121,7 +121,7 @@ def mean(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The mean of the elements kept."""
+    """Returns the mean of the selected elements."""
 
 
 def median(
@@ -132,7 +132,7 @@ def median(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`nanmedian` of the elements kept. Integers need one in every row."""
+    """Returns the median of the selected elements."""
 
 
 def norm(
@@ -144,7 +144,7 @@ def norm(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`linalg.vector_norm` of the elements kept."""
+    """Computes `linalg.vector_norm` of the selected elements."""
 
 
 def normalize(
@@ -156,7 +156,7 @@ def normalize(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The elements kept, divided by their norm or by `eps` if that is larger. The others are 0."""
+    """Divides the selected elements by their norm, or by `eps` if that is larger."""
 
 
 def prod(
@@ -167,19 +167,19 @@ def prod(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The product of the elements kept."""
+    """Multiplies the selected elements."""
 
 
 def softmax(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, mask: Tensor | None = None
 ) -> Tensor:
-    """`softmax` among the elements kept. The others are 0."""
+    """Computes `softmax` among the selected elements. The others are 0."""
 
 
 def softmin(
     input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None, mask: Tensor | None = None
 ) -> Tensor:
-    """`softmax` of the negated input."""
+    """Computes `softmax` of the negated input."""
 
 
 def std(
@@ -192,7 +192,7 @@ def std(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The square root of `var`."""
+    """Returns the square root of `var`."""
 
 
 def sum(
@@ -203,7 +203,7 @@ def sum(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The sum of the elements kept."""
+    """Adds up the selected elements."""
 
 
 def var(
@@ -216,4 +216,4 @@ def var(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The variance of the elements kept, in the dtype of the input unless that is an integer."""
+    """Computes the variance of the selected elements. Integers become floats."""

@@ -25,11 +25,11 @@ from refflow.ops.reductions.histograms import Histogram
 class Methods(LocalMethods):
     @property
     def H(self) -> Tensor:
-        """The conjugate transpose of one matrix."""
+        """Views the conjugate transpose of a single matrix."""
 
     @property
     def T(self) -> Tensor:
-        """This tensor with its dims reversed."""
+        """Views this tensor with its dims in reverse order."""
 
     def __abs__(self) -> Tensor: ...
 
@@ -38,7 +38,7 @@ class Methods(LocalMethods):
     def __and__(self, other: Any) -> Tensor: ...
 
     def __div__(self, other: Tensor | Number) -> Tensor:
-        """`self / other`, by Python 2's name for it."""
+        """Computes `self / other`, under Python 2's name for the operator."""
 
     def __eq__(self, other: Any) -> Tensor: ...
 
@@ -47,7 +47,7 @@ class Methods(LocalMethods):
     def __ge__(self, other: Any) -> Tensor: ...
 
     def __getitem__(self, key: Any) -> Tensor:
-        """A view for ints, slices, `None` and `...`; a copy once there is a tensor, array or list."""
+        """Reads `self[key]`."""
 
     def __gt__(self, other: Any) -> Tensor: ...
 
@@ -66,7 +66,7 @@ class Methods(LocalMethods):
     def __imul__(self, other: Any) -> Tensor: ...
 
     def __invert__(self) -> Tensor:
-        """`bitwise_not`, which as an operator refuses floats with a TypeError."""
+        """Computes `~self`. It differs from `bitwise_not` only in raising TypeError for floats."""
 
     def __ior__(self, other: Any) -> Tensor: ...
 
@@ -107,10 +107,10 @@ class Methods(LocalMethods):
     def __rand__(self, other: Any) -> Tensor: ...
 
     def __rdiv__(self, other: Tensor | Number) -> Tensor:
-        """`other / self`, by Python 2's name for it. An integer `self` becomes a float first."""
+        """Computes `other / self`, under Python 2's name. An integer `self` becomes a float first."""
 
     def __reversed__(self) -> Tensor:
-        """`reversed(x)` is a tensor with dim 0 flipped, not an iterator."""
+        """Flips dim 0. So `reversed(x)` is a tensor, not an iterator."""
 
     def __rfloordiv__(self, other: Any) -> Tensor: ...
 
@@ -137,7 +137,7 @@ class Methods(LocalMethods):
     def __rxor__(self, other: Any) -> Tensor: ...
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """Writes `value`, broadcast, to what `self[key]` reads. Of duplicates, the last one wins."""
+        """Broadcasts `value` and writes it to `self[key]`. If an index repeats, the last write wins."""
 
     def __sub__(self, other: Any) -> Tensor: ...
 
@@ -146,37 +146,37 @@ class Methods(LocalMethods):
     def __xor__(self, other: Any) -> Tensor: ...
 
     def _window(self, meta: Any, shift: builtins.int) -> Tensor:
-        """A view with any layout, `shift` bytes on from this tensor. The caller checks the bounds."""
+        """Returns a view with the metadata `meta` that starts `shift` bytes after this tensor."""
 
     def abs(self) -> Tensor:
-        """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+        """Computes the absolute value, which is real for complex input. The gradient at 0 is 0."""
 
     def abs_(self) -> Tensor:
-        """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+        """Computes `abs` in place. Complex input raises an error, because its result would be real."""
 
     def absolute(self) -> Tensor:
-        """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+        """Computes the absolute value, which is real for complex input. The gradient at 0 is 0."""
 
     def absolute_(self) -> Tensor:
-        """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+        """Computes `abs` in place. Complex input raises an error, because its result would be real."""
 
     def acos(self) -> Tensor:
-        """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+        """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
     def acos_(self) -> Tensor:
-        """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+        """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
     def acosh(self) -> Tensor:
-        """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+        """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
     def acosh_(self) -> Tensor:
-        """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+        """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
     def add(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
-        """`input + alpha * other`. For bools that is "or"."""
+        """Adds elementwise: `input + alpha * other`."""
 
     def add_(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
-        """`input + alpha * other`. For bools that is "or"."""
+        """Adds elementwise: `input + alpha * other`."""
 
     def addbmm(
         self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -189,16 +189,16 @@ class Methods(LocalMethods):
         """As `addmm`, for the sum of a batch of products."""
 
     def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-        """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
+        """Computes `input + value * tensor1 / tensor2`. The last two must not both be integers."""
 
     def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-        """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
+        """Computes `input + value * tensor1 / tensor2`. The last two must not both be integers."""
 
     def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-        """`input + value * tensor1 * tensor2`."""
+        """Computes `input + value * tensor1 * tensor2`."""
 
     def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
-        """`input + value * tensor1 * tensor2`."""
+        """Computes `input + value * tensor1 * tensor2`."""
 
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
         """`beta · input + alpha · mm(mat1, mat2)`. A term whose factor is 0 is ignored, NaN and all."""
@@ -219,10 +219,10 @@ class Methods(LocalMethods):
         """`beta · input + alpha · outer(vec1, vec2)`. Unlike `addmm`, it promotes and takes bools."""
 
     def adjoint(self) -> Tensor:
-        """The conjugate transpose of each matrix, as a view."""
+        """Returns the conjugate transpose of each matrix, as a view."""
 
     def all(self, dim: Ints | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """Whether every element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
+        """Returns whether every element over `dim` is nonzero."""
 
     def allclose(
         self,
@@ -231,75 +231,75 @@ class Methods(LocalMethods):
         atol: builtins.float = 1e-08,
         equal_nan: builtins.bool = False,
     ) -> builtins.bool:
-        """Whether `isclose` holds everywhere."""
+        """Returns whether `isclose` is true for every element."""
 
     def amax(self, dim: Ints | None = (), keepdim: builtins.bool = False) -> Tensor:
-        """The largest value. Ties share the gradient evenly."""
+        """Returns the largest value over `dim`. Tied elements share the gradient evenly."""
 
     def amin(self, dim: Ints | None = (), keepdim: builtins.bool = False) -> Tensor:
-        """The smallest value. Ties share the gradient evenly."""
+        """Returns the smallest value over `dim`. Tied elements share the gradient evenly."""
 
     def aminmax(
         self, *, dim: builtins.int | None = None, keepdim: builtins.bool = False
     ) -> MinAndMax:
-        """`amin` and `amax` together."""
+        """Returns both `amin` and `amax`."""
 
     def angle(self) -> Tensor:
-        """The argument, from -π to π. That of a real number is π below 0, and otherwise 0."""
+        """Computes the phase angle, from -π to π."""
 
     def any(self, dim: Ints | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """Whether some element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
+        """Returns whether any element over `dim` is nonzero."""
 
     def apply_(self, callable: Callable[..., Any]) -> Tensor:
-        """Replaces each element with what a Python function makes of it. That is slow."""
+        """Replaces each element `x` with `callable(x)`."""
 
     def arccos(self) -> Tensor:
-        """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+        """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
     def arccos_(self) -> Tensor:
-        """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+        """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
 
     def arccosh(self) -> Tensor:
-        """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+        """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
     def arccosh_(self) -> Tensor:
-        """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+        """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
 
     def arcsin(self) -> Tensor:
-        """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+        """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
     def arcsin_(self) -> Tensor:
-        """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+        """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
     def arcsinh(self) -> Tensor:
-        """The inverse of `sinh`."""
+        """Computes the inverse hyperbolic sine."""
 
     def arcsinh_(self) -> Tensor:
-        """The inverse of `sinh`."""
+        """Computes the inverse hyperbolic sine."""
 
     def arctan(self) -> Tensor:
-        """The inverse of `tan`, from -π/2 to π/2."""
+        """Computes the inverse tangent, from -π/2 to π/2."""
 
     def arctan2(self, other: Tensor) -> Tensor:
-        """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
+        """Computes the angle of the point (x=`other`, y=`input`), from -π to π."""
 
     def arctan2_(self, other: Tensor) -> Tensor:
-        """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
+        """Computes the angle of the point (x=`other`, y=`input`), from -π to π."""
 
     def arctan_(self) -> Tensor:
-        """The inverse of `tan`, from -π/2 to π/2."""
+        """Computes the inverse tangent, from -π/2 to π/2."""
 
     def arctanh(self) -> Tensor:
-        """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+        """Computes the inverse hyperbolic tangent."""
 
     def arctanh_(self) -> Tensor:
-        """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+        """Computes the inverse hyperbolic tangent."""
 
     def argmax(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """The index of the first largest value; without `dim`, in the flattened input."""
+        """Returns the index of the first maximum along `dim`, or in the flattened input."""
 
     def argmin(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Tensor:
-        """The index of the first smallest value; without `dim`, in the flattened input."""
+        """Returns the index of the first minimum along `dim`, or in the flattened input."""
 
     def argsort(
         self,
@@ -308,10 +308,10 @@ class Methods(LocalMethods):
         *,
         stable: builtins.bool | None = False,
     ) -> Tensor:
-        """The indices that put each row in order. Equal elements keep theirs."""
+        """Returns the indices that sort `input` along `dim`. Equal elements keep their order."""
 
     def argwhere(self) -> Tensor:
-        """`nonzero`, under NumPy's name."""
+        """Returns the indices of the nonzero elements. This is NumPy's name for `nonzero`."""
 
     def as_strided(
         self,
@@ -319,7 +319,7 @@ class Methods(LocalMethods):
         stride: Sequence[builtins.int],
         storage_offset: builtins.int | None = None,
     ) -> Tensor:
-        """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
+        """Views the storage with any size, strides and offset that stay in bounds."""
 
     def as_strided_(
         self,
@@ -327,7 +327,7 @@ class Methods(LocalMethods):
         stride: Sequence[builtins.int],
         storage_offset: builtins.int | None = None,
     ) -> Tensor:
-        """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
+        """Views the storage with any size, strides and offset that stay in bounds."""
 
     def as_strided_scatter(
         self,
@@ -336,37 +336,37 @@ class Methods(LocalMethods):
         stride: Sequence[builtins.int],
         storage_offset: builtins.int | None = None,
     ) -> Tensor:
-        """`input`, with `src` in the place of an `as_strided` view."""
+        """Copies `input`, and replaces the elements of an `as_strided` view with `src`."""
 
     def asin(self) -> Tensor:
-        """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+        """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
     def asin_(self) -> Tensor:
-        """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+        """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
 
     def asinh(self) -> Tensor:
-        """The inverse of `sinh`."""
+        """Computes the inverse hyperbolic sine."""
 
     def asinh_(self) -> Tensor:
-        """The inverse of `sinh`."""
+        """Computes the inverse hyperbolic sine."""
 
     def atan(self) -> Tensor:
-        """The inverse of `tan`, from -π/2 to π/2."""
+        """Computes the inverse tangent, from -π/2 to π/2."""
 
     def atan2(self, other: Tensor) -> Tensor:
-        """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
+        """Computes the angle of the point (x=`other`, y=`input`), from -π to π."""
 
     def atan2_(self, other: Tensor) -> Tensor:
-        """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
+        """Computes the angle of the point (x=`other`, y=`input`), from -π to π."""
 
     def atan_(self) -> Tensor:
-        """The inverse of `tan`, from -π/2 to π/2."""
+        """Computes the inverse tangent, from -π/2 to π/2."""
 
     def atanh(self) -> Tensor:
-        """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+        """Computes the inverse hyperbolic tangent."""
 
     def atanh_(self) -> Tensor:
-        """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+        """Computes the inverse hyperbolic tangent."""
 
     def baddbmm(
         self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -381,7 +381,7 @@ class Methods(LocalMethods):
     def bernoulli(
         self, p: builtins.float | None = None, *, generator: Generator | None = None
     ) -> Tensor:
-        """1 with the probability that each element of `input` gives, or with `p`; otherwise 0."""
+        """Draws 1 with the probability in each element of `input`, or with `p`, and otherwise 0."""
 
     def bernoulli_(
         self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None
@@ -389,58 +389,58 @@ class Methods(LocalMethods):
         """Fills this tensor with 1 with probability `p`, and otherwise 0."""
 
     def bfloat16(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as bfloat16."""
+        """Casts this tensor to bfloat16."""
 
     def bincount(self, weights: Tensor | None = None, minlength: builtins.int = 0) -> Tensor:
-        """How often each of 0, 1, 2, ... occurs, or the sum of its `weights`."""
+        """Counts how often each of 0, 1, 2, ... occurs, or sums the `weights` of its occurrences."""
 
     def bitwise_and(self, other: Tensor | Number) -> Tensor:
-        """`input & other`."""
+        """Computes the bitwise "and" of integers or bools."""
 
     def bitwise_and_(self, other: Tensor | Number) -> Tensor:
-        """`input & other`."""
+        """Computes the bitwise "and" of integers or bools."""
 
     def bitwise_left_shift(self, other: Tensor | Number) -> Tensor:
-        """`input << other`. A shift that is negative, or the dtype's width or more, gives 0."""
+        """Shifts bits to the left. A count that is negative, or at least the dtype's width, gives 0."""
 
     def bitwise_left_shift_(self, other: Tensor | Number) -> Tensor:
-        """`input << other`. A shift that is negative, or the dtype's width or more, gives 0."""
+        """Shifts bits to the left. A count that is negative, or at least the dtype's width, gives 0."""
 
     def bitwise_not(self) -> Tensor:
-        """`~input`."""
+        """Inverts every bit of an integer, or negates a bool."""
 
     def bitwise_not_(self) -> Tensor:
-        """`~input`."""
+        """Inverts every bit of an integer, or negates a bool."""
 
     def bitwise_or(self, other: Tensor | Number) -> Tensor:
-        """`input | other`."""
+        """Computes the bitwise "or" of integers or bools."""
 
     def bitwise_or_(self, other: Tensor | Number) -> Tensor:
-        """`input | other`."""
+        """Computes the bitwise "or" of integers or bools."""
 
     def bitwise_right_shift(self, other: Tensor | Number) -> Tensor:
-        """`input >> other`. A shift that is negative or too wide leaves only the sign: 0 or -1."""
+        """Shifts bits to the right, and fills in the sign."""
 
     def bitwise_right_shift_(self, other: Tensor | Number) -> Tensor:
-        """`input >> other`. A shift that is negative or too wide leaves only the sign: 0 or -1."""
+        """Shifts bits to the right, and fills in the sign."""
 
     def bitwise_xor(self, other: Tensor | Number) -> Tensor:
-        """`input ^ other`."""
+        """Computes the bitwise exclusive "or" of integers or bools."""
 
     def bitwise_xor_(self, other: Tensor | Number) -> Tensor:
-        """`input ^ other`."""
+        """Computes the bitwise exclusive "or" of integers or bools."""
 
     def bmm(self, mat2: Tensor) -> Tensor:
         """`matmul` for two batches of matrices, which do not broadcast."""
 
     def bool(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as bool."""
+        """Casts this tensor to bool."""
 
     def broadcast_to(self, *size: Ints) -> Tensor:
-        """`expand`, under NumPy's name."""
+        """Broadcasts `input` to a shape, as a view. This is NumPy's name for `expand`."""
 
     def byte(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as uint8."""
+        """Casts this tensor to uint8."""
 
     def cauchy_(
         self,
@@ -452,7 +452,7 @@ class Methods(LocalMethods):
         """Fills this tensor from the Cauchy distribution, which has no mean."""
 
     def cdouble(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as complex128."""
+        """Casts this tensor to complex128."""
 
     def ceil(self) -> Tensor:
         """Rounds towards +inf."""
@@ -461,13 +461,13 @@ class Methods(LocalMethods):
         """Rounds towards +inf."""
 
     def cfloat(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as complex64."""
+        """Casts this tensor to complex64."""
 
     def chalf(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as complex32."""
+        """Casts this tensor to complex32."""
 
     def char(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as int8."""
+        """Casts this tensor to int8."""
 
     def cholesky(self, upper: builtins.bool = False) -> Tensor:
         """`linalg.cholesky`, under its old name."""
@@ -479,81 +479,81 @@ class Methods(LocalMethods):
         """Solves `A X = input`, given the Cholesky factor of `A` as `input2`."""
 
     def chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """`split` into pieces of `ceil(size / chunks)`, of which there may be fewer than `chunks`."""
+        """Splits along `dim` into views of size `ceil(size / chunks)`."""
 
     def clamp(
         self, min: Tensor | Number | None = None, max: Tensor | Number | None = None
     ) -> Tensor:
-        """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+        """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
     def clamp_(
         self, min: Tensor | Number | None = None, max: Tensor | Number | None = None
     ) -> Tensor:
-        """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+        """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
     def clamp_max(self, max: Tensor | Number) -> Tensor:
-        """`clamp` from above."""
+        """Lowers the elements that are above `max` to `max`."""
 
     def clamp_max_(self, max: Tensor | Number) -> Tensor:
-        """`clamp` from above."""
+        """Lowers the elements that are above `max` to `max`."""
 
     def clamp_min(self, min: Tensor | Number) -> Tensor:
-        """`clamp` from below."""
+        """Raises the elements that are below `min` to `min`."""
 
     def clamp_min_(self, min: Tensor | Number) -> Tensor:
-        """`clamp` from below."""
+        """Raises the elements that are below `min` to `min`."""
 
     def clip(
         self, min: Tensor | Number | None = None, max: Tensor | Number | None = None
     ) -> Tensor:
-        """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+        """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
     def clip_(
         self, min: Tensor | Number | None = None, max: Tensor | Number | None = None
     ) -> Tensor:
-        """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+        """Limits each element to a range: `minimum(maximum(input, min), max)`."""
 
     def clone(self, *, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """A copy, whose dims by default nest in memory as those of `input` do."""
+        """Returns a copy. By default its dims have the same order in memory as those of `input`."""
 
     def conj(self) -> Tensor:
-        """The conjugate, as a view that sets a bit and leaves the work to whoever reads it."""
+        """Returns the complex conjugate as a view."""
 
     def conj_physical(self) -> Tensor:
-        """The conjugate, written to new memory. A real tensor is its own."""
+        """Computes the complex conjugate in new memory. A real tensor is returned as it is."""
 
     def conj_physical_(self) -> Tensor:
-        """The conjugate, written to new memory. A real tensor is its own."""
+        """Computes the complex conjugate in new memory. A real tensor is returned as it is."""
 
     def contiguous(self, memory_format: metadata.memory_format = ...) -> Tensor:
-        """This very tensor if it is dense in that format, and otherwise a copy that is."""
+        """Returns this tensor if it is contiguous in `memory_format`, and otherwise a copy that is."""
 
     def copy_(self, other: Tensor | Number, non_blocking: builtins.bool = False) -> Tensor:
-        """Overwrites this tensor with `other`, which is broadcast, cast and moved as need be."""
+        """Overwrites this tensor with `other`, which is broadcast, cast and moved as needed."""
 
     def copysign(self, other: Tensor | Number) -> Tensor:
-        """The magnitude of `input` with the sign bit of `other`. Integers become floats."""
+        """Combines the magnitude of `input` with the sign bit of `other`. Integers become floats."""
 
     def copysign_(self, other: Tensor | Number) -> Tensor:
-        """The magnitude of `input` with the sign bit of `other`. Integers become floats."""
+        """Combines the magnitude of `input` with the sign bit of `other`. Integers become floats."""
 
     def corrcoef(self) -> Tensor:
         """`cov`, divided by both standard deviations and clamped to ±1. A constant row gives NaN."""
 
     def cos(self) -> Tensor:
-        """The cosine of an angle in radians."""
+        """Computes the cosine of an angle in radians."""
 
     def cos_(self) -> Tensor:
-        """The cosine of an angle in radians."""
+        """Computes the cosine of an angle in radians."""
 
     def cosh(self) -> Tensor:
-        """The hyperbolic cosine."""
+        """Computes the hyperbolic cosine."""
 
     def cosh_(self) -> Tensor:
-        """The hyperbolic cosine."""
+        """Computes the hyperbolic cosine."""
 
     def count_nonzero(self, dim: Ints | None = None) -> Tensor:
-        """How many elements are not 0. NaN is not."""
+        """Counts the nonzero elements over `dim`. NaN counts as nonzero."""
 
     def cov(
         self,
@@ -565,7 +565,7 @@ class Methods(LocalMethods):
         """`Σ w (x - mean) (x - mean)ᴴ / (Σ w - correction · Σ w·aweights / Σ w)`."""
 
     def cpu(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor on the `cpu` device."""
+        """Returns this tensor on the `cpu` device, and copies it only if necessary."""
 
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
         """`linalg.cross`, but by default along the first dim of size 3, which may be the batch."""
@@ -576,58 +576,58 @@ class Methods(LocalMethods):
         non_blocking: builtins.bool = False,
         memory_format: metadata.memory_format | None = None,
     ) -> Tensor:
-        """This tensor on a GPU."""
+        """Returns this tensor on a GPU, and copies it only if necessary."""
 
     def cummax(self, dim: builtins.int) -> ValuesAndIndices:
-        """The largest value so far, and the last index that holds it. After a NaN, that is NaN."""
+        """Returns the running maximum along `dim`, and the last index at which it occurs."""
 
     def cummin(self, dim: builtins.int) -> ValuesAndIndices:
-        """As `cummax`, for the smallest."""
+        """Returns the running minimum along `dim`, and the last index at which it occurs."""
 
     def cumprod(self, dim: builtins.int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Element `i` is the product of the inputs up to and including `i`."""
+        """Computes the cumulative product along `dim`: `y[i] = x[0] * ... * x[i]`."""
 
     def cumprod_(self, dim: builtins.int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Element `i` is the product of the inputs up to and including `i`."""
+        """Computes the cumulative product along `dim`: `y[i] = x[0] * ... * x[i]`."""
 
     def cumsum(self, dim: builtins.int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Element `i` is the sum of the inputs up to and including `i`."""
+        """Computes the cumulative sum along `dim`: `y[i] = x[0] + ... + x[i]`."""
 
     def cumsum_(self, dim: builtins.int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Element `i` is the sum of the inputs up to and including `i`."""
+        """Computes the cumulative sum along `dim`: `y[i] = x[0] + ... + x[i]`."""
 
     def deg2rad(self) -> Tensor:
-        """Degrees as radians."""
+        """Converts angles from degrees to radians."""
 
     def deg2rad_(self) -> Tensor:
-        """Degrees as radians."""
+        """Converts angles from degrees to radians."""
 
     def det(self) -> Tensor:
         """The determinant, which is 1 of an empty matrix. A singular one has its true gradient too."""
 
     def detach(self) -> Tensor:
-        """The same memory and version counter, without the history."""
+        """Returns a tensor without autograd history that shares the memory and version counter."""
 
     def diag(self, diagonal: builtins.int = 0) -> Tensor:
-        """A vector becomes the diagonal of a matrix, and a matrix gives a copy of its diagonal."""
+        """Builds a diagonal matrix from a vector, or copies the diagonal of a matrix."""
 
     def diag_embed(
         self, offset: builtins.int = 0, dim1: builtins.int = -2, dim2: builtins.int = -1
     ) -> Tensor:
-        """Square matrices in `dim1` and `dim2`: zeros, with the last dim of `input` as a diagonal."""
+        """Builds square matrices of zeros that have the last dim of `input` on a diagonal."""
 
     def diagflat(self, offset: builtins.int = 0) -> Tensor:
-        """`diag` of the flattened input."""
+        """Builds a diagonal matrix from the flattened input."""
 
     def diagonal(
         self, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
     ) -> Tensor:
-        """The elements `[i, i + offset]` of two dims, which give way to one last dim."""
+        """Views the elements `[i, i + offset]` of two dims."""
 
     def diagonal_scatter(
         self, src: Tensor, offset: builtins.int = 0, dim1: builtins.int = 0, dim2: builtins.int = 1
     ) -> Tensor:
-        """`input`, with `src` in the place of a diagonal."""
+        """Copies `input`, and replaces a diagonal with `src`."""
 
     def diff(
         self,
@@ -636,102 +636,102 @@ class Methods(LocalMethods):
         prepend: Tensor | None = None,
         append: Tensor | None = None,
     ) -> Tensor:
-        """`x[i + 1] - x[i]`, `n` times over, after joining on the ends given."""
+        """Computes the differences `x[i + 1] - x[i]` along `dim`, `n` times over."""
 
     def digamma(self) -> Tensor:
-        """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
+        """Computes the derivative of `lgamma`."""
 
     def digamma_(self) -> Tensor:
-        """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
+        """Computes the derivative of `lgamma`."""
 
     def dim_order(self, *, ambiguity_check: Any = False) -> tuple[builtins.int, ...]:
-        """The dims as they nest in memory, outermost first."""
+        """Returns the dims in memory order, outermost first."""
 
     def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
         """The `p`-norm of all of `input - other`."""
 
     def div(self, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
-        """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
+        """Divides elementwise: `input / other`."""
 
     def div_(self, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
-        """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
+        """Divides elementwise: `input / other`."""
 
     def divide(self, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
-        """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
+        """Divides elementwise: `input / other`."""
 
     def divide_(self, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
-        """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
+        """Divides elementwise: `input / other`."""
 
     def dot(self, tensor: Tensor) -> Tensor:
         """`matmul` for two vectors. Neither is conjugated."""
 
     def double(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as float64."""
+        """Casts this tensor to float64."""
 
     def dsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-        """As `hsplit`, of dim 2."""
+        """Splits along dim 2. A number of sections must divide the size."""
 
     def eq(self, other: Tensor | Number) -> Tensor:
-        """`input == other`. NaN equals nothing."""
+        """Computes `input == other` elementwise. NaN is not equal to anything, not even itself."""
 
     def eq_(self, other: Tensor | Number) -> Tensor:
-        """`input == other`. NaN equals nothing."""
+        """Computes `input == other` elementwise. NaN is not equal to anything, not even itself."""
 
     def equal(self, other: Tensor) -> builtins.bool:
-        """Whether the shapes and all the elements are equal. The dtypes need not be."""
+        """Returns whether two tensors have the same shape and equal elements."""
 
     def erf(self) -> Tensor:
-        """The error function: the integral of `2/√π · exp(-t²)` from 0."""
+        """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`."""
 
     def erf_(self) -> Tensor:
-        """The error function: the integral of `2/√π · exp(-t²)` from 0."""
+        """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`."""
 
     def erfc(self) -> Tensor:
-        """`1 - erf(input)`, which keeps its digits far into the upper tail."""
+        """Computes `1 - erf(input)`, and stays accurate far into the upper tail."""
 
     def erfc_(self) -> Tensor:
-        """`1 - erf(input)`, which keeps its digits far into the upper tail."""
+        """Computes `1 - erf(input)`, and stays accurate far into the upper tail."""
 
     def erfinv(self) -> Tensor:
-        """The inverse of `erf`: infinite at ±1, NaN beyond."""
+        """Computes the inverse of `erf`. It is infinite at ±1, and NaN outside [-1, 1]."""
 
     def erfinv_(self) -> Tensor:
-        """The inverse of `erf`: infinite at ±1, NaN beyond."""
+        """Computes the inverse of `erf`. It is infinite at ±1, and NaN outside [-1, 1]."""
 
     def exp(self) -> Tensor:
-        """`e ** input`."""
+        """Computes the exponential `e ** input`. Integers become floats."""
 
     def exp2(self) -> Tensor:
-        """`2 ** input`."""
+        """Computes `2 ** input`."""
 
     def exp2_(self) -> Tensor:
-        """`2 ** input`."""
+        """Computes `2 ** input`."""
 
     def exp_(self) -> Tensor:
-        """`e ** input`."""
+        """Computes the exponential `e ** input`. Integers become floats."""
 
     def expand(self, *size: Ints) -> Tensor:
-        """Broadcasts without a copy, by strides of 0. A size of -1 stays as it is."""
+        """Broadcasts to a larger shape as a view, with stride 0 along each expanded dim."""
 
     def expand_as(self, other: Tensor) -> Tensor:
-        """`expand` to the shape of `other`."""
+        """Broadcasts this tensor to the shape of `other`, as a view."""
 
     def expm1(self) -> Tensor:
-        """`exp(input) - 1`, without the cancellation near 0."""
+        """Computes `exp(input) - 1`, and stays accurate near 0."""
 
     def expm1_(self) -> Tensor:
-        """`exp(input) - 1`, without the cancellation near 0."""
+        """Computes `exp(input) - 1`, and stays accurate near 0."""
 
     def exponential_(
         self, lambd: builtins.float = 1, *, generator: Generator | None = None
     ) -> Tensor:
-        """Fills this tensor with waiting times for events that come at the rate `lambd`."""
+        """Fills this tensor from the exponential distribution, with density `lambd ·"""
 
     def fill_(self, value: Tensor | Number) -> Tensor:
         """Sets every element to `value`."""
 
     def fill_diagonal_(self, fill_value: Number, wrap: builtins.bool = False) -> Tensor:
-        """Sets the elements whose indices are all equal. With `wrap`, a tall matrix starts again."""
+        """Fills the main diagonal in place."""
 
     def fix(self) -> Tensor:
         """Rounds towards 0."""
@@ -740,25 +740,25 @@ class Methods(LocalMethods):
         """Rounds towards 0."""
 
     def flatten(self, start_dim: builtins.int = 0, end_dim: builtins.int = -1) -> Tensor:
-        """Merges the dims from `start_dim` to `end_dim`, by `reshape`. A 0-d tensor becomes 1-d."""
+        """Merges the dims from `start_dim` to `end_dim` into one. A 0-d tensor becomes 1-d."""
 
     def flip(self, *dims: Ints) -> Tensor:
-        """Reverses some dims. It copies, since strides cannot be negative."""
+        """Reverses the order of the elements along `dims`."""
 
     def fliplr(self) -> Tensor:
-        """Reverses the columns."""
+        """Reverses the order of the columns (dim 1)."""
 
     def flipud(self) -> Tensor:
-        """Reverses the rows."""
+        """Reverses the order of the rows (dim 0)."""
 
     def float(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as float32."""
+        """Casts this tensor to float32."""
 
     def float_power(self, exponent: Tensor | Number) -> Tensor:
-        """`pow` in float64, or in complex128 if either operand is complex."""
+        """Computes `pow` in float64, or in complex128 if either operand is complex."""
 
     def float_power_(self, exponent: Tensor | Number) -> Tensor:
-        """`float_power` in place, for a tensor that has the result's dtype already."""
+        """Computes `float_power` in place. The tensor must already have the dtype of the result."""
 
     def floor(self) -> Tensor:
         """Rounds towards -inf."""
@@ -767,51 +767,51 @@ class Methods(LocalMethods):
         """Rounds towards -inf."""
 
     def floor_divide(self, other: Tensor | Number) -> Tensor:
-        """The quotient rounded down, as Python's `//`. An integer divisor of 0 is an error."""
+        """Divides and rounds down, as Python's `//` does. An integer divisor of 0 raises an error."""
 
     def floor_divide_(self, other: Tensor | Number) -> Tensor:
-        """The quotient rounded down, as Python's `//`. An integer divisor of 0 is an error."""
+        """Divides and rounds down, as Python's `//` does. An integer divisor of 0 raises an error."""
 
     def fmax(self, other: Tensor) -> Tensor:
-        """The larger, and NaN only if both are. In a tie `input` gets the whole gradient."""
+        """Returns the larger operand elementwise, and NaN only if both are NaN."""
 
     def fmin(self, other: Tensor) -> Tensor:
-        """The smaller, and NaN only if both are. In a tie `input` gets the whole gradient."""
+        """Returns the smaller operand elementwise, and NaN only if both are NaN."""
 
     def fmod(self, other: Tensor | Number) -> Tensor:
-        """What a truncating division leaves over, with the sign of `input`: C's `fmod`."""
+        """Computes the remainder of a truncating division, which has the sign of `input`, as in C."""
 
     def fmod_(self, other: Tensor | Number) -> Tensor:
-        """What a truncating division leaves over, with the sign of `input`: C's `fmod`."""
+        """Computes the remainder of a truncating division, which has the sign of `input`, as in C."""
 
     def frac(self) -> Tensor:
-        """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
+        """Computes the fractional part `input - trunc(input)` of floats. The gradient is 1."""
 
     def frac_(self) -> Tensor:
-        """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
+        """Computes the fractional part `input - trunc(input)` of floats. The gradient is 1."""
 
     def frexp(self) -> MantissaAndExponent:
-        """The parts of `mantissa · 2 ** exponent`, where ½ <= |mantissa| < 1 if that can be."""
+        """Splits each element into `mantissa · 2 ** exponent`."""
 
     def gather(
         self, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = False
     ) -> Tensor:
-        """For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`."""
+        """Reads one element along `dim` for each element of `index`."""
 
     def gcd(self, other: Tensor) -> Tensor:
-        """The greatest common divisor of the magnitudes. That of 0 and 0 is 0."""
+        """Computes the greatest common divisor of the absolute values. `gcd(0, 0)` is 0."""
 
     def gcd_(self, other: Tensor) -> Tensor:
-        """The greatest common divisor of the magnitudes. That of 0 and 0 is 0."""
+        """Computes the greatest common divisor of the absolute values. `gcd(0, 0)` is 0."""
 
     def ge(self, other: Tensor | Number) -> Tensor:
-        """`input >= other`."""
+        """Computes `input >= other` elementwise."""
 
     def ge_(self, other: Tensor | Number) -> Tensor:
-        """`input >= other`."""
+        """Computes `input >= other` elementwise."""
 
     def geometric_(self, p: builtins.float, *, generator: Generator | None = None) -> Tensor:
-        """Fills this tensor with the number of trials up to the first success, each of chance `p`."""
+        """Fills this tensor with the number of trials up to the first success, of probability `p`."""
 
     def geqrf(self) -> Reflections:
         """`linalg.qr` in packed form: `R` above the reflections' vectors, and `tau`. No derivative."""
@@ -820,44 +820,44 @@ class Methods(LocalMethods):
         """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
 
     def greater(self, other: Tensor | Number) -> Tensor:
-        """`input > other`."""
+        """Computes `input > other` elementwise."""
 
     def greater_(self, other: Tensor | Number) -> Tensor:
-        """`input > other`."""
+        """Computes `input > other` elementwise."""
 
     def greater_equal(self, other: Tensor | Number) -> Tensor:
-        """`input >= other`."""
+        """Computes `input >= other` elementwise."""
 
     def greater_equal_(self, other: Tensor | Number) -> Tensor:
-        """`input >= other`."""
+        """Computes `input >= other` elementwise."""
 
     def gt(self, other: Tensor | Number) -> Tensor:
-        """`input > other`."""
+        """Computes `input > other` elementwise."""
 
     def gt_(self, other: Tensor | Number) -> Tensor:
-        """`input > other`."""
+        """Computes `input > other` elementwise."""
 
     def half(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as float16."""
+        """Casts this tensor to float16."""
 
     def hardshrink(self, lambd: builtins.float = 0.5) -> Tensor:
-        """0 from `-lambd` to `lambd`, and `input` elsewhere."""
+        """Zeroes the elements from `-lambd` to `lambd`, and keeps the others."""
 
     def hash_tensor(
         self, dim: Ints | None = (), *, keepdim: builtins.bool = False, mode: builtins.int = 0
     ) -> Tensor:
-        """The "xor" of the elements' bits as int64 or float64, which is a uint64."""
+        """Hashes the elements over `dim` to a uint64, regardless of their order."""
 
     def heaviside(self, values: Tensor) -> Tensor:
-        """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
+        """Computes the step function: 1 above 0, `values` at 0, and otherwise 0."""
 
     def heaviside_(self, values: Tensor) -> Tensor:
-        """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
+        """Computes the step function: 1 above 0, `values` at 0, and otherwise 0."""
 
     def histc(
         self, bins: builtins.int = 100, min: builtins.float = 0, max: builtins.float = 0
     ) -> Tensor:
-        """Counts in equal bins from `min` to `max`, or over all values if those two are equal."""
+        """Counts the elements in equal bins from `min` to `max`."""
 
     def histogram(
         self,
@@ -867,48 +867,48 @@ class Methods(LocalMethods):
         weight: Tensor | None = None,
         density: builtins.bool = False,
     ) -> Histogram:
-        """`histogramdd` of all elements, as points on a line. `bins` is their number or their edges."""
+        """Computes a histogram of all elements. `bins` is the number of bins, or their edges."""
 
     def hsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-        """`tensor_split` of the columns, or of a vector. A number of pieces must divide them evenly."""
+        """Splits along dim 1, or a vector along dim 0. A number of sections must divide the size."""
 
     def hypot(self, other: Tensor) -> Tensor:
-        """`√(input² + other²)` of floats, without the overflow of the squares."""
+        """Computes `√(input² + other²)` for floats, without overflow in the squares."""
 
     def hypot_(self, other: Tensor) -> Tensor:
-        """`√(input² + other²)` of floats, without the overflow of the squares."""
+        """Computes `√(input² + other²)` for floats, without overflow in the squares."""
 
     def i0(self) -> Tensor:
-        """I₀, the modified Bessel function of the first kind and order 0."""
+        """Computes I₀, the modified Bessel function of the first kind and order 0."""
 
     def i0_(self) -> Tensor:
-        """I₀, the modified Bessel function of the first kind and order 0."""
+        """Computes I₀, the modified Bessel function of the first kind and order 0."""
 
     def igamma(self, other: Tensor) -> Tensor:
-        """The share of Γ(`input`)'s integral that lies below `other`. Only that has a gradient."""
+        """Computes the regularized lower incomplete gamma function P(`input`, `other`)."""
 
     def igamma_(self, other: Tensor) -> Tensor:
-        """The share of Γ(`input`)'s integral that lies below `other`. Only that has a gradient."""
+        """Computes the regularized lower incomplete gamma function P(`input`, `other`)."""
 
     def igammac(self, other: Tensor) -> Tensor:
-        """`1 - igamma(input, other)`, which keeps its digits far into the upper tail."""
+        """Computes `1 - igamma(input, other)`, and stays accurate far into the upper tail."""
 
     def igammac_(self, other: Tensor) -> Tensor:
-        """`1 - igamma(input, other)`, which keeps its digits far into the upper tail."""
+        """Computes `1 - igamma(input, other)`, and stays accurate far into the upper tail."""
 
     @property
     def imag(self) -> Tensor:
-        """The imaginary part, which only a complex tensor has."""
+        """Returns the imaginary part as a view. Real input raises an error."""
 
     def index_add(
         self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = 1
     ) -> Tensor:
-        """Adds `alpha` times slice `i` of `source` to slice `index[i]`: `index_select` transposed."""
+        """Adds `alpha` times slice `i` of `source` to slice `index[i]` along `dim`."""
 
     def index_add_(
         self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = 1
     ) -> Tensor:
-        """Adds `alpha` times slice `i` of `source` to slice `index[i]`: `index_select` transposed."""
+        """Adds `alpha` times slice `i` of `source` to slice `index[i]` along `dim`."""
 
     def index_copy(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """Writes slice `i` of `source` over slice `index[i]`."""
@@ -923,10 +923,10 @@ class Methods(LocalMethods):
         """Sets the slices that `index` lists to `value`."""
 
     def index_put(self, indices: Any, values: Tensor, accumulate: builtins.bool = False) -> Tensor:
-        """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
+        """Returns `input` after `input[indices] = values`."""
 
     def index_put_(self, indices: Any, values: Tensor, accumulate: builtins.bool = False) -> Tensor:
-        """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
+        """Returns `input` after `input[indices] = values`."""
 
     def index_reduce(
         self,
@@ -937,7 +937,7 @@ class Methods(LocalMethods):
         *,
         include_self: builtins.bool = True,
     ) -> Tensor:
-        """`scatter_reduce` of whole slices: slice `i` of `source` lands in slice `index[i]`."""
+        """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does"""
 
     def index_reduce_(
         self,
@@ -948,37 +948,37 @@ class Methods(LocalMethods):
         *,
         include_self: builtins.bool = True,
     ) -> Tensor:
-        """`scatter_reduce` of whole slices: slice `i` of `source` lands in slice `index[i]`."""
+        """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does"""
 
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
-        """The slices along `dim` that `index` lists. No index may be negative."""
+        """Copies the slices along `dim` that `index` lists. No index may be negative."""
 
     def inner(self, other: Tensor) -> Tensor:
         """Sums over the last dim of both, without conjugating. With a 0-d tensor it is `mul`."""
 
     def int(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as int32."""
+        """Casts this tensor to int32."""
 
     def inverse(self) -> Tensor:
         """`linalg.inv`, under its old name."""
 
     def is_nonzero(self) -> builtins.bool:
-        """Whether the only element is not 0."""
+        """Returns whether the only element is not 0."""
 
     def is_pinned(self, device: Device | None = None) -> builtins.bool:
-        """Whether the storage is in page-locked host memory."""
+        """Returns whether the storage is in page-locked host memory."""
 
     def is_same_size(self, other: Tensor) -> builtins.bool:
-        """Whether the shapes are equal."""
+        """Returns whether the shapes are equal."""
 
     def is_set_to(self, tensor: Tensor) -> builtins.bool:
-        """Whether the two show the same memory in the same way."""
+        """Returns whether both tensors have the same storage, offset, shape and strides."""
 
     def is_shared(self) -> builtins.bool:
-        """Whether the storage is shared or mapped from a file. Always true of a `cuda` tensor."""
+        """Returns whether the storage is shared or mapped from a file."""
 
     def is_signed(self) -> builtins.bool:
-        """Whether the dtype has negative numbers."""
+        """Returns whether the dtype has negative numbers."""
 
     def isclose(
         self,
@@ -987,25 +987,25 @@ class Methods(LocalMethods):
         atol: builtins.float = 1e-08,
         equal_nan: builtins.bool = False,
     ) -> Tensor:
-        """Whether `|input - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
+        """Returns whether `|input - other| <= atol + rtol * |other|`."""
 
     def isfinite(self) -> Tensor:
-        """Whether each element is neither infinite nor NaN."""
+        """Returns whether each element is neither infinite nor NaN."""
 
     def isinf(self) -> Tensor:
-        """Whether each element, or either part of a complex one, is infinite."""
+        """Returns whether each element, or either part of a complex one, is infinite."""
 
     def isnan(self) -> Tensor:
-        """Whether each element, or either part of a complex one, is NaN."""
+        """Returns whether each element, or either part of a complex one, is NaN."""
 
     def isneginf(self) -> Tensor:
-        """Whether each element is -inf."""
+        """Returns whether each element is -inf."""
 
     def isposinf(self) -> Tensor:
-        """Whether each element is +inf."""
+        """Returns whether each element is +inf."""
 
     def isreal(self) -> Tensor:
-        """Whether each imaginary part is 0. In a real tensor even NaN counts."""
+        """Returns whether each imaginary part is 0."""
 
     def istft(
         self,
@@ -1027,73 +1027,73 @@ class Methods(LocalMethods):
     def kthvalue(
         self, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False
     ) -> ValuesAndIndices:
-        """The `k`th smallest of each row, counting from 1, with its index. NaN comes last."""
+        """Returns the `k`-th smallest value along `dim`, and its index."""
 
     def lcm(self, other: Tensor) -> Tensor:
-        """The least common multiple of the magnitudes, or 0 if either is. A large one wraps around."""
+        """Computes the least common multiple of the absolute values."""
 
     def lcm_(self, other: Tensor) -> Tensor:
-        """The least common multiple of the magnitudes, or 0 if either is. A large one wraps around."""
+        """Computes the least common multiple of the absolute values."""
 
     def ldexp(self, other: Tensor) -> Tensor:
-        """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
+        """Computes `input * 2 ** other`, even where the power alone would overflow or underflow."""
 
     def ldexp_(self, other: Tensor) -> Tensor:
-        """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
+        """Computes `input * 2 ** other`, even where the power alone would overflow or underflow."""
 
     def le(self, other: Tensor | Number) -> Tensor:
-        """`input <= other`."""
+        """Computes `input <= other` elementwise."""
 
     def le_(self, other: Tensor | Number) -> Tensor:
-        """`input <= other`."""
+        """Computes `input <= other` elementwise."""
 
     def lerp(self, end: Tensor, weight: Tensor | Number) -> Tensor:
-        """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
+        """Interpolates linearly: `input + weight * (end - input)`."""
 
     def lerp_(self, end: Tensor, weight: Tensor | Number) -> Tensor:
-        """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
+        """Interpolates linearly: `input + weight * (end - input)`."""
 
     def less(self, other: Tensor | Number) -> Tensor:
-        """`input < other`."""
+        """Computes `input < other` elementwise."""
 
     def less_(self, other: Tensor | Number) -> Tensor:
-        """`input < other`."""
+        """Computes `input < other` elementwise."""
 
     def less_equal(self, other: Tensor | Number) -> Tensor:
-        """`input <= other`."""
+        """Computes `input <= other` elementwise."""
 
     def less_equal_(self, other: Tensor | Number) -> Tensor:
-        """`input <= other`."""
+        """Computes `input <= other` elementwise."""
 
     def lgamma(self) -> Tensor:
-        """`log |Γ(input)|`: +inf at 0, at the negative whole numbers and at both infinities."""
+        """Computes `log |Γ(input)|`. It is +inf at 0, at negative integers and at both infinities."""
 
     def lgamma_(self) -> Tensor:
-        """`log |Γ(input)|`: +inf at 0, at the negative whole numbers and at both infinities."""
+        """Computes `log |Γ(input)|`. It is +inf at 0, at negative integers and at both infinities."""
 
     def log(self) -> Tensor:
-        """The natural logarithm: -inf at 0, NaN below."""
+        """Computes the natural logarithm. It is -inf at 0, and NaN for a negative real number."""
 
     def log10(self) -> Tensor:
-        """The logarithm to base 10."""
+        """Computes the logarithm to base 10."""
 
     def log10_(self) -> Tensor:
-        """The logarithm to base 10."""
+        """Computes the logarithm to base 10."""
 
     def log1p(self) -> Tensor:
-        """`log(1 + input)`, without the rounding of that sum near 0."""
+        """Computes `log(1 + input)`, and stays accurate near 0."""
 
     def log1p_(self) -> Tensor:
-        """`log(1 + input)`, without the rounding of that sum near 0."""
+        """Computes `log(1 + input)`, and stays accurate near 0."""
 
     def log2(self) -> Tensor:
-        """The logarithm to base 2."""
+        """Computes the logarithm to base 2."""
 
     def log2_(self) -> Tensor:
-        """The logarithm to base 2."""
+        """Computes the logarithm to base 2."""
 
     def log_(self) -> Tensor:
-        """The natural logarithm: -inf at 0, NaN below."""
+        """Computes the natural logarithm. It is -inf at 0, and NaN for a negative real number."""
 
     def log_normal_(
         self,
@@ -1102,64 +1102,64 @@ class Methods(LocalMethods):
         *,
         generator: Generator | None = None,
     ) -> Tensor:
-        """Fills this tensor with numbers whose logarithms are normal with this mean and `std`."""
+        """Fills this tensor with numbers whose logarithms are normal with this `mean` and `std`."""
 
     def log_softmax(self, dim: builtins.int, dtype: dtypes.dtype | None = None) -> Tensor:
-        """`x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its underflow."""
+        """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its"""
 
     def logaddexp(self, other: Tensor) -> Tensor:
-        """`log(exp(input) + exp(other))`, which overflows only if its result does."""
+        """Computes `log(exp(input) + exp(other))` without overflow in the exponentials."""
 
     def logaddexp2(self, other: Tensor) -> Tensor:
-        """`logaddexp` to base 2, for real numbers."""
+        """Computes `log2(2 ** input + 2 ** other)` for real numbers, without overflow in the powers."""
 
     def logcumsumexp(self, dim: builtins.int) -> Tensor:
-        """`log(cumsum(exp(input)))`, without overflow."""
+        """Computes `log(cumsum(exp(input)))`, without overflow."""
 
     def logdet(self) -> Tensor:
         """`log det`, which is NaN where a real determinant is negative."""
 
     def logical_and(self, other: Tensor) -> Tensor:
-        """Whether both are nonzero."""
+        """Returns True where both operands are nonzero."""
 
     def logical_and_(self, other: Tensor) -> Tensor:
-        """Whether both are nonzero."""
+        """Returns True where both operands are nonzero."""
 
     def logical_not(self) -> Tensor:
-        """Whether each element is zero."""
+        """Returns True where `input` is zero."""
 
     def logical_not_(self) -> Tensor:
-        """Whether each element is zero."""
+        """Returns True where `input` is zero."""
 
     def logical_or(self, other: Tensor) -> Tensor:
-        """Whether either is nonzero."""
+        """Returns True where at least one operand is nonzero."""
 
     def logical_or_(self, other: Tensor) -> Tensor:
-        """Whether either is nonzero."""
+        """Returns True where at least one operand is nonzero."""
 
     def logical_xor(self, other: Tensor) -> Tensor:
-        """Whether exactly one is nonzero."""
+        """Returns True where exactly one operand is nonzero."""
 
     def logical_xor_(self, other: Tensor) -> Tensor:
-        """Whether exactly one is nonzero."""
+        """Returns True where exactly one operand is nonzero."""
 
     def logit(self, eps: builtins.float | None = None) -> Tensor:
-        """`log(p / (1 - p))`, the inverse of `sigmoid`. `eps` keeps `p` that far from 0 and 1."""
+        """Computes `log(p / (1 - p))`, the inverse of `sigmoid`."""
 
     def logit_(self, eps: builtins.float | None = None) -> Tensor:
-        """`log(p / (1 - p))`, the inverse of `sigmoid`. `eps` keeps `p` that far from 0 and 1."""
+        """Computes `log(p / (1 - p))`, the inverse of `sigmoid`."""
 
     def logsumexp(self, dim: Ints, keepdim: builtins.bool = False) -> Tensor:
-        """`log Σ exp(x)`, without overflow. It is -inf of nothing. Integers become floats."""
+        """Computes `log Σ exp(x)` over `dim` without overflow."""
 
     def long(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as int64."""
+        """Casts this tensor to int64."""
 
     def lt(self, other: Tensor | Number) -> Tensor:
-        """`input < other`."""
+        """Computes `input < other` elementwise."""
 
     def lt_(self, other: Tensor | Number) -> Tensor:
-        """`input < other`."""
+        """Computes `input < other` elementwise."""
 
     def lu(
         self, pivot: builtins.bool = True, get_infos: builtins.bool = False
@@ -1171,32 +1171,32 @@ class Methods(LocalMethods):
 
     @property
     def mH(self) -> Tensor:
-        """The conjugate transpose of each matrix in a batch."""
+        """Views the conjugate transpose of each matrix in a batch."""
 
     @property
     def mT(self) -> Tensor:
-        """The transpose of each matrix in a batch."""
+        """Views the transpose of each matrix in a batch."""
 
     def map2_(self, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
-        """As `apply_`, for a function of an element and of its partners in `x` and `y`."""
+        """Replaces each element with `callable` of it and the matching elements of `x` and `y`."""
 
     def map_(self, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
-        """As `apply_`, for a function of an element and of its partner in `tensor`."""
+        """Replaces each element `x` with `callable(x, y)`, where `y` is the matching one of"""
 
     def masked_fill(self, mask: Tensor, value: Tensor | Number) -> Tensor:
-        """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
+        """Replaces the elements where `mask` is true with `value`."""
 
     def masked_fill_(self, mask: Tensor, value: Tensor | Number) -> Tensor:
-        """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
+        """Replaces the elements where `mask` is true with `value`."""
 
     def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
-        """Where `mask` holds, takes the next element of `source`, in row-major order."""
+        """Replaces the elements where `mask` is true with those of `source`, in row-major order."""
 
     def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
-        """Where `mask` holds, takes the next element of `source`, in row-major order."""
+        """Replaces the elements where `mask` is true with those of `source`, in row-major order."""
 
     def masked_select(self, mask: Tensor) -> Tensor:
-        """A vector of the elements where `mask` holds. The two broadcast."""
+        """Returns a vector of the elements where `mask` is true. The two are broadcast together."""
 
     def matmul(self, other: Tensor) -> Tensor:
         """The product of the matrices in the last two dims. The dims before them broadcast."""
@@ -1214,10 +1214,10 @@ class Methods(LocalMethods):
         *,
         other: Tensor | None = None,
     ) -> Any:
-        """Three ops: `amax` of everything; `maximum` with a tensor; values and indices along a dim."""
+        """Returns the maximum, in one of three ways."""
 
     def maximum(self, other: Tensor) -> Tensor:
-        """The larger, or NaN if either is. A tie splits the gradient evenly."""
+        """Returns the larger operand elementwise, or NaN if either is NaN."""
 
     def mean(
         self,
@@ -1226,10 +1226,10 @@ class Methods(LocalMethods):
         *,
         dtype: dtypes.dtype | None = None,
     ) -> Tensor:
-        """The mean, which is NaN of nothing. Integers are refused unless `dtype` makes them floats."""
+        """Averages the elements over `dim`."""
 
     def median(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
-        """The middle value, or the lower of two; NaN if there is one. Along a dim, also its index."""
+        """Returns the median, and with `dim` also its index."""
 
     def min(
         self,
@@ -1238,31 +1238,31 @@ class Methods(LocalMethods):
         *,
         other: Tensor | None = None,
     ) -> Any:
-        """As `max`, for the smallest."""
+        """Returns the minimum of all elements, along a dim, or of two tensors. See `max`."""
 
     def minimum(self, other: Tensor) -> Tensor:
-        """The smaller, or NaN if either is. A tie splits the gradient evenly."""
+        """Returns the smaller operand elementwise, or NaN if either is NaN."""
 
     def mm(self, mat2: Tensor) -> Tensor:
         """`matmul` for two matrices."""
 
     def mode(self, dim: builtins.int = -1, keepdim: builtins.bool = False) -> ValuesAndIndices:
-        """The commonest value of each row, the smallest if several are, and its last index."""
+        """Returns the most frequent value along `dim`, and its last index."""
 
     def moveaxis(self, source: Ints, destination: Ints) -> Tensor:
-        """Moves some dims to new places. The others keep their order."""
+        """Moves the dims `source` to the positions `destination`. The others keep their order."""
 
     def movedim(self, source: Ints, destination: Ints) -> Tensor:
-        """Moves some dims to new places. The others keep their order."""
+        """Moves the dims `source` to the positions `destination`. The others keep their order."""
 
     def msort(self) -> Tensor:
-        """The values of `sort` along dim 0."""
+        """Sorts along dim 0, and returns only the values."""
 
     def mul(self, other: Tensor | Number) -> Tensor:
-        """`input * other`. For bools that is "and"."""
+        """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
 
     def mul_(self, other: Tensor | Number) -> Tensor:
-        """`input * other`. For bools that is "and"."""
+        """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
 
     def multinomial(
         self,
@@ -1271,22 +1271,22 @@ class Methods(LocalMethods):
         *,
         generator: Generator | None = None,
     ) -> Tensor:
-        """Indices into each row, drawn in proportion to its weights."""
+        """Draws category indices from each row, with probabilities proportional to its weights."""
 
     def multiply(self, other: Tensor | Number) -> Tensor:
-        """`input * other`. For bools that is "and"."""
+        """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
 
     def multiply_(self, other: Tensor | Number) -> Tensor:
-        """`input * other`. For bools that is "and"."""
+        """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
 
     def mv(self, vec: Tensor) -> Tensor:
         """`matmul` for a matrix and a vector."""
 
     def mvlgamma(self, p: builtins.int) -> Tensor:
-        """The logarithm of the gamma function of `p` by `p` matrices: a sum of `p` `lgamma`s."""
+        """Computes the multivariate log-gamma function of dimension `p`."""
 
     def mvlgamma_(self, p: builtins.int) -> Tensor:
-        """The logarithm of the gamma function of `p` by `p` matrices: a sum of `p` `lgamma`s."""
+        """Computes the multivariate log-gamma function of dimension `p`."""
 
     def nan_to_num(
         self,
@@ -1294,7 +1294,7 @@ class Methods(LocalMethods):
         posinf: builtins.float | None = None,
         neginf: builtins.float | None = None,
     ) -> Tensor:
-        """Replaces NaN and the infinities, by default with 0 and the dtype's largest numbers."""
+        """Replaces NaN, +inf and -inf."""
 
     def nan_to_num_(
         self,
@@ -1302,7 +1302,7 @@ class Methods(LocalMethods):
         posinf: builtins.float | None = None,
         neginf: builtins.float | None = None,
     ) -> Tensor:
-        """Replaces NaN and the infinities, by default with 0 and the dtype's largest numbers."""
+        """Replaces NaN, +inf and -inf."""
 
     def nanmean(
         self,
@@ -1311,10 +1311,10 @@ class Methods(LocalMethods):
         *,
         dtype: dtypes.dtype | None = None,
     ) -> Tensor:
-        """`mean` of the values that are not NaN."""
+        """Averages the elements over `dim` that are not NaN."""
 
     def nanmedian(self, dim: builtins.int | None = None, keepdim: builtins.bool = False) -> Any:
-        """`median` of the values that are not NaN."""
+        """Computes `median` of the values that are not NaN."""
 
     def nanquantile(
         self,
@@ -1324,7 +1324,7 @@ class Methods(LocalMethods):
         *,
         interpolation: str = "linear",
     ) -> Tensor:
-        """`quantile` of the values that are not NaN."""
+        """Computes `quantile` of the values that are not NaN."""
 
     def nansum(
         self,
@@ -1333,31 +1333,31 @@ class Methods(LocalMethods):
         *,
         dtype: dtypes.dtype | None = None,
     ) -> Tensor:
-        """`sum`, with NaN counted as 0."""
+        """Adds up the elements over `dim`, and treats NaN as 0."""
 
     def narrow(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
-        """`length` slices along `dim`. Unlike a Python slice, they must all exist."""
+        """Views `length` slices along `dim`, from `start`. Unlike in Python, they must all exist."""
 
     def narrow_copy(self, dim: builtins.int, start: builtins.int, length: builtins.int) -> Tensor:
-        """A contiguous copy of what `narrow` shows."""
+        """Returns a contiguous copy of the result of `narrow`."""
 
     def ne(self, other: Tensor | Number) -> Tensor:
-        """`input != other`. NaN differs from everything."""
+        """Computes `input != other` elementwise. NaN differs from everything, even itself."""
 
     def ne_(self, other: Tensor | Number) -> Tensor:
-        """`input != other`. NaN differs from everything."""
+        """Computes `input != other` elementwise. NaN differs from everything, even itself."""
 
     def neg(self) -> Tensor:
-        """`-input`. Integers wrap around, and bools are refused."""
+        """Negates each element. Integers wrap around, and bools raise an error."""
 
     def neg_(self) -> Tensor:
-        """`-input`. Integers wrap around, and bools are refused."""
+        """Negates each element. Integers wrap around, and bools raise an error."""
 
     def negative(self) -> Tensor:
-        """`-input`. Integers wrap around, and bools are refused."""
+        """Negates each element. Integers wrap around, and bools raise an error."""
 
     def negative_(self) -> Tensor:
-        """`-input`. Integers wrap around, and bools are refused."""
+        """Negates each element. Integers wrap around, and bools raise an error."""
 
     def new(
         self,
@@ -1367,10 +1367,10 @@ class Methods(LocalMethods):
         data: Any = None,
         other: Tensor | None = None,
     ) -> Tensor:
-        """As `Tensor(...)`, of sizes, data or nothing, but with this tensor's dtype and device."""
+        """Makes a tensor from sizes or data as `Tensor(...)` does, with this tensor's dtype"""
 
     def new_empty(self, *size: Ints, **options: Unpack[Options]) -> Tensor:
-        """`empty` with the dtype and device of this tensor."""
+        """Returns an uninitialised tensor with the dtype and device of this tensor."""
 
     def new_empty_strided(
         self,
@@ -1378,33 +1378,33 @@ class Methods(LocalMethods):
         stride: Sequence[builtins.int],
         **options: Unpack[Options],
     ) -> Tensor:
-        """`empty_strided` with the dtype and device of this tensor."""
+        """Calls `empty_strided` with the dtype and device of this tensor."""
 
     def new_full(
         self, size: Sequence[builtins.int], fill_value: Number, **options: Unpack[Options]
     ) -> Tensor:
-        """`full` with the dtype and device of this tensor."""
+        """Returns a tensor filled with `fill_value`, with the dtype and device of this tensor."""
 
     def new_ones(self, *size: Ints, **options: Unpack[Options]) -> Tensor:
-        """`ones` with the dtype and device of this tensor."""
+        """Returns ones with the dtype and device of this tensor."""
 
     def new_tensor(self, data: Data, **options: Unpack[Options]) -> Tensor:
-        """`tensor` with the dtype and device of this tensor."""
+        """Copies `data` into a new tensor with the dtype and device of this tensor."""
 
     def new_zeros(self, *size: Ints, **options: Unpack[Options]) -> Tensor:
-        """`zeros` with the dtype and device of this tensor."""
+        """Returns zeros with the dtype and device of this tensor."""
 
     def nextafter(self, other: Tensor) -> Tensor:
-        """The float next to `input` in the direction of `other`."""
+        """Returns the next representable float after `input` in the direction of `other`."""
 
     def nextafter_(self, other: Tensor) -> Tensor:
-        """The float next to `input` in the direction of `other`."""
+        """Returns the next representable float after `input` in the direction of `other`."""
 
     def nonzero(self, *, as_tuple: builtins.bool = False) -> Any:
-        """The position of each nonzero element as a row, or with `as_tuple` a vector for each dim."""
+        """Returns the indices of the nonzero elements, one row for each."""
 
     def nonzero_static(self, *, size: builtins.int, fill_value: builtins.int = -1) -> Tensor:
-        """The first `size` rows of `nonzero`, filled up with `fill_value`."""
+        """Returns the first `size` rows of `nonzero`, padded with `fill_value`."""
 
     def norm(
         self,
@@ -1425,10 +1425,10 @@ class Methods(LocalMethods):
         """Fills this tensor from a normal distribution."""
 
     def not_equal(self, other: Tensor | Number) -> Tensor:
-        """`input != other`. NaN differs from everything."""
+        """Computes `input != other` elementwise. NaN differs from everything, even itself."""
 
     def not_equal_(self, other: Tensor | Number) -> Tensor:
-        """`input != other`. NaN differs from everything."""
+        """Computes `input != other` elementwise. NaN differs from everything, even itself."""
 
     def orgqr(self, input2: Tensor) -> Tensor:
         """`linalg.householder_product`, under LAPACK's name."""
@@ -1446,31 +1446,31 @@ class Methods(LocalMethods):
         """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
 
     def permute(self, *dims: Ints) -> Tensor:
-        """Dim `i` of the result is dim `dims[i]` of the input."""
+        """Reorders the dims as a view: dim `i` of the result is dim `dims[i]` of the input."""
 
     def pin_memory(self, device: Device | None = None) -> Tensor:
-        """A copy in page-locked memory, which reaches the GPU sooner. It needs a GPU."""
+        """Returns a copy in page-locked memory, which transfers to the GPU faster. It needs a GPU."""
 
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """The old form of `linalg.pinv`. Its default keeps values that are mere rounding in float32."""
 
     def polygamma(self, n: builtins.int) -> Tensor:
-        """`polygamma(n, self)`."""
+        """Computes `polygamma(n, self)`."""
 
     def polygamma_(self, n: builtins.int) -> Tensor:
-        """`polygamma(n, self)`."""
+        """Computes `polygamma(n, self)`."""
 
     def positive(self) -> Tensor:
-        """`input` itself. Bools are refused."""
+        """Returns `input` itself, as `+input` does. Bools raise an error."""
 
     def pow(self, exponent: Tensor | Number) -> Tensor:
-        """`input ** exponent`. An integer to a negative power is truncated, or refused for a number."""
+        """Raises `input` to the power `exponent`, elementwise."""
 
     def pow_(self, exponent: Tensor | Number) -> Tensor:
-        """`input ** exponent`. An integer to a negative power is truncated, or refused for a number."""
+        """Raises `input` to the power `exponent`, elementwise."""
 
     def prelu(self, weight: Tensor) -> Tensor:
-        """`leaky_relu` whose slopes are learnt: one for all, or one for each channel along dim 1."""
+        """Applies `leaky_relu` with learnt slopes: a single one, or one per channel along dim 1."""
 
     def prod(
         self,
@@ -1479,13 +1479,13 @@ class Methods(LocalMethods):
         *,
         dtype: dtypes.dtype | None = None,
     ) -> Tensor:
-        """The product, which is 1 of nothing. Integers and bools are multiplied as int64."""
+        """Multiplies the elements over `dim`."""
 
     def put(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
-        """Writes `source` where `take` would read, or adds it there."""
+        """Writes `source` at flat indices, or adds it there with `accumulate`."""
 
     def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
-        """Writes `source` where `take` would read, or adds it there."""
+        """Writes `source` at flat indices, or adds it there with `accumulate`."""
 
     def qr(self, some: builtins.bool = True) -> QR:
         """The old form of `linalg.qr`: `some` means "reduced"."""
@@ -1498,13 +1498,13 @@ class Methods(LocalMethods):
         *,
         interpolation: str = "linear",
     ) -> Tensor:
-        """The value at rank `q * (n - 1)`; NaN if there is one. A vector `q` adds a dim in front."""
+        """Computes the `q`-th quantile, the value at rank `q * (n - 1)`."""
 
     def rad2deg(self) -> Tensor:
-        """Radians as degrees."""
+        """Converts angles from radians to degrees."""
 
     def rad2deg_(self) -> Tensor:
-        """Radians as degrees."""
+        """Converts angles from radians to degrees."""
 
     def random_(
         self,
@@ -1513,32 +1513,32 @@ class Methods(LocalMethods):
         *,
         generator: Generator | None = None,
     ) -> Tensor:
-        """Fills this tensor with integers in [from, to). One bound alone is `to`."""
+        """Fills this tensor with uniform integers in [from, to). A single bound is `to`."""
 
     def ravel(self) -> Tensor:
-        """All elements as a contiguous vector, which is a view if it can be."""
+        """Returns all elements as a contiguous vector, which is a view if possible."""
 
     @property
     def real(self) -> Tensor:
-        """The real part. A real tensor is its own."""
+        """Returns the real part as a view. A real tensor is returned as it is."""
 
     def reciprocal(self) -> Tensor:
-        """`1 / input`."""
+        """Computes `1 / input`."""
 
     def reciprocal_(self) -> Tensor:
-        """`1 / input`."""
+        """Computes `1 / input`."""
 
     def relu(self) -> Tensor:
-        """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+        """Applies the rectified linear unit `max(input, 0)`."""
 
     def relu_(self) -> Tensor:
-        """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+        """Applies the rectified linear unit `max(input, 0)`."""
 
     def remainder(self, other: Tensor | Number) -> Tensor:
-        """What `floor_divide` leaves over, with the sign of `other`: Python's `%`."""
+        """Computes the remainder of `floor_divide`, which has the sign of `other`."""
 
     def remainder_(self, other: Tensor | Number) -> Tensor:
-        """What `floor_divide` leaves over, with the sign of `other`: Python's `%`."""
+        """Computes the remainder of `floor_divide`, which has the sign of `other`."""
 
     def renorm(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """Scales each slice along `dim` whose norm exceeds `maxnorm` by `maxnorm / (norm + 1e-7)`."""
@@ -1547,7 +1547,7 @@ class Methods(LocalMethods):
         """Scales each slice along `dim` whose norm exceeds `maxnorm` by `maxnorm / (norm + 1e-7)`."""
 
     def repeat(self, *repeats: Ints) -> Tensor:
-        """Copies side by side, so many along each dim. Dims may be added in front."""
+        """Tiles the tensor, `repeats[d]` times along dim `d`. Extra counts add dims in front."""
 
     def repeat_interleave(
         self,
@@ -1556,51 +1556,51 @@ class Methods(LocalMethods):
         *,
         output_size: builtins.int | None = None,
     ) -> Tensor:
-        """Each slice along `dim`, or each element, `repeats` times in a row, or each its own number."""
+        """Repeats each slice along `dim`, or each element of the flattened input."""
 
     def reshape(self, *shape: Ints) -> Tensor:
-        """`view` where the strides allow it, and otherwise a contiguous copy."""
+        """Returns the same elements with another shape, in which one size may be -1."""
 
     def reshape_as(self, other: Tensor) -> Tensor:
-        """`reshape` to the shape of `other`."""
+        """Reshapes this tensor to the shape of `other`."""
 
     def resize(self, *sizes: builtins.int) -> Tensor:
-        """An old spelling of `contiguous().view(sizes)`. Unlike `resize_`, it keeps every element."""
+        """Returns `contiguous().view(sizes)`."""
 
     def resize_(self, *size: Ints, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """Reads this tensor's memory densely as `size`, whatever its strides were."""
+        """Resizes in place, by reading the tensor's memory as a dense array of `size`."""
 
     def resize_as(self, tensor: Tensor) -> Tensor:
-        """`resize` to the shape of another tensor."""
+        """Applies `resize` with the shape of another tensor."""
 
     def resize_as_(
         self, the_template: Tensor, *, memory_format: metadata.memory_format | None = None
     ) -> Tensor:
-        """`resize_` to the shape of another tensor."""
+        """Resizes in place to the shape of another tensor."""
 
     def resolve_conj(self) -> Tensor:
-        """A tensor whose memory holds its values: a copy if the `conj` bit is set."""
+        """Returns a copy without the `conj` bit if that bit is set, and otherwise `input` itself."""
 
     def resolve_neg(self) -> Tensor:
-        """As `resolve_conj`, for the `neg` bit, which the imaginary part of a conjugate has."""
+        """Returns a copy without the `neg` bit if that bit is set, and otherwise `input` itself."""
 
     def roll(self, shifts: Ints, dims: Ints | None = ()) -> Tensor:
-        """Moves elements on by `shifts`, and those that leave come back in front."""
+        """Shifts the elements along `dims`, and wraps around those that pass the end."""
 
     def rot90(self, k: builtins.int = 1, dims: Sequence[builtins.int] = (0, 1)) -> Tensor:
-        """Turns by `k` quarters, from the first of `dims` towards the second."""
+        """Rotates by `k` quarter turns, from the first of `dims` towards the second."""
 
     def round(self, *, decimals: builtins.int = 0) -> Tensor:
-        """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+        """Rounds to the nearest whole number, with ties going to the even one."""
 
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
-        """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+        """Rounds to the nearest whole number, with ties going to the even one."""
 
     def rsqrt(self) -> Tensor:
-        """`1 / sqrt(input)`."""
+        """Computes `1 / sqrt(input)`."""
 
     def rsqrt_(self) -> Tensor:
-        """`1 / sqrt(input)`."""
+        """Computes `1 / sqrt(input)`."""
 
     def scatter(
         self,
@@ -1611,7 +1611,7 @@ class Methods(LocalMethods):
         value: Number | None = None,
         reduce: str | None = None,
     ) -> Tensor:
-        """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins."""
+        """Writes each element of `src` to the position along `dim` that `index` gives."""
 
     def scatter_(
         self,
@@ -1622,13 +1622,13 @@ class Methods(LocalMethods):
         value: Number | None = None,
         reduce: str | None = None,
     ) -> Tensor:
-        """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins."""
+        """Writes each element of `src` to the position along `dim` that `index` gives."""
 
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-        """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
+        """Adds each element of `src` at the position along `dim` that `index` gives."""
 
     def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-        """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
+        """Adds each element of `src` at the position along `dim` that `index` gives."""
 
     def scatter_reduce(
         self,
@@ -1639,7 +1639,7 @@ class Methods(LocalMethods):
         *,
         include_self: builtins.bool = True,
     ) -> Tensor:
-        """`scatter`, combining what lands in one place by "sum", "prod", "mean", "amax" or "amin"."""
+        """Scatters `src`, and combines the values that reach the same position."""
 
     def scatter_reduce_(
         self,
@@ -1650,13 +1650,13 @@ class Methods(LocalMethods):
         *,
         include_self: builtins.bool = True,
     ) -> Tensor:
-        """`scatter`, combining what lands in one place by "sum", "prod", "mean", "amax" or "amin"."""
+        """Scatters `src`, and combines the values that reach the same position."""
 
     def select(self, dim: builtins.int, index: builtins.int) -> Tensor:
-        """One slice along `dim`, which the result lacks."""
+        """Views the slice at `index` along `dim`, and removes that dim."""
 
     def select_scatter(self, src: Tensor, dim: builtins.int, index: builtins.int) -> Tensor:
-        """`input`, with `src` in the place of `input.select(dim, index)`."""
+        """Copies `input`, and replaces `input.select(dim, index)` with `src`."""
 
     def set_(
         self,
@@ -1665,52 +1665,52 @@ class Methods(LocalMethods):
         size: Sequence[builtins.int] | None = None,
         stride: Sequence[builtins.int] | None = None,
     ) -> Tensor:
-        """Makes this tensor share the memory of a tensor or a storage, as it is laid out or as given."""
+        """Makes this tensor share the memory of another tensor or of a storage."""
 
     def sgn(self) -> Tensor:
-        """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
+        """Extends `sign` to complex numbers as `z / |z|`. The result at 0 is 0."""
 
     def sgn_(self) -> Tensor:
-        """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
+        """Extends `sign` to complex numbers as `z / |z|`. The result at 0 is 0."""
 
     def share_memory_(self) -> Tensor:
         """Moves the storage to memory that child processes share. A `cuda` tensor stays as it is."""
 
     def short(self, memory_format: metadata.memory_format | None = None) -> Tensor:
-        """This tensor as int16."""
+        """Casts this tensor to int16."""
 
     def sigmoid(self) -> Tensor:
-        """`1 / (1 + exp(-input))`."""
+        """Computes the logistic function `1 / (1 + exp(-input))`."""
 
     def sigmoid_(self) -> Tensor:
-        """`1 / (1 + exp(-input))`."""
+        """Computes the logistic function `1 / (1 + exp(-input))`."""
 
     def sign(self) -> Tensor:
-        """-1, 0 or 1. The sign of NaN is 0."""
+        """Returns -1, 0 or 1 according to the sign of each element. The sign of NaN is 0."""
 
     def sign_(self) -> Tensor:
-        """-1, 0 or 1. The sign of NaN is 0."""
+        """Returns -1, 0 or 1 according to the sign of each element. The sign of NaN is 0."""
 
     def signbit(self) -> Tensor:
-        """Whether the sign bit is set, as it is in -0."""
+        """Returns whether the sign bit is set. It is set for -0."""
 
     def sin(self) -> Tensor:
-        """The sine of an angle in radians."""
+        """Computes the sine of an angle in radians."""
 
     def sin_(self) -> Tensor:
-        """The sine of an angle in radians."""
+        """Computes the sine of an angle in radians."""
 
     def sinc(self) -> Tensor:
-        """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
+        """Computes `sin(πx) / (πx)`. It is 1 at 0, and exactly 0 at every other integer."""
 
     def sinc_(self) -> Tensor:
-        """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
+        """Computes `sin(πx) / (πx)`. It is 1 at 0, and exactly 0 at every other integer."""
 
     def sinh(self) -> Tensor:
-        """The hyperbolic sine."""
+        """Computes the hyperbolic sine."""
 
     def sinh_(self) -> Tensor:
-        """The hyperbolic sine."""
+        """Computes the hyperbolic sine."""
 
     def slice_inverse(
         self,
@@ -1720,7 +1720,7 @@ class Methods(LocalMethods):
         end: builtins.int | None = None,
         step: builtins.int = 1,
     ) -> Tensor:
-        """Undoes the slicing of `src` that gave `input`: its memory, seen with the layout of `src`."""
+        """Undoes the slicing of `src` that gave `input`, by viewing its memory with the layout of"""
 
     def slice_scatter(
         self,
@@ -1730,13 +1730,13 @@ class Methods(LocalMethods):
         end: builtins.int | None = None,
         step: builtins.int = 1,
     ) -> Tensor:
-        """`input`, with `src` in the place of `start:end:step` along `dim`."""
+        """Copies `input`, and replaces the slice `start:end:step` along `dim` with `src`."""
 
     def slogdet(self) -> SignedLog:
         """`sgn(det)` and `log |det|`, which does not overflow. A singular matrix gives 0 and -inf."""
 
     def softmax(self, dim: builtins.int, dtype: dtypes.dtype | None = None) -> Tensor:
-        """`exp(x) / Σ exp(x)` along `dim`, contiguous. A row with +inf, or only -inf, is all NaN."""
+        """Computes `exp(x) / Σ exp(x)` along `dim`."""
 
     def sort(
         self,
@@ -1745,33 +1745,33 @@ class Methods(LocalMethods):
         *,
         stable: builtins.bool | None = False,
     ) -> ValuesAndIndices:
-        """Each row in order, and the index that each value came from."""
+        """Sorts along `dim`, and returns the values and their original indices."""
 
     def split(self, split_size: Ints, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """`split`, whose method has another name for the size."""
+        """Splits as `split` does. The method differs only in the name of its size parameter."""
 
     def split_with_sizes(
         self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0
     ) -> tuple[Tensor, ...]:
-        """`split` by a list of sizes."""
+        """Splits along `dim` into views of the listed sizes."""
 
     def sqrt(self) -> Tensor:
-        """The square root: NaN below 0."""
+        """Computes the square root. It is NaN for a negative real number."""
 
     def sqrt_(self) -> Tensor:
-        """The square root: NaN below 0."""
+        """Computes the square root. It is NaN for a negative real number."""
 
     def square(self) -> Tensor:
-        """`input ** 2`, so bools become int64."""
+        """Computes `input ** 2`. Bools become int64."""
 
     def square_(self) -> Tensor:
-        """`input ** 2`, so bools become int64."""
+        """Computes `input ** 2`. Bools become int64."""
 
     def squeeze(self, *dim: Ints) -> Tensor:
-        """Removes those of the given dims, by default of all, whose size is 1."""
+        """Removes the dims of size 1, or only those among the given dims."""
 
     def squeeze_(self, *dim: Ints) -> Tensor:
-        """Removes those of the given dims, by default of all, whose size is 1."""
+        """Removes the dims of size 1, or only those among the given dims."""
 
     def std(
         self,
@@ -1781,7 +1781,7 @@ class Methods(LocalMethods):
         *,
         correction: builtins.float | None = None,
     ) -> Tensor:
-        """The square root of `var`. Where it is 0, so is its gradient."""
+        """Computes the standard deviation, the square root of `var`."""
 
     def stft(
         self,
@@ -1799,19 +1799,19 @@ class Methods(LocalMethods):
         """The spectrum of a windowed frame every `hop_length` samples: (batch, frequency, frame)."""
 
     def storage(self) -> Any:
-        """`untyped_storage` as a `TypedStorage`, in elements of this tensor's dtype."""
+        """Returns this tensor's memory as a `TypedStorage` of its dtype."""
 
     def sub(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
-        """`input - alpha * other`. Neither may be bool, even where the other is not."""
+        """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
 
     def sub_(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
-        """`input - alpha * other`. Neither may be bool, even where the other is not."""
+        """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
 
     def subtract(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
-        """`input - alpha * other`. Neither may be bool, even where the other is not."""
+        """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
 
     def subtract_(self, other: Tensor | Number, *, alpha: Number = 1) -> Tensor:
-        """`input - alpha * other`. Neither may be bool, even where the other is not."""
+        """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
 
     def sum(
         self,
@@ -1820,25 +1820,25 @@ class Methods(LocalMethods):
         *,
         dtype: dtypes.dtype | None = None,
     ) -> Tensor:
-        """The sum, which is 0 of nothing. Integers and bools are summed as int64."""
+        """Adds up the elements over `dim`."""
 
     def sum_to_size(self, *size: Ints) -> Tensor:
-        """Undoes broadcasting: sums over every dim that `size` lacks or has as 1."""
+        """Sums down to the shape `size`, which undoes broadcasting from that shape."""
 
     def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> OldSVD:
         """The old form of `linalg.svd`, with `V`. Without `compute_uv`, `U` and `V` are zeros."""
 
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
-        """`transpose`, under NumPy's name."""
+        """Swaps two dims. This is NumPy's name for `transpose`."""
 
     def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
-        """`transpose`, under NumPy's name."""
+        """Swaps two dims. This is NumPy's name for `transpose`."""
 
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """`transpose`."""
+        """Swaps two dims, as `transpose` does."""
 
     def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """`transpose`."""
+        """Swaps two dims, as `transpose` does."""
 
     def t(self) -> Tensor:
         """Transposes a matrix, and leaves a vector or a 0-d tensor as it is."""
@@ -1847,22 +1847,22 @@ class Methods(LocalMethods):
         """Transposes a matrix, and leaves a vector or a 0-d tensor as it is."""
 
     def take(self, index: Tensor) -> Tensor:
-        """Elements of the flattened input, in the shape of `index`."""
+        """Reads elements of the flattened input. The result has the shape of `index`."""
 
     def take_along_dim(self, indices: Tensor, dim: builtins.int | None = None) -> Tensor:
-        """`gather`, where the other dims broadcast and indices may be negative. No dim: flattened."""
+        """Gathers along `dim`, and broadcasts the other dims."""
 
     def tan(self) -> Tensor:
-        """The tangent of an angle in radians."""
+        """Computes the tangent of an angle in radians."""
 
     def tan_(self) -> Tensor:
-        """The tangent of an angle in radians."""
+        """Computes the tangent of an angle in radians."""
 
     def tanh(self) -> Tensor:
-        """The hyperbolic tangent."""
+        """Computes the hyperbolic tangent."""
 
     def tanh_(self) -> Tensor:
-        """The hyperbolic tangent."""
+        """Computes the hyperbolic tangent."""
 
     def tensor_split(
         self,
@@ -1872,10 +1872,10 @@ class Methods(LocalMethods):
         sections: builtins.int | None = None,
         indices: Sequence[builtins.int] | None = None,
     ) -> tuple[Tensor, ...]:
-        """Cuts before each index listed, as slices would; or into so many pieces, the longer first."""
+        """Splits along `dim` at the listed indices, or into a given number of views."""
 
     def tile(self, *dims: Ints) -> Tensor:
-        """`repeat`, where counts that are left out in front are 1."""
+        """Tiles the tensor as `repeat` does, and takes missing leading counts to be 1."""
 
     def to(
         self,
@@ -1887,10 +1887,10 @@ class Methods(LocalMethods):
         copy: builtins.bool = False,
         memory_format: metadata.memory_format | None = None,
     ) -> Tensor:
-        """This tensor with another dtype or device, or with those of another tensor."""
+        """Converts this tensor to another dtype or device, or to those of another tensor."""
 
     def to_dense(self) -> Tensor:
-        """The tensor itself. A sparse gradient gives a dense copy."""
+        """Returns a dense copy of a sparse gradient, and any other tensor as it is."""
 
     def topk(
         self,
@@ -1899,16 +1899,16 @@ class Methods(LocalMethods):
         largest: builtins.bool = True,
         sorted: builtins.bool = True,
     ) -> ValuesAndIndices:
-        """The `k` largest or smallest of each row, always in order, with their indices."""
+        """Returns the `k` largest or smallest values along `dim`, and their indices."""
 
     def trace(self) -> Tensor:
         """The sum of a matrix's diagonal. Integers are summed as int64."""
 
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Swaps two dims."""
+        """Swaps two dims, as a view."""
 
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Swaps two dims."""
+        """Swaps two dims, as a view."""
 
     def triangular_solve(
         self,
@@ -1920,22 +1920,22 @@ class Methods(LocalMethods):
         """The old form of `linalg.solve_triangular`: `B` comes first, and a copy of `A` is returned."""
 
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
-        """Each matrix with zeros above `diagonal`."""
+        """Keeps the lower triangle of each matrix, and zeroes the elements above `diagonal`."""
 
     def tril_(self, diagonal: builtins.int = 0) -> Tensor:
-        """Each matrix with zeros above `diagonal`."""
+        """Keeps the lower triangle of each matrix, and zeroes the elements above `diagonal`."""
 
     def triu(self, diagonal: builtins.int = 0) -> Tensor:
-        """Each matrix with zeros below `diagonal`."""
+        """Keeps the upper triangle of each matrix, and zeroes the elements below `diagonal`."""
 
     def triu_(self, diagonal: builtins.int = 0) -> Tensor:
-        """Each matrix with zeros below `diagonal`."""
+        """Keeps the upper triangle of each matrix, and zeroes the elements below `diagonal`."""
 
     def true_divide(self, other: Tensor | Number) -> Tensor:
-        """`div` without rounding."""
+        """Divides without rounding, so integers become floats."""
 
     def true_divide_(self, other: Tensor | Number) -> Tensor:
-        """`div` without rounding."""
+        """Divides without rounding, so integers become floats."""
 
     def trunc(self) -> Tensor:
         """Rounds towards 0."""
@@ -1944,19 +1944,19 @@ class Methods(LocalMethods):
         """Rounds towards 0."""
 
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
-        """The name of this tensor's type. Given a type, its name or a dtype, it casts instead."""
+        """Returns the name of this tensor's type, or casts to the given type, type name or dtype."""
 
     def type_as(self, other: Tensor) -> Tensor:
-        """This tensor with the dtype and the device of `other`."""
+        """Converts this tensor to the dtype and the device of `other`."""
 
     def unbind(self, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """Every slice along `dim`: the inverse of `stack`."""
+        """Returns a view of every slice along `dim`. This is the inverse of `stack`."""
 
     def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
-        """Splits one dim into several, of which one may be -1: the inverse of `flatten`."""
+        """Splits one dim into several, of which one may be -1. This is the inverse of `flatten`."""
 
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
-        """Windows of `size` along a dim, `step` apart, each in a new last dim. They may overlap."""
+        """Views sliding windows of `size` along a dim, `step` apart."""
 
     def uniform_(
         self,
@@ -1974,7 +1974,7 @@ class Methods(LocalMethods):
         return_counts: builtins.bool = False,
         dim: builtins.int | None = None,
     ) -> Any:
-        """`unique_consecutive` after sorting, which it always does. Every NaN is a value of its own."""
+        """Returns the distinct elements, or the distinct slices along `dim`, always sorted."""
 
     def unique_consecutive(
         self,
@@ -1982,27 +1982,27 @@ class Methods(LocalMethods):
         return_counts: builtins.bool = False,
         dim: builtins.int | None = None,
     ) -> Any:
-        """The first of each run of equal elements, or of equal slices along `dim`."""
+        """Collapses each run of equal elements, or of equal slices along `dim`, to its first."""
 
     def unsafe_chunk(self, chunks: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """`chunk` into pieces that may be written in place."""
+        """Splits like `chunk`, into views that may be written in place."""
 
     def unsafe_split(self, split_size: builtins.int, dim: builtins.int = 0) -> tuple[Tensor, ...]:
-        """`split` into pieces that may be written in place. Here that is safe: autograd follows it."""
+        """Splits like `split`, into views that may be written in place."""
 
     def unsafe_split_with_sizes(
         self, split_sizes: Sequence[builtins.int], dim: builtins.int = 0
     ) -> tuple[Tensor, ...]:
-        """`split_with_sizes` into pieces that may be written in place."""
+        """Splits like `split_with_sizes`, into views that may be written in place."""
 
     def unsqueeze(self, dim: builtins.int) -> Tensor:
-        """Inserts a dim of size 1, which is at `dim` in the result."""
+        """Inserts a dim of size 1 at position `dim` of the result."""
 
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
-        """Inserts a dim of size 1, which is at `dim` in the result."""
+        """Inserts a dim of size 1 at position `dim` of the result."""
 
     def untyped_storage(self) -> Any:
-        """The `UntypedStorage` of all the memory that this tensor is a view of."""
+        """Returns the `UntypedStorage` of all the memory that this tensor is a view of."""
 
     def var(
         self,
@@ -2012,28 +2012,28 @@ class Methods(LocalMethods):
         *,
         correction: builtins.float | None = None,
     ) -> Tensor:
-        """`Σ |x - mean|² / (n - correction)`, which is real. `correction` is 1 by default."""
+        """Computes the variance over `dim`: `Σ |x - mean|² / (n - correction)`."""
 
     def vdot(self, other: Tensor) -> Tensor:
         """`dot`, with `input` conjugated."""
 
     def view(self, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = None) -> Tensor:
-        """The same elements in row-major order under another shape, in which one size may be -1."""
+        """Views the same elements, in row-major order, with another shape. One size may be -1."""
 
     def view_as(self, other: Tensor) -> Tensor:
-        """`view` with the shape of `other`."""
+        """Views this tensor with the shape of `other`."""
 
     def vsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-        """As `hsplit`, of the rows."""
+        """Splits along dim 0. A number of sections must divide the size."""
 
     def where(self, condition: Tensor, other: Tensor | Number) -> Tensor:
-        """`where(condition, self, other)`."""
+        """Computes `where(condition, self, other)`."""
 
     def xlogy(self, other: Tensor | Number) -> Tensor:
-        """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+        """Computes `input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
 
     def xlogy_(self, other: Tensor | Number) -> Tensor:
-        """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+        """Computes `input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
 
     def zero_(self) -> Tensor:
         """Sets every element to 0."""

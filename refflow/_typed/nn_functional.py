@@ -146,55 +146,55 @@ __all__ = [
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: Ints) -> Tensor:
-    """As `adaptive_avg_pool2d`, over the last dim."""
+    """Applies adaptive average pooling over the last dim. See `adaptive_avg_pool2d`."""
 
 
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
-    """The mean of each cell in a grid of `output_size`, in which None keeps a size."""
+    """Averages each cell in a grid of `output_size`, where None keeps the input's size."""
 
 
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
-    """As `adaptive_avg_pool2d`, over the last three dims."""
+    """Applies adaptive average pooling over the last three dims. See `adaptive_avg_pool2d`."""
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-    """As `adaptive_max_pool2d`, over the last dim."""
+    """Applies adaptive max pooling over the last dim. See `adaptive_max_pool2d`."""
 
 
 def adaptive_max_pool1d_with_indices(
     input: Tensor, output_size: Any, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`adaptive_max_pool1d` and its indices, whatever `return_indices` says."""
+    """Computes `adaptive_max_pool1d` and its indices, whatever `return_indices` says."""
 
 
 def adaptive_max_pool2d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-    """The largest value in each cell of `adaptive_avg_pool2d`, with the indices of `max_pool2d`."""
+    """Takes the maximum of each cell in a grid of `output_size`."""
 
 
 def adaptive_max_pool2d_with_indices(
     input: Tensor, output_size: Any, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`adaptive_max_pool2d` and its indices, whatever `return_indices` says."""
+    """Computes `adaptive_max_pool2d` and its indices, whatever `return_indices` says."""
 
 
 def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-    """As `adaptive_max_pool2d`, over the last three dims."""
+    """Applies adaptive max pooling over the last three dims. See `adaptive_max_pool2d`."""
 
 
 def adaptive_max_pool3d_with_indices(
     input: Tensor, output_size: Any, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`adaptive_max_pool3d` and its indices, whatever `return_indices` says."""
+    """Computes `adaptive_max_pool3d` and its indices, whatever `return_indices` says."""
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
-    """The grid on which `grid_sample` gives an image of `size`: `theta @ (x, y, 1)` at each pixel."""
+    """Builds a grid for `grid_sample` that applies an affine map: `theta @ (x, y, 1)`."""
 
 
 def alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
-    """`dropout` for use after `selu`, to whose lowest value it sets the elements dropped."""
+    """Applies the dropout that suits `selu`: dropped elements become its lowest value."""
 
 
 def avg_pool1d(
@@ -205,7 +205,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """As `avg_pool2d`, over the last dim."""
+    """Averages sliding windows over the last dim. See `avg_pool2d`."""
 
 
 def avg_pool2d(
@@ -219,7 +219,7 @@ def avg_pool2d(
     *,
     out: Any = None,
 ) -> Tensor:
-    """The mean of each window, which by default do not overlap. Integers round towards zero."""
+    """Averages each sliding window. By default the windows do not overlap."""
 
 
 def avg_pool3d(
@@ -233,7 +233,7 @@ def avg_pool3d(
     *,
     out: Any = None,
 ) -> Tensor:
-    """As `avg_pool2d`, over the last three dims. The kernel must fit without the padding."""
+    """Averages sliding windows over the last three dims."""
 
 
 def batch_norm(
@@ -246,7 +246,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-05,
 ) -> Tensor:
-    """`(input - mean) / sqrt(var + eps) * weight + bias`, for each channel."""
+    """Normalises each channel: `(input - mean) / sqrt(var + eps) * weight + bias`."""
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -261,7 +261,7 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`-target · log(input) - (1 - target) · log(1 - input)`. No logarithm goes below -100."""
+    """Computes `-target · log(input) - (1 - target) · log(1 - input)`."""
 
 
 def binary_cross_entropy_with_logits(
@@ -273,15 +273,15 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales its first term."""
+    """Computes `binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales its first term."""
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`celu`, optionally in place."""
+    """Computes `celu`, optionally in place."""
 
 
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """`celu` in place."""
+    """Computes `celu` in place."""
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -297,7 +297,7 @@ def conv1d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As `conv2d`, over the last dim."""
+    """Convolves over the last dim. The arguments are those of `conv2d`."""
 
 
 def conv2d(
@@ -309,7 +309,7 @@ def conv2d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slides `weight`, unflipped, over `input`: each result is a window's dot product with it."""
+    """Slides the filters `weight` over an image, and takes a dot product with each window."""
 
 
 def conv3d(
@@ -321,11 +321,11 @@ def conv3d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As `conv2d`, over the last three dims."""
+    """Convolves over the last three dims. The arguments are those of `conv2d`."""
 
 
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
-    """`conv1d` of (time, batch, channels), with a weight of (time, channels, filters)."""
+    """Applies `conv1d` to (time, batch, channels), with a weight of (time, channels, filters)."""
 
 
 def conv_transpose1d(
@@ -338,7 +338,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """As `conv_transpose2d`, over the last dim."""
+    """Applies a transposed convolution over the last dim. See `conv_transpose2d`."""
 
 
 def conv_transpose2d(
@@ -351,7 +351,7 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """The transpose of `conv2d`: each element adds `weight`, scaled by it, to a window."""
+    """Applies the transpose of `conv2d`: each element adds a scaled filter to a window."""
 
 
 def conv_transpose3d(
@@ -364,7 +364,7 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """As `conv_transpose2d`, over the last three dims."""
+    """Applies a transposed convolution over the last three dims. See `conv_transpose2d`."""
 
 
 def cosine_embedding_loss(
@@ -376,7 +376,7 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Of two rows' cosine: `1 - cos` where the target is 1, and `max(0, cos - margin)` where -1."""
+    """Computes `1 - cos` where the target is 1, and `max(0, cos - margin)` where it is -1."""
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) -> Tensor:
@@ -393,7 +393,7 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`nll_loss` of `log_softmax(input)`. A target shaped like the input holds probabilities."""
+    """Computes the cross entropy of logits: `nll_loss(log_softmax(input), target)`."""
 
 
 def ctc_loss(
@@ -405,7 +405,7 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Tensor:
-    """Minus the log-probability of all paths that spell the target, once repeats and blanks go."""
+    """Computes the negative log-probability of all alignments that spell the target."""
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -415,27 +415,27 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels of (batch, channels, length). The batch is optional."""
+    """Applies dropout to whole channels of (batch, channels, length). The batch is optional."""
 
 
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels. The first dim is a batch, even if there are only three."""
+    """Applies dropout to whole channels. The first dim is a batch, even in a 3-d input."""
 
 
 def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels. The first dim is a batch only if there are five."""
+    """Applies dropout to whole channels. The first dim is a batch only in a 5-d input."""
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`x` above 0, and otherwise `alpha · (exp(x) - 1)`."""
+    """Applies the exponential linear unit: `x` above 0, and otherwise `alpha · (exp(x) - 1)`."""
 
 
 def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
-    """`elu` in place, times `scale`. `input_scale` multiplies the exponent."""
+    """Applies `elu` in place, and multiplies by `scale`. `input_scale` multiplies the exponent."""
 
 
 def embedding(
@@ -447,7 +447,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient."""
+    """Looks up the rows of `weight` at the indices in `input`."""
 
 
 def embedding_bag(
@@ -463,13 +463,13 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """The "sum", "mean" or "max" of each bag of embeddings. An empty bag gives zeros."""
+    """Looks up bags of embeddings, and reduces each with "sum", "mean" or "max"."""
 
 
 def feature_alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
-    """`alpha_dropout` of whole channels."""
+    """Applies `alpha_dropout` to whole channels."""
 
 
 def fold(
@@ -480,7 +480,7 @@ def fold(
     padding: Ints = 0,
     stride: Ints = 1,
 ) -> Tensor:
-    """The transpose of `unfold`: puts each column back as a window, adding where they overlap."""
+    """Puts each column back as a window, and adds where they overlap."""
 
 
 def fractional_max_pool2d(
@@ -491,7 +491,7 @@ def fractional_max_pool2d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """`max_pool2d` with uneven strides, so that the image shrinks to any size or by any ratio."""
+    """Applies max pooling with random, uneven strides, to reach any output size or ratio."""
 
 
 def fractional_max_pool2d_with_indices(
@@ -502,7 +502,7 @@ def fractional_max_pool2d_with_indices(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`fractional_max_pool2d` and its indices, whatever `return_indices` says."""
+    """Computes `fractional_max_pool2d` and its indices, whatever `return_indices` says."""
 
 
 def fractional_max_pool3d(
@@ -513,7 +513,7 @@ def fractional_max_pool3d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """As `fractional_max_pool2d`, over the last three dims."""
+    """Applies fractional max pooling over the last three dims. See `fractional_max_pool2d`."""
 
 
 def fractional_max_pool3d_with_indices(
@@ -524,7 +524,7 @@ def fractional_max_pool3d_with_indices(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`fractional_max_pool3d` and its indices, whatever `return_indices` says."""
+    """Computes `fractional_max_pool3d` and its indices, whatever `return_indices` says."""
 
 
 def gaussian_nll_loss(
@@ -535,15 +535,15 @@ def gaussian_nll_loss(
     eps: float = 1e-06,
     reduction: str = "mean",
 ) -> Tensor:
-    """`(log(var) + (input - target)² / var) / 2`, plus `log(2π) / 2` if `full`."""
+    """Computes `(log(var) + (input - target)² / var) / 2`, plus `log(2π) / 2` if `full`."""
 
 
 def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
-    """`x · Φ(x)`, where Φ is the normal distribution function, or its "tanh" approximation."""
+    """Applies the Gaussian error linear unit `x · Φ(x)`."""
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
-    """The first half along `dim`, times the `sigmoid` of the second."""
+    """Applies the gated linear unit `a · sigmoid(b)` to the two halves of `input` along `dim`."""
 
 
 def grid_sample(
@@ -553,7 +553,7 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """`input` at the points of `grid`, which is (batch, height, width, 2), or the like for volumes."""
+    """Samples `input` at the points of `grid`, by interpolation."""
 
 
 def group_norm(
@@ -563,7 +563,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-05,
 ) -> Tensor:
-    """`layer_norm` over each group of channels, with a weight and a bias for each channel."""
+    """Normalises each group of channels in each sample, with a weight and a bias per channel."""
 
 
 def grouped_mm(
@@ -574,35 +574,35 @@ def grouped_mm(
     bias: Tensor | None = None,
     out_dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """A matrix product for each group, as the experts of a mixture need."""
+    """Computes one matrix product per group, as a mixture of experts needs."""
 
 
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
-    """A softened draw from the classes along `dim`. `eps` is ignored."""
+    """Draws a differentiable sample of the classes along `dim`: `softmax((logits + g) / tau)`."""
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Any = None) -> Tensor:
-    """0 from `-lambd` to `lambd`, and `input` elsewhere."""
+    """Zeroes the elements from `-lambd` to `lambd`, and keeps the others."""
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
-    """`(x + 3) / 6`, held between 0 and 1."""
+    """Computes `(x + 3) / 6`, clamped to [0, 1]."""
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x · hardsigmoid(x)`."""
+    """Computes `x · hardsigmoid(x)`."""
 
 
 def hardtanh(
     input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False
 ) -> Tensor:
-    """`clamp` that keeps the dtype, and whose gradient at a limit is 0."""
+    """Clamps to [min_val, max_val]."""
 
 
 def hardtanh_(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0) -> Tensor:
-    """`hardtanh` in place."""
+    """Computes `hardtanh` in place."""
 
 
 def hinge_embedding_loss(
@@ -613,7 +613,7 @@ def hinge_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`input` unless the target is -1, plus `max(0, margin - input)` unless it is 1."""
+    """Computes `input` where the target is 1, and `max(0, margin - input)` where it is -1."""
 
 
 def huber_loss(
@@ -623,7 +623,7 @@ def huber_loss(
     delta: float = 1.0,
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`delta` times `smooth_l1_loss` with that as `beta`. "mean" does not heed the weights' sum."""
+    """Computes `d² / 2` for an absolute error `d` below `delta`, else `delta · (d - delta / 2)`."""
 
 
 def instance_norm(
@@ -636,7 +636,7 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-05,
 ) -> Tensor:
-    """`batch_norm` of each sample alone. The running statistics move towards the samples' mean."""
+    """Normalises each channel of each sample with its own mean and variance."""
 
 
 def interpolate(
@@ -659,7 +659,7 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
-    """`target · (log(target) - input)`. The reduction "batchmean" divides the sum by the batch."""
+    """Computes the Kullback-Leibler divergence `target · (log(target) - input)`."""
 
 
 def l1_loss(
@@ -670,7 +670,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`|input - target|`, weighted as in `mse_loss`."""
+    """Computes the absolute error `|input - target|`, weighted as in `mse_loss`."""
 
 
 def layer_norm(
@@ -680,19 +680,19 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-05,
 ) -> Tensor:
-    """`(input - mean) / sqrt(var + eps) * weight + bias`, over the last dims."""
+    """Normalises over the last dims: `(input - mean) / sqrt(var + eps) * weight + bias`."""
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    """`x` above 0, and otherwise `negative_slope · x`."""
+    """Computes `x` above 0, and otherwise `negative_slope · x`."""
 
 
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
-    """`leaky_relu` in place."""
+    """Computes `leaky_relu` in place."""
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`, over the last dim of `input`. The bias joins before rounding."""
+    """Applies a fully connected layer: `input @ weight.T + bias`."""
 
 
 def linear_cross_entropy(
@@ -707,23 +707,23 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: Any = None,
 ) -> Tensor:
-    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`."""
+    """Computes `cross_entropy` of `linear(input, linear_weight, linear_bias)`."""
 
 
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
-    """`input / (k + alpha · m) ** beta`, where `m` is the mean square over `size` channels."""
+    """Computes `input / (k + alpha · m) ** beta`, where `m` is a mean square of nearby channels."""
 
 
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """`log_softmax`, which guesses `dim` if it must."""
+    """Computes `x - log Σ exp(x)` along `dim`. Without `dim`, it guesses one and warns."""
 
 
 def logsigmoid(input: Tensor, *, out: Any = None) -> Tensor:
-    """`log(sigmoid(x))`, with all its digits in both tails. The result is contiguous."""
+    """Computes `log(sigmoid(x))`, accurately in both tails. The result is contiguous."""
 
 
 def lp_pool1d(
@@ -733,7 +733,7 @@ def lp_pool1d(
     stride: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """As `lp_pool2d`, over the last dim."""
+    """Applies power-average pooling over the last dim. See `lp_pool2d`."""
 
 
 def lp_pool2d(
@@ -743,7 +743,7 @@ def lp_pool2d(
     stride: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`(Σ xᵖ) ** (1 / p)` over each window, without absolute values unless `p` is infinite."""
+    """Computes `(Σ xᵖ) ** (1 / p)` over each window."""
 
 
 def lp_pool3d(
@@ -753,7 +753,7 @@ def lp_pool3d(
     stride: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """As `lp_pool2d`, over the last three dims."""
+    """Applies power-average pooling over the last three dims. See `lp_pool2d`."""
 
 
 def margin_ranking_loss(
@@ -765,7 +765,7 @@ def margin_ranking_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, margin - target · (input1 - input2))`, for targets of 1 and -1."""
+    """Computes `max(0, margin - target · (input1 - input2))`, for targets of 1 and -1."""
 
 
 def max_pool1d(
@@ -777,7 +777,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """As `max_pool2d`, over the last dim."""
+    """Takes the maximum of sliding windows over the last dim. See `max_pool2d`."""
 
 
 def max_pool1d_with_indices(
@@ -789,7 +789,7 @@ def max_pool1d_with_indices(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool1d` and its indices, whatever `return_indices` says."""
+    """Computes `max_pool1d` and its indices, whatever `return_indices` says."""
 
 
 def max_pool2d(
@@ -801,7 +801,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The largest value in each window, which by default do not overlap. Padding never wins."""
+    """Takes the maximum of each sliding window. By default the windows do not overlap."""
 
 
 def max_pool2d_with_indices(
@@ -813,7 +813,7 @@ def max_pool2d_with_indices(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool2d` and its indices, whatever `return_indices` says."""
+    """Computes `max_pool2d` and its indices, whatever `return_indices` says."""
 
 
 def max_pool3d(
@@ -825,7 +825,7 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """As `max_pool2d`, over the last three dims."""
+    """Takes the maximum of sliding windows over the last three dims. See `max_pool2d`."""
 
 
 def max_pool3d_with_indices(
@@ -837,7 +837,7 @@ def max_pool3d_with_indices(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool3d` and its indices, whatever `return_indices` says."""
+    """Computes `max_pool3d` and its indices, whatever `return_indices` says."""
 
 
 def max_unpool1d(
@@ -848,7 +848,7 @@ def max_unpool1d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """As `max_unpool2d`, over the last dim."""
+    """Undoes max pooling over the last dim. See `max_unpool2d`."""
 
 
 def max_unpool2d(
@@ -859,7 +859,7 @@ def max_unpool2d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """An image of zeros, with each element of `input` back where `max_pool2d` found it."""
+    """Puts each element back where `max_pool2d` found it, in an image of zeros."""
 
 
 def max_unpool3d(
@@ -870,11 +870,11 @@ def max_unpool3d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """As `max_unpool2d`, over the last three dims."""
+    """Undoes max pooling over the last three dims. See `max_unpool2d`."""
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x · tanh(log(1 + exp(x)))`."""
+    """Computes `x · tanh(log(1 + exp(x)))`."""
 
 
 def mse_loss(
@@ -885,7 +885,7 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`(input - target)²`, times `weight` if there is one. "mean" then divides by its sum."""
+    """Computes the squared error `(input - target)²`."""
 
 
 def multi_head_attention_forward(
@@ -915,7 +915,7 @@ def multi_head_attention_forward(
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """Projects (length, batch, features), attends in each head, and projects the result."""
+    """Projects the query, key and value, applies attention in each head, and projects the result."""
 
 
 def multi_margin_loss(
@@ -928,7 +928,7 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`Σ max(0, margin - x[target] + x[i]) ** p / classes`, over each class `i` but the target."""
+    """Computes `Σ max(0, margin - x[target] + x[i]) ** p / classes` over the wrong classes `i`."""
 
 
 def multilabel_margin_loss(
@@ -938,7 +938,7 @@ def multilabel_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, 1 - x[right] + x[wrong])`, summed over all such pairs and divided by the classes."""
+    """Sums `max(0, 1 - x[right] + x[wrong]) / classes` over all pairs of a right and a wrong class."""
 
 
 def multilabel_soft_margin_loss(
@@ -949,7 +949,7 @@ def multilabel_soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The mean over the last dim of `binary_cross_entropy_with_logits`."""
+    """Returns the mean over the last dim of `binary_cross_entropy_with_logits`."""
 
 
 def native_channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -965,7 +965,7 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`-weight[target] * input[target]`, for log-probabilities with the classes in dim 1."""
+    """Computes the negative log-likelihood `-weight[target] * input[target]`."""
 
 
 def normalize(
@@ -975,13 +975,13 @@ def normalize(
 
 
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
-    """A new last dim with a 1 at each class. By default it is just long enough for the largest."""
+    """Encodes each class as a vector of zeros with a single 1, in a new last dim."""
 
 
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """Extends `input` with `value`, which is 0 by default, or with its own elements."""
+    """Pads `input` with `value`, which is 0 by default, or with its own elements."""
 
 
 def pairwise_distance(
@@ -995,11 +995,11 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """Spreads every `r²` channels over squares of `r` by `r` pixels of one channel."""
+    """Rearranges (..., C · r², H, W) into (..., C, H · r, W · r), where `r` is the factor."""
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """The inverse of `pixel_shuffle`: each square of `r` by `r` pixels becomes `r²` channels."""
+    """Rearranges (..., C, H · r, W · r) into (..., C · r², H, W), which undoes `pixel_shuffle`."""
 
 
 def poisson_nll_loss(
@@ -1012,23 +1012,23 @@ def poisson_nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`rate - target · log(rate)`, where `input` is the rate or its logarithm."""
+    """Computes `rate - target · log(rate)`, where `input` is the rate or its logarithm."""
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` whose slopes are learnt: one for all, or one for each channel along dim 1."""
+    """Applies `leaky_relu` with learnt slopes: a single one, or one per channel along dim 1."""
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`relu`, optionally in place."""
+    """Applies the rectified linear unit `max(input, 0)`, optionally in place."""
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
-    """`hardtanh` from 0 to 6."""
+    """Computes `min(max(x, 0), 6)`."""
 
 
 def relu_(input: Tensor) -> Tensor:
-    """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+    """Applies the rectified linear unit `max(input, 0)`."""
 
 
 def rms_norm(
@@ -1037,7 +1037,7 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """`input / sqrt(mean(input²) + eps) * weight`, over the last dims, in the dtype of `input`."""
+    """Normalises over the last dims: `input / sqrt(mean(input²) + eps) * weight`."""
 
 
 def rrelu(
@@ -1047,7 +1047,7 @@ def rrelu(
     training: bool = False,
     inplace: bool = False,
 ) -> Tensor:
-    """`rrelu`, optionally in place."""
+    """Computes `rrelu`, optionally in place."""
 
 
 def rrelu_(
@@ -1057,7 +1057,7 @@ def rrelu_(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """`rrelu` in place."""
+    """Computes `rrelu` in place."""
 
 
 def scaled_dot_product_attention(
@@ -1071,23 +1071,23 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`dropout(softmax(query @ keyᵀ · scale + attn_mask)) @ value`, over the last two dims."""
+    """Computes `dropout(softmax(query @ keyᵀ · scale + attn_mask)) @ value`."""
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`selu`, optionally in place."""
+    """Computes `selu`, optionally in place."""
 
 
 def selu_(input: Tensor) -> Tensor:
-    """`selu` in place."""
+    """Computes `selu` in place."""
 
 
 def sigmoid(input: Tensor, *, out: Any = None) -> Tensor:
-    """`1 / (1 + exp(-input))`."""
+    """Computes the logistic function `1 / (1 + exp(-input))`."""
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x · sigmoid(x)`."""
+    """Applies the sigmoid linear unit `x · sigmoid(x)`, also known as swish."""
 
 
 def smooth_l1_loss(
@@ -1098,7 +1098,7 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
-    """`d² / (2·beta)` for a distance `d` below `beta`, and `d - beta / 2` beyond."""
+    """Computes `d² / (2·beta)` for an absolute error `d` below `beta`, else `d - beta / 2`."""
 
 
 def soft_margin_loss(
@@ -1108,49 +1108,49 @@ def soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`log(1 + exp(-target · input))`, for targets of 1 and -1."""
+    """Computes `log(1 + exp(-target · input))`, for targets of 1 and -1."""
 
 
 def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """`softmax`, which guesses `dim` if it must."""
+    """Computes `exp(x) / Σ exp(x)` along `dim`. Without `dim`, it guesses one and warns."""
 
 
 def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """`softmax` of `-input`."""
+    """Computes `softmax` of `-input`."""
 
 
 def softplus(
     input: Tensor, beta: float = 1.0, threshold: float = 20.0, *, out: Any = None
 ) -> Tensor:
-    """`log(1 + exp(beta · x)) / beta`, but `x` itself where `beta · x` exceeds `threshold`."""
+    """Computes `log(1 + exp(beta · x)) / beta`, a smooth ReLU."""
 
 
 def softshrink(input: Tensor, lambd: float = 0.5, *, out: Any = None) -> Tensor:
-    """`input`, moved by `lambd` towards 0 but not past it."""
+    """Moves each element by `lambd` towards 0, but not past it."""
 
 
 def softsign(input: Tensor) -> Tensor:
-    """`x / (1 + |x|)`. Integers become floats."""
+    """Computes `x / (1 + |x|)`. Integers become floats."""
 
 
 def tanh(input: Tensor, *, out: Any = None) -> Tensor:
-    """The hyperbolic tangent."""
+    """Computes the hyperbolic tangent."""
 
 
 def tanhshrink(input: Tensor) -> Tensor:
-    """`x - tanh(x)`, without the cancellation near 0. Integers become floats."""
+    """Computes `x - tanh(x)`, and stays accurate near 0. Integers become floats."""
 
 
 def threshold(input: Tensor, threshold: Number, value: Number, inplace: bool = False) -> Tensor:
-    """`threshold`, optionally in place."""
+    """Computes `threshold`, optionally in place."""
 
 
 def threshold_(input: Tensor, threshold: Number, value: Number) -> Tensor:
-    """`threshold` in place."""
+    """Computes `threshold` in place."""
 
 
 def triplet_margin_loss(
@@ -1165,7 +1165,7 @@ def triplet_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`triplet_margin_with_distance_loss` for `pairwise_distance` in the `p`-norm."""
+    """Computes `max(0, margin + d(anchor, positive) - d(anchor, negative))` in the `p`-norm."""
 
 
 def triplet_margin_with_distance_loss(
@@ -1178,13 +1178,13 @@ def triplet_margin_with_distance_loss(
     swap: bool = False,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, margin + d(anchor, positive) - d(anchor, negative))`."""
+    """Computes `max(0, margin + d(anchor, positive) - d(anchor, negative))`."""
 
 
 def unfold(
     input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Tensor:
-    """Each window of `conv2d` as a column: the result is (batch, channels · kernel, windows)."""
+    """Copies each sliding window of an image into a column (im2col)."""
 
 
 def upsample(
@@ -1194,16 +1194,16 @@ def upsample(
     mode: str = "nearest",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """An older name of `interpolate`."""
+    """Resizes as `interpolate` does, under its older name."""
 
 
 def upsample_bilinear(
     input: Tensor, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None
 ) -> Tensor:
-    """`interpolate` in mode "bilinear", with `align_corners`."""
+    """Resizes with `interpolate` in mode "bilinear", with `align_corners`."""
 
 
 def upsample_nearest(
     input: Tensor, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None
 ) -> Tensor:
-    """`interpolate` in mode "nearest"."""
+    """Resizes with `interpolate` in mode "nearest"."""

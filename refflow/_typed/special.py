@@ -70,236 +70,236 @@ __all__ = [
 
 
 def airy_ai(input: Tensor, *, out: Any = None) -> Tensor:
-    """Ai, the solution of `y'' = x · y` that dies away above 0. NaN at the infinities."""
+    """Computes the Airy function Ai, the solution of `y'' = x · y` that decays for positive x."""
 
 
 def bessel_j0(input: Tensor, *, out: Any = None) -> Tensor:
-    """J₀, the Bessel function of the first kind and order 0."""
+    """Computes J₀, the Bessel function of the first kind and order 0."""
 
 
 def bessel_j1(input: Tensor, *, out: Any = None) -> Tensor:
-    """J₁, the Bessel function of the first kind and order 1."""
+    """Computes J₁, the Bessel function of the first kind and order 1."""
 
 
 def bessel_y0(input: Tensor, *, out: Any = None) -> Tensor:
-    """Y₀, the Bessel function of the second kind and order 0: -inf at 0, NaN below."""
+    """Computes Y₀, the Bessel function of the second kind and order 0."""
 
 
 def bessel_y1(input: Tensor, *, out: Any = None) -> Tensor:
-    """Y₁, the Bessel function of the second kind and order 1: -inf at 0, NaN below."""
+    """Computes Y₁, the Bessel function of the second kind and order 1."""
 
 
 def chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """Of the first kind: `cos(nθ)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the first kind, `cos(nθ)` at `x = cos θ`."""
 
 
 def chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """Of the second kind: `sin((n + 1)θ) / sin(θ)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the second kind."""
 
 
 def chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """Of the third kind: `cos((n + ½)θ) / cos(θ / 2)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the third kind."""
 
 
 def chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """Of the fourth kind: `sin((n + ½)θ) / sin(θ / 2)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the fourth kind."""
 
 
 def digamma(input: Tensor, *, out: Any = None) -> Tensor:
-    """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
+    """Computes the derivative of `lgamma`."""
 
 
 def entr(input: Tensor, *, out: Any = None) -> Tensor:
-    """`-x · log(x)`, a term of an entropy: 0 at 0, and -inf below."""
+    """Computes `-x · log(x)`, one term of an entropy. It is 0 at 0, and -inf for negative `x`."""
 
 
 def erf(input: Tensor, *, out: Any = None) -> Tensor:
-    """The error function: the integral of `2/√π · exp(-t²)` from 0."""
+    """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`."""
 
 
 def erfc(input: Tensor, *, out: Any = None) -> Tensor:
-    """`1 - erf(input)`, which keeps its digits far into the upper tail."""
+    """Computes `1 - erf(input)`, and stays accurate far into the upper tail."""
 
 
 def erfcx(input: Tensor, *, out: Any = None) -> Tensor:
-    """`exp(x²) · erfc(x)`, which falls only as 1/x where `erfc` underflows."""
+    """Computes `exp(x²) · erfc(x)`, which decays only like 1/x where `erfc` underflows."""
 
 
 def erfinv(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `erf`: infinite at ±1, NaN beyond."""
+    """Computes the inverse of `erf`. It is infinite at ±1, and NaN outside [-1, 1]."""
 
 
 def exp2(input: Tensor, *, out: Any = None) -> Tensor:
-    """`2 ** input`."""
+    """Computes `2 ** input`."""
 
 
 def expit(input: Tensor, *, out: Any = None) -> Tensor:
-    """`1 / (1 + exp(-input))`."""
+    """Computes the logistic function `1 / (1 + exp(-input))`."""
 
 
 def expm1(input: Tensor, *, out: Any = None) -> Tensor:
-    """`exp(input) - 1`, without the cancellation near 0."""
+    """Computes `exp(input) - 1`, and stays accurate near 0."""
 
 
 def gammainc(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The share of Γ(`input`)'s integral that lies below `other`. Only that has a gradient."""
+    """Computes the regularized lower incomplete gamma function P(`input`, `other`)."""
 
 
 def gammaincc(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """`1 - igamma(input, other)`, which keeps its digits far into the upper tail."""
+    """Computes `1 - igamma(input, other)`, and stays accurate far into the upper tail."""
 
 
 def gammaln(input: Tensor, *, out: Any = None) -> Tensor:
-    """`log |Γ(input)|`: +inf at 0, at the negative whole numbers and at both infinities."""
+    """Computes `log |Γ(input)|`. It is +inf at 0, at negative integers and at both infinities."""
 
 
 def hermite_polynomial_h(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """The physicists' kind, orthogonal under `exp(-x²)`."""
+    """Evaluates the physicists' Hermite polynomial, whose weight function is `exp(-x²)`."""
 
 
 def hermite_polynomial_he(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """The probabilists' kind, orthogonal under `exp(-x² / 2)`."""
+    """Evaluates the probabilists' Hermite polynomial, whose weight function is `exp(-x² / 2)`."""
 
 
 def i0(input: Tensor, *, out: Any = None) -> Tensor:
-    """I₀, the modified Bessel function of the first kind and order 0."""
+    """Computes I₀, the modified Bessel function of the first kind and order 0."""
 
 
 def i0e(input: Tensor, *, out: Any = None) -> Tensor:
-    """`exp(-|x|) · I₀(x)`, which never overflows."""
+    """Computes `exp(-|x|) · I₀(x)`, which never overflows."""
 
 
 def i1(input: Tensor, *, out: Any = None) -> Tensor:
-    """I₁, the modified Bessel function of the first kind and order 1."""
+    """Computes I₁, the modified Bessel function of the first kind and order 1."""
 
 
 def i1e(input: Tensor, *, out: Any = None) -> Tensor:
-    """`exp(-|x|) · I₁(x)`, which never overflows."""
+    """Computes `exp(-|x|) · I₁(x)`, which never overflows."""
 
 
 def laguerre_polynomial_l(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """Orthogonal under `exp(-x)` above 0."""
+    """Evaluates the Laguerre polynomial, whose weight function is `exp(-x)` for positive x."""
 
 
 def legendre_polynomial_p(x: Tensor | Number, n: Tensor | Number, *, out: Any = None) -> Tensor:
-    """Orthogonal from -1 to 1."""
+    """Evaluates the Legendre polynomial, which is orthogonal on [-1, 1]."""
 
 
 def log1p(input: Tensor, *, out: Any = None) -> Tensor:
-    """`log(1 + input)`, without the rounding of that sum near 0."""
+    """Computes `log(1 + input)`, and stays accurate near 0."""
 
 
 def log_ndtr(input: Tensor, *, out: Any = None) -> Tensor:
-    """`log(ndtr(input))`, with all its digits in both tails."""
+    """Computes `log(ndtr(input))`, accurately in both tails."""
 
 
 def log_softmax(
     input: Tensor, dim: int, dtype: dtypes.dtype | None = None, *, out: Any = None
 ) -> Tensor:
-    """`x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its underflow."""
+    """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its"""
 
 
 def logit(input: Tensor, eps: float | None = None, *, out: Any = None) -> Tensor:
-    """`log(p / (1 - p))`, the inverse of `sigmoid`. `eps` keeps `p` that far from 0 and 1."""
+    """Computes `log(p / (1 - p))`, the inverse of `sigmoid`."""
 
 
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any = None) -> Tensor:
-    """`log Σ exp(x)`, without overflow. It is -inf of nothing. Integers become floats."""
+    """Computes `log Σ exp(x)` over `dim` without overflow."""
 
 
 def modified_bessel_i0(input: Tensor, *, out: Any = None) -> Tensor:
-    """`i0`, without a gradient."""
+    """Computes `i0`, without a gradient."""
 
 
 def modified_bessel_i1(input: Tensor, *, out: Any = None) -> Tensor:
-    """`i1`, without a gradient."""
+    """Computes `i1`, without a gradient."""
 
 
 def modified_bessel_k0(input: Tensor, *, out: Any = None) -> Tensor:
-    """K₀, the modified Bessel function of the second kind: +inf at 0, NaN below."""
+    """Computes K₀, the modified Bessel function of the second kind and order 0."""
 
 
 def modified_bessel_k1(input: Tensor, *, out: Any = None) -> Tensor:
-    """K₁, the modified Bessel function of the second kind: +inf at 0, NaN below."""
+    """Computes K₁, the modified Bessel function of the second kind and order 1."""
 
 
 def multigammaln(input: Tensor, p: int, *, out: Any = None) -> Tensor:
-    """The logarithm of the gamma function of `p` by `p` matrices: a sum of `p` `lgamma`s."""
+    """Computes the multivariate log-gamma function of dimension `p`."""
 
 
 def ndtr(input: Tensor, *, out: Any = None) -> Tensor:
-    """Φ, the distribution function of the standard normal. It keeps its digits below 0."""
+    """Computes Φ, the standard normal distribution function."""
 
 
 def ndtri(input: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of `ndtr`: infinite at 0 and 1, NaN beyond."""
+    """Computes the inverse of `ndtr`. It is infinite at 0 and 1, and NaN outside [0, 1]."""
 
 
 def polygamma(n: int, input: Tensor, *, out: Any = None) -> Tensor:
-    """The `n`-th derivative of `digamma`. At a pole it is the limit from above."""
+    """Computes the `n`-th derivative of `digamma`. At a pole the result is the limit from above."""
 
 
 def psi(input: Tensor, *, out: Any = None) -> Tensor:
-    """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
+    """Computes the derivative of `lgamma`."""
 
 
 def round(input: Tensor, *, decimals: int = 0, out: Any = None) -> Tensor:
-    """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+    """Rounds to the nearest whole number, with ties going to the even one."""
 
 
 def scaled_modified_bessel_k0(input: Tensor, *, out: Any = None) -> Tensor:
-    """`exp(x) · K₀(x)`, which never underflows."""
+    """Computes `exp(x) · K₀(x)`, which never underflows."""
 
 
 def scaled_modified_bessel_k1(input: Tensor, *, out: Any = None) -> Tensor:
-    """`exp(x) · K₁(x)`, which never underflows."""
+    """Computes `exp(x) · K₁(x)`, which never underflows."""
 
 
 def shifted_chebyshev_polynomial_t(
     x: Tensor | Number, n: Tensor | Number, *, out: Any = None
 ) -> Tensor:
-    """`chebyshev_polynomial_t` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_t` of `2x - 1`."""
 
 
 def shifted_chebyshev_polynomial_u(
     x: Tensor | Number, n: Tensor | Number, *, out: Any = None
 ) -> Tensor:
-    """`chebyshev_polynomial_u` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_u` of `2x - 1`."""
 
 
 def shifted_chebyshev_polynomial_v(
     x: Tensor | Number, n: Tensor | Number, *, out: Any = None
 ) -> Tensor:
-    """`chebyshev_polynomial_v` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_v` of `2x - 1`."""
 
 
 def shifted_chebyshev_polynomial_w(
     x: Tensor | Number, n: Tensor | Number, *, out: Any = None
 ) -> Tensor:
-    """`chebyshev_polynomial_w` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_w` of `2x - 1`."""
 
 
 def sinc(input: Tensor, *, out: Any = None) -> Tensor:
-    """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
+    """Computes `sin(πx) / (πx)`. It is 1 at 0, and exactly 0 at every other integer."""
 
 
 def softmax(
     input: Tensor, dim: int, dtype: dtypes.dtype | None = None, *, out: Any = None
 ) -> Tensor:
-    """`exp(x) / Σ exp(x)` along `dim`, contiguous. A row with +inf, or only -inf, is all NaN."""
+    """Computes `exp(x) / Σ exp(x)` along `dim`."""
 
 
 def spherical_bessel_j0(input: Tensor, *, out: Any = None) -> Tensor:
-    """`sin(x) / x`: 1 at 0, and 0 at the infinities."""
+    """Computes `sin(x) / x`: 1 at 0, and 0 at the infinities."""
 
 
 def xlog1py(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input * log1p(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    """Computes `input * log1p(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
 
 
 def xlogy(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    """Computes `input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
 
 
 def zeta(input: Tensor | Number, other: Tensor | Number, *, out: Any = None) -> Tensor:
-    """Hurwitz's `Σ (other + k) ** -input` over k from 0. Only `other` has a gradient."""
+    """Computes the Hurwitz zeta function `Σ (other + k) ** -input` for k = 0, 1, 2, ..."""

@@ -1,4 +1,4 @@
-"""The one sparse tensor that refflow has: the gradient of an embedding with `sparse=True`."""
+"""refflow's only sparse tensor: the gradient of an embedding with `sparse=True`."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from refflow.ops.shape.joining import cat
 
 @op("Tensor.")
 def to_dense(self: Tensor) -> Tensor:
-    """The tensor itself. A sparse gradient gives a dense copy."""
+    """Returns a dense copy of a sparse gradient, and any other tensor as it is."""
     return self
 
 
 class SparseRows(Tensor):
-    """A matrix of zeros to which each of `values` is added, in the row that its index names.
+    """A sparse matrix: zeros, with each row of `values` added to the row that `rows` gives.
 
     It stays sparse when it is added to another, scaled, cast or copied. Any other op reads it as
     the dense matrix, and cannot write to it.
@@ -73,7 +73,7 @@ class SparseRows(Tensor):
         return self._entries.new_zeros(self.shape).index_add_(0, self._rows, self._entries)
 
     def coalesce(self) -> SparseRows:
-        """The same matrix, with each row named once and in order."""
+        """Returns the same matrix with sorted row indices, each of which occurs once."""
         if self._coalesced:
             return self
         rows, places = self._rows.unique(return_inverse=True)

@@ -141,4 +141,4 @@ def _mean_nll(
     total: Tensor = classification._nll(
         logs, target, weight, ignore_index=ignore_index, reduction="sum"
     )
-    return total / classification._shares(target, weight, ignore_index, logs.dtype)[2].sum()
+    return total / classification._sample_weights(target, weight, ignore_index, logs.dtype)[2].sum()

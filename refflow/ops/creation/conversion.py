@@ -1,4 +1,4 @@
-"""Copies: to another dtype, device or order in memory, or into a tensor that exists."""
+"""Copies to another dtype, device or memory format, and copies into an existing tensor."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ from refflow.ops.rules.result_meta import (
 
 @op(method=True)
 def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
-    """A copy, whose dims by default nest in memory as those of `input` do."""
+    """Returns a copy. By default its dims have the same order in memory as those of `input`."""
     return _copy(dense_like(input, None, memory_format), input)
 
 
 @op("Tensor.")
 def contiguous(self: Tensor, memory_format: memory_format = CONTIGUOUS) -> Tensor:
-    """This very tensor if it is dense in that format, and otherwise a copy that is."""
+    """Returns this tensor if it is contiguous in `memory_format`, and otherwise a copy that is."""
     if self.is_contiguous(memory_format):
         return self
     return _copy(contiguous_like(self, self._meta.shape, None, memory_format), self)
@@ -49,15 +49,16 @@ def to(
     copy: bool = False,
     memory_format: memory_format | None = None,
 ) -> Tensor:
-    """This tensor with another dtype or device, or with those of another tensor.
+    """Converts this tensor to another dtype or device, or to those of another tensor.
 
-    It is returned itself when nothing changes. Floats truncate to integers, and complex numbers
-    lose their imaginary part.
+    If nothing changes, the tensor itself is returned. Floats are truncated when cast to integers,
+    and complex numbers lose their imaginary part when cast to real ones.
     """
     targets = targets if tensor is None else (tensor, *targets)
     device, dtype, flags = parse_targets(targets, device, dtype)
     where = self.device if device is None else devices.placed(device)
-    must_copy = copy or (len(flags) > 1 and flags[1])  # By position, it follows `non_blocking`.
+    # As a positional argument, `copy` follows `non_blocking`.
+    must_copy = copy or (len(flags) > 1 and flags[1])
     return _converted(self, dtype or self.dtype, where, memory_format, must_copy)
 
 
@@ -68,12 +69,12 @@ def _converted(
     keeps_format = format is None or format in (PRESERVE, suggest_memory_format(x))
     if dtype is source.dtype and where is source.device and keeps_format and not copy:
         return x
-    _warn_of_lost_part(source.dtype, dtype)
+    _warn_if_imag_is_lost(source.dtype, dtype)
     result = dense_like(x, dtype, format)
     return _copy(result if where is source.device else result.replace(device=where), x)
 
 
-def _warn_of_lost_part(source: dtypes.dtype, target: dtypes.dtype) -> None:
+def _warn_if_imag_is_lost(source: dtypes.dtype, target: dtypes.dtype) -> None:
     if source.is_complex and not target.is_complex and target is not dtypes.bool:
         warn(f"casting {source.name} to {target.name} discards the imaginary part")
 
@@ -99,13 +100,13 @@ def parse_targets(
 
 @op("Tensor.")
 def type_as(self: Tensor, other: Tensor) -> Tensor:
-    """This tensor with the dtype and the device of `other`."""
+    """Converts this tensor to the dtype and the device of `other`."""
     return self.to(other)
 
 
 @op("Tensor.")
 def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
-    """This tensor on the `cpu` device."""
+    """Returns this tensor on the `cpu` device, and copies it only if necessary."""
     return self.to("cpu", memory_format=memory_format)
 
 
@@ -116,7 +117,7 @@ def cuda(
     non_blocking: bool = False,
     memory_format: memory_format | None = None,
 ) -> Tensor:
-    """This tensor on a GPU."""
+    """Returns this tensor on a GPU, and copies it only if necessary."""
     if device is not None and devices.device(device).type != "cuda":
         raise RuntimeError(f"device must be a cuda device, not {device}")
     return self.to("cuda" if device is None else device, memory_format=memory_format)
@@ -128,7 +129,7 @@ def _cast_method(name: str, dtype: dtypes.dtype) -> None:
             return self
         return _converted(self, dtype, self.device, memory_format, False)
 
-    cast.__doc__ = f"This tensor as {dtype.name}."
+    cast.__doc__ = f"Casts this tensor to {dtype.name}."
     op(f"Tensor.{name}")(cast)
 
 
@@ -138,19 +139,19 @@ for _name, _dtype in dtypes.BY_METHOD.items():
 
 @op("Tensor.", mutates=True)
 def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> Tensor:
-    """Overwrites this tensor with `other`, which is broadcast, cast and moved as need be."""
+    """Overwrites this tensor with `other`, which is broadcast, cast and moved as needed."""
     other = other if isinstance(other, Tensor) else constant(other, self.dtype)
     if not broadcasts_to(other._meta.shape, self._meta.shape):
         raise RuntimeError(
             f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
         )
-    _warn_of_lost_part(other.dtype, self.dtype)
+    _warn_if_imag_is_lost(other.dtype, self.dtype)
     return _copy(self, other)
 
 
 @op()
 def fill(input: Tensor, value: Tensor | Number) -> Tensor:
-    """A tensor like `input` that is `value` everywhere. The gradient of `input` is 0."""
+    """Returns a tensor like `input` that is filled with `value`. The gradient of `input` is 0."""
     return input.clone().fill_(value)
 
 
@@ -162,7 +163,7 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
     elif value.ndim:
         raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
     elif input.ndim:
-        value = value.clone()  # it may be an element of `input`
+        value = value.clone()  # It may be an element of `input`.
     return _copy(input, value)
 
 
@@ -174,19 +175,24 @@ def zero_(input: Tensor) -> Tensor:
 
 @op("Tensor.", mutates=True)
 def apply_(self: Tensor, callable: Callable[..., Any]) -> Tensor:
-    """Replaces each element with what a Python function makes of it. That is slow."""
+    """Replaces each element `x` with `callable(x)`.
+
+    This calls Python for every element, so it is slow.
+    """
     return _mapped(callable, self)
 
 
 @op("Tensor.", mutates=True)
 def map_(self: Tensor, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
-    """As `apply_`, for a function of an element and of its partner in `tensor`."""
+    """Replaces each element `x` with `callable(x, y)`, where `y` is the matching one of
+    `tensor`.
+    """
     return _mapped(callable, self, tensor)
 
 
 @op("Tensor.", mutates=True)
 def map2_(self: Tensor, x: Tensor, y: Tensor, callable: Callable[..., Any]) -> Tensor:
-    """As `apply_`, for a function of an element and of its partners in `x` and `y`."""
+    """Replaces each element with `callable` of it and the matching elements of `x` and `y`."""
     return _mapped(callable, self, x, y)
 
 

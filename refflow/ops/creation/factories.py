@@ -1,4 +1,4 @@
-"""New tensors from a shape. Each takes the keywords in `Options`."""
+"""Factories that make a tensor of a given shape. Each takes the keywords in `Options`."""
 
 from __future__ import annotations
 
@@ -40,25 +40,28 @@ def _filled(value: Number) -> Callable[[TensorMeta], Tensor]:
 def empty(
     *size: Ints, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor that holds whatever its memory held before, unless in deterministic mode."""
+    """Returns an uninitialised tensor.
+
+    In deterministic mode it is filled with NaN or the largest integer.
+    """
     return create(options, parse_varargs(size), _unset, format=memory_format)
 
 
 @op(out=True)
 def zeros(*size: Ints, **options: Unpack[Options]) -> Tensor:
-    """A tensor of zeros."""
+    """Returns a tensor of zeros."""
     return create(options, parse_varargs(size), _filled(0))
 
 
 @op(out=True)
 def ones(*size: Ints, **options: Unpack[Options]) -> Tensor:
-    """A tensor of ones."""
+    """Returns a tensor of ones."""
     return create(options, parse_varargs(size), _filled(1))
 
 
 @op(out=True)
 def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
-    """A tensor of one value, whose Python type gives the default dtype."""
+    """Returns a tensor filled with `fill_value`, whose Python type decides the default dtype."""
     return create(options, size, _filled(fill_value), dtype_of_number(fill_value))
 
 
@@ -66,7 +69,7 @@ def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) ->
 def empty_like(
     input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """`empty` with the shape, dtype, device and order in memory of `input`."""
+    """Returns an uninitialised tensor with the shape, dtype, device and memory order of `input`."""
     return create_like(options, input, _unset, memory_format)
 
 
@@ -74,7 +77,7 @@ def empty_like(
 def zeros_like(
     input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """`empty_like`, filled with 0."""
+    """Returns zeros with the shape, dtype, device and memory order of `input`."""
     return create_like(options, input, _filled(0), memory_format)
 
 
@@ -82,7 +85,7 @@ def zeros_like(
 def ones_like(
     input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """`empty_like`, filled with 1."""
+    """Returns ones with the shape, dtype, device and memory order of `input`."""
     return create_like(options, input, _filled(1), memory_format)
 
 
@@ -94,25 +97,25 @@ def full_like(
     memory_format: memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`empty_like`, filled with a value."""
+    """Returns `fill_value` repeated with the shape, dtype, device and memory order of `input`."""
     return create_like(options, input, _filled(fill_value), memory_format)
 
 
 @op("Tensor.")
 def new_empty(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
-    """`empty` with the dtype and device of this tensor."""
+    """Returns an uninitialised tensor with the dtype and device of this tensor."""
     return create(options, parse_varargs(size), _unset, model=self)
 
 
 @op("Tensor.")
 def new_zeros(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
-    """`zeros` with the dtype and device of this tensor."""
+    """Returns zeros with the dtype and device of this tensor."""
     return create(options, parse_varargs(size), _filled(0), model=self)
 
 
 @op("Tensor.")
 def new_ones(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
-    """`ones` with the dtype and device of this tensor."""
+    """Returns ones with the dtype and device of this tensor."""
     return create(options, parse_varargs(size), _filled(1), model=self)
 
 
@@ -120,13 +123,15 @@ def new_ones(self: Tensor, *size: Ints, **options: Unpack[Options]) -> Tensor:
 def new_full(
     self: Tensor, size: Sequence[int], fill_value: Number, **options: Unpack[Options]
 ) -> Tensor:
-    """`full` with the dtype and device of this tensor."""
+    """Returns a tensor filled with `fill_value`, with the dtype and device of this tensor."""
     return create(options, size, _filled(fill_value), model=self)
 
 
 @op()
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
-    """`empty` with these strides, on a storage just large enough."""
+    """Returns an uninitialised tensor with these strides, on a storage that is just
+    large enough.
+    """
     return create(options, size, lambda meta: _unset(meta.restrided(size, stride)))
 
 
@@ -134,13 +139,13 @@ def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[
 def new_empty_strided(
     self: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
-    """`empty_strided` with the dtype and device of this tensor."""
+    """Calls `empty_strided` with the dtype and device of this tensor."""
     return create(options, size, lambda each: _unset(each.restrided(size, stride)), model=self)
 
 
 @op(out=True)
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
-    """An `n` by `m` matrix of zeros, with ones on its diagonal."""
+    """Returns an `n` by `m` matrix with ones on the diagonal and zeros elsewhere."""
 
     def identity(meta: TensorMeta) -> Tensor:
         rows, columns = (arange(size, device=meta.device) for size in meta.shape)
@@ -153,7 +158,9 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
 def empty_permuted(
     size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
-    """`empty`, whose dims nest in memory in the order of `physical_layout`, outermost first."""
+    """Returns an uninitialised tensor whose dims lie in memory in the given order,
+    outermost first.
+    """
     if sorted(physical_layout) != list(range(len(size))):
         raise RuntimeError(f"physical_layout {physical_layout} is not an order of {len(size)} dims")
     order = physical_layout[::-1]
@@ -162,5 +169,5 @@ def empty_permuted(
 
 @op()
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
-    """A 0-d tensor, of the default floating dtype whatever the number."""
+    """Returns a 0-d tensor. Its default dtype is floating, whatever the type of the number."""
     return create(options, (), _filled(s))

@@ -33,7 +33,10 @@ _ARRAY_CODES = {dtypes.float32: "f", dtypes.float64: "d", dtypes.int64: "q", dty
 
 @op()
 def from_numpy(ndarray: Data) -> Tensor:
-    """A tensor that shares the array's memory. If the array is read-only, so is the tensor."""
+    """Returns a tensor that shares the array's memory.
+
+    If the array is read-only, so is the tensor.
+    """
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected an np.ndarray, not {type(ndarray).__name__}")
     dtype = dtypes.of_numpy(ndarray.dtype)
@@ -57,7 +60,7 @@ def _why_not_shareable(values: Array) -> str | None:
 
 @op()
 def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
-    """A copy of a number, nested sequences, an array or a tensor, with no history.
+    """Copies a number, nested sequences, an array or a tensor into a new tensor without history.
 
     Python floats get the default dtype, while NumPy's arrays and numbers keep their own.
     """
@@ -78,7 +81,7 @@ def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
 def as_tensor(
     data: Data, dtype: dtypes.dtype | None = None, device: Device | None = None
 ) -> Tensor:
-    """As `tensor`, but a tensor or an array is shared where it can be, and history is kept."""
+    """Converts `data` to a tensor without copying if possible, and keeps autograd history."""
     if isinstance(data, np.ndarray) and not _why_not_shareable(data):
         data = from_numpy(data)
     elif not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
@@ -90,7 +93,7 @@ def as_tensor(
 
 @op("Tensor.")
 def new_tensor(self: Tensor, data: Data, **options: Unpack[Options]) -> Tensor:
-    """`tensor` with the dtype and device of this tensor."""
+    """Copies `data` into a new tensor with the dtype and device of this tensor."""
     options["dtype"] = options.get("dtype") or self.dtype
     options["device"] = options.get("device") or self.device
     return tensor(data, **options)
@@ -105,13 +108,13 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """`as_tensor`, which also reads buffers.
+    """Converts `obj` to a tensor as `as_tensor` does, and also accepts buffers.
 
     `copy` forces a copy if True and forbids one if False.
     """
     if isinstance(obj, bytes | bytearray | memoryview | array.array):
         obj = frombuffer(obj, dtype=dtype or get_default_dtype())
-    elif hasattr(obj, "untyped"):  # a storage, whose bytes are read as the dtype
+    elif hasattr(obj, "untyped"):  # It is a storage, whose bytes are read as the dtype.
         obj = obj.untyped()._vector(dtype or getattr(obj, "dtype", get_default_dtype()))
     elif isinstance(obj, np.ndarray) and not _why_not_shareable(obj):
         obj = from_numpy(obj)
@@ -137,16 +140,22 @@ def frombuffer(
     offset: int = 0,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A vector on the bytes of a buffer, from `offset` on, which must be aligned for the dtype."""
+    """Returns a vector that shares the bytes of a buffer.
+
+    It starts at `offset`, which must be aligned for the dtype.
+    """
     return from_numpy(np.frombuffer(buffer, dtype.numpy, count, offset)).requires_grad_(
         requires_grad
     )
 
 
 def _from_sequences(data: Any, dtype: dtypes.dtype | None) -> Tensor:
-    """Nested sequences as a tensor, by default of the dtype that holds all their numbers."""
+    """Converts nested sequences to a tensor, by default of the dtype that their numbers
+    promote to.
+    """
     found: set[dtypes.dtype] = set()
-    if data is None and dtype is not None:  # without a dtype, it is inferring one that fails
+    # Without a dtype, None raises another error while the dtype is inferred.
+    if data is None and dtype is not None:
         raise TypeError("data must hold numbers, not NoneType")
     shape, numbers = _flatten(data, found)
     natural = functools.reduce(promote_types, found) if found else get_default_dtype()
@@ -172,14 +181,15 @@ def _cast_numbers(numbers: list[Any], natural: dtypes.dtype, dtype: dtypes.dtype
                 error = ValueError if dtype is natural else RuntimeError
                 raise error(f"{end} cannot be converted to {dtype.name} without overflow")
     exact = np.array(numbers, dtypes.widest(dtype).numpy if dtype.is_inexact else None)
-    if dtype.category is Category.INTEGER and exact.dtype.kind == "f":  # it may have lost digits
+    # Passing through floats may have lost digits.
+    if dtype.category is Category.INTEGER and exact.dtype.kind == "f":
         exact = np.array([int(number) % 2**64 for number in numbers], np.uint64)
     with np.errstate(all="ignore"):
         return arrays.cast(exact, dtype)
 
 
 def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
-    """The shape and the numbers of nested sequences. Their dtypes are added to `found`."""
+    """Returns the shape and the numbers of nested sequences, and adds their dtypes to `found`."""
     shape: list[int] = []
     level = [data]
     while len(shape) <= MAX_DIMS:
@@ -188,7 +198,7 @@ def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
             found.update([dtype_of_number(kind()) for kind in kinds])
             return tuple(shape), level
         if not kinds <= _SEQUENCE_TYPES:
-            level = [_plain(item, found) for item in level]
+            level = [_to_python(item, found) for item in level]
             is_sequence = {type(item) is list for item in level}
             if True not in is_sequence:
                 return tuple(shape), level
@@ -205,13 +215,13 @@ def _flatten(data: Any, found: set[dtypes.dtype]) -> tuple[Shape, list[Any]]:
 
 
 def _is_sequence(item: Any) -> bool:
-    """Whether it has a length and items by position, even if its class is no `Sequence`."""
+    """Returns whether it has a length and items by position, even if its class is no `Sequence`."""
     has_items = hasattr(type(item), "__len__") and hasattr(type(item), "__getitem__")
     return has_items and not isinstance(item, str | bytes | Mapping)
 
 
-def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
-    """A Python number or a list."""
+def _to_python(item: Any, found: set[dtypes.dtype]) -> Any:
+    """Converts an item to a Python number or a list, and adds its dtype to `found`."""
     if isinstance(item, Tensor):
         found.add(item.dtype)
         return item.item() if item.numel() == 1 else item.tolist()

@@ -19,7 +19,7 @@ def create(
     model: Tensor | None = None,
     format: memory_format | None = None,
 ) -> Tensor:
-    """Applies the options. What they leave open follows `dtype`, `model` or the defaults."""
+    """Makes a tensor with `fill`. Missing options come from `dtype`, `model` or the defaults."""
     dtype = options.get("dtype") or dtype or (get_default_dtype() if model is None else model.dtype)
     device = options.get("device")
     if device is None:

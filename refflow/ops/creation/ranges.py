@@ -28,9 +28,10 @@ def arange(
     step: Number = 1,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`start + i * step` until just before `end`. One argument alone is `end`.
+    """Returns the numbers `start + i * step` up to but not including `end`.
 
-    The result is int64 if all three are ints. Floats are computed in float64 and rounded once.
+    A single argument is `end`. The result is int64 if all three are ints. Floats are computed in
+    float64 and rounded once.
     """
     if end is None:
         start, end = 0, start
@@ -43,7 +44,8 @@ def arange(
     dtype = options.get("dtype") or natural
     require(dtype, INTEGERS + FLOATS, "a result")
     first, stop, stride = [number.real for number in given]
-    if dtype is dtypes.int64:  # alone among the dtypes, it truncates before it counts
+    # Only for int64 does PyTorch truncate the arguments before it counts the elements.
+    if dtype is dtypes.int64:
         first, stop, stride, natural = int(first), int(stop), int(stride), dtype
     if not stride or (stop - first) * stride < 0:
         raise RuntimeError(f"step {step} does not lead from {first} to {end}")
@@ -102,9 +104,9 @@ def _spaced(
 def linspace(
     start: Tensor | Number, end: Tensor | Number, steps: int, **options: Unpack[Options]
 ) -> Tensor:
-    """`steps` numbers from `start` to `end`, both included.
+    """Returns `steps` evenly spaced numbers from `start` to `end`, both included.
 
-    An integer dtype truncates those first.
+    For an integer dtype, `start` and `end` are truncated first.
     """
     return _spaced(start, end, steps, options, lambda values: values)
 
@@ -117,13 +119,16 @@ def logspace(
     base: float = 10.0,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`base` to the power of `linspace(start, end, steps)`."""
+    """Returns `base` raised to each power in `linspace(start, end, steps)`."""
     return _spaced(start, end, steps, options, lambda exponents: base**exponents)
 
 
 @op(out=Out.FLAT)
 def range(start: Number, end: Number, step: Number = 1, **options: Unpack[Options]) -> Tensor:
-    """As `arange`, but of floats by default, and `end` is included if a step lands on it."""
+    """Returns evenly spaced numbers like `arange`, but includes `end` if a step reaches it.
+
+    The default dtype is floating.
+    """
     if not step or (end.real - start.real) * step.real < 0:
         raise RuntimeError(f"step {step} does not lead from {start} to {end}")
     length = int((end.real - start.real) / step.real) + 1

@@ -1,4 +1,4 @@
-"""A tensor's memory as an object of its own: as bytes, shared, pinned or mapped from a file."""
+"""Storage objects, which expose a tensor's memory, and ops that share, pin or map memory."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from refflow.ops.creation.from_data import tensor
 
 
 class _PublicStorage:
-    """What both kinds of storage do. Each is a handle: several may stand for the same memory."""
+    """The methods of both storage classes. Each is a handle, and several may share one memory."""
 
     _storage: Storage
     _dtype: dtypes.dtype
@@ -43,7 +43,7 @@ class _PublicStorage:
         return self
 
     def _vector(self, dtype: dtypes.dtype | None = None) -> Tensor:
-        """All the whole elements that the memory holds."""
+        """Views the memory as a vector of as many whole elements as it holds."""
         dtype = dtype or self._dtype
         return wrap(self._storage, 0, dense([self.nbytes() // dtype.itemsize], dtype, self.device))
 
@@ -128,7 +128,7 @@ class _PublicStorage:
 
 
 class UntypedStorage(_PublicStorage):
-    """A run of bytes, made from their number or their values. A slice shares its memory."""
+    """A sequence of bytes, made from a size or from values. A slice shares its memory."""
 
     def __init__(
         self, content: int | Sequence[int] = 0, /, *, device: Device | None = None
@@ -150,7 +150,10 @@ class UntypedStorage(_PublicStorage):
     def from_file(
         cls, filename: str | os.PathLike[str], shared: bool = False, nbytes: int = 0
     ) -> Self:
-        """The first bytes of a file. If `shared`, writes reach it, and it is made or extended."""
+        """Maps the first `nbytes` of a file.
+
+        If `shared`, writes reach the file, which is created or extended as needed.
+        """
         if nbytes < 0:
             raise RuntimeError(f"cannot map {nbytes} bytes of {filename}")
         try:
@@ -172,7 +175,7 @@ class UntypedStorage(_PublicStorage):
 
 
 class TypedStorage(_PublicStorage):
-    """A storage that counts in elements of one dtype. PyTorch's older interface."""
+    """PyTorch's older storage class, which is indexed in elements of one dtype."""
 
     def __init__(
         self,
@@ -193,7 +196,7 @@ class TypedStorage(_PublicStorage):
 
 
 def elements_of(source: Any, model: Tensor) -> Tensor:
-    """A storage that `model` could be set to, as a vector of its dtype."""
+    """Checks that `model` can be set to a storage, and views that as a vector of its dtype."""
     if not isinstance(source, _PublicStorage):
         raise TypeError(f"source must be a tensor or a storage, not {type(source).__name__}")
     if isinstance(source, TypedStorage) and source.dtype is not model.dtype:
@@ -201,25 +204,25 @@ def elements_of(source: Any, model: Tensor) -> Tensor:
     if source.device is not model.device:
         raise RuntimeError(f"the storage is on {source.device}, but the tensor on {model.device}")
     if source._storage.address % model.dtype.to_real().itemsize:
-        raise RuntimeError(f"the storage does not start at an address fit for {model.dtype.name}")
+        raise RuntimeError(f"the storage is not aligned for {model.dtype.name}")
     return source._vector(model.dtype)
 
 
 @op()
 def is_storage(obj: Data) -> bool:
-    """Whether `obj` is a storage, typed or not."""
+    """Returns whether `obj` is a storage, typed or not."""
     return isinstance(obj, _PublicStorage)
 
 
 @op("Tensor.")
 def untyped_storage(self: Tensor) -> Any:
-    """The `UntypedStorage` of all the memory that this tensor is a view of."""
+    """Returns the `UntypedStorage` of all the memory that this tensor is a view of."""
     return UntypedStorage._of(self._storage, self.device, dtypes.uint8)
 
 
 @op("Tensor.")
 def storage(self: Tensor) -> Any:
-    """`untyped_storage` as a `TypedStorage`, in elements of this tensor's dtype."""
+    """Returns this tensor's memory as a `TypedStorage` of its dtype."""
     return TypedStorage._of(self._storage, self.device, self.dtype)
 
 
@@ -238,19 +241,22 @@ def share_memory_(self: Tensor) -> Tensor:
 
 @op("Tensor.")
 def is_shared(self: Tensor) -> bool:
-    """Whether the storage is shared or mapped from a file. Always true of a `cuda` tensor."""
+    """Returns whether the storage is shared or mapped from a file.
+
+    It is true of every `cuda` tensor.
+    """
     return self.is_cuda or isinstance(self._storage.owner, mappings.Mapping)
 
 
 @op("Tensor.")
 def is_pinned(self: Tensor, device: Device | None = None) -> bool:
-    """Whether the storage is in page-locked host memory."""
+    """Returns whether the storage is in page-locked host memory."""
     return self.is_cpu and isinstance(self._storage.owner, PinnedRegion)
 
 
 @op("Tensor.")
 def pin_memory(self: Tensor, device: Device | None = None) -> Tensor:
-    """A copy in page-locked memory, which reaches the GPU sooner. It needs a GPU."""
+    """Returns a copy in page-locked memory, which transfers to the GPU faster. It needs a GPU."""
     if not self.is_cpu:
         raise RuntimeError(f"only a cpu tensor can be pinned, not one on {self.device}")
     if is_pinned(self):
@@ -266,7 +272,7 @@ def pin_memory(self: Tensor, device: Device | None = None) -> Tensor:
 def from_file(
     filename: str, shared: bool | None = None, size: int | None = 0, **options: Unpack[Options]
 ) -> Tensor:
-    """A vector on the first `size` elements of a file. Writes reach the file if `shared`."""
+    """Maps the first `size` elements of a file as a vector. Writes reach the file if `shared`."""
     dtype = options.get("dtype") or get_default_dtype()
     if devices.placed(options.get("device") or CPU) is not CPU or options.get("pin_memory"):
         raise RuntimeError("a file can only be mapped to cpu memory that is not pinned")

@@ -1,6 +1,6 @@
-"""The losses as the top level has them, where `reduction` is a number: 0 none, 1 mean, 2 sum.
+"""The top-level forms of some losses, whose `reduction` is a number: 0 none, 1 mean, 2 sum.
 
-The default is 0, not the mean as in `nn.functional`.
+The default is 0, whereas `nn.functional` takes the mean.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from refflow.ops.nn.losses import ctc, elementwise_losses, margin as margin_loss
 from refflow.ops.nn.losses.classification import reduced
 
 
-def _named(reduction: int) -> str:
-    """As in PyTorch, a number that names no reduction leaves the losses as they are."""
+def _reduction_name(reduction: int) -> str:
+    """Converts a reduction's number to its name. As in PyTorch, an unknown number means "none"."""
     return {1: "mean", 2: "sum"}.get(reduction, "none")
 
 
@@ -28,9 +28,13 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     reduction: int = 0,
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
     return elementwise_losses.binary_cross_entropy_with_logits(
-        input.expand_as(target), target, weight, reduction=_named(reduction), pos_weight=pos_weight
+        input.expand_as(target),
+        target,
+        weight,
+        reduction=_reduction_name(reduction),
+        pos_weight=pos_weight,
     )
 
 
@@ -38,9 +42,9 @@ def binary_cross_entropy_with_logits(
 def kl_div(
     input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
     return elementwise_losses.kl_div(
-        input, target, reduction=_named(reduction), log_target=log_target
+        input, target, reduction=_reduction_name(reduction), log_target=log_target
     )
 
 
@@ -48,9 +52,9 @@ def kl_div(
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
     return elementwise_losses.poisson_nll_loss(
-        input, target, log_input, full, eps=eps, reduction=_named(reduction)
+        input, target, log_input, full, eps=eps, reduction=_reduction_name(reduction)
     )
 
 
@@ -58,9 +62,9 @@ def poisson_nll_loss(
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
     return margin_losses.margin_ranking_loss(
-        input1, input2, target, margin, reduction=_named(reduction)
+        input1, input2, target, margin, reduction=_reduction_name(reduction)
     )
 
 
@@ -68,17 +72,19 @@ def margin_ranking_loss(
 def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
-    return margin_losses.hinge_embedding_loss(input, target, margin, reduction=_named(reduction))
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
+    return margin_losses.hinge_embedding_loss(
+        input, target, margin, reduction=_reduction_name(reduction)
+    )
 
 
 @op()
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
     return margin_losses.cosine_embedding_loss(
-        input1, input2, target, margin, reduction=_named(reduction)
+        input1, input2, target, margin, reduction=_reduction_name(reduction)
     )
 
 
@@ -93,10 +99,10 @@ def triplet_margin_loss(
     swap: bool = False,
     reduction: int = 0,
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
     distance = partial(pairwise_distance, p=p, eps=eps)
     losses = margin_losses.triplet_losses(anchor, positive, negative, distance, margin, swap)
-    return reduced(losses, _named(reduction))
+    return reduced(losses, _reduction_name(reduction))
 
 
 @op()
@@ -109,7 +115,13 @@ def ctc_loss(
     reduction: int = 0,
     zero_infinity: bool = False,
 ) -> Tensor:
-    """That of `nn.functional`. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
+    """Computes the loss of `nn.functional`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
     return ctc.ctc_loss(
-        log_probs, targets, input_lengths, target_lengths, blank, _named(reduction), zero_infinity
+        log_probs,
+        targets,
+        input_lengths,
+        target_lengths,
+        blank,
+        _reduction_name(reduction),
+        zero_infinity,
     )

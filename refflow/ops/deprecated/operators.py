@@ -12,12 +12,12 @@ from refflow.ops.rules.result_meta import elementwise
 
 @op("Tensor.")
 def __div__(self: Tensor, other: Tensor | Number) -> Tensor:
-    """`self / other`, by Python 2's name for it."""
+    """Computes `self / other`, under Python 2's name for the operator."""
     return div(self, other)
 
 
 @op("Tensor.")
 def __rdiv__(self: Tensor, other: Tensor | Number) -> Tensor:
-    """`other / self`, by Python 2's name for it. An integer `self` becomes a float first."""
+    """Computes `other / self`, under Python 2's name. An integer `self` becomes a float first."""
     y, x = promoted(as_floating(self), other)
     return _div(elementwise(y, x), x, y)

@@ -37,7 +37,10 @@ _NAMES |= {
 
 
 class TensorType(type):
-    """Calling one makes a tensor, and `isinstance` tests a tensor's dtype and device."""
+    """The class of `FloatTensor` and its like.
+
+    Calling one makes a tensor, and `isinstance` tests a tensor's dtype and device.
+    """
 
     dtype: dtypes.dtype
     is_cuda: bool
@@ -63,8 +66,8 @@ def tensor_type(dtype: dtypes.dtype, is_cuda: bool = False) -> TensorType:
     )
 
 
-def _named(given: Any) -> TensorType:
-    """A type, from itself or from its name, in which "torch" may stand for "refflow"."""
+def _resolve_type(given: Any) -> TensorType:
+    """Resolves a tensor type or its name, in which "torch" may stand for "refflow"."""
     if given is Tensor or given in ("torch.Tensor", "refflow.Tensor"):
         return tensor_type(get_default_dtype())
     if isinstance(given, TensorType):
@@ -79,13 +82,13 @@ def _named(given: Any) -> TensorType:
 
 @op("Tensor.type")
 def type_method(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
-    """The name of this tensor's type. Given a type, its name or a dtype, it casts instead."""
+    """Returns the name of this tensor's type, or casts to the given type, type name or dtype."""
     if dtype is None:
         own = tensor_type(self.dtype, self.is_cuda)
         return f"{own.__module__}.{own.__name__}".replace("refflow", messages.package)
     if isinstance(dtype, dtypes.dtype):
         return self.to(dtype)
-    kind = _named(dtype)
+    kind = _resolve_type(dtype)
     return self.to("cuda" if kind.is_cuda else "cpu", kind.dtype)
 
 
@@ -98,7 +101,9 @@ def new(
     data: Any = None,
     other: Tensor | None = None,
 ) -> Tensor:
-    """As `Tensor(...)`, of sizes, data or nothing, but with this tensor's dtype and device."""
+    """Makes a tensor from sizes or data as `Tensor(...)` does, with this tensor's dtype
+    and device.
+    """
     if device is not None and devices.device(device).type != self.device.type:
         raise RuntimeError(f"device {device} is not of the type of {self.device}")
     named = [
@@ -122,8 +127,8 @@ def _new(self: Tensor, data: Sequence[Any]) -> Tensor:
 
 
 def set_default_tensor_type(t: Any) -> None:
-    """`set_default_dtype` and `set_default_device` at once, by a type or its name."""
-    kind = _named(t)
+    """Sets both the default dtype and the default device, from a tensor type or its name."""
+    kind = _resolve_type(t)
     if not kind.dtype.is_floating_point:
         raise TypeError(
             f"set_default_tensor_type(): only floating-point types can be the default, not {t}"

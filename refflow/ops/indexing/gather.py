@@ -20,7 +20,10 @@ from refflow.ops.rules.result_meta import contiguous_like
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    """For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`."""
+    """Reads one element along `dim` for each element of `index`.
+
+    For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`.
+    """
     if sparse_grad:
         raise NotImplementedError("sparse_grad is not implemented")
     x, dim, places = gather_operands(input, dim, index)
@@ -29,7 +32,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The slices along `dim` that `index` lists. No index may be negative."""
+    """Copies the slices along `dim` that `index` lists. No index may be negative."""
     dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
     chosen = index_read(
         contiguous_like(x, indexed_shape(x._meta.shape, indices, dim)),
@@ -43,13 +46,16 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def take(input: Tensor, index: Tensor) -> Tensor:
-    """Elements of the flattened input, in the shape of `index`."""
+    """Reads elements of the flattened input. The result has the shape of `index`."""
     return input.flatten()[require_int64(index).flatten()].view(index.shape)
 
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
-    """`gather`, where the other dims broadcast and indices may be negative. No dim: flattened."""
+    """Gathers along `dim`, and broadcasts the other dims.
+
+    Indices may be negative. Without `dim`, the input is flattened.
+    """
     if dim is None:
         return input.flatten().gather(0, require_int64(indices).flatten())
     if input.ndim != indices.ndim:
@@ -66,7 +72,10 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 @op()
 def gather_nd(input: Tensor, index: Tensor) -> Tensor:
-    """OneFlow's: each row of `index` picks a slice, by a position in the first dims of `input`."""
+    """Reads one slice for each row of `index`, which is a position in the first dims of `input`.
+
+    This op comes from OneFlow.
+    """
     if not index.ndim or not 0 < index.shape[-1] <= input.ndim:
         raise RuntimeError(
             f"the last size of index {tuple(index.shape)} must be from 1 to the {input.ndim} dims "

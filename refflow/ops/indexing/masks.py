@@ -20,9 +20,10 @@ from refflow.ops.rules.operands import require_mask, same_dtype
 
 @op(method=True, out=Out.EXACT)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The position of each nonzero element as a row, or with `as_tuple` a vector for each dim.
+    """Returns the indices of the nonzero elements, one row for each.
 
-    The result's size depends on the values, so this waits for them.
+    With `as_tuple` it returns one vector for each dim instead. The size of the result depends on
+    the values, so on a GPU this waits for them.
     """
     if input.is_meta:
         raise NotImplementedError("the size of the result depends on values, which meta lacks")
@@ -38,7 +39,7 @@ def _nonzero(x: Array) -> Array:
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """A vector of the elements where `mask` holds. The two broadcast."""
+    """Returns a vector of the elements where `mask` is true. The two are broadcast together."""
     require_mask(mask)
     shape = broadcast_shapes(input.shape, mask.shape)
     return input.expand(shape)[mask.expand(shape)]
@@ -46,7 +47,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 @op(method=True, inplace=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """Where `mask` holds, takes the next element of `source`, in row-major order."""
+    """Replaces the elements where `mask` is true with those of `source`, in row-major order."""
     require_mask(mask)
     same_dtype(input=input, source=source)
     shape = broadcast_shapes(input.shape, mask.shape)
@@ -54,7 +55,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     places = chosen.new_empty(0, dtype=dtypes.int64) if mask.is_meta else chosen.nonzero()[:, 0]
     if len(places) > source.numel():
         raise RuntimeError(
-            f"mask holds {len(places)} times, but source has {source.numel()} elements"
+            f"mask selects {len(places)} elements, but source has {source.numel()} elements"
         )
     flat = input.expand(shape).flatten().index_put([places], source.flatten()[: len(places)])
     return flat.view(shape)
@@ -62,14 +63,14 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @op(method=True)
 def argwhere(input: Tensor) -> Tensor:
-    """`nonzero`, under NumPy's name."""
+    """Returns the indices of the nonzero elements. This is NumPy's name for `nonzero`."""
     positions: Tensor = input.nonzero()
     return positions
 
 
 @op(method=True, out=Out.EXACT)
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
-    """The first `size` rows of `nonzero`, filled up with `fill_value`."""
+    """Returns the first `size` rows of `nonzero`, padded with `fill_value`."""
     result = input.new_full((size, input.ndim), fill_value, dtype=dtypes.int64)
     if not input.is_meta:
         found = input.nonzero()[:size]
@@ -79,7 +80,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
 
 @op()
 def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
-    """Turns positions in a flattened tensor of `shape` into an index for each dim."""
+    """Converts flat indices into a tensor of `shape` to one index for each dim."""
     sizes = as_tuple(shape)
     if indices.dtype.category is not Category.INTEGER:
         raise TypeError(f"indices must be integers, not {indices.dtype.name}")

@@ -29,11 +29,13 @@ def _check_dtype(index: Tensor) -> None:
         raise RuntimeError(f"index must be int64 or int32, not {index.dtype.name}")
 
 
-# One index for each element of the result: `gather` and `scatter`.
+# These primitives have one index for each element, as `gather` and `scatter` do.
 
 
 def gather_operands(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
-    """The operands of a gather or a scatter, checked, with at least one dim and int64 indices."""
+    """Checks the operands of a gather or scatter, and gives them at least one dim and int64
+    indices.
+    """
     dim = wrap_dim(dim, x)
     _check_dtype(index)
     x, index = at_least_1d(x), to_dtype(at_least_1d(index), dtypes.int64)
@@ -58,7 +60,9 @@ def _within(inner: Tensor, outer: Tensor, apart_from: int | None = None) -> bool
 
 
 def places_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
-    """For each element of `index` its own position, but along `dim` the one that it holds."""
+    """Returns a NumPy index: each element's own position, with the one along `dim` taken from
+    `index`.
+    """
     check_bounds(index, dim, size, wraps=False, error=RuntimeError)
     own = np.indices(index.shape, sparse=True)
     return (*own[:dim], index, *own[dim + 1 :])
@@ -96,12 +100,13 @@ def scattered(
 
 
 def _factor_gradient(grad: Tensor, x: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:
-    """The product of all else that lands in the same place.
+    """Multiplies `grad` by all the other factors that are scattered to the same position.
 
-    Zeros are counted and not divided, and neither is a place's only infinity or NaN.
+    Division would fail for zeros and for a position's only infinity or NaN, so those are counted
+    instead.
     """
 
-    def others_that(holds: Tensor) -> Tensor:
+    def count_others(holds: Tensor) -> Tensor:
         ones = holds.long()
         return index.new_zeros(x.shape).scatter_add(dim, index, ones).gather(dim, index) - ones
 
@@ -109,10 +114,10 @@ def _factor_gradient(grad: Tensor, x: Tensor, index: Tensor, src: Tensor, dim: i
         return x.scatter(dim, index, factors, reduce="multiply").gather(dim, index)
 
     is_zero, is_special = src == 0, ~src.isfinite()
-    is_alone = is_special & (others_that(is_special) == 0)
+    is_alone = is_special & (count_others(is_special) == 0)
     nonzero = src.masked_fill(is_zero, 1)
     others = product(nonzero.masked_fill(is_alone, 1)).where(is_alone, product(nonzero) / nonzero)
-    return grad.gather(dim, index) * others.where(others_that(is_zero) == 0, 0).conj()
+    return grad.gather(dim, index) * others.where(count_others(is_zero) == 0, 0).conj()
 
 
 @primitive(
@@ -128,7 +133,8 @@ def scatter_product(x: Array, index: Array, src: Array, *, dim: int) -> Array:
     return x
 
 
-# One index for each slice. `indices` broadcast together, and address consecutive dims from `first`.
+# These primitives have one index for each slice. `indices` broadcast together, and address
+# consecutive dims from `first`.
 
 
 def _key(x: Array, indices: list[Array], first: int, wraps: bool) -> tuple[Any, ...]:
@@ -137,7 +143,7 @@ def _key(x: Array, indices: list[Array], first: int, wraps: bool) -> tuple[Any, 
     return (*[slice(None)] * first, *indices)
 
 
-def _take_gradient(
+def _index_read_gradient(
     grad: Tensor, x_meta: TensorMeta, indices: list[Tensor], first: int, wraps: bool
 ) -> Tensor:
     zeros = grad.new_zeros(()).expand(x_meta.shape)
@@ -146,7 +152,7 @@ def _take_gradient(
     )
 
 
-@primitive(Rounding.EXACT, x=_take_gradient)
+@primitive(Rounding.EXACT, x=_index_read_gradient)
 def index_read(x: Array, indices: list[Array], *, first: int, wraps: bool) -> Array:
     return x[_key(x, indices, first, wraps)]
 

@@ -48,9 +48,10 @@ def scatter(
     reduce: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a place wins.
+    """Writes each element of `src` to the position along `dim` that `index` gives.
 
-    With `reduce`, "add" or "multiply", they are all combined with what was there instead.
+    For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a position wins. With
+    `reduce` set to "add" or "multiply", all writes are combined with the old value instead.
     """
     writers = {None: _scatter, "add": _scatter_add, "multiply": scatter_product}
     if reduce not in writers:
@@ -66,7 +67,10 @@ def scatter(
 def scatter_add(
     input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    """For `dim=1`, `result[i, index[i, j]] += src[i, j]`: the transpose of `gather`."""
+    """Adds each element of `src` at the position along `dim` that `index` gives.
+
+    For `dim=1`, `result[i, index[i, j]] += src[i, j]`. This is the transpose of `gather`.
+    """
     return scattered(_scatter_add, input, dim, index, src, out)
 
 
@@ -102,7 +106,10 @@ def index_add(
     alpha: Number = 1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Adds `alpha` times slice `i` of `source` to slice `index[i]`: `index_select` transposed."""
+    """Adds `alpha` times slice `i` of `source` to slice `index[i]` along `dim`.
+
+    This is the transpose of `index_select`.
+    """
     same_dtype(input=input, source=source)
     dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
     values = at_least_1d(
@@ -123,7 +130,7 @@ def index_add(
 
 @op(method=True, inplace=True)
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """Writes `source` where `take` would read, or adds it there."""
+    """Writes `source` at flat indices, or adds it there with `accumulate`."""
     if index.numel() != source.numel():
         raise IndexError(f"index has {index.numel()} elements, but source has {source.numel()}")
     flat = input.flatten().index_put([require_int64(index).flatten()], source.flatten(), accumulate)
@@ -166,7 +173,8 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
         raise RuntimeError(f"index must be a vector, not of shape {tuple(index.shape)}")
     dim, x = wrap_dim(dim, input), at_least_1d(input)
     listed = x.new_zeros(x.shape[dim], dtype=dtypes.bool)
-    listed[at_least_1d(index)] = True  # so that a slice listed twice counts once in the gradient
+    # A mask makes a slice that is listed twice count only once in the gradient.
+    listed[at_least_1d(index)] = True
     return input.clone().masked_fill_(
         listed.view([-1 if d == dim else 1 for d in range(input.ndim)]), value
     )
@@ -182,10 +190,10 @@ def scatter_reduce(
     *,
     include_self: bool = True,
 ) -> Tensor:
-    """`scatter`, combining what lands in one place by "sum", "prod", "mean", "amax" or "amin".
+    """Scatters `src`, and combines the values that reach the same position.
 
-    Without `include_self`, the old value counts only where nothing lands. A mean of integers is
-    rounded down.
+    `reduce` is "sum", "prod", "mean", "amax" or "amin". Without `include_self`, the old value is
+    kept only where nothing is written. A mean of integers is rounded down.
     """
     reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
     if reduce not in ("sum", "prod", "mean", "amax", "amin"):
@@ -193,8 +201,8 @@ def scatter_reduce(
     if reduce in ("amax", "amin"):
         require(input.dtype, REALS)
     lowest, highest = dtype_extremes(input.dtype) if not input.is_complex() else (0, 0)
-    neutral = {"prod": 1, "amax": lowest, "amin": highest}.get(reduce, 0)
-    start = input if include_self else input.scatter(dim, index, neutral)
+    identity = {"prod": 1, "amax": lowest, "amin": highest}.get(reduce, 0)
+    start = input if include_self else input.scatter(dim, index, identity)
     if reduce in ("amax", "amin"):
         return primitives.scattered(
             _scatter_max if reduce == "amax" else _scatter_min, start, dim, index, src
@@ -218,7 +226,8 @@ def _shared_among_winners(
     x_wins, src_wins = x == result, src == result.gather(dim, index)
     winners = x_wins.long().scatter_add(dim, index, src_wins.long())
     share = (grad / winners).where(winners > 0, math.nan)
-    is_lost = result.isnan()  # it equals none of its candidates, and gives each a NaN
+    # A NaN result equals none of its candidates, and gives each a NaN gradient.
+    is_lost = result.isnan()
     of_src = share.gather(dim, index).where(src_wins | is_lost.gather(dim, index), 0)
     return share.where(x_wins | is_lost, 0), None, of_src
 
@@ -245,7 +254,9 @@ def index_reduce(
     *,
     include_self: bool = True,
 ) -> Tensor:
-    """`scatter_reduce` of whole slices: slice `i` of `source` lands in slice `index[i]`."""
+    """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does
+    for elements.
+    """
     if reduce == "sum":
         raise RuntimeError("reduce must be prod, mean, amax or amin; index_add sums")
     require(input.dtype, REALS)

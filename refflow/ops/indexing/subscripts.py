@@ -1,7 +1,8 @@
-"""`x[key]` and `x[key] = value`.
+"""Indexing with square brackets: `x[key]` and `x[key] = value`.
 
-Ints, slices, `None` and `...` act first, and give a view. Tensors, arrays and lists then act on
-that view, and give a copy. NumPy differs: there, an int beside an array counts as an array.
+Ints, slices, `None` and `...` (basic indexing) are applied first, and give a view. Tensors, arrays
+and lists (advanced indexing) are then applied to that view, and give a copy. NumPy differs, because
+it treats an int beside an array as an array.
 """
 
 from __future__ import annotations
@@ -37,42 +38,47 @@ _WHOLE = slice(None)
 
 @op("Tensor.")
 def __getitem__(self: Tensor, key: Any) -> Tensor:
-    """A view for ints, slices, `None` and `...`; a copy once there is a tensor, array or list."""
+    """Reads `self[key]`.
+
+    The result is a view for ints, slices, `None` and `...`, and a copy if the key has a tensor, an
+    array or a list.
+    """
     if (parts := basic_parts(key, self.ndim)) is not None:
         return basic_index(self, parts=parts)
-    x, chosen = _split_key(self, key)
-    if not chosen:
+    x, advanced = _split_key(self, key)
+    if not advanced:
         return x
-    x, indices, first = _side_by_side(x, chosen)
-    return index_read(_taken_meta(x, indices, first), x, indices, first=first, wraps=True)
+    x, indices, first = _make_adjacent(x, advanced)
+    return index_read(_result_meta(x, indices, first), x, indices, first=first, wraps=True)
 
 
 @op("Tensor.")
 def __setitem__(self: Tensor, key: Any, value: Any) -> None:
-    """Writes `value`, broadcast, to what `self[key]` reads. Of duplicates, the last one wins."""
+    """Broadcasts `value` and writes it to `self[key]`. If an index repeats, the last write wins."""
     if key is False:
         return
     if isinstance(key, Tensor) and isinstance(value, int | float) and _is_leading_mask(key, self):
-        # Unlike the mask's positions, this needs no look at its values, and so can be captured.
+        # `masked_fill_` does not read the mask on the host as `nonzero` would, so it can be
+        # captured.
         number = checked_constant(value, dtypes.accumulator(self.dtype)).to(self.dtype)
         self.masked_fill_(key.view(*key.shape, *[1] * (self.ndim - key.ndim)), number)
         return
     parts = basic_parts(key, self.ndim)
     if parts is None:
-        x, chosen = _split_key(self, key, writes=True)
+        x, advanced = _split_key(self, key, writes=True)
     else:
-        x, chosen = basic_index(self, parts=parts), {}
+        x, advanced = basic_index(self, parts=parts), {}
     if isinstance(value, np.ndarray):
         value = self.new_tensor(value)
     if not isinstance(value, Tensor):
         value = checked_constant(convert("value", value, "Number"), dtypes.accumulator(self.dtype))
-    if not chosen:
-        value = _fitted(value, x._meta.shape)
+    if not advanced:
+        value = _checked_value(value, x._meta.shape)
         may_lie_inside = value._storage is x._storage and value.ndim < x.ndim
         x.copy_(value.expand(x.shape) if may_lie_inside else value)
     else:
         value = value.to(self.dtype) if value.numel() == 1 else value
-        x.index_put_([chosen.get(dim) for dim in range(max(chosen) + 1)], value)
+        x.index_put_([advanced.get(dim) for dim in range(max(advanced) + 1)], value)
 
 
 @op(method=True, inplace=True, aliases=["index_put_"])
@@ -84,42 +90,46 @@ def index_put(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`input` after `input[indices] = values`. With `accumulate` they are added, duplicates too."""
+    """Returns `input` after `input[indices] = values`.
+
+    With `accumulate` the values are added, including those of repeated indices.
+    """
     same_dtype(input=input, values=values)
     if not isinstance(indices, tuple | list) or not all(
         index is None or isinstance(index, Tensor) for index in indices
     ):
         raise TypeError(f"indices must be a sequence of tensors, not {type(indices).__name__}")
     key = tuple(slice(None) if index is None else index for index in indices)
-    x, chosen = _split_key(input, key, unwrap=False, writes=True)
-    if not chosen:
+    x, advanced = _split_key(input, key, unwrap=False, writes=True)
+    if not advanced:
         raise IndexError("indices holds no tensor")
-    moved, places, first = _side_by_side(x, chosen)
+    moved, places, first = _make_adjacent(x, advanced)
     if input.is_meta and values.ndim > (after := moved.ndim - first - len(places)):
-        # Only the values tell how many places a meta mask selects.
+        # Only `values` can tell how many elements a meta mask selects.
         count = values.shape[-1 - after]
         if indexed_shape((), places, 0)[-1:] == (1,):
             places = [index.expand(*index.shape[:-1], count) for index in places]
-    values = _fitted(values, indexed_shape(moved.shape, places, first))
+    values = _checked_value(values, indexed_shape(moved.shape, places, first))
     write = index_accumulate if accumulate else index_write
-    if out is not None:  # which is `input`, so `moved` is a view of it
+    if out is not None:  # `out` is `input`, so `moved` is a view of it.
         write(moved, moved, places, values, first=first, wraps=True)
         return out
     result = write(dense_like(moved), moved, places, values, first=first, wraps=True)
     if moved is not x:
-        result = result.movedim(tuple(range(len(chosen))), tuple(chosen))
+        result = result.movedim(tuple(range(len(advanced))), tuple(advanced))
     return result if x is input else result.view(input.shape)
 
 
 def _is_leading_mask(key: Tensor, x: Tensor) -> bool:
     if key.dtype is not dtypes.bool or key.device != x.device:
         return False
-    is_plain = x.dtype is not dtypes.bool and not x._meta.may_overlap  # so the mask is not `x`
+    # This rules out that the mask is `x` itself.
+    is_plain = x.dtype is not dtypes.bool and not x._meta.may_overlap
     return is_plain and key.ndim > 0 and key.shape == x.shape[: key.ndim]
 
 
-def _fitted(value: Tensor, shape: Shape) -> Tensor:
-    """A value may have more dims than the place it is written to, if they are leading 1s."""
+def _checked_value(value: Tensor, shape: Shape) -> Tensor:
+    """Checks that `value` broadcasts to `shape`, and drops any extra leading dims of size 1."""
     own = value._meta.shape
     extra = max(len(own) - len(shape), 0)
     if own[:extra] != (1,) * extra or not broadcasts_to(own[extra:], shape):
@@ -132,14 +142,16 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 def _split_key(
     x: Tensor, key: Any, unwrap: bool = True, writes: bool = False
 ) -> tuple[Tensor, dict[int, Tensor]]:
-    """The view that the plain indices give, and the int64 tensors that index its dims."""
-    items = [_plain(item, x, unwrap) for item in _as_items(key)]
+    """Applies the basic indices, and returns that view with the int64 tensors that
+    index its dims.
+    """
+    items = [_normalize_index(item, x, unwrap) for item in _as_items(key)]
     spare = x.ndim - sum([_dims_taken(item) for item in items])
     if spare < 0:
         raise IndexError(f"too many indices for a tensor of shape {tuple(x.shape)}")
     parts: list[Part] = []
-    chosen: dict[int, Tensor] = {}
-    dim = dropped = 0  # the dim of `x`, and how many before it the view lacks
+    advanced: dict[int, Tensor] = {}
+    dim = dropped = 0  # The current dim of `x`, and how many earlier dims the view has dropped.
     for item in items:
         taken = _dims_taken(item)
         if item is ...:
@@ -147,7 +159,7 @@ def _split_key(
         if isinstance(item, Tensor):
             positions = _positions(item, x._meta.shape[dim : dim + taken], dim, writes)
             for place, index in enumerate(positions, len(parts) - dropped):
-                chosen[place] = index
+                advanced[place] = index
             parts += [_WHOLE] * taken if taken else [None]
         elif item is ...:
             parts += [_WHOLE] * taken
@@ -157,25 +169,28 @@ def _split_key(
                 dropped += 1
             parts.append(item)
         dim += taken
-    if chosen and parts.count(_WHOLE) == len(parts):
-        return x, chosen
-    return basic_index(x, parts=tuple(parts)), chosen
+    if advanced and parts.count(_WHOLE) == len(parts):
+        return x, advanced
+    return basic_index(x, parts=tuple(parts)), advanced
 
 
 def _as_items(key: Any) -> tuple[Any, ...]:
-    """A tuple has an index per dim. So, by an old custom, has a short list that is not flat."""
+    """Splits a key into one index per dim.
+
+    By an old convention, a short nested list counts as a tuple.
+    """
     if isinstance(key, list) and len(key) < 32 and any([isinstance(x, _NESTED) for x in key]):
         return tuple(key)
     return key if isinstance(key, tuple) else (key,)
 
 
-def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
-    """None, `...`, an int, a slice of ints or a tensor."""
+def _normalize_index(item: Any, x: Tensor, unwrap: bool) -> Any:
+    """Converts one index to None, `...`, an int, a slice of ints or a tensor."""
     if item is None or item is ...:
         return item
     if isinstance(item, slice):
         bounds = item.start, item.stop, item.step
-        start, stop, step = [bound if bound is None else _whole(bound) for bound in bounds]
+        start, stop, step = [bound if bound is None else _slice_bound(bound) for bound in bounds]
         if step is not None and step < 1:
             raise ValueError(f"the step of a slice must be greater than zero, not {step}")
         return slice(start, stop, step)
@@ -192,11 +207,11 @@ def _plain(item: Any, x: Tensor, unwrap: bool) -> Any:
     if item.dtype not in (*_MASKS, dtypes.int32, dtypes.int64):
         raise IndexError(f"indices must be int64, int32, uint8 or bool, not {item.dtype.name}")
     if item.device not in (devices.CPU, x.device):
-        raise RuntimeError(f"indices on {item.device} do not suit a tensor on {x.device}")
+        raise RuntimeError(f"indices on {item.device} cannot index a tensor on {x.device}")
     return item
 
 
-def _whole(bound: Any) -> int:
+def _slice_bound(bound: Any) -> int:
     if not hasattr(bound, "__index__"):
         raise TypeError(f"slice indices must be integers or None, not {type(bound).__name__}")
     return operator.index(bound)
@@ -209,7 +224,10 @@ def _dims_taken(item: Any) -> int:
 
 
 def _positions(index: Tensor, sizes: Shape, dim: int, writes: bool) -> Sequence[Tensor]:
-    """A mask stands for where it holds. A 0-d one indexes a new dim of size 1."""
+    """Converts an index to int64 tensors.
+
+    A mask becomes its true positions, and a 0-d mask indexes a new dim of size 1.
+    """
     if index.dtype not in _MASKS:
         return [to_dtype(index, dtypes.int64)]
     if index.shape != sizes:
@@ -223,17 +241,17 @@ def _positions(index: Tensor, sizes: Shape, dim: int, writes: bool) -> Sequence[
     return positions
 
 
-def _side_by_side(x: Tensor, chosen: dict[int, Tensor]) -> tuple[Tensor, list[Tensor], int]:
-    """The indexed dims stay where they are if they are neighbours, and else move to the front."""
-    dims, indices = tuple(chosen), list(chosen.values())
+def _make_adjacent(x: Tensor, advanced: dict[int, Tensor]) -> tuple[Tensor, list[Tensor], int]:
+    """Makes the indexed dims adjacent, by moving them to the front unless they already are."""
+    dims, indices = tuple(advanced), list(advanced.values())
     indices = [index if index.device is x.device else index.to(x.device) for index in indices]
     if dims[-1] - dims[0] < len(dims):
         return x, indices, dims[0]
     return x.movedim(dims, tuple(range(len(dims)))), indices, 0
 
 
-def _taken_meta(x: Tensor, indices: list[Tensor], first: int) -> TensorMeta:
-    """The result nests in memory as a pointwise op's would, on `x` and the indices."""
+def _result_meta(x: Tensor, indices: list[Tensor], first: int) -> TensorMeta:
+    """Lays out the result in memory as a pointwise op on `x` and the indices would."""
     shape = indexed_shape(x._meta.shape, indices, first)
     if x._meta.is_row_major and all([index._meta.is_row_major for index in indices]):
         return contiguous_like(x, shape)
@@ -241,8 +259,8 @@ def _taken_meta(x: Tensor, indices: list[Tensor], first: int) -> TensorMeta:
     rank = len(shape) - first - len(after)
     guides = [x._meta.restrided(shape, (*x.stride()[:first], *[0] * rank, *after))]
     for index in indices:
-        chosen = shape[first : first + rank]
-        stretched = index._meta.restrided(chosen, broadcast_strides(index._meta, chosen))
-        padded = (*[1] * first, *chosen, *[1] * len(after))
+        advanced = shape[first : first + rank]
+        stretched = index._meta.restrided(advanced, broadcast_strides(index._meta, advanced))
+        padded = (*[1] * first, *advanced, *[1] * len(after))
         guides.append(stretched.restrided(padded, strides_for(stretched, padded) or ()))
     return dense(shape, x.dtype, x.device, stride_order(shape, guides))

@@ -17,15 +17,21 @@ from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, as_floating, r
 from refflow.ops.rules.result_meta import contiguous_like, elementwise, pointwise_result
 
 
-def of_floats(function: Primitive, input: Tensor, inplace: bool, **attributes: float) -> Tensor:
-    """Applies a pointwise primitive that takes nothing but floats."""
+def apply_to_floats(
+    function: Primitive, input: Tensor, inplace: bool, **attributes: float
+) -> Tensor:
+    """Applies a pointwise primitive that accepts only floats."""
     require(input.dtype, FLOATS)
     return function(input if inplace else elementwise(input), input, **attributes)
 
 
 @op("nn.functional.")
 def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
-    """`x · Φ(x)`, where Φ is the normal distribution function, or its "tanh" approximation."""
+    """Applies the Gaussian error linear unit `x · Φ(x)`.
+
+    Φ is the standard normal distribution function. With `approximate="tanh"` it is replaced with
+    `(1 + tanh(√(2/π) · (x + 0.044715 x³))) / 2`.
+    """
     require(input.dtype, FLOATS)
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"approximate must be 'none' or 'tanh', not {approximate!r}")
@@ -44,7 +50,7 @@ def _gelu(x: Array) -> Array:
     return x * scipy.special.ndtr(x)
 
 
-# (1 + tanh(u)) / 2 is sigmoid(2u), which keeps its digits in the lower tail.
+# (1 + tanh(u)) / 2 equals sigmoid(2u), which stays accurate in the lower tail.
 _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
@@ -63,8 +69,11 @@ def _gelu_tanh(x: Array) -> Array:
 
 @op("nn.functional.", out=Out.EXACT)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
-    """`log(1 + exp(beta · x)) / beta`, but `x` itself where `beta · x` exceeds `threshold`."""
-    return of_floats(_softplus, input, False, beta=beta, threshold=threshold)
+    """Computes `log(1 + exp(beta · x)) / beta`, a smooth ReLU.
+
+    Where `beta · x` exceeds `threshold`, the result is `x`.
+    """
+    return apply_to_floats(_softplus, input, False, beta=beta, threshold=threshold)
 
 
 @decomposition(pointwise_result)
@@ -83,7 +92,7 @@ def _softplus(x: Array, *, beta: float, threshold: float) -> Array:
 
 @op("nn.functional.", out=Out.EXACT)
 def logsigmoid(input: Tensor) -> Tensor:
-    """`log(sigmoid(x))`, with all its digits in both tails. The result is contiguous."""
+    """Computes `log(sigmoid(x))`, accurately in both tails. The result is contiguous."""
     require(input.dtype, FLOATS)
     return _logsigmoid(contiguous_like(input, input.shape), input)
 
@@ -100,14 +109,14 @@ def _logsigmoid(x: Array) -> Array:
 
 @op("nn.functional.")
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`x` above 0, and otherwise `alpha · (exp(x) - 1)`."""
-    return of_floats(_elu, input, inplace, alpha=alpha, scale=1.0, rate=1.0)
+    """Applies the exponential linear unit: `x` above 0, and otherwise `alpha · (exp(x) - 1)`."""
+    return apply_to_floats(_elu, input, inplace, alpha=alpha, scale=1.0, rate=1.0)
 
 
 @op("nn.functional.")
 def elu_(input: Tensor, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
-    """`elu` in place, times `scale`. `input_scale` multiplies the exponent."""
-    return of_floats(_elu, input, False, alpha=alpha, scale=scale, rate=input_scale)
+    """Applies `elu` in place, and multiplies by `scale`. `input_scale` multiplies the exponent."""
+    return apply_to_floats(_elu, input, False, alpha=alpha, scale=scale, rate=input_scale)
 
 
 @decomposition(pointwise_result)
@@ -129,21 +138,24 @@ def _elu(x: Array, *, alpha: float, scale: float, rate: float) -> Array:
 
 @op()
 def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """`x` above 0, and otherwise `alpha · (exp(x / alpha) - 1)`, whose slope at 0 is 1 too."""
+    """Computes `x` above 0, and otherwise `alpha · (exp(x / alpha) - 1)`.
+
+    The derivative is continuous at 0.
+    """
     if alpha == 0:
         raise RuntimeError("ZeroDivisionError: alpha must not be 0")
-    return of_floats(_elu, input, False, alpha=alpha, scale=1.0, rate=1 / alpha)
+    return apply_to_floats(_elu, input, False, alpha=alpha, scale=1.0, rate=1 / alpha)
 
 
 @op(aliases=["nn.functional.celu_"])
 def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
-    """`celu` in place."""
+    """Computes `celu` in place."""
     return celu(input, alpha)
 
 
 @op("nn.functional.celu")
 def functional_celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`celu`, optionally in place."""
+    """Computes `celu`, optionally in place."""
     return (celu_ if inplace else celu)(input, alpha)
 
 
@@ -152,19 +164,19 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 @op()
 def selu(input: Tensor) -> Tensor:
-    """`elu`, scaled so that a standard normal input keeps its mean and its variance."""
-    return of_floats(_elu, input, False, alpha=_SELU_ALPHA, scale=_SELU_SCALE, rate=1.0)
+    """Applies `elu`, scaled so that a standard normal input keeps its mean and its variance."""
+    return apply_to_floats(_elu, input, False, alpha=_SELU_ALPHA, scale=_SELU_SCALE, rate=1.0)
 
 
 @op(aliases=["nn.functional.selu_"])
 def selu_(input: Tensor) -> Tensor:
-    """`selu` in place."""
+    """Computes `selu` in place."""
     return selu(input)
 
 
 @op("nn.functional.selu")
 def functional_selu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`selu`, optionally in place."""
+    """Computes `selu`, optionally in place."""
     return (selu_ if inplace else selu)(input)
 
 
@@ -175,7 +187,7 @@ def _gated(x: Tensor, gate: Tensor) -> Tensor:
 
 @op("nn.functional.")
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x · sigmoid(x)`."""
+    """Applies the sigmoid linear unit `x · sigmoid(x)`, also known as swish."""
     require(input.dtype, FLOATS + COMPLEX)
     return _silu.into(input if inplace else elementwise(input), input)
 
@@ -193,7 +205,7 @@ def _silu(x: Tensor) -> Tensor:
 
 @op("nn.functional.")
 def glu(input: Tensor, dim: int = -1) -> Tensor:
-    """The first half along `dim`, times the `sigmoid` of the second."""
+    """Applies the gated linear unit `a · sigmoid(b)` to the two halves of `input` along `dim`."""
     if not input.ndim or input.shape[wrap_dim(dim, input)] % 2:
         raise RuntimeError(f"dim {dim} of shape {tuple(input.shape)} must have an even size")
     require(input.dtype, FLOATS)
@@ -203,8 +215,8 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 @op("nn.functional.")
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x · tanh(log(1 + exp(x)))`."""
-    return of_floats(_mish, input, inplace)
+    """Computes `x · tanh(log(1 + exp(x)))`."""
+    return apply_to_floats(_mish, input, inplace)
 
 
 @decomposition(pointwise_result)
@@ -221,7 +233,7 @@ def _mish(x: Array) -> Array:
 
 @op("nn.functional.", in_float32=True)
 def softsign(input: Tensor) -> Tensor:
-    """`x / (1 + |x|)`. Integers become floats."""
+    """Computes `x / (1 + |x|)`. Integers become floats."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     x = as_floating(input)
     return x / (1 + x.abs())
@@ -229,7 +241,7 @@ def softsign(input: Tensor) -> Tensor:
 
 @op("nn.functional.")
 def tanhshrink(input: Tensor) -> Tensor:
-    """`x - tanh(x)`, without the cancellation near 0. Integers become floats."""
+    """Computes `x - tanh(x)`, and stays accurate near 0. Integers become floats."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     x = as_floating(input)
     return _tanhshrink(elementwise(x), x)

@@ -1,4 +1,4 @@
-"""Attention: each query takes a mean of the values, weighted by how well it matches their keys."""
+"""Attention: each query averages the values, weighted by how well it matches their keys."""
 
 from __future__ import annotations
 
@@ -27,15 +27,16 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`dropout(softmax(query @ keyᵀ · scale + attn_mask)) @ value`, over the last two dims.
+    """Computes `dropout(softmax(query @ keyᵀ · scale + attn_mask)) @ value`.
 
-    `scale` is by default one over the root of the last size. A mask of bools is true where a query
-    may look, and with `is_causal` query `i` sees the keys up to `i`. A query that sees no key gives
-    zeros. With `enable_gqa`, each head of `key` and `value` serves several heads of `query`.
+    The last two dims are the sequence and the features, and `scale` defaults to `1 / √features`. A
+    bool mask is true where a query may attend to a key. With `is_causal`, query `i` attends to the
+    keys up to `i`. A query whose keys are all masked gives zeros. With `enable_gqa`, each head of
+    `key` and `value` is shared by several heads of `query`.
     """
     _check(query, key, value, attn_mask)
     if enable_gqa:
-        key, value = _shared(key, query), _shared(value, query)
+        key, value = _repeat_heads(key, query), _repeat_heads(value, query)
     is_plain = not dropout_p and _are_alike(query, key, value)
     if is_causal and attn_mask is not None and not is_plain:
         raise RuntimeError("attn_mask cannot be given with is_causal, for these operands")
@@ -43,7 +44,8 @@ def scaled_dot_product_attention(
     if dropout_p > 0:
         weights = dropout(_weights(query, key, attn_mask, scale, is_causal), dropout_p, True)
         return (weights @ value.to(weights.dtype)).to(query.dtype)
-    # Heads that were transposed out of the features can then be viewed back into them.
+    # With the strides of `query`, heads that were transposed out of the features can be viewed back
+    # into them.
     like_query = is_plain and not query.is_contiguous()
     options = {"scale": scale, "is_causal": is_causal, "like_query": like_query}
     y: Tensor = _attention(query, key, value, attn_mask, **options)
@@ -53,7 +55,7 @@ def scaled_dot_product_attention(
 def _weights(
     query: Tensor, key: Tensor, mask: Tensor | None, scale: float, is_causal: bool
 ) -> Tensor:
-    """How much each query takes of each value, in at least float32."""
+    """Returns the attention weights, in at least float32."""
     q, k = widened(query), widened(key)
     scores = (q * scale) @ k.mT
     if mask is not None:
@@ -75,17 +77,20 @@ def _check_mask(mask: Tensor, scores: tuple[int, ...]) -> None:
         )
 
 
-def _of_scores(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
-    of_weights = widened(grad) @ widened(value).mT
-    mean = (of_weights * weights).sum(-1, keepdim=True)
-    is_shielded = (weights == 0) & ~mean.isfinite()  # such as a hidden key, from a NaN query
-    return (weights * (of_weights - mean)).masked_fill(is_shielded, 0)
+def _score_gradient(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
+    grad_weights = widened(grad) @ widened(value).mT
+    mean = (grad_weights * weights).sum(-1, keepdim=True)
+    # A NaN query, for example, must not give a NaN gradient to a masked key.
+    is_shielded = (weights == 0) & ~mean.isfinite()
+    return (weights * (grad_weights - mean)).masked_fill(is_shielded, 0)
 
 
 def _gradient_metas(
     grad: Tensor, *operands: Tensor, **attributes: object
 ) -> tuple[TensorMeta, ...]:
-    """Those of the query, the key and the value, each with the batch dims of the result."""
+    """Describes the gradients of the query, key and value, each with the batch dims of
+    the result.
+    """
     batch = grad._meta.shape[:-2]
     return tuple([contiguous_like(x, batch + x._meta.shape[-2:]) for x in operands[:3]])
 
@@ -101,11 +106,11 @@ def _attention_backward(
     scale: float,
     is_causal: bool,
 ) -> tuple[Tensor, ...]:
-    """The gradients of the query, the key and the value. The weights are computed again."""
+    """Returns the gradients of the query, key and value. It recomputes the weights."""
     weights = _weights(query, key, mask, scale, is_causal)
     g, q, k = map(widened, (grad, query, key))
-    of_products = _of_scores(grad, weights, value) * scale
-    found = of_products @ k, of_products.mT @ q, weights.mT @ g
+    grad_products = _score_gradient(grad, weights, value) * scale
+    found = grad_products @ k, grad_products.mT @ q, weights.mT @ g
     return tuple(each.to(query.dtype) for each in found)
 
 
@@ -122,7 +127,7 @@ def _attention_gradients(
     found = _attention_backward(grad, query, key, value, mask, scale=scale, is_causal=is_causal)
     if "mask" not in needs:
         return *found, None
-    return *found, _of_scores(grad, _weights(query, key, mask, scale, is_causal), value)
+    return *found, _score_gradient(grad, _weights(query, key, mask, scale, is_causal), value)
 
 
 def _attention_meta(
@@ -167,7 +172,10 @@ def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> No
 
 
 def _are_alike(*operands: Tensor) -> bool:
-    """Whether all are (batch, heads, length, features) with dense rows, alike but for length."""
+    """Returns whether all are (batch, heads, length, features), and differ only in length.
+
+    Their last dims must be contiguous.
+    """
     first = operands[0]._meta.shape
     for x in operands:
         own = x._meta
@@ -178,8 +186,8 @@ def _are_alike(*operands: Tensor) -> bool:
     return True
 
 
-def _shared(x: Tensor, query: Tensor) -> Tensor:
-    """`x` with each head repeated for the queries' heads that share it."""
+def _repeat_heads(x: Tensor, query: Tensor) -> Tensor:
+    """Repeats each head of `x` for the query heads that share it."""
     heads, wanted = x.size(-3), query.size(-3)
     if heads == wanted:
         return x
@@ -190,5 +198,5 @@ def _shared(x: Tensor, query: Tensor) -> Tensor:
 
 
 def blocking(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:
-    """A mask to add to the scores."""
+    """Converts a bool mask to one that is added to the scores: -inf where true, else 0."""
     return blocked.new_zeros(blocked.shape, dtype=dtype).masked_fill(blocked, -math.inf)

@@ -1,9 +1,9 @@
 """Convolution over one, two or three dims.
 
-It is linear in its input and in its weight, and so are both its gradients. The three primitives
-here are therefore the gradients of one another, to any order. In their formulas `n` is the batch,
-`g` the group, `c` and `f` the input and output channels of a group, `xyz` a place in the output
-and `ijk` a place in the kernel. Each takes a block of the kernel's taps at a time.
+Convolution is linear in its input and in its weight, and so are both its gradients. The three
+primitives here are therefore the gradients of one another, to any order. In their formulas, `n` is
+the batch, `g` the group, `c` and `f` the input and output channels of a group, `xyz` a position in
+the output and `ijk` a position in the kernel.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def conv1d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As `conv2d`, over the last dim."""
+    """Convolves over the last dim. The arguments are those of `conv2d`."""
     return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -52,8 +52,11 @@ def conv2d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Slides `weight`, unflipped, over `input`: each result is a window's dot product with it.
+    """Slides the filters `weight` over an image, and takes a dot product with each window.
 
+        y[n, f, i, j] = bias[f] + Σ weight[f, c, k, l] · input[n, c, i + k, j + l]
+
+    That is the formula for the default stride, padding and dilation. The filters are not flipped.
     `input` is (batch, channels, height, width), where the batch may be left out, and `weight` is
     (filters, channels / groups, height, width). `padding` adds zeros, and may be "valid" for none
     or "same" to keep the size. The result is channels-last if either operand is.
@@ -71,7 +74,7 @@ def conv3d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """As `conv2d`, over the last three dims."""
+    """Convolves over the last three dims. The arguments are those of `conv2d`."""
     return _convolve(3, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -137,7 +140,10 @@ def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, filters: int)
 
 
 def _named_padding(x: Tensor, unpadded: Window, name: str) -> tuple[Tensor, Ints]:
-    """The padding for both sides. Where "same" needs one more at the end, `x` gets it here."""
+    """Resolves "valid" or "same" to a padding for both sides.
+
+    Where "same" needs one more zero at the end, it is appended to `x`.
+    """
     if name == "valid":
         return x, 0
     if name != "same":
@@ -156,7 +162,7 @@ def _grouped(x: Array, dim: int, groups: int) -> Array:
 
 
 def _einsum(formula: str, window: Window, *operands: Array) -> Array:
-    """A formula for three spatial dims, on as many as the window has."""
+    """Evaluates a formula that is written for three spatial dims on as many as the window has."""
     rank = len(window.kernel)
     formula = formula.replace("xyz", "xyz"[:rank]).replace("ijk", "ijk"[:rank])
     return np.einsum(formula, *operands, optimize=True)
@@ -215,7 +221,7 @@ def _convolution(
 def _convolution_input(
     y: Array, weight: Array, *, size: Shape, window: Window, groups: int
 ) -> Array:
-    """The transpose in the input: each output hands its filter, scaled, back to its window."""
+    """Computes the gradient of the input: each output adds its scaled filter to its window."""
     outputs, filters = _grouped(y, 1, groups), _grouped(weight, 0, groups)
     x, windows = window.canvas((len(y), groups, weight.shape[1], *size), np.result_type(y, weight))
     for taps in blocks(window.kernel, windows.size, room=x.size + weight.size + y.size):
@@ -234,7 +240,7 @@ def _convolution_input(
     ),
 )
 def _convolution_weight(x: Array, y: Array, *, window: Window, groups: int) -> Array:
-    """The transpose in the weight: the sum of all windows, each scaled by its output."""
+    """Computes the gradient of the weight: the sum of all windows, each scaled by its output."""
     windows, outputs = window.over(_grouped(x, 1, groups)), _grouped(y, 1, groups)
     shape = (groups, outputs.shape[2], windows.shape[2], *window.kernel)
     filters = np.empty(shape, np.result_type(x, y))

@@ -1,4 +1,4 @@
-"""Dropout. From the same seed it drops the elements that PyTorch's does on the CPU."""
+"""Dropout. With the same seed it drops the same elements as PyTorch on the CPU."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from refflow.ops.random.uniform_and_normal import in_memory_order
 from refflow.ops.rules.operands import constant
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
 
-_SELU_FLOOR = -1.7580993408473766  # what `selu` tends to, far to the left
+_SELU_FLOOR = -1.7580993408473766  # The limit of `selu` at -inf.
 
 
 def _check(p: float, error: type[Exception] = RuntimeError) -> None:
@@ -26,13 +26,13 @@ def _check(p: float, error: type[Exception] = RuntimeError) -> None:
 
 
 def kept(meta: TensorMeta, p: float) -> Tensor:
-    """Zeros with probability `p`, and otherwise ones: the one draw of every op here."""
+    """Draws a mask that is 0 with probability `p`, and otherwise 1."""
     return _dropout_mask(meta, meta=meta, p=p, generator=generator_for(meta, None))
 
 
 @primitive(Rounding.EXACT, effect=Effect.RANDOM)
 def _dropout_mask(*, meta: TensorMeta, p: float, generator: Generator) -> Array:
-    """What `bernoulli_(1 - p)` draws. A GPU may draw its own."""
+    """Draws the same values as `bernoulli_(1 - p)`. A GPU may use its own generator."""
     return in_memory_order(generator.uniform(meta.numel, double=True) < 1 - p, meta)
 
 
@@ -73,7 +73,8 @@ def functional_dropout(
 ) -> Tensor:
     """Zeroes each element with probability `p`, and divides the others by `1 - p`.
 
-    Outside training it returns `input` itself. Nothing is drawn then, nor if `p` is 0 or 1.
+    Outside training it returns `input` itself. No random numbers are drawn then, or if `p` is 0 or
+    1.
     """
     return _functional(dropout, input, p, training, inplace)
 
@@ -82,7 +83,7 @@ def functional_dropout(
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels of (batch, channels, length). The batch is optional."""
+    """Applies dropout to whole channels of (batch, channels, length). The batch is optional."""
     _check(p, ValueError)
     if input.ndim not in (2, 3):
         raise RuntimeError(f"input must have 2 or 3 dims, not shape {tuple(input.shape)}")
@@ -95,7 +96,7 @@ def dropout1d(
 def dropout2d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels. The first dim is a batch, even if there are only three."""
+    """Applies dropout to whole channels. The first dim is a batch, even in a 3-d input."""
     if input.ndim != 4:
         warn(
             f"dropout2d(): shape {tuple(input.shape)} is no batch of images; "
@@ -108,7 +109,7 @@ def dropout2d(
 def dropout3d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
-    """`dropout` of whole channels. The first dim is a batch only if there are five."""
+    """Applies dropout to whole channels. The first dim is a batch only in a 5-d input."""
     if input.ndim not in (4, 5):
         warn(f"dropout3d(): shape {tuple(input.shape)} is neither a volume nor a batch of them")
     return _functional(
@@ -124,9 +125,9 @@ def _unbatched(x: Tensor, p: float, train: bool) -> Tensor:
 def functional_alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
-    """`dropout` for use after `selu`, to whose lowest value it sets the elements dropped.
+    """Applies the dropout that suits `selu`: dropped elements become its lowest value.
 
-    All are then scaled and shifted, so that a mean of 0 and a variance of 1 are kept.
+    All elements are then scaled and shifted, so that a mean of 0 and a variance of 1 are kept.
     """
     return _functional(alpha_dropout, input, p, training, inplace)
 
@@ -135,13 +136,13 @@ def functional_alpha_dropout(
 def functional_feature_alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
-    """`alpha_dropout` of whole channels."""
+    """Applies `alpha_dropout` to whole channels."""
     return _functional(feature_alpha_dropout, input, p, training, inplace)
 
 
 @op()
 def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
-    """`dropout` as a new tensor, and which elements it kept. A `train` of None means true."""
+    """Applies dropout, and also returns the mask of kept elements. `train=None` means true."""
     _check(p)
     if not input.numel():
         return input, empty_like(input)
@@ -153,47 +154,47 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
 
 @op()
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`nn.functional.dropout`, without defaults."""
+    """Applies `nn.functional.dropout`. This form has no default arguments."""
     return _dropped(input, p, train)
 
 
 @op()
 def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`dropout` in place."""
+    """Computes `dropout` in place."""
     return dropout(input, p, train)
 
 
 @op()
 def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`dropout` of whole channels, which lie along dim 1."""
+    """Applies dropout to whole channels, which lie along dim 1."""
     return _dropped(input, p, train, channels=True)
 
 
 @op()
 def feature_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`feature_dropout` in place."""
+    """Computes `feature_dropout` in place."""
     return feature_dropout(input, p, train)
 
 
 @op()
 def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`nn.functional.alpha_dropout`, without defaults."""
+    """Applies `nn.functional.alpha_dropout`. This form has no default arguments."""
     return _dropped(input, p, train, alpha=True)
 
 
 @op()
 def alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`alpha_dropout` in place."""
+    """Computes `alpha_dropout` in place."""
     return alpha_dropout(input, p, train)
 
 
 @op()
 def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """`nn.functional.feature_alpha_dropout`, without defaults."""
+    """Applies `nn.functional.feature_alpha_dropout`. This form has no default arguments."""
     return _dropped(input, p, train, channels=True, alpha=True)
 
 
 @op()
 def feature_alpha_dropout_(input: Tensor, p: float, train: bool) -> Tensor:
-    """`feature_alpha_dropout` in place."""
+    """Computes `feature_alpha_dropout` in place."""
     return feature_alpha_dropout(input, p, train)

@@ -1,4 +1,4 @@
-"""Turning integers into vectors: rows of the identity, or rows of a matrix of weights."""
+"""Ops that turn integers into vectors: one-hot encoding and embedding tables."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from refflow.ops.sparse import SparseRows
 
 @op("nn.functional.")
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
-    """A new last dim with a 1 at each class. By default it is just long enough for the largest."""
+    """Encodes each class as a vector of zeros with a single 1, in a new last dim.
+
+    By default that dim is just long enough for the largest class.
+    """
     if input.dtype is not dtypes.int64:
         raise RuntimeError(f"input must be int64, not {input.dtype.name}")
     if num_classes == -1 and input.numel():
@@ -48,10 +51,11 @@ def functional_embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` names. The row `padding_idx` gets no gradient.
+    """Looks up the rows of `weight` at the indices in `input`.
 
-    With `max_norm`, those rows are first shrunk to that norm, in `weight` itself. With
-    `scale_grad_by_freq`, a row's gradient is the mean over its uses, not their sum.
+    The row `padding_idx` gets no gradient. With `max_norm`, the rows are first scaled down to that
+    norm, in `weight` itself. With `scale_grad_by_freq`, a row's gradient is the mean over its uses
+    instead of the sum.
     """
     _check(weight, input)
     padding = padding_row(weight, padding_idx, AssertionError)
@@ -68,7 +72,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """`nn.functional.embedding` with the weight first. A negative `padding_idx` means none."""
+    """Looks up rows as `nn.functional.embedding` does. A negative `padding_idx` means none."""
     _check(weight, indices)
     if sparse:
         listed = indices.flatten()
@@ -99,7 +103,8 @@ def _sparse_gradient(
         raise RuntimeError("a sparse gradient cannot be scaled by frequency")
     kept, height = listed != padding, weight_meta.shape[0]
     rows = SparseRows(listed[kept].long(), grad[kept], height)
-    return rows.to_dense() if grad.requires_grad else rows  # only a dense one has a history
+    # Only a dense gradient can be differentiated again.
+    return rows.to_dense() if grad.requires_grad else rows
 
 
 @primitive(Rounding.EXACT, weight=_sparse_gradient)
@@ -117,7 +122,7 @@ def _check(weight: Tensor, indices: Tensor) -> None:
 
 
 def padding_row(weight: Tensor, padding_idx: int | None, error: type[Exception]) -> int:
-    """The row, counted from the start; or -1, which no index can be."""
+    """Returns `padding_idx` as a non-negative row, or -1 if there is none."""
     if padding_idx is None:
         return -1
     rows = weight.shape[0]
@@ -128,7 +133,9 @@ def padding_row(weight: Tensor, padding_idx: int | None, error: type[Exception])
 
 @op()
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
-    """Scales the rows named whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`."""
+    """Scales each indexed row whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`, in
+    place.
+    """
     _check(input, indices)
     listed = indices.flatten()
     rows = widened(input[listed])

@@ -31,10 +31,11 @@ def functional_embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """The "sum", "mean" or "max" of each bag of embeddings. An empty bag gives zeros.
+    """Looks up bags of embeddings, and reduces each with "sum", "mean" or "max".
 
-    A bag is a row of a matrix `input`, or the part of a vector from one of `offsets` to the next.
-    With `include_last_offset` the last one only ends a bag. `padding_idx` belongs to none.
+    A bag is a row of a 2-d `input`, or the part of a 1-d one between neighbouring `offsets`. With
+    `include_last_offset`, the last offset only ends a bag. Indices equal to `padding_idx` are left
+    out, and an empty bag gives zeros.
     """
     _check_bags(input, weight, mode, per_sample_weights)
     if mode == "max" and (scale_grad_by_freq or sparse):
@@ -59,10 +60,10 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`nn.functional.embedding_bag` of a vector, with the modes numbered: sum, mean, max.
+    """Reduces bags of a 1-d `indices`, with `mode` 0 for the sum, 1 the mean and 2 the maximum.
 
-    After the result come each index's bag, each bag's size, and for "max" the row of `weight`
-    that each element came from. For the other modes the sizes come twice.
+    It returns the result, the bag of each index, the size of each bag, and for the maximum the row
+    of `weight` that each element came from. For the other modes the sizes are returned twice.
     """
     if mode not in range(len(_MODES)) or indices.ndim != 1 or offsets.ndim != 1:
         raise RuntimeError(
@@ -125,7 +126,7 @@ def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None)
 
 
 def _offsets(input: Tensor, offsets: Tensor | None) -> Tensor:
-    """Where each bag starts in the flattened `input`."""
+    """Returns where each bag starts in the flattened `input`."""
     if input.ndim == 2 and offsets is None:
         meta = contiguous_like(input, (len(input),), dtypes.int64)
         return lazy_table(lambda: np.arange(len(input)) * input.shape[1], meta)
@@ -140,7 +141,10 @@ def _offsets(input: Tensor, offsets: Tensor | None) -> Tensor:
 
 @primitive(Rounding.EXACT)
 def _bag_of(indices: Array, offsets: Array, *, rows: int, padding: int, total: int) -> Array:
-    """Each index's bag. Those that have none go into bag `total`, which is dropped in the end."""
+    """Returns the bag of each index.
+
+    Those in no bag go into bag `total`, which is dropped later.
+    """
     length, outside = len(indices), indices[(indices < 0) | (indices >= rows)]
     if outside.size:
         raise RuntimeError(f"index {outside[0]} is out of range for {rows} rows")
@@ -152,7 +156,10 @@ def _bag_of(indices: Array, offsets: Array, *, rows: int, padding: int, total: i
 
 @primitive(Rounding.EXACT)
 def _bag_winners(rows: Array, bags: Array, *, total: int) -> Array:
-    """For each bag and column the first row with the largest value, or one past the last row."""
+    """Returns the first row with the largest value, for each bag and column.
+
+    An empty bag gets one past the last row.
+    """
     peaks = np.full((total, rows.shape[1]), -np.inf)
     np.maximum.at(peaks, bags, rows)
     wins = (rows == peaks[bags]) | (rows != rows)

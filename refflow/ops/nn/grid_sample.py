@@ -1,4 +1,4 @@
-"""Reading an image at given points, whose coordinates run from -1 to 1, that of the width first."""
+"""Sampling an image at given points. Coordinates run from -1 to 1, and x comes before y."""
 
 from __future__ import annotations
 
@@ -27,10 +27,12 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """`input` at the points of `grid`, which is (batch, height, width, 2), or the like for volumes.
+    """Samples `input` at the points of `grid`, by interpolation.
 
-    -1 and 1 are the outer edges of the image, or with `align_corners` the centres of its outer
-    pixels. Beyond lie "zeros", the "border" or a "reflection". "nearest" rounds halves to even.
+    `grid` is (batch, height, width, 2), or (batch, depth, height, width, 3) for volumes. -1 and 1
+    are the outer edges of the image, or with `align_corners` the centres of its outer pixels.
+    `padding_mode` says what lies outside: "zeros", the "border" or a "reflection". The mode
+    "nearest" rounds halves to even.
     """
     if mode not in _MODES:
         raise ValueError(f"mode must be one of {_MODES}, not {mode!r}")
@@ -44,13 +46,17 @@ def grid_sample(
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    """`grid_sample` with numbered modes: bilinear, nearest, bicubic; zeros, border, reflection."""
+    """Samples as `grid_sample` does, with modes given by number.
+
+    `interpolation_mode` is 0 for bilinear, 1 for nearest and 2 for bicubic. `padding_mode` is 0 for
+    zeros, 1 for border and 2 for reflection.
+    """
     if interpolation_mode not in range(3) or padding_mode not in range(3):
         raise RuntimeError(f"each mode must be 0, 1 or 2, not {interpolation_mode, padding_mode}")
     mode, padding = _MODES[interpolation_mode], _PADDINGS[padding_mode]
     _check(input, grid, mode)
     rank = input.ndim - 2
-    coordinates = grid.flatten(1, rank).unsqueeze(1).unbind(-1)  # each (batch, 1, points)
+    coordinates = grid.flatten(1, rank).unsqueeze(1).unbind(-1)  # Each is (batch, 1, points).
     taps = [
         _taps(coordinate, _Axis(size, padding, align_corners), mode)
         for coordinate, size in zip(reversed(coordinates), input.shape[2:], strict=True)
@@ -65,7 +71,7 @@ def grid_sampler(
 def grid_sampler_2d(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    """`grid_sampler`, of images only."""
+    """Applies `grid_sampler` to a 4-d input."""
     if input.ndim != 4:
         raise RuntimeError(f"input must have 4 dims, not shape {tuple(input.shape)}")
     return grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
@@ -75,7 +81,7 @@ def grid_sampler_2d(
 def grid_sampler_3d(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    """`grid_sampler`, of volumes only."""
+    """Applies `grid_sampler` to a 5-d input."""
     if input.ndim != 5:
         raise RuntimeError(f"input must have 5 dims, not shape {tuple(input.shape)}")
     return grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
@@ -101,13 +107,13 @@ class _Axis(NamedTuple):
     aligned: bool
 
     def position(self, coordinate: Tensor) -> Tensor:
-        """In pixels, from the centre of the first."""
+        """Converts a coordinate to pixels from the centre of the first one."""
         if self.aligned:
             return (coordinate + 1) * ((self.size - 1) / 2)
         return (coordinate + 1) * (self.size / 2) - 0.5
 
     def confined(self, position: Tensor) -> Tensor:
-        """Where the padding sends a position. At the border and beyond, its gradient is 0."""
+        """Applies the padding mode to a position. At the border and beyond, its gradient is 0."""
         if self.padding == "zeros":
             return position
         mirror, span = (0.0, self.size - 1) if self.aligned else (-0.5, self.size)
@@ -119,9 +125,9 @@ class _Axis(NamedTuple):
 
 
 class _Tap(NamedTuple):
-    """One of the pixels that each point looks at, along one dim."""
+    """One of the pixels that each point is interpolated from, along one dim."""
 
-    source: Tensor  # 0 if it is outside
+    source: Tensor  # It is 0 where the pixel is outside the image.
     inside: Tensor
     weight: Tensor
 
@@ -132,9 +138,9 @@ def _taps(coordinate: Tensor, axis: _Axis, mode: str) -> list[_Tap]:
         return _Tap(source.where(inside, 0).long(), inside, weight)
 
     position = axis.position(coordinate)
-    if mode != "bicubic":  # which pads each pixel that it looks at instead
+    if mode != "bicubic":  # Bicubic sampling pads each of its four taps instead.
         position = axis.confined(position)
-    if mode == "nearest":  # the weight is 1, and gives the grid a gradient of 0
+    if mode == "nearest":  # The weight is 1, written so that the grid gets a gradient of 0.
         return [tap(position.detach().round(), position.sign() * 0 + 1)]
     below = position.detach().floor()
     past = position - below
@@ -145,7 +151,7 @@ def _taps(coordinate: Tensor, axis: _Axis, mode: str) -> list[_Tap]:
 
 
 def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
-    """The share of one of the pixels around each point."""
+    """Returns the weighted value of one of the pixels around each point."""
     index, inside, _ = corner[0]
     for length, tap in zip(size[1:], corner[1:], strict=True):
         index, inside = index * length + tap.source, inside & tap.inside
@@ -157,9 +163,10 @@ def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
 
 @op("nn.functional.")
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
-    """The grid on which `grid_sample` gives an image of `size`: `theta @ (x, y, 1)` at each pixel.
+    """Builds a grid for `grid_sample` that applies an affine map: `theta @ (x, y, 1)`.
 
-    `theta` is (batch, 2, 3), or (batch, 3, 4) for volumes. A lone pixel lies at 0.
+    `theta` is (batch, 2, 3), or (batch, 3, 4) for volumes, and `size` is the shape of the output
+    image. In a dim of size 1 the only pixel lies at 0.
     """
     if not theta.is_floating_point():
         raise ValueError(f"theta must hold floats, not {theta.dtype.name}")
@@ -175,10 +182,10 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
 
 @op(in_float32=True)
 def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
-    """`nn.functional.affine_grid`, which here may be empty."""
+    """Builds the grid of `nn.functional.affine_grid`, which in this form may be empty."""
     rank = len(size) - 2
     if rank not in (2, 3) or theta.shape != (size[0], rank, rank + 1) or min(size) < 0:
-        raise RuntimeError(f"theta of shape {tuple(theta.shape)} does not suit size {tuple(size)}")
+        raise RuntimeError(f"theta of shape {tuple(theta.shape)} does not match size {tuple(size)}")
     require(theta.dtype, FLOATS, "theta")
     centres = [
         along(dim, _centres(size[dim], align_corners, theta)) for dim in range(-1, -1 - rank, -1)

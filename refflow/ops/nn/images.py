@@ -1,4 +1,4 @@
-"""What the ops on images share. An image is (batch, channels, *size), with one to three sizes."""
+"""Helpers for ops on images, which are (batch, channels, *size) with one to three sizes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from refflow.ops.shape.joining import cat
 
 
 def check_image(x: Tensor, rank: int, too_few: type[Exception] = RuntimeError) -> None:
-    """For the ops whose batch is optional. They differ in their error for `too_few` dims."""
+    """Checks an image whose batch dim is optional. `too_few` is the error for too few dims."""
     if x.ndim not in (rank + 1, rank + 2) or 0 in x._meta.shape[-rank - 1 :]:
         raise (too_few if x.ndim <= rank else RuntimeError)(
             f"input must have {rank + 1} or {rank + 2} dims, of which only a batch may be empty, "
@@ -33,35 +33,35 @@ def check_image(x: Tensor, rank: int, too_few: type[Exception] = RuntimeError) -
 
 
 def image_format(x: Tensor, rank: int) -> memory_format:
-    """Only a batch can be channels-last."""
+    """Returns the memory format of an image. Only a batched one can be channels-last."""
     return suggest_memory_format(x) if x.ndim == rank + 2 else CONTIGUOUS
 
 
 def in_format(y: Tensor, format: memory_format = CONTIGUOUS) -> Tensor:
-    """`y` with exactly the strides of that format, those of dims of size 1 included."""
+    """Returns `y` with exactly the strides of a format, including those of dims of size 1."""
     wanted = dense_like(y, format=format)
     return y if y.stride() == wanted.strides else copy(wanted, y)
 
 
 def table(values: Array, x: Tensor | TensorMeta) -> Tensor:
-    """Numbers that follow from shapes alone, as a tensor on the device of `x`."""
+    """Converts an array that depends only on shapes to a tensor on the device of `x`."""
     return from_array(values).to(x.device)
 
 
 def lazy_table(make: Callable[[], Array], meta: TensorMeta) -> Tensor:
-    """A `table` that grows with the shapes. The `meta` device must not take that memory."""
+    """Builds a `table`, except on the `meta` device, where it must not take memory."""
     if meta.device is META:
         return uninitialised(meta)
     return table(make(), meta).to(meta.dtype)
 
 
 def positions(count: int, x: Tensor | TensorMeta) -> Tensor:
-    """The table of 0 to `count - 1`."""
+    """Returns the integers from 0 to `count - 1`, on the device of `x`."""
     return lazy_table(lambda: np.arange(count), dense((count,), dtypes.int64, x.device))
 
 
 def tabulated(formula: Body) -> Decomposition:
-    """Declares a table that a backend may fill with one kernel, from the attributes alone.
+    """Declares a table that a backend may compute with one kernel, from the attributes alone.
 
     The first attribute is the table's `meta`.
     """
@@ -69,7 +69,7 @@ def tabulated(formula: Body) -> Decomposition:
 
 
 def picked(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """`index_select` along a spatial dim, which leaves the channels last if they are."""
+    """Applies `index_select` along a spatial dim, and keeps a channels-last format."""
     dim %= x.ndim
     if dim >= 2 and suggest_memory_format(x) is not CONTIGUOUS:
         return x.movedim(1, -1).index_select(dim - 1, index).movedim(-1, 1)
@@ -78,13 +78,13 @@ def picked(x: Tensor, dim: int, index: Tensor) -> Tensor:
 
 
 def along(dim: int, values: Tensor) -> Tensor:
-    """`values`, shaped so that its last dim broadcasts along a negative `dim`."""
+    """Views `values` so that its last dim broadcasts along a negative `dim`."""
     return values.view(*values.shape, *[1] * (-1 - dim))
 
 
 def with_blank(x: Tensor, dim: int) -> Tensor:
-    """`x` and then a slice of zeros, to which a window that is shorter than the rest can point.
+    """Appends a slice of zeros to `x`, which short windows can index for their missing taps.
 
-    A weight of 0 would not do, since it makes NaN of an infinity.
+    A weight of 0 would not work instead, because it turns an infinity into NaN.
     """
     return cat([x, x.new_zeros(replace_dim(x.shape, dim % x.ndim, 1))], dim)

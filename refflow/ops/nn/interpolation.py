@@ -1,7 +1,7 @@
-"""Resizing images. Every mode is separable, and so resizes one dim after another.
+"""Resizing images. Every mode is separable, so one dim is resized after another.
 
-Output `i` looks at the input near `i · step`. That position is worked out in float32 unless the
-input is float64, which decides the source that a position next to a whole number gets.
+Output `i` reads the input near `i · step`. That position is computed in float32 unless the input is
+float64, which decides the source pixel when a position is close to an integer.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.result_meta import CHANNELS_LAST, contiguous_like, suggest_memory_format
 
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
-_BLOCKY = ("nearest", "nearest-exact", "area")
+_MODES_WITHOUT_WEIGHTS = ("nearest", "nearest-exact", "area")
 
 
 @op("nn.functional.", in_float32=True)
@@ -50,7 +50,7 @@ def interpolate(
     The step is `1 / scale_factor`; without one, or with `recompute_scale_factor`, it is the ratio
     of the sizes. A uint8 image is blended with 16-bit weights, and rounded after each dim.
     """
-    if mode in _BLOCKY and align_corners is not None:
+    if mode in _MODES_WITHOUT_WEIGHTS and align_corners is not None:
         raise ValueError(f"align_corners cannot be set in mode {mode!r}, which does not blend")
     sizes, factors = _target(input, size, scale_factor, bool(recompute_scale_factor))
     rank = len(sizes)
@@ -64,23 +64,23 @@ def interpolate(
             f"only the batch may be empty, but input has shape {tuple(input.shape)} "
             f"and the size asked for is {sizes}"
         )
-    takes_bytes = input.dtype is dtypes.uint8 and (rank == 2 or mode in _BLOCKY)
+    takes_bytes = input.dtype is dtypes.uint8 and (rank == 2 or mode in _MODES_WITHOUT_WEIGHTS)
     require(input.dtype, INTEGERS if takes_bytes else FLOATS)
     is_cubic = mode == "bicubic" and not (antialias or takes_bytes)
     y = input
     for dim in range(-1, -1 - rank, -1):
         axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
-        if mode in _BLOCKY:
+        if mode in _MODES_WITHOUT_WEIGHTS:
             y = picked(y, dim, _nearest(input, axis, mode, sizes))
         elif axis.size != axis.resized or (is_cubic and axis.step != 1 and axis.size > 1):
-            y = _blended(y, axis, mode, antialias)
+            y = _interpolate_dim(y, axis, mode, antialias)
     return in_format(y.clone() if y is input else y, suggest_memory_format(input))
 
 
 def _target(
     x: Tensor, size: Ints | None, scale_factor: float | Sequence[float] | None, recompute: bool
 ) -> tuple[Shape, Sequence[float | None]]:
-    """The new size of each dim, and the factor that decides its step, if there is one."""
+    """Returns the new size of each dim, and the scale factor that decides its step, if any."""
     given = scale_factor if size is None else size
     if given is None or (size is not None and scale_factor is not None):
         raise ValueError("exactly one of size and scale_factor must be given")
@@ -106,8 +106,10 @@ def _check_mode(rank: int, mode: str, aligned: bool, antialias: bool) -> None:
         raise ValueError(
             f"antialias needs a 4D input and 'bilinear', 'bicubic' or 'lanczos', not {mode!r}"
         )
-    if mode not in _BLOCKY and mode not in _RANKS:
-        raise NotImplementedError(f"mode must be one of {(*_BLOCKY, *_RANKS)}, not {mode!r}")
+    if mode not in _MODES_WITHOUT_WEIGHTS and mode not in _RANKS:
+        raise NotImplementedError(
+            f"mode must be one of {(*_MODES_WITHOUT_WEIGHTS, *_RANKS)}, not {mode!r}"
+        )
     if not 1 <= rank <= 3 or rank != _RANKS.get(mode, rank):
         needed = f"{_RANKS[mode] + 2}D" if mode in _RANKS else "3D, 4D or 5D"
         raise NotImplementedError(f"mode {mode!r} needs a {needed} input, not {rank + 2}D")
@@ -116,7 +118,7 @@ def _check_mode(rank: int, mode: str, aligned: bool, antialias: bool) -> None:
 
 
 class _Axis(NamedTuple):
-    dim: int  # negative
+    dim: int  # It is negative.
     size: int
     resized: int
     factor: float | None
@@ -124,22 +126,22 @@ class _Axis(NamedTuple):
 
     @property
     def step(self) -> float:
-        """How far apart neighbouring outputs lie in the input."""
+        """The distance in the input between neighbouring outputs."""
         if self.aligned:
             return (self.size - 1) / (self.resized - 1) if self.resized > 1 else 0.0
         return 1 / self.factor if self.factor else self.size / self.resized
 
 
-_SMALL_IMAGE = 128  # height and width together
+_SMALL_IMAGE = 128  # The sum of the height and the width.
 _FEW_CHANNELS = 3
 
 
 def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
-    """The source of each output."""
+    """Returns the index of the input that each output copies."""
     is_small = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
     is_deep = x.ndim > 3 and x.shape[1] > _FEW_CHANNELS and x.is_contiguous(CHANNELS_LAST[x.ndim])
     step, bits = axis.step, 64 if x.dtype is dtypes.float64 else 32
-    if is_small or is_deep:  # PyTorch decides for these in another way, and always in float32
+    if is_small or is_deep:  # For these PyTorch uses another formula, always in float32.
         bits = 0
         if mode == "nearest" and axis.resized in (axis.size, 2 * axis.size):
             step = axis.size / axis.resized
@@ -153,8 +155,8 @@ def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
     return sources
 
 
-def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
-    """Each output is a weighted sum of a few inputs along one dim."""
+def _interpolate_dim(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
+    """Resizes one dim, so that each output is a weighted sum of a few inputs."""
     resizing = Resizing(axis.size, axis.resized, axis.step, mode, axis.aligned, antialias)
     if image.is_floating_point():
         resized: Tensor = resize(image, dim=axis.dim % image.ndim, resizing=resizing)
@@ -166,7 +168,7 @@ def _blended(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
 
 
 def _merged(sources: Tensor, weights: Tensor) -> Tensor:
-    """Where an output takes an edge several times, the first of them gets all their weight."""
+    """Where an output reads an edge pixel several times, gives the first tap all their weight."""
     same = sources[:, :, None] == sources[:, None, :]
     return (same * weights[:, None, :]).sum(2).where(same.tril(-1).sum(2) == 0, 0)
 
@@ -175,9 +177,9 @@ _INT16_LIMIT, _MOST_FRACTION_BITS = 2**15 - 0.5, 22
 
 
 def _fixed_point(weights: Tensor) -> Tensor:
-    """Rounded to as many binary places as let the largest fit an int16.
+    """Rounds the weights to as many binary places as let the largest fit an int16.
 
-    That decides one pixel in a hundred, and pretrained models are fed by it.
+    This changes about one pixel in a hundred, and pretrained models were trained on such images.
     """
     places = ((_INT16_LIMIT / weights.max()).log2().ceil() - 1).clamp(max=_MOST_FRACTION_BITS)
     whole: Tensor = (weights.abs() * places.exp2() + 0.5).floor().copysign(weights)
@@ -192,7 +194,7 @@ def upsample(
     mode: str = "nearest",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """An older name of `interpolate`."""
+    """Resizes as `interpolate` does, under its older name."""
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
@@ -200,7 +202,7 @@ def upsample(
 def upsample_nearest(
     input: Tensor, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None
 ) -> Tensor:
-    """`interpolate` in mode "nearest"."""
+    """Resizes with `interpolate` in mode "nearest"."""
     return interpolate(input, size, scale_factor)
 
 
@@ -208,5 +210,5 @@ def upsample_nearest(
 def upsample_bilinear(
     input: Tensor, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None
 ) -> Tensor:
-    """`interpolate` in mode "bilinear", with `align_corners`."""
+    """Resizes with `interpolate` in mode "bilinear", with `align_corners`."""
     return interpolate(input, size, scale_factor, "bilinear", align_corners=True)

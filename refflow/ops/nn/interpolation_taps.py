@@ -1,4 +1,4 @@
-"""Which inputs each output of a resized dim takes, and with what weights.
+"""The taps of a resized dim: which inputs each output reads, and with what weights.
 
 Neighbouring outputs lie `step` apart in the input, which has `size` elements.
 """
@@ -16,16 +16,16 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.nn.images import lazy_table, positions, table, tabulated
-from refflow.ops.nn.resampling import resample, resized_along, unblend
+from refflow.ops.nn.resampling import resample, resample_transposed, resized_along
 
 
 @tabulated
 def nearest_sources(
     *, meta: TensorMeta, size: int, step: float, centre: float, position_bits: int
 ) -> Tensor:
-    """Output `i` takes the input at `(i + centre) · step`.
+    """Returns the input that each output copies, which is the one at `(i + centre) · step`.
 
-    With `position_bits`, 32 or 64, it gets there by way of the position that the blending modes
+    With `position_bits` of 32 or 64, it is derived from the position that the interpolating modes
     use, which is rounded to a float of that size.
     """
 
@@ -40,7 +40,7 @@ def nearest_sources(
 
 
 class Resizing(NamedTuple):
-    """How a blending mode resizes one dim."""
+    """How an interpolating mode resizes one dim."""
 
     size: int
     resized: int
@@ -50,7 +50,7 @@ class Resizing(NamedTuple):
     antialias: bool
 
     def taps(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The sources and the weights of each output, worked out in the dtype of `x`."""
+        """Returns the sources and weights of each output, computed in the dtype of `x`."""
         outputs = positions(self.resized, x).unsqueeze(1).to(x.dtype)
         if self.antialias:
             sources, weights = _filtered(outputs, self.size, self.step, *_FILTERS[self.mode])
@@ -62,7 +62,7 @@ class Resizing(NamedTuple):
 
 @decomposition(lambda grad, dim, resizing: resized_along(grad, dim, resizing.size))
 def _resize_backward(grad: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
-    return unblend(grad, dim, *resizing.taps(grad), resizing.size)
+    return resample_transposed(grad, dim, *resizing.taps(grad), resizing.size)
 
 
 @decomposition(
@@ -70,14 +70,14 @@ def _resize_backward(grad: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
     x=lambda grad, dim, resizing: _resize_backward(grad, dim=dim, resizing=resizing),
 )
 def resize(x: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
-    """Each output is a weighted sum of a few inputs along `dim`, which is not negative."""
+    """Resizes `dim`, which must not be negative. Each output is a weighted sum of a few inputs."""
     return resample(x, dim, *resizing.taps(x))
 
 
 def _neighbours(
     outputs: Tensor, size: int, step: float, aligned: bool, is_cubic: bool
 ) -> tuple[Tensor, Tensor]:
-    """The two or four inputs around each output, and their weights. The edges repeat."""
+    """Returns the two or four inputs around each output, and their weights. The edges repeat."""
     position = outputs * step if aligned else (outputs + 0.5) * step - 0.5
     position = position if is_cubic else position.clamp(min=0)
     sources = position.floor() + table(np.arange(-1, 3) if is_cubic else np.arange(2), outputs)
@@ -88,7 +88,10 @@ def _neighbours(
 def _filtered(
     outputs: Tensor, size: int, step: float, filter: Callable[[Tensor], Tensor], radius: int
 ) -> tuple[Tensor, Tensor]:
-    """The inputs under each output's filter, then no taps; and weights that add up to 1."""
+    """Returns the inputs under each output's filter, and weights that add up to 1.
+
+    Unused taps have the source `size`.
+    """
     stretch = max(step, 1.0)
     reach, centre = radius * stretch, (outputs + 0.5) * step
     first, end = (centre - reach + 0.5).floor().clamp(min=0), (centre + reach + 0.5).floor()
@@ -100,13 +103,13 @@ def _filtered(
 
 
 def cubic(distance: Tensor, a: float = -0.75) -> Tensor:
-    """Keys's kernel, up to a distance of 2. Its slope at 1 is `a`."""
+    """Evaluates Keys's cubic kernel, up to a distance of 2. Its slope at 1 is `a`."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = (((distance - 5) * distance + 8) * distance - 4) * a
     return near.where(distance <= 1, far)
 
 
-# For each mode, the weight at a distance, and the distance at which it ends.
+# For each mode, the weight as a function of distance, and the filter's radius.
 _FILTERS: dict[str, tuple[Callable[[Tensor], Tensor], int]] = {
     "bilinear": (lambda distance: 1 - distance, 1),
     "bicubic": (lambda distance: cubic(distance, a=-0.5), 2),

@@ -14,7 +14,10 @@ from refflow.ops.rules.result_meta import contiguous_like
 
 @op("nn.functional.")
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`, over the last dim of `input`. The bias joins before rounding."""
+    """Applies a fully connected layer: `input @ weight.T + bias`.
+
+    It acts on the last dim of `input`. The bias is added before the result is rounded.
+    """
     same_dtype(input=input, weight=weight, bias=bias)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     given, weights = input._meta.shape, weight._meta.shape

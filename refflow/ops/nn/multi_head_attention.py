@@ -1,4 +1,4 @@
-"""Attention in several heads, with the projections before and after it."""
+"""Multi-head attention, with the projections before and after it."""
 
 from __future__ import annotations
 
@@ -44,12 +44,13 @@ def multi_head_attention_forward(
     average_attn_weights: bool = True,
     is_causal: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """Projects (length, batch, features), attends in each head, and projects the result.
+    """Projects the query, key and value, applies attention in each head, and projects the result.
 
-    The batch is optional. Here a mask of bools is true where a query may *not* look, and
-    `is_causal` only promises that `attn_mask` is causal. `bias_k` and `bias_v`, and then zeros
-    with `add_zero_attn`, are further keys and values. With `need_weights` the weights are returned
-    too, and a query that sees no key gives NaN.
+    The operands are (length, batch, features), where the batch is optional. Here a bool mask is
+    true where a query may *not* attend, and `is_causal` only promises that `attn_mask` is causal.
+    `bias_k` and `bias_v`, and then zeros with `add_zero_attn`, are appended to the keys and values.
+    With `need_weights` the weights are returned too, and a query whose keys are all masked gives
+    NaN.
     """
     _check_heads(query, key, value, embed_dim_to_check, num_heads)
     if is_causal and attn_mask is None:
@@ -126,7 +127,10 @@ def _projected(
 def _heads(
     x: Tensor, heads: int, last: Tensor | None = None, static: Tensor | None = None
 ) -> Tensor:
-    """(length, batch, features), and then `last`, as (batch, heads, length, features / heads)."""
+    """Appends `last` to (length, batch, features), and splits the features into heads.
+
+    The result is (batch, heads, length, features / heads).
+    """
     batch, width = x.shape[1], x.shape[2] // heads
     if static is not None:
         if static.ndim != 3 or replace_dim(static.shape, 1) != (batch * heads, width):
@@ -143,7 +147,7 @@ def _heads(
 def _merged_mask(
     query: Tensor, key: Tensor, heads: int, attn_mask: Tensor | None, padding: Tensor | None
 ) -> Tensor | None:
-    """Both masks as one, which is added to scores of shape (batch, heads, queries, keys)."""
+    """Merges both masks into one that is added to scores of shape (batch, heads, queries, keys)."""
     batch, pairs = query.shape[1:-1].numel(), (query.shape[0], key.shape[0])
     if attn_mask is not None:
         if attn_mask.shape not in (pairs, (batch * heads, *pairs)):

@@ -1,4 +1,4 @@
-"""Padding. Widths come in pairs, before and after, from the last dim back. Negative ones crop."""
+"""Padding. Widths come in (before, after) pairs, last dim first. Negative widths crop."""
 
 from __future__ import annotations
 
@@ -35,10 +35,11 @@ from refflow.ops.shape.views import piecewise_linear
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """Extends `input` with `value`, which is 0 by default, or with its own elements.
+    """Pads `input` with `value`, which is 0 by default, or with its own elements.
 
-    Two more on each side of `abc` are `cb|abc|ba` by "reflect", `aa|abc|cc` by "replicate" and
-    `bc|abc|ab` by "circular". These modes pad all the dims after the channels.
+    `pad` lists the widths before and after each dim, starting from the last. Padding `abc` by two
+    on each side gives `cb|abc|ba` in mode "reflect", `aa|abc|cc` in "replicate" and `bc|abc|ab` in
+    "circular". These three modes pad all the dims after the channels.
     """
     if mode == "constant":
         return constant_pad_nd(input, pad, 0 if value is None else value)
@@ -69,7 +70,7 @@ def pad(
 
 
 def _widths(x: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:
-    """For each dim that is padded, the widths before and after."""
+    """Returns the widths before and after each dim that is padded."""
     if len(pad) % 2 or len(pad) > 2 * x.ndim:
         raise RuntimeError(
             f"the length of pad must be even, and at most twice the {x.ndim} dims of input, "
@@ -100,7 +101,7 @@ def _replicated(size: int, before: int, after: int) -> Array:
 
 
 def _wrapped(size: int, before: int, after: int) -> Array:
-    """Here cropping comes first, and what is left wraps around."""
+    """Returns the sources of circular padding, which crops first and wraps what is left."""
     start = max(-before, 0)
     kept = size - start - max(-after, 0)
     return start + np.arange(-max(before, 0), kept + max(after, 0)) % max(kept, 1)
@@ -111,14 +112,14 @@ _SOURCES = {"reflect": _reflected, "replicate": _replicated, "circular": _wrappe
 
 @tabulated
 def _padding_sources(*, meta: TensorMeta, mode: str, before: int, after: int) -> Tensor:
-    """For each place along a padded dim, the input that it repeats."""
+    """Returns the index of the input that each position of a padded dim copies."""
     size = meta.shape[0] - before - after
     return lazy_table(partial(_SOURCES[mode], size, before, after), meta)
 
 
 @op()
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
-    """`pad` with a constant, along any number of the last dims."""
+    """Pads any number of the last dims with a constant."""
     kept, starts, shape = input, [0] * input.ndim, list(input.shape)
     for dim, (before, after) in _widths(input, pad).items():
         size = shape[dim] + min(before, 0) + min(after, 0)
@@ -165,7 +166,7 @@ def _surround_gradient(
 def _surround(
     x: Tensor, value: Tensor, *, starts: Shape, shape: Shape, channels_last: bool
 ) -> Tensor:
-    """A tensor of `shape` that holds `x` from `starts` on, and `value` everywhere else."""
+    """Returns a tensor of `shape` that holds `x` from `starts` on, and `value` everywhere else."""
     padded = copy(contiguous_like(x, shape, format=_format(x, channels_last)), value)
     _inside(padded, starts, x.shape).copy_(x)
     return padded

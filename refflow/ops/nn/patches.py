@@ -1,4 +1,4 @@
-"""Moving an image's elements between its channels and its spatial dims."""
+"""Ops that move an image's elements between its channels and its spatial dims."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from refflow.ops.rules.windows import Window, per_dim, window
 def unfold(
     input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Tensor:
-    """Each window of `conv2d` as a column: the result is (batch, channels · kernel, windows)."""
+    """Copies each sliding window of an image into a column (im2col).
+
+    The result is (batch, channels · kernel, windows).
+    """
     check_image(input, 2, too_few=IndexError)
     sliding = window(2, kernel_size, stride, padding, dilation)
     require(input.dtype, BOOLS + FLOATS + COMPLEX)
@@ -39,7 +42,10 @@ def fold(
     padding: Ints = 0,
     stride: Ints = 1,
 ) -> Tensor:
-    """The transpose of `unfold`: puts each column back as a window, adding where they overlap."""
+    """Puts each column back as a window, and adds where they overlap.
+
+    This is the transpose of `unfold`.
+    """
     check_image(input, 1)
     sliding = window(2, kernel_size, stride, padding, dilation)
     size = per_dim("output_size", output_size, 2, least=0)
@@ -78,7 +84,7 @@ def _from_columns(x: Array, *, size: Shape, window: Window) -> Array:
 
 @op(aliases=["nn.functional.pixel_shuffle"])
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    """Spreads every `r²` channels over squares of `r` by `r` pixels of one channel."""
+    """Rearranges (..., C · r², H, W) into (..., C, H · r, W · r), where `r` is the factor."""
     r = upscale_factor
     _check_factor(input, "upscale_factor", r)
     *batch, channels, height, width = input.shape
@@ -91,7 +97,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 @op(aliases=["nn.functional.pixel_unshuffle"])
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    """The inverse of `pixel_shuffle`: each square of `r` by `r` pixels becomes `r²` channels."""
+    """Rearranges (..., C, H · r, W · r) into (..., C · r², H, W), which undoes `pixel_shuffle`."""
     r = downscale_factor
     _check_factor(input, "downscale_factor", r)
     *batch, channels, height, width = input.shape
@@ -127,5 +133,5 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
 
 
 def _rearranged(x: Tensor, shape: Shape, format: memory_format) -> Tensor:
-    """`reshape` that always copies."""
+    """Reshapes `x` into new memory of the given format."""
     return in_format(x.clone(memory_format=CONTIGUOUS).view(shape), format)

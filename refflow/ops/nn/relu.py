@@ -10,7 +10,7 @@ from refflow.core.random import Generator
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.storage import Array
-from refflow.ops.nn.activations import of_floats
+from refflow.ops.nn.activations import apply_to_floats
 from refflow.ops.rules.operands import (
     FLOATS,
     INTEGERS,
@@ -26,7 +26,10 @@ from refflow.ops.shape.views import piecewise_linear
 
 @op(method=True, inplace=True, aliases=["relu_", "nn.functional.relu_"])
 def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`max(input, 0)`. NaN stays NaN, and the gradient at 0 is 0."""
+    """Applies the rectified linear unit `max(input, 0)`.
+
+    NaN stays NaN, and the gradient at 0 is 0.
+    """
     if input.dtype is dtypes.bool:
         raise RuntimeError("input must be a number, not bool")
     require(input.dtype, REALS)
@@ -47,7 +50,7 @@ def _relu(x: Array) -> Array:
 
 @op("nn.functional.relu")
 def functional_relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`relu`, optionally in place."""
+    """Applies the rectified linear unit `max(input, 0)`, optionally in place."""
     return input.relu_() if inplace else input.relu()
 
 
@@ -76,19 +79,19 @@ def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
 
 @op("nn.functional.")
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    """`x` above 0, and otherwise `negative_slope · x`."""
+    """Computes `x` above 0, and otherwise `negative_slope · x`."""
     return _leaky(input, negative_slope, inplace)
 
 
 @op("nn.functional.", mutates=True)
 def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
-    """`leaky_relu` in place."""
+    """Computes `leaky_relu` in place."""
     return _leaky(input, negative_slope, inplace=True)
 
 
 @op(method=True, aliases=["nn.functional.prelu"])
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` whose slopes are learnt: one for all, or one for each channel along dim 1."""
+    """Applies `leaky_relu` with learnt slopes: a single one, or one per channel along dim 1."""
     same_dtype(input=input, weight=weight)
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel() not in (1, channels):
@@ -110,13 +113,15 @@ def rrelu(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """`leaky_relu` whose slopes are drawn from [lower, upper) in training, and else their mean."""
+    """Applies `leaky_relu` with random slopes from [lower, upper), or their mean
+    outside training.
+    """
     if lower > upper:
         raise RuntimeError(f"lower ({lower}) must not exceed upper ({upper})")
     if not training:
         return _leaky(input.contiguous(), (lower + upper) / 2)
     require(input.dtype, FLOATS)
-    leaks = input <= 0  # only these use up a draw
+    leaks = input <= 0  # Only these elements consume a random number.
     draws = input.new_empty(0 if input.is_meta else int(leaks.sum()), dtype=dtypes.float64)
     slopes = input.new_ones(input.shape)
     slopes[leaks] = draws.uniform_(lower, upper, generator=generator).to(input.dtype)
@@ -131,7 +136,7 @@ def rrelu_(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """`rrelu` in place."""
+    """Computes `rrelu` in place."""
     return rrelu(input, lower, upper, training, generator)
 
 
@@ -143,7 +148,7 @@ def functional_rrelu(
     training: bool = False,
     inplace: bool = False,
 ) -> Tensor:
-    """`rrelu`, optionally in place."""
+    """Computes `rrelu`, optionally in place."""
     return (rrelu_ if inplace else rrelu)(input, lower, upper, training)
 
 
@@ -171,7 +176,7 @@ def _hardtanh_backward(grad: Tensor, x: Tensor, low: Tensor, high: Tensor) -> Te
     x=lambda grad, x, low, high: _hardtanh_backward(grad, x, low, high),
 )
 def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    is_cut = (x <= low) | (x >= high)  # unlike in `clamp`, a limit has no gradient
+    is_cut = (x <= low) | (x >= high)  # Unlike in `clamp`, an element at a limit has no gradient.
     return x.detach().clamp(low, high).where(is_cut, piecewise_linear(x))
 
 
@@ -179,7 +184,10 @@ def _hardtanh(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 def hardtanh(
     input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0, inplace: bool = False
 ) -> Tensor:
-    """`clamp` that keeps the dtype, and whose gradient at a limit is 0."""
+    """Clamps to [min_val, max_val].
+
+    Unlike `clamp`, it keeps the dtype, and the gradient at a limit is 0.
+    """
     if min_val.real > max_val.real:
         raise ValueError(f"min_val ({min_val}) must not exceed max_val ({max_val})")
     return _between(input, min_val, max_val, inplace)
@@ -187,20 +195,20 @@ def hardtanh(
 
 @op("nn.functional.", mutates=True)
 def hardtanh_(input: Tensor, min_val: Number = -1.0, max_val: Number = 1.0) -> Tensor:
-    """`hardtanh` in place."""
+    """Computes `hardtanh` in place."""
     return _between(input, min_val, max_val, inplace=True)
 
 
 @op("nn.functional.")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
-    """`hardtanh` from 0 to 6."""
+    """Computes `min(max(x, 0), 6)`."""
     return hardtanh(input, 0, 6, inplace)
 
 
 @op("nn.functional.")
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
-    """`(x + 3) / 6`, held between 0 and 1."""
-    return of_floats(_hardsigmoid, input, inplace)
+    """Computes `(x + 3) / 6`, clamped to [0, 1]."""
+    return apply_to_floats(_hardsigmoid, input, inplace)
 
 
 @decomposition(pointwise_result)
@@ -215,8 +223,8 @@ def _hardsigmoid(x: Array) -> Array:
 
 @op("nn.functional.")
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x · hardsigmoid(x)`."""
-    return of_floats(_hardswish, input, inplace)
+    """Computes `x · hardsigmoid(x)`."""
+    return apply_to_floats(_hardswish, input, inplace)
 
 
 @decomposition(pointwise_result)
@@ -231,14 +239,14 @@ def _hardswish(x: Array) -> Array:
 
 @op(method=True, out=Out.EXACT, aliases=["nn.functional.hardshrink"])
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    """0 from `-lambd` to `lambd`, and `input` elsewhere."""
+    """Zeroes the elements from `-lambd` to `lambd`, and keeps the others."""
     require(input.dtype, FLOATS)
     return piecewise_linear(input).where(~(input.abs() <= lambd), 0)
 
 
 @op("nn.functional.", out=Out.EXACT)
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    """`input`, moved by `lambd` towards 0 but not past it."""
+    """Moves each element by `lambd` towards 0, but not past it."""
     require(input.dtype, FLOATS)
     largest = dtypes.finfo(input.dtype).max
     if not 0 <= lambd <= largest:
@@ -251,19 +259,19 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 @op(out=True)
 def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
-    """`value` up to and including `threshold`, and `input` above. The dtype is kept."""
+    """Replaces the elements that are at most `threshold` with `value`. The dtype is kept."""
     require(input.dtype, INTEGERS + FLOATS)
     x = input.to(dtypes.accumulator(input.dtype)) if input.is_floating_point() else input
     is_low = x <= checked_constant(threshold, x.dtype, "threshold")
     return checked_constant(value, input.dtype).where(is_low, piecewise_linear(input))
 
 
-_threshold = threshold  # which the parameter of that name hides below
+_threshold = threshold  # A parameter of the same name hides the op below.
 
 
 @op(aliases=["nn.functional.threshold_"])
 def threshold_(input: Tensor, threshold: Number, value: Number) -> Tensor:
-    """`threshold` in place."""
+    """Computes `threshold` in place."""
     return _threshold(input, threshold, value)
 
 
@@ -271,5 +279,5 @@ def threshold_(input: Tensor, threshold: Number, value: Number) -> Tensor:
 def functional_threshold(
     input: Tensor, threshold: Number, value: Number, inplace: bool = False
 ) -> Tensor:
-    """`threshold`, optionally in place."""
+    """Computes `threshold`, optionally in place."""
     return (threshold_ if inplace else _threshold)(input, threshold, value)

@@ -1,4 +1,4 @@
-"""Sums of neighbours, which resizing and average pooling come down to, and their transposes."""
+"""Weighted sums and window sums, which resizing and average pooling are built on."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from refflow.ops.rules.windows import Window
 
 
 def _resized(x: Tensor, shape: Shape) -> TensorMeta:
-    """Its dims nest as those of `x` do, so that a channels-last image stays so."""
+    """Describes a result in the memory order of `x`, so that a channels-last image stays so."""
     own = x._meta
     order = own.memory_order if own.is_dense and not own.is_row_major else None
     return dense(shape, x.dtype, x.device, order)
@@ -27,22 +27,22 @@ def resized_along(x: Tensor, dim: int, size: int) -> TensorMeta:
 
 
 def resample(x: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
-    """Slice `i` along `dim` is `Σ weights[i, tap] · x[sources[i, tap]]`.
+    """Computes slice `i` along `dim` as `Σ weights[i, tap] · x[sources[i, tap]]`.
 
-    A source equal to the size of that dim is no tap. A weight of 0 would not do for that, since it
-    makes NaN of an infinity.
+    A source equal to the size of that dim marks an unused tap. A weight of 0 would not work
+    instead, because it turns an infinity into NaN.
     """
     dim %= x.ndim
     return _resample(resized_along(x, dim, len(sources)), x, sources, weights, dim=dim)
 
 
-def unblend(y: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int) -> Tensor:
-    """The transpose of a `blend` of `size` inputs."""
+def resample_transposed(y: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int) -> Tensor:
+    """Applies the transpose of `resample`, for an input that had `size` slices."""
     return _resample_backward(resized_along(y, dim, size), y, sources, weights, dim=dim, size=size)
 
 
 def _taps(sources: Array, weights: Array, size: int, rank: int) -> Iterator[tuple[Any, ...]]:
-    """For each tap, the outputs that have it, their inputs, and weights to scale slices by."""
+    """Yields, for each tap, the outputs that use it, their inputs, and broadcastable weights."""
     for inputs, shares in zip(sources.T, weights.T, strict=True):
         (outputs,) = np.nonzero(inputs < size)
         yield outputs, inputs[outputs], shares[outputs].reshape(-1, *[1] * (rank - 1))
@@ -50,7 +50,7 @@ def _taps(sources: Array, weights: Array, size: int, rank: int) -> Iterator[tupl
 
 @primitive(
     Rounding.SUM,
-    x=lambda grad, sources, weights, x_meta, dim: unblend(
+    x=lambda grad, sources, weights, x_meta, dim: resample_transposed(
         grad, dim, sources, weights, x_meta.shape[dim]
     ),
 )
@@ -74,7 +74,7 @@ def _resample_backward(y: Array, sources: Array, weights: Array, *, dim: int, si
 
 
 def window_sum(x: Tensor, window: Window) -> Tensor:
-    """The sum of each window over the last dims, with zeros around the image."""
+    """Sums each window over the last dims, with zeros around the image."""
     rank, shape = len(window.kernel), x._meta.shape
     return _window_sum(_resized(x, shape[:-rank] + window.output(shape[-rank:])), x, window=window)
 

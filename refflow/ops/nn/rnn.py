@@ -55,13 +55,13 @@ class _Layer(NamedTuple):
                 raise RuntimeError(f"{name} must have shape {shape}, not {tuple(tensor.shape)}")
 
     def projected(self, x: Tensor) -> Tensor:
-        """Only a GRU must keep its two biases apart."""
+        """Projects the inputs and adds the biases. Only a GRU must keep its two biases apart."""
         if self.mode == "GRU" or self.b_hh is None:
             return linear(x, self.w_ih, self.b_ih)
         return linear(x, self.w_ih, self.b_hh if self.b_ih is None else self.b_ih + self.b_hh)
 
     def scan(self, x: Tensor, state: Sequence[Tensor]) -> Sequence[Tensor]:
-        """For each part of the state, its value after every step."""
+        """Returns the value of each part of the state after every step."""
         results = [contiguous_like(x, (x.shape[0], *part.shape)) for part in state]
         gates = contiguous_like(x, (*x.shape[:2], 4 * state[-1].shape[1]))
         if self.mode == "LSTM":
@@ -78,7 +78,7 @@ class _Layer(NamedTuple):
         return [copy(meta, part[0]) for part in self.scan(self.projected(x[None]), state)]
 
     def run(self, x: Tensor, state: Sequence[Tensor], reverse: bool) -> list[Tensor]:
-        """The outputs, and then the last state."""
+        """Returns the outputs, followed by the last state."""
         self.check(x, x.shape[1], state)
         series = self.scan(self.projected(x.flip(0) if reverse else x), state)
         return [series[0].flip(0) if reverse else series[0], *(part[-1] for part in series)]
@@ -86,14 +86,17 @@ class _Layer(NamedTuple):
     def run_packed(
         self, x: Tensor, state: Sequence[Tensor], reverse: bool, sizes: Array
     ) -> list[Tensor]:
-        """Lays each sequence out from step 0 on, and ignores what is computed beyond its end."""
+        """Pads packed sequences so that all start at step 0, and ignores the steps past
+        their ends.
+        """
         steps, batch = len(sizes), int(sizes[0])
         self.check(x, batch, state)
         time, sequence = packed_places(sizes)
         ends = np.bincount(sequence) - 1
         places = table((ends[sequence] - time if reverse else time) * batch + sequence, x)
         last = table(ends * batch + np.arange(batch), x)
-        blank = -math.inf if self.mode == "RNN_RELU" else 0  # only that state could overflow
+        # Only a ReLU's state could overflow in the padding.
+        blank = -math.inf if self.mode == "RNN_RELU" else 0
         padded = x.new_full((steps * batch, self.w_ih.shape[0]), blank)
         padded = padded.index_copy(0, places, self.projected(x)).unflatten(0, (steps, batch))
         series = [part.flatten(0, 1) for part in self.scan(padded, state)]
@@ -105,7 +108,9 @@ class _Layer(NamedTuple):
     def run_unpadded(
         self, x: Tensor, state: Sequence[Tensor], reverse: bool, sizes: Array
     ) -> list[Tensor]:
-        """`run_packed`, with one scan for each stretch of steps that have the same batch size."""
+        """Runs packed sequences with one scan for each range of steps that have the same batch
+        size.
+        """
         if reverse:
             time, sequence = packed_places(sizes)
             starts, ends = sizes.cumsum() - sizes, np.bincount(sequence) - 1
@@ -128,13 +133,13 @@ def _are_finite(*tensors: Tensor) -> bool:
 
 
 def packed_places(sizes: Array) -> tuple[Array, Array]:
-    """The step and the sequence of each row of packed data, from the steps' batch sizes."""
+    """Returns the step and the sequence of each row of packed data, from the batch sizes."""
     time, sequence = np.nonzero(np.arange(sizes[0]) < sizes[:, None])
     return time, sequence
 
 
 def packed_sizes(data: Tensor, batch_sizes: Tensor) -> Array:
-    """`batch_sizes` as an array, once it is known to describe `data`."""
+    """Checks that `batch_sizes` describes `data`, and returns it as an array."""
     sizes = np.array(batch_sizes.tolist())
     is_list = sizes.ndim == 1 and sizes.size and sizes.dtype.kind == "i"
     if not is_list or sizes[-1] < 1 or (np.diff(sizes) > 0).any() or sizes.sum() != data.size(0):
@@ -167,7 +172,10 @@ def _packed(
     train: bool,
     bidirectional: bool,
 ) -> tuple[Tensor, ...]:
-    """Without `batch_sizes`, the data is (time, batch, features)."""
+    """Runs all layers and directions.
+
+    Without `batch_sizes`, the data is (time, batch, features).
+    """
     if data.ndim != (ndim := 3 if batch_sizes is None else 2):
         raise RuntimeError(f"input must have {ndim} dims, not shape {tuple(data.shape)}")
     if not data.shape[0]:
@@ -213,7 +221,7 @@ def _padded(
     return y.transpose(0, 1) if batch_first else y, *last
 
 
-def _either(mode: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Tensor, ...]:
+def _padded_or_packed(mode: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Tensor, ...]:
     is_packed = "batch_sizes" in kwargs
     if len(args) > 1 and isinstance(args[1], Tensor):
         is_packed = not args[1].dtype.is_inexact
@@ -222,34 +230,35 @@ def _either(mode: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Ten
 
 @op()
 def rnn_tanh(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """Layers of `rnn_tanh_cell` over a sequence. Returns the outputs and each layer's last state.
+    """Runs layers of `rnn_tanh_cell` over a sequence, and returns the outputs and last states.
 
     Takes `(input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first)`,
     or for a packed sequence `(data, batch_sizes, hx, ...)` without `batch_first`. `params` lists
     the cell's weights for each layer and direction. Dropout acts between layers.
     """
-    return _either("RNN_TANH", args, kwargs)
+    return _padded_or_packed("RNN_TANH", args, kwargs)
 
 
 @op()
 def rnn_relu(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`rnn_tanh`, with `rnn_relu_cell`."""
-    return _either("RNN_RELU", args, kwargs)
+    """Runs layers of `rnn_relu_cell` over a sequence. The arguments are those of `rnn_tanh`."""
+    return _padded_or_packed("RNN_RELU", args, kwargs)
 
 
 @op()
 def gru(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`rnn_tanh`, with `gru_cell`."""
-    return _either("GRU", args, kwargs)
+    """Runs layers of `gru_cell` over a sequence. The arguments are those of `rnn_tanh`."""
+    return _padded_or_packed("GRU", args, kwargs)
 
 
 @op()
 def lstm(*args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-    """`rnn_tanh`, with `lstm_cell`: `hx` is the pair `(h, c)`, and both are returned.
+    """Runs layers of `lstm_cell` over a sequence. The arguments are those of `rnn_tanh`.
 
-    One more weight for each layer and direction projects `h` to fewer features.
+    `hx` is the pair `(h, c)`, and both are returned. If `params` has one more weight for each layer
+    and direction, it projects `h` to fewer features.
     """
-    return _either("LSTM", args, kwargs)
+    return _padded_or_packed("LSTM", args, kwargs)
 
 
 @op()
@@ -261,7 +270,7 @@ def rnn_tanh_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor:
-    """`tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
+    """Computes `tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
     return _Layer("RNN_TANH", w_ih, w_hh, b_ih, b_hh).step(input, [hx])[0]
 
 
@@ -274,7 +283,7 @@ def rnn_relu_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor:
-    """`relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
+    """Computes `relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
     return _Layer("RNN_RELU", w_ih, w_hh, b_ih, b_hh).step(input, [hx])[0]
 
 
@@ -287,9 +296,10 @@ def gru_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> Tensor:
-    """`(1 - z) * n + z * hx`. The weights' rows hold the reset gate, then `z`, then `n`.
+    """Computes one step of a gated recurrent unit: `(1 - z) * n + z * hx`.
 
-    The reset gate scales the state's part in `n` after its projection and its bias.
+    The rows of the weights hold the reset gate `r`, the update gate `z` and the candidate `n`. `r`
+    scales the state's term in `n` after its projection and its bias.
     """
     return _Layer("GRU", w_ih, w_hh, b_ih, b_hh).step(input, [hx])[0]
 
@@ -303,6 +313,9 @@ def lstm_cell(
     b_ih: Tensor | None = None,
     b_hh: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The next `(h, c)`: `c = f * c + i * g` and `h = o * tanh(c)`. The rows hold i, f, g, o."""
+    """Computes one LSTM step: `c = f * c + i * g` and `h = o * tanh(c)`.
+
+    The rows of the weights hold the gates i, f, g and o.
+    """
     h, c = _Layer("LSTM", w_ih, w_hh, b_ih, b_hh).step(input, hx)
     return h, c

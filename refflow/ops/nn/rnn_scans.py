@@ -1,7 +1,7 @@
 """The loops over time of one recurrent layer in one direction, forwards and backwards.
 
-`x` is (time, batch, gates * width): the inputs, already projected and with their biases. All that
-does not depend on the previous step is left to ops, outside these loops.
+`x` is (time, batch, gates * width), and holds the inputs after their projection and biases. Work
+that does not depend on the previous step is done by ops, outside these loops.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from refflow.ops.linalg.matmul import rows
 from refflow.ops.rules.result_meta import contiguous_like
 from refflow.ops.shape.joining import cat, stack
 
-# A backward loop is written once, for arrays and tensors alike. On arrays it is a primitive's body.
-# Under `create_graph` it runs on tensors, so that it can be differentiated again.
+# Each backward loop is written once, for both arrays and tensors. On arrays it is a primitive's
+# body. Under `create_graph` it runs on tensors, so that it can be differentiated again.
 _IN_OPS = SimpleNamespace(
     concatenate=cat,
     stack=stack,
@@ -31,7 +31,7 @@ _IN_OPS = SimpleNamespace(
 )
 
 
-def _back(
+def _run_backward(
     loop: Callable[..., Any],
     kernel: Primitive,
     shapes: Sequence[Any],
@@ -45,7 +45,7 @@ def _back(
     )
 
 
-def _backwards(*series: Any) -> list[Any]:
+def _reversed_steps(*series: Any) -> list[Any]:
     return list(zip(*series, strict=True))[::-1]
 
 
@@ -54,7 +54,10 @@ def _stacked(lib: Any, steps: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
 
 
 def _weight_gradient(grad: Tensor, first: Tensor, hs: Tensor) -> Tensor:
-    """Each step's weight met the state before that step."""
+    """Sums the weight's gradient over time.
+
+    At each step the weight multiplied the previous state.
+    """
     return rows(grad).mT @ rows(cat([first[None], hs[:-1]]))
 
 
@@ -67,7 +70,9 @@ def _sigmoid(x: Array) -> Array:
 
 def _rnn_gradients(grad: Tensor, h: Tensor, weight: Tensor, result: Tensor, relu: bool) -> Any:
     slopes = result.sign().masked_fill(result.isnan(), 1) if relu else 1 - result * result
-    (dx,) = _back(_rnn_back, rnn_scan_backward, [grad.shape], grad, slopes, weight, relu=relu)
+    (dx,) = _run_backward(
+        _rnn_backward_loop, rnn_scan_backward, [grad.shape], grad, slopes, weight, relu=relu
+    )
     return dx, dx[0] @ weight, _weight_gradient(dx, h, result)
 
 
@@ -80,9 +85,11 @@ def rnn_scan(x: Array, h: Array, weight: Array, *, relu: bool) -> Array:
     return np.stack(hs)
 
 
-def _rnn_back(lib: Any, grad: Any, slopes: Any, weight: Any, relu: bool) -> tuple[Any, ...]:
+def _rnn_backward_loop(
+    lib: Any, grad: Any, slopes: Any, weight: Any, relu: bool
+) -> tuple[Any, ...]:
     dh, steps = 0, []
-    for from_output, slope in _backwards(grad, slopes):
+    for from_output, slope in _reversed_steps(grad, slopes):
         dh = dh + from_output
         dx = (lib.where(slope != 0, dh, 0) if relu else dh) * slope
         dh = dx @ weight
@@ -92,7 +99,7 @@ def _rnn_back(lib: Any, grad: Any, slopes: Any, weight: Any, relu: bool) -> tupl
 
 @primitive(Rounding.REDUCTION)
 def rnn_scan_backward(grad: Array, slopes: Array, weight: Array, *, relu: bool) -> Any:
-    return _rnn_back(np, grad, slopes, weight, relu)[0]
+    return _rnn_backward_loop(np, grad, slopes, weight, relu)[0]
 
 
 # The gated recurrent unit
@@ -103,13 +110,17 @@ def _gru_gradients(
 ) -> tuple[Tensor, ...]:
     shape = (*results[0].shape[:2], weight.shape[0])
     shapes = [shape, shape, h.shape]
-    dx, dw, dh = _back(_gru_back, gru_scan_backward, shapes, *grads, *results, h, weight)
+    dx, dw, dh = _run_backward(
+        _gru_backward_loop, gru_scan_backward, shapes, *grads, *results, h, weight
+    )
     return dx, dh, _weight_gradient(dw, h, results[0]), dw
 
 
 @primitive(Rounding.REDUCTION, gradients=_gru_gradients)
 def gru_scan(x: Array, h: Array, weight: Array, bias: Array | None) -> tuple[Array, ...]:
-    """Returns each step's state, and its gates `r`, `z` and `n` beside the state's part in `n`."""
+    """Returns each step's state, and side by side its gates `r`, `z`, `n` and the state's term
+    `h_n`.
+    """
     steps = []
     for x_t in x:
         x_r, x_z, x_n = np.split(x_t, 3, -1)
@@ -121,12 +132,14 @@ def gru_scan(x: Array, h: Array, weight: Array, bias: Array | None) -> tuple[Arr
     return _stacked(np, steps)
 
 
-def _gru_back(
+def _gru_backward_loop(
     lib: Any, grad_hs: Any, grad_gates: Any, hs: Any, gates: Any, h: Any, weight: Any
 ) -> tuple[Any, ...]:
-    """The gradients of `x`, of the projected states `h @ weight.T + bias`, and of the first `h`."""
+    """Returns the gradients of `x`, of `h @ weight.T + bias`, and of the first `h`."""
     dh, steps = 0, []
-    for from_h, from_gates, now, before in _backwards(grad_hs, grad_gates, gates, [h, *hs][:-1]):
+    for from_h, from_gates, now, before in _reversed_steps(
+        grad_hs, grad_gates, gates, [h, *hs][:-1]
+    ):
         r, z, n, h_n = lib.split(now, 4, -1)
         from_r, from_z, from_n, from_h_n = lib.split(from_gates, 4, -1)
         dh = dh + from_h
@@ -143,7 +156,7 @@ def _gru_back(
 def gru_scan_backward(
     grad_hs: Array, grad_gates: Array, hs: Array, gates: Array, h: Array, weight: Array
 ) -> tuple[Array, ...]:
-    return _gru_back(np, grad_hs, grad_gates, hs, gates, h, weight)
+    return _gru_backward_loop(np, grad_hs, grad_gates, hs, gates, h, weight)
 
 
 # Long short-term memory
@@ -159,12 +172,14 @@ def _lstm_gradients(
 ) -> tuple[Tensor | None, ...]:
     hs, cs, gates = results
     operands = (*grads, cs, gates, c, weight, projection)
-    dx, dc = _back(_lstm_back, lstm_scan_backward, [gates.shape, c.shape], *operands)
-    of_projection = None
+    dx, dc = _run_backward(
+        _lstm_backward_loop, lstm_scan_backward, [gates.shape, c.shape], *operands
+    )
+    grad_projection = None
     if projection is not None:
         dhs = grads[0] + cat([dx[1:] @ weight, h.new_zeros((1, *h.shape))])
-        of_projection = rows(dhs).mT @ rows(gates.tensor_split(4, -1)[3] * cs.tanh())
-    return dx, dx[0] @ weight, dc, _weight_gradient(dx, h, hs), of_projection
+        grad_projection = rows(dhs).mT @ rows(gates.tensor_split(4, -1)[3] * cs.tanh())
+    return dx, dx[0] @ weight, dc, _weight_gradient(dx, h, hs), grad_projection
 
 
 @primitive(Rounding.REDUCTION, gradients=_lstm_gradients)
@@ -183,11 +198,11 @@ def lstm_scan(
     return _stacked(np, steps)
 
 
-def _lstm_back(lib: Any, *operands: Any) -> tuple[Any, ...]:
-    """The gradients of `x` and of the first `c`, from the operands of `lstm_scan_backward`."""
+def _lstm_backward_loop(lib: Any, *operands: Any) -> tuple[Any, ...]:
+    """Returns the gradients of `x` and the first `c`, from the operands of `lstm_scan_backward`."""
     *series, cs, gates, first, weight, projection = operands
     dh, dc, steps = 0, 0, []
-    for from_h, from_c, from_gates, now, c, before in _backwards(
+    for from_h, from_c, from_gates, now, c, before in _reversed_steps(
         *series, gates, cs, [first, *cs][:-1]
     ):
         i, f, g, o = lib.split(now, 4, -1)
@@ -212,4 +227,4 @@ def lstm_scan_backward(
     weight: Array,
     projection: Array | None,
 ) -> tuple[Array, ...]:
-    return _lstm_back(np, grad_hs, grad_cs, grad_gates, cs, gates, c, weight, projection)
+    return _lstm_backward_loop(np, grad_hs, grad_cs, grad_gates, cs, gates, c, weight, projection)

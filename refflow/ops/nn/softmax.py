@@ -1,4 +1,4 @@
-"""Turning scores into shares that add up to 1 along a dim."""
+"""Softmax and its variants, which turn scores into probabilities along a dim."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ def _normalised(function: Primitive, input: Tensor, dim: int, dtype: dtypes.dtyp
 
 @op(method=True, out=Out.EXACT, aliases=["special.softmax"])
 def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """`exp(x) / Σ exp(x)` along `dim`, contiguous. A row with +inf, or only -inf, is all NaN."""
+    """Computes `exp(x) / Σ exp(x)` along `dim`.
+
+    The result is contiguous. A row that contains +inf, or only -inf, is all NaN.
+    """
     return _normalised(_softmax, input, dim, dtype)
 
 
@@ -42,7 +45,9 @@ def _softmax(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT, aliases=["special.log_softmax"])
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """`x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its underflow."""
+    """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its
+    underflow.
+    """
     return _normalised(_log_softmax, input, dim, dtype)
 
 
@@ -60,7 +65,7 @@ def _log_softmax(x: Array, *, dims: Shape) -> Array:
 
 
 def _implicit_dim(dim: int | None, x: Tensor) -> int:
-    """Without a dim, the first; or the second where the first looks like a batch."""
+    """Guesses a missing dim as PyTorch does: dim 0 for 0, 1 or 3 dims, and otherwise dim 1."""
     if dim is None:
         dim = int(x.ndim not in (0, 1, 3))
         warn(f"softmax was given no dim, and guesses dim={dim} for shape {tuple(x.shape)}")
@@ -71,7 +76,7 @@ def _implicit_dim(dim: int | None, x: Tensor) -> int:
 def functional_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """`softmax`, which guesses `dim` if it must."""
+    """Computes `exp(x) / Σ exp(x)` along `dim`. Without `dim`, it guesses one and warns."""
     return softmax(input, _implicit_dim(dim, input), dtype)
 
 
@@ -79,7 +84,7 @@ def functional_softmax(
 def functional_log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """`log_softmax`, which guesses `dim` if it must."""
+    """Computes `x - log Σ exp(x)` along `dim`. Without `dim`, it guesses one and warns."""
     return log_softmax(input, _implicit_dim(dim, input), dtype)
 
 
@@ -87,7 +92,7 @@ def functional_log_softmax(
 def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: dtypes.dtype | None = None
 ) -> Tensor:
-    """`softmax` of `-input`."""
+    """Computes `softmax` of `-input`."""
     return softmax(-input, _implicit_dim(dim, input), dtype)
 
 
@@ -95,9 +100,10 @@ def softmin(
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
-    """A softened draw from the classes along `dim`. `eps` is ignored.
+    """Draws a differentiable sample of the classes along `dim`: `softmax((logits + g) / tau)`.
 
-    With `hard` the values are one-hot, and the gradient is still that of the soft draw.
+    `g` is Gumbel noise. With `hard` the values are one-hot, but the gradient is still that of the
+    soft sample. `eps` is ignored.
     """
     if eps != 1e-10:
         warn("gumbel_softmax(): eps has no effect")

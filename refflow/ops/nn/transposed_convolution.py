@@ -35,7 +35,7 @@ def conv_transpose1d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """As `conv_transpose2d`, over the last dim."""
+    """Applies a transposed convolution over the last dim. See `conv_transpose2d`."""
     return _transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
@@ -50,10 +50,10 @@ def conv_transpose2d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """The transpose of `conv2d`: each element adds `weight`, scaled by it, to a window.
+    """Applies the transpose of `conv2d`: each element adds a scaled filter to a window.
 
     `weight` is (channels, filters / groups, height, width). The result is the smallest image that
-    `conv2d` takes to the size of `input`, and `output_padding` more at the end of each dim.
+    `conv2d` maps to the size of `input`, plus `output_padding` at the end of each dim.
     """
     return _transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
@@ -69,7 +69,7 @@ def conv_transpose3d(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Tensor:
-    """As `conv_transpose2d`, over the last three dims."""
+    """Applies a transposed convolution over the last three dims. See `conv_transpose2d`."""
     return _transposed(3, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
@@ -85,7 +85,7 @@ def convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> Tensor:
-    """Any of `conv1d` to `conv_transpose3d`, on a batch. The dims of `weight` say which."""
+    """Applies any of `conv1d` to `conv_transpose3d` to a batch, chosen by the rank of `weight`."""
     if input.ndim != weight.ndim or weight.ndim not in (3, 4, 5):
         raise RuntimeError(
             f"input and weight must both have 3, 4 or 5 dims, not {input.ndim} and {weight.ndim}"
@@ -99,7 +99,7 @@ def convolution(
 
 @op(aliases=["nn.functional.conv_tbc"])
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
-    """`conv1d` of (time, batch, channels), with a weight of (time, channels, filters)."""
+    """Applies `conv1d` to (time, batch, channels), with a weight of (time, channels, filters)."""
     if input.ndim != 3 or weight.ndim != 3:
         raise RuntimeError(f"input and weight must have 3 dims, not {input.ndim} and {weight.ndim}")
     y = conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
@@ -129,7 +129,8 @@ def _transposed(
     result = result_meta((x.shape[0], weight.shape[1] * groups, *size), x, weight)
     if sliding.output(size) == x.shape[2:]:
         y = _convolution_input(result, x, weight, size=size, window=sliding, groups=groups)
-    else:  # an output padding of a stride or more makes room for windows that have no element
+    # An output padding of a stride or more makes room for windows that have no input element.
+    else:
         whole = _transposed(rank, x, weight, None, stride, 0, 0, groups, dilation)
         whole = constant_pad_nd(whole, [width for n in reversed(extra) for width in (0, n)])
         y = copy(

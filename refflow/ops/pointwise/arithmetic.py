@@ -28,7 +28,10 @@ from refflow.ops.rules.result_meta import elementwise
 def add(
     input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Tensor | None = None
 ) -> Tensor:
-    """`input + alpha * other`. For bools that is "or"."""
+    """Adds elementwise: `input + alpha * other`.
+
+    The operands are broadcast and promoted to a common dtype. For bools, addition is "or".
+    """
     x, y = promoted(input, other)
     if type(alpha) is not int:
         _check_alpha(alpha, x.dtype)
@@ -51,14 +54,14 @@ def _check_alpha(alpha: Number, dtype: dtypes.dtype) -> None:
     kind = dtype_of_number(alpha).category
     is_misplaced_bool = kind is Category.BOOL and dtype is not dtypes.bool
     if is_misplaced_bool or kind > max(dtype.category, Category.INTEGER):
-        raise RuntimeError(f"alpha {alpha!r} does not suit operands of dtype {dtype.name}")
+        raise RuntimeError(f"alpha {alpha!r} cannot be used with operands of dtype {dtype.name}")
 
 
 @op(method=True, inplace=True, out=True, operator="sub", aliases=["subtract"])
 def sub(
     input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Tensor | None = None
 ) -> Tensor:
-    """`input - alpha * other`. Neither may be bool, even where the other is not."""
+    """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
     if _is_bool(input) or _is_bool(other):
         raise NotImplementedError("bools cannot be subtracted; use `^` or `~`")
     x, y = promoted(input, other)
@@ -80,13 +83,13 @@ def _sub(x: Array, y: Array) -> Array:
 
 @op()
 def rsub(input: Tensor, other: Tensor | Number, alpha: Number = 1) -> Tensor:
-    """`other - alpha * input`."""
+    """Subtracts with the operands reversed: `other - alpha * input`."""
     return sub(other, input, alpha=alpha)
 
 
 @op(method=True, inplace=True, out=True, operator="mul", aliases=["multiply"])
 def mul(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """`input * other`. For bools that is "and"."""
+    """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
     dtype = result_type(input, other)
     x, y = scaling_operands(input, other, dtype)
     return _mul(elementwise(x, y, dtype=dtype, out=out), x, y)
@@ -110,7 +113,7 @@ def _mul(x: Array, y: Array) -> Array:
     aliases=["neg_", "negative", "negative_"],
 )
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`-input`. Integers wrap around, and bools are refused."""
+    """Negates each element. Integers wrap around, and bools raise an error."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     return _neg(elementwise(input, out=out), input)
 
@@ -122,14 +125,14 @@ def _neg(x: Array) -> Array:
 
 @op(method=True, operator="pos")
 def positive(input: Tensor) -> Tensor:
-    """`input` itself. Bools are refused."""
+    """Returns `input` itself, as `+input` does. Bools raise an error."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     return input
 
 
 @op(method=True, out=Out.EXACT, operator="abs", aliases=["absolute"])
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The magnitude, which is real for complex numbers. Its gradient at 0 is 0."""
+    """Computes the absolute value, which is real for complex input. The gradient at 0 is 0."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     return _abs(elementwise(input, dtype=input.dtype.to_real(), out=out), input)
 
@@ -141,7 +144,7 @@ def _abs(x: Array) -> Array:
 
 @op(method=True, aliases=["absolute_"])
 def abs_(input: Tensor) -> Tensor:
-    """`abs` in place. A complex tensor is refused, since its magnitudes are of another dtype."""
+    """Computes `abs` in place. Complex input raises an error, because its result would be real."""
     if input.is_complex():
         raise RuntimeError(f"in-place abs is not supported for {input.dtype.name}")
     return abs(input)
@@ -149,7 +152,7 @@ def abs_(input: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """-1, 0 or 1. The sign of NaN is 0."""
+    """Returns -1, 0 or 1 according to the sign of each element. The sign of NaN is 0."""
     require(input.dtype, REALS)
     return _sign(elementwise(input, out=out), input)
 
@@ -161,7 +164,7 @@ def _sign(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def sgn(input: Tensor) -> Tensor:
-    """`sign`, extended to complex numbers as `z / |z|`, and 0 at 0."""
+    """Extends `sign` to complex numbers as `z / |z|`. The result at 0 is 0."""
     if not input.is_complex():
         return input.sign()
     return (input / input.abs().where(input != 0, 1)).where(input != 0, 0)

@@ -15,7 +15,7 @@ from refflow.ops.rules.result_meta import elementwise
 def bitwise_and(
     input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """`input & other`."""
+    """Computes the bitwise "and" of integers or bools."""
     x, y = promoted(input, other, accept=BOOLS + INTEGERS)
     return _bitwise_and(elementwise(x, y, out=out), x, y)
 
@@ -29,7 +29,7 @@ def _bitwise_and(x: Array, y: Array) -> Array:
 def bitwise_or(
     input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """`input | other`."""
+    """Computes the bitwise "or" of integers or bools."""
     x, y = promoted(input, other, accept=BOOLS + INTEGERS)
     return _bitwise_or(elementwise(x, y, out=out), x, y)
 
@@ -43,7 +43,7 @@ def _bitwise_or(x: Array, y: Array) -> Array:
 def bitwise_xor(
     input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """`input ^ other`."""
+    """Computes the bitwise exclusive "or" of integers or bools."""
     x, y = promoted(input, other, accept=BOOLS + INTEGERS)
     return _bitwise_xor(elementwise(x, y, out=out), x, y)
 
@@ -55,7 +55,7 @@ def _bitwise_xor(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`~input`."""
+    """Inverts every bit of an integer, or negates a bool."""
     require(input.dtype, BOOLS + INTEGERS)
     return _bitwise_not(elementwise(input, out=out), input)
 
@@ -67,7 +67,7 @@ def _bitwise_not(x: Array) -> Array:
 
 @op("Tensor.")
 def __invert__(self: Tensor) -> Tensor:
-    """`bitwise_not`, which as an operator refuses floats with a TypeError."""
+    """Computes `~self`. It differs from `bitwise_not` only in raising TypeError for floats."""
     if self.dtype.is_inexact:
         raise TypeError(f"~ needs an integer or boolean tensor, not {self.dtype.name}")
     return bitwise_not(self)
@@ -75,25 +75,25 @@ def __invert__(self: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=True)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
-    """Whether both are nonzero."""
+    """Returns True where both operands are nonzero."""
     return input.bool() & other.bool()
 
 
 @op(method=True, inplace=True, out=True)
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
-    """Whether either is nonzero."""
+    """Returns True where at least one operand is nonzero."""
     return input.bool() | other.bool()
 
 
 @op(method=True, inplace=True, out=True)
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
-    """Whether exactly one is nonzero."""
+    """Returns True where exactly one operand is nonzero."""
     return input.bool() ^ other.bool()
 
 
 @op(method=True, inplace=True, out=True)
 def logical_not(input: Tensor) -> Tensor:
-    """Whether each element is zero."""
+    """Returns True where `input` is zero."""
     return ~input.bool()
 
 
@@ -101,7 +101,7 @@ def logical_not(input: Tensor) -> Tensor:
 def bitwise_left_shift(
     input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """`input << other`. A shift that is negative, or the dtype's width or more, gives 0."""
+    """Shifts bits to the left. A count that is negative, or at least the dtype's width, gives 0."""
     x, y = promoted(input, other, accept=INTEGERS)
     return _left_shift(elementwise(x, y, out=out), x, y)
 
@@ -115,7 +115,10 @@ def _left_shift(x: Array, y: Array) -> Array:
 def bitwise_right_shift(
     input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """`input >> other`. A shift that is negative or too wide leaves only the sign: 0 or -1."""
+    """Shifts bits to the right, and fills in the sign.
+
+    A count that is negative, or at least the dtype's width, leaves only the sign: 0 or -1.
+    """
     x, y = promoted(input, other, accept=INTEGERS)
     return _right_shift(elementwise(x, y, out=out), x, y)
 

@@ -1,6 +1,6 @@
-"""Comparisons and tests, which give bools.
+"""Elementwise comparisons and tests, whose results are bools.
 
-Operands are promoted first, so a float32 tensor is compared with 0.1 as float32 rounds it.
+Operands are promoted first, so a float32 tensor is compared with 0.1 rounded to float32.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tens
 
 @op(method=True, inplace=True, out=True, operator="eq")
 def eq(input: Tensor, other: Tensor | Number) -> Tensor:
-    """`input == other`. NaN equals nothing."""
+    """Computes `input == other` elementwise. NaN is not equal to anything, not even itself."""
     return _compare(_eq, input, other)
 
 
@@ -44,7 +44,7 @@ def _eq(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="ne", aliases=["not_equal"])
 def ne(input: Tensor, other: Tensor | Number) -> Tensor:
-    """`input != other`. NaN differs from everything."""
+    """Computes `input != other` elementwise. NaN differs from everything, even itself."""
     return _compare(_ne, input, other)
 
 
@@ -55,7 +55,7 @@ def _ne(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="lt", aliases=["less"])
 def lt(input: Tensor, other: Tensor | Number) -> Tensor:
-    """`input < other`."""
+    """Computes `input < other` elementwise."""
     return _compare(_lt, input, other)
 
 
@@ -66,7 +66,7 @@ def _lt(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="le", aliases=["less_equal"])
 def le(input: Tensor, other: Tensor | Number) -> Tensor:
-    """`input <= other`."""
+    """Computes `input <= other` elementwise."""
     return _compare(_le, input, other)
 
 
@@ -77,7 +77,7 @@ def _le(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="gt", aliases=["greater"])
 def gt(input: Tensor, other: Tensor | Number) -> Tensor:
-    """`input > other`."""
+    """Computes `input > other` elementwise."""
     return _compare(_gt, input, other)
 
 
@@ -88,7 +88,7 @@ def _gt(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="ge", aliases=["greater_equal"])
 def ge(input: Tensor, other: Tensor | Number) -> Tensor:
-    """`input >= other`."""
+    """Computes `input >= other` elementwise."""
     return _compare(_ge, input, other)
 
 
@@ -99,13 +99,13 @@ def _ge(x: Array, y: Array) -> Array:
 
 @op(method=True)
 def isnan(input: Tensor) -> Tensor:
-    """Whether each element, or either part of a complex one, is NaN."""
+    """Returns whether each element, or either part of a complex one, is NaN."""
     return input != input
 
 
 @op(method=True)
 def isinf(input: Tensor) -> Tensor:
-    """Whether each element, or either part of a complex one, is infinite."""
+    """Returns whether each element, or either part of a complex one, is infinite."""
     if input.is_complex():
         return input.real.isinf() | input.imag.isinf()
     return (input == math.inf) | (input == -math.inf)
@@ -113,25 +113,28 @@ def isinf(input: Tensor) -> Tensor:
 
 @op(method=True, out=Out.EXACT)
 def isposinf(input: Tensor) -> Tensor:
-    """Whether each element is +inf."""
+    """Returns whether each element is +inf."""
     return require_real(input) == math.inf
 
 
 @op(method=True, out=Out.EXACT)
 def isneginf(input: Tensor) -> Tensor:
-    """Whether each element is -inf."""
+    """Returns whether each element is -inf."""
     return require_real(input) == -math.inf
 
 
 @op(method=True)
 def isreal(input: Tensor) -> Tensor:
-    """Whether each imaginary part is 0. In a real tensor even NaN counts."""
+    """Returns whether each imaginary part is 0.
+
+    In a real tensor every element is real, even NaN.
+    """
     return input.imag == 0 if input.is_complex() else ones_like(input, dtype=dtypes.bool)
 
 
 @op(method=True)
 def isfinite(input: Tensor) -> Tensor:
-    """Whether each element is neither infinite nor NaN."""
+    """Returns whether each element is neither infinite nor NaN."""
     return ~(input.isinf() | input.isnan())
 
 
@@ -139,7 +142,10 @@ def isfinite(input: Tensor) -> Tensor:
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
-    """Whether `|input - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
+    """Returns whether `|input - other| <= atol + rtol * |other|`.
+
+    An infinity is close only to itself.
+    """
     same_dtype(input=input, other=other)
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"rtol and atol must not be negative, but are {rtol} and {atol}")
@@ -153,11 +159,14 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether `isclose` holds everywhere."""
+    """Returns whether `isclose` is true for every element."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @op(method=True)
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether the shapes and all the elements are equal. The dtypes need not be."""
+    """Returns whether two tensors have the same shape and equal elements.
+
+    Their dtypes may differ.
+    """
     return input.shape == other.shape and bool((input == other).all())

@@ -1,4 +1,4 @@
-"""Conjugates and the parts of complex numbers, mostly as views; and numbers made of parts."""
+"""Ops that conjugate complex numbers, take them apart, and build them from parts."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from refflow.ops.shape.views import piecewise_linear
 
 @op(method=True)
 def conj(input: Tensor) -> Tensor:
-    """The conjugate, as a view that sets a bit and leaves the work to whoever reads it."""
+    """Returns the complex conjugate as a view.
+
+    The view only sets the `conj` bit, and the ops that read it negate the imaginary parts.
+    """
     return _conj(input) if input.is_complex() else input
 
 
@@ -29,43 +32,46 @@ def _conj(x: TensorMeta) -> TensorMeta:
 
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["conj_physical_"])
 def conj_physical(input: Tensor) -> Tensor:
-    """The conjugate, written to new memory. A real tensor is its own."""
+    """Computes the complex conjugate in new memory. A real tensor is returned as it is."""
     return copy(elementwise(input), input.conj()) if input.is_complex() else input
 
 
 @op(method=True)
 def resolve_conj(input: Tensor) -> Tensor:
-    """A tensor whose memory holds its values: a copy if the `conj` bit is set."""
+    """Returns a copy without the `conj` bit if that bit is set, and otherwise `input` itself."""
     return input.clone() if input.is_conj() else input
 
 
 @op(method=True)
 def resolve_neg(input: Tensor) -> Tensor:
-    """As `resolve_conj`, for the `neg` bit, which the imaginary part of a conjugate has."""
+    """Returns a copy without the `neg` bit if that bit is set, and otherwise `input` itself.
+
+    The imaginary part of a conjugate view has this bit.
+    """
     return input.clone() if input.is_neg() else input
 
 
 @op(attribute=True)
 def real(input: Tensor) -> Tensor:
-    """The real part. A real tensor is its own."""
+    """Returns the real part as a view. A real tensor is returned as it is."""
     return _real(input) if input.is_complex() else input
 
 
-def _parts(x: TensorMeta, **changes: Any) -> TensorMeta:
-    """A complex layout, counted in real numbers."""
+def _real_meta(x: TensorMeta, **changes: Any) -> TensorMeta:
+    """Returns a complex tensor's metadata with the dtype and strides of its real parts."""
     strides = tuple(2 * stride for stride in x.strides)
     return x.replace(dtype=x.dtype.to_real(), strides=strides, conj=False, **changes)
 
 
 @view(x=lambda grad: grad)
 def _real(x: TensorMeta) -> TensorMeta:
-    return _parts(x)
+    return _real_meta(x)
 
 
 @op(attribute=True)
 def imag(input: Tensor) -> Tensor:
-    """The imaginary part, which only a complex tensor has."""
-    return _imag(_complex(input))
+    """Returns the imaginary part as a view. Real input raises an error."""
+    return _imag(_require_complex(input))
 
 
 def _imag_gradient(grad: Tensor, x_meta: TensorMeta) -> Tensor:
@@ -76,10 +82,10 @@ def _imag_gradient(grad: Tensor, x_meta: TensorMeta) -> Tensor:
 
 @view(x=_imag_gradient)
 def _imag(x: TensorMeta) -> tuple[TensorMeta, int]:
-    return _parts(x, neg=x.neg != x.conj), 1
+    return _real_meta(x, neg=x.neg != x.conj), 1
 
 
-def _complex(x: Tensor) -> Tensor:
+def _require_complex(x: Tensor) -> Tensor:
     if not x.is_complex():
         raise RuntimeError(f"input must be complex, not {x.dtype.name}")
     return x
@@ -87,10 +93,10 @@ def _complex(x: Tensor) -> Tensor:
 
 @op()
 def view_as_real(input: Tensor) -> Tensor:
-    """The two parts of each number along a new last dim."""
+    """Views a complex tensor as real, with the two parts of each number in a new last dim."""
     if input.is_conj():
         raise RuntimeError("input has its conj bit set; call resolve_conj() first")
-    return _as_real(_complex(input))
+    return _as_real(_require_complex(input))
 
 
 def _as_real_gradient(grad: Tensor) -> Tensor:
@@ -99,12 +105,12 @@ def _as_real_gradient(grad: Tensor) -> Tensor:
 
 @view(x=_as_real_gradient)
 def _as_real(x: TensorMeta) -> TensorMeta:
-    return _parts(x).restrided((*x.shape, 2), (*_parts(x).strides, 1))
+    return _real_meta(x).restrided((*x.shape, 2), (*_real_meta(x).strides, 1))
 
 
 @op()
 def view_as_complex(input: Tensor) -> Tensor:
-    """The inverse of `view_as_real`, for pairs that lie in memory as complex numbers do."""
+    """Views pairs of floats in the last dim as complex numbers, which undoes `view_as_real`."""
     if input.dtype not in (dtypes.float16, dtypes.float32, dtypes.float64):
         raise RuntimeError(f"input must be float16, float32 or float64, not {input.dtype.name}")
     outer = zip(input.shape[:-1], input.stride(), strict=False)
@@ -125,7 +131,10 @@ def _as_complex(x: TensorMeta) -> TensorMeta:
 
 @op(method=True, out=True)
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The argument, from -π to π. That of a real number is π below 0, and otherwise 0."""
+    """Computes the phase angle, from -π to π.
+
+    It is π for a negative real number, and 0 for any other.
+    """
     x = as_floating(input)
     return _angle(elementwise(x, dtype=x.dtype.to_real(), out=out), x)
 
@@ -138,12 +147,15 @@ def _angle_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 @primitive(Rounding.POINTWISE, x=_angle_gradient)
 def _angle(x: Array) -> Array:
-    return np.angle(x if x.dtype.kind == "c" else x + 0.0)  # the sum turns -0 into 0
+    return np.angle(x if x.dtype.kind == "c" else x + 0.0)  # Adding 0.0 turns -0 into +0.
 
 
 @op(out=True)
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`real + imag · i`, from floats of one dtype. An infinite part leaves the other alone."""
+    """Builds `real + imag · i` from two float tensors of the same dtype.
+
+    An infinite part does not affect the other part.
+    """
     dtype = _dtype_of_pair(real=real, imag=imag)
     return _from_parts(elementwise(real, imag, dtype=dtype, out=out), real, imag)
 
@@ -164,7 +176,7 @@ def _from_parts(real: Array, imag: Array) -> Array:
 
 @op(out=True)
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`abs · (cos(angle) + sin(angle) · i)`, from floats of one dtype."""
+    """Builds `abs · (cos(angle) + sin(angle) · i)` from two float tensors of the same dtype."""
     dtype = _dtype_of_pair(abs=abs, angle=angle)
     if dtype is dtypes.complex32:
         raise NotImplementedError("not implemented for abs and angle of dtype float16")

@@ -28,7 +28,11 @@ def div(
     rounding_mode: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`input / other`, a float even for integers, unless it is rounded by "trunc" or "floor"."""
+    """Divides elementwise: `input / other`.
+
+    The result is a float even for integers. `rounding_mode` "trunc" rounds the quotient towards 0
+    and "floor" towards -inf, and with either one integers stay integers.
+    """
     dtype = result_type(input, other)
     if rounding_mode is None:
         dtype, divide = floating(dtype), _div
@@ -53,18 +57,18 @@ def _div(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def true_divide(input: Tensor | Number, other: Tensor | Number) -> Tensor:
-    """`div` without rounding."""
+    """Divides without rounding, so integers become floats."""
     return div(input, other)
 
 
 @op(method=True, inplace=True, out=True, operator="floordiv")
 def floor_divide(input: Tensor | Number, other: Tensor | Number) -> Tensor:
-    """The quotient rounded down, as Python's `//`. An integer divisor of 0 is an error."""
+    """Divides and rounds down, as Python's `//` does. An integer divisor of 0 raises an error."""
     return div(input, other, rounding_mode="floor")
 
 
 def flat_gradient(grad: Tensor) -> Tensor:
-    """The gradient of a function that moves only in steps."""
+    """Returns zeros, the gradient of a piecewise constant function."""
     return grad.new_zeros(grad.shape)
 
 
@@ -90,9 +94,9 @@ def _trunc_divide(x: Array, y: Array) -> Array:
 def remainder(
     input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """What `floor_divide` leaves over, with the sign of `other`: Python's `%`.
+    """Computes the remainder of `floor_divide`, which has the sign of `other`.
 
-    Unlike in Python, a result of zero has the sign of `input`.
+    This is Python's `%`, except that a result of zero has the sign of `input`.
     """
     x, y = promoted(input, other, accept=INTEGERS + FLOATS)
     return _remainder(elementwise(x, y, out=out), x, y)
@@ -106,7 +110,7 @@ def _remainder(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def fmod(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """What a truncating division leaves over, with the sign of `input`: C's `fmod`."""
+    """Computes the remainder of a truncating division, which has the sign of `input`, as in C."""
     x, y = promoted(input, other, accept=INTEGERS + FLOATS)
     return _fmod(elementwise(x, y, out=out), x, y)
 
@@ -122,7 +126,7 @@ def _fmod(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["gcd_"])
 def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The greatest common divisor of the magnitudes. That of 0 and 0 is 0."""
+    """Computes the greatest common divisor of the absolute values. `gcd(0, 0)` is 0."""
     x, y = promoted(input, other, accept=INTEGERS)
     return _gcd(elementwise(x, y, out=out), x, y)
 
@@ -134,7 +138,10 @@ def _gcd(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["lcm_"])
 def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The least common multiple of the magnitudes, or 0 if either is. A large one wraps around."""
+    """Computes the least common multiple of the absolute values.
+
+    It is 0 if either operand is 0, and wraps around if it is too large for the dtype.
+    """
     x, y = promoted(input, other, accept=INTEGERS)
     return _lcm(elementwise(x, y, out=out), x, y)
 

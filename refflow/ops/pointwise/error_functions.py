@@ -14,13 +14,13 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.rules.operands import REALS, as_floating, as_wide_floating
 from refflow.ops.rules.result_meta import elementwise
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
-_LOG_PEAK = -math.log(2 * math.pi) / 2  # of the normal density
+_ERF_SLOPE = 2 / math.sqrt(math.pi)  # The derivative of erf at 0.
+_LOG_PEAK = -math.log(2 * math.pi) / 2  # The logarithm of the normal density at 0.
 
 
 @op(method=True, inplace=True, out=True, aliases=["erf_", "special.erf"])
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The error function: the integral of `2/√π · exp(-t²)` from 0."""
+    """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`."""
     x = as_floating(input, REALS)
     return _erf(elementwise(x, out=out), x)
 
@@ -32,7 +32,7 @@ def _erf(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["erfc_", "special.erfc"])
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 - erf(input)`, which keeps its digits far into the upper tail."""
+    """Computes `1 - erf(input)`, and stays accurate far into the upper tail."""
     x = as_floating(input, REALS)
     return _erfc(elementwise(x, out=out), x)
 
@@ -44,7 +44,7 @@ def _erfc(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["special.erfinv"])
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `erf`: infinite at ±1, NaN beyond."""
+    """Computes the inverse of `erf`. It is infinite at ±1, and NaN outside [-1, 1]."""
     x = as_floating(input, REALS)
     return _erfinv(elementwise(x, out=out), x)
 
@@ -56,20 +56,23 @@ def _erfinv(x: Array) -> Array:
 
 @op("special.", out=True)
 def erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`exp(x²) · erfc(x)`, which falls only as 1/x where `erfc` underflows."""
+    """Computes `exp(x²) · erfc(x)`, which decays only like 1/x where `erfc` underflows."""
     x = as_wide_floating(input)
     return _erfcx(elementwise(x, out=out), x)
 
 
 @primitive(Rounding.POINTWISE, x=lambda grad, x, result: grad * (2 * x * result - _ERF_SLOPE))
 def _erfcx(x: Array) -> Array:
-    # Near 0 the definition is several ulp better than SciPy's table.
+    # Near 0 the definition is several ulp more accurate than SciPy's table.
     return np.where(np.abs(x) < 0.5, np.exp(x * x) * scipy.special.erfc(x), scipy.special.erfcx(x))
 
 
 @op("special.", out=True)
 def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Φ, the distribution function of the standard normal. It keeps its digits below 0."""
+    """Computes Φ, the standard normal distribution function.
+
+    It stays accurate in the lower tail.
+    """
     x = as_floating(input, REALS)
     return _ndtr(elementwise(x, out=out), x)
 
@@ -81,13 +84,13 @@ def _ndtr(x: Array) -> Array:
 
 @op("special.", out=True)
 def log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(ndtr(input))`, with all its digits in both tails."""
+    """Computes `log(ndtr(input))`, accurately in both tails."""
     x = as_wide_floating(input)
     return _log_ndtr(elementwise(x, out=out), x)
 
 
 def _log_ndtr_gradient(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
-    """The density over Φ. Below 0 both vanish, and `erfcx` has their ratio."""
+    """Divides the density by Φ. Below 0 both underflow, so `erfcx` supplies their ratio."""
     lower = math.sqrt(2 / math.pi) / erfcx(x.where(x < 0, 0) / -math.sqrt(2))
     upper = (_LOG_PEAK - x * x / 2 - result).where(~(x < 0), 0).exp()
     return grad * lower.where(x < 0, upper)
@@ -100,7 +103,7 @@ def _log_ndtr(x: Array) -> Array:
 
 @op("special.", out=True)
 def ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `ndtr`: infinite at 0 and 1, NaN beyond."""
+    """Computes the inverse of `ndtr`. It is infinite at 0 and 1, and NaN outside [0, 1]."""
     x = as_wide_floating(input)
     return _ndtri(elementwise(x, out=out), x)
 

@@ -16,7 +16,7 @@ from refflow.ops.rules.result_meta import elementwise, pointwise_result
 
 @op(method=True, inplace=True, out=True, aliases=["exp_"])
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`e ** input`."""
+    """Computes the exponential `e ** input`. Integers become floats."""
     x = as_floating(input)
     return _exp(elementwise(x, out=out), x)
 
@@ -28,7 +28,7 @@ def _exp(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["expm1_", "special.expm1"])
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`exp(input) - 1`, without the cancellation near 0."""
+    """Computes `exp(input) - 1`, and stays accurate near 0."""
     x = as_floating(input)
     return _expm1(elementwise(x, out=out), x)
 
@@ -45,7 +45,7 @@ def _expm1(x: Array) -> Array:
     aliases=["sigmoid_", "special.expit", "nn.functional.sigmoid"],
 )
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 / (1 + exp(-input))`."""
+    """Computes the logistic function `1 / (1 + exp(-input))`."""
     x = as_floating(input)
     return _sigmoid(elementwise(x, out=out), x)
 
@@ -61,13 +61,13 @@ def _sigmoid(x: Array) -> Array:
 
 
 def logistic(x: Array) -> Array:
-    """Two forms of one function, so that neither tail overflows."""
+    """Computes the sigmoid with one formula for each sign, so that neither tail overflows."""
     return np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x)))
 
 
 @op(method=True, inplace=True, out=True, aliases=["exp2_", "special.exp2"])
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`2 ** input`."""
+    """Computes `2 ** input`."""
     x = as_floating(input)
     return _exp2(elementwise(x, out=out), x)
 

@@ -23,7 +23,10 @@ from refflow.ops.rules.result_meta import dense_like, elementwise
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    """Replaces NaN and the infinities, by default with 0 and the dtype's largest numbers."""
+    """Replaces NaN, +inf and -inf.
+
+    The defaults are 0 and the dtype's largest and lowest finite values.
+    """
     if not input.dtype.is_inexact:
         return input.clone()
     if input.is_complex():
@@ -37,7 +40,7 @@ def nan_to_num(
 
 @op(method=True, out=Out.EXACT)
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Whether the sign bit is set, as it is in -0."""
+    """Returns whether the sign bit is set. It is set for -0."""
     require(input.dtype, REALS)
     return _signbit(elementwise(input, dtype=dtypes.bool, out=out), input)
 
@@ -49,7 +52,7 @@ def _signbit(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def copysign(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """The magnitude of `input` with the sign bit of `other`. Integers become floats."""
+    """Combines the magnitude of `input` with the sign bit of `other`. Integers become floats."""
     x, y = promoted_floating(input, other, accept=REALS)
     return _copysign(elementwise(x, y, out=out), x, y)
 
@@ -68,7 +71,10 @@ class MantissaAndExponent(NamedTuple):
 
 @op(method=True, out=Out.EXACT)
 def frexp(input: Tensor) -> MantissaAndExponent:
-    """The parts of `mantissa · 2 ** exponent`, where ½ <= |mantissa| < 1 if that can be."""
+    """Splits each element into `mantissa · 2 ** exponent`.
+
+    The mantissa has ½ <= |mantissa| < 1, except for zeros, infinities and NaN.
+    """
     if not input.is_floating_point():
         raise RuntimeError(f"input must be a floating-point tensor, not {input.dtype.name}")
     exponent = _exponent(dense_like(input, dtypes.int32), input)
@@ -87,10 +93,10 @@ def _mantissa(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["ldexp_"])
 def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`input * 2 ** other`. The power alone may be too large or too small for the dtype."""
+    """Computes `input * 2 ** other`, even where the power alone would overflow or underflow."""
     x, y = promoted_floating(input, other)
     if not other.dtype.is_inexact:
-        y = other  # bfloat16 could not even hold 257
+        y = other  # Integer exponents are not cast, because bfloat16 cannot even hold 257.
     return _ldexp(elementwise(x, y, out=out), x, y)
 
 
@@ -108,12 +114,12 @@ def _ldexp(x: Array, y: Array) -> Array:
     return np.ldexp(x, whole.astype(int)) * np.exp2(fraction)
 
 
-_BEYOND_EXPONENTS = 2200  # this many doublings take the smallest float64 past the largest
+_BEYOND_EXPONENTS = 2200  # This many doublings take the smallest float64 past the largest.
 
 
 @op(method=True, inplace=True, out=True)
 def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The float next to `input` in the direction of `other`."""
+    """Returns the next representable float after `input` in the direction of `other`."""
     x, y = promoted(input, other, accept=FLOATS)
     return _nextafter(elementwise(x, y, out=out), x, y, dtype=x.dtype)
 

@@ -1,4 +1,4 @@
-"""The gamma function's logarithm and its derivatives, its incomplete forms, and zeta."""
+"""The log-gamma function and its derivatives, the incomplete gamma functions, and zeta."""
 
 from __future__ import annotations
 
@@ -27,20 +27,20 @@ from refflow.ops.rules.result_meta import contiguous_like, elementwise
 
 @op(method=True, inplace=True, out=True, aliases=["special.gammaln"])
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log |Γ(input)|`: +inf at 0, at the negative whole numbers and at both infinities."""
+    """Computes `log |Γ(input)|`. It is +inf at 0, at negative integers and at both infinities."""
     x = as_floating(input, REALS)
     return _lgamma(elementwise(x, out=out), x)
 
 
 @primitive(Rounding.POINTWISE, x=lambda grad, x: grad * x.digamma())
 def _lgamma(x: Array) -> Array:
-    # SciPy loses the digits next to the roots 1 and 2, and overflows next to the pole at 0.
+    # SciPy is inaccurate near the roots 1 and 2, and overflows near the pole at 0.
     whole = np.rint(x)
     z = x - whole
     series = np.zeros_like(z)
     for k in range(24, 1, -1):
         series = -z * (scipy.special.zeta(k) / k + series)
-    at_one = -z * (np.euler_gamma + series)  # lgamma(1 + z)
+    at_one = -z * (np.euler_gamma + series)  # This is lgamma(1 + z).
     nearby = [at_one - np.log(np.abs(z)), at_one, at_one + np.log1p(z)]
     regions = [(whole == n) & (np.abs(z) < 0.2) for n in (0, 1, 2)]
     return np.select([np.isinf(x), *regions], [np.inf, *nearby], scipy.special.gammaln(x))
@@ -48,14 +48,18 @@ def _lgamma(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["special.digamma", "special.psi"])
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The derivative of `lgamma`: -inf at 0, +inf at -0, and NaN at the other poles."""
+    """Computes the derivative of `lgamma`.
+
+    It is -inf at 0, +inf at -0, and NaN at the other poles.
+    """
     x = as_floating(input, REALS)
     return _digamma(elementwise(x, out=out), x)
 
 
 @primitive(Rounding.POINTWISE, x=lambda grad, x: grad * x.polygamma(1))
 def _digamma(x: Array) -> Array:
-    # Reflected about the nearest pole. SciPy takes the one towards 0, and π·x is then rounded.
+    # The reflection formula is applied about the nearest pole. SciPy uses the pole towards 0, which
+    # loses accuracy when π·x is rounded.
     offset = x - np.rint(x)
     reflected = scipy.special.digamma(1 - x) - np.pi / np.tan(np.pi * offset)
     return np.where((x < 0) & (offset != 0), reflected, scipy.special.digamma(x))
@@ -63,7 +67,7 @@ def _digamma(x: Array) -> Array:
 
 @op(out=True, aliases=["special.polygamma"])
 def polygamma(n: int, input: Tensor) -> Tensor:
-    """The `n`-th derivative of `digamma`. At a pole it is the limit from above."""
+    """Computes the `n`-th derivative of `digamma`. At a pole the result is the limit from above."""
     if n < 0:
         raise RuntimeError(f"n must not be negative, but is {n}")
     x = as_floating(input, REALS)
@@ -73,18 +77,21 @@ def polygamma(n: int, input: Tensor) -> Tensor:
 @primitive(Rounding.POINTWISE, x=lambda grad, x, n: grad * polygamma(n + 1, x))
 def _polygamma(x: Array, *, n: int) -> Array:
     values = (-1) ** (n + 1) * scipy.special.gamma(n + 1) * _hurwitz(np.asarray(n + 1.0), x)
-    return np.where(np.isneginf(x) & (n == 1), np.nan, values)  # for a higher n, -inf is a pole
+    return np.where(np.isneginf(x) & (n == 1), np.nan, values)  # For a higher n, -inf is a pole.
 
 
 @op("Tensor.polygamma", inplace=True)
 def polygamma_method(self: Tensor, n: int) -> Tensor:
-    """`polygamma(n, self)`."""
+    """Computes `polygamma(n, self)`."""
     return polygamma(n, self)
 
 
 @op(method=True, inplace=True, out=True, aliases=["special.multigammaln"])
 def mvlgamma(input: Tensor, p: int) -> Tensor:
-    """The logarithm of the gamma function of `p` by `p` matrices: a sum of `p` `lgamma`s."""
+    """Computes the multivariate log-gamma function of dimension `p`.
+
+    It is `p (p - 1) / 4 · log π + Σ lgamma(x - i / 2)` for i from 0 to p - 1.
+    """
     if p < 1:
         raise RuntimeError(f"p must be at least 1, not {p}")
     if input.dtype is dtypes.bool:
@@ -104,7 +111,7 @@ def _mvlgamma(x: Array, *, p: int) -> Array:
     return sum((_lgamma.body(x - i / 2) for i in range(p)), constant)
 
 
-def _underivable(name: str) -> Callable[[], Tensor]:
+def _unimplemented_gradient(name: str) -> Callable[[], Tensor]:
     def gradient() -> Tensor:
         raise NotImplementedError(f"the derivative of {name} by input is not implemented")
 
@@ -118,24 +125,32 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=True, aliases=["special.gammainc"])
 def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The share of Γ(`input`)'s integral that lies below `other`. Only that has a gradient."""
+    """Computes the regularized lower incomplete gamma function P(`input`, `other`).
+
+    It is `∫ t^(a - 1) exp(-t) dt / Γ(a)` from 0 to x. Only `other` has a gradient.
+    """
     a, x = promoted(input, other, accept=FLOATS)
     return _igamma(elementwise(a, x, out=out), a, x)
 
 
 @primitive(
-    Rounding.POINTWISE, a=_underivable("igamma"), x=lambda grad, a, x: grad * _gamma_density(a, x)
+    Rounding.POINTWISE,
+    a=_unimplemented_gradient("igamma"),
+    x=lambda grad, a, x: grad * _gamma_density(a, x),
 )
 def _igamma(a: Array, x: Array) -> Array:
     a, x = np.broadcast_arrays(a, x)
     values = np.array(scipy.special.gammainc(a, x))
-    weak = (a > 0) & (a < 1) & (x > 0) & (x <= 1.1)
-    values[weak] = _lower_series(a[weak], x[weak])
+    is_inaccurate = (a > 0) & (a < 1) & (x > 0) & (x <= 1.1)
+    values[is_inaccurate] = _lower_series(a[is_inaccurate], x[is_inaccurate])
     return values
 
 
 def _leading_term(a: Array, x: Array) -> Array:
-    """Of two expansions that stand in for SciPy's, which lose a digit or two for a below 1."""
+    """Returns the common factor of the two expansions below.
+
+    They replace SciPy's, which lose a digit or two when `a` is below 1.
+    """
     return np.asarray(x**a * np.exp(-x) / scipy.special.gamma(a + 1))
 
 
@@ -147,7 +162,7 @@ def _lower_series(a: Array, x: Array) -> Array:
 
 
 def _upper_fraction(a: Array, x: Array) -> Array:
-    """Legendre's continued fraction, deep enough for x from ¼ up."""
+    """Evaluates Legendre's continued fraction, with enough terms for `x` of at least ¼."""
     tail = np.zeros_like(x)
     for k in range(400, 0, -1):
         tail = (k - a) / (1 + k / (x + tail))
@@ -156,39 +171,50 @@ def _upper_fraction(a: Array, x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["special.gammaincc"])
 def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 - igamma(input, other)`, which keeps its digits far into the upper tail."""
+    """Computes `1 - igamma(input, other)`, and stays accurate far into the upper tail."""
     a, x = promoted(input, other, accept=FLOATS)
     return _igammac(elementwise(a, x, out=out), a, x)
 
 
 @primitive(
-    Rounding.POINTWISE, a=_underivable("igammac"), x=lambda grad, a, x: -grad * _gamma_density(a, x)
+    Rounding.POINTWISE,
+    a=_unimplemented_gradient("igammac"),
+    x=lambda grad, a, x: -grad * _gamma_density(a, x),
 )
 def _igammac(a: Array, x: Array) -> Array:
     a, x = np.broadcast_arrays(a, x)
     values = np.array(scipy.special.gammaincc(a, x))
-    weak = (a > 0) & (a < 1) & (x >= 0.25) & (x < 30)
-    values[weak] = _upper_fraction(a[weak], x[weak])
+    is_inaccurate = (a > 0) & (a < 1) & (x >= 0.25) & (x < 30)
+    values[is_inaccurate] = _upper_fraction(a[is_inaccurate], x[is_inaccurate])
     return values
 
 
 @op("special.", out=True)
 def zeta(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """Hurwitz's `Σ (other + k) ** -input` over k from 0. Only `other` has a gradient."""
+    """Computes the Hurwitz zeta function `Σ (other + k) ** -input` for k = 0, 1, 2, ...
+
+    Only `other` has a gradient.
+    """
     s, q = promoted_floating(input, other)
     require_wide(s.dtype)
     return _zeta(elementwise(s, q, out=out), s, q)
 
 
 @primitive(
-    Rounding.POINTWISE, s=_underivable("zeta"), q=lambda grad, s, q: -grad * s * zeta(s + 1, q)
+    Rounding.POINTWISE,
+    s=_unimplemented_gradient("zeta"),
+    q=lambda grad, s, q: -grad * s * zeta(s + 1, q),
 )
 def _zeta(s: Array, q: Array) -> Array:
     return _hurwitz(s, q)
 
 
 def _hurwitz(s: Array, q: Array) -> Array:
-    """SciPy would add the terms below 0 one by one. Mirrored, they are a difference of two sums."""
+    """Computes zeta quickly for a negative `q`.
+
+    SciPy would add the terms below 0 one by one, but mirrored about 0 they are the difference of
+    two zeta values.
+    """
     is_mirrored = (q < 0) & (q != np.floor(q)) & (s > 1) & (s == np.floor(s))
     zeta = scipy.special.zeta
     below = zeta(s, np.ceil(q) - q) - zeta(s, 1 + np.abs(q))

@@ -15,7 +15,7 @@ from refflow.ops.rules.result_meta import elementwise, pointwise_result
 
 @op(method=True, inplace=True, out=True, aliases=["tanh_", "nn.functional.tanh"])
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic tangent."""
+    """Computes the hyperbolic tangent."""
     x = as_floating(input)
     return _tanh(elementwise(x, out=out), x)
 
@@ -32,7 +32,7 @@ def _tanh(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["sinh_"])
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic sine."""
+    """Computes the hyperbolic sine."""
     x = as_floating(input)
     return _sinh(elementwise(x, out=out), x)
 
@@ -44,7 +44,7 @@ def _sinh(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["cosh_"])
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic cosine."""
+    """Computes the hyperbolic cosine."""
     x = as_floating(input)
     return _cosh(elementwise(x, out=out), x)
 
@@ -56,7 +56,7 @@ def _cosh(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["asinh_", "arcsinh", "arcsinh_"])
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `sinh`."""
+    """Computes the inverse hyperbolic sine."""
     x = as_floating(input)
     return _asinh(elementwise(x, out=out), x)
 
@@ -68,7 +68,7 @@ def _asinh(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["acosh_", "arccosh", "arccosh_"])
 def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `cosh` that is not negative. NaN for a real number below 1."""
+    """Computes the non-negative inverse hyperbolic cosine. It is NaN for a real number below 1."""
     x = as_floating(input)
     return _acosh(elementwise(x, out=out), x)
 
@@ -80,7 +80,10 @@ def _acosh(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["atanh_", "arctanh", "arctanh_"])
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `tanh`: infinite at ±1, and NaN for a real number beyond."""
+    """Computes the inverse hyperbolic tangent.
+
+    It is infinite at ±1, and NaN for a real number outside [-1, 1].
+    """
     x = as_floating(input)
     return _atanh(elementwise(x, out=out), x)
 

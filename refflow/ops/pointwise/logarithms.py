@@ -26,7 +26,7 @@ from refflow.ops.rules.result_meta import elementwise
 
 @op(method=True, inplace=True, out=True, aliases=["log_"])
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The natural logarithm: -inf at 0, NaN below."""
+    """Computes the natural logarithm. It is -inf at 0, and NaN for a negative real number."""
     x = as_floating(input)
     return _log(elementwise(x, out=out), x)
 
@@ -38,7 +38,7 @@ def _log(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["log2_"])
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 2."""
+    """Computes the logarithm to base 2."""
     x = as_floating(input)
     return _log2(elementwise(x, out=out), x)
 
@@ -50,20 +50,20 @@ def _log2(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["log1p_", "special.log1p"])
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(1 + input)`, without the rounding of that sum near 0."""
+    """Computes `log(1 + input)`, and stays accurate near 0."""
     x = as_floating(input)
     return _log1p(elementwise(x, out=out), x)
 
 
 @primitive(Rounding.POINTWISE, x=lambda grad, x: grad / (x + 1).conj())
 def _log1p(x: Array) -> Array:
-    # For complex numbers NumPy does add the 1, and loses the digits.
+    # For complex numbers NumPy adds the 1 first, which loses accuracy.
     return scipy.special.log1p(x) if x.dtype.kind == "c" else np.log1p(x)
 
 
 @op(method=True, inplace=True, out=True, aliases=["log10_"])
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 10."""
+    """Computes the logarithm to base 10."""
     x = as_floating(input)
     return _log10(elementwise(x, out=out), x)
 
@@ -75,7 +75,7 @@ def _log10(x: Array) -> Array:
 
 @op(method=True, out=True)
 def logaddexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`log(exp(input) + exp(other))`, which overflows only if its result does."""
+    """Computes `log(exp(input) + exp(other))` without overflow in the exponentials."""
     x, y = promoted(input, other, accept=FLOATS + COMPLEX)
     return _logaddexp(elementwise(x, y, out=out), x, y)
 
@@ -90,13 +90,13 @@ def _logaddexp(x: Array, y: Array) -> Array:
         return np.logaddexp(x, y)
     high, low = np.where(x.real < y.real, y, x), np.where(x.real < y.real, x, y)
     shifted = high + scipy.special.log1p(np.exp(low - high))
-    is_zero = np.isneginf(low.real) & ~np.isnan(high)  # a term, whatever its angle
+    is_zero = np.isneginf(low.real) & ~np.isnan(high)  # exp(low) is 0 at any angle.
     return np.where(is_zero, high, shifted)
 
 
 @op(method=True, out=True)
 def logaddexp2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`logaddexp` to base 2, for real numbers."""
+    """Computes `log2(2 ** input + 2 ** other)` for real numbers, without overflow in the powers."""
     x, y = promoted(input, other, accept=FLOATS)
     return _logaddexp2(elementwise(x, y, out=out), x, y)
 
@@ -112,7 +112,7 @@ def _logaddexp2(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["xlogy_", "special.xlogy"])
 def xlogy(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """`input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    """Computes `input * log(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
     x, y = promoted_floating(input, other, accept=REALS)
     return _xlogy(elementwise(x, y, out=out), x, y)
 
@@ -128,7 +128,7 @@ def _xlogy(x: Array, y: Array) -> Array:
 
 @op("special.", out=True)
 def xlog1py(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """`input * log1p(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
+    """Computes `input * log1p(other)`, but 0 wherever `input` is 0 and `other` is not NaN."""
     x, y = promoted_floating(input, other, accept=REALS)
     return _xlog1py(elementwise(x, y, out=out), x, y)
 
@@ -144,7 +144,7 @@ def _xlog1py(x: Array, y: Array) -> Array:
 
 @op("special.", out=True)
 def entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`-x · log(x)`, a term of an entropy: 0 at 0, and -inf below."""
+    """Computes `-x · log(x)`, one term of an entropy. It is 0 at 0, and -inf for negative `x`."""
     x = as_floating(input, REALS)
     return _entr(elementwise(x, out=out), x)
 
@@ -156,7 +156,10 @@ def _entr(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["logit_", "special.logit"])
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    """`log(p / (1 - p))`, the inverse of `sigmoid`. `eps` keeps `p` that far from 0 and 1."""
+    """Computes `log(p / (1 - p))`, the inverse of `sigmoid`.
+
+    With `eps`, `p` is first clamped to [eps, 1 - eps].
+    """
     p = as_floating(input, REALS)
     meta = elementwise(p)
     if eps is not None and eps >= 0:

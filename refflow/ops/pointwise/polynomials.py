@@ -19,9 +19,9 @@ from refflow.ops.rules.operands import promoted_floating, require_wide
 from refflow.ops.rules.result_meta import elementwise
 
 _Step = Callable[[int, Array, Array], Array]
-"""From k, P(k) and P(k - 1), the next polynomial's values."""
+"""Computes P(k + 1) from k, P(k) and P(k - 1)."""
 
-_HIGH_DEGREE = 256  # beyond which Chebyshev's polynomials are not built one degree at a time
+_HIGH_DEGREE = 256  # Above this degree, Chebyshev polynomials are computed by doubling.
 
 
 def _evaluate(
@@ -34,20 +34,23 @@ def _evaluate(
 
 
 def _recurrence(n: Array, first: Array, step: _Step) -> Array:
-    """P(n), where P(0) is 1 and P(1) is `first`."""
+    """Evaluates P(n) by its recurrence, where P(0) is 1 and P(1) is `first`."""
     previous, current = np.ones_like(first), first
     result = np.select([n < 0, n == 0], [0, previous], current)
     for k in range(1, n.max()):
         previous, current = current, step(k, current, previous)
         result = np.where(n > k, current, result)
         if np.isnan(result[np.broadcast_to(n > k, result.shape)]).all():
-            break  # every later step would give NaN again
+            break  # Every later step would give NaN again.
     return result
 
 
 @primitive(Rounding.POINTWISE)
 def _chebyshev(x: Array, n: Array, *, first: tuple[int, int], shifted: bool) -> Array:
-    """The four kinds share a recurrence, and differ in P(1): `first` is its slope and offset."""
+    """Evaluates any of the four kinds.
+
+    They differ only in P(1), whose slope and offset are `first`.
+    """
     x = 2 * x - 1 if shifted else x
     start = first[0] * x + first[1]
     is_high = n > _HIGH_DEGREE
@@ -57,7 +60,10 @@ def _chebyshev(x: Array, n: Array, *, first: tuple[int, int], shifted: bool) -> 
 
 
 def _by_doubling(n: Array, x: Array) -> tuple[Array, Array]:
-    """T(n) and U(n - 1), the parts of `(x + √(x² - 1)) ** n`: a step for each bit of `n`."""
+    """Returns T(n) and U(n - 1), in one step per bit of `n`.
+
+    They are the two parts of `(x + √(x² - 1)) ** n`.
+    """
     t, u, square = np.ones_like(x), np.zeros_like(x), (x - 1) * (x + 1)
     for bit in reversed(range(int(n.max()).bit_length())):
         t, u = t * t + square * u * u, 2 * t * u
@@ -68,55 +74,64 @@ def _by_doubling(n: Array, x: Array) -> tuple[Array, Array]:
 
 @op("special.", out=True)
 def chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """Of the first kind: `cos(nθ)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the first kind, `cos(nθ)` at `x = cos θ`."""
     return _evaluate(_chebyshev, x, n, first=(1, 0), shifted=False)
 
 
 @op("special.", out=True)
 def chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """Of the second kind: `sin((n + 1)θ) / sin(θ)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the second kind.
+
+    At `x = cos θ` it is `sin((n + 1)θ) / sin θ`.
+    """
     return _evaluate(_chebyshev, x, n, first=(2, 0), shifted=False)
 
 
 @op("special.", out=True)
 def chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """Of the third kind: `cos((n + ½)θ) / cos(θ / 2)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the third kind.
+
+    At `x = cos θ` it is `cos((n + ½)θ) / cos(θ / 2)`.
+    """
     return _evaluate(_chebyshev, x, n, first=(2, -1), shifted=False)
 
 
 @op("special.", out=True)
 def chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """Of the fourth kind: `sin((n + ½)θ) / sin(θ / 2)` at `x = cos(θ)`."""
+    """Evaluates the Chebyshev polynomial of the fourth kind.
+
+    At `x = cos θ` it is `sin((n + ½)θ) / sin(θ / 2)`.
+    """
     return _evaluate(_chebyshev, x, n, first=(2, 1), shifted=False)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """`chebyshev_polynomial_t` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_t` of `2x - 1`."""
     return _evaluate(_chebyshev, x, n, first=(1, 0), shifted=True)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """`chebyshev_polynomial_u` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_u` of `2x - 1`."""
     return _evaluate(_chebyshev, x, n, first=(2, 0), shifted=True)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """`chebyshev_polynomial_v` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_v` of `2x - 1`."""
     return _evaluate(_chebyshev, x, n, first=(2, -1), shifted=True)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """`chebyshev_polynomial_w` of `2x - 1`."""
+    """Computes `chebyshev_polynomial_w` of `2x - 1`."""
     return _evaluate(_chebyshev, x, n, first=(2, 1), shifted=True)
 
 
 @op("special.", out=True)
 def hermite_polynomial_h(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """The physicists' kind, orthogonal under `exp(-x²)`."""
+    """Evaluates the physicists' Hermite polynomial, whose weight function is `exp(-x²)`."""
     return _evaluate(_hermite, x, n)
 
 
@@ -127,7 +142,7 @@ def _hermite(x: Array, n: Array) -> Array:
 
 @op("special.", out=True)
 def hermite_polynomial_he(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """The probabilists' kind, orthogonal under `exp(-x² / 2)`."""
+    """Evaluates the probabilists' Hermite polynomial, whose weight function is `exp(-x² / 2)`."""
     return _evaluate(_hermite_e, x, n)
 
 
@@ -138,19 +153,20 @@ def _hermite_e(x: Array, n: Array) -> Array:
 
 @op("special.", out=True)
 def laguerre_polynomial_l(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """Orthogonal under `exp(-x)` above 0."""
+    """Evaluates the Laguerre polynomial, whose weight function is `exp(-x)` for positive x."""
     return _evaluate(_laguerre, x, n)
 
 
 @primitive(Rounding.POINTWISE)
 def _laguerre(x: Array, n: Array) -> Array:
-    # As a small change to P(k): the usual form rounds most of a small x away in 2k + 1 - x.
+    # The step is written as a small change to P(k). The usual form would round away most of a small
+    # x in 2k + 1 - x.
     return _recurrence(n, 1 - x, lambda k, p, q: p + (k * (p - q) - x * p) / (k + 1))
 
 
 @op("special.", out=True)
 def legendre_polynomial_p(x: Tensor | Number, n: Tensor | Number) -> Tensor:
-    """Orthogonal from -1 to 1."""
+    """Evaluates the Legendre polynomial, which is orthogonal on [-1, 1]."""
     return _evaluate(_legendre, x, n)
 
 

@@ -26,9 +26,10 @@ from refflow.ops.rules.result_meta import elementwise
 
 @op(method=True, inplace=True, out=True, operator="pow")
 def pow(input: Tensor | Number, exponent: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """`input ** exponent`. An integer to a negative power is truncated, or refused for a number.
+    """Raises `input` to the power `exponent`, elementwise.
 
-    The number 0.5 as the exponent means `sqrt`, which differs from a power at -0 and -inf.
+    For integers, a negative exponent truncates the result if it is a tensor, and raises an error if
+    it is a Python number. The number 0.5 selects `sqrt`, which differs from a power at -0 and -inf.
     """
     x, y = promoted(input, exponent)
     if isinstance(exponent, Tensor):
@@ -49,20 +50,21 @@ def _pow_gradient_of_base(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _pow_gradient_of_exponent(grad: Tensor, x: Tensor, y: Tensor, result: Tensor) -> Tensor:
-    is_flat = (x == 0) & (y.real >= 0) & (y == y.real)  # 0 ** y stays 0, though log(0) is -inf
+    # 0 ** y stays 0 as y changes, although log(0) is -inf.
+    is_flat = (x == 0) & (y.real >= 0) & (y == y.real)
     return grad * (result * x.log()).where(~is_flat, 0).conj()
 
 
 @primitive(Rounding.POINTWISE, x=_pow_gradient_of_base, y=_pow_gradient_of_exponent)
 def _pow(x: Array, y: Array) -> Array:
-    if x.dtype.kind == "i":  # 1 / x ** n truncates to 0, unless x is 1 or -1
+    if x.dtype.kind == "i":  # 1 / x ** n truncates to 0, unless x is 1 or -1.
         return np.where(y >= 0, x ** np.maximum(y, 0), (np.abs(x) == 1) * x ** (y & 1))
     return x**y
 
 
 @op(method=True, out=True)
 def float_power(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
-    """`pow` in float64, or in complex128 if either operand is complex."""
+    """Computes `pow` in float64, or in complex128 if either operand is complex."""
     dtype = dtypes.complex128 if result_type(input, exponent).is_complex else dtypes.float64
     power = exponent.to(dtype) if isinstance(exponent, Tensor) else exponent
     return pow(to_dtype(input, dtype), power)
@@ -70,7 +72,7 @@ def float_power(input: Tensor | Number, exponent: Tensor | Number) -> Tensor:
 
 @op("Tensor.")
 def float_power_(self: Tensor, exponent: Tensor | Number) -> Tensor:
-    """`float_power` in place, for a tensor that has the result's dtype already."""
+    """Computes `float_power` in place. The tensor must already have the dtype of the result."""
     result = float_power(self, exponent)
     if result.dtype is not self.dtype:
         raise RuntimeError(f"the result is {result.dtype.name}, but self is {self.dtype.name}")
@@ -79,13 +81,13 @@ def float_power_(self: Tensor, exponent: Tensor | Number) -> Tensor:
 
 @op(method=True, inplace=True, out=True, aliases=["square_"])
 def square(input: Tensor) -> Tensor:
-    """`input ** 2`, so bools become int64."""
+    """Computes `input ** 2`. Bools become int64."""
     return input**2
 
 
 @op(method=True, inplace=True, out=True, aliases=["reciprocal_"])
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 / input`."""
+    """Computes `1 / input`."""
     x = as_floating(input)
     return _reciprocal(elementwise(x, out=out), x)
 
@@ -97,7 +99,7 @@ def _reciprocal(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["sqrt_"])
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The square root: NaN below 0."""
+    """Computes the square root. It is NaN for a negative real number."""
     x = as_floating(input)
     return _sqrt(elementwise(x, out=out), x)
 
@@ -109,7 +111,7 @@ def _sqrt(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["rsqrt_"])
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 / sqrt(input)`."""
+    """Computes `1 / sqrt(input)`."""
     x = as_floating(input)
     return _rsqrt(elementwise(x, out=out), x)
 

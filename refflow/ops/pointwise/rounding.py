@@ -1,4 +1,4 @@
-"""Rounding to whole numbers. Integers stay as they are, and the gradient is 0."""
+"""Rounding to whole numbers. Integer tensors are copied unchanged, and the gradient is 0."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.result_meta import elementwise
 
 
-def _whole(rounding: Primitive, input: Tensor) -> Tensor:
+def _round_with(rounding: Primitive, input: Tensor) -> Tensor:
     require(input.dtype, INTEGERS + FLOATS)
     return (rounding if input.is_floating_point() else copy)(elementwise(input), input)
 
@@ -21,7 +21,7 @@ def _whole(rounding: Primitive, input: Tensor) -> Tensor:
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["floor_"])
 def floor(input: Tensor) -> Tensor:
     """Rounds towards -inf."""
-    return _whole(_floor, input)
+    return _round_with(_floor, input)
 
 
 @primitive(Rounding.DECISION, x=flat_gradient)
@@ -32,7 +32,7 @@ def _floor(x: Array) -> Array:
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["ceil_"])
 def ceil(input: Tensor) -> Tensor:
     """Rounds towards +inf."""
-    return _whole(_ceil, input)
+    return _round_with(_ceil, input)
 
 
 @primitive(Rounding.DECISION, x=flat_gradient)
@@ -43,7 +43,7 @@ def _ceil(x: Array) -> Array:
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["trunc_", "fix", "fix_"])
 def trunc(input: Tensor) -> Tensor:
     """Rounds towards 0."""
-    return _whole(_trunc, input)
+    return _round_with(_trunc, input)
 
 
 @primitive(Rounding.DECISION, x=flat_gradient)
@@ -53,9 +53,13 @@ def _trunc(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["round_", "special.round"], in_float32=True)
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
-    """Rounds to the nearest, and halves to even. `decimals` scales first, in the input's dtype."""
+    """Rounds to the nearest whole number, with ties going to the even one.
+
+    With `decimals`, the input is scaled by a power of ten in its own dtype, rounded, and scaled
+    back.
+    """
     if not decimals:
-        return _whole(_round, input)
+        return _round_with(_round, input)
     require(input.dtype, FLOATS)
     scale = float(f"1e{abs(decimals)}")
     return round(input * scale) / scale if decimals > 0 else round(input / scale) * scale
@@ -68,7 +72,7 @@ def _round(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["frac_"])
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """What `trunc` cuts off, with the sign of `input`. Only for floats; the gradient is 1."""
+    """Computes the fractional part `input - trunc(input)` of floats. The gradient is 1."""
     require(input.dtype, FLOATS)
     return _frac(elementwise(input, out=out), input)
 

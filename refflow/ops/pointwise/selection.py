@@ -36,7 +36,10 @@ def where(
     *,
     out: Tensor | None = None,
 ) -> Any:
-    """`input` where `condition` holds, else `other`. Alone, `condition` gives where it holds."""
+    """Selects `input` where `condition` is true, and `other` elsewhere.
+
+    With `condition` alone, it returns the indices of the true elements, one tensor for each dim.
+    """
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
     if input is None or other is None:
@@ -61,7 +64,7 @@ def _where(condition: Array, x: Array, y: Array) -> Array:
 
 @op("Tensor.where")
 def where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Tensor:
-    """`where(condition, self, other)`."""
+    """Computes `where(condition, self, other)`."""
     chosen: Tensor = where(condition, self, other)
     return chosen
 
@@ -70,7 +73,10 @@ def where_method(self: Tensor, condition: Tensor, other: Tensor | Number) -> Ten
 def masked_fill(
     input: Tensor, mask: Tensor, value: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """`value` where `mask` holds, else `input`, whose dtype is kept. The result is contiguous."""
+    """Replaces the elements where `mask` is true with `value`.
+
+    The result is contiguous, and has the dtype of `input`.
+    """
     require_mask(mask)
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"value must be a number or 0-d, not of shape {tuple(value.shape)}")
@@ -81,21 +87,24 @@ def masked_fill(
     return _where(destination(result, out, any_strides=True), mask, filler, input)
 
 
-def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+def _gradient_with_ties(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
     return (grad / 2).where(ties, grad).where(~loses, 0)
 
 
 @op(method=True, out=True)
 def maximum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The larger, or NaN if either is. A tie splits the gradient evenly."""
-    x, y = _ordered(input, other)
+    """Returns the larger operand elementwise, or NaN if either is NaN.
+
+    A tie splits the gradient evenly.
+    """
+    x, y = _promoted_reals(input, other)
     return _maximum(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
     Rounding.SELECTION,
-    x=lambda grad, x, y: _share(grad, x < y, x == y),
-    y=lambda grad, x, y: _share(grad, y < x, x == y),
+    x=lambda grad, x, y: _gradient_with_ties(grad, x < y, x == y),
+    y=lambda grad, x, y: _gradient_with_ties(grad, y < x, x == y),
 )
 def _maximum(x: Array, y: Array) -> Array:
     return np.maximum(x, y)
@@ -103,15 +112,18 @@ def _maximum(x: Array, y: Array) -> Array:
 
 @op(method=True, out=True)
 def minimum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The smaller, or NaN if either is. A tie splits the gradient evenly."""
-    x, y = _ordered(input, other)
+    """Returns the smaller operand elementwise, or NaN if either is NaN.
+
+    A tie splits the gradient evenly.
+    """
+    x, y = _promoted_reals(input, other)
     return _minimum(elementwise(x, y, out=out), x, y)
 
 
 @primitive(
     Rounding.SELECTION,
-    x=lambda grad, x, y: _share(grad, x > y, x == y),
-    y=lambda grad, x, y: _share(grad, y > x, x == y),
+    x=lambda grad, x, y: _gradient_with_ties(grad, x > y, x == y),
+    y=lambda grad, x, y: _gradient_with_ties(grad, y > x, x == y),
 )
 def _minimum(x: Array, y: Array) -> Array:
     return np.minimum(x, y)
@@ -119,19 +131,25 @@ def _minimum(x: Array, y: Array) -> Array:
 
 @op(method=True, out=True)
 def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The larger, and NaN only if both are. In a tie `input` gets the whole gradient."""
-    x, y = _ordered(input, other)
+    """Returns the larger operand elementwise, and NaN only if both are NaN.
+
+    In a tie `input` gets the whole gradient.
+    """
+    x, y = _promoted_reals(input, other)
     return _where(elementwise(x, y, out=out), (x >= y) | y.isnan(), x, y)
 
 
 @op(method=True, out=True)
 def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The smaller, and NaN only if both are. In a tie `input` gets the whole gradient."""
-    x, y = _ordered(input, other)
+    """Returns the smaller operand elementwise, and NaN only if both are NaN.
+
+    In a tie `input` gets the whole gradient.
+    """
+    x, y = _promoted_reals(input, other)
     return _where(elementwise(x, y, out=out), (x <= y) | y.isnan(), x, y)
 
 
-def _ordered(input: Tensor, other: Tensor) -> Sequence[Tensor]:
+def _promoted_reals(input: Tensor, other: Tensor) -> Sequence[Tensor]:
     if input.is_complex() or other.is_complex():
         raise RuntimeError("complex numbers have no order")
     return promoted(input, other)
@@ -145,7 +163,10 @@ def clamp(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`input`, raised to `min` and then lowered to `max`. At a limit it keeps its gradient."""
+    """Limits each element to a range: `minimum(maximum(input, min), max)`.
+
+    An element that equals a limit keeps its gradient.
+    """
     return _clamped(input, min, max, out)
 
 
@@ -179,21 +200,24 @@ def _clamp(x: Array, low: Array, high: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["clamp_min_"])
 def clamp_min(input: Tensor, min: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """`clamp` from below."""
+    """Raises the elements that are below `min` to `min`."""
     return _clamped(input, min, None, out)
 
 
 @op(method=True, inplace=True, out=True, aliases=["clamp_max_"])
 def clamp_max(input: Tensor, max: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """`clamp` from above."""
+    """Lowers the elements that are above `max` to `max`."""
     return _clamped(input, None, max, out)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """1 above 0, `values` at 0, and otherwise 0. Both have one dtype, and get no gradient."""
+    """Computes the step function: 1 above 0, `values` at 0, and otherwise 0.
+
+    The operands must have the same dtype, and there is no gradient.
+    """
     same_dtype(input=input, values=values)
-    x, y = _ordered(input, values)
+    x, y = _promoted_reals(input, values)
     return _heaviside(elementwise(x, y, out=out), x, y)
 
 

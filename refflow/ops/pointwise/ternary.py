@@ -1,4 +1,4 @@
-"""Arithmetic on three operands: a product or a quotient that is added, and interpolation."""
+"""Arithmetic on three operands: `addcmul`, `addcdiv` and linear interpolation."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from refflow.ops.rules.result_meta import elementwise, pointwise_result
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None
 ) -> Tensor:
-    """`input + value * tensor1 * tensor2`."""
+    """Computes `input + value * tensor1 * tensor2`."""
     x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
     return _addcmul.into(elementwise(x, y, z, out=out), x, y, z, checked_constant(value, x.dtype))
 
@@ -46,7 +46,7 @@ def _addcmul(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None
 ) -> Tensor:
-    """`input + value * tensor1 / tensor2`. The last two must not both be integers."""
+    """Computes `input + value * tensor1 / tensor2`. The last two must not both be integers."""
     if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
         raise RuntimeError(
             f"tensor1 ({tensor1.dtype.name}) and tensor2 ({tensor2.dtype.name}) would need an "
@@ -71,8 +71,12 @@ def _addcdiv(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
 def lerp(
     input: Tensor, end: Tensor, weight: Tensor | Number, *, out: Tensor | None = None
 ) -> Tensor:
-    """`input + weight * (end - input)`, which is exactly `end` for a weight of 1."""
-    weights = weight if isinstance(weight, Tensor) and weight.ndim else None  # 0-d ones promote
+    """Interpolates linearly: `input + weight * (end - input)`.
+
+    A weight of 1 gives exactly `end`.
+    """
+    # A 0-d weight is promoted, so it may have another dtype.
+    weights = weight if isinstance(weight, Tensor) and weight.ndim else None
     same_dtype(input=input, end=end, weight=weights)
     dtype = result_type(input, end, weight) if isinstance(weight, Tensor) else input.dtype
     require(dtype, FLOATS + COMPLEX)

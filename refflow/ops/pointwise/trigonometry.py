@@ -23,7 +23,7 @@ from refflow.ops.rules.result_meta import elementwise
 
 @op(method=True, inplace=True, out=True, aliases=["sin_"])
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The sine of an angle in radians."""
+    """Computes the sine of an angle in radians."""
     x = as_floating(input)
     return _sin(elementwise(x, out=out), x)
 
@@ -35,7 +35,7 @@ def _sin(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["cos_"])
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The cosine of an angle in radians."""
+    """Computes the cosine of an angle in radians."""
     x = as_floating(input)
     return _cos(elementwise(x, out=out), x)
 
@@ -47,7 +47,7 @@ def _cos(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["tan_"])
 def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The tangent of an angle in radians."""
+    """Computes the tangent of an angle in radians."""
     x = as_floating(input)
     return _tan(elementwise(x, out=out), x)
 
@@ -58,13 +58,13 @@ def _tan(x: Array) -> Array:
 
 
 def one_minus_square(x: Tensor) -> Tensor:
-    """As a product, which keeps its digits next to ±1."""
+    """Computes `1 - x²` as a product, which stays accurate near ±1."""
     return (1 - x) * (1 + x)
 
 
 @op(method=True, inplace=True, out=True, aliases=["asin_", "arcsin", "arcsin_"])
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `sin`, from -π/2 to π/2. NaN for a real number beyond ±1."""
+    """Computes the inverse sine, from -π/2 to π/2. It is NaN for a real number outside [-1, 1]."""
     x = as_floating(input)
     return _asin(elementwise(x, out=out), x)
 
@@ -76,7 +76,7 @@ def _asin(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["acos_", "arccos", "arccos_"])
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `cos`, from 0 to π. NaN for a real number beyond ±1."""
+    """Computes the inverse cosine, from 0 to π. It is NaN for a real number outside [-1, 1]."""
     x = as_floating(input)
     return _acos(elementwise(x, out=out), x)
 
@@ -88,7 +88,7 @@ def _acos(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["atan_", "arctan", "arctan_"])
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse of `tan`, from -π/2 to π/2."""
+    """Computes the inverse tangent, from -π/2 to π/2."""
     x = as_floating(input)
     return _atan(elementwise(x, out=out), x)
 
@@ -100,14 +100,17 @@ def _atan(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["arctan2"])
 def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point (`other`, `input`), from -π to π. The signs of zeros count."""
+    """Computes the angle of the point (x=`other`, y=`input`), from -π to π.
+
+    The sign of a zero decides the quadrant.
+    """
     y, x = promoted_floating(input, other, accept=REALS)
     return _atan2(elementwise(y, x, out=out), y, x)
 
 
 def _over_squared_distance(side: Tensor, x: Tensor, y: Tensor) -> Tensor:
     distance = hypot(x, y)
-    distance = distance.where(distance != 0, 1)  # the origin has no gradient
+    distance = distance.where(distance != 0, 1)  # The gradient at the origin is 0.
     return side / distance / distance
 
 
@@ -122,7 +125,7 @@ def _atan2(y: Array, x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`√(input² + other²)` of floats, without the overflow of the squares."""
+    """Computes `√(input² + other²)` for floats, without overflow in the squares."""
     x, y = promoted(input, other, accept=FLOATS)
     return _hypot(elementwise(x, y, out=out), x, y)
 
@@ -138,13 +141,13 @@ def _hypot(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["deg2rad_"])
 def deg2rad(input: Tensor) -> Tensor:
-    """Degrees as radians."""
+    """Converts angles from degrees to radians."""
     return _angles(input) * (math.pi / 180)
 
 
 @op(method=True, inplace=True, out=True, aliases=["rad2deg_"])
 def rad2deg(input: Tensor) -> Tensor:
-    """Radians as degrees."""
+    """Converts angles from radians to degrees."""
     return _angles(input) * (180 / math.pi)
 
 
@@ -156,14 +159,15 @@ def _angles(x: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=True, aliases=["sinc_", "special.sinc"])
 def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`sin(πx) / (πx)`: 1 at 0, and exactly 0 at every other whole number."""
+    """Computes `sin(πx) / (πx)`. It is 1 at 0, and exactly 0 at every other integer."""
     x = as_floating(input)
     return _sinc(elementwise(x, out=out), x)
 
 
 def _sinc_gradient(grad: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
-    is_small = x.abs() < 0.01  # where the closed form cancels, and the series needs four terms
+    # Here the closed form cancels, and four terms of the series are enough.
+    is_small = x.abs() < 0.01
     far, square = x.where(~is_small, 1), (math.pi * x.where(is_small, 0)) ** 2
     series = math.pi**2 * x * (-1 / 3 + square * (1 / 30 + square * (square / 45360 - 1 / 840)))
     return grad * series.where(is_small, ((math.pi * far).cos() - far.sinc()) / far).conj()
@@ -171,6 +175,7 @@ def _sinc_gradient(grad: Tensor, x: Tensor) -> Tensor:
 
 @primitive(Rounding.POINTWISE, x=_sinc_gradient)
 def _sinc(x: Array) -> Array:
-    whole = np.rint(x.real)  # taken off first, since πx is rounded and x - whole is not
+    # The integer part is removed first, because πx is rounded and x - whole is exact.
+    whole = np.rint(x.real)
     sine = np.sin(np.pi * (x - whole)) * (1 - 2 * (whole % 2))
     return np.where(np.abs(x) < 1e-9, 1, sine / np.pi / x)

@@ -1,4 +1,4 @@
-"""Draws from other distributions. Unless said, the same seed gives PyTorch's values."""
+"""Sampling from other distributions. A seed gives PyTorch's values unless the op says otherwise."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ from refflow.ops.rules.operands import (
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, dense_like, elementwise
 
 
-def _fractions(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:
-    """A float64 in [0, 1) for each element of `x`."""
+def _uniform_like(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:
+    """Draws a uniform float64 in [0, 1) for each element of `x`."""
     meta = dense_like(x, dtypes.float64)
     return _unit_draws(meta, meta=meta, double=double, generator=generator_for(meta, generator))
 
@@ -56,7 +56,7 @@ def _check(holds: bool | Tensor, name: str, wanted: str, value: object) -> None:
 def bernoulli(
     input: Tensor, p: float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """1 with the probability that each element of `input` gives, or with `p`; otherwise 0."""
+    """Draws 1 with the probability in each element of `input`, or with `p`, and otherwise 0."""
     blank = empty_like(input, memory_format=CONTIGUOUS)
     return blank.bernoulli_(input if p is None else p, generator=generator)
 
@@ -74,7 +74,7 @@ def bernoulli_(
     _check((p >= 0) & (p <= 1), "p", "in [0, 1]", p)
     double = not is_tensor or result_type(p) is dtypes.float64
     return _bernoulli(
-        dense_like(self), _fractions(self, generator, double), to_dtype(p, dtypes.float64)
+        dense_like(self), _uniform_like(self, generator, double), to_dtype(p, dtypes.float64)
     )
 
 
@@ -85,18 +85,20 @@ def _bernoulli(fraction: Array, p: Array) -> Array:
 
 @op("Tensor.")
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
-    """Fills this tensor with waiting times for events that come at the rate `lambd`."""
+    """Fills this tensor from the exponential distribution, with density `lambd ·
+    exp(-lambd · x)`.
+    """
     _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
     _check(lambd > 0, "lambd", "positive", lambd)
-    return (-(-_fractions(self, generator)).log1p() / lambd).to(self.dtype)
+    return (-(-_uniform_like(self, generator)).log1p() / lambd).to(self.dtype)
 
 
 @op("Tensor.")
 def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
-    """Fills this tensor with the number of trials up to the first success, each of chance `p`."""
+    """Fills this tensor with the number of trials up to the first success, of probability `p`."""
     require(self.dtype, INTEGERS + FLOATS)
     _check(0 < p < 1, "p", "in (0, 1)", p)
-    return (_fractions(self, generator).log() / math.log1p(-p)).ceil().to(self.dtype)
+    return (_uniform_like(self, generator).log() / math.log1p(-p)).ceil().to(self.dtype)
 
 
 @op("Tensor.")
@@ -110,14 +112,16 @@ def cauchy_(
     """Fills this tensor from the Cauchy distribution, which has no mean."""
     _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
     _check(sigma > 0, "sigma", "positive", sigma)
-    return (median + sigma * (math.pi * (_fractions(self, generator) - 0.5)).tan()).to(self.dtype)
+    return (median + sigma * (math.pi * (_uniform_like(self, generator) - 0.5)).tan()).to(
+        self.dtype
+    )
 
 
 @op("Tensor.")
 def log_normal_(
     self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fills this tensor with numbers whose logarithms are normal with this mean and `std`."""
+    """Fills this tensor with numbers whose logarithms are normal with this `mean` and `std`."""
     require(self.dtype, FLOATS)
     _check(std > 0, "std", "positive", std)
     logarithms = normal_with(mean, std, generator, has_gaps=True)(dense_like(self, dtypes.float64))
@@ -133,7 +137,11 @@ def normal(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Normal draws, each with its own mean or `std`, or `size` of them. The gradient is 0."""
+    """Draws from normal distributions.
+
+    `mean` and `std` are tensors with a value for each draw, or numbers together with `size`. The
+    gradient is 0.
+    """
     given = [each for each in (mean, std) if isinstance(each, Tensor)]
     if bool(given) == (size is not None):
         raise TypeError("needs a tensor as mean or std, or else a size")
@@ -164,7 +172,7 @@ def randint_like(
     memory_format: memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randint` with the layout and the dtype of `input`."""
+    """Draws integers as `randint` does, with the shape, dtype and memory order of `input`."""
     if high is None:
         low, high = 0, low
     if high is None:
@@ -176,9 +184,10 @@ def randint_like(
 def random_(
     self: Tensor, from_: int | None = None, to: Any = ..., *, generator: Generator | None = None
 ) -> Tensor:
-    """Fills this tensor with integers in [from, to). One bound alone is `to`.
+    """Fills this tensor with uniform integers in [from, to). A single bound is `to`.
 
-    Without `to`, or with None, they go up to the last that the dtype can count to.
+    If `to` is missing or None, they go up to the largest integer that the dtype can count to
+    exactly.
     """
     require(self.dtype, REALS)
     is_float = self.is_floating_point()
@@ -199,7 +208,7 @@ def multinomial(
     *,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Indices into each row, drawn in proportion to its weights."""
+    """Draws category indices from each row, with probabilities proportional to its weights."""
     if input.ndim not in (1, 2) or not input.is_floating_point() or not input.shape[-1]:
         raise RuntimeError(
             "input must be floating point, with 1 or 2 dims and some categories, "
@@ -218,23 +227,28 @@ def multinomial(
         input,
     )
     _check(weights.any(-1), "the sum of probabilities", "positive", input)
-    if num_samples == 1 or not replacement:  # a race, in which a heavy category tends to be quick
+    # Each category draws an exponential waiting time at the rate of its weight, and the earliest
+    # win.
+    if num_samples == 1 or not replacement:
         speeds = weights / empty_like(weights).exponential_(generator=generator)
         return speeds.topk(num_samples).indices
     running = _running_sum(contiguous_like(weights, weights.shape), weights)
-    darts = _fractions(weights.new_empty(*weights.shape[:-1], num_samples), generator)
-    return searchsorted(running / running[..., -1:], darts)
+    draws = _uniform_like(weights.new_empty(*weights.shape[:-1], num_samples), generator)
+    return searchsorted(running / running[..., -1:], draws)
 
 
 @primitive(Rounding.EXACT)
 def _running_sum(x: Array) -> Array:
-    """In the weights' own precision, since which category is hit depends on its rounding."""
+    """Sums in the weights' own precision, since the rounding decides which category is drawn."""
     return x.cumsum(-1)
 
 
 @op()
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
-    """How many events occur, where `input` are expected. Not PyTorch's values for a seed."""
+    """Draws from Poisson distributions with the rates in `input`.
+
+    A seed does not give PyTorch's values.
+    """
     require(input.dtype, FLOATS)
     _check(input >= 0, "the rate", "non-negative", input)
     return _poisson(
@@ -243,7 +257,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
 
 
 def numpy_source(generator: Generator) -> np.random.Generator:
-    """NumPy's samplers, seeded from the generator's stream."""
+    """Returns a NumPy generator that is seeded from the stream of `generator`."""
     return np.random.default_rng(generator.words(4))
 
 
@@ -254,7 +268,10 @@ def _poisson(rate: Array, *, generator: Generator) -> Array:
 
 @op()
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
-    """How many of `count` trials succeed, each with `prob`. Not PyTorch's values for a seed."""
+    """Draws the number of successes in `count` trials, each of probability `prob`.
+
+    A seed does not give PyTorch's values.
+    """
     same_dtype(count=count, prob=prob)
     require(count.dtype, FLOATS, "count")
     result = contiguous_like(count, broadcast_shapes(count.shape, prob.shape))

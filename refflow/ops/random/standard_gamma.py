@@ -1,4 +1,4 @@
-"""Draws from the gamma distribution, and their gradient by its shape."""
+"""Sampling from the gamma distribution, with a gradient for its shape parameter."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ from refflow.ops.rules.result_meta import contiguous_like, elementwise
 
 @op()
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
-    """Draws with these shapes and rate 1, never below the smallest normal number.
+    """Draws from gamma distributions with the shape parameters in `input` and rate 1.
 
-    The gradient is that of the quantile which the draw is. Not PyTorch's values for a seed.
+    No draw is below the smallest normal float. The gradient is that of the quantile function at the
+    drawn probability. A seed does not give PyTorch's values.
     """
     require(input.dtype, FLOATS)
     least, generator = dtypes.finfo(input.dtype).tiny, generator_for(input._meta, generator)
@@ -37,16 +38,16 @@ def _gamma_draws(a: Array, *, least: float, generator: Generator) -> Array:
     return np.maximum(numpy_source(generator).standard_gamma(np.maximum(a, 0.0)), least)
 
 
-def _only_once() -> Tensor:
+def _no_second_derivative() -> Tensor:
     raise NotImplementedError("a draw from the gamma distribution has no second derivative")
 
 
-@primitive(Rounding.POINTWISE, a=_only_once, x=_only_once)
+@primitive(Rounding.POINTWISE, a=_no_second_derivative, x=_no_second_derivative)
 def _drift(a: Array, x: Array) -> Array:
-    """dx/da at a fixed share P(a, x), which is -(∂P/∂a) / density.
+    """Computes dx/da at a fixed probability P(a, x), which is -(∂P/∂a) / density.
 
-    ∂P/∂a has no closed form, but the logarithm of the smaller tail is so smooth in `a` that a
-    difference of the fourth order has about ten digits.
+    ∂P/∂a has no closed form. But the logarithm of the smaller tail is so smooth in `a` that a
+    fourth-order finite difference gives about ten digits.
     """
     lower = scipy.special.gammainc(a, x) < 0.5
 

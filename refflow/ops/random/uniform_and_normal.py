@@ -1,4 +1,4 @@
-"""Random tensors. From the same seed they hold what PyTorch's do on the CPU.
+"""Uniform, normal and integer random tensors. A seed gives the values of PyTorch on the CPU.
 
 Elements are drawn in the order in which they lie in memory.
 """
@@ -25,11 +25,11 @@ from refflow.ops.rules.dims import parse_varargs
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, overflows, require
 from refflow.ops.rules.result_meta import dense_like, destination
 
-_BLOCK = 16  # normals are made this many at a time
+_BLOCK = 16  # Normal values are made this many at a time.
 
 
 def in_memory_order(flat: Array, meta: TensorMeta) -> Array:
-    """Values in memory order, under the layout's shape."""
+    """Arranges values that were drawn in memory order into the shape of `meta`."""
     if meta.is_row_major:
         return flat.reshape(meta.shape)
     outermost_first = meta.memory_order[::-1]
@@ -39,7 +39,7 @@ def in_memory_order(flat: Array, meta: TensorMeta) -> Array:
 
 
 def _real_draws(meta: TensorMeta, draw: Callable[[TensorMeta], Tensor]) -> Tensor:
-    """A complex number is two real draws."""
+    """Fills a tensor with `draw`, and takes two real draws for each complex number."""
     require(meta.dtype, FLOATS + COMPLEX, "a tensor")
     if not meta.dtype.is_complex:
         return draw(meta)
@@ -73,7 +73,7 @@ def _uniform(*, meta: TensorMeta, low: float, high: float, generator: Generator)
 
 @op(out=True)
 def rand(*size: Ints, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Uniform in [0, 1)."""
+    """Draws uniform random numbers in [0, 1)."""
     return create(options, parse_varargs(size), _uniform_in(0.0, 1.0, generator))
 
 
@@ -85,7 +85,7 @@ def rand_like(
     memory_format: memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`rand` with the layout of `input`."""
+    """Draws uniform numbers in [0, 1), with the shape, dtype and memory order of `input`."""
     return create_like(options, input, _uniform_in(0.0, 1.0, generator), memory_format)
 
 
@@ -137,7 +137,7 @@ def normal_with(
 def _normal(
     *, meta: TensorMeta, mean: float, std: float, in_blocks: bool, generator: Generator
 ) -> Array:
-    """Box and Muller's method: a uniform radius and angle give two independent normals."""
+    """Uses the Box-Muller transform, which turns two uniform draws into two independent normals."""
     count = meta.numel
     standard = (
         _in_blocks(count, meta.dtype, generator) if in_blocks else _in_pairs(count, generator)
@@ -151,7 +151,7 @@ def _box_muller(radius_from: Array, angle_from: Array, axis: int) -> Array:
 
 
 def _in_pairs(count: int, generator: Generator) -> Array:
-    """The generator keeps the second of a pair for next time, if it is not needed now."""
+    """Draws normals pair by pair. The generator keeps an unused second value for the next call."""
     spare = [] if generator.spare_normal is None else [generator.spare_normal]
     pairs = (count - len(spare) + 1) // 2
     angle, radius = generator.uniform(2 * pairs, double=True).reshape(-1, 2).T
@@ -161,7 +161,7 @@ def _in_pairs(count: int, generator: Generator) -> Array:
 
 
 def _in_blocks(count: int, dtype: dtypes.dtype, generator: Generator) -> Array:
-    """Each half of a block pairs up with the other. A last, partial block is drawn again whole."""
+    """Draws normals in blocks whose two halves pair up. A partial last block is redrawn whole."""
 
     def blocks(draws: int) -> Array:
         fractions = generator.uniform(draws, double=dtype is dtypes.float64)
@@ -174,7 +174,7 @@ def _in_blocks(count: int, dtype: dtypes.dtype, generator: Generator) -> Array:
 
 @op(out=True)
 def randn(*size: Ints, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Normal, with mean 0 and variance 1."""
+    """Draws from the standard normal distribution, with mean 0 and variance 1."""
     return create(options, parse_varargs(size), normal_with(0.0, 1.0, generator))
 
 
@@ -186,7 +186,7 @@ def randn_like(
     memory_format: memory_format | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`randn` with the layout of `input`."""
+    """Draws standard normal numbers, with the shape, dtype and memory order of `input`."""
     return create_like(options, input, normal_with(0.0, 1.0, generator), memory_format)
 
 
@@ -212,7 +212,7 @@ def randint(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Integers in [low, high), int64 by default. `low` may be left out, and is then 0."""
+    """Draws uniform integers in [low, high), int64 by default. `low` is 0 if it is left out."""
     if size is None and isinstance(high, Sequence):
         high, size = None, high
     if high is None:
@@ -225,7 +225,10 @@ def randint(
 def integers_in(
     low: int, high: int, generator: Generator | None, bits: int | None = None
 ) -> Callable[[TensorMeta], Tensor]:
-    """Each is a word of `bits` bits, modulo the range. A wide range needs long words to be fair."""
+    """Returns a function that draws words of `bits` bits, modulo the range.
+
+    A wide range needs 64-bit words to keep the bias small.
+    """
     if low >= high:
         raise RuntimeError(f"low {low} must be less than high {high}")
     word = bits or (64 if high - low >= 2**28 else 32)
@@ -250,7 +253,7 @@ def _integers(*, meta: TensorMeta, low: int, high: int, bits: int, generator: Ge
 
 @op(out=True)
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """The integers below `n`, shuffled."""
+    """Returns a random permutation of the integers from 0 to `n - 1`."""
 
     def draw(meta: TensorMeta) -> Tensor:
         require(meta.dtype, INTEGERS + FLOATS, "a tensor")
@@ -264,7 +267,10 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 @primitive(Rounding.EXACT, effect=Effect.RANDOM)
 def _permutation(*, n: int, generator: Generator) -> Array:
-    """Fisher and Yates's shuffle. Each swap depends on those before, so it cannot be vectorised."""
+    """Runs the Fisher-Yates shuffle.
+
+    Each swap depends on earlier ones, so it cannot be vectorised.
+    """
     order = list(range(n))
     for i, word in enumerate(generator.words(n - 1).tolist()):
         j = i + word % (n - i)

@@ -15,7 +15,7 @@ from refflow.ops.shape.joining import cat
 
 
 def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """All slices but the last, and all but the first."""
+    """Returns `x` without its last slice, and `x` without its first."""
     length = max(x.shape[dim] - 1, 0)
     return x.narrow(dim, 0, length), x.narrow(dim, x.shape[dim] - length, length)
 
@@ -28,9 +28,9 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
-    """`x[i + 1] - x[i]`, `n` times over, after joining on the ends given.
+    """Computes the differences `x[i + 1] - x[i]` along `dim`, `n` times over.
 
-    For bools that is "xor".
+    `prepend` and `append` are concatenated first. For bools the difference is exclusive "or".
     """
     if not input.ndim or n < 0:
         raise RuntimeError(f"needs a dim and n >= 0, not shape {tuple(input.shape)} and n={n}")
@@ -49,7 +49,7 @@ def diff(
 
 
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
-    """The area between each two samples."""
+    """Returns the area under the line between each pair of neighbouring samples."""
     if x is not None and dx is not None:
         raise TypeError("takes x or dx, not both")
     if not y.ndim:
@@ -76,7 +76,10 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Ten
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:
-    """The integral of straight lines through the samples `y`, which are at `x` or `dx` apart."""
+    """Integrates the samples `y` by the trapezoid rule.
+
+    They are at the points `x`, or `dx` apart.
+    """
     return _trapezoids(y, x, dx, dim).sum(wrap_dim(dim, y))
 
 
@@ -84,7 +87,7 @@ def trapezoid(
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:
-    """`trapezoid` up to each sample but the first."""
+    """Integrates by the trapezoid rule up to each sample except the first."""
     return _trapezoids(y, x, dx, dim).cumsum(wrap_dim(dim, y))
 
 
@@ -92,10 +95,11 @@ def cumulative_trapezoid(
 def gradient(
     input: Tensor, *, spacing: Any = None, dim: Ints | None = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
-    """The slope at each sample, along each dim: that of the parabola through it and its neighbours.
+    """Estimates the derivative at each sample along each dim, by finite differences.
 
-    At the ends it is that of a line, or with `edge_order=2` of the nearest parabola. For each dim,
-    `spacing` is the distance between samples or a vector of their positions.
+    The estimate is the slope of the parabola through a sample and its neighbours. At the ends it is
+    the slope of a line, or with `edge_order=2` of the nearest parabola. For each dim, `spacing` is
+    the distance between samples or a vector of their positions.
     """
     dims = tuple(range(input.ndim)) if dim is None else wrap_dims(dim, input)
     if not isinstance(spacing, list | tuple):
@@ -135,11 +139,11 @@ def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
     spans = gaps[1:] + gaps[:-1]
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
-        bends = diff(chords) / spans  # half of each parabola's second derivative
+        bends = diff(chords) / spans  # This is half of each parabola's second derivative.
         first = first - bends[..., :1] * gaps[0]
         last = last + bends[..., -1:] * gaps[-1]
     if is_uneven:
         inner = (chords[..., :-1] * gaps[1:] + chords[..., 1:] * gaps[:-1]) / spans
-    else:  # the sample itself drops out
+    else:  # With even spacing, the middle sample cancels.
         inner = (y[..., 2:] - y[..., :-2]) / spans
     return cat([first, inner, last], -1).to(dtype)

@@ -1,4 +1,4 @@
-"""Running sums, products and extremes along a dim. Integers and bools add up as int64."""
+"""Cumulative sums, products, maxima and minima. Integers and bools accumulate as int64."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _scan(scan: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) 
 
 @op(method=True, inplace=True, out=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Element `i` is the sum of the inputs up to and including `i`."""
+    """Computes the cumulative sum along `dim`: `y[i] = x[0] + ... + x[i]`."""
     return _scan(_cumsum, input, dim, dtype)
 
 
@@ -39,14 +39,14 @@ def _cumsum(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Element `i` is the product of the inputs up to and including `i`."""
+    """Computes the cumulative product along `dim`: `y[i] = x[0] * ... * x[i]`."""
     return _scan(_cumprod, input, dim, dtype)
 
 
 def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    """A form in which nothing is divided, so that it holds at zeros.
+    """Computes the gradient without division, so that it is also right where `x` is 0.
 
-    From the first zero on, an infinity or a NaN bears only on that zero's own gradient.
+    From the first zero on, an infinity or a NaN affects only the gradient of that zero.
     """
     (dim,), x, is_zero = dims, x.conj(), x == 0
     zeros = is_zero.cumsum(dim)
@@ -64,13 +64,15 @@ def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> T
 def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:
     """Solves `tail[i] = terms[i] + factors[i + 1] · tail[i + 1]` in log n steps.
 
-    Each doubles the number of terms in `tail`. `link[i]` is the product that leads to the next
-    ones.
+    Each step doubles the number of terms in `tail`. `link[i]` is the product of the factors that
+    lie between `tail[i]` and the terms that it adds next.
     """
     tail, reach, size = terms, 1, terms.shape[dim]
     link = factors.narrow(dim, min(size, 1), max(size - 1, 0))
     while reach < size:
-        count = size - reach  # of the tails that go on. A link of 0 would make NaN of an infinity
+        # Only these tails have more terms. Padding the others with a link of 0 would turn an
+        # infinity into NaN.
+        count = size - reach
         longer = tail.narrow(dim, 0, count) + link * tail.narrow(dim, reach, count)
         tail = cat([longer, tail.narrow(dim, count, reach)], dim)
         if count > reach:
@@ -80,7 +82,7 @@ def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:
 
 
 def _previous(x: Tensor, dim: int, first: float) -> Tensor:
-    """Element `i` is `x[i - 1]`."""
+    """Shifts `x` forward by one along `dim`, and puts `first` at the start."""
     start = x.new_full(replace_dim(x.shape, dim, 1), first)
     return cat([start, x], dim).narrow(dim, 0, x.shape[dim])
 
@@ -92,13 +94,19 @@ def _cumprod(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
-    """The largest value so far, and the last index that holds it. After a NaN, that is NaN."""
+    """Returns the running maximum along `dim`, and the last index at which it occurs.
+
+    After a NaN the maximum is NaN.
+    """
     return _running_extreme(input, dim, largest=True)
 
 
 @op(method=True, out=Out.EXACT)
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
-    """As `cummax`, for the smallest."""
+    """Returns the running minimum along `dim`, and the last index at which it occurs.
+
+    After a NaN the minimum is NaN.
+    """
     return _running_extreme(input, dim, largest=False)
 
 
@@ -120,13 +128,13 @@ def _argcummax(x: Array, *, dim: int, largest: bool) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
-    """`log(cumsum(exp(input)))`, without overflow."""
+    """Computes `log(cumsum(exp(input)))`, without overflow."""
     require(input.dtype, FLOATS + COMPLEX)
     return _scan(_logcumsumexp, input, dim, None)
 
 
 def _logcumsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    """`Σ grad[j] · exp(x[i] - result[j])` over `j >= i`, in factors that are at most 1."""
+    """Computes `Σ grad[j] · exp(x[i] - result[j])` over `j >= i`, from factors of at most 1."""
     ratio = (_previous(result, dims[0], -math.inf) - result).exp()
     ratio = ratio.where(~result.isinf(), 0)
     return (x - result).exp().conj() * _discounted_tail(grad, ratio.conj(), dims[0])
@@ -134,7 +142,7 @@ def _logcumsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape)
 
 @primitive(Rounding.REDUCTION, x=_logcumsumexp_gradient)
 def _logcumsumexp(x: Array, *, dims: Shape) -> Array:
-    """A scan in log n steps: each adds to every element the total of the run before its own."""
+    """Scans in log n steps. Each step doubles the number of inputs that an element has summed."""
     total, reach = np.moveaxis(x, dims[0], 0).copy(), 1
     while reach < len(total):
         total[reach:] = _log_of_sum(total[:-reach], total[reach:])
@@ -148,9 +156,9 @@ def _log_of_sum(a: Array, b: Array) -> Array:
     peak = np.maximum(a.real, b.real)
 
     def scaled(z: Array) -> Array:
-        """`exp(z - peak)`. An infinite term keeps its phase, and leaves nothing of a finite one."""
+        """Computes `exp(z - peak)`. An infinite term keeps its phase, and makes a finite one 0."""
         return np.asarray(np.exp(np.where(z.real == peak, 0, z.real - peak) + 1j * z.imag))
 
     total = np.log(scaled(a) + scaled(b))
-    phase = np.where(peak == -math.inf, 0, total.imag)  # a sum of zeros has none
+    phase = np.where(peak == -math.inf, 0, total.imag)  # A sum of zeros has no phase.
     return np.asarray(np.where(np.isinf(peak), peak, peak + total.real) + 1j * phase)

@@ -1,4 +1,4 @@
-"""The largest and the smallest along some dims. NaN beats every number; an empty dim is refused."""
+"""Maxima and minima over some dims. NaN propagates, and an empty dim raises an error."""
 
 from __future__ import annotations
 
@@ -33,7 +33,9 @@ def _extreme(
     for each in () if x._meta.numel else reduced_dims(dim, x):
         if not x.shape[each]:
             error = RuntimeError if dim in (None, ()) and dtype is None else IndexError
-            raise error(f"dim {each} of shape {tuple(x.shape)} is empty, so it has no extreme")
+            raise error(
+                f"dim {each} of shape {tuple(x.shape)} is empty, so it has no maximum or minimum"
+            )
     return reduce(reduction, x, dim, keepdim, dtype)
 
 
@@ -45,7 +47,7 @@ def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> T
 
 @op(method=True, out=Out.EXACT)
 def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
-    """The largest value. Ties share the gradient evenly."""
+    """Returns the largest value over `dim`. Tied elements share the gradient evenly."""
     return _extreme(_amax, input, dim, keepdim)
 
 
@@ -56,7 +58,7 @@ def _amax(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
-    """The smallest value. Ties share the gradient evenly."""
+    """Returns the smallest value over `dim`. Tied elements share the gradient evenly."""
     return _extreme(_amin, input, dim, keepdim)
 
 
@@ -67,19 +69,19 @@ def _amin(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index of the first largest value; without `dim`, in the flattened input."""
+    """Returns the index of the first maximum along `dim`, or in the flattened input."""
     return _extreme(_argmax, require_ranked(input), dim, keepdim, dtypes.int64)
 
 
 @primitive(Rounding.EXACT)
 def _argmax(x: Array, *, dims: Shape) -> Array:
-    """`dims` is one dim, or all of them."""
+    """`dims` is either one dim or all of them."""
     return np.asarray(x.argmax(dims[0] if len(dims) == 1 else None))
 
 
 @op(method=True, out=Out.EXACT)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """The index of the first smallest value; without `dim`, in the flattened input."""
+    """Returns the index of the first minimum along `dim`, or in the flattened input."""
     return _extreme(_argmin, require_ranked(input), dim, keepdim, dtypes.int64)
 
 
@@ -96,13 +98,16 @@ def max(
     *,
     other: Tensor | None = None,
 ) -> Any:
-    """Three ops: `amax` of everything; `maximum` with a tensor; values and indices along a dim.
+    """Returns the maximum, in one of three ways.
 
-    Along a dim, the first of several ties gets the whole gradient.
+    - `max(x)` is the largest of all elements.
+    - `max(x, dim)` gives the largest values along `dim`, and their indices. The first of several
+      tied elements gets the whole gradient.
+    - `max(x, y)` is `maximum(x, y)`.
     """
-    if isinstance(rival := dim if other is None else other, Tensor):
-        return input.maximum(rival)
-    return amax(input) if rival is None else _at_extreme(_argmax, input, rival, keepdim)
+    if isinstance(second := dim if other is None else other, Tensor):
+        return input.maximum(second)
+    return amax(input) if second is None else _at_extreme(_argmax, input, second, keepdim)
 
 
 @op(method=True, out=Out.EXACT)
@@ -113,10 +118,10 @@ def min(
     *,
     other: Tensor | None = None,
 ) -> Any:
-    """As `max`, for the smallest."""
-    if isinstance(rival := dim if other is None else other, Tensor):
-        return input.minimum(rival)
-    return amin(input) if rival is None else _at_extreme(_argmin, input, rival, keepdim)
+    """Returns the minimum of all elements, along a dim, or of two tensors. See `max`."""
+    if isinstance(second := dim if other is None else other, Tensor):
+        return input.minimum(second)
+    return amin(input) if second is None else _at_extreme(_argmin, input, second, keepdim)
 
 
 def _at_extreme(find: Primitive, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
@@ -132,5 +137,5 @@ class MinAndMax(NamedTuple):
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT, one_node=True)
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinAndMax:
-    """`amin` and `amax` together."""
+    """Returns both `amin` and `amax`."""
     return MinAndMax(input.amin(dim, keepdim), input.amax(dim, keepdim))

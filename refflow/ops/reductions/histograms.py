@@ -1,4 +1,4 @@
-"""Histograms. A bin holds its left edge, and the last one its right edge too."""
+"""Histograms. Each bin includes its left edge, and the last bin also includes its right edge."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Histogram(NamedTuple):
 
 
 def _span(x: Tensor, given: Sequence[float] | None, margin: float) -> tuple[float, float]:
-    """The outer edges: by default those of the data, and moved apart if they are equal."""
+    """Returns the outer edges, by default the range of the data. Equal edges are moved apart."""
     if given is None:
         given = (x.min().item(), x.max().item()) if x.numel() and not x.is_meta else (0, 1)
     low, high = given
@@ -38,9 +38,10 @@ def _check_count(bins: int) -> int:
 
 @op(method=True, out=Out.EXACT)
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """Counts in equal bins from `min` to `max`, or over all values if those two are equal.
+    """Counts the elements in equal bins from `min` to `max`.
 
-    A value's bin is `(x - min) * bins / (max - min)` rounded down, worked out in its own dtype.
+    If `min` equals `max`, the bins span the data. An element's bin is `floor((x - min) * bins /
+    (max - min))`, computed in its own dtype.
     """
     require(input.dtype, FLOATS)
     x = input.detach().flatten()
@@ -61,7 +62,7 @@ def histogram(
     weight: Tensor | None = None,
     density: bool = False,
 ) -> Histogram:
-    """`histogramdd` of all elements, as points on a line. `bins` is their number or their edges."""
+    """Computes a histogram of all elements. `bins` is the number of bins, or their edges."""
     if weight is not None and weight.shape != input.shape:
         raise RuntimeError(
             f"weight must have shape {tuple(input.shape)}, not {tuple(weight.shape)}"
@@ -79,10 +80,11 @@ def histogramdd(
     weight: Tensor | None = None,
     density: bool = False,
 ) -> Histogram:
-    """Counts, or weighs, the points in the rows of `input` on a grid of bins, and gives its edges.
+    """Computes a multi-dimensional histogram of the points in the rows of `input`.
 
-    For each coordinate, `bins` has a number of bins or their edges, and `range` two outer edges.
-    With `density` the result integrates to 1.
+    It returns the counts, or the sums of `weight`, and the edges. For each coordinate, `bins` has a
+    number of bins or their edges, and `range` has two outer edges. With `density` the result
+    integrates to 1.
     """
     require(input.dtype, FLOATS)
     same_dtype(input=input, weight=weight)
@@ -132,11 +134,11 @@ def _edges(x: Tensor, bins: Tensor | int, span: Sequence[float] | None) -> Tenso
 
 @op(method=True)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each of 0, 1, 2, ... occurs, or the sum of its `weights`."""
+    """Counts how often each of 0, 1, 2, ... occurs, or sums the `weights` of its occurrences."""
     require(input.dtype, INTEGERS)
     if input.ndim != 1 or minlength < 0 or (len(input) and input.min() < 0):
         raise RuntimeError(
-            f"input must be a 1D tensor of non-negative integers, and minlength {minlength} too"
+            f"input must be a 1D tensor of integers >= 0, and minlength ({minlength}) must be >= 0"
         )
     if weights is not None and weights.shape != input.shape:
         raise RuntimeError(

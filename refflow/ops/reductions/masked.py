@@ -1,7 +1,7 @@
-"""Reductions over the elements where `mask` holds, which broadcasts to the input.
+"""Reductions over the elements where `mask` is true. The mask broadcasts to the input.
 
-The others are replaced with a value that changes nothing. Where a row has no element left, the
-result is therefore that value, or NaN for a mean.
+The other elements are replaced with the reduction's identity. If none is selected in a row, the
+result is therefore that identity, or NaN for a mean.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from refflow.ops.rules.dims import as_tuple, reduced_dims
 from refflow.ops.rules.operands import REALS, as_floating, constant, dtype_extremes, require
 
 
-def _kept(input: Tensor, mask: Tensor | None) -> Tensor:
+def _full_mask(input: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return input.new_ones((), dtype=dtypes.bool).expand(input.shape)
     if mask.ndim > input.ndim:
@@ -26,14 +26,14 @@ def _kept(input: Tensor, mask: Tensor | None) -> Tensor:
     return mask.bool().expand(input.shape)
 
 
-def _only(
+def _fill_unselected(
     input: Tensor,
     mask: Tensor | None,
-    neutral: Number,
+    identity: Number,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     x = input.to(dtype or input.dtype)
-    return x if mask is None else x.where(_kept(input, mask), constant(neutral, x.dtype))
+    return x if mask is None else x.where(_full_mask(input, mask), constant(identity, x.dtype))
 
 
 def _lowest(x: Tensor) -> Number:
@@ -55,8 +55,8 @@ def sum(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The sum of the elements kept."""
-    return _only(input, mask, 0).sum(dim, bool(keepdim), dtype=dtype)
+    """Adds up the selected elements."""
+    return _fill_unselected(input, mask, 0).sum(dim, bool(keepdim), dtype=dtype)
 
 
 @op("masked.")
@@ -68,8 +68,8 @@ def prod(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The product of the elements kept."""
-    x = as_sum_dtype(_only(input, mask, 1), dtype)
+    """Multiplies the selected elements."""
+    x = as_sum_dtype(_fill_unselected(input, mask, 1), dtype)
     for each in reversed(reduced_dims(dim, x) if x.ndim or dim is None else as_tuple(dim)):
         x = x.prod(each, bool(keepdim), dtype=x.dtype)
     return x
@@ -84,8 +84,12 @@ def amax(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The largest element kept."""
-    return _only(input, mask, _lowest(input)).amax(dim, bool(keepdim)).to(dtype or input.dtype)
+    """Returns the largest selected element."""
+    return (
+        _fill_unselected(input, mask, _lowest(input))
+        .amax(dim, bool(keepdim))
+        .to(dtype or input.dtype)
+    )
 
 
 @op("masked.")
@@ -97,8 +101,12 @@ def amin(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The smallest element kept."""
-    return _only(input, mask, _highest(input)).amin(dim, bool(keepdim)).to(dtype or input.dtype)
+    """Returns the smallest selected element."""
+    return (
+        _fill_unselected(input, mask, _highest(input))
+        .amin(dim, bool(keepdim))
+        .to(dtype or input.dtype)
+    )
 
 
 @op("masked.")
@@ -110,8 +118,12 @@ def argmax(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The index of the largest element kept, by default in the dtype of the input."""
-    return _only(input, mask, _lowest(input)).argmax(dim, bool(keepdim)).to(dtype or input.dtype)
+    """Returns the index of the largest selected element, by default in the input's dtype."""
+    return (
+        _fill_unselected(input, mask, _lowest(input))
+        .argmax(dim, bool(keepdim))
+        .to(dtype or input.dtype)
+    )
 
 
 @op("masked.")
@@ -123,8 +135,12 @@ def argmin(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The index of the smallest element kept, by default in the dtype of the input."""
-    return _only(input, mask, _highest(input)).argmin(dim, bool(keepdim)).to(dtype or input.dtype)
+    """Returns the index of the smallest selected element, by default in the input's dtype."""
+    return (
+        _fill_unselected(input, mask, _highest(input))
+        .argmin(dim, bool(keepdim))
+        .to(dtype or input.dtype)
+    )
 
 
 @op("masked.", in_float32=True)
@@ -136,11 +152,11 @@ def mean(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The mean of the elements kept."""
+    """Returns the mean of the selected elements."""
     if not (dtype or input.dtype).is_inexact:
         raise ValueError(f"needs a floating or complex dtype, not {(dtype or input.dtype).name}")
     total = sum(input, dim, keepdim=keepdim, dtype=dtype, mask=mask)
-    return total / _kept(input, mask).sum(dim, bool(keepdim))
+    return total / _full_mask(input, mask).sum(dim, bool(keepdim))
 
 
 @op("masked.")
@@ -152,9 +168,9 @@ def logsumexp(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`logsumexp` of the elements kept."""
+    """Computes `logsumexp` of the selected elements."""
     lowest = -math.inf if input.dtype.is_inexact else _lowest(input)
-    x = _only(input, mask, lowest)
+    x = _fill_unselected(input, mask, lowest)
     return x.logsumexp(reduced_dims(dim, input), bool(keepdim)).to(dtype or input.dtype)
 
 
@@ -167,12 +183,15 @@ def median(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`nanmedian` of the elements kept. Integers need one in every row."""
+    """Returns the median of the selected elements.
+
+    For integers, every row must select at least one.
+    """
     x = input.to(dtype or input.dtype)
-    with_gaps = _only(x if x.is_floating_point() else x.double(), mask, math.nan)
+    with_gaps = _fill_unselected(x if x.is_floating_point() else x.double(), mask, math.nan)
     middle: Tensor = with_gaps.nanmedian(dim, keepdim).values
     if not x.is_floating_point() and middle.isnan().any():
-        raise ValueError(f"a row keeps no element, and {x.dtype.name} has no NaN to say so")
+        raise ValueError(f"a row selects no element, and {x.dtype.name} cannot hold NaN")
     return middle.to(x.dtype)
 
 
@@ -187,13 +206,13 @@ def var(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The variance of the elements kept, in the dtype of the input unless that is an integer."""
+    """Computes the variance of the selected elements. Integers become floats."""
     if correction is None:
         correction = float(unbiased is not False)
     x = as_floating(input.to(dtype or input.dtype))
-    deviations = _only(x - mean(x, dim, keepdim=True, mask=mask), mask, 0)
+    deviations = _fill_unselected(x - mean(x, dim, keepdim=True, mask=mask), mask, 0)
     squares = (deviations * deviations.conj()).sum(dim, bool(keepdim))
-    n = _kept(x, mask).sum(dim, bool(keepdim)).to(x.dtype.to_real())
+    n = _full_mask(x, mask).sum(dim, bool(keepdim)).to(x.dtype.to_real())
     return squares / (n - correction).clamp(min=0)
 
 
@@ -208,7 +227,7 @@ def std(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The square root of `var`."""
+    """Returns the square root of `var`."""
     return var(
         input,
         dim,
@@ -230,9 +249,9 @@ def norm(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`linalg.vector_norm` of the elements kept."""
+    """Computes `linalg.vector_norm` of the selected elements."""
     order = 2.0 if ord is None else ord
-    x = _only(input, mask, math.inf if order < 0 else 0)
+    x = _fill_unselected(input, mask, math.inf if order < 0 else 0)
     return vector_norm(x, order, reduced_dims(dim, x), bool(keepdim), dtype=dtype)
 
 
@@ -246,9 +265,12 @@ def normalize(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The elements kept, divided by their norm or by `eps` if that is larger. The others are 0."""
+    """Divides the selected elements by their norm, or by `eps` if that is larger.
+
+    The other elements become 0.
+    """
     length = norm(input, ord, dim, keepdim=True, dtype=dtype, mask=mask)
-    return _only(input, mask, 0) / length.clamp(min=eps)
+    return _fill_unselected(input, mask, 0) / length.clamp(min=eps)
 
 
 @op("masked.")
@@ -259,8 +281,8 @@ def cumsum(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`cumsum` of the elements kept, by default in the dtype of the input."""
-    return _only(input, mask, 0).cumsum(dim, dtype=dtype or input.dtype)
+    """Computes `cumsum` of the selected elements, by default in the dtype of the input."""
+    return _fill_unselected(input, mask, 0).cumsum(dim, dtype=dtype or input.dtype)
 
 
 @op("masked.")
@@ -271,8 +293,8 @@ def cumprod(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`cumprod` of the elements kept, by default in the dtype of the input."""
-    return _only(input, mask, 1).cumprod(dim, dtype=dtype or input.dtype)
+    """Computes `cumprod` of the selected elements, by default in the dtype of the input."""
+    return _fill_unselected(input, mask, 1).cumprod(dim, dtype=dtype or input.dtype)
 
 
 @op("masked.")
@@ -283,8 +305,8 @@ def softmax(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`softmax` among the elements kept. The others are 0."""
-    return _only(input, mask, _lowest(input)).softmax(dim, dtype)
+    """Computes `softmax` among the selected elements. The others are 0."""
+    return _fill_unselected(input, mask, _lowest(input)).softmax(dim, dtype)
 
 
 @op("masked.")
@@ -295,8 +317,8 @@ def log_softmax(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`log_softmax` among the elements kept. The others are -inf."""
-    return _only(input, mask, _lowest(input)).log_softmax(dim, dtype)
+    """Computes `log_softmax` among the selected elements. The others are -inf."""
+    return _fill_unselected(input, mask, _lowest(input)).log_softmax(dim, dtype)
 
 
 @op("masked.")
@@ -307,8 +329,8 @@ def softmin(
     dtype: dtypes.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """`softmax` of the negated input."""
-    return (-_only(input, mask, _highest(input))).softmax(dim, dtype)
+    """Computes `softmax` of the negated input."""
+    return (-_fill_unselected(input, mask, _highest(input))).softmax(dim, dtype)
 
 
 @op("masked.")
@@ -320,6 +342,9 @@ def logaddexp(
     input_mask: Tensor | None = None,
     other_mask: Tensor | None = None,
 ) -> Tensor:
-    """`logaddexp` of two tensors, each with a mask of its own."""
-    x, y = _only(input, input_mask, -math.inf), _only(other, other_mask, -math.inf)
+    """Computes `logaddexp` of two tensors, each with a mask of its own."""
+    x, y = (
+        _fill_unselected(input, input_mask, -math.inf),
+        _fill_unselected(other, other_mask, -math.inf),
+    )
     return x.logaddexp(y).to(dtype or input.dtype)

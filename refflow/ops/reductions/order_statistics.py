@@ -1,4 +1,4 @@
-"""The value at some rank: medians, quantiles and modes."""
+"""Order statistics: the k-th value, medians, quantiles and modes."""
 
 from __future__ import annotations
 
@@ -24,47 +24,53 @@ def _check_rows(x: Tensor, dim: int) -> int:
     return dim
 
 
-def _picked(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+def _values_at(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
     pair = (each if keepdim else each.squeeze(dim) for each in (x.gather(dim, indices), indices))
     return ValuesAndIndices(*(each.clone(memory_format=CONTIGUOUS) for each in pair))
 
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
-    """The `k`th smallest of each row, counting from 1, with its index. NaN comes last."""
+    """Returns the `k`-th smallest value along `dim`, and its index.
+
+    `k` counts from 1, and NaN sorts last.
+    """
     require(input.dtype, INTEGERS + FLOATS)
     dim = _check_rows(input, dim)
     if not 1 <= k <= size_along(input, dim):
         raise RuntimeError(f"k {k} is out of range for dim {dim} of size {size_along(input, dim)}")
     order = input.argsort(dim)
-    return _picked(input, dim, order.narrow(dim, k - 1, 1) if input.ndim else order, keepdim)
+    return _values_at(input, dim, order.narrow(dim, k - 1, 1) if input.ndim else order, keepdim)
 
 
 @op(method=True, out=Out.EXACT)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The middle value, or the lower of two; NaN if there is one. Along a dim, also its index."""
-    return _middle(input, dim, keepdim, skips_nan=False)
+    """Returns the median, and with `dim` also its index.
+
+    Of two middle values the lower is chosen. If any element is NaN, the median is NaN.
+    """
+    return _median(input, dim, keepdim, skips_nan=False)
 
 
 @op(method=True, out=Out.EXACT)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """`median` of the values that are not NaN."""
-    return _middle(input, dim, keepdim, skips_nan=True)
+    """Computes `median` of the values that are not NaN."""
+    return _median(input, dim, keepdim, skips_nan=True)
 
 
-def _middle(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
+def _median(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     require(x.dtype, INTEGERS + FLOATS)
     if dim is None:
         if not x.numel():
             return x.sum(dtype=x.dtype) + constant(math.nan, x.dtype)
-        value = _middle(x.detach().flatten(), 0, False, skips_nan).values
+        value = _median(x.detach().flatten(), 0, False, skips_nan).values
         return _any_of(contiguous_like(x, ()), x, value)
     dim = _check_rows(x, dim)
-    numbers = (~x.isnan()).sum(dim, keepdim=True)  # NaNs are sorted after these
+    numbers = (~x.isnan()).sum(dim, keepdim=True)  # NaNs are sorted after these.
     rank = (numbers - 1).clamp(min=0) // 2
     if not skips_nan:
         rank = rank.where(numbers == size_along(x, dim), numbers)
-    return _picked(x, dim, x.argsort(dim).gather(dim, rank), keepdim)
+    return _values_at(x, dim, x.argsort(dim).gather(dim, rank), keepdim)
 
 
 @primitive(
@@ -72,13 +78,16 @@ def _middle(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     x=lambda grad, x, result: shared_among_ties(grad, x, result, tuple(range(x.ndim))),
 )
 def _any_of(x: Array, value: Array) -> Array:
-    """One of the values of `x`. All elements that hold it share the gradient."""
+    """Returns `value`, and shares the gradient among the elements of `x` that equal it."""
     return value
 
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
-    """The commonest value of each row, the smallest if several are, and its last index."""
+    """Returns the most frequent value along `dim`, and its last index.
+
+    If several values are equally frequent, the smallest is chosen.
+    """
     require(input.dtype, REALS)
     dim, x = _check_rows(input, dim), at_least_1d(input)
     values, order = x.detach().movedim(dim, -1).sort()
@@ -86,7 +95,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
     is_first = (values != values.roll(1, -1)) | (seen == 0)
     run_lengths = seen - seen.where(is_first, 0).cummax(-1).values
     indices = order.gather(-1, run_lengths.argmax(-1, keepdim=True)).movedim(-1, dim)
-    return _picked(input, dim, indices if input.ndim else indices[0], keepdim)
+    return _values_at(input, dim, indices if input.ndim else indices[0], keepdim)
 
 
 @op(method=True, out=Out.EXACT)
@@ -98,9 +107,10 @@ def quantile(
     *,
     interpolation: str = "linear",
 ) -> Tensor:
-    """The value at rank `q * (n - 1)`; NaN if there is one. A vector `q` adds a dim in front.
+    """Computes the `q`-th quantile, the value at rank `q * (n - 1)`.
 
-    Between two ranks it is "linear", the "lower", the "higher", their "midpoint" or the "nearest".
+    Between two ranks, `interpolation` chooses "linear", "lower", "higher", "midpoint" or "nearest".
+    A vector `q` adds a dim in front. If any element is NaN, the result is NaN.
     """
     return _quantile(input, q, dim, keepdim, interpolation, skips_nan=False)
 
@@ -114,7 +124,7 @@ def nanquantile(
     *,
     interpolation: str = "linear",
 ) -> Tensor:
-    """`quantile` of the values that are not NaN."""
+    """Computes `quantile` of the values that are not NaN."""
     return _quantile(input, q, dim, keepdim, interpolation, skips_nan=True)
 
 
@@ -129,38 +139,38 @@ def _quantile(
     interpolation: str,
     skips_nan: bool,
 ) -> Tensor:
-    shares = _checked_shares(x, q, interpolation)
+    quantiles = _checked_quantiles(x, q, interpolation)
     rows = x.flatten() if dim is None else at_least_1d(x).movedim(wrap_dim(dim, x), -1)
     ordered, size = rows.sort().values, rows.shape[-1]
     numbers = (~rows.isnan()).sum(-1, keepdim=True)
-    rank = shares.flatten() * (numbers - 1).clamp(min=0)
+    rank = quantiles.flatten() * (numbers - 1).clamp(min=0)
     if not skips_nan:
-        rank = rank.where(numbers == size, size - 1)  # where a NaN is
+        rank = rank.where(numbers == size, size - 1)  # The last rank holds a NaN.
     if interpolation in _ROUNDINGS:
         found = ordered.gather(-1, _ROUNDINGS[interpolation](rank).long())
     else:
         below, above = (ordered.gather(-1, end.long()) for end in (rank.floor(), rank.ceil()))
         found = below.lerp(above, 0.5 if interpolation == "midpoint" else rank - rank.floor())
     shape = reduced_shape(x.shape, reduced_dims(dim, x), keepdim)
-    return found.movedim(-1, 0).reshape(shares.shape + shape)
+    return found.movedim(-1, 0).reshape(quantiles.shape + shape)
 
 
-def _checked_shares(x: Tensor, q: Tensor | float, interpolation: str) -> Tensor:
+def _checked_quantiles(x: Tensor, q: Tensor | float, interpolation: str) -> Tensor:
     if interpolation not in ("linear", "midpoint", *_ROUNDINGS):
         raise RuntimeError(f"interpolation {interpolation!r} is unknown")
     if not x.numel() or x.dtype not in (dtypes.float32, dtypes.float64):
         raise RuntimeError(
             f"input must be non-empty float32 or float64, not {x.dtype.name} {tuple(x.shape)}"
         )
-    shares = q if isinstance(q, Tensor) else x.new_full((), q)
-    same_dtype(input=x, q=shares)
+    quantiles = q if isinstance(q, Tensor) else x.new_full((), q)
+    same_dtype(input=x, q=quantiles)
     is_valid = bool(((q >= 0) & (q <= 1)).all()) if isinstance(q, Tensor) else 0 <= q <= 1
-    if shares.ndim > 1 or not is_valid:
+    if quantiles.ndim > 1 or not is_valid:
         raise RuntimeError(f"q must be a number or a vector in [0, 1], not {q!r}")
-    return shares
+    return quantiles
 
 
 @op(method=True, out=Out.EXACT)
 def msort(input: Tensor) -> Tensor:
-    """The values of `sort` along dim 0."""
+    """Sorts along dim 0, and returns only the values."""
     return input.sort(0).values

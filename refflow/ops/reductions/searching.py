@@ -1,4 +1,4 @@
-"""Finding values among others, and counting them."""
+"""Binary search, membership tests and unique values."""
 
 from __future__ import annotations
 
@@ -29,9 +29,10 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each value would go in its sorted row: before its equals, or `right` of them.
+    """Finds the index at which each value would be inserted to keep its row sorted.
 
-    One vector serves all values. With `sorter`, the rows are those that its indices put in order.
+    A value goes before the elements that equal it, or after them with `right`. A 1-d sequence
+    serves all values. `sorter` holds the indices that sort an unsorted sequence.
     """
     if side not in (None, "left", "right") or (side == "left" and right):
         raise RuntimeError(f"side must be 'left' or 'right', and agree with right; got {side!r}")
@@ -43,7 +44,7 @@ def searchsorted(
     ):
         raise RuntimeError(
             f"sorted_sequence of shape {tuple(rows.shape)} must be a vector, or match input of "
-            f"shape {tuple(values.shape)} but for the last dim"
+            f"shape {tuple(values.shape)} except in the last dim"
         )
     if sorter is not None:
         if sorter.shape != rows.shape or sorter.dtype is not dtypes.int64:
@@ -55,7 +56,7 @@ def searchsorted(
 
 @primitive(Rounding.EXACT)
 def _bisect(rows: Array, values: Array, *, right: bool) -> Array:
-    """A binary search for all values at once. NaN, on either side, sends it to the right."""
+    """Runs a binary search for all values at once. A NaN on either side moves it to the right."""
     values = values.reshape(*rows.shape[:-1], -1)
     low, high = np.zeros(values.shape, int), np.full(values.shape, rows.shape[-1])
     while (is_open := low < high).any():
@@ -75,7 +76,7 @@ def bucketize(
     out_int32: bool = False,
     right: bool = False,
 ) -> Tensor:
-    """`searchsorted` in one vector of `boundaries`."""
+    """Returns the index of the bucket that each value falls into, given sorted `boundaries`."""
     if boundaries.ndim != 1:
         raise RuntimeError(f"boundaries must be 1D, not of shape {tuple(boundaries.shape)}")
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
@@ -89,7 +90,7 @@ def isin(
     assume_unique: bool = False,
     invert: bool = False,
 ) -> Tensor:
-    """Whether each of `elements` equals one of `test_elements`. NaN equals none."""
+    """Returns whether each of `elements` occurs in `test_elements`. NaN matches nothing."""
     for each in (elements, test_elements):
         if result_type(each).category not in INTEGERS + FLOATS:
             raise RuntimeError(
@@ -111,9 +112,10 @@ def unique_consecutive(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """The first of each run of equal elements, or of equal slices along `dim`.
+    """Collapses each run of equal elements, or of equal slices along `dim`, to its first.
 
-    It may also return the run that each belongs to, and the length of each run.
+    `return_inverse` adds the run that each element belongs to, and `return_counts` the length of
+    each run.
     """
     return _distinct(input, dim, return_inverse, return_counts, in_order=False)
 
@@ -126,7 +128,10 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """`unique_consecutive` after sorting, which it always does. Every NaN is a value of its own."""
+    """Returns the distinct elements, or the distinct slices along `dim`, always sorted.
+
+    Every NaN counts as a different value. The other results are those of `unique_consecutive`.
+    """
     return _distinct(input, dim, return_inverse, return_counts, in_order=True)
 
 
@@ -160,13 +165,14 @@ def _distinct(
     return tuple(found) if len(found) > 1 else found[0]
 
 
-_KEYS = 128
+_KEYS_PER_SORT = 128
 
 
 @primitive(Rounding.EXACT)
 def _lexical_order(rows: Array) -> Array:
     order = np.arange(len(rows))
-    # NumPy spends kilobytes on each key. Its sort is stable, so the last columns can go first.
-    for start in reversed(range(0, rows.shape[1], _KEYS)):
-        order = order[np.lexsort(rows[order, start : start + _KEYS].T[::-1])]
+    # NumPy spends kilobytes on each key, so the keys go in batches. The sort is stable, which lets
+    # the last columns go first.
+    for start in reversed(range(0, rows.shape[1], _KEYS_PER_SORT)):
+        order = order[np.lexsort(rows[order, start : start + _KEYS_PER_SORT].T[::-1])]
     return order

@@ -1,4 +1,4 @@
-"""Ops on consecutive runs of unequal lengths along a dim."""
+"""Ops on segments, which are consecutive runs of unequal lengths along a dim."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from refflow.ops.rules.operands import FLOATS, INTEGERS, require, same_dtype
 from refflow.ops.shape.joining import cat, stack
 from refflow.ops.shape.views import piecewise_linear
 
-_OF_NOTHING = {"sum": 0, "mean": 0, "prod": 1, "max": -math.inf, "min": math.inf}
+_IDENTITIES = {"sum": 0, "mean": 0, "prod": 1, "max": -math.inf, "min": math.inf}
 
 
 @op(in_float32=True)
@@ -29,15 +29,15 @@ def segment_reduce(
     unsafe: bool = False,
     initial: float | None = None,
 ) -> Tensor:
-    """The "sum", "mean", "prod", "max" or "min" of each run of elements along `axis`.
+    """Reduces each segment along `axis` with "sum", "mean", "prod", "max" or "min".
 
-    The runs have these `lengths`, or lie between neighbours in `offsets`. Either has the dims of
-    `data` up to `axis`. `initial` joins every run, though a mean does not count it. With `unsafe`,
-    the lengths need not add up to the size.
+    The segments have the given `lengths`, or lie between neighbouring `offsets`. Either tensor has
+    the dims of `data` up to `axis`. `initial` is included in every segment, but a mean does not
+    count it. With `unsafe`, the lengths need not add up to the size of the dim.
     """
     reduce = {"amax": "max", "amin": "min"}.get(reduce, reduce)
-    if reduce not in _OF_NOTHING:
-        raise RuntimeError(f"reduce must be one of {list(_OF_NOTHING)}, not {reduce!r}")
+    if reduce not in _IDENTITIES:
+        raise RuntimeError(f"reduce must be one of {list(_IDENTITIES)}, not {reduce!r}")
     if indices is not None:
         raise RuntimeError("indices cannot describe the runs; give lengths or offsets")
     require(data.dtype, FLOATS, "data")
@@ -48,8 +48,9 @@ def segment_reduce(
     # Two spare runs, the first and the last, collect what lies outside the bounds.
     places = arange(data.shape[dim], device=data.device).expand(data.shape[: dim + 1])
     run = searchsorted(bounds, places, right=True).view(*places.shape, *trailing).expand_as(data)
-    data = data.where((run > 0) & (run <= runs), 0)  # or a NaN there would be its own gradient
-    start = data.new_full(replace_dim(data.shape, dim, runs + 2), _OF_NOTHING[reduce])
+    # Otherwise a NaN outside the bounds would get a NaN gradient.
+    data = data.where((run > 0) & (run <= runs), 0)
+    start = data.new_full(replace_dim(data.shape, dim, runs + 2), _IDENTITIES[reduce])
     combine = "sum" if reduce == "mean" else reduce
     result = start.scatter_reduce(dim, run, data, combine)
     if reduce in ("max", "min") and result.requires_grad:
@@ -69,7 +70,7 @@ def segment_reduce(
 
 
 def _mean_of_winners(best: Tensor, dim: int, run: Tensor, data: Tensor) -> Tensor:
-    """Equals `best`, and shares its gradient among the elements that equal it or are NaN."""
+    """Returns `best`, and shares its gradient among the elements that equal it or are NaN."""
     wins = (data == best.gather(dim, run)) | data.isnan()
     count = run.new_zeros(best.shape).scatter_add(dim, run, wins.long())
     base = best.where(best.isfinite() | (count == 0), 0)  # Finite ties then add up exactly.
@@ -80,7 +81,7 @@ def _mean_of_winners(best: Tensor, dim: int, run: Tensor, data: Tensor) -> Tenso
 def _bounds(
     data: Tensor, dim: int, lengths: Tensor | None, offsets: Tensor | None, unsafe: bool
 ) -> Tensor:
-    """Where each run starts, and then where the last one ends."""
+    """Returns the start of each segment, followed by the end of the last."""
     name, given = ("lengths", lengths) if offsets is None else ("offsets", offsets)
     if given is None:
         raise RuntimeError("needs lengths or offsets")
@@ -104,7 +105,7 @@ def _check_bounds(bounds: Tensor, size: int, name: str) -> None:
         raise RuntimeError(f"{name} must mark ascending places from 0 to {size}: {bounds.tolist()}")
 
 
-_ROW_ALIGNMENT = 16  # bytes
+_ROW_ALIGNMENT = 16  # In bytes.
 
 
 @op("nn.functional.")
@@ -116,11 +117,11 @@ def grouped_mm(
     bias: Tensor | None = None,
     out_dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """A matrix product for each group, as the experts of a mixture need.
+    """Computes one matrix product per group, as a mixture of experts needs.
 
-    A 3-d operand has a matrix for each group. A 2-d one is cut into groups that end at `offs`:
-    the rows of `mat_a`, the columns of `mat_b`, or the inner dim if both are 2-d. Results beyond
-    the last group are 0. As in PyTorch, the result's rows start at multiples of 16 bytes.
+    A 3-d operand has a matrix for each group. A 2-d one is cut into groups that end at `offs`: the
+    rows of `mat_a`, the columns of `mat_b`, or the inner dim if both are 2-d. Results beyond the
+    last group are 0. As in PyTorch, the result's rows start at multiples of 16 bytes.
     """
     same_dtype(mat_a=mat_a, mat_b=mat_b)
     if mat_a.dtype not in (dtypes.float32, dtypes.float16, dtypes.bfloat16):
@@ -131,7 +132,9 @@ def grouped_mm(
     if not {mat_a.ndim, mat_b.ndim} <= {2, 3}:
         raise RuntimeError(f"each operand must have 2 or 3 dims, not {shapes}")
     if (offs is None) != (mat_a.ndim == mat_b.ndim == 3):
-        raise RuntimeError(f"offs is needed just when an operand is 2-d, and these have {shapes}")
+        raise RuntimeError(
+            f"offs must be given exactly when an operand is 2-d, and these have {shapes}"
+        )
     product = mat_a.bmm(mat_b) if offs is None else _product_of_groups(mat_a, mat_b, offs)
     *rows, columns = product.shape
     spare = -columns % (_ROW_ALIGNMENT // product.itemsize)

@@ -19,7 +19,7 @@ from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, dense_lik
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Tensor:
-    """The indices that put each row in order. Equal elements keep theirs."""
+    """Returns the indices that sort `input` along `dim`. Equal elements keep their order."""
     if input.is_complex():
         raise RuntimeError(f"{input.dtype.name} has no order")
     dim = wrap_dim(dim, input)
@@ -40,7 +40,7 @@ def _argsort(x: Array, *, dim: int, descending: bool) -> Array:
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
-    """Each row in order, and the index that each value came from."""
+    """Sorts along `dim`, and returns the values and their original indices."""
     indices = argsort(input, dim, descending)
     x, dim = at_least_1d(input), wrap_dim(dim, input)
     return ValuesAndIndices(
@@ -52,7 +52,10 @@ def sort(
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
-    """The `k` largest or smallest of each row, always in order, with their indices."""
+    """Returns the `k` largest or smallest values along `dim`, and their indices.
+
+    The values are always sorted.
+    """
     dim = wrap_dim(dim, input)
     size = size_along(input, dim)
     if not 0 <= k <= size:
@@ -71,5 +74,8 @@ def topk(
     x=lambda: None,
 )
 def _topk_indices(x: Tensor, *, k: int, dim: int, descending: bool) -> Tensor:
-    """The first `k` indices of `argsort`, which a kernel can find without sorting the rest."""
+    """Returns the first `k` indices of `argsort`.
+
+    A kernel can find them without sorting the rest.
+    """
     return argsort(x, dim, descending).narrow(dim, 0, k).clone(memory_format=CONTIGUOUS)

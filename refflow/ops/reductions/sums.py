@@ -1,6 +1,6 @@
-"""Sums, products and statistics over some dims. Results are contiguous.
+"""Sums, products, means and truth tests over some dims. Results are contiguous.
 
-`dim` is one dim, several, or None for all. `keepdim` leaves each of them in place with size 1.
+`dim` is one dim, a sequence of dims, or None for all. `keepdim` keeps each reduced dim with size 1.
 """
 
 from __future__ import annotations
@@ -44,19 +44,19 @@ def reduce(
     dtype: dtypes.dtype | None = None,
     **attributes: Any,
 ) -> Tensor:
-    """Calls a primitive that reduces its attribute `dims`."""
+    """Describes the result, and calls a primitive that reduces over its attribute `dims`."""
     dims = reduced_dims(dim, x)
     result = contiguous_like(x, reduced_shape(x._meta.shape, dims, keepdim), dtype)
     return reduction(result, x, dims=dims, **attributes)
 
 
 def unsqueeze_reduced(reduced: Tensor, x_meta: TensorMeta, dims: Shape) -> Tensor:
-    """A reduction's result or gradient as if by `keepdim`, so that it broadcasts over the input."""
+    """Restores the reduced dims with size 1, so that `reduced` broadcasts against the input."""
     return reduced.reshape(reduced_shape(x_meta.shape, dims, keepdim=True))
 
 
 def as_sum_dtype(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
-    """Sums and products of integers and bools are int64, unless `dtype` asks for another."""
+    """Casts to the dtype of a sum or product: `dtype` if given, else int64 for integers."""
     return to_dtype(input, dtype or (input.dtype if input.dtype.is_inexact else dtypes.int64))
 
 
@@ -68,7 +68,10 @@ def sum(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """The sum, which is 0 of nothing. Integers and bools are summed as int64."""
+    """Adds up the elements over `dim`.
+
+    The sum of an empty tensor is 0. Integers and bools are summed as int64.
+    """
     return reduce(_sum, as_sum_dtype(input, dtype), dim, keepdim)
 
 
@@ -83,7 +86,7 @@ def _sum(x: Array, *, dims: Shape) -> Array:
 
 @op("Tensor.")
 def sum_to_size(self: Tensor, *size: Ints) -> Tensor:
-    """Undoes broadcasting: sums over every dim that `size` lacks or has as 1."""
+    """Sums down to the shape `size`, which undoes broadcasting from that shape."""
     shape = parse_varargs(size)
     if not broadcasts_to(shape, self.shape):
         raise RuntimeError(f"size {shape} does not broadcast to shape {tuple(self.shape)}")
@@ -103,7 +106,10 @@ def mean(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """The mean, which is NaN of nothing. Integers are refused unless `dtype` makes them floats."""
+    """Averages the elements over `dim`.
+
+    The mean of an empty tensor is NaN. Integers raise an error unless `dtype` makes them floats.
+    """
     return reduce(_mean, require_inexact(to_dtype(input, dtype or input.dtype)), dim, keepdim)
 
 
@@ -134,12 +140,18 @@ def prod(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """The product, which is 1 of nothing. Integers and bools are multiplied as int64."""
+    """Multiplies the elements over `dim`.
+
+    The product of an empty tensor is 1. Integers and bools are multiplied as int64.
+    """
     return reduce(_prod, as_sum_dtype(input, dtype), dim, keepdim)
 
 
 def _prod_gradient(grad: Tensor, x: Tensor, x_meta: TensorMeta, dims: Shape) -> Tensor:
-    """The product of all the others, without the division that would fail at a zero."""
+    """Multiplies all the other elements together.
+
+    Dividing the result by `x` would fail at a zero.
+    """
     row, dim = (x, dims[0]) if len(dims) == 1 else (x.flatten(), 0)
     others = _product_before(row, dim) * _product_before(row.flip(dim), dim).flip(dim)
     return unsqueeze_reduced(grad, x_meta, dims) * others.reshape(x.shape).conj()
@@ -159,7 +171,10 @@ def _prod(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=True, aliases=["special.logsumexp"])
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
-    """`log Σ exp(x)`, without overflow. It is -inf of nothing. Integers become floats."""
+    """Computes `log Σ exp(x)` over `dim` without overflow.
+
+    The result for an empty tensor is -inf. Integers become floats.
+    """
     return reduce(_logsumexp, as_floating(input), dim, keepdim)
 
 
@@ -173,14 +188,17 @@ def _logsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) ->
 @primitive(Rounding.REDUCTION, x=_logsumexp_gradient)
 def _logsumexp(x: Array, *, dims: Shape) -> Array:
     peak = x.real.max(dims, keepdims=True, initial=-np.inf)
-    peak = np.where(np.isfinite(peak), peak, 0)  # inf - inf would be NaN
+    peak = np.where(np.isfinite(peak), peak, 0)  # inf - inf would be NaN.
     return peak + np.log(np.exp(x - peak).sum(dims, keepdims=True))
 
 
 @op(method=True, out=Out.EXACT)
 def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """Whether some element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
-    return _truth(_any, input, dim, keepdim)
+    """Returns whether any element over `dim` is nonzero.
+
+    The result for uint8 is uint8, and `dim=()` reduces no dim.
+    """
+    return _reduce_truth(_any, input, dim, keepdim)
 
 
 @primitive(Rounding.EXACT)
@@ -190,8 +208,11 @@ def _any(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    """Whether every element is nonzero. uint8 stays uint8, and `dim=()` reduces nothing."""
-    return _truth(_all, input, dim, keepdim)
+    """Returns whether every element over `dim` is nonzero.
+
+    The result for uint8 is uint8, and `dim=()` reduces no dim.
+    """
+    return _reduce_truth(_all, input, dim, keepdim)
 
 
 @primitive(Rounding.EXACT)
@@ -199,7 +220,7 @@ def _all(x: Array, *, dims: Shape) -> Array:
     return np.asarray(x.all(dims))
 
 
-def _truth(test: Primitive, input: Tensor, dim: Ints | None, keepdim: bool) -> Tensor:
+def _reduce_truth(test: Primitive, input: Tensor, dim: Ints | None, keepdim: bool) -> Tensor:
     if dim is not None and not as_tuple(dim):
         truth = input.to(dtypes.bool, copy=True)
     else:
@@ -209,7 +230,7 @@ def _truth(test: Primitive, input: Tensor, dim: Ints | None, keepdim: bool) -> T
 
 @op(method=True)
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
-    """How many elements are not 0. NaN is not."""
+    """Counts the nonzero elements over `dim`. NaN counts as nonzero."""
     return input.bool().sum(dim)
 
 
@@ -221,7 +242,7 @@ def nansum(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """`sum`, with NaN counted as 0."""
+    """Adds up the elements over `dim`, and treats NaN as 0."""
     require_real(input)
     numbers = input.masked_fill(input.isnan(), 0) if input.is_floating_point() else input
     return numbers.sum(dim, keepdim, dtype=dtype)
@@ -235,7 +256,7 @@ def nanmean(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """`mean` of the values that are not NaN."""
+    """Averages the elements over `dim` that are not NaN."""
     dtype = dtype or input.dtype
     require(input.dtype, FLOATS + COMPLEX)
     require(dtype, FLOATS + COMPLEX, "a result")
@@ -247,9 +268,9 @@ def nanmean(
 def hash_tensor(
     input: Tensor, dim: Ints | None = (), *, keepdim: bool = False, mode: int = 0
 ) -> Tensor:
-    """The "xor" of the elements' bits as int64 or float64, which is a uint64.
+    """Hashes the elements over `dim` to a uint64, regardless of their order.
 
-    Order does not count.
+    The hash is the exclusive "or" of their bits as int64 or float64.
     """
     require(input.dtype, REALS)
     if mode:

@@ -27,8 +27,11 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """`Σ |x - mean|² / (n - correction)`, which is real. `correction` is 1 by default."""
-    return _spread(_var, input, dim, unbiased, keepdim, correction)
+    """Computes the variance over `dim`: `Σ |x - mean|² / (n - correction)`.
+
+    `correction` is 1 by default, and the result is real.
+    """
+    return _dispersion(_var, input, dim, unbiased, keepdim, correction)
 
 
 @op(method=True, out=True)
@@ -40,11 +43,14 @@ def std(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """The square root of `var`. Where it is 0, so is its gradient."""
-    return _spread(_std, input, dim, unbiased, keepdim, correction)
+    """Computes the standard deviation, the square root of `var`.
+
+    Where it is 0, the gradient is 0.
+    """
+    return _dispersion(_std, input, dim, unbiased, keepdim, correction)
 
 
-def _spread(
+def _dispersion(
     measure: Primitive,
     input: Tensor,
     dim: bool | Ints | None,
@@ -52,7 +58,7 @@ def _spread(
     keepdim: bool,
     correction: float | None,
 ) -> Tensor:
-    if isinstance(dim, bool):  # the old spelling `x.var(False)`
+    if isinstance(dim, bool):  # This is the old spelling `x.var(False)`.
         dim, unbiased = None, dim
     if correction is None:
         correction = float(unbiased is not False)
@@ -68,7 +74,7 @@ def _spread(
 
 def _var_gradient(grad: Tensor, x: Tensor, dims: Shape, freedom: float) -> Tensor:
     deviation = x - x.mean(dims, keepdim=True)
-    if not freedom:  # the variance is 0/0 or 1/0
+    if not freedom:  # The variance is 0/0 or 1/0.
         return (deviation * math.inf).abs().to(x.dtype)
     return unsqueeze_reduced(grad, x._meta, dims) * deviation * (2 / freedom)
 
@@ -96,7 +102,7 @@ def var_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`var` and `mean` together."""
+    """Returns both `var` and `mean`."""
     variance = input.var(dim, unbiased, keepdim, correction=correction)
     return variance, input.mean(None if isinstance(dim, bool) else dim, keepdim)
 
@@ -110,6 +116,6 @@ def std_mean(
     *,
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`std` and `mean` together."""
+    """Returns both `std` and `mean`."""
     deviation = input.std(dim, unbiased, keepdim, correction=correction)
     return deviation, input.mean(None if isinstance(dim, bool) else dim, keepdim)

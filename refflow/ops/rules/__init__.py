@@ -1,1 +1,1 @@
-"""The rules that ops share, each in one place: of dims, of layouts, of operands and of windows."""
+"""The rules that ops share: for dims, result metadata, operands, strides and windows."""

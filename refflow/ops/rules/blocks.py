@@ -1,8 +1,8 @@
-"""Working in pieces, where a formula's terms far outnumber its inputs and outputs.
+"""Splitting work into blocks, for formulas with far more terms than inputs and outputs.
 
-A convolution has a term for each tap of each window. Each function here is told how many `terms`
-there are in all, and the `room`: how many elements the inputs and outputs have. Work that fits in
-a small multiple of that stays in one piece.
+A convolution, for example, has a term for each tap of each window. The functions here take the
+total number of `terms`, and `room`, the number of elements in the inputs and outputs. Work that
+fits in a small multiple of `room` is not split.
 """
 
 from __future__ import annotations
@@ -17,18 +17,18 @@ from refflow.core.tensor.metadata import Shape
 from refflow.ops.shape.joining import cat
 
 _MULTIPLE = 2
-_FEW_TERMS = 1 << 16  # never worth cutting
+_FEW_TERMS = 1 << 16  # So few terms are never worth splitting.
 
 
 def pieces(x: Tensor, count: int, terms: int, room: int) -> list[slice]:
-    """Cuts a dim of `count` elements, which have equal shares of the terms, for work on `x`."""
-    if x.is_meta:  # its terms take no memory, but each piece would
+    """Splits a dim of `count` elements, which share the terms equally, for work on `x`."""
+    if x.is_meta:  # On the meta device the terms take no memory, but each piece would.
         return [slice(0, count)]
     return [piece for (piece,) in blocks((count,), terms, room)]
 
 
 def blocks(shape: Shape, terms: int, room: int) -> list[tuple[Any, ...]]:
-    """`pieces` of several dims at once, as tuples of slices in row-major order."""
+    """Splits several dims at once, and returns tuples of slices in row-major order."""
     allowed = max(_MULTIPLE * room, _FEW_TERMS)
     if terms <= allowed:
         return [tuple(slice(0, n) for n in shape)]
@@ -41,11 +41,11 @@ def blocks(shape: Shape, terms: int, room: int) -> list[tuple[Any, ...]]:
 
 
 def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
-    """`cat`, without the copy of a lone part."""
+    """Concatenates the parts, but does not copy a single part."""
     return parts[0] if len(parts) == 1 else cat(parts, dim)
 
 
 def part_of(x: Tensor, dim: int, piece: slice) -> Tensor:
-    """`narrow`, without the step in the graph where the piece is the whole."""
+    """Narrows `x` to a piece, but adds no autograd node if the piece is the whole dim."""
     length = piece.stop - piece.start
     return x if length == x.shape[dim] else x.narrow(dim, piece.start, length)

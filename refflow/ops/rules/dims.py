@@ -1,4 +1,4 @@
-"""What a dim or a size that a caller gives means."""
+"""Interpreting the dims and sizes that callers give, and broadcasting shapes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from refflow.core.tensor.metadata import Shape
 
 
 def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
-    """A negative dim counts from the end, of `x` with `extra` more dims. A 0-d tensor has dim 0."""
+    """Checks a dim of `x` and makes it non-negative.
+
+    `extra` dims are added to the rank first, and a 0-d tensor counts as having one dim.
+    """
     rank = max(x._meta.ndim + extra, 1)
     if not -rank <= dim < rank:
         raise IndexError(
@@ -22,7 +25,10 @@ def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
 
 
 def wrap_dims(dims: Ints, x: Tensor) -> Shape:
-    """Several dims, none twice, in the order given. That of a 0-d tensor is checked and dropped."""
+    """Wraps several distinct dims, in the order given.
+
+    For a 0-d tensor they are checked and dropped.
+    """
     wrapped = tuple([wrap_dim(dim, x) for dim in as_tuple(dims)])
     if len(wrapped) > 1 and len(set(wrapped)) < len(wrapped):
         raise RuntimeError(f"a dim is repeated in {as_tuple(dims)}")
@@ -30,7 +36,7 @@ def wrap_dims(dims: Ints, x: Tensor) -> Shape:
 
 
 def reduced_dims(dims: Ints | None, x: Tensor) -> Shape:
-    """The dims that a reduction removes, ascending. None means all, and so does `()`."""
+    """Returns the dims that a reduction removes, in ascending order. None and `()` mean all."""
     if isinstance(dims, int) and x._meta.ndim:
         return (wrap_dim(dims, x),)
     if dims is None or not as_tuple(dims):
@@ -49,7 +55,7 @@ def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
 
 
 def reduced_numel(shape: Shape, dims: Shape) -> int:
-    """How many elements go into each result of a reduction."""
+    """Returns how many elements are reduced into each result."""
     return prod([shape[dim] for dim in dims])
 
 
@@ -58,7 +64,7 @@ def out_of_bounds(index: int, dim: int, size: int) -> str:
 
 
 def size_along(x: Tensor, dim: int) -> int:
-    """The size of a wrapped dim. A 0-d tensor counts as one element in a row."""
+    """Returns the size of a wrapped dim. A 0-d tensor counts as a vector of one element."""
     return x.shape[dim] if x.ndim else 1
 
 
@@ -71,7 +77,7 @@ def as_tuple(values: Ints) -> Shape:
 
 
 def parse_varargs(arguments: Sequence[Ints]) -> Shape:
-    """The sizes in `f(2, 3)` or in `f((2, 3))`."""
+    """Returns the sizes of a call that is written either `f(2, 3)` or `f((2, 3))`."""
     if len(arguments) == 1:
         return as_tuple(arguments[0])
     sizes: Any = tuple(arguments)
@@ -84,14 +90,14 @@ def parse_varargs(arguments: Sequence[Ints]) -> Shape:
 
 
 def replace_dim(values: Sequence[int], dim: int, *new: int) -> Shape:
-    """`values` with those in `new`, be they none or several, in place of the one at `dim`."""
+    """Replaces the entry at `dim` with any number of `new` ones."""
     items = list(values)
     items[dim : dim + 1] = new
     return tuple(items)
 
 
 def same_except(a: Shape, b: Shape, dim: int) -> bool:
-    """Whether two shapes agree in their rank, and in every size but that of `dim`."""
+    """Returns whether two shapes agree in their rank, and in every size but that of `dim`."""
     if len(a) != len(b):
         return False
     for other in range(len(a)):
@@ -101,7 +107,10 @@ def same_except(a: Shape, b: Shape, dim: int) -> bool:
 
 
 def broadcast_shapes(*shapes: Ints) -> Shape:
-    """Shapes are aligned at their ends. Sizes must then agree, except that 1 stretches."""
+    """Returns the broadcast shape.
+
+    Shapes are aligned at their last dims, and sizes must be equal or 1.
+    """
     return broadcast_all([as_tuple(shape) for shape in shapes])
 
 

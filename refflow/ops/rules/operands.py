@@ -1,4 +1,4 @@
-"""Bringing operands to the dtype that an op computes in, and refusing those that it cannot."""
+"""Casting operands to the dtype that an op computes in, and rejecting unsupported dtypes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ COMPLEX = (Category.COMPLEX,)
 REALS = BOOLS + INTEGERS + FLOATS
 EVERY_CATEGORY = tuple(Category)
 
-_SCALAR_LAYOUTS = {dtype: dense((), dtype) for dtype in dtypes.BY_NAME.values()}
+_SCALAR_METAS = {dtype: dense((), dtype) for dtype in dtypes.BY_NAME.values()}
 _EXACT = 2**53  # Up to here, an integer passes through a Python float unchanged.
 
 
@@ -38,7 +38,7 @@ def require(dtype: dtypes.dtype, categories: tuple[Category, ...], name: str = "
 
 
 def same_dtype(**tensors: Tensor | None) -> None:
-    """For the ops that do not promote."""
+    """Raises unless all the tensors have the same dtype, for the ops that do not promote."""
     common = None
     for x in tensors.values():
         if x is not None and x._meta.dtype is not common:
@@ -57,7 +57,7 @@ def require_real(x: Tensor) -> Tensor:
 
 
 def require_ranked(x: Tensor) -> Tensor:
-    """For the ops that find the largest by its index. They take neither bools nor complex."""
+    """Rejects bools and complex numbers, as ops such as `argmax` and `topk` do."""
     if x.dtype.category not in INTEGERS + FLOATS:
         raise RuntimeError(f"input must be integer or floating, not {x.dtype.name}")
     return x
@@ -69,15 +69,15 @@ def require_mask(mask: Tensor) -> None:
 
 
 def dtype_extremes(dtype: dtypes.dtype) -> tuple[Number, Number]:
-    """The lowest and the highest value of a real dtype, which for floats are the infinities."""
+    """Returns the lowest and highest values of a real dtype. For floats they are the infinities."""
     if dtype.category is Category.INTEGER:
         return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
     return (-math.inf, math.inf) if dtype.is_floating_point else (False, True)
 
 
 def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
-    """A number as a 0-d tensor. Integers wrap around and floats overflow, as in a cast."""
-    made = current_backend().allocate_on_host(_SCALAR_LAYOUTS[dtype])
+    """Makes a 0-d tensor of a number. Integers wrap around and floats overflow, as in a cast."""
+    made = current_backend().allocate_on_host(_SCALAR_METAS[dtype])
     made._storage.mark = CONSTANT
     is_exact = type(number) is float or (isinstance(number, int) and -_EXACT <= number <= _EXACT)
     if is_exact and made._meta.dtype.is_floating_point and made._meta.itemsize >= 4:
@@ -97,7 +97,7 @@ def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
 
 
 def checked_constant(number: Number, dtype: dtypes.dtype, name: str = "value") -> Tensor:
-    """As `constant`, for the ops that refuse a number which the dtype cannot hold."""
+    """Makes a 0-d tensor of a number, and raises if the dtype cannot hold it."""
     if overflows(number, dtype):
         raise RuntimeError(f"{name} {number} cannot be converted to {dtype.name} without overflow")
     return constant(number, dtype)
@@ -112,7 +112,7 @@ def overflows(number: Number, dtype: dtypes.dtype) -> bool:
         limit = dtypes.FLOAT_LIMITS[dtype.to_real()][2]
         return bool(limit < abs(number.real) < math.inf or limit < abs(number.imag) < math.inf)
     limits = dtypes.iinfo(dtype)
-    wraps = isinstance(number, int) and not dtype.is_signed  # -1 is a way to write 255
+    wraps = isinstance(number, int) and not dtype.is_signed  # -1 is accepted as 255.
     return not (-limits.max if wraps else limits.min) <= number.real <= limits.max
 
 
@@ -124,7 +124,7 @@ def to_dtype(operand: Operand, dtype: dtypes.dtype) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """16-bit floats as float32, so that a formula of several steps rounds to 16 bits only once."""
+    """Casts 16-bit floats to float32, so that a formula of several steps rounds only once."""
     return to_dtype(x, dtypes.accumulator(x.dtype))
 
 
@@ -140,14 +140,14 @@ def _as_dtype(operands: tuple[Any, ...], dtype: dtypes.dtype) -> Sequence[Tensor
 
 
 def promoted(*operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Sequence[Tensor]:
-    """The operands as tensors of their common dtype, which must be of a category in `accept`."""
+    """Casts the operands to their common dtype, whose category must be in `accept`."""
     dtype = common_dtype(operands)
     require(dtype, accept)
     return _as_dtype(operands, dtype)
 
 
 def as_floating(x: Tensor, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Tensor:
-    """The operand of a function whose values are not whole."""
+    """Casts integers and bools to the default float, for a function with fractional results."""
     require(x._meta.dtype, accept)
     return x if x._meta.dtype.is_inexact else x.to(floating(x.dtype))
 
@@ -155,25 +155,25 @@ def as_floating(x: Tensor, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Ten
 def promoted_floating(
     *operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY
 ) -> Sequence[Tensor]:
-    """As `promoted`, for a function whose values are not whole."""
+    """Promotes the operands as `promoted` does, but never to an integer or bool dtype."""
     dtype = common_dtype(operands)
     require(dtype, accept)
     return _as_dtype(operands, floating(dtype))
 
 
 def require_wide(dtype: dtypes.dtype) -> None:
-    """Most special functions exist for neither complex numbers nor 16-bit floats."""
+    """Rejects complex numbers and 16-bit floats, which most special functions do not support."""
     require(dtype, REALS if dtypes.accumulator(dtype) is dtype else ())
 
 
 def as_wide_floating(x: Tensor) -> Tensor:
-    """`as_floating`, for a function that needs float32 or float64."""
+    """Casts as `as_floating` does, for a function that needs float32 or float64."""
     require_wide(floating(x.dtype))
     return as_floating(x)
 
 
 def scaling_operands(input: Operand, other: Operand, dtype: dtypes.dtype) -> list[Tensor]:
-    """The operands of a product or a quotient.
+    """Casts the operands of a product or a quotient.
 
     A number that scales a 16-bit tensor keeps float32's precision, unlike one that is added.
     """

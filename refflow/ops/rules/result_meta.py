@@ -1,4 +1,4 @@
-"""The layout of a result. Its strides matter: they decide whether a later `view` is possible."""
+"""The shape, dtype and strides of results. Strides decide whether a later `view` is possible."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from refflow.ops.rules.dims import broadcast_all, broadcasts_to
 
 CONTIGUOUS = memory_format.contiguous_format
 PRESERVE = memory_format.preserve_format
-CHANNELS_LAST = {4: memory_format.channels_last, 5: memory_format.channels_last_3d}  # by rank
+# Keyed by rank.
+CHANNELS_LAST = {4: memory_format.channels_last, 5: memory_format.channels_last_3d}
 _NHWC = memory_format.channels_last.order(4)
 
 
@@ -30,7 +31,7 @@ def contiguous_like(
     dtype: dtypes.dtype | None = None,
     format: memory_format = CONTIGUOUS,
 ) -> TensorMeta:
-    """A dense result on the device of `x`, and by default of its dtype."""
+    """Describes a contiguous result on the device of `x`, by default of its dtype."""
     source = x._meta
     dtype = source.dtype if dtype is None else dtype
     if format is not CONTIGUOUS:
@@ -44,7 +45,7 @@ def contiguous_like(
 def dense_like(
     x: Tensor, dtype: dtypes.dtype | None = None, format: memory_format | None = None
 ) -> TensorMeta:
-    """A dense result with the shape of `x`, whose dims by default nest in memory as its do."""
+    """Describes a dense result with the shape of `x`, by default in the same memory order."""
     source = x._meta
     dtype = source.dtype if dtype is None else dtype
     if format is not None and format is not PRESERVE:
@@ -59,9 +60,9 @@ def dense_like(
 def destination(
     meta: TensorMeta, out: Tensor | None, any_strides: bool = False
 ) -> TensorMeta | Tensor:
-    """Where a primitive is to put its result: in `out` if that fits, else in a new tensor.
+    """Returns `out` if a primitive can write its result there, and otherwise `meta`.
 
-    A primitive that is elementwise, or that edits its operand, can write with `any_strides`.
+    A primitive that is elementwise, or that mutates its operand, can write with `any_strides`.
     """
     if out is None:
         return meta
@@ -81,7 +82,7 @@ def elementwise(
 def elementwise(
     x: Tensor, *others: Tensor, dtype: dtypes.dtype | None = None, out: Tensor | None = None
 ) -> TensorMeta | Tensor:
-    """The result of a pointwise op: the operands' broadcast shape, nested in memory as they are.
+    """Describes the result of a pointwise op: the broadcast shape, in the operands' memory order.
 
     If `out` has that shape and dtype, it is returned instead, for the primitive to write to.
     """
@@ -89,7 +90,7 @@ def elementwise(
 
 
 def pointwise_result(x: Tensor, *others: Tensor, **attributes: object) -> TensorMeta:
-    """`elementwise`, in the form that `@decomposition` takes."""
+    """Does what `elementwise` does, with the signature that `@decomposition` needs."""
     return _elementwise_meta(x, others, None)
 
 
@@ -98,7 +99,7 @@ def _elementwise_meta(
 ) -> TensorMeta:
     first = x._meta
     dtype = first.dtype if dtype is None else dtype
-    if first.is_row_major:  # the usual case, in which the others change nothing
+    if first.is_row_major:  # In the usual case the other operands change nothing.
         for operand in others:
             meta = operand._meta
             is_here = meta.device is first.device or _is_number(meta)
@@ -121,7 +122,9 @@ def _elementwise_meta(
 
 
 def _follows(meta: TensorMeta, first: TensorMeta) -> bool:
-    """Whether an operand leaves the shape and the strides of a row-major `first` as they are."""
+    """Returns whether an operand leaves the shape and the strides of a row-major `first` as they
+    are.
+    """
     if meta.is_contiguous and same_ints(meta.shape, first.shape):
         return True
     # `first` decides the order of any two dims, unless one of them has size 1.
@@ -134,7 +137,10 @@ def _is_number(meta: TensorMeta) -> bool:
 
 
 def common_device(operands: Sequence[Tensor]) -> device:
-    """0-d `cpu` tensors mix with any device. The primitive checks that the others agree."""
+    """Returns the first device other than `cpu`, since 0-d `cpu` tensors mix with any device.
+
+    The primitive checks that the other operands agree.
+    """
     for operand in operands:
         if operand._meta.device is not CPU:
             return operand._meta.device
@@ -142,7 +148,7 @@ def common_device(operands: Sequence[Tensor]) -> device:
 
 
 def broadcast_strides(meta: TensorMeta, shape: Shape) -> Shape:
-    """The strides with which `meta` reads as `shape`: 0 along every dim that is stretched."""
+    """Returns the strides of `meta` broadcast to `shape`, which are 0 along the expanded dims."""
     added = len(shape) - meta.ndim
     strides = [0] * len(shape)
     for dim in range(meta.ndim):
@@ -152,9 +158,13 @@ def broadcast_strides(meta: TensorMeta, shape: Shape) -> Shape:
 
 
 def stride_order(shape: Shape, metas: Sequence[TensorMeta]) -> list[int]:
-    """The dims, innermost first. For each pair, the first layout that tells them apart decides."""
+    """Orders the dims, innermost first.
+
+    For each pair, the first operand whose strides differ decides.
+    """
     all_strides = [broadcast_strides(meta, shape) for meta in metas]
-    # An insertion sort, because the comparison is not transitive when some pairs are undecided.
+    # This is an insertion sort, because the comparison is not transitive when some pairs are
+    # undecided.
     order = list(range(len(shape) - 1, -1, -1))
     for start in range(1, len(order)):
         moving = start
@@ -168,7 +178,7 @@ def stride_order(shape: Shape, metas: Sequence[TensorMeta]) -> list[int]:
 
 
 def _compare_dims(dim: int, other: int, shape: Shape, all_strides: list[Shape]) -> int:
-    """1 if `dim` lies outside `other`, -1 if it lies inside, and 0 if no layout says."""
+    """Returns 1 if `dim` is outside `other` in memory, -1 if it is inside, and 0 if undecided."""
     for strides in all_strides:
         own, others = strides[dim], strides[other]
         if own and others:
@@ -180,7 +190,7 @@ def _compare_dims(dim: int, other: int, shape: Shape, all_strides: list[Shape]) 
 
 
 def suggest_memory_format(x: Tensor) -> memory_format:
-    """Channels-last if the strides of `x` grow in that order, gaps or not; else contiguous."""
+    """Returns channels-last if the strides of `x` grow in that order, and otherwise contiguous."""
     meta = x._meta
     format, shape, strides = CHANNELS_LAST.get(meta.ndim), meta.shape, meta.strides
     if format is None or not meta.numel or not strides[1]:

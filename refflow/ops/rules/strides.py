@@ -9,11 +9,11 @@ from refflow.core.tensor.metadata import Shape, TensorMeta, dense_strides, same_
 from refflow.ops.rules.dims import out_of_bounds
 
 Part = int | slice | None
-"""What becomes of a dim: one element, and the dim goes; a slice of it; or a new dim before it."""
+"""One basic index: an int removes a dim, a slice narrows it, and None inserts a new one."""
 
 
 def resolve_shape(shape: Shape, x: TensorMeta) -> Shape:
-    """A new shape for the elements of `x`, with its -1 worked out."""
+    """Checks a new shape for the elements of `x`, and infers the size that is -1."""
     known, unknown, is_valid = 1, -1, True
     for dim in range(len(shape)):
         if shape[dim] == -1 and unknown < 0:
@@ -28,16 +28,16 @@ def resolve_shape(shape: Shape, x: TensorMeta) -> Shape:
 
 
 def strides_for(x: TensorMeta, shape: Shape) -> Shape | None:
-    """Strides that read the elements of `x` in order as `shape`, if there are any.
+    """Returns strides that read the elements of `x` in order as `shape`, or None if there are none.
 
-    Neighbouring dims of `x` that follow on in memory make one run. The new dims may divide
-    each run as they like, but none may straddle two.
+    Neighbouring dims of `x` that are contiguous in memory form a run. The new dims may divide each
+    run in any way, but no new dim may span two runs.
     """
     if not x.numel and same_ints(shape, x.shape):
         return x.strides
     if x.is_row_major or not x.numel or not x.ndim:
         return dense_strides(shape)
-    runs = [[1, x.strides[-1]]]  # each a length and a stride, innermost first
+    runs = [[1, x.strides[-1]]]  # The length and stride of each run, innermost first.
     for dim in range(x.ndim - 1, -1, -1):
         size, stride = x.shape[dim], x.strides[dim]
         if size == 1 or stride == runs[-1][0] * runs[-1][1]:
@@ -67,7 +67,7 @@ def permuted(x: TensorMeta, dims: Sequence[int]) -> TensorMeta:
 
 
 def basic_parts(key: Any, ndim: int) -> tuple[Part, ...] | None:
-    """A key of ints, slices of ints, None and one `...` as parts. None for any other key."""
+    """Splits a key of ints, slices, None and one `...` into parts. Any other key gives None."""
     items = key if type(key) is tuple else (key,)
     taken, ellipsis = 0, -1
     for position in range(len(items)):
@@ -96,9 +96,9 @@ def _is_plain(item: slice) -> bool:
 
 
 def indexed(x: TensorMeta, parts: Sequence[Part]) -> tuple[TensorMeta, int]:
-    """The layout of `x[parts]`, and how many elements after the first of `x` it starts.
+    """Returns the metadata of `x[parts]`, and its offset from `x` in elements.
 
-    Steps must be positive. The dims that no part speaks of stay.
+    Steps must be positive. The dims after the last part are kept whole.
     """
     shape: list[int] = []
     strides: list[int] = []

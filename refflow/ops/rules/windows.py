@@ -1,4 +1,4 @@
-"""The geometry of a window that slides over an image: what convolution and pooling share."""
+"""The geometry of a window that slides over an image, shared by convolution and pooling."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from refflow.ops.rules.dims import as_tuple
 
 
 class Window(NamedTuple):
-    """Each field has an entry per spatial dim; those are the last dims of an image.
+    """A sliding window. Each field has one entry per spatial dim, which are an image's last dims.
 
     Output `i` sees the inputs `i * stride + k * dilation - padding`, for `k` below `kernel`.
     """
@@ -24,15 +24,15 @@ class Window(NamedTuple):
     stride: Shape
     padding: Shape
     dilation: Shape
-    ceil_mode: bool = False  # keep a last window that runs past the padding
+    ceil_mode: bool = False  # Whether to keep a last window that runs past the padding.
 
     @property
     def extent(self) -> Shape:
-        """How many inputs a window spans."""
+        """The number of inputs that a window spans along each dim."""
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
 
     def output(self, size: Shape) -> Shape:
-        """How many windows fit along each dim of an image."""
+        """Returns how many windows fit along each dim of an image."""
         counts = []
         for n, extent, stride, pad in zip(
             size, self.extent, self.stride, self.padding, strict=True
@@ -49,34 +49,41 @@ class Window(NamedTuple):
         return tuple(counts)
 
     def input(self, output: Shape) -> Shape:
-        """The smallest image over which so many windows fit."""
+        """Returns the size of the smallest image that gives this output size."""
         each = zip(output, self.extent, self.stride, self.padding, strict=True)
         return tuple((n - 1) * stride + extent - 2 * pad for n, extent, stride, pad in each)
 
     def over(self, image: Array, fill: Any = 0) -> Array:
-        """A view of every window, of shape (..., *output, *kernel). `fill` lies around `image`."""
+        """Pads `image` with `fill`, and views its windows with the shape (..., *output,
+        *kernel).
+        """
         inside, windows = self.canvas(image.shape, image.dtype, fill)
         inside[...] = image
         return windows
 
     def add_up(self, windows: Array, size: Shape) -> Array:
-        """The transpose of `over`: an image in which each place sums the windows that see it."""
+        """Sums each window back into an image. This is the transpose of `over`."""
         image, places = self.canvas((*windows.shape[: -2 * len(size)], *size), windows.dtype)
         self.add_to(places, windows)
         return image
 
     def add_to(self, places: Array, windows: Array) -> None:
-        """`places += windows`, for a view of a `canvas` whose windows may overlap."""
+        """Computes `places += windows`, where `places` are the possibly overlapping windows of a
+        `canvas`.
+        """
         rank = len(self.kernel)
         output, taps = windows.shape[-2 * rank : -rank], windows.shape[-rank:]
-        # For one tap no two windows meet, and in one window no two taps. The shorter loop will do.
+        # There is no overlap within one tap or within one window, so the loop can be over whichever
+        # are fewer.
         by_tap = math.prod(taps) <= math.prod(output)
         for each in np.ndindex(taps if by_tap else output):
             index = (..., *each) if by_tap else (..., *each, *[slice(None)] * rank)
             places[index] += windows[index]
 
     def canvas(self, shape: Shape, dtype: np.dtype[Any], fill: Any = 0) -> tuple[Array, Array]:
-        """A new image and its padding, all `fill`, as two views: the image, and every window."""
+        """Allocates a padded image filled with `fill`, and returns views of the image and of its
+        windows.
+        """
         leading, size = shape[: -len(self.kernel)], shape[-len(self.kernel) :]
         last_ends = (np.array(self.output(size)) - 1) * self.stride + self.extent
         ends = np.maximum(np.add(size, self.padding), last_ends)
@@ -94,7 +101,7 @@ class Window(NamedTuple):
 def window(
     rank: int, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil_mode: bool = False
 ) -> Window:
-    """A checked window over `rank` dims, from arguments that may each be one int for all."""
+    """Checks the arguments of a window over `rank` dims. Each may be one int for all dims."""
     return Window(
         per_dim("kernel_size", kernel, rank, least=1),
         per_dim("stride", stride, rank, least=1),
@@ -107,7 +114,10 @@ def window(
 def pooling_window(
     rank: int, kernel: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> Window:
-    """A window whose stride is by default its size, and whose padding is at most half of that."""
+    """Checks a pooling window.
+
+    The stride defaults to the kernel size, and padding is at most half of it.
+    """
     stride = kernel if stride is None or not as_tuple(stride) else stride
     sliding = window(rank, kernel, stride, padding, dilation, ceil_mode)
     if any(pad > size // 2 for pad, size in zip(sliding.padding, sliding.kernel, strict=True)):
@@ -116,7 +126,7 @@ def pooling_window(
 
 
 def grid_size(output_size: Any, shape: Shape, rank: int) -> Shape:
-    """How many cells an adaptive pooling has along each dim. None keeps the input's size."""
+    """Returns the output size of an adaptive pooling. None keeps the input's size in that dim."""
     if isinstance(output_size, tuple | list):
         if len(shape) <= len(output_size):
             raise ValueError(
@@ -130,7 +140,7 @@ def grid_size(output_size: Any, shape: Shape, rank: int) -> Shape:
 
 
 def cells(size: int, count: int) -> tuple[Array, Array]:
-    """The inputs of each of `count` cells, and which of them are really its own.
+    """Returns the input indices of each of `count` cells, and a mask of the valid ones.
 
     Cell `i` runs from ⌊i·size/count⌋ to ⌈(i+1)·size/count⌉. A short one repeats its last input.
     """
@@ -141,7 +151,9 @@ def cells(size: int, count: int) -> tuple[Array, Array]:
 
 
 def widest_cell(size: int, count: int) -> int:
-    """The most inputs in one of the `cells`. A cell may reach into a further one at either end."""
+    """Returns the largest number of inputs in one of the `cells`, which may overlap at
+    both ends.
+    """
     whole, rest = divmod(size, count) if count else (1, 0)
     return whole + (rest > 0) + (rest > math.gcd(size, count))
 

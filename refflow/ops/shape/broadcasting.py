@@ -23,7 +23,10 @@ from refflow.ops.rules.result_meta import CONTIGUOUS, broadcast_strides
 
 @op("Tensor.")
 def expand(self: Tensor, *size: Ints) -> Tensor:
-    """Broadcasts without a copy, by strides of 0. A size of -1 stays as it is."""
+    """Broadcasts to a larger shape as a view, with stride 0 along each expanded dim.
+
+    A size of -1 keeps the dim as it is.
+    """
     wanted = parse_varargs(size)
     shape, own = wanted, self._meta.shape
     if -1 in wanted and len(wanted) >= len(own):
@@ -45,47 +48,49 @@ def _expand(x: TensorMeta, *, shape: Shape) -> TensorMeta:
 
 @op("Tensor.")
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
-    """`expand` to the shape of `other`."""
+    """Broadcasts this tensor to the shape of `other`, as a view."""
     return self.expand(other.shape)
 
 
 @op(method=True)
 def broadcast_to(input: Tensor, *size: Ints) -> Tensor:
-    """`expand`, under NumPy's name."""
+    """Broadcasts `input` to a shape, as a view. This is NumPy's name for `expand`."""
     return input.expand(*size)
 
 
 def listed(tensors: Sequence[Tensor | Sequence[Tensor]]) -> list[Tensor]:
-    """The tensors in `f(a, b)` or in `f([a, b])`."""
+    """Returns the tensors of a call that is written either `f(a, b)` or `f([a, b])`."""
     return [x for each in tensors for x in ([each] if isinstance(each, Tensor) else each)]
 
 
-def _each(tensors: Sequence[Tensor | Sequence[Tensor]], grow: Callable[[Tensor], Tensor]) -> Any:
+def _map_tensors(
+    tensors: Sequence[Tensor | Sequence[Tensor]], grow: Callable[[Tensor], Tensor]
+) -> Any:
     grown = tuple(map(grow, listed(tensors)))
     return grown[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else grown
 
 
 @op()
 def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Any:
-    """A 0-d tensor becomes a vector. Several tensors give a tuple."""
-    return _each(tensors, at_least_1d)
+    """Views each tensor with at least one dim. Several tensors give a tuple."""
+    return _map_tensors(tensors, at_least_1d)
 
 
 @op()
 def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Any:
-    """A vector becomes a row."""
-    return _each(tensors, lambda x: x if x.ndim > 1 else at_least_1d(x).unsqueeze(0))
+    """Views each tensor with at least two dims. A vector becomes a row."""
+    return _map_tensors(tensors, lambda x: x if x.ndim > 1 else at_least_1d(x).unsqueeze(0))
 
 
 @op()
 def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
-    """A matrix gains a last dim, and a vector first becomes a row."""
-    return _each(tensors, lambda x: x if x.ndim > 2 else atleast_2d(x).unsqueeze(-1))
+    """Views each tensor with at least three dims: (N,) as (1, N, 1), and (M, N) as (M, N, 1)."""
+    return _map_tensors(tensors, lambda x: x if x.ndim > 2 else atleast_2d(x).unsqueeze(-1))
 
 
 @op()
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    """Each tensor, expanded to the shape that they all broadcast to."""
+    """Expands every tensor to the shape that they all broadcast to."""
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple(x if x.shape == shape else x.expand(shape) for x in tensors)
 
@@ -94,9 +99,10 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 def broadcast_like(
     x: Tensor, like_tensor: Tensor, broadcast_axes: Sequence[int] | None = None
 ) -> Tensor:
-    """OneFlow's: a copy of `x` in the shape of `like_tensor`, which gets no gradient.
+    """Copies `x`, broadcast to the shape of `like_tensor`. This op comes from OneFlow.
 
-    With `broadcast_axes`, `x` has that shape but for those dims, which it lacks or has as 1.
+    With `broadcast_axes`, `x` has that shape except for those dims, which are missing or have size
+    1. `like_tensor` gets no gradient.
     """
     if broadcast_axes is not None:
         axes = wrap_dims(broadcast_axes, like_tensor)

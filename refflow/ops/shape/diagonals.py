@@ -1,4 +1,4 @@
-"""Matrices built around their diagonals, and triangles. Diagonal `k` holds `[i, i + k]`."""
+"""Diagonals and triangles of matrices. Diagonal `k` holds the elements `[i, i + k]`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from refflow.ops.shape.broadcasting import atleast_2d
 
 @op(method=True)
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """The elements `[i, i + offset]` of two dims, which give way to one last dim."""
+    """Views the elements `[i, i + offset]` of two dims.
+
+    Both dims are removed, and the diagonal becomes the last dim.
+    """
     rows, columns = wrap_dim(dim1, input), wrap_dim(dim2, input)
     if rows == columns:
         raise RuntimeError(f"dim1 {dim1} and dim2 {dim2} are the same dim")
@@ -51,7 +54,10 @@ def _diagonal(x: TensorMeta, *, offset: int, rows: int, columns: int) -> tuple[T
 
 @op(method=True)
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Square matrices in `dim1` and `dim2`: zeros, with the last dim of `input` as a diagonal."""
+    """Builds square matrices of zeros that have the last dim of `input` on a diagonal.
+
+    The rows and columns go in `dim1` and `dim2`.
+    """
     if not input.ndim:
         raise IndexError("a 0-d tensor has no dim to lay along a diagonal")
     shape = list(input.shape[:-1])
@@ -64,7 +70,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 @op(method=True, out=Out.EXACT)
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
-    """A vector becomes the diagonal of a matrix, and a matrix gives a copy of its diagonal."""
+    """Builds a diagonal matrix from a vector, or copies the diagonal of a matrix."""
     if input.ndim not in (1, 2):
         raise RuntimeError(f"input must be 1D or 2D, not of shape {tuple(input.shape)}")
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
@@ -72,15 +78,15 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 @op(method=True)
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
-    """`diag` of the flattened input."""
+    """Builds a diagonal matrix from the flattened input."""
     return diag_embed(input.flatten(), offset)
 
 
 @op()
 def block_diag(*tensors: Tensor) -> Tensor:
-    """The matrices corner to corner, with zeros around them.
+    """Builds a block-diagonal matrix from the given matrices.
 
-    They promote, and a vector is a row.
+    Dtypes are promoted, and a vector counts as a row.
     """
     if any(x.ndim > 2 for x in tensors):
         raise RuntimeError(f"needs at most 2 dims, not shapes {[tuple(x.shape) for x in tensors]}")
@@ -98,7 +104,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return result
 
 
-def _numbered(x: Tensor) -> Tensor:
+def _diagonal_offsets(x: Tensor) -> Tensor:
     if x.ndim < 2:
         raise RuntimeError(f"input must have at least 2 dims, not shape {tuple(x.shape)}")
     return arange(x.shape[-1], device=x.device) - arange(x.shape[-2], device=x.device).unsqueeze(1)
@@ -106,21 +112,21 @@ def _numbered(x: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros above `diagonal`."""
-    return input.masked_fill(_numbered(input) > diagonal, 0)
+    """Keeps the lower triangle of each matrix, and zeroes the elements above `diagonal`."""
+    return input.masked_fill(_diagonal_offsets(input) > diagonal, 0)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Each matrix with zeros below `diagonal`."""
-    return input.masked_fill(_numbered(input) < diagonal, 0)
+    """Keeps the upper triangle of each matrix, and zeroes the elements below `diagonal`."""
+    return input.masked_fill(_diagonal_offsets(input) < diagonal, 0)
 
 
 def _count_below(row: int, col: int, diagonal: int) -> int:
-    """How many elements lie on `diagonal` or below it: up to `i + diagonal + 1` in row `i`."""
+    """Counts the elements on or below `diagonal`. Row `i` has up to `i + diagonal + 1` of them."""
 
     def up_to(last: int) -> int:
-        """The sum of `clip(n, 0, col)` over `n <= last`."""
+        """Sums `clip(n, 0, col)` over `n <= last`."""
         rising = min(max(last, 0), col)
         return rising * (rising + 1) // 2 + max(last - col, 0) * col
 
@@ -130,7 +136,7 @@ def _count_below(row: int, col: int, diagonal: int) -> int:
 def _triangle_indices(row: int, col: int, offset: int, upper: bool, options: Options) -> Tensor:
     if min(row, col) < 0:
         raise RuntimeError(f"row {row} and col {col} must not be negative")
-    diagonal = min(max(offset - upper, -row), col)  # the last one of the lower part
+    diagonal = min(max(offset - upper, -row), col)  # The last diagonal of the lower part.
     count = _count_below(row, col, diagonal)
     count = row * col - count if upper else count
 
@@ -148,23 +154,27 @@ def _triangle_indices(row: int, col: int, offset: int, upper: bool, options: Opt
 
 @op()
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and below them the columns, of the elements that `tril` keeps."""
+    """Returns a 2 by N tensor of the row and column indices of the elements that `tril` keeps."""
     return _triangle_indices(row, col, offset, False, options)
 
 
 @op()
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows, and below them the columns, of the elements that `triu` keeps."""
+    """Returns a 2 by N tensor of the row and column indices of the elements that `triu` keeps."""
     return _triangle_indices(row, col, offset, True, options)
 
 
 @op("Tensor.", mutates=True)
 def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
-    """Sets the elements whose indices are all equal. With `wrap`, a tall matrix starts again."""
+    """Fills the main diagonal in place.
+
+    With `wrap`, the diagonal of a tall matrix skips a row and starts again.
+    """
     if self.ndim < 2 or (self.ndim > 2 and len(set(self.shape)) > 1):
         raise RuntimeError(f"needs a matrix, or dims of equal size, not shape {tuple(self.shape)}")
     period = self.shape[1] + 1
-    squares = len(self) // period if wrap else 0  # that are whole, each with a spare row below it
+    # The number of whole squares, each with a skipped row below it.
+    squares = len(self) // period if wrap else 0
     step = sum(self.stride())
     if squares:
         self.as_strided([squares, period - 1], [period * self.stride(0), step]).fill_(fill_value)

@@ -19,7 +19,10 @@ from refflow.ops.shape.joining import cat
 
 @op(method=True)
 def flip(input: Tensor, *dims: Ints) -> Tensor:
-    """Reverses some dims. It copies, since strides cannot be negative."""
+    """Reverses the order of the elements along `dims`.
+
+    The result is a copy, because strides cannot be negative.
+    """
     return _flip(dense_like(input), input, dims=wrap_dims(parse_varargs(dims), input))
 
 
@@ -30,15 +33,15 @@ def _flip(x: Array, *, dims: Shape) -> Array:
 
 @op("Tensor.")
 def __reversed__(self: Tensor) -> Tensor:
-    """`reversed(x)` is a tensor with dim 0 flipped, not an iterator."""
+    """Flips dim 0. So `reversed(x)` is a tensor, not an iterator."""
     return self.flip(0) if self.ndim else self
 
 
 @op(method=True)
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
-    """Moves elements on by `shifts`, and those that leave come back in front.
+    """Shifts the elements along `dims`, and wraps around those that pass the end.
 
-    No dims: flattened.
+    Without `dims`, the tensor is rolled as if it were flattened.
     """
     amounts, along = as_tuple(shifts), () if dims is None else as_tuple(dims)
     if not amounts or len(amounts) != max(len(along), 1):
@@ -56,7 +59,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
 
 @op(method=True)
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
-    """Turns by `k` quarters, from the first of `dims` towards the second."""
+    """Rotates by `k` quarter turns, from the first of `dims` towards the second."""
     rank = input.ndim
     if (
         len(dims) != 2
@@ -77,11 +80,11 @@ def _flipped(input: Tensor, dim: int) -> Tensor:
 
 @op(method=True)
 def flipud(input: Tensor) -> Tensor:
-    """Reverses the rows."""
+    """Reverses the order of the rows (dim 0)."""
     return _flipped(input, 0)
 
 
 @op(method=True)
 def fliplr(input: Tensor) -> Tensor:
-    """Reverses the columns."""
+    """Reverses the order of the columns (dim 1)."""
     return _flipped(input, 1)

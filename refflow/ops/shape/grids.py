@@ -21,7 +21,11 @@ from refflow.ops.shape.joining import stack
 def meshgrid(
     *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
 ) -> tuple[Tensor, ...]:
-    """Expands vector `i` along every dim of the grid but `i`. "xy" swaps the first two dims."""
+    """Builds coordinate grids from vectors.
+
+    Grid `i` repeats vector `i` along all the other dims, and "xy" indexing swaps the first two
+    dims.
+    """
     vectors = listed(tensors)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
@@ -40,7 +44,10 @@ def meshgrid(
 
 @op()
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """A row for each way to pick one element of each vector. One vector is returned as it is."""
+    """Returns the Cartesian product of vectors, one combination per row.
+
+    A single vector is returned as it is.
+    """
     if any(x.ndim != 1 for x in tensors):
         raise RuntimeError(f"needs 1D tensors, not shapes {[tuple(x.shape) for x in tensors]}")
     grids = meshgrid(tensors)
@@ -49,7 +56,7 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
 
 @op()
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
-    """A row for each way to pick `r` elements of a vector, in their order."""
+    """Returns every combination of `r` elements of a vector, one per row."""
     if input.ndim != 1 or r < 0:
         raise RuntimeError(f"needs a 1D tensor and r >= 0, not shape {tuple(input.shape)} and {r}")
     if input.is_meta and r:

@@ -27,7 +27,10 @@ from refflow.ops.shape.broadcasting import atleast_1d, atleast_2d, atleast_3d
 
 @op(out=Out.DISJOINT, aliases=["concat", "concatenate"])
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Joins tensors along a dim that they have. They promote; shape (0,) is skipped."""
+    """Concatenates tensors along an existing dim.
+
+    Dtypes are promoted, and a tensor of shape (0,) is skipped.
+    """
     if not tensors:
         raise ValueError("tensors must be a non-empty sequence")
     metas, dtype = metas_of(tensors), common_dtype(tuple(tensors))
@@ -69,18 +72,18 @@ def _cat(xs: list[Array], *, dim: int) -> Array:
 
 @op(out=Out.DISJOINT)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Joins tensors of one shape along a new dim. They promote."""
+    """Stacks tensors of the same shape along a new dim. Dtypes are promoted."""
     shapes = list(dict.fromkeys([x._meta.shape for x in tensors]))
     if len(shapes) != 1:
         raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {shapes}")
     shape, dim = shapes[0], wrap_dim(dim, tensors[0], 1)
     if dim == len(shape):
         return cat([x.unsqueeze(dim) for x in tensors], dim)
-    # Joining along the dim that is there, and then splitting it, keeps a channels-last order.
+    # Concatenating along the existing dim and then splitting it keeps a channels-last order.
     return cat(tensors, dim).view(replace_dim(shape, dim, len(tensors), shape[dim]))
 
 
-def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def _non_empty(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
     if not tensors:
         raise RuntimeError("tensors must be a non-empty sequence")
     return tensors
@@ -88,23 +91,23 @@ def _some(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 
 @op(out=True)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
-    """`cat` of the columns, or of vectors end to end."""
-    return cat(atleast_1d(_some(tensors)), int(tensors[0].ndim > 1))
+    """Concatenates along dim 1, or along dim 0 for vectors."""
+    return cat(atleast_1d(_non_empty(tensors)), int(tensors[0].ndim > 1))
 
 
 @op(out=True, aliases=["row_stack"])
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    """`cat` of the rows. A vector is one row."""
-    return cat(atleast_2d(_some(tensors)), 0)
+    """Concatenates along dim 0. A vector counts as one row."""
+    return cat(atleast_2d(_non_empty(tensors)), 0)
 
 
 @op(out=True)
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
-    """`cat` along dim 2, after `atleast_3d`."""
-    return cat(atleast_3d(_some(tensors)), 2)
+    """Concatenates along dim 2, after applying `atleast_3d`."""
+    return cat(atleast_3d(_non_empty(tensors)), 2)
 
 
 @op(out=True)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
-    """`cat` of the columns. A vector is one column."""
+    """Concatenates along dim 1. A vector counts as one column."""
     return hstack([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors])

@@ -15,7 +15,7 @@ from refflow.ops.rules.result_meta import CONTIGUOUS
 
 @op("Tensor.")
 def repeat(self: Tensor, *repeats: Ints) -> Tensor:
-    """Copies side by side, so many along each dim. Dims may be added in front."""
+    """Tiles the tensor, `repeats[d]` times along dim `d`. Extra counts add dims in front."""
     times = parse_varargs(repeats)
     if len(times) < self.ndim or min(times, default=0) < 0:
         raise RuntimeError(f"repeats {times} needs a count for each dim of {tuple(self.shape)}")
@@ -27,7 +27,7 @@ def repeat(self: Tensor, *repeats: Ints) -> Tensor:
 
 @op(method=True)
 def tile(input: Tensor, *dims: Ints) -> Tensor:
-    """`repeat`, where counts that are left out in front are 1."""
+    """Tiles the tensor as `repeat` does, and takes missing leading counts to be 1."""
     counts = parse_varargs(dims)
     return input.repeat((1,) * (input.ndim - len(counts)) + counts)
 
@@ -40,15 +40,16 @@ def repeat_interleave(
     *,
     output_size: int | None = None,
 ) -> Tensor:
-    """Each slice along `dim`, or each element, `repeats` times in a row, or each its own number.
+    """Repeats each slice along `dim`, or each element of the flattened input.
 
-    Alone, `input` holds those numbers, and what is repeated is 0, 1, 2 and so on.
+    `repeats` is one count for all, or a tensor with a count for each. If `input` is given alone, it
+    holds the counts, and the numbers 0, 1, 2, ... are repeated.
     """
     if input is None or repeats is None:
         counts = repeats if input is None else input
         if not isinstance(counts, Tensor):
             raise TypeError("needs an input and repeats, or a tensor of repeats alone")
-        return _owners(counts, output_size).to(counts.dtype)
+        return _source_indices(counts, output_size).to(counts.dtype)
     x, dim = (input.flatten(), 0) if dim is None else (input, wrap_dim(dim, input))
     if not x.ndim:
         raise IndexError("a 0-d tensor has no dim to repeat along")
@@ -58,7 +59,7 @@ def repeat_interleave(
                 f"repeats must have size 1 or the size {x.shape[dim]} of dim {dim}, "
                 f"not shape {tuple(repeats.shape)}"
             )
-        return x.index_select(dim, _owners(repeats.expand(x.shape[dim]), output_size))
+        return x.index_select(dim, _source_indices(repeats.expand(x.shape[dim]), output_size))
     _check_total(repeats, repeats * x.shape[dim], output_size)
     copies = x.unsqueeze(dim + 1).expand(replace_dim(x.shape, dim, x.shape[dim], repeats))
     return copies.clone(memory_format=CONTIGUOUS).flatten(dim, dim + 1)
@@ -71,8 +72,8 @@ def _check_total(least: int, total: int, output_size: int | None) -> None:
         raise RuntimeError(f"output_size is {output_size}, but the repeats add up to {total}")
 
 
-def _owners(repeats: Tensor, output_size: int | None) -> Tensor:
-    """For each place in the result, which slice fills it."""
+def _source_indices(repeats: Tensor, output_size: int | None) -> Tensor:
+    """Returns, for each position in the result, the index of the slice that fills it."""
     if repeats.ndim != 1 or repeats.dtype not in (dtypes.int32, dtypes.int64):
         raise RuntimeError(f"repeats must be an int32 or int64 vector, not {repeats!r}")
     total = int(repeats.sum())

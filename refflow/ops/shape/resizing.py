@@ -1,4 +1,7 @@
-"""Giving a tensor another size or other memory. In place, that happens outside autograd."""
+"""Ops that give a tensor another size or other memory.
+
+Autograd does not record the in-place ones.
+"""
 
 from __future__ import annotations
 
@@ -30,10 +33,11 @@ def _check_unrecorded(x: Tensor) -> None:
 
 @op("Tensor.", mutates=True)
 def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = None) -> Tensor:
-    """Reads this tensor's memory densely as `size`, whatever its strides were.
+    """Resizes in place, by reading the tensor's memory as a dense array of `size`.
 
-    If that needs more memory, the storage grows, for its other views too. The new part is
-    uninitialised. A storage that NumPy or another process shares cannot grow.
+    The old strides are ignored. If more memory is needed, the storage grows, also for its other
+    views, and the new part is uninitialised. A storage that NumPy or another process shares cannot
+    grow.
     """
     shape = parse_varargs(size)
     if shape == self.shape and memory_format is None:
@@ -56,14 +60,17 @@ def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = Non
 def resize_as_(
     input: Tensor, the_template: Tensor, *, memory_format: memory_format | None = None
 ) -> Tensor:
-    """`resize_` to the shape of another tensor."""
+    """Resizes in place to the shape of another tensor."""
     format = suggest_memory_format(the_template) if memory_format is PRESERVE else memory_format
     return input.resize_(the_template.shape, memory_format=format)
 
 
 @op("Tensor.")
 def resize(self: Tensor, *sizes: int) -> Tensor:
-    """An old spelling of `contiguous().view(sizes)`. Unlike `resize_`, it keeps every element."""
+    """Returns `contiguous().view(sizes)`.
+
+    Unlike `resize_`, this old spelling keeps every element.
+    """
     if min(sizes, default=0) < 0:
         raise RuntimeError(f"no size may be negative, as in {sizes}")
     return self.contiguous().view(sizes)
@@ -71,7 +78,7 @@ def resize(self: Tensor, *sizes: int) -> Tensor:
 
 @op("Tensor.")
 def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
-    """`resize` to the shape of another tensor."""
+    """Applies `resize` with the shape of another tensor."""
     return resize(self, *tensor.shape)
 
 
@@ -83,9 +90,10 @@ def set_(
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
 ) -> Tensor:
-    """Makes this tensor share the memory of a tensor or a storage, as it is laid out or as given.
+    """Makes this tensor share the memory of another tensor or of a storage.
 
-    A storage that is too small for the layout grows.
+    The size, strides and offset are those of `source`, unless they are given. A storage that is too
+    small for them grows.
     """
     if is_grad_enabled():
         _check_unrecorded(self)
@@ -105,6 +113,6 @@ def set_(
 
 @op("Tensor.")
 def is_set_to(self: Tensor, tensor: Tensor) -> bool:
-    """Whether the two show the same memory in the same way."""
+    """Returns whether both tensors have the same storage, offset, shape and strides."""
     mine, other = ((x._storage, x._offset, x.shape, x.stride()) for x in (self, tensor))
     return mine == other

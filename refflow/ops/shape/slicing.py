@@ -1,4 +1,4 @@
-"""Views of a part of a tensor. The gradient of one is zeros, with `grad` in that part."""
+"""Views of a part of a tensor. Their gradient is `grad` in that part, and zero elsewhere."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _part_gradient(grad: Tensor, x_meta: TensorMeta, parts: Sequence[Part]) -> T
 
 @view(x=_part_gradient)
 def basic_index(x: TensorMeta, *, parts: Sequence[Part]) -> tuple[TensorMeta, int]:
-    """`x[parts]`, for steps that are positive. The dims that no part speaks of stay."""
+    """Views `x[parts]`. Steps must be positive, and the dims after the last part are kept whole."""
     return indexed(x, parts)
 
 
@@ -31,13 +31,13 @@ def check_index(index: int, dim: int, size: int) -> None:
 
 def existing_dim(dim: int, x: Tensor, error: type[Exception] = RuntimeError) -> int:
     if not x.ndim:
-        raise error("a 0-d tensor has no dim to take a part of")
+        raise error("a 0-d tensor has no dim to slice")
     return wrap_dim(dim, x)
 
 
 @op(method=True)
 def select(input: Tensor, dim: int, index: int) -> Tensor:
-    """One slice along `dim`, which the result lacks."""
+    """Views the slice at `index` along `dim`, and removes that dim."""
     dim = existing_dim(dim, input, IndexError)
     check_index(index, dim, input.shape[dim])
     return basic_index(input, parts=(*[slice(None)] * dim, index))
@@ -45,7 +45,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 @op(method=True)
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """`length` slices along `dim`. Unlike a Python slice, they must all exist."""
+    """Views `length` slices along `dim`, from `start`. Unlike in Python, they must all exist."""
     dim = existing_dim(dim, input)
     size = input.shape[dim]
     if not -size <= start <= size:

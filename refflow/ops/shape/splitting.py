@@ -18,13 +18,16 @@ from refflow.ops.shape.slicing import basic_index, existing_dim
 
 @op("Tensor.split")
 def split_method(self: Tensor, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
-    """`split`, whose method has another name for the size."""
+    """Splits as `split` does. The method differs only in the name of its size parameter."""
     return split(self, split_size, dim)
 
 
 @op()
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
-    """Consecutive pieces along `dim`: of the sizes listed, or of one size but for the last."""
+    """Splits along `dim` into views of the given size, or of each size in a list.
+
+    With a single size, the last view may be smaller.
+    """
     dim = existing_dim(dim, tensor)
     total, wanted = tensor.shape[dim], split_size_or_sections
     if not isinstance(wanted, int):
@@ -49,7 +52,10 @@ def _split(x: TensorMeta, *, sizes: Shape, dim: int) -> list[tuple[TensorMeta, i
 
 @op(method=True)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`split` into pieces of `ceil(size / chunks)`, of which there may be fewer than `chunks`."""
+    """Splits along `dim` into views of size `ceil(size / chunks)`.
+
+    There may be fewer than `chunks` of them.
+    """
     total = input.shape[existing_dim(dim, input)]
     if chunks < 1:
         raise RuntimeError(f"chunks must be at least 1, not {chunks}")
@@ -58,7 +64,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 @op(method=True)
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """Every slice along `dim`: the inverse of `stack`."""
+    """Returns a view of every slice along `dim`. This is the inverse of `stack`."""
     dim = existing_dim(dim, input, IndexError)
     return tuple(_unbind.several((), input, dim=dim)) if input.shape[dim] else ()
 
@@ -71,32 +77,35 @@ def _unbind(x: TensorMeta, *, dim: int) -> list[tuple[TensorMeta, int]]:
 
 @op(method=True)
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    """`split` by a list of sizes."""
+    """Splits along `dim` into views of the listed sizes."""
     return input.split(split_sizes, dim)
 
 
 @op(method=True, one_node=True)
 def unsafe_split(input: Tensor, split_size: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`split` into pieces that may be written in place. Here that is safe: autograd follows it."""
-    return _cut_alike(input, input.split(split_size, dim), dim)
+    """Splits like `split`, into views that may be written in place.
+
+    In refflow that is safe, because autograd tracks the writes.
+    """
+    return _as_separate_views(input, input.split(split_size, dim), dim)
 
 
 @op(method=True, one_node=True)
 def unsafe_chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-    """`chunk` into pieces that may be written in place."""
-    return _cut_alike(input, input.chunk(chunks, dim), dim)
+    """Splits like `chunk`, into views that may be written in place."""
+    return _as_separate_views(input, input.chunk(chunks, dim), dim)
 
 
 @op(method=True, one_node=True)
 def unsafe_split_with_sizes(
     input: Tensor, split_sizes: Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
-    """`split_with_sizes` into pieces that may be written in place."""
-    return _cut_alike(input, input.split(split_sizes, dim), dim)
+    """Splits like `split_with_sizes`, into views that may be written in place."""
+    return _as_separate_views(input, input.split(split_sizes, dim), dim)
 
 
-def _cut_alike(x: Tensor, pieces: Sequence[Tensor], dim: int) -> tuple[Tensor, ...]:
-    """The same pieces, each as a view of its own."""
+def _as_separate_views(x: Tensor, pieces: Sequence[Tensor], dim: int) -> tuple[Tensor, ...]:
+    """Returns the same pieces, each made by a view op of its own."""
     cuts = itertools.accumulate(piece.shape[dim] for piece in pieces[:-1])
     return tensor_split(x.resolve_conj(), list(cuts), dim)
 
@@ -110,7 +119,10 @@ def tensor_split(
     sections: int | None = None,
     indices: Sequence[int] | None = None,
 ) -> tuple[Tensor, ...]:
-    """Cuts before each index listed, as slices would; or into so many pieces, the longer first."""
+    """Splits along `dim` at the listed indices, or into a given number of views.
+
+    If the size is not divisible by that number, the first views are longer by one.
+    """
     cuts = next(
         (each for each in (indices_or_sections, sections, indices) if each is not None),
         None,
@@ -145,25 +157,28 @@ def _split_evenly(input: Tensor, cuts: Ints, dim: int, least_dims: int) -> tuple
 
 @op(method=True)
 def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-    """`tensor_split` of the columns, or of a vector. A number of pieces must divide them evenly."""
+    """Splits along dim 1, or a vector along dim 0. A number of sections must divide the size."""
     return _split_evenly(input, indices_or_sections, dim=int(input.ndim > 1), least_dims=1)
 
 
 @op(method=True)
 def vsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-    """As `hsplit`, of the rows."""
+    """Splits along dim 0. A number of sections must divide the size."""
     return _split_evenly(input, indices_or_sections, dim=0, least_dims=2)
 
 
 @op(method=True)
 def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
-    """As `hsplit`, of dim 2."""
+    """Splits along dim 2. A number of sections must divide the size."""
     return _split_evenly(input, indices_or_sections, dim=2, least_dims=3)
 
 
 @op("Tensor.")
 def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """Windows of `size` along a dim, `step` apart, each in a new last dim. They may overlap."""
+    """Views sliding windows of `size` along a dim, `step` apart.
+
+    The elements of each window are in a new last dim, and windows may overlap.
+    """
     dim = wrap_dim(dimension, self)
     if not 0 <= size <= size_along(self, dim):
         raise RuntimeError(f"size {size} does not fit dim {dim} of size {size_along(self, dim)}")

@@ -13,7 +13,7 @@ from refflow.ops.rules.strides import permuted
 
 @op(method=True)
 def permute(input: Tensor, *dims: Ints) -> Tensor:
-    """Dim `i` of the result is dim `dims[i]` of the input."""
+    """Reorders the dims as a view: dim `i` of the result is dim `dims[i]` of the input."""
     order = parse_varargs(dims)
     if len(order) != input.ndim:
         raise RuntimeError(f"dims {order} do not match shape {tuple(input.shape)}")
@@ -27,7 +27,7 @@ def _permute(x: TensorMeta, *, dims: Shape) -> TensorMeta:
 
 @op(method=True, reshapes=True)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Swaps two dims."""
+    """Swaps two dims, as a view."""
     a, b = wrap_dim(dim0, input), wrap_dim(dim1, input)
     dims = list(range(input.ndim))
     if dims:
@@ -47,7 +47,7 @@ def t(input: Tensor) -> Tensor:
 
 @op("Tensor.", attribute=True)
 def T(self: Tensor) -> Tensor:
-    """This tensor with its dims reversed."""
+    """Views this tensor with its dims in reverse order."""
     return _reversed_dims(self)
 
 
@@ -57,7 +57,7 @@ def _reversed_dims(x: Tensor) -> Tensor:
 
 @op("Tensor.", attribute=True)
 def mT(self: Tensor) -> Tensor:
-    """The transpose of each matrix in a batch."""
+    """Views the transpose of each matrix in a batch."""
     if self.ndim == 1:
         raise RuntimeError(f"needs a matrix or a batch of them, not shape {tuple(self.shape)}")
     rank = self.ndim
@@ -66,13 +66,13 @@ def mT(self: Tensor) -> Tensor:
 
 @op("Tensor.", attribute=True)
 def mH(self: Tensor) -> Tensor:
-    """The conjugate transpose of each matrix in a batch."""
+    """Views the conjugate transpose of each matrix in a batch."""
     return self.mT.conj() if self.dtype.is_complex else self.mT
 
 
 @op(method=True, aliases=["moveaxis"])
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
-    """Moves some dims to new places. The others keep their order."""
+    """Moves the dims `source` to the positions `destination`. The others keep their order."""
     if len(as_tuple(source)) != len(as_tuple(destination)):
         raise RuntimeError(f"source {source} and destination {destination} differ in length")
     moved = dict(zip(wrap_dims(destination, input), wrap_dims(source, input), strict=True))
@@ -82,25 +82,25 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
 
 @op(method=True, reshapes=True)
 def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """`transpose`."""
+    """Swaps two dims, as `transpose` does."""
     return input.transpose(dim0, dim1)
 
 
 @op(method=True, reshapes=True)
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
-    """`transpose`, under NumPy's name."""
+    """Swaps two dims. This is NumPy's name for `transpose`."""
     return input.transpose(axis0, axis1)
 
 
 @op(method=True)
 def adjoint(input: Tensor) -> Tensor:
-    """The conjugate transpose of each matrix, as a view."""
+    """Returns the conjugate transpose of each matrix, as a view."""
     return input.mH
 
 
 @op("Tensor.", attribute=True)
 def H(self: Tensor) -> Tensor:
-    """The conjugate transpose of one matrix."""
+    """Views the conjugate transpose of a single matrix."""
     if self.ndim not in (0, 2):
         raise RuntimeError(f"needs a matrix, not shape {tuple(self.shape)}; mH takes batches")
     return self.mH

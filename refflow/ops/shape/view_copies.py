@@ -1,4 +1,4 @@
-"""Views without the sharing: a copy of what one shows, or of a tensor with that part replaced."""
+"""Copying forms of the view ops, and ops that copy a tensor with one view's elements replaced."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _declare_copy(name: str, of_view: str) -> None:
             return found.clone(memory_format=CONTIGUOUS)
         return tuple(each.clone(memory_format=CONTIGUOUS) for each in found)
 
-    copied.__doc__ = f"A contiguous copy of what `{of_view}` shows."
+    copied.__doc__ = f"Returns a contiguous copy of the result of `{of_view}`."
     out = Out.CASTS if name == "split_copy" else Out.EXACT
     op(name, out=out, method=name == "narrow_copy", one_node=True)(copied)
 
@@ -45,13 +45,16 @@ for _view, _name in COPIES.items():
 
 @op(out=Out.EXACT)
 def view_copy(input: Tensor, size: Ints | dtypes.dtype) -> Tensor:
-    """A contiguous copy under another shape or dtype. Unlike `view`, it takes any strides."""
+    """Returns a contiguous copy with another shape or dtype.
+
+    Unlike `view`, it accepts any strides.
+    """
     return input.resolve_conj().clone(memory_format=CONTIGUOUS).view(size)
 
 
 @op(out=Out.EXACT)
 def alias_copy(input: Tensor) -> Tensor:
-    """A contiguous copy."""
+    """Returns a contiguous copy."""
     return input.clone(memory_format=CONTIGUOUS)
 
 
@@ -63,7 +66,7 @@ def slice_copy(
     end: int | None = None,
     step: int = 1,
 ) -> Tensor:
-    """A contiguous copy of `start:end:step` along `dim`."""
+    """Returns a contiguous copy of `start:end:step` along `dim`."""
     return alias_copy(_sliced(input, dim, slice(start, end, step)))
 
 
@@ -76,7 +79,9 @@ def slice_inverse(
     end: int | None = None,
     step: int = 1,
 ) -> Tensor:
-    """Undoes the slicing of `src` that gave `input`: its memory, seen with the layout of `src`."""
+    """Undoes the slicing of `src` that gave `input`, by viewing its memory with the layout of
+    `src`.
+    """
     return input.as_strided(src.shape, src.stride(), src.storage_offset())
 
 
@@ -86,8 +91,8 @@ def _sliced(x: Tensor, dim: int, span: slice) -> Tensor:
     return x[(*[slice(None)] * wrap_dim(dim, x), span)]
 
 
-def _twin(x: Tensor) -> Tensor:
-    """A copy with the same strides and offset, on a copy of the whole storage. Not if expanded."""
+def _clone_with_storage(x: Tensor) -> Tensor:
+    """Copies the whole storage, and keeps the strides and offset. An expanded tensor is cloned."""
     if x._meta.is_expanded:
         return x.clone()
     storage = x.detach().as_strided([x._storage.nbytes // x.itemsize], [1], 0).clone()
@@ -103,8 +108,8 @@ def _with_part(whole: Tensor, place: Tensor, src: Tensor) -> Tensor:
 
 @op(method=True)
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
-    """`input`, with `src` in the place of `input.select(dim, index)`."""
-    return _with_part(whole := _twin(input), whole.select(dim, index), src)
+    """Copies `input`, and replaces `input.select(dim, index)` with `src`."""
+    return _with_part(whole := _clone_with_storage(input), whole.select(dim, index), src)
 
 
 @op(method=True, out=Out.EXACT)
@@ -116,16 +121,18 @@ def slice_scatter(
     end: int | None = None,
     step: int = 1,
 ) -> Tensor:
-    """`input`, with `src` in the place of `start:end:step` along `dim`."""
-    return _with_part(whole := _twin(input), _sliced(whole, dim, slice(start, end, step)), src)
+    """Copies `input`, and replaces the slice `start:end:step` along `dim` with `src`."""
+    return _with_part(
+        whole := _clone_with_storage(input), _sliced(whole, dim, slice(start, end, step)), src
+    )
 
 
 @op(method=True)
 def diagonal_scatter(
     input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Tensor:
-    """`input`, with `src` in the place of a diagonal."""
-    return _with_part(whole := _twin(input), whole.diagonal(offset, dim1, dim2), src)
+    """Copies `input`, and replaces a diagonal with `src`."""
+    return _with_part(whole := _clone_with_storage(input), whole.diagonal(offset, dim1, dim2), src)
 
 
 @op(method=True)
@@ -136,6 +143,6 @@ def as_strided_scatter(
     stride: Sequence[int],
     storage_offset: int | None = None,
 ) -> Tensor:
-    """`input`, with `src` in the place of an `as_strided` view."""
-    whole = _twin(input)
+    """Copies `input`, and replaces the elements of an `as_strided` view with `src`."""
+    whole = _clone_with_storage(input)
     return _with_part(whole, whole.as_strided(size, stride, storage_offset), src)

@@ -1,4 +1,4 @@
-"""Views that rearrange a whole tensor. They share its memory, and only the layout is new."""
+"""Views that reshape a whole tensor. They share its memory, and only the metadata is new."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from refflow.ops.rules.strides import permuted, resolve_shape, strides_for, with
 
 @op(method=True)
 def detach(input: Tensor) -> Tensor:
-    """The same memory and version counter, without the history."""
+    """Returns a tensor without autograd history that shares the memory and version counter."""
     return _detach(input)
 
 
@@ -29,22 +29,22 @@ def _detach(x: TensorMeta) -> TensorMeta:
 
 @view_primitive(piecewise_linear=True, x=lambda grad: grad)
 def piecewise_linear(x: TensorMeta) -> TensorMeta:
-    """Marks the input of a piecewise linear formula, so that its second derivative is zeros."""
+    """Marks the input of a piecewise linear formula, so that its second derivative is zero."""
     return x
 
 
 @op(mutates=True)
 def detach_(input: Tensor) -> Tensor:
-    """Makes `input` itself forget its history. A view cannot."""
+    """Removes the autograd history of `input` in place. A view raises an error."""
     return input.detach_()
 
 
 @op("Tensor.")
 def view(self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = None) -> Tensor:
-    """The same elements in row-major order under another shape, in which one size may be -1.
+    """Views the same elements, in row-major order, with another shape. One size may be -1.
 
-    It fails where the strides allow no such view; `reshape` copies then. Given a dtype instead,
-    it reads the same bytes as that dtype.
+    If the strides do not allow such a view, it raises an error where `reshape` would copy. Given a
+    dtype instead of a shape, it reinterprets the bytes as that dtype.
     """
     given: Any = size
     if dtype or (len(size) == 1 and isinstance(size[0], dtypes.dtype)):
@@ -87,7 +87,10 @@ def _bytes_as(x: TensorMeta, *, dtype: dtypes.dtype) -> TensorMeta:
 
 @op(method=True)
 def reshape(input: Tensor, *shape: Ints) -> Tensor:
-    """`view` where the strides allow it, and otherwise a contiguous copy."""
+    """Returns the same elements with another shape, in which one size may be -1.
+
+    The result is a view if the strides allow it, and otherwise a contiguous copy.
+    """
     return _reshaped(input, resolve_shape(parse_varargs(shape), input._meta))
 
 
@@ -99,19 +102,19 @@ def _reshaped(x: Tensor, shape: Shape) -> Tensor:
 
 @op("Tensor.")
 def view_as(self: Tensor, other: Tensor) -> Tensor:
-    """`view` with the shape of `other`."""
+    """Views this tensor with the shape of `other`."""
     return self.view(other.shape)
 
 
 @op("Tensor.")
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
-    """`reshape` to the shape of `other`."""
+    """Reshapes this tensor to the shape of `other`."""
     return self.reshape(other.shape)
 
 
 @op(method=True)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merges the dims from `start_dim` to `end_dim`, by `reshape`. A 0-d tensor becomes 1-d."""
+    """Merges the dims from `start_dim` to `end_dim` into one. A 0-d tensor becomes 1-d."""
     start, end = wrap_dim(start_dim, input), wrap_dim(end_dim, input)
     if start > end:
         raise RuntimeError(f"start_dim {start_dim} comes after end_dim {end_dim}")
@@ -123,7 +126,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 @op(method=True, reshapes=True)
 def squeeze(input: Tensor, *dim: Ints) -> Tensor:
-    """Removes those of the given dims, by default of all, whose size is 1."""
+    """Removes the dims of size 1, or only those among the given dims."""
     x = input._meta
     dims = wrap_dims(parse_varargs(dim), input) if dim else range(x.ndim)
     kept = permuted(x, [d for d in range(x.ndim) if x.shape[d] != 1 or d not in dims])
@@ -132,7 +135,7 @@ def squeeze(input: Tensor, *dim: Ints) -> Tensor:
 
 @op(method=True, reshapes=True)
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """Inserts a dim of size 1, which is at `dim` in the result."""
+    """Inserts a dim of size 1 at position `dim` of the result."""
     made = with_new_dim(input._meta, wrap_dim(dim, input, extra=1))
     return _reshape(input, shape=made.shape, strides=made.strides)
 
@@ -141,7 +144,10 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
-    """Any view at all of the input's storage, checked to lie inside it. Elements may overlap."""
+    """Views the storage with any size, strides and offset that stay in bounds.
+
+    Elements may overlap.
+    """
     meta = input._meta.restrided(size, stride)
     start = input.itemsize * input.storage_offset()
     start = start if storage_offset is None else storage_offset * input.itemsize
@@ -156,7 +162,10 @@ def as_strided(
 
 @op("Tensor.")
 def _window(self: Tensor, meta: Any, shift: int) -> Tensor:
-    """A view with any layout, `shift` bytes on from this tensor. The caller checks the bounds."""
+    """Returns a view with the metadata `meta` that starts `shift` bytes after this tensor.
+
+    The caller checks the bounds.
+    """
     return _as_strided(self, meta=meta, shift=shift)
 
 
@@ -169,13 +178,13 @@ def _as_strided(x: TensorMeta, *, meta: TensorMeta, shift: int) -> tuple[TensorM
 
 @op(method=True)
 def ravel(input: Tensor) -> Tensor:
-    """All elements as a contiguous vector, which is a view if it can be."""
+    """Returns all elements as a contiguous vector, which is a view if possible."""
     return input.contiguous().view(-1)
 
 
 @op(method=True)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    """Splits one dim into several, of which one may be -1: the inverse of `flatten`."""
+    """Splits one dim into several, of which one may be -1. This is the inverse of `flatten`."""
     dim = wrap_dim(dim, input)
     if not sizes or not input.ndim:
         raise RuntimeError(f"cannot unflatten shape {tuple(input.shape)} into sizes {tuple(sizes)}")

@@ -1,4 +1,4 @@
-"""Losses for one class among several.
+"""Losses for classification, where each sample belongs to one of several classes.
 
 For every loss, `reduction` is "mean", "sum", or "none" for the loss of each sample.
 """
@@ -24,7 +24,7 @@ from refflow.ops.shape.views import piecewise_linear
 
 
 def reduction_named(name: str, size_average: bool | None = None, reduce: bool | None = None) -> str:
-    """The two flags are an older way to say it, and win when given."""
+    """Checks a reduction's name. The two deprecated flags override it when they are given."""
     if size_average is not None or reduce is not None:
         averages, reduces = (flag is None or bool(flag) for flag in (size_average, reduce))
         return "none" if not reduces else "mean" if averages else "sum"
@@ -34,7 +34,7 @@ def reduction_named(name: str, size_average: bool | None = None, reduce: bool | 
 
 
 def gradient_alone(x: Tensor) -> Tensor:
-    """Zeros, through which a gradient reaches `x` unchanged."""
+    """Returns zeros, through which a gradient reaches `x` unchanged."""
     return _gradient_alone(dense_like(x), x)
 
 
@@ -61,9 +61,10 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`-weight[target] * input[target]`, for log-probabilities with the classes in dim 1.
+    """Computes the negative log-likelihood `-weight[target] * input[target]`.
 
-    Samples whose target is `ignore_index` count for nothing. "mean" divides by the others' weights.
+    `input` holds log-probabilities, with the classes in dim 1. Samples whose target is
+    `ignore_index` are left out, and "mean" divides by the total weight of the others.
     """
     reduction = reduction_named(reduction, size_average, reduce)
     return _class_loss(_classes_last(input, weight), target, weight, ignore_index, reduction)
@@ -80,9 +81,10 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`nll_loss` of `log_softmax(input)`. A target shaped like the input holds probabilities.
+    """Computes the cross entropy of logits: `nll_loss(log_softmax(input), target)`.
 
-    `label_smoothing` mixes the target with that share of the uniform distribution.
+    A target with the shape of the input holds probabilities instead of classes. `label_smoothing`
+    mixes that fraction of the uniform distribution into the target.
     """
     reduction = reduction_named(reduction, size_average, reduce)
     if label_smoothing > 1:
@@ -101,7 +103,9 @@ def cross_entropy(
         total_weight: Tensor | int = losses.numel()
     else:
         losses = _class_loss(logs, target, weight, ignore_index, "none")
-        total_weight = _shares(target.long().flatten(), weight, ignore_index, logs.dtype)[2].sum()
+        total_weight = _sample_weights(target.long().flatten(), weight, ignore_index, logs.dtype)[
+            2
+        ].sum()
     if label_smoothing > 0:
         uniform = -weighted.mean(-1)
         if target.shape != input.shape:
@@ -112,7 +116,7 @@ def cross_entropy(
 
 @dataclass
 class LinearCrossEntropyOptions:
-    """PyTorch's ways to save memory in `linear_cross_entropy`. refflow heeds none of them."""
+    """PyTorch's options to save memory in `linear_cross_entropy`. refflow ignores them."""
 
     allow_retain_graph: bool = False
     batch_chunk_size: int | None = None
@@ -121,7 +125,7 @@ class LinearCrossEntropyOptions:
     acc_dtype: dtypes.dtype | None = None
 
     def __getstate__(self) -> list[Any]:
-        """The values in order, as PyTorch pickles them. Release 0.1.0 pickled a dict."""
+        """Returns the values in order, as PyTorch pickles them. Release 0.1.0 pickled a dict."""
         return [getattr(self, name) for name in self.__match_args__]
 
     def __setstate__(self, state: list[Any] | dict[str, Any]) -> None:
@@ -142,7 +146,7 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: Any = None,
 ) -> Tensor:
-    """`cross_entropy` of `linear(input, linear_weight, linear_bias)`.
+    """Computes `cross_entropy` of `linear(input, linear_weight, linear_bias)`.
 
     `linear_weight` is (classes, ..., features): any dims in between become dims of the logits.
     """
@@ -195,10 +199,10 @@ def _class_loss(
     return loss.view(samples) if reduction == "none" else loss
 
 
-def _shares(
+def _sample_weights(
     target: Tensor, weight: Tensor | None, ignore_index: int, dtype: dtypes.dtype
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Whether each sample counts, its class or else 0, and its weight."""
+    """Returns whether each sample counts, its class (0 if it is ignored), and its weight."""
     counts = target != ignore_index
     classes = target.where(counts, 0)
     if weight is None:
@@ -216,7 +220,7 @@ def _nll_backward(
     ignore_index: int,
     reduction: str,
 ) -> Tensor:
-    counts, classes, shares = _shares(target, weight, ignore_index, grad.dtype)
+    counts, classes, shares = _sample_weights(target, weight, ignore_index, grad.dtype)
     slopes = -shares * (grad / shares.sum() if reduction == "mean" else grad)
     zeros = grad.new_zeros(len(target), width)
     return zeros.scatter(1, classes.unsqueeze(1), slopes.where(counts, 0).unsqueeze(1))
@@ -239,10 +243,10 @@ def _nll_backward(
 def _nll(
     logs: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:
-    """Of a matrix with a row for each sample."""
+    """Computes the loss from a matrix of log-probabilities with one row per sample."""
     places = [arange(len(target), device=logs.device), target.where(target != ignore_index, 0)]
     chosen = index_read(
         contiguous_like(logs, target.shape), piecewise_linear(logs), places, first=0, wraps=False
     )
-    counts, _, shares = _shares(target, weight, ignore_index, logs.dtype)
+    counts, _, shares = _sample_weights(target, weight, ignore_index, logs.dtype)
     return reduced((-chosen * shares).where(counts, 0), reduction, shares.sum())

@@ -24,13 +24,14 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Tensor:
-    """Minus the log-probability of all paths that spell the target, once repeats and blanks go.
+    """Computes the negative log-probability of all alignments that spell the target.
 
-    `log_probs` is (time, batch, classes), and `targets` has a padded row for each sample or all
-    of them end to end. "mean" first divides each loss by its target's length.
+    An alignment spells what is left after repeats are merged and blanks removed. `log_probs` is
+    (time, batch, classes). `targets` has a padded row for each sample, or all targets concatenated.
+    "mean" first divides each loss by its target's length.
 
-    As in PyTorch, the gradient also holds `exp(log_probs)`: it is right only after `log_softmax`,
-    which removes that term again.
+    As in PyTorch, the gradient has an extra term `exp(log_probs)`. So it is right only after
+    `log_softmax`, whose gradient removes that term.
     """
     require(log_probs.dtype, FLOATS)
     if (
@@ -39,14 +40,14 @@ def ctc_loss(
         or not 0 <= blank < log_probs.shape[-1]
     ):
         raise RuntimeError(
-            f"log_probs of shape {tuple(log_probs.shape)} does not suit blank={blank}"
+            f"log_probs of shape {tuple(log_probs.shape)} is invalid for blank={blank}"
         )
     logs = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
     times = _lengths("input_lengths", input_lengths, logs, len(logs))
     longest = targets.shape[-1] if targets.ndim else 0
     lengths = _lengths("target_lengths", target_lengths, logs, longest)
     is_live = (arange(len(logs), device=logs.device).unsqueeze(1) < times).unsqueeze(2)
-    logs = logs.where(is_live, 0)  # what lies past a sample's end may be anything
+    logs = logs.where(is_live, 0)  # The values past a sample's end are arbitrary.
     losses = -_log_likelihood(logs, _states(targets, lengths, blank), times, lengths)
     losses = losses + gradient_alone(logs.exp().sum((0, 2)))
     if zero_infinity:
@@ -69,7 +70,7 @@ def _lengths(name: str, given: Tensor | Ints, logs: Tensor, most: int) -> Tensor
 
 
 def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
-    """Each target with a blank before, between and after its labels, and padded with blanks."""
+    """Puts a blank before, between and after the labels of each target, and pads with blanks."""
     require(targets.dtype, INTEGERS + FLOATS, "targets")
     place = arange(int(lengths.max()), device=lengths.device)
     exists = place < lengths.unsqueeze(1)
@@ -87,9 +88,10 @@ def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
 
 
 def _log_likelihood(logs: Tensor, states: Tensor, times: Tensor, lengths: Tensor) -> Tensor:
-    """`reach[n, s]` is the log-probability of all paths that are in state `s` by now.
+    """Runs the forward algorithm. `reach[n, s]` is the log-probability of being in state `s`.
 
-    A path stays, moves on by one, or skips the blank between two labels that differ.
+    At each step a path stays, moves on by one state, or skips the blank between two different
+    labels.
     """
     may_skip = states != states.roll(2, 1)
     reach = logs.new_full(states.shape, -math.inf)
@@ -99,11 +101,14 @@ def _log_likelihood(logs: Tensor, states: Tensor, times: Tensor, lengths: Tensor
         before = cat([never, reach], 1)
         ways = [reach, before[:, 1:-1], before[:, :-2].where(may_skip, -math.inf)]
         reach = (_log_sum(stack(ways)) + emitted).where(time < times.unsqueeze(1), reach)
-    ends = stack([2 * lengths, 2 * lengths + 1], 1)  # the last label and the last blank
+    # A path ends in the last label or the last blank.
+    ends = stack([2 * lengths, 2 * lengths + 1], 1)
     return _log_sum(cat([never[:, :1], reach], 1).gather(1, ends).t())
 
 
 def _log_sum(terms: Tensor) -> Tensor:
-    """`logsumexp` over dim 0, whose gradient is 0 rather than NaN where there is no path."""
+    """Computes `logsumexp` over dim 0, with a gradient of 0 instead of NaN where there
+    is no path.
+    """
     is_possible = (terms != -math.inf).any(0)
     return terms.where(is_possible, 0).logsumexp(0).where(is_possible, -math.inf)

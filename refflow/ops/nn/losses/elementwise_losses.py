@@ -1,4 +1,4 @@
-"""Losses that compare each element with its target. `losses.py` explains `reduction`."""
+"""Losses that compare each element with its target. `classification.py` explains `reduction`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,9 @@ from refflow.ops.rules.result_meta import dense_like, elementwise
 
 
 def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
-    """Shapes `(n, 1)` and `(n,)` would compare every prediction with every target."""
+    """Warns of unequal shapes: `(n, 1)` and `(n,)` would compare every prediction with every
+    target.
+    """
     if input.shape != target.shape:
         warn(
             f"{name}(): the target size {tuple(target.shape)} is not the input size "
@@ -27,7 +29,7 @@ def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str, input: Tensor) -> Tensor:
-    """With weights, "mean" divides by their sum."""
+    """Weights and reduces the losses. With weights, "mean" divides by their sum."""
     if weight is None:
         return reduced(losses, reduction)
     if weight.shape != input.shape:
@@ -44,7 +46,10 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`(input - target)²`, times `weight` if there is one. "mean" then divides by its sum."""
+    """Computes the squared error `(input - target)²`.
+
+    With `weight`, each error is scaled, and "mean" divides by the sum of the weights.
+    """
     _warn_of_broadcast("mse_loss", input, target)
     x, y = promoted(input, target, accept=FLOATS)
     return _weighted((x - y) ** 2, weight, reduction_named(reduction, size_average, reduce), input)
@@ -59,20 +64,21 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`|input - target|`, weighted as in `mse_loss`."""
+    """Computes the absolute error `|input - target|`, weighted as in `mse_loss`."""
     _warn_of_broadcast("l1_loss", input, target)
     losses = (input - target).abs()
     return _weighted(losses, weight, reduction_named(reduction, size_average, reduce), input)
 
 
 def _rounded_distance(input: Tensor, target: Tensor, width: float) -> Tensor:
-    """`|input - target| - width / 2`, but a parabola through 0 for distances below `width`."""
+    """Computes `|input - target| - width / 2`, or a parabola for distances below `width`."""
     x, y = promoted(input, target, accept=FLOATS)
     distance = (x - y).abs()
     if not width:
         return distance
     is_far = distance >= width
-    near = (x - y).masked_fill(is_far, 0)  # or an infinite distance would have a gradient of NaN
+    # Otherwise an infinite distance would get a NaN gradient.
+    near = (x - y).masked_fill(is_far, 0)
     return (distance - width / 2).where(is_far, near**2 / (2 * width))
 
 
@@ -85,7 +91,7 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
-    """`d² / (2·beta)` for a distance `d` below `beta`, and `d - beta / 2` beyond."""
+    """Computes `d² / (2·beta)` for an absolute error `d` below `beta`, else `d - beta / 2`."""
     if beta < 0:
         raise RuntimeError(f"beta must not be negative, but is {beta}")
     _warn_of_broadcast("smooth_l1_loss", input, target)
@@ -101,7 +107,10 @@ def huber_loss(
     delta: float = 1.0,
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`delta` times `smooth_l1_loss` with that as `beta`. "mean" does not heed the weights' sum."""
+    """Computes `d² / 2` for an absolute error `d` below `delta`, else `delta · (d - delta / 2)`.
+
+    "mean" divides by the number of elements, even with `weight`.
+    """
     if delta <= 0:
         raise RuntimeError(f"delta must be positive, not {delta}")
     _warn_of_broadcast("huber_loss", input, target)
@@ -114,7 +123,8 @@ def _check_same_shape(input: Tensor, target: Tensor) -> None:
         raise ValueError(f"target must have shape {tuple(input.shape)}, not {tuple(target.shape)}")
 
 
-_LOWEST_LOG, _LEAST_VARIANCE = -100, 1e-12  # these keep a sure, wrong guess finite
+# These keep the loss and the gradient of a confident, wrong prediction finite.
+_LOWEST_LOG, _LEAST_VARIANCE = -100, 1e-12
 
 
 @op("nn.functional.", in_float32=True)
@@ -126,7 +136,10 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`-target · log(input) - (1 - target) · log(1 - input)`. No logarithm goes below -100."""
+    """Computes `-target · log(input) - (1 - target) · log(1 - input)`.
+
+    Each logarithm is clamped to at least -100.
+    """
     _check_same_shape(input, target)
     same_dtype(input=input, target=target)
     require(input.dtype, FLOATS)
@@ -157,7 +170,7 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales its first term."""
+    """Computes `binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales its first term."""
     _check_same_shape(input, target)
     require(target.dtype, FLOATS, "target")
     positive = target if pos_weight is None else target * pos_weight.expand(target.shape)
@@ -174,7 +187,7 @@ def soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`log(1 + exp(-target · input))`, for targets of 1 and -1."""
+    """Computes `log(1 + exp(-target · input))`, for targets of 1 and -1."""
     losses = -logsigmoid(input * target.expand(input.shape).to(input.dtype))
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
@@ -188,7 +201,10 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
-    """`target · (log(target) - input)`. The reduction "batchmean" divides the sum by the batch."""
+    """Computes the Kullback-Leibler divergence `target · (log(target) - input)`.
+
+    `input` holds log-probabilities. The reduction "batchmean" divides the sum by the batch size.
+    """
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"needs floats, not {input.dtype.name} and {target.dtype.name}")
     losses = (
@@ -212,7 +228,7 @@ def poisson_nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`rate - target · log(rate)`, where `input` is the rate or its logarithm.
+    """Computes `rate - target · log(rate)`, where `input` is the rate or its logarithm.
 
     `full` adds Stirling's approximation of `log(target!)` where the target is above 1.
     """
@@ -233,16 +249,19 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
 ) -> Tensor:
-    """`(log(var) + (input - target)² / var) / 2`, plus `log(2π) / 2` if `full`.
+    """Computes `(log(var) + (input - target)² / var) / 2`, plus `log(2π) / 2` if `full`.
 
-    `var` is raised to `eps`, unseen by its gradient. It may lack the last dim, or have one as 1.
+    `var` is clamped to at least `eps`, which does not affect its gradient. It may lack the last dim
+    of `input`, or have size 1 in one dim.
     """
     variance = var if isinstance(var, Tensor) else input.new_full(input.shape, var)
     if variance.shape == input.shape[:-1] and input.ndim:
         variance = variance.unsqueeze(-1)
     differing = [n for n, wanted in zip(variance.shape, input.shape, strict=False) if n != wanted]
     if variance.ndim != input.ndim or differing not in ([], [1]):
-        raise ValueError(f"var of shape {tuple(variance.shape)} does not suit {tuple(input.shape)}")
+        raise ValueError(
+            f"var of shape {tuple(variance.shape)} does not match {tuple(input.shape)}"
+        )
     if not variance.is_meta and (variance < 0).any():
         raise ValueError("var has a negative entry")
     variance = _at_least(dense_like(variance), variance, constant(eps, variance.dtype))

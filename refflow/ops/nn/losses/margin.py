@@ -1,4 +1,4 @@
-"""Losses that are 0 once the right answer leads by a margin. `losses.py` explains `reduction`."""
+"""Losses that are 0 once the right answer leads by a margin."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def margin_ranking_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, margin - target · (input1 - input2))`, for targets of 1 and -1."""
+    """Computes `max(0, margin - target · (input1 - input2))`, for targets of 1 and -1."""
     if not input1.ndim == input2.ndim == target.ndim:
         shapes = [tuple(x.shape) for x in (input1, input2, target)]
         raise RuntimeError(f"all three tensors must have as many dims, not shapes {shapes}")
@@ -46,7 +46,10 @@ def hinge_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`input` unless the target is -1, plus `max(0, margin - input)` unless it is 1."""
+    """Computes `input` where the target is 1, and `max(0, margin - input)` where it is -1.
+
+    Any other target gives the sum of both.
+    """
     losses = input.where(target != -1, 0) + (margin - input).clamp(min=0).where(target != 1, 0)
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
@@ -64,7 +67,10 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Of two rows' cosine: `1 - cos` where the target is 1, and `max(0, cos - margin)` where -1."""
+    """Computes `1 - cos` where the target is 1, and `max(0, cos - margin)` where it is -1.
+
+    `cos` is the cosine similarity of two rows.
+    """
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         shapes = [tuple(x.shape) for x in (input1, input2, target)]
         raise RuntimeError(f"needs two vectors and a target, or batches of them, not {shapes}")
@@ -87,7 +93,7 @@ def triplet_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`triplet_margin_with_distance_loss` for `pairwise_distance` in the `p`-norm."""
+    """Computes `max(0, margin + d(anchor, positive) - d(anchor, negative))` in the `p`-norm."""
     return triplet_margin_with_distance_loss(
         anchor,
         positive,
@@ -110,7 +116,7 @@ def triplet_margin_with_distance_loss(
     swap: bool = False,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, margin + d(anchor, positive) - d(anchor, negative))`.
+    """Computes `max(0, margin + d(anchor, positive) - d(anchor, negative))`.
 
     With `swap`, the negative's distance is to the nearer of the anchor and the positive.
     """
@@ -138,7 +144,7 @@ def triplet_losses(
 
 
 def _check_scores(input: Tensor, target: Tensor) -> Tensor:
-    """The scores as a batch of rows."""
+    """Checks the operands, and returns the scores as a batch of rows."""
     require(input.dtype, FLOATS)
     rows = atleast_2d(input)
     if input.ndim > 2 or not rows.shape[1]:
@@ -159,7 +165,7 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`Σ max(0, margin - x[target] + x[i]) ** p / classes`, over each class `i` but the target."""
+    """Computes `Σ max(0, margin - x[target] + x[i]) ** p / classes` over the wrong classes `i`."""
     if p not in (1, 2) or (weight is not None and weight.ndim != 1):
         raise ValueError(f"p must be 1 or 2, and weight a vector; p is {p}")
     rows = _check_scores(input, target)
@@ -182,7 +188,7 @@ def multilabel_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`max(0, 1 - x[right] + x[wrong])`, summed over all such pairs and divided by the classes.
+    """Sums `max(0, 1 - x[right] + x[wrong]) / classes` over all pairs of a right and a wrong class.
 
     A row of `target` lists the right classes, up to its first -1.
     """
@@ -200,9 +206,9 @@ def multilabel_margin_loss(
 
 
 def _shortfalls(rows: Tensor, right: Tensor, counts: Tensor, is_wrong: Tensor) -> Tensor:
-    """Each row's sum over the pairs. A pair that falls short gives its two scores slopes of ∓1.
+    """Sums each row's pairs. A violated pair gives its two scores the gradients -1 and +1.
 
-    Counting those here keeps the pairs, of which there are classes², out of the graph.
+    Those are counted here, so that autograd need not store the classes² pairs.
     """
     x, classes = rows.detach(), rows.shape[1]
     sums, slopes = x.new_zeros(len(x)), right.new_zeros(x.shape)
@@ -224,7 +230,7 @@ def multilabel_soft_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The mean over the last dim of `binary_cross_entropy_with_logits`."""
+    """Returns the mean over the last dim of `binary_cross_entropy_with_logits`."""
     losses = -target * logsigmoid(input) - (1 - target) * logsigmoid(-input)
     losses = (losses if weight is None else losses * weight).sum(input.ndim - 1) / input.size(-1)
     return reduced(losses, reduction_named(reduction, size_average, reduce))

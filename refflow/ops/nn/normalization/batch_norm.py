@@ -36,11 +36,11 @@ def functional_batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`(input - mean) / sqrt(var + eps) * weight + bias`, for each channel.
+    """Normalises each channel: `(input - mean) / sqrt(var + eps) * weight + bias`.
 
-    In training, the mean and the biased variance are the batch's, and the running ones move by
-    `momentum` towards its mean and its unbiased variance. Otherwise the running ones are used.
-    A 16-bit input may have float32 parameters.
+    In training it uses the batch's mean and biased variance, and moves the running statistics by
+    `momentum` towards the batch's mean and unbiased variance. Otherwise it uses the running
+    statistics. A 16-bit input may have float32 parameters.
     """
     if training and input.ndim > 1 and input.shape[0] * math.prod(input._meta.shape[2:]) == 1:
         raise ValueError(
@@ -64,10 +64,10 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Tensor:
-    """`nn.functional.batch_norm` with the parameters first. The last argument has no effect."""
-    if input.shape == (0,):  # no samples and no channels
+    """Applies `nn.functional.batch_norm`, with the parameters first. `cudnn_enabled` is ignored."""
+    if input.shape == (0,):  # There are no samples and no channels.
         return input.clone()
-    if not input.numel():  # as in PyTorch, the parameters' dtypes then do not matter
+    if not input.numel():  # As in PyTorch, the parameters' dtypes then do not matter.
         given = weight, bias, running_mean, running_var
         weight, bias, running_mean, running_var = (
             x if x is None else x.to(input.dtype) for x in given
@@ -87,7 +87,10 @@ def native_batch_norm(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`batch_norm`, then the batch's mean and `1 / sqrt(var + eps)`: empty unless in training."""
+    """Applies `batch_norm`, and also returns the batch's mean and `1 / sqrt(var + eps)`.
+
+    Outside training those two are empty.
+    """
     if training and not input.numel():
         raise RuntimeError(f"training needs an element, but input has shape {tuple(input.shape)}")
     statistics = running_mean, running_var
@@ -102,7 +105,7 @@ def native_batch_norm(
 def batch_norm_update_stats(
     input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
 ) -> tuple[Tensor, Tensor]:
-    """Moves the running statistics as `batch_norm` does in training, and normalises nothing.
+    """Updates the running statistics as `batch_norm` does in training, without normalising.
 
     It returns the batch's mean and biased variance, which carry no gradient.
     """
@@ -126,7 +129,7 @@ def normalise_channels(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The result of batch normalisation, and the mean and the variance that it used."""
+    """Returns the result of batch normalisation, and the mean and variance that it used."""
     _check_channels(input, running_mean, running_var, weight=weight, bias=bias)
     x = widened(input)
     if training:
@@ -152,7 +155,7 @@ def widened_parameters(
 
 
 def _format_of(x: Tensor) -> memory_format:
-    """A format in which `x` is dense wins over the one that its strides suggest."""
+    """Returns a format in which `x` is contiguous, or else the one that its strides suggest."""
     if x.is_contiguous():
         return CONTIGUOUS
     format = CHANNELS_LAST.get(x.ndim, CONTIGUOUS)
@@ -172,7 +175,7 @@ def _check_channels(
 
 
 def check_parameters(x: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
-    """Each has that shape, and the dtype of `x` or the one that `x` is computed in."""
+    """Checks that each parameter has `shape`, and the dtype of `x` or its accumulator."""
     require(x.dtype, FLOATS)
     wide = dtypes.accumulator(x.dtype)
     for name, given in parameters.items():
@@ -183,17 +186,17 @@ def check_parameters(x: Tensor, shape: Shape, **parameters: Tensor | None) -> No
 
 
 def parameter_dtype(x: Tensor, *parameters: Tensor | None) -> dtypes.dtype:
-    """The dtype of the statistics that an op returns."""
+    """Returns the dtype of the statistics that an op returns."""
     return next((each.dtype for each in parameters if each is not None), x.dtype)
 
 
-def _others(ndim: int) -> Shape:
-    """Every dim but the channels'."""
+def _non_channel_dims(ndim: int) -> Shape:
+    """Returns every dim except the channel dim."""
     return (0, *range(2, ndim))
 
 
 def along_channels(ndim: int, *vectors: Any) -> list[Any]:
-    """Arrays or tensors with an element per channel, shaped to broadcast over an input."""
+    """Reshapes per-channel arrays or tensors so that they broadcast against an input."""
     return [v if v is None else v.reshape(v.shape[0], *[1] * (ndim - 2)) for v in vectors]
 
 
@@ -201,8 +204,11 @@ def along_channels(ndim: int, *vectors: Any) -> list[Any]:
 def _batch_statistics(
     x: Array, running_mean: Array | None, running_var: Array | None, *, momentum: float
 ) -> tuple[Array, Array]:
-    """The mean and the biased variance. They carry no gradient: `_batch_norm` accounts for it."""
-    dims = _others(x.ndim)
+    """Returns the mean and the biased variance, and updates the running ones.
+
+    The results have no gradient, because that of `_batch_norm` accounts for them.
+    """
+    dims = _non_channel_dims(x.ndim)
     n = np.float64(reduced_numel(x.shape, dims))
     mean = x.sum(dims, keepdims=True) / max(n, 1)
     var = ((x - mean) ** 2).sum(dims) / max(n, 1)
@@ -228,16 +234,16 @@ def _batch_norm_backward(
     eps: float,
     training: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the input, the weight and the bias."""
-    dims = _others(x.ndim)
+    """Returns the gradients of the input, the weight and the bias."""
+    dims = _non_channel_dims(x.ndim)
     mean, var, weight = along_channels(x.ndim, mean, var, weight)
     scale = (var + eps).rsqrt()
     normalised = (x - mean) * scale
-    of_weight, of_bias = (grad * normalised).sum(dims), grad.sum(dims)
-    if training:  # the statistics move with `x`, and absorb any shift or stretch of it
-        stretch, shift = along_channels(x.ndim, of_weight, of_bias)
+    grad_weight, grad_bias = (grad * normalised).sum(dims), grad.sum(dims)
+    if training:  # The statistics depend on `x`, and cancel any shift or scaling of it.
+        stretch, shift = along_channels(x.ndim, grad_weight, grad_bias)
         grad = grad - (shift + normalised * stretch) / reduced_numel(x.shape, dims)
-    return grad * (scale if weight is None else scale * weight), of_weight, of_bias
+    return grad * (scale if weight is None else scale * weight), grad_weight, grad_bias
 
 
 def _batch_norm_gradients(
@@ -250,12 +256,15 @@ def _batch_norm_gradients(
     training: bool,
 ) -> tuple[Tensor | None, ...]:
     if training and is_grad_enabled():
-        # A second derivative must see where the statistics came from.
-        mean, var = x.mean(_others(x.ndim)), x.var(_others(x.ndim), correction=0)
-    of_x, of_weight, of_bias = _batch_norm_backward(
+        # A second derivative needs the statistics as functions of `x`.
+        mean, var = (
+            x.mean(_non_channel_dims(x.ndim)),
+            x.var(_non_channel_dims(x.ndim), correction=0),
+        )
+    grad_x, grad_weight, grad_bias = _batch_norm_backward(
         grad, x, mean, var, weight, eps=eps, training=training
     )
-    return of_x, None, None, of_weight, of_bias
+    return grad_x, None, None, grad_weight, grad_bias
 
 
 @primitive(Rounding.REDUCTION, gradients=_batch_norm_gradients)

@@ -33,7 +33,7 @@ def functional_group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`layer_norm` over each group of channels, with a weight and a bias for each channel."""
+    """Normalises each group of channels in each sample, with a weight and a bias per channel."""
     if input.ndim >= 2 and input.numel() == num_groups:
         raise ValueError(
             f"needs more than 1 value per channel, but input has shape {tuple(input.shape)}"
@@ -50,7 +50,7 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Tensor:
-    """`nn.functional.group_norm`, also of lone values. The last argument has no effect."""
+    """Applies `nn.functional.group_norm`, even to single values. `cudnn_enabled` is ignored."""
     if input.ndim < 2 or num_groups < 1 or input.shape[1] % num_groups:
         raise RuntimeError(
             f"input must have a batch and channels that are divisible by num_groups={num_groups}, "
@@ -65,14 +65,14 @@ def group_norm(
 def _group_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, groups: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the input, the weight and the bias."""
+    """Returns the gradients of the input, the weight and the bias."""
     weighted = grad if weight is None else grad * along_channels(x.ndim, weight)[0]
-    of_x, _, _ = _layer_norm_backward(
+    grad_x, _, _ = _layer_norm_backward(
         _groups(weighted, groups), _groups(x, groups), None, dims=(2,), eps=eps
     )
     normalised = _group_norm(x, None, None, groups=groups, eps=eps)
     others = (0, *range(2, x.ndim))
-    return of_x.reshape(x.shape), (grad * normalised).sum(others), grad.sum(others)
+    return grad_x.reshape(x.shape), (grad * normalised).sum(others), grad.sum(others)
 
 
 @decomposition(
@@ -102,7 +102,7 @@ def native_group_norm(
     group: int,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`group_norm`, then the mean and `1 / sqrt(var + eps)` of each sample's groups."""
+    """Applies `group_norm`, and also returns each group's mean and `1 / sqrt(var + eps)`."""
     if input.shape[:2] != (N, C) or input.numel() != N * C * HxW:
         raise RuntimeError(f"N={N}, C={C} and HxW={HxW} do not describe {tuple(input.shape)}")
     y = group_norm(input, group, weight, bias, eps)
@@ -112,7 +112,7 @@ def native_group_norm(
 
 
 def _groups(x: Tensor, groups: int) -> Tensor:
-    """`x` as (batch, groups, all that a group holds), in the dtype to compute in."""
+    """Reshapes `x` to (batch, groups, elements of a group), in at least float32."""
     return widened(x).reshape(x.shape[0], groups, x.shape[1:].numel() // groups)
 
 
@@ -127,7 +127,10 @@ def functional_instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`batch_norm` of each sample alone. The running statistics move towards the samples' mean."""
+    """Normalises each channel of each sample with its own mean and variance.
+
+    The running statistics move towards the average over the samples.
+    """
     if use_input_stats and input.shape[2:].numel() == 1:
         raise ValueError(
             f"training needs more than 1 spatial element, but input has shape {tuple(input.shape)}"
@@ -148,7 +151,10 @@ def instance_norm(
     eps: float,
     cudnn_enabled: bool,
 ) -> Tensor:
-    """`nn.functional.instance_norm` with the parameters first. The last argument has no effect."""
+    """Applies `nn.functional.instance_norm`, with the parameters first.
+
+    `cudnn_enabled` is ignored.
+    """
     if input.ndim < 2:
         raise IndexError(f"input needs a batch and channels, but has shape {tuple(input.shape)}")
     batch, channels = input.shape[:2]
@@ -166,7 +172,7 @@ def instance_norm(
     if use_input_stats and running_mean is None and running_var is None and input.numel():
         y = _group_norm(widened(input), weight, bias, groups=channels, eps=eps)
         return to_dtype(y, input.dtype)
-    # As one sample, whose channels are those of all.
+    # Treat the batch as one sample that has the channels of all samples.
     x = input.contiguous().view(1, batch * channels, *input.shape[2:])
     weight, bias, means, variances = (v if v is None else v.repeat(batch) for v in given.values())
     y, _, _ = normalise_channels(x, weight, bias, means, variances, use_input_stats, momentum, eps)
@@ -180,9 +186,10 @@ def instance_norm(
 def local_response_norm(
     input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
 ) -> Tensor:
-    """`input / (k + alpha · m) ** beta`, where `m` is the mean square over `size` channels.
+    """Computes `input / (k + alpha · m) ** beta`, where `m` is a mean square of nearby channels.
 
-    They lie around the element's own, with the odd one before it. Missing ones count as zeros.
+    The window of `size` channels is centred on the element, with one more before it if `size` is
+    even. Channels beyond the ends count as zeros.
     """
     if input.ndim < 3:
         raise ValueError(f"input must have at least 3 dims, not shape {tuple(input.shape)}")

@@ -38,10 +38,10 @@ def functional_layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`(input - mean) / sqrt(var + eps) * weight + bias`, over the last dims.
+    """Normalises over the last dims: `(input - mean) / sqrt(var + eps) * weight + bias`.
 
-    They must have `normalized_shape`, and so must the parameters. The variance is the biased one.
-    A 16-bit input may have float32 parameters. The result is contiguous.
+    Those dims and the parameters must have `normalized_shape`. The variance is the biased one. A
+    16-bit input may have float32 parameters. The result is contiguous.
     """
     dims = _last_dims(input, normalized_shape)
     check_parameters(input, tuple(normalized_shape), weight=weight, bias=bias)
@@ -60,7 +60,7 @@ def layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
-    """`nn.functional.layer_norm`. The last argument has no effect."""
+    """Applies `nn.functional.layer_norm`. `cudnn_enable` is ignored."""
     return functional_layer_norm(input, as_tuple(normalized_shape), weight, bias, eps)
 
 
@@ -72,7 +72,9 @@ def native_layer_norm(
     bias: Tensor | None,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`layer_norm`, then the mean and `1 / sqrt(var + eps)`, which have no gradient."""
+    """Applies `layer_norm`, and also returns the mean and `1 / sqrt(var + eps)`,
+    without gradients.
+    """
     y = functional_layer_norm(input, normalized_shape, weight, bias, eps)
     mean, scale = mean_and_inverse_std(
         widened(input.detach()), _last_dims(input, normalized_shape), eps
@@ -91,18 +93,18 @@ def _last_dims(x: Tensor, shape: Sequence[int]) -> Shape:
 
 
 def mean_and_inverse_std(x: Tensor, dims: Shape, eps: float) -> tuple[Tensor, Tensor]:
-    """The mean, which is 0 of nothing, and what the deviations from it are multiplied by."""
+    """Returns the mean, which is 0 for an empty row, and `1 / sqrt(var + eps)`."""
     mean = x.sum(dims, keepdim=True) / max(reduced_numel(x.shape, dims), 1)
     return mean, ((x - mean).square().mean(dims, keepdim=True) + eps).rsqrt()
 
 
 def _over_samples(x: Tensor, dims: Shape) -> Tensor:
-    """The sum over the dims before `dims`, of which there may be none."""
+    """Sums over the dims before `dims`, of which there may be none."""
     return x.reshape(math.prod(x.shape[: dims[0]]), *x.shape[dims[0] :]).sum(0)
 
 
 def gradient_metas(x: Tensor, shape: Shape, parameters: int) -> tuple[TensorMeta, ...]:
-    """Those of the gradients of the input, and of so many parameters of one shape."""
+    """Describes the gradients of the input and of `parameters` parameters of one shape."""
     return dense_like(x, format=CONTIGUOUS), *[contiguous_like(x, shape)] * parameters
 
 
@@ -110,15 +112,15 @@ def gradient_metas(x: Tensor, shape: Shape, parameters: int) -> tuple[TensorMeta
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of the input, the weight and the bias."""
+    """Returns the gradients of the input, the weight and the bias."""
     mean, scale = mean_and_inverse_std(x, dims, eps)
     normalised = (x - mean) * scale
     weighted = grad if weight is None else grad * weight
-    # The statistics move with `x`, and absorb any shift or stretch of it.
+    # The statistics depend on `x`, and cancel any shift or scaling of it.
     shift = weighted.mean(dims, keepdim=True)
     stretch = (weighted * normalised).mean(dims, keepdim=True)
-    of_weight, of_bias = _over_samples(grad * normalised, dims), _over_samples(grad, dims)
-    return (weighted - shift - normalised * stretch) * scale, of_weight, of_bias
+    grad_weight, grad_bias = _over_samples(grad * normalised, dims), _over_samples(grad, dims)
+    return (weighted - shift - normalised * stretch) * scale, grad_weight, grad_bias
 
 
 @primitive(
@@ -142,9 +144,10 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """`input / sqrt(mean(input²) + eps) * weight`, over the last dims, in the dtype of `input`.
+    """Normalises over the last dims: `input / sqrt(mean(input²) + eps) * weight`.
 
-    By default `eps` is the dtype's, but that of float32 for 16-bit floats.
+    The result has the dtype of `input`. `eps` defaults to that dtype's machine epsilon, or to that
+    of float32 for 16-bit floats.
     """
     if input.ndim < len(normalized_shape):
         raise ValueError(
@@ -173,7 +176,7 @@ def _inverse_rms(x: Tensor, dims: Shape, eps: float) -> Tensor:
 def _rms_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of a real input and of the weight."""
+    """Returns the gradients of a real input and of the weight."""
     scale = _inverse_rms(x, dims, eps)
     normalised = x * scale
     weighted = grad if weight is None else grad * weight

@@ -1,4 +1,4 @@
-"""Max pooling to a given size, by windows that are unevenly spaced: adaptive and fractional."""
+"""Adaptive and fractional max pooling, whose unevenly spaced windows give a chosen output size."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from refflow.ops.shape.views import piecewise_linear
 def functional_adaptive_max_pool1d(
     input: Tensor, output_size: Any, return_indices: bool = False
 ) -> Any:
-    """As `adaptive_max_pool2d`, over the last dim."""
+    """Applies adaptive max pooling over the last dim. See `adaptive_max_pool2d`."""
     both = _adaptive(input, output_size, 1)
     return both if return_indices else both[0]
 
@@ -37,13 +37,16 @@ def functional_adaptive_max_pool1d(
 def adaptive_max_pool1d_with_indices(
     input: Tensor, output_size: Any, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`adaptive_max_pool1d` and its indices, whatever `return_indices` says."""
+    """Computes `adaptive_max_pool1d` and its indices, whatever `return_indices` says."""
     return _adaptive(input, output_size, 1)
 
 
 @op("nn.functional.")
 def adaptive_max_pool2d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-    """The largest value in each cell of `adaptive_avg_pool2d`, with the indices of `max_pool2d`."""
+    """Takes the maximum of each cell in a grid of `output_size`.
+
+    The cells are those of `adaptive_avg_pool2d`, and the indices count as in `max_pool2d`.
+    """
     both = _adaptive(input, output_size, 2)
     return both if return_indices else both[0]
 
@@ -52,13 +55,13 @@ def adaptive_max_pool2d(input: Tensor, output_size: Any, return_indices: bool = 
 def adaptive_max_pool2d_with_indices(
     input: Tensor, output_size: Any, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`adaptive_max_pool2d` and its indices, whatever `return_indices` says."""
+    """Computes `adaptive_max_pool2d` and its indices, whatever `return_indices` says."""
     return _adaptive(input, output_size, 2)
 
 
 @op("nn.functional.")
 def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = False) -> Any:
-    """As `adaptive_max_pool2d`, over the last three dims."""
+    """Applies adaptive max pooling over the last three dims. See `adaptive_max_pool2d`."""
     both = _adaptive(input, output_size, 3)
     return both if return_indices else both[0]
 
@@ -67,13 +70,13 @@ def adaptive_max_pool3d(input: Tensor, output_size: Any, return_indices: bool = 
 def adaptive_max_pool3d_with_indices(
     input: Tensor, output_size: Any, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """`adaptive_max_pool3d` and its indices, whatever `return_indices` says."""
+    """Computes `adaptive_max_pool3d` and its indices, whatever `return_indices` says."""
     return _adaptive(input, output_size, 3)
 
 
 @op()
 def adaptive_max_pool1d(input: Tensor, output_size: Ints) -> tuple[Tensor, Tensor]:
-    """`nn.functional.adaptive_max_pool1d` and its indices."""
+    """Computes `nn.functional.adaptive_max_pool1d` and its indices."""
     return _adaptive(input, output_size, 1)
 
 
@@ -107,7 +110,7 @@ def fractional_max_pool2d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """`max_pool2d` with uneven strides, so that the image shrinks to any size or by any ratio.
+    """Applies max pooling with random, uneven strides, to reach any output size or ratio.
 
     Each channel of each sample draws one uniform `u` per dim. With `a` as the mean stride, its
     window `i` starts at ⌊(i + u)·a⌋ - ⌊u·a⌋, and its last one ends with the image.
@@ -125,7 +128,7 @@ def fractional_max_pool2d_with_indices(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`fractional_max_pool2d` and its indices, whatever `return_indices` says."""
+    """Computes `fractional_max_pool2d` and its indices, whatever `return_indices` says."""
     return _fractional(2, input, kernel_size, output_size, output_ratio, _random_samples)
 
 
@@ -138,7 +141,7 @@ def fractional_max_pool3d(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> Any:
-    """As `fractional_max_pool2d`, over the last three dims."""
+    """Applies fractional max pooling over the last three dims. See `fractional_max_pool2d`."""
     both = _fractional(3, input, kernel_size, output_size, output_ratio, _random_samples)
     return both if return_indices else both[0]
 
@@ -152,7 +155,7 @@ def fractional_max_pool3d_with_indices(
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """`fractional_max_pool3d` and its indices, whatever `return_indices` says."""
+    """Computes `fractional_max_pool3d` and its indices, whatever `return_indices` says."""
     return _fractional(3, input, kernel_size, output_size, output_ratio, _random_samples)
 
 
@@ -180,7 +183,8 @@ def _fractional(
         )
     require(x.dtype, FLOATS)
     draws = _draws(x, rank, samples).unbind(-1)
-    draws = draws[::-1] if rank == 2 else draws  # over two dims, the width's comes first
+    # With two dims, the draw for the width comes first.
+    draws = draws[::-1] if rank == 2 else draws
     members = [
         _starts(u, x.shape[dim] - kernel[dim], output[dim]).unsqueeze(-1)
         + positions(kernel[dim], x)
@@ -190,7 +194,7 @@ def _fractional(
 
 
 def _draws(x: Tensor, rank: int, given: Tensor | None) -> Tensor:
-    """A number in [0, 1) for each dim of each channel of each sample."""
+    """Returns a uniform number in [0, 1) for each dim of each channel of each sample."""
     leading = x.shape[:-rank]
     shape = leading[:-1].numel(), leading[-1], rank
     if given is None:
@@ -202,7 +206,7 @@ def _draws(x: Tensor, rank: int, given: Tensor | None) -> Tensor:
 
 
 def _starts(u: Tensor, last: int, total: int) -> Tensor:
-    """Where each of `total` windows starts, the last of them at `last`."""
+    """Returns the start of each of `total` windows, of which the last starts at `last`."""
     return _uneven_starts(
         contiguous_like(u, (*u.shape, total), dtypes.int64),
         u,
@@ -225,7 +229,10 @@ def _uneven_starts(u: Array, *, last: int, total: int, dtype: dtypes.dtype) -> A
 
 
 def _largest(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Each box's peak and its index. For each dim, `members` is (..., boxes, their inputs)."""
+    """Returns each box's maximum and its index.
+
+    For each dim, `members` is (..., boxes, their inputs).
+    """
     rank = len(members)
     shape = (*x.shape[:-rank], *(each.shape[-2] for each in members))
     indices = _box_peaks(contiguous_like(x, shape, dtypes.int64), x.detach(), members)
@@ -242,7 +249,7 @@ def _box_peaks(x: Array, members: list[Array]) -> Array:
     flat = x.reshape(-1, math.prod(size))
 
     def under(taps: Sequence[slice]) -> tuple[Array, Array]:
-        coordinates = []  # each broadcasts to (*leading, *boxes, *their inputs)
+        coordinates = []  # Each broadcasts to (*leading, *boxes, *their inputs).
         for dim, each in enumerate(members):
             others = [other - 2 * rank for other in range(2 * rank) if other % rank != dim]
             coordinates.append(np.expand_dims(each[..., taps[dim]], others))

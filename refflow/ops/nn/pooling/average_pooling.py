@@ -1,4 +1,4 @@
-"""Pooling by sums, over the last one, two or three dims. The batch is optional."""
+"""Average and power-average pooling over the last one, two or three dims."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def avg_pool1d(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Tensor:
-    """As `avg_pool2d`, over the last dim."""
+    """Averages sliding windows over the last dim. See `avg_pool2d`."""
     sliding = pooling_window(1, kernel_size, stride, padding, 1, ceil_mode)
     return _average(input, sliding, count_include_pad, None)
 
@@ -48,10 +48,10 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """The mean of each window, which by default do not overlap. Integers round towards zero.
+    """Averages each sliding window. By default the windows do not overlap.
 
-    The padding's zeros count, unless `count_include_pad` is false. What a last window of
-    `ceil_mode` sees beyond the padding never does.
+    The zeros of the padding are counted, unless `count_include_pad` is false. Positions beyond the
+    padding, which `ceil_mode` may add, never are. Integers are rounded towards zero.
     """
     sliding = pooling_window(2, kernel_size, stride, padding, 1, ceil_mode)
     return _average(input, sliding, count_include_pad, divisor_override)
@@ -67,7 +67,10 @@ def avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """As `avg_pool2d`, over the last three dims. The kernel must fit without the padding."""
+    """Averages sliding windows over the last three dims.
+
+    The kernel must fit without the padding.
+    """
     sliding = pooling_window(3, kernel_size, stride, padding, 1, ceil_mode)
     return _average(input, sliding, count_include_pad, divisor_override)
 
@@ -94,7 +97,7 @@ def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | No
 def _window_counts(
     *, meta: TensorMeta, window: Window, size: Shape, counts_padding: bool
 ) -> Tensor:
-    """For each window, how many of its places lie in the image, or in that and its padding."""
+    """Counts each window's positions that lie in the image, or in the image and its padding."""
     return lazy_table(partial(_counts, window, size, meta.shape, counts_padding), meta)
 
 
@@ -110,7 +113,7 @@ def _counts(sliding: Window, size: Shape, output: Shape, counts_padding: bool) -
 
 
 def _like_pooled(y: Tensor, x: Tensor, rank: int) -> Tensor:
-    """`y`, with the channels last if those of `x` are. Over three dims they never are."""
+    """Makes `y` channels-last if `x` is, except after pooling over three dims."""
     if rank == 1 and not x._meta.is_row_major:
         return _like_pooled(y.unsqueeze(-2), x.unsqueeze(-2), 2).squeeze(-2)
     return in_format(y, suggest_memory_format(x) if rank == 2 else CONTIGUOUS)
@@ -118,7 +121,7 @@ def _like_pooled(y: Tensor, x: Tensor, rank: int) -> Tensor:
 
 @op(aliases=["nn.functional.adaptive_avg_pool1d"], in_float32=True)
 def adaptive_avg_pool1d(input: Tensor, output_size: Ints) -> Tensor:
-    """As `adaptive_avg_pool2d`, over the last dim."""
+    """Applies adaptive average pooling over the last dim. See `adaptive_avg_pool2d`."""
     if input.ndim not in (2, 3):
         raise RuntimeError(f"input must have 2 or 3 dims, not shape {tuple(input.shape)}")
     grid = per_dim("output_size", output_size, 1, least=0)
@@ -127,7 +130,7 @@ def adaptive_avg_pool1d(input: Tensor, output_size: Ints) -> Tensor:
 
 @op("nn.functional.", in_float32=True)
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
-    """The mean of each cell in a grid of `output_size`, in which None keeps a size.
+    """Averages each cell in a grid of `output_size`, where None keeps the input's size.
 
     Of `n` cells over `size` inputs, cell `i` runs from ⌊i·size/n⌋ to ⌈(i+1)·size/n⌉.
     """
@@ -136,7 +139,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
 
 @op("nn.functional.", in_float32=True)
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
-    """As `adaptive_avg_pool2d`, over the last three dims."""
+    """Applies adaptive average pooling over the last three dims. See `adaptive_avg_pool2d`."""
     return adaptive_average(input, grid_size(output_size, input.shape, 3))
 
 
@@ -159,7 +162,10 @@ def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
 
 @decomposition(lambda meta, size: (meta.replace(dtype=dtypes.int64), meta), gradients=lambda: ())
 def _cell_taps(*, meta: TensorMeta, size: int) -> tuple[Tensor, Tensor]:
-    """The sources and weights with which `blend` averages each cell. `meta` is the weights'."""
+    """Returns the sources and weights with which `resample` averages each cell.
+
+    `meta` describes the weights.
+    """
     if meta.device is META:
         return uninitialised(meta.replace(dtype=dtypes.int64)), uninitialised(meta)
     members, inside = cells(size, meta.shape[0])
@@ -175,7 +181,7 @@ def lp_pool1d(
     stride: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """As `lp_pool2d`, over the last dim."""
+    """Applies power-average pooling over the last dim. See `lp_pool2d`."""
     return _power_sum(input, norm_type, pooling_window(1, kernel_size, stride, 0, 1, ceil_mode))
 
 
@@ -187,10 +193,10 @@ def lp_pool2d(
     stride: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """`(Σ xᵖ) ** (1 / p)` over each window, without absolute values unless `p` is infinite.
+    """Computes `(Σ xᵖ) ** (1 / p)` over each window.
 
-    A last window of `ceil_mode` is scaled up to a whole one. Where the sum is 0, so is the
-    gradient.
+    No absolute value is taken unless `p` is infinite. A partial last window of `ceil_mode` is
+    scaled up to a whole one. Where the sum is 0, the gradient is 0.
     """
     return _power_sum(input, norm_type, pooling_window(2, kernel_size, stride, 0, 1, ceil_mode))
 
@@ -203,7 +209,7 @@ def lp_pool3d(
     stride: Ints | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """As `lp_pool2d`, over the last three dims."""
+    """Applies power-average pooling over the last three dims. See `lp_pool2d`."""
     return _power_sum(input, norm_type, pooling_window(3, kernel_size, stride, 0, 1, ceil_mode))
 
 

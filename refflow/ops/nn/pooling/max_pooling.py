@@ -32,7 +32,7 @@ def max_pool1d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """As `max_pool2d`, over the last dim."""
+    """Takes the maximum of sliding windows over the last dim. See `max_pool2d`."""
     both = max_pool(input, pooling_window(1, kernel_size, stride, padding, dilation, ceil_mode))
     return both if return_indices else in_format(both[0])
 
@@ -47,9 +47,10 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """The largest value in each window, which by default do not overlap. Padding never wins.
+    """Takes the maximum of each sliding window. By default the windows do not overlap.
 
-    An index counts along the flattened image. It names the first of equal values, or the last NaN.
+    Padding is never selected. An index counts along the flattened image, and is that of the first
+    of equal values, or of the last NaN.
     """
     both = max_pool(input, pooling_window(2, kernel_size, stride, padding, dilation, ceil_mode))
     return both if return_indices else both[0]
@@ -65,7 +66,7 @@ def max_pool3d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    """As `max_pool2d`, over the last three dims."""
+    """Takes the maximum of sliding windows over the last three dims. See `max_pool2d`."""
     both = max_pool(input, pooling_window(3, kernel_size, stride, padding, dilation, ceil_mode))
     return both if return_indices else both[0]
 
@@ -80,7 +81,7 @@ def max_pool1d_with_indices(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool1d` and its indices, whatever `return_indices` says."""
+    """Computes `max_pool1d` and its indices, whatever `return_indices` says."""
     return max_pool(input, pooling_window(1, kernel_size, stride, padding, dilation, ceil_mode))
 
 
@@ -94,7 +95,7 @@ def max_pool2d_with_indices(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool2d` and its indices, whatever `return_indices` says."""
+    """Computes `max_pool2d` and its indices, whatever `return_indices` says."""
     return max_pool(input, pooling_window(2, kernel_size, stride, padding, dilation, ceil_mode))
 
 
@@ -108,7 +109,7 @@ def max_pool3d_with_indices(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool3d` and its indices, whatever `return_indices` says."""
+    """Computes `max_pool3d` and its indices, whatever `return_indices` says."""
     return max_pool(input, pooling_window(3, kernel_size, stride, padding, dilation, ceil_mode))
 
 
@@ -125,13 +126,17 @@ def max_pool(x: Tensor, sliding: Window) -> tuple[Tensor, Tensor]:
 
 
 def pooled_meta(x: Tensor, shape: Shape, rank: int) -> TensorMeta:
-    """With the channels last if those of `x` are. A signal counts as an image of one row."""
+    """Describes a result that is channels-last if `x` is.
+
+    A signal counts as an image of one row.
+    """
     if x._meta.is_row_major:
         return contiguous_like(x, shape)
     if rank == 1 and suggest_memory_format(x.unsqueeze(-2)) is not CONTIGUOUS:
         return dense(shape, x.dtype, x.device, order=(1, 2, 0))
     if (rank, x.ndim) == (3, 4) and not x.is_contiguous() and x.movedim(0, -1).is_contiguous():
-        return dense(shape, x.dtype, x.device, order=(0, 3, 2, 1))  # one volume, without a batch
+        # A single volume, without a batch.
+        return dense(shape, x.dtype, x.device, order=(0, 3, 2, 1))
     return contiguous_like(x, shape, format=image_format(x, rank))
 
 
@@ -167,9 +172,9 @@ def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
 
 
 def peaks(parts: Iterable[tuple[Array, Array]], size: Shape) -> tuple[Array, Array]:
-    """Each window's peak and its place in an image of `size`.
+    """Returns each window's maximum and its index in an image of `size`.
 
-    Each part has the values and the places under the next block of taps, which are its last dims.
+    Each part has the values and the indices of one block of taps, which are its last dims.
     """
     return functools.reduce(_higher, (_highest(values, places, size) for values, places in parts))
 
@@ -177,7 +182,7 @@ def peaks(parts: Iterable[tuple[Array, Array]], size: Shape) -> tuple[Array, Arr
 def _highest(values: Array, places: Array, size: Shape) -> tuple[Array, Array]:
     rank = len(size)
 
-    def taps_first(windows: Array) -> Array:  # NumPy is slow to reduce over a short last dim
+    def taps_first(windows: Array) -> Array:  # NumPy is slow to reduce over a short last dim.
         moved = np.moveaxis(windows, range(-rank, 0), range(rank))
         return np.ascontiguousarray(moved).reshape(-1, *moved.shape[rank:])
 
@@ -204,7 +209,7 @@ def max_unpool1d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """As `max_unpool2d`, over the last dim."""
+    """Undoes max pooling over the last dim. See `max_unpool2d`."""
     sliding = window(1, kernel_size, kernel_size if stride is None else stride, padding, 1)
     return _unpool(input, indices, sliding, output_size)
 
@@ -218,7 +223,7 @@ def max_unpool2d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """An image of zeros, with each element of `input` back where `max_pool2d` found it.
+    """Puts each element back where `max_pool2d` found it, in an image of zeros.
 
     By default it is the smallest image that pools to the size of `input`.
     """
@@ -235,7 +240,7 @@ def max_unpool3d(
     padding: Ints = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """As `max_unpool2d`, over the last three dims."""
+    """Undoes max pooling over the last three dims. See `max_unpool2d`."""
     sliding = window(3, kernel_size, kernel_size if stride is None else stride, padding, 1)
     return _unpool(input, indices, sliding, output_size)
 
