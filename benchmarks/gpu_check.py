@@ -27,7 +27,9 @@ DEVICE_WORKLOADS = "^gpu/|overhead/add16$|models/mlp_train"
 BACKEND_WORKLOADS = "^gpu/(resnet50|add_broadcast_float32)|overhead/add16$|models/mlp_train"
 DESCRIBE = """
 import refflow, torch
-from refflow._cuda import compiler, cublas, cudnn
+from refflow._cuda.kernels.linalg import cublas
+from refflow._cuda.kernels.nn import cudnn
+from refflow._cuda.runtime import compiler
 refflow.set_backend("cuda")
 print(refflow.cuda.get_device_properties())
 print("refflow", refflow.__version__, "and torch", torch.__version__)

@@ -41,7 +41,7 @@ def test_workers_start_only_for_large_work_and_stop_when_the_pool_shrinks():
 def test_no_thread_keeps_the_working_memory_of_a_large_call():
     script = """
         import mmap, refflow
-        from refflow._fast.allocator import empty_cache
+        from refflow._fast.runtime.allocator import empty_cache
 
         def resident():
             empty_cache()
@@ -98,7 +98,7 @@ def test_python_threads_may_run_kernels_while_the_pool_is_resized():
 def test_a_child_forked_in_the_middle_of_a_kernel_has_a_pool_of_its_own():
     script = """
         import os, threading, refflow
-        from refflow._fast.native import lib
+        from refflow._fast.runtime.native import lib
 
         a = refflow.ones(300, 300)
         a @ a
