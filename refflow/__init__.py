@@ -1,4 +1,4 @@
-"""refflow: PyTorch's semantics as readable NumPy, with C and CUDA kernels held to that text."""
+"""refflow: PyTorch's semantics as readable NumPy, with C and CUDA kernels tested against it."""
 
 from importlib import import_module as _import_module
 from math import e as e, inf as inf, nan as nan, pi as pi

@@ -1,4 +1,4 @@
-"""The rank of this process and the size of its job. A query joins the job, if there is one."""
+"""The rank of this process and the size of its job. The first query joins the job, if any."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def get_world_size() -> int:
 
 
 def get_local_rank() -> int:
-    """This rank's number among those of its host."""
+    """Returns the index of this rank among the ranks on its host."""
     return job.join().local_rank if get_world_size() > 1 else 0
 
 
 def get_node_size() -> int:
-    """The number of hosts."""
+    """Returns the number of hosts."""
     return len(set(job.join().hosts)) if get_world_size() > 1 else 1

@@ -1,4 +1,4 @@
-"""`__torch_function__`: modes, and helpers for functions of your own that can be overridden."""
+"""`__torch_function__` modes, and helpers that make your own functions overridable."""
 
 from __future__ import annotations
 
@@ -37,12 +37,12 @@ class BaseTorchFunctionMode(TorchFunctionMode):
 
 
 def _has_user_mode() -> bool:
-    """Autocast and the default device act on ops only, so they do not count."""
+    """Autocast and the default device apply only to ops, so they do not count here."""
     return bool(thread.function_modes) and thread.function_modes[-1].priority >= USER_PRIORITY
 
 
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    """Whether a mode or one of them would take over an op. A tensor or a parameter would not."""
+    """Whether a mode or one of the arguments overrides ops. Tensors and parameters do not."""
     return _has_user_mode() or bool(overloaded_args(relevant_args))
 
 

@@ -1,7 +1,4 @@
-"""Assertions for the tests of code that uses refflow.
-
-For tests of kernels, see `refflow.oracle`.
-"""
+"""Assertions for testing code that uses refflow. To test a kernel, see `refflow.oracle`."""
 
 from __future__ import annotations
 
@@ -16,7 +13,7 @@ from refflow.ops.creation.from_data import as_tensor
 
 __all__ = ["assert_close"]
 
-# PyTorch's relative and absolute tolerances. Other dtypes must be equal.
+# PyTorch's relative and absolute tolerances. Values of other dtypes must be equal.
 _TOLERANCES = {
     dtypes.float16: (1e-3, 1e-5),
     dtypes.bfloat16: (1.6e-2, 1e-5),
@@ -42,8 +39,9 @@ def assert_close(
 ) -> None:
     """Raises `AssertionError` unless `|actual - expected| <= atol + rtol * |expected|` everywhere.
 
-    It takes tensors, arrays, numbers, and sequences and mappings of them. The tolerances follow
-    the dtype unless both are given. `msg` replaces the message, or rewrites it if it is a function.
+    It accepts tensors, arrays, numbers, and sequences and mappings of them. The tolerances depend
+    on the dtype unless both are given. `msg` replaces the message, or rewrites it if it is a
+    function.
     """
     __tracebackhide__ = True
     if (rtol is None) != (atol is None):
@@ -64,7 +62,7 @@ def assert_close(
 def _pairs(
     actual: Any, expected: Any, where: str, subclasses: bool
 ) -> Iterator[tuple[str, Any, Any]]:
-    """The leaves of two nested containers, side by side, each pair with its path."""
+    """Yields the corresponding leaves of two nested containers, with their path."""
     both = actual, expected
     if all(isinstance(each, Sequence) and not isinstance(each, str) for each in both):
         actual, expected = dict(enumerate(actual)), dict(enumerate(expected))
@@ -85,7 +83,7 @@ def _pairs(
 
 
 def _as_tensors(*numbers: Any) -> list[Tensor]:
-    """Python's numbers keep all their digits."""
+    """Converts Python numbers to tensors without losing precision."""
     plain = [each.item() if isinstance(each, np.generic) else each for each in numbers]
     dtype = dtypes.widest(promote_types(*map(dtype_of_number, plain)))
     return [as_tensor(each, dtype) for each in plain]

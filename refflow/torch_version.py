@@ -9,7 +9,7 @@ from typing import Any
 
 
 def _release(version: Any) -> tuple[int, ...]:
-    """The leading numbers of "2.13.0+cpu" or of (2, 13), without zeros at the end."""
+    """Returns the leading numbers of "2.13.0+cpu" or of (2, 13), without trailing zeros."""
     text = ".".join(map(str, version)) if isinstance(version, tuple) else str(version)
     leading = re.match(r"\d+(\.\d+)*", text)
     return tuple(map(int, re.sub(r"(\.0+)+$", "", leading[0]).split("."))) if leading else ()
@@ -20,7 +20,7 @@ def _by_release(compare: Callable[[Any, Any], bool]) -> Any:
 
 
 class TorchVersion(str):
-    """A string that is ordered as a version: "2.13" comes after "2.9", and after (2, 9)."""
+    """A string that compares as a version, so that "2.13" is greater than "2.9" and (2, 9)."""
 
     __slots__ = ()
     __lt__, __le__ = _by_release(operator.lt), _by_release(operator.le)

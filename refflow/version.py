@@ -1,4 +1,4 @@
-"""Which refflow this is."""
+"""The version of refflow."""
 
 __version__ = "0.1.0"
-cuda: str | None = None  # refflow is not built against CUDA: its kernels are compiled when needed
+cuda: str | None = None  # refflow is not built against CUDA. It compiles its kernels at run time.

@@ -1,4 +1,4 @@
-"""Turning autocast on and off, for one thread and one type of device."""
+"""Turns autocast on and off, for one thread and one device type."""
 
 from __future__ import annotations
 
@@ -22,8 +22,9 @@ _DEFAULTS = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.dtypes = dict(_DEFAULTS)  # also while autocast is off
-        self.outer: list[tuple[bool, dtypes.dtype]] = []  # for each open block
+        self.dtypes = dict(_DEFAULTS)  # These are kept while autocast is off.
+        # The previous settings of each open block.
+        self.outer: list[tuple[bool, dtypes.dtype]] = []
 
 
 _thread = _Thread()
@@ -51,7 +52,7 @@ def get_autocast_dtype(device_type: str) -> dtypes.dtype:
 
 
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
-    """With only a bool, it is about "cuda"."""
+    """Enables or disables autocast for a device type, which is "cuda" if only a bool is given."""
     name, wanted = ("cuda", device_type) if enabled is None else (device_type, enabled)
     regions = {each: dtype for each, dtype in thread.autocast if each != name}
     if wanted:
@@ -73,11 +74,11 @@ def has_gpu() -> bool:
 
 
 class autocast:
-    """In the block, products and convolutions on `device_type` run in a 16-bit `dtype`.
+    """Inside the block, matrix products and convolutions on `device_type` run in a 16-bit `dtype`.
 
-    Losses and other delicate ops run in float32, and the rest in the dtypes that they are given.
-    Parameters keep their dtype, and so do their gradients. No cast is kept from one op to the next,
-    so `cache_enabled` changes nothing. It is a decorator too.
+    Losses and other numerically sensitive ops run in float32, and all other ops keep their
+    operands' dtypes. Parameters and their gradients keep their dtype. Casts are not cached, so
+    `cache_enabled` has no effect. It can also be used as a decorator.
     """
 
     def __init__(
@@ -93,7 +94,9 @@ class autocast:
             warnings.warn("autocast('cuda') is off, because CUDA is not available", stacklevel=2)
             enabled = False
         if enabled and device_type == "cpu" and self.fast_dtype not in _DEFAULTS.values():
-            warnings.warn(f"autocast('cpu') is off: it needs 16 bits, not {dtype}", stacklevel=2)
+            warnings.warn(
+                f"autocast('cpu') is off: it needs a 16-bit dtype, not {dtype}", stacklevel=2
+            )
             enabled = False
         self._enabled = enabled
 
@@ -124,7 +127,7 @@ def custom_fwd(
     device_type: str,
     cast_inputs: dtypes.dtype | None = None,
 ) -> Any:
-    """For a `Function`'s `forward`: with `cast_inputs`, it gets that dtype and no autocast."""
+    """Decorates a `Function.forward`. `cast_inputs` casts its inputs and disables autocast."""
     _checked(device_type)
     if fwd is None:
         return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
@@ -146,7 +149,7 @@ def custom_fwd(
 
 
 def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> Any:
-    """For a `Function`'s `backward`: it runs under the autocast that its `custom_fwd` had."""
+    """Decorates a `Function.backward`, so that it runs with the autocast state of `custom_fwd`."""
     _checked(device_type)
     if bwd is None:
         return functools.partial(custom_bwd, device_type=device_type)

@@ -1,4 +1,4 @@
-"""Scaling the loss, so that small gradients do not vanish in float16."""
+"""Loss scaling, which keeps small gradients from underflowing in float16."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ def _refresh_per_optimizer_state() -> dict[str, Any]:
 class GradScaler:
     """Call `scale(loss).backward()`, `step(optimizer)` and `update()` in each iteration.
 
-    A step whose gradients overflowed is skipped, and the scale shrinks by `backoff_factor`. After
-    `growth_interval` good steps in a row it grows by `growth_factor`. When it is not `enabled`, as
-    for "cuda" without a GPU, all of this is plain training.
+    If the gradients overflow, the step is skipped and the scale shrinks by `backoff_factor`. After
+    `growth_interval` good steps in a row, it grows by `growth_factor`. A scaler that is not
+    `enabled`, such as one for "cuda" without a GPU, does nothing.
     """
 
     def __init__(
@@ -55,13 +55,13 @@ class GradScaler:
         self._enabled, self._scale = enabled, _float32(init_scale)
         self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
         self._growth_interval, self._good_steps = growth_interval, 0
-        self._factor: Tensor | None = None  # the scale, once a loss has met it
-        # By an optimizer's id, since the last `update`.
+        self._factor: Tensor | None = None  # The scale as a tensor, created by the first loss.
+        # Whether each optimizer, by id, has seen an overflow since the last `update`.
         self._overflowed: dict[int, bool] = {}
         self._stepped: set[int] = set()
 
     def scale(self, outputs: Any) -> Any:
-        """A tensor, or each of several, times the scale."""
+        """Multiplies a tensor, or each tensor of a container, by the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
@@ -101,7 +101,7 @@ class GradScaler:
 
     @stays_in_python(Turn.LAST)
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        """`optimizer.step`, on unscaled gradients, unless one of them is not finite."""
+        """Unscales the gradients and calls `optimizer.step`, unless one of them is not finite."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
         if "closure" in kwargs:
@@ -135,7 +135,7 @@ class GradScaler:
 
     def _rescale(self, scale: float) -> None:
         self._scale = _float32(scale)
-        if self._factor is not None:  # a new tensor, since a graph may have saved the old one
+        if self._factor is not None:  # Make a new tensor, since a graph may have saved the old one.
             self._factor = self._factor.new_tensor(self._scale)
 
     def is_enabled(self) -> bool:

@@ -1,4 +1,4 @@
-"""Which ops autocast lowers, and which it keeps in float32. Any other takes what it is given."""
+"""Lists the ops that autocast runs in 16 bits or in float32. Other ops are not cast."""
 
 from __future__ import annotations
 

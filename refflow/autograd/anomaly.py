@@ -1,4 +1,4 @@
-"""Anomaly detection: a fault in the backward pass names the forward line that led to it."""
+"""Anomaly detection, which traces an error in the backward pass to its line in the forward pass."""
 
 from __future__ import annotations
 
@@ -28,7 +28,9 @@ def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
 
 
 class set_detect_anomaly:
-    """Turns `detect_anomaly` on or off for the process: for good, or in a `with` for a while."""
+    """Turns anomaly detection on or off for the process. In a `with` block the change
+    is temporary.
+    """
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self._outer = is_anomaly_enabled(), _checks_nan
@@ -42,9 +44,10 @@ class set_detect_anomaly:
 
 
 class detect_anomaly:
-    """In the block, each op remembers who called it, and a NaN in a gradient is an error.
+    """Inside the block, each op records its stack trace, and a NaN in a gradient is an error.
 
-    That error, and any other from the backward pass, then shows the forward line. It is slow.
+    Errors from the backward pass then show the line of the forward pass that caused them. This is
+    slow.
     """
 
     def __init__(self, check_nan: bool = True) -> None:
@@ -57,8 +60,10 @@ class detect_anomaly:
         self._mode.__exit__()
 
 
-def watched(node: Node, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
-    """`node.backward`, checked."""
+def checked_backward(
+    node: Node, grads: list[Tensor | None], needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """Runs `node.backward`, checks for NaN, and adds the forward trace to any error."""
     try:
         found = node.backward(grads, needed)
     except Exception as error:

@@ -9,18 +9,18 @@ cpdef tuple check_seed(str caller, position, output, seed)
 cdef list _seeds(str caller, list outputs, list gradients)
 
 @cython.final
-cdef class _Pass:
+cdef class BackwardPass:
     cdef readonly set targets, useful
     cdef readonly bint create_graph, retains, accumulates
-    cdef readonly dict waiting, turns
-    cdef readonly list queue, afterwards
+    cdef readonly dict waiting, priorities
+    cdef readonly list queue, final_callbacks
     cdef readonly Node node
-    cdef readonly _Pass outer
+    cdef readonly BackwardPass outer
     cdef readonly long depth
 
     @cython.locals(node=Node, grads=list)
     cpdef _run_here(self, list seeds)
-    @cython.locals(node=Node, arrivals=list)
+    @cython.locals(node=Node, buffer=list)
     cdef void send(self, tuple edge, grad)
     @cython.locals(edges=tuple, position=Py_ssize_t, is_end=bint)
     cdef void step(self, Node node, list grads)

@@ -1,7 +1,8 @@
 """The backward pass: `backward` and `grad`.
 
-A node is always younger than the nodes of its inputs. Running the youngest first therefore runs
-each one after everything that sends it a gradient, with no recursion however deep the graph is.
+A node is always created after the nodes of its inputs. The engine runs the newest pending node
+first, so each node runs after all the nodes that send it a gradient. This needs no recursion,
+however deep the graph is.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from refflow.autograd.anomaly import watched
+from refflow.autograd.anomaly import checked_backward
 from refflow.core.autograd.nodes import AccumulateGrad, Edge, Node, tracing_origins, unbroadcast
 from refflow.core.autograd.view_history import NOWHERE
 from refflow.core.dispatch.capturing import listener, refuse
@@ -29,7 +30,7 @@ from refflow.ops.shape.joining import stack
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
-Arrivals = list[Tensor | None]  # a node's gradients so far, one for each of its outputs
+InputBuffer = list[Tensor | None]  # The gradients that a node has received so far, one per output.
 
 
 def backward(
@@ -40,11 +41,11 @@ def backward(
     grad_variables: Gradients = None,
     inputs: Tensors | None = None,
 ) -> None:
-    """Adds the gradient of `tensors` to the `.grad` of every leaf, or only of `inputs`.
+    """Adds the gradient of `tensors` to the `.grad` of every leaf, or only to that of `inputs`.
 
-    `grad_tensors` weights the elements of each tensor, and may be left out for a single number.
-    Saved tensors are freed on the way unless `retain_graph`. With `create_graph` the pass is
-    itself recorded, so that it can be differentiated again.
+    `grad_tensors` holds the vectors of the vector-Jacobian product, and may be left out for a
+    scalar. Saved tensors are freed during the pass unless `retain_graph` is set. With
+    `create_graph` the pass is itself recorded, so that it can be differentiated again.
     """
     if grad_variables is not None and grad_tensors is not None:
         raise RuntimeError("backward(): grad_variables is the old name of grad_tensors; give one")
@@ -71,7 +72,7 @@ def run_backward(
         targets = [_edge_of("backward", "input", i, x) for i, x in enumerate(inputs)]
         for each in inputs:
             each.retain_grad()
-    _Pass(targets, retain_graph, create_graph, accumulates=True).run(seeds)
+    BackwardPass(targets, retain_graph, create_graph, accumulates=True).run(seeds)
 
 
 def grad(
@@ -85,10 +86,10 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """As `backward`, but returns the gradient of each input, and leaves every `.grad` alone.
+    """Like `backward`, but returns the gradient of each input instead of changing any `.grad`.
 
     An input that the outputs do not depend on is an error. With `allow_unused` its gradient is
-    None, and with `materialize_grads` zeros.
+    None, and with `materialize_grads` it is a tensor of zeros.
     """
     if is_grads_batched:
         return _batched(
@@ -121,7 +122,7 @@ def run_grad(
     """Returns the gradient of each input, or None for one that the outputs do not depend on."""
     seeds = _seeds("grad", outputs, gradients)
     targets = [_edge_of("grad", "input", i, x) for i, x in enumerate(inputs)]
-    arrived = _Pass(targets, retain_graph, create_graph, accumulates=False).run(seeds)
+    arrived = BackwardPass(targets, retain_graph, create_graph, accumulates=False).run(seeds)
     return [arrived[node][output] if node in arrived else None for node, output in targets]
 
 
@@ -133,7 +134,7 @@ def _batched(
     allow_unused: bool | None,
     materialize: bool,
 ) -> tuple[Any, ...]:
-    """One pass for each row of the gradients given."""
+    """Runs one backward pass for each row of the given gradients, and stacks the results."""
     outputs, inputs = _as_list("grad", "outputs", outputs), _as_list("grad", "inputs", inputs)
     options = True, create_graph, True, allow_unused, False, materialize
     rows = zip(*_as_list("grad", "grad_outputs", batches), strict=True)
@@ -168,7 +169,9 @@ def _gradients_for(caller: str, outputs: list[Tensor], gradients: Gradients) -> 
 
 
 def check_seed(caller: str, position: int, output: Tensor, seed: Tensor | None) -> Edge:
-    """Raises unless a pass can start at `output` with this gradient. Returns the output's edge."""
+    """Checks that a pass can start at `output` with this gradient, and returns the
+    output's edge.
+    """
     edge = _edge_of(caller, "output", position, output)
     if seed is None:
         if output.numel() != 1 or output.is_complex():
@@ -190,7 +193,7 @@ def check_seed(caller: str, position: int, output: Tensor, seed: Tensor | None) 
 def _seeds(
     caller: str, outputs: list[Tensor], gradients: list[Tensor | None]
 ) -> list[tuple[Edge, Tensor]]:
-    """The edges at which the pass starts, each with its gradient."""
+    """Returns the edges at which the pass starts, each with its initial gradient."""
     seeds = []
     for position, output in enumerate(outputs):
         seed = gradients[position]
@@ -203,14 +206,14 @@ def _seeds(
 
 
 class _Thread(threading.local):
-    running: _Pass | None = None
+    running: BackwardPass | None = None
     loss_scale: Tensor | None = None
 
 
 _thread = _Thread()
 inherited.append(_thread)
 
-# Passes that run inside one another take a new thread this often, for a stack that is empty.
+# Nested backward passes move to a new thread this often, so that the C stack cannot overflow.
 _PASSES_PER_STACK = 16
 
 _grad_lock = threading.RLock()  # Several threads may add to one `.grad`.
@@ -227,7 +230,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def scaling_losses(scale: Tensor | None) -> Iterator[None]:
-    """In this block, `backward` acts as if its tensors had been multiplied by a 0-d tensor."""
+    """Inside this block, `backward` acts as if its tensors were multiplied by the 0-d `scale`."""
     outer, _thread.loss_scale = _thread.loss_scale, scale
     try:
         yield
@@ -236,7 +239,9 @@ def scaling_losses(scale: Tensor | None) -> Iterator[None]:
 
 
 def running_node() -> Node | None:
-    """The node whose gradients this thread is computing, if it is in a backward pass."""
+    """Returns the node whose gradients this thread is computing, or None outside a
+    backward pass.
+    """
     return _thread.running.node if _thread.running else None
 
 
@@ -245,12 +250,12 @@ def is_selective_pass() -> bool:
     return _thread.running is not None and _thread.running.targets is not None
 
 
-def outermost_pass() -> _Pass | None:
-    """The backward pass that this thread is in, and that may have started others."""
+def outermost_pass() -> BackwardPass | None:
+    """Returns the outermost of the nested backward passes that this thread is in, or None."""
     return _thread.running.outermost if _thread.running else None
 
 
-class _Pass:
+class BackwardPass:
     def __init__(
         self,
         targets: Sequence[Edge] | None,
@@ -262,21 +267,26 @@ class _Pass:
         self.create_graph = bool(create_graph)
         self.retains = self.create_graph if retain_graph is None else retain_graph
         self.accumulates = accumulates
-        self.useful: set[Node] | None = None  # those that lead to a target; None for all
-        self.waiting: dict[Node, Arrivals] = {}
+        # The nodes that lead to a target, or None for all nodes.
+        self.useful: set[Node] | None = None
+        self.waiting: dict[Node, InputBuffer] = {}
         self.queue: list[tuple[float, Node]] = []
-        self.node: Node | None = None  # the one that is running
+        self.node: Node | None = None  # The node that is running.
         self.outer = _thread.running
         self.depth: int = self.outer.depth + 1 if self.outer else 1
-        self.afterwards: list[Callable[[], None]] = []  # called once every node has run
-        self.turns: dict[Node, float] = {}  # that stand in for the `order` of some nodes
+        self.final_callbacks: list[
+            Callable[[], None]
+        ] = []  # These are called once every node has run.
+        self.priorities: dict[
+            Node, float
+        ] = {}  # Priorities that override the `order` of some nodes.
 
     @property
-    def outermost(self) -> _Pass:
+    def outermost(self) -> BackwardPass:
         return self.outer.outermost if self.outer else self
 
-    def hurry_leaves(self) -> None:
-        """Leaves are old, and so run last. From now on, each runs once its gradient is whole."""
+    def accumulate_early(self) -> None:
+        """Makes each leaf accumulate as soon as its gradient is complete, instead of at the end."""
         stack = [*self.waiting, *filter(None, [self.node])]
         seen, last_senders = set(stack), dict[Node, int]()
         while stack:
@@ -287,17 +297,17 @@ class _Pass:
                 elif below not in seen:
                     seen.add(below)
                     stack.append(below)
-        steps = len(last_senders) + 1  # no two turns may be equal
+        steps = len(last_senders) + 1  # No two priorities may be equal.
         for at, (leaf, order) in enumerate(last_senders.items(), 1):
-            self.turns[leaf] = order - at / steps
+            self.priorities[leaf] = order - at / steps
 
-    def run(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
-        """Returns what arrived at the targets."""
+    def run(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, InputBuffer]:
+        """Runs the pass, and returns the gradients that reached the targets."""
         if self.depth % _PASSES_PER_STACK:
             return self._run_here(seeds)
         return call_on_new_stack(lambda: self._run_here(seeds))
 
-    def _run_here(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, Arrivals]:
+    def _run_here(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, InputBuffer]:
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
         if capture := listener():
@@ -306,9 +316,9 @@ class _Pass:
         outer = thread.grad_enabled, thread.overrides, _thread.running
         outer_modes = thread.autocast, thread.function_modes
         try:
-            thread.overrides = False  # gradients are plain tensors
+            thread.overrides = False  # Gradients are plain tensors.
             thread.grad_enabled, _thread.running = self.create_graph and not thread.inference, self
-            if outer_modes[1]:  # Gradient rules are no part of the program that modes watch.
+            if outer_modes[1]:  # Function modes do not see the ops inside gradient rules.
                 thread.autocast, thread.function_modes = (), ()
             while seeds:
                 edge, seed = seeds.pop()
@@ -325,7 +335,7 @@ class _Pass:
                     self.step(node, grads)
                 elif self.accumulates:
                     _accumulate(node, grads)
-            for callback in self.afterwards:
+            for callback in self.final_callbacks:
                 callback()
         finally:
             thread.grad_enabled, thread.overrides, _thread.running = outer
@@ -334,22 +344,24 @@ class _Pass:
         return arrived
 
     def send(self, edge: Edge, grad: Tensor | None) -> None:
-        """A node runs even if it is sent only None, since a custom function takes that as zeros."""
+        """Adds a gradient to a node's inputs. None queues it too, for custom functions to see
+        zeros.
+        """
         node, output = edge
-        if (arrivals := self.waiting.get(node)) is None:
+        if (buffer := self.waiting.get(node)) is None:
             if self.useful is not None and node not in self.useful:
                 return
-            arrivals = self.waiting[node] = [None] * node.outputs
-            turn = self.turns.get(node, node.order) if self.turns else node.order
-            heapq.heappush(self.queue, (-turn, node))
+            buffer = self.waiting[node] = [None] * node.outputs
+            priority = self.priorities.get(node, node.order) if self.priorities else node.order
+            heapq.heappush(self.queue, (-priority, node))
         if grad is None:
             return
         if grad.is_sparse and type(node) is not AccumulateGrad:
             grad = grad.to_dense()
-        before = arrivals[output]
-        arrivals[output] = grad if before is None else before + grad
+        before = buffer[output]
+        buffer[output] = grad if before is None else before + grad
 
-    def step(self, node: Node, grads: Arrivals) -> None:
+    def step(self, node: Node, grads: InputBuffer) -> None:
         edges, useful, hooks = node.inputs, self.useful, node.hooks
         needed = [edge is not None and (useful is None or edge[0] in useful) for edge in edges]
         is_end = useful is not None and not any(needed)
@@ -357,17 +369,17 @@ class _Pass:
             return
         if hooks:
             for hook in hooks.before:
-                grads = _replaced(grads, hook(tuple(grads)))
-        found: Arrivals
+                grads = _hook_result(grads, hook(tuple(grads)))
+        found: InputBuffer
         if is_end or (_are_undefined(grads) and not node.takes_undefined()):
             found = [None] * len(edges)
         elif tracing_origins:
-            found = watched(node, grads, needed)
+            found = checked_backward(node, grads, needed)
         else:
             found = node.backward(grads, needed)
         if hooks:
             for hook in hooks.after:
-                found = _replaced(found, hook(tuple(found), tuple(grads)))
+                found = _hook_result(found, hook(tuple(found), tuple(grads)))
         if not (self.retains or is_end):
             node.release()
         for position in range(len(edges)):
@@ -375,12 +387,12 @@ class _Pass:
                 self.send(edges[position], found[position])  # type: ignore[arg-type]
 
 
-def _are_undefined(grads: Arrivals) -> bool:
+def _are_undefined(grads: InputBuffer) -> bool:
     return grads[0] is None and all([grad is None for grad in grads])
 
 
 def _leading_to(targets: set[Node], roots: list[Node]) -> set[Node]:
-    """The nodes below `roots` from which a gradient can reach a target, the targets included."""
+    """Returns the targets, and the nodes below `roots` from which a gradient can reach one."""
     oldest = min(node.order for node in targets)
     seen, stack = set(roots), list(roots)
     while stack:
@@ -395,8 +407,8 @@ def _leading_to(targets: set[Node], roots: list[Node]) -> set[Node]:
     return useful
 
 
-def _replaced(grads: Arrivals, returned: Any) -> Arrivals:
-    """What a hook made of some gradients. It may change their values, and nothing else."""
+def _hook_result(grads: InputBuffer, returned: Any) -> InputBuffer:
+    """Validates the gradients that a hook returned. It may change their values and nothing else."""
     if returned is None:
         return grads
     if not isinstance(returned, tuple | list) or len(returned) != len(grads):
@@ -411,29 +423,28 @@ def _replaced(grads: Arrivals, returned: Any) -> Arrivals:
     return list(returned)
 
 
-def _call_output_hooks(node: Node, grads: Arrivals) -> None:
-    """A hook on an output that nothing used is called too, with None."""
+def _call_output_hooks(node: Node, grads: InputBuffer) -> None:
+    """Runs the hooks on a node's outputs. The hook of an unused output is called with None."""
     hooks = node.own_hooks()
     for output, grad in enumerate(grads):
         for hook in hooks.on_output.get(output, ()):
             if (returned := hook(grads[output])) is not None:
-                (grads[output],) = _replaced([grad], [returned])
+                (grads[output],) = _hook_result([grad], [returned])
         keeper = hooks.retained[output]() if output in hooks.retained else None
         if keeper is not None and (final := grads[output]) is not None:
             with _grad_lock:
                 keeper._grad = final.clone() if keeper._grad is None else keeper._grad + final
 
 
-def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
+def _accumulate(node: AccumulateGrad, grads: InputBuffer) -> None:
     leaf = node.variable
     if leaf is None or not leaf.requires_grad:
         return
     for hook in node.hooks.before if node.hooks else ():
-        grads = _replaced(grads, hook(tuple(grads)))
+        grads = _hook_result(grads, hook(tuple(grads)))
     if grads[0] is not None:
-        grads[0] = unbroadcast(
-            grads[0], leaf._meta
-        )  # Its dtype may have changed since the forward pass.
+        # The leaf's dtype may have changed since the forward pass.
+        grads[0] = unbroadcast(grads[0], leaf._meta)
         with _grad_lock:
             if leaf._grad is None:
                 leaf._grad = _first_gradient(grads, leaf)
@@ -449,14 +460,17 @@ def _accumulate(node: AccumulateGrad, grads: Arrivals) -> None:
 
 
 def _first_gradient(grads: list[Any], leaf: Tensor) -> Tensor:
-    """The one gradient in the list, or a copy unless it lies as the leaf does and is all ours."""
+    """Returns the list's only gradient, or a copy if it is shared or has other strides than the
+    leaf.
+    """
     is_alone = _references(grads) == _ALONE
     grad: Tensor = grads[0]
     if grad.is_sparse:
         return grad.clone()
     if is_alone and grad._meta == leaf._meta and leaf._meta.is_dense:
         if grad._base is not None and not grad.requires_grad:
-            grad._base = None  # Nobody else can ask for it, and it would hold the storage.
+            # Nothing else can reach the base, which would keep the storage alive.
+            grad._base = None
         storage = [grad._storage]
         is_whole = grad._base is None and storage[0].nbytes == grad._meta.nbytes
         if is_whole and _references(storage) == _ALONE + 1 and not storage[0].loans:
@@ -468,4 +482,4 @@ def _references(box: list[Any]) -> int:
     return sys.getrefcount(box[0])
 
 
-_ALONE = _references([object()])  # the count of an object that only its list refers to
+_ALONE = _references([object()])  # The reference count of an object that only its list holds.

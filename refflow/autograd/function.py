@@ -1,4 +1,4 @@
-"""`Function`: an op whose gradient its author writes."""
+"""`Function`, with which users define an op that has a custom gradient."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ from refflow.ops.rules.dims import broadcasts_to
 
 
 class FunctionCtx(Node):
-    """The `ctx` of one call, which is also its node in the graph. It takes any attribute."""
+    """The `ctx` of one call, which is also its node in the graph. Any attribute can be
+    set on it.
+    """
 
     def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
         self._function = function
@@ -36,7 +38,7 @@ class FunctionCtx(Node):
         self._materializes = True
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keeps tensors for `backward`, which finds them in `saved_tensors` if not overwritten."""
+        """Saves tensors for `backward`, which reads them from `saved_tensors`."""
         for position, x in enumerate(tensors):
             if x is not None and not isinstance(x, Tensor):
                 raise TypeError(f"save_for_backward(): argument {position} is {type(x).__name__}")
@@ -49,15 +51,15 @@ class FunctionCtx(Node):
         return tuple(saved and saved.unpack(self) for saved in self._saved)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
-        """Names the inputs that `forward` wrote to. It must also return them."""
+        """Declares the inputs that `forward` modified in place. It must also return them."""
         self._dirty = tensors
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
-        """Names outputs that carry no gradient."""
+        """Declares the outputs that have no gradient."""
         self._constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
-        """Whether `backward` gets zeros, rather than None, for an output that was not used."""
+        """Sets whether `backward` gets zeros, instead of None, for an output that was not used."""
         self._materializes = value
 
     @property
@@ -111,7 +113,7 @@ class FunctionCtx(Node):
         return unbroadcast(grad, meta)
 
     def _record(self, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        """Connects what `forward` returned to this node, and saves what it asked to."""
+        """Attaches the outputs of `forward` to this node, and saves the requested tensors."""
         dirty, constant = ({id(x) for x in each} for each in (self._dirty, self._constant))
         if not dirty <= {id(x) for x in results} & {id(x) for x in args}:
             raise RuntimeError(
@@ -126,7 +128,8 @@ class FunctionCtx(Node):
             if not isinstance(x, Tensor):
                 continue
             edge = (self, position) if x.dtype.is_inexact and id(x) not in constant else None
-            if edge and id(x) in made_here and id(x) not in dirty:  # it is returned twice
+            # The same tensor is returned twice.
+            if edge and id(x) in made_here and id(x) not in dirty:
                 x._attach(edge)
             else:
                 connected[position] = _connect(x, edge, id(x) in inputs, id(x) in dirty)
@@ -151,7 +154,7 @@ def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) 
         return result
     if edge is None:
         return result.detach() if result.requires_grad else result
-    if is_input:  # it must keep its own history
+    if is_input:  # The input must keep its own history.
         with no_grad():
             result = result.view_as(result)
     elif result._edge is not None:
@@ -163,11 +166,11 @@ def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) 
 
 
 class Function:
-    """Subclass it with a static `forward` and `backward`, and call `apply`.
+    """Subclass this with static `forward` and `backward` methods, and call `apply`.
 
-    `forward(ctx, *args)` runs unrecorded. It may leave out `ctx` if there is a
-    `setup_context(ctx, inputs, output)`. `backward(ctx, *grads)` takes a gradient for each output
-    and returns one, or None, for each argument.
+    `forward(ctx, *args)` is not recorded. It may leave out `ctx` if the class defines
+    `setup_context(ctx, inputs, output)`. `backward(ctx, *grads)` takes a gradient for each output,
+    and returns a gradient or None for each argument.
     """
 
     @staticmethod
@@ -223,7 +226,9 @@ class _Undifferentiable(Function):
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """For a `backward` that is not written in differentiable ops: a second derivative raises."""
+    """Marks a `backward` that is not differentiable, so that a second derivative raises
+    an error.
+    """
 
     @functools.wraps(backward)
     def guarded(ctx: Any, *grads: Any) -> Any:

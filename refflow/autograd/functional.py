@@ -1,8 +1,8 @@
-"""Derivatives of whole functions, from repeated backward passes.
+"""Jacobians, Hessians and their products with vectors, computed by repeated backward passes.
 
-A function takes a tensor or several and returns a tensor or a tuple, and each result here is nested
-in the same way. Where an output does not depend on an input the derivative is zeros, or with
-`strict` an error. `vectorize` and the strategies name PyTorch's methods, and change nothing.
+`func` takes one or more tensors and returns a tensor or a tuple, and each result is nested in the
+same way. If an output does not depend on an input, the derivative is zero, or an error with
+`strict`. `vectorize` and the strategy arguments do not change the results.
 """
 
 from __future__ import annotations
@@ -35,11 +35,13 @@ def _check_method(strategy: str, vectorize: bool, strict: bool) -> None:
     if strategy not in ("forward-mode", "reverse-mode"):
         raise AssertionError(f"the strategy is 'forward-mode' or 'reverse-mode', not {strategy!r}")
     if strict and vectorize:
-        raise RuntimeError("strict=True does not go with vectorize=True")
+        raise RuntimeError("strict=True cannot be combined with vectorize=True")
 
 
 class _Call:
-    """A function, evaluated on inputs of its own so that the caller's keep their gradients."""
+    """Evaluates a function on aliases of its inputs, so that the caller's `.grad` stays
+    unchanged.
+    """
 
     def __init__(self, func: Function, inputs: Any, create_graph: bool, strict: bool) -> None:
         self.create_graph, self.strict, self.given = create_graph, strict, inputs
@@ -53,7 +55,7 @@ class _Call:
     def pull(
         self, outputs: Tensors, inputs: Tensors, weights: Sequence[Any], again: bool = False
     ) -> Tensors:
-        """`Σ weights · ∂outputs / ∂inputs`. With `again` it can be differentiated itself."""
+        """Computes the VJP `Σ weights · ∂outputs/∂inputs`. `again` makes it differentiable."""
         pairs = [(y, w) for y, w in zip(outputs, weights, strict=True) if y.requires_grad]
         found: Sequence[Tensor | None] = [None] * len(inputs)
         if pairs:
@@ -64,7 +66,7 @@ class _Call:
         return tuple(zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True))
 
     def push(self, outputs: Tensors, directions: Tensors) -> Tensors:
-        """`Σ ∂outputs / ∂inputs · directions`: the gradient of a `pull`, in its weights."""
+        """Computes the JVP `Σ ∂outputs/∂inputs · directions`, as the gradient of a VJP."""
         weights = tuple(zeros_like(y, requires_grad=True) for y in outputs)
         return self.pull(self.pull(outputs, self.inputs, weights, again=True), weights, directions)
 
@@ -82,7 +84,9 @@ class _Call:
         )
 
     def shaped(self, values: Sequence[Any], like: Any) -> Any:
-        """A tuple if `like` is one, and with a history only if that was asked for."""
+        """Returns a tuple if `like` is one. The values are detached unless
+        `create_graph` is set.
+        """
         kept = [
             v.detach() if isinstance(v, Tensor) and not self.create_graph else v for v in values
         ]
@@ -108,7 +112,7 @@ def _vectors(v: Any, like: Tensors) -> Tensors:
 def vjp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The function's result, and `v` times its Jacobian."""
+    """Returns the function's result, and the product of `v` with its Jacobian."""
     call = _Call(func, inputs, create_graph, strict)
     found = call.pull(call.outputs, call.inputs, _vectors(v, call.outputs))
     return call.with_outputs(found, inputs)
@@ -118,7 +122,7 @@ def vjp(
 def jvp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The function's result, and its Jacobian times `v`."""
+    """Returns the function's result, and the product of its Jacobian with `v`."""
     call = _Call(func, inputs, create_graph, strict)
     return call.with_outputs(call.push(call.outputs, _vectors(v, call.inputs)), call.returned)
 
@@ -127,7 +131,7 @@ def jvp(
 def vhp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """A scalar function's result, and `v` times its Hessian."""
+    """Returns a scalar function's result, and the product of `v` with its Hessian."""
     call = _Call(func, inputs, create_graph, strict)
     found = call.pull(call.gradient(), call.inputs, _vectors(v, call.inputs))
     return call.with_outputs(found, inputs)
@@ -137,7 +141,9 @@ def vhp(
 def hvp(
     func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """A scalar function's result, and its Hessian times `v`. `vhp` is quicker."""
+    """Returns a scalar function's result, and the product of its Hessian with `v`.
+    `vhp` is faster.
+    """
     call = _Call(func, inputs, create_graph, strict)
     return call.with_outputs(call.push(call.gradient(), _vectors(v, call.inputs)), inputs)
 
@@ -151,7 +157,7 @@ def jacobian(
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """For each output and each input, the derivatives: the output's dims, then the input's."""
+    """Returns the Jacobian of each output for each input, with the output's dims first."""
     _check_method(strategy, vectorize, strict)
     call = _Call(func, inputs, create_graph, strict)
     return call.shaped([call.shaped(call.jacobian(y), inputs) for y in call.outputs], call.returned)
@@ -166,7 +172,7 @@ def hessian(
     vectorize: bool = False,
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
-    """The Jacobian of a scalar function's gradient."""
+    """Returns the Hessian of a scalar function, which is the Jacobian of its gradient."""
     _check_method(outer_jacobian_strategy, vectorize, strict)
     call = _Call(func, inputs, create_graph, strict)
     return call.shaped([call.shaped(call.jacobian(g), inputs) for g in call.gradient()], inputs)

@@ -1,4 +1,4 @@
-"""Turning recording on and off, for one thread. Each mode is a context manager and a decorator."""
+"""Turns autograd recording on and off for one thread, as a context manager or a decorator."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class _Mode:
 
     def __exit__(self, *error: object) -> None:
         thread.grad_enabled, thread.inference = self._outer[-1]
-        del self._outer[-1]  # only now, because an interrupt may follow any call
+        del self._outer[-1]  # Do this last, because an interrupt may follow any call.
 
     def __call__(self, function: Function) -> Function:
         @functools.wraps(function)
@@ -35,7 +35,7 @@ class _Mode:
 
         @functools.wraps(function)
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            """The mode holds while the generator runs, and not while it waits."""
+            """Applies the mode while the generator runs, but not while it is suspended."""
             generator = function(*args, **kwargs)
             resume, sent = generator.send, None
             while True:
@@ -53,35 +53,35 @@ class _Mode:
 
 
 class _BareDecorator(_Mode):
-    """Lets `@no_grad` stand for `@no_grad()`."""
+    """Allows `@no_grad` as well as `@no_grad()`."""
 
     def __new__(cls, mode: Any = None) -> Any:
         return cls()(mode) if callable(mode) else super().__new__(cls)
 
 
 class no_grad(_BareDecorator):
-    """Ops are not recorded, and their results do not require a gradient."""
+    """Disables recording, so that the results of ops do not require grad."""
 
     def __init__(self, function: Any = None, /) -> None:
         super().__init__(False)
 
 
 class enable_grad(_BareDecorator):
-    """Ops are recorded, also inside `no_grad`."""
+    """Enables recording, even inside `no_grad`."""
 
     def __init__(self, function: Any = None, /) -> None:
         super().__init__(True)
 
 
 class inference_mode(_BareDecorator):
-    """As `no_grad`, but `enable_grad` does not undo it. Its results are ordinary tensors."""
+    """Like `no_grad`, but `enable_grad` does not undo it. Its results are ordinary tensors."""
 
     def __init__(self, mode: Any = True) -> None:
         super().__init__(not mode, bool(mode))
 
 
 class set_grad_enabled(_Mode):
-    """Sets the mode at once, for good; or as a context manager or a decorator, for a while."""
+    """Sets grad mode immediately. As a context manager or a decorator, the change is temporary."""
 
     def __init__(self, mode: bool) -> None:
         if not isinstance(mode, bool):

@@ -1,4 +1,4 @@
-"""Checking gradients against finite differences."""
+"""Checks gradients against finite differences."""
 
 from __future__ import annotations
 
@@ -50,15 +50,16 @@ def gradcheck(
     fast_mode: bool = False,
     masked: bool | None = None,
 ) -> bool:
-    """Whether the Jacobian that `backward` gives is that of central differences of width `eps`.
+    """Checks the Jacobian from `backward` against central differences with a step of `eps`.
 
-    It covers every input that requires grad; use float64. A complex number counts as two reals.
+    Every input that requires grad is checked, and should be float64. A complex number counts as two
+    real ones.
 
-    - `fast_mode`: compares only `vᵀ J u` for random `u` and `v`, in a few calls for each input.
-    - `check_undefined_grad`: `backward` must take None for a gradient of zeros.
-    - `check_grad_dtypes`: each gradient must have the dtype of its input.
-    - `check_batched_grad`: `is_grads_batched` must give what single passes give.
-    - `masked` concerns sparse inputs, and there are none.
+    - `fast_mode` compares only `vᵀ J u` for random `u` and `v`, which takes a few calls per input.
+    - `check_undefined_grad` checks that `backward` accepts None in place of a gradient of zeros.
+    - `check_grad_dtypes` checks that each gradient has the dtype of its input.
+    - `check_batched_grad` checks that `is_grads_batched` agrees with separate passes.
+    - `masked` only concerns sparse inputs, which are not supported.
     """
     if check_forward_ad:
         raise NotImplementedError("gradcheck(): check_forward_ad needs forward-mode autograd")
@@ -102,9 +103,10 @@ def gradgradcheck(
     check_rev_over_rev: bool = True,
     **options: Any,
 ) -> bool:
-    """`gradcheck` of the backward pass of `func`, in its inputs and in `grad_outputs`.
+    """Runs `gradcheck` on the backward pass of `func`, for its inputs and for `grad_outputs`.
 
-    By default those are random, and with `gen_non_contig_grad_outputs` they have gaps in memory.
+    `grad_outputs` are random by default, and `gen_non_contig_grad_outputs` makes them
+    non-contiguous.
     """
     if check_fwd_over_rev:
         raise NotImplementedError("gradgradcheck(): check_fwd_over_rev needs forward-mode autograd")
@@ -140,7 +142,7 @@ def _inexact(outputs: Any) -> list[Tensor]:
 
 
 def _reals(x: Tensor) -> Array:
-    """A copy of the elements as a vector of float64, with two for a complex number."""
+    """Copies the elements to a float64 vector, with two entries for each complex number."""
     return x.detach().to(dtypes.widest(x.dtype)).numpy(force=True).flatten().view(np.float64)
 
 
@@ -150,7 +152,7 @@ def _from_reals(values: Array, like: Tensor) -> Tensor:
 
 
 def _outputs(position: int, evaluate: Evaluate) -> Iterator[tuple[int, Tensor, str]]:
-    """Each output with its number and a name for errors, but for those declared to be constant."""
+    """Yields each differentiable output with its index and a name for error messages."""
     outputs = evaluate()
     for index, y in enumerate(outputs):
         if y.requires_grad or not any(other.requires_grad for other in outputs):
@@ -158,7 +160,7 @@ def _outputs(position: int, evaluate: Evaluate) -> Iterator[tuple[int, Tensor, s
 
 
 def _numerical(x: Tensor, evaluate: Evaluate, direction: Array, eps: float) -> list[Array]:
-    """The slope of each output along a direction. `x` is nudged in place, and put back."""
+    """Returns each output's directional derivative. `x` is perturbed in place and then restored."""
     start = _reals(x)
 
     def outputs_at(values: Array) -> list[Array]:
@@ -178,7 +180,7 @@ def _gradient(x: Tensor, y: Tensor, seed: Tensor, **options: Any) -> Tensor | No
 
 
 def _analytical(x: Tensor, y: Tensor, seeds: Array, tolerances: _Tolerances, which: str) -> Array:
-    """`seeds @ J`, from two backward passes for each seed, which must agree."""
+    """Computes `seeds @ J`. Each backward pass runs twice, and both runs must agree."""
     first, second = rows = np.zeros((2, len(seeds), _reals(x).size))
     for attempt, row in np.ndindex(rows.shape[:2]) if y.requires_grad else ():
         if (found := _gradient(x, y, _from_reals(seeds[row], y))) is not None:
@@ -211,7 +213,7 @@ def _compare_projections(
     random = np.random.default_rng(position)
 
     def random_unit(size: int) -> Array:
-        """No element is near 0, where it would hide its row or column."""
+        """Returns a unit vector with no element near 0, which would hide its row or column."""
         vector = random.uniform(0.5, 1, size) * random.choice([-1, 1], size)
         return vector / np.linalg.norm(vector)
 
@@ -220,7 +222,7 @@ def _compare_projections(
     for index, y, which in _outputs(position, evaluate):
         v = random_unit(slopes[index].size)
         found, terms = _analytical(x, y, v[None], tolerances, which)[0] @ u, v * slopes[index]
-        # The terms' norm is the usual size of their sum, which by chance may be far smaller.
+        # Scale the tolerance by the norm of the terms, since their sum may cancel by chance.
         allowed = tolerances.absolute + tolerances.relative * np.linalg.norm(terms)
         if not abs(found - terms.sum()) <= allowed:
             raise _mismatch(f"{which}, in one projection", terms.sum(), found)
@@ -232,13 +234,13 @@ def _require_zeros(found: Tensor | None, message: str) -> None:
 
 
 def _check_zero_grad(x: Tensor, y: Tensor, which: str) -> None:
-    """The Jacobian of a scalar would not show a `backward` that ignores its argument."""
+    """Catches a `backward` that ignores its incoming gradient, which a scalar's Jacobian hides."""
     message = f"backward is not multiplied by the incoming gradient, for {which}"
     _require_zeros(_gradient(x, y, zeros_like(y)), message)
 
 
 def _check_undefined_grad(x: Tensor, y: Tensor, which: str) -> None:
-    """Only a `Function` that has called `set_materialize_grads(False)` is ever given None."""
+    """Passes None to each `Function` that has called `set_materialize_grads(False)`."""
     message = f"backward must take an undefined gradient (None) for zeros, for {which}"
     for node in _nodes_between(x, y):
         if isinstance(node, FunctionCtx) and not node._materializes:

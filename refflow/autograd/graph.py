@@ -1,4 +1,4 @@
-"""Hooks into the recorded graph: how it keeps the tensors that `backward` needs."""
+"""Hooks that control how the autograd graph saves the tensors that `backward` needs."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ __all__ = ["Node", "increment_version", "save_on_cpu", "saved_tensors_hooks"]
 
 
 class saved_tensors_hooks:
-    """In the block, this thread's ops keep `pack_hook(tensor)` for `backward`, not the tensor.
+    """Inside the block, this thread's ops save `pack_hook(tensor)` instead of the tensor.
 
-    `unpack_hook` turns that into the tensor again. The innermost block alone counts.
+    `unpack_hook` turns that value back into the tensor. Only the innermost block applies.
     """
 
     def __init__(
@@ -31,14 +31,14 @@ class saved_tensors_hooks:
 
 
 class save_on_cpu(saved_tensors_hooks):
-    """Keeps saved tensors on the host between the two passes, to spare the GPU's memory."""
+    """Keeps saved tensors on the host until the backward pass, which saves GPU memory."""
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
         super().__init__(lambda x: (x.detach().cpu(), x.device), lambda kept: kept[0].to(kept[1]))
 
 
 def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
-    """Tells autograd of a write that it could not see, as one through NumPy."""
+    """Tells autograd about a write that it could not see, such as one through NumPy."""
     for each in [tensor] if isinstance(tensor, Tensor) else tensor:
         each._counter.version += 1
         each._storage.writes += 1

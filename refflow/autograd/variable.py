@@ -1,4 +1,4 @@
-"""`Variable`, which old scripts wrap their tensors in."""
+"""`Variable`, the deprecated wrapper that old PyTorch scripts still use."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class _AnyTensor(type):
 
 
 class Variable(metaclass=_AnyTensor):
-    """Returns a leaf on the memory of `data`. Every tensor counts as an instance."""
+    """Returns a leaf that shares the memory of `data`. Every tensor counts as an instance."""
 
     def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
         if not isinstance(data, Tensor):

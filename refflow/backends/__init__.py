@@ -1,4 +1,4 @@
-"""What scripts ask of PyTorch's kernel libraries. Not to be confused with `set_backend`."""
+"""PyTorch's `backends` namespace of library flags. It is unrelated to `set_backend`."""
 
 from refflow.backends import cuda, cudnn, mps
 

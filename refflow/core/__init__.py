@@ -1,4 +1,4 @@
-"""Tensors, and the machinery that turns one definition of an op into everything it offers."""
+"""The tensor, the dispatcher that runs ops on it, and the recording half of autograd."""
 
-# The other packages here import parts of this one, so it has to start first.
+# The rest of this package imports parts of the tensor module, so it must be loaded first.
 from refflow.core import tensor as tensor

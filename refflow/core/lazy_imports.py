@@ -1,4 +1,4 @@
-"""Imports that wait for their first use."""
+"""Lazy imports, which keep `import refflow` fast."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def defined_later(module: str, **homes: str) -> Callable[[str], Any]:
-    """A `__getattr__` for a module. Each home is a module's path below `refflow`."""
+    """Returns a module's `__getattr__`, which imports each name from its module below `refflow`."""
 
     def find(name: str) -> Any:
         if name not in homes:

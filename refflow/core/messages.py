@@ -7,7 +7,7 @@ import warnings
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Issues a warning from the innermost caller outside this package."""
+    """Issues a warning that points at the innermost caller outside refflow."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("refflow."):
         frame, level = frame.f_back, level + 1
@@ -15,8 +15,11 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def remedy(extra: str) -> str:
-    """It names the clone, since a package called refflow on an index is not this one."""
+    """Says how to install an extra. It names a clone, since PyPI's "refflow" is not
+    this project.
+    """
     return f'run `pip install ".[{extra}]"` in a clone of refflow'
 
 
-package = "refflow"  # `compat` makes it "torch", since libraries parse these texts
+# `compat` sets this to "torch", because libraries parse the reprs that contain it.
+package = "refflow"

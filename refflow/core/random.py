@@ -1,4 +1,4 @@
-"""The random generator, which yields the same words as PyTorch's on the CPU."""
+"""The random number generator, which produces the same stream as PyTorch's does on the CPU."""
 
 from __future__ import annotations
 
@@ -23,22 +23,22 @@ if TYPE_CHECKING:
 
 _WORDS = 624
 _FIRST_SEED = 67280421310721
-# PyTorch's format: the seed, words left + 1, whether seeded, the position and the words; then a
-# spare normal among unused fields, with the flag that says that there is one.
+# PyTorch's state format: the seed, the number of words left plus 1, whether it is seeded, the
+# position and the words. A spare normal sample and its flag follow, between unused fields.
 _STATE = struct.Struct(f"<QiiQ{_WORDS}Q8xd8xi12x")
 
 
 class Generator:
-    """A Mersenne Twister (MT19937). With the same seed it draws what PyTorch's CPU one does."""
+    """A Mersenne Twister (MT19937). With the same seed it draws the same numbers as PyTorch's."""
 
     def __init__(self, device: devices.Device = "cpu") -> None:
         self.device = devices.supported(device)
         self._seed = _FIRST_SEED
-        self.spare_normal: float | None = None  # Box-Muller makes two at a time
+        self.spare_normal: float | None = None  # Box-Muller produces two samples at a time.
 
     @property
     def _engine(self) -> np.random.RandomState:
-        """It is made on first use, because NumPy's `random` is slow to import."""
+        """The engine is created on first use, because `numpy.random` is slow to import."""
         if (engine := vars(self).get("_engine")) is None:
             with _starting:
                 _started.add(self)
@@ -63,18 +63,18 @@ class Generator:
         return self._seed
 
     def words(self, count: int, bits: int = 32) -> Array:
-        """The next `count` unsigned integers. One of 64 bits is two words, the high one first."""
+        """Draws `count` unsigned integers. A 64-bit one takes two words, the high one first."""
         refuse("draws random numbers outside a primitive")
         drawn = self._engine.randint(0, 2**32, count * bits // 32, np.uint32)
         return drawn if bits == 32 else drawn[::2].astype(np.uint64) << 32 | drawn[1::2]
 
     def uniform(self, count: int, double: bool) -> Array:
-        """Floats in [0, 1), from the low 24 bits of one word or the low 53 bits of two."""
+        """Draws floats in [0, 1) from the low 24 bits of one word, or the low 53 bits of two."""
         scale = 2**53 if double else 2**24
         return (self.words(count, 64 if double else 32) & scale - 1) / scale
 
     def get_state(self) -> Tensor:
-        """The state as 5,056 bytes, which PyTorch's `set_state` accepts too."""
+        """Returns the state as 5,056 bytes, which PyTorch's `set_state` accepts too."""
         from refflow.core.tensor.tensor import from_array
 
         refuse("saves the state of a random generator")
@@ -100,12 +100,12 @@ class Generator:
         return self
 
     def __setstate__(self, state: dict[str, Any] | tuple[int, int | None, Tensor]) -> None:
-        """Takes the attributes, or the seed, offset and state that PyTorch pickles."""
+        """Restores our own attributes, or the seed, offset and state that PyTorch pickles."""
         if isinstance(state, dict):
             vars(self).update(state)
         elif len(state[2]) == _STATE.size:
             self.set_state(state[2].cpu())
-        else:  # that of a GPU, where PyTorch has another algorithm
+        else:  # PyTorch's GPU generator uses another algorithm, so only its seed is kept.
             self.manual_seed(state[0])
 
 
@@ -115,7 +115,7 @@ _held: list[Any] = []
 
 
 def _hold_engines() -> None:
-    """Waits for other threads' draws, so that a forked child finds no engine locked or half-way."""
+    """Waits for other threads' draws, so that a forked child never inherits a locked engine."""
     _starting.acquire()
     _held.append(_starting)
     engines = [vars(generator).get("_engine") for generator in list(_started)]
@@ -135,7 +135,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 default_generator = Generator()
-# Draws for a GPU leave the CPU's stream where it is. Each GPU's generator is made when it is first
+# Draws on a GPU do not advance the CPU's stream. Each GPU's generator is created when it is first
 # needed, with the seed of this one, which never draws.
 _for_new_gpus = Generator("cuda").manual_seed(default_generator.seed())
 _for_gpus: dict[int, Generator] = {}
@@ -154,7 +154,7 @@ def seed_gpus(seed: int) -> None:
 
 
 def generator_for(meta: TensorMeta, given: Generator | None) -> Generator:
-    """Who draws the numbers of a result."""
+    """Returns the generator that draws a result: the given one, or its device's default."""
     index = meta.device.index
     return given or (default_generator if index is None else cuda_generator(index))
 
@@ -166,7 +166,7 @@ def manual_seed(seed: int) -> Generator:
 
 
 def seed() -> int:
-    """`manual_seed` from the operating system's entropy. Returns the seed."""
+    """Seeds every device from the operating system's entropy, and returns the seed."""
     return manual_seed(default_generator.seed()).initial_seed()
 
 
@@ -174,9 +174,9 @@ def seed() -> int:
 def fork_rng(
     devices: Any = None, enabled: bool = True, device_type: str | None = None
 ) -> Iterator[None]:
-    """Puts the default generators back as they were when the block ends.
+    """Restores the state of the default generators when the block ends.
 
-    These are the CPU's, and those of the GPUs in `devices`, by default of all.
+    This covers the CPU and the GPUs in `devices`, which are all of them by default.
     """
     states = snapshot() if enabled else []
     if enabled and (devices is not None or device_type == "cpu"):
@@ -200,7 +200,7 @@ def snapshot() -> list[tuple[Generator, Tensor]]:
 
 def restore(states: list[tuple[Generator, Tensor]]) -> None:
     for generator, state in states:
-        if generator is _for_new_gpus:  # and so for those that have been made since
+        if generator is _for_new_gpus:  # Also reseed the GPU generators that were created since.
             seed_gpus(generator.set_state(state).initial_seed())
         else:
             generator.set_state(state)

@@ -1,4 +1,4 @@
-"""The settings under which an op runs: some are the process's, and some each thread's."""
+"""The settings under which ops run. Some belong to the process, and some to each thread."""
 
 from __future__ import annotations
 
@@ -34,10 +34,10 @@ class ProcessState:
     __slots__ = ("backend", "default_device", "default_dtype", "determinism", "gpu")
 
     def __init__(self) -> None:
-        self.backend: Backend | None = None  # None until the first op chooses one
+        self.backend: Backend | None = None  # None until the first op chooses one.
         self.default_dtype = dtypes.float32
-        self.default_device: device | None = None  # None for `cpu`
-        self.gpu = 0  # the index that "cuda" stands for
+        self.default_device: device | None = None  # None stands for `cpu`.
+        self.gpu = 0  # The index of the GPU that "cuda" refers to.
         self.determinism = Determinism()
 
 
@@ -49,18 +49,19 @@ _SETTINGS = (
 
 class ThreadState:
     def __init__(self) -> None:
-        # The two mode stacks, with the innermost mode last. They alone can intercept a call.
+        # The two mode stacks, with the innermost mode last. Nothing else can intercept a call.
         self.function_modes: tuple[TorchFunctionMode, ...] = ()
         self.primitive_modes: tuple[PrimitiveMode, ...] = ()
 
         self.grad_enabled = True
         self.inference = False
-        self.overrides = True  # whether the `__torch_function__` of an argument's class is called
+        self.overrides = True  # Whether the `__torch_function__` of an argument's class is called.
         self.autocast: Autocast = ()
-        self.packers: tuple[tuple[Any, Any], ...] = ()  # of the open `saved_tensors_hooks` blocks
-        self.backend: Backend | None = None  # overrides the process's
-        self.gpu: int | None = None  # likewise
-        self.exact_rng: bool | None = None  # overrides the `cuda` backend's
+        # The pack and unpack hooks of each open `saved_tensors_hooks` block.
+        self.packers: tuple[tuple[Any, Any], ...] = ()
+        self.backend: Backend | None = None  # If set, it overrides the process's backend.
+        self.gpu: int | None = None  # If set, it overrides the process's GPU.
+        self.exact_rng: bool | None = None  # If set, it overrides the `cuda` backend's setting.
         self.capture: Listener | None = None  # set while code is being recorded as a graph
         self.owner = thread_id()
 
@@ -71,11 +72,11 @@ class _Local(threading.local):
 
 
 def current_thread() -> ThreadState:
-    """The same as `thread`, for compiled code, which reads its fields directly."""
+    """Returns this thread's state. Compiled code uses it instead of `thread`, which is slower."""
     global _last_used
     if not (caller := thread_id()):
         return thread
-    if _last_used.owner != caller:  # A thread-local is slow to read, so the last one is kept.
+    if _last_used.owner != caller:  # Reading a thread-local is slow, so the last one is cached.
         _last_used = _local.state
     return _last_used
 
@@ -94,10 +95,11 @@ process = ProcessState()
 thread: ThreadState = cast(
     Any, _CurrentThread if thread_id() else type("Thread", (ThreadState, threading.local), {})
 )()
-"""The state of whichever thread uses it. A compiled class cannot itself be a thread-local."""
+"""The state of the calling thread. It is a proxy if compiled, as C classes cannot be thread-local.
+"""
 
 inherited: list[threading.local] = []
-"""Other per-thread settings, which `call_on_new_stack` passes on too."""
+"""Other per-thread settings that `call_on_new_stack` copies to its new thread."""
 
 
 def call_on_new_stack(function: Callable[[], Result]) -> Result:
@@ -124,12 +126,12 @@ def is_grad_enabled() -> bool:
 
 
 def get_default_dtype() -> dtypes.dtype:
-    """The dtype that Python floats stand for."""
+    """Returns the dtype that Python floats are converted to."""
     return process.default_dtype
 
 
 def set_default_dtype(d: dtypes.dtype) -> None:
-    """Chooses the dtype that Python floats stand for, in every thread."""
+    """Sets the dtype that Python floats are converted to, in every thread."""
     if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
         raise TypeError(f"set_default_dtype(): d must be a floating dtype, not {d!r}")
     process.default_dtype = d

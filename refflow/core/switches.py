@@ -1,4 +1,4 @@
-"""The switches by which scripts ask for reproducible results, or allow less exact ones."""
+"""Global switches that ask for reproducible results, or allow less precise ones."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ _precision = "highest"
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Makes the same input give the same bits, as the CPU's kernels always do.
+    """Makes the same input always give the same bits. The CPU kernels do so in any case.
 
-    `empty` and its kin then hold NaN, or the largest integer. On a GPU, the host computes in place
-    of the kernels that add floats atomically. No op lacks a deterministic form, so `warn_only` has
-    nothing to warn of.
+    While it is on, `empty` and similar functions fill their result with NaN or the largest integer,
+    and GPU kernels that add floats atomically run on the host instead. Every op has a deterministic
+    form, so `warn_only` never has anything to warn about.
     """
     for name, flag in (("mode", mode), ("warn_only", warn_only)):
         if not isinstance(flag, bool):
@@ -33,7 +33,7 @@ def is_deterministic_algorithms_warn_only_enabled() -> bool:
 
 
 def set_deterministic_debug_mode(debug_mode: int | str) -> None:
-    """`use_deterministic_algorithms` as 0 or "default", 1 or "warn", and 2 or "error"."""
+    """Sets determinism by level: 0 or "default", 1 or "warn", and 2 or "error"."""
     level = _DEBUG_MODES.index(debug_mode) if debug_mode in _DEBUG_MODES else debug_mode
     if level not in range(len(_DEBUG_MODES)):
         raise RuntimeError(
@@ -48,7 +48,7 @@ def get_deterministic_debug_mode() -> int:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allows float32 products fewer bits. refflow always uses all of them."""
+    """Allows float32 matrix products to use less precision. refflow always uses full precision."""
     global _precision
     if precision not in _PRECISIONS:
         raise ValueError(f"precision must be one of {_PRECISIONS}, not {precision!r}")

@@ -1,4 +1,4 @@
-"""How many threads the C kernels use. The reference leaves that to NumPy."""
+"""The number of threads that the C kernels use. The reference backend leaves this to NumPy."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _listeners: list[Callable[[int], None]] = []
 
 
 def get_num_threads() -> int:
-    """By default `OMP_NUM_THREADS`, or else the number of cores that this process may run on."""
+    """Returns the number of threads. It defaults to `OMP_NUM_THREADS`, or else the usable cores."""
     if _count is not None:
         return _count
     wanted = os.environ.get("OMP_NUM_THREADS", "")
@@ -30,6 +30,6 @@ def set_num_threads(count: int, /) -> None:
 
 
 def follow(listener: Callable[[int], None]) -> None:
-    """Tells a backend the number of threads, now and whenever it changes."""
+    """Calls `listener` with the number of threads, now and whenever it changes."""
     _listeners.append(listener)
     listener(get_num_threads())

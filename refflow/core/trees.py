@@ -1,4 +1,4 @@
-"""Nested containers as their leaves and their structure, which PyTorch calls pytrees."""
+"""Pytrees: nested containers, which are split into their leaves and their structure."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from refflow.core.tensor.base import TensorBase
 
 Context = Any
-"""What a container needs besides its children to be made again, such as a dict's keys."""
+"""What is needed besides the children to rebuild a container, such as the keys of a dict."""
 
 IsLeaf = Callable[[Any], bool] | None
 
@@ -25,7 +25,7 @@ SUPPORTED_NODES: dict[Any, NodeDef] = {}
 
 
 def register_pytree_node(cls: Any, flatten_fn: Any, unflatten_fn: Any, **for_export: Any) -> None:
-    """Makes instances of exactly this class containers, not leaves."""
+    """Treats instances of exactly this class as containers instead of leaves."""
     if cls in SUPPORTED_NODES:
         raise ValueError(f"register_pytree_node(): {cls} is registered already")
     SUPPORTED_NODES[cls] = NodeDef(cls, flatten_fn, unflatten_fn)
@@ -54,7 +54,7 @@ register_pytree_node(
 
 @dataclass(frozen=True)
 class TreeSpec:
-    """A tree without its leaves. A leaf's `type` is None."""
+    """The structure of a tree, without its leaves. A leaf has the `type` None."""
 
     type: Any = None
     context: Context = None
@@ -80,7 +80,7 @@ class TreeSpec:
         return SUPPORTED_NODES[self.type].unflatten_fn(children, self.context)
 
     def flatten_up_to(self, tree: Any) -> list[Any]:
-        """The parts of `tree` that stand where this structure has its leaves."""
+        """Returns the subtrees of `tree` that are at the positions of this structure's leaves."""
         if self.is_leaf():
             return [tree]
         if _kind(tree) is not self.type:
@@ -103,7 +103,7 @@ def _kind(tree: Any) -> Any:
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec]:
-    """The leaves, depth first, and the structure. None is a leaf."""
+    """Returns the leaves in depth-first order, and the structure. None counts as a leaf."""
     leaves: list[Any] = []
     return leaves, _structure(tree, is_leaf, leaves)
 
@@ -130,13 +130,13 @@ def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> TreeSpec:
 
 
 def tree_map(func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: IsLeaf = None) -> Any:
-    """The tree of `func` of each leaf, and of what stands in its place in the other trees."""
+    """Applies `func` to each leaf, together with the matching subtrees of the other trees."""
     leaves, spec = tree_flatten(tree, is_leaf)
     return spec._filled(iter([*map(func, leaves, *map(spec.flatten_up_to, rests))]))
 
 
 def tree_map_only(kinds: Any, func: Callable[[Any], Any], tree: Any, is_leaf: IsLeaf = None) -> Any:
-    """`tree_map` for the leaves of these classes, or those that this function accepts."""
+    """Like `tree_map`, but only for leaves of the given classes, or that a predicate accepts."""
     is_test = callable(kinds) and not isinstance(kinds, type)
     chosen = kinds if is_test else lambda leaf: isinstance(leaf, kinds)
     return tree_map(lambda leaf: func(leaf) if chosen(leaf) else leaf, tree, is_leaf=is_leaf)
@@ -145,10 +145,10 @@ def tree_map_only(kinds: Any, func: Callable[[Any], Any], tree: Any, is_leaf: Is
 def walk_leaves(
     tree: Any, is_leaf: IsLeaf = None, path: tuple[Any, ...] = ()
 ) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Yields each leaf after its path, which is the tuple of keys and indices that lead to it.
+    """Yields each leaf with its path, which is the tuple of keys and indices that lead to it.
 
-    Nothing has to be rebuilt here, so unlike `tree_flatten` it enters every tuple, list and
-    mapping, whatever its class.
+    Nothing is rebuilt, so unlike `tree_flatten` this enters every tuple, list and mapping, whatever
+    its class.
     """
     if not isinstance(tree, (tuple, list, Mapping)) or (is_leaf and is_leaf(tree)):
         yield path, tree
@@ -158,14 +158,16 @@ def walk_leaves(
 
 
 def tensors_in(tree: Any) -> list[Any]:
-    """The tensors among an op's arguments or results: in tuples, lists, dicts and slices."""
+    """Returns the tensors in an op's arguments or results, inside tuples, lists, dicts
+    and slices.
+    """
     found: list[Any] = []
     _visit(tree, found, None)
     return found
 
 
 def replace_tensors(tree: Any, tensors: Iterable[Any]) -> Any:
-    """The tree with other tensors, in the order in which `tensors_in` lists its own."""
+    """Returns the tree with its tensors replaced, in the order in which `tensors_in` lists them."""
     return _visit(tree, None, iter(tensors))
 
 

@@ -1,6 +1,6 @@
-"""PyTorch's `cuda` namespace, and control over the ops that the GPU hands back to the host.
+"""PyTorch's `cuda` namespace, and control over ops that fall back from the GPU to the host.
 
-The backend is imported when a function first needs it, so that `import refflow` does not.
+The CUDA backend is imported on first use, which keeps `import refflow` fast.
 """
 
 from refflow.core.tensor import dtypes

@@ -1,4 +1,4 @@
-"""Which GPUs there are, and which one `"cuda"` means."""
+"""Queries the available GPUs, and selects the one that `"cuda"` refers to."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def is_available() -> bool:
 
 
 def device_count() -> int:
-    """How many GPUs `CUDA_VISIBLE_DEVICES` allows; 0 if CUDA cannot run."""
+    """Returns the number of GPUs that `CUDA_VISIBLE_DEVICES` allows, or 0 if CUDA cannot run."""
     from refflow._cuda.runtime import driver
 
     return driver.device_count() if is_available() else 0
@@ -56,7 +56,7 @@ def is_initialized() -> bool:
 
 
 def current_device() -> int:
-    """The index of the GPU that `device="cuda"` means."""
+    """Returns the index of the GPU that `device="cuda"` refers to."""
     return gpu_of(None).index
 
 
@@ -65,9 +65,9 @@ def _is_nowhere(device: Device | None) -> bool:
 
 
 def set_device(device: Device) -> None:
-    """Chooses the current GPU. A negative index changes nothing.
+    """Sets the current GPU. A negative index changes nothing.
 
-    The main thread chooses also for the threads that have made no choice of their own.
+    A call in the main thread also applies to the threads that have not chosen a GPU themselves.
     """
     if _is_nowhere(device):
         return
@@ -79,13 +79,13 @@ def set_device(device: Device) -> None:
 
 
 def _override(index: int | None) -> int | None:
-    """Sets this thread's own choice, and returns the one before."""
+    """Sets this thread's own GPU, and returns its previous one."""
     outer, state.thread.gpu = state.thread.gpu, index
     return outer
 
 
 class device:
-    """Inside the block, this is the thread's current GPU. None or -1 changes nothing."""
+    """Makes a GPU the thread's current one inside the block. None or -1 changes nothing."""
 
     def __init__(self, device: Device | None) -> None:
         self.idx = -1 if device is None or _is_nowhere(device) else index_of(device)
@@ -101,7 +101,7 @@ class device:
 
 
 class device_of(device):
-    """`device` for the GPU of a tensor, if it is on one."""
+    """Makes a tensor's GPU the current one inside the block, if the tensor is on a GPU."""
 
     def __init__(self, obj: Tensor) -> None:
         super().__init__(obj.device.index)
@@ -109,7 +109,7 @@ class device_of(device):
 
 @dataclass(frozen=True)
 class Properties:
-    """What a GPU's driver says of it. Sizes are in bytes."""
+    """The properties that the driver reports for a GPU. Sizes are in bytes."""
 
     name: str
     major: int
@@ -154,7 +154,7 @@ def get_device_capability(device: Device | None = None) -> tuple[int, int]:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Any GPU can compute bfloat16 in float32; those before sm_80 lack instructions for it."""
+    """Whether bfloat16 works. GPUs before sm_80 emulate it in float32."""
     return is_available() and (including_emulation or get_device_capability() >= (8, 0))
 
 

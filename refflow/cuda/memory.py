@@ -1,4 +1,4 @@
-"""How much of a GPU's memory tensors hold. Without a GPU all of it is 0."""
+"""Statistics on the GPU memory that tensors use. Without a GPU they are all 0."""
 
 from __future__ import annotations
 
@@ -22,29 +22,31 @@ _STATISTICS = {
 
 
 def _pools() -> dict[int, Pool]:
-    """Nothing can have been allocated before the backend was imported."""
+    """Returns the memory pools. There are none before the backend is imported."""
     pools = getattr(sys.modules.get("refflow._cuda.runtime.memory"), "pools", {})
     return {gpu.index: pool for gpu, pool in list(pools.items())}
 
 
 def memory_stats(device: Device | None = None) -> dict[str, int]:
-    """Those of PyTorch's statistics that refflow's allocator has too, under the same names."""
+    """Returns the statistics of PyTorch's allocator that refflow's has too, under the
+    same names.
+    """
     pool = _pools().get(index_of(device))
     return {key: getattr(pool, name) if pool else 0 for key, name in _STATISTICS.items()}
 
 
 def memory_allocated(device: Device | None = None) -> int:
-    """The bytes that tensors hold, each rounded up to its block."""
+    """Returns the bytes that tensors hold, with each rounded up to its block."""
     return memory_stats(device)["allocated_bytes.all.current"]
 
 
 def max_memory_allocated(device: Device | None = None) -> int:
-    """The most since the start, or since `reset_peak_memory_stats`."""
+    """Returns the peak of `memory_allocated` since the start or `reset_peak_memory_stats`."""
     return memory_stats(device)["allocated_bytes.all.peak"]
 
 
 def memory_reserved(device: Device | None = None) -> int:
-    """The bytes that tensors hold, and those that are cached."""
+    """Returns the bytes that tensors hold, plus those in the allocator's cache."""
     return memory_stats(device)["reserved_bytes.all.current"]
 
 
@@ -58,7 +60,7 @@ def reset_peak_memory_stats(device: Device | None = None) -> None:
 
 
 def mem_get_info(device: Device | None = None) -> tuple[int, int]:
-    """The GPU's free and total bytes, as its driver counts them."""
+    """Returns the GPU's free and total bytes, as its driver reports them."""
     free, total = gpu_of(device).call("cuMemGetInfo")
     return free, total
 

@@ -1,4 +1,4 @@
-"""Streams, in each of which work happens in order, and events, which order and time them."""
+"""CUDA streams, which run work in order, and events, which synchronise and time them."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 class Stream:
-    """A queue of work on one GPU. Inside a `with`, it and its GPU are the thread's current ones.
+    """A queue of work on one GPU. Inside a `with` block, it and its GPU are the current ones.
 
-    It does not wait for the default stream unless told to. A lower `priority` goes first.
+    It does not wait for the default stream unless told to. A lower `priority` runs first.
     """
 
     def __init__(self, device: Device | None = None, priority: int = 0) -> None:
@@ -37,7 +37,7 @@ class Stream:
         event.wait(self)
 
     def wait_stream(self, stream: Stream) -> None:
-        """Later work here starts after all that `stream` has been given so far."""
+        """Makes future work on this stream wait for all work submitted to `stream` so far."""
         self.wait_event(stream.record_event())
 
     def record_event(self, event: Event | None = None) -> Event:
@@ -66,7 +66,9 @@ class Stream:
         self._blocks.pop().__exit__(None, None, None)
 
     def __cuda_stream__(self) -> tuple[int, int]:
-        """How cuda-python takes a stream: the protocol's version, and the handle."""
+        """Returns the protocol version and the handle, which is how cuda-python accepts
+        a stream.
+        """
         return 0, self.cuda_stream
 
     def __eq__(self, other: object) -> bool:
@@ -82,9 +84,9 @@ class Stream:
 
 
 class Event:
-    """A point in a stream's work. It belongs to the GPU on which it is first recorded.
+    """A marker in a stream's work. It belongs to the GPU on which it is first recorded.
 
-    With `blocking`, a thread that waits for it sleeps where it would otherwise spin.
+    With `blocking`, a thread that waits for the event sleeps instead of spinning.
     """
 
     def __init__(
@@ -109,7 +111,7 @@ class Event:
         self._marker.record(stream.cuda_stream)
 
     def wait(self, stream: Stream | None = None) -> None:
-        """Makes the stream wait for it. The host goes on."""
+        """Makes the stream wait for this event, without blocking the host."""
         if self._marker:
             stream = stream or current_stream()
             self._marker.hold_back(stream._gpu, stream.cuda_stream)
@@ -123,7 +125,7 @@ class Event:
             self._marker.wait()
 
     def elapsed_time(self, end_event: Event) -> float:
-        """Milliseconds from this event to the other."""
+        """Returns the milliseconds from this event to `end_event`."""
         start, end = self._marker, end_event._marker
         if not (self._is_timed and end_event._is_timed):
             raise ValueError("elapsed_time(): both events need enable_timing=True")
@@ -135,7 +137,7 @@ class Event:
 
 
 def current_stream(device: Device | None = None) -> Stream:
-    """Where this thread's work on that GPU goes."""
+    """Returns the stream to which this thread submits work on that GPU."""
     gpu = gpus.gpu_of(device)
     return object.__new__(Stream)._bind(gpu, gpu.stream)
 
@@ -153,7 +155,7 @@ def set_stream(stream: Stream | None) -> None:
 
 @contextmanager
 def stream(stream: Stream | None) -> Iterator[None]:
-    """`with stream:`, except that None is allowed and changes nothing."""
+    """Like `with stream:`, but None is allowed and changes nothing."""
     if stream is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""Round trips: the ops that the GPU hands back to the host."""
+"""Counts and forbids round trips, in which the host computes an op that has no CUDA kernel."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections import Counter
 
 
 def round_trips() -> Counter[str]:
-    """How often the host has had to compute each primitive, for want of a CUDA kernel."""
+    """Returns how often the host has computed each primitive because it had no CUDA kernel."""
     from refflow._cuda.runtime.round_trips import counts
 
     return counts.copy()

@@ -130,8 +130,8 @@ class Reducer:
             for bucket in self.buckets:
                 if bucket._is_in_use and not self.shares_memory:
                     bucket._reallocate()
-            running.afterwards.append(self._finish)
-            running.hurry_leaves()
+            running.final_callbacks.append(self._finish)
+            running.accumulate_early()
 
     def arrive(self, parameter: Tensor) -> None:
         """Is called for a parameter after its `.grad` has been accumulated."""

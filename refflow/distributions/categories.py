@@ -1,4 +1,4 @@
-"""Choices among categories, and the base of all that take `probs` or `logits`."""
+"""Categorical distributions, and the base class of all that take `probs` or `logits`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from refflow.nn.functional import one_hot
 
 
 class Chances(Builtin):
-    """Given `probs` or `logits`, and derives the other when it is asked for."""
+    """Takes either `probs` or `logits`, and derives the other one on demand."""
 
     arg_constraints: dict[str, constraints.Constraint] = {
         "probs": constraints.unit_interval,
@@ -44,7 +44,7 @@ class Chances(Builtin):
 
     @property
     def _complement(self) -> Tensor:
-        """1 - probs, without the cancellation that large logits would bring."""
+        """Returns `1 - probs`, without the cancellation that large logits would cause."""
         return 1 - self.probs if self._given == "probs" else (-self.logits).sigmoid()
 
     @property
@@ -87,7 +87,7 @@ class Weighted(Chances):
 
 
 class Categorical(Weighted):
-    """The index of one category. Since those are mere labels, mean and variance are NaN."""
+    """Draws the index of a category. Indices are only labels, so the mean and variance are NaN."""
 
     has_enumerate_support = True
 
@@ -120,7 +120,7 @@ class Categorical(Weighted):
 
 
 class OneHotCategorical(Weighted):
-    """One category, as a vector that is 1 there and 0 elsewhere."""
+    """Draws a category as a one-hot vector."""
 
     support, has_enumerate_support = constraints.one_hot, True
 
@@ -154,7 +154,7 @@ class OneHotCategorical(Weighted):
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):
-    """Its `rsample` gives one-hot vectors that have the gradient of `probs`."""
+    """A `OneHotCategorical` whose `rsample` passes the gradient straight through to `probs`."""
 
     has_rsample = True
 

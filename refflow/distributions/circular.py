@@ -37,10 +37,10 @@ class VonMises(Builtin):
         return -self.concentration * versine - area.log()
 
     def sample(self, sample_shape: Shape = SCALAR) -> Tensor:
-        """By Best and Fisher's rejection of draws from a wrapped Cauchy distribution."""
+        """Draws by Best and Fisher's rejection method, with a wrapped Cauchy proposal."""
         k, shape = self.concentration.detach().double(), self._extended_shape(sample_shape)
         r = 0.5 / k + (0.5 / k).hypot(k.new_ones(()))
-        # Nothing would ever be accepted for these, which only unvalidated parameters can be.
+        # Skip invalid parameters, for which no proposal would ever be accepted.
         pending = (k.isfinite() & r.isfinite() & (k > 0)).expand(shape)
         angle = k.new_full(shape, math.nan).masked_fill(k == math.inf, 0)
         while pending.any():

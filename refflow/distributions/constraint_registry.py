@@ -1,7 +1,7 @@
-"""From a constraint to a transform that maps unconstrained numbers into it.
+"""Maps each constraint to a transform from unconstrained numbers into that constraint's set.
 
-`biject_to` gives a bijection, which has a Jacobian. `transform_to` may give a cheaper map that is
-only onto, which is enough for optimisation.
+`biject_to` returns a bijection, which has a Jacobian. `transform_to` may return a cheaper map that
+is only surjective, which is enough for optimisation.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Sets of valid values. `check` says of each event whether it lies in the set."""
+"""Constraints, which are sets of valid values. `check` tests each event for membership."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ __all__ = [
     "simplex", "square", "stack", "symmetric", "unit_interval",
 ]  # fmt: skip
 
-_SLACK = 1e-6  # how far a sum may be from 1, and a matrix from its transpose
+_SLACK = 1e-6  # The tolerance on sums that must be 1, and on symmetry.
 
 
 class Constraint:
@@ -69,7 +69,7 @@ class _DependentProperty(property, _Dependent):
 
 
 def is_dependent(constraint: object) -> bool:
-    """Whether the set is known only to an instance."""
+    """Whether the constraint depends on the parameters of an instance."""
     return isinstance(constraint, _Dependent)
 
 
@@ -100,7 +100,7 @@ class _IndependentConstraint(Constraint):
 
 
 def _widened(constraint: Constraint, event_dim: int) -> Constraint:
-    """`constraint`, with batch dims joined until its events have `event_dim` dims."""
+    """Reinterprets batch dims of `constraint` until its events have `event_dim` dims."""
     missing = event_dim - constraint.event_dim
     return _IndependentConstraint(constraint, missing) if missing > 0 else constraint
 
@@ -136,11 +136,11 @@ class _Boolean(Constraint):
 
 
 class _Range(Constraint):
-    """Numbers within whichever bounds it has; whole ones if it is discrete."""
+    """The numbers within its bounds, or the integers among them if it is discrete."""
 
     lower_bound: Any
     upper_bound: Any
-    _above: str | None = None  # the comparison with each bound
+    _above: str | None = None  # The names of the comparisons with each bound.
     _below: str | None = None
 
     def check(self, value: Tensor) -> Tensor:
@@ -170,7 +170,7 @@ class _Between(_Range):
 
 
 class _GreaterThanEq(_From):
-    """[lower_bound, ∞]"""
+    """The numbers in `[lower_bound, ∞]`."""
 
 
 class _GreaterThan(_From):
@@ -189,7 +189,7 @@ class _LessThan(_Range):
 
 
 class _Interval(_Between):
-    """[lower_bound, upper_bound]"""
+    """The numbers in `[lower_bound, upper_bound]`."""
 
 
 class _HalfOpenInterval(_Between):

@@ -24,7 +24,7 @@ def _log_factorial(n: Tensor) -> Tensor:
 
 
 def _times(count: Tensor, log_chance: Tensor) -> Tensor:
-    """The product, in which an impossible outcome that never occurs counts for nothing."""
+    """Returns `count · log_chance`, where 0 times minus infinity is 0."""
     return count * log_chance.masked_fill(log_chance.isinf() & (count == 0), 0)
 
 
@@ -34,7 +34,7 @@ def _log_sequence(logits: Tensor, successes: Tensor, failures: Tensor) -> Tensor
 
 
 class Bernoulli(Chances, ExponentialFamily):
-    """1 with probability `probs`, and otherwise 0. The mode of a fair coin is NaN."""
+    """Draws 1 with probability `probs`, and otherwise 0. The mode of a fair coin is NaN."""
 
     support, has_enumerate_support = constraints.boolean, True
     _mean_carrier_measure = 0
@@ -91,7 +91,7 @@ class _Trials(Chances):
 
 
 class Binomial(_Trials):
-    """How many of `total_count` trials succeed."""
+    """The number of successes in `total_count` independent trials."""
 
     arg_constraints = {"total_count": constraints.nonnegative_integer, **Chances.arg_constraints}
     has_enumerate_support = True
@@ -141,7 +141,7 @@ class Binomial(_Trials):
 
 
 class NegativeBinomial(_Trials):
-    """How many trials succeed before `total_count` have failed. That need not be whole."""
+    """The number of successes before `total_count` failures, which need not be an integer."""
 
     arg_constraints = {
         "total_count": constraints.greater_than_eq(0),
@@ -171,14 +171,15 @@ class NegativeBinomial(_Trials):
 
     def log_prob(self, value: Tensor) -> Tensor:
         k, n = self._valid(value).double(), self.total_count.double()
-        stand_in = n.masked_fill((n == 0) & (k == 0), 1)  # there is one way to do nothing
+        # With n = k = 0 the binomial coefficient is 1.
+        stand_in = n.masked_fill((n == 0) & (k == 0), 1)
         orders = (stand_in + k).lgamma() - stand_in.lgamma() - _log_factorial(k)
         log_mass = orders + _log_sequence(self._wide_logits(), k, n)
         return log_mass.to(rf.result_type(value, self._param))
 
 
 class Geometric(Chances):
-    """How many trials fail before the first succeeds."""
+    """The number of failures before the first success."""
 
     support = constraints.nonnegative_integer
 
@@ -217,7 +218,7 @@ class Geometric(Chances):
 
 
 class Poisson(Builtin, ExponentialFamily):
-    """How many events occur, where `rate` are expected."""
+    """The number of events in an interval in which `rate` events are expected."""
 
     arg_constraints = {"rate": constraints.nonnegative}
     support = constraints.nonnegative_integer
@@ -243,9 +244,9 @@ class Poisson(Builtin, ExponentialFamily):
 
 
 class Multinomial(Weighted):
-    """How often each category comes up in `total_count` choices.
+    """The count of each category in `total_count` independent draws.
 
-    `log_prob` takes the number of choices from the value, which may have fewer.
+    `log_prob` takes the number of draws from the value, which may be smaller.
     """
 
     def __init__(
@@ -279,7 +280,7 @@ class Multinomial(Weighted):
         return log_mass.to(rf.result_type(value, self._param))
 
     def entropy(self) -> Tensor:
-        """Minus the mean of `log_prob`, in which each count is binomial."""
+        """Computes the entropy as the mean of `-log_prob`, in which each count is binomial."""
         each = Binomial(self.total_count, self.probs.double(), validate_args=False)
         counts = each.enumerate_support(False)
         factorials = (each.log_prob(counts).exp() * _log_factorial(counts)).sum((0, -1))

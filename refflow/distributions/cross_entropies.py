@@ -1,7 +1,7 @@
-"""KL divergences across families, as a cross-entropy less an entropy.
+"""KL divergences between different families, computed as a cross-entropy minus an entropy.
 
-The cross-entropy is the mean under p of -log q. For each family of q that takes only a few means
-under p, such as those of x and log x, so one formula serves every p that has them.
+The cross-entropy is the expectation of -log q under p. For each family of q, it needs only a few
+expectations under p, such as those of x and log x. One formula thus serves every p that has them.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def _ends(d: Any) -> tuple[Value, Value]:
 
 
 def _mean_log_between(low: Tensor, high: Tensor) -> Tensor:
-    """Of a uniform distribution. What lies below 0 is left to the check of the supports."""
+    """Returns the mean of log x for a uniform x. Negative supports are handled by the caller."""
     low, high = low.clamp(min=0), high.where(high > 0, 1)
     return (high.xlogy(high) - low.xlogy(low.where(low > 0, 1))) / (high - low) - 1
 
@@ -112,7 +112,7 @@ def _infinite(p: Any, q: Any) -> Tensor:
 _REALS = Gumbel, Laplace, Normal
 _UNBOUNDED = *_REALS, Exponential, Gamma, Pareto
 _UNITS = Beta, ContinuousBernoulli
-# For each q: its cross-entropy, the p that this serves, and the p that always leave q's support.
+# For each q: its cross-entropy, the p that it covers, and the p that always leave q's support.
 _PAIRS: dict[type, tuple[Rule, tuple[type, ...], tuple[type, ...]]] = {
     Normal: (_to_normal, (*_UNITS, Exponential, Gamma, Gumbel, Laplace, Pareto, Uniform), ()),
     Laplace: (_to_laplace, (Normal,), ()),

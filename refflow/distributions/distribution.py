@@ -21,15 +21,16 @@ SCALAR = Size()
 
 
 def floating(parameter: Tensor) -> Tensor:
-    """Integers become floats, since results take the dtype of the parameters."""
+    """Converts integers to floats, since results take the dtype of the parameters."""
     return parameter if parameter.is_floating_point() else parameter.to(get_default_dtype())
 
 
 class Distribution:
     """A batch of independent distributions, whose draws each have the shape `event_shape`.
 
-    A subclass sets its parameters, then calls `__init__`, which holds them to `arg_constraints`.
-    `validate_args=False` skips that, and the check that values lie in `support`.
+    A subclass sets its parameters and then calls `__init__`, which checks them against
+    `arg_constraints`. `validate_args=False` skips that check, and the check that values lie in
+    `support`.
     """
 
     has_rsample: Any = False
@@ -63,7 +64,7 @@ class Distribution:
         return NotImplementedError(f"{type(self).__name__} does not define {what}")
 
     def _is_pending(self, name: str) -> bool:
-        """Whether an attribute would have to be derived first."""
+        """Whether an attribute is a lazy property that has not been computed yet."""
         return name not in vars(self) and isinstance(getattr(type(self), name, None), lazy_property)
 
     def _declared(self, name: str) -> Any:
@@ -95,7 +96,7 @@ class Distribution:
             self._require(support, value, "to lie in the support, the value")
 
     def _valid(self, value: Tensor) -> Tensor:
-        """`value`, checked if this distribution validates."""
+        """Returns `value`, after checking it if validation is on."""
         if self._validate_args:
             self._validate_sample(value)
         return value
@@ -104,7 +105,9 @@ class Distribution:
         return Size((*sample_shape, *self._batch_shape, *self._event_shape))
 
     def _get_checked_instance(self, cls: type, _instance: Self | None = None) -> Self:
-        """A blank for the `expand` of `cls` to fill, unless a subclass has more to set up."""
+        """Returns an empty instance for `expand` to fill, unless a subclass has already
+        made one.
+        """
         if _instance is not None:
             return _instance
         if any(
@@ -153,16 +156,16 @@ class Distribution:
         return self.variance.sqrt()
 
     def expand(self, batch_shape: Shape, _instance: Self | None = None) -> Self:
-        """The same distribution over a larger batch. Its parameters are views."""
+        """Returns the same distribution over a larger batch, with views of the same parameters."""
         raise self._missing("expand")
 
     def sample(self, sample_shape: Shape = SCALAR) -> Tensor:
-        """Draws of the shape `sample_shape + batch_shape + event_shape`, without a gradient."""
+        """Draws samples of shape `sample_shape + batch_shape + event_shape`, without a gradient."""
         with no_grad():
             return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: Shape = SCALAR) -> Tensor:
-        """Draws that can be differentiated by the parameters."""
+        """Draws reparametrised samples, which are differentiable in the parameters."""
         raise self._missing("rsample")
 
     def sample_n(self, n: int) -> Tensor:
@@ -170,7 +173,7 @@ class Distribution:
         return self.sample((n,))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        """The logarithm of the density, or of the mass, of each event."""
+        """Returns the logarithm of the density, or of the mass, of each event."""
         raise self._missing("log_prob")
 
     def cdf(self, value: Tensor) -> Tensor:
@@ -180,7 +183,7 @@ class Distribution:
         raise self._missing("icdf")
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        """Every possible value along dim 0. The batch dims have length 1 unless `expand`."""
+        """Returns every possible value along dim 0. The batch dims have size 1 unless `expand`."""
         raise self._missing("enumerate_support")
 
     def entropy(self) -> Tensor:
@@ -191,9 +194,9 @@ class Distribution:
 
 
 class Builtin(Distribution):
-    """The package's own distributions share one way to keep parameters, and to expand them."""
+    """The base of refflow's own distributions, which store and expand their parameters alike."""
 
-    _batched: tuple[str, ...] = ()  # tensors and distributions whose leading dims are the batch
+    _batched: tuple[str, ...] = ()  # The attributes whose leading dims are the batch.
 
     def _keep(self, **batched: Tensor | Distribution) -> None:
         vars(self).update(batched, _batched=(*self._batched, *batched))
@@ -204,7 +207,7 @@ class Builtin(Distribution):
         return tensors[0].shape
 
     def _define(self, validate_args: bool | None, **parameters: Value) -> None:
-        """All of `__init__`, for a distribution of numbers whose parameters are numbers."""
+        """Initialises a distribution of scalars whose parameters are scalars too."""
         Distribution.__init__(self, self._keep_broadcast(**parameters), SCALAR, validate_args)
 
     def _torch_attributes(self) -> dict[str, Any]:
@@ -228,17 +231,17 @@ class Builtin(Distribution):
     def expand(self, batch_shape: Shape, _instance: Self | None = None) -> Self:
         own = next(c for c in type(self).__mro__ if c.__module__.startswith(f"{__package__}."))
         new = self._get_checked_instance(own, _instance)
-        # What a subclass has set already stays.
+        # Keep the attributes that a subclass has already set.
         new.__dict__ = dict(self._expanded_state(Size(batch_shape))) | vars(new)
         new._batch_shape = Size(batch_shape)
         return new
 
     def _blank(self, sample_shape: Shape, like: Tensor) -> Tensor:
-        """Room for draws, to be filled by `normal_` or its like."""
+        """Returns an uninitialised tensor for samples, to be filled by `normal_` or similar."""
         return like.new_empty(self._extended_shape(sample_shape))
 
     def _enumerated(self, values: Tensor, expand: bool) -> Tensor:
-        """`values`, with the batch dims put in after the first."""
+        """Inserts the batch dims after the first dim of `values`."""
         count, ones = len(values), [1] * len(self._batch_shape)
         values = values.view(count, *ones, *self._event_shape)
         return values.expand(self._extended_shape((count,))) if expand else values
@@ -263,7 +266,7 @@ class ExponentialFamily(Distribution):
         raise self._missing("_log_normalizer")
 
     def _tangent(self, others: Sequence[Value]) -> Tensor:
-        """A(θ) + ⟨∇A(θ), others - θ⟩."""
+        """Returns the tangent of A at θ, evaluated at `others`: `A(θ) + ⟨∇A(θ), others - θ⟩`."""
         wanted = is_grad_enabled()
         with enable_grad():
             # Fresh nodes, so that the derivatives are partial even if θ's parts share a history.

@@ -14,12 +14,12 @@ from refflow.ops.random.standard_gamma import _standard_gamma
 
 
 def _positive(x: Tensor) -> Tensor:
-    """Lifts draws that underflowed, whose density could not be taken."""
+    """Clamps draws that underflowed to zero, where the density could not be evaluated."""
     return x.clamp(min=finfo(x.dtype).tiny)
 
 
 def _log_gamma_draws(concentration: Tensor) -> Tensor:
-    """Gamma(a) is Gamma(a + 1)·U^(1/a), whose logarithm exists however small `a` is."""
+    """Draws log Gamma(a) as log(Gamma(a + 1)·U^(1/a)), which is finite for any small `a`."""
     small = concentration < 1
     shrink = rf.empty_like(concentration).exponential_() * small / concentration
     return _standard_gamma(concentration + small).log() - shrink
@@ -31,7 +31,7 @@ def log_beta(concentration: Tensor) -> Tensor:
 
 
 class Exponential(Builtin, ExponentialFamily):
-    """The wait for an event that comes at `rate`."""
+    """The waiting time for an event that occurs at `rate`."""
 
     arg_constraints = {"rate": constraints.positive}
     support, has_rsample = constraints.nonnegative, True
@@ -93,7 +93,7 @@ class Gamma(Builtin, ExponentialFamily):
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = self._valid(rf.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device))
-        a, rate = self.concentration.double(), self.rate.double()  # large terms cancel
+        a, rate = self.concentration.double(), self.rate.double()  # Large terms cancel here.
         x = rate * value
         return (rf.xlogy(a - 1, x) - x + (rate.log() - a.lgamma())).to(value.dtype)
 
@@ -117,7 +117,7 @@ class Chi2(Gamma):
 
 
 class Dirichlet(Builtin, ExponentialFamily):
-    """Shares that add up to 1, with density proportional to Π xᵢ^(concentrationᵢ - 1)."""
+    """Vectors that sum to 1, with density proportional to Π xᵢ^(concentrationᵢ - 1)."""
 
     arg_constraints = {"concentration": constraints.independent(constraints.positive, 1)}
     support, has_rsample = constraints.simplex, True
@@ -142,7 +142,9 @@ class Dirichlet(Builtin, ExponentialFamily):
 
     @property
     def mode(self) -> Tensor:
-        """Where every corner is a peak, the first. NaN where a whole edge is highest."""
+        """The mode. If every corner is a peak it is the first, and if an edge is
+        highest it is NaN.
+        """
         excess = (self.concentration - 1).clamp(min=0)
         corners = (self.concentration < 1).all(-1, keepdim=True)
         first = one_hot(excess.argmax(-1), excess.shape[-1]).to(excess.dtype)
@@ -170,7 +172,7 @@ class Dirichlet(Builtin, ExponentialFamily):
 
 
 class Beta(Builtin, ExponentialFamily):
-    """The first share of a `Dirichlet` of two."""
+    """The first component of a `Dirichlet` with two components."""
 
     arg_constraints = dict.fromkeys(("concentration1", "concentration0"), constraints.positive)
     support, has_rsample = constraints.unit_interval, True

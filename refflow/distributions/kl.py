@@ -33,7 +33,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[R], R]:
 
 @functools.lru_cache(maxsize=1024)
 def _rule_for(p: type, q: type) -> Rule:
-    """The most specific rule. If `p` and `q` would choose differently, `p` does."""
+    """Returns the most specific registered rule. In a tie, the class of `p` decides."""
     pairs = [(a, b) for a in p.__mro__ for b in q.__mro__ if (a, b) in _KL_REGISTRY]
     if not pairs:
         raise NotImplementedError(f"no KL divergence is known from {p.__name__} to {q.__name__}")
@@ -49,6 +49,6 @@ def _rule_for(p: type, q: type) -> Rule:
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
-    """The mean under `p` of log p - log q, for each member of the broadcast batch."""
+    """Returns the expectation of `log p - log q` under `p`, for each member of the batch."""
     kinds: tuple[type, type] = type(p), type(q)
     return _rule_for(*kinds)(p, q)

@@ -1,4 +1,4 @@
-"""Families that shift and stretch one standard distribution."""
+"""Location-scale families, which shift and scale one standard distribution."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class LocationScale(Builtin):
     scale: Tensor
 
     def _fill(self, blank: Tensor) -> Tensor:
-        """Draws of z."""
+        """Fills `blank` with draws of the standard distribution z."""
         return self._quantile(blank.uniform_())
 
     def _log_density(self, z: Tensor) -> Tensor:
@@ -154,7 +154,9 @@ class Laplace(LocationScale):
 
 
 class StudentT(LocationScale):
-    """A normal over the root of an independent chi-squared per degree of freedom."""
+    """A normal draw divided by the root of an independent chi-squared draw per degree
+    of freedom.
+    """
 
     arg_constraints = {"df": constraints.positive, **LocationScale.arg_constraints}
     df: Tensor

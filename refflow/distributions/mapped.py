@@ -1,6 +1,6 @@
-"""Named distributions that are a simpler one, transformed.
+"""Named distributions that are defined by transforming a simpler one.
 
-Each checks its own parameters and values, so its base does not.
+Each validates its own parameters and values, so its base distribution does not.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class LogNormal(_OfNormal):
 
 
 class LogisticNormal(_OfNormal):
-    """n + 1 shares, broken off by n draws from `Normal(loc, scale)`."""
+    """Points on a simplex with n + 1 corners, by stick-breaking from n normal draws."""
 
     support = constraints.simplex
 

@@ -86,7 +86,7 @@ class Wishart(Covariant, ExponentialFamily):
         return self.df[..., None, None] * (products + self.covariance_matrix.square())
 
     def _draw(self, sample_shape: Shape) -> Tensor:
-        """By Bartlett's decomposition, which draws the Cholesky factor."""
+        """Draws the Cholesky factor by Bartlett's decomposition."""
         root, batch = self._unbroadcasted_scale_tril, (*sample_shape, *self.batch_shape)
         diagonal = _chi((self.df[..., None] - _steps(self._order, root)).expand(*batch, -1))
         below = root.new_empty(*batch, math.comb(self._order, 2)).normal_()
@@ -96,7 +96,9 @@ class Wishart(Covariant, ExponentialFamily):
     def rsample(
         self, sample_shape: Shape = SCALAR, max_try_correction: int | None = None
     ) -> Tensor:
-        """What rounding leaves singular is drawn again, `max_try_correction` times at most."""
+        """Draws samples. Any that rounding leaves singular are redrawn up to `max_try_correction`
+        times.
+        """
         draws = self._draw(sample_shape)
         for _ in range(_REDRAWS if max_try_correction is None else max_try_correction):
             if (good := self.support.check(draws)).all():
@@ -107,7 +109,7 @@ class Wishart(Covariant, ExponentialFamily):
         return draws
 
     def _log_scale(self) -> Tensor:
-        """log det(2Σ)"""
+        """Returns `log det(2Σ)`."""
         return 2 * log_diagonal(self._unbroadcasted_scale_tril) + self._order * math.log(2)
 
     def _log_area(self) -> Tensor:

@@ -21,7 +21,7 @@ def solve_lower(root: Tensor, right: Tensor) -> Tensor:
 
 
 def log_diagonal(root: Tensor) -> Tensor:
-    """Half the log-determinant of root·rootᵀ."""
+    """Returns half the log-determinant of `root·rootᵀ`."""
     return root.diagonal(0, -2, -1).log().sum(-1)
 
 
@@ -30,7 +30,7 @@ def _apply(matrix: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _whitened_square(root: Tensor, vectors: Tensor) -> Tensor:
-    """|root⁻¹·v|². Vectors that share a matrix are solved for together, as its columns."""
+    """Returns `|root⁻¹·v|²`. Vectors that share a matrix are solved together."""
     shared = max(vectors.ndim + 1 - root.ndim, 0)
     leading = vectors.shape[:shared]
     columns = vectors.reshape(math.prod(leading), *vectors.shape[shared:]).movedim(0, -1)
@@ -92,7 +92,7 @@ class Gaussian(Builtin):
     mean = mode = property(lambda self: self.loc)
 
     def _mahalanobis(self, vectors: Tensor) -> Tensor:
-        """vᵀ·Σ⁻¹·v"""
+        """Returns `vᵀ·Σ⁻¹·v` for each vector."""
         raise self._missing("_mahalanobis")
 
     def _half_log_det(self) -> Tensor:
@@ -102,7 +102,7 @@ class Gaussian(Builtin):
         raise self._missing("_precision_diagonal")
 
     def _factors(self) -> tuple[Tensor, Tensor | None]:
-        """W and d, of Σ = W·Wᵀ + diag(d)."""
+        """Returns W and d such that `Σ = W·Wᵀ + diag(d)`."""
         raise self._missing("_factors")
 
     @property
@@ -149,7 +149,8 @@ class MultivariateNormal(Gaussian, Covariant):
                 f"loc has the shape {tuple(loc.shape)}, but {name} {tuple(matrix.shape)}"
             )
         batch = rf.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
-        self._keep(loc=loc.expand(*batch, order), **{name: matrix})  # checked once, not per member
+        # Validate the matrix once, not once per batch member.
+        self._keep(loc=loc.expand(*batch, order), **{name: matrix})
         Distribution.__init__(self, batch, (order,), validate_args)
         vars(self)[name] = self._over_batch(matrix)
         self._factorize(name, matrix)

@@ -1,4 +1,4 @@
-"""Continuous stand-ins for coins and categories, through which gradients can pass."""
+"""Continuous relaxations of the Bernoulli and categorical distributions, which pass gradients."""
 
 from __future__ import annotations
 
@@ -165,7 +165,7 @@ class _Relaxed(TransformedDistribution):
 
 
 class RelaxedBernoulli(_Relaxed):
-    """Numbers in (0, 1) that become the tosses of a coin as `temperature` falls to 0."""
+    """Numbers in (0, 1) that approach Bernoulli draws as `temperature` falls to 0."""
 
     arg_constraints, support = Chances.arg_constraints, constraints.unit_interval
 
@@ -181,7 +181,7 @@ class RelaxedBernoulli(_Relaxed):
 
 
 class RelaxedOneHotCategorical(_Relaxed):
-    """The Gumbel softmax: shares that become one-hot as `temperature` falls to 0."""
+    """The Gumbel-softmax: vectors that approach one-hot draws as `temperature` falls to 0."""
 
     arg_constraints, support = Weighted.arg_constraints, constraints.simplex
 

@@ -44,8 +44,9 @@ class lazy_property(Generic[T]):
 
 
 def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
-    """Tensors of one shape. Numbers take the device of the first tensor, and its dtype unless that
-    would cut off a fraction.
+    """Broadcasts tensors and numbers to one shape.
+
+    Numbers take the device of the first tensor, and also its dtype unless that would truncate them.
     """
     model = next((each for each in values if isinstance(each, Tensor)), None)
 
@@ -71,23 +72,25 @@ def clamp_probs(probs: Tensor) -> Tensor:
 
 
 def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
-    """The sigmoid of log-odds, or else the softmax over the last dim."""
+    """Returns the sigmoid of log-odds if `is_binary`, and otherwise the softmax over
+    the last dim.
+    """
     return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
-    """Log-odds, or else logarithms, of `clamp_probs(probs)`."""
+    """Returns the log-odds of the clamped `probs` if `is_binary`, and otherwise their logarithm."""
     return clamp_probs(probs).logit() if is_binary else clamp_probs(probs).log()
 
 
 def _triangle(order: int, diag: int, like: Tensor) -> Tensor:
-    """Where the elements on and below a diagonal lie in the flattened matrix."""
+    """Returns the flat indices of the elements on and below a diagonal."""
     rows, columns = rf.tril_indices(order, order, diag, device=like.device)
     return rows * order + columns
 
 
 def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
-    """The elements on and below the diagonal `diag`, row by row."""
+    """Returns the elements on and below the diagonal `diag`, row by row."""
     order = mat.shape[-1]
     if not -order <= diag < order:
         raise ValueError(f"a matrix of order {order} has no diagonal {diag}")
@@ -95,8 +98,9 @@ def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
 
 
 def triangle_order(length: int, diag: int) -> int:
-    """The order of the matrix that has `length` elements on and below the diagonal `diag`."""
-    cut_off = 2 * diag * (diag + 1) if diag > 0 else 0  # twice what sticks out of the matrix
+    """Returns the order of the matrix with `length` elements on and below the diagonal `diag`."""
+    # This is twice the part of the triangle outside the matrix.
+    cut_off = 2 * diag * (diag + 1) if diag > 0 else 0
     side = (math.isqrt(8 * length + 4 * cut_off + 1) - 1) // 2
     if side * (side + 1) != 2 * length + cut_off:
         raise ValueError(f"{length} elements do not fill a triangle up to the diagonal {diag}")

@@ -36,8 +36,8 @@ def get_sharing_strategy() -> str:
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Only remembers the name. Scripts choose "file_system" to stay below the limit on open files,
-    and refflow raises that limit instead.
+    """Only records the name. refflow raises the limit on open files instead of using
+    named files.
     """
     global _strategy
     if new_strategy not in get_all_sharing_strategies():

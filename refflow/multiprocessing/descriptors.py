@@ -1,8 +1,9 @@
-"""Hands the descriptors of shared memory to other processes.
+"""Passes the file descriptors of shared memory to other processes.
 
-A pickle cannot hold a descriptor. It holds a secret ticket instead, for which a thread of the
-sender gives out the descriptor over a Unix socket, once. Unlike the like service of Python's
-`multiprocessing`, this one needs no second descriptor, and outlasts the flushing of queues at exit.
+A pickle cannot hold a descriptor, so it holds a secret ticket. A thread in the sender exchanges
+each ticket for its descriptor once, over a Unix socket. Unlike the similar service in Python's
+`multiprocessing`, this needs no duplicate descriptor, and keeps running while queues are flushed at
+exit.
 """
 
 from __future__ import annotations
@@ -18,9 +19,9 @@ from typing import NamedTuple
 
 from refflow.core.interop.mappings import SharedMapping
 
-LINGER = 5.0  # seconds that a child waits, as it ends, for somebody to collect the next descriptor
+LINGER = 5.0  # Seconds that an exiting child waits for its next descriptor to be collected.
 _KEY_BYTES = 16
-_PATIENCE = 5.0  # seconds for a process that has connected to show its ticket
+_PATIENCE = 5.0  # Seconds that a connected process has to present its ticket.
 
 
 class Ticket(NamedTuple):
@@ -31,7 +32,7 @@ class Ticket(NamedTuple):
 def _new_address() -> str:
     name = f"refflow-{os.urandom(8).hex()}"
     if sys.platform == "linux":
-        return f"\0{name}"  # it is no file, so it goes with the process
+        return f"\0{name}"  # An abstract socket has no file, and ends with the process.
     from multiprocessing.util import get_temp_dir
 
     return os.path.join(get_temp_dir(), name)
@@ -54,7 +55,7 @@ class _Server:
             try:
                 with self.listener.accept()[0] as connection:
                     self._answer(connection)
-            except OSError:  # the other process has gone, or this one is out of descriptors
+            except OSError:  # The peer is gone, or this process is out of descriptors.
                 time.sleep(0.01)
 
     def _answer(self, connection: socket.socket) -> None:
@@ -68,7 +69,9 @@ class _Server:
             self.needed.discard(key)
 
     def _linger(self) -> None:
-        """A child often ends right after a `put`, when its parent is just reading the message."""
+        """Delays exit, since a child often ends right after a `put` that its parent is still
+        reading.
+        """
         threading.main_thread().join()
         left, deadline = -1, 0.0
         while count := len(self.needed):
@@ -95,7 +98,7 @@ os.register_at_fork(after_in_child=_forget_server)
 
 
 def offer(mapping: SharedMapping, is_needed: bool) -> Ticket:
-    """Keeps a mapping until it is collected. If `is_needed`, the process lingers for that."""
+    """Keeps a mapping until it is collected. If `is_needed`, the process delays its exit for it."""
     global _server
     with _starting:
         server = _server = _server or _Server()
@@ -107,7 +110,7 @@ def offer(mapping: SharedMapping, is_needed: bool) -> Ticket:
 
 
 def collect(ticket: Ticket) -> int | None:
-    """A new descriptor, or None if the sender has ended or has given it out already."""
+    """Returns a new descriptor, or None if the sender has ended or the ticket was already used."""
     with socket.socket(socket.AF_UNIX) as connection, suppress(ConnectionError, FileNotFoundError):
         connection.setblocking(True)
         connection.connect(ticket.address)

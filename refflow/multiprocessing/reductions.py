@@ -1,7 +1,7 @@
-"""How `multiprocessing` pickles tensors: as a reference to shared memory, and not as values.
+"""Makes `multiprocessing` pickle tensors as references to shared memory, not as values.
 
-This holds for whatever it sends, such as a process's arguments and the items of a queue or a pool.
-As in PyTorch, it is set up on import, so that it also holds for Python's own module.
+This applies to everything that it sends, such as a process's arguments and the items of a queue. As
+in PyTorch, it is registered on import, so it also applies to Python's own module.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from refflow.multiprocessing import descriptors
 from refflow.ops.creation.storages import TypedStorage, UntypedStorage
 
 LARGEST_ENCLOSED = 16 << 10
-"""Up to so many bytes, the values go along too, in case the sender ends before they are read."""
+"""Up to this many bytes, the values are sent too, in case the sender ends before they are read."""
 
 
 def _share(storage: Storage) -> None:

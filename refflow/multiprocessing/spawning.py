@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-_GRACE = 5  # seconds for a process to end by itself, once it is told to
+_GRACE = 5  # Seconds that a process gets to exit after it is asked to.
 
 
 class ProcessException(Exception):
-    """The process number `error_index` failed."""
+    """The process with the index `error_index` failed."""
 
     def __init__(self, msg: str, error_index: int, error_pid: int | None) -> None:
         super().__init__(msg, error_index, error_pid)
@@ -27,11 +27,11 @@ class ProcessException(Exception):
 
 
 class ProcessRaisedException(ProcessException):
-    """Its function raised. The message holds the traceback."""
+    """The process's function raised an exception. The message holds its traceback."""
 
 
 class ProcessExitedException(ProcessException):
-    """It exited with `exit_code`, which is negative for a signal."""
+    """The process exited with `exit_code`, which is negative for a signal."""
 
     exit_code: int
 
@@ -54,15 +54,17 @@ class ProcessContext:
         return [process.pid for process in self.processes]
 
     def join(self, timeout: float | None = None) -> bool:
-        """Waits until one ends, and says whether all have. If one failed, it ends the others."""
-        from multiprocessing.connection import wait  # which loads slowly
+        """Waits for a process to end, and returns whether all have. A failure
+        terminates the rest.
+        """
+        from multiprocessing.connection import wait  # It is slow to import.
 
         listened = [pipe for pipe in self._errors if not pipe.closed]
         running = [process.sentinel for process in self.processes if process.exitcode is None]
         if running and not any(process.exitcode for process in self.processes):
             wait([*running, *listened], timeout)
         for index, (process, pipe) in enumerate(zip(self.processes, self._errors, strict=True)):
-            code = process.exitcode  # read first, since a traceback is sent before the exit
+            code = process.exitcode  # Read this first, since a traceback is sent before the exit.
             error: ProcessException
             if text := _received(pipe):
                 message = f"process {index} raised:\n{text}"

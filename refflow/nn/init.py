@@ -1,4 +1,4 @@
-"""Initial values for parameters. Each function fills its tensor, unrecorded, and returns it."""
+"""Initialisers for parameters. Each fills its tensor in place, outside autograd, and returns it."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from refflow.ops.linalg.qr import linalg_qr
 from refflow.ops.random.uniform_and_normal import randperm
 
 _LINEAR = ["linear", "sigmoid", *(f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3))]
-_PLENTY = 0.3  # the share of normal draws that must fit for `trunc_normal_` to use them
+_MIN_ACCEPTANCE = 0.3  # `trunc_normal_` proposes normal draws if at least this share is accepted.
 _GAINS = dict.fromkeys(_LINEAR, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor that makes up for the variance which an activation takes away."""
+    """Returns the factor that compensates for the variance that an activation function removes."""
     if nonlinearity == "leaky_relu":
         slope = 0.01 if param is None else param
         if isinstance(slope, bool) or not isinstance(slope, int | float):
@@ -33,9 +33,13 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
 
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
-    """How many inputs feed one output of a weight, and how many outputs one input feeds."""
+    """Returns how many inputs feed each output of a weight, and how many outputs each
+    input feeds.
+    """
     if tensor.ndim < 2:
-        raise ValueError(f"a fan needs 2 dimensions, not shape {tuple(tensor.shape)}")
+        raise ValueError(
+            f"fan-in and fan-out need at least 2 dimensions, not shape {tuple(tensor.shape)}"
+        )
     taps = tensor.shape[2:].numel()
     return tensor.shape[1] * taps, tensor.shape[0] * taps
 
@@ -69,7 +73,7 @@ def ones_(tensor: Tensor) -> Tensor:
 
 @no_grad()
 def eye_(tensor: Tensor) -> Tensor:
-    """The identity matrix, cut to shape."""
+    """Fills a matrix, which need not be square, with the identity."""
     _check_rank(tensor, "eye_", 2, 2)
     tensor.zero_().diagonal().fill_(1)
     return tensor
@@ -77,7 +81,7 @@ def eye_(tensor: Tensor) -> Tensor:
 
 @no_grad()
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
-    """The convolution weight that passes on as many channels of each group as it can."""
+    """Fills a convolution weight so that it copies as many channels of each group as it can."""
     _check_rank(tensor, "dirac_", 3, 5)
     if tensor.shape[0] % groups:
         raise ValueError(
@@ -104,13 +108,13 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
 def xavier_uniform_(
     tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
-    """Uniform, with a standard deviation of `gain · √(2 / (fan_in + fan_out))`."""
+    """Draws uniformly, with a standard deviation of `gain · √(2 / (fan_in + fan_out))`."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """As `xavier_uniform_`, but normal."""
+    """Draws normally, with a standard deviation of `gain · √(2 / (fan_in + fan_out))`."""
     return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
 
 
@@ -132,7 +136,7 @@ def kaiming_uniform_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Uniform, with a standard deviation of `gain / √fan`. `a` is a leaky ReLU's slope."""
+    """Draws uniformly, with a standard deviation of `gain / √fan`. `a` is a leaky ReLU's slope."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound, generator)
 
@@ -144,7 +148,7 @@ def kaiming_normal_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """As `kaiming_uniform_`, but normal."""
+    """Draws normally, with a standard deviation of `gain / √fan`. `a` is a leaky ReLU's slope."""
     return normal_(tensor, 0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
@@ -157,9 +161,10 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Normal, given that it is between `a` and `b`. Those are values, not multiples of `std`.
+    """Draws from a normal distribution that is truncated to the values between `a` and `b`.
 
-    Each round draws a whole tensor, and uses it where no earlier draw was accepted.
+    This is rejection sampling: each round draws a whole tensor, and fills the elements that have no
+    accepted value yet.
     """
     if a > b or std <= 0:
         raise ValueError(f"trunc_normal_(): needs a <= b and std > 0, not {a=}, {b=}, {std=}")
@@ -172,9 +177,9 @@ def trunc_normal_(
     peak = (min(max(mean, a), b) - mean) / std
 
     def propose() -> tuple[Tensor, Tensor]:
-        """Candidates, and which of them are rejected."""
+        """Returns candidate values, and a mask of those that are rejected."""
         x = empty_like(tensor)
-        if mass > _PLENTY:
+        if mass > _MIN_ACCEPTANCE:
             x.normal_(mean, std, generator=generator)
             return x, (x < a) | (x > b)
         x.uniform_(a, b, generator=generator)
@@ -190,14 +195,14 @@ def trunc_normal_(
 
 @no_grad()
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
-    """Orthonormal rows or columns, whichever are fewer. Dims after the first count as one."""
+    """Draws a matrix with orthonormal rows or columns. Dims after the first are flattened."""
     _check_rank(tensor, "orthogonal_", 2)
     if not tensor.numel() or tensor.is_meta:
         return tensor
     noise = tensor.new_empty(tensor.flatten(1).shape).normal_(generator=generator)
     is_wide = noise.shape[0] < noise.shape[1]
     q, r = linalg_qr(noise.T if is_wide else noise)
-    q = q * r.diagonal().sgn()  # without this the draw would not be uniform
+    q = q * r.diagonal().sgn()  # Fixing the signs makes the distribution uniform.
     return tensor.copy_((q.T if is_wide else q).reshape(tensor.shape) * gain)
 
 
@@ -205,7 +210,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
 def sparse_(
     tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
 ) -> Tensor:
-    """Normal, with that share of each column, rounded up, set to zero."""
+    """Draws normally, then sets the fraction `sparsity` of each column, rounded up, to zero."""
     _check_rank(tensor, "sparse_", 2, 2)
     if tensor.is_meta:
         return tensor

@@ -1,4 +1,4 @@
-"""The tensors that a module registers: parameters, buffers, and those still without a shape."""
+"""The tensors that a module registers: parameters, buffers, and their lazy placeholders."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _given(data: Tensor | None, caller: str) -> Tensor:
 
 
 class Parameter(Tensor):
-    """A leaf on the memory of `data`, which a module registers when it is set as an attribute."""
+    """A leaf that shares the memory of `data`. A module registers it when it is assigned to one."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         parameter = _given(data, "Parameter")._alias_as(cls)
@@ -33,7 +33,7 @@ class Parameter(Tensor):
         return parameter
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """`__new__` has done the work, since that is what subclasses override."""
+        """Does nothing. The work is done in `__new__`, which is what subclasses override."""
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
@@ -48,7 +48,7 @@ class _MarkedAsBuffer(type):
 
 
 class Buffer(Tensor, metaclass=_MarkedAsBuffer):
-    """A plain tensor, marked so that a module registers it as a buffer when it is set."""
+    """A plain tensor that a module registers as a buffer when it is assigned to one."""
 
     persistent: bool
 
@@ -67,14 +67,16 @@ class UninitializedTensorMixin(Tensor):
     def materialize(
         self, shape: Sequence[int], device: Device | None = None, dtype: dtypes.dtype | None = None
     ) -> None:
-        """Gives this very object a shape and unset values, so optimizers that hold it see them."""
+        """Allocates the tensor. It stays the same object, so optimizers that hold it
+        keep working.
+        """
         device = self.device if device is None else device
         self.data = empty(shape, device=device, dtype=dtype or self.dtype)
         object.__setattr__(self, "__class__", self.cls_to_become)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """It may be cast and moved. Any other op would quietly compute with an empty tensor."""
+        """Allows casts and moves only. Any other op would silently compute with an empty tensor."""
         if getattr(func, "op", None) not in _CONVERSIONS | _QUERIES:
             cls._refuse_use()
         return function_modes.disabled(cls, func, types, args, kwargs)
@@ -145,7 +147,7 @@ class UninitializedBuffer(UninitializedTensorMixin):
 
 
 def is_lazy(param: Any) -> bool:
-    """Whether it still waits for its shape."""
+    """Whether the tensor is a placeholder that has no shape yet."""
     return isinstance(param, UninitializedTensorMixin)
 
 
@@ -155,7 +157,9 @@ def unset_parameter(
     dtype: dtypes.dtype | None,
     wanted: bool = True,
 ) -> Parameter | None:
-    """What a layer registers before `reset_parameters` fills it. None if it is not `wanted`."""
+    """Returns an uninitialised parameter for `reset_parameters` to fill, or None if not
+    `wanted`.
+    """
     return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
 
 

@@ -1,4 +1,4 @@
-"""Adam and its relatives, which keep moving averages of the gradient and of its size."""
+"""Adam and its variants, which keep moving averages of the gradient and of its square."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from refflow.optim.stepping import Batch, Builtin, Elementwise, host_number, tou
 
 
 class Adam(Elementwise):
-    """Steps by the gradient's mean over its root mean square, both corrected for starting at 0."""
+    """Steps by `lr · exp_avg / (√exp_avg_sq + eps)`, with both averages corrected for bias."""
 
     def __init__(
         self,
@@ -50,7 +50,9 @@ class Adam(Elementwise):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters directly, and does not enter the averages."""
+    """Adam with decoupled weight decay, which shrinks the parameters without entering
+    the averages.
+    """
 
     def __init__(
         self,
@@ -89,7 +91,7 @@ class AdamW(Adam):
 
 
 class Adamax(Elementwise):
-    """Adam with a decaying maximum of the gradient's size in place of its root mean square."""
+    """Adam with a decaying maximum of `|grad|` in place of its root mean square."""
 
     def __init__(
         self,
@@ -120,7 +122,7 @@ class Adamax(Elementwise):
 
 
 class NAdam(Elementwise):
-    """Adam with Nesterov's look-ahead, and a momentum that warms up (Dozat, 2016)."""
+    """Adam with Nesterov momentum and a momentum warm-up (Dozat, 2016)."""
 
     _host_state = ("step", "mu_product")
 
@@ -171,7 +173,7 @@ class NAdam(Elementwise):
 
 
 class RAdam(Elementwise):
-    """Adam that allows for how few steps its variance rests on (Liu and others, 2020)."""
+    """Rectified Adam, which corrects for the variance of early steps (Liu et al., 2020)."""
 
     def __init__(
         self,
@@ -201,7 +203,8 @@ class RAdam(Elementwise):
         beta1, beta2 = map(float, group["betas"])
         correction = 1 - beta2**progress
         limit = 2 / (1 - beta2) - 1
-        length = limit - 2 * progress * beta2**progress / correction  # of the equivalent window
+        # This is the length of the equivalent simple moving average.
+        length = limit - 2 * progress * beta2**progress / correction
         rectifier = 0.0
         if length > 5:
             ratio = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
@@ -214,9 +217,9 @@ _POSITIVE: Rule = "above 0", lambda x: x > 0
 
 
 class SparseAdam(Builtin):
-    """Adam on the rows that a sparse gradient touches. The other rows' averages do not decay."""
+    """Adam that updates only the rows that a sparse gradient touches. Other rows do not decay."""
 
-    _host_state = ()  # its step counter is a Python int
+    _host_state = ()  # Its step counter is a Python int.
 
     def __init__(
         self,
@@ -241,7 +244,7 @@ class SparseAdam(Builtin):
         state["step"] += 1
         beta1, beta2 = map(float, group["betas"])
         first, second = 1 - beta1 ** state["step"], 1 - beta2 ** state["step"]
-        # Here `eps` joins the root before the correction, not after it.
+        # SparseAdam adds `eps` to the root before the bias correction, not after it.
         numbers = group["lr"], beta1, beta2, group["eps"] / math.sqrt(second), first, second
         with touched_rows(group, parameter, grad, state, names) as batch:
             batch.run(steps.adam_step, numbers, *names, None)

@@ -1,4 +1,4 @@
-"""Optimizers that give each element a rate of its own, from the history of its gradient."""
+"""Optimizers that adapt the learning rate of each element to the history of its gradient."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from refflow.optim.stepping import Batch, Elementwise, filled, host_number, touc
 
 
 class Adagrad(Elementwise):
-    """Divides the gradient by the root of the sum of all its squares so far."""
+    """Divides the gradient by the square root of the sum of all its past squares."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Adagrad(Elementwise):
 
 
 class Adadelta(Elementwise):
-    """Scales the gradient by the size of recent moves over that of recent gradients."""
+    """Scales the gradient by the RMS of recent updates, divided by the RMS of recent gradients."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Adadelta(Elementwise):
 
 
 class RMSprop(Elementwise):
-    """Divides the gradient by its recent root mean square, or if `centered` by its deviation."""
+    """Divides the gradient by its recent RMS, or by its standard deviation if `centered`."""
 
     def __init__(
         self,
@@ -123,7 +123,9 @@ _AROUND_ONE: Rule = "a factor in (0, 1) and one above 1", lambda etas: 0 < etas[
 
 
 class Rprop(Elementwise):
-    """Uses only the gradient's sign. A step grows while that holds, and shrinks when it flips."""
+    """Uses only the gradient's sign. The step grows while the sign holds, and shrinks
+    if it flips.
+    """
 
     def __init__(
         self,

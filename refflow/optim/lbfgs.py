@@ -23,9 +23,9 @@ def _real(x: Tensor) -> Tensor:
 
 
 class LBFGS(Optimizer):
-    """A quasi-Newton method over all parameters as one vector, so there is only one group.
+    """A quasi-Newton method. It treats all parameters as one vector, so it takes only one group.
 
-    One `step` takes up to `max_iter` iterations, and needs a closure that clears the gradients,
+    Each `step` runs up to `max_iter` iterations, and needs a closure that clears the gradients,
     computes the loss and calls `backward`. `line_search_fn` is None or "strong_wolfe".
     """
 
@@ -128,7 +128,7 @@ class LBFGS(Optimizer):
 
 
 def _stored(t: Any, group: Group, grad: Tensor) -> Any:
-    """In a checkpoint, a step length is `lr` itself, or else a tensor."""
+    """Returns a step length as PyTorch's checkpoints store it: `lr` itself, or else a tensor."""
     return group["lr"] if t == group["lr"] else operand(float(t)).to(grad)
 
 
@@ -137,7 +137,9 @@ def _largest(x: Tensor) -> float:
 
 
 def _direction(state: State, grad: Tensor, history_size: int) -> Tensor:
-    """Remembers the last move, and applies the inverse Hessian that the history implies."""
+    """Records the last step, and returns the search direction from the estimated
+    inverse Hessian.
+    """
     if state["n_iter"] == 1:
         state.update(old_dirs=[], old_stps=[], ro=[], H_diag=1)
         return -grad

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from refflow.core.tensor import Tensor
 
 _DECREASE, _CURVATURE = 1e-4, 0.9
-_MARGIN = 0.1  # of the bracket, at each end, where a trial teaches little
+_MARGIN = 0.1  # Trials stay this fraction of the bracket away from its ends.
 _NARROWEST = 1e-9
 
 
 class Point(NamedTuple):
-    """The loss at distance `t` along the line, with its slope there and its whole gradient."""
+    """A trial at distance `t` along the line: its loss, its slope and its full gradient."""
 
     t: float
     loss: float
@@ -23,12 +23,12 @@ class Point(NamedTuple):
 
 
 def _cubic_minimum(a: Point, b: Point, low: float, high: float) -> float:
-    """Where in [low, high] the cubic with these two values and slopes is least."""
+    """Returns the minimum in [low, high] of the cubic that interpolates two points and slopes."""
     try:
         d1 = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.t - b.t)
         d2 = math.copysign(math.sqrt(d1 * d1 - a.slope * b.slope), b.t - a.t)
         t = b.t - (b.t - a.t) * (b.slope + d2 - d1) / (b.slope - a.slope + 2 * d2)
-    except (ValueError, ZeroDivisionError):  # it has no minimum
+    except (ValueError, ZeroDivisionError):  # The cubic has no minimum.
         t = math.nan
     return (low + high) / 2 if math.isnan(t) else min(max(t, low), high)
 
@@ -36,9 +36,10 @@ def _cubic_minimum(a: Point, b: Point, low: float, high: float) -> float:
 def strong_wolfe(
     probe: Callable[[float], Point], start: Point, t: float, reach: float, budget: int
 ) -> Point:
-    """A point that is lower and flatter than `start`, or the best after `budget` more probes.
+    """Returns a point that meets the strong Wolfe conditions, or the best one within `budget`
+    trials.
 
-    The first probe is at `t`. `reach` is how far a unit of `t` moves any one coordinate.
+    The first trial is at `t`. `reach` is the most that a unit of `t` moves any coordinate.
     """
 
     def is_too_high(point: Point) -> bool:
@@ -47,7 +48,7 @@ def strong_wolfe(
     def is_flat(point: Point) -> bool:
         return abs(point.slope) <= -_CURVATURE * start.slope
 
-    # Go outwards until a minimum lies between two points.
+    # Expand the step until a minimum is bracketed.
     last, point, used = start, probe(t), 0
     while used < budget:
         if is_too_high(point) or (used > 1 and point.loss >= last.loss):
@@ -61,7 +62,7 @@ def strong_wolfe(
     else:
         last = start
 
-    # Close in on it.
+    # Narrow the bracket.
     best, other = (last, point) if last.loss <= point.loss else (point, last)
     was_near_end = False
     for _ in range(budget - used):

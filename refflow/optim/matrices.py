@@ -1,4 +1,4 @@
-"""Optimizers that look at a parameter as a matrix, and not element by element."""
+"""Optimizers that treat a parameter as a matrix instead of element by element."""
 
 from __future__ import annotations
 
@@ -40,9 +40,9 @@ def _root_mean_square(x: Tensor) -> Tensor:
 
 
 class Adafactor(Builtin):
-    """Keeps a matrix's mean squared gradient as one row and one column (Shazeer and Stern, 2018).
+    """Stores a matrix's mean squared gradient as one row and one column (Shazeer and Stern, 2018).
 
-    A step's size is relative to the parameter's own, and `lr` only caps it.
+    The step size is relative to the RMS of the parameter, and `lr` is only an upper limit.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class Adafactor(Builtin):
 
 
 class Muon(Builtin):
-    """Steps by the momentum with its singular values pushed towards 1, in bfloat16."""
+    """Steps by the orthogonalised momentum, which is computed in bfloat16."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What all optimizers share: groups of parameters with their settings, state, and hooks."""
+"""The base class of optimizers, with its parameter groups, state, hooks and checkpoints."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ required = _Required()
 
 
 def copy_state_for(parameter: Tensor, name: Any, value: Tensor) -> Tensor:
-    """A copy of the saved state called `name`, on its parameter's device and in its dtype."""
+    """Copies the saved state called `name` to its parameter's device and dtype."""
     dtype = parameter.dtype if parameter.is_floating_point() else None
     return value.detach().to(device=parameter.device, dtype=dtype, copy=True)
 
 
-"""As a default, it makes each group give that setting."""
+"""Used as a default, this makes a setting mandatory for every group."""
 
 _before_any_step, _after_any_step = Hooks(), Hooks()
 
@@ -57,14 +57,14 @@ def hooks_on_all_steps() -> list[HookTable]:
 
 
 class Optimizer:
-    """`params` is an iterable of tensors, or of groups: dicts with "params" and own settings.
+    """The base class of optimizers. `params` holds tensors, or dicts of "params" and settings.
 
-    A subclass defines `step`, and keeps what it knows of a parameter in `self.state[parameter]`.
+    A subclass defines `step`, and keeps the state of each parameter in `self.state[parameter]`.
     """
 
-    _host_state: tuple[str, ...] = ("step",)  # numbers that keep their dtype, and stay on the host
+    _host_state: tuple[str, ...] = ("step",)  # These keep their dtype and stay on the host.
     _is_stepping = False
-    _opt_called = False  # schedulers warn if they go first
+    _opt_called = False  # A scheduler warns if it steps before the optimizer has.
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -84,7 +84,9 @@ class Optimizer:
             type.__setattr__(cls, "step", cls.profile_hook_step(cls.step))
 
     def add_param_group(self, param_group: Group) -> None:
-        """Adds parameters, which may be (name, tensor) pairs. Other settings are the defaults."""
+        """Adds a group of parameters or (name, tensor) pairs. Missing settings take the
+        defaults.
+        """
         if not isinstance(param_group, dict):
             raise TypeError(f"a parameter group must be a dict, not {type(param_group).__name__}")
         names, members = _named(param_group["params"])
@@ -131,14 +133,15 @@ class Optimizer:
 
     @cached_property
     def _hooks(self) -> defaultdict[str, Hooks]:
-        return defaultdict(Hooks)  # made on demand, as wrappers of optimizers skip `__init__`
+        # Created on demand, because wrappers of optimizers skip `__init__`.
+        return defaultdict(Hooks)
 
     def _step_hooks(self) -> list[HookTable]:
         return [self._hooks["before step"].by_id, self._hooks["after step"].by_id]
 
     @staticmethod
     def profile_hook_step(func: Hook) -> Hook:
-        """Surrounds a `step` with the hooks. They run once, even if it calls `super().step()`."""
+        """Wraps a `step` so that the hooks run around it, only once even with `super().step()`."""
 
         @wraps(func)
         def step(*args: Any, **kwargs: Any) -> Any:
@@ -205,7 +208,7 @@ class Optimizer:
     # Checkpoints
 
     def state_dict(self) -> StateDict:
-        """The state and the groups, in which each parameter is replaced by its number."""
+        """Returns the state and the groups, with each parameter replaced by its index."""
         for hook in self._hooks["before save"]:
             hook(self)
         numbers: dict[Tensor, int] = {}
@@ -220,7 +223,7 @@ class Optimizer:
         return self._through_hooks("after save", {"state": state, "param_groups": groups})
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Takes a copy of a saved state, cast to each parameter's dtype and device."""
+        """Loads a copy of a saved state, cast to each parameter's dtype and device."""
         state_dict = self._through_hooks("before load", dict(state_dict))
         saved = copy.deepcopy(state_dict["param_groups"])
         found, expected = ([len(g["params"]) for g in each] for each in (saved, self.param_groups))
@@ -266,9 +269,9 @@ class Optimizer:
 
 
 def _named(given: Any) -> tuple[list[str], list[Any]]:
-    """The names, if any, and the members of a group."""
+    """Returns the names of a group's parameters, if it has any, and the parameters."""
     if isinstance(given, set):
-        raise TypeError("parameters must keep their order from run to run, so not be a set")
+        raise TypeError("parameters cannot be a set, since its order changes from run to run")
     members = [given] if isinstance(given, Tensor) else list(given)
     pairs = [member for member in members if isinstance(member, tuple)]
     if 0 < len(pairs) < len(members):

@@ -1,4 +1,4 @@
-"""The range that each of an optimizer's settings must lie in."""
+"""Validates the settings of optimizers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _USUAL: dict[str, Rule] = {
 
 
 def check(owner: object, settings: Mapping[str, Any], **rules: Rule) -> None:
-    """Holds settings to the usual rules for their names, or to the ones given."""
+    """Checks each setting against the given rule, or else against the default rule for its name."""
     prefix = f"{type(owner).__name__}():"
     for name, (wanted, holds) in (_USUAL | rules).items():
         if name not in settings:
@@ -31,6 +31,6 @@ def check(owner: object, settings: Mapping[str, Any], **rules: Rule) -> None:
         if not holds(value):
             raise ValueError(f"{prefix} {name} must be {wanted}, not {value!r}")
     if settings.get("fused") and settings.get("foreach"):
-        raise RuntimeError(f"{prefix} fused and foreach exclude each other")
+        raise RuntimeError(f"{prefix} fused and foreach cannot both be True")
     if settings.get("differentiable"):
         raise NotImplementedError(f"{prefix} differentiable=True is not implemented")

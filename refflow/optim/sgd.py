@@ -13,7 +13,7 @@ from refflow.optim.stepping import Batch, Elementwise, host_number, operand, spa
 
 
 class SGD(Elementwise):
-    """Steps against the gradient, or against a sum of gradients that decays by `momentum`."""
+    """Stochastic gradient descent, with optional momentum, Nesterov momentum and weight decay."""
 
     def __init__(
         self,
@@ -46,13 +46,14 @@ class SGD(Elementwise):
 
     def _update_batch(self, batch: Batch, progress: Any) -> None:
         group = batch.group
-        dampening = 0 if progress else group["dampening"]  # `progress` is true at the first step
+        dampening = 0 if progress else group["dampening"]  # `progress` is true at the first step.
         numbers = group["lr"], group["momentum"], dampening
         velocity = "momentum_buffer" if group["momentum"] else None
         batch.run(steps.sgd_step, numbers, velocity, nesterov=bool(group["nesterov"]))
 
     def _update_sparse(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
-        if group["momentum"] or group["weight_decay"]:  # these move the other rows too
+        # Momentum and weight decay also change the untouched rows.
+        if group["momentum"] or group["weight_decay"]:
             state, is_first = self._advance(parameter, group)
             self._update_batch(Batch(group, [parameter], [grad.to_dense()], [state]), is_first)
         else:
@@ -62,7 +63,7 @@ class SGD(Elementwise):
 
 
 class ASGD(Elementwise):
-    """SGD with a decaying rate `eta`. From step `t0` on, "ax" averages the parameter's values."""
+    """Averaged SGD with a decaying rate `eta`. From step `t0` on, "ax" averages the parameter."""
 
     _host_state = ("step", "eta", "mu")
 

@@ -27,10 +27,10 @@ __all__ = [
 ]
 
 Average = Callable[[Tensor, Tensor, Any], Tensor]
-"""Takes an average, the latest value and how many went before. Returns the new average."""
+"""Maps the average, the latest value and the count of earlier values to the new average."""
 
 MultiAverage = Callable[[Sequence[Tensor], Sequence[Tensor], Any], None]
-"""The same for lists, in place."""
+"""Does the same in place, for lists of tensors."""
 
 
 def get_swa_avg_fn() -> Average:
@@ -145,7 +145,7 @@ class SWALR(LRScheduler):
         self._anneal_strategy, self.anneal_epochs = anneal_strategy, anneal_epochs
         super().__init__(optimizer, last_epoch)
 
-    # PyTorch's pickles name these two: how much of the way has been covered at a time from 0 to 1.
+    # PyTorch's pickles refer to these two. Each maps a time in [0, 1] to the annealed fraction.
 
     @staticmethod
     def _cosine_anneal(t: float) -> float:

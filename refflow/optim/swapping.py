@@ -1,4 +1,4 @@
-"""Lending an optimizer other parameters and another state for a while."""
+"""Temporarily swaps other parameters and another state into an optimizer."""
 
 from __future__ import annotations
 

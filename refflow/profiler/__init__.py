@@ -1,4 +1,4 @@
-"""Looking inside: which primitives run, where the time goes, and what autograd has recorded."""
+"""Tools that show which primitives run, where the time goes, and what autograd has recorded."""
 
 from refflow.profiler.drawing import draw
 from refflow.profiler.events import Event, EventList

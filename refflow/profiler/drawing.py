@@ -1,4 +1,4 @@
-"""A picture of the graph that autograd has recorded, with the result at the bottom."""
+"""Draws the graph that autograd has recorded, with the result at the bottom."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from refflow.core.autograd.vjp import CallNode
 from refflow.core.tensor import Tensor
 from refflow.profiler.tracing import describe
 
-LETTER, LINE, PADDING, ROW, GAP = 7.3, 15, 8, 72, 18  # pixels
+LETTER, LINE, PADDING, ROW, GAP = 7.3, 15, 8, 72, 18  # These sizes are in pixels.
 LEAF_COLOUR, NODE_COLOUR = "#d7ebf9", "#f1f1f1"
 
 
 def draw(
     tensor: Tensor, names: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] = ()
 ) -> Drawing:
-    """The history of a tensor. `names` labels its leaves, as `model.named_parameters()` does.
+    """Draws the autograd graph of a tensor. `names` labels leaves, as `named_parameters()` does.
 
-    A notebook shows the drawing, and `save` writes it.
+    A notebook displays the drawing, and its `save` method writes it to a file.
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"draw(): expected a tensor, not {type(tensor).__name__}")
@@ -40,14 +40,14 @@ class Drawing:
             new = set(_below(waiting.pop())) - found
             found |= new
             waiting += new
-        # A node is younger than its inputs, so this order has every arrow pointing onwards.
+        # A node is newer than its inputs, so in this order every arrow points forward.
         nodes = sorted(found, key=lambda node: (type(node) is not AccumulateGrad, node.order))
         numbers = {node: at for at, node in enumerate(nodes)}
         self.labels = [_label(node, names) for node in nodes]
         self.inputs = [[numbers[each] for each in _below(node)] for node in nodes]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As a picture if the name ends in `.svg`, or for Graphviz if in `.dot`."""
+        """Writes an image if the path ends in `.svg`, or a Graphviz file if it ends in `.dot`."""
         formats = {".svg": self.svg, ".dot": self.dot}
         if (suffix := Path(path).suffix) not in formats:
             raise ValueError(f"save(): the name must end in .svg or .dot, not {suffix!r}")
@@ -69,7 +69,7 @@ class Drawing:
             y, right = GAP + rows[at] * ROW, max(right, x + widths[at] / 2)
             for source in self.inputs[at]:
                 start, top = centres[source], GAP + rows[source] * ROW + box
-                # One that skips rows swings out, past the boxes in between.
+                # An arrow that skips rows curves around the boxes in between.
                 skipped = range(rows[source] + 1, rows[at])
                 passed = [
                     centres[n] + widths[n] / 2 for n in range(source, at) if rows[n] in skipped
@@ -104,7 +104,7 @@ class Drawing:
         return self.svg()
 
     def _rows(self) -> list[int]:
-        """Each node stands just above the highest of those that use it."""
+        """Assigns each node the row just above the highest node that uses it."""
         heights = [0] * len(self.inputs)
         for at in reversed(range(len(heights))):
             for source in self.inputs[at]:
@@ -113,7 +113,9 @@ class Drawing:
         return [top - height for height in heights]
 
     def _centres(self, rows: list[int], widths: list[float]) -> list[float]:
-        """From the bottom up, each as nearly above its users as its neighbours allow."""
+        """Places the nodes from the bottom up, each as close above its users as its neighbours
+        allow.
+        """
         members, users = defaultdict(list), defaultdict(list)
         for at, own in enumerate(self.inputs):
             members[rows[at]].append(at)

@@ -1,11 +1,11 @@
-"""What a profile holds, and the table that shows it."""
+"""The events of a profile, and the table that shows them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-# PyTorch's keys. A kernel on a GPU is waited for, so its time counts as the host's.
+# These are PyTorch's keys. GPU kernels are waited for, so their time counts as CPU time.
 _SORT_KEYS = {"count": "count"} | {
     f"{own}{where}_{what}": attribute
     for where in ("cpu", "cuda", "device")
@@ -21,17 +21,17 @@ _SORT_KEYS = {"count": "count"} | {
 
 @dataclass
 class Event:
-    """Runs of a primitive, or of a `record_function` block. Times are in microseconds."""
+    """One or more runs of a primitive or a `record_function` block. Times are in microseconds."""
 
     key: str
-    backend: str = ""  # that computed it; a block has none
-    is_fallback: bool = False  # the chosen backend had no kernel
+    backend: str = ""  # The backend that computed it. A block has none.
+    is_fallback: bool = False  # Whether the chosen backend had no kernel for it.
     start: float = 0.0
     count: int = 1
     cpu_time_total: float = 0.0
-    self_cpu_time_total: float = 0.0  # without the events inside it
-    cpu_memory_usage: int = 0  # bytes of results, with `profile_memory`
-    input_shapes: list[list[int]] = field(default_factory=list)  # with `record_shapes`
+    self_cpu_time_total: float = 0.0  # This excludes the events nested inside it.
+    cpu_memory_usage: int = 0  # The bytes of its results, with `profile_memory`.
+    input_shapes: list[list[int]] = field(default_factory=list)  # Recorded with `record_shapes`.
 
     @property
     def name(self) -> str:
@@ -39,13 +39,13 @@ class Event:
 
     @property
     def cpu_time(self) -> float:
-        """Of one run, on average."""
+        """The average time of one run."""
         return self.cpu_time_total / self.count
 
 
 class EventList(list[Event]):
     def key_averages(self, group_by_input_shape: bool = False) -> EventList:
-        """One event for each primitive and backend."""
+        """Merges the events into one for each primitive and backend."""
         merged: dict[Any, Event] = {}
         for event in self:
             shapes = event.input_shapes if group_by_input_shape else []
@@ -64,7 +64,7 @@ class EventList(list[Event]):
         return sum(event.self_cpu_time_total for event in self)
 
     def table(self, sort_by: str | None = None, row_limit: int = 100) -> str:
-        """The largest come first. A negative `row_limit` shows every row."""
+        """Formats the events as a table, largest first. A negative `row_limit` shows every row."""
         if sort_by is not None and sort_by not in _SORT_KEYS:
             raise ValueError(f"cannot sort by {sort_by!r}; expected one of {', '.join(_SORT_KEYS)}")
         attribute = _SORT_KEYS[sort_by or "self_cpu_time_total"]

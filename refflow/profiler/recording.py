@@ -1,4 +1,4 @@
-"""Timing the kernels that one thread runs."""
+"""The profiler, which times the kernels that one thread runs."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class ProfilerAction(Enum):
 def schedule(
     *, wait: int, warmup: int, active: int, repeat: int = 0, skip_first: int = 0
 ) -> Callable[[int], ProfilerAction]:
-    """Cycles of so many steps that wait, warm up and record. With a `repeat` of 0 they go on."""
+    """Returns a schedule whose cycles wait, warm up and record. `repeat=0` repeats forever."""
     if min(wait, warmup, active - 1, repeat, skip_first) < 0:
         raise AssertionError("schedule(): active must be positive, and no count may be negative")
     cycle = [ProfilerAction.NONE] * wait + [ProfilerAction.WARMUP] * warmup
@@ -48,13 +48,15 @@ def schedule(
 
 
 def computer_of(launch: Launch) -> str:
-    """The name of its backend, or of the reference where that has no kernel."""
+    """Returns the name of the backend that computes a launch, which is "reference" for
+    a fallback.
+    """
     name = launch.backend.name
     return name if launch.is_own or name == "meta" else "reference"
 
 
 class _Recorder(KernelMode):
-    """The mode that makes events."""
+    """The kernel mode that records events."""
 
     def __init__(self, record_shapes: bool, profile_memory: bool) -> None:
         self.record_shapes, self.profile_memory = record_shapes, profile_memory
@@ -91,7 +93,7 @@ class _Recorder(KernelMode):
 
 @contextmanager
 def record_function(name: str, args: str | None = None) -> Iterator[None]:
-    """Gives a block or a function a row of its own. Its self time is what no kernel took."""
+    """Gives a block or a function its own row. Its self time is the time outside kernels."""
     with ExitStack() as stack:
         for mode in thread.primitive_modes:
             if isinstance(mode, _Recorder):
@@ -136,7 +138,7 @@ class profile:
         self._follow_schedule()
 
     def step(self) -> None:
-        """Says that the next step of the program begins."""
+        """Signals that the next step of the program begins."""
         if self.schedule(self.step_num) is ProfilerAction.RECORD_AND_SAVE:
             self._end_cycle()
         self.step_num += 1
@@ -172,7 +174,7 @@ class profile:
             self.on_trace_ready(self)
 
     def events(self) -> EventList:
-        """Every run, in the order in which they began."""
+        """Returns every event, in the order in which they began."""
         return self._recorder.events
 
     def key_averages(self, group_by_input_shape: bool = False) -> EventList:

@@ -19,8 +19,8 @@ class Traced(NamedTuple):
     primitive: str
     operands: tuple[TensorMeta, ...]
     results: tuple[TensorMeta, ...]
-    backend: str  # that computed it
-    node: str | None  # whose gradients it is a part of; None in a forward pass
+    backend: str  # The backend that computed it.
+    node: str | None  # The backward node that it is part of, or None in a forward pass.
 
     def __str__(self) -> str:
         operands, results = (", ".join(map(describe, x)) for x in (self.operands, self.results))
@@ -34,9 +34,9 @@ def describe(meta: TensorMeta) -> str:
 
 @contextmanager
 def trace(file: TextIO | None = None, *, quiet: bool = False) -> Iterator[list[Traced]]:
-    """Prints a line before each primitive that this thread runs, and gives the list of them.
+    """Prints a line before each primitive that this thread runs, and yields the list of them.
 
-    Views compute nothing, and so have no line.
+    Views compute nothing, so they do not appear.
     """
     seen: list[Traced] = []
 

@@ -20,9 +20,10 @@ from refflow.serialization.source import CheckpointError, Source, corrupt
 from refflow.serialization.unpickling import Reader, storage_fields
 
 ALIGNMENT = 64
-_LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of name and extras
+# The signature, and the lengths of the name and the extras.
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
 _EXTRA_HEADER = struct.Struct("<2sH")
-_ZIP64_EXTRA = 20  # bytes
+_ZIP64_EXTRA = 20  # The size in bytes.
 _ZIP64_FROM = 1 << 30
 
 
@@ -83,7 +84,7 @@ def _blaming_the_file() -> Iterator[None]:
 
 
 class _Archive:
-    """`zipfile` reads the directory. Stored members go straight from the file to their storage."""
+    """Reads a zip file. `zipfile` parses the directory, and stored members are read directly."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -110,7 +111,7 @@ class _Archive:
         signature, *lengths = _LOCAL_HEADER.unpack(header)
         if signature != b"PK\x03\x04":
             raise corrupt(f"{name} is not where the directory says")
-        if member.compress_type == zipfile.ZIP_DEFLATED:  # somebody has repacked the file
+        if member.compress_type == zipfile.ZIP_DEFLATED:  # Another tool has recompressed the file.
             with _blaming_the_file(), self._zip.open(member) as file:
                 inflated = file.read(member.file_size)
             if len(inflated) == member.file_size:

@@ -1,4 +1,4 @@
-"""`save` and `load`. The formats are imported when they are used, since `zipfile` loads slowly."""
+"""`save` and `load`. The formats are imported on first use, because `zipfile` is slow to import."""
 
 from __future__ import annotations
 
@@ -24,10 +24,11 @@ def save(
     *,
     global_dst_rank: int | None = None,
 ) -> None:
-    """Writes an object in PyTorch's format. A path is replaced only once the new file is whole.
+    """Writes an object in PyTorch's format. An existing file is replaced atomically.
 
-    A view takes its whole storage along: clone it first if that is large. With
-    `global_dst_rank`, all ranks must call it, and that one gathers the global tensors and writes.
+    A view is saved with its whole storage, so clone it first if that is large. With
+    `global_dst_rank`, every rank must call `save`, and that rank gathers the global tensors and
+    writes the file.
     """
     from refflow.serialization import archive, legacy, pickling
 
@@ -57,16 +58,17 @@ def load(
     global_src_rank: int | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    """Reads what `save` or `torch.save` wrote, or a safetensors file.
+    """Reads a file written by `save` or `torch.save`, or a safetensors file.
 
-    - `map_location`: a device, a dict from saved devices to others, or a function of a storage and
-      its saved device that returns a storage or None.
-    - `weights_only`: unless this is False or a `pickle_module` is given, the file may use only
-      what is on the allow-list. Otherwise it can run any code.
-    - `mmap`: tensors are read from the file when they are used. Writes do not reach it.
-    - `verify`: tests a zip file's tensors against their checksums. With `mmap` that reads the
-      file once, without keeping it in memory.
-    - `global_src_rank`: all ranks call, and this one reads. Each tensor is global, on it alone.
+    - `map_location` is a device, a dict that maps saved devices to others, or a function that takes
+      a storage and its saved device and returns a storage or None.
+    - `weights_only` restricts the file to the allow-list, unless it is False or a `pickle_module`
+      is given. An unrestricted file can run any code.
+    - `mmap` reads tensors from the file on demand. Writes to them do not change the file.
+    - `verify` checks the tensors of a zip file against their checksums. With `mmap`, this reads the
+      file once without keeping it in memory.
+    - `global_src_rank` makes that rank read the file. Every rank must call `load`, and each tensor
+      becomes a global tensor that is placed on that rank alone.
     """
     if global_src_rank is not None:
         from refflow.distributed.sharding import checkpoints
@@ -84,7 +86,7 @@ def load(
     if mmap and not is_path:
         raise ValueError("load(): mmap=True needs a path, not a file object")
     if weights_only and pickle_module is not None:
-        raise RuntimeError("load(): a pickle_module cannot be held to weights_only=True")
+        raise RuntimeError("load(): a pickle_module cannot be combined with weights_only=True")
     if not (callable(map_location) or isinstance(map_location, dict | None)):
         map_location = devices.supported(map_location)
     if weights_only is not None and not weights_only:

@@ -1,4 +1,4 @@
-"""The CRC-32 of a long run of bytes, from pieces that several threads read and check at once."""
+"""Computes the CRC-32 of a large buffer from pieces, which several threads can check at once."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import zlib
 from collections.abc import Iterable
 from functools import cache
 
-PIECE = 1 << 20  # bytes. A piece is checked while it is still in the processor's cache
+PIECE = 1 << 20  # A piece of this many bytes is checked while it is still in the cache.
 _POLYNOMIAL = 0xEDB88320
-_ONE = 0x80000000  # the bits are reflected, so this is x⁰
+_ONE = 0x80000000  # The bits are reflected, so this is the polynomial x⁰.
 
 
 def pieces(nbytes: int) -> list[tuple[int, int]]:
-    """The start and the end of each piece. Only the first can be short."""
+    """Returns the start and the end of each piece. Only the first can be short."""
     return [(max(end - PIECE, 0), end) for end in range(nbytes, 0, -PIECE)][::-1]
 
 
 @cache
 def _shift() -> int:
-    """The polynomial by which a checksum is multiplied when one more piece follows."""
+    """Returns the polynomial by which a checksum is multiplied when another piece follows."""
     zeros = bytes(PIECE)
     return zlib.crc32(zeros, _ONE) ^ zlib.crc32(zeros)
 
@@ -33,7 +33,7 @@ def _product(a: int, b: int) -> int:
 
 
 def combined(checksums: Iterable[int]) -> int:
-    """The checksum of the whole, from those of its `pieces`."""
+    """Returns the checksum of the whole buffer, given those of its `pieces`."""
     whole = 0
     for each in checksums:
         whole = (whole and _product(whole, _shift())) ^ each

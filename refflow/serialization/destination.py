@@ -1,4 +1,4 @@
-"""A file that is being written. A path holds its old content or its new one, and never a part."""
+"""Writes files atomically, so that a path holds either its old content or its complete new one."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ from refflow.serialization import drafts
 
 File = str | os.PathLike[str] | IO[bytes]
 
-_LARGEST_WRITE = 64 << 20  # some file objects copy all that they are given
+_LARGEST_WRITE = 64 << 20  # Some file objects copy all the data of a write.
 
 
 class MissingFolderError(FileNotFoundError, RuntimeError):
-    """Also a RuntimeError, since that is what PyTorch raises."""
+    """The folder to save in does not exist. It is also a `RuntimeError`, as in PyTorch."""
 
 
 class Destination:
-    """Writes only forwards, so that a pipe will do, and counts the bytes."""
+    """Writes sequentially, so that a pipe works too, and counts the bytes."""
 
     def __init__(self, file: Any) -> None:
         self._file, self._written = file, 0
@@ -73,14 +73,15 @@ def _replacing(target: str, old: os.stat_result | None) -> Iterator[IO[bytes]]:
     with drafts.new_draft(folder, name) as file:
         try:
             if old is not None:
-                with suppress(OSError):  # only root may give a file away
+                with suppress(OSError):  # Only root may change a file's owner.
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
-                with suppress(OSError):  # some file systems have no modes
+                with suppress(OSError):  # Some file systems have no modes.
                     os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
             yield file
             file.flush()
-            os.fsync(file.fileno())  # or a power cut could keep the rename and lose the data
-            os.replace(file.name, target)  # while it is still open, and so locked
+            # Otherwise a power cut could keep the rename but lose the data.
+            os.fsync(file.fileno())
+            os.replace(file.name, target)  # Rename it while it is still open, and so still locked.
         except BaseException:
             with suppress(OSError):
                 os.unlink(file.name)

@@ -1,7 +1,7 @@
-"""The hidden files that saves write before they rename them, and the removal of abandoned ones.
+"""The hidden temporary files (drafts) that saves write, and the removal of abandoned ones.
 
-A save holds a lock on its draft. The system releases that however the process ends, so a draft
-that can be locked belongs to nobody.
+A save holds a lock on its draft. The system releases the lock however the process ends, so a draft
+that can be locked has been abandoned.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from contextlib import suppress
 from typing import IO
 
 _DRAFT = re.compile(r"\..*\.refflow-(?P<host>[0-9a-f]{8})-[0-9a-f]{12}\.tmp", re.DOTALL)
-_LONGEST_NAME = 48  # characters of the target's name that a draft repeats
-_QUIET = 3600  # seconds. Some network file systems do not show one host the locks of another
+_LONGEST_NAME = 48  # How many characters of the target's name a draft repeats.
+_QUIET = 3600  # Seconds to spare another host's draft, whose lock may be invisible here.
 _ENTRIES_PER_SAVE = 256
 
 _saves_to_skip: dict[str, int] = {}
-"""A large folder is searched only now and then, or filling it would take quadratic time."""
+"""A large folder is scanned only occasionally, or filling it would take quadratic time."""
 
 
 def _host() -> str:
@@ -28,15 +28,15 @@ def _host() -> str:
 
 
 def new_draft(folder: str, name: str) -> IO[bytes]:
-    """An empty file, which is locked until it is closed."""
+    """Creates an empty draft, which stays locked until it is closed."""
     while True:
         path = f".{name[:_LONGEST_NAME]}.refflow-{_host()}-{os.urandom(6).hex()}.tmp"
         file = open(os.path.join(folder, path), "xb")  # noqa: SIM115
-        with suppress(OSError):  # without locks, nobody can take it for abandoned either
+        with suppress(OSError):  # Without locks, no other save can consider it abandoned either.
             fcntl.flock(file, fcntl.LOCK_EX)
         if os.path.exists(file.name):
             return file
-        file.close()  # another save removed it just before it was locked
+        file.close()  # Another save removed it just before it was locked.
 
 
 def remove_abandoned(folder: str, name: str) -> None:
@@ -46,11 +46,11 @@ def remove_abandoned(folder: str, name: str) -> None:
         return
     try:
         entries = os.listdir(folder)
-    except OSError:  # a folder can be writable without being readable
+    except OSError:  # A folder can be writable without being readable.
         return
     if len(entries) >= _ENTRIES_PER_SAVE:
         _saves_to_skip[folder] = len(entries) // _ENTRIES_PER_SAVE
-    # Release 0.1.0 did not mark its drafts, so only those of this very file can be told.
+    # Release 0.1.0 did not mark its drafts, so only those of this same file can be recognised.
     unmarked = re.compile(rf"\.{re.escape(name[:_LONGEST_NAME])}\.[0-9a-f]{{12}}\.tmp")
     for entry in entries:
         if (marked := _DRAFT.fullmatch(entry)) or unmarked.fullmatch(entry):

@@ -1,4 +1,4 @@
-"""Tells from its first bytes which format a file is in, or what it is instead."""
+"""Detects a file's format from its first bytes, and explains files that are not checkpoints."""
 
 from __future__ import annotations
 

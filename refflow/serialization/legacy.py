@@ -34,17 +34,19 @@ def write(destination: Destination, pickled: bytes, records: list[Record]) -> No
 
 
 def read(source: Source, reader: Reader) -> Any:
-    """The bytes follow the object, so its storages are made first and filled afterwards.
+    """Reads a legacy checkpoint, in which the bytes of the storages follow the pickled object.
 
-    A class may read a tensor while it is unpickled. If there can be such classes, a first pass over
-    the pickle makes only the storages, and the object is built once they have been filled.
+    Storages are normally created empty and filled afterwards. But a custom class may read a tensor
+    while it is unpickled. If such classes are allowed, a first pass creates only the storages, and
+    the object is built after they have been filled.
     """
     unfilled: dict[str, tuple[Storage, TypedStorage]] = {}
     promised = 0
 
     def load_storage(identity: Any) -> Any:
         nonlocal promised
-        if identity[0] == "module":  # a class, with source code that is only for comparison
+        # This is a class. Its source code is stored only for comparison.
+        if identity[0] == "module":
             return identity[1]
         dtype, key, location, nbytes = storage_fields(identity)
         if identity[5:] != (None,):
@@ -59,10 +61,10 @@ def read(source: Source, reader: Reader) -> Any:
     def next_pickle() -> Any:
         return reader.unpickle(source.file, source.end, load_storage)
 
-    next_pickle()  # the magic number, by which the format was recognised
+    next_pickle()  # Skip the magic number.
     if type(version := next_pickle()) is not int or version != VERSION:
         raise corrupt("its format has an unknown version")
-    next_pickle()  # a description of the machine; the bytes are little-endian on all
+    next_pickle()  # Skip the description of the machine. The data is always little-endian.
     start, needs_values = source.file.tell(), reader.runs_code
     if needs_values:
         skim(source.file, load_storage)
@@ -85,5 +87,5 @@ def read(source: Source, reader: Reader) -> Any:
     if needs_values:
         source.file.seek(start)
         result = next_pickle()
-    source.file.seek(position)  # where another checkpoint may follow
+    source.file.seek(position)  # Another checkpoint may follow in the same file.
     return result

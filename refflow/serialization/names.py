@@ -1,4 +1,4 @@
-"""Which of PyTorch's classes and functions is which of refflow's, in both directions."""
+"""Maps PyTorch's classes and functions to refflow's, and back."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ RESULTS: dict[Any, str] = {
     svd.OldSVD: "svd",
     triangular.TriangularSolution: "triangular_solve",
 }
-"""Each class of named results, and its names in `torch.return_types`."""
+"""Maps each class of named results to its names in `torch.return_types`."""
 
 
 def _result(kind: Any, values: tuple[Any, ...], hidden_fields: Any = None) -> Any:
@@ -62,7 +62,7 @@ def _result(kind: Any, values: tuple[Any, ...], hidden_fields: Any = None) -> An
 
 
 class Ignored:
-    """Stands for any class, function or object in a pickle, and accepts all that is done to it."""
+    """A placeholder for any class, function or object in a pickle. It accepts every operation."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         pass
@@ -73,7 +73,7 @@ class Ignored:
     __getattr__ = __setstate__ = __setitem__ = append = extend = add = __call__
 
 
-# What the rules below would not find. All paths here leave out "torch.".
+# The exceptions to the rules below. All paths leave out "torch.".
 _MOVED: dict[str, Any] = {
     "_C.Generator": refflow.Generator,
     "_C._LinAlgError": refflow.linalg.LinAlgError,
@@ -95,8 +95,10 @@ _READ_ONLY: dict[str, Any] = {
     "_dynamo.eval_frame.OptimizedModule": lambda module, settings: refflow.compile(module),
     "nn.functional._threshold": refflow.nn.functional.threshold,
     "_C._nn.log_sigmoid": refflow.nn.functional.logsigmoid,
-    "nn.backends.thnn._get_thnn_function_backend": lambda: None,  # in every module until 1.2
-    "nn.modules.linear._LinearWithBias": NonDynamicallyQuantizableLinear,  # 1.6 to 1.8
+    # Every module had this before PyTorch 1.2.
+    "nn.backends.thnn._get_thnn_function_backend": lambda: None,
+    # PyTorch 1.6 to 1.8 used this name.
+    "nn.modules.linear._LinearWithBias": NonDynamicallyQuantizableLinear,
     **{
         f"return_types.{name}{suffix}": partial(_result, kind)
         for kind, listed in RESULTS.items()
@@ -128,19 +130,20 @@ def _module(path: str) -> Any:
 
 
 def counterpart(module: str, name: str) -> Any:
-    """refflow's object for the one that a pickle names in `torch`, or None if it has none."""
+    """Returns refflow's object for a name in `torch`, or None if there is none."""
     if (path := f"{module}.{name}") in TORCH_NAMES:
         return TORCH_NAMES[path]
     path, home = path.removeprefix("torch."), module.partition(".")[2]
     if found := _MOVED.get(path) or _READ_ONLY.get(path):
         return found
-    if path.startswith(("_dynamo.", "_TorchCompile")):  # the settings of PyTorch's compiler
+    # These are the settings of PyTorch's compiler.
+    if path.startswith(("_dynamo.", "_TorchCompile")):
         return Ignored
     owner, _, member = name.rpartition(".")
     if owner:
         return getattr(counterpart(module, owner), member, None)
     if home.startswith("_C._"):
-        name = name.removeprefix(home.removeprefix("_C._") + "_")  # as in `linalg_inv`
+        name = name.removeprefix(home.removeprefix("_C._") + "_")  # An example is `linalg_inv`.
     # A package exports what its files define, and those may have other names here. Higher up, the
     # same name can mean something else: `nn.quantized.modules.linear.Linear` is no `nn.Linear`.
     homes = [home, home.rpartition(".")[0] or home]
@@ -184,13 +187,13 @@ _RENAMED_FILES = {
 
 
 def _file_in_torch(value: Any) -> str:
-    """Where PyTorch defines a class, since its allow-list matches classes by that path."""
+    """Returns the module that defines a class in PyTorch, which its allow-list matches on."""
     home, name = value.__module__.partition(".")[2], value.__name__
     if name in _RENAMED_FILES:
         return _RENAMED_FILES[name]
     package = home.partition(".")[0]
     if package in ("autograd", "cuda", "func", "serialization") and hasattr(_module(package), name):
-        return str(package)  # their files are not PyTorch's
+        return str(package)  # These packages have other files than PyTorch's.
     if home.startswith(("optim.lr_scheduler.", "distributions.transforms.")):
         return str(home.rpartition(".")[0])
     if isinstance(value, type) and issubclass(value, refflow.optim.Optimizer):
@@ -205,9 +208,9 @@ def is_ours(value: Any) -> bool:
 
 
 def torch_name(value: Any) -> tuple[str, str] | None:
-    """The module and the name in PyTorch of one of refflow's classes or functions.
+    """Returns the module and the name in PyTorch of one of refflow's classes or functions.
 
-    It is None unless `counterpart` leads back, so whatever is saved can be loaded again.
+    It returns None unless `counterpart` maps the name back, so whatever is saved can be loaded.
     """
     moved = (path.rpartition(".")[::2] for path, each in _MOVED.items() if each is value)
     known = next(moved, None) or _function_homes().get(value)
@@ -220,7 +223,7 @@ def torch_name(value: Any) -> tuple[str, str] | None:
 
 
 def owner_of(function: Any) -> tuple[Any, str] | None:
-    """The class of which one of refflow's functions is a member, and its name there."""
+    """Returns the class that has one of refflow's functions as a member, and the member's name."""
     for name, member in vars(refflow.Tensor).items():
         if member is function:
             return refflow.Tensor, name

@@ -1,7 +1,7 @@
-"""Pickles an object as PyTorch would, under PyTorch's names, with its storages set aside.
+"""Pickles an object under PyTorch's names, and collects its storages separately.
 
-Where a class keeps other attributes in PyTorch than here, its method `_torch_attributes` gives
-those that PyTorch needs, and its `__setstate__` accepts them.
+If a class has different attributes in PyTorch, its method `_torch_attributes` returns those that
+PyTorch needs, and its `__setstate__` accepts them.
 """
 
 from __future__ import annotations
@@ -29,11 +29,11 @@ from refflow.serialization import names
 from refflow.serialization.vocabulary import STORAGE_NAMES
 
 Gather = Callable[[Tensor], Tensor] | None
-"""Gives a local tensor to save in place of a global one."""
+"""Returns the local tensor to save in place of a global one."""
 
 
 class _Name:
-    """Something in PyTorch. It is written by name, and never imported."""
+    """A reference to an object in PyTorch. It is written by name and never imported."""
 
     def __init__(self, path: str) -> None:
         self.module, _, self.name = path.rpartition(".")
@@ -43,7 +43,7 @@ class _Name:
 
 
 class _Call(NamedTuple):
-    """The result of a call that the reader makes."""
+    """A call that the unpickler will make."""
 
     function: _Name
     arguments: tuple[Any, ...]
@@ -73,7 +73,7 @@ def _is_rebuilt_hook(hook: Any) -> bool:
 
 
 class _TorchPickling(pickle._Pickler):
-    """Python's pickler in C refuses to write a name that it cannot import."""
+    """Extends the pure Python pickler, since the C one refuses names that it cannot import."""
 
     write: Any
     memo: Any
@@ -115,7 +115,7 @@ class _TorchPickling(pickle._Pickler):
                     self._call(parametrize._inject_property, obj, name)
 
     def _call(self, function: Any, *arguments: Any) -> None:
-        """Makes the reader call a function for its effect."""
+        """Makes the unpickler call a function for its side effect."""
         self.save_reduce(function, arguments)
         self.write(pickle.POP)
 
@@ -141,7 +141,7 @@ class _TorchPickling(pickle._Pickler):
             parts = obj._indices(), obj._entries, obj.shape, obj.is_coalesced()
             return self._name("_utils._rebuild_sparse_tensor"), (obj.layout, parts)
         if type(obj) is Generator and obj.device.type == "cpu":
-            # Not a tensor with a storage: in the legacy format, PyTorch would read it unfilled.
+            # Save a list, since PyTorch would read a legacy file's tensor before it is filled.
             state = _Call(self._name("ByteTensor"), (obj.get_state().tolist(),))
             return Generator, (obj.device,), (obj.initial_seed(), None, state)
         if type(obj) is _Call:
@@ -165,7 +165,7 @@ class _TorchPickling(pickle._Pickler):
         if isinstance(reduced, str) or len(reduced) < 3 or not isinstance(reduced[2], dict):
             return reduced
         function, arguments, state, *items = reduced
-        if function is parametrize._blank:  # its class is made by the calls that `save` adds
+        if function is parametrize._blank:  # Its class is created by the calls that `save` adds.
             function, arguments = vars(copyreg)["_reconstructor"], (arguments[0], object, None)
         if hasattr(type(obj), "_torch_attributes"):
             state = state | obj._torch_attributes()
@@ -187,7 +187,8 @@ class _TorchPickling(pickle._Pickler):
                 return self._name("_utils._rebuild_parameter"), arguments
             return self._name("_utils._rebuild_parameter_with_state"), (*arguments, state)
         function, plain = self._plain_tensor(tensor)
-        if kind.__module__ == Parameter.__module__:  # a Buffer, which PyTorch saves as a tensor
+        # This is a `Buffer`, which PyTorch saves as a tensor.
+        if kind.__module__ == Parameter.__module__:
             kind = Tensor
         if kind is Tensor and state is None:
             return function, plain

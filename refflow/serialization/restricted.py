@@ -42,7 +42,7 @@ def _integer(content: bytes) -> int:
     return int.from_bytes(content, "little", signed=True)
 
 
-# Values that follow their length.
+# The opcodes whose value is preceded by its length.
 _COUNTED: dict[bytes, tuple[struct.Struct, Callable[[bytes], Any]]] = {
     pickle.SHORT_BINUNICODE: (_U8, _text),
     pickle.BINUNICODE: (_U32, _text),
@@ -60,14 +60,14 @@ _LONGEST_NAME = 1024
 
 
 class RestrictedUnpickler:
-    """Reads protocols 2 to 5. `limit` is a size that nothing in the file can exceed."""
+    """Reads pickle protocols 2 to 5. No size stated in the file may exceed `limit`."""
 
     def __init__(
         self, file: Any, limit: int, persistent_load: Callable[[Any], Any], encoding: str = "utf-8"
     ) -> None:
         self._file: io.BufferedIOBase = file
         self._limit, self._persistent_load, self._encoding = limit, persistent_load, encoding
-        self._named: set[int] = set()  # the ids of the objects that the file has named
+        self._named: set[int] = set()  # The ids of the globals that the file has referred to.
         self._stack: list[Any] = []
         self._outer_stacks: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
@@ -176,7 +176,7 @@ class RestrictedUnpickler:
         return self._stack
 
     def _find(self, module: str, name: str) -> Any:
-        if module == "__builtin__":  # protocol 2 spells names as Python 2 did
+        if module == "__builtin__":  # Protocol 2 uses the names of Python 2.
             module, name = "builtins", {"long": "int", "unicode": "str"}.get(name, name)
         path = ".".join(("copyreg" if module == "copy_reg" else module, name))
         found = vocabulary.added.get(path, vocabulary.ALLOWED.get(path))
@@ -190,7 +190,7 @@ class RestrictedUnpickler:
     def _callable(self, function: Any) -> Any:
         is_tensor_class = isinstance(function, type) and issubclass(function, Tensor)
         if id(function) not in self._named or (is_tensor_class and not self._is_added(function)):
-            raise corrupt(f"it calls a {type(function).__name__} that is not to be called")
+            raise corrupt(f"it calls a {type(function).__name__} that is not allowed to be called")
         return function
 
     def _arguments(self, arguments: Any) -> tuple[Any, ...]:
@@ -230,11 +230,12 @@ def _not_allowed(problem: str, addable: str | None) -> CheckpointError:
 
 
 def _added_counterpart(module: str, name: str) -> Any:
-    """The counterpart of a name in PyTorch, if the program has allowed refflow's object for it."""
+    """Returns refflow's object for a name in PyTorch, if the program has allowed that object."""
     path = f"{module}.{name}"
     if (found := names.counterpart(module, name)) is None:
         raise vocabulary.lacking(path)
-    own = found.args[0] if isinstance(found, partial) else found  # the class of a named result
+    # A partial wraps the class of a named result.
+    own = found.args[0] if isinstance(found, partial) else found
     if any(own is each for each in vocabulary.added.values()):
         return found
     is_addable = names.is_ours(own) and "<" not in getattr(own, "__qualname__", "<")

@@ -1,6 +1,6 @@
-"""The safetensors format: named tensors, and nothing that could run.
+"""The safetensors format, which holds named tensors and no code.
 
-A file is the length of its header in 8 bytes, the header in JSON, and the tensors' bytes.
+A file consists of the header's length in 8 bytes, the header in JSON, and the tensors' bytes.
 """
 
 from __future__ import annotations
@@ -33,11 +33,11 @@ _DTYPES = {
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _METADATA = "__metadata__"
-_LARGEST_HEADER = 100_000_000  # the format's own limit
+_LARGEST_HEADER = 100_000_000  # This is the format's own limit.
 
 
 def load_safetensors(filename: str | os.PathLike[str], device: Device = "cpu") -> dict[str, Tensor]:
-    """Every tensor in a `.safetensors` file, by name, in memory of its own."""
+    """Returns every tensor in a `.safetensors` file by name, each in its own memory."""
     with open(filename, "rb") as file:
         try:
             with Source(file) as source:
@@ -51,7 +51,7 @@ def load_safetensors(filename: str | os.PathLike[str], device: Device = "cpu") -
 def save_safetensors(
     tensors: Mapping[str, Tensor], filename: File, metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Writes each tensor's values, whatever its strides. Tensors that share memory cease to."""
+    """Writes the values of each tensor. Strides and sharing between tensors are not preserved."""
     import json
 
     for name, tensor in tensors.items():
@@ -64,7 +64,8 @@ def save_safetensors(
     header: dict[str, Any] = {_METADATA: dict(metadata)} if metadata else {}
     if not all(isinstance(each, str) for pair in (metadata or {}).items() for each in pair):
         raise ValueError("save_safetensors(): metadata must map strings to strings")
-    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # which aligns them all
+    # This order keeps every tensor aligned.
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)
     end = 0
     for name, tensor in ordered:
         start, end = end, end + tensor.numel() * tensor.itemsize
@@ -80,7 +81,7 @@ def save_safetensors(
 
 
 def read(source: Source, place: Callable[[Storage], Any] | None = None) -> dict[str, Tensor]:
-    """`place` may move each storage, and returns it as a public one."""
+    """Reads the tensors. `place` may move each storage, and returns it as a public storage."""
     import json
 
     length = int.from_bytes(source.read(source.start, 8, "the header's length"), "little")
@@ -118,7 +119,7 @@ def _entry(name: str, fields: Any) -> tuple[int, int, str, TensorMeta]:
                 raise CheckpointError(f"{name} has the dtype {code}, which refflow lacks")
             are_sizes = len(shape) <= MAX_DIMS and all(type(n) is int and n >= 0 for n in shape)
             if are_sizes and prod(shape) * _DTYPES[code].itemsize == end - start:
-                with suppress(RuntimeError):  # sizes beyond 64 bits
+                with suppress(RuntimeError):  # The sizes may overflow 64 bits.
                     return start, end, name, dense(shape, _DTYPES[code])
             raise corrupt(f"the shape of {name} does not match its {end - start:,} bytes")
     raise corrupt(f"the header's entry for {name} is malformed")

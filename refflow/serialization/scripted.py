@@ -1,4 +1,4 @@
-"""The weights in a TorchScript archive. Its code says which attributes are parameters."""
+"""Reads the weights of a TorchScript archive, whose code says which attributes are parameters."""
 
 from __future__ import annotations
 
@@ -42,16 +42,18 @@ class _Declared(ScriptedWeights):
         for key, value in state.items():
             table = self._modules if isinstance(value, Module) else vars(self)
             if isinstance(value, Tensor) and key in listed.get("parameters", ()):
-                object.__setattr__(value, "__class__", Parameter)  # so tied weights stay one
+                # Change its class in place, so that tied weights stay tied.
+                object.__setattr__(value, "__class__", Parameter)
                 table = self._parameters
             elif isinstance(value, Tensor) and key in listed.get("buffers", [key]):
-                table = self._buffers  # older archives list none, and then every tensor is one
+                # Older archives list no buffers, and then every other tensor is one.
+                table = self._buffers
             table[key] = value
 
 
 def find_class(read_code: Callable[[str], str], module: str, name: str) -> Any:
-    """What a name stands for in an archive's pickle, or None if it is not TorchScript's own."""
-    if module == "torch.jit._pickle":  # these tag a list or a dict with its type
+    """Resolves a name in an archive's pickle. It returns None if TorchScript does not define it."""
+    if module == "torch.jit._pickle":  # These functions only tag a list or a dict with its type.
         return lambda container, *tag: container
     if module.partition(".")[0] != "__torch__":
         return None

@@ -1,4 +1,4 @@
-"""A file that is being read, whose every claim about sizes is checked before it is believed."""
+"""Reads a checkpoint file, and checks every size in it against the size of the file."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ from refflow.serialization import checksums
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-WIDEST_ALIGNMENT = 16  # that of complex128
+WIDEST_ALIGNMENT = 16  # This is the alignment of complex128.
 _HUGE_PAGE = 2 << 20
-_MOST_THREADS = 8  # more would only wait for the memory or the disk
+_MOST_THREADS = 8  # More threads would only wait for the memory or the disk.
 
 
 class CheckpointError(pickle.UnpicklingError, RuntimeError):
-    """A file is damaged, is no checkpoint, or asks for something that is not allowed."""
+    """The file is damaged, is not a checkpoint, or asks for something that is not allowed."""
 
 
 class EmptyFileError(CheckpointError, EOFError):
@@ -38,9 +38,9 @@ def corrupt(reason: object) -> CheckpointError:
 
 
 def _new_storage(nbytes: int) -> Storage:
-    """On huge pages if it fills any, since faulting in small ones takes longer than the reading."""
+    """Allocates on huge pages if possible, since faulting in small pages is slower than reading."""
     if nbytes >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
-        with suppress(OSError):  # the system has no huge pages, or no memory
+        with suppress(OSError):  # The system has no huge pages, or no memory.
             pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
             memory = np.frombuffer(pages, np.uint8)
             start = -memory.ctypes.data % _HUGE_PAGE
@@ -50,7 +50,7 @@ def _new_storage(nbytes: int) -> Storage:
 
 
 class Source:
-    """A binary file, from its present position to its end. Positions are the file's own."""
+    """A binary file from its current position to its end. Positions are absolute in the file."""
 
     def __init__(self, file: Any, mmap: bool = False) -> None:
         if not isinstance(file.read(0), bytes):
@@ -58,7 +58,7 @@ class Source:
         if not hasattr(file, "readinto") or not getattr(file, "seekable", lambda: False)():
             file = io.BytesIO(file.read())
         self.file = file
-        # Another kind of file may decode what its descriptor holds, as gzip's does.
+        # Other file objects, such as gzip's, may decode what their descriptor holds.
         is_plain = type(file) is io.BufferedReader and type(file.raw) is io.FileIO
         self._descriptor: int | None = file.fileno() if is_plain else None
         self._pool: ThreadPoolExecutor | None = None
@@ -113,7 +113,7 @@ class Source:
         threads = 1 if self._descriptor is None else min(get_num_threads(), _MOST_THREADS)
         if (threads := min(threads, len(spans) // 2)) < 2:
             return checksums.combined(map(read_piece, spans))
-        from concurrent.futures import ThreadPoolExecutor  # which loads slowly
+        from concurrent.futures import ThreadPoolExecutor  # It is slow to import.
 
         self._pool = self._pool or ThreadPoolExecutor(_MOST_THREADS - 1)
         first, *others = (
@@ -143,7 +143,7 @@ class Source:
         alignment: int = WIDEST_ALIGNMENT,
         checksum: int | None = None,
     ) -> Storage:
-        """The bytes, mapped if that was asked for. They are held to a CRC-32 if one is given."""
+        """Returns the bytes as a storage, mapped if requested, and verifies `checksum` if given."""
         self.require(position, nbytes, what)
         if self._mapped is not None and position % alignment == 0:
             storage, destination = storage_over(self._mapped[position : position + nbytes]), None

@@ -1,4 +1,4 @@
-"""What the caller of `load` has chosen: who reads the pickle, and where storages go."""
+"""Applies the options of `load`: which unpickler runs, and on which device storages are placed."""
 
 from __future__ import annotations
 
@@ -24,11 +24,12 @@ MapLocation = Callable[[Any, str], Any] | devices.device | str | dict[str, str] 
 @dataclass
 class Reader:
     map_location: MapLocation
-    module: Any  # whose `Unpickler` runs the file, or None to keep to the allow-list
+    module: Any  # The module whose `Unpickler` runs, or None to enforce the allow-list.
     arguments: dict[str, Any]
     verify: bool
-    find_own: Callable[[str, str], Any] | None = None  # finds the names that the file defines
-    _failure: Exception | None = None  # from the caller's choices, and so no fault of the file
+    # Resolves names that the file itself defines.
+    find_own: Callable[[str, str], Any] | None = None
+    _failure: Exception | None = None  # An error that the caller's options caused, not the file.
 
     @property
     def runs_code(self) -> bool:
@@ -69,7 +70,7 @@ class Reader:
             return Unpickler(file, **{"encoding": "utf-8", **self.arguments}).load()
 
     def place(self, storage: Storage, dtype: dtypes.dtype, location: str) -> TypedStorage:
-        """Takes a storage from the host to where it was saved, or to where it is mapped."""
+        """Moves a storage from the host to its saved device, or to where `map_location` says."""
         try:
             placed = self._moved(UntypedStorage._of(storage, devices.CPU, dtypes.uint8), location)
         except Exception as error:
@@ -103,7 +104,7 @@ class Reader:
 
 
 def storage_fields(identity: Any) -> tuple[dtypes.dtype, str, str, int]:
-    """The dtype, key, location and number of bytes in a pickle's reference to a storage."""
+    """Returns the dtype, key, location and byte count in a pickle's reference to a storage."""
     match identity:
         case ("storage", StorageClass(dtype), str(key), str(location), int(count), *_):
             if count >= 0:
@@ -124,7 +125,7 @@ def _blaming_the_pickle() -> Iterator[None]:
 
 
 def skim(file: Any, load_storage: Callable[[Any], Any]) -> None:
-    """Reads past a pickle, and does nothing but pass on its references to storages."""
+    """Skips over a pickle, and only passes its storage references to `load_storage`."""
 
     class Skimmer(pickle.Unpickler):
         def persistent_load(self, identity: Any) -> Any:

@@ -1,6 +1,6 @@
-"""The names in PyTorch's pickles, and what each stands for here. This is the allow-list.
+"""The allow-list: the names in PyTorch's pickles, and the functions that implement them here.
 
-Their arguments come from a file, so each function checks them.
+Their arguments come from an untrusted file, so each function validates them.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ STORAGE_NAMES = {
 
 
 class StorageClass(NamedTuple):
-    """What a name such as `torch.FloatStorage` stands for."""
+    """Stands for a storage class such as `torch.FloatStorage`."""
 
     dtype: dtypes.dtype
 
@@ -107,7 +107,7 @@ def _with_state(tensor: Tensor, state: Any) -> Tensor:
 
 
 def set_attributes(target: Any, state: Any, reserved: type = object) -> None:
-    """Applies a pickled state, none of whose names may hide a member of `reserved`."""
+    """Applies a pickled state. None of its names may shadow a member of `reserved`."""
     plain, slots = state if isinstance(state, tuple) else (state, None)
     for name in (*(plain or ()), *(slots or ())):
         if hasattr(reserved, name):
@@ -119,7 +119,8 @@ def set_attributes(target: Any, state: Any, reserved: type = object) -> None:
 
 
 def _bytes(text: str = "", encoding: str = "latin1") -> bytes:
-    if encoding not in ("latin1", "latin-1"):  # to look up another would import its module
+    # Looking up another encoding would import its module.
+    if encoding not in ("latin1", "latin-1"):
         raise corrupt(f"bytes are in the encoding {encoding!r}")
     return text.encode("latin1")
 
@@ -129,7 +130,7 @@ def _bytearray(content: Any = b"", *encoding: str) -> bytearray:
 
 
 def _collection(kind: type) -> Callable[..., Any]:
-    """Takes only what the file spells out: an expanded tensor could iterate without end."""
+    """Returns a constructor that accepts only literals. An expanded tensor could be endless."""
 
     def make(items: Any = ()) -> Any:
         if not isinstance(items, list | tuple | dict):
@@ -180,7 +181,7 @@ ALLOWED: dict[str, Any] = {
 }
 
 added: dict[str, Any] = {}
-"""What the program has allowed besides, by its name in a file."""
+"""The objects that the program has added to the allow-list, by their names in a file."""
 
 
 def lacking(path: str) -> CheckpointError:
@@ -196,22 +197,24 @@ def _by_name(entries: Iterable[Any]) -> dict[str, Any]:
 
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
-    """Lets files use these classes and functions. `(object, "module.name")` gives one a name."""
+    """Allows these classes and functions in files. `(object, "module.name")` sets an
+    object's name.
+    """
     added.update(_by_name(safe_globals))
 
 
 def get_safe_globals() -> list[Any]:
-    """What has been added to the allow-list."""
+    """Returns the objects that have been added to the allow-list."""
     return list(added.values())
 
 
 def clear_safe_globals() -> None:
-    """Takes back all that has been added to the allow-list."""
+    """Removes every object that has been added to the allow-list."""
     added.clear()
 
 
 class safe_globals:
-    """`add_safe_globals` until the end of a `with` block."""
+    """Applies `add_safe_globals` until the end of a `with` block."""
 
     def __init__(self, safe_globals: Iterable[Any]) -> None:
         self._entries = _by_name(safe_globals)

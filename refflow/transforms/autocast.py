@@ -1,6 +1,6 @@
-"""Autocast as a function mode: an outermost op casts its operands by its policy.
+"""Autocast as a function mode, which casts the operands of the outermost op by its policy.
 
-Which op has which policy is for `refflow.amp` to say.
+`refflow.amp` assigns the policies to the ops.
 """
 
 from __future__ import annotations
@@ -20,16 +20,16 @@ from refflow.core.trees import replace_tensors, tensors_in
 
 
 class Policy(Enum):
-    """What becomes of an op's floating operands. float64 is always left alone."""
+    """How autocast casts an op's floating-point operands. float64 operands are never cast."""
 
-    LOWER = auto()  # to the 16-bit dtype of the autocast region
+    LOWER = auto()  # Cast them to the 16-bit dtype of the autocast region.
     FLOAT32 = auto()
-    WIDEST = auto()  # to the widest among them
-    INSIDE = auto()  # nothing, but the ops that it calls follow their own policies
-    REFUSED = auto()  # it is not safe in 16 bits
+    WIDEST = auto()  # Cast them to the widest dtype among them.
+    INSIDE = auto()  # Cast nothing, but let the ops that it calls follow their own policies.
+    REFUSED = auto()  # Raise an error, because the op is not safe in 16 bits.
 
 
-POLICIES: dict[str, dict[Op, Policy]] = {}  # by device type, then by op
+POLICIES: dict[str, dict[Op, Policy]] = {}  # The keys are device types, and then ops.
 
 
 class AutocastMode(TorchFunctionMode):
@@ -68,7 +68,7 @@ _MODE = AutocastMode()
 
 
 def choose(regions: Autocast) -> None:
-    """Sets this thread's autocast."""
+    """Sets the autocast regions of this thread."""
     others = without_last(thread.function_modes, _MODE)
     thread.autocast, thread.function_modes = regions, (_MODE, *others) if regions else others
 

@@ -1,4 +1,4 @@
-"""What PyTorch keeps under `utils`."""
+"""PyTorch's `utils` namespace."""
 
 from refflow.utils import checkpoint, data, deterministic, dlpack, global_view
 

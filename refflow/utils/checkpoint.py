@@ -1,4 +1,4 @@
-"""Trading time for memory: a part of the forward pass is run again when `backward` needs it."""
+"""Activation checkpointing, which saves memory by recomputing part of the forward pass."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Contexts = Callable[[], tuple[AbstractContextManager[Any], AbstractContextManage
 
 
 class CheckpointError(RuntimeError):
-    """A function did something else when it was run again."""
+    """A checkpointed function behaved differently when it was recomputed."""
 
 
 def noop_context_fn() -> tuple[AbstractContextManager[Any], AbstractContextManager[Any]]:
@@ -31,7 +31,7 @@ def noop_context_fn() -> tuple[AbstractContextManager[Any], AbstractContextManag
 
 
 class _Circumstances:
-    """The autocast and the random state that a function first ran under."""
+    """The autocast settings and random state under which a function first ran."""
 
     def __init__(self, with_random: bool) -> None:
         refuse("uses checkpointing")
@@ -60,12 +60,12 @@ def checkpoint(
     early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
-    """`function(*args)`, keeping only its arguments for `backward`, which calls it again.
+    """Calls `function(*args)` and saves only its arguments. `backward` then calls it again.
 
     The second call draws the same random numbers, unless `preserve_rng_state=False`. With
-    `use_reentrant=False` the graph is recorded as usual, and only its saved tensors are made again.
-    With True, the default, the call is one node: it takes no keywords, and does not work with
-    `autograd.grad`.
+    `use_reentrant=False` the graph is recorded as usual, and only its saved tensors are recomputed.
+    With True, the default, the whole call is one node. It then takes no keyword arguments and does
+    not work with `autograd.grad`.
     """
     circumstances = _Circumstances(kwargs.pop("preserve_rng_state", True))
     if use_reentrant is None or use_reentrant:
@@ -91,11 +91,11 @@ def checkpoint(
 
 
 class _AllFound(BaseException):
-    """Ends the second call, whose rest nobody needs."""
+    """Stops the recomputation early, once every saved tensor has been found."""
 
 
 class _Dropped:
-    """Numbers the tensors that a function saves, and makes them all again when one is asked for."""
+    """Drops the tensors that a function saves, and recomputes all of them when one is needed."""
 
     def __init__(
         self, repeat: Callable[[], None], args: Sequence[Any], early_stop: bool, checks: bool

@@ -9,7 +9,7 @@ from refflow.core import state
 
 
 class _Module(ModuleType):
-    """Scripts assign to the flag, and only a module's class can see that."""
+    """A module class with a property, so that assignments to the flag take effect."""
 
     @property
     def fill_uninitialized_memory(self) -> bool:

@@ -15,27 +15,27 @@ __all__ = ["global_mode", "to_global", "to_local"]
 
 
 def to_global(input: Any, placement: Any = None, sbp: Any = None, **options: Any) -> Any:
-    """`Tensor.to_global` of each tensor in nested lists, tuples and dicts."""
+    """Applies `Tensor.to_global` to each tensor in nested lists, tuples and dicts."""
     return tree_map_only(Tensor, lambda x: x.to_global(placement, sbp, **options), input)
 
 
 def to_local(input: Any, *, copy: bool = False) -> Any:
-    """`Tensor.to_local` of each global tensor in nested lists, tuples and dicts."""
+    """Applies `Tensor.to_local` to each global tensor in nested lists, tuples and dicts."""
     return tree_map(lambda x: x.to_local(copy=copy) if getattr(x, "is_global", 0) else x, input)
 
 
 class _GlobalMode(TorchFunctionMode):
-    """Gives a placement and an sbp to each op that makes a tensor from scratch."""
+    """Supplies the `placement` and `sbp` arguments of factory functions."""
 
     priority = 1
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self.options = options  # none if it is disabled
+        self.options = options  # This is empty if the mode is disabled.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_factory = "options" in func.__annotations__ and not tensors_in((args, kwargs))
         outer = thread.function_modes
-        try:  # The innermost block alone counts.
+        try:  # Only the innermost block applies.
             thread.function_modes = tuple(x for x in outer if not isinstance(x, _GlobalMode))
             if self.options and is_factory and thread.overrides:
                 kwargs = self.options | kwargs | {"device": None}
@@ -47,7 +47,7 @@ class _GlobalMode(TorchFunctionMode):
 
 @contextmanager
 def global_mode(enabled: bool, placement: Any = None, sbp: Any = None) -> Iterator[None]:
-    """In the block, `zeros`, `randn`, `tensor` and their kin default to this placement and sbp."""
+    """Inside the block, factories such as `zeros` and `randn` default to this placement and sbp."""
     if enabled:
         from refflow.distributed.sharding import placements
 

@@ -1,4 +1,4 @@
-"""Ordered collections of callbacks that their owners can remove again."""
+"""Ordered collections of hooks, and the handles that remove them."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from typing import Any, Self
 
 Hook = Callable[..., Any]
 HookTable = OrderedDict[int, Any]
-"""Hooks, or notes on them, by the id of their handle. A `dict` could not be referred to weakly."""
+"""Maps a handle's id to its hook or its flags. A plain `dict` does not support weak references."""
 
 _next_id = itertools.count().__next__
 
 
 class RemovableHandle:
-    """Removes the entries under its `id` on `remove()`, or at the end of a `with` block."""
+    """Removes the entries under its `id` when `remove()` is called or a `with` block ends."""
 
     def __init__(
         self, hooks_dict: HookTable, *, extra_dict: HookTable | list[HookTable] | None = None
     ) -> None:
         self.id = _next_id()
-        while self.id in hooks_dict:  # unpickled hooks have the ids of another process
+        while self.id in hooks_dict:  # Unpickled hooks have ids from another process.
             self.id = _next_id()
         extras = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
         self._tables = [weakref.ref(table) for table in (hooks_dict, *extras)]
@@ -41,12 +41,12 @@ class RemovableHandle:
         self.remove()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        """The table, the id and the other tables, as PyTorch pickles them."""
+        """Returns the table, the id and the extra tables, in PyTorch's pickle format."""
         first, *others = self._living_tables() or [OrderedDict()]
         return first, self.id, tuple(others)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        if isinstance(state[0], int):  # as release 0.1.0 pickled it
+        if isinstance(state[0], int):  # This is the format of release 0.1.0.
             self.id, tables = state
         else:
             self.id, tables = state[1], [state[0], *(state[2] or () if state[2:] else ())]
@@ -56,7 +56,7 @@ class RemovableHandle:
 def add_hook(
     table: HookTable, hook: Hook, prepend: bool = False, *noted_in: HookTable | None
 ) -> RemovableHandle:
-    """Enters a hook in a table, and its id in each of `noted_in` that is not None."""
+    """Adds a hook to a table, and flags its id in each table of `noted_in` that is not None."""
     if not callable(hook):
         raise TypeError(f"a hook must be callable, but got {hook!r}")
     notes = [each for each in noted_in if each is not None]
@@ -76,4 +76,5 @@ class Hooks:
         return add_hook(self.by_id, hook, prepend)
 
     def __iter__(self) -> Iterator[Hook]:
-        return iter(list(self.by_id.values()))  # a hook may remove itself
+        # Iterate over a copy, since a hook may remove itself.
+        return iter(list(self.by_id.values()))

@@ -19,18 +19,19 @@ if TYPE_CHECKING:
 tick = itertools.count().__next__
 
 tracing_origins: list[None] = []
-"""Is not empty while anomaly detection is on."""
+"""This list is non-empty while anomaly detection is on."""
 
 
 class NodeHooks:
     """Everything that users have attached to a node. Most nodes have none."""
 
     def __init__(self) -> None:
-        self.on_output: dict[int, Hooks] = {}  # `Tensor.register_hook`, by output
-        self.retained: dict[int, weakref.ref[Tensor]] = {}  # `Tensor.retain_grad`, by output
+        self.on_output: dict[int, Hooks] = {}  # The hooks of `Tensor.register_hook`, by output.
+        # The tensors that called `retain_grad`, by output.
+        self.retained: dict[int, weakref.ref[Tensor]] = {}
         self.before = Hooks()
         self.after = Hooks()
-        self.origin: traceback.StackSummary | None = None  # the calls that made the node
+        self.origin: traceback.StackSummary | None = None  # The stack trace of the forward call.
 
 
 def with_origin() -> NodeHooks:
@@ -40,7 +41,7 @@ def with_origin() -> NodeHooks:
 
 
 class Node:
-    """One step of the backward pass. Edges point from a result to its inputs, never back."""
+    """One step of the backward pass. Its edges point to the nodes of its inputs."""
 
     __slots__ = ("__weakref__", "hooks", "inputs", "order")
 
@@ -48,8 +49,8 @@ class Node:
         self.connect(inputs)
 
     def connect(self, inputs: tuple[Edge | None, ...]) -> None:
-        self.inputs = inputs  # None for an input that wants no gradient
-        self.order = tick()  # later nodes run first
+        self.inputs = inputs  # An input that needs no gradient has None.
+        self.order = tick()  # Nodes that were created later run first.
         self.hooks = with_origin() if tracing_origins else None
 
     @property
@@ -57,15 +58,17 @@ class Node:
         return 1
 
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
-        """From the gradient of each output, that of each input which is `needed`."""
+        """Given the gradient of each output, returns the gradient of each input that is
+        `needed`.
+        """
         raise NotImplementedError
 
     def takes_undefined(self) -> bool:
-        """Whether `backward` is called when no output has a gradient."""
+        """Whether `backward` is called even if no output has a gradient."""
         return False
 
     def release(self) -> None:
-        """Lets go of saved tensors."""
+        """Frees the saved tensors."""
 
     @property
     def is_released(self) -> bool:
@@ -90,11 +93,13 @@ class Node:
         return self.hooks
 
     def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Calls `hook(grad_outputs)` before this node runs. It may return others."""
+        """Calls `hook(grad_outputs)` before this node runs. It may return new `grad_outputs`."""
         return self.own_hooks().before.add(hook)
 
     def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Calls `hook(grad_inputs, grad_outputs)` after it. It may return other `grad_inputs`."""
+        """Calls `hook(grad_inputs, grad_outputs)` after this node. It may return new
+        `grad_inputs`.
+        """
         return self.own_hooks().after.add(hook)
 
     def __repr__(self) -> str:
@@ -102,17 +107,18 @@ class Node:
 
 
 Edge = tuple[Node, int]
-"""Where a tensor's gradient goes: to the node that made it, as that node's nth output."""
+"""Where a tensor's gradient goes: the node that produced it, and its index among the outputs."""
 
 
 class AccumulateGrad(Node):
-    """Where the graph ends: adds the gradient that arrives to a leaf's `.grad`."""
+    """The node of a leaf tensor. It adds the incoming gradient to the leaf's `.grad`."""
 
     __slots__ = ("_leaf", "accumulated")
 
     def __init__(self, leaf: Tensor | None) -> None:
         super().__init__(())
-        self._leaf = None if leaf is None else weakref.ref(leaf)  # the leaf holds this node
+        # The reference is weak because the leaf holds this node.
+        self._leaf = None if leaf is None else weakref.ref(leaf)
         self.accumulated = Hooks()
 
     @property
@@ -121,7 +127,7 @@ class AccumulateGrad(Node):
 
 
 class Outputs(Node):
-    """Passes on the gradients of a composite's outputs, so that its hooks see them together."""
+    """Forwards the gradients of a composite op's outputs, so that its hooks see them together."""
 
     __slots__ = ("op",)
 
@@ -141,7 +147,7 @@ class Outputs(Node):
 
 
 def join_outputs(outputs: Sequence[Tensor], op: str) -> None:
-    """Gives the outputs that require grad one node."""
+    """Gives all outputs that require grad one shared node."""
     recorded = [x for x in outputs if x.requires_grad]
     if len(recorded) > 1:
         node = Outputs(tuple(x._current_edge() for x in recorded), op)
@@ -154,7 +160,7 @@ def backward_name(op: str) -> str:
 
 
 class ZeroDerivative(Node):
-    """Passes its gradient to its first input, and zeros to the others."""
+    """Passes its gradient to its first input, and zeros to the other inputs."""
 
     __slots__ = ("metas",)
 
@@ -173,14 +179,14 @@ class ZeroDerivative(Node):
 
 
 def constant_in(value: Tensor, edges: Sequence[Edge | None], metas: Sequence[TensorMeta]) -> Tensor:
-    """`value`, recorded as a function of the tensors at `edges` whose derivative is zero."""
+    """Records `value` as a function of the tensors at `edges`, with a derivative of zero."""
     recorded = value._alias()
     recorded._attach((ZeroDerivative((value._current_edge(), *edges), metas), 0))
     return recorded
 
 
 def unbroadcast(grad: Tensor, meta: TensorMeta) -> Tensor:
-    """Undoes broadcasting and promotion, so that a gradient suits the tensor that it is of."""
+    """Undoes broadcasting and promotion, so that a gradient has its tensor's shape and dtype."""
     found = grad._meta
     if not same_ints(found.shape, meta.shape):
         grad = grad.sum_to_size(meta.shape)

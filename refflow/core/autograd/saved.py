@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 
 
 class Saved:
-    """A tensor as it was when a node saved it. Unpacking it fails if it was overwritten since."""
+    """A tensor that a node has saved. Unpacking it raises if it was modified in the meantime."""
 
     __slots__ = ("output", "tensor", "version")
-    output: int | None  # its position among the node's own outputs, if it is one of them
+    output: int | None  # Its index among the node's outputs, if it is one of them.
     tensor: Tensor
     version: int
 
@@ -37,27 +37,28 @@ class Saved:
 
 
 def save_unpacked(tensor: Tensor, output: int | None = None, as_it_is: bool = False) -> Saved:
-    """With `as_it_is`, it keeps the very object with its attributes, for a `Function`'s author."""
+    """Saves a tensor without hooks. `as_it_is` keeps the same object, as a `Function` expects."""
     saved = Saved.__new__(Saved)
     saved.output, saved.version = output, tensor._counter.version
     edge = edge_of(tensor) if output is None else None
     if as_it_is or (edge is not None and type(edge[0]) is AccumulateGrad):
         saved.tensor = tensor
-    else:  # The tensor leads back to the node, or may come to, and that would be a cycle.
+    # Save an alias, since a tensor that refers back to the node would form a reference cycle.
+    else:
         saved.tensor = alias_of(tensor)
         saved.tensor._edge = edge
     return saved
 
 
 def save(tensor: Tensor, output: int | None = None, as_it_is: bool = False) -> Saved:
-    """Saves a tensor through the thread's hooks, which do not see wrapped Python numbers."""
+    """Saves a tensor through the thread's pack hook, if any. Wrapped Python numbers bypass it."""
     if current_thread().packers and (tensor._meta.ndim or tensor._storage.mark is not CONSTANT):
         return Packed(tensor, output)
     return save_unpacked(tensor, output, as_it_is)
 
 
 class Packed(Saved):
-    """What a user's hook made of a saved tensor, and the hook that gives the tensor back."""
+    """The result of a user's pack hook, together with the hook that unpacks it."""
 
     __slots__ = ("edge", "is_mask", "packed", "restore")
 
@@ -68,7 +69,7 @@ class Packed(Saved):
         outer = thread.packers, thread.grad_enabled
         pack, self.restore = thread.packers[-1]
         self.is_mask, version = tensor.dtype is dtypes.bool, tensor._counter.version
-        try:  # a result is handed over without its history, which would make a cycle
+        try:  # A result is passed without its history, which would form a reference cycle.
             thread.packers, thread.grad_enabled = (), False
             self.packed = pack(tensor if output is None else alias_of(tensor))
         finally:

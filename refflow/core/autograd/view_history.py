@@ -1,8 +1,8 @@
-"""Keeps gradients right when tensors that share memory are written in place.
+"""Keeps gradients correct when tensors that share memory are written in place.
 
-A view is only a window on its base, so history belongs to the base. A write through a view gives
-the base a new node, `CopySlices`. Every view of that base is then out of date, and is derived
-from the base anew, by `AsStridedBackward0`, when it is next used.
+A view is only a window on its base, so the autograd history belongs to the base. A write through a
+view gives the base a new `CopySlices` node. Every view of that base is then out of date. When one
+is next used, it gets a new `AsStridedBackward0` node that derives it from the base.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from refflow.core.tensor.metadata import TensorMeta
 if TYPE_CHECKING:
     from refflow.core.tensor.tensor import Tensor
 
-# Views whose node cannot be replaced by a plain window on the base, and why.
+# The reasons why a view's node cannot be rebuilt from its base. They appear in error messages.
 UNRECORDED = "was made in no_grad mode"
 ONE_OF_SEVERAL = "is one of multiple views that a function returned"
 CUSTOM = "was made inside a custom Function"
@@ -26,7 +26,7 @@ NOWHERE: Edge = (AccumulateGrad(None), 0)
 
 
 def view_edge(view: Tensor, base: Tensor) -> Edge | None:
-    """Where a view's gradient goes, given all that has been written to its base."""
+    """Returns where a view's gradient goes, taking all writes to its base into account."""
     if base._edge is None:
         missed_a_write = base._was_detached and view._edge_version != view._counter.version
         return NOWHERE if view._edge and missed_a_write else view._edge
@@ -35,13 +35,13 @@ def view_edge(view: Tensor, base: Tensor) -> Edge | None:
             raise _restricted(view, "its base has been modified inplace since")
         view._attach((AsStridedBackward0(base._edge, Window(view, base)), 0))
         view._edge_version = view._counter.version
-    return view._edge or NOWHERE  # as in PyTorch, it requires a gradient since its base does
+    return view._edge or NOWHERE  # As in PyTorch, it requires grad because its base does.
 
 
 def before_write(target: Tensor) -> Tensor:
-    """The tensor as the operand of a write to itself.
+    """Returns the tensor to use as the operand of an in-place write to itself.
 
-    The gradient of a view then goes straight to its base, as in PyTorch, past any hooks on it.
+    As in PyTorch, the gradient of a view then goes straight to its base and skips the view's hooks.
     """
     base = target._base
     if base is None or base._edge is None:
@@ -71,22 +71,23 @@ def _restricted(view: Tensor, event: str) -> RuntimeError:
     )
 
 
-def rebase(target: Tensor, value: Edge | None, had_part: bool) -> None:
-    """Records that `target` now holds a value whose gradient goes to `value`.
+def rebase(target: Tensor, value: Edge | None, is_operand: bool) -> None:
+    """Records that `target` now holds a value whose gradient goes to the edge `value`.
 
-    `had_part` says that the old value was an operand, so that its gradient comes that way.
+    `is_operand` says that the new value was computed from the old one. The old value then receives
+    its gradient through that computation.
     """
     base = target if target._base is None else target._base
-    if base is target and (had_part or target._edge is None):
+    if base is target and (is_operand or target._edge is None):
         target._attach(value)
     else:
         base._attach((CopySlices(base._edge, value, Window(target, base)), 0))
         if base is not target and target.retains_grad:
-            view_edge(target, base)  # which moves the request to the view's new node
+            view_edge(target, base)  # This moves `retain_grad` to the view's new node.
 
 
 class Window:
-    """Where a view lies in its base, so that it can be found again in the base's gradient."""
+    """The position of a view within its base, which also locates it in the base's gradient."""
 
     def __init__(self, view: Tensor, base: Tensor) -> None:
         self.view, self.base = view._meta, base._meta
@@ -94,7 +95,7 @@ class Window:
 
 
 class AsStridedBackward0(Node):
-    """The node of any view at all, whichever ops made it."""
+    """The backward node of an arbitrary view, regardless of the ops that created it."""
 
     __slots__ = ("window",)
 
@@ -109,7 +110,7 @@ class AsStridedBackward0(Node):
 
 
 class CopySlices(Node):
-    """A base that is its old self, but for a window that holds a new value."""
+    """The backward node of a base of which one window has been overwritten with a new value."""
 
     __slots__ = ("window",)
 
@@ -120,25 +121,25 @@ class CopySlices(Node):
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
         (grad,), window = grads, self.window
         assert grad is not None
-        memory = _Memory(grad, window.base, window.view, window.shift)
+        memory = _GradientBuffer(grad, window.base, window.view, window.shift)
         memory.add(grad, window.base, 0)
-        overwritten = memory.look(window.view, window.shift)
+        overwritten = memory.view_of(window.view, window.shift)
         of_value = overwritten.clone()
         overwritten.zero_()
-        return [memory.share_out(window.base, 0), of_value]
+        return [memory.read(window.base, 0), of_value]
 
 
 def gradient_through_memory(
     grad: Tensor, source: TensorMeta, view: TensorMeta, shift: int
 ) -> Tensor:
-    """The gradient of `source`, from that of a `view` of its memory, `shift` bytes on."""
-    memory = _Memory(grad, source, view, shift)
+    """Computes the gradient of `source` from that of a `view` that starts `shift` bytes later."""
+    memory = _GradientBuffer(grad, source, view, shift)
     memory.add(grad, view, shift)
-    return memory.share_out(source, 0)
+    return memory.read(source, 0)
 
 
-class _Memory:
-    """A gradient for each place in the memory that a tensor and a view of it cover together."""
+class _GradientBuffer:
+    """A flat gradient buffer, with one entry for each memory location of a tensor and its view."""
 
     def __init__(self, like: Tensor, source: TensorMeta, view: TensorMeta, shift: int) -> None:
         size = max(source.dtype.itemsize, view.dtype.itemsize)
@@ -147,26 +148,28 @@ class _Memory:
         self.origin = -first
         self.flat = like.new_zeros(-((first - end) // source.dtype.itemsize), dtype=source.dtype)
 
-    def look(self, meta: TensorMeta, shift: int) -> Tensor:
+    def view_of(self, meta: TensorMeta, shift: int) -> Tensor:
         return self.flat._window(meta, self.origin + shift if meta.numel else 0)
 
     def add(self, grad: Tensor, meta: TensorMeta, shift: int) -> None:
         if not meta.may_overlap:
-            self.look(meta, shift).add_(grad)
+            self.view_of(meta, shift).add_(grad)
         elif meta.numel:
-            places = self._places(meta).flatten()
-            self.look(meta.span, shift).index_add_(0, places, grad.flatten())
+            offsets = self._offsets(meta).flatten()
+            self.view_of(meta.span, shift).index_add_(0, offsets, grad.flatten())
 
-    def share_out(self, meta: TensorMeta, shift: int) -> Tensor:
-        """Elements that lie in one place get equal parts of its gradient."""
-        whole = self.look(meta, shift)
+    def read(self, meta: TensorMeta, shift: int) -> Tensor:
+        """Reads a tensor's gradient. Elements that share a location get equal parts of
+        its entry.
+        """
+        whole = self.view_of(meta, shift)
         if not (meta.may_overlap and meta.numel):
             return whole
-        places = self._places(meta)
-        counts = places.new_zeros(meta.span.numel)
-        return whole / counts.index_add(0, places.flatten(), places.new_ones(meta.numel))[places]
+        offsets = self._offsets(meta)
+        counts = offsets.new_zeros(meta.span.numel)
+        return whole / counts.index_add(0, offsets.flatten(), offsets.new_ones(meta.numel))[offsets]
 
-    def _places(self, meta: TensorMeta) -> Tensor:
-        """For each element, how many elements after the first it lies."""
+    def _offsets(self, meta: TensorMeta) -> Tensor:
+        """Returns each element's offset from the first, in elements."""
         numbers = self.flat.new_ones(meta.span.numel, dtype=int64).cumsum(0) - 1
         return numbers.as_strided(meta.shape, meta.strides)

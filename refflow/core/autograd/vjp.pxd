@@ -7,7 +7,7 @@ from refflow.core.tensor.metadata cimport TensorMeta
 from refflow.core.autograd.saved cimport Saved, save
 from refflow.core.tensor.base cimport TensorBase, edge_of
 
-cdef int _GRAD, _GRADS, _OPERAND, _LAYOUT, _RESULT, _RESULTS, _OTHER_RESULTS, _NEEDS, _ATTRIBUTE
+cdef int _GRAD, _GRADS, _OPERAND, _META, _RESULT, _RESULTS, _OTHER_RESULTS, _NEEDS, _ATTRIBUTE
 cdef long long _FIRST_RESULT, _LATER_RESULTS, _FIRST_OPERAND
 cdef list _NOTHING
 

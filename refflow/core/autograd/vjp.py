@@ -1,4 +1,4 @@
-"""A primitive's gradient rules (its VJPs), and the node that applies them to a recorded call."""
+"""A primitive's gradient rules, or vector-Jacobian products (VJPs), and the node that runs them."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 FOR_ALL = "gradients"
 
-# What a parameter of a rule can ask for.
-_GRAD, _GRADS, _OPERAND, _LAYOUT, _RESULT, _RESULTS, _OTHER_RESULTS, _NEEDS, _ATTRIBUTE = range(9)
+# The kinds of value that a parameter of a rule can ask for.
+_GRAD, _GRADS, _OPERAND, _META, _RESULT, _RESULTS, _OTHER_RESULTS, _NEEDS, _ATTRIBUTE = range(9)
 _FIXED_NAMES = {
     "grad": _GRAD,
     "grads": _GRADS,
@@ -27,26 +27,28 @@ _FIXED_NAMES = {
     "needs": _NEEDS,
 }
 
-# In a set of saved tensors, these bits stand for results, and the higher ones for operands.
+# A bit mask says which tensors are saved. These bits stand for results, and higher ones for
+# operands.
 _FIRST_RESULT, _LATER_RESULTS, _FIRST_OPERAND = 1, 2, 4
 
 
 class VJPRule:
-    """A function that computes a gradient in ops. Its parameters' names say what it is given:
+    """A function that computes a gradient with ops. The names of its parameters say what it gets:
 
-    - `grad`, of the first result; or `grads`, of all, with zeros for those that have none;
-    - an operand's name, `result` or `results`: that tensor, which is therefore saved;
-    - `other_results`: those after the first, which may then be overwritten;
-    - an operand's name and `_meta`: its layout, which costs nothing to keep;
-    - an attribute's name;
-    - `needs`: the set of the names of the operands whose gradients are wanted.
+    - `grad` is the gradient of the first result. `grads` has those of all results, with zeros for
+      unused ones.
+    - An operand's name, `result` or `results` gives those tensors, which are therefore saved.
+    - `other_results` gives all results but the first, so that the first may be overwritten.
+    - An operand's name followed by `_meta` gives its metadata, which keeps no memory alive.
+    - An attribute's name gives that attribute.
+    - `needs` is the set of the names of the operands whose gradients are wanted.
 
-    It may return the gradient in the result's shape and dtype: broadcasting is undone for it.
+    The rule may return a gradient in the result's shape and dtype. The engine unbroadcasts it.
     """
 
     def __init__(self, function: Callable[..., Any], operands: Sequence[str]) -> None:
         self.function = function
-        self.sources: list[tuple[int, Any]] = []  # for each parameter, a kind and a key
+        self.sources: list[tuple[int, Any]] = []  # The kind and the key of each parameter.
         self.saves = 0
         for name in function.__code__.co_varnames[: function.__code__.co_argcount]:
             if name in _FIXED_NAMES:
@@ -57,7 +59,7 @@ class VJPRule:
                 self.sources.append((_OPERAND, operands.index(name)))
                 self.saves |= _FIRST_OPERAND << operands.index(name)
             elif name.removesuffix("_meta") in operands:
-                self.sources.append((_LAYOUT, operands.index(name.removesuffix("_meta"))))
+                self.sources.append((_META, operands.index(name.removesuffix("_meta"))))
             else:
                 self.sources.append((_ATTRIBUTE, name))
 
@@ -76,7 +78,7 @@ class VJPRule:
                 arguments.append(grads[0])
             elif kind == _OPERAND:
                 arguments.append(operands[key])
-            elif kind == _LAYOUT:
+            elif kind == _META:
                 arguments.append(call.operands[key])
             elif kind == _ATTRIBUTE:
                 arguments.append(call.attributes[key])
@@ -105,7 +107,7 @@ class VJPRules:
 
     def __init__(self, operands: Sequence[str], rules: Mapping[str, Callable[..., Any]]) -> None:
         if unknown := rules.keys() - {*operands, FOR_ALL}:
-            raise TypeError(f"gradients are given for {sorted(unknown)}, which are no operands")
+            raise TypeError(f"gradients are given for {sorted(unknown)}, which are not operands")
         self.functions = rules
         self.for_all = VJPRule(rules[FOR_ALL], operands) if FOR_ALL in rules else None
         self.by_position: list[Any] = [
@@ -117,20 +119,20 @@ class VJPRules:
 
 
 class CallNode(Node):
-    """One call of a primitive."""
+    """The backward node of one call of a primitive."""
 
     __slots__ = ("call", "outputs", "rules", "saved", "saves")
     call: Call
     rules: VJPRules
-    outputs: int  # Results that follow the last differentiable one, such as indices, do not count.
-    saves: int  # the set of tensors that the needed rules ask for, as bits
-    saved: list[Saved | None] | None  # the flat operands, then the results; None once released
+    outputs: int  # Results after the last differentiable one, such as indices, are not counted.
+    saves: int  # A bit mask of the tensors that the needed rules ask for.
+    saved: list[Saved | None] | None  # The flat operands, then the results. None once released.
 
     def name(self) -> str:
         return backward_name(self.call.primitive.name)
 
     def saves_operand(self, position: int) -> bool:
-        """`position` is that of the operand's parameter."""
+        """Whether the operand of the parameter at `position` is saved."""
         return self.saves & (_FIRST_OPERAND << position) != 0
 
     def save_operands(self, operands: list[Tensor]) -> None:
@@ -177,7 +179,7 @@ class CallNode(Node):
     def _apply_rules(
         self, grads: list[Any], operands: list[Any], results: list[Any], needed: Sequence[bool]
     ) -> list[Any]:
-        """The gradient of each flat operand, or None."""
+        """Returns the gradient of each flat operand, or None."""
         call, for_all = self.call, self.rules.for_all
         of_all = None if for_all is None else for_all.apply(call, grads, operands, results, needed)
         found: list[Any] = []
@@ -204,7 +206,7 @@ _NOTHING: list[Any] = []
 
 
 def new_node(call: Call, rules: VJPRules, operands: list[Tensor]) -> CallNode | None:
-    """The node for a call on flat operands, or None if no gradient can pass through it."""
+    """Returns the node for a call on flat operands, or None if no gradient can flow through it."""
     outputs = len(call.results)
     while outputs and not call.results[outputs - 1].dtype.is_inexact:
         outputs -= 1
@@ -227,7 +229,7 @@ def new_node(call: Call, rules: VJPRules, operands: list[Tensor]) -> CallNode | 
 
 
 def record(call: Call, rules: VJPRules, operands: list[Tensor], results: list[Tensor]) -> None:
-    """Makes a call the history of its new results."""
+    """Records a call as the autograd history of its new results."""
     node = new_node(call, rules, operands)
     if node is not None:
         for at in range(node.outputs):

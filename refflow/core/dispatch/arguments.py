@@ -1,4 +1,8 @@
-"""Checks a caller's arguments against an op's annotations, so that its body can trust them."""
+"""Validates a caller's arguments against an op's annotations, so that its body can trust them.
+
+Arguments of the common types take a quick check (`Parameters.plain_args`). Anything else, such as a
+NumPy integer or a keyword alias, goes through `Parameters.convert`, which also writes the errors.
+"""
 
 from __future__ import annotations
 
@@ -21,10 +25,11 @@ from refflow.core.tensor.tensor import Tensor
 
 Ints = int | Sequence[int]
 Data = Any
-"""For a parameter whose value is only read, so that a subclass of `Tensor` does not take the op."""
+"""Annotates a parameter that is only read as data, so a `Tensor` subclass does not override the op.
+"""
 
-# Keywords, mostly NumPy's, that stand for ours.
-_OTHER_SPELLINGS = {
+# Aliases of our keyword arguments. Most of them are NumPy's spellings.
+_KEYWORD_ALIASES = {
     "axis": "dim",
     "keepdims": "keepdim",
     "self": "input",
@@ -33,10 +38,10 @@ _OTHER_SPELLINGS = {
     "a": "input",
     "x1": "input",
     "x2": "other",
-    "from": "from_",  # which Python does not allow as a parameter's name
+    "from": "from_",  # Python does not allow `from` as the name of a parameter.
 }
 
-# The keywords that older code gives by position, before what they scale: `x.add_(-lr, grad)`.
+# PyTorch's deprecated signatures take these scale factors by position: `x.add_(-lr, grad)`.
 _FACTORS = {
     **dict.fromkeys(["add", "sub"], ("alpha",)),
     **dict.fromkeys(["addcmul", "addcdiv"], ("value",)),
@@ -45,14 +50,15 @@ _FACTORS = {
 
 
 class Options(TypedDict, total=False):
-    """The keywords that every function which makes a tensor takes."""
+    """The keyword arguments that every factory function accepts."""
 
     dtype: dtypes.dtype | None
     layout: layout | None
     device: Device | None
     requires_grad: bool
     pin_memory: bool | None
-    placement: Any  # with `sbp`, for a global tensor. The op itself never sees these two
+    # `placement` and `sbp` create a global tensor. They are removed before the op's body runs.
+    placement: Any
     sbp: Any
 
 
@@ -116,7 +122,7 @@ def _layout(value: Any) -> Any:
     return value
 
 
-# For each annotation, how it reads in an error and what gives an argument its plain form.
+# Maps each annotation to its description in error messages and to its converter.
 _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "Any": ("anything", lambda value: value),
     "Data": ("anything", lambda value: value),
@@ -150,8 +156,9 @@ def _alternatives(annotation: str) -> list[tuple[str, Callable[[Any], Any]]]:
 
 
 def convert(name: str, value: Any, annotation: str) -> Any:
-    """`value` in the plain form of the first kind in `annotation` that it can take."""
-    if name == "inplace":  # PyTorch only tests its truth, and models pass None or 1
+    """Converts `value` to the first type in `annotation` that accepts it, or raises `TypeError`."""
+    # PyTorch only tests this flag's truth value, and real models pass None or 1.
+    if name == "inplace":
         return bool(value)
     kinds = _alternatives(annotation)
     for _, plain in kinds:
@@ -172,7 +179,7 @@ def convert(name: str, value: Any, annotation: str) -> Any:
     raise TypeError(f"{name} must be {' or '.join(text for text, _ in kinds)}, not {shown}")
 
 
-# The kinds of value that a body may be given as they are.
+# One bit for each type of value that can be passed to a body without conversion.
 _TENSOR, _INT, _FLOAT, _BOOL, _NONE, _STR, _DTYPE, _DEVICE, _FORMAT = [1 << n for n in range(9)]
 _INTS, _TENSORS, _ANY, _DATA, _INT_AS_FLOAT = [1 << n for n in range(9, 14)]
 _KINDS_BY_NAME = {
@@ -196,7 +203,10 @@ _LOWEST_INT, _HIGHEST_INT = -(2**63), 2**63 - 1
 
 
 def _plain(value: Any, kinds: int) -> Any:
-    """The value, if it is of one of the kinds or only needs to become a tuple or a float."""
+    """Returns the value if its type is among `kinds`, and `_NOT_PLAIN` if it needs the slow path.
+
+    A list becomes a tuple, and an int becomes a float where a float is expected.
+    """
     kind = type(value)
     if kinds & _TENSOR and (kind is Tensor or kind in TENSOR_TYPES):
         return value
@@ -243,7 +253,9 @@ def _kinds_of(annotation: str) -> int:
 
 
 class Parameters:
-    """An op's signature, as its callers see it. It is read on the first call, to import quickly."""
+    """The public signature of an op. It is inspected on the first call, which keeps
+    imports fast.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -254,7 +266,7 @@ class Parameters:
         public = [each for each in declared.parameters.values() if each.name != "out"]
         self.signature = declared.replace(parameters=public)
         self.positional: list[str] = []
-        self.rest: str | None = None  # the name of `*args`
+        self.rest: str | None = None  # The name of the `*args` parameter.
         self.annotations: dict[str, str] = {}
         for parameter in public:
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -272,7 +284,7 @@ class Parameters:
         self.is_read = True
 
     def plain_args(self, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        """The arguments for the body if they are all of the usual kinds, and otherwise None."""
+        """Returns the positional arguments for the body, or None if any of them needs `convert`."""
         if not self.is_read:
             self.read()
         changed = None
@@ -290,7 +302,7 @@ class Parameters:
         return args if changed is None else tuple(changed)
 
     def plain_kwargs(self, kwargs: dict[str, Any]) -> dict[str, Any] | None:
-        """As `plain_args`, which must have been called first."""
+        """Does the same for keyword arguments. `plain_args` must have been called first."""
         changed = None
         for name, value in kwargs.items():
             plain = _plain(value, self.kinds_by_name.get(name, 0))
@@ -302,7 +314,10 @@ class Parameters:
         return kwargs if changed is None else changed
 
     def overloaded(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """The arguments that take the op over. One that is only read as `Data` must ask to."""
+        """Returns the arguments whose `__torch_function__` overrides the op.
+
+        An argument annotated as `Data` counts only if its class sets `_overrides_data`.
+        """
         if not self.is_read:
             self.read()
         values = [*args, *kwargs.values()]
@@ -315,7 +330,9 @@ class Parameters:
     def implied_by(
         self, out: Tensor, args: Sequence[Any], kwargs: dict[str, Any], with_dtype: bool
     ) -> dict[str, Any]:
-        """The `dtype` and `device` of `out`, for an op that takes them and was given none."""
+        """Returns the `dtype` and `device` of `out` as keywords, where the op takes but
+        lacks them.
+        """
         positional, annotations = self.positional, self.annotations
         implied: dict[str, Any] = {"device": out.device}
         if with_dtype and all(can_cast(x.dtype, out.dtype) for x in args if isinstance(x, Tensor)):
@@ -324,7 +341,7 @@ class Parameters:
         return {n: value for n, value in implied.items() if n in free and kwargs.get(n) is None}
 
     def convert(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[list[Any], Any]:
-        """The arguments in plain form: NumPy's numbers and spellings become Python's and ours."""
+        """Converts all arguments to their annotated types, and resolves keyword aliases."""
         positional, rest, annotations = self.positional, self.rest, self.annotations
         if len(args) > len(positional) and not rest:
             args, kwargs = self._with_factors_named(args, kwargs)
@@ -332,7 +349,7 @@ class Parameters:
         plain = [convert(n, arg, annotations[n]) for n, arg in zip(names, args, strict=False)]
         keywords = {}
         for given, value in kwargs.items():
-            name = given if given in annotations else _OTHER_SPELLINGS.get(given, given)
+            name = given if given in annotations else _KEYWORD_ALIASES.get(given, given)
             if name not in annotations:
                 raise TypeError(f"got the unexpected keyword argument {given!r}")
             if name in keywords or name in names[: len(args)]:
@@ -351,7 +368,7 @@ class Parameters:
     def _with_factors_named(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        """Surplus arguments can only be factors. `beta` stands before the input or after it."""
+        """Turns surplus positional arguments into scale factors. `beta` may precede the input."""
         count, names = len(self.positional), _FACTORS.get(self.function.__name__, ())
         surplus = len(args) - count
         if surplus > len(names) or kwargs.keys() & names or not isinstance(args[-1], Tensor):

@@ -15,7 +15,7 @@ cdef class Backend:
     cpdef bint may_implement(self, primitive)
     cpdef bint run(self, primitive, list results, tuple operands, dict attributes)
 
-cdef dict _undecided
+cdef dict _pending
 cdef ProcessState process
 cdef object CPU
 

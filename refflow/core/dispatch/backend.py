@@ -1,4 +1,4 @@
-"""Who computes: what a backend provides, and how one is chosen."""
+"""The interface of a backend, and the rules that choose a backend for each call."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from refflow.core.tensor.tensor import Tensor
 
 Kernel = Callable[..., object]
-"""Takes a call's result tensors, then its operand tensors, and fills the results.
+"""A kernel takes a call's result tensors, then its operand tensors, and fills in the results.
 
-The operands come flat: lists are spread out and absent ones are left out (see `Call.group`).
+The operands are flattened: lists are expanded and None is left out (see `Call.group`).
 """
 
 _MODULES = {
@@ -44,32 +44,35 @@ class Backend:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.kernels: dict[Primitive, Any] = {}  # in whichever form the backend keeps them
-        self.links: dict[Primitive, str] = {}  # what it can chain, each with its loop or formula
-        self.exact_rng = True  # whether every draw follows the CPU's stream
+        self.kernels: dict[Primitive, Any] = {}  # Each backend decides the type of the values.
+        # The pointwise primitives that the backend can fuse, each with its loop or formula.
+        self.links: dict[Primitive, str] = {}
+        self.exact_rng = True  # Whether every random draw follows the stream of the CPU generator.
 
     @property
     def panel_width(self) -> int:
-        """The width of the packed filters that its fused layers take, or 0 if it has none."""
+        """The panel width of the packed filters that its fused layers take, or 0 if it has none."""
         return 0
 
     @property
     def draws_exactly(self) -> bool:
-        """`exact_rng`, unless this thread's `with set_backend(...)` overrides it."""
+        """Returns `exact_rng`, unless this thread's `with set_backend(...)` overrides it."""
         return self.exact_rng if thread.exact_rng is None else thread.exact_rng
 
     def start(self) -> None:
-        """Called whenever the backend is chosen. Raises `BackendUnavailableError` if it must."""
+        """Runs whenever the backend is chosen, and raises `BackendUnavailableError` if
+        it cannot.
+        """
 
     def allocate(self, meta: TensorMeta) -> Tensor:
-        """An uninitialised tensor."""
+        """Returns an uninitialised tensor."""
         return self.allocate_on_host(meta)
 
     def allocate_on_host(self, meta: TensorMeta) -> Tensor:
         return wrap(host_storage(meta.nbytes), 0, meta)
 
     def may_implement(self, primitive: Primitive) -> bool:
-        """False if it has a kernel for no call of the primitive."""
+        """Returns False if the backend has no kernel for any call of the primitive."""
         return primitive in self.kernels
 
     def run(
@@ -79,7 +82,7 @@ class Backend:
         operands: tuple[Any, ...],
         attributes: dict[str, Any],
     ) -> bool:
-        """Runs its own kernel. Returns False, with nothing written, if it has none for this."""
+        """Runs the backend's own kernel. If it has none for this call, it returns False instead."""
         if not self.may_implement(primitive):
             return False
         kernel = self.find(describe(primitive, results, operands, attributes))
@@ -88,16 +91,18 @@ class Backend:
         return kernel is not None
 
     def find(self, call: Call) -> Kernel | None:
-        """Its own kernel for a call, for a mode or a graph that will run it later."""
+        """Returns the backend's own kernel for a call, so that a mode or a graph can
+        run it later.
+        """
         return None
 
     def fallback(self, call: Call) -> Kernel:
-        """What runs when there is no kernel: the primitive's own body."""
+        """Returns a kernel that runs the primitive's body, for a call that has no other kernel."""
         return load("reference").fallback(call)
 
 
 class _Meta(Backend):
-    """Layouts are decided above every backend, so nothing is left for this one to do."""
+    """The backend of the `meta` device. Ops infer shapes themselves, so it computes nothing."""
 
     def allocate(self, meta: TensorMeta) -> Tensor:
         return wrap(Storage(meta.nbytes), 0, meta)
@@ -111,7 +116,7 @@ _loaded: dict[str, Backend] = {}
 
 
 def load(name: str) -> Backend:
-    """The backend of this name, ready to run."""
+    """Imports the named backend if necessary, and returns it ready to run."""
     if name not in _MODULES:
         raise ValueError(f"unknown backend {name!r}; expected one of {', '.join(NAMES)}")
     if name not in _loaded:
@@ -124,8 +129,8 @@ def load(name: str) -> Backend:
 
 
 def current_backend() -> Backend:
-    """Who computes for this thread's `cpu` tensors."""
-    if _undecided and (choice := _undecided.get(get_ident())):
+    """Returns the backend that computes this thread's `cpu` tensors."""
+    if _pending and (choice := _pending.get(get_ident())):
         choice.apply_to_process()
     chosen = current_thread().backend
     if chosen is None:
@@ -136,7 +141,7 @@ def current_backend() -> Backend:
 
 
 def backend_for(result: TensorMeta, operands: list[Any], primitive: Primitive) -> Backend:
-    """Who computes a call on these flat operands. Their device decides, unless it is `cpu`."""
+    """Returns the backend for a call, after checking that its tensors are on the same device."""
     if result.device is CPU:
         for operand in operands:
             if operand._meta.device is not CPU:
@@ -155,7 +160,7 @@ def backend_for(result: TensorMeta, operands: list[Any], primitive: Primitive) -
 
 
 def backend_of(metas: Sequence[TensorMeta]) -> Backend:
-    """Who computes a call with these layouts, of which the first is a result's."""
+    """Returns the backend for a call on tensors with this metadata. The first is a result's."""
     if metas[0].device is META:
         return _META
     types = {meta.device.type for meta in metas}
@@ -179,7 +184,7 @@ def _first_backend() -> Backend:
 
 @contextmanager
 def using(backend: Backend, exact_rng: bool | None = None) -> Iterator[None]:
-    """Lets `backend` compute for this thread."""
+    """Makes `backend` this thread's backend inside a `with` block."""
     outer = thread.backend, thread.exact_rng
     try:
         thread.backend = backend
@@ -190,24 +195,24 @@ def using(backend: Backend, exact_rng: bool | None = None) -> Iterator[None]:
 
 
 def get_backend() -> str:
-    """The name of the backend that computes for this thread's `cpu` tensors."""
+    """Returns the name of the backend that computes this thread's `cpu` tensors."""
     return current_backend().name
 
 
 class _Choice:
-    """A call of `set_backend`, of which it is not yet known whether a `with` follows it."""
+    """A pending call of `set_backend`, which may or may not turn out to open a `with` block."""
 
     def __init__(self, backend: Backend, exact_rng: bool | None) -> None:
         self.backend, self.exact_rng, self.thread = backend, exact_rng, get_ident()
-        if earlier := _undecided.get(self.thread):
+        if earlier := _pending.get(self.thread):
             earlier.apply_to_process()
-        _undecided[self.thread] = self
+        _pending[self.thread] = self
         self.replaced: tuple[Backend | None, bool] | None = None
 
     def _settle(self) -> bool:
-        if _undecided.get(self.thread) is not self:
+        if _pending.get(self.thread) is not self:
             return False
-        del _undecided[self.thread]
+        del _pending[self.thread]
         return True
 
     def apply_to_process(self) -> None:
@@ -224,17 +229,17 @@ class _Choice:
             self.replaced = None
 
 
-_undecided: dict[int, _Choice] = {}  # by thread
+_pending: dict[int, _Choice] = {}  # The pending choice of each thread.
 
 
 class set_backend:
-    """Chooses who computes for `cpu` tensors: `"reference"`, `"fast"` or `"cuda"`.
+    """Chooses the backend for `cpu` tensors: `"reference"`, `"fast"` or `"cuda"`.
 
-    A plain call chooses for the process. In a `with`, it chooses for this thread until the block
-    ends, and no other thread notices. A backend that cannot run raises and says what is missing.
+    A plain call affects the whole process. In a `with` statement it affects only this thread, until
+    the block ends. A backend that cannot run raises an error that says what is missing.
 
-    On a GPU, dropout draws its masks there. With `exact_rng=True` they come from the CPU's stream,
-    as on the other backends, which is slower.
+    The `"cuda"` backend draws dropout masks on the GPU. With `exact_rng=True` it takes them from
+    the CPU generator as the other backends do, which is slower.
     """
 
     _choice: _Choice | None = None
@@ -261,7 +266,9 @@ class set_backend:
 
 
 def host_backend() -> Backend:
-    """The current backend if it computes on the CPU, and otherwise the best one that does."""
+    """Returns the current backend if it runs on the CPU, and otherwise the fastest one
+    that does.
+    """
     current = current_backend()
     if current.name != "cuda":
         return current

@@ -16,10 +16,10 @@ Item = TypeVar("Item")
 
 
 class Call:
-    """A primitive with its attributes, and the layouts of its results and operands.
+    """A primitive with its attributes, and the metadata of its results and operands.
 
-    `operands` has a layout, a tuple of layouts or None for each parameter of the primitive. The
-    *flat* operands are the same with the tuples spread out and the Nones left out.
+    `operands` has one entry for each parameter of the primitive: a `TensorMeta`, a tuple of them,
+    or None. The *flat* operands are the same entries with the tuples expanded and None left out.
     """
 
     __slots__ = ("attributes", "operands", "primitive", "results")
@@ -36,7 +36,7 @@ class Call:
 
     @property
     def inputs(self) -> list[TensorMeta]:
-        """The layouts of the flat operands."""
+        """The metadata of the flat operands."""
         return flatten(self.operands)
 
     @property
@@ -44,7 +44,7 @@ class Call:
         return (*self.results, *flatten(self.operands))
 
     def parameter_positions(self) -> list[int]:
-        """For each flat operand, the position of its parameter."""
+        """Returns, for each flat operand, the position of the parameter that it belongs to."""
         positions = []
         for position in range(len(self.operands)):
             operand = self.operands[position]
@@ -56,27 +56,27 @@ class Call:
 
     @property
     def owners(self) -> list[str]:
-        """For each flat operand, the name of its parameter."""
+        """For each flat operand, the name of the parameter that it belongs to."""
         names = self.primitive.operands
         return [names[position] for position in self.parameter_positions()]
 
     @property
     def mutated(self) -> list[int]:
-        """The flat operands that the primitive writes to, besides its results."""
-        if not (updates := self.primitive.mutates):
+        """The positions of the flat operands that the primitive mutates."""
+        if not (mutates := self.primitive.mutates):
             return []
-        return [at for at, name in enumerate(self.owners) if name in updates]
+        return [at for at, name in enumerate(self.owners) if name in mutates]
 
     @property
     def is_empty(self) -> bool:
-        """Whether there is nothing to compute."""
+        """Whether the call has no elements to compute and no operands to mutate."""
         for meta in self.results:
             if meta.numel:
                 return False
         return not self.mutated
 
     def group(self, flat: Iterable[Item]) -> list[Any]:
-        """Arranges one item per flat operand as the primitive takes them, with lists and Nones."""
+        """Undoes `flatten`: groups one item per flat operand into the primitive's parameters."""
         items = list(flat)
         grouped: list[Any] = []
         taken = 0
@@ -92,19 +92,21 @@ class Call:
         return grouped
 
     def bind(self, operands: Sequence[Tensor], out: Tensor | None = None) -> Sequence[Tensor]:
-        """Makes this call on flat operands. Returns a sequence of results, even of one."""
+        """Runs this call on flat operands. It always returns a sequence of results."""
         results = self.results if out is None else (out,)
         return self.primitive.bind(results, tuple(self.group(operands)), dict(self.attributes))
 
     def key(self) -> Hashable:
-        """Is equal for two calls exactly if a kernel treats them alike."""
+        """Returns a cache key, which is equal for two calls exactly if a kernel treats
+        them alike.
+        """
         return self.primitive, self.results, self.operands, hashable(self.attributes)
 
 
 def describe(
     primitive: Primitive, results: Sequence[Any], operands: tuple[Any, ...], attributes: Any
 ) -> Call:
-    """The call of a primitive on tensors. The results are tensors or layouts."""
+    """Builds the `Call` for a primitive's arguments. A result may be a tensor or its metadata."""
     call = Call.__new__(Call)
     call.primitive, call.attributes = primitive, attributes
     call.results, call.operands = metas_of(results), metas_of(operands)
@@ -112,7 +114,7 @@ def describe(
 
 
 def metas_of(values: Iterable[Any]) -> tuple[Any, ...]:
-    """The same structure of lists and Nones, as tuples, with a layout for each tensor."""
+    """Replaces each tensor by its metadata, and each list by a tuple. None stays as it is."""
     metas = list(values)
     for at in range(len(metas)):
         value = metas[at]
@@ -125,7 +127,7 @@ def metas_of(values: Iterable[Any]) -> tuple[Any, ...]:
 
 
 def flatten(grouped: Iterable[Any]) -> list[Any]:
-    """Operands as the primitive takes them, with the lists spread out and the Nones left out."""
+    """Returns the operands as one list, with nested lists expanded and None left out."""
     given = list(grouped)
     for operand in given:
         if operand is None or isinstance(operand, (tuple, list)):
@@ -142,7 +144,7 @@ def flatten(grouped: Iterable[Any]) -> list[Any]:
 
 
 def hashable(value: Any) -> Hashable:
-    """A key for an attribute. It tells apart 1, 1.0 and True, and also 0.0 and -0.0."""
+    """Returns a cache key for an attribute. It distinguishes 1, 1.0 and True, and 0.0 from -0.0."""
     kind = type(value)
     if kind is int or kind is str or value is None:
         return value  # type: ignore[no-any-return]

@@ -1,7 +1,7 @@
-"""Function modes and `__torch_function__`, which take over a public op before its body runs.
+"""Function modes and `__torch_function__`, which intercept a public op before its body runs.
 
-The thread's stack of modes comes first, innermost first. Then come the arguments whose classes
-define `__torch_function__`.
+The modes on the thread's stack are asked first, starting with the innermost. The arguments whose
+classes define `__torch_function__` are asked after them.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ USER_PRIORITY = 2
 
 
 class TorchFunctionMode:
-    """Inside a `with` block, this thread's ops go to `__torch_function__` instead of running.
+    """Inside a `with` block, this thread's ops call `__torch_function__` instead of running.
 
-    The mode is off the stack during that call, so `func(*args, **kwargs)` goes on to the next
-    mode or to the op itself. Enter the mode again to see the ops that a handler calls.
+    The mode is taken off the stack during that call, so `func(*args, **kwargs)` continues with the
+    next mode or with the op itself. Enter the mode again to see the ops that the handler calls.
     """
 
-    # Modes of a lower priority lie nearer to the op, whenever they were entered.
+    # A mode with a lower priority runs closer to the op, regardless of when it was entered.
     priority: ClassVar[int] = USER_PRIORITY
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -43,7 +43,7 @@ _priority = attrgetter("priority")
 
 
 def without_last(stack: tuple[Any, ...], mode: object) -> tuple[Any, ...]:
-    """A stack of modes without the innermost entry of one, which need not be on top."""
+    """Removes the innermost occurrence of a mode from a stack. It need not be on top."""
     for position in range(len(stack) - 1, -1, -1):
         if stack[position] is mode:
             return stack[:position] + stack[position + 1 :]
@@ -51,7 +51,7 @@ def without_last(stack: tuple[Any, ...], mode: object) -> tuple[Any, ...]:
 
 
 def call_mode(func: Callable[..., Any], overloaded: Sequence[Any], args: Any, kwargs: Any) -> Any:
-    """Gives a call to the innermost mode."""
+    """Passes a call to the innermost function mode."""
     stack = thread.function_modes
     types = tuple([type(each) for each in overloaded])
     try:
@@ -65,7 +65,7 @@ def call_mode(func: Callable[..., Any], overloaded: Sequence[Any], args: Any, kw
 
 
 def overloaded_args(values: Iterable[Any]) -> list[Any]:
-    """One value of each class that overrides ops: from left to right, but subclasses first."""
+    """Returns one argument of each class that overrides ops, left to right but subclasses first."""
     found: list[Any] = []
     _find_overloaded(values, found)
     return found if not found or thread.overrides else []
@@ -86,7 +86,7 @@ def _find_overloaded(values: Iterable[Any], found: list[Any]) -> None:
 def call_overloads(
     func: Callable[..., Any], overloaded: Sequence[Any], args: Any, kwargs: Any
 ) -> Any:
-    """The answer of the first overloaded argument whose `__torch_function__` has one."""
+    """Calls each argument's `__torch_function__` until one does not return `NotImplemented`."""
     types = tuple([type(each) for each in overloaded])
     for argument in overloaded:
         result = argument.__torch_function__(func, types, args, kwargs)
@@ -97,11 +97,11 @@ def call_overloads(
 
 
 def call_overridable(func: Callable[..., Any], operands: Any, args: tuple[Any, ...]) -> Any:
-    """Calls `func(*args)`, unless the class of an operand takes the call over.
+    """Calls `func(*args)`, unless the class of an operand overrides the call.
 
-    This is for the steps of training that are not ops: a backward pass, a custom `Function` and an
-    optimizer's update. PyTorch does not offer most of them to `__torch_function__`, so only a class
-    that sets `_overrides_training` is asked.
+    This serves the steps of training that are not ops: a backward pass, a custom `Function` and an
+    optimizer's update. PyTorch does not pass most of them to `__torch_function__`, so only classes
+    that set `_overrides_training` are asked.
     """
     overloaded = overloaded_args(operands)
     if overloaded:
@@ -116,7 +116,7 @@ def disabled(cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = Non
 
 
 class DisableTorchFunctionSubclass:
-    """In the block, this thread's ops treat every subclass of `Tensor` as a plain tensor."""
+    """Inside the block, this thread's ops treat every subclass of `Tensor` as a plain tensor."""
 
     def __enter__(self) -> None:
         self._outer, thread.overrides = thread.overrides, False
@@ -126,7 +126,7 @@ class DisableTorchFunctionSubclass:
 
 
 class DisableTorchFunction:
-    """In the block, neither subclasses nor the program's function modes take over ops."""
+    """Inside the block, neither subclasses nor the program's function modes override ops."""
 
     def __enter__(self) -> None:
         self._outer = thread.overrides, thread.function_modes

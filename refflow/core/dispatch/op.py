@@ -1,6 +1,6 @@
-"""`@op`: from one function, every spelling of an op that PyTorch has.
+"""The `@op` decorator, which derives an op's method, in-place, `out=` and operator forms.
 
-Each spelling leads to `Op.call`, which goes on to the function modes and then to the op's body.
+Every form calls `Op.call`, which consults the function modes and then runs the op's body.
 """
 
 from __future__ import annotations
@@ -28,47 +28,47 @@ from refflow.core.trees import replace_tensors, tensors_in
 Form = Callable[..., Any]
 Function = TypeVar("Function", bound=Form)
 
-# What a spelling does with the body's result.
+# A form either returns the body's result, writes it in place, or reshapes its input in place.
 RETURNS, WRITES, RESHAPES = range(3)
 
 _NUMBERS = (complex, np.number, np.bool_)
 _NO_KEYWORDS: dict[str, Any] = {}
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects these by itself.
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects comparisons by itself.
 
 
 class Op:
-    """A public op, with all its spellings."""
+    """A public op, together with all the forms in which it can be called."""
 
     def __init__(self, name: str, body: Form, out: Out) -> None:
-        self.name = name  # such as "exp", "linalg.inv" or "Tensor.view"
+        self.name = name  # For example "exp", "linalg.inv" or "Tensor.view".
         self.body = body
-        self.out = out  # empty if it takes no `out=`
+        self.out = out  # No flag is set if the op does not take `out=`.
         self.parameters = Parameters(body)
         code = body.__code__
         self.takes_destination = (
             "out" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         )
         self.is_attribute = self.is_comparison = self.in_float32 = self.one_node = False
-        self.forms: dict[str, Form] = {}  # by every public name, dotted as `name` is
+        self.forms: dict[str, Form] = {}  # The keys are public names, dotted like `name`.
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
 
     @property
     def signature(self) -> inspect.Signature:
-        """That of the body, without `out`."""
+        """The signature of the body, without its `out` parameter."""
         if not self.parameters.is_read:
             self.parameters.read()
         return self.parameters.signature
 
     def is_factory(self, args: Sequence[Any]) -> bool:
-        """Whether it makes a tensor from scratch, on the default device, with these arguments."""
+        """Whether this call creates a tensor from scratch, so that the default device applies."""
         known = self.signature.parameters
         has_no_default = "device" not in known or known["device"].default is None
         return "device" in self.parameters.annotations and has_no_default and not tensors_in(args)
 
     def call(self, form: Any, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """What every call of a spelling comes to. `form` is that spelling."""
+        """Dispatches a call. `form` is the function that the program called."""
         if current_thread().function_modes:
             return call_mode(form, self.parameters.overloaded(args, kwargs), args, dict(kwargs))
         return self.call_past_modes(form, action, args, kwargs)
@@ -76,7 +76,7 @@ class Op:
     def call_past_modes(
         self, form: Any, action: int, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        """Checks the arguments and runs the body, unless the class of an argument takes over."""
+        """Checks the arguments and runs the body, unless an argument's class overrides the op."""
         plain = self.parameters.plain_args(args)
         keywords = self.parameters.plain_kwargs(kwargs) if kwargs else kwargs
         is_usual = plain is not None and keywords is not None
@@ -88,7 +88,8 @@ class Op:
             try:
                 return self._run(action, plain, keywords)
             except TypeError:
-                self.parameters.convert(args, kwargs)  # raises if an argument is missing or twice
+                # This explains a missing or repeated argument.
+                self.parameters.convert(args, kwargs)
                 raise
         except Exception as error:
             prefix_error(error, form.__name__)
@@ -148,10 +149,8 @@ class Op:
             if current_thread().grad_enabled and any(
                 [x.requires_grad for x in tensors_in((args, kwargs))]
             ):
-                args = (
-                    view_history.before_write(target).clone(),
-                    *args[1:],
-                )  # The body may save it.
+                # The body may save its input, so it gets a copy that will not be overwritten.
+                args = (view_history.before_write(target).clone(), *args[1:])
             result = self._compute(args, kwargs)
         outputs.assign(target, result)
         if self.is_comparison:
@@ -160,14 +159,14 @@ class Op:
 
 
 def prefix_error(error: Exception, name: str) -> None:
-    """Starts the error's message with the op's name. The outermost op has the last word."""
+    """Prefixes the error's message with the op's name, replacing the name of any inner op."""
     if len(error.args) == 1 and isinstance(error.args[0], str):
         cause = vars(error).setdefault("_cause", error.args[0])
         error.args = (f"{name}(): {cause}",)
 
 
 def _forget_private_bases(results: list[Tensor], args: tuple[Any, ...], kwargs: Any) -> None:
-    """A result that is the only view of an intermediate tensor counts as a tensor of its own."""
+    """Stops a result from counting as a view if its base is an intermediate that nobody sees."""
     first = args[0] if args and isinstance(args[0], TensorBase) else None
     for result in results:
         storage = result._storage
@@ -194,7 +193,7 @@ OPS: dict[str, Op] = {}
 
 
 def namespace(name: str) -> dict[str, Form]:
-    """The functions of a namespace such as "linalg". That of `refflow` itself is called ""."""
+    """Returns the functions of a namespace such as "linalg". The top level is named ""."""
     forms = [(*path.rpartition("."), f) for each in OPS.values() for path, f in each.forms.items()]
     return {last: function for space, _, last, function in forms if space == name}
 
@@ -213,24 +212,28 @@ def op(
     mutates: bool = False,
     one_node: bool = False,
 ) -> Callable[[Function], Function]:
-    """Declares a public op. The function checks, promotes, and calls primitives or other ops.
+    """Declares a public op. The function checks and promotes its arguments, then calls primitives.
 
-    `name` is the function's own, unless it ends in a dot or is given whole: "linalg." puts it in
-    that namespace, and "Tensor." makes it a method only. A name that ends in an underscore, as
-    `fill_` does, exists only in place: the function returns what the tensor is to hold.
+    The op is named after the function unless `name` is given. A name that ends in a dot is a
+    namespace: "linalg." puts the op in `refflow.linalg`, and "Tensor." makes it a method only. An
+    op whose name ends in an underscore, such as `fill_`, exists only in place, and its function
+    returns the tensor's new values.
 
-    - `method`: also `x.name(...)`. `attribute`: also `x.name`, without a call.
-    - `inplace`: also `x.name_(...)`. `reshapes`: the same for a view, by changing the layout.
-    - `out`: takes `out=`, to which the result is cast, unless the flags of `Out` say otherwise.
-    - `one_node`: a composite's outputs share one `grad_fn`, whose hooks see all their gradients.
-    - `operator`: "add" gives `__add__`, `__radd__` and, with `inplace`, `__iadd__`.
-    - `aliases`: other names. Those without a namespace get methods too. With `inplace`, one that
-      ends in an underscore is the in-place form as a function: "exp_" gives `refflow.exp_`.
-    - `in_float32`: for a composite, 16-bit operands are widened and the result is rounded once.
-    - `mutates`: the name ends in an underscore, and the function changes the tensor by itself.
+    - `method` adds `x.name(...)`, and `attribute` adds `x.name`.
+    - `inplace` adds `x.name_(...)`. `reshapes` adds the same for a view, by changing the tensor's
+      metadata.
+    - `out` accepts `out=`. The result is cast to its dtype, unless flags of `Out` say otherwise.
+    - `one_node` gives all outputs of a composite one `grad_fn`, whose hooks see all their
+      gradients.
+    - `operator="add"` adds `__add__`, `__radd__` and, together with `inplace`, `__iadd__`.
+    - `aliases` lists other names. Those without a namespace become methods too. An alias that ends
+      in an underscore exports the in-place form as a function, as in `refflow.exp_`.
+    - `in_float32` makes a composite compute 16-bit operands in float32 and round the result once.
+    - `mutates` says that the function of an op with a trailing underscore changes the tensor
+      itself.
 
-    A function with a keyword parameter `out` is given the tensor that the in-place or `out=` form
-    is to fill, and passes it on to its last primitive. That saves a copy.
+    If the function has a keyword parameter `out`, it receives the destination of the in-place and
+    `out=` forms. It passes that to its last primitive, which saves a copy.
     """
 
     def declare(body: Function) -> Function:
@@ -266,7 +269,7 @@ def op(
 
 
 def _form(entry: Op, action: int, name: str) -> Form:
-    """The function by which programs call an op. Its attribute `op` is the `Op`."""
+    """Returns a function through which programs call the op. Its attribute `op` is the `Op`."""
 
     def form(*args: Any, **kwargs: Any) -> Any:
         return entry.call(form, action, args, kwargs)
@@ -278,12 +281,14 @@ def _form(entry: Op, action: int, name: str) -> Form:
     return form
 
 
-# A form is of the second type where this module is compiled.
+# When this module is compiled, its functions have Cython's type instead of `FunctionType`.
 FUNCTION_TYPES = (FunctionType, type(namespace))
 
 
 def _attribute(view: Form) -> property:
-    """Assigning to it, as in `z.real = 0`, writes through the view."""
+    """Returns a property for a view. Assigning to it, as in `z.real = 0`, writes
+    through the view.
+    """
     return property(view, lambda x, value: view(x).__setitem__(..., value))
 
 
@@ -299,7 +304,7 @@ def _operators(entry: Op, symbol: str, function: Form, writer: Form | None) -> d
 
 
 def _operator(entry: Op, form: Form, action: int, is_reflected: bool) -> Form:
-    """An operator takes NumPy arrays too, and leaves what it does not know to Python."""
+    """Returns a binary operator. It accepts NumPy arrays, and leaves unknown types to Python."""
 
     def operator(x: Tensor, other: Any) -> Any:
         if not isinstance(other, (TensorBase, float, int)) and not isinstance(other, _NUMBERS):

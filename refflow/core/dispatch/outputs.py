@@ -1,7 +1,7 @@
-"""Leaving an op's result in a tensor that exists: the in-place and `out=` forms.
+"""Writes an op's result to an existing tensor, for the in-place and `out=` forms.
 
-A body that has a parameter `out` hands it to its last primitive, which writes to it if it fits.
-For any other body, and for a destination that does not fit, the result is copied.
+A body with an `out` parameter passes the destination to its last primitive, which writes to it
+directly if its shape and dtype are right. In every other case the result is copied.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 from refflow.core.autograd import view_history
 from refflow.core.autograd.nodes import ZeroDerivative
-from refflow.core.dispatch.overlap import spans_meet
+from refflow.core.dispatch.overlap import spans_overlap
 from refflow.core.dispatch.primitive import copy, uninitialised
 from refflow.core.state import thread
 from refflow.core.tensor.dtypes import uint8
@@ -25,7 +25,7 @@ Form = Callable[..., Any]
 
 
 class Out(IntFlag):
-    """What an op asks of its `out=` argument."""
+    """The requirements that an op places on its `out=` argument."""
 
     CASTS = 1  # The result is cast to the dtype of `out`, but never to a lower category.
     EXACT = 2  # `out` must have the result's dtype.
@@ -35,7 +35,7 @@ class Out(IntFlag):
 
 
 def assign(target: Tensor, result: Tensor) -> Tensor:
-    """Ends an in-place op: copies the result, unless the last primitive wrote it to `target`."""
+    """Finishes an in-place op by copying its result to `target`."""
     if result.shape != target.shape:
         raise RuntimeError(
             f"the result has shape {tuple(result.shape)}, but the tensor written to has shape "
@@ -46,13 +46,14 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
 
 
 def record_zero_gradient(target: Tensor, other: Any) -> None:
-    """The floats that an in-place comparison leaves have the gradient zero in the other operand."""
+    """Records that the result of an in-place comparison has a zero gradient in `other`."""
     is_recording = thread.grad_enabled and target.dtype.is_inexact
     if is_recording and isinstance(other, Tensor) and other._current_edge():
         view_history.check_recordable(target)
         node = ZeroDerivative((None, other._current_edge()), [other._meta])
-        view_history.rebase(target, (node, 0), had_part=False)
-        target._counter.version += target._base is not None  # so that the view catches up
+        view_history.rebase(target, (node, 0), is_operand=False)
+        # A new version makes the view refresh its node.
+        target._counter.version += target._base is not None
 
 
 def _check_kind(result: Tensor, target: Tensor) -> None:
@@ -63,12 +64,12 @@ def _check_kind(result: Tensor, target: Tensor) -> None:
 
 
 def check_out(rules: Out, targets: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
-    """The checks on `out=` that come before the op's body."""
+    """Runs the checks on `out=` that do not need the op's result."""
     if thread.grad_enabled and any(x.requires_grad for x in (*targets, *inputs)):
         raise RuntimeError("out= does not support autograd, but an argument requires grad")
     for target in targets if Out.DISJOINT in rules else ():
         if target._meta.is_dense and any(
-            x._meta.is_dense and spans_meet(x, target) for x in inputs
+            x._meta.is_dense and spans_overlap(x, target) for x in inputs
         ):
             raise RuntimeError(
                 "out overlaps an input: some of their elements refer to a single memory "
@@ -77,7 +78,7 @@ def check_out(rules: Out, targets: Sequence[Tensor], inputs: Sequence[Tensor]) -
 
 
 def fill_out(rules: Out, out: Any, returned: Any) -> Any:
-    """Copies an op's results to `out`, which is resized if need be, and returns it."""
+    """Copies an op's results to `out`, which is resized if necessary, and returns `out`."""
     several = isinstance(returned, tuple)
     results, targets = (returned, out) if several else ([returned], [out])
     if not (
@@ -90,7 +91,7 @@ def fill_out(rules: Out, out: Any, returned: Any) -> Any:
     pairs = list(zip(results, targets, strict=True))
     if Out.ANY in rules:
         pairs = [(result.to(target.dtype), target) for result, target in pairs]
-    for result, target in pairs:  # all, before any is touched
+    for result, target in pairs:  # Check every destination before writing to any.
         _check_kind(result, target)
         if Out.EXACT in rules and result.dtype is not target.dtype:
             raise RuntimeError(
@@ -116,7 +117,7 @@ def _resize(target: Tensor, result: Tensor) -> None:
 
 
 def reserve(tensor: Tensor, nbytes: int) -> None:
-    """Grows the storage, if needed, to hold `nbytes` from the tensor's first element on."""
+    """Grows the storage if necessary, so that it holds `nbytes` from the tensor's offset onward."""
     storage, needed = tensor._storage, tensor._offset + nbytes
     if not nbytes or needed <= storage.nbytes:
         return
@@ -133,12 +134,12 @@ def reserve(tensor: Tensor, nbytes: int) -> None:
 
 
 def reshape_in_place(target: Tensor, view: Tensor) -> Tensor:
-    """Makes a tensor itself look like a view of it, as `t_` does."""
+    """Gives a tensor the shape and strides of one of its views, as `t_` does."""
     recorded = thread.grad_enabled and target.requires_grad
     if recorded:
         view_history.check_recordable(target)
     target._meta, target._offset = view._meta, view._offset
     target._counter.version += 1
-    if recorded and target._base is None:  # A view is now out of date, and will catch up.
+    if recorded and target._base is None:  # A view refreshes its node on its next use.
         target._attach(view._edge)
     return target

@@ -1,4 +1,4 @@
-"""Whether a tensor may be written to, given the memory that it shares with the operands."""
+"""Checks whether a tensor can be written to, given the memory that it shares with the operands."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def check_writable(target: Tensor) -> None:
 
 
 def check_destination(target: Tensor, operands: Sequence[Tensor]) -> None:
-    """Only a single value can be written to elements that share their memory."""
+    """Refuses to write anything but a scalar to a tensor whose elements share memory."""
     meta = target._meta
     if not meta.is_contiguous and meta.is_expanded and any([x._meta.ndim for x in operands]):
         raise RuntimeError(
@@ -24,18 +24,18 @@ def check_destination(target: Tensor, operands: Sequence[Tensor]) -> None:
         )
 
 
-def apart_from(
+def without_overlap(
     target: Tensor, operands: Sequence[Tensor], elementwise: bool, writes_part: bool
 ) -> list[Tensor]:
-    """The operands, with copies in place of those that a kernel would overwrite too early.
+    """Returns the operands, with a copy of each one that the kernel would overwrite too early.
 
-    An `elementwise` kernel may write to the very elements that it reads, and one that
+    An `elementwise` kernel may write to exactly the elements that it reads. A kernel that
     `writes_part` may write to its first operand.
     """
     kept = []
     for position, x in enumerate(operands):
         is_same = _same_elements(x, target)
-        if not spans_meet(x, target) or (
+        if not spans_overlap(x, target) or (
             is_same and (elementwise or (writes_part and not position))
         ):
             kept.append(x)
@@ -49,7 +49,7 @@ def apart_from(
     return kept
 
 
-def spans_meet(a: Tensor, b: Tensor) -> bool:
+def spans_overlap(a: Tensor, b: Tensor) -> bool:
     start = max(a._offset, b._offset)
     end = min(a._offset + a._meta.nbytes, b._offset + b._meta.nbytes)
     return a._storage is b._storage and start < end

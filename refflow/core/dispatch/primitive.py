@@ -1,7 +1,7 @@
-"""Primitives: the few operations that have a body of their own, and that backends implement.
+"""Primitives: the operations that have a NumPy body of their own, and that backends implement.
 
-Every computation passes through `Primitive.bind`, which goes on to the primitive modes, autograd
-and a kernel.
+Every computation passes through `Primitive.bind`, which consults the primitive modes, runs a kernel
+and records the call for autograd.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from refflow.core.autograd import view_history
 from refflow.core.autograd.vjp import VJPRules, new_node, record
 from refflow.core.dispatch.backend import Backend, Kernel, backend_for
 from refflow.core.dispatch.call import Call, describe, flatten
-from refflow.core.dispatch.overlap import apart_from, check_destination, check_writable
+from refflow.core.dispatch.overlap import check_destination, check_writable, without_overlap
 from refflow.core.dispatch.primitive_modes import Launch, TransformMode, intercept
 from refflow.core.dispatch.properties import Effect as Effect, Rounding as Rounding
 from refflow.core.state import current_thread, thread
@@ -33,10 +33,10 @@ Linearity = Sequence[str | tuple[str, ...]]
 
 
 class Primitive:
-    """A NumPy body with its gradient rules.
+    """A NumPy body together with its gradient rules.
 
-    Call it with the layout of its result, then its operands, then its attributes by keyword. In
-    place of the layout it takes a tensor, to which it then writes.
+    Call it with the metadata of its result, then its operands, then its attributes by keyword. If a
+    tensor is passed instead of the metadata, the result is written to that tensor.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Primitive:
         self.is_decomposition = rounding is Rounding.INHERITED
         self.is_view = False
         self.only_allocates = False
-        self.crosses_devices = False  # whether its operands may be on another device
+        self.crosses_devices = False  # Whether its operands may be on another device.
 
     def __repr__(self) -> str:
         return f"<primitive {self.name}>"
@@ -118,7 +118,7 @@ class Primitive:
         attributes: dict[str, Any],
         has_modes: bool,
     ) -> bool:
-        """Fills the outputs. Returns False for a formula for which the backend has no kernel."""
+        """Fills the outputs. It returns False for a decomposition that has no kernel here."""
         mutated = self._mutated(operands) if self.mutates else None
         if not mutated and (_are_empty(outputs) or self.only_allocates):
             return not self.is_decomposition
@@ -141,7 +141,7 @@ class Primitive:
         return mutated
 
     def _decompose(self, operands: tuple[Any, ...], attributes: dict[str, Any]) -> list[Tensor]:
-        """Runs a formula as the ops that it is written in, which record themselves."""
+        """Runs the body of a decomposition. Its ops record themselves for autograd."""
         returned = self.body(*operands, **attributes)
         return list(returned) if isinstance(returned, tuple) else [returned]
 
@@ -153,11 +153,11 @@ class Primitive:
         flat: list[Tensor],
         attributes: dict[str, Any],
     ) -> Tensor:
-        """Computes the result in `target`. If this raises, `target` is as it was."""
+        """Computes the result into `target`. If this raises, `target` is unchanged."""
         check_writable(target)
         for operand in flat:
             if operand._storage is target._storage and not (operand is target and self.elementwise):
-                flat = apart_from(target, flat, self.elementwise, self.writes_part)
+                flat = without_overlap(target, flat, self.elementwise, self.writes_part)
                 operands = tuple(describe(self, (), operands, attributes).group(flat))
                 break
         is_recorded = (
@@ -209,8 +209,8 @@ class Primitive:
         target._storage.writes += 1
         if node is not None:
             node.save_results([target])
-            had_part = any([is_target[at] and edge for at, edge in enumerate(node.inputs)])
-            view_history.rebase(target, (node, 0), had_part)
+            is_operand = any([is_target[at] and edge for at, edge in enumerate(node.inputs)])
+            view_history.rebase(target, (node, 0), is_operand)
         elif target._needs_grad():
             view_history.rebase(target, None, False)
         return target
@@ -240,18 +240,18 @@ def primitive(
     piecewise_linear: bool = False,
     **gradients: Body,
 ) -> Callable[[Body], Primitive]:
-    """Declares a primitive, whose body takes arrays by position and attributes by keyword.
+    """Declares a primitive. Its body takes arrays by position and attributes by keyword.
 
-    - `gradients`: a VJP rule for each operand, under that operand's name, or one `gradients=` for
-      all of them. `VJPRule` lists what a rule may ask for.
-    - `linear_in`: the operands in which it is linear. A product has `["x", "y"]`, since it is
-      linear in each. A sum has `[("x", "y")]`, since it is linear in the two together.
-    - `effect`: what it does besides computing its result.
-    - `mutates`: operands that it overwrites without autograd's notice, such as running statistics.
-    - `writes_part`: the result is the first operand with some elements changed. The body may write
-      to that operand and return it. A kernel must first copy it, unless it is the result.
-    - `piecewise_linear`: its gradient does not use the operands, and yet its second derivative is
-      to be a tensor of zeros rather than an error.
+    - `gradients` holds a VJP rule for each operand under that operand's name, or a single rule
+      named `gradients=` for all of them. `VJPRule` lists the parameters that a rule can take.
+    - `linear_in` lists the operands in which the primitive is linear. A product has `["x", "y"]`,
+      since it is linear in each. A sum has `[("x", "y")]`, since it is linear in both together.
+    - `effect` says what the primitive does besides computing its result.
+    - `mutates` lists the operands that it overwrites outside autograd, such as running statistics.
+    - `writes_part` says that the result is the first operand with some elements changed. The body
+      may write to that operand and return it. A kernel must copy it first, unless it is the result.
+    - `piecewise_linear` says that the gradient does not read the operands, but that differentiating
+      it again should give zeros instead of an error.
     """
     return lambda body: Primitive(
         body,
@@ -267,7 +267,7 @@ def primitive(
 
 @primitive(Rounding.SELECTION, linear_in=["x"], x=lambda grad: grad)
 def copy(x: Array) -> Array:
-    """The result's layout does all the work: it broadcasts, casts, transposes or changes device."""
+    """Copies `x`. The result's metadata makes this a broadcast, a cast or a change of device."""
     return x
 
 
@@ -276,14 +276,14 @@ copy.crosses_devices = True
 
 @primitive(Rounding.EXACT)
 def uninitialised() -> None:
-    """Allocates its result and leaves it at that."""
+    """Allocates its result without writing to it."""
 
 
 uninitialised.only_allocates = True
 
 
 class View(Primitive):
-    """A primitive that only looks at its operand's storage in another way."""
+    """A primitive whose result shares its operand's storage, with different metadata."""
 
     def __init__(self, body: Body, gradients: Mapping[str, Body], **properties: Any) -> None:
         super().__init__(body, Rounding.EXACT, gradients, **properties)
@@ -295,7 +295,7 @@ class View(Primitive):
     def bind(
         self, results: tuple[Any, ...], operands: tuple[Any, ...], attributes: dict[str, Any]
     ) -> list[Tensor]:
-        """The body decides the results' layouts, so `results` is ignored."""
+        """Creates the views. The body computes their metadata, so `results` is ignored."""
         x = operands[0]
         found = self.body(x._meta, **attributes)
         is_several = type(found) is list
@@ -306,8 +306,9 @@ class View(Primitive):
             is_handled, answer = intercept(TransformMode, "bind", call, [x], None)
             if is_handled:
                 return list(answer)
-        views = [_look(x, place) for place in places]
-        if self.rules.by_position[0] is not None:  # Otherwise it is cut off, as `detach` is.
+        views = [_view_of(x, place) for place in places]
+        # A view without a rule, such as `detach`, has no base.
+        if self.rules.by_position[0] is not None:
             is_recording = current_thread().grad_enabled
             restriction = x._restriction if x._base is not None else None
             if not is_recording:
@@ -322,7 +323,7 @@ class View(Primitive):
         return views
 
 
-def _look(x: Tensor, place: Any) -> Tensor:
+def _view_of(x: Tensor, place: Any) -> Tensor:
     if type(place) is TensorMeta:
         return wrap(x._storage, x._offset, place, x._counter)
     meta, shift = place
@@ -332,10 +333,10 @@ def _look(x: Tensor, place: Any) -> Tensor:
 def view(
     *, is_linear: bool = True, piecewise_linear: bool = False, **gradients: Body
 ) -> Callable[[Body], View]:
-    """Declares a view. Its body takes a layout and returns another, or a list of several.
+    """Declares a view. Its body maps a `TensorMeta` to another one, or to a list of them.
 
-    A view that starts at another element than its operand returns the pair of its layout and
-    that distance, in elements of its own dtype.
+    If a view starts at a different element than its operand, the body returns a pair: the metadata,
+    and the extra offset in elements of the view's dtype.
     """
     return lambda body: View(
         body, gradients, linear_in=["x"] * is_linear, piecewise_linear=piecewise_linear
@@ -343,7 +344,10 @@ def view(
 
 
 class Decomposition(Primitive):
-    """A formula in ops, which a backend may replace with one kernel. Call it like the formula."""
+    """A formula written in ops, which a backend may replace with one kernel.
+
+    It is called with the formula's own arguments, since it infers the metadata of its results.
+    """
 
     def __init__(
         self,
@@ -361,9 +365,8 @@ class Decomposition(Primitive):
         return inspect.signature(self.body)
 
     def __call__(self, *operands: Operand, **attributes: Any) -> Any:  # type: ignore[override]
-        if (
-            not self.rules.functions and current_thread().grad_enabled
-        ):  # Its kernel has no gradient.
+        # Without gradient rules, only the formula's own ops can be differentiated.
+        if not self.rules.functions and current_thread().grad_enabled:
             return self.body(*operands, **attributes)
         results = self.describe_results(*operands, **attributes)
         if type(results) is tuple:
@@ -371,12 +374,12 @@ class Decomposition(Primitive):
         return self.bind((results,), operands, attributes)[0]
 
     def into(self, result: Destination, *operands: Operand, **attributes: Any) -> Tensor:
-        """Calls it as any other primitive is called, with the layout or the tensor to write."""
+        """Calls it like any other primitive, with the result's metadata or a tensor to write to."""
         return self.bind((result,), operands, attributes)[0]
 
 
 def decomposition_kernel(call: Call) -> Kernel:
-    """A kernel for a `Fused` primitive that runs its formula."""
+    """Returns a kernel that runs the formula of a `Decomposition`."""
 
     def kernel(*tensors: Tensor) -> None:
         count, outer = (
@@ -399,12 +402,13 @@ def decomposition(
 ) -> Callable[[Body], Decomposition]:
     """Declares a formula in ops that a backend may replace with one kernel.
 
-    `results` takes the formula's arguments and returns the layout of its result, or a tuple of
-    several. The formula must return new tensors. Without a kernel it runs as it is written, and
-    is differentiated like any other code.
+    `results` takes the formula's arguments and returns the metadata of its result, or a tuple for
+    several results. The formula must return new tensors. If the backend has no kernel, the formula
+    runs as written and is differentiated like any other code.
 
-    The gradients are given as for a primitive, and serve the kernel. A formula without any, such
-    as that of a gradient, always runs as it is written in grad mode, so under `create_graph`. The
-    kernel of an `elementwise` one may be given an operand as its result.
+    The gradient rules are given as for a primitive, and are used only with a kernel. A
+    decomposition without rules, such as a backward formula, runs as written whenever grad mode is
+    on, which includes `create_graph`. The kernel of an `elementwise` decomposition may write over
+    an operand.
     """
     return lambda body: Decomposition(body, results, gradients, elementwise, piecewise_linear)

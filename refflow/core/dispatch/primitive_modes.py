@@ -1,8 +1,8 @@
 """Primitive modes, which intercept the primitives that ops call.
 
-A `TransformMode` takes over `bind`, above autograd, and decides what a primitive means: global
-tensors and export are such modes. A `KernelMode` stands between autograd and the kernel, where the
-results are allocated already: the profiler, graph capture and the oracle's arithmetic are.
+A `TransformMode` replaces `bind`, above autograd, and decides what a primitive means. Global
+tensors work this way. A `KernelMode` runs between autograd and the kernel, when the results are
+already allocated. The profiler and the oracle's exact arithmetic work this way.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class PrimitiveMode:
-    """Is active in this thread inside a `with` block, except while it handles a call."""
+    """A mode is active in this thread inside a `with` block, except while it handles a call."""
 
     def __enter__(self) -> Self:
         thread.primitive_modes += (self,)

@@ -1,4 +1,4 @@
-"""What a primitive declares about itself, for the code that must treat all primitives alike."""
+"""The properties that a primitive declares, for code that treats all primitives alike."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from enum import Enum, auto
 
 
 class Rounding(Enum):
-    """How a primitive rounds. It decides the reference's precision and the oracle's error bound.
+    """How a primitive rounds. This decides the reference's precision and the oracle's error bound.
 
-    Primitives of the first three classes work element by element. They broadcast their operands,
-    and can write their result with any strides, even over one of their operands.
+    Primitives of the first three classes are elementwise. They broadcast their operands, and can
+    write their result with any strides, even over one of their operands.
     """
 
-    POINTWISE = auto()  # a rounded function of each element: `exp`, `add`
-    DECISION = auto()  # a decision that is taken in the operands' dtype: `eq`, `floor`
-    SELECTION = auto()  # the value of one operand, cast if need be: `copy`, `where`, `maximum`
-    EXACT = auto()  # no arithmetic on the operands: `gather`, `amax`, `sort`, views
-    SUM = auto()  # a sum of products: `sum`, `matmul`, convolution
-    REDUCTION = auto()  # any other rounded function over the attribute `dims`: `prod`, `softmax`
-    SOLVE = auto()  # backward-stable linear algebra on the last two dims: `inv`
-    INHERITED = auto()  # for a decomposition, that of the ops in its body
+    POINTWISE = auto()  # A rounded function of each element, such as `exp` or `add`.
+    DECISION = auto()  # A decision made in the operands' own dtype, such as `eq` or `floor`.
+    SELECTION = auto()  # The value of one operand, cast if necessary: `copy`, `where`, `maximum`.
+    EXACT = auto()  # No arithmetic on the operands: `gather`, `amax`, `sort` and views.
+    SUM = auto()  # A sum of products: `sum`, `matmul` and convolution.
+    REDUCTION = auto()  # Any other rounded function over the attribute `dims`: `prod`, `softmax`.
+    SOLVE = auto()  # Backward-stable linear algebra on the last two dims, such as `inv`.
+    INHERITED = auto()  # A decomposition, which rounds as the ops in its body do.
 
     @property
     def computes(self) -> bool:
@@ -32,7 +32,7 @@ class Rounding(Enum):
 
 
 class Effect(Enum):
-    """Why a primitive must not be skipped, repeated or reordered."""
+    """A side effect, because of which a primitive must not be skipped, repeated or reordered."""
 
     RANDOM = auto()  # It draws from a random generator.
     COMMUNICATION = auto()  # It exchanges values with other processes.

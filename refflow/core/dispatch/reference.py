@@ -1,4 +1,4 @@
-"""The reference backend: widen the operands, run the primitive's NumPy body, round once."""
+"""The reference backend, which runs a primitive's NumPy body in float64 and rounds once."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Reference(Backend):
 def kernel_of(
     compute: Callable[[Call, Sequence[Tensor], Sequence[Tensor]], None], call: Call
 ) -> Kernel:
-    """A kernel that computes in NumPy, whose warnings never reach the user."""
+    """Wraps a NumPy computation as a kernel, and hides NumPy's floating-point warnings."""
     count = len(call.results)
 
     def kernel(*tensors: Tensor) -> None:
@@ -46,7 +46,7 @@ def compute(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -
     if call.primitive.writes_part and results[0] is not operands[0]:
         inputs[0] = inputs[0].copy()
     for result, values in zip(results, evaluate(call, inputs), strict=True):
-        arrays.write(result, values)  # NumPy skips this if the body edited that very memory
+        arrays.write(result, values)  # NumPy skips this copy if the body wrote in place.
     for position in call.mutated:
         arrays.write(operands[position], inputs[position])
 
@@ -54,14 +54,18 @@ def compute(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -
 def read(operand: Tensor, primitive: Primitive) -> Array:
     if primitive.rounding.computes:
         return arrays.read(operand, dtypes.widest(operand.dtype))
-    if primitive.writes_part:  # no copy, so that the cost is that of the elements edited
+    # Avoid a copy, so that the cost depends only on the elements written.
+    if primitive.writes_part:
         return arrays.read(operand)
     # float32 holds every 16-bit float, and NumPy compares and sorts it reliably.
     return arrays.normalize_bools(arrays.read(operand, dtypes.accumulator(operand.dtype)))
 
 
 def evaluate(call: Call, inputs: Sequence[Array]) -> list[Array]:
-    """Runs the body on flat operands. A result may lack or gain dims of size 1, or broadcast."""
+    """Runs the body on flat operands.
+
+    A result may differ from its declared shape by dims of size 1, or may need broadcasting.
+    """
     returned: Any = call.primitive.body(*call.group(inputs), **call.attributes)
     outputs = [np.asarray(each) for each in (returned if len(call.results) > 1 else [returned])]
     return [

@@ -1,4 +1,4 @@
-"""Reading a tensor's memory as a NumPy array, and rounding an array into it."""
+"""Reads a tensor's memory as a NumPy array, and rounds an array into a tensor."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 def laid_over(memory: Array, offset: int, meta: TensorMeta) -> Array:
-    """The elements that `meta` picks out of some bytes. NumPy checks that they are all there."""
-    if not meta.numel:  # the offset of an empty tensor may point anywhere
+    """Returns the array that `meta` describes within `memory`. NumPy checks the bounds."""
+    if not meta.numel:  # The offset of an empty tensor may point anywhere.
         return np.empty(meta.shape, meta.dtype.numpy)
     if meta.is_row_major:
         return np.ndarray(meta.shape, meta.dtype.numpy, memory, offset)
@@ -27,15 +27,15 @@ def laid_over(memory: Array, offset: int, meta: TensorMeta) -> Array:
 
 
 def memory_of(tensor: Tensor) -> Array:
-    """The tensor's own memory, without regard for its `conj` and `neg` bits."""
+    """Returns an array over the tensor's memory, ignoring its `conj` and `neg` bits."""
     return laid_over(tensor._storage.host_bytes(), tensor._offset, tensor._meta)
 
 
 def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
-    """The tensor's values, in a dtype that holds them. It may be the tensor's own memory."""
+    """Returns the tensor's values, widened to `dtype`. The array may share the tensor's memory."""
     meta, dtype = tensor._meta, dtype or tensor.dtype
     if dtype is not meta.dtype and meta.nbytes < meta.numel * meta.dtype.itemsize:
-        # Elements share memory, as those of `expand` and `unfold` do: convert each place once.
+        # Elements share memory, as after `expand` or `unfold`, so convert each location only once.
         wide = cast(laid_over(tensor._storage.host_bytes(), tensor._offset, meta.span), dtype)
         return apply_bits(laid_over(wide, 0, meta.replace(dtype=dtype)), meta)
     return apply_bits(cast(memory_of(tensor), dtype), meta)
@@ -48,21 +48,26 @@ def write(tensor: Tensor, values: Any) -> None:
 
 
 def cast(values: Array, dtype: dtypes.dtype) -> Array:
-    """Converts as PyTorch does. Silence NumPy's floating-point warnings around it."""
+    """Casts an array by PyTorch's rules. The caller should silence NumPy's
+    floating-point warnings.
+    """
     if values.dtype == dtype.numpy:
         return values
-    if values.dtype.kind not in "biufc":  # one of ml_dtypes', which convert to little else
+    if values.dtype.kind not in "biufc":  # The dtypes of ml_dtypes convert to few others directly.
         values = values.astype(dtypes.accumulator(dtypes.of_numpy(values.dtype)).numpy)
     if values.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool:
         values = values.real
-    if values.dtype.kind == "f" and dtype is dtypes.uint8:  # so that -1.0 is 255 on every machine
+    # This makes -1.0 become 255 on every machine.
+    if values.dtype.kind == "f" and dtype is dtypes.uint8:
         values = values.astype(np.int64)
-    through = dtypes.accumulator(dtype)  # float64 reaches 16 bits by way of float32
+    through = dtypes.accumulator(dtype)  # As in PyTorch, float64 is rounded through float32.
     return values.astype(through.numpy, copy=False).astype(dtype.numpy, copy=False)
 
 
 def normalize_bools(values: Array) -> Array:
-    """Any byte but 0 is true, as in Pillow's masks. NumPy sorts and saves bools by their bytes."""
+    """Maps every non-zero byte to 1. Pillow's masks hold 255, and NumPy sorts bools by
+    their bytes.
+    """
     if values.dtype == bool and values.view(np.uint8).max(initial=0) > 1:
         return np.asarray(values.view(np.uint8) != 0)
     return values

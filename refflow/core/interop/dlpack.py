@@ -1,8 +1,9 @@
-"""Sharing memory with other libraries: DLPack, and the CUDA array interface.
+"""Shares memory with other libraries, through DLPack and the CUDA array interface.
 
-NumPy makes and takes apart the capsules, so that their deleters are C and safe to call at any
-moment. It knows neither bfloat16 nor GPUs, but it never looks at the elements. So it is shown
-unsigned integers on the host, and the true dtype and device are written into the capsule's struct.
+NumPy creates and consumes the capsules, so that their deleters are written in C and are safe to
+call at any time. NumPy knows neither bfloat16 nor GPUs, but it never reads the elements. We
+therefore show it unsigned integers on the host, and write the true dtype and device into the
+capsule's struct.
 """
 
 from __future__ import annotations
@@ -19,8 +20,8 @@ from refflow.core.tensor.metadata import TensorMeta, dense, strided
 from refflow.core.tensor.storage import Array, Region, storage_over
 from refflow.core.tensor.tensor import Tensor, wrap
 
-_HOST, _CUDA, _PINNED = 1, 2, 3  # DLPack's device types
-_INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6  # and its type codes
+_HOST, _CUDA, _PINNED = 1, 2, 3  # DLPack's device types.
+_INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6  # DLPack's type codes.
 _DTYPES = {
     (code, 8 * dtype.itemsize): dtype
     for code, members in {
@@ -35,8 +36,8 @@ _DTYPES = {
 }
 _CODES = {dtype: code for (code, _), dtype in _DTYPES.items()}
 _PLAIN, _VERSIONED = b"dltensor", b"dltensor_versioned"
-_FLAGS_AT, _TENSOR_AT, _READ_ONLY = 24, 32, 1  # in a versioned capsule
-_NO_WAITING = -1  # in place of a stream
+_FLAGS_AT, _TENSOR_AT, _READ_ONLY = 24, 32, 1  # Byte offsets and a flag in a versioned capsule.
+_NO_WAITING = -1  # A stream of -1 asks for no synchronisation.
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -47,7 +48,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class _Header(ctypes.Structure):
-    """The start of a `DLTensor`."""
+    """The first fields of a `DLTensor`."""
 
     _fields_ = (
         ("data", ctypes.c_void_p),
@@ -61,7 +62,7 @@ class _Header(ctypes.Structure):
 
 
 class _Foreign(Region):
-    """Memory that lives as long as its owner does."""
+    """Another library's memory, which stays valid as long as its owner is alive."""
 
     def __init__(self, address: int, nbytes: int, owner: object, read_only: bool = False) -> None:
         super().__init__(address, nbytes)
@@ -91,7 +92,7 @@ def export(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    """A capsule of the tensor's memory. On a GPU, the taker's `stream` waits for the values."""
+    """Returns a capsule of the tensor's memory. On a GPU, the consumer's `stream` waits for it."""
     if x.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported; call detach() first")
     if stream is not None and type(stream) is not int:
@@ -109,7 +110,9 @@ def export(
 
 
 def to_dlpack(tensor: Tensor) -> Any:
-    """A capsule that shares the tensor's memory, and can be taken once. No stream waits."""
+    """Returns a capsule that shares the tensor's memory and can be consumed once,
+    without syncing.
+    """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"to_dlpack(): expected a tensor, not {type(tensor).__name__}")
     return _capsule(tensor, None, None)
@@ -137,7 +140,7 @@ def _capsule(x: Tensor, stream: int | None, max_version: tuple[int, int] | None)
         span = np.asarray(_Foreign(address, meta.nbytes, owner, storage.read_only))
         array = np.ndarray(meta.shape, carrier, span, 0, [n * itemsize for n in meta.strides])
     capsule = array.__dlpack__(max_version=max_version)
-    header, _ = _opened(capsule)
+    header, _ = _read_header(capsule)
     header.device_type, header.device_id = where
     header.code = _CODES[meta.dtype]
     if x.is_cuda and not meta.numel:
@@ -148,11 +151,11 @@ def _capsule(x: Tensor, stream: int | None, max_version: tuple[int, int] | None)
 def from_dlpack(
     ext_tensor: Any, *, device: devices.Device | None = None, copy: bool | None = None
 ) -> Tensor:
-    """A tensor on the memory of a capsule, or of anything with `__dlpack__`.
+    """Returns a tensor that shares the memory of a capsule, or of any object with `__dlpack__`.
 
     Read-only memory gives a tensor that refuses writes. Negative strides need `copy=True`.
     """
-    x = _taken(ext_tensor if is_capsule(ext_tensor) else _asked(ext_tensor), bool(copy))
+    x = _consume(ext_tensor if is_capsule(ext_tensor) else _request_capsule(ext_tensor), bool(copy))
     if device is not None and devices.placed(device) is not x.device:
         if copy is False:
             raise ValueError(f"from_dlpack(): {x.device} memory is not on {device} without a copy")
@@ -160,20 +163,20 @@ def from_dlpack(
     return x
 
 
-def _asked(source: Any) -> Any:
+def _request_capsule(source: Any) -> Any:
     if not hasattr(source, "__dlpack__"):
         kind = type(source).__name__
-        raise RuntimeError(f"from_dlpack(): a {kind} is no capsule, and has no __dlpack__")
+        raise RuntimeError(f"from_dlpack(): a {kind} is not a capsule and has no __dlpack__")
     device_type, index = source.__dlpack_device__()
     request = {"stream": gpu_side().stream_on(index)} if device_type == _CUDA else {}
     try:
         return source.__dlpack__(**request, max_version=(1, 0))
-    except TypeError:  # it is older than DLPack 1.0
+    except TypeError:  # The producer predates DLPack 1.0.
         return source.__dlpack__(**request)
 
 
-def _taken(capsule: Any, copy: bool) -> Tensor:
-    header, read_only = _opened(capsule)
+def _consume(capsule: Any, copy: bool) -> Tensor:
+    header, read_only = _read_header(capsule)
     true = header.device_type, header.code
     device, dtype = _device(header.device_type, header.device_id), _dtype(header)
     header.device_type, header.code = _HOST, _UINT if header.bits <= 64 else _COMPLEX
@@ -187,11 +190,11 @@ def _taken(capsule: Any, copy: bool) -> Tensor:
         raise BufferError(f"from_dlpack(): strides {strides} are negative; pass copy=True")
     array = np.flip(array, tuple(backwards)) if backwards else array
     meta = strided(array.shape, tuple(map(abs, strides)), dtype, device, False, False)
-    x = _over(array.ctypes.data, meta, array, read_only, None)
+    x = _tensor_at(array.ctypes.data, meta, array, read_only, None)
     return x.flip(backwards) if backwards else x.clone() if copy else x
 
 
-def _over(
+def _tensor_at(
     address: int, meta: TensorMeta, owner: Any, read_only: bool, stream: int | None
 ) -> Tensor:
     if address % meta.dtype.itemsize and meta.numel and meta.device.index is not None:
@@ -206,11 +209,13 @@ def _over(
     return wrap(storage, 0, meta)
 
 
-def _opened(capsule: Any) -> tuple[_Header, bool]:
-    """The struct inside a capsule, and whether its memory is read-only."""
+def _read_header(capsule: Any) -> tuple[_Header, bool]:
+    """Returns the struct inside a capsule, and whether its memory is read-only."""
     name = _capsule_name(capsule)
     if name not in (_PLAIN, _VERSIONED):
-        raise RuntimeError("from_dlpack(): the capsule is not DLPack's, or has been taken already")
+        raise RuntimeError(
+            "from_dlpack(): the capsule is not DLPack's, or has already been consumed"
+        )
     address = _capsule_pointer(capsule, name)
     if name == _PLAIN:
         return _Header.from_address(address), False
@@ -253,7 +258,7 @@ def cuda_array_interface(x: Tensor) -> dict[str, Any]:
 
 
 def from_cuda_array(source: Any) -> Tensor:
-    """A tensor on the memory of anything with `__cuda_array_interface__`."""
+    """Returns a tensor that shares the memory of any object with `__cuda_array_interface__`."""
     interface = source.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError("a masked CUDA array cannot become a tensor")
@@ -264,6 +269,8 @@ def from_cuda_array(source: Any) -> Tensor:
     meta = dense(interface["shape"], dtype, devices.device("cuda", gpu_side().index_of(address)))
     if (strides := interface.get("strides")) is not None:
         if any(stride < 0 or stride % dtype.itemsize for stride in strides):
-            raise ValueError(f"strides {strides} are not whole {dtype.name} elements, forwards")
+            raise ValueError(
+                f"strides {strides} are not non-negative multiples of {dtype.itemsize} bytes"
+            )
         meta = meta.restrided(meta.shape, [stride // dtype.itemsize for stride in strides])
-    return _over(address, meta, source, read_only, interface.get("stream"))
+    return _tensor_at(address, meta, source, read_only, interface.get("stream"))

@@ -1,7 +1,7 @@
-"""Host memory that is mapped from a file, or that processes share.
+"""Host memory that is mapped from a file, or that is shared between processes.
 
-Shared memory has no name. It travels as a file descriptor, so the system frees it with the last
-process that uses it, however that process ends.
+Shared memory is anonymous and is sent as a file descriptor. The system therefore frees it when the
+last process that uses it ends, however that happens.
 """
 
 from __future__ import annotations
@@ -23,7 +23,9 @@ from refflow.core.tensor.storage import Region, Storage, storage_over
 
 @cache
 def _libc() -> ctypes.CDLL:
-    """Python's own `mmap` holds a descriptor for each mapping, and a process has few of those."""
+    """Loads libc's `mmap`. Python's keeps a descriptor open for each mapping, which
+    soon runs out.
+    """
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.restype = ctypes.c_void_p
     libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -32,7 +34,7 @@ def _libc() -> ctypes.CDLL:
 
 
 class Mapping(Region):
-    """The start of an open file. Writes reach the file only if `shared`."""
+    """Maps the first `nbytes` of an open file. Writes reach the file only if it is `shared`."""
 
     _length = 0
 
@@ -52,10 +54,10 @@ class Mapping(Region):
 
 
 class SharedMapping(Mapping):
-    """A mapping that other processes can be given. It takes over the descriptor."""
+    """A mapping that can be sent to other processes. It takes ownership of the descriptor."""
 
-    is_implicit = False  # whether it was made to send a tensor, and not at the program's request
-    replaced: object = None  # the memory that its storage had before, if an op may still read that
+    is_implicit = False  # Whether it was created to send a tensor, without the program asking.
+    replaced: object = None  # The storage's previous memory, if a running op may still read it.
 
     def __init__(self, descriptor: int, nbytes: int) -> None:
         self.descriptor = descriptor
@@ -68,7 +70,9 @@ class SharedMapping(Mapping):
 
 
 def _make_room_above(descriptor: int) -> None:
-    """Each shared storage is an open file, and the usual soft limit on those is only 1,024."""
+    """Raises the limit on open files if necessary. It is often 1,024, and each storage
+    needs one.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < 2 * descriptor and soft != hard:
         wanted = 4 * soft if hard == resource.RLIM_INFINITY else min(4 * soft, hard)
@@ -90,7 +94,9 @@ os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _mapping_of(descriptor: int, nbytes: int) -> SharedMapping:
-    """Takes over the descriptor. Memory that arrives again costs no second one."""
+    """Maps a file and takes ownership of its descriptor. A file that is already mapped
+    is reused.
+    """
     status = os.fstat(descriptor)
     key = status.st_dev, status.st_ino, nbytes
     if (mapping := _by_file.get(key)) is None:
@@ -101,7 +107,7 @@ def _mapping_of(descriptor: int, nbytes: int) -> SharedMapping:
 
 
 def anonymous_file(nbytes: int) -> int:
-    """The descriptor of a new file of zeros that has no name."""
+    """Returns the descriptor of a new anonymous file that is filled with zeros."""
     if hasattr(os, "memfd_create"):
         descriptor = os.memfd_create("refflow")
     else:
@@ -114,8 +120,8 @@ def anonymous_file(nbytes: int) -> int:
 
 
 def share(storage: Storage, keep_old: bool = False) -> SharedMapping:
-    """Moves a storage to shared memory, unless it is there. `keep_old` keeps the old allocated."""
-    with _moving:  # two queues may send one tensor at once
+    """Moves a storage to shared memory if necessary. `keep_old` keeps its old memory allocated."""
+    with _moving:  # Two queues may send the same tensor at once.
         if isinstance(owner := storage.owner, SharedMapping):
             return owner
         old = storage.host_bytes()
@@ -130,18 +136,18 @@ def share(storage: Storage, keep_old: bool = False) -> SharedMapping:
 
 
 def shared_storage(descriptor: int, nbytes: int) -> Storage:
-    """A storage whose writes reach an open file. It takes over the descriptor."""
+    """Returns a storage whose writes reach an open file. It takes ownership of the descriptor."""
     storage = Storage(nbytes)
     _live_in(storage, _mapping_of(descriptor, nbytes))
     return storage
 
 
 def private_storage(descriptor: int, nbytes: int) -> Storage:
-    """A storage that reads an open file on demand, and keeps its writes to itself."""
+    """Returns a copy-on-write storage that reads an open file on demand."""
     return storage_over(np.asarray(Mapping(descriptor, nbytes, shared=False)))
 
 
 def _live_in(storage: Storage, mapping: SharedMapping) -> None:
     memory = np.asarray(mapping)
-    storage.loans += 1  # another process may write at any time
+    storage.loans += 1  # Another process may write at any time.
     storage.bytes, storage.address, storage.read_only = memory, mapping.address, False

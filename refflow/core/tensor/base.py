@@ -1,7 +1,7 @@
-"""The fields of a tensor, and the questions that it answers from them alone.
+"""The fields of a tensor, and the properties that follow directly from them.
 
-`wrap` is the one place where a tensor is constructed. `Tensor`, in `tensor.py`, adds the rest of
-the public interface to the class here.
+`wrap` is the only place where a tensor is constructed. `Tensor`, in `tensor.py`, adds the rest of
+the public interface to the class defined here.
 """
 
 from __future__ import annotations
@@ -24,15 +24,15 @@ _RANKS = {"channels_last": 4, "channels_last_3d": 5}
 
 
 class TensorBase:
-    """A storage, an offset into it and a layout, with a place in the autograd graph."""
+    """A storage, an offset into it and metadata, together with an edge into the autograd graph."""
 
     __slots__ = (
-        "_base",  # For a view, the tensor that owns the history. Otherwise None.
+        "_base",  # For a view, the tensor that owns the autograd history. Otherwise None.
         "_counter",  # The version counter, which views share.
-        "_edge",  # Where its gradient goes, or None. For a view, use `_current_edge`.
-        "_edge_version",  # For a view, the version at which `_edge` was last right.
+        "_edge",  # Where the gradient goes, or None. For a view, use `_current_edge`.
+        "_edge_version",  # For a view, the version at which `_edge` was last up to date.
         "_meta",
-        "_offset",  # In bytes.
+        "_offset",  # The offset into the storage, in bytes.
         "_restriction",  # For a view, why autograd cannot follow writes to it, or None.
         "_storage",
     )
@@ -57,10 +57,10 @@ class TensorBase:
         return edge_of(self)
 
     def _refresh_edge(self) -> Edge | None:
-        raise NotImplementedError  # `Tensor` has this, because it needs the graph's nodes.
+        raise NotImplementedError  # `Tensor` implements this, because it needs the graph's nodes.
 
     def _set_requires_grad(self, wanted: bool) -> None:
-        raise NotImplementedError  # Likewise.
+        raise NotImplementedError  # `Tensor` implements this too.
 
     def _needs_grad(self) -> bool:
         return self._edge is not None or (self._base is not None and self._base._edge is not None)
@@ -117,12 +117,12 @@ class TensorBase:
     def is_meta(self) -> bool:
         return self._meta.device.type == "meta"
 
-    is_sparse = False  # but for the gradient of an embedding that asks to be
-    # Scripts ask for these, of which refflow has none.
+    is_sparse = False  # Only the gradient of an embedding with `sparse=True` is sparse.
+    # refflow has none of these kinds of tensor, but scripts test for them.
     is_quantized = is_nested = is_mps = is_xla = is_xpu = False
 
     def get_device(self) -> int:
-        """The index of its GPU, or -1."""
+        """Returns the index of the tensor's GPU, or -1 if it is not on one."""
         return -1 if self.device.index is None else self.device.index
 
     def dim(self) -> int:
@@ -195,14 +195,14 @@ _tensor_class: Any = TensorBase
 
 
 def constructed_by_ops(cls: Class) -> Class:
-    """A decorator for the subclass whose instances `wrap` makes."""
+    """Registers the subclass whose instances `wrap` creates."""
     global _tensor_class
     _tensor_class = cls
     return cls
 
 
 def wrap(storage: Storage, offset: int, meta: TensorMeta, counter: Counter | None = None) -> Tensor:
-    """A tensor over memory that the caller knows to be large enough."""
+    """Creates a tensor over a storage. The caller must know that the storage is large enough."""
     tensor: Tensor = new_instance(TensorBase, _tensor_class)
     _initialize(tensor, storage, offset, meta, new_counter() if counter is None else counter)
     return tensor
@@ -211,19 +211,19 @@ def wrap(storage: Storage, offset: int, meta: TensorMeta, counter: Counter | Non
 def _initialize(
     x: TensorBase, storage: Storage, offset: int, meta: TensorMeta, counter: Counter
 ) -> None:
-    """Sets every field, for a tensor that has no history."""
+    """Sets every field of a tensor that has no autograd history."""
     x._storage, x._offset, x._meta, x._counter = storage, offset, meta, counter
     x._edge = x._base = x._restriction = None
     x._edge_version = 0
 
 
 def alias_of(x: TensorBase) -> Tensor:
-    """A plain tensor with the same memory and version counter, but no history."""
+    """Returns a plain tensor with the same memory and version counter, but no autograd history."""
     return wrap(x._storage, x._offset, x._meta, x._counter)
 
 
 def edge_of(x: TensorBase) -> Edge | None:
-    """Where a tensor's gradient goes. A view first catches up with the writes to its base."""
+    """Returns where a tensor's gradient goes. A view first accounts for writes to its base."""
     base = x._base
     if base is None or (x._edge is None and base._edge is None):
         return x._edge
@@ -236,5 +236,5 @@ Subclass = TypeVar("Subclass", bound=TensorBase)
 
 
 def new_uninitialised(cls: type[Subclass]) -> Subclass:
-    """An instance of a subclass, for which the caller must call `_become` next."""
+    """Creates an empty instance of a subclass. The caller must call `_become` on it next."""
     return new_instance(TensorBase, cls)

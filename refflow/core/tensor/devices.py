@@ -1,4 +1,4 @@
-"""Where a program sees a tensor to be."""
+"""Devices, which say where a tensor is from the program's point of view."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from refflow.core import state
 from refflow.core.dispatch.function_modes import TorchFunctionMode
 
 _TYPES = ("cpu", "cuda", "meta")
-# Programs compare their device with these, so they can be named. Nothing can be put on them.
-_FOREIGN = ("mps", "xpu", "hpu", "xla", "mtia")
+# These devices can be named, because programs compare against them, but they cannot hold tensors.
+_UNSUPPORTED = ("mps", "xpu", "hpu", "xla", "mtia")
 
 
 class device:
-    """`cpu`, `cuda`, `cuda:1`, or `meta`, whose tensors have a layout and no values."""
+    """A device such as `cpu`, `cuda` or `cuda:1`. Tensors on `meta` have shapes but no values."""
 
     __slots__ = ("index", "type")
     _instances: ClassVar[dict[tuple[str, int | None], device]] = {}
@@ -29,7 +29,7 @@ class device:
         if not isinstance(type, str):
             raise TypeError(f"a device is named by a string or an int, not by {type!r}")
         parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", type)
-        if not parts or parts[1] not in _TYPES + _FOREIGN:
+        if not parts or parts[1] not in _TYPES + _UNSUPPORTED:
             # array-api-compat reads the names from between "one of" and "device type".
             names = ", ".join(_TYPES)
             raise RuntimeError(f"unknown device {type!r}. Expected one of {names} device types")
@@ -40,7 +40,7 @@ class device:
         return cls._instances.setdefault((self.type, self.index), self)
 
     def __enter__(self) -> device:
-        """Inside the block, this thread makes its new tensors here."""
+        """Makes this the thread's default device inside the block."""
         DeviceMode(self).__enter__()
         return self
 
@@ -60,7 +60,7 @@ class device:
 
 
 class DeviceMode(TorchFunctionMode):
-    """Gives a device to each op that makes a tensor from scratch and was given none."""
+    """Supplies the `device` argument of factory functions that were not given one."""
 
     priority = 1
 
@@ -86,15 +86,15 @@ Device = device | str | int
 
 
 def supported(requested: Device) -> device:
-    """The device, if it is of a kind that refflow has."""
+    """Returns the device, or raises if refflow does not support its type."""
     found = device(requested)
-    if found.type in _FOREIGN:
+    if found.type in _UNSUPPORTED:
         raise RuntimeError(f"refflow lacks the device {found.type!r}; it has {', '.join(_TYPES)}")
     return found
 
 
 def placed(requested: Device) -> device:
-    """The device of a tensor made on `requested`: a GPU has an index, and nothing else has."""
+    """Returns the device that a new tensor reports: a GPU gets an index, and others lose theirs."""
     if requested is CPU:
         return CPU
     found = supported(requested)
@@ -104,17 +104,17 @@ def placed(requested: Device) -> device:
 
 
 def current_gpu() -> int:
-    """The index that "cuda" stands for in this thread."""
+    """Returns the index of the GPU that "cuda" refers to in this thread."""
     return state.process.gpu if state.thread.gpu is None else state.thread.gpu
 
 
 def get_default_device() -> device:
-    """Where a new tensor goes unless its maker says otherwise."""
+    """Returns the device on which factory functions create tensors by default."""
     if state.thread.function_modes and (mode := _innermost_mode()):
         return placed(mode.device)
     return state.process.default_device or CPU
 
 
 def set_default_device(device: Device | None) -> None:
-    """Chooses that for every thread."""
+    """Sets the default device for every thread."""
     state.process.default_device = None if device is None else placed(device)

@@ -15,7 +15,7 @@ _OUTSIDE_NUMPY = ("bfloat16", "complex32")
 
 
 class Category(IntEnum):
-    """Promotion climbs this ladder and never descends it."""
+    """Type promotion can move a result to a higher category, but never to a lower one."""
 
     BOOL = 0
     INTEGER = 1
@@ -35,15 +35,15 @@ class dtype:
         self.is_inexact = category >= Category.FLOATING
         self.is_signed = category is not Category.BOOL and not name.startswith("uint")
         self.in_numpy = name not in _OUTSIDE_NUMPY
-        self.code = len(BY_NAME)  # its number in the C kernels
+        self.code = len(BY_NAME)  # The C kernels identify the dtype by this number.
         self._numpy = np.dtype(name) if self.in_numpy else None
         BY_NAME[name] = self
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        """The NumPy dtype with the same bits."""
+        """The NumPy dtype with the same bit pattern."""
         if self._numpy is None:
-            import ml_dtypes  # slow to import, so it waits for its first use
+            import ml_dtypes  # It is slow to import, so it is loaded on first use.
 
             self._numpy = np.dtype(getattr(ml_dtypes, self.name))
         return self._numpy
@@ -84,7 +84,7 @@ complex32 = dtype("complex32", Category.COMPLEX, 4)
 complex64 = dtype("complex64", Category.COMPLEX, 8)
 complex128 = dtype("complex128", Category.COMPLEX, 16)
 
-# The methods that cast, as in `x.long()`.
+# The names of the casting methods, as in `x.long()`.
 BY_METHOD = {
     "bool": bool,
     "byte": uint8,
@@ -110,19 +110,19 @@ def of_numpy(source: np.dtype[Any]) -> dtype:
 
 
 OF_PYTHON: dict[Any, dtype] = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
-"""What Python's own types mean in the place of a dtype."""
+"""The dtypes that Python's number types stand for when they are passed as `dtype`."""
 
 
 _ACCUMULATORS = {float16: float32, bfloat16: float32, complex32: complex64}
 
 
 def accumulator(stored: dtype) -> dtype:
-    """What arithmetic on `stored` is done in: 16-bit floats are only a way to store numbers."""
+    """Returns the dtype in which arithmetic on `stored` is done: float32 for the 16-bit floats."""
     return _ACCUMULATORS.get(stored, stored)
 
 
 def widest(stored: dtype) -> dtype:
-    """float64 for floats and complex128 for complex numbers. Integers stay as they are."""
+    """Returns float64 for floats and complex128 for complex dtypes. Integers are unchanged."""
     return {Category.FLOATING: float64, Category.COMPLEX: complex128}.get(stored.category, stored)
 
 
@@ -156,7 +156,8 @@ class finfo:
 
 
 Limits = tuple[int, float, float, float, int]
-"""Bits, eps, the largest number, the smallest normal one, and whole decimal digits."""
+"""The number of bits, eps, the largest number, the smallest normal number and the decimal digits.
+"""
 
 
 def _ieee(bits: int, fraction_bits: int, top_exponent: int, digits: int) -> Limits:

@@ -1,4 +1,4 @@
-"""How a tensor's elements lie in its storage."""
+"""Tensor metadata: the shape, strides, dtype and device that describe a tensor's elements."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from refflow.core.tensor.dtypes import dtype
 
 Shape = tuple[int, ...]
 
-MAX_DIMS = 64  # NumPy's limit
+MAX_DIMS = 64  # This is NumPy's limit.
 _LARGEST_INDEX = 2**63 - 1
 _new_tuple: Any = tuple.__new__
 _tuple_item: Any = tuple.__getitem__
@@ -63,10 +63,10 @@ class _Named(Enum):
 
 
 class layout(_Named):
-    """PyTorch's word for dense or sparse. Not to be confused with `TensorMeta`."""
+    """Says whether a tensor is dense (`strided`) or sparse."""
 
     strided = 0
-    sparse_coo = 1  # only of gradients: see `ops/sparse.py`
+    sparse_coo = 1  # Only gradients can be sparse: see `ops/sparse.py`.
 
 
 class memory_format(_Named):
@@ -76,7 +76,7 @@ class memory_format(_Named):
     channels_last_3d = 3
 
     def order(self, ndim: int) -> Shape:
-        """The dims, from the one whose neighbours lie closest in memory."""
+        """Returns the dims in memory order, from the smallest stride to the largest."""
         if self is memory_format.contiguous_format:
             return tuple(reversed(range(ndim)))
         if self is memory_format.preserve_format:
@@ -91,7 +91,7 @@ class TensorMeta:
     """Everything about a tensor except its values and their address. It is immutable.
 
     Element `i` lies `sum(i[d] * strides[d])` elements after the first. `conj` and `neg` say that
-    it is conjugated or negated when it is read. Make layouts with `strided` and `dense`.
+    values are conjugated or negated when they are read. Create instances with `strided` or `dense`.
     """
 
     __slots__ = (
@@ -106,15 +106,15 @@ class TensorMeta:
     neg: bool
     ndim: int
     numel: int
-    nbytes: int  # from the first element to the last
+    nbytes: int  # The extent in memory, from the first element to the end of the last.
     itemsize: int
     is_contiguous: bool
-    is_row_major: bool  # whether it is just what `dense` gives, in the dims of size 1 too
+    is_row_major: bool  # Whether the strides equal those of `dense`, even in dims of size 1.
     _size: Size | None
 
     @property
     def size(self) -> Size:
-        """The shape as users see it."""
+        """The shape as a `Size`, which is what users see."""
         if self._size is None:
             self._size = _new_tuple(Size, self.shape)
         return self._size
@@ -136,7 +136,7 @@ class TensorMeta:
         return hash((self.shape, self.strides, self.dtype))
 
     def is_dense_in(self, order: Iterable[int]) -> bool:
-        """Whether walking the dims in `order`, innermost first, walks memory without a gap."""
+        """Whether the dims in `order`, innermost first, cover the memory without gaps."""
         expected = 1
         for dim in order:
             size = self.shape[dim]
@@ -149,7 +149,7 @@ class TensorMeta:
     def memory_order(self) -> list[int]:
         """The dims, from the smallest stride to the largest."""
         order: list[int] = []
-        for dim in range(self.ndim - 1, -1, -1):  # an insertion sort, which is stable
+        for dim in range(self.ndim - 1, -1, -1):  # This insertion sort is stable.
             place = len(order)
             while place and self.strides[order[place - 1]] > self.strides[dim]:
                 place -= 1
@@ -158,14 +158,14 @@ class TensorMeta:
 
     @property
     def is_dense(self) -> bool:
-        """Whether the elements fill their span, each in a place of its own."""
+        """Whether the elements cover their memory without gaps and without overlap."""
         if self.is_contiguous:
             return True
         return self.nbytes == self.numel * self.itemsize and self.is_dense_in(self.memory_order)
 
     @property
     def is_expanded(self) -> bool:
-        """Whether a stride of 0 puts several elements in one place."""
+        """Whether a stride of 0 makes several elements share one memory location."""
         if not self.is_contiguous:
             for dim in range(self.ndim):
                 if self.shape[dim] > 1 and not self.strides[dim]:
@@ -174,7 +174,7 @@ class TensorMeta:
 
     @property
     def may_overlap(self) -> bool:
-        """False only if every element surely has a place of its own."""
+        """False only if no two elements can share a memory location."""
         reach = 0
         for dim in self.memory_order:
             if self.shape[dim] > 1 and self.strides[dim] <= reach:
@@ -184,7 +184,7 @@ class TensorMeta:
 
     @property
     def span(self) -> TensorMeta:
-        """A vector of all the places from the first element to the last, gaps included."""
+        """A vector over all memory locations from the first element to the last, including gaps."""
         return self.restrided((self.nbytes // self.itemsize,), (1,))
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> TensorMeta:
@@ -199,7 +199,7 @@ class TensorMeta:
         conj: bool | None = None,
         neg: bool | None = None,
     ) -> TensorMeta:
-        """This layout with some of its fields replaced."""
+        """Returns a copy in which the given fields are replaced."""
         return strided(
             self.shape if shape is None else shape,
             self.strides if strides is None else strides,
@@ -217,7 +217,9 @@ class TensorMeta:
 
 
 def same_ints(a: Shape, b: Shape) -> bool:
-    """`a == b`, which is several times quicker for tuples of ints when this file is compiled."""
+    """Returns `a == b`. When this file is compiled, it is several times faster than the
+    operator.
+    """
     if a is b:
         return True
     if len(a) != len(b):
@@ -229,7 +231,7 @@ def same_ints(a: Shape, b: Shape) -> bool:
 
 
 def int_tuple(values: Iterable[SupportsIndex]) -> Shape:
-    """A plain tuple of Python ints."""
+    """Converts the values to a plain tuple of Python ints."""
     given: Any = values if type(values) is tuple else tuple(values)
     for value in given:
         if type(value) is not int:
@@ -245,12 +247,12 @@ def strided(
     conj: bool,
     neg: bool,
 ) -> TensorMeta:
-    """A layout with any strides. This is the one place where layouts are made and checked."""
+    """Creates metadata with arbitrary strides. Every `TensorMeta` is built and validated here."""
     made = TensorMeta.__new__(TensorMeta)
     made.shape, made.strides = int_tuple(shape), int_tuple(strides)
     made.dtype, made.device, made.conj, made.neg = dtype, device, conj, neg
     made.ndim, made.itemsize, made._size = len(made.shape), dtype.itemsize, None
-    if not made.itemsize:  # a dtype that exists only as a name
+    if not made.itemsize:  # The dtype exists only as a name, for compatibility.
         raise NotImplementedError(f"refflow lacks torch.{dtype.name}")
     if made.ndim > MAX_DIMS:
         raise RuntimeError(f"a tensor has at most {MAX_DIMS} dims, not {made.ndim}")
@@ -296,7 +298,9 @@ def _measure(made: TensorMeta) -> None:
 def dense(
     shape: Sequence[int], dtype: dtype, device: device = CPU, order: Iterable[int] | None = None
 ) -> TensorMeta:
-    """A layout without gaps, whose dims nest in `order`, innermost first; by default row-major."""
+    """Creates metadata without gaps. `order` lists dims innermost first; the default is
+    row-major.
+    """
     sizes = int_tuple(shape)
     return strided(sizes, dense_strides(sizes, order), dtype, device, False, False)
 

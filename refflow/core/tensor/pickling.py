@@ -1,4 +1,4 @@
-"""Pickling and deep-copying tensors. Those that shared a storage share its copy."""
+"""Pickles and deep-copies tensors. Tensors that shared a storage also share its copy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _PRIVATE = ("_grad", "_accumulator", "_was_detached")
 
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
-    """The recipe that pickle stores. Stored pickles name `rebuild`, so its arguments must last."""
+    """Returns what pickle stores. Old pickles call `rebuild`, so its parameters must not change."""
     meta = tensor._meta
     geometry = meta.shape, meta.strides, meta.dtype.name, str(meta.device)
     storage = None if tensor.is_meta else tensor._storage
@@ -24,7 +24,7 @@ def reduce(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
-    """What the program has attached to a tensor."""
+    """Returns the attributes that the program has attached to a tensor."""
     return {name: value for name, value in vars(tensor).items() if name not in _PRIVATE}
 
 

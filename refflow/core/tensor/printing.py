@@ -1,4 +1,4 @@
-"""How a tensor prints: as in PyTorch, all elements in one width and one notation."""
+"""Formats tensors as PyTorch does, with all elements in the same width and notation."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _PREFIX = "tensor("
 @dataclass(frozen=True)
 class _Options:
     precision: int = 4
-    threshold: float = 1000  # with more elements than this, only the edges are shown
+    threshold: float = 1000  # A tensor with more elements shows only its edges.
     edgeitems: int = 3
     linewidth: int = 80
     sci_mode: bool | None = None
@@ -42,7 +42,7 @@ def set_printoptions(
     profile: str | None = None,
     sci_mode: bool | None = None,
 ) -> None:
-    """Changes how tensors print. `profile`, "default", "short" or "full", is applied first."""
+    """Changes how tensors print. The `profile` ("default", "short" or "full") is applied first."""
     global _options
     if profile is not None and profile not in _PROFILES:
         raise ValueError(f"set_printoptions(): unknown profile {profile!r}")
@@ -56,8 +56,8 @@ def set_printoptions(
     _options = replace(_PROFILES[profile] if profile else _options, sci_mode=sci_mode, **changes)
 
 
-class _Notation:
-    """The one way of writing numbers that suits all of `values`."""
+class _Formatter:
+    """Chooses one number format and width that suit all of `values`."""
 
     def __init__(self, values: Array) -> None:
         self.is_float = values.dtype.kind == "f"
@@ -84,9 +84,9 @@ class _Notation:
         return self.bare(number).rjust(self.width)
 
 
-class _ComplexNotation:
+class _ComplexFormatter:
     def __init__(self, values: Array) -> None:
-        self.real, self.imag = _Notation(values.real), _Notation(values.imag)
+        self.real, self.imag = _Formatter(values.real), _Formatter(values.imag)
         self.width = self.real.width + self.imag.width + 1
 
     def __call__(self, number: complex) -> str:
@@ -103,7 +103,7 @@ def _body(tensor: Tensor, margin: int) -> str:
     ]
     values = arrays.cast(np.asarray(values[np.ix_(*kept)]), dtypes.widest(tensor.dtype))
     values = arrays.apply_bits(values, tensor._meta)
-    write = _ComplexNotation(values) if tensor.is_complex() else _Notation(values)
+    write = _ComplexFormatter(values) if tensor.is_complex() else _Formatter(values)
 
     def nested(rows: Any, dim: int) -> str:
         if dim == tensor.ndim:
@@ -121,32 +121,32 @@ def _body(tensor: Tensor, margin: int) -> str:
     return nested(values.tolist(), 0)
 
 
-def _remarks(tensor: Tensor) -> list[str]:
-    """What the elements do not show."""
-    remarks = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
+def _suffixes(tensor: Tensor) -> list[str]:
+    """Returns the suffixes, such as the dtype and the device, that follow the elements."""
+    suffixes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
     has_elements = tensor.numel() > 0 and not tensor.is_meta
     if not has_elements and (tensor.is_meta or tensor.ndim != 1):
-        remarks.append(f"size={tuple(tensor.shape)}")
+        suffixes.append(f"size={tuple(tensor.shape)}")
     evident = (0.0, 0j, 0, False) if has_elements else (0.0,)
     if tensor.dtype not in map(dtype_of_number, evident):
-        remarks.append(f"dtype={tensor.dtype}")
+        suffixes.append(f"dtype={tensor.dtype}")
     try:
         node = tensor.grad_fn
-    except RuntimeError:  # a view that autograd has lost track of
-        return [*remarks, "grad_fn=<Invalid>"]
+    except RuntimeError:  # Autograd can no longer track this view.
+        return [*suffixes, "grad_fn=<Invalid>"]
     if node is not None:
-        return [*remarks, f"grad_fn=<{node.name()}>"]
-    return [*remarks, "requires_grad=True"] if tensor.requires_grad else remarks
+        return [*suffixes, f"grad_fn=<{node.name()}>"]
+    return [*suffixes, "requires_grad=True"] if tensor.requires_grad else suffixes
 
 
 def show(tensor: Tensor) -> str:
     prefix = _PREFIX if type(tensor) in TENSOR_TYPES else f"{type(tensor).__name__}("
     body = "..." if tensor.is_meta else _body(tensor, len(prefix)) if tensor.numel() else "[]"
     text = prefix + body
-    used = len(text.rpartition("\n")[2]) + 2  # with the closing bracket, and a column to spare
-    for remark in _remarks(tensor):
-        if used + len(remark) + 2 > _options.linewidth:
-            text, used = f"{text},\n{' ' * len(prefix)}{remark}", len(prefix) + len(remark)
+    used = len(text.rpartition("\n")[2]) + 2  # Count the closing bracket and one spare column.
+    for suffix in _suffixes(tensor):
+        if used + len(suffix) + 2 > _options.linewidth:
+            text, used = f"{text},\n{' ' * len(prefix)}{suffix}", len(prefix) + len(suffix)
         else:
-            text, used = f"{text}, {remark}", used + len(remark) + 2
+            text, used = f"{text}, {suffix}", used + len(suffix) + 2
     return text + ")"

@@ -1,4 +1,4 @@
-"""Which dtype a mixture of tensors and Python numbers has."""
+"""Type promotion: the dtype of an op on a mixture of tensors and Python numbers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _rank = attrgetter("category", "itemsize")
 
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
-    """The smallest dtype of the higher category that holds both; any float holds any integer."""
+    """Returns the smallest dtype that holds both. Any float counts as holding any integer."""
     if type1 is type2:
         return type1
     low, high = sorted((type1, type2), key=_rank)
@@ -29,7 +29,7 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
         raise RuntimeError(f"there is no promotion of {type1} with {type2}; cast one of them")
     if high.is_complex and low.is_inexact:
         return promote_types(low.to_real(), high.to_real()).to_complex()
-    if (low.category, low.itemsize) == (high.category, high.itemsize):  # neither holds the other
+    if (low.category, low.itemsize) == (high.category, high.itemsize):  # Neither holds the other.
         return dtypes.float32 if high.is_floating_point else dtypes.int16
     return high
 
@@ -43,18 +43,20 @@ def dtype_of_number(number: Number) -> dtype:
 
 
 def result_type(*operands: Tensor | Number) -> dtype:
-    """The dtype that an op on these operands computes in.
+    """Returns the dtype in which an op on these operands computes.
 
-    Tensors with dims outrank 0-d tensors, which outrank Python numbers. A lower rank counts only
-    if it is of a higher category: `int8 tensor + 1000` is int8, but `+ 1.0` is float32.
+    Tensors with dims take priority over 0-d tensors, which take priority over Python numbers. An
+    operand of lower priority matters only if it is of a higher category: an int8 tensor plus 1000
+    is int8, but plus 1.0 it is float32.
     """
     return common_dtype(operands)
 
 
 def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
-    """`result_type` of a tuple."""
+    """Implements `result_type` for a tuple of operands."""
     first = operands[0]
-    if isinstance(first, TensorBase):  # Usually the first decides: the others are alike, or weaker.
+    # In the common case the other operands match the first tensor's dtype, or are plain numbers.
+    if isinstance(first, TensorBase):
         tensor = first
         found = tensor._meta.dtype
         for operand in operands:
@@ -85,10 +87,12 @@ def _outranked(weak: dtype, strong: dtype) -> dtype:
 
 
 def can_cast(from_: dtype, to: dtype) -> bool:
-    """Whether a result may be written to a tensor of another dtype: not to a lower category."""
+    """Whether a result may be written to a tensor of dtype `to`, which must be no lower in
+    category.
+    """
     return from_.category <= to.category
 
 
 def floating(source: dtype) -> dtype:
-    """The dtype of a result that is not whole, such as a sine: integers get the default float."""
+    """Returns the dtype of a fractional result, such as a sine. Integers give the default float."""
     return source if source.category >= Category.FLOATING else get_default_dtype()

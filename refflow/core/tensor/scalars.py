@@ -1,4 +1,4 @@
-"""Single numbers into and out of memory, without NumPy, which takes ten times as long."""
+"""Reads and writes single numbers in memory with `struct`, which is ten times faster than NumPy."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ CODES = {
     dtypes.float32: "f",
     dtypes.float64: "d",
 }
-"""The `struct` module's letter for each of the usual dtypes."""
+"""The `struct` format character of each common dtype."""
 
 READERS = {dtype: struct.Struct(code).unpack_from for dtype, code in CODES.items()}
 WRITERS: dict[dtypes.dtype, Callable[..., None]] = {
@@ -28,7 +28,7 @@ _FLOAT, _BITS = struct.Struct("f"), struct.Struct("I")
 
 
 def _write_float16(memory: Any, offset: int, number: float) -> None:
-    """By way of float32, as PyTorch rounds it."""
+    """Rounds through float32, as PyTorch does."""
     struct.pack_into("e", memory, offset, *_FLOAT.unpack(_FLOAT.pack(number)))
 
 

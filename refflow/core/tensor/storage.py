@@ -10,24 +10,24 @@ from numpy.typing import NDArray
 
 from refflow.core.dispatch.capturing import listener
 
-Array = NDArray[Any] | Any  # where a 0-d array is due, NumPy hands back one of its scalars
+Array = NDArray[Any] | Any  # NumPy returns a scalar where one would expect a 0-d array.
 
 
 class Remote(Protocol):
-    """A storage's bytes on a GPU."""
+    """The copy of a storage that is on a GPU."""
 
     address: int
-    is_lent: bool  # whether another library can reach them, and so write to them unseen
+    is_lent: bool  # Whether another library shares it, and may write to it unnoticed.
 
     def download(self, destination: Array, writes: int) -> None: ...
 
 
 class OutOfMemoryError(RuntimeError):
-    """A GPU has no room for a tensor, even with the cache emptied. The process can go on."""
+    """The GPU has no room for a tensor, even after emptying the cache. The process can continue."""
 
 
 class Region:
-    """Owns host memory that NumPy did not allocate. `np.asarray` of it keeps it alive."""
+    """Owns host memory that NumPy did not allocate. An array from `np.asarray` keeps it alive."""
 
     def __init__(self, address: int, nbytes: int) -> None:
         self.address, self.nbytes = address, nbytes
@@ -44,7 +44,9 @@ class PinnedRegion(Region):
 
 
 class Counter:
-    """Counts the in-place writes that autograd must notice. Views share one."""
+    """The version counter: it counts the in-place writes that autograd must notice.
+    Views share it.
+    """
 
     __slots__ = ("version",)
 
@@ -58,19 +60,19 @@ def new_counter() -> Counter:
 
 
 class Storage:
-    """A run of bytes, on the host, on a GPU or on both."""
+    """A buffer of bytes, which is on the host, on a GPU or on both."""
 
     __slots__ = (
         "__weakref__",
-        "address",  # of the bytes on the host; 0 while they are not there
-        "bytes",  # the same memory as an array of uint8, or None
-        "donor",  # after it has grown, the storage whose memory it took over
-        "loans",  # how many NumPy arrays can reach the memory, and so write to it unseen
-        "mark",  # what a capture knows of it, or None
+        "address",  # The address of the bytes on the host, or 0 while they are not there.
+        "bytes",  # The same memory as an array of uint8, or None.
+        "donor",  # After a resize, the storage whose memory this one took over.
+        "loans",  # How many NumPy arrays share the memory, and may write to it unnoticed.
+        "mark",  # What a graph capture knows about this storage, or None.
         "nbytes",
         "read_only",
-        "remote",  # the copy on a GPU, or None
-        "writes",  # counts every write, also those that version counters overlook
+        "remote",  # The copy on a GPU, or None.
+        "writes",  # Counts all writes, including those that version counters miss.
     )
     mark: Any
     donor: Storage | None
@@ -79,7 +81,7 @@ class Storage:
         self.initialize(nbytes, bytes, address)
 
     def initialize(self, nbytes: int, bytes: Array | None, address: int) -> None:
-        """An allocator calls this on a storage from `__new__`, which spares it `__init__`."""
+        """Sets every field. An allocator calls this directly, which is faster than `__init__`."""
         self.nbytes = nbytes
         self.bytes: Any = bytes
         self.address = address
@@ -89,14 +91,14 @@ class Storage:
         self.read_only = False
 
     def to_host(self) -> int:
-        """Makes `bytes` current and returns its address: `storage.address or storage.to_host()`."""
+        """Makes the host's copy current, downloading it if necessary, and returns its address."""
         if not self.address:
             if self.remote is None:
                 raise NotImplementedError("a tensor on the meta device has no values")
             arrived = _host_bytes(self.nbytes)
             self.remote.download(arrived, self.writes)
             self.bytes = arrived
-            if self.remote.is_lent:  # the copy is good for this look only
+            if self.remote.is_lent:  # Others may change the GPU's copy, so this one is not kept.
                 return int(arrived.ctypes.data)
             self.address = arrived.ctypes.data
         return self.address
@@ -106,7 +108,7 @@ class Storage:
         self.bytes, self.address = None, 0
 
     def adopt(self, donor: Storage) -> None:
-        """Takes over the memory and the size of a storage that no tensor will use again."""
+        """Takes over the memory and the size of `donor`, which no tensor may use afterwards."""
         self.leave_host()
         self.donor = donor
         self.nbytes, self.bytes, self.address = donor.nbytes, donor.bytes, donor.address
@@ -114,7 +116,9 @@ class Storage:
         self.read_only = False
 
     def host_bytes(self) -> Array:
-        """The bytes for a brief look. The array does not keep the storage alive: see `lend`."""
+        """Returns the bytes for immediate use. Unlike `lend`, it does not keep the
+        storage alive.
+        """
         if capture := listener():
             capture.looked_at(self)
         self.to_host()
@@ -122,12 +126,14 @@ class Storage:
         return self.bytes[: self.nbytes]
 
     def lend(self) -> Array:
-        """The bytes as an array that may be kept, and that pins the storage to the host."""
+        """Returns the bytes as an array that may be kept. The storage stays on the host
+        meanwhile.
+        """
         return np.asarray(_Loan(self))
 
     @property
     def owner(self) -> object:
-        """The `Region` that the host's bytes are, if they are one."""
+        """The `Region` that owns the host's bytes, if NumPy did not allocate them."""
         return getattr(self.bytes, "base", None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
@@ -143,18 +149,18 @@ class _Loan:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         storage.loans += 1
-        self.memory = storage.host_bytes()  # it must outlast a move to shared memory
+        self.memory = storage.host_bytes()  # This must survive a move to shared memory.
         self.__array_struct__ = self.memory.__array_struct__
 
     def __del__(self) -> None:
         self.storage.loans -= 1
-        self.storage.writes += 1  # for all that we know
+        self.storage.writes += 1  # The borrower may have written to it.
 
 
 def address_of(vector: Any) -> int:
-    try:  # a fifth of the cost of the usual way
+    try:  # This is five times faster than `vector.ctypes.data`.
         return ctypes.addressof(ctypes.c_char.from_buffer(vector))
-    except (TypeError, ValueError):  # it is read-only, empty, or of a dtype that NumPy lacks
+    except (TypeError, ValueError):  # It is read-only or empty, or NumPy lacks its dtype.
         return int(vector.ctypes.data)
 
 
@@ -163,7 +169,7 @@ def host_storage(nbytes: int) -> Storage:
 
 
 def storage_over(memory: Array) -> Storage:
-    """A storage that takes over an array of bytes, which nobody else will write to."""
+    """Returns a storage that takes over an array of bytes, which nothing else may write to."""
     return Storage(len(memory), memory, address_of(memory))
 
 
@@ -174,8 +180,8 @@ def storage_of(content: bytes | Array) -> Storage:
 
 
 def borrowed_storage(array: Array, nbytes: int) -> Storage:
-    """A storage over the `nbytes` that start at the first element of somebody else's array."""
-    if array.flags.c_contiguous and type(array) is np.ndarray:  # the usual case, and quicker
+    """Returns a storage that shares `nbytes` of a caller's array, starting at its first element."""
+    if array.flags.c_contiguous and type(array) is np.ndarray:  # This common case is faster.
         span = array.ravel()
     else:
         itemsize = array.itemsize

@@ -1,6 +1,6 @@
-"""The tensor: a storage, an offset and a layout, with a place in the recorded graph.
+"""The `Tensor` class: conversion to Python and NumPy, autograd's interface, and copying.
 
-This file has what a tensor is. What it can do, `x.exp()` and the rest, `@op` adds from `ops/`.
+Methods that compute, such as `x.exp()`, are defined in `ops/` and added to the class by `@op`.
 """
 
 from __future__ import annotations
@@ -41,22 +41,23 @@ Subclass = TypeVar("Subclass", bound="Tensor")
 class Tensor(TensorBase, Methods):
     """An n-dimensional array that can record how it was computed.
 
-    `Tensor(2, 3)` is uninitialised and `Tensor([1, 2])` holds those values, both in the default
-    dtype. `refflow.tensor` and `refflow.empty` say the same more clearly.
+    `Tensor(2, 3)` is uninitialised, and `Tensor([1, 2])` holds those values. Both have the default
+    dtype. `refflow.empty` and `refflow.tensor` do the same more clearly.
     """
 
     _grad: Tensor | None = None
-    _was_detached = False  # whether `detach_` has cut it from a graph
+    _was_detached = False  # Whether `detach_` has cut it from a graph.
     _accumulator: AccumulateGrad | None = None
 
-    __array_priority__ = 1000  # so that `array * tensor` asks the tensor
+    __array_priority__ = 1000  # This makes `array * tensor` call the tensor's operator.
     __hash__ = object.__hash__
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         handler = getattr(cls.__torch_function__, "__func__", cls.__torch_function__)
         is_default = handler is vars(Tensor)["__torch_function__"].__func__
-        if is_default and cls.__module__.startswith("refflow."):  # ours are plain unless they say
+        # refflow's own subclasses, such as `Parameter`, behave as plain tensors by default.
+        if is_default and cls.__module__.startswith("refflow."):
             handler = function_modes.disabled
             type.__setattr__(cls, "__torch_function__", classmethod(handler))
         if handler is function_modes.disabled:
@@ -73,17 +74,19 @@ class Tensor(TensorBase, Methods):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Is given each op on a subclass. This one runs it, and puts the results in that class."""
+        """Runs an op on a subclass, and converts the results to that subclass."""
         if not all(issubclass(cls, kind) for kind in types):
             return NotImplemented
-        return _in_class(function_modes.disabled(cls, func, types, args, kwargs), cls)
+        return _to_subclass(function_modes.disabled(cls, func, types, args, kwargs), cls)
 
     def _become(self, other: Tensor) -> None:
-        """Takes the memory and the counter of `other`, and none of its history."""
+        """Takes the memory and the version counter of `other`, but not its autograd history."""
         self._set_memory(other._storage, other._offset, other._meta, other._counter)
 
     def _alias_as(self, cls: type[Subclass]) -> Subclass:
-        """An instance of `cls` on this tensor's memory, without history."""
+        """Returns an instance of `cls` that shares this tensor's memory, without
+        autograd history.
+        """
         alias = new_uninitialised(cls)
         alias._become(self)
         return alias
@@ -96,7 +99,7 @@ class Tensor(TensorBase, Methods):
         self._edge, self._base = self._current_edge(), None
 
     def _snapshot(self) -> Tensor:
-        """A copy with the same strides and the same place in the graph."""
+        """Returns a copy with the same strides and the same edge in the autograd graph."""
         meta, source = self._meta, self._alias()
         source._meta = meta.span.replace(conj=False, neg=False)
         copied = source.clone()
@@ -104,10 +107,12 @@ class Tensor(TensorBase, Methods):
         copied._attach(self._current_edge())
         return copied
 
-    # The values
+    # Access to the values
 
     def data_ptr(self) -> builtins.int:
-        """The address of the first element, or 0. A `cpu` tensor is brought to the host."""
+        """Returns the address of the first element, or 0. A `cpu` tensor moves to the
+        host first.
+        """
         if self.is_meta or not self.numel():
             return 0
         refuse("asks for a tensor's address")
@@ -122,7 +127,7 @@ class Tensor(TensorBase, Methods):
         return iter(self.unbind(0))
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """Returns the only element as a Python number."""
         meta, storage = self._meta, self._storage
         if meta.numel != 1:
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
@@ -140,7 +145,9 @@ class Tensor(TensorBase, Methods):
         return arrays.read(self, dtypes.accumulator(self.dtype))
 
     def numpy(self, *, force: builtins.bool = False) -> Array:
-        """An array that shares this tensor's memory. With `force`, a copy where none could."""
+        """Returns an array that shares this tensor's memory. `force` copies if sharing is
+        impossible.
+        """
         if force:
             return self.detach().cpu().resolve_conj().resolve_neg().numpy()
         meta = self._meta
@@ -165,7 +172,7 @@ class Tensor(TensorBase, Methods):
         return from_array(array)
 
     def __dlpack__(self, **request: Any) -> Any:
-        """A capsule for another library's `from_dlpack`: see `dlpack.export`."""
+        """Returns a capsule for another library's `from_dlpack`. See `dlpack.export`."""
         from refflow.core.interop.dlpack import export
 
         return export(self, **request)
@@ -177,13 +184,13 @@ class Tensor(TensorBase, Methods):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        """How CuPy and Numba share a `cuda` tensor's memory. Other tensors lack this."""
+        """Lets CuPy and Numba share a `cuda` tensor's memory. Other tensors lack this attribute."""
         from refflow.core.interop.dlpack import cuda_array_interface
 
         return cuda_array_interface(self)
 
     def record_stream(self, stream: Any) -> None:
-        """Says that `stream` uses this tensor, so that its memory is not given away too soon."""
+        """Records that `stream` uses this tensor, so that its memory is not reused too early."""
         from refflow.core.interop.dlpack import gpu_side
 
         if not self.is_cuda:
@@ -240,7 +247,7 @@ class Tensor(TensorBase, Methods):
         return view_history.view_edge(self, self._base)
 
     def _attach(self, edge: Edge | None) -> None:
-        """Gives this tensor a new place in the graph. `retain_grad` follows it there."""
+        """Gives this tensor a new edge in the graph, and moves any `retain_grad` request to it."""
         if self._edge and self.retains_grad:
             node, output = self._edge
             reference = node.own_hooks().retained.pop(output)
@@ -281,7 +288,7 @@ class Tensor(TensorBase, Methods):
 
     @property
     def grad(self) -> Tensor | None:
-        """What `backward` has accumulated here: only for leaves, and after `retain_grad`."""
+        """The gradient that `backward` has accumulated, for a leaf or after `retain_grad`."""
         if capture := listener():
             capture.uses_grads = True
         if self._grad is None and not self.is_leaf and not self.retains_grad:
@@ -317,7 +324,7 @@ class Tensor(TensorBase, Methods):
 
     @property
     def data(self) -> Tensor:
-        """The same memory, outside the graph: autograd does not notice writes to it."""
+        """An alias of this tensor outside the graph. Autograd does not notice writes to it."""
         alias = self._alias()
         alias._counter = new_counter()
         return alias
@@ -357,11 +364,11 @@ class Tensor(TensorBase, Methods):
         inputs: Any = None,
     ) -> None:
         """Adds this tensor's gradient with respect to each leaf to that leaf's `.grad`."""
-        engine = sys.modules["refflow.autograd"]  # which is built on this file
+        engine = sys.modules["refflow.autograd"]  # That package imports this file.
         engine.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-        """Calls `hook(grad)` when this tensor's gradient is known. It may return another."""
+        """Calls `hook(grad)` once this tensor's gradient is known. It may return a replacement."""
         node, output = self._recorded_edge("register_hook")
         return node.own_hooks().on_output.setdefault(output, Hooks()).add(hook)
 
@@ -387,7 +394,7 @@ class Tensor(TensorBase, Methods):
     # Copying
 
     def as_subclass(self, cls: type[Subclass]) -> Subclass:
-        """A view of this tensor that is an instance of `cls`."""
+        """Returns a view of this tensor that is an instance of `cls`."""
         with function_modes.DisableTorchFunctionSubclass():
             view = Tensor.view(self, self._meta.shape)
         view._meta, view.__class__ = self._meta, cls
@@ -397,7 +404,7 @@ class Tensor(TensorBase, Methods):
     def _make_subclass(
         cls: type[Subclass], data: Tensor, require_grad: builtins.bool = False
     ) -> Subclass:
-        """A leaf of that class on the memory of `data`."""
+        """Returns a leaf of class `cls` that shares the memory of `data`."""
         return data._alias_as(cls).requires_grad_(require_grad)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -414,16 +421,16 @@ class Tensor(TensorBase, Methods):
 TENSOR_TYPES.add(Tensor)
 
 
-def _in_class(result: Any, cls: type[Tensor]) -> Any:
+def _to_subclass(result: Any, cls: type[Tensor]) -> Any:
     if isinstance(result, Tensor):
         return result if isinstance(result, cls) else result.as_subclass(cls)
     if isinstance(result, tuple | list):
-        return getattr(result, "_make", type(result))([_in_class(each, cls) for each in result])
+        return getattr(result, "_make", type(result))([_to_subclass(each, cls) for each in result])
     return result
 
 
 def from_array(values: Array) -> Tensor:
-    """A contiguous copy of an array, on the host."""
+    """Returns a contiguous `cpu` tensor with a copy of the array's values."""
     meta = metadata.dense(values.shape, dtypes.of_numpy(values.dtype))
     tensor = wrap(host_storage(meta.nbytes), 0, meta)
     arrays.memory_of(tensor)[...] = values

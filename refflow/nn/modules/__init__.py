@@ -1,4 +1,4 @@
-"""The layers, one family to a file. `refflow.nn` exports them."""
+"""The layers, with one family in each file as in PyTorch. `refflow.nn` exports them."""
 
 from refflow.nn.modules.activation import (
     CELU,

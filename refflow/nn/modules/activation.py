@@ -1,4 +1,4 @@
-"""Activation layers: each remembers the arguments of a function."""
+"""Activation layers. Each one stores the arguments of a function in `nn.functional`."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ class _MaybeInPlace(Module):
 
 
 class ReLU(_MaybeInPlace):
-    """`max(x, 0)`."""
+    """Computes `max(x, 0)`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return input.relu_() if self.inplace else input.relu()
 
 
 class LeakyReLU(_MaybeInPlace):
-    """`x`, times `negative_slope` below zero."""
+    """Computes `x` for positive inputs, and `negative_slope · x` for the others."""
 
     _shown = ("negative_slope",)
 
@@ -40,7 +40,7 @@ class LeakyReLU(_MaybeInPlace):
 
 
 class RReLU(_MaybeInPlace):
-    """A leaky ReLU whose slopes are drawn uniformly in training, and are their mean otherwise."""
+    """A leaky ReLU whose slopes are drawn uniformly in training. Evaluation uses their mean."""
 
     _shown = ("lower", "upper")
 
@@ -53,7 +53,7 @@ class RReLU(_MaybeInPlace):
 
 
 class PReLU(Module):
-    """A leaky ReLU that learns its slope: one in all, or one for each channel."""
+    """A leaky ReLU that learns its slope, either one for all channels or one for each."""
 
     _shown = ("num_parameters",)
 
@@ -77,7 +77,7 @@ class PReLU(Module):
 
 
 class Threshold(_MaybeInPlace):
-    """`x` above the threshold, and `value` elsewhere."""
+    """Keeps the elements above `threshold`, and replaces the others by `value`."""
 
     _shown = ("threshold", "value")
 
@@ -90,7 +90,7 @@ class Threshold(_MaybeInPlace):
 
 
 class Hardtanh(_MaybeInPlace):
-    """Clamps. `min_value` and `max_value` are older names of the bounds."""
+    """Clamps to `[min_val, max_val]`. `min_value` and `max_value` are their deprecated names."""
 
     _shown: tuple[str, ...] = ("min_val", "max_val")
 
@@ -113,7 +113,7 @@ class Hardtanh(_MaybeInPlace):
 
 
 class ReLU6(Hardtanh):
-    """Clamps between 0 and 6."""
+    """Clamps to `[0, 6]`."""
 
     _shown = ()
 
@@ -130,21 +130,23 @@ class _Exponential(_MaybeInPlace):
 
 
 class ELU(_Exponential):
-    """`x`, and `alpha · (exp(x) - 1)` below zero."""
+    """Computes `x` for positive inputs, and `alpha · (exp(x) - 1)` for the others."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.elu(input, self.alpha, self.inplace)
 
 
 class CELU(_Exponential):
-    """`x`, and `alpha · (exp(x / alpha) - 1)` below zero."""
+    """Computes `x` for positive inputs, and `alpha · (exp(x / alpha) - 1)` for the others."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.celu(input, self.alpha, self.inplace)
 
 
 class GELU(Module):
-    """`x · Φ(x)`, or with `approximate="tanh"` an estimate of it."""
+    """Computes `x · Φ(x)`, where Φ is the normal CDF. `approximate="tanh"` estimates Φ
+    with tanh.
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -158,7 +160,7 @@ class GELU(Module):
 
 
 class GLU(Module):
-    """The first half along `dim`, times the sigmoid of the second."""
+    """Splits the input in two along `dim`, and multiplies one half by the sigmoid of the other."""
 
     _shown = ("dim",)
 
@@ -171,7 +173,7 @@ class GLU(Module):
 
 
 class Softplus(Module):
-    """`log(1 + exp(beta · x)) / beta`, and `x` once `beta · x` is over the threshold."""
+    """Computes `log(1 + exp(beta · x)) / beta`, or just `x` where `beta · x > threshold`."""
 
     _shown = ("beta", "threshold")
 
@@ -206,112 +208,112 @@ class _AlongDim(Module):
 
 
 class SELU(_MaybeInPlace):
-    """The scaled `ELU` that keeps a mean of 0 and a variance of 1."""
+    """A scaled `ELU` whose constants preserve a mean of 0 and a variance of 1."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.selu(input, self.inplace)
 
 
 class SiLU(_MaybeInPlace):
-    """`x · sigmoid(x)`."""
+    """Computes `x · sigmoid(x)`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.silu(input, self.inplace)
 
 
 class Mish(_MaybeInPlace):
-    """`x · tanh(softplus(x))`."""
+    """Computes `x · tanh(softplus(x))`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.mish(input, self.inplace)
 
 
 class Hardsigmoid(_Hard):
-    """`x / 6 + 1 / 2`, clamped between 0 and 1."""
+    """Computes `x / 6 + 1 / 2`, clamped to `[0, 1]`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.hardsigmoid(input, self.inplace)
 
 
 class Hardswish(_Hard):
-    """`x · hardsigmoid(x)`."""
+    """Computes `x · hardsigmoid(x)`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.hardswish(input, self.inplace)
 
 
 class Hardshrink(_Shrink):
-    """Zero within `lambd` of zero, and `x` elsewhere."""
+    """Sets the elements within `lambd` of zero to zero, and keeps the others."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.hardshrink(input, self.lambd)
 
 
 class Softshrink(_Shrink):
-    """Moves `x` towards zero by at most `lambd`."""
+    """Moves each element towards zero by `lambd`, stopping at zero."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.softshrink(input, self.lambd)
 
 
 class Sigmoid(Module):
-    """`1 / (1 + exp(-x))`."""
+    """Computes `1 / (1 + exp(-x))`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return input.sigmoid()
 
 
 class LogSigmoid(Module):
-    """`log(sigmoid(x))`, without underflow."""
+    """Computes `log(sigmoid(x))` without underflow."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.logsigmoid(input)
 
 
 class Tanh(Module):
-    """The hyperbolic tangent."""
+    """Computes the hyperbolic tangent."""
 
     def forward(self, input: Tensor) -> Tensor:
         return input.tanh()
 
 
 class Tanhshrink(Module):
-    """`x - tanh(x)`."""
+    """Computes `x - tanh(x)`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.tanhshrink(input)
 
 
 class Softsign(Module):
-    """`x / (1 + abs(x))`."""
+    """Computes `x / (1 + abs(x))`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.softsign(input)
 
 
 class Softmax(_AlongDim):
-    """`exp(x)`, scaled to sum to 1 along `dim`."""
+    """Computes `exp(x)`, normalised to sum to 1 along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.softmax(input, self.dim)
 
 
 class Softmin(_AlongDim):
-    """The softmax of `-x`."""
+    """Computes the softmax of `-x`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.softmin(input, self.dim)
 
 
 class LogSoftmax(_AlongDim):
-    """`log(softmax(x))`, without underflow."""
+    """Computes `log(softmax(x))` without underflow."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.log_softmax(input, self.dim)
 
 
 class Softmax2d(Module):
-    """The softmax over the channels of each pixel."""
+    """Computes the softmax over the channels of each pixel."""
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in (3, 4):

@@ -1,4 +1,4 @@
-"""A softmax over very many classes that spends little on the rare ones."""
+"""The adaptive softmax, which handles very many classes by spending little on the rare ones."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ class _ASMoutput(NamedTuple):
 
 
 class AdaptiveLogSoftmaxWithLoss(Module):
-    """Grave et al., "Efficient softmax approximation for GPUs". Classes go from frequent to rare.
+    """The adaptive softmax of Grave et al., "Efficient softmax approximation for GPUs".
 
-    The head scores the classes below the first cutoff, and each further cluster as a whole. A
-    cluster scores its own classes, through a projection that shrinks by `div_value` each time.
+    Classes must be ordered from frequent to rare. The head scores the classes below the first
+    cutoff, and each further cluster as a whole. Each cluster scores its own classes through a
+    projection that is `div_value` times smaller than the previous one.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         steps = itertools.pairwise([0, *self.cutoffs])
         if len(self.cutoffs) < 2 or any(low >= high or high != int(high) for low, high in steps):
             raise ValueError(
-                f"cutoffs must be rising integers between 1 and {n_classes - 1}, not {cutoffs}"
+                f"cutoffs must be increasing integers between 1 and {n_classes - 1}, not {cutoffs}"
             )
         self.in_features, self.n_classes = in_features, n_classes
         self.div_value, self.head_bias = div_value, head_bias
@@ -60,7 +61,7 @@ class AdaptiveLogSoftmaxWithLoss(Module):
             layer.reset_parameters()
 
     def forward(self, input_: Tensor, target_: Tensor) -> _ASMoutput:
-        """The log-probability of each target, and the mean of their negatives."""
+        """Returns the log-probability of each target, and the mean negative log-likelihood."""
         if target_.ndim > 1 or not input_.ndim or input_.shape[:-1] != target_.shape:
             raise RuntimeError(
                 "expected ([batch,] features) and ([batch]), "
@@ -83,14 +84,16 @@ class AdaptiveLogSoftmaxWithLoss(Module):
         return _ASMoutput(output.reshape(target_.shape), -output.mean())
 
     def log_prob(self, input: Tensor) -> Tensor:
-        """The log-probabilities of all classes."""
+        """Returns the log-probabilities of all classes."""
         head = self.head(input).log_softmax(-1)
         shortlist, *clusters = head.split([self.shortlist_size, *[1] * self.n_clusters], -1)
         pairs = zip(clusters, self.tail, strict=True)
         return cat([shortlist, *(p + layer(input).log_softmax(-1) for p, layer in pairs)], -1)
 
     def predict(self, input: Tensor) -> Tensor:
-        """The likeliest class. Clusters are evaluated only for rows in which one leads the head."""
+        """Returns the most likely class. Clusters are evaluated only for rows where the head picks
+        one.
+        """
         best: Tensor = self.head(input).argmax(1)
         if (unsure := best >= self.shortlist_size).any():
             best[unsure] = self.log_prob(input[unsure]).argmax(1)

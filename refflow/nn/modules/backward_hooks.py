@@ -1,4 +1,4 @@
-"""Shows hooks the gradients that enter and leave one call of a module."""
+"""Module backward hooks, which see the gradients that enter and leave one call of a module."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Grads = tuple[Tensor | None, ...]
 
 
 class _Tap(Function):
-    """The identity, whose gradients pass through a callback."""
+    """An identity function whose gradients pass through a callback."""
 
     @staticmethod
     def forward(ctx: Any, callback: Any, fills_in: bool, *tensors: Tensor) -> Any:
@@ -34,7 +34,7 @@ class _Tap(Function):
 def _tapped(
     values: Sequence[Any], callback: Callable[[Grads], Grads], fills_in: bool
 ) -> Sequence[Any]:
-    """The values, such that `callback` maps their gradients; itself if none of them has one."""
+    """Routes the values' gradients through `callback`. Without gradients it returns `values`."""
     places = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
     if not is_grad_enabled() or not any(values[i].requires_grad for i in places):
         return values
@@ -51,12 +51,13 @@ def _tapped(
 
 
 class WatchedCall:
-    """Pass it the call's positional arguments, and then its result."""
+    """The backward hooks of one call. Pass the call's positional arguments, then its result."""
 
     def __init__(self, module: Any, pre_hooks: list[Hook], hooks: list[Hook]) -> None:
         self.module, self.pre_hooks, self.hooks = module, pre_hooks, hooks
         self.grad_outputs: Grads | None = None
-        self.constant_inputs: int | None = None  # how many, if no input has a gradient
+        # The number of inputs, if none of them has a gradient.
+        self.constant_inputs: int | None = None
 
     def inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         tapped = _tapped(args, self._leave, fills_in=True)
@@ -92,13 +93,13 @@ class WatchedCall:
 
     def _leave(self, grads: Grads) -> Grads:
         grad_outputs, self.grad_outputs = self.grad_outputs, None
-        if grad_outputs is None:  # a second derivative comes here without passing the outputs
+        if grad_outputs is None:  # A second derivative arrives here without passing the outputs.
             return grads
         return self._through(self.hooks, grads, grad_outputs)
 
 
 def watch_last_node(module: Any, result: Any, hooks: list[Hook]) -> None:
-    """The older kind of hook sees only the op that made the first tensor in the result."""
+    """Registers deprecated backward hooks, which see only the op that made the first output."""
     while result is not None and not isinstance(result, Tensor):
         result = next(iter(result.values() if isinstance(result, dict) else result), None)
     if result is not None and result.grad_fn is not None:

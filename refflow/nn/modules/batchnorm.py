@@ -1,4 +1,4 @@
-"""Batch normalisation layers, and the statistics that instance normalisation shares."""
+"""Batch normalisation layers, and the base class that they share with instance normalisation."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from refflow.ops.creation.factories import empty, zeros
 
 
 class _NormBase(Module):
-    """A scale and a shift for each channel, and running statistics. All are optional."""
+    """Holds an optional scale and shift for each channel, and optional running statistics."""
 
-    _version = 2  # the first had no `num_batches_tracked`
+    _version = 2  # Version 1 had no `num_batches_tracked`.
     _ranks: ClassVar[tuple[int, ...]]
 
     def __init__(
@@ -69,7 +69,7 @@ class _NormBase(Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if not hasattr(self, "num_batches_tracked"):  # it was pickled before PyTorch 0.4.1
+        if not hasattr(self, "num_batches_tracked"):  # It was pickled before PyTorch 0.4.1.
             mean = self.running_mean
             counter = None if mean is None else mean.new_zeros((), dtype=dtypes.int64)
             self.register_buffer("num_batches_tracked", counter)
@@ -95,7 +95,7 @@ class _NormBase(Module):
 
 
 def fill(module: Module, **values: int) -> None:
-    """Fills those of the named tensors that the module has."""
+    """Fills each of the named tensors with its value, if the module has that tensor."""
     for name, value in values.items():
         if (tensor := getattr(module, name)) is not None and not is_lazy(tensor):
             init.constant_(tensor, value)
@@ -128,10 +128,10 @@ class _LazyNormBase(LazyModuleMixin, _NormBase):
 
 
 class _BatchNorm(_NormBase):
-    """`batch_norm` with parameters and running statistics of its own.
+    """Applies `batch_norm` with its own parameters and running statistics.
 
-    With `momentum=None` those are plain averages over all batches. Without
-    `track_running_stats` there are none, and the batch's own are used in evaluation too.
+    With `momentum=None` the running statistics are plain averages over all batches. Without
+    `track_running_stats` there are none, and evaluation uses the statistics of the batch too.
     """
 
     def forward(self, input: Tensor) -> Tensor:
@@ -152,39 +152,39 @@ class _BatchNorm(_NormBase):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Batch normalisation of (batch, channels) or (batch, channels, length)."""
+    """Applies batch normalisation to (batch, channels) or (batch, channels, length)."""
 
     _ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNorm):
-    """Batch normalisation of (batch, channels, height, width)."""
+    """Applies batch normalisation to (batch, channels, height, width)."""
 
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    """Batch normalisation of (batch, channels, depth, height, width)."""
+    """Applies batch normalisation to (batch, channels, depth, height, width)."""
 
     _ranks = (5,)
 
 
 class LazyBatchNorm1d(_LazyNormBase, _BatchNorm):
-    """`BatchNorm1d`, with `num_features` taken from the first input."""
+    """A lazy `BatchNorm1d`, which takes `num_features` from its first input."""
 
     cls_to_become = BatchNorm1d
     _ranks = BatchNorm1d._ranks
 
 
 class LazyBatchNorm2d(_LazyNormBase, _BatchNorm):
-    """`BatchNorm2d`, with `num_features` taken from the first input."""
+    """A lazy `BatchNorm2d`, which takes `num_features` from its first input."""
 
     cls_to_become = BatchNorm2d
     _ranks = BatchNorm2d._ranks
 
 
 class LazyBatchNorm3d(_LazyNormBase, _BatchNorm):
-    """`BatchNorm3d`, with `num_features` taken from the first input."""
+    """A lazy `BatchNorm3d`, which takes `num_features` from its first input."""
 
     cls_to_become = BatchNorm3d
     _ranks = BatchNorm3d._ranks

@@ -1,4 +1,4 @@
-"""Calling a module: its `forward`, and the hooks around that."""
+"""The part of `Module` that calls `forward` and the hooks around it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Hooked(Tree):
     def _no_forward(self, *input: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"the module {type(self).__name__} does not define forward")
 
-    forward: Callable[..., Any] = _no_forward  # typed so that a subclass may have any signature
+    forward: Callable[..., Any] = _no_forward  # This type lets a subclass have any signature.
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
         state = self.__dict__
@@ -77,7 +77,7 @@ class Hooked(Tree):
             for key, hook in (*global_hooks.forward.items(), *self._forward_hooks.items()):
                 try:
                     output = after(key, hook) if key in always else output
-                except Exception as second:  # it must not hide the first error
+                except Exception as second:  # This must not hide the first error.
                     warnings.warn(f"a hook with always_call also failed: {second}", stacklevel=3)
             raise
         if node_hooks:
@@ -110,9 +110,10 @@ class Hooked(Tree):
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
-        """Calls `hook(module, args)` before `forward`. It may return other arguments.
+        """Calls `hook(module, args)` before `forward`. The hook may return new arguments.
 
-        `with_kwargs`, it is `hook(module, args, kwargs)`, and returns both or None.
+        If `with_kwargs` is set, the call is `hook(module, args, kwargs)`, and it returns both or
+        None.
         """
         note = self._forward_pre_hooks_with_kwargs if with_kwargs else None
         return add_hook(self._forward_pre_hooks, hook, prepend, note)
@@ -125,9 +126,9 @@ class Hooked(Tree):
         with_kwargs: bool = False,
         always_call: bool = False,
     ) -> RemovableHandle:
-        """Calls `hook(module, args, [kwargs,] output)` after `forward`; it may return an output.
+        """Calls `hook(module, args, [kwargs,] output)` after `forward`. It may return a new output.
 
-        With `always_call` it also runs when the call raises.
+        With `always_call` the hook also runs when `forward` raises.
         """
         return add_hook(
             self._forward_hooks,
@@ -138,13 +139,15 @@ class Hooked(Tree):
         )
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """Calls `hook(module, grad_outputs)`, which may return others."""
+        """Calls `hook(module, grad_outputs)` before the backward pass. It may return
+        new gradients.
+        """
         return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """Calls `hook(module, grad_inputs, grad_outputs)`, which may return other `grad_inputs`.
+        """Calls `hook(module, grad_inputs, grad_outputs)`, which may return new `grad_inputs`.
 
-        Only positional arguments count. Neither they nor the outputs may be changed in place.
+        Only positional arguments count as inputs. Inputs and outputs must not be modified in place.
         """
         return self._add_backward_hook(hook, prepend, is_full=True)
 

@@ -20,7 +20,7 @@ def _position(index: int, length: int) -> int:
 
 
 class _Row(Module):
-    """Children that can be used as a list. They are named by their position unless given names."""
+    """A list of child modules. They are named by their position unless they are given names."""
 
     def __len__(self) -> int:
         return len(self._modules)
@@ -75,7 +75,7 @@ class _Row(Module):
 
 
 class Sequential(_Row):
-    """Feeds each module's output to the next. Give it the modules, or a dict of named ones."""
+    """Feeds each module's output to the next. It takes the modules, or a dict of named modules."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__()
@@ -112,7 +112,7 @@ class Sequential(_Row):
 
 
 class ModuleList(_Row):
-    """A list whose modules are registered. It has no `forward`."""
+    """A list whose modules are registered as children. It has no `forward`."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
@@ -125,7 +125,7 @@ class ModuleList(_Row):
         return ModuleList([*self, *other])
 
     def _child_reprs(self) -> list[str]:
-        """Neighbours that print alike are shown once."""
+        """Returns the children's reprs, with consecutive equal ones shown only once."""
         lines, start = [], 0
         for text, run in itertools.groupby(map(repr, self)):
             end = start + len(list(run)) - 1
@@ -139,7 +139,7 @@ class ModuleList(_Row):
 
 
 class _Keyed(Module):
-    """The methods of a dictionary, given `__iter__`, `__len__` and access by key."""
+    """Provides a dictionary's methods, based on `__iter__`, `__len__` and access by key."""
 
     def _names(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -200,7 +200,7 @@ class ModuleDict(_Keyed):
 
 
 class Container(Module):
-    """An older way to make a `Module` from named children."""
+    """A deprecated way to build a `Module` from named children."""
 
     def __init__(self, **kwargs: Module) -> None:
         super().__init__()
@@ -265,7 +265,7 @@ class ParameterList(Module):
 class ParameterDict(_Keyed):
     """A dictionary in which tensors become registered parameters.
 
-    The entries of a plain `dict` are added in sorted order, and others in their own.
+    The entries of a plain `dict` are added in sorted order. Other mappings keep their own order.
     """
 
     def __init__(self, parameters: Any = None) -> None:

@@ -23,7 +23,7 @@ _TRANSPOSED = {
 
 
 class _ConvNd(Weighted):
-    """The settings and weights of any convolution. The sizes are tuples already."""
+    """Holds the settings and weights of any convolution. Its size arguments are already tuples."""
 
     _rank: ClassVar[int]
 
@@ -69,7 +69,7 @@ class _ConvNd(Weighted):
 
     @functools.cached_property
     def _reversed_padding_repeated_twice(self) -> Shape:
-        """The padding as `pad` takes it. Where "same" needs an odd amount, the end gets more."""
+        """The padding in the order that `pad` takes. An odd amount for "same" favours the end."""
         if isinstance(self.padding, str):
             spans = zip(self.kernel_size, self.dilation, strict=True)
             totals = [(size - 1) * step if self.padding == "same" else 0 for size, step in spans]
@@ -156,7 +156,7 @@ class _ConvTransposeNd(_ConvNd):
         num_spatial_dims: int,
         dilation: Sequence[int] | None = None,
     ) -> Sequence[int]:
-        """A stride maps several sizes to one; this picks the one that `output_size` asks for."""
+        """Returns the output padding that gives `output_size`. With a stride, several sizes fit."""
         if output_size is None:
             return self.output_padding
         n = num_spatial_dims
@@ -231,37 +231,37 @@ class _LazyConvTranspose(_LazyConvXdMixin):
 
 
 class Conv1d(_Conv):
-    """`conv1d` with a weight and a bias of its own."""
+    """Applies `conv1d` with a learned weight and bias."""
 
     _rank = 1
 
 
 class Conv2d(_Conv):
-    """`conv2d` with a weight and a bias of its own."""
+    """Applies `conv2d` with a learned weight and bias."""
 
     _rank = 2
 
 
 class Conv3d(_Conv):
-    """`conv3d` with a weight and a bias of its own."""
+    """Applies `conv3d` with a learned weight and bias."""
 
     _rank = 3
 
 
 class ConvTranspose1d(_ConvTransposeNd):
-    """`conv_transpose1d` with a weight and a bias of its own."""
+    """Applies `conv_transpose1d` with a learned weight and bias."""
 
     _rank = 1
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    """`conv_transpose2d` with a weight and a bias of its own."""
+    """Applies `conv_transpose2d` with a learned weight and bias."""
 
     _rank = 2
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    """`conv_transpose3d` with a weight and a bias of its own."""
+    """Applies `conv_transpose3d` with a learned weight and bias."""
 
     _rank = 3
 

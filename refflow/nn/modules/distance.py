@@ -8,7 +8,7 @@ from refflow.nn.modules.module import Module
 
 
 class PairwiseDistance(Module):
-    """The `p`-norm of `x1 - x2 + eps` along the last dim."""
+    """Computes the `p`-norm of `x1 - x2 + eps` along the last dim."""
 
     def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
         super().__init__()
@@ -19,7 +19,7 @@ class PairwiseDistance(Module):
 
 
 class CosineSimilarity(Module):
-    """The cosine of the angle between vectors along `dim`."""
+    """Computes the cosine of the angle between vectors along `dim`."""
 
     def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Dropout layers. In evaluation they return their input."""
+"""Dropout layers. In evaluation mode they return their input unchanged."""
 
 from __future__ import annotations
 
@@ -46,14 +46,14 @@ class Dropout3d(_DropoutNd):
 
 
 class AlphaDropout(_DropoutNd):
-    """Dropout that keeps the mean and variance after `SELU`. It never works in place."""
+    """Dropout that preserves the mean and variance after `SELU`. It never works in place."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.alpha_dropout(input, self.p, self.training)
 
 
 class FeatureAlphaDropout(_DropoutNd):
-    """`AlphaDropout` of whole channels."""
+    """Applies `AlphaDropout` to whole channels."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.feature_alpha_dropout(input, self.p, self.training)

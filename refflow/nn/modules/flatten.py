@@ -9,7 +9,7 @@ from refflow.nn.modules.module import Module
 
 
 class Flatten(Module):
-    """`flatten`, which by default keeps the batch."""
+    """Flattens a range of dims, which by default is all but the batch dim."""
 
     _shown = ("start_dim", "end_dim")
 

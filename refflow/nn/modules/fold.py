@@ -1,4 +1,4 @@
-"""Layers between an image and its sliding windows."""
+"""Layers that convert between an image and its sliding windows."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class _Windows(Module):
 
 
 class Unfold(_Windows):
-    """Makes a column of each window."""
+    """Extracts each sliding window of an image as a column."""
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)

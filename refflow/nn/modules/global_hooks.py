@@ -1,4 +1,4 @@
-"""Hooks on every module at once. They run before a module's own."""
+"""Global hooks, which apply to every module and run before a module's own hooks."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ on_registration: dict[str, HookTable] = {
     table: OrderedDict() for table in ("_parameters", "_buffers", "_modules")
 }
 
-# The ids of some of those hooks.
+# These tables flag some of the hooks above by their id.
 on_calls: HookTable = OrderedDict()
 with_kwargs_ids: HookTable = OrderedDict()
 always_called: HookTable = OrderedDict()
@@ -45,15 +45,15 @@ def register_module_backward_hook(hook: Hook) -> RemovableHandle:
 
 
 def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
-    """Calls `hook(module, name, parameter)`, which may return another to register."""
+    """Calls `hook(module, name, parameter)`, which may return a replacement to register."""
     return add_hook(on_registration["_parameters"], hook)
 
 
 def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
-    """Calls `hook(module, name, buffer)`, which may return another to register."""
+    """Calls `hook(module, name, buffer)`, which may return a replacement to register."""
     return add_hook(on_registration["_buffers"], hook)
 
 
 def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
-    """Calls `hook(module, name, submodule)`, which may return another to register."""
+    """Calls `hook(module, name, submodule)`, which may return a replacement to register."""
     return add_hook(on_registration["_modules"], hook)

@@ -11,7 +11,7 @@ from refflow.nn.modules.batchnorm import _LazyNormBase, _NormBase
 
 
 class _InstanceNorm(_NormBase):
-    """`instance_norm`. By default it has neither parameters nor running statistics."""
+    """Applies `instance_norm`. By default it has neither parameters nor running statistics."""
 
     def __init__(
         self,
@@ -71,21 +71,21 @@ class InstanceNorm3d(_InstanceNorm):
 
 
 class LazyInstanceNorm1d(_LazyNormBase, _InstanceNorm):
-    """`InstanceNorm1d`, with `num_features` taken from the first input."""
+    """A lazy `InstanceNorm1d`, which takes `num_features` from its first input."""
 
     cls_to_become = InstanceNorm1d
     _ranks = InstanceNorm1d._ranks
 
 
 class LazyInstanceNorm2d(_LazyNormBase, _InstanceNorm):
-    """`InstanceNorm2d`, with `num_features` taken from the first input."""
+    """A lazy `InstanceNorm2d`, which takes `num_features` from its first input."""
 
     cls_to_become = InstanceNorm2d
     _ranks = InstanceNorm2d._ranks
 
 
 class LazyInstanceNorm3d(_LazyNormBase, _InstanceNorm):
-    """`InstanceNorm3d`, with `num_features` taken from the first input."""
+    """A lazy `InstanceNorm3d`, which takes `num_features` from its first input."""
 
     cls_to_become = InstanceNorm3d
     _ranks = InstanceNorm3d._ranks

@@ -1,4 +1,4 @@
-"""Layers that learn their sizes from their first input, or from a `state_dict`."""
+"""Lazy layers, which infer their sizes from their first input or from a `state_dict`."""
 
 from __future__ import annotations
 
@@ -11,16 +11,17 @@ from refflow.nn.parameter import UninitializedTensorMixin, is_lazy
 
 
 class LazyModuleMixin:
-    """List it before a `Module` base, and define `initialize_parameters`.
+    """List this mixin before a `Module` base class, and define `initialize_parameters`.
 
-    The first call passes its arguments to that, and then turns the module into `cls_to_become`.
+    The first call passes its arguments to that method, and then changes the module's class to
+    `cls_to_become`.
     """
 
     cls_to_become: ClassVar[type[Module] | None] = None
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # Bound methods would be reference cycles.
+        # Bound methods would create reference cycles.
         self._load_hook = self.register_load_state_dict_pre_hook(type(self)._lazy_load_hook)
         infer = _WrappedHook(type(self)._infer_parameters, self)
         self._initialize_hook = self.register_forward_pre_hook(infer, with_kwargs=True)
@@ -31,7 +32,7 @@ class LazyModuleMixin:
     def has_uninitialized_params(self: Any) -> bool:
         return any(map(is_lazy, (*self._parameters.values(), *self._buffers.values())))
 
-    # Pickles name these hooks: PyTorch's by the methods, and those of 0.1.0 by the functions.
+    # Pickles refer to these hooks by name: PyTorch's to the methods, and 0.1.0's to the functions.
 
     def _lazy_load_hook(self: Any, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         _take_saved_shapes(self, state, prefix)
@@ -41,7 +42,7 @@ class LazyModuleMixin:
 
 
 def materialize(*wanted: tuple[Tensor | None, tuple[int, ...]]) -> None:
-    """Gives each tensor its shape, if it is still waiting for one."""
+    """Allocates each tensor with the given shape, if it is still a placeholder."""
     for tensor, shape in wanted:
         if isinstance(tensor, UninitializedTensorMixin):
             tensor.materialize(shape)

@@ -1,4 +1,4 @@
-"""Layers that are one weight and one bias."""
+"""Linear layers, and the base class of all layers that have one weight and one bias."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Identity(Module):
 
 
 class Weighted(Module):
-    """A weight, and optionally a bias for each output."""
+    """A layer with a weight, and optionally a bias for each output."""
 
     weight: Parameter
     bias: Parameter | None
@@ -46,7 +46,7 @@ class Weighted(Module):
         return self.weight.shape[1:].numel()
 
     def reset_parameters(self) -> None:
-        """Draws both uniformly within `1 / √inputs`, where `inputs` feed each output."""
+        """Draws the weight and the bias uniformly from `±1 / √fan_in`."""
         bound = 1 / math.sqrt(self._fan_in() or math.inf)
         for parameter in (self.weight, self.bias):
             if parameter is not None:
@@ -57,7 +57,7 @@ class Weighted(Module):
 
 
 class LazyWeighted(LazyModuleMixin, Weighted):
-    """Draws nothing until the weight has its shape."""
+    """A `Weighted` layer that is initialised only once the weight's shape is known."""
 
     def _add_weights(
         self,
@@ -83,7 +83,7 @@ class LazyWeighted(LazyModuleMixin, Weighted):
 
 
 class Linear(Weighted):
-    """`input @ weight.T + bias`."""
+    """Computes `input @ weight.T + bias`."""
 
     _shown = ("in_features", "out_features")
 
@@ -127,7 +127,7 @@ class LazyLinear(LazyWeighted, Linear):
 
 
 class Bilinear(Weighted):
-    """`input1ᵀ · weight[k] · input2 + bias[k]` for each output `k`."""
+    """Computes `input1ᵀ · weight[k] · input2 + bias[k]` for each output `k`."""
 
     _shown = ("in1_features", "in2_features", "out_features")
 

@@ -1,4 +1,4 @@
-"""Loss layers: each remembers the arguments of a function. Their weights are buffers."""
+"""Loss layers. Each one stores the arguments of a function, and keeps its weights as buffers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from refflow.ops.nn.losses.classification import LinearCrossEntropyOptions, redu
 
 
 class _Loss(Module):
-    """`size_average` and `reduce` are an older way to give the reduction."""
+    """The base of all losses. `size_average` and `reduce` are deprecated forms of `reduction`."""
 
     def __init__(
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
@@ -40,7 +40,7 @@ class _WeightedLoss(_Loss):
 
 
 class NLLLoss(_WeightedLoss):
-    """`nll_loss`."""
+    """Applies `nn.functional.nll_loss`, with the settings given here."""
 
     def __init__(
         self,
@@ -59,11 +59,11 @@ class NLLLoss(_WeightedLoss):
 
 
 class NLLLoss2d(NLLLoss):
-    """An older name of `NLLLoss`."""
+    """A deprecated name of `NLLLoss`."""
 
 
 class CrossEntropyLoss(_WeightedLoss):
-    """`cross_entropy`."""
+    """Applies `nn.functional.cross_entropy`, with the settings given here."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class CrossEntropyLoss(_WeightedLoss):
 
 
 class LinearCrossEntropyLoss(_WeightedLoss):
-    """`linear_cross_entropy`, with a `Linear` of its own that makes the logits."""
+    """Computes `linear_cross_entropy`, with its own `Linear` layer for the logits."""
 
     def __init__(
         self,
@@ -135,7 +135,7 @@ class LinearCrossEntropyLoss(_WeightedLoss):
 
 
 class BCEWithLogitsLoss(_WeightedLoss):
-    """`binary_cross_entropy_with_logits`."""
+    """Applies `nn.functional.binary_cross_entropy_with_logits`, with the settings given here."""
 
     def __init__(
         self,
@@ -155,7 +155,7 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
 
 class KLDivLoss(_Loss):
-    """`kl_div`. The divergence itself is what `reduction="batchmean"` gives."""
+    """Computes `kl_div`. Use `reduction="batchmean"` to get the mathematical KL divergence."""
 
     def __init__(
         self,
@@ -172,7 +172,7 @@ class KLDivLoss(_Loss):
 
 
 class PoissonNLLLoss(_Loss):
-    """`poisson_nll_loss`."""
+    """Applies `nn.functional.poisson_nll_loss`, with the settings given here."""
 
     def __init__(
         self,
@@ -193,7 +193,7 @@ class PoissonNLLLoss(_Loss):
 
 
 class GaussianNLLLoss(_Loss):
-    """`gaussian_nll_loss`."""
+    """Applies `nn.functional.gaussian_nll_loss`, with the settings given here."""
 
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
@@ -204,7 +204,7 @@ class GaussianNLLLoss(_Loss):
 
 
 class CTCLoss(_Loss):
-    """`ctc_loss`."""
+    """Applies `nn.functional.ctc_loss`, with the settings given here."""
 
     def __init__(
         self, blank: int = 0, reduction: str = "mean", zero_infinity: bool = False
@@ -220,7 +220,7 @@ class CTCLoss(_Loss):
 
 
 class SmoothL1Loss(_Loss):
-    """`smooth_l1_loss`."""
+    """Applies `nn.functional.smooth_l1_loss`, with the settings given here."""
 
     def __init__(
         self,
@@ -237,7 +237,7 @@ class SmoothL1Loss(_Loss):
 
 
 class HuberLoss(_Loss):
-    """`huber_loss`."""
+    """Applies `nn.functional.huber_loss`, with the settings given here."""
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
@@ -248,42 +248,42 @@ class HuberLoss(_Loss):
 
 
 class L1Loss(_Loss):
-    """`l1_loss`."""
+    """Applies `nn.functional.l1_loss`, with the settings given here."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.l1_loss(input, target, reduction=self.reduction)
 
 
 class MSELoss(_Loss):
-    """`mse_loss`."""
+    """Applies `nn.functional.mse_loss`, with the settings given here."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.mse_loss(input, target, reduction=self.reduction)
 
 
 class BCELoss(_WeightedLoss):
-    """`binary_cross_entropy`."""
+    """Applies `nn.functional.binary_cross_entropy`, with the settings given here."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class SoftMarginLoss(_Loss):
-    """`soft_margin_loss`."""
+    """Applies `nn.functional.soft_margin_loss`, with the settings given here."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.soft_margin_loss(input, target, reduction=self.reduction)
 
 
 class MultiLabelMarginLoss(_Loss):
-    """`multilabel_margin_loss`."""
+    """Applies `nn.functional.multilabel_margin_loss`, with the settings given here."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.multilabel_margin_loss(input, target, reduction=self.reduction)
 
 
 class MultiLabelSoftMarginLoss(_WeightedLoss):
-    """`multilabel_soft_margin_loss`."""
+    """Applies `nn.functional.multilabel_soft_margin_loss`, with the settings given here."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.multilabel_soft_margin_loss(
@@ -304,7 +304,7 @@ class _MarginLoss(_Loss):
 
 
 class MarginRankingLoss(_MarginLoss):
-    """`margin_ranking_loss`."""
+    """Applies `nn.functional.margin_ranking_loss`, with the settings given here."""
 
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return functional.margin_ranking_loss(
@@ -313,7 +313,7 @@ class MarginRankingLoss(_MarginLoss):
 
 
 class CosineEmbeddingLoss(_MarginLoss):
-    """`cosine_embedding_loss`."""
+    """Applies `nn.functional.cosine_embedding_loss`, with the settings given here."""
 
     def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
         return functional.cosine_embedding_loss(
@@ -322,7 +322,7 @@ class CosineEmbeddingLoss(_MarginLoss):
 
 
 class HingeEmbeddingLoss(_MarginLoss):
-    """`hinge_embedding_loss`."""
+    """Applies `nn.functional.hinge_embedding_loss`, with the settings given here."""
 
     def __init__(
         self,
@@ -338,7 +338,7 @@ class HingeEmbeddingLoss(_MarginLoss):
 
 
 class MultiMarginLoss(_WeightedLoss):
-    """`multi_margin_loss`."""
+    """Applies `nn.functional.multi_margin_loss`, with the settings given here."""
 
     def __init__(
         self,
@@ -371,7 +371,7 @@ class _TripletLoss(_MarginLoss):
 
 
 class TripletMarginLoss(_TripletLoss):
-    """`triplet_margin_loss`."""
+    """Applies `nn.functional.triplet_margin_loss`, with the settings given here."""
 
     def __init__(
         self,
@@ -392,7 +392,7 @@ class TripletMarginLoss(_TripletLoss):
 
 
 class TripletMarginWithDistanceLoss(_TripletLoss):
-    """`triplet_margin_with_distance_loss`."""
+    """Applies `nn.functional.triplet_margin_with_distance_loss`, with the settings given here."""
 
     def __init__(
         self,

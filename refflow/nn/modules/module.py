@@ -1,4 +1,8 @@
-"""`Module`: a function with state. `Tree` holds that, `Stateful` saves it, `Hooked` is called."""
+"""`Module`, the base class of all layers and models.
+
+Its base classes each do one job: `Tree` holds parameters and children, `Stateful` saves and loads
+them, and `Hooked` calls `forward`.
+"""
 
 from __future__ import annotations
 
@@ -45,11 +49,13 @@ __all__ = [
 
 
 class Module(Hooked, Stateful):
-    """Subclass it, call `super().__init__()`, set layers as attributes and define `forward`."""
+    """Subclass this, call `super().__init__()`, assign layers as attributes and define
+    `forward`.
+    """
 
     training: bool
-    _shown: tuple[str, ...] = ()  # the attributes in `extra_repr`, unless that is overridden
-    call_super_init = False  # whether `__init__` goes on to a base class that follows `Module`
+    _shown: tuple[str, ...] = ()  # The attributes that the default `extra_repr` shows.
+    call_super_init = False  # Whether `__init__` also calls the next base class after `Module`.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if (args or kwargs) and not self.call_super_init:
@@ -61,7 +67,8 @@ class Module(Hooked, Stateful):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
-        if state.pop("_is_compiled", False):  # its graphs are of this very module
+        # Its compiled `forward` is bound to the original module.
+        if state.pop("_is_compiled", False):
             del state["forward"]
         return state
 
@@ -69,13 +76,15 @@ class Module(Hooked, Stateful):
         vars(self).update(self._blank_state() | state | missing_attributes(type(self), state))
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Puts `refflow.compile` around this module's `forward`. A copy runs eagerly again."""
+        """Wraps this module's `forward` in `refflow.compile`. A copy of the module runs eagerly."""
         compiled = import_module("refflow.graph").compile(self.forward, *args, **kwargs)
         if not kwargs.get("disable"):
             vars(self).update(forward=compiled, _is_compiled=True)
 
     def train(self, mode: bool = True) -> Self:
-        """Sets `training` here and below, which layers such as batch norm act on."""
+        """Sets `training` on this module and its descendants. Dropout and batch norm
+        depend on it.
+        """
         if not isinstance(mode, bool):
             raise ValueError(f"train(): mode must be a bool, not {mode!r}")
         self.training = mode
@@ -97,7 +106,7 @@ class Module(Hooked, Stateful):
             parameter._clear_grad(set_to_none)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Converts every tensor. A parameter stays the same object, so optimizers keep track."""
+        """Converts every tensor. Parameters stay the same objects, so optimizers keep working."""
         for child in self.children() if recurse else ():
             child._apply(fn)
         with no_grad():
@@ -120,7 +129,7 @@ class Module(Hooked, Stateful):
         tensor: Tensor | None = None,
         memory_format: memory_format | None = None,
     ) -> Self:
-        """As `Tensor.to`, in place. Integers keep their dtype, and only images take a format."""
+        """Like `Tensor.to`, but in place. It casts only floats, and re-lays out only images."""
         targets = targets if tensor is None else (tensor, *targets)
         device, dtype, _ = parse_targets(targets, device, dtype)
         if dtype is not None and not dtype.is_inexact:
@@ -134,7 +143,9 @@ class Module(Hooked, Stateful):
         )
 
     def to_global(self, placement: Any = None, sbp: Any = None) -> Self:
-        """`Tensor.to_global`, in place. A 0-d tensor, such as a counter, is never split."""
+        """Like `Tensor.to_global`, but in place. A 0-d tensor, such as a counter, is
+        never split.
+        """
 
         def convert(x: Tensor) -> Tensor:
             listed = sbp if isinstance(sbp, list | tuple) else [sbp]
@@ -144,7 +155,9 @@ class Module(Hooked, Stateful):
         return self._apply(convert)
 
     def to_empty(self, *, device: Device | None, recurse: bool = True) -> Self:
-        """Moves to a device without the values: the way off `meta`."""
+        """Moves to a device without copying values. This is how a module leaves the
+        `meta` device.
+        """
         return self._apply(lambda x: empty_like(x, device=device), recurse)
 
     def cpu(self) -> Self:
@@ -157,7 +170,7 @@ class Module(Hooked, Stateful):
         return self._apply(lambda x: x.share_memory_())
 
     def type(self, dst_type: Any) -> Self:
-        """Casts every tensor, the integers too."""
+        """Casts every tensor, including those of integer dtypes."""
         return self._apply(lambda x: x.type(dst_type))
 
     def _cast_floats(self, dtype: dtypes.dtype) -> Self:
@@ -179,7 +192,7 @@ class Module(Hooked, Stateful):
         return type(self).__name__
 
     def extra_repr(self) -> str:
-        """The settings that `repr` shows in brackets."""
+        """Returns the settings that `repr` shows in parentheses."""
         return self._settings(*self._shown)
 
     def _settings(self, *names: str) -> str:
@@ -197,7 +210,7 @@ class Module(Hooked, Stateful):
 
 
 def _convert(tensor: Tensor, fn: Callable[[Tensor], Tensor]) -> None:
-    """Gives a tensor and its gradient the converted memory."""
+    """Converts a tensor and its gradient in place."""
     if is_lazy(tensor):
         tensor.data = fn(tensor.data)
         return

@@ -15,7 +15,7 @@ _shape_t = Ints
 
 
 class LayerNorm(Module):
-    """`layer_norm` over the last dims, with a scale and a shift for each of their elements."""
+    """Applies `layer_norm` over the last dims, with a learned scale and shift for each element."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class LayerNorm(Module):
 
 
 class RMSNorm(Module):
-    """`rms_norm` over the last dims, with a scale for each of their elements."""
+    """Applies `rms_norm` over the last dims, with a learned scale for each element."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class RMSNorm(Module):
 
 
 class GroupNorm(Module):
-    """`group_norm`, with a scale and a shift for each channel."""
+    """Applies `group_norm`, with a learned scale and shift for each channel."""
 
     def __init__(
         self,
@@ -106,7 +106,7 @@ class GroupNorm(Module):
 
 
 class LocalResponseNorm(Module):
-    """`local_response_norm`."""
+    """Applies `nn.functional.local_response_norm`, with the settings given here."""
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         super().__init__()

@@ -6,7 +6,7 @@ from typing import Any
 
 from refflow.nn import functional
 
-# By the name of a class. Each value gives the behaviour that the module had before.
+# The keys are class names. Each value preserves the behaviour from before the attribute existed.
 _ADDED: dict[str, dict[str, Any]] = {
     "Module": {"training": True},
     "_ConvNd": {"padding_mode": "zeros"},
@@ -40,7 +40,7 @@ _ADDED: dict[str, dict[str, Any]] = {
 
 
 def missing_attributes(kind: type, state: dict[str, Any]) -> dict[str, Any]:
-    """The values of those that a pickled module of this class lacks."""
+    """Returns default values for the attributes that a pickled module of this class lacks."""
     registered = [state.get(table, ()) for table in ("_parameters", "_buffers", "_modules")]
     return {
         name: value

@@ -1,4 +1,4 @@
-"""Padding layers. The widths go from the last dim backwards, each before and then after."""
+"""Padding layers. The widths come in (before, after) pairs, starting with the last dim."""
 
 from __future__ import annotations
 
@@ -67,19 +67,19 @@ class _ZeroPadNd(_ConstantPadNd):
 
 
 class ReflectionPad1d(_ReflectionPadNd):
-    """Pads the last dim with a mirror image that leaves out the edge."""
+    """Pads the last dim by reflection, without repeating the edge."""
 
     _rank = 1
 
 
 class ReflectionPad2d(_ReflectionPadNd):
-    """Pads the last two dims with a mirror image that leaves out the edge."""
+    """Pads the last two dims by reflection, without repeating the edge."""
 
     _rank = 2
 
 
 class ReflectionPad3d(_ReflectionPadNd):
-    """Pads the last three dims with a mirror image that leaves out the edge."""
+    """Pads the last three dims by reflection, without repeating the edge."""
 
     _rank = 3
 

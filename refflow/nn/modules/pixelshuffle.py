@@ -10,7 +10,7 @@ from refflow.nn.modules.module import Module
 
 
 class PixelShuffle(Module):
-    """Spreads channels over blocks of pixels: squares, or with a factor per axis, rectangles."""
+    """Rearranges channels into square blocks of pixels, or rectangles given a factor per axis."""
 
     def __init__(
         self,

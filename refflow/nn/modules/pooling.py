@@ -18,7 +18,7 @@ class _Pooling(Module):
 
 
 class _MaxPoolNd(_Pooling):
-    """The largest value of each window, and with `return_indices` also where it was."""
+    """Takes the largest value of each window. `return_indices` also returns its position."""
 
     _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
@@ -42,7 +42,7 @@ class _MaxPoolNd(_Pooling):
 
 
 class _MaxUnpoolNd(_Pooling):
-    """Puts pooled values back where their indices say, among zeros."""
+    """Puts pooled values back at their indices, and fills the rest with zeros."""
 
     _shown = ("kernel_size", "stride", "padding")
 
@@ -59,7 +59,7 @@ class _MaxUnpoolNd(_Pooling):
 
 
 class _AvgPoolNd(_Pooling):
-    """The mean of each window."""
+    """Takes the mean of each window."""
 
     _shown = ("kernel_size", "stride", "padding")
 
@@ -83,7 +83,7 @@ class _AvgPoolNd(_Pooling):
 
 
 class _LPPoolNd(_Pooling):
-    """`(Σ xᵖ)^(1/p)` over each window, where `p` is `norm_type`."""
+    """Computes `(Σ xᵖ)^(1/p)` over each window, where `p` is `norm_type`."""
 
     _shown = ("norm_type", "kernel_size", "stride", "ceil_mode")
 
@@ -104,7 +104,7 @@ class _LPPoolNd(_Pooling):
 
 
 class _FractionalMaxPoolNd(_Pooling):
-    """Max pooling at random steps, down to `output_size` or by `output_ratio`."""
+    """Applies max pooling with random steps, down to `output_size` or by `output_ratio`."""
 
     def __init__(
         self,
@@ -134,7 +134,7 @@ class _FractionalMaxPoolNd(_Pooling):
 
 
 class _AdaptiveMaxPoolNd(_Pooling):
-    """Max pooling to `output_size`, in which None keeps a size."""
+    """Applies max pooling to reach `output_size`. None in it keeps the input's size."""
 
     _shown = ("output_size",)
 
@@ -147,7 +147,7 @@ class _AdaptiveMaxPoolNd(_Pooling):
 
 
 class _AdaptiveAvgPoolNd(_Pooling):
-    """Average pooling to `output_size`, in which None keeps a size."""
+    """Applies average pooling to reach `output_size`. None in it keeps the input's size."""
 
     _shown = ("output_size",)
 
@@ -160,7 +160,7 @@ class _AdaptiveAvgPoolNd(_Pooling):
 
 
 class AvgPool1d(_AvgPoolNd):
-    """`avg_pool1d`."""
+    """Applies `nn.functional.avg_pool1d`, with the settings given here."""
 
     def __init__(
         self,
@@ -180,119 +180,119 @@ class AvgPool1d(_AvgPoolNd):
 
 
 class AvgPool2d(_AvgPoolNd):
-    """`avg_pool2d`."""
+    """Applies `nn.functional.avg_pool2d`, with the settings given here."""
 
     _function = functional.avg_pool2d
 
 
 class AvgPool3d(_AvgPoolNd):
-    """`avg_pool3d`."""
+    """Applies `nn.functional.avg_pool3d`, with the settings given here."""
 
     _function = functional.avg_pool3d
 
 
 class MaxPool1d(_MaxPoolNd):
-    """`max_pool1d`."""
+    """Applies `nn.functional.max_pool1d`, with the settings given here."""
 
     _function = functional.max_pool1d
 
 
 class MaxPool2d(_MaxPoolNd):
-    """`max_pool2d`."""
+    """Applies `nn.functional.max_pool2d`, with the settings given here."""
 
     _function = functional.max_pool2d
 
 
 class MaxPool3d(_MaxPoolNd):
-    """`max_pool3d`."""
+    """Applies `nn.functional.max_pool3d`, with the settings given here."""
 
     _function = functional.max_pool3d
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
-    """`max_unpool1d`."""
+    """Applies `nn.functional.max_unpool1d`, with the settings given here."""
 
     _function = functional.max_unpool1d
     _rank = 1
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
-    """`max_unpool2d`."""
+    """Applies `nn.functional.max_unpool2d`, with the settings given here."""
 
     _function = functional.max_unpool2d
     _rank = 2
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
-    """`max_unpool3d`."""
+    """Applies `nn.functional.max_unpool3d`, with the settings given here."""
 
     _function = functional.max_unpool3d
     _rank = 3
 
 
 class LPPool1d(_LPPoolNd):
-    """`lp_pool1d`."""
+    """Applies `nn.functional.lp_pool1d`, with the settings given here."""
 
     _function = functional.lp_pool1d
 
 
 class LPPool2d(_LPPoolNd):
-    """`lp_pool2d`."""
+    """Applies `nn.functional.lp_pool2d`, with the settings given here."""
 
     _function = functional.lp_pool2d
 
 
 class LPPool3d(_LPPoolNd):
-    """`lp_pool3d`."""
+    """Applies `nn.functional.lp_pool3d`, with the settings given here."""
 
     _function = functional.lp_pool3d
 
 
 class FractionalMaxPool2d(_FractionalMaxPoolNd):
-    """`fractional_max_pool2d`."""
+    """Applies `nn.functional.fractional_max_pool2d`, with the settings given here."""
 
     _function = functional.fractional_max_pool2d
     _rank = 2
 
 
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
-    """`fractional_max_pool3d`."""
+    """Applies `nn.functional.fractional_max_pool3d`, with the settings given here."""
 
     _function = functional.fractional_max_pool3d
     _rank = 3
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
-    """`adaptive_max_pool1d`."""
+    """Applies `nn.functional.adaptive_max_pool1d`, with the settings given here."""
 
     _function = functional.adaptive_max_pool1d
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
-    """`adaptive_max_pool2d`."""
+    """Applies `nn.functional.adaptive_max_pool2d`, with the settings given here."""
 
     _function = functional.adaptive_max_pool2d
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
-    """`adaptive_max_pool3d`."""
+    """Applies `nn.functional.adaptive_max_pool3d`, with the settings given here."""
 
     _function = functional.adaptive_max_pool3d
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
-    """`adaptive_avg_pool1d`."""
+    """Applies `nn.functional.adaptive_avg_pool1d`, with the settings given here."""
 
     _function = functional.adaptive_avg_pool1d
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
-    """`adaptive_avg_pool2d`."""
+    """Applies `nn.functional.adaptive_avg_pool2d`, with the settings given here."""
 
     _function = functional.adaptive_avg_pool2d
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
-    """`adaptive_avg_pool3d`."""
+    """Applies `nn.functional.adaptive_avg_pool3d`, with the settings given here."""
 
     _function = functional.adaptive_avg_pool3d

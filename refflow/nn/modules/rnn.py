@@ -1,4 +1,4 @@
-"""Recurrent layers, and the cells that take one step of each."""
+"""Recurrent layers, and the cells that compute one time step of each."""
 
 from __future__ import annotations
 
@@ -41,11 +41,11 @@ def _check_count(name: str, value: Any) -> None:
 
 
 class RNNBase(Module):
-    """The weights and checks of a stack of layers. `mode` is RNN_TANH, RNN_RELU, GRU or LSTM.
+    """The base of the stacked recurrent layers. `mode` is RNN_TANH, RNN_RELU, GRU or LSTM.
 
-    Input is (time, batch, features), the same without the batch, or a `PackedSequence`.
-    `batch_first` swaps the first two dims of input and output, but not of the state, which is
-    (layers * directions, batch, features) and by default zero. `dropout` acts between layers.
+    The input is (time, batch, features), the same without the batch dim, or a `PackedSequence`.
+    `batch_first` swaps the first two dims of the input and the output. The state is always (layers
+    * directions, batch, features), and is zero by default. `dropout` applies between layers.
     """
 
     mode: str
@@ -81,7 +81,7 @@ class RNNBase(Module):
         ):
             raise ValueError(f"dropout must be a probability between 0 and 1, not {dropout!r}")
         if dropout and num_layers == 1:
-            warnings.warn("dropout acts between layers, so not with num_layers=1", stacklevel=3)
+            warnings.warn("dropout has no effect with num_layers=1", stacklevel=3)
         for name, flag in (("bias", bias), ("batch_first", batch_first)):
             if not isinstance(flag, bool):
                 raise TypeError(f"{name} must be a bool, not {type(flag).__name__}")
@@ -111,11 +111,11 @@ class RNNBase(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draws all uniformly within `1 / √hidden_size`."""
+        """Draws all parameters uniformly from `±1 / √hidden_size`."""
         _draw_uniformly(self, self.hidden_size)
 
     def flatten_parameters(self) -> None:
-        """Has nothing to do: no kernel here needs the weights to lie side by side."""
+        """Does nothing, because no kernel here needs the weights in one buffer."""
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
@@ -126,13 +126,13 @@ class RNNBase(Module):
         return [getattr(self, name) for name in self._flat_weights_names]
 
     def _torch_attributes(self) -> dict[str, Any]:
-        """PyTorch keeps the list, and renews it on finding that a weight is another tensor."""
+        """Returns the cached list of weights that PyTorch's class expects in a pickle."""
         known = vars(self) | self._parameters
         return {"_flat_weights": [known.get(name, empty(0)) for name in self._flat_weights_names]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({k: v for k, v in state.items() if k != "_flat_weights"})
-        if "_flat_weights_names" not in state:  # before PyTorch 1.4
+        if "_flat_weights_names" not in state:  # It was pickled before PyTorch 1.4.
             self._flat_weights_names = [name for names in self._all_weights for name in names]
 
     def check_input(self, input: Tensor, batch_sizes: Tensor | None) -> None:
@@ -234,7 +234,7 @@ def _refuse_projection(kwargs: dict[str, Any]) -> None:
 
 
 class RNN(RNNBase):
-    """Elman's network. Takes `RNNBase`'s arguments, and `nonlinearity` after `num_layers`."""
+    """An Elman RNN. It takes the arguments of `RNNBase`, with `nonlinearity` after `num_layers`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         _refuse_projection(kwargs)
@@ -264,7 +264,7 @@ class GRU(RNNBase):
 
 
 class LSTM(RNNBase):
-    """Long short-term memory, whose state is `(h, c)`. With `proj_size`, `h` has that size."""
+    """A long short-term memory, whose state is `(h, c)`. `proj_size` projects `h` to that size."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", *args, **kwargs)
@@ -283,7 +283,7 @@ class LSTM(RNNBase):
 
 
 class RNNCellBase(Module):
-    """The weights of one step. Input is (batch, features), or has no batch."""
+    """Holds the weights of one time step. The input is (batch, features) or (features)."""
 
     bias_ih: Parameter | None
     bias_hh: Parameter | None
@@ -311,7 +311,7 @@ class RNNCellBase(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draws all uniformly within `1 / √hidden_size`."""
+        """Draws all parameters uniformly from `±1 / √hidden_size`."""
         _draw_uniformly(self, self.hidden_size)
 
     def _step(self, cell: Callable[..., Any], input: Tensor, state: Sequence[Tensor | None]) -> Any:
@@ -332,7 +332,7 @@ class RNNCellBase(Module):
 
 
 class RNNCell(RNNCellBase):
-    """One step of `RNN`."""
+    """Computes one time step of `RNN`."""
 
     def __init__(
         self,
@@ -353,7 +353,7 @@ class RNNCell(RNNCellBase):
 
 
 class GRUCell(RNNCellBase):
-    """One step of `GRU`."""
+    """Computes one time step of `GRU`."""
 
     def __init__(
         self,
@@ -370,7 +370,7 @@ class GRUCell(RNNCellBase):
 
 
 class LSTMCell(RNNCellBase):
-    """One step of `LSTM`."""
+    """Computes one time step of `LSTM`."""
 
     def __init__(
         self,

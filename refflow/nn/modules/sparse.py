@@ -1,4 +1,4 @@
-"""Tables of vectors that are looked up by index."""
+"""Embedding layers: tables of vectors that are looked up by index."""
 
 from __future__ import annotations
 
@@ -22,7 +22,9 @@ _DEFAULTS = {
 
 
 class _Table(Module):
-    """Starts normal. The row at `padding_idx` starts as zeros, and gets no gradient."""
+    """A normally initialised table. The row at `padding_idx` starts at zero and gets no
+    gradient.
+    """
 
     def __init__(
         self,
@@ -73,7 +75,7 @@ class _Table(Module):
 
 
 class Embedding(_Table):
-    """`embedding` with a table of its own."""
+    """Looks up the rows of a learned table with `embedding`."""
 
     def forward(self, input: Tensor) -> Tensor:
         rows = self.padding_idx, self.max_norm, self.norm_type
@@ -90,7 +92,7 @@ class Embedding(_Table):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
-        """A layer on the memory of `embeddings`, which by default is not trained."""
+        """Returns a layer that shares the memory of `embeddings`. It is frozen by default."""
         return cls._around(
             embeddings,
             _freeze=freeze,
@@ -108,7 +110,7 @@ class Embedding(_Table):
 
 
 class EmbeddingBag(_Table):
-    """`embedding_bag` with a table of its own."""
+    """Looks up and reduces bags of rows of a learned table with `embedding_bag`."""
 
     def __init__(
         self,
@@ -149,7 +151,7 @@ class EmbeddingBag(_Table):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> Self:
-        """A layer on the memory of `embeddings`, which by default is not trained."""
+        """Returns a layer that shares the memory of `embeddings`. It is frozen by default."""
         layer = cls._around(
             embeddings,
             max_norm=max_norm,

@@ -1,4 +1,4 @@
-"""A module's state as a flat dictionary, and back."""
+"""The part of `Module` that saves its state as a flat dictionary, and loads it again."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from refflow.nn.modules.tree import Tree
 from refflow.nn.parameter import Parameter, is_lazy
 
 _EXTRA_STATE_KEY_SUFFIX = "_extra_state"
-_ASSIGN = "assign_to_params_buffers"  # how `assign=` reaches `_load_from_state_dict`
+_ASSIGN = "assign_to_params_buffers"  # This key passes `assign=` to `_load_from_state_dict`.
 
 State = dict[str, Any]
 
@@ -32,7 +32,7 @@ class _IncompatibleKeys(NamedTuple):
 
 
 class _WrappedHook:
-    """Passes a hook its module first, if there is one, without keeping that alive."""
+    """Passes a module as the first argument of a hook, while holding it only weakly."""
 
     def __init__(self, hook: Hook, module: Stateful | None = None) -> None:
         self.hook, self.module = hook, None if module is None else weakref.ref(module)
@@ -49,7 +49,7 @@ class _WrappedHook:
         _WrappedHook.__init__(self, *given)
 
 
-_WithModule = _WrappedHook  # its name in the pickles of 0.1.0, whose state is a tuple
+_WithModule = _WrappedHook  # Pickles of 0.1.0 use this name, with a tuple as the state.
 
 
 def _in_place_only(hook: Hook, *args: Any) -> None:
@@ -58,7 +58,8 @@ def _in_place_only(hook: Hook, *args: Any) -> None:
 
 
 class Stateful(Tree):
-    _version = 1  # saved in `_metadata`, so that a class can still load its older checkpoints
+    # This is saved in `_metadata`, so that a class can recognise its older checkpoints.
+    _version = 1
     _state_dict_pre_hooks: HookTable
     _state_dict_hooks: HookTable
     _load_state_dict_pre_hooks: HookTable
@@ -68,7 +69,7 @@ class Stateful(Tree):
         return super()._blank_state() | {name: OrderedDict() for name in Stateful.__annotations__}
 
     def get_extra_state(self) -> Any:
-        """Override it and `set_extra_state` to keep any picklable object in the `state_dict`."""
+        """Override this and `set_extra_state` to keep any picklable object in the `state_dict`."""
         raise RuntimeError(f"{type(self).__name__} does not define get_extra_state")
 
     def set_extra_state(self, state: Any) -> None:
@@ -90,11 +91,13 @@ class Stateful(Tree):
         return add_hook(self._state_dict_hooks, functools.partial(_in_place_only, hook))
 
     def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
-        """As `register_state_dict_post_hook`, but the outermost one may return another dict."""
+        """Like `register_state_dict_post_hook`, but the root module's hook may return a
+        new dict.
+        """
         return add_hook(self._state_dict_hooks, hook)
 
     def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
-        """Adds this module's own entries, not its children's."""
+        """Adds the entries of this module, but not those of its children."""
         for name, tensor in self._own_state():
             destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if type(self).get_extra_state is not Stateful.get_extra_state:
@@ -107,7 +110,9 @@ class Stateful(Tree):
         prefix: str = "",
         keep_vars: bool = False,
     ) -> State:
-        """Every parameter and persistent buffer by its dotted name, detached but not copied."""
+        """Returns each parameter and persistent buffer by its dotted name, detached but
+        not copied.
+        """
         named: list[Any] = [destination, prefix, keep_vars]
         destination, prefix, keep_vars = [*args, *named[len(args) :]]
         if destination is None:
@@ -154,7 +159,7 @@ class Stateful(Tree):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """Loads this module's own entries, and adds what is wrong to the three lists."""
+        """Loads the entries of this module, and appends any problems to the three lists."""
         reports = missing_keys, unexpected_keys, error_msgs
         for hook in list(self._load_state_dict_pre_hooks.values()):
             hook(state_dict, prefix, local_metadata, strict, *reports)
@@ -196,10 +201,10 @@ class Stateful(Tree):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
-        """Copies the given tensors into this module's, or with `assign` takes them as they are.
+        """Copies the given tensors into the module. With `assign` it uses the tensors themselves.
 
-        It loads all that fit. Then one error lists those that do not, and with `strict` the keys
-        that are missing or unexpected.
+        Every tensor that fits is loaded. A single error then lists those that do not fit and, with
+        `strict`, the keys that are missing or unexpected.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"state_dict must be a mapping, not {type(state_dict).__name__}")

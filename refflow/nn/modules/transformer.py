@@ -1,4 +1,4 @@
-"""The Transformer of Vaswani and others (2017): its two kinds of layer, and stacks of them."""
+"""The Transformer of Vaswani et al. (2017): its encoder and decoder layers, and their stacks."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ Activation = str | Callable[[Tensor], Tensor]
 
 
 class _Layer(Module):
-    """Attention, then a two-layer perceptron, each added to its input and normalised.
+    """Attention followed by a two-layer MLP, each with a residual connection and a layer norm.
 
-    With `norm_first` the norm comes before each block, and the sum is left as it is.
+    The norm comes after each residual sum, or before each block with `norm_first`.
     """
 
     _attentions: tuple[str, ...]
@@ -100,7 +100,7 @@ def _attend(
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention, then a perceptron. `norm_first` normalises before each, and not after."""
+    """Self-attention followed by an MLP. `norm_first` normalises before each block, not after."""
 
     _attentions = ("self_attn",)
 
@@ -120,7 +120,7 @@ class TransformerEncoderLayer(_Layer):
         return self.dropout2(self._perceptron(x))
 
     def _torch_attributes(self) -> dict[str, Any]:
-        """The number by which PyTorch's fused layer knows the activation, or 0 for neither."""
+        """Returns the code by which PyTorch's fused layer identifies the activation, or 0."""
         is_relu = self.activation is functional.relu or isinstance(self.activation, ReLU)
         is_exact_gelu = getattr(self.activation, "approximate", None) == "none"
         is_gelu = self.activation is functional.gelu or is_exact_gelu
@@ -128,7 +128,7 @@ class TransformerEncoderLayer(_Layer):
 
 
 class TransformerDecoderLayer(_Layer):
-    """As `TransformerEncoderLayer`, with attention to `memory` between its two blocks."""
+    """Like `TransformerEncoderLayer`, with cross-attention to `memory` between the two blocks."""
 
     _attentions = ("self_attn", "multihead_attn")
     multihead_attn: MultiheadAttention
@@ -172,10 +172,10 @@ def _get_clones(module: Module, N: int) -> ModuleList:
 
 
 class TransformerEncoder(Module):
-    """`num_layers` copies of a layer, which start with equal weights, and then `norm`.
+    """A stack of `num_layers` copies of a layer, which start with equal weights, and then `norm`.
 
-    In inference PyTorch skips the padding of many common configurations, which leaves zeros there
-    before `norm`. The same zeros are given here, unless `enable_nested_tensor` is false.
+    In inference PyTorch skips padded positions for many common configurations, which leaves zeros
+    there before `norm`. This class produces the same zeros unless `enable_nested_tensor` is false.
     """
 
     def __init__(
@@ -220,7 +220,7 @@ class TransformerEncoder(Module):
 
 
 def _is_common(layer: Module) -> bool:
-    """Whether PyTorch can run this layer on sequences without their padding."""
+    """Whether PyTorch would run this layer on nested tensors, which skip the padding."""
     if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first:
         return False
     heads, activation = layer.self_attn, layer.activation
@@ -233,7 +233,9 @@ def _is_common(layer: Module) -> bool:
 
 
 class TransformerDecoder(Module):
-    """`num_layers` copies of a layer, which start with equal weights, and then `norm`."""
+    """A stack of `num_layers` copies of a layer, which start with equal weights, and
+    then `norm`.
+    """
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__()
@@ -267,7 +269,7 @@ class TransformerDecoder(Module):
 
 
 class Transformer(Module):
-    """An encoder and a decoder. All their matrices are drawn afresh, custom ones included."""
+    """An encoder and a decoder. It reinitialises all their matrices, even in custom ones."""
 
     def __init__(
         self,
@@ -349,5 +351,5 @@ class Transformer(Module):
     def generate_square_subsequent_mask(
         sz: int, device: Device | None = None, dtype: dtypes.dtype | None = None
     ) -> Tensor:
-        """Minus infinity above the diagonal and zero elsewhere: no position sees a later one."""
+        """Returns a causal mask: minus infinity above the diagonal, and zero elsewhere."""
         return full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)

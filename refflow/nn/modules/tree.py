@@ -1,4 +1,6 @@
-"""What a module holds: its parameters, buffers and submodules, and the ways to walk them."""
+"""The part of `Module` that registers parameters, buffers and submodules, and iterates
+over them.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +18,11 @@ _TABLES = ("_parameters", "_buffers", "_modules")
 
 
 class _Shortcut:
-    """Finds a registered member before Python has built the error that leads to `__getattr__`.
+    """A descriptor that finds a registered member without going through `__getattr__`.
 
-    That error costs several times the look-up. A shortcut holds no value, so the tables remain the
-    only truth, and where they lack the name it behaves as if it were not there.
+    Python builds an `AttributeError` before it calls `__getattr__`, which costs several times as
+    much as the lookup. The descriptor holds no value of its own. If the module's tables lack the
+    name, it behaves as if it did not exist.
     """
 
     __slots__ = ("name", "owner", "table")
@@ -28,7 +31,7 @@ class _Shortcut:
         self.owner, self.table, self.name = owner, table, name
 
     def __get__(self, module: Any, kind: Any = None) -> Any:
-        if type(module) is self.owner:  # a subclass may have a `__getattr__` of its own
+        if type(module) is self.owner:  # A subclass may have its own `__getattr__`.
             try:
                 return module.__dict__[self.table][self.name]
             except KeyError:
@@ -37,16 +40,17 @@ class _Shortcut:
 
 
 class Tree:
-    """Registers the parameters and modules that are set as its attributes, in that order."""
+    """Registers the parameters and modules that are assigned as attributes, in order."""
 
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
     _non_persistent_buffers_set: set[str]
-    if TYPE_CHECKING:  # libraries evaluate a module's annotations, and `Module` is not known here
+    # Libraries evaluate a module's annotations, and `Module` is not defined here.
+    if TYPE_CHECKING:
         _modules: dict[str, Module | None]
 
     def _blank_state(self) -> dict[str, Any]:
-        """The attributes that every module starts with. Each base of `Module` adds its own."""
+        """Returns the attributes that every module starts with. Each base class adds its own."""
         return {table: {} for table in _TABLES} | {"_non_persistent_buffers_set": set()}
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -54,7 +58,7 @@ class Tree:
         self._register("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Adds state that is not trained. It is in the `state_dict` if it is `persistent`."""
+        """Adds a tensor that is not trained. It is saved in the `state_dict` if `persistent`."""
         self._register("_buffers", name, tensor, Tensor)
         self._non_persistent_buffers_set.discard(name)
         self._non_persistent_buffers_set.update([] if persistent else [name])
@@ -117,7 +121,7 @@ class Tree:
         attributes, kind = self.__dict__, type(self)
         for table in _TABLES:
             if table in attributes and name in attributes[table]:
-                if _takes_shortcut(kind, name):
+                if _takes_descriptor(kind, name):
                     setattr(kind, name, _Shortcut(kind, table, name))
                 return attributes[table][name]
         raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
@@ -140,7 +144,7 @@ class Tree:
     def named_modules(
         self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Any]]:
-        """This module and all below it, parents first, each with its dotted path."""
+        """Yields this module and its descendants with their dotted paths, parents first."""
         seen = set() if memo is None else memo
         if self in seen:
             return
@@ -187,7 +191,7 @@ class Tree:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def get_submodule(self, target: str) -> Any:
-        """The module at a dotted path."""
+        """Returns the module at a dotted path."""
         found = self
         for name in target.split(".") if target else ():
             found = getattr(found, name)
@@ -196,7 +200,7 @@ class Tree:
         return found
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
-        """Puts a module at a dotted path. With `strict`, only in place of another."""
+        """Puts a module at a dotted path. With `strict`, a module must already be there."""
         if not target or not isinstance(module, Tree):
             raise ValueError(
                 f"set_submodule(): needs a path and a Module, not {target!r} and "
@@ -205,7 +209,7 @@ class Tree:
         path, _, name = target.rpartition(".")
         parent = self.get_submodule(path)
         if strict or hasattr(parent, name):
-            parent.get_submodule(name)  # raises unless a module is there
+            parent.get_submodule(name)  # This raises unless a module is there.
         setattr(parent, name, module)
 
     def get_parameter(self, target: str) -> Parameter:
@@ -228,8 +232,8 @@ class Tree:
         return self
 
 
-def _takes_shortcut(kind: type[Tree], name: str) -> bool:
-    """Not `Module` itself: in its subclasses a shortcut would come before their mixins."""
+def _takes_descriptor(kind: type[Tree], name: str) -> bool:
+    """`Module` itself gets no descriptors, since they would shadow the mixins of its subclasses."""
     if kind.__module__ == "refflow.nn.modules.module" or kind.__getattr__ is not Tree.__getattr__:
         return False
     inherited = [vars(base)[name] for base in kind.__mro__ if name in vars(base)]

@@ -12,7 +12,7 @@ from refflow.nn.modules.module import Module
 
 
 class Upsample(Module):
-    """`interpolate`, to a size or by a factor."""
+    """Resizes its input with `interpolate`, to a size or by a factor."""
 
     def __init__(
         self,
@@ -31,7 +31,9 @@ class Upsample(Module):
         self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Before PyTorch had the option, it always recomputed the factor."""
+        """Loads pickles from before PyTorch had the option, when it always recomputed
+        the factor.
+        """
         before = True if state.get("scale_factor") else None
         super().__setstate__({"recompute_scale_factor": before} | state)
 
@@ -45,7 +47,7 @@ class Upsample(Module):
 
 
 class UpsamplingNearest2d(Upsample):
-    """`Upsample` that repeats pixels."""
+    """An `Upsample` that repeats pixels."""
 
     def __init__(
         self, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None
@@ -54,7 +56,7 @@ class UpsamplingNearest2d(Upsample):
 
 
 class UpsamplingBilinear2d(Upsample):
-    """Bilinear `Upsample`, with the corners aligned."""
+    """A bilinear `Upsample` with aligned corners."""
 
     def __init__(
         self, size: Ints | None = None, scale_factor: float | Sequence[float] | None = None

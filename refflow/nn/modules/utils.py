@@ -1,4 +1,4 @@
-"""Arguments that are one value, or one for each dim. Libraries import them from this path."""
+"""Expands arguments that are one value or one per dim. Libraries import these from this path."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`DataParallel`, on one device."""
+"""`DataParallel`, which runs on a single device."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from refflow.nn.modules.module import Module
 
 
 class DataParallel(Module):
-    """Holds a module as `module`, and gives it the whole batch on the first of `device_ids`.
+    """Wraps a module as `module`, and runs the whole batch on the first of `device_ids`.
 
-    Without a GPU it only calls the module. To use several GPUs, start a process for each.
+    Without a GPU it simply calls the module. To use several GPUs, start one process for each.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Limiting gradients before an optimizer's step. `foreach` changes nothing."""
+"""Gradient clipping. The `foreach` argument is accepted and has no effect on results."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def get_total_norm(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """The norm of the tensors' norms, which is the norm of all their elements together."""
+    """Returns the norm of all elements of the tensors together, as the norm of their norms."""
     order = float(norm_type)
     norms = [vector_norm(x, order) for x in _listed(tensors)]
     if not norms:
@@ -63,14 +63,14 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scales the gradients so that their total norm is at most `max_norm`; returns what it was."""
+    """Scales the gradients to a total norm of at most `max_norm`, and returns the norm before."""
     parameters = _listed(parameters)
     total = get_total_norm(_gradients(parameters), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(parameters, max_norm, total)
     return total
 
 
-clip_grad_norm = clip_grad_norm_  # its older name
+clip_grad_norm = clip_grad_norm_  # This is its deprecated name.
 
 
 @no_grad()

@@ -1,4 +1,4 @@
-"""Parameters as one vector, and back."""
+"""Converts between a list of parameters and one flat vector."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 
 
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Puts the parameters on consecutive parts of the vector's memory."""
+    """Makes each parameter a view of the next part of the vector."""
     if not isinstance(vec, Tensor):
         raise TypeError(f"vector_to_parameters(): vec must be a tensor, not {type(vec).__name__}")
     parameters = list(parameters)

@@ -10,7 +10,7 @@ from refflow.nn.parameter import Parameter, is_lazy
 
 
 class DerivedAttribute:
-    """Subclasses say how to `compute_weight`, and which `_suffixes` its sources have."""
+    """Subclasses define `compute_weight`, and list the `_suffixes` of the source tensors."""
 
     name: str
     _suffixes: ClassVar[tuple[str, ...]]
@@ -28,7 +28,7 @@ class DerivedAttribute:
         return next((key for key, x in hooks if isinstance(x, cls) and x.name == name), None)
 
     def _take(self, module: Module) -> Any:
-        """Removes the parameter, which this hook stands in for from now on."""
+        """Removes the parameter from the module and returns it. This hook replaces it."""
         if self._key(module, self.name) is not None:
             raise RuntimeError(f"{self._label} is already applied to {self.name!r}")
         if is_lazy(weight := module.get_parameter(self.name)):

@@ -1,4 +1,4 @@
-"""Folding a batch norm in evaluation mode into the layer before it."""
+"""Folds a batch norm in evaluation mode into the layer before it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def fuse_conv_bn_weights(
     bn_b: Tensor | None,
     transpose: bool = False,
 ) -> tuple[Parameter, Parameter]:
-    """The weight and bias that do the work of both layers."""
+    """Returns the weight and bias of one convolution that is equivalent to both layers."""
     scale = (bn_rv + bn_eps).rsqrt() * (1 if bn_w is None else bn_w)
     weight = conv_w * scale.reshape(-1, *[1] * (conv_w.ndim - 1 - transpose))
     bias = ((0 if conv_b is None else conv_b) - bn_rm) * scale + (0 if bn_b is None else bn_b)
@@ -48,7 +48,7 @@ def fuse_linear_bn_weights(
 
 
 def fuse_conv_bn_eval(conv: Layer, bn: Module, transpose: bool = False) -> Layer:
-    """A copy of `conv` that computes `bn(conv(x))`."""
+    """Returns a copy of `conv` that computes `bn(conv(x))`."""
     if conv.training or bn.training or bn.running_mean is None:
         raise AssertionError("fusing needs both layers in evaluation mode, and running statistics")
     fused: Any = copy.deepcopy(conv)
@@ -59,7 +59,7 @@ def fuse_conv_bn_eval(conv: Layer, bn: Module, transpose: bool = False) -> Layer
 
 
 def fuse_linear_bn_eval(linear: Layer, bn: Module) -> Layer:
-    """A copy of `linear` that computes `bn(linear(x))`."""
+    """Returns a copy of `linear` that computes `bn(linear(x))`."""
     if bn.num_features not in (1, linear.out_features):
         raise AssertionError(
             f"cannot fuse {linear.out_features} outputs with {bn.num_features} features"

@@ -1,4 +1,4 @@
-"""Building a module without initialising it."""
+"""Builds a module without initialising it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from refflow.nn.modules.module import Module
 
 
 def skip_init(module_cls: type[Module], *args: Any, **kwargs: Any) -> Module:
-    """A module with unset values, for which nothing was drawn. Its class must take `device`."""
+    """Returns a module with uninitialised values. Its class must take a `device` argument."""
     if (
         not issubclass(module_cls, Module)
         or "device" not in inspect.signature(module_cls).parameters

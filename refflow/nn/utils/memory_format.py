@@ -1,4 +1,4 @@
-"""Changing the memory format of convolutions' weights, and of nothing else."""
+"""Changes the memory format of convolution weights, and of no other tensors."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from refflow.ops.shape.joining import cat
 
 Model = TypeVar("Model", bound=Module)
 
-_FIRST_ROUNDS = 15  # of the power iteration, before any call
+_FIRST_ROUNDS = 15  # The number of power iterations before the first call.
 _MAPS = ("matrix_exp", "cayley", "householder")
 _OrthMaps = enum.Enum("_OrthMaps", _MAPS)  # type: ignore[misc]  # how PyTorch pickles a map
 
@@ -55,7 +55,7 @@ def _rename_hook_keys(name: str, state: dict[str, Any], prefix: str, *rest: Any)
 
 
 def weight_norm(module: Model, name: str = "weight", dim: int | None = 0) -> Model:
-    """Trains a length and a direction. It also loads what `nn.utils.weight_norm` saved."""
+    """Reparametrises a weight as a length and a direction. It loads old-style checkpoints too."""
     register_parametrization(module, name, function := _WeightNorm(dim), unsafe=True)
     function._add_hooks(module, name)
     return module
@@ -94,7 +94,9 @@ def spectral_norm(
     eps: float = 1e-12,
     dim: int | None = None,
 ) -> Model:
-    """Divides by the largest singular value. Each read in training improves the estimate."""
+    """Divides a weight by its largest singular value. Each read in training refines the
+    estimate.
+    """
     function = _SpectralNorm(
         _tensor_of(module, name), n_power_iterations, output_dim(module, dim), eps
     )
@@ -102,7 +104,7 @@ def spectral_norm(
 
 
 class _Orthogonal(Module):
-    """Maps the lower triangle of a matrix to orthonormal columns, and turns those by `base`."""
+    """Maps the lower triangle of a matrix to orthonormal columns, and rotates them by `base`."""
 
     def __init__(
         self, weight: Tensor, orthogonal_map: str, *, use_trivialization: bool = True
@@ -148,7 +150,7 @@ class _Orthogonal(Module):
             base, r = linalg_qr(square)
             diagonal = r.diagonal(0, -2, -1)
             self.base = base * (diagonal.sgn() + (diagonal == 0)).unsqueeze(-2)
-            start = Q.new_zeros(Q.shape)  # what every map takes to the identity
+            start = Q.new_zeros(Q.shape)  # Every map takes this matrix to the identity.
             start.diagonal(0, -2, -1).fill_(-1)
             return start
         if self.orthogonal_map != "householder":
@@ -168,9 +170,9 @@ def orthogonal(
     *,
     use_trivialization: bool = True,
 ) -> Model:
-    """Keeps a matrix's rows or columns, whichever are fewer, orthonormal.
+    """Keeps the rows or the columns of a matrix orthonormal, whichever are fewer.
 
-    The map is by default "matrix_exp" if the matrix is square or complex, else "householder".
+    The default map is "matrix_exp" for a square or complex matrix, and "householder" otherwise.
     """
     weight = _tensor_of(module, name)
     if weight.ndim < 2:

@@ -1,4 +1,4 @@
-"""Making a module's tensor a function of others, which are trained in its place."""
+"""Parametrizations, which compute a module's tensor from other tensors that are trained instead."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _cache = _Cache()
 
 @contextlib.contextmanager
 def cached() -> Iterator[None]:
-    """Within it, this thread computes each parametrized tensor only once."""
+    """Inside the block, this thread computes each parametrized tensor only once."""
     outer = _cache.values
     _cache.values = {} if outer is None else outer
     try:
@@ -59,12 +59,12 @@ def _keep(module: Module, name: str, tensor: Tensor) -> None:
 
 
 def _overwrite(tensor: Tensor, value: Tensor) -> None:
-    """It stays the same object, so optimizers keep track."""
+    """Replaces a tensor's values. It stays the same object, so optimizers keep working."""
     tensor.data = value.detach()
 
 
 class ParametrizationList(ModuleList):
-    """The functions, applied in turn, and their inputs: `original`, or `original0` and onwards."""
+    """The chain of parametrizations of one tensor, and its inputs `original` or `original0`, ..."""
 
     def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
         if not modules:
@@ -105,7 +105,7 @@ class ParametrizationList(ModuleList):
 
     @no_grad()
     def right_inverse(self, value: Tensor) -> None:
-        """Sets the originals so that the result is `value`, or as near as the functions allow."""
+        """Sets the originals so that the result is `value`, or as close as the functions allow."""
         source: Any = value
         for module in reversed(list(self)):
             if not hasattr(module, "right_inverse"):
@@ -139,7 +139,7 @@ def _computed(name: str) -> property:
 
 
 def _class_with(plain: type[Module], names: Iterable[str]) -> type[Any]:
-    """A subclass in which those names are computed. Copies and pickles make it anew."""
+    """Returns a subclass in which the named attributes are computed properties."""
     if not (names := list(names)):
         return plain
     members: dict[str, Any] = {name: _computed(name) for name in names}
@@ -152,11 +152,11 @@ def _blank(plain: type[Module], names: list[str]) -> Any:
 
 
 def _inject_new_class(module: Module) -> None:
-    """PyTorch's first step in parametrizing an unpickled module. Here the second does it all."""
+    """Does nothing. PyTorch's pickles call it, but `_inject_property` does all the work here."""
 
 
 def _inject_property(module: Module, tensor_name: str) -> None:
-    """Makes the tensors of an unpickled module computed again."""
+    """Turns a tensor of an unpickled module into a computed property again."""
     kind = type(module)
     plain = kind.__mro__[1] if isinstance(vars(kind).get(tensor_name), property) else kind
     module.__class__ = _class_with(plain, module.parametrizations)
@@ -178,10 +178,11 @@ def type_before_parametrizations(module: Module) -> type[Module]:
 def register_parametrization(
     module: Model, tensor_name: str, parametrization: Module, *, unsafe: bool = False
 ) -> Model:
-    """From now on the tensor reads as `parametrization(tensor)`.
+    """Makes the module's tensor read as `parametrization(tensor)` from now on.
 
-    If that has a `right_inverse`, it gives the first values, and lets the tensor be assigned to.
-    Unless `unsafe`, it is run once to check that it keeps the dtype and shape.
+    If the parametrization has a `right_inverse`, that initialises the original and allows
+    assignment to the tensor. Unless `unsafe` is set, it runs once to check that it keeps the dtype
+    and shape.
     """
     parametrization.train(module.training)
     if is_parametrized(module, tensor_name):
@@ -206,7 +207,7 @@ def register_parametrization(
 def remove_parametrizations(
     module: Model, tensor_name: str, leave_parametrized: bool = True
 ) -> Model:
-    """Makes it a plain tensor again: with its computed value, or else with the original's."""
+    """Makes the tensor a plain one again, holding its computed value or else its original one."""
     if not is_parametrized(module, tensor_name):
         raise ValueError(f"{tensor_name!r} of {module._get_name()} is not parametrized")
     functions = module.parametrizations[tensor_name]
@@ -232,7 +233,7 @@ def remove_parametrizations(
 def transfer_parametrizations_and_params(
     from_module: Module, to_module: Model, tensor_name: str | None = None
 ) -> Model:
-    """Lets `to_module` share the functions and the originals of one tensor, or of all."""
+    """Makes `to_module` share the parametrizations and originals of one tensor, or of all."""
     names = list(from_module.parametrizations) if is_parametrized(from_module) else []
     for name in names if tensor_name is None or not names else [tensor_name]:
         functions = from_module.parametrizations[name]

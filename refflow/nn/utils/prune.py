@@ -16,10 +16,11 @@ Model = TypeVar("Model", bound=Module)
 
 
 class BasePruningMethod(ABC):
-    """A forward pre-hook. Subclasses define `compute_mask`, and say in `PRUNING_TYPE` what it sees.
+    """A forward pre-hook that prunes. Subclasses define `compute_mask` and `PRUNING_TYPE`.
 
-    After earlier pruning, that is the remaining elements if "unstructured", the remaining slices
-    along `dim` if "structured", and the whole tensor if "global".
+    If the parameter was pruned before, `compute_mask` sees the remaining elements for
+    "unstructured", the remaining slices along `dim` for "structured", and the whole tensor for
+    "global".
     """
 
     PRUNING_TYPE: ClassVar[str]
@@ -27,7 +28,7 @@ class BasePruningMethod(ABC):
 
     @abstractmethod
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
-        """A copy of `default_mask` with more zeros, chosen by the scores `t`."""
+        """Returns a copy of `default_mask` with more zeros, chosen by the scores `t`."""
 
     def __call__(self, module: Module, inputs: Any) -> None:
         setattr(module, self._tensor_name, self.apply_mask(module))
@@ -46,7 +47,9 @@ class BasePruningMethod(ABC):
         importance_scores: Tensor | None = None,
         **kwargs: Any,
     ) -> BasePruningMethod:
-        """Prunes a parameter, further if it is pruned already. The rest goes to the constructor."""
+        """Prunes a parameter, on top of any earlier pruning. Other arguments go to the
+        constructor.
+        """
         method: BasePruningMethod = cls(*args, **kwargs)
         method._tensor_name = name
         key, tensor = _key(module, name), getattr(module, name)
@@ -78,7 +81,7 @@ class BasePruningMethod(ABC):
     def prune(
         self, t: Tensor, default_mask: Tensor | None = None, importance_scores: Tensor | None = None
     ) -> Tensor:
-        """A pruned copy of any tensor."""
+        """Returns a pruned copy of any tensor."""
         return t * self._mask_for(t, default_mask, importance_scores)
 
     def remove(self, module: Module) -> None:
@@ -91,7 +94,7 @@ class BasePruningMethod(ABC):
 
 
 class PruningContainer(BasePruningMethod):
-    """The methods that were applied to one parameter. The last makes the next mask."""
+    """The methods that were applied to one parameter. The last one computes the next mask."""
 
     def __init__(self, *args: BasePruningMethod) -> None:
         self._pruning_methods: tuple[BasePruningMethod, ...] = ()
@@ -152,7 +155,7 @@ class CustomFromMask(BasePruningMethod):
 
 
 class _ByAmount(BasePruningMethod):
-    """`amount` is a count if it is an integer, and a share if it is a float."""
+    """A method whose `amount` is a count if it is an integer, and a fraction if it is a float."""
 
     PRUNING_TYPE = "unstructured"
 
@@ -160,7 +163,7 @@ class _ByAmount(BasePruningMethod):
         if not isinstance(amount, numbers.Real):
             raise TypeError(f"amount must be a number, not {type(amount).__name__}")
         if amount < 0 or (amount > 1 and not isinstance(amount, numbers.Integral)):
-            raise ValueError(f"amount must be a count, or a share between 0 and 1, not {amount}")
+            raise ValueError(f"amount must be a count, or a fraction between 0 and 1, not {amount}")
         self.amount: Any = amount
 
     def _count(self, total: int) -> int:
@@ -178,7 +181,7 @@ class RandomUnstructured(_ByAmount):
 
 
 class L1Unstructured(_ByAmount):
-    """Prunes the smallest magnitudes."""
+    """Prunes the elements with the smallest magnitudes."""
 
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
         smallest = t.abs().flatten().topk(self._count(t.numel()), largest=False)
@@ -302,6 +305,6 @@ def remove(module: Model, name: str) -> Model:
 
 
 def is_pruned(module: Module) -> bool:
-    """Whether any parameter is, here or below."""
+    """Whether any parameter of the module or its descendants is pruned."""
     hooks = (hook for each in module.modules() for hook in each._forward_pre_hooks.values())
     return any(isinstance(hook, BasePruningMethod) for hook in hooks)

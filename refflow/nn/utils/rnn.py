@@ -1,4 +1,4 @@
-"""Batches of sequences of unequal length: padded to the longest, or packed without gaps."""
+"""Batches of sequences of different lengths, either padded to the longest or packed."""
 
 from __future__ import annotations
 
@@ -33,10 +33,11 @@ class _Fields(NamedTuple):
 
 
 class PackedSequence(_Fields):
-    """Step 0 of every sequence, then step 1 of those that have one, and so on, longest first.
+    """Holds step 0 of every sequence, then step 1 of those that have one, and so on.
 
-    `batch_sizes` counts each step's rows, and stays on the host. `sorted_indices` says which of
-    the original sequences comes first, second and so on, or is None if they were in order.
+    Sequences are ordered from longest to shortest. `batch_sizes` counts the rows of each step, and
+    stays on the host. `sorted_indices` gives each sequence's original position, or is None if they
+    were sorted already.
     """
 
     def __new__(
@@ -46,7 +47,8 @@ class PackedSequence(_Fields):
         sorted_indices: Tensor | None = None,
         unsorted_indices: Tensor | None = None,
     ) -> Self:
-        if batch_sizes is None:  # code that rebuilds any tuple passes the fields as one
+        # Code that rebuilds arbitrary tuples passes the fields as one iterable.
+        if batch_sizes is None:
             if isinstance(data, Tensor):
                 raise AssertionError("a PackedSequence needs batch_sizes")
             return cls(*data)
@@ -117,7 +119,7 @@ def pack_padded_sequence(
     batch_first: bool = False,
     enforce_sorted: bool = True,
 ) -> PackedSequence:
-    """Packs (time, batch, ...). Unless `enforce_sorted`, the lengths may be in any order."""
+    """Packs a padded (time, batch, ...) tensor. With `enforce_sorted`, lengths must decrease."""
     x = input.transpose(0, 1) if batch_first else input
     counts = np.array(lengths.tolist() if isinstance(lengths, Tensor) else lengths, np.int64)
     if x.ndim < 2 or not x.numel() or counts.shape != x.shape[1:2]:
@@ -146,7 +148,7 @@ def pad_packed_sequence(
     padding_value: float = 0.0,
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The padded batch and its lengths, in the order from before it was packed."""
+    """Returns the padded batch and its lengths, in the order from before it was packed."""
     data, batch_sizes, _, order = sequence
     sizes = packed_sizes(data, batch_sizes)
     steps, batch = len(sizes) if total_length is None else total_length, int(sizes[0])
@@ -170,7 +172,7 @@ def pad_sequence(
     padding_value: float = 0.0,
     padding_side: str = "right",
 ) -> Tensor:
-    """Stacks tensors that differ only in dim 0, in the dtype of the first."""
+    """Pads and stacks tensors that differ only in dim 0. The result has the first one's dtype."""
     if not isinstance(sequences, Iterable):
         raise RuntimeError(f"sequences must be iterable, not {type(sequences).__name__}")
     parts = list(sequences)
@@ -191,7 +193,7 @@ def pad_sequence(
 def unpad_sequence(
     padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False
 ) -> list[Tensor]:
-    """Copies of the sequences, each cut to its length."""
+    """Returns a copy of each sequence, cut to its length."""
     parts = padded_sequences.unbind(0 if batch_first else 1)
     return [part[: int(length)].clone() for part, length in zip(parts, lengths, strict=True)]
 

@@ -68,7 +68,7 @@ class SpectralNorm(DerivedAttribute, PowerIteration):
     def _note_version(
         self, module: Module, state: Any, prefix: str, metadata: dict[str, Any]
     ) -> None:
-        """Without this note, PyTorch would take the checkpoint for one of its older format."""
+        """Records the format's version. Without it, PyTorch would assume its older format."""
         metadata.setdefault("spectral_norm", {})[f"{self.name}.version"] = 1
 
 
@@ -110,7 +110,7 @@ def spectral_norm(
     hook = SpectralNorm(name, n_power_iterations, output_dim(module, dim), eps)
     weight = hook._take(module)
     module.register_parameter(f"{name}_orig", weight)
-    setattr(module, name, weight.data)  # so that initialising it still reaches the parameter
+    setattr(module, name, weight.data)  # This lets initialisers still reach the parameter.
     for suffix, vector in zip("uv", hook._random_vectors(weight.detach()), strict=True):
         module.register_buffer(f"{name}_{suffix}", vector)
     module._register_state_dict_hook(SpectralNormStateDictHook(hook))
@@ -122,7 +122,7 @@ def remove_spectral_norm(module: Model, name: str = "weight") -> Model:
     hook = SpectralNorm._remove_from(module, name)
     for table in (module._state_dict_hooks, module._load_state_dict_pre_hooks):
         for key, entry in list(table.items()):
-            other = getattr(entry, "hook", entry)  # PyTorch wraps it
+            other = getattr(entry, "hook", entry)  # PyTorch wraps its hooks.
             if getattr(other, "fn", None) is hook or other == hook._note_version:
                 del table[key]
     return module

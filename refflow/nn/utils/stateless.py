@@ -1,4 +1,4 @@
-"""Calling a module with other tensors in place of its own."""
+"""Calls a module with other tensors in place of its parameters and buffers."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def functional_call(
     tie_weights: bool = True,
     strict: bool = False,
 ) -> Any:
-    """Calls the module with the given tensors, by dotted name, and then gives it its own back.
+    """Calls the module with the given tensors, by dotted name, and then restores its own.
 
-    With `tie_weights`, a tensor that the module has under several names is replaced under all.
-    With `strict`, the names must be exactly the module's.
+    With `tie_weights`, a tensor that the module holds under several names is replaced under all of
+    them. With `strict`, the names must be exactly those of the module.
     """
     own = dict[str, Tensor](module.named_parameters(remove_duplicate=False))
     own.update(module.named_buffers(remove_duplicate=False))

@@ -31,7 +31,7 @@ class WeightNorm(DerivedAttribute):
 
 
 def weight_norm(module: Model, name: str = "weight", dim: int | None = 0) -> Model:
-    """Trains a length `<name>_g` and a direction `<name>_v` in place of the parameter."""
+    """Replaces a parameter by a trained length `<name>_g` and direction `<name>_v`."""
     hook = WeightNorm(name, dim)
     weight = hook._take(module).detach()
     module.register_parameter(f"{name}_g", Parameter(norm_except_dim(weight, 2, hook.dim)))

@@ -1,4 +1,4 @@
-"""What all schedulers share: counting epochs, and writing rates into an optimizer's groups."""
+"""The base class of schedulers, which counts epochs and writes rates to an optimizer's groups."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
 from refflow.optim.optimizer import Group, Optimizer
 
-Rate = Any  # a float, or a tensor of one element
+Rate = Any  # A float, or a tensor with one element.
 
 
 def copied(rate: Rate) -> Rate:
@@ -21,7 +21,7 @@ def copied(rate: Rate) -> Rate:
 
 
 def set_rate(group: Group, rate: Rate) -> None:
-    """A rate that is a tensor stays that tensor."""
+    """Sets a group's learning rate. A rate that is a tensor is updated in place."""
     if isinstance(group["lr"], Tensor):
         group["lr"].fill_(float(rate))
     else:
@@ -35,7 +35,7 @@ def groups_of(optimizer: Optimizer) -> list[Group]:
 
 
 def per_group(optimizer: Optimizer, name: str, given: Any) -> list[Any]:
-    """One value for each group, from that many or from one for all."""
+    """Returns one value per group, given either a list of that length or a single value."""
     count = len(groups_of(optimizer))
     if not isinstance(given, list | tuple):
         return [copied(given) for _ in range(count)]
@@ -50,7 +50,7 @@ def require(holds: bool, name: str, value: Any, wanted: str) -> None:
 
 
 def state_of_callable(function: Any) -> dict[str, Any] | None:
-    """Functions are not saved, but the attributes of a callable object are."""
+    """Returns the attributes of a callable object. A plain function has no state to save."""
     is_object = hasattr(function, "__dict__") and not isinstance(function, FUNCTION_TYPES)
     return dict(vars(function)) if is_object else None
 
@@ -68,8 +68,8 @@ def _warning_outside_step(get_lr: Callable[[Any], list[Rate]]) -> Callable[[Any]
 class LRScheduler:
     """Sets each group's "lr" whenever `step` is called. A subclass defines `get_lr`.
 
-    `last_epoch` is -1 to begin, or the last one done to resume, which needs "initial_lr" in each
-    group. The constructor takes the first step.
+    `last_epoch` is -1 for a new run. To resume, it is the last finished epoch, and each group needs
+    an "initial_lr". The constructor takes the first step.
     """
 
     _get_lr_called_within_step = False
@@ -101,16 +101,16 @@ class LRScheduler:
         self._is_initial = False
 
     def get_lr(self) -> list[Rate]:
-        """The rates for `last_epoch`, which may build on the groups' present ones."""
+        """Returns the rates for `last_epoch`, which may depend on the groups' current rates."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr")
 
     def get_last_lr(self) -> list[Rate]:
-        """The rates that the last step set."""
+        """Returns the rates that the last step set."""
         return self._last_lr
 
     @stays_in_python(Turn.ANYWHERE)
     def step(self, epoch: Any = None) -> None:
-        """Goes on to the next epoch, or jumps to the one given."""
+        """Advances to the next epoch, or jumps to the given one."""
         if self._step_count == 1 and not self.optimizer._opt_called:
             warnings.warn(
                 "lr_scheduler.step() was called before optimizer.step(), so the first rate of "
@@ -138,7 +138,7 @@ class LRScheduler:
         self._last_lr = self._rates()
 
     def state_dict(self) -> dict[str, Any]:
-        """Every attribute but the optimizer, whose own state holds the present rates."""
+        """Returns every attribute except the optimizer, whose own state holds the current rates."""
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -146,4 +146,4 @@ class LRScheduler:
 
 
 class _LRScheduler(LRScheduler):
-    """The older name, which many scripts derive from."""
+    """The deprecated name of `LRScheduler`, which many scripts still subclass."""

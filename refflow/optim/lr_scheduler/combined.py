@@ -51,7 +51,7 @@ class ChainedScheduler(_Combined):
 
 
 class SequentialLR(_Combined):
-    """Hands over to the next scheduler at each milestone, which starts from its own epoch 0."""
+    """Switches to the next scheduler at each milestone. That scheduler starts from its epoch 0."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class SequentialLR(_Combined):
         self._last_lr = schedulers[0].get_last_lr()
 
     def recursive_undo(self, sched: LRScheduler | None = None) -> None:
-        """Takes back the step that each scheduler took when it was made."""
+        """Undoes the step that each scheduler took in its constructor."""
         scheduler = sched or self
         if isinstance(scheduler, _Combined):
             for each in scheduler._schedulers:

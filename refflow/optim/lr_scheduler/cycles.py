@@ -1,4 +1,4 @@
-"""Schedules that swing between a low rate and a high one."""
+"""Schedules that cycle between a low learning rate and a high one."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _half_cosine(done: float) -> float:
 
 
 REMAINING: dict[str, Callable[[float], float]] = {"cos": _half_cosine, "linear": lambda x: 1 - x}
-"""For each way to anneal, how much of the distance is left when a share of the time has gone."""
+"""For each annealing strategy, maps the elapsed fraction of time to the remaining distance."""
 
 
 class CosineAnnealingLR(LRScheduler):
@@ -46,7 +46,8 @@ class CosineAnnealingLR(LRScheduler):
             return self._get_closed_form_lr()
         low, epoch = self.eta_min, self.last_epoch
         now, before = _half_cosine(epoch / self.T_max), _half_cosine((epoch - 1) / self.T_max)
-        if (epoch - 1) % (2 * self.T_max) == self.T_max:  # no factor leads up from the bottom
+        # At the minimum, no factor can raise the rate again.
+        if (epoch - 1) % (2 * self.T_max) == self.T_max:
             pairs = zip(self._rates(), self.base_lrs, strict=False)
             return [rate + (base - low) * now for rate, base in pairs]
         return [low + (rate - low) * (now / before) for rate in self._rates()]
@@ -79,7 +80,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
 
     def step(self, epoch: Any = None) -> None:
-        """`epoch` may have a fraction, for a step after each batch."""
+        """Advances the schedule. `epoch` may be fractional, for stepping after each batch."""
         if epoch is None and self.last_epoch >= 0:
             epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
             if self.T_cur >= self.T_i:
@@ -94,7 +95,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
 
 class _WithMomentum(LRScheduler):
-    """Lowers the momentum, or Adam's first beta, while it raises the rate."""
+    """A schedule that also moves the momentum, or Adam's first beta, opposite to the rate."""
 
     def _prepare_momentum(
         self, optimizer: Optimizer, low: PerGroup, high: PerGroup, last_epoch: int
@@ -118,10 +119,10 @@ class _WithMomentum(LRScheduler):
 
 
 class CyclicLR(_WithMomentum):
-    """Goes up from `base_lr` and down again in straight lines (Smith, 2017).
+    """Cycles linearly between `base_lr` and `max_lr` (Smith, 2017).
 
-    `mode` scales the peaks: not at all, by half each cycle, or by `gamma` each step. Or else
-    `scale_fn` does, from the number of the cycle or of the step, as `scale_mode` says.
+    `mode` scales the peaks: not at all, by half each cycle, or by `gamma` each step. Alternatively
+    `scale_fn` computes the scale from the number of the cycle or the step, as `scale_mode` says.
     """
 
     def __init__(
@@ -161,7 +162,7 @@ class CyclicLR(_WithMomentum):
         super().__init__(optimizer, last_epoch)
         self.base_lrs = base_lrs
 
-    # PyTorch's pickles name these three.
+    # PyTorch's pickles refer to these three methods.
 
     @staticmethod
     def _triangular_scale_fn(x: float) -> float:
@@ -215,9 +216,9 @@ class CyclicLR(_WithMomentum):
 
 
 class OneCycleLR(_WithMomentum):
-    """Climbs from `max_lr / div_factor` to `max_lr`, then falls far below where it began.
+    """Rises from `max_lr / div_factor` to `max_lr`, then anneals to far below the initial rate.
 
-    With `three_phase` it first falls back as it climbed (Smith and Topin, 2019).
+    With `three_phase` it first returns symmetrically to the initial rate (Smith and Topin, 2019).
     """
 
     def __init__(
@@ -249,7 +250,7 @@ class OneCycleLR(_WithMomentum):
         require(anneal_strategy in REMAINING, "anneal_strategy", anneal_strategy, "cos or linear")
         self.total_steps = math.prod(counts.values())
 
-        # Each corner has its step, and the keys of the rate and the momentum that hold there.
+        # Each phase boundary has a step, and the keys of the rate and the momentum at that step.
         climb = pct_start * self.total_steps - 1
         corners = [(0, "initial_lr", "max_momentum"), (climb, "max_lr", "base_momentum")]
         corners += [(2 * climb, "initial_lr", "max_momentum")] * three_phase

@@ -33,7 +33,7 @@ class _ByFunction(LRScheduler):
 
 
 class LambdaLR(_ByFunction):
-    """The initial rate times `lr_lambda(epoch)`."""
+    """Sets the rate to the initial rate times `lr_lambda(epoch)`."""
 
     def get_lr(self) -> list[Rate]:
         return self._scaled(self.base_lrs)
@@ -54,14 +54,14 @@ class MultiplicativeLR(_ByFunction):
 
 
 class _Relative(LRScheduler):
-    """Steps by scaling the present rate, so that it combines with whatever else changes that."""
+    """A schedule that scales the current rate, so that it composes with other schedulers."""
 
     def _factor(self, epoch: int) -> float:
-        """The rate at this epoch, over the initial rate."""
+        """Returns the ratio of the rate at this epoch to the initial rate."""
         raise NotImplementedError
 
     def _change(self, epoch: int) -> float:
-        """The rate at this epoch, over the one before."""
+        """Returns the ratio of the rate at this epoch to the rate at the previous one."""
         raise NotImplementedError
 
     def get_lr(self) -> list[Rate]:
@@ -88,7 +88,7 @@ class StepLR(_Relative):
 
 
 class MultiStepLR(_Relative):
-    """Multiplies the rate by `gamma` at each milestone, as often as that is listed."""
+    """Multiplies the rate by `gamma` at each milestone. A repeated milestone counts repeatedly."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""From a list of samples to a batch of the same structure."""
+"""Collation, which turns a list of samples into a batch with the same structure."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from refflow.core.threads import get_num_threads
 from refflow.ops.creation.from_data import as_tensor, tensor
 from refflow.ops.shape.joining import stack
 
-_LARGE_SAMPLE = 64 << 10  # bytes: from here on, a kernel's threads gain more than the op costs
+_LARGE_SAMPLE = 64 << 10  # From this many bytes on, a threaded kernel beats a plain copy.
 
 
 def allocate_on_host(meta: TensorMeta) -> Tensor:
@@ -27,7 +27,7 @@ def allocate_on_host(meta: TensorMeta) -> Tensor:
 
 
 allocate: Callable[[TensorMeta], Tensor] = allocate_on_host
-"""Where a batch is put together. A worker makes it the memory that it shares with its parent."""
+"""Allocates a batch. A worker replaces this, to collate directly into shared memory."""
 
 
 def default_collate(batch: Any) -> Any:
@@ -64,14 +64,16 @@ def default_convert(data: Any) -> Any:
 
 
 def pinned(batch: Any) -> Any:
-    """The batch with `pin_memory()` applied to whatever in it has that method."""
+    """Applies `pin_memory()` to everything in the batch that has that method."""
     if hasattr(batch, "pin_memory"):
         return batch.pin_memory()
     return _map_leaves(lambda x: x.pin_memory() if hasattr(x, "pin_memory") else x, batch)
 
 
 def _stack_tensors(batch: Sequence[Any]) -> Tensor:
-    """Like samples on the host are copied as bytes, which costs no op for each."""
+    """Stacks tensors. Host tensors with equal metadata are copied as bytes, without an
+    op for each.
+    """
     meta = batch[0]._meta
     is_plain = meta.device is CPU and not (meta.conj or meta.neg)
     # From 4 dims on, `stack` may keep a channels-last order.
@@ -126,12 +128,12 @@ def _map_leaves(function: Callable[[Any], Any], data: Any) -> Any:
 
 
 def _like_mapping(model: Any, items: dict[Any, Any]) -> Any:
-    """The items in a mapping of the model's class, if that can be made."""
+    """Returns the items in a mapping of the same class as `model`, if one can be constructed."""
     if type(model) is not dict:
         with suppress(TypeError):
             if not isinstance(model, MutableMapping):
                 return type(model)(items)
-            made = copy.copy(model)  # which keeps a factory or other attributes
+            made = copy.copy(model)  # Copying keeps a default factory and other attributes.
             made.update(items)
             return made
     return items

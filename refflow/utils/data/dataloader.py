@@ -1,4 +1,4 @@
-"""The loader: its options, and one pass over its batches."""
+"""`DataLoader`, and the iterator over one epoch of its batches."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 
 __all__ = ["DataLoader", "Dataset", "default_collate", "default_convert", "get_worker_info"]
 
-# The others were worked out from these, and would not follow a change.
+# Other attributes are derived from these, and would not follow a change.
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
 
 class _Endless(Sampler[Any]):
-    """A stream has no keys, and ends when it will."""
+    """The sampler of an `IterableDataset`, which has no keys and decides its own length."""
 
     def __iter__(self) -> Iterator[Any]:
         return itertools.repeat(None)
@@ -47,12 +47,12 @@ def _refuse(is_wrong: object, reason: str) -> None:
 
 
 class DataLoader(Generic[Sample]):
-    """Iterates over a dataset in batches, with the order and the seeds that PyTorch's has.
+    """Iterates over a dataset in batches, with the same order and seeds as PyTorch's loader.
 
-    - `batch_size=None` yields single samples. `batch_sampler` yields each batch's keys itself.
-    - `num_workers` processes each keep `prefetch_factor` batches ahead. They compute on the CPU
-      with one thread, and seed `random`, NumPy and refflow afresh.
-    - `timeout` is the most seconds to wait for a worker's batch; 0 waits without end.
+    - `batch_size=None` yields single samples. A `batch_sampler` yields the keys of each batch.
+    - Each of `num_workers` processes prepares `prefetch_factor` batches ahead. Workers compute on
+      the CPU with one thread, and reseed `random`, NumPy and refflow.
+    - `timeout` limits the seconds to wait for a worker's batch. 0 means no limit.
     - `in_order=False` yields whichever batch is ready first.
     """
 
@@ -123,7 +123,7 @@ class DataLoader(Generic[Sample]):
         self.multiprocessing_context = multiprocessing_context
         self._pool: Pool | None = None
 
-    _stated_length: int | None = None  # of an `IterableDataset`, once `len` has asked for it
+    _stated_length: int | None = None  # The length that an `IterableDataset` reported to `len`.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and "_pool" in vars(self):
@@ -152,7 +152,9 @@ class DataLoader(Generic[Sample]):
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def __len__(self) -> int:
-        """For a stream this is an estimate, since each worker may end on a short batch."""
+        """Returns the number of batches. For an `IterableDataset` with workers, it is
+        an estimate.
+        """
         stream: Any = self.dataset
         if isinstance(self.dataset, IterableDataset):
             self._stated_length = len(stream)
@@ -164,7 +166,7 @@ class DataLoader(Generic[Sample]):
             self._pool.start_epoch(iter(self._index_sampler))
             return _Epoch(self, self._pool.next_batch)
         keys = iter(self._index_sampler)
-        seed = draw_seed(self.generator)  # even without workers, as PyTorch does
+        seed = draw_seed(self.generator)  # PyTorch draws this seed even without workers.
         is_batched = self.batch_sampler is not None
         fetcher = Fetcher(self.dataset, self.collate_fn, is_batched, self.drop_last)
         if self.num_workers:
@@ -183,7 +185,7 @@ class DataLoader(Generic[Sample]):
         job = Job(fetcher, self.worker_init_fn, self.num_workers, seed, host_backend().name)
         prefetch = self.prefetch_factor or 2
         pool = Pool(job, self.multiprocessing_context, prefetch, self.timeout, self.in_order)
-        # PyTorch too starts the sampler a second time here, which one that draws at once notices.
+        # PyTorch also restarts the sampler here, which matters for one that draws when it starts.
         pool.start_epoch(iter(self._index_sampler))
         if self.persistent_workers:
             self._pool = pool
@@ -207,7 +209,7 @@ def _context(given: Any) -> Any:
 
 
 class _Epoch:
-    """Not a generator, so that it can go on after a batch has raised."""
+    """The iterator of one epoch. It is not a generator, so it can continue after an error."""
 
     def __init__(
         self,

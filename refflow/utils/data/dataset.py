@@ -17,9 +17,9 @@ Sample = TypeVar("Sample", covariant=True)
 
 
 class Dataset(Generic[Sample]):
-    """Samples by key. A subclass defines `__getitem__`, and usually `__len__`.
+    """A map from keys to samples. A subclass defines `__getitem__`, and usually `__len__`.
 
-    If it defines `__getitems__(keys)`, a loader gets each batch's list of samples from that.
+    If it defines `__getitems__(keys)`, a loader fetches the samples of each batch with that.
     """
 
     def __getitem__(self, index: Any) -> Sample:
@@ -42,7 +42,7 @@ def samples_at(dataset: Any, indices: Any) -> Any:
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
-    """Sample `i` is row `i` of each tensor."""
+    """A dataset whose sample `i` is the tuple of row `i` of each tensor."""
 
     def __init__(self, *tensors: Tensor) -> None:
         lengths = [tensor.size(0) for tensor in tensors]
@@ -58,7 +58,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
 
 class StackDataset(Dataset[Any]):
-    """Datasets side by side. A sample is a tuple, or a dict if they are given by keyword."""
+    """Zips datasets. A sample is a tuple, or a dict if the datasets are given by keyword."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if bool(args) == bool(kwargs):
@@ -90,7 +90,7 @@ class StackDataset(Dataset[Any]):
 
 
 class ConcatDataset(Dataset[Sample]):
-    """Datasets end to end."""
+    """Concatenates datasets that are indexed by key."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = list(datasets)
@@ -117,7 +117,7 @@ class ConcatDataset(Dataset[Sample]):
 
 
 class ChainDataset(IterableDataset[Any]):
-    """Streams end to end."""
+    """Concatenates iterable datasets."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = datasets
@@ -125,7 +125,9 @@ class ChainDataset(IterableDataset[Any]):
     def _streams(self) -> Iterator[Any]:
         for part in self.datasets:
             if not isinstance(part, IterableDataset):
-                raise AssertionError(f"ChainDataset: {type(part).__name__} is no IterableDataset")
+                raise AssertionError(
+                    f"ChainDataset: {type(part).__name__} is not an IterableDataset"
+                )
             yield part
 
     def __iter__(self) -> Iterator[Any]:
@@ -146,7 +148,8 @@ class Subset(Dataset[Sample]):
         return self.dataset[[own[each] for each in idx] if isinstance(idx, list) else own[idx]]
 
     def __getitems__(self, indices: list[int]) -> Any:
-        if type(self).__getitem__ is not Subset.__getitem__:  # a subclass transforms its samples
+        # A subclass may transform its samples.
+        if type(self).__getitem__ is not Subset.__getitem__:
             return [self[index] for index in indices]
         return samples_at(self.dataset, [self.indices[index] for index in indices])
 
@@ -157,9 +160,9 @@ class Subset(Dataset[Sample]):
 def random_split(
     dataset: Any, lengths: Sequence[int | float], generator: Generator | None = default_generator
 ) -> list[Subset[Any]]:
-    """Disjoint subsets with these lengths, or with these fractions if they add up to 1.
+    """Splits a dataset at random into subsets with these lengths, or fractions that add up to 1.
 
-    Fractions are rounded down, and the first subsets take one each of what is left over.
+    Fractions are rounded down, and the leftover samples go to the first subsets, one each.
     """
     total, counts = len(dataset), list[Any](lengths)
     if math.isclose(sum(lengths), 1) and sum(lengths) <= 1:

@@ -1,4 +1,4 @@
-"""Dividing a dataset between the processes of a job."""
+"""A sampler that divides a dataset among the processes of a job."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ def _from_environment(argument: str, variable: str) -> int:
 
 
 class DistributedSampler(Sampler[Key]):
-    """Every `num_replicas`-th index of an order that all ranks agree on. Call `set_epoch`.
+    """Yields every `num_replicas`-th index of an order that all ranks share. Call `set_epoch`.
 
-    All ranks get equally many: the order starts over to fill up, or with `drop_last` is cut short.
-    `num_replicas` and `rank` default to the variables WORLD_SIZE and RANK.
+    Every rank gets the same number of indices. The order is padded by wrapping around, or truncated
+    with `drop_last`. `num_replicas` and `rank` default to the variables WORLD_SIZE and RANK.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class DistributedSampler(Sampler[Key]):
         self.total_size = self.num_samples * num_replicas
 
     def set_epoch(self, epoch: int) -> None:
-        """The order depends on `seed + epoch` alone."""
+        """Sets the epoch. The order depends only on `seed + epoch`."""
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[Any]:

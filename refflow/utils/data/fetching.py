@@ -1,4 +1,4 @@
-"""From a sampler's keys to a batch, in whichever process."""
+"""Fetches and collates the samples for a sampler's keys, in the main process or in a worker."""
 
 from __future__ import annotations
 
@@ -29,13 +29,15 @@ worker_info: WorkerInfo | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:
-    """Which worker this process is, or None if it is not one."""
+    """Returns the `WorkerInfo` of this process, or None if it is not a worker."""
     return worker_info
 
 
 @dataclass
 class Fetcher:
-    """Raises StopIteration when a stream has run out."""
+    """Fetches one batch per call. It raises `StopIteration` when an iterable dataset is
+    exhausted.
+    """
 
     dataset: Any
     collate: Callable[[Any], Any]
@@ -54,7 +56,7 @@ class Fetcher:
                 return self.collate(next(self._stream))
             samples = list(itertools.islice(self._stream, len(keys)))
             if len(samples) < len(keys):
-                self._stream = iter(())  # some iterators start over when they are asked again
+                self._stream = iter(())  # Some iterators restart when they are used again.
                 if self.drop_last or not samples:
                     raise StopIteration
             return self.collate(samples)
@@ -67,16 +69,16 @@ class Fetcher:
 
 
 def _keep_freed_memory() -> None:
-    """Or glibc gives each batch's samples back to the system, and faults the next ones in anew.
+    """Stops glibc from returning each batch's memory to the system and faulting it in again.
 
-    It keeps twice the largest block that it has seen freed, if that was under 32 MiB. This block
-    is never touched, and so costs nothing.
+    glibc keeps twice the largest block that it has seen freed, if that was under 32 MiB. The block
+    allocated here is never touched, so it costs nothing.
     """
     np.empty(31 << 20, np.uint8)
 
 
 def _gathered(dataset: Any, keys: Any) -> list[Tensor] | None:
-    """A batch of a plain `TensorDataset` by one op for each tensor. None for other datasets."""
+    """Fetches a batch of a plain `TensorDataset` with one op per tensor. Otherwise returns None."""
     while type(dataset) is Subset:
         dataset, keys = dataset.dataset, [dataset.indices[key] for key in keys]
     if type(dataset) is not TensorDataset or not all(type(key) is int for key in keys):

@@ -1,4 +1,4 @@
-"""A loader's worker processes, as their parent sees them."""
+"""The pool of a loader's worker processes, on the parent's side."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class _Worker:
 
 
 class Pool:
-    """Deals tasks to the workers in turn. Each answers in order, so replies need no numbers."""
+    """Sends tasks to the workers in turn. Each answers in order, so replies need no ids."""
 
     def __init__(
         self, job: Job, context: Any, prefetch: int, timeout: float, in_order: bool
     ) -> None:
         self._prefetch, self._timeout, self._in_order = prefetch, timeout, in_order
         self._workers: list[_Worker] = []
-        self._awaited: deque[_Worker] = deque()  # the worker of each open task, oldest first
+        self._awaited: deque[_Worker] = deque()  # The worker of each pending task, oldest first.
         self._keys: Iterator[Any] = iter(())
         self._turn = 0
         self.close = weakref.finalize(self, _dismiss, self._workers, os.getpid())
@@ -58,7 +58,7 @@ class Pool:
             raise
 
     def start_epoch(self, keys: Iterator[Any]) -> None:
-        while self._awaited:  # what is left of an epoch that was abandoned
+        while self._awaited:  # Drain the replies of an abandoned epoch.
             self._reply()
         self._keys, self._turn = keys, 0
         for worker in self._workers:
@@ -95,14 +95,16 @@ class Pool:
 
     def _send(self, worker: _Worker, kind: str, content: Any = None) -> None:
         try:
-            with suppress(ConnectionError):  # its death is reported when its reply is due
+            with suppress(ConnectionError):  # A dead worker is reported when its reply is due.
                 worker.inbox.send(kind, content)
         except BaseException:
             self.close()
             raise
 
     def _reply(self) -> tuple[_Worker, str, Any]:
-        """An interruption may leave half a message behind, so any failure ends the workers."""
+        """Receives a reply. Any failure stops the workers, since half a message may be
+        left behind.
+        """
         if not self.close.alive:
             raise RuntimeError("this DataLoader's workers were stopped by an earlier error")
         try:
@@ -121,7 +123,7 @@ class Pool:
             raise
 
     def _wait(self, deadline: float) -> _Worker:
-        """A worker whose reply is due, and that has sent something."""
+        """Waits for a worker whose reply is due, and returns that worker."""
         due = [self._awaited[0]] if self._in_order else self._awaited
         senders = {worker.inbox.channel.socket.fileno(): worker for worker in due}
         sentinels = {worker.process.sentinel: worker for worker in self._workers}
@@ -148,7 +150,7 @@ def _death_of(worker: _Worker) -> RuntimeError:
 
 
 def _dismiss(workers: list[_Worker], owner: int) -> None:
-    if os.getpid() != owner:  # a fork's copy of somebody else's pool
+    if os.getpid() != owner:  # This is a forked copy of another process's pool.
         return
     for worker in workers:
         worker.inbox.close()
@@ -162,10 +164,10 @@ def _dismiss(workers: list[_Worker], owner: int) -> None:
 
 
 def _bring_tensors_to_host() -> None:
-    """A fork cannot reach the GPU, and a dataset may use any `cpu` tensor, even a global one."""
+    """Moves every `cpu` tensor to the host, because a forked worker cannot use the GPU."""
     if "refflow._cuda" in sys.modules:
         for each in gc.get_objects():
             if issubclass(type(each), Tensor):
-                with suppress(AttributeError):  # it has no storage
+                with suppress(AttributeError):  # Some tensors have no storage.
                     if each._storage.remote is not None and each.is_cpu:
                         each._storage.to_host()

@@ -1,6 +1,6 @@
-"""The orders in which a loader visits a dataset. Each draws the random numbers that PyTorch's does.
+"""Samplers, which decide the order of a dataset's keys with the same random draws as PyTorch's.
 
-They draw when the first index is asked for, not when the iterator is made.
+They draw when the first index is requested, not when the iterator is created.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ Key = TypeVar("Key", covariant=True)
 
 
 def draw_seed(generator: Generator | None) -> int:
-    """What `random_()` gives for one int64."""
+    """Draws a seed, exactly as `random_()` does for one int64."""
     return int((generator or default_generator).words(1, 64)[0]) % 2**63
 
 
@@ -45,7 +45,7 @@ class Sampler(Generic[Key]):
 
 
 class SequentialSampler(Sampler[int]):
-    """0, 1, 2 and so on."""
+    """Yields the indices in order."""
 
     def __init__(self, data_source: Sized) -> None:
         self.data_source = data_source
@@ -58,7 +58,7 @@ class SequentialSampler(Sampler[int]):
 
 
 class RandomSampler(Sampler[int]):
-    """Indices in random order. Without replacement, it visits all before it repeats any."""
+    """Yields indices in random order. Without replacement, it visits all before repeating any."""
 
     def __init__(
         self,
@@ -84,7 +84,8 @@ class RandomSampler(Sampler[int]):
             count = min(run, wanted - start)
             if self.replacement:
                 yield from randint(size, (count,), generator=generator, device="cpu").tolist()
-            elif count or self.generator:  # an unused shuffle still moves the caller's generator
+            # An unused shuffle still advances the caller's generator.
+            elif count or self.generator:
                 yield from permutation(size, generator)[:count]
 
     def __len__(self) -> int:
@@ -92,7 +93,7 @@ class RandomSampler(Sampler[int]):
 
 
 class SubsetRandomSampler(Sampler[int]):
-    """The given indices in random order."""
+    """Yields the given indices in random order."""
 
     def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
         self.indices, self.generator = indices, generator
@@ -105,7 +106,7 @@ class SubsetRandomSampler(Sampler[int]):
 
 
 class WeightedRandomSampler(Sampler[int]):
-    """Indices drawn in proportion to their weights, which need not add up to 1."""
+    """Yields indices with probabilities proportional to their weights."""
 
     def __init__(
         self,
@@ -130,7 +131,7 @@ class WeightedRandomSampler(Sampler[int]):
 
 
 class BatchSampler(Sampler[list[int]]):
-    """Another sampler's keys in lists. `drop_last` leaves out a final list that is short."""
+    """Groups another sampler's keys into lists. `drop_last` drops a final incomplete list."""
 
     def __init__(self, sampler: Iterable[int], batch_size: int, drop_last: bool) -> None:
         _check_count("batch_size", batch_size)

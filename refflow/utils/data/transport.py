@@ -1,8 +1,8 @@
-"""How messages and batches travel between a loader and one of its workers.
+"""Carries messages and batches between a loader and one of its workers.
 
-Large storages lie in segments of nameless shared memory that both sides keep mapped. A worker
-collates straight into one. When the parent has dropped that batch it says so with its next task,
-and the segment is filled again, so a running loader neither copies a batch nor faults in pages.
+Large storages live in segments of anonymous shared memory that both sides keep mapped, and a worker
+collates directly into one. When the parent has dropped a batch, it says so with its next task and
+the segment is reused. A running loader therefore neither copies batches nor faults in pages.
 """
 
 from __future__ import annotations
@@ -26,13 +26,13 @@ from refflow.core.tensor.storage import Region, Storage, storage_over
 from refflow.core.tensor.tensor import wrap
 from refflow.utils.data.collation import allocate_on_host
 
-SMALLEST_SHARED = 32 << 10  # bytes. Less than this goes through the socket
-MOST_SEGMENTS = 256  # of one worker. A process can only have so many mappings
+SMALLEST_SHARED = 32 << 10  # Storages with fewer bytes go through the socket.
+MOST_SEGMENTS = 256  # The limit per worker, since a process can have only so many mappings.
 MOST_IDLE_SEGMENTS = 16
 
 
 class Channel:
-    """One end of a socket. A forked child closes it, so the other end sees when its owner dies."""
+    """One end of a socket. Forked children close it, so that the peer notices its owner's death."""
 
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
@@ -47,7 +47,7 @@ class Channel:
             self.socket.sendall(framed[sent:], getattr(socket, "MSG_NOSIGNAL", 0))
 
     def receive(self) -> tuple[Any, list[int]]:
-        """A message and the descriptors that came with it. EOFError if the other end has gone."""
+        """Returns a message and its file descriptors. It raises `EOFError` if the peer is gone."""
         start, descriptors, _, _ = socket.recv_fds(self.socket, 8, 1)
         length = int.from_bytes(start + self._read(8 - len(start)), "little")
         return pickle.loads(self._read(length)), descriptors
@@ -74,7 +74,7 @@ os.register_at_fork(after_in_child=_close_channels)
 
 
 class _Lease(Region):
-    """One storage's use of a segment. When that ends, the segment's number goes to `returned`."""
+    """A storage's use of a segment. When it ends, the segment's number is added to `returned`."""
 
     def __init__(self, segment: Mapping, number: int, nbytes: int, returned: deque[int]) -> None:
         super().__init__(segment.address, nbytes)
@@ -91,13 +91,13 @@ def _taken(numbers: deque[int]) -> list[int]:
 
 
 class Outbox:
-    """The worker's side."""
+    """The worker's end of the connection."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._segments: dict[int, Mapping] = {}
-        self._users: dict[int, int] = {}  # how many of the two processes use each segment
-        self._idle: list[int] = []  # the one that has been idle longest comes first
+        self._users: dict[int, int] = {}  # How many of the two processes use each segment.
+        self._idle: list[int] = []  # The segment that has been idle longest comes first.
         self._numbers = itertools.count()
         self.returned: deque[int] = deque()
 
@@ -106,11 +106,11 @@ class Outbox:
         return allocate_on_host(meta) if storage is None else wrap(storage, 0, meta)
 
     def pack(self, result: Any) -> tuple[str, Any]:
-        """The message that delivers a result."""
+        """Returns the message that delivers a result."""
         buffer, sent = io.BytesIO(), list[Storage]()
         _Packer(buffer, lambda storage: self._reduce(storage, sent)).dump(result)
         content: Any = buffer.getvalue()
-        # If it filled the socket, the worker would wait instead of working ahead.
+        # A large message would fill the socket, and stop the worker from working ahead.
         if (large := self._shared_storage(len(content))) is not None:
             large.host_bytes()[:] = np.frombuffer(content, np.uint8)
             content = self._reduce(large, sent)[1]
@@ -138,7 +138,8 @@ class Outbox:
         if fitting:
             self._idle.remove(number := fitting[-1])
         elif len(self._segments) < MOST_SEGMENTS:
-            number = self._new_segment(nbytes + nbytes // 2)  # pages cost nothing until touched
+            # Spare pages cost nothing until they are touched.
+            number = self._new_segment(nbytes + nbytes // 2)
         else:
             return None
         self._users[number] = 1
@@ -185,13 +186,14 @@ class _Packer(pickle.Pickler):
         ):
             if isinstance(obj._storage.owner, _Lease):
                 return NotImplemented
-            own = obj.detach().clone().requires_grad_(obj.requires_grad)  # not its whole dataset
+            # Send a copy, not the dataset that it is a view of.
+            own = obj.detach().clone().requires_grad_(obj.requires_grad)
             return *pickling.reduce(own)[:2], pickling.attributes_of(obj) or None
         return NotImplemented
 
 
 class Inbox:
-    """The parent's side."""
+    """The parent's end of the connection."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -202,7 +204,7 @@ class Inbox:
         self.channel.send((kind, content, _taken(self._returned)))
 
     def receive(self) -> tuple[str, Any] | None:
-        """The worker's reply, or None if the message was only about a segment."""
+        """Returns the worker's reply, or None if the message only announced a segment."""
         (kind, content), descriptors = self.channel.receive()
         if kind == "map":
             if not descriptors:
@@ -226,7 +228,7 @@ class Inbox:
 
     def close(self) -> None:
         self.channel.socket.close()
-        self._segments.clear()  # a batch that is still in use keeps its own
+        self._segments.clear()  # A batch that is still in use keeps its own mapping.
 
     def _storage(self, number: int, nbytes: int) -> Storage:
         lease = _Lease(self._segments[number], number, nbytes, self._returned)

@@ -1,4 +1,4 @@
-"""A worker process. It answers each task in turn, and ends when its parent's socket closes."""
+"""The main loop of a worker process. It answers tasks until its parent's socket closes."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from refflow.utils.data import collation, fetching
 from refflow.utils.data.fetching import Fetcher, WorkerInfo
 from refflow.utils.data.transport import Channel, Outbox
 
-GRACE_SECONDS = 1.0  # to finish the batch in hand, once nobody wants it
+GRACE_SECONDS = 1.0  # The time allowed to finish the current batch during shutdown.
 
 
 class Job(NamedTuple):
@@ -37,7 +37,7 @@ class Job(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """An exception on its way to the parent. It may not survive pickling, but its text does."""
+    """An exception for the parent. Its text is sent too, in case it cannot be pickled."""
 
     pickled: bytes
     text: str
@@ -60,7 +60,7 @@ class Failure(NamedTuple):
 
 
 def work(end: socket.socket, job: Job, id: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     channel, tasks, dismissed = Channel(end), queue.SimpleQueue[Any](), threading.Event()
     outbox = Outbox(channel)
@@ -94,7 +94,7 @@ def _answer(fetcher: Fetcher, keys: Any, outbox: Outbox) -> tuple[str, Any]:
 
 
 def _set_up(job: Job, id: int, outbox: Outbox) -> None:
-    state.thread.backend = None  # a fork inherits the `with` blocks that it was made in
+    state.thread.backend = None  # A fork inherits the parent's open `with` blocks.
     set_backend(job.backend)
     set_num_threads(1)
     seed = job.base_seed + id
@@ -111,7 +111,7 @@ def _set_up(job: Job, id: int, outbox: Outbox) -> None:
 def _listen(
     channel: Channel, outbox: Outbox, tasks: queue.SimpleQueue[Any], dismissed: threading.Event
 ) -> None:
-    """Takes tasks as they come, so that the parent never blocks, and sees at once if it is gone."""
+    """Receives tasks at once, so that the parent never blocks and its exit is noticed promptly."""
     try:
         while True:
             (kind, keys, returned), _ = channel.receive()
@@ -119,7 +119,7 @@ def _listen(
             tasks.put((kind, keys))
     except (EOFError, ConnectionError):
         pass
-    except Exception:  # a key that cannot be unpickled here
+    except Exception:  # A key could not be unpickled here.
         traceback.print_exc()
     dismissed.set()
     tasks.put(None)
