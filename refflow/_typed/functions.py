@@ -22,6 +22,8 @@ from refflow.ops.reductions.extrema import MinAndMax, ValuesAndIndices
 from refflow.ops.reductions.histograms import Histogram
 
 __all__ = [
+    "_int_mm",
+    "_scaled_mm",
     "_standard_gamma",
     "abs",
     "abs_",
@@ -577,6 +579,23 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+
+def _int_mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
+    """Multiplies an int8 or uint8 matrix by an int8 matrix exactly, and returns int32."""
+
+
+def _scaled_mm(
+    input: Tensor,
+    mat2: Tensor,
+    scale_a: Tensor,
+    scale_b: Tensor,
+    bias: Tensor | None = None,
+    scale_result: Tensor | None = None,
+    out_dtype: dtypes.dtype | None = None,
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """Computes `scaled_mm`, with the recipes inferred from the shapes and dtypes of the scales."""
 
 
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:

@@ -121,6 +121,7 @@ __all__ = [
     "rrelu",
     "rrelu_",
     "scaled_dot_product_attention",
+    "scaled_mm",
     "selu",
     "selu_",
     "sigmoid",
@@ -1072,6 +1073,23 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """Computes `dropout(softmax(query @ keyᵀ · scale + attn_mask)) @ value`."""
+
+
+def scaled_mm(
+    mat_a: Tensor,
+    mat_b: Tensor,
+    scale_a: Tensor | Sequence[Tensor],
+    scale_recipe_a: Any,
+    scale_b: Tensor | Sequence[Tensor],
+    scale_recipe_b: Any,
+    swizzle_a: Any = None,
+    swizzle_b: Any = None,
+    bias: Tensor | None = None,
+    output_dtype: dtypes.dtype | None = ...,
+    contraction_dim: Sequence[int] = (),
+    use_fast_accum: bool = False,
+) -> Tensor:
+    """Computes `(mat_a · scale_a) @ (mat_b · scale_b) + bias` for float8 or float4 matrices."""
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -150,7 +150,7 @@ def _save(tensor: Tensor | None, output: int | None) -> Saved | None:
 def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) -> Tensor:
     if is_dirty:
         view_history.check_recordable(result)
-        view_history.rebase(result, edge, had_part=True)
+        view_history.rebase(result, edge, is_operand=True)
         return result
     if edge is None:
         return result.detach() if result.requires_grad else result

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from refflow.core.tensor import dtypes
-
 _NAMES = {
     "": "SymBool SymFloat SymInt Event Stream ScriptModule",
     "_C": "Graph Value ScriptModule _ExcludeDispatchKeyGuard",
@@ -47,15 +45,6 @@ _NAMES = {
     "utils.cpp_extension": "load load_inline",
     "utils.data.datapipes.iter.combinatorics": "ShufflerIterDataPipe",
 }
-# Libraries ask `finfo` about some of these as they are imported.
-_DTYPES: dict[str, dtypes.Limits | None] = {
-    "float8_e4m3fn": (8, 2**-3, 448.0, 2**-6, 0),
-    "float8_e4m3fnuz": (8, 2**-3, 240.0, 2**-7, 0),
-    "float8_e5m2": (8, 2**-2, 57344.0, 2**-14, 0),
-    "float8_e5m2fnuz": (8, 2**-2, 57344.0, 2**-15, 0),
-    "float8_e8m0fnu": None,
-    "float4_e2m1fn_x2": None,
-}
 
 
 def refuse(path: str) -> NoReturn:
@@ -69,24 +58,6 @@ def lacking(path: str) -> type:
     return type(name, (), members | {"__doc__": "refflow lacks this, and calling it raises."})
 
 
-class _LackingDtype(dtypes.dtype):
-    """It can be a key or be compared. An op that asks for its size or its kind raises."""
-
-    def __init__(self, name: str, limits: dtypes.Limits | None) -> None:
-        self.name = name
-        if limits:
-            dtypes.FLOAT_LIMITS[self] = limits
-
-    def to_real(self) -> dtypes.dtype:
-        return self if self in dtypes.FLOAT_LIMITS else refuse(self.name)
-
-    def __getattribute__(self, attribute: str) -> Any:
-        if attribute.startswith("_") or attribute in ("name", "to_real"):
-            return super().__getattribute__(attribute)
-        refuse(self.name)
-
-
 def names() -> dict[str, Any]:
     paths = [f"{module}.{name}" for module, listed in _NAMES.items() for name in listed.split()]
-    found: dict[str, Any] = {path.lstrip("."): lacking(path.lstrip(".")) for path in paths}
-    return found | {name: _LackingDtype(name, limits) for name, limits in _DTYPES.items()}
+    return {path.lstrip("."): lacking(path.lstrip(".")) for path in paths}

@@ -132,6 +132,6 @@ def get_default_dtype() -> dtypes.dtype:
 
 def set_default_dtype(d: dtypes.dtype) -> None:
     """Sets the dtype that Python floats are converted to, in every thread."""
-    if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
-        raise TypeError(f"set_default_dtype(): d must be a floating dtype, not {d!r}")
+    if not isinstance(d, dtypes.dtype) or not d.is_floating_point or d.is_narrow:
+        raise TypeError(f"set_default_dtype(): d must be a float of 16 bits or more, not {d!r}")
     process.default_dtype = d

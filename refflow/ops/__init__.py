@@ -23,6 +23,7 @@ from refflow.ops.linalg import (
     matrix_powers,
     products,
     qr,
+    scaled_matmul,
     svd,
     triangular,
     vector_norms,

@@ -121,4 +121,6 @@ def cotangent(shape: tuple[int, ...], dtype: str) -> Input:
 
 def carrier(dtype: str) -> str:
     """The dtype of NumPy's own that holds values of this one."""
+    if dtype.startswith("float8"):
+        return "float32"
     return {"bfloat16": "float32", "complex32": "complex64"}.get(dtype, dtype)

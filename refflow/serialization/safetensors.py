@@ -27,6 +27,12 @@ _DTYPES = {
     "BOOL": dtypes.bool,
     "BF16": dtypes.bfloat16,
     "C64": dtypes.complex64,
+    "F8_E4M3": dtypes.float8_e4m3fn,
+    "F8_E4M3FNUZ": dtypes.float8_e4m3fnuz,
+    "F8_E5M2": dtypes.float8_e5m2,
+    "F8_E5M2FNUZ": dtypes.float8_e5m2fnuz,
+    "F8_E8M0": dtypes.float8_e8m0fnu,
+    "F4": dtypes.float4_e2m1fn_x2,  # The header counts single values along the last dim, not pairs.
     **{f"F{bits}": dtypes.BY_NAME[f"float{bits}"] for bits in (16, 32, 64)},
     **{f"I{bits}": dtypes.BY_NAME[f"int{bits}"] for bits in (8, 16, 32, 64)},
     **{f"U{bits}": dtypes.BY_NAME[f"uint{bits}"] for bits in (8, 16, 32, 64)},
@@ -69,8 +75,10 @@ def save_safetensors(
     end = 0
     for name, tensor in ordered:
         start, end = end, end + tensor.numel() * tensor.itemsize
-        code = _CODES[tensor.dtype]
-        header[name] = {"dtype": code, "shape": tensor.shape, "data_offsets": (start, end)}
+        code, shape = _CODES[tensor.dtype], list(tensor.shape)
+        if code == "F4":
+            shape[-1:] = [2 * prod(shape[-1:])]
+        header[name] = {"dtype": code, "shape": shape, "data_offsets": (start, end)}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
     with writing(filename) as destination:
@@ -118,6 +126,8 @@ def _entry(name: str, fields: Any) -> tuple[int, int, str, TensorMeta]:
             if code not in _DTYPES:
                 raise CheckpointError(f"{name} has the dtype {code}, which refflow lacks")
             are_sizes = len(shape) <= MAX_DIMS and all(type(n) is int and n >= 0 for n in shape)
+            if are_sizes and code == "F4":
+                are_sizes, shape = prod(shape[-1:]) % 2 == 0, [*shape[:-1], prod(shape[-1:]) // 2]
             if are_sizes and prod(shape) * _DTYPES[code].itemsize == end - start:
                 with suppress(RuntimeError):  # The sizes may overflow 64 bits.
                     return start, end, name, dense(shape, _DTYPES[code])

@@ -128,7 +128,7 @@ def test_only_a_file_that_is_at_its_end_is_told_to_rewind():
     "name",
     [
         b"torch._utils\n_rebuild_qtensor",
-        b"torch\nfloat8_e5m2",
+        b"torch\nquint4x2",
         b"torch.nn.quantized.modules.linear\nLinear",
         b"torch.sparse\nsoftmax",
         b"torch.__main__\nmain",

@@ -42,9 +42,11 @@ def test_a_damaged_file_is_refused_by_name(tmp_path, damage):
 
 
 def test_an_unknown_dtype_and_a_missing_file_are_named(tmp_path):
-    save_file({"x": torch.ones(4).to(torch.float8_e5m2)}, tmp_path / "small.safetensors")
-    with pytest.raises(ValueError, match="x has the dtype F8_E5M2"):
-        load_safetensors(tmp_path / "small.safetensors")
+    path = tmp_path / "small.safetensors"
+    save_file({"x": torch.ones(4).to(torch.float8_e5m2)}, path)
+    path.write_bytes(path.read_bytes().replace(b"F8_E5M2", b"F6_E3M2"))
+    with pytest.raises(ValueError, match="x has the dtype F6_E3M2"):
+        load_safetensors(path)
     with pytest.raises(FileNotFoundError, match="absent"):
         load_safetensors(tmp_path / "absent")
 

@@ -52,7 +52,7 @@ class Cuda(Backend):
 
     def _make(self, call: Call) -> Kernel | None:
         maker: KernelMaker | None = self.kernels.get(call.primitive)
-        if maker is None or any(meta.conj or meta.neg for meta in call.metas):
+        if maker is None or any(x.conj or x.neg or x.dtype.is_narrow for x in call.metas):
             return None
         residency.gpu_for(call.metas).enter()  # so that a maker's `gpu()` is the right one
         return maker(*call.results, *call.operands, **call.attributes)

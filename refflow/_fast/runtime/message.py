@@ -137,7 +137,7 @@ class Message:
 
     def add_tensor(self, tensor: TensorBase, takes_empty: bool) -> None:
         meta, storage = tensor._meta, tensor._storage
-        if meta.conj or meta.neg or not (meta.numel or takes_empty):
+        if meta.conj or meta.neg or meta.dtype.is_narrow or not (meta.numel or takes_empty):
             self.is_supported = False
         if self.arrays == len(self.held):
             self.held.append(None)

@@ -55,7 +55,8 @@ def address_of(name: str) -> int:
 
 @cache
 def _variants(names: tuple[str, ...], instruction_set: str) -> Any:
-    suffixes = ["boolean" if name == "bool" else name for name in dtypes.BY_NAME]
+    known = [name for name, dtype in dtypes.BY_NAME.items() if not dtype.is_narrow]
+    suffixes = ["boolean" if name == "bool" else name for name in known]
     return ffi.new("const Export *[]", [find(f"{name}_{x}") for name in names for x in suffixes])
 
 

@@ -42,6 +42,7 @@ def kernel_of(
 
 
 def compute(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+    _check_packed(call)
     inputs = [read(operand, call.primitive) for operand in operands]
     if call.primitive.writes_part and results[0] is not operands[0]:
         inputs[0] = inputs[0].copy()
@@ -51,7 +52,22 @@ def compute(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -
         arrays.write(operands[position], inputs[position])
 
 
+def _moves_data(primitive: Primitive) -> bool:
+    return bool(primitive.linear_in) and not primitive.rounding.computes
+
+
+def _check_packed(call: Call) -> None:
+    """Packed float4 values can be moved to another float4 tensor, and nothing else."""
+    packed = dtypes.float4_e2m1fn_x2
+    is_read = any(meta.dtype is packed for meta in call.inputs)
+    is_moved = is_read and call.results[0].dtype is packed and _moves_data(call.primitive)
+    if (is_read or call.results[0].dtype is packed) and not is_moved:
+        raise arrays.packed_error()
+
+
 def read(operand: Tensor, primitive: Primitive) -> Array:
+    if operand.dtype.is_narrow and _moves_data(primitive):
+        return arrays.read(operand)
     if primitive.rounding.computes:
         return arrays.read(operand, dtypes.widest(operand.dtype))
     # Avoid a copy, so that the cost depends only on the elements written.

@@ -34,6 +34,8 @@ def memory_of(tensor: Tensor) -> Array:
 def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
     """Returns the tensor's values, widened to `dtype`. The array may share the tensor's memory."""
     meta, dtype = tensor._meta, dtype or tensor.dtype
+    if meta.dtype is dtypes.float4_e2m1fn_x2 and dtype is not meta.dtype:
+        raise packed_error()
     if dtype is not meta.dtype and meta.nbytes < meta.numel * meta.dtype.itemsize:
         # Elements share memory, as after `expand` or `unfold`, so convert each location only once.
         wide = cast(laid_over(tensor._storage.host_bytes(), tensor._offset, meta.span), dtype)
@@ -53,6 +55,8 @@ def cast(values: Array, dtype: dtypes.dtype) -> Array:
     """
     if values.dtype == dtype.numpy:
         return values
+    if dtype is dtypes.float4_e2m1fn_x2 and values.any():
+        raise packed_error()
     if values.dtype.kind not in "biufc":  # The dtypes of ml_dtypes convert to few others directly.
         values = values.astype(dtypes.accumulator(dtypes.of_numpy(values.dtype)).numpy)
     if values.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool:
@@ -61,7 +65,28 @@ def cast(values: Array, dtype: dtypes.dtype) -> Array:
     if values.dtype.kind == "f" and dtype is dtypes.uint8:
         values = values.astype(np.int64)
     through = dtypes.accumulator(dtype)  # As in PyTorch, float64 is rounded through float32.
-    return values.astype(through.numpy, copy=False).astype(dtype.numpy, copy=False)
+    values = values.astype(through.numpy, copy=False)
+    if dtype is dtypes.float8_e8m0fnu:
+        return _nearest_exponent(values).view(dtype.numpy)
+    if dtype is dtypes.float8_e4m3fn:  # Unlike the other formats, this one saturates.
+        largest = dtypes.finfo(dtype).max
+        values = np.asarray(values.clip(-largest, largest))
+    return values.astype(dtype.numpy, copy=False)
+
+
+def _nearest_exponent(values: Array) -> Array:
+    """Rounds the magnitude of a float32 to a power of two, and returns its biased exponent."""
+    bits = values.view(np.uint32) & 0x7FFFFFFF
+    # A tie rounds up, except between the two smallest powers. Overflow and NaN both give 255.
+    half = np.where(bits < 1 << 23, (1 << 22) - 1, 1 << 22)
+    return np.asarray(np.minimum((bits + half) >> 23, 255), np.uint8)
+
+
+def packed_error() -> NotImplementedError:
+    return NotImplementedError(
+        "float4_e2m1fn_x2 packs two numbers into each element, so it cannot be cast or computed "
+        "with; use view(refflow.uint8) for its bytes"
+    )
 
 
 def normalize_bools(values: Array) -> Array:

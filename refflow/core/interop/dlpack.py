@@ -22,6 +22,7 @@ from refflow.core.tensor.tensor import Tensor, wrap
 
 _HOST, _CUDA, _PINNED = 1, 2, 3  # DLPack's device types.
 _INT, _UINT, _FLOAT, _BFLOAT, _COMPLEX, _BOOL = 0, 1, 2, 4, 5, 6  # DLPack's type codes.
+_FLOAT4 = 17  # A packed pair is described as two lanes of 4 bits.
 _DTYPES = {
     (code, 8 * dtype.itemsize): dtype
     for code, members in {
@@ -31,6 +32,12 @@ _DTYPES = {
         _BFLOAT: (dtypes.bfloat16,),
         _COMPLEX: (dtypes.complex32, dtypes.complex64, dtypes.complex128),
         _BOOL: (dtypes.bool,),
+        10: (dtypes.float8_e4m3fn,),
+        11: (dtypes.float8_e4m3fnuz,),
+        12: (dtypes.float8_e5m2,),
+        13: (dtypes.float8_e5m2fnuz,),
+        14: (dtypes.float8_e8m0fnu,),
+        _FLOAT4: (dtypes.float4_e2m1fn_x2,),
     }.items()
     for dtype in members
 }
@@ -143,6 +150,8 @@ def _capsule(x: Tensor, stream: int | None, max_version: tuple[int, int] | None)
     header, _ = _read_header(capsule)
     header.device_type, header.device_id = where
     header.code = _CODES[meta.dtype]
+    if header.code == _FLOAT4:
+        header.bits, header.lanes = 4, 2
     if x.is_cuda and not meta.numel:
         header.data = None
     return capsule
@@ -177,13 +186,14 @@ def _request_capsule(source: Any) -> Any:
 
 def _consume(capsule: Any, copy: bool) -> Tensor:
     header, read_only = _read_header(capsule)
-    true = header.device_type, header.code
+    true = header.device_type, header.code, header.bits, header.lanes
     device, dtype = _device(header.device_type, header.device_id), _dtype(header)
     header.device_type, header.code = _HOST, _UINT if header.bits <= 64 else _COMPLEX
+    header.bits, header.lanes = 8 * dtype.itemsize, 1
     try:
         array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **request: capsule))
     finally:
-        header.device_type, header.code = true
+        header.device_type, header.code, header.bits, header.lanes = true
     strides = [stride // dtype.itemsize for stride in array.strides]
     backwards = [dim for dim, stride in enumerate(strides) if stride < 0 and array.shape[dim] > 1]
     if backwards and array.size and not copy:
@@ -232,10 +242,11 @@ def _device(device_type: int, index: int) -> devices.device:
 
 
 def _dtype(header: _Header) -> dtypes.dtype:
-    if header.lanes != 1 or (header.code, header.bits) not in _DTYPES:
+    key = header.code, header.bits * header.lanes
+    if header.lanes != (2 if header.code == _FLOAT4 else 1) or key not in _DTYPES:
         found = f"code {header.code}, {header.bits} bits and {header.lanes} lanes"
         raise BufferError(f"from_dlpack(): no dtype has {found}")
-    return _DTYPES[header.code, header.bits]
+    return _DTYPES[key]
 
 
 def cuda_array_interface(x: Tensor) -> dict[str, Any]:

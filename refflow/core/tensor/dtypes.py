@@ -11,8 +11,6 @@ import numpy as np
 
 from refflow.core import messages
 
-_OUTSIDE_NUMPY = ("bfloat16", "complex32")
-
 
 class Category(IntEnum):
     """Type promotion can move a result to a higher category, but never to a lower one."""
@@ -33,8 +31,10 @@ class dtype:
         self.is_floating_point = category is Category.FLOATING
         self.is_complex = category is Category.COMPLEX
         self.is_inexact = category >= Category.FLOATING
-        self.is_signed = category is not Category.BOOL and not name.startswith("uint")
-        self.in_numpy = name not in _OUTSIDE_NUMPY
+        # A narrow float is a storage format of one byte, which never takes part in promotion.
+        self.is_narrow = self.is_floating_point and itemsize == 1
+        self.is_signed = not name.startswith(("bool", "uint", "float8_e8m0"))
+        self.in_numpy = not self.is_narrow and name not in ("bfloat16", "complex32")
         self.code = len(BY_NAME)  # The C kernels identify the dtype by this number.
         self._numpy = np.dtype(name) if self.in_numpy else None
         BY_NAME[name] = self
@@ -45,14 +45,16 @@ class dtype:
         if self._numpy is None:
             import ml_dtypes  # It is slow to import, so it is loaded on first use.
 
-            self._numpy = np.dtype(getattr(ml_dtypes, self.name))
+            # ml_dtypes has no packed type, so a pair of float4 values is held as a raw byte.
+            is_packed = self is float4_e2m1fn_x2
+            self._numpy = np.dtype(np.uint8 if is_packed else getattr(ml_dtypes, self.name))
         return self._numpy
 
     def to_real(self) -> dtype:
         return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self
 
     def to_complex(self) -> dtype:
-        if not self.is_inexact:
+        if not self.is_inexact or self.is_narrow:
             raise RuntimeError(f"{self} has no complex counterpart")
         if self is bfloat16:
             return complex64
@@ -84,6 +86,17 @@ complex32 = dtype("complex32", Category.COMPLEX, 4)
 complex64 = dtype("complex64", Category.COMPLEX, 8)
 complex128 = dtype("complex128", Category.COMPLEX, 16)
 
+# In these names, "e" and "m" count the bits of the exponent and the mantissa. "fn" means that there
+# are no infinities, "uz" that there is no negative zero, and "u" that there is no sign.
+float8_e4m3fn = dtype("float8_e4m3fn", Category.FLOATING, 1)
+float8_e4m3fnuz = dtype("float8_e4m3fnuz", Category.FLOATING, 1)
+float8_e5m2 = dtype("float8_e5m2", Category.FLOATING, 1)
+float8_e5m2fnuz = dtype("float8_e5m2fnuz", Category.FLOATING, 1)
+float8_e8m0fnu = dtype("float8_e8m0fnu", Category.FLOATING, 1)
+float4_e2m1fn_x2 = dtype("float4_e2m1fn_x2", Category.FLOATING, 1)  # Each byte holds two values.
+
+FLOAT8 = (float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu)
+
 # The names of the casting methods, as in `x.long()`.
 BY_METHOD = {
     "bool": bool,
@@ -114,10 +127,13 @@ OF_PYTHON: dict[Any, dtype] = {builtins.bool: bool, int: int64, float: float64, 
 
 
 _ACCUMULATORS = {float16: float32, bfloat16: float32, complex32: complex64}
+_ACCUMULATORS |= dict.fromkeys(FLOAT8, float32)
 
 
 def accumulator(stored: dtype) -> dtype:
-    """Returns the dtype in which arithmetic on `stored` is done: float32 for the 16-bit floats."""
+    """Returns the dtype in which arithmetic on `stored` is done: float32 for 8-bit and 16-bit
+    floats.
+    """
     return _ACCUMULATORS.get(stored, stored)
 
 
@@ -142,11 +158,13 @@ class finfo:
         from refflow.core.state import get_default_dtype
 
         real = (get_default_dtype() if type is None else _named_by("finfo", type)).to_real()
+        if real is float4_e2m1fn_x2:
+            raise TypeError(f"finfo(): {type} packs two numbers into each element")
         if real not in FLOAT_LIMITS:
             raise TypeError(f"finfo(): {type} is not a floating dtype; use iinfo")
         self.bits, self.eps, self.max, self.tiny, digits = FLOAT_LIMITS[real]
         self.dtype = real.name
-        self.min, self.smallest_normal = -self.max, self.tiny
+        self.min, self.smallest_normal = -self.max if real.is_signed else self.tiny, self.tiny
         self.resolution = float(f"1e-{digits}")
 
     def __repr__(self) -> str:
@@ -170,6 +188,11 @@ FLOAT_LIMITS = {
     bfloat16: _ieee(16, 7, 127, 2),
     float32: _ieee(32, 23, 127, 6),
     float64: _ieee(64, 52, 1023, 15),
+    float8_e4m3fn: (8, 2.0**-3, 448.0, 2.0**-6, 0),
+    float8_e4m3fnuz: (8, 2.0**-3, 240.0, 2.0**-7, 0),
+    float8_e5m2: _ieee(8, 2, 15, 0),
+    float8_e5m2fnuz: (8, 2.0**-2, 57344.0, 2.0**-15, 0),
+    float8_e8m0fnu: (8, 1.0, 2.0**127, 2.0**-127, 0),
 }
 
 

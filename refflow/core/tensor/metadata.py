@@ -252,8 +252,6 @@ def strided(
     made.shape, made.strides = int_tuple(shape), int_tuple(strides)
     made.dtype, made.device, made.conj, made.neg = dtype, device, conj, neg
     made.ndim, made.itemsize, made._size = len(made.shape), dtype.itemsize, None
-    if not made.itemsize:  # The dtype exists only as a name, for compatibility.
-        raise NotImplementedError(f"refflow lacks torch.{dtype.name}")
     if made.ndim > MAX_DIMS:
         raise RuntimeError(f"a tensor has at most {MAX_DIMS} dims, not {made.ndim}")
     try:

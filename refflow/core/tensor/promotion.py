@@ -25,7 +25,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     if type1 is type2:
         return type1
     low, high = sorted((type1, type2), key=_rank)
-    if {low, high} & _WIDE_UNSIGNED and not high.is_floating_point:
+    is_unsigned = {low, high} & _WIDE_UNSIGNED and not high.is_floating_point
+    if is_unsigned or low.is_narrow or high.is_narrow:
         raise RuntimeError(f"there is no promotion of {type1} with {type2}; cast one of them")
     if high.is_complex and low.is_inexact:
         return promote_types(low.to_real(), high.to_real()).to_complex()
@@ -83,6 +84,8 @@ def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
 def _outranked(weak: dtype, strong: dtype) -> dtype:
     if weak.category <= strong.category:
         return strong
+    if weak.is_narrow:
+        return promote_types(strong, weak)
     return strong.to_complex() if strong.is_floating_point else weak
 
 

@@ -142,6 +142,8 @@ class Tensor(TensorBase, Methods):
         return self._numbers().tolist()
 
     def _numbers(self) -> Array:
+        if self.dtype is dtypes.float4_e2m1fn_x2:
+            raise arrays.packed_error()
         return arrays.read(self, dtypes.accumulator(self.dtype))
 
     def numpy(self, *, force: builtins.bool = False) -> Array:

@@ -14,7 +14,7 @@ from refflow.core.dispatch.op import OPS
 from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_map
 from refflow.oracle.bounds.rounding import Profile
-from refflow.oracle.case import Case, Input, Judged, Named, cotangent
+from refflow.oracle.case import Case, Input, Judged, Named, carrier, cotangent
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
 from refflow.oracle.reports import source
 from refflow.oracle.targets.target import (
@@ -113,6 +113,8 @@ class ModuleTarget(Target):
             tensor = tensor.to(self._device)
         if input.dtype in _CASTS:
             tensor = getattr(tensor, _CASTS[input.dtype])()
+        elif input.dtype.startswith("float8"):
+            tensor = tensor.to(self.find(input.dtype))
         if dtype_name(tensor) != input.dtype:
             raise UnsupportedError(f"it becomes {dtype_name(tensor)}")
         return tensor
@@ -123,6 +125,8 @@ class ModuleTarget(Target):
             text += f".to({self._device!r})"
         if input.dtype in _CASTS:
             text += f".{_CASTS[input.dtype]}()"
+        elif input.dtype.startswith("float8"):
+            text += f".to({self.prefix}.{input.dtype})"
         if input.view and input.view.method == "__getitem__":
             text += source.subscript(*input.view.arguments)
         elif input.view:
@@ -130,7 +134,8 @@ class ModuleTarget(Target):
         return text + ".requires_grad_()" * input.requires_grad
 
     def read(self, tensor: Any) -> Array:
-        widen = {"bfloat16": ["float"], "complex32": ["cfloat"]}.get(dtype_name(tensor), [])
+        dtype = dtype_name(tensor)
+        widen = [] if carrier(dtype) == dtype else ["cfloat" if "complex" in dtype else "float"]
         # A tensor may hold its zeros, or its conjugate, as no more than a flag.
         home = ["cpu"] if self._device else []
         for method in ["detach", "clone", "resolve_conj", "resolve_neg", *widen, *home, "numpy"]:
