@@ -51,15 +51,20 @@ nav:
       - guide/graphs.md
   - The framework:
       - ops/index.md
+      - dtypes.md
       - training.md
+      - func.md
       - checkpoints.md
       - compat.md
+      - interop.md
       - graphs.md
       - distributed.md
       - onnx.md
       - fast-backend.md
       - cuda.md
+      - profiler.md
       - performance.md
+      - absent.md
       - differences.md
       - accuracy.md
   - The oracle:
@@ -71,4 +76,5 @@ nav:
       - porting.md
   - The project:
       - architecture.md
+      - glossary.md
       - contributing.md

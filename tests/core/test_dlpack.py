@@ -48,7 +48,7 @@ def test_capsule_that_nobody_takes_lets_go():
 
 def test_capsule_can_be_taken_once():
     from_dlpack(capsule := to_dlpack(refflow.ones(2)))
-    with pytest.raises(RuntimeError, match="taken already"):
+    with pytest.raises(RuntimeError, match="already been consumed"):
         from_dlpack(capsule)
 
 

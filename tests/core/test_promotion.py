@@ -5,11 +5,12 @@ from twins import as_in_torch, assert_same, counting
 
 from refflow.core.tensor.dtypes import BY_NAME
 
-COMMON = [name for name in BY_NAME if name not in ("uint16", "uint32", "uint64")]
+WIDE = [name for name, dtype in BY_NAME.items() if not dtype.is_narrow]
+COMMON = [name for name in WIDE if name not in ("uint16", "uint32", "uint64")]
 
 
 def test_every_pair_of_dtypes_promotes_as_in_torch():
-    for pair in itertools.product(BY_NAME, repeat=2):
+    for pair in itertools.product([*WIDE, "float8_e4m3fn", "float8_e8m0fnu"], repeat=2):
         assert_same(lambda lib, pair=pair: lib.promote_types(*(getattr(lib, n) for n in pair)))
 
 

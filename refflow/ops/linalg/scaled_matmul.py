@@ -67,6 +67,7 @@ def scaled_mm(
     """
     if tuple(contraction_dim) not in ((), (1, 0), (-1, -2)):
         raise ValueError(f"contraction_dim must be (1, 0), not {tuple(contraction_dim)}")
+    _check_matrices(mat_a, mat_b, ValueError)
     left = _scalings(scale_a, scale_recipe_a, swizzle_a)
     right = _scalings(scale_b, scale_recipe_b, swizzle_b)
     return _scaled_product(mat_a, mat_b, left, right, bias, output_dtype)
@@ -117,9 +118,9 @@ def _int_mm(input: Tensor, mat2: Tensor) -> Tensor:
     return total
 
 
-def _check_matrices(a: Tensor, b: Tensor) -> None:
+def _check_matrices(a: Tensor, b: Tensor, error: type[Exception] = RuntimeError) -> None:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
-        raise mismatch(a, b)
+        raise error(str(mismatch(a, b)))
 
 
 def _scaled_product(
@@ -130,7 +131,6 @@ def _scaled_product(
     bias: Tensor | None,
     dtype: dtypes.dtype | None,
 ) -> Tensor:
-    _check_matrices(a, b)
     if not (a.dtype.is_narrow and b.dtype.is_narrow):
         raise ValueError(f"expected float8 or float4, not {a.dtype.name} and {b.dtype.name}")
     if bias is not None and bias.numel() != b.shape[1]:

@@ -39,7 +39,7 @@ if sys.version_info < (3, 11):
 spec = importlib.util.spec_from_file_location("refflow", sys.argv[1])
 sys.modules["refflow"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["refflow"])
-from refflow.oracle.worker import serve
+from refflow.oracle.running.worker import serve
 serve(sys.argv[2], sys.argv[3] or None)
 """
 

@@ -210,7 +210,7 @@ class AdaptedTarget(Target):
     def _dtypes(self) -> dict[str, tuple[str, Any]]:
         """For each of PyTorch's dtypes that the target has, its expression and its object."""
         adapter, found = self.adapter, {}
-        for name in dict.fromkeys(each.name for each in dtypes.BY_NAME.values()):
+        for name in [name for name, each in dtypes.BY_NAME.items() if not each.is_narrow]:
             text = adapter.dtypes.get(name, adapter.dtype.format(module=adapter.module, name=name))
             try:
                 found[name] = text, eval(text, self._scope)

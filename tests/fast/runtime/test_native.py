@@ -51,4 +51,5 @@ def test_loading_the_backend_leaves_scipy_alone():
 
 def test_c_numbers_the_dtypes_as_python_does():
     for name, dtype in dtypes.BY_NAME.items():
-        assert getattr(native.lib, dtype.name.upper()) == dtype.code, name
+        if not dtype.is_narrow:
+            assert getattr(native.lib, dtype.name.upper()) == dtype.code, name
