@@ -1,6 +1,7 @@
-"""The `fast` backend: C kernels for primitives, and the reference for the rest.
+"""The `fast` backend: C kernels for most primitives, and the reference for the rest.
 
-`kernels.py` says which primitive runs which kernel. docs/fast-backend.md is the guide.
+`kernels/table.py` says which primitive runs which kernel, and `csrc/` has the C. See
+docs/fast-backend.md.
 """
 
 import os

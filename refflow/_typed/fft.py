@@ -37,7 +37,7 @@ __all__ = [
 def fft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Any = None
 ) -> Tensor:
-    """`Σ x[j] · exp(-2πi · jk / n)` along `dim`, which is first cut or padded with zeros to `n`."""
+    """Computes the discrete Fourier transform `Σ x[j] · exp(-2πi · jk / n)` along `dim`."""
 
 
 def fft2(
@@ -48,11 +48,11 @@ def fft2(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`fftn`, by default over the last two dims."""
+    """Computes `fftn`, by default over the last two dims."""
 
 
 def fftfreq(n: int, d: float = 1.0, *, out: Any = None, **options: Unpack[Options]) -> Tensor:
-    """The frequency of each result of `fft`, for `n` samples `d` apart. The negative come last."""
+    """Returns the frequency of each result of `fft`, for `n` samples `d` apart."""
 
 
 def fftn(
@@ -63,7 +63,7 @@ def fftn(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`fft` over several dims: by default all, or the last `len(s)`."""
+    """Computes `fft` over several dims: by default all, or the last `len(s)`."""
 
 
 def fftshift(input: Tensor, dim: Ints | None = None) -> Tensor:
@@ -73,7 +73,7 @@ def fftshift(input: Tensor, dim: Ints | None = None) -> Tensor:
 def hfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Any = None
 ) -> Tensor:
-    """`fft` of a signal that equals its mirrored conjugate, from its first half. It is real."""
+    """Computes the real `fft` of a Hermitian-symmetric signal, from its first half."""
 
 
 def hfft2(
@@ -84,7 +84,7 @@ def hfft2(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`hfftn`, by default over the last two dims."""
+    """Computes `hfftn`, by default over the last two dims."""
 
 
 def hfftn(
@@ -95,13 +95,13 @@ def hfftn(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`hfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `hfft` over several dims: by default all, or the last `len(s)`."""
 
 
 def ifft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Any = None
 ) -> Tensor:
-    """The inverse of `fft`. By default this is the direction that divides by `n`."""
+    """Computes the inverse of `fft`. By default this is the direction that divides by `n`."""
 
 
 def ifft2(
@@ -112,7 +112,7 @@ def ifft2(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`ifftn`, by default over the last two dims."""
+    """Computes `ifftn`, by default over the last two dims."""
 
 
 def ifftn(
@@ -123,7 +123,7 @@ def ifftn(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`ifft` over several dims: by default all, or the last `len(s)`."""
+    """Computes `ifft` over several dims: by default all, or the last `len(s)`."""
 
 
 def ifftshift(input: Tensor, dim: Ints | None = None) -> Tensor:
@@ -133,7 +133,7 @@ def ifftshift(input: Tensor, dim: Ints | None = None) -> Tensor:
 def ihfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Any = None
 ) -> Tensor:
-    """The inverse of `hfft`: the first half of `ifft` of a real signal."""
+    """Computes the inverse of `hfft`, which is the first half of `ifft` of a real signal."""
 
 
 def ihfft2(
@@ -144,7 +144,7 @@ def ihfft2(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`ihfftn`, by default over the last two dims."""
+    """Computes `ihfftn`, by default over the last two dims."""
 
 
 def ihfftn(
@@ -155,13 +155,13 @@ def ihfftn(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`ihfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `ihfft` over several dims: by default all, or the last `len(s)`."""
 
 
 def irfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Any = None
 ) -> Tensor:
-    """The inverse of `rfft`. `n` is even by default, so an odd length must be given."""
+    """Computes the inverse of `rfft`. `n` is even by default, so an odd length must be given."""
 
 
 def irfft2(
@@ -172,7 +172,7 @@ def irfft2(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`irfftn`, by default over the last two dims."""
+    """Computes `irfftn`, by default over the last two dims."""
 
 
 def irfftn(
@@ -183,13 +183,13 @@ def irfftn(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`irfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `irfft` over several dims: by default all, or the last `len(s)`."""
 
 
 def rfft(
     input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None, *, out: Any = None
 ) -> Tensor:
-    """The first `n // 2 + 1` frequencies of a real signal. The others are their conjugates."""
+    """Computes the first `n // 2 + 1` frequencies of a real signal."""
 
 
 def rfft2(
@@ -200,11 +200,11 @@ def rfft2(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`rfftn`, by default over the last two dims."""
+    """Computes `rfftn`, by default over the last two dims."""
 
 
 def rfftfreq(n: int, d: float = 1.0, *, out: Any = None, **options: Unpack[Options]) -> Tensor:
-    """The frequency of each result of `rfft`. None is negative."""
+    """Returns the frequency of each result of `rfft`. None is negative."""
 
 
 def rfftn(
@@ -215,4 +215,4 @@ def rfftn(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`rfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `rfft` over several dims: by default all, or the last `len(s)`."""

@@ -657,7 +657,7 @@ def addbmm(
     alpha: Number = 1,
     out: Any = None,
 ) -> Tensor:
-    """As `addmm`, for the sum of a batch of products."""
+    """Computes `beta · input + alpha · Σ batch1[i] @ batch2[i]`. See `addmm`."""
 
 
 def addcdiv(
@@ -681,19 +681,19 @@ def addmm(
     alpha: Number = 1,
     out: Any = None,
 ) -> Tensor:
-    """`beta · input + alpha · mm(mat1, mat2)`. A term whose factor is 0 is ignored, NaN and all."""
+    """Computes `beta · input + alpha · (mat1 @ mat2)`."""
 
 
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1, out: Any = None
 ) -> Tensor:
-    """As `addmm`, for the product of a matrix and a vector."""
+    """Computes `beta · input + alpha · (mat @ vec)`. See `addmm`."""
 
 
 def addmv_(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    """As `addmm`, for the product of a matrix and a vector."""
+    """Computes `beta · input + alpha · (mat @ vec)`. See `addmm`."""
 
 
 def addr(
@@ -705,7 +705,7 @@ def addr(
     alpha: Number = 1,
     out: Any = None,
 ) -> Tensor:
-    """`beta · input + alpha · outer(vec1, vec2)`. Unlike `addmm`, it promotes and takes bools."""
+    """Computes `beta · input + alpha · outer(vec1, vec2)`."""
 
 
 def adjoint(input: Tensor) -> Tensor:
@@ -972,13 +972,13 @@ def baddbmm(
     alpha: Number = 1,
     out: Any = None,
 ) -> Tensor:
-    """As `addmm`, for a batch of products."""
+    """Computes `beta · input + alpha · (batch1 @ batch2)` for a batch. See `addmm`."""
 
 
 def bartlett_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """A triangle from 0 to 1 and back."""
+    """Returns the Bartlett window, a triangle from 0 to 1 and back."""
 
 
 def batch_norm(
@@ -1008,7 +1008,7 @@ def bernoulli(
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
+    """Computes `input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
 
 
 def binary_cross_entropy_with_logits(
@@ -1060,7 +1060,7 @@ def bitwise_xor(input: Tensor | Number, other: Tensor | Number, *, out: Any = No
 def blackman_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """`0.42 - 0.5 cos(θ) + 0.08 cos(2θ)` over one turn."""
+    """Returns the Blackman window `0.42 - 0.5 cos θ + 0.08 cos 2θ`, for θ from 0 to 2π."""
 
 
 def block_diag(*tensors: Tensor) -> Tensor:
@@ -1068,7 +1068,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
 
 
 def bmm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
-    """`matmul` for two batches of matrices, which do not broadcast."""
+    """Multiplies two batches of matrices, which must have the same batch size."""
 
 
 def broadcast_like(
@@ -1118,7 +1118,7 @@ def cdist(
     p: float = 2.0,
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
-    """The `p`-norm of each row of `x1` minus each row of `x2`. The batches broadcast."""
+    """Computes the `p`-norm distance between each row of `x1` and each row of `x2`."""
 
 
 def ceil(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1138,7 +1138,7 @@ def celu_(input: Tensor, alpha: float = 1.0) -> Tensor:
 
 
 def chain_matmul(*matrices: Tensor, out: Any = None) -> Tensor:
-    """The product of one or more matrices, bracketed so that it takes the fewest operations."""
+    """Multiplies one or more matrices, in the order that takes the fewest operations."""
 
 
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
@@ -1146,11 +1146,11 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
 
 
 def cholesky(input: Tensor, upper: bool = False, *, out: Any = None) -> Tensor:
-    """`linalg.cholesky`, under its old name."""
+    """Computes `linalg.cholesky`, under its old name."""
 
 
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Any = None) -> Tensor:
-    """The inverse of `A`, given its Cholesky factor. A 0 on the factor's diagonal is an error."""
+    """Computes the inverse of `A` from its Cholesky factor. A 0 on the diagonal raises an error."""
 
 
 def cholesky_solve(
@@ -1349,7 +1349,7 @@ def copysign(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tenso
 
 
 def corrcoef(input: Tensor) -> Tensor:
-    """`cov`, divided by both standard deviations and clamped to ±1. A constant row gives NaN."""
+    """Computes the Pearson correlation of the rows, clamped to [-1, 1]."""
 
 
 def cos(input: Tensor, *, out: Any = None) -> Tensor:
@@ -1375,7 +1375,7 @@ def cosine_embedding_loss(
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) -> Tensor:
-    """The dot product of the two along `dim`, each divided by the larger of its norm and `eps`."""
+    """Computes `x1 · x2 / (max(‖x1‖, eps) · max(‖x2‖, eps))` along `dim`."""
 
 
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
@@ -1389,11 +1389,11 @@ def cov(
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
 ) -> Tensor:
-    """`Σ w (x - mean) (x - mean)ᴴ / (Σ w - correction · Σ w·aweights / Σ w)`."""
+    """Computes the covariance matrix of the rows of `input`."""
 
 
 def cross(input: Tensor, other: Tensor, dim: int | None = None, *, out: Any = None) -> Tensor:
-    """`linalg.cross`, but by default along the first dim of size 3, which may be the batch."""
+    """Computes `linalg.cross`, by default along the first dim of size 3, which may be the batch."""
 
 
 def ctc_loss(
@@ -1443,7 +1443,7 @@ def deg2rad_(input: Tensor) -> Tensor:
 
 
 def det(A: Tensor, *, out: Any = None) -> Tensor:
-    """The determinant, which is 1 of an empty matrix. A singular one has its true gradient too."""
+    """Computes the determinant of each matrix."""
 
 
 def detach(input: Tensor) -> Tensor:
@@ -1503,7 +1503,7 @@ def digamma(input: Tensor, *, out: Any = None) -> Tensor:
 
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
-    """The `p`-norm of all of `input - other`."""
+    """Computes the `p`-norm of `input - other`, over all elements."""
 
 
 def div(
@@ -1527,7 +1527,7 @@ def divide(
 
 
 def dot(input: Tensor, tensor: Tensor, *, out: Any = None) -> Tensor:
-    """`matmul` for two vectors. Neither is conjugated."""
+    """Computes the dot product of two vectors. Neither is conjugated."""
 
 
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
@@ -1547,7 +1547,7 @@ def dstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
 
 
 def einsum(*args: Any) -> Tensor:
-    """`einsum("ij,jk->ik", a, b)`, or in sublists `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
+    """Sums products of the operands, as an equation in Einstein's notation describes."""
 
 
 def embedding(
@@ -1755,7 +1755,7 @@ def frexp(input: Tensor, *, out: Any = None) -> MantissaAndExponent:
 
 
 def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False, *, out: Any = None) -> Tensor:
-    """The 2-norm over one or two dims."""
+    """Returns the 2-norm over one or two dims."""
 
 
 def from_file(
@@ -1818,11 +1818,11 @@ def ge(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
 
 
 def geqrf(input: Tensor, *, out: Any = None) -> Reflections:
-    """`linalg.qr` in packed form: `R` above the reflections' vectors, and `tau`. No derivative."""
+    """Computes the QR factorisation in LAPACK's packed form. There is no gradient."""
 
 
 def ger(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
-    """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
+    """Computes the outer product `input[i] · vec2[j]`."""
 
 
 def get_device(input: Tensor) -> int:
@@ -1898,11 +1898,11 @@ def hamming_window(
     beta: float = 0.46,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`alpha - beta · cos` over one turn."""
+    """Returns the Hamming window `alpha - beta · cos θ`, for θ from 0 to 2π."""
 
 
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
-    """`sin²` over half a turn."""
+    """Returns the Hann window `0.5 - 0.5 cos θ`, for θ from 0 to 2π."""
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5, *, out: Any = None) -> Tensor:
@@ -2027,7 +2027,7 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Any = None) -> 
 
 
 def inner(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """Sums over the last dim of both, without conjugating. With a 0-d tensor it is `mul`."""
+    """Computes the inner product over the last dim of both, without conjugating."""
 
 
 def instance_norm(
@@ -2045,7 +2045,7 @@ def instance_norm(
 
 
 def inverse(input: Tensor, *, out: Any = None) -> Tensor:
-    """`linalg.inv`, under its old name."""
+    """Computes `linalg.inv`, under its old name."""
 
 
 def is_complex(input: Tensor) -> bool:
@@ -2137,13 +2137,13 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The signal whose `stft` is nearest to `input`, cut or padded to `length`."""
+    """Recovers the signal whose `stft` is nearest to `input`, truncated or padded to `length`."""
 
 
 def kaiser_window(
     window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[Options]
 ) -> Tensor:
-    """`I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
+    """Returns the Kaiser window `I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
 
 
 def kl_div(
@@ -2153,7 +2153,7 @@ def kl_div(
 
 
 def kron(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The Kronecker product: a block of `input[i, j, ...] · other` for each element of `input`."""
+    """Computes the Kronecker product, in which each element `a` of `input` becomes `a · other`."""
 
 
 def kthvalue(
@@ -2236,7 +2236,7 @@ def lobpcg(
     ortho_fparams: Any = None,
     ortho_bparams: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest solutions of `A v = value · B v`, the most extreme first."""
+    """Finds the `k` largest or smallest solutions of `A v = value · B v`, most extreme first."""
 
 
 def log(input: Tensor, *, out: Any = None) -> Tensor:
@@ -2290,7 +2290,7 @@ def logcumsumexp(input: Tensor, dim: int, *, out: Any = None) -> Tensor:
 
 
 def logdet(input: Tensor) -> Tensor:
-    """`log det`, which is NaN where a real determinant is negative."""
+    """Computes `log det`, which is NaN where a real determinant is negative."""
 
 
 def logical_and(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -2355,11 +2355,11 @@ def lt(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
 def lu(
     A: Tensor, pivot: bool = True, get_infos: bool = False, *, out: Any = None
 ) -> tuple[Tensor, ...]:
-    """The old form of `linalg.lu_factor_ex`, which gives `info` only when asked."""
+    """Computes `linalg.lu_factor_ex` in its old form, which returns `info` only on request."""
 
 
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Any = None) -> Tensor:
-    """The old form of `linalg.lu_solve`, with `B` first."""
+    """Computes `linalg.lu_solve` in its old form, with `B` first."""
 
 
 def lu_unpack(
@@ -2370,7 +2370,7 @@ def lu_unpack(
     *,
     out: Any = None,
 ) -> UnpackedLU:
-    """`P`, `L` and `U` from what `linalg.lu_factor` gives. Those not asked for are empty."""
+    """Unpacks the result of `linalg.lu_factor` into `P`, `L` and `U`."""
 
 
 def margin_ranking_loss(
@@ -2392,15 +2392,15 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Any = None) -> Tensor:
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The product of the matrices in the last two dims. The dims before them broadcast."""
+    """Multiplies the matrices in the last two dims, and broadcasts the dims before them."""
 
 
 def matrix_exp(input: Tensor) -> Tensor:
-    """`Σ Aᵏ / k!`. NaN or infinity in a matrix gives NaN throughout, unless it is 1 by 1."""
+    """Computes the matrix exponential `Σ Aᵏ / k!`."""
 
 
 def matrix_power(input: Tensor, n: int, *, out: Any = None) -> Tensor:
-    """`input` times itself `n` times, by squaring. A negative `n` takes powers of the inverse."""
+    """Raises a matrix to the power `n`, by squaring. A negative `n` takes powers of the inverse."""
 
 
 def max(
@@ -2503,7 +2503,7 @@ def minimum(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
 
 
 def mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
-    """`matmul` for two matrices."""
+    """Multiplies two matrices."""
 
 
 def mode(
@@ -2544,7 +2544,7 @@ def multiply(input: Tensor | Number, other: Tensor | Number, *, out: Any = None)
 
 
 def mv(input: Tensor, vec: Tensor, *, out: Any = None) -> Tensor:
-    """`matmul` for a matrix and a vector."""
+    """Multiplies a matrix by a vector."""
 
 
 def mvlgamma(input: Tensor, p: int, *, out: Any = None) -> Tensor:
@@ -2703,11 +2703,11 @@ def norm(
     *,
     out: Any = None,
 ) -> Tensor:
-    """The old norm. For a number `p` it is `vector_norm`, however many dims it runs over."""
+    """Computes a norm, by default the 2-norm."""
 
 
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
-    """The norm of each slice along `dim`, shaped to broadcast. Dim -1 means the norm of all."""
+    """Computes the norm of each slice along `dim`, shaped to broadcast."""
 
 
 def normal(
@@ -2729,7 +2729,7 @@ def not_equal(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tens
 def nuclear_norm(
     input: Tensor, dim: Ints | bool = (-2, -1), keepdim: bool = False, *, out: Any = None
 ) -> Tensor:
-    """The sum of the singular values. `keepdim` may stand in the place of `dim`."""
+    """Sums the singular values. `keepdim` may be passed in the position of `dim`."""
 
 
 def numel(input: Tensor) -> int:
@@ -2750,7 +2750,7 @@ def ones_like(
 
 
 def orgqr(input: Tensor, input2: Tensor, *, out: Any = None) -> Tensor:
-    """`linalg.householder_product`, under LAPACK's name."""
+    """Computes `linalg.householder_product`, under LAPACK's name."""
 
 
 def ormqr(
@@ -2762,27 +2762,27 @@ def ormqr(
     *,
     out: Any = None,
 ) -> Tensor:
-    """`Q C`, or else `C Q`, where `Q` is given as `geqrf` gives it. `transpose` means `Qᴴ`."""
+    """Computes `Q C`, or `C Q` if `left` is false, for a `Q` in the form that `geqrf` returns."""
 
 
 def outer(input: Tensor, vec2: Tensor, *, out: Any = None) -> Tensor:
-    """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
+    """Computes the outer product `input[i] · vec2[j]`."""
 
 
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False
 ) -> Tensor:
-    """The `p`-norm of `x1 - x2 + eps` along the last dim. Integers become floats."""
+    """Computes the `p`-norm of `x1 - x2 + eps` along the last dim. Integers become floats."""
 
 
 def pca_lowrank(
     A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`svd_lowrank` of the rows of `A` less their mean. `V` holds the principal directions."""
+    """Approximates principal components: `svd_lowrank` of the centred rows of `A`."""
 
 
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
-    """The distances between the rows of a matrix: `cdist` above its diagonal, row by row."""
+    """Computes the distances between all pairs of rows: `cdist` above its diagonal, flattened."""
 
 
 def permute(input: Tensor, *dims: Ints) -> Tensor:
@@ -2794,7 +2794,7 @@ def permute_copy(input: Tensor, *dims: Ints, out: Any = None) -> Tensor:
 
 
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
-    """The old form of `linalg.pinv`. Its default keeps values that are mere rounding in float32."""
+    """Computes `linalg.pinv` with an older default, which in float32 keeps rounding noise."""
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
@@ -2855,7 +2855,7 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
 
 
 def qr(input: Tensor, some: bool = True, *, out: Any = None) -> QR:
-    """The old form of `linalg.qr`: `some` means "reduced"."""
+    """Computes `linalg.qr` in its old form, where `some` means "reduced"."""
 
 
 def quantile(
@@ -3263,7 +3263,7 @@ def slice_scatter(
 
 
 def slogdet(A: Tensor, *, out: Any = None) -> SignedLog:
-    """`sgn(det)` and `log |det|`, which does not overflow. A singular matrix gives 0 and -inf."""
+    """Computes the determinant's sign and `log |det|`, without overflow."""
 
 
 def softmax(
@@ -3367,7 +3367,7 @@ def stft(
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
 ) -> Tensor:
-    """The spectrum of a windowed frame every `hop_length` samples: (batch, frequency, frame)."""
+    """Computes the spectrum of a windowed frame every `hop_length` samples."""
 
 
 def sub(
@@ -3394,13 +3394,13 @@ def sum(
 
 
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Any = None) -> OldSVD:
-    """The old form of `linalg.svd`, with `V`. Without `compute_uv`, `U` and `V` are zeros."""
+    """Computes `linalg.svd` in its old form, which returns `V` instead of `Vh`."""
 
 
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`U`, `S` and `V` for about the `q` largest singular values of `A - M`."""
+    """Approximates `U`, `S` and `V` for the `q` largest singular values of `A - M`."""
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
@@ -3461,7 +3461,7 @@ def tensor_split(
 
 
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, *, out: Any = None) -> Tensor:
-    """Sums `a · b` over the last `dims` dims of `a` and the first of `b`, or over two lists."""
+    """Sums `a · b` over the last `dims` dims of `a` and the first of `b`, or over two dim lists."""
 
 
 def threshold(input: Tensor, threshold: Number, value: Number, *, out: Any = None) -> Tensor:
@@ -3489,7 +3489,7 @@ def topk(
 
 
 def trace(input: Tensor) -> Tensor:
-    """The sum of a matrix's diagonal. Integers are summed as int64."""
+    """Sums the diagonal of a matrix. Integers are summed as int64."""
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -3519,7 +3519,7 @@ def triangular_solve(
     *,
     out: Any = None,
 ) -> TriangularSolution:
-    """The old form of `linalg.solve_triangular`: `B` comes first, and a copy of `A` is returned."""
+    """Computes `linalg.solve_triangular` in its old form: `B` is first, and `A` is returned too."""
 
 
 def tril(input: Tensor, diagonal: int = 0, *, out: Any = None) -> Tensor:
@@ -3626,7 +3626,7 @@ def unsqueeze_copy(input: Tensor, dim: int, *, out: Any = None) -> Tensor:
 
 
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
-    """The old form of `linalg.vander`, for one vector. By default its powers descend."""
+    """Builds the Vandermonde matrix of one vector. By default the powers descend."""
 
 
 def var(
@@ -3653,7 +3653,7 @@ def var_mean(
 
 
 def vdot(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """`dot`, with `input` conjugated."""
+    """Computes the dot product of two vectors, with `input` conjugated."""
 
 
 def view_as_complex(input: Tensor) -> Tensor:

@@ -64,73 +64,73 @@ __all__ = [
 
 
 def cholesky(input: Tensor, *, upper: bool = False, out: Any = None) -> Tensor:
-    """The lower triangle `L` with a positive diagonal and `A = L Lᴴ`. With `upper`, it is `Lᴴ`."""
+    """Computes the lower triangular `L` with a positive diagonal and `A = L Lᴴ`."""
 
 
 def cholesky_ex(
     input: Tensor, *, upper: bool = False, check_errors: bool = False, out: Any = None
 ) -> CheckedCholesky:
-    """`linalg.cholesky`, and the order of the first leading minor that is not positive, or 0."""
+    """Computes `linalg.cholesky`, and returns an `info` code instead of raising."""
 
 
 def cond(input: Tensor, p: float | str | None = None, *, out: Any = None) -> Tensor:
-    """`‖A‖ ‖A⁻¹‖` in a `matrix_norm`. For the default, 2, and for -2, `A` need not be square."""
+    """Computes the condition number `‖A‖ ‖A⁻¹‖` in a `matrix_norm`."""
 
 
 def cross(input: Tensor, other: Tensor, *, dim: int = -1, out: Any = None) -> Tensor:
-    """The cross product of the 3-vectors along `dim`. The other dims broadcast."""
+    """Computes the cross product of the 3-vectors along `dim`. The other dims broadcast."""
 
 
 def det(A: Tensor, *, out: Any = None) -> Tensor:
-    """The determinant, which is 1 of an empty matrix. A singular one has its true gradient too."""
+    """Computes the determinant of each matrix."""
 
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """`diagonal`, but by default of the last two dims."""
+    """Views a diagonal, by default that of the last two dims."""
 
 
 def eig(input: Tensor, *, out: Any = None) -> Eigensystem:
-    """The eigenvalues of any square matrix, in no order, and vectors of length 1. Both are complex."""
+    """Computes the eigenvalues and unit eigenvectors of a square matrix."""
 
 
 def eigh(input: Tensor, UPLO: str = "L", *, out: Any = None) -> Eigensystem:
-    """A Hermitian matrix's eigenvalues, ascending, and orthonormal vectors of any sign or phase."""
+    """Computes the eigenvalues and orthonormal eigenvectors of a Hermitian matrix."""
 
 
 def eigvals(input: Tensor, *, out: Any = None) -> Tensor:
-    """The eigenvalues of `linalg.eig` alone."""
+    """Computes the complex eigenvalues of a square matrix, in no particular order."""
 
 
 def eigvalsh(input: Tensor, UPLO: str = "L", *, out: Any = None) -> Tensor:
-    """The eigenvalues of `linalg.eigh` alone."""
+    """Computes the eigenvalues of a Hermitian matrix, in ascending order."""
 
 
 def householder_product(input: Tensor, tau: Tensor, *, out: Any = None) -> Tensor:
-    """The first `n` columns of the product of the reflections in an `m` by `n` matrix, `m ≥ n`."""
+    """Returns the first `n` columns of `Q`, from the reflections packed in an `m` by `n` matrix."""
 
 
 def inv(A: Tensor, *, out: Any = None) -> Tensor:
-    """The inverse of each square matrix, in column-major order as LAPACK leaves it."""
+    """Computes the inverse of each square matrix. The result is column-major, as in LAPACK."""
 
 
 def inv_ex(A: Tensor, *, check_errors: bool = False, out: Any = None) -> CheckedInverse:
-    """`linalg.inv`, and the place of the first pivot that is 0, counted from 1, or else 0."""
+    """Computes `linalg.inv`, and returns an `info` code instead of raising."""
 
 
 def ldl_factor(input: Tensor, *, hermitian: bool = False, out: Any = None) -> PackedLDL:
-    """The packed factors and the pivots, from the lower triangle. It has no derivative."""
+    """Computes the packed LDL factors and pivots from the lower triangle. There is no gradient."""
 
 
 def ldl_factor_ex(
     input: Tensor, *, hermitian: bool = False, check_errors: bool = False, out: Any = None
 ) -> CheckedLDL:
-    """`linalg.ldl_factor`, and the place of the first block that is 0, from 1, or else 0."""
+    """Computes `linalg.ldl_factor`, and returns an `info` code instead of raising."""
 
 
 def ldl_solve(
     LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False, out: Any = None
 ) -> Tensor:
-    """Solves `A X = B`, given `linalg.ldl_factor(A)`. It has no derivative by `LD`."""
+    """Solves `A X = B`, given `linalg.ldl_factor(A)`. There is no gradient for `LD`."""
 
 
 def lstsq(
@@ -141,21 +141,21 @@ def lstsq(
     driver: str | None = None,
     out: Any = None,
 ) -> LeastSquares:
-    """The shortest `X` among those that minimise `‖A X - b‖`: `pinv(A, rcond) @ b`."""
+    """Finds the `X` of least norm that minimises `‖A X - b‖`: `pinv(A, rcond) @ b`."""
 
 
 def lu(A: Tensor, *, pivot: bool = True, out: Any = None) -> UnpackedLU:
-    """`A = P L U`, of any shape. A pivot is the largest left in its column, by `|re| + |im|`."""
+    """Factorises a matrix of any shape as `A = P L U`."""
 
 
 def lu_factor(A: Tensor, *, pivot: bool = True, out: Any = None) -> PackedLU:
-    """`L` and `U` in one matrix, and the pivots. A 0 on the diagonal of `U` is an error."""
+    """Computes `L` and `U`, packed in one matrix, and the pivots."""
 
 
 def lu_factor_ex(
     A: Tensor, *, pivot: bool = True, check_errors: bool = False, out: Any = None
 ) -> CheckedLU:
-    """`linalg.lu_factor`, and the place of the first 0 on the diagonal of `U`, from 1, or 0."""
+    """Computes `linalg.lu_factor`, and returns an `info` code instead of raising."""
 
 
 def lu_solve(
@@ -167,15 +167,15 @@ def lu_solve(
     adjoint: bool = False,
     out: Any = None,
 ) -> Tensor:
-    """Solves `A X = B`, or else `X A = B`, given `linalg.lu_factor(A)`. `adjoint` means `Aᴴ`."""
+    """Solves `A X = B`, or `X A = B` if `left` is false, given `linalg.lu_factor(A)`."""
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
-    """The product of the matrices in the last two dims. The dims before them broadcast."""
+    """Multiplies the matrices in the last two dims, and broadcasts the dims before them."""
 
 
 def matrix_exp(input: Tensor) -> Tensor:
-    """`Σ Aᵏ / k!`. NaN or infinity in a matrix gives NaN throughout, unless it is 1 by 1."""
+    """Computes the matrix exponential `Σ Aᵏ / k!`."""
 
 
 def matrix_norm(
@@ -187,11 +187,11 @@ def matrix_norm(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """A norm of the matrices whose rows and columns run along the two dims in `dim`."""
+    """Computes a norm of the matrices in the two dims `dim`."""
 
 
 def matrix_power(input: Tensor, n: int, *, out: Any = None) -> Tensor:
-    """`input` times itself `n` times, by squaring. A negative `n` takes powers of the inverse."""
+    """Raises a matrix to the power `n`, by squaring. A negative `n` takes powers of the inverse."""
 
 
 def matrix_rank(
@@ -203,11 +203,11 @@ def matrix_rank(
     rtol: float | Tensor | None = None,
     out: Any = None,
 ) -> Tensor:
-    """How many singular values exceed both `atol`, or `tol` of old, and `rtol` times the largest."""
+    """Counts the singular values that exceed both `atol` and `rtol` times the largest."""
 
 
 def multi_dot(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
-    """The product of a chain of matrices, in the cheapest order. Its two ends may be vectors."""
+    """Multiplies a chain of matrices in the cheapest order. The first and last may be vectors."""
 
 
 def norm(
@@ -219,7 +219,7 @@ def norm(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`vector_norm` over one dim, and `matrix_norm` over two. Without `ord`, always the 2-norm."""
+    """Computes `vector_norm` over one dim, or `matrix_norm` over two."""
 
 
 def pinv(
@@ -231,25 +231,25 @@ def pinv(
     rtol: float | Tensor | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`V diag(1/S) Uᴴ`, over the singular values that `linalg.matrix_rank` counts."""
+    """Computes the Moore-Penrose pseudoinverse `V diag(1/S) Uᴴ`."""
 
 
 def qr(A: Tensor, mode: str = "reduced", *, out: Any = None) -> QR:
-    """`Q` with orthonormal columns and an upper triangle `R`, whose diagonal may have any signs."""
+    """Factorises `A = Q R`, with orthonormal columns in `Q` and an upper triangular `R`."""
 
 
 def slogdet(A: Tensor, *, out: Any = None) -> SignedLog:
-    """`sgn(det)` and `log |det|`, which does not overflow. A singular matrix gives 0 and -inf."""
+    """Computes the determinant's sign and `log |det|`, without overflow."""
 
 
 def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Any = None) -> Tensor:
-    """Solves `A X = B`, or else `X A = B`. A singular `A` is an error, as for `linalg.inv`."""
+    """Solves `A X = B`, or `X A = B` if `left` is false. A singular `A` raises an error."""
 
 
 def solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False, out: Any = None
 ) -> CheckedSolution:
-    """`linalg.solve`, and the `info` of `linalg.inv_ex`."""
+    """Computes `linalg.solve`, and returns the `info` of `linalg.inv_ex` instead of raising."""
 
 
 def solve_triangular(
@@ -261,35 +261,35 @@ def solve_triangular(
     unitriangular: bool = False,
     out: Any = None,
 ) -> Tensor:
-    """Solves `A X = B`, or else `X A = B`, by substitution. A 0 on the diagonal gives inf or NaN."""
+    """Solves `A X = B`, or `X A = B` if `left` is false, for a triangular `A`."""
 
 
 def svd(
     A: Tensor, full_matrices: bool = True, *, driver: str | None = None, out: Any = None
 ) -> SVD:
-    """`S` descends, and each pair of vectors has any sign or phase. `driver` changes nothing."""
+    """Computes the singular value decomposition `A = U diag(S) Vh`."""
 
 
 def svdvals(A: Tensor, *, driver: str | None = None, out: Any = None) -> Tensor:
-    """The singular values alone, in descending order."""
+    """Computes the singular values, in descending order."""
 
 
 def tensorinv(input: Tensor, ind: int = 2, *, out: Any = None) -> Tensor:
-    """The inverse under `tensordot`, of the matrix whose rows are the first `ind` dims."""
+    """Computes the inverse under `tensordot`. The first `ind` dims index the rows of the matrix."""
 
 
 def tensorsolve(
     input: Tensor, other: Tensor, dims: Sequence[int] | None = None, *, out: Any = None
 ) -> Tensor:
-    """The `X` for which `tensordot(input, X, X.ndim)` is `other`, once `dims` are moved last."""
+    """Solves `tensordot(input, X, X.ndim) = other`, after moving `dims` of `input` to the end."""
 
 
 def vander(x: Tensor, *, N: int | None = None) -> Tensor:
-    """The powers 0 to `N - 1` of each element, along a new last dim. Integers become int64."""
+    """Builds a Vandermonde matrix: the powers 0 to `N - 1` along a new last dim."""
 
 
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Any = None) -> Tensor:
-    """`Σ conj(x) · y` along `dim`, after the two have been broadcast."""
+    """Computes `Σ conj(x) · y` along `dim`, after the two have been broadcast."""
 
 
 def vector_norm(
@@ -301,4 +301,4 @@ def vector_norm(
     dtype: dtypes.dtype | None = None,
     out: Any = None,
 ) -> Tensor:
-    """`(Σ |x|^ord)^(1/ord)`, which is real. No power overflows unless the result does."""
+    """Computes the vector norm `(Σ |x|^ord)^(1/ord)`, without overflow in the powers."""

@@ -181,12 +181,12 @@ class Methods(LocalMethods):
     def addbmm(
         self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
     ) -> Tensor:
-        """As `addmm`, for the sum of a batch of products."""
+        """Computes `beta · input + alpha · Σ batch1[i] @ batch2[i]`. See `addmm`."""
 
     def addbmm_(
         self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
     ) -> Tensor:
-        """As `addmm`, for the sum of a batch of products."""
+        """Computes `beta · input + alpha · Σ batch1[i] @ batch2[i]`. See `addmm`."""
 
     def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
         """Computes `input + value * tensor1 / tensor2`. The last two must not both be integers."""
@@ -201,22 +201,22 @@ class Methods(LocalMethods):
         """Computes `input + value * tensor1 * tensor2`."""
 
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-        """`beta · input + alpha · mm(mat1, mat2)`. A term whose factor is 0 is ignored, NaN and all."""
+        """Computes `beta · input + alpha · (mat1 @ mat2)`."""
 
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-        """`beta · input + alpha · mm(mat1, mat2)`. A term whose factor is 0 is ignored, NaN and all."""
+        """Computes `beta · input + alpha · (mat1 @ mat2)`."""
 
     def addmv(self, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-        """As `addmm`, for the product of a matrix and a vector."""
+        """Computes `beta · input + alpha · (mat @ vec)`. See `addmm`."""
 
     def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-        """As `addmm`, for the product of a matrix and a vector."""
+        """Computes `beta · input + alpha · (mat @ vec)`. See `addmm`."""
 
     def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-        """`beta · input + alpha · outer(vec1, vec2)`. Unlike `addmm`, it promotes and takes bools."""
+        """Computes `beta · input + alpha · outer(vec1, vec2)`."""
 
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-        """`beta · input + alpha · outer(vec1, vec2)`. Unlike `addmm`, it promotes and takes bools."""
+        """Computes `beta · input + alpha · outer(vec1, vec2)`."""
 
     def adjoint(self) -> Tensor:
         """Returns the conjugate transpose of each matrix, as a view."""
@@ -371,12 +371,12 @@ class Methods(LocalMethods):
     def baddbmm(
         self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
     ) -> Tensor:
-        """As `addmm`, for a batch of products."""
+        """Computes `beta · input + alpha · (batch1 @ batch2)` for a batch. See `addmm`."""
 
     def baddbmm_(
         self, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
     ) -> Tensor:
-        """As `addmm`, for a batch of products."""
+        """Computes `beta · input + alpha · (batch1 @ batch2)` for a batch. See `addmm`."""
 
     def bernoulli(
         self, p: builtins.float | None = None, *, generator: Generator | None = None
@@ -431,7 +431,7 @@ class Methods(LocalMethods):
         """Computes the bitwise exclusive "or" of integers or bools."""
 
     def bmm(self, mat2: Tensor) -> Tensor:
-        """`matmul` for two batches of matrices, which do not broadcast."""
+        """Multiplies two batches of matrices, which must have the same batch size."""
 
     def bool(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """Casts this tensor to bool."""
@@ -470,10 +470,10 @@ class Methods(LocalMethods):
         """Casts this tensor to int8."""
 
     def cholesky(self, upper: builtins.bool = False) -> Tensor:
-        """`linalg.cholesky`, under its old name."""
+        """Computes `linalg.cholesky`, under its old name."""
 
     def cholesky_inverse(self, upper: builtins.bool = False) -> Tensor:
-        """The inverse of `A`, given its Cholesky factor. A 0 on the factor's diagonal is an error."""
+        """Computes the inverse of `A` from its Cholesky factor. A 0 on the diagonal raises an error."""
 
     def cholesky_solve(self, input2: Tensor, upper: builtins.bool = False) -> Tensor:
         """Solves `A X = input`, given the Cholesky factor of `A` as `input2`."""
@@ -538,7 +538,7 @@ class Methods(LocalMethods):
         """Combines the magnitude of `input` with the sign bit of `other`. Integers become floats."""
 
     def corrcoef(self) -> Tensor:
-        """`cov`, divided by both standard deviations and clamped to ±1. A constant row gives NaN."""
+        """Computes the Pearson correlation of the rows, clamped to [-1, 1]."""
 
     def cos(self) -> Tensor:
         """Computes the cosine of an angle in radians."""
@@ -562,13 +562,13 @@ class Methods(LocalMethods):
         fweights: Tensor | None = None,
         aweights: Tensor | None = None,
     ) -> Tensor:
-        """`Σ w (x - mean) (x - mean)ᴴ / (Σ w - correction · Σ w·aweights / Σ w)`."""
+        """Computes the covariance matrix of the rows of `input`."""
 
     def cpu(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """Returns this tensor on the `cpu` device, and copies it only if necessary."""
 
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
-        """`linalg.cross`, but by default along the first dim of size 3, which may be the batch."""
+        """Computes `linalg.cross`, by default along the first dim of size 3, which may be the batch."""
 
     def cuda(
         self,
@@ -603,7 +603,7 @@ class Methods(LocalMethods):
         """Converts angles from degrees to radians."""
 
     def det(self) -> Tensor:
-        """The determinant, which is 1 of an empty matrix. A singular one has its true gradient too."""
+        """Computes the determinant of each matrix."""
 
     def detach(self) -> Tensor:
         """Returns a tensor without autograd history that shares the memory and version counter."""
@@ -648,7 +648,7 @@ class Methods(LocalMethods):
         """Returns the dims in memory order, outermost first."""
 
     def dist(self, other: Tensor, p: builtins.float = 2) -> Tensor:
-        """The `p`-norm of all of `input - other`."""
+        """Computes the `p`-norm of `input - other`, over all elements."""
 
     def div(self, other: Tensor | Number, *, rounding_mode: str | None = None) -> Tensor:
         """Divides elementwise: `input / other`."""
@@ -663,7 +663,7 @@ class Methods(LocalMethods):
         """Divides elementwise: `input / other`."""
 
     def dot(self, tensor: Tensor) -> Tensor:
-        """`matmul` for two vectors. Neither is conjugated."""
+        """Computes the dot product of two vectors. Neither is conjugated."""
 
     def double(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """Casts this tensor to float64."""
@@ -814,10 +814,10 @@ class Methods(LocalMethods):
         """Fills this tensor with the number of trials up to the first success, of probability `p`."""
 
     def geqrf(self) -> Reflections:
-        """`linalg.qr` in packed form: `R` above the reflections' vectors, and `tau`. No derivative."""
+        """Computes the QR factorisation in LAPACK's packed form. There is no gradient."""
 
     def ger(self, vec2: Tensor) -> Tensor:
-        """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
+        """Computes the outer product `input[i] · vec2[j]`."""
 
     def greater(self, other: Tensor | Number) -> Tensor:
         """Computes `input > other` elementwise."""
@@ -954,13 +954,13 @@ class Methods(LocalMethods):
         """Copies the slices along `dim` that `index` lists. No index may be negative."""
 
     def inner(self, other: Tensor) -> Tensor:
-        """Sums over the last dim of both, without conjugating. With a 0-d tensor it is `mul`."""
+        """Computes the inner product over the last dim of both, without conjugating."""
 
     def int(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """Casts this tensor to int32."""
 
     def inverse(self) -> Tensor:
-        """`linalg.inv`, under its old name."""
+        """Computes `linalg.inv`, under its old name."""
 
     def is_nonzero(self) -> builtins.bool:
         """Returns whether the only element is not 0."""
@@ -1019,10 +1019,10 @@ class Methods(LocalMethods):
         length: builtins.int | None = None,
         return_complex: builtins.bool = False,
     ) -> Tensor:
-        """The signal whose `stft` is nearest to `input`, cut or padded to `length`."""
+        """Recovers the signal whose `stft` is nearest to `input`, truncated or padded to `length`."""
 
     def kron(self, other: Tensor) -> Tensor:
-        """The Kronecker product: a block of `input[i, j, ...] · other` for each element of `input`."""
+        """Computes the Kronecker product, in which each element `a` of `input` becomes `a · other`."""
 
     def kthvalue(
         self, k: builtins.int, dim: builtins.int = -1, keepdim: builtins.bool = False
@@ -1117,7 +1117,7 @@ class Methods(LocalMethods):
         """Computes `log(cumsum(exp(input)))`, without overflow."""
 
     def logdet(self) -> Tensor:
-        """`log det`, which is NaN where a real determinant is negative."""
+        """Computes `log det`, which is NaN where a real determinant is negative."""
 
     def logical_and(self, other: Tensor) -> Tensor:
         """Returns True where both operands are nonzero."""
@@ -1164,10 +1164,10 @@ class Methods(LocalMethods):
     def lu(
         self, pivot: builtins.bool = True, get_infos: builtins.bool = False
     ) -> tuple[Tensor, ...]:
-        """`lu`, as a tuple without names."""
+        """Computes `lu`, and returns a plain tuple."""
 
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
-        """The old form of `linalg.lu_solve`, with `B` first."""
+        """Computes `linalg.lu_solve` in its old form, with `B` first."""
 
     @property
     def mH(self) -> Tensor:
@@ -1199,13 +1199,13 @@ class Methods(LocalMethods):
         """Returns a vector of the elements where `mask` is true. The two are broadcast together."""
 
     def matmul(self, other: Tensor) -> Tensor:
-        """The product of the matrices in the last two dims. The dims before them broadcast."""
+        """Multiplies the matrices in the last two dims, and broadcasts the dims before them."""
 
     def matrix_exp(self) -> Tensor:
-        """`Σ Aᵏ / k!`. NaN or infinity in a matrix gives NaN throughout, unless it is 1 by 1."""
+        """Computes the matrix exponential `Σ Aᵏ / k!`."""
 
     def matrix_power(self, n: builtins.int) -> Tensor:
-        """`input` times itself `n` times, by squaring. A negative `n` takes powers of the inverse."""
+        """Raises a matrix to the power `n`, by squaring. A negative `n` takes powers of the inverse."""
 
     def max(
         self,
@@ -1244,7 +1244,7 @@ class Methods(LocalMethods):
         """Returns the smaller operand elementwise, or NaN if either is NaN."""
 
     def mm(self, mat2: Tensor) -> Tensor:
-        """`matmul` for two matrices."""
+        """Multiplies two matrices."""
 
     def mode(self, dim: builtins.int = -1, keepdim: builtins.bool = False) -> ValuesAndIndices:
         """Returns the most frequent value along `dim`, and its last index."""
@@ -1280,7 +1280,7 @@ class Methods(LocalMethods):
         """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
 
     def mv(self, vec: Tensor) -> Tensor:
-        """`matmul` for a matrix and a vector."""
+        """Multiplies a matrix by a vector."""
 
     def mvlgamma(self, p: builtins.int) -> Tensor:
         """Computes the multivariate log-gamma function of dimension `p`."""
@@ -1413,7 +1413,7 @@ class Methods(LocalMethods):
         keepdim: builtins.bool = False,
         dtype: dtypes.dtype | None = None,
     ) -> Tensor:
-        """The old norm. For a number `p` it is `vector_norm`, however many dims it runs over."""
+        """Computes a norm, by default the 2-norm."""
 
     def normal_(
         self,
@@ -1431,7 +1431,7 @@ class Methods(LocalMethods):
         """Computes `input != other` elementwise. NaN differs from everything, even itself."""
 
     def orgqr(self, input2: Tensor) -> Tensor:
-        """`linalg.householder_product`, under LAPACK's name."""
+        """Computes `linalg.householder_product`, under LAPACK's name."""
 
     def ormqr(
         self,
@@ -1440,10 +1440,10 @@ class Methods(LocalMethods):
         left: builtins.bool = True,
         transpose: builtins.bool = False,
     ) -> Tensor:
-        """`Q C`, or else `C Q`, where `Q` is given as `geqrf` gives it. `transpose` means `Qᴴ`."""
+        """Computes `Q C`, or `C Q` if `left` is false, for a `Q` in the form that `geqrf` returns."""
 
     def outer(self, vec2: Tensor) -> Tensor:
-        """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
+        """Computes the outer product `input[i] · vec2[j]`."""
 
     def permute(self, *dims: Ints) -> Tensor:
         """Reorders the dims as a view: dim `i` of the result is dim `dims[i]` of the input."""
@@ -1452,7 +1452,7 @@ class Methods(LocalMethods):
         """Returns a copy in page-locked memory, which transfers to the GPU faster. It needs a GPU."""
 
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
-        """The old form of `linalg.pinv`. Its default keeps values that are mere rounding in float32."""
+        """Computes `linalg.pinv` with an older default, which in float32 keeps rounding noise."""
 
     def polygamma(self, n: builtins.int) -> Tensor:
         """Computes `polygamma(n, self)`."""
@@ -1488,7 +1488,7 @@ class Methods(LocalMethods):
         """Writes `source` at flat indices, or adds it there with `accumulate`."""
 
     def qr(self, some: builtins.bool = True) -> QR:
-        """The old form of `linalg.qr`: `some` means "reduced"."""
+        """Computes `linalg.qr` in its old form, where `some` means "reduced"."""
 
     def quantile(
         self,
@@ -1733,7 +1733,7 @@ class Methods(LocalMethods):
         """Copies `input`, and replaces the slice `start:end:step` along `dim` with `src`."""
 
     def slogdet(self) -> SignedLog:
-        """`sgn(det)` and `log |det|`, which does not overflow. A singular matrix gives 0 and -inf."""
+        """Computes the determinant's sign and `log |det|`, without overflow."""
 
     def softmax(self, dim: builtins.int, dtype: dtypes.dtype | None = None) -> Tensor:
         """Computes `exp(x) / Σ exp(x)` along `dim`."""
@@ -1796,7 +1796,7 @@ class Methods(LocalMethods):
         return_complex: builtins.bool | None = None,
         align_to_window: builtins.bool | None = None,
     ) -> Tensor:
-        """The spectrum of a windowed frame every `hop_length` samples: (batch, frequency, frame)."""
+        """Computes the spectrum of a windowed frame every `hop_length` samples."""
 
     def storage(self) -> Any:
         """Returns this tensor's memory as a `TypedStorage` of its dtype."""
@@ -1826,7 +1826,7 @@ class Methods(LocalMethods):
         """Sums down to the shape `size`, which undoes broadcasting from that shape."""
 
     def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> OldSVD:
-        """The old form of `linalg.svd`, with `V`. Without `compute_uv`, `U` and `V` are zeros."""
+        """Computes `linalg.svd` in its old form, which returns `V` instead of `Vh`."""
 
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """Swaps two dims. This is NumPy's name for `transpose`."""
@@ -1902,7 +1902,7 @@ class Methods(LocalMethods):
         """Returns the `k` largest or smallest values along `dim`, and their indices."""
 
     def trace(self) -> Tensor:
-        """The sum of a matrix's diagonal. Integers are summed as int64."""
+        """Sums the diagonal of a matrix. Integers are summed as int64."""
 
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Swaps two dims, as a view."""
@@ -1917,7 +1917,7 @@ class Methods(LocalMethods):
         transpose: builtins.bool = False,
         unitriangular: builtins.bool = False,
     ) -> TriangularSolution:
-        """The old form of `linalg.solve_triangular`: `B` comes first, and a copy of `A` is returned."""
+        """Computes `linalg.solve_triangular` in its old form: `B` is first, and `A` is returned too."""
 
     def tril(self, diagonal: builtins.int = 0) -> Tensor:
         """Keeps the lower triangle of each matrix, and zeroes the elements above `diagonal`."""
@@ -2015,7 +2015,7 @@ class Methods(LocalMethods):
         """Computes the variance over `dim`: `Σ |x - mean|² / (n - correction)`."""
 
     def vdot(self, other: Tensor) -> Tensor:
-        """`dot`, with `input` conjugated."""
+        """Computes the dot product of two vectors, with `input` conjugated."""
 
     def view(self, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = None) -> Tensor:
         """Views the same elements, in row-major order, with another shape. One size may be -1."""

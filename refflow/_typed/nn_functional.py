@@ -251,7 +251,7 @@ def batch_norm(
 
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
+    """Computes `input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
 
 
 def binary_cross_entropy(
@@ -381,7 +381,7 @@ def cosine_embedding_loss(
 
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) -> Tensor:
-    """The dot product of the two along `dim`, each divided by the larger of its norm and `eps`."""
+    """Computes `x1 · x2 / (max(‖x1‖, eps) · max(‖x2‖, eps))` along `dim`."""
 
 
 def cross_entropy(
@@ -972,7 +972,7 @@ def nll_loss(
 def normalize(
     input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12, *, out: Any = None
 ) -> Tensor:
-    """`input / max(‖input‖, eps)`, with the `p`-norm along `dim`."""
+    """Scales to unit length along `dim`: `input / max(‖input‖, eps)`, in the `p`-norm."""
 
 
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
@@ -988,11 +988,11 @@ def pad(
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False
 ) -> Tensor:
-    """The `p`-norm of `x1 - x2 + eps` along the last dim. Integers become floats."""
+    """Computes the `p`-norm of `x1 - x2 + eps` along the last dim. Integers become floats."""
 
 
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
-    """The distances between the rows of a matrix: `cdist` above its diagonal, row by row."""
+    """Computes the distances between all pairs of rows: `cdist` above its diagonal, flattened."""
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:

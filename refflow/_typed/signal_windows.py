@@ -32,7 +32,7 @@ def bartlett(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A triangle from 0 to 1 and back."""
+    """Returns the Bartlett window, a triangle from 0 to 1 and back."""
 
 
 def blackman(
@@ -44,7 +44,7 @@ def blackman(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`0.42 - 0.5 cos(θ) + 0.08 cos(2θ)` over one turn."""
+    """Returns the Blackman window `0.42 - 0.5 cos θ + 0.08 cos 2θ`, for θ from 0 to 2π."""
 
 
 def cosine(
@@ -56,7 +56,7 @@ def cosine(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`sin` over half a turn, which starts half a sample before the first."""
+    """Returns the sine window `sin(π (k + ½) / M)`."""
 
 
 def exponential(
@@ -70,7 +70,7 @@ def exponential(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`exp(-|k - center| / tau)`. Only with `sym=False` may `center` leave the middle."""
+    """Returns the window `exp(-|k - center| / tau)`. `center` may be set only with `sym=False`."""
 
 
 def gaussian(
@@ -83,7 +83,7 @@ def gaussian(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A bell whose peak is 1, and whose standard deviation is `std` samples."""
+    """Returns a Gaussian window with a peak of 1 and a standard deviation of `std` samples."""
 
 
 def general_cosine(
@@ -96,7 +96,7 @@ def general_cosine(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`a[0] - a[1] cos(θ) + a[2] cos(2θ) - ...` over one turn. `a` is any iterable."""
+    """Returns the window `a[0] - a[1] cos θ + a[2] cos 2θ - ...`, for θ from 0 to 2π."""
 
 
 def general_hamming(
@@ -109,7 +109,7 @@ def general_hamming(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`alpha - (1 - alpha) cos` over one turn."""
+    """Returns the window `alpha - (1 - alpha) cos θ`, for θ from 0 to 2π."""
 
 
 def hamming(
@@ -121,7 +121,7 @@ def hamming(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`0.54 - 0.46 cos` over one turn."""
+    """Returns the Hamming window `0.54 - 0.46 cos θ`, for θ from 0 to 2π."""
 
 
 def hann(
@@ -133,7 +133,7 @@ def hann(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`sin²` over half a turn."""
+    """Returns the Hann window `0.5 - 0.5 cos θ`, for θ from 0 to 2π."""
 
 
 def kaiser(
@@ -146,7 +146,7 @@ def kaiser(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
+    """Returns the Kaiser window `I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
 
 
 def nuttall(
@@ -158,4 +158,4 @@ def nuttall(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """The sum of four cosines whose highest side lobe is lowest."""
+    """Returns the Nuttall window, the sum of four cosines with the lowest side lobes."""

@@ -1,4 +1,4 @@
-"""The backend's table of kernels, and the two ways to add one in a line."""
+"""The CUDA backend, with its table of kernels and two helpers that register a formula."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ Maker = TypeVar("Maker", bound=KernelMaker)
 
 
 class Cuda(Backend):
-    """Its `kernels` are makers, whose launch geometry is memoised."""
+    """The CUDA backend.
+
+    Its `kernels` are functions that make a kernel, whose results are cached.
+    """
 
     def __init__(self) -> None:
         super().__init__("cuda")
@@ -44,7 +47,7 @@ class Cuda(Backend):
 
     def allocate(self, meta: TensorMeta) -> Tensor:
         if meta.device is CPU and (host := current_backend()).name != self.name:
-            return host.allocate(meta)  # for the result of `x.cpu()`
+            return host.allocate(meta)  # This is the result of `x.cpu()`.
         return residency.new_tensor(meta)
 
     def find(self, call: Call) -> Kernel | None:
@@ -54,13 +57,16 @@ class Cuda(Backend):
         maker: KernelMaker | None = self.kernels.get(call.primitive)
         if maker is None or any(x.conj or x.neg or x.dtype.is_narrow for x in call.metas):
             return None
-        residency.gpu_for(call.metas).enter()  # so that a maker's `gpu()` is the right one
+        residency.gpu_for(call.metas).enter()  # A maker's `gpu()` must be the right one.
         return maker(*call.results, *call.operands, **call.attributes)
 
     def fallback(self, call: Call) -> Kernel:
-        """The body runs on the host. Storages come when it looks, and return when next needed."""
+        """Returns a kernel that runs on the host.
+
+        Storages are downloaded, and uploaded when next needed.
+        """
         on_host = super().fallback(call)
-        is_counted = call.primitive.effect is None  # the host's jobs
+        is_counted = call.primitive.effect is None  # Primitives with effects belong on the host.
         dtypes = ", ".join(sorted({meta.dtype.name for meta in call.metas}))
         count = len(call.results)
         written = [*range(count), *(count + position for position in call.mutated)]
@@ -78,12 +84,16 @@ backend = Cuda()
 
 
 def pointwise(primitive: Primitive, formula: str, divides: bool = False) -> None:
-    """`formula` is a C expression in the names of the primitive's operands."""
+    """Registers a pointwise kernel.
+
+    `formula` is a C++ expression in the primitive's operand names.
+    """
     backend.implements(primitive)(Pointwise(primitive.name, primitive.operands, formula, divides))
-    if not divides and not re.search(r"\b(index|RESULT)\b", formula):  # those are the kernel's own
+    # These names exist only in a kernel of its own, not in a chain.
+    if not divides and not re.search(r"\b(index|RESULT)\b", formula):
         backend.links[primitive] = formula
 
 
 def reduction(primitive: Primitive, combine: str, start: str, **others: str) -> None:
-    """`Reduction` says what each C expression means."""
+    """Registers a reduction. `Reduction` says what each C++ expression means."""
     backend.implements(primitive)(Reduction(primitive.name, combine, start, **others))

@@ -1,4 +1,4 @@
-"""CUDA C++ to a cubin, through NVRTC and a cache on disk. None of this needs a GPU."""
+"""Compiles CUDA C++ to a cubin with NVRTC, and caches it on disk. This needs no GPU."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cubin(source: str, architecture: str) -> bytes:
-    """The machine code of `source`, which may include the files of `cuda_src/`."""
+    """Returns the machine code of `source`, which may include the files of `cuda_src/`."""
     options = (*OPTIONS, f"--gpu-architecture={architecture}")
     key = repr((source, included_by(source), options, version()))
     path = cache_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.cubin"
@@ -34,7 +34,7 @@ def cubin(source: str, architecture: str) -> bytes:
 
 
 def compile_with_log(source: str, options: Sequence[str]) -> tuple[bytes, str]:
-    """Compile, without the cache. Returns the cubin and what the compiler had to say."""
+    """Compiles without the cache, and returns the cubin and the compiler's log."""
     names = [name.encode() for name in headers()]
     texts = [text.encode() for text in headers().values()]
     (program,) = _call("nvrtcCreateProgram", source.encode(), b"main.cu", len(names), texts, names)
@@ -54,22 +54,22 @@ def version() -> tuple[int, int]:
     nvrtc = binding("nvrtc")
     try:
         _, major, minor = nvrtc.nvrtcVersion()
-    except RuntimeError as error:  # the bindings look for the library at their first call
+    except RuntimeError as error:  # The bindings look for the library at their first call.
         raise missing_package("NVRTC") from error
     return major, minor
 
 
 def architectures() -> list[int]:
-    """What this NVRTC can compile for: 90 stands for sm_90."""
+    """Returns the architectures that this NVRTC can compile for, where 90 stands for sm_90."""
     return list(_call("nvrtcGetSupportedArchs")[0])
 
 
 @functools.cache
 def headers() -> dict[str, str]:
-    """The text of each source file, by its path within `cuda_src/`."""
+    """Returns the text of each source file, by its path within `cuda_src/`."""
     try:
         folder = resources.files("refflow.cuda_src")
-    except ModuleNotFoundError:  # refflow is being run from a clone, without being installed
+    except ModuleNotFoundError:  # refflow is running from a clone, without being installed.
         folder = Path(__file__).parents[3] / "cuda_src"
     return dict(_sources_under(folder, ""))
 
@@ -83,7 +83,7 @@ def _sources_under(folder: Traversable, prefix: str) -> Iterator[tuple[str, str]
 
 
 def included_by(source: str) -> dict[str, str]:
-    """The files of `cuda_src/` that `source` may include, directly or not."""
+    """Returns the files of `cuda_src/` that `source` may include, directly or not."""
     found: dict[str, str] = {}
     texts = [source]
     for text in texts:
@@ -102,7 +102,7 @@ def cache_folder() -> Path:
 
 
 def _read_entry(path: Path) -> bytes | None:
-    """An entry ends with its own digest, because the driver may crash on a damaged cubin."""
+    """Reads an entry and checks its digest, because the driver may crash on a damaged cubin."""
     try:
         entry = path.read_bytes()
     except OSError:
@@ -112,7 +112,7 @@ def _read_entry(path: Path) -> bytes | None:
 
 
 def _write_entry(path: Path, code: bytes) -> None:
-    """Others see all of the entry or none. A cache that cannot be written only costs time."""
+    """Writes an entry atomically. Errors are ignored, since a missing entry only costs time."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -129,7 +129,7 @@ def _call(name: str, *arguments: object) -> list[Any]:
 
 
 def _fetch(name: str, program: object) -> bytes:
-    """NVRTC hands out text and code in two calls: one for the size, and one to fill a buffer."""
+    """Fetches text or code from NVRTC, with one call for the size and one to fill a buffer."""
     (size,) = _call(f"{name}Size", program)
     buffer = bytearray(size)
     _call(name, program, buffer)

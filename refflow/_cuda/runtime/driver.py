@@ -1,6 +1,6 @@
-"""The GPUs, checked calls of their driver, and which stream each thread is using.
+"""The GPUs, checked calls to their driver, and the stream that each thread is using.
 
-A stream is known by its GPU and its handle. Handle 0 is that GPU's default stream.
+A stream is identified by its GPU and its handle. Handle 0 is that GPU's default stream.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from refflow._cuda.runtime import compiler
 from refflow._cuda.runtime.packages import binding, unavailable
 from refflow.core.tensor import devices
 
-ARGUMENT_BYTES = 32764  # the most that a kernel can take
+ARGUMENT_BYTES = 32764  # The largest argument that a kernel can take.
 
 
 class DriverError(RuntimeError):
@@ -28,16 +28,18 @@ class DriverError(RuntimeError):
 
 
 class Lane:
-    """What one thread launches with."""
+    """One thread's launch state: its current GPU and stream, and a buffer for arguments."""
 
     __slots__ = ("argument", "gpu", "handle", "parameters", "pointers", "streams")
 
     def __init__(self) -> None:
-        self.gpu: Gpu | None = None  # the one that it entered last
-        self.handle: Any = None  # of its stream there, as the bindings take it quickest
-        self.streams: dict[Gpu, int] = {}  # where it has chosen one
-        self.argument = ctypes.create_string_buffer(ARGUMENT_BYTES)  # read during each launch
-        self.pointers = ctypes.c_void_p(ctypes.addressof(self.argument))  # an array of one
+        self.gpu: Gpu | None = None  # The GPU that the thread entered last.
+        # Its stream on that GPU, in the form that the bindings take fastest.
+        self.handle: Any = None
+        self.streams: dict[Gpu, int] = {}  # Its stream on each GPU where it has chosen one.
+        # The driver reads this during each launch.
+        self.argument = ctypes.create_string_buffer(ARGUMENT_BYTES)
+        self.pointers = ctypes.c_void_p(ctypes.addressof(self.argument))  # An array of one pointer.
         self.parameters = ctypes.addressof(self.pointers)
 
 
@@ -47,17 +49,17 @@ class _Thread(threading.local):
 
 
 thread = _Thread()
-started: dict[int, Gpu] = {}  # by index
+started: dict[int, Gpu] = {}  # Keyed by device index.
 _forked = False
 
 
 class Gpu:
-    """A device, in its primary context: the one that other libraries in the process use too."""
+    """A device in its primary context, which the other libraries in the process use too."""
 
     def __init__(self, index: int) -> None:
         self.index, self.api = index, _started_driver()
         self.launch_kernel = self.api.cuLaunchKernel
-        self.side_streams: list[int] = []  # all that refflow knows of besides the default one
+        self.side_streams: list[int] = []  # All known streams other than the default one.
         self._context: Any = None
 
         (self._device,) = _checked("cuDeviceGet", index)
@@ -76,7 +78,10 @@ class Gpu:
 
     @property
     def context(self) -> Any:
-        """It is made on first use, since it takes time and hundreds of megabytes."""
+        """The context.
+
+        It is created on first use, since it takes time and hundreds of megabytes.
+        """
         check_process()
         if self._context is None:
             try:
@@ -87,16 +92,16 @@ class Gpu:
 
     @property
     def stream(self) -> int:
-        """Where this thread's work on this GPU goes."""
+        """The stream that takes this thread's work on this GPU."""
         return thread.lane.streams.get(self, 0)
 
     def use_stream(self, stream: int) -> None:
         thread.lane.streams[self], thread.lane.gpu = stream, None
 
     def call(self, name: str, *arguments: object) -> list[Any]:
-        """Calls the driver in this GPU's context, and returns what it gave besides its status.
+        """Calls the driver in this GPU's context, and returns its results without the status.
 
-        The thread's own context is put back, so a finaliser may do this at any moment.
+        The thread's own context is restored afterwards, so a finaliser may call this at any moment.
         """
         _checked("cuCtxPushCurrent", self.context)
         try:
@@ -105,7 +110,7 @@ class Gpu:
             self.api.cuCtxPopCurrent()
 
     def is_done(self, query: str, handle: object) -> bool:
-        """The answer of `cuEventQuery` or `cuStreamQuery`."""
+        """Returns the answer of `cuEventQuery` or `cuStreamQuery`."""
         try:
             self.call(query, handle)
         except DriverError as error:
@@ -115,7 +120,7 @@ class Gpu:
         return True
 
     def enter(self) -> None:
-        """Makes this the thread's context, for launches and for libraries."""
+        """Makes this GPU's context the thread's current one, for launches and for libraries."""
         _checked("cuCtxSetCurrent", self.context)
         lane, stream = thread.lane, self.stream
         lane.gpu, lane.handle = self, self.api.CUstream(stream) if stream else None
@@ -126,7 +131,7 @@ class Gpu:
 
 
 def gpu(index: int | None = None) -> Gpu:
-    """By default the GPU that the thread is launching on, or making a kernel for.
+    """Returns a GPU, by default the one that the thread is launching on or making a kernel for.
 
     Raises `BackendUnavailableError`, saying what is missing, if there is no GPU to use.
     """
@@ -141,13 +146,13 @@ def gpu(index: int | None = None) -> Gpu:
 
 
 def gpu_of(device: devices.device) -> Gpu:
-    """Who computes for the tensors on a device."""
+    """Returns the GPU that computes for the tensors on a device."""
     return _backend_gpu() if device.index is None else gpu(device.index)
 
 
 @cache
 def _backend_gpu() -> Gpu:
-    """All `cpu` tensors share one GPU: the one that is current when the first is computed on."""
+    """Returns the GPU of all `cpu` tensors, which is the one that was current when first needed."""
     return gpu(devices.current_gpu())
 
 
@@ -174,7 +179,7 @@ def _started_driver() -> Any:
     api = binding("driver")
     try:
         (status,), (_, version) = api.cuInit(0), api.cuDriverGetVersion()
-    except RuntimeError as error:  # the bindings look for the library at their first call
+    except RuntimeError as error:  # The bindings look for the library at their first call.
         raise unavailable(
             "no NVIDIA driver (libcuda.so.1) was found, or only a very old one; install one for "
             "CUDA 13 (580 or later)"
@@ -194,7 +199,7 @@ def _started_driver() -> Any:
 def _checked(name: str, *arguments: object) -> list[Any]:
     status, *results = getattr(binding("driver"), name)(*arguments)
     if status:
-        # A local name for it would make a cycle that keeps the callers' tensors alive.
+        # Naming the error in a variable would make a cycle that keeps the callers' tensors alive.
         raise DriverError(f"{name} failed with {_describe(status)}", status.name)
     return list(results)
 
@@ -208,13 +213,13 @@ class Function:
     """A compiled kernel with one parameter: a struct, which the caller packs into bytes."""
 
     def __init__(self, source: str, name: str, gpu: Gpu) -> None:
-        check_process()  # NVRTC calls the driver too
+        check_process()  # NVRTC calls the driver too.
         self._gpu, self._shared_bytes = gpu, 0
         (module,) = gpu.call("cuModuleLoadData", compiler.cubin(source, gpu.architecture))
         (self.handle,) = gpu.call("cuModuleGetFunction", module, name.encode())
 
     def allow_shared(self, nbytes: int) -> None:
-        """Lets launches have this much dynamic shared memory."""
+        """Allows launches to use this much dynamic shared memory."""
         if nbytes > self._shared_bytes:
             attributes = self._gpu.api.CUfunction_attribute
             limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -224,7 +229,7 @@ class Function:
     def launch(
         self, grid: Sequence[int], block: Sequence[int], argument: bytes, shared_bytes: int = 0
     ) -> None:
-        """The plain way. `launch.launcher` has a quicker one."""
+        """Launches the kernel. `launch.launcher` does the same with less overhead."""
         self.allow_shared(shared_bytes)
         self._gpu.enter()
         lane = thread.lane
@@ -232,7 +237,8 @@ class Function:
         geometry = (*three(grid), *three(block), shared_bytes)
         call = (self.handle, *geometry, lane.handle, lane.parameters, 0)
         if self._gpu.launch_kernel(*call)[0]:
-            self._gpu.call("cuLaunchKernel", *call)  # for the error
+            # Repeat the call through `call`, which raises the error.
+            self._gpu.call("cuLaunchKernel", *call)
 
 
 def three(sizes: Sequence[int]) -> tuple[int, ...]:

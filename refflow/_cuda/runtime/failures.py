@@ -1,8 +1,8 @@
 """Errors that a kernel finds in its data, such as an index out of range.
 
-A kernel cannot raise, and a trap would leave the context unusable. So it writes a number and the
-bad value to a record on the GPU and carries on, and the host looks there when it next waits for the
-GPU anyway.
+A kernel cannot raise, and a trap would leave the context unusable. So it writes an error number and
+the bad value to a record on the GPU, and carries on. The host reads the record the next time it has
+to wait for the GPU.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from refflow.core.tensor.devices import CPU
 from refflow.core.tensor.metadata import TensorMeta
 
 _RECORD_BYTES = 16
-_unused_numbers = itertools.count(1)  # 0 means that all is well
+_unused_numbers = itertools.count(1)  # 0 means that there is no error.
 _numbers: dict[tuple[type[Exception], str], int] = {}
 _errors: dict[int, tuple[type[Exception], str]] = {}
-_unchecked: set[tuple[Gpu, int]] = set()  # the streams on which a kernel may have failed
+_unchecked: set[tuple[Gpu, int]] = set()  # The streams on which a kernel may have failed.
 
 
 @cache
@@ -38,7 +38,9 @@ def _clear(on: Gpu, address: int) -> None:
 
 
 def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, int]:
-    """Where a kernel is to write, and what, to have `message` raised. As `Failure` in CUDA."""
+    """Returns the record's address and an error number for `message`: the fields of CUDA's
+    `Failure`.
+    """
     if (error := (kind, message)) not in _numbers:
         _errors[number := next(_unused_numbers)] = error
         _numbers[error] = number
@@ -46,9 +48,10 @@ def register(message: str, kind: type[Exception] = RuntimeError) -> tuple[int, i
 
 
 def expect(result: TensorMeta | None = None) -> None:
-    """Says that a kernel which can fail has been launched.
+    """Notes that a kernel which can fail has been launched.
 
-    The exact mode waits for the host anyway, so there a `cpu` tensor's op raises as on the CPU.
+    With `exact_rng` the host waits for the GPU anyway, so an op on `cpu` tensors raises at once, as
+    it does on the CPU.
     """
     on = gpu()
     _unchecked.add((on, on.stream))
@@ -57,16 +60,18 @@ def expect(result: TensorMeta | None = None) -> None:
 
 
 def forget(on: Gpu) -> bool:
-    """Whether a kernel that can fail was put on this thread's stream, which only records."""
+    """Returns whether a kernel that can fail was recorded on this thread's stream, and
+    resets that.
+    """
     found = (on, on.stream) in _unchecked
     _unchecked.discard((on, on.stream))
     return found
 
 
 def check(on: Gpu | None = None, stream: int | None = None) -> None:
-    """Raises the error of a kernel that has failed, if one on the stream can have.
+    """Raises the error of a failed kernel, if the stream has run any that can fail.
 
-    This waits for the stream, by default the thread's.
+    This waits for the stream, which is by default the thread's.
     """
     on = on or gpu()
     stream = on.stream if stream is None else stream

@@ -1,7 +1,8 @@
-"""CUDA Graphs: the launches of some kernels, recorded once and handed to the driver as one.
+"""CUDA Graphs, which record several launches once and submit them to the driver as one.
 
-A recording holds addresses. Weights keep theirs, and so as a rule do the tensors that a loop frees
-and allocates in turn. One that is found to move gets a fixed home, and is copied there and back.
+A recording holds addresses. Weights keep theirs, and so usually do the tensors that a loop frees
+and allocates in turn. A tensor that turns out to move gets a fixed buffer, its home, and is copied
+there and back.
 """
 
 from __future__ import annotations
@@ -21,13 +22,16 @@ from refflow.core.tensor.storage import OutOfMemoryError, Storage
 from refflow.core.tensor.tensor import wrap
 
 _NON_BLOCKING = 1
-_recording = threading.Lock()  # there is one stream for it on each GPU
+_recording = threading.Lock()  # Each GPU has only one recording stream.
 
 Stage = Callable[[list[Tensor]], None]
 
 
 class Stretch:
-    """Runs stages on a list of tensors. `sizes` says by position how many bytes they use."""
+    """Runs stages on a list of tensors, as a CUDA Graph once they have run without one.
+
+    `sizes` maps the position of each tensor that they use to its size in bytes.
+    """
 
     def __init__(
         self,
@@ -41,7 +45,7 @@ class Stretch:
         self.is_warm = self.is_refused = False
         self.recording: _Recording | None = None
         self.stream = 0
-        self.addresses: dict[int, int] = {}  # as the recording has them
+        self.addresses: dict[int, int] = {}  # The addresses that the recording holds.
         self.homes: dict[int, memory.Buffer] = {}
         self._lock = threading.Lock()
 
@@ -54,7 +58,7 @@ class Stretch:
                 self._lock.release()
         for stage in self.stages:
             stage(tensors)
-        self.is_warm = True  # its kernels are compiled, and their tables uploaded
+        self.is_warm = True  # Now the kernels are compiled, and their tables uploaded.
 
     def _can_launch(self, tensors: list[Tensor]) -> bool:
         is_same_stream = not self.recording or self.stream == self.gpu.stream
@@ -87,7 +91,9 @@ class Stretch:
         return True
 
     def _stand_ins(self, tensors: list[Tensor]) -> list[Tensor]:
-        """They have no copy on the host, from which a kernel might take a number for good."""
+        """Returns tensors with no host copy, so that no kernel can freeze a value into the
+        recording.
+        """
         stand_ins = list(tensors)
         for at, size in self.sizes.items():
             copy = object.__new__(residency.DeviceCopy)
@@ -102,7 +108,7 @@ class Stretch:
 
 
 def _place(x: Tensor, size: int, on: device) -> residency.Place:
-    """Of the `size` bytes from a tensor's first element on, uploaded if need be."""
+    """Returns where the `size` bytes of a tensor are on the GPU, after any upload."""
     return residency.to_read(wrap(x._storage, x._offset, dense([size], dtypes.uint8, on)))
 
 
@@ -132,7 +138,8 @@ class _Recording:
             failures.expect()
 
     def __del__(self) -> None:
-        with suppress(Exception):  # it was never made, or the process is a fork or is ending
+        # It may never have been created, or the process is a fork or is exiting.
+        with suppress(Exception):
             self.gpu.call("cuGraphExecDestroy", self.handle)
 
 
@@ -143,7 +150,10 @@ def _recording_stream(on: Gpu) -> int:
 
 @contextmanager
 def _on_recording_stream(on: Gpu) -> Iterator[tuple[int, Any]]:
-    """The default stream cannot be recorded. Also gives the kernels' scratch memory."""
+    """Switches to a stream that can be recorded, which the default one cannot.
+
+    Yields it with the list of the kernels' scratch memory.
+    """
     stream, home = _recording_stream(on), on.stream
     on.side_streams.append(stream)
     on.use_stream(stream)

@@ -1,4 +1,4 @@
-"""From a kernel's source and geometry, the function that runs it on tensors."""
+"""Turns a kernel's source and geometry into a function that runs it on tensors."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ def launcher(
     shared_bytes: int = 0,
     failure: tuple[type[Exception], str] | None = None,
 ) -> Kernel:
-    """A function of one tensor for each of `layouts`. It compiles `source` when first called.
+    """Returns a function of one tensor for each of `metas`, which compiles `source` on first use.
 
-    The kernel's one parameter is a struct: a pointer to each tensor's first element, a `Failure`
-    if `failure` is given, and `constants`. It must write every element of the first `results`
-    tensors, and may read and write those whose positions among `layouts` are in `updated`.
-    `failure` is an exception's class and its message, in which `{value}` is what was reported.
-    An empty grid launches nothing.
+    The kernel's one parameter is a struct: a pointer to each tensor's first element, a `Failure` if
+    `failure` is given, and `constants`. It must write every element of the first `results` tensors,
+    and may read and write those whose positions in `metas` are in `updated`. `failure` is an
+    exception class and a message, in which `{value}` stands for the reported value. An empty grid
+    launches nothing.
     """
     if 0 in grid:
         return lambda *tensors: None
@@ -51,7 +51,8 @@ def launcher(
         on.enter()
         function, visits = source.load(), residency.visitors(metas)
         places = [*map(residency.to_read, tensors[results:], visits[results:])]
-        places[:0] = map(residency.to_write, tensors[:results], visits)  # they may be operands too
+        # Results come second, because they may be operands too.
+        places[:0] = map(residency.to_write, tensors[:results], visits)
         packed = argument.pack(*[place.address for place in places], constants)
         function.launch(grid, block, packed, shared_bytes)
         if failure:
@@ -60,7 +61,7 @@ def launcher(
             residency.written(tensors[position], places[position])
 
     def kernel(*tensors: Tensor) -> None:
-        """The usual case, in which all is on the GPU already."""
+        """Handles the usual case, in which every tensor is on the GPU already."""
         nonlocal handle
         lane = thread.lane
         if lane.gpu is not on:
@@ -84,7 +85,8 @@ def launcher(
             copy.is_blank = False
         fields.append(constants)
         pack_into(lane.argument, 0, *fields)
-        if submit(lane):  # another library may have changed the context; if not, this raises
+        # Another library may have changed the context. Any other error is raised by the retry.
+        if submit(lane):
             return with_transfers(tensors)
         if failure:
             failures.expect(metas[0])
@@ -123,7 +125,8 @@ def launcher(
                     return
         kernel(result, x, y)
 
-    if written == (0,) and not failure:  # the commonest shapes of call are spelled out, for speed
+    # The most common calls have their own functions, for speed.
+    if written == (0,) and not failure:
         return unary if len(metas) == 2 else binary if len(metas) == 3 else kernel
     return kernel
 
@@ -134,20 +137,20 @@ def _argument(pointers: int, constant_bytes: int) -> struct.Struct:
 
 
 def scratch(meta: TensorMeta) -> Callable[[], Tensor]:
-    """A maker of uninitialised temporaries on the GPU."""
+    """Returns a function that allocates an uninitialised temporary on the GPU."""
     return residency.allocator(meta)
 
 
 class addresses(list[int]):
-    """Where the tensors' first elements are on the GPU, for a call that `launcher` cannot make.
+    """The GPU addresses of the tensors' first elements, for a call that `launcher` cannot make.
 
-    `written` has the positions of those that the call changes. Make the call inside a `with`
-    block: its end brings the changes back to any tensor that NumPy shares.
+    `written` has the positions of the tensors that the call changes. Make the call inside a `with`
+    block, at whose end the changes are copied back to any tensor that NumPy shares.
     """
 
     def __init__(self, tensors: Sequence[Tensor], *, written: Collection[int]) -> None:
         self._pending: list[tuple[Tensor, residency.Place]] = []
-        held: dict[int, residency.Place] = {}  # for those that are not simply there
+        held: dict[int, residency.Place] = {}  # For the tensors that needed a transfer.
         self._held = held
         metas = [tensor._meta for tensor in tensors]
         on, visits = residency.gpu_for(metas), residency.visitors(metas)
@@ -180,5 +183,5 @@ class addresses(list[int]):
 
 
 def current_stream_handle() -> int:
-    """The `CUstream` on which this thread's work goes, on the GPU of the last `addresses`."""
+    """Returns this thread's `CUstream`, on the GPU of the last `addresses`."""
     return gpu().stream

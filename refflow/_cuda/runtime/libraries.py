@@ -1,7 +1,7 @@
-"""NVIDIA's libraries of kernels, which are used where they are installed and found to be right.
+"""NVIDIA's kernel libraries, which are used where they are installed and pass a check.
 
-Every call that a library takes has a kernel of our own as well. That one runs when the library is
-absent, switched off or unable, and it is the standard that the library must meet on first use.
+For every call that a library takes, refflow also has its own kernel. That kernel runs when the
+library is missing, switched off or declines, and the library must match it on first use.
 """
 
 from __future__ import annotations
@@ -25,12 +25,12 @@ from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import storage_of
 from refflow.core.tensor.tensor import wrap
 
-LEAST_PRODUCTS = 2**22  # with fewer multiplications, the call costs more than the kernel saves
+LEAST_PRODUCTS = 2**22  # With fewer multiplications, the call costs more than the library saves.
 LARGEST_INT = 2**31 - 1
 
 
 class LibraryError(Exception):
-    """A library cannot be trusted."""
+    """A library failed or gave a wrong result, so it is not used again."""
 
 
 class Declined(Exception):
@@ -44,7 +44,7 @@ class Misaligned(Exception):
 class Library:
     """A shared library, with a handle for each thread and GPU."""
 
-    name: str  # as `cuda.pathfinder` knows it
+    name: str  # The name that `cuda.pathfinder` knows it by.
     title: str
     create: str
     set_stream: str
@@ -56,7 +56,7 @@ class Library:
 
     @cached_property
     def functions(self) -> ctypes.CDLL | None:
-        """None if it is not installed, or if its environment variable is 0."""
+        """The loaded library, or None if it is not installed or its environment variable is 0."""
         if os.environ.get(f"REFFLOW_{self.name.upper()}") == "0":
             return None
         try:
@@ -68,11 +68,11 @@ class Library:
         except pathfinder.DynamicLibNotFoundError:
             return None
         except (OSError, RuntimeError) as error:
-            self._step_aside(f"it cannot be loaded: {error}")
+            self._disable(f"it cannot be loaded: {error}")
             return None
 
     def is_wanted(self) -> bool:
-        """Asked at every call."""
+        """Returns whether to use the library. This is asked at every call."""
         return not self.has_failed
 
     def means_unsupported(self, status: int) -> bool:
@@ -82,7 +82,10 @@ class Library:
         """Sets the options of a new handle."""
 
     def call(self, function: str, *arguments: object) -> None:
-        """A plain int is a C `int`. Anything wider must come as a ctypes object."""
+        """Calls a function.
+
+        A plain int is passed as a C `int`, so wider ones need a ctypes object.
+        """
         try:
             status = getattr(self.functions, function)(*arguments)
         except AttributeError as error:
@@ -93,7 +96,7 @@ class Library:
             raise LibraryError(f"{function} returned the status {status}")
 
     def handle(self) -> ctypes.c_void_p:
-        """For the GPU and the stream of the last `addresses`."""
+        """Returns the handle for the GPU and the stream of the last `addresses`."""
         known, gpu, stream = vars(self._thread), driver.gpu(), current_stream_handle()
         handle, its_stream = known.get(f"gpu{gpu.index}", (None, None))
         if handle is None:
@@ -107,7 +110,9 @@ class Library:
     def before(
         self, own: Kernel, theirs: Kernel, kind: Hashable, check: Callable[[], None]
     ) -> Kernel:
-        """A kernel that prefers `theirs`, once `check` has passed for this `kind` of call."""
+        """Returns a kernel that prefers `theirs`, once `check` has passed for this
+        `kind` of call.
+        """
         is_declined = False
 
         def kernel(*tensors: Tensor) -> None:
@@ -123,23 +128,23 @@ class Library:
                 except Declined:
                     is_declined = True
                 except LibraryError as error:
-                    self._step_aside(str(error))
+                    self._disable(str(error))
                 else:
                     return
             own(*tensors)
 
         return kernel
 
-    def _step_aside(self, cause: str) -> None:
+    def _disable(self, cause: str) -> None:
         self.has_failed = True
         message = f"refflow is using its own kernels in place of {self.title}, because {cause}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def compare(own: Kernel, theirs: Kernel, result: TensorMeta, *operands: TensorMeta | None) -> None:
-    """Raises unless both give the same for dense operands of whole numbers, whose sums are exact.
+    """Raises unless both kernels agree on dense operands of integers, whose sums are exact.
 
-    The first operand's have 13 bits where the dtype holds them, which TF32 would round.
+    Where the dtype allows, the first operand's values have 13 bits, which TF32 would round.
     """
     random = np.random.default_rng(0)
     inputs: list[Tensor] = []
@@ -156,6 +161,6 @@ def compare(own: Kernel, theirs: Kernel, result: TensorMeta, *operands: TensorMe
 
 
 def scalars(dtype: dtypes.dtype, *values: float) -> Sequence[Any]:
-    """Pointers to factors such as `alpha` and `beta`, which have the type that sums have."""
+    """Returns pointers to factors such as `alpha` and `beta`, in the accumulator's type."""
     kind = ctypes.c_double if dtype is dtypes.float64 else ctypes.c_float
     return [ctypes.pointer(kind(value)) for value in values]

@@ -1,4 +1,4 @@
-"""The launch geometry of recent calls, which is worked out in Python and so is worth keeping."""
+"""A cache of recent calls' kernels, whose launch geometry is slow to work out in Python."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from refflow.core.dispatch.backend import Kernel
 from refflow.core.dispatch.call import Call
 
 KernelMaker = Callable[..., Kernel | None]
-"""Takes the layouts of a call's results, those of its operands as the primitive takes them, and
-its attributes. Returns a kernel for exactly those, or None to decline."""
+"""Takes the metadata of a call's results and operands, and its attributes. Returns a kernel for
+exactly those, or None to decline.
+"""
 
-# What an entry is taken to occupy: its closures and packed arguments, and a layout for each tensor.
+# The estimated size of an entry: its closures and packed arguments, and each tensor's metadata.
 _BYTES_PER_KERNEL, _BYTES_PER_TENSOR = 4096, 512
 
 
 class Memo:
-    """Keeps kernels up to `capacity` bytes, and then forgets the oldest."""
+    """Keeps kernels up to `capacity` bytes, and then drops the older half."""
 
     def __init__(self) -> None:
         self.capacity = int(os.environ.get("REFFLOW_CUDA_MEMO_BYTES", 64 << 20))

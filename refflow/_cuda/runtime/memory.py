@@ -1,8 +1,9 @@
-"""A caching allocator. `cuMemAlloc` is slow, and `cuMemFree` waits for the GPU.
+"""A caching allocator, because `cuMemAlloc` is slow and `cuMemFree` waits for the GPU.
 
-Sizes are rounded up to a class. A buffer that dies puts its address on the list of its class and
-its stream, at once: whoever takes it next works on that stream, behind the kernels that still use
-it. There are no locks, as `__del__` may run inside any of this code; list operations are atomic.
+Sizes are rounded up to a size class. When a buffer dies, its address goes at once on the free list
+of its class and stream. That is safe, because its next user works on the same stream, after the
+kernels that still use it. There are no locks, because `__del__` may run inside any of this code,
+and list operations are atomic.
 """
 
 from __future__ import annotations
@@ -25,13 +26,16 @@ caching = os.environ.get("REFFLOW_CUDA_NO_CACHING", "0") in ("", "0")
 
 
 def size_class(nbytes: int) -> int:
-    """Eight classes to each doubling, so that less than a ninth of a large block goes unused."""
+    """Rounds a size up.
+
+    With eight classes per doubling, less than a ninth of a large block is wasted.
+    """
     step = max(SMALLEST_BLOCK, (1 << nbytes.bit_length()) >> 4)
     return -(-nbytes // step) * step
 
 
 class RecordingError(Exception):
-    """A kernel wants the host's data while its launches are only being recorded."""
+    """A kernel needs a transfer to or from the host while a CUDA Graph is being recorded."""
 
 
 class Pool:
@@ -41,9 +45,11 @@ class Pool:
         self.gpu = gpu
         self.allocated = self.peak_allocated = self.reserved = self.peak_reserved = 0
         self.retries = self.refusals = 0
-        self.free_lists: dict[tuple[int, int], list[int]] = defaultdict(list)  # by stream and size
-        self.returning: list[tuple[int, _Shared]] = []  # freed, but other streams may be at them
-        self.recorders: dict[int, tuple[int, list[Buffer]]] = {}  # see `keeping`
+        # Keyed by stream and size.
+        self.free_lists: dict[tuple[int, int], list[int]] = defaultdict(list)
+        # Freed blocks that other streams may still be using.
+        self.returning: list[tuple[int, _Shared]] = []
+        self.recorders: dict[int, tuple[int, list[Buffer]]] = {}  # See `keeping`.
 
     def fill(self, buffer: Buffer, size: int, stream: int | None = None) -> None:
         """Finds memory for a buffer, by default for use on this thread's stream."""
@@ -68,7 +74,10 @@ class Pool:
 
     @contextmanager
     def keeping(self, stream: int, home: int) -> Iterator[list[Buffer]]:
-        """While `stream` records, its memory is only lent, by buffers of `home` in this list."""
+        """While `stream` records, serves its allocations from buffers of `home`.
+
+        Yields their list.
+        """
         owners: list[Buffer] = []
         self.recorders[stream] = home, owners
         try:
@@ -114,7 +123,7 @@ class Pool:
         address = self._try(size)
         if not address:
             self.retries += 1
-            gc.collect()  # tensors in dead reference cycles still hold their memory
+            gc.collect()  # Tensors in dead reference cycles still hold their memory.
             self.empty_cache()
             address = self._try(size)
         if not address:
@@ -146,26 +155,27 @@ def pool_of(gpu: Gpu) -> Pool:
 
 
 class _Nowhere:
-    """In place of a free list, for memory that is not ours."""
+    """Stands in for a free list, for memory that another owner frees."""
 
     def append(self, address: int) -> None:
         pass
 
 
 class _ToDriver:
-    """In place of a free list, when nothing is cached."""
+    """Stands in for a free list when caching is off, and frees the memory at once."""
 
     def __init__(self, pool: Pool, size: int) -> None:
         self.pool, self.size = pool, size
 
     def append(self, address: int, quietly: Any = suppress) -> None:
-        # The process may be a fork or be ending. If the context is broken, the next call says so.
+        # The process may be a fork or be exiting. If the context is broken, the next call reports
+        # it.
         with quietly(Exception):
             self.pool.release(address, self.size)
 
 
 class _Shared:
-    """In place of the free list of the stream `home`, for memory that other streams use too."""
+    """Stands in for the free list of the stream `home`, for memory that other streams use too."""
 
     def __init__(self, pool: Pool, free_list: list[int]) -> None:
         self.pool, self.free_list = pool, free_list
@@ -183,19 +193,19 @@ class Buffer:
     address: int
     free_list: Any
     pool: Pool
-    size: int  # what it takes of the pool
+    size: int  # The bytes that it takes from the pool.
 
     def __init__(self, nbytes: int, on: Gpu | None = None) -> None:
         self.nbytes = nbytes
         pool_of(on or gpu()).fill(self, size_class(nbytes))
 
     def borrow(self, address: int, nbytes: int, on: Gpu) -> None:
-        """In place of `__init__`, for memory that somebody else will free."""
+        """Initialises a buffer, in place of `__init__`, on memory that another owner frees."""
         self.address, self.nbytes, self.size = address, nbytes, 0
         self.pool, self.free_list = pool_of(on), _Nowhere()
 
     def note_use(self, on: Gpu, stream: int) -> None:
-        """Keeps the memory from being used again until that stream, too, is done with it."""
+        """Prevents reuse of the memory until that stream has finished with it too."""
         if type(self.free_list) is list:
             self.free_list = _Shared(self.pool, self.free_list)
         if type(self.free_list) is _Shared:
@@ -222,6 +232,6 @@ class Buffer:
     def __del__(self) -> None:
         try:
             self.pool.allocated -= self.size
-        except AttributeError:  # it never got its memory
+        except AttributeError:  # The allocation failed.
             return
         self.free_list.append(self.address)

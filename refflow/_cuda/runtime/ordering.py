@@ -1,4 +1,4 @@
-"""Making streams, and making one wait for another without the host waiting for either."""
+"""Creating streams, and making one wait for another without blocking the host."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from refflow._cuda.runtime.driver import Gpu
 
-STREAMS_KEPT = 32  # for each GPU and priority; later requests share them, in turn
+STREAMS_KEPT = 32  # For each GPU and priority. Later requests reuse them in turn.
 _NON_BLOCKING = 1
 _BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
 
 
 class Marker:
-    """An event: a point in a stream's work."""
+    """A CUDA event, which marks a point in a stream's work."""
 
     def __init__(self, gpu: Gpu, timed: bool = False, sleeps: bool = False) -> None:
         self.gpu = gpu
@@ -25,7 +25,7 @@ class Marker:
         return self
 
     def hold_back(self, gpu: Gpu, stream: int) -> None:
-        """The stream's later work starts only when this point has been reached."""
+        """Makes the stream's later work wait until this point has been reached."""
         gpu.call("cuStreamWaitEvent", stream, self.handle, 0)
 
     def is_reached(self) -> bool:
@@ -35,7 +35,7 @@ class Marker:
         self.gpu.call("cuEventSynchronize", self.handle)
 
     def __del__(self) -> None:
-        with suppress(Exception):  # the process is a fork or is ending
+        with suppress(Exception):  # The process may be a fork or be exiting.
             self.gpu.call("cuEventDestroy", self.handle)
 
 
@@ -44,7 +44,7 @@ _published: dict[Gpu, Marker] = {}
 
 
 def follow(gpu: Gpu, stream: int, leader_gpu: Gpu, leader: int) -> None:
-    """Makes a stream wait for all that another has been given so far."""
+    """Makes a stream wait for all the work that another has been given so far."""
     if (gpu, stream) != (leader_gpu, leader):
         Marker(leader_gpu).record(leader).hold_back(gpu, stream)
 
@@ -52,7 +52,8 @@ def follow(gpu: Gpu, stream: int, leader_gpu: Gpu, leader: int) -> None:
 def publish(gpu: Gpu) -> None:
     """Makes every stream wait for this thread's work so far.
 
-    It follows work that the program did not ask for, and so cannot order: a late upload, say.
+    This is called after work that the program did not ask for and so cannot order, such as a late
+    upload.
     """
     if gpu.side_streams:
         marker = _published[gpu] = Marker(gpu).record(gpu.stream)
@@ -61,13 +62,16 @@ def publish(gpu: Gpu) -> None:
 
 
 def side_stream(gpu: Gpu, priority: int) -> int:
-    """Streams are never destroyed, since cached memory and other libraries may refer to them."""
+    """Returns a stream.
+
+    None is ever destroyed, since cached memory and libraries may refer to it.
+    """
     pool = _pools[gpu, priority]
     if len(pool) == STREAMS_KEPT:
         pool.append(pool.pop(0))
     else:
         pool.append(int(gpu.call("cuStreamCreateWithPriority", _NON_BLOCKING, priority)[0]))
-        if gpu not in _published:  # until now, all work was on the default stream
+        if gpu not in _published:  # Until now, all work was on the default stream.
             _published[gpu] = Marker(gpu).record(0)
         _published[gpu].hold_back(gpu, pool[-1])
         gpu.side_streams.append(pool[-1])

@@ -20,7 +20,7 @@ def missing_package(name: str) -> BackendUnavailableError:
 
 @cache
 def binding(name: str) -> Any:
-    """The module `cuda.bindings.driver` or `cuda.bindings.nvrtc`."""
+    """Imports `cuda.bindings.driver` or `cuda.bindings.nvrtc`."""
     try:
         return importlib.import_module(f"cuda.bindings.{name}")
     except ImportError as error:

@@ -1,7 +1,7 @@
 """Page-locked host memory, and uploads that do not wait for the GPU.
 
-A copy from ordinary memory may wait for all earlier kernels. So the bytes are first put in a
-page-locked block, from which the GPU fetches them when it gets that far.
+A copy from ordinary memory may wait for all earlier kernels. So the bytes are first copied to a
+page-locked block, from which the GPU fetches them when the stream reaches that point.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from refflow._cuda.runtime.ordering import Marker
 from refflow.core.tensor.storage import Array, OutOfMemoryError, PinnedRegion, Storage, storage_over
 
 SMALLEST_BLOCK = 4096
-LARGEST_STAGED = 64 << 20  # beyond this, waiting costs less than copying twice
-MOST_IN_FLIGHT = 256 << 20  # bytes
-_PORTABLE = 1  # for every GPU
+LARGEST_STAGED = 64 << 20  # Above this size, waiting costs less than copying twice.
+MOST_IN_FLIGHT = 256 << 20  # In bytes.
+_PORTABLE = 1  # The memory is usable from every GPU.
 
-# Locking pages takes far longer than copying them, so blocks are kept, by size, and used again.
+# Locking pages takes far longer than copying them, so blocks are kept by size and reused.
 _free_blocks: dict[int, list[int]] = defaultdict(list)
 
 

@@ -1,13 +1,13 @@
-"""Where a storage's bytes are, and getting them to where a kernel can use them.
+"""Tracks where a storage's bytes are, and moves them to where a kernel can use them.
 
-The host's copy is right whenever there is one. A kernel that writes to a storage drops that copy,
-and `Storage.to_host` fetches a new one when the host looks. A kernel that only reads leaves it,
-and the GPU's copy serves until the storage's count of writes moves on.
+If the host has a copy, it is up to date. A kernel that writes to a storage drops that copy, and
+`Storage.to_host` downloads a new one when the host reads it. A kernel that only reads keeps it, and
+the GPU's copy stays valid until the storage's write count changes.
 
-Some storages stay on the host: one that NumPy shares, because it could change unseen, and that of
-a `cpu` tensor which only visits, to be copied to or from a `cuda` one. Kernels get a copy of just
-the span that they read, and what they write is brought back at once. Likewise a storage that
-another library shares on the GPU stays there.
+Some storages stay on the host. One kind is shared with NumPy, and so could change unnoticed. The
+other belongs to a visitor: a `cpu` tensor that takes part in a call with `cuda` tensors. Kernels
+get a copy of just the span that they read, and what they write is copied back at once. Likewise, a
+storage that another library shares on the GPU stays there.
 """
 
 from __future__ import annotations
@@ -29,19 +29,20 @@ from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array, Storage
 from refflow.core.tensor.tensor import wrap
 
-_LARGEST_NUMBER = 16  # bytes
+_LARGEST_NUMBER = 16  # In bytes.
 
 
 class DeviceCopy(Buffer):
-    """A storage's `remote`."""
+    """The GPU's copy of a storage, which is its `remote`."""
 
     __slots__ = ("is_blank", "is_lent", "uploaded_at")
 
     def __init__(self, nbytes: int, on: Gpu) -> None:
         super().__init__(nbytes, on)
-        self.is_blank = True  # nothing has been written to it, so there is nothing to fetch
+        self.is_blank = True  # Nothing has been written yet, so there is nothing to download.
         self.is_lent = False
-        self.uploaded_at: int | None = None  # the storage's `writes` when both copies were equal
+        # The storage's `writes` when both copies were last equal.
+        self.uploaded_at: int | None = None
 
     def download(self, destination: Array, writes: int) -> None:
         if not self.is_blank:
@@ -50,7 +51,7 @@ class DeviceCopy(Buffer):
 
 
 class Place(NamedTuple):
-    """Where a tensor's first element is on the GPU. Hold it until the kernel is launched."""
+    """The location of a tensor's first element on the GPU. Hold it until the kernel is launched."""
 
     buffer: Buffer
     offset: int
@@ -61,10 +62,10 @@ class Place(NamedTuple):
 
 
 def new_tensor(meta: TensorMeta) -> Tensor:
-    """An uninitialised tensor whose memory is on a GPU."""
+    """Returns an uninitialised tensor whose memory is on a GPU."""
     on, nbytes = gpu_of(meta.device), meta.nbytes
     pool, size = memory.pool_of(on), memory.size_class(nbytes)
-    copy = object.__new__(DeviceCopy)  # This does what its `__init__` does, in one frame.
+    copy = object.__new__(DeviceCopy)  # Its `__init__` is inlined here, for speed.
     copy.nbytes = nbytes
     free_list = pool.free_lists[thread.lane.streams.get(on, 0) if on.side_streams else 0, size]
     try:
@@ -87,7 +88,7 @@ def allocator(meta: TensorMeta) -> Callable[[], Tensor]:
 
 
 def gpu_for(metas: Sequence[TensorMeta]) -> Gpu:
-    """Who computes a call."""
+    """Returns the GPU that computes a call."""
     for meta in metas:
         if meta.device is not CPU:
             return gpu_of(meta.device)
@@ -95,14 +96,16 @@ def gpu_for(metas: Sequence[TensorMeta]) -> Gpu:
 
 
 def visitors(metas: Sequence[TensorMeta]) -> list[Gpu | None]:
-    """For each of a call's tensors, the GPU that it only visits, if it does."""
+    """Returns, for each tensor of a call, the GPU that it visits, or None if it is not
+    a visitor.
+    """
     says_cpu = [meta.device is CPU for meta in metas]
     visited = None if all(says_cpu) else gpu_for(metas)
     return [visited if each else None for each in says_cpu]
 
 
 def is_uploaded(storage: Storage) -> bool:
-    """Whether a storage that is on the host has an equal copy on a GPU."""
+    """Returns whether a storage that is on the host has an equal copy on a GPU."""
     copy = storage.remote
     return isinstance(copy, DeviceCopy) and copy.uploaded_at == storage.writes and not storage.loans
 
@@ -115,7 +118,7 @@ def stays_on_host(tensor: Tensor, visits: Gpu | None) -> bool:
 
 
 def to_read(tensor: Tensor, visits: Gpu | None = None) -> Place:
-    """Where a kernel finds the tensor's elements. Its GPU becomes the thread's."""
+    """Returns where a kernel can read the tensor's elements, and makes that GPU current."""
     storage, on = tensor._storage, _entered(tensor, visits)
     if stays_on_host(tensor, visits) and not _is_number_for(storage, on):
         span = Buffer(tensor._meta.nbytes, on)
@@ -130,12 +133,12 @@ def to_read(tensor: Tensor, visits: Gpu | None = None) -> Place:
 
 
 def to_write(tensor: Tensor, visits: Gpu | None = None) -> Place:
-    """Where a kernel is to put all of the tensor's elements. Call `written` after its launch."""
+    """Returns where a kernel should write all the tensor's elements. Call `written` afterwards."""
     storage, meta, on = tensor._storage, tensor._meta, _entered(tensor, visits)
     if stays_on_host(tensor, visits):
         return Place(Buffer(meta.nbytes, on), 0)
     if storage.address and not (meta.nbytes == storage.nbytes and meta.is_dense):
-        return to_read(tensor)  # the rest of the storage has to survive
+        return to_read(tensor)  # The rest of the storage must be preserved.
     return Place(_device_copy_on(storage, on), tensor._offset)
 
 
@@ -146,7 +149,7 @@ def written(tensor: Tensor, place: Place) -> None:
         tensor._storage.leave_host()
     elif meta.is_dense:
         fetch(place, host_span(tensor))
-    else:  # the gaps between its elements are not ours to write
+    else:  # The gaps between its elements must not be written.
         span = np.empty(meta.nbytes, np.uint8)
         fetch(place, span)
         arrays.memory_of(tensor)[...] = arrays.laid_over(span, 0, meta)
@@ -154,7 +157,7 @@ def written(tensor: Tensor, place: Place) -> None:
 
 @contextmanager
 def changed_by_host(tensors: Sequence[Tensor]) -> Iterator[None]:
-    """For a block in which the host writes to the tensors."""
+    """Wraps a block in which the host writes to the tensors, and invalidates the GPU's copies."""
     pairs = [(x, x._storage.remote) for x in tensors]
     copies = [(x, copy) for x, copy in pairs if isinstance(copy, DeviceCopy)]
     lent = [(x, copy) for x, copy in copies if copy.is_lent]
@@ -170,7 +173,10 @@ def changed_by_host(tensors: Sequence[Tensor]) -> Iterator[None]:
 
 
 def lend(tensor: Tensor) -> int:
-    """The address of a `cuda` tensor for another library. Its storage now stays on the GPU."""
+    """Returns the address of a `cuda` tensor for another library.
+
+    Its storage then stays on the GPU.
+    """
     place = to_read(tensor)
     written(tensor, place)
     assert isinstance(place.buffer, DeviceCopy)
@@ -179,13 +185,13 @@ def lend(tensor: Tensor) -> int:
 
 
 def fetch(place: Place, destination: Array) -> None:
-    """Waits for the GPU and downloads, unless a kernel has failed and left wrong values."""
+    """Waits for the GPU and downloads. It raises instead if a kernel has failed."""
     failures.check(place.buffer.pool.gpu)
     place.buffer.read(destination, place.offset)
 
 
 def host_span(tensor: Tensor) -> Array:
-    """The host's bytes from the tensor's first element to its last."""
+    """Returns the host's bytes from the tensor's first element to its last."""
     return tensor._storage.host_bytes()[tensor._offset : tensor._offset + tensor._meta.nbytes]
 
 
@@ -197,7 +203,10 @@ def _entered(tensor: Tensor, visits: Gpu | None) -> Gpu:
 
 
 def _is_number_for(storage: Storage, on: Gpu) -> bool:
-    """A visitor this small leaves a copy, so that a graph's constants are uploaded only once."""
+    """Returns whether a visitor is small enough to keep a GPU copy.
+
+    A graph's constants are then uploaded only once.
+    """
     if storage.loans or storage.nbytes > _LARGEST_NUMBER:
         return False
     return _device_copy(storage, on).pool.gpu is on
@@ -211,7 +220,7 @@ def _device_copy(storage: Storage, on: Gpu) -> DeviceCopy:
 
 
 def _device_copy_on(storage: Storage, on: Gpu) -> DeviceCopy:
-    if _device_copy(storage, on).pool.gpu is not on:  # a number that has visited another GPU
+    if _device_copy(storage, on).pool.gpu is not on:  # It is a number that has visited another GPU.
         storage.to_host()
         storage.remote = None
     return _device_copy(storage, on)

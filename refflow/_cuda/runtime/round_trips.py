@@ -1,4 +1,4 @@
-"""The host computes a primitive that has no CUDA kernel. That is slow, so it is made known."""
+"""Reports when the host computes a primitive that has no CUDA kernel, which is slow."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """GPU memory that refflow shares with another library, which has streams of its own.
 
-DLPack and the CUDA array interface name the default stream 1, where the driver also takes 0.
+DLPack and the CUDA array interface call the default stream 1. The driver accepts both 1 and 0.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ def stream_on(index: int) -> int:
 
 
 def lend(tensor: Tensor, stream: int | None) -> int:
-    """The tensor's address. `stream`, if given, waits until the values are there."""
+    """Returns the tensor's address. `stream`, if given, waits until the values are ready."""
     address = residency.lend(tensor)
     if stream is not None:
         on = gpu_of(tensor.device)
@@ -36,7 +36,7 @@ class _Borrowed(residency.DeviceCopy):
 
 
 def borrow(address: int, nbytes: int, index: int, owner: object, stream: int | None) -> Storage:
-    """A storage that keeps `owner` alive. Our stream waits for `stream`, if that is given."""
+    """Returns a storage that keeps `owner` alive. Our stream waits for `stream`, if given."""
     storage = Storage(nbytes)
     storage.remote = _Borrowed(address, nbytes, index, owner)
     if stream is not None:
@@ -45,7 +45,7 @@ def borrow(address: int, nbytes: int, index: int, owner: object, stream: int | N
 
 
 def index_of(address: int) -> int:
-    """Which GPU the memory is on."""
+    """Returns the index of the GPU that the memory is on."""
     on = gpu()
     if not address:
         return on.index
@@ -54,5 +54,5 @@ def index_of(address: int) -> int:
 
 
 def note_use(tensor: Tensor, index: int, stream: int) -> None:
-    """Keeps the tensor's memory from being used again until that stream is done with it."""
+    """Prevents reuse of the tensor's memory until that stream has finished with it."""
     residency.to_read(tensor).buffer.note_use(gpu(index), stream)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from refflow._cuda.runtime import driver
 
 BLOCK_THREADS = 256
-BLOCKS_PER_MULTIPROCESSOR = 8  # as many as it can run at once
+BLOCKS_PER_MULTIPROCESSOR = 8  # The most that a multiprocessor can run at once.
 
 
 class Source(NamedTuple):
@@ -25,10 +25,10 @@ def instantiate(template: str, name: str, definitions: dict[str, object]) -> Sou
 
 
 def full_grid() -> int:
-    """How many blocks keep the GPU busy. Kernels loop over whatever work is left."""
+    """Returns how many blocks keep the GPU busy. Kernels loop over any remaining work."""
     return driver.gpu().multiprocessors * BLOCKS_PER_MULTIPROCESSOR
 
 
 def pieces(total: int, size: int) -> int:
-    """How many pieces of `size` it takes to cover `total`."""
+    """Returns how many pieces of `size` it takes to cover `total`."""
     return -(-total // size)

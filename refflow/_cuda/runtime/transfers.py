@@ -11,7 +11,7 @@ from refflow.core.tensor.metadata import TensorMeta
 
 
 def block_copy(result_meta: TensorMeta, x_meta: TensorMeta) -> Kernel:
-    """For elements that fill the same span on both sides."""
+    """Returns a kernel that copies elements which fill the same span of bytes on both sides."""
     on = residency.gpu_for([result_meta, x_meta])
     result_visits, x_visits = residency.visitors([result_meta, x_meta])
 
@@ -34,14 +34,16 @@ def block_copy(result_meta: TensorMeta, x_meta: TensorMeta) -> Kernel:
 
 
 def between_gpus(result_meta: TensorMeta, x_meta: TensorMeta, copier: KernelMaker) -> Kernel | None:
-    """The span of `x` crosses over as it is, and `copier` then casts or rearranges it there."""
+    """Returns a kernel that copies the span of `x` to the other GPU, where `copier` casts or
+    restrides it.
+    """
     to, origin = gpu_of(result_meta.device), gpu_of(x_meta.device)
     arrived = x_meta.replace(device=result_meta.device)
 
     def cross(result: Tensor, x: Tensor) -> None:
         source, target = residency.to_read(x), residency.to_write(result)
         ends = target.address, to.context, source.address, origin.context
-        # Each stream waits for the other, as either may use its memory again at once.
+        # Each stream waits for the other, because either may reuse its memory at once.
         ordering.follow(origin, origin.stream, to, to.stream)
         origin.call("cuMemcpyPeerAsync", *ends, arrived.nbytes, origin.stream)
         ordering.follow(to, to.stream, origin, origin.stream)

@@ -1,4 +1,4 @@
-"""Calling csrc/kernels/random/draws.c, which advances NumPy's twister in place."""
+"""Calls the random kernels in draws.c, which advance NumPy's Mersenne Twister in place."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 
 class DrawingKernel(CKernel):
-    """Gives C the address of the generator's state, and holds the generator's lock meanwhile.
+    """A kernel that gets the address of the generator's state, and runs under the generator's lock.
 
-    Other threads' draws wait for that lock, and so does a fork. It is why a draw needs Python, and
-    cannot be a part of a program.
+    Draws in other threads wait for that lock, and so does a fork. Because of the lock a draw needs
+    Python, and cannot be part of a program.
     """
 
     def run(
@@ -31,7 +31,7 @@ class DrawingKernel(CKernel):
         attributes: dict[str, Any],
         dry_run: bool = False,
     ) -> bool:
-        if not _knows_the_twister():
+        if not _state_layout_is_known():
             return False
         twister = attributes["generator"]._engine._bit_generator
         attributes = attributes | {"generator": twister.ctypes.state_address}
@@ -42,7 +42,7 @@ class DrawingKernel(CKernel):
 def integer_attributes(
     *, meta: TensorMeta, low: int, high: int, bits: int, generator: int
 ) -> tuple[Any, ...]:
-    """C computes modulo 2⁶⁴, so the start and the size of the range are given as signed words."""
+    """Passes the start and size of the range as signed words, since C computes modulo 2⁶⁴."""
     return meta, _signed(low), _signed(high - low), bits, generator
 
 
@@ -51,8 +51,8 @@ def _signed(number: int) -> int:
 
 
 @cache
-def _knows_the_twister() -> bool:
-    """NumPy gives the state's address, but does not promise that words and position lie so."""
+def _state_layout_is_known() -> bool:
+    """Checks that the generator's state is laid out as C expects, which NumPy does not promise."""
     twister = np.random.MT19937(0)
     state: Any = twister.state["state"]
     expected = [*state["key"].tolist(), state["pos"]]

@@ -1,4 +1,4 @@
-"""The attributes of a graph's fusions, as the numbers that chain.c and layer.c read."""
+"""Encodes the attributes of a graph's fusions as the numbers that chain.c and layer.c read."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ def layer_attributes(
     numbers: Sequence[Number],
     activation: Link | None,
 ) -> tuple[Any, ...]:
-    """An activation that only clamps is done in registers, and any other by its loop."""
+    """Encodes a fused layer.
+
+    An activation that only clamps runs in registers, any other as a loop.
+    """
     if activation is None:
         return window, -inf, inf, 0
     name, limits = names[activation.primitive], [each.value for each in numbers]

@@ -1,4 +1,4 @@
-"""Which primitive runs which kernel."""
+"""The table that says which C kernel runs each primitive."""
 
 from __future__ import annotations
 
@@ -58,28 +58,31 @@ kernels = backend.kernels
 
 
 def entry(primitive: Primitive, name: str | None = None) -> None:
-    """Uses the entry point with the primitive's name, or another."""
+    """Registers a C entry point, by default the one with the primitive's name."""
     kernels[primitive] = CKernel(name or primitive.name)
 
 
 def pointwise(primitive: Primitive, name: str | None = None) -> None:
-    """Uses the loop with the primitive's name, or another. Attributes become its constants."""
+    """Registers a pointwise loop, by default the one with the primitive's name.
+
+    The attributes become its constants.
+    """
     backend.links[primitive] = name or primitive.name
     kernels[primitive] = CKernel("pointwise", f"pointwise_{name or primitive.name}")
 
 
 def checked_division(primitive: Primitive) -> None:
-    """As `pointwise`, but an integer divisor of 0 raises before anything is written."""
+    """Registers a pointwise loop that checks for an integer divisor of 0 before it writes."""
     kernels[primitive] = CKernel("division", f"pointwise_{primitive.name}")
 
 
 def reduction(primitive: Primitive, name: str | None = None) -> None:
-    """Uses a reduction of reduce_kernels.h, by default the one with the primitive's name."""
+    """Registers a reduction of reduce_kernels.h, by default the one with the primitive's name."""
     kernels[primitive] = CKernel("reduce", f"reduction_{name or primitive.name}")
 
 
 def along_lines(primitive: Primitive, planner: str = "map_lines") -> None:
-    """Uses the kernel of lines.h that has the primitive's name."""
+    """Registers the kernel of lines.h that has the primitive's name."""
     kernels[primitive] = CKernel(planner, primitive.name)
 
 
@@ -190,7 +193,7 @@ checked_division(division._fmod)
 reduction(sums._sum)
 reduction(sums._mean)
 reduction(sums._prod)
-reduction(sums._any, "amax")  # of bools
+reduction(sums._any, "amax")  # The operand is bool.
 reduction(sums._all, "amin")
 reduction(extrema._amax)
 reduction(extrema._amin)

@@ -1,8 +1,8 @@
-"""A caching allocator. Fresh memory costs a page fault every 4 KiB; a reused block is still warm.
+"""A caching allocator, because fresh memory costs a page fault every 4 KiB.
 
-Sizes are rounded up to a class. A storage that dies puts its block on its class's list, and the
-block freed last is the first to be taken again. There are no locks, as `__del__` may run inside any
-of this code: each list operation is atomic, and that is enough.
+Sizes are rounded up to a size class. When a storage dies, its block goes on the free list of its
+class, and the block freed last is reused first. There are no locks, because `__del__` may run
+inside any of this code. Each list operation is atomic, which is enough.
 """
 
 from __future__ import annotations
@@ -22,16 +22,17 @@ from refflow.core.tensor.storage import Storage, address_of, out_of_memory
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
 LARGEST_SMALL_BLOCK = 16 << 10
-SMALL_BLOCKS_KEPT = 128  # of each class
-LARGE_BYTES_KEPT = min(4 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)  # in all
+SMALL_BLOCKS_KEPT = 128  # For each size class.
+# For all large classes together.
+LARGE_BYTES_KEPT = min(4 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
 _BEYOND_ANY_MEMORY = 1 << 60
 
-_free_lists: dict[int, list[Block]] = {}  # by size class
-_large_bytes = 0  # on the free lists
+_free_lists: dict[int, list[Block]] = {}  # Keyed by size class.
+_large_bytes = 0  # The total size of the large blocks on the free lists.
 
 
 class Block:
-    """Memory of one size class."""
+    """A block of memory of one size class."""
 
     __slots__ = ("address", "bytes", "free_list", "size")
 
@@ -40,7 +41,7 @@ class Block:
             alignment, memory = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
         else:
             pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-            with suppress(OSError):  # the system may have no huge pages
+            with suppress(OSError):  # The system may have no huge pages.
                 pages.madvise(mmap.MADV_HUGEPAGE)
             alignment, memory = HUGE_PAGE, np.frombuffer(pages, np.uint8)
         start = address_of(memory)
@@ -73,13 +74,17 @@ def _give_back(block: Block) -> None:
             block.free_list.append(block)
     elif size <= LARGE_BYTES_KEPT:
         if _large_bytes + size > LARGE_BYTES_KEPT:
-            empty_cache()  # so that sizes which are no longer asked for do not fill it for good
+            # Otherwise sizes that are no longer requested would fill the cache forever.
+            empty_cache()
         _large_bytes += size
         block.free_list.append(block)
 
 
 def size_class(nbytes: int) -> int:
-    """Four classes to each doubling, so that less than a fifth of a large block goes unused."""
+    """Rounds a size up.
+
+    With four classes per doubling, less than a fifth of a large block is wasted.
+    """
     step = ALIGNMENT
     while nbytes >> 3 >= step:
         step *= 2
@@ -94,7 +99,7 @@ _small_lists = [
 
 
 def allocate(meta: TensorMeta) -> Tensor:
-    """An uninitialised tensor."""
+    """Returns an uninitialised tensor."""
     global _large_bytes
     nbytes = meta.nbytes
     if nbytes <= LARGEST_SMALL_BLOCK:
@@ -105,7 +110,8 @@ def allocate(meta: TensorMeta) -> Tensor:
         block = free_list.pop()
     except IndexError:
         block = _new_block(nbytes)
-        if nbytes <= LARGEST_SMALL_BLOCK:  # A list that never empties is not resized.
+        # Refill with several blocks, since Python resizes a list each time it empties.
+        if nbytes <= LARGEST_SMALL_BLOCK:
             free_list.extend([_new_block(nbytes) for _ in range(7)])
     else:
         if nbytes > LARGEST_SMALL_BLOCK:
@@ -121,7 +127,7 @@ def cached_bytes() -> int:
 
 
 def empty_cache() -> None:
-    """Gives every unused block back to the system."""
+    """Returns every unused block to the system."""
     global _large_bytes
     _large_bytes = 0
     for blocks in list(_free_lists.values()):

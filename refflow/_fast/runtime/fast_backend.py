@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Fast(Backend):
-    """Its `kernels` are `CKernel`s."""
+    """The `fast` backend, whose `kernels` are `CKernel`s."""
 
     def start(self) -> None:
         native.isa()
@@ -45,7 +45,9 @@ class Fast(Backend):
         return kernel is not None and kernel.run(primitive, results, operands, attributes)
 
     def find(self, call: Call) -> Kernel | None:
-        """The kernel that it returns leaves to the reference any values that C declines."""
+        """Returns a kernel for the call, which falls back to the reference if C declines the
+        values.
+        """
         kernel, count, attributes = (
             self.kernels.get(call.primitive),
             len(call.results),
@@ -67,5 +69,5 @@ class Fast(Backend):
 
 
 def stand_in(base: int, offset: int, meta: TensorMeta) -> Tensor:
-    """A tensor without memory, for a message that is not to be run as it is."""
+    """Returns a tensor without memory, for a message that is not run with these addresses."""
     return wrap(Storage(offset + meta.nbytes, None, base), offset, meta)

@@ -1,7 +1,8 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False, overflowcheck=False
-"""Calling a C kernel: its arguments travel as one row of 64-bit words, which message.c reads.
+"""Calls to C kernels. The arguments are packed as a message of 64-bit words for message.c.
 
-C is told shapes and strides, and plans its own loops. So a new shape costs what an old one does.
+C receives shapes and strides, and plans its own loops, so a new shape costs no more than a known
+one.
 """
 
 from __future__ import annotations
@@ -23,16 +24,17 @@ _HEADER_WORDS: int = native.lib.HEADER_WORDS
 _DONE: int = native.lib.DONE
 _DECLINED: int = native.lib.DECLINED
 _RUN_MESSAGE = int(native.ffi.cast("uintptr_t", native.ffi.addressof(native.lib, "run_message")))
-_BRIEF = 8192  # A kernel on so few elements takes less time than a switch of threads would.
+# A kernel on at most this many elements keeps the GIL, since releasing it would take longer.
+_BRIEF = 8192
 
 
 class CKernel:
-    """An entry point in C.
+    """A kernel whose entry point is a C function.
 
-    `variants` names exports that exist for several dtypes, such as "pointwise_add", for the entry
-    point to choose from. It is given the primitive's attributes in the order of the signature,
-    unless `attributes` makes other numbers and sequences of ints of them. Unless it `takes_empty`
-    operands, it never sees a tensor without elements.
+    `variants` names exports that exist for several dtypes, such as "pointwise_add", from which the
+    entry point chooses. The kernel receives the primitive's attributes in the order of its
+    signature, or the numbers and int sequences that the function `attributes` makes of them. It is
+    never given an empty operand unless `takes_empty` is set.
     """
 
     def __init__(
@@ -54,7 +56,10 @@ class CKernel:
         attributes: dict[str, Any],
         dry_run: bool = False,
     ) -> bool:
-        """Returns False if it declines. With `dry_run`, it says that without computing."""
+        """Runs the kernel, or returns False if it declines.
+
+        `dry_run` only asks, and computes nothing.
+        """
         message = _spare.pop() if _spare else Message()
         if self.encode(message, primitive, results, operands, attributes, dry_run):
             status = call_address(_RUN_MESSAGE, message.address, message.elements <= _BRIEF)
@@ -75,7 +80,7 @@ class CKernel:
         attributes: dict[str, Any],
         dry_run: bool,
     ) -> bool:
-        """Returns False if C cannot take one of the tensors."""
+        """Packs the arguments into `message`. Returns False if C cannot take one of the tensors."""
         if not self.entry_address:
             self.variants_address = native.variants_address(self.variants)
             self.entry_address = native.address_of(self.entry)
@@ -120,7 +125,7 @@ class Message:
         self.address, self.capacity = self.buffer.buffer_info()[0], capacity
 
     def add(self, word: int) -> None:
-        """There must be room for it."""
+        """Appends a word, for which the caller has reserved room."""
         self.words[self.length] = word
         self.length += 1
 
@@ -177,7 +182,7 @@ class Message:
             self.length += 1
 
     def add_items(self, items: Any) -> None:
-        """Spreads out nested sequences, such as the fields of a `Window`."""
+        """Appends the items of nested sequences, such as the fields of a `Window`."""
         for item in items:
             if isinstance(item, tuple):
                 self.add_items(item)
@@ -186,5 +191,6 @@ class Message:
                 self.add(item)
 
 
-# Each call that is under way has a message of its own. A list that never empties is not resized.
+# Each call in progress needs its own message. Several are kept, since Python resizes a list each
+# time it empties.
 _spare = [Message() for _ in range(8)]

@@ -1,4 +1,4 @@
-"""The compiled extension: which instruction set runs, and where its exports are."""
+"""Loads the C extension, chooses an instruction set, and looks up exports."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ __all__ = ["ffi", "lib"]
 
 
 def supported_isas() -> list[str]:
-    """The instruction sets that this CPU can run, the best last."""
+    """Returns the instruction sets that this CPU can run, with the best last."""
     return str(ffi.string(lib.supported_isas()), "ascii").split()
 
 
 @cache
 def isa() -> str:
-    """The instruction set in use: the best, unless `REFFLOW_ISA` names another."""
+    """Returns the instruction set in use, which is the best unless `REFFLOW_ISA` names another."""
     supported = supported_isas()
     name = os.environ.get("REFFLOW_ISA") or supported[-1]
     if name not in supported:
@@ -43,7 +43,7 @@ def set_num_threads(count: int) -> None:
 
 
 def find(name: str) -> Any:
-    """The `Export` of this name. It is NULL, and so false, if there is none."""
+    """Returns the `Export` of this name, or a NULL pointer (which is false) if there is none."""
     return lib.find_export(isa().encode(), name.encode())
 
 
@@ -61,5 +61,5 @@ def _variants(names: tuple[str, ...], instruction_set: str) -> Any:
 
 
 def variants_address(names: tuple[str, ...]) -> int:
-    """That of a table which has, for each name in turn, its export for each dtype."""
+    """Returns the address of a table with the export of each name for each dtype."""
     return int(ffi.cast("uintptr_t", _variants(names, isa())))

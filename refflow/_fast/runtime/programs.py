@@ -1,4 +1,4 @@
-"""Many kernels in one call of C: `run_program` in csrc/runtime/message.c."""
+"""Runs many kernels in a single call to C, through `run_program` in message.c."""
 
 from __future__ import annotations
 
@@ -14,18 +14,18 @@ from refflow.core.tensor.metadata import TensorMeta
 
 
 class Place(NamedTuple):
-    slot: int  # among the tensors that each run is given
+    slot: int  # The position among the tensors that each run is given.
     offset: int
     meta: TensorMeta
 
 
 def runs_in_c(backend: Any, call: Call) -> bool:
-    """Whether a call needs no Python, so that it can be a part of a program."""
+    """Returns whether a call needs no Python, so that it can be part of a program."""
     return type(backend.kernels.get(call.primitive)) is CKernel and backend.find(call) is not None
 
 
 class Listing:
-    """Some calls, each with the places of its results and operands, in the form that C runs."""
+    """A sequence of calls, encoded for C with the places of their results and operands."""
 
     def __init__(self, backend: Fast, calls: Sequence[tuple[Call, Sequence[Place]]]) -> None:
         self._slots = sorted({place.slot for _, places in calls for place in places})
@@ -41,9 +41,13 @@ class Listing:
         self._messages = ffi.new("uintptr_t[]", [each.buffer_info()[0] for each in self._buffers])
 
     def run(self, tensors: Sequence[Tensor], first: int) -> int:
-        """Runs the calls from `first` on. Returns the one that C declined, or their number."""
+        """Runs the calls from `first` on.
+
+        Returns the index of one that C declined, or else their count.
+        """
         used = [tensors[at] for at in self._slots]
-        storages = [x._storage for x in used]  # Another thread may replace a tensor's own.
+        # Holding the storages keeps them alive if another thread replaces a tensor's.
+        storages = [x._storage for x in used]
         bases = [
             (p.address or p.to_host()) + x._offset for p, x in zip(storages, used, strict=True)
         ]

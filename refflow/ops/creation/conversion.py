@@ -26,13 +26,23 @@ from refflow.ops.rules.result_meta import (
 
 @op(method=True)
 def clone(input: Tensor, *, memory_format: memory_format | None = None) -> Tensor:
-    """Returns a copy. By default its dims have the same order in memory as those of `input`."""
+    """Returns a copy. By default its dims have the same order in memory as those of `input`.
+
+    >>> x = refflow.tensor([1, 2])
+    >>> x.clone().add_(10), x
+    (tensor([11, 12]), tensor([1, 2]))
+    """
     return _copy(dense_like(input, None, memory_format), input)
 
 
 @op("Tensor.")
 def contiguous(self: Tensor, memory_format: memory_format = CONTIGUOUS) -> Tensor:
-    """Returns this tensor if it is contiguous in `memory_format`, and otherwise a copy that is."""
+    """Returns this tensor if it is contiguous in `memory_format`, and otherwise a copy that is.
+
+    >>> x = refflow.zeros(2, 3).t()
+    >>> x.stride(), x.contiguous().stride()
+    ((1, 3), (2, 1))
+    """
     if self.is_contiguous(memory_format):
         return self
     return _copy(contiguous_like(self, self._meta.shape, None, memory_format), self)
@@ -53,6 +63,9 @@ def to(
 
     If nothing changes, the tensor itself is returned. Floats are truncated when cast to integers,
     and complex numbers lose their imaginary part when cast to real ones.
+
+    >>> refflow.tensor([1.9, -1.9]).to(refflow.int64)
+    tensor([ 1, -1])
     """
     targets = targets if tensor is None else (tensor, *targets)
     device, dtype, flags = parse_targets(targets, device, dtype)
@@ -139,7 +152,11 @@ for _name, _dtype in dtypes.BY_METHOD.items():
 
 @op("Tensor.", mutates=True)
 def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> Tensor:
-    """Overwrites this tensor with `other`, which is broadcast, cast and moved as needed."""
+    """Overwrites this tensor with `other`, which is broadcast, cast and moved as needed.
+
+    >>> refflow.zeros(3).copy_(refflow.tensor([7]))
+    tensor([7., 7., 7.])
+    """
     other = other if isinstance(other, Tensor) else constant(other, self.dtype)
     if not broadcasts_to(other._meta.shape, self._meta.shape):
         raise RuntimeError(

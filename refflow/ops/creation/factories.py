@@ -43,25 +43,41 @@ def empty(
     """Returns an uninitialised tensor.
 
     In deterministic mode it is filled with NaN or the largest integer.
+
+    >>> refflow.empty(2, 3).shape
+    refflow.Size([2, 3])
     """
     return create(options, parse_varargs(size), _unset, format=memory_format)
 
 
 @op(out=True)
 def zeros(*size: Ints, **options: Unpack[Options]) -> Tensor:
-    """Returns a tensor of zeros."""
+    """Returns a tensor of zeros.
+
+    >>> refflow.zeros(2, 3)
+    tensor([[0., 0., 0.],
+            [0., 0., 0.]])
+    """
     return create(options, parse_varargs(size), _filled(0))
 
 
 @op(out=True)
 def ones(*size: Ints, **options: Unpack[Options]) -> Tensor:
-    """Returns a tensor of ones."""
+    """Returns a tensor of ones.
+
+    >>> refflow.ones(2, dtype=refflow.int32)
+    tensor([1, 1], dtype=refflow.int32)
+    """
     return create(options, parse_varargs(size), _filled(1))
 
 
 @op(out=True)
 def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
-    """Returns a tensor filled with `fill_value`, whose Python type decides the default dtype."""
+    """Returns a tensor filled with `fill_value`, whose Python type decides the default dtype.
+
+    >>> refflow.full((3,), 7)
+    tensor([7, 7, 7])
+    """
     return create(options, size, _filled(fill_value), dtype_of_number(fill_value))
 
 
@@ -77,7 +93,11 @@ def empty_like(
 def zeros_like(
     input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Returns zeros with the shape, dtype, device and memory order of `input`."""
+    """Returns zeros with the shape, dtype, device and memory order of `input`.
+
+    >>> refflow.zeros_like(refflow.tensor([4, 5]))
+    tensor([0, 0])
+    """
     return create_like(options, input, _filled(0), memory_format)
 
 
@@ -85,7 +105,11 @@ def zeros_like(
 def ones_like(
     input: Tensor, *, memory_format: memory_format | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """Returns ones with the shape, dtype, device and memory order of `input`."""
+    """Returns ones with the shape, dtype, device and memory order of `input`.
+
+    >>> refflow.ones_like(refflow.tensor([4.0, 5.0]))
+    tensor([1., 1.])
+    """
     return create_like(options, input, _filled(1), memory_format)
 
 
@@ -145,7 +169,12 @@ def new_empty_strided(
 
 @op(out=True)
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
-    """Returns an `n` by `m` matrix with ones on the diagonal and zeros elsewhere."""
+    """Returns an `n` by `m` matrix with ones on the diagonal and zeros elsewhere.
+
+    >>> refflow.eye(2, 3)
+    tensor([[1., 0., 0.],
+            [0., 1., 0.]])
+    """
 
     def identity(meta: TensorMeta) -> Tensor:
         rows, columns = (arange(size, device=meta.device) for size in meta.shape)

@@ -63,6 +63,10 @@ def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
     """Copies a number, nested sequences, an array or a tensor into a new tensor without history.
 
     Python floats get the default dtype, while NumPy's arrays and numbers keep their own.
+
+    >>> refflow.tensor([[1, 2], [3, 4.5]])
+    tensor([[1.0000, 2.0000],
+            [3.0000, 4.5000]])
     """
     if isinstance(data, np.ndarray):
         data = from_array(data) if _why_not_shareable(data) else from_numpy(data)

@@ -32,6 +32,9 @@ def arange(
 
     A single argument is `end`. The result is int64 if all three are ints. Floats are computed in
     float64 and rounded once.
+
+    >>> refflow.arange(1, 10, 3)
+    tensor([1, 4, 7])
     """
     if end is None:
         start, end = 0, start
@@ -107,6 +110,9 @@ def linspace(
     """Returns `steps` evenly spaced numbers from `start` to `end`, both included.
 
     For an integer dtype, `start` and `end` are truncated first.
+
+    >>> refflow.linspace(0, 1, 5)
+    tensor([0.0000, 0.2500, 0.5000, 0.7500, 1.0000])
     """
     return _spaced(start, end, steps, options, lambda values: values)
 

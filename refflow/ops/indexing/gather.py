@@ -23,6 +23,11 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     """Reads one element along `dim` for each element of `index`.
 
     For `dim=1`, `result[i, j] = input[i, index[i, j]]`. The result has the shape of `index`.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.gather(1, refflow.tensor([[1], [0]]))
+    tensor([[2],
+            [3]])
     """
     if sparse_grad:
         raise NotImplementedError("sparse_grad is not implemented")
@@ -32,7 +37,11 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Copies the slices along `dim` that `index` lists. No index may be negative."""
+    """Copies the slices along `dim` that `index` lists. No index may be negative.
+
+    >>> refflow.tensor([10, 20, 30]).index_select(0, refflow.tensor([2, 2, 0]))
+    tensor([30, 30, 10])
+    """
     dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
     chosen = index_read(
         contiguous_like(x, indexed_shape(x._meta.shape, indices, dim)),

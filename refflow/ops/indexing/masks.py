@@ -24,6 +24,10 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
     With `as_tuple` it returns one vector for each dim instead. The size of the result depends on
     the values, so on a GPU this waits for them.
+
+    >>> refflow.tensor([[0, 5], [7, 0]]).nonzero()
+    tensor([[0, 1],
+            [1, 0]])
     """
     if input.is_meta:
         raise NotImplementedError("the size of the result depends on values, which meta lacks")
@@ -39,7 +43,11 @@ def _nonzero(x: Array) -> Array:
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """Returns a vector of the elements where `mask` is true. The two are broadcast together."""
+    """Returns a vector of the elements where `mask` is true. The two are broadcast together.
+
+    >>> refflow.tensor([1, 2, 3]).masked_select(refflow.tensor([True, False, True]))
+    tensor([1, 3])
+    """
     require_mask(mask)
     shape = broadcast_shapes(input.shape, mask.shape)
     return input.expand(shape)[mask.expand(shape)]

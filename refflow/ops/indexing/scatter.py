@@ -52,6 +52,9 @@ def scatter(
 
     For `dim=1`, `result[i, index[i, j]] = src[i, j]`. The last write to a position wins. With
     `reduce` set to "add" or "multiply", all writes are combined with the old value instead.
+
+    >>> refflow.zeros(4).scatter(0, refflow.tensor([3, 0]), refflow.tensor([1.0, 2.0]))
+    tensor([2., 0., 0., 1.])
     """
     writers = {None: _scatter, "add": _scatter_add, "multiply": scatter_product}
     if reduce not in writers:
@@ -70,6 +73,9 @@ def scatter_add(
     """Adds each element of `src` at the position along `dim` that `index` gives.
 
     For `dim=1`, `result[i, index[i, j]] += src[i, j]`. This is the transpose of `gather`.
+
+    >>> refflow.zeros(2).scatter_add(0, refflow.tensor([1, 1, 0]), refflow.tensor([1.0, 2.0, 5.0]))
+    tensor([5., 3.])
     """
     return scattered(_scatter_add, input, dim, index, src, out)
 

@@ -42,6 +42,10 @@ def __getitem__(self: Tensor, key: Any) -> Tensor:
 
     The result is a view for ints, slices, `None` and `...`, and a copy if the key has a tensor, an
     array or a list.
+
+    >>> x = refflow.arange(6).view(2, 3)
+    >>> x[1, ::2], x[x > 3]
+    (tensor([3, 5]), tensor([4, 5]))
     """
     if (parts := basic_parts(key, self.ndim)) is not None:
         return basic_index(self, parts=parts)

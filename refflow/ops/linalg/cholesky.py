@@ -1,4 +1,4 @@
-"""Cholesky's factorisation of a positive definite matrix, `A = L Lᴴ`."""
+"""The Cholesky factorisation of a positive definite matrix, `A = L Lᴴ`."""
 
 from __future__ import annotations
 
@@ -31,9 +31,10 @@ class CheckedCholesky(NamedTuple):
 def cholesky_ex(
     input: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> CheckedCholesky:
-    """`linalg.cholesky`, and the order of the first leading minor that is not positive, or 0.
+    """Computes `linalg.cholesky`, and returns an `info` code instead of raising.
 
-    Where there is such a minor, the factor is unfinished and means nothing.
+    `info` is the order of the first leading minor that is not positive, or 0. Where it is not 0,
+    the factor is incomplete and meaningless.
     """
     require_lapack(input, square=True)
     results = by_columns(input), per_matrix(input, dtype=dtypes.int32)
@@ -41,8 +42,8 @@ def cholesky_ex(
 
 
 def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
-    L, of_L = (result.mH, grad.mH) if upper else (result, grad)
-    projected = L.mH @ of_L
+    L, grad_L = (result.mH, grad.mH) if upper else (result, grad)
+    projected = L.mH @ grad_L
     hermitian = (projected.tril() + projected.tril(-1).mH) / 2
     from_the_left = solve_triangular(L.mH, hermitian, upper=True)
     return solve_triangular(L, from_the_left, upper=False, left=False)
@@ -52,8 +53,9 @@ def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
 def _cholesky(a: Array, *, upper: bool, check: bool) -> tuple[Array, Array]:
     def factor(a: Array) -> Any:
         triangle, info = lapack("potrf", a)(a, lower=not upper)
-        spoiled = np.flatnonzero(np.isnan(triangle.diagonal()))  # some LAPACKs pass over NaN
-        return triangle, info or (spoiled[0] + 1 if spoiled.size else 0)
+        # Some LAPACK builds do not report NaN.
+        nans = np.flatnonzero(np.isnan(triangle.diagonal()))
+        return triangle, info or (nans[0] + 1 if nans.size else 0)
 
     if not a.size:
         return a, np.zeros(a.shape[:-2], int)
@@ -65,16 +67,17 @@ def _cholesky(a: Array, *, upper: bool, check: bool) -> tuple[Array, Array]:
 
 @op("linalg.cholesky", out=Out.EXACT)
 def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
-    """The lower triangle `L` with a positive diagonal and `A = L Lᴴ`. With `upper`, it is `Lᴴ`.
+    """Computes the lower triangular `L` with a positive diagonal and `A = L Lᴴ`.
 
-    Only that triangle of `A` is read. The gradient is Hermitian, as `A` is taken to be.
+    With `upper` it returns `Lᴴ`. Only that triangle of `A` is read. `A` is assumed to be Hermitian,
+    and so its gradient is Hermitian too.
     """
     return cholesky_ex(input, upper=upper, check_errors=True).L
 
 
 @op(method=True, out=True)
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
-    """`linalg.cholesky`, under its old name."""
+    """Computes `linalg.cholesky`, under its old name."""
     return linalg_cholesky(input, upper=upper)
 
 
@@ -89,9 +92,9 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
 
 def _cholesky_solve_gradients(grad: Tensor, L: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
-    of_b = cholesky_solve(grad, L)
-    of_a = -of_b @ result.mH
-    return (of_a + of_a.mH) @ L, of_b
+    grad_b = cholesky_solve(grad, L)
+    grad_a = -grad_b @ result.mH
+    return (grad_a + grad_a.mH) @ L, grad_b
 
 
 @primitive(Rounding.SOLVE, gradients=_cholesky_solve_gradients)
@@ -104,7 +107,7 @@ def _cholesky_solve(L: Array, b: Array) -> Array:
 
 @op(method=True, out=True)
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
-    """The inverse of `A`, given its Cholesky factor. A 0 on the factor's diagonal is an error."""
+    """Computes the inverse of `A` from its Cholesky factor. A 0 on the diagonal raises an error."""
     require_lapack(input, "input", square=True)
     return _cholesky_inverse(by_columns(input, input.shape), input.mH if upper else input)
 

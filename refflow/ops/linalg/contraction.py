@@ -1,7 +1,8 @@
-"""Sums of products over any dims: `tensordot` and `einsum`. Both come down to `matmul`."""
+"""Tensor contractions, `tensordot` and `einsum`, both of which reduce to `matmul`."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -21,9 +22,9 @@ from refflow.ops.rules.dims import reduced_numel, wrap_dims
 from refflow.ops.rules.operands import same_dtype
 
 Label = str | int
-"""A letter, or for a dim under the ellipsis its place from the end: -1, -2, ..."""
+"""A letter, or for a dim under the ellipsis its position from the end: -1, -2, ..."""
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase  # what 0 to 51 mean in a sublist
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase  # The labels 0 to 51 of a sublist.
 
 
 class _Term(NamedTuple):
@@ -31,7 +32,7 @@ class _Term(NamedTuple):
     labels: list[Label]
 
     def arranged(self, labels: Sequence[Label]) -> Tensor:
-        """A view whose dims have these labels. Those that the term lacks have size 1."""
+        """Returns a view whose dims have these labels. Those that the term lacks have size 1."""
         own = self.tensor.permute(
             [self.labels.index(each) for each in labels if each in self.labels]
         )
@@ -47,7 +48,7 @@ class _Term(NamedTuple):
 
 @op(out=Out.EXACT)
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
-    """Sums `a · b` over the last `dims` dims of `a` and the first of `b`, or over two lists.
+    """Sums `a · b` over the last `dims` dims of `a` and the first of `b`, or over two dim lists.
 
     The result has the other dims of `a`, then those of `b`. A summed dim of size 1 broadcasts.
     """
@@ -94,7 +95,10 @@ def _paired_dims(a: Tensor, b: Tensor, dims: Any) -> tuple[Shape, Shape]:
 
 @op(method=True, out=Out.EXACT)
 def inner(input: Tensor, other: Tensor) -> Tensor:
-    """Sums over the last dim of both, without conjugating. With a 0-d tensor it is `mul`."""
+    """Computes the inner product over the last dim of both, without conjugating.
+
+    With a 0-d operand it is `mul`.
+    """
     if not input.ndim or not other.ndim:
         return input * other
     if input.shape[-1] != other.shape[-1]:
@@ -104,11 +108,16 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 @op()
 def einsum(*args: Any) -> Tensor:
-    """`einsum("ij,jk->ik", a, b)`, or in sublists `einsum(a, [0, 1], b, [1, 2], [0, 2])`.
+    """Sums products of the operands, as an equation in Einstein's notation describes.
 
-    A label that the output lacks is summed over, and one that an operand repeats takes a diagonal.
-    Without `->`, the output is the ellipsis and then the labels that occur once, sorted.
-    Operands are multiplied in pairs, each time the pair that shrinks the most.
+    It is called as `einsum("ij,jk->ik", a, b)`, or with sublists as `einsum(a, [0, 1], b, [1, 2],
+    [0, 2])`. A label that the output lacks is summed over, and one that an operand repeats takes a
+    diagonal. Without `->`, the output is the ellipsis followed by the sorted labels that occur
+    once. Operands are multiplied in pairs, in the order that opt_einsum finds cheapest.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> refflow.einsum("ij,j->i", x, refflow.tensor([1, 10]))
+    tensor([21, 43])
     """
     equation, operands = _equation_and_operands(args)
     given, arrow, wanted = equation.replace(" ", "").partition("->")
@@ -119,11 +128,9 @@ def einsum(*args: Any) -> Tensor:
     output = _output(wanted if arrow else None, terms)
     order = list(dict.fromkeys([*output, *sizes]))
     terms = [_simplified(term, sizes) for term in terms]
-    while len(terms) > 1:
-        pairs = itertools.combinations(range(len(terms)), 2)
-        i, j = min(pairs, key=lambda pair: _growth(terms, pair, output, sizes))
-        terms[i] = _product(terms[i], terms[j], _needed(terms, (i, j), output), order, sizes)
-        del terms[j]
+    for i, j in _contraction_path(terms, output, sizes):
+        product = _product(terms[i], terms[j], _needed(terms, (i, j), output), order, sizes)
+        terms = [*terms[:i], *terms[i + 1 : j], *terms[j + 1 :], product]
     return terms[0].summed_to(set(output)).arranged(output)
 
 
@@ -148,7 +155,7 @@ def _spelled(sublist: Sequence[Any]) -> str:
 
 
 def _parsed(subscripts: str, hidden: int) -> list[Label]:
-    """The labels, with so many `hidden` dims in the place of the ellipsis."""
+    """Returns the labels, with `hidden` dims in the place of the ellipsis."""
     if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", subscripts):
         raise RuntimeError(f"subscripts must be letters and at most one '...', not {subscripts!r}")
     before, ellipsis, after = subscripts.partition("...")
@@ -163,7 +170,7 @@ def _labels_of(x: Tensor, subscripts: str) -> list[Label]:
 
 
 def _sizes(terms: Sequence[_Term]) -> dict[Label, int]:
-    """Size 1 broadcasts among the operands, but not within one."""
+    """Returns the size of each label. Size 1 broadcasts between operands, but not within one."""
     sizes: dict[Label, int] = {}
     for tensor, labels in terms:
         for label, size in zip(labels, tensor.shape, strict=True):
@@ -189,7 +196,7 @@ def _output(subscripts: str | None, terms: Sequence[_Term]) -> list[Label]:
 
 
 def _simplified(term: _Term, sizes: dict[Label, int]) -> _Term:
-    """The term with each label once, and without those along which it is broadcast."""
+    """Takes the diagonal of each repeated label, and drops the dims that are broadcast."""
     tensor, labels = term.tensor, list(term.labels)
     for label in dict.fromkeys(term.labels):
         while labels.count(label) > 1:
@@ -203,25 +210,39 @@ def _simplified(term: _Term, sizes: dict[Label, int]) -> _Term:
 
 
 def _needed(terms: Sequence[_Term], pair: tuple[int, int], output: list[Label]) -> set[Label]:
-    """The labels that must outlive the product of a pair."""
+    """Returns the labels that must remain after the product of a pair."""
     others = [term for position, term in enumerate(terms) if position not in pair]
     return {*output, *(label for term in others for label in term.labels)}
 
 
-def _growth(
-    terms: Sequence[_Term], pair: tuple[int, int], output: list[Label], sizes: dict[Label, int]
-) -> tuple[bool, int]:
-    """Whether a pair has no label in common, and how many more elements its product has."""
-    left, right = (terms[position] for position in pair)
-    kept = {*left.labels, *right.labels} & _needed(terms, pair, output)
-    growth = math.prod(sizes[label] for label in kept) - left.tensor.numel() - right.tensor.numel()
-    return set(left.labels).isdisjoint(right.labels), growth
+def _contraction_path(
+    terms: Sequence[_Term], output: list[Label], sizes: dict[Label, int]
+) -> Sequence[tuple[int, int]]:
+    """Returns the pairs to multiply in turn. Each is removed, and its product appended."""
+    if len(terms) < 3:
+        return [(0, 1)] * (len(terms) - 1)
+    inputs = tuple([frozenset(term.labels) for term in terms])
+    return _cheapest_path(inputs, frozenset(output), tuple(sizes.items()))
+
+
+@functools.lru_cache(maxsize=256)
+def _cheapest_path(
+    inputs: tuple[frozenset[Label], ...],
+    output: frozenset[Label],
+    sizes: tuple[tuple[Label, int], ...],
+) -> Sequence[tuple[int, int]]:
+    from opt_einsum import paths  # Imported here, because few programs need it.
+
+    return [(min(pair), max(pair)) for pair in paths.auto(list(inputs), output, dict(sizes))]
 
 
 def _product(
     left: _Term, right: _Term, needed: set[Label], order: list[Label], sizes: dict[Label, int]
 ) -> _Term:
-    """One batched matrix product. Dims nest in `order` where they can: that sets the strides."""
+    """Contracts two terms by one batched product.
+
+    Dims follow `order` where they can, which sets the strides.
+    """
     shared = [label for label in order if label in left.labels and label in right.labels]
     summed = [label for label in shared if label not in needed and sizes[label] != 1]
     dtype = left.tensor.dtype

@@ -18,10 +18,12 @@ def cov(
     fweights: Tensor | None = None,
     aweights: Tensor | None = None,
 ) -> Tensor:
-    """`Σ w (x - mean) (x - mean)ᴴ / (Σ w - correction · Σ w·aweights / Σ w)`.
+    """Computes the covariance matrix of the rows of `input`.
 
-    `w` is `fweights`, how often each observation occurs, times `aweights`, how much it matters.
-    The result for one variable is 0-d.
+        Σ w (x - mean) (x - mean)ᴴ / (Σ w - correction · Σ w·aweights / Σ w)
+
+    `w` is the product of `fweights`, which says how often each observation occurs, and `aweights`,
+    which says how much it matters. The result for one variable is 0-d.
     """
     if input.ndim > 2 or input.dtype is dtypes.bool:
         raise RuntimeError(
@@ -56,7 +58,10 @@ def _checked(weights: Tensor, name: str, category: Category, observations: int) 
 
 @op(method=True, in_float32=True)
 def corrcoef(input: Tensor) -> Tensor:
-    """`cov`, divided by both standard deviations and clamped to ±1. A constant row gives NaN."""
+    """Computes the Pearson correlation of the rows, clamped to [-1, 1].
+
+    A constant row gives NaN.
+    """
     covariance = cov(input)
     if not covariance.ndim:
         return covariance / covariance

@@ -31,19 +31,23 @@ def _signed_pivots(a: Array) -> Array:
 
 @op(method=True, out=True, aliases=["linalg.det"])
 def det(A: Tensor) -> Tensor:
-    """The determinant, which is 1 of an empty matrix. A singular one has its true gradient too."""
+    """Computes the determinant of each matrix.
+
+    That of an empty matrix is 1, and the gradient is right even for a singular matrix.
+    """
     require_lapack(A, square=True)
     return _det(per_matrix(A), A)
 
 
 def _det_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
-    """The cofactors: `det(A) A⁻ᵀ` if there is an inverse, and else by way of the SVD."""
+    """Scales the cofactors, which are `det(A) A⁻ᵀ`, or come from the SVD if `A` is singular."""
     grad, result = grad[..., None, None], result[..., None, None]
     singular, unit = result == 0, identity(a, a.shape[-1])
     cofactors = (result * unchecked_inverse(unit.where(singular, a))).mH
     if not a.is_meta and singular.any():
         U, S, Vh = linalg_svd(a.where(singular, unit))
-        others = S.unsqueeze(-2).where(unit == 0, 1).prod(-1)  # of all the values but each one
+        # For each singular value, the product of all the others.
+        others = S.unsqueeze(-2).where(unit == 0, 1).prod(-1)
         phase = det(U @ Vh).conj()[..., None, None]
         cofactors = (phase * U * others.unsqueeze(-2) @ Vh).where(singular, cofactors)
     return grad * cofactors
@@ -56,16 +60,19 @@ def _det(a: Array) -> Array:
 
 @op(method=True, out=Out.EXACT, aliases=["linalg.slogdet"])
 def slogdet(A: Tensor) -> SignedLog:
-    """`sgn(det)` and `log |det|`, which does not overflow. A singular matrix gives 0 and -inf."""
+    """Computes the determinant's sign and `log |det|`, without overflow.
+
+    A singular matrix gives 0 and -inf.
+    """
     require_lapack(A, square=True)
     return SignedLog(*_slogdet.several([per_matrix(A), per_matrix(A, dtype=A.dtype.to_real())], A))
 
 
 def _slogdet_gradient(grads: Sequence[Tensor], a: Tensor, result: Tensor) -> Tensor:
-    of_sign, of_log = grads
-    if a.dtype.is_complex:  # the sign turns as the imaginary part of `log det` grows
-        of_log = of_log + 1j * (of_sign * result.conj()).imag
-    return of_log[..., None, None] * unchecked_inverse(a).mH
+    grad_sign, grad_log = grads
+    if a.dtype.is_complex:  # The sign rotates as the imaginary part of `log det` grows.
+        grad_log = grad_log + 1j * (grad_sign * result.conj()).imag
+    return grad_log[..., None, None] * unchecked_inverse(a).mH
 
 
 @primitive(Rounding.SOLVE, a=_slogdet_gradient)
@@ -77,6 +84,6 @@ def _slogdet(a: Array) -> tuple[Array, Array]:
 
 @op(method=True)
 def logdet(input: Tensor) -> Tensor:
-    """`log det`, which is NaN where a real determinant is negative."""
+    """Computes `log det`, which is NaN where a real determinant is negative."""
     sign, size = slogdet(input)
     return sign.log() + size if input.dtype.is_complex else size.where(sign != -1, math.nan)

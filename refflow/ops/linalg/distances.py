@@ -27,20 +27,24 @@ _MODES = (
     "use_mm_for_euclid_dist",
     "donot_use_mm_for_euclid_dist",
 )
-_FEW_ROWS = 25  # beyond so many, the first mode finds a matrix product necessary
+_FEW_ROWS = 25  # With more rows than this, the first mode uses a matrix product.
 
 
 @op(aliases=["nn.functional.pairwise_distance"], in_float32=True)
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
-    """The `p`-norm of `x1 - x2 + eps` along the last dim. Integers become floats."""
+    """Computes the `p`-norm of `x1 - x2 + eps` along the last dim. Integers become floats."""
     return vector_norm(x1 - x2 + eps, p, -1, keepdim)
 
 
 @op(aliases=["nn.functional.cosine_similarity"], in_float32=True)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    """The dot product of the two along `dim`, each divided by the larger of its norm and `eps`."""
+    """Computes `x1 · x2 / (max(‖x1‖, eps) · max(‖x2‖, eps))` along `dim`.
+
+    >>> F.cosine_similarity(refflow.tensor([1.0, 0.0]), refflow.tensor([1.0, 1.0]), dim=0)
+    tensor(0.7071)
+    """
     dtype = result_type(x1, x2)
     if not dtype.is_floating_point:
         raise RuntimeError(f"x1 and x2 must promote to floating point, not to {dtype.name}")
@@ -58,10 +62,14 @@ def cdist(
     p: float = 2.0,
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
-    """The `p`-norm of each row of `x1` minus each row of `x2`. The batches broadcast.
+    """Computes the `p`-norm distance between each row of `x1` and each row of `x2`.
 
-    Distances always come from differences, so that of a row to itself is 0. `compute_mode` only
-    says whether the gradient may use a matrix product, which is faster and less accurate.
+    The batch dims broadcast. Distances are always computed from differences, so that of a row to
+    itself is 0. `compute_mode` only says whether the gradient may use a matrix product, which is
+    faster and less accurate.
+
+    >>> refflow.cdist(refflow.tensor([[0.0, 0.0]]), refflow.tensor([[3.0, 4.0], [1.0, 0.0]]))
+    tensor([[5., 1.]])
     """
     if compute_mode not in _MODES:
         raise ValueError(f"compute_mode must be one of {_MODES}, not {compute_mode!r}")
@@ -97,9 +105,10 @@ def _cdist_gradient(
             return (shares * gap.sign()).where(gap.abs() == norm, 0).sum(-2)
         return (shares * norm_slope(gap, norm, p)).sum(-2)
 
-    # A few columns at a time, since all the differences at once would dwarf the result.
+    # A few columns are taken at a time, since all the differences would be far larger than the
+    # result.
     width, room = x.shape[-1], result.numel() + x.numel() + y.numel()
-    terms = 2 * result.numel() * width  # the differences and their slopes
+    terms = 2 * result.numel() * width  # The differences and their derivatives.
     return joined([*map(of_columns, pieces(x, width, terms, room))], -1)
 
 
@@ -112,7 +121,7 @@ def _cdist_gradient(
 )
 def _cdist(x: Array, y: Array, *, p: float, dims: Shape, by_product: bool) -> Array:
     def between(x: Array, y: Array) -> Any:
-        if p == 0:  # the share of the columns that differ, as a count
+        if p == 0:  # SciPy gives the fraction of the columns that differ, not their count.
             return np.rint(scipy.spatial.distance.cdist(x, y, "hamming") * x.shape[-1])
         return scipy.spatial.distance.cdist(x, y, "minkowski", p=p)
 
@@ -123,7 +132,7 @@ def _cdist(x: Array, y: Array, *, p: float, dims: Shape, by_product: bool) -> Ar
 
 @op(aliases=["nn.functional.pdist"])
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
-    """The distances between the rows of a matrix: `cdist` above its diagonal, row by row."""
+    """Computes the distances between all pairs of rows: `cdist` above its diagonal, flattened."""
     if input.ndim != 2:
         raise RuntimeError(f"input must be 2D, not of shape {tuple(input.shape)}")
     n = input.shape[0]

@@ -31,7 +31,7 @@ class Eigensystem(NamedTuple):
 
 
 def _gaps(values: Tensor) -> Tensor:
-    """`values[j] - values[i]` in row `i` and column `j`."""
+    """Returns `values[j] - values[i]` in row `i` and column `j`."""
     return values.unsqueeze(-2) - values.unsqueeze(-1)
 
 
@@ -48,9 +48,10 @@ def _triangle(A: Tensor, UPLO: str) -> str:
 
 @op("linalg.", out=Out.EXACT)
 def eigh(input: Tensor, UPLO: str = "L") -> Eigensystem:
-    """A Hermitian matrix's eigenvalues, ascending, and orthonormal vectors of any sign or phase.
+    """Computes the eigenvalues and orthonormal eigenvectors of a Hermitian matrix.
 
-    Only the triangle `UPLO` is read. The gradient is Hermitian, as the matrix is taken to be.
+    The values ascend, and the sign or phase of each vector is arbitrary. Only the triangle `UPLO`
+    is read. The matrix is assumed to be Hermitian, and so its gradient is Hermitian too.
     """
     triangle = _triangle(input, UPLO)
     values = per_matrix(input, input.shape[-1], dtype=input.dtype.to_real())
@@ -58,11 +59,11 @@ def eigh(input: Tensor, UPLO: str = "L") -> Eigensystem:
 
 
 def _eigh_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
-    (values, V), (of_values, of_V) = results, grads
-    turn = V.mH @ of_V
+    (values, V), (grad_values, grad_V) = results, grads
+    turn = V.mH @ grad_V
     require_free_phase(turn.diagonal(0, -2, -1))
     mixing = quotient(_off_diagonal(turn - turn.mH) / 2, _gaps(values))
-    return V @ (mixing + of_values.diag_embed()) @ V.mH
+    return V @ (mixing + grad_values.diag_embed()) @ V.mH
 
 
 @primitive(Rounding.SOLVE, a=_eigh_gradient)
@@ -73,7 +74,7 @@ def _eigh(a: Array, *, triangle: Any) -> Any:
 
 @op("linalg.", out=Out.EXACT)
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
-    """The eigenvalues of `linalg.eigh` alone."""
+    """Computes the eigenvalues of a Hermitian matrix, in ascending order."""
     return eigh(input, UPLO).eigenvalues
 
 
@@ -94,11 +95,11 @@ def lobpcg(
     ortho_fparams: Any = None,
     ortho_bparams: Any = None,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest solutions of `A v = value · B v`, the most extreme first.
+    """Finds the `k` largest or smallest solutions of `A v = value · B v`, most extreme first.
 
-    `A` is symmetric and `B` positive definite. This does not iterate: it takes them from a whole
-    `linalg.eigh`, in cubic time. So `X` only gives `k` its default, what else steers an iteration
-    has no effect, and a `tracker` is an error.
+    `A` is symmetric and `B` positive definite. This implementation does not iterate, but runs a
+    full `linalg.eigh` in cubic time. So `X` only provides the default of `k`, the other iteration
+    settings have no effect, and a `tracker` raises an error.
     """
     require_lapack(A, square=True)
     if tracker is not None:
@@ -111,7 +112,7 @@ def lobpcg(
     A = _hermitian_part(A)
     if B is None:
         values, V = eigh(A)
-    else:  # with B = L Lᴴ, the vectors Lᴴ v solve the plain problem of L⁻¹ A L⁻ᴴ
+    else:  # With B = L Lᴴ, the vectors Lᴴ v are the eigenvectors of L⁻¹ A L⁻ᴴ.
         L = linalg_cholesky(_hermitian_part(B))
         half = solve_triangular(L, A, upper=False)
         values, V = eigh(solve_triangular(L.mH, half, upper=True, left=False))
@@ -122,15 +123,15 @@ def lobpcg(
 
 
 def _hermitian_part(matrix: Tensor) -> Tensor:
-    """Makes both triangles count, so that the Hermitian gradient is the true one."""
+    """Averages both triangles, so that the Hermitian gradient is the true one."""
     return matrix + (matrix.mH - matrix) / 2
 
 
 @op("linalg.", out=True)
 def eig(input: Tensor) -> Eigensystem:
-    """The eigenvalues of any square matrix, in no order, and vectors of length 1. Both are complex.
+    """Computes the eigenvalues and unit eigenvectors of a square matrix.
 
-    A matrix that holds NaN or infinity is an error.
+    Both are complex, and in no particular order. NaN or infinity in the matrix raises an error.
     """
     require_lapack(input, square=True)
     dtype = input.dtype.to_complex()
@@ -139,13 +140,13 @@ def eig(input: Tensor) -> Eigensystem:
 
 
 def _eig_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
-    (values, V), (of_values, of_V) = results, grads
-    turn = V.mH @ of_V
+    (values, V), (grad_values, grad_V) = results, grads
+    turn = V.mH @ grad_V
     along = turn.diagonal(0, -2, -1)
     require_free_phase(along)
-    across = turn - V.mH @ V * along.real.unsqueeze(-2)  # each vector keeps its length of 1
+    across = turn - V.mH @ V * along.real.unsqueeze(-2)  # Each vector keeps its length of 1.
     mixing = quotient(_off_diagonal(across), _gaps(values).conj())
-    return unchecked_solve(V.mH, (mixing + of_values.diag_embed()) @ V.mH)
+    return unchecked_solve(V.mH, (mixing + grad_values.diag_embed()) @ V.mH)
 
 
 @primitive(Rounding.SOLVE, a=_eig_gradient)
@@ -159,5 +160,5 @@ def _eig(a: Array) -> tuple[Array, Array]:
 
 @op("linalg.", out=True)
 def eigvals(input: Tensor) -> Tensor:
-    """The eigenvalues of `linalg.eig` alone."""
+    """Computes the complex eigenvalues of a square matrix, in no particular order."""
     return eig(input).eigenvalues

@@ -1,4 +1,4 @@
-"""Inverses and square systems, by elimination."""
+"""Matrix inverses and square linear systems, by Gaussian elimination."""
 
 from __future__ import annotations
 
@@ -34,16 +34,24 @@ class CheckedSolution(NamedTuple):
 
 @op("linalg.", out=Out.EXACT)
 def inv(A: Tensor) -> Tensor:
-    """The inverse of each square matrix, in column-major order as LAPACK leaves it.
+    """Computes the inverse of each square matrix. The result is column-major, as in LAPACK.
 
-    A matrix is singular, which is an error, when elimination in its own dtype meets an exact 0.
+    A singular matrix raises an error. It counts as singular when elimination in its own dtype meets
+    an exact 0.
+
+    >>> refflow.linalg.inv(refflow.tensor([[1.0, 2.0], [3.0, 4.0]]))
+    tensor([[-2.0000,  1.0000],
+            [ 1.5000, -0.5000]])
     """
     return inv_ex(A, check_errors=True).inverse
 
 
 @op("linalg.", out=Out.EXACT)
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> CheckedInverse:
-    """`linalg.inv`, and the place of the first pivot that is 0, counted from 1, or else 0."""
+    """Computes `linalg.inv`, and returns an `info` code instead of raising.
+
+    `info` is the position of the first zero pivot, counted from 1, or 0 if there is none.
+    """
     require_inexact(A, "A")
     require_lapack(A, square=True)
     info = zero_pivot(A, check_errors)
@@ -61,15 +69,18 @@ def _inv(a: Array) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def inverse(input: Tensor) -> Tensor:
-    """`linalg.inv`, under its old name."""
+    """Computes `linalg.inv`, under its old name."""
     return inv(input)
 
 
 @op("linalg.", out=Out.EXACT)
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
-    """Solves `A X = B`, or else `X A = B`. A singular `A` is an error, as for `linalg.inv`.
+    """Solves `A X = B`, or `X A = B` if `left` is false. A singular `A` raises an error.
 
     `B` is a batch of vectors if it is 1D or has the shape `A.shape[:-1]`, and else of matrices.
+
+    >>> refflow.linalg.solve(refflow.tensor([[2.0, 0.0], [1.0, 1.0]]), refflow.tensor([4.0, 5.0]))
+    tensor([2., 3.])
     """
     return solve_ex(A, B, left=left, check_errors=True).result
 
@@ -78,7 +89,7 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
 def solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> CheckedSolution:
-    """`linalg.solve`, and the `info` of `linalg.inv_ex`."""
+    """Computes `linalg.solve`, and returns the `info` of `linalg.inv_ex` instead of raising."""
     are_vectors = holds_vectors(A, B)
     if are_vectors and not left:
         raise RuntimeError(f"with left=False, B must hold matrices, but has shape {tuple(B.shape)}")
@@ -100,8 +111,8 @@ def unchecked_solve(A: Tensor, B: Tensor) -> Tensor:
 
 
 def _solve_gradients(grad: Tensor, a: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
-    of_b = unchecked_solve(a.mH, grad)
-    return -of_b @ result.mH, of_b
+    grad_b = unchecked_solve(a.mH, grad)
+    return -grad_b @ result.mH, grad_b
 
 
 @primitive(Rounding.SOLVE, gradients=_solve_gradients)
@@ -116,7 +127,7 @@ def _solve(a: Array, b: Array) -> Array:
 
 @op("linalg.", out=True)
 def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
-    """The inverse under `tensordot`, of the matrix whose rows are the first `ind` dims."""
+    """Computes the inverse under `tensordot`. The first `ind` dims index the rows of the matrix."""
     rows, columns = input.shape[:ind], input.shape[ind:]
     if ind < 1 or rows.numel() != columns.numel():
         raise RuntimeError(
@@ -127,11 +138,11 @@ def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
 
 @op("linalg.", out=True)
 def tensorsolve(input: Tensor, other: Tensor, dims: Sequence[int] | None = None) -> Tensor:
-    """The `X` for which `tensordot(input, X, X.ndim)` is `other`, once `dims` are moved last."""
+    """Solves `tensordot(input, X, X.ndim) = other`, after moving `dims` of `input` to the end."""
     A = input.movedim(dims, tuple(range(-len(dims), 0))) if dims else input
     shape = A.shape[other.ndim :]
     if A.numel() != shape.numel() ** 2:
         raise RuntimeError(
-            f"shape {tuple(A.shape)} is no square matrix when cut after {other.ndim} dims"
+            f"shape {tuple(A.shape)} is not a square matrix when split after {other.ndim} dims"
         )
     return solve(A.reshape(shape.numel(), shape.numel()), other.flatten()).reshape(shape)

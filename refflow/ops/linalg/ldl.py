@@ -45,7 +45,10 @@ class CheckedLDL(NamedTuple):
 def ldl_factor_ex(
     input: Tensor, *, hermitian: bool = False, check_errors: bool = False
 ) -> CheckedLDL:
-    """`linalg.ldl_factor`, and the place of the first block that is 0, from 1, or else 0."""
+    """Computes `linalg.ldl_factor`, and returns an `info` code instead of raising.
+
+    `info` is the position of the first zero block, counted from 1, or 0 if there is none.
+    """
     require_lapack(input, square=True)
     pivots = per_matrix(input, input.shape[-1], dtype=dtypes.int32)
     results = by_columns(input), pivots, per_matrix(input, dtype=dtypes.int32)
@@ -66,14 +69,14 @@ def _ldl_factor(a: Array, *, hermitian: bool, check: bool) -> tuple[Array, Array
 
 @op("linalg.", out=Out.EXACT)
 def ldl_factor(input: Tensor, *, hermitian: bool = False) -> PackedLDL:
-    """The packed factors and the pivots, from the lower triangle. It has no derivative."""
+    """Computes the packed LDL factors and pivots from the lower triangle. There is no gradient."""
     packed, pivots, _ = ldl_factor_ex(input, hermitian=hermitian, check_errors=True)
     return PackedLDL(packed, pivots)
 
 
 @op("linalg.", out=Out.EXACT)
 def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
-    """Solves `A X = B`, given `linalg.ldl_factor(A)`. It has no derivative by `LD`."""
+    """Solves `A X = B`, given `linalg.ldl_factor(A)`. There is no gradient for `LD`."""
     system_shape(LD, B)
     if pivots.shape != LD.shape[:-1] or pivots.dtype.category is not Category.INTEGER:
         raise RuntimeError(
@@ -85,7 +88,7 @@ def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False)
 
 
 def unpack(packed: Array, pivots: Array, hermitian: bool) -> tuple[Array, Array]:
-    """`M` and `D` of one matrix."""
+    """Unpacks `M` and `D` of one matrix."""
     n = len(packed)
     M, D = np.eye(n, dtype=packed.dtype), np.zeros_like(packed)
     start = 0

@@ -1,4 +1,4 @@
-"""Rank, the pseudoinverse and least squares: each takes small singular values for 0."""
+"""Rank, the pseudoinverse and least squares, which all treat small singular values as 0."""
 
 from __future__ import annotations
 
@@ -37,10 +37,11 @@ def matrix_rank(
     atol: float | Tensor | None = None,
     rtol: float | Tensor | None = None,
 ) -> Tensor:
-    """How many singular values exceed both `atol`, or `tol` of old, and `rtol` times the largest.
+    """Counts the singular values that exceed both `atol` and `rtol` times the largest.
 
-    By default `rtol` is `eps · max(m, n)`, or 0 if `atol` is positive. A tensor gives each matrix
-    its own tolerance. With `hermitian`, only the lower triangle is read.
+    `tol` is the old name of `atol`. By default `rtol` is `eps · max(m, n)`, or 0 if `atol` is
+    positive. A tensor gives each matrix its own tolerance. With `hermitian`, only the lower
+    triangle is read.
     """
     if tol is not None:
         if atol is not None or rtol is not None:
@@ -75,9 +76,10 @@ def pinv(
     atol: float | Tensor | None = None,
     rtol: float | Tensor | None = None,
 ) -> Tensor:
-    """`V diag(1/S) Uᴴ`, over the singular values that `linalg.matrix_rank` counts.
+    """Computes the Moore-Penrose pseudoinverse `V diag(1/S) Uᴴ`.
 
-    `rcond` is the old name of `rtol`. The gradient takes the rank to stay as it is.
+    It uses the singular values that `linalg.matrix_rank` counts, and `rcond` is the old name of
+    `rtol`. The gradient assumes that the rank stays constant.
     """
     if rcond is not None and (atol is not None or rtol is not None):
         raise TypeError("takes rcond, or else atol and rtol")
@@ -92,7 +94,7 @@ def _of_rank(A: Tensor, rank: Tensor, hermitian: bool = False) -> Tensor:
 
 
 def _pinv_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
-    if a.shape[-2] < a.shape[-1]:  # so that the square products below are the small ones
+    if a.shape[-2] < a.shape[-1]:  # Transposing makes the square products below the smaller ones.
         return _pinv_gradient(grad.mH, a.mH, result.mH).mH
     P, G = result, grad.mH
     outside_columns = G - a @ (P @ G)
@@ -109,7 +111,7 @@ def _pinv(a: Array, rank: Array, *, hermitian: bool) -> Array:
 
 @op(method=True)
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
-    """The old form of `linalg.pinv`. Its default keeps values that are mere rounding in float32."""
+    """Computes `linalg.pinv` with an older default, which in float32 keeps rounding noise."""
     return pinv(input, rcond)
 
 
@@ -117,11 +119,11 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
 def lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> LeastSquares:
-    """The shortest `X` among those that minimise `‖A X - b‖`: `pinv(A, rcond) @ b`.
+    """Finds the `X` of least norm that minimises `‖A X - b‖`: `pinv(A, rcond) @ b`.
 
-    `driver` decides which other results are filled in; the rest are empty. "gels" takes the rank
-    to be full, and gives none. "gelsd" and "gelss" give the singular values. The squared residuals
-    come for tall matrices that all have full rank, but not from "gelsy", the CPU's default.
+    `driver` decides which other results are filled in, and the rest are empty. "gels" assumes full
+    rank, and returns no rank. "gelsd" and "gelss" return the singular values. The squared residuals
+    are returned for tall matrices that all have full rank, except by "gelsy", the CPU's default.
     """
     require_lapack(input, "input")
     same_dtype(input=input, b=b)
@@ -136,7 +138,7 @@ def lstsq(
             f"b of shape {tuple(b.shape)} does not fit input of shape {tuple(input.shape)}"
         )
     values = svdvals(input.detach())
-    if rcond is not None and rcond < 0:  # LAPACK's way to ask for the unit roundoff
+    if rcond is not None and rcond < 0:  # In LAPACK a negative value asks for the unit roundoff.
         rcond = dtypes.finfo(values.dtype).eps / 2
     rank = _count_above(values, None, 0.0 if driver == "gels" else rcond, max(m, n))
     X = _of_rank(input, rank) @ B

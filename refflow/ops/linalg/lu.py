@@ -56,7 +56,7 @@ class UnpackedLU(NamedTuple):
 
 
 def eliminate(a: Array) -> tuple[Array, Array]:
-    """The packed factors, and the pivots counted from 0."""
+    """Returns the packed factors, and the pivots counted from 0."""
     if not a.size:
         return a, np.zeros((*a.shape[:-2], min(a.shape[-2:])), int)
     getrf = lapack("getrf", a)
@@ -65,7 +65,7 @@ def eliminate(a: Array) -> tuple[Array, Array]:
 
 
 def zero_pivot(A: Tensor, check: bool) -> Tensor:
-    """The `info` of each matrix. With `check`, a singular one is an error."""
+    """Returns the `info` of each matrix. With `check`, a singular one raises an error."""
     return _zero_pivot(per_matrix(A, dtype=dtypes.int32), A, check=check)
 
 
@@ -92,8 +92,8 @@ def _lu_gradient(grad: Tensor, results: Sequence[Tensor]) -> Tensor:
     packed, pivots = results
     (m, n), k = packed.shape[-2:], pivots.shape[-1]
     L, U = _triangles(packed)
-    of_L, of_U = grad[..., :k].tril(-1), grad[..., :k, :].triu()
-    balance = L.mH @ of_L - of_U @ U.mH
+    grad_L, grad_U = grad[..., :k].tril(-1), grad[..., :k, :].triu()
+    balance = L.mH @ grad_L - grad_U @ U.mH
 
     def undo_L(x: Tensor) -> Tensor:
         return solve_triangular(L[..., :k, :].mH, x, upper=True, unitriangular=True)
@@ -102,9 +102,9 @@ def _lu_gradient(grad: Tensor, results: Sequence[Tensor]) -> Tensor:
         return solve_triangular(U[..., :k].mH, x, upper=False, left=False)
 
     if m <= n:
-        permuted = undo_L(of_U + undo_U(balance.tril(-1)) @ identity(grad, k, n))
+        permuted = undo_L(grad_U + undo_U(balance.tril(-1)) @ identity(grad, k, n))
     else:
-        permuted = undo_U(of_L - cat([undo_L(balance.triu()), ignored(of_L[..., k:, :])], -2))
+        permuted = undo_U(grad_L - cat([undo_L(balance.triu()), ignored(grad_L[..., k:, :])], -2))
     return _rows(permuted, _row_order(pivots, m).argsort(dim=-1))
 
 
@@ -121,7 +121,7 @@ def _triangles(packed: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _row_order(pivots: Tensor, rows: int) -> Tensor:
-    """For each row of `L U`, which row of `A` it is."""
+    """Returns which row of `A` each row of `L U` is."""
     if pivots.dtype is not dtypes.int32:
         raise RuntimeError(f"pivots must be int32, not {pivots.dtype.name}")
     return _exchanged(
@@ -152,32 +152,42 @@ def _require_pivots(packed: Tensor, pivots: Tensor) -> None:
 
 @op("linalg.", out=Out.EXACT)
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> CheckedLU:
-    """`linalg.lu_factor`, and the place of the first 0 on the diagonal of `U`, from 1, or 0."""
+    """Computes `linalg.lu_factor`, and returns an `info` code instead of raising.
+
+    `info` is the position of the first 0 on the diagonal of `U`, counted from 1, or 0 if there is
+    none.
+    """
     return CheckedLU(*_factors(A, pivot), zero_pivot(A, check_errors))
 
 
 @op("linalg.", out=Out.EXACT)
 def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
-    """`L` and `U` in one matrix, and the pivots. A 0 on the diagonal of `U` is an error."""
+    """Computes `L` and `U`, packed in one matrix, and the pivots.
+
+    A 0 on the diagonal of `U` raises an error.
+    """
     packed, pivots, _ = lu_factor_ex(A, pivot=pivot, check_errors=True)
     return PackedLU(packed, pivots)
 
 
 @op(out=True)
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
-    """The old form of `linalg.lu_factor_ex`, which gives `info` only when asked."""
+    """Computes `linalg.lu_factor_ex` in its old form, which returns `info` only on request."""
     return lu_factor_ex(A, pivot=pivot) if get_infos else tuple(_factors(A, pivot))
 
 
 @op("Tensor.lu")
 def _lu_method(self: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
-    """`lu`, as a tuple without names."""
+    """Computes `lu`, and returns a plain tuple."""
     return tuple(lu(self, pivot, get_infos))
 
 
 @op("linalg.lu", out=Out.EXACT, one_node=True)
 def linalg_lu(A: Tensor, *, pivot: bool = True) -> UnpackedLU:
-    """`A = P L U`, of any shape. A pivot is the largest left in its column, by `|re| + |im|`."""
+    """Factorises a matrix of any shape as `A = P L U`.
+
+    Each pivot is the largest remaining element of its column, by `|re| + |im|`.
+    """
     return lu_unpack(*_factors(A, pivot))
 
 
@@ -185,7 +195,10 @@ def linalg_lu(A: Tensor, *, pivot: bool = True) -> UnpackedLU:
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> UnpackedLU:
-    """`P`, `L` and `U` from what `linalg.lu_factor` gives. Those not asked for are empty."""
+    """Unpacks the result of `linalg.lu_factor` into `P`, `L` and `U`.
+
+    Those not requested are empty.
+    """
     require_matrices(LU_data, "LU_data")
     P, L, U = (LU_data.new_empty(0) for _ in range(3))
     if unpack_pivots:
@@ -202,7 +215,10 @@ def lu_unpack(
 def linalg_lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
-    """Solves `A X = B`, or else `X A = B`, given `linalg.lu_factor(A)`. `adjoint` means `Aᴴ`."""
+    """Solves `A X = B`, or `X A = B` if `left` is false, given `linalg.lu_factor(A)`.
+
+    With `adjoint`, `Aᴴ` takes the place of `A`.
+    """
     system_shape(LU, B, left)
     _require_pivots(LU, pivots)
     if not left:
@@ -218,5 +234,5 @@ def linalg_lu_solve(
 
 @op(method=True, out=Out.EXACT)
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
-    """The old form of `linalg.lu_solve`, with `B` first."""
+    """Computes `linalg.lu_solve` in its old form, with `B` first."""
     return linalg_lu_solve(LU_data, LU_pivots, input)

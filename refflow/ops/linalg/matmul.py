@@ -1,4 +1,4 @@
-"""Matrix products. Operands must have one dtype, which may be an integer; they do not promote."""
+"""Matrix products. The operands are not promoted, so they must have the same dtype."""
 
 from __future__ import annotations
 
@@ -14,9 +14,16 @@ from refflow.ops.rules.result_meta import contiguous_like, destination
 
 @op(method=True, out=Out.EXACT, operator="matmul", aliases=["linalg.matmul"])
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The product of the matrices in the last two dims. The dims before them broadcast.
+    """Multiplies the matrices in the last two dims, and broadcasts the dims before them.
 
-    A vector counts as a row on the left and as a column on the right, and that dim is dropped.
+    A vector counts as a row on the left and as a column on the right, and that dim is dropped from
+    the result.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x @ refflow.tensor([1, 10])
+    tensor([21, 43])
+    >>> (refflow.ones(5, 2, 3) @ refflow.ones(3, 4)).shape
+    refflow.Size([5, 2, 4])
     """
     return _product(input, other, out)
 
@@ -43,19 +50,19 @@ def mismatch(a: Tensor, b: Tensor) -> RuntimeError:
 
 
 def rows(x: Tensor) -> Tensor:
-    """One matrix of all the rows in a batch."""
+    """Flattens the batch dims, so that all rows are in one matrix."""
     return x if x.ndim == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
 
 
 def _batch_sum(left: Tensor, right: Tensor, batch: Shape, shape: Shape) -> Tensor:
-    """`(left @ right).sum_to_size(shape)`, without a product for each matrix of the `batch`."""
+    """Computes `(left @ right).sum_to_size(shape)` without a product for each matrix in `batch`."""
     if batch == shape[:-2]:
         return left @ right
     kept = (1,) * (len(batch) + 2 - len(shape)) + tuple(shape[:-2])
     summed = [dim for dim, size in enumerate(batch) if size != kept[dim]]
     if not summed:
         return left @ right
-    # The summed dims join the one that the product sums over anyway.
+    # The summed dims are merged into the one that the product sums over anyway.
     left, right = (x[(None,) * (len(batch) + 2 - x.ndim)] for x in (left, right))
     first = -1 - len(summed)
     side_by_side = left.movedim(summed, tuple(range(first, -1))).flatten(first)
@@ -64,7 +71,7 @@ def _batch_sum(left: Tensor, right: Tensor, batch: Shape, shape: Shape) -> Tenso
 
 
 def _right_gradient(grad: Tensor, a: Tensor, b_meta: TensorMeta) -> Tensor:
-    if b_meta.ndim == 2:  # the usual case, in fewer steps
+    if b_meta.ndim == 2:  # The usual case needs fewer steps.
         return rows(a).mH @ rows(grad)
     return _batch_sum(a.mH, grad, grad.shape[:-2], b_meta.shape)
 
@@ -90,13 +97,17 @@ def _of_ranks(ranks: Shape, a: Tensor, b: Tensor, out: Tensor | None = None) -> 
 
 @op(method=True, out=Out.EXACT)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
-    """`matmul` for two vectors. Neither is conjugated."""
+    """Computes the dot product of two vectors. Neither is conjugated.
+
+    >>> refflow.dot(refflow.tensor([1, 2]), refflow.tensor([3, 4]))
+    tensor(11)
+    """
     return _of_ranks((1, 1), input, tensor)
 
 
 @op(method=True, out=Out.EXACT)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
-    """`matmul` for a matrix and a vector."""
+    """Multiplies a matrix by a vector."""
     if not input.ndim:
         raise IndexError("input must be a matrix, but is 0-d")
     return _of_ranks((2, 1), input, vec)
@@ -104,11 +115,19 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 @op(method=True, out=Out.EXACT)
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`matmul` for two matrices."""
+    """Multiplies two matrices.
+
+    >>> refflow.mm(refflow.tensor([[1, 2]]), refflow.tensor([[3], [4]]))
+    tensor([[11]])
+    """
     return _of_ranks((2, 2), input, mat2, out)
 
 
 @op(method=True, out=Out.EXACT)
 def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`matmul` for two batches of matrices, which do not broadcast."""
+    """Multiplies two batches of matrices, which must have the same batch size.
+
+    >>> refflow.bmm(refflow.ones(5, 2, 3), refflow.ones(5, 3, 4)).shape
+    refflow.Size([5, 2, 4])
+    """
     return _of_ranks((3, 3), input, mat2, out)

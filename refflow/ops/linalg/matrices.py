@@ -1,4 +1,4 @@
-"""What the linear algebra ops share: their checks, their layouts, and the way to LAPACK."""
+"""What the linear algebra ops share: checks, column-major results, and calls to LAPACK."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def require_matrices(x: Tensor, name: str = "A", square: bool = False) -> None:
 
 
 def require_lapack(x: Tensor, name: str = "A", square: bool = False) -> None:
-    """Matrices of a dtype that LAPACK has: a 32- or 64-bit float, real or complex."""
+    """Checks for matrices of a dtype that LAPACK supports: 32- or 64-bit, real or complex."""
     require_matrices(x, name, square)
     if not x.dtype.is_inexact or dtypes.accumulator(x.dtype) is not x.dtype:
         raise NotImplementedError(
@@ -45,7 +45,7 @@ def require_lapack(x: Tensor, name: str = "A", square: bool = False) -> None:
 
 
 def system_shape(A: Tensor, B: Tensor, left: bool = True) -> Shape:
-    """The shape of `X` in `A X = B`, or else in `X A = B`, for a square `A`."""
+    """Checks a square system, and returns the shape of `X` in `A X = B` or `X A = B`."""
     require_lapack(A, square=True)
     require_matrices(B, "B")
     same_dtype(A=A, B=B)
@@ -60,7 +60,7 @@ def system_shape(A: Tensor, B: Tensor, left: bool = True) -> Shape:
 def by_columns(
     x: Tensor, shape: Shape | None = None, dtype: dtypes.dtype | None = None
 ) -> TensorMeta:
-    """A batch of column-major matrices, as LAPACK leaves them. By default they are like `x`."""
+    """Describes a batch of column-major matrices, by default with the shape and dtype of `x`."""
     shape = x.shape if shape is None else shape
     rank = len(shape)
     columns_first = (rank - 2, rank - 1, *reversed(range(rank - 2)))
@@ -72,59 +72,64 @@ def column_major(x: Tensor) -> Tensor:
 
 
 def per_matrix(x: Tensor, *shape: int, dtype: dtypes.dtype | None = None) -> TensorMeta:
-    """A result of `shape`, by default one number, for each matrix of `x`."""
+    """Describes a result of `shape`, by default one number, for each matrix of `x`."""
     return contiguous_like(x, (*x.shape[:-2], *shape), dtype)
 
 
 def identity(x: Tensor, rows: int, columns: int | None = None) -> Tensor:
-    """An identity matrix with the dtype and device of `x`."""
+    """Returns an identity matrix with the dtype and device of `x`."""
     return eye(rows, rows if columns is None else columns, dtype=x.dtype, device=x.device)
 
 
 def ignored(x: Tensor) -> Tensor:
-    """Zeros, even where `x` is NaN. They stay in the graph, and give `x` a gradient of zeros."""
+    """Returns zeros, even where `x` is NaN. Autograd gives `x` a gradient of zeros."""
     return x.where(constant(False, dtypes.bool), constant(0, x.dtype))
 
 
 def lapack(routine: str, *operands: Array) -> Any:
-    """A routine such as "getrf" for the operands' dtype. It takes one matrix at a time."""
+    """Looks up a routine such as "getrf" for the operands' dtype. It takes one matrix at a time."""
     return scipy.linalg.get_lapack_funcs(routine, operands)
 
 
 def raise_for_first(info: Array, problem: str) -> None:
-    """Fails for the first matrix whose `info` is not 0. That number fills the `{}` in `problem`."""
+    """Raises for the first matrix whose `info` is not 0.
+
+    That number fills the `{}` in `problem`.
+    """
     for batch in np.argwhere(info)[:1].tolist():
         which = f"matrix {tuple(batch)} of the batch" if batch else "the matrix"
         raise LinAlgError(f"{which} {problem.format(info[*batch])}")
 
 
 def no_derivative() -> Tensor:
-    """The gradient of a primitive that has none in PyTorch either."""
+    """Raises, as the gradient of a primitive that has none in PyTorch either."""
     raise NotImplementedError("the derivative of this factorisation is not implemented")
 
 
 def first_zero(diagonals: Array) -> Array:
-    """LAPACK's `info`: the place of the first 0 along the last axis, counted from 1, or else 0."""
+    """Returns LAPACK's `info`: the position of the first 0 in the last axis, from 1, or else 0."""
     none = np.zeros((*diagonals.shape[:-1], 1), bool)
     return np.asarray(np.concatenate([none, diagonals == 0], -1).argmax(-1))
 
 
 def mirrored(a: Array, upper: bool = False, hermitian: bool = True) -> Array:
-    """The Hermitian or symmetric matrices that one triangle of `a` stands for."""
+    """Completes one triangle of `a` to a Hermitian or symmetric matrix."""
     triangle = np.triu(a, 1) if upper else np.tril(a, -1)
     diagonal = np.where(np.eye(a.shape[-1], dtype=bool), a.real if hermitian else a, 0)
     return np.asarray(triangle + diagonal + (triangle.conj() if hermitian else triangle).mT)
 
 
 def quotient(numerator: Tensor, gap: Tensor) -> Tensor:
-    """Division in which 0/0 is 0: equal values do no harm if the loss ignores their vectors."""
+    """Divides with 0/0 = 0, since repeated values are harmless if the loss ignores
+    their vectors.
+    """
     return numerator / gap.where((gap != 0) | (numerator != 0), 1)
 
 
 def require_free_phase(turn: Tensor) -> None:
-    """Complex vectors come with any phase, so a loss that changes with it has no gradient.
+    """Raises if the loss depends on the phase of complex vectors, which is arbitrary.
 
-    `turn` is its derivative by each vector's phase. PyTorch lets 0.01 pass, and so does this.
+    `turn` is the derivative with respect to each phase. The tolerance of 0.01 is PyTorch's.
     """
     if turn.dtype.is_complex and not turn.is_meta and (turn.imag.abs() > 0.01).any():
         raise RuntimeError("the loss depends on the phase of the vectors, which is arbitrary")
@@ -132,7 +137,7 @@ def require_free_phase(turn: Tensor) -> None:
 
 @contextmanager
 def converging() -> Iterator[None]:
-    """Around an iteration of NumPy's, to give its failure PyTorch's class."""
+    """Converts NumPy's failure to converge into the exception class that PyTorch raises."""
     try:
         yield
     except np.linalg.LinAlgError:

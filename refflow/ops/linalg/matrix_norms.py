@@ -1,4 +1,4 @@
-"""The norms of matrices, the condition number, and the two `norm`s that serve for vectors too."""
+"""Matrix norms, the condition number, and the two `norm` ops that also take vectors."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ def matrix_norm(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """A norm of the matrices whose rows and columns run along the two dims in `dim`.
+    """Computes a norm of the matrices in the two dims `dim`.
 
-    "fro" is the 2-norm of the elements, and "nuc" the sum of the singular values. 2 is the largest
-    singular value, 1 the largest sum of magnitudes in a column, and inf in a row. The negative
-    orders take the smallest instead.
+    "fro" is the 2-norm of the elements, and "nuc" the sum of the singular values. Order 2 is the
+    largest singular value, 1 the largest absolute column sum, and inf the largest absolute row sum.
+    The negative orders take the smallest instead.
     """
     require_matrices(input, "input")
     x, dims = norm_operand(input, dtype), wrap_dims(dim, input)
@@ -44,7 +44,7 @@ def matrix_norm(
         sizes = vector_norm(matrices, 1, -2 if ord in (1, -1) else -1)
     if ord in (-1, -2, -math.inf):
         norms = sizes.amin(-1)
-    elif ord == "nuc" or not sizes.shape[-1]:  # the largest of no sizes is 0
+    elif ord == "nuc" or not sizes.shape[-1]:  # The norm of an empty matrix is 0.
         norms = sizes.sum(-1)
     else:
         norms = sizes.amax(-1)
@@ -60,7 +60,10 @@ def linalg_norm(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """`vector_norm` over one dim, and `matrix_norm` over two. Without `ord`, always the 2-norm."""
+    """Computes `vector_norm` over one dim, or `matrix_norm` over two.
+
+    Without `ord` it is always the 2-norm of the elements.
+    """
     dims = tuple(range(input.ndim)) if dim is None else as_tuple(dim)
     if len(dims) not in (1, 2) and (ord is not None or dim is not None):
         raise RuntimeError(f"can take this norm over 1 or 2 dims, but not over {len(dims)}")
@@ -77,7 +80,13 @@ def norm(
     keepdim: bool = False,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """The old norm. For a number `p` it is `vector_norm`, however many dims it runs over."""
+    """Computes a norm, by default the 2-norm.
+
+    In this older op, a number `p` always means `vector_norm`, over any number of dims.
+
+    >>> refflow.tensor([3.0, 4.0]).norm()
+    tensor(5.)
+    """
     if p is None or (p == "fro" and (dim is None or len(as_tuple(dim)) <= 2)):
         p = 2
     if isinstance(p, str):
@@ -87,7 +96,7 @@ def norm(
 
 @op(out=Out.EXACT)
 def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
-    """The 2-norm over one or two dims."""
+    """Returns the 2-norm over one or two dims."""
     if len(as_tuple(dim)) > 2:
         raise RuntimeError(f"dim must name at most 2 dims, not {dim}")
     return vector_norm(input, 2, dim, keepdim)
@@ -95,7 +104,7 @@ def frobenius_norm(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
 
 @op(out=Out.EXACT)
 def nuclear_norm(input: Tensor, dim: Ints | bool = (-2, -1), keepdim: bool = False) -> Tensor:
-    """The sum of the singular values. `keepdim` may stand in the place of `dim`."""
+    """Sums the singular values. `keepdim` may be passed in the position of `dim`."""
     if isinstance(dim, bool):
         return matrix_norm(input, "nuc", keepdim=dim)
     return matrix_norm(input, "nuc", dim, keepdim)
@@ -103,7 +112,10 @@ def nuclear_norm(input: Tensor, dim: Ints | bool = (-2, -1), keepdim: bool = Fal
 
 @op("linalg.", out=True)
 def cond(input: Tensor, p: float | str | None = None) -> Tensor:
-    """`‖A‖ ‖A⁻¹‖` in a `matrix_norm`. For the default, 2, and for -2, `A` need not be square."""
+    """Computes the condition number `‖A‖ ‖A⁻¹‖` in a `matrix_norm`.
+
+    For the default order 2, and for -2, `A` need not be square.
+    """
     p = 2 if p is None else p
     require_lapack(input, "input", square=p not in (2, -2))
     if p not in _ORDERS:

@@ -18,7 +18,7 @@ from refflow.ops.shape.joining import cat
 
 @op(method=True, out=Out.EXACT, in_float32=True, aliases=["linalg.matrix_power"])
 def matrix_power(input: Tensor, n: int) -> Tensor:
-    """`input` times itself `n` times, by squaring. A negative `n` takes powers of the inverse."""
+    """Raises a matrix to the power `n`, by squaring. A negative `n` takes powers of the inverse."""
     require_matrices(input, "input", square=True)
     if n == 0:
         return (ignored(input) + identity(input, input.shape[-1])).contiguous()
@@ -32,7 +32,10 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
 
 @op(method=True, aliases=["linalg.matrix_exp"], in_float32=True)
 def matrix_exp(input: Tensor) -> Tensor:
-    """`Σ Aᵏ / k!`. NaN or infinity in a matrix gives NaN throughout, unless it is 1 by 1."""
+    """Computes the matrix exponential `Σ Aᵏ / k!`.
+
+    NaN or infinity in a matrix larger than 1 by 1 makes its whole result NaN.
+    """
     require_matrices(input, "input", square=True)
     require_inexact(input)
     return (
@@ -43,7 +46,7 @@ def matrix_exp(input: Tensor) -> Tensor:
 
 
 def _matrix_exp_gradient(grad: Tensor, a: Tensor) -> Tensor:
-    """The derivative of `exp` at `X`, towards `G`, is the top right block of `exp([X G; 0 X])`."""
+    """Uses that the derivative at `X` in direction `G` is the top right of `exp([X G; 0 X])`."""
     n = a.shape[-1]
     blocks = cat([cat([a.mH, grad], -1), cat([a.new_zeros(a.shape), a.mH], -1)], -2)
     return matrix_exp(blocks)[..., :n, n:]
@@ -62,7 +65,10 @@ def _powers(x: Tensor, columns: int) -> Tensor:
 
 @op("linalg.vander")
 def linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
-    """The powers 0 to `N - 1` of each element, along a new last dim. Integers become int64."""
+    """Builds a Vandermonde matrix: the powers 0 to `N - 1` along a new last dim.
+
+    Integers become int64.
+    """
     if x.dtype is dtypes.bool or dtypes.accumulator(x.dtype) is not x.dtype:
         raise RuntimeError(f"x must be integers, or floats of 32 or 64 bits, not {x.dtype.name}")
     x = at_least_1d(x)
@@ -73,7 +79,7 @@ def linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
 
 @op()
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
-    """The old form of `linalg.vander`, for one vector. By default its powers descend."""
+    """Builds the Vandermonde matrix of one vector. By default the powers descend."""
     if x.ndim != 1 or (N or 0) < 0:
         raise RuntimeError(f"x must be 1D and N not negative, not {tuple(x.shape)} and {N}")
     powers = _powers(x, x.shape[0] if N is None else N)

@@ -1,4 +1,4 @@
-"""Products beyond `matmul`: scaled and added to, outer, cross and chained."""
+"""Products other than `matmul`: fused with an addition, outer, cross and chained."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ from refflow.ops.shape.joining import stack
 
 
 def _scaled(x: Tensor, factor: Number, name: str) -> Tensor:
-    """As in BLAS, a factor of 0 leaves `x` unread. For integers the factor loses its fraction."""
+    """Multiplies `x` by a factor.
+
+    As in BLAS, a factor of 0 ignores `x`. For integers the factor is truncated.
+    """
     if factor == 0:
         return ignored(x)
     return x if factor == 1 else x * checked_constant(factor, x.dtype, name)
@@ -49,7 +52,10 @@ def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tenso
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    """`beta · input + alpha · mm(mat1, mat2)`. A term whose factor is 0 is ignored, NaN and all."""
+    """Computes `beta · input + alpha · (mat1 @ mat2)`.
+
+    A term whose factor is 0 is ignored, even if it holds NaN.
+    """
     return _added(input, mm(mat1, mat2), beta, alpha)
 
 
@@ -57,7 +63,7 @@ def addmm(
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    """As `addmm`, for the product of a matrix and a vector."""
+    """Computes `beta · input + alpha · (mat @ vec)`. See `addmm`."""
     return _added(input, mv(mat, vec), beta, alpha)
 
 
@@ -65,7 +71,7 @@ def addmv(
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    """As `addmm`, for a batch of products."""
+    """Computes `beta · input + alpha · (batch1 @ batch2)` for a batch. See `addmm`."""
     return _added(input, bmm(batch1, batch2), beta, alpha)
 
 
@@ -73,7 +79,7 @@ def baddbmm(
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    """As `addmm`, for the sum of a batch of products."""
+    """Computes `beta · input + alpha · Σ batch1[i] @ batch2[i]`. See `addmm`."""
     if (batch1.ndim, batch2.ndim) != (3, 3) or batch1.shape[::2] != batch2.shape[:2]:
         raise mismatch(batch1, batch2)
     side_by_side, stacked = batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)
@@ -84,12 +90,17 @@ def addbmm(
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
-    """`beta · input + alpha · outer(vec1, vec2)`. Unlike `addmm`, it promotes and takes bools."""
+    """Computes `beta · input + alpha · outer(vec1, vec2)`.
+
+    Unlike `addmm`, it promotes and takes bools.
+    """
     dtype = result_type(input, vec1, vec2)
     for name, factor in {"beta": beta, "alpha": alpha}.items():
         is_misplaced_bool = isinstance(factor, bool) and dtype is not dtypes.bool
         if is_misplaced_bool or not (dtype.is_inexact or isinstance(factor, int)):
-            raise RuntimeError(f"{name} {factor} does not suit a result of dtype {dtype.name}")
+            raise RuntimeError(
+                f"{name} {factor} cannot be used with a result of dtype {dtype.name}"
+            )
     product = outer(vec1.to(dtype), vec2.to(dtype))
     _require_broadcast(input, product)
     return _scaled(input.to(dtype), beta, "beta") + product * checked_constant(
@@ -99,7 +110,14 @@ def addr(
 
 @op(method=True, out=True, aliases=["ger"])
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
-    """The matrix of `input[i] · vec2[j]`. The two promote, and neither is conjugated."""
+    """Computes the outer product `input[i] · vec2[j]`.
+
+    Dtypes are promoted, and neither vector is conjugated.
+
+    >>> refflow.outer(refflow.tensor([1, 2]), refflow.tensor([1, 10]))
+    tensor([[ 1, 10],
+            [ 2, 20]])
+    """
     if (input.ndim, vec2.ndim) != (1, 1):
         raise RuntimeError(
             f"needs two 1D tensors, not shapes {tuple(input.shape)} and {tuple(vec2.shape)}"
@@ -109,7 +127,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 @op(method=True, out=Out.DISJOINT)
 def kron(input: Tensor, other: Tensor) -> Tensor:
-    """The Kronecker product: a block of `input[i, j, ...] · other` for each element of `input`."""
+    """Computes the Kronecker product, in which each element `a` of `input` becomes `a · other`."""
     rank = max(input.ndim, other.ndim)
     blocks, within = ((1,) * (rank - x.ndim) + tuple(x.shape) for x in (input, other))
     left = input.reshape([size for block in blocks for size in (block, 1)])
@@ -119,13 +137,13 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 @op(method=True, out=Out.EXACT)
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """`dot`, with `input` conjugated."""
+    """Computes the dot product of two vectors, with `input` conjugated."""
     return dot(input.conj(), other)
 
 
 @op("linalg.", out=Out.EXACT, in_float32=True)
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """`Σ conj(x) · y` along `dim`, after the two have been broadcast."""
+    """Computes `Σ conj(x) · y` along `dim`, after the two have been broadcast."""
     require_inexact(x, "x")
     same_dtype(x=x, y=y)
     return (x.conj() * y).sum(dim)
@@ -133,7 +151,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 
 @op("linalg.cross", out=Out.EXACT | Out.DISJOINT, in_float32=True)
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
-    """The cross product of the 3-vectors along `dim`. The other dims broadcast."""
+    """Computes the cross product of the 3-vectors along `dim`. The other dims broadcast."""
     same_dtype(input=input, other=other)
     if input.ndim != other.ndim or (input.size(dim), other.size(dim)) != (3, 3):
         raise RuntimeError(
@@ -147,7 +165,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    """`linalg.cross`, but by default along the first dim of size 3, which may be the batch."""
+    """Computes `linalg.cross`, by default along the first dim of size 3, which may be the batch."""
     if dim is None and 3 not in input.shape:
         raise RuntimeError(f"input has no dim of size 3: its shape is {tuple(input.shape)}")
     return linalg_cross(input, other, dim=input.shape.index(3) if dim is None else dim)
@@ -155,7 +173,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 
 @op(method=True)
 def trace(input: Tensor) -> Tensor:
-    """The sum of a matrix's diagonal. Integers are summed as int64."""
+    """Sums the diagonal of a matrix. Integers are summed as int64."""
     if input.ndim != 2:
         raise RuntimeError(f"input must be a matrix, not of shape {tuple(input.shape)}")
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
@@ -164,13 +182,13 @@ def trace(input: Tensor) -> Tensor:
 
 @op("linalg.")
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """`diagonal`, but by default of the last two dims."""
+    """Views a diagonal, by default that of the last two dims."""
     return A.diagonal(offset, dim1, dim2)
 
 
 @op("linalg.", out=Out.EXACT)
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """The product of a chain of matrices, in the cheapest order. Its two ends may be vectors."""
+    """Multiplies a chain of matrices in the cheapest order. The first and last may be vectors."""
     if len(tensors) < 2:
         raise RuntimeError(f"needs at least 2 tensors, not {len(tensors)}")
     first, *middle, last = tensors
@@ -181,7 +199,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 
 @op(out=Out.EXACT)
 def chain_matmul(*matrices: Tensor) -> Tensor:
-    """The product of one or more matrices, bracketed so that it takes the fewest operations."""
+    """Multiplies one or more matrices, in the order that takes the fewest operations."""
     shapes = [tuple(matrix.shape) for matrix in matrices]
     if {len(shape) for shape in shapes} != {2}:
         raise RuntimeError(f"needs a chain of 2D tensors, not shapes {shapes}")
@@ -189,7 +207,7 @@ def chain_matmul(*matrices: Tensor) -> Tensor:
 
     @cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
-        """What the product of `matrices[start:stop]` costs, and where to cut that chain in two."""
+        """Returns the cost of the product of `matrices[start:stop]`, and where to split it."""
         options = [
             (cheapest(start, cut)[0] + cheapest(cut, stop)[0] + last_cost(start, cut, stop), cut)
             for cut in range(start + 1, stop)
@@ -210,7 +228,7 @@ def chain_matmul(*matrices: Tensor) -> Tensor:
 
 @op(aliases=["nn.functional.bilinear"], in_float32=True)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
+    """Computes `input1 · weight[k] · input2 + bias[k]`, for the vectors in the inputs' last dim."""
     same_dtype(input1=input1, input2=input2, weight=weight)
     features = (*input1.shape[-1:], *input2.shape[-1:])
     if input1.shape[:-1] != input2.shape[:-1] or weight.ndim != 3 or weight.shape[1:] != features:

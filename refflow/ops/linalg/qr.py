@@ -1,4 +1,4 @@
-"""The factorisation `A = Q R`, and `Q` as a product of Householder's reflections.
+"""The factorisation `A = Q R`, and `Q` as a product of Householder reflections.
 
 LAPACK packs `R` and the reflections `I - tau v vᴴ` into one matrix. Vector `i` is 0 above the
 diagonal, 1 on it, and column `i` of that matrix below it.
@@ -42,9 +42,10 @@ class Reflections(NamedTuple):
 
 @op("linalg.qr", out=Out.EXACT)
 def linalg_qr(A: Tensor, mode: str = "reduced") -> QR:
-    """`Q` with orthonormal columns and an upper triangle `R`, whose diagonal may have any signs.
+    """Factorises `A = Q R`, with orthonormal columns in `Q` and an upper triangular `R`.
 
-    `Q` has `min(m, n)` columns if `mode` is "reduced", `m` if "complete", and is empty if "r".
+    `Q` has `min(m, n)` columns if `mode` is "reduced" and `m` if it is "complete", and is empty if
+    it is "r". The signs on the diagonal of `R` are arbitrary.
     """
     require_lapack(A)
     if mode not in ("reduced", "complete", "r"):
@@ -57,18 +58,18 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> QR:
 
 
 def _qr_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
-    (Q, R), (of_Q, of_R) = results, grads
+    (Q, R), (grad_Q, grad_R) = results, grads
     k, n = R.shape[-2:]
     if k > n:
         raise RuntimeError("the columns that mode='complete' adds to Q have no derivative")
     # The first k columns of A decide Q. Any further ones are Q times those of R.
     square, further = R[..., :k], R[..., k:]
-    of_square, of_further = of_R[..., :k], of_R[..., k:]
-    of_Q = of_Q + Q @ (further @ of_further.mH)
-    upper = (of_square @ square.mH - Q.mH @ of_Q).triu()
+    grad_square, grad_further = grad_R[..., :k], grad_R[..., k:]
+    grad_Q = grad_Q + Q @ (further @ grad_further.mH)
+    upper = (grad_square @ square.mH - Q.mH @ grad_Q).triu()
     hermitian = (upper + upper.mH) * (1 - identity(R, k) / 2)
-    of_first = solve_triangular(square.mH, of_Q + Q @ hermitian, upper=False, left=False)
-    return cat([of_first, Q @ of_further], -1)
+    grad_first = solve_triangular(square.mH, grad_Q + Q @ hermitian, upper=False, left=False)
+    return cat([grad_first, Q @ grad_further], -1)
 
 
 @primitive(Rounding.SOLVE, a=_qr_gradient)
@@ -78,13 +79,13 @@ def _qr(a: Array, *, complete: bool) -> Any:
 
 @op(method=True, out=Out.EXACT)
 def qr(input: Tensor, some: bool = True) -> QR:
-    """The old form of `linalg.qr`: `some` means "reduced"."""
+    """Computes `linalg.qr` in its old form, where `some` means "reduced"."""
     return linalg_qr(input, "reduced" if some else "complete")
 
 
 @op(method=True, out=True)
 def geqrf(input: Tensor) -> Reflections:
-    """`linalg.qr` in packed form: `R` above the reflections' vectors, and `tau`. No derivative."""
+    """Computes the QR factorisation in LAPACK's packed form. There is no gradient."""
     require_lapack(input, "input")
     results = by_columns(input), per_matrix(input, min(input.shape[-2:]))
     return Reflections(*_geqrf.several(results, input))
@@ -112,16 +113,19 @@ def _require_reflections(packed: Tensor, tau: Tensor) -> None:
 def _reflected(
     x: Tensor, packed: Tensor, tau: Tensor, adjoint: bool = False, is_identity: bool = False
 ) -> Tensor:
-    """`Q x`, or `Qᴴ x`. Reflection `i` skips `i` rows, and as many columns of an identity."""
+    """Computes `Q x`, or `Qᴴ x`.
+
+    Reflection `i` skips `i` rows, and as many columns of an identity.
+    """
     m, k = packed.shape[-2], tau.shape[-1]
     vectors = packed[..., :k].tril(-1) + identity(packed, m, k)
     tau = (tau.conj() if adjoint else tau).unsqueeze(-2)
-    if not k or x.is_meta:  # this has the right shape, and gives the operands their gradients
+    if not k or x.is_meta:  # This has the right shape, and gives the operands their gradients.
         return x - (vectors * tau) @ (vectors.mH @ x)
     for i in range(k) if adjoint else reversed(range(k)):
         first, v = i * is_identity, vectors[..., i:, i : i + 1]
         block = x[..., i:, first:]
-        if is_identity:  # the block's first row and column are still 1 and then zeros
+        if is_identity:  # The block's first row and column are still those of the identity.
             along = cat([block[..., :1, :1], v[..., 1:, :].mH @ block[..., 1:, 1:]], -1)
         else:
             along = v.mH @ block
@@ -132,7 +136,7 @@ def _reflected(
 
 @op("linalg.", out=True)
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
-    """The first `n` columns of the product of the reflections in an `m` by `n` matrix, `m ≥ n`."""
+    """Returns the first `n` columns of `Q`, from the reflections packed in an `m` by `n` matrix."""
     _require_reflections(input, tau)
     m, n = input.shape[-2:]
     if m < n:
@@ -144,7 +148,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
 
 @op(method=True, out=True)
 def orgqr(input: Tensor, input2: Tensor) -> Tensor:
-    """`linalg.householder_product`, under LAPACK's name."""
+    """Computes `linalg.householder_product`, under LAPACK's name."""
     return householder_product(input, input2)
 
 
@@ -152,7 +156,10 @@ def orgqr(input: Tensor, input2: Tensor) -> Tensor:
 def ormqr(
     input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
-    """`Q C`, or else `C Q`, where `Q` is given as `geqrf` gives it. `transpose` means `Qᴴ`."""
+    """Computes `Q C`, or `C Q` if `left` is false, for a `Q` in the form that `geqrf` returns.
+
+    With `transpose`, `Qᴴ` takes its place.
+    """
     _require_reflections(input, input2)
     require_matrices(input3, "input3")
     same_dtype(input=input, input3=input3)

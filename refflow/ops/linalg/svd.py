@@ -24,7 +24,7 @@ from refflow.ops.linalg.matrices import (
 from refflow.ops.linalg.qr import linalg_qr
 from refflow.ops.random.uniform_and_normal import randn
 
-_DRIVERS = ("gesvd", "gesvdj", "gesvda")  # PyTorch's choices on a GPU
+_DRIVERS = ("gesvd", "gesvdj", "gesvda")  # These are PyTorch's choices on a GPU.
 
 
 class SVD(NamedTuple):
@@ -48,9 +48,11 @@ def _singular_values(A: Tensor, driver: str | None) -> TensorMeta:
 
 @op("linalg.svd", out=Out.EXACT)
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
-    """`S` descends, and each pair of vectors has any sign or phase. `driver` changes nothing.
+    """Computes the singular value decomposition `A = U diag(S) Vh`.
 
-    `full_matrices` completes `U` and `Vh` to squares. What that adds is left out of the gradient.
+    `S` descends, and the sign or phase of each pair of vectors is arbitrary. `full_matrices`
+    completes `U` and `Vh` to square matrices, whose extra vectors get no gradient. `driver` has no
+    effect.
     """
     values = _singular_values(A, driver)
     *batch, m, n = A.shape
@@ -61,11 +63,11 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
 
 def _svd_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
     S, k = results[1], results[1].shape[-1]
-    (U, of_U), (V, of_V) = [
-        (vectors[..., :k], of_vectors[..., :k])
-        for vectors, of_vectors in [(results[0], grads[0]), (results[2].mH, grads[2].mH)]
+    (U, grad_U), (V, grad_V) = [
+        (vectors[..., :k], grad_vectors[..., :k])
+        for vectors, grad_vectors in [(results[0], grads[0]), (results[2].mH, grads[2].mH)]
     ]
-    within_U, within_V = U.mH @ of_U, V.mH @ of_V
+    within_U, within_V = U.mH @ grad_U, V.mH @ grad_V
     turn_U, turn_V = (within_U - within_U.mH) / 2, (within_V - within_V.mH) / 2
     together, opposed = turn_U + turn_V, turn_U - turn_V
     require_free_phase(together.diagonal(0, -2, -1))
@@ -75,14 +77,14 @@ def _svd_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
     total = U @ (mixing + grads[1].diag_embed()) @ V.mH
     # The vectors of the longer side can also leave the space that they span.
     if U.shape[-2] > k:
-        return total + quotient(of_U - U @ within_U, row) @ V.mH
+        return total + quotient(grad_U - U @ within_U, row) @ V.mH
     if V.shape[-2] > k:
-        return total + U @ quotient(of_V - V @ within_V, row).mH
+        return total + U @ quotient(grad_V - V @ within_V, row).mH
     return total
 
 
 def decompose(a: Array, **options: Any) -> Any:
-    """NumPy's SVD. A matrix with an infinity, on which LAPACK may never return, gives NaN."""
+    """Calls NumPy's SVD. A matrix with an infinity, on which LAPACK may hang, gives NaN."""
     if np.isnan(a).any():
         raise LinAlgError("the iteration cannot converge, because a matrix holds NaN")
     is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
@@ -101,7 +103,7 @@ def _svd(a: Array, *, full: bool) -> Any:
 
 @op("linalg.", out=Out.EXACT)
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
-    """The singular values alone, in descending order."""
+    """Computes the singular values, in descending order."""
     return _svdvals(_singular_values(A, driver), A)
 
 
@@ -117,7 +119,10 @@ def _svdvals(a: Array) -> Any:
 
 @op(method=True, out=Out.EXACT)
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> OldSVD:
-    """The old form of `linalg.svd`, with `V`. Without `compute_uv`, `U` and `V` are zeros."""
+    """Computes `linalg.svd` in its old form, which returns `V` instead of `Vh`.
+
+    Without `compute_uv`, `U` and `V` are zeros.
+    """
     if compute_uv:
         U, S, Vh = linalg_svd(input, full_matrices=not some)
         return OldSVD(U, S, Vh.mH)
@@ -130,7 +135,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> OldSVD:
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`U`, `S` and `V` for about the `q` largest singular values of `A - M`.
+    """Approximates `U`, `S` and `V` for the `q` largest singular values of `A - M`.
 
     The method is Halko, Martinsson and Tropp's: apply the matrix to `q` random vectors, sharpen
     them `niter` times, and decompose it within their span. It is exact if the rank is at most `q`.
@@ -152,7 +157,10 @@ def svd_lowrank(
 def pca_lowrank(
     A: Tensor, q: int | None = None, center: bool = True, niter: int = 2
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`svd_lowrank` of the rows of `A` less their mean. `V` holds the principal directions."""
+    """Approximates principal components: `svd_lowrank` of the centred rows of `A`.
+
+    `V` holds the principal directions.
+    """
     require_lapack(A)
     most = min(A.shape[-2:])
     if niter < 0 or not 0 <= (q or 0) <= most:

@@ -1,4 +1,4 @@
-"""Triangular systems, which the other factorisations reduce theirs to."""
+"""Triangular systems, which the other solvers reduce their systems to."""
 
 from __future__ import annotations
 
@@ -23,9 +23,10 @@ class TriangularSolution(NamedTuple):
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
-    """Solves `A X = B`, or else `X A = B`, by substitution. A 0 on the diagonal gives inf or NaN.
+    """Solves `A X = B`, or `X A = B` if `left` is false, for a triangular `A`.
 
-    Only one triangle of `A` is read, and with `unitriangular` its diagonal is taken to be ones.
+    Only one triangle of `A` is read, and with `unitriangular` its diagonal is assumed to be ones. A
+    0 on the diagonal gives inf or NaN.
     """
     result = by_columns(A, system_shape(A, B, left))
     return _solve_triangular(result, A, B, upper=upper, left=left, unit=unitriangular)
@@ -34,9 +35,9 @@ def solve_triangular(
 def _solve_triangular_gradients(
     grad: Tensor, a: Tensor, result: Tensor, upper: bool, left: bool, unit: bool
 ) -> tuple[Tensor, Tensor]:
-    of_b = solve_triangular(a.mH, grad, upper=not upper, left=left, unitriangular=unit)
-    of_a = -(of_b @ result.mH if left else result.mH @ of_b)
-    return of_a.triu(int(unit)) if upper else of_a.tril(-int(unit)), of_b
+    grad_b = solve_triangular(a.mH, grad, upper=not upper, left=left, unitriangular=unit)
+    grad_a = -(grad_b @ result.mH if left else result.mH @ grad_b)
+    return grad_a.triu(int(unit)) if upper else grad_a.tril(-int(unit)), grad_b
 
 
 @primitive(Rounding.SOLVE, gradients=_solve_triangular_gradients)
@@ -57,7 +58,7 @@ def triangular_solve(
     transpose: bool = False,
     unitriangular: bool = False,
 ) -> TriangularSolution:
-    """The old form of `linalg.solve_triangular`: `B` comes first, and a copy of `A` is returned."""
+    """Computes `linalg.solve_triangular` in its old form: `B` is first, and `A` is returned too."""
     shape = (*system_shape(A, input)[:-2], *A.shape[-2:])
     matrix = A.mT if transpose else A
     solution = solve_triangular(

@@ -27,16 +27,19 @@ def vector_norm(
     *,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """`(Σ |x|^ord)^(1/ord)`, which is real. No power overflows unless the result does.
+    """Computes the vector norm `(Σ |x|^ord)^(1/ord)`, without overflow in the powers.
 
-    Order 0 counts the nonzero elements, and ±inf give the largest and the smallest `|x|`.
-    The gradient is 0 at an element that is 0.
+    Order 0 counts the nonzero elements, and ±inf give the largest and the smallest `|x|`. The
+    gradient is 0 at an element that is 0.
+
+    >>> refflow.linalg.vector_norm(refflow.tensor([3.0, -4.0]), ord=1)
+    tensor(7.)
     """
     x = norm_operand(x, dtype)
     dims = reduced_dims(dim, x)
     if (ord < 0 or ord == math.inf) and not reduced_numel(x.shape, dims):
         raise RuntimeError(
-            f"the norm of order {ord:g} has no value for nothing, and shape {tuple(x.shape)} "
+            f"the norm of order {ord:g} needs at least one element, but shape {tuple(x.shape)} "
             f"is empty in dims {dims}"
         )
     if math.isinf(ord):
@@ -45,7 +48,7 @@ def vector_norm(
 
 
 def norm_operand(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
-    """The operand of a norm, whose `dtype` may add digits but not change the kind of number."""
+    """Casts the operand of a norm. `dtype` may widen it, but not change its category."""
     require_inexact(x)
     if dtype and (dtype.category != x.dtype.category or promote_types(x.dtype, dtype) is not dtype):
         raise RuntimeError(f"dtype {dtype.name} is not a wider form of the input's, {x.dtype.name}")
@@ -53,7 +56,7 @@ def norm_operand(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 
 
 def norm_slope(x: Tensor, norm: Tensor, ord: float) -> Tensor:
-    """The derivative of a norm of finite order by each element: `sgn(x) (|x| / norm)^(ord - 1)`."""
+    """Returns the derivative of a norm of finite order: `sgn(x) (|x| / norm)^(ord - 1)`."""
     if ord == 0:
         return ignored(x)
     if ord == 1:
@@ -69,7 +72,7 @@ def norm_slope(x: Tensor, norm: Tensor, ord: float) -> Tensor:
 def _norm_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, ord: float) -> Tensor:
     if ord == 0:
         return ignored(x)
-    if ord not in (1, 2):  # As in PyTorch, a norm of 0 passes on not even an infinite gradient.
+    if ord not in (1, 2):  # As in PyTorch, a norm of 0 blocks even an infinite gradient.
         grad = grad.masked_fill(result == 0, 0)
     return unsqueeze_reduced(grad, x._meta, dims) * norm_slope(
         x, unsqueeze_reduced(result, x._meta, dims), ord
@@ -82,19 +85,23 @@ def _vector_norm(x: Array, *, dims: Shape, ord: float) -> Array:
         return np.asarray((x != 0).sum(dims), np.float64)
     size = np.abs(x)
     peak = size.max(dims, keepdims=True, initial=0) if ord > 0 else size.min(dims, keepdims=True)
-    unit = np.ldexp(0.5, np.frexp(peak)[1])  # a power of 2, so that scaling by it is exact
+    unit = np.ldexp(0.5, np.frexp(peak)[1])  # A power of 2, so that scaling by it is exact.
     return unit * ((size / unit) ** ord).sum(dims, keepdims=True) ** (1 / ord)
 
 
 @op(method=True, in_float32=True)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
-    """The `p`-norm of all of `input - other`."""
+    """Computes the `p`-norm of `input - other`, over all elements."""
     return vector_norm(input - other, p)
 
 
 @op("nn.functional.", out=True, in_float32=True)
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12) -> Tensor:
-    """`input / max(‖input‖, eps)`, with the `p`-norm along `dim`."""
+    """Scales to unit length along `dim`: `input / max(‖input‖, eps)`, in the `p`-norm.
+
+    >>> F.normalize(refflow.tensor([[3.0, 4.0]]))
+    tensor([[0.6000, 0.8000]])
+    """
     return input / vector_norm(input, p, dim, keepdim=True).clamp(min=eps)
 
 
@@ -115,7 +122,10 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 
 @op()
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
-    """The norm of each slice along `dim`, shaped to broadcast. Dim -1 means the norm of all."""
+    """Computes the norm of each slice along `dim`, shaped to broadcast.
+
+    `dim=-1` means one norm of all elements.
+    """
     if dim == -1:
         return vector_norm(v, pow)
     along = wrap_dim(dim, v)

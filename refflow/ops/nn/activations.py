@@ -31,6 +31,9 @@ def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
 
     Φ is the standard normal distribution function. With `approximate="tanh"` it is replaced with
     `(1 + tanh(√(2/π) · (x + 0.044715 x³))) / 2`.
+
+    >>> F.gelu(refflow.tensor([-1.0, 0.0, 1.0]))
+    tensor([-0.1587,  0.0000,  0.8413])
     """
     require(input.dtype, FLOATS)
     if approximate not in ("none", "tanh"):
@@ -72,6 +75,9 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     """Computes `log(1 + exp(beta · x)) / beta`, a smooth ReLU.
 
     Where `beta · x` exceeds `threshold`, the result is `x`.
+
+    >>> F.softplus(refflow.tensor([0.0, 30.0]))
+    tensor([ 0.6931, 30.0000])
     """
     return apply_to_floats(_softplus, input, False, beta=beta, threshold=threshold)
 
@@ -187,7 +193,11 @@ def _gated(x: Tensor, gate: Tensor) -> Tensor:
 
 @op("nn.functional.")
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    """Applies the sigmoid linear unit `x · sigmoid(x)`, also known as swish."""
+    """Applies the sigmoid linear unit `x · sigmoid(x)`, also known as swish.
+
+    >>> F.silu(refflow.tensor([-1.0, 0.0, 1.0]))
+    tensor([-0.2689,  0.0000,  0.7311])
+    """
     require(input.dtype, FLOATS + COMPLEX)
     return _silu.into(input if inplace else elementwise(input), input)
 

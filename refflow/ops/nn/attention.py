@@ -33,6 +33,12 @@ def scaled_dot_product_attention(
     bool mask is true where a query may attend to a key. With `is_causal`, query `i` attends to the
     keys up to `i`. A query whose keys are all masked gives zeros. With `enable_gqa`, each head of
     `key` and `value` is shared by several heads of `query`.
+
+    >>> query = key = refflow.zeros(2, 4)
+    >>> value = refflow.tensor([[2.0], [4.0]])
+    >>> F.scaled_dot_product_attention(query, key, value, is_causal=True)
+    tensor([[2.],
+            [3.]])
     """
     _check(query, key, value, attn_mask)
     if enable_gqa:

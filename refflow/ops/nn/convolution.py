@@ -38,7 +38,11 @@ def conv1d(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Convolves over the last dim. The arguments are those of `conv2d`."""
+    """Convolves over the last dim. The arguments are those of `conv2d`.
+
+    >>> F.conv1d(refflow.tensor([[1.0, 2.0, 4.0]]), refflow.tensor([[[-1.0, 1.0]]]))
+    tensor([[1., 2.]])
+    """
     return _convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -60,6 +64,9 @@ def conv2d(
     `input` is (batch, channels, height, width), where the batch may be left out, and `weight` is
     (filters, channels / groups, height, width). `padding` adds zeros, and may be "valid" for none
     or "same" to keep the size. The result is channels-last if either operand is.
+
+    >>> F.conv2d(refflow.ones(8, 3, 32, 32), refflow.ones(16, 3, 3, 3), stride=2, padding=1).shape
+    refflow.Size([8, 16, 16, 16])
     """
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
@@ -168,6 +175,42 @@ def _einsum(formula: str, window: Window, *operands: Array) -> Array:
     return np.einsum(formula, *operands, optimize=True)
 
 
+# The windows of an image are a view, but `einsum` would copy them, which takes the image's memory
+# once per tap. So these three evaluate a formula for one block of the kernel's taps at a time.
+
+
+def _sum_over_taps(
+    formula: str, window: Window, windows: Array, filters: Array, image: Array
+) -> Array:
+    """Evaluates a formula whose result has no taps, by adding up the blocks."""
+    positions = math.prod(windows.shape[3 : -len(window.kernel)])
+    room = image.size + filters.size + len(image) * math.prod(filters.shape[:2]) * positions
+    terms = (
+        _einsum(formula, window, windows[..., *taps], filters[..., *taps])
+        for taps in blocks(window.kernel, windows.size, room)
+    )
+    return functools.reduce(np.add, terms)
+
+
+def _add_to_windows(
+    formula: str, window: Window, outputs: Array, filters: Array, windows: Array, image: Array
+) -> None:
+    """Adds the result of a formula to `windows`, which are overlapping views of `image`."""
+    for taps in blocks(window.kernel, windows.size, image.size + filters.size + outputs.size):
+        window.add_to(windows[..., *taps], _einsum(formula, window, outputs, filters[..., *taps]))
+
+
+def _for_each_tap(
+    formula: str, window: Window, windows: Array, outputs: Array, image: Array
+) -> Array:
+    """Evaluates a formula whose result has the shape of the filters, block by block."""
+    shape = (*outputs.shape[1:3], windows.shape[2], *window.kernel)
+    filters = np.empty(shape, np.result_type(windows, outputs))
+    for taps in blocks(window.kernel, windows.size, image.size + filters.size + outputs.size):
+        filters[..., *taps][...] = _einsum(formula, window, windows[..., *taps], outputs)
+    return filters
+
+
 def _forward(x: Tensor, weight: Tensor, shape: Shape, window: Window, groups: int) -> Tensor:
     return _convolution(
         result_meta(shape, x, weight), x, weight, None, window=window, groups=groups
@@ -199,13 +242,7 @@ def _convolution(
     x: Array, weight: Array, bias: Array | None, *, window: Window, groups: int
 ) -> Array:
     windows, filters = window.over(_grouped(x, 1, groups)), _grouped(weight, 0, groups)
-    outputs = len(x) * len(weight) * math.prod(window.output(x.shape[2:]))
-    every = blocks(window.kernel, windows.size, room=x.size + weight.size + outputs)
-    terms = (
-        _einsum("ngcxyzijk,gfcijk->ngfxyz", window, windows[..., *taps], filters[..., *taps])
-        for taps in every
-    )
-    y = functools.reduce(np.add, terms)
+    y = _sum_over_taps("ngcxyzijk,gfcijk->ngfxyz", window, windows, filters, x)
     return y if bias is None else y + bias.reshape(groups, -1, *[1] * len(window.kernel))
 
 
@@ -224,9 +261,7 @@ def _convolution_input(
     """Computes the gradient of the input: each output adds its scaled filter to its window."""
     outputs, filters = _grouped(y, 1, groups), _grouped(weight, 0, groups)
     x, windows = window.canvas((len(y), groups, weight.shape[1], *size), np.result_type(y, weight))
-    for taps in blocks(window.kernel, windows.size, room=x.size + weight.size + y.size):
-        shares = _einsum("ngfxyz,gfcijk->ngcxyzijk", window, outputs, filters[..., *taps])
-        window.add_to(windows[..., *taps], shares)
+    _add_to_windows("ngfxyz,gfcijk->ngcxyzijk", window, outputs, filters, windows, x)
     return x
 
 
@@ -242,9 +277,4 @@ def _convolution_input(
 def _convolution_weight(x: Array, y: Array, *, window: Window, groups: int) -> Array:
     """Computes the gradient of the weight: the sum of all windows, each scaled by its output."""
     windows, outputs = window.over(_grouped(x, 1, groups)), _grouped(y, 1, groups)
-    shape = (groups, outputs.shape[2], windows.shape[2], *window.kernel)
-    filters = np.empty(shape, np.result_type(x, y))
-    for taps in blocks(window.kernel, windows.size, room=x.size + filters.size + y.size):
-        seen = windows[..., *taps]
-        filters[..., *taps][...] = _einsum("ngcxyzijk,ngfxyz->gfcijk", window, seen, outputs)
-    return filters
+    return _for_each_tap("ngcxyzijk,ngfxyz->gfcijk", window, windows, outputs, x)

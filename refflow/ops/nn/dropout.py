@@ -75,6 +75,9 @@ def functional_dropout(
 
     Outside training it returns `input` itself. No random numbers are drawn then, or if `p` is 0 or
     1.
+
+    >>> F.dropout(refflow.ones(100), p=0.5).unique()
+    tensor([0., 2.])
     """
     return _functional(dropout, input, p, training, inplace)
 

@@ -21,6 +21,10 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
     """Encodes each class as a vector of zeros with a single 1, in a new last dim.
 
     By default that dim is just long enough for the largest class.
+
+    >>> F.one_hot(refflow.tensor([2, 0]), num_classes=3)
+    tensor([[0, 0, 1],
+            [1, 0, 0]])
     """
     if input.dtype is not dtypes.int64:
         raise RuntimeError(f"input must be int64, not {input.dtype.name}")
@@ -56,6 +60,10 @@ def functional_embedding(
     The row `padding_idx` gets no gradient. With `max_norm`, the rows are first scaled down to that
     norm, in `weight` itself. With `scale_grad_by_freq`, a row's gradient is the mean over its uses
     instead of the sum.
+
+    >>> F.embedding(refflow.tensor([1, 1]), refflow.tensor([[0.0, 1.0], [2.0, 3.0]]))
+    tensor([[2., 3.],
+            [2., 3.]])
     """
     _check(weight, input)
     padding = padding_row(weight, padding_idx, AssertionError)

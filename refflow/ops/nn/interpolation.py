@@ -49,6 +49,9 @@ def interpolate(
 
     The step is `1 / scale_factor`; without one, or with `recompute_scale_factor`, it is the ratio
     of the sizes. A uint8 image is blended with 16-bit weights, and rounded after each dim.
+
+    >>> F.interpolate(refflow.tensor([[[0.0, 4.0]]]), scale_factor=2, mode="linear")
+    tensor([[[0., 1., 3., 4.]]])
     """
     if mode in _MODES_WITHOUT_WEIGHTS and align_corners is not None:
         raise ValueError(f"align_corners cannot be set in mode {mode!r}, which does not blend")

@@ -17,6 +17,9 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Applies a fully connected layer: `input @ weight.T + bias`.
 
     It acts on the last dim of `input`. The bias is added before the result is rounded.
+
+    >>> F.linear(refflow.tensor([[1.0, 2.0]]), refflow.tensor([[10.0, 1.0]]), refflow.tensor([0.5]))
+    tensor([[12.5000]])
     """
     same_dtype(input=input, weight=weight, bias=bias)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)

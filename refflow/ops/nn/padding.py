@@ -40,6 +40,9 @@ def pad(
     `pad` lists the widths before and after each dim, starting from the last. Padding `abc` by two
     on each side gives `cb|abc|ba` in mode "reflect", `aa|abc|cc` in "replicate" and `bc|abc|ab` in
     "circular". These three modes pad all the dims after the channels.
+
+    >>> F.pad(refflow.tensor([1, 2]), (1, 2))
+    tensor([0, 1, 2, 0, 0])
     """
     if mode == "constant":
         return constant_pad_nd(input, pad, 0 if value is None else value)

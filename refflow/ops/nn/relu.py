@@ -29,6 +29,9 @@ def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Applies the rectified linear unit `max(input, 0)`.
 
     NaN stays NaN, and the gradient at 0 is 0.
+
+    >>> refflow.tensor([-1.0, 0.0, 2.0]).relu()
+    tensor([0., 0., 2.])
     """
     if input.dtype is dtypes.bool:
         raise RuntimeError("input must be a number, not bool")
@@ -79,7 +82,11 @@ def _leaky_relu(x: Tensor, slope: Tensor) -> Tensor:
 
 @op("nn.functional.")
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    """Computes `x` above 0, and otherwise `negative_slope · x`."""
+    """Computes `x` above 0, and otherwise `negative_slope · x`.
+
+    >>> F.leaky_relu(refflow.tensor([-2.0, 3.0]), 0.1)
+    tensor([-0.2000,  3.0000])
+    """
     return _leaky(input, negative_slope, inplace)
 
 

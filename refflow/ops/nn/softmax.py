@@ -26,6 +26,9 @@ def softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tenso
     """Computes `exp(x) / Σ exp(x)` along `dim`.
 
     The result is contiguous. A row that contains +inf, or only -inf, is all NaN.
+
+    >>> refflow.tensor([1.0, 2.0, 3.0]).softmax(0)
+    tensor([0.0900, 0.2447, 0.6652])
     """
     return _normalised(_softmax, input, dim, dtype)
 
@@ -47,6 +50,9 @@ def _softmax(x: Array, *, dims: Shape) -> Array:
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
     """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its
     underflow.
+
+    >>> refflow.tensor([0.0, 200.0]).log_softmax(0)
+    tensor([-200.,    0.])
     """
     return _normalised(_log_softmax, input, dim, dtype)
 

@@ -54,6 +54,9 @@ def conv_transpose2d(
 
     `weight` is (channels, filters / groups, height, width). The result is the smallest image that
     `conv2d` maps to the size of `input`, plus `output_padding` at the end of each dim.
+
+    >>> F.conv_transpose2d(refflow.ones(1, 4, 8, 8), refflow.ones(4, 2, 2, 2), stride=2).shape
+    refflow.Size([1, 2, 16, 16])
     """
     return _transposed(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
 

@@ -31,6 +31,10 @@ def add(
     """Adds elementwise: `input + alpha * other`.
 
     The operands are broadcast and promoted to a common dtype. For bools, addition is "or".
+
+    >>> refflow.tensor([1, 2]) + refflow.tensor([[10], [20]])
+    tensor([[11, 12],
+            [21, 22]])
     """
     x, y = promoted(input, other)
     if type(alpha) is not int:
@@ -61,7 +65,11 @@ def _check_alpha(alpha: Number, dtype: dtypes.dtype) -> None:
 def sub(
     input: Tensor | Number, other: Tensor | Number, *, alpha: Number = 1, out: Tensor | None = None
 ) -> Tensor:
-    """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool."""
+    """Subtracts elementwise: `input - alpha * other`. Neither operand may be bool.
+
+    >>> refflow.sub(refflow.tensor([5, 7]), refflow.tensor([1, 2]), alpha=2)
+    tensor([3, 3])
+    """
     if _is_bool(input) or _is_bool(other):
         raise NotImplementedError("bools cannot be subtracted; use `^` or `~`")
     x, y = promoted(input, other)
@@ -89,7 +97,11 @@ def rsub(input: Tensor, other: Tensor | Number, alpha: Number = 1) -> Tensor:
 
 @op(method=True, inplace=True, out=True, operator="mul", aliases=["multiply"])
 def mul(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """Multiplies elementwise: `input * other`. For bools, multiplication is "and"."""
+    """Multiplies elementwise: `input * other`. For bools, multiplication is "and".
+
+    >>> refflow.tensor([1, 2, 3]) * 0.5
+    tensor([0.5000, 1.0000, 1.5000])
+    """
     dtype = result_type(input, other)
     x, y = scaling_operands(input, other, dtype)
     return _mul(elementwise(x, y, dtype=dtype, out=out), x, y)
@@ -113,7 +125,11 @@ def _mul(x: Array, y: Array) -> Array:
     aliases=["neg_", "negative", "negative_"],
 )
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Negates each element. Integers wrap around, and bools raise an error."""
+    """Negates each element. Integers wrap around, and bools raise an error.
+
+    >>> -refflow.tensor([1, -2])
+    tensor([-1,  2])
+    """
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     return _neg(elementwise(input, out=out), input)
 
@@ -132,7 +148,11 @@ def positive(input: Tensor) -> Tensor:
 
 @op(method=True, out=Out.EXACT, operator="abs", aliases=["absolute"])
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the absolute value, which is real for complex input. The gradient at 0 is 0."""
+    """Computes the absolute value, which is real for complex input. The gradient at 0 is 0.
+
+    >>> refflow.tensor([-1.5, 2.0]).abs()
+    tensor([1.5000, 2.0000])
+    """
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
     return _abs(elementwise(input, dtype=input.dtype.to_real(), out=out), input)
 
@@ -152,7 +172,11 @@ def abs_(input: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Returns -1, 0 or 1 according to the sign of each element. The sign of NaN is 0."""
+    """Returns -1, 0 or 1 according to the sign of each element. The sign of NaN is 0.
+
+    >>> refflow.tensor([-3.0, 0.0, 2.0]).sign()
+    tensor([-1.,  0.,  1.])
+    """
     require(input.dtype, REALS)
     return _sign(elementwise(input, out=out), input)
 

@@ -75,7 +75,11 @@ def __invert__(self: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=True)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
-    """Returns True where both operands are nonzero."""
+    """Returns True where both operands are nonzero.
+
+    >>> refflow.logical_and(refflow.tensor([0, 1, 2]), refflow.tensor([1, 0, 3]))
+    tensor([False, False,  True])
+    """
     return input.bool() & other.bool()
 
 
@@ -93,7 +97,11 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=True)
 def logical_not(input: Tensor) -> Tensor:
-    """Returns True where `input` is zero."""
+    """Returns True where `input` is zero.
+
+    >>> refflow.tensor([0, 5]).logical_not()
+    tensor([ True, False])
+    """
     return ~input.bool()
 
 

@@ -33,7 +33,11 @@ def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tens
 
 @op(method=True, inplace=True, out=True, operator="eq")
 def eq(input: Tensor, other: Tensor | Number) -> Tensor:
-    """Computes `input == other` elementwise. NaN is not equal to anything, not even itself."""
+    """Computes `input == other` elementwise. NaN is not equal to anything, not even itself.
+
+    >>> refflow.tensor([1, 2]) == 2
+    tensor([False,  True])
+    """
     return _compare(_eq, input, other)
 
 
@@ -44,7 +48,11 @@ def _eq(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="ne", aliases=["not_equal"])
 def ne(input: Tensor, other: Tensor | Number) -> Tensor:
-    """Computes `input != other` elementwise. NaN differs from everything, even itself."""
+    """Computes `input != other` elementwise. NaN differs from everything, even itself.
+
+    >>> refflow.tensor([1, 2]) != 2
+    tensor([ True, False])
+    """
     return _compare(_ne, input, other)
 
 
@@ -55,7 +63,11 @@ def _ne(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="lt", aliases=["less"])
 def lt(input: Tensor, other: Tensor | Number) -> Tensor:
-    """Computes `input < other` elementwise."""
+    """Computes `input < other` elementwise.
+
+    >>> refflow.tensor([1, 2]) < 2
+    tensor([ True, False])
+    """
     return _compare(_lt, input, other)
 
 
@@ -77,7 +89,11 @@ def _le(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, operator="gt", aliases=["greater"])
 def gt(input: Tensor, other: Tensor | Number) -> Tensor:
-    """Computes `input > other` elementwise."""
+    """Computes `input > other` elementwise.
+
+    >>> refflow.tensor([1, 2]) > 1
+    tensor([False,  True])
+    """
     return _compare(_gt, input, other)
 
 
@@ -99,7 +115,11 @@ def _ge(x: Array, y: Array) -> Array:
 
 @op(method=True)
 def isnan(input: Tensor) -> Tensor:
-    """Returns whether each element, or either part of a complex one, is NaN."""
+    """Returns whether each element, or either part of a complex one, is NaN.
+
+    >>> refflow.tensor([1.0, float("nan")]).isnan()
+    tensor([False,  True])
+    """
     return input != input
 
 
@@ -134,7 +154,11 @@ def isreal(input: Tensor) -> Tensor:
 
 @op(method=True)
 def isfinite(input: Tensor) -> Tensor:
-    """Returns whether each element is neither infinite nor NaN."""
+    """Returns whether each element is neither infinite nor NaN.
+
+    >>> refflow.tensor([1.0, float("inf")]).isfinite()
+    tensor([ True, False])
+    """
     return ~(input.isinf() | input.isnan())
 
 
@@ -159,7 +183,11 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Returns whether `isclose` is true for every element."""
+    """Returns whether `isclose` is true for every element.
+
+    >>> refflow.allclose(refflow.tensor([1.0]), refflow.tensor([1.000001]))
+    True
+    """
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
@@ -168,5 +196,8 @@ def equal(input: Tensor, other: Tensor) -> bool:
     """Returns whether two tensors have the same shape and equal elements.
 
     Their dtypes may differ.
+
+    >>> refflow.equal(refflow.tensor([1, 2]), refflow.tensor([1.0, 2.0]))
+    True
     """
     return input.shape == other.shape and bool((input == other).all())

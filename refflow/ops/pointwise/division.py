@@ -32,6 +32,11 @@ def div(
 
     The result is a float even for integers. `rounding_mode` "trunc" rounds the quotient towards 0
     and "floor" towards -inf, and with either one integers stay integers.
+
+    >>> refflow.tensor([7, -7]) / 2
+    tensor([ 3.5000, -3.5000])
+    >>> refflow.div(refflow.tensor([7, -7]), 2, rounding_mode="trunc")
+    tensor([ 3, -3])
     """
     dtype = result_type(input, other)
     if rounding_mode is None:
@@ -63,7 +68,11 @@ def true_divide(input: Tensor | Number, other: Tensor | Number) -> Tensor:
 
 @op(method=True, inplace=True, out=True, operator="floordiv")
 def floor_divide(input: Tensor | Number, other: Tensor | Number) -> Tensor:
-    """Divides and rounds down, as Python's `//` does. An integer divisor of 0 raises an error."""
+    """Divides and rounds down, as Python's `//` does. An integer divisor of 0 raises an error.
+
+    >>> refflow.tensor([7, -7]) // 2
+    tensor([ 3, -4])
+    """
     return div(input, other, rounding_mode="floor")
 
 
@@ -97,6 +106,9 @@ def remainder(
     """Computes the remainder of `floor_divide`, which has the sign of `other`.
 
     This is Python's `%`, except that a result of zero has the sign of `input`.
+
+    >>> refflow.tensor([7, -7]) % 3
+    tensor([1, 2])
     """
     x, y = promoted(input, other, accept=INTEGERS + FLOATS)
     return _remainder(elementwise(x, y, out=out), x, y)
@@ -110,7 +122,11 @@ def _remainder(x: Array, y: Array) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def fmod(input: Tensor, other: Tensor | Number, *, out: Tensor | None = None) -> Tensor:
-    """Computes the remainder of a truncating division, which has the sign of `input`, as in C."""
+    """Computes the remainder of a truncating division, which has the sign of `input`, as in C.
+
+    >>> refflow.tensor([7, -7]).fmod(3)
+    tensor([ 1, -1])
+    """
     x, y = promoted(input, other, accept=INTEGERS + FLOATS)
     return _fmod(elementwise(x, y, out=out), x, y)
 

@@ -20,7 +20,11 @@ _LOG_PEAK = -math.log(2 * math.pi) / 2  # The logarithm of the normal density at
 
 @op(method=True, inplace=True, out=True, aliases=["erf_", "special.erf"])
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`."""
+    """Computes the error function, the integral of `2/√π · exp(-t²)` from 0 to `input`.
+
+    >>> refflow.tensor([0.0, 1.0]).erf()
+    tensor([0.0000, 0.8427])
+    """
     x = as_floating(input, REALS)
     return _erf(elementwise(x, out=out), x)
 

@@ -16,7 +16,11 @@ from refflow.ops.rules.result_meta import elementwise, pointwise_result
 
 @op(method=True, inplace=True, out=True, aliases=["exp_"])
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the exponential `e ** input`. Integers become floats."""
+    """Computes the exponential `e ** input`. Integers become floats.
+
+    >>> refflow.tensor([0.0, 1.0]).exp()
+    tensor([1.0000, 2.7183])
+    """
     x = as_floating(input)
     return _exp(elementwise(x, out=out), x)
 
@@ -45,7 +49,11 @@ def _expm1(x: Array) -> Array:
     aliases=["sigmoid_", "special.expit", "nn.functional.sigmoid"],
 )
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the logistic function `1 / (1 + exp(-input))`."""
+    """Computes the logistic function `1 / (1 + exp(-input))`.
+
+    >>> refflow.tensor([-2.0, 0.0, 2.0]).sigmoid()
+    tensor([0.1192, 0.5000, 0.8808])
+    """
     x = as_floating(input)
     return _sigmoid(elementwise(x, out=out), x)
 

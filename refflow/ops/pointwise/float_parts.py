@@ -26,6 +26,9 @@ def nan_to_num(
     """Replaces NaN, +inf and -inf.
 
     The defaults are 0 and the dtype's largest and lowest finite values.
+
+    >>> refflow.tensor([float("nan"), float("inf"), 1.0]).nan_to_num(posinf=9.0)
+    tensor([0., 9., 1.])
     """
     if not input.dtype.is_inexact:
         return input.clone()

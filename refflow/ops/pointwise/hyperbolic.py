@@ -15,7 +15,11 @@ from refflow.ops.rules.result_meta import elementwise, pointwise_result
 
 @op(method=True, inplace=True, out=True, aliases=["tanh_", "nn.functional.tanh"])
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the hyperbolic tangent."""
+    """Computes the hyperbolic tangent.
+
+    >>> refflow.tensor([-1.0, 0.0, 1.0]).tanh()
+    tensor([-0.7616,  0.0000,  0.7616])
+    """
     x = as_floating(input)
     return _tanh(elementwise(x, out=out), x)
 

@@ -26,7 +26,11 @@ from refflow.ops.rules.result_meta import elementwise
 
 @op(method=True, inplace=True, out=True, aliases=["log_"])
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the natural logarithm. It is -inf at 0, and NaN for a negative real number."""
+    """Computes the natural logarithm. It is -inf at 0, and NaN for a negative real number.
+
+    >>> refflow.tensor([1.0, 10.0, 0.0]).log()
+    tensor([0.0000, 2.3026,   -inf])
+    """
     x = as_floating(input)
     return _log(elementwise(x, out=out), x)
 
@@ -38,7 +42,11 @@ def _log(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["log2_"])
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the logarithm to base 2."""
+    """Computes the logarithm to base 2.
+
+    >>> refflow.tensor([1, 8]).log2()
+    tensor([0., 3.])
+    """
     x = as_floating(input)
     return _log2(elementwise(x, out=out), x)
 
@@ -50,7 +58,11 @@ def _log2(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["log1p_", "special.log1p"])
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes `log(1 + input)`, and stays accurate near 0."""
+    """Computes `log(1 + input)`, and stays accurate near 0.
+
+    >>> refflow.tensor([1e-10]).log1p()
+    tensor([1.0000e-10])
+    """
     x = as_floating(input)
     return _log1p(elementwise(x, out=out), x)
 
@@ -63,7 +75,11 @@ def _log1p(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["log10_"])
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the logarithm to base 10."""
+    """Computes the logarithm to base 10.
+
+    >>> refflow.tensor([1, 1000]).log10()
+    tensor([0., 3.])
+    """
     x = as_floating(input)
     return _log10(elementwise(x, out=out), x)
 

@@ -30,6 +30,9 @@ def pow(input: Tensor | Number, exponent: Tensor | Number, *, out: Tensor | None
 
     For integers, a negative exponent truncates the result if it is a tensor, and raises an error if
     it is a Python number. The number 0.5 selects `sqrt`, which differs from a power at -0 and -inf.
+
+    >>> refflow.tensor([1, 2, 3]) ** 2
+    tensor([1, 4, 9])
     """
     x, y = promoted(input, exponent)
     if isinstance(exponent, Tensor):
@@ -81,13 +84,21 @@ def float_power_(self: Tensor, exponent: Tensor | Number) -> Tensor:
 
 @op(method=True, inplace=True, out=True, aliases=["square_"])
 def square(input: Tensor) -> Tensor:
-    """Computes `input ** 2`. Bools become int64."""
+    """Computes `input ** 2`. Bools become int64.
+
+    >>> refflow.tensor([-2, 3]).square()
+    tensor([4, 9])
+    """
     return input**2
 
 
 @op(method=True, inplace=True, out=True, aliases=["reciprocal_"])
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes `1 / input`."""
+    """Computes `1 / input`.
+
+    >>> refflow.tensor([2, 4, 0]).reciprocal()
+    tensor([0.5000, 0.2500,    inf])
+    """
     x = as_floating(input)
     return _reciprocal(elementwise(x, out=out), x)
 
@@ -99,7 +110,11 @@ def _reciprocal(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["sqrt_"])
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the square root. It is NaN for a negative real number."""
+    """Computes the square root. It is NaN for a negative real number.
+
+    >>> refflow.tensor([4.0, 0.0, -1.0]).sqrt()
+    tensor([2., 0., nan])
+    """
     x = as_floating(input)
     return _sqrt(elementwise(x, out=out), x)
 
@@ -111,7 +126,11 @@ def _sqrt(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["rsqrt_"])
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes `1 / sqrt(input)`."""
+    """Computes `1 / sqrt(input)`.
+
+    >>> refflow.tensor([4.0, 0.25]).rsqrt()
+    tensor([0.5000, 2.0000])
+    """
     x = as_floating(input)
     return _rsqrt(elementwise(x, out=out), x)
 

@@ -20,7 +20,11 @@ def _round_with(rounding: Primitive, input: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["floor_"])
 def floor(input: Tensor) -> Tensor:
-    """Rounds towards -inf."""
+    """Rounds towards -inf.
+
+    >>> refflow.tensor([-1.5, 1.5]).floor()
+    tensor([-2.,  1.])
+    """
     return _round_with(_floor, input)
 
 
@@ -31,7 +35,11 @@ def _floor(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["ceil_"])
 def ceil(input: Tensor) -> Tensor:
-    """Rounds towards +inf."""
+    """Rounds towards +inf.
+
+    >>> refflow.tensor([-1.5, 1.5]).ceil()
+    tensor([-1.,  2.])
+    """
     return _round_with(_ceil, input)
 
 
@@ -57,6 +65,9 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
     With `decimals`, the input is scaled by a power of ten in its own dtype, rounded, and scaled
     back.
+
+    >>> refflow.tensor([0.5, 1.5, 2.5, 2.6]).round()
+    tensor([0., 2., 2., 3.])
     """
     if not decimals:
         return _round_with(_round, input)

@@ -39,6 +39,10 @@ def where(
     """Selects `input` where `condition` is true, and `other` elsewhere.
 
     With `condition` alone, it returns the indices of the true elements, one tensor for each dim.
+
+    >>> x = refflow.tensor([-1.0, 2.0])
+    >>> refflow.where(x > 0, x, 0.0)
+    tensor([0., 2.])
     """
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
@@ -76,6 +80,9 @@ def masked_fill(
     """Replaces the elements where `mask` is true with `value`.
 
     The result is contiguous, and has the dtype of `input`.
+
+    >>> refflow.tensor([1, 2, 3]).masked_fill(refflow.tensor([True, False, True]), 0)
+    tensor([0, 2, 0])
     """
     require_mask(mask)
     if isinstance(value, Tensor) and value.ndim:
@@ -96,6 +103,9 @@ def maximum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tenso
     """Returns the larger operand elementwise, or NaN if either is NaN.
 
     A tie splits the gradient evenly.
+
+    >>> refflow.maximum(refflow.tensor([1, 5]), refflow.tensor([3, 2]))
+    tensor([3, 5])
     """
     x, y = _promoted_reals(input, other)
     return _maximum(elementwise(x, y, out=out), x, y)
@@ -115,6 +125,9 @@ def minimum(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tenso
     """Returns the smaller operand elementwise, or NaN if either is NaN.
 
     A tie splits the gradient evenly.
+
+    >>> refflow.minimum(refflow.tensor([1, 5]), refflow.tensor([3, 2]))
+    tensor([1, 2])
     """
     x, y = _promoted_reals(input, other)
     return _minimum(elementwise(x, y, out=out), x, y)
@@ -166,6 +179,9 @@ def clamp(
     """Limits each element to a range: `minimum(maximum(input, min), max)`.
 
     An element that equals a limit keeps its gradient.
+
+    >>> refflow.tensor([-2, 0, 5]).clamp(min=-1, max=3)
+    tensor([-1,  0,  3])
     """
     return _clamped(input, min, max, out)
 

@@ -74,6 +74,9 @@ def lerp(
     """Interpolates linearly: `input + weight * (end - input)`.
 
     A weight of 1 gives exactly `end`.
+
+    >>> refflow.tensor([0.0, 10.0]).lerp(refflow.tensor([4.0, 20.0]), 0.25)
+    tensor([ 1.0000, 12.5000])
     """
     # A 0-d weight is promoted, so it may have another dtype.
     weights = weight if isinstance(weight, Tensor) and weight.ndim else None

@@ -23,7 +23,11 @@ from refflow.ops.rules.result_meta import elementwise
 
 @op(method=True, inplace=True, out=True, aliases=["sin_"])
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the sine of an angle in radians."""
+    """Computes the sine of an angle in radians.
+
+    >>> refflow.tensor([0.0, 0.5]).sin()
+    tensor([0.0000, 0.4794])
+    """
     x = as_floating(input)
     return _sin(elementwise(x, out=out), x)
 
@@ -35,7 +39,11 @@ def _sin(x: Array) -> Array:
 
 @op(method=True, inplace=True, out=True, aliases=["cos_"])
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Computes the cosine of an angle in radians."""
+    """Computes the cosine of an angle in radians.
+
+    >>> refflow.tensor([0.0, 0.5]).cos()
+    tensor([1.0000, 0.8776])
+    """
     x = as_floating(input)
     return _cos(elementwise(x, out=out), x)
 
@@ -103,6 +111,9 @@ def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Computes the angle of the point (x=`other`, y=`input`), from -π to π.
 
     The sign of a zero decides the quadrant.
+
+    >>> refflow.atan2(refflow.tensor([1.0, 0.0]), refflow.tensor([1.0, -1.0]))
+    tensor([0.7854, 3.1416])
     """
     y, x = promoted_floating(input, other, accept=REALS)
     return _atan2(elementwise(y, x, out=out), y, x)

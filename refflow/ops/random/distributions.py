@@ -208,7 +208,11 @@ def multinomial(
     *,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Draws category indices from each row, with probabilities proportional to its weights."""
+    """Draws category indices from each row, with probabilities proportional to its weights.
+
+    >>> refflow.tensor([0.0, 1.0, 0.0]).multinomial(3, replacement=True)
+    tensor([1, 1, 1])
+    """
     if input.ndim not in (1, 2) or not input.is_floating_point() or not input.shape[-1]:
         raise RuntimeError(
             "input must be floating point, with 1 or 2 dims and some categories, "

@@ -73,7 +73,11 @@ def _uniform(*, meta: TensorMeta, low: float, high: float, generator: Generator)
 
 @op(out=True)
 def rand(*size: Ints, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Draws uniform random numbers in [0, 1)."""
+    """Draws uniform random numbers in [0, 1).
+
+    >>> refflow.rand(3, generator=refflow.Generator().manual_seed(0))
+    tensor([0.4963, 0.7682, 0.0885])
+    """
     return create(options, parse_varargs(size), _uniform_in(0.0, 1.0, generator))
 
 
@@ -174,7 +178,11 @@ def _in_blocks(count: int, dtype: dtypes.dtype, generator: Generator) -> Array:
 
 @op(out=True)
 def randn(*size: Ints, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Draws from the standard normal distribution, with mean 0 and variance 1."""
+    """Draws from the standard normal distribution, with mean 0 and variance 1.
+
+    >>> refflow.randn(3, generator=refflow.Generator().manual_seed(0))
+    tensor([ 1.5410, -0.2934, -2.1788])
+    """
     return create(options, parse_varargs(size), normal_with(0.0, 1.0, generator))
 
 
@@ -212,7 +220,11 @@ def randint(
     generator: Generator | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Draws uniform integers in [low, high), int64 by default. `low` is 0 if it is left out."""
+    """Draws uniform integers in [low, high), int64 by default. `low` is 0 if it is left out.
+
+    >>> refflow.randint(10, (4,), generator=refflow.Generator().manual_seed(0))
+    tensor([4, 9, 3, 0])
+    """
     if size is None and isinstance(high, Sequence):
         high, size = None, high
     if high is None:
@@ -253,7 +265,11 @@ def _integers(*, meta: TensorMeta, low: int, high: int, bits: int, generator: Ge
 
 @op(out=True)
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """Returns a random permutation of the integers from 0 to `n - 1`."""
+    """Returns a random permutation of the integers from 0 to `n - 1`.
+
+    >>> refflow.randperm(4, generator=refflow.Generator().manual_seed(0))
+    tensor([0, 1, 3, 2])
+    """
 
     def draw(meta: TensorMeta) -> Tensor:
         require(meta.dtype, INTEGERS + FLOATS, "a tensor")

@@ -28,7 +28,11 @@ def _scan(scan: Primitive, input: Tensor, dim: int, dtype: dtypes.dtype | None) 
 
 @op(method=True, inplace=True, out=True)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Computes the cumulative sum along `dim`: `y[i] = x[0] + ... + x[i]`."""
+    """Computes the cumulative sum along `dim`: `y[i] = x[0] + ... + x[i]`.
+
+    >>> refflow.tensor([1, 2, 3]).cumsum(0)
+    tensor([1, 3, 6])
+    """
     return _scan(_cumsum, input, dim, dtype)
 
 
@@ -39,7 +43,11 @@ def _cumsum(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, inplace=True, out=True)
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Computes the cumulative product along `dim`: `y[i] = x[0] * ... * x[i]`."""
+    """Computes the cumulative product along `dim`: `y[i] = x[0] * ... * x[i]`.
+
+    >>> refflow.tensor([2, 3, 4]).cumprod(0)
+    tensor([ 2,  6, 24])
+    """
     return _scan(_cumprod, input, dim, dtype)
 
 

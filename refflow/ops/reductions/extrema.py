@@ -47,7 +47,12 @@ def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> T
 
 @op(method=True, out=Out.EXACT)
 def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
-    """Returns the largest value over `dim`. Tied elements share the gradient evenly."""
+    """Returns the largest value over `dim`. Tied elements share the gradient evenly.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.amax(dim=1)
+    tensor([2, 4])
+    """
     return _extreme(_amax, input, dim, keepdim)
 
 
@@ -69,7 +74,11 @@ def _amin(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """Returns the index of the first maximum along `dim`, or in the flattened input."""
+    """Returns the index of the first maximum along `dim`, or in the flattened input.
+
+    >>> refflow.tensor([1, 7, 7, 2]).argmax()
+    tensor(1)
+    """
     return _extreme(_argmax, require_ranked(input), dim, keepdim, dtypes.int64)
 
 
@@ -81,7 +90,11 @@ def _argmax(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
-    """Returns the index of the first minimum along `dim`, or in the flattened input."""
+    """Returns the index of the first minimum along `dim`, or in the flattened input.
+
+    >>> refflow.tensor([4, 1, 1, 2]).argmin()
+    tensor(1)
+    """
     return _extreme(_argmin, require_ranked(input), dim, keepdim, dtypes.int64)
 
 
@@ -104,6 +117,10 @@ def max(
     - `max(x, dim)` gives the largest values along `dim`, and their indices. The first of several
       tied elements gets the whole gradient.
     - `max(x, y)` is `maximum(x, y)`.
+
+    >>> values, indices = refflow.tensor([[1, 5], [7, 2]]).max(dim=1)
+    >>> values, indices
+    (tensor([5, 7]), tensor([1, 0]))
     """
     if isinstance(second := dim if other is None else other, Tensor):
         return input.maximum(second)
@@ -118,7 +135,11 @@ def min(
     *,
     other: Tensor | None = None,
 ) -> Any:
-    """Returns the minimum of all elements, along a dim, or of two tensors. See `max`."""
+    """Returns the minimum of all elements, along a dim, or of two tensors. See `max`.
+
+    >>> refflow.tensor([3, 1, 2]).min()
+    tensor(1)
+    """
     if isinstance(second := dim if other is None else other, Tensor):
         return input.minimum(second)
     return amin(input) if second is None else _at_extreme(_argmin, input, second, keepdim)

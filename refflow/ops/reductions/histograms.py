@@ -134,7 +134,11 @@ def _edges(x: Tensor, bins: Tensor | int, span: Sequence[float] | None) -> Tenso
 
 @op(method=True)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """Counts how often each of 0, 1, 2, ... occurs, or sums the `weights` of its occurrences."""
+    """Counts how often each of 0, 1, 2, ... occurs, or sums the `weights` of its occurrences.
+
+    >>> refflow.tensor([0, 2, 2, 3]).bincount()
+    tensor([1, 0, 2, 1])
+    """
     require(input.dtype, INTEGERS)
     if input.ndim != 1 or minlength < 0 or (len(input) and input.min() < 0):
         raise RuntimeError(

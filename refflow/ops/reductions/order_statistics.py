@@ -48,6 +48,9 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """Returns the median, and with `dim` also its index.
 
     Of two middle values the lower is chosen. If any element is NaN, the median is NaN.
+
+    >>> refflow.tensor([4, 1, 3, 2]).median()
+    tensor(2)
     """
     return _median(input, dim, keepdim, skips_nan=False)
 

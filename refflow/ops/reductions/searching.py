@@ -33,6 +33,9 @@ def searchsorted(
 
     A value goes before the elements that equal it, or after them with `right`. A 1-d sequence
     serves all values. `sorter` holds the indices that sort an unsorted sequence.
+
+    >>> refflow.searchsorted(refflow.tensor([10, 20, 30]), refflow.tensor([20, 25]))
+    tensor([1, 2])
     """
     if side not in (None, "left", "right") or (side == "left" and right):
         raise RuntimeError(f"side must be 'left' or 'right', and agree with right; got {side!r}")
@@ -131,6 +134,9 @@ def unique(
     """Returns the distinct elements, or the distinct slices along `dim`, always sorted.
 
     Every NaN counts as a different value. The other results are those of `unique_consecutive`.
+
+    >>> refflow.tensor([3, 1, 3, 3]).unique(return_counts=True)
+    (tensor([1, 3]), tensor([1, 3]))
     """
     return _distinct(input, dim, return_inverse, return_counts, in_order=True)
 

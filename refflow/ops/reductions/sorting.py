@@ -19,7 +19,11 @@ from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, dense_lik
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Tensor:
-    """Returns the indices that sort `input` along `dim`. Equal elements keep their order."""
+    """Returns the indices that sort `input` along `dim`. Equal elements keep their order.
+
+    >>> refflow.tensor([30, 10, 20]).argsort(descending=True)
+    tensor([0, 2, 1])
+    """
     if input.is_complex():
         raise RuntimeError(f"{input.dtype.name} has no order")
     dim = wrap_dim(dim, input)
@@ -40,7 +44,12 @@ def _argsort(x: Array, *, dim: int, descending: bool) -> Array:
 def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
-    """Sorts along `dim`, and returns the values and their original indices."""
+    """Sorts along `dim`, and returns the values and their original indices.
+
+    >>> values, indices = refflow.tensor([30, 10, 20]).sort()
+    >>> values, indices
+    (tensor([10, 20, 30]), tensor([1, 2, 0]))
+    """
     indices = argsort(input, dim, descending)
     x, dim = at_least_1d(input), wrap_dim(dim, input)
     return ValuesAndIndices(
@@ -55,6 +64,10 @@ def topk(
     """Returns the `k` largest or smallest values along `dim`, and their indices.
 
     The values are always sorted.
+
+    >>> values, indices = refflow.tensor([30, 10, 40, 20]).topk(2)
+    >>> values, indices
+    (tensor([40, 30]), tensor([2, 0]))
     """
     dim = wrap_dim(dim, input)
     size = size_along(input, dim)

@@ -71,6 +71,10 @@ def sum(
     """Adds up the elements over `dim`.
 
     The sum of an empty tensor is 0. Integers and bools are summed as int64.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.sum(dim=0)
+    tensor([4, 6])
     """
     return reduce(_sum, as_sum_dtype(input, dtype), dim, keepdim)
 
@@ -109,6 +113,9 @@ def mean(
     """Averages the elements over `dim`.
 
     The mean of an empty tensor is NaN. Integers raise an error unless `dtype` makes them floats.
+
+    >>> refflow.tensor([[1.0, 2.0], [3.0, 4.0]]).mean(dim=1)
+    tensor([1.5000, 3.5000])
     """
     return reduce(_mean, require_inexact(to_dtype(input, dtype or input.dtype)), dim, keepdim)
 
@@ -143,6 +150,9 @@ def prod(
     """Multiplies the elements over `dim`.
 
     The product of an empty tensor is 1. Integers and bools are multiplied as int64.
+
+    >>> refflow.tensor([2, 3, 4]).prod()
+    tensor(24)
     """
     return reduce(_prod, as_sum_dtype(input, dtype), dim, keepdim)
 
@@ -174,6 +184,9 @@ def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """Computes `log Σ exp(x)` over `dim` without overflow.
 
     The result for an empty tensor is -inf. Integers become floats.
+
+    >>> refflow.tensor([1000.0, 1000.0]).logsumexp(0)
+    tensor(1000.6932)
     """
     return reduce(_logsumexp, as_floating(input), dim, keepdim)
 
@@ -197,6 +210,9 @@ def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor
     """Returns whether any element over `dim` is nonzero.
 
     The result for uint8 is uint8, and `dim=()` reduces no dim.
+
+    >>> refflow.tensor([0, 0, 3]).any()
+    tensor(True)
     """
     return _reduce_truth(_any, input, dim, keepdim)
 
@@ -211,6 +227,9 @@ def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor
     """Returns whether every element over `dim` is nonzero.
 
     The result for uint8 is uint8, and `dim=()` reduces no dim.
+
+    >>> refflow.tensor([1, 0, 3]).all()
+    tensor(False)
     """
     return _reduce_truth(_all, input, dim, keepdim)
 

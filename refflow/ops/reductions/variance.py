@@ -30,6 +30,9 @@ def var(
     """Computes the variance over `dim`: `Σ |x - mean|² / (n - correction)`.
 
     `correction` is 1 by default, and the result is real.
+
+    >>> refflow.tensor([1.0, 2.0, 3.0]).var()
+    tensor(1.)
     """
     return _dispersion(_var, input, dim, unbiased, keepdim, correction)
 
@@ -46,6 +49,9 @@ def std(
     """Computes the standard deviation, the square root of `var`.
 
     Where it is 0, the gradient is 0.
+
+    >>> refflow.tensor([1.0, 3.0]).std(correction=0)
+    tensor(1.)
     """
     return _dispersion(_std, input, dim, unbiased, keepdim, correction)
 

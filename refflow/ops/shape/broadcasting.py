@@ -26,6 +26,10 @@ def expand(self: Tensor, *size: Ints) -> Tensor:
     """Broadcasts to a larger shape as a view, with stride 0 along each expanded dim.
 
     A size of -1 keeps the dim as it is.
+
+    >>> x = refflow.tensor([1, 2, 3]).expand(2, 3)
+    >>> x.shape, x.stride()
+    (refflow.Size([2, 3]), (0, 1))
     """
     wanted = parse_varargs(size)
     shape, own = wanted, self._meta.shape

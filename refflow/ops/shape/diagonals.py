@@ -70,7 +70,12 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 @op(method=True, out=Out.EXACT)
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Builds a diagonal matrix from a vector, or copies the diagonal of a matrix."""
+    """Builds a diagonal matrix from a vector, or copies the diagonal of a matrix.
+
+    >>> refflow.tensor([1, 2]).diag()
+    tensor([[1, 0],
+            [0, 2]])
+    """
     if input.ndim not in (1, 2):
         raise RuntimeError(f"input must be 1D or 2D, not of shape {tuple(input.shape)}")
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
@@ -112,13 +117,25 @@ def _diagonal_offsets(x: Tensor) -> Tensor:
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Keeps the lower triangle of each matrix, and zeroes the elements above `diagonal`."""
+    """Keeps the lower triangle of each matrix, and zeroes the elements above `diagonal`.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.tril()
+    tensor([[1, 0],
+            [3, 4]])
+    """
     return input.masked_fill(_diagonal_offsets(input) > diagonal, 0)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Keeps the upper triangle of each matrix, and zeroes the elements below `diagonal`."""
+    """Keeps the upper triangle of each matrix, and zeroes the elements below `diagonal`.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.triu()
+    tensor([[1, 2],
+            [0, 4]])
+    """
     return input.masked_fill(_diagonal_offsets(input) < diagonal, 0)
 
 

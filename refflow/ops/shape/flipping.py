@@ -22,6 +22,11 @@ def flip(input: Tensor, *dims: Ints) -> Tensor:
     """Reverses the order of the elements along `dims`.
 
     The result is a copy, because strides cannot be negative.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.flip(1)
+    tensor([[2, 1],
+            [4, 3]])
     """
     return _flip(dense_like(input), input, dims=wrap_dims(parse_varargs(dims), input))
 
@@ -42,6 +47,9 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
     """Shifts the elements along `dims`, and wraps around those that pass the end.
 
     Without `dims`, the tensor is rolled as if it were flattened.
+
+    >>> refflow.arange(4).roll(1)
+    tensor([3, 0, 1, 2])
     """
     amounts, along = as_tuple(shifts), () if dims is None else as_tuple(dims)
     if not amounts or len(amounts) != max(len(along), 1):

@@ -25,6 +25,11 @@ def meshgrid(
 
     Grid `i` repeats vector `i` along all the other dims, and "xy" indexing swaps the first two
     dims.
+
+    >>> rows, columns = refflow.meshgrid(refflow.arange(2), refflow.arange(3), indexing="ij")
+    >>> columns
+    tensor([[0, 1, 2],
+            [0, 1, 2]])
     """
     vectors = listed(tensors)
     if indexing not in (None, "ij", "xy"):

@@ -30,6 +30,9 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
     """Concatenates tensors along an existing dim.
 
     Dtypes are promoted, and a tensor of shape (0,) is skipped.
+
+    >>> refflow.cat([refflow.tensor([1, 2]), refflow.tensor([3])])
+    tensor([1, 2, 3])
     """
     if not tensors:
         raise ValueError("tensors must be a non-empty sequence")
@@ -72,7 +75,12 @@ def _cat(xs: list[Array], *, dim: int) -> Array:
 
 @op(out=Out.DISJOINT)
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """Stacks tensors of the same shape along a new dim. Dtypes are promoted."""
+    """Stacks tensors of the same shape along a new dim. Dtypes are promoted.
+
+    >>> refflow.stack([refflow.tensor([1, 2]), refflow.tensor([3, 4])], dim=1)
+    tensor([[1, 3],
+            [2, 4]])
+    """
     shapes = list(dict.fromkeys([x._meta.shape for x in tensors]))
     if len(shapes) != 1:
         raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {shapes}")

@@ -15,7 +15,12 @@ from refflow.ops.rules.result_meta import CONTIGUOUS
 
 @op("Tensor.")
 def repeat(self: Tensor, *repeats: Ints) -> Tensor:
-    """Tiles the tensor, `repeats[d]` times along dim `d`. Extra counts add dims in front."""
+    """Tiles the tensor, `repeats[d]` times along dim `d`. Extra counts add dims in front.
+
+    >>> refflow.tensor([1, 2]).repeat(2, 2)
+    tensor([[1, 2, 1, 2],
+            [1, 2, 1, 2]])
+    """
     times = parse_varargs(repeats)
     if len(times) < self.ndim or min(times, default=0) < 0:
         raise RuntimeError(f"repeats {times} needs a count for each dim of {tuple(self.shape)}")
@@ -44,6 +49,9 @@ def repeat_interleave(
 
     `repeats` is one count for all, or a tensor with a count for each. If `input` is given alone, it
     holds the counts, and the numbers 0, 1, 2, ... are repeated.
+
+    >>> refflow.tensor([1, 2]).repeat_interleave(refflow.tensor([3, 1]))
+    tensor([1, 1, 1, 2])
     """
     if input is None or repeats is None:
         counts = repeats if input is None else input

@@ -45,7 +45,11 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 @op(method=True)
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """Views `length` slices along `dim`, from `start`. Unlike in Python, they must all exist."""
+    """Views `length` slices along `dim`, from `start`. Unlike in Python, they must all exist.
+
+    >>> refflow.arange(5).narrow(0, 1, 3)
+    tensor([1, 2, 3])
+    """
     dim = existing_dim(dim, input)
     size = input.shape[dim]
     if not -size <= start <= size:

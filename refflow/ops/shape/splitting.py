@@ -27,6 +27,9 @@ def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[T
     """Splits along `dim` into views of the given size, or of each size in a list.
 
     With a single size, the last view may be smaller.
+
+    >>> refflow.split(refflow.arange(5), 2)
+    (tensor([0, 1]), tensor([2, 3]), tensor([4]))
     """
     dim = existing_dim(dim, tensor)
     total, wanted = tensor.shape[dim], split_size_or_sections
@@ -55,6 +58,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Splits along `dim` into views of size `ceil(size / chunks)`.
 
     There may be fewer than `chunks` of them.
+
+    >>> refflow.arange(5).chunk(2)
+    (tensor([0, 1, 2]), tensor([3, 4]))
     """
     total = input.shape[existing_dim(dim, input)]
     if chunks < 1:
@@ -64,7 +70,12 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 @op(method=True)
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
-    """Returns a view of every slice along `dim`. This is the inverse of `stack`."""
+    """Returns a view of every slice along `dim`. This is the inverse of `stack`.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.unbind(1)
+    (tensor([1, 3]), tensor([2, 4]))
+    """
     dim = existing_dim(dim, input, IndexError)
     return tuple(_unbind.several((), input, dim=dim)) if input.shape[dim] else ()
 

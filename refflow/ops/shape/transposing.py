@@ -13,7 +13,11 @@ from refflow.ops.rules.strides import permuted
 
 @op(method=True)
 def permute(input: Tensor, *dims: Ints) -> Tensor:
-    """Reorders the dims as a view: dim `i` of the result is dim `dims[i]` of the input."""
+    """Reorders the dims as a view: dim `i` of the result is dim `dims[i]` of the input.
+
+    >>> refflow.zeros(2, 3, 4).permute(2, 0, 1).shape
+    refflow.Size([4, 2, 3])
+    """
     order = parse_varargs(dims)
     if len(order) != input.ndim:
         raise RuntimeError(f"dims {order} do not match shape {tuple(input.shape)}")
@@ -27,7 +31,13 @@ def _permute(x: TensorMeta, *, dims: Shape) -> TensorMeta:
 
 @op(method=True, reshapes=True)
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Swaps two dims, as a view."""
+    """Swaps two dims, as a view.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.transpose(0, 1)
+    tensor([[1, 3],
+            [2, 4]])
+    """
     a, b = wrap_dim(dim0, input), wrap_dim(dim1, input)
     dims = list(range(input.ndim))
     if dims:
@@ -72,7 +82,11 @@ def mH(self: Tensor) -> Tensor:
 
 @op(method=True, aliases=["moveaxis"])
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
-    """Moves the dims `source` to the positions `destination`. The others keep their order."""
+    """Moves the dims `source` to the positions `destination`. The others keep their order.
+
+    >>> refflow.zeros(2, 3, 4).movedim(0, -1).shape
+    refflow.Size([3, 4, 2])
+    """
     if len(as_tuple(source)) != len(as_tuple(destination)):
         raise RuntimeError(f"source {source} and destination {destination} differ in length")
     moved = dict(zip(wrap_dims(destination, input), wrap_dims(source, input), strict=True))

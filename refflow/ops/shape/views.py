@@ -18,7 +18,11 @@ from refflow.ops.rules.strides import permuted, resolve_shape, strides_for, with
 
 @op(method=True)
 def detach(input: Tensor) -> Tensor:
-    """Returns a tensor without autograd history that shares the memory and version counter."""
+    """Returns a tensor without autograd history that shares the memory and version counter.
+
+    >>> refflow.ones(2, requires_grad=True).detach().requires_grad
+    False
+    """
     return _detach(input)
 
 
@@ -45,6 +49,10 @@ def view(self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = 
 
     If the strides do not allow such a view, it raises an error where `reshape` would copy. Given a
     dtype instead of a shape, it reinterprets the bytes as that dtype.
+
+    >>> refflow.arange(6).view(2, -1)
+    tensor([[0, 1, 2],
+            [3, 4, 5]])
     """
     given: Any = size
     if dtype or (len(size) == 1 and isinstance(size[0], dtypes.dtype)):
@@ -90,6 +98,10 @@ def reshape(input: Tensor, *shape: Ints) -> Tensor:
     """Returns the same elements with another shape, in which one size may be -1.
 
     The result is a view if the strides allow it, and otherwise a contiguous copy.
+
+    >>> x = refflow.tensor([[1, 2], [3, 4]])
+    >>> x.t().reshape(-1)
+    tensor([1, 3, 2, 4])
     """
     return _reshaped(input, resolve_shape(parse_varargs(shape), input._meta))
 
@@ -114,7 +126,11 @@ def reshape_as(self: Tensor, other: Tensor) -> Tensor:
 
 @op(method=True)
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merges the dims from `start_dim` to `end_dim` into one. A 0-d tensor becomes 1-d."""
+    """Merges the dims from `start_dim` to `end_dim` into one. A 0-d tensor becomes 1-d.
+
+    >>> refflow.zeros(2, 3, 4).flatten(1).shape
+    refflow.Size([2, 12])
+    """
     start, end = wrap_dim(start_dim, input), wrap_dim(end_dim, input)
     if start > end:
         raise RuntimeError(f"start_dim {start_dim} comes after end_dim {end_dim}")
@@ -126,7 +142,11 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 @op(method=True, reshapes=True)
 def squeeze(input: Tensor, *dim: Ints) -> Tensor:
-    """Removes the dims of size 1, or only those among the given dims."""
+    """Removes the dims of size 1, or only those among the given dims.
+
+    >>> refflow.zeros(1, 3, 1).squeeze(0).shape
+    refflow.Size([3, 1])
+    """
     x = input._meta
     dims = wrap_dims(parse_varargs(dim), input) if dim else range(x.ndim)
     kept = permuted(x, [d for d in range(x.ndim) if x.shape[d] != 1 or d not in dims])
@@ -135,7 +155,11 @@ def squeeze(input: Tensor, *dim: Ints) -> Tensor:
 
 @op(method=True, reshapes=True)
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """Inserts a dim of size 1 at position `dim` of the result."""
+    """Inserts a dim of size 1 at position `dim` of the result.
+
+    >>> refflow.zeros(2, 3).unsqueeze(-1).shape
+    refflow.Size([2, 3, 1])
+    """
     made = with_new_dim(input._meta, wrap_dim(dim, input, extra=1))
     return _reshape(input, shape=made.shape, strides=made.strides)
 
@@ -184,7 +208,11 @@ def ravel(input: Tensor) -> Tensor:
 
 @op(method=True)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    """Splits one dim into several, of which one may be -1. This is the inverse of `flatten`."""
+    """Splits one dim into several, of which one may be -1. This is the inverse of `flatten`.
+
+    >>> refflow.zeros(2, 12).unflatten(1, (3, -1)).shape
+    refflow.Size([2, 3, 4])
+    """
     dim = wrap_dim(dim, input)
     if not sizes or not input.ndim:
         raise RuntimeError(f"cannot unflatten shape {tuple(input.shape)} into sizes {tuple(sizes)}")

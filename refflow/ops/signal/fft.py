@@ -19,7 +19,7 @@ from refflow.ops.signal.fft_primitives import from_real, resized, to_real, trans
 
 
 class _Signal(NamedTuple):
-    """An input with the dims that are to be transformed, and their sizes in the time domain."""
+    """An input, the dims to transform, and their sizes in the time domain."""
 
     x: Tensor
     dims: Shape
@@ -27,7 +27,7 @@ class _Signal(NamedTuple):
     norm: str | None
 
     def scale(self, inverse: bool) -> float:
-        """`norm` names the direction that divides by the number of points; "ortho" shares that."""
+        """Returns the scale. `norm` names the direction that divides by `n`, or "ortho" by √n."""
         if self.norm not in (None, "backward", "forward", "ortho"):
             raise RuntimeError(f"norm must be 'backward', 'forward' or 'ortho', not {self.norm!r}")
         if self.norm == "ortho":
@@ -38,7 +38,7 @@ class _Signal(NamedTuple):
 def _signal(
     input: Tensor, s: Ints | None, dim: Ints | None, norm: str | None, is_half: bool = False
 ) -> _Signal:
-    """Resizes `input`. With `is_half` its last dim holds half a spectrum, and stays a half."""
+    """Truncates or pads `input`. With `is_half`, its last transformed dim holds half a spectrum."""
     x = as_floating(input)
     if dtypes.accumulator(x.dtype) is not x.dtype:
         raise RuntimeError(f"the dtype {x.dtype.name} is not supported; use a wider one")
@@ -97,7 +97,8 @@ def _from_real(signal: _Signal, inverse: bool) -> Tensor:
     require_real(x)
     if not inverse:
         return from_real(x, signal.dims, scale)
-    half = from_real(x, (last,), scale).conj()  # which for reals is the inverse transform
+    # For real input, the conjugate is the inverse transform.
+    half = from_real(x, (last,), scale).conj()
     return transform(half, signal.dims[:-1], 1.0, inverse) if signal.dims[:-1] else half
 
 
@@ -110,7 +111,10 @@ def _to_real(signal: _Signal, inverse: bool) -> Tensor:
 
 @op("fft.", out=True)
 def fft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
-    """`Σ x[j] · exp(-2πi · jk / n)` along `dim`, which is first cut or padded with zeros to `n`."""
+    """Computes the discrete Fourier transform `Σ x[j] · exp(-2πi · jk / n)` along `dim`.
+
+    The input is first truncated or padded with zeros to `n` elements.
+    """
     return _complex(_row(input, n, dim, norm), inverse=False)
 
 
@@ -118,7 +122,7 @@ def fft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = N
 def fft2(
     input: Tensor, s: Ints | None = None, dim: Ints = (-2, -1), norm: str | None = None
 ) -> Tensor:
-    """`fftn`, by default over the last two dims."""
+    """Computes `fftn`, by default over the last two dims."""
     return fftn(input, s, dim, norm)
 
 
@@ -126,13 +130,13 @@ def fft2(
 def fftn(
     input: Tensor, s: Ints | None = None, dim: Ints | None = None, norm: str | None = None
 ) -> Tensor:
-    """`fft` over several dims: by default all, or the last `len(s)`."""
+    """Computes `fft` over several dims: by default all, or the last `len(s)`."""
     return _complex(_signal(input, s, dim, norm), inverse=False)
 
 
 @op("fft.", out=True)
 def ifft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
-    """The inverse of `fft`. By default this is the direction that divides by `n`."""
+    """Computes the inverse of `fft`. By default this is the direction that divides by `n`."""
     return _complex(_row(input, n, dim, norm), inverse=True)
 
 
@@ -140,7 +144,7 @@ def ifft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = 
 def ifft2(
     input: Tensor, s: Ints | None = None, dim: Ints = (-2, -1), norm: str | None = None
 ) -> Tensor:
-    """`ifftn`, by default over the last two dims."""
+    """Computes `ifftn`, by default over the last two dims."""
     return ifftn(input, s, dim, norm)
 
 
@@ -148,13 +152,16 @@ def ifft2(
 def ifftn(
     input: Tensor, s: Ints | None = None, dim: Ints | None = None, norm: str | None = None
 ) -> Tensor:
-    """`ifft` over several dims: by default all, or the last `len(s)`."""
+    """Computes `ifft` over several dims: by default all, or the last `len(s)`."""
     return _complex(_signal(input, s, dim, norm), inverse=True)
 
 
 @op("fft.", out=True)
 def rfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
-    """The first `n // 2 + 1` frequencies of a real signal. The others are their conjugates."""
+    """Computes the first `n // 2 + 1` frequencies of a real signal.
+
+    The others are their conjugates.
+    """
     return _from_real(_row(input, n, dim, norm), inverse=False)
 
 
@@ -162,7 +169,7 @@ def rfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = 
 def rfft2(
     input: Tensor, s: Ints | None = None, dim: Ints = (-2, -1), norm: str | None = None
 ) -> Tensor:
-    """`rfftn`, by default over the last two dims."""
+    """Computes `rfftn`, by default over the last two dims."""
     return rfftn(input, s, dim, norm)
 
 
@@ -170,13 +177,16 @@ def rfft2(
 def rfftn(
     input: Tensor, s: Ints | None = None, dim: Ints | None = None, norm: str | None = None
 ) -> Tensor:
-    """`rfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `rfft` over several dims: by default all, or the last `len(s)`.
+
+    Only the last is halved.
+    """
     return _from_real(_signal(input, s, dim, norm), inverse=False)
 
 
 @op("fft.", out=True)
 def irfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
-    """The inverse of `rfft`. `n` is even by default, so an odd length must be given."""
+    """Computes the inverse of `rfft`. `n` is even by default, so an odd length must be given."""
     return _to_real(_row(input, n, dim, norm, is_half=True), inverse=True)
 
 
@@ -184,7 +194,7 @@ def irfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None =
 def irfft2(
     input: Tensor, s: Ints | None = None, dim: Ints = (-2, -1), norm: str | None = None
 ) -> Tensor:
-    """`irfftn`, by default over the last two dims."""
+    """Computes `irfftn`, by default over the last two dims."""
     return irfftn(input, s, dim, norm)
 
 
@@ -192,13 +202,16 @@ def irfft2(
 def irfftn(
     input: Tensor, s: Ints | None = None, dim: Ints | None = None, norm: str | None = None
 ) -> Tensor:
-    """`irfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `irfft` over several dims: by default all, or the last `len(s)`.
+
+    Only the last is halved.
+    """
     return _to_real(_signal(input, s, dim, norm, is_half=True), inverse=True)
 
 
 @op("fft.", out=True)
 def hfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
-    """`fft` of a signal that equals its mirrored conjugate, from its first half. It is real."""
+    """Computes the real `fft` of a Hermitian-symmetric signal, from its first half."""
     return _to_real(_row(input, n, dim, norm, is_half=True), inverse=False)
 
 
@@ -206,7 +219,7 @@ def hfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = 
 def hfft2(
     input: Tensor, s: Ints | None = None, dim: Ints = (-2, -1), norm: str | None = None
 ) -> Tensor:
-    """`hfftn`, by default over the last two dims."""
+    """Computes `hfftn`, by default over the last two dims."""
     return hfftn(input, s, dim, norm)
 
 
@@ -214,13 +227,16 @@ def hfft2(
 def hfftn(
     input: Tensor, s: Ints | None = None, dim: Ints | None = None, norm: str | None = None
 ) -> Tensor:
-    """`hfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `hfft` over several dims: by default all, or the last `len(s)`.
+
+    Only the last is halved.
+    """
     return _to_real(_signal(input, s, dim, norm, is_half=True), inverse=False)
 
 
 @op("fft.", out=True)
 def ihfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
-    """The inverse of `hfft`: the first half of `ifft` of a real signal."""
+    """Computes the inverse of `hfft`, which is the first half of `ifft` of a real signal."""
     return _from_real(_row(input, n, dim, norm), inverse=True)
 
 
@@ -228,7 +244,7 @@ def ihfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None =
 def ihfft2(
     input: Tensor, s: Ints | None = None, dim: Ints = (-2, -1), norm: str | None = None
 ) -> Tensor:
-    """`ihfftn`, by default over the last two dims."""
+    """Computes `ihfftn`, by default over the last two dims."""
     return ihfftn(input, s, dim, norm)
 
 
@@ -236,7 +252,10 @@ def ihfft2(
 def ihfftn(
     input: Tensor, s: Ints | None = None, dim: Ints | None = None, norm: str | None = None
 ) -> Tensor:
-    """`ihfft` over several dims: by default all, or the last `len(s)`. Only the last is halved."""
+    """Computes `ihfft` over several dims: by default all, or the last `len(s)`.
+
+    Only the last is halved.
+    """
     return _from_real(_signal(input, s, dim, norm), inverse=True)
 
 
@@ -258,13 +277,16 @@ def _frequencies(n: int, d: float, options: Options, is_half: bool) -> Tensor:
 
 @op("fft.", out=True)
 def fftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
-    """The frequency of each result of `fft`, for `n` samples `d` apart. The negative come last."""
+    """Returns the frequency of each result of `fft`, for `n` samples `d` apart.
+
+    The negative frequencies come last.
+    """
     return _frequencies(n, d, options, is_half=False)
 
 
 @op("fft.", out=True)
 def rfftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
-    """The frequency of each result of `rfft`. None is negative."""
+    """Returns the frequency of each result of `rfft`. None is negative."""
     return _frequencies(n, d, options, is_half=True)
 
 

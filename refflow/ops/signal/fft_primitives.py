@@ -1,7 +1,8 @@
-"""The three discrete Fourier transforms that all of `refflow.fft` comes down to.
+"""The three discrete Fourier transforms that all of `refflow.fft` is built on.
 
 Each multiplies its sum by `scale`. They are linear, but their weights cancel, so the error of a
-result follows the size of the whole signal: their kind is `REDUCES`, not `SUMS`.
+result depends on the size of the whole signal. That is why their rounding class is `REDUCTION` and
+not `SUM`.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from refflow.ops.rules.dims import replace_dim
 
 
 def _result(x: Tensor, shape: Shape, dtype: dtypes.dtype, dims: Shape, is_half: bool) -> TensorMeta:
-    """The transformed dims lie innermost, and one that is halved comes last of all."""
+    """Describes a result with the transformed dims innermost, and a halved one last of all."""
     others = [dim for dim in range(x.ndim) if dim not in dims]
     whole, halved = (dims[:-1], dims[-1:]) if is_half else (dims, ())
     nested = [sorted(each, key=lambda dim: -x.stride(dim)) for each in (others, whole)]
@@ -23,7 +24,7 @@ def _result(x: Tensor, shape: Shape, dtype: dtypes.dtype, dims: Shape, is_half: 
 
 
 def resized(x: Tensor, dim: int, size: int) -> Tensor:
-    """`x`, cut or padded with zeros at the end of `dim`."""
+    """Truncates `x`, or pads it with zeros, at the end of `dim`."""
     if size <= x.shape[dim]:
         return x.narrow(dim, 0, size)
     padded = x.new_zeros(replace_dim(x.shape, dim, size))
@@ -32,7 +33,7 @@ def resized(x: Tensor, dim: int, size: int) -> Tensor:
 
 
 def transform(x: Tensor, dims: Shape, scale: float, inverse: bool) -> Tensor:
-    """`Σ x[j] · exp(∓2πi · jk / n)` along each of `dims`, with the plus for the inverse."""
+    """Computes `Σ x[j] · exp(∓2πi · jk / n)` along each of `dims`, with + for the inverse."""
     meta = _result(x, x.shape, x.dtype.to_complex(), dims, is_half=False)
     return _dft(meta, x, dims=dims, scale=scale, inverse=inverse)
 
@@ -48,7 +49,7 @@ def _dft(x: Array, *, dims: Shape, scale: float, inverse: bool) -> Array:
 
 
 def from_real(x: Tensor, dims: Shape, scale: float) -> Tensor:
-    """The forward transform of reals, without the half of the last dim that mirrors the other."""
+    """Transforms real input, and drops the redundant half of the last dim."""
     shape = replace_dim(x.shape, dims[-1], x.shape[dims[-1]] // 2 + 1)
     meta = _result(x, shape, x.dtype.to_complex(), dims, is_half=True)
     return _real_dft(meta, x, dims=dims, scale=scale)
@@ -65,14 +66,14 @@ def _real_dft(x: Array, *, dims: Shape, scale: float) -> Array:
 
 
 def to_real(x: Tensor, dim: int, size: int, scale: float) -> Tensor:
-    """The inverse transform, of `size` reals, from the first half of their spectrum."""
+    """Computes `size` real numbers from the first half of their spectrum."""
     meta = _result(x, replace_dim(x.shape, dim, size), x.dtype.to_real(), (dim,), is_half=True)
     return _inverse_real_dft(meta, x, dims=(dim,), size=size, scale=scale)
 
 
 def _inverse_real_dft_gradient(grad: Tensor, dims: Shape, size: int, scale: float) -> Tensor:
     spectrum = from_real(grad, dims, scale)
-    if size > 2:  # each bin but the first and the middle one stands for its mirror image too
+    if size > 2:  # Each bin except the first and the middle one also stands for its mirror image.
         spectrum.narrow(dims[0], 1, (size - 1) // 2).mul_(2)
     return spectrum
 

@@ -10,7 +10,7 @@ from refflow.ops.pointwise.complex_numbers import view_as_real
 from refflow.ops.signal.fft import fft, ifft, irfft, rfft
 from refflow.ops.signal.fft_primitives import resized
 
-_LEAST_ENVELOPE = 1e-11  # a sample with less weight than this in all frames cannot be recovered
+_LEAST_ENVELOPE = 1e-11  # A sample with less total weight than this cannot be recovered.
 
 
 def _hop(n_fft: int, hop_length: int | None) -> int:
@@ -21,7 +21,7 @@ def _hop(n_fft: int, hop_length: int | None) -> int:
 
 
 def _taper(x: Tensor, n_fft: int, win_length: int | None, window: Tensor | None) -> Tensor:
-    """The window, by default of ones, in the middle of `n_fft` zeros."""
+    """Centres the window, by default of ones, among `n_fft` zeros."""
     length = n_fft if win_length is None else win_length
     if not 0 < length <= n_fft:
         raise RuntimeError(f"win_length must be from 1 to n_fft ({n_fft}), not {length}")
@@ -49,10 +49,11 @@ def stft(
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
 ) -> Tensor:
-    """The spectrum of a windowed frame every `hop_length` samples: (batch, frequency, frame).
+    """Computes the spectrum of a windowed frame every `hop_length` samples.
 
-    `center` pads the signal so that frame t is centred on sample `t * hop_length`. Without it,
-    that is where the frame starts, or with `align_to_window` its window.
+    The result is (batch, frequency, frame). `center` pads the signal so that frame t is centred on
+    sample `t * hop_length`. Without it, the frame starts at that sample, or with `align_to_window`
+    its window does.
     """
     if input.ndim not in (1, 2):
         raise RuntimeError(f"input must have 1 or 2 dims, but has shape {tuple(input.shape)}")
@@ -92,7 +93,7 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The signal whose `stft` is nearest to `input`, cut or padded to `length`.
+    """Recovers the signal whose `stft` is nearest to `input`, truncated or padded to `length`.
 
     The frames are windowed again, added where they overlap, and divided by the summed squares of
     the windows there. It is an error if that envelope vanishes anywhere.

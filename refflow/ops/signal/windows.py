@@ -22,7 +22,7 @@ from refflow.ops.pointwise.bessel import i0e
 from refflow.ops.rules.operands import FLOATS, require
 
 _Profile = Callable[[Tensor, int], Tensor]
-"""A window's values, from the samples' numbers and that of the symmetric window's last."""
+"""Computes a window from the sample indices and the last index of the symmetric window."""
 
 _HANN, _BLACKMAN = (0.5, 0.5), (0.42, 0.5, 0.08)
 _NUTTALL = (0.3635819, 0.4891775, 0.1365995, 0.0106411)
@@ -45,7 +45,7 @@ def _kaiser(beta: float) -> _Profile:
     def profile(k: Tensor, last: int) -> Tensor:
         peak = k.new_full((), abs(beta))
         x = peak * (k * (last - k)).sqrt() * (2 / last) if last else peak
-        return i0e(x) / i0e(peak) * (x - peak).exp()  # I₀ itself would overflow for a large beta
+        return i0e(x) / i0e(peak) * (x - peak).exp()  # I₀ itself would overflow for a large beta.
 
     return profile
 
@@ -59,7 +59,7 @@ def _sampled(profile: _Profile, length: int, symmetric: bool, options: Options) 
 
 
 def _spectral(profile: _Profile, window_length: int, periodic: bool, options: Options) -> Tensor:
-    """The windows at the top level, which are periodic by default."""
+    """Builds one of the top-level windows, which are periodic by default."""
     dtype = options.get("dtype") or get_default_dtype()
     if not dtype.is_inexact:
         raise RuntimeError(f"dtype must be a floating-point one, not {dtype.name}")
@@ -71,7 +71,7 @@ def _spectral(profile: _Profile, window_length: int, periodic: bool, options: Op
 
 @op()
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
-    """`sin²` over half a turn."""
+    """Returns the Hann window `0.5 - 0.5 cos θ`, for θ from 0 to 2π."""
     return _spectral(_cosines(_HANN), window_length, periodic, options)
 
 
@@ -83,7 +83,7 @@ def hamming_window(
     beta: float = 0.46,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`alpha - beta · cos` over one turn."""
+    """Returns the Hamming window `alpha - beta · cos θ`, for θ from 0 to 2π."""
     return _spectral(_cosines([alpha, beta]), window_length, periodic, options)
 
 
@@ -91,7 +91,7 @@ def hamming_window(
 def blackman_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """`0.42 - 0.5 cos(θ) + 0.08 cos(2θ)` over one turn."""
+    """Returns the Blackman window `0.42 - 0.5 cos θ + 0.08 cos 2θ`, for θ from 0 to 2π."""
     return _spectral(_cosines(_BLACKMAN), window_length, periodic, options)
 
 
@@ -99,7 +99,7 @@ def blackman_window(
 def bartlett_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
-    """A triangle from 0 to 1 and back."""
+    """Returns the Bartlett window, a triangle from 0 to 1 and back."""
     return _spectral(_triangle, window_length, periodic, options)
 
 
@@ -107,7 +107,7 @@ def bartlett_window(
 def kaiser_window(
     window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[Options]
 ) -> Tensor:
-    """`I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
+    """Returns the Kaiser window `I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
     return _spectral(_kaiser(beta), window_length, periodic, options)
 
 
@@ -120,7 +120,7 @@ def _window(
     device: Device | None,
     requires_grad: bool,
 ) -> Tensor:
-    """The windows of `signal.windows`, which are symmetric by default."""
+    """Builds one of `signal.windows`, which are symmetric by default."""
     if M < 0:
         raise ValueError(f"M must not be negative, but is {M}")
     if (dtype := dtype or get_default_dtype()) not in (dtypes.float32, dtypes.float64):
@@ -140,7 +140,7 @@ def hann(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`sin²` over half a turn."""
+    """Returns the Hann window `0.5 - 0.5 cos θ`, for θ from 0 to 2π."""
     return _window(_cosines(_HANN), M, sym, dtype, layout, device, requires_grad)
 
 
@@ -154,7 +154,7 @@ def hamming(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`0.54 - 0.46 cos` over one turn."""
+    """Returns the Hamming window `0.54 - 0.46 cos θ`, for θ from 0 to 2π."""
     return _window(_cosines([0.54, 0.46]), M, sym, dtype, layout, device, requires_grad)
 
 
@@ -169,7 +169,7 @@ def general_hamming(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`alpha - (1 - alpha) cos` over one turn."""
+    """Returns the window `alpha - (1 - alpha) cos θ`, for θ from 0 to 2π."""
     return _window(_cosines([alpha, 1 - alpha]), M, sym, dtype, layout, device, requires_grad)
 
 
@@ -183,7 +183,7 @@ def blackman(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`0.42 - 0.5 cos(θ) + 0.08 cos(2θ)` over one turn."""
+    """Returns the Blackman window `0.42 - 0.5 cos θ + 0.08 cos 2θ`, for θ from 0 to 2π."""
     return _window(_cosines(_BLACKMAN), M, sym, dtype, layout, device, requires_grad)
 
 
@@ -197,7 +197,7 @@ def nuttall(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """The sum of four cosines whose highest side lobe is lowest."""
+    """Returns the Nuttall window, the sum of four cosines with the lowest side lobes."""
     return _window(_cosines(_NUTTALL), M, sym, dtype, layout, device, requires_grad)
 
 
@@ -212,7 +212,7 @@ def general_cosine(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`a[0] - a[1] cos(θ) + a[2] cos(2θ) - ...` over one turn. `a` is any iterable."""
+    """Returns the window `a[0] - a[1] cos θ + a[2] cos 2θ - ...`, for θ from 0 to 2π."""
     weights = convert("a", list(a) if isinstance(a, Iterable) else a, "Sequence[float]")
     if not weights and M > 1:
         raise ValueError("a must hold at least one coefficient")
@@ -229,7 +229,7 @@ def bartlett(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A triangle from 0 to 1 and back."""
+    """Returns the Bartlett window, a triangle from 0 to 1 and back."""
     return _window(_triangle, M, sym, dtype, layout, device, requires_grad)
 
 
@@ -244,7 +244,7 @@ def kaiser(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
+    """Returns the Kaiser window `I₀(beta · √(1 - r²)) / I₀(beta)`, for r from -1 to 1."""
     if beta < 0:
         raise ValueError(f"beta must not be negative, but is {beta}")
     return _window(_kaiser(beta), M, sym, dtype, layout, device, requires_grad)
@@ -260,7 +260,7 @@ def cosine(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`sin` over half a turn, which starts half a sample before the first."""
+    """Returns the sine window `sin(π (k + ½) / M)`."""
 
     def profile(k: Tensor, last: int) -> Tensor:
         return (math.pi / max(last + 1, 1) * (k + 0.5)).sin()
@@ -279,7 +279,7 @@ def gaussian(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A bell whose peak is 1, and whose standard deviation is `std` samples."""
+    """Returns a Gaussian window with a peak of 1 and a standard deviation of `std` samples."""
     if std <= 0:
         raise ValueError(f"std must be positive, not {std}")
 
@@ -301,7 +301,7 @@ def exponential(
     device: Device | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`exp(-|k - center| / tau)`. Only with `sym=False` may `center` leave the middle."""
+    """Returns the window `exp(-|k - center| / tau)`. `center` may be set only with `sym=False`."""
     if tau <= 0:
         raise ValueError(f"tau must be positive, not {tau}")
     if sym and center is not None:

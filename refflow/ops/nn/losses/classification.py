@@ -65,6 +65,9 @@ def nll_loss(
 
     `input` holds log-probabilities, with the classes in dim 1. Samples whose target is
     `ignore_index` are left out, and "mean" divides by the total weight of the others.
+
+    >>> F.nll_loss(refflow.tensor([[-0.5, -2.0]]), refflow.tensor([1]))
+    tensor(2.)
     """
     reduction = reduction_named(reduction, size_average, reduce)
     return _class_loss(_classes_last(input, weight), target, weight, ignore_index, reduction)
@@ -85,6 +88,9 @@ def cross_entropy(
 
     A target with the shape of the input holds probabilities instead of classes. `label_smoothing`
     mixes that fraction of the uniform distribution into the target.
+
+    >>> F.cross_entropy(refflow.zeros(1, 2), refflow.tensor([0]))  # log 2
+    tensor(0.6931)
     """
     reduction = reduction_named(reduction, size_average, reduce)
     if label_smoothing > 1:

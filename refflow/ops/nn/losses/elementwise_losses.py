@@ -49,6 +49,9 @@ def mse_loss(
     """Computes the squared error `(input - target)²`.
 
     With `weight`, each error is scaled, and "mean" divides by the sum of the weights.
+
+    >>> F.mse_loss(refflow.tensor([1.0, 5.0]), refflow.tensor([1.0, 2.0]))
+    tensor(4.5000)
     """
     _warn_of_broadcast("mse_loss", input, target)
     x, y = promoted(input, target, accept=FLOATS)
@@ -64,7 +67,11 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """Computes the absolute error `|input - target|`, weighted as in `mse_loss`."""
+    """Computes the absolute error `|input - target|`, weighted as in `mse_loss`.
+
+    >>> F.l1_loss(refflow.tensor([1.0, 5.0]), refflow.tensor([1.0, 2.0]))
+    tensor(1.5000)
+    """
     _warn_of_broadcast("l1_loss", input, target)
     losses = (input - target).abs()
     return _weighted(losses, weight, reduction_named(reduction, size_average, reduce), input)
@@ -170,7 +177,11 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """Computes `binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales its first term."""
+    """Computes `binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales its first term.
+
+    >>> F.binary_cross_entropy_with_logits(refflow.tensor([0.0]), refflow.tensor([1.0]))
+    tensor(0.6931)
+    """
     _check_same_shape(input, target)
     require(target.dtype, FLOATS, "target")
     positive = target if pos_weight is None else target * pos_weight.expand(target.shape)

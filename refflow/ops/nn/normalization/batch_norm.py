@@ -41,6 +41,10 @@ def functional_batch_norm(
     In training it uses the batch's mean and biased variance, and moves the running statistics by
     `momentum` towards the batch's mean and unbiased variance. Otherwise it uses the running
     statistics. A 16-bit input may have float32 parameters.
+
+    >>> F.batch_norm(refflow.tensor([[10.0], [30.0]]), None, None, training=True)
+    tensor([[-1.0000],
+            [ 1.0000]])
     """
     if training and input.ndim > 1 and input.shape[0] * math.prod(input._meta.shape[2:]) == 1:
         raise ValueError(

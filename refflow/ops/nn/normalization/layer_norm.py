@@ -42,6 +42,9 @@ def functional_layer_norm(
 
     Those dims and the parameters must have `normalized_shape`. The variance is the biased one. A
     16-bit input may have float32 parameters. The result is contiguous.
+
+    >>> F.layer_norm(refflow.tensor([1.0, 2.0, 3.0]), [3])
+    tensor([-1.2247,  0.0000,  1.2247])
     """
     dims = _last_dims(input, normalized_shape)
     check_parameters(input, tuple(normalized_shape), weight=weight, bias=bias)

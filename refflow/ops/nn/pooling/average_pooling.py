@@ -52,6 +52,9 @@ def avg_pool2d(
 
     The zeros of the padding are counted, unless `count_include_pad` is false. Positions beyond the
     padding, which `ceil_mode` may add, never are. Integers are rounded towards zero.
+
+    >>> F.avg_pool2d(refflow.arange(8.0).view(1, 2, 4), 2)
+    tensor([[[2.5000, 4.5000]]])
     """
     sliding = pooling_window(2, kernel_size, stride, padding, 1, ceil_mode)
     return _average(input, sliding, count_include_pad, divisor_override)
@@ -133,6 +136,9 @@ def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """Averages each cell in a grid of `output_size`, where None keeps the input's size.
 
     Of `n` cells over `size` inputs, cell `i` runs from ⌊i·size/n⌋ to ⌈(i+1)·size/n⌉.
+
+    >>> F.adaptive_avg_pool2d(refflow.ones(8, 3, 7, 5), 1).shape
+    refflow.Size([8, 3, 1, 1])
     """
     return adaptive_average(input, grid_size(output_size, input.shape, 2))
 

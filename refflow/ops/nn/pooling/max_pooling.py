@@ -51,6 +51,9 @@ def max_pool2d(
 
     Padding is never selected. An index counts along the flattened image, and is that of the first
     of equal values, or of the last NaN.
+
+    >>> F.max_pool2d(refflow.arange(8.0).view(1, 2, 4), 2)
+    tensor([[[5., 7.]]])
     """
     both = max_pool(input, pooling_window(2, kernel_size, stride, padding, dilation, ceil_mode))
     return both if return_indices else both[0]
