@@ -16,7 +16,7 @@ struct Cell {
     }
 };
 
-// What to copy an element as. A view of other data as bool may hold any byte.
+// The type to copy an element as. A view of other data as bool may hold any byte.
 template <class T>
 struct Storage {
     using Type = T;
@@ -28,7 +28,7 @@ struct Storage<bool> {
 template <class T>
 using Stored = typename Storage<T>::Type;
 
-// A value as it would be after it was stored as T.
+// Returns a value as it would be after being stored as T.
 template <class T, class Value>
 Wide<T> rounded(Value value) {
     T stored;
@@ -43,6 +43,6 @@ To bit_cast(From from) {
     return to;
 }
 
-// The first piece of work of this thread, and the distance to its next.
+// The index of this thread's first piece of work, and the distance to its next.
 inline int64 first_of_thread() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
 inline int64 threads_of_grid() { return int64(gridDim.x) * blockDim.x; }

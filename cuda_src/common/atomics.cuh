@@ -25,7 +25,7 @@ struct Add {
     template <class T>
     static void to(T *address, T value) {
         if constexpr (is_same<T, float32>) {
-            // The hardware's sum flushes subnormals, which only a tiny addend can lead to.
+            // The hardware's atomic add flushes subnormals, which only a tiny addend can produce.
             if (fabs(value) < 0x1p-100f) return update(address, [&](T x) { return x + value; });
         }
         if constexpr (is_same<T, int64>) {

@@ -9,7 +9,7 @@ bool is_nan(T x) {
     return x != x;
 }
 
-// Unlike fmax and fmin, these two pass a NaN on.
+// Unlike fmax and fmin, these two propagate NaN.
 template <class T>
 T maximum(T x, T y) {
     return x > y || is_nan(x) ? x : y;
@@ -40,7 +40,8 @@ T magnitude(T x) {
     if constexpr (is_floating<T>) {
         return fabs(x);
     } else {
-        return x < 0 ? 0 - uint64(x) : x;  // signed overflow is undefined, and unsigned wraps
+        // Signed overflow is undefined, but unsigned arithmetic wraps.
+        return x < 0 ? 0 - uint64(x) : x;
     }
 }
 
@@ -49,14 +50,14 @@ T complement(T x) {
     return is_same<T, bool> ? !x : ~x;
 }
 
-// Two forms of one function, so that neither tail overflows.
+// The sigmoid, with one formula for each sign so that neither tail overflows.
 template <class T>
 T logistic(T x) {
     T small = exp(-fabs(x));
     return (x < 0 ? small : 1) / (1 + small);
 }
 
-// (1 + tanh(u)) / 2 is logistic(2u), which keeps its digits in the lower tail.
+// (1 + tanh(u)) / 2 equals logistic(2u), which stays accurate in the lower tail.
 template <class T>
 T gelu_tanh(T x) {
     return x * logistic(T(GELU_SCALE) * (x + T(GELU_CUBIC) * x * x * x));
@@ -69,7 +70,8 @@ T truncated_remainder(T x, T y) {
     if constexpr (is_floating<T>) {
         return fmod(x, y);
     } else {
-        return y < 0 && y == T(-1) ? 0 : x % y;  // C++ leaves the lowest x by -1 undefined
+        // In C++, the lowest integer modulo -1 is undefined.
+        return y < 0 && y == T(-1) ? 0 : x % y;
     }
 }
 
@@ -145,7 +147,7 @@ T power(T x, T y) {
     }
 }
 
-// Arguments of extremes: a value that remembers where it came from.
+// For argmax and argmin: a value together with its index.
 
 template <class T>
 struct Indexed {
@@ -158,13 +160,13 @@ Indexed<T> indexed(T value, int64 index) {
     return {value, index};
 }
 
-// What loses against every element, even against one of this value.
+// A start value that loses against every element, even one of the same value.
 template <class T>
 Indexed<T> nowhere(T value) {
     return {value, highest<int64>()};
 }
 
-// NaN beats every number, and among equals the first wins.
+// NaN beats every number, and of equal values the first wins.
 template <class T>
 Indexed<T> winner(Indexed<T> a, Indexed<T> b, bool a_is_better) {
     bool is_tie = a.value == b.value || (is_nan(a.value) && is_nan(b.value));

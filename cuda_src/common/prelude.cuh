@@ -24,7 +24,7 @@ struct bfloat16 {
     uint16 bits;
 };
 
-// Sixteen bytes to be copied unseen.
+// Sixteen bytes that are copied without being interpreted.
 struct uint128 {
     uint64 low, high;
 };
@@ -62,18 +62,19 @@ void store(T *to, Value value) {
     if constexpr (is_same<T, float16>) {
         asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to->bits) : "f"(float32(value)));
     } else if constexpr (is_same<T, bfloat16>) {
-        // To the nearest, and a tie to the even one. A NaN could round up to infinity.
+        // Round to nearest, with ties to even. A NaN must not round up to infinity.
         uint32 bits = __float_as_uint(float32(value));
         to->bits = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     } else if constexpr (is_floating<Value> && !is_floating<T> && !is_same<T, bool> &&
                          !is_same<T, uint64>) {
-        *to = T(int64(value));  // wraps, where the direct conversion would saturate
+        *to = T(int64(value));  // This wraps, where a direct conversion would saturate.
     } else {
         *to = T(value);
     }
 }
 
-// A size that divides by one multiplication, while the dividend fits 32 bits. loops.py packs it.
+// Divides by `size` with one multiplication, as long as the dividend fits 32 bits. loops.py packs
+// it.
 struct Divisor {
     int64 size;
     uint64 inverse;  // just over 2^64 / size, or 0 for a size below 2
@@ -98,7 +99,7 @@ struct Walk {
         int64 strides[N];  // in bytes
     } loops[MAX_LOOPS];
 
-    // How far each array's element number `index` lies from its first.
+    // Finds the offset of element number `index` in each array.
     void locate(uint64 index, int64 (&offsets)[N]) const {
         for (int64 &offset : offsets) offset = 0;
         int last = ndim - 1;
@@ -109,7 +110,7 @@ struct Walk {
             for (int i = 0; i < N; i++) offsets[i] += position * loops[loop].strides[i];
             index = outer;
         }
-        // The outermost loop needs no division: nor, then, do dense arrays.
+        // The outermost loop needs no division, so dense arrays need none at all.
         for (int i = 0; i < N; i++) offsets[i] += index * loops[last].strides[i];
     }
 };

@@ -1,9 +1,9 @@
-// Bodies for elements.cu that follow indices, and check each before they do.
+// Bodies for elements.cu that read and write by index, and check each index first.
 #pragma once
 
 #include "common/atomics.cuh"
 
-// How N arrays of indices, the last arrays of a kernel, lead to an element.
+// Locates an element from N arrays of indices, which are the last arrays of a kernel.
 template <class Index, int N>
 struct Following {
     int64 wraps;  // whether a negative index counts from the end
@@ -36,7 +36,7 @@ struct Following {
     }
 };
 
-// Arrays: the result, x. A bad index gives zero, which is safe to use as an index in turn.
+// Arrays: the result, x. A bad index reads as zero, which is safe to use as an index in turn.
 template <class T, class Index, int N>
 struct IndexRead : Following<Index, N> {
     template <class Position>
@@ -57,9 +57,9 @@ struct Accumulate : Following<Index, N> {
     }
 };
 
-// The last write to a place wins, in three launches. Vacate clears the owner of each place that is
-// named, Claim leaves there the highest turn that names it, and IndexWrite lets only that turn
-// write. The turn is the column after the arrays'.
+// Three launches make the last write to a position win. Vacate clears the owner of each position
+// that is indexed. Claim stores there the highest turn (position among the writes) that indexes it.
+// IndexWrite then lets only that turn write. The turn is the column after those of the arrays.
 
 // Arrays: the owners.
 template <class Index, int N>

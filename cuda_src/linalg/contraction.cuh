@@ -31,7 +31,7 @@ constexpr int THREADS = 256, WARP = 32, AXIS_DIMS = 4, IMAGE_DIMS = 3;
 constexpr Index OUTSIDE = Index(1) << (8 * sizeof(Index) - 2);
 enum Role { RESULT, A, B, BIAS, ROLES };
 
-// What one index contributes to an operand's element: an offset, and a point of the image.
+// What one index contributes to an operand's address: an offset, and a point of the image.
 struct alignas(16) Place {
     Index offset, point[IMAGE_DIMS];
 };
@@ -45,7 +45,7 @@ struct Position {
 struct Axis {
     Index count;
     struct {
-        Index size, multiplier, shift;  // the last two divide by the first
+        Index size, multiplier, shift;  // `multiplier` and `shift` divide by `size`.
         Position step;
     } dims[AXIS_DIMS];  // innermost first
 
@@ -84,7 +84,8 @@ struct Arguments {
     const T *b, *bias;
     Index is_second_launch, parts, terms_per_part;
     Index has_bias;
-    Index skips_outside;  // a term outside the image is absent, not 0 times what may be infinite
+    // Whether a term outside the image is skipped, since 0 times an infinity would be NaN.
+    Index skips_outside;
     Index result_along_rows, batch_is_innermost;
     Reading readings[2];
     Index image[IMAGE_DIMS];

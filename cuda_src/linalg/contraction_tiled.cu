@@ -11,7 +11,7 @@
 constexpr bool TENSOR_CORES = has_tensor_cores<T>;
 constexpr int DEPTH = TENSOR_CORES ? 32 : 16;
 constexpr int PACK = 16 / sizeof(T);
-constexpr int BAND = TILE_ROWS < 64 ? TILE_ROWS : 64;  // the rows that leave at a time
+constexpr int BAND = TILE_ROWS < 64 ? TILE_ROWS : 64;  // The rows that are written out at a time.
 
 using Bits =
     Either<sizeof(T) == 1, uint8, Either<sizeof(T) == 2, uint16, Word>::Type>::Type;  // of a T
@@ -22,9 +22,9 @@ struct alignas(N * sizeof(Element) < 16 ? N * sizeof(Element) : 16) Run {
 };
 using Pack = Run<Word, 16 / sizeof(Word)>;
 
-// One step's share of an operand. Its lines are the rows of `a`, or the columns of `b`. Tensor
-// cores want a line's terms side by side, and the others a term's lines. A pack of padding spreads
-// either over the banks.
+// One step's tile of an operand. Its lines are the rows of `a`, or the columns of `b`. Tensor cores
+// need a line's terms side by side, and the other cores need a term's lines. One pack of padding
+// avoids bank conflicts in either order.
 template <int LINES>
 struct alignas(16) Tile {
     Bits bits[TENSOR_CORES ? LINES * (DEPTH + PACK) : DEPTH * (LINES + PACK)];
@@ -34,7 +34,7 @@ struct alignas(16) Tile {
     }
 };
 
-// A thread's part in bringing a tile from global memory.
+// One thread's share of loading a tile from global memory.
 template <Role ROLE, int LINES>
 struct Carrier {
     static constexpr int ELEMENTS = LINES * DEPTH / THREADS, WORDS = 16 / sizeof(Word);
@@ -63,7 +63,8 @@ struct Carrier {
         }
     }
 
-    // Keeps the compiler from holding an address for each element, for which registers are short.
+    // Stops the compiler from keeping an address for each element, which would take too many
+    // registers.
     void forget_steps() { asm volatile("" : "+r"(line_step), "+r"(term_step)); }
 
     bool has_packs() const { return ELEMENTS >= PACK || (line < LINES && term < DEPTH); }
@@ -215,7 +216,7 @@ struct Shared {
     };
 };
 
-// A NaN may have come from the zeros that stood in for absent terms. This sum leaves them out.
+// Recomputes a sum without the terms outside the image, whose zeros may have caused a NaN.
 Sum without_outside(const Arguments &arguments, Place row, Place column, Index first, Index end) {
     Sum sum = 0;
 #pragma unroll 1

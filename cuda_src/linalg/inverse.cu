@@ -21,7 +21,7 @@ struct Shared {
     int32 rows[MOST_THREADS], pivots[LARGEST_SIZE];
 };
 
-// The first row from `k` on whose element is largest. All threads get it.
+// Returns to all threads the first row from `k` on whose element is largest.
 template <class F>
 int find_pivot(const F *column, int k, int n, Shared &shared) {
     float64 best = -1;

@@ -23,7 +23,7 @@ constexpr int DEPTH = 256 / sizeof(W);  // the features that are multiplied at a
 constexpr int RUN = 16 / sizeof(W);
 constexpr bool TENSOR_CORES = has_tensor_cores<T>, OWNS_KEYS = PASS == OF_KEYS;
 
-// What turns a query's scores into weights, and the mean of the weights' gradients under them.
+// What turns a query's scores into weights, and the weighted mean of the weights' gradients.
 struct Statistics {
     W shift, factor, mean;
 };
@@ -88,7 +88,8 @@ W row_maximum(W x) {
 struct Block {
     const Arguments &arguments;
     Shared &shared;
-    int64 top, left = int64(blockIdx.y) * WIDTH;  // the first row that it owns, and result column
+    // The first row and the first result column that this block owns.
+    int64 top, left = int64(blockIdx.y) * WIDTH;
     int warp_top = threadIdx.x / 32 * 16, row = warp_top + threadIdx.x % 32 / 4;
     int quarter = threadIdx.x % 4;
 
@@ -108,7 +109,8 @@ struct Block {
         return shared.starts[role] + row * strides.row + column * strides.column;
     }
 
-    // Copies a piece of an operand, with zeros beyond its ends. A wide copy is scaled.
+    // Copies a piece of an operand, with zeros beyond its ends. A copy in the wide type is also
+    // scaled.
     template <class Element, int ROWS, int COLUMNS>
     void bring(Tile<Element, ROWS, COLUMNS> &tile, Role role, int64 top, int64 left,
                W scale) const {
@@ -129,7 +131,7 @@ struct Block {
         }
     }
 
-    // The products of the rows of two operands, one with a row for each query, one for each key.
+    // Computes the dot products of two operands' rows. One has a row per query, the other per key.
     void multiply(Role by_query, Role by_key, int64 first, W scale, Scores &products) const {
         for (auto &four : products) four[0] = four[1] = four[2] = four[3] = 0;
         auto bring_both = [&](auto &factors, int64 feature) {
@@ -259,7 +261,7 @@ struct Block {
         }
     }
 
-    // The others that any of the block's own can see, or be seen by.
+    // The range of keys that the block's queries can see, or of queries that can see its keys.
     int64 begin() const { return OWNS_KEYS && arguments.is_causal ? top : 0; }
     int64 end() const {
         if (OWNS_KEYS) return arguments.queries;

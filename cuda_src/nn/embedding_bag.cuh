@@ -1,4 +1,4 @@
-// Bodies for elements.cu that sort the rows of an embedding into bags.
+// Bodies for elements.cu that assign the rows of an embedding to bags.
 #pragma once
 
 #include "common/atomics.cuh"

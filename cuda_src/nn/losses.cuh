@@ -8,7 +8,7 @@ template <class T, bool IS_WEIGHTED, int FIRST>
 struct Samples {
     int64 classes, ignored, weight_stride;
 
-    // The sample's class, or -1 if it does not count.
+    // Returns the sample's class, or -1 if it is ignored.
     template <class Position>
     int64 class_of(const Position &at) const {
         int64 given = *at.template cell<int64>(FIRST);
@@ -51,7 +51,7 @@ struct Shares : Samples<T, IS_WEIGHTED, 1> {
     }
 };
 
-// Arrays: the result, the gradient by each sample's loss. After all arrays, the class.
+// Arrays: the result, the gradient of each sample's loss. The column after them is the class.
 template <class Grad, class T, bool IS_WEIGHTED>
 struct NllBackward : Samples<T, IS_WEIGHTED, 2> {
     template <class Position>

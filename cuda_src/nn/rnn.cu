@@ -1,5 +1,5 @@
 // What one step of a recurrent layer does besides its matrix product, with a thread for each unit
-// of each sequence. recurrences.py defines ELEMENT, the CELL to call, and how many TENSORS it
+// of each sequence. rnn.py defines ELEMENT, the CELL to call, and how many TENSORS it
 // takes.
 //
 // The state and the products pass from step to step in the wide type, so that 16-bit results are
@@ -43,7 +43,7 @@ struct Step {
         return {first + offset, arguments.width * strides.unit, strides.time};
     }
 
-    // Going backwards, nothing has been handed to the first step.
+    // In the backward pass, the first step has no gradient from an earlier one.
     W handed(Series<W> state) const { return arguments.is_first ? 0 : state[0]; }
 
     void rnn() {

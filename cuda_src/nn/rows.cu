@@ -1,5 +1,5 @@
 // Kernels that need totals of a whole row before they can write any of it. See teams.cuh; besides,
-// rows.py defines BODY, the function below to run, and WEIGHT and BIAS, an element `e`'s
+// normalization.py defines BODY, the function below to run, and WEIGHT and BIAS, an element `e`'s
 // weight and bias. A row is read once for each total, and all but the first time from the cache.
 #include "reductions/teams.cuh"
 
@@ -15,7 +15,7 @@ void fill(const Row &row, Formula formula) {
     row.each(row.member, row.members, row.length, formula, [](auto e, T y) { e.result = y; });
 }
 
-// Each body is a template, so that only BODY has to find its arrays in an element.
+// Each body is a template, so that only BODY needs its arrays to exist in an element.
 
 template <class Row>
 Exponentials<T> exponentials(const Row &row) {
@@ -69,7 +69,7 @@ void layer_norm(const Row &row) {
     fill(row, [&](auto e) { return normalised(*e.x) * WEIGHT + BIAS; });
 }
 
-// It also leaves each row's statistics, from which a reduction gets the parameters' gradients.
+// It also writes each row's statistics, from which a reduction computes the parameters' gradients.
 template <class Row>
 void layer_norm_backward(const Row &row) {
     Normaliser normalised = normaliser(row);

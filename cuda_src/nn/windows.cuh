@@ -60,7 +60,7 @@ struct Sliding {
     }
 };
 
-// Of inputs that come in order, the first of equal values wins, or the last NaN.
+// A running maximum of inputs that come in order. The first of equal values wins, or the last NaN.
 template <class T>
 struct Peak {
     T value = lowest<T>();
@@ -99,7 +99,8 @@ struct WindowSum : Sliding {
     }
 };
 
-// Arrays: the result, y. Each input collects from the windows that see it, so no atomics.
+// Arrays: the result, y. Each input sums over the windows that contain it, so no atomics are
+// needed.
 template <class T>
 struct WindowSumBackward : Sliding {
     template <class Position>

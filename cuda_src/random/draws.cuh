@@ -50,7 +50,7 @@ struct Draw {
     }
 };
 
-// 0 with probability `first`, and otherwise 1.
+// Draws 0 with probability `first`, and otherwise 1.
 template <class T>
 struct Kept : Draw<T> {
     template <class Position>
@@ -60,7 +60,8 @@ struct Kept : Draw<T> {
     }
 };
 
-// From `first` up to `second`. What would round to `second` becomes `first`.
+// Draws uniformly from `first` up to `second`. A value that would round to `second` becomes
+// `first`.
 template <class T>
 struct Uniform : Draw<T> {
     template <class Position>
@@ -73,7 +74,7 @@ struct Uniform : Draw<T> {
     }
 };
 
-// With the mean `first` and the deviation `second`, by Box and Muller's method.
+// Draws normals with the mean `first` and the deviation `second`, by the Box-Muller transform.
 template <class T>
 struct Normal : Draw<T> {
     template <class Position>

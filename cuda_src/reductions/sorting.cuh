@@ -6,7 +6,7 @@
 
 #include "common/arrays.cuh"
 
-// The first position below `end` at which `holds`, given that it does at all later ones.
+// Returns the first position below `end` where `holds` is true. It must be true at all later ones.
 template <class Test>
 int64 first_where(int64 begin, int64 end, Test holds) {
     while (begin < end) {
@@ -96,8 +96,8 @@ struct IsIn {
     }
 };
 
-// Arrays: the result, x. A thread takes a whole row, in order: a tree of sums might not rise with
-// the position, and this one is to be searched.
+// Arrays: the result, x. One thread sums a whole row in order, because the result will be searched,
+// and a tree of sums might not be monotonic.
 template <class T>
 struct RunningSum {
     int64 length, result_step, x_step;

@@ -58,9 +58,9 @@ Value from_other_lane(Value own, uint32 lane_bits) {
 struct Row {
     const Arguments &arguments;
     uint32 member, members;
-    uint32 next_member;  // how many threads further on it is
+    uint32 next_member;  // The distance in threads to the team's next member.
     int64 index;
-    int64 length;  // 0 for a team beyond the last row, which only keeps the others company
+    int64 length;  // It is 0 for a team beyond the last row, which only takes part in the barriers.
     bool exists;
     int64 starts[ARRAYS];
 

@@ -1,4 +1,4 @@
-// Bodies for elements.cu that put elements in other places, or make them from their coordinates.
+// Bodies for elements.cu that rearrange elements, or compute them from their coordinates.
 #pragma once
 
 #include "common/arrays.cuh"

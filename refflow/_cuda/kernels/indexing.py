@@ -1,4 +1,4 @@
-"""Kernels that follow tensors of indices: the bodies of `cuda_src/indexing/indexing.cuh`."""
+"""Kernels that read and write by index, from `cuda_src/indexing/indexing.cuh`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from refflow.ops.rules.dims import broadcast_shapes
 
 
 class Places:
-    """Which elements of an array of shape `whole` some indices name. They make up `shape`.
+    """The elements of an array of shape `whole` that some indices select, which form `shape`.
 
     The indices address the dims `addressed` of the array, and vary along the dims `chosen` of
     `shape`.
@@ -46,7 +46,7 @@ class Places:
         self.shape, self.chosen = (*whole[:first], *each, *after), range(first, first + len(each))
         self.index_columns = [self._spread(loops.steps(index, each)) for index in indices]
         self.turns = self._spread(dense(each, dtypes.uint8).strides)
-        # The others share their fate with the first of their slice.
+        # Only the first element of a slice competes for a write. The others follow its outcome.
         self.contested = tuple(n if d in self.addressed else 1 for d, n in enumerate(whole))
         self.contenders = tuple(n if d in self.chosen else 1 for d, n in enumerate(self.shape))
 
@@ -54,7 +54,7 @@ class Places:
         return (0,) * self.chosen.start + column + (0,) * (len(self.shape) - self.chosen.stop)
 
     def column(self, array: TensorMeta) -> Shape:
-        """Of an array that is indexed."""
+        """Returns the column of strides for an array that is indexed."""
         steps = loops.steps(array)
         return (
             *steps[: self.addressed.start],
@@ -72,7 +72,9 @@ class Places:
         shape: Shape | None = None,
         **options: Any,
     ) -> Kernel:
-        """A kernel that takes `arrays`, each given with its column, and then the indices."""
+        """Returns a kernel that takes `arrays`, each given with its column, and then
+        the indices.
+        """
         steps, owner_steps = loops.steps(x), loops.steps(owners or x)
         dims = [word for d in self.addressed for word in (self.whole[d], steps[d], owner_steps[d])]
         every = [*parameters, self.indices[0].dtype.name, len(self.indices)]
@@ -90,7 +92,7 @@ class Places:
 
 
 class PlacesAlong(Places):
-    """One index for each element, as `gather` and `scatter` have."""
+    """Selects with one index for each element, as `gather` and `scatter` do."""
 
     def __init__(self, name: str, whole: Shape, index: TensorMeta, dim: int) -> None:
         self.name, self.whole, self.indices, self.wraps = name, whole, [index], False

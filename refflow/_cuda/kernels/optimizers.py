@@ -18,13 +18,17 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.ops import optimizer_steps
 
-CAPACITY = 64  # so that the arguments fit in 4 KiB
+CAPACITY = 64  # With this many parameters, the arguments fit in 4 KiB.
 CHUNK = 8 * BLOCK_THREADS
-GRADS = 1  # the one list that is not written
+GRADS = 1  # The position of the only list that is not written.
 
 
 class Step:
-    """`lists` are the parameters, their gradients, and each kind of buffer, empty if it is off."""
+    """An optimizer's kernel.
+
+    `lists` are the parameters, their gradients, and each kind of buffer, which is empty if it is
+    switched off.
+    """
 
     def __init__(
         self,
@@ -56,7 +60,7 @@ class Step:
             if loops.steps(x) != loops.steps(wanted)
         ]
 
-        # Each launch's words, and for each list where its addresses go and where they come from.
+        # For each launch: its argument words, and where each list's addresses go and come from.
         width = 2 + len(lists)
         self.format = struct.Struct(f"{2 + CAPACITY * width}Q")
         self.launches = []

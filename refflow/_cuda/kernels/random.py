@@ -1,7 +1,7 @@
-"""Random numbers from Philox on the GPU: the bodies of `cuda_src/random/draws.cuh`.
+"""Random numbers from Philox on the GPU, from `cuda_src/random/draws.cuh`.
 
-Each call takes its key from the next two words of the generator. So a seed, or a saved state,
-decides all that follows, and the result does not depend on the GPU or on the grid.
+Each call takes its key from the next two words of the generator. So a seed or a saved state decides
+all later draws, and the result does not depend on the GPU or on the grid.
 """
 
 from __future__ import annotations
@@ -58,7 +58,8 @@ def dropout_mask(result: TensorMeta, **given: Any) -> Kernel | None:
     return _draw(dropout._dropout_mask, "Kept", (given["p"], 0), result, **given)
 
 
-# Tensors that say `cpu` keep the CPU's stream for these, so that a model starts as it would there.
+# `cpu` tensors keep the CPU's stream for these draws, so that a model is initialised as it is on
+# the CPU.
 
 
 @backend.implements(uniform_and_normal._uniform)

@@ -1,4 +1,4 @@
-"""Kernels that put elements in other places: the bodies of `cuda_src/shape/moves.cuh`."""
+"""Kernels that rearrange elements, from `cuda_src/shape/moves.cuh`."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def nonzero(result: TensorMeta, x: TensorMeta) -> Kernel:
     return kernel
 
 
-# These two exist for their gradients, and only pass an operand on.
+# These two exist only for their gradients, and copy an operand.
 
 
 @backend.implements(order_statistics._any_of)

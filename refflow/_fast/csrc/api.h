@@ -1,6 +1,6 @@
-// Everything that Python sees. cffi parses this file, so it holds declarations and nothing else.
+// The interface that Python sees. cffi parses this file, so it holds only declarations.
 
-// An entry point that has DECLINED a call leaves its result for another to compute.
+// When an entry point returns DECLINED, another kernel or the reference computes the result.
 typedef enum { DONE, OUT_OF_MEMORY, DECLINED } Status;
 
 // In the order in which refflow/core/tensor/dtypes.py makes them.
@@ -36,11 +36,12 @@ void free_kept_blocks(void);
 
 extern int uses_winograd;  // If not, every convolution is a direct sum.
 
-// Something that the kernels/ folder exports, as compiled for one instruction set.
+// A function or a constant that kernels/ exports, as compiled for one instruction set.
 typedef struct {
     const char *isa;
     const char *name;
-    const char *signature;  // Of a pointwise loop: see pointwise.c. Empty for the rest.
+    // A pointwise loop's signature (see pointwise.c). Empty for other exports.
+    const char *signature;
     const void *address;
 } Export;
 
@@ -53,4 +54,4 @@ int get_num_threads(void);
 void set_num_threads(int count);
 int count_running_workers(void);
 
-enum { MAX_CONSTANTS = 3 };  // Of a pointwise loop.
+enum { MAX_CONSTANTS = 3 };  // The most constants that a pointwise loop takes.

@@ -1,6 +1,7 @@
 """Matrix products through cuBLAS.
 
-Its matrices are column-major, so a row-major one is its transpose: `a @ b` is asked as `bᵀ aᵀ`.
+cuBLAS is column-major, so it sees a row-major matrix as its transpose. `a @ b` is therefore
+requested as `bᵀ aᵀ`.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ library = Cublas()
 
 
 class _Matrix(NamedTuple):
-    is_column_major: bool  # and so to be transposed: `CUBLAS_OP_T` is 1
+    is_column_major: bool  # If so, it must be transposed. `CUBLAS_OP_T` is 1.
     leading: int
     batch_stride: int
 
@@ -69,7 +70,10 @@ def preferred(
     b: TensorMeta,
     bias: TensorMeta | None,
 ) -> Kernel:
-    """cuBLAS where it fits, and else the `own` kernel. Both functions take the four layouts."""
+    """Returns a kernel that uses cuBLAS where it can, and else `own`.
+
+    Both functions take the metadata of the four tensors.
+    """
     metas = result, a, b, bias
     gemm = _as_gemm(describe(*metas)) if result.dtype in _TYPES else None
     if not gemm or prod(gemm[:4]) < libraries.LEAST_PRODUCTS or not library.functions:
@@ -115,7 +119,9 @@ def _as_gemm(work: Contraction) -> _Gemm | None:
 
 
 def _kernel(gemm: _Gemm, result: TensorMeta, bias: TensorMeta | None) -> Kernel:
-    """The result starts as the bias, which thereby joins the sum before it is rounded."""
+    """Returns a kernel that first copies the bias to the result, so the sum is rounded
+    only once.
+    """
     element, compute = _TYPES[result.dtype]
     alpha, beta = libraries.scalars(result.dtype, 1, bias is not None)
     start = bias and copy_kernel(result, bias)

@@ -18,7 +18,7 @@ from refflow.ops.linalg.inverse import _inv
 from refflow.ops.linalg.lu import SINGULAR, _zero_pivot
 from refflow.ops.linalg.matrices import raise_for_first
 
-LARGEST_SIZE = 512  # a matrix has only one block, so larger ones are left to LAPACK
+LARGEST_SIZE = 512  # Each matrix gets only one block, so larger ones are left to LAPACK.
 WORKSPACE_ELEMENTS = 2**25
 
 
@@ -61,7 +61,7 @@ def inverse(result: TensorMeta, a: TensorMeta) -> Kernel | None:
 
 @backend.implements(_zero_pivot)
 def zero_pivot(result: TensorMeta, a: TensorMeta, *, check: bool) -> Kernel | None:
-    """With `check` it waits for the GPU, so that the caller can catch the error."""
+    """Finds zero pivots. With `check` it waits for the GPU, so the caller can catch the error."""
     search = _elimination(result, a, inverts=False)
     if search is None or not check:
         return search

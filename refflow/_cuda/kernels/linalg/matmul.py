@@ -44,7 +44,7 @@ def transposed(matrix: TensorMeta) -> TensorMeta:
 def product(
     result: TensorMeta, a: TensorMeta, b: TensorMeta, bias: TensorMeta | None = None
 ) -> Kernel:
-    """`a @ b + bias`, where the bias has an element for each column."""
+    """Returns a kernel for `a @ b + bias`, where the bias has one element per column."""
     return cublas.preferred(_own_product, _as_contraction, result, a, b, bias)
 
 
@@ -52,7 +52,7 @@ def _own_product(
     result: TensorMeta, a: TensorMeta, b: TensorMeta, bias: TensorMeta | None
 ) -> Kernel:
     work = _as_contraction(result, a, b, bias)
-    if count(work.rows) <= 2 < count(work.columns):  # the direct kernel wants few columns
+    if count(work.rows) <= 2 < count(work.columns):  # The direct kernel needs few columns.
         batches, rows, columns, terms = ([*map(_swapped, axis)] for axis in work[:4])
         turned = contract([Contraction(batches, columns, rows, terms)], result, b, a, bias)
         return lambda result, a, b, *bias: turned(result, b, a, *bias)
@@ -62,7 +62,7 @@ def _own_product(
 def _as_contraction(
     result: TensorMeta, a: TensorMeta, b: TensorMeta, bias: TensorMeta | None
 ) -> Contraction:
-    """Batch dims that share their `b` count as rows."""
+    """Describes the product as a contraction. Batch dims that share their `b` count as rows."""
     stacks = [each.restrided(each.shape[:-2], each.strides[:-2]) for each in (result, a, b)]
     outer = [
         dim(each.size, *(stride // result.dtype.itemsize for stride in each.strides))

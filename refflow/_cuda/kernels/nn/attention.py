@@ -14,10 +14,10 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.ops.nn.attention import _attention, _attention_backward
 
-THREADS, OWN, BATCH_DIMS, ROLES = 128, 64, 4, 7  # as in the kernel
+THREADS, OWN, BATCH_DIMS, ROLES = 128, 64, 4, 7  # These match the kernel.
 PASSES = FORWARD, STATISTICS, OF_QUERIES, OF_KEYS = "FORWARD", "STATISTICS", "OF_QUERIES", "OF_KEYS"
-WIDTHS = (32, 64, 128)  # wider results take several blocks, each of which scores again
-_MASK_TYPES = {dtypes.bool: 1, dtypes.float32: 2}  # else 3, the operands' type
+WIDTHS = (32, 64, 128)  # Wider results take several blocks, each of which recomputes the scores.
+_MASK_TYPES = {dtypes.bool: 1, dtypes.float32: 2}  # Code 3 is the operands' type.
 
 
 def source(name: str, element: str, width: int) -> Source:
@@ -26,7 +26,7 @@ def source(name: str, element: str, width: int) -> Source:
 
 
 class _Passes:
-    """Launches that share their operands. An absent one is passed as the query, and never read."""
+    """Launches that share their operands. The query is passed for an absent one, and never read."""
 
     def __init__(
         self, operands: Sequence[TensorMeta], mask: TensorMeta | None, scale: float, is_causal: bool
@@ -39,7 +39,7 @@ class _Passes:
         self.head = struct.pack("d6q", scale, is_causal, mask_type, *lengths, *widths)
 
     def fit(self, *results: TensorMeta) -> bool:
-        """Otherwise the formula runs, as ops."""
+        """Returns whether the kernel supports the call. If not, the formula runs as ops."""
         metas = (*self.operands, *results)
         return all(each.numel for each in metas) and len(_batch(metas)) <= BATCH_DIMS
 
@@ -75,7 +75,7 @@ def _at_least_2d(meta: TensorMeta) -> TensorMeta:
 
 
 def _batch(metas: Sequence[TensorMeta]) -> list[Loop]:
-    """The loops over the matrices, in row-major order. The last layout has them all."""
+    """Returns the loops over the batch, in row-major order. The last tensor has every batch dim."""
     stacks = [each.restrided(each.shape[:-2], each.strides[:-2]) for each in metas]
     return coalesce_dims(reversed(loops_of(stacks[-1].shape, stacks)))
 

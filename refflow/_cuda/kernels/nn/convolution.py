@@ -1,4 +1,4 @@
-"""Convolution and its two gradients, as contractions whose `a` is seen through windows."""
+"""Convolution and its two gradients, as contractions that read `a` through sliding windows."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _register(primitive: Primitive, direction: cudnn.Direction, own: cudnn.Maker
 
 
 def _forward(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kernel:
-    """The rows are the places of the output, the columns its filters."""
+    """Describes the forward pass: the rows are output positions, and the columns are filters."""
     y, x, weight, *rest = metas
     bias = rest[0] if rest else None
     filters, channels = weight.shape[0] // groups, weight.shape[1]
@@ -61,7 +61,7 @@ def _forward(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kernel
 
 
 def _to_weight(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kernel:
-    """The rows are the elements of a filter, and the terms the places of the output."""
+    """Describes the weight's gradient: the rows are a filter's elements, summed over positions."""
     weight, x, y = metas
     filters, channels = weight.shape[0] // groups, weight.shape[1]
     in_y, in_x, in_weight = y.strides, x.strides, weight.strides
@@ -83,7 +83,10 @@ def _to_weight(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kern
 
 
 def _to_input(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kernel:
-    """A convolution of `y` for each phase of the stride, so that no term is wasted on a gap."""
+    """Describes the input's gradient as one convolution of `y` for each phase of the stride.
+
+    That way no term is wasted on a gap.
+    """
     x, y, weight = metas
     size = x.shape[2:]
     filters, channels = weight.shape[0] // groups, weight.shape[1]
@@ -95,7 +98,8 @@ def _to_input(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kerne
     works = []
     if any(len(found) < min(n, s) for found, n, s in zip(phases, size, window.stride, strict=True)):
         everywhere = [images, *map(dim, size, in_x[2:])]
-        works.append(Contraction(batches, everywhere, columns, [dim(0)]))  # zeros, for the unseen
+        # Inputs that no window reads get zeros.
+        works.append(Contraction(batches, everywhere, columns, [dim(0)]))
     for phase in itertools.product(*phases):
         first, places, first_tap, taps, tap_step, output, output_step = zip(*phase, strict=True)
         rows = _sliding(y, places, [1] * len(size), result=_times(in_x[2:], window.stride))
@@ -116,19 +120,19 @@ def _to_input(metas: Sequence[TensorMeta], window: Window, groups: int) -> Kerne
 
 
 class _Phase(NamedTuple):
-    """Along one dim: inputs that lie a stride apart, and the taps that see them."""
+    """Inputs that lie a stride apart along one dim, and the taps that read them."""
 
     first: int
     places: int
     first_tap: int
     taps: int
     tap_step: int
-    output: int  # whose window puts the first tap on the first input
-    output_step: int  # and how that changes with each tap
+    output: int  # The output whose window puts the first tap on the first input.
+    output_step: int  # How that output changes with each tap.
 
 
 def _phases(size: int, kernel: int, stride: int, padding: int, dilation: int) -> Iterator[_Phase]:
-    """Those that any tap sees."""
+    """Returns the phases that at least one tap reads."""
     step = stride // gcd(stride, dilation)
     for tap in range(min(step, kernel)):
         back, first = divmod(tap * dilation - padding, stride)
@@ -148,7 +152,7 @@ def _sliding(
     result: Shape = (0, 0, 0),
     b: Shape = (0, 0, 0),
 ) -> list[Loop]:
-    """For each spatial dim, one that moves across the image by its step."""
+    """Returns a loop for each spatial dim, which moves across the image by its step."""
     return [
         across_image(dim(size, result[i], step * image.strides[2 + i], b[i]), (*[0] * i, step))
         for i, (size, step) in enumerate(zip(sizes, steps, strict=True))

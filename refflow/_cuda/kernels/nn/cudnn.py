@@ -1,7 +1,7 @@
 """Convolution and its gradients through cuDNN's descriptor API, which versions 8 and 9 have.
 
-Only its GEMM algorithms are asked for: they are deterministic, and as exact as our own kernels,
-which those of Winograd and the FFT are not.
+Only its GEMM algorithms are used. They are deterministic and as accurate as our own kernels, which
+its Winograd and FFT algorithms are not.
 """
 
 from __future__ import annotations
@@ -25,8 +25,8 @@ from refflow.core.tensor.tensor import wrap
 from refflow.ops.rules.windows import Window
 
 CROSS_CORRELATION = 1
-TENSOR_OP_MATH, FMA_MATH = 1, 3  # the second rules out TF32
-GEMM_ALGORITHM = 1  # forwards IMPLICIT_PRECOMP_GEMM, and for both gradients ALGO_1
+TENSOR_OP_MATH, FMA_MATH = 1, 3  # FMA_MATH rules out TF32.
+GEMM_ALGORITHM = 1  # IMPLICIT_PRECOMP_GEMM for the forward pass, and ALGO_1 for both gradients.
 ALIGNMENT = 16
 MOST_WORKSPACE_BYTES = 2**30
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
@@ -36,12 +36,13 @@ class Cudnn(libraries.Library):
     name, title, create, set_stream = "cudnn", "cuDNN", "cudnnCreate", "cudnnSetStream"
 
     def is_wanted(self) -> bool:
-        # Scripts assign to the flag, so it lives in that module; unless imported, it is unchanged.
+        # Scripts assign to the flag, so it lives in that module. If that is not imported, it is
+        # unchanged.
         flags = sys.modules.get("refflow.backends.cudnn")
         return not self.has_failed and (flags is None or bool(flags.enabled))
 
     def means_unsupported(self, status: int) -> bool:
-        return status == 9 or status // 1000 == 3  # in version 8, and in version 9
+        return status == 9 or status // 1000 == 3  # The codes of versions 8 and 9.
 
     def version(self) -> int | None:
         if not self.functions or self.has_failed:
@@ -57,8 +58,8 @@ class Direction(NamedTuple):
     """One of cuDNN's three functions."""
 
     name: str
-    ours: str  # the order of `x`, `w` and `y` in our kernel: the result, then the operands
-    theirs: str  # and in the function: the operands, then the result
+    ours: str  # The order of `x`, `w` and `y` in our kernel: the result, then the operands.
+    theirs: str  # Their order in cuDNN's function: the operands, then the result.
 
 
 FORWARD = Direction("ConvolutionForward", "yxw", "xwy")
@@ -71,7 +72,7 @@ Maker = Callable[[Sequence[TensorMeta], Window, int], Kernel]
 def preferred(
     direction: Direction, own: Maker, metas: Sequence[TensorMeta], window: Window, groups: int
 ) -> Kernel:
-    """cuDNN where it fits, and else the `own` kernel. A fourth layout is that of a bias."""
+    """Returns a kernel that uses cuDNN where it can, and else `own`. A fourth tensor is a bias."""
     named = dict(zip(direction.ours, metas[:3], strict=True))
     dtype, device = metas[0].dtype, metas[0].device
     rank, is_depthwise = len(window.kernel), groups > 1 and named["w"].shape[1] == 1
@@ -107,7 +108,7 @@ def preferred(
 
 
 def _orders(rank: int) -> list[Shape]:
-    """Those of NCHW and of NHWC, innermost first."""
+    """Returns the dim orders of NCHW and of NHWC, innermost first."""
     spatial = range(rank + 1, 1, -1)
     return [(*spatial, 1, 0), (1, *spatial, 0)]
 
@@ -117,7 +118,7 @@ def _ints(values: Sequence[int]) -> Any:
 
 
 class _Call:
-    """A kernel, whose descriptors are made when it first runs."""
+    """A cuDNN kernel, whose descriptors are created when it first runs."""
 
     def __init__(
         self,
@@ -132,7 +133,7 @@ class _Call:
         self.order = [direction.ours.index(name) for name in direction.theirs]
         self.descriptors: list[c_void_p] = []
         result, self.start = metas[0], None
-        for bias in metas[3:]:  # the result starts as the bias, which joins before rounding
+        for bias in metas[3:]:  # The bias is copied first, so that the sum is rounded only once.
             ones = (1,) * len(window.kernel)
             self.spread = bias.restrided((*bias.shape, *ones), (*bias.strides, *ones))
             self.start = copy_kernel(result, self.spread)
@@ -177,7 +178,9 @@ class _Call:
         return descriptor
 
     def _tensor(self, position: int) -> c_void_p:
-        """cuDNN wants at least two spatial dims, and a dense stride even for a dim of size 1."""
+        """Describes a tensor. cuDNN needs two spatial dims or more, and dense strides
+        for size 1.
+        """
         meta = self.metas[position]
         shape = (*meta.shape[:2], *_at_least_two(meta.shape[2:], 1))
         element, dims = _TYPES[meta.dtype], (len(shape), _ints(shape))

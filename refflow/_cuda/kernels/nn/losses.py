@@ -24,7 +24,7 @@ _SLOPE = Fold("nll_slope", "x", "0", "result = *grad / a")
 
 
 class Samples:
-    """What the kernels share: they end with the target and any weights, and check each class."""
+    """What the loss kernels share: their last arrays are the target and any weights."""
 
     def __init__(
         self, target: TensorMeta, weight: TensorMeta | None, classes: int, ignored: int
@@ -45,7 +45,7 @@ class Samples:
         fields: Shape = (),
         **options: Any,
     ) -> Kernel:
-        """A thread for each sample, or with `width` for each of its classes."""
+        """Launches a thread for each sample, or with `width` for each class of each sample."""
         parameters = [*(each.dtype.name for each in types), len(self.weights)]
         body = Body("nn/losses", name, parameters, loops.words(*self.fields, *fields))
         across = (0,) * len(width)

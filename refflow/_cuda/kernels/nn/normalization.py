@@ -26,7 +26,7 @@ def _present(**arrays: TensorMeta | None) -> dict[str, TensorMeta]:
 
 
 def _rows(body: str, arrays: Mapping[str, TensorMeta], dims: Shape, **options: Any) -> Kernel:
-    """The kernel of a function of `cuda_src/nn/rows.cu`."""
+    """Returns the kernel of one of the functions in `cuda_src/nn/rows.cu`."""
     definitions = {
         "BODY": body,
         "WEIGHT": "*e.weight" if "weight" in arrays else 1,

@@ -25,7 +25,7 @@ def source(cell: str, element: str, tensors: int) -> Source:
 
 
 class _Scan:
-    """A list of launches, on a call's tensors and on temporaries. Each is known by its position."""
+    """A list of launches on a call's tensors and on temporaries, which are known by position."""
 
     def __init__(self, results: Sequence[TensorMeta], *operands: TensorMeta | None) -> None:
         self.metas = [*results, *filter(None, operands)]
@@ -51,20 +51,22 @@ class _Scan:
     def copy(self, to: int, origin: int) -> int:
         if self.metas[to].numel:
             kernel = copy_kernel(self.metas[to], self.metas[origin])
-            assert kernel is not None  # it declines only complex numbers
+            assert kernel is not None  # It declines only complex numbers.
             self.launches.append((kernel, (to, origin)))
         return to
 
     def widened(self, position: int) -> int:
-        """A copy in the type of the temporaries."""
+        """Adds a copy of a tensor in the dtype of the temporaries, and returns its position."""
         return self.copy(self.temporary(*self.metas[position].shape), position)
 
     def constant(self, position: int) -> int:
-        """As `widened`, for what is only read."""
+        """Does what `widened` does, for a tensor that is only read."""
         return self.widened(position) if self.dtype.itemsize == 2 else position
 
     def product(self, *positions: int, transposes: bool = False) -> tuple[Kernel, Sequence[int]]:
-        """A launch that can be repeated: of a result, a state, a weight and perhaps a bias."""
+        """Returns a repeatable launch that multiplies a state by a weight, with an
+        optional bias.
+        """
         result, state, weight, *bias = (self.metas[i] for i in positions)
         return product(
             result, state, transposed(weight) if transposes else weight, *bias

@@ -25,7 +25,7 @@ from refflow.ops.nn import patches, resampling
 from refflow.ops.nn.pooling import adaptive_max_pooling, max_pooling
 from refflow.ops.rules.windows import Window
 
-RANK = 3  # every image is given as many spatial dims
+RANK = 3  # Every image is given this many spatial dims.
 
 
 def _sliding(
@@ -36,7 +36,7 @@ def _sliding(
     seen: TensorMeta | None = None,
     taps: Shape = (),
 ) -> Kernel | None:
-    """A thread for each element of the results. It reads `x`, seen as an image if it is not one."""
+    """Launches a thread for each element of the results. `x` is viewed as an image if needed."""
     rank, shape, image = len(window.kernel), results[0].shape, seen or x
     if any_complex(x) or rank > RANK:
         return None
@@ -72,7 +72,7 @@ def window_spread(
 
 
 def _as_patches(columns: TensorMeta, window: Window, size: Shape) -> TensorMeta:
-    """Columns as (..., channels, *taps, *outputs)."""
+    """Views the columns as (..., channels, *taps, *outputs)."""
     *leading, rows, _ = columns.shape
     *strides, row, column = columns.strides
     taps, outputs = window.kernel, window.output(size)
@@ -137,7 +137,7 @@ def max_pool_backward(
 
 
 def _taps(name: str, metas: Sequence[TensorMeta], dim: int, named: int) -> Kernel:
-    """The sources name slices of `layouts[named]`, and the threads follow the other one."""
+    """Makes a resampling kernel. The sources index `metas[named]`, and threads follow the other."""
     follower, (sources, weights) = metas[1 - named], map(loops.steps, metas[2:])
     columns = [loops.steps(metas[0]), loops.steps(metas[1])]
     fields = (

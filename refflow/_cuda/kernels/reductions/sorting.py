@@ -19,7 +19,8 @@ from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.ops.random import distributions
 from refflow.ops.reductions import searching, sorting
 
-FIRST_RUN = 64  # a power of two. Counting so many keys is quicker than six launches
+# A power of two. Ranking this many keys by counting is faster than six merge launches.
+FIRST_RUN = 64
 
 
 @backend.implements(sorting._argsort)

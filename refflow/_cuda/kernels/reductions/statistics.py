@@ -30,10 +30,11 @@ def moments(
     dims: Shape,
     **options: Any,
 ) -> Kernel:
-    """A kernel of `outputs` and `x`. `finish` has a row's `Moments` about the cell `centre`.
+    """Returns a kernel of `outputs` and `x`, whose `finish` gets each row's `Moments`.
 
-    For float64 that is the mean, from a launch before. For narrower types, whose squares float64
-    holds with digits to spare, the row's first element will do, and `x` is read only once.
+    The moments are taken about the cell `centre`. For float64 that is the mean, from an earlier
+    launch. The squares of narrower types fit float64 with digits to spare, so the row's first
+    element is good enough, and `x` is read only once.
     """
     fold = Fold(name, "Moments::of(x, centre)", "{}", finish)
     shape = tuple(min(n, 1) if dim in dims else n for dim, n in enumerate(x.shape))
@@ -78,7 +79,7 @@ _LARGEST = Reduction("norm_inf", "maximum(a, b)", "0", term="fabs(x)")
 
 
 def _norm(x: TensorMeta, ord: float) -> Reduction:
-    if ord == 2 and x.dtype is not dtypes.float64:  # so no square overflows float64
+    if ord == 2 and x.dtype is not dtypes.float64:  # Then no square overflows float64.
         return _SQUARES
     return {0: _COUNT, 1: _MAGNITUDES, math.inf: _LARGEST}.get(ord, _POWERS)
 
@@ -90,7 +91,7 @@ def vector_norm(result: TensorMeta, x: TensorMeta, *, dims: Shape, ord: float) -
 
 @backend.implements(distances._cdist)
 def cdist(result: TensorMeta, x: TensorMeta, y: TensorMeta, *, p: float, **_: object) -> Kernel:
-    """A norm of each difference, over the shape (..., rows of `x`, rows of `y`, columns)."""
+    """Reduces the differences over the shape (..., rows of `x`, rows of `y`, columns)."""
     shape = (*result.shape, x.shape[-1])
     ours = loops.reshaped(x, (*x.shape[:-1], 1, x.shape[-1]))
     ours = x.restrided(shape, [step // x.dtype.itemsize for step in loops.steps(ours, shape)])

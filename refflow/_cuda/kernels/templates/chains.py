@@ -21,7 +21,7 @@ def chain(
     numbers: Sequence[Number],
     links: Sequence[Link],
 ) -> Kernel | None:
-    """Each link is a lambda, in which its formula finds its own names."""
+    """Builds the formula with a lambda for each link, so that each keeps its own operand names."""
     if len(arrays) > MOST_ARRAYS:
         return None
     constants = {f"number{at}": each.value for at, each in enumerate(numbers)}

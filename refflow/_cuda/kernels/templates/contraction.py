@@ -16,23 +16,25 @@ from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 
-THREADS, WARP, AXIS_DIMS, IMAGE_DIMS, DIRECT_ROWS = 256, 32, 4, 3, 9  # as in the kernels
+THREADS, WARP, AXIS_DIMS, IMAGE_DIMS, DIRECT_ROWS = 256, 32, 4, 3, 9  # These match the kernels.
 PACK_BYTES, CACHE_LINE_BYTES = 16, 128
 TILES = ((128, 128), (128, 64), (64, 64), (32, 32))
-TERMS_PER_PART = 256  # with fewer, a second launch does not pay
+TERMS_PER_PART = 256  # With fewer, a second launch does not pay off.
 MOST_PARTS = 512
-NARROW_LIMIT = 2**29  # counts and coordinates below this leave 32 bits room to mark the outside
+# Counts and coordinates below this leave room in 32 bits to mark a point outside the image.
+NARROW_LIMIT = 2**29
 
-RESULT, A, B, BIAS, POINT = range(5)  # what the strides of a dim are in; a point has three
+# What each stride of a dim refers to. A point has three strides.
+RESULT, A, B, BIAS, POINT = range(5)
 
 
 def dim(size: int, result: int = 0, a: int = 0, b: int = 0, bias: int = 0) -> Loop:
-    """A dim with its stride in each tensor, in elements."""
+    """Returns a dim with its stride in each tensor, in elements."""
     return Loop(size, (result, a, b, bias, *[0] * IMAGE_DIMS))
 
 
 def across_image(plain: Loop, point: Sequence[int]) -> Loop:
-    """A dim whose every step also moves by `point` in the image of `a`."""
+    """Returns a dim whose every step also moves by `point` in the image of `a`."""
     return Loop(plain.size, (*plain.strides[:POINT], *point, *[0] * (IMAGE_DIMS - len(point))))
 
 
@@ -43,12 +45,15 @@ class Contraction(NamedTuple):
     rows: Sequence[Loop]
     columns: Sequence[Loop]
     terms: Sequence[Loop]
-    origin: Shape = dim(1).strides  # where the index 0 of all four lies
-    image: Shape = ()  # `a` is 0 at a point outside it
-    skips_outside: bool = False  # or rather, the term is left out
+    origin: Shape = dim(1).strides  # The offsets at which all four indices are 0.
+    image: Shape = ()  # `a` is 0 at a point outside it.
+    skips_outside: bool = False  # If set, such a term is left out instead.
 
     def simplified(self) -> Contraction:
-        """With the fewest dims, in the order of memory. Rows beyond an axis become batches."""
+        """Merges dims, and sorts them in memory order.
+
+        Rows that do not fit an axis become batches.
+        """
         work = self if self._leaves_image() else self._without_image()
         rows = _merged(work.rows, A)
         return work._replace(
@@ -67,7 +72,7 @@ class Contraction(NamedTuple):
         return False
 
     def _without_image(self) -> Contraction:
-        """Its dims can then merge and be read in packs: a 1x1 convolution is a plain product."""
+        """Drops an image that no term leaves, so that a 1x1 convolution becomes a plain product."""
         batches, rows, columns, terms = (
             [dim(each.size, *each.strides[:POINT]) for each in axis] for axis in self[:4]
         )
@@ -87,12 +92,15 @@ def _merged(axis: Iterable[Loop], role: int) -> list[Loop]:
 
 
 def _closest(axis: Sequence[Loop], role: int) -> float:
-    """The stride between neighbours along an axis."""
+    """Returns the stride between neighbours along an axis."""
     return abs(axis[0].strides[role]) if axis else float("inf")
 
 
 def source(element: str, tile: Shape | None, is_wide: bool = False) -> Source:
-    """The tiled kernel, or without a `tile` the direct one. A wide one indexes in 64 bits."""
+    """Returns the tiled kernel, or the direct one without a `tile`.
+
+    A wide one has 64-bit indices.
+    """
     index = "uint64" if is_wide else "uint32"
     definitions: dict[str, object] = {"ELEMENT": element, "INDEX": index, "MAX_LOOPS": 1}
     if tile is None:
@@ -108,7 +116,7 @@ def contract(
     b: TensorMeta,
     bias: TensorMeta | None,
 ) -> Kernel:
-    """A kernel of `(result, a, b)` and the bias if there is one. It runs them all, in order."""
+    """Returns a kernel of `(result, a, b)` and any bias, which runs the contractions in order."""
     metas = (result, a, b, bias or b)
     plans = [
         _Plan(piece, metas, bias is not None)
@@ -125,7 +133,7 @@ def contract(
 
 
 def _within_axes(whole: Contraction) -> Iterable[Contraction]:
-    """Batch dims beyond the four of an axis are walked by the host, the shortest ones."""
+    """Splits off the shortest batch dims for the host to loop over, until four are left."""
     batches = list(whole.batches)
     outer = sorted(batches, key=lambda each: each.size)[:-AXIS_DIMS]
     for each in outer:
@@ -137,7 +145,7 @@ def _within_axes(whole: Contraction) -> Iterable[Contraction]:
 
 
 class _Plan:
-    """Which kernel does a contraction, on what grid, and in how many parts."""
+    """The choice of kernel, grid and number of parts for a contraction."""
 
     def __init__(self, work: Contraction, metas: Sequence[TensorMeta], has_bias: bool) -> None:
         self.work, self.metas, self.has_bias = work, metas, has_bias
@@ -151,7 +159,7 @@ class _Plan:
         if columns <= 2 or (columns <= 8 and rows <= DIRECT_ROWS):
             self.tile, busy = None, 4 * multiprocessors
             nearest = min(_closest(work.rows, A), _closest(work.batches, A))
-            leeway = 4 if terms > rows else 1  # threads alone would be few
+            leeway = 4 if terms > rows else 1  # Single threads would be too few.
             by_warps = terms >= 2 * WARP and _closest(work.terms, A) < leeway * nearest
             self.readings[0] = (by_warps, False)
             members = WARP if by_warps else 1
@@ -161,11 +169,14 @@ class _Plan:
             tile, busy, least = self._tile(multiprocessors), 2 * multiprocessors, TERMS_PER_PART
             self.tile, self.blocks = tile, self._tiles(tile)
         parts = max(1, min(busy // self.blocks, terms // least, MOST_PARTS))
-        self.terms_per_part = pieces(pieces(terms, parts), WARP) * WARP  # whole steps and packs
+        # A whole number of steps and packs.
+        self.terms_per_part = pieces(pieces(terms, parts), WARP) * WARP
         self.parts = pieces(terms, self.terms_per_part) if terms else 1
 
     def _reach(self) -> int:
-        """The largest count or coordinate, and the largest offset scaled to the same limit."""
+        """Returns the largest count, coordinate or offset, with offsets scaled to the
+        same limit.
+        """
         work = self.work
         spans = (meta.nbytes // self.dtype.itemsize // 8 for meta in self.metas)
         moves = [
@@ -180,7 +191,9 @@ class _Plan:
         return batches * pieces(rows, tile[0]) * pieces(columns, tile[1])
 
     def _tile(self, multiprocessors: int) -> Shape:
-        """The largest that is more than half full, and gives every multiprocessor a block."""
+        """Returns the largest tile that is over half full and gives every
+        multiprocessor a block.
+        """
         _, rows, columns, terms = self.work.counts
         parts = max(1, terms // TERMS_PER_PART)
         for tile in TILES[2:] if self.is_wide or self.dtype.itemsize == 8 else TILES:
@@ -190,7 +203,7 @@ class _Plan:
         return TILES[-1]
 
     def _scatter(self, axis: Sequence[Loop], role: int) -> float:
-        """How many cache lines a warp touches for each element, if it reads along this axis."""
+        """Returns how many cache lines a warp touches per element when it reads along this axis."""
         offsets = [0]
         for each in axis:
             steps = range(min(each.size, WARP))
@@ -199,7 +212,7 @@ class _Plan:
         return len(lines) / max(len(offsets), 1)
 
     def _reading(self, role: int, lines: Sequence[Loop]) -> tuple[bool, bool]:
-        """The fields of `Reading`."""
+        """Returns the fields of `Reading`."""
         work, pack = self.work, PACK_BYTES // self.dtype.itemsize
         along_terms = self._scatter(work.terms, role) < self._scatter(lines, role)
         near, far = (work.terms, lines) if along_terms else (lines, work.terms)
@@ -225,11 +238,14 @@ class _Plan:
             for each in (*axis, *[dim(1)] * (AXIS_DIMS - len(axis))):
                 words += [*_divisor(max(each.size, 1)), *each.strides]
         code, modulus = ("Q", 2**64) if self.is_wide else ("I", 2**32)
-        words += [0] * (len(words) % 2)  # the struct ends on a multiple of its pointers' size
+        words += [0] * (len(words) % 2)  # The struct's size is a multiple of a pointer's.
         return struct.pack(f"{len(words)}{code}", *(word % modulus for word in words))
 
     def kernel(self, is_first: bool) -> Kernel:
-        """It takes all four tensors. Unless it `is_first`, it keeps what others have written."""
+        """Returns a kernel of all four tensors.
+
+        Unless it `is_first`, it keeps what others wrote.
+        """
         code, (result, a, b, bias) = source(self.dtype.name, self.tile, self.is_wide), self.metas
 
         def launch(grid: Shape, *metas: TensorMeta, keeps: bool, is_second: bool = False) -> Kernel:
@@ -245,7 +261,8 @@ class _Plan:
 
         if self.parts == 1:
             return launch((self.blocks,), result, a, b, bias, keeps=not is_first)
-        sum_type = dtypes.float64 if self.dtype.itemsize == 8 else dtypes.float32  # or its size
+        # For integers, only its size matters.
+        sum_type = dtypes.float64 if self.dtype.itemsize == 8 else dtypes.float32
         sums = dense((self.parts, self.outputs), sum_type, result.device)
         new_sums = scratch(sums)
         in_parts = launch((self.blocks, self.parts), sums, a, b, bias, keeps=False)
@@ -261,6 +278,6 @@ class _Plan:
 
 
 def _divisor(size: int) -> Shape:
-    """`size`, and the `m` and `s` for which `n // size == ((n * m >> 32) + n) >> s` in 31 bits."""
+    """Returns `size`, and `m` and `s` with `n // size == ((n * m >> 32) + n) >> s` in 31 bits."""
     shift = (size - 1).bit_length()
     return size, (((1 << shift) - size) << 32) // size + 1, shift

@@ -20,5 +20,6 @@ def copy_kernel(result: TensorMeta, x: TensorMeta) -> Kernel | None:
     every_dim = loops_of(result.shape, [result, x])
     if result.is_dense and all(loop.strides[0] == loop.strides[1] for loop in every_dim):
         return block_copy(result, x)
-    # As bits, so that one kernel serves every dtype of a size, the complex ones too.
+    # Elements are copied as bits, so that one kernel serves every dtype of a size, complex ones
+    # too.
     return Launch(COPY, [result, x], [f"uint{8 * x.dtype.itemsize}"] * 2)

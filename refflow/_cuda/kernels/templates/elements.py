@@ -27,9 +27,10 @@ class Body(NamedTuple):
 
 
 class Elements:
-    """A body at each position of `shape`. Each column has a stride for every dim of that shape.
+    """Runs a body at each position of `shape`.
 
-    There is one for each of `layouts`, and then any others. Threads follow the column `leader`.
+    A column is a stride for every dim of that shape. There is one for each of `metas`, followed by
+    any others, such as coordinates. Neighbouring threads follow the column `leader`.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class Elements:
         failure: tuple[type[Exception], str] | None = None,
     ) -> None:
         every_dim = [Loop(n, tuple(each[dim] for each in columns)) for dim, n in enumerate(shape)]
-        every_dim.reverse()  # so that among equal strides the last dim is innermost
+        every_dim.reverse()  # Among equal strides, the last dim is then innermost.
         walk = loops.merge(sorted(every_dim, key=lambda loop: loop.strides[leader]), len(columns))
         capacity, count = loops.capacity(walk), loops.count(walk)
         definitions = {
@@ -63,7 +64,7 @@ class Elements:
         self._known = loops.pack(walk, capacity) + body.fields
 
     def kernel(self, more_fields: bytes = b"") -> Kernel:
-        """`more_fields` are the last of the body's, which may change from call to call."""
+        """Returns the kernel. `more_fields` are the body's last fields, which may vary by call."""
         return launcher(
             *self._geometry,
             results=self._results,
@@ -74,12 +75,14 @@ class Elements:
 
 
 def coordinate(ndim: int, dim: int, step: int = 1) -> Shape:
-    """The column that gives `step` times the position along `dim`."""
+    """Returns the column that gives `step` times the position along `dim`."""
     return tuple(step if each == dim else 0 for each in range(ndim))
 
 
 def without(column: Shape, dims: Collection[int]) -> Shape:
-    """A column that stays at the start of `dims`, for a body that finds its own way along them."""
+    """Returns a column that stays at the start of `dims`, for a body that loops over
+    them itself.
+    """
     return tuple(0 if dim in dims else step for dim, step in enumerate(column))
 
 
@@ -88,26 +91,28 @@ def any_complex(*metas: TensorMeta | None) -> bool:
 
 
 def copier(result: TensorMeta, x: TensorMeta) -> Kernel:
-    """The kernel of `copy`, for layouts that it does not decline, and which may be empty."""
+    """Returns the kernel of `copy`, for tensors that it accepts. They may be empty."""
     kernel = copy_kernel(result, x) if result.numel else lambda *tensors: None
     assert kernel
     return kernel
 
 
 def filler(result: TensorMeta, value: int) -> Kernel:
-    """A kernel that sets every element of a real tensor."""
+    """Returns a kernel that sets every element of a real tensor to `value`."""
     kernel = Pointwise("fill", [], "value")(result, value=value)
     assert kernel
     return kernel
 
 
 def must_add_in_order(result: TensorMeta) -> bool:
-    """Whether atomic sums are ruled out, because their rounding depends on the threads' order."""
+    """Returns whether atomic sums are ruled out, because their rounding depends on the threads'
+    order.
+    """
     return result.dtype.is_inexact and state.process.determinism.is_enabled
 
 
 def for_atomics(meta: TensorMeta) -> TensorMeta:
-    """The layout itself, unless its elements are too narrow for atomics: then a wider one."""
+    """Returns `meta`, or a wider version if its elements are too narrow for atomics."""
     if meta.dtype.itemsize >= 4:
         return meta
     wide = dtypes.float32 if meta.dtype.is_inexact else dtypes.int32
@@ -115,7 +120,7 @@ def for_atomics(meta: TensorMeta) -> TensorMeta:
 
 
 def through(result: TensorMeta, wide: TensorMeta, kernel: Kernel) -> Kernel:
-    """From a kernel whose result is `for_atomics`, one that rounds that into the real result."""
+    """Wraps a kernel whose result is `for_atomics`, and rounds that into the real result."""
     if wide is result:
         return kernel
     new_wide, narrow = scratch(wide), copier(result, wide)

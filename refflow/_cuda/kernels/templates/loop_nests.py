@@ -1,4 +1,4 @@
-"""Layouts as nested loops, which is how kernels walk them."""
+"""Describes tensors as nested loops, which is how kernels walk them."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ class Loop(NamedTuple):
     """One dim of several arrays."""
 
     size: int
-    strides: Shape  # for each array, in bytes
+    strides: Shape  # One for each array, in bytes.
 
     def over_tiles(self, tile: int) -> Loop:
-        """The loop that takes `tile` elements at a step."""
+        """Returns the loop that takes `tile` elements at a step."""
         return Loop(-(-self.size // tile), tuple(stride * tile for stride in self.strides))
 
 
 def loops_of(shape: Shape, metas: Sequence[TensorMeta]) -> list[Loop]:
-    """A loop for each dim of `shape`, to which the layouts broadcast."""
+    """Returns a loop for each dim of `shape`, to which the tensors broadcast."""
     return [
         Loop(size, tuple(_stride(meta, dim - len(shape)) for meta in metas))
         for dim, size in enumerate(shape)
@@ -34,12 +34,14 @@ def _stride(meta: TensorMeta, negative_dim: int) -> int:
 
 
 def continues(inner: Loop, outer: Loop) -> bool:
-    """Whether a step of `outer` lands where `inner` would have gone next, in every array."""
+    """Returns whether a step of `outer` lands where `inner` would have gone next, in
+    every array.
+    """
     return outer.strides == tuple(inner.size * stride for stride in inner.strides)
 
 
 def coalesce_dims(loops: Iterable[Loop]) -> list[Loop]:
-    """The fewest loops that visit the same elements in the same order, innermost first."""
+    """Merges loops wherever that visits the same elements in the same order, innermost first."""
     merged: list[Loop] = []
     for loop in loops:
         if merged and continues(merged[-1], loop):

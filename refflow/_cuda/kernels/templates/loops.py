@@ -1,4 +1,4 @@
-"""Layouts as nested loops, packed as the `Walk` of `prelude.cuh`, and other kernel arguments."""
+"""Packs kernel arguments: nested loops as the `Walk` of `prelude.cuh`, and other fields."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ USUAL_LOOPS = 6
 
 
 def merge(loops: Iterable[Loop], arrays: int) -> list[Loop]:
-    """The fewest loops, but at least one."""
+    """Merges the loops as far as possible, but leaves at least one."""
     return coalesce_dims(loops) or [Loop(1, (0,) * arrays)]
 
 
@@ -22,7 +22,10 @@ def count(loops: Iterable[Loop]) -> int:
 
 
 def capacity(*walks: Sequence[Loop]) -> int:
-    """`MAX_LOOPS`. It goes in steps: arguments stay small, and nearly all calls share a kernel."""
+    """Returns `MAX_LOOPS`.
+
+    It grows in steps, so that arguments stay small and most calls share a kernel.
+    """
     return -(-max(map(len, walks)) // USUAL_LOOPS) * USUAL_LOOPS
 
 
@@ -34,29 +37,32 @@ def pack(loops: Sequence[Loop], capacity: int) -> bytes:
 
 
 def words(*integers: int) -> bytes:
-    """As `int64` or `uint64` fields."""
+    """Packs integers as `int64` or `uint64` fields."""
     return struct.pack(f"{len(integers)}Q", *(each % 2**64 for each in integers))
 
 
 def divisor(size: int) -> tuple[int, int]:
-    """The fields of a `Divisor`."""
+    """Returns the fields of a `Divisor`."""
     return size, 2**64 // size + 1 if size > 1 else 0
 
 
 def named_numbers(numbers: Mapping[str, float]) -> tuple[str, bytes]:
-    """`CONSTANTS` and their values. There is at least one, since an empty struct takes room too."""
+    """Returns `CONSTANTS` and their values.
+
+    There is at least one, as an empty struct takes room too.
+    """
     numbers = numbers or {"unused": 0}
     return ", ".join(numbers), struct.pack(f"{len(numbers)}d", *numbers.values())
 
 
 def steps(meta: TensorMeta, shape: Shape | None = None) -> Shape:
-    """The strides in bytes, 0 along a dim of size 1, of the layout broadcast to `shape`."""
+    """Returns the strides in bytes of `meta` broadcast to `shape`, with 0 for a dim of size 1."""
     every_dim = loops_of(meta.shape if shape is None else shape, [meta])
     return tuple(loop.strides[0] for loop in every_dim)
 
 
 def reshaped(meta: TensorMeta, shape: Shape) -> TensorMeta:
-    """The same elements in a shape that has more or fewer dims of size 1, or any if contiguous."""
+    """Reshapes `meta` by adding or removing dims of size 1, or in any way if it is contiguous."""
     own = [(size, step) for size, step in zip(meta.shape, meta.strides, strict=True) if size != 1]
     if [size for size, _ in own] != [size for size in shape if size != 1]:
         return meta.restrided(shape, [prod(shape[dim + 1 :]) for dim in range(len(shape))])
@@ -65,5 +71,5 @@ def reshaped(meta: TensorMeta, shape: Shape) -> TensorMeta:
 
 
 def as_bits(meta: TensorMeta) -> str:
-    """An element type to move it as, so that one kernel serves every dtype of a size."""
+    """Returns a type of the same size, so that one kernel can move every dtype of that size."""
     return f"uint{8 * meta.dtype.itemsize}"

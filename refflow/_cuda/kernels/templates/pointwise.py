@@ -24,15 +24,16 @@ Numbers = tuple[bytes | None, ...]
 
 @dataclass(frozen=True)
 class Pointwise:
-    """A C expression in the names of some operands and of any attributes that are numbers.
+    """A C++ expression in the names of some operands and of any numeric attributes.
 
-    Called with layouts and attributes, it makes their kernel.
+    Called with metadata and attributes, it makes their kernel.
     """
 
     name: str
     operands: Sequence[str]
     formula: str
-    divides: bool = False  # by the last operand, which as an integer must not be 0
+    # Whether it divides by the last operand, which must then not be an integer 0.
+    divides: bool = False
 
     def __call__(self, *metas: TensorMeta, **attributes: object) -> Kernel | None:
         if any(meta.dtype.is_complex for meta in metas):
@@ -45,7 +46,7 @@ class Pointwise:
         return launch if any(launch.is_single) else launch.bound((None,) * len(self.operands))
 
     def source(self, types: Sequence[str], max_loops: int, **more: object) -> Source:
-        """`types` are the element types in CUDA of the result and of the operands."""
+        """Returns the source. `types` are the CUDA element types of the result and the operands."""
         operands = (f"X({i}, {types[i]}, {name})" for i, name in enumerate(self.operands, 1))
         definitions = {
             "RESULT": types[0],
@@ -60,9 +61,9 @@ class Pointwise:
 
 
 class Launch:
-    """A pointwise kernel for one set of layouts.
+    """A pointwise kernel for one set of shapes and strides.
 
-    A single number that the host has travels among the arguments, which saves an upload.
+    An operand that is a single number on the host is passed as an argument, which saves an upload.
     """
 
     failure: tuple[type[Exception], str] | None = None
@@ -106,7 +107,7 @@ class Launch:
         self.bound(numbers, **how)(result, *arrays)
 
     def bind(self, numbers: Numbers, only_checks: bool = False) -> Kernel:
-        """The kernel for these numbers. It takes the result and the other operands."""
+        """Returns the kernel for these numbers. It takes the result and the other operands."""
         arrays = [0, *(i for i, number in enumerate(numbers, 1) if number is None)]
         inline = [i for i, number in enumerate(numbers, 1) if number is not None]
         order = [*arrays, *([-1, -1] if self.failure else []), *inline]
@@ -126,10 +127,10 @@ class Launch:
 
 
 class IntegerDivision(Launch):
-    """A zero divisor raises at the next synchronisation.
+    """An integer division, in which a zero divisor raises at the next synchronisation.
 
-    It raises at once, and leaves the result as it was, if the host has the divisor or the tensors
-    say `cpu`: a program that was written for the CPU counts on that.
+    It raises at once, and leaves the result unchanged, if the divisor is on the host or the tensors
+    are on `cpu`. A program that was written for the CPU relies on that.
     """
 
     def __init__(
@@ -150,7 +151,7 @@ class IntegerDivision(Launch):
 
 
 def _lanes(types: Sequence[str]) -> int:
-    """Wide elements fill a load by themselves, and their formulas need the registers."""
+    """Returns the elements per pack. Wide ones fill a load alone, and need the registers."""
     return 1 if any(each.endswith(("64", "128")) for each in types) else LANES
 
 

@@ -42,13 +42,16 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class Reduction:
-    """Four C expressions, which may name attributes. Called with layouts, it makes their kernel."""
+    """A reduction as four C++ expressions, which may name attributes.
+
+    Called with metadata, it makes their kernel.
+    """
 
     name: str
-    combine: str  # two totals, `a` and `b`
-    start: str  # the total of nothing; `T` is the type of `x`
-    term: str = "x"  # an element `x`, at position `i`, as a total
-    finish: str = "a"  # the total `a` of `n` terms as the result
+    combine: str  # Combines two totals, `a` and `b`.
+    start: str  # The total of no elements. `T` is the type of `x`.
+    term: str = "x"  # Turns the element `x` at position `i` into a total.
+    finish: str = "a"  # Turns the total `a` of `n` terms into the result.
 
     def __call__(
         self, result: TensorMeta, x: TensorMeta, *, dims: Shape, **constants: float
@@ -60,7 +63,7 @@ class Reduction:
         return self.fold.reducing(Teams(arrays, dims, constants=constants, keep_order=keep_order))
 
     def scan(self, result: TensorMeta, x: TensorMeta, *, dims: Shape) -> Kernel | None:
-        """The kernel that leaves the result so far at each term."""
+        """Returns the kernel that writes the running result at each term."""
         if x.dtype.is_complex:
             return None
         return self.fold.scanning(Teams({"result": result, "x": x}, dims, keep_order=True))

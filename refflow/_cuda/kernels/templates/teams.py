@@ -13,22 +13,23 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 
 WARP_THREADS = 32
-TERMS_PER_MEMBER = 4  # with fewer, a team spends its time combining
-TERMS_PER_MEMBER_OF_A_PART = 16  # with fewer, a second launch does not pay
+TERMS_PER_MEMBER = 4  # With fewer, a team spends most of its time combining.
+TERMS_PER_MEMBER_OF_A_PART = 16  # With fewer, a second launch does not pay off.
 TOTAL_BYTES = 16
 
-Geometry = tuple[tuple[int, int], tuple[int, int]]  # a grid and a block
+Geometry = tuple[tuple[int, int], tuple[int, int]]  # A grid and a block.
 
 
 def kept(meta: TensorMeta, shape: Shape, dims: Collection[int]) -> TensorMeta:
-    """An array with an element for each row, shaped to broadcast over `shape`."""
+    """Describes an array with one element per row, shaped to broadcast over `shape`."""
     return loops.reshaped(meta, tuple(1 if dim in dims else n for dim, n in enumerate(shape)))
 
 
 class Teams:
     """Named arrays, results first, that broadcast to the `leader`, whose rows lie along `dims`.
 
-    Threads follow the leader's memory. With `keep_order`, the terms are in row-major order instead.
+    Threads follow the leader's memory order. With `keep_order`, the terms are in row-major order
+    instead.
     """
 
     def __init__(
@@ -82,7 +83,10 @@ class Teams:
         return self._launcher(source, ((self.blocks, 1), self.block), (1, False, self.along_x))
 
     def in_two_passes(self, source: Source, second: Geometry, along_x: bool) -> Kernel:
-        """The first leaves a total for each of `useful_parts`. `along_x` is about the second."""
+        """Launches twice.
+
+        The first pass leaves a total per part, and `along_x` describes the second.
+        """
         parts = self.useful_parts
         totals = dense((self.rows * parts * TOTAL_BYTES,), dtypes.uint8, self.leader.device)
         first = (self.blocks, parts), self.block
@@ -112,7 +116,7 @@ class Teams:
 
 
 def arrange(rows: int, terms: int, along_x: bool) -> tuple[int, tuple[int, int], int]:
-    """How many blocks to launch, their shape, which makes whole warps, and the size of a team."""
+    """Returns the number of blocks, their shape in whole warps, and the size of a team."""
     # Where teams lie along y, a warp's worth of them has to fit side by side.
     room = BLOCK_THREADS if along_x else BLOCK_THREADS // min(WARP_THREADS, _power_of_two(rows))
     members = min(room, _power_of_two(pieces(terms, TERMS_PER_MEMBER)))

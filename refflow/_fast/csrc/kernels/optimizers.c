@@ -17,7 +17,7 @@ typedef void (*Rule)(const OptimizerPlan *plan, const double *numbers, char *con
 
 // A parameter with its gradient and its buffers, all dense in one order.
 typedef struct {
-    int64_t end;           // Where it would end, if all parameters lay in a row.
+    int64_t end;           // The offset at which it would end if all parameters were concatenated.
     char *arrays[ARRAYS];  // NULL for a buffer that is switched off.
 } Parameter;
 
@@ -108,7 +108,8 @@ static Status step_range(const void *context, Range range) {
     return DONE;
 }
 
-// Whether an array must be copied to lie as its parameter does. If so, it describes the copy.
+// Returns whether an array must be copied to match its parameter's layout. If so, describes the
+// copy.
 static bool needs_copy(Array *copy, const Array *array, const Array *parameter) {
     if (!array->numel || (is_contiguous(parameter) && is_contiguous(array))) return false;
     Order order = memory_order(parameter);

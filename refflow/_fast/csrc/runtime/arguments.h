@@ -23,8 +23,8 @@ typedef struct {
     int64_t count;
 } ArrayList;
 
-// A number comes as an integer and as a real. A sequence has `count` items: its ints, with nested
-// sequences spread out; a string's bytes; or a layout's strides.
+// A number is given both as an integer and as a real. A sequence has `count` items: its ints, with
+// nested sequences flattened; a string's bytes; or the strides of a `TensorMeta`.
 typedef struct {
     int64_t integer;
     double real;
@@ -39,12 +39,13 @@ typedef struct {
     // For each dtype, what the kernel's table entry names for it, such as a pointwise loop, or
     // NULL.
     const Export *const *variants;
-    bool dry_run;  // Then the entry point only says whether it would decline. `data` is not valid.
+    // If set, the entry point only says whether it would decline, and `data` is not valid.
+    bool dry_run;
 } Arguments;
 
 typedef Status (*Entry)(const Arguments *arguments);
 
-// The tensor at a position among the results and the operands, or NULL if it is absent.
+// Returns the tensor at a position among the results and operands, or NULL if it is absent.
 INLINE const Array *tensor(const Arguments *arguments, int position) {
     const ArrayList *list = &arguments->tensors[position];
     return position < arguments->tensor_count && list->count ? list->items : NULL;
@@ -70,7 +71,7 @@ INLINE int64_t count_elements(const Array *array, int begin, int end) {
     return count;
 }
 
-// An attribute that lists dims, as a set of bits.
+// Converts an attribute that lists dims to a bit set.
 INLINE uint32_t dim_set(const Attribute *dims) {
     uint32_t set = 0;
     for (int64_t i = 0; i < dims->count; i++) set |= 1u << dims->items[i];
@@ -103,7 +104,7 @@ INLINE Order with_innermost(int ndim, int dim) {
     return order;
 }
 
-// From the smallest stride to the largest.
+// Returns the dims from the smallest stride to the largest.
 INLINE Order memory_order(const Array *array) {
     Order order = {{0}};
     for (int count = 0; count < array->ndim; count++) {
@@ -135,7 +136,7 @@ INLINE bool is_contiguous(const Array *array) {
     return true;
 }
 
-// Copies an array's description, without the dims that it does not have.
+// Copies an array's description. Only the dims that it has are copied.
 INLINE void assign(Array *to, const Array *from) {
     memcpy(to, from, offsetof(Array, shape));
     for (int dim = 0; dim < from->ndim; dim++) {

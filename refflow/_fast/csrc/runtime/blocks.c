@@ -13,12 +13,12 @@ typedef struct {
     _Alignas(CACHE_LINE) size_t bytes;
 } Header;
 
-// Whoever swaps a block out of here owns it, so there is no lock that a fork could leave held.
+// A thread owns a block once it has swapped it out of here, so no lock can be left held by a fork.
 static _Atomic(Header *) kept[BLOCKS_KEPT];
 
 static void keep(Header *block) {
     for (int i = 0; i < BLOCKS_KEPT && block; i++) block = atomic_exchange(&kept[i], block);
-    free(block);  // It is the one that has lain idle the longest.
+    free(block);  // This block has been idle the longest.
 }
 
 void *take_block(size_t bytes) {

@@ -12,7 +12,8 @@
 
 enum { ARRAYS_ON_STACK = 16 };
 
-// Without `bases`, an array's base is an address. With them, it counts among them from 1.
+// Without `bases`, an array's base is an address. With them, it is an index into them, counted from
+// 1.
 static const int64_t *decode_array(Array *array, const int64_t *words, const uintptr_t *bases) {
     array->data = (char *)(bases ? bases[words[0] - 1] : (uintptr_t)words[0]) + words[1];
     array->dtype = words[2];

@@ -94,7 +94,8 @@ static void *worker_main(void *number) {
     while (!stopping) {
         uint64_t seen = epoch;
         if (seen % 2) {
-            // Join, then look again: either the owner sees us, or we see that the job has closed.
+            // Join, then check again: either the owner sees this worker, or the worker sees that
+            // the job has closed.
             joined++;
             if (epoch == seen) work_on_job((intptr_t)number), trim_scratch();
             joined--;

@@ -1,4 +1,4 @@
-// Finding a kernel for this CPU.
+// Looks up the exports that were compiled for this CPU's instruction set.
 #include "runtime.h"
 
 extern Export __start_refflow_exports[], __stop_refflow_exports[];

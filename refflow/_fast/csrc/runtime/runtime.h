@@ -33,7 +33,7 @@ typedef struct {
 
 INLINE int64_t length(Range range) { return range.end - range.begin; }
 
-// One of `parts` nearly equal pieces of [0, count).
+// Returns one of `parts` nearly equal pieces of [0, count).
 INLINE Range piece(int64_t count, int64_t parts, int64_t part) {
     int64_t size = count / parts, extra = count % parts;
     int64_t begin = part * size + smaller(part, extra);
@@ -45,27 +45,29 @@ INLINE Range piece(int64_t count, int64_t parts, int64_t part) {
 typedef Status (*Task)(const void *context, Range range);
 Status parallel_for(int64_t count, int64_t grain, Task task, const void *context);
 
-// The grain that gives a task enough to outweigh its handing over, when an item is `elements` big.
+// Returns how many items of `elements` elements make a task worth handing to another thread.
 INLINE int64_t grain_for(int64_t elements) { return divide_up(1 << 15, larger(elements, 1)); }
 
-// Computes on arrays that lie as its plan says. Each kernel has its own struct for a plan.
+// Computes on arrays that are laid out as its plan says. Each kernel has its own plan struct.
 typedef Status (*Kernel)(const void *plan, char *const *data);
 
 // A pointwise op on dense arrays, of which the result is the first.
 typedef void (*PointwiseLoop)(char *const *data, int64_t count, const double *constants);
 
-// What a kernel hands to its tasks when they need no more than it got itself.
+// A kernel's own arguments, for tasks that need nothing else.
 typedef struct {
     const void *plan;
     char *const *data;
 } Call;
 
-// Memory of the calling thread, aligned to a cache line, valid until the thread next asks for the
-// same slot, or until its call or its share of a job ends. NULL when there is none to be had.
+// Returns memory of the calling thread, aligned to a cache line, or NULL if there is none. It is
+// valid until the thread asks for the same slot again, or until its call or its share of a job
+// ends.
 typedef enum { SCRATCH_PACKED_A, SCRATCH_PACKED_B, SCRATCH_KERNEL, SCRATCH_SLOTS } ScratchSlot;
 void *scratch(ScratchSlot slot, size_t bytes);
-void trim_scratch(void);  // At such an end, so that no thread keeps much.
+void trim_scratch(void);  // Called at such an end, so that no thread keeps much memory.
 
-// Memory for a temporary array, aligned to a cache line, or NULL. Returning NULL does nothing.
+// Returns memory for a temporary array, aligned to a cache line, or NULL. `return_block` accepts
+// NULL.
 void *take_block(size_t bytes);
 void return_block(void *memory);

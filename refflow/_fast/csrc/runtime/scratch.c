@@ -1,4 +1,4 @@
-// Working memory that each thread keeps between kernels, unless it is large, and gives back when it
+// Working memory that each thread keeps between kernels, unless it is large, and frees when it
 // exits.
 #include <pthread.h>
 #include <stdlib.h>

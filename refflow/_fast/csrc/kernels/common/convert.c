@@ -6,7 +6,7 @@
 #include "loops.h"
 #include "simd.h"
 
-// What a stored element means, as a C number.
+// Reads a stored element as a C number.
 #define READ_boolean(x) ((x) != 0)
 #define READ_uint8(x) (x)
 #define READ_int8(x) (x)
@@ -18,7 +18,7 @@
 #define READ_float32(x) (x)
 #define READ_float64(x) (x)
 
-// How a C number is stored. A float reaches a small integer through a wide one, so that it wraps.
+// Stores a C number. A float is cast to a small integer through a wide one, so that it wraps.
 #define WRITE_boolean(x) ((x) != 0)
 #define WRITE_uint8(x) (int64)(x)
 #define WRITE_int8(x) (int32)(x)
@@ -30,7 +30,7 @@
 #define WRITE_float32(x) (x)
 #define WRITE_float64(x) (x)
 
-// Shortcuts for some pairs of types. Each does the first so many elements, and says how many.
+// Fast paths for some pairs of types. Each converts some leading elements, and returns their count.
 
 #define IS(From, To, Source, Target) (!strcmp(#From "_" #To, #Source "_" #Target))
 
@@ -68,7 +68,7 @@ INLINE int64_t widen_brain_floats(float *to, const bfloat16 *from, int64_t count
     return done;
 }
 
-// It stops short at a NaN, which rounding might turn into a number.
+// Stops before a NaN, which this rounding might turn into a number.
 INLINE int64_t narrow_to_brain_floats(bfloat16 *to, const float *from, int64_t count) {
     int64_t done = 0;
 #ifdef __AVX2__
@@ -88,8 +88,8 @@ INLINE int64_t narrow_to_brain_floats(bfloat16 *to, const float *from, int64_t c
 
 enum { STAGE = 64 };
 
-// Moves a tile whose rows are the source's columns. It passes through a dense stage, since the
-// lines of either side may all compete for the same few places in the cache.
+// Copies a transposed tile. It goes through a dense buffer, because the cache lines of either side
+// may all map to the same few cache sets.
 INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_column, int64_t rows,
                       int64_t columns, int size) {
     _Alignas(CACHE_LINE) char stage[STAGE * STAGE * sizeof(int64)];
@@ -128,7 +128,7 @@ INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_c
 
 enum { WORTH_A_CALL = 256, READ_AHEAD = 2048 };  // In bytes.
 
-// Beyond the cache, this is quicker than the string instruction that memmove picks.
+// For copies larger than the cache, this is faster than the string instruction that memmove uses.
 static void move_bytes(char *to, const char *from, int64_t count) {
     typedef char Bytes __attribute__((vector_size(sizeof(Vector)), aligned(1), may_alias));
     int64_t done = 0;
@@ -230,7 +230,7 @@ Converter converter(DType from, DType to) {
         [FLOAT16] = ROW(float16), [BFLOAT16] = ROW(bfloat16), [FLOAT32] = ROW(float32),
         [FLOAT64] = ROW(float64),
     };
-    // A plain move is done on integers: no NaN changes, and any dtype of that size will do.
+    // A plain copy moves integers, which leaves NaNs unchanged and serves every dtype of that size.
     static const DType integers[] = {[1] = INT8, [2] = INT16, [4] = INT32, [8] = INT64};
     if (from == to && itemsize_of(from) <= 8) from = to = integers[itemsize_of(from)];
     return table[from][to];

@@ -1,4 +1,5 @@
-// Whether numbers may be multiplied by the zeros of padding without making NaN.
+// Tests whether numbers are finite, so that multiplying them by the zeros of padding cannot give
+// NaN.
 #pragma once
 
 #include <math.h>

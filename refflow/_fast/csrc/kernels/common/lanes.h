@@ -1,4 +1,4 @@
-// Work on each lane of a `Vector` that C has no operator for, and vectors of doubles.
+// Lane-wise operations on a `Vector` that C has no operator for, and vectors of doubles.
 #pragma once
 
 #include <math.h>
@@ -16,7 +16,7 @@
 #endif
 #endif
 
-// The vector whose every `lane` holds the expression.
+// Builds a vector by evaluating the expression for each `lane`.
 #define EACH_LANE(expression)                                                \
     ({                                                                       \
         Vector each_;                                                        \
@@ -44,7 +44,7 @@ INLINE Vector vector_copysign(Vector size, Vector sign) {
     return (Vector)((IntVector)vector_fabs(size) | ((IntVector)sign & INT32_MIN));
 }
 
-// Both give `x` if either is NaN.
+// Both return `x` if either operand is NaN.
 
 INLINE Vector vector_at_most(Vector x, Vector limit) {
 #ifdef X86
@@ -70,7 +70,7 @@ INLINE Vector vector_sqrt(Vector x) {
 #endif
 }
 
-// a b + c, for where the product must not be rounded.
+// Computes a b + c without rounding the product.
 INLINE Vector exact_multiply_add(Vector a, Vector b, Vector c) {
 #ifdef __FMA__
     return X86(fmadd_ps)(a, b, c);
@@ -79,7 +79,7 @@ INLINE Vector exact_multiply_add(Vector a, Vector b, Vector c) {
 #endif
 }
 
-// As `load_first`, with another number than zero in the remaining lanes.
+// Like `load_first`, but fills the remaining lanes with `padding`.
 INLINE Vector load_padded(const float *from, int count, float padding) {
     return vector_pick(EACH_LANE(lane) < (float)count, load_first(from, count), splat(padding));
 }
@@ -104,7 +104,8 @@ INLINE void store_lanes(float *to, Vector value, int count) {
 #if LANES == 16
     _mm512_mask_storeu_ps(to, (1 << count) - 1, value);
 #else
-    const float *from = (const float *)&value;  // In pieces, as a masked store may be slower.
+    // Store in pieces, since a masked store may be slower.
+    const float *from = (const float *)&value;
     _Pragma("GCC unroll 4") for (int size = LANES; size > 0; size /= 2) {
         if (count & size) memcpy(to, from, size * sizeof *to), to += size, from += size;
     }

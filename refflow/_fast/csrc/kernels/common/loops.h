@@ -46,7 +46,7 @@ INLINE void loops_over(Loops *loops, const Array *whole, uint32_t dims, const Ar
 
 #define ALL_DIMS UINT32_MAX
 
-// Whether a step of `outer` lands where `inner` would have gone next, in every array.
+// Returns whether a step of `outer` lands where `inner` would have gone next, in every array.
 INLINE bool continues(const Loop *inner, const Loop *outer) {
     for (int i = 0; i < MAX_OPERANDS; i++) {
         if (outer->strides[i] != inner->size * inner->strides[i]) return false;
@@ -67,7 +67,7 @@ INLINE void merge_loops(Loops *loops) {
     loops->count = merged;
 }
 
-// Leaves the fewest loops that do the same, innermost first in the memory of array `leader`.
+// Sorts the loops innermost first by the strides of array `leader`, and merges them where possible.
 INLINE void coalesce(Loops *loops, int leader) {
     for (int sorted = 1; sorted < loops->count; sorted++) {
         Loop loop = loops->items[sorted];
@@ -80,7 +80,7 @@ INLINE void coalesce(Loops *loops, int leader) {
     merge_loops(loops);
 }
 
-// Whether elements of array 0 may lie in one place. The loops are in the order of its memory.
+// Returns whether two elements of array 0 may share memory. The loops must be in its memory order.
 INLINE bool may_overlap(const Loops *loops) {
     int64_t reach = 0;
     for (const Loop *loop = loops->items; loop < loops->items + loops->count; loop++) {
@@ -90,7 +90,7 @@ INLINE bool may_overlap(const Loops *loops) {
     return false;
 }
 
-// Removes a loop. If none is left, gives one that runs once.
+// Removes a loop and returns it. If none is left, returns one that runs once.
 INLINE Loop take_loop(Loops *loops, int index) {
     if (!loops->count) return (Loop){1};
     Loop taken = loops->items[index];

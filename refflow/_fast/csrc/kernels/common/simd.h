@@ -21,14 +21,14 @@ INLINE Vector load(const float *from) { return *(const UnalignedVector *)from; }
 INLINE void store(float *to, Vector value) { *(UnalignedVector *)to = value; }
 INLINE Vector splat(float value) { return value - (Vector){0}; }
 
-// The lanes of `a` and then of `b`, picked by number.
+// Selects lanes by index from `a` followed by `b`.
 #ifdef __clang__
 #define SHUFFLE(Numbers, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define SHUFFLE(Numbers, a, b, ...) __builtin_shuffle(a, b, (Numbers){__VA_ARGS__})
 #endif
 
-// Touches 2 * LANES floats.
+// Loads every other float, and reads 2 * LANES floats to do so.
 INLINE Vector load_every_other(const float *from) {
     Vector low = load(from), high = load(from + LANES);
 #if LANES == 16
@@ -52,7 +52,7 @@ INLINE Vector load_first(const float *from, int count) {
 #endif
 }
 
-// The other way round.
+// Stores the first `count` lanes, and writes no other memory.
 INLINE void store_first(float *to, Vector value, int count) {
 #if LANES == 16
     _mm512_mask_storeu_ps(to, (1 << larger(0, smaller(count, LANES))) - 1, value);

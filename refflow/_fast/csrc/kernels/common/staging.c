@@ -1,4 +1,4 @@
-// See staging.h.
+// Copies arrays into the layout that a kernel needs, and back. staging.h describes the interface.
 #include "staging.h"
 
 #include "kernels/pointwise/pointwise.h"

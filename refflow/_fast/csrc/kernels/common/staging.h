@@ -1,8 +1,9 @@
-// Lets a kernel that knows one layout serve them all, by copying the others to that one.
+// Lets a kernel that handles one layout serve all of them, by copying the other layouts to that
+// one.
 //
 // An entry point stages each of its arrays in the order in which the kernel takes their data, plans
-// from the staged arrays, and calls `run_staged`. Nothing is allocated or copied before that, so it
-// may decline at any point.
+// from the staged arrays, and calls `run_staged`. Nothing is allocated or copied before that call,
+// so the entry point may decline at any point.
 #pragma once
 
 #include "loops.h"
@@ -40,7 +41,8 @@ INLINE const Array *stage_contiguous(Staging *staging, const Array *given, Use u
     return stage(staging, given, use, dtype, &order);
 }
 
-// For the kernels that compute in float32. They also serve 16-bit floats, and decline all else.
+// Stages an array for a kernel that computes in float32. 16-bit floats are converted, and other
+// dtypes declined.
 INLINE const Array *stage_float32(Staging *staging, const Array *given, Use use,
                                   const Order *order) {
     staging->is_unsupported |= given && accumulator(given->dtype) != FLOAT32;
@@ -55,7 +57,7 @@ INLINE const Array *stage_contiguous_float32(Staging *staging, const Array *give
 // Copies the arrays in, runs the kernel on their data, and copies those that it wrote back out.
 Status run_staged(Staging *staging, Kernel kernel, const void *plan);
 
-// Stages all of a call's tensors as contiguous float32, and runs the kernel. The first so many are
-// the `results`.
+// Stages all of a call's tensors as contiguous float32, and runs the kernel. `results` says how
+// many of them are results.
 Status run_contiguous_float32(const Arguments *arguments, int results, Kernel kernel,
                               const void *plan);

@@ -4,10 +4,11 @@
 #include "kernels/pointwise/pointwise.h"
 
 enum {
-    SQUARE_TILE = 32,  // Each way, where an operand is transposed: whole cache lines on both sides.
+    // The side of a tile with a transposed operand, which uses whole cache lines of both.
+    SQUARE_TILE = 32,
     SQUARE_COPY = 64,  // The same for a copy, whose tiles need not fit in a buffer.
     WHOLE_LINES = 16,  // Elements.
-    LONG_ROW = 256,    // Enough to be a tile by itself.
+    LONG_ROW = 256,    // A row this long is a tile by itself.
 };
 
 typedef struct {
@@ -27,7 +28,7 @@ INLINE TileShape tile_shape(const PointwisePlan *plan, const Cursor *cursor) {
     };
 }
 
-// The loop along which an operand lies closer in memory than along the columns, or -1.
+// Returns a loop along which an operand has a smaller stride than along the columns, or -1.
 INLINE int crosswise_loop(const Loops *loops, const Loop *columns, int count) {
     int found = -1;
     int64_t closest = INT64_MAX;
@@ -43,7 +44,7 @@ INLINE int crosswise_loop(const Loops *loops, const Loop *columns, int count) {
 }
 
 // Takes the columns and the rows out of the loops. Columns follow the result's memory, and rows
-// that of an operand which lies otherwise. Returns false if threads would race for the result's
+// that of an operand with another order. Returns false if threads would race for the result's
 // elements.
 static bool choose_tiling(Tiling *tiling, Loops *loops, const Array *const *arrays, int count,
                           int64_t square) {
@@ -65,7 +66,7 @@ static bool choose_tiling(Tiling *tiling, Loops *loops, const Array *const *arra
         }
         return true;
     }
-    // Tiles of one size let the buffer of a broadcast operand serve them all.
+    // With tiles of equal size, the buffer of a broadcast operand can be reused for all of them.
     int64_t tiles = divide_up(columns, TILE_SIZE);
     int64_t even = tiles == 1 ? columns : divide_up(columns, tiles * WHOLE_LINES) * WHOLE_LINES;
     tiling->tile_columns = smaller(columns, even);

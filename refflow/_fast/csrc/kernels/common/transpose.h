@@ -67,11 +67,12 @@ INLINE void write_four(float *to, int64_t stride, const Vector *from) {
     for (int row = 0; row < 4; row++) store_quads(to + row * stride, 4 * stride, rows[row]);
 }
 
-// Where the elements of a run of vectors lie: vector `i` has `data[lane * across + i * along]`.
+// Describes a run of strided vectors: vector `i` has the elements `data[lane * across + i *
+// along]`.
 typedef struct {
     float *data;
     int64_t across, along;
-    int lanes;  // How many exist. The others are read as 0, and not written.
+    int lanes;  // How many lanes exist. The others are read as 0, and not written.
 } Crosswise;
 
 INLINE void read_crosswise(Vector *to, Crosswise from, int64_t count) {

@@ -19,7 +19,8 @@ typedef void (*Converter)(char *to, int64_t to_row, int64_t to_column, const cha
 
 // How to reach a tile of one array.
 typedef struct {
-    Converter convert;  // To or from a dense buffer. NULL when the array can be used as it lies.
+    // Converts to or from a dense buffer. NULL when the array can be used in place.
+    Converter convert;
     int64_t row_stride, column_stride;  // In bytes.
     int64_t buffer_itemsize;
 } Access;
@@ -33,7 +34,7 @@ INLINE void seek(Cursor *cursor, const Walk *walk, int64_t position) {
     memset(cursor->offset, 0, sizeof cursor->offset);
     for (int dim = 0; dim < walk->ndim; dim++) {
         cursor->index[dim] = 0;
-        if (position == 0) continue;  // Spares small calls the division.
+        if (position == 0) continue;  // This saves small calls a division.
         cursor->index[dim] = position % walk->sizes[dim];
         position /= walk->sizes[dim];
         for (int array = 0; array < MAX_OPERANDS; array++) {
@@ -54,7 +55,7 @@ INLINE void advance(Cursor *cursor, const Walk *walk) {
     }
 }
 
-// Fills a dense buffer from a tile, and the reverse.
+// These two copy a tile to a dense buffer and back.
 
 INLINE void load_tile(const Access *access, void *buffer, const char *tile, int64_t rows,
                       int64_t columns) {

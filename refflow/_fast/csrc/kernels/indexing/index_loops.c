@@ -86,13 +86,13 @@ static Status fold_indices(const IndexWalk *plan, const Walk *walk, char *const 
     return DONE;
 }
 
-// The processor cannot guess where the next slice starts, but follows it from there.
+// The processor cannot predict where the next slice starts, but prefetches the rest by itself.
 INLINE void prefetch(const char *slice, int64_t bytes) {
     for (int64_t at = 0; at < smaller(bytes, PREFETCHED_BYTES); at += CACHE_LINE)
         __builtin_prefetch(slice + at);
 }
 
-// The longest stretch of indices that count up by one, as those of padding do. Empty if it is
+// Returns the longest run of consecutive indices, such as padding has, or an empty range if it is
 // short.
 static Range longest_ramp(const char *indices, int64_t step, int64_t count, int64_t size) {
     Range longest = {0, 0};
@@ -106,9 +106,9 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
     return length(longest) >= SHORTEST_RAMP ? longest : (Range){0, 0};
 }
 
-// `action` has the element `x` of the indexed array, and its `value`. The indices have been
-// checked, but another thread of the program could change them since, so one out of range is passed
-// over.
+// `action` is a statement on the element `x` of the indexed array and its `value`. The indices have
+// been checked, but another thread of the program could have changed them since, so one out of
+// range is skipped.
 #define INDEX_LOOP(name, T, action)                                                                \
     INLINE void name##_slice(T *x, T *value, int64_t count) {                                      \
         _Pragma("GCC ivdep")                                                                       \
@@ -161,8 +161,7 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
         return DONE;                                                                               \
     }
 
-// Any dtype moves as the integers of its size. The walk takes the parts of a complex number in
-// turn.
+// Any dtype is moved as integers of its size. The walk takes the parts of a complex number in turn.
 #define MOVES(T)                         \
     INDEX_LOOP(take_##T, T, *value = *x) \
     INDEX_LOOP(put_##T, T, *x = *value)
@@ -183,7 +182,7 @@ SUMS(int64)
 SUMS(float32)
 SUMS(float64)
 
-// NaN wins both.
+// Both propagate NaN.
 #define EXTREMES(T)                                                                \
     INDEX_LOOP(put_max_##T, T, *x = *value > *x || *value != *value ? *value : *x) \
     INDEX_LOOP(put_min_##T, T, *x = *value < *x || *value != *value ? *value : *x)

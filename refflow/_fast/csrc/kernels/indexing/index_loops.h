@@ -28,13 +28,14 @@ typedef Status (*IndexLoop)(const IndexWalk *plan, const Walk *walk, char *const
 
 struct IndexWalk {
     IndexLoop loop;
-    int64_t size, stride;   // Of the dim that is indexed. The stride is in bytes.
+    int64_t size, stride;   // The size and the stride in bytes of the indexed dim.
     int64_t lowest;         // The lowest index that is in range.
-    int64_t shared, grain;  // The dim of the walk that threads share, and the least of it for one.
+    int64_t shared, grain;  // The dim of the walk that threads share, and the least that one takes.
     Walk walk;              // It has at least two dims.
 };
 
-// The loop for elements of a dtype, or NULL. Those that only move elements exist for signed ints.
+// Returns the loop for a dtype, or NULL. The loops that only move elements exist only for signed
+// ints.
 IndexLoop index_loop(Action action, DType dtype);
 
 Status walk_by_index(const IndexWalk *plan, char *indexed, char *indices, char *values);

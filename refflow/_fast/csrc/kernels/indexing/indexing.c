@@ -8,12 +8,12 @@
 #include "kernels/pointwise/pointwise.h"
 
 enum {
-    SHORTEST_PART = 64,  // Of a row that threads share.
+    SHORTEST_PART = 64,  // The shortest part of a row that is given to a thread.
     ENOUGH_TO_SHARE = 16,
 };
 
-// Threads share the outermost loop that is long. Writes that may meet must not be shared.
-static bool plan_walk(IndexWalk *plan, Loops *loops, bool may_meet) {
+// Threads share the outermost long loop. A loop whose writes may collide is never shared.
+static bool plan_walk(IndexWalk *plan, Loops *loops, bool may_collide) {
     int real = loops->count;
     if (real >= MAX_DIMS) return false;
     do loops->items[loops->count++] = (Loop){1};
@@ -23,7 +23,7 @@ static bool plan_walk(IndexWalk *plan, Loops *loops, bool may_meet) {
     plan->shared = loops->count - 1;
     for (int64_t at = 0, longest = 0; at < real; at++) {
         int64_t size = smaller(loops->items[at].size, ENOUGH_TO_SHARE);
-        if (size >= longest && (!may_meet || loops->items[at].strides[INDEXED])) {
+        if (size >= longest && (!may_collide || loops->items[at].strides[INDEXED])) {
             plan->shared = at, longest = size;
         }
     }
@@ -100,7 +100,7 @@ static Status fold(const Array *folded, const Request *request, const Array *x) 
     return status;
 }
 
-// The loops over the elements that a call names, innermost first. `index` stands for all indices.
+// Builds the loops over the indexed elements, innermost first. `index` stands for all indices.
 // Returns false unless the values broadcast to those elements.
 static bool loops_over_places(Loops *loops, const Request *request, const Array *x,
                               const Array *index, const Array *values) {
@@ -131,8 +131,8 @@ INLINE int64_t spacing_of(const Loop *loop) {
     return loop->strides[VALUES] ?: loop->strides[INDEXED] ?: INT64_MAX;
 }
 
-// Sorts the loops by their spacing in memory, but writes that may meet keep their order.
-static void sort_loops(Loops *sorted, const Loops *given, bool may_meet) {
+// Sorts the loops by their spacing in memory, but keeps the order of writes that may collide.
+static void sort_loops(Loops *sorted, const Loops *given, bool may_collide) {
     for (int count = 0; count < given->count; count++) {
         int place = count;
         for (; place && spacing_of(&sorted->items[place - 1]) > spacing_of(&given->items[count]);
@@ -142,14 +142,15 @@ static void sort_loops(Loops *sorted, const Loops *given, bool may_meet) {
         sorted->items[place] = given->items[count];
     }
     sorted->count = given->count;
-    for (int at = 0, next = 0; may_meet && at < sorted->count; at++) {
+    for (int at = 0, next = 0; may_collide && at < sorted->count; at++) {
         if (sorted->items[at].strides[INDEXED]) continue;
         while (given->items[next].strides[INDEXED]) next++;
         sorted->items[at] = given->items[next++];
     }
 }
 
-// Any dtype moves as the integers of its size, and a complex number is added part by part.
+// Returns the type to work in: integers of the same size for a move, and the real type for a
+// complex sum.
 static DType part_of(Action action, DType dtype) {
     if (action != TAKE && action != PUT) {
         return dtype == COMPLEX64 ? FLOAT32 : dtype == COMPLEX128 ? FLOAT64 : dtype;
@@ -161,10 +162,10 @@ static DType part_of(Action action, DType dtype) {
 static bool plan_move(IndexWalk *plan, const Request *request, const Array *x, const Array *index,
                       const Array *values) {
     DType part = part_of(request->action, x->dtype);
-    bool may_meet = request->action != TAKE;
+    bool may_collide = request->action != TAKE;
     Loops given, loops;
     if (!loops_over_places(&given, request, x, index, values)) return false;
-    sort_loops(&loops, &given, may_meet);
+    sort_loops(&loops, &given, may_collide);
     if (itemsize_of(part) != x->itemsize) {
         memmove(loops.items + 1, loops.items, loops.count++ * sizeof(Loop));
         loops.items[0] = (Loop){2, {itemsize_of(part), 0, itemsize_of(part)}};
@@ -177,7 +178,7 @@ static bool plan_move(IndexWalk *plan, const Request *request, const Array *x, c
         plan->size = 1, plan->stride = x->itemsize;
         for (int dim = 0; dim < x->ndim; dim++) plan->size += (x->shape[dim] - 1) * x->strides[dim];
     }
-    return plan->loop && plan_walk(plan, &loops, may_meet);
+    return plan->loop && plan_walk(plan, &loops, may_collide);
 }
 
 // Moves elements between `x` and `values`. Unless it is NULL, `start` is first copied to `x`.

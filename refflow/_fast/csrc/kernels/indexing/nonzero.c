@@ -1,6 +1,7 @@
-// The positions at which a contiguous mask holds.
+// Finds the positions at which a contiguous mask is true.
 //
-// Threads first count in blocks of the mask, which tells each block where its positions go.
+// Threads first count the true elements in blocks of the mask, which tells each block where to
+// write its positions.
 #include "kernels/common/dtypes.h"
 #include "kernels/common/staging.h"
 

@@ -1,4 +1,4 @@
-// Rows of the identity matrix. It declines a class that is out of range, so the reference raises.
+// One-hot encoding. The kernel declines a class that is out of range, so that the reference raises.
 #include "kernels/common/staging.h"
 
 typedef struct {

@@ -1,4 +1,4 @@
-// What a fused layer does to its sums before they reach memory.
+// The epilogue of a fused layer: what is applied to its sums before they are stored.
 #pragma once
 
 #include "kernels/common/simd.h"
@@ -21,7 +21,7 @@ INLINE Addends addends_of(char *const *data) {
     return (Addends){(const float *)data[3], (const float *)data[4]};
 }
 
-// A NaN stays one.
+// A NaN stays NaN.
 INLINE Vector clamped(Vector x, Vector low, Vector high) {
 #if LANES == 16
     return _mm512_min_ps(high, _mm512_max_ps(low, x));

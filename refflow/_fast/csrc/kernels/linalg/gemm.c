@@ -18,7 +18,8 @@
 #include "kernels/common/transpose.h"
 
 enum {
-    BLOCK_FLOATS = 56 * 1024,  // Of packed B: under half of a small L2 cache.
+    // The floats in a block of packed B, which fill under half of a small L2 cache.
+    BLOCK_FLOATS = 56 * 1024,
     WIDE_BLOCK_DEPTH = 288,
     NARROW_BLOCK_DEPTH = 576,
     COPIED_ROWS = 8 * TILE_ROWS,
@@ -29,7 +30,7 @@ enum {
     MAX_DOT_COLUMNS = PANEL_WIDTH / 2 + 1,
     LINE_FLOATS = CACHE_LINE / sizeof(float),
     MIN_TASK_PRODUCTS = 1 << 18,
-    TASKS_PER_THREAD = 8,  // From here on, an uneven split costs little.
+    TASKS_PER_THREAD = 8,  // With this many, an uneven split costs little.
 };
 
 // Copies any matrix into one with dense rows.
@@ -39,7 +40,7 @@ static void copy_matrix(float *to, int64_t to_stride, Matrix from, int64_t rows,
         done_rows = rows - rows % 4;
         done_columns = columns - columns % LANES;
         for (int64_t column = 0; column < done_columns; column += LANES) {
-            // Where the columns are short runs, the hardware does not see them coming.
+            // When the columns are short runs, the hardware does not prefetch them.
             for (int64_t row = 0; rows <= COPIED_ROWS && row < rows; row += LINE_FLOATS) {
                 for (int i = 0; i < LANES; i++) {
                     __builtin_prefetch(submatrix(from, row, column + COLUMNS_AHEAD + i).data);
@@ -75,7 +76,7 @@ void pack_matrix(Panels panels, Matrix block, int64_t rows, int64_t columns) {
         }
         return;
     }
-    enum { ROWS_AHEAD = 4 };  // Rows are too short for the hardware to see them coming.
+    enum { ROWS_AHEAD = 4 };  // Rows are too short for the hardware to prefetch them.
     for (int64_t row = 0; row < rows; row++) {
         const float *from = block.data + row * block.row_stride;
         float *to = panels.data + row * panels.row_stride;
@@ -105,7 +106,7 @@ INLINE void write_element(const Strip *strip, int row, int64_t column, float sum
     *submatrix(strip->c, row, column).data = sum;
 }
 
-// For a tile that is cut short, or whose rows are not dense in C.
+// Writes a tile that is cut short, or whose rows are not dense in C.
 static void write_elements(const Strip *strip, float sums[][PANEL_WIDTH], int rows, int64_t column,
                            int width) {
     for (int row = 0; row < rows; row++) {
@@ -184,7 +185,8 @@ INLINE void multiply_plain_tile(float *c, int64_t c_stride, Matrix a, const floa
     }
 }
 
-// The rows are shared evenly among the tiles: one with few would wait for its own sums.
+// The rows are shared evenly among the tiles, since a tile with few rows would stall on its own
+// sums.
 void multiply_panel(float *c, int64_t c_stride, Matrix a, const float *b, int64_t b_stride,
                     int64_t rows, int64_t depth, bool adds) {
     while (rows > 0) {
@@ -247,7 +249,7 @@ INLINE void multiply_rows(const Strip *strip, int rows, const Block *block) {
     }
 }
 
-// Makes the number of rows a constant: 6, or what is left as 4, 2 and 1.
+// Dispatches on the number of rows, so that it is a constant: 6, or 4, 2 and 1 for the remainder.
 static void multiply_strips(Strip strip, int64_t rows, const Block *block) {
     while (rows > 0) {
         int taken = rows >= TILE_ROWS ? TILE_ROWS : rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
@@ -339,7 +341,7 @@ static int64_t count_column_blocks(int64_t columns, int64_t block_depth) {
     return larger(1, divide_up(columns / PANEL_WIDTH, most_panels));
 }
 
-// One row of A against STREAMS rows of B, with its factors held in registers.
+// Multiplies one row of A by STREAMS rows of B, with its factors held in registers.
 static void add_streams(float *sums, Matrix a, Matrix b, int64_t width, bool adds) {
     Vector factors[STREAMS];
     UNROLLED for (int k = 0; k < STREAMS; k++) factors[k] = splat(a.data[k * a.column_stride]);
@@ -352,8 +354,8 @@ static void add_streams(float *sums, Matrix a, Matrix b, int64_t width, bool add
     }
 }
 
-// A few rows of A use each element of B too seldom to repay packing it. B is read where it lies, a
-// few rows at a time from end to end, so that the hardware sees them coming.
+// With only a few rows of A, each element of B is used too seldom to be worth packing. B is read in
+// place, a few whole rows at a time, so that the hardware prefetches them.
 static void multiply_unpacked(const Product *product, Range rows, Range columns) {
     enum { STRIDE = MAX_BLOCK_COLUMNS + LINE_FLOATS };
     _Alignas(CACHE_LINE) float sums[FEW_ROWS * STRIDE], last[STREAMS * PANEL_WIDTH];

@@ -44,9 +44,10 @@ typedef struct Product Product;
 struct Product {
     int64_t rows, columns, depth;
     Matrix c, a, b;
-    Matrix addend;  // Without data for none. It may be C itself, or broadcast by zero strides.
-    // For a B that exists nowhere as a matrix: packs a block, with zeros to the end of its last
-    // panel. NULL means pack_matrix.
+    // Its data is NULL if there is none. It may be C itself, or be broadcast by zero strides.
+    Matrix addend;
+    // Packs a block of a B that is not stored as a matrix, with zeros to the end of its last panel.
+    // NULL means pack_matrix.
     Status (*pack_b)(const Product *product, Panels panels, Range depth, Range columns);
     const void *context;
 };

@@ -51,7 +51,7 @@ static Status multiply_all(const void *untyped, char *const *data) {
                                 multiply_part, &(Call){plan, data});
 }
 
-// In elements. A row of one element counts as dense.
+// Returns the strides in elements. A row of one element counts as dense.
 INLINE MatrixStrides strides_of(const Loop *down, const Loop *across, int array) {
     int64_t row = down->strides[array] / sizeof(float);
     return (MatrixStrides){row, across->size == 1 ? 1 : across->strides[array] / sizeof(float)};
@@ -70,7 +70,7 @@ static Orientation orient(const Loop *rows, const Loop *columns, const Loop *dep
     };
 }
 
-// Roughly, the cycles spent on moving numbers: on all but the multiplications themselves.
+// Estimates the cycles spent on moving numbers, which is everything except the multiplications.
 static double cost_of(const Orientation *product) {
     double rows = product->rows, columns = product->columns, depth = product->depth;
     double copying_a = product->a.column == 1 ? 0 : rows * depth;

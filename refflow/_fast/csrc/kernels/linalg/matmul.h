@@ -1,4 +1,4 @@
-// Matrix products of whole arrays, for the kernels that come down to one.
+// Matrix products of whole arrays, for the kernels that reduce to one.
 #pragma once
 
 #include "runtime/arguments.h"

@@ -1,5 +1,5 @@
-// Arithmetic in which PyTorch departs from C: NaN wins comparisons, division rounds down, and
-// nothing traps. Signed overflow wraps, as the kernels are compiled with -fwrapv.
+// Arithmetic in which PyTorch differs from C: maximum and minimum propagate NaN, division rounds
+// down, and nothing traps. Signed overflow wraps, because the kernels are compiled with -fwrapv.
 #pragma once
 
 #include <tgmath.h>
@@ -48,7 +48,7 @@ INLINE int64 floored_remainder(int64 x, int64 y) {
 FLOORED_DIVISION(float32)
 FLOORED_DIVISION(float64)
 
-// A negative exponent leaves nothing but the powers of 1 and -1.
+// With a negative exponent the result is 0, unless the base is 1 or -1.
 INLINE int64 integer_power(int64 base, int64 exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
     int64 power = 1;

@@ -34,7 +34,7 @@ INLINE float tanh_float32(float x) {
     return copysign(e / (e + 2), x);
 }
 
-// In terms of e^-|x|, which cannot overflow, so the lower tail keeps its digits.
+// This is written in terms of e^-|x|, which cannot overflow, so the lower tail stays accurate.
 
 INLINE float sigmoid_float32(float x) {
     float e = exp_float32(-fabs(x));

@@ -9,7 +9,7 @@
 
 #define FIT(x, ...) SERIES(float, x, __VA_ARGS__)
 
-// The usual result, but a call of libm in each `lane` that is rare.
+// Returns `usual`, except that each `lane` where `rare` is set calls libm.
 #define EXCEPT(rare, usual, call)                                      \
     ({                                                                 \
         IntVector rare_ = (rare);                                      \
@@ -46,7 +46,7 @@ INLINE Vector times_two_to_the(Vector x, Vector n) {
     return x * (Vector)((half + 127) << 23) * (Vector)((whole - half + 127) << 23);
 }
 
-#define LOWEST_EXPONENT (-109.f)  // e to this is far below every float32.
+#define LOWEST_EXPONENT (-109.f)  // Its exponential underflows float32 by far.
 
 // e^(x + correction), where the correction holds digits that x has no room for.
 INLINE Vector corrected_exp(Vector x, Vector correction) {
@@ -84,7 +84,7 @@ INLINE Vector vector_expm1(Vector x) {
     return vector_copysign(vector_pick(parts.n == 0, small, half + half), x);
 }
 
-// In terms of e^-|x|, which cannot overflow, so the lower tail keeps its digits.
+// This is written in terms of e^-|x|, which cannot overflow, so the lower tail stays accurate.
 INLINE Vector vector_sigmoid(Vector x) {
     Vector e = vector_decay(-vector_fabs(x));
     return vector_pick(x < 0, e, splat(1)) / (1 + e);
@@ -112,13 +112,13 @@ typedef struct {
     Vector n, f;
 } Factored;
 
-// For a positive normal number.
+// Factors a positive normal number.
 INLINE Factored factor(Vector x) {
     IntVector n = ((IntVector)x - (int32_t)float32_bits((float)M_SQRT1_2)) >> 23;
     return (Factored){__builtin_convertvector(n, Vector), (Vector)((IntVector)x - (n << 23)) - 1};
 }
 
-// For any number. Where the logarithm is not finite, `n` is that logarithm.
+// Factors any number. Where the logarithm is not finite, `n` is that logarithm.
 INLINE Factored factor_any(Vector x) {
     IntVector is_normal = (x >= 0x1p-126f) & (x < INFINITY);
     if (__builtin_expect(!in_any_lane(~is_normal), 1)) return factor(x);
@@ -153,7 +153,7 @@ INLINE Vector vector_log1p(Vector x) {
     return vector_copysign(vector_log(sum) + vector_pick(lost == lost, lost, splat(0)), x);
 }
 
-#define SQUARE_IS_FINITE 1e18f  // Of anything below this.
+#define SQUARE_IS_FINITE 1e18f  // The square of any smaller number is finite.
 
 INLINE Vector vector_asinh(Vector x) {
     Vector size = vector_fabs(x), excess = size + x * x / (1 + vector_sqrt(1 + x * x));

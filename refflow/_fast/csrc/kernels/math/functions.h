@@ -37,7 +37,7 @@
 #define gelu_tanh(x) OVERLOAD(vector_gelu_tanh, gelu_tanh_float64, x)
 #define erfinv(x) OVERLOAD(vector_erfinv, erfinv_float64, x)
 #define ndtr(x) OVERLOAD(vector_ndtr, ndtr_float64, x)
-#define decay(x) OVERLOAD(vector_decay, exp_float64, x)  // exp, of what is at most 0.
+#define decay(x) OVERLOAD(vector_decay, exp_float64, x)  // exp(x) for x <= 0.
 #define pow(x, y) OVERLOAD(vector_pow, pow, x, y)
 #define atan2(x, y) OVERLOAD(vector_atan2, atan2, x, y)
 #define hypot(x, y) OVERLOAD(vector_hypot, hypot, x, y)
@@ -46,7 +46,8 @@ INLINE double pick_float64(bool condition, double yes, double no) { return condi
 INLINE double at_least_float64(double x, double limit) { return limit > x ? limit : x; }
 INLINE double at_most_float64(double x, double limit) { return limit < x ? limit : x; }
 
-// These take numbers too, where the type `Value` is defined. A limit keeps the NaN of `x`.
+// These also accept scalars, where the type `Value` is defined. The last two propagate a NaN in
+// `x`.
 #define AS_VALUE(x) ((x) - (Value){0})
 #define pick(condition, yes, no)                                                              \
     _Generic((Value){0}, Vector: vector_pick, double: pick_float64)(condition, AS_VALUE(yes), \

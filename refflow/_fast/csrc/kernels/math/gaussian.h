@@ -1,4 +1,5 @@
-// The error function and GELU on vectors of float32, to the standard of exponentials.h.
+// The error function and GELU on vectors of float32, as accurate as the functions of
+// exponentials.h.
 #pragma once
 
 #include "exponentials.h"
@@ -22,7 +23,8 @@ INLINE Vector boosted_exp_of_product(Vector a, Vector b) {
 
 INLINE Vector step_at_zero(Vector x) { return vector_pick(x > 0, splat(1), splat(0)); }
 
-// x P(X <= x) for a normal X. Through the tail, as 1 + erf has no correct digit in the lower one.
+// Computes x P(X <= x) for a normal X from the tail probability, since 1 + erf cancels in the lower
+// tail.
 INLINE Vector vector_gelu(Vector x) {
     Vector z = vector_at_most(vector_fabs(x), splat(TAIL_END)), share = z / (z + TAIL_SHIFT);
     Vector boosted = boosted_exp_of_product(-0.5f * z, z);

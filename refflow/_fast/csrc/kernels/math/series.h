@@ -1,4 +1,4 @@
-// What the elementary functions of every type are made of.
+// Polynomial evaluation and constants that the elementary functions of every type use.
 #pragma once
 
 #include <math.h>
@@ -19,7 +19,7 @@
     })
 #define POLYNOMIAL(x, ...) SERIES(__typeof__(x), x, __VA_ARGS__)
 
-// Keeps NaN.
+// A NaN stays NaN.
 #define CLIP(x, low, high) ((x) < (low) ? (low) : (x) > (high) ? (high) : (x))
 
 // ln 2 in two parts. The first is short enough that its product with an exponent is exact.
@@ -28,7 +28,8 @@
 #define LN2_HIGH_64 0x1.62e42feep-1
 #define LN2_LOW_64 0x1.a39ef35793c76p-33
 
-// Adding this leaves no room for a fraction: the sum's low bits are the nearest integer.
+// Adding this constant rounds off the fraction, and leaves the nearest integer in the sum's low
+// bits.
 #define ROUNDER_32 0x1.8p23f
 #define ROUNDER_64 0x1.8p52
 

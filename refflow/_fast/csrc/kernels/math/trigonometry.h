@@ -1,11 +1,11 @@
-// Trigonometry on vectors of float32, to the standard of exponentials.h.
+// Trigonometry on vectors of float32, as accurate as the functions of exponentials.h.
 #pragma once
 
 #include "exponentials.h"
 
 #define LARGEST_REDUCIBLE 1e5f  // For larger angles, the three parts of pi below are too few.
 
-// x - turns pi.
+// Computes x - turns pi.
 INLINE Vector less_half_turns(Vector x, Vector turns) {
     x = exact_multiply_add(turns, splat(-0x1.921fb6p1f), x);
     x = exact_multiply_add(turns, splat(0x1.777a5cp-24f), x);
@@ -43,7 +43,7 @@ INLINE Vector vector_tan(Vector x) {
                   tanf(x[lane]));
 }
 
-// The angle in the first octant, reflected to where it belongs.
+// Computes the angle in the first octant, and reflects it into the right one.
 INLINE Vector vector_atan2(Vector y, Vector x) {
     Vector up = vector_fabs(y), across = vector_fabs(x);
     IntVector is_steep = up > across;

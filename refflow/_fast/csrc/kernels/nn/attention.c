@@ -12,14 +12,14 @@
 
 enum { QUERIES = 8 * TILE_ROWS, FEW_QUERIES = 3 };
 
-// Of a matrix in each head. The heads are numbered by two dims. Strides are in elements.
+// The strides, in elements, of a matrix in each head. The heads are indexed by two dims.
 typedef struct {
     int64_t outer, inner, row, column;
 } HeadStrides;
 
 typedef struct {
     int64_t outer, inner, queries, keys, width, value_width;
-    int64_t parts;  // Of a head, in the forward pass.
+    int64_t parts;  // The number of parts of a head in the forward pass.
     float scale;
     bool causal;
     int mask_itemsize;  // 0 for no mask, 1 for bools, 4 for floats.
@@ -57,7 +57,7 @@ static Head head_of(const AttentionPlan *plan, char *const *operands, int64_t he
                   whole_panels(plan->keys) + PANEL_WIDTH};
 }
 
-// Takes room for a matrix whose rows are whole panels.
+// Takes room from `memory` for a matrix whose rows are whole panels.
 INLINE float *take(float **memory, int64_t rows, int64_t columns) {
     float *taken = *memory;
     *memory += rows * whole_panels(columns);
@@ -128,7 +128,7 @@ static void weigh(const Head *head, float *restrict row, int64_t query, int64_t 
         peaks = (Vector)(((IntVector)load(row + i) & is_larger) | ((IntVector)peaks & ~is_larger));
     }
     for (int64_t i = padded; i < width; i += LANES) store(row + i, splat(0));
-    if (in_any_lane(is_undefined)) {  // Even then, the keys that it does not see get no weight.
+    if (in_any_lane(is_undefined)) {  // Even then, masked keys get no weight.
         for (int64_t i = 0; i < padded; i++) row[i] = row[i] == -INFINITY ? 0 : NAN;
         return;
     }
@@ -137,11 +137,11 @@ static void weigh(const Head *head, float *restrict row, int64_t query, int64_t 
     float shift = largest == -INFINITY ? 0 : largest;
     for (int64_t i = 0; i < padded; i++) row[i] = exp_float32(row[i] - shift);
     for (int64_t i = 0; i < padded; i += LANES) sums += load(row + i);
-    float sum = sum_lanes(sums), share = sum == 0 ? 0 : 1 / sum;  // It may see no key at all.
+    float sum = sum_lanes(sums), share = sum == 0 ? 0 : 1 / sum;  // All keys may be masked.
     for (int64_t i = 0; i < padded; i += LANES) store(row + i, load(row + i) * share);
 }
 
-// Without packed keys, which a few queries would not repay, each score is a dot product.
+// For a few queries the keys are not worth packing, and each score is a dot product.
 static void compute_weights(const Head *head, float *weights, Panels keys, Range queries) {
     int64_t seen = keys_seen(head->plan, queries.end), width = head->plan->width;
     Matrix block = submatrix(head->query, queries.begin, 0);
@@ -157,7 +157,7 @@ static void compute_weights(const Head *head, float *weights, Panels keys, Range
     }
 }
 
-// Enough for either pass.
+// Returns enough working memory for either pass.
 static float *working_memory(const AttentionPlan *plan) {
     int64_t widths = whole_panels(plan->width) + whole_panels(plan->value_width);
     int64_t keys = whole_panels(plan->keys) + PANEL_WIDTH;
@@ -165,7 +165,7 @@ static float *working_memory(const AttentionPlan *plan) {
                    (3 * (keys + QUERIES) * widths + 2 * QUERIES * keys) * sizeof(float));
 }
 
-// With fewer heads than this, each is cut into parts, which all pack its keys.
+// When there are few heads, each is cut into parts, and every part packs the head's keys.
 static int64_t parts_per_head(const AttentionPlan *plan) {
     int64_t threads = get_num_threads(), heads = plan->outer * plan->inner;
     return threads == 1 ? 1
@@ -214,7 +214,7 @@ static Status forward(const void *untyped, char *const *data) {
                         &(Call){plan, data});
 }
 
-// From the gradient of a query's weights, that of its dot products.
+// Turns the gradient of a query's weights into that of its dot products.
 static void through_softmax(float *restrict slopes, const float *weights, int64_t keys,
                             float scale) {
     float mean = dot(slopes, weights, keys);
@@ -288,8 +288,8 @@ static HeadStrides strides_of(const Array *array) {
     return (HeadStrides){strides[0], strides[1], strides[2], strides[3]};
 }
 
-// The tensors start with so many `gradients`, and then comes the result or its gradient.
-// Attributes: scale, is_causal.
+// The tensors start with `gradients` gradients, followed by the result or its gradient. Attributes:
+// scale, is_causal.
 static Status run_attention(const Arguments *arguments, int gradients, Kernel kernel) {
     Staging staging;
     start_staging(&staging, arguments);

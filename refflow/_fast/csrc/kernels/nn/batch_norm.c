@@ -139,8 +139,9 @@ static Status map_all_rows(const Rows *rows) {
     return parallel_for(rows->plan->outer, grain_for(rows->plan->channels), map_rows, rows);
 }
 
-// Tensors like `x` are brought to channels-last if that is how it lies, and else to row-major. The
-// first so many are the `results`, and those from `updated` on are both read and written.
+// Stages the tensors that are shaped like `x` as channels-last if `x` is, and otherwise as
+// row-major. `results` says how many are results, and those from `updated` on are both read and
+// written.
 static Status run_over_channels(const Arguments *arguments, const Array *x, int results,
                                 int updated, Kernel kernel, BatchNormPlan *plan) {
     Order order = with_innermost(x->ndim, 1), of_vector = row_major(1);
@@ -244,7 +245,8 @@ EXPORT(batch_norm)
 
 enum { OF_X, OF_WEIGHT, OF_BIAS, GRAD, X, MEAN, VARIANCE, WEIGHT };
 
-// Writes a channel's gradients of the parameters, and gives the map to that of the input.
+// Writes a channel's parameter gradients, and returns the affine map that gives the input's
+// gradient.
 INLINE Affine differentiate(const BatchNormPlan *plan, float *const *data, int64_t c, Sums sums) {
     double scale = 1 / sqrt(data[VARIANCE][c] + plan->eps);
     double gain = data[WEIGHT] ? scale * data[WEIGHT][c] : scale;
@@ -254,7 +256,7 @@ INLINE Affine differentiate(const BatchNormPlan *plan, float *const *data, int64
     return (Affine){data[MEAN][c], share * scale * of_weight, share * sums.plain, gain};
 }
 
-enum { START_OF_PLANE = 256 };  // The processor does not foresee the jump to it.
+enum { START_OF_PLANE = 256 };  // The processor does not prefetch across the jump to a new plane.
 
 // A channel is mapped right after it is summed, while it is still in the cache.
 static Status differentiate_channels(const void *context, Range channels) {
@@ -274,7 +276,7 @@ static Status differentiate_channels(const void *context, Range channels) {
             }
             if (plan->training) {
                 map_gradient_run(data[OF_X] + at, data[X] + at, data[GRAD] + at, inner, map);
-            } else {  // Running statistics do not move with the input.
+            } else {  // Running statistics do not depend on the input.
                 map_run(data[OF_X] + at, data[GRAD] + at, inner, (Affine){.slope = map.gain});
             }
         }

@@ -11,13 +11,13 @@ typedef struct {
     int64_t samples, groups, channels, inner;
     double eps;
     bool is_centred;
-} SampleNormPlan;
+} LayerNormPlan;
 
 typedef struct {
     double mean, scale;
 } Standard;
 
-INLINE Standard standardise(const SampleNormPlan *plan, const float *x, int64_t count,
+INLINE Standard standardise(const LayerNormPlan *plan, const float *x, int64_t count,
                             Upcoming upcoming) {
     Moments moments =
         plan->is_centred
@@ -30,7 +30,7 @@ INLINE Standard standardise(const SampleNormPlan *plan, const float *x, int64_t 
 
 static Status normalise_rows(const void *context, Range rows) {
     const Call *call = context;
-    const SampleNormPlan *plan = call->plan;
+    const LayerNormPlan *plan = call->plan;
     float *const *data = (float *const *)call->data;
     int64_t inner = plan->inner, count = plan->channels * inner;
     for (int64_t row = rows.begin; row < rows.end; row++) {
@@ -60,7 +60,7 @@ static Status normalise_rows(const void *context, Range rows) {
 }
 
 static Status normalise(const void *untyped, char *const *data) {
-    const SampleNormPlan *plan = untyped;
+    const LayerNormPlan *plan = untyped;
     return parallel_for(plan->samples * plan->groups, grain_for(2 * plan->channels * plan->inner),
                         normalise_rows, &(Call){plan, data});
 }
@@ -69,21 +69,21 @@ static Status normalise(const void *untyped, char *const *data) {
 // gradient, the input, and the weight or NULL.
 
 typedef struct {
-    const SampleNormPlan *plan;
+    const LayerNormPlan *plan;
     float *of_x, *of_weight, *of_bias;
     const float *grad, *x, *weight;
     int64_t parts;
     double *partials;  // For each part, for each group: of its weights, and then of its biases.
 } Backward;
 
-// The statistics move with the input, and absorb any shift or stretch of it.
-INLINE Affine absorbed(const SampleNormPlan *plan, Standard standard, Sums sums, double gain) {
+// The statistics depend on the input, and cancel any shift or scaling of it.
+INLINE Affine absorbed(const LayerNormPlan *plan, Standard standard, Sums sums, double gain) {
     double share = standard.scale / (plan->channels * plan->inner);
     double slope = -share * standard.scale * standard.scale * sums.weighted;
     return affine(standard.mean, slope, plan->is_centred ? -share * sums.plain : 0, gain);
 }
 
-// A row in which each element has parameters of its own.
+// Differentiates a row in which each element has its own parameters.
 INLINE void differentiate_elements(const Backward *job, int64_t start, const float *weight,
                                    float *restrict of_weight, float *restrict of_bias) {
     int64_t count = job->plan->channels;
@@ -104,7 +104,7 @@ INLINE void differentiate_elements(const Backward *job, int64_t start, const flo
     });
 }
 
-// A row of planes, each with one weight and one bias.
+// Differentiates a row of planes, each with one weight and one bias.
 INLINE void differentiate_planes(const Backward *job, int64_t start, const float *weight,
                                  double *of_weight, double *of_bias) {
     int64_t channels = job->plan->channels, inner = job->plan->inner;
@@ -129,7 +129,7 @@ enum { ROWS_IN_FLOAT32 = 16, MOST_PARTS = 32 };
 
 static Status differentiate_parts(const void *context, Range tasks) {
     const Backward *job = context;
-    const SampleNormPlan *plan = job->plan;
+    const LayerNormPlan *plan = job->plan;
     int64_t channels = plan->channels, count = channels * plan->inner;
     float *block = scratch(SCRATCH_PACKED_A, 2 * channels * sizeof(float));
     if (!block) return OUT_OF_MEMORY;
@@ -156,7 +156,7 @@ static Status differentiate_parts(const void *context, Range tasks) {
 }
 
 static Status differentiate(const void *untyped, char *const *bytes) {
-    const SampleNormPlan *plan = untyped;
+    const LayerNormPlan *plan = untyped;
     float *const *results = (float *const *)bytes, *const *operands =
                                                        results + 2 + plan->is_centred;
     int64_t channels = plan->channels, width = 2 * plan->groups * channels;
@@ -196,7 +196,7 @@ typedef enum { LAYER, RMS, GROUP } Form;
 static Status run_over_samples(const Arguments *arguments, Form form, bool is_backward) {
     const Array *x = tensor(arguments, 0);  // The first result has the input's shape.
     const Attribute *first = &arguments->attributes[0];
-    SampleNormPlan plan = {.eps = arguments->attributes[1].real, .is_centred = form != RMS};
+    LayerNormPlan plan = {.eps = arguments->attributes[1].real, .is_centred = form != RMS};
     if (form == GROUP) {
         plan.samples = x->shape[0], plan.groups = first->integer;
         plan.channels = x->shape[1] / plan.groups, plan.inner = count_elements(x, 2, x->ndim);

@@ -8,16 +8,16 @@ typedef struct {
     int64_t samples, classes, ignored;
     int64_t sample_stride, class_stride;  // Of the log-probabilities.
     LossReduction reduction;
-} ClassLossPlan;
+} NllPlan;
 
 typedef struct {
-    const ClassLossPlan *plan;
+    const NllPlan *plan;
     const int64_t *targets;
     const float *weights;
     double total_weight;
 } Samples;
 
-INLINE bool counts(const ClassLossPlan *plan, int64_t target) {
+INLINE bool counts(const NllPlan *plan, int64_t target) {
     return target != plan->ignored && (uint64_t)target < (uint64_t)plan->classes;
 }
 
@@ -26,7 +26,7 @@ INLINE double weight_of(const Samples *samples, int64_t target) {
 }
 
 // Checks the targets, and adds up their weights.
-static Status weigh(Samples *samples, const ClassLossPlan *plan, char *const *data) {
+static Status weigh(Samples *samples, const NllPlan *plan, char *const *data) {
     *samples = (Samples){plan, (int64_t *)data[2], (float *)data[3], 0};
     double total = 0;
     for (int64_t i = 0; i < plan->samples; i++) {
@@ -41,7 +41,7 @@ static Status weigh(Samples *samples, const ClassLossPlan *plan, char *const *da
 
 // Data: the loss, the log-probabilities, the targets, and the weights or NULL.
 static Status add_up_losses(const void *untyped, char *const *data) {
-    const ClassLossPlan *plan = untyped;
+    const NllPlan *plan = untyped;
     Samples samples;
     if (weigh(&samples, plan, data) != DONE) return DECLINED;
     float *result = (float *)data[0];
@@ -71,7 +71,7 @@ typedef struct {
 static Status fill_rows(const void *context, Range rows) {
     const Gradient *gradient = context;
     const Samples *samples = &gradient->samples;
-    const ClassLossPlan *plan = samples->plan;
+    const NllPlan *plan = samples->plan;
     double scale = plan->reduction == REDUCE_MEAN ? 1 / samples->total_weight : 1;
     float *result = gradient->result;
     memset(result + rows.begin * plan->classes, 0, length(rows) * plan->classes * sizeof(float));
@@ -86,17 +86,17 @@ static Status fill_rows(const void *context, Range rows) {
 
 // Data: the log-probabilities' gradient, the loss's gradient, the targets, and the weights or NULL.
 static Status differentiate(const void *untyped, char *const *data) {
-    const ClassLossPlan *plan = untyped;
+    const NllPlan *plan = untyped;
     Gradient gradient = {.result = (float *)data[0], .grad = (const float *)data[1]};
     if (weigh(&gradient.samples, plan, data) != DONE) return DECLINED;
     return parallel_for(plan->samples, grain_for(plan->classes), fill_rows, &gradient);
 }
 
 // The first two tensors are staged already. The last attributes: ignore_index, reduction.
-static Status run_class_loss(const Arguments *arguments, Staging *staging, const Array *scores,
-                             Kernel kernel) {
+static Status run_nll(const Arguments *arguments, Staging *staging, const Array *scores,
+                      Kernel kernel) {
     const Attribute *last = &arguments->attributes[arguments->attribute_count - 2];
-    ClassLossPlan plan = {
+    NllPlan plan = {
         .samples = scores->shape[0],
         .classes = scores->shape[1],
         .ignored = last[0].integer,
@@ -116,7 +116,7 @@ static Status nll(const Arguments *arguments) {
     start_staging(&staging, arguments);
     stage_contiguous_float32(&staging, tensor(arguments, 0), WRITTEN);
     const Array *logs = stage_float32(&staging, tensor(arguments, 1), READ, NULL);
-    return run_class_loss(arguments, &staging, logs, add_up_losses);
+    return run_nll(arguments, &staging, logs, add_up_losses);
 }
 EXPORT(nll)
 
@@ -125,6 +125,6 @@ static Status nll_backward(const Arguments *arguments) {
     start_staging(&staging, arguments);
     const Array *result = stage_contiguous_float32(&staging, tensor(arguments, 0), WRITTEN);
     stage_contiguous_float32(&staging, tensor(arguments, 1), READ);
-    return run_class_loss(arguments, &staging, result, differentiate);
+    return run_nll(arguments, &staging, result, differentiate);
 }
 EXPORT(nll_backward)

@@ -1,8 +1,8 @@
 // float32 max pooling over three dims, its gradient, and sums over small channels-last windows.
 //
-// Each tap of the window in turn challenges the best so far of a run of outputs. The run lies along
-// a row of a contiguous plane, or along the channels if they are last. Positions within a plane
-// must fit in 32 bits.
+// Each tap of the window is compared in turn with the running maxima of a run of outputs. The run
+// lies along a row of a contiguous plane, or along the channels if they are last. Positions within
+// a plane must fit in 32 bits.
 #include <math.h>
 
 #include "kernels/common/lanes.h"
@@ -19,9 +19,10 @@ typedef struct {
     Axis axes[3];
 } PoolingPlan;
 
-// The first of equal values stays, and a NaN beats everything before it.
-INLINE void challenge(float *restrict best, int32_t *restrict where, const float *plane,
-                      int32_t first, int32_t stride, int64_t count) {
+// Updates the running maxima. The first of equal values stays, and a NaN beats everything before
+// it.
+INLINE void update_maxima(float *restrict best, int32_t *restrict where, const float *plane,
+                          int32_t first, int32_t stride, int64_t count) {
     const float *values = plane + first;
     int32_t position = first;
     for (int64_t i = 0; i < count; i++, position += stride) {
@@ -65,7 +66,7 @@ INLINE void pool_run(const Axis *across, const float *plane, const int32_t *line
                      int64_t *indices) {
     int32_t where[RUN];
     for (int64_t i = 0; i < length(columns); i++) {
-        best[i] = -INFINITY;  // A window of nothing else points at its first element.
+        best[i] = -INFINITY;  // A window of only -inf points at its first element.
         where[i] = lines[0] + first_columns[i];
     }
     for (const int32_t *line = lines; line < lines + count; line++) {
@@ -74,7 +75,7 @@ INLINE void pool_run(const Axis *across, const float *plane, const int32_t *line
             int64_t run = smaller(inside[tap].end, columns.end) - begin;
             int64_t skipped = begin - columns.begin;
             int32_t first = *line + input_position(across, begin, tap);
-            challenge(best + skipped, where + skipped, plane, first, across->stride, run);
+            update_maxima(best + skipped, where + skipped, plane, first, across->stride, run);
         }
     }
     for (int64_t i = 0; i < length(columns); i++) indices[i] = where[i];
@@ -156,7 +157,7 @@ static Status pool_planes(const void *context, Range planes) {
     return DONE;
 }
 
-// One vector of channels of one pixel, which stays in registers while the taps go by.
+// Pools one vector of channels of one pixel, which stays in registers across the taps.
 INLINE void pool_channels(const float *image, int64_t channels, const int32_t *places,
                           int64_t count, float *values, int64_t *indices) {
     Vector best = splat(-INFINITY);
@@ -310,7 +311,7 @@ static Status max_pool(const Arguments *arguments) {
 }
 EXPORT(max_pool)
 
-// Attributes: the size of the input. The indices count along it, so it may as well be one row.
+// Attributes: the size of the input. The indices are flat, so the input is treated as one row.
 static Status max_pool_backward(const Arguments *arguments) {
     const Array *x = tensor(arguments, 0), *grad = tensor(arguments, 1);
     int rank = arguments->attributes[0].count, first = x->ndim - rank;

@@ -1,7 +1,7 @@
 // Weighted sums of slices along one dim of a dense float32 array, and the transpose of that.
 //
 // Both first list the terms of each slice of the result. The vectors lie along the slices. Where
-// those are too short for that, ROWS rows are transposed into a buffer, blended, and transposed
+// the slices are too short for that, ROWS rows are transposed into a buffer, summed, and transposed
 // back.
 #include "resample.h"
 
@@ -10,14 +10,15 @@
 
 enum { ROWS = 16, BLOCK = 4, MOST_WINDOW_TAPS = 1 << 24 };  // The last is of all outputs together.
 
-// Of an array of outer x size x inner elements. Each output has so many taps among the inputs.
+// The plan for an array of outer x size x inner elements, with a fixed number of taps per output.
 typedef struct {
     int64_t inputs, outputs, taps;
     bool transposed;
-    const Axis *window;  // Whose taps all weigh 1. If it is NULL, two tables list the taps.
+    // A window whose taps all have weight 1. If it is NULL, two tables list the taps.
+    const Axis *window;
     const Array *sources, *weights;
     int64_t outer, inner;
-} BlendPlan;
+} ResamplingPlan;
 
 typedef struct {
     int32_t source;
@@ -25,12 +26,12 @@ typedef struct {
 } Term;
 
 typedef struct {
-    const int64_t *starts;  // Of each result's terms, and then the end of the last.
+    const int64_t *starts;  // Where each result's terms start, followed by the end of the last.
     const Term *terms;
     int64_t sources, results, inner;
     const float *from;
     float *to;
-} Blend;
+} Resampling;
 
 INLINE void sum_vectors(float *to, const float *from, int64_t inner, const Term *first,
                         const Term *end, const int vectors) {
@@ -45,10 +46,10 @@ INLINE void sum_vectors(float *to, const float *from, int64_t inner, const Term 
 }
 
 // `inner` is at least LANES. The last vector overlaps the one before.
-INLINE void sum_slice(const Blend *blend, int64_t result, float *to, const float *from,
+INLINE void sum_slice(const Resampling *job, int64_t result, float *to, const float *from,
                       int64_t inner) {
-    const Term *first = blend->terms + blend->starts[result];
-    const Term *end = blend->terms + blend->starts[result + 1];
+    const Term *first = job->terms + job->starts[result];
+    const Term *end = job->terms + job->starts[result + 1];
     int64_t i = 0;
     if (end - first == 2) {  // As in all linear resizing.
         const float *a = from + first[0].source * inner, *b = from + first[1].source * inner;
@@ -72,12 +73,12 @@ INLINE void sum_slice(const Blend *blend, int64_t result, float *to, const float
 }
 
 static Status resample_slices(const void *context, Range slices) {
-    const Blend *blend = context;
-    int64_t inner = blend->inner, result = slices.begin % blend->results;
-    const float *from = blend->from + slices.begin / blend->results * blend->sources * inner;
+    const Resampling *job = context;
+    int64_t inner = job->inner, result = slices.begin % job->results;
+    const float *from = job->from + slices.begin / job->results * job->sources * inner;
     for (int64_t slice = slices.begin; slice < slices.end; slice++, result++) {
-        if (result == blend->results) result = 0, from += blend->sources * inner;
-        sum_slice(blend, result, blend->to + slice * inner, from, inner);
+        if (result == job->results) result = 0, from += job->sources * inner;
+        sum_slice(job, result, job->to + slice * inner, from, inner);
     }
     return DONE;
 }
@@ -100,53 +101,53 @@ INLINE void transpose(float *to, int64_t to_stride, const float *from, int64_t f
 }
 
 static Status resample_rows(const void *context, Range rows) {
-    const Blend *blend = context;
-    int64_t inner = blend->inner, read = blend->sources * inner, written = blend->results * inner;
+    const Resampling *job = context;
+    int64_t inner = job->inner, read = job->sources * inner, written = job->results * inner;
     float *from = scratch(SCRATCH_PACKED_A, (read + written) * ROWS * sizeof(float));
     if (!from) return OUT_OF_MEMORY;
     float *to = from + read * ROWS;
     for (int64_t row = rows.begin; row < rows.end; row += ROWS) {
         int64_t count = smaller(ROWS, rows.end - row);
         if (count < ROWS) memset(from, 0, read * ROWS * sizeof(float));  // Subnormals are slow.
-        transpose(from, ROWS, blend->from + row * read, read, count, read);
-        for (int64_t result = 0; inner == 1 && result < blend->results; result++) {
-            sum_slice(blend, result, to + result * ROWS, from, ROWS);
+        transpose(from, ROWS, job->from + row * read, read, count, read);
+        for (int64_t result = 0; inner == 1 && result < job->results; result++) {
+            sum_slice(job, result, to + result * ROWS, from, ROWS);
         }
-        for (int64_t result = 0; inner > 1 && result < blend->results; result++) {
-            sum_slice(blend, result, to + result * inner * ROWS, from, inner * ROWS);
+        for (int64_t result = 0; inner > 1 && result < job->results; result++) {
+            sum_slice(job, result, to + result * inner * ROWS, from, inner * ROWS);
         }
-        transpose(blend->to + row * written, written, to, ROWS, written, count);
+        transpose(job->to + row * written, written, to, ROWS, written, count);
     }
     return DONE;
 }
 
-// For rows that are too few to be worth transposing.
+// Handles rows that are too few to be worth transposing.
 static Status resample_elements(const void *context, Range slices) {
-    const Blend *blend = context;
-    int64_t inner = blend->inner, result = slices.begin % blend->results;
-    const float *from = blend->from + slices.begin / blend->results * blend->sources * inner;
+    const Resampling *job = context;
+    int64_t inner = job->inner, result = slices.begin % job->results;
+    const float *from = job->from + slices.begin / job->results * job->sources * inner;
     for (int64_t slice = slices.begin; slice < slices.end; slice++, result++) {
-        if (result == blend->results) result = 0, from += blend->sources * inner;
+        if (result == job->results) result = 0, from += job->sources * inner;
         for (int64_t i = 0; i < inner; i++) {
             float sum = 0;
-            for (int64_t at = blend->starts[result]; at < blend->starts[result + 1]; at++) {
-                sum += blend->terms[at].weight * from[blend->terms[at].source * inner + i];
+            for (int64_t at = job->starts[result]; at < job->starts[result + 1]; at++) {
+                sum += job->terms[at].weight * from[job->terms[at].source * inner + i];
             }
-            blend->to[slice * inner + i] = sum;
+            job->to[slice * inner + i] = sum;
         }
     }
     return DONE;
 }
 
-INLINE uint64_t source_of(const BlendPlan *plan, const int64_t *table, int64_t output,
+INLINE uint64_t source_of(const ResamplingPlan *plan, const int64_t *table, int64_t output,
                           int64_t tap) {
     return table ? table[output * plan->taps + tap] : input_position(plan->window, output, tap);
 }
 
-// Data: result, operand, and the sources and the weights or NULL. A source outside the inputs is no
-// tap.
-static Status run_blend(const void *untyped, char *const *data) {
-    const BlendPlan *plan = untyped;
+// Data: result, operand, and the sources and the weights or NULL. A source outside the inputs marks
+// an unused tap.
+static Status run_resampling(const void *untyped, char *const *data) {
+    const ResamplingPlan *plan = untyped;
     const int64_t *sources = (const int64_t *)data[2];
     const float *weights = (const float *)data[3];
     const bool transposed = plan->transposed;
@@ -157,7 +158,7 @@ static Status run_blend(const void *untyped, char *const *data) {
     if (!starts) return OUT_OF_MEMORY;
     Term *terms = (Term *)(starts + results + 2);
 
-    // A counting sort, whose counts are two places ahead, and its cursors one.
+    // This is a counting sort. The counts are stored two places ahead, and the cursors one.
     memset(starts, 0, (results + 2) * sizeof *starts);
     for (int64_t output = 0; output < plan->outputs; output++) {
         for (int64_t tap = 0; tap < taps; tap++) {
@@ -175,21 +176,21 @@ static Status run_blend(const void *untyped, char *const *data) {
         }
     }
 
-    Blend blend = {starts,          terms,       transposed ? plan->outputs : plan->inputs,
-                   results,         plan->inner, (float *)data[1],
-                   (float *)data[0]};
+    Resampling job = {starts,          terms,       transposed ? plan->outputs : plan->inputs,
+                      results,         plan->inner, (float *)data[1],
+                      (float *)data[0]};
     int64_t work = divide_up(starts[results] + results, results) * plan->inner;  // Of a slice.
     if (plan->inner < LANES && plan->outer >= ROWS / 2) {
         int64_t grain = divide_up(grain_for(work * results), ROWS) * ROWS;
-        return parallel_for(plan->outer, grain, resample_rows, &blend);
+        return parallel_for(plan->outer, grain, resample_rows, &job);
     }
     Task task = plan->inner < LANES ? resample_elements : resample_slices;
-    return parallel_for(plan->outer * results, grain_for(work), task, &blend);
+    return parallel_for(plan->outer * results, grain_for(work), task, &job);
 }
 
 // Completes the plan and runs it.
 static Status resample_along(const Arguments *arguments, const Array *result, const Array *operand,
-                             int dim, BlendPlan *plan) {
+                             int dim, ResamplingPlan *plan) {
     if (larger(plan->inputs, plan->outputs) > INT32_MAX) return DECLINED;
     Order order = memory_order(result->numel > operand->numel ? result : operand);
     plan->inner = 1;
@@ -202,7 +203,7 @@ static Status resample_along(const Arguments *arguments, const Array *result, co
     stage_float32(&staging, operand, READ, &order);
     stage_contiguous(&staging, plan->sources, READ, INT64);
     stage_contiguous_float32(&staging, plan->weights, READ);
-    return run_staged(&staging, run_blend, plan);
+    return run_staged(&staging, run_resampling, plan);
 }
 
 Status resample_by_tables(const Arguments *arguments, const Array *sources, const Array *weights,
@@ -210,13 +211,13 @@ Status resample_by_tables(const Arguments *arguments, const Array *sources, cons
     const Array *result = tensor(arguments, 0), *operand = tensor(arguments, 1);
     if (weights->numel != sources->numel) return DECLINED;
     int dim = arguments->attributes[0].integer;
-    BlendPlan plan = {(transposed ? result : operand)->shape[dim],
-                      sources->shape[0],
-                      sources->shape[1],
-                      transposed,
-                      NULL,
-                      sources,
-                      weights};
+    ResamplingPlan plan = {(transposed ? result : operand)->shape[dim],
+                           sources->shape[0],
+                           sources->shape[1],
+                           transposed,
+                           NULL,
+                           sources,
+                           weights};
     return resample_along(arguments, result, operand, dim, &plan);
 }
 
@@ -231,8 +232,8 @@ static Status resample_backward(const Arguments *arguments) {
 }
 EXPORT(resample_backward)
 
-// Goes on from the window's `done` dims. A sum starts with the outermost, so that the innermost,
-// which is slowest, has least to do. Its transpose ends with that.
+// Sums over the window's dims after the first `done`. A sum starts with the outermost dim, so that
+// the innermost, which is slowest, has the least to do. The transpose goes in the opposite order.
 static Status resample_remaining(const Arguments *arguments, bool transposed, const Array *operand,
                                  int done) {
     const Attribute *window = &arguments->attributes[0];
@@ -242,7 +243,7 @@ static Status resample_remaining(const Arguments *arguments, bool transposed, co
     Axis axis =
         transposed ? axis_of(window, own, result, operand) : axis_of(window, own, operand, result);
     if (!has_short_reach(&axis, 1) || axis.output * axis.size > MOST_WINDOW_TAPS) return DECLINED;
-    BlendPlan plan = {axis.input, axis.output, axis.size, transposed, &axis};
+    ResamplingPlan plan = {axis.input, axis.output, axis.size, transposed, &axis};
     if (done == rank - 1) return resample_along(arguments, result, operand, dim, &plan);
 
     Array partial;

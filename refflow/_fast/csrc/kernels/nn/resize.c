@@ -1,4 +1,5 @@
-// Resizing one dim in a mode that blends, and its gradient. It lists the taps for resample.c.
+// Resizes one dim in an interpolating mode, and computes its gradient. It lists the taps for
+// resample.c.
 #include <math.h>
 
 #include "resample.h"
@@ -10,7 +11,7 @@ typedef struct {
     bool is_cubic, aligned;
 } Resizing;
 
-// A position decides a source, so it must be rounded as in the formula: never in a fused step.
+// A position decides a source pixel, so it must be rounded as in the reference, without an FMA.
 INLINE float unfused_product(float a, float b) {
     volatile float product = a * b;
     return product;

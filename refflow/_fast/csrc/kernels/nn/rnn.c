@@ -24,7 +24,7 @@ typedef struct {
 // The sum of gate `g` for unit `i` is sums[g * GATE + i].
 typedef void (*Cell)(const Place *place, const float *sums);
 
-// These units in operand `array`, which is (step, batch, parts * width).
+// Returns these units in operand `array`, which is (step, batch, parts * width).
 INLINE float *at(const Place *place, int array, int64_t step, int parts) {
     const RecurrencePlan *plan = place->plan;
     return place->data[array] + (step * plan->batch + place->row) * parts * plan->width +
@@ -35,7 +35,7 @@ INLINE float *now(const Place *place, int array, int parts) {
     return at(place, array, place->step, parts);
 }
 
-// The state before this step: from its series, or else the first.
+// Returns the state before this step, from its series or else the initial state.
 INLINE float *before(const Place *place, int series, int first) {
     return place->step ? at(place, series, place->step - 1, 1) : at(place, first, 0, 1);
 }
@@ -208,7 +208,7 @@ typedef struct {
     int gates, results, weight;
     int state;       // Forwards, the first state. Backwards, what a step passes to the one before.
     int last_step;   // Backwards.
-    int projection;  // Of an LSTM, which then has no kernel. 0 for other cells.
+    int projection;  // An LSTM's projection, for which the kernel declines. 0 for other cells.
 } Recurrence;
 
 typedef struct {

@@ -10,7 +10,7 @@ typedef enum { SOFTMAX, LOG_SOFTMAX, LOGSUMEXP } Form;
 
 enum { COST_OF_EXP = 4, BLOCK = 8 * LANES };
 
-// A NaN is passed over here. It spreads through the sum.
+// NaN is ignored here, because it propagates through the sum.
 INLINE float largest_of(const float *xs, int64_t count) {
     Vector chains[CHAINS];
     for (int chain = 0; chain < CHAINS; chain++) chains[chain] = splat(-INFINITY);
@@ -34,7 +34,7 @@ INLINE double exponentiate(Form form, float *results, const float *xs, int64_t c
     for (int64_t i = 0; i < count;) {
         Vector block = {0};
         for (int64_t end = smaller(whole, i + BLOCK); i < end; i += LANES) {
-            __builtin_prefetch(xs + count + i);  // The next line, while there is arithmetic to do.
+            __builtin_prefetch(xs + count + i);  // Prefetch the next line during the arithmetic.
             Vector term = vector_decay(load(xs + i) - shift);
             if (form == SOFTMAX) store(results + i, term);
             if (form == LOG_SOFTMAX) __builtin_prefetch(results + i, 1);
@@ -51,12 +51,12 @@ INLINE double exponentiate(Form form, float *results, const float *xs, int64_t c
     return sum_wide_lanes(sums);
 }
 
-// logsumexp shifts by a finite number, as infinity less itself would be NaN.
+// logsumexp shifts by a finite number, since infinity minus itself would be NaN.
 INLINE float shift_for(Form form, float largest) {
     return form == LOGSUMEXP ? CLIP(largest, -__FLT_MAX__, __FLT_MAX__) : largest;
 }
 
-// Where an element is infinite, the sum is not to be trusted, but for whether it is NaN.
+// Where an element is infinite, the sum only tells whether the result is NaN.
 INLINE float logsumexp_of(const float *xs, Bundle line, float largest, double sum) {
     if (largest < INFINITY) return shift_for(LOGSUMEXP, largest) + log(sum);
     for (int64_t i = 0; i < line.length; i++) {

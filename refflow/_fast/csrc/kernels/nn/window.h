@@ -8,7 +8,7 @@ typedef struct {
     int64_t input, output, size, stride, padding, dilation;
 } Axis;
 
-// Kernels whose vectors lie along the channels take no fewer, whatever the instruction set.
+// Kernels whose vectors lie along the channels need at least this many, on every instruction set.
 enum { WIDEST_VECTOR = 16 };
 
 // The input position that a tap of the window reads for an output position. It may be in the
@@ -47,7 +47,7 @@ INLINE Axis axis_of(const Attribute *window, int dim, const Array *input, const 
                   own[3 * rank]};
 }
 
-// Whether 32 bits hold every position within a plane that a kernel may work out, padding included.
+// Returns whether every position within a plane, padding included, fits in 32 bits.
 INLINE bool has_short_reach(const Axis *axes, int count) {
     double reach = 0;
     for (const Axis *axis = axes; axis < axes + count; axis++) {

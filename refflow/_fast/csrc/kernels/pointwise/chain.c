@@ -1,7 +1,7 @@
-// Several pointwise loops as one, for the template in pointwise.c.
+// Fuses several pointwise loops into one, for the template in pointwise.c.
 //
-// It takes CHAIN_RUN elements at a time through all the links, so that what passes from one link to
-// the next never leaves the L1 cache.
+// It takes CHAIN_RUN elements at a time through all the links, so that the intermediate values
+// never leave the L1 cache.
 #include "pointwise.h"
 
 enum { MAX_LINKS = 16, MAX_NUMBERS = 16, CHAIN_RUN = 256 };
@@ -20,7 +20,8 @@ typedef struct {
     _Alignas(CACHE_LINE) char numbers[MAX_NUMBERS][CHAIN_RUN * sizeof(double)];  // Each repeated.
 } ChainPlan;
 
-// The template hands a loop its plan's constants, and those lie inside the chain.
+// The template passes a loop only its plan's constants, which lie inside the chain and so locate
+// it.
 static void run_links(char *const *data, int64_t count, const double *constants) {
     const ChainPlan *plan =
         (const ChainPlan *)((const char *)constants - offsetof(ChainPlan, tiling.constants));

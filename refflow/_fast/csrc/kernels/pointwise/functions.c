@@ -7,7 +7,7 @@
 #include "shared/formulas.h"
 #include "shared/name_lists.h"
 
-// Defines and exports the loop "pointwise_NAME_T". The result may be exactly an operand.
+// Defines and exports the loop "pointwise_NAME_T". The result may be the same array as an operand.
 #define LOOP(name, signature, first, second, third, a_name, b_name, c_name, expression)         \
     INLINE Value JOIN(name##_of, T)(Value first, Value second, Value third, T a_name, T b_name, \
                                     T c_name) {                                                 \
@@ -35,7 +35,8 @@
 #define UNARY(name, expression) NAMED(name, (x), expression)
 #define BINARY(name, expression) NAMED(name, (x, y), expression)
 
-enum { AHEAD = 512 };  // Long expressions leave the processor no room to read ahead by itself.
+// With long expressions, the processor does not prefetch far enough by itself.
+enum { AHEAD = 512 };
 
 #define T float32
 #define Value Vector

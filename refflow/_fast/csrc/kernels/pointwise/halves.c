@@ -11,7 +11,7 @@ typedef struct {
 
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES), aligned(2), may_alias));
 
-// As the elements at even places and those at odd places, which takes no shuffle.
+// Loads the even and the odd elements as two vectors, which needs no shuffle.
 INLINE Pair load_bfloat16(const bfloat16 *from) {
     Bits both = *(const Bits *)from;
     return (Pair){(Vector)(both << 16), (Vector)(both & 0xffff0000)};

@@ -28,7 +28,7 @@ static Status compute_tiles(const void *context, Range tiles) {
             const Access *access = &plan->access[array];
             char *start = call->data[array] + cursor.offset[array];
             dense[array] = access->convert ? buffers[array] : start;
-            // A broadcast operand offers the same tile again and again.
+            // A broadcast operand repeats the same tile, which is then converted only once.
             if (array > 0 && access->convert && !(same_shape && buffered[array] == start)) {
                 load_tile(access, buffers[array], start, shape.rows, shape.columns);
                 buffered[array] = start;
@@ -84,7 +84,7 @@ bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType
     Tiling tiling;
     if (!choose_tiling(&tiling, &loops, arrays, count, SQUARE_TILE)) return false;
 
-    bool fills_buffers = false;  // With anything but a single number.
+    bool fills_buffers = false;  // Whether any buffer holds more than a single number.
     for (int i = 0; i < count; i++) {
         Access *access = &plan->access[i];
         *access = access_of(&tiling, i, itemsize_of(wide[i]));
@@ -103,7 +103,8 @@ bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType
 }
 
 PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int count) {
-    // A bool among other dtypes is a condition or a comparison's result. The signature will tell.
+    // A bool among other dtypes is a condition or a comparison's result. The signature is checked
+    // below.
     DType computed = BOOL;
     for (int i = 0; i < count && computed == BOOL; i++) computed = dtypes[i];
     const Export *loop = variants[computed];
@@ -171,7 +172,7 @@ static bool has_zero(const Array *integers) {
     return false;
 }
 
-// As `pointwise`, but it declines an integer divisor of 0, for which the reference raises.
+// Like `pointwise`, but declines an integer divisor of 0, for which the reference raises.
 static Status division(const Arguments *arguments) {
     const Array *divisor = tensor(arguments, 2);
     bool is_checked = !arguments->dry_run && !is_floating(divisor->dtype);
@@ -180,7 +181,7 @@ static Status division(const Arguments *arguments) {
 EXPORT(division)
 
 // Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
-// for each operand: T for the loop's type, B for bool. The result may be exactly an operand.
+// for each operand: T for the loop's type, B for bool. The result may alias an operand.
 #define LOOP(name, signature, Result, First, x, y, z, w, expression)                        \
     static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                 \
                                           const double *constants) {                        \

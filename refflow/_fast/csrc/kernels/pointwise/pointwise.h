@@ -18,7 +18,7 @@ typedef struct {
     double constants[MAX_CONSTANTS];
 } PointwisePlan;
 
-// Among a loop's variants, the one for a result and operands of these dtypes, or NULL.
+// Returns the variant of a loop for a result and operands of these dtypes, or NULL.
 PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int count);
 
 // Fills all but `loop` and `constants`. The result is the first array, and the loop sees the arrays
@@ -27,5 +27,6 @@ bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType
 
 Status run_pointwise(const PointwisePlan *plan, char *const *data);
 
-// Broadcasts, casts and restrides. With `dry_run`, it only says whether it would decline.
+// Copies with broadcasting, casting and any strides. With `dry_run`, it only says whether it would
+// decline.
 Status copy_array(const Array *to, const Array *from, bool dry_run);

@@ -101,7 +101,7 @@ static Status draw_uniform(const void *untyped, char *const *data) {
     return DONE;
 }
 
-// Ones where a fraction is below `beyond`.
+// Writes 1 where a uniform draw is below `beyond`, and 0 elsewhere.
 static Status draw_below(const void *untyped, char *const *data) {
     const DrawPlan *plan = untyped;
     double values[CHUNK], beyond = plan->beyond;
@@ -124,7 +124,7 @@ INLINE double squared_radius(double x) {
     return 0 - (2 * M_LN2 * n + 4 * s * series);
 }
 
-// Box and Muller's method, to a few ulp of float64. The angle is reduced by quarter turns.
+// The Box-Muller transform, to a few ulp of float64. The angle is reduced by quarter turns.
 INLINE void box_muller(double *first, double *second) {
     const double quarter_high = 0x1.921fb544p0, quarter_low = 0x1.0b4611a626331p-34;
     double radius = sqrt(squared_radius(1 - *first));
@@ -158,7 +158,7 @@ static void draw_normal_blocks(const DrawPlan *plan, char *const *data, int64_t 
     deliver(plan, data[0], at, values, count);
 }
 
-// Each half of a block pairs up with the other. A last, partial block is drawn again whole.
+// The two halves of a block pair up. A partial last block is drawn again whole.
 static Status draw_normal(const void *untyped, char *const *data) {
     const DrawPlan *plan = untyped;
     int64_t partial = plan->count % NORMAL_BLOCK;
@@ -170,7 +170,7 @@ static Status draw_normal(const void *untyped, char *const *data) {
     return DONE;
 }
 
-// A range of 0 is that of all 64 bits.
+// A range of 0 stands for 2^64.
 static Status draw_integers(const void *untyped, char *const *data) {
     const DrawPlan *plan = untyped;
     uint32_t words[2 * CHUNK];
@@ -189,7 +189,7 @@ static Status draw_integers(const void *untyped, char *const *data) {
     return DONE;
 }
 
-// Fisher and Yates's shuffle, into int64. The count is below 2^32.
+// The Fisher-Yates shuffle, into int64. The count is below 2^32.
 static Status draw_permutation(const void *untyped, char *const *data) {
     const DrawPlan *plan = untyped;
     int64_t n = plan->count, *order = (int64_t *)data[0];
@@ -261,8 +261,8 @@ static Status dropout_mask(const Arguments *arguments) {
 }
 EXPORT(dropout_mask)
 
-// Attributes: mean, std, in_blocks. In float64 its own logarithm and sine would show, and a seed is
-// to give one result.
+// Attributes: mean, std, in_blocks. It declines float64, where its logarithm and sine would differ
+// from the reference's in the last bits, because a seed must give the same result on both.
 static Status normal(const Arguments *arguments) {
     const Attribute *attributes = arguments->attributes;
     if (!attributes[3].integer || tensor(arguments, 0)->dtype == FLOAT64) return DECLINED;
@@ -292,7 +292,8 @@ static Status permutation(const Arguments *arguments) {
 }
 EXPORT(permutation)
 
-// Tensors: result, fraction, p. It stores `fraction < p`, whose loop is the variants, in any dtype.
+// Tensors: result, fraction, p. It stores `fraction < p` in any dtype. The variants are that
+// comparison's loop.
 static Status bernoulli(const Arguments *arguments) {
     const Array *arrays[] = {tensor(arguments, 0), tensor(arguments, 1), tensor(arguments, 2)};
     const DType wide[] = {BOOL, FLOAT64, FLOAT64};

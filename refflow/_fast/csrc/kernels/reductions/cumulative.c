@@ -1,11 +1,11 @@
-// Running sums and products, and counting. Data: result, input. Floats accumulate in float64.
+// Cumulative sums and products, and `iota`. Data: result, input. Floats accumulate in float64.
 #include "kernels/common/dtypes.h"
 #include "kernels/common/lanes.h"
 #include "lines.h"
 #include "runtime/arguments.h"
 
-// Adds up the first so many floats, four at a time: within a group first, so that only one addition
-// in four waits for the total so far. Gives the number done.
+// Computes a cumulative sum four floats at a time. Each group is summed first, so that only one
+// addition in four waits for the running total. Returns how many elements it did.
 INLINE int64_t add_up_groups(float *results, const float *xs, int64_t count, double *total) {
     int64_t done = 0;
 #ifdef __AVX2__

@@ -11,7 +11,8 @@ enum { READ_AHEAD = 512, SUM_CHAINS = 8, ROWS_AT_ONCE = 8 };
 INLINE Wide add_term(Wide sum, Wide x, bool squared) {
     Wide one = 1 - (Wide){0};
 #ifdef __FMA__
-    __asm__("" : "+x"(one));  // Hidden, so that the multipliers add while the adders convert.
+    // Hiding the constant keeps the FMA, so that the multipliers add while the adders convert.
+    __asm__("" : "+x"(one));
 #endif
     return sum + x * (squared ? x : one);
 }
@@ -43,7 +44,7 @@ INLINE void add_along(double *totals, const char *tile, int64_t row_stride, int6
     }
 }
 
-// Adds `count` rows, and asks for the cache lines of as many more.
+// Adds `count` rows, and prefetches the next `count`.
 INLINE void add_rows(double *totals, const char *tile, int64_t row_stride, int count,
                      int64_t columns, bool squared) {
     int64_t i = 0;
@@ -71,7 +72,7 @@ INLINE void add_across(double *totals, const char *tile, int64_t row_stride, int
     }
 }
 
-// The comparisons pass over NaN, which is looked for beside them.
+// The comparisons ignore NaN, so it is tested for separately.
 INLINE void extreme_along(float *totals, const char *tile, int64_t row_stride, int64_t rows,
                           int64_t columns, bool largest) {
 #define better(a, b) (largest ? vector_at_least(a, b) : vector_at_most(a, b))

@@ -8,8 +8,8 @@ INLINE DType computed_in(DType dtype) {
     return is_narrow ? INT32 : accumulator(dtype);
 }
 
-// The order in which the dims lie in `leader`, if `dims` are neighbours there. Otherwise they are
-// moved innermost.
+// Returns the memory order of `leader` if `dims` are adjacent in it, and otherwise an order with
+// `dims` innermost.
 static Order nesting(const Array *leader, uint32_t dims) {
     Order order = memory_order(leader);
     int stretches = 0;
@@ -31,8 +31,8 @@ static Order nesting(const Array *leader, uint32_t dims) {
     return moved;
 }
 
-// Brings the result, which has the rank of the operands, and those to one order, and runs the
-// kernel. The plan lacks only its sizes.
+// Stages the operands and the result, which has their rank, in one order, and runs the kernel. The
+// plan is complete except for its sizes.
 static Status run_lines(const Arguments *arguments, const Array *result, uint32_t dims, Order order,
                         LinesPlan *plan) {
     const Array *x = tensor(arguments, 1);

@@ -11,14 +11,14 @@ enum { BUNDLE = 128 };
 // The arrays are dense. lines.c makes this plan.
 typedef struct {
     int64_t outer, length, inner;
-    int64_t kept;  // Of a sorted line's indices.
+    int64_t kept;  // How many indices of a sorted line are kept.
     int descending;
     double freedom;
 } LinesPlan;
 
 typedef struct {
-    int64_t start;   // Of its first line, in elements.
-    int64_t number;  // Of its first line among all, which is where a reduction puts its result.
+    int64_t start;   // The offset of its first line, in elements.
+    int64_t number;  // The index of its first line, which is where a reduction puts its result.
     int64_t width, length, stride;
 } Bundle;
 

@@ -3,7 +3,7 @@
 
 #include "kernels/common/lanes.h"
 
-enum { CHAINS = 4 };  // Of additions, so that none waits for the one before.
+enum { CHAINS = 4 };  // Independent chains of additions, so that none waits for the one before.
 
 // The sums of g and of g (x - centre), while they are being added up.
 typedef struct {
@@ -27,7 +27,7 @@ INLINE void tally_vector(Tally *tally, int chain, Term term, const float *x, con
     tally->weighted[chain] += g * deviation;
 }
 
-// Up to two runs to fetch meanwhile, so that memory is not idle while the arithmetic is done.
+// Up to two runs to prefetch, so that memory is not idle during the arithmetic.
 typedef struct {
     const float *first, *second;
 } Upcoming;
@@ -73,7 +73,7 @@ INLINE Sums sum_run(Term term, const float *x, const float *grad, const float *w
 }
 
 typedef struct {
-    double mean, squares;  // The latter is the sum of the squared deviations from the former.
+    double mean, squares;  // `squares` is the sum of the squared deviations from `mean`.
 } Moments;
 
 // Deviations are taken from one of the elements. None is over sqrt(count) standard deviations from

@@ -20,7 +20,7 @@ typedef struct {
     int along;  // Whether a tile's rows, and not its columns, each fold into one output.
     int64_t outputs, terms;  // The sizes of the innermost kept dim and reduced dim.
     int64_t tile_outputs, tile_terms;
-    int64_t total_terms;  // Of one output.
+    int64_t total_terms;  // The number of terms in one output.
     int64_t parts;        // Into how many tasks the terms of one output are cut.
     int64_t tiles_per_task;
     Access result, operand;
@@ -135,10 +135,10 @@ static Status run_reduction(const ReductionPlan *plan, char *const *data) {
 }
 
 enum {
-    LONG_RUN = 32,    // Terms: enough to fill the accumulators of a fold along them.
-    FEW_OUTPUTS = 8,  // Too few to fill a vector in a fold across them.
+    LONG_RUN = 32,    // This many terms fill the accumulators of a fold along them.
+    FEW_OUTPUTS = 8,  // This many are too few to fill a vector in a fold across them.
     UNBUFFERED_TILE = 8192,
-    ENOUGH_TASKS = 64,  // For any pool. The true number of threads must not change a sum's order.
+    ENOUGH_TASKS = 64,  // It is fixed, because the number of threads must not change a sum's order.
 };
 
 // Vectors follow the operand's memory, unless its runs are too short to fill them.

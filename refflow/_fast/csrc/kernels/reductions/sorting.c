@@ -36,7 +36,7 @@ static void sort_by_insertion(Item *items, int64_t count) {
     }
 }
 
-// Leaves the items in order in one of the two arrays, and says in which.
+// Sorts the items into one of the two arrays, and returns that one.
 static Item *sort_items(Item *items, Item *spare, int64_t count) {
     if (count <= FEW_ITEMS) return sort_by_insertion(items, count), items;
 
@@ -62,7 +62,7 @@ static Item *sort_items(Item *items, Item *spare, int64_t count) {
     return items;
 }
 
-// How many items are collected before they are sorted, and all but those to keep are dropped.
+// Returns how many items are collected before they are sorted and cut down to those to keep.
 INLINE int64_t room_for(const LinesPlan *plan) {
     int64_t kept = plan->kept;
     return smaller(plan->length, kept < FEW_ITEMS / 2 ? kept + 4 : 3 * kept);

@@ -3,7 +3,7 @@
 #include "kernels/common/streaming.h"
 #include "kernels/common/tiling.h"
 
-// The bytes of a copy that is better written straight to memory.
+// A copy of more bytes than this is written past the cache.
 enum { BEYOND_CACHE = 8 << 20 };
 
 static Status copy_tiles(const void *context, Range tiles) {
@@ -72,8 +72,8 @@ static Status flip(const Arguments *arguments) {
 }
 EXPORT(flip)
 
-// Tensors: result, x, the value around it. The first attribute says where `x` starts. A dim at a
-// time, it fills the slabs before and after, and goes on with what lies between them.
+// Tensors: result, x, the padding value. The first attribute says where `x` starts. For each dim in
+// turn, it fills the slabs before and after `x`, and continues with what lies between them.
 static Status surround(const Arguments *arguments) {
     const Array *x = tensor(arguments, 1), *value = tensor(arguments, 2);
     if (x->ndim > MAX_DIMS - 2 || !converter(x->dtype, x->dtype)) return DECLINED;

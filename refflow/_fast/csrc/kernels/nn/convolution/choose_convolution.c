@@ -1,9 +1,9 @@
-// The entry points of convolution and its gradients. Each tries the special ways first.
+// The entry points of convolution and its gradients. Each tries the specialised algorithms first.
 #include "convolution.h"
 #include "kernels/linalg/matmul.h"
 #include "winograd.h"
 
-// A channels-last image as pixels x channels. Returns false if it does not lie so.
+// Views a channels-last image as pixels x channels. Returns false if it has another layout.
 static bool as_pixels(Array *matrix, const Array *image) {
     assign(matrix, image);
     matrix->ndim = 2, matrix->shape[0] = image->numel / image->shape[1];
@@ -11,7 +11,7 @@ static bool as_pixels(Array *matrix, const Array *image) {
     return is_dense_in(image, with_innermost(image->ndim, 1));
 }
 
-// A 1x1 window over channels-last images is a matrix product as they lie.
+// A 1x1 convolution of channels-last images is a matrix product without any copy.
 static Status multiply_pixels(const Convolution *convolution) {
     for (const Axis *axis = convolution->axes; axis < convolution->axes + AXES; axis++) {
         if (axis->size != 1 || axis->stride != 1 || axis->padding || axis->input != axis->output)
@@ -34,7 +34,7 @@ static Status multiply_pixels(const Convolution *convolution) {
 }
 
 enum {
-    FEWEST_CHANNELS = 24,         // Below, Winograd's transforms cost more than they save.
+    FEWEST_CHANNELS = 24,         // With fewer, Winograd's transforms cost more than they save.
     FEWEST_TILES = 4,             // Each weight is transformed too.
     FEWEST_SAMPLED_PIXELS = 384,  // For the weight gradient, whose check has a fixed cost.
 };

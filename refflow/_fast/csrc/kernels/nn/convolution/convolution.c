@@ -47,7 +47,7 @@ INLINE void unravel(int64_t flat, int64_t height, int64_t width, int64_t index[A
     index[0] = flat / width / height;
 }
 
-// The same for the next flat index, without dividing.
+// Advances such an index by one, without dividing.
 INLINE void step(int64_t height, int64_t width, int64_t index[AXES]) {
     if (++index[2] < width) return;
     index[2] = 0;
@@ -360,8 +360,8 @@ static Status input_gradient(const void *untyped, char *const *data) {
 
 enum { SMALL_MAP = 64, MANY_CHANNELS = 128 };
 
-// The products for a small map are too narrow to repay reading the weights. Where nothing is
-// unfolded, only wide layers also repay the copies.
+// For a small map, the products are too narrow to be worth reading the weights for each image. When
+// nothing is unfolded, the copies pay off only in wide layers.
 static bool gains_as_one_image(const ConvolutionPlan *plan, Direction direction) {
     Sizes sizes = sizes_of(plan);
     bool is_wide = smaller(plan->input_channels, plan->output_channels) >= MANY_CHANNELS;

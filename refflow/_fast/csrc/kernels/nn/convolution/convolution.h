@@ -1,4 +1,5 @@
-// The ways to compute a convolution or one of its gradients. choose_convolution.c tries them.
+// The algorithms for a convolution or one of its gradients. choose_convolution.c tries them in
+// turn.
 #pragma once
 
 #include "kernels/common/staging.h"
@@ -28,7 +29,7 @@ typedef struct {
     Axis axes[AXES];
 } Convolution;
 
-// Each declines a convolution that it does not suit.
+// Each declines a convolution that it does not support.
 Status convolve_depthwise(const Convolution *convolution);
 Status convolve_depthwise_last(const Convolution *convolution);
 Status convolve_directly(const Convolution *convolution);

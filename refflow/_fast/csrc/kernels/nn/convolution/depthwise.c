@@ -121,7 +121,8 @@ INLINE const Spot *run_pass(const Pass *pass, const Tap *taps, const Spot *spots
     return spots;
 }
 
-// The input's gradient without a canvas, whose zeros would make NaN of a weight that is not finite.
+// Computes the input's gradient without a canvas, whose zeros would turn a non-finite weight into
+// NaN.
 static void spread_directly(const Axis *axes, float *x, const float *y, const float *weights) {
     memset(x, 0, axes[0].input * axes[1].input * sizeof(float));
     for (int64_t tap = 0; tap < axes[0].size * axes[1].size; tap++) {
@@ -170,7 +171,7 @@ static Status filter_planes(const void *context, Range planes) {
     return DONE;
 }
 
-// Few tasks, since each prepares a canvas.
+// Uses few tasks, since each has to prepare a canvas.
 INLINE int64_t grain_of(int64_t count, int64_t elements) {
     int64_t threads = get_num_threads();
     return larger(grain_for(elements), divide_up(count, threads > 1 ? 4 * threads : 1));

@@ -46,7 +46,8 @@ INLINE bool is_interior(const Axis *axis, int64_t position, bool transposed) {
     return first >= 0 && first + reach < (transposed ? axis->output * axis->stride : axis->input);
 }
 
-// The padding's zeros are terms only if they would make NaN of a weight. A gradient has none.
+// The padding's zeros are listed as terms only if they would turn a weight into NaN, and never for
+// a gradient.
 static int64_t list_terms(Term *terms, const Filter *filter, const float *image, int64_t row,
                           int64_t column) {
     const DepthwisePlan *plan = filter->plan;
@@ -189,7 +190,7 @@ INLINE void correlate(float *totals, const float *x, int64_t x_step, const float
             sums[v] += load(grad + column * channels + v * LANES) * load(x + v * LANES);
         }
     }
-    for (int64_t column = 0; column < columns; column++) {  // Padding makes NaN of an infinity.
+    for (int64_t column = 0; column < columns; column++) {  // Padding turns an infinity into NaN.
         if (column == inside.begin && (column = inside.end) == columns) break;
 #pragma GCC unroll 4
         for (int v = 0; v < vectors; v++) sums[v] += load(grad + column * channels + v * LANES) * 0;

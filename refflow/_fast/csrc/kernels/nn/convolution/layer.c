@@ -100,7 +100,7 @@ INLINE const float *numbers_of(const Job *job, const Corner *corner, const Run *
     return run->x == run->last_x ? zeros : padded_run(job, corner, run, copy);
 }
 
-// For the last slab, if the filters do not fill it.
+// Finishes the last slab, if the filters do not fill it.
 static void finish_ragged(const Block *block, int64_t first, int rows, Vector sums[][VECTORS]) {
     const Job *job = block->job;
     const Epilogue *epilogue = &job->plan->epilogue;
@@ -238,7 +238,8 @@ static void find_corners(const LayerPlan *plan, Range pixels, Corner *corners) {
 static Status compute_tasks(const void *context, Range tasks) {
     const Job *job = context;
     Corner corners[BLOCK_PIXELS];
-    // Threads start far apart among the tasks. So they share out whichever operand is larger.
+    // Threads start far apart among the tasks, so the order makes them share out the larger
+    // operand.
     bool by_pixels = job->pixels > job->plan->filters * job->depth / job->plan->channels;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t block = by_pixels ? task / job->slabs : task % job->pixel_blocks;

@@ -81,7 +81,7 @@ enum { CHANNELS_AHEAD = 8 };
 static void transform_weights(const Job *job, float *u, int64_t panel, Range channels) {
     bool flipped = job->plan->flipped;
     for (int64_t channel = channels.begin; channel < channels.end; channel++, u += PANEL_WIDTH) {
-        // The panel's taps lie in too many short runs for the hardware to see them coming.
+        // The panel's taps lie in too many short runs for the hardware to prefetch them.
         const float *ahead = taps_at(job, panel * PANEL_WIDTH, channel + CHANNELS_AHEAD).data;
         int64_t step = larger(job->plan->filter_stride, SKEW);
         for (int64_t at = 0; at < PANEL_WIDTH * job->plan->filter_stride; at += step) {
@@ -130,12 +130,12 @@ static void read_filter(const Job *job, Vector taps[TAPS], int64_t filter, int64
 typedef struct {
     int64_t chunk;
     float *least_taps;  // [channel][filter of the panel]: the weights' factors of FLOOR.
-    // For the direct sums, whose lanes lie along the channels:
-    int64_t vectors;  // That the channels fill.
+    // The rest is for the direct sums, whose lanes lie along the channels.
+    int64_t vectors;  // The number of vectors that the channels fill.
     Vector *pixels;   // [vector][cell], of one tile.
     Vector *filters;  // [filter of the panel][vector][tap], each read when it is first used.
     bool is_read[PANEL_WIDTH];
-    int64_t allowance;  // How many more to compute, before it is better to decline.
+    int64_t allowance;  // How many more direct sums may be computed before it is better to decline.
 } Repairs;
 
 // Replaces one lane of a tile's outputs.
@@ -182,7 +182,8 @@ static Vector floor_by_quarters(const Job *job, const Repairs *repairs, int64_t 
                           vector_at_most(floors[2], floors[3]));
 }
 
-// A tile's outputs for LANES filters from `filter` on. False if the kernel should decline.
+// Finishes a tile's outputs for LANES filters from `filter` on. Returns false if the kernel should
+// decline.
 INLINE bool finish_tile(const Job *job, Repairs *repairs, Square outputs, Square sums, Strip tile,
                         int64_t place, int64_t filter) {
     transform(by_a_transposed, outputs, STEP, sums, SIDE);
@@ -215,7 +216,7 @@ INLINE void finish_line(const Job *job, Vector *line, Crosswise to, int64_t widt
     activate(epilogue, (float *)line, width * LANES);
 }
 
-// False if the kernel should decline.
+// Returns false if the kernel should decline.
 static bool write_outputs(const Job *job, Repairs *repairs, float *sums, Range tiles,
                           int64_t panel) {
     const Maps *maps = &job->plan->outputs;

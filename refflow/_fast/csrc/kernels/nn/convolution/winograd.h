@@ -1,4 +1,4 @@
-// What the kernels of Winograd's method are told. Strides are in elements.
+// The plan that the Winograd kernels take. Strides are in elements.
 #pragma once
 
 #include "kernels/linalg/epilogue.h"
@@ -20,7 +20,8 @@ typedef struct {
     Maps inputs, outputs;
     int64_t filter_stride, channel_stride;  // Of the weights, whose taps are dense.
     bool flipped;                           // For the input's gradient.
-    const Epilogue *epilogue;  // Only of a layer, whose weights are packed as layer.c has them.
+    // Set only for a fused layer, whose weights are packed as in layer.c.
+    const Epilogue *epilogue;
 } WinogradPlan;
 
 INLINE Maps maps_of(const Array *images) {

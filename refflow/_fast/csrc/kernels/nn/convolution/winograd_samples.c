@@ -18,9 +18,10 @@ enum {
     FIRST_ROUND = 128,  // Samples.
     LONGEST_ROUND = 256,
     RUN = 4,                      // Samples that are neighbours in a row, and are read together.
-    LEAST_PIXELS_PER_SAMPLE = 3,  // Beyond, the samples would cost what the method saves.
+    LEAST_PIXELS_PER_SAMPLE = 3,  // With fewer, the samples would cost what the method saves.
     GROUP = 2 * TILE_ROWS,        // Channels of a task.
-    COST_OF_ONE_PAIR = 4,         // Of its direct sums, against its share of a matrix product.
+    // The cost of a pair's direct sums, relative to its share of a matrix product.
+    COST_OF_ONE_PAIR = 4,
     PROBED_PLANES = 8,
     ROW_STRIDE = LONGEST_ROUND + SKEW,
 };

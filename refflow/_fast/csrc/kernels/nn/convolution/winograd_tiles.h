@@ -11,7 +11,8 @@ enum {
     CHUNK_TILES = 66,  // At most.
     STRIP_TILES = 16,  // Neighbours in one row, which are transposed together.
     WAVE_FLOATS = 1 << 19,
-    SKEW = CACHE_LINE / sizeof(float),  // Between cells, which else fall in the same cache sets.
+    // Padding between cells, which would otherwise share cache sets.
+    SKEW = CACHE_LINE / sizeof(float),
 };
 
 // Floats from one cell to the next, where each has a block of channels by a panel of filters.
