@@ -35,7 +35,7 @@ struct BagOf {
 
 // Arrays: the winners so far, the rows, their bags. Then the row's number.
 template <class T>
-struct BagWinners {
+struct BagArgmax {
     int64 rows, row_step, bag_step;
 
     template <class Position>

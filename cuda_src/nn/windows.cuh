@@ -170,7 +170,7 @@ struct ResampleBackward : Taps<Index, Weight> {
 
 // Arrays: the winners' places, x, and for each of RANK dims the inputs of each box.
 template <class T, int RANK>
-struct BoxPeaks {
+struct BoxArgmax {
     struct {
         int64 members, member_step;
         int64 size, step;  // of x
@@ -199,7 +199,7 @@ struct BoxPeaks {
 
 // Arrays: where each window of a fractional pooling starts, the draws. Then the window's number.
 template <class T>
-struct UnevenStarts {
+struct FractionalStarts {
     int64 last, total;
 
     template <class Position>

@@ -1575,7 +1575,7 @@ def embedding_bag(
 
 
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
-    """Scales each indexed row whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`, in"""
+    """Scales the indexed rows with a norm above `max_norm` by `max_norm / (norm + 1e-7)`."""
 
 
 def empty(
@@ -1599,11 +1599,11 @@ def empty_like(
 def empty_permuted(
     size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
-    """Returns an uninitialised tensor whose dims lie in memory in the given order,"""
+    """Returns an uninitialised tensor with its dims in this memory order, outermost first."""
 
 
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
-    """Returns an uninitialised tensor with these strides, on a storage that is just"""
+    """Returns an uninitialised tensor with these strides, on the smallest storage."""
 
 
 def eq(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
@@ -2019,7 +2019,7 @@ def index_reduce(
     include_self: bool = True,
     out: Any = None,
 ) -> Tensor:
-    """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does"""
+    """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` would."""
 
 
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Any = None) -> Tensor:
@@ -2274,7 +2274,7 @@ def log_(input: Tensor) -> Tensor:
 def log_softmax(
     input: Tensor, dim: int, dtype: dtypes.dtype | None = None, *, out: Any = None
 ) -> Tensor:
-    """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its"""
+    """Computes `x - log Σ exp(x)` along `dim`, which is `log(softmax(x))` made stable."""
 
 
 def logaddexp(input: Tensor, other: Tensor, *, out: Any = None) -> Tensor:
@@ -2659,7 +2659,7 @@ def native_layer_norm(
     bias: Tensor | None,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Applies `layer_norm`, and also returns the mean and `1 / sqrt(var + eps)`,"""
+    """Applies `layer_norm`, and also returns the detached mean and `1 / sqrt(var + eps)`."""
 
 
 def ne(input: Tensor, other: Tensor | Number, *, out: Any = None) -> Tensor:
@@ -3076,7 +3076,7 @@ def rrelu(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Applies `leaky_relu` with random slopes from [lower, upper), or their mean"""
+    """Applies `leaky_relu` with slopes from [lower, upper) in training, else their mean."""
 
 
 def rrelu_(
@@ -3246,7 +3246,7 @@ def slice_inverse(
     end: int | None = None,
     step: int = 1,
 ) -> Tensor:
-    """Undoes the slicing of `src` that gave `input`, by viewing its memory with the layout of"""
+    """Undoes the slicing of `src` that gave `input`, by viewing it with `src`'s layout."""
 
 
 def slice_scatter(

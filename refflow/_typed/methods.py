@@ -725,7 +725,7 @@ class Methods(LocalMethods):
     def exponential_(
         self, lambd: builtins.float = 1, *, generator: Generator | None = None
     ) -> Tensor:
-        """Fills this tensor from the exponential distribution, with density `lambd ·"""
+        """Fills this tensor from the exponential distribution with the rate `lambd`."""
 
     def fill_(self, value: Tensor | Number) -> Tensor:
         """Sets every element to `value`."""
@@ -937,7 +937,7 @@ class Methods(LocalMethods):
         *,
         include_self: builtins.bool = True,
     ) -> Tensor:
-        """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does"""
+        """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` would."""
 
     def index_reduce_(
         self,
@@ -948,7 +948,7 @@ class Methods(LocalMethods):
         *,
         include_self: builtins.bool = True,
     ) -> Tensor:
-        """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does"""
+        """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` would."""
 
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """Copies the slices along `dim` that `index` lists. No index may be negative."""
@@ -1105,7 +1105,7 @@ class Methods(LocalMethods):
         """Fills this tensor with numbers whose logarithms are normal with this `mean` and `std`."""
 
     def log_softmax(self, dim: builtins.int, dtype: dtypes.dtype | None = None) -> Tensor:
-        """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its"""
+        """Computes `x - log Σ exp(x)` along `dim`, which is `log(softmax(x))` made stable."""
 
     def logaddexp(self, other: Tensor) -> Tensor:
         """Computes `log(exp(input) + exp(other))` without overflow in the exponentials."""
@@ -1181,7 +1181,7 @@ class Methods(LocalMethods):
         """Replaces each element with `callable` of it and the matching elements of `x` and `y`."""
 
     def map_(self, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
-        """Replaces each element `x` with `callable(x, y)`, where `y` is the matching one of"""
+        """Replaces each element `x` with `callable(x, y)`, for the matching `y` of `tensor`."""
 
     def masked_fill(self, mask: Tensor, value: Tensor | Number) -> Tensor:
         """Replaces the elements where `mask` is true with `value`."""
@@ -1367,7 +1367,7 @@ class Methods(LocalMethods):
         data: Any = None,
         other: Tensor | None = None,
     ) -> Tensor:
-        """Makes a tensor from sizes or data as `Tensor(...)` does, with this tensor's dtype"""
+        """Calls `Tensor(...)` on sizes or data, with this tensor's dtype and device."""
 
     def new_empty(self, *size: Ints, **options: Unpack[Options]) -> Tensor:
         """Returns an uninitialised tensor with the dtype and device of this tensor."""
@@ -1720,7 +1720,7 @@ class Methods(LocalMethods):
         end: builtins.int | None = None,
         step: builtins.int = 1,
     ) -> Tensor:
-        """Undoes the slicing of `src` that gave `input`, by viewing its memory with the layout of"""
+        """Undoes the slicing of `src` that gave `input`, by viewing it with `src`'s layout."""
 
     def slice_scatter(
         self,

@@ -196,7 +196,7 @@ def log_ndtr(input: Tensor, *, out: Any = None) -> Tensor:
 def log_softmax(
     input: Tensor, dim: int, dtype: dtypes.dtype | None = None, *, out: Any = None
 ) -> Tensor:
-    """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its"""
+    """Computes `x - log Σ exp(x)` along `dim`, which is `log(softmax(x))` made stable."""
 
 
 def logit(input: Tensor, eps: float | None = None, *, out: Any = None) -> Tensor:

@@ -12,7 +12,7 @@ from refflow.cuda import gpus
 
 if TYPE_CHECKING:
     from refflow._cuda.runtime.driver import Gpu
-    from refflow._cuda.runtime.ordering import Marker
+    from refflow._cuda.runtime.ordering import DriverEvent
 
 
 class Stream:
@@ -95,17 +95,16 @@ class Event:
         if interprocess:
             raise NotImplementedError("an event cannot be shared between processes")
         self._is_timed, self._sleeps = enable_timing, blocking
-        self._marker: Marker | None = None
+        self._marker: DriverEvent | None = None
 
     @property
     def device(self) -> devices.device | None:
         return devices.device("cuda", self._marker.gpu.index) if self._marker else None
 
     def record(self, stream: Stream | None = None) -> None:
-        from refflow._cuda.runtime.ordering import Marker
 
         stream = stream or current_stream()
-        self._marker = self._marker or Marker(stream._gpu, self._is_timed, self._sleeps)
+        self._marker = self._marker or DriverEvent(stream._gpu, self._is_timed, self._sleeps)
         if self.device is not stream.device:
             raise RuntimeError(f"the event is on {self.device}, but the stream on {stream.device}")
         self._marker.record(stream.cuda_stream)

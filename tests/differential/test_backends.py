@@ -21,7 +21,7 @@ def is_judged_elsewhere_when_large(primitive):
     is_table = primitive.is_decomposition and not primitive.operands
     return (
         is_table
-        or primitive in (padding._surround, resampling._resample_backward)
+        or primitive in (padding._constant_pad, resampling._resample_backward)
         or is_judged_elsewhere(primitive)
     )
 

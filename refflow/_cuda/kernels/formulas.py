@@ -91,7 +91,7 @@ pointwise(
     ternary._lerp, "fabs(weight) < T(0.5) ? x + weight * (y - x) : y - (1 - weight) * (y - x)"
 )
 pointwise(distributions._bernoulli, "fraction < p")
-pointwise(distributions._without_slope, "x")
+pointwise(distributions._zero_gradient, "x")
 
 pointwise(rounding._floor, "floor(x)")
 pointwise(rounding._ceil, "ceil(x)")
@@ -160,7 +160,7 @@ pointwise(relu._hardswish, "HARDSWISH(x)")
 pointwise(elementwise_losses._binary_cross_entropy, "BINARY_CROSS_ENTROPY(p, y)")
 pointwise(elementwise_losses._at_least, "maximum(x, least)")
 pointwise(_gradient_alone, "0")
-pointwise(embedding._sharing_gradient, "rows")
+pointwise(embedding._scale_grad_by_freq, "rows")
 
 reduction(sums._sum, "a + b", start="0")
 reduction(sums._mean, "a + b", start="0", finish="a / n")

@@ -16,7 +16,7 @@ from refflow._cuda.kernels.templates.elements import (
     copier,
     for_atomics,
     must_add_in_order,
-    through,
+    round_from_wide,
     without,
 )
 from refflow._cuda.runtime.launch import scratch
@@ -28,7 +28,7 @@ from refflow.ops.indexing import primitives, scatter
 from refflow.ops.rules.dims import broadcast_shapes
 
 
-class Places:
+class Selection:
     """The elements of an array of shape `whole` that some indices select, which form `shape`.
 
     The indices address the dims `addressed` of the array, and vary along the dims `chosen` of
@@ -91,7 +91,7 @@ class Places:
         return Elements(body, shape, metas, columns, failure=failure, **options).kernel()
 
 
-class PlacesAlong(Places):
+class SelectionAlong(Selection):
     """Selects with one index for each element, as `gather` and `scatter` do."""
 
     def __init__(self, name: str, whole: Shape, index: TensorMeta, dim: int) -> None:
@@ -105,17 +105,17 @@ class PlacesAlong(Places):
         return without(loops.steps(array), self.addressed)
 
 
-Write = Callable[[Places, TensorMeta, TensorMeta, TensorMeta], Kernel | None]
+Write = Callable[[Selection, TensorMeta, TensorMeta, TensorMeta], Kernel | None]
 
 
-def _read(places: Places, result: TensorMeta, x: TensorMeta) -> Kernel:
+def _read(places: Selection, result: TensorMeta, x: TensorMeta) -> Kernel:
     result = loops.reshaped(result, places.shape)
     arrays = [(result, loops.steps(result)), (x, places.column(x))]
     return places.launch("IndexRead", [loops.as_bits(x)], arrays, x)
 
 
 def _overwrite(
-    places: Places, result: TensorMeta, x: TensorMeta, values: TensorMeta
+    places: Selection, result: TensorMeta, x: TensorMeta, values: TensorMeta
 ) -> Kernel | None:
     if values.dtype is not x.dtype:
         return None
@@ -147,7 +147,7 @@ def _overwrite(
 
 
 def _accumulate(
-    how: str, places: Places, result: TensorMeta, x: TensorMeta, values: TensorMeta
+    how: str, places: Selection, result: TensorMeta, x: TensorMeta, values: TensorMeta
 ) -> Kernel | None:
     if any_complex(x) or (how in ("Add", "Multiply") and must_add_in_order(result)):
         return None
@@ -163,7 +163,7 @@ def _accumulate(
             copy(total, x)
         write(total, values, *indices)
 
-    return through(result, total, kernel)
+    return round_from_wide(result, total, kernel)
 
 
 def _are_alike(indices: Sequence[TensorMeta]) -> bool:
@@ -176,12 +176,12 @@ def index_read(
 ) -> Kernel | None:
     if not _are_alike(indices):
         return None
-    return _read(Places("take", x.shape, indices, first, wraps), result, x)
+    return _read(Selection("take", x.shape, indices, first, wraps), result, x)
 
 
 @backend.implements(primitives.gather_along)
 def gather_along(result: TensorMeta, x: TensorMeta, index: TensorMeta, *, dim: int) -> Kernel:
-    return _read(PlacesAlong("gather", x.shape, index, dim), result, x)
+    return _read(SelectionAlong("gather", x.shape, index, dim), result, x)
 
 
 def _write_slices(
@@ -198,7 +198,7 @@ def _write_slices(
     if not _are_alike(indices):
         return None
     return write(
-        Places(name, x.shape, indices, first, wraps), loops.reshaped(result, x.shape), x, values
+        Selection(name, x.shape, indices, first, wraps), loops.reshaped(result, x.shape), x, values
     )
 
 
@@ -212,7 +212,7 @@ def _write_elements(
     *,
     dim: int,
 ) -> Kernel | None:
-    return write(PlacesAlong(name, x.shape, index, dim), loops.reshaped(result, x.shape), x, src)
+    return write(SelectionAlong(name, x.shape, index, dim), loops.reshaped(result, x.shape), x, src)
 
 
 _add = partial(_accumulate, "Add")

@@ -80,8 +80,8 @@ def nonzero(result: TensorMeta, x: TensorMeta) -> Kernel:
 # These two exist only for their gradients, and copy an operand.
 
 
-@backend.implements(order_statistics._any_of)
-def any_of(result: TensorMeta, x: TensorMeta, value: TensorMeta) -> Kernel:
+@backend.implements(order_statistics._shared_value)
+def shared_value(result: TensorMeta, x: TensorMeta, value: TensorMeta) -> Kernel:
     copy = copier(result, value)
     return lambda result, x, value: copy(result, value)
 

@@ -27,7 +27,7 @@ class DriverError(RuntimeError):
         self.status = status
 
 
-class Lane:
+class LaunchState:
     """One thread's launch state: its current GPU and stream, and a buffer for arguments."""
 
     __slots__ = ("argument", "gpu", "handle", "parameters", "pointers", "streams")
@@ -45,7 +45,7 @@ class Lane:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.lane = Lane()
+        self.lane = LaunchState()
 
 
 thread = _Thread()
@@ -249,5 +249,5 @@ _function = cache(Function)
 
 
 def function(source: str, name: str) -> Function:
-    """The kernel, loaded on the GPU that the thread is launching on."""
+    """Returns the kernel, loaded on the GPU that the thread is launching on."""
     return _function(source, name, gpu())

@@ -107,7 +107,7 @@ class Stretch:
         return stand_ins
 
 
-def _place(x: Tensor, size: int, on: device) -> residency.Place:
+def _place(x: Tensor, size: int, on: device) -> residency.Location:
     """Returns where the `size` bytes of a tensor are on the GPU, after any upload."""
     return residency.to_read(wrap(x._storage, x._offset, dense([size], dtypes.uint8, on)))
 

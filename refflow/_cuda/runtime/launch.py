@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from refflow._cuda.runtime import failures, memory, residency
-from refflow._cuda.runtime.driver import Lane, gpu, thread, three
+from refflow._cuda.runtime.driver import LaunchState, gpu, thread, three
 from refflow._cuda.runtime.source import Source
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
@@ -92,7 +92,7 @@ def launcher(
             failures.expect(metas[0])
         return None
 
-    def submit(lane: Lane) -> Any:
+    def submit(lane: LaunchState) -> Any:
         return on.launch_kernel(
             handle, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
             lane.handle, lane.parameters, 0,
@@ -149,8 +149,8 @@ class addresses(list[int]):
     """
 
     def __init__(self, tensors: Sequence[Tensor], *, written: Collection[int]) -> None:
-        self._pending: list[tuple[Tensor, residency.Place]] = []
-        held: dict[int, residency.Place] = {}  # For the tensors that needed a transfer.
+        self._pending: list[tuple[Tensor, residency.Location]] = []
+        held: dict[int, residency.Location] = {}  # For the tensors that needed a transfer.
         self._held = held
         metas = [tensor._meta for tensor in tensors]
         on, visits = residency.gpu_for(metas), residency.visitors(metas)

@@ -12,7 +12,7 @@ _NON_BLOCKING = 1
 _BLOCKING_SYNC, _DISABLE_TIMING = 1, 2
 
 
-class Marker:
+class DriverEvent:
     """A CUDA event, which marks a point in a stream's work."""
 
     def __init__(self, gpu: Gpu, timed: bool = False, sleeps: bool = False) -> None:
@@ -20,7 +20,7 @@ class Marker:
         flags = (0 if timed else _DISABLE_TIMING) | (_BLOCKING_SYNC if sleeps else 0)
         (self.handle,) = gpu.call("cuEventCreate", flags)
 
-    def record(self, stream: int) -> Marker:
+    def record(self, stream: int) -> DriverEvent:
         self.gpu.call("cuEventRecord", self.handle, stream)
         return self
 
@@ -40,13 +40,13 @@ class Marker:
 
 
 _pools: dict[tuple[Gpu, int], list[int]] = defaultdict(list)
-_published: dict[Gpu, Marker] = {}
+_published: dict[Gpu, DriverEvent] = {}
 
 
 def follow(gpu: Gpu, stream: int, leader_gpu: Gpu, leader: int) -> None:
     """Makes a stream wait for all the work that another has been given so far."""
     if (gpu, stream) != (leader_gpu, leader):
-        Marker(leader_gpu).record(leader).hold_back(gpu, stream)
+        DriverEvent(leader_gpu).record(leader).hold_back(gpu, stream)
 
 
 def publish(gpu: Gpu) -> None:
@@ -56,7 +56,7 @@ def publish(gpu: Gpu) -> None:
     upload.
     """
     if gpu.side_streams:
-        marker = _published[gpu] = Marker(gpu).record(gpu.stream)
+        marker = _published[gpu] = DriverEvent(gpu).record(gpu.stream)
         for stream in (0, *gpu.side_streams):
             marker.hold_back(gpu, stream)
 
@@ -72,7 +72,7 @@ def side_stream(gpu: Gpu, priority: int) -> int:
     else:
         pool.append(int(gpu.call("cuStreamCreateWithPriority", _NON_BLOCKING, priority)[0]))
         if gpu not in _published:  # Until now, all work was on the default stream.
-            _published[gpu] = Marker(gpu).record(0)
+            _published[gpu] = DriverEvent(gpu).record(0)
         _published[gpu].hold_back(gpu, pool[-1])
         gpu.side_streams.append(pool[-1])
     return pool[-1]

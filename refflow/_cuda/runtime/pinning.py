@@ -13,7 +13,7 @@ from collections import defaultdict, deque
 import numpy as np
 
 from refflow._cuda.runtime.driver import DriverError, Gpu, gpu
-from refflow._cuda.runtime.ordering import Marker
+from refflow._cuda.runtime.ordering import DriverEvent
 from refflow.core.tensor.storage import Array, OutOfMemoryError, PinnedRegion, Storage, storage_over
 
 SMALLEST_BLOCK = 4096
@@ -67,11 +67,11 @@ class _InFlight:
     """The blocks that the GPU has yet to fetch, oldest first."""
 
     def __init__(self) -> None:
-        self._blocks: deque[tuple[_Block, Marker]] = deque()
+        self._blocks: deque[tuple[_Block, DriverEvent]] = deque()
         self._bytes = 0
         self._lock = threading.Lock()
 
-    def add(self, block: _Block, fetched: Marker) -> None:
+    def add(self, block: _Block, fetched: DriverEvent) -> None:
         with self._lock:
             self._blocks.append((block, fetched))
             self._bytes += block.size
@@ -96,4 +96,4 @@ def upload(on: Gpu, address: int, source: Array) -> None:
     block = _Block(on, size)
     ctypes.memmove(block.address, source.ctypes.data, size)
     on.call("cuMemcpyHtoDAsync", address, block.address, size, stream)
-    _in_flight.add(block, Marker(on).record(stream))
+    _in_flight.add(block, DriverEvent(on).record(stream))

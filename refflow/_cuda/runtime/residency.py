@@ -46,11 +46,11 @@ class DeviceCopy(Buffer):
 
     def download(self, destination: Array, writes: int) -> None:
         if not self.is_blank:
-            fetch(Place(self, 0), destination)
+            fetch(Location(self, 0), destination)
             self.uploaded_at = writes
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """The location of a tensor's first element on the GPU. Hold it until the kernel is launched."""
 
     buffer: Buffer
@@ -117,32 +117,32 @@ def stays_on_host(tensor: Tensor, visits: Gpu | None) -> bool:
     return bool(storage.address) or _device_copy(storage, visits).pool.gpu is not visits
 
 
-def to_read(tensor: Tensor, visits: Gpu | None = None) -> Place:
+def to_read(tensor: Tensor, visits: Gpu | None = None) -> Location:
     """Returns where a kernel can read the tensor's elements, and makes that GPU current."""
     storage, on = tensor._storage, _entered(tensor, visits)
     if stays_on_host(tensor, visits) and not _is_number_for(storage, on):
         span = Buffer(tensor._meta.nbytes, on)
         span.write(host_span(tensor))
-        return Place(span, 0)
+        return Location(span, 0)
     copy = _device_copy_on(storage, on)
     if storage.address and copy.uploaded_at != storage.writes:
         copy.write(storage.host_bytes())
         copy.is_blank, copy.uploaded_at = False, storage.writes
         ordering.publish(on)
-    return Place(copy, tensor._offset)
+    return Location(copy, tensor._offset)
 
 
-def to_write(tensor: Tensor, visits: Gpu | None = None) -> Place:
+def to_write(tensor: Tensor, visits: Gpu | None = None) -> Location:
     """Returns where a kernel should write all the tensor's elements. Call `written` afterwards."""
     storage, meta, on = tensor._storage, tensor._meta, _entered(tensor, visits)
     if stays_on_host(tensor, visits):
-        return Place(Buffer(meta.nbytes, on), 0)
+        return Location(Buffer(meta.nbytes, on), 0)
     if storage.address and not (meta.nbytes == storage.nbytes and meta.is_dense):
         return to_read(tensor)  # The rest of the storage must be preserved.
-    return Place(_device_copy_on(storage, on), tensor._offset)
+    return Location(_device_copy_on(storage, on), tensor._offset)
 
 
-def written(tensor: Tensor, place: Place) -> None:
+def written(tensor: Tensor, place: Location) -> None:
     meta = tensor._meta
     if isinstance(place.buffer, DeviceCopy):
         place.buffer.is_blank, place.buffer.uploaded_at = False, None
@@ -184,7 +184,7 @@ def lend(tensor: Tensor) -> int:
     return place.address
 
 
-def fetch(place: Place, destination: Array) -> None:
+def fetch(place: Location, destination: Array) -> None:
     """Waits for the GPU and downloads. It raises instead if a kernel has failed."""
     failures.check(place.buffer.pool.gpu)
     place.buffer.read(destination, place.offset)

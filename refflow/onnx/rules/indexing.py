@@ -66,7 +66,7 @@ def _bisect(site: Site, rows: Wire, values: Wire, *, right: bool) -> Wire:
     return is_before.cast(INT64).reduce("ReduceSum", [-1], keep=False).shaped(shape)
 
 
-@rule(order_statistics._any_of)
+@rule(order_statistics._shared_value)
 def _any_of(site: Site, x: Wire, value: Wire) -> Wire:
     return value
 

@@ -143,7 +143,10 @@ for _primitive, _formula in _FORMULAS.items():
 
 
 @rule(
-    copy, embedding._sharing_gradient, embedding._with_sparse_gradient, distributions._without_slope
+    copy,
+    embedding._scale_grad_by_freq,
+    embedding._with_sparse_gradient,
+    distributions._zero_gradient,
 )
 def _copy(site: Site, x: Wire, *unused: Wire, **attributes: Any) -> Wire:
     return x.cast(site.dtype).expand(site.shape)

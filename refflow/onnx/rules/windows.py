@@ -80,7 +80,7 @@ def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
     return images.apply("MaxPool", **options).shaped(pooled), in_plane.shaped(pooled)
 
 
-@rule(adaptive_max_pooling._box_peaks)
+@rule(adaptive_max_pooling._box_argmax)
 def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
     if any(each.ndim != 2 for each in members):
         raise InexpressibleError("ONNX has no pooling whose windows differ between channels")
@@ -113,7 +113,7 @@ def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
     return total
 
 
-@rule(patches._to_columns)
+@rule(patches._im2col)
 def _to_columns(site: Site, x: Wire, *, window: Window) -> Wire:
     margins = [*[0] * (x.ndim - 2), *window.padding]
     y, output = x.pad(margins, margins), window.output(x.shape[-2:])
@@ -126,7 +126,7 @@ def _to_columns(site: Site, x: Wire, *, window: Window) -> Wire:
     return y.movedim([y.ndim - 2], y.ndim - 3)
 
 
-@rule(patches._from_columns)
+@rule(patches._col2im)
 def _from_columns(site: Site, x: Wire, *, size: Shape, window: Window) -> Wire:
     require_opset(x, 18)
     require_float(x)

@@ -201,9 +201,7 @@ def apply_(self: Tensor, callable: Callable[..., Any]) -> Tensor:
 
 @op("Tensor.", mutates=True)
 def map_(self: Tensor, tensor: Tensor, callable: Callable[..., Any]) -> Tensor:
-    """Replaces each element `x` with `callable(x, y)`, where `y` is the matching one of
-    `tensor`.
-    """
+    """Replaces each element `x` with `callable(x, y)`, for the matching `y` of `tensor`."""
     return _mapped(callable, self, tensor)
 
 

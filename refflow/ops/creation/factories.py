@@ -153,9 +153,7 @@ def new_full(
 
 @op()
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
-    """Returns an uninitialised tensor with these strides, on a storage that is just
-    large enough.
-    """
+    """Returns an uninitialised tensor with these strides, on the smallest storage."""
     return create(options, size, lambda meta: _unset(meta.restrided(size, stride)))
 
 
@@ -187,9 +185,7 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
 def empty_permuted(
     size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
-    """Returns an uninitialised tensor whose dims lie in memory in the given order,
-    outermost first.
-    """
+    """Returns an uninitialised tensor with its dims in this memory order, outermost first."""
     if sorted(physical_layout) != list(range(len(size))):
         raise RuntimeError(f"physical_layout {physical_layout} is not an order of {len(size)} dims")
     order = physical_layout[::-1]

@@ -101,9 +101,7 @@ def new(
     data: Any = None,
     other: Tensor | None = None,
 ) -> Tensor:
-    """Makes a tensor from sizes or data as `Tensor(...)` does, with this tensor's dtype
-    and device.
-    """
+    """Calls `Tensor(...)` on sizes or data, with this tensor's dtype and device."""
     if device is not None and devices.device(device).type != self.device.type:
         raise RuntimeError(f"device {device} is not of the type of {self.device}")
     named = [

@@ -59,7 +59,7 @@ def _within(inner: Tensor, outer: Tensor, apart_from: int | None = None) -> bool
     return True
 
 
-def places_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
+def index_along(index: Array, dim: int, size: int) -> tuple[Array, ...]:
     """Returns a NumPy index: each element's own position, with the one along `dim` taken from
     `index`.
     """
@@ -76,10 +76,10 @@ def _gather_gradient(grad: Tensor, x_meta: TensorMeta, index: Tensor, dim: int) 
 
 @primitive(Rounding.EXACT, x=_gather_gradient)
 def gather_along(x: Array, index: Array, *, dim: int) -> Array:
-    return x[places_along(index, dim, x.shape[dim])]
+    return x[index_along(index, dim, x.shape[dim])]
 
 
-def scattered(
+def apply_scatter(
     write: Primitive, input: Tensor, dim: int, index: Tensor, src: Tensor, out: Tensor | None = None
 ) -> Tensor:
     same_dtype(input=input, src=src)
@@ -129,7 +129,7 @@ def _factor_gradient(grad: Tensor, x: Tensor, index: Tensor, src: Tensor, dim: i
     src=_factor_gradient,
 )
 def scatter_product(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    np.multiply.at(x, places_along(index, dim, x.shape[dim]), src)
+    np.multiply.at(x, index_along(index, dim, x.shape[dim]), src)
     return x
 
 

@@ -14,13 +14,13 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.creation.factories import full_like
 from refflow.ops.indexing import primitives
 from refflow.ops.indexing.primitives import (
+    apply_scatter,
     as_row,
     index_accumulate,
+    index_along,
     indexed_shape,
-    places_along,
     require_int64,
     scatter_product,
-    scattered,
 )
 from refflow.ops.rules.dims import at_least_1d, replace_dim, wrap_dim
 from refflow.ops.rules.operands import (
@@ -63,7 +63,7 @@ def scatter(
         raise TypeError("the argument src is missing")
     if not isinstance(src, Tensor):
         src = input.new_full((), src).expand(index.shape)
-    return scattered(writers[reduce], input, dim, index, src, out)
+    return apply_scatter(writers[reduce], input, dim, index, src, out)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
@@ -77,7 +77,7 @@ def scatter_add(
     >>> refflow.zeros(2).scatter_add(0, refflow.tensor([1, 1, 0]), refflow.tensor([1.0, 2.0, 5.0]))
     tensor([5., 3.])
     """
-    return scattered(_scatter_add, input, dim, index, src, out)
+    return apply_scatter(_scatter_add, input, dim, index, src, out)
 
 
 @primitive(
@@ -87,7 +87,7 @@ def scatter_add(
     src=lambda grad, index, dim: grad.gather(dim, index),
 )
 def _scatter(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    x[places_along(index, dim, x.shape[dim])] = src
+    x[index_along(index, dim, x.shape[dim])] = src
     return x
 
 
@@ -98,7 +98,7 @@ def _scatter(x: Array, index: Array, src: Array, *, dim: int) -> Array:
     src=lambda grad, index, dim: grad.gather(dim, index),
 )
 def _scatter_add(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    np.add.at(x, places_along(index, dim, x.shape[dim]), src)
+    np.add.at(x, index_along(index, dim, x.shape[dim]), src)
     return x
 
 
@@ -210,11 +210,11 @@ def scatter_reduce(
     identity = {"prod": 1, "amax": lowest, "amin": highest}.get(reduce, 0)
     start = input if include_self else input.scatter(dim, index, identity)
     if reduce in ("amax", "amin"):
-        return primitives.scattered(
+        return primitives.apply_scatter(
             _scatter_max if reduce == "amax" else _scatter_min, start, dim, index, src
         )
     if reduce == "prod":
-        return primitives.scattered(
+        return primitives.apply_scatter(
             primitives.scatter_product, piecewise_linear(start), dim, index, src
         )
     total = start.scatter_add(dim, index, src)
@@ -240,13 +240,13 @@ def _shared_among_winners(
 
 @primitive(Rounding.EXACT, writes_part=True, gradients=_shared_among_winners)
 def _scatter_max(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    np.maximum.at(x, primitives.places_along(index, dim, x.shape[dim]), src)
+    np.maximum.at(x, primitives.index_along(index, dim, x.shape[dim]), src)
     return x
 
 
 @primitive(Rounding.EXACT, writes_part=True, gradients=_shared_among_winners)
 def _scatter_min(x: Array, index: Array, src: Array, *, dim: int) -> Array:
-    np.minimum.at(x, primitives.places_along(index, dim, x.shape[dim]), src)
+    np.minimum.at(x, primitives.index_along(index, dim, x.shape[dim]), src)
     return x
 
 
@@ -260,9 +260,7 @@ def index_reduce(
     *,
     include_self: bool = True,
 ) -> Tensor:
-    """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` does
-    for elements.
-    """
+    """Combines slice `i` of `source` with slice `index[i]`, as `scatter_reduce` would."""
     if reduce == "sum":
         raise RuntimeError("reduce must be prod, mean, amax or amin; index_add sums")
     require(input.dtype, REALS)

@@ -11,7 +11,7 @@ from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import (
-    by_columns,
+    column_major_meta,
     first_zero,
     lapack,
     per_matrix,
@@ -37,7 +37,7 @@ def cholesky_ex(
     the factor is incomplete and meaningless.
     """
     require_lapack(input, square=True)
-    results = by_columns(input), per_matrix(input, dtype=dtypes.int32)
+    results = column_major_meta(input), per_matrix(input, dtype=dtypes.int32)
     return CheckedCholesky(*_cholesky.several(results, input, upper=upper, check=check_errors))
 
 
@@ -87,7 +87,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
     Only the factor's own triangle is read, but its gradient is that of a full `L` in `L Lᴴ`.
     """
-    result = by_columns(input, system_shape(input2, input))
+    result = column_major_meta(input, system_shape(input2, input))
     return _cholesky_solve(result, input2.mH if upper else input2, input)
 
 
@@ -109,7 +109,7 @@ def _cholesky_solve(L: Array, b: Array) -> Array:
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """Computes the inverse of `A` from its Cholesky factor. A 0 on the diagonal raises an error."""
     require_lapack(input, "input", square=True)
-    return _cholesky_inverse(by_columns(input, input.shape), input.mH if upper else input)
+    return _cholesky_inverse(column_major_meta(input, input.shape), input.mH if upper else input)
 
 
 def _cholesky_inverse_gradient(grad: Tensor, L: Tensor, result: Tensor) -> Tensor:

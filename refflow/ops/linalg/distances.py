@@ -14,9 +14,9 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.promotion import result_type
 from refflow.core.tensor.storage import Array
-from refflow.ops.linalg.matrices import ignored, require_matrices
+from refflow.ops.linalg.matrices import require_matrices, zeros_in_graph
 from refflow.ops.linalg.vector_norms import norm_slope, normalize, vector_norm
-from refflow.ops.rules.blocks import joined, part_of, pieces
+from refflow.ops.rules.blocks import cat_pieces, narrow_to_piece, pieces
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like
@@ -97,10 +97,10 @@ def _cdist_gradient(
         return x * weights.sum(-1, keepdim=True) - weights @ y
 
     def of_columns(run: slice) -> Tensor:
-        gap = part_of(x, -1, run).unsqueeze(-2) - part_of(y, -1, run).unsqueeze(-3)
+        gap = narrow_to_piece(x, -1, run).unsqueeze(-2) - narrow_to_piece(y, -1, run).unsqueeze(-3)
         shares, norm = grad.unsqueeze(-1), result.unsqueeze(-1)
         if p == 0:
-            return ignored(gap).sum(-2)
+            return zeros_in_graph(gap).sum(-2)
         if p == math.inf:
             return (shares * gap.sign()).where(gap.abs() == norm, 0).sum(-2)
         return (shares * norm_slope(gap, norm, p)).sum(-2)
@@ -109,7 +109,7 @@ def _cdist_gradient(
     # result.
     width, room = x.shape[-1], result.numel() + x.numel() + y.numel()
     terms = 2 * result.numel() * width  # The differences and their derivatives.
-    return joined([*map(of_columns, pieces(x, width, terms, room))], -1)
+    return cat_pieces([*map(of_columns, pieces(x, width, terms, room))], -1)
 
 
 @primitive(

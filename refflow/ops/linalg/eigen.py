@@ -15,12 +15,12 @@ from refflow.ops.linalg.cholesky import linalg_cholesky
 from refflow.ops.linalg.inverse import unchecked_solve
 from refflow.ops.linalg.matrices import (
     LinAlgError,
-    by_columns,
+    column_major_meta,
     converging,
     per_matrix,
-    quotient,
     require_free_phase,
     require_lapack,
+    safe_divide,
 )
 from refflow.ops.linalg.triangular import solve_triangular
 
@@ -55,14 +55,14 @@ def eigh(input: Tensor, UPLO: str = "L") -> Eigensystem:
     """
     triangle = _triangle(input, UPLO)
     values = per_matrix(input, input.shape[-1], dtype=input.dtype.to_real())
-    return Eigensystem(*_eigh.several([values, by_columns(input)], input, triangle=triangle))
+    return Eigensystem(*_eigh.several([values, column_major_meta(input)], input, triangle=triangle))
 
 
 def _eigh_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
     (values, V), (grad_values, grad_V) = results, grads
     turn = V.mH @ grad_V
     require_free_phase(turn.diagonal(0, -2, -1))
-    mixing = quotient(_off_diagonal(turn - turn.mH) / 2, _gaps(values))
+    mixing = safe_divide(_off_diagonal(turn - turn.mH) / 2, _gaps(values))
     return V @ (mixing + grad_values.diag_embed()) @ V.mH
 
 
@@ -135,7 +135,7 @@ def eig(input: Tensor) -> Eigensystem:
     """
     require_lapack(input, square=True)
     dtype = input.dtype.to_complex()
-    results = per_matrix(input, input.shape[-1], dtype=dtype), by_columns(input, dtype=dtype)
+    results = per_matrix(input, input.shape[-1], dtype=dtype), column_major_meta(input, dtype=dtype)
     return Eigensystem(*_eig.several(results, input))
 
 
@@ -145,7 +145,7 @@ def _eig_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
     along = turn.diagonal(0, -2, -1)
     require_free_phase(along)
     across = turn - V.mH @ V * along.real.unsqueeze(-2)  # Each vector keeps its length of 1.
-    mixing = quotient(_off_diagonal(across), _gaps(values).conj())
+    mixing = safe_divide(_off_diagonal(across), _gaps(values).conj())
     return unchecked_solve(V.mH, (mixing + grad_values.diag_embed()) @ V.mH)
 
 

@@ -13,8 +13,8 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.lu import zero_pivot
 from refflow.ops.linalg.matrices import (
-    by_columns,
     column_major,
+    column_major_meta,
     lapack,
     require_inexact,
     require_lapack,
@@ -59,7 +59,7 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> CheckedInverse:
 
 
 def unchecked_inverse(A: Tensor) -> Tensor:
-    return _inv(by_columns(A), A)
+    return _inv(column_major_meta(A), A)
 
 
 @primitive(Rounding.SOLVE, a=lambda grad, result: -result.mH @ grad @ result.mH)
@@ -107,7 +107,7 @@ def holds_vectors(A: Tensor, B: Tensor) -> bool:
 
 
 def unchecked_solve(A: Tensor, B: Tensor) -> Tensor:
-    return _solve(by_columns(A, system_shape(A, B)), A, B)
+    return _solve(column_major_meta(A, system_shape(A, B)), A, B)
 
 
 def _solve_gradients(grad: Tensor, a: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ from refflow.core.tensor.dtypes import Category
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.inverse import unchecked_solve
 from refflow.ops.linalg.matrices import (
-    by_columns,
+    column_major_meta,
     lapack,
     mirrored,
     no_derivative,
@@ -51,7 +51,7 @@ def ldl_factor_ex(
     """
     require_lapack(input, square=True)
     pivots = per_matrix(input, input.shape[-1], dtype=dtypes.int32)
-    results = by_columns(input), pivots, per_matrix(input, dtype=dtypes.int32)
+    results = column_major_meta(input), pivots, per_matrix(input, dtype=dtypes.int32)
     return CheckedLDL(*_ldl_factor.several(results, input, hermitian=hermitian, check=check_errors))
 
 
@@ -83,7 +83,7 @@ def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False)
             f"pivots must be integers of shape {tuple(LD.shape[:-1])}, "
             f"not {pivots.dtype.name} {tuple(pivots.shape)}"
         )
-    M, D = _ldl_unpack.several([by_columns(LD)] * 2, LD, pivots, hermitian=hermitian)
+    M, D = _ldl_unpack.several([column_major_meta(LD)] * 2, LD, pivots, hermitian=hermitian)
     return unchecked_solve(M.mH if hermitian else M.mT, unchecked_solve(D, unchecked_solve(M, B)))
 
 

@@ -18,17 +18,17 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.ranges import arange
 from refflow.ops.linalg.matrices import (
-    by_columns,
     column_major,
+    column_major_meta,
     first_zero,
     identity,
-    ignored,
     lapack,
     per_matrix,
     raise_for_first,
     require_lapack,
     require_matrices,
     system_shape,
+    zeros_in_graph,
 )
 from refflow.ops.linalg.triangular import solve_triangular
 from refflow.ops.rules.dims import broadcast_shapes
@@ -84,7 +84,7 @@ def _factors(A: Tensor, pivot: bool) -> PackedLU:
     require_lapack(A)
     if not pivot:
         raise NotImplementedError("LU without pivoting is not implemented")
-    results = by_columns(A), per_matrix(A, min(A.shape[-2:]), dtype=dtypes.int32)
+    results = column_major_meta(A), per_matrix(A, min(A.shape[-2:]), dtype=dtypes.int32)
     return PackedLU(*_lu_factor.several(results, A))
 
 
@@ -104,7 +104,9 @@ def _lu_gradient(grad: Tensor, results: Sequence[Tensor]) -> Tensor:
     if m <= n:
         permuted = undo_L(grad_U + undo_U(balance.tril(-1)) @ identity(grad, k, n))
     else:
-        permuted = undo_U(grad_L - cat([undo_L(balance.triu()), ignored(grad_L[..., k:, :])], -2))
+        permuted = undo_U(
+            grad_L - cat([undo_L(balance.triu()), zeros_in_graph(grad_L[..., k:, :])], -2)
+        )
     return _rows(permuted, _row_order(pivots, m).argsort(dim=-1))
 
 
@@ -124,13 +126,13 @@ def _row_order(pivots: Tensor, rows: int) -> Tensor:
     """Returns which row of `A` each row of `L U` is."""
     if pivots.dtype is not dtypes.int32:
         raise RuntimeError(f"pivots must be int32, not {pivots.dtype.name}")
-    return _exchanged(
+    return _pivots_to_order(
         contiguous_like(pivots, (*pivots.shape[:-1], rows), dtypes.int64), pivots, rows=rows
     )
 
 
 @primitive(Rounding.EXACT)
-def _exchanged(pivots: Array, *, rows: int) -> Array:
+def _pivots_to_order(pivots: Array, *, rows: int) -> Array:
     if (wrong := pivots[(pivots < 1) | (pivots > rows)]).size:
         raise RuntimeError(f"pivots must be from 1 to {rows}, but one is {wrong[0]}")
     order = np.tile(np.arange(rows), (math.prod(pivots.shape[:-1]), 1))

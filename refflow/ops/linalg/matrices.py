@@ -57,7 +57,7 @@ def system_shape(A: Tensor, B: Tensor, left: bool = True) -> Shape:
     return (*broadcast_shapes(A.shape[:-2], B.shape[:-2]), *B.shape[-2:])
 
 
-def by_columns(
+def column_major_meta(
     x: Tensor, shape: Shape | None = None, dtype: dtypes.dtype | None = None
 ) -> TensorMeta:
     """Describes a batch of column-major matrices, by default with the shape and dtype of `x`."""
@@ -68,7 +68,7 @@ def by_columns(
 
 
 def column_major(x: Tensor) -> Tensor:
-    return copy(by_columns(x), x)
+    return copy(column_major_meta(x), x)
 
 
 def per_matrix(x: Tensor, *shape: int, dtype: dtypes.dtype | None = None) -> TensorMeta:
@@ -81,7 +81,7 @@ def identity(x: Tensor, rows: int, columns: int | None = None) -> Tensor:
     return eye(rows, rows if columns is None else columns, dtype=x.dtype, device=x.device)
 
 
-def ignored(x: Tensor) -> Tensor:
+def zeros_in_graph(x: Tensor) -> Tensor:
     """Returns zeros, even where `x` is NaN. Autograd gives `x` a gradient of zeros."""
     return x.where(constant(False, dtypes.bool), constant(0, x.dtype))
 
@@ -119,7 +119,7 @@ def mirrored(a: Array, upper: bool = False, hermitian: bool = True) -> Array:
     return np.asarray(triangle + diagonal + (triangle.conj() if hermitian else triangle).mT)
 
 
-def quotient(numerator: Tensor, gap: Tensor) -> Tensor:
+def safe_divide(numerator: Tensor, gap: Tensor) -> Tensor:
     """Divides with 0/0 = 0, since repeated values are harmless if the loss ignores
     their vectors.
     """

@@ -10,7 +10,7 @@ from refflow.core.lazy_imports import scipy
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.inverse import inv
-from refflow.ops.linalg.matrices import identity, ignored, require_inexact, require_matrices
+from refflow.ops.linalg.matrices import identity, require_inexact, require_matrices, zeros_in_graph
 from refflow.ops.rules.dims import at_least_1d
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like
 from refflow.ops.shape.joining import cat
@@ -21,7 +21,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     """Raises a matrix to the power `n`, by squaring. A negative `n` takes powers of the inverse."""
     require_matrices(input, "input", square=True)
     if n == 0:
-        return (ignored(input) + identity(input, input.shape[-1])).contiguous()
+        return (zeros_in_graph(input) + identity(input, input.shape[-1])).contiguous()
     if n == 1:
         return input.clone(memory_format=CONTIGUOUS)
     base = power = inv(input) if n < 0 else input

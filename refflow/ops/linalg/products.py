@@ -10,8 +10,8 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.promotion import result_type
 from refflow.ops.linalg.matmul import bmm, dot, mismatch, mm, mv, rows
-from refflow.ops.linalg.matrices import ignored, require_inexact
-from refflow.ops.rules.blocks import joined, part_of, pieces
+from refflow.ops.linalg.matrices import require_inexact, zeros_in_graph
+from refflow.ops.rules.blocks import cat_pieces, narrow_to_piece, pieces
 from refflow.ops.rules.dims import broadcasts_to
 from refflow.ops.rules.operands import (
     COMPLEX,
@@ -30,7 +30,7 @@ def _scaled(x: Tensor, factor: Number, name: str) -> Tensor:
     As in BLAS, a factor of 0 ignores `x`. For integers the factor is truncated.
     """
     if factor == 0:
-        return ignored(x)
+        return zeros_in_graph(x)
     return x if factor == 1 else x * checked_constant(factor, x.dtype, name)
 
 
@@ -241,10 +241,12 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     first, second = rows(input1), rows(input2)
 
     def of_run(run: slice) -> Tensor:
-        pairs = part_of(first, 0, run).unsqueeze(2) * part_of(second, 0, run).unsqueeze(1)
+        pairs = narrow_to_piece(first, 0, run).unsqueeze(2) * narrow_to_piece(
+            second, 0, run
+        ).unsqueeze(1)
         return pairs.flatten(1) @ weight.flatten(1).T
 
     room = first.numel() + second.numel() + weight.numel() + len(first) * len(weight)
     runs = pieces(first, len(first), terms=first.numel() * second.shape[1], room=room)
-    result = joined([of_run(run) for run in runs], 0).view(*input1.shape[:-1], len(weight))
+    result = cat_pieces([of_run(run) for run in runs], 0).view(*input1.shape[:-1], len(weight))
     return result if bias is None else result + bias

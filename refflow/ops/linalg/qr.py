@@ -17,8 +17,8 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matmul import mismatch
 from refflow.ops.linalg.matrices import (
-    by_columns,
     column_major,
+    column_major_meta,
     identity,
     no_derivative,
     per_matrix,
@@ -52,7 +52,7 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> QR:
         raise RuntimeError(f"mode must be 'reduced', 'complete' or 'r', not {mode!r}")
     *batch, m, n = A.shape
     k = m if mode == "complete" else min(m, n)
-    results = by_columns(A, (*batch, m, k)), by_columns(A, (*batch, k, n))
+    results = column_major_meta(A, (*batch, m, k)), column_major_meta(A, (*batch, k, n))
     Q, R = _qr.several(results, A, complete=mode == "complete")
     return QR(Q.flatten()[:0].clone() if mode == "r" else Q, R)
 
@@ -87,7 +87,7 @@ def qr(input: Tensor, some: bool = True) -> QR:
 def geqrf(input: Tensor) -> Reflections:
     """Computes the QR factorisation in LAPACK's packed form. There is no gradient."""
     require_lapack(input, "input")
-    results = by_columns(input), per_matrix(input, min(input.shape[-2:]))
+    results = column_major_meta(input), per_matrix(input, min(input.shape[-2:]))
     return Reflections(*_geqrf.several(results, input))
 
 

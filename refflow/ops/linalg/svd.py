@@ -14,12 +14,12 @@ from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import (
     LinAlgError,
-    by_columns,
+    column_major_meta,
     converging,
     per_matrix,
-    quotient,
     require_free_phase,
     require_lapack,
+    safe_divide,
 )
 from refflow.ops.linalg.qr import linalg_qr
 from refflow.ops.random.uniform_and_normal import randn
@@ -57,7 +57,11 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
     values = _singular_values(A, driver)
     *batch, m, n = A.shape
     left, right = (m, n) if full_matrices else (min(m, n),) * 2
-    results = by_columns(A, (*batch, m, left)), values, by_columns(A, (*batch, right, n))
+    results = (
+        column_major_meta(A, (*batch, m, left)),
+        values,
+        column_major_meta(A, (*batch, right, n)),
+    )
     return SVD(*_svd.several(results, A, full=full_matrices))
 
 
@@ -72,14 +76,14 @@ def _svd_gradient(grads: Sequence[Tensor], results: Sequence[Tensor]) -> Tensor:
     together, opposed = turn_U + turn_V, turn_U - turn_V
     require_free_phase(together.diagonal(0, -2, -1))
     row, column = S.unsqueeze(-2), S.unsqueeze(-1)
-    mixing = quotient(together.tril(-1) + together.triu(1), row - column)
-    mixing = mixing + quotient(opposed, row + column)
+    mixing = safe_divide(together.tril(-1) + together.triu(1), row - column)
+    mixing = mixing + safe_divide(opposed, row + column)
     total = U @ (mixing + grads[1].diag_embed()) @ V.mH
     # The vectors of the longer side can also leave the space that they span.
     if U.shape[-2] > k:
-        return total + quotient(grad_U - U @ within_U, row) @ V.mH
+        return total + safe_divide(grad_U - U @ within_U, row) @ V.mH
     if V.shape[-2] > k:
-        return total + U @ quotient(grad_V - V @ within_V, row).mH
+        return total + U @ safe_divide(grad_V - V @ within_V, row).mH
     return total
 
 

@@ -11,7 +11,7 @@ from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.lazy_imports import scipy
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array
-from refflow.ops.linalg.matrices import by_columns, column_major, system_shape
+from refflow.ops.linalg.matrices import column_major, column_major_meta, system_shape
 
 
 class TriangularSolution(NamedTuple):
@@ -28,7 +28,7 @@ def solve_triangular(
     Only one triangle of `A` is read, and with `unitriangular` its diagonal is assumed to be ones. A
     0 on the diagonal gives inf or NaN.
     """
-    result = by_columns(A, system_shape(A, B, left))
+    result = column_major_meta(A, system_shape(A, B, left))
     return _solve_triangular(result, A, B, upper=upper, left=left, unit=unitriangular)
 
 

@@ -13,7 +13,7 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.promotion import promote_types
 from refflow.core.tensor.storage import Array
-from refflow.ops.linalg.matrices import ignored, require_inexact
+from refflow.ops.linalg.matrices import require_inexact, zeros_in_graph
 from refflow.ops.reductions.sums import reduce, unsqueeze_reduced
 from refflow.ops.rules.dims import reduced_dims, reduced_numel, replace_dim, wrap_dim
 
@@ -58,7 +58,7 @@ def norm_operand(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 def norm_slope(x: Tensor, norm: Tensor, ord: float) -> Tensor:
     """Returns the derivative of a norm of finite order: `sgn(x) (|x| / norm)^(ord - 1)`."""
     if ord == 0:
-        return ignored(x)
+        return zeros_in_graph(x)
     if ord == 1:
         return x.sgn()
     share = x / norm.where(norm != 0, 1)
@@ -71,7 +71,7 @@ def norm_slope(x: Tensor, norm: Tensor, ord: float) -> Tensor:
 
 def _norm_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, ord: float) -> Tensor:
     if ord == 0:
-        return ignored(x)
+        return zeros_in_graph(x)
     if ord not in (1, 2):  # As in PyTorch, a norm of 0 blocks even an infinite gradient.
         grad = grad.masked_fill(result == 0, 0)
     return unsqueeze_reduced(grad, x._meta, dims) * norm_slope(

@@ -203,6 +203,6 @@ def _repeat_heads(x: Tensor, query: Tensor) -> Tensor:
     return copy(grouped, x.unsqueeze(-3)).view(replace_dim(x.shape, x.ndim - 3, wanted))
 
 
-def blocking(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:
+def to_additive_mask(blocked: Tensor, dtype: dtypes.dtype) -> Tensor:
     """Converts a bool mask to one that is added to the scores: -inf where true, else 0."""
     return blocked.new_zeros(blocked.shape, dtype=dtype).masked_fill(blocked, -math.inf)

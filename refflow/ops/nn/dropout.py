@@ -25,7 +25,7 @@ def _check(p: float, error: type[Exception] = RuntimeError) -> None:
         raise error(f"the probability p must be between 0 and 1, not {p}")
 
 
-def kept(meta: TensorMeta, p: float) -> Tensor:
+def draw_keep_mask(meta: TensorMeta, p: float) -> Tensor:
     """Draws a mask that is 0 with probability `p`, and otherwise 1."""
     return _dropout_mask(meta, meta=meta, p=p, generator=generator_for(meta, None))
 
@@ -48,7 +48,7 @@ def _dropped(
         raise RuntimeError(f"input needs a batch and channels, but has shape {tuple(x.shape)}")
     if not x.dtype.is_inexact:
         raise RuntimeError(f"input must hold floats, not {x.dtype.name}")
-    mask = kept(
+    mask = draw_keep_mask(
         contiguous_like(x, x.shape[:2] + (1,) * (x.ndim - 2)) if channels else dense_like(x), p
     )
     if not alpha:
@@ -151,7 +151,7 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
         return input, empty_like(input)
     if train is False:
         return input.clone(), copy(dense_like(input, dtypes.bool), constant(True, dtypes.bool))
-    mask = kept(dense_like(input, dtypes.bool), p)
+    mask = draw_keep_mask(dense_like(input, dtypes.bool), p)
     return (input * mask).mul_(1 / (1 - p) if p < 1 else 0.0), mask
 
 

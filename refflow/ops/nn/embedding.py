@@ -93,14 +93,14 @@ def embedding(
     if scale_grad_by_freq:
         listed = indices.flatten()
         uses = listed.new_zeros(weight.shape[0]).index_add(0, listed, listed.new_ones(listed.shape))
-        rows = _sharing_gradient(result, rows, uses[indices].unsqueeze(-1))
+        rows = _scale_grad_by_freq(result, rows, uses[indices].unsqueeze(-1))
     if padding_idx >= 0 and rows.requires_grad:
         rows = in_format(rows.where((indices != padding_idx).unsqueeze(-1), rows.detach()))
     return rows
 
 
 @primitive(Rounding.SELECTION, rows=lambda grad, uses: grad / uses)
-def _sharing_gradient(rows: Array, uses: Array) -> Array:
+def _scale_grad_by_freq(rows: Array, uses: Array) -> Array:
     return rows
 
 
@@ -141,9 +141,7 @@ def padding_row(weight: Tensor, padding_idx: int | None, error: type[Exception])
 
 @op()
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
-    """Scales each indexed row whose norm exceeds `max_norm` by `max_norm / (norm + 1e-7)`, in
-    place.
-    """
+    """Scales the indexed rows with a norm above `max_norm` by `max_norm / (norm + 1e-7)`."""
     _check(input, indices)
     listed = indices.flatten()
     rows = widened(input[listed])

@@ -9,8 +9,8 @@ from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.nn.embedding import embedding, embedding_renorm_, padding_row
-from refflow.ops.nn.images import lazy_table, with_blank
-from refflow.ops.rules.blocks import joined, part_of, pieces
+from refflow.ops.nn.images import append_zero_slice, lazy_table
+from refflow.ops.rules.blocks import cat_pieces, narrow_to_piece, pieces
 from refflow.ops.rules.operands import INTEGERS, same_dtype, widened
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
 
@@ -85,24 +85,26 @@ def embedding_bag(
     sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))[:total]
 
     def pooled(columns: slice) -> tuple[Tensor, Tensor]:
-        rows = embedding(part_of(weight, 1, columns), indices, -1, scale_grad_by_freq, sparse)
+        rows = embedding(
+            narrow_to_piece(weight, 1, columns), indices, -1, scale_grad_by_freq, sparse
+        )
         rows = widened(rows)
         if per_sample_weights is not None:
             rows = rows * per_sample_weights.unsqueeze(1)
         shape = total + 1, rows.shape[1]
         if _MODES[mode] != "max":
             return rows.new_zeros(shape).index_add(0, bags, rows)[:total], sizes
-        winners = _bag_winners(contiguous_like(bags, shape), rows.detach(), bags, total=total + 1)[
+        winners = _bag_argmax(contiguous_like(bags, shape), rows.detach(), bags, total=total + 1)[
             :total
         ]
-        return with_blank(rows, 0).gather(0, winners), with_blank(indices, 0)[winners]
+        return append_zero_slice(rows, 0).gather(0, winners), append_zero_slice(indices, 0)[winners]
 
     width = weight.shape[1]
     room = weight.numel() + len(indices) + total * width
     columns = [slice(0, width)] if sparse else pieces(weight, width, len(indices) * width, room)
     results, rows_of = zip(*map(pooled, columns), strict=True)
-    result = joined(results, 1)
-    sources = joined(rows_of, 1) if _MODES[mode] == "max" else sizes.clone()
+    result = cat_pieces(results, 1)
+    sources = cat_pieces(rows_of, 1) if _MODES[mode] == "max" else sizes.clone()
     if _MODES[mode] == "mean":
         result = result / sizes.clamp(min=1).unsqueeze(1)
     return result.to(weight.dtype, copy=True), bags, sizes.clone(), sources
@@ -155,7 +157,7 @@ def _bag_of(indices: Array, offsets: Array, *, rows: int, padding: int, total: i
 
 
 @primitive(Rounding.EXACT)
-def _bag_winners(rows: Array, bags: Array, *, total: int) -> Array:
+def _bag_argmax(rows: Array, bags: Array, *, total: int) -> Array:
     """Returns the first row with the largest value, for each bag and column.
 
     An empty bag gets one past the last row.

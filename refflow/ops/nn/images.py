@@ -68,7 +68,7 @@ def tabulated(formula: Body) -> Decomposition:
     return decomposition(lambda meta, **_: meta, gradients=lambda: ())(formula)
 
 
-def picked(x: Tensor, dim: int, index: Tensor) -> Tensor:
+def select_spatial(x: Tensor, dim: int, index: Tensor) -> Tensor:
     """Applies `index_select` along a spatial dim, and keeps a channels-last format."""
     dim %= x.ndim
     if dim >= 2 and suggest_memory_format(x) is not CONTIGUOUS:
@@ -82,7 +82,7 @@ def along(dim: int, values: Tensor) -> Tensor:
     return values.view(*values.shape, *[1] * (-1 - dim))
 
 
-def with_blank(x: Tensor, dim: int) -> Tensor:
+def append_zero_slice(x: Tensor, dim: int) -> Tensor:
     """Appends a slice of zeros to `x`, which short windows can index for their missing taps.
 
     A weight of 0 would not work instead, because it turns an infinity into NaN.

@@ -14,7 +14,7 @@ from refflow.core.dispatch.arguments import Ints
 from refflow.core.dispatch.op import op
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape
-from refflow.ops.nn.images import in_format, picked
+from refflow.ops.nn.images import in_format, select_spatial
 from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
 from refflow.ops.nn.pooling.average_pooling import (
     adaptive_avg_pool1d,
@@ -74,7 +74,7 @@ def interpolate(
     for dim in range(-1, -1 - rank, -1):
         axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
         if mode in _MODES_WITHOUT_WEIGHTS:
-            y = picked(y, dim, _nearest(input, axis, mode, sizes))
+            y = select_spatial(y, dim, _nearest(input, axis, mode, sizes))
         elif axis.size != axis.resized or (is_cubic and axis.step != 1 and axis.size > 1):
             y = _interpolate_dim(y, axis, mode, antialias)
     return in_format(y.clone() if y is input else y, suggest_memory_format(input))

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from refflow.core.dispatch.op import op
 from refflow.core.tensor import Tensor, dtypes
-from refflow.ops.nn.attention import blocking, scaled_dot_product_attention
+from refflow.ops.nn.attention import scaled_dot_product_attention, to_additive_mask
 from refflow.ops.nn.dropout import functional_dropout
-from refflow.ops.nn.images import with_blank
+from refflow.ops.nn.images import append_zero_slice
 from refflow.ops.nn.linear import linear
 from refflow.ops.nn.padding import constant_pad_nd
 from refflow.ops.rules.dims import replace_dim
@@ -73,7 +73,7 @@ def multi_head_attention_forward(
     q = _heads(q, num_heads)
     k, v = _heads(k, num_heads, bias_k, static_k), _heads(v, num_heads, bias_v, static_v)
     if add_zero_attn:
-        k, v = with_blank(k, -2), with_blank(v, -2)
+        k, v = append_zero_slice(k, -2), append_zero_slice(v, -2)
     if mask is not None and mask.shape[-1] != k.shape[-2]:
         mask = constant_pad_nd(mask, (0, k.shape[-2] - mask.shape[-1]))
 
@@ -172,4 +172,4 @@ def _merged_mask(
 def additive_mask(name: str, mask: Tensor, dtype: dtypes.dtype) -> Tensor:
     if mask.dtype is not dtypes.bool and not mask.is_floating_point():
         raise AssertionError(f"{name} must hold bools or floats, not {mask.dtype.name}")
-    return mask if mask.is_floating_point() else blocking(mask, dtype)
+    return mask if mask.is_floating_point() else to_additive_mask(mask, dtype)

@@ -18,7 +18,7 @@ from refflow.ops.nn.images import (
     image_format,
     in_format,
     lazy_table,
-    picked,
+    select_spatial,
     tabulated,
 )
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, checked_constant, require
@@ -68,7 +68,7 @@ def pad(
         _check_widths(mode, size, before, after)
         meta = contiguous_like(input, (before + size + after,), dtypes.int64)
         sources = _padding_sources(meta=meta, mode=mode, before=before, after=after)
-        padded = picked(padded, dim, sources)
+        padded = select_spatial(padded, dim, sources)
     return in_format(padded, CONTIGUOUS if mode == "circular" else image_format(input, rank))
 
 
@@ -137,7 +137,7 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
         return kept.clone()
     is_last = suggest_memory_format(input) is not CONTIGUOUS
     filler = checked_constant(value, input.dtype)
-    padded: Tensor = _surround(
+    padded: Tensor = _constant_pad(
         kept, filler, starts=tuple(starts), shape=tuple(shape), channels_last=is_last
     )
     return padded
@@ -154,7 +154,7 @@ def _inside(padded: Tensor, starts: Shape, shape: Shape) -> Tensor:
     return padded
 
 
-def _surround_gradient(
+def _constant_pad_gradient(
     grad: Tensor, x_meta: TensorMeta, starts: Shape, channels_last: bool
 ) -> Tensor:
     return _inside(grad, starts, x_meta.shape).clone(memory_format=_format(grad, channels_last))
@@ -164,9 +164,9 @@ def _surround_gradient(
     lambda x, value, starts, shape, channels_last: contiguous_like(
         x, shape, format=_format(x, channels_last)
     ),
-    x=_surround_gradient,
+    x=_constant_pad_gradient,
 )
-def _surround(
+def _constant_pad(
     x: Tensor, value: Tensor, *, starts: Shape, shape: Shape, channels_last: bool
 ) -> Tensor:
     """Returns a tensor of `shape` that holds `x` from `starts` on, and `value` everywhere else."""

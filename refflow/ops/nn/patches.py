@@ -61,23 +61,23 @@ def fold(
 
 def _columns_of(x: Tensor, window: Window) -> Tensor:
     rows, columns = x.shape[-3] * math.prod(window.kernel), math.prod(window.output(x.shape[-2:]))
-    return _to_columns(contiguous_like(x, (*x.shape[:-3], rows, columns)), x, window=window)
+    return _im2col(contiguous_like(x, (*x.shape[:-3], rows, columns)), x, window=window)
 
 
 def _image_of(x: Tensor, size: Shape, window: Window) -> Tensor:
     shape = (*x.shape[:-2], x.shape[-2] // math.prod(window.kernel), *size)
-    return _from_columns(contiguous_like(x, shape), x, size=size, window=window)
+    return _col2im(contiguous_like(x, shape), x, size=size, window=window)
 
 
 @primitive(
     Rounding.EXACT, x=lambda grad, x_meta, window: _image_of(grad, x_meta.shape[-2:], window)
 )
-def _to_columns(x: Array, *, window: Window) -> Array:
+def _im2col(x: Array, *, window: Window) -> Array:
     return np.moveaxis(window.over(x), (-2, -1), (-4, -3))
 
 
 @primitive(Rounding.SUM, x=lambda grad, window: _columns_of(grad, window))
-def _from_columns(x: Array, *, size: Shape, window: Window) -> Array:
+def _col2im(x: Array, *, size: Shape, window: Window) -> Array:
     columns = x.reshape(-1, *window.kernel, *window.output(size))
     return window.add_up(np.moveaxis(columns, (1, 2), (3, 4)), size)
 

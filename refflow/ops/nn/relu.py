@@ -120,9 +120,7 @@ def rrelu(
     training: bool = False,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Applies `leaky_relu` with random slopes from [lower, upper), or their mean
-    outside training.
-    """
+    """Applies `leaky_relu` with slopes from [lower, upper) in training, else their mean."""
     if lower > upper:
         raise RuntimeError(f"lower ({lower}) must not exceed upper ({upper})")
     if not training:

@@ -48,8 +48,7 @@ def _softmax(x: Array, *, dims: Shape) -> Array:
 
 @op(method=True, out=Out.EXACT, aliases=["special.log_softmax"])
 def log_softmax(input: Tensor, dim: int, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Computes `x - log Σ exp(x)` along `dim`: the logarithm of `softmax`, without its
-    underflow.
+    """Computes `x - log Σ exp(x)` along `dim`, which is `log(softmax(x))` made stable.
 
     >>> refflow.tensor([0.0, 200.0]).log_softmax(0)
     tensor([-200.,    0.])

@@ -85,9 +85,7 @@ def _bernoulli(fraction: Array, p: Array) -> Array:
 
 @op("Tensor.")
 def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
-    """Fills this tensor from the exponential distribution, with density `lambd ·
-    exp(-lambd · x)`.
-    """
+    """Fills this tensor from the exponential distribution with the rate `lambd`."""
     _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
     _check(lambd > 0, "lambd", "positive", lambd)
     return (-(-_uniform_like(self, generator)).log1p() / lambd).to(self.dtype)
@@ -154,11 +152,11 @@ def normal(
         drawn = noise.normal_(generator=generator) * std + mean
     else:
         drawn = noise.normal_(0, std, generator=generator) + mean
-    return _without_slope(elementwise(noise), drawn)
+    return _zero_gradient(elementwise(noise), drawn)
 
 
 @primitive(Rounding.SELECTION, x=flat_gradient)
-def _without_slope(x: Array) -> Array:
+def _zero_gradient(x: Array) -> Array:
     return x
 
 

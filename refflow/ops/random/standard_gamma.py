@@ -30,7 +30,7 @@ def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor
 
 
 def _pathwise_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
-    return grad * _drift(elementwise(result), a, result)
+    return grad * _gamma_derivative(elementwise(result), a, result)
 
 
 @primitive(Rounding.EXACT, effect=Effect.RANDOM, a=_pathwise_gradient)
@@ -43,7 +43,7 @@ def _no_second_derivative() -> Tensor:
 
 
 @primitive(Rounding.POINTWISE, a=_no_second_derivative, x=_no_second_derivative)
-def _drift(a: Array, x: Array) -> Array:
+def _gamma_derivative(a: Array, x: Array) -> Array:
     """Computes dx/da at a fixed probability P(a, x), which is -(∂P/∂a) / density.
 
     ∂P/∂a has no closed form. But the logarithm of the smaller tail is so smooth in `a` that a

@@ -67,7 +67,7 @@ def _median(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
         if not x.numel():
             return x.sum(dtype=x.dtype) + constant(math.nan, x.dtype)
         value = _median(x.detach().flatten(), 0, False, skips_nan).values
-        return _any_of(contiguous_like(x, ()), x, value)
+        return _shared_value(contiguous_like(x, ()), x, value)
     dim = _check_rows(x, dim)
     numbers = (~x.isnan()).sum(dim, keepdim=True)  # NaNs are sorted after these.
     rank = (numbers - 1).clamp(min=0) // 2
@@ -80,7 +80,7 @@ def _median(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
     Rounding.EXACT,
     x=lambda grad, x, result: shared_among_ties(grad, x, result, tuple(range(x.ndim))),
 )
-def _any_of(x: Array, value: Array) -> Array:
+def _shared_value(x: Array, value: Array) -> Array:
     """Returns `value`, and shares the gradient among the elements of `x` that equal it."""
     return value
 

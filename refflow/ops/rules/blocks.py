@@ -40,12 +40,12 @@ def blocks(shape: Shape, terms: int, room: int) -> list[tuple[Any, ...]]:
     return list(itertools.product(*cuts))
 
 
-def joined(parts: Sequence[Tensor], dim: int) -> Tensor:
+def cat_pieces(parts: Sequence[Tensor], dim: int) -> Tensor:
     """Concatenates the parts, but does not copy a single part."""
     return parts[0] if len(parts) == 1 else cat(parts, dim)
 
 
-def part_of(x: Tensor, dim: int, piece: slice) -> Tensor:
+def narrow_to_piece(x: Tensor, dim: int, piece: slice) -> Tensor:
     """Narrows `x` to a piece, but adds no autograd node if the piece is the whole dim."""
     length = piece.stop - piece.start
     return x if length == x.shape[dim] else x.narrow(dim, piece.start, length)

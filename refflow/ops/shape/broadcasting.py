@@ -62,7 +62,7 @@ def broadcast_to(input: Tensor, *size: Ints) -> Tensor:
     return input.expand(*size)
 
 
-def listed(tensors: Sequence[Tensor | Sequence[Tensor]]) -> list[Tensor]:
+def parse_tensor_varargs(tensors: Sequence[Tensor | Sequence[Tensor]]) -> list[Tensor]:
     """Returns the tensors of a call that is written either `f(a, b)` or `f([a, b])`."""
     return [x for each in tensors for x in ([each] if isinstance(each, Tensor) else each)]
 
@@ -70,7 +70,7 @@ def listed(tensors: Sequence[Tensor | Sequence[Tensor]]) -> list[Tensor]:
 def _map_tensors(
     tensors: Sequence[Tensor | Sequence[Tensor]], grow: Callable[[Tensor], Tensor]
 ) -> Any:
-    grown = tuple(map(grow, listed(tensors)))
+    grown = tuple(map(grow, parse_tensor_varargs(tensors)))
     return grown[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else grown
 
 

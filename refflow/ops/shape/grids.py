@@ -13,7 +13,7 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.tensor import from_array
 from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.operands import same_dtype
-from refflow.ops.shape.broadcasting import listed
+from refflow.ops.shape.broadcasting import parse_tensor_varargs
 from refflow.ops.shape.joining import stack
 
 
@@ -31,7 +31,7 @@ def meshgrid(
     tensor([[0, 1, 2],
             [0, 1, 2]])
     """
-    vectors = listed(tensors)
+    vectors = parse_tensor_varargs(tensors)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"indexing must be 'ij' or 'xy', not {indexing!r}")
     if not vectors or any(x.ndim > 1 for x in vectors):

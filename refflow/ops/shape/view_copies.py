@@ -79,9 +79,7 @@ def slice_inverse(
     end: int | None = None,
     step: int = 1,
 ) -> Tensor:
-    """Undoes the slicing of `src` that gave `input`, by viewing its memory with the layout of
-    `src`.
-    """
+    """Undoes the slicing of `src` that gave `input`, by viewing it with `src`'s layout."""
     return input.as_strided(src.shape, src.stride(), src.storage_offset())
 
 

@@ -38,7 +38,7 @@ class _Passes:
         widths = self.key.shape[-1], self.value.shape[-1]
         self.head = struct.pack("d6q", scale, is_causal, mask_type, *lengths, *widths)
 
-    def fit(self, *results: TensorMeta) -> bool:
+    def is_supported(self, *results: TensorMeta) -> bool:
         """Returns whether the kernel supports the call. If not, the formula runs as ops."""
         metas = (*self.operands, *results)
         return all(each.numel for each in metas) and len(_batch(metas)) <= BATCH_DIMS
@@ -93,7 +93,7 @@ def attention(
     like_query: bool,
 ) -> Kernel | None:
     passes = _Passes((query, key, value, query), mask, scale, is_causal)
-    if not passes.fit(result):
+    if not passes.is_supported(result):
         return None
     launch = passes.launch(FORWARD, [result])
 
@@ -118,7 +118,7 @@ def attention_backward(
     is_causal: bool,
 ) -> Kernel | None:
     passes = _Passes((query, key, value, grad), mask, scale, is_causal)
-    if not passes.fit(of_query, of_key, of_value):
+    if not passes.is_supported(of_query, of_key, of_value):
         return None
     statistics = dense((*grad.shape[:-1], 3), dtypes.accumulator(grad.dtype), grad.device)
     new_statistics, gather = scratch(statistics), passes.launch(STATISTICS, [statistics])

@@ -45,12 +45,12 @@ def bag_of(
     return kernel
 
 
-@backend.implements(embedding_bag._bag_winners)
-def bag_winners(result: TensorMeta, rows: TensorMeta, bags: TensorMeta, *, total: int) -> Kernel:
+@backend.implements(embedding_bag._bag_argmax)
+def bag_argmax(result: TensorMeta, rows: TensorMeta, bags: TensorMeta, *, total: int) -> Kernel:
     (bag_step, across), steps = loops.steps(result), loops.steps(rows)
     body = Body(
         "nn/embedding_bag",
-        "BagWinners",
+        "BagArgmax",
         [rows.dtype.name],
         loops.words(rows.shape[0], steps[0], bag_step),
     )

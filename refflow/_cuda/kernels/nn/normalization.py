@@ -12,7 +12,7 @@ from refflow._cuda.kernels.table import backend
 from refflow._cuda.kernels.templates.elements import any_complex
 from refflow._cuda.kernels.templates.pointwise import Pointwise
 from refflow._cuda.kernels.templates.reduction import Fold
-from refflow._cuda.kernels.templates.teams import Teams, kept
+from refflow._cuda.kernels.templates.teams import Teams, per_row_meta
 from refflow._cuda.runtime.launch import scratch
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
@@ -106,7 +106,9 @@ def _others(x: TensorMeta) -> Shape:
 
 
 def _channels(x: TensorMeta, **vectors: TensorMeta | None) -> dict[str, TensorMeta]:
-    return {name: kept(each, x.shape, _others(x)) for name, each in _present(**vectors).items()}
+    return {
+        name: per_row_meta(each, x.shape, _others(x)) for name, each in _present(**vectors).items()
+    }
 
 
 _BATCH = """\

@@ -15,7 +15,7 @@ from refflow._cuda.kernels.templates.elements import (
     filler,
     for_atomics,
     must_add_in_order,
-    through,
+    round_from_wide,
     without,
 )
 from refflow.core.dispatch.backend import Kernel
@@ -81,17 +81,15 @@ def _as_patches(columns: TensorMeta, window: Window, size: Shape) -> TensorMeta:
     return columns.restrided(shape, (*strides, *inner))
 
 
-@backend.implements(patches._from_columns)
-def from_columns(
-    result: TensorMeta, x: TensorMeta, *, size: Shape, window: Window
-) -> Kernel | None:
+@backend.implements(patches._col2im)
+def col2im(result: TensorMeta, x: TensorMeta, *, size: Shape, window: Window) -> Kernel | None:
     split = _as_patches(x, window, size)
     seen = x.restrided(*(each[:-4] + each[-2:] for each in (split.shape, split.strides)))
     return _sliding("WindowSumBackward", [result], x, window, seen, loops.steps(split)[-4:-2])
 
 
-@backend.implements(patches._to_columns)
-def to_columns(result: TensorMeta, x: TensorMeta, *, window: Window) -> Kernel:
+@backend.implements(patches._im2col)
+def im2col(result: TensorMeta, x: TensorMeta, *, window: Window) -> Kernel:
     split, steps = _as_patches(result, window, x.shape[-2:]), loops.steps(x)
     leading = (0,) * (x.ndim - 2)
     columns = [loops.steps(split), (*steps[:-2], 0, 0, 0, 0)]
@@ -109,7 +107,7 @@ def _from_zeros(result: TensorMeta, total: TensorMeta, add: Kernel) -> Kernel:
         clear(total)
         add(total, *operands)
 
-    return through(result, total, kernel)
+    return round_from_wide(result, total, kernel)
 
 
 @backend.implements(max_pooling._max_pool_backward)
@@ -183,8 +181,8 @@ def resample_backward(
     )
 
 
-@backend.implements(adaptive_max_pooling._box_peaks)
-def box_peaks(result: TensorMeta, x: TensorMeta, members: Sequence[TensorMeta]) -> Kernel:
+@backend.implements(adaptive_max_pooling._box_argmax)
+def box_argmax(result: TensorMeta, x: TensorMeta, members: Sequence[TensorMeta]) -> Kernel:
     first, steps = x.ndim - len(members), loops.steps(x)
     columns = [loops.steps(result), without(steps, range(first, x.ndim))]
     fields: list[int] = []
@@ -192,14 +190,14 @@ def box_peaks(result: TensorMeta, x: TensorMeta, members: Sequence[TensorMeta]) 
         *leading, box_step, member_step = loops.steps(each, (*x.shape[:first], *each.shape[-2:]))
         columns.append((*leading, *coordinate(len(members), dim - first, box_step)))
         fields += [each.shape[-1], member_step, x.shape[dim], steps[dim]]
-    body = Body("nn/windows", "BoxPeaks", [x.dtype.name, len(members)], loops.words(*fields))
+    body = Body("nn/windows", "BoxArgmax", [x.dtype.name, len(members)], loops.words(*fields))
     return Elements(body, result.shape, [result, x, *members], columns).kernel()
 
 
-@backend.implements(adaptive_max_pooling._uneven_starts)
-def uneven_starts(
+@backend.implements(adaptive_max_pooling._fractional_starts)
+def fractional_starts(
     result: TensorMeta, u: TensorMeta, *, last: int, total: int, dtype: object
 ) -> Kernel:
-    body = Body("nn/windows", "UnevenStarts", [u.dtype.name], loops.words(last, total))
+    body = Body("nn/windows", "FractionalStarts", [u.dtype.name], loops.words(last, total))
     columns = [loops.steps(result), (*loops.steps(u), 0), coordinate(result.ndim, u.ndim)]
     return Elements(body, result.shape, [result, u], columns).kernel()

@@ -11,7 +11,7 @@ from typing import Any
 from refflow._cuda.kernels.table import backend
 from refflow._cuda.kernels.templates import loops
 from refflow._cuda.kernels.templates.reduction import Fold, Reduction
-from refflow._cuda.kernels.templates.teams import Teams, kept
+from refflow._cuda.kernels.templates.teams import Teams, per_row_meta
 from refflow._cuda.runtime.launch import scratch
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
@@ -38,7 +38,7 @@ def moments(
     """
     fold = Fold(name, "Moments::of(x, centre)", "{}", finish)
     shape = tuple(min(n, 1) if dim in dims else n for dim, n in enumerate(x.shape))
-    arrays = {key: kept(meta, x.shape, dims) for key, meta in outputs.items()} | {"x": x}
+    arrays = {key: per_row_meta(meta, x.shape, dims) for key, meta in outputs.items()} | {"x": x}
     if x.dtype is not dtypes.float64 or not x.numel:
         about_first = fold.reducing(
             Teams(arrays | {"centre": x.restrided(shape, x.strides)}, dims, **options)

@@ -119,7 +119,7 @@ def for_atomics(meta: TensorMeta) -> TensorMeta:
     return dense(meta.shape, wide, meta.device, meta.memory_order)
 
 
-def through(result: TensorMeta, wide: TensorMeta, kernel: Kernel) -> Kernel:
+def round_from_wide(result: TensorMeta, wide: TensorMeta, kernel: Kernel) -> Kernel:
     """Wraps a kernel whose result is `for_atomics`, and rounds that into the real result."""
     if wide is result:
         return kernel

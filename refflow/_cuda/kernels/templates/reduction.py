@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from refflow._cuda.kernels.templates.teams import Teams, arrange, kept
+from refflow._cuda.kernels.templates.teams import Teams, arrange, per_row_meta
 from refflow._cuda.runtime.source import Source
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor.metadata import Shape, TensorMeta
@@ -58,7 +58,7 @@ class Reduction:
     ) -> Kernel | None:
         if x.dtype.is_complex:
             return None
-        arrays = {"result": kept(result, x.shape, dims), "x": x}
+        arrays = {"result": per_row_meta(result, x.shape, dims), "x": x}
         keep_order = bool(re.search(r"\bi\b", self.term))
         return self.fold.reducing(Teams(arrays, dims, constants=constants, keep_order=keep_order))
 

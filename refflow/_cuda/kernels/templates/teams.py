@@ -20,7 +20,7 @@ TOTAL_BYTES = 16
 Geometry = tuple[tuple[int, int], tuple[int, int]]  # A grid and a block.
 
 
-def kept(meta: TensorMeta, shape: Shape, dims: Collection[int]) -> TensorMeta:
+def per_row_meta(meta: TensorMeta, shape: Shape, dims: Collection[int]) -> TensorMeta:
     """Describes an array with one element per row, shaped to broadcast over `shape`."""
     return loops.reshaped(meta, tuple(1 if dim in dims else n for dim, n in enumerate(shape)))
 

@@ -10,7 +10,7 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.ops.linalg.distances import pairwise_distance
 from refflow.ops.nn.activations import logsigmoid
 from refflow.ops.nn.losses.classification import gradient_alone, reduced, reduction_named
-from refflow.ops.rules.blocks import part_of, pieces
+from refflow.ops.rules.blocks import narrow_to_piece, pieces
 from refflow.ops.rules.operands import FLOATS, require
 from refflow.ops.shape.broadcasting import atleast_2d
 
@@ -213,7 +213,7 @@ def _shortfalls(rows: Tensor, right: Tensor, counts: Tensor, is_wrong: Tensor) -
     x, classes = rows.detach(), rows.shape[1]
     sums, slopes = x.new_zeros(len(x)), right.new_zeros(x.shape)
     for run in pieces(x, classes, terms=x.numel() * classes, room=2 * x.numel()):
-        these, count = part_of(right, 1, run), part_of(counts, 1, run)
+        these, count = narrow_to_piece(right, 1, run), narrow_to_piece(counts, 1, run)
         gaps = 1 - x.gather(1, these)[:, :, None] + x[:, None]
         gaps = gaps.relu().where(count[:, :, None] & is_wrong[:, None], 0)
         sums, is_short = sums + gaps.sum((1, 2)), gaps > 0

@@ -75,9 +75,7 @@ def native_layer_norm(
     bias: Tensor | None,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Applies `layer_norm`, and also returns the mean and `1 / sqrt(var + eps)`,
-    without gradients.
-    """
+    """Applies `layer_norm`, and also returns the detached mean and `1 / sqrt(var + eps)`."""
     y = functional_layer_norm(input, normalized_shape, weight, bias, eps)
     mean, scale = mean_and_inverse_std(
         widened(input.detach()), _last_dims(input, normalized_shape), eps

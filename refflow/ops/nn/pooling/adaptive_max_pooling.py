@@ -15,7 +15,7 @@ from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.nn.images import check_image, lazy_table, positions
-from refflow.ops.nn.pooling.max_pooling import max_pool, peaks, pooled_meta
+from refflow.ops.nn.pooling.max_pooling import max_pool, pooled_meta, window_maxima
 from refflow.ops.random.uniform_and_normal import rand
 from refflow.ops.rules.blocks import blocks
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
@@ -207,7 +207,7 @@ def _draws(x: Tensor, rank: int, given: Tensor | None) -> Tensor:
 
 def _starts(u: Tensor, last: int, total: int) -> Tensor:
     """Returns the start of each of `total` windows, of which the last starts at `last`."""
-    return _uneven_starts(
+    return _fractional_starts(
         contiguous_like(u, (*u.shape, total), dtypes.int64),
         u,
         last=last,
@@ -217,7 +217,7 @@ def _starts(u: Tensor, last: int, total: int) -> Tensor:
 
 
 @primitive(Rounding.EXACT)
-def _uneven_starts(u: Array, *, last: int, total: int, dtype: dtypes.dtype) -> Array:
+def _fractional_starts(u: Array, *, last: int, total: int, dtype: dtypes.dtype) -> Array:
     def rounded(values: Any) -> Array:
         return arrays.cast(arrays.cast(np.asarray(values), dtype), dtypes.float64)
 
@@ -235,14 +235,14 @@ def _largest(x: Tensor, members: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """
     rank = len(members)
     shape = (*x.shape[:-rank], *(each.shape[-2] for each in members))
-    indices = _box_peaks(contiguous_like(x, shape, dtypes.int64), x.detach(), members)
+    indices = _box_argmax(contiguous_like(x, shape, dtypes.int64), x.detach(), members)
     return piecewise_linear(x).flatten(-rank).gather(-1, indices.flatten(-rank)).view(
         shape
     ), indices
 
 
 @primitive(Rounding.EXACT)
-def _box_peaks(x: Array, members: list[Array]) -> Array:
+def _box_argmax(x: Array, members: list[Array]) -> Array:
     rank = len(members)
     leading, size = x.shape[:-rank], x.shape[-rank:]
     planes = np.arange(math.prod(leading)).reshape(*leading, *[1] * (2 * rank))
@@ -259,4 +259,4 @@ def _box_peaks(x: Array, members: list[Array]) -> Array:
     boxes = planes.size * math.prod(each.shape[-2] for each in members)
     kernel = tuple(each.shape[-1] for each in members)
     every = blocks(kernel, terms=boxes * math.prod(kernel), room=x.size)
-    return peaks(map(under, every), size)[1]
+    return window_maxima(map(under, every), size)[1]

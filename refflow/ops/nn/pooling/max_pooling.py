@@ -171,10 +171,10 @@ def _max_pool(x: Array, *, window: Window) -> tuple[Array, Array]:
     places = window.over(np.arange(math.prod(size)).reshape(size), fill=-1)
     values = window.over(x, fill=lowest)
     every = blocks(window.kernel, terms=values.size, room=x.size)
-    return peaks(((values[..., *taps], places[..., *taps]) for taps in every), size)
+    return window_maxima(((values[..., *taps], places[..., *taps]) for taps in every), size)
 
 
-def peaks(parts: Iterable[tuple[Array, Array]], size: Shape) -> tuple[Array, Array]:
+def window_maxima(parts: Iterable[tuple[Array, Array]], size: Shape) -> tuple[Array, Array]:
     """Returns each window's maximum and its index in an image of `size`.
 
     Each part has the values and the indices of one block of taps, which are its last dims.

@@ -73,9 +73,9 @@ typedef struct {
     float *data;
     int64_t across, along;
     int lanes;  // How many lanes exist. The others are read as 0, and not written.
-} Crosswise;
+} StridedVectors;
 
-INLINE void read_crosswise(Vector *to, Crosswise from, int64_t count) {
+INLINE void read_crosswise(Vector *to, StridedVectors from, int64_t count) {
     if (from.lanes >= LANES && from.along == 1 && count >= 4) {
         for (int64_t i = 0; i < count - 4; i += 4) read_four(to + i, from.data + i, from.across);
         read_four(to + count - 4, from.data + count - 4, from.across);
@@ -91,7 +91,7 @@ INLINE void read_crosswise(Vector *to, Crosswise from, int64_t count) {
     }
 }
 
-INLINE void write_crosswise(Crosswise to, const Vector *from, int64_t count) {
+INLINE void write_crosswise(StridedVectors to, const Vector *from, int64_t count) {
     if (to.lanes >= LANES && to.along == 1 && count >= 4) {
         for (int64_t i = 0; i < count - 4; i += 4) write_four(to.data + i, to.across, from + i);
         write_four(to.data + count - 4, to.across, from + count - 4);

@@ -58,14 +58,14 @@ static Head head_of(const AttentionPlan *plan, char *const *operands, int64_t he
 }
 
 // Takes room from `memory` for a matrix whose rows are whole panels.
-INLINE float *take(float **memory, int64_t rows, int64_t columns) {
+INLINE float *take_matrix(float **memory, int64_t rows, int64_t columns) {
     float *taken = *memory;
     *memory += rows * whole_panels(columns);
     return taken;
 }
 
 static Panels packed(float **memory, Matrix matrix, int64_t rows, int64_t columns) {
-    Panels panels = {take(memory, rows, columns), rows * PANEL_WIDTH, PANEL_WIDTH};
+    Panels panels = {take_matrix(memory, rows, columns), rows * PANEL_WIDTH, PANEL_WIDTH};
     pack_matrix(panels, matrix, rows, columns);
     return panels;
 }
@@ -189,8 +189,8 @@ static Status forward_heads(const void *context, Range tasks) {
         if (!are_few || head.value.column_stride != 1 || width % PANEL_WIDTH) {
             values = packed(&memory, head.value, plan->keys, width);
         }
-        float *weights = take(&memory, QUERIES, head.stride),
-              *mixed = take(&memory, QUERIES, width);
+        float *weights = take_matrix(&memory, QUERIES, head.stride),
+              *mixed = take_matrix(&memory, QUERIES, width);
         for (int64_t first = task % parts * QUERIES; first < plan->queries;
              first += parts * QUERIES) {
             Range queries = {first, smaller(first + QUERIES, plan->queries)};
@@ -215,12 +215,14 @@ static Status forward(const void *untyped, char *const *data) {
 }
 
 // Turns the gradient of a query's weights into that of its dot products.
-static void through_softmax(float *restrict slopes, const float *weights, int64_t keys,
+static void through_softmax(float *restrict grad_scores, const float *weights, int64_t keys,
                             float scale) {
-    float mean = dot(slopes, weights, keys);
-    for (int64_t i = 0; i < keys; i++) slopes[i] = weights[i] * (slopes[i] - mean) * scale;
+    float mean = dot(grad_scores, weights, keys);
+    for (int64_t i = 0; i < keys; i++)
+        grad_scores[i] = weights[i] * (grad_scores[i] - mean) * scale;
     if (isfinite(mean)) return;
-    for (int64_t i = 0; i < keys; i++) slopes[i] = weights[i] == 0 ? 0 : slopes[i];  // Hidden keys.
+    for (int64_t i = 0; i < keys; i++)
+        grad_scores[i] = weights[i] == 0 ? 0 : grad_scores[i];  // Hidden keys.
 }
 
 static Status backward_heads(const void *context, Range heads) {
@@ -238,37 +240,37 @@ static Status backward_heads(const void *context, Range heads) {
         Panels keys_across = packed(&memory, transposed(head.key), width, plan->keys);
         Panels values_across = packed(&memory, transposed(head.value), value_width, plan->keys);
         Panels keys = packed(&memory, head.key, plan->keys, width);
-        float *weights = take(&memory, QUERIES, head.stride),
-              *slopes = take(&memory, QUERIES, head.stride);
-        float *of_queries = take(&memory, QUERIES, width),
-              *of_keys = take(&memory, plan->keys, width);
-        float *of_values = take(&memory, plan->keys, value_width);
-        memset(of_keys, 0, (memory - of_keys) * sizeof(float));
+        float *weights = take_matrix(&memory, QUERIES, head.stride),
+              *grad_scores = take_matrix(&memory, QUERIES, head.stride);
+        float *grad_queries = take_matrix(&memory, QUERIES, width),
+              *grad_keys = take_matrix(&memory, plan->keys, width);
+        float *grad_values = take_matrix(&memory, plan->keys, value_width);
+        memset(grad_keys, 0, (memory - grad_keys) * sizeof(float));
 
         for (int64_t first = 0; first < plan->queries; first += QUERIES) {
             Range queries = {first, smaller(first + QUERIES, plan->queries)};
             int64_t count = length(queries), seen = keys_seen(plan, queries.end);
             float *spare = memory;
-            Matrix by_weight = {weights, head.stride, 1}, by_slope = {slopes, head.stride, 1};
+            Matrix by_weight = {weights, head.stride, 1}, by_slope = {grad_scores, head.stride, 1};
             compute_weights(&head, weights, keys_across, queries);
-            multiply_panels(slopes, head.stride, submatrix(grad, first, 0), values_across, count,
-                            seen, value_width, false);
+            multiply_panels(grad_scores, head.stride, submatrix(grad, first, 0), values_across,
+                            count, seen, value_width, false);
             for (int64_t i = 0; i < count; i++) {
-                through_softmax(slopes + i * head.stride, weights + i * head.stride, seen,
+                through_softmax(grad_scores + i * head.stride, weights + i * head.stride, seen,
                                 plan->scale);
             }
-            multiply_panels(of_queries, whole_panels(width), by_slope, keys, count, width, seen,
+            multiply_panels(grad_queries, whole_panels(width), by_slope, keys, count, width, seen,
                             false);
-            unpack(submatrix(results[0], first, 0), of_queries, count, width);
-            multiply_panels(of_keys, whole_panels(width), transposed(by_slope),
+            unpack(submatrix(results[0], first, 0), grad_queries, count, width);
+            multiply_panels(grad_keys, whole_panels(width), transposed(by_slope),
                             packed(&spare, submatrix(head.query, first, 0), count, width), seen,
                             width, count, true);
-            multiply_panels(of_values, whole_panels(value_width), transposed(by_weight),
+            multiply_panels(grad_values, whole_panels(value_width), transposed(by_weight),
                             packed(&spare, submatrix(grad, first, 0), count, value_width), seen,
                             value_width, count, true);
         }
-        unpack(results[1], of_keys, plan->keys, width);
-        unpack(results[2], of_values, plan->keys, value_width);
+        unpack(results[1], grad_keys, plan->keys, width);
+        unpack(results[2], grad_values, plan->keys, value_width);
     }
     return DONE;
 }

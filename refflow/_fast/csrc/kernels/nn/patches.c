@@ -83,13 +83,13 @@ static Status move_patches(const Arguments *arguments, const Array *images, Kern
 }
 
 // Tensors: the matrices, the images.
-static Status to_columns(const Arguments *arguments) {
+static Status im2col(const Arguments *arguments) {
     return move_patches(arguments, tensor(arguments, 1), unfold_all);
 }
-EXPORT(to_columns)
+EXPORT(im2col)
 
 // Tensors: the images, the matrices.
-static Status from_columns(const Arguments *arguments) {
+static Status col2im(const Arguments *arguments) {
     return move_patches(arguments, tensor(arguments, 0), fold_all);
 }
-EXPORT(from_columns)
+EXPORT(col2im)

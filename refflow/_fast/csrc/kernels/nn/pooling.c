@@ -232,7 +232,7 @@ static Status sum_windows(const void *plan, char *const *data) {
 }
 
 // Data: values, indices, input.
-static Status find_peaks(const void *untyped, char *const *data) {
+static Status find_maxima(const void *untyped, char *const *data) {
     const PoolingPlan *plan = untyped;
     if (plan->channels > 1) return for_rows(plan, data, max_pixels);
     int64_t grain = grain_for(inputs_of(plan->axes));
@@ -307,7 +307,7 @@ static Status max_pool(const Arguments *arguments) {
     for (const Axis *axis = plan.axes; axis < plan.axes + 3; axis++) {
         if (axis->dilation > axis->input) return DECLINED;  // A window could miss the whole input.
     }
-    return run_pooling(arguments, rank_of(window), 2, 1, find_peaks, &plan);
+    return run_pooling(arguments, rank_of(window), 2, 1, find_maxima, &plan);
 }
 EXPORT(max_pool)
 

@@ -19,31 +19,31 @@ typedef struct {
     const RecurrencePlan *plan;
     float *const *data;
     int64_t step, row, unit, count;
-} Place;
+} Units;
 
 // The sum of gate `g` for unit `i` is sums[g * GATE + i].
-typedef void (*Cell)(const Place *place, const float *sums);
+typedef void (*Cell)(const Units *place, const float *sums);
 
 // Returns these units in operand `array`, which is (step, batch, parts * width).
-INLINE float *at(const Place *place, int array, int64_t step, int parts) {
+INLINE float *at(const Units *place, int array, int64_t step, int parts) {
     const RecurrencePlan *plan = place->plan;
     return place->data[array] + (step * plan->batch + place->row) * parts * plan->width +
            place->unit;
 }
 
-INLINE float *now(const Place *place, int array, int parts) {
+INLINE float *now(const Units *place, int array, int parts) {
     return at(place, array, place->step, parts);
 }
 
 // Returns the state before this step, from its series or else the initial state.
-INLINE float *before(const Place *place, int series, int first) {
+INLINE float *before(const Units *place, int series, int first) {
     return place->step ? at(place, series, place->step - 1, 1) : at(place, first, 0, 1);
 }
 
 #define EACH_UNIT _Pragma("GCC ivdep") for (int64_t i = 0, n_ = place->count; i < n_; i++)
 
 // Data: hs, x, h, weight.
-static void rnn_cell(const Place *place, const float *sums) {
+static void rnn_cell(const Units *place, const float *sums) {
     float *h = now(place, 0, 1), *x = now(place, 1, 1);
     if (place->plan->relu) {
         EACH_UNIT h[i] = x[i] + sums[i] < 0 ? 0 : x[i] + sums[i];
@@ -53,14 +53,14 @@ static void rnn_cell(const Place *place, const float *sums) {
 }
 
 // Data: dx, grad, slopes, weight.
-static void rnn_cell_backward(const Place *place, const float *sums) {
+static void rnn_cell_backward(const Units *place, const float *sums) {
     float *dx = now(place, 0, 1), *grad = now(place, 1, 1), *slopes = now(place, 2, 1);
     bool relu = place->plan->relu;
     EACH_UNIT dx[i] = relu && slopes[i] == 0 ? 0 : (sums[i] + grad[i]) * slopes[i];
 }
 
 // Data: hs, gates, x, h, weight, bias or NULL.
-static void gru_cell(const Place *place, const float *sums) {
+static void gru_cell(const Units *place, const float *sums) {
     static const float no_bias[PANEL_WIDTH];
     int64_t width = place->plan->width, to_next = place->data[5] ? width : 0;
     const float *bias = to_next ? place->data[5] + place->unit : no_bias;
@@ -78,7 +78,7 @@ static void gru_cell(const Place *place, const float *sums) {
 
 // Data: dx, projected, dh; grad_hs, grad_gates, hs, gates, h, weight. `dh` carries from step to
 // step, and a step -1 completes it.
-static void gru_cell_backward(const Place *place, const float *sums) {
+static void gru_cell_backward(const Units *place, const float *sums) {
     int64_t width = place->plan->width;
     float *carried = at(place, 2, 0, 1);
     if (place->step == place->plan->steps - 1) memset(carried, 0, place->count * sizeof(float));
@@ -101,7 +101,7 @@ static void gru_cell_backward(const Place *place, const float *sums) {
 }
 
 // Data: hs, cs, gates, x, h, c, weight.
-static void lstm_cell(const Place *place, const float *sums) {
+static void lstm_cell(const Units *place, const float *sums) {
     int64_t width = place->plan->width;
     float *h = now(place, 0, 1), *c = now(place, 1, 1), *gates = now(place, 2, 4);
     float *x = now(place, 3, 4), *old = before(place, 1, 5);
@@ -118,7 +118,7 @@ static void lstm_cell(const Place *place, const float *sums) {
 }
 
 // Data: dx, dc; grad_hs, grad_cs, grad_gates, cs, gates, c, weight. `dc` carries from step to step.
-static void lstm_cell_backward(const Place *place, const float *sums) {
+static void lstm_cell_backward(const Units *place, const float *sums) {
     int64_t width = place->plan->width;
     float *dx = now(place, 0, 4), *carried = at(place, 1, 0, 1), *from_h = now(place, 2, 1);
     float *from_c = now(place, 3, 1), *from = now(place, 4, 4), *c = now(place, 5, 1);
@@ -137,7 +137,7 @@ static void lstm_cell_backward(const Place *place, const float *sums) {
 }
 
 typedef struct {
-    Place place;
+    Units place;
     Cell cell;
     int gates;      // How many sums each unit has.
     int64_t depth;  // Of a sum.
@@ -166,7 +166,7 @@ static Status pack_weights(const void *context, Range panels) {
 
 static Status advance_units(const void *context, Range panels) {
     const Scan *scan = context;
-    Place place = scan->place;
+    Units place = scan->place;
     _Alignas(CACHE_LINE) float sums[MOST_GATES * GATE];
     for (int i = 0; !scan->state && i < GATE; i++) sums[i] = 0;
     for (int64_t panel = panels.begin; panel < panels.end; panel++) {

@@ -74,7 +74,7 @@ EXPORT(flip)
 
 // Tensors: result, x, the padding value. The first attribute says where `x` starts. For each dim in
 // turn, it fills the slabs before and after `x`, and continues with what lies between them.
-static Status surround(const Arguments *arguments) {
+static Status constant_pad(const Arguments *arguments) {
     const Array *x = tensor(arguments, 1), *value = tensor(arguments, 2);
     if (x->ndim > MAX_DIMS - 2 || !converter(x->dtype, x->dtype)) return DECLINED;
     if (arguments->dry_run) return DONE;
@@ -92,7 +92,7 @@ static Status surround(const Arguments *arguments) {
     }
     return copy_array(&inside, x, false);
 }
-EXPORT(surround)
+EXPORT(constant_pad)
 
 typedef struct {
     const Array *result, *parts;

@@ -69,10 +69,11 @@ static Status transform_wave(const void *context, Range tasks) {
     return DONE;
 }
 
-INLINE Crosswise taps_at(const Job *job, int64_t filter, int64_t channel) {
+INLINE StridedVectors taps_at(const Job *job, int64_t filter, int64_t channel) {
     const WinogradPlan *plan = job->plan;
-    return (Crosswise){job->weights + filter * plan->filter_stride + channel * plan->channel_stride,
-                       plan->filter_stride, 1, smaller(plan->outputs.channels - filter, LANES)};
+    return (StridedVectors){
+        job->weights + filter * plan->filter_stride + channel * plan->channel_stride,
+        plan->filter_stride, 1, smaller(plan->outputs.channels - filter, LANES)};
 }
 
 enum { CHANNELS_AHEAD = 8 };
@@ -114,12 +115,12 @@ static void transform_packed_weights(const Job *job, float *u, int64_t panel, Ra
 static void read_filter(const Job *job, Vector taps[TAPS], int64_t filter, int64_t channel) {
     const WinogradPlan *plan = job->plan;
     int64_t tap_stride = plan->inputs.channels * PANEL_WIDTH;
-    Crosswise from = {taps_at(job, filter, channel).data, plan->channel_stride, 1,
-                      smaller(plan->inputs.channels - channel, LANES)};
+    StridedVectors from = {taps_at(job, filter, channel).data, plan->channel_stride, 1,
+                           smaller(plan->inputs.channels - channel, LANES)};
     if (job->is_layer) {
         float *panel = job->weights + filter / PANEL_WIDTH * TAPS * tap_stride;
-        from = (Crosswise){panel + channel * PANEL_WIDTH + filter % PANEL_WIDTH, PANEL_WIDTH,
-                           tap_stride, from.lanes};
+        from = (StridedVectors){panel + channel * PANEL_WIDTH + filter % PANEL_WIDTH, PANEL_WIDTH,
+                                tap_stride, from.lanes};
     }
     Vector stored[TAPS];
     read_crosswise(stored, from, TAPS);
@@ -205,7 +206,7 @@ INLINE bool finish_tile(const Job *job, Repairs *repairs, Square outputs, Square
 }
 
 // The rest of a layer's epilogue, for the line of outputs that is to go to `to`.
-INLINE void finish_line(const Job *job, Vector *line, Crosswise to, int64_t width) {
+INLINE void finish_line(const Job *job, Vector *line, StridedVectors to, int64_t width) {
     const Epilogue *epilogue = job->plan->epilogue;
     const float *residual = job->addends.residual;
     for (int64_t x = 0; x < width; x++) {
@@ -240,7 +241,7 @@ static bool write_outputs(const Job *job, Repairs *repairs, float *sums, Range t
             for (int64_t row = 0; row < smaller(STEP, maps->height - strip.top); row++) {
                 Vector *line = patch + row * PATCH_WIDTH;
                 for (int64_t x = 0; x < width; x++) line[x] += bias;
-                Crosswise to =
+                StridedVectors to =
                     pixels_at(maps, job->outputs, strip.image, filter, strip.top + row, strip.left);
                 if (job->is_layer) finish_line(job, line, to, width);
                 write_crosswise(to, line, width);

@@ -115,8 +115,8 @@ static Status gather_grads(const void *context, Range panels) {
             check->grads + filter / PANEL_WIDTH * check->count * PANEL_WIDTH + filter % PANEL_WIDTH;
         float *planes = check->data[GRADS] + filter * area_of(maps);
         for (int64_t at = 0; at < check->count / RUN; at++) {
-            Crosswise from = {planes + check->runs[at].output, area_of(maps), 1,
-                              smaller(maps->channels - filter, LANES)};
+            StridedVectors from = {planes + check->runs[at].output, area_of(maps), 1,
+                                   smaller(maps->channels - filter, LANES)};
             Vector run[RUN];
             read_crosswise(run, from, RUN);
             for (int i = 0; i < RUN; i++, to += PANEL_WIDTH) store(to, vector_fabs(run[i]));

@@ -60,12 +60,12 @@ INLINE Strip strip_from(const Grid *grid, int64_t tile, int64_t end) {
 
 enum { PATCH_WIDTH = STRIP_TILES * STEP + SIDE - STEP };
 
-INLINE Crosswise pixels_at(const Maps *maps, float *data, int64_t image, int64_t channel, int64_t y,
-                           int64_t x) {
+INLINE StridedVectors pixels_at(const Maps *maps, float *data, int64_t image, int64_t channel,
+                                int64_t y, int64_t x) {
     data += image * maps->image_stride + channel * maps->channel_stride + y * maps->row_stride +
             x * maps->column_stride;
-    return (Crosswise){data, maps->channel_stride, maps->column_stride,
-                       smaller(maps->channels - channel, LANES)};
+    return (StridedVectors){data, maps->channel_stride, maps->column_stride,
+                            smaller(maps->channels - channel, LANES)};
 }
 
 // Reads `side` rows under a strip whose corner is given in these maps, for LANES channels. There
@@ -78,7 +78,7 @@ INLINE void read_patch(Vector *patch, int64_t row_stride, const Maps *maps, floa
         bool exists = 0 <= y && y < maps->height && begin < end && channel < maps->channels;
         for (int64_t x = 0; x < (exists ? begin : width); x++) patch[x] = splat(0);
         if (!exists) continue;
-        Crosswise from = pixels_at(maps, data, strip.image, channel, y, strip.left + begin);
+        StridedVectors from = pixels_at(maps, data, strip.image, channel, y, strip.left + begin);
         read_crosswise(patch + begin, from, end - begin);
         for (int64_t x = end; x < width; x++) patch[x] = splat(0);
     }

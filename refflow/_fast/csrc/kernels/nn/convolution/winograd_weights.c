@@ -113,8 +113,8 @@ static void add_wave(const Job *job, float *sums, Range channels, int64_t filter
         store(variances, job->wave.begin ? load(variances) + variance : variance);
     }
     int64_t count = length(channels) * TAPS;
-    Crosswise to = {job->data[WEIGHTS] + filter * plan->filter_stride + channels.begin * TAPS,
-                    plan->filter_stride, 1, smaller(plan->outputs.channels - filter, LANES)};
+    StridedVectors to = {job->data[WEIGHTS] + filter * plan->filter_stride + channels.begin * TAPS,
+                         plan->filter_stride, 1, smaller(plan->outputs.channels - filter, LANES)};
     if (job->wave.begin) {
         read_crosswise(earlier, to, count);
         for (int64_t i = 0; i < count; i++) taps[i] += earlier[i];
