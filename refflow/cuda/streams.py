@@ -102,6 +102,7 @@ class Event:
         return devices.device("cuda", self._marker.gpu.index) if self._marker else None
 
     def record(self, stream: Stream | None = None) -> None:
+        from refflow._cuda.runtime.ordering import DriverEvent
 
         stream = stream or current_stream()
         self._marker = self._marker or DriverEvent(stream._gpu, self._is_timed, self._sleeps)

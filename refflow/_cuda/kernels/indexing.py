@@ -176,7 +176,7 @@ def index_read(
 ) -> Kernel | None:
     if not _are_alike(indices):
         return None
-    return _read(Selection("take", x.shape, indices, first, wraps), result, x)
+    return _read(Selection("index_read", x.shape, indices, first, wraps), result, x)
 
 
 @backend.implements(primitives.gather_along)

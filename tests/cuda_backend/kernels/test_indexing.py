@@ -39,8 +39,8 @@ def test_subnormals_are_added():
 
 
 OUTSIDE = {
-    "take": (IndexError, lambda x, index: x[index]),
-    "put": (IndexError, lambda x, index: x.index_put_((index,), x[0].clone())),
+    "index_read": (IndexError, lambda x, index: x[index]),
+    "index_write": (IndexError, lambda x, index: x.index_put_((index,), x[0].clone())),
     "gather": (RuntimeError, lambda x, index: x.gather(0, index[None])),
     "scatter_add": (RuntimeError, lambda x, index: x.scatter_add_(0, index[None], x.clone())),
     "one_hot": (RuntimeError, lambda x, index: F.one_hot(index, 2)),

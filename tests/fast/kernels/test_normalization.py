@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("isa")
 
 
 def assert_within_bounds(op, kernels, *args, **kwargs):
-    case = call(*args, **kwargs).replace(op=op, form=op)
+    case = call(*args, **kwargs).but(op=op, form=op)
     outcome = KernelTarget(KernelsOnly()).run(case)
     assert judge(Truth(case, False), outcome) is None
     assert kernels <= outcome.kernels

@@ -18,7 +18,7 @@ def signal(length):
 
 
 def is_faulted(x, spectrum):
-    case = call(given(x, "complex64")).replace(op="fft.fft", form="fft.fft")
+    case = call(given(x, "complex64")).but(op="fft.fft", form="fft.fft")
     with np.errstate(all="ignore"):
         return departure(Truth(case), "result", spectrum) is not None
 
