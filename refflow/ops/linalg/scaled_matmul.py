@@ -113,6 +113,8 @@ def _int_mm(input: Tensor, mat2: Tensor) -> Tensor:
         raise RuntimeError(f"expected int8 matrices, not {input.dtype.name} and {mat2.dtype.name}")
     # float32 adds up 512 of these products without rounding, and has the fastest kernels.
     total = input.new_zeros(input.shape[0], mat2.shape[1], dtype=dtypes.int32)
+    if total.is_meta:  # There are no values, and each piece would take memory.
+        return total
     for left, right in zip(input.split(512, 1), mat2.split(512, 0), strict=True):
         total += (left.float() @ right.float()).int()
     return total
