@@ -1,12 +1,9 @@
-"""Runs code eagerly and compiled, and compares all that it gives."""
-
-import warnings
+"""Runs code eagerly and compiled, and compares everything that it returns."""
 
 import refflow
-from refflow.graph import EagerWarning
 from refflow.testing import assert_close
 
-CALLS = 6  # the first few are captures
+CALLS = 6  # A segment is optimised only once it has recurred.
 
 
 def outcomes(make, wrap, calls=CALLS):
@@ -39,10 +36,8 @@ def assert_replays(make, calls=CALLS, **tolerance):
 
 
 def assert_agrees(make, calls=CALLS):
-    """For code that may run eagerly."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", EagerWarning)
-        expected, actual = (outcomes(make, x, calls) for x in (lambda f: f, refflow.compile))
+    """For code that may end segments, or compute nothing."""
+    expected, actual = (outcomes(make, x, calls) for x in (lambda f: f, refflow.compile))
     assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 
 

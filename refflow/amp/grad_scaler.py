@@ -11,7 +11,6 @@ import numpy as np
 
 from refflow.amp.autocast_mode import has_gpu
 from refflow.autograd import no_grad
-from refflow.core.dispatch.capturing import Turn, stays_in_python
 from refflow.core.tensor import Tensor, dtypes
 from refflow.ops.creation.from_data import tensor
 from refflow.ops.shape.joining import stack
@@ -73,7 +72,6 @@ class GradScaler:
         scaled = map(self.scale, outputs)
         return type(outputs)(scaled) if isinstance(outputs, list | tuple) else scaled
 
-    @stays_in_python(Turn.LAST)
     @no_grad()
     def unscale_(self, optimizer: Any) -> None:
         """Divides the gradients by the scale now, as clipping needs. `step` will not repeat it."""
@@ -99,7 +97,6 @@ class GradScaler:
         verdicts = [each.to(finite[0].device) for each in finite]
         self._overflowed[id(optimizer)] = bool(finite) and not stack(verdicts).all()
 
-    @stays_in_python(Turn.LAST)
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """Unscales the gradients and calls `optimizer.step`, unless one of them is not finite."""
         if not self._enabled:
@@ -113,7 +110,6 @@ class GradScaler:
         self._stepped.add(id(optimizer))
         return None if self._overflowed[id(optimizer)] else optimizer.step(*args, **kwargs)
 
-    @stays_in_python(Turn.LAST)
     def update(self, new_scale: float | Tensor | None = None) -> None:
         """Ends the iteration: adjusts the scale, or sets it to `new_scale`."""
         if not self._enabled:

@@ -18,7 +18,6 @@ from typing import Any
 from refflow.autograd.anomaly import checked_backward
 from refflow.core.autograd.nodes import AccumulateGrad, Edge, Node, tracing_origins, unbroadcast
 from refflow.core.autograd.view_history import NOWHERE
-from refflow.core.dispatch.capturing import listener, refuse
 from refflow.core.dispatch.function_modes import call_overridable
 from refflow.core.dispatch.primitive import copy
 from refflow.core.state import call_on_new_stack, inherited, thread
@@ -310,8 +309,6 @@ class BackwardPass:
     def _run_here(self, seeds: list[tuple[Edge, Tensor]]) -> dict[Node, InputBuffer]:
         if self.targets is not None:
             self.useful = _leading_to(self.targets, [node for (node, _), _ in seeds])
-        if capture := listener():
-            capture.enter_backward([edge for edge, _ in seeds])
         arrived = {}
         outer = thread.grad_enabled, thread.overrides, _thread.running
         outer_modes = thread.autocast, thread.function_modes
@@ -453,7 +450,6 @@ def _accumulate(node: AccumulateGrad, grads: InputBuffer) -> None:
             else:
                 leaf._grad.add_(grads[0].to_dense() if grads[0].is_sparse else grads[0])
         for hook in node.accumulated if node.accumulated.by_id else ():
-            refuse("runs a backward hook")
             hook(leaf)
     for hook in node.hooks.after if node.hooks else ():
         hook((), tuple(grads))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from refflow.core.dispatch.capturing import listener
+from refflow.graph import disable, graph_break, is_compiling, reset
 from refflow.onnx import is_in_onnx_export
 
 
@@ -19,11 +19,6 @@ def unchanged(decorated: Any = None, *args: Any, **kwargs: Any) -> Any:
 
 def ignored(*args: Any, **kwargs: Any) -> None:
     """Does nothing."""
-
-
-def is_capturing() -> bool:
-    """Libraries then leave out the shortcuts that look at a tensor's values."""
-    return listener() is not None
 
 
 def never(*args: Any, **kwargs: Any) -> bool:
@@ -48,17 +43,20 @@ DispatchKey = enum.Flag("DispatchKey", "CPU CUDA Meta AutocastCPU AutocastCUDA A
 _PATHS: dict[Any, str] = {
     unchanged: """
         jit.script jit.ignore jit.unused jit.export jit.interface jit.script_if_tracing
-        jit._script_if_tracing jit._overload_method fx.wrap compiler.disable
-        compiler.allow_in_graph compiler.assume_constant_result _dynamo.disable
+        jit._script_if_tracing jit._overload_method fx.wrap
+        compiler.allow_in_graph compiler.assume_constant_result
         _dynamo.allow_in_graph _dynamo.assume_constant_result library.register_fake
         onnx.symbolic_helper.parse_args
     """,
     ignored: """
-        compiler.reset compiler.cudagraph_mark_step_begin _dynamo.reset _dynamo.graph_break
+        compiler.cudagraph_mark_step_begin
         _dynamo.mark_dynamic _dynamo.mark_static _dynamo.mark_static_address
         _C._get_tracing_state _C._log_api_usage_once onnx.register_custom_op_symbolic
     """,
-    is_capturing: "compiler.is_compiling _dynamo.is_compiling",
+    is_compiling: "compiler.is_compiling _dynamo.is_compiling",
+    disable: "compiler.disable _dynamo.disable",
+    reset: "compiler.reset _dynamo.reset",
+    graph_break: "_dynamo.graph_break",
     never: """
         jit.is_scripting compiler.is_dynamo_compiling _dynamo.utils.is_compile_supported
         cuda.is_current_stream_capturing xpu.is_available

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from refflow.core.dispatch.capturing import refuse
+from refflow.core.dispatch.queues import note_side_effect
 from refflow.core.tensor import devices
 from refflow.core.tensor.storage import Array
 
@@ -47,7 +47,7 @@ class Generator:
         return engine  # type: ignore[no-any-return]
 
     def manual_seed(self, seed: int) -> Self:
-        refuse("seeds a random generator")
+        note_side_effect("seeds a random generator")
         seed = operator.index(seed)
         if not -(2**63) <= seed < 2**64:
             raise ValueError(f"manual_seed(): seed {seed} does not fit 64 bits")
@@ -64,7 +64,7 @@ class Generator:
 
     def words(self, count: int, bits: int = 32) -> Array:
         """Draws `count` unsigned integers. A 64-bit one takes two words, the high one first."""
-        refuse("draws random numbers outside a primitive")
+        note_side_effect("draws random numbers outside a primitive")
         drawn = self._engine.randint(0, 2**32, count * bits // 32, np.uint32)
         return drawn if bits == 32 else drawn[::2].astype(np.uint64) << 32 | drawn[1::2]
 
@@ -77,7 +77,7 @@ class Generator:
         """Returns the state as 5,056 bytes, which PyTorch's `set_state` accepts too."""
         from refflow.core.tensor.tensor import from_array
 
-        refuse("saves the state of a random generator")
+        note_side_effect("saves the state of a random generator")
         state: Any = self._engine.get_state()
         words, position, spare = state[1], state[2], self.spare_normal
         fields = self._seed, _WORDS + 1 - position, 1, position, *words
@@ -87,7 +87,7 @@ class Generator:
     def set_state(self, new_state: Tensor) -> Self:
         if getattr(getattr(new_state, "dtype", None), "name", None) != "uint8":
             raise TypeError("set_state(): new_state must be a uint8 tensor")
-        refuse("sets the state of a random generator")
+        note_side_effect("sets the state of a random generator")
         packed = new_state.numpy().tobytes()
         if len(packed) != _STATE.size:
             raise RuntimeError(f"set_state(): expected {_STATE.size} bytes, not {len(packed)}")

@@ -11,7 +11,7 @@ cdef class ThreadState:
     cdef unsigned long long owner
     cdef public tuple function_modes, primitive_modes, autocast, packers
     cdef public bint grad_enabled, inference, overrides
-    cdef public object backend, gpu, exact_rng, capture
+    cdef public object backend, gpu, exact_rng, queue
 
 @cython.final
 cdef class _CurrentThread:

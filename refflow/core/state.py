@@ -11,9 +11,9 @@ from refflow.core.tensor import dtypes
 
 if TYPE_CHECKING:
     from refflow.core.dispatch.backend import Backend
-    from refflow.core.dispatch.capturing import Listener
     from refflow.core.dispatch.function_modes import TorchFunctionMode
     from refflow.core.dispatch.primitive_modes import PrimitiveMode
+    from refflow.core.dispatch.queues import Queue
     from refflow.core.tensor.devices import device
 
 Result = TypeVar("Result")
@@ -43,7 +43,7 @@ class ProcessState:
 
 _SETTINGS = (
     *("function_modes", "primitive_modes", "grad_enabled", "inference", "overrides", "autocast"),
-    *("packers", "backend", "gpu", "exact_rng", "capture"),
+    *("packers", "backend", "gpu", "exact_rng", "queue"),
 )
 
 
@@ -62,7 +62,7 @@ class ThreadState:
         self.backend: Backend | None = None  # If set, it overrides the process's backend.
         self.gpu: int | None = None  # If set, it overrides the process's GPU.
         self.exact_rng: bool | None = None  # If set, it overrides the `cuda` backend's setting.
-        self.capture: Listener | None = None  # set while code is being recorded as a graph
+        self.queue: Queue | None = None  # It is set while compiled or traced code runs.
         self.owner = thread_id()
 
 

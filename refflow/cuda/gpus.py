@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from refflow.core import state
 from refflow.core.dispatch.backend import BackendUnavailableError
+from refflow.core.dispatch.queues import flush_queue
 from refflow.core.tensor import Tensor, devices
 from refflow.core.tensor.devices import Device
 
@@ -163,5 +164,6 @@ def synchronize(device: Device | None = None) -> None:
     from refflow._cuda.runtime import failures
 
     gpu = gpu_of(device)
+    flush_queue()
     gpu.call("cuCtxSynchronize")
     failures.check_all_streams(gpu)

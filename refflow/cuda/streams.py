@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
+from refflow.core.dispatch.queues import flush_queue
 from refflow.core.tensor import devices
 from refflow.core.tensor.devices import Device
 from refflow.cuda import gpus
@@ -47,12 +48,14 @@ class Stream:
 
     def query(self) -> bool:
         """Whether all of its work is done."""
+        flush_queue()
         return self._gpu.is_done("cuStreamQuery", self.cuda_stream)
 
     def synchronize(self) -> None:
         """Waits for its work, and raises the error of any kernel that has failed."""
         from refflow._cuda.runtime import failures
 
+        flush_queue()
         self._gpu.call("cuStreamSynchronize", self.cuda_stream)
         failures.check(self._gpu, self.cuda_stream)
 
@@ -108,12 +111,14 @@ class Event:
         self._marker = self._marker or DriverEvent(stream._gpu, self._is_timed, self._sleeps)
         if self.device is not stream.device:
             raise RuntimeError(f"the event is on {self.device}, but the stream on {stream.device}")
+        flush_queue()
         self._marker.record(stream.cuda_stream)
 
     def wait(self, stream: Stream | None = None) -> None:
         """Makes the stream wait for this event, without blocking the host."""
         if self._marker:
             stream = stream or current_stream()
+            flush_queue()
             self._marker.hold_back(stream._gpu, stream.cuda_stream)
 
     def query(self) -> bool:
@@ -149,6 +154,7 @@ def default_stream(device: Device | None = None) -> Stream:
 def set_stream(stream: Stream | None) -> None:
     """Makes the stream and its GPU the current ones."""
     if stream is not None:
+        flush_queue()
         gpus.set_device(stream.device)
         stream._gpu.use_stream(stream.cuda_stream)
 
@@ -161,8 +167,10 @@ def stream(stream: Stream | None) -> Iterator[None]:
         return
     gpu, outer = stream._gpu, stream._gpu.stream
     with gpus.device(None if gpu.index == devices.current_gpu() else gpu.index):
+        flush_queue()
         gpu.use_stream(stream.cuda_stream)
         try:
             yield
         finally:
+            flush_queue()
             gpu.use_stream(outer)

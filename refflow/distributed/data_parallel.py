@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd import no_grad
-from refflow.core.dispatch.capturing import refuse
+from refflow.core.dispatch.queues import note_side_effect
 from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor, devices
 from refflow.core.trees import replace_tensors, tensors_in, walk_leaves
@@ -113,7 +113,7 @@ class DistributedDataParallel(Module):
             weakref.finalize(self.reducer, handle.remove)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        refuse("runs DistributedDataParallel; compile the module inside that instead")
+        note_side_effect("runs DistributedDataParallel")
         if self.broadcast_buffers and self.require_forward_param_sync:
             _broadcast(self._not_ignored(self.module.named_buffers()).values(), self.process_group)
         first = next(iter(self.reducer.names))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core.dispatch.capturing import refuse
+from refflow.core.dispatch.queues import note_side_effect
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import CPU, device
 from refflow.core.tensor.metadata import dense
@@ -71,7 +71,7 @@ def transfer(
         group.complete_async_work()
         work = group.start_work(name, None)
     else:
-        refuse(f"starts an asynchronous {name}(), or sends a Python object")
+        note_side_effect(f"starts an asynchronous {name}(), or sends a Python object")
         work = how.start(name, group, signature, *([x.numpy() for x in each] for each in vectors))
         if how.tag is None:
             group.track_async_work(work)

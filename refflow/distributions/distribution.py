@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import refflow as rf
 from refflow.autograd.grad_mode import enable_grad, no_grad
-from refflow.core.dispatch.capturing import listener
+from refflow.core.dispatch.queues import forbids_breaks
 from refflow.core.state import get_default_dtype, is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Size
@@ -46,7 +46,7 @@ class Distribution:
         self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
-        elif listener():  # a check reads values, so no graph could be made. PyTorch skips it too
+        elif forbids_breaks():  # The checks read values. PyTorch's compiler skips them too.
             self._validate_args = False
         if self._validate_args:
             for name, constraint in (self._declared("arg_constraints") or {}).items():

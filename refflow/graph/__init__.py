@@ -1,6 +1,21 @@
-"""Graphs: code is captured as a list of primitives, improved by passes, and replayed."""
+"""Graphs: lists of primitive calls that are optimised once and then run many times.
 
-from refflow.graph.compiled import CaptureError, EagerWarning
-from refflow.graph.compiling import OptimizedModule, compile
+`ir/` defines a graph, `passes/` optimises it and `runtime/` runs it. Two front ends make graphs:
+`lazy/` is `refflow.compile`, which always runs the user's Python, and `static/` is `nn.Graph`,
+which runs it only to trace it.
+"""
 
-__all__ = ["CaptureError", "EagerWarning", "OptimizedModule", "compile"]
+from refflow.graph.errors import CaptureError, EagerWarning
+from refflow.graph.lazy.api import OptimizedModule, compile, disable, graph_break, is_compiling
+from refflow.graph.runtime.cache import reset
+
+__all__ = [
+    "CaptureError",
+    "EagerWarning",
+    "OptimizedModule",
+    "compile",
+    "disable",
+    "graph_break",
+    "is_compiling",
+    "reset",
+]

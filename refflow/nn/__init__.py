@@ -18,13 +18,13 @@ from refflow.ops.nn.losses.classification import LinearCrossEntropyOptions
 if TYPE_CHECKING:
     from refflow.distributed.batch_norm import SyncBatchNorm
     from refflow.distributed.sharding.partial_fc import DistributedPariticalFCSample
-    from refflow.graph.static import Graph
+    from refflow.graph.static.graph import Graph
     from refflow.onerec import OneRecReader
 else:
     __getattr__ = defined_later(
         __name__,
         DistributedPariticalFCSample="distributed.sharding.partial_fc",
-        Graph="graph.static",
+        Graph="graph.static.graph",
         OneRecReader="onerec",
         SyncBatchNorm="distributed.batch_norm",
     )

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from refflow.core.dispatch.capturing import refuse
+from refflow.core.dispatch.queues import note_side_effect
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.metadata import Size, dense
 from refflow.distributed.chunks import chunk_bounds
@@ -96,7 +96,7 @@ class OneRecReader(Module):
         self._failure: Exception | None = None
 
     def forward(self) -> Records:
-        refuse("reads a OneRec file")
+        note_side_effect("reads a OneRec file")
         if self._failure:  # The error has closed the generators, so raise it again.
             raise self._failure
         try:

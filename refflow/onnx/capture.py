@@ -18,9 +18,9 @@ from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array, Storage
 from refflow.core.trees import tree_leaves, walk_leaves
-from refflow.graph.nodes import Buffer, Node, Value
-from refflow.graph.recorder import Recorder, user_line
+from refflow.graph.ir import Buffer, Node, Value
 from refflow.onnx.errors import Origin
+from refflow.onnx.recorder import Recorder, user_line
 from refflow.onnx.rules import RULES
 from refflow.ops.creation.from_data import tensor
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refflow.graph.nodes import Value
+from refflow.graph.ir import Value
 from refflow.onnx.capture import Capture, Step
 from refflow.onnx.errors import InexpressibleError, Origin
 from refflow.onnx.memory import Memory

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from refflow.core.interop import arrays
 from refflow.core.tensor.metadata import TensorMeta, dense
-from refflow.graph.nodes import Buffer, Value
+from refflow.graph.ir import Buffer, Value
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import INT64, Program, Wire, concat
 

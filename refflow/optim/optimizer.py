@@ -10,7 +10,6 @@ from functools import cached_property, wraps
 from typing import Any
 
 from refflow.core.autograd.hooks import Hooks, HookTable, RemovableHandle
-from refflow.core.dispatch.capturing import Turn, listener, stays_in_python
 from refflow.core.dispatch.function_modes import call_overridable
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.tensor import from_array
@@ -115,7 +114,6 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
-    @stays_in_python(Turn.WHERE_IT_IS_LATE)
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
             for parameter in group["params"]:
@@ -124,10 +122,6 @@ class Optimizer:
     def step(self, closure: Any = None) -> Any:
         """Updates each parameter that has a gradient. `closure` first recomputes the loss."""
         raise NotImplementedError(f"{type(self).__name__} does not define a step")
-
-    def _is_capturable(self) -> bool:
-        """Whether a graph can hold the step's kernels. If not, each replay calls `step`."""
-        return False
 
     # Hooks
 
@@ -148,10 +142,6 @@ class Optimizer:
             self = args[0]
             if self._is_stepping:
                 return func(*args, **kwargs)
-            if capture := listener():
-                capture.uses_grads = True
-                if not self._is_capturable():
-                    return capture.call_again(step, args, kwargs, Turn.LAST)
             self._is_stepping = self._opt_called = True
             try:
                 for hook in (*_before_any_step, *self._hooks["before step"]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.autograd import enable_grad
-from refflow.core.dispatch.capturing import Listener, listener
 from refflow.core.dispatch.function_modes import call_overridable
 from refflow.core.dispatch.primitive import Primitive
 from refflow.core.state import get_default_dtype, thread
@@ -23,7 +22,7 @@ from refflow.core.tensor.storage import storage_over
 from refflow.core.tensor.tensor import from_array, wrap
 from refflow.ops.creation.factories import full_like, zeros_like
 from refflow.ops.pointwise.complex_numbers import view_as_real
-from refflow.optim.optimizer import Closure, Group, Optimizer, ParamsT, State, hooks_on_all_steps
+from refflow.optim.optimizer import Closure, Group, Optimizer, ParamsT, State
 from refflow.optim.settings import Rule, check
 
 
@@ -144,7 +143,6 @@ class Batch(NamedTuple):
     parameters: list[Tensor]
     grads: list[Tensor]
     states: list[State]
-    on_numbers: Callable[[Tensor], object] | None = None  # a capture is told of them
 
     def numbers(self, own: Sequence[Any]) -> list[float]:
         """Those that every step begins with, and then its own."""
@@ -173,25 +171,11 @@ class Batch(NamedTuple):
         if first.is_complex():
             lists = [[view_as_real(x.resolve_conj()) for x in each] for each in lists]
         changing = operand(self.numbers(numbers))
-        if self.on_numbers:
-            self.on_numbers(changing)
         changing = changing if first.is_cpu else changing.to(first.device)
         real = lists[0][0]._meta
         step.several((_meta((), real.dtype, real.device),), changing, *lists, **attributes)
         for parameter in self.parameters:
             parameter._counter.version += 1
-
-
-class _Rehearsal:
-    """In place of a batch whose kernel a graph will launch: it only keeps the numbers."""
-
-    def __init__(self, batch: Batch) -> None:
-        self.group, self._numbers = batch.group, batch.numbers
-
-    def run(
-        self, step: Primitive, numbers: Sequence[Any], *buffers: Any, **attributes: Any
-    ) -> None:
-        self.found = self._numbers(numbers)
 
 
 class Elementwise(Builtin):
@@ -235,41 +219,14 @@ class Elementwise(Builtin):
             meta = parameter._meta
             if not meta.numel:  # kernels decline a call that has an empty operand
                 continue
-            _, parameters, grads, states, _ = batches[progress, meta.dtype, meta.device]
+            _, parameters, grads, states = batches[progress, meta.dtype, meta.device]
             parameters.append(parameter)
             grads.append(grad)
             states.append(state)
         for (progress, dtype, _), batch in batches.items():
             if not dtype.is_inexact:
                 raise RuntimeError(f"cannot optimize a parameter of dtype {dtype.name}")
-            if capture := listener():
-                batch = self._captured(batch, capture)
             self._update_batch(batch, progress)
-
-    def _is_capturable(self) -> bool:
-        is_ours = all(x.__module__.startswith("refflow.") for x in (type(self).step, type(self)))
-        has_hooks = any([*self._step_hooks(), *hooks_on_all_steps()])
-        is_sparse = any(x._grad is not None and x._grad.is_sparse for x in self._parameters())
-        return is_ours and not has_hooks and not is_sparse
-
-    def _captured(self, batch: Batch, capture: Listener) -> Batch:
-        """The graph gets the batch's kernel. Each replay counts the step and finds its numbers."""
-        group, parameters = batch.group, batch.parameters
-        rehearsal: Any = _Rehearsal(Batch(group, [], [], []))
-
-        def numbers() -> Any:
-            for parameter in parameters:
-                _, progress = self._advance(parameter, group)
-            self._update_batch(rehearsal, progress)
-            return rehearsal.found
-
-        def are_in_step() -> bool:
-            states = [self.state.get(each, {}) for each in parameters]
-            names = [name for name in self._host_state if name in states[0]]
-            return all(len({self._cell(x[name])[()] for x in states}) == 1 for name in names)
-
-        key = id(group), *map(id, parameters)
-        return batch._replace(on_numbers=lambda x: capture.recompute(x, key, numbers, are_in_step))
 
 
 @contextmanager

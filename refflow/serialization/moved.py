@@ -28,6 +28,8 @@ MOVED = {
     "core.promotion": "core.tensor.promotion",
     "core.storage": "core.tensor.storage",
     "distributed.sharding.spreads": "distributed.sharding.spec",
+    "graph.compiled": "graph.errors graph.lazy.function",
+    "graph.compiling": "graph.lazy.api",
     "ops.arithmetic": (
         "ops.deprecated.operators ops.pointwise.arithmetic ops.pointwise.division "
         "ops.pointwise.powers"

@@ -11,7 +11,6 @@ from refflow.autograd import Function, backward, enable_grad
 from refflow.autograd.engine import is_selective_pass
 from refflow.autograd.graph import saved_tensors_hooks
 from refflow.core import random
-from refflow.core.dispatch.capturing import refuse
 from refflow.core.state import is_grad_enabled, thread
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta
@@ -34,7 +33,6 @@ class _Circumstances:
     """The autocast settings and random state under which a function first ran."""
 
     def __init__(self, with_random: bool) -> None:
-        refuse("uses checkpointing")
         self.autocast, self.overrides = thread.autocast, thread.overrides
         self.random = random.snapshot() if with_random else []
 

@@ -2,7 +2,6 @@ import copy
 import gc
 import random
 import threading
-import time
 import weakref
 
 import numpy as np
@@ -16,7 +15,7 @@ from refflow.nn import functional as F
 from refflow.testing import assert_close
 
 ROUNDING = {"rtol": 1e-4, "atol": 1e-5}
-offset = collected_at = 0
+offset = 0
 
 
 def warmed(function, *args, **options):
@@ -151,10 +150,10 @@ def test_a_result_without_a_gradient_sends_no_nan_back():
     assert_replays(make)
 
 
-def test_a_second_derivative_from_outside_says_what_to_do():
+def test_a_second_derivative_can_be_taken_from_outside():
     x = refflow.randn(3, requires_grad=True)
-    with pytest.raises(RuntimeError, match="twice"):
-        refflow.autograd.grad(warmed(lambda x: (x**3).sum(), x)(x), x, create_graph=True)
+    (slope,) = refflow.autograd.grad(warmed(lambda x: (x**3).sum(), x)(x), x, create_graph=True)
+    assert_close(refflow.autograd.grad(slope.sum(), x)[0], 6 * x)
 
 
 CHANGES = {
@@ -227,7 +226,7 @@ def test_each_shape_dtype_and_mode_gets_its_own_graph():
     assert len(assert_replays(make, 15).graphs) == 3
 
 
-def test_past_the_limit_it_warns_once_and_runs_eagerly():
+def test_past_the_limit_it_warns_once_and_optimises_no_more():
     compiled = refflow.compile(lambda x: x + 1, recompile_limit=2)
     with pytest.warns(EagerWarning, match="recompile_limit of 2") as caught:
         for size in range(1, 6):
@@ -240,12 +239,11 @@ def branching(x):
     return x * 2 if x.sum() > 0 else x - 1
 
 
-def test_a_branch_on_values_runs_eagerly_with_one_warning_that_names_the_line():
+def test_a_branch_on_values_ends_a_segment_and_fullgraph_names_its_line():
     compiled, line = refflow.compile(branching), branching.__code__.co_firstlineno + 1
-    with pytest.warns(EagerWarning, match=f"test_compile.py:{line}") as caught:
-        for x in refflow.randn(8, 1):
-            assert_close(compiled(x), branching(x))
-    assert len(caught) == 1
+    for x in refflow.tensor([[1.0], [-1.0]] * 4):
+        assert_close(compiled(x), branching(x))
+    assert len(compiled.graphs) == 3
     with pytest.raises(CaptureError, match=f"test_compile.py:{line}"):
         refflow.compile(branching, fullgraph=True)(refflow.ones(1))
 
@@ -269,7 +267,7 @@ class Remembering(nn.Module):
         return self.state
 
 
-UNSTEADY = {
+VARYING = {
     "Python's generator": lambda: lambda x: x + random.random(),
     "NumPy's generator": lambda: lambda x: x + np.random.rand(),
     "a generator of its own": lambda: (lambda own: lambda x: x + (own.random() > 0.9))(
@@ -283,11 +281,11 @@ UNSTEADY = {
 }
 
 
-@pytest.mark.parametrize("kind", UNSTEADY)
-def test_what_no_graph_could_repeat_gives_eagers_results(kind):
+@pytest.mark.parametrize("kind", VARYING)
+def test_python_that_varies_gives_eagers_results(kind):
     def make(wrap):
         random.seed(0), np.random.seed(0)
-        function = wrap(UNSTEADY[kind]())
+        function = wrap(VARYING[kind]())
         return lambda number: function(refflow.randn(3))
 
     assert_agrees(make, 40)
@@ -402,16 +400,3 @@ def test_it_decorates_methods():
 def test_bad_arguments_are_named(arguments, error, words):
     with pytest.raises(error, match=words):
         refflow.compile(**arguments)
-
-
-def test_what_the_garbage_collector_runs_is_no_part_of_the_call():
-    def count(phase, details):
-        global collected_at
-        collected_at = max(collected_at, time.perf_counter())
-
-    thresholds = gc.get_threshold()
-    gc.callbacks.append(count), gc.set_threshold(50)
-    try:
-        assert len(warmed(lambda x: x + 1, refflow.ones(2)).graphs) == 1
-    finally:
-        gc.callbacks.remove(count), gc.set_threshold(*thresholds)

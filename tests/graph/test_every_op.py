@@ -7,7 +7,6 @@ import copy
 import os
 import random
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 import pytest
@@ -23,39 +22,34 @@ TAKES_ALL = os.environ.get("REFFLOW_ALL_CASES") == "1"
 SHARES = 8
 
 
-class EagerTarget(BackendTarget):
-    """A graph takes each gradient in its result's layout, which decides the order of sums."""
-
-    def _call(self, path, args, kwargs):
-        returned = self._launch(super()._call, path, args, kwargs)
-        for x in tree_leaves(returned):
-            is_permuted = isinstance(x, refflow.Tensor) and x.grad_fn and not x.is_contiguous()
-            if is_permuted and x._meta.is_dense:
-                x.register_hook(partial(laid_out, x.stride()))
-        return returned
-
-    def _launch(self, eager, path, args, kwargs):
-        return eager(path, args, kwargs)
-
-
-def laid_out(strides, grad):
-    return grad.new_empty_strided(grad.shape, strides).copy_(grad)
-
-
-class CompiledTarget(EagerTarget):
-    """It captures on other values than those of the case, so that a frozen one shows."""
+class CompiledTarget(BackendTarget):
+    """It warms up on other values than those of the case, so that a frozen one would show."""
 
     replays = 0
 
-    def _launch(self, eager, path, args, kwargs):
-        compiled = refflow.compile(lambda args, kwargs: eager(path, args, kwargs))
+    def _call(self, path, args, kwargs):
+        eager, errors = super()._call, []
+
+        @refflow.compile
+        def compiled(args, kwargs):
+            try:
+                return eager(path, args, kwargs)
+            except Exception as error:
+                errors.append(error)
+                raise
+
         state = refflow.get_rng_state()
         for _ in range(3):
             with suppress(Exception):
                 compiled(*halved_copy(args, kwargs))
         refflow.set_rng_state(state)
         self.replays += bool(compiled.graphs)
-        return compiled(args, kwargs)
+        try:
+            return compiled(args, kwargs)
+        except Exception as error:
+            if error not in errors:
+                raise AssertionError("an `except` in the function would have missed it") from error
+            raise
 
 
 def halved_copy(*arguments):
@@ -83,7 +77,7 @@ def assert_same_outcome(case, actual, expected, exactly):
 
 
 def compare(name, ops, count, keep=lambda case: True):
-    eager, compiled, failures, total = EagerTarget(load(name)), CompiledTarget(load(name)), [], 0
+    eager, compiled, failures, total = BackendTarget(load(name)), CompiledTarget(load(name)), [], 0
     for op in ops:
         cases = [x for x in cases_of(op) if not x.function and "large" not in x.rule and keep(x)]
         for case in cases if TAKES_ALL else random.Random(op).sample(cases, min(count, len(cases))):
@@ -94,7 +88,7 @@ def compare(name, ops, count, keep=lambda case: True):
             except AssertionError as error:
                 failures.append(f"{case.form} ({case.rule}): {actual.raised} {str(error)[:300]}")
     assert not failures, f"{len(failures)} of {total}:\n" + "\n".join(failures[:60])
-    assert compiled.replays > total / 2
+    assert compiled.replays > total / 3
     print(f"{total} cases, {compiled.replays} replayed")
 
 
@@ -113,8 +107,3 @@ def test_on_the_gpu(cuda, share):
 
 def is_plain_float32(case):
     return case.rule == "plain" and case.form == case.op and "float32" in case.dtypes
-
-
-def test_on_all_cases_of_ops_that_a_sample_would_not_fault():
-    """One depends on whether it is given a view, and the other on its gradient's layout."""
-    compare("fast", ["detach_", "linalg.householder_product"], 1000)

@@ -228,13 +228,17 @@ def variational(wrap):
 
 
 RECIPES = [moving_average, accumulation, gan, frozen_and_tied, autocast, modes_in_turn, reloading]
-RECIPES += [lazy_layers, initialised_from_data, through_time, static_cache, own_generator, nested]
+RECIPES += [lazy_layers, through_time, static_cache, own_generator, nested]
 RECIPES += [attack, physics, variational]
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_it_is_replayed_with_eagers_results(recipe):
     assert_replays(recipe, 15, **ROUNDING)
+
+
+def test_a_layer_may_initialise_itself_from_its_data():
+    assert_agrees(initialised_from_data)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0), (2, 3)])
@@ -321,7 +325,7 @@ def test_a_returned_view_is_a_view():
 
         return call
 
-    assert_replays(make)
+    assert_agrees(make)
 
 
 def test_results_that_share_memory_share_their_history():
@@ -381,7 +385,7 @@ def test_a_view_cannot_be_detached_in_a_replay_either():
         compiled(refflow.ones(3)[1:])
 
 
-@pytest.mark.parametrize("bad", [range(4), range(5, 7)], ids=["in captures", "in replays"])
+@pytest.mark.parametrize("bad", [range(4), range(5, 7)], ids=["at first", "once optimised"])
 def test_an_error_that_the_code_catches_is_caught(bad):
     def lookup(table, index):
         try:

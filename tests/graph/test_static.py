@@ -192,3 +192,101 @@ def test_a_change_to_the_config_is_seen():
         graph(refflow.ones(4))
     graph.config.enable_amp(dtype=refflow.bfloat16)
     assert graph(refflow.ones(4))["y"][0].dtype is refflow.bfloat16
+
+
+class Calling(nn.Graph):
+    def __init__(self, function, model=None):
+        super().__init__()
+        self.function, self.model, self.builds = function, model, 0
+
+    def build(self, *args):
+        self.builds += 1
+        return self.function(*args)
+
+
+def test_build_runs_once_and_other_python_state_is_read_once():
+    factors = [2]
+    graph = Calling(lambda x: x * factors[0])
+    for x in refflow.randn(4, 3):
+        assert_close(graph(x), x * 2)
+        factors[0] += 1
+    assert graph.builds == 1
+
+
+CHANGES = {
+    "in place": lambda layers: layers[0].weight.detach().mul_(2),
+    "new data": lambda layers: setattr(layers[0].weight, "data", refflow.randn(4, 4)),
+    "other strides": lambda layers: setattr(layers[0].weight, "data", refflow.randn(4, 4).t()),
+    "new parameter": lambda layers: setattr(layers[0], "bias", nn.Parameter(refflow.randn(4))),
+    "tied": lambda layers: setattr(layers[1], "weight", layers[0].weight),
+    "through NumPy": lambda layers: layers[0].weight.detach().numpy().__imul__(3),
+    "new layer": lambda layers: layers.append(nn.Tanh()),
+    "tensor attribute": lambda layers: setattr(layers, "shift", refflow.randn(4)),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_graph_follows_its_modules(change):
+    layers = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    layers.shift = refflow.zeros(4)
+    graph = Calling(lambda x: layers(x) + layers.shift, layers)
+    for x in refflow.randn(4, 20, 4):
+        assert_close(graph(x), layers(x) + layers.shift, rtol=1e-4, atol=1e-4)
+        assert_close(graph(x), layers(x) + layers.shift, rtol=1e-4, atol=1e-4)
+        CHANGES[change](layers)
+
+
+def test_draws_buffers_constants_and_aliases_behave_as_in_eager_code():
+    def outcomes(wrap):
+        refflow.manual_seed(0)
+        norm, seen = nn.BatchNorm1d(3), refflow.zeros(3)
+
+        def function(x, y):
+            total = refflow.tensor([1.0, 2.0, 3.0])
+            total += norm(F.dropout(x)).sum(0)
+            seen.add_(total)
+            x += 1
+            return total, y * 2, x[1:]
+
+        call, found = wrap(function, norm), []
+        for number in range(6):
+            x = refflow.randn(4, 3)
+            found.append([each.detach() for each in call(x, x if number > 3 else x + 1)] + [x])
+        return found, seen, norm.state_dict()
+
+    assert_close(outcomes(Calling), outcomes(lambda function, _: refflow.no_grad()(function)))
+
+
+def test_a_lazy_module_is_initialised_only_once():
+    layer, x = nn.LazyLinear(2), refflow.ones(3, 4)
+    graph = Inference(layer)
+    first = graph(x)
+    for _ in range(3):
+        assert_close(graph(x), first)
+    assert "in0" in repr(graph)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = refflow.zeros(2)
+
+    def forward(self, x):
+        self.total = self.total + x
+        return self.total
+
+
+@pytest.mark.parametrize(
+    "make, words",
+    [
+        (lambda: lambda x: x * x.sum().item(), "reads a tensor's values.*test_static.py"),
+        (lambda: lambda x: x + refflow.manual_seed(0).initial_seed(), "seeds"),
+        (Remembering, "replaces a tensor"),
+    ],
+)
+def test_what_a_static_graph_cannot_repeat_runs_in_each_call_after_a_warning(make, words):
+    function, eager = make(), make()
+    graph = Calling(function, function if isinstance(function, nn.Module) else None)
+    with pytest.warns(refflow.graph.EagerWarning, match=words):
+        for x in refflow.arange(12.0).view(6, 2):
+            assert_close(graph(x), eager(x))

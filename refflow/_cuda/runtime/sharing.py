@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from refflow._cuda.runtime import ordering, residency
 from refflow._cuda.runtime.driver import gpu, gpu_of
+from refflow.core.dispatch.queues import before_host_access
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Storage
 
@@ -19,6 +20,7 @@ def stream_on(index: int) -> int:
 
 def lend(tensor: Tensor, stream: int | None) -> int:
     """Returns the tensor's address. `stream`, if given, waits until the values are ready."""
+    before_host_access(tensor._storage)
     address = residency.lend(tensor)
     if stream is not None:
         on = gpu_of(tensor.device)
@@ -55,4 +57,5 @@ def index_of(address: int) -> int:
 
 def note_use(tensor: Tensor, index: int, stream: int) -> None:
     """Prevents reuse of the tensor's memory until that stream has finished with it."""
+    before_host_access(tensor._storage)
     residency.to_read(tensor).buffer.note_use(gpu(index), stream)

@@ -40,16 +40,13 @@ class Listing:
             self._buffers.append(message.buffer[: message.length])
         self._messages = ffi.new("uintptr_t[]", [each.buffer_info()[0] for each in self._buffers])
 
-    def run(self, tensors: Sequence[Tensor], first: int) -> int:
-        """Runs the calls from `first` on.
-
-        Returns the index of one that C declined, or else their count.
-        """
-        used = [tensors[at] for at in self._slots]
-        # Holding the storages keeps them alive if another thread replaces a tensor's.
-        storages = [x._storage for x in used]
-        bases = [
-            (p.address or p.to_host()) + x._offset for p, x in zip(storages, used, strict=True)
-        ]
+    def run(self, tensors: list[Tensor], first: int) -> int:
+        """Runs the calls from `first` on. Returns their count, or the index of a declined one."""
+        storages, bases = [], []
+        for slot in self._slots:
+            tensor = tensors[slot]
+            storage = tensor._storage
+            storages.append(storage)  # Another thread may replace a tensor's storage while C runs.
+            bases.append((storage.address or storage.to_host()) + tensor._offset)
         stopped: int = lib.run_program(self._messages, first, len(self._buffers), bases)
         return stopped

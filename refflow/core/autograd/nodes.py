@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from refflow.core.autograd.hooks import Hooks, RemovableHandle
-from refflow.core.dispatch.capturing import refuse
 from refflow.core.tensor.metadata import TensorMeta, same_ints
 
 if TYPE_CHECKING:
@@ -88,7 +87,6 @@ class Node:
         return tuple(edge or (None, 0) for edge in self.inputs)
 
     def own_hooks(self) -> NodeHooks:
-        refuse("uses a backward hook, or retain_grad()")
         self.hooks = self.hooks or NodeHooks()
         return self.hooks
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from refflow.core.autograd.nodes import AccumulateGrad, Node
-from refflow.core.dispatch.capturing import CONSTANT, refuse
+from refflow.core.dispatch.queues import CONSTANT
 from refflow.core.state import current_thread, thread
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.base import alias_of, edge_of
@@ -63,7 +63,6 @@ class Packed(Saved):
     __slots__ = ("edge", "is_mask", "packed", "restore")
 
     def __init__(self, tensor: Tensor, output: int | None) -> None:
-        refuse("packs saved tensors, as checkpointing does")
         self.output = output
         self.edge = None if output is not None else edge_of(tensor)
         outer = thread.packers, thread.grad_enabled

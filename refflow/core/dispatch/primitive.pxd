@@ -8,6 +8,9 @@ from refflow.core.tensor.metadata cimport TensorMeta
 from refflow.core.dispatch.overlap cimport check_destination, check_writable
 from refflow.core.tensor.base cimport TensorBase, wrap
 
+cdef list open_queues
+cdef object BYPASS, RUN_NOW, TAKEN
+
 cdef class Primitive:
     cdef readonly object body, rounding, effect, name
     cdef readonly tuple operands, attribute_names, mutates, linear_in
@@ -15,10 +18,14 @@ cdef class Primitive:
     cdef readonly bint writes_part, elementwise, piecewise_linear, is_decomposition, is_view
     cdef public bint crosses_devices, only_allocates
 
-    @cython.locals(flat=list, modes=tuple, target=TensorBase, backend=Backend, outputs=list, at=Py_ssize_t)
+    @cython.locals(flat=list, modes=tuple, target=TensorBase, backend=Backend, outputs=list)
     cpdef list bind(self, tuple results, tuple operands, dict attributes)
     @cython.locals(mutated=list, tensor=TensorBase)
     cdef bint _launch(self, Backend backend, list outputs, tuple operands, dict attributes, bint has_modes)
+    @cython.locals(state=ThreadState, read=list, written=list)
+    cdef bint _offer_to_queues(self, Backend backend, list outputs, tuple operands, dict attributes, bint has_modes)
+    @cython.locals(at=Py_ssize_t)
+    cpdef bint run_kernel(self, Backend backend, list outputs, tuple operands, dict attributes, bint has_modes)
     cdef list _mutated(self, tuple operands)
     cdef list _decompose(self, tuple operands, dict attributes)
     @cython.locals(operand=TensorBase, is_recorded=bint)

@@ -17,6 +17,7 @@ from refflow.core.dispatch.call import Call, describe, flatten
 from refflow.core.dispatch.overlap import check_destination, check_writable, without_overlap
 from refflow.core.dispatch.primitive_modes import Launch, TransformMode, intercept
 from refflow.core.dispatch.properties import Effect as Effect, Rounding as Rounding
+from refflow.core.dispatch.queues import BYPASS, RUN_NOW, TAKEN, open_queues
 from refflow.core.state import current_thread, thread
 from refflow.core.tensor.base import TensorBase, wrap
 from refflow.core.tensor.metadata import TensorMeta
@@ -99,11 +100,6 @@ class Primitive:
             return self._decompose(operands, attributes)
 
         outputs = list(results)
-        for at in range(len(outputs)):
-            outputs[at] = backend.allocate(results[at])
-        if modes and thread.capture:
-            for output in outputs:
-                thread.capture.allocated(output._storage)
         if not self._launch(backend, outputs, operands, attributes, bool(modes)):
             return self._decompose(operands, attributes)
         if any_needs_grad(flat) and current_thread().grad_enabled:
@@ -118,9 +114,64 @@ class Primitive:
         attributes: dict[str, Any],
         has_modes: bool,
     ) -> bool:
-        """Fills the outputs. It returns False for a decomposition that has no kernel here."""
+        """Fills the outputs, and first allocates those that are only described by a `TensorMeta`.
+
+        Returns False for a decomposition for which the backend has no kernel.
+        """
         mutated = self._mutated(operands) if self.mutates else None
-        if not mutated and (_are_empty(outputs) or self.only_allocates):
+        if open_queues and current_thread().queue is not BYPASS:
+            is_done = self._offer_to_queues(backend, outputs, operands, attributes, has_modes)
+        else:
+            is_done = self.run_kernel(backend, outputs, operands, attributes, has_modes)
+        if mutated and is_done:
+            for tensor in mutated:
+                tensor._storage.writes += 1
+        return is_done
+
+    def _offer_to_queues(
+        self,
+        backend: Backend,
+        outputs: list[Any],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+        has_modes: bool,
+    ) -> bool:
+        """Lets this thread's queue take the call, or else runs it after what it depends on."""
+        state = current_thread()
+        own, read = state.queue, flatten(operands)
+        written: list[Any] = self._mutated(operands) if self.mutates else []
+        if isinstance(outputs[0], TensorBase):
+            written.append(outputs[0])
+        if own is None or len(open_queues) > 1:
+            for queue in tuple(open_queues):
+                if queue is not own:
+                    queue.before_kernel(read, written)
+        if own is not None:
+            answer = own.add(self, backend, outputs, operands, attributes, written)
+            if answer != RUN_NOW:
+                return bool(answer == TAKEN)
+            own.before_kernel(read, written)
+        try:
+            state.queue = BYPASS
+            return self.run_kernel(backend, outputs, operands, attributes, has_modes)
+        finally:
+            state.queue = own
+
+    def run_kernel(
+        self,
+        backend: Backend,
+        outputs: list[Any],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+        has_modes: bool,
+    ) -> bool:
+        """Does the work of `_launch` at once."""
+        for at in range(len(outputs)):
+            if type(outputs[at]) is TensorMeta:
+                outputs[at] = backend.allocate(outputs[at])
+        if (_are_empty(outputs) or self.only_allocates) and not (
+            self.mutates and self._mutated(operands)
+        ):
             return not self.is_decomposition
         if has_modes or not backend.run(self, outputs, operands, attributes):
             call = describe(self, outputs, operands, attributes)
@@ -129,9 +180,6 @@ class Primitive:
                 return False
             launch = Launch(call, backend, own or backend.fallback(call), own is not None)
             launch.run(outputs + flatten(operands))
-        if mutated:
-            for tensor in mutated:
-                tensor._storage.writes += 1
         return True
 
     def _mutated(self, operands: tuple[Any, ...]) -> list[Tensor]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from refflow._compiled.system import new_instance
-from refflow.core.dispatch.capturing import listener
 from refflow.core.tensor import devices, dtypes, metadata
 from refflow.core.tensor.metadata import Shape, Size, TensorMeta
 from refflow.core.tensor.storage import Counter, Storage, new_counter
@@ -163,8 +162,6 @@ class TensorBase:
             raise IndexError(f"{caller}(): dim {dim} is out of range for shape {shape}") from None
 
     def storage_offset(self) -> int:
-        if capture := listener():
-            capture.uses_offsets = True
         return self._offset // self.itemsize
 
     def is_contiguous(self, memory_format: metadata.memory_format | None = None) -> bool:

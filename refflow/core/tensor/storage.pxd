@@ -8,10 +8,15 @@ cdef class Counter:
 @cython.locals(counter=Counter)
 cpdef Counter new_counter()
 
+cdef long long _created
+cdef list open_queues
+
+cpdef long long next_serial()
+
 @cython.no_gc
 cdef class Storage:
     cdef object __weakref__
-    cdef public long long address, nbytes, loans, writes
+    cdef public long long address, nbytes, loans, writes, serial
     cdef public bint read_only
     cdef public object bytes, remote, mark, donor
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from refflow.core.dispatch.capturing import listener
+from refflow.core.dispatch.queues import before_host_access, open_queues
 
 Array = NDArray[Any] | Any  # NumPy returns a scalar where one would expect a 0-d array.
 
@@ -59,6 +59,14 @@ def new_counter() -> Counter:
     return counter
 
 
+_created = 0
+
+
+def next_serial() -> int:
+    """The `serial` that the next storage will get."""
+    return _created
+
+
 class Storage:
     """A buffer of bytes, which is on the host, on a GPU or on both."""
 
@@ -68,10 +76,11 @@ class Storage:
         "bytes",  # The same memory as an array of uint8, or None.
         "donor",  # After a resize, the storage whose memory this one took over.
         "loans",  # How many NumPy arrays share the memory, and may write to it unnoticed.
-        "mark",  # What a graph capture knows about this storage, or None.
+        "mark",  # `CONSTANT`, `EXPOSED`, None, or its `writes` when compiled code last read it.
         "nbytes",
         "read_only",
         "remote",  # The copy on a GPU, or None.
+        "serial",  # How many storages were created before it.
         "writes",  # Counts all writes, including those that version counters miss.
     )
     mark: Any
@@ -82,6 +91,8 @@ class Storage:
 
     def initialize(self, nbytes: int, bytes: Array | None, address: int) -> None:
         """Sets every field. An allocator calls this directly, which is faster than `__init__`."""
+        global _created
+        self.serial, _created = _created, _created + 1
         self.nbytes = nbytes
         self.bytes: Any = bytes
         self.address = address
@@ -92,6 +103,8 @@ class Storage:
 
     def to_host(self) -> int:
         """Makes the host's copy current, downloading it if necessary, and returns its address."""
+        if open_queues:
+            before_host_access(self)
         if not self.address:
             if self.remote is None:
                 raise NotImplementedError("a tensor on the meta device has no values")
@@ -109,6 +122,9 @@ class Storage:
 
     def adopt(self, donor: Storage) -> None:
         """Takes over the memory and the size of `donor`, which no tensor may use afterwards."""
+        if open_queues:
+            before_host_access(self)
+            before_host_access(donor)
         self.leave_host()
         self.donor = donor
         self.nbytes, self.bytes, self.address = donor.nbytes, donor.bytes, donor.address
@@ -119,8 +135,6 @@ class Storage:
         """Returns the bytes for immediate use. Unlike `lend`, it does not keep the
         storage alive.
         """
-        if capture := listener():
-            capture.looked_at(self)
         self.to_host()
         assert self.bytes is not None
         return self.bytes[: self.nbytes]
@@ -137,6 +151,7 @@ class Storage:
         return getattr(self.bytes, "base", None)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Storage:
+        before_host_access(self)
         if not (self.address or self.remote):
             return Storage(self.nbytes)
         return storage_of(self.host_bytes())

@@ -18,10 +18,10 @@ from refflow.core.autograd import view_history
 from refflow.core.autograd.hooks import Hooks, RemovableHandle
 from refflow.core.autograd.nodes import AccumulateGrad, Edge, Node
 from refflow.core.dispatch import function_modes
-from refflow.core.dispatch.capturing import listener, refuse
 from refflow.core.dispatch.function_modes import TENSOR_TYPES as TENSOR_TYPES
+from refflow.core.dispatch.queues import EXPOSED, before_host_access, open_queues
 from refflow.core.interop import arrays
-from refflow.core.state import get_default_dtype, is_grad_enabled, thread
+from refflow.core.state import get_default_dtype, is_grad_enabled
 from refflow.core.tensor import dtypes, metadata, scalars
 from refflow.core.tensor.base import TensorBase, constructed_by_ops, new_uninitialised, wrap as wrap
 from refflow.core.tensor.storage import Array, host_storage, new_counter
@@ -115,7 +115,8 @@ class Tensor(TensorBase, Methods):
         """
         if self.is_meta or not self.numel():
             return 0
-        refuse("asks for a tensor's address")
+        before_host_access(self._storage)
+        self._storage.mark = EXPOSED
         remote = self._storage.remote
         return self._offset + (
             remote.address if self.is_cuda and remote else self._storage.to_host()
@@ -131,7 +132,7 @@ class Tensor(TensorBase, Methods):
         meta, storage = self._meta, self._storage
         if meta.numel != 1:
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
-        is_plain = storage.address and not meta.neg and thread.capture is None
+        is_plain = storage.address and not meta.neg and not open_queues
         if is_plain and (read := scalars.READERS.get(meta.dtype)):
             return read(storage.bytes, self._offset)[0]
         if self.is_meta:
@@ -279,8 +280,6 @@ class Tensor(TensorBase, Methods):
 
     @property
     def grad_fn(self) -> Node | None:
-        if capture := listener():
-            capture.uses_lineage = True
         edge = self._current_edge()
         return None if edge is None or type(edge[0]) is AccumulateGrad else edge[0]
 
@@ -291,16 +290,12 @@ class Tensor(TensorBase, Methods):
     @property
     def grad(self) -> Tensor | None:
         """The gradient that `backward` has accumulated, for a leaf or after `retain_grad`."""
-        if capture := listener():
-            capture.uses_grads = True
         if self._grad is None and not self.is_leaf and not self.retains_grad:
             warnings.warn("only a leaf keeps its grad; call retain_grad() first", stacklevel=2)
         return self._grad
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
-        if capture := listener():
-            capture.uses_grads = True
         if grad is not None:
             if not isinstance(grad, Tensor):
                 raise TypeError(f"grad must be a tensor or None, not {type(grad).__name__}")
@@ -317,8 +312,6 @@ class Tensor(TensorBase, Methods):
         self.grad = None
 
     def _clear_grad(self, set_to_none: builtins.bool) -> None:
-        if capture := listener():
-            capture.uses_grads = True
         if set_to_none:
             self._grad = None
         elif self._grad is not None:
@@ -344,8 +337,6 @@ class Tensor(TensorBase, Methods):
         self._attach(edge)
 
     def detach_(self) -> Self:
-        if capture := listener():
-            capture.uses_lineage = True
         if self._base is not None:
             raise RuntimeError("detach_(): a view cannot be detached in place; use detach()")
         if self._edge:

@@ -7,7 +7,6 @@ view is taken of a gathered copy. Reads refresh the copy first, and writes are c
 from __future__ import annotations
 
 from refflow.autograd import enable_grad, set_grad_enabled
-from refflow.core.dispatch.capturing import listener, refuse
 from refflow.core.state import is_grad_enabled
 from refflow.core.tensor.devices import CPU
 from refflow.distributed.groups import internal_group
@@ -28,9 +27,6 @@ def refresh_view(shard: Shard) -> None:
     with enable_grad():  # Reading the values under `no_grad` must not cut the view's history.
         source, copied = origin.shards()
         refresh_view(source)
-        if (capture := listener()) and capture is origin.capture and not any(origin.changes()):
-            return
-        refuse("uses a view of a gathered global tensor that may have changed since")
         changes = tensor(origin.changes(), device=CPU)
         if len(world := Mesh.world().ranks) > 1:
             transfer(
@@ -53,7 +49,6 @@ def refresh_view(shard: Shard) -> None:
 def prepare_write(shard: Shard) -> None:
     """Refreshes a gathered copy before a write, because all of it is written back afterwards."""
     if shard.origin:
-        refuse("writes through a view of a gathered global tensor")
         refresh_view(shard)
 
 

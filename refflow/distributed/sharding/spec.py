@@ -7,7 +7,6 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from refflow.core.dispatch.capturing import listener
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 from refflow.distributed import job
@@ -142,7 +141,6 @@ class Origin:
     def __init__(self, source: Shard, copy: Shard) -> None:
         self._shards = source, copy
         self._aliases = source.local._alias(), copy.local._alias()
-        self.capture = listener()  # The graph capture during which the copy was made, if any.
         self.mark_current()
 
     def mark_current(self) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from refflow.autograd.function import Function
 from refflow.core.autograd.hooks import Hook
-from refflow.core.dispatch.capturing import refuse
 from refflow.core.messages import warn
 from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor
@@ -38,7 +37,6 @@ def _tapped(
     places = [i for i, x in enumerate(values) if isinstance(x, Tensor)]
     if not is_grad_enabled() or not any(values[i].requires_grad for i in places):
         return values
-    refuse("uses a module's backward hook")
     count = len(values)
 
     def relay(grads: Grads) -> list[Tensor | None]:

@@ -11,7 +11,6 @@ from importlib import import_module
 from typing import Any, Self
 
 from refflow.autograd import no_grad
-from refflow.core.dispatch.capturing import Turn, stays_in_python
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import Device
 from refflow.core.tensor.metadata import memory_format
@@ -100,7 +99,6 @@ class Module(Hooked, Stateful):
             parameter.requires_grad_(requires_grad)
         return self
 
-    @stays_in_python(Turn.WHERE_IT_IS_LATE)
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
             parameter._clear_grad(set_to_none)

@@ -11,7 +11,7 @@ import numpy as np
 
 from refflow._compiled.system import store_float
 from refflow.core.dispatch.backend import current_backend
-from refflow.core.dispatch.capturing import CONSTANT
+from refflow.core.dispatch.queues import CONSTANT
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes, scalars
 from refflow.core.tensor.base import TensorBase

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from refflow.core.dispatch.capturing import Turn, stays_in_python
 from refflow.core.dispatch.op import FUNCTION_TYPES
 from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
@@ -90,8 +89,6 @@ class LRScheduler:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "step" in vars(cls):
-            type.__setattr__(cls, "step", stays_in_python(Turn.ANYWHERE)(cls.step))
         if "get_lr" in vars(cls) and cls.__module__.startswith("refflow."):
             type.__setattr__(cls, "get_lr", _warning_outside_step(cls.get_lr))
 
@@ -108,7 +105,6 @@ class LRScheduler:
         """Returns the rates that the last step set."""
         return self._last_lr
 
-    @stays_in_python(Turn.ANYWHERE)
     def step(self, epoch: Any = None) -> None:
         """Advances to the next epoch, or jumps to the given one."""
         if self._step_count == 1 and not self.optimizer._opt_called:

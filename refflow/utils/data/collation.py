@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.backend import host_backend, using
+from refflow.core.dispatch.queues import open_queues
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import CPU, get_default_device
@@ -84,7 +85,7 @@ def _stack_tensors(batch: Sequence[Any]) -> Tensor:
         if type(x) is not Tensor or x._meta != meta:
             return stack(list(batch))
         storage, start = x._storage, x._offset
-        if storage.bytes is None or x.requires_grad:
+        if open_queues or storage.bytes is None or x.requires_grad:
             return stack(list(batch))
         spans.append(storage.bytes[start : start + size])
     if size >= _LARGE_SAMPLE and allocate is allocate_on_host and get_num_threads() > 1:

@@ -1,0 +1,1 @@
+"""Runs graphs: as one call of C, as CUDA Graphs, or node by node."""
