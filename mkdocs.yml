@@ -49,6 +49,7 @@ nav:
       - guide/convolution.md
       - guide/cuda.md
       - guide/graphs.md
+      - guide/modes.md
   - The framework:
       - ops/index.md
       - dtypes.md

@@ -1,6 +1,6 @@
 """Automatic differentiation: the backward pass over the graph that ops record."""
 
-from refflow.autograd import functional, graph
+from refflow.autograd import forward_ad, functional, graph
 from refflow.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from refflow.autograd.engine import backward, grad
 from refflow.autograd.function import Function, FunctionCtx
@@ -16,6 +16,7 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "forward_ad",
     "functional",
     "grad",
     "gradcheck",

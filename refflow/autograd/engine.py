@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from refflow.autograd.anomaly import checked_backward
@@ -25,7 +26,6 @@ from refflow.core.tensor import Tensor
 from refflow.ops.creation.factories import zeros_like
 from refflow.ops.rules.operands import constant
 from refflow.ops.rules.result_meta import dense_like
-from refflow.ops.shape.joining import stack
 
 Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
@@ -133,12 +133,20 @@ def _batched(
     allow_unused: bool | None,
     materialize: bool,
 ) -> tuple[Any, ...]:
-    """Runs one backward pass for each row of the given gradients, and stacks the results."""
+    """Maps one backward pass over the first dim of the given gradients."""
+    from refflow.transforms.vmap import vmap
+
     outputs, inputs = _as_list("grad", "outputs", outputs), _as_list("grad", "inputs", inputs)
     options = True, create_graph, True, allow_unused, False, materialize
-    rows = zip(*_as_list("grad", "grad_outputs", batches), strict=True)
-    found = [grad(outputs, inputs, row, *options) for row in rows]
-    return tuple(None if each[0] is None else stack(each) for each in zip(*found, strict=True))
+    used: dict[int, Tensor] = vmap(partial(_used_gradients, outputs, inputs, options))(
+        _as_list("grad", "grad_outputs", batches)
+    )
+    return tuple([used.get(position) for position in range(len(inputs))])
+
+
+def _used_gradients(outputs: Any, inputs: Any, options: Any, row: Any) -> dict[int, Tensor]:
+    found = grad(outputs, inputs, row, *options)
+    return {position: x for position, x in enumerate(found) if x is not None}
 
 
 def _as_list(caller: str, name: str, given: Any) -> list[Any]:

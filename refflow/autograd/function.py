@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from refflow.autograd.grad_mode import no_grad
 from refflow.core.autograd import view_history
 from refflow.core.autograd.nodes import Edge, Node, unbroadcast
 from refflow.core.autograd.saved import Saved, save
-from refflow.core.dispatch.function_modes import call_overridable
-from refflow.core.state import is_grad_enabled
+from refflow.core.dispatch.function_modes import call_overridable, without_last
+from refflow.core.dispatch.primitive_modes import function_transforms
+from refflow.core.state import is_grad_enabled, thread
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta
 from refflow.ops.creation.factories import zeros
@@ -36,6 +38,10 @@ class FunctionCtx(Node):
         self._dirty: Sequence[Tensor] = ()
         self._constant: Sequence[Tensor] = ()
         self._materializes = True
+        self._constant_outputs: set[int] = set()
+        self._for_forward: Sequence[Tensor | None] = ()
+        self._pending_jvps = 0  # The levels of forward mode that have yet to call `jvp`.
+        self._lent: Sequence[Tensor | None] | None = None
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Saves tensors for `backward`, which reads them from `saved_tensors`."""
@@ -44,8 +50,23 @@ class FunctionCtx(Node):
                 raise TypeError(f"save_for_backward(): argument {position} is {type(x).__name__}")
         self._to_save = tensors
 
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Saves tensors for `jvp`, which reads them from `saved_tensors`."""
+        self._for_forward = tensors
+
+    @contextmanager
+    def _lending(self, tensors: Sequence[Tensor | None]) -> Iterator[None]:
+        """Makes these the `saved_tensors` inside the block."""
+        outer, self._lent = self._lent, tensors
+        try:
+            yield
+        finally:
+            self._lent = outer
+
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        if self._lent is not None:
+            return tuple(self._lent)
         if self._saved is None:
             raise self.released()
         return tuple(saved and saved.unpack(self) for saved in self._saved)
@@ -112,6 +133,11 @@ class FunctionCtx(Node):
             raise RuntimeError(f"{what} a gradient of shape {tuple(grad.shape)}, not {meta.shape}")
         return unbroadcast(grad, meta)
 
+    def _connected(self, args: Sequence[Any], returned: Any) -> Any:
+        if isinstance(returned, tuple):
+            return tuple(self._record(args, returned))
+        return self._record(args, [returned])[0]
+
     def _record(self, args: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """Attaches the outputs of `forward` to this node, and saves the requested tensors."""
         dirty, constant = ({id(x) for x in each} for each in (self._dirty, self._constant))
@@ -137,6 +163,8 @@ class FunctionCtx(Node):
                 made_here[id(x)] = position
         if any(self.inputs):
             self._saved = [_save(x, made_here.get(id(x))) for x in self._to_save]
+        self._constant_outputs = {at for at, x in enumerate(results) if id(x) in constant}
+        self._for_forward = (self._for_forward or self._to_save) if self._pending_jvps else ()
         self._to_save = self._dirty = self._constant = ()
         return connected
 
@@ -173,6 +201,8 @@ class Function:
     and returns a gradient or None for each argument.
     """
 
+    generate_vmap_rule = False  # The rule is generated whenever `vmap` is not overridden.
+
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("a Function must define forward")
@@ -185,6 +215,19 @@ class Function:
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise NotImplementedError("a Function must define backward to be differentiated")
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        """Maps the inputs' tangents to the outputs'. By default it is derived from `backward`."""
+        raise NotImplementedError("this Function has no jvp")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        """Returns the outputs for a whole batch, and their batch dims.
+
+        By default `forward`, `backward` and `jvp` are themselves mapped over the batch.
+        """
+        raise NotImplementedError("this Function has no vmap rule")
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         is_split = cls.setup_context is not Function.setup_context
@@ -196,23 +239,38 @@ class Function:
         return call_overridable(run_function, args, (cls, args, kwargs))
 
 
+NewCtx = Callable[[type[Function], Sequence[Any]], FunctionCtx]
+
+
 def run_function(
     function: type[Function],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    ctx_class: type[FunctionCtx] = FunctionCtx,
+    new_ctx: NewCtx = FunctionCtx,
 ) -> Any:
-    """Runs `forward`, and records the call with a node of `ctx_class`."""
-    ctx = ctx_class(function, args)
+    """Runs `forward`, and records the call with a node from `new_ctx`."""
+    stack = thread.primitive_modes
+    for mode in function_transforms() if stack else ():
+        if mode.involves(args):
+            from refflow.autograd.function_transforms import run_transformed
+
+            try:
+                thread.primitive_modes = without_last(stack, mode)
+                return run_transformed(mode, function, args, kwargs, new_ctx)
+            finally:
+                thread.primitive_modes = stack
+    ctx = new_ctx(function, args)
+    return ctx._connected(args, run_forward(ctx, args, kwargs))
+
+
+def run_forward(ctx: FunctionCtx, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function = ctx._function
     with no_grad():
         if function.setup_context is Function.setup_context:
-            returned = function.forward(ctx, *args, **kwargs)
-        else:
-            returned = function.forward(*args, **kwargs)
-            function.setup_context(ctx, args, returned)
-    if isinstance(returned, tuple):
-        return tuple(ctx._record(args, returned))
-    return ctx._record(args, [returned])[0]
+            return function.forward(ctx, *args, **kwargs)
+        returned = function.forward(*args, **kwargs)
+        function.setup_context(ctx, args, returned)
+        return returned
 
 
 class _Undifferentiable(Function):

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refflow.autograd.engine import grad
+from refflow.autograd.forward_mode import ForwardMode
 from refflow.autograd.function import FunctionCtx
 from refflow.core.autograd.nodes import Node
 from refflow.core.random import Generator
@@ -18,6 +20,7 @@ from refflow.ops.creation.factories import ones_like, zeros_like
 from refflow.ops.creation.from_data import tensor
 from refflow.ops.random.uniform_and_normal import rand_like
 from refflow.ops.shape.joining import stack
+from refflow.transforms.vmap import vmap
 
 
 class GradcheckError(RuntimeError):
@@ -45,6 +48,7 @@ def gradcheck(
     check_undefined_grad: bool = True,
     check_grad_dtypes: bool = False,
     check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
     check_forward_ad: bool = False,
     check_backward_ad: bool = True,
     fast_mode: bool = False,
@@ -59,12 +63,15 @@ def gradcheck(
     - `check_undefined_grad` checks that `backward` accepts None in place of a gradient of zeros.
     - `check_grad_dtypes` checks that each gradient has the dtype of its input.
     - `check_batched_grad` checks that `is_grads_batched` agrees with separate passes.
+    - `check_forward_ad` checks forward mode too, and `check_batched_forward_grad` under `vmap`.
     - `masked` only concerns sparse inputs, which are not supported.
     """
-    if check_forward_ad:
-        raise NotImplementedError("gradcheck(): check_forward_ad needs forward-mode autograd")
-    if not check_backward_ad:
-        raise AssertionError("gradcheck(): check_backward_ad=False leaves nothing to check")
+    if not (check_backward_ad or check_forward_ad):
+        raise AssertionError("gradcheck(): one of check_backward_ad and check_forward_ad is needed")
+    if (check_batched_grad and not check_backward_ad) or (
+        check_batched_forward_grad and not check_forward_ad
+    ):
+        raise AssertionError("gradcheck(): a batched check needs the check of its own mode too")
     args = _as_tuple(inputs)
     varied = {i: x for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad}
     if not varied:
@@ -82,7 +89,15 @@ def gradcheck(
                 warnings.warn(f"gradcheck(): input {position} is only {x.dtype.name}", stacklevel=2)
             if x._meta.is_expanded:
                 raise RuntimeError(f"gradcheck(): input {position} is expanded; clone it")
-            compare(position, x, evaluate, eps, _Tolerances(atol, rtol, nondet_tol))
+            tolerances = _Tolerances(atol, rtol, nondet_tol)
+            if check_forward_ad:
+                push = partial(_tangents, func, args, position)
+                _compare_tangents(position, x, evaluate, push, eps, tolerances, fast_mode)
+                if check_batched_forward_grad:
+                    _check_batched_tangents(position, x, push)
+            if not check_backward_ad:
+                continue
+            compare(position, x, evaluate, eps, tolerances)
             for _, y, which in _outputs(position, evaluate):
                 for check in checks if y.requires_grad else ():
                     check(x, y, which)
@@ -108,10 +123,7 @@ def gradgradcheck(
     `grad_outputs` are random by default, and `gen_non_contig_grad_outputs` makes them
     non-contiguous.
     """
-    if check_fwd_over_rev:
-        raise NotImplementedError("gradgradcheck(): check_fwd_over_rev needs forward-mode autograd")
-    if not check_rev_over_rev:
-        raise AssertionError("gradgradcheck(): check_rev_over_rev=False leaves nothing to check")
+    options |= {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev}
     args = _as_tuple(inputs)
     if grad_outputs is None:
         source = Generator().manual_seed(0)
@@ -275,3 +287,50 @@ def _check_batched_grad(x: Tensor, y: Tensor, which: str) -> None:
             _reals(found), _reals(alone)
         ):
             raise GradcheckError(f"a batch of gradients differs from single ones for {which}")
+
+
+Push = Callable[[Tensor], list[Tensor]]
+
+
+def _tangents(
+    func: Callable[..., Any], args: tuple[Any, ...], position: int, direction: Tensor
+) -> list[Tensor]:
+    """Returns the tangent of each output, given that of one input."""
+    mode, varied = ForwardMode(), args[position]
+    try:
+        dual = mode.with_tangent(varied, direction)
+        with mode:
+            outputs = _inexact(func(*[dual if x is varied else x for x in args]))
+        found = [mode.tangent(y) for y in outputs]
+    finally:
+        mode.close()
+    return [zeros_like(y) if t is None else t for y, t in zip(outputs, found, strict=True)]
+
+
+def _compare_tangents(
+    position: int,
+    x: Tensor,
+    evaluate: Evaluate,
+    push: Push,
+    eps: float,
+    tolerances: _Tolerances,
+    fast_mode: bool,
+) -> None:
+    size = _reals(x).size
+    directions = np.random.default_rng(0).normal(size=(1, size)) if fast_mode else np.eye(size)
+    checked = {index: which for index, _, which in _outputs(position, evaluate)}
+    for direction in directions:
+        tangents = push(_from_reals(direction, x))
+        for index, expected in enumerate(_numerical(x, evaluate, direction, eps)):
+            found = _reals(tangents[index])
+            is_close = np.allclose(found, expected, tolerances.relative, tolerances.absolute)
+            if index in checked and not is_close:
+                raise _mismatch(f"{checked[index]}, computed with forward mode", expected, found)
+
+
+def _check_batched_tangents(position: int, x: Tensor, push: Push) -> None:
+    source = Generator(x.device).manual_seed(0)
+    directions = [rand_like(x, generator=source) for _ in range(2)]
+    for together, *alone in zip(vmap(push)(stack(directions)), *map(push, directions), strict=True):
+        if not np.allclose(_reals(together), _reals(stack(alone))):
+            raise GradcheckError(f"a batch of tangents differs from single ones, input {position}")

@@ -9,8 +9,10 @@ import typer
 from rich.console import Console
 from rich.syntax import Syntax
 
+from refflow.autograd import forward_mode
 from refflow.oracle import CannotCheckError
 from refflow.oracle.reports import explanation
+from refflow.transforms import batching
 
 
 def explain(
@@ -42,6 +44,8 @@ def explain(
     for part in found.parts:
         for each in (*part.gradients, part.body):
             section(each.place, each.text, "python")
+        rules = batching.describe(part.primitive), forward_mode.describe(part.primitive)
+        section(f"Transforms of {part.primitive.name}", "vmap: {}\nforward mode: {}".format(*rules))
         if cuda:
             text = explanation.cuda_source(part) or "// There is no kernel."
             section(f"CUDA for {part.primitive.name}", text, "cuda")

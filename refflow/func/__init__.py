@@ -1,8 +1,17 @@
-"""Transforms of functions, which compose. They run eagerly: `vmap` is a loop."""
+"""Transforms of functions, which compose: `vmap`, and derivatives in both modes."""
 
-from refflow.func.derivatives import grad, grad_and_value, hessian, jacfwd, jacrev, jvp, vjp
-from refflow.func.mapping import vmap
+from refflow.func.derivatives import (
+    grad,
+    grad_and_value,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    linearize,
+    vjp,
+)
 from refflow.func.modules import functional_call, stack_module_state
+from refflow.transforms.vmap import vmap
 
 __all__ = [
     "functional_call",
@@ -12,6 +21,7 @@ __all__ = [
     "jacfwd",
     "jacrev",
     "jvp",
+    "linearize",
     "stack_module_state",
     "vjp",
     "vmap",

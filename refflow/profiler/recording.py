@@ -13,8 +13,7 @@ from time import perf_counter
 from typing import Self
 
 from refflow import cuda
-from refflow.core.dispatch.primitive_modes import KernelMode, Launch
-from refflow.core.state import thread
+from refflow.core.dispatch.primitive_modes import KernelMode, Launch, region
 from refflow.core.tensor import Tensor
 from refflow.profiler.events import Event, EventList
 
@@ -78,6 +77,14 @@ class _Recorder(KernelMode):
         finally:
             self.end()
 
+    @contextmanager
+    def region(self, name: str) -> Iterator[None]:
+        self.begin(Event(name))
+        try:
+            yield
+        finally:
+            self.end()
+
     def begin(self, event: Event) -> None:
         self.events.append(event)
         self.open.append(event)
@@ -94,11 +101,7 @@ class _Recorder(KernelMode):
 @contextmanager
 def record_function(name: str, args: str | None = None) -> Iterator[None]:
     """Gives a block or a function its own row. Its self time is the time outside kernels."""
-    with ExitStack() as stack:
-        for mode in thread.primitive_modes:
-            if isinstance(mode, _Recorder):
-                mode.begin(Event(name))
-                stack.callback(mode.end)
+    with region(name):
         yield
 
 

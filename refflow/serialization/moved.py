@@ -15,6 +15,7 @@ from typing import Any
 
 # For each old module, the modules that now have its names. All paths leave out "refflow.".
 MOVED = {
+    "func.mapping": "transforms.vmap",
     "core.backend": "core.dispatch.backend",
     "core.copying": "core.tensor.pickling",
     "core.devices": "core.tensor.devices",

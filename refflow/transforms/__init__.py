@@ -1,1 +1,1 @@
-"""Modes that change what ops compute."""
+"""Modes that change what ops compute: autocast and `vmap`."""

@@ -85,13 +85,20 @@ def test_gradgradcheck_gives_gradients_with_gaps_when_asked():
     assert strides == {(4, 2)}
 
 
-def test_checks_of_forward_mode_are_refused():
+@pytest.mark.parametrize("fast_mode", [False, True])
+def test_a_wrong_forward_rule_is_caught(fast_mode):
+    class Doubling(refflow.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(lambda ctx, grad: 2 * grad)
+        jvp = staticmethod(lambda ctx, tangent: 3 * tangent)
+
     (x,) = drawn([(2,)], refflow.float64)
-    assert gradcheck(refflow.exp, x, check_forward_ad=False, check_batched_grad=True)
-    with pytest.raises(NotImplementedError, match="check_forward_ad"):
-        gradcheck(refflow.exp, x, check_forward_ad=True)
-    with pytest.raises(NotImplementedError, match="check_fwd_over_rev"):
-        gradgradcheck(refflow.exp, x, check_fwd_over_rev=True)
+    forward = {"check_forward_ad": True, "check_batched_forward_grad": True, "fast_mode": fast_mode}
+    assert gradcheck(refflow.exp, x, check_batched_grad=True, **forward)
+    assert gradcheck(Doubling.apply, x)
+    with pytest.raises(refflow.autograd.GradcheckError, match="forward mode"):
+        gradcheck(Doubling.apply, x, **forward)
+    assert gradgradcheck(refflow.exp, x, check_fwd_over_rev=True)
 
 
 def written_through_views(x, y):

@@ -58,3 +58,9 @@ def test_any_spelling_finds_its_op(name, op):
 def test_an_unknown_name_suggests_near_ones():
     result = explain("sofmax")
     assert result.exit_code == 2 and "softmax" in result.output
+
+
+def test_the_batching_and_forward_rules_are_shown():
+    text = explain("sum").output
+    assert "vmap: one call with its dims shifted" in text
+    assert "forward mode: the primitive itself on the tangents" in text

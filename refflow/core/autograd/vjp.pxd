@@ -26,6 +26,9 @@ cdef class VJPRules:
     cdef readonly VJPRule for_all
     cdef readonly list by_position
 
+    @cython.locals(for_all=VJPRule, rule=VJPRule, position=Py_ssize_t, first=Py_ssize_t, count=Py_ssize_t)
+    cpdef list apply(self, Call call, list grads, list operands, list results, needed)
+
 @cython.final
 cdef class CallNode(Node):
     cdef readonly Call call
@@ -41,8 +44,6 @@ cdef class CallNode(Node):
     cpdef int save_results(self, list results) except -1
     @cython.locals(call=Call, at=Py_ssize_t, saved=Saved, found=list, is_piecewise=bint)
     cpdef list backward(self, list grads, needed)
-    @cython.locals(call=Call, for_all=VJPRule, rule=VJPRule, position=Py_ssize_t, first=Py_ssize_t, count=Py_ssize_t)
-    cdef list _apply_rules(self, list grads, list operands, list results, needed)
 
 @cython.locals(outputs=Py_ssize_t, at=Py_ssize_t, saves=cython.longlong, is_connected=bint, rule=VJPRule, operand=TensorBase, node=CallNode)
 cpdef CallNode new_node(Call call, VJPRules rules, list operands)

@@ -117,6 +117,36 @@ class VJPRules:
     def covers(self, operand: str) -> bool:
         return operand in self.functions or self.for_all is not None
 
+    def apply(
+        self,
+        call: Call,
+        grads: list[Any],
+        operands: list[Any],
+        results: list[Any],
+        needed: Sequence[bool],
+    ) -> list[Any]:
+        """Returns the gradient of each flat operand, or None."""
+        for_all = self.for_all
+        of_all = None if for_all is None else for_all.apply(call, grads, operands, results, needed)
+        found: list[Any] = []
+        for position in range(len(call.operands)):
+            meta, first = call.operands[position], len(found)
+            if meta is None:
+                continue
+            count = len(meta) if type(meta) is tuple else 1
+            if of_all is not None:
+                grad = of_all[position]
+            elif needed[first] if count == 1 else any(needed[first : first + count]):
+                rule = self.by_position[position]
+                grad = rule.apply(call, grads, operands, results, needed)
+            else:
+                grad = None
+            if type(meta) is tuple:
+                found += [None] * count if grad is None else grad
+            else:
+                found.append(grad)
+        return found
+
 
 class CallNode(Node):
     """The backward node of one call of a primitive."""
@@ -164,7 +194,7 @@ class CallNode(Node):
                 raise self.released()
             tensors = [None if saved is None else saved.unpack(self) for saved in self.saved]
             operands, results = call.group(tensors), tensors[len(self.inputs) :]
-        found = self._apply_rules(grads, operands, results, needed)
+        found = self.rules.apply(call, grads, operands, results, needed)
         metas = flatten(call.operands)
         is_piecewise = call.primitive.piecewise_linear and current_thread().grad_enabled
         for at in range(len(found)):
@@ -174,31 +204,6 @@ class CallNode(Node):
                 found[at] = unbroadcast(found[at], metas[at])
                 if is_piecewise:
                     found[at] = constant_in(found[at], self.inputs, metas)
-        return found
-
-    def _apply_rules(
-        self, grads: list[Any], operands: list[Any], results: list[Any], needed: Sequence[bool]
-    ) -> list[Any]:
-        """Returns the gradient of each flat operand, or None."""
-        call, for_all = self.call, self.rules.for_all
-        of_all = None if for_all is None else for_all.apply(call, grads, operands, results, needed)
-        found: list[Any] = []
-        for position in range(len(call.operands)):
-            meta, first = call.operands[position], len(found)
-            if meta is None:
-                continue
-            count = len(meta) if type(meta) is tuple else 1
-            if of_all is not None:
-                grad = of_all[position]
-            elif needed[first] if count == 1 else any(needed[first : first + count]):
-                rule = self.rules.by_position[position]
-                grad = rule.apply(call, grads, operands, results, needed)
-            else:
-                grad = None
-            if type(meta) is tuple:
-                found += [None] * count if grad is None else grad
-            else:
-                found.append(grad)
         return found
 
 

@@ -19,6 +19,7 @@ from refflow.core.dispatch import outputs
 from refflow.core.dispatch.arguments import Parameters
 from refflow.core.dispatch.function_modes import call_mode, call_overloads, overloaded_args
 from refflow.core.dispatch.outputs import Out as Out
+from refflow.core.dispatch.primitive_modes import function_transforms
 from refflow.core.state import current_thread
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.base import TensorBase
@@ -146,8 +147,9 @@ class Op:
             if result is target:
                 return target
         else:
-            if current_thread().grad_enabled and any(
-                [x.requires_grad for x in tensors_in((args, kwargs))]
+            if current_thread().grad_enabled and (
+                any([x.requires_grad for x in tensors_in((args, kwargs))])
+                or (current_thread().primitive_modes and function_transforms())
             ):
                 # The body may save its input, so it gets a copy that will not be overwritten.
                 args = (view_history.before_write(target).clone(), *args[1:])

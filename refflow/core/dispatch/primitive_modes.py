@@ -8,7 +8,7 @@ already allocated. The profiler and the oracle's exact arithmetic work this way.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from refflow.core.dispatch.function_modes import without_last
@@ -30,6 +30,10 @@ class PrimitiveMode:
     def __exit__(self, *error: object) -> None:
         thread.primitive_modes = without_last(thread.primitive_modes, self)
 
+    def region(self, name: str) -> AbstractContextManager[None]:
+        """Returns a context that surrounds a named group of calls, for a mode that reports them."""
+        return nullcontext()
+
 
 class TransformMode(PrimitiveMode):
     def bind(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
@@ -38,6 +42,23 @@ class TransformMode(PrimitiveMode):
         The operands come flat. `call.bind(operands, out)` passes the call on.
         """
         raise NotImplementedError
+
+
+class FunctionTransform(TransformMode):
+    """A transform that also takes over custom `Function`s: `vmap` or forward mode."""
+
+    def involves(self, args: Sequence[Any]) -> bool:
+        """Whether any of these values is a tensor that this mode tracks."""
+        raise NotImplementedError
+
+    def all_samples(self, x: Tensor) -> Tensor:
+        """Returns a tensor outside this mode that holds every value that `x` stands for."""
+        return x
+
+
+def function_transforms() -> list[FunctionTransform]:
+    """Returns the active levels of `vmap` and forward mode, starting with the innermost."""
+    return [x for x in reversed(thread.primitive_modes) if isinstance(x, FunctionTransform)]
 
 
 class Launch(NamedTuple):
@@ -71,6 +92,15 @@ def intercept(kind: type[PrimitiveMode], method: str, *args: Any) -> tuple[bool,
             finally:
                 thread.primitive_modes = stack
     return False, None
+
+
+@contextmanager
+def region(name: str) -> Iterator[None]:
+    """Tells every active mode that the calls inside the block belong together."""
+    with ExitStack() as stack:
+        for mode in thread.primitive_modes:
+            stack.enter_context(mode.region(name))
+        yield
 
 
 @contextmanager

@@ -3,6 +3,7 @@ cimport cython
 @cython.final
 @cython.freelist(32)
 cdef class Counter:
+    cdef object __weakref__
     cdef public long long version
 
 @cython.locals(counter=Counter)

@@ -48,7 +48,7 @@ class Counter:
     Views share it.
     """
 
-    __slots__ = ("version",)
+    __slots__ = ("__weakref__", "version")
 
     version: int
 

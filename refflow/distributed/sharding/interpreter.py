@@ -12,13 +12,14 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import CPU
 from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.core.trees import replace_tensors, tensors_in
-from refflow.distributed.sharding import local_compute, rules
+from refflow.distributed.sharding import local_compute
 from refflow.distributed.sharding.gathered_views import prepare_write, write, write_back
 from refflow.distributed.sharding.propagation import select_strategy
 from refflow.distributed.sharding.redistribution import redistribute_shard
 from refflow.distributed.sharding.spec import BROADCAST, Mesh, NdSbp, Shard, ShardingSpec
 from refflow.distributed.sharding.tracing import Trace, trace
 from refflow.ops.nn.losses import classification
+from refflow.transforms import signatures
 
 
 def trace_on_shards(
@@ -113,7 +114,9 @@ def _decomposition(call: Call) -> Callable[..., Any] | None:
         return _mean_nll
     if call.primitive.rounding is Rounding.SUM and _is_narrow_on_cpu(call.results[0]):
         return _in_float32(call)
-    is_opaque = isinstance(call.primitive, Decomposition) and not rules.has_rule(call.primitive)
+    is_opaque = isinstance(call.primitive, Decomposition) and not signatures.has_rule(
+        call.primitive
+    )
     return call.primitive.body if is_opaque else None
 
 

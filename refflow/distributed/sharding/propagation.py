@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from refflow.core.dispatch.call import Call
 from refflow.core.tensor.metadata import TensorMeta
-from refflow.distributed.sharding import rules
 from refflow.distributed.sharding.spec import (
     BROADCAST,
     BROADCAST_PARTIAL_GRAD,
@@ -18,6 +17,7 @@ from refflow.distributed.sharding.spec import (
     NdSbp,
     ShardingSpec,
 )
+from refflow.transforms.signatures import signatures
 
 _strategies: dict[Hashable, Strategy] = {}
 _MAX_STRATEGIES = 4096  # Each takes about a kilobyte.
@@ -52,7 +52,7 @@ def _cheapest(
 ) -> Strategy:
     options: list[list[AxisSbp]] = [[BROADCAST] * len(call.metas)]
     if all(meta.numel for meta in call.metas):
-        options += [[*operands, *results] for operands, results in rules.signatures(call)]
+        options += [[*operands, *results] for operands, results in signatures(call)]
     metas = [*call.inputs, *call.results]
     chosen: list[list[AxisSbp]] = []
     for axis, size in enumerate(mesh.shape):

@@ -13,19 +13,15 @@ from refflow.distributed import job
 from refflow.distributed.chunks import chunk_bounds
 from refflow.distributed.groups import ProcessGroup, internal_group
 from refflow.distributed.job import get_rank
-
-AxisSbp = int | str
-"""The sbp along one mesh axis: either the dim that is split, or one of the names below."""
+from refflow.transforms.signatures import (
+    BROADCAST as BROADCAST,
+    BROADCAST_PARTIAL_GRAD as BROADCAST_PARTIAL_GRAD,
+    PARTIAL_SUM as PARTIAL_SUM,
+    AxisSbp as AxisSbp,
+)
 
 NdSbp = tuple[AxisSbp, ...]
 """One sbp for each axis of a mesh."""
-
-BROADCAST, PARTIAL_SUM = "broadcast", "partial_sum"
-BROADCAST_PARTIAL_GRAD = "broadcast_partial_grad"
-"""Broadcast values whose gradient is a partial sum.
-
-Each rank uses them for a different part of the work, as with the weights in data parallelism.
-"""
 
 _SBP_OF_GRADIENT: dict[AxisSbp, AxisSbp] = {
     PARTIAL_SUM: BROADCAST_PARTIAL_GRAD,

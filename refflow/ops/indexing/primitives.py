@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
+from refflow.ops.creation.ranges import arange
+from refflow.ops.rules.batching import ALONG_DIMS, batching_rule, for_each_sample, with_rank
 from refflow.ops.rules.dims import at_least_1d, broadcast_all, out_of_bounds, wrap_dim
 from refflow.ops.rules.operands import same_dtype, to_dtype
 from refflow.ops.rules.result_meta import contiguous_like, dense_like, destination
@@ -74,7 +77,7 @@ def _gather_gradient(grad: Tensor, x_meta: TensorMeta, index: Tensor, dim: int) 
     )
 
 
-@primitive(Rounding.EXACT, x=_gather_gradient)
+@primitive(Rounding.EXACT, linear_in=["x"], x=_gather_gradient)
 def gather_along(x: Array, index: Array, *, dim: int) -> Array:
     return x[index_along(index, dim, x.shape[dim])]
 
@@ -133,6 +136,9 @@ def scatter_product(x: Array, index: Array, src: Array, *, dim: int) -> Array:
     return x
 
 
+ALONG_DIMS.update([gather_along, scatter_product])
+
+
 # These primitives have one index for each slice. `indices` broadcast together, and address
 # consecutive dims from `first`.
 
@@ -152,7 +158,7 @@ def _index_read_gradient(
     )
 
 
-@primitive(Rounding.EXACT, x=_index_read_gradient)
+@primitive(Rounding.EXACT, linear_in=["x"], x=_index_read_gradient)
 def index_read(x: Array, indices: list[Array], *, first: int, wraps: bool) -> Array:
     return x[_key(x, indices, first, wraps)]
 
@@ -176,18 +182,69 @@ def _untouched_gradient(grad: Tensor, indices: list[Tensor], first: int, wraps: 
     )
 
 
-@primitive(Rounding.EXACT, writes_part=True, x=_untouched_gradient, values=_values_gradient)
+@primitive(
+    Rounding.EXACT,
+    linear_in=[("x", "values")],
+    writes_part=True,
+    x=_untouched_gradient,
+    values=_values_gradient,
+)
 def index_write(x: Array, indices: list[Array], values: Array, *, first: int, wraps: bool) -> Array:
     x[_key(x, indices, first, wraps)] = values
     return x
 
 
-@primitive(Rounding.SUM, writes_part=True, x=lambda grad: grad, values=_values_gradient)
+@primitive(
+    Rounding.SUM,
+    linear_in=[("x", "values")],
+    writes_part=True,
+    x=lambda grad: grad,
+    values=_values_gradient,
+)
 def index_accumulate(
     x: Array, indices: list[Array], values: Array, *, first: int, wraps: bool
 ) -> Array:
     np.add.at(x, _key(x, indices, first, wraps), values)
     return x
+
+
+def _index_of_each_sample(indices: list[Tensor], size: int) -> list[Tensor]:
+    """Aligns batched indices, and puts one before them that selects each index's own sample."""
+    rank = max(index.ndim for index in indices)
+    samples = arange(size, device=indices[0].device)
+    return [with_rank(index, rank) for index in (samples, *indices)]
+
+
+@batching_rule(index_read)
+def _batched_read(
+    result: TensorMeta, x: Tensor, indices: list[Tensor], first: int, wraps: bool
+) -> Tensor:
+    if all(len(index) == 1 for index in indices):
+        return index_read(result, x, [index[0] for index in indices], first=first + 1, wraps=wraps)
+    indices = _index_of_each_sample(indices, len(x))
+    x, indices = (x[0], indices[1:]) if len(x) == 1 else (x.movedim(0, first), indices)
+    meta = contiguous_like(x, indexed_shape(x.shape, indices, first))
+    return index_read(meta, x, indices, first=first, wraps=wraps).movedim(first, 0)
+
+
+def _batched_write(
+    write: Primitive,
+    result: TensorMeta,
+    x: Tensor,
+    indices: list[Tensor],
+    values: Tensor,
+    first: int,
+    wraps: bool,
+) -> Tensor:
+    x = for_each_sample(x, result.shape[0]).movedim(0, first)
+    indices = _index_of_each_sample(indices, result.shape[0])
+    values = with_rank(values, len(indexed_shape(x.shape, indices, first))).movedim(0, first)
+    written = write(contiguous_like(x, x.shape), x, indices, values, first=first, wraps=wraps)
+    return written.movedim(first, 0)
+
+
+batching_rule(index_write)(partial(_batched_write, index_write))
+batching_rule(index_accumulate)(partial(_batched_write, index_accumulate))
 
 
 def as_row(index: Tensor) -> Tensor:

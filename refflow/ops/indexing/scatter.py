@@ -22,6 +22,7 @@ from refflow.ops.indexing.primitives import (
     require_int64,
     scatter_product,
 )
+from refflow.ops.rules.batching import ALONG_DIMS
 from refflow.ops.rules.dims import at_least_1d, replace_dim, wrap_dim
 from refflow.ops.rules.operands import (
     COMPLEX,
@@ -82,6 +83,7 @@ def scatter_add(
 
 @primitive(
     Rounding.EXACT,
+    linear_in=[("x", "src")],
     writes_part=True,
     x=lambda grad, index, dim: at_least_1d(grad).scatter(dim, index, 0),
     src=lambda grad, index, dim: grad.gather(dim, index),
@@ -93,6 +95,7 @@ def _scatter(x: Array, index: Array, src: Array, *, dim: int) -> Array:
 
 @primitive(
     Rounding.SUM,
+    linear_in=[("x", "src")],
     writes_part=True,
     x=lambda grad: at_least_1d(grad),
     src=lambda grad, index, dim: grad.gather(dim, index),
@@ -270,3 +273,6 @@ def index_reduce(
         raise RuntimeError(f"source must have shape {wanted}, not {tuple(source.shape)}")
     places = row.view(replace_dim([1] * x.ndim, dim, len(row))).expand(wanted)
     return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
+
+
+ALONG_DIMS.update([_scatter, _scatter_add, _scatter_max, _scatter_min])

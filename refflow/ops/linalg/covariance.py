@@ -8,6 +8,7 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Category
 from refflow.ops.pointwise.complex_numbers import real, view_as_complex, view_as_real
 from refflow.ops.rules.operands import as_floating
+from refflow.ops.rules.transforms import any_true
 
 
 @op(method=True, in_float32=True)
@@ -51,7 +52,7 @@ def _checked(weights: Tensor, name: str, category: Category, observations: int) 
             f"{name} must be one {category.name.lower()} number for each of {observations} "
             f"observations, not {weights.dtype.name} {tuple(weights.shape)}"
         )
-    if not weights.is_meta and (weights < 0).any():
+    if any_true(weights < 0):
         raise RuntimeError(f"{name} must not be negative")
     return weights
 

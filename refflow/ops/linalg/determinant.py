@@ -16,6 +16,7 @@ from refflow.ops.linalg.inverse import unchecked_inverse
 from refflow.ops.linalg.lu import eliminate
 from refflow.ops.linalg.matrices import identity, per_matrix, require_lapack
 from refflow.ops.linalg.svd import linalg_svd
+from refflow.ops.rules.transforms import any_true
 
 
 class SignedLog(NamedTuple):
@@ -44,7 +45,7 @@ def _det_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
     grad, result = grad[..., None, None], result[..., None, None]
     singular, unit = result == 0, identity(a, a.shape[-1])
     cofactors = (result * unchecked_inverse(unit.where(singular, a))).mH
-    if not a.is_meta and singular.any():
+    if any_true(singular):
         U, S, Vh = linalg_svd(a.where(singular, unit))
         # For each singular value, the product of all the others.
         others = S.unsqueeze(-2).where(unit == 0, 1).prod(-1)

@@ -16,6 +16,7 @@ from refflow.core.tensor.promotion import result_type
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import require_matrices, zeros_in_graph
 from refflow.ops.linalg.vector_norms import norm_slope, normalize, vector_norm
+from refflow.ops.rules.batching import LEADING_DIMS
 from refflow.ops.rules.blocks import cat_pieces, narrow_to_piece, pieces
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
@@ -128,6 +129,9 @@ def _cdist(x: Array, y: Array, *, p: float, dims: Shape, by_product: bool) -> Ar
     if not x.shape[-1]:
         return x @ y.mT
     return np.asarray(np.vectorize(between, signature="(m,k),(n,k)->(m,n)")(x, y))
+
+
+LEADING_DIMS.add(_cdist)
 
 
 @op(aliases=["nn.functional.pdist"])

@@ -16,6 +16,7 @@ from refflow.ops.linalg.matrices import column_major, mirrored, require_lapack
 from refflow.ops.linalg.svd import decompose, svdvals
 from refflow.ops.rules.operands import REALS, require, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like
+from refflow.ops.rules.transforms import any_true
 from refflow.ops.shape.joining import cat
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
@@ -144,7 +145,7 @@ def lstsq(
     X = _of_rank(input, rank) @ B
 
     residuals = X.flatten()[:0].abs()
-    if m > n and driver != "gelsy" and (driver == "gels" or input.is_meta or (rank == n).all()):
+    if m > n and driver != "gelsy" and (driver == "gels" or not any_true(rank != n)):
         residuals = (input @ X - B).abs().square().sum(-2)
     # LAPACK leaves X in the first rows of a matrix that had room for B.
     room = X.new_zeros((*X.shape[:-2], max(m - n, 0), X.shape[-1]))

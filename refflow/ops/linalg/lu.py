@@ -31,6 +31,7 @@ from refflow.ops.linalg.matrices import (
     zeros_in_graph,
 )
 from refflow.ops.linalg.triangular import solve_triangular
+from refflow.ops.rules.batching import LEADING_DIMS
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.result_meta import contiguous_like
 from refflow.ops.shape.joining import cat
@@ -238,3 +239,6 @@ def linalg_lu_solve(
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """Computes `linalg.lu_solve` in its old form, with `B` first."""
     return linalg_lu_solve(LU_data, LU_pivots, input)
+
+
+LEADING_DIMS.update([_zero_pivot, _pivots_to_order])

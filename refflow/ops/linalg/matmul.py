@@ -7,6 +7,7 @@ from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
+from refflow.ops.rules.batching import batching_rule, with_rank
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like, destination
@@ -84,6 +85,12 @@ def _right_gradient(grad: Tensor, a: Tensor, b_meta: TensorMeta) -> Tensor:
 )
 def _matmul(a: Array, b: Array) -> Array:
     return a @ b
+
+
+@batching_rule(_matmul)
+def _batched_matmul(result: TensorMeta, a: Tensor, b: Tensor) -> Tensor:
+    a, b = (x[0] if len(x) == 1 != result.shape[0] else with_rank(x, result.ndim) for x in (a, b))
+    return _matmul(result, a, b)
 
 
 def _of_ranks(ranks: Shape, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:

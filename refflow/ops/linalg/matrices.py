@@ -17,6 +17,7 @@ from refflow.ops.creation.factories import eye
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.operands import constant, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like
+from refflow.ops.rules.transforms import any_true
 
 
 class LinAlgError(RuntimeError):
@@ -131,7 +132,7 @@ def require_free_phase(turn: Tensor) -> None:
 
     `turn` is the derivative with respect to each phase. The tolerance of 0.01 is PyTorch's.
     """
-    if turn.dtype.is_complex and not turn.is_meta and (turn.imag.abs() > 0.01).any():
+    if turn.dtype.is_complex and any_true(turn.imag.abs() > 0.01):
         raise RuntimeError("the loss depends on the phase of the vectors, which is arbitrary")
 
 

@@ -16,6 +16,7 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matrices import require_inexact, zeros_in_graph
 from refflow.ops.reductions.sums import reduce, unsqueeze_reduced
 from refflow.ops.rules.dims import reduced_dims, reduced_numel, replace_dim, wrap_dim
+from refflow.ops.rules.transforms import may_be_differentiated
 
 
 @op("linalg.", out=Out.EXACT)
@@ -114,7 +115,11 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         raise RuntimeError(f"p must be positive and maxnorm not negative, not {p} and {maxnorm}")
     others = replace_dim(range(input.ndim), wrap_dim(dim, input))
     # A slice with a NaN is not scaled, so its norm must stay out of the gradient.
-    x = input.masked_fill(input.isnan().any(others, True), 0) if input.requires_grad else input
+    x = (
+        input.masked_fill(input.isnan().any(others, True), 0)
+        if may_be_differentiated(input)
+        else input
+    )
     norms = vector_norm(x, p, others, keepdim=True)
     scale = (maxnorm / (norms + 1e-7)).where(norms > maxnorm, 1)
     return (input * scale).contiguous()

@@ -20,6 +20,7 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.factories import zeros_like
+from refflow.ops.rules.batching import batching_rule, fold, unfold
 from refflow.ops.rules.blocks import blocks
 from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
@@ -230,6 +231,7 @@ def _to_weight(x: Tensor, y: Tensor, shape: Shape, window: Window, groups: int) 
 
 @primitive(
     Rounding.SUM,
+    linear_in=[("x", "bias"), ("weight", "bias")],
     x=lambda grad, weight, x_meta, window, groups: _to_input(
         grad, weight, x_meta.shape, window, groups
     ),
@@ -248,6 +250,7 @@ def _convolution(
 
 @primitive(
     Rounding.SUM,
+    linear_in=["y", "weight"],
     y=lambda grad, weight, y_meta, window, groups: _forward(
         grad, weight.conj(), y_meta.shape, window, groups
     ),
@@ -267,6 +270,7 @@ def _convolution_input(
 
 @primitive(
     Rounding.SUM,
+    linear_in=["x", "y"],
     x=lambda grad, y, x_meta, window, groups: _to_input(
         y.conj(), grad.conj(), x_meta.shape, window, groups
     ),
@@ -278,3 +282,51 @@ def _convolution_weight(x: Array, y: Array, *, window: Window, groups: int) -> A
     """Computes the gradient of the weight: the sum of all windows, each scaled by its output."""
     windows, outputs = window.over(_grouped(x, 1, groups)), _grouped(y, 1, groups)
     return _for_each_tap("ngcxyzijk,ngfxyz->gfcijk", window, windows, outputs, x)
+
+
+# Under `vmap`, samples that share their filters join the batch of images (see
+# `transforms/signatures.py`). Otherwise each sample becomes a group of channels of its own.
+
+
+def _channels(result: TensorMeta, dim: int) -> Shape:
+    """Returns the shape of a batched result once its samples are concatenated along `dim`."""
+    size, *shape = result.shape
+    return (*shape[:dim], size * shape[dim], *shape[dim + 1 :])
+
+
+@batching_rule(_convolution)
+def _batched_convolution(
+    result: TensorMeta, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int
+) -> Tensor | None:
+    size = result.shape[0]
+    if not size or (len(weight) == 1 and (bias is None or len(bias) == 1)):
+        return None
+    x, weight = fold(x, size, 1), fold(weight, size, 0)
+    bias = None if bias is None else fold(bias, size, 0)
+    meta = result_meta(_channels(result, 1), x, weight)
+    y = _convolution(meta, x, weight, bias, window=window, groups=size * groups)
+    return unfold(y, result, 1)
+
+
+@batching_rule(_convolution_input)
+def _batched_convolution_input(
+    result: TensorMeta, y: Tensor, weight: Tensor, size: Shape, window: Window, groups: int
+) -> Tensor | None:
+    count = result.shape[0]
+    if not count or len(weight) == 1:
+        return None
+    y, weight = fold(y, count, 1), fold(weight, count, 0)
+    meta = result_meta(_channels(result, 1), y, weight)
+    x = _convolution_input(meta, y, weight, size=size, window=window, groups=count * groups)
+    return unfold(x, result, 1)
+
+
+@batching_rule(_convolution_weight)
+def _batched_convolution_weight(
+    result: TensorMeta, x: Tensor, y: Tensor, window: Window, groups: int
+) -> Tensor | None:
+    if not (size := result.shape[0]):
+        return None
+    x, y = fold(x, size, 1), fold(y, size, 1)
+    meta = result_meta(_channels(result, 0), x, y)
+    return unfold(_convolution_weight(meta, x, y, window=window, groups=size * groups), result, 0)

@@ -11,8 +11,10 @@ from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.indexing.primitives import index_read
 from refflow.ops.nn.images import in_format
+from refflow.ops.rules.batching import LEADING_DIMS
 from refflow.ops.rules.operands import to_dtype, widened
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
+from refflow.ops.rules.transforms import may_be_differentiated
 from refflow.ops.sparse import SparseRows
 
 
@@ -43,6 +45,9 @@ def _one_hot(x: Array, *, classes: int) -> Array:
     if outside.size:
         raise RuntimeError(f"class {outside[0]} is out of range for {classes} classes")
     return np.asarray(x[..., None] == np.arange(classes))
+
+
+LEADING_DIMS.add(_one_hot)
 
 
 @op("nn.functional.embedding")
@@ -94,7 +99,7 @@ def embedding(
         listed = indices.flatten()
         uses = listed.new_zeros(weight.shape[0]).index_add(0, listed, listed.new_ones(listed.shape))
         rows = _scale_grad_by_freq(result, rows, uses[indices].unsqueeze(-1))
-    if padding_idx >= 0 and rows.requires_grad:
+    if padding_idx >= 0 and may_be_differentiated(rows):
         rows = in_format(rows.where((indices != padding_idx).unsqueeze(-1), rows.detach()))
     return rows
 

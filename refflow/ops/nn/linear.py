@@ -5,8 +5,10 @@ from __future__ import annotations
 from refflow.core.dispatch.op import op
 from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matmul import mismatch, rows
+from refflow.ops.rules.batching import batching_rule, with_rank
 from refflow.ops.rules.dims import broadcasts_to
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like
@@ -36,9 +38,19 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 @primitive(
     Rounding.SUM,
+    linear_in=[("x", "bias"), ("weight", "bias")],
     x=lambda grad, weight: grad @ weight.conj(),
     weight=lambda grad, x: rows(grad).mT @ rows(x).conj(),
     bias=lambda grad: grad,
 )
 def _linear(x: Array, weight: Array, bias: Array | None) -> Array:
     return x @ weight.T + (0 if bias is None else bias)
+
+
+@batching_rule(_linear)
+def _batched_linear(result: TensorMeta, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if len(weight) == 1 and (bias is None or len(bias) == 1):
+        return _linear(result, x, weight[0], None if bias is None else bias[0])
+    y = x.reshape(len(x), x.shape[1:-1].numel(), x.shape[-1]) @ weight.mT
+    y = y.view(len(y), *result.shape[1:])
+    return y if bias is None else y + with_rank(bias, result.ndim)

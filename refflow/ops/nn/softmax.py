@@ -10,6 +10,7 @@ from refflow.core.messages import warn
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.storage import Array
+from refflow.ops.rules.batching import ALONG_DIMS
 from refflow.ops.rules.dims import wrap_dims
 from refflow.ops.rules.operands import FLOATS, require
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
@@ -118,3 +119,6 @@ def gumbel_softmax(
         return soft
     one_hot = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
     return one_hot + (soft - soft.detach())
+
+
+ALONG_DIMS.update([_softmax_backward, _log_softmax_backward])

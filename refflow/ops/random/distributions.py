@@ -32,6 +32,7 @@ from refflow.ops.rules.operands import (
     to_dtype,
 )
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, dense_like, elementwise
+from refflow.ops.rules.transforms import any_true
 
 
 def _uniform_like(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:
@@ -47,7 +48,7 @@ def _unit_draws(*, meta: TensorMeta, double: bool, generator: Generator) -> Arra
 
 def _check(holds: bool | Tensor, name: str, wanted: str, value: object) -> None:
     if isinstance(holds, Tensor):
-        holds = holds.is_meta or bool(holds.all())
+        holds = not any_true(~holds)
     if not holds:
         raise RuntimeError(f"{name} must be {wanted}, but got {value!r}")
 

@@ -15,6 +15,7 @@ from refflow.ops.reductions.extrema import ValuesAndIndices, shared_among_ties
 from refflow.ops.rules.dims import at_least_1d, reduced_dims, reduced_shape, size_along, wrap_dim
 from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, constant, require, same_dtype
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like
+from refflow.ops.rules.transforms import any_true
 
 
 def _check_rows(x: Tensor, dim: int) -> int:
@@ -167,7 +168,7 @@ def _checked_quantiles(x: Tensor, q: Tensor | float, interpolation: str) -> Tens
         )
     quantiles = q if isinstance(q, Tensor) else x.new_full((), q)
     same_dtype(input=x, q=quantiles)
-    is_valid = bool(((q >= 0) & (q <= 1)).all()) if isinstance(q, Tensor) else 0 <= q <= 1
+    is_valid = not any_true(~((q >= 0) & (q <= 1))) if isinstance(q, Tensor) else 0 <= q <= 1
     if quantiles.ndim > 1 or not is_valid:
         raise RuntimeError(f"q must be a number or a vector in [0, 1], not {q!r}")
     return quantiles

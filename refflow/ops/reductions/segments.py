@@ -11,6 +11,7 @@ from refflow.ops.creation.ranges import arange
 from refflow.ops.reductions.searching import searchsorted
 from refflow.ops.rules.dims import replace_dim, wrap_dim
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require, same_dtype
+from refflow.ops.rules.transforms import may_be_differentiated
 from refflow.ops.shape.joining import cat, stack
 from refflow.ops.shape.views import piecewise_linear
 
@@ -53,7 +54,7 @@ def segment_reduce(
     start = data.new_full(replace_dim(data.shape, dim, runs + 2), _IDENTITIES[reduce])
     combine = "sum" if reduce == "mean" else reduce
     result = start.scatter_reduce(dim, run, data, combine)
-    if reduce in ("max", "min") and result.requires_grad:
+    if reduce in ("max", "min") and may_be_differentiated(result):
         result = _mean_of_winners(result.detach(), dim, run, data)
     result = result.narrow(dim, 1, runs).contiguous()
 

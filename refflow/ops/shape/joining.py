@@ -14,6 +14,7 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.promotion import common_dtype
 from refflow.core.tensor.storage import Array
+from refflow.ops.rules.batching import ALONG_DIMS
 from refflow.ops.rules.dims import replace_dim, same_except, wrap_dim
 from refflow.ops.rules.operands import to_dtype
 from refflow.ops.rules.result_meta import (
@@ -71,6 +72,9 @@ def _cat_gradient(grad: Tensor, xs_meta: Sequence[TensorMeta], dim: int) -> list
 @primitive(Rounding.EXACT, linear_in=["xs"], xs=_cat_gradient)
 def _cat(xs: list[Array], *, dim: int) -> Array:
     return np.concatenate(xs, dim)
+
+
+ALONG_DIMS.add(_cat)
 
 
 @op(out=Out.DISJOINT)

@@ -7,6 +7,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops.creation.ranges import arange
 from refflow.ops.nn.padding import pad
 from refflow.ops.pointwise.complex_numbers import view_as_real
+from refflow.ops.rules.transforms import any_true
 from refflow.ops.signal.fft import fft, ifft, irfft, rfft
 from refflow.ops.signal.fft_primitives import resized
 
@@ -121,7 +122,7 @@ def istft(
     start = n_fft // 2 if center else 0
     length = signal.shape[-1] - 2 * start if length is None else length
     kept = slice(start, start + length)
-    if length < 1 or (not input.is_meta and envelope[kept].abs().min() < _LEAST_ENVELOPE):
+    if length < 1 or any_true(envelope[kept].abs() < _LEAST_ENVELOPE):
         raise RuntimeError(f"the windows, {hop} apart, do not cover a signal of length {length}")
     return resized(signal[..., kept] / envelope[kept], signal.ndim - 1, length)
 

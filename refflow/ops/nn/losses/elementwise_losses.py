@@ -15,6 +15,7 @@ from refflow.ops.nn.activations import logsigmoid
 from refflow.ops.nn.losses.classification import reduced, reduction_named
 from refflow.ops.rules.operands import FLOATS, constant, promoted, require, same_dtype
 from refflow.ops.rules.result_meta import dense_like, elementwise
+from refflow.ops.rules.transforms import any_true
 
 
 def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
@@ -151,7 +152,7 @@ def binary_cross_entropy(
     same_dtype(input=input, target=target)
     require(input.dtype, FLOATS)
     for name, x in (("input", input), ("target", target)):
-        if not x.is_meta and not ((x >= 0) & (x <= 1)).all():
+        if any_true(~((x >= 0) & (x <= 1))):
             raise RuntimeError(f"all elements of {name} must be between 0 and 1")
     losses = _binary_cross_entropy(elementwise(input, target), input, target)
     losses = losses if weight is None else losses * weight.expand(losses.shape)
@@ -273,7 +274,7 @@ def gaussian_nll_loss(
         raise ValueError(
             f"var of shape {tuple(variance.shape)} does not match {tuple(input.shape)}"
         )
-    if not variance.is_meta and (variance < 0).any():
+    if any_true(variance < 0):
         raise ValueError("var has a negative entry")
     variance = _at_least(dense_like(variance), variance, constant(eps, variance.dtype))
     losses = (variance.log() + (input - target) ** 2 / variance) / 2

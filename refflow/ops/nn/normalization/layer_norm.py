@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from refflow.ops.nn.normalization.batch_norm import (
     parameter_dtype,
     widened_parameters,
 )
+from refflow.ops.rules.batching import batching_rule, for_each_sample, with_rank
 from refflow.ops.rules.dims import as_tuple, reduced_numel
 from refflow.ops.rules.operands import COMPLEX, FLOATS, require, to_dtype, widened
 from refflow.ops.rules.result_meta import (
@@ -136,6 +138,19 @@ def _layer_norm(
     deviation = x - x.mean(dims, keepdims=True)
     y = deviation / np.sqrt((deviation**2).mean(dims, keepdims=True) + eps)
     return y * (1 if weight is None else weight) + (0 if bias is None else bias)
+
+
+@batching_rule(_layer_norm)
+def _batched_layer_norm(
+    result: TensorMeta, x: Tensor, weight: Any, bias: Any, dims: Shape, eps: float
+) -> Tensor:
+    x, dims = for_each_sample(x, result.shape[0]), tuple(dim + (dim >= 0) for dim in dims)
+    if all(each is None or len(each) == 1 for each in (weight, bias)):
+        shared = [None if each is None else each[0] for each in (weight, bias)]
+        return _layer_norm(result, x, *shared, dims=dims, eps=eps)
+    y = _layer_norm(result, x, None, None, dims=dims, eps=eps)
+    y = y if weight is None else y * with_rank(weight, y.ndim)
+    return (y if bias is None else y + with_rank(bias, y.ndim)).to(result.dtype)
 
 
 @op(aliases=["nn.functional.rms_norm"])

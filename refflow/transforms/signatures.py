@@ -1,7 +1,8 @@
-"""The sbp signatures of each primitive. A primitive without any runs on broadcast operands.
+"""The dims along which each primitive can be split, which sharding and `vmap` both rely on.
 
-A signature says, for one axis of the mesh, which sbp each operand must have and which sbp the
-results then have. An operand that a signature does not name is `BROADCAST_PARTIAL_GRAD`.
+A signature says, for one axis of a mesh, which sbp each operand must have and which sbp the results
+then have. An operand that a signature does not name is `BROADCAST_PARTIAL_GRAD`. A primitive
+without any signature runs on broadcast operands.
 """
 
 from __future__ import annotations
@@ -14,12 +15,6 @@ from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.primitive import Primitive, Rounding, uninitialised
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta
-from refflow.distributed.sharding.spec import (
-    BROADCAST,
-    BROADCAST_PARTIAL_GRAD,
-    PARTIAL_SUM,
-    AxisSbp,
-)
 from refflow.ops.indexing import primitives, scatter
 from refflow.ops.linalg import matmul, vector_norms
 from refflow.ops.nn import attention, convolution, embedding, linear, resampling, rnn_scans, softmax
@@ -40,6 +35,16 @@ from refflow.ops.shape import (
 )
 from refflow.ops.signal import fft_primitives
 
+AxisSbp = int | str
+"""The sbp along one mesh axis: either the dim that is split, or one of the names below."""
+
+BROADCAST, PARTIAL_SUM = "broadcast", "partial_sum"
+BROADCAST_PARTIAL_GRAD = "broadcast_partial_grad"
+"""Broadcast values whose gradient is a partial sum.
+
+Each rank uses them for a different part of the work, as with the weights in data parallelism.
+"""
+
 Signature = tuple[dict[str, Any], AxisSbp | Sequence[AxisSbp]]
 """The operands' sbps by name, and the results' sbp.
 
@@ -48,7 +53,7 @@ An operand that is a list has either one sbp for all its members or a list of th
 
 Signatures = Iterator[Signature]
 Rule = Callable[..., Signatures]
-"""A rule takes the first result's layout, then the operands' layouts and attributes by name."""
+"""A rule takes the first result's metadata, then the operands' metadata and attributes by name."""
 
 _RULES: dict[Primitive, list[Rule]] = {}
 

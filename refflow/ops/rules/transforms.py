@@ -1,0 +1,18 @@
+"""Questions that an op's body must ask differently under `vmap` and forward mode."""
+
+from __future__ import annotations
+
+from refflow.core.dispatch.primitive_modes import function_transforms
+from refflow.core.tensor import Tensor
+
+
+def any_true(mask: Tensor) -> bool:
+    """Whether any element is true, in any sample of a `vmap`. A `meta` tensor has no true ones."""
+    for mode in function_transforms():
+        mask = mode.all_samples(mask)
+    return not mask.is_meta and bool(mask.any())
+
+
+def may_be_differentiated(x: Tensor) -> bool:
+    """Like `requires_grad`, which does not show a tangent or a history outside `vmap`."""
+    return x.requires_grad or (x.dtype.is_inexact and bool(function_transforms()))
