@@ -83,10 +83,13 @@ class BuildNative(build_ext):
         generated = Path(self.build_temp, "modules", module.replace(".", "_")).with_suffix(".c")
         (target,) = self.compiler.object_filenames([str(generated)])
         rule = generated.with_suffix(".c.dep")
-        if self.force or is_stale(Path(target), rule):
+        # Cython's rule leaves out the declarations that a generated .pxd file brings in.
+        is_typed = module in COMPILED["TYPED_MODULES"]
+        unlisted = [] if is_typed else Path("refflow").rglob("*.pxd")
+        if self.force or is_stale(Path(target), rule, *unlisted):
             generated.parent.mkdir(parents=True, exist_ok=True)
             cython = [sys.executable, "-m", "cython", "-3", "--depfile", "-X", DIRECTIVES]
-            if module not in COMPILED["TYPED_MODULES"]:
+            if not is_typed:
                 declarations = Path(self.build_temp, "pxd", source).with_suffix(".pxd")
                 declarations.parent.mkdir(parents=True, exist_ok=True)
                 declarations.write_text(direct_imports(source))
@@ -94,7 +97,7 @@ class BuildNative(build_ext):
             if subprocess.run([*cython, source, "-o", generated], check=False).returncode:
                 raise CompileError(f"Cython cannot compile {source}")
             # Untyped code spends its time in Python's own functions, so -O1 loses nothing.
-            level = "-O2" if module in COMPILED["TYPED_MODULES"] else "-O1"
+            level = "-O2" if is_typed else "-O1"
             flags = [level, "-g0", "-w", "-fno-strict-aliasing", "-fno-plt"]
             self.compiler.compile([str(generated)], extra_postargs=flags)
         return str(target)
@@ -150,10 +153,10 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def is_stale(target: Path, rule: Path) -> bool:
-    """Whether an object is older than this script or than a file in the make rule that built it."""
+def is_stale(target: Path, rule: Path, *others: Path) -> bool:
+    """Whether an object is older than this script, a file in its make rule, or one of `others`."""
     try:
-        inputs = rule.read_text().replace("\\\n", " ").split()[1:]
+        inputs = [*rule.read_text().replace("\\\n", " ").split()[1:], *map(str, others)]
         return any(os.path.getmtime(path) > target.stat().st_mtime for path in [__file__, *inputs])
     except OSError:
         return True

@@ -1,4 +1,4 @@
-"""Why a model cannot be exported, and where in it the cause lies."""
+"""The errors of an export, and where in the model their cause lies."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class OnnxExporterError(RuntimeError):
-    """The model does something that the file could not repeat. Nothing has been written."""
+    """The model does something that a file could not repeat. Nothing has been written."""
 
 
 class InexpressibleError(Exception):
@@ -19,7 +19,9 @@ class Origin(NamedTuple):
     op: str = ""
     line: str = ""
 
-    def error(self, reason: str) -> OnnxExporterError:
+    def __str__(self) -> str:
         subject = f"{self.op}()" if self.op else "the model"
-        place = f" at {self.line}" if self.line else ""
-        return OnnxExporterError(f"cannot export {subject}{place}: {reason}")
+        return f"{subject} at {self.line}" if self.line else subject
+
+    def error(self, reason: str) -> OnnxExporterError:
+        return OnnxExporterError(f"cannot export {self}: {reason}")

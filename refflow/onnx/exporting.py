@@ -1,8 +1,9 @@
-"""`export`: PyTorch's arguments in, a file out."""
+"""`export`, which takes PyTorch's arguments and writes a file."""
 
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum
@@ -14,10 +15,9 @@ from refflow.core.tensor import Tensor
 from refflow.core.trees import tree_flatten, tree_leaves
 from refflow.nn.modules.module import Module
 from refflow.nn.parameter import is_lazy
-from refflow.onnx import axes
 from refflow.onnx.errors import Origin
 from refflow.onnx.simplifying import simplify
-from refflow.onnx.tracing import Tracer
+from refflow.onnx.tracing import Job
 from refflow.serialization.destination import File
 
 if TYPE_CHECKING:
@@ -71,8 +71,9 @@ def export(
     """Runs `model(*args, **kwargs)`, and writes what it computes to `f`, a path or a file.
 
     The tensors among the arguments become the file's inputs, and those returned its outputs.
-    Everything else is frozen. With dynamic dims the model runs at several sizes. If that or an op
-    cannot be expressed, `OnnxExporterError` names the op and the line, and `f` is untouched.
+    Everything else is frozen. If the code branches on a dynamic size, the file checks that its
+    inputs take the same branch. What cannot be expressed raises `OnnxExporterError`, which names
+    the op and the line, and leaves `f` untouched.
     """
     if find_spec("onnx") is None:
         raise ModuleNotFoundError(
@@ -93,9 +94,11 @@ def export(
         dims |= {
             name: each for name, each in zip(names, call.dims(dynamic_shapes), strict=True) if each
         }
-    dynamic = axes.dynamic(names, call.inputs, dims)
+    dynamic = _dynamic_dims(names, call.inputs, dims)
+    modules = list(model.modules()) if isinstance(model, Module) else []
     with _in_mode(model, training):
-        program, shapes = Tracer(call.run, call.inputs, names, _state(model), opset).trace(dynamic)
+        job = Job(call.run, call.inputs, names, dynamic, modules, _state(model), opset)
+        program, shapes, conditions = job.trace()
     if not shapes:
         raise Origin().error("it returns no tensor")
 
@@ -106,12 +109,11 @@ def export(
             f"export(): dynamic_axes has {unknown}, but the tensors are named {names + results}"
         )
     inputs = []
-    for at, (name, x) in enumerate(zip(names, call.inputs, strict=True)):
-        labels = {axis.dim: axis.name for axis in dynamic if axis.input == at}
+    for name, x, labels in zip(names, call.inputs, dynamic, strict=True):
         inputs.append(protobuf.Port(name, [labels.get(dim, n) for dim, n in enumerate(x.shape)]))
     outputs = []
     for name, shape in zip(results, shapes, strict=True):
-        labels = axes.named_dims(name, dims.get(name, ()), shape)
+        labels = _named_dims(name, dims.get(name, ()), shape)
         sizes = [f"{name}_dim{dim}" if n is None else n for dim, n in enumerate(shape)]
         outputs.append(protobuf.Port(name, [labels.get(dim, n) for dim, n in enumerate(sizes)]))
 
@@ -119,6 +121,16 @@ def export(
     # A weight that the caller may replace must not be folded into another.
     simplify(program, do_constant_folding and optimize and export_params and not lists_params)
     made = ONNXProgram(protobuf.model_of(program, inputs, outputs, export_params, lists_params))
+    if conditions:
+        requirements = " and ".join(each.text for each in conditions)
+        made.model_proto.metadata_props.add(key="requires", value=requirements)
+    for each in conditions:
+        if each.is_the_models:
+            warnings.warn(
+                f"export(): the file will refuse inputs unless {each.text}, because "
+                f"{each.origin} depends on that",
+                stacklevel=2,
+            )
     if verbose:
         print(protobuf.text_of(made.model_proto))
     if f is not None:
@@ -201,7 +213,7 @@ class _Call:
 def _signature(model: Any) -> inspect.Signature:
     try:
         return inspect.signature(model.forward if isinstance(model, Module) else model)
-    except ValueError:  # it is compiled
+    except ValueError:  # It is a compiled function.
         return inspect.Signature()
 
 
@@ -222,6 +234,41 @@ def _names(
             name += "_"
         names.append(name)
     return names
+
+
+def _named_dims(owner: str, given: Any, shape: Sequence[object]) -> dict[int, str]:
+    """Reads a list of dynamic dims, or a dict from dims to their names."""
+    if not isinstance(given, Mapping | list | tuple):
+        raise TypeError(
+            f"export(): the dynamic dims of {owner!r} must be a list or a dict, not {given!r}"
+        )
+    found = {}
+    for dim, name in (given if isinstance(given, Mapping) else dict.fromkeys(given, "")).items():
+        if type(dim) is not int or not -len(shape) <= dim < len(shape):
+            raise ValueError(f"export(): {owner!r} has shape {tuple(shape)}, and no dim {dim!r}")
+        name = getattr(name, "__name__", name)
+        if not isinstance(name, str | None):
+            raise TypeError(f"export(): dim {dim} of {owner!r} needs a name, not {name!r}")
+        if name is not None:
+            found[dim % len(shape)] = name or f"{owner}_dim{dim % len(shape)}"
+    return found
+
+
+def _dynamic_dims(
+    names: Sequence[str], inputs: Sequence[Tensor], dims: Mapping[str, Any]
+) -> list[dict[int, str]]:
+    """Returns the names of each input's dynamic dims. Dims that share a name must be equal."""
+    found, sizes = [], dict[str, int]()
+    for owner, x in zip(names, inputs, strict=True):
+        found.append(_named_dims(owner, dims.get(owner, ()), x.shape))
+        for dim, name in found[-1].items():
+            if not x.shape[dim]:
+                raise ValueError(f"export(): the example is empty along the dynamic {name!r}")
+            if sizes.setdefault(name, x.shape[dim]) != x.shape[dim]:
+                raise ValueError(
+                    f"export(): {name!r} is both {sizes[name]} and {x.shape[dim]} long"
+                )
+    return found
 
 
 def _state(model: Any) -> dict[str, Tensor]:

@@ -1,194 +1,230 @@
-"""From buffers and strides, which a capture speaks of, to values, which ONNX speaks of.
+"""Translates tensors, which share storages and are written in place, to ONNX's immutable values.
 
-For each buffer one wire holds what is in it now. Reading a view slices, reshapes and transposes
-that wire. Writing to a view makes the buffer's next wire.
+Each storage has one wire that holds its present content. A view is a function of its parent's wire.
+A write through a view computes the parent's next wire, and so on up to the storage.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta, dense
-from refflow.graph.ir import Buffer, Value
-from refflow.onnx.errors import InexpressibleError
-from refflow.onnx.program import INT64, Program, Wire, concat
+from refflow.core.tensor.storage import Storage, storage_of
+from refflow.onnx.errors import InexpressibleError, Origin
+from refflow.onnx.program import INT64, Program, Wire, inverse_order
 
 
-class _Held(NamedTuple):
-    wire: Wire
-    place: Value  # dense. It is all of its buffer, unless the rest cannot be computed
+class Lens(NamedTuple):
+    """How a view is read from its parent's wire, and how a new value of it is put back.
+
+    Without `put`, the elements are scattered to the positions that `get` reads.
+    """
+
+    get: Callable[[Wire], Wire]
+    put: Callable[[Wire, Wire], Wire] | None = None
+    is_dynamic: bool = False  # Whether the elements that it reads depend on a dynamic size.
 
 
-class _Box(NamedTuple):
-    """A view as a slice of a dense tensor."""
+@dataclass(eq=False)
+class _Content:
+    """What a storage holds."""
 
-    parts: dict[int, range]  # for each axis of that tensor, the positions that the view has
-    order: list[int]  # the view's dims, in the order of the axes that they run along
+    meta: TensorMeta  # It is dense, and covers the storage.
+    wire: Wire | None  # It is None for a constant that no traced op has written to.
+    varies: bool = False  # Whether it depends on an input, a dynamic size or a random draw.
+    has_dynamic_views: bool = False
+    version: int = 0
+
+
+@dataclass(eq=False)
+class _Place:
+    """Where a tensor lies in a storage."""
+
+    content: _Content
+    meta: TensorMeta
+    parent: _Place | None = None
+    lens: Lens | None = None
+    constant: tuple[Storage, int] | None = None  # The storage and offset, for a constant.
+    origin: Origin | None = None  # The call that made the view.
+    cached: tuple[int, Wire] | None = None  # The wire for one version of the content.
+
+
+def is_dynamic(meta: TensorMeta) -> bool:
+    return meta.concrete_shape is not meta.shape
 
 
 class Memory:
-    def __init__(self, program: Program, parameters: Mapping[Buffer, tuple[str, Value]]) -> None:
-        self.program, self.parameters = program, parameters
-        self.held: dict[Buffer, _Held] = {}
-        self.copies: dict[Buffer, Buffer] = {}  # those that start out as a constant does
+    """`names` gives the parameters' and buffers' names."""
 
-    def hold(self, place: Value, wire: Wire) -> None:
-        self.held[place.buffer] = _Held(wire.shaped(place.meta.shape), place)
+    def __init__(self, program: Program, names: Mapping[str, Tensor]) -> None:
+        self.program = program
+        self._names = {_address(x): name for name, x in reversed(list(names.items()))}
+        self._roots: dict[int, _Place] = {}  # By the storage's serial.
+        # Two views may coincide in the example and not at other sizes, so each is known by the
+        # identity of its `TensorMeta`, which its aliases share.
+        self._places: dict[tuple[int, int, int], _Place] = {}
+        self._originals: dict[Storage, Storage] = {}  # Of the constants that were written to.
 
-    def read(self, view: Value) -> Wire:
-        meta = view.meta
-        _require_real(meta)
-        if not meta.numel:
-            return self.program.full(meta.shape, 0, meta.dtype.numpy)
-        wire, whole, start = self._around(view)
-        shape = [n if stride else 1 for n, stride in zip(meta.shape, meta.strides, strict=True)]
-        once = meta.restrided(shape, meta.strides)
-        for grid in _grids(whole, once):
-            if box := _box(grid, once, start):
-                part = (wire if grid is whole else _regridded(wire, whole, grid)).slice(box.parts)
-                part = part.reshape(shape[dim] for dim in box.order)
-                return part.transpose(_inverse(box.order)).expand(meta.shape)
-        flat = _regridded(wire, whole, _flat(whole))
-        return flat.apply("Gather", self._positions(once, start)).shaped(shape).expand(meta.shape)
+    def define(self, tensor: Tensor, wire: Wire, varies: bool) -> None:
+        """Sets the content of a new tensor, which fills its storage."""
+        place = _Place(_Content(tensor._meta, wire, varies), tensor._meta)
+        self._roots[tensor._storage.serial] = self._places[_key(tensor)] = place
 
-    def write(self, view: Value, values: Wire) -> None:
-        meta = view.meta
-        values.shaped(meta.shape)
-        if not meta.numel:
-            return
-        if view.is_whole:
-            self.hold(view, values)
-            return
-        _require_real(meta)
-        wire, whole, start = self._around(view)
-        for grid in () if meta.may_overlap else _grids(whole, meta):
-            box = _box(grid, meta, start)
-            if box and all(part.step == 1 for part in box.parts.values()):
-                inner = values.transpose(box.order).reshape(map(len, box.parts.values()))
-                outer = wire if grid is whole else _regridded(wire, whole, grid)
-                made = _inset(outer, inner, box.parts)
-                break
-        else:
-            grid, count = _flat(whole), [meta.numel]
-            positions = self._positions(meta, start).reshape(count)
-            flat = _regridded(wire, whole, grid)
-            made = flat.apply("ScatterElements", positions, values.reshape(count))
-        if grid is not whole:  # back to the shape that most readers will ask for
-            order = _outermost_first(whole)
-            made = made.reshape(whole.shape[dim] for dim in order).transpose(_inverse(order))
-        self.hold(self.held[view.buffer].place, made)
+    def define_view(self, view: Tensor, base: Tensor, lens: Lens) -> None:
+        parent = self._place_of(base)
+        parent.content.has_dynamic_views |= lens.is_dynamic
+        origin = self.program.origin
+        self._places[_key(view)] = _Place(parent.content, view._meta, parent, lens, origin=origin)
 
-    def _around(self, view: Value) -> tuple[Wire, TensorMeta, int]:
-        """The wire that a view lies in, its layout, and the element at which the view starts."""
-        if view.buffer not in self.held:
-            self._start(view)
-        wire, place = self.held[view.buffer]
-        if place.meta.dtype is not view.meta.dtype:
-            _require_real(place.meta)
-            raise InexpressibleError(
-                f"it reads the bytes of {place.meta.dtype.name} as {view.meta.dtype.name}"
-            )
-        start = view.offset - place.offset
-        if start < 0 or start + view.meta.nbytes > place.meta.nbytes:
-            raise InexpressibleError(f"ONNX's {wire.source.kind} yields only its last step's state")
-        return wire, place.meta, start // view.meta.dtype.itemsize
+    def varies(self, tensor: Tensor) -> bool:
+        """Whether a tensor's values may differ between two runs of the file."""
+        place: _Place | None = self._place_of(tensor)
+        while place and not place.content.varies and not (place.lens and place.lens.is_dynamic):
+            place = place.parent
+        return place is not None
 
-    def _start(self, view: Value) -> None:
-        """Gives a wire to a buffer that nothing has written: a constant, or else zeros."""
-        buffer, dtype = self.copies.get(view.buffer, view.buffer), view.meta.dtype
-        name, place = self.parameters.get(buffer, ("", view))
-        if not place.is_whole or place.meta.dtype is not dtype:
-            name, place = "", Value(buffer, 0, dense([buffer.nbytes // dtype.itemsize], dtype))
-        if buffer.constant is None:
-            wire = self.program.full(place.meta.shape, 0, dtype.numpy)
-        else:
-            array = arrays.laid_over(buffer.constant.lend(), 0, place.meta)
-            wire = self.program.constant(array, name)
-        self.hold(place._replace(buffer=view.buffer), wire)
+    def may_vary(self, storage: Storage) -> bool:
+        """Whether some tensor on this storage `varies`."""
+        root = self._roots.get(storage.serial)
+        return root is not None and (root.content.varies or root.content.has_dynamic_views)
 
-    def _positions(self, meta: TensorMeta, start: int) -> Wire:
-        """Where each element lies. It is for the views that are no slices, such as `unfold`."""
-        total = self.program.full((), start, INT64)
-        for dim, (size, stride) in enumerate(zip(meta.shape, meta.strides, strict=True)):
-            along = [size if each == dim else 1 for each in range(meta.ndim)]
-            total += self.program.arange(size).reshape(along) * stride
-        return total.shaped(meta.shape)
-
-
-def _require_real(meta: TensorMeta) -> None:
-    if meta.dtype.is_complex or meta.neg:
-        raise InexpressibleError("ONNX has no arithmetic on complex numbers")
-
-
-def _inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
-def _arranged(ndim: int, dims: Sequence[int]) -> list[int]:
-    """An order of all dims in which these come as given, and the others stay where they are."""
-    given = iter(dims)
-    return [next(given) if dim in dims else dim for dim in range(ndim)]
-
-
-def _long_dims(meta: TensorMeta) -> list[int]:
-    """Those whose stride means something, from the largest stride to the smallest."""
-    return [dim for dim in reversed(meta.memory_order) if meta.shape[dim] > 1]
-
-
-def _outermost_first(meta: TensorMeta) -> list[int]:
-    return _arranged(meta.ndim, _long_dims(meta))
-
-
-def _flat(whole: TensorMeta) -> TensorMeta:
-    return dense([whole.numel], whole.dtype)
-
-
-def _regridded(wire: Wire, whole: TensorMeta, grid: TensorMeta) -> Wire:
-    return wire.transpose(_outermost_first(whole)).reshape(grid.shape)
-
-
-def _grids(whole: TensorMeta, view: TensorMeta) -> Iterator[TensorMeta]:
-    """Shapes of the same memory of which the view may be a slice: its own, then reshaped ones."""
-    yield whole
-    strides = [view.strides[dim] for dim in _long_dims(view)]
-    for inner in (strides[:-1], strides):  # the innermost dim may take steps, or have an axis
-        edges = [*accumulate([whole.numel, *inner], math.gcd), 1]
-        yield dense([outer // each for outer, each in pairwise(edges)], whole.dtype)
-
-
-def _box(grid: TensorMeta, view: TensorMeta, start: int) -> _Box | None:
-    axes = _long_dims(grid)
-    firsts = [
-        start // stride % n if n > 1 else 0
-        for n, stride in zip(grid.shape, grid.strides, strict=True)
-    ]
-    parts = {axis: range(first, first + 1) for axis, first in enumerate(firsts)}
-    runs_along: dict[int, int] = {}
-    for dim in _long_dims(view):
-        axis = next(axis for axis in axes if grid.strides[axis] <= view.strides[dim])
-        step, rest = divmod(view.strides[dim], grid.strides[axis])
-        last = firsts[axis] + (view.shape[dim] - 1) * step
-        if rest or axis in runs_along or last >= grid.shape[axis]:
-            return None
-        runs_along[axis], parts[axis] = dim, range(firsts[axis], last + 1, step)
-    return _Box(parts, _arranged(view.ndim, [runs_along[axis] for axis in sorted(runs_along)]))
-
-
-def _inset(outer: Wire, inner: Wire, parts: dict[int, range]) -> Wire:
-    """`outer`, with `inner` in place of a slice."""
-    if outer.source.kind == "Expand" and not outer.first.ndim:  # it is filled with one number
-        after = [outer.shape[axis] - part.stop for axis, part in parts.items()]
-        return inner.pad([part.start for part in parts.values()], after, outer.first)
-    while parts:
-        *others, (axis, part) = parts.items()
-        parts = dict(others)
-        before, behind = range(part.start), range(part.stop, outer.shape[axis])
-        left, right = (
-            [outer.slice(parts | {axis: side})] if side else [] for side in (before, behind)
+    def is_computed(self, storage: Storage) -> bool:
+        return (
+            storage.serial in self._roots and self._roots[storage.serial].content.wire is not None
         )
-        inner = concat([*left, inner, *right], axis)
-    return inner
+
+    def read(self, tensor: Tensor) -> Wire:
+        return self._read(self._place_of(tensor))
+
+    def prepare_write(self, tensor: Tensor) -> None:
+        """Must be called before a kernel writes to a tensor, while it has its old values."""
+        storage = tensor._storage
+        content = self._place_of(tensor).content
+        if content.wire is None:
+            content.wire = self._read(self._roots[storage.serial])
+            self._originals[storage] = storage_of(storage.host_bytes())
+
+    def write(self, tensor: Tensor, wire: Wire, varies: bool) -> None:
+        place, varies = self._place_of(tensor), varies or self.varies(tensor)
+        content, target = place.content, place
+        try:
+            while target.parent and target.lens:
+                parent = self._read(target.parent)
+                wire = _put(target.lens, parent, wire.shaped(target.meta.shape))
+                target = target.parent
+        except InexpressibleError as reason:
+            wire = self.program.failure(str(reason), content.meta.dtype.numpy, [wire])
+        content.wire, content.version = wire.shaped(content.meta.shape), content.version + 1
+        content.varies |= varies
+
+    def restore(self) -> None:
+        """Undoes the writes to tensors that existed before the trace, such as buffers."""
+        for storage, original in self._originals.items():
+            storage.host_bytes()[:] = original.host_bytes()
+            storage.writes += 1
+
+    def _place_of(self, tensor: Tensor) -> _Place:
+        """A tensor that was not made by a traced op is located by its strides."""
+        if (known := self._places.get(_key(tensor))) is not None:
+            return known
+        storage, meta = tensor._storage, tensor._meta
+        if storage.serial not in self._roots:
+            is_whole = not tensor._offset and meta.is_dense and meta.nbytes == storage.nbytes
+            whole = meta if is_whole else dense([storage.nbytes // meta.itemsize], meta.dtype)
+            content = _Content(whole, None)
+            self._roots[storage.serial] = _Place(content, whole, constant=(storage, 0))
+        root = self._roots[storage.serial]
+        if not tensor._offset and meta == root.meta:
+            return root
+        lens = self._strided_lens(tensor)
+        place = _Place(root.content, meta, root, lens, (storage, tensor._offset))
+        return self._places.setdefault(_key(tensor), place)
+
+    def _strided_lens(self, tensor: Tensor) -> Lens:
+        """Finds a tensor's elements in its storage's content by their addresses."""
+        root, meta = self._roots[tensor._storage.serial], tensor._meta
+        whole, start = root.meta, tensor._offset // meta.itemsize
+        is_movable = is_dynamic(whole) or is_dynamic(meta) or root.content.has_dynamic_views
+
+        def get(content: Wire) -> Wire:
+            if is_movable:
+                raise InexpressibleError("it uses the strides of a tensor whose size is dynamic")
+            if (meta.dtype, meta.conj, meta.neg) != (whole.dtype, whole.conj, whole.neg):
+                raise InexpressibleError(
+                    f"it reads the bytes of {whole.dtype.name} as {meta.dtype.name}"
+                )
+            flat = content.transpose(whole.memory_order[::-1]).reshape([whole.numel])
+            if meta.is_dense:
+                order = meta.memory_order[::-1]
+                span = flat.slice({0: slice(start, start + meta.numel)})
+                return span.reshape(meta.shape[dim] for dim in order).transpose(
+                    inverse_order(order)
+                )
+            positions = self.program.full((), start, INT64)
+            for dim, (size, stride) in enumerate(zip(meta.shape, meta.strides, strict=True)):
+                along = [size if each == dim else 1 for each in range(meta.ndim)]
+                positions += self.program.arange(size).reshape(along) * stride
+            return flat.apply("Gather", positions)
+
+        return Lens(get)
+
+    def define_strided_view(self, view: Tensor, base: Tensor) -> None:
+        """For `as_strided`, which can reach any part of its base's storage."""
+        content, root = self._place_of(base).content, self._roots[base._storage.serial]
+        lens, origin = self._strided_lens(view), self.program.origin
+        self._places[_key(view)] = _Place(content, view._meta, root, lens, origin=origin)
+
+    def _read(self, place: _Place) -> Wire:
+        content, meta = place.content, place.meta
+        if place.cached and place.cached[0] == content.version and not self._is_volatile(place):
+            return place.cached[1]
+        if content.wire is None and place.constant:
+            storage, offset = place.constant
+            values = arrays.apply_bits(arrays.laid_over(storage.host_bytes(), offset, meta), meta)
+            name = self._names.get((storage.serial, offset, meta.concrete_shape, meta.strides), "")
+            wire = self.program.constant(np.array(values), name)
+        elif place.parent and place.lens:
+            parent = self._read(place.parent)
+            try:
+                wire = place.lens.get(parent)
+            except InexpressibleError as reason:
+                wire = self.program.failure(str(reason), meta.dtype.numpy, [parent])
+                wire.source.origin = place.origin or wire.source.origin
+        else:
+            assert content.wire is not None
+            wire = content.wire
+        place.cached = content.version, wire
+        return wire.shaped(meta.shape)
+
+    def _is_volatile(self, place: _Place) -> bool:
+        """Whether it is a view of a constant that NumPy shares, and may change at any time."""
+        if place.constant and place.constant[0].loans:
+            return True
+        return place.parent is not None and self._is_volatile(place.parent)
+
+
+def _key(tensor: Tensor) -> tuple[int, int, int]:
+    return tensor._storage.serial, tensor._offset, id(tensor._meta)
+
+
+def _address(tensor: Tensor) -> tuple[object, ...]:
+    return tensor._storage.serial, tensor._offset, tensor._meta.concrete_shape, tensor._meta.strides
+
+
+def _put(lens: Lens, parent: Wire, values: Wire) -> Wire:
+    if lens.put:
+        return lens.put(parent, values)
+    count = math.prod(parent.shape)
+    positions = lens.get(parent.program.arange(count).reshape(parent.shape)).shaped(values.shape)
+    flat = [math.prod(values.shape)]
+    scattered = parent.reshape([count]).apply(
+        "ScatterElements", positions.reshape(flat), values.reshape(flat)
+    )
+    return scattered.shaped([count]).reshape(parent.shape)

@@ -1,9 +1,10 @@
-"""A program of ONNX operators as plain objects, and the means to write one as formulas."""
+"""A list of ONNX operators as plain objects, and the `Wire`s with which rules write formulas."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.storage import Array
 from refflow.onnx.errors import Origin
+from refflow.onnx.size_wires import SizeWires
+from refflow.onnx.sizes.expressions import is_at_least, is_symbol, maximum, minimum
 
 DType = np.dtype[Any]
 
 BOOL, INT32, INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
-TO_THE_END = 2**63 - 1  # as the end of a slice
+TO_THE_END = 2**63 - 1  # As the end of a slice.
 
 INPUT, CONSTANT, FAILURE = "input", "constant", "failure"
 """The kinds of `Operator` that are not ONNX's."""
@@ -31,6 +34,7 @@ class Operator:
     attributes: dict[str, Any]
     origin: Origin
     outputs: list[Wire] = field(default_factory=list)
+    name: str = ""  # The node's name in the file, if it matters.
 
 
 @dataclass(eq=False)
@@ -41,14 +45,14 @@ class Wire:
     source: Operator
     dtype: DType
     _shape: Shape | None = None
-    array: Array | None = None  # the values of a constant
-    name: str = ""  # of an input or a parameter
-    known: Array | None = None  # its values in this capture, if they are few and follow no input
-    notes: dict[str, Any] = field(default_factory=dict)  # from the rule that made it to later ones
+    array: Array | None = None  # The values of a constant.
+    name: str = ""  # The name of an input or a parameter.
+    known: Array | None = None  # Its values, if they are few and are the same in every run.
+    notes: dict[str, Any] = field(default_factory=dict)  # Left by its rule for later ones.
 
     @property
     def shape(self) -> Shape:
-        """In this capture. It is known of a primitive's operands, and after the methods below."""
+        """The symbolic shape. It is known for a primitive's operands, and after most methods."""
         assert self._shape is not None, f"nobody has stated the shape of this {self.source.kind}"
         return self._shape
 
@@ -78,9 +82,9 @@ class Wire:
     def like(self, other: Any) -> Wire:
         if isinstance(other, Wire):
             return other
-        with np.errstate(over="ignore"):
-            dtype = INT64 if isinstance(other, Sequence) else self.dtype
-            return self.program.constant(np.array(other, dtype))
+        if isinstance(other, Sequence):
+            return self.program.sizes.vector(other)
+        return self.program.full((), other, self.dtype)
 
     def cast(self, dtype: DType) -> Wire:
         if dtype == self.dtype:
@@ -95,7 +99,22 @@ class Wire:
             return self.program.full(shape, 0, self.dtype)
         if shape != x._shape and x.source.kind == "Reshape":
             x = x.first
-        return x if shape == x._shape else x.apply("Reshape", shape).shaped(shape)
+        if shape == x._shape:
+            return x
+        # In `Reshape`, 0 stands for the input's size and -1 for what remains. That spares the file
+        # from computing those sizes, but -1 is ambiguous beside a size that can be 0.
+        own = (*(x._shape or ()), *[None] * len(shape))
+        sizes = [0 if is_symbol(n) and n == old else n for n, old in zip(shape, own, strict=False)]
+        options = {}
+        if all(is_at_least(size, 1) for size in shape) or self.program.opset < 14:
+            if others := [dim for dim, size in enumerate(sizes) if is_symbol(size)]:
+                rest = [size for dim, size in enumerate(shape) if dim != others[-1]]
+                sizes[others[-1]] = (
+                    -1 if all(is_at_least(n, 1) for n in rest) else sizes[others[-1]]
+                )
+        elif any(map(is_symbol, sizes)):
+            sizes, options = list(shape), {"allowzero": 1}
+        return x.apply("Reshape", sizes, **options).shaped(shape)
 
     def transpose(self, order: Iterable[int]) -> Wire:
         order, x = list(order), self
@@ -105,7 +124,7 @@ class Wire:
         return x if order == sorted(order) else x.apply("Transpose", perm=order).shaped(shape)
 
     def movedim(self, sources: Iterable[int], start: int) -> Wire:
-        """With those dims side by side from `start` on."""
+        """Moves those dims side by side, from position `start` on."""
         moved = list(sources)
         rest = [dim for dim in range(self.ndim) if dim not in moved]
         return self.transpose([*rest[:start], *moved, *rest[start:]])
@@ -118,26 +137,25 @@ class Wire:
         shape = tuple(shape)
         if shape == self._shape:
             return self
-        # A 1 keeps a size, and unlike that size it is the same in every capture.
+        # A 1 keeps a size, which the file then need not compute.
         own = (None,) * (len(shape) - len(self._shape or ())) + (self._shape or ())
         sizes = [1 if size == old else size for size, old in zip(shape, own, strict=True)]
         return self.apply("Expand", sizes).shaped(shape)
 
-    def slice(self, parts: dict[int, range]) -> Wire:
-        """Each range is of the positions to keep along its dim, and goes forwards."""
-        parts = {dim: part for dim, part in parts.items() if len(part) != self.shape[dim]}
+    def slice(self, parts: dict[int, slice], shape: Sequence[int] | None = None) -> Wire:
+        """Applies a forward slice along some dims. The result's `shape` may be known already."""
+        lengths = {dim: resolve_slice(part, self.shape[dim])[1] for dim, part in parts.items()}
+        shape = shape or [lengths.get(dim, size) for dim, size in enumerate(self.shape)]
+        parts = {dim: part for dim, part in parts.items() if lengths[dim] != self.shape[dim]}
         if not parts:
             return self
-        starts, steps = [p.start for p in parts.values()], [p.step for p in parts.values()]
-        ends = [
-            TO_THE_END if part[-1] + part.step >= self.shape[dim] and len(part) > 1 else part.stop
-            for dim, part in parts.items()
-        ]
-        shape = [len(parts[dim]) if dim in parts else n for dim, n in enumerate(self.shape)]
+        starts = [0 if part.start is None else part.start for part in parts.values()]
+        ends = [TO_THE_END if part.stop is None else part.stop for part in parts.values()]
+        steps = [1 if part.step is None else part.step for part in parts.values()]
         return self.apply("Slice", starts, ends, list(parts), steps).shaped(shape)
 
     def pad(self, before: Sequence[int], after: Sequence[int], value: Any = 0) -> Wire:
-        if not any((*before, *after)):
+        if all(width == 0 for width in (*before, *after)):
             return self
         shape = map(sum, zip(before, self.shape, after, strict=True))
         padded = self.widened().apply("Pad", [*before, *after], self.like(value).widened())
@@ -160,12 +178,12 @@ class Wire:
         return self.cast(INT32) if not self.is_float and self.dtype.itemsize < 4 else self
 
     def at_least_32_bits(self) -> Wire:
-        """For sums and squares, which 16-bit floats cannot hold."""
+        """Widens it for sums and squares, which 16-bit floats cannot hold."""
         is_short = self.is_float and self.dtype.itemsize < 4
         return self.cast(FLOAT32) if is_short else self.widened()
 
     def where(self, chosen: Any, otherwise: Any) -> Wire:
-        """Called on the condition. At least one of the choices is a wire."""
+        """Chooses by this condition. At least one of the choices must be a wire."""
         model = chosen if isinstance(chosen, Wire) else otherwise
         return self.several("Where", [model.dtype], model.like(chosen), model.like(otherwise))[0]
 
@@ -224,6 +242,32 @@ class Wire:
         return self.apply("Not")
 
 
+def resolve_slice(part: slice, size: int) -> tuple[int, int]:
+    """The first position and the length of a forward slice, clamped to a size as Python does."""
+
+    def clamped(bound: Any, default: int) -> Any:
+        if bound is None or is_at_least(bound, 0):
+            return default if bound is None else minimum(bound, size)
+        if is_at_least(-bound, 1):
+            return maximum(bound + size, 0)
+        is_negative = minimum(maximum(-bound, 0), 1)
+        return minimum(maximum(bound + is_negative * size, 0), size)
+
+    start, stop = clamped(part.start, 0), clamped(part.stop, size)
+    step = 1 if part.step is None else part.step
+    return start, (maximum(stop - start, 0) + step - 1) // step
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The broadcast of shapes that an op has already checked."""
+    columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]
+
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
 def concat(parts: Sequence[Wire], dim: int) -> Wire:
     first, *rest = parts
     shape = [*first.shape[:dim], sum(part.shape[dim] for part in parts), *first.shape[dim + 1 :]]
@@ -231,14 +275,15 @@ def concat(parts: Sequence[Wire], dim: int) -> Wire:
 
 
 class Program:
-    """Operators, each after those whose outputs it takes."""
+    """A list of operators, in which each comes after those whose outputs it takes."""
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
         self.operators: list[Operator] = []
         self.inputs: list[Wire] = []
         self.outputs: list[Wire] = []
-        self.origin = Origin()  # of the operators that are being added
+        self.origin = Origin()  # Of the operators that are being added.
+        self.sizes = SizeWires(self)
 
     def add(
         self,
@@ -264,14 +309,17 @@ class Program:
         return wire.shaped(array.shape)
 
     def full(self, shape: Shape, value: float, dtype: DType) -> Wire:
-        return self.constant(np.array(value, dtype)).expand(shape)
+        if is_symbol(value):
+            return self.sizes.scalar(value, dtype).expand(shape)  # type: ignore[arg-type]
+        with np.errstate(over="ignore"):
+            return self.constant(np.array(value, dtype)).expand(shape)
 
     def arange(self, end: int) -> Wire:
         return self.constant(np.array(0, INT64)).apply("Range", end, 1).shaped([end])
 
-    def failure(self, reason: str, dtype: DType) -> Wire:
-        """Stands for a tensor that ONNX cannot compute."""
-        return self.add(FAILURE, [], [dtype], {"reason": reason})[0]
+    def failure(self, reason: str, dtype: DType, operands: Sequence[Wire] = ()) -> Wire:
+        """Stands for a tensor that ONNX cannot compute. An operand's failure is reported first."""
+        return self.add(FAILURE, list(operands), [dtype], {"reason": reason})[0]
 
     def prune(self) -> None:
         """Drops what no output depends on. Raises if a failure is left."""

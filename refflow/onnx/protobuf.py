@@ -1,4 +1,4 @@
-"""From a program to ONNX's own messages. No other module imports the `onnx` package."""
+"""Converts a program to ONNX's own messages. No other module imports the `onnx` package."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from refflow.serialization.destination import File, writing
 from refflow.version import __version__
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
-LARGEST_MESSAGE = 2**31 - 2**24  # protobuf's limit, less room for the operators
-_LARGEST_INLINE = 1024  # bytes of a constant that stays in the file when the weights move out
+LARGEST_MESSAGE = 2**31 - 2**24  # This is protobuf's limit, less room for the operators.
+_LARGEST_INLINE = 1024  # A constant of so many bytes stays when the weights move out.
 
 
 class Port(NamedTuple):
@@ -106,7 +106,9 @@ def _node(each: Operator, names: dict[Wire, str], opset: int) -> onnx.NodeProto:
         name: _code(value) if isinstance(value, np.dtype) else value
         for name, value in each.attributes.items()
     }
-    return helper.make_node(each.kind, inputs, outputs, f"node_{outputs[0]}", **attributes)
+    return helper.make_node(
+        each.kind, inputs, outputs, each.name or f"node_{outputs[0]}", **attributes
+    )
 
 
 def _check_dtypes(each: Operator, opset: int) -> None:

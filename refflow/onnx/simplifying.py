@@ -1,4 +1,4 @@
-"""Tidies a finished program: it rearranges weights once and for all, and computes nothing twice."""
+"""Simplifies a finished program, by constant folding and common subexpression elimination."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import numpy as np
 from refflow.core.tensor.storage import Array
 from refflow.onnx.program import CONSTANT, INPUT, Operator, Program, Wire
 
-_SMALL = 1 << 12  # elements: so many may be stored in place of an operator, or compared
+_SMALL = 1 << 12  # So many elements may be stored in place of an operator, or be compared.
 
 
-def _reshape(x: Array, shape: Array) -> Array:
-    return x.reshape([n or x.shape[dim] for dim, n in enumerate(shape)])
+def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
+    return x.reshape([n if n or allowzero else x.shape[dim] for dim, n in enumerate(shape)])
 
 
 def _slice(x: Array, starts: Array, ends: Array, axes: Array, steps: Array) -> Array:
@@ -63,7 +63,7 @@ def _fold(each: Operator) -> None:
 
 def _key(each: Operator) -> Hashable:
     wire = each.outputs[0]
-    if each.kind == INPUT or each.kind.startswith("Random") or wire.name:
+    if each.kind == INPUT or each.kind.startswith("Random") or wire.name or each.name:
         return each
     if (array := wire.array) is not None:
         return (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else each

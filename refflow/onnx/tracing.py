@@ -1,113 +1,122 @@
-"""Captures a model as often as its dynamic sizes need, and makes one program of that."""
+"""Makes a program of a model, by tracing it as often as it takes to follow its dynamic sizes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from refflow.core.dispatch.primitive import copy
+from refflow.autograd.grad_mode import no_grad
+from refflow.core.dispatch.queues import flush_queue, opened
 from refflow.core.tensor import Tensor
-from refflow.core.tensor.metadata import Shape, memory_format
-from refflow.onnx.axes import Axis, Sizes, Trial, trials
-from refflow.onnx.capture import Capture, capture
-from refflow.onnx.errors import OnnxExporterError, Origin
-from refflow.onnx.fitting import first_difference, generalise
-from refflow.onnx.lowering import lower
+from refflow.core.tensor.metadata import memory_format
+from refflow.core.trees import tree_leaves, walk_leaves
+from refflow.nn.modules.module import Module
+from refflow.onnx.errors import Origin
 from refflow.onnx.program import Program
+from refflow.onnx.sizes.constraints import Condition
+from refflow.onnx.sizes.expressions import SIZE, is_symbol
+from refflow.onnx.sizes.shadowing import Shadows
+from refflow.onnx.tracer import Tracer
+from refflow.ops.creation.from_data import tensor
 
 
 class Traced(NamedTuple):
     program: Program
-    shapes: list[list[int | str | None]]  # of the outputs: a size, an axis's name, or unknown
-
-
-class _Run(NamedTuple):
-    program: Program
-    shapes: list[Shape]  # of the outputs
-    path: list[tuple[str, Origin]]  # the primitives, but for copies, which strides decide on
-    numbers: list[list[str]]  # for each of those, its 0-d operands that follow no input
+    shapes: list[list[int | str | None]]  # Each output's sizes: a number, an input's name, or None.
+    conditions: list[Condition]
 
 
 @dataclass
-class Tracer:
+class Job:
+    """`dynamic` has for each input the names of its dynamic dims."""
+
     run: Callable[[list[Tensor]], Any]
     inputs: Sequence[Tensor]
     names: Sequence[str]
+    dynamic: Sequence[Mapping[int, str]]
+    modules: Sequence[Module]
     state: Mapping[str, Tensor]
     opset: int
 
-    def trace(self, axes: Sequence[Axis]) -> Traced:
-        example = self._lowered(self._captured(self.inputs))
-        if not axes:
-            return Traced(example.program, [list(shape) for shape in example.shapes])
-        failures: list[tuple[str, Exception]] = []
-        for trial in trials(axes):
-            runs = {}
-            for sizes in (*trial.corners, trial.check):
-                if sizes == trial.example:
-                    runs[sizes] = example
-                    continue
-                try:
-                    captured = self._captured(trial.resized(self.inputs, sizes))
-                except OnnxExporterError:
+    def trace(self) -> Traced:
+        flush_queue()
+        shadows, ignores_ones = Shadows(), True
+        while True:
+            tracer, known = Tracer(self.opset, self.state, shadows, ignores_ones), len(shadows)
+            try:
+                with shadows.installed(), _keeping_attributes(self.modules):
+                    traced = self._trace_once(tracer)
+                if len(shadows) == known:
+                    return traced
+            except Exception as error:
+                if len(shadows) == known and not tracer.sizes.has_ignored_one:
+                    if (cause := tracer.error or tracer.sizes.error) and cause is not error:
+                        raise cause from error
                     raise
-                except Exception as error:  # it is the model's own, and may be of any class
-                    failures.append((trial.describe(sizes), error))
-                    break
-                runs[sizes] = self._lowered(captured)
-            else:
-                return _joined(runs, example, trial)
-        where, cause = failures[0]
-        raise Origin().error(
-            f"its sizes cannot vary, since at {where} it raises: {cause}"
-        ) from cause
+                # The model may rely on a size that is 1, for example to broadcast.
+                ignores_ones &= len(shadows) > known
+            finally:
+                tracer.close()
 
-    def _captured(self, inputs: Sequence[Tensor]) -> Capture:
-        copies = [x.detach().clone(memory_format=memory_format.contiguous_format) for x in inputs]
-        return capture(self.run, copies, self.state)
-
-    def _lowered(self, captured: Capture) -> _Run:
-        steps = [step for step in captured.steps if step.node.primitive is not copy]
-        return _Run(
-            lower(captured, self.names, self.opset),
-            [value.meta.shape for value in captured.outputs],
-            [(step.node.primitive.name, step.origin or Origin()) for step in steps],
-            [[str(each) for each in step.known.values() if not each.ndim] for step in steps],
-        )
-
-
-def _joined(runs: dict[Sizes, _Run], example: _Run, trial: Trial) -> Traced:
-    (reference, first), *others = runs.items()
-    for sizes, run in (*others, (trial.example, example)):
-        both = f"at {trial.describe(reference)} than at {trial.describe(sizes)}"
-        for a, b in zip_longest(first.path, run.path):
-            if a != b:
-                raise (a or b)[1].error(f"the code runs other ops {both}")
-        if list(map(len, first.shapes)) != list(map(len, run.shapes)):
-            raise Origin().error(f"its outputs have other ranks {both}")
-        if sizes in runs and (found := first_difference(first.program, run.program)):
-            raise found.origin.error(f"it needs other operators {both}")
-    # The example's operators cannot be compared, since a dim of 1 needs fewer. Its numbers can.
-    for at, (_, origin) in enumerate(first.path):
-        usual = first.numbers[at]
-        if all(run.numbers[at] == usual for _, run in others) and example.numbers[at] != usual:
-            raise origin.error(
-                f"it uses the numbers {', '.join(usual)} at {trial.describe(reference)}, "
-                f"and others at {trial.describe(trial.example)}"
-            )
-    program = generalise({sizes: run.program for sizes, run in runs.items()}, trial)
-    return Traced(program, _output_shapes(runs | {trial.example: example}, trial))
+    def _trace_once(self, tracer: Tracer) -> Traced:
+        program, inputs = tracer.program, []
+        with tracer.suspended():
+            for x, name, dims in zip(self.inputs, self.names, self.dynamic, strict=True):
+                sizes = {dim: tracer.sizes.new_size(dims[dim], x.shape[dim]) for dim in dims}
+                shape: Any = tuple(sizes.get(dim, size) for dim, size in enumerate(x.shape))
+                wire = program.input(name, x.dtype.numpy, shape)
+                for dim, size in sizes.items():
+                    program.sizes.define(size, wire, dim)
+                own = x.detach().clone(memory_format=memory_format.contiguous_format)
+                inputs.append(tracer.adopt(own, wire))
+        with no_grad(), opened(tracer), tracer.tracing():
+            outputs = list(_tensors_in(self.run(inputs)))
+        if error := tracer.error or tracer.sizes.error:
+            raise error
+        with tracer.suspended():
+            program.origin = Origin()
+            program.outputs = list(map(tracer.memory.read, outputs))
+            if any(x.is_complex() for x in outputs):
+                program.prune()
+                raise Origin().error("it returns complex numbers, which ONNX cannot compute")
+            if conditions := tracer.sizes.conditions:
+                program.outputs = program.sizes.enforce(conditions, program.outputs)
+        program.prune()
+        return Traced(program, [list(map(_label, x.shape)) for x in outputs], conditions)
 
 
-def _output_shapes(runs: Mapping[Sizes, _Run], trial: Trial) -> list[list[int | str | None]]:
-    histories = zip(*runs, strict=True)
-    names = {sizes: axes[0].name for sizes, axes in zip(histories, trial.variables, strict=True)}
-    return [
-        [
-            sizes[0] if len(set(sizes)) == 1 else names.get(sizes)
-            for sizes in zip(*shapes, strict=True)
-        ]
-        for shapes in zip(*(run.shapes for run in runs.values()), strict=True)
-    ]
+def _label(size: Any) -> int | str | None:
+    if not is_symbol(size):
+        return size  # type: ignore[no-any-return]
+    return size.args[0] if size.kind == SIZE else None
+
+
+def _tensors_in(returned: Any) -> Iterator[Tensor]:
+    for _, leaf in walk_leaves(tree_leaves(returned)):
+        if isinstance(leaf, Tensor):
+            yield leaf
+        elif isinstance(leaf, int | float):
+            yield tensor(leaf)
+        elif leaf is not None:
+            raise Origin().error(f"it returns a {type(leaf).__name__}, which is not a tensor")
+
+
+@contextmanager
+def _keeping_attributes(modules: Sequence[Module]) -> Iterator[None]:
+    """Undoes changes to the modules, such as caching a table that was made for one length.
+
+    Their dicts, lists and sets are restored too, so that a flag which says that a hook is installed
+    stays consistent with the hooks.
+    """
+    values = [x for each in modules for x in (vars(each), *vars(each).values())]
+    containers: list[Any] = [x for x in values if type(x) in (dict, OrderedDict, list, set)]
+    originals = [x.copy() for x in containers]
+    try:
+        yield
+    finally:
+        for container, original in zip(containers, originals, strict=True):
+            container.clear()
+            (container.extend if isinstance(container, list) else container.update)(original)

@@ -31,6 +31,7 @@ MOVED = {
     "distributed.sharding.spreads": "distributed.sharding.spec",
     "graph.compiled": "graph.errors graph.lazy.function",
     "graph.compiling": "graph.lazy.api",
+    "onnx.capture": "onnx.tracer",
     "ops.arithmetic": (
         "ops.deprecated.operators ops.pointwise.arithmetic ops.pointwise.division "
         "ops.pointwise.powers"

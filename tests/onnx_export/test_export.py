@@ -54,13 +54,6 @@ def test_an_op_that_onnx_lacks_may_be_unused_or_work_on_weights_alone():
     Exported(lambda x: (x.lgamma(), x @ weight.inverse())[1], X).assert_matches(X * 2)
 
 
-def test_the_cell_states_before_the_last_are_refused():
-    lstm = nn.LSTM(4, 5)
-    pack = nn.utils.rnn.pack_padded_sequence
-    with pytest.raises(OnnxExporterError, match="only its last step"):
-        export(lambda x: lstm(pack(x, [2, 2, 1]))[1], X)
-
-
 def test_a_module_is_exported_in_eval_mode_and_left_as_it_was():
     net = model()
     net[2].eval()

@@ -20,7 +20,7 @@ from refflow.oracle.targets.backend import BackendTarget
 
 IS_THOROUGH = bool(os.environ.get("REFFLOW_ALL_CASES"))  # as in `make test-all`
 EACH_RULE, EACH_OP = (3, None) if IS_THOROUGH else (1, 4)
-BATCHES = 6, 11
+SIZES = 1, 2, 7, 45
 DTYPES = {"bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"}
 
 
@@ -37,7 +37,7 @@ def ops(globs):
 COMPUTE_NO_REAL_TENSOR = ops("""
     allclose equal is_* numel broadcast_shapes result_type promote_types can_cast get_device
     dim_order typename untyped_storage storage cuda pin_memory bfloat16 new_tensor
-    imag view_as_real* istft lobpcg from_file
+    *scaled_mm imag view_as_real* istft lobpcg from_file
 """)
 REFUSED = ops("""
     view_as_complex* complex polar chalf cfloat cdouble angle fft.*fft fft.*fft2 fft.*fftn stft
@@ -55,10 +55,10 @@ REFUSED_WITH_SOME_ARGUMENTS = ops("""
     __setitem__ tensordot cov matrix_norm norm matrix_power masked.median *quantile tensor_split
     ctc_loss one_hot *rrelu rnn_tanh rnn_relu gru lstm normal full
 """)
-# What these do with dim 0 is not linear in its size.
-HAVE_NO_BATCH = ops("""
-    fill_diagonal_ combinations cross ctc_loss diagonal diagonal_copy trace *fftshift vsplit pdist
-    resize_ resize_as_ as_strided as_strided_copy gradient
+# These need a size as a number, or accept only a range of sizes, with some arguments.
+NEED_STATIC_SIZES = ops("""
+    as_strided* fill_diagonal_ resize_ resize_as_ slice_inverse combinations ctc_loss pdist
+    split split_copy unsafe_split squeeze squeeze_copy unbind unbind_copy
 """)
 DRAW = ops("rand rand_like randn randn_like uniform_ normal_ log_normal_ normal")
 
@@ -133,38 +133,62 @@ def quiet():
         yield
 
 
-def with_batch(inputs, batched, size):
-    """Rows are repeated in their order, so that what is sorted stays so."""
-    rows = refflow.arange(size) * len(inputs[0]) // size
-    return tuple(x[rows] if at in batched else x for at, x in enumerate(inputs))
+def resized(inputs, dims, size):
+    """Slices are repeated in their order, so that what is sorted stays so."""
+    return tuple(
+        x.index_select(dims[at], refflow.arange(size) * x.shape[dims[at]] // size)
+        if at in dims
+        else x
+        for at, x in enumerate(inputs)
+    )
 
 
-def batched_inputs(case, function, inputs):
-    """The inputs whose first dim can grow together, if there are any."""
+def growable_dims(case, function, inputs):
+    """Yields each dim of the first input that can grow, with those of others that must follow."""
     is_random = case.judged in (Judged.SEEDED, Judged.LAYOUT) or case.op in DRAW
     xs = inputs()
     if is_random or "out" in case.kwargs or "float64" in case.dtypes or not xs:
-        return None
-    if not xs[0].ndim or not all(x.numel() for x in xs):
-        return None
-    alike = [at for at, x in enumerate(xs) if x.shape[:1] == xs[0].shape[:1]]
-    for batched in [0], alike:
-        if all(results_of(function, with_batch(inputs(), batched, n)) for n in BATCHES):
-            return batched
-    return None
+        return
+    for dim, size in enumerate(xs[0].shape if all(x.numel() for x in xs) else ()):
+        alike = [
+            {
+                at: place
+                for at, x in enumerate(xs)
+                if -x.ndim <= place < x.ndim and x.shape[place] == size
+            }
+            for place in (dim, dim - xs[0].ndim)
+        ]
+        for dims in {0: dim}, *alike:
+            if all(results_of(function, resized(inputs(), dims, n)) for n in SIZES[2:]):
+                yield dims
+                break
 
 
-def assert_matches_at_two_batch_sizes(function, inputs, batched):
-    dims = [{0: "batch"} if at in batched else None for at in range(len(inputs()))]
-    exported = Exported(function, inputs(), dynamic_shapes=dims)
-    for size in BATCHES:
-        exported.assert_matches(*with_batch(inputs(), batched, size))
+def assert_matches_at_other_sizes(op, function, inputs, dims):
+    """The file may refuse a size, except where it has no reason to."""
+    shapes = [{dims[at]: "n"} if at in dims else None for at in range(len(inputs()))]
+    try:
+        exported = Exported(function, inputs(), optimized=False, dynamic_shapes=shapes)
+    except OnnxExporterError:
+        if op not in NEED_STATIC_SIZES:
+            raise
+        return
+    for size in SIZES:
+        expected = results_of(function, resized(inputs(), dims, size))
+        if not expected or not all(x.numel() and x.isfinite().all() for x in expected):
+            continue
+        try:
+            exported.assert_matches(*resized(inputs(), dims, size))
+        except Exception as error:
+            may_refuse = op in NEED_STATIC_SIZES or size < SIZES[2]
+            if not (may_refuse and "the inputs must satisfy" in str(error)):
+                raise
 
 
 @pytest.mark.parametrize("op", sorted({*public_ops()} - REFUSED - COMPUTE_NO_REAL_TENSOR))
 def test_an_op_matches_in_onnx_runtime(op):
-    """Each case at its own sizes, and the first whose dim 0 can grow also at two others."""
-    matched, batched = 0, None
+    """Each case runs at its own sizes, and the first that can grow also with each dim dynamic."""
+    matched, has_grown = 0, False
     for case, function, inputs, expected in chosen_cases(op):
         if any(x.dtype.name not in DTYPES or x.is_meta for x in expected):
             continue
@@ -183,10 +207,9 @@ def test_an_op_matches_in_onnx_runtime(op):
             if not is_undefined:
                 assert_close(actual, wanted, case.rule)
         matched += any(x.size for x in found)
-        if op not in HAVE_NO_BATCH and not batched:
-            batched = batched_inputs(case, function, inputs)
-            if batched:
-                assert_matches_at_two_batch_sizes(function, inputs, batched)
+        for dims in () if has_grown and not IS_THOROUGH else growable_dims(case, function, inputs):
+            assert_matches_at_other_sizes(op, function, inputs, dims)
+            has_grown = True
         if matched == EACH_OP:
             break
     assert matched

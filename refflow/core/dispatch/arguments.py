@@ -21,6 +21,7 @@ from refflow.core.tensor.base import TensorBase
 from refflow.core.tensor.devices import Device, device
 from refflow.core.tensor.metadata import Size, layout, memory_format
 from refflow.core.tensor.promotion import can_cast
+from refflow.core.tensor.symbolic import SymbolicNumber
 from refflow.core.tensor.tensor import Tensor
 
 Ints = int | Sequence[int]
@@ -85,6 +86,8 @@ def _instance(*kinds: type) -> Callable[[Any], Any]:
 
 
 def _number(value: Any) -> Any:
+    if isinstance(value, SymbolicNumber):
+        return value
     # A tensor that requires grad is refused, since as a number it would lose its gradient.
     is_scalar = isinstance(value, Tensor) and not value.ndim and not value.requires_grad
     if is_scalar or isinstance(value, np.generic):
@@ -94,7 +97,15 @@ def _number(value: Any) -> Any:
     return _instance(bool, int, float, complex)(value)
 
 
-def _int(value: Any) -> int:
+def _float(value: Any) -> Any:
+    if isinstance(value, SymbolicNumber):
+        return cast(Any, value) * 1.0
+    return float(_instance(int, float)(_number(value)))
+
+
+def _int(value: Any) -> Any:
+    if isinstance(value, SymbolicNumber) and type(value.value) is int:
+        return value
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
     if isinstance(value, np.ndarray) and not value.ndim:
@@ -131,7 +142,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "Number": ("a number", _number),
     "bool": ("a bool", lambda value: bool(_instance(bool, np.bool_)(value))),
     "int": ("an int", _int),
-    "float": ("a float", lambda value: float(_instance(int, float)(_number(value)))),
+    "float": ("a float", _float),
     "str": ("a string", _instance(str)),
     "dtype": ("a dtype", _dtype),
     "Device": ("a device", lambda value: device(_instance(device, str, int)(value))),

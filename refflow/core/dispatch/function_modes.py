@@ -7,8 +7,9 @@ classes define `__torch_function__` are asked after them.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from operator import attrgetter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from refflow.core.state import thread
 
@@ -16,6 +17,8 @@ TENSOR_TYPES: set[type] = set()
 """`Tensor` and the subclasses that override no op, such as `Parameter`."""
 
 USER_PRIORITY = 2
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class TorchFunctionMode:
@@ -107,6 +110,22 @@ def call_overridable(func: Callable[..., Any], operands: Any, args: tuple[Any, .
     if overloaded:
         overloaded = [each for each in overloaded if hasattr(each, "_overrides_training")]
     return call_overloads(func, overloaded, args, {}) if overloaded else func(*args)
+
+
+def exportable(function: Function) -> Function:
+    """Lets the ONNX exporter take over a function that is not an op, and that reads values.
+
+    Only a mode that has the method `call_exportable` is asked.
+    """
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for mode in thread.function_modes:
+            if handler := getattr(mode, "call_exportable", None):
+                return handler(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(Function, call)
 
 
 def disabled(cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -23,6 +23,7 @@ from refflow.core.dispatch.primitive_modes import function_transforms
 from refflow.core.state import current_thread
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.base import TensorBase
+from refflow.core.tensor.symbolic import SymbolicNumber
 from refflow.core.tensor.tensor import Tensor
 from refflow.core.trees import replace_tensors, tensors_in
 
@@ -32,7 +33,7 @@ Function = TypeVar("Function", bound=Form)
 # A form either returns the body's result, writes it in place, or reshapes its input in place.
 RETURNS, WRITES, RESHAPES = range(3)
 
-_NUMBERS = (complex, np.number, np.bool_)
+_NUMBERS = (complex, np.number, np.bool_, SymbolicNumber)
 _NO_KEYWORDS: dict[str, Any] = {}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects comparisons by itself.
 
@@ -277,7 +278,7 @@ def _form(entry: Op, action: int, name: str) -> Form:
         return entry.call(form, action, args, kwargs)
 
     update_wrapper(form, entry.body).__name__ = name
-    vars(form).update(op=entry, writes=action != RETURNS)
+    vars(form).update(op=entry, action=action, writes=action != RETURNS)
     if entry.takes_destination and not (entry.out and action == RETURNS):
         vars(form)["__signature__"] = entry.signature
     return form

@@ -345,7 +345,11 @@ class View(Primitive):
     ) -> list[Tensor]:
         """Creates the views. The body computes their metadata, so `results` is ignored."""
         x = operands[0]
-        found = self.body(x._meta, **attributes)
+        is_described = False
+        if current_thread().primitive_modes:
+            is_described, found = intercept(TransformMode, "describe_view", self, x, attributes)
+        if not is_described:
+            found = self.body(x._meta, **attributes)
         is_several = type(found) is list
         places = found if is_several else [found]
         if current_thread().primitive_modes:

@@ -17,6 +17,7 @@ from refflow.core.state import thread
 if TYPE_CHECKING:
     from refflow.core.dispatch.backend import Backend, Kernel
     from refflow.core.dispatch.call import Call
+    from refflow.core.dispatch.primitive import View
     from refflow.core.tensor.tensor import Tensor
 
 
@@ -42,6 +43,11 @@ class TransformMode(PrimitiveMode):
         The operands come flat. `call.bind(operands, out)` passes the call on.
         """
         raise NotImplementedError
+
+    def describe_view(self, view: View, x: Tensor, attributes: dict[str, Any]) -> Any:
+        """Runs the body of a view primitive, to find the results of the call that `bind` gets."""
+        is_handled, found = intercept(TransformMode, "describe_view", view, x, attributes)
+        return found if is_handled else view.body(x._meta, **attributes)
 
 
 class FunctionTransform(TransformMode):

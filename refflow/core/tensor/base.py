@@ -6,6 +6,7 @@ the public interface to the class defined here.
 
 from __future__ import annotations
 
+from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from refflow._compiled.system import new_instance
@@ -102,7 +103,7 @@ class TensorBase:
 
     @property
     def nbytes(self) -> int:
-        return self._meta.numel * self.itemsize
+        return self.numel() * self.itemsize
 
     @property
     def is_cpu(self) -> bool:
@@ -128,7 +129,8 @@ class TensorBase:
         return self._meta.ndim
 
     def numel(self) -> int:
-        return self._meta.numel
+        meta = self._meta
+        return meta.numel if meta.concrete_shape is meta.shape else prod(meta.shape)
 
     def ndimension(self) -> int:
         return self.dim()

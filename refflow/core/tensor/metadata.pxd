@@ -9,7 +9,7 @@ cdef object _new_tuple, _tuple_item
 @cython.no_gc
 @cython.freelist(32)
 cdef class TensorMeta:
-    cdef readonly tuple shape, strides
+    cdef readonly tuple shape, concrete_shape, strides
     cdef readonly DType dtype
     cdef readonly object device
     cdef readonly bint conj, neg, is_contiguous, is_row_major
@@ -25,6 +25,8 @@ cpdef bint same_ints(tuple a, tuple b)
 
 @cython.locals(given=tuple)
 cpdef tuple int_tuple(values)
+@cython.locals(given=tuple)
+cpdef tuple concrete(values)
 
 @cython.locals(made=TensorMeta)
 cpdef TensorMeta strided(shape, strides, DType dtype, device, bint conj, bint neg)

@@ -12,6 +12,7 @@ from refflow.core import messages
 from refflow.core.tensor import devices, dtypes
 from refflow.core.tensor.devices import CPU, device
 from refflow.core.tensor.dtypes import dtype
+from refflow.core.tensor.symbolic import SymbolicNumber, example_value
 
 Shape = tuple[int, ...]
 
@@ -97,8 +98,10 @@ class TensorMeta:
     __slots__ = (
         *("shape", "strides", "dtype", "device", "conj", "neg"),
         *("ndim", "numel", "nbytes", "itemsize", "is_contiguous", "is_row_major", "_size"),
+        "concrete_shape",
     )  # fmt: skip
     shape: Shape
+    concrete_shape: Shape  # It differs from `shape` only if that holds a `SymbolicNumber`.
     strides: Shape
     dtype: dtype
     device: device
@@ -139,7 +142,7 @@ class TensorMeta:
         """Whether the dims in `order`, innermost first, cover the memory without gaps."""
         expected = 1
         for dim in order:
-            size = self.shape[dim]
+            size = self.concrete_shape[dim]
             if size != 1 and self.strides[dim] != expected:
                 return False
             expected *= size
@@ -168,7 +171,7 @@ class TensorMeta:
         """Whether a stride of 0 makes several elements share one memory location."""
         if not self.is_contiguous:
             for dim in range(self.ndim):
-                if self.shape[dim] > 1 and not self.strides[dim]:
+                if self.concrete_shape[dim] > 1 and not self.strides[dim]:
                     return True
         return False
 
@@ -177,9 +180,9 @@ class TensorMeta:
         """False only if no two elements can share a memory location."""
         reach = 0
         for dim in self.memory_order:
-            if self.shape[dim] > 1 and self.strides[dim] <= reach:
+            if self.concrete_shape[dim] > 1 and self.strides[dim] <= reach:
                 return True
-            reach += (self.shape[dim] - 1) * self.strides[dim]
+            reach += (self.concrete_shape[dim] - 1) * self.strides[dim]
         return False
 
     @property
@@ -225,7 +228,8 @@ def same_ints(a: Shape, b: Shape) -> bool:
     if len(a) != len(b):
         return False
     for position in range(len(a)):
-        if a[position] is not b[position] and a[position] != b[position]:
+        x, y = a[position], b[position]
+        if x is not y and (type(x) is not int or type(y) is not int or x != y):
             return False
     return True
 
@@ -235,7 +239,20 @@ def int_tuple(values: Iterable[SupportsIndex]) -> Shape:
     given: Any = values if type(values) is tuple else tuple(values)
     for value in given:
         if type(value) is not int:
-            return tuple([operator.index(each) for each in given])
+            return tuple([_as_size(each) for each in given])
+    return given  # type: ignore[no-any-return]
+
+
+def _as_size(value: Any) -> Any:
+    return value if isinstance(value, SymbolicNumber) else operator.index(value)
+
+
+def concrete(values: Iterable[SupportsIndex]) -> Shape:
+    """Does what `int_tuple` does, and replaces each symbolic size by its value in the example."""
+    given: Any = values if type(values) is tuple else tuple(values)
+    for value in given:
+        if type(value) is not int:
+            return tuple([operator.index(example_value(each)) for each in given])
     return given  # type: ignore[no-any-return]
 
 
@@ -249,7 +266,8 @@ def strided(
 ) -> TensorMeta:
     """Creates metadata with arbitrary strides. Every `TensorMeta` is built and validated here."""
     made = TensorMeta.__new__(TensorMeta)
-    made.shape, made.strides = int_tuple(shape), int_tuple(strides)
+    made.shape, made.strides = int_tuple(shape), concrete(strides)
+    made.concrete_shape = concrete(made.shape)
     made.dtype, made.device, made.conj, made.neg = dtype, device, conj, neg
     made.ndim, made.itemsize, made._size = len(made.shape), dtype.itemsize, None
     if made.ndim > MAX_DIMS:
@@ -267,7 +285,7 @@ def _measure(made: TensorMeta) -> None:
     """Checks the shape and the strides, and derives the other fields from them."""
     is_empty, is_valid = False, len(made.strides) == made.ndim
     for dim in range(made.ndim):
-        size = made.shape[dim]
+        size = made.concrete_shape[dim]
         if size < 0:
             raise RuntimeError(f"shape {made.shape} has the negative dimension {min(made.shape)}")
         stride = made.strides[dim] if is_valid else -1
@@ -283,7 +301,7 @@ def _measure(made: TensorMeta) -> None:
     if not is_empty:
         numel, last = 1, 0
         for dim in range(made.ndim - 1, -1, -1):
-            size, stride = made.shape[dim], made.strides[dim]
+            size, stride = made.concrete_shape[dim], made.strides[dim]
             if stride != numel:
                 made.is_row_major = False
                 made.is_contiguous = made.is_contiguous and size == 1
@@ -304,7 +322,7 @@ def dense(
 
 
 def dense_strides(shape: Shape, order: Iterable[int] | None = None) -> Shape:
-    strides, step = [1] * len(shape), 1
+    shape, strides, step = concrete(shape), [1] * len(shape), 1
     dims = None if order is None else list(order)
     for position in range(len(shape)):
         dim = len(shape) - 1 - position if dims is None else dims[position]

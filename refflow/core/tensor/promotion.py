@@ -10,6 +10,7 @@ from refflow.core.state import get_default_dtype
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.base import TensorBase
 from refflow.core.tensor.dtypes import Category, Number, dtype
+from refflow.core.tensor.symbolic import SymbolicNumber, example_value
 
 if TYPE_CHECKING:
     from refflow.core.tensor.tensor import Tensor
@@ -36,6 +37,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
 
 
 def dtype_of_number(number: Number) -> dtype:
+    if type(number) is not float and type(number) is not int:
+        number = example_value(number)
     if isinstance(number, bool):
         return dtypes.bool
     if isinstance(number, int):
@@ -73,7 +76,7 @@ def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
     zero_d: list[dtype] = []
     shaped: list[dtype] = []
     for operand in operands:
-        if isinstance(operand, (int, float, complex)):
+        if isinstance(operand, (int, float, complex, SymbolicNumber)):
             numbers.append(dtype_of_number(operand))
         else:
             (shaped if operand.ndim else zero_d).append(operand.dtype)

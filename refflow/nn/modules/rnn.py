@@ -149,7 +149,7 @@ class RNNBase(Module):
         batch = (
             input.shape[0 if self.batch_first else 1]
             if batch_sizes is None
-            else int(batch_sizes[0])
+            else rnn.packed_batch_size(batch_sizes)
         )
         return len(self._all_weights), batch, self.proj_size or self.hidden_size
 

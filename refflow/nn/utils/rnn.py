@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from refflow.core.dispatch.function_modes import exportable
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.tensor import from_array
 from refflow.ops.nn.images import table
@@ -113,6 +114,7 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
     return None if permutation is None else permutation.argsort()
 
 
+@exportable
 def pack_padded_sequence(
     input: Tensor,
     lengths: Tensor | Sequence[int],
@@ -142,6 +144,7 @@ def pack_padded_sequence(
     return PackedSequence(data, from_array(sizes), None if enforce_sorted else table(order, x))
 
 
+@exportable
 def pad_packed_sequence(
     sequence: PackedSequence,
     batch_first: bool = False,

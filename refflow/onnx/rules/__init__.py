@@ -1,6 +1,16 @@
-"""How each primitive is written in ONNX's operators. Importing a family registers its rules."""
+"""How primitives and a few ops are written in ONNX. Importing a family registers its rules."""
 
-from refflow.onnx.rules import draws, indexing, layers, pointwise, recurrences, reductions, windows  # noqa: F401
-from refflow.onnx.rules.table import RULES
+from refflow.onnx.rules import (  # noqa: F401
+    draws,
+    dynamic_ops,
+    indexing,
+    layers,
+    packed_sequences,
+    pointwise,
+    recurrences,
+    reductions,
+    windows,
+)
+from refflow.onnx.rules.table import OP_RULES, RULES
 
-__all__ = ["RULES"]
+__all__ = ["OP_RULES", "RULES"]

@@ -5,10 +5,8 @@ from __future__ import annotations
 import math
 from functools import partial
 
-import numpy as np
-
 from refflow.core.tensor.metadata import Shape
-from refflow.onnx.program import BOOL, INT64, TO_THE_END, Wire, concat
+from refflow.onnx.program import BOOL, INT64, TO_THE_END, Wire, broadcast, concat
 from refflow.onnx.rules.table import RULES, Site, require_opset, rule
 from refflow.onnx.rules.windows import repeated
 from refflow.ops.creation import ranges
@@ -97,7 +95,7 @@ def _scatter(
 
 def _stacked(indices: list[Wire]) -> Wire:
     """The indices, broadcast, side by side along a new last dim."""
-    shape = np.broadcast_shapes(*(index.shape for index in indices))
+    shape = broadcast(*(index.shape for index in indices))
     columns = [index.cast(INT64).expand(shape).reshape([*shape, 1]) for index in indices]
     return concat(columns, len(shape))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.primitive import Primitive, copy, uninitialised
-from refflow.onnx.program import BOOL, DType, Wire
+from refflow.onnx.program import BOOL, DType, Wire, broadcast
 from refflow.onnx.rules.table import RULES, Site, require_opset, rule
 from refflow.ops.nn import activations, embedding, relu
 from refflow.ops.nn.losses import classification, elementwise_losses
@@ -54,7 +54,7 @@ def _computed_in(site: Site, operands: tuple[Wire, ...]) -> DType:
 
 
 def _broadcast(made: Wire, site: Site, *operands: Wire) -> Wire:
-    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    shape = broadcast(*(x.shape for x in operands))
     return made.shaped(shape).cast(site.dtype).expand(site.shape)
 
 
@@ -183,7 +183,7 @@ RULES[bitwise._bitwise_not] = functools.partial(_bitwise, "Not")
 def _div(x: Wire, y: Wire) -> Wire:
     mean, count = x.notes.get("mean and count", (None, None))
     if mean and y.known is not None and (y.known == count).all() and y.ndim <= x.ndim:
-        return mean if np.broadcast_shapes(x.shape, y.shape) == x.shape else x / y
+        return mean if broadcast(x.shape, y.shape) == x.shape else x / y
     return x / y
 
 

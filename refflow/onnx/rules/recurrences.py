@@ -1,4 +1,4 @@
-"""Recurrent layers. The primitives take inputs that are projected already, and ONNX's do not."""
+"""Recurrent layers. The primitives take inputs that are already projected, and ONNX's do not."""
 
 from __future__ import annotations
 
@@ -9,38 +9,60 @@ import numpy as np
 
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import Wire, concat
-from refflow.onnx.rules.table import LastStep, Site, rule
+from refflow.onnx.rules.table import Site, rule
 from refflow.ops.nn import rnn_scans
+
+# For each mode: the operator, our gates in the order in which ONNX has them, and its attributes.
+_OPERATORS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
+    "RNN_TANH": ("RNN", [0], {"activations": ["Tanh"]}),
+    "RNN_RELU": ("RNN", [0], {"activations": ["Relu"]}),
+    "GRU": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
+    "LSTM": ("LSTM", [0, 3, 1, 2], {}),
+}
+
+
+def recurrence(
+    mode: str,
+    x: Wire,
+    state: Sequence[Wire],
+    parameters: Sequence[Any],
+    lengths: Wire | None = None,
+    reverse: bool = False,
+) -> list[Wire]:
+    """Returns the output of every step, and then each part of the last state."""
+    w_ih, w_hh, b_ih, b_hh, w_hr = parameters
+    if w_hr is not None:
+        raise InexpressibleError("ONNX's LSTM has no proj_size")
+    (kind, gates, options), (total, width) = _OPERATORS[mode], w_hh.shape
+
+    def reordered(given: Wire | None) -> Wire:
+        rows = given or x.program.full((total,), 0, w_hh.dtype)
+        parts = [rows.slice({0: slice(gate * width, (gate + 1) * width)}) for gate in gates]
+        return concat(parts, 0).reshape([1, *rows.shape])
+
+    weights = reordered(w_ih), reordered(w_hh), concat([reordered(b_ih), reordered(b_hh)], 1)
+    first = [part.reshape([1, *part.shape]) for part in state]
+    options = options | {"hidden_size": width} | ({"direction": "reverse"} if reverse else {})
+    outputs, *last = x.several(
+        kind, [x.dtype] * (1 + len(state)), *weights, lengths, *first, **options
+    )
+    steps, batch, _ = x.shape
+    outputs = outputs.shaped([steps, 1, batch, width]).reshape([steps, batch, width])
+    return [outputs, *(part.shaped([1, batch, width]).reshape([batch, width]) for part in last)]
 
 
 def _scan(
-    kind: str,
-    gates: Sequence[int],
+    mode: str,
     projected: Wire,
     state: Sequence[Wire],
     weight: Wire,
-    bias: Wire | None,
-    **options: Any,
+    bias: Wire | None = None,
+    projection: Wire | None = None,
 ) -> list[Wire]:
-    """Every step's output, then the last state. `gates` lists ours in the order of ONNX's."""
-    program, (total, width) = projected.program, weight.shape
-    identity = projected, program.constant(np.eye(total, dtype=weight.dtype)), None
-    x, input_weight, input_bias = projected.notes.get("linear", identity)
-
-    def reordered(given: Wire | None) -> Wire:
-        rows = given or program.full((total,), 0, weight.dtype)
-        parts = [rows.slice({0: range(gate * width, (gate + 1) * width)}) for gate in gates]
-        return concat(parts, 0).reshape([1, *rows.shape])
-
-    weights = reordered(input_weight), reordered(weight)
-    biases = concat([reordered(input_bias), reordered(bias)], 1)
-    first = [part.reshape([1, *part.shape]) for part in state]
-    dtypes = [x.dtype] * (1 + len(state))
-    found: list[Wire] = x.several(
-        kind, dtypes, *weights, biases, None, *first, hidden_size=width, **options
-    )
-    found[0].shaped([x.shape[0], 1, x.shape[1], width])
-    return found
+    """Takes back the projection of the inputs, if a `linear` made them."""
+    identity = projected.program.constant(np.eye(weight.shape[0], dtype=weight.dtype))
+    x, w_ih, b_ih = projected.notes.get("linear", (projected, identity, None))
+    return recurrence(mode, x, state, (w_ih, weight, b_ih, bias, projection))
 
 
 def _gates(site: Site) -> Wire:
@@ -49,19 +71,21 @@ def _gates(site: Site) -> Wire:
 
 @rule(rnn_scans.rnn_scan)
 def _rnn_scan(site: Site, x: Wire, h: Wire, weight: Wire, *, relu: bool) -> Wire:
-    return _scan("RNN", [0], x, [h], weight, None, activations=["Relu" if relu else "Tanh"])[0]
+    return _scan("RNN_RELU" if relu else "RNN_TANH", x, [h], weight)[0]
 
 
 @rule(rnn_scans.gru_scan)
 def _gru_scan(site: Site, x: Wire, h: Wire, weight: Wire, bias: Wire | None) -> tuple[Wire, Wire]:
-    return _scan("GRU", [1, 0, 2], x, [h], weight, bias, linear_before_reset=1)[0], _gates(site)
+    return _scan("GRU", x, [h], weight, bias)[0], _gates(site)
 
 
 @rule(rnn_scans.lstm_scan)
 def _lstm_scan(
     site: Site, x: Wire, h: Wire, c: Wire, weight: Wire, projection: Wire | None
-) -> tuple[Wire, LastStep, Wire]:
-    if projection is not None:
-        raise InexpressibleError("ONNX's LSTM has no proj_size")
-    outputs, _, cell = _scan("LSTM", [0, 3, 1, 2], x, [h, c], weight, None)
-    return outputs, LastStep(cell), _gates(site)
+) -> tuple[Wire, Wire, Wire]:
+    outputs, _, last_cell = _scan("LSTM", x, [h, c], weight, None, projection)
+    cells = site.program.failure("ONNX's LSTM yields only its last step's cell state", site.dtype)
+    cells.notes["last step"] = last_cell
+    if outputs.shape[0] == 1:
+        cells = last_cell.reshape(outputs.shape)
+    return outputs, cells, _gates(site)

@@ -1,10 +1,11 @@
-"""The table of rules, and what a rule is given."""
+"""The tables of rules, and what a rule is given."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.primitive import Primitive
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.onnx.errors import InexpressibleError
@@ -19,6 +20,7 @@ It returns a wire, or a tuple with one for each result and then for each operand
 Function = TypeVar("Function", bound=Rule)
 
 RULES: dict[Primitive, Rule] = {}
+OP_RULES: dict[Callable[..., Any], Rule] = {}  # By the op's body. See `dynamic_ops`.
 
 
 class Site(NamedTuple):
@@ -36,17 +38,27 @@ class Site(NamedTuple):
         return self.results[0].dtype.numpy
 
 
-class LastStep(NamedTuple):
-    """A result of which ONNX computes only the last slice along dim 0."""
+def rule(
+    *primitives: Primitive, applies: Callable[[Call], bool] | None = None
+) -> Callable[[Function], Function]:
+    """Registers a rule for these primitives.
 
-    wire: Wire
-
-
-def rule(*primitives: Primitive) -> Callable[[Function], Function]:
-    """Registers a rule for these primitives."""
+    A decomposition is traced through its formula if `applies` is false for the call.
+    """
 
     def register(function: Function) -> Function:
         RULES.update(dict.fromkeys(primitives, function))
+        vars(function).update({"applies": applies} if applies else {})
+        return function
+
+    return register
+
+
+def op_rule(*ops: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Registers a rule that replaces the bodies of these ops or `exportable` functions."""
+
+    def register(function: Function) -> Function:
+        OP_RULES.update({vars(each)["__wrapped__"]: function for each in ops})
         return function
 
     return register

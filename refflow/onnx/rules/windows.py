@@ -3,26 +3,37 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from refflow.core.tensor.metadata import Shape
+from refflow.core.dispatch.call import Call
+from refflow.core.dispatch.primitive import decomposition
+from refflow.core.tensor import Tensor
+from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import INT64, Wire
 from refflow.onnx.rules.table import Site, require_float, require_opset, rule
-from refflow.ops.nn import convolution, patches, resampling
-from refflow.ops.nn.pooling import adaptive_max_pooling, max_pooling
+from refflow.onnx.sizes.expressions import is_symbol, maximum, minimum
+from refflow.ops.nn import convolution, interpolation_taps, padding, patches, resampling
+from refflow.ops.nn.pooling import adaptive_max_pooling, average_pooling, max_pooling
 from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.windows import Window
+
+_NEAREST = {
+    "mode": "nearest",
+    "coordinate_transformation_mode": "asymmetric",
+    "nearest_mode": "floor",
+}
 
 
 def _geometry(window: Window, after: Shape | None = None) -> dict[str, Any]:
     return {
-        "kernel_shape": list(window.kernel),
-        "strides": list(window.stride),
-        "pads": [*window.padding, *(after or window.padding)],
+        "kernel_shape": list(map(operator.index, window.kernel)),
+        "strides": list(map(operator.index, window.stride)),
+        "pads": list(map(operator.index, (*window.padding, *(after or window.padding)))),
     }
 
 
@@ -46,17 +57,18 @@ def _convolution_input(
 
 
 def _as_batch(x: Wire, rank: int) -> Wire:
-    """With exactly two dims before the last `rank`."""
+    """Reshapes it to have exactly two dims before the last `rank`."""
     if x.ndim == rank + 2:
         return x
     return x.reshape([math.prod(x.shape[:-rank]), 1, *x.shape[-rank:]])
 
 
-def _reach(window: Window, size: Shape) -> Shape:
+def _reach(window: Window, size: Shape, output: Shape) -> Shape:
     """The padding after each dim, which `ceil_mode` lengthens to the end of the last window."""
-    covered = window.input(window.output(size))
-    each = zip(window.padding, covered, size, strict=True)
-    return tuple(pad + max(end - n, 0) for pad, end, n in each)
+    if not window.ceil_mode:
+        return window.padding
+    each = zip(window.padding, window.input(output), size, strict=True)
+    return tuple(pad + maximum(end - n, 0) for pad, end, n in each)
 
 
 @rule(max_pooling._max_pool)
@@ -66,18 +78,27 @@ def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
     rank = len(window.kernel)
     images, size = _as_batch(x, rank), x.shape[-rank:]
     options = _geometry(window) | {"dilations": list(window.dilation)}
+    output, needs_trimming = site.shape[-rank:], False
     if window.ceil_mode:
         each = zip(size, window.padding, window.extent, window.stride, strict=True)
         rounded_up = tuple(-((extent - n - 2 * pad) // step) + 1 for n, pad, extent, step in each)
-        # Before opset 22 the operator would keep a window that starts in the padding.
-        is_same = rounded_up == window.output(size)
-        options |= {"ceil_mode": 1} if is_same else _geometry(window, _reach(window, size))
+        # Before opset 22 the operator keeps a last window that starts in the padding.
+        if rounded_up == output or any(map(is_symbol, size)):
+            options, needs_trimming = options | {"ceil_mode": 1}, rounded_up != output
+        else:
+            options |= _geometry(window, _reach(window, size, output))
     pooled = [*images.shape[:2], *site.shape[-rank:]]
     # Finding indices is slow, so they get an operator of their own, which is usually dropped.
     places = images.several("MaxPool", [x.dtype, INT64], **options)[1]
-    plane = images.several("Shape", [INT64])[0].shaped([rank + 2]).slice({0: range(2, rank + 2)})
+    plane = images.several("Shape", [INT64])[0].shaped([rank + 2]).slice({0: slice(2, None)})
     in_plane = places.apply("Mod", plane.reduce("ReduceProd", [0], keep=False))
-    return images.apply("MaxPool", **options).shaped(pooled), in_plane.shaped(pooled)
+    peaks = images.apply("MaxPool", **options)
+    if not needs_trimming:
+        return peaks.shaped(pooled), in_plane.shaped(pooled)
+    bounds = [0] * rank, output, list(range(2, rank + 2))
+    return peaks.apply("Slice", *bounds).shaped(pooled), in_plane.apply("Slice", *bounds).shaped(
+        pooled
+    )
 
 
 @rule(adaptive_max_pooling._box_argmax)
@@ -87,7 +108,7 @@ def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
     rank = len(members)
     leading, size = x.shape[:-rank], x.shape[-rank:]
     places = site.program.full((), 0, INT64)
-    for dim, each in enumerate(members):  # first come the dims of the boxes, then those within one
+    for dim, each in enumerate(members):  # The boxes' dims come first, then those in a box.
         shape = [each.shape[at // rank] if at % rank == dim else 1 for at in range(2 * rank)]
         places = places * size[dim] + each.reshape(shape)
     boxes, taps = (math.prod(each.shape[at] for each in members) for at in (0, 1))
@@ -102,7 +123,7 @@ def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
 def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
     require_float(x)
     rank, count = len(window.kernel), math.prod(window.kernel)
-    images, after = _as_batch(x, rank), _reach(window, x.shape[-rank:])
+    images, after = _as_batch(x, rank), _reach(window, x.shape[-rank:], site.shape[-rank:])
     if after != window.padding:
         images = images.pad([0, 0, *window.padding], [0, 0, *after])
         window = window._replace(padding=(0,) * rank)
@@ -117,7 +138,7 @@ def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
 def _to_columns(site: Site, x: Wire, *, window: Window) -> Wire:
     margins = [*[0] * (x.ndim - 2), *window.padding]
     y, output = x.pad(margins, margins), window.output(x.shape[-2:])
-    for dim in (-2, -1):  # each becomes two: the tap, and the window
+    for dim in (-2, -1):  # Each dim becomes two: the tap and the window.
         axis, taps, count = y.ndim + dim, window.kernel[dim], output[dim]
         offsets = site.program.arange(taps).reshape([taps, 1]) * window.dilation[dim]
         places = offsets + site.program.arange(count) * window.stride[dim]
@@ -138,7 +159,7 @@ def _from_columns(site: Site, x: Wire, *, size: Shape, window: Window) -> Wire:
 
 
 def _resize(x: Wire, dim: int, factor: int, **options: str) -> Wire:
-    """Joins the resizing of another dim, if that came just before."""
+    """Resizes by a whole factor, together with another dim if that was resized just before."""
     scales = np.ones(x.ndim, np.float32)
     earlier, before = x.notes.get("resized", (None, scales))
     if earlier == options and before[dim] == 1:
@@ -150,21 +171,100 @@ def _resize(x: Wire, dim: int, factor: int, **options: str) -> Wire:
 
 
 def _whole_factor(x: Wire, dim: int, resized: int) -> int | None:
-    """Of an image that grows by one. Runtimes resize only the dims after the channels."""
+    """Returns the whole factor by which a static spatial dim grows, if there is one."""
     is_image = x.is_float and x.dtype.itemsize <= 4 and 2 <= dim < x.ndim <= 5
+    if is_symbol(resized) or is_symbol(x.shape[dim]):
+        return None
     factor, rest = divmod(resized, x.shape[dim] or 1)
     return factor if is_image and factor > 1 and not rest else None
 
 
 def repeated(x: Wire, index: Wire, dim: int) -> Wire | None:
-    """A gather that repeats each element, as `Resize`, which needs no table for each size."""
+    """Writes a gather that repeats each element as `Resize`, which runtimes do faster."""
     factor = _whole_factor(x, dim, index.shape[0]) if index.ndim == 1 else None
     if not factor or index.known is None:
         return None
     if not np.array_equal(index.known, np.arange(index.shape[0]) // factor):
         return None
-    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return _resize(x, dim, factor, mode="nearest", **options)
+    return _resize(x, dim, factor, **_NEAREST)
+
+
+@decomposition(lambda x, dim, factor: resampling.resized_along(x, dim, x.shape[dim] * factor))
+def repeat_pixels(x: Tensor, *, dim: int, factor: int) -> Tensor:
+    """Nearest-neighbour upsampling of a dynamic dim, which stays one primitive for its rule."""
+    return x.repeat_interleave(factor, dim)
+
+
+@rule(repeat_pixels)
+def _repeat_pixels(site: Site, x: Wire, *, dim: int, factor: int) -> Wire:
+    return _resize(x, dim, factor, **_NEAREST)
+
+
+def _is_plain_linear_resize(call: Call) -> bool:
+    """Whether a dynamic dim is resized with the step that `Resize` works out from the sizes."""
+    (x,), resizing = call.inputs, call.attributes["resizing"]
+    size, resized, step = resizing[:3]
+    is_linear = resizing.mode.endswith("linear") and not resizing.antialias
+    if not (is_linear and x.itemsize == 4 and (is_symbol(size) or is_symbol(resized))):
+        return False
+    if is_symbol(step):
+        return resizing.aligned or step is size / resized
+    return (1 / step).is_integer() and resized == size * round(1 / step)  # type: ignore[no-any-return]
+
+
+@rule(interpolation_taps.resize, applies=_is_plain_linear_resize)
+def _resize_linearly(
+    site: Site, x: Wire, *, dim: int, resizing: interpolation_taps.Resizing
+) -> Wire:
+    convention = "align_corners" if resizing.aligned else "half_pixel"
+    earlier, dims = x.notes.get("resized to", (None, ()))
+    source, dims = (
+        (x.first, (*dims, dim)) if earlier == convention and dim not in dims else (x, (dim,))
+    )
+    made = source.apply(
+        "Resize", None, None, site.shape, mode="linear", coordinate_transformation_mode=convention
+    )
+    made.notes["resized to"] = convention, dims
+    return made
+
+
+def _has_dynamic_table(call: Call) -> bool:
+    sizes = *call.results[0].shape, *call.attributes.get("size", ()), call.attributes.get("before")
+    return any(map(is_symbol, sizes))
+
+
+@rule(padding._constant_pad)
+def _constant_pad(
+    site: Site, x: Wire, value: Wire, *, starts: Shape, shape: Shape, channels_last: bool
+) -> Wire:
+    ends = [n - start - own for n, start, own in zip(shape, starts, x.shape, strict=True)]
+    return x.pad(starts, ends, value)
+
+
+@rule(padding._padding_sources, applies=_has_dynamic_table)
+def _padding_sources(site: Site, *, meta: TensorMeta, mode: str, before: int, after: int) -> Wire:
+    size = meta.shape[0] - before - after
+    places = site.program.arange(meta.shape[0])
+    if mode == "circular":
+        kept = size + minimum(before, 0) + minimum(after, 0)
+        last = places.like(size - 1)
+        return last - abs(abs(places - before) - last)
+    if mode == "reflect":
+        return places.like(size - 1) - abs(abs(places - before) - (size - 1))
+    return (places - before).apply("Max", 0).apply("Min", size - 1)
+
+
+@rule(average_pooling._window_counts, applies=_has_dynamic_table)
+def _window_counts(
+    site: Site, *, meta: TensorMeta, window: Window, size: Shape, counts_padding: bool
+) -> Wire:
+    counts = site.program.full((), 1, INT64)
+    for dim, (n, windows, pad) in enumerate(zip(size, meta.shape, window.padding, strict=True)):
+        low, high = (-pad, n + pad) if counts_padding else (0, n)
+        starts = site.program.arange(windows).reshape([windows, *[1] * (len(size) - dim - 1)])
+        starts = starts * window.stride[dim] - pad
+        counts *= (starts + window.kernel[dim]).apply("Min", high) - starts.apply("Max", low)
+    return counts
 
 
 def _is_linear(sources: Array, weights: Array, positions: Array, size: int) -> bool:
@@ -194,7 +294,8 @@ def _blend(site: Site, x: Wire, sources: Wire, weights: Wire, *, dim: int) -> Wi
         for name, positions in conventions.items():
             if _is_linear(sources.known, weights.known, positions, size):
                 return _resize(x, dim, factor, mode="linear", coordinate_transformation_mode=name)
-    if sources.known is None or (sources.known == size).any():  # such a source is no tap
+    if sources.known is None or is_symbol(size) or (sources.known == size).any():
+        # A source that is equal to the size marks an unused tap.
         x = x.pad([0] * x.ndim, replace_dim((0,) * x.ndim, dim, 1))
     shares = weights.cast(x.dtype).reshape([resized, taps, *[1] * (x.ndim - dim - 1)])
     terms = x.apply("Gather", sources, axis=dim) * shares

@@ -57,7 +57,7 @@ def _within(inner: Tensor, outer: Tensor, apart_from: int | None = None) -> bool
     if len(sizes) != len(limits):
         return False
     for dim in range(len(sizes)):
-        if sizes[dim] > limits[dim] and dim != apart_from:
+        if dim != apart_from and sizes[dim] > limits[dim]:
             return False
     return True
 

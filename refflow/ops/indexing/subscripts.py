@@ -17,6 +17,7 @@ from refflow.core.dispatch.arguments import convert
 from refflow.core.dispatch.op import op
 from refflow.core.tensor import Tensor, devices, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.core.tensor.symbolic import SymbolicNumber
 from refflow.ops.creation.from_data import tensor
 from refflow.ops.indexing.primitives import index_accumulate, index_read, index_write, indexed_shape
 from refflow.ops.rules.dims import broadcasts_to
@@ -168,8 +169,8 @@ def _split_key(
         elif item is ...:
             parts += [_WHOLE] * taken
         else:
-            if isinstance(item, int):
-                check_index(item, dim, x.shape[dim])
+            if isinstance(item, (int, SymbolicNumber)):
+                check_index(item, dim, x.shape[dim])  # type: ignore[arg-type]
                 dropped += 1
             parts.append(item)
         dim += taken
@@ -190,7 +191,7 @@ def _as_items(key: Any) -> tuple[Any, ...]:
 
 def _normalize_index(item: Any, x: Tensor, unwrap: bool) -> Any:
     """Converts one index to None, `...`, an int, a slice of ints or a tensor."""
-    if item is None or item is ...:
+    if item is None or item is ... or isinstance(item, SymbolicNumber):
         return item
     if isinstance(item, slice):
         bounds = item.start, item.stop, item.step
@@ -215,7 +216,9 @@ def _normalize_index(item: Any, x: Tensor, unwrap: bool) -> Any:
     return item
 
 
-def _slice_bound(bound: Any) -> int:
+def _slice_bound(bound: Any) -> Any:
+    if type(bound) is int or (isinstance(bound, SymbolicNumber) and type(bound.value) is int):
+        return bound
     if not hasattr(bound, "__index__"):
         raise TypeError(f"slice indices must be integers or None, not {type(bound).__name__}")
     return operator.index(bound)

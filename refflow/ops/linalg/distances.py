@@ -87,7 +87,7 @@ def cdist(
     rows = x1.shape[-2], x2.shape[-2]
     may_multiply = (max(rows) > _FEW_ROWS, True, False)[_MODES.index(compute_mode)]
     result = contiguous_like(x1, (*broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), *rows))
-    return _cdist(result, x1, x2, p=float(p), dims=(-1,), by_product=may_multiply and p == 2)
+    return _cdist(result, x1, x2, p=float(p), dims=(-1,), by_product=p == 2 and may_multiply)
 
 
 def _cdist_gradient(

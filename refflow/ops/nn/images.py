@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from refflow.core.dispatch.primitive import Body, Decomposition, copy, decomposition, uninitialised
-from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor import Tensor
 from refflow.core.tensor.devices import META
-from refflow.core.tensor.metadata import TensorMeta, dense, memory_format
+from refflow.core.tensor.metadata import TensorMeta, memory_format
 from refflow.core.tensor.storage import Array
 from refflow.core.tensor.tensor import from_array
+from refflow.ops.creation.ranges import arange
 from refflow.ops.indexing.primitives import index_read
 from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.result_meta import (
@@ -57,7 +56,7 @@ def lazy_table(make: Callable[[], Array], meta: TensorMeta) -> Tensor:
 
 def positions(count: int, x: Tensor | TensorMeta) -> Tensor:
     """Returns the integers from 0 to `count - 1`, on the device of `x`."""
-    return lazy_table(lambda: np.arange(count), dense((count,), dtypes.int64, x.device))
+    return arange(count, device=x.device)
 
 
 def tabulated(formula: Body) -> Decomposition:
@@ -73,7 +72,7 @@ def select_spatial(x: Tensor, dim: int, index: Tensor) -> Tensor:
     dim %= x.ndim
     if dim >= 2 and suggest_memory_format(x) is not CONTIGUOUS:
         return x.movedim(1, -1).index_select(dim - 1, index).movedim(-1, 1)
-    result = contiguous_like(x, replace_dim(x._meta.shape, dim, len(index)))
+    result = contiguous_like(x, replace_dim(x._meta.shape, dim, index.shape[0]))
     return index_read(result, x, [index], first=dim, wraps=False)
 
 

@@ -97,10 +97,10 @@ def _target(
     if size is not None and recompute:
         raise ValueError("recompute_scale_factor needs a scale_factor, not a size")
     if size is not None:
-        return tuple(map(int, values)), [None] * rank
-    if not all(map(math.isfinite, values)):
+        return tuple(map(math.trunc, values)), [None] * rank
+    if not all([abs(factor) < math.inf for factor in values]):
         raise RuntimeError(f"scale_factor must be finite, not {scale_factor}")
-    sizes = tuple([int(x.shape[dim] * factor) for dim, factor in enumerate(values, 2)])
+    sizes = tuple([math.trunc(x.shape[dim] * factor) for dim, factor in enumerate(values, 2)])
     return sizes, [None] * rank if recompute else values
 
 
@@ -142,7 +142,7 @@ _FEW_CHANNELS = 3
 def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
     """Returns the index of the input that each output copies."""
     is_small = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
-    is_deep = x.ndim > 3 and x.shape[1] > _FEW_CHANNELS and x.is_contiguous(CHANNELS_LAST[x.ndim])
+    is_deep = x.ndim > 3 and x.is_contiguous(CHANNELS_LAST[x.ndim]) and x.shape[1] > _FEW_CHANNELS
     step, bits = axis.step, 64 if x.dtype is dtypes.float64 else 32
     if is_small or is_deep:  # For these PyTorch uses another formula, always in float32.
         bits = 0

@@ -33,7 +33,7 @@ def resample(x: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
     instead, because it turns an infinity into NaN.
     """
     dim %= x.ndim
-    return _resample(resized_along(x, dim, len(sources)), x, sources, weights, dim=dim)
+    return _resample(resized_along(x, dim, sources.shape[0]), x, sources, weights, dim=dim)
 
 
 def resample_transposed(y: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refflow.core.dispatch.function_modes import exportable
 from refflow.core.dispatch.op import op
 from refflow.core.dispatch.primitive import copy
 from refflow.core.tensor import Tensor
@@ -150,6 +151,14 @@ def packed_sizes(data: Tensor, batch_sizes: Tensor) -> Array:
     return sizes
 
 
+@exportable
+def run_packed(
+    layer: _Layer, x: Tensor, state: Sequence[Tensor], reverse: bool, batch_sizes: Tensor
+) -> list[Tensor]:
+    """Runs one layer in one direction over packed data."""
+    return layer.run_packed(x, state, reverse, packed_sizes(x, batch_sizes))
+
+
 def _layers(mode: str, params: Sequence[Tensor], count: int, has_biases: bool) -> list[_Layer]:
     names = ["w_ih", "w_hh", *["b_ih", "b_hh"] * has_biases]
     if mode == "LSTM" and len(params) == count * (len(names) + 1):
@@ -158,6 +167,12 @@ def _layers(mode: str, params: Sequence[Tensor], count: int, has_biases: bool) -
         raise RuntimeError(f"{count} layers and directions cannot have {len(params)} params")
     weights = iter(params)
     return [_Layer(mode, **{name: next(weights) for name in names}) for _ in range(count)]
+
+
+@exportable
+def packed_batch_size(batch_sizes: Tensor) -> int:
+    """Returns the number of sequences in a packed batch."""
+    return int(batch_sizes[0])
 
 
 def _packed(
@@ -180,7 +195,6 @@ def _packed(
         raise RuntimeError(f"input must have {ndim} dims, not shape {tuple(data.shape)}")
     if not data.shape[0]:
         raise RuntimeError("the sequence length must be larger than 0")
-    sizes = None if batch_sizes is None else packed_sizes(data, batch_sizes)
     directions = (False, True) if bidirectional else (False,)
     layers = _layers(mode, params, num_layers * len(directions), has_biases)
     state = [hx] if isinstance(hx, Tensor) else list(hx)
@@ -193,8 +207,8 @@ def _packed(
         x = drop(x, dropout, train) if depth and dropout else x
         found = [
             layer.run(x, first, reverse)
-            if sizes is None
-            else layer.run_packed(x, first, reverse, sizes)
+            if batch_sizes is None
+            else run_packed(layer, x, first, reverse, batch_sizes)
             for reverse, (layer, first) in zip(directions, work, strict=False)
         ]
         x = cat([output for output, *_ in found], -1)

@@ -9,6 +9,7 @@ from typing import Any
 from refflow.core.dispatch.arguments import Ints
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.symbolic import SymbolicNumber
 
 
 def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
@@ -73,7 +74,8 @@ def at_least_1d(x: Tensor) -> Tensor:
 
 
 def as_tuple(values: Ints) -> Shape:
-    return (values,) if isinstance(values, int) else tuple(values)
+    is_single = type(values) is not tuple and isinstance(values, (int, SymbolicNumber))
+    return (values,) if is_single else tuple(values)  # type: ignore[arg-type, return-value]
 
 
 def parse_varargs(arguments: Sequence[Ints]) -> Shape:
@@ -83,7 +85,7 @@ def parse_varargs(arguments: Sequence[Ints]) -> Shape:
     sizes: Any = tuple(arguments)
     is_valid = len(sizes) > 0
     for size in sizes:
-        is_valid = is_valid and isinstance(size, int)
+        is_valid = is_valid and isinstance(size, (int, SymbolicNumber))
     if not is_valid:
         raise TypeError(f"expected several ints or one sequence of them, not {sizes}")
     return sizes  # type: ignore[no-any-return]

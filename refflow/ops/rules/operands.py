@@ -18,6 +18,7 @@ from refflow.core.tensor.base import TensorBase
 from refflow.core.tensor.dtypes import Category, Number
 from refflow.core.tensor.metadata import dense
 from refflow.core.tensor.promotion import common_dtype, floating
+from refflow.core.tensor.symbolic import SymbolicNumber, example_value
 
 Operand = Tensor | Number
 
@@ -77,6 +78,8 @@ def dtype_extremes(dtype: dtypes.dtype) -> tuple[Number, Number]:
 
 def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     """Makes a 0-d tensor of a number. Integers wrap around and floats overflow, as in a cast."""
+    if type(number) is not float and type(number) is not int and isinstance(number, SymbolicNumber):
+        return number.as_tensor(dtype)
     made = current_backend().allocate_on_host(_SCALAR_METAS[dtype])
     made._storage.mark = CONSTANT
     is_exact = type(number) is float or (isinstance(number, int) and -_EXACT <= number <= _EXACT)
@@ -104,6 +107,8 @@ def checked_constant(number: Number, dtype: dtypes.dtype, name: str = "value") -
 
 
 def overflows(number: Number, dtype: dtypes.dtype) -> bool:
+    if type(number) is not float and type(number) is not int:
+        number = example_value(number)
     if dtype is dtypes.bool or (not isinstance(number, complex) and 0 <= number <= 127):
         return False
     if number.imag and not dtype.is_complex:

@@ -1,6 +1,6 @@
 cimport cython
 
-from refflow.core.tensor.metadata cimport TensorMeta, dense, int_tuple, same_ints, strided
+from refflow.core.tensor.metadata cimport TensorMeta, concrete, dense, int_tuple, same_ints, strided
 from refflow.core.tensor.base cimport TensorBase
 from refflow.ops.rules.dims cimport broadcast_all, broadcasts_to
 

@@ -10,6 +10,7 @@ from refflow.core.tensor.devices import CPU, device
 from refflow.core.tensor.metadata import (
     Shape,
     TensorMeta,
+    concrete,
     dense,
     int_tuple,
     memory_format,
@@ -128,7 +129,7 @@ def _follows(meta: TensorMeta, first: TensorMeta) -> bool:
     if meta.is_contiguous and same_ints(meta.shape, first.shape):
         return True
     # `first` decides the order of any two dims, unless one of them has size 1.
-    is_decided = meta.is_row_major or 1 not in first.shape
+    is_decided = meta.is_row_major or 1 not in first.concrete_shape
     return is_decided and broadcasts_to(meta.shape, first.shape)
 
 
@@ -149,10 +150,10 @@ def common_device(operands: Sequence[Tensor]) -> device:
 
 def broadcast_strides(meta: TensorMeta, shape: Shape) -> Shape:
     """Returns the strides of `meta` broadcast to `shape`, which are 0 along the expanded dims."""
-    added = len(shape) - meta.ndim
+    shape, added = concrete(shape), len(shape) - meta.ndim
     strides = [0] * len(shape)
     for dim in range(meta.ndim):
-        if meta.shape[dim] == shape[added + dim]:
+        if meta.concrete_shape[dim] == shape[added + dim]:
             strides[added + dim] = meta.strides[dim]
     return tuple(strides)
 
@@ -162,6 +163,7 @@ def stride_order(shape: Shape, metas: Sequence[TensorMeta]) -> list[int]:
 
     For each pair, the first operand whose strides differ decides.
     """
+    shape = concrete(shape)
     all_strides = [broadcast_strides(meta, shape) for meta in metas]
     # This is an insertion sort, because the comparison is not transitive when some pairs are
     # undecided.
@@ -192,7 +194,7 @@ def _compare_dims(dim: int, other: int, shape: Shape, all_strides: list[Shape]) 
 def suggest_memory_format(x: Tensor) -> memory_format:
     """Returns channels-last if the strides of `x` grow in that order, and otherwise contiguous."""
     meta = x._meta
-    format, shape, strides = CHANNELS_LAST.get(meta.ndim), meta.shape, meta.strides
+    format, shape, strides = CHANNELS_LAST.get(meta.ndim), meta.concrete_shape, meta.strides
     if format is None or not meta.numel or not strides[1]:
         return CONTIGUOUS
     if meta.is_row_major and meta.numel > shape[0] * shape[1] > shape[0]:

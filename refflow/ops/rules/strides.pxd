@@ -1,8 +1,8 @@
 cimport cython
 
-from refflow.core.tensor.metadata cimport TensorMeta, dense_strides, same_ints
+from refflow.core.tensor.metadata cimport TensorMeta, concrete, dense_strides, same_ints
 
-@cython.locals(dim=Py_ssize_t, unknown=Py_ssize_t, is_valid=bint, known=object)
+@cython.locals(dim=Py_ssize_t, unknown=Py_ssize_t, is_valid=bint, known=object, numel=object)
 cpdef tuple resolve_shape(tuple shape, TensorMeta x)
 @cython.locals(dim=Py_ssize_t)
 cpdef tuple strides_for(TensorMeta x, tuple shape)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
-from refflow.core.tensor.metadata import Shape, TensorMeta, dense_strides, same_ints
+from refflow.core.tensor.metadata import Shape, TensorMeta, concrete, dense_strides, same_ints
 from refflow.ops.rules.dims import out_of_bounds
 
 Part = int | slice | None
@@ -20,10 +21,11 @@ def resolve_shape(shape: Shape, x: TensorMeta) -> Shape:
             unknown = dim
         else:
             known, is_valid = known * shape[dim], is_valid and shape[dim] >= 0
-    if is_valid and unknown < 0 and known == x.numel:
+    numel = x.numel if x.concrete_shape is x.shape else prod(x.shape)
+    if is_valid and unknown < 0 and known == numel:
         return shape
-    if is_valid and unknown >= 0 and known and x.numel % known == 0:
-        return (*shape[:unknown], x.numel // known, *shape[unknown + 1 :])
+    if is_valid and unknown >= 0 and known and numel % known == 0:
+        return (*shape[:unknown], numel // known, *shape[unknown + 1 :])
     raise RuntimeError(f"shape {shape} is invalid for {x.numel} elements, of shape {x.shape}")
 
 
@@ -39,12 +41,12 @@ def strides_for(x: TensorMeta, shape: Shape) -> Shape | None:
         return dense_strides(shape)
     runs = [[1, x.strides[-1]]]  # The length and stride of each run, innermost first.
     for dim in range(x.ndim - 1, -1, -1):
-        size, stride = x.shape[dim], x.strides[dim]
+        size, stride = x.concrete_shape[dim], x.strides[dim]
         if size == 1 or stride == runs[-1][0] * runs[-1][1]:
             runs[-1][0] *= size
         else:
             runs.append([size, stride])
-    sizes, strides = list(shape), []
+    sizes, strides = list(concrete(shape)), []
     for length, stride in runs:
         covered = 1
         while sizes and (covered < length or sizes[-1] == 1):

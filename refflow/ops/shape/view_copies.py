@@ -24,7 +24,7 @@ def _declare_copy(name: str, of_view: str) -> None:
 
     @functools.wraps(viewed)
     def copied(x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        found = viewed(x.resolve_conj(), *args, **kwargs)
+        found = OPS[of_view].forms[of_view](x.resolve_conj(), *args, **kwargs)
         if isinstance(found, Tensor):
             return found.clone(memory_format=CONTIGUOUS)
         return tuple(each.clone(memory_format=CONTIGUOUS) for each in found)
@@ -90,8 +90,11 @@ def _sliced(x: Tensor, dim: int, span: slice) -> Tensor:
 
 
 def _clone_with_storage(x: Tensor) -> Tensor:
-    """Copies the whole storage, and keeps the strides and offset. An expanded tensor is cloned."""
-    if x._meta.is_expanded:
+    """Copies the whole storage, and keeps the strides and offset.
+
+    A tensor that is expanded, or whose sizes are symbolic, is simply cloned.
+    """
+    if x._meta.is_expanded or x._meta.concrete_shape is not x._meta.shape:
         return x.clone()
     storage = x.detach().as_strided([x._storage.nbytes // x.itemsize], [1], 0).clone()
     return storage.as_strided(x.shape, x.stride(), x.storage_offset()).detach().copy_(x)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.function_modes import exportable
 from refflow.core.dispatch.op import op
 from refflow.core.dispatch.primitive import Rounding, copy, primitive
 from refflow.core.interop import arrays
@@ -85,6 +86,7 @@ def _members(x: Tensor, size: int, count: int) -> Tensor:
     return lazy_table(lambda: cells(size, count)[0], meta)
 
 
+@exportable
 def _adaptive(x: Tensor, output_size: Any, rank: int) -> tuple[Tensor, Tensor]:
     grid = grid_size(output_size, x.shape, rank)
     check_image(x, rank)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.function_modes import exportable
 from refflow.core.dispatch.op import Out, op
 from refflow.core.dispatch.primitive import decomposition, uninitialised
 from refflow.core.tensor import Tensor, dtypes
@@ -149,6 +150,7 @@ def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
     return adaptive_average(input, grid_size(output_size, input.shape, 3))
 
 
+@exportable
 def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     rank = len(grid)
     if x.ndim not in (rank + 1, rank + 2) or 0 in x._meta.shape[-rank:]:
