@@ -247,8 +247,8 @@ def _padding_sources(site: Site, *, meta: TensorMeta, mode: str, before: int, af
     places = site.program.arange(meta.shape[0])
     if mode == "circular":
         kept = size + minimum(before, 0) + minimum(after, 0)
-        last = places.like(size - 1)
-        return last - abs(abs(places - before) - last)
+        wrapped: Wire = (places - maximum(before, 0)).apply("Mod", kept)
+        return wrapped + places.like(maximum(-before, 0))
     if mode == "reflect":
         return places.like(size - 1) - abs(abs(places - before) - (size - 1))
     return (places - before).apply("Max", 0).apply("Min", size - 1)
