@@ -4,6 +4,7 @@ import typer
 
 from refflow.cli import golden, launch, run
 from refflow.cli.check import check
+from refflow.cli.compare import compare
 from refflow.cli.explain import explain
 from refflow.cli.info import info
 from refflow.cli.map import map_apis
@@ -16,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 app.command()(check)
+app.command()(compare)
 app.command()(explain)
 app.command()(info)
 app.command(context_settings=run.SETTINGS)(run.run)

@@ -67,6 +67,10 @@ def verify(
     partial: Annotated[
         bool, typer.Option("--partial", help="Do not fail for cases that have no outputs.")
     ] = False,
+    any_order: Annotated[
+        bool,
+        typer.Option("--any-order", help="Accept errors that only a sum's worst order explains."),
+    ] = False,
     json_file: Annotated[
         Path | None, typer.Option("--json", metavar="FILE", help="Write every fault here.")
     ] = None,
@@ -76,7 +80,7 @@ def verify(
     Exits with 0 when all is right, 1 for faults or cases left out, and 2 when it cannot judge.
     """
     with options.giving_up("golden verify"):
-        found = golden.verify(folder, outputs)
+        found = golden.verify(folder, outputs, any_order)
         _show(found)
         if json_file:
             lists = {"faults": found.faults, "suspects": found.suspects}

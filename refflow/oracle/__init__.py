@@ -12,9 +12,12 @@ from refflow.oracle.bounds.judge import Verdict
 from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.case import Case
 from refflow.oracle.cases import cases_of
-from refflow.oracle.matching import assert_matches
+from refflow.oracle.kernels import KernelMismatchError, KernelReport, check_kernel
+from refflow.oracle.matching import Expected, InconclusiveError, assert_matches, prepare
+from refflow.oracle.models.comparing import Comparison, compare
 from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.parameters import OpCase, op_cases
+from refflow.oracle.references import backward_of
 from refflow.oracle.reports.baseline import Baseline
 from refflow.oracle.reports.report import Finding, Report
 from refflow.oracle.running.runner import check
@@ -27,9 +30,14 @@ __all__ = [
     "Baseline",
     "CannotCheckError",
     "Case",
+    "Comparison",
     "Convention",
+    "Expected",
     "Finding",
+    "InconclusiveError",
     "KernelError",
+    "KernelMismatchError",
+    "KernelReport",
     "OpCase",
     "Profile",
     "Report",
@@ -38,10 +46,14 @@ __all__ = [
     "Vjp",
     "alike",
     "assert_matches",
+    "backward_of",
     "cases_of",
     "check",
+    "check_kernel",
+    "compare",
     "formula",
     "function",
     "op_cases",
+    "prepare",
     "shadow",
 ]

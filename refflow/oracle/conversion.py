@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
+from refflow.core.tensor.tensor import from_array
 from refflow.oracle.case import Input, carrier
 
 _DLPACK_HOST = 1
@@ -28,7 +30,9 @@ def as_input(value: Any) -> Input:
     if hasattr(value, "resolve_conj"):  # PyTorch's, whose bfloat16 NumPy cannot take
         name = str(value.dtype).rpartition(".")[2]
         value = value.detach().cpu().resolve_conj().resolve_neg()
-        return Input(np.array((value.float() if name == "bfloat16" else value).numpy()), name)
+        return Input(
+            np.array((value.float() if carrier(name) == "float32" else value).numpy()), name
+        )
     array = _numpy(value)
     name = dtypes.of_numpy(array.dtype).name
     return Input(np.array(arrays.cast(array, dtypes.BY_NAME[carrier(name)]), order="C"), name)
@@ -43,6 +47,22 @@ def _numpy(value: Any) -> Array:
                 raise
     is_here = value.__dlpack_device__()[0] == _DLPACK_HOST
     return np.from_dlpack(value) if is_here else np.from_dlpack(value, device="cpu")
+
+
+def like(model: Any, input: Input) -> Any:
+    """Returns a new array with the input's values and strides, of the same kind as `model`."""
+    if isinstance(model, Tensor):
+        base = from_array(arrays.cast(input.base, dtypes.BY_NAME[input.dtype])).to(model.device)
+    elif hasattr(model, "resolve_conj"):
+        torch = sys.modules["torch"]
+        base = torch.from_numpy(input.base.copy()).to(model.device, getattr(torch, input.dtype))
+    elif hasattr(model, "__array_namespace__") and not isinstance(model, np.ndarray):
+        return model.__array_namespace__().asarray(as_numpy(input))
+    else:
+        return as_numpy(input)
+    if input.view:
+        base = getattr(base, input.view.method)(*input.view.arguments)
+    return base.requires_grad_() if model.requires_grad else base
 
 
 def as_numpy(input: Input) -> Array:

@@ -29,11 +29,14 @@ class OpCase:
     def kwargs(self) -> dict[str, Any]:
         return dict(tree_map(_in_numpy, dict(self._case.kwargs)))
 
-    def assert_matches(self, result: Any, profile: Profile = IEEE) -> None:
-        """As `oracle.assert_matches`, with the op itself as the reference."""
+    def assert_matches(self, result: Any, profile: Profile = IEEE) -> float:
+        """Does what `oracle.assert_matches` does, with the op itself as the reference.
+
+        One edge case may have a result that is all but zero, so it is never called inconclusive
+        for having wide bounds.
+        """
         __tracebackhide__ = True
-        if complaint := matching.mismatch(self._case, result, profile):
-            raise AssertionError(f"{self}: {complaint}")
+        return matching.enforce(matching.Expected(self._case, profile).judge(result), str(self))
 
     def __repr__(self) -> str:
         inputs = [f"{x.dtype}{list(x.values.shape)}" for x in self._case.inputs.values()]

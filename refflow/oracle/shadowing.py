@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from refflow.autograd import no_grad
@@ -20,6 +21,7 @@ from refflow.core.tensor import Tensor, devices
 from refflow.nn.modules import module as modules
 from refflow.ops.creation.from_data import tensor
 from refflow.oracle import conversion, matching
+from refflow.oracle.bounds.judge import Verdict
 from refflow.oracle.bounds.rounding import IEEE, Profile
 from refflow.oracle.case import Case, Input
 from refflow.serialization import save
@@ -86,8 +88,12 @@ def shadow(
         written = [*tensors[:count], *(tensors[count + at] for at in call.mutated)]
         case = Case(tuple(inputs), function=lambda *operands: _again(call, operands))
         checked[call.primitive.name] += 1
-        if complaint := matching.mismatch(case, written, profile):
-            raise _failure(launch, inputs, complaint, where.current(), save_to)
+        with without_primitive_modes():
+            found = matching.Expected(case, profile).judge(written)
+            if found.verdict is Verdict.SUSPECT:
+                found = matching.settled(case, partial(_launched, launch), profile) or found
+        if found.verdict:
+            raise _failure(launch, inputs, found.message, where.current(), save_to)
 
     with (
         modules.register_module_forward_pre_hook(where.enter),
@@ -95,6 +101,24 @@ def shadow(
         kernel_mode(check),
     ):
         yield checked
+    if not checked:
+        raise matching.InconclusiveError(
+            "inconclusive: no C or CUDA kernel of refflow's ran in this thread inside shadow(), so "
+            "nothing was checked. The reference backend has none, and PyTorch's are not seen."
+        )
+
+
+def _launched(launch: Launch, probe: Case) -> list[Tensor]:
+    """Runs a kernel again, on other operands with the same layouts."""
+    call = launch.call
+    results = [launch.backend.allocate(meta) for meta in call.results]
+    operands = [launch.backend.allocate(meta) for meta in call.inputs]
+    for operand, x in zip(operands, probe.args, strict=True):
+        # An expanded operand holds each of its elements only once.
+        own = tuple(slice(None if step else 1) for step in operand.stride())
+        operand[own].copy_(tensor(conversion.as_numpy(x))[own])
+    launch.kernel(*results, *operands)
+    return [*results, *(operands[at] for at in call.mutated)]
 
 
 @no_grad()

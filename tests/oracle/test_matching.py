@@ -104,9 +104,9 @@ def by_winograd(x, w):
 SHORTCUTS = {
     "tf32": (lambda a, b: in_tf32(a) @ in_tf32(b), rf.mm, [normal(8, 16), normal(16, 8)]),
     "narrow_accumulator": (
-        lambda x: np.cumsum(x, dtype="float16")[-1:],
-        lambda x: x.sum(0, keepdim=True),
-        [np.ones(4096, "float16")],
+        lambda x: np.cumsum(x, 0, dtype="float16")[-1],
+        lambda x: x.sum(0),
+        [normal(1024, 16, dtype="float16")],
     ),
     "flush_to_zero": (lambda x: np.float32([-np.inf, 0]), rf.log, [np.float32([1e-40, 1])]),
     "winograd": (

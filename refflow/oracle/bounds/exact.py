@@ -1,14 +1,15 @@
-"""A primitive mode that computes the truth: every tensor keeps its dtype, and its digits too.
+"""A primitive mode that evaluates a computation in float64 while every tensor keeps its dtype.
 
-Beside each storage of floats lies a shadow in float64. Primitives that round read and write the
-shadows, so a whole op is evaluated in float64. Those that decide something read the tensors
-themselves, so that `x == 0.1` means what it does in the stated dtype.
+Each storage of floats has a shadow copy in float64. Primitives that round read and write the
+shadows. Primitives that make a decision read the tensors themselves, so that `x == 0.1` means what
+it does in the stated dtype. An `ErrorModel` can add errors to each step.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,40 +18,96 @@ from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.primitive import Rounding
 from refflow.core.dispatch.primitive_modes import KernelMode, Launch
 from refflow.core.dispatch.properties import Effect
-from refflow.core.dispatch.reference import evaluate
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array, Storage
-from refflow.oracle.bounds import rounding as bounds
-from refflow.oracle.bounds.rounding import Arithmetic
+from refflow.ops.nn.softmax import _log_softmax, _softmax
+from refflow.oracle.bounds.dataflow import Dataflow
+from refflow.oracle.bounds.rounding import is_inexact
+from refflow.oracle.bounds.selections import Selections
+
+BLOCK = 1 << 15  # Large arrays are processed so many elements at a time.
+_WORTH_ADOPTING = 4096  # A result with fewer elements is cheap to copy.
 
 
-@dataclass
-class Noise:
-    """Errors to add to the result of each primitive: as large as its own bound allows."""
+class TooLargeError(BaseException):
+    """An intermediate result exceeds the limit. The reference function must not catch this."""
 
-    model: Arithmetic  # no step is taken to be more precise than this
-    trial: int = 0  # 0 moves every result up, 1 down, and the others at random
-    # Bounds hardly differ between trials, so each step's are computed once.
-    known: dict[tuple[int, Hashable], list[Array]] = field(default_factory=dict)
+    def __init__(self, numel: int) -> None:
+        self.numel = numel
+
+
+class Step(NamedTuple):
+    """One call of a primitive, with its operands in float64."""
+
+    number: int
+    call: Call
+    inputs: list[Array]
+    is_computed: list[bool]  # For each operand, whether it depends on a step that rounds.
+
+    def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
+        """Returns the results for these operands, followed by the operands that were updated."""
+        call = self.call
+        if _works_by_rows(call):
+            return [_in_blocks(call, inputs)]
+        written = {*call.mutated, *[0] * call.primitive.writes_part}
+        own = [x.copy() if at in written else x for at, x in enumerate(inputs)]
+        return reference.evaluate(call, own) + [np.asarray(own[at]) for at in call.mutated]
+
+
+def _works_by_rows(call: Call) -> bool:
+    """Whether a call is large, and each row of its result depends only on the same input rows."""
+    meta, primitive = call.results[0], call.primitive
+    if meta.numel < 32 * BLOCK or meta.ndim < 2 or len(call.results) > 1 or call.mutated:
+        return False
+    if primitive in (_softmax, _log_softmax):
+        return tuple(call.attributes["dims"]) == (meta.ndim - 1,)
+    return primitive.elementwise and primitive.effect is None
+
+
+def _in_blocks(call: Call, inputs: Sequence[Array]) -> Array:
+    """Runs a body on a few rows at a time, so that its temporary arrays stay in the cache."""
+    meta = call.results[0]
+    result = np.empty(meta.shape, dtypes.widest(meta.dtype).numpy)
+    height = max(BLOCK * meta.shape[-2] // meta.numel, 1)
+    for start in range(0, meta.shape[-2], height):
+        rows = (..., slice(start, start + height), slice(None))
+        parts = [x[rows] if x.ndim > 1 and x.shape[-2] > 1 else x for x in inputs]
+        block = np.asarray(call.primitive.body(*call.group(parts), **call.attributes))
+        result[rows] = arrays.cast(block, dtypes.widest(meta.dtype))
+    return result
+
+
+class ErrorModel:
+    """The errors to add to the steps of a run. This base class adds none."""
+
+    def compute(self, step: Step) -> list[Array]:
+        """Returns the results of a step that rounds."""
+        return step.evaluate(step.inputs)
+
+    def cast(self, values: Array, dtype: dtypes.dtype) -> Array:
+        """Returns `values` after a cast to a dtype that may not hold them exactly."""
+        return values
+
+    def decide(self, step: Step, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+        """Fills the results of a step that compares, rounds to a whole number or yields indices."""
+        reference.compute(step.call, results, operands)
 
 
 class Shadow(KernelMode):
-    """Computes in place of the kernels of the reference backend."""
+    """Computes in place of the reference backend's kernels. An instance serves for one run."""
 
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self, noise: Noise | None = None) -> None:
-        self._shadows: dict[Storage, tuple[dtypes.dtype, Array]] = {}
-        self._noise = noise
-        self._random = np.random.default_rng(noise.trial) if noise else None
-        self.roundings = 0  # how many primitives have rounded so far
+    def __init__(
+        self, errors: ErrorModel, selections: Selections | None = None, limit: float = np.inf
+    ) -> None:
+        self._errors, self._limit = errors, limit
+        self._shadows: WeakKeyDictionary[Storage, tuple[dtypes.dtype, Array]] = WeakKeyDictionary()
+        self.dataflow, self.selections = Dataflow(), selections
 
     def exact(self, tensor: Tensor) -> Array:
-        """A tensor's values before they were rounded."""
+        """Returns a tensor's values as they were before rounding."""
         real, _ = self._shadows.get(tensor._storage, (None, None))
-        if real is not tensor.dtype.to_real():  # never written here, or seen as another dtype
+        if real is not tensor.dtype.to_real():  # It was not written here, or as another dtype.
             return arrays.read(tensor, dtypes.widest(tensor.dtype))
         return arrays.apply_bits(self._shadow_of(tensor), tensor._meta)
 
@@ -69,79 +126,66 @@ class Shadow(KernelMode):
         return arrays.laid_over(shadow.view(np.uint8), offset, meta)
 
     def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
-        if launch.backend is not reference.backend:  # as for tensors on the meta device
+        if launch.backend is not reference.backend:  # The tensors are on the meta device.
             launch.run(tensors)
+        elif (numel := max(meta.numel for meta in launch.call.results)) > self._limit:
+            raise TooLargeError(numel)
         else:
-            reference.kernel_of(self.compute, launch.call)(*tensors)
+            reference.kernel_of(self._compute, launch.call)(*tensors)
 
-    def compute(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
-        rounding = call.primitive.rounding
+    def _compute(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+        rounding, flow = call.primitive.rounding, self.dataflow
+        is_computed = [flow.is_computed(each) for each in operands]
         if rounding is Rounding.DECISION or not any(each.dtype.is_inexact for each in results):
-            self._decide(call, results, operands)
+            step = Step(flow.steps, call, [], is_computed)
+            flow.add_decision(call, is_computed)
+            self._decide(step, results, operands)
             return
 
-        def body(inputs: Sequence[Array]) -> list[Array]:
-            copies = [x.copy() for x in inputs]  # the body may write to them
-            return evaluate(call, copies) + [np.asarray(copies[at]) for at in call.mutated]
-
-        inputs = [self.exact(operand) for operand in operands]
+        step = Step(flow.steps, call, [self.exact(each) for each in operands], is_computed)
         written = [*results, *(operands[at] for at in call.mutated)]
-        outputs = body(inputs)
-        if rounding is Rounding.SELECTION and not any(map(bounds.is_inexact, inputs)):
+        rounds = rounding.computes or call.primitive.effect is Effect.RANDOM
+        is_cast = not rounds and _narrows(call)
+        flow.add_step(call, written, operands, rounds, is_cast)
+        outputs = self._errors.compute(step) if rounds else step.evaluate(step.inputs)
+        dtype = results[0].dtype
+        if rounding is Rounding.SELECTION and not any(map(is_inexact, step.inputs)):
             # An integer that becomes a float is a rounded input: `tan` must see 2**31 - 1 as 2**31.
-            outputs[0] = arrays.cast(outputs[0], results[0].dtype)
-            outputs[0] = arrays.cast(outputs[0], dtypes.widest(results[0].dtype))
-        if rounding.computes or call.primitive.effect is Effect.RANDOM:
-            self.roundings += 1
-            if self._noise:
-                step = self.roundings, call.key()
-                if step not in self._noise.known:
-                    model = self._model(results[0].dtype)
-                    self._noise.known[step] = bounds.bounds(call, body, inputs, outputs, model)
-                outputs = list(map(self._disturbed, outputs, self._noise.known[step]))
-        elif self._noise and _narrows(call):  # a cast rounds to the nearest
-            truth = arrays.cast(outputs[0], dtypes.widest(results[0].dtype))
-            outputs[0] = self._disturbed(truth, Arithmetic(results[0].dtype).ulp(truth) / 2)
+            outputs[0] = arrays.cast(arrays.cast(outputs[0], dtype), dtypes.widest(dtype))
+        if is_cast:
+            outputs[0] = self._errors.cast(arrays.cast(outputs[0], dtypes.widest(dtype)), dtype)
         for tensor, values in zip(written, outputs, strict=True):
-            if tensor.dtype.is_inexact:
+            if len(written) == 1 and _can_adopt(tensor, values, step.inputs):
+                self._shadows[tensor._storage] = tensor.dtype, values.reshape(-1)
+                if tensor.dtype is dtypes.float32:  # This spares a temporary copy.
+                    np.copyto(arrays.memory_of(tensor), values)
+                    continue
+            elif tensor.dtype.is_inexact:
                 self.set_exact(tensor, values)
             arrays.write(tensor, values)
 
-    def _decide(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
-        """Runs a primitive as the reference does, on the rounded values."""
-        rounds_inside = call.primitive.rounding is Rounding.DECISION and results[0].dtype.is_inexact
-        if rounds_inside and self._noise and self._noise.trial == 1:
-            # A quotient that is rounded to 16 bits before it is cut off may cross a whole number.
-            inputs = [reference.read(operand, call.primitive) for operand in operands]
-            narrow = [bounds.with_each_step(x, _rounding_to(results[0].dtype)) for x in inputs]
-            arrays.write(results[0], *evaluate(call, narrow))
-        else:
-            reference.compute(call, results, operands)
+    def _decide(self, step: Step, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+        self._errors.decide(step, results, operands)
+        if self.selections is not None and self.selections.handles(step.call):
+            self.selections.choose(step.call, self.exact(operands[0]), results[0])
         for result in results:
             if result.dtype.is_inexact:
                 self.set_exact(result, arrays.read(result))
-        if self._noise and call.primitive.rounding is Rounding.SELECTION:
-            _scramble_undefined(results[0], operands, self._noise.trial)
-
-    def _model(self, dtype: dtypes.dtype) -> Arithmetic:
-        assert self._noise is not None
-        own = self._noise.model._replace(stored=dtype)
-        return max(own, self._noise.model, key=lambda model: model.eps)
-
-    def _disturbed(self, values: Array, bound: Array) -> Array:
-        assert self._noise is not None and self._random is not None
-        if not bounds.is_inexact(values):
-            return values
-        if self._noise.trial < 2:
-            return np.asarray(values + bound * (-1) ** self._noise.trial)
-        error = bounds.signs(self._random, values.shape)
-        if values.dtype.kind == "c":
-            error = error * np.exp(2j * np.pi * self._random.random(values.shape))
-        return np.asarray(values + bound * error)
 
 
-def _rounding_to(dtype: dtypes.dtype) -> Callable[[Array], Array]:
-    return lambda x: arrays.cast(arrays.cast(x, dtype), dtypes.of_numpy(x.dtype))
+def _can_adopt(tensor: Tensor, values: Array, inputs: Sequence[Array]) -> bool:
+    """Whether a large result can serve as its storage's shadow without being copied."""
+    meta = tensor._meta
+    return (
+        meta.numel >= _WORTH_ADOPTING
+        and meta.dtype.is_floating_point
+        and meta.is_row_major
+        and not meta.neg
+        and meta.nbytes == tensor._storage.nbytes
+        and (values.shape, values.dtype) == (meta.shape, np.float64)
+        and values.flags.carray
+        and not any(np.may_share_memory(values, x) for x in inputs)
+    )
 
 
 def _narrows(call: Call) -> bool:
@@ -151,16 +195,3 @@ def _narrows(call: Call) -> bool:
     return call.primitive.rounding is Rounding.SELECTION and any(
         not dtype.is_inexact or dtype.itemsize >= result.itemsize for dtype in given
     )
-
-
-def _scramble_undefined(result: Tensor, operands: Sequence[Tensor], trial: int) -> None:
-    """A float that no integer of the dtype stands for may be cast to any of them."""
-    if result.dtype.category is not dtypes.Category.INTEGER:
-        return
-    limits = dtypes.iinfo(result.dtype)
-    for operand in operands:
-        if operand.dtype.is_inexact:
-            whole = np.trunc(arrays.read(operand, dtypes.float64))
-            fits = (whole >= limits.min) & (whole < limits.max + 1)
-            end = limits.min if trial % 2 else limits.max
-            np.copyto(arrays.memory_of(result), end, where=~fits)

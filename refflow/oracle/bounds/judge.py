@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refflow.oracle.bounds import factors
-from refflow.oracle.bounds.elements import departure, rounded
+from refflow.oracle.bounds import factors, statistics
+from refflow.oracle.bounds.elements import Departure, departure, rounded
 from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Judged, carrier
 from refflow.oracle.outcome import Outcome, Raised, Value
@@ -201,15 +201,22 @@ def _of_values(truth: Truth, label: str, actual: Value) -> Mismatch | None:
     expected = f"{source.shortest(wanted)}{margin}"
     if "absent" in actual.details:
         return Mismatch(Verdict.WRONG_GRADIENT, f"a gradient that holds {expected}", "None", label)
-    verdict = Verdict.INACCURATE if found.is_near else Verdict.WRONG_VALUE
+    if found.excess and found.excess.test != statistics.ELEMENT:
+        expected = f"{source.shortest(wanted)} ({found.excess.describe(label)})"
     return Mismatch(
-        Verdict.SUSPECT if found.is_possible else verdict,
+        verdict_of(found),
         expected,
         str(source.shortest(given)),
         shown,
         symptom="" if np.isfinite(wanted) and np.isfinite(given) else "not finite",
         place=found.place,
     )
+
+
+def verdict_of(found: Departure) -> Verdict:
+    if found.is_possible:
+        return Verdict.SUSPECT
+    return Verdict.INACCURATE if found.is_near else Verdict.WRONG_VALUE
 
 
 def _of_details(

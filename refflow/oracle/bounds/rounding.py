@@ -24,7 +24,7 @@ POINTWISE_ULPS = 5
 _NUDGE = 2.0**-26  # small enough to measure a slope, and large enough for float64 to see it
 _TRIALS = 6
 
-_CONVOLUTIONS = {
+CONVOLUTIONS = {
     convolution._convolution,
     convolution._convolution_input,
     convolution._convolution_weight,
@@ -49,13 +49,14 @@ class Profile(NamedTuple):
     tf32: bool = False  # the factors of a float32 product may keep only 10 bits of their fraction
     narrow_accumulator: bool = False  # sums of 16-bit floats may be held in 16 bits
     winograd: bool = False  # a convolution's error may follow the terms of its neighbours
+    any_order: bool = False  # all the rounding errors of a long sum may fall the same way
 
 
 IEEE = Profile()
 """No shortcuts: direct algorithms, that add up in at least float32."""
 
-_TF32_EPS = 2.0**-10
-_WINOGRAD_GROWTH = 8  # by which the transforms of F(4×4, 3×3) magnify the error of a sum
+TF32_EPS = 2.0**-10
+WINOGRAD_GROWTH = 8  # by which the transforms of F(4×4, 3×3) magnify the error of a sum
 
 
 class Arithmetic(NamedTuple):
@@ -163,11 +164,11 @@ def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic)
     error = np.zeros(magnitude.shape)
     factors = sum(meta.dtype.is_inexact for meta in call.inputs)
     if model.profile.tf32 and factors > 1 and model.stored.to_real() is dtypes.float32:
-        error = error + 2 * _TF32_EPS * magnitude
-    if model.profile.winograd and call.primitive in _CONVOLUTIONS:
+        error = error + 2 * TF32_EPS * magnitude
+    if model.profile.winograd and call.primitive in CONVOLUTIONS:
         image = tuple(range(-len(call.attributes["window"].kernel), 0))
         nearby = magnitude.max(image, keepdims=True)  # a tile's terms all meet, NaN included
-        spread = _WINOGRAD_GROWTH * model.of_sum(count.max()) * nearby
+        spread = WINOGRAD_GROWTH * model.of_sum(count.max()) * nearby
         error = error + np.where(np.isnan(spread), np.inf, spread)
     return error
 
@@ -190,21 +191,24 @@ def _reduces(
         return with_each_step(x * (1 + _NUDGE * direction), at_random)
 
     slopes = _slopes(body, inputs, truths, nudged)
-    if "dims" in call.attributes:
-        terms = math.prod(inputs[0].shape[dim] for dim in call.attributes["dims"])
-    elif call.primitive.rounding is Rounding.POINTWISE:
-        terms = 1
-    else:
-        terms = max(x.size for x in inputs) // truths[0].size
-        if call.primitive in _RECURRENCES:  # a step is a matrix product
-            terms = max(call.inputs[call.owners.index("weight")].shape)
     if call.primitive is sums._mean and _are_whole(inputs):  # no order of additions is worse
         model = model._replace(any_order=False)
-    share = model.eps + model.of_sum(max(terms, 1))
+    share = model.eps + model.of_sum(terms_of_reduction(call))
     return [
         POINTWISE_ULPS * model.ulp(truth) + model.underflow(truth) + share * slope
         for truth, slope in zip(truths, slopes, strict=True)
     ]
+
+
+def terms_of_reduction(call: Call) -> int:
+    """Returns the number of terms in the longest sum inside a primitive."""
+    if "dims" in call.attributes:
+        return max(math.prod(call.inputs[0].shape[dim] for dim in call.attributes["dims"]), 1)
+    if call.primitive.rounding is Rounding.POINTWISE:
+        return 1
+    if call.primitive in _RECURRENCES:  # Each step is a matrix product.
+        return max(call.inputs[call.owners.index("weight")].shape)
+    return max(max(meta.numel for meta in call.inputs) // max(call.results[0].numel, 1), 1)
 
 
 def _solves(

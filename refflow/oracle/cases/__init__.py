@@ -23,15 +23,14 @@ from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.cases.rules import GENERATORS
 from refflow.oracle.outcome import CannotCheckError
 
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    if not _module.name.endswith(".large"):
-        importlib.import_module(_module.name)
-# The large cases are registered last, because an op's first case must be a plain one.
-importlib.import_module(f"{__name__}.large")
+# Two files are imported last, because an op's first case must be a plain one.
+_FAMILIES = [each.name for each in pkgutil.walk_packages(__path__, f"{__name__}.")]
+for _family in sorted(_FAMILIES, key=lambda name: name.endswith((".large", ".tiles"))):
+    importlib.import_module(_family)
 
 
 def public_ops() -> list[str]:
-    return [op for op in OPS if op.endswith("__") or not op.startswith("Tensor._")]
+    return sorted(op for op in OPS if op.endswith("__") or not op.startswith("Tensor._"))
 
 
 def cases_of(op: str, seed: int = 0) -> list[Case]:

@@ -1,80 +1,80 @@
-"""The answers that a case allows for one output, as arrays that can be stored."""
+"""The answers that a case allows for one output, as arrays and numbers that can be stored."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from refflow.core.tensor.storage import Array
-from refflow.oracle.bounds.elements import rounded, same
+from refflow.oracle.bounds import elements, ties
+from refflow.oracle.bounds.elements import rounded, same, worst_case_bound
 from refflow.oracle.bounds.rounding import is_inexact
 from refflow.oracle.bounds.truth import Truth
-from refflow.oracle.case import Judged
 
 
 class Answers(NamedTuple):
-    """The fields that are None are not stored."""
-
-    truth: Array
-    bound: Array | None  # how far an element may be from the truth; infinite where it is free
-    limit: Array | None  # how far a sum in the worst order could be
-    also: Array | None  # what comes of an intermediate that overflows, which is as good
+    tensors: dict[str, Array]  # By the last part of their names. docs/golden.md lists them.
+    fields: dict[str, Any]  # What the manifest says of the output, beyond its dtype and shape.
 
 
 def answers(truth: Truth, label: str) -> Answers:
     dtype, expected, _ = truth.outcome.values[label]
+    tensors, fields = {"truth": expected}, dict[str, Any]()
+    if ranking := _ranking(truth, label):
+        scores, slack, fields["index_dim"] = ranking
+        tensors |= {"scores": scores} | ({"slack": slack} if slack.any() else {})
+        return Answers(tensors, fields)
     with np.errstate(all="ignore"):
-        bound = np.where(_is_free(truth, label), np.inf, _reach(truth, label, any_order=False))
-        if not is_inexact(expected):
-            return Answers(expected, bound if bound.any() else None, None, None)
-        limit = np.maximum(bound, _reach(truth, label, any_order=True)) if bound.any() else bound
+        bound = limit = np.full(expected.shape, np.inf)
+        if truth.has_worst_case:
+            bound = limit = worst_case_bound(truth, label, any_order=False)
+            if is_inexact(expected) and bound.any():
+                limit = np.maximum(bound, worst_case_bound(truth, label, any_order=True))
+        has_noise = is_inexact(expected) and elements.has_noise_model(truth, label)
+        if limits := truth.limits(label) if has_noise else None:
+            tight = np.maximum(limits.elements * limits.unit, _jumps(truth, label))
+            bound = np.minimum(bound, tight)
+            if truth.is_narrow or not truth.has_worst_case:
+                limit = np.minimum(limit, tight)
+            if not (_jumps(truth, label) > limits.elements * limits.unit / 2).any():
+                tensors |= {f"norm/{name}": x * limits.unit for name, x in limits.norms.items()}
+                fields["noise"] = {"systematic": limits.systematic, "bias": limits.bias}
+                fields["noise"]["only_suspect"] = not (truth.is_narrow or truth.case.function)
+        elif not truth.has_worst_case:
+            bound = limit = _jumps(truth, label)
+        is_free = elements.has_no_derivative(truth, label)
+        bound, limit = np.where(is_free, np.inf, bound), np.where(is_free, np.inf, limit)
         nearest = rounded(expected, dtype)
-    stepwise = truth.stepwise.values.get(label)
-    also = nearest
+    if bound.any():
+        tensors["bound"] = bound
+    if (limit > bound).any():
+        tensors["limit"] = limit
+    stepwise = truth.stepwise.values.get(label) if is_inexact(expected) else None
     if stepwise is not None and stepwise.array.shape == expected.shape:
         also = np.where(np.isfinite(stepwise.array), nearest, stepwise.array)
-    return Answers(
-        expected,
-        bound if bound.any() else None,
-        limit if (limit > bound).any() else None,
-        None if same(also, nearest).all() else also,
-    )
+        if not same(also, nearest).all():
+            tensors["also"] = also
+    return Answers(tensors, fields)
 
 
-def _reach(truth: Truth, label: str, any_order: bool) -> Array:
-    """The furthest of all the disturbed runs."""
+def _jumps(truth: Truth, label: str) -> Array:
+    """Returns how far each element moves if a decision within rounding goes the other way."""
     expected = truth.outcome.values[label].array
     wide = np.result_type(expected, np.float64)
-    reach = np.zeros(expected.shape)
-    for disturbed in truth.disturbed(label, any_order):
-        distance = np.abs(disturbed.astype(wide) - expected.astype(wide))
-        distance = np.nan_to_num(distance, nan=np.inf, posinf=np.inf)
-        reach = np.maximum(reach, np.where(same(disturbed, expected), 0, distance))
-    return np.asarray(np.fmin(reach, truth.ceiling(label)) if is_inexact(expected) else reach)
+    jumps = [np.abs(other.astype(wide) - expected) for other in truth.across_jumps(label)]
+    return np.asarray(np.fmax.reduce([np.zeros(expected.shape), *jumps]))
 
 
-def _is_free(truth: Truth, label: str) -> Array:
-    outcome, case = truth.outcome, truth.case
-    expected = outcome.values[label].array
-    free = np.zeros(expected.shape, bool)
-    if label in outcome.gradients:  # there is no derivative to be right about
-        free |= ~np.isfinite(expected)
-        result = next(iter(outcome.results.values())).array
-        if case.judged is Judged.POINTWISE and result.shape == expected.shape:
-            free |= ~np.isfinite(result)
-    elif case.ties_along is not None and expected.size and outcome.values[label].dtype == "int64":
-        x = np.atleast_1d(next(iter(case.inputs.values())).values)
-        dim = case.ties_along % x.ndim
-        indices = expected.reshape(*x.shape[:dim], -1, *x.shape[dim + 1 :])
-        free |= np.take_along_axis(_is_tied(x, dim), indices, dim).reshape(expected.shape)
-    return free
-
-
-def _is_tied(x: Array, dim: int) -> Array:
-    order = np.argsort(x, dim)
-    lanes = np.moveaxis(np.take_along_axis(x, order, dim), dim, -1)
-    tied = np.zeros(lanes.shape, bool)
-    tied[..., 1:] = same(lanes[..., 1:], lanes[..., :-1])
-    tied[..., :-1] |= tied[..., 1:].copy()
-    return np.take_along_axis(np.moveaxis(tied, -1, dim), np.argsort(order, dim), dim)
+def _ranking(truth: Truth, label: str) -> tuple[Array, Array, int] | None:
+    """For an output of indices, returns the scores that they select, their slack, and their dim."""
+    dtype, expected, _ = truth.outcome.values[label]
+    if truth.case.ties_along is not None and expected.size and dtype == "int64":
+        x = np.atleast_1d(next(iter(truth.case.inputs.values())).values)
+        return x, np.zeros(()), truth.case.ties_along % x.ndim
+    for number, selection in enumerate(truth.selections):
+        if not selection.is_stable and ties.returned_as(selection, expected) is not None:
+            lanes = selection.keys, truth.score_slack(number, selection)
+            scores, slack = (np.moveaxis(each, -1, selection.dim) for each in lanes)
+            return scores, slack, selection.dim
+    return None

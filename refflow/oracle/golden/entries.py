@@ -12,6 +12,7 @@ import numpy as np
 from refflow.core.dispatch.op import OPS
 from refflow.core.tensor import dtypes
 from refflow.oracle.bounds.elements import same
+from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Input, Judged, Named, cotangent
 from refflow.oracle.golden.answers import answers
@@ -26,12 +27,12 @@ class OnlyInPythonError(Exception):
     """The case is about Python's own objects or rules, which the format cannot express."""
 
 
-def entry(case: Case, id: str) -> tuple[dict[str, Any], dict[str, Stored]]:
+def entry(case: Case, id: str, profile: Profile) -> tuple[dict[str, Any], dict[str, Stored]]:
     fields: dict[str, Any] = {"op": case.op, "rule": case.rule, "arguments": _arguments(case)}
     fields["inputs"] = {name: _input(x) for name, x in case.inputs.items()}
     fields["outputs"] = {}
     tensors = {f"{id}/{name}": Stored.of(x.values, x.dtype) for name, x in case.inputs.items()}
-    truth = Truth(case)
+    truth = Truth(case, profile=profile)
     outcome = truth.outcome
     if outcome.unsupported or (outcome.raised and outcome.raised.is_not_implemented):
         raise OnlyInPythonError  # PyTorch has a gap here, and there is nothing to expect
@@ -54,10 +55,11 @@ def entry(case: Case, id: str) -> tuple[dict[str, Any], dict[str, Stored]]:
             continue
         stated = dtypes.BY_NAME[dtype]
         widest = dtypes.widest(stated).name if stated.is_inexact else dtype
-        for part, array in answers(truth, label)._asdict().items():
-            if array is not None:
-                kept_as = widest if part in ("truth", "also") else "float64"
-                tensors[f"{id}/{label}/{part}"] = Stored.of(np.asarray(array), kept_as)
+        parts, described = answers(truth, label)
+        fields["outputs"][label] |= described
+        for part, array in parts.items():
+            kept_as = widest if part in ("truth", "also") else array.dtype.name
+            tensors[f"{id}/{label}/{part}"] = Stored.of(np.asarray(array), kept_as)
     if not fields["outputs"]:  # an empty tuple, which no file of tensors could tell from no answer
         raise OnlyInPythonError
     return fields, tensors
@@ -84,12 +86,15 @@ def _input(x: Input) -> dict[str, Any]:
 
 def _arguments(case: Case) -> dict[str, Any]:
     """By name and with the defaults filled in, so that a reader need know no signature."""
+    names = {x: name for name, x in case.inputs.items()}
+    if case.function:  # A user's function has its positional arguments listed by number.
+        named = {**{str(at): x for at, x in enumerate(case.args)}, **case.kwargs}
+        return {name: _encoded(value, names) for name, value in named.items()}
     signature = OPS[case.op].signature
     try:
         given = signature.bind(*case.args, **case.kwargs).arguments
     except TypeError:
         raise OnlyInPythonError from None
-    names = {x: name for name, x in case.inputs.items()}
     arguments = {}
     for name, parameter in signature.parameters.items():
         if name in given:
@@ -117,4 +122,6 @@ def _encoded(value: Any, names: Mapping[Input, str]) -> Any:
         return {"name": "ellipsis"}
     if value is None or isinstance(value, int | float | str):
         return value
+    if str(value).startswith("torch."):  # One of PyTorch's dtypes, given to a user's function.
+        return {"name": str(value).removeprefix("torch.")}
     raise OnlyInPythonError

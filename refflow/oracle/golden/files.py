@@ -99,6 +99,17 @@ def _is_case(case: Any) -> bool:
 
 def _is_output(output: Any) -> bool:
     match output:
+        case {"noise": noise} if not _is_noise(noise):
+            return False
+        case {"index_dim": dim} if type(dim) is not int or dim < 0:
+            return False
         case {"dtype": str(dtype), "shape": [*shape]}:
             return dtype in dtypes.BY_NAME and all(type(each) is int for each in shape)
+    return False
+
+
+def _is_noise(noise: Any) -> bool:
+    match noise:
+        case {"systematic": float() | int(), "bias": float() | int()}:
+            return True
     return False

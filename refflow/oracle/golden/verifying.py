@@ -14,6 +14,7 @@ from refflow.core.tensor import dtypes
 from refflow.core.tensor.storage import Array
 from refflow.oracle.bounds.elements import rounded, same
 from refflow.oracle.bounds.judge import Verdict
+from refflow.oracle.bounds.statistics import Limits, partitions
 from refflow.oracle.case import carrier
 from refflow.oracle.golden import files
 from refflow.oracle.golden.files import Stored
@@ -38,8 +39,13 @@ class Verification:
     strays: list[str] = field(default_factory=list)  # tensors that belong to no case
 
 
-def verify(folder: str | os.PathLike[str], outputs: str | os.PathLike[str]) -> Verification:
-    """`outputs` is a safetensors file, or a folder of them."""
+def verify(
+    folder: str | os.PathLike[str], outputs: str | os.PathLike[str], any_order: bool = False
+) -> Verification:
+    """Judges `outputs`, which is a safetensors file or a folder of them.
+
+    If the manifest says so, a suspect result fails as inconclusive, unless `any_order` accepts it.
+    """
     folder = Path(folder)
     manifest = files.read_manifest(folder)
     given = _by_case(Path(outputs), folder, _limit(folder, manifest["files"]))
@@ -61,6 +67,8 @@ def verify(folder: str | os.PathLike[str], outputs: str | os.PathLike[str]) -> V
             ]
         if faults := [each for each in judged if each.verdict.is_fault]:
             found.faults.append(faults[0])
+        elif judged and manifest.get("suspects_fail") and not any_order:
+            found.faults.append(judged[0]._replace(detail=f"inconclusive: {judged[0].detail}"))
         elif judged:
             found.suspects.append(judged[0])
         else:
@@ -110,8 +118,13 @@ def _judge(
     for label, output in case["outputs"].items():
         found = _of_meta(output, theirs.get(label))
         if not found and not output.get("any_values"):
-            parts = _parts(golden, f"{case['id']}/{label}", output)
-            found = _of_values(parts, _values(theirs[label], output["dtype"]), output["dtype"])
+            name, actual = f"{case['id']}/{label}", _values(theirs[label], output["dtype"])
+            parts = _parts(golden, name, output)
+            if "index_dim" in output:
+                actual = _with_our_ties(golden, name, output["index_dim"], parts["truth"], actual)
+            found = _of_values(parts, actual, output["dtype"])
+            if not found and "noise" in output:
+                found = _of_noise(golden, name, output["noise"], parts, actual)
         if found:
             is_gradient = label.endswith(".grad") and found[0].is_fault
             yield Verdict.WRONG_GRADIENT if is_gradient else found[0], label + found[1]
@@ -144,6 +157,47 @@ def _parts(golden: Mapping[str, Stored], name: str, output: Mapping[str, Any]) -
     parts["also"] = _values(golden.get(f"{name}/also", truth), output["dtype"])
     bound = golden.get(f"{name}/bound", Stored("float64", np.zeros(output["shape"])))
     return parts | {"bound": bound.array, "limit": golden.get(f"{name}/limit", bound).array}
+
+
+def _with_our_ties(
+    golden: Mapping[str, Stored], name: str, dim: int, truth: Array, actual: Array
+) -> Array:
+    """Replaces each index that selects the same score as the true one does by the true one."""
+    if (stored := golden.get(f"{name}/scores")) is None or dim >= stored.array.ndim:
+        raise CannotCheckError(f"{name}/scores is not stored as the manifest says")
+    scores = stored.array
+    shape = (*scores.shape[:dim], -1, *scores.shape[dim + 1 :])
+    ours, theirs = truth.reshape(shape).astype(np.int64), actual.reshape(shape).astype(np.int64)
+    is_valid = ((theirs >= 0) & (theirs < scores.shape[dim])).all(dim, keepdims=True)
+    is_valid &= (np.diff(np.sort(theirs, dim), axis=dim) != 0).all(dim, keepdims=True)
+    given = np.take_along_axis(scores, np.where(is_valid, theirs, ours), dim)
+    wanted = np.take_along_axis(scores, ours, dim)
+    is_tied = same(given, wanted)
+    if slack := golden.get(f"{name}/slack"):
+        is_tied |= np.abs(given - wanted) <= np.take_along_axis(slack.array, ours, dim)
+    return np.where((is_valid & is_tied).reshape(truth.shape), truth, actual)
+
+
+def _of_noise(
+    golden: Mapping[str, Stored],
+    name: str,
+    noise: Mapping[str, Any],
+    parts: Mapping[str, Array],
+    actual: Array,
+) -> tuple[Verdict, str] | None:
+    """Tests the norms and the bias of the error. Its elements have passed already."""
+    truth, error = parts["truth"], actual - parts["truth"]
+    unit = float(np.abs(truth[np.isfinite(truth)]).max(initial=0)) or 1.0
+    stored = {each.name: golden.get(f"{name}/norm/{each.name}") for each in partitions(truth.shape)}
+    norms = {part: limit.array / unit for part, limit in stored.items() if limit is not None}
+    limits = Limits(unit, np.asarray(np.inf), norms, noise["systematic"], noise["bias"])
+    excess = limits.test(
+        truth, np.where(np.isfinite(error) & np.isfinite(parts["bound"]), error, 0)
+    )
+    if excess.ratio <= 1:
+        return None
+    verdict = Verdict.SUSPECT if noise.get("only_suspect") else Verdict.INACCURATE
+    return verdict, f": {excess.describe('it')}"
 
 
 def _of_values(parts: Mapping[str, Array], actual: Array, dtype: str) -> tuple[Verdict, str] | None:

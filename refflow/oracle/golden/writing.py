@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from refflow.core import random
+from refflow.oracle.bounds.rounding import IEEE, Profile
 from refflow.oracle.case import Case
 from refflow.oracle.cases import cases_of, select
 from refflow.oracle.cases.inputs import DTYPES
@@ -39,7 +41,7 @@ def write(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Written:
     """The folder must be new, empty or golden. An earlier one is replaced only at the very end."""
-    folder, ops = Path(folder), select([only] if isinstance(only, str) else only)
+    ops = select([only] if isinstance(only, str) else only)
     if unknown := [each for each in dtypes if each not in DTYPES]:
         raise CannotCheckError(f"unknown dtype {unknown[0]!r}; there are {', '.join(DTYPES)}")
 
@@ -56,22 +58,35 @@ def write(
             wanted = [wanted[at] for at in by_promise([own[at] for at in wanted], seed)]
         return ((ids[at], own[at]) for at in wanted)
 
-    stream = random.get_rng_state()  # the random ops' cases seed it
+    cases = {op: partial(chosen, op) for op in ops}
+    return write_cases(folder, cases, seed, SAMPLE if quick else None, progress=progress)
+
+
+def write_cases(
+    folder: str | os.PathLike[str],
+    cases: Mapping[str, Callable[[], Iterator[tuple[str, Case]]]],
+    seed: int,
+    most: int | None = None,
+    profile: Profile = IEEE,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Written:
+    """Writes up to `most` cases of each op. The functions in `cases` yield them with their ids."""
+    folder, stream = Path(folder), random.get_rng_state()  # the random ops' cases seed it
     try:
         earlier = _earlier_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as draft:
             digests: dict[str, str] = {}
             listed: list[dict[str, Any]] = []
-            for done, op in enumerate(ops):
+            for done, op in enumerate(cases):
                 if progress:
-                    progress(op, done, len(ops))
-                listed += _write_op(op, chosen(op), Path(draft), digests, quick)
+                    progress(op, done, len(cases))
+                listed += _write_op(op, cases[op](), Path(draft), digests, most, profile)
             if not listed:
                 raise CannotCheckError("none of the chosen ops has such a case that can be stored")
             for name in digests:
                 Path(draft, name).replace(folder / name)
-        fields = {"refflow": __version__, "seed": seed, "files": digests}
+        fields = {"refflow": __version__, "seed": seed, "suspects_fail": True, "files": digests}
         text = documents.text(files.FORMAT, files.VERSION, fields, "cases", listed)
         documents.write(folder / MANIFEST, text, files.LARGEST_MANIFEST)
         for name in earlier - digests.keys():
@@ -92,7 +107,12 @@ def _earlier_files(folder: Path) -> set[str]:
 
 
 def _write_op(
-    op: str, cases: Iterator[tuple[str, Case]], folder: Path, digests: dict[str, str], quick: bool
+    op: str,
+    cases: Iterator[tuple[str, Case]],
+    folder: Path,
+    digests: dict[str, str],
+    most: int | None,
+    profile: Profile,
 ) -> list[dict[str, Any]]:
     name = op + files.SUFFIX
     if name.lower() in map(str.lower, digests):  # some file systems ignore case
@@ -101,12 +121,12 @@ def _write_op(
     tensors: dict[str, Stored] = {}
     for id, case in cases:
         try:
-            fields, stored = entries.entry(case, id)
+            fields, stored = entries.entry(case, id, profile)
         except entries.OnlyInPythonError:
             continue
         listed.append({"id": id, "file": name, **fields})
         tensors |= stored
-        if quick and len(listed) == SAMPLE:
+        if len(listed) == most:
             break
     if listed:
         files.save(tensors, folder / name)

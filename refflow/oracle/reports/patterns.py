@@ -1,21 +1,74 @@
-"""Where the bad elements of a result lie, in words: that often names the faulty loop."""
+"""Describes how a result is wrong and where. The place often reveals the faulty loop."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from refflow.core.tensor.storage import Array
+from refflow.oracle.bounds import statistics
+from refflow.oracle.bounds.elements import Departure
+from refflow.oracle.bounds.judge import Verdict, verdict_of
+from refflow.oracle.reports import source
 
 _LISTED = 6
 
+_UNSETTLED = (
+    "Only a sum whose rounding errors all fall the same way could be this far off, as a serial sum "
+    "of equal terms is. `check_kernel` can settle that, and `Profile(any_order=True)` accepts it."
+)
 
-def describe(wrong: Array, actual: Array, expected: Array) -> list[str]:
-    lines = [f"{wrong.sum()} of {wrong.size} elements are out of bounds"]
+
+class Failure(NamedTuple):
+    """A piece of a result that has left its bounds."""
+
+    departure: Departure
+    expected: Array
+    slices: tuple[slice, ...]  # Where the piece lies in the whole result.
+
+
+def explain(label: str, actual: Array, failures: Sequence[Failure]) -> tuple[Verdict, str]:
+    """Returns the verdict on one output, and a few lines that describe its worst failure."""
+
+    def severity(failure: Failure) -> tuple[bool, bool, float]:
+        found = failure.departure
+        return not found.is_possible, not found.is_near, found.excess.ratio if found.excess else 0
+
+    found, expected, slices = max(failures, key=severity)
+    wrong = np.zeros(actual.shape, bool)
+    for each in failures:
+        wrong[each.slices] = each.departure.wrong
+    place = tuple(at + part.start for at, part in zip(found.place, slices, strict=True))
+    given, true = actual[place], expected[found.place]
+    element = f"{label}{list(place)}" if place else label
+    values = f"got {source.shortest(np.asarray(given))}, but the truth is {true}"
+    verdict = verdict_of(found)
+    title = "inconclusive" if verdict is Verdict.SUSPECT else verdict
+    if found.excess and found.excess.test != statistics.ELEMENT:
+        lines = [f"{title}: {found.excess.describe(label)}", f"at {element}: {values}"]
+        if not wrong.all():
+            lines += [
+                f"the parts that fail hold {wrong.sum()} of {wrong.size} elements",
+                *_places(wrong),
+            ]
+    else:
+        lines = [f"{title}: the worst element is {element}", values]
+        if found.bound and np.isfinite(error := abs(given - true)):
+            share = f"{error / found.bound:.3g} times its bound of {found.bound:.3g}"
+            lines.append(f"its error of {error:.3g} is {share}")
+        lines += [f"{wrong.sum()} of {wrong.size} elements are out of bounds", *_places(wrong)]
+        if kind := _kind(np.asarray(actual[slices])[found.wrong], expected[found.wrong]):
+            lines.append(f"they are all {kind}")
+    return verdict, "\n  ".join(lines + [_UNSETTLED] * (verdict is Verdict.SUSPECT))
+
+
+def _places(wrong: Array) -> list[str]:
+    lines = []
     for dim, length in enumerate(wrong.shape):
         hit = np.flatnonzero(wrong.any(tuple(d for d in range(wrong.ndim) if d != dim)))
         lines.append(f"along dim {dim}, of length {length}: {_indices(hit, length)}")
-    if kind := _kind(actual[wrong], expected[wrong]):
-        lines.append(f"they are all {kind}")
     return lines
 
 

@@ -40,7 +40,7 @@ def test_an_input_is_written_as_source_that_gives_it_back(op):
 
 
 def test_a_glob_matches_aliases_and_names_without_their_namespace():
-    assert select(["inv", "subtract", "conv[12]d"]) == ["sub", "linalg.inv", "conv1d", "conv2d"]
+    assert select(["inv", "subtract", "conv[12]d"]) == ["conv1d", "conv2d", "linalg.inv", "sub"]
 
 
 def test_a_glob_that_matches_nothing_suggests_near_names():

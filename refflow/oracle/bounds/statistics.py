@@ -1,0 +1,203 @@
+"""Tests of a result's error against the noise of correct kernels: by element, by norm and by bias.
+
+Rounding noise has a predictable size and no direction. A few noisy runs of the reference give its
+size. Each run is also tested against the others as if it were the result, which shows how far a
+correct result can stray by chance. The limits are a fixed multiple of that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refflow.core.tensor import dtypes
+from refflow.core.tensor.storage import Array
+from refflow.oracle.bounds.noise import ROUNDING_NOISE
+from refflow.oracle.bounds.rounding import Arithmetic
+
+MARGIN = 2.0
+"""A result may be this many times as far out as the furthest of the noisy runs."""
+
+_LEAST_FOR_PARTS, _LEAST_FOR_ELEMENTS = 3.0, 8.0  # The lowest limits, in standard deviations.
+_BIAS_SIGMAS = 6.0
+_SYSTEMATIC_NOISE = 4.0  # A rounded constant or a truncating cast may scale by so many deviations,
+_MOST_SYSTEMATIC = 0.00625  # but never by more than two truncations to bfloat16 do.
+_FEW_DIGITS = 16  # A part whose energy is less than this many times its noise's has cancelled.
+_TILE = 16
+
+WHOLE, ELEMENT, BIAS = "whole", "element", "bias"
+
+
+class Partition(NamedTuple):
+    """A way to divide a result into parts, each of which has the norm of its error tested."""
+
+    name: str
+    dims: tuple[int, ...]  # The dims that a part extends along.
+    length: int = 0  # How far it extends along each of them, or 0 for all the way.
+
+    def sums(self, x: Array) -> Array:
+        if not self.length:
+            return np.asarray(x.sum(self.dims, keepdims=True))
+        for dim in reversed(self.dims):
+            x = np.add.reduceat(x, np.arange(0, x.shape[dim], self.length), dim)
+        return x
+
+    def spread(self, parts: Array, shape: tuple[int, ...]) -> Array:
+        """Gives each element the value of its part."""
+        for dim in self.dims if self.length else ():
+            parts = parts.take(np.arange(shape[dim]) // self.length, dim)
+        return np.broadcast_to(parts, shape)
+
+
+def partitions(shape: tuple[int, ...]) -> Iterator[Partition]:
+    dims = tuple(dim for dim, size in enumerate(shape) if size > 1)
+    yield Partition(WHOLE, dims)
+    lines = {"row": dims[-1:], "column": dims[-2:-1]} if len(dims) > 1 else {}
+    for dim in dims if len(dims) > 2 else ():
+        lines[f"slice along dim {dim}"] = tuple(each for each in dims if each != dim)
+    for name, along in lines.items():
+        if math.prod(shape[dim] for dim in along) >= _TILE:  # A few elements have no steady norm.
+            yield Partition(name, along)
+    if math.prod(shape[dim] for dim in dims[-2:]) > 2 * _TILE**2:
+        yield Partition("tile", dims[-2:], _TILE if len(dims) > 1 else _TILE**2)
+
+
+class Excess(NamedTuple):
+    """The test that comes nearest to failing, or that fails by the most."""
+
+    ratio: float  # The statistic divided by its limit. Above 1, the test fails.
+    test: str
+    where: Array  # The elements of the parts that fail, or of the worst part.
+    bias: float  # The relative error of scale.
+
+    def describe(self, label: str) -> str:
+        times = f"{self.ratio:.3g} times what rounding explains"
+        if self.test == BIAS:
+            side = "large" if self.bias > 0 else "small"
+            return f"{label} is on average {100 * abs(self.bias):.2g}% too {side}, which is {times}"
+        part = label if self.test == WHOLE else f"the worst {self.test} of {label}"
+        return f"the error of {part} is {times}"
+
+
+class Limits(NamedTuple):
+    """The largest errors that a result may have. Errors are in multiples of `unit`."""
+
+    unit: float
+    elements: Array  # For each element, the largest error.
+    norms: Mapping[str, Array]  # For each partition, the largest L2 norm of each part's error.
+    systematic: float  # The relative error of scale that is removed before norms are taken.
+    bias: float  # The largest relative error of scale.
+
+    def test(self, expected: Array, error: Array) -> Excess:
+        """Tests `error`, which must be finite. `expected` is the truth."""
+        truth, error = _scaled(expected, self.unit), error / self.unit
+        bias = _slope(error, truth)
+        elements = _ratio(np.abs(error), self.elements)
+        found = [(float(elements.max()), ELEMENT, elements, None)]
+        energy = _energy(error - min(max(bias, -self.systematic), self.systematic) * truth)
+        plain = _energy(error)
+        for partition in partitions(error.shape):
+            if (limit := self.norms.get(partition.name)) is not None:
+                norm = np.sqrt(np.minimum(partition.sums(energy), partition.sums(plain)))
+                ratios = _ratio(norm, limit)
+                found.append((float(ratios.max()), partition.name, ratios, partition))  # type: ignore[arg-type]
+        ratio, name, ratios, worst = max(found, key=lambda each: each[0])
+        if self.bias and abs(bias) / self.bias > ratio:
+            return Excess(abs(bias) / self.bias, BIAS, np.broadcast_to(True, error.shape), bias)
+        failed = (ratios > 1) | (ratios == ratio)
+        return Excess(ratio, name, worst.spread(failed, error.shape) if worst else failed, bias)
+
+
+def limits(expected: Array, dtype: dtypes.dtype, deviations: Sequence[Array]) -> Limits:
+    """Derives the limits from the deviations of the noisy runs from the truth, `expected`.
+
+    An element that is not finite in one of the runs has no limit of its own.
+    """
+    largest = [np.abs(x[np.isfinite(x)]).max(initial=0) for x in (expected, deviations[0])]
+    unit = float(max(largest)) or 1.0
+    truth, runs = _scaled(expected, unit), [_scaled(each, unit) for each in deviations]
+    signal, energies = _energy(truth), [_energy(each) for each in runs]
+    floor = _least_variance(expected, signal, dtype, unit)
+    total = sum(energies[1:], energies[0])
+    variance = np.maximum(total / len(runs), floor)
+    relative = math.sqrt(variance.sum() / signal.sum()) if signal.any() else 0.0
+
+    pooled = np.maximum(np.maximum(_pooled(variance), floor), min(relative, 1) ** 2 * signal)
+    elements = _limit(energies, pooled, _LEAST_FOR_ELEMENTS)
+    for each in deviations:
+        np.copyto(elements, np.inf, where=~np.isfinite(each) & np.isfinite(expected))
+
+    norms = {}
+    for partition in partitions(expected.shape):
+        sums, signals = [partition.sums(each) for each in energies], partition.sums(signal)
+        least = _LEAST_FOR_PARTS
+        if partition.name == WHOLE:  # The norm of a few elements varies more than that of many.
+            unevenness = float(_ratio(np.sqrt(np.square(variance).sum()), variance.sum()))
+            least = MARGIN * (1 + 2 * unevenness)
+        usual = _usual_energy(partition.sums(total) / len(runs), signals)
+        norms[partition.name] = _limit(sums, np.maximum(partition.sums(floor), usual), least)
+
+    systematic = min(_SYSTEMATIC_NOISE * relative, _MOST_SYSTEMATIC)
+    chance = _BIAS_SIGMAS * float(_ratio(np.sqrt((signal * variance).sum()), signal.sum()))
+    seen = max(abs(_slope(each, truth)) for each in runs)
+    bias = max(systematic + chance + 4 * relative**2, 1.5 * MARGIN * seen)
+    return Limits(unit, elements, norms, systematic, bias if signal.any() else 0.0)
+
+
+def _limit(energies: Sequence[Array], floor: Array, least: float) -> Array:
+    """Returns the limit on each part's norm, from its squared norms in the noisy runs."""
+    total, count = sum(energies[1:], energies[0]), len(energies)
+    furthest = max(
+        float(_ratio(each, np.maximum((total - each) / (count - 1), floor)).max())
+        for each in energies
+    )
+    sigmas = max(least, MARGIN * math.sqrt(furthest)) if math.isfinite(furthest) else least
+    return np.asarray(sigmas * np.sqrt(np.maximum(total / count, floor)))
+
+
+def _usual_energy(noise: Array, signal: Array) -> Array:
+    """Returns the noise that each part would have if it were like the other parts.
+
+    That is in proportion to its size, unless the part has cancelled to little more than noise.
+    """
+    has_digits = signal > _FEW_DIGITS * noise
+    share = np.median(noise[has_digits] / signal[has_digits]) if has_digits.any() else 0.0
+    return np.asarray(np.where(has_digits | (noise == 0), share * signal, noise.mean()))
+
+
+def _least_variance(expected: Array, signal: Array, dtype: dtypes.dtype, unit: float) -> Array:
+    """Returns the variance of the result's own rounding, and of two more that only scale it."""
+    model = Arithmetic(dtype)
+    step = _scaled(model.ulp(expected) + model.underflow(expected), unit)
+    others = 2 * (ROUNDING_NOISE * model.eps) ** 2 if dtype.itemsize > 1 else 0.0
+    return np.asarray(np.square(step) / 12 + others * signal)
+
+
+def _pooled(variance: Array) -> Array:
+    """Estimates each element's variance from its row's and its column's, which are less noisy."""
+    dims = tuple(dim for dim, size in enumerate(variance.shape) if size > 1)
+    rows = variance.mean(dims[-1:], keepdims=True)
+    if len(dims) < 2 or not rows.any():
+        return np.asarray(rows)
+    return np.asarray(rows * (variance.mean(dims[:-1], keepdims=True) / rows.mean()))
+
+
+def _scaled(x: Array, unit: float) -> Array:
+    return np.asarray(np.where(np.isfinite(x), x, 0) / unit)
+
+
+def _energy(x: Array) -> Array:
+    return np.asarray(np.square(np.abs(x) if x.dtype.kind == "c" else x))
+
+
+def _slope(error: Array, truth: Array) -> float:
+    power = np.vdot(truth, truth).real
+    return float(np.vdot(truth, error).real / power) if power else 0.0
+
+
+def _ratio(value: Any, limit: Any) -> Array:
+    """Divides, with 0 / 0 taken as 0."""
+    return np.asarray(np.where(value == 0, 0.0, np.divide(value, limit)))

@@ -1,0 +1,180 @@
+"""Runs code that is written for PyTorch on refflow's ops, so that it can serve as a reference.
+
+The code runs under one of PyTorch's function modes, and its tensors are empty proxies. The mode
+hands every call to refflow's op of the same name, so PyTorch computes nothing. This module uses the
+`torch` that the user has imported, and never imports it.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import refflow
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.tensor import from_array
+from refflow.oracle import conversion
+from refflow.oracle.case import Input
+
+# These do not compute, so PyTorch answers them.
+_PYTORCHS_OWN = {"device", "_set_grad_enabled", "__hash__", "_has_compatible_shallow_copy_type"}
+_NAMESPACES = {"_nn": "nn.functional", "_linalg": "linalg", "_fft": "fft", "_special": "special"}
+
+
+class Bridge:
+    """Calls one reference many times. Its weights are copied when it first uses them."""
+
+    def __init__(self) -> None:
+        self._constants: dict[int, tuple[Any, Input]] = {}
+
+    def call(self, function: Any, args: Any, kwargs: Any) -> tuple[Any, dict[str, Tensor]]:
+        """Returns the results as refflow's tensors, and the parameters of a module by name."""
+        torch, run = sys.modules["torch"], _Run(self._constants)
+        parameters = {}
+        if isinstance(function, torch.nn.Module):
+            # A module may cache tensors in its attributes, so each run gets a copy of it.
+            parameters = dict(function.named_parameters())
+            members = (each for module in function.modules() for each in vars(module).values())
+            tensors = [*parameters.values(), *function.buffers(), *filter(torch.is_tensor, members)]
+            function = copy.deepcopy(function, {id(each): each for each in tensors})
+        args, kwargs = run.to_torch((args, kwargs))
+        with torch.set_grad_enabled(refflow.is_grad_enabled()), _mode_class(torch)(run):
+            results = function(*args, **kwargs)
+        if isinstance(results, dict):  # The outputs of Hugging Face's models are dicts.
+            results = tuple(results.values())
+        return run.to_refflow(results), run.to_refflow(parameters)
+
+
+class _Run:
+    """Converts between the two frameworks' objects during one run."""
+
+    def __init__(self, constants: dict[int, tuple[Any, Input]]) -> None:
+        self._torch, self._constants = sys.modules["torch"], constants
+        self._tensors: dict[int, Tensor] = {}
+
+    def dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
+        torch = self._torch
+        if getattr(func, "__name__", "") in _PYTORCHS_OWN:
+            return func(*args, **kwargs)
+        with ExitStack() as stack:
+            stack.enter_context(refflow.set_grad_enabled(torch.is_grad_enabled()))
+            for device in ("cpu", "cuda"):
+                if torch.is_autocast_enabled(device):
+                    dtype = self.to_refflow(torch.get_autocast_dtype(device))
+                    stack.enter_context(refflow.autocast("cpu", dtype))
+            args, kwargs = self.to_refflow((args, kwargs))
+            if "device" in kwargs:
+                kwargs["device"] = None
+            return self.to_torch(_counterpart(torch, func)(*args, **kwargs))
+
+    def to_refflow(self, value: Any) -> Any:
+        torch = self._torch
+        if isinstance(value, _proxy_class(torch)):
+            return vars(value)["tensor"]
+        if isinstance(value, torch.Tensor):
+            return self._constant(value)
+        if isinstance(value, torch.dtype | torch.memory_format | torch.layout):
+            return getattr(refflow, str(value).rpartition(".")[2])
+        if isinstance(value, torch.device):
+            return refflow.device("cpu")
+        return _mapped(self.to_refflow, value)
+
+    def to_torch(self, value: Any) -> Any:
+        torch = self._torch
+        if isinstance(value, Tensor):
+            with torch._C.DisableTorchFunction():
+                proxy = torch.Tensor._make_subclass(_proxy_class(torch), torch.empty(0))
+            vars(proxy)["tensor"] = value
+            return proxy
+        if isinstance(value, refflow.Size):
+            return torch.Size(value)
+        if isinstance(value, refflow.dtype | refflow.memory_format | refflow.layout):
+            return getattr(torch, str(value).rpartition(".")[2])
+        if isinstance(value, refflow.device):
+            return torch.device("cpu")
+        return _mapped(self.to_torch, value)
+
+    def _constant(self, real: Any) -> Tensor:
+        """Returns this run's copy of a real tensor, such as a weight."""
+        if id(real) not in self._tensors:
+            with self._torch._C.DisableTorchFunction():
+                if id(real) not in self._constants:
+                    self._constants[id(real)] = real, conversion.as_input(real)
+                requires_grad = real.requires_grad
+            _, x = self._constants[id(real)]
+            tensor = from_array(arrays.cast(x.base, dtypes.BY_NAME[x.dtype]))
+            self._tensors[id(real)] = tensor.requires_grad_(requires_grad)
+        return self._tensors[id(real)]
+
+
+def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: convert(each) for key, each in value.items()}
+    if isinstance(value, slice):
+        return slice(convert(value.start), convert(value.stop), convert(value.step))
+    if isinstance(value, list | tuple):
+        items = [convert(each) for each in value]
+        if hasattr(value, "_make"):
+            return value._make(items)
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+@cache
+def _counterpart(torch: Any, func: Any) -> Callable[..., Any]:
+    """Returns refflow's function, method or attribute with the name of one of PyTorch's."""
+    name = func.__name__
+    if name in ("__get__", "__set__"):
+        attribute = getattr(func.__self__, "__name__", None) or func.__self__.fget.__name__
+        if name == "__get__":
+            return lambda tensor: getattr(tensor, attribute)
+        return lambda tensor, value: setattr(tensor, attribute, value)
+    if name == "cuda":
+        return lambda tensor, *args, **kwargs: tensor
+    owner, _, namespace = (getattr(func, "__module__", None) or "").rpartition(".")
+    if func.__qualname__.startswith(("Tensor.", "TensorBase.")):
+        paths = [f"Tensor.{name}"]
+    elif owner == "torch._C" and namespace in _NAMESPACES:
+        paths = [f"{_NAMESPACES[namespace]}.{name.removeprefix(namespace[1:] + '_')}"]
+    else:
+        paths = [f"{owner}.{namespace}.{name}".strip(".").partition(".")[2]]
+    known = torch.overrides.resolve_name(func) or f"torch.{paths[0]}"
+    for path in (*paths, known.partition(".")[2], name):
+        found: Any = refflow
+        for part in path.split("."):
+            found = getattr(found, part, None)
+        if callable(found):
+            return found  # type: ignore[no-any-return]
+    raise NotImplementedError(f"the reference calls {known}, which refflow does not have")
+
+
+@cache
+def _proxy_class(torch: Any) -> Any:
+    def outside_of_the_mode(
+        cls: type, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        raise RuntimeError(
+            "this tensor was left behind by a reference that the oracle ran, and has no values"
+        )
+
+    return type("Proxy", (torch.Tensor,), {"__torch_function__": classmethod(outside_of_the_mode)})
+
+
+@cache
+def _mode_class(torch: Any) -> Any:
+    class Mode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+        def __init__(self, run: _Run) -> None:
+            super().__init__()
+            self._run = run
+
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return self._run.dispatch(func, args, kwargs or {})
+
+    return Mode
