@@ -9,12 +9,10 @@ C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' 
 
 .PHONY: demo docs test test-plain test-all test-peers bench gpu-check lint format generate clean
 
-## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then check NumPy against the reference.
+## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then catch a subtly wrong kernel.
 demo: .venv/demo.stamp
 	@$(BIN)/python examples/classify.py $(if $(IMAGE),"$(IMAGE)"); labelled=$$?; \
-	printf '\nWhere NumPy departs from the semantics of PyTorch:\n'; \
-	$(BIN)/refflow check numpy --quick; checked=$$?; \
-	test $$checked -le 1 && exit $$labelled
+	echo; $(BIN)/python examples/catch_a_kernel.py && exit $$labelled
 
 ## Run the tests. The CUDA kernels run on a stand-in driver, so no GPU is needed.
 test: .venv/dev.stamp

@@ -73,6 +73,8 @@ nav:
       - findings.md
       - adapters.md
       - kernels.md
+      - compare.md
+      - bounds.md
       - golden.md
       - porting.md
   - The project:

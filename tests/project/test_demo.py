@@ -1,6 +1,7 @@
 """The example, on weights that are made here rather than downloaded."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -57,3 +58,10 @@ def test_a_file_that_is_no_image_is_named(classify, tmp_path):
     (tmp_path / "notes.txt").write_text("a cat")
     with pytest.raises(SystemExit, match=r"notes\.txt"):
         classify.open_photo(tmp_path / "notes.txt")
+
+
+def test_the_oracle_catches_what_allclose_accepts(capsys):
+    runpy.run_path(Path(__file__).resolve().parents[2] / "examples" / "catch_a_kernel.py")
+    printed = capsys.readouterr().out
+    assert "says: True" in printed and "indices 384 to 511" in printed
+    assert "The corrected kernel passes" in printed

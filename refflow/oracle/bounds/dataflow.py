@@ -6,25 +6,18 @@ from collections.abc import Sequence
 from weakref import WeakKeyDictionary, WeakSet
 
 from refflow.core.dispatch.call import Call
-from refflow.core.dispatch.primitive import Rounding
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Storage
+from refflow.ops.linalg.matmul import _matmul
+from refflow.ops.nn.linear import _linear
 from refflow.ops.pointwise import arithmetic, division
+from refflow.oracle.bounds.rounding import CONVOLUTIONS
 
 ADDITIONS = {arithmetic._add, arithmetic._add_scaled, arithmetic._sub}
 SCALINGS = {arithmetic._mul, arithmetic._neg, division._div}
+PRODUCTS = {_matmul, _linear, *CONVOLUTIONS}
 
 _STEP_COST = 4000  # The fixed cost of a step in Python, counted in elements.
-
-
-def is_product(call: Call) -> bool:
-    """Whether a call is a sum of products of two tensors, as a matrix product is."""
-    factors = sum(meta.dtype.is_inexact for meta in call.inputs)
-    return (
-        call.primitive.rounding is Rounding.SUM
-        and factors > 1
-        and any(meta.dtype.is_inexact for meta in call.inputs[1:2])
-    )
 
 
 class Dataflow:
@@ -83,7 +76,7 @@ class Dataflow:
             self._additions.add(self.steps)
             sources = {self.steps}
         elif rounds and primitive not in SCALINGS:
-            if not is_product(call):
+            if primitive not in PRODUCTS:
                 self._consumed |= sources
             sources = set()
         if sources:

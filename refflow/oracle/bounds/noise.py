@@ -20,6 +20,7 @@ from functools import cache
 import numpy as np
 
 from refflow.core.dispatch import reference
+from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.primitive import Rounding
 from refflow.core.dispatch.properties import Effect
 from refflow.core.interop import arrays
@@ -27,9 +28,10 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matmul import _matmul
 from refflow.ops.nn.linear import _linear
+from refflow.ops.nn.normalization.batch_norm import _batch_statistics
 from refflow.ops.reductions.sums import _mean
 from refflow.oracle.bounds import rounding
-from refflow.oracle.bounds.dataflow import ADDITIONS, SCALINGS, is_narrow, is_product
+from refflow.oracle.bounds.dataflow import ADDITIONS, PRODUCTS, SCALINGS, is_narrow
 from refflow.oracle.bounds.exact import BLOCK, ErrorModel, Step
 from refflow.oracle.bounds.rounding import Arithmetic, Profile, is_inexact
 from refflow.oracle.bounds.worst_case import scramble_undefined
@@ -70,12 +72,12 @@ class Precision:
         if call.primitive.rounding is Rounding.POINTWISE:
             return _FUNCTION_NOISE * eps
         if profile.narrow_accumulator and self.working is not None:
-            eps = ROUNDING_NOISE * 2 * dtypes.finfo(self.working).eps
+            eps = ROUNDING_NOISE * 3 * dtypes.finfo(self.working).eps
         terms = self._count_terms(step)
-        noise = eps * (1 + (terms / 4 if profile.any_order else math.sqrt(terms) / 2))
+        noise = eps * (1 + (terms if profile.any_order else math.sqrt(terms)) / 4)
         if call.primitive.rounding is Rounding.REDUCTION:
             return noise + 2 * eps
-        if is_product(call) and model.stored is not dtypes.float64:
+        if call.primitive in PRODUCTS and model.stored is not dtypes.float64:
             if self.has_narrow_inputs:  # Tensor cores truncate, so their errors add up linearly.
                 noise += terms * dtypes.finfo(dtypes.float32).eps / 32
             if profile.tf32 and model.stored.to_real() is dtypes.float32:
@@ -114,9 +116,10 @@ class Noise(ErrorModel):
                 # The noise may have pushed an operand out of the function's domain.
                 pairs = zip(outputs, step.evaluate(step.inputs), strict=True)
                 outputs = [np.where(np.isnan(y), plain, y) for y, plain in pairs]
-            outputs = [self._jittered(y, noise) for y in outputs]
+            plain, outputs = outputs[0], [self._jittered(y, noise) for y in outputs]
             if step.number in self._precision.final_additions:
                 outputs[0] = outputs[0] + self._noise_of_terms(step, noise)
+            outputs[0] = _unless_exact(call, plain, outputs[0])
         metas = [*call.results, *(call.inputs[at] for at in call.mutated)]
         return [
             self.cast(y, meta.dtype) if is_narrow(meta.dtype) else y
@@ -142,24 +145,29 @@ class Noise(ErrorModel):
             return [self._jittered(x, noise / _FUNCTION_NOISE) if x.ndim else x for x in inputs]
         if call.primitive.rounding is Rounding.REDUCTION and call.primitive is not _mean:
             size, inner = inputs[floats[0]].size // max(rounding.terms_of_reduction(call), 2), noise
-            if is_narrow(stored := call.inputs[floats[0]].dtype):  # It may store its statistics.
-                inner += ROUNDING_NOISE * dtypes.finfo(stored).eps
+            stored = call.inputs[floats[0]].dtype
+            eps = dtypes.finfo(dtypes.accumulator(stored)).eps
+            if is_narrow(stored) or call.primitive is _batch_statistics:
+                inner += precision.partial_noise  # It may store its statistics.
 
             def after_step(y: Array) -> Array:  # Only the steps that reduce get noise of their own.
                 return self._jittered(y, inner) if y.size <= size else y
 
             for at in floats:
-                inputs[at] = rounding.with_each_step(self._jittered(inputs[at], noise), after_step)
+                inputs[at] = rounding.with_each_step(
+                    self._jittered(inputs[at], 2 * eps), after_step
+                )
             return inputs
-        if is_product(call) and precision.working is not None:
+        if call.primitive in PRODUCTS and precision.working is not None:
             given = [meta.dtype for meta in call.inputs]
             cut = [at for at in floats[:2] if step.is_computed[at] and not is_narrow(given[at])]
             for at in cut:
                 inputs[at] = self.cast(inputs[at], precision.working)
-            if cut:
+            if any((inputs[at] != step.inputs[at]).any() for at in cut):
                 return inputs
         # Relative noise on the terms gives each sum an error in proportion to √Σterms².
-        inputs[floats[0]] = self._jittered(inputs[floats[0]], noise + precision.partial_noise)
+        for at in floats[:1] if call.primitive in PRODUCTS else floats:
+            inputs[at] = self._jittered(inputs[at], noise + precision.partial_noise)
         return inputs
 
     def _noise_of_terms(self, step: Step, noise: float) -> Array:
@@ -228,7 +236,7 @@ class Drift(ErrorModel):
             size = size + size.mean(-1, keepdims=True) * (size > 0)  # The terms may have cancelled.
         if is_inexact(outputs[0]):
             share = self._direction * _JUMP * self._precision.noise_of(step)
-            outputs[0] = outputs[0] + share * size
+            outputs[0] = _unless_exact(call, outputs[0], outputs[0] + share * size)
         return outputs
 
     def decide(self, step: Step, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
@@ -246,6 +254,16 @@ class Drift(ErrorModel):
             arrays.write(results[0], reference.evaluate(step.call, inputs)[0])
         if primitive.rounding is Rounding.SELECTION:
             scramble_undefined(results[0], operands, upwards=self._direction > 0)
+
+
+def _unless_exact(call: Call, plain: Array, moved: Array) -> Array:
+    """Keeps the sums and products that need no rounding, as those that compute an index do."""
+    if plain.dtype != np.float64 or not (call.primitive in ADDITIONS or call.primitive in SCALINGS):
+        return moved
+    moved = np.asarray(moved)
+    if moved.shape == plain.shape:
+        np.copyto(moved, plain, where=plain.astype(np.float32) == plain)
+    return moved
 
 
 @cache

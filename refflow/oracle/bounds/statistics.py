@@ -18,10 +18,12 @@ from refflow.core.tensor.storage import Array
 from refflow.oracle.bounds.noise import ROUNDING_NOISE
 from refflow.oracle.bounds.rounding import Arithmetic
 
-MARGIN = 2.0
+MARGIN = 2.5
 """A result may be this many times as far out as the furthest of the noisy runs."""
 
-_LEAST_FOR_PARTS, _LEAST_FOR_ELEMENTS = 3.0, 8.0  # The lowest limits, in standard deviations.
+_LEAST_FOR_PARTS, _LEAST_FOR_ELEMENTS = 3.7, 10.0  # The lowest limits, in standard deviations.
+_MARGIN_OF_PARTS = 3.0
+_MARGIN_IN_8_BITS = 1.5  # There the result's own rounding, whose size is known, hides all else.
 _BIAS_SIGMAS = 6.0
 _SYSTEMATIC_NOISE = 4.0  # A rounded constant or a truncating cast may scale by so many deviations,
 _MOST_SYSTEMATIC = 0.00625  # but never by more than two truncations to bfloat16 do.
@@ -70,7 +72,7 @@ class Excess(NamedTuple):
 
     ratio: float  # The statistic divided by its limit. Above 1, the test fails.
     test: str
-    where: Array  # The elements of the parts that fail, or of the worst part.
+    where: Array  # The elements that fail, or those of the parts that stand out.
     bias: float  # The relative error of scale.
 
     def describe(self, label: str) -> str:
@@ -107,7 +109,8 @@ class Limits(NamedTuple):
         ratio, name, ratios, worst = max(found, key=lambda each: each[0])
         if self.bias and abs(bias) / self.bias > ratio:
             return Excess(abs(bias) / self.bias, BIAS, np.broadcast_to(True, error.shape), bias)
-        failed = (ratios > 1) | (ratios == ratio)
+        # Parts that come near the worst one are marked too, so that the fault's whole extent shows.
+        failed = ratios > (min(1, ratio / 2) if worst else 1)
         return Excess(ratio, name, worst.spread(failed, error.shape) if worst else failed, bias)
 
 
@@ -133,28 +136,33 @@ def limits(expected: Array, dtype: dtypes.dtype, deviations: Sequence[Array]) ->
     norms = {}
     for partition in partitions(expected.shape):
         sums, signals = [partition.sums(each) for each in energies], partition.sums(signal)
-        least = _LEAST_FOR_PARTS
-        if partition.name == WHOLE:  # The norm of a few elements varies more than that of many.
-            unevenness = float(_ratio(np.sqrt(np.square(variance).sum()), variance.sum()))
-            least = MARGIN * (1 + 2 * unevenness)
+        # A norm that a few elements dominate varies more than one that many share.
+        chance = 1 + 2 * _ratio(np.sqrt(partition.sums(variance**2)), partition.sums(variance))
+        margin, least = MARGIN, np.maximum(_LEAST_FOR_PARTS, _MARGIN_OF_PARTS * chance)
+        if partition.name == WHOLE:
+            margin = MARGIN if dtype.itemsize > 1 else _MARGIN_IN_8_BITS
+            least = margin * chance
         usual = _usual_energy(partition.sums(total) / len(runs), signals)
-        norms[partition.name] = _limit(sums, np.maximum(partition.sums(floor), usual), least)
+        lowest = np.maximum(partition.sums(floor), usual)
+        norms[partition.name] = _limit(sums, lowest, least, margin)
 
     systematic = min(_SYSTEMATIC_NOISE * relative, _MOST_SYSTEMATIC)
     chance = _BIAS_SIGMAS * float(_ratio(np.sqrt((signal * variance).sum()), signal.sum()))
     seen = max(abs(_slope(each, truth)) for each in runs)
-    bias = max(systematic + chance + 4 * relative**2, 1.5 * MARGIN * seen)
+    bias = max(systematic + chance + 4 * relative**2, 3 * seen)
     return Limits(unit, elements, norms, systematic, bias if signal.any() else 0.0)
 
 
-def _limit(energies: Sequence[Array], floor: Array, least: float) -> Array:
+def _limit(
+    energies: Sequence[Array], floor: Array, least: Array | float, margin: float = MARGIN
+) -> Array:
     """Returns the limit on each part's norm, from its squared norms in the noisy runs."""
     total, count = sum(energies[1:], energies[0]), len(energies)
     furthest = max(
         float(_ratio(each, np.maximum((total - each) / (count - 1), floor)).max())
         for each in energies
     )
-    sigmas = max(least, MARGIN * math.sqrt(furthest)) if math.isfinite(furthest) else least
+    sigmas = np.maximum(least, margin * math.sqrt(furthest) if math.isfinite(furthest) else 0)
     return np.asarray(sigmas * np.sqrt(np.maximum(total / count, floor)))
 
 
@@ -169,10 +177,10 @@ def _usual_energy(noise: Array, signal: Array) -> Array:
 
 
 def _least_variance(expected: Array, signal: Array, dtype: dtypes.dtype, unit: float) -> Array:
-    """Returns the variance of the result's own rounding, and of two more that only scale it."""
+    """Returns the variance of the result's own rounding, and of one more that only scales it."""
     model = Arithmetic(dtype)
     step = _scaled(model.ulp(expected) + model.underflow(expected), unit)
-    others = 2 * (ROUNDING_NOISE * model.eps) ** 2 if dtype.itemsize > 1 else 0.0
+    others = (ROUNDING_NOISE * model.eps) ** 2 if dtype.itemsize > 1 else 0.0
     return np.asarray(np.square(step) / 12 + others * signal)
 
 

@@ -56,7 +56,8 @@ def layers(model: Any, inputs: Sequence[Any]) -> list[Record]:
 
     def after(name: str) -> Callable[..., None]:
         def hook(module: Any, args: Any, output: Any) -> None:
-            records.append(Record((name,), *running.pop(), _copies(outputs_of(output))))
+            given, keywords = running.pop()
+            records.append(Record((name,), given, keywords, _copies(outputs_of(output))))
 
         return hook
 

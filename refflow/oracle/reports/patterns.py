@@ -50,7 +50,7 @@ def explain(label: str, actual: Array, failures: Sequence[Failure]) -> tuple[Ver
         lines = [f"{title}: {found.excess.describe(label)}", f"at {element}: {values}"]
         if not wrong.all():
             lines += [
-                f"the parts that fail hold {wrong.sum()} of {wrong.size} elements",
+                f"the parts that stand out hold {wrong.sum()} of {wrong.size} elements",
                 *_places(wrong),
             ]
     else:
@@ -83,8 +83,9 @@ def _indices(hit: Array, length: int) -> str:
         return f"indices {first} to {last}{end}"
     if len(steps) == 1 and len(hit) > 2:
         return f"indices {first} to {last} in steps of {steps.pop()}"
-    shown = ", ".join(map(str, hit[:_LISTED]))
-    return f"indices {shown}" + f", ... ({len(hit)} in all)" * (len(hit) > _LISTED)
+    if len(hit) > _LISTED:
+        return f"{len(hit)} of the indices from {first} to {last}"
+    return f"indices {', '.join(map(str, hit))}"
 
 
 def _kind(actual: Array, expected: Array) -> str | None:

@@ -1,0 +1,81 @@
+"""References that are written for PyTorch, and their gradients."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import refflow
+from refflow.oracle import assert_matches, backward_of
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+class Cached(nn.Module):
+    def forward(self, x):
+        self.table = torch.arange(x.shape[-1], device=x.device, dtype=torch.float32).cos()
+        return x * self.table.to(x.dtype)
+
+
+MODULES = {
+    "convolution": (
+        lambda: nn.Sequential(
+            nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2)
+        ),
+        (4, 3, 8, 8),
+    ),
+    "transformer": (lambda: nn.TransformerEncoderLayer(16, 2, 16, 0.0), (5, 2, 16)),
+    "cached table": (Cached, (4, 32)),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", MODULES)
+def test_a_module_is_a_reference_with_its_weights_and_stays_as_it_was(name, dtype):
+    make, shape = MODULES[name]
+    module, x = make().to(dtype), torch.randn(shape).to(dtype)
+    result = module(x)
+    before = {name: each.clone() for name, each in module.state_dict().items()}
+    assert 0 <= assert_matches(result, module, x) < 1
+    with pytest.raises(AssertionError):
+        assert_matches(result * 1.05, module, x)
+    assert all(torch.equal(each, before[name]) for name, each in module.state_dict().items())
+    assert type(getattr(module, "table", x)) is torch.Tensor
+
+
+def test_a_function_sees_pytorchs_dtypes_and_may_close_over_tensors():
+    weight = torch.randn(8, 8)
+
+    def reference(x):
+        scale = 2 if x.dtype == torch.float16 and isinstance(x, torch.Tensor) else 3
+        with torch.no_grad():
+            return torch.einsum("ij,jk", x.float(), weight).topk(3).values * scale
+
+    x = torch.randn(4, 8).half()
+    assert_matches(reference(x), reference, x)
+
+
+def test_an_op_that_refflow_lacks_is_named():
+    with pytest.raises(ValueError, match="_cummax_helper, which refflow does not have"):
+        assert_matches(torch.ones(2), lambda x: torch._cummax_helper(x, x, x, 0), torch.ones(2))
+
+
+def test_gradients_come_for_inputs_and_then_parameters():
+    layer, x, grad = nn.Linear(16, 8), torch.randn(4, 16), torch.randn(4, 8)
+    dx, dw, db = grad @ layer.weight, grad.T @ x, grad.sum(0)
+    assert_matches((dx, dw, db), backward_of(layer), grad, x)
+    assert_matches((db, dx), backward_of(layer, wrt=["bias", 0]), grad, x)
+    with pytest.raises(AssertionError, match=r"result\[2\]"):
+        assert_matches((dx, dw, grad[1:].sum(0)), backward_of(layer), grad, x)
+    with pytest.raises(ValueError, match="'gain' is neither"):
+        assert_matches(dx, backward_of(layer, wrt=["gain"]), grad, x)
+
+
+@pytest.mark.parametrize("loss", [F.cross_entropy, refflow.nn.functional.cross_entropy])
+def test_integer_inputs_get_no_gradient_in_either_framework(loss):
+    x, target = torch.randn(6, 50), torch.randint(50, (6,))
+    gradient = (x.softmax(1) - F.one_hot(target, 50)) / 6
+    assert_matches(gradient, backward_of(loss), torch.tensor(1.0), x, target)
