@@ -3,7 +3,30 @@
 A right kernel differs from its reference only in how it rounds. A wrong one has a planted bug.
 """
 
-from kernel_zoo import attention, losses, norms, products, routing, scans
+from kernel_zoo import (
+    attention,
+    formats,
+    losses,
+    norms,
+    products,
+    routing,
+    scans,
+    sequences,
+    serving,
+    training,
+)
 from kernel_zoo.kit import GROUPS
 
-__all__ = ["GROUPS", "attention", "losses", "norms", "products", "routing", "scans"]
+__all__ = [
+    "GROUPS",
+    "attention",
+    "formats",
+    "losses",
+    "norms",
+    "products",
+    "routing",
+    "scans",
+    "sequences",
+    "serving",
+    "training",
+]
