@@ -40,6 +40,7 @@ from refflow.ops.random import distributions
 from refflow.ops.reductions import extrema, sums
 
 backend.implements(copy)(copy_kernel)
+backend.links[copy] = "x"
 backend.implements(_chain)(partial(chain, backend.links))
 pointwise(ranges._iota, "index")
 

@@ -51,7 +51,8 @@ def layer_attributes(
 
 
 def _variants(names: Names, link: Link) -> int:
-    return variants_address((f"pointwise_{names[link.primitive]}",))
+    name = names[link.primitive]
+    return variants_address((f"pointwise_{name}",)) if name else 0
 
 
 def _constants(link: Link) -> list[float]:

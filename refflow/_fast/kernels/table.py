@@ -217,6 +217,7 @@ kernels[joining._cat] = CKernel("cat", takes_empty=True)
 entry(flipping._flip)
 
 entry(copy)
+backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.
 entry(_matmul)
 entry(linear._linear)
 entry(convolution._convolution)

@@ -57,6 +57,11 @@ class Value(NamedTuple):
         return Value(self.buffer, offset, self.meta.restrided(shape, strides))
 
     @property
+    def is_number(self) -> bool:
+        """Whether it is a single constant number, which may be expanded."""
+        return self.buffer.constant is not None and self.meta.nbytes == self.meta.itemsize
+
+    @property
     def is_whole(self) -> bool:
         """Whether it covers each byte of its buffer exactly once."""
         meta = self.meta

@@ -31,11 +31,14 @@ class Uses:
         """Whether the buffer is seen only by the nodes of one run."""
         return buffer.constant is None and buffer not in self._persistent
 
+    def is_assigned_once(self, result: Value) -> bool:
+        """Whether a node's result fills a temporary to which no other node writes."""
+        buffer = result.buffer
+        return len(self.writers[buffer]) == 1 and result.is_whole and self.is_temporary(buffer)
+
     def is_private(self, value: Value) -> bool:
-        """Whether the value is a temporary that one node fills, and that has no other views."""
-        buffer = value.buffer
-        is_alone = len(self.writers[buffer]) == 1 and self.values[buffer] == {value}
-        return is_alone and value.is_whole and self.is_temporary(buffer)
+        """Whether the value is assigned once, and its buffer has no other views."""
+        return self.is_assigned_once(value) and self.values[value.buffer] == {value}
 
     def only_reader(self, value: Value) -> int | None:
         """The node that reads a private value, if there is exactly one."""

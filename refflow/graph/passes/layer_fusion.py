@@ -101,7 +101,9 @@ class _Layer:
             self.residual = others[0]
 
     def absorb_activation(self, node: Node, at: int) -> None:
-        is_function = can_link(node) and as_links([node])[0] == [self.result]
+        is_function = (
+            can_link(node) and node.primitive is not copy and as_links([node])[0] == [self.result]
+        )
         trial = replace(self, activations=[node])
         if is_function and trial.node(_panels_for(self.weight, self.first)).has_kernel:
             self.activations += [node] if self._absorbs(node, at, []) else []

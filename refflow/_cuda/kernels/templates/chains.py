@@ -28,7 +28,7 @@ def chain(
     names = [f"array{at}" for at in range(len(arrays))]
     slots = [
         *names,
-        *(f"{x.dtype.name}({name})" for name, x in zip(constants, numbers, strict=True)),
+        *(f"Wide<{x.dtype.name}>({name})" for name, x in zip(constants, numbers, strict=True)),
     ]
     lines = []
     for at, link in enumerate(links):
@@ -36,7 +36,11 @@ def chain(
         constants |= {f"{name}{at}": x for name, x in own.items()}
         parameters = ", ".join(f"auto {name}" for name in (*link.primitive.operands, *own))
         arguments = ", ".join([*(slots[x] for x in link.slots), *(f"{name}{at}" for name in own)])
-        body = f"using T = {link.dtype.name}; return T({formulas[link.primitive]});"
+        # Storing the result rounds it, as a kernel of its own would.
+        body = (
+            f"using T = Wide<{link.dtype.name}>; {link.dtype.name} stored; "
+            f"store(&stored, {formulas[link.primitive]}); return load(&stored);"
+        )
         lines.append(f"auto link{at} = []({parameters}) {{ {body} }}({arguments});")
         slots.append(f"link{at}")
     formula = f"[&] {{ {' '.join(lines)} return {slots[-1]}; }}()"

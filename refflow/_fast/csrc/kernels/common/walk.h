@@ -3,7 +3,12 @@
 
 #include "runtime/runtime.h"
 
-enum { MAX_DIMS = 16, MAX_OPERANDS = 5, TILE_SIZE = 1024 };
+enum { MAX_DIMS = 16, TILE_SIZE = 1024 };
+
+// The number of arrays, results included. Every call pays for it, so only chain.c sets it higher.
+#ifndef MAX_OPERANDS
+#define MAX_OPERANDS 5
+#endif
 
 // Nested loops that step through several arrays at once. Dim 0 is the innermost.
 typedef struct {

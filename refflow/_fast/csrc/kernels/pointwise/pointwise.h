@@ -1,11 +1,11 @@
-// The pointwise template and copies, for other kernels. pointwise.c has the tiling scheme.
+// The pointwise template and copies, for other kernels. template.h has the tiling scheme.
 #pragma once
 
 #include "kernels/common/loops.h"
 
 // Each instruction set links its own copy.
-#define plan_pointwise JOIN(plan_pointwise, ISA)
-#define run_pointwise JOIN(run_pointwise, ISA)
+#define plan_pointwise JOIN(JOIN(plan_pointwise, MAX_OPERANDS), ISA)
+#define run_pointwise JOIN(JOIN(run_pointwise, MAX_OPERANDS), ISA)
 #define find_loop JOIN(find_loop, ISA)
 #define copy_array JOIN(copy_array, ISA)
 

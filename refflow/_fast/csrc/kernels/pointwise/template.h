@@ -1,0 +1,103 @@
+// The pointwise template.
+//
+// The two innermost dims are cut into tiles, and threads share runs of tiles. A kernel is a single
+// loop over dense arrays. A tile that is dense and has the loop's dtype is used where it lies; any
+// other (strided, broadcast, 16-bit) passes through a buffer that stays in the L1 cache.
+//
+// pointwise.c compiles it for single loops, and chain.c once more for a larger MAX_OPERANDS.
+#pragma once
+
+#include "kernels/common/tiling.h"
+
+static Status compute_tiles(const void *context, Range tiles) {
+    const Call *call = context;
+    const PointwisePlan *plan = call->plan;
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][TILE_SIZE * sizeof(int64_t)];
+    const char *buffered[MAX_OPERANDS] = {NULL};  // Which tile each buffer holds.
+    TileShape previous = {0, 0};
+
+    Cursor cursor;
+    seek(&cursor, &plan->tiles, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
+        TileShape shape = tile_shape(plan, &cursor);
+        bool same_shape = shape.rows == previous.rows && shape.columns == previous.columns;
+        previous = shape;
+
+        char *dense[MAX_OPERANDS];
+        for (int array = 0; array < plan->arrays; array++) {
+            const Access *access = &plan->access[array];
+            char *start = call->data[array] + cursor.offset[array];
+            dense[array] = access->convert ? buffers[array] : start;
+            // A broadcast operand repeats the same tile, which is then converted only once.
+            if (array > 0 && access->convert && !(same_shape && buffered[array] == start)) {
+                load_tile(access, buffers[array], start, shape.rows, shape.columns);
+                buffered[array] = start;
+            }
+        }
+        plan->loop(dense, shape.rows * shape.columns, plan->constants);
+        if (plan->access[0].convert) {
+            char *result = call->data[0] + cursor.offset[0];
+            store_tile(&plan->access[0], result, buffers[0], shape.rows, shape.columns);
+        }
+    }
+    return DONE;
+}
+
+// A tile longer than a buffer is one row, along which each buffered operand is a single number. A
+// short run of that number serves the whole row.
+static Status compute_long_rows(const void *context, Range tiles) {
+    enum { RUN = 256 };
+    const Call *call = context;
+    const PointwisePlan *plan = call->plan;
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][RUN * sizeof(int64_t)];
+    Cursor cursor;
+    seek(&cursor, &plan->tiles, tiles.begin);
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
+        int64_t columns = tile_shape(plan, &cursor).columns, steps[MAX_OPERANDS] = {0};
+        char *dense[MAX_OPERANDS] = {NULL};
+        bool is_buffered = false;
+        for (int array = 0; array < plan->arrays; array++) {
+            const Access *access = &plan->access[array];
+            char *start = call->data[array] + cursor.offset[array];
+            dense[array] = access->convert ? buffers[array] : start;
+            steps[array] = RUN * access->column_stride;
+            if (access->convert)
+                load_tile(access, buffers[array], start, 1, RUN), is_buffered = true;
+        }
+        int64_t run = is_buffered ? RUN : columns;
+        for (int64_t done = 0; done < columns; done += run) {
+            plan->loop(dense, smaller(run, columns - done), plan->constants);
+            for (int array = 0; array < MAX_OPERANDS; array++) dense[array] += steps[array];
+        }
+    }
+    return DONE;
+}
+
+Status run_pointwise(const PointwisePlan *plan, char *const *data) {
+    Task task = plan->tile_columns > TILE_SIZE ? compute_long_rows : compute_tiles;
+    return parallel_for(plan->tiles.count, plan->tiles_per_task, task, &(Call){plan, data});
+}
+
+bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType *wide, int count) {
+    Loops loops;
+    loops_over(&loops, arrays[0], ALL_DIMS, arrays, count);
+    Tiling tiling;
+    if (!choose_tiling(&tiling, &loops, arrays, count, SQUARE_TILE)) return false;
+
+    bool fills_buffers = false;  // Whether any buffer holds more than a single number.
+    for (int i = 0; i < count; i++) {
+        Access *access = &plan->access[i];
+        *access = access_of(&tiling, i, itemsize_of(wide[i]));
+        if (arrays[i]->dtype != wide[i] || !has_dense_tiles(&tiling, i, access->buffer_itemsize)) {
+            DType own = arrays[i]->dtype;
+            access->convert = i ? converter(own, wide[i]) : converter(wide[i], own);
+            if (!access->convert) return false;
+            fills_buffers |= i == 0 || access->column_stride;
+        }
+    }
+    if (tiling.tile_rows == 1 && !fills_buffers) {  // Then a tile can be a whole task.
+        tiling.tile_columns = smaller(tiling.columns.size, TASK_ELEMENTS);
+    }
+    plan->arrays = count;
+    return apply_tiling(plan, &tiling, &loops);
+}
