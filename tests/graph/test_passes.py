@@ -95,6 +95,16 @@ def test_linear_layers_take_in_their_residuals_and_activations():
     assert names(graph.nodes) == ["layer", "layer"]
 
 
+def test_addmm_takes_in_its_bias():
+    weight, bias = refflow.randn(6, 6), refflow.randn(6)
+    graph = graph_of(lambda x: (refflow.addmm(bias, x, weight) + x).relu(), (3, 6), **ROUNDING)
+    assert names(graph.nodes) == ["layer"]
+
+
+def test_a_single_row_needs_no_second_copy_of_the_weight():
+    assert not graph_of(nn.Linear(64, 64), (1, 1, 64)).prelude
+
+
 def test_two_layers_that_are_added_share_the_addition():
     left, right = nn.Conv2d(3, 4, 1), nn.Conv2d(3, 4, 1)
     graph = graph_of(lambda x: (left(x) + right(x)).relu(), (1, 3, 4, 4), **ROUNDING)

@@ -11,8 +11,9 @@ from replays import assert_agrees, assert_replays, names
 
 import refflow
 from refflow import graph, nn
+from refflow.core.dispatch.queues import current_queue
 from refflow.graph import CaptureError
-from refflow.graph.lazy import queue
+from refflow.graph.lazy import cost_model, queue
 from refflow.graph.runtime.cache import cache
 from refflow.nn import functional as F
 from refflow.testing import assert_close
@@ -249,3 +250,18 @@ def test_a_forked_child_finds_the_queued_values():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
     assert [function(refflow.ones(1)) for _ in range(4)] == [3] * 4
+
+
+def test_only_calls_that_gain_from_the_queue_keep_it():
+    is_queued = {}
+
+    @refflow.compile
+    def function(x):
+        is_queued.setdefault(len(x), []).append(current_queue() is not None)
+        return (x * 2 + 1).relu()
+
+    for _ in range(cost_model.MAX_LOSSES + cost_model.SKIPPED_CALLS + 1):
+        for size in (4, 1 << 15):
+            assert function(refflow.ones(size)).eq(3).all()
+    assert all(is_queued[1 << 15])
+    assert is_queued[4].count(False) == cost_model.SKIPPED_CALLS and is_queued[4][-1]

@@ -6,6 +6,7 @@ import functools
 import sys
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
@@ -14,10 +15,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from refflow.core.dispatch.queues import open_queues
 from refflow.core.state import current_thread
+from refflow.core.tensor.base import TensorBase, wrap
 from refflow.core.tensor.storage import Storage
-from refflow.core.tensor.tensor import wrap
 from refflow.graph.errors import CaptureError, EagerWarning, frames_up_to_user, user_line
 from refflow.graph.ir import Graph
+from refflow.graph.lazy.cost_model import Account, net_gain
 from refflow.graph.lazy.queue import History, SegmentQueue
 from refflow.graph.lazy.segment import INPUT, OUTPUT, WEIGHT, Segment
 from refflow.graph.runtime.cache import cache
@@ -37,6 +39,7 @@ _MAY_READ_VALUES = "refflow.amp.", "refflow.optim."
 class _Entry(NamedTuple):
     segment: Segment
     program: Program
+    gain: float  # What one run gains over eager code, by the cost model.
     inputs: list[int]  # The slot of each input.
     shifts: list[tuple[int, int]]  # The inputs that start before their first use, and by how much.
 
@@ -60,6 +63,8 @@ class Compiled:
         self._sightings: dict[int, int] = {}  # By a segment's fingerprint.
         self._positions: dict[tuple[object, int], int] = {}  # Each graph's position in a call.
         self._has_warned = False
+        self._gain = 0.0  # Of the present call.
+        self._accounts = defaultdict[int, Account](Account)  # For each size of argument.
         weakref.finalize(self, _discard_all, self._positions).atexit = False
 
     @property
@@ -80,7 +85,12 @@ class Compiled:
         state = current_thread()
         if state.queue is not None:  # The outer function's queue takes this one's kernels too.
             return self.__wrapped__(*args, **kwargs)
-        queue: Any = SegmentQueue(self, self._history, (*args, *kwargs.values()))
+        arguments = (*args, *kwargs.values())
+        account = self._accounts[_size_class(arguments)]
+        if account.skips_queue() and not self.fullgraph:
+            return self.__wrapped__(*args, **kwargs)
+        queue: Any = SegmentQueue(self, self._history, arguments)
+        self._gain = 0.0
         try:
             open_queues.append(queue)
             state.queue = queue
@@ -90,6 +100,7 @@ class Compiled:
                 queue.flush()
             finally:
                 state.queue = None
+                account.settle(self._gain)
                 if queue in open_queues:  # A forked child has closed it already.
                     open_queues.remove(queue)
 
@@ -104,6 +115,7 @@ class Compiled:
             entry = _optimize(segment)
             cache.put(key, entry, BYTES_PER_CALL * len(segment.calls))
             self._positions[key] = position
+        self._gain += entry.gain
         inputs = [frame[slot] for slot in entry.inputs]
         for at, shift in entry.shifts:
             inputs[at] = wrap(inputs[at]._storage, inputs[at]._offset + shift, inputs[at]._meta)
@@ -147,7 +159,17 @@ class Compiled:
 def _optimize(segment: Segment) -> _Entry:
     graph, starts = segment.to_graph()
     shifts = [(at, start) for at, start in enumerate(starts) if start]
-    return _Entry(segment, build_program(graph), segment.slots_of(INPUT, WEIGHT), shifts)
+    program = build_program(graph)
+    gain = net_gain(graph, program.graph)
+    return _Entry(segment, program, gain, segment.slots_of(INPUT, WEIGHT), shifts)
+
+
+def _size_class(arguments: tuple[Any, ...]) -> int:
+    """Tells a long prompt from a single token, by the size of the first tensor."""
+    for each in arguments:
+        if isinstance(each, TensorBase):
+            return each._meta.numel.bit_length()
+    return 0
 
 
 def _discard_all(keys: dict[Any, int]) -> None:

@@ -1,4 +1,4 @@
-"""Layer fusion joins a convolution or a linear layer with the addition and activation after it.
+"""Layer fusion joins a convolution or a linear layer with its bias, residual and activation.
 
 The layer's weight must be invariant, because nodes in the prelude pack it for the kernel.
 """
@@ -41,6 +41,8 @@ def can_pack(node: Node, invariant: set[Buffer]) -> bool:
     else:
         filters = result.meta.shape[-1:]
         has_rows = x.meta.is_contiguous and result.meta.is_contiguous
+        # A single row reads the weight only once, so a packed copy would only take memory.
+        has_rows &= result.meta.shape[-1] < result.meta.numel
         fits = has_rows and weight.meta.ndim == 2 and all(b.meta.shape == filters for b in bias)
     return fits and weight.buffer in invariant and x.buffer not in invariant
 
@@ -53,7 +55,7 @@ def fuse_layers(graph: Graph) -> Graph:
         if not can_pack(node, invariant):
             continue
         layer = _Layer.of(node, at)
-        for absorb in (layer.absorb_residual, layer.absorb_activation):
+        for absorb in (layer.absorb_bias, layer.absorb_residual, layer.absorb_activation):
             then = uses.only_reader(layer.result)
             is_free = then and then not in changes
             if then and is_free and uses.are_unchanged(layer.operands, layer.members[-1], then):
@@ -77,22 +79,34 @@ class _Layer:
     weight: Value  # It has the dims of a convolution's weight.
     window: Window
     as_image: Callable[[Value], Value]
+    bias: Value | None
     residual: Value | None = None
     activations: list[Node] = field(default_factory=list)
 
     @staticmethod
     def of(node: Node, at: int) -> _Layer:
-        result, _, weight = node.values[:3]
+        result, _, weight, bias = (*node.values, None)[:4]
+        assert result and weight
         if node.primitive is _convolution:
-            return _Layer(node, [at], result, weight, node.call.attributes["window"], lambda x: x)
+            return _Layer(
+                node, [at], result, weight, node.call.attributes["window"], lambda x: x, bias
+            )
         step = 1 if node.primitive is _linear else -1
         shape, strides = weight.meta.shape[::step], weight.meta.strides[::step]
         weight = weight.restrided((*shape, 1, 1), (*strides, 1, 1))
-        return _Layer(node, [at], result, weight, _ONE_PIXEL, _rows_as_pixels)
+        return _Layer(node, [at], result, weight, _ONE_PIXEL, _rows_as_pixels, bias)
 
     @property
     def operands(self) -> list[Value]:
-        return [*self.first.operands, *([self.residual] if self.residual else [])]
+        return [*self.first.operands[:2], *filter(None, (self.bias, self.residual))]
+
+    def absorb_bias(self, node: Node, at: int) -> None:
+        """Takes in the addition that follows a plain matrix product, as in `addmm`."""
+        row = dense(self.weight.meta.shape[:1], dtypes.float32)
+        others = [x for x in node.operands if x != self.result and x.meta == row]
+        is_wanted = self.bias is None and self.first.primitive is not _convolution
+        if node.primitive is _add and is_wanted and others and self._absorbs(node, at, others):
+            self.bias = others[0]
 
     def absorb_residual(self, node: Node, at: int) -> None:
         others = [x for x in node.operands if x != self.result]
@@ -121,14 +135,13 @@ class _Layer:
         return True
 
     def node(self, panels: Value) -> Node:
-        x, _, *bias = self.first.operands
         _, numbers, links = as_links(self.activations)
         return self.first.derive(
             _layer,
             [self.as_image(self.result)],
-            self.as_image(x),
+            self.as_image(self.first.operands[0]),
             panels,
-            bias[0] if bias else None,
+            self.bias,
             self.residual and self.as_image(self.residual),
             window=self.window,
             filters=self.weight.meta.shape[0],

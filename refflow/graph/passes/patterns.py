@@ -48,6 +48,7 @@ def _rms_norm_at(at: int, uses: Uses) -> Changes:
     if not (
         {meta.dtype for node in nodes for meta in node.call.metas} == {dtypes.float32}
         and set(square.operands) == {x}
+        and not any(_is_upcast(uses.nodes[each]) for each in uses.writers[x.buffer])
         and set(last.operands) == {x, root.results[0]}
         and (mean.call.attributes["dims"], len(numbers)) == (dims, 1)
         and root.results[0].meta.shape == (*x.meta.shape[:-1], 1)
@@ -71,6 +72,11 @@ def _rms_norm_at(at: int, uses: Uses) -> Changes:
         return {}
     norm = last.derive(_rms_norm, [result], x, weight, dims=dims, eps=numbers[0].value)
     return {each: [] for each in path} | {path[-1]: [norm]} if norm.has_kernel else {}
+
+
+def _is_upcast(node: Node) -> bool:
+    """16-bit models keep eager's bits, since a change in the last one can pick another token."""
+    return node.primitive is copy and node.operands[0].meta.itemsize == 2
 
 
 def _slice_gradient_at(at: int, uses: Uses) -> Changes:
