@@ -23,6 +23,7 @@ from refflow import (
     sbp as sbp,
     serialization as serialization,
     signal as signal,
+    sparse as sparse,
     special as special,
     testing as testing,
     utils as utils,
@@ -148,6 +149,8 @@ DoubleTensor = _tensor_type(float64)
 newaxis = None
 
 strided, sparse_coo = layout.strided, layout.sparse_coo
+sparse_csr, sparse_csc = layout.sparse_csr, layout.sparse_csc
+sparse_bsr, sparse_bsc = layout.sparse_bsr, layout.sparse_bsc
 contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last

@@ -89,7 +89,7 @@ class GradScaler:
         grads = [p.grad for p in parameters if p.grad is not None]
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("cannot unscale float16 gradients; keep the parameters in float32")
-        entries = [grad._values() if grad.is_sparse else grad for grad in grads]
+        entries = [grad._values() if grad._is_sparse_layout else grad for grad in grads]
         finite = [each.isfinite().all() for each in entries]
         inverse = self._factor.reciprocal()
         for each in entries:

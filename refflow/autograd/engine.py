@@ -361,7 +361,9 @@ class BackwardPass:
             heapq.heappush(self.queue, (-priority, node))
         if grad is None:
             return
-        if grad.is_sparse and type(node) is not AccumulateGrad:
+        if grad._is_sparse_layout and not (
+            type(node) is AccumulateGrad or getattr(node, "takes_sparse", False)
+        ):
             grad = grad.to_dense()
         before = buffer[output]
         buffer[output] = grad if before is None else before + grad
@@ -453,10 +455,10 @@ def _accumulate(node: AccumulateGrad, grads: InputBuffer) -> None:
         with _grad_lock:
             if leaf._grad is None:
                 leaf._grad = _first_gradient(grads, leaf)
-            elif thread.grad_enabled or leaf._grad.is_sparse:
+            elif thread.grad_enabled or leaf._grad._is_sparse_layout:
                 leaf._grad = leaf._grad + grads[0]
             else:
-                leaf._grad.add_(grads[0].to_dense() if grads[0].is_sparse else grads[0])
+                leaf._grad.add_(grads[0])
         for hook in node.accumulated if node.accumulated.by_id else ():
             hook(leaf)
     for hook in node.hooks.after if node.hooks else ():
@@ -469,7 +471,7 @@ def _first_gradient(grads: list[Any], leaf: Tensor) -> Tensor:
     """
     is_alone = _references(grads) == _ALONE
     grad: Tensor = grads[0]
-    if grad.is_sparse:
+    if grad._is_sparse_layout:
         return grad.clone()
     if is_alone and grad._meta == leaf._meta and leaf._meta.is_dense:
         if grad._base is not None and not grad.requires_grad:

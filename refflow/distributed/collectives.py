@@ -55,8 +55,8 @@ def check_tensors(name: str, **given: Any) -> None:
         for x in value if is_list else [value]:
             if not isinstance(x, Tensor):
                 raise TypeError(f"{name}(): {argument} takes tensors, not {type(x).__name__}")
-            if x.is_global or x.is_sparse or x.is_meta:
-                kind = "global" if x.is_global else "sparse" if x.is_sparse else "meta"
+            if x.is_global or x._is_sparse_layout or x.is_meta:
+                kind = "global" if x.is_global else "sparse" if x._is_sparse_layout else "meta"
                 raise ValueError(f"{name}(): {argument} must be local and dense, but is {kind}")
             kinds.add(x.dtype.name)
     if len(kinds) > 1:

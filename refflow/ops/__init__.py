@@ -103,3 +103,13 @@ from refflow.ops.shape import (
     views,
 )
 from refflow.ops.signal import fft, fft_primitives, stft, windows
+
+# The sparse forms are registered for the ops above, so they come last.
+# isort: split
+from refflow.ops.sparse import (
+    conversion as sparse_conversion,
+    pointwise as sparse_pointwise,
+    products as sparse_products,
+    reductions as sparse_reductions,
+    shape as sparse_shape,
+)

@@ -231,7 +231,7 @@ class SparseAdam(Builtin):
     ) -> None:
         settings: Group = {"lr": lr, "betas": betas, "eps": eps, "maximize": maximize}
         super().__init__(params, settings, lr=_POSITIVE, eps=_POSITIVE)
-        if any(each.is_complex() or each.is_sparse for each in self._parameters()):
+        if any(each.is_complex() or each._is_sparse_layout for each in self._parameters()):
             raise ValueError("SparseAdam(): the parameters must be dense and real")
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:

@@ -9,7 +9,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops import optimizer_steps as steps
 from refflow.ops.creation.factories import zeros_like
 from refflow.optim.optimizer import Group, ParamsT, State
-from refflow.optim.stepping import Batch, Elementwise, host_number, operand, sparse_rows
+from refflow.optim.stepping import Batch, Elementwise, host_number, operand
 
 
 class SGD(Elementwise):
@@ -52,14 +52,13 @@ class SGD(Elementwise):
         batch.run(steps.sgd_step, numbers, velocity, nesterov=bool(group["nesterov"]))
 
     def _update_sparse(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
-        # Momentum and weight decay also change the untouched rows.
-        if group["momentum"] or group["weight_decay"]:
+        if not (group["momentum"] or group["weight_decay"]):
+            parameter.add_(grad, alpha=float(group["lr"]) * (1 if group["maximize"] else -1))
+        elif parameter._is_sparse_layout:
+            raise RuntimeError("SGD: a sparse parameter takes neither momentum nor weight_decay")
+        else:  # Momentum and weight decay also change the untouched rows.
             state, is_first = self._advance(parameter, group)
             self._update_batch(Batch(group, [parameter], [grad.to_dense()], [state]), is_first)
-        else:
-            rows, values = sparse_rows(grad)
-            rate = float(group["lr"]) * (1 if group["maximize"] else -1)
-            parameter.index_add_(0, rows, values * operand(rate))
 
 
 class ASGD(Elementwise):

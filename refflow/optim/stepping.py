@@ -48,12 +48,6 @@ def filled(parameter: Tensor, value: float) -> Tensor:
     return full_like(parameter, complex(value, value) if parameter.is_complex() else value)
 
 
-def sparse_rows(grad: Any) -> tuple[Tensor, Tensor]:
-    """The distinct rows that a sparse gradient touches, and its values there."""
-    merged = grad.coalesce()
-    return merged._indices()[0], merged._values()
-
-
 class Builtin(Optimizer):
     """An optimizer whose groups are independent, and that needs the loss only once a step.
 
@@ -81,7 +75,8 @@ class Builtin(Optimizer):
     def _step_group(self, group: Group) -> None:
         for parameter in group["params"]:
             if (grad := parameter._grad) is not None:
-                update = self._update_sparse if grad.is_sparse else self._update
+                is_sparse = grad._is_sparse_layout or parameter._is_sparse_layout
+                update = self._update_sparse if is_sparse else self._update
                 update(parameter, grad, group)
 
     def _update(self, parameter: Tensor, grad: Tensor, group: Group) -> None:
@@ -212,7 +207,7 @@ class Elementwise(Builtin):
         for parameter in group["params"]:
             if (grad := parameter._grad) is None:
                 continue
-            if grad.is_sparse:
+            if grad._is_sparse_layout or parameter._is_sparse_layout:
                 self._update_sparse(parameter, grad, group)
                 continue
             state, progress = self._advance(parameter, group)
@@ -233,11 +228,11 @@ class Elementwise(Builtin):
 def touched_rows(
     group: Group, parameter: Tensor, grad: Tensor, state: State, buffers: Sequence[str]
 ) -> Iterator[Batch]:
-    """A batch of the rows that a sparse gradient touches, which are written back afterwards."""
-    rows, values = sparse_rows(grad)
-    part = parameter.index_select(0, rows)
-    own = {name: state[name].index_select(0, rows) for name in buffers}
-    yield Batch(group, [part], [values], [own])
-    parameter.index_copy_(0, rows, part)
+    """A batch of the elements that a sparse gradient touches, which are written back afterwards."""
+    merged = grad.to_sparse().coalesce()
+    places = merged.indices().unbind()
+    part, own = parameter[places], {name: state[name][places] for name in buffers}
+    yield Batch(group, [part], [merged.values()], [own])
+    parameter.index_put_(places, part)
     for name, each in own.items():
-        state[name].index_copy_(0, rows, each)
+        state[name].index_put_(places, each)

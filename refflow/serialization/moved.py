@@ -13,6 +13,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from refflow.core.tensor import Tensor
+from refflow.ops.sparse.tensor import rebuild
+
 # For each old module, the modules that now have its names. All paths leave out "refflow.".
 MOVED = {
     "func.mapping": "transforms.vmap",
@@ -104,6 +107,7 @@ MOVED = {
     "ops.statistics": "ops.reductions.extrema ops.reductions.sums ops.reductions.variance",
     "ops.storages": "ops.creation.storages",
     "ops.tensor_types": "ops.deprecated.tensor_types",
+    "ops.sparse": "ops.sparse.conversion serialization.moved",
     "ops.ternary": "ops.pointwise.ternary",
     "ops.tiling": "ops.shape.joining ops.shape.flipping ops.shape.repeating",
     "ops.trigonometry": "ops.pointwise.trigonometry ops.pointwise.hyperbolic",
@@ -116,6 +120,12 @@ MOVED = {
     "oracle.report": "oracle.reports.report",
     "oracle.runner": "oracle.running.runner",
 }
+
+
+def SparseRows(rows: Tensor, values: Tensor, height: int, coalesced: bool = False) -> Tensor:
+    """Loads an embedding's gradient, which 0.1.0 pickled as a class of this name."""
+    shape = height, values.shape[1]
+    return rebuild(Tensor, "sparse_coo", (rows[None],), coalesced, values, shape, False, True)
 
 
 def _find(old: str, name: str) -> Any:

@@ -24,7 +24,7 @@ from refflow.nn.modules.state import _in_place_only
 from refflow.nn.parameter import Parameter
 from refflow.nn.utils import parametrizations, parametrize
 from refflow.ops.creation.storages import TypedStorage, UntypedStorage
-from refflow.ops.sparse import SparseRows
+from refflow.ops.sparse.tensor import SparseTensor
 from refflow.serialization import names
 from refflow.serialization.vocabulary import STORAGE_NAMES
 
@@ -137,8 +137,12 @@ class _TorchPickling(pickle._Pickler):
             return self._name("device"), (obj.type,) if obj.index is None else (obj.type, obj.index)
         if isinstance(obj, layout):
             return self._name("serialization._get_layout"), (f"torch.{obj.name}",)
-        if isinstance(obj, SparseRows):
-            parts = obj._indices(), obj._entries, obj.shape, obj.is_coalesced()
+        if isinstance(obj, SparseTensor):
+            if isinstance(obj, Parameter):
+                arguments = obj.detach(), obj.requires_grad, _no_hooks()
+                return self._name("_utils._rebuild_parameter"), arguments
+            flags = (obj.is_coalesced(),) if obj.is_sparse else ()
+            parts = *obj._pattern.indices, obj._stored, obj.shape, *flags
             return self._name("_utils._rebuild_sparse_tensor"), (obj.layout, parts)
         if type(obj) is Generator and obj.device.type == "cpu":
             # Save a list, since PyTorch would read a legacy file's tensor before it is filled.

@@ -16,7 +16,8 @@ from refflow.core.tensor.storage import Storage
 from refflow.core.tensor.tensor import wrap
 from refflow.nn.parameter import Parameter
 from refflow.ops.creation.storages import TypedStorage
-from refflow.ops.sparse import SparseRows
+from refflow.ops.sparse.construction import check_parts
+from refflow.ops.sparse.tensor import COO, INDEX_NAMES, Pattern, assemble
 from refflow.serialization.source import CheckpointError, corrupt
 
 STORAGE_NAMES = {
@@ -76,13 +77,21 @@ def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Te
 
 
 def _sparse_tensor(kind: Any, parts: Any) -> Tensor:
-    """refflow's only sparse tensors are matrices that have some whole rows."""
-    if kind is not layout.sparse_coo or len(parts[2]) != 2 or len(parts[0]) != 1:
-        raise CheckpointError("it holds a sparse tensor, which refflow lacks; save it dense")
-    (rows,), values, (height, width) = parts[:3]
-    if values.shape != (len(rows), width):
-        raise corrupt("the values of a sparse tensor do not match its indices")
-    return SparseRows(rows, values, height, bool(parts[3:] and parts[3]))
+    if kind not in INDEX_NAMES:
+        raise CheckpointError(f"it holds a {kind} tensor, which refflow lacks; save it as CSR")
+    count = len(INDEX_NAMES[kind])
+    indices, (values, shape, *flags) = tuple(parts[:count]), parts[count:]
+    if not all(type(part) is Tensor for part in (*indices, values)):
+        raise corrupt("a sparse tensor is not made from tensors")
+    pattern = Pattern(kind, indices, bool(flags and flags[0]))
+    try:  # A legacy file fills its tensors later, so only their shapes can be checked here.
+        check_parts(pattern, values, tuple(shape), reads_indices=False)
+    except RuntimeError as error:
+        raise corrupt(f"the parts of a sparse tensor do not match: {error}") from None
+    made = assemble(pattern, values, shape)
+    # A matrix of whole rows is how an embedding's gradient is saved.
+    made._reads_as_dense = kind is COO and (pattern.indexed_dim, made.ndim) == (1, 2)
+    return made
 
 
 def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> Tensor:

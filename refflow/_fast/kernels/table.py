@@ -15,6 +15,7 @@ from refflow.ops.fusions import _chain, _layer
 from refflow.ops.indexing import masks, primitives, scatter
 from refflow.ops.linalg import vector_norms
 from refflow.ops.linalg.matmul import _matmul
+from refflow.ops.sparse.products import _spmm
 from refflow.ops.nn import (
     activations,
     attention,
@@ -219,6 +220,7 @@ entry(flipping._flip)
 entry(copy)
 backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.
 entry(_matmul)
+entry(_spmm)
 entry(linear._linear)
 entry(convolution._convolution)
 entry(convolution._convolution_input)

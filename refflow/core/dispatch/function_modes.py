@@ -71,7 +71,10 @@ def overloaded_args(values: Iterable[Any]) -> list[Any]:
     """Returns one argument of each class that overrides ops, left to right but subclasses first."""
     found: list[Any] = []
     _find_overloaded(values, found)
-    return found if not found or thread.overrides else []
+    if not found or thread.overrides:
+        return found
+    # A sparse tensor has no strided memory, so it can never pass as a plain tensor.
+    return [each for each in found if getattr(each, "_is_sparse_layout", False)]
 
 
 def _find_overloaded(values: Iterable[Any], found: list[Any]) -> None:

@@ -117,7 +117,7 @@ class TensorBase:
     def is_meta(self) -> bool:
         return self._meta.device.type == "meta"
 
-    is_sparse = False  # Only the gradient of an embedding with `sparse=True` is sparse.
+    is_sparse = is_sparse_csr = _is_sparse_layout = False  # `SparseTensor` overrides these.
     # refflow has none of these kinds of tensor, but scripts test for them.
     is_quantized = is_nested = is_mps = is_xla = is_xpu = False
 

@@ -67,7 +67,12 @@ class layout(_Named):
     """Says whether a tensor is dense (`strided`) or sparse."""
 
     strided = 0
-    sparse_coo = 1  # Only gradients can be sparse: see `ops/sparse.py`.
+    sparse_coo = 1
+    sparse_csr = 2
+    sparse_csc = 3
+    # No tensor has a block layout, but scripts test for them.
+    sparse_bsr = 4
+    sparse_bsc = 5
 
 
 class memory_format(_Named):

@@ -130,23 +130,49 @@ def _suffixes(tensor: Tensor) -> list[str]:
     evident = (0.0, 0j, 0, False) if has_elements else (0.0,)
     if tensor.dtype not in map(dtype_of_number, evident):
         suffixes.append(f"dtype={tensor.dtype}")
+    return suffixes + _autograd_suffixes(tensor)
+
+
+def _autograd_suffixes(tensor: Tensor) -> list[str]:
     try:
         node = tensor.grad_fn
     except RuntimeError:  # Autograd can no longer track this view.
-        return [*suffixes, "grad_fn=<Invalid>"]
+        return ["grad_fn=<Invalid>"]
     if node is not None:
-        return [*suffixes, f"grad_fn=<{node.name()}>"]
-    return [*suffixes, "requires_grad=True"] if tensor.requires_grad else suffixes
+        return [f"grad_fn=<{node.name()}>"]
+    return ["requires_grad=True"] if tensor.requires_grad else []
+
+
+def _elements(tensor: Tensor, margin: int) -> str:
+    return "..." if tensor.is_meta else _body(tensor, margin) if tensor.numel() else "[]"
 
 
 def show(tensor: Tensor) -> str:
     prefix = _PREFIX if type(tensor) in TENSOR_TYPES else f"{type(tensor).__name__}("
-    body = "..." if tensor.is_meta else _body(tensor, len(prefix)) if tensor.numel() else "[]"
-    text = prefix + body
+    return _finish(prefix + _elements(tensor, len(prefix)), _suffixes(tensor), len(prefix))
+
+
+def show_sparse(tensor: Tensor, parts: dict[str, Tensor], nnz: int) -> str:
+    """Formats a sparse tensor as its indices and values."""
+    margin, lines = len(_PREFIX), []
+    for name, part in parts.items():
+        start = f"{name}={_PREFIX}"
+        size = f", size={tuple(part.shape)}" if part.is_meta or not part.numel() else ""
+        lines.append(f"{start}{_elements(part, margin + len(start))}{size})")
+    suffixes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
+    suffixes += [f"size={tuple(tensor.shape)}", f"nnz={nnz}"]
+    if tensor.dtype not in map(dtype_of_number, (0.0, 0j, 0, False)):
+        suffixes.append(f"dtype={tensor.dtype}")
+    suffixes += [f"layout={tensor.layout}", *_autograd_suffixes(tensor)]
+    text = _PREFIX + f",\n{' ' * margin}".join(lines)
+    return _finish(text, suffixes, margin, on_new_line=tensor.is_sparse)
+
+
+def _finish(text: str, suffixes: list[str], margin: int, on_new_line: bool = False) -> str:
     used = len(text.rpartition("\n")[2]) + 2  # Count the closing bracket and one spare column.
-    for suffix in _suffixes(tensor):
-        if used + len(suffix) + 2 > _options.linewidth:
-            text, used = f"{text},\n{' ' * len(prefix)}{suffix}", len(prefix) + len(suffix)
+    for at, suffix in enumerate(suffixes):
+        if used + len(suffix) + 2 > _options.linewidth or (on_new_line and not at):
+            text, used = f"{text},\n{' ' * margin}{suffix}", margin + len(suffix)
         else:
             text, used = f"{text}, {suffix}", used + len(suffix) + 2
     return text + ")"

@@ -15,7 +15,7 @@ from refflow.ops.rules.batching import LEADING_DIMS
 from refflow.ops.rules.operands import to_dtype, widened
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
 from refflow.ops.rules.transforms import may_be_differentiated
-from refflow.ops.sparse import SparseRows
+from refflow.ops.sparse.entries import from_entries
 
 
 @op("nn.functional.")
@@ -114,10 +114,10 @@ def _sparse_gradient(
 ) -> Tensor:
     if scaled:
         raise RuntimeError("a sparse gradient cannot be scaled by frequency")
-    kept, height = listed != padding, weight_meta.shape[0]
-    rows = SparseRows(listed[kept].long(), grad[kept], height)
-    # Only a dense gradient can be differentiated again.
-    return rows.to_dense() if grad.requires_grad else rows
+    kept = listed != padding
+    rows = from_entries(listed[kept].long()[None], grad[kept], weight_meta.shape)
+    rows._reads_as_dense = True
+    return rows
 
 
 @primitive(Rounding.EXACT, weight=_sparse_gradient)

@@ -30,7 +30,13 @@ for _family in sorted(_FAMILIES, key=lambda name: name.endswith((".large", ".til
 
 
 def public_ops() -> list[str]:
-    return sorted(op for op in OPS if op.endswith("__") or not op.startswith("Tensor._"))
+    """The ops that have cases. A case holds dense tensors, so the sparse ops are left out."""
+    public = [op for op in OPS if op.endswith("__") or not op.startswith("Tensor._")]
+    return sorted(op for op in public if op == "Tensor.to_dense" or not _is_sparse(op))
+
+
+def _is_sparse(op: str) -> bool:
+    return OPS[op].body.__module__.startswith("refflow.ops.sparse.")
 
 
 def cases_of(op: str, seed: int = 0) -> list[Case]:

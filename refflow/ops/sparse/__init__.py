@@ -1,0 +1,1 @@
+"""Sparse tensors. They hold dense indices and values, and their ops are composites on those."""
