@@ -19,6 +19,7 @@ from refflow import (
     ops as ops,
     optim as optim,
     overrides as overrides,
+    quasirandom as quasirandom,
     random as random,
     sbp as sbp,
     serialization as serialization,
@@ -44,6 +45,7 @@ from refflow.autograd.anomaly import (
 from refflow.autograd.grad_mode import (
     enable_grad as enable_grad,
     inference_mode as inference_mode,
+    is_inference as is_inference,
     is_inference_mode_enabled as is_inference_mode_enabled,
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
@@ -123,6 +125,7 @@ from refflow.ops.creation.storages import (
     TypedStorage as TypedStorage,
     UntypedStorage as UntypedStorage,
 )
+from refflow.ops.deprecated.storage_types import storage_type as _storage_type
 from refflow.ops.deprecated.tensor_types import (
     set_default_tensor_type as set_default_tensor_type,
     tensor_type as _tensor_type,
@@ -145,6 +148,19 @@ HalfTensor = _tensor_type(float16)
 BFloat16Tensor = _tensor_type(bfloat16)
 FloatTensor = _tensor_type(float32)
 DoubleTensor = _tensor_type(float64)
+
+BoolStorage = _storage_type("BoolStorage", bool)
+ByteStorage = _storage_type("ByteStorage", uint8)
+CharStorage = _storage_type("CharStorage", int8)
+ShortStorage = _storage_type("ShortStorage", int16)
+IntStorage = _storage_type("IntStorage", int32)
+LongStorage = _storage_type("LongStorage", int64)
+HalfStorage = _storage_type("HalfStorage", float16)
+BFloat16Storage = _storage_type("BFloat16Storage", bfloat16)
+FloatStorage = _storage_type("FloatStorage", float32)
+DoubleStorage = _storage_type("DoubleStorage", float64)
+ComplexFloatStorage = _storage_type("ComplexFloatStorage", complex64)
+ComplexDoubleStorage = _storage_type("ComplexDoubleStorage", complex128)
 
 newaxis = None
 

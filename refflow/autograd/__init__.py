@@ -1,6 +1,6 @@
 """Automatic differentiation: the backward pass over the graph that ops record."""
 
-from refflow.autograd import forward_ad, functional, graph
+from refflow.autograd import forward_ad, functional, graph, profiler
 from refflow.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from refflow.autograd.engine import backward, grad
 from refflow.autograd.function import Function, FunctionCtx
@@ -24,6 +24,7 @@ __all__ = [
     "graph",
     "inference_mode",
     "no_grad",
+    "profiler",
     "set_detect_anomaly",
     "set_grad_enabled",
 ]

@@ -17,6 +17,7 @@ from functools import partial
 from typing import Any
 
 from refflow.autograd.anomaly import checked_backward
+from refflow.core.autograd.edges import GradientEdge
 from refflow.core.autograd.nodes import AccumulateGrad, Edge, Node, tracing_origins, unbroadcast
 from refflow.core.autograd.view_history import NOWHERE
 from refflow.core.dispatch.function_modes import call_overridable
@@ -70,7 +71,8 @@ def run_backward(
         inputs = _as_list("backward", "inputs", inputs)
         targets = [_edge_of("backward", "input", i, x) for i, x in enumerate(inputs)]
         for each in inputs:
-            each.retain_grad()
+            if isinstance(each, Tensor):
+                each.retain_grad()
     BackwardPass(targets, retain_graph, create_graph, accumulates=True).run(seeds)
 
 
@@ -97,6 +99,8 @@ def grad(
     if materialize_grads and allow_unused is False:
         raise ValueError("grad(): materialize_grads=True contradicts allow_unused=False")
     inputs, outputs = _as_list("grad", "inputs", inputs), _as_list("grad", "outputs", outputs)
+    if materialize_grads and any([isinstance(x, GradientEdge) for x in inputs]):
+        raise RuntimeError("grad(): materialize_grads needs tensors as inputs, not edges")
     gradients = _gradients_for("grad", outputs, grad_outputs)
     args = outputs, gradients, inputs, retain_graph, create_graph
     found = call_overridable(run_grad, outputs + gradients + inputs, args)
@@ -150,7 +154,7 @@ def _used_gradients(outputs: Any, inputs: Any, options: Any, row: Any) -> dict[i
 
 
 def _as_list(caller: str, name: str, given: Any) -> list[Any]:
-    if isinstance(given, Tensor):
+    if isinstance(given, (Tensor, GradientEdge)):
         return [given]
     found = list(given) if isinstance(given, Iterable) else [given]
     if not found:
@@ -160,6 +164,8 @@ def _as_list(caller: str, name: str, given: Any) -> list[Any]:
 
 def _edge_of(caller: str, role: str, position: int, tensor: Any) -> Edge:
     if not isinstance(tensor, Tensor):
+        if isinstance(tensor, GradientEdge):
+            return tensor.node, tensor.output_nr
         raise TypeError(f"{caller}(): {role} {position} is {type(tensor).__name__}, not a tensor")
     if not (edge := tensor._current_edge()) or edge is NOWHERE:
         raise RuntimeError(
@@ -198,12 +204,14 @@ def check_seed(caller: str, position: int, output: Tensor, seed: Tensor | None) 
 
 
 def _seeds(
-    caller: str, outputs: list[Tensor], gradients: list[Tensor | None]
+    caller: str, outputs: list[Any], gradients: list[Tensor | None]
 ) -> list[tuple[Edge, Tensor]]:
     """Returns the edges at which the pass starts, each with its initial gradient."""
     seeds = []
     for position, output in enumerate(outputs):
         seed = gradients[position]
+        if type(output) is GradientEdge:
+            output = output._stand_in(seed)
         edge = check_seed(caller, position, output, seed)
         if seed is None:
             seeds.append((edge, copy(dense_like(output), constant(1, output.dtype))))
@@ -257,6 +265,11 @@ def is_selective_pass() -> bool:
     return _thread.running is not None and _thread.running.targets is not None
 
 
+def running_pass() -> BackwardPass | None:
+    """Returns the innermost backward pass that this thread is in, or None."""
+    return _thread.running
+
+
 def outermost_pass() -> BackwardPass | None:
     """Returns the outermost of the nested backward passes that this thread is in, or None."""
     return _thread.running.outermost if _thread.running else None
@@ -291,6 +304,17 @@ class BackwardPass:
     @property
     def outermost(self) -> BackwardPass:
         return self.outer.outermost if self.outer else self
+
+    def remaining_nodes(self) -> set[Node]:
+        """Returns the node that is running, and all that will run after it."""
+        stack = [*self.waiting, *filter(None, [self.node])]
+        seen = set(stack)
+        while stack:
+            for below, _ in filter(None, stack.pop().inputs):
+                if below not in seen and (self.useful is None or below in self.useful):
+                    seen.add(below)
+                    stack.append(below)
+        return seen
 
     def accumulate_early(self) -> None:
         """Makes each leaf accumulate as soon as its gradient is complete, instead of at the end."""

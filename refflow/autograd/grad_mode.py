@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from refflow.core.state import thread
+from refflow.core.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -74,7 +75,11 @@ class enable_grad(_BareDecorator):
 
 
 class inference_mode(_BareDecorator):
-    """Like `no_grad`, but `enable_grad` does not undo it. Its results are ordinary tensors."""
+    """Like `no_grad`, but `enable_grad` does not undo it, and it creates inference tensors.
+
+    Outside the mode, such a tensor cannot be saved for backward, be changed in place or be made to
+    require grad. Its clone is an ordinary tensor.
+    """
 
     def __init__(self, mode: Any = True) -> None:
         super().__init__(not mode, bool(mode))
@@ -101,3 +106,8 @@ class set_grad_enabled(_Mode):
 
 def is_inference_mode_enabled() -> bool:
     return thread.inference
+
+
+def is_inference(input: Tensor) -> bool:
+    """Whether the tensor, or the one that it is a view of, was created in `inference_mode`."""
+    return input.is_inference()

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from refflow.core.lazy_imports import defined_later
-from refflow.nn import common_types, functional, init, modules, parallel, utils
+from refflow.nn import common_types, functional, grad, init, modules, parallel, utils
 from refflow.nn.modules import *  # noqa: F403
 from refflow.nn.parallel import DataParallel
 from refflow.nn.parameter import (
@@ -43,6 +43,7 @@ __all__ = [
     "common_types",
     "factory_kwargs",
     "functional",
+    "grad",
     "init",
     "parallel",
     "utils",

@@ -1,5 +1,5 @@
 """PyTorch's `utils` namespace."""
 
-from refflow.utils import checkpoint, data, deterministic, dlpack, global_view
+from refflow.utils import checkpoint, data, deterministic, dlpack, flop_counter, global_view
 
-__all__ = ["checkpoint", "data", "deterministic", "dlpack", "global_view"]
+__all__ = ["checkpoint", "data", "deterministic", "dlpack", "flop_counter", "global_view"]

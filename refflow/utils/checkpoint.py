@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from refflow.autograd import Function, backward, enable_grad
@@ -15,8 +16,22 @@ from refflow.core.state import is_grad_enabled, thread
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta
 from refflow.transforms import autocast
+from refflow.utils.selective_checkpoint import (
+    CheckpointPolicy,
+    SelectiveCheckpointContext,
+    create_selective_checkpoint_contexts,
+)
 
-__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn"]
+__all__ = [
+    "CheckpointError",
+    "CheckpointPolicy",
+    "SelectiveCheckpointContext",
+    "checkpoint",
+    "checkpoint_sequential",
+    "create_selective_checkpoint_contexts",
+    "noop_context_fn",
+    "set_checkpoint_early_stop",
+]
 
 Contexts = Callable[[], tuple[AbstractContextManager[Any], AbstractContextManager[Any]]]
 
@@ -27,6 +42,19 @@ class CheckpointError(RuntimeError):
 
 def noop_context_fn() -> tuple[AbstractContextManager[Any], AbstractContextManager[Any]]:
     return nullcontext(), nullcontext()
+
+
+_early_stop: ContextVar[bool | None] = ContextVar("early_stop", default=None)
+
+
+@contextmanager
+def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
+    """Overrides `early_stop` for the calls of `checkpoint` inside the block."""
+    token = _early_stop.set(enable)
+    try:
+        yield
+    finally:
+        _early_stop.reset(token)
 
 
 class _Circumstances:
@@ -78,6 +106,8 @@ def checkpoint(
             f"checkpoint(): determinism_check is 'default' or 'none', not {determinism_check!r}"
         )
     first, second = context_fn()
+    if (override := _early_stop.get()) is not None:
+        early_stop = override
 
     def repeat() -> None:
         with circumstances.again(), second:

@@ -30,6 +30,7 @@ class NodeHooks:
         self.retained: dict[int, weakref.ref[Tensor]] = {}
         self.before = Hooks()
         self.after = Hooks()
+        self.metadata: dict[Any, Any] = {}
         self.origin: traceback.StackSummary | None = None  # The stack trace of the forward call.
 
 
@@ -85,6 +86,14 @@ class Node:
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return tuple(edge or (None, 0) for edge in self.inputs)
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """A dictionary in which programs may keep whatever they like."""
+        return self.own_hooks().metadata
+
+    def _sequence_nr(self) -> int:
+        return self.order
 
     def own_hooks(self) -> NodeHooks:
         self.hooks = self.hooks or NodeHooks()

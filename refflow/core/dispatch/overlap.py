@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from refflow.core.state import thread
+
 if TYPE_CHECKING:
     from refflow.core.tensor.tensor import Tensor
 
@@ -12,6 +14,10 @@ if TYPE_CHECKING:
 def check_writable(target: Tensor) -> None:
     if target._storage.read_only:
         raise RuntimeError("cannot write to a read-only tensor, such as one over a read-only array")
+    if target._counter.is_inference and not thread.inference:
+        raise RuntimeError(
+            "an inference tensor cannot be updated in place outside inference mode; clone it first"
+        )
 
 
 def check_destination(target: Tensor, operands: Sequence[Tensor]) -> None:

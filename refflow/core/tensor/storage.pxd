@@ -1,10 +1,13 @@
 cimport cython
 
+from refflow.core.state cimport ThreadState, current_thread
+
 @cython.final
 @cython.freelist(32)
 cdef class Counter:
     cdef object __weakref__
     cdef public long long version
+    cdef public bint is_inference
 
 @cython.locals(counter=Counter)
 cpdef Counter new_counter()

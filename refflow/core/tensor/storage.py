@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from refflow.core.dispatch.queues import before_host_access, open_queues
+from refflow.core.state import current_thread
 
 Array = NDArray[Any] | Any  # NumPy returns a scalar where one would expect a 0-d array.
 
@@ -55,7 +56,7 @@ class Counter:
 
 def new_counter() -> Counter:
     counter = Counter.__new__(Counter)
-    counter.version = 0
+    counter.version, counter.is_inference = 0, current_thread().inference
     return counter
 
 

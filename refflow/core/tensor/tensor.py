@@ -21,7 +21,7 @@ from refflow.core.dispatch import function_modes
 from refflow.core.dispatch.function_modes import TENSOR_TYPES as TENSOR_TYPES
 from refflow.core.dispatch.queues import EXPOSED, before_host_access, open_queues
 from refflow.core.interop import arrays
-from refflow.core.state import get_default_dtype, is_grad_enabled, thread
+from refflow.core.state import get_default_dtype, is_grad_enabled, thread, thread
 from refflow.core.tensor import dtypes, metadata, scalars
 from refflow.core.tensor.base import TensorBase, constructed_by_ops, new_uninitialised, wrap as wrap
 from refflow.core.tensor.storage import Array, host_storage, new_counter
@@ -267,11 +267,16 @@ class Tensor(TensorBase, Methods):
             raise RuntimeError(
                 f"only floating point and complex tensors can require grad, not {self.dtype.name}"
             )
+        if wanted and self._counter.is_inference and not thread.inference:
+            raise RuntimeError("an inference tensor cannot require grad; clone it first")
         if wanted:
             self._accumulator = self._accumulator or AccumulateGrad(self)
             self._attach((self._accumulator, 0))
         else:
             self._edge = None
+
+    def is_inference(self) -> builtins.bool:
+        return self._counter.is_inference
 
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
         if self.is_leaf or not requires_grad:
@@ -322,6 +327,7 @@ class Tensor(TensorBase, Methods):
         """An alias of this tensor outside the graph. Autograd does not notice writes to it."""
         alias = self._alias().detach() if thread.primitive_modes else self._alias()
         alias._counter = new_counter()
+        alias._counter.is_inference = self._counter.is_inference
         return alias
 
     @data.setter

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, Unpack
 
+from refflow.core import messages
 from refflow.core.dispatch import backend
 from refflow.core.dispatch.arguments import Data, Options
 from refflow.core.dispatch.backend import host_backend
@@ -193,6 +194,21 @@ class TypedStorage(_PublicStorage):
     @property
     def dtype(self) -> dtypes.dtype:
         return self._dtype
+
+    def type(self, dtype: Any = None) -> Any:
+        """Converts to a class such as `FloatStorage`. Without one, returns this storage's name."""
+        if dtype is None:
+            return f"{messages.package}.storage.TypedStorage"
+        return self._cast(dtype.dtype)
+
+    def _cast(self, dtype: dtypes.dtype) -> TypedStorage:
+        return TypedStorage._of(self._vector().to(dtype)._storage, self.device, dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        """Provides the casts, such as `float()` and `long()`."""
+        if name not in dtypes.BY_METHOD:
+            raise AttributeError(f"a storage has no attribute {name!r}")
+        return lambda: self._cast(dtypes.BY_METHOD[name])
 
 
 def elements_of(source: Any, model: Tensor) -> Tensor:
