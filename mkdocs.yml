@@ -54,7 +54,9 @@ nav:
       - ops/index.md
       - dtypes.md
       - training.md
+      - autograd.md
       - func.md
+      - sparse.md
       - checkpoints.md
       - compat.md
       - interop.md

@@ -59,7 +59,7 @@ class SobolEngine:
         selected = (start ^ start >> 1) >> np.arange(self.MAXBIT) & 1
         first = self._shift ^ np.bitwise_xor.reduce(self._directions * selected, axis=1)
         later = np.arange(start + 1, start + n)
-        flipped = np.log2(later & -later).astype(np.int64)  # The one bit in which Gray codes differ.
+        flipped = np.log2(later & -later).astype(np.int64)  # Each step flips one bit.
         points = np.bitwise_xor.accumulate(np.vstack([first, self._directions.T[flipped]]))[:n]
         self.num_generated += n
         result = tensor(points / (1 << self.MAXBIT), dtype=dtype or get_default_dtype())

@@ -108,7 +108,9 @@ def _far_values(
         defaults = [_TOLERANCES.get(x.dtype.to_real(), (0.0, 0.0)) for x in (actual, expected)]
         rtol, atol = map(max, *defaults)
     dtype = dtypes.widest(promote_types(actual.dtype, expected.dtype))
-    found, wanted = (x.detach().to_dense().to("cpu", dtype).numpy(force=True) for x in (actual, expected))
+    found, wanted = (
+        x.detach().to_dense().to("cpu", dtype).numpy(force=True) for x in (actual, expected)
+    )
     is_close = (
         np.isclose(found, wanted, rtol, atol, equal_nan)
         if rtol or atol or equal_nan

@@ -192,6 +192,7 @@ __all__ = [
     "dot",
     "dropout",
     "dropout_",
+    "dsmm",
     "dsplit",
     "dstack",
     "einsum",
@@ -272,7 +273,9 @@ __all__ = [
     "histc",
     "histogram",
     "histogramdd",
+    "hsmm",
     "hsplit",
+    "hspmm",
     "hstack",
     "hypot",
     "i0",
@@ -496,18 +499,25 @@ __all__ = [
     "slice_inverse",
     "slice_scatter",
     "slogdet",
+    "smm",
     "softmax",
     "sort",
+    "sparse_compressed_tensor",
+    "sparse_coo_tensor",
+    "sparse_csc_tensor",
+    "sparse_csr_tensor",
     "split",
     "split_copy",
     "split_with_sizes",
     "split_with_sizes_copy",
+    "spmm",
     "sqrt",
     "sqrt_",
     "square",
     "square_",
     "squeeze",
     "squeeze_copy",
+    "sspaddmm",
     "stack",
     "std",
     "std_mean",
@@ -1538,6 +1548,10 @@ def dropout_(input: Tensor, p: float, train: bool) -> Tensor:
     """Computes `dropout` in place."""
 
 
+def dsmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """An old name of `mm`, for a sparse `input`."""
+
+
 def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     """Splits along dim 2. A number of sections must divide the size."""
 
@@ -1953,8 +1967,16 @@ def histogramdd(
     """Computes a multi-dimensional histogram of the points in the rows of `input`."""
 
 
+def hsmm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """Multiplies a COO matrix by a dense one. The result stores the rows that `mat1` has."""
+
+
 def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
     """Splits along dim 1, or a vector along dim 0. A number of sections must divide the size."""
+
+
+def hspmm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """Multiplies a COO matrix by a dense one. The result stores the rows that `mat1` has."""
 
 
 def hstack(tensors: Sequence[Tensor], *, out: Any = None) -> Tensor:
@@ -3266,6 +3288,10 @@ def slogdet(A: Tensor, *, out: Any = None) -> SignedLog:
     """Computes the determinant's sign and `log |det|`, without overflow."""
 
 
+def smm(input: Tensor, mat: Tensor) -> Tensor:
+    """Multiplies a COO matrix by a dense one, and returns a COO matrix."""
+
+
 def softmax(
     input: Tensor, dim: int, dtype: dtypes.dtype | None = None, *, out: Any = None
 ) -> Tensor:
@@ -3281,6 +3307,69 @@ def sort(
     out: Any = None,
 ) -> ValuesAndIndices:
     """Sorts along `dim`, and returns the values and their original indices."""
+
+
+def sparse_compressed_tensor(
+    compressed_indices: Any,
+    plain_indices: Any,
+    values: Any,
+    size: Sequence[int] | None = None,
+    *,
+    dtype: dtypes.dtype | None = None,
+    layout: Any = None,
+    device: Device | None = None,
+    pin_memory: bool = False,
+    requires_grad: bool = False,
+    check_invariants: bool | None = None,
+) -> Tensor:
+    """Calls `sparse_csr_tensor` or `sparse_csc_tensor`, as `layout` says."""
+
+
+def sparse_coo_tensor(
+    indices: Any = None,
+    values: Any = None,
+    size: Sequence[int] | None = None,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Device | None = None,
+    pin_memory: bool = False,
+    requires_grad: bool = False,
+    check_invariants: bool | None = None,
+    is_coalesced: bool | None = None,
+) -> Tensor:
+    """Makes a sparse tensor that has `values[k]` at the coordinates `indices[:, k]`."""
+
+
+def sparse_csc_tensor(
+    ccol_indices: Any,
+    row_indices: Any,
+    values: Any,
+    size: Sequence[int] | None = None,
+    *,
+    dtype: dtypes.dtype | None = None,
+    layout: Any = None,
+    device: Device | None = None,
+    pin_memory: bool = False,
+    requires_grad: bool = False,
+    check_invariants: bool | None = None,
+) -> Tensor:
+    """Makes a matrix of compressed sparse columns. It is `sparse_csr_tensor`, transposed."""
+
+
+def sparse_csr_tensor(
+    crow_indices: Any,
+    col_indices: Any,
+    values: Any,
+    size: Sequence[int] | None = None,
+    *,
+    dtype: dtypes.dtype | None = None,
+    layout: Any = None,
+    device: Device | None = None,
+    pin_memory: bool = False,
+    requires_grad: bool = False,
+    check_invariants: bool | None = None,
+) -> Tensor:
+    """Makes a matrix of compressed sparse rows, or a batch of them."""
 
 
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
@@ -3301,6 +3390,10 @@ def split_with_sizes_copy(
     input: Tensor, split_sizes: Sequence[int], dim: int = 0, *, out: Any = None
 ) -> tuple[Tensor, ...]:
     """Returns a contiguous copy of the result of `split_with_sizes`."""
+
+
+def spmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """An old name of `mm`, for a sparse `input`."""
 
 
 def sqrt(input: Tensor, *, out: Any = None) -> Tensor:
@@ -3325,6 +3418,12 @@ def squeeze(input: Tensor, *dim: Ints) -> Tensor:
 
 def squeeze_copy(input: Tensor, *dim: Ints, out: Any = None) -> Tensor:
     """Returns a contiguous copy of the result of `squeeze`."""
+
+
+def sspaddmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """Computes the COO matrix `beta * input + alpha * smm(mat1, mat2)`."""
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Any = None) -> Tensor:

@@ -451,6 +451,9 @@ class Methods(LocalMethods):
     ) -> Tensor:
         """Fills this tensor from the Cauchy distribution, which has no mean."""
 
+    def ccol_indices(self) -> Tensor:
+        """Returns where each column of a CSC tensor starts, and where the last one ends."""
+
     def cdouble(self, memory_format: metadata.memory_format | None = None) -> Tensor:
         """Casts this tensor to complex128."""
 
@@ -516,6 +519,12 @@ class Methods(LocalMethods):
     def clone(self, *, memory_format: metadata.memory_format | None = None) -> Tensor:
         """Returns a copy. By default its dims have the same order in memory as those of `input`."""
 
+    def coalesce(self) -> Tensor:
+        """Sorts the indices of a COO tensor, and adds up the values of repeated ones."""
+
+    def col_indices(self) -> Tensor:
+        """Returns the column of each entry of a CSR tensor."""
+
     def conj(self) -> Tensor:
         """Returns the complex conjugate as a view."""
 
@@ -570,6 +579,9 @@ class Methods(LocalMethods):
     def cross(self, other: Tensor, dim: builtins.int | None = None) -> Tensor:
         """Computes `linalg.cross`, by default along the first dim of size 3, which may be the batch."""
 
+    def crow_indices(self) -> Tensor:
+        """Returns where each row of a CSR tensor starts among the entries, and where the last ends."""
+
     def cuda(
         self,
         device: Device | None = None,
@@ -601,6 +613,9 @@ class Methods(LocalMethods):
 
     def deg2rad_(self) -> Tensor:
         """Converts angles from degrees to radians."""
+
+    def dense_dim(self) -> builtins.int:
+        """Returns the number of dense dims, which follow the sparse ones."""
 
     def det(self) -> Tensor:
         """Computes the determinant of each matrix."""
@@ -953,6 +968,9 @@ class Methods(LocalMethods):
     def index_select(self, dim: builtins.int, index: Tensor) -> Tensor:
         """Copies the slices along `dim` that `index` lists. No index may be negative."""
 
+    def indices(self) -> Tensor:
+        """Returns the coordinates of a coalesced COO tensor, with one column for each entry."""
+
     def inner(self, other: Tensor) -> Tensor:
         """Computes the inner product over the last dim of both, without conjugating."""
 
@@ -961,6 +979,9 @@ class Methods(LocalMethods):
 
     def inverse(self) -> Tensor:
         """Computes `linalg.inv`, under its old name."""
+
+    def is_coalesced(self) -> builtins.bool:
+        """Whether the indices of a COO tensor are known to be sorted and distinct."""
 
     def is_nonzero(self) -> builtins.bool:
         """Returns whether the only element is not 0."""
@@ -1596,6 +1617,9 @@ class Methods(LocalMethods):
     def round_(self, *, decimals: builtins.int = 0) -> Tensor:
         """Rounds to the nearest whole number, with ties going to the even one."""
 
+    def row_indices(self) -> Tensor:
+        """Returns the row of each entry of a CSC tensor."""
+
     def rsqrt(self) -> Tensor:
         """Computes `1 / sqrt(input)`."""
 
@@ -1735,6 +1759,9 @@ class Methods(LocalMethods):
     def slogdet(self) -> SignedLog:
         """Computes the determinant's sign and `log |det|`, without overflow."""
 
+    def smm(self, mat: Tensor) -> Tensor:
+        """Multiplies a COO matrix by a dense one, and returns a COO matrix."""
+
     def softmax(self, dim: builtins.int, dtype: dtypes.dtype | None = None) -> Tensor:
         """Computes `exp(x) / Σ exp(x)` along `dim`."""
 
@@ -1746,6 +1773,12 @@ class Methods(LocalMethods):
         stable: builtins.bool | None = False,
     ) -> ValuesAndIndices:
         """Sorts along `dim`, and returns the values and their original indices."""
+
+    def sparse_dim(self) -> builtins.int:
+        """Returns the number of sparse dims, which does not count batch dims."""
+
+    def sparse_mask(self, mask: Tensor) -> Tensor:
+        """Returns a sparse tensor with the indices of `mask`, and this tensor's values there."""
 
     def split(self, split_size: Ints, dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """Splits as `split` does. The method differs only in the name of its size parameter."""
@@ -1772,6 +1805,11 @@ class Methods(LocalMethods):
 
     def squeeze_(self, *dim: Ints) -> Tensor:
         """Removes the dims of size 1, or only those among the given dims."""
+
+    def sspaddmm(
+        self, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+    ) -> Tensor:
+        """Computes the COO matrix `beta * input + alpha * smm(mat1, mat2)`."""
 
     def std(
         self,
@@ -1889,8 +1927,36 @@ class Methods(LocalMethods):
     ) -> Tensor:
         """Converts this tensor to another dtype or device, or to those of another tensor."""
 
-    def to_dense(self) -> Tensor:
-        """Returns a dense copy of a sparse gradient, and any other tensor as it is."""
+    def to_dense(
+        self, dtype: dtypes.dtype | None = None, *, masked_grad: builtins.bool | None = None
+    ) -> Tensor:
+        """Returns a dense copy of a sparse tensor, and a dense tensor as it is."""
+
+    def to_sparse(
+        self,
+        sparse_dim: builtins.int | None = None,
+        *,
+        layout: Any = None,
+        blocksize: Sequence[builtins.int] | None = None,
+        dense_dim: builtins.int | None = None,
+    ) -> Tensor:
+        """Converts to a sparse layout, by default COO. Of a dense tensor it stores what is not zero."""
+
+    def to_sparse_coo(
+        self,
+        sparse_dim: builtins.int | None = None,
+        *,
+        layout: Any = None,
+        blocksize: Sequence[builtins.int] | None = None,
+        dense_dim: builtins.int | None = None,
+    ) -> Tensor:
+        """Converts to a sparse layout, by default COO. Of a dense tensor it stores what is not zero."""
+
+    def to_sparse_csc(self, dense_dim: builtins.int | None = None) -> Tensor:
+        """Converts to compressed sparse columns. All matrices of a batch need equally many entries."""
+
+    def to_sparse_csr(self, dense_dim: builtins.int | None = None) -> Tensor:
+        """Converts to compressed sparse rows. All matrices of a batch need equally many entries."""
 
     def topk(
         self,
@@ -2003,6 +2069,9 @@ class Methods(LocalMethods):
 
     def untyped_storage(self) -> Any:
         """Returns the `UntypedStorage` of all the memory that this tensor is a view of."""
+
+    def values(self) -> Tensor:
+        """Returns the stored values of a sparse tensor, without a copy. COO must be coalesced."""
 
     def var(
         self,

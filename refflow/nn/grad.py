@@ -27,7 +27,8 @@ def _window(
     """Checks that a convolution of these input and weight sizes has the shape of `grad`."""
     x, weight = (empty(tuple(size), device="meta") for size in sizes)
     convolution._check(rank, x, weight, None, groups)
-    sliding = window(rank, weight.shape[2:], *geometry)
+    stride, padding, dilation = geometry
+    sliding = window(rank, weight.shape[2:], stride, padding, dilation)
     expected = (len(x), len(weight), *sliding.output(x.shape[2:]))
     if grad.shape != expected:
         raise RuntimeError(f"grad_output must have shape {expected}, not {tuple(grad.shape)}")

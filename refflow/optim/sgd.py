@@ -9,7 +9,7 @@ from refflow.core.tensor import Tensor
 from refflow.ops import optimizer_steps as steps
 from refflow.ops.creation.factories import zeros_like
 from refflow.optim.optimizer import Group, ParamsT, State
-from refflow.optim.stepping import Batch, Elementwise, host_number, operand
+from refflow.optim.stepping import Batch, Elementwise, host_number
 
 
 class SGD(Elementwise):

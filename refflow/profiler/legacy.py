@@ -31,8 +31,5 @@ class profile(recording.profile):
     def self_cpu_time_total(self) -> float:
         return sum(event.self_cpu_time_total for event in self.events())
 
-    def table(self, sort_by: str | None = None, row_limit: int = 100) -> str:
-        return self.events().table(sort_by=sort_by, row_limit=row_limit)
-
     def __str__(self) -> str:
         return self.table()

@@ -15,7 +15,6 @@ from refflow.ops.fusions import _chain, _layer
 from refflow.ops.indexing import masks, primitives, scatter
 from refflow.ops.linalg import vector_norms
 from refflow.ops.linalg.matmul import _matmul
-from refflow.ops.sparse.products import _spmm
 from refflow.ops.nn import (
     activations,
     attention,
@@ -53,6 +52,7 @@ from refflow.ops.pointwise import (
 from refflow.ops.random import distributions, uniform_and_normal
 from refflow.ops.reductions import cumulative, extrema, sorting, sums, variance
 from refflow.ops.shape import flipping, joining
+from refflow.ops.sparse.products import _spmm
 
 backend = Fast("fast")
 kernels = backend.kernels

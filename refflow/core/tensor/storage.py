@@ -49,9 +49,10 @@ class Counter:
     Views share it.
     """
 
-    __slots__ = ("__weakref__", "version")
+    __slots__ = ("__weakref__", "is_inference", "version")
 
     version: int
+    is_inference: bool  # Whether its tensors were created in `inference_mode`.
 
 
 def new_counter() -> Counter:

@@ -21,7 +21,7 @@ from refflow.core.dispatch import function_modes
 from refflow.core.dispatch.function_modes import TENSOR_TYPES as TENSOR_TYPES
 from refflow.core.dispatch.queues import EXPOSED, before_host_access, open_queues
 from refflow.core.interop import arrays
-from refflow.core.state import get_default_dtype, is_grad_enabled, thread, thread
+from refflow.core.state import get_default_dtype, is_grad_enabled, thread
 from refflow.core.tensor import dtypes, metadata, scalars
 from refflow.core.tensor.base import TensorBase, constructed_by_ops, new_uninitialised, wrap as wrap
 from refflow.core.tensor.storage import Array, host_storage, new_counter

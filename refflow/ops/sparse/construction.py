@@ -196,7 +196,9 @@ def sparse_csc_tensor(
 def _builder(own: Layout, given: Any, *options: Any) -> Callable[..., Tensor]:
     if given not in (None, own):
         raise RuntimeError(f"layout must be {own.name}, not {given}")
-    named = dict(zip(("dtype", "device", "requires_grad", "check_invariants"), options, strict=True))
+    named = dict(
+        zip(("dtype", "device", "requires_grad", "check_invariants"), options, strict=True)
+    )
     return lambda *parts: sparse_compressed_tensor(*parts, layout=own, **named)
 
 
@@ -208,14 +210,18 @@ def spdiags(diagonals: Tensor, offsets: Tensor, shape: Sequence[int], layout: An
     if diagonals.ndim != 2 or len(shape) != 2 or offsets.dtype is not dtypes.int64:
         raise RuntimeError("diagonals and shape must describe matrices, and offsets must be int64")
     if len(shifts) != len(diagonals) or len(set(shifts)) != len(shifts):
-        raise RuntimeError(f"{len(diagonals)} diagonals need as many distinct offsets, not {shifts}")
+        raise RuntimeError(
+            f"{len(diagonals)} diagonals need as many distinct offsets, not {shifts}"
+        )
     columns = positions(min(shape[1], diagonals.shape[1]), diagonals)
     indices, values = [columns.new_zeros(2, 0)], [diagonals.new_zeros(0)]
     for diagonal, shift in zip(diagonals, shifts, strict=True):
         kept = columns[max(shift, 0) : max(shape[0] + shift, 0)]
         indices.append(stack([kept - shift, kept]))
         values.append(diagonal[kept])
-    return in_layout(from_entries(cat(indices, 1), cat(values), shape), sparse_layout(layout or COO))
+    return in_layout(
+        from_entries(cat(indices, 1), cat(values), shape), sparse_layout(layout or COO)
+    )
 
 
 def _finish(
@@ -229,7 +235,9 @@ def _finish(
     return with_values(pattern, values, size)
 
 
-def check_parts(pattern: Pattern, values: Tensor, shape: tuple[int, ...], reads_indices: bool = True) -> None:
+def check_parts(
+    pattern: Pattern, values: Tensor, shape: tuple[int, ...], reads_indices: bool = True
+) -> None:
     """Raises unless the parts have matching shapes, and every index is in range."""
     first, last = pattern.indices[0], pattern.indices[-1]
     count, batch = pattern.indexed_dim, pattern.batch_dim

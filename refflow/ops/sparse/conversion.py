@@ -79,7 +79,7 @@ def to_sparse(
 def _sparsified(x: Tensor, layout: Layout, count: int) -> Tensor:
     is_stored = (x != 0).reshape(*x.shape[:count], prod(x.shape[count:])).any(-1)
     indices = is_stored.nonzero().t().contiguous()
-    result = parts.from_entries(indices, parts.read_at(x.detach(), indices), x.shape, True)
+    result = parts.from_entries(indices, parts.read_at(x._alias(), indices), x.shape, True)
     return recorded(parts.in_layout(result, layout), "to_sparse", (x, unchanged))
 
 
@@ -162,8 +162,9 @@ def row_indices(self: Tensor) -> Tensor:
 @op("Tensor.")
 def sparse_dim(self: Tensor) -> int:
     """Returns the number of sparse dims, which does not count batch dims."""
-    is_sparse = isinstance(self, SparseTensor)
-    return self._pattern.indexed_dim - self._pattern.batch_dim if is_sparse else 0
+    if not isinstance(self, SparseTensor):
+        return 0
+    return self._pattern.indexed_dim - self._pattern.batch_dim
 
 
 @op("Tensor.")
@@ -191,9 +192,10 @@ def _on_values(name: str, input: SparseTensor, *args: Any, **kwargs: Any) -> Any
     pattern = input._pattern
     if stored.device != input.device or name == "clone":
         pattern = pattern.map(lambda index: index.to(stored.device, copy=True))
-    if stored.dtype is dtypes.bool or (input.dtype.is_inexact and not stored.dtype.is_inexact):
-        if not parts.is_distinct(pattern):  # Such a cast of a sum is not the sum of the casts.
-            return _on_values(name, parts.coalesced(input), *args, **kwargs)
+    truncates = input.dtype.is_inexact and not stored.dtype.is_inexact
+    if (truncates or stored.dtype is dtypes.bool) and not parts.is_distinct(pattern):
+        # Such a cast of a sum is not the sum of the casts.
+        return _on_values(name, parts.coalesced(input), *args, **kwargs)
     return recorded(assemble(pattern, stored, input.shape), name, (input, unchanged))
 
 
@@ -232,8 +234,9 @@ def _zeros(
     model = input._stored.new_zeros((), dtype=options.get("dtype"), device=options.get("device"))
     if layout is Layout.strided:
         return model.new_zeros(shape, requires_grad=bool(requires_grad))
-    made = all_zeros(shape, input.layout, count, dtype=model.dtype, device=model.device)
-    made._pattern = made._pattern.map(lambda index: index.to(input._pattern.indices[0].dtype))
+    made = all_zeros(shape, layout or input.layout, count, dtype=model.dtype, device=model.device)
+    if made.layout is not COO:
+        made._pattern = made._pattern.map(lambda index: index.to(input._pattern.indices[0].dtype))
     return made.requires_grad_(bool(requires_grad))
 
 
@@ -253,6 +256,7 @@ def _filled_like(name: str, input: SparseTensor, **options: Any) -> Tensor:
         return function(input._stored.new_zeros(()).expand(input.shape), **options)  # type: ignore[no-any-return]
     if name == "empty_like" and input.layout is COO:
         return _zeros_like(input, **options)
+    input = parts.in_layout(input, sparse_layout(options.pop("layout", None) or input.layout))
     source = input if parts.is_distinct(input._pattern) else parts.coalesced(input)
     stored = function(source._stored, **options)
     pattern = source._pattern.map(lambda index: index.to(stored.device, copy=True))

@@ -161,7 +161,9 @@ def read_at(x: Tensor, indices: Tensor) -> Tensor:
     return cat([values, values.new_zeros(1, *values.shape[1:])]).index_select(0, places)
 
 
-def in_layout(x: SparseTensor, target: layout, index_dtype: dtypes.dtype | None = None) -> SparseTensor:
+def in_layout(
+    x: SparseTensor, target: layout, index_dtype: dtypes.dtype | None = None
+) -> SparseTensor:
     """Converts a sparse tensor to a layout. Sparse dims before the last two become batch dims."""
     if x.layout is target:
         return x

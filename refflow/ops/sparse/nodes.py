@@ -45,7 +45,9 @@ class SparseNode(Node):
         for (rule, meta, layout), is_needed in zip(self.rules, needed, strict=True):
             grad = unbroadcast(rule(grads[0], *saved), meta) if is_needed else None
             if grad is not None and grad._is_sparse_layout and grad.layout is not layout:
-                grad = grad.to_dense() if layout is layout.strided else grad.to_sparse(layout=layout)
+                grad = (
+                    grad.to_dense() if layout is layout.strided else grad.to_sparse(layout=layout)
+                )
             found.append(grad)
         return found
 

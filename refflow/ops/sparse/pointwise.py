@@ -91,9 +91,9 @@ def _mul(input: Any, other: Any) -> Tensor:
     shape = broadcast_shapes(x.shape, y.shape)
     x = require_layout(x.broadcast_to(shape))
     if isinstance(y, SparseTensor):
-        result = _intersection(x._alias(), require_layout(y.detach().broadcast_to(shape)))
+        result = _intersection(x._alias(), require_layout(y._alias().broadcast_to(shape)))
     else:
-        factors = y.detach()
+        factors = y._alias()
         if y.ndim:
             factors = parts.read_at(factors.expand(shape), parts.coordinates(x._pattern))
             factors = factors.view(x._stored.shape)
@@ -143,7 +143,7 @@ def _add(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
 def _unmasked_dense(x: Tensor) -> Tensor:
     if not x._is_sparse_layout:
         return x
-    return recorded(x.detach().to_dense(), "to_dense", (x, unchanged))
+    return recorded(x._alias().to_dense(), "to_dense", (x, unchanged))
 
 
 def _add_in_place(input: Tensor, other: Any, *, alpha: Any = 1) -> Any:

@@ -14,10 +14,9 @@ from refflow.core.lazy_imports import scipy
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.storage import Array
-from refflow.ops.reductions.searching import searchsorted
+from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.operands import same_dtype
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like
-from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.shape.joining import cat, stack
 from refflow.ops.sparse import entries as parts
 from refflow.ops.sparse.nodes import recorded
@@ -80,8 +79,8 @@ def _times_dense(a: SparseTensor, x: Tensor) -> Tensor:
         shape = a.shape[:-1].numel(), x.shape[:-1].numel()
         blocks = parts.from_entries(stack([rows, columns]), values, shape)
         return _times_dense(blocks, x.flatten(0, -2)).view(*a.shape[:-1], x.shape[-1])
-    indices = a._pattern.indices
-    rows, columns = indices[0] if a.layout is COO else indices[:: -1 if a.layout is CSC else 1]
+    index = a._pattern.indices
+    rows, columns = index[0] if a.layout is COO else index[:: -1 if a.layout is CSC else 1]
     result, form = contiguous_like(x, (len(a), x.shape[1])), a.layout.name[-3:]
     return _spmm(result, rows, columns, parts.values_of(a), x, height=len(a), form=form)
 
@@ -100,9 +99,7 @@ def _masked_product(a: Tensor, b: Tensor) -> Tensor:
     if not isinstance(b, SparseTensor):
         return _times_dense(a, b) if isinstance(a, SparseTensor) else a @ b
     if not isinstance(a, SparseTensor):
-        return _masked_product(b.transpose(-1, -2), a.mT).mT.clone(
-            memory_format=CONTIGUOUS
-        )
+        return _masked_product(b.transpose(-1, -2), a.mT).mT.clone(memory_format=CONTIGUOUS)
     if a.ndim > 2:
         raise NotImplementedError("two batches of sparse matrices cannot be multiplied")
     return _times_sparse(a, b)
@@ -113,7 +110,7 @@ def _product(a: Tensor, b: Tensor) -> Tensor:
     if len(sparse) != 1 or not sparse[0].requires_grad:
         return _masked_product(a, b)
     return recorded(
-        _masked_product(a.detach(), b.detach()),
+        _masked_product(a._alias(), b._alias()),
         "mm",
         (a, lambda grad, a, b: grad.to_dense() @ b.transpose(-1, -2).conj()),
         (b, lambda grad, a, b: a.transpose(-1, -2).conj() @ grad.to_dense()),

@@ -47,7 +47,11 @@ def _sum(input: SparseTensor, dim: Any = None, keepdim: bool = False, *, dtype: 
         total = _sum_entries(input._alias(), dims, False, dtype)
         return recorded(total, "sum", (input, lambda grad: grad.expand(shape)))
     result = _sum_entries(input, dims, keepdim, dtype)
-    return parts.in_layout_of(result, input) if keepdim and isinstance(result, SparseTensor) else result
+    return (
+        parts.in_layout_of(result, input)
+        if keepdim and isinstance(result, SparseTensor)
+        else result
+    )
 
 
 @implements("Tensor.sum_to_size")

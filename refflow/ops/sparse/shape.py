@@ -6,12 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from refflow.core.tensor import Tensor, dtypes
-from refflow.ops.reductions.searching import searchsorted
 from refflow.ops.rules.dims import broadcasts_to, parse_varargs, replace_dim, wrap_dim
 from refflow.ops.shape.joining import cat
 from refflow.ops.sparse import entries as parts
 from refflow.ops.sparse.nodes import recorded
-from refflow.ops.sparse.tensor import COO, CSC, CSR, SparseTensor, assemble, implements, require_layout
+from refflow.ops.sparse.tensor import (
+    COO,
+    CSC,
+    CSR,
+    SparseTensor,
+    assemble,
+    implements,
+    require_layout,
+)
 
 
 def _replace_row(indices: Tensor, dim: int, *new: Tensor) -> Tensor:
@@ -88,7 +95,9 @@ def _index_select(input: Tensor, dim: int, index: Tensor) -> SparseTensor:
     index, shape = index.where(index >= 0, index + size), replace_dim(x.shape, dim, len(index))
     indices, values = parts.additive_entries(x)
     if dim >= len(indices):
-        return parts.from_entries(indices, values.index_select(dim - len(indices) + 1, index), shape)
+        return parts.from_entries(
+            indices, values.index_select(dim - len(indices) + 1, index), shape
+        )
     keys, order = indices[dim].sort(stable=True)
     wanted, found = parts.matches(keys, index)
     chosen = order[found]
@@ -134,7 +143,9 @@ def _getitem(self: Tensor, key: Any) -> Tensor:
     keys = key if isinstance(key, tuple) else (key,)
     if not isinstance(self, SparseTensor) or len(keys) > self.ndim:
         raise IndexError(f"this key cannot index a tensor of shape {tuple(self.shape)}")
-    if not all([type(each) is int or (type(each) is slice and each == slice(None)) for each in keys]):
+    if not all(
+        [type(each) is int or (type(each) is slice and each == slice(None)) for each in keys]
+    ):
         raise NotImplementedError("a sparse tensor takes only ints and `:`; see index_select()")
     result: Tensor = self
     for dim, each in reversed(list(enumerate(keys))):

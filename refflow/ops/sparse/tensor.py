@@ -141,7 +141,7 @@ class SparseTensor(Tensor):
         return self.detach().to_dense()._numbers()
 
     def item(self) -> Any:
-        return (self.detach().to_dense() if self.numel() == 1 else super()).item()
+        return self.detach().to_dense().item() if self.numel() == 1 else super().item()
 
     def numpy(self, *, force: bool = False) -> Array:
         if not self._reads_as_dense:
@@ -235,7 +235,11 @@ def _run_rule(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             f"this op has no form for {' or '.join(sorted(layouts))} tensors; call to_dense() first"
         )
     out = kwargs.pop("out", None) if entry.out else None
+    # The check of a factory's `layout` accepts only `strided`.
+    has_layout = "layout" in entry.parameters.annotations and "layout" in kwargs
+    unchecked = {"layout": kwargs.pop("layout")} if has_layout else {}
     args, kwargs = entry.parameters.convert(args, kwargs)
+    kwargs |= unchecked
     rule = RULES.get(entry, entry.body)
     if out is not None:
         return _fill_out(out, rule(*args, **kwargs))
@@ -262,7 +266,9 @@ def assign(target: Tensor, result: Tensor, reshapes: bool = False) -> Tensor:
         outputs.assign(target, result.to_dense())
         return target
     if not isinstance(result, SparseTensor):
-        raise NotImplementedError(f"a dense result cannot be written to a {target.layout.name} tensor")
+        raise NotImplementedError(
+            f"a dense result cannot be written to a {target.layout.name} tensor"
+        )
     if not reshapes and result.shape != target.shape:
         found, wanted = tuple(result.shape), tuple(target.shape)
         raise RuntimeError(f"a result of shape {found} cannot be written to shape {wanted}")

@@ -14,13 +14,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 EVERY_LAYOUT = """
     s; s.clone(); s.float(); s.long(); s.t(); s.mT; s.to_sparse(); s.to_sparse_csr()
     s.to_sparse_csc(); s.to_dense(); s.to_dense(masked_grad=False); -s; s * 2; 2 * s; s / 4; s ** 2
-    s * d; d * s; s * d[0]; s * d[0, 0]; s * t; s + t; s.add(t, alpha=3); s - t; d + s; d - s; s.sin()
+    s * d; d * s; s * d[0]; s * d[0, 0]; s * t; s + t; s.add(t, alpha=3); s - t; d + s; d - s
     s.abs().sqrt(); s.relu(); s.isnan(); s.sum(); s.sum(0, keepdim=True); s.sum(1); s[1]; s[-1, 2]
     s[:, 3]; s @ w; s @ w[:, 0]; d.t() @ s; d[:, 0] @ s; s @ t.t(); lib.mm(s, w); lib.mv(s, d[0])
     lib.addmm(d[:, :3], s, w, beta=2, alpha=3); lib.addmv(d[:, 0], s, d[0]); s @ lib.stack([w, -w])
     lib.nn.functional.linear(d, s, d[:, 0]); lib.nn.functional.linear(s, d); lib.zeros_like(s)
     s.clone().mul_(3); s.clone().add_(t); d.clone().add_(s, alpha=2); s.clone().zero_()
     s.norm(); s.index_select(1, lib.tensor([4, 0, 4])); s.narrow_copy(1, 1, 3); s.unbind(0)[2]
+    s.sin()
 """
 ONLY_COO = """
     lib.cat([s, t]); lib.cat([s, t], 1); lib.stack([s, t], 1); s.unsqueeze(2); s.permute(1, 0)
@@ -32,7 +33,8 @@ WITHOUT_DENSE_FORM = """
     d.sparse_mask(t.detach().to_sparse_csr()); lib.hspmm(s, w); lib.smm(s, w); s.coalesce().values()
     lib.sparse.mm(s.to_sparse_csr(), w, "mean"); lib.sparse.mm(s.to_sparse_csr(), w, "amax")
     lib.sparse.sampled_addmm(s.to_sparse_csr(), d, w @ w.t(), beta=2); d.to_sparse(1)
-    lib.sparse.softmax(d.to_sparse(1), 0); lib.sparse.sum(d.to_sparse(1), 1); d.relu().to_sparse_csc()
+    lib.sparse.softmax(d.to_sparse(1), 0); lib.sparse.sum(d.to_sparse(1), 1)
+    d.relu().to_sparse_csc()
     lib.sparse_coo_tensor([[0, 2, 0]], d[:3], (3, 5)); lib.cat([d.to_sparse(1)] * 2, 1)
     lib.sparse_csr_tensor([0, 1, 3], [1, 0, 2], d[0, :3]); lib.stack([d, d]).to_sparse_csr()
     lib.sparse.spdiags(d[:2].detach(), lib.tensor([1, -2]), (4, 5)); lib.sparse_coo_tensor((2, 3))
@@ -49,10 +51,14 @@ def operands(lib, layout):
     def sparse():  # It is unsorted, and has repeated indices.
         indices = np.stack([rng.integers(0, 3, 12), rng.integers(0, 5, 12)])
         made = lib.sparse_coo_tensor(indices, rng.normal(size=12), (4, 5))
-        return made.to_dense() if layout == "strided" else made.to_sparse(layout=getattr(lib, layout))
+        return (
+            made.to_dense() if layout == "strided" else made.to_sparse(layout=getattr(lib, layout))
+        )
 
     d, w = lib.tensor(rng.normal(size=(4, 5))), lib.tensor(rng.normal(size=(5, 3)))
-    return {name: x.requires_grad_() for name, x in dict(s=sparse(), t=sparse(), d=d, w=w).items()}
+    return {
+        name: x.requires_grad_() for name, x in zip("stdw", (sparse(), sparse(), d, w), strict=True)
+    }
 
 
 def values(x):
@@ -160,7 +166,9 @@ def test_a_module_converts_copies_loads_and_trains_its_sparse_tensors():
     for other in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         other.float().graph.zero_()
         other.load_state_dict(module.state_dict())
-        assert other.weight.dtype is refflow.float32 and isinstance(other.weight, refflow.nn.Parameter)
+        assert other.weight.dtype is refflow.float32 and isinstance(
+            other.weight, refflow.nn.Parameter
+        )
         refflow.testing.assert_close(other.graph, module.graph.float())
     before = values(module.weight)
     refflow.sparse.sum(module.weight).backward()
@@ -195,7 +203,11 @@ def test_a_custom_function_can_use_sparse_tensors_in_its_backward():
         ("lib.sparse_coo_tensor([[3]], [1.0], (3,))", RuntimeError, "index 3 is out of range"),
         ("lib.sparse_coo_tensor([[0, 1]], [1.0], (3,))", RuntimeError, "values must have shape"),
         ("lib.sparse_csr_tensor([0, 2], [0], [1.0])", RuntimeError, "must rise"),
-        ("lib.sparse_csr_tensor([0, 2], [1, 0], [1, 2], check_invariants=True)", RuntimeError, "sort"),
+        (
+            "lib.sparse_csr_tensor([0, 2], [1, 0], [1, 2], check_invariants=True)",
+            RuntimeError,
+            "sort",
+        ),
     ],
 )
 def test_misuse_names_its_cause(text, error, message):
