@@ -182,7 +182,9 @@ def _connect(result: Tensor, edge: Edge | None, is_input: bool, is_dirty: bool) 
         return result
     if edge is None:
         return result.detach() if result.requires_grad else result
-    if is_input:  # The input must keep its own history.
+    if result._is_sparse_layout:
+        vars(edge[0])["takes_sparse"], result = True, result._alias()
+    elif is_input:  # The input must keep its own history.
         with no_grad():
             result = result.view_as(result)
     elif result._edge is not None:

@@ -38,7 +38,8 @@ class AutocastMode(TorchFunctionMode):
     priority = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types:  # A subclass sees the operands as they were given.
+        # A subclass sees the operands as they were given. A sparse tensor is cast like any other.
+        if types and not all([getattr(kind, "_is_sparse_layout", False) for kind in types]):
             with self:
                 overloaded = func.op.parameters.overloaded(args, kwargs)
                 return call_overloads(func, overloaded, args, kwargs)

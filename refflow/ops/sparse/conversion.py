@@ -25,6 +25,11 @@ from refflow.ops.sparse.tensor import (
     require_layout,
 )
 
+_QUERIES = """
+    get_device is_complex is_conj is_floating_point is_neg is_same_size is_signed is_storage
+    is_tensor numel result_type typename
+"""
+
 
 @op("Tensor.")
 def to_dense(
@@ -176,10 +181,14 @@ def dense_dim(self: Tensor) -> int:
 # The sparse forms of other ops
 
 implements("detach")(lambda input: input._alias())
-implements("is_floating_point")(lambda input: input.dtype.is_floating_point)
-implements("is_complex")(lambda input: input.dtype.is_complex)
-implements("numel")(lambda input: input.numel())
+implements("Tensor.is_pinned")(lambda self, *args: self._stored.is_pinned())
+implements("is_nonzero")(lambda input: input.to_dense().is_nonzero())
 implements("Tensor.type_as")(lambda self, other: self.to(other.device, other.dtype))
+
+
+# These ops read only metadata.
+for _name in _QUERIES.split():
+    RULES[OPS[_name]] = OPS[_name].body
 
 
 def _on_values(name: str, input: SparseTensor, *args: Any, **kwargs: Any) -> Any:
@@ -214,6 +223,14 @@ def _type(self: SparseTensor, dtype: Any = None, *args: Any, **kwargs: Any) -> A
 @implements("as_tensor")
 def _as_tensor(data: Tensor, dtype: Any = None, device: Any = None) -> Tensor:
     return data.to(device=device, dtype=dtype)
+
+
+@implements("tensor")
+def _tensor(data: Any, **options: Any) -> Tensor:
+    if not isinstance(data, SparseTensor):
+        raise NotImplementedError("a sequence of sparse tensors cannot be converted; see stack()")
+    made = data.detach().to(device=options.get("device"), dtype=options.get("dtype"), copy=True)
+    return made.requires_grad_(bool(options.get("requires_grad")))
 
 
 @implements("Tensor.copy_")

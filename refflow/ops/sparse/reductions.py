@@ -26,8 +26,8 @@ def _sum_entries(x: SparseTensor, dims: Sequence[int], keepdim: bool, dtype: Any
     kept = [dim for dim in range(x.ndim) if keepdim or dim not in dims]
     shape = [1 if dim in dims else x.shape[dim] for dim in kept]
     rows = [indices[dim : dim + 1] * (dim not in dims) for dim in kept if dim < count]
-    if not rows:
-        return values.sum(0, dtype=values.dtype).to(dtype)
+    if not rows or (x.layout is COO and set(range(count)) <= set(dims)):
+        return values.sum(0, dtype=values.dtype).to(dtype).reshape(shape)
     return parts.coalesced(parts.from_entries(cat(rows), values, shape)).to(dtype)
 
 
@@ -47,11 +47,9 @@ def _sum(input: SparseTensor, dim: Any = None, keepdim: bool = False, *, dtype: 
         total = _sum_entries(input._alias(), dims, False, dtype)
         return recorded(total, "sum", (input, lambda grad: grad.expand(shape)))
     result = _sum_entries(input, dims, keepdim, dtype)
-    return (
-        parts.in_layout_of(result, input)
-        if keepdim and isinstance(result, SparseTensor)
-        else result
-    )
+    if keepdim and isinstance(result, SparseTensor):
+        return parts.in_layout_of(result, input)
+    return result
 
 
 @implements("Tensor.sum_to_size")

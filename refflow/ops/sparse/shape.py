@@ -175,10 +175,12 @@ def _broadcast_to(input: SparseTensor, size: Sequence[int]) -> Tensor:
 
 @implements("cat")
 def _cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    first = require_layout(tensors[0], COO)
+    if any([x.layout is not COO for x in tensors]):
+        raise NotImplementedError("if one of the tensors is sparse, all must be sparse_coo")
+    first = tensors[0]
     dim, count = wrap_dim(dim, first), first.sparse_dim()
     for x in tensors:
-        is_alike = require_layout(x, COO).sparse_dim() == count and x.ndim == first.ndim
+        is_alike = x.sparse_dim() == count and x.ndim == first.ndim
         if not is_alike or replace_dim(x.shape, dim) != replace_dim(first.shape, dim):
             raise RuntimeError(
                 f"shapes {tuple(first.shape)} and {tuple(x.shape)}, with {count} and "

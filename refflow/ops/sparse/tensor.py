@@ -243,7 +243,10 @@ def _run_rule(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     rule = RULES.get(entry, entry.body)
     if out is not None:
         return _fill_out(out, rule(*args, **kwargs))
-    if not (func.writes or kwargs.pop("inplace", False)):
+    is_in_place = func.writes
+    if "inplace" in entry.parameters.positional and len(args) > 1:
+        is_in_place = args.pop()
+    if not is_in_place:
         return rule(*args, **kwargs)
     if entry in IN_PLACE_RULES:
         result = IN_PLACE_RULES[entry](*args, **kwargs)
@@ -294,7 +297,15 @@ def _read_only_dense(x: Tensor) -> Tensor:
 
 
 def _run_as_dense(func: Any, given: Any) -> Any:
+    """Runs an op on dense copies. If it writes to a sparse tensor, that takes over the result."""
     tensors = tensors_in(given)
     copies = [_read_only_dense(x) if x._is_sparse_layout else x for x in tensors]
+    target = tensors[0]
+    is_written = target._is_sparse_layout and (func.writes or func.__name__ == "__setitem__")
+    if is_written:
+        copies[0] = target.to_dense()
     args, kwargs = replace_tensors(given, copies)
-    return func(*args, **kwargs)
+    result = func(*args, **kwargs)
+    if not is_written:
+        return result
+    return assign(target, copies[0].to_sparse(min(target.sparse_dim(), copies[0].ndim)), True)

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 from twins import as_in_torch, counting
 
@@ -35,8 +37,18 @@ def test_bags_have_sparse_gradients_too(library):
     return weight.grad.is_sparse, weight.grad.to_dense()
 
 
-def test_a_write_that_would_be_lost_is_refused():
+def test_an_op_without_a_sparse_form_reads_and_writes_the_dense_matrix():
     grad = with_gradient(refflow).grad
+    assert grad.mean().item() == 6.6 and (grad * 2).abs().sum(1).argmax().item() == 3
+    assert grad.clamp_(max=1) is grad and grad.is_sparse and grad.sum().item() == 4
+
+
+def test_a_write_that_would_be_lost_is_refused():
     with pytest.raises(RuntimeError, match="read-only"):
-        grad.clamp_(max=1)
-    assert grad.sum().item() == 66 and grad.mul_(2).sum().item() == 132
+        with_gradient(refflow).grad[1:].clamp_(max=1)
+
+
+def test_a_gradient_pickled_by_the_first_release_loads():
+    rebuild = pickle.loads(b"crefflow.ops.sparse\nSparseRows\n.")
+    grad = rebuild(refflow.tensor([2, 2]), refflow.ones(2, 1), 3, False)
+    assert grad.is_sparse and grad.tolist() == [[0], [0], [2]]
