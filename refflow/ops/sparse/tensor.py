@@ -225,6 +225,11 @@ def implements(*names: str) -> Callable[[Function], Function]:
     return register
 
 
+def _writes(func: Any) -> bool:
+    name: str = func.__name__
+    return name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+
+
 def _run_rule(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     entry: Op | None = getattr(func, "op", None)
     # The ops that this package declares take sparse arguments as they are.
@@ -243,7 +248,7 @@ def _run_rule(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     rule = RULES.get(entry, entry.body)
     if out is not None:
         return _fill_out(out, rule(*args, **kwargs))
-    is_in_place = func.writes
+    is_in_place = _writes(func)
     if "inplace" in entry.parameters.positional and len(args) > 1:
         is_in_place = args.pop()
     if not is_in_place:
@@ -301,7 +306,7 @@ def _run_as_dense(func: Any, given: Any) -> Any:
     tensors = tensors_in(given)
     copies = [_read_only_dense(x) if x._is_sparse_layout else x for x in tensors]
     target = tensors[0]
-    is_written = target._is_sparse_layout and (func.writes or func.__name__ == "__setitem__")
+    is_written = target._is_sparse_layout and _writes(func)
     if is_written:
         copies[0] = target.to_dense()
     args, kwargs = replace_tensors(given, copies)

@@ -165,6 +165,7 @@ def test_a_module_converts_copies_loads_and_trains_its_sparse_tensors():
     module.weight = refflow.nn.Parameter(given["t"].detach())
     for other in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
         other.float().graph.zero_()
+        assert other.graph._nnz() == 0 < module.graph._nnz()
         other.load_state_dict(module.state_dict())
         assert other.weight.dtype is refflow.float32 and isinstance(
             other.weight, refflow.nn.Parameter
@@ -213,3 +214,24 @@ def test_a_custom_function_can_use_sparse_tensors_in_its_backward():
 def test_misuse_names_its_cause(text, error, message):
     with pytest.raises(error, match=message):
         eval(text, {"lib": refflow, **operands(refflow, "sparse_coo")})
+
+
+def test_in_place_ops_change_the_tensor_and_its_aliases():
+    x = operands(refflow, "sparse_coo")["s"].detach()
+    before, alias = values(x), x.detach()
+    x *= 2
+    x.div_(4).neg_()
+    np.testing.assert_allclose(values(alias), before / -2)
+    refflow.nn.functional.relu(x, inplace=True)
+    np.testing.assert_allclose(values(x), np.maximum(before / -2, 0))
+    dense = refflow.ones(4, 5).copy_(x)
+    np.testing.assert_allclose(values(dense), values(x), 1e-6)
+
+
+def test_sparse_products_follow_autocast_and_function_transforms():
+    matrix, x = refflow.tensor([[0.0, 2.0], [3.0, 4.0]]), refflow.ones(3, 2, 2)
+    sparse = matrix.to_sparse()
+    assert refflow.vmap(sparse.mm)(x).equal(matrix @ x)
+    assert refflow.func.jvp(sparse.mm, (x[0],), (matrix,))[1].equal(matrix @ matrix)
+    with refflow.autocast("cpu"):
+        assert (sparse @ x[0]).dtype is refflow.bfloat16

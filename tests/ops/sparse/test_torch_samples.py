@@ -29,6 +29,16 @@ def ours(x):
     return refflow.sparse_compressed_tensor(*parts, x.shape, layout=ours(x.layout))
 
 
+def samples_of(info, layout, dtype):
+    try:
+        return list(info.sample_inputs_sparse(layout, "cpu", dtype))
+    except (NotImplementedError, unittest.SkipTest):  # PyTorch then converts the dense samples.
+        samples = list(info.sample_inputs("cpu", dtype)) if layout is torch.sparse_coo else []
+        for sample in samples:
+            sample.input = sample.input.to_sparse()
+        return samples
+
+
 def check(info, sample):
     try:
         wanted = info.op(sample.input, *sample.args, **sample.kwargs)
@@ -57,10 +67,5 @@ def test_ops_agree_with_torch_on_its_sparse_samples(layout, dtype):
     for info in op_db:
         is_sampled = info.supports_sparse_layout(layout) and not info.name.startswith("masked.")
         if is_sampled and info.supports_dtype(dtype, "cpu"):
-            try:
-                samples = list(info.sample_inputs_sparse(layout, "cpu", dtype))
-            except (NotImplementedError, unittest.SkipTest):  # It has no samples in this layout.
-                continue
-            checked += sum(check(info, sample) for sample in samples)
-    print(checked)
+            checked += sum(check(info, sample) for sample in samples_of(info, layout, dtype))
     assert checked > 50
