@@ -7,7 +7,7 @@ COMPILED_SOURCES := $(shell $(PYTHON) refflow/_compiled/__init__.py)
 C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc cuda_src/shared -type f) $(COMPILED_SOURCES)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo docs test test-plain test-all test-peers bench gpu-check lint format generate clean
+.PHONY: demo docs test test-plain test-all test-peers bench bench-sweep gpu-check lint format generate clean
 
 ## Label a photo with ResNet-50 (make demo IMAGE=my.jpg), then catch a subtly wrong kernel.
 demo: .venv/demo.stamp
@@ -42,6 +42,10 @@ test-peers: .venv/dev.stamp .venv/peers.stamp .venv/torchless.stamp
 ## Race refflow against PyTorch on the CPU. ARGS="--only models" or ARGS=--quick narrows it.
 bench: .venv/dev.stamp
 	$(BIN)/python benchmarks/race $(ARGS)
+
+## Time every op beside PyTorch, worst gaps first. It takes hours; ARGS="--sample 1000" takes minutes.
+bench-sweep: .venv/dev.stamp
+	$(BIN)/python benchmarks/sweep $(ARGS)
 
 ## On a machine with a GPU: test, then race, and write build/gpu-check.md. It installs nothing.
 gpu-check:

@@ -1,0 +1,1 @@
+"""A sweep over all ops, dtypes, sizes and layouts, which finds performance cliffs."""
