@@ -45,6 +45,13 @@ if platform.machine() == "x86_64" and sys.maxsize > 2**32:
     AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
     INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX2 + AVX512}
 
+# These are compiled a second time for float64, which real.h explains.
+BOTH_PRECISIONS = """
+    adaptive_pooling attention batch_norm choose_convolution convolution depthwise depthwise_last
+    distances embedding_bag functions gemm grid_sample layer_norm matmul nll_loss patches pooling
+    resample resize softmax variance
+""".split()  # noqa: SIM905
+
 COMPILED = runpy.run_path("refflow/_compiled/__init__.py")
 # Annotations are for mypy. A None or an overflow raises, as it does in Python.
 DIRECTIVES = "annotation_typing=False,nonecheck=True,overflowcheck=True,auto_pickle=False"
@@ -55,6 +62,7 @@ class Unit(NamedTuple):
 
     source: Path
     isa: str
+    is_float64: bool = False
 
 
 class BuildNative(build_ext):
@@ -106,6 +114,8 @@ class BuildNative(build_ext):
         units = [Unit(source, "baseline") for source in sorted(CSRC.glob("runtime/*.c"))]
         for source in sorted(CSRC.glob("kernels/**/*.c")):
             units += [Unit(source, isa) for isa in INSTRUCTION_SETS]
+            if source.stem in BOTH_PRECISIONS:
+                units += [Unit(source, isa, is_float64=True) for isa in INSTRUCTION_SETS]
         with ThreadPoolExecutor(cores()) as pool:
             objects = list(pool.map(self.compile_unit, units))
 
@@ -116,12 +126,13 @@ class BuildNative(build_ext):
         super().build_extension(linked)
 
     def compile_unit(self, unit: Unit) -> str:
-        folder = os.path.join(self.build_temp, unit.isa)
+        folder = os.path.join(self.build_temp, unit.isa + "_float64" * unit.is_float64)
         (target,) = self.compiler.object_filenames([str(unit.source)], output_dir=folder)
         headers = Path(target).with_suffix(".d")
         if self.force or is_stale(Path(target), headers):
             flags = [*FLAGS, *INSTRUCTION_SETS[unit.isa], f"-DISA={unit.isa}", "-MMD"]
             flags += [f"-I{CSRC}", "-Icuda_src"]  # The headers in cuda_src/shared serve C too.
+            flags += ["-DREAL_IS_FLOAT64"] * unit.is_float64
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             self.compiler.compile([str(unit.source)], output_dir=folder, extra_postargs=flags)
         return str(target)

@@ -94,3 +94,47 @@ def tensor_of(array, dtype):
 def small_integers(*shape, dtype=refflow.float32, low=-3, high=3, seed=0):
     """Numbers whose sums and products are exact in any order."""
     return tensor_of(np.random.default_rng([seed, *shape]).integers(low, high + 1, shape), dtype)
+
+
+def random(*shape, dtype=refflow.float32, seed=0):
+    """Normal numbers, with normal imaginary parts if the dtype is complex."""
+    real, imag = np.random.default_rng([seed, *shape]).standard_normal((2, *shape))
+    return tensor_of(real + 1j * imag if dtype.is_complex else real, dtype)
+
+
+def widened(x):
+    if not (refflow.is_tensor(x) and (x.is_floating_point() or x.is_complex())):
+        return x
+    wide = on_reference(x.detach().to, refflow.complex128 if x.is_complex() else refflow.float64)
+    return wide.clone().requires_grad_(x.requires_grad)
+
+
+def assert_close(function, *args, roundings=8, run=on_kernels):
+    """Holds each result to the reference in double precision, relative to its largest element."""
+    actual, expected = run(function, *args), on_reference(function, *map(widened, args))
+    pairs = (
+        zip(actual, expected, strict=True) if isinstance(actual, tuple) else [(actual, expected)]
+    )
+    for found, wanted in pairs:
+        unit = refflow.finfo(found.dtype).eps if found.dtype.is_inexact else 0
+        found, wanted = values(found.resolve_conj()), values(wanted.resolve_conj())
+        limit = roundings * unit * np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(found, wanted, rtol=0, atol=limit)
+
+
+def with_gradients(function):
+    """Makes a function also return the gradients of the arguments that require them."""
+
+    def differentiated(*args):
+        result = function(*args)
+        seed = tensor_of(np.random.default_rng(1).integers(-3, 4, result.shape), result.dtype)
+        leaves = [x for x in args if refflow.is_tensor(x) and x.requires_grad]
+        return result.detach(), *refflow.autograd.grad(result, leaves, seed)
+
+    return differentiated
+
+
+def on_fast(function, *args):
+    """Allows the fallbacks, some of which are made of kernels."""
+    with using(Guarded()):
+        return function(*args)

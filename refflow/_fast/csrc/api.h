@@ -34,6 +34,10 @@ int64_t run_program(const uintptr_t *messages, int64_t begin, int64_t end, const
 
 void free_kept_blocks(void);
 
+// The addresses of LAPACK's routines in its four precisions, s, d, c and z. Python fills them in.
+enum { GETRF, POTRF, TRSM, GEQRF, ORGQR, SYEVD, GESDD, GEEV, LAPACK_ROUTINES };
+extern void *lapack_routines[LAPACK_ROUTINES][4];
+
 extern int uses_winograd;  // If not, every convolution is a direct sum.
 
 // A function or a constant that kernels/ exports, as compiled for one instruction set.

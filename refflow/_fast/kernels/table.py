@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 from refflow._fast.kernels import fusions
 from refflow._fast.kernels.draws import DrawingKernel, integer_attributes
+from refflow._fast.kernels.fourier import FourierKernel
+from refflow._fast.kernels.lapack import LapackKernel
 from refflow._fast.runtime.fast_backend import Fast
 from refflow._fast.runtime.message import CKernel
 from refflow.core.dispatch.primitive import Primitive, copy
@@ -13,7 +16,18 @@ from refflow.ops import optimizer_steps
 from refflow.ops.creation import ranges
 from refflow.ops.fusions import _chain, _layer
 from refflow.ops.indexing import masks, primitives, scatter
-from refflow.ops.linalg import vector_norms
+from refflow.ops.linalg import (
+    cholesky,
+    determinant,
+    distances,
+    eigen,
+    inverse,
+    lu,
+    qr,
+    svd,
+    triangular,
+    vector_norms,
+)
 from refflow.ops.linalg.matmul import _matmul
 from refflow.ops.nn import (
     activations,
@@ -21,6 +35,9 @@ from refflow.ops.nn import (
     convolution,
     dropout,
     embedding,
+    embedding_bag,
+    grid_sample,
+    interpolation,
     interpolation_taps,
     linear,
     padding,
@@ -30,19 +47,23 @@ from refflow.ops.nn import (
     rnn_scans,
     softmax,
 )
-from refflow.ops.nn.losses import classification, elementwise_losses
+from refflow.ops.nn.losses import classification, ctc, elementwise_losses
 from refflow.ops.nn.normalization import batch_norm, group_norm, layer_norm
-from refflow.ops.nn.pooling import average_pooling, max_pooling
+from refflow.ops.nn.pooling import adaptive_max_pooling, average_pooling, max_pooling
 from refflow.ops.pointwise import (
     arithmetic,
+    bessel,
     bitwise,
     comparison,
+    complex_numbers,
     division,
     error_functions,
     exponentials,
     float_parts,
+    gamma,
     hyperbolic,
     logarithms,
+    polynomials,
     powers,
     rounding,
     selection,
@@ -50,8 +71,17 @@ from refflow.ops.pointwise import (
     trigonometry,
 )
 from refflow.ops.random import distributions, uniform_and_normal
-from refflow.ops.reductions import cumulative, extrema, sorting, sums, variance
+from refflow.ops.reductions import (
+    cumulative,
+    extrema,
+    order_statistics,
+    searching,
+    sorting,
+    sums,
+    variance,
+)
 from refflow.ops.shape import flipping, joining
+from refflow.ops.signal import fft_primitives
 from refflow.ops.sparse.products import _spmm
 
 backend = Fast("fast")
@@ -61,6 +91,11 @@ kernels = backend.kernels
 def entry(primitive: Primitive, name: str | None = None) -> None:
     """Registers a C entry point, by default the one with the primitive's name."""
     kernels[primitive] = CKernel(name or primitive.name)
+
+
+def real_entry(primitive: Primitive, **options: Any) -> None:
+    """Registers the entry point with the primitive's name that is compiled in both precisions."""
+    kernels[primitive] = CKernel("by_precision", primitive.name, **options)
 
 
 def pointwise(primitive: Primitive, name: str | None = None) -> None:
@@ -161,6 +196,7 @@ pointwise(trigonometry._atan2)
 pointwise(trigonometry._hypot)
 pointwise(relu._relu)
 pointwise(relu._relu_backward)
+pointwise(activations._tanhshrink)
 pointwise(activations._gelu)
 pointwise(activations._gelu_backward)
 pointwise(activations._gelu_tanh)
@@ -185,6 +221,61 @@ pointwise(relu._hardtanh, "clamp")
 pointwise(relu._hardtanh_backward)
 pointwise(elementwise_losses._binary_cross_entropy)
 pointwise(elementwise_losses._at_least, "maximum")
+pointwise(arithmetic._sgn)
+pointwise(comparison._isinf)
+pointwise(comparison._isfinite)
+pointwise(complex_numbers._angle)
+pointwise(complex_numbers._from_parts)
+pointwise(division._gcd)
+pointwise(division._lcm)
+pointwise(float_parts._nan_to_num)
+pointwise(float_parts._ldexp)
+pointwise(logarithms._logaddexp2)
+pointwise(selection._fmax)
+pointwise(selection._fmin)
+pointwise(trigonometry._sinc)
+pointwise(relu._hardshrink)
+pointwise(relu._softshrink)
+pointwise(relu._shrink_backward)
+pointwise(relu._threshold)
+pointwise(elementwise_losses._squared_error)
+pointwise(elementwise_losses._squared_error_backward)
+pointwise(elementwise_losses._smooth_l1)
+pointwise(elementwise_losses._smooth_l1_backward)
+pointwise(elementwise_losses._logistic_loss)
+kernels[float_parts._nextafter] = CKernel(
+    "pointwise_unwidened", "pointwise_nextafter", attributes=lambda dtype: ()
+)
+
+pointwise(gamma._lgamma)
+pointwise(gamma._digamma)
+pointwise(gamma._polygamma)
+pointwise(gamma._mvlgamma)
+pointwise(gamma._zeta)
+kernels[gamma._igamma] = CKernel("pointwise_if_finite", "pointwise_igamma")
+kernels[gamma._igammac] = CKernel("pointwise_if_finite", "pointwise_igammac")
+pointwise(error_functions._erfcx)
+pointwise(error_functions._log_ndtr)
+pointwise(error_functions._ndtri)
+pointwise(bessel._i0)
+pointwise(bessel._i0e)
+pointwise(bessel._i1)
+pointwise(bessel._i1e)
+pointwise(bessel._modified_bessel_k0)
+pointwise(bessel._modified_bessel_k1)
+pointwise(bessel._scaled_modified_bessel_k0)
+pointwise(bessel._scaled_modified_bessel_k1)
+pointwise(bessel._bessel_j0)
+pointwise(bessel._bessel_j1)
+pointwise(bessel._bessel_y0)
+pointwise(bessel._bessel_y1)
+pointwise(bessel._spherical_bessel_j0)
+pointwise(bessel._airy_ai)
+pointwise(polynomials._chebyshev)
+pointwise(polynomials._hermite)
+pointwise(polynomials._hermite_e)
+pointwise(polynomials._laguerre)
+pointwise(polynomials._legendre)
 
 checked_division(division._floor_divide)
 checked_division(division._trunc_divide)
@@ -192,6 +283,8 @@ checked_division(division._remainder)
 checked_division(division._fmod)
 
 reduction(sums._sum)
+reduction(sums._integer_sum, "sum")
+reduction(sums._nansum)
 reduction(sums._mean)
 reduction(sums._prod)
 reduction(sums._any, "amax")  # The operand is bool.
@@ -206,6 +299,11 @@ along_lines(softmax._log_softmax)
 along_lines(softmax._log_softmax_backward)
 along_lines(cumulative._cumsum)
 along_lines(cumulative._cumprod)
+along_lines(cumulative._logcumsumexp)
+along_lines(cumulative._discounted_tail, "map_lines_if_finite")
+along_lines(cumulative._cumprod_backward, "map_lines_if_finite")
+along_lines(cumulative._argcummax, "argsort")
+along_lines(order_statistics._index_of_rank, "index_of_rank")
 along_lines(variance._var, "reduce_lines")
 along_lines(variance._std, "reduce_lines")
 along_lines(sums._logsumexp, "reduce_lines")
@@ -213,32 +311,63 @@ kernels[extrema._argmax] = CKernel("argmax", "find_extreme")
 kernels[extrema._argmin] = CKernel("argmin", "find_extreme")
 kernels[sorting._argsort] = CKernel("argsort", "argsort")
 kernels[sorting._topk_indices] = CKernel("argsort", "argsort")
+kernels[searching._bisect] = CKernel("bisect", "bisect")
+kernels[searching._isin] = CKernel("isin", "isin")
 entry(ranges._iota)
 kernels[joining._cat] = CKernel("cat", takes_empty=True)
 entry(flipping._flip)
 
 entry(copy)
 backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.
-entry(_matmul)
+kernels[_matmul] = CKernel("matmul", "pointwise_mul")
 entry(_spmm)
-entry(linear._linear)
-entry(convolution._convolution)
-entry(convolution._convolution_input)
-entry(convolution._convolution_weight)
+kernels[linear._linear] = CKernel("linear", "pointwise_mul")
+real_entry(convolution._convolution)
+real_entry(convolution._convolution_input)
+real_entry(convolution._convolution_weight)
 kernels[_chain] = CKernel("chain", attributes=partial(fusions.chain_attributes, backend.links))
 kernels[_layer] = CKernel("layer", attributes=partial(fusions.layer_attributes, backend.links))
 
-entry(batch_norm._batch_statistics)
-entry(batch_norm._batch_norm)
-entry(batch_norm._batch_norm_backward)
-entry(layer_norm._layer_norm)
-entry(layer_norm._layer_norm_backward)
-entry(layer_norm._rms_norm)
-entry(layer_norm._rms_norm_backward)
-entry(group_norm._group_norm)
-entry(group_norm._group_norm_backward)
-entry(classification._nll)
-entry(classification._nll_backward)
+for _solver in (
+    lu._lu_factor,
+    lu._checked_lu,
+    inverse._inv,
+    inverse._solve,
+    inverse._checked_inv,
+    inverse._checked_solve,
+    determinant._det,
+    determinant._slogdet,
+    triangular._solve_triangular,
+    cholesky._cholesky,
+    cholesky._cholesky_solve,
+    cholesky._cholesky_inverse,
+    qr._qr,
+    qr._geqrf,
+    eigen._eigh,
+    eigen._eigvalsh,
+    eigen._eig,
+    eigen._eigvals,
+    svd._svd,
+    svd._svdvals,
+):
+    kernels[_solver] = LapackKernel(_solver.name)
+for _transform in fft_primitives._dft, fft_primitives._real_dft, fft_primitives._inverse_real_dft:
+    kernels[_transform] = FourierKernel(_transform.name)
+real_entry(distances._cdist)
+
+real_entry(batch_norm._batch_statistics)
+real_entry(batch_norm._batch_norm)
+real_entry(batch_norm._batch_norm_backward)
+real_entry(layer_norm._layer_norm)
+real_entry(layer_norm._layer_norm_backward)
+real_entry(layer_norm._rms_norm)
+real_entry(layer_norm._rms_norm_backward)
+real_entry(group_norm._group_norm)
+real_entry(group_norm._group_norm_backward)
+real_entry(classification._nll)
+real_entry(classification._nll_backward)
+entry(ctc._log_likelihood)
+entry(ctc._log_likelihood_backward, "log_likelihood")
 
 entry(primitives.index_read)
 entry(primitives.gather_along, "index_read")
@@ -250,25 +379,31 @@ entry(scatter._scatter_max)
 entry(scatter._scatter_min)
 entry(masks._nonzero)
 entry(embedding._one_hot)
+real_entry(embedding_bag._bag_sum)
+real_entry(embedding_bag._bag_argmax)
 
-entry(max_pooling._max_pool)
-entry(max_pooling._max_pool_backward)
-entry(patches._im2col)
-entry(patches._col2im)
-entry(resampling._resample)
-entry(resampling._resample_backward)
-entry(resampling._window_sum)
-entry(resampling._window_sum_backward)
+real_entry(max_pooling._max_pool)
+real_entry(max_pooling._max_pool_backward)
+real_entry(adaptive_max_pooling._box_argmax)
+real_entry(grid_sample._bilinear_sample)
+real_entry(grid_sample._bilinear_sample_backward)
+entry(interpolation._resample_bytes)
+real_entry(patches._im2col)
+real_entry(patches._col2im)
+real_entry(resampling._resample)
+real_entry(resampling._resample_backward)
+real_entry(resampling._window_sum)
+real_entry(resampling._window_sum_backward)
 entry(average_pooling._window_counts)
 entry(average_pooling._cell_taps)
 entry(interpolation_taps.nearest_sources)
 for _resize in interpolation_taps.resize, interpolation_taps._resize_backward:
-    kernels[_resize] = CKernel(_resize.name, attributes=lambda dim, resizing: (dim, *resizing))
+    real_entry(_resize, attributes=lambda dim, resizing: (dim, *resizing))
 entry(padding._padding_sources)
 entry(padding._constant_pad)
 
-entry(attention._attention)
-entry(attention._attention_backward)
+real_entry(attention._attention)
+real_entry(attention._attention_backward)
 entry(rnn_scans.rnn_scan)
 entry(rnn_scans.rnn_scan_backward)
 entry(rnn_scans.gru_scan)

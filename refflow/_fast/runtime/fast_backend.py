@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from refflow._fast.runtime import native
+from refflow._fast.runtime import fallbacks, native
 from refflow._fast.runtime.allocator import allocate
 from refflow._fast.runtime.message import CKernel
 from refflow.core.dispatch.backend import Backend, Kernel
@@ -66,6 +66,9 @@ class Fast(Backend):
                 self.fallback(call)(*given)
 
         return run
+
+    def fallback(self, call: Call) -> Kernel:
+        return fallbacks.find(self, call) or Backend.fallback(self, call)
 
 
 def stand_in(base: int, offset: int, meta: TensorMeta) -> Tensor:

@@ -114,13 +114,13 @@ def parse_targets(
 @op("Tensor.")
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """Converts this tensor to the dtype and the device of `other`."""
-    return self.to(other)
+    return _converted(self, other._meta.dtype, other._meta.device, None, False)
 
 
 @op("Tensor.")
 def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
     """Returns this tensor on the `cpu` device, and copies it only if necessary."""
-    return self.to("cpu", memory_format=memory_format)
+    return _converted(self, self._meta.dtype, devices.CPU, memory_format, False)
 
 
 @op("Tensor.")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.cholesky import linalg_cholesky
@@ -23,6 +23,7 @@ from refflow.ops.linalg.matrices import (
     safe_divide,
 )
 from refflow.ops.linalg.triangular import solve_triangular
+from refflow.ops.rules.transforms import may_be_differentiated
 
 
 class Eigensystem(NamedTuple):
@@ -75,7 +76,17 @@ def _eigh(a: Array, *, triangle: Any) -> Any:
 @op("linalg.", out=Out.EXACT)
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """Computes the eigenvalues of a Hermitian matrix, in ascending order."""
-    return eigh(input, UPLO).eigenvalues
+    if may_be_differentiated(input):  # The gradient needs the vectors.
+        return eigh(input, UPLO).eigenvalues
+    values: Tensor = _eigvalsh(input, triangle=_triangle(input, UPLO))
+    return values
+
+
+@decomposition(
+    lambda a, triangle: per_matrix(a, a.shape[-1], dtype=a.dtype.to_real()), a=lambda: None
+)
+def _eigvalsh(a: Tensor, *, triangle: str) -> Tensor:
+    return eigh(a, triangle).eigenvalues
 
 
 @op()
@@ -161,4 +172,13 @@ def _eig(a: Array) -> tuple[Array, Array]:
 @op("linalg.", out=True)
 def eigvals(input: Tensor) -> Tensor:
     """Computes the complex eigenvalues of a square matrix, in no particular order."""
-    return eig(input).eigenvalues
+    if may_be_differentiated(input):  # The gradient needs the vectors.
+        return eig(input).eigenvalues
+    require_lapack(input, square=True)
+    values: Tensor = _eigvals(input)
+    return values
+
+
+@decomposition(lambda a: per_matrix(a, a.shape[-1], dtype=a.dtype.to_complex()), a=lambda: None)
+def _eigvals(a: Tensor) -> Tensor:
+    return eig(a).eigenvalues

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
+from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.lu import zero_pivot
 from refflow.ops.linalg.matrices import (
     column_major,
     column_major_meta,
     lapack,
+    per_matrix,
     require_inexact,
     require_lapack,
     system_shape,
@@ -54,15 +55,27 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> CheckedInverse:
     """
     require_inexact(A, "A")
     require_lapack(A, square=True)
-    info = zero_pivot(A, check_errors)
-    return CheckedInverse(unchecked_inverse(A), info)
+    return CheckedInverse(*_checked_inv(A, check=check_errors))
+
+
+def _inv_gradient(grad: Tensor, result: Tensor) -> Tensor:
+    return -result.mH @ grad @ result.mH
+
+
+@decomposition(
+    lambda a, check: (column_major_meta(a), per_matrix(a, dtype=dtypes.int32)), a=_inv_gradient
+)
+def _checked_inv(a: Tensor, *, check: bool) -> tuple[Tensor, Tensor]:
+    """Returns the inverse and its `info`. A kernel gets both from one elimination."""
+    info = zero_pivot(a, check)
+    return unchecked_inverse(a), info
 
 
 def unchecked_inverse(A: Tensor) -> Tensor:
     return _inv(column_major_meta(A), A)
 
 
-@primitive(Rounding.SOLVE, a=lambda grad, result: -result.mH @ grad @ result.mH)
+@primitive(Rounding.SOLVE, a=_inv_gradient)
 def _inv(a: Array) -> Array:
     return np.asarray(_solve.body(a, np.eye(a.shape[-1], dtype=a.dtype)))
 
@@ -95,8 +108,8 @@ def solve_ex(
         raise RuntimeError(f"with left=False, B must hold matrices, but has shape {tuple(B.shape)}")
     columns = B.unsqueeze(-1) if are_vectors else B
     system_shape(A, columns, left)
-    info = zero_pivot(A if left else A.mT, check_errors)
-    X = unchecked_solve(A, columns) if left else unchecked_solve(A.mT, columns.mT).mT
+    X, info = _checked_solve(*((A, columns) if left else (A.mT, columns.mT)), check=check_errors)
+    X = X if left else X.mT
     if are_vectors:
         X = column_major(X.squeeze(-1)) if X.ndim > 2 else X.squeeze(-1)
     return CheckedSolution(X, info)
@@ -113,6 +126,19 @@ def unchecked_solve(A: Tensor, B: Tensor) -> Tensor:
 def _solve_gradients(grad: Tensor, a: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
     grad_b = unchecked_solve(a.mH, grad)
     return -grad_b @ result.mH, grad_b
+
+
+@decomposition(
+    lambda a, b, check: (
+        column_major_meta(a, system_shape(a, b)),
+        per_matrix(a, dtype=dtypes.int32),
+    ),
+    gradients=_solve_gradients,
+)
+def _checked_solve(a: Tensor, b: Tensor, *, check: bool) -> tuple[Tensor, Tensor]:
+    """Returns the solution and its `info`. A kernel gets both from one elimination."""
+    info = zero_pivot(a, check)
+    return unchecked_solve(a, b), info
 
 
 @primitive(Rounding.SOLVE, gradients=_solve_gradients)

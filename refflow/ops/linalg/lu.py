@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.ranges import arange
 from refflow.ops.linalg.matrices import (
@@ -81,16 +82,23 @@ def _zero_pivot(a: Array, *, check: bool) -> Array:
     return info
 
 
-def _factors(A: Tensor, pivot: bool) -> PackedLU:
+def _require_pivoting(A: Tensor, pivot: bool) -> None:
     require_lapack(A)
     if not pivot:
         raise NotImplementedError("LU without pivoting is not implemented")
-    results = column_major_meta(A), per_matrix(A, min(A.shape[-2:]), dtype=dtypes.int32)
-    return PackedLU(*_lu_factor.several(results, A))
+
+
+def _factor_metas(A: Tensor) -> tuple[TensorMeta, TensorMeta]:
+    return column_major_meta(A), per_matrix(A, min(A.shape[-2:]), dtype=dtypes.int32)
+
+
+def _factors(A: Tensor, pivot: bool) -> PackedLU:
+    _require_pivoting(A, pivot)
+    return PackedLU(*_lu_factor.several(_factor_metas(A), A))
 
 
 def _lu_gradient(grad: Tensor, results: Sequence[Tensor]) -> Tensor:
-    packed, pivots = results
+    packed, pivots = results[:2]
     (m, n), k = packed.shape[-2:], pivots.shape[-1]
     L, U = _triangles(packed)
     grad_L, grad_U = grad[..., :k].tril(-1), grad[..., :k, :].triu()
@@ -115,6 +123,14 @@ def _lu_gradient(grad: Tensor, results: Sequence[Tensor]) -> Tensor:
 def _lu_factor(a: Array) -> tuple[Array, Array]:
     packed, pivots = eliminate(a)
     return packed, pivots + 1
+
+
+@decomposition(
+    lambda a, check: (*_factor_metas(a), per_matrix(a, dtype=dtypes.int32)), a=_lu_gradient
+)
+def _checked_lu(a: Tensor, *, check: bool) -> tuple[Tensor, ...]:
+    """Returns the factors, the pivots and the `info`. A kernel gets all from one elimination."""
+    return *_factors(a, True), zero_pivot(a, check)
 
 
 def _triangles(packed: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,7 +176,8 @@ def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -
     `info` is the position of the first 0 on the diagonal of `U`, counted from 1, or 0 if there is
     none.
     """
-    return CheckedLU(*_factors(A, pivot), zero_pivot(A, check_errors))
+    _require_pivoting(A, pivot)
+    return CheckedLU(*_checked_lu(A, check=check_errors))
 
 
 @op("linalg.", out=Out.EXACT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from refflow.core.dispatch.op import op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.nn.embedding import embedding, embedding_renorm_, padding_row
@@ -84,6 +84,12 @@ def embedding_bag(
     )
     sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))[:total]
 
+    if _MODES[mode] != "max" and not (sparse or scale_grad_by_freq):
+        scales = None if per_sample_weights is None else widened(per_sample_weights)
+        sums = _bag_sum(widened(weight), indices, bags, scales, rows=total + 1)[:total]
+        result = sums / sizes.clamp(min=1).unsqueeze(1) if _MODES[mode] == "mean" else sums
+        return result.to(weight.dtype, copy=True), bags, sizes.clone(), sizes.clone()
+
     def pooled(columns: slice) -> tuple[Tensor, Tensor]:
         rows = embedding(
             narrow_to_piece(weight, 1, columns), indices, -1, scale_grad_by_freq, sparse
@@ -108,6 +114,32 @@ def embedding_bag(
     if _MODES[mode] == "mean":
         result = result / sizes.clamp(min=1).unsqueeze(1)
     return result.to(weight.dtype, copy=True), bags, sizes.clone(), sources
+
+
+def _scales_gradient(grad: Tensor, table: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+    return (grad.index_select(0, targets) * table.index_select(0, sources)).sum(1)
+
+
+@decomposition(
+    lambda table, *_, rows: contiguous_like(table, (rows, table.shape[1])),
+    table=lambda grad, sources, targets, scales, table_meta: _bag_sum(
+        grad, targets, sources, scales, rows=table_meta.shape[0]
+    ),
+    scales=_scales_gradient,
+)
+def _bag_sum(
+    table: Tensor, sources: Tensor, targets: Tensor, scales: Tensor | None, *, rows: int
+) -> Tensor:
+    """Adds each `scales[i] · table[sources[i]]` to row `targets[i]` of a matrix of zeros."""
+
+    def of_columns(columns: slice) -> Tensor:
+        terms = narrow_to_piece(table, 1, columns).index_select(0, sources)
+        terms = terms if scales is None else terms * scales.unsqueeze(1)
+        return terms.new_zeros(rows, terms.shape[1]).index_add(0, targets, terms)
+
+    width = table.shape[1]
+    room = table.numel() + len(sources) + rows * width
+    return cat_pieces([*map(of_columns, pieces(table, width, len(sources) * width, room))], 1)
 
 
 def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None) -> None:

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import decomposition
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape
 from refflow.ops.nn.images import along, in_format, positions
 from refflow.ops.nn.interpolation_taps import cubic
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
+from refflow.ops.rules.result_meta import contiguous_like
 from refflow.ops.shape.joining import stack
 
 _MODES = ("bilinear", "nearest", "bicubic")
@@ -55,16 +57,62 @@ def grid_sampler(
         raise RuntimeError(f"each mode must be 0, 1 or 2, not {interpolation_mode, padding_mode}")
     mode, padding = _MODES[interpolation_mode], _PADDINGS[padding_mode]
     _check(input, grid, mode)
-    rank = input.ndim - 2
-    coordinates = grid.flatten(1, rank).unsqueeze(1).unbind(-1)  # Each is (batch, 1, points).
-    taps = [
-        _taps(coordinate, _Axis(size, padding, align_corners), mode)
-        for coordinate, size in zip(reversed(coordinates), input.shape[2:], strict=True)
+    if mode == "bilinear" and input.ndim == 4:
+        return in_format(_bilinear_sample(input, grid, padding=padding, aligned=align_corners))
+    return _sample(input, grid, mode, padding, align_corners)
+
+
+def _taps_of_grid(
+    x: Tensor, grid: Tensor, mode: str, padding: str, aligned: bool
+) -> list[list[_Tap]]:
+    """Returns the taps along each spatial dim. Each of their tensors is (batch, 1, points)."""
+    coordinates = grid.flatten(1, x.ndim - 2).unsqueeze(1).unbind(-1)
+    return [
+        _taps(coordinate, _Axis(size, padding, aligned), mode)
+        for coordinate, size in zip(reversed(coordinates), x.shape[2:], strict=True)
     ]
-    flat = input.flatten(2)
-    terms = (_weighted(flat, input.shape[2:], corner) for corner in itertools.product(*taps))
-    y = functools.reduce(Tensor.add, terms)
-    return in_format(y.view(*input.shape[:2], *grid.shape[1:-1]))
+
+
+def _sample(x: Tensor, grid: Tensor, mode: str, padding: str, aligned: bool) -> Tensor:
+    corners = itertools.product(*_taps_of_grid(x, grid, mode, padding, aligned))
+    terms = (_weighted(x.flatten(2), x.shape[2:], corner) for corner in corners)
+    return in_format(functools.reduce(Tensor.add, terms).view(*x.shape[:2], *grid.shape[1:-1]))
+
+
+@decomposition(
+    lambda grad, x, grid, **_: (contiguous_like(x, x.shape), contiguous_like(grid, grid.shape))
+)
+def _bilinear_sample_backward(
+    grad: Tensor, x: Tensor, grid: Tensor, *, padding: str, aligned: bool
+) -> tuple[Tensor, Tensor]:
+    """Returns the gradients of the image and of the grid."""
+    rows, columns = _taps_of_grid(x, grid, "bilinear", padding, aligned)
+    grad, flat = grad.flatten(2), x.flatten(2)
+    grad_x, slopes = grad.new_zeros(flat.shape), [grad.new_zeros(()), grad.new_zeros(())]
+    for (row, down), (column, across) in itertools.product(
+        *(zip(taps, (-1, 1), strict=True) for taps in (rows, columns))
+    ):
+        index, inside = _pixel(x.shape[2:], (row, column))
+        index = index.expand(grad.shape)
+        grad_x = grad_x.scatter_add(2, index, (grad * row.weight * column.weight).where(inside, 0))
+        total = (grad * flat.gather(2, index).where(inside, 0)).sum(1, keepdim=True)
+        slopes = [slopes[0] + across * row.weight * total, slopes[1] + down * column.weight * total]
+    grad_grid = [
+        _Axis(size, padding, aligned).gradient(slope.view(coordinate.shape), coordinate)
+        for slope, coordinate, size in zip(slopes, grid.unbind(-1), x.shape[:1:-1], strict=True)
+    ]
+    return grad_x.view(x.shape), stack(grad_grid, -1)
+
+
+@decomposition(
+    lambda x, grid, **_: contiguous_like(x, (*x.shape[:2], *grid.shape[1:-1])),
+    gradients=lambda grad, x, grid, padding, aligned: _bilinear_sample_backward(
+        grad, x, grid, padding=padding, aligned=aligned
+    ),
+)
+def _bilinear_sample(x: Tensor, grid: Tensor, *, padding: str, aligned: bool) -> Tensor:
+    """Samples an image in the commonest way, for which a backend may have a kernel."""
+    return _sample(x, grid, "bilinear", padding, aligned)
 
 
 @op()
@@ -123,6 +171,17 @@ class _Axis(NamedTuple):
         last = self.size - 1
         return position.masked_fill(position <= 0, 0).masked_fill(position >= last, last)
 
+    def gradient(self, grad: Tensor, coordinate: Tensor) -> Tensor:
+        """Converts the gradient of a confined position to that of its coordinate."""
+        span, position = self.size - self.aligned, self.position(coordinate.detach())
+        if self.padding == "reflection" and span:
+            offset = position + (0 if self.aligned else 0.5)
+            grad = grad.where((offset < 0) != (offset.abs().fmod(2 * span) < span), -grad)
+        if self.padding != "zeros":
+            position = self.confined(position)
+            grad = grad.masked_fill((position <= 0) | (position >= self.size - 1), 0)
+        return grad * (span / 2)
+
 
 class _Tap(NamedTuple):
     """One of the pixels that each point is interpolated from, along one dim."""
@@ -150,11 +209,17 @@ def _taps(coordinate: Tensor, axis: _Axis, mode: str) -> list[_Tap]:
     return [tap(axis.confined(below + step), cubic(far)) for step, far in distances.items()]
 
 
-def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
-    """Returns the weighted value of one of the pixels around each point."""
+def _pixel(size: Shape, corner: Sequence[_Tap]) -> tuple[Tensor, Tensor]:
+    """Returns the flat index of one of the pixels around each point, and whether it exists."""
     index, inside, _ = corner[0]
     for length, tap in zip(size[1:], corner[1:], strict=True):
         index, inside = index * length + tap.source, inside & tap.inside
+    return index, inside
+
+
+def _weighted(flat: Tensor, size: Shape, corner: Sequence[_Tap]) -> Tensor:
+    """Returns the weighted value of one of the pixels around each point."""
+    index, inside = _pixel(size, corner)
     # As in PyTorch, a coordinate that is not finite gives NaN in an image, but 0 in a volume.
     weights = (tap.weight.where(inside, 0) if len(size) == 3 else tap.weight for tap in corner)
     weight = functools.reduce(Tensor.mul, weights)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from refflow.core.dispatch.arguments import Ints
 from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import decomposition
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape
 from refflow.ops.nn.images import in_format, select_spatial
@@ -21,7 +22,7 @@ from refflow.ops.nn.pooling.average_pooling import (
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
 )
-from refflow.ops.nn.resampling import resample
+from refflow.ops.nn.resampling import resample, resized_along
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.result_meta import CHANNELS_LAST, contiguous_like, suggest_memory_format
 
@@ -164,10 +165,18 @@ def _interpolate_dim(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> 
     if image.is_floating_point():
         resized: Tensor = resize(image, dim=axis.dim % image.ndim, resizing=resizing)
         return resized
-    x = image.double()
-    sources, weights = resizing.taps(x)
+    sources, weights = resizing.taps(image.new_empty(0, dtype=dtypes.float64))
     weights = _fixed_point(weights if antialias else _merged(sources, weights))
-    return (resample(x, axis.dim, sources, weights) + 0.5).clamp(0, 255).to(image.dtype)
+    dim = axis.dim % image.ndim
+    return _resample_bytes.into(
+        resized_along(image, dim, axis.resized), image, sources, weights, dim=dim
+    )
+
+
+@decomposition(lambda x, sources, weights, dim: resized_along(x, dim, len(sources)), x=lambda: None)
+def _resample_bytes(x: Tensor, sources: Tensor, weights: Tensor, *, dim: int) -> Tensor:
+    """Resamples a uint8 image exactly, with the weights of `_fixed_point`, and rounds it."""
+    return (resample(x.double(), dim, sources, weights) + 0.5).clamp(0, 255).to(x.dtype)
 
 
 def _merged(sources: Tensor, weights: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from refflow.ops.rules.operands import (
     constant,
     require,
     same_dtype,
+    widened,
 )
 from refflow.ops.rules.result_meta import elementwise, pointwise_result
 from refflow.ops.shape.views import piecewise_linear
@@ -246,7 +247,21 @@ def _hardswish(x: Array) -> Array:
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zeroes the elements from `-lambd` to `lambd`, and keeps the others."""
     require(input.dtype, FLOATS)
-    return piecewise_linear(input).where(~(input.abs() <= lambd), 0)
+    return _hardshrink.into(elementwise(input), input, constant(lambd, input.dtype))
+
+
+@decomposition(pointwise_result)
+def _shrink_backward(grad: Tensor, x: Tensor, width: Tensor) -> Tensor:
+    return grad.where(~(x.abs() <= width), 0)
+
+
+@decomposition(
+    pointwise_result,
+    piecewise_linear=True,
+    x=lambda grad, x, width: _shrink_backward(grad, x, width),
+)
+def _hardshrink(x: Tensor, width: Tensor) -> Tensor:
+    return piecewise_linear(x).where(~(x.abs() <= width), 0)
 
 
 @op("nn.functional.", out=Out.EXACT)
@@ -258,26 +273,43 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
         raise RuntimeError(
             f"the threshold lambda (`lambd`) must be from 0 to {largest}, not {lambd}"
         )
-    moved = piecewise_linear(input) - input.detach().clamp(-lambd, lambd)
-    return moved.where(~(input.abs() <= lambd), 0)
+    return _softshrink.into(elementwise(input), input, constant(lambd, input.dtype))
+
+
+@decomposition(
+    pointwise_result,
+    piecewise_linear=True,
+    x=lambda grad, x, width: _shrink_backward(grad, x, width),
+)
+def _softshrink(x: Tensor, width: Tensor) -> Tensor:
+    moved = piecewise_linear(x) - x.detach().clamp(-width, width)
+    return moved.where(~(x.abs() <= width), 0)
 
 
 @op(out=True)
 def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
     """Replaces the elements that are at most `threshold` with `value`. The dtype is kept."""
     require(input.dtype, INTEGERS + FLOATS)
-    x = input.to(dtypes.accumulator(input.dtype)) if input.is_floating_point() else input
-    is_low = x <= checked_constant(threshold, x.dtype, "threshold")
-    return checked_constant(value, input.dtype).where(is_low, piecewise_linear(input))
+    limit = checked_constant(threshold, dtypes.accumulator(input.dtype), "threshold")
+    return _threshold.into(elementwise(input), input, limit, checked_constant(value, input.dtype))
 
 
-_threshold = threshold  # A parameter of the same name hides the op below.
+@decomposition(
+    pointwise_result,
+    piecewise_linear=True,
+    x=lambda grad, x, limit: grad.where(~(widened(x) <= limit), 0),
+)
+def _threshold(x: Tensor, limit: Tensor, value: Tensor) -> Tensor:
+    return value.where(widened(x) <= limit, piecewise_linear(x))
+
+
+_threshold_op = threshold  # A parameter of the same name hides the op below.
 
 
 @op(aliases=["nn.functional.threshold_"])
 def threshold_(input: Tensor, threshold: Number, value: Number) -> Tensor:
     """Computes `threshold` in place."""
-    return _threshold(input, threshold, value)
+    return _threshold_op(input, threshold, value)
 
 
 @op("nn.functional.threshold")
@@ -285,4 +317,4 @@ def functional_threshold(
     input: Tensor, threshold: Number, value: Number, inplace: bool = False
 ) -> Tensor:
     """Computes `threshold`, optionally in place."""
-    return (threshold_ if inplace else _threshold)(input, threshold, value)
+    return (threshold_ if inplace else _threshold_op)(input, threshold, value)

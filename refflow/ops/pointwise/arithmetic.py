@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Category, Number
 from refflow.core.tensor.promotion import dtype_of_number, result_type
@@ -21,7 +21,7 @@ from refflow.ops.rules.operands import (
     require,
     scaling_operands,
 )
-from refflow.ops.rules.result_meta import elementwise
+from refflow.ops.rules.result_meta import elementwise, pointwise_result
 
 
 @op(method=True, inplace=True, out=True, operator="add")
@@ -191,4 +191,16 @@ def sgn(input: Tensor) -> Tensor:
     """Extends `sign` to complex numbers as `z / |z|`. The result at 0 is 0."""
     if not input.is_complex():
         return input.sign()
-    return (input / input.abs().where(input != 0, 1)).where(input != 0, 0)
+    direction: Tensor = _sgn(input)
+    return direction
+
+
+def _sgn_gradient(grad: Tensor, x: Tensor, result: Tensor) -> Tensor:
+    """Keeps the part of the gradient that turns `x`, since its length does not matter."""
+    turning = (grad - result * result * grad.conj()) / (2 * x.abs().where(x != 0, 1))
+    return turning.where(x != 0, 0)
+
+
+@decomposition(pointwise_result, x=_sgn_gradient)
+def _sgn(x: Tensor) -> Tensor:
+    return (x / x.abs().where(x != 0, 1)).where(x != 0, 0)

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
+from refflow.core.dispatch.primitive import Primitive, Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.storage import Array
-from refflow.ops.creation.factories import ones_like
+from refflow.ops.creation.factories import ones_like, zeros_like
 from refflow.ops.rules.operands import (
     REALS,
     as_floating,
@@ -128,19 +128,26 @@ def isinf(input: Tensor) -> Tensor:
     """Returns whether each element, or either part of a complex one, is infinite."""
     if input.is_complex():
         return input.real.isinf() | input.imag.isinf()
-    return (input == math.inf) | (input == -math.inf)
+    if not input.is_floating_point():
+        return zeros_like(input, dtype=dtypes.bool)
+    return _isinf.into(elementwise(input, dtype=dtypes.bool), input)
+
+
+@decomposition(lambda x: elementwise(x, dtype=dtypes.bool), elementwise=True, x=lambda: None)
+def _isinf(x: Tensor) -> Tensor:
+    return (x == math.inf) | (x == -math.inf)
 
 
 @op(method=True, out=Out.EXACT)
 def isposinf(input: Tensor) -> Tensor:
     """Returns whether each element is +inf."""
-    return require_real(input) == math.inf
+    return input == math.inf if input.is_floating_point() else require_real(input).isinf()
 
 
 @op(method=True, out=Out.EXACT)
 def isneginf(input: Tensor) -> Tensor:
     """Returns whether each element is -inf."""
-    return require_real(input) == -math.inf
+    return input == -math.inf if input.is_floating_point() else require_real(input).isinf()
 
 
 @op(method=True)
@@ -159,7 +166,16 @@ def isfinite(input: Tensor) -> Tensor:
     >>> refflow.tensor([1.0, float("inf")]).isfinite()
     tensor([ True, False])
     """
-    return ~(input.isinf() | input.isnan())
+    if input.is_complex():
+        return input.real.isfinite() & input.imag.isfinite()
+    if not input.is_floating_point():
+        return ones_like(input, dtype=dtypes.bool)
+    return _isfinite.into(elementwise(input, dtype=dtypes.bool), input)
+
+
+@decomposition(lambda x: elementwise(x, dtype=dtypes.bool), elementwise=True, x=lambda: None)
+def _isfinite(x: Tensor) -> Tensor:
+    return ~(x.isinf() | x.isnan())
 
 
 @op(method=True)

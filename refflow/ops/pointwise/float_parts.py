@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, copy, primitive
+from refflow.core.dispatch.primitive import Rounding, copy, decomposition, primitive
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
@@ -16,7 +16,7 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.pointwise import complex_numbers
 from refflow.ops.pointwise.division import flat_gradient
 from refflow.ops.rules.operands import FLOATS, REALS, constant, promoted, promoted_floating, require
-from refflow.ops.rules.result_meta import dense_like, elementwise
+from refflow.ops.rules.result_meta import dense_like, elementwise, pointwise_result
 
 
 @op(method=True, inplace=True, out=Out.EXACT, aliases=["nan_to_num_"])
@@ -36,9 +36,17 @@ def nan_to_num(
         parts = (nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag))
         return copy(dense_like(input), complex_numbers.complex(*parts))
     limits = dtypes.finfo(input.dtype)
-    x = input.where(input == input, constant(nan or 0.0, input.dtype))
-    x = x.where(input != math.inf, constant(limits.max if posinf is None else posinf, x.dtype))
-    return x.where(input != -math.inf, constant(limits.min if neginf is None else neginf, x.dtype))
+    given = (
+        nan or 0.0,
+        limits.max if posinf is None else posinf,
+        limits.min if neginf is None else neginf,
+    )
+    return _nan_to_num.into(elementwise(input), input, *(constant(x, input.dtype) for x in given))
+
+
+@decomposition(pointwise_result, elementwise=True, x=lambda grad, x: grad.where(x.isfinite(), 0))
+def _nan_to_num(x: Tensor, nan: Tensor, high: Tensor, low: Tensor) -> Tensor:
+    return x.where(x == x, nan).where(x != math.inf, high).where(x != -math.inf, low)
 
 
 @op(method=True, out=Out.EXACT)
@@ -99,7 +107,7 @@ def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Computes `input * 2 ** other`, even where the power alone would overflow or underflow."""
     x, y = promoted_floating(input, other)
     if not other.dtype.is_inexact:
-        y = other  # Integer exponents are not cast, because bfloat16 cannot even hold 257.
+        y = other.to(dtypes.accumulator(x.dtype))  # bfloat16 cannot even hold 257.
     return _ldexp(elementwise(x, y, out=out), x, y)
 
 
@@ -109,7 +117,6 @@ def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     y=lambda grad, result: grad * result.conj() * math.log(2),
 )
 def _ldexp(x: Array, y: Array) -> Array:
-    y = y.astype(x.dtype)
     if x.dtype.kind == "c":
         return x * np.exp2(y)
     whole = np.nan_to_num(np.trunc(y)).clip(-_BEYOND_EXPONENTS, _BEYOND_EXPONENTS)

@@ -216,7 +216,14 @@ def _hurwitz(s: Array, q: Array) -> Array:
     two zeta values.
     """
     is_mirrored = (q < 0) & (q != np.floor(q)) & (s > 1) & (s == np.floor(s))
-    zeta = scipy.special.zeta
+
+    def zeta(s: Array, q: Array) -> Array:
+        # SciPy stops early if the first term is huge, although for `s` near 1 the rest adds up.
+        is_small = (q > 0) & (q < 1e-3)
+        return np.asarray(np.where(is_small, q**-s, 0) + scipy.special.zeta(s, q + is_small))
+
     below = zeta(s, np.ceil(q) - q) - zeta(s, 1 + np.abs(q))
     mirrored = zeta(s, q - np.floor(q)) + (-1.0) ** s * below
-    return np.where(is_mirrored, mirrored, zeta(s, np.where(is_mirrored, 1, q)))
+    values = np.where(is_mirrored, mirrored, zeta(s, np.where(is_mirrored, 1, q)))
+    # SciPy's correction terms overflow for a huge `s`, where only the first term counts.
+    return np.where(np.isnan(values) & (s > 1e9) & (q > 0), q**-s, values)

@@ -46,13 +46,13 @@ def _recurrence(n: Array, first: Array, step: _Step) -> Array:
 
 
 @primitive(Rounding.POINTWISE)
-def _chebyshev(x: Array, n: Array, *, first: tuple[int, int], shifted: bool) -> Array:
+def _chebyshev(x: Array, n: Array, *, slope: int, offset: int, shifted: bool) -> Array:
     """Evaluates any of the four kinds.
 
-    They differ only in P(1), whose slope and offset are `first`.
+    They differ only in P(1), which is `slope · x + offset`.
     """
     x = 2 * x - 1 if shifted else x
-    start = first[0] * x + first[1]
+    start = slope * x + offset
     is_high = n > _HIGH_DEGREE
     low = _recurrence(np.where(is_high, 0, n), start, lambda k, p, q: 2 * x * p - q)
     t, u = _by_doubling(np.where(is_high, n, 0), x)
@@ -75,7 +75,7 @@ def _by_doubling(n: Array, x: Array) -> tuple[Array, Array]:
 @op("special.", out=True)
 def chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
     """Evaluates the Chebyshev polynomial of the first kind, `cos(nθ)` at `x = cos θ`."""
-    return _evaluate(_chebyshev, x, n, first=(1, 0), shifted=False)
+    return _evaluate(_chebyshev, x, n, slope=1, offset=0, shifted=False)
 
 
 @op("special.", out=True)
@@ -84,7 +84,7 @@ def chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
 
     At `x = cos θ` it is `sin((n + 1)θ) / sin θ`.
     """
-    return _evaluate(_chebyshev, x, n, first=(2, 0), shifted=False)
+    return _evaluate(_chebyshev, x, n, slope=2, offset=0, shifted=False)
 
 
 @op("special.", out=True)
@@ -93,7 +93,7 @@ def chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
 
     At `x = cos θ` it is `cos((n + ½)θ) / cos(θ / 2)`.
     """
-    return _evaluate(_chebyshev, x, n, first=(2, -1), shifted=False)
+    return _evaluate(_chebyshev, x, n, slope=2, offset=-1, shifted=False)
 
 
 @op("special.", out=True)
@@ -102,31 +102,31 @@ def chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
 
     At `x = cos θ` it is `sin((n + ½)θ) / sin(θ / 2)`.
     """
-    return _evaluate(_chebyshev, x, n, first=(2, 1), shifted=False)
+    return _evaluate(_chebyshev, x, n, slope=2, offset=1, shifted=False)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
     """Computes `chebyshev_polynomial_t` of `2x - 1`."""
-    return _evaluate(_chebyshev, x, n, first=(1, 0), shifted=True)
+    return _evaluate(_chebyshev, x, n, slope=1, offset=0, shifted=True)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
     """Computes `chebyshev_polynomial_u` of `2x - 1`."""
-    return _evaluate(_chebyshev, x, n, first=(2, 0), shifted=True)
+    return _evaluate(_chebyshev, x, n, slope=2, offset=0, shifted=True)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
     """Computes `chebyshev_polynomial_v` of `2x - 1`."""
-    return _evaluate(_chebyshev, x, n, first=(2, -1), shifted=True)
+    return _evaluate(_chebyshev, x, n, slope=2, offset=-1, shifted=True)
 
 
 @op("special.", out=True)
 def shifted_chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
     """Computes `chebyshev_polynomial_w` of `2x - 1`."""
-    return _evaluate(_chebyshev, x, n, first=(2, 1), shifted=True)
+    return _evaluate(_chebyshev, x, n, slope=2, offset=1, shifted=True)
 
 
 @op("special.", out=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.promotion import result_type
@@ -25,7 +25,12 @@ from refflow.ops.rules.operands import (
     same_dtype,
     to_dtype,
 )
-from refflow.ops.rules.result_meta import contiguous_like, destination, elementwise
+from refflow.ops.rules.result_meta import (
+    contiguous_like,
+    destination,
+    elementwise,
+    pointwise_result,
+)
 
 
 @op(out=Out.EXACT)
@@ -149,7 +154,17 @@ def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     In a tie `input` gets the whole gradient.
     """
     x, y = _promoted_reals(input, other)
-    return _where(elementwise(x, y, out=out), (x >= y) | y.isnan(), x, y)
+    return _fmax.into(elementwise(x, y, out=out), x, y)
+
+
+@decomposition(
+    pointwise_result,
+    elementwise=True,
+    x=lambda grad, x, y: where((x >= y) | y.isnan(), grad, 0),
+    y=lambda grad, x, y: where((x >= y) | y.isnan(), 0, grad),
+)
+def _fmax(x: Tensor, y: Tensor) -> Tensor:
+    return _where(elementwise(x, y), (x >= y) | y.isnan(), x, y)
 
 
 @op(method=True, out=True)
@@ -159,7 +174,17 @@ def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     In a tie `input` gets the whole gradient.
     """
     x, y = _promoted_reals(input, other)
-    return _where(elementwise(x, y, out=out), (x <= y) | y.isnan(), x, y)
+    return _fmin.into(elementwise(x, y, out=out), x, y)
+
+
+@decomposition(
+    pointwise_result,
+    elementwise=True,
+    x=lambda grad, x, y: where((x <= y) | y.isnan(), grad, 0),
+    y=lambda grad, x, y: where((x <= y) | y.isnan(), 0, grad),
+)
+def _fmin(x: Tensor, y: Tensor) -> Tensor:
+    return _where(elementwise(x, y), (x <= y) | y.isnan(), x, y)
 
 
 def _promoted_reals(input: Tensor, other: Tensor) -> Sequence[Tensor]:

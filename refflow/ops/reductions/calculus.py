@@ -37,7 +37,7 @@ def diff(
     parts = [each for each in (prepend, input, append) if each is not None]
     if any(each.ndim != input.ndim for each in parts):
         raise RuntimeError(f"prepend and append must have the {input.ndim} dims of input")
-    x = cat(parts, dim) if n and len(parts) > 1 else input.clone()
+    x = cat(parts, dim) if n and len(parts) > 1 else input
     size = x.shape[wrap_dim(dim, x)]
     steps = min(n, size)
     if steps and (steps == size or not x.numel() or x.is_meta):  # The result has no values.
@@ -45,7 +45,7 @@ def diff(
     for _ in range(steps):
         before, after = _neighbours(x, dim)
         x = after ^ before if x.dtype is dtypes.bool else after - before
-    return x
+    return x if steps else x.clone()
 
 
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
@@ -63,7 +63,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Ten
         raise RuntimeError("y and x must not be bool, and dx must be a real number")
     left, right = _neighbours(y, dim)
     if x is None:
-        return (left + right) / 2 * (1 if dx is None else dx)
+        return (left + right) * (0.5 if dx is None else dx / 2)
     if x.ndim == 1:
         if len(x) != y.shape[dim]:
             raise RuntimeError(f"x has {len(x)} sample points, but y has {y.shape[dim]}")

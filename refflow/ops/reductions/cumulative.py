@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
+from refflow.core.dispatch.primitive import Primitive, Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.storage import Array
 from refflow.ops.reductions.extrema import ValuesAndIndices
 from refflow.ops.reductions.sums import as_sum_dtype
+from refflow.ops.rules.batching import ALONG_DIMS
 from refflow.ops.rules.dims import at_least_1d, replace_dim, wrap_dim, wrap_dims
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, require
 from refflow.ops.rules.result_meta import contiguous_like
@@ -51,17 +53,21 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Te
     return _scan(_cumprod, input, dim, dtype)
 
 
-def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+@decomposition(lambda grad, x, result, dims: contiguous_like(x, x.shape))
+def _cumprod_backward(grad: Tensor, x: Tensor, result: Tensor, *, dims: Shape) -> Tensor:
     """Computes the gradient without division, so that it is also right where `x` is 0.
 
-    From the first zero on, an infinity or a NaN affects only the gradient of that zero.
+    `x` and `result` are conjugated already. From the first zero on, an infinity or a NaN affects
+    only the gradient of that zero.
     """
-    (dim,), x, is_zero = dims, x.conj(), x == 0
+    (dim,), is_zero = dims, x == 0
     zeros = is_zero.cumsum(dim)
     is_reached, is_before_second = zeros > 0, zeros == 1
     is_special = is_reached & ~(grad.isfinite() & x.isfinite())
-    tail = _discounted_tail(grad.masked_fill(is_special, 0), x.masked_fill(is_special, 0), dim)
-    gradient = _previous(result.conj(), dim, 1) * tail
+    tail = _discounted_tail(
+        grad.masked_fill(is_special, 0), x.masked_fill(is_special, 0), dims=dims
+    )
+    gradient = _previous(result, dim, 1) * tail
     gradient = gradient.masked_fill(is_reached & gradient.isnan(), 0)
     is_first = is_zero & is_before_second
     terms = grad * x.masked_fill(is_first, 1).cumprod(dim)
@@ -69,13 +75,15 @@ def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> T
     return of_first.where(is_first & ~of_first.isfinite(), gradient)
 
 
-def _discounted_tail(terms: Tensor, factors: Tensor, dim: int) -> Tensor:
+@decomposition(lambda terms, factors, dims: contiguous_like(terms, terms.shape))
+def _discounted_tail(terms: Tensor, factors: Tensor, *, dims: Shape) -> Tensor:
     """Solves `tail[i] = terms[i] + factors[i + 1] · tail[i + 1]` in log n steps.
 
     Each step doubles the number of terms in `tail`. `link[i]` is the product of the factors that
     lie between `tail[i]` and the terms that it adds next.
     """
-    tail, reach, size = terms, 1, terms.shape[dim]
+    (dim,), reach = dims, 1
+    tail, size = terms.clone(), terms.shape[dim]
     link = factors.narrow(dim, min(size, 1), max(size - 1, 0))
     while reach < size:
         # Only these tails have more terms. Padding the others with a link of 0 would turn an
@@ -93,6 +101,10 @@ def _previous(x: Tensor, dim: int, first: float) -> Tensor:
     """Shifts `x` forward by one along `dim`, and puts `first` at the start."""
     start = x.new_full(replace_dim(x.shape, dim, 1), first)
     return cat([start, x], dim).narrow(dim, 0, x.shape[dim])
+
+
+def _cumprod_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Any:
+    return _cumprod_backward(grad, x.conj().resolve_conj(), result.conj().resolve_conj(), dims=dims)
 
 
 @primitive(Rounding.REDUCTION, x=_cumprod_gradient)
@@ -145,7 +157,8 @@ def _logcumsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape)
     """Computes `Σ grad[j] · exp(x[i] - result[j])` over `j >= i`, from factors of at most 1."""
     ratio = (_previous(result, dims[0], -math.inf) - result).exp()
     ratio = ratio.where(~result.isinf(), 0)
-    return (x - result).exp().conj() * _discounted_tail(grad, ratio.conj(), dims[0])
+    tail: Tensor = _discounted_tail(grad, ratio.conj().resolve_conj(), dims=dims)
+    return (x - result).exp().conj() * tail
 
 
 @primitive(Rounding.REDUCTION, x=_logcumsumexp_gradient)
@@ -170,3 +183,6 @@ def _log_of_sum(a: Array, b: Array) -> Array:
     total = np.log(scaled(a) + scaled(b))
     phase = np.where(peak == -math.inf, 0, total.imag)  # A sum of zeros has no phase.
     return np.asarray(np.where(np.isinf(peak), peak, peak + total.real) + 1j * phase)
+
+
+ALONG_DIMS.update([_cumprod_backward, _discounted_tail])

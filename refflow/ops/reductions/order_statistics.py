@@ -6,16 +6,24 @@ import math
 from typing import Any
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.ranges import arange
 from refflow.ops.pointwise import rounding
 from refflow.ops.reductions.extrema import ValuesAndIndices, shared_among_ties
-from refflow.ops.rules.dims import at_least_1d, reduced_dims, reduced_shape, size_along, wrap_dim
+from refflow.ops.rules.dims import (
+    at_least_1d,
+    reduced_dims,
+    reduced_shape,
+    replace_dim,
+    size_along,
+    wrap_dim,
+)
 from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, constant, require, same_dtype
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like
 from refflow.ops.rules.transforms import any_true
+from refflow.ops.shape.joining import cat
 
 
 def _check_rows(x: Tensor, dim: int) -> int:
@@ -30,6 +38,15 @@ def _values_at(x: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAnd
     return ValuesAndIndices(*(each.clone(memory_format=CONTIGUOUS) for each in pair))
 
 
+@decomposition(lambda x, ranks, dim: contiguous_like(ranks, ranks.shape), x=lambda: None)
+def _index_of_rank(x: Tensor, ranks: Tensor, *, dim: int) -> Tensor:
+    """Returns the indices of the elements that sorting would move to `ranks`.
+
+    A kernel can find a few of them without sorting the rest.
+    """
+    return x.argsort(dim).gather(dim, ranks)
+
+
 @op(method=True, out=Out.EXACT | Out.DISJOINT)
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """Returns the `k`-th smallest value along `dim`, and its index.
@@ -40,8 +57,9 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
     dim = _check_rows(input, dim)
     if not 1 <= k <= size_along(input, dim):
         raise RuntimeError(f"k {k} is out of range for dim {dim} of size {size_along(input, dim)}")
-    order = input.argsort(dim)
-    return _values_at(input, dim, order.narrow(dim, k - 1, 1) if input.ndim else order, keepdim)
+    shape = replace_dim(input.shape, dim, 1) if input.ndim else ()
+    ranks = input.new_full(shape, k - 1, dtype=dtypes.int64)
+    return _values_at(input, dim, _index_of_rank(input, ranks, dim=dim), keepdim)
 
 
 @op(method=True, out=Out.EXACT)
@@ -70,11 +88,11 @@ def _median(x: Tensor, dim: int | None, keepdim: bool, skips_nan: bool) -> Any:
         value = _median(x.detach().flatten(), 0, False, skips_nan).values
         return _shared_value(contiguous_like(x, ()), x, value)
     dim = _check_rows(x, dim)
-    numbers = (~x.isnan()).sum(dim, keepdim=True)  # NaNs are sorted after these.
+    numbers = (x == x).sum(dim, keepdim=True)  # NaNs are sorted after these.
     rank = (numbers - 1).clamp(min=0) // 2
     if not skips_nan:
         rank = rank.where(numbers == size_along(x, dim), numbers)
-    return _values_at(x, dim, x.argsort(dim).gather(dim, rank), keepdim)
+    return _values_at(x, dim, _index_of_rank(x, rank, dim=dim), keepdim)
 
 
 @primitive(
@@ -145,15 +163,18 @@ def _quantile(
 ) -> Tensor:
     quantiles = _checked_quantiles(x, q, interpolation)
     rows = x.flatten() if dim is None else at_least_1d(x).movedim(wrap_dim(dim, x), -1)
-    ordered, size = rows.sort().values, rows.shape[-1]
-    numbers = (~rows.isnan()).sum(-1, keepdim=True)
+    size, numbers = rows.shape[-1], (rows == rows).sum(-1, keepdim=True)
+
+    def at(ranks: Tensor) -> Tensor:
+        return rows.gather(-1, _index_of_rank(rows, ranks.long(), dim=rows.ndim - 1))
+
     rank = quantiles.flatten() * (numbers - 1).clamp(min=0)
     if not skips_nan:
         rank = rank.where(numbers == size, size - 1)  # The last rank holds a NaN.
     if interpolation in _ROUNDINGS:
-        found = ordered.gather(-1, _ROUNDINGS[interpolation](rank).long())
+        found = at(_ROUNDINGS[interpolation](rank))
     else:
-        below, above = (ordered.gather(-1, end.long()) for end in (rank.floor(), rank.ceil()))
+        below, above = at(cat([rank.floor(), rank.ceil()], -1)).tensor_split(2, -1)
         found = below.lerp(above, 0.5 if interpolation == "midpoint" else rank - rank.floor())
     shape = reduced_shape(x.shape, reduced_dims(dim, x), keepdim)
     return found.movedim(-1, 0).reshape(quantiles.shape + shape)

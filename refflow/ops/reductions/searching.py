@@ -13,7 +13,6 @@ from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.metadata import dense
 from refflow.core.tensor.promotion import result_type
 from refflow.core.tensor.storage import Array
-from refflow.ops.creation.ranges import arange
 from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, promoted, require, to_dtype
 from refflow.ops.rules.result_meta import common_device, contiguous_like
 from refflow.ops.shape.joining import cat
@@ -155,19 +154,31 @@ def _distinct(
     if len(slices) and not slices.numel():
         raise RuntimeError(f"slices of shape {tuple(slices.shape[1:])} have nothing to compare")
     rows = slices.reshape(len(slices), slices.shape[1:].numel())
-    order = arange(len(rows), device=input.device)
+    is_flat = rows.shape[1] == 1
+    order = None
     if in_order:
-        order = _lexical_order(order._meta, rows)
-    rows = rows.index_select(0, order)
-    is_first = cat([order[:1] >= 0, (rows[1:] != rows[:-1]).any(1)])
+        order = (
+            rows[:, 0].argsort()
+            if is_flat
+            else _lexical_order(contiguous_like(rows, (len(rows),), dtypes.int64), rows)
+        )
+        rows = rows.index_select(0, order)
+    differs = rows[1:] != rows[:-1]
+    is_first = cat(
+        [
+            rows.new_ones(min(len(rows), 1), dtype=dtypes.bool),
+            differs[:, 0] if is_flat else differs.any(1),
+        ]
+    )
     starts = is_first.nonzero()[:, 0]
-    values = slices.index_select(0, order[starts])
+    values = rows.index_select(0, starts).view(len(starts), *slices.shape[1:])
     found = [values if dim is None else values.movedim(0, dim)]
     if with_inverse:
-        inverse = order.scatter(0, order, is_first.cumsum(0) - 1)
+        runs = is_first.cumsum(0) - 1
+        inverse = runs if order is None else order.scatter(0, order, runs)
         found.append(inverse.view(input.shape) if dim is None else inverse)
     if with_counts:
-        found.append(cat([starts[1:], order.new_full(starts[:1].shape, len(order))]) - starts)
+        found.append(cat([starts[1:], starts.new_full(starts[:1].shape, len(rows))]) - starts)
     return tuple(found) if len(found) > 1 else found[0]
 
 

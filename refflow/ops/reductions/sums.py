@@ -12,7 +12,7 @@ import numpy as np
 
 from refflow.core.dispatch.arguments import Ints
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
+from refflow.core.dispatch.primitive import Primitive, Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
@@ -76,7 +76,21 @@ def sum(
     >>> x.sum(dim=0)
     tensor([4, 6])
     """
+    if dtype is None and input._meta.itemsize < 8 and not input._meta.dtype.is_inexact:
+        total: Tensor = _integer_sum(input, dims=reduced_dims(dim, input), keepdim=keepdim)
+        return total
     return reduce(_sum, as_sum_dtype(input, dtype), dim, keepdim)
+
+
+@decomposition(
+    lambda x, dims, keepdim: contiguous_like(
+        x, reduced_shape(x.shape, dims, keepdim), dtypes.int64
+    ),
+    x=lambda: None,
+)
+def _integer_sum(x: Tensor, *, dims: Shape, keepdim: bool) -> Tensor:
+    """Sums bools or narrow integers as int64. A kernel needs no wide copy of them."""
+    return x.long().sum(dims, keepdim)
 
 
 def _sum_gradient(grad: Tensor, x_meta: TensorMeta, dims: Shape) -> Tensor:
@@ -263,8 +277,21 @@ def nansum(
 ) -> Tensor:
     """Adds up the elements over `dim`, and treats NaN as 0."""
     require_real(input)
-    numbers = input.masked_fill(input.isnan(), 0) if input.is_floating_point() else input
-    return numbers.sum(dim, keepdim, dtype=dtype)
+    if not input.is_floating_point():
+        return input.sum(dim, keepdim, dtype=dtype)
+    if dtype is not None and not dtype.is_floating_point:
+        return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+    x = to_dtype(input, dtype or input.dtype)
+    total: Tensor = _nansum(x, dims=reduced_dims(dim, x), keepdim=keepdim)
+    return total
+
+
+@decomposition(
+    lambda x, dims, keepdim: contiguous_like(x, reduced_shape(x.shape, dims, keepdim)),
+    x=lambda grad, x, dims: _sum_gradient(grad, x._meta, dims).masked_fill(x.isnan(), 0),
+)
+def _nansum(x: Tensor, *, dims: Shape, keepdim: bool) -> Tensor:
+    return x.masked_fill(x.isnan(), 0).sum(dims, keepdim)
 
 
 @op(method=True, out=True)
@@ -280,7 +307,7 @@ def nanmean(
     require(input.dtype, FLOATS + COMPLEX)
     require(dtype, FLOATS + COMPLEX, "a result")
     total = nansum(input.to(dtype), dim, keepdim, dtype=dtypes.accumulator(dtype))
-    return (total / (~input.isnan()).sum(dim, keepdim)).to(dtype)
+    return (total / (input == input).sum(dim, keepdim)).to(dtype)
 
 
 @op(method=True, out=True)

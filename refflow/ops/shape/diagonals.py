@@ -109,10 +109,16 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return result
 
 
-def _diagonal_offsets(x: Tensor) -> Tensor:
+def _columns_and_diagonal(x: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
+    """Returns the column indices, and for each row the column in which `diagonal` crosses it."""
     if x.ndim < 2:
         raise RuntimeError(f"input must have at least 2 dims, not shape {tuple(x.shape)}")
-    return arange(x.shape[-1], device=x.device) - arange(x.shape[-2], device=x.device).unsqueeze(1)
+    offset = min(max(diagonal, -_FAR), _FAR)
+    crossings = arange(x.shape[-2], device=x.device) + offset
+    return arange(x.shape[-1], device=x.device), crossings.unsqueeze(1)
+
+
+_FAR = 2**62  # A diagonal beyond this misses every matrix, and a row added to it cannot overflow.
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
@@ -124,7 +130,8 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     tensor([[1, 0],
             [3, 4]])
     """
-    return input.masked_fill(_diagonal_offsets(input) > diagonal, 0)
+    columns, crossings = _columns_and_diagonal(input, diagonal)
+    return input.masked_fill(columns > crossings, 0)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
@@ -136,7 +143,8 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     tensor([[1, 2],
             [0, 4]])
     """
-    return input.masked_fill(_diagonal_offsets(input) < diagonal, 0)
+    columns, crossings = _columns_and_diagonal(input, diagonal)
+    return input.masked_fill(columns < crossings, 0)
 
 
 def _count_below(row: int, col: int, diagonal: int) -> int:

@@ -13,7 +13,7 @@ from refflow.core.dispatch.primitive import view as view_primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.ops.rules.dims import parse_varargs, replace_dim, wrap_dim, wrap_dims
-from refflow.ops.rules.strides import permuted, resolve_shape, strides_for, with_new_dim
+from refflow.ops.rules.strides import resolve_shape, strides_for, with_new_dim
 
 
 @op(method=True)
@@ -149,8 +149,9 @@ def squeeze(input: Tensor, *dim: Ints) -> Tensor:
     """
     x = input._meta
     dims = wrap_dims(parse_varargs(dim), input) if dim else range(x.ndim)
-    kept = permuted(x, [d for d in range(x.ndim) if x.shape[d] != 1 or d not in dims])
-    return _reshape(input, shape=kept.shape, strides=kept.strides)
+    kept = [d for d in range(x.ndim) if d not in dims or x.shape[d] != 1]
+    shape, strides = [x.shape[d] for d in kept], [x.strides[d] for d in kept]
+    return _reshape(input, shape=tuple(shape), strides=tuple(strides))
 
 
 @op(method=True, reshapes=True)

@@ -280,5 +280,5 @@ def _filled_like(name: str, input: SparseTensor, **options: Any) -> Tensor:
     return assemble(pattern, stored, input.shape).requires_grad_(stored.requires_grad)
 
 
-for _name in "empty_like", "randn_like":
+for _name in "empty_like", "ones_like", "randn_like":
     RULES[OPS[_name]] = partial(_filled_like, _name)

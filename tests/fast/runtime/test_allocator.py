@@ -61,7 +61,8 @@ def test_a_block_is_not_reused_while_an_array_shares_it(nbytes):
 def test_a_new_tensor_has_every_field_that_core_gives_one():
     made = allocate(SMALL)
     storage = Storage(SMALL, made._storage.bytes, address(made))
-    for name in Storage.__slots__:
+    assert storage.serial == made._storage.serial + 1
+    for name in set(Storage.__slots__) - {"serial"}:
         assert np.array_equal(*(getattr(x, name, "unset") for x in (made._storage, storage)))
     wrapped = wrap(made._storage, 0, made._meta)
     for name in set(type(made).__slots__) - {"__dict__", "__weakref__", "_counter"}:

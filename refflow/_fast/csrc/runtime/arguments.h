@@ -64,6 +64,23 @@ INLINE DType accumulator(DType dtype) {
     return dtype == FLOAT16 || dtype == BFLOAT16 ? FLOAT32 : dtype == COMPLEX32 ? COMPLEX64 : dtype;
 }
 
+// The dtype of at least 32 bits in which a kernel that has no narrower variants computes.
+INLINE DType widened_dtype(DType dtype) {
+    bool is_narrow = dtype == BOOL || dtype == UINT8 || dtype == INT8 || dtype == INT16;
+    return is_narrow ? INT32 : accumulator(dtype);
+}
+
+// The narrowest float that holds every value of an integer dtype. Other dtypes stay as they are.
+INLINE DType exact_float(DType dtype) {
+    return dtype == UINT8 || dtype == INT8 || dtype == INT16 ? FLOAT32
+           : dtype == INT32                                  ? FLOAT64
+                                                             : dtype;
+}
+
+INLINE DType real_part(DType dtype) {
+    return dtype == COMPLEX64 ? FLOAT32 : dtype == COMPLEX128 ? FLOAT64 : dtype;
+}
+
 // The product of the sizes of the dims from `begin` to just before `end`.
 INLINE int64_t count_elements(const Array *array, int begin, int end) {
     int64_t count = 1;
@@ -161,6 +178,13 @@ INLINE void unsqueeze(Array *array, int dim) {
         array->strides[moved] = array->strides[moved - 1];
     }
     array->shape[dim] = 1, array->strides[dim] = 0;
+}
+
+// Makes the two parts of each complex number a last dim. The array must have fewer than MAX_RANK.
+INLINE void view_as_real(Array *array) {
+    array->dtype = real_part(array->dtype), array->itemsize /= 2, array->numel *= 2;
+    for (int dim = 0; dim < array->ndim; dim++) array->strides[dim] *= 2;
+    array->shape[array->ndim] = 2, array->strides[array->ndim++] = 1;
 }
 
 // Describes a reduction's result with the rank of its operand, whether or not it kept the dims.

@@ -4,6 +4,7 @@
 extern Export __start_refflow_exports[], __stop_refflow_exports[];
 
 int uses_winograd = true;
+void *lapack_routines[LAPACK_ROUTINES][4];
 
 const Export *find_export(const char *isa, const char *name) {
     for (const Export *entry = __start_refflow_exports; entry < __stop_refflow_exports; entry++) {

@@ -6,11 +6,13 @@ import math
 
 from refflow.core.dispatch.arguments import Ints
 from refflow.core.dispatch.op import op
+from refflow.core.dispatch.primitive import decomposition
 from refflow.core.tensor import Tensor
 from refflow.ops.creation.from_data import as_tensor
 from refflow.ops.creation.ranges import arange
 from refflow.ops.nn.losses.classification import gradient_alone, reduced, reduction_named
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
+from refflow.ops.rules.result_meta import contiguous_like
 from refflow.ops.shape.joining import cat, stack
 
 
@@ -87,23 +89,66 @@ def _states(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     return states
 
 
-def _log_likelihood(logs: Tensor, states: Tensor, times: Tensor, lengths: Tensor) -> Tensor:
+def _forward_variables(logs: Tensor, states: Tensor, times: Tensor) -> list[Tensor]:
     """Runs the forward algorithm. `reach[n, s]` is the log-probability of being in state `s`.
 
     At each step a path stays, moves on by one state, or skips the blank between two different
-    labels.
+    labels. It returns `reach` after each step.
     """
     may_skip = states != states.roll(2, 1)
     reach = logs.new_full(states.shape, -math.inf)
     reach[:, 0] = 0
-    never = logs.new_full((len(states), 2), -math.inf)
+    never, found = logs.new_full((len(states), 2), -math.inf), []
     for time, emitted in enumerate(logs.gather(2, states.expand(len(logs), -1, -1))):
         before = cat([never, reach], 1)
         ways = [reach, before[:, 1:-1], before[:, :-2].where(may_skip, -math.inf)]
         reach = (_log_sum(stack(ways)) + emitted).where(time < times.unsqueeze(1), reach)
-    # A path ends in the last label or the last blank.
-    ends = stack([2 * lengths, 2 * lengths + 1], 1)
-    return _log_sum(cat([never[:, :1], reach], 1).gather(1, ends).t())
+        found.append(reach)
+    return found
+
+
+def _ends(logs: Tensor, states: Tensor, lengths: Tensor) -> Tensor:
+    """Returns 0 for the states in which a path may end, the last label and blank, and else -inf."""
+    left = 2 * lengths.unsqueeze(1) - arange(states.shape[1], device=logs.device)
+    return logs.new_zeros(states.shape).where((left == 0) | (left == 1), -math.inf)
+
+
+def _total(reach: Tensor, ends: Tensor) -> Tensor:
+    return _log_sum(reach.where(ends == 0, -math.inf).t())
+
+
+@decomposition(lambda grad, logs, *_: contiguous_like(logs, logs.shape))
+def _log_likelihood_backward(
+    grad: Tensor, logs: Tensor, states: Tensor, times: Tensor, lengths: Tensor
+) -> Tensor:
+    """Runs the backward algorithm. `rest[n, s]` is the log-probability of finishing from state `s`.
+
+    The gradient of a class at a step is the probability that a path emits it then.
+    """
+    reaches, rest = _forward_variables(logs, states, times), _ends(logs, states, lengths)
+    total, may_skip = _total(reaches[-1], rest).unsqueeze(1), states != states.roll(2, 1)
+    every = states.expand(len(logs), -1, -1)
+    never, shares = logs.new_full((len(states), 2), -math.inf), []
+    for time, emitted in reversed(list(enumerate(logs.gather(2, every)))):
+        is_live = time < times.unsqueeze(1)
+        is_used = is_live & (total != -math.inf) & (rest != -math.inf)
+        share = (reaches[time] + rest - total).where(is_used, -math.inf).exp()
+        shares.append(grad.unsqueeze(1) * share)
+        onward = (rest + emitted).where(rest != -math.inf, -math.inf)
+        skipped = cat([onward.where(may_skip, -math.inf), never], 1)[:, 2:]
+        ways = [onward, cat([onward, never], 1)[:, 1:-1], skipped]
+        rest = _log_sum(stack(ways)).where(is_live, rest)
+    return logs.new_zeros(logs.shape).scatter_add(2, every, stack(shares[::-1]))
+
+
+@decomposition(
+    lambda logs, *_: contiguous_like(logs, logs.shape[1:2]),
+    logs=lambda grad, logs, states, times, lengths: _log_likelihood_backward(
+        grad, logs, states, times, lengths
+    ),
+)
+def _log_likelihood(logs: Tensor, states: Tensor, times: Tensor, lengths: Tensor) -> Tensor:
+    return _total(_forward_variables(logs, states, times)[-1], _ends(logs, states, lengths))
 
 
 def _log_sum(terms: Tensor) -> Tensor:

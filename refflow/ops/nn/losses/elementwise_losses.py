@@ -7,14 +7,14 @@ import math
 import numpy as np
 
 from refflow.core.dispatch.op import op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array
 from refflow.ops.nn.activations import logsigmoid
 from refflow.ops.nn.losses.classification import reduced, reduction_named
 from refflow.ops.rules.operands import FLOATS, constant, promoted, require, same_dtype
-from refflow.ops.rules.result_meta import dense_like, elementwise
+from refflow.ops.rules.result_meta import dense_like, elementwise, pointwise_result
 from refflow.ops.rules.transforms import any_true
 
 
@@ -56,7 +56,22 @@ def mse_loss(
     """
     _warn_of_broadcast("mse_loss", input, target)
     x, y = promoted(input, target, accept=FLOATS)
-    return _weighted((x - y) ** 2, weight, reduction_named(reduction, size_average, reduce), input)
+    losses = _squared_error(x, y)
+    return _weighted(losses, weight, reduction_named(reduction, size_average, reduce), input)
+
+
+@decomposition(pointwise_result)
+def _squared_error_backward(grad: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return 2 * (x - y) * grad
+
+
+@decomposition(
+    pointwise_result,
+    x=lambda grad, x, y: _squared_error_backward(grad, x, y),
+    y=lambda grad, x, y: _squared_error_backward(grad, y, x),
+)
+def _squared_error(x: Tensor, y: Tensor) -> Tensor:
+    return (x - y) ** 2
 
 
 @op("nn.functional.", in_float32=True)
@@ -81,9 +96,23 @@ def l1_loss(
 def _rounded_distance(input: Tensor, target: Tensor, width: float) -> Tensor:
     """Computes `|input - target| - width / 2`, or a parabola for distances below `width`."""
     x, y = promoted(input, target, accept=FLOATS)
-    distance = (x - y).abs()
     if not width:
-        return distance
+        return (x - y).abs()
+    return _smooth_l1.into(elementwise(x, y), x, y, constant(width, x.dtype))
+
+
+@decomposition(pointwise_result)
+def _smooth_l1_backward(grad: Tensor, x: Tensor, y: Tensor, width: Tensor) -> Tensor:
+    return grad * (x - y).sign().where((x - y).abs() >= width, (x - y) / width)
+
+
+@decomposition(
+    pointwise_result,
+    x=lambda grad, x, y, width: _smooth_l1_backward(grad, x, y, width),
+    y=lambda grad, x, y, width: _smooth_l1_backward(grad, y, x, width),
+)
+def _smooth_l1(x: Tensor, y: Tensor, width: Tensor) -> Tensor:
+    distance = (x - y).abs()
     is_far = distance >= width
     # Otherwise an infinite distance would get a NaN gradient.
     near = (x - y).masked_fill(is_far, 0)
@@ -186,9 +215,22 @@ def binary_cross_entropy_with_logits(
     _check_same_shape(input, target)
     require(target.dtype, FLOATS, "target")
     positive = target if pos_weight is None else target * pos_weight.expand(target.shape)
-    losses = -positive * logsigmoid(input) - (1 - target) * logsigmoid(-input)
+    require(input.dtype, FLOATS)
+    losses = _logistic_loss(*promoted(input, positive, target))
     losses = losses if weight is None else losses * weight.expand(losses.shape)
     return reduced(losses.to(target.dtype), reduction_named(reduction, size_average, reduce))
+
+
+@decomposition(
+    lambda x, positive, target: elementwise(positive, x, target),
+    x=lambda grad, x, positive, target: (
+        grad * ((1 - target) * x.sigmoid() - positive * (-x).sigmoid())
+    ),
+    positive=lambda grad, x: -grad * logsigmoid(x),
+    target=lambda grad, x: grad * logsigmoid(-x),
+)
+def _logistic_loss(x: Tensor, positive: Tensor, target: Tensor) -> Tensor:
+    return -positive * logsigmoid(x) - (1 - target) * logsigmoid(-x)
 
 
 @op("nn.functional.", in_float32=True)

@@ -1,4 +1,5 @@
-// A `Converter` for every pair of real dtypes, exported as "FROM_to_TO".
+// A `Converter` for every pair of real dtypes, and the commonest with complex ones, exported as
+// "FROM_to_TO".
 //
 // These are the only loops that know about strides and mixed dtypes. The pointwise and reduction
 // templates use them to bring awkward tiles into dense buffers, and `copy` is made of them alone.
@@ -17,6 +18,8 @@
 #define READ_bfloat16(x) widen_bfloat16(x)
 #define READ_float32(x) (x)
 #define READ_float64(x) (x)
+#define READ_complex64(x) (x)
+#define READ_complex128(x) (x)
 
 // Stores a C number. A float is cast to a small integer through a wide one, so that it wraps.
 #define WRITE_boolean(x) ((x) != 0)
@@ -29,6 +32,8 @@
 #define WRITE_bfloat16(x) narrow_to_bfloat16(x)
 #define WRITE_float32(x) (x)
 #define WRITE_float64(x) (x)
+#define WRITE_complex64(x) (x)
+#define WRITE_complex128(x) (x)
 
 // Fast paths for some pairs of types. Each converts some leading elements, and returns their count.
 
@@ -107,6 +112,13 @@ INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_c
                 memcpy(target + row * STAGE + i, source + i * from_column + row * 4, 4);
         }
     }
+    for (; size == 8 && rows % 2 == 0 && from_column % 8 == 0 && column + 2 <= columns;
+         column += 2) {
+        for (int64_t row = 0; row < rows; row += 2) {
+            transpose_2x2(stage + (row * STAGE + column) * 8, STAGE,
+                          from + column * from_column + row * 8, from_column / 8);
+        }
+    }
     for (; column < columns; column++) {
         _Pragma("GCC unroll 4") for (int64_t row = 0; row < rows; row++) {
             memcpy(stage + (row * STAGE + column) * size, from + column * from_column + row * size,
@@ -143,53 +155,57 @@ static void move_bytes(char *to, const char *from, int64_t count) {
 }
 
 // A tile may be converted onto itself, but never onto a shifted copy of itself.
-#define CONVERTER(From, To)                                                                     \
-    static void From##_to_##To(char *to, int64_t to_row, int64_t to_column, const char *from,   \
-                               int64_t from_row, int64_t from_column, int64_t rows,             \
-                               int64_t columns) {                                               \
-        bool is_move = !strcmp(#From, #To);                                                     \
-        if (is_move && to_column == sizeof(To) && from_row == sizeof(To) &&                     \
-            from_column > from_row && rows > 1 && rows <= STAGE && columns >= 8 &&              \
-            columns <= STAGE) {                                                                 \
-            return transpose(to, to_row, from, from_column, rows, columns, sizeof(To));         \
-        }                                                                                       \
-        for (int64_t row = 0; row < rows; row++, to += to_row, from += from_row) {              \
-            To *target = (To *)to;                                                              \
-            const From *source = (const From *)from;                                            \
-            if (to_column == sizeof(To) && from_column == sizeof(From)) {                       \
-                int64_t done = 0;                                                               \
-                if (is_move && columns * sizeof(To) >= WORTH_A_CALL) {                          \
-                    move_bytes(to, from, columns * sizeof(To));                                 \
-                    continue;                                                                   \
-                }                                                                               \
-                if (IS(From, To, float16, float32))                                             \
-                    done = widen_halves((void *)to, (void *)from, columns);                     \
-                if (IS(From, To, float32, float16))                                             \
-                    done = narrow_to_halves((void *)to, (void *)from, columns);                 \
-                if (IS(From, To, bfloat16, float32))                                            \
-                    done = widen_brain_floats((void *)to, (void *)from, columns);               \
-                if (IS(From, To, float32, bfloat16))                                            \
-                    done = narrow_to_brain_floats((void *)to, (void *)from, columns);           \
-                _Pragma("GCC ivdep") for (int64_t i = done; i < columns; i++) {                 \
-                    target[i] = WRITE_##To(READ_##From(source[i]));                             \
-                }                                                                               \
-            } else if (is_move && to_column == sizeof(To) && -from_column == sizeof(From)) {    \
-                _Pragma("GCC ivdep") for (int64_t i = 0; i < columns; i++) {                    \
-                    target[i] = WRITE_##To(READ_##From(source[-i]));                            \
-                }                                                                               \
-            } else if (to_column == sizeof(To) && from_column == 0) {                           \
-                To value = WRITE_##To(READ_##From(*source));                                    \
-                for (int64_t i = 0; i < columns; i++) target[i] = value;                        \
-            } else {                                                                            \
-                for (int64_t i = 0; i < columns; i++) {                                         \
-                    From value = *(const From *)(from + i * from_column);                       \
-                    *(To *)(to + i * to_column) = WRITE_##To(READ_##From(value));               \
-                    /* Keeps the compiler from vectorising this loop, at length and in vain. */ \
-                    __asm__ volatile("");                                                       \
-                }                                                                               \
-            }                                                                                   \
-        }                                                                                       \
-    }                                                                                           \
+#define CONVERTER(From, To)                                                                       \
+    static void From##_to_##To(char *to, int64_t to_row, int64_t to_column, const char *from,     \
+                               int64_t from_row, int64_t from_column, int64_t rows,               \
+                               int64_t columns) {                                                 \
+        bool is_move = !strcmp(#From, #To);                                                       \
+        if (is_move && sizeof(To) <= 8 && to_column == sizeof(To) && from_row == sizeof(To) &&    \
+            from_column > from_row && rows > 1 && rows <= STAGE && columns >= 8 &&                \
+            columns <= STAGE) {                                                                   \
+            return transpose(to, to_row, from, from_column, rows, columns, sizeof(To));           \
+        }                                                                                         \
+        for (int64_t row = 0; row < rows; row++, to += to_row, from += from_row) {                \
+            To *target = (To *)to;                                                                \
+            const From *source = (const From *)from;                                              \
+            if (to_column == sizeof(To) && from_column == sizeof(From)) {                         \
+                int64_t done = 0;                                                                 \
+                if (is_move && columns * sizeof(To) >= WORTH_A_CALL) {                            \
+                    move_bytes(to, from, columns * sizeof(To));                                   \
+                    continue;                                                                     \
+                }                                                                                 \
+                if (IS(From, To, float16, float32))                                               \
+                    done = widen_halves((void *)to, (void *)from, columns);                       \
+                if (IS(From, To, float32, float16))                                               \
+                    done = narrow_to_halves((void *)to, (void *)from, columns);                   \
+                if (IS(From, To, bfloat16, float32))                                              \
+                    done = widen_brain_floats((void *)to, (void *)from, columns);                 \
+                if (IS(From, To, float32, bfloat16))                                              \
+                    done = narrow_to_brain_floats((void *)to, (void *)from, columns);             \
+                _Pragma("GCC ivdep") for (int64_t i = done; i < columns; i++) {                   \
+                    target[i] = WRITE_##To(READ_##From(source[i]));                               \
+                }                                                                                 \
+            } else if (is_move && to_column == sizeof(To) && -from_column == sizeof(From)) {      \
+                _Pragma("GCC ivdep") for (int64_t i = 0; i < columns; i++) {                      \
+                    target[i] = WRITE_##To(READ_##From(source[-i]));                              \
+                }                                                                                 \
+            } else if (is_move && to_column == sizeof(To) && from_column == 2 * sizeof(From)) {   \
+                _Pragma("GCC ivdep") for (int64_t i = 0; i < columns; i++) { /* Complex parts. */ \
+                    target[i] = WRITE_##To(READ_##From(source[2 * i]));                           \
+                }                                                                                 \
+            } else if (to_column == sizeof(To) && from_column == 0) {                             \
+                To value = WRITE_##To(READ_##From(*source));                                      \
+                for (int64_t i = 0; i < columns; i++) target[i] = value;                          \
+            } else {                                                                              \
+                for (int64_t i = 0; i < columns; i++) {                                           \
+                    From value = *(const From *)(from + i * from_column);                         \
+                    *(To *)(to + i * to_column) = WRITE_##To(READ_##From(value));                 \
+                    /* Keeps the compiler from vectorising this loop, at length and in vain. */   \
+                    __asm__ volatile("");                                                         \
+                }                                                                                 \
+            }                                                                                     \
+        }                                                                                         \
+    }                                                                                             \
     EXPORT(From##_to_##To)
 
 #define CONVERTERS_FROM(From) \
@@ -215,20 +231,43 @@ CONVERTERS_FROM(bfloat16)
 CONVERTERS_FROM(float32)
 CONVERTERS_FROM(float64)
 
-#define ROW(From)                                                       \
-    {                                                                   \
-        [BOOL] = From##_to_boolean,    [UINT8] = From##_to_uint8,       \
-        [INT8] = From##_to_int8,       [INT16] = From##_to_int16,       \
-        [INT32] = From##_to_int32,     [INT64] = From##_to_int64,       \
-        [FLOAT16] = From##_to_float16, [BFLOAT16] = From##_to_bfloat16, \
-        [FLOAT32] = From##_to_float32, [FLOAT64] = From##_to_float64}
+CONVERTER(float32, complex64)
+CONVERTER(float64, complex128)
+CONVERTER(float32, complex128)
+CONVERTER(complex64, complex128)
+CONVERTER(complex128, complex64)
+CONVERTER(complex128, complex128)
+CONVERTER(complex64, float32)
+CONVERTER(complex128, float64)
+CONVERTER(complex64, boolean)
+CONVERTER(complex128, boolean)
+
+#define ROW(From)                                                                                  \
+    [BOOL] = From##_to_boolean, [UINT8] = From##_to_uint8, [INT8] = From##_to_int8,                \
+    [INT16] = From##_to_int16, [INT32] = From##_to_int32, [INT64] = From##_to_int64,               \
+    [FLOAT16] = From##_to_float16, [BFLOAT16] = From##_to_bfloat16, [FLOAT32] = From##_to_float32, \
+    [FLOAT64] = From##_to_float64
 
 Converter converter(DType from, DType to) {
     static const Converter table[DTYPE_COUNT][DTYPE_COUNT] = {
-        [BOOL] = ROW(boolean),    [UINT8] = ROW(uint8),       [INT8] = ROW(int8),
-        [INT16] = ROW(int16),     [INT32] = ROW(int32),       [INT64] = ROW(int64),
-        [FLOAT16] = ROW(float16), [BFLOAT16] = ROW(bfloat16), [FLOAT32] = ROW(float32),
-        [FLOAT64] = ROW(float64),
+        [BOOL] = {ROW(boolean)},
+        [UINT8] = {ROW(uint8)},
+        [INT8] = {ROW(int8)},
+        [INT16] = {ROW(int16)},
+        [INT32] = {ROW(int32)},
+        [INT64] = {ROW(int64)},
+        [FLOAT16] = {ROW(float16)},
+        [BFLOAT16] = {ROW(bfloat16)},
+        [FLOAT32] = {ROW(float32), [COMPLEX64] = float32_to_complex64,
+                     [COMPLEX128] = float32_to_complex128},
+        [FLOAT64] = {ROW(float64), [COMPLEX128] = float64_to_complex128},
+        [COMPLEX64] = {[BOOL] = complex64_to_boolean,
+                       [FLOAT32] = complex64_to_float32,
+                       [COMPLEX128] = complex64_to_complex128},
+        [COMPLEX128] = {[BOOL] = complex128_to_boolean,
+                        [FLOAT64] = complex128_to_float64,
+                        [COMPLEX64] = complex128_to_complex64,
+                        [COMPLEX128] = complex128_to_complex128},
     };
     // A plain copy moves integers, which leaves NaNs unchanged and serves every dtype of that size.
     static const DType integers[] = {[1] = INT8, [2] = INT16, [4] = INT32, [8] = INT64};

@@ -13,6 +13,14 @@ typedef int64_t int64;
 typedef uint16_t float16, bfloat16;  // Bits only: they are computed in float32.
 typedef float float32;
 typedef double float64;
+typedef float _Complex complex64;
+typedef double _Complex complex128;
+
+// C's own product calls a function to recover infinities from NaN, which NumPy does not do.
+INLINE complex128 complex_product(complex128 a, complex128 b) {
+    return __builtin_complex(__real__ a * __real__ b - __imag__ a * __imag__ b,
+                             __real__ a * __imag__ b + __imag__ a * __real__ b);
+}
 
 #define BIT_CAST(name, To, From)                \
     INLINE To name(From value) {                \

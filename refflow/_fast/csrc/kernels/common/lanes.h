@@ -5,17 +5,6 @@
 
 #include "simd.h"
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#if LANES == 16
-#define X86(name) _mm512_##name
-#elif LANES == 8
-#define X86(name) _mm256_##name
-#else
-#define X86(name) _mm_##name
-#endif
-#endif
-
 // Builds a vector by evaluating the expression for each `lane`.
 #define EACH_LANE(expression)                                                \
     ({                                                                       \
@@ -24,31 +13,46 @@
         each_;                                                               \
     })
 
+// Returns `usual`, except that each `lane` where `rare` is set evaluates `call`.
+#define EXCEPT(rare, usual, call)                                      \
+    ({                                                                 \
+        IntVector rare_ = (rare);                                      \
+        Vector result_ = (usual);                                      \
+        if (__builtin_expect(in_any_lane(rare_), 0)) {                 \
+            result_ = EACH_LANE(rare_[lane] ? (call) : result_[lane]); \
+        }                                                              \
+        result_;                                                       \
+    })
+
 INLINE Vector vector_pick(IntVector mask, Vector yes, Vector no) {
     return (Vector)((mask & (IntVector)yes) | (~mask & (IntVector)no));
 }
 
 INLINE bool in_any_lane(IntVector mask) {
-#if LANES == 16
+#if VECTOR_BYTES == 64
     return _mm512_movepi32_mask((__m512i)mask);
 #elif defined(X86)
-    return X86(movemask_ps)((Vector)mask);
+    return NATIVE(movemask)((Vector)mask);
+#elif defined(NEON)
+    return vmaxvq_u32((uint32x4_t)mask);
 #else
-    return mask[0] | mask[1] | mask[2] | mask[3];
+    return mask[0] | mask[1] | mask[LANES - 2] | mask[LANES - 1];
 #endif
 }
 
-INLINE Vector vector_fabs(Vector x) { return (Vector)((IntVector)x & INT32_MAX); }
+#define SIGN_BITS ((IntVector)splat(-0.0))
+
+INLINE Vector vector_fabs(Vector x) { return (Vector)((IntVector)x & ~SIGN_BITS); }
 
 INLINE Vector vector_copysign(Vector size, Vector sign) {
-    return (Vector)((IntVector)vector_fabs(size) | ((IntVector)sign & INT32_MIN));
+    return (Vector)((IntVector)vector_fabs(size) | ((IntVector)sign & SIGN_BITS));
 }
 
 // Both return `x` if either operand is NaN.
 
 INLINE Vector vector_at_most(Vector x, Vector limit) {
 #ifdef X86
-    return X86(min_ps)(limit, x);
+    return NATIVE(min)(limit, x);
 #else
     return vector_pick(limit < x, limit, x);
 #endif
@@ -56,73 +60,99 @@ INLINE Vector vector_at_most(Vector x, Vector limit) {
 
 INLINE Vector vector_at_least(Vector x, Vector limit) {
 #ifdef X86
-    return X86(max_ps)(limit, x);
+    return NATIVE(max)(limit, x);
 #else
     return vector_pick(limit > x, limit, x);
 #endif
 }
 
 INLINE Vector vector_sqrt(Vector x) {
-#ifdef X86
-    return X86(sqrt_ps)(x);
+#ifdef NATIVE
+    return NATIVE(sqrt)(x);
 #else
-    return EACH_LANE(sqrtf(x[lane]));
+    return EACH_LANE(sqrt(x[lane]));
 #endif
+}
+
+// Rounds to a whole number, with ties going to the even one.
+INLINE Vector vector_rint(Vector x) {
+    Real rounder = REAL_BYTES == 4 ? 0x1p23 : 0x1p52;  // No larger number has a fraction.
+    Vector size = vector_fabs(x);
+    return vector_pick(size < rounder, vector_copysign((size + rounder) - rounder, x), x);
 }
 
 // Computes a b + c without rounding the product.
 INLINE Vector exact_multiply_add(Vector a, Vector b, Vector c) {
-#ifdef __FMA__
-    return X86(fmadd_ps)(a, b, c);
-#else
+#if defined(__FMA__)
+    return NATIVE(fmadd)(a, b, c);
+#elif defined(NEON)
+    return NATIVE(fma)(c, a, b);
+#elif REAL_BYTES == 4
     return EACH_LANE((double)a[lane] * b[lane] + c[lane]);
+#else
+    return EACH_LANE(fma(a[lane], b[lane], c[lane]));
 #endif
 }
 
 // Like `load_first`, but fills the remaining lanes with `padding`.
-INLINE Vector load_padded(const float *from, int count, float padding) {
-    return vector_pick(EACH_LANE(lane) < (float)count, load_first(from, count), splat(padding));
+INLINE Vector load_padded(const Real *from, int count, Real padding) {
+    return vector_pick(LANE_NUMBERS < count, load_first(from, count), splat(padding));
 }
 
-INLINE float largest_lane(Vector value) {
-#ifdef X86
-    union {
-        Vector whole;
-        __m128 quads[LANES / 4];
-    } parts = {value};
-    __m128 top = parts.quads[0];
-    for (int quad = 1; quad < LANES / 4; quad++) top = _mm_max_ps(top, parts.quads[quad]);
-    top = _mm_max_ps(top, _mm_movehl_ps(top, top));
-    return _mm_max_ps(top, _mm_shuffle_ps(top, top, 1))[0];
+// No lane may be NaN.
+INLINE Real largest_lane(Vector value) {
+#if VECTOR_BYTES == 64
+    return NATIVE(reduce_max)(value);
+#elif defined(NEON)
+    return NATIVE(maxv)(value);
 #else
-    return fmaxf(fmaxf(value[0], value[1]), fmaxf(value[2], value[3]));
+#define OPPOSITE_HALF(lane) ((lane) ^ (LANES / 2))
+#define NEIGHBOUR(lane) ((lane) ^ 1)
+    value = vector_at_least(value, SHUFFLE(IntVector, value, value, LIST_LANES(OPPOSITE_HALF)));
+    value = vector_at_least(value, SHUFFLE(IntVector, value, value, LIST_LANES(NEIGHBOUR)));
+    return value[0] > value[2 % LANES] ? value[0] : value[2 % LANES];
 #endif
 }
 
 // Stores the first `count` lanes, of which there are at most LANES.
-INLINE void store_lanes(float *to, Vector value, int count) {
-#if LANES == 16
-    _mm512_mask_storeu_ps(to, (1 << count) - 1, value);
+INLINE void store_lanes(Real *to, Vector value, int count) {
+#if VECTOR_BYTES == 64
+    NATIVE(mask_storeu)(to, (1 << count) - 1, value);
 #else
     // Store in pieces, since a masked store may be slower.
-    const float *from = (const float *)&value;
+    const Real *from = (const Real *)&value;
     _Pragma("GCC unroll 4") for (int size = LANES; size > 0; size /= 2) {
         if (count & size) memcpy(to, from, size * sizeof *to), to += size, from += size;
     }
 #endif
 }
 
-// As wide as a `Vector`, so with half as many lanes.
-enum { WIDE_LANES = LANES / 2 };
-typedef double Wide __attribute__((vector_size(4 * LANES), aligned(8), may_alias));
+// Doubles, as wide as a `Vector`.
+enum { WIDE_LANES = VECTOR_BYTES / 8 };
+typedef double Wide __attribute__((vector_size(VECTOR_BYTES), aligned(8), may_alias));
 
-INLINE Wide load_widened(const float *from) {
-#if LANES == 16
+INLINE Wide widen_floats(const float *from) {
+#if VECTOR_BYTES == 64
     return _mm512_cvtps_pd(_mm256_loadu_ps(from));
-#elif LANES == 8
+#elif VECTOR_BYTES == 32
     return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#elif defined(NEON)
+    return vcvt_f64_f32(vld1_f32(from));
 #else
     return (Wide){from[0], from[1]};
+#endif
+}
+
+INLINE void store_as_floats(float *to, Wide value) {
+    typedef float Floats __attribute__((vector_size(VECTOR_BYTES / 2), aligned(4), may_alias));
+    *(Floats *)to = __builtin_convertvector(value, Floats);
+}
+
+INLINE Wide load_widened(const Real *from) {
+#if REAL_BYTES == 4
+    return widen_floats(from);
+#else
+    return *(const Wide *)from;
 #endif
 }
 

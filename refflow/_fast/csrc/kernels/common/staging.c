@@ -47,12 +47,12 @@ Status run_staged(Staging *staging, Kernel kernel, const void *plan) {
     return status;
 }
 
-Status run_contiguous_float32(const Arguments *arguments, int results, Kernel kernel,
-                              const void *plan) {
-    Staging staging;
-    start_staging(&staging, arguments);
-    for (int i = 0; i < arguments->tensor_count; i++) {
-        stage_contiguous_float32(&staging, tensor(arguments, i), i < results ? WRITTEN : READ);
-    }
-    return run_staged(&staging, kernel, plan);
+// The variants are entry points. The dtype of the first tensor that does not hold indices chooses
+// one. Integers that have no variant of their own choose a float that holds them exactly, whose
+// entry point may decline them.
+static Status by_precision(const Arguments *arguments) {
+    DType dtype = accumulator(tensor(arguments, tensor(arguments, 0)->dtype == INT64)->dtype);
+    const Export *entry = arguments->variants[dtype] ?: arguments->variants[exact_float(dtype)];
+    return entry ? ((Entry)entry->address)(arguments) : DECLINED;
 }
+EXPORT(by_precision)

@@ -7,11 +7,11 @@
 #pragma once
 
 #include "loops.h"
+#include "real.h"
 
 // Each instruction set links its own copy.
 #define stage JOIN(stage, ISA)
 #define run_staged JOIN(run_staged, ISA)
-#define run_contiguous_float32 JOIN(run_contiguous_float32, ISA)
 
 enum { MAX_STAGED = 12 };
 
@@ -41,23 +41,29 @@ INLINE const Array *stage_contiguous(Staging *staging, const Array *given, Use u
     return stage(staging, given, use, dtype, &order);
 }
 
-// Stages an array for a kernel that computes in float32. 16-bit floats are converted, and other
-// dtypes declined.
-INLINE const Array *stage_float32(Staging *staging, const Array *given, Use use,
-                                  const Order *order) {
-    staging->is_unsupported |= given && accumulator(given->dtype) != FLOAT32;
-    return stage(staging, given, use, FLOAT32, order);
+// Stages an array for a kernel that computes in `Real`. 16-bit floats are converted to float32, and
+// other dtypes declined.
+INLINE const Array *stage_real(Staging *staging, const Array *given, Use use, const Order *order) {
+    staging->is_unsupported |= given && accumulator(given->dtype) != REAL_DTYPE;
+    return stage(staging, given, use, REAL_DTYPE, order);
 }
 
-INLINE const Array *stage_contiguous_float32(Staging *staging, const Array *given, Use use) {
+INLINE const Array *stage_contiguous_real(Staging *staging, const Array *given, Use use) {
     Order order = row_major(given ? given->ndim : 0);
-    return stage_float32(staging, given, use, &order);
+    return stage_real(staging, given, use, &order);
 }
 
 // Copies the arrays in, runs the kernel on their data, and copies those that it wrote back out.
 Status run_staged(Staging *staging, Kernel kernel, const void *plan);
 
-// Stages all of a call's tensors as contiguous float32, and runs the kernel. `results` says how
+// Stages all of a call's tensors as contiguous `Real`s, and runs the kernel. `results` says how
 // many of them are results.
-Status run_contiguous_float32(const Arguments *arguments, int results, Kernel kernel,
-                              const void *plan);
+INLINE Status run_contiguous_reals(const Arguments *arguments, int results, Kernel kernel,
+                                   const void *plan) {
+    Staging staging;
+    start_staging(&staging, arguments);
+    for (int i = 0; i < arguments->tensor_count; i++) {
+        stage_contiguous_real(&staging, tensor(arguments, i), i < results ? WRITTEN : READ);
+    }
+    return run_staged(&staging, kernel, plan);
+}

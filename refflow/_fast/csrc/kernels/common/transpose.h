@@ -3,74 +3,84 @@
 
 #include "simd.h"
 
-#if LANES == 16
-#define IN_EACH_QUAD(a, b, c, d) \
-    QUAD_AT(0, a, b, c, d), QUAD_AT(4, a, b, c, d), QUAD_AT(8, a, b, c, d), QUAD_AT(12, a, b, c, d)
-#elif LANES == 8
-#define IN_EACH_QUAD(a, b, c, d) QUAD_AT(0, a, b, c, d), QUAD_AT(4, a, b, c, d)
-#else
-#define IN_EACH_QUAD(a, b, c, d) a, b, c, d
-#endif
-#define QUAD_AT(first, a, b, c, d) first + a, first + b, first + c, first + d
-
-// Transposes the 4x4 matrix that each quad of four vectors makes.
-INLINE void transpose_quads(Vector *to, Vector a, Vector b, Vector c, Vector d) {
-    Vector ab_low = SHUFFLE(IntVector, a, b, IN_EACH_QUAD(0, LANES, 1, LANES + 1));
-    Vector ab_high = SHUFFLE(IntVector, a, b, IN_EACH_QUAD(2, LANES + 2, 3, LANES + 3));
-    Vector cd_low = SHUFFLE(IntVector, c, d, IN_EACH_QUAD(0, LANES, 1, LANES + 1));
-    Vector cd_high = SHUFFLE(IntVector, c, d, IN_EACH_QUAD(2, LANES + 2, 3, LANES + 3));
-    to[0] = SHUFFLE(IntVector, ab_low, cd_low, IN_EACH_QUAD(0, 1, LANES, LANES + 1));
-    to[1] = SHUFFLE(IntVector, ab_low, cd_low, IN_EACH_QUAD(2, 3, LANES + 2, LANES + 3));
-    to[2] = SHUFFLE(IntVector, ab_high, cd_high, IN_EACH_QUAD(0, 1, LANES, LANES + 1));
-    to[3] = SHUFFLE(IntVector, ab_high, cd_high, IN_EACH_QUAD(2, 3, LANES + 2, LANES + 3));
-}
-
-// Quad `q` of the vector lies at `q * stride`.
-INLINE Vector load_quads(const float *from, int64_t stride) {
-#if LANES == 16
-    __m512 all = _mm512_castps128_ps512(_mm_loadu_ps(from));
-    all = _mm512_insertf32x4(all, _mm_loadu_ps(from + stride), 1);
-    all = _mm512_insertf32x4(all, _mm_loadu_ps(from + 2 * stride), 2);
-    return _mm512_insertf32x4(all, _mm_loadu_ps(from + 3 * stride), 3);
-#elif LANES == 8
-    __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(from));
-    return _mm256_insertf128_ps(low, _mm_loadu_ps(from + stride), 1);
+// Slice `s` of the vector, which has 16 bytes, lies at `s * stride`.
+INLINE Vector load_slices(const Real *from, int64_t stride) {
+#define SLICE(s) _mm_loadu_ps((const float *)(from + s * stride))
+#if VECTOR_BYTES == 64
+    __m512 all = _mm512_insertf32x4(_mm512_castps128_ps512(SLICE(0)), SLICE(1), 1);
+    return (Vector)_mm512_insertf32x4(_mm512_insertf32x4(all, SLICE(2), 2), SLICE(3), 3);
+#elif VECTOR_BYTES == 32
+    return (Vector)_mm256_insertf128_ps(_mm256_castps128_ps256(SLICE(0)), SLICE(1), 1);
 #else
     return load(from);
 #endif
 }
 
-INLINE void store_quads(float *to, int64_t stride, Vector value) {
-#if LANES == 16
-    _mm_storeu_ps(to, _mm512_castps512_ps128(value));
-    _mm_storeu_ps(to + stride, _mm512_extractf32x4_ps(value, 1));
-    _mm_storeu_ps(to + 2 * stride, _mm512_extractf32x4_ps(value, 2));
-    _mm_storeu_ps(to + 3 * stride, _mm512_extractf32x4_ps(value, 3));
-#elif LANES == 8
-    _mm_storeu_ps(to, _mm256_castps256_ps128(value));
-    _mm_storeu_ps(to + stride, _mm256_extractf128_ps(value, 1));
+INLINE void store_slices(Real *to, int64_t stride, Vector value) {
+#define PUT_SLICE(s, slice) _mm_storeu_ps((float *)(to + s * stride), slice)
+#if VECTOR_BYTES == 64
+    PUT_SLICE(0, _mm512_castps512_ps128((__m512)value));
+    PUT_SLICE(1, _mm512_extractf32x4_ps((__m512)value, 1));
+    PUT_SLICE(2, _mm512_extractf32x4_ps((__m512)value, 2));
+    PUT_SLICE(3, _mm512_extractf32x4_ps((__m512)value, 3));
+#elif VECTOR_BYTES == 32
+    PUT_SLICE(0, _mm256_castps256_ps128((__m256)value));
+    PUT_SLICE(1, _mm256_extractf128_ps((__m256)value, 1));
 #else
     store(to, value);
 #endif
 }
 
-// to[i][lane] = from[lane * stride + i], for i below 4.
-INLINE void read_four(Vector *to, const float *from, int64_t stride) {
-    transpose_quads(to, load_quads(from, 4 * stride), load_quads(from + stride, 4 * stride),
-                    load_quads(from + 2 * stride, 4 * stride),
-                    load_quads(from + 3 * stride, 4 * stride));
+enum { SLICE_LANES = 16 / REAL_BYTES };
+
+// Within each slice, these interleave the low or the high halves of two vectors.
+#define LOW_HALVES(lane) \
+    ((lane) / SLICE_LANES * SLICE_LANES + (lane) % SLICE_LANES / 2 + (lane) % 2 * LANES)
+#define HIGH_HALVES(lane) (LOW_HALVES(lane) + SLICE_LANES / 2)
+#define INTERLEAVE(a, b, halves) SHUFFLE(IntVector, a, b, LIST_LANES(halves))
+
+// Transposes the square matrix that each slice of SLICE_LANES vectors makes.
+INLINE void transpose_slices(Vector *to, const Vector *from) {
+#if REAL_BYTES == 4
+    Vector ac_low = INTERLEAVE(from[0], from[2], LOW_HALVES);
+    Vector ac_high = INTERLEAVE(from[0], from[2], HIGH_HALVES);
+    Vector bd_low = INTERLEAVE(from[1], from[3], LOW_HALVES);
+    Vector bd_high = INTERLEAVE(from[1], from[3], HIGH_HALVES);
+    to[0] = INTERLEAVE(ac_low, bd_low, LOW_HALVES);
+    to[1] = INTERLEAVE(ac_low, bd_low, HIGH_HALVES);
+    to[2] = INTERLEAVE(ac_high, bd_high, LOW_HALVES);
+    to[3] = INTERLEAVE(ac_high, bd_high, HIGH_HALVES);
+#else
+    to[0] = INTERLEAVE(from[0], from[1], LOW_HALVES);
+    to[1] = INTERLEAVE(from[0], from[1], HIGH_HALVES);
+#endif
 }
 
-INLINE void write_four(float *to, int64_t stride, const Vector *from) {
-    Vector rows[4];
-    transpose_quads(rows, from[0], from[1], from[2], from[3]);
-    for (int row = 0; row < 4; row++) store_quads(to + row * stride, 4 * stride, rows[row]);
+// to[i][lane] = from[lane * stride + i], for i below 4.
+INLINE void read_four(Vector *to, const Real *from, int64_t stride) {
+    for (int first = 0; first < 4; first += SLICE_LANES) {
+        Vector rows[SLICE_LANES];
+        _Pragma("GCC unroll 4") for (int row = 0; row < SLICE_LANES; row++) {
+            rows[row] = load_slices(from + first + row * stride, SLICE_LANES * stride);
+        }
+        transpose_slices(to + first, rows);
+    }
+}
+
+INLINE void write_four(Real *to, int64_t stride, const Vector *from) {
+    for (int first = 0; first < 4; first += SLICE_LANES) {
+        Vector rows[SLICE_LANES];
+        transpose_slices(rows, from + first);
+        _Pragma("GCC unroll 4") for (int row = 0; row < SLICE_LANES; row++) {
+            store_slices(to + first + row * stride, SLICE_LANES * stride, rows[row]);
+        }
+    }
 }
 
 // Describes a run of strided vectors: vector `i` has the elements `data[lane * across + i *
 // along]`.
 typedef struct {
-    float *data;
+    Real *data;
     int64_t across, along;
     int lanes;  // How many lanes exist. The others are read as 0, and not written.
 } StridedVectors;
@@ -85,7 +95,7 @@ INLINE void read_crosswise(Vector *to, StridedVectors from, int64_t count) {
         for (int64_t i = 0; i < count; i++) {
             to[i] = splat(0);
             for (int lane = 0; lane < smaller(from.lanes, LANES); lane++) {
-                ((float *)&to[i])[lane] = from.data[lane * from.across + i * from.along];
+                ((Real *)&to[i])[lane] = from.data[lane * from.across + i * from.along];
             }
         }
     }
@@ -100,7 +110,7 @@ INLINE void write_crosswise(StridedVectors to, const Vector *from, int64_t count
     } else {
         for (int64_t i = 0; i < count; i++) {
             for (int lane = 0; lane < smaller(to.lanes, LANES); lane++) {
-                to.data[lane * to.across + i * to.along] = ((const float *)&from[i])[lane];
+                to.data[lane * to.across + i * to.along] = ((const Real *)&from[i])[lane];
             }
         }
     }

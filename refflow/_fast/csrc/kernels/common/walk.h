@@ -3,7 +3,7 @@
 
 #include "runtime/runtime.h"
 
-enum { MAX_DIMS = 16, TILE_SIZE = 1024 };
+enum { MAX_DIMS = 16, TILE_SIZE = 1024, LARGEST_ITEM = 16 };
 
 // The number of arrays, results included. Every call pays for it, so only chain.c sets it higher.
 #ifndef MAX_OPERANDS

@@ -152,9 +152,7 @@ static void sort_loops(Loops *sorted, const Loops *given, bool may_collide) {
 // Returns the type to work in: integers of the same size for a move, and the real type for a
 // complex sum.
 static DType part_of(Action action, DType dtype) {
-    if (action != TAKE && action != PUT) {
-        return dtype == COMPLEX64 ? FLOAT32 : dtype == COMPLEX128 ? FLOAT64 : dtype;
-    }
+    if (action != TAKE && action != PUT) return real_part(dtype);
     int64_t bytes = itemsize_of(dtype);
     return bytes == 1 ? INT8 : bytes == 2 ? INT16 : bytes == 4 ? INT32 : INT64;
 }

@@ -1,4 +1,4 @@
-// The float32 matrix product, C = A B + addend.
+// The matrix product, C = A B + addend.
 //
 //   for each block of columns, for each block of the depth:
 //       pack that block of B into panels, PANEL_WIDTH columns wide          (stays in L2)
@@ -17,9 +17,13 @@
 
 #include "kernels/common/transpose.h"
 
+#if REAL_BYTES == 4
+#include "half_operands.h"
+#endif
+
 enum {
-    // The floats in a block of packed B, which fill under half of a small L2 cache.
-    BLOCK_FLOATS = 56 * 1024,
+    // The numbers in a block of packed B, which fill under half of a small L2 cache.
+    BLOCK_FLOATS = 224 * 1024 / REAL_BYTES,
     WIDE_BLOCK_DEPTH = 288,
     NARROW_BLOCK_DEPTH = 576,
     COPIED_ROWS = 8 * TILE_ROWS,
@@ -28,13 +32,13 @@ enum {
     COLUMNS_AHEAD = 16,
     DOT_COLUMNS = 2,
     MAX_DOT_COLUMNS = PANEL_WIDTH / 2 + 1,
-    LINE_FLOATS = CACHE_LINE / sizeof(float),
+    LINE_FLOATS = CACHE_LINE / sizeof(Real),
     MIN_TASK_PRODUCTS = 1 << 18,
     TASKS_PER_THREAD = 8,  // With this many, an uneven split costs little.
 };
 
 // Copies any matrix into one with dense rows.
-static void copy_matrix(float *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns) {
+static void copy_matrix(Real *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns) {
     int64_t done_rows = 0, done_columns = 0;
     if (from.row_stride == 1) {
         done_rows = rows - rows % 4;
@@ -54,7 +58,7 @@ static void copy_matrix(float *to, int64_t to_stride, Matrix from, int64_t rows,
         }
     } else if (from.column_stride == 1) {
         for (int64_t row = 0; row < rows; row++) {
-            memcpy(to + row * to_stride, submatrix(from, row, 0).data, columns * sizeof(float));
+            memcpy(to + row * to_stride, submatrix(from, row, 0).data, columns * sizeof(Real));
         }
         return;
     }
@@ -69,8 +73,8 @@ void pack_matrix(Panels panels, Matrix block, int64_t rows, int64_t columns) {
     int64_t whole = columns / PANEL_WIDTH, rest = columns % PANEL_WIDTH;
     if (block.column_stride != 1) {
         for (int64_t panel = 0; panel * PANEL_WIDTH < columns; panel++) {
-            float *to = panels.data + panel * panels.panel_stride;
-            if (panel == whole) memset(to, 0, rows * panels.row_stride * sizeof(float));
+            Real *to = panels.data + panel * panels.panel_stride;
+            if (panel == whole) memset(to, 0, rows * panels.row_stride * sizeof(Real));
             copy_matrix(to, panels.row_stride, submatrix(block, 0, panel * PANEL_WIDTH), rows,
                         panel == whole ? rest : PANEL_WIDTH);
         }
@@ -78,8 +82,8 @@ void pack_matrix(Panels panels, Matrix block, int64_t rows, int64_t columns) {
     }
     enum { ROWS_AHEAD = 4 };  // Rows are too short for the hardware to prefetch them.
     for (int64_t row = 0; row < rows; row++) {
-        const float *from = block.data + row * block.row_stride;
-        float *to = panels.data + row * panels.row_stride;
+        const Real *from = block.data + row * block.row_stride;
+        Real *to = panels.data + row * panels.row_stride;
         for (int64_t panel = 0; panel < whole; panel++) {
             __builtin_prefetch(from + ROWS_AHEAD * block.row_stride);
             store(to, load(from));
@@ -96,18 +100,18 @@ void pack_matrix(Panels panels, Matrix block, int64_t rows, int64_t columns) {
 
 // A strip of A, and where its products go.
 typedef struct {
-    const float *a;
+    const Real *a;
     int64_t a_stride, depth;
     Matrix c, addend;
 } Strip;
 
-INLINE void write_element(const Strip *strip, int row, int64_t column, float sum) {
+INLINE void write_element(const Strip *strip, int row, int64_t column, Real sum) {
     if (strip->addend.data) sum += *submatrix(strip->addend, row, column).data;
     *submatrix(strip->c, row, column).data = sum;
 }
 
 // Writes a tile that is cut short, or whose rows are not dense in C.
-static void write_elements(const Strip *strip, float sums[][PANEL_WIDTH], int rows, int64_t column,
+static void write_elements(const Strip *strip, Real sums[][PANEL_WIDTH], int rows, int64_t column,
                            int width) {
     for (int row = 0; row < rows; row++) {
         for (int i = 0; i < width; i++) write_element(strip, row, column + i, sums[row][i]);
@@ -116,9 +120,9 @@ static void write_elements(const Strip *strip, float sums[][PANEL_WIDTH], int ro
 
 // The micro-kernel. `rows` is a constant wherever this is inlined, so `sums` lives in registers.
 // Meanwhile it fetches two rows of the next strip, from `ahead`.
-INLINE void multiply_tile(const Strip *strip, int rows, const float *panel, int64_t column,
-                          int width, const float *ahead) {
-    const float *a = strip->a;
+INLINE void multiply_tile(const Strip *strip, int rows, const Real *panel, int64_t column,
+                          int width, const Real *ahead) {
+    const Real *a = strip->a;
     int64_t a_stride = strip->a_stride, depth = strip->depth;
     Matrix c = submatrix(strip->c, 0, column), addend = submatrix(strip->addend, 0, column);
     Vector sums[TILE_ROWS][2];
@@ -142,7 +146,7 @@ INLINE void multiply_tile(const Strip *strip, int rows, const float *panel, int6
     }
 
     if (width < PANEL_WIDTH || c.column_stride != 1 || (addend.data && addend.column_stride > 1)) {
-        float spilled[TILE_ROWS][PANEL_WIDTH];
+        Real spilled[TILE_ROWS][PANEL_WIDTH];
         UNROLLED for (int row = 0; row < rows; row++) {
             store(spilled[row], sums[row][0]);
             store(spilled[row] + LANES, sums[row][1]);
@@ -154,7 +158,7 @@ INLINE void multiply_tile(const Strip *strip, int rows, const float *panel, int6
         UNROLLED for (int half = 0; half < 2; half++) {
             Vector sum = sums[row][half];
             if (addend.data) {
-                const float *from = submatrix(addend, row, half * LANES).data;
+                const Real *from = submatrix(addend, row, half * LANES).data;
                 sum += addend.column_stride ? load(from) : splat(*from);
             }
             store(c.data + row * c.row_stride + half * LANES, sum);
@@ -162,11 +166,11 @@ INLINE void multiply_tile(const Strip *strip, int rows, const float *panel, int6
     }
 }
 
-INLINE void multiply_plain_tile(float *c, int64_t c_stride, Matrix a, const float *b,
+INLINE void multiply_plain_tile(Real *c, int64_t c_stride, Matrix a, const Real *b,
                                 int64_t b_stride, int rows, int64_t depth, bool adds) {
     Vector sums[TILE_ROWS][2];
     UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = splat(0);
-    const float *column = a.data;
+    const Real *column = a.data;
     _Pragma("GCC unroll 2") for (int64_t k = depth; k > 0; k--) {
         Vector left = load(b), right = load(b + LANES);
         UNROLLED for (int row = 0; row < rows; row++) {
@@ -179,7 +183,7 @@ INLINE void multiply_plain_tile(float *c, int64_t c_stride, Matrix a, const floa
     }
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int half = 0; half < 2; half++) {
-            float *to = c + row * c_stride + half * LANES;
+            Real *to = c + row * c_stride + half * LANES;
             store(to, adds ? sums[row][half] + load(to) : sums[row][half]);
         }
     }
@@ -187,7 +191,7 @@ INLINE void multiply_plain_tile(float *c, int64_t c_stride, Matrix a, const floa
 
 // The rows are shared evenly among the tiles, since a tile with few rows would stall on its own
 // sums.
-void multiply_panel(float *c, int64_t c_stride, Matrix a, const float *b, int64_t b_stride,
+void multiply_panel(Real *c, int64_t c_stride, Matrix a, const Real *b, int64_t b_stride,
                     int64_t rows, int64_t depth, bool adds) {
     while (rows > 0) {
         int taken =
@@ -204,7 +208,7 @@ void multiply_panel(float *c, int64_t c_stride, Matrix a, const float *b, int64_
 }
 
 // Dot products of the strip's rows with `width` columns of B, which lie dense one after the other.
-INLINE void multiply_dots(const Strip *strip, int rows, const float *b, int64_t column, int width) {
+INLINE void multiply_dots(const Strip *strip, int rows, const Real *b, int64_t column, int width) {
     int64_t depth = strip->depth, k = 0;
     Vector sums[TILE_ROWS][DOT_COLUMNS] = {0};
     for (; k + LANES <= depth; k += LANES) {
@@ -228,19 +232,19 @@ INLINE void multiply_dots(const Strip *strip, int rows, const float *b, int64_t 
 typedef struct {
     Panels panels;
     int64_t tiled_columns;
-    const float *dotted;
+    const Real *dotted;
     int64_t dotted_columns;
 } Block;
 
 INLINE void multiply_rows(const Strip *strip, int rows, const Block *block) {
     for (int64_t panel = 0; panel * PANEL_WIDTH < block->tiled_columns; panel++) {
         int64_t column = panel * PANEL_WIDTH;
-        const float *ahead = strip->a + (TILE_ROWS + smaller(2 * panel, 4)) * strip->a_stride;
+        const Real *ahead = strip->a + (TILE_ROWS + smaller(2 * panel, 4)) * strip->a_stride;
         multiply_tile(strip, rows, block->panels.data + panel * block->panels.panel_stride, column,
                       smaller(PANEL_WIDTH, block->tiled_columns - column), ahead);
     }
     for (int64_t i = 0; i < block->dotted_columns; i += DOT_COLUMNS) {
-        const float *b = block->dotted + i * strip->depth;
+        const Real *b = block->dotted + i * strip->depth;
         if (i + DOT_COLUMNS <= block->dotted_columns) {
             multiply_dots(strip, rows, b, block->tiled_columns + i, DOT_COLUMNS);
         } else {
@@ -269,6 +273,19 @@ static void multiply_strips(Strip strip, int64_t rows, const Block *block) {
     }
 }
 
+// Returns a block of an operand. That of a 16-bit one is widened, and has no data if memory is
+// short.
+static Matrix block_of(Matrix matrix, const HalfMatrix *half, Range rows, Range columns) {
+#if REAL_BYTES == 4
+    if (half->data) {
+        Real *memory =
+            scratch(SCRATCH_KERNEL, widened_size(length(rows), length(columns)) * sizeof(Real));
+        return memory ? widen_block(memory, half, rows, columns) : (Matrix){NULL};
+    }
+#endif
+    return submatrix(matrix, rows.begin, columns.begin);
+}
+
 static Status prepare_block(const Product *product, Range depth, Range columns, Block *block) {
     int64_t count = length(columns), rest = count % PANEL_WIDTH;
     bool dots_pay = rest <= MAX_DOT_COLUMNS && length(depth) >= 2 * LANES;
@@ -277,8 +294,8 @@ static Status prepare_block(const Product *product, Range depth, Range columns, 
     // The spare row keeps panels from falling into the same cache sets.
     int64_t panel_stride = (length(depth) + 1) * PANEL_WIDTH;
     int64_t panel_floats = divide_up(count, PANEL_WIDTH) * panel_stride;
-    float *memory =
-        scratch(SCRATCH_PACKED_B, (panel_floats + dotted_columns * length(depth)) * sizeof(float));
+    Real *memory =
+        scratch(SCRATCH_PACKED_B, (panel_floats + dotted_columns * length(depth)) * sizeof(Real));
     if (!memory) return OUT_OF_MEMORY;
     Panels panels = {memory, panel_stride, PANEL_WIDTH};
 
@@ -288,7 +305,8 @@ static Status prepare_block(const Product *product, Range depth, Range columns, 
         if (status != DONE) return status;
         dotted = (Matrix){memory + panel_floats - panel_stride, 1, PANEL_WIDTH};
     } else {
-        Matrix b = submatrix(product->b, depth.begin, columns.begin);
+        Matrix b = block_of(product->b, &product->half_b, depth, columns);
+        if (!b.data) return OUT_OF_MEMORY;
         if (tiled_columns) pack_matrix(panels, b, length(depth), tiled_columns);
         dotted = (Matrix){submatrix(b, 0, tiled_columns).data, b.column_stride, b.row_stride};
     }
@@ -303,16 +321,17 @@ static Status multiply_block(const Product *product, Range rows, Range depth, Ra
     if (status != DONE) return status;
 
     bool dense_rows = product->a.column_stride == 1;
-    int64_t step = dense_rows ? length(rows) : COPIED_ROWS;
+    int64_t step = !dense_rows ? COPIED_ROWS : product->half_a.data ? 2 * TILE_ROWS : length(rows);
     for (int64_t row = rows.begin; row < rows.end; row += step) {
         int64_t count = smaller(step, rows.end - row);
-        Matrix a = submatrix(product->a, row, depth.begin);
+        Matrix a = block_of(product->a, &product->half_a, (Range){row, row + count}, depth);
+        if (!a.data) return OUT_OF_MEMORY;
         Matrix c = submatrix(product->c, row, columns.begin);
         Matrix addend = depth.begin ? c : submatrix(product->addend, row, columns.begin);
         Strip strip = {a.data, a.row_stride, length(depth), c, addend};
         if (!dense_rows) {
             strip.a_stride = length(depth) + LINE_FLOATS;
-            float *copied = scratch(SCRATCH_PACKED_A, count * strip.a_stride * sizeof(float));
+            Real *copied = scratch(SCRATCH_PACKED_A, count * strip.a_stride * sizeof(Real));
             if (!copied) return OUT_OF_MEMORY;
             copy_matrix(copied, strip.a_stride, a, count, length(depth));
             strip.a = copied;
@@ -342,7 +361,7 @@ static int64_t count_column_blocks(int64_t columns, int64_t block_depth) {
 }
 
 // Multiplies one row of A by STREAMS rows of B, with its factors held in registers.
-static void add_streams(float *sums, Matrix a, Matrix b, int64_t width, bool adds) {
+static void add_streams(Real *sums, Matrix a, Matrix b, int64_t width, bool adds) {
     Vector factors[STREAMS];
     UNROLLED for (int k = 0; k < STREAMS; k++) factors[k] = splat(a.data[k * a.column_stride]);
     for (int64_t column = 0; column < width; column += LANES) {
@@ -358,7 +377,7 @@ static void add_streams(float *sums, Matrix a, Matrix b, int64_t width, bool add
 // place, a few whole rows at a time, so that the hardware prefetches them.
 static void multiply_unpacked(const Product *product, Range rows, Range columns) {
     enum { STRIDE = MAX_BLOCK_COLUMNS + LINE_FLOATS };
-    _Alignas(CACHE_LINE) float sums[FEW_ROWS * STRIDE], last[STREAMS * PANEL_WIDTH];
+    _Alignas(CACHE_LINE) Real sums[FEW_ROWS * STRIDE], last[STREAMS * PANEL_WIDTH];
     for (int64_t begin = columns.begin; begin < columns.end; begin += MAX_BLOCK_COLUMNS) {
         int64_t width = smaller(MAX_BLOCK_COLUMNS, columns.end - begin);
         for (int64_t k = 0; k < product->depth; k += STREAMS) {
@@ -389,7 +408,11 @@ static void multiply_unpacked(const Product *product, Range rows, Range columns)
 }
 
 Status multiply(const Product *product, Range rows, Range columns) {
-    if (product->rows <= FEW_ROWS && product->columns >= 4 * PANEL_WIDTH && !product->pack_b &&
+#if REAL_BYTES == 4
+    if (multiply_by_streaming(product, rows)) return DONE;
+#endif
+    bool is_plain = !product->pack_b && !product->half_a.data && !product->half_b.data;
+    if (product->rows <= FEW_ROWS && product->columns >= 4 * PANEL_WIDTH && is_plain &&
         product->b.column_stride == 1) {
         multiply_unpacked(product, rows, columns);
         return DONE;

@@ -1,13 +1,13 @@
-// The float32 matrix product under matmul, linear and convolution. gemm.c has the blocking scheme.
+// The matrix product under matmul, linear and convolution. gemm.c has the blocking scheme.
 #pragma once
 
 #include "kernels/common/simd.h"
 
-// Each instruction set links its own copy.
-#define multiply JOIN(multiply, ISA)
-#define multiply_in_parallel JOIN(multiply_in_parallel, ISA)
-#define multiply_panel JOIN(multiply_panel, ISA)
-#define pack_matrix JOIN(pack_matrix, ISA)
+// Each instruction set and precision links its own copy.
+#define multiply JOIN(multiply, VARIANT)
+#define multiply_in_parallel JOIN(multiply_in_parallel, VARIANT)
+#define multiply_panel JOIN(multiply_panel, VARIANT)
+#define pack_matrix JOIN(pack_matrix, VARIANT)
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -19,7 +19,7 @@ enum {
 };
 
 typedef struct {
-    float *data;
+    Real *data;
     int64_t row_stride, column_stride;
 } Matrix;
 
@@ -35,9 +35,16 @@ INLINE Matrix transposed(Matrix matrix) {
 // A packed block of B: element (row, column) is at
 // data[column / PANEL_WIDTH * panel_stride + row * row_stride + column % PANEL_WIDTH].
 typedef struct {
-    float *data;
+    Real *data;
     int64_t panel_stride, row_stride;
 } Panels;
+
+// A matrix of 16-bit floats, one of whose strides is 1.
+typedef struct {
+    const uint16_t *data;
+    int64_t row_stride, column_stride;
+    DType dtype;
+} HalfMatrix;
 
 // C = A B + addend, where A is rows x depth and B is depth x columns. All three sizes are positive.
 typedef struct Product Product;
@@ -50,13 +57,14 @@ struct Product {
     // NULL means pack_matrix.
     Status (*pack_b)(const Product *product, Panels panels, Range depth, Range columns);
     const void *context;
+    HalfMatrix half_a, half_b;  // In float32, each takes the place of A or B if it has data.
 };
 
 void pack_matrix(Panels panels, Matrix block, int64_t rows, int64_t columns);
 
 // C = A B, or with `adds` C += A B, for a B and a C that are one whole panel wide. It is for
 // kernels that lay out their own small blocks, and so packs and checks nothing.
-void multiply_panel(float *c, int64_t c_stride, Matrix a, const float *b, int64_t b_stride,
+void multiply_panel(Real *c, int64_t c_stride, Matrix a, const Real *b, int64_t b_stride,
                     int64_t rows, int64_t depth, bool adds);
 
 // Computes a part of C on the calling thread. The columns begin on a multiple of PANEL_WIDTH.

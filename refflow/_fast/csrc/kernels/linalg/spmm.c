@@ -130,11 +130,11 @@ static Status multiply(const void *plan, char *const *data) {
 static Status spmm(const Arguments *arguments) {
     Staging staging;
     start_staging(&staging, arguments);
-    const Array *result = stage_contiguous_float32(&staging, tensor(arguments, 0), WRITTEN);
+    const Array *result = stage_contiguous_real(&staging, tensor(arguments, 0), WRITTEN);
     const Array *rows = stage_contiguous(&staging, tensor(arguments, 1), READ, INT64);
     const Array *columns = stage_contiguous(&staging, tensor(arguments, 2), READ, INT64);
-    const Array *values = stage_contiguous_float32(&staging, tensor(arguments, 3), READ);
-    const Array *x = stage_contiguous_float32(&staging, tensor(arguments, 4), READ);
+    const Array *values = stage_contiguous_real(&staging, tensor(arguments, 3), READ);
+    const Array *x = stage_contiguous_real(&staging, tensor(arguments, 4), READ);
     const Attribute *name = &arguments->attributes[1];
     Product product = {
         .form = is_string(name, "coo")   ? COO

@@ -12,41 +12,60 @@
 // The processor traps on a divisor of 0, and on the lowest integer over -1. The ops reject the
 // first before a kernel runs, but another thread may still write a zero, so it gives 0 here.
 
-INLINE int64 truncated_quotient(int64 x, int64 y) { return y == 0 ? 0 : y == -1 ? -x : x / y; }
+// A double holds the quotient of 32-bit integers closely enough, and its division vectorises.
+#define truncated_quotient(x, y)                                          \
+    ((y) == 0         ? 0                                                 \
+     : (y) == -1      ? -(x)                                              \
+     : sizeof(x) <= 4 ? (__typeof__(x))(int32)((double)(x) / (double)(y)) \
+                      : (x) / (y))
 
-INLINE int64 truncated_remainder(int64 x, int64 y) { return y == 0 || y == -1 ? 0 : x % y; }
+#define truncated_remainder(x, y) ((y) == 0 ? 0 : (x) - truncated_quotient(x, y) * (y))
 
 // Whether rounding down differs from rounding towards zero, given the latter's remainder.
-#define opposes(remainder, divisor) ((remainder) != 0 && ((remainder) < 0) != ((divisor) < 0))
+#define opposes(remainder, divisor) (((remainder) != 0) & (((remainder) < 0) != ((divisor) < 0)))
 
-INLINE int64 floored_quotient(int64 x, int64 y) {
-    return truncated_quotient(x, y) - opposes(truncated_remainder(x, y), y);
+#define floored_quotient(x, y)                          \
+    ({                                                  \
+        __typeof__(x) rest = truncated_remainder(x, y); \
+        truncated_quotient(x, y) - opposes(rest, y);    \
+    })
+
+#define floored_remainder(x, y)                         \
+    ({                                                  \
+        __typeof__(x) rest = truncated_remainder(x, y); \
+        opposes(rest, y) ? rest + y : rest;             \
+    })
+
+// Stein's algorithm, which subtracts and shifts instead of dividing.
+static inline int64 greatest_divisor(int64 x, int64 y) {
+    uint64_t a = x < 0 ? -x : x, b = y < 0 ? -y : y;
+    if (!a || !b) return a | b;
+    int twos = __builtin_ctzll(a | b);
+    for (a >>= __builtin_ctzll(a); b;) {
+        b >>= __builtin_ctzll(b);
+        uint64_t least = a < b ? a : b;
+        b = (a < b ? b : a) - least, a = least;
+    }
+    return a << twos;
 }
 
-INLINE int64 floored_remainder(int64 x, int64 y) {
-    int64 rest = truncated_remainder(x, y);
-    return opposes(rest, y) ? rest + y : rest;
+// C multiplies narrow integers in 32 bits, so that they wrap only after the sign is dropped.
+INLINE int64 least_multiple(int64 x, int64 y, int bytes) {
+    int64 divisor = greatest_divisor(x, y), multiple = truncated_quotient(x, divisor) * y;
+    if (bytes <= 4) multiple = (int32)multiple;
+    return multiple < 0 ? -multiple : multiple;
 }
 
-// For floats, both come from fmod, which is exact. floor(x / y) would be off by one wherever the
-// quotient rounds up to a whole number.
-#define FLOORED_DIVISION(Float)                                      \
-    INLINE Float floored_remainder_##Float(Float x, Float y) {       \
-        Float rest = fmod(x, y);                                     \
-        return opposes(rest, y) ? rest + y : rest;                   \
-    }                                                                \
-                                                                     \
-    INLINE Float floored_quotient_##Float(Float x, Float y) {        \
-        if (y == 0) return x / y;                                    \
-        Float rest = fmod(x, y);                                     \
-        Float nearly_whole = (x - rest) / y - opposes(rest, y);      \
-        if (nearly_whole == 0) return copysign(nearly_whole, x / y); \
-        Float below = floor(nearly_whole);                           \
-        return nearly_whole - below > 0.5f ? below + 1 : below;      \
+// Neighbouring floats of one sign have neighbouring bits.
+#define NEXT_AFTER(Float, Bits)                                                                \
+    INLINE Float next_after_##Float(Float x, Float y) {                                        \
+        Bits bits = Float##_bits(x == 0 ? copysign(x, y) : x);                                 \
+        Float next = Float##_from_bits((x == 0) | ((y > x) == (x > 0)) ? bits + 1 : bits - 1); \
+        return (x != x) | (y != y) ? x + y : x == y ? y : next;                                \
     }
 
-FLOORED_DIVISION(float32)
-FLOORED_DIVISION(float64)
+NEXT_AFTER(float32, uint32_t)
+NEXT_AFTER(float64, uint64_t)
 
 // With a negative exponent the result is 0, unless the base is 1 or -1.
 INLINE int64 integer_power(int64 base, int64 exponent) {

@@ -4,7 +4,7 @@
 
 #include <tgmath.h>
 
-#include "functions_float64.h"
+#include "series.h"
 
 // 2^n, from n + ROUNDER.
 INLINE float two_to_the_32(float rounded) {

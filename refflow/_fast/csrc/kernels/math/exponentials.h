@@ -9,17 +9,6 @@
 
 #define FIT(x, ...) SERIES(float, x, __VA_ARGS__)
 
-// Returns `usual`, except that each `lane` where `rare` is set calls libm.
-#define EXCEPT(rare, usual, call)                                      \
-    ({                                                                 \
-        IntVector rare_ = (rare);                                      \
-        Vector result_ = (usual);                                      \
-        if (__builtin_expect(in_any_lane(rare_), 0)) {                 \
-            result_ = EACH_LANE(rare_[lane] ? (call) : result_[lane]); \
-        }                                                              \
-        result_;                                                       \
-    })
-
 // x = n ln 2 + rest, with |rest| <= ln 2 / 2.
 typedef struct {
     Vector n, rest;

@@ -1,4 +1,4 @@
-// float32 attention and its gradients. The scores of a head never exist whole:
+// Attention and its gradients. The scores of a head never exist whole:
 //
 //   for each head: pack its keys and values into panels
 //       for each block of queries: their scores, their softmax, their mix of the values
@@ -8,7 +8,7 @@
 #include "kernels/common/lanes.h"
 #include "kernels/common/staging.h"
 #include "kernels/linalg/gemm.h"
-#include "kernels/math/elementary.h"
+#include "kernels/math/functions.h"
 
 enum { QUERIES = 8 * TILE_ROWS, FEW_QUERIES = 3 };
 
@@ -20,9 +20,9 @@ typedef struct {
 typedef struct {
     int64_t outer, inner, queries, keys, width, value_width;
     int64_t parts;  // The number of parts of a head in the forward pass.
-    float scale;
+    Real scale;
     bool causal;
-    int mask_itemsize;  // 0 for no mask, 1 for bools, 4 for floats.
+    int mask_itemsize;  // 0 for no mask, 1 for bools, and otherwise that of a `Real`.
     HeadStrides result, query, key, value, mask, gradients[3];
 } AttentionPlan;
 
@@ -43,7 +43,7 @@ INLINE int64_t offset_of(const AttentionPlan *plan, const HeadStrides *strides, 
 
 static Matrix matrix_of(const AttentionPlan *plan, const HeadStrides *strides, char *data,
                         int64_t head) {
-    return (Matrix){(float *)data + offset_of(plan, strides, head), strides->row, strides->column};
+    return (Matrix){(Real *)data + offset_of(plan, strides, head), strides->row, strides->column};
 }
 
 // `operands` are the query, the key, the value and, if there is one, the mask.
@@ -58,19 +58,19 @@ static Head head_of(const AttentionPlan *plan, char *const *operands, int64_t he
 }
 
 // Takes room from `memory` for a matrix whose rows are whole panels.
-INLINE float *take_matrix(float **memory, int64_t rows, int64_t columns) {
-    float *taken = *memory;
+INLINE Real *take_matrix(Real **memory, int64_t rows, int64_t columns) {
+    Real *taken = *memory;
     *memory += rows * whole_panels(columns);
     return taken;
 }
 
-static Panels packed(float **memory, Matrix matrix, int64_t rows, int64_t columns) {
+static Panels packed(Real **memory, Matrix matrix, int64_t rows, int64_t columns) {
     Panels panels = {take_matrix(memory, rows, columns), rows * PANEL_WIDTH, PANEL_WIDTH};
     pack_matrix(panels, matrix, rows, columns);
     return panels;
 }
 
-static void multiply_panels(float *c, int64_t c_stride, Matrix a, Panels b, int64_t rows,
+static void multiply_panels(Real *c, int64_t c_stride, Matrix a, Panels b, int64_t rows,
                             int64_t columns, int64_t depth, bool adds) {
     for (int64_t panel = 0; panel * PANEL_WIDTH < columns; panel++) {
         multiply_panel(c + panel * PANEL_WIDTH, c_stride, a, b.data + panel * b.panel_stride,
@@ -78,11 +78,11 @@ static void multiply_panels(float *c, int64_t c_stride, Matrix a, Panels b, int6
     }
 }
 
-static void unpack(Matrix to, const float *from, int64_t rows, int64_t columns) {
+static void unpack(Matrix to, const Real *from, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++, from += whole_panels(columns)) {
-        float *line = submatrix(to, row, 0).data;
+        Real *line = submatrix(to, row, 0).data;
         if (to.column_stride == 1) {
-            memcpy(line, from, columns * sizeof(float));
+            memcpy(line, from, columns * sizeof(Real));
         } else {
             for (int64_t i = 0; i < columns; i++) line[i * to.column_stride] = from[i];
         }
@@ -93,7 +93,7 @@ INLINE int64_t keys_seen(const AttentionPlan *plan, int64_t queries) {
     return plan->causal ? smaller(plan->keys, queries) : plan->keys;
 }
 
-INLINE float dot(const float *a, const float *b, int64_t count) {
+INLINE Real dot(const Real *a, const Real *b, int64_t count) {
     Vector sum = splat(0);
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES) sum += load(a + i) * load(b + i);
@@ -101,21 +101,21 @@ INLINE float dot(const float *a, const float *b, int64_t count) {
     return sum_lanes(sum);
 }
 
-static void apply_mask(const Head *head, float *restrict scores, int64_t query, int64_t keys) {
+static void apply_mask(const Head *head, Real *restrict scores, int64_t query, int64_t keys) {
     const AttentionPlan *plan = head->plan;
     const char *row = head->mask + query * plan->mask.row * plan->mask_itemsize;
     int64_t step = plan->mask.column;
     if (plan->mask_itemsize == 1) {
         for (int64_t i = 0; i < keys; i++) scores[i] = row[i * step] ? scores[i] : -INFINITY;
     } else {
-        for (int64_t i = 0; i < keys; i++) scores[i] += ((const float *)row)[i * step];
+        for (int64_t i = 0; i < keys; i++) scores[i] += ((const Real *)row)[i * step];
     }
 }
 
 // Turns a query's dot products into its weights, with zeros up to `width`.
-static void weigh(const Head *head, float *restrict row, int64_t query, int64_t width) {
+static void weigh(const Head *head, Real *restrict row, int64_t query, int64_t width) {
     int64_t keys = keys_seen(head->plan, query + 1), padded = divide_up(keys, LANES) * LANES;
-    float scale = head->plan->scale, largest = -INFINITY;
+    Real scale = head->plan->scale;
     for (int64_t i = 0; i < padded; i += LANES) store(row + i, load(row + i) * scale);
     if (head->mask) apply_mask(head, row, query, keys);
     for (int64_t i = keys; i < padded; i++) row[i] = -INFINITY;
@@ -124,25 +124,24 @@ static void weigh(const Head *head, float *restrict row, int64_t query, int64_t 
     IntVector is_undefined = {0};
     for (int64_t i = 0; i < padded; i += LANES) {
         is_undefined |= ~(load(row + i) < INFINITY);
-        IntVector is_larger = load(row + i) > peaks;
-        peaks = (Vector)(((IntVector)load(row + i) & is_larger) | ((IntVector)peaks & ~is_larger));
+        peaks = vector_at_least(peaks, load(row + i));
     }
     for (int64_t i = padded; i < width; i += LANES) store(row + i, splat(0));
     if (in_any_lane(is_undefined)) {  // Even then, masked keys get no weight.
         for (int64_t i = 0; i < padded; i++) row[i] = row[i] == -INFINITY ? 0 : NAN;
         return;
     }
-    for (int lane = 0; lane < LANES; lane++)
-        largest = peaks[lane] > largest ? peaks[lane] : largest;
-    float shift = largest == -INFINITY ? 0 : largest;
-    for (int64_t i = 0; i < padded; i++) row[i] = exp_float32(row[i] - shift);
-    for (int64_t i = 0; i < padded; i += LANES) sums += load(row + i);
-    float sum = sum_lanes(sums), share = sum == 0 ? 0 : 1 / sum;  // All keys may be masked.
+    Real largest = largest_lane(peaks), shift = largest == -INFINITY ? 0 : largest;
+    for (int64_t i = 0; i < padded; i += LANES) {
+        Vector weight = vector_decay(load(row + i) - shift);
+        store(row + i, weight), sums += weight;
+    }
+    Real sum = sum_lanes(sums), share = sum == 0 ? 0 : 1 / sum;  // All keys may be masked.
     for (int64_t i = 0; i < padded; i += LANES) store(row + i, load(row + i) * share);
 }
 
 // For a few queries the keys are not worth packing, and each score is a dot product.
-static void compute_weights(const Head *head, float *weights, Panels keys, Range queries) {
+static void compute_weights(const Head *head, Real *weights, Panels keys, Range queries) {
     int64_t seen = keys_seen(head->plan, queries.end), width = head->plan->width;
     Matrix block = submatrix(head->query, queries.begin, 0);
     if (keys.data) {
@@ -150,7 +149,7 @@ static void compute_weights(const Head *head, float *weights, Panels keys, Range
     }
     for (int64_t i = 0; i < length(queries); i++, weights += head->stride) {
         for (int64_t key = 0; !keys.data && key < whole_panels(seen); key++) {
-            const float *other = submatrix(head->key, key, 0).data;
+            const Real *other = submatrix(head->key, key, 0).data;
             weights[key] = key < seen ? dot(submatrix(block, i, 0).data, other, width) : 0;
         }
         weigh(head, weights, queries.begin + i, whole_panels(seen));
@@ -158,11 +157,11 @@ static void compute_weights(const Head *head, float *weights, Panels keys, Range
 }
 
 // Returns enough working memory for either pass.
-static float *working_memory(const AttentionPlan *plan) {
+static Real *working_memory(const AttentionPlan *plan) {
     int64_t widths = whole_panels(plan->width) + whole_panels(plan->value_width);
     int64_t keys = whole_panels(plan->keys) + PANEL_WIDTH;
     return scratch(SCRATCH_KERNEL,
-                   (3 * (keys + QUERIES) * widths + 2 * QUERIES * keys) * sizeof(float));
+                   (3 * (keys + QUERIES) * widths + 2 * QUERIES * keys) * sizeof(Real));
 }
 
 // When there are few heads, each is cut into parts, and every part packs the head's keys.
@@ -177,7 +176,7 @@ static Status forward_heads(const void *context, Range tasks) {
     const AttentionPlan *plan = call->plan;
     int64_t parts = plan->parts, width = plan->value_width;
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
-        float *memory = working_memory(plan);
+        Real *memory = working_memory(plan);
         if (!memory) return OUT_OF_MEMORY;
         Head head = head_of(plan, call->data + 1, task / parts);
         Matrix result = matrix_of(plan, &plan->result, call->data[0], task / parts);
@@ -189,8 +188,8 @@ static Status forward_heads(const void *context, Range tasks) {
         if (!are_few || head.value.column_stride != 1 || width % PANEL_WIDTH) {
             values = packed(&memory, head.value, plan->keys, width);
         }
-        float *weights = take_matrix(&memory, QUERIES, head.stride),
-              *mixed = take_matrix(&memory, QUERIES, width);
+        Real *weights = take_matrix(&memory, QUERIES, head.stride),
+             *mixed = take_matrix(&memory, QUERIES, width);
         for (int64_t first = task % parts * QUERIES; first < plan->queries;
              first += parts * QUERIES) {
             Range queries = {first, smaller(first + QUERIES, plan->queries)};
@@ -215,9 +214,9 @@ static Status forward(const void *untyped, char *const *data) {
 }
 
 // Turns the gradient of a query's weights into that of its dot products.
-static void through_softmax(float *restrict grad_scores, const float *weights, int64_t keys,
-                            float scale) {
-    float mean = dot(grad_scores, weights, keys);
+static void through_softmax(Real *restrict grad_scores, const Real *weights, int64_t keys,
+                            Real scale) {
+    Real mean = dot(grad_scores, weights, keys);
     for (int64_t i = 0; i < keys; i++)
         grad_scores[i] = weights[i] * (grad_scores[i] - mean) * scale;
     if (isfinite(mean)) return;
@@ -230,7 +229,7 @@ static Status backward_heads(const void *context, Range heads) {
     const AttentionPlan *plan = call->plan;
     int64_t width = plan->width, value_width = plan->value_width;
     for (int64_t index = heads.begin; index < heads.end; index++) {
-        float *memory = working_memory(plan);
+        Real *memory = working_memory(plan);
         if (!memory) return OUT_OF_MEMORY;
         Head head = head_of(plan, call->data + 4, index);
         Matrix grad = matrix_of(plan, &plan->result, call->data[3], index), results[3];
@@ -240,17 +239,17 @@ static Status backward_heads(const void *context, Range heads) {
         Panels keys_across = packed(&memory, transposed(head.key), width, plan->keys);
         Panels values_across = packed(&memory, transposed(head.value), value_width, plan->keys);
         Panels keys = packed(&memory, head.key, plan->keys, width);
-        float *weights = take_matrix(&memory, QUERIES, head.stride),
-              *grad_scores = take_matrix(&memory, QUERIES, head.stride);
-        float *grad_queries = take_matrix(&memory, QUERIES, width),
-              *grad_keys = take_matrix(&memory, plan->keys, width);
-        float *grad_values = take_matrix(&memory, plan->keys, value_width);
-        memset(grad_keys, 0, (memory - grad_keys) * sizeof(float));
+        Real *weights = take_matrix(&memory, QUERIES, head.stride),
+             *grad_scores = take_matrix(&memory, QUERIES, head.stride);
+        Real *grad_queries = take_matrix(&memory, QUERIES, width),
+             *grad_keys = take_matrix(&memory, plan->keys, width);
+        Real *grad_values = take_matrix(&memory, plan->keys, value_width);
+        memset(grad_keys, 0, (memory - grad_keys) * sizeof(Real));
 
         for (int64_t first = 0; first < plan->queries; first += QUERIES) {
             Range queries = {first, smaller(first + QUERIES, plan->queries)};
             int64_t count = length(queries), seen = keys_seen(plan, queries.end);
-            float *spare = memory;
+            Real *spare = memory;
             Matrix by_weight = {weights, head.stride, 1}, by_slope = {grad_scores, head.stride, 1};
             compute_weights(&head, weights, keys_across, queries);
             multiply_panels(grad_scores, head.stride, submatrix(grad, first, 0), values_across,
@@ -297,12 +296,12 @@ static Status run_attention(const Arguments *arguments, int gradients, Kernel ke
     start_staging(&staging, arguments);
     const Array *staged[MAX_STAGED];
     for (int i = 0; i < gradients + 4; i++) {
-        staged[i] = stage_float32(&staging, tensor(arguments, i),
-                                  i < larger(gradients, 1) ? WRITTEN : READ, NULL);
+        staged[i] = stage_real(&staging, tensor(arguments, i),
+                               i < larger(gradients, 1) ? WRITTEN : READ, NULL);
     }
     const Array *mask = tensor(arguments, gradients + 4);
     mask = mask && mask->dtype == BOOL ? stage(&staging, mask, READ, BOOL, NULL)
-                                       : stage_float32(&staging, mask, READ, NULL);
+                                       : stage_real(&staging, mask, READ, NULL);
     const Array *result = staged[gradients], *query = staged[gradients + 1],
                 *key = staged[gradients + 2], *value = staged[gradients + 3];
     int ndim = result->ndim;
@@ -329,9 +328,9 @@ static Status run_attention(const Arguments *arguments, int gradients, Kernel ke
 }
 
 static Status attention(const Arguments *arguments) { return run_attention(arguments, 0, forward); }
-EXPORT(attention)
+EXPORT_REAL(attention)
 
 static Status attention_backward(const Arguments *arguments) {
     return run_attention(arguments, 3, backward);
 }
-EXPORT(attention_backward)
+EXPORT_REAL(attention_backward)

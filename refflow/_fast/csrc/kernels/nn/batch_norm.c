@@ -1,4 +1,4 @@
-// float32 batch normalisation, on arrays of (outer, channels, inner).
+// Batch normalisation, on arrays of (outer, channels, inner).
 //
 // There are two kinds of pass: sums over every channel, taken in float64, and an affine map with
 // coefficients per channel. Vectors lie along `inner`, and threads share the channels. When `inner`
@@ -15,7 +15,7 @@ typedef struct {
 
 INLINE bool is_channels_last(const BatchNormPlan *plan) { return plan->inner == 1; }
 
-INLINE Sums sum_planes(const BatchNormPlan *plan, Term term, const float *x, const float *grad,
+INLINE Sums sum_planes(const BatchNormPlan *plan, Term term, const Real *x, const Real *grad,
                        int64_t channel, double centre) {
     Tally tally = {0};
     for (int64_t outer = 0; outer < plan->outer; outer++) {
@@ -39,11 +39,11 @@ enum { MOST_PARTS = 32, ROWS_AT_ONCE = 4, LEAST_ROWS = 32 };
 
 typedef struct {
     const BatchNormPlan *plan;
-    float *result;
-    const float *x, *grad;  // Either may be NULL, to drop its terms.
+    Real *result;
+    const Real *x, *grad;  // Either may be NULL, to drop its terms.
     int64_t parts;
     double *centres, *sums;  // The sums of each part: all plain ones, then all weighted ones.
-    float *centre, *slope, *shift, *gain;
+    Real *centre, *slope, *shift, *gain;
 } Rows;
 
 static bool prepare_rows(Rows *rows) {
@@ -53,7 +53,7 @@ static bool prepare_rows(Rows *rows) {
     rows->centres = scratch(SCRATCH_KERNEL, doubles * sizeof(double) + channels * sizeof(Affine));
     if (!rows->centres) return false;
     rows->sums = rows->centres + channels;
-    rows->centre = (float *)(rows->centres + doubles);
+    rows->centre = (Real *)(rows->centres + doubles);
     rows->slope = rows->centre + channels;
     rows->shift = rows->slope + channels;
     rows->gain = rows->shift + channels;
@@ -62,7 +62,7 @@ static bool prepare_rows(Rows *rows) {
 
 INLINE void add_rows(const Rows *rows, Term term, int64_t first, int count, double *plain) {
     int64_t channels = rows->plan->channels, c = 0;
-    const float *x = rows->x, *grad = rows->grad;
+    const Real *x = rows->x, *grad = rows->grad;
     const double *centres = rows->centres;
     double *weighted = plain + channels;
     for (; c + WIDE_LANES <= channels; c += WIDE_LANES) {
@@ -155,14 +155,14 @@ static Status run_over_channels(const Arguments *arguments, const Array *x, int 
     for (int i = 0; i < arguments->tensor_count; i++) {
         const Array *array = tensor(arguments, i);
         Use use = i < results ? WRITTEN : i < updated ? READ : UPDATED;
-        stage_float32(&staging, array, use, array && array->ndim > 1 ? &order : &of_vector);
+        stage_real(&staging, array, use, array && array->ndim > 1 ? &order : &of_vector);
     }
     return run_staged(&staging, kernel, plan);
 }
 
 // The statistics. Data: mean, variance, input, and the running mean and variance or NULL.
 
-INLINE void record(const BatchNormPlan *plan, float *const *data, int64_t c, Sums sums,
+INLINE void record(const BatchNormPlan *plan, Real *const *data, int64_t c, Sums sums,
                    double pivot) {
     double count = plan->outer * plan->inner, momentum = plan->momentum;
     Moments moments = moments_from(sums, pivot, count);
@@ -177,9 +177,13 @@ INLINE void record(const BatchNormPlan *plan, float *const *data, int64_t c, Sum
 static Status measure_channels(const void *context, Range channels) {
     const Call *call = context;
     const BatchNormPlan *plan = call->plan;
-    float *const *data = (float *const *)call->data;
+    Real *const *data = (Real *const *)call->data;
     for (int64_t c = channels.begin; c < channels.end; c++) {
         double pivot = pivot_from(data[2][c * plan->inner]);
+        if (PIVOTS_ON_MEAN) {
+            Sums sums = sum_planes(plan, OF_DEVIATION, data[2], NULL, c, pivot);
+            pivot = pivot_on_mean(sums, pivot, plan->outer * plan->inner);
+        }
         record(plan, data, c, sum_planes(plan, OF_DEVIATION, data[2], NULL, c, pivot), pivot);
     }
     return DONE;
@@ -189,10 +193,16 @@ static Status measure(const void *untyped, char *const *bytes) {
     const BatchNormPlan *plan = untyped;
     if (!is_channels_last(plan)) return for_channels(plan, measure_channels, &(Call){plan, bytes});
 
-    float *const *data = (float *const *)bytes;
+    Real *const *data = (Real *const *)bytes;
     Rows rows = {plan, .x = data[2]};
     if (!prepare_rows(&rows)) return OUT_OF_MEMORY;
     for (int64_t c = 0; c < plan->channels; c++) rows.centres[c] = pivot_from(rows.x[c]);
+    if (PIVOTS_ON_MEAN) {
+        sum_rows(&rows);
+        for (int64_t c = 0; c < plan->channels; c++) {
+            rows.centres[c] = pivot_on_mean(sums_of(&rows, c), rows.centres[c], plan->outer);
+        }
+    }
     sum_rows(&rows);
     for (int64_t c = 0; c < plan->channels; c++)
         record(plan, data, c, sums_of(&rows, c), rows.centres[c]);
@@ -204,7 +214,7 @@ static Status batch_statistics(const Arguments *arguments) {
     BatchNormPlan plan = {.momentum = arguments->attributes[0].real};
     return run_over_channels(arguments, tensor(arguments, 2), 2, 3, measure, &plan);
 }
-EXPORT(batch_statistics)
+EXPORT_REAL(batch_statistics)
 
 // The normalisation. Data: result, input, mean, variance, weight or NULL, bias or NULL.
 
@@ -221,8 +231,8 @@ static Status map_planes(const void *context, Range planes) {
 
 static Status normalise(const void *untyped, char *const *bytes) {
     const BatchNormPlan *plan = untyped;
-    float *const *data = (float *const *)bytes;
-    const float *mean = data[2], *variance = data[3], *weight = data[4], *bias = data[5];
+    Real *const *data = (Real *const *)bytes;
+    const Real *mean = data[2], *variance = data[3], *weight = data[4], *bias = data[5];
     Rows rows = {plan, .result = data[0], .x = data[1]};
     if (!prepare_rows(&rows)) return OUT_OF_MEMORY;
     _Pragma("GCC ivdep") for (int64_t c = 0; c < plan->channels; c++) {
@@ -238,7 +248,7 @@ static Status batch_norm(const Arguments *arguments) {
     BatchNormPlan plan = {.eps = arguments->attributes[0].real};
     return run_over_channels(arguments, tensor(arguments, 1), 1, MAX_TENSORS, normalise, &plan);
 }
-EXPORT(batch_norm)
+EXPORT_REAL(batch_norm)
 
 // The gradients. Data: those of the input, the weight and the bias; then the output's gradient,
 // input, mean, variance, and the weight or NULL.
@@ -247,7 +257,7 @@ enum { OF_X, OF_WEIGHT, OF_BIAS, GRAD, X, MEAN, VARIANCE, WEIGHT };
 
 // Writes a channel's parameter gradients, and returns the affine map that gives the input's
 // gradient.
-INLINE Affine differentiate(const BatchNormPlan *plan, float *const *data, int64_t c, Sums sums) {
+INLINE Affine differentiate(const BatchNormPlan *plan, Real *const *data, int64_t c, Sums sums) {
     double scale = 1 / sqrt(data[VARIANCE][c] + plan->eps);
     double gain = data[WEIGHT] ? scale * data[WEIGHT][c] : scale;
     double of_weight = scale * sums.weighted, share = -gain / (plan->outer * plan->inner);
@@ -262,7 +272,7 @@ enum { START_OF_PLANE = 256 };  // The processor does not prefetch across the ju
 static Status differentiate_channels(const void *context, Range channels) {
     const Call *call = context;
     const BatchNormPlan *plan = call->plan;
-    float *const *data = (float *const *)call->data;
+    Real *const *data = (Real *const *)call->data;
     int64_t inner = plan->inner;
     for (int64_t c = channels.begin; c < channels.end; c++) {
         Sums sums = sum_planes(plan, OF_GRAD, data[X], data[GRAD], c, data[MEAN][c]);
@@ -271,7 +281,7 @@ static Status differentiate_channels(const void *context, Range channels) {
             int64_t at = (outer * plan->channels + c) * inner;
             int64_t next = outer + 1 < plan->outer ? at + plan->channels * inner : (c + 1) * inner;
             for (int64_t i = 0; i < smaller(inner, START_OF_PLANE);
-                 i += CACHE_LINE / sizeof(float)) {
+                 i += CACHE_LINE / sizeof(Real)) {
                 __builtin_prefetch(data[OF_X] + next + i, 1);
             }
             if (plan->training) {
@@ -289,7 +299,7 @@ static Status differentiate_all(const void *untyped, char *const *bytes) {
     if (!is_channels_last(plan))
         return for_channels(plan, differentiate_channels, &(Call){plan, bytes});
 
-    float *const *data = (float *const *)bytes;
+    Real *const *data = (Real *const *)bytes;
     Rows rows = {plan, data[OF_X], data[X], data[GRAD]};
     if (!prepare_rows(&rows)) return OUT_OF_MEMORY;
     for (int64_t c = 0; c < plan->channels; c++) rows.centres[c] = data[MEAN][c];
@@ -308,4 +318,4 @@ static Status batch_norm_backward(const Arguments *arguments) {
     return run_over_channels(arguments, tensor(arguments, X), 3, MAX_TENSORS, differentiate_all,
                              &plan);
 }
-EXPORT(batch_norm_backward)
+EXPORT_REAL(batch_norm_backward)

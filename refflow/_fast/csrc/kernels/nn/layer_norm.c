@@ -1,4 +1,4 @@
-// float32 layer, RMS and group normalisation, and their gradients.
+// Layer, RMS and group normalisation, and their gradients.
 //
 // A row is the elements that share statistics. It is read from memory once, for its sums, and then
 // again from the cache. The parameters' gradients are added up over parts of the samples, which
@@ -17,7 +17,7 @@ typedef struct {
     double mean, scale;
 } Standard;
 
-INLINE Standard standardise(const LayerNormPlan *plan, const float *x, int64_t count,
+INLINE Standard standardise(const LayerNormPlan *plan, const Real *x, int64_t count,
                             Upcoming upcoming) {
     Moments moments =
         plan->is_centred
@@ -31,14 +31,14 @@ INLINE Standard standardise(const LayerNormPlan *plan, const float *x, int64_t c
 static Status normalise_rows(const void *context, Range rows) {
     const Call *call = context;
     const LayerNormPlan *plan = call->plan;
-    float *const *data = (float *const *)call->data;
+    Real *const *data = (Real *const *)call->data;
     int64_t inner = plan->inner, count = plan->channels * inner;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         int64_t first = plan->groups > 1 ? row % plan->groups * plan->channels : 0;
-        const float *weight = data[2] ? data[2] + first : NULL;
-        const float *bias = data[3] ? data[3] + first : NULL;
-        const float *x = data[1] + row * count;
-        float *result = data[0] + row * count;
+        const Real *weight = data[2] ? data[2] + first : NULL;
+        const Real *bias = data[3] ? data[3] + first : NULL;
+        const Real *x = data[1] + row * count;
+        Real *result = data[0] + row * count;
         Standard standard = standardise(plan, x, count, (Upcoming){inner == 1 ? result : NULL});
         if (inner > 1) {
             for (int64_t c = 0; c < plan->channels; c++) {
@@ -70,8 +70,8 @@ static Status normalise(const void *untyped, char *const *data) {
 
 typedef struct {
     const LayerNormPlan *plan;
-    float *of_x, *of_weight, *of_bias;
-    const float *grad, *x, *weight;
+    Real *of_x, *of_weight, *of_bias;
+    const Real *grad, *x, *weight;
     int64_t parts;
     double *partials;  // For each part, for each group: of its weights, and then of its biases.
 } Backward;
@@ -84,11 +84,11 @@ INLINE Affine absorbed(const LayerNormPlan *plan, Standard standard, Sums sums, 
 }
 
 // Differentiates a row in which each element has its own parameters.
-INLINE void differentiate_elements(const Backward *job, int64_t start, const float *weight,
-                                   float *restrict of_weight, float *restrict of_bias) {
+INLINE void differentiate_elements(const Backward *job, int64_t start, const Real *weight,
+                                   Real *restrict of_weight, Real *restrict of_bias) {
     int64_t count = job->plan->channels;
-    const float *x = job->x + start, *grad = job->grad + start;
-    float *restrict of_x = job->of_x + start;
+    const Real *x = job->x + start, *grad = job->grad + start;
+    Real *restrict of_x = job->of_x + start;
     Standard standard = standardise(job->plan, x, count, (Upcoming){of_x});
     Upcoming next = {x + count, grad + count};
     Sums sums = weight ? sum_run(OF_WEIGHTED_GRAD, x, grad, weight, count, standard.mean, next)
@@ -105,7 +105,7 @@ INLINE void differentiate_elements(const Backward *job, int64_t start, const flo
 }
 
 // Differentiates a row of planes, each with one weight and one bias.
-INLINE void differentiate_planes(const Backward *job, int64_t start, const float *weight,
+INLINE void differentiate_planes(const Backward *job, int64_t start, const Real *weight,
                                  double *of_weight, double *of_bias) {
     int64_t channels = job->plan->channels, inner = job->plan->inner;
     Standard standard = standardise(job->plan, job->x + start, channels * inner, (Upcoming){0});
@@ -125,19 +125,19 @@ INLINE void differentiate_planes(const Backward *job, int64_t start, const float
     }
 }
 
-enum { ROWS_IN_FLOAT32 = 16, MOST_PARTS = 32 };
+enum { ROWS_IN_BLOCK = 16, MOST_PARTS = 32 };
 
 static Status differentiate_parts(const void *context, Range tasks) {
     const Backward *job = context;
     const LayerNormPlan *plan = job->plan;
     int64_t channels = plan->channels, count = channels * plan->inner;
-    float *block = scratch(SCRATCH_PACKED_A, 2 * channels * sizeof(float));
+    Real *block = scratch(SCRATCH_PACKED_A, 2 * channels * sizeof(Real));
     if (!block) return OUT_OF_MEMORY;
     memset(block, 0, 2 * channels * sizeof *block);
     for (int64_t task = tasks.begin; task < tasks.end; task++) {
         int64_t group = task % plan->groups;
         Range samples = piece(plan->samples, job->parts, task / plan->groups);
-        const float *weight = job->weight ? job->weight + group * channels : NULL;
+        const Real *weight = job->weight ? job->weight + group * channels : NULL;
         double *totals = job->partials + task * 2 * channels;
         memset(totals, 0, 2 * channels * sizeof *totals);
         for (int64_t sample = samples.begin; sample < samples.end; sample++) {
@@ -147,7 +147,7 @@ static Status differentiate_parts(const void *context, Range tasks) {
                 continue;
             }
             differentiate_elements(job, start, weight, block, block + channels);
-            if ((samples.end - 1 - sample) % ROWS_IN_FLOAT32 == 0) {
+            if ((samples.end - 1 - sample) % ROWS_IN_BLOCK == 0) {
                 for (int64_t i = 0; i < 2 * channels; i++) totals[i] += block[i], block[i] = 0;
             }
         }
@@ -157,8 +157,7 @@ static Status differentiate_parts(const void *context, Range tasks) {
 
 static Status differentiate(const void *untyped, char *const *bytes) {
     const LayerNormPlan *plan = untyped;
-    float *const *results = (float *const *)bytes, *const *operands =
-                                                       results + 2 + plan->is_centred;
+    Real *const *results = (Real *const *)bytes, *const *operands = results + 2 + plan->is_centred;
     int64_t channels = plan->channels, width = 2 * plan->groups * channels;
     int64_t row = channels * plan->inner,
             least = larger(grain_for(4 * row), plan->inner > 1 ? 1 : 8);
@@ -204,16 +203,15 @@ static Status run_over_samples(const Arguments *arguments, Form form, bool is_ba
         plan.samples = count_elements(x, 0, first->items[0]), plan.groups = plan.inner = 1;
         plan.channels = count_elements(x, first->items[0], x->ndim);
     }
-    return is_backward
-               ? run_contiguous_float32(arguments, 2 + plan.is_centred, differentiate, &plan)
-               : run_contiguous_float32(arguments, 1, normalise, &plan);
+    return is_backward ? run_contiguous_reals(arguments, 2 + plan.is_centred, differentiate, &plan)
+                       : run_contiguous_reals(arguments, 1, normalise, &plan);
 }
 
 #define ENTRY(name, ...)                                 \
     static Status name(const Arguments *arguments) {     \
         return run_over_samples(arguments, __VA_ARGS__); \
     }                                                    \
-    EXPORT(name)
+    EXPORT_REAL(name)
 
 ENTRY(layer_norm, LAYER, false)
 ENTRY(layer_norm_backward, LAYER, true)

@@ -1,4 +1,4 @@
-// The negative log-likelihood of one class for each sample, and its gradient, in float32. They
+// The negative log-likelihood of one class for each sample, and its gradient. They
 // decline a target that is out of range, for which the reference raises.
 #include "kernels/common/staging.h"
 
@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     const NllPlan *plan;
     const int64_t *targets;
-    const float *weights;
+    const Real *weights;
     double total_weight;
 } Samples;
 
@@ -27,7 +27,7 @@ INLINE double weight_of(const Samples *samples, int64_t target) {
 
 // Checks the targets, and adds up their weights.
 static Status weigh(Samples *samples, const NllPlan *plan, char *const *data) {
-    *samples = (Samples){plan, (int64_t *)data[2], (float *)data[3], 0};
+    *samples = (Samples){plan, (int64_t *)data[2], (Real *)data[3], 0};
     double total = 0;
     for (int64_t i = 0; i < plan->samples; i++) {
         int64_t target = samples->targets[i];
@@ -44,14 +44,14 @@ static Status add_up_losses(const void *untyped, char *const *data) {
     const NllPlan *plan = untyped;
     Samples samples;
     if (weigh(&samples, plan, data) != DONE) return DECLINED;
-    float *result = (float *)data[0];
-    const float *logs = (const float *)data[1];
+    Real *result = (Real *)data[0];
+    const Real *logs = (const Real *)data[1];
     double total = 0;
     for (int64_t i = 0; i < plan->samples; i++) {
         int64_t target = samples.targets[i];
         double loss = 0;
         if (counts(plan, target)) {
-            float chosen = logs[i * plan->sample_stride + target * plan->class_stride];
+            Real chosen = logs[i * plan->sample_stride + target * plan->class_stride];
             loss = -chosen * weight_of(&samples, target);
         }
         if (plan->reduction == REDUCE_NONE) result[i] = loss;
@@ -64,8 +64,8 @@ static Status add_up_losses(const void *untyped, char *const *data) {
 
 typedef struct {
     Samples samples;
-    float *result;
-    const float *grad;
+    Real *result;
+    const Real *grad;
 } Gradient;
 
 static Status fill_rows(const void *context, Range rows) {
@@ -73,8 +73,8 @@ static Status fill_rows(const void *context, Range rows) {
     const Samples *samples = &gradient->samples;
     const NllPlan *plan = samples->plan;
     double scale = plan->reduction == REDUCE_MEAN ? 1 / samples->total_weight : 1;
-    float *result = gradient->result;
-    memset(result + rows.begin * plan->classes, 0, length(rows) * plan->classes * sizeof(float));
+    Real *result = gradient->result;
+    memset(result + rows.begin * plan->classes, 0, length(rows) * plan->classes * sizeof(Real));
     for (int64_t i = rows.begin; i < rows.end; i++) {
         int64_t target = samples->targets[i];
         if (!counts(plan, target)) continue;
@@ -87,7 +87,7 @@ static Status fill_rows(const void *context, Range rows) {
 // Data: the log-probabilities' gradient, the loss's gradient, the targets, and the weights or NULL.
 static Status differentiate(const void *untyped, char *const *data) {
     const NllPlan *plan = untyped;
-    Gradient gradient = {.result = (float *)data[0], .grad = (const float *)data[1]};
+    Gradient gradient = {.result = (Real *)data[0], .grad = (const Real *)data[1]};
     if (weigh(&gradient.samples, plan, data) != DONE) return DECLINED;
     return parallel_for(plan->samples, grain_for(plan->classes), fill_rows, &gradient);
 }
@@ -107,24 +107,24 @@ static Status run_nll(const Arguments *arguments, Staging *staging, const Array 
                                                   : REDUCE_NONE,
     };
     stage_contiguous(staging, tensor(arguments, 2), READ, INT64);
-    stage_contiguous_float32(staging, tensor(arguments, 3), READ);
+    stage_contiguous_real(staging, tensor(arguments, 3), READ);
     return run_staged(staging, kernel, &plan);
 }
 
 static Status nll(const Arguments *arguments) {
     Staging staging;
     start_staging(&staging, arguments);
-    stage_contiguous_float32(&staging, tensor(arguments, 0), WRITTEN);
-    const Array *logs = stage_float32(&staging, tensor(arguments, 1), READ, NULL);
+    stage_contiguous_real(&staging, tensor(arguments, 0), WRITTEN);
+    const Array *logs = stage_real(&staging, tensor(arguments, 1), READ, NULL);
     return run_nll(arguments, &staging, logs, add_up_losses);
 }
-EXPORT(nll)
+EXPORT_REAL(nll)
 
 static Status nll_backward(const Arguments *arguments) {
     Staging staging;
     start_staging(&staging, arguments);
-    const Array *result = stage_contiguous_float32(&staging, tensor(arguments, 0), WRITTEN);
-    stage_contiguous_float32(&staging, tensor(arguments, 1), READ);
+    const Array *result = stage_contiguous_real(&staging, tensor(arguments, 0), WRITTEN);
+    stage_contiguous_real(&staging, tensor(arguments, 1), READ);
     return run_nll(arguments, &staging, result, differentiate);
 }
-EXPORT(nll_backward)
+EXPORT_REAL(nll_backward)

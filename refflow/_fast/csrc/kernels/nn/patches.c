@@ -1,4 +1,4 @@
-// `unfold` and `fold` in float32. Each tap of the window makes one row of the matrix from a plane.
+// `unfold` and `fold`. Each tap of the window makes one row of the matrix from a plane.
 #include "kernels/common/staging.h"
 #include "window.h"
 
@@ -7,7 +7,7 @@ typedef struct {
     Axis axes[2];
 } PatchPlan;
 
-INLINE void move_row(float *restrict matrix, float *restrict image, int64_t stride, int64_t count,
+INLINE void move_row(Real *restrict matrix, Real *restrict image, int64_t stride, int64_t count,
                      const bool folds) {
     for (int64_t i = 0; i < count; i++) {
         if (folds) {
@@ -23,19 +23,19 @@ INLINE Status move_planes(const Call *call, Range planes, const bool folds) {
     int64_t inputs = down->input * across->input, outputs = down->output * across->output;
     int64_t taps = down->size * across->size;
     for (int64_t plane = planes.begin; plane < planes.end; plane++) {
-        float *image = (float *)call->data[!folds] + plane * inputs;
-        float *matrix = (float *)call->data[folds] + plane * taps * outputs;
-        if (folds) memset(image, 0, inputs * sizeof(float));
+        Real *image = (Real *)call->data[!folds] + plane * inputs;
+        Real *matrix = (Real *)call->data[folds] + plane * taps * outputs;
+        if (folds) memset(image, 0, inputs * sizeof(Real));
         for (int64_t i = 0; i < down->size; i++) {
             Range rows = outputs_inside(down, i);
             for (int64_t j = 0; j < across->size; j++, matrix += outputs) {
                 Range columns = outputs_inside(across, j);
                 bool is_whole = length(rows) == down->output && length(columns) == across->output;
-                if (!folds && !is_whole) memset(matrix, 0, outputs * sizeof(float));
+                if (!folds && !is_whole) memset(matrix, 0, outputs * sizeof(Real));
                 for (int64_t row = rows.begin; row < rows.end && length(columns) > 0; row++) {
-                    float *line = matrix + row * across->output + columns.begin;
-                    float *pixels = image + input_position(down, row, i) * across->input +
-                                    input_position(across, columns.begin, j);
+                    Real *line = matrix + row * across->output + columns.begin;
+                    Real *pixels = image + input_position(down, row, i) * across->input +
+                                   input_position(across, columns.begin, j);
                     if (across->stride == 1) {
                         move_row(line, pixels, 1, length(columns), folds);
                     } else {
@@ -79,17 +79,17 @@ static Status move_patches(const Arguments *arguments, const Array *images, Kern
         int64_t room = axis->input + 2 * axis->padding - (axis->size - 1) * axis->dilation - 1;
         axis->output = room / axis->stride + 1;
     }
-    return run_contiguous_float32(arguments, 1, kernel, &plan);
+    return run_contiguous_reals(arguments, 1, kernel, &plan);
 }
 
 // Tensors: the matrices, the images.
 static Status im2col(const Arguments *arguments) {
     return move_patches(arguments, tensor(arguments, 1), unfold_all);
 }
-EXPORT(im2col)
+EXPORT_REAL(im2col)
 
 // Tensors: the images, the matrices.
 static Status col2im(const Arguments *arguments) {
     return move_patches(arguments, tensor(arguments, 0), fold_all);
 }
-EXPORT(col2im)
+EXPORT_REAL(col2im)

@@ -1,9 +1,9 @@
-// float32 max pooling over three dims, its gradient, and sums over small channels-last windows.
+// Max pooling over three dims, its gradient, and sums over small channels-last windows.
 //
 // Each tap of the window is compared in turn with the running maxima of a run of outputs. The run
 // lies along a row of a contiguous plane, or along the channels if they are last. Positions within
 // a plane must fit in 32 bits.
-#include <math.h>
+#include <tgmath.h>
 
 #include "kernels/common/lanes.h"
 #include "kernels/common/staging.h"
@@ -21,12 +21,12 @@ typedef struct {
 
 // Updates the running maxima. The first of equal values stays, and a NaN beats everything before
 // it.
-INLINE void update_maxima(float *restrict best, int32_t *restrict where, const float *plane,
+INLINE void update_maxima(Real *restrict best, int32_t *restrict where, const Real *plane,
                           int32_t first, int32_t stride, int64_t count) {
-    const float *values = plane + first;
+    const Real *values = plane + first;
     int32_t position = first;
     for (int64_t i = 0; i < count; i++, position += stride) {
-        float value = values[i * stride];
+        Real value = values[i * stride];
         bool wins = (value > best[i]) | (value != value);
         best[i] = wins ? value : best[i];
         where[i] = wins ? position : where[i];
@@ -61,8 +61,8 @@ static int64_t list_lines(int32_t *lines, const Axis *axes, int64_t depth, int64
 }
 
 // Pools some columns of a row. `inside` has, for each tap of a row, the columns that it serves.
-INLINE void pool_run(const Axis *across, const float *plane, const int32_t *lines, int64_t count,
-                     Range columns, const Range *inside, const int32_t *first_columns, float *best,
+INLINE void pool_run(const Axis *across, const Real *plane, const int32_t *lines, int64_t count,
+                     Range columns, const Range *inside, const LaneInt *first_columns, Real *best,
                      int64_t *indices) {
     int32_t where[RUN];
     for (int64_t i = 0; i < length(columns); i++) {
@@ -84,8 +84,8 @@ INLINE void pool_run(const Axis *across, const float *plane, const int32_t *line
 // The same for a stride of 1 or 2, which is a constant where this is inlined. A vector of outputs
 // stays in registers while the taps go by. The lanes that lie in the padding are read too, unless
 // they would lie outside the plane.
-INLINE void pool_vectors(const Axis *across, const float *plane, int64_t area, const int32_t *lines,
-                         int64_t count, Range columns, const int32_t *first_columns, float *values,
+INLINE void pool_vectors(const Axis *across, const Real *plane, int64_t area, const int32_t *lines,
+                         int64_t count, Range columns, const LaneInt *first_columns, Real *values,
                          int64_t *indices, const int stride) {
     IntVector steps;
     for (int lane = 0; lane < LANES; lane++) steps[lane] = lane * stride;
@@ -93,7 +93,7 @@ INLINE void pool_vectors(const Axis *across, const float *plane, int64_t area, c
         int lanes = smaller(LANES, length(columns) - done);
         Vector best = splat(-INFINITY);
         IntVector where =
-            lines[0] + (IntVector)load_first((const float *)first_columns + done, lanes);
+            lines[0] + (IntVector)load_first((const Real *)first_columns + done, lanes);
         for (const int32_t *line = lines; line < lines + count; line++) {
             for (int64_t tap = 0; tap < across->size; tap++) {
                 int32_t column = input_position(across, columns.begin + done, tap),
@@ -117,6 +117,36 @@ INLINE void pool_vectors(const Axis *across, const float *plane, int64_t area, c
     }
 }
 
+// The same for windows so wide that a row has only a few. Vectors lie along each window's rows.
+static void pool_wide_windows(const Axis *across, const Real *plane, const int32_t *lines,
+                              int64_t count, Real *values, int64_t *indices) {
+    for (int64_t column = 0; column < across->output; column++) {
+        Range taps = taps_inside(across, column);
+        int64_t first = input_position(across, column, taps.begin);
+        Vector best = splat(-INFINITY);
+        IntVector where = (LaneInt)(lines[0] + first) + (IntVector){0};
+        for (const int32_t *line = lines; line < lines + count; line++) {
+            for (int64_t tap = 0; tap < length(taps); tap += LANES) {
+                LaneInt at = *line + first + tap;
+                Vector value =
+                    load_padded(plane + at, smaller(LANES, length(taps) - tap), -INFINITY);
+                IntVector wins = (value > best) | (value != value);
+                best = vector_pick(wins, value, best),
+                where = ((at + LANE_NUMBERS) & wins) | (where & ~wins);
+            }
+        }
+        IntVector is_nan = best != best;
+        bool has_nan = in_any_lane(is_nan);
+        IntVector is_best = has_nan ? is_nan : best == largest_lane(best);
+        LaneInt found = has_nan ? 0 : INT32_MAX;
+        for (int lane = 0; lane < LANES; lane++) {
+            if (is_best[lane])
+                found = has_nan ? larger(found, where[lane]) : smaller(found, where[lane]);
+        }
+        values[column] = plane[found], indices[column] = found;
+    }
+}
+
 static Status pool_planes(const void *context, Range planes) {
     const Call *call = context;
     const Axis *axes = ((const PoolingPlan *)call->plan)->axes, *across = &axes[2];
@@ -127,20 +157,23 @@ static Status pool_planes(const void *context, Range planes) {
 
     for (int64_t begin = 0; begin < across->output; begin += RUN) {
         Range columns = {begin, smaller(begin + RUN, across->output)};
-        int32_t first_columns[RUN];
+        LaneInt first_columns[RUN];
         for (int64_t column = begin; column < columns.end; column++) {
             int64_t tap = taps_inside(across, column).begin;
             first_columns[column - begin] = input_position(across, column, tap);
         }
         int64_t at = planes.begin * rows_of(axes) * across->output + begin;
         for (int64_t plane = planes.begin; plane < planes.end; plane++) {
-            const float *input = (const float *)call->data[2] + plane * inputs_of(axes);
+            const Real *input = (const Real *)call->data[2] + plane * inputs_of(axes);
             for (int64_t depth = 0; depth < axes[0].output; depth++) {
                 for (int64_t row = 0; row < axes[1].output; row++, at += across->output) {
                     int64_t count = list_lines(lines, axes, depth, row);
-                    float *values = (float *)call->data[0] + at;
+                    Real *values = (Real *)call->data[0] + at;
                     int64_t *indices = (int64_t *)call->data[1] + at, area = inputs_of(axes);
-                    if (across->stride == 1) {
+                    if (across->dilation == 1 && across->size >= larger(8, across->output) &&
+                        across->output <= RUN) {
+                        pool_wide_windows(across, input, lines, count, values, indices);
+                    } else if (across->stride == 1) {
                         pool_vectors(across, input, area, lines, count, columns, first_columns,
                                      values, indices, 1);
                     } else if (across->stride == 2) {
@@ -158,8 +191,8 @@ static Status pool_planes(const void *context, Range planes) {
 }
 
 // Pools one vector of channels of one pixel, which stays in registers across the taps.
-INLINE void pool_channels(const float *image, int64_t channels, const int32_t *places,
-                          int64_t count, float *values, int64_t *indices) {
+INLINE void pool_channels(const Real *image, int64_t channels, const int32_t *places, int64_t count,
+                          Real *values, int64_t *indices) {
     Vector best = splat(-INFINITY);
     IntVector where = places[0] + (IntVector){0};
     for (const int32_t *place = places; place < places + count; place++) {
@@ -172,8 +205,8 @@ INLINE void pool_channels(const float *image, int64_t channels, const int32_t *p
     for (int lane = 0; lane < LANES; lane++) indices[lane] = where[lane];
 }
 
-INLINE void sum_channels(const float *image, int64_t channels, const int32_t *places, int64_t count,
-                         float *sums) {
+INLINE void sum_channels(const Real *image, int64_t channels, const int32_t *places, int64_t count,
+                         Real *sums) {
     Vector sum = splat(0);
     for (int64_t i = 0; i < count; i++) sum += load(image + places[i] * channels);
     store(sums, sum);
@@ -188,8 +221,8 @@ INLINE Status pool_pixels(const Call *call, Range rows, const bool sums) {
     int32_t *places = lines + most_lines;
 
     for (int64_t row = rows.begin; row < rows.end; row++) {
-        const float *image =
-            (float *)call->data[sums ? 1 : 2] + row / rows_of(axes) * inputs_of(axes) * channels;
+        const Real *image =
+            (Real *)call->data[sums ? 1 : 2] + row / rows_of(axes) * inputs_of(axes) * channels;
         int64_t within = row % rows_of(axes);
         int64_t line_count =
             list_lines(lines, axes, within / axes[1].output, within % axes[1].output);
@@ -205,11 +238,11 @@ INLINE Status pool_pixels(const Call *call, Range rows, const bool sums) {
                 int64_t first = smaller(channel, channels - LANES);  // The last vector overlaps.
                 if (sums) {
                     sum_channels(image + first, channels, places, count,
-                                 (float *)call->data[0] + at + first);
+                                 (Real *)call->data[0] + at + first);
                     continue;
                 }
                 pool_channels(image + first, channels, places, count,
-                              (float *)call->data[0] + at + first,
+                              (Real *)call->data[0] + at + first,
                               (int64_t *)call->data[1] + at + first);
             }
         }
@@ -245,10 +278,10 @@ static Status scatter_planes(const void *context, Range planes) {
     uint64_t inputs = inputs_of(plan->axes);
     int64_t outputs = rows_of(plan->axes) * plan->axes[2].output, channels = plan->channels;
     for (int64_t plane = planes.begin; plane < planes.end; plane++) {
-        float *result = (float *)call->data[0] + plane * inputs * channels;
-        const float *grad = (const float *)call->data[1] + plane * outputs * channels;
+        Real *result = (Real *)call->data[0] + plane * inputs * channels;
+        const Real *grad = (const Real *)call->data[1] + plane * outputs * channels;
         const uint64_t *indices = (const uint64_t *)call->data[2] + plane * outputs * channels;
-        memset(result, 0, inputs * channels * sizeof(float));
+        memset(result, 0, inputs * channels * sizeof(Real));
         for (int64_t i = 0; channels == 1 && i < outputs; i++) {
             if (indices[i] < inputs) result[indices[i]] += grad[i];
         }
@@ -291,8 +324,10 @@ static Status run_pooling(const Arguments *arguments, int rank, int results, int
         Use use = i < results ? WRITTEN : READ;
         if (i == indices) {
             stage(&staging, tensor(arguments, i), use, INT64, &order);
+        } else if (kernel == find_maxima && exact_float(result->dtype) == REAL_DTYPE) {
+            stage(&staging, tensor(arguments, i), use, REAL_DTYPE, &order);
         } else {
-            stage_float32(&staging, tensor(arguments, i), use, &order);
+            stage_real(&staging, tensor(arguments, i), use, &order);
         }
     }
     return run_staged(&staging, kernel, plan);
@@ -309,7 +344,7 @@ static Status max_pool(const Arguments *arguments) {
     }
     return run_pooling(arguments, rank_of(window), 2, 1, find_maxima, &plan);
 }
-EXPORT(max_pool)
+EXPORT_REAL(max_pool)
 
 // Attributes: the size of the input. The indices are flat, so the input is treated as one row.
 static Status max_pool_backward(const Arguments *arguments) {
@@ -319,7 +354,7 @@ static Status max_pool_backward(const Arguments *arguments) {
     return run_pooling(arguments, rank, 1, 2, scatter_all,
                        &(PoolingPlan){.axes = {{1, 1}, {1, 1}, row}});
 }
-EXPORT(max_pool_backward)
+EXPORT_REAL(max_pool_backward)
 
 // Attributes: window. Small channels-last windows are summed at once, and others a dim at a time.
 static Status window_sum(const Arguments *arguments) {
@@ -333,4 +368,4 @@ static Status window_sum(const Arguments *arguments) {
     }
     return resample_windows(arguments, false);
 }
-EXPORT(window_sum)
+EXPORT_REAL(window_sum)

@@ -1,4 +1,4 @@
-// Weighted sums of slices along one dim of a dense float32 array, and the transpose of that.
+// Weighted sums of slices along one dim of a dense array, and the transpose of that.
 //
 // Both first list the terms of each slice of the result. The vectors lie along the slices. Where
 // the slices are too short for that, ROWS rows are transposed into a buffer, summed, and transposed
@@ -22,22 +22,22 @@ typedef struct {
 
 typedef struct {
     int32_t source;
-    float weight;
+    Real weight;
 } Term;
 
 typedef struct {
     const int64_t *starts;  // Where each result's terms start, followed by the end of the last.
     const Term *terms;
     int64_t sources, results, inner;
-    const float *from;
-    float *to;
+    const Real *from;
+    Real *to;
 } Resampling;
 
-INLINE void sum_vectors(float *to, const float *from, int64_t inner, const Term *first,
+INLINE void sum_vectors(Real *to, const Real *from, int64_t inner, const Term *first,
                         const Term *end, const int vectors) {
     Vector sums[BLOCK] = {0};
     for (const Term *term = first; term < end; term++) {
-        const float *source = from + term->source * inner;
+        const Real *source = from + term->source * inner;
 #pragma GCC unroll 4
         for (int v = 0; v < vectors; v++) sums[v] += term->weight * load(source + v * LANES);
     }
@@ -46,13 +46,13 @@ INLINE void sum_vectors(float *to, const float *from, int64_t inner, const Term 
 }
 
 // `inner` is at least LANES. The last vector overlaps the one before.
-INLINE void sum_slice(const Resampling *job, int64_t result, float *to, const float *from,
+INLINE void sum_slice(const Resampling *job, int64_t result, Real *to, const Real *from,
                       int64_t inner) {
     const Term *first = job->terms + job->starts[result];
     const Term *end = job->terms + job->starts[result + 1];
     int64_t i = 0;
     if (end - first == 2) {  // As in all linear resizing.
-        const float *a = from + first[0].source * inner, *b = from + first[1].source * inner;
+        const Real *a = from + first[0].source * inner, *b = from + first[1].source * inner;
         Vector of_a = splat(first[0].weight), of_b = splat(first[1].weight);
         for (; i + LANES <= inner; i += LANES) {
             Vector sum = splat(0) + of_a * load(a + i);
@@ -75,7 +75,7 @@ INLINE void sum_slice(const Resampling *job, int64_t result, float *to, const fl
 static Status resample_slices(const void *context, Range slices) {
     const Resampling *job = context;
     int64_t inner = job->inner, result = slices.begin % job->results;
-    const float *from = job->from + slices.begin / job->results * job->sources * inner;
+    const Real *from = job->from + slices.begin / job->results * job->sources * inner;
     for (int64_t slice = slices.begin; slice < slices.end; slice++, result++) {
         if (result == job->results) result = 0, from += job->sources * inner;
         sum_slice(job, result, job->to + slice * inner, from, inner);
@@ -83,7 +83,7 @@ static Status resample_slices(const void *context, Range slices) {
     return DONE;
 }
 
-INLINE void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+INLINE void transpose(Real *to, int64_t to_stride, const Real *from, int64_t from_stride,
                       int64_t rows, int64_t columns) {
     if (rows < 4 || columns < 4) {
         for (int64_t i = 0; i < rows; i++) {
@@ -103,12 +103,12 @@ INLINE void transpose(float *to, int64_t to_stride, const float *from, int64_t f
 static Status resample_rows(const void *context, Range rows) {
     const Resampling *job = context;
     int64_t inner = job->inner, read = job->sources * inner, written = job->results * inner;
-    float *from = scratch(SCRATCH_PACKED_A, (read + written) * ROWS * sizeof(float));
+    Real *from = scratch(SCRATCH_PACKED_A, (read + written) * ROWS * sizeof(Real));
     if (!from) return OUT_OF_MEMORY;
-    float *to = from + read * ROWS;
+    Real *to = from + read * ROWS;
     for (int64_t row = rows.begin; row < rows.end; row += ROWS) {
         int64_t count = smaller(ROWS, rows.end - row);
-        if (count < ROWS) memset(from, 0, read * ROWS * sizeof(float));  // Subnormals are slow.
+        if (count < ROWS) memset(from, 0, read * ROWS * sizeof(Real));  // Subnormals are slow.
         transpose(from, ROWS, job->from + row * read, read, count, read);
         for (int64_t result = 0; inner == 1 && result < job->results; result++) {
             sum_slice(job, result, to + result * ROWS, from, ROWS);
@@ -125,11 +125,11 @@ static Status resample_rows(const void *context, Range rows) {
 static Status resample_elements(const void *context, Range slices) {
     const Resampling *job = context;
     int64_t inner = job->inner, result = slices.begin % job->results;
-    const float *from = job->from + slices.begin / job->results * job->sources * inner;
+    const Real *from = job->from + slices.begin / job->results * job->sources * inner;
     for (int64_t slice = slices.begin; slice < slices.end; slice++, result++) {
         if (result == job->results) result = 0, from += job->sources * inner;
         for (int64_t i = 0; i < inner; i++) {
-            float sum = 0;
+            Real sum = 0;
             for (int64_t at = job->starts[result]; at < job->starts[result + 1]; at++) {
                 sum += job->terms[at].weight * from[job->terms[at].source * inner + i];
             }
@@ -149,7 +149,7 @@ INLINE uint64_t source_of(const ResamplingPlan *plan, const int64_t *table, int6
 static Status run_resampling(const void *untyped, char *const *data) {
     const ResamplingPlan *plan = untyped;
     const int64_t *sources = (const int64_t *)data[2];
-    const float *weights = (const float *)data[3];
+    const Real *weights = (const Real *)data[3];
     const bool transposed = plan->transposed;
     const uint64_t inputs = plan->inputs;
     int64_t results = transposed ? plan->inputs : plan->outputs, taps = plan->taps;
@@ -176,9 +176,9 @@ static Status run_resampling(const void *untyped, char *const *data) {
         }
     }
 
-    Resampling job = {starts,          terms,       transposed ? plan->outputs : plan->inputs,
-                      results,         plan->inner, (float *)data[1],
-                      (float *)data[0]};
+    Resampling job = {starts,         terms,       transposed ? plan->outputs : plan->inputs,
+                      results,        plan->inner, (Real *)data[1],
+                      (Real *)data[0]};
     int64_t work = divide_up(starts[results] + results, results) * plan->inner;  // Of a slice.
     if (plan->inner < LANES && plan->outer >= ROWS / 2) {
         int64_t grain = divide_up(grain_for(work * results), ROWS) * ROWS;
@@ -199,10 +199,10 @@ static Status resample_along(const Arguments *arguments, const Array *result, co
     plan->outer = result->numel / plan->inner / result->shape[dim];
     Staging staging;
     start_staging(&staging, arguments);
-    stage_float32(&staging, result, WRITTEN, &order);
-    stage_float32(&staging, operand, READ, &order);
+    stage_real(&staging, result, WRITTEN, &order);
+    stage_real(&staging, operand, READ, &order);
     stage_contiguous(&staging, plan->sources, READ, INT64);
-    stage_contiguous_float32(&staging, plan->weights, READ);
+    stage_contiguous_real(&staging, plan->weights, READ);
     return run_staged(&staging, run_resampling, plan);
 }
 
@@ -225,12 +225,12 @@ Status resample_by_tables(const Arguments *arguments, const Array *sources, cons
 static Status resample(const Arguments *arguments) {
     return resample_by_tables(arguments, tensor(arguments, 2), tensor(arguments, 3), false);
 }
-EXPORT(resample)
+EXPORT_REAL(resample)
 
 static Status resample_backward(const Arguments *arguments) {
     return resample_by_tables(arguments, tensor(arguments, 2), tensor(arguments, 3), true);
 }
-EXPORT(resample_backward)
+EXPORT_REAL(resample_backward)
 
 // Sums over the window's dims after the first `done`. A sum starts with the outermost dim, so that
 // the innermost, which is slowest, has the least to do. The transpose goes in the opposite order.
@@ -248,7 +248,7 @@ static Status resample_remaining(const Arguments *arguments, bool transposed, co
 
     Array partial;
     assign(&partial, operand), partial.shape[dim] = result->shape[dim];
-    make_dense(&partial, FLOAT32, memory_order(operand));
+    make_dense(&partial, REAL_DTYPE, memory_order(operand));
     if (!arguments->dry_run && !(partial.data = take_block(partial.numel * partial.itemsize)))
         return OUT_OF_MEMORY;
     Status status = resample_along(arguments, &partial, operand, dim, &plan);
@@ -259,11 +259,11 @@ static Status resample_remaining(const Arguments *arguments, bool transposed, co
 
 Status resample_windows(const Arguments *arguments, bool transposed) {
     const Array *operand = tensor(arguments, 1);
-    if (accumulator(operand->dtype) != FLOAT32) return DECLINED;
+    if (accumulator(operand->dtype) != REAL_DTYPE) return DECLINED;
     return resample_remaining(arguments, transposed, operand, 0);
 }
 
 static Status window_sum_backward(const Arguments *arguments) {
     return resample_windows(arguments, true);
 }
-EXPORT(window_sum_backward)
+EXPORT_REAL(window_sum_backward)

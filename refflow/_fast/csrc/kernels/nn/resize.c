@@ -1,19 +1,19 @@
 // Resizes one dim in an interpolating mode, and computes its gradient. It lists the taps for
 // resample.c.
-#include <math.h>
+#include <tgmath.h>
 
 #include "resample.h"
 
-// As `Resizing` in refflow/ops/nn/interpolation_taps.py. Positions are worked out in float32.
+// As `Resizing` in refflow/ops/nn/interpolation_taps.py. Positions are worked out in `Real`.
 typedef struct {
     int64_t size, resized, taps;
-    float step;
+    Real step;
     bool is_cubic, aligned;
 } Resizing;
 
 // A position decides a source pixel, so it must be rounded as in the reference, without an FMA.
-INLINE float unfused_product(float a, float b) {
-    volatile float product = a * b;
+INLINE Real unfused_product(Real a, Real b) {
+    volatile Real product = a * b;
     return product;
 }
 
@@ -23,35 +23,35 @@ INLINE double cubic(double distance, double a) {
                          : (((distance - 5) * distance + 8) * distance - 4) * a;
 }
 
-static void list_neighbours(int64_t *sources, float *weights, Resizing resizing) {
+static void list_neighbours(int64_t *sources, Real *weights, Resizing resizing) {
     bool is_cubic = resizing.is_cubic;
     for (int64_t i = 0; i < resizing.resized; i++) {
-        float position = resizing.aligned ? unfused_product(i, resizing.step)
-                                          : unfused_product(i + 0.5f, resizing.step) - 0.5f;
+        Real position = resizing.aligned ? unfused_product(i, resizing.step)
+                                         : unfused_product(i + 0.5f, resizing.step) - 0.5f;
         if (!is_cubic && position < 0) position = 0;
         for (int tap = -is_cubic; tap < 2 + is_cubic; tap++) {
-            float source = floorf(position) + tap, distance = fabsf(source - position);
+            Real source = floor(position) + tap, distance = fabs(source - position);
             *sources++ = clamp(source, 0, resizing.size - 1);
             *weights++ = is_cubic ? cubic(distance, -0.75) : 1 - distance;
         }
     }
 }
 
-static void list_filtered(int64_t *sources, float *weights, Resizing resizing) {
+static void list_filtered(int64_t *sources, Real *weights, Resizing resizing) {
     int64_t size = resizing.size, taps = resizing.taps;
-    float stretch = fmaxf(resizing.step, 1), reach = resizing.is_cubic ? 2 * stretch : stretch;
+    Real stretch = fmax(resizing.step, 1), reach = resizing.is_cubic ? 2 * stretch : stretch;
     for (int64_t i = 0; i < resizing.resized; i++, sources += taps, weights += taps) {
-        float centre = unfused_product(i + 0.5f, resizing.step);
-        int64_t first = larger(floorf(centre - reach + 0.5f), 0),
-                end = smaller(floorf(centre + reach + 0.5f), size);
+        Real centre = unfused_product(i + 0.5f, resizing.step);
+        int64_t first = larger(floor(centre - reach + 0.5f), 0),
+                end = smaller(floor(centre + reach + 0.5f), size);
         int64_t count = clamp(end - first, 0, taps);
         double total = 0;
         for (int64_t tap = 0; tap < count; tap++) {
-            float distance = fabsf(first + tap + 0.5f - centre) / stretch;
+            Real distance = fabs(first + tap + 0.5f - centre) / stretch;
             sources[tap] = first + tap;
             total += weights[tap] = resizing.is_cubic ? cubic(distance, -0.5) : 1 - distance;
         }
-        for (int64_t tap = 0; total && tap < count; tap++) weights[tap] /= (float)total;
+        for (int64_t tap = 0; total && tap < count; tap++) weights[tap] /= (Real)total;
         for (int64_t tap = count; tap < taps; tap++) sources[tap] = size, weights[tap] = 0;
     }
 }
@@ -68,7 +68,7 @@ static Status run_resize(const Arguments *arguments, bool transposed) {
                          attributes[5].integer};
     bool counts_exactly = larger(resizing.size, resizing.resized) <= 1 << 24;  // In float32.
     if (!counts_exactly || is_string(&attributes[4], "lanczos") ||
-        tensor(arguments, 1)->dtype != FLOAT32)
+        tensor(arguments, 1)->dtype != REAL_DTYPE)
         return DECLINED;
     if (antialias) {
         double reach = (1 + is_cubic) * fmax(attributes[3].real, 1);
@@ -77,13 +77,13 @@ static Status run_resize(const Arguments *arguments, bool transposed) {
 
     Array sources = {.ndim = 2, .shape = {resizing.resized, resizing.taps}}, weights;
     assign(&weights, &sources);
-    make_dense(&sources, INT64, row_major(2)), make_dense(&weights, FLOAT32, row_major(2));
+    make_dense(&sources, INT64, row_major(2)), make_dense(&weights, REAL_DTYPE, row_major(2));
     if (!arguments->dry_run) {
-        sources.data = take_block(sources.numel * (sizeof(int64_t) + sizeof(float)));
+        sources.data = take_block(sources.numel * (sizeof(int64_t) + sizeof(Real)));
         if (!sources.data) return OUT_OF_MEMORY;
         weights.data = sources.data + sources.numel * sizeof(int64_t);
-        (antialias ? list_filtered : list_neighbours)((int64_t *)sources.data,
-                                                      (float *)weights.data, resizing);
+        (antialias ? list_filtered : list_neighbours)((int64_t *)sources.data, (Real *)weights.data,
+                                                      resizing);
     }
     Status status = resample_by_tables(arguments, &sources, &weights, transposed);
     return_block(sources.data);
@@ -91,7 +91,7 @@ static Status run_resize(const Arguments *arguments, bool transposed) {
 }
 
 static Status resize(const Arguments *arguments) { return run_resize(arguments, false); }
-EXPORT(resize)
+EXPORT_REAL(resize)
 
 static Status resize_backward(const Arguments *arguments) { return run_resize(arguments, true); }
-EXPORT(resize_backward)
+EXPORT_REAL(resize_backward)

@@ -256,7 +256,7 @@ static Status run_scan(const Arguments *arguments, Kernel kernel, const Recurren
     bool relu = arguments->attribute_count && arguments->attributes[0].integer;
     Job job = {{shape[0], shape[1], tensor(arguments, recurrence->weight)->shape[1], relu},
                recurrence};
-    return run_contiguous_float32(arguments, recurrence->results, kernel, &job);
+    return run_contiguous_reals(arguments, recurrence->results, kernel, &job);
 }
 
 #define SCAN(name, kernel, ...)                                         \

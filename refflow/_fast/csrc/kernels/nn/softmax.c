@@ -1,8 +1,8 @@
-// float32 softmax, log_softmax and logsumexp, and the gradients of the first two.
+// Softmax, log_softmax and logsumexp, and the gradients of the first two.
 //
 // A line is shifted by its largest element, so that no exponential overflows. Sums are in float64,
 // but for short blocks of the exponentials, which are all positive.
-#include "kernels/math/exponentials.h"
+#include "kernels/math/functions.h"
 #include "kernels/reductions/lines.h"
 #include "kernels/reductions/moments.h"
 
@@ -11,7 +11,7 @@ typedef enum { SOFTMAX, LOG_SOFTMAX, LOGSUMEXP } Form;
 enum { COST_OF_EXP = 4, BLOCK = 8 * LANES };
 
 // NaN is ignored here, because it propagates through the sum.
-INLINE float largest_of(const float *xs, int64_t count) {
+INLINE Real largest_of(const Real *xs, int64_t count) {
     Vector chains[CHAINS];
     for (int chain = 0; chain < CHAINS; chain++) chains[chain] = splat(-INFINITY);
     int64_t i = 0;
@@ -28,7 +28,7 @@ INLINE float largest_of(const float *xs, int64_t count) {
 }
 
 // The sum of exp(x - shift). For softmax, the terms are also written.
-INLINE double exponentiate(Form form, float *results, const float *xs, int64_t count, float shift) {
+INLINE double exponentiate(Form form, Real *results, const Real *xs, int64_t count, Real shift) {
     int64_t whole = count - count % LANES;
     Wide sums = {0};
     for (int64_t i = 0; i < count;) {
@@ -46,18 +46,18 @@ INLINE double exponentiate(Form form, float *results, const float *xs, int64_t c
             block += term;
             i = count;
         }
-        sums += load_widened((float *)&block) + load_widened((float *)&block + WIDE_LANES);
+        for (int at = 0; at < LANES; at += WIDE_LANES) sums += load_widened((Real *)&block + at);
     }
     return sum_wide_lanes(sums);
 }
 
 // logsumexp shifts by a finite number, since infinity minus itself would be NaN.
-INLINE float shift_for(Form form, float largest) {
-    return form == LOGSUMEXP ? CLIP(largest, -__FLT_MAX__, __FLT_MAX__) : largest;
+INLINE Real shift_for(Form form, Real largest) {
+    return form == LOGSUMEXP ? CLIP(largest, -REAL_MAX, REAL_MAX) : largest;
 }
 
 // Where an element is infinite, the sum only tells whether the result is NaN.
-INLINE float logsumexp_of(const float *xs, Bundle line, float largest, double sum) {
+INLINE Real logsumexp_of(const Real *xs, Bundle line, Real largest, double sum) {
     if (largest < INFINITY) return shift_for(LOGSUMEXP, largest) + log(sum);
     for (int64_t i = 0; i < line.length; i++) {
         if (isnan(xs[i * line.stride])) return NAN;
@@ -68,25 +68,25 @@ INLINE float logsumexp_of(const float *xs, Bundle line, float largest, double su
 // Data: result, input.
 
 INLINE void normalise_along(Form form, char *const *data, Bundle line) {
-    float *results = (float *)data[0] + (form == LOGSUMEXP ? line.number : line.start);
-    const float *xs = (const float *)data[1] + line.start;
-    float largest = largest_of(xs, line.length);
+    Real *results = (Real *)data[0] + (form == LOGSUMEXP ? line.number : line.start);
+    const Real *xs = (const Real *)data[1] + line.start;
+    Real largest = largest_of(xs, line.length);
     double sum = exponentiate(form, results, xs, line.length, shift_for(form, largest));
     if (form == LOGSUMEXP) {
         *results = logsumexp_of(xs, line, largest, sum);
     } else if (form == LOG_SOFTMAX) {
-        map_run(results, xs, line.length, (Affine){largest, 1, -logf(sum)});
+        map_run(results, xs, line.length, (Affine){largest, 1, -log(sum)});
     } else {
-        float scale = 1 / sum;
+        Real scale = 1 / sum;
         for (int64_t i = 0; i < line.length; i++) results[i] *= scale;
     }
 }
 
 INLINE void normalise_across(Form form, char *const *data, Bundle bundle) {
-    float *results = (float *)data[0] + (form == LOGSUMEXP ? bundle.number : bundle.start);
-    const float *xs = (const float *)data[1] + bundle.start;
+    Real *results = (Real *)data[0] + (form == LOGSUMEXP ? bundle.number : bundle.start);
+    const Real *xs = (const Real *)data[1] + bundle.start;
     int64_t width = bundle.width;
-    float largest[BUNDLE], shifts[BUNDLE], spare[BUNDLE];
+    Real largest[BUNDLE], shifts[BUNDLE], spare[BUNDLE];
     double sums[BUNDLE];
     for (int64_t i = 0; i < width; i++) largest[i] = -INFINITY, sums[i] = 0;
     FOR_ROWS(bundle) {
@@ -94,7 +94,7 @@ INLINE void normalise_across(Form form, char *const *data, Bundle bundle) {
     }
     for (int64_t i = 0; i < width; i++) shifts[i] = shift_for(form, largest[i]);
     FOR_ROWS(bundle) {
-        float *terms = form == SOFTMAX ? results + at : spare;
+        Real *terms = form == SOFTMAX ? results + at : spare;
         FOR_VECTORS(width, put(terms, vector_decay(get(xs + at) - get(shifts))));
         for (int64_t i = 0; i < width; i++) sums[i] += terms[i];
     }
@@ -102,7 +102,7 @@ INLINE void normalise_across(Form form, char *const *data, Bundle bundle) {
         for (int64_t i = 0; i < width; i++)
             results[i] = logsumexp_of(xs + i, bundle, largest[i], sums[i]);
     } else if (form == LOG_SOFTMAX) {
-        float logs[BUNDLE];
+        Real logs[BUNDLE];
         for (int64_t i = 0; i < width; i++) spare[i] = sums[i];
         FOR_VECTORS(width, put(logs, vector_log(get(spare))));
         FOR_ROWS(bundle)
@@ -120,8 +120,8 @@ INLINE Vector gradient(Form form, Vector grad, Vector y, Vector sum) {
 }
 
 INLINE void differentiate_along(Form form, char *const *data, Bundle line) {
-    float *results = (float *)data[0] + line.start;
-    const float *grads = (float *)data[1] + line.start, *ys = (float *)data[2] + line.start;
+    Real *results = (Real *)data[0] + line.start;
+    const Real *grads = (Real *)data[1] + line.start, *ys = (Real *)data[2] + line.start;
     Sums sums =
         sum_run(OF_GRAD, ys, grads, NULL, line.length, 0, (Upcoming){ys + line.length, results});
     Vector sum = splat(form == SOFTMAX ? sums.weighted : sums.plain);
@@ -130,8 +130,8 @@ INLINE void differentiate_along(Form form, char *const *data, Bundle line) {
 }
 
 INLINE void differentiate_across(Form form, char *const *data, Bundle bundle) {
-    float *results = (float *)data[0] + bundle.start, rounded[BUNDLE];
-    const float *grads = (float *)data[1] + bundle.start, *ys = (float *)data[2] + bundle.start;
+    Real *results = (Real *)data[0] + bundle.start, rounded[BUNDLE];
+    const Real *grads = (Real *)data[1] + bundle.start, *ys = (Real *)data[2] + bundle.start;
     double sums[BUNDLE] = {0};
     FOR_ROWS(bundle) for (int64_t i = 0; i < bundle.width; i++) {
         sums[i] += (double)grads[at + i] * (form == SOFTMAX ? ys[at + i] : 1);
@@ -150,7 +150,7 @@ INLINE void differentiate_across(Form form, char *const *data, Bundle bundle) {
     INLINE void name##_across(const LinesPlan *plan, char *const *data, Bundle bundle) { \
         work##_across(form, data, bundle);                                               \
     }                                                                                    \
-    LINES(name##_float32, COST_OF_EXP, name##_along, name##_across)
+    LINES(JOIN(name, REAL_NAME), COST_OF_EXP, name##_along, name##_across)
 
 KERNEL(softmax, normalise, SOFTMAX)
 KERNEL(log_softmax, normalise, LOG_SOFTMAX)

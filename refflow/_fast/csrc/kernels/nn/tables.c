@@ -11,7 +11,7 @@ static Status fill(const Arguments *arguments, Kernel kernel) {
     Staging staging;
     start_staging(&staging, arguments);
     stage_contiguous(&staging, tensor(arguments, 0), WRITTEN, INT64);
-    stage_contiguous_float32(&staging, tensor(arguments, 1), WRITTEN);
+    stage_contiguous(&staging, tensor(arguments, 1), WRITTEN, FLOAT64);
     return run_staged(&staging, kernel, arguments);
 }
 
@@ -63,7 +63,7 @@ EXPORT(nearest_sources)
 static Status list_cells(const void *plan, char *const *data) {
     int64_t *sources = (int64_t *)data[0], size = ((const Arguments *)plan)->attributes[1].integer;
     int64_t cells = tensor(plan, 0)->shape[0], taps = tensor(plan, 0)->shape[1];
-    float *weights = (float *)data[1];
+    double *weights = (double *)data[1];
     for (int64_t cell = 0; cell < cells; cell++) {
         Range members = {cell * size / cells, divide_up((cell + 1) * size, cells)};
         for (int64_t source = members.begin; source < members.begin + taps; source++) {

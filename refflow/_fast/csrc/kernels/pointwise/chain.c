@@ -39,6 +39,9 @@ INLINE void run_cast(const Cast *cast, char *to, const char *from, int64_t count
 
 // Chooses a link's loop. If there is none for its 16-bit floats, it computes in float32.
 static bool plan_link(Link *link, const Export *const *variants, const DType *own, int count) {
+    for (int i = 0; i < count; i++) {
+        if (is_complex(own[i])) return false;  // The buffers hold 8 bytes for each element.
+    }
     if (!variants) return find_cast(&link->casts[0], own[1], own[0]);
     if ((link->loop = find_loop(variants, own, count))) return true;
     DType wide[LINK_SLOTS];

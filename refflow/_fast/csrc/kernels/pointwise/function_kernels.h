@@ -39,15 +39,76 @@ UNARY(entr, pick(x == 0, 0, pick(x < 0, -INFINITY, -x * log(x))))
 BINARY(logaddexp, LOGADDEXP(x, y))
 BINARY(xlogy, XLOGY(x, y))
 BINARY(xlog1py, XLOG1PY(x, y))
+BINARY(logaddexp2, at_least(x, y) + pick(x == y, 1, log1p(exp2(-fabs(x - y))) * (T)M_LOG2E))
+UNARY(angle, pick(x < 0, (T)M_PI, pick(x == x, 0, x)))
+UNARY(spherical_bessel_j0, pick(x == 0, 1, pick(fabs(x) == INFINITY, 0, sin(x) / x)))
+
+// The integer part is removed first, because pi x is rounded and x - whole is exact.
+INLINE Vector sinc(Vector x) {
+    Vector whole = rint(x), sine = sin((T)M_PI * (x - whole));
+    sine = pick(2 * rint(whole / 2) == whole, sine, -sine);
+    return pick(fabs(x) < 1e-9f, 1, sine * (T)M_1_PI / x);
+}
+UNARY(sinc, sinc(x))
+
+// x - q y is exact while the quotient q is small enough to be a whole number in a `Real`.
+INLINE Vector truncated_remainder(Vector x, Vector y) {
+    Vector quotient = rint(fabs(x / y)), rest = exact_multiply_add(-quotient, fabs(y), fabs(x));
+    IntVector is_usual = (quotient < (REAL_BYTES == 4 ? 0x1p22f : 0x1p51f)) & (fabs(y) < INFINITY);
+    rest = copysign(pick(rest < 0, rest + fabs(y), rest), x);
+    return EXCEPT(~is_usual, rest, fmod(x[lane], y[lane]));
+}
+
+// Whether rounding down differs from rounding towards zero, given the latter's remainder.
+INLINE IntVector opposes(Vector rest, Vector y) { return (rest != 0) & ((rest < 0) ^ (y < 0)); }
+
+INLINE Vector floored_remainder(Vector x, Vector y) {
+    Vector rest = truncated_remainder(x, y);
+    return pick(opposes(rest, y), rest + y, rest);
+}
+
+// floor(x / y) would be off by one wherever the quotient rounds up to a whole number.
+INLINE Vector floored_quotient(Vector x, Vector y) {
+    Vector rest = truncated_remainder(x, y);
+    Vector nearly_whole = (x - rest) / y - pick(opposes(rest, y), 1, 0), whole = rint(nearly_whole);
+    whole = pick(whole - nearly_whole == 0.5f, whole - 1, whole);
+    return pick(y == 0, x / y, pick(nearly_whole == 0, copysign(0, x / y), whole));
+}
+
+BINARY(fmod, truncated_remainder(x, y))
+BINARY(remainder, floored_remainder(x, y))
+BINARY(floor_divide, floored_quotient(x, y))
+
+// The power is applied in three steps, since it may overflow or underflow by itself.
+INLINE Vector times_power_of_two(Vector x, Vector y) {
+    T limit = REAL_BYTES == 4 ? 300 : 2200;
+    Vector held = at_most(at_least(y, -limit), limit), third = rint(held / 3);
+    Vector step = exp2(third), scaled = x * step * step * exp2(held - 2 * third);
+    return EITHER(fabs(y) < 60, x * exp2(y), pick(fabs(y) == INFINITY, x * exp2(y), scaled));
+}
+BINARY(ldexp, times_power_of_two(x, y))
+
+NAMED(logistic_loss, (x, positive, target),
+      -positive * LOGSIGMOID(x) - (1 - target) * LOGSIGMOID(-x))
 NAMED(binary_cross_entropy, (p, target), BINARY_CROSS_ENTROPY(p, target))
 
 // tanh(softplus(x)) is n / (n + 2) for n = e^x (e^x + 2).
-INLINE Value JOIN(mish_gate, T)(Value x) {
-    Value e = exp(at_most(x, 40)), n = e * (e + 2);
+INLINE Vector mish_gate(Vector x) {
+    Vector e = exp(at_most(x, 40)), n = e * (e + 2);
     return n / (n + 2);
 }
-#define mish_gate(x) JOIN(mish_gate, T)(x)
 
+// Near 0 the difference cancels. There tanh(x) is x / (1 + top / bottom), by Lambert's fraction.
+INLINE Vector tanhshrink(Vector x) {
+    Vector top = splat(0), bottom = splat(1), square = at_most(x * x, 1);
+    _Pragma("GCC unroll 10") for (int odd = REAL_BYTES == 4 ? 11 : 21; odd > 1; odd -= 2) {
+        Vector next = (T)odd * bottom + top;
+        top = square * bottom, bottom = next;
+    }
+    return EITHER(fabs(x) < 1, x * (top / (bottom + top)), x - tanh(x));
+}
+
+UNARY(tanhshrink, tanhshrink(x))
 UNARY(gelu, gelu(x))
 UNARY(gelu_tanh, gelu_tanh(x))
 UNARY(silu, x * sigmoid(x))
@@ -59,16 +120,16 @@ NAMED(leaky_relu, (x, slope), pick(x > 0, x, x * slope))
 WITH_ATTRIBUTES(softplus, (x), (beta, threshold), SOFTPLUS(x, beta, threshold))
 WITH_ATTRIBUTES(elu, (x), (alpha, scale, rate), ELU(x, alpha, scale, rate))
 
-INLINE Value JOIN(gelu_tanh_slope, T)(Value x) {
-    Value inner = (T)GELU_SCALE * (x + (T)GELU_CUBIC * x * x * x);
-    Value rate = (T)GELU_SCALE * (1 + (T)(3 * GELU_CUBIC) * x * x);
+INLINE Vector gelu_tanh_slope(Vector x) {
+    Vector inner = (T)GELU_SCALE * (x + (T)GELU_CUBIC * x * x * x);
+    Vector rate = (T)GELU_SCALE * (1 + (T)(3 * GELU_CUBIC) * x * x);
     return sigmoid(inner) * (1 + x * sigmoid(-inner) * rate);
 }
 
 NAMED(tanh_backward, (grad, result), grad * (1 - result * result))
 NAMED(sigmoid_backward, (grad, result), grad * (result * (1 - result)))
 NAMED(gelu_backward, (grad, x), grad * gelu_slope(x))
-NAMED(gelu_tanh_backward, (grad, x), grad * JOIN(gelu_tanh_slope, T)(x))
+NAMED(gelu_tanh_backward, (grad, x), grad * gelu_tanh_slope(x))
 NAMED(silu_backward, (grad, x), grad * sigmoid(x) * (1 + x * sigmoid(-x)))
 NAMED(mish_backward, (grad, x),
       grad * (mish_gate(x) + x * sigmoid(x) * (1 - mish_gate(x) * mish_gate(x))))

@@ -61,3 +61,17 @@ INLINE void store_float16(float16 *to, Pair pair) {
 
 ARITHMETIC(float16)
 #endif
+
+// These only change the sign bit.
+#define SIGN_LOOP(name, T, expression)                                                           \
+    static void pointwise_##name##_##T(char *const *data, int64_t count, const double *unused) { \
+        T *results = (T *)data[0];                                                               \
+        const T *xs = (const T *)data[1];                                                        \
+        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) results[i] = (expression);      \
+    }                                                                                            \
+    EXPORT_AS("pointwise_" #name "_" #T, "TT", pointwise_##name##_##T)
+
+#define SIGN_LOOPS(T) SIGN_LOOP(neg, T, xs[i] ^ 0x8000) SIGN_LOOP(abs, T, xs[i] & 0x7fff)
+
+SIGN_LOOPS(bfloat16)
+SIGN_LOOPS(float16)

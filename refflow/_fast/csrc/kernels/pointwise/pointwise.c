@@ -1,34 +1,31 @@
 // The entry points and the loops of pointwise primitives. template.h has the tiling scheme.
 #include "pointwise.h"
 
+#include "kernels/common/finite.h"
 #include "kernels/math/arithmetic.h"
 #include "shared/name_lists.h"
 #include "template.h"
 
 PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int count) {
-    // A bool among other dtypes is a condition or a comparison's result. The signature is checked
-    // below.
-    DType computed = BOOL;
-    for (int i = 0; i < count && computed == BOOL; i++) computed = dtypes[i];
+    DType computed = BOOL;  // The highest dtype. The signature says which the others must be.
+    for (int i = 0; i < count; i++) computed = larger(computed, dtypes[i]);
     const Export *loop = variants[computed];
     if (!loop) return NULL;
     for (int i = 0; i < count; i++) {
         char letter = loop->signature[i];
-        if (!letter || dtypes[i] != (letter == 'B' ? BOOL : computed)) return NULL;
+        DType wanted = letter == 'B'   ? BOOL
+                       : letter == 'I' ? INT64
+                       : letter == 'R' ? real_part(computed)
+                                       : computed;
+        if (!letter || dtypes[i] != wanted) return NULL;
     }
     return loop->signature[count] ? NULL : (PointwiseLoop)loop->address;
 }
 
-// Runs one of the loops. Its constants are the primitive's attributes.
-static Status pointwise(const Arguments *arguments) {
-    int count = arguments->tensor_count;
-    const Array *arrays[MAX_OPERANDS];
+Status apply_loop(const Arguments *arguments, const Array *const *arrays, int count) {
     char *data[MAX_OPERANDS] = {NULL};
     DType wide[MAX_OPERANDS];
-    for (int i = 0; i < count; i++) {
-        arrays[i] = tensor(arguments, i);
-        data[i] = arrays[i]->data, wide[i] = arrays[i]->dtype;
-    }
+    for (int i = 0; i < count; i++) data[i] = arrays[i]->data, wide[i] = arrays[i]->dtype;
     PointwisePlan plan;
     for (int i = 0; i < MAX_CONSTANTS; i++) {
         plan.constants[i] = i < arguments->attribute_count ? arguments->attributes[i].real : 0;
@@ -48,6 +45,12 @@ static Status pointwise(const Arguments *arguments) {
     }
     if (!plan.loop || !plan_pointwise(&plan, arrays, wide, count)) return DECLINED;
     return arguments->dry_run ? DONE : run_pointwise(&plan, data);
+}
+
+static Status pointwise(const Arguments *arguments) {
+    const Array *arrays[MAX_OPERANDS];
+    for (int i = 0; i < arguments->tensor_count; i++) arrays[i] = tensor(arguments, i);
+    return apply_loop(arguments, arrays, arguments->tensor_count);
 }
 EXPORT(pointwise)
 
@@ -75,6 +78,27 @@ static bool has_zero(const Array *integers) {
     return false;
 }
 
+// Like `pointwise`, but only for dtypes that have a loop of their own, and not for 16-bit floats.
+static Status pointwise_unwidened(const Arguments *arguments) {
+    DType dtype = tensor(arguments, 0)->dtype;
+    return accumulator(dtype) == dtype ? pointwise(arguments) : DECLINED;
+}
+EXPORT(pointwise_unwidened)
+
+// For a loop that gives NaN outside the domain that it covers. The call is then declined
+// afterwards, so the result must not be an operand.
+static Status pointwise_if_finite(const Arguments *arguments) {
+    const Array *result = tensor(arguments, 0);
+    if (!is_dense_in(result, memory_order(result))) return DECLINED;
+    if (arguments->dry_run) return pointwise(arguments);
+    for (int i = 1; i < arguments->tensor_count; i++) {
+        if (tensor(arguments, i)->data == result->data) return DECLINED;
+    }
+    Status status = pointwise(arguments);
+    return status != DONE || is_finite(result) ? status : DECLINED;
+}
+EXPORT(pointwise_if_finite)
+
 // Like `pointwise`, but declines an integer divisor of 0, for which the reference raises.
 static Status division(const Arguments *arguments) {
     const Array *divisor = tensor(arguments, 2);
@@ -84,7 +108,8 @@ static Status division(const Arguments *arguments) {
 EXPORT(division)
 
 // Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
-// for each operand: T for the loop's type, B for bool. The result may alias an operand.
+// for each operand: T for the loop's type, B for bool, I for int64, and R for a part of a complex
+// T. The result may alias an operand.
 #define LOOP(name, signature, Result, First, x, y, z, w, expression)                        \
     static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                 \
                                           const double *constants) {                        \

@@ -6,6 +6,7 @@
 // Each instruction set links its own copy.
 #define plan_pointwise JOIN(JOIN(plan_pointwise, MAX_OPERANDS), ISA)
 #define run_pointwise JOIN(JOIN(run_pointwise, MAX_OPERANDS), ISA)
+#define apply_loop JOIN(apply_loop, ISA)
 #define find_loop JOIN(find_loop, ISA)
 #define copy_array JOIN(copy_array, ISA)
 
@@ -26,6 +27,9 @@ PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int 
 bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType *wide, int count);
 
 Status run_pointwise(const PointwisePlan *plan, char *const *data);
+
+// Runs one of a call's variants on these arrays, with its attributes as the constants.
+Status apply_loop(const Arguments *arguments, const Array *const *arrays, int count);
 
 // Copies with broadcasting, casting and any strides. With `dry_run`, it only says whether it would
 // decline.

@@ -12,7 +12,7 @@
 static Status compute_tiles(const void *context, Range tiles) {
     const Call *call = context;
     const PointwisePlan *plan = call->plan;
-    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][TILE_SIZE * sizeof(int64_t)];
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][TILE_SIZE * LARGEST_ITEM];
     const char *buffered[MAX_OPERANDS] = {NULL};  // Which tile each buffer holds.
     TileShape previous = {0, 0};
 
@@ -49,7 +49,7 @@ static Status compute_long_rows(const void *context, Range tiles) {
     enum { RUN = 256 };
     const Call *call = context;
     const PointwisePlan *plan = call->plan;
-    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][RUN * sizeof(int64_t)];
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][RUN * LARGEST_ITEM];
     Cursor cursor;
     seek(&cursor, &plan->tiles, tiles.begin);
     for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {

@@ -1,12 +1,8 @@
 // The entry points of the kernels that work along lines: see lines.h. The variants are the kernels.
 #include "lines.h"
 
+#include "kernels/common/finite.h"
 #include "kernels/common/staging.h"
-
-INLINE DType computed_in(DType dtype) {
-    bool is_narrow = dtype == BOOL || dtype == UINT8 || dtype == INT8 || dtype == INT16;
-    return is_narrow ? INT32 : accumulator(dtype);
-}
 
 // Returns the memory order of `leader` if `dims` are adjacent in it, and otherwise an order with
 // `dims` innermost.
@@ -36,7 +32,8 @@ static Order nesting(const Array *leader, uint32_t dims) {
 static Status run_lines(const Arguments *arguments, const Array *result, uint32_t dims, Order order,
                         LinesPlan *plan) {
     const Array *x = tensor(arguments, 1);
-    const Export *kernel = arguments->variants[computed_in(x->dtype)];
+    DType computed = arguments->variants[x->dtype] ? x->dtype : widened_dtype(x->dtype);
+    const Export *kernel = arguments->variants[computed];
     if (!kernel) return DECLINED;
     plan->outer = plan->length = plan->inner = 1;
     for (int place = 0; place < x->ndim; place++) {
@@ -46,9 +43,10 @@ static Status run_lines(const Arguments *arguments, const Array *result, uint32_
     }
     Staging staging;
     start_staging(&staging, arguments);
-    stage(&staging, result, WRITTEN, computed_in(result->dtype), &order);
+    stage(&staging, result, WRITTEN, widened_dtype(result->dtype), &order);
     for (int i = 1; i < arguments->tensor_count; i++) {
-        stage(&staging, tensor(arguments, i), READ, computed_in(x->dtype), &order);
+        const Array *operand = tensor(arguments, i);  // It may hold indices.
+        stage(&staging, operand, READ, operand->dtype == INT64 ? INT64 : computed, &order);
     }
     return run_staged(&staging, (Kernel)kernel->address, plan);
 }
@@ -61,6 +59,14 @@ static Status map_lines(const Arguments *arguments) {
     return run_lines(arguments, result, dims, nesting(result, dims), &(LinesPlan){0});
 }
 EXPORT(map_lines)
+
+// The same for a dense result, but it declines afterwards unless that is finite.
+static Status map_lines_if_finite(const Arguments *arguments) {
+    Status status = map_lines(arguments);
+    return status != DONE || arguments->dry_run || is_finite(tensor(arguments, 0)) ? status
+                                                                                   : DECLINED;
+}
+EXPORT(map_lines_if_finite)
 
 // Tensors: result, x. Attributes: dims, and for a variance the degrees of freedom.
 static Status reduce_lines(const Arguments *arguments) {
@@ -91,14 +97,25 @@ EXPORT(argmax)
 static Status argmin(const Arguments *arguments) { return find_extreme(arguments, false); }
 EXPORT(argmin)
 
-// Tensors: as many of each line's indices as are wanted, x. The last attributes: dim, descending.
-static Status argsort(const Arguments *arguments) {
-    const Attribute *last = &arguments->attributes[arguments->attribute_count - 2];
-    int dim = last[0].integer;
+// Tensors: as many indices into each line as are wanted, x, and perhaps an operand shaped like the
+// indices.
+static Status find_indices(const Arguments *arguments, int dim, bool descending) {
     Array indices;
     assign(&indices, tensor(arguments, 0));
     if (!indices.ndim) unsqueeze(&indices, 0);
-    LinesPlan plan = {.kept = indices.shape[dim], .descending = last[1].integer};
+    LinesPlan plan = {.kept = indices.shape[dim], .descending = descending};
     return run_lines(arguments, &indices, 1u << dim, memory_order(tensor(arguments, 1)), &plan);
 }
+
+// The last attributes: dim, descending.
+static Status argsort(const Arguments *arguments) {
+    const Attribute *last = &arguments->attributes[arguments->attribute_count - 2];
+    return find_indices(arguments, last[0].integer, last[1].integer);
+}
 EXPORT(argsort)
+
+// Attributes: dim.
+static Status index_of_rank(const Arguments *arguments) {
+    return find_indices(arguments, arguments->attributes[0].integer, false);
+}
+EXPORT(index_of_rank)

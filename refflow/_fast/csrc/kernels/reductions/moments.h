@@ -1,4 +1,4 @@
-// Sums over runs of float32, taken in float64 and in one pass.
+// Sums over runs of `Real`s, taken in float64 and in one pass.
 #pragma once
 
 #include "kernels/common/lanes.h"
@@ -18,8 +18,8 @@ typedef struct {
 // What g is: x - centre, the gradient, or the gradient times a weight.
 typedef enum { OF_DEVIATION, OF_GRAD, OF_WEIGHTED_GRAD } Term;
 
-INLINE void tally_vector(Tally *tally, int chain, Term term, const float *x, const float *grad,
-                         const float *weight, int64_t at, double centre) {
+INLINE void tally_vector(Tally *tally, int chain, Term term, const Real *x, const Real *grad,
+                         const Real *weight, int64_t at, double centre) {
     Wide deviation = load_widened(x + at) - centre;
     Wide g = term == OF_DEVIATION ? deviation : load_widened(grad + at);
     if (term == OF_WEIGHTED_GRAD) g *= load_widened(weight + at);
@@ -29,11 +29,11 @@ INLINE void tally_vector(Tally *tally, int chain, Term term, const float *x, con
 
 // Up to two runs to prefetch, so that memory is not idle during the arithmetic.
 typedef struct {
-    const float *first, *second;
+    const Real *first, *second;
 } Upcoming;
 
-INLINE void tally_run(Tally *tally, Term term, const float *x, const float *grad,
-                      const float *weight, int64_t count, double centre, Upcoming upcoming) {
+INLINE void tally_run(Tally *tally, Term term, const Real *x, const Real *grad, const Real *weight,
+                      int64_t count, double centre, Upcoming upcoming) {
     int64_t at = 0;
     for (; at + CHAINS * WIDE_LANES <= count; at += CHAINS * WIDE_LANES) {
         for (int line = 0; line < CHAINS * WIDE_LANES; line += CACHE_LINE / sizeof *x) {
@@ -65,8 +65,8 @@ INLINE Sums total_of(const Tally *tally) {
     };
 }
 
-INLINE Sums sum_run(Term term, const float *x, const float *grad, const float *weight,
-                    int64_t count, double centre, Upcoming upcoming) {
+INLINE Sums sum_run(Term term, const Real *x, const Real *grad, const Real *weight, int64_t count,
+                    double centre, Upcoming upcoming) {
     Tally tally = {0};
     tally_run(&tally, term, x, grad, weight, count, centre, upcoming);
     return total_of(&tally);
@@ -78,7 +78,14 @@ typedef struct {
 
 // Deviations are taken from one of the elements. None is over sqrt(count) standard deviations from
 // the mean, so at worst the variance loses a factor of `count`, from the precision of float64.
-INLINE double pivot_from(float element) { return isfinite(element) ? element : 0; }
+// float64 itself has no precision to spare, so there a first pass finds the mean to pivot on.
+INLINE double pivot_from(double element) { return isfinite(element) ? element : 0; }
+
+enum { PIVOTS_ON_MEAN = REAL_BYTES == 8 };
+
+INLINE double pivot_on_mean(Sums of_deviations, double pivot, int64_t count) {
+    return pivot_from(pivot + of_deviations.plain / count);
+}
 
 INLINE Moments moments_from(Sums of_deviations, double pivot, int64_t count) {
     double offset = of_deviations.plain / count;
@@ -86,8 +93,12 @@ INLINE Moments moments_from(Sums of_deviations, double pivot, int64_t count) {
     return (Moments){pivot + offset, squares < 0 ? 0 : squares};
 }
 
-INLINE Moments moments_of(const float *x, int64_t count, Upcoming upcoming) {
+INLINE Moments moments_of(const Real *x, int64_t count, Upcoming upcoming) {
     double pivot = pivot_from(x[0]);
+    if (PIVOTS_ON_MEAN) {
+        Sums sums = sum_run(OF_DEVIATION, x, NULL, NULL, count, pivot, (Upcoming){0});
+        pivot = pivot_on_mean(sums, pivot, count);
+    }
     return moments_from(sum_run(OF_DEVIATION, x, NULL, NULL, count, pivot, upcoming), pivot, count);
 }
 
@@ -132,20 +143,20 @@ INLINE Moments moments_of(const float *x, int64_t count, Upcoming upcoming) {
 
 // result = (x - centre) slope + shift, and + grad gain if there is a gradient.
 typedef struct {
-    float centre, slope, shift, gain;
+    Real centre, slope, shift, gain;
 } Affine;
 
-// The centre is rounded to float32, and the shift makes up for that.
+// The centre is rounded to a `Real`, and the shift makes up for that.
 INLINE Affine affine(double centre, double slope, double shift, double gain) {
-    float rounded = centre;
+    Real rounded = centre;
     return (Affine){rounded, slope, shift + (rounded - centre) * slope, gain};
 }
 
-INLINE void map_run(float *result, const float *x, int64_t count, Affine map) {
+INLINE void map_run(Real *result, const Real *x, int64_t count, Affine map) {
     FOR_VECTORS(count, put(result, (get(x) - map.centre) * map.slope + map.shift));
 }
 
-INLINE void map_gradient_run(float *result, const float *x, const float *grad, int64_t count,
+INLINE void map_gradient_run(Real *result, const Real *x, const Real *grad, int64_t count,
                              Affine map) {
     FOR_VECTORS(count,
                 put(result, (get(x) - map.centre) * map.slope + map.shift + get(grad) * map.gain));

@@ -10,6 +10,7 @@
 // are merged in order. The cuts depend on the shape alone: any number of threads gives the same
 // bits.
 #include "float_folds.h"
+#include "kernels/common/finite.h"
 #include "kernels/common/loops.h"
 #include "kernels/math/arithmetic.h"
 
@@ -29,7 +30,7 @@ typedef struct {
 
 // Room for a tile's accumulators, of whatever type.
 typedef struct {
-    _Alignas(CACHE_LINE) char bytes[MAX_TILE_OUTPUTS * sizeof(int64_t)];
+    _Alignas(CACHE_LINE) char bytes[MAX_TILE_OUTPUTS * LARGEST_ITEM];
 } Totals;
 
 typedef void (*Fold)(void *totals, const char *tile, int64_t row_stride, int64_t rows,
@@ -59,7 +60,7 @@ static void fold_tiles(const Job *job, const Cursor *kept, Range tiles, Totals *
     const Access *access = &plan->operand;
     Fold fold = plan->along ? reduction->along : reduction->across;
     int64_t outputs = count_outputs(plan, kept);
-    _Alignas(CACHE_LINE) char buffer[TILE_SIZE * sizeof(int64_t)];
+    _Alignas(CACHE_LINE) char buffer[TILE_SIZE * LARGEST_ITEM];
 
     reduction->start(totals, outputs);
     Cursor reduced;
@@ -161,9 +162,8 @@ static void choose_tiles(ReductionPlan *plan, bool is_buffered) {
     }
 }
 
-static Status reduce_with(const Arguments *arguments, const Export *const *variants) {
-    const Array *x = tensor(arguments, 1);
-    uint32_t dims = dim_set(&arguments->attributes[0]);
+static Status reduce_with(const Arguments *arguments, const Array *x, uint32_t dims,
+                          const Export *const *variants) {
     Array result;
     unsqueeze_reduced(&result, tensor(arguments, 0), x, dims);
     DType computed = accumulator(result.dtype);
@@ -206,17 +206,26 @@ static Status reduce_with(const Arguments *arguments, const Export *const *varia
 
 // Tensors: result, x. Attributes: dims. The result may keep the dims or drop them.
 static Status reduce(const Arguments *arguments) {
-    return reduce_with(arguments, arguments->variants);
+    uint32_t dims = dim_set(&arguments->attributes[0]);
+    return reduce_with(arguments, tensor(arguments, 1), dims, arguments->variants);
 }
 EXPORT(reduce)
 
 // Attributes: dims, ord. Its variants are those of norm1 and then those of norm2. Squares are
-// summed in float64, where those of a float64 might overflow.
+// summed in float64. Where those of a float64 leave its range the result is NaN, and the call is
+// declined.
 static Status vector_norm(const Arguments *arguments) {
     double ord = arguments->attributes[1].real;
-    DType dtype = tensor(arguments, 1)->dtype;
-    if (is_complex(dtype) || (ord != 1 && (ord != 2 || dtype == FLOAT64))) return DECLINED;
-    return reduce_with(arguments, arguments->variants + (ord == 2 ? DTYPE_COUNT : 0));
+    uint32_t dims = dim_set(&arguments->attributes[0]);
+    const Array *result = tensor(arguments, 0);
+    Array x;
+    assign(&x, tensor(arguments, 1));
+    if (ord == 2 && real_part(x.dtype) != x.dtype) dims |= 1u << x.ndim, view_as_real(&x);
+    if (is_complex(x.dtype) || (ord != 1 && ord != 2) || !is_contiguous(result)) return DECLINED;
+    Status status =
+        reduce_with(arguments, &x, dims, arguments->variants + (ord == 2 ? DTYPE_COUNT : 0));
+    bool is_checked = status == DONE && !arguments->dry_run && ord == 2 && x.dtype == FLOAT64;
+    return is_checked && !is_finite(result) ? DECLINED : status;
 }
 EXPORT(vector_norm)
 
@@ -292,3 +301,14 @@ EXPORT(vector_norm)
 
 #define KERNELS "kernels/reductions/reduce_kernels.h"
 #include "kernels/common/each_type.h"
+
+#define COMPLEX_REDUCTIONS                                      \
+    REDUCTION(sum, complex128, 0, x, a + b, a)                  \
+    REDUCTION(mean, complex128, 0, x, a + b, a / (double)count) \
+    REDUCTION(prod, complex128, 1, x, complex_product(a, b), a)
+
+#define T complex64
+COMPLEX_REDUCTIONS
+#undef T
+#define T complex128
+COMPLEX_REDUCTIONS

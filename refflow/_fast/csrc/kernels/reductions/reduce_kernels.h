@@ -12,7 +12,11 @@ TUNED_REDUCTION(amin, smallest_along, PART(amin, across), T, HIGHEST, x, minimum
 TUNED_REDUCTION(sum, floats_along, floats_across, float64, 0, x, a + b, a)
 TUNED_REDUCTION(mean, floats_along, floats_across, float64, 0, x, a + b, a / count)
 REDUCTION(norm1, float64, 0, fabs(x), a + b, a)
-TUNED_REDUCTION(norm2, squares_along, squares_across, float64, 0, (float64)x *x, a + b, sqrt(a))
+REDUCTION(nansum, float64, 0, x == x ? x : 0, a + b, a)
+// Only 0 has a square of 0 here, so a sum whose terms underflowed can be told from that of zeros.
+TUNED_REDUCTION(norm2, squares_along, squares_across, float64, 0,
+                (float64)x *x + (x != 0 ? 0x1p-1000 : 0), a + b,
+                a > 0 && a < 0x1p-900 ? NAN : sqrt(a))
 REDUCTION(prod, float64, 1, x, (a * b), a)
 #elif !BOOLEAN
 REDUCTION(sum, T, 0, x, a + b, a)

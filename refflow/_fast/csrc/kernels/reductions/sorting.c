@@ -1,25 +1,11 @@
-// argsort, its first few indices, argmax and argmin. Data: the int64 indices, the input.
+// argsort, and its first few indices. Data: the int64 indices, the input.
 //
-// Every element becomes an integer key with the same order, in which NaN is the largest and both
-// zeros are equal. Sorting is stable: by counting in a short line, else a byte at a time from the
-// lowest. Where few indices are kept, only keys that beat the worst so far are sorted at all.
-#include "kernels/common/dtypes.h"
+// Every element becomes a key of order_keys.h. Sorting is stable: by counting in a short line, else
+// a byte at a time from the lowest. Where few indices are kept, only keys that beat the worst so
+// far are sorted at all.
 #include "kernels/common/simd.h"
 #include "lines.h"
-
-INLINE int32 key_of_int32(int32 x) { return x; }
-INLINE int64 key_of_int64(int64 x) { return x; }
-
-INLINE int32 key_of_float32(float32 x) {
-    int32 bits = float32_bits(x), size = bits & INT32_MAX, sign = bits >> 31;
-    int32 is_nan = -(size > FLOAT32_INFINITY);
-    return (((size ^ sign) - sign) & ~is_nan) | (INT32_MAX & is_nan);
-}
-
-INLINE int64 key_of_float64(float64 x) {
-    int64 bits = float64_bits(x), size = bits & INT64_MAX;
-    return x != x ? INT64_MAX : bits < 0 ? -size : size;
-}
+#include "order_keys.h"
 
 typedef struct {
     int64_t key, index;
@@ -68,9 +54,9 @@ INLINE int64_t room_for(const LinesPlan *plan) {
     return smaller(plan->length, kept < FEW_ITEMS / 2 ? kept + 4 : 3 * kept);
 }
 
-enum { COST_OF_SORTING = 16, STRETCH = 32, BLOCK = 256, SHORT_LINE = 96 };
+enum { COST_OF_SORTING = 16, STRETCH = 32, SHORT_LINE = 96 };
 
-#define ORDER_KERNELS(T, Key, LARGEST_KEY)                                                      \
+#define SORT_KERNEL(T, Key)                                                                     \
     /* Whether a key among the next STRETCH is below the limit. */                              \
     INLINE bool any_below_##T(const T *xs, Key flip, Key limit) {                               \
         Key found = 0;                                                                          \
@@ -147,47 +133,9 @@ enum { COST_OF_SORTING = 16, STRETCH = 32, BLOCK = 256, SHORT_LINE = 96 };
         return parallel_for(plan->outer * plan->inner, grain, sort_lines_##T,                   \
                             &(Call){plan, data});                                               \
     }                                                                                           \
-    EXPORT(argsort_##T)                                                                         \
-                                                                                                \
-    /* The higher the better. NaN wins both ways. */                                            \
-    INLINE Key rank_of_##T(T x, Key flip) { return key_of_##T(x) ^ (flip & -(Key)(x == x)); }   \
-                                                                                                \
-    /* Finds the first block that holds the best, and then looks into that one. */              \
-    INLINE void find_along_##T(const LinesPlan *plan, char *const *data, Bundle line) {         \
-        const T *xs = (const T *)data[1] + line.start;                                          \
-        Key flip = plan->descending ? 0 : -1, best = rank_of_##T(xs[0], flip);                  \
-        int64_t found = 0;                                                                      \
-        for (int64_t start = 0; start < line.length; start += BLOCK) {                          \
-            Key top = best;                                                                     \
-            for (int64_t i = start; i < smaller(start + BLOCK, line.length); i++) {             \
-                Key rank = rank_of_##T(xs[i], flip);                                            \
-                top = rank > top ? rank : top;                                                  \
-            }                                                                                   \
-            if (top > best) best = top, found = start;                                          \
-        }                                                                                       \
-        int32 count = smaller(BLOCK, line.length - found), first = count - 1;                   \
-        for (int32 i = 0; i < count; i++) {                                                     \
-            int32 place = i | (rank_of_##T(xs[found + i], flip) == best ? 0 : BLOCK);           \
-            first = place < first ? place : first;                                              \
-        }                                                                                       \
-        ((int64 *)data[0])[line.number] = found + first;                                        \
-    }                                                                                           \
-                                                                                                \
-    INLINE void find_across_##T(const LinesPlan *plan, char *const *data, Bundle bundle) {      \
-        const T *xs = (const T *)data[1] + bundle.start;                                        \
-        Key flip = plan->descending ? 0 : -1, best[BUNDLE];                                     \
-        int64 found[BUNDLE];                                                                    \
-        for (int64_t i = 0; i < bundle.width; i++) best[i] = ~LARGEST_KEY, found[i] = 0;        \
-        FOR_ROWS(bundle) for (int64_t i = 0; i < bundle.width; i++) {                           \
-            Key rank = rank_of_##T(xs[at + i], flip);                                           \
-            found[i] += (row - found[i]) & -(int64)(rank > best[i]);                            \
-            best[i] = rank > best[i] ? rank : best[i];                                          \
-        }                                                                                       \
-        memcpy((int64 *)data[0] + bundle.number, found, bundle.width * sizeof *found);          \
-    }                                                                                           \
-    LINES(find_extreme_##T, 2, find_along_##T, find_across_##T)
+    EXPORT(argsort_##T)
 
-ORDER_KERNELS(int32, int32, INT32_MAX)
-ORDER_KERNELS(int64, int64, INT64_MAX)
-ORDER_KERNELS(float32, int32, INT32_MAX)
-ORDER_KERNELS(float64, int64, INT64_MAX)
+SORT_KERNEL(int32, int32)
+SORT_KERNEL(int64, int64)
+SORT_KERNEL(float32, int32)
+SORT_KERNEL(float64, int64)

@@ -53,9 +53,26 @@ Status copy_array(const Array *to, const Array *from, bool dry_run) {
     return copy_part(to, from, to->numel * to->itemsize, dry_run);
 }
 
-// Tensors: result, x.
+// Views the real or the imaginary parts of a complex array, or a real array as it is.
+static const Array *parts_of(Array *parts, const Array *array, bool imaginary) {
+    if (!is_complex(array->dtype)) return array;
+    assign(parts, array), view_as_real(parts), parts->ndim--, parts->numel /= 2;
+    if (array->dtype == COMPLEX32) parts->dtype = FLOAT16;
+    parts->data += imaginary * parts->itemsize;
+    return parts;
+}
+
+// Tensors: result, x. A cast with complex numbers that has no converter goes part by part.
 static Status copy(const Arguments *arguments) {
-    return copy_array(tensor(arguments, 0), tensor(arguments, 1), arguments->dry_run);
+    const Array *result = tensor(arguments, 0), *x = tensor(arguments, 1);
+    bool dry_run = arguments->dry_run;
+    if (converter(x->dtype, result->dtype) || result->dtype == BOOL)
+        return copy_array(result, x, dry_run);
+    Array to, from, zero = {(char *)&(float){0}, FLOAT32, .itemsize = sizeof(float), .numel = 1};
+    Status status = copy_array(parts_of(&to, result, false), parts_of(&from, x, false), dry_run);
+    if (status != DONE || !is_complex(result->dtype)) return status;
+    return copy_array(parts_of(&to, result, true),
+                      is_complex(x->dtype) ? parts_of(&from, x, true) : &zero, dry_run);
 }
 EXPORT(copy)
 

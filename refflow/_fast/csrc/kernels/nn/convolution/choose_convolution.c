@@ -1,7 +1,10 @@
 // The entry points of convolution and its gradients. Each tries the specialised algorithms first.
 #include "convolution.h"
 #include "kernels/linalg/matmul.h"
+
+#if REAL_BYTES == 4
 #include "winograd.h"
+#endif
 
 // Views a channels-last image as pixels x channels. Returns false if it has another layout.
 static bool as_pixels(Array *matrix, const Array *image) {
@@ -33,6 +36,7 @@ static Status multiply_pixels(const Convolution *convolution) {
     }
 }
 
+#if REAL_BYTES == 4
 enum {
     FEWEST_CHANNELS = 24,         // With fewer, Winograd's transforms cost more than they save.
     FEWEST_TILES = 4,             // Each weight is transformed too.
@@ -56,9 +60,9 @@ static Status find_weights_by_winograd(const Convolution *convolution) {
     if (convolution->y->numel / convolution->y->shape[1] < FEWEST_SAMPLED_PIXELS) return DECLINED;
     Staging staging;
     start_staging(&staging, convolution->arguments);
-    stage_contiguous_float32(&staging, convolution->weight, WRITTEN);
-    const Array *x = stage_contiguous_float32(&staging, convolution->x, READ);
-    const Array *y = stage_contiguous_float32(&staging, convolution->y, READ);
+    stage_contiguous_real(&staging, convolution->weight, WRITTEN);
+    const Array *x = stage_contiguous_real(&staging, convolution->x, READ);
+    const Array *y = stage_contiguous_real(&staging, convolution->y, READ);
     int64_t top = convolution->axes[1].padding, left = convolution->axes[2].padding;
     WinogradPlan plan = {x->shape[0], top, left, maps_of(x), maps_of(y), 9 * x->shape[1], 9};
     return run_staged(&staging, winograd_weights, &plan);
@@ -71,10 +75,10 @@ static Status convolve_by_winograd(const Convolution *convolution) {
     const Arguments *arguments = convolution->arguments;
     Staging staging;
     start_staging(&staging, arguments);
-    const Array *outputs = stage_float32(&staging, tensor(arguments, 0), WRITTEN, NULL);
-    const Array *inputs = stage_float32(&staging, tensor(arguments, 1), READ, NULL);
-    stage_contiguous_float32(&staging, convolution->weight, READ);
-    stage_contiguous_float32(&staging, tensor(arguments, 3), READ);
+    const Array *outputs = stage_real(&staging, tensor(arguments, 0), WRITTEN, NULL);
+    const Array *inputs = stage_real(&staging, tensor(arguments, 1), READ, NULL);
+    stage_contiguous_real(&staging, convolution->weight, READ);
+    stage_contiguous_real(&staging, tensor(arguments, 3), READ);
 
     int64_t top = convolution->axes[1].padding, left = convolution->axes[2].padding;
     int64_t filter = 9 * convolution->x->shape[1], images = inputs->shape[0];
@@ -85,6 +89,10 @@ static Status convolve_by_winograd(const Convolution *convolution) {
             : (WinogradPlan){images, 2 - top, 2 - left, from, to, 9, filter, .flipped = true};
     return run_staged(&staging, winograd, &plan);
 }
+#else
+// The check of Winograd's error is made for float32.
+INLINE Status convolve_by_winograd(const Convolution *convolution) { return DECLINED; }
+#endif
 
 // The last attributes: window, groups.
 static Status convolve(const Arguments *arguments, Direction direction, int x, int y, int weight) {
@@ -108,14 +116,14 @@ static Status convolve(const Arguments *arguments, Direction direction, int x, i
 static Status convolution(const Arguments *arguments) {
     return convolve(arguments, FORWARD, 1, 0, 2);
 }
-EXPORT(convolution)
+EXPORT_REAL(convolution)
 
 static Status convolution_input(const Arguments *arguments) {
     return convolve(arguments, INPUT_GRADIENT, 0, 1, 2);
 }
-EXPORT(convolution_input)
+EXPORT_REAL(convolution_input)
 
 static Status convolution_weight(const Arguments *arguments) {
     return convolve(arguments, WEIGHT_GRADIENT, 1, 2, 0);
 }
-EXPORT(convolution_weight)
+EXPORT_REAL(convolution_weight)

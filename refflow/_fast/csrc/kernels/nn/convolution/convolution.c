@@ -1,4 +1,4 @@
-// float32 convolution and its gradients, on contiguous arrays with three spatial dims.
+// Convolution and its gradients, on contiguous arrays with three spatial dims.
 //
 // Take one image and one group. Its unfolded input U has a row for each (input channel, tap) and a
 // column for each output pixel, and the weights W are a matrix as they lie. Then
@@ -89,7 +89,7 @@ static void locate_windows(const Axis *axes, Range pixels, Windows *windows, int
 // What one tap reads for LANES neighbouring output pixels. It is the same in every channel.
 typedef struct {
     IntVector inside;
-    int32_t offsets[LANES];  // For a gather. Lanes in the padding read element 0 and drop it.
+    LaneInt offsets[LANES];  // For a gather. Lanes in the padding read element 0 and drop it.
     int32_t first;           // For whole vectors, loaded from here.
     int spacing;             // How many of those: 1, 2, or 0 to gather instead.
 } Reads;
@@ -118,7 +118,7 @@ static void locate_reads(const Axis *axes, const int64_t tap[AXES], const Window
     }
 }
 
-INLINE Vector read_tap(const float *channel, const Reads *reads) {
+INLINE Vector read_tap(const Real *channel, const Reads *reads) {
     Vector values;
     if (reads->spacing == 1) {
         values = load(channel + reads->first);
@@ -131,7 +131,7 @@ INLINE Vector read_tap(const float *channel, const Reads *reads) {
 }
 
 // Packs a block of U, at most MAX_BLOCK_COLUMNS pixels wide.
-static void unfold(const ConvolutionPlan *plan, const float *image, Panels panels, Range rows,
+static void unfold(const ConvolutionPlan *plan, const Real *image, Panels panels, Range rows,
                    Range pixels) {
     const Axis *axes = plan->axes;
     Sizes sizes = sizes_of(plan);
@@ -145,9 +145,9 @@ static void unfold(const ConvolutionPlan *plan, const float *image, Panels panel
         int64_t tap[AXES];
         unravel(first % sizes.taps, axes[1].size, axes[2].size, tap);
         locate_reads(axes, tap, windows, reads, 2 * panel_count);
-        const float *channel = image + first / sizes.taps * sizes.inputs;
+        const Real *channel = image + first / sizes.taps * sizes.inputs;
         for (int64_t row = first; row < rows.end; row += sizes.taps, channel += sizes.inputs) {
-            float *to = panels.data + (row - rows.begin) * panels.row_stride;
+            Real *to = panels.data + (row - rows.begin) * panels.row_stride;
             for (int64_t panel = 0; panel < panel_count; panel++, to += panels.panel_stride) {
                 store(to, read_tap(channel, &reads[2 * panel]));
                 store(to + LANES, read_tap(channel, &reads[2 * panel + 1]));
@@ -159,17 +159,16 @@ static void unfold(const ConvolutionPlan *plan, const float *image, Panels panel
 // The three arrays as matrices, for one group of one image: `index` counts groups fastest.
 
 static Matrix input_matrix(const ConvolutionPlan *plan, Sizes sizes, char *data, int64_t index) {
-    return (Matrix){(float *)data + index * plan->input_channels * sizes.inputs, sizes.inputs, 1};
+    return (Matrix){(Real *)data + index * plan->input_channels * sizes.inputs, sizes.inputs, 1};
 }
 
 static Matrix output_matrix(const ConvolutionPlan *plan, Sizes sizes, char *data, int64_t index) {
-    return (Matrix){(float *)data + index * plan->output_channels * sizes.outputs, sizes.outputs,
-                    1};
+    return (Matrix){(Real *)data + index * plan->output_channels * sizes.outputs, sizes.outputs, 1};
 }
 
 static Matrix weight_matrix(const ConvolutionPlan *plan, Sizes sizes, char *data, int64_t index) {
     int64_t group = index % plan->groups;
-    return (Matrix){(float *)data + group * plan->output_channels * sizes.depth, sizes.depth, 1};
+    return (Matrix){(Real *)data + group * plan->output_channels * sizes.depth, sizes.depth, 1};
 }
 
 // The forward pass. Data: output, input, weight, bias or NULL.
@@ -182,7 +181,7 @@ static Status pack_unfolded(const Product *product, Panels panels, Range depth, 
 static Status forward_part(const Call *call, int64_t index, Range channels, Range pixels) {
     const ConvolutionPlan *plan = call->plan;
     Sizes sizes = sizes_of(plan);
-    Matrix bias = {(float *)call->data[3], 1, 0};
+    Matrix bias = {(Real *)call->data[3], 1, 0};
     Product product = {
         .rows = plan->output_channels,
         .columns = sizes.outputs,
@@ -209,7 +208,7 @@ static Status forward(const void *untyped, char *const *data) {
 static Status pack_unfolded_transposed(const Product *product, Panels panels, Range pixels,
                                        Range rows) {
     int64_t stride = MAX_BLOCK_COLUMNS + LANES;
-    float *block = scratch(SCRATCH_KERNEL, length(rows) * stride * sizeof(float));
+    Real *block = scratch(SCRATCH_KERNEL, length(rows) * stride * sizeof(Real));
     if (!block) return OUT_OF_MEMORY;
     for (int64_t begin = pixels.begin; begin < pixels.end; begin += MAX_BLOCK_COLUMNS) {
         Range run = {begin, smaller(begin + MAX_BLOCK_COLUMNS, pixels.end)};
@@ -255,8 +254,8 @@ static Status weight_gradient(const void *untyped, char *const *data) {
 enum { FOLD_ROWS = 288, FOLD_PIXELS = 224 };  // Of the block of W^T G that waits to be folded.
 
 // Adds one tap's values for a run of output pixels to the inputs that it read.
-static void fold_tap(const Axis *axes, const int64_t tap[AXES], const float *values, Range pixels,
-                     float *channel) {
+static void fold_tap(const Axis *axes, const int64_t tap[AXES], const Real *values, Range pixels,
+                     Real *channel) {
     Range inside = outputs_inside(&axes[2], tap[2]);
     int64_t width = axes[2].output, stride = axes[2].stride, index[AXES];
     unravel(pixels.begin, axes[1].output, width, index);
@@ -266,9 +265,9 @@ static void fold_tap(const Axis *axes, const int64_t tap[AXES], const float *val
         if (is_inside(&axes[0], plane) && is_inside(&axes[1], row)) {
             int64_t begin = larger(inside.begin, pixels.begin - line);
             int64_t count = smaller(inside.end, pixels.end - line) - begin;
-            float *restrict to = channel + (plane * axes[1].input + row) * axes[2].input +
-                                 input_position(&axes[2], begin, tap[2]);
-            const float *restrict from = values + line + begin - pixels.begin;
+            Real *restrict to = channel + (plane * axes[1].input + row) * axes[2].input +
+                                input_position(&axes[2], begin, tap[2]);
+            const Real *restrict from = values + line + begin - pixels.begin;
             if (stride == 1) {
                 for (int64_t i = 0; i < count; i++) to[i] += from[i];
             } else {
@@ -300,12 +299,12 @@ static Status input_gradient_part(const Call *call, int64_t index, Range rows, R
 static Status fold_channels(const Call *call, Sizes sizes, int64_t index, Range channels) {
     const Axis *axes = ((const ConvolutionPlan *)call->plan)->axes;
     Product whole = transposed_product(call, sizes, index), product = whole;
-    float *result = submatrix(whole.c, channels.begin, 0).data;
-    memset(result, 0, length(channels) * sizes.inputs * sizeof(float));
+    Real *result = submatrix(whole.c, channels.begin, 0).data;
+    memset(result, 0, length(channels) * sizes.inputs * sizeof(Real));
 
     product.rows = length(channels) * sizes.taps;
     product.a = submatrix(whole.a, channels.begin * sizes.taps, 0);
-    float *block = scratch(SCRATCH_KERNEL, product.rows * FOLD_PIXELS * sizeof(float));
+    Real *block = scratch(SCRATCH_KERNEL, product.rows * FOLD_PIXELS * sizeof(Real));
     if (!block) return OUT_OF_MEMORY;
     for (int64_t begin = 0; begin < sizes.outputs; begin += FOLD_PIXELS) {
         Range pixels = {begin, smaller(begin + FOLD_PIXELS, sizes.outputs)};
@@ -315,7 +314,7 @@ static Status fold_channels(const Call *call, Sizes sizes, int64_t index, Range 
         Status status = multiply(&product, (Range){0, product.rows}, (Range){0, product.columns});
         if (status != DONE) return status;
 
-        const float *values = block;
+        const Real *values = block;
         for (int64_t channel = 0; channel < length(channels); channel++) {
             int64_t tap[AXES] = {0};
             for (int64_t i = 0; i < sizes.taps; i++, values += product.columns) {

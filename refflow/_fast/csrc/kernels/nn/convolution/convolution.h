@@ -5,11 +5,11 @@
 #include "kernels/common/staging.h"
 #include "kernels/nn/window.h"
 
-// Each instruction set links its own copy.
-#define convolve_depthwise JOIN(convolve_depthwise, ISA)
-#define convolve_depthwise_last JOIN(convolve_depthwise_last, ISA)
-#define convolve_directly JOIN(convolve_directly, ISA)
-#define suits_winograd JOIN(suits_winograd, ISA)
+// Each instruction set and precision links its own copy.
+#define convolve_depthwise JOIN(convolve_depthwise, VARIANT)
+#define convolve_depthwise_last JOIN(convolve_depthwise_last, VARIANT)
+#define convolve_directly JOIN(convolve_directly, VARIANT)
+#define suits_winograd JOIN(suits_winograd, VARIANT)
 
 enum { AXES = 3 };
 
@@ -51,9 +51,9 @@ INLINE Status run_in_order(const Convolution *convolution, Order order, Kernel k
     for (int i = 0; i < convolution->arguments->tensor_count; i++) {
         const Array *array = tensor(convolution->arguments, i);
         if (array == convolution->x || array == convolution->y) {
-            stage_float32(&staging, array, i ? READ : WRITTEN, &order);
+            stage_real(&staging, array, i ? READ : WRITTEN, &order);
         } else {
-            stage_contiguous_float32(&staging, array, i ? READ : WRITTEN);
+            stage_contiguous_real(&staging, array, i ? READ : WRITTEN);
         }
     }
     return run_staged(&staging, kernel, plan);

@@ -1,4 +1,4 @@
-// float32 convolution in which each channel has a filter of its own, over contiguous planes.
+// Convolution in which each channel has a filter of its own, over contiguous planes.
 //
 // A plane is first copied to a canvas with zeros around it, which stays in the cache. With a
 // stride, each row of the canvas is sorted into phases: the columns that are equal modulo the
@@ -21,13 +21,13 @@ INLINE int64_t canvas_size(const Canvas *canvas) {
     return canvas->rows * canvas->phases * canvas->span;
 }
 
-static float *blank(const Canvas *canvas) {
-    float *memory = scratch(SCRATCH_KERNEL, canvas_size(canvas) * sizeof(float));
-    return memory ? memset(memory, 0, canvas_size(canvas) * sizeof(float)) : NULL;
+static Real *blank(const Canvas *canvas) {
+    Real *memory = scratch(SCRATCH_KERNEL, canvas_size(canvas) * sizeof(Real));
+    return memory ? memset(memory, 0, canvas_size(canvas) * sizeof(Real)) : NULL;
 }
 
 // Copies every `step`th of `available` floats, and then zeros up to the end of a vector.
-INLINE void copy_phase(float *to, const float *from, int64_t available, int64_t step) {
+INLINE void copy_phase(Real *to, const Real *from, int64_t available, int64_t step) {
     int64_t i = 0;
     if (step == 1) {
         for (; i + LANES <= available; i += LANES) store(to + i, load(from + i));
@@ -39,13 +39,13 @@ INLINE void copy_phase(float *to, const float *from, int64_t available, int64_t 
         if (i >= available) return;
         Vector rest[2] = {load_first(from + i, available - i),
                           load_first(from + i + LANES, available - i - LANES)};
-        store(to + i / 2, load_every_other((const float *)rest));
+        store(to + i / 2, load_every_other((const Real *)rest));
     } else {
         for (; i < available; i += step) *to++ = from[i];
     }
 }
 
-static void paint(const Canvas *canvas, float *memory, const float *plane) {
+static void paint(const Canvas *canvas, Real *memory, const Real *plane) {
     int64_t phases = canvas->phases, pitch = phases * canvas->span, width = canvas->width;
     int64_t top = canvas->top;
     Range rows = {larger(0, -top), smaller(canvas->height, canvas->rows - top)};
@@ -54,7 +54,7 @@ static void paint(const Canvas *canvas, float *memory, const float *plane) {
         for (; column < 0; column += phases) place++;
         int64_t available = smaller(width - column, (canvas->span - LANES - place) * phases);
         for (int64_t row = rows.begin; row < rows.end; row++) {
-            float *to = memory + (row + top) * pitch + phase * canvas->span + place;
+            Real *to = memory + (row + top) * pitch + phase * canvas->span + place;
             copy_phase(to, plane + row * width + column, available, phases);
         }
     }
@@ -88,7 +88,7 @@ static Spot *list_spots(const DepthwisePlan *plan) {
 
 // A vector that starts before `spill_until` may be stored whole: later ones overwrite its excess.
 INLINE const Spot *run_pass(const Pass *pass, const Tap *taps, const Spot *spots,
-                            const float *canvas, const float *weights, float bias, float *plane,
+                            const Real *canvas, const Real *weights, Real bias, Real *plane,
                             int64_t spill_until) {
     int64_t step = pass->column_step, tap_count = pass->taps;
     for (int64_t left = spots_in(pass); left > 0; left -= BLOCK, spots += BLOCK) {
@@ -98,18 +98,18 @@ INLINE const Spot *run_pass(const Pass *pass, const Tap *taps, const Spot *spots
         for (int i = 0; i < BLOCK; i++) sums[i] = splat(bias), from[i] = spots[i].from;
         for (const Tap *tap = taps; tap < taps + tap_count; tap++) {
             Vector weight = splat(weights[tap->weight]);
-            const float *shifted = canvas + tap->offset;
+            const Real *shifted = canvas + tap->offset;
 #pragma GCC unroll 8
             for (int i = 0; i < BLOCK; i++) sums[i] += weight * load(shifted + from[i]);
         }
 #pragma GCC unroll 8
         for (int i = 0; i < BLOCK; i++) {
-            float *to = plane + spots[i].to;
+            Real *to = plane + spots[i].to;
             if (spots[i].to < spill_until || (step == 1 && spots[i].count == LANES)) {
                 store(to, sums[i]);
                 continue;
             }
-            float lanes[LANES];
+            Real lanes[LANES];
             store(lanes, sums[i]);
 #pragma GCC unroll 16
             for (int lane = 0; lane < LANES; lane++) {
@@ -123,15 +123,15 @@ INLINE const Spot *run_pass(const Pass *pass, const Tap *taps, const Spot *spots
 
 // Computes the input's gradient without a canvas, whose zeros would turn a non-finite weight into
 // NaN.
-static void spread_directly(const Axis *axes, float *x, const float *y, const float *weights) {
-    memset(x, 0, axes[0].input * axes[1].input * sizeof(float));
+static void spread_directly(const Axis *axes, Real *x, const Real *y, const Real *weights) {
+    memset(x, 0, axes[0].input * axes[1].input * sizeof(Real));
     for (int64_t tap = 0; tap < axes[0].size * axes[1].size; tap++) {
         int64_t down = tap / axes[1].size, across = tap % axes[1].size;
         Range rows = outputs_inside(&axes[0], down), columns = outputs_inside(&axes[1], across);
         for (int64_t row = rows.begin; row < rows.end; row++) {
-            float *line = x + input_position(&axes[0], row, down) * axes[1].input;
+            Real *line = x + input_position(&axes[0], row, down) * axes[1].input;
             for (int64_t column = columns.begin; column < columns.end; column++) {
-                float grad = y[row * axes[1].output + column];
+                Real grad = y[row * axes[1].output + column];
                 line[input_position(&axes[1], column, across)] += weights[tap] * grad;
             }
         }
@@ -145,21 +145,21 @@ static Status filter_planes(const void *context, Range planes) {
     int64_t taps = axes[0].size * axes[1].size, read = plan->canvas.height * plan->canvas.width;
     int64_t written =
         plan->transposed ? axes[0].input * axes[1].input : axes[0].output * axes[1].output;
-    float *canvas = blank(&plan->canvas);
+    Real *canvas = blank(&plan->canvas);
     const Spot *spots = list_spots(plan);
     if (!canvas || !spots) return OUT_OF_MEMORY;
 
     int64_t channel = planes.begin % plan->channels;
     for (int64_t plane = planes.begin; plane < planes.end; plane++, channel++) {
         if (channel == plan->channels) channel = 0;
-        float *to = (float *)call->data[0] + plane * written;
-        const float *from = (const float *)call->data[1] + plane * read;
-        const float *weights = (const float *)call->data[2] + channel * taps;
+        Real *to = (Real *)call->data[0] + plane * written;
+        const Real *from = (const Real *)call->data[1] + plane * read;
+        const Real *weights = (const Real *)call->data[2] + channel * taps;
         if (plan->transposed && !all_finite(weights, taps)) {
             spread_directly(axes, to, from, weights);
             continue;
         }
-        float bias = call->data[3] ? ((const float *)call->data[3])[channel] : 0;
+        Real bias = call->data[3] ? ((const Real *)call->data[3])[channel] : 0;
         int64_t spill_until = plan->pass_count == 1 ? (planes.end - plane) * written - LANES : 0;
         paint(&plan->canvas, canvas, from);
         const Spot *next = spots;
@@ -188,7 +188,7 @@ static Status filter_images(const void *untyped, char *const *data) {
 
 // Adds to the totals of a block of taps. Lanes beyond a row are masked, as they may be infinite.
 INLINE void correlate(Vector *totals, const Tap *taps, int64_t count, const DepthwisePlan *plan,
-                      const float *canvas, const float *grad) {
+                      const Real *canvas, const Real *grad) {
     int64_t rows = plan->passes->rows, columns = plan->passes->columns;
     int64_t whole = columns / LANES * LANES, offsets[TAP_BLOCK];
     IntVector inside;
@@ -222,7 +222,7 @@ static Status correlate_channels(const void *context, Range channels) {
     int64_t taps = plan->passes->taps, outputs = plan->passes->rows * plan->passes->columns;
     int64_t inputs = plan->canvas.height * plan->canvas.width;
     size_t bytes = (taps + TAP_BLOCK) * sizeof(Vector);
-    float *canvas = blank(&plan->canvas);
+    Real *canvas = blank(&plan->canvas);
     Vector *totals = scratch(SCRATCH_PACKED_A, bytes);
     if (!canvas || !totals) return OUT_OF_MEMORY;
 
@@ -230,13 +230,13 @@ static Status correlate_channels(const void *context, Range channels) {
         memset(totals, 0, bytes);
         for (int64_t image = 0; image < plan->images; image++) {
             int64_t plane = image * plan->channels + channel;
-            const float *grad = (const float *)call->data[2] + plane * outputs;
-            paint(&plan->canvas, canvas, (const float *)call->data[1] + plane * inputs);
+            const Real *grad = (const Real *)call->data[2] + plane * outputs;
+            paint(&plan->canvas, canvas, (const Real *)call->data[1] + plane * inputs);
             for (int64_t tap = 0; tap < taps; tap += TAP_BLOCK) {
                 correlate(totals + tap, plan->taps + tap, taps - tap, plan, canvas, grad);
             }
         }
-        float *result = (float *)call->data[0] + channel * taps;
+        Real *result = (Real *)call->data[0] + channel * taps;
         for (int64_t tap = 0; tap < taps; tap++) result[tap] = sum_lanes(totals[tap]);
     }
     return DONE;
@@ -258,7 +258,7 @@ Status convolve_depthwise(const Convolution *convolution) {
     Status status = plan_passes(&plan);
     if (status != DONE) return status;
     Kernel kernel = direction == WEIGHT_GRADIENT ? correlate_images : filter_images;
-    status = run_contiguous_float32(convolution->arguments, 1, kernel, &plan);
+    status = run_contiguous_reals(convolution->arguments, 1, kernel, &plan);
     free(plan.passes);
     return status;
 }

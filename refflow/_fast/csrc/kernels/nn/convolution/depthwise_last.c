@@ -1,4 +1,4 @@
-// float32 depthwise convolution of channels-last images. The vectors lie along the channels.
+// Depthwise convolution of channels-last images. The vectors lie along the channels.
 //
 // A pixel is a sum of terms, each a pixel of the source times a row of the transposed weights. The
 // terms are listed anew only near the border: elsewhere the last list is shifted along.
@@ -15,13 +15,13 @@ typedef struct {
 } DepthwisePlan;
 
 typedef struct {
-    const float *source, *weights;
+    const Real *source, *weights;
 } Term;
 
 typedef struct {
     const DepthwisePlan *plan;
     char *const *data;
-    const float *weights, *bias, *zeros;  // Rows of `pitch` floats.
+    const Real *weights, *bias, *zeros;  // Rows of `pitch` floats.
     int64_t pitch;
     bool skips_padding;
 } Filter;
@@ -48,7 +48,7 @@ INLINE bool is_interior(const Axis *axis, int64_t position, bool transposed) {
 
 // The padding's zeros are listed as terms only if they would turn a weight into NaN, and never for
 // a gradient.
-static int64_t list_terms(Term *terms, const Filter *filter, const float *image, int64_t row,
+static int64_t list_terms(Term *terms, const Filter *filter, const Real *image, int64_t row,
                           int64_t column) {
     const DepthwisePlan *plan = filter->plan;
     const Axis *axes = plan->axes;
@@ -68,9 +68,9 @@ static int64_t list_terms(Term *terms, const Filter *filter, const float *image,
 }
 
 // Sums `pixels` pixels of `vectors` vectors each, which share their terms but for a shift.
-INLINE void sum_tile(float *to, int64_t to_step, const Term *terms, int64_t count,
-                     const float *bias, int64_t channel, int64_t shift, int64_t from_step,
-                     const int pixels, const int vectors) {
+INLINE void sum_tile(Real *to, int64_t to_step, const Term *terms, int64_t count, const Real *bias,
+                     int64_t channel, int64_t shift, int64_t from_step, const int pixels,
+                     const int vectors) {
     Vector sums[BLOCK][BLOCK];
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++) {
@@ -78,7 +78,7 @@ INLINE void sum_tile(float *to, int64_t to_step, const Term *terms, int64_t coun
         for (int p = 0; p < pixels; p++) sums[p][v] = load(bias + channel + v * LANES);
     }
     for (const Term *term = terms; term < terms + count; term++) {
-        const float *source = term->source + shift + channel;
+        const Real *source = term->source + shift + channel;
 #pragma GCC unroll 4
         for (int v = 0; v < vectors; v++) {
             Vector weight = load(term->weights + channel + v * LANES);
@@ -95,10 +95,10 @@ INLINE void sum_tile(float *to, int64_t to_step, const Term *terms, int64_t coun
     }
 }
 
-INLINE void sum_pixels(float *to, int64_t to_step, const Term *terms, int64_t count,
+INLINE void sum_pixels(Real *to, int64_t to_step, const Term *terms, int64_t count,
                        const Filter *filter, int64_t shift, int64_t from_step, const int pixels) {
     const int vectors = pixels == 1 ? BLOCK : 2;
-    const float *bias = filter->bias;
+    const Real *bias = filter->bias;
     int64_t channel = 0, channels = filter->plan->channels;
     for (; channel + vectors * LANES <= channels; channel += vectors * LANES) {
         sum_tile(to, to_step, terms, count, bias, channel, shift, from_step, pixels, vectors);
@@ -123,8 +123,8 @@ static Status filter_rows(const void *context, Range rows) {
     if (!terms) return OUT_OF_MEMORY;
 
     for (int64_t line = rows.begin; line < rows.end; line++) {
-        const float *image = (const float *)filter->data[1] + line / height * sources * channels;
-        float *result = (float *)filter->data[0] + line * width * channels;
+        const Real *image = (const Real *)filter->data[1] + line / height * sources * channels;
+        Real *result = (Real *)filter->data[0] + line * width * channels;
         int64_t row = line % height;
         bool may_shift = filter->skips_padding || is_interior(down, row, false);
         for (int64_t phase = 0; phase < smaller(phases, width); phase++) {
@@ -137,7 +137,7 @@ static Status filter_rows(const void *context, Range rows) {
                         run++;
                     }
                 }
-                float *to = result + column * channels;
+                Real *to = result + column * channels;
                 for (; i + BLOCK <= run; i += BLOCK) {
                     sum_pixels(to + i * to_step, to_step, terms, count, filter, i * from_step,
                                from_step, BLOCK);
@@ -156,15 +156,15 @@ static Status filter_images(const void *untyped, char *const *data) {
     const DepthwisePlan *plan = untyped;
     const Axis *axes = plan->axes;
     int64_t channels = plan->channels, pitch = padded(channels), taps = axes[0].size * axes[1].size;
-    float *weights = scratch(SCRATCH_KERNEL, (taps + 1) * pitch * sizeof(float));
+    Real *weights = scratch(SCRATCH_KERNEL, (taps + 1) * pitch * sizeof(Real));
     if (!weights) return OUT_OF_MEMORY;
-    float *zeros = memset(weights + taps * pitch, 0, pitch * sizeof(float));
+    Real *zeros = memset(weights + taps * pitch, 0, pitch * sizeof(Real));
     for (int64_t tap = 0; tap < taps; tap++) {
-        const float *given = (const float *)data[2] + tap;
+        const Real *given = (const Real *)data[2] + tap;
         for (int64_t i = 0; i < channels; i++) weights[tap * pitch + i] = given[i * taps];
     }
-    bool skips_padding = plan->transposed || all_finite((const float *)data[2], channels * taps);
-    Filter filter = {plan,  data,  weights,      data[3] ? (float *)data[3] : zeros,
+    bool skips_padding = plan->transposed || all_finite((const Real *)data[2], channels * taps);
+    Filter filter = {plan,  data,  weights,      data[3] ? (Real *)data[3] : zeros,
                      zeros, pitch, skips_padding};
     int64_t height = plan->transposed ? axes[0].input : axes[0].output;
     int64_t grain = grain_for(axes[1].input * channels);
@@ -176,12 +176,12 @@ static Status filter_images(const void *untyped, char *const *data) {
 typedef struct {
     const DepthwisePlan *plan;
     char *const *data;
-    float *totals;
+    Real *totals;
     int64_t parts, pitch;
 } Correlation;
 
 // One tap along one row. `x` is the input under the first column that is `inside`.
-INLINE void correlate(float *totals, const float *x, int64_t x_step, const float *grad,
+INLINE void correlate(Real *totals, const Real *x, int64_t x_step, const Real *grad,
                       int64_t channels, int64_t columns, Range inside, const int vectors) {
     Vector sums[BLOCK] = {0};
     for (int64_t column = inside.begin; column < inside.end; column++, x += x_step) {
@@ -205,16 +205,16 @@ static Status correlate_part(const void *context, Range part) {
     const Axis *down = &plan->axes[0], *across = &plan->axes[1];
     int64_t channels = plan->channels, taps = down->size * across->size, columns = across->output;
     int64_t x_step = across->stride * channels;
-    float *all_totals = work->totals + part.begin * taps * work->pitch;
-    memset(all_totals, 0, taps * work->pitch * sizeof(float));
+    Real *all_totals = work->totals + part.begin * taps * work->pitch;
+    memset(all_totals, 0, taps * work->pitch * sizeof(Real));
 
     Range lines = piece(plan->images * down->output, work->parts, part.begin);
     for (int64_t line = lines.begin; line < lines.end; line++) {
-        const float *grad = (const float *)work->data[2] + line * columns * channels;
+        const Real *grad = (const Real *)work->data[2] + line * columns * channels;
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t row = input_position(down, line % down->output, tap / across->size);
             Range inside = outputs_inside(across, tap % across->size);
-            const float *x = (const float *)work->data[1];
+            const Real *x = (const Real *)work->data[1];
             if (is_inside(down, row) && length(inside) > 0) {
                 int64_t column = input_position(across, inside.begin, tap % across->size);
                 x +=
@@ -222,7 +222,7 @@ static Status correlate_part(const void *context, Range part) {
             } else {
                 inside = (Range){0, 0};
             }
-            float *totals = all_totals + tap * work->pitch;
+            Real *totals = all_totals + tap * work->pitch;
             int64_t at = 0;
             for (; at + BLOCK * LANES <= channels; at += BLOCK * LANES) {
                 correlate(totals + at, x + at, x_step, grad + at, channels, columns, inside, BLOCK);
@@ -244,7 +244,7 @@ static Status correlate_images(const void *untyped, char *const *data) {
     int64_t channels = plan->channels, pitch = padded(channels), taps = axes[0].size * axes[1].size;
     int64_t lines = plan->images * axes[0].output;
     int64_t parts = smaller(MOST_PARTS, divide_up(lines, grain_for(axes[1].output * channels)));
-    float *totals = scratch(SCRATCH_KERNEL, parts * taps * pitch * sizeof(float));
+    Real *totals = scratch(SCRATCH_KERNEL, parts * taps * pitch * sizeof(Real));
     if (!totals) return OUT_OF_MEMORY;
     parallel_for(parts, 1, correlate_part, &(Correlation){plan, data, totals, parts, pitch});
 
@@ -253,7 +253,7 @@ static Status correlate_images(const void *untyped, char *const *data) {
     }
     for (int64_t channel = 0; channel < channels; channel++) {
         int64_t at = channel < channels / LANES * LANES ? channel : channel + pitch - channels;
-        float *result = (float *)data[0] + channel * taps;
+        Real *result = (Real *)data[0] + channel * taps;
         for (int64_t tap = 0; tap < taps; tap++) result[tap] = totals[tap * pitch + at];
     }
     return DONE;

@@ -293,7 +293,7 @@ static Status layer(const Arguments *arguments) {
         if (array && array->dtype != FLOAT32) return DECLINED;
         Order order =
             array && array->ndim == 4 ? with_innermost(4, 1) : row_major(array ? array->ndim : 0);
-        staged[i] = stage_float32(&staging, array, i ? READ : WRITTEN, &order);
+        staged[i] = stage_real(&staging, array, i ? READ : WRITTEN, &order);
     }
     Status status = DECLINED;
     if (suits_winograd(&convolution)) {

@@ -132,9 +132,9 @@ static void gather_inputs(const Check *check, float *to, int64_t channel) {
         const float *corner = check->data[INPUTS] + channel * area_of(maps) + check->runs[at].input;
         UNROLLED for (int tap = 0; tap < TAPS; tap++) {
             bool exists = (uint64_t)(check->runs[at].top + tap / 3) < (uint64_t)maps->height;
-            Quad seen =
-                exists ? *(const Quad *)(corner + tap / 3 * maps->width + tap % 3) : (Quad){0};
-            *(Quad *)(to + tap * ROW_STRIDE) = (Quad)((IntQuad)seen & INT32_MAX);
+            Slice seen =
+                exists ? *(const Slice *)(corner + tap / 3 * maps->width + tap % 3) : (Slice){0};
+            *(Slice *)(to + tap * ROW_STRIDE) = (Slice)((IntSlice)seen & INT32_MAX);
         }
     }
 }

@@ -1,0 +1,51 @@
+"""The kernels of linear algebra, which call the LAPACK that SciPy ships from a loop in C."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from typing import Any
+
+from refflow._fast.runtime.message import CKernel
+from refflow._fast.runtime.native import ffi, lib
+
+# Each routine's name for real and for complex matrices.
+_ROUTINES = {
+    lib.GETRF: ("getrf", "getrf"),
+    lib.POTRF: ("potrf", "potrf"),
+    lib.TRSM: ("trsm", "trsm"),
+    lib.GEQRF: ("geqrf", "geqrf"),
+    lib.ORGQR: ("orgqr", "ungqr"),
+    lib.SYEVD: ("syevd", "heevd"),
+    lib.GESDD: ("gesdd", "gesdd"),
+    lib.GEEV: ("geev", "geev"),
+}
+
+
+@cache
+def _link_routines() -> None:
+    """Gives C the addresses of the routines, which SciPy publishes for Cython in capsules."""
+    from scipy.linalg import cython_blas, cython_lapack
+
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
+    address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
+    # A capsule is named by its signature. With 64-bit sizes, the kernels decline every call.
+    if not name_of(capsules["sgetrf"]).startswith(b"void (int *"):
+        return
+    for routine, (real, complex) in _ROUTINES.items():
+        for at, name in enumerate([f"s{real}", f"d{real}", f"c{complex}", f"z{complex}"]):
+            address = address_of(capsules[name], name_of(capsules[name]))
+            lib.lapack_routines[routine][at] = ffi.cast("void *", address)
+
+
+class LapackKernel(CKernel):
+    """A C kernel that needs LAPACK. SciPy is slow to import, so that waits for the first call."""
+
+    def run(self, *call: Any) -> bool:  # type: ignore[override]
+        _link_routines()
+        return super().run(*call)

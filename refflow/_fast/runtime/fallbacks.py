@@ -1,0 +1,152 @@
+"""Ways to run a call that no kernel takes as it is, short of handing all of it to the reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from refflow._fast.runtime.message import CKernel
+from refflow.core.dispatch import reference
+from refflow.core.dispatch.backend import Backend, Kernel
+from refflow.core.dispatch.call import Call, describe, flatten
+from refflow.core.dispatch.primitive import Rounding, copy
+from refflow.core.interop import arrays
+from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.base import wrap
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.core.threads import get_num_threads
+from refflow.ops.nn.convolution import _convolution, _convolution_input, _convolution_weight
+from refflow.ops.nn.resampling import _window_sum
+from refflow.ops.pointwise.arithmetic import _add, _sub
+from refflow.ops.rules.blocks import blocks
+
+if TYPE_CHECKING:
+    from refflow._fast.runtime.fast_backend import Fast
+
+_CONJUGATE = CKernel("pointwise", "pointwise_conjugate")
+_NEGATE = CKernel("pointwise", "pointwise_neg")
+_BLOCK = 1 << 14  # The elements of a block, whose temporaries then stay in the cache.
+
+
+_CONVOLUTIONS = (_convolution, _convolution_input, _convolution_weight)
+
+
+def find(backend: Fast, call: Call) -> Kernel | None:
+    """Returns a kernel for a call that C has declined, or None to leave it to the reference."""
+    dtype = call.results[0].dtype
+    is_unusual = any(x.dtype.is_narrow or not x.numel for x in call.metas)
+    if is_unusual or call.mutated or any(map(_has_bit, call.results)):
+        return None
+    if any(map(_has_bit, call.inputs)):
+        return _with_resolved_operands(backend, call)
+    if call.primitive in _CONVOLUTIONS and dtype in (dtypes.complex64, dtypes.complex128):
+        return _from_real_products(backend, call)
+    if call.primitive in (*_CONVOLUTIONS, _window_sum) and not dtype.is_inexact:
+        return _in_exact_floats(backend, call)
+    is_large = len(call.results) == 1 and call.results[0].numel > 2 * _BLOCK
+    if call.primitive.rounding is Rounding.POINTWISE and is_large:
+        return reference.kernel_of(_compute_in_blocks, call)
+    return None
+
+
+def _run(backend: Fast, call: Call, results: list[Tensor], flat: Sequence[Any]) -> None:
+    """Runs the call's primitive on other tensors, with a kernel or else as a fallback."""
+    operands = tuple(call.group(flat))
+    if not backend.run(call.primitive, results, operands, dict(call.attributes)):
+        changed = describe(call.primitive, results, operands, call.attributes)
+        backend.fallback(changed)(*results, *flatten(operands))
+
+
+def _allocate_like(backend: Fast, x: Tensor, dtype: dtypes.dtype) -> Tensor:
+    meta = x._meta
+    order = meta.memory_order if meta.is_dense else None
+    return backend.allocate(dense(meta.shape, dtype, meta.device, order))
+
+
+def _has_bit(meta: TensorMeta) -> bool:
+    return meta.conj or meta.neg
+
+
+def _with_resolved_operands(backend: Fast, call: Call) -> Kernel:
+    """Returns a kernel that first applies the `conj` and `neg` bits, which C does not read."""
+    count = len(call.results)
+
+    def resolve(x: Tensor, into: Tensor) -> Tensor:
+        meta = x._meta
+        stored = wrap(x._storage, x._offset, meta.replace(conj=False, neg=False))
+        kernel = _CONJUGATE if meta.conj else _NEGATE
+        if (meta.conj and meta.neg) or not kernel.run(copy, [into], (stored,), {}):
+            arrays.write(into, arrays.read(x))
+        return into
+
+    def kernel(*tensors: Tensor) -> None:
+        if call.primitive is copy and call.results[0].dtype is call.inputs[0].dtype:
+            resolve(tensors[1], tensors[0])
+            return
+        plain = [
+            resolve(x, _allocate_like(backend, x, x.dtype)) if _has_bit(x._meta) else x
+            for x in tensors[count:]
+        ]
+        _run(backend, call, list(tensors[:count]), plain)
+
+    return kernel
+
+
+def _parts(z: Tensor) -> tuple[Tensor, Tensor]:
+    real = z._meta.replace(dtype=z.dtype.to_real(), strides=[2 * x for x in z._meta.strides])
+    return wrap(z._storage, z._offset, real), wrap(z._storage, z._offset + real.itemsize, real)
+
+
+def _from_real_products(backend: Fast, call: Call) -> Kernel:
+    """Returns a kernel for a complex product, perhaps with a bias, that makes four real ones."""
+
+    def kernel(result: Tensor, first: Tensor, second: Tensor, *bias: Tensor) -> None:
+        (a, b), (c, d) = _parts(first), _parts(second)
+        terms = [_allocate_like(backend, result, a.dtype) for _ in range(2)]
+        for at, (combine, pairs) in enumerate([(_sub, [(a, c), (b, d)]), (_add, [(a, d), (b, c)])]):
+            _run(backend, call, terms[:1], [*pairs[0], *(_parts(x)[at] for x in bias)])
+            _run(backend, call, terms[1:], [*pairs[1], *(None for _ in bias)])
+            backend.run(combine, [_parts(result)[at]], tuple(terms), {})
+
+    return kernel
+
+
+def _in_exact_floats(backend: Fast, call: Call) -> Kernel:
+    """Returns a kernel for sums of products of integers, which uses float64 if that is exact."""
+
+    def cast(x: Tensor, into: Tensor) -> Tensor:
+        _run(backend, describe(copy, [into], (x,), {}), [into], [x])
+        return into
+
+    def kernel(result: Tensor, *operands: Tensor) -> None:
+        values = [arrays.memory_of(x) for x in operands]
+        largest = math.prod(max(int(x.max()), -int(x.min()), 1) for x in values)
+        if largest * (max(x.size for x in values) + 1) > 2**53:
+            Backend.fallback(backend, call)(result, *operands)
+            return
+        wide = [cast(x, _allocate_like(backend, x, dtypes.float64)) for x in operands]
+        sums = _allocate_like(backend, result, dtypes.float64)
+        _run(backend, call, [sums], wide)
+        cast(cast(sums, _allocate_like(backend, result, dtypes.int64)), result)
+
+    return kernel
+
+
+def _compute_in_blocks(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
+    """Runs a pointwise body on blocks, which the threads share. No operand is widened whole."""
+    target, dtype = arrays.memory_of(results[0]), results[0].dtype
+    sources = [(arrays.memory_of(x), dtypes.widest(x.dtype)) for x in operands]
+    sources = [(np.broadcast_to(x, target.shape) if x.ndim else x, wide) for x, wide in sources]
+
+    def compute(block: tuple[Any, ...]) -> None:
+        with np.errstate(all="ignore"):
+            inputs = [arrays.cast(x[block] if x.ndim else x, wide) for x, wide in sources]
+            values = call.primitive.body(*call.group(inputs), **call.attributes)
+            target[block] = arrays.cast(np.asarray(values), dtype)
+
+    with ThreadPoolExecutor(get_num_threads()) as pool:
+        list(pool.map(compute, blocks(target.shape, terms=4 * target.size, room=2 * _BLOCK)))
