@@ -46,6 +46,6 @@ def _link_routines() -> None:
 class LapackKernel(CKernel):
     """A C kernel that needs LAPACK. SciPy is slow to import, so that waits for the first call."""
 
-    def run(self, *call: Any) -> bool:  # type: ignore[override]
+    def run(self, *call: Any) -> bool:
         _link_routines()
         return super().run(*call)

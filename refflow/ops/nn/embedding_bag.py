@@ -7,6 +7,7 @@ import numpy as np
 from refflow.core.dispatch.op import op
 from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.nn.embedding import embedding, embedding_renorm_, padding_row
 from refflow.ops.nn.images import append_zero_slice, lazy_table
@@ -120,11 +121,15 @@ def _scales_gradient(grad: Tensor, table: Tensor, sources: Tensor, targets: Tens
     return (grad.index_select(0, targets) * table.index_select(0, sources)).sum(1)
 
 
+def _table_gradient(
+    grad: Tensor, sources: Tensor, targets: Tensor, scales: Tensor | None, table_meta: TensorMeta
+) -> Tensor:
+    return _bag_sum(grad, targets, sources, scales, rows=table_meta.shape[0])
+
+
 @decomposition(
     lambda table, *_, rows: contiguous_like(table, (rows, table.shape[1])),
-    table=lambda grad, sources, targets, scales, table_meta: _bag_sum(
-        grad, targets, sources, scales, rows=table_meta.shape[0]
-    ),
+    table=_table_gradient,
     scales=_scales_gradient,
 )
 def _bag_sum(
