@@ -167,9 +167,12 @@ class SegmentQueue:
         return TAKEN
 
     def _mix_tensor(self, fingerprint: int, tensor: Tensor) -> int:
-        """The offset counts, since a slice that moves within one storage would not recur."""
+        """The offset counts, since a slice that moves within one storage would not recur.
+
+        In a storage from before this call, it is counted from the segment's first use.
+        """
         storage, offset = tensor._storage, tensor._offset
-        if not self._is_pending(storage):
+        if storage.serial < self.history.first_serial:
             slot = self.input_slots.get(storage)
             first_use = tensor if slot is None else self.frame[slot]
             offset -= first_use._offset
