@@ -34,7 +34,7 @@ def _is_user_file(filename: str) -> bool:
 
 
 def frames_up_to_user() -> Iterator[FrameType]:
-    """The running frames, from the innermost up to the first of the user's own."""
+    """Returns the running frames, from the innermost up to the first of the user's own."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         yield frame
@@ -42,7 +42,7 @@ def frames_up_to_user() -> Iterator[FrameType]:
 
 
 def user_line() -> str:
-    """The innermost line of the user's code that is running, as "file:number"."""
+    """Returns the innermost line of the user's code that is running, as "file:number"."""
     *_, frame = frames_up_to_user()
     filename = frame.f_code.co_filename
     return f"{filename}:{frame.f_lineno}" if _is_user_file(filename) else ""

@@ -17,7 +17,7 @@ from refflow.nn.modules.module import Module
 from refflow.nn.parameter import is_lazy
 from refflow.onnx.errors import Origin
 from refflow.onnx.simplifying import simplify
-from refflow.onnx.tracing import Job
+from refflow.onnx.tracing import ExportJob
 from refflow.serialization.destination import File
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class ONNXProgram:
         self.model_proto = model_proto
 
     def save(self, destination: File, *, external_data: bool | None = None) -> None:
-        """With `external_data` the weights go to `destination + ".data"`. Over 2 GB they must."""
+        """Writes the file. With `external_data`, or over 2 GB, weights go to a ".data" file."""
         from refflow.onnx import protobuf
 
         protobuf.save(self.model_proto, destination, external_data)
@@ -97,7 +97,7 @@ def export(
     dynamic = _dynamic_dims(names, call.inputs, dims)
     modules = list(model.modules()) if isinstance(model, Module) else []
     with _in_mode(model, training):
-        job = Job(call.run, call.inputs, names, dynamic, modules, _state(model), opset)
+        job = ExportJob(call.run, call.inputs, names, dynamic, modules, _state(model), opset)
         program, shapes, conditions = job.trace()
     if not shapes:
         raise Origin().error("it returns no tensor")
@@ -110,12 +110,16 @@ def export(
         )
     inputs = []
     for name, x, labels in zip(names, call.inputs, dynamic, strict=True):
-        inputs.append(protobuf.Port(name, [labels.get(dim, n) for dim, n in enumerate(x.shape)]))
+        inputs.append(
+            protobuf.ValueInfo(name, [labels.get(dim, n) for dim, n in enumerate(x.shape)])
+        )
     outputs = []
     for name, shape in zip(results, shapes, strict=True):
         labels = _named_dims(name, dims.get(name, ()), shape)
         sizes = [f"{name}_dim{dim}" if n is None else n for dim, n in enumerate(shape)]
-        outputs.append(protobuf.Port(name, [labels.get(dim, n) for dim, n in enumerate(sizes)]))
+        outputs.append(
+            protobuf.ValueInfo(name, [labels.get(dim, n) for dim, n in enumerate(sizes)])
+        )
 
     lists_params = bool(keep_initializers_as_inputs)
     # A weight that the caller may replace must not be folded into another.
@@ -158,7 +162,7 @@ class _Call:
 
     @staticmethod
     def _names_parameters(model: Any, args: tuple[Any, ...]) -> bool:
-        """A last dict holds keywords, unless it can only be an argument itself."""
+        """Whether a last dict holds keywords, and is not an argument itself."""
         try:
             _signature(model).bind(*args[:-1], **args[-1])
         except TypeError:
@@ -172,7 +176,7 @@ class _Call:
         return self.model(*args, **kwargs)
 
     def arguments(self) -> dict[str, Any]:
-        """By the names of the model's parameters, in the order of `inputs`."""
+        """Returns the arguments by the names of the model's parameters, in their order."""
         parameters = _signature(self.model).parameters.values()
         names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
         names += [f"input_{at}" for at in range(len(names), len(self.args))]
@@ -186,7 +190,7 @@ class _Call:
         return found
 
     def dims(self, dynamic_shapes: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
-        """For each input, its entry in `dynamic_shapes`, which has the arguments' structure."""
+        """Returns each input's entry in `dynamic_shapes`, which has the arguments' structure."""
         arguments = self.arguments()
         if not isinstance(dynamic_shapes, Mapping):
             if len(dynamic_shapes) != len(arguments):

@@ -1,4 +1,4 @@
-"""A list of ONNX operators as plain objects, and the `Wire`s with which rules write formulas."""
+"""A list of ONNX operators as plain objects, and the `Var`s with which rules write formulas."""
 
 from __future__ import annotations
 
@@ -12,43 +12,43 @@ import numpy as np
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.storage import Array
 from refflow.onnx.errors import Origin
-from refflow.onnx.size_wires import SizeWires
+from refflow.onnx.size_lowering import SizeLowering
 from refflow.onnx.sizes.expressions import is_at_least, is_symbol, maximum, minimum
 
 DType = np.dtype[Any]
 
 BOOL, INT32, INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
-TO_THE_END = 2**63 - 1  # As the end of a slice.
+TO_THE_END = 2**63 - 1  # A slice with this end takes all that remains.
 
 INPUT, CONSTANT, FAILURE = "input", "constant", "failure"
-"""The kinds of `Operator` that are not ONNX's."""
+"""The kinds of `Node` that are not ONNX's."""
 
 _PREDICATES = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}
 
 
 @dataclass(eq=False)
-class Operator:
+class Node:
     kind: str
-    inputs: list[Wire | None]
+    inputs: list[Var | None]
     attributes: dict[str, Any]
     origin: Origin
-    outputs: list[Wire] = field(default_factory=list)
+    outputs: list[Var] = field(default_factory=list)
     name: str = ""  # The node's name in the file, if it matters.
 
 
 @dataclass(eq=False)
-class Wire:
+class Var:
     """A tensor of the program. Arithmetic on it adds operators, as does `apply`."""
 
     program: Program
-    source: Operator
+    source: Node
     dtype: DType
     _shape: Shape | None = None
     array: Array | None = None  # The values of a constant.
     name: str = ""  # The name of an input or a parameter.
     known: Array | None = None  # Its values, if they are few and are the same in every run.
-    notes: dict[str, Any] = field(default_factory=dict)  # Left by its rule for later ones.
+    notes: dict[str, Any] = field(default_factory=dict)  # Hints for later rules.
 
     @property
     def shape(self) -> Shape:
@@ -64,38 +64,38 @@ class Wire:
     def is_float(self) -> bool:
         return self.dtype.kind not in "biu"
 
-    def shaped(self, shape: Iterable[int]) -> Wire:
+    def shaped(self, shape: Iterable[int]) -> Var:
         self._shape = tuple(shape)
         return self
 
-    def apply(self, kind: str, *others: Any, **attributes: Any) -> Wire:
+    def apply(self, kind: str, *others: Any, **attributes: Any) -> Var:
         """Numbers among the other inputs take this dtype, and sequences of ints are int64."""
         dtype = BOOL if kind in _PREDICATES else self.dtype
         return self.several(kind, [dtype], *others, **attributes)[0]
 
     def several(
         self, kind: str, dtypes: Sequence[DType], *others: Any, **attributes: Any
-    ) -> list[Wire]:
+    ) -> list[Var]:
         inputs = [None if each is None else self.like(each) for each in others]
         return self.program.add(kind, [self, *inputs], dtypes, attributes)
 
-    def like(self, other: Any) -> Wire:
-        if isinstance(other, Wire):
+    def like(self, other: Any) -> Var:
+        if isinstance(other, Var):
             return other
         if isinstance(other, Sequence):
             return self.program.sizes.vector(other)
         return self.program.full((), other, self.dtype)
 
-    def cast(self, dtype: DType) -> Wire:
+    def cast(self, dtype: DType) -> Var:
         if dtype == self.dtype:
             return self
         (made,) = self.several("Cast", [dtype], to=dtype)
         made._shape, made.known = self._shape, self.known
         return made
 
-    def reshape(self, shape: Iterable[int]) -> Wire:
+    def reshape(self, shape: Iterable[int]) -> Var:
         shape, x = tuple(shape), self
-        if 0 in shape:  # to `Reshape`, that would mean the input's size
+        if 0 in shape:  # `Reshape` would read a 0 as the input's size.
             return self.program.full(shape, 0, self.dtype)
         if shape != x._shape and x.source.kind == "Reshape":
             x = x.first
@@ -116,24 +116,24 @@ class Wire:
             sizes, options = list(shape), {"allowzero": 1}
         return x.apply("Reshape", sizes, **options).shaped(shape)
 
-    def transpose(self, order: Iterable[int]) -> Wire:
+    def transpose(self, order: Iterable[int]) -> Var:
         order, x = list(order), self
         shape = [x.shape[dim] for dim in order]
         if x.source.kind == "Transpose":
             order, x = [x.source.attributes["perm"][dim] for dim in order], x.first
         return x if order == sorted(order) else x.apply("Transpose", perm=order).shaped(shape)
 
-    def movedim(self, sources: Iterable[int], start: int) -> Wire:
+    def movedim(self, sources: Iterable[int], start: int) -> Var:
         """Moves those dims side by side, from position `start` on."""
         moved = list(sources)
         rest = [dim for dim in range(self.ndim) if dim not in moved]
         return self.transpose([*rest[:start], *moved, *rest[start:]])
 
     @property
-    def mT(self) -> Wire:
+    def mT(self) -> Var:
         return self.movedim([self.ndim - 1], self.ndim - 2)
 
-    def expand(self, shape: Iterable[int]) -> Wire:
+    def expand(self, shape: Iterable[int]) -> Var:
         shape = tuple(shape)
         if shape == self._shape:
             return self
@@ -142,7 +142,7 @@ class Wire:
         sizes = [1 if size == old else size for size, old in zip(shape, own, strict=True)]
         return self.apply("Expand", sizes).shaped(shape)
 
-    def slice(self, parts: dict[int, slice], shape: Sequence[int] | None = None) -> Wire:
+    def slice(self, parts: dict[int, slice], shape: Sequence[int] | None = None) -> Var:
         """Applies a forward slice along some dims. The result's `shape` may be known already."""
         lengths = {dim: resolve_slice(part, self.shape[dim])[1] for dim, part in parts.items()}
         shape = shape or [lengths.get(dim, size) for dim, size in enumerate(self.shape)]
@@ -154,14 +154,14 @@ class Wire:
         steps = [1 if part.step is None else part.step for part in parts.values()]
         return self.apply("Slice", starts, ends, list(parts), steps).shaped(shape)
 
-    def pad(self, before: Sequence[int], after: Sequence[int], value: Any = 0) -> Wire:
+    def pad(self, before: Sequence[int], after: Sequence[int], value: Any = 0) -> Var:
         if all(width == 0 for width in (*before, *after)):
             return self
         shape = map(sum, zip(before, self.shape, after, strict=True))
         padded = self.widened().apply("Pad", [*before, *after], self.like(value).widened())
         return padded.shaped(shape).cast(self.dtype)
 
-    def reduce(self, kind: str, dims: Sequence[int], keep: bool = True) -> Wire:
+    def reduce(self, kind: str, dims: Sequence[int], keep: bool = True) -> Var:
         if not dims:
             return self
         if kind == "ReduceSum" or self.program.opset >= 18:
@@ -173,77 +173,77 @@ class Wire:
             made.shaped(1 if dim in dims else n for dim, n in sizes if keep or dim not in dims)
         return made
 
-    def widened(self) -> Wire:
+    def widened(self) -> Var:
         """Runtimes have few kernels for bools and short integers, so those compute in int32."""
         return self.cast(INT32) if not self.is_float and self.dtype.itemsize < 4 else self
 
-    def at_least_32_bits(self) -> Wire:
+    def at_least_32_bits(self) -> Var:
         """Widens it for sums and squares, which 16-bit floats cannot hold."""
         is_short = self.is_float and self.dtype.itemsize < 4
         return self.cast(FLOAT32) if is_short else self.widened()
 
-    def where(self, chosen: Any, otherwise: Any) -> Wire:
-        """Chooses by this condition. At least one of the choices must be a wire."""
-        model = chosen if isinstance(chosen, Wire) else otherwise
+    def where(self, chosen: Any, otherwise: Any) -> Var:
+        """Chooses by this condition. At least one of the choices must be a variable."""
+        model = chosen if isinstance(chosen, Var) else otherwise
         return self.several("Where", [model.dtype], model.like(chosen), model.like(otherwise))[0]
 
-    def equals(self, other: Any) -> Wire:
+    def equals(self, other: Any) -> Var:
         return self.apply("Equal", other)
 
     @property
-    def first(self) -> Wire:
+    def first(self) -> Var:
         """The first input of the operator that made it."""
         assert self.source.inputs[0] is not None
         return self.source.inputs[0]
 
-    def __add__(self, other: Any) -> Wire:
+    def __add__(self, other: Any) -> Var:
         return self.apply("Add", other)
 
-    def __sub__(self, other: Any) -> Wire:
+    def __sub__(self, other: Any) -> Var:
         return self.apply("Sub", other)
 
-    def __rsub__(self, other: float) -> Wire:
+    def __rsub__(self, other: float) -> Var:
         return self.like(other) - self
 
-    def __mul__(self, other: Any) -> Wire:
+    def __mul__(self, other: Any) -> Var:
         return self.apply("Mul", other)
 
-    def __truediv__(self, other: Any) -> Wire:
+    def __truediv__(self, other: Any) -> Var:
         return self.apply("Div", other)
 
-    def __rtruediv__(self, other: float) -> Wire:
+    def __rtruediv__(self, other: float) -> Var:
         return self.like(other) / self
 
-    def __matmul__(self, other: Wire) -> Wire:
+    def __matmul__(self, other: Var) -> Var:
         return self.apply("MatMul", other)
 
-    def __neg__(self) -> Wire:
+    def __neg__(self) -> Var:
         return self.apply("Neg")
 
-    def __abs__(self) -> Wire:
+    def __abs__(self) -> Var:
         return self.apply("Abs")
 
-    def __lt__(self, other: Any) -> Wire:
+    def __lt__(self, other: Any) -> Var:
         return self.apply("Less", other)
 
-    def __gt__(self, other: Any) -> Wire:
+    def __gt__(self, other: Any) -> Var:
         return self.apply("Greater", other)
 
-    def __and__(self, other: Wire) -> Wire:
+    def __and__(self, other: Var) -> Var:
         return self.apply("And", other)
 
-    def __or__(self, other: Wire) -> Wire:
+    def __or__(self, other: Var) -> Var:
         return self.apply("Or", other)
 
-    def __xor__(self, other: Wire) -> Wire:
+    def __xor__(self, other: Var) -> Var:
         return self.apply("Xor", other)
 
-    def __invert__(self) -> Wire:
+    def __invert__(self) -> Var:
         return self.apply("Not")
 
 
 def resolve_slice(part: slice, size: int) -> tuple[int, int]:
-    """The first position and the length of a forward slice, clamped to a size as Python does."""
+    """Returns the first position and the length of a forward slice, clamped to a size as Python does."""
 
     def clamped(bound: Any, default: int) -> Any:
         if bound is None or is_at_least(bound, 0):
@@ -259,7 +259,7 @@ def resolve_slice(part: slice, size: int) -> tuple[int, int]:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    """The broadcast of shapes that an op has already checked."""
+    """Returns the broadcast of shapes that an op has already checked."""
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple(next((n for n in sizes if n != 1), 1) for sizes in columns)[::-1]
 
@@ -268,7 +268,7 @@ def inverse_order(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def concat(parts: Sequence[Wire], dim: int) -> Wire:
+def concat(parts: Sequence[Var], dim: int) -> Var:
     first, *rest = parts
     shape = [*first.shape[:dim], sum(part.shape[dim] for part in parts), *first.shape[dim + 1 :]]
     return first.apply("Concat", *rest, axis=dim).shaped(shape) if rest else first
@@ -279,55 +279,55 @@ class Program:
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
-        self.operators: list[Operator] = []
-        self.inputs: list[Wire] = []
-        self.outputs: list[Wire] = []
-        self.origin = Origin()  # Of the operators that are being added.
-        self.sizes = SizeWires(self)
+        self.nodes: list[Node] = []
+        self.inputs: list[Var] = []
+        self.outputs: list[Var] = []
+        self.origin = Origin()  # New nodes get this origin.
+        self.sizes = SizeLowering(self)
 
     def add(
         self,
         kind: str,
-        inputs: list[Wire | None],
+        inputs: list[Var | None],
         dtypes: Sequence[DType],
         attributes: dict[str, Any],
-    ) -> list[Wire]:
-        made = Operator(kind, inputs, attributes, self.origin)
-        made.outputs = [Wire(self, made, dtype) for dtype in dtypes]
-        self.operators.append(made)
+    ) -> list[Var]:
+        made = Node(kind, inputs, attributes, self.origin)
+        made.outputs = [Var(self, made, dtype) for dtype in dtypes]
+        self.nodes.append(made)
         return made.outputs
 
-    def input(self, name: str, dtype: DType, shape: Shape) -> Wire:
-        (wire,) = self.add(INPUT, [], [dtype], {})
-        wire.name = name
-        self.inputs.append(wire)
-        return wire.shaped(shape)
+    def input(self, name: str, dtype: DType, shape: Shape) -> Var:
+        (var,) = self.add(INPUT, [], [dtype], {})
+        var.name = name
+        self.inputs.append(var)
+        return var.shaped(shape)
 
-    def constant(self, array: Array, name: str = "") -> Wire:
-        (wire,) = self.add(CONSTANT, [], [array.dtype], {})
-        wire.array, wire.name = array, name
-        return wire.shaped(array.shape)
+    def constant(self, array: Array, name: str = "") -> Var:
+        (var,) = self.add(CONSTANT, [], [array.dtype], {})
+        var.array, var.name = array, name
+        return var.shaped(array.shape)
 
-    def full(self, shape: Shape, value: float, dtype: DType) -> Wire:
+    def full(self, shape: Shape, value: float, dtype: DType) -> Var:
         if is_symbol(value):
             return self.sizes.scalar(value, dtype).expand(shape)  # type: ignore[arg-type]
         with np.errstate(over="ignore"):
             return self.constant(np.array(value, dtype)).expand(shape)
 
-    def arange(self, end: int) -> Wire:
+    def arange(self, end: int) -> Var:
         return self.constant(np.array(0, INT64)).apply("Range", end, 1).shaped([end])
 
-    def failure(self, reason: str, dtype: DType, operands: Sequence[Wire] = ()) -> Wire:
+    def failure(self, reason: str, dtype: DType, operands: Sequence[Var] = ()) -> Var:
         """Stands for a tensor that ONNX cannot compute. An operand's failure is reported first."""
         return self.add(FAILURE, list(operands), [dtype], {"reason": reason})[0]
 
     def prune(self) -> None:
         """Drops what no output depends on. Raises if a failure is left."""
-        needed = {wire.source for wire in (*self.inputs, *self.outputs)}
-        for each in reversed(self.operators):
+        needed = {var.source for var in (*self.inputs, *self.outputs)}
+        for each in reversed(self.nodes):
             if each in needed:
-                needed.update(wire.source for wire in each.inputs if wire)
-        self.operators = [each for each in self.operators if each in needed]
-        for each in self.operators:
+                needed.update(var.source for var in each.inputs if var)
+        self.nodes = [each for each in self.nodes if each in needed]
+        for each in self.nodes:
             if each.kind == FAILURE:
                 raise each.origin.error(each.attributes["reason"])

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from refflow.core.interop.arrays import normalize_bools
 from refflow.onnx.errors import Origin
-from refflow.onnx.program import CONSTANT, INPUT, DType, Operator, Program, Wire
+from refflow.onnx.program import CONSTANT, INPUT, DType, Node, Program, Var
 from refflow.serialization.destination import File, writing
 from refflow.version import __version__
 
@@ -22,7 +22,7 @@ LARGEST_MESSAGE = 2**31 - 2**24  # This is protobuf's limit, less room for the o
 _LARGEST_INLINE = 1024  # A constant of so many bytes stays when the weights move out.
 
 
-class Port(NamedTuple):
+class ValueInfo(NamedTuple):
     """An input or an output of the file. A size that is dynamic has a name."""
 
     name: str
@@ -31,8 +31,8 @@ class Port(NamedTuple):
 
 def model_of(
     program: Program,
-    inputs: Sequence[Port],
-    outputs: Sequence[Port],
+    inputs: Sequence[ValueInfo],
+    outputs: Sequence[ValueInfo],
     export_params: bool,
     list_params: bool,
 ) -> onnx.ModelProto:
@@ -51,19 +51,19 @@ def model_of(
     graph.input.extend(map(_described, inputs, program.inputs))
     graph.output.extend(map(_described, outputs, program.outputs))
     weights = []
-    for each in program.operators:
-        wire = each.outputs[0]
+    for each in program.nodes:
+        var = each.outputs[0]
         if each.kind == CONSTANT:
-            assert wire.array is not None
-            if wire.name and (list_params or not export_params):
-                graph.input.append(_described(Port(names[wire], wire.array.shape), wire))
-            if export_params or not wire.name:
-                weights.append((wire.array, names[wire]))
+            assert var.array is not None
+            if var.name and (list_params or not export_params):
+                graph.input.append(_described(ValueInfo(names[var], var.array.shape), var))
+            if export_params or not var.name:
+                weights.append((var.array, names[var]))
         elif each.kind != INPUT:
             graph.node.append(_node(each, names, program.opset))
-    for port, wire in zip(outputs, program.outputs, strict=True):
-        if names[wire] != port.name:
-            graph.node.append(helper.make_node("Identity", [names[wire]], [port.name]))
+    for port, var in zip(outputs, program.outputs, strict=True):
+        if names[var] != port.name:
+            graph.node.append(helper.make_node("Identity", [names[var]], [port.name]))
     for array, name in weights:
         graph.initializer.add().CopyFrom(
             numpy_helper.from_array(normalize_bools(np.asarray(array, order="C")), name)
@@ -71,20 +71,20 @@ def model_of(
     return model
 
 
-def _names(program: Program, outputs: Sequence[Port], taken: set[str]) -> dict[Wire, str]:
-    names = {wire: wire.name for wire in program.inputs}
-    for port, wire in zip(outputs, program.outputs, strict=True):
-        if wire.array is None:
-            names.setdefault(wire, port.name)
+def _names(program: Program, outputs: Sequence[ValueInfo], taken: set[str]) -> dict[Var, str]:
+    names = {var: var.name for var in program.inputs}
+    for port, var in zip(outputs, program.outputs, strict=True):
+        if var.array is None:
+            names.setdefault(var, port.name)
     numbers = count()
-    for each in program.operators:
-        for wire in each.outputs:
-            name = wire.name
-            while wire not in names:
+    for each in program.nodes:
+        for var in each.outputs:
+            name = var.name
+            while var not in names:
                 if name and name not in taken:
-                    names[wire] = name
+                    names[var] = name
                     taken.add(name)
-                name = f"{wire.name or each.kind.lower()}_{next(numbers)}"
+                name = f"{var.name or each.kind.lower()}_{next(numbers)}"
     return names
 
 
@@ -92,16 +92,16 @@ def _code(dtype: DType) -> int:
     return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
-def _described(port: Port, wire: Wire) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(port.name, _code(wire.dtype), list(port.shape))
+def _described(port: ValueInfo, var: Var) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(port.name, _code(var.dtype), list(port.shape))
 
 
-def _node(each: Operator, names: dict[Wire, str], opset: int) -> onnx.NodeProto:
+def _node(each: Node, names: dict[Var, str], opset: int) -> onnx.NodeProto:
     _check_dtypes(each, opset)
-    inputs = [names[wire] if wire else "" for wire in each.inputs]
+    inputs = [names[var] if var else "" for var in each.inputs]
     while not inputs[-1]:
         inputs.pop()
-    outputs = [names[wire] for wire in each.outputs]
+    outputs = [names[var] for var in each.outputs]
     attributes: dict[str, Any] = {
         name: _code(value) if isinstance(value, np.dtype) else value
         for name, value in each.attributes.items()
@@ -111,14 +111,14 @@ def _node(each: Operator, names: dict[Wire, str], opset: int) -> onnx.NodeProto:
     )
 
 
-def _check_dtypes(each: Operator, opset: int) -> None:
-    """The checker would find these too, but could not say which line of the model is the cause."""
+def _check_dtypes(each: Node, opset: int) -> None:
+    """Checks the input dtypes. ONNX's checker could not name the line of the model."""
     schema = onnx.defs.get_schema(each.kind, opset)
-    for formal, wire in zip(schema.inputs, each.inputs, strict=False):
-        kind = wire and onnx.TensorProto.DataType.Name(_code(wire.dtype)).lower()
-        if wire and f"tensor({kind})" not in formal.types:
+    for formal, var in zip(schema.inputs, each.inputs, strict=False):
+        kind = var and onnx.TensorProto.DataType.Name(_code(var.dtype)).lower()
+        if var and f"tensor({kind})" not in formal.types:
             raise each.origin.error(
-                f"ONNX's {each.kind} does not take {wire.dtype.name} in opset {opset}"
+                f"ONNX's {each.kind} does not take {var.dtype.name} in opset {opset}"
             )
 
 
@@ -130,7 +130,7 @@ def text_of(model: onnx.ModelProto) -> str:
 
 
 def save(model: onnx.ModelProto, f: File, external_data: bool | None) -> None:
-    """With None, the weights get a file of their own only if one file cannot hold them."""
+    """Writes the model. By default, weights get their own file only if they are too large."""
     is_large = sum(len(each.raw_data) for each in model.graph.initializer) > LARGEST_MESSAGE
     if not (external_data or is_large):
         with writing(f) as file:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from refflow.core.tensor.storage import Array
-from refflow.onnx.program import CONSTANT, INPUT, Operator, Program, Wire
+from refflow.onnx.program import CONSTANT, INPUT, Node, Program, Var
 
 _SMALL = 1 << 12  # So many elements may be stored in place of an operator, or be compared.
 
@@ -37,21 +37,21 @@ _FOLDS: dict[str, Callable[..., Array]] = {
 
 
 def simplify(program: Program, folds: bool) -> None:
-    replaced: dict[Wire | None, Wire] = {}
-    seen: dict[Hashable, Operator] = {}
-    for each in program.operators:
-        each.inputs = [replaced.get(wire, wire) for wire in each.inputs]
+    replaced: dict[Var | None, Var] = {}
+    seen: dict[Hashable, Node] = {}
+    for each in program.nodes:
+        each.inputs = [replaced.get(var, var) for var in each.inputs]
         if folds:
             _fold(each)
         earlier = seen.setdefault(_key(each), each)
         if earlier is not each:
             replaced.update(zip(each.outputs, earlier.outputs, strict=True))
-    program.outputs = [replaced.get(wire, wire) for wire in program.outputs]
+    program.outputs = [replaced.get(var, var) for var in program.outputs]
     program.prune()
 
 
-def _fold(each: Operator) -> None:
-    arrays = [wire.array for wire in each.inputs if wire and wire.array is not None]
+def _fold(each: Node) -> None:
+    arrays = [var.array for var in each.inputs if var and var.array is not None]
     if each.kind not in _FOLDS or len(arrays) != len(each.inputs):
         return
     with np.errstate(all="ignore"):
@@ -61,10 +61,10 @@ def _fold(each: Operator) -> None:
         each.outputs[0].array = values
 
 
-def _key(each: Operator) -> Hashable:
-    wire = each.outputs[0]
-    if each.kind == INPUT or each.kind.startswith("Random") or wire.name or each.name:
+def _key(each: Node) -> Hashable:
+    var = each.outputs[0]
+    if each.kind == INPUT or each.kind.startswith("Random") or var.name or each.name:
         return each
-    if (array := wire.array) is not None:
+    if (array := var.array) is not None:
         return (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else each
     return each.kind, tuple(each.inputs), repr(each.attributes), len(each.outputs)

@@ -27,12 +27,12 @@ from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Storage
 from refflow.graph.errors import user_line
 from refflow.onnx.errors import InexpressibleError, OnnxExporterError, Origin
-from refflow.onnx.memory import Memory, is_dynamic
-from refflow.onnx.program import Program, Wire
+from refflow.onnx.functionalization import Functionalizer, is_dynamic
+from refflow.onnx.program import Program, Var
 from refflow.onnx.rules import OP_RULES, RULES
-from refflow.onnx.rules.table import Site
+from refflow.onnx.rules.table import Context
 from refflow.onnx.rules.views import VIEW_RULES, TracedView, reinterpreted
-from refflow.onnx.sizes.constraints import Constraints, Context
+from refflow.onnx.sizes.constraints import Caller, Constraints
 from refflow.onnx.sizes.expressions import Symbol, is_symbol
 from refflow.onnx.sizes.shadowing import Shadows
 from refflow.ops.rules.operands import constant
@@ -56,7 +56,7 @@ class Tracer(TransformMode, Queue):
         self, opset: int, state: Mapping[str, Tensor], shadows: Shadows, ignores_ones: bool
     ) -> None:
         self.program = Program(opset)
-        self.memory = Memory(self.program, state)
+        self.memory = Functionalizer(self.program, state)
         self.sizes = Constraints(self.origin, self._symbol_tensor, shadows, ignores_ones)
         self.op_mode = _OpMode(self)
         self.error: OnnxExporterError | None = None
@@ -84,12 +84,12 @@ class Tracer(TransformMode, Queue):
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """In this block, ops run without being traced, and sizes are compared as rules need."""
+        """Stops tracing ops for a block, in which sizes are compared as rules need."""
         outer = thread.function_modes, thread.primitive_modes
         try:
             thread.function_modes, thread.primitive_modes = (), ()
             self.program.origin = self.origin()
-            with bypassed(), self.sizes.within(Context.RULE):
+            with bypassed(), self.sizes.within(Caller.RULE):
                 yield
         finally:
             thread.function_modes, thread.primitive_modes = outer
@@ -101,19 +101,19 @@ class Tracer(TransformMode, Queue):
         with self.suspended():
             return function(*_plain(args), **_plain(kwargs))
 
-    def adopt(self, tensor: Tensor, wire: Wire, varies: bool = True) -> Tensor:
-        """Returns a traced tensor with these values, which the file computes by `wire`."""
+    def adopt(self, tensor: Tensor, var: Var, varies: bool = True) -> Tensor:
+        """Returns a traced tensor with these values, which the file computes by `variable`."""
         meta = tensor._meta
         if tensor._offset or not meta.is_dense or meta.nbytes != tensor._storage.nbytes:
             tensor = tensor.clone()
-        traced = self._with_shape(tensor, wire.shape)
-        self.memory.define(traced, wire, varies)
+        traced = self._with_shape(tensor, var.shape)
+        self.memory.define(traced, var, varies)
         return traced
 
     def _symbol_tensor(self, symbol: Symbol, dtype: dtypes.dtype) -> Tensor:
         with self.suspended():
-            wire = self.program.sizes.scalar(symbol, dtype.numpy)
-            return self.adopt(constant(symbol.value, dtype), wire)
+            var = self.program.sizes.scalar(symbol, dtype.numpy)
+            return self.adopt(constant(symbol.value, dtype), var)
 
     def _with_shape(self, tensor: Tensor, shape: Shape) -> Tensor:
         """Gives a new tensor a `TensorMeta` of its own, whose shape may be symbolic."""
@@ -144,9 +144,9 @@ class Tracer(TransformMode, Queue):
             return self._bind_kernel(call, operands, out)
 
     def _has_rule(self, call: Call) -> bool:
-        """A formula stays one primitive exactly if it has a rule, whatever kernels there are."""
+        """Whether a decomposition is exported as one primitive, whatever kernels there are."""
         found = RULES.get(call.primitive)
-        with self.sizes.within(Context.RULE):
+        with self.sizes.within(Caller.RULE):
             return found is not None and getattr(found, "applies", lambda call: True)(call)
 
     def _run(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
@@ -183,13 +183,13 @@ class Tracer(TransformMode, Queue):
     def _bind_kernel(
         self, call: Call, operands: Sequence[Tensor], out: Tensor | None
     ) -> Sequence[Tensor]:
-        wires, varying = (
+        variables, varying = (
             list(map(self.memory.read, operands)),
             list(map(self.memory.varies, operands)),
         )
-        for wire, x, varies in zip(wires, operands, varying, strict=True):
-            if not varies and wire.known is None and x._meta.numel <= _LARGEST_TABLE:
-                wire.known = np.array(arrays.read(x))
+        for var, x, varies in zip(variables, operands, varying, strict=True):
+            if not varies and var.known is None and x._meta.numel <= _LARGEST_TABLE:
+                var.known = np.array(arrays.read(x))
         written = [x for x in (out, *(operands[at] for at in call.mutated)) if x is not None]
         for tensor in written:
             if tensor._storage.loans:
@@ -206,20 +206,24 @@ class Tracer(TransformMode, Queue):
         targets = [*results, *(operands[at] for at in call.mutated)]
         metas = [*call.results, *(operands[at]._meta for at in call.mutated)]
         try:
-            made = self._lower(call, wires, metas, None if varies else targets)
+            made = self._lower(call, variables, metas, None if varies else targets)
         except InexpressibleError as reason:
-            made = [self.program.failure(str(reason), x.dtype.numpy, wires) for x in metas]
-        for at, (target, meta, wire) in enumerate(zip(targets, metas, made, strict=True)):
+            made = [self.program.failure(str(reason), x.dtype.numpy, variables) for x in metas]
+        for at, (target, meta, var) in enumerate(zip(targets, metas, made, strict=True)):
             if out is None and at < len(results):
-                self.memory.define(self._with_shape(target, meta.shape), wire, varies)
+                self.memory.define(self._with_shape(target, meta.shape), var, varies)
             else:
-                self.memory.write(target, wire, varies)
+                self.memory.write(target, var, varies)
         return results
 
     def _lower(
-        self, call: Call, wires: list[Wire], metas: list[TensorMeta], constants: list[Tensor] | None
-    ) -> list[Wire]:
-        """Returns a wire for each result and mutated operand. `constants` may have their values."""
+        self,
+        call: Call,
+        variables: list[Var],
+        metas: list[TensorMeta],
+        constants: list[Tensor] | None,
+    ) -> list[Var]:
+        """Returns a variable for each result and mutated operand. `constants` may have their values."""
         rule = RULES.get(call.primitive)
         is_complex = any(meta.dtype.is_complex for meta in call.metas)
         if constants is not None and (rule is None or is_complex):
@@ -230,10 +234,10 @@ class Tracer(TransformMode, Queue):
             raise InexpressibleError("ONNX has no arithmetic on complex numbers")
         if all(0 in meta.shape for meta in metas):
             return [self.program.full(meta.shape, 0, meta.dtype.numpy) for meta in metas]
-        made = rule(Site(self.program, call.results), *call.group(wires), **call.attributes)
+        made = rule(Context(self.program, call.results), *call.group(variables), **call.attributes)
         # A rule may leave the dtype wide. If it states a shape, that may lack or gain dims of 1.
         results = zip(made if isinstance(made, tuple) else (made,), metas, strict=True)
-        cast = [(wire.cast(meta.dtype.numpy), meta.shape) for wire, meta in results]
+        cast = [(var.cast(meta.dtype.numpy), meta.shape) for var, meta in results]
         return [x.shaped(shape) if x._shape is None else x.reshape(shape) for x, shape in cast]
 
     # What the queues' hooks report
@@ -280,7 +284,7 @@ class _OpMode(TorchFunctionMode):
     def _inside(self, name: str) -> Iterator[None]:
         outer, self.outermost = self.outermost, self.outermost or name
         try:
-            with self.tracer.sizes.within(Context.OP):
+            with self.tracer.sizes.within(Caller.OP):
                 yield
         finally:
             self.outermost = outer

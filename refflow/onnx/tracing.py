@@ -30,7 +30,7 @@ class Traced(NamedTuple):
 
 
 @dataclass
-class Job:
+class ExportJob:
     """`dynamic` has for each input the names of its dynamic dims."""
 
     run: Callable[[list[Tensor]], Any]
@@ -67,11 +67,11 @@ class Job:
             for x, name, dims in zip(self.inputs, self.names, self.dynamic, strict=True):
                 sizes = {dim: tracer.sizes.new_size(dims[dim], x.shape[dim]) for dim in dims}
                 shape: Any = tuple(sizes.get(dim, size) for dim, size in enumerate(x.shape))
-                wire = program.input(name, x.dtype.numpy, shape)
+                var = program.input(name, x.dtype.numpy, shape)
                 for dim, size in sizes.items():
-                    program.sizes.define(size, wire, dim)
+                    program.sizes.define(size, var, dim)
                 own = x.detach().clone(memory_format=memory_format.contiguous_format)
-                inputs.append(tracer.adopt(own, wire))
+                inputs.append(tracer.adopt(own, var))
         with no_grad(), opened(tracer), tracer.tracing():
             outputs = list(_tensors_in(self.run(inputs)))
         if error := tracer.error or tracer.sizes.error:

@@ -22,8 +22,8 @@ class Link(NamedTuple):
     """A pointwise primitive within a fusion."""
 
     primitive: Primitive
-    dtype: dtype  # of its result
-    slots: tuple[int, ...]  # of its operands
+    dtype: dtype  # The dtype of its result.
+    slots: tuple[int, ...]  # The slots of its operands.
     attributes: tuple[tuple[str, Any], ...] = ()
 
     def apply(self, like: TensorMeta, slots: Sequence[Tensor]) -> Tensor:
@@ -46,13 +46,13 @@ class Number(NamedTuple):
         return repr(self.value)
 
 
-def _stated_by_the_graph(*operands: object, **attributes: object) -> NoReturn:
+def _graph_only_meta(*operands: object, **attributes: object) -> NoReturn:
     raise TypeError("only a graph calls this primitive, and it states the result's layout")
 
 
-@decomposition(_stated_by_the_graph)
+@decomposition(_graph_only_meta)
 def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Link, ...]) -> Tensor:
-    """The slots are the arrays, the numbers, and then each link's result. The last is returned."""
+    """Runs the links in order. The slots are the arrays, the numbers and each link's result."""
     like = broadcast_tensors(*arrays)[0]._meta
     slots = [*arrays, *(tensor(x.value, dtype=x.dtype, device=like.device) for x in numbers)]
     for link in links:
@@ -60,7 +60,7 @@ def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Li
     return slots[-1]
 
 
-@decomposition(_stated_by_the_graph)
+@decomposition(_graph_only_meta)
 def _layer(
     x: Tensor,
     panels: Tensor,
@@ -72,7 +72,7 @@ def _layer(
     numbers: tuple[Number, ...],
     activation: Link | None,
 ) -> Tensor:
-    """A convolution and what follows it. `panels` is (panel, height, width, channel, filter)."""
+    """Runs a convolution and its epilogue. `panels` is (panel, height, width, channel, filter)."""
     weight = panels.permute(0, 4, 3, 1, 2).flatten(0, 1)[:filters]
     y = conv2d(x, weight, bias, window.stride, window.padding, window.dilation)
     y = y if residual is None else y + residual

@@ -41,18 +41,18 @@ class Value(NamedTuple):
 
     @staticmethod
     def new(meta: TensorMeta) -> Value:
-        """A value that fills a new buffer."""
+        """Returns a value that fills a new buffer."""
         return Value(Buffer(meta.nbytes, meta.device), 0, meta)
 
     @staticmethod
     def zeros(shape: Sequence[int], like: TensorMeta) -> Value:
-        """A constant zero that is expanded to `shape`."""
+        """Returns a constant zero that is expanded to `shape`."""
         size = like.dtype.itemsize
         zero = Buffer(size, like.device, storage_of(bytes(size)))
         return Value(zero, 0, like.restrided(shape, [0] * len(shape)))
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Value:
-        """A view that starts `shift` elements further on."""
+        """Returns a view that starts `shift` elements further on."""
         offset = self.offset + shift * self.meta.dtype.itemsize
         return Value(self.buffer, offset, self.meta.restrided(shape, strides))
 
@@ -109,12 +109,12 @@ class Node:
     def derive(
         self, primitive: Primitive, results: Sequence[Value], *operands: Any, **attributes: Any
     ) -> Node:
-        """A new node with this one's backend and line, for a pass to insert."""
+        """Returns a new node with this one's backend and line, for a pass to insert."""
         call = Call(primitive, _metas(results), _metas(operands), attributes)
         return Node(call, self.backend, tuple(results), tuple(_flatten(operands)), self.line)
 
     def with_values(self, values: Sequence[Value]) -> Node:
-        """The same primitive on other results and operands, whose strides may differ."""
+        """Returns the same primitive on other results and operands, whose strides may differ."""
         results, operands = tuple(values[: len(self.results)]), tuple(values[len(self.results) :])
         if _metas(values) == self.call.metas:
             return Node(self.call, self.backend, results, operands, self.line)

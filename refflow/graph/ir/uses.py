@@ -41,7 +41,7 @@ class Uses:
         return self.is_assigned_once(value) and self.values[value.buffer] == {value}
 
     def only_reader(self, value: Value) -> int | None:
-        """The node that reads a private value, if there is exactly one."""
+        """Returns the node that reads a private value, if there is exactly one."""
         readers = self.readers[value.buffer]
         return min(readers) if len(readers) == 1 and self.is_private(value) else None
 

@@ -57,7 +57,7 @@ def compile(
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """A decorator for a function whose kernels must run at once, even inside compiled code."""
+    """Decorates a function so that its kernels run at once, even inside compiled code."""
     if fn is None:
         return disable
     if isinstance(fn, type):

@@ -60,11 +60,11 @@ class Compiled:
         self._name = name or getattr(function, "__qualname__", type(function).__name__)
         self._history = History()
         self._token = object()  # It stands for this function in the cache's keys.
-        self._sightings: dict[int, int] = {}  # By a segment's fingerprint.
+        self._sightings: dict[int, int] = {}  # How often each fingerprint has occurred.
         self._positions: dict[tuple[object, int], int] = {}  # Each graph's position in a call.
         self._has_warned = False
-        self._gain = 0.0  # Of the present call.
-        self._accounts = defaultdict[int, Account](Account)  # For each size of argument.
+        self._gain = 0.0  # The net gain of the present call.
+        self._accounts = defaultdict[int, Account](Account)  # One for each size of argument.
         weakref.finalize(self, _discard_all, self._positions).atexit = False
 
     @property
@@ -122,7 +122,7 @@ class Compiled:
         return entry.program.run(inputs)
 
     def _is_worth_optimizing(self, segment: Segment, position: int) -> bool:
-        """Optimising costs as much as many runs, so a function with many graphs waits longer."""
+        """Decides whether to optimise a segment. A function with many graphs waits longer."""
         if len(self._sightings) >= MAX_COUNTED_SEGMENTS:
             self._sightings.clear()
         count = self._sightings.get(segment.fingerprint, 0) + 1

@@ -39,9 +39,9 @@ if TYPE_CHECKING:
     from refflow.graph.lazy.function import Compiled
 
 RECENT_CALLS = 8  # A signature is worth queueing if one of so many earlier calls had it too.
-MAX_SIGNATURES = 1 << 14  # That a function remembers.
-MAX_CALLS = 1 << 13  # In one segment.
-MAX_HELD_BYTES = 1 << 30  # Of the new inputs that one segment keeps alive.
+MAX_SIGNATURES = 1 << 14  # A function remembers at most this many.
+MAX_CALLS = 1 << 13  # A segment ends after this many calls.
+MAX_HELD_BYTES = 1 << 30  # A segment keeps at most this much of its new inputs alive.
 MAX_RESULT_BYTES = 1 << 32  # A larger allocation may well fail, and must then do so at its line.
 MAX_SNAPSHOT_BYTES = 1 << 20  # An operand that NumPy shares is copied up to this size.
 MAX_SCANNED_INDICES = 256  # NumPy checks more than this faster than a loop does.
@@ -167,7 +167,7 @@ class SegmentQueue:
         return TAKEN
 
     def _mix_tensor(self, fingerprint: int, tensor: Tensor) -> int:
-        """The offset counts, since a slice that moves within one storage would not recur.
+        """Mixes in a tensor's metadata and offset, so that a moving slice is a new signature.
 
         In a storage from before this call, it is counted from the segment's first use.
         """
@@ -276,7 +276,7 @@ class SegmentQueue:
         return len(self.frame) - 1
 
     def _record_place(self, tensor: Tensor, site: int) -> None:
-        """`site` identifies this operand of this call among those of the function."""
+        """Records a tensor's slot and offset. `site` identifies this operand in the function."""
         storage, offset, segment = tensor._storage, tensor._offset, self.segment
         if self._is_pending(storage):
             pending: Any = storage
@@ -298,7 +298,7 @@ class SegmentQueue:
         segment.fingerprint = _mix(segment.fingerprint, slot)
 
     def _fixed_number(self, tensor: Tensor, site: int) -> bytes | None:
-        """The bytes of a Python number that has always been the same at this site, or else None.
+        """Returns the bytes of a Python number that has always been the same at this site, or else None.
 
         Such a number is a constant of the graph. One that varies, like a step count, is an input.
         """
@@ -347,7 +347,7 @@ class SegmentQueue:
         self.flush()
 
     def note_side_effect(self, description: str) -> None:
-        """The Python runs in every call, and so do its side effects."""
+        """Does nothing, because the Python runs in every call, and so do its side effects."""
 
     def flush(self) -> None:
         state = current_thread()
@@ -382,7 +382,7 @@ class SegmentQueue:
 
 
 def _mix(fingerprint: int, number: int) -> int:
-    """A step of a hash, which gives the same result in Python's integers and in 64-bit ones."""
+    """Mixes a number into a hash, with the same result in Python's integers and in 64 bits."""
     mixed = ((fingerprint ^ number) * _MULTIPLIER) & _MASK
     return mixed ^ (mixed >> 29)
 

@@ -28,7 +28,7 @@ class Segment:
         self.backends: list[Backend] = []
         self.attribute_keys: list[Any] = []
         self.places: list[int] = []  # A slot and an offset for each call's results and operands.
-        self.kinds: list[Any] = []  # For each slot.
+        self.kinds: list[Any] = []  # The kind of each slot.
         self.fingerprint = 0  # A hash of all of the above.
 
     def equals(self, other: Segment) -> bool:

@@ -17,7 +17,7 @@ _TAKE_ANY_STRIDES = _convolution, _batch_norm, _max_pool, _window_sum, _resample
 
 
 def use_channels_last(graph: Graph) -> Graph:
-    """The format starts at each convolution that will be packed, and spreads to what follows."""
+    """Starts the format at each convolution that will be packed, and propagates it."""
     uses, invariant = Uses(graph), invariant_buffers(graph)
     changed: dict[Value, Value] = {}
     nodes = []

@@ -17,7 +17,7 @@ def fold_constants(graph: Graph) -> Graph:
 
 
 def invariant_buffers(graph: Graph) -> set[Buffer]:
-    """The buffers that hold the same values in each run, for as long as the weights do."""
+    """Returns the buffers that hold the same values in each run, for as long as the weights do."""
     uses = Uses(graph)
     invariant = {x for x in uses.values if x.constant is not None or uses.is_temporary(x)}
     invariant |= {x for x in graph.weights if not uses.writers[x]}
@@ -35,7 +35,7 @@ def invariant_buffers(graph: Graph) -> set[Buffer]:
 
 
 def _is_foldable(node: Node, invariant: set[Buffer]) -> bool:
-    """Only nodes that prepare a weight or a table are folded, and never the layers of a model.
+    """Whether a node only prepares a weight or a table. A model's layers are never folded.
 
     Otherwise a batch that is used twice would pass for a weight, and its activations be kept.
     """

@@ -162,7 +162,7 @@ def _panels_for(weight: Value, node: Node) -> Value:
 
 
 def _packing(weight: Value, panels: Value, node: Node) -> list[Node]:
-    """The nodes that copy a weight into panels. The last panel is padded with zeros."""
+    """Returns the nodes that copy a weight into panels. The last panel is padded with zeros."""
     *_, width = shape = panels.meta.shape
     whole, rest = divmod(weight.meta.shape[0], width)
     by_filter, by_channel, *by_tap = weight.meta.strides

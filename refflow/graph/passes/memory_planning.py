@@ -66,7 +66,7 @@ def plan_memory(graph: Graph) -> Graph:
 
 
 def _plannable(graph: Graph, uses: Uses) -> set[Buffer]:
-    """A storage moves between the host and a GPU as a whole, so only GPU work shares an arena."""
+    """Returns the buffers for the arenas. On a GPU, those that the host uses are left out."""
     planned = {x for x in uses.values if uses.is_temporary(x) and x.nbytes}
     if any(node.backend.name == "cuda" for node in graph.nodes):
         for node in graph.nodes:

@@ -75,7 +75,7 @@ def _rms_norm_at(at: int, uses: Uses) -> Changes:
 
 
 def _is_upcast(node: Node) -> bool:
-    """16-bit models keep eager's bits, since a change in the last one can pick another token."""
+    """Whether a node widens 16 bits. Such models keep eager's rounding, and so its tokens."""
     return node.primitive is copy and node.operands[0].meta.itemsize == 2
 
 

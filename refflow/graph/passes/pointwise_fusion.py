@@ -23,7 +23,7 @@ from refflow.ops.pointwise import arithmetic, division
 from refflow.ops.shape.joining import _cat
 
 MAX_LINKS = 16
-MAX_RECOMPUTATIONS = 4  # Of each element of a cheap node.
+MAX_RECOMPUTATIONS = 4  # A cheap node's elements are computed at most this often.
 MAX_PIECES = 3  # A `cat` of more pieces stays one kernel.
 _DTYPES = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64, dtypes.bool
 _CHEAP = copy, arithmetic._add, arithmetic._sub, arithmetic._mul, arithmetic._neg, division._div
@@ -181,7 +181,7 @@ def _is_plain_copy(node: Node) -> bool:
 
 
 def _can_run(chain: Chain) -> bool:
-    """A chain writes its result while it still reads, so the two may only overlap exactly."""
+    """Whether a chain has a kernel. It writes as it reads, so any overlap must be exact."""
     (result,), (arrays, _, _) = chain[-1].results, as_links(chain)
     is_safe = all(x == result or x.buffer is not result.buffer for x in arrays)
     is_sized = len(chain) == 1 or (len(chain) <= MAX_LINKS and bool(arrays))

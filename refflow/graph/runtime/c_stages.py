@@ -21,7 +21,7 @@ def stages_of(nodes: Sequence[Node], slots: Mapping[Buffer, int]) -> list[Stage]
 
 
 def _c_stage(nodes: list[Node], slots: Mapping[Buffer, int]) -> Stage:
-    """If C declines a node's values, that node runs in Python, which knows what to do or raise."""
+    """Makes one stage of the nodes. A node whose values C declines runs in Python instead."""
     calls = [
         (node.call, [Place(slots[buffer], offset, meta) for buffer, offset, meta in node.values])
         for node in nodes

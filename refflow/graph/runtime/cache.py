@@ -11,7 +11,7 @@ from typing import Any
 
 
 def _default_capacity() -> int:
-    """An eighth of the machine's memory."""
+    """Returns an eighth of the machine's memory."""
     with suppress(AttributeError, OSError, ValueError):
         return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8
     return 1 << 30
@@ -36,7 +36,7 @@ class Cache:
             return None
 
     def peek(self, key: Hashable) -> Any:
-        """The same as `get`, except that it does not count as a use."""
+        """Does what `get` does, without counting as a use."""
         return self._entries.get(key, (None, 0))[0]
 
     def put(self, key: Hashable, value: Any, nbytes: int) -> None:

@@ -64,7 +64,7 @@ def _default_backend(buffer: Buffer) -> Backend:
 
 
 def _stages(graph: Graph, slots: dict[Buffer, int]) -> list[python_stages.Stage]:
-    """A backend's module is imported only if the graph uses that backend."""
+    """Groups the nodes into stages. It imports only the backends that the graph uses."""
     backends = {node.backend.name for node in graph.nodes}
     if "cuda" in backends:
         from refflow.graph.runtime import cuda_stages

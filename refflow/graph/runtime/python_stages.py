@@ -16,7 +16,7 @@ Stage = Callable[[Frame], None]
 
 
 def stage_of(node: Node, slots: Mapping[Buffer, int]) -> Stage:
-    """`slots` gives each buffer's position in the frame."""
+    """Makes a stage of one node. `slots` gives each buffer's position in the frame."""
     kernel = node.backend.find(node.call) or node.backend.fallback(node.call)
     # Equal values become the same tensor, which is how a kernel knows that it works in place.
     distinct = {value: at for at, value in enumerate(dict.fromkeys(node.values))}

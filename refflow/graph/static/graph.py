@@ -52,7 +52,7 @@ class Graph:
         self._traces: list[tuple[Any, Trace]] = []  # Each with the settings that it assumes.
         self._unsettled_traces = 0
         self._is_static = True
-        self._compiled = Compiled(self._compute, name=type(self).__name__)  # If it is not static.
+        self._compiled = Compiled(self._compute, name=type(self).__name__)  # The fallback.
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"the graph {type(self).__name__} does not define build")
@@ -87,7 +87,7 @@ class Graph:
     def debug(
         self, v_level: int = -1, *, ranks: int | list[int] | None = None, **more: Any
     ) -> None:
-        """From level 0 on, prints the graph once it is ready, on `ranks` or else on rank 0."""
+        """Prints the graph once it is ready if `v_level >= 0`, on `ranks` or else on rank 0."""
         chosen = [ranks or 0] if isinstance(ranks, int | None) else ranks
         self._prints = v_level >= 0 and int(os.environ.get("RANK", 0)) in chosen
 

@@ -71,7 +71,7 @@ class Recorder(Queue):
         return Value(buffer, offset, meta)
 
     def writable_value_of(self, tensor: Tensor) -> Value:
-        """The same as `value_of`, except that a constant is first copied in each run."""
+        """Does what `value_of` does, but first makes each run copy a constant."""
         value, storage = self.value_of(tensor), tensor._storage
         if value.buffer.constant is None:
             return value

@@ -51,7 +51,7 @@ class ModuleState:
 
 
 def form_of(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
-    """All that a trace assumes of its tensors: metadata, `requires_grad` and shared storage."""
+    """Returns the guards of a trace: its tensors' metadata, `requires_grad` and aliasing."""
     storages = [x._storage for x in tensors]
     sharing = None
     if len(set(storages)) < len(storages):
@@ -108,7 +108,7 @@ class Trace:
     def _build(
         self, recorder: Recorder, used: set[Buffer], results: dict[int, Value], first_weight: int
     ) -> None:
-        """`results` has the value of each returned tensor, by its position among the leaves."""
+        """Builds the program. `results` has each returned tensor's value, by its position."""
         inputs = {buffer: at for buffer, at in recorder.inputs.items() if buffer in used}
         outputs = list(dict.fromkeys(x.buffer for x in results.values() if x.buffer not in inputs))
         weights = {

@@ -1,12 +1,12 @@
 """How primitives and a few ops are written in ONNX. Importing a family registers its rules."""
 
 from refflow.onnx.rules import (  # noqa: F401
-    draws,
     dynamic_ops,
     indexing,
     layers,
     packed_sequences,
     pointwise,
+    random,
     recurrences,
     reductions,
     windows,

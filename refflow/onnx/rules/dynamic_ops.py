@@ -16,7 +16,7 @@ from refflow.core.tensor.promotion import result_type
 from refflow.core.trees import tree_leaves
 from refflow.onnx.rules.table import op_rule
 from refflow.onnx.rules.windows import repeat_pixels
-from refflow.onnx.sizes.constraints import Context
+from refflow.onnx.sizes.constraints import Caller
 from refflow.onnx.sizes.expressions import is_at_least, is_integer, is_symbol, maximum, minimum
 from refflow.ops.creation import from_data, ranges
 from refflow.ops.creation.options import create
@@ -81,21 +81,21 @@ def _new_tensor(tracer: Tracer, x: Tensor, data: Any, dtype: Any = None, **optio
 
 @op_rule(views.squeeze)
 def _squeeze(tracer: Tracer, x: Tensor, *dim: Any) -> Any:
-    """The rank of the result depends on which sizes are 1, so the file must check them."""
+    """Makes the file check which sizes are 1, because the result's rank depends on that."""
     dims = wrap_dims(parse_varargs(dim), x) if dim else range(x.ndim)
-    with tracer.sizes.within(Context.MODEL):
+    with tracer.sizes.within(Caller.MODEL):
         shape = [size for at, size in enumerate(x.shape) if at not in dims or size != 1]
     return x.view(shape)
 
 
 @op_rule(splitting.split)
 def _split(tracer: Tracer, x: Tensor, size: Any, dim: int = 0) -> Any:
-    """The number of pieces is fixed, but their sizes need not be."""
+    """Splits into a fixed number of pieces, whose sizes may be dynamic."""
     if isinstance(size, tuple) or not (is_symbol(size) or is_symbol(x.shape[dim])):
         return NotImplemented
     pieces = -(-x.shape[dim] // size)
     count = getattr(pieces, "value", pieces)
-    with tracer.sizes.within(Context.MODEL):
+    with tracer.sizes.within(Caller.MODEL):
         assert pieces == count
     sizes = (*[size] * (count - 1), x.shape[dim] - size * (count - 1))
     return tuple(splitting._split.several((), x, sizes=sizes, dim=dim % x.ndim))

@@ -6,8 +6,8 @@ import math
 from functools import partial
 
 from refflow.core.tensor.metadata import Shape
-from refflow.onnx.program import BOOL, INT64, TO_THE_END, Wire, broadcast, concat
-from refflow.onnx.rules.table import RULES, Site, require_opset, rule
+from refflow.onnx.program import BOOL, INT64, TO_THE_END, Var, broadcast, concat
+from refflow.onnx.rules.table import RULES, Context, require_opset, rule
 from refflow.onnx.rules.windows import repeated
 from refflow.ops.creation import ranges
 from refflow.ops.indexing import primitives, scatter
@@ -15,21 +15,26 @@ from refflow.ops.nn import embedding
 from refflow.ops.reductions import order_statistics, searching
 from refflow.ops.shape import flipping, joining
 
-_FIRST_OPSET = {"add": 16, "mul": 16, "max": 18, "min": 18}  # of each reduction in a scatter
+_FIRST_OPSET = {
+    "add": 16,
+    "mul": 16,
+    "max": 18,
+    "min": 18,
+}  # Scatters gained these reductions then.
 
 
 @rule(ranges._iota)
-def _count_up(site: Site, *, n: int) -> Wire:
-    return site.program.arange(n)
+def _count_up(ctx: Context, *, n: int) -> Var:
+    return ctx.program.arange(n)
 
 
 @rule(joining._cat)
-def _cat(site: Site, xs: list[Wire], *, dim: int) -> Wire:
-    return concat([x.cast(site.dtype) for x in xs if 0 not in x.shape], dim)
+def _cat(ctx: Context, xs: list[Var], *, dim: int) -> Var:
+    return concat([x.cast(ctx.dtype) for x in xs if 0 not in x.shape], dim)
 
 
 @rule(flipping._flip)
-def _flip(site: Site, x: Wire, *, dims: Shape) -> Wire:
+def _flip(ctx: Context, x: Var, *, dims: Shape) -> Var:
     backwards = [-1] * len(dims)
     if not dims or not x.ndim:
         return x
@@ -37,14 +42,14 @@ def _flip(site: Site, x: Wire, *, dims: Shape) -> Wire:
 
 
 @rule(embedding._one_hot)
-def _one_hot(site: Site, x: Wire, *, classes: int) -> Wire:
-    return x.reshape([*x.shape, 1]).equals(site.program.arange(classes))
+def _one_hot(ctx: Context, x: Var, *, classes: int) -> Var:
+    return x.reshape([*x.shape, 1]).equals(ctx.program.arange(classes))
 
 
 @rule(searching._isin)
-def _isin(site: Site, x: Wire, tests: Wire, *, invert: bool) -> Wire:
+def _isin(ctx: Context, x: Var, tests: Var, *, invert: bool) -> Var:
     if 0 in tests.shape:
-        return site.program.full(site.shape, invert, BOOL)
+        return ctx.program.full(ctx.shape, invert, BOOL)
     row = tests.reshape([math.prod(tests.shape)]).widened()
     matches = x.reshape([*x.shape, 1]).widened().equals(row).widened()
     found = matches.reduce("ReduceMax", [x.ndim], keep=False).cast(BOOL)
@@ -52,11 +57,11 @@ def _isin(site: Site, x: Wire, tests: Wire, *, invert: bool) -> Wire:
 
 
 @rule(searching._bisect)
-def _bisect(site: Site, rows: Wire, values: Wire, *, right: bool) -> Wire:
-    """The place in a sorted row is the number of its elements that come before the value."""
+def _bisect(ctx: Context, rows: Var, values: Var, *, right: bool) -> Var:
+    """Counts the elements of a sorted row that come before each value."""
     *batch, length = rows.shape
     if not length:
-        return site.program.full(site.shape, 0, INT64)
+        return ctx.program.full(ctx.shape, 0, INT64)
     shape = [*batch, math.prod(values.shape) // math.prod(batch)]
     column = values.reshape([*shape, 1]).widened()
     row = rows.reshape([*batch, 1, length]).widened()
@@ -65,25 +70,23 @@ def _bisect(site: Site, rows: Wire, values: Wire, *, right: bool) -> Wire:
 
 
 @rule(order_statistics._shared_value)
-def _any_of(site: Site, x: Wire, value: Wire) -> Wire:
+def _any_of(ctx: Context, x: Var, value: Var) -> Var:
     return value
 
 
 @rule(primitives.gather_along)
-def _take_along(site: Site, x: Wire, index: Wire, *, dim: int) -> Wire:
+def _take_along(ctx: Context, x: Var, index: Var, *, dim: int) -> Var:
     return x.apply("GatherElements", index, axis=dim).shaped(index.shape)
 
 
-def _reducing(x: Wire, reduction: str | None) -> dict[str, str]:
+def _reducing(x: Var, reduction: str | None) -> dict[str, str]:
     if reduction is None:
         return {}
     require_opset(x, _FIRST_OPSET[reduction])
     return {"reduction": reduction}
 
 
-def _scatter(
-    reduction: str | None, site: Site, x: Wire, index: Wire, src: Wire, *, dim: int
-) -> Wire:
+def _scatter(reduction: str | None, ctx: Context, x: Var, index: Var, src: Var, *, dim: int) -> Var:
     if 0 in index.shape:
         return x
     values = src.cast(x.dtype).at_least_32_bits().expand(index.shape)
@@ -93,15 +96,15 @@ def _scatter(
     return made.shaped(x.shape)
 
 
-def _stacked(indices: list[Wire]) -> Wire:
-    """The indices, broadcast, side by side along a new last dim."""
+def _stacked(indices: list[Var]) -> Var:
+    """Broadcasts the indices, and stacks them along a new last dim."""
     shape = broadcast(*(index.shape for index in indices))
     columns = [index.cast(INT64).expand(shape).reshape([*shape, 1]) for index in indices]
     return concat(columns, len(shape))
 
 
 @rule(primitives.index_read)
-def _take(site: Site, x: Wire, indices: list[Wire], *, first: int, wraps: bool) -> Wire:
+def _take(ctx: Context, x: Var, indices: list[Var], *, first: int, wraps: bool) -> Var:
     if len(indices) == 1:
         (index,) = indices
         shape = [*x.shape[:first], *index.shape, *x.shape[first + 1 :]]
@@ -114,14 +117,14 @@ def _take(site: Site, x: Wire, indices: list[Wire], *, first: int, wraps: bool) 
 
 def _put(
     reduction: str | None,
-    site: Site,
-    x: Wire,
-    indices: list[Wire],
-    values: Wire,
+    ctx: Context,
+    x: Var,
+    indices: list[Var],
+    values: Var,
     *,
     first: int,
     wraps: bool,
-) -> Wire:
+) -> Var:
     places, end = _stacked(indices), first + len(indices)
     if 0 in places.shape:
         return x

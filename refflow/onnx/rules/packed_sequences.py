@@ -1,7 +1,7 @@
 """Packed sequences, whose lengths the file takes from an input.
 
 The number of rows and of steps depends on the lengths' values, so each is a size of its own. The
-wire of `batch_sizes` carries the sorted lengths as a note, for the functions that unpack.
+variable of `batch_sizes` carries the sorted lengths as a note, for the functions that unpack.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from refflow.core.tensor import Tensor
 from refflow.nn.utils import rnn as packing
 from refflow.onnx.errors import InexpressibleError
-from refflow.onnx.program import INT32, INT64, Wire
+from refflow.onnx.program import INT32, INT64, Var
 from refflow.onnx.rules.recurrences import recurrence
 from refflow.onnx.rules.table import op_rule
 from refflow.ops.creation.from_data import as_tensor
@@ -22,17 +22,17 @@ if TYPE_CHECKING:
     from refflow.onnx.tracer import Tracer
 
 
-def _measured(tracer: Tracer, wire: Wire, name: str, value: int) -> Any:
-    """A new size, which the file reads from dim 0 of a wire."""
+def _measured(tracer: Tracer, var: Var, name: str, value: int) -> Any:
+    """Creates a size that the file reads from dim 0 of a variable."""
     size = tracer.sizes.new_size(f"{name}_{len(tracer.sizes.symbols)}", value)
-    tracer.program.sizes.define(size, wire, 0)
+    tracer.program.sizes.define(size, var, 0)
     return size
 
 
 class _Layout:
     """Where the rows of packed data lie in a padded (steps, batch) grid."""
 
-    def __init__(self, tracer: Tracer, lengths: Wire, steps: int, rows: int) -> None:
+    def __init__(self, tracer: Tracer, lengths: Var, steps: int, rows: int) -> None:
         self.lengths, self.batch = lengths, lengths.shape[0]
         longest = lengths.reduce("ReduceMax", [0], keep=False)
         times = longest.like(0).apply("Range", longest, 1)
@@ -44,13 +44,13 @@ class _Layout:
         self.rows = _measured(tracer, self.places, "rows", rows)
         self.places.shaped([self.rows])
 
-    def pack(self, padded: Wire) -> Wire:
+    def pack(self, padded: Var) -> Var:
         """Takes a tensor of shape (steps or more, batch, ...)."""
         steps, _, *features = padded.shape
         rows = padded.reshape([steps * self.batch, *features])
         return rows.apply("Gather", self.places).shaped([self.rows, *features])
 
-    def pad(self, data: Wire, steps: Any, value: float) -> Wire:
+    def pad(self, data: Var, steps: Any, value: float) -> Var:
         features = data.shape[1:]
         grid = data.program.full((steps * self.batch, *features), value, data.dtype)
         filled = grid.apply("ScatterND", self.places.reshape([self.rows, 1]), data)
@@ -137,10 +137,10 @@ def _run_packed(
         padded, lengths = layout.pad(data, layout.steps, 0), layout.lengths.cast(INT32)
         try:
             outputs, *last = recurrence(layer.mode, padded, first, weights, lengths, reverse)
-            wires = [layout.pack(outputs), *last]
+            variables = [layout.pack(outputs), *last]
         except InexpressibleError as reason:
             shapes = [(layout.rows, plain[0].shape[1]), *(each.shape for each in first)]
-            wires = [
+            variables = [
                 tracer.program.failure(str(reason), data.dtype).shaped(each) for each in shapes
             ]
-        return list(map(tracer.adopt, plain, wires))
+        return list(map(tracer.adopt, plain, variables))

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.primitive import Primitive, copy, uninitialised
-from refflow.onnx.program import BOOL, DType, Wire, broadcast
-from refflow.onnx.rules.table import RULES, Site, require_opset, rule
+from refflow.onnx.program import BOOL, DType, Var, broadcast
+from refflow.onnx.rules.table import RULES, Context, require_opset, rule
 from refflow.ops.nn import activations, embedding, relu
 from refflow.ops.nn.losses import classification, elementwise_losses
 from refflow.ops.pointwise import (
@@ -32,30 +32,30 @@ from refflow.ops.pointwise import (
 )
 from refflow.ops.random import distributions
 
-Formula = Callable[..., Wire]
+Formula = Callable[..., Var]
 
-_FRACTION_DEPTH = 16  # from 2 on, enough for float32
+_FRACTION_DEPTH = 16  # This is enough for float32 from x = 2 on.
 
 
 def _register(primitive: Primitive, formula: Formula) -> None:
-    def lowered(site: Site, *operands: Wire, **attributes: Any) -> Wire:
-        dtype = _computed_in(site, operands)
+    def lowered(ctx: Context, *operands: Var, **attributes: Any) -> Var:
+        dtype = _computed_in(ctx, operands)
         made = formula(*(x.cast(dtype).widened() for x in operands), **attributes)
-        return _broadcast(made, site, *operands)
+        return _broadcast(made, ctx, *operands)
 
     RULES[primitive] = lowered
 
 
-def _computed_in(site: Site, operands: tuple[Wire, ...]) -> DType:
-    """A comparison works in its operands' dtype. Beside 16-bit floats a number may be wider."""
-    dtypes = [site.dtype, *(x.dtype for x in operands)]
+def _computed_in(ctx: Context, operands: tuple[Var, ...]) -> DType:
+    """Returns the dtype to compute in. A comparison or a float32 number can widen it."""
+    dtypes = [ctx.dtype, *(x.dtype for x in operands)]
     floats = [dtype for dtype in dtypes if dtype.kind not in "biu"]
     return max(floats, key=lambda dtype: dtype.itemsize) if floats else np.result_type(*dtypes)
 
 
-def _broadcast(made: Wire, site: Site, *operands: Wire) -> Wire:
+def _broadcast(made: Var, ctx: Context, *operands: Var) -> Var:
     shape = broadcast(*(x.shape for x in operands))
-    return made.shaped(shape).cast(site.dtype).expand(site.shape)
+    return made.shaped(shape).cast(ctx.dtype).expand(ctx.shape)
 
 
 def formula(*primitives: Primitive) -> Callable[[Formula], Formula]:
@@ -148,29 +148,29 @@ for _primitive, _formula in _FORMULAS.items():
     embedding._with_sparse_gradient,
     distributions._zero_gradient,
 )
-def _copy(site: Site, x: Wire, *unused: Wire, **attributes: Any) -> Wire:
-    return x.cast(site.dtype).expand(site.shape)
+def _copy(ctx: Context, x: Var, *unused: Var, **attributes: Any) -> Var:
+    return x.cast(ctx.dtype).expand(ctx.shape)
 
 
 @rule(uninitialised, classification._gradient_alone)
-def _zeros(site: Site, *unused: Wire) -> Wire:
-    return site.program.full(site.shape, 0, site.dtype)
+def _zeros(ctx: Context, *unused: Var) -> Var:
+    return ctx.program.full(ctx.shape, 0, ctx.dtype)
 
 
 @rule(selection._where)
-def _where(site: Site, condition: Wire, x: Wire, y: Wire) -> Wire:
-    if x is y:  # as when only some of it is to get a gradient
-        return _copy(site, x)
-    chosen = condition.cast(BOOL).where(*(each.cast(site.dtype).widened() for each in (x, y)))
-    return _broadcast(chosen, site, condition, x, y)
+def _where(ctx: Context, condition: Var, x: Var, y: Var) -> Var:
+    if x is y:  # Ops do this to mask a gradient.
+        return _copy(ctx, x)
+    chosen = condition.cast(BOOL).where(*(each.cast(ctx.dtype).widened() for each in (x, y)))
+    return _broadcast(chosen, ctx, condition, x, y)
 
 
-def _bitwise(kind: str, site: Site, *operands: Wire) -> Wire:
-    x, *others = (each.cast(site.dtype) for each in operands)
+def _bitwise(kind: str, ctx: Context, *operands: Var) -> Var:
+    x, *others = (each.cast(ctx.dtype) for each in operands)
     if x.dtype != BOOL:
         require_opset(x, 18)
         kind = f"Bitwise{kind}"
-    return _broadcast(x.apply(kind, *others), site, *operands)
+    return _broadcast(x.apply(kind, *others), ctx, *operands)
 
 
 RULES[bitwise._bitwise_and] = functools.partial(_bitwise, "And")
@@ -180,7 +180,7 @@ RULES[bitwise._bitwise_not] = functools.partial(_bitwise, "Not")
 
 
 @formula(division._div)
-def _div(x: Wire, y: Wire) -> Wire:
+def _div(x: Var, y: Var) -> Var:
     mean, count = x.notes.get("mean and count", (None, None))
     if mean and y.known is not None and (y.known == count).all() and y.ndim <= x.ndim:
         return mean if broadcast(x.shape, y.shape) == x.shape else x / y
@@ -188,7 +188,7 @@ def _div(x: Wire, y: Wire) -> Wire:
 
 
 @formula(powers._pow)
-def _pow(x: Wire, y: Wire) -> Wire:
+def _pow(x: Var, y: Var) -> Var:
     if x.is_float:
         return x.apply("Pow", y)
     if y.known is not None and (y.known == 2).all() and not y.ndim:
@@ -197,8 +197,8 @@ def _pow(x: Wire, y: Wire) -> Wire:
 
 
 @formula(error_functions._erfc)
-def _erfc(x: Wire) -> Wire:
-    """Far out, where `1 - erf(x)` has no digit left, it is Laplace's continued fraction."""
+def _erfc(x: Var) -> Var:
+    """Uses Laplace's continued fraction for large `x`, where `1 - erf(x)` cancels."""
     fraction = x
     for depth in range(_FRACTION_DEPTH, 0, -1):
         fraction = x + depth / 2 / fraction
@@ -206,32 +206,32 @@ def _erfc(x: Wire) -> Wire:
 
 
 @formula(trigonometry._sinc)
-def _sinc(x: Wire) -> Wire:
+def _sinc(x: Var) -> Var:
     whole = x.apply("Round")
     sign = 1 - abs(whole.apply("Mod", 2, fmod=1)) * 2
     return x.equals(0).where(1, ((x - whole) * math.pi).apply("Sin") * sign / math.pi / x)
 
 
 @formula(rounding._trunc)
-def _trunc(x: Wire) -> Wire:
+def _trunc(x: Var) -> Var:
     return (x < 0).where(x.apply("Ceil"), x.apply("Floor")) if x.is_float else x
 
 
-def _quotient(x: Wire, y: Wire) -> Wire:
-    """Of integers, rounded towards zero. The lowest one over -1 would trap, and end the process."""
+def _quotient(x: Var, y: Var) -> Var:
+    """Divides integers, rounding towards zero. It avoids the lowest over -1, which traps."""
     if x.dtype.kind == "u" or (y.known is not None and (y.known != -1).all()):
         return x / y
     negates = y.equals(-1)
     return negates.where(-x, x / negates.where(1, y))
 
 
-def _overshoots(rest: Wire, y: Wire) -> Wire:
+def _overshoots(rest: Var, y: Var) -> Var:
     """Whether a division that rounds towards zero, and leaves this rest, has rounded up."""
     return ~rest.equals(0) & ((rest < 0) ^ (y < 0))
 
 
 @formula(division._remainder)
-def _remainder(x: Wire, y: Wire) -> Wire:
+def _remainder(x: Var, y: Var) -> Var:
     if not x.is_float:
         return x - _floor_divide(x, y) * y
     rest = x.apply("Mod", y, fmod=1)
@@ -239,52 +239,52 @@ def _remainder(x: Wire, y: Wire) -> Wire:
 
 
 @formula(division._floor_divide)
-def _floor_divide(x: Wire, y: Wire) -> Wire:
+def _floor_divide(x: Var, y: Var) -> Var:
     if not x.is_float:
         quotient = _quotient(x, y)
         return quotient - _overshoots(x - quotient * y, y).cast(x.dtype)
-    rest = x.apply("Mod", y, fmod=1)  # it is exact, and `x / y` may round up to a whole number
+    rest = x.apply("Mod", y, fmod=1)  # This is exact, whereas `x / y` may round up.
     whole = ((x - rest) / y).apply("Round") - _overshoots(rest, y).cast(x.dtype)
     return y.equals(0).where(x / y, whole)
 
 
 @formula(float_parts._signbit)
-def _signbit(x: Wire) -> Wire:
+def _signbit(x: Var) -> Var:
     return (x < 0) | (1 / x < 0) if x.is_float else x < 0
 
 
 @formula(exponentials._expm1)
-def expm1(x: Wire) -> Wire:
-    half = tanh(x * 0.5)  # near 0, `exp(x) - 1` would lose every digit
+def expm1(x: Var) -> Var:
+    half = tanh(x * 0.5)  # Near 0, `exp(x) - 1` would lose every digit.
     return (abs(x) < 0.5).where(half * 2 / (1 - half), exp(x) - 1)
 
 
 @formula(logarithms._log1p)
-def log1p(x: Wire) -> Wire:
+def log1p(x: Var) -> Var:
     return (abs(x) < 0.5).where((x / (x + 2)).apply("Atanh") * 2, log(x + 1))
 
 
 @formula(logarithms._logaddexp)
-def _logaddexp(x: Wire, y: Wire) -> Wire:
-    gap = x.equals(y).where(0, abs(x - y))  # also of two infinities
+def _logaddexp(x: Var, y: Var) -> Var:
+    gap = x.equals(y).where(0, abs(x - y))  # Two equal infinities have no gap.
     return maximum(x, y) + log1p(exp(-gap))
 
 
 @formula(logarithms._logaddexp2)
-def _logaddexp2(x: Wire, y: Wire) -> Wire:
+def _logaddexp2(x: Var, y: Var) -> Var:
     return _logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
 
 
 @formula(trigonometry._hypot)
-def _hypot(x: Wire, y: Wire) -> Wire:
+def _hypot(x: Var, y: Var) -> Var:
     long, short = maximum(abs(x), abs(y)), minimum(abs(x), abs(y))
-    ratio = long.equals(short).where(1, short / long)  # squares of the sides could overflow
+    ratio = long.equals(short).where(1, short / long)  # The sides' squares could overflow.
     is_infinite = abs(x).equals(math.inf) | abs(y).equals(math.inf)
     return is_infinite.where(math.inf, long * sqrt(ratio * ratio + 1))
 
 
 @formula(trigonometry._atan2)
-def _atan2(y: Wire, x: Wire) -> Wire:
+def _atan2(y: Var, x: Var) -> Var:
     is_diagonal, is_origin = abs(x).equals(abs(y)), x.equals(0) & y.equals(0)
     slope = is_origin.where(0, is_diagonal.where(1, abs(y / x)))
     angle = slope.apply("Atan")
@@ -292,18 +292,18 @@ def _atan2(y: Wire, x: Wire) -> Wire:
 
 
 @formula(ternary._lerp)
-def _lerp(x: Wire, y: Wire, weight: Wire) -> Wire:
+def _lerp(x: Var, y: Var, weight: Var) -> Var:
     return (abs(weight) < 0.5).where(x + weight * (y - x), y - (1 - weight) * (y - x))
 
 
 @formula(elementwise_losses._binary_cross_entropy)
-def _binary_cross_entropy(p: Wire, y: Wire) -> Wire:
+def _binary_cross_entropy(p: Var, y: Var) -> Var:
     lowest = -100
     return -y * maximum(log(p), lowest) - (1 - y) * maximum(log1p(-p), lowest)
 
 
 @formula(selection._clamp, relu._hardtanh)
-def _clamp(x: Wire, low: Wire, high: Wire) -> Wire:
+def _clamp(x: Var, low: Var, high: Var) -> Var:
     ends = low.known, high.known
     if all(end is not None and not end.ndim and not np.isnan(end) for end in ends):
         return x.apply("Clip", low, high)
@@ -311,14 +311,14 @@ def _clamp(x: Wire, low: Wire, high: Wire) -> Wire:
 
 
 @formula(relu._leaky_relu)
-def _leaky_relu(x: Wire, slope: Wire) -> Wire:
+def _leaky_relu(x: Var, slope: Var) -> Var:
     if slope.known is not None and not slope.ndim and x.dtype.itemsize <= 4:
         return x.apply("LeakyRelu", alpha=float(slope.known))
     return (x > 0).where(x, x * slope)
 
 
 @formula(activations._elu)
-def _elu(x: Wire, *, alpha: float, scale: float, rate: float) -> Wire:
+def _elu(x: Var, *, alpha: float, scale: float, rate: float) -> Var:
     if rate != 1:
         return (x > 0).where(x, expm1(x * rate) * alpha) * scale
     if scale == 1:
@@ -326,41 +326,41 @@ def _elu(x: Wire, *, alpha: float, scale: float, rate: float) -> Wire:
     return x.apply("Selu", alpha=float(alpha), gamma=float(scale))
 
 
-def _has_gelu(x: Wire) -> bool:
-    return x.program.opset >= 20 and x.dtype.itemsize <= 4  # its constants are float32
+def _has_gelu(x: Var) -> bool:
+    return x.program.opset >= 20 and x.dtype.itemsize <= 4  # Its constants are float32.
 
 
 @formula(activations._gelu)
-def _gelu(x: Wire) -> Wire:
+def _gelu(x: Var) -> Var:
     if _has_gelu(x):
         return x.apply("Gelu")
     return x * 0.5 * (erf(x / math.sqrt(2)) + 1)
 
 
 @formula(activations._gelu_tanh)
-def _gelu_tanh(x: Wire) -> Wire:
+def _gelu_tanh(x: Var) -> Var:
     if _has_gelu(x):
         return x.apply("Gelu", approximate="tanh")
     return x * 0.5 * (tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
 
 
 @formula(activations._softplus)
-def _softplus(x: Wire, *, beta: float, threshold: float) -> Wire:
+def _softplus(x: Var, *, beta: float, threshold: float) -> Var:
     scaled = x if beta == 1 else x * beta
     smooth = scaled.apply("Softplus")
     return (scaled > threshold).where(x, smooth if beta == 1 else smooth / beta)
 
 
 @formula(activations._mish)
-def _mish(x: Wire) -> Wire:
+def _mish(x: Var) -> Var:
     return x.apply("Mish") if x.program.opset >= 18 else x * tanh(x.apply("Softplus"))
 
 
 @formula(relu._hardsigmoid)
-def _hardsigmoid(x: Wire) -> Wire:
+def _hardsigmoid(x: Var) -> Var:
     return x.apply("HardSigmoid", alpha=1 / 6, beta=0.5)
 
 
 @formula(relu._hardswish)
-def _hardswish(x: Wire) -> Wire:
+def _hardswish(x: Var) -> Var:
     return x.apply("HardSwish") if x.program.opset >= 14 else x * _hardsigmoid(x)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from refflow.onnx.errors import InexpressibleError
-from refflow.onnx.program import Wire, concat
-from refflow.onnx.rules.table import Site, rule
+from refflow.onnx.program import Var, concat
+from refflow.onnx.rules.table import Context, rule
 from refflow.ops.nn import rnn_scans
 
 # For each mode: the operator, our gates in the order in which ONNX has them, and its attributes.
@@ -23,19 +23,19 @@ _OPERATORS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 
 def recurrence(
     mode: str,
-    x: Wire,
-    state: Sequence[Wire],
+    x: Var,
+    state: Sequence[Var],
     parameters: Sequence[Any],
-    lengths: Wire | None = None,
+    lengths: Var | None = None,
     reverse: bool = False,
-) -> list[Wire]:
+) -> list[Var]:
     """Returns the output of every step, and then each part of the last state."""
     w_ih, w_hh, b_ih, b_hh, w_hr = parameters
     if w_hr is not None:
         raise InexpressibleError("ONNX's LSTM has no proj_size")
     (kind, gates, options), (total, width) = _OPERATORS[mode], w_hh.shape
 
-    def reordered(given: Wire | None) -> Wire:
+    def reordered(given: Var | None) -> Var:
         rows = given or x.program.full((total,), 0, w_hh.dtype)
         parts = [rows.slice({0: slice(gate * width, (gate + 1) * width)}) for gate in gates]
         return concat(parts, 0).reshape([1, *rows.shape])
@@ -53,39 +53,39 @@ def recurrence(
 
 def _scan(
     mode: str,
-    projected: Wire,
-    state: Sequence[Wire],
-    weight: Wire,
-    bias: Wire | None = None,
-    projection: Wire | None = None,
-) -> list[Wire]:
+    projected: Var,
+    state: Sequence[Var],
+    weight: Var,
+    bias: Var | None = None,
+    projection: Var | None = None,
+) -> list[Var]:
     """Takes back the projection of the inputs, if a `linear` made them."""
     identity = projected.program.constant(np.eye(weight.shape[0], dtype=weight.dtype))
     x, w_ih, b_ih = projected.notes.get("linear", (projected, identity, None))
     return recurrence(mode, x, state, (w_ih, weight, b_ih, bias, projection))
 
 
-def _gates(site: Site) -> Wire:
-    return site.program.failure("ONNX does not yield a recurrence's gates", site.dtype)
+def _gates(ctx: Context) -> Var:
+    return ctx.program.failure("ONNX does not yield a recurrence's gates", ctx.dtype)
 
 
 @rule(rnn_scans.rnn_scan)
-def _rnn_scan(site: Site, x: Wire, h: Wire, weight: Wire, *, relu: bool) -> Wire:
+def _rnn_scan(ctx: Context, x: Var, h: Var, weight: Var, *, relu: bool) -> Var:
     return _scan("RNN_RELU" if relu else "RNN_TANH", x, [h], weight)[0]
 
 
 @rule(rnn_scans.gru_scan)
-def _gru_scan(site: Site, x: Wire, h: Wire, weight: Wire, bias: Wire | None) -> tuple[Wire, Wire]:
-    return _scan("GRU", x, [h], weight, bias)[0], _gates(site)
+def _gru_scan(ctx: Context, x: Var, h: Var, weight: Var, bias: Var | None) -> tuple[Var, Var]:
+    return _scan("GRU", x, [h], weight, bias)[0], _gates(ctx)
 
 
 @rule(rnn_scans.lstm_scan)
 def _lstm_scan(
-    site: Site, x: Wire, h: Wire, c: Wire, weight: Wire, projection: Wire | None
-) -> tuple[Wire, Wire, Wire]:
+    ctx: Context, x: Var, h: Var, c: Var, weight: Var, projection: Var | None
+) -> tuple[Var, Var, Var]:
     outputs, _, last_cell = _scan("LSTM", x, [h, c], weight, None, projection)
-    cells = site.program.failure("ONNX's LSTM yields only its last step's cell state", site.dtype)
+    cells = ctx.program.failure("ONNX's LSTM yields only its last step's cell state", ctx.dtype)
     cells.notes["last step"] = last_cell
     if outputs.shape[0] == 1:
         cells = last_cell.reshape(outputs.shape)
-    return outputs, cells, _gates(site)
+    return outputs, cells, _gates(ctx)

@@ -7,19 +7,19 @@ from collections.abc import Callable
 from functools import partial
 
 from refflow.core.tensor.metadata import Shape
-from refflow.onnx.program import BOOL, INT64, Wire
+from refflow.onnx.program import BOOL, INT64, Var
 from refflow.onnx.rules.pointwise import sqrt
-from refflow.onnx.rules.table import RULES, Site, rule
+from refflow.onnx.rules.table import RULES, Context, rule
 from refflow.ops.linalg import distances, vector_norms
 from refflow.ops.nn import softmax
 from refflow.ops.reductions import cumulative, extrema, sorting, sums, variance
 
 
-def _reduce(kind: str, if_empty: float, site: Site, x: Wire, *, dims: Shape) -> Wire:
-    if 0 in x.shape:  # runtimes disagree about these
-        return site.program.full(site.shape, if_empty, site.dtype)
-    wide = x if x.is_float and x.dtype.itemsize > site.dtype.itemsize else x.cast(site.dtype)
-    return wide.widened().reduce(kind, dims, keep=len(site.shape) == x.ndim)
+def _reduce(kind: str, if_empty: float, ctx: Context, x: Var, *, dims: Shape) -> Var:
+    if 0 in x.shape:  # Runtimes disagree about empty reductions.
+        return ctx.program.full(ctx.shape, if_empty, ctx.dtype)
+    wide = x if x.is_float and x.dtype.itemsize > ctx.dtype.itemsize else x.cast(ctx.dtype)
+    return wide.widened().reduce(kind, dims, keep=len(ctx.shape) == x.ndim)
 
 
 RULES.update(
@@ -34,17 +34,17 @@ RULES.update(
 
 
 @rule(sums._any)
-def _any(site: Site, x: Wire, *, dims: Shape) -> Wire:
-    return _reduce("ReduceMax", False, site, x.cast(BOOL), dims=dims)
+def _any(ctx: Context, x: Var, *, dims: Shape) -> Var:
+    return _reduce("ReduceMax", False, ctx, x.cast(BOOL), dims=dims)
 
 
 @rule(sums._all)
-def _all(site: Site, x: Wire, *, dims: Shape) -> Wire:
-    return _reduce("ReduceMin", True, site, x.cast(BOOL), dims=dims)
+def _all(ctx: Context, x: Var, *, dims: Shape) -> Var:
+    return _reduce("ReduceMin", True, ctx, x.cast(BOOL), dims=dims)
 
 
 @rule(sums._mean)
-def _mean(site: Site, x: Wire, *, dims: Shape) -> Wire:
+def _mean(ctx: Context, x: Var, *, dims: Shape) -> Var:
     if (
         x.ndim > 3
         and sorted(dims) == list(range(2, x.ndim))
@@ -52,27 +52,27 @@ def _mean(site: Site, x: Wire, *, dims: Shape) -> Wire:
         and all(x.shape)
     ):
         return x.apply("GlobalAveragePool").shaped([*x.shape[:2], *[1] * len(dims)])
-    return _reduce("ReduceMean", math.nan, site, x, dims=dims)
+    return _reduce("ReduceMean", math.nan, ctx, x, dims=dims)
 
 
 @rule(variance._var)
-def _var(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
+def _var(ctx: Context, x: Var, *, dims: Shape, freedom: float) -> Var:
     x = x.at_least_32_bits()
     deviation = x - x.reduce("ReduceMean", dims)
-    squares = _reduce("ReduceSum", 0, site, (deviation * deviation).shaped(x.shape), dims=dims)
+    squares = _reduce("ReduceSum", 0, ctx, (deviation * deviation).shaped(x.shape), dims=dims)
     return (squares / freedom).shaped(squares.shape)
 
 
 @rule(variance._std)
-def _std(site: Site, x: Wire, *, dims: Shape, freedom: float) -> Wire:
-    variance = _var(site, x, dims=dims, freedom=freedom)
+def _std(ctx: Context, x: Var, *, dims: Shape, freedom: float) -> Var:
+    variance = _var(ctx, x, dims=dims, freedom=freedom)
     return sqrt(variance).shaped(variance.shape)
 
 
 @rule(vector_norms._vector_norm)
-def _vector_norm(site: Site, x: Wire, *, dims: Shape, ord: float) -> Wire:
-    def over(kind: str, terms: Wire) -> Wire:
-        return _reduce(kind, 0, site, terms.shaped(x.shape), dims=dims)
+def _vector_norm(ctx: Context, x: Var, *, dims: Shape, ord: float) -> Var:
+    def over(kind: str, terms: Var) -> Var:
+        return _reduce(kind, 0, ctx, terms.shaped(x.shape), dims=dims)
 
     x = x.at_least_32_bits()
     if ord == 0:
@@ -87,17 +87,17 @@ def _vector_norm(site: Site, x: Wire, *, dims: Shape, ord: float) -> Wire:
 
 
 @rule(distances._cdist)
-def _cdist(site: Site, x: Wire, y: Wire, *, p: float, dims: Shape, by_product: bool) -> Wire:
+def _cdist(ctx: Context, x: Var, y: Var, *, p: float, dims: Shape, by_product: bool) -> Var:
     rows = x.reshape([*x.shape[:-1], 1, x.shape[-1]])
     columns = y.reshape([*y.shape[:-2], 1, *y.shape[-2:]])
-    gaps = (rows - columns).shaped([*site.shape, x.shape[-1]])
-    return _vector_norm(site, gaps, dims=(gaps.ndim - 1,), ord=p)
+    gaps = (rows - columns).shaped([*ctx.shape, x.shape[-1]])
+    return _vector_norm(ctx, gaps, dims=(gaps.ndim - 1,), ord=p)
 
 
-def _extreme(kind: str, site: Site, x: Wire, *, dims: Shape) -> Wire:
+def _extreme(kind: str, ctx: Context, x: Var, *, dims: Shape) -> Var:
     if len(dims) != 1:
         x, dims = x.reshape([math.prod(x.shape)]), (0,)
-    (dim,), keep = dims, len(site.shape) == x.ndim
+    (dim,), keep = dims, len(ctx.shape) == x.ndim
     (found,) = x.widened().several(kind, [INT64], axis=dim, keepdims=int(keep))
     return found.shaped([*x.shape[:dim], *[1] * keep, *x.shape[dim + 1 :]])
 
@@ -107,32 +107,32 @@ RULES.update(
 )
 
 
-def _along_one(x: Wire, dims: Shape, function: Callable[[Wire, int], Wire]) -> Wire:
-    """These primitives take one dim, or none if the tensor has none."""
+def _along_one(x: Var, dims: Shape, function: Callable[[Var, int], Var]) -> Var:
+    """Applies a function along one dim. A 0-d tensor is treated as a vector."""
     line = x if x.ndim else x.reshape([1])
     return function(line, dims[0] if dims else 0).shaped(line.shape)
 
 
 @rule(softmax._softmax)
-def _softmax(site: Site, x: Wire, *, dims: Shape) -> Wire:
-    return _along_one(x.cast(site.dtype), dims, lambda x, dim: x.apply("Softmax", axis=dim))
+def _softmax(ctx: Context, x: Var, *, dims: Shape) -> Var:
+    return _along_one(x.cast(ctx.dtype), dims, lambda x, dim: x.apply("Softmax", axis=dim))
 
 
 @rule(softmax._log_softmax)
-def _log_softmax(site: Site, x: Wire, *, dims: Shape) -> Wire:
-    return _along_one(x.cast(site.dtype), dims, lambda x, dim: x.apply("LogSoftmax", axis=dim))
+def _log_softmax(ctx: Context, x: Var, *, dims: Shape) -> Var:
+    return _along_one(x.cast(ctx.dtype), dims, lambda x, dim: x.apply("LogSoftmax", axis=dim))
 
 
 @rule(cumulative._cumsum)
-def _cumsum(site: Site, x: Wire, *, dims: Shape) -> Wire:
-    def scan(x: Wire, dim: int) -> Wire:
-        return x.apply("CumSum", site.program.full((), dim, INT64))
+def _cumsum(ctx: Context, x: Var, *, dims: Shape) -> Var:
+    def scan(x: Var, dim: int) -> Var:
+        return x.apply("CumSum", ctx.program.full((), dim, INT64))
 
-    return _along_one(x.cast(site.dtype).widened(), dims, scan)
+    return _along_one(x.cast(ctx.dtype).widened(), dims, scan)
 
 
 @rule(sorting._argsort, sorting._topk_indices)
-def _order(site: Site, x: Wire, *, dim: int, descending: bool, k: int | None = None) -> Wire:
+def _order(ctx: Context, x: Var, *, dim: int, descending: bool, k: int | None = None) -> Var:
     keys = (x if x.ndim else x.reshape([1])).widened()
     count = [keys.shape[dim] if k is None else k]
     found = keys.several("TopK", [keys.dtype, INT64], count, axis=dim, largest=int(descending))[1]

@@ -9,21 +9,21 @@ from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.primitive import Primitive
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.onnx.errors import InexpressibleError
-from refflow.onnx.program import DType, Program, Wire
+from refflow.onnx.program import DType, Program, Var
 
 Rule = Callable[..., Any]
-"""Takes a `Site`, then the primitive's operands as wires, and its attributes.
+"""Takes a `Context`, then the primitive's operands as variables, and its attributes.
 
-It returns a wire, or a tuple with one for each result and then for each operand that is updated.
+It returns a variable, or a tuple with one for each result and then for each operand that is updated.
 """
 
 Function = TypeVar("Function", bound=Rule)
 
 RULES: dict[Primitive, Rule] = {}
-OP_RULES: dict[Callable[..., Any], Rule] = {}  # By the op's body. See `dynamic_ops`.
+OP_RULES: dict[Callable[..., Any], Rule] = {}  # The keys are the ops' bodies.
 
 
-class Site(NamedTuple):
+class Context(NamedTuple):
     """One call of a primitive. The shape and the dtype are those of its first result."""
 
     program: Program
@@ -64,11 +64,11 @@ def op_rule(*ops: Callable[..., Any]) -> Callable[[Function], Function]:
     return register
 
 
-def require_opset(x: Wire, least: int) -> None:
+def require_opset(x: Var, least: int) -> None:
     if x.program.opset < least:
         raise InexpressibleError(f"it needs opset_version {least}, not {x.program.opset}")
 
 
-def require_float(x: Wire) -> None:
+def require_float(x: Var) -> None:
     if not x.is_float:
         raise InexpressibleError(f"ONNX has it only for floats, not for {x.dtype.name}")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 from refflow.core.dispatch.primitive import Primitive
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.onnx.errors import InexpressibleError
-from refflow.onnx.memory import Lens
-from refflow.onnx.program import INT64, Wire, concat, inverse_order, resolve_slice
+from refflow.onnx.functionalization import Lens
+from refflow.onnx.program import INT64, Var, concat, inverse_order, resolve_slice
 from refflow.onnx.sizes.expressions import is_at_least, is_symbol, maximum, minimum
 from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.strides import Part
@@ -66,12 +66,12 @@ def _index(base: Shape, *, parts: Sequence[Part]) -> TracedView:
     spans |= {dim: (spans[dim][0], 1) for dim, x in enumerate(taken) if not isinstance(x, slice)}
     box = [spans[dim][1] if dim in spans else size for dim, size in enumerate(base)]
 
-    def get(x: Wire) -> Wire:
+    def get(x: Var) -> Var:
         if "last step" in x.notes and len(parts) == 1 and numbers == [-1]:
             return x.notes["last step"].reshape(shape)  # type: ignore[no-any-return]
         return x.slice(slices, box).reshape(shape)
 
-    def put(x: Wire, new: Wire) -> Wire:
+    def put(x: Var, new: Var) -> Var:
         return _inset(x, new.reshape(box), spans)
 
     has_steps = any(part.step is not None and part.step != 1 for part in slices.values())
@@ -79,7 +79,7 @@ def _index(base: Shape, *, parts: Sequence[Part]) -> TracedView:
     return TracedView(tuple(shape), lens)
 
 
-def _inset(outer: Wire, inner: Wire, spans: dict[int, tuple[int, int]]) -> Wire:
+def _inset(outer: Var, inner: Var, spans: dict[int, tuple[int, int]]) -> Var:
     """Replaces a box of `outer`, which has a start and a length along some dims, by `inner`."""
     starts = [spans.get(dim, (0, 0))[0] for dim in range(outer.ndim)]
     if outer.source.kind == "Expand" and outer.first._shape == ():  # It holds a single number.
@@ -120,7 +120,7 @@ def _unbind(base: Shape, *, dim: int) -> list[TracedView]:
 def _unfold(base: Shape, *, dim: int, size: int, step: int) -> TracedView:
     count = (base[dim] - size) // step + 1
 
-    def get(x: Wire) -> Wire:
+    def get(x: Var) -> Var:
         starts = x.program.arange(count).reshape([count, 1]) * step
         windows = x.apply("Gather", starts + x.program.arange(size), axis=dim)
         return windows.shaped(replace_dim(base, dim, count, size)).movedim([dim + 1], len(base))
@@ -134,7 +134,7 @@ def _diagonal(base: Shape, *, offset: int, rows: int, columns: int) -> TracedVie
     length = maximum(minimum(base[rows] - row, base[columns] - column), 0)
     others = [size for dim, size in enumerate(base) if dim not in (rows, columns)]
 
-    def get(x: Wire) -> Wire:
+    def get(x: Var) -> Var:
         flat = x.movedim([rows, columns], len(others))
         flat = flat.reshape([*others, math.prod(flat.shape[-2:])])
         first = x.program.full((), row * base[columns] + column, INT64)
@@ -144,11 +144,11 @@ def _diagonal(base: Shape, *, offset: int, rows: int, columns: int) -> TracedVie
 
 
 def reinterpreted(base: TensorMeta, view: TensorMeta) -> TracedView:
-    """For the views that read the same bytes as another dtype, or as parts of complex numbers."""
+    """Describes a view of the same bytes as another dtype, or as parts of complex numbers."""
     if view.dtype is base.dtype and not base.dtype.is_complex:
         return _identity(base.shape)
 
-    def refuse(*wires: Wire) -> NoReturn:
+    def refuse(*variables: Var) -> NoReturn:
         if base.dtype.is_complex or view.dtype.is_complex:
             raise InexpressibleError("ONNX has no arithmetic on complex numbers")
         raise InexpressibleError(f"it reads the bytes of {base.dtype.name} as {view.dtype.name}")

@@ -14,8 +14,8 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.onnx.errors import InexpressibleError
-from refflow.onnx.program import INT64, Wire
-from refflow.onnx.rules.table import Site, require_float, require_opset, rule
+from refflow.onnx.program import INT64, Var
+from refflow.onnx.rules.table import Context, require_float, require_opset, rule
 from refflow.onnx.sizes.expressions import is_symbol, maximum, minimum
 from refflow.ops.nn import convolution, interpolation_taps, padding, patches, resampling
 from refflow.ops.nn.pooling import adaptive_max_pooling, average_pooling, max_pooling
@@ -39,8 +39,8 @@ def _geometry(window: Window, after: Shape | None = None) -> dict[str, Any]:
 
 @rule(convolution._convolution)
 def _convolution(
-    site: Site, x: Wire, weight: Wire, bias: Wire | None, *, window: Window, groups: int
-) -> Wire:
+    ctx: Context, x: Var, weight: Var, bias: Var | None, *, window: Window, groups: int
+) -> Var:
     require_float(x)
     dilations = list(window.dilation)
     return x.apply("Conv", weight, bias, group=groups, dilations=dilations, **_geometry(window))
@@ -48,15 +48,15 @@ def _convolution(
 
 @rule(convolution._convolution_input)
 def _convolution_input(
-    site: Site, y: Wire, weight: Wire, *, size: Shape, window: Window, groups: int
-) -> Wire:
+    ctx: Context, y: Var, weight: Var, *, size: Shape, window: Window, groups: int
+) -> Var:
     require_float(y)
     extra = [n - least for n, least in zip(size, window.input(y.shape[2:]), strict=True)]
     options = {"group": groups, "dilations": list(window.dilation), "output_padding": extra}
     return y.apply("ConvTranspose", weight, **options, **_geometry(window))
 
 
-def _as_batch(x: Wire, rank: int) -> Wire:
+def _as_batch(x: Var, rank: int) -> Var:
     """Reshapes it to have exactly two dims before the last `rank`."""
     if x.ndim == rank + 2:
         return x
@@ -64,7 +64,7 @@ def _as_batch(x: Wire, rank: int) -> Wire:
 
 
 def _reach(window: Window, size: Shape, output: Shape) -> Shape:
-    """The padding after each dim, which `ceil_mode` lengthens to the end of the last window."""
+    """Returns the padding after each dim, which `ceil_mode` lengthens to the end of the last window."""
     if not window.ceil_mode:
         return window.padding
     each = zip(window.padding, window.input(output), size, strict=True)
@@ -72,13 +72,13 @@ def _reach(window: Window, size: Shape, output: Shape) -> Shape:
 
 
 @rule(max_pooling._max_pool)
-def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
+def _max_pool(ctx: Context, x: Var, *, window: Window) -> tuple[Var, Var]:
     if x.dtype.itemsize > 1:
         require_float(x)
     rank = len(window.kernel)
     images, size = _as_batch(x, rank), x.shape[-rank:]
     options = _geometry(window) | {"dilations": list(window.dilation)}
-    output, needs_trimming = site.shape[-rank:], False
+    output, needs_trimming = ctx.shape[-rank:], False
     if window.ceil_mode:
         each = zip(size, window.padding, window.extent, window.stride, strict=True)
         rounded_up = tuple(-((extent - n - 2 * pad) // step) + 1 for n, pad, extent, step in each)
@@ -87,7 +87,7 @@ def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
             options, needs_trimming = options | {"ceil_mode": 1}, rounded_up != output
         else:
             options |= _geometry(window, _reach(window, size, output))
-    pooled = [*images.shape[:2], *site.shape[-rank:]]
+    pooled = [*images.shape[:2], *ctx.shape[-rank:]]
     # Finding indices is slow, so they get an operator of their own, which is usually dropped.
     places = images.several("MaxPool", [x.dtype, INT64], **options)[1]
     plane = images.several("Shape", [INT64])[0].shaped([rank + 2]).slice({0: slice(2, None)})
@@ -102,12 +102,12 @@ def _max_pool(site: Site, x: Wire, *, window: Window) -> tuple[Wire, Wire]:
 
 
 @rule(adaptive_max_pooling._box_argmax)
-def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
+def _box_peaks(ctx: Context, x: Var, members: list[Var]) -> Var:
     if any(each.ndim != 2 for each in members):
         raise InexpressibleError("ONNX has no pooling whose windows differ between channels")
     rank = len(members)
     leading, size = x.shape[:-rank], x.shape[-rank:]
-    places = site.program.full((), 0, INT64)
+    places = ctx.program.full((), 0, INT64)
     for dim, each in enumerate(members):  # The boxes' dims come first, then those in a box.
         shape = [each.shape[at // rank] if at % rank == dim else 1 for at in range(2 * rank)]
         places = places * size[dim] + each.reshape(shape)
@@ -120,45 +120,45 @@ def _box_peaks(site: Site, x: Wire, members: list[Wire]) -> Wire:
 
 
 @rule(resampling._window_sum)
-def _window_sum(site: Site, x: Wire, *, window: Window) -> Wire:
+def _window_sum(ctx: Context, x: Var, *, window: Window) -> Var:
     require_float(x)
     rank, count = len(window.kernel), math.prod(window.kernel)
-    images, after = _as_batch(x, rank), _reach(window, x.shape[-rank:], site.shape[-rank:])
+    images, after = _as_batch(x, rank), _reach(window, x.shape[-rank:], ctx.shape[-rank:])
     if after != window.padding:
         images = images.pad([0, 0, *window.padding], [0, 0, *after])
         window = window._replace(padding=(0,) * rank)
     mean = images.apply("AveragePool", count_include_pad=1, **_geometry(window))
-    mean = mean.shaped([*images.shape[:2], *site.shape[-rank:]]).reshape(site.shape)
+    mean = mean.shaped([*images.shape[:2], *ctx.shape[-rank:]]).reshape(ctx.shape)
     total = mean * count
     total.notes["mean and count"] = mean, count
     return total
 
 
 @rule(patches._im2col)
-def _to_columns(site: Site, x: Wire, *, window: Window) -> Wire:
+def _to_columns(ctx: Context, x: Var, *, window: Window) -> Var:
     margins = [*[0] * (x.ndim - 2), *window.padding]
     y, output = x.pad(margins, margins), window.output(x.shape[-2:])
     for dim in (-2, -1):  # Each dim becomes two: the tap and the window.
         axis, taps, count = y.ndim + dim, window.kernel[dim], output[dim]
-        offsets = site.program.arange(taps).reshape([taps, 1]) * window.dilation[dim]
-        places = offsets + site.program.arange(count) * window.stride[dim]
+        offsets = ctx.program.arange(taps).reshape([taps, 1]) * window.dilation[dim]
+        places = offsets + ctx.program.arange(count) * window.stride[dim]
         shape = [*y.shape[:axis], taps, count, *y.shape[axis + 1 :]]
         y = y.apply("Gather", places, axis=axis).shaped(shape)
     return y.movedim([y.ndim - 2], y.ndim - 3)
 
 
 @rule(patches._col2im)
-def _from_columns(site: Site, x: Wire, *, size: Shape, window: Window) -> Wire:
+def _from_columns(ctx: Context, x: Var, *, size: Shape, window: Window) -> Var:
     require_opset(x, 18)
     require_float(x)
-    planes, taps = math.prod(site.shape[:-2]), math.prod(window.kernel)
+    planes, taps = math.prod(ctx.shape[:-2]), math.prod(window.kernel)
     columns = x.reshape([planes, taps, math.prod(window.output(size))])
     options = _geometry(window) | {"dilations": list(window.dilation)}
     images = columns.apply("Col2Im", size, options.pop("kernel_shape"), **options)
     return images.shaped([planes, 1, *size])
 
 
-def _resize(x: Wire, dim: int, factor: int, **options: str) -> Wire:
+def _resize(x: Var, dim: int, factor: int, **options: str) -> Var:
     """Resizes by a whole factor, together with another dim if that was resized just before."""
     scales = np.ones(x.ndim, np.float32)
     earlier, before = x.notes.get("resized", (None, scales))
@@ -170,7 +170,7 @@ def _resize(x: Wire, dim: int, factor: int, **options: str) -> Wire:
     return made
 
 
-def _whole_factor(x: Wire, dim: int, resized: int) -> int | None:
+def _whole_factor(x: Var, dim: int, resized: int) -> int | None:
     """Returns the whole factor by which a static spatial dim grows, if there is one."""
     is_image = x.is_float and x.dtype.itemsize <= 4 and 2 <= dim < x.ndim <= 5
     if is_symbol(resized) or is_symbol(x.shape[dim]):
@@ -179,7 +179,7 @@ def _whole_factor(x: Wire, dim: int, resized: int) -> int | None:
     return factor if is_image and factor > 1 and not rest else None
 
 
-def repeated(x: Wire, index: Wire, dim: int) -> Wire | None:
+def repeated(x: Var, index: Var, dim: int) -> Var | None:
     """Writes a gather that repeats each element as `Resize`, which runtimes do faster."""
     factor = _whole_factor(x, dim, index.shape[0]) if index.ndim == 1 else None
     if not factor or index.known is None:
@@ -191,12 +191,12 @@ def repeated(x: Wire, index: Wire, dim: int) -> Wire | None:
 
 @decomposition(lambda x, dim, factor: resampling.resized_along(x, dim, x.shape[dim] * factor))
 def repeat_pixels(x: Tensor, *, dim: int, factor: int) -> Tensor:
-    """Nearest-neighbour upsampling of a dynamic dim, which stays one primitive for its rule."""
+    """Upsamples a dynamic dim by repetition. It stays one primitive, so that it has a rule."""
     return x.repeat_interleave(factor, dim)
 
 
 @rule(repeat_pixels)
-def _repeat_pixels(site: Site, x: Wire, *, dim: int, factor: int) -> Wire:
+def _repeat_pixels(ctx: Context, x: Var, *, dim: int, factor: int) -> Var:
     return _resize(x, dim, factor, **_NEAREST)
 
 
@@ -214,15 +214,15 @@ def _is_plain_linear_resize(call: Call) -> bool:
 
 @rule(interpolation_taps.resize, applies=_is_plain_linear_resize)
 def _resize_linearly(
-    site: Site, x: Wire, *, dim: int, resizing: interpolation_taps.Resizing
-) -> Wire:
+    ctx: Context, x: Var, *, dim: int, resizing: interpolation_taps.Resizing
+) -> Var:
     convention = "align_corners" if resizing.aligned else "half_pixel"
     earlier, dims = x.notes.get("resized to", (None, ()))
     source, dims = (
         (x.first, (*dims, dim)) if earlier == convention and dim not in dims else (x, (dim,))
     )
     made = source.apply(
-        "Resize", None, None, site.shape, mode="linear", coordinate_transformation_mode=convention
+        "Resize", None, None, ctx.shape, mode="linear", coordinate_transformation_mode=convention
     )
     made.notes["resized to"] = convention, dims
     return made
@@ -235,19 +235,19 @@ def _has_dynamic_table(call: Call) -> bool:
 
 @rule(padding._constant_pad)
 def _constant_pad(
-    site: Site, x: Wire, value: Wire, *, starts: Shape, shape: Shape, channels_last: bool
-) -> Wire:
+    ctx: Context, x: Var, value: Var, *, starts: Shape, shape: Shape, channels_last: bool
+) -> Var:
     ends = [n - start - own for n, start, own in zip(shape, starts, x.shape, strict=True)]
     return x.pad(starts, ends, value)
 
 
 @rule(padding._padding_sources, applies=_has_dynamic_table)
-def _padding_sources(site: Site, *, meta: TensorMeta, mode: str, before: int, after: int) -> Wire:
+def _padding_sources(ctx: Context, *, meta: TensorMeta, mode: str, before: int, after: int) -> Var:
     size = meta.shape[0] - before - after
-    places = site.program.arange(meta.shape[0])
+    places = ctx.program.arange(meta.shape[0])
     if mode == "circular":
         kept = size + minimum(before, 0) + minimum(after, 0)
-        wrapped: Wire = (places - maximum(before, 0)).apply("Mod", kept)
+        wrapped: Var = (places - maximum(before, 0)).apply("Mod", kept)
         return wrapped + places.like(maximum(-before, 0))
     if mode == "reflect":
         return places.like(size - 1) - abs(abs(places - before) - (size - 1))
@@ -256,12 +256,12 @@ def _padding_sources(site: Site, *, meta: TensorMeta, mode: str, before: int, af
 
 @rule(average_pooling._window_counts, applies=_has_dynamic_table)
 def _window_counts(
-    site: Site, *, meta: TensorMeta, window: Window, size: Shape, counts_padding: bool
-) -> Wire:
-    counts = site.program.full((), 1, INT64)
+    ctx: Context, *, meta: TensorMeta, window: Window, size: Shape, counts_padding: bool
+) -> Var:
+    counts = ctx.program.full((), 1, INT64)
     for dim, (n, windows, pad) in enumerate(zip(size, meta.shape, window.padding, strict=True)):
         low, high = (-pad, n + pad) if counts_padding else (0, n)
-        starts = site.program.arange(windows).reshape([windows, *[1] * (len(size) - dim - 1)])
+        starts = ctx.program.arange(windows).reshape([windows, *[1] * (len(size) - dim - 1)])
         starts = starts * window.stride[dim] - pad
         counts *= (starts + window.kernel[dim]).apply("Min", high) - starts.apply("Max", low)
     return counts
@@ -282,7 +282,7 @@ def _is_linear(sources: Array, weights: Array, positions: Array, size: int) -> b
 
 
 @rule(resampling._resample)
-def _blend(site: Site, x: Wire, sources: Wire, weights: Wire, *, dim: int) -> Wire:
+def _blend(ctx: Context, x: Var, sources: Var, weights: Var, *, dim: int) -> Var:
     size, (resized, taps) = x.shape[dim], sources.shape
     factor = _whole_factor(x, dim, resized)
     if factor and sources.known is not None and weights.known is not None:

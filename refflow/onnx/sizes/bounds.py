@@ -32,7 +32,7 @@ def bounds_of(number: Any) -> Interval:
 
 
 def _upper(number: Any, splits: int) -> Any:
-    """An upper bound. Substituting for the outermost atom lets the terms inside it cancel."""
+    """Returns an upper bound. Substituting for the outermost atom lets its terms cancel."""
     if not is_symbol(number):
         return number
     best = _interval(number)[1]
@@ -65,7 +65,7 @@ def _last_linear_atom(number: Symbol) -> tuple[Symbol, int, Any] | None:
 
 
 def _interval(number: Any) -> Interval:
-    """Plain interval arithmetic, also for floats."""
+    """Returns bounds by interval arithmetic, which also works for floats."""
     if not is_symbol(number):
         return number, number
     scope, kind = number.scope, number.kind
@@ -111,7 +111,7 @@ def _product(a: Interval, b: Interval) -> Interval:
 
 
 def direction_of(number: Any, splits: int = _MAX_CASE_SPLITS) -> int | None:
-    """For an expression in one size: 1 if it never falls, -1 if it never rises, 0 if both."""
+    """Returns 1 if an expression in one size never falls, -1 if it never rises, 0 if both."""
     if not is_symbol(number):
         return 0
     if number.kind == SIZE:

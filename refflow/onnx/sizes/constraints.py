@@ -28,10 +28,10 @@ from refflow.onnx.sizes.shadowing import Shadows
 from refflow.ops.rules.operands import constant
 
 _LARGEST_SIZE = 1 << 40
-_NEGATIONS = {"<=": "<", "<": "<=", "==": "!=", "!=": "=="}  # With the operands swapped.
+_NEGATIONS = {"<=": "<", "<": "<=", "==": "!=", "!=": "=="}  # These also swap the operands.
 
 
-class Context(Enum):
+class Caller(Enum):
     """Whose code is comparing sizes."""
 
     MODEL = auto()
@@ -72,10 +72,10 @@ class Constraints:
     ) -> None:
         self._origin, self._make_tensor = origin, make_tensor
         self._shadows, self._ignores_ones = shadows, ignores_ones
-        self.context, self.is_closed = Context.MODEL, False
+        self.caller, self.is_closed = Caller.MODEL, False
         self.has_ignored_one = False
         self.symbols: list[Symbol] = []
-        self.ranges: dict[int, Interval] = {}  # Of each size, by its `number`.
+        self.ranges: dict[int, Interval] = {}  # Each size's range, by its `number`.
         self.shape_sizes: set[int] = set()  # The symbols that have been part of a shape.
         self.error: OnnxExporterError | None = None  # The first decision that fixed a size.
         self._conditions: dict[object, Condition] = {}
@@ -87,12 +87,12 @@ class Constraints:
         return list(self._conditions.values())
 
     @contextmanager
-    def within(self, context: Context) -> Iterator[None]:
-        outer, self.context = self.context, context
+    def within(self, caller: Caller) -> Iterator[None]:
+        outer, self.caller = self.caller, caller
         try:
             yield
         finally:
-            self.context = outer
+            self.caller = outer
 
     # Making symbols
 
@@ -105,7 +105,7 @@ class Constraints:
         return self._interned[key]
 
     def new_size(self, name: str, value: int) -> Symbol:
-        """A size that the file reads from a tensor. It is assumed to be at least 1."""
+        """Creates a size that the file reads from a tensor. It is assumed to be at least 1."""
         size = self.intern(SIZE, (name,), value)
         self.ranges.setdefault(size.number, (1, math.inf))
         self.shape_sizes.add(size.number)
@@ -124,13 +124,13 @@ class Constraints:
     # Decisions
 
     def answer(self, kind: str, a: Any, b: Any) -> bool | None:
-        """The result of a comparison if it needs no condition, or else None."""
+        """Returns the result of a comparison if it needs no condition, or else None."""
         if not (is_integer(a) and is_integer(b)):
             limit = b if is_symbol(a) else a
             is_trivial = not is_symbol(limit) and not math.isfinite(limit)
             return bool(apply(kind, a, b).value) if is_trivial else None
         low, high = self.bounds(a - b)
-        if self.context is not Context.MODEL:
+        if self.caller is not Caller.MODEL:
             low, high = self._without_ones(a, b, low, high)
         if kind == "<=":
             return True if high <= 0 else False if low > 0 else None
@@ -138,8 +138,8 @@ class Constraints:
             return True if high < 0 else False if low >= 0 else None
         if low == high == 0:
             return kind == "=="
-        differ = low > 0 or high < 0 or self.context is Context.RULE
-        if differ or (self.context is Context.OP and apply("!=", a, b).value):
+        differ = low > 0 or high < 0 or self.caller is Caller.RULE
+        if differ or (self.caller is Caller.OP and apply("!=", a, b).value):
             return kind == "!="
         return None
 
@@ -190,8 +190,8 @@ class Constraints:
         return symbol.value
 
     def hash(self, symbol: Symbol) -> int:
-        """A failed lookup in a set or a dict is a decision too, which no comparison reveals."""
-        return hash(self.fix(symbol) if self.context is Context.MODEL else symbol.value)
+        """Specializes the symbol, because a failed lookup in a dict is a hidden branch."""
+        return hash(self.fix(symbol) if self.caller is Caller.MODEL else symbol.value)
 
     def _narrow(self, holds: Symbol) -> bool:
         """Turns a condition into a range for one size, if it is monotonic in that size."""
@@ -222,10 +222,10 @@ class Constraints:
         return True
 
     def _require(self, key: object, holds: Symbol) -> None:
-        is_the_models = self.context is Context.MODEL
+        is_the_models = self.caller is Caller.MODEL
         is_the_models |= key in self._conditions and self._conditions[key].is_the_models
         self._conditions[key] = Condition(holds, self._origin(), is_the_models)
 
     def _refuse(self, reason: str) -> None:
-        """The trace goes on, because a shadowed built-in may avoid this in the next one."""
+        """Records an error. The trace goes on, since a shadowed built-in may avoid it next time."""
         self.error = self.error or self._origin().error(reason)

@@ -69,7 +69,7 @@ def is_symbol(number: Any) -> bool:
 
 
 def live(number: Any) -> Any:
-    """A symbol that has outlived its trace is only a number."""
+    """Returns a symbol as it is during its trace, and its plain value afterwards."""
     return number.value if is_symbol(number) and number.scope.is_closed else number
 
 
@@ -82,7 +82,7 @@ def _scope_of(*numbers: Any) -> Constraints | None:
 
 
 def apply(kind: str, *args: Any) -> Any:
-    """One of `FUNCTIONS`, without any simplification."""
+    """Applies one of `FUNCTIONS`, without any simplification."""
     args = tuple(map(live, args))
     value, scope = FUNCTIONS[kind](*map(example_value, args)), _scope_of(*args)
     return scope.intern(kind, args, value) if scope else value
@@ -158,7 +158,7 @@ def floor_divide(a: Any, b: Any) -> Any:
 
 
 def _exact_quotient(dividend: Terms, divisor: Terms) -> Terms | None:
-    """Long division of polynomials. Returns None if there is a remainder."""
+    """Divides two polynomials. Returns None if there is a remainder."""
 
     def leading(terms: Terms) -> tuple[int, ...]:
         return max(terms, key=lambda atoms: (len(atoms), atoms[::-1]))
@@ -203,12 +203,12 @@ def _extreme(kind: str, a: Any, b: Any) -> Any:
 
 
 def minimum(*numbers: Any) -> Any:
-    """`min`, which takes no decision for symbols."""
+    """Computes `min` without branching on a symbol."""
     return reduce(lambda a, b: _extreme("min", a, b), numbers)
 
 
 def maximum(*numbers: Any) -> Any:
-    """`max`, which takes no decision for symbols."""
+    """Computes `max` without branching on a symbol."""
     return reduce(lambda a, b: _extreme("max", a, b), numbers)
 
 
@@ -234,7 +234,7 @@ def is_at_least(number: Any, least: int) -> bool:
 
 
 def _as_ratio(number: Any) -> tuple[Any, Any] | None:
-    """An integer numerator and denominator whose floor is that of a float expression."""
+    """Returns an integer numerator and denominator whose floor is that of a float expression."""
     if is_integer(number):
         return number, 1
     if not is_symbol(number):
@@ -383,12 +383,12 @@ def _bitwise(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 
 def atoms_in(number: Symbol) -> list[Symbol]:
-    """The atoms of an integer expression, with the one that was made last at the end."""
+    """Returns the atoms of an integer expression, with the one that was made last at the end."""
     return [number.scope.symbols[at] for at in sorted({x for key in terms_of(number) for x in key})]
 
 
 def sizes_in(numbers: Iterable[Any]) -> dict[int, Symbol]:
-    """The sizes on which some expressions depend, by their `number`s."""
+    """Returns the sizes on which some expressions depend, by their `number`s."""
     found: dict[int, Symbol] = {}
     for each in filter(is_symbol, numbers):
         if each.kind == SIZE:
@@ -399,7 +399,7 @@ def sizes_in(numbers: Iterable[Any]) -> dict[int, Symbol]:
 
 
 def evaluate(number: Any, size: int) -> Any:
-    """The value of an expression in a single size, for another value of that size."""
+    """Returns the value of an expression in a single size, for another value of that size."""
     if not is_symbol(number):
         return number
     if number.kind == SIZE:

@@ -39,7 +39,7 @@ def _extreme(original: Callable[..., Any], symbolic: Callable[..., Any]) -> Call
 
 
 def _number_type(original: type, symbolic: Callable[[Any], Any]) -> type:
-    """A stand-in for `int` or `float` that also serves in `isinstance` and as a dtype."""
+    """Returns a stand-in for `int` or `float` that also serves in `isinstance` and as a dtype."""
 
     class StandIn(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:

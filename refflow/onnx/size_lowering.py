@@ -21,7 +21,7 @@ from refflow.onnx.sizes.expressions import (
 )
 
 if TYPE_CHECKING:
-    from refflow.onnx.program import Program, Wire
+    from refflow.onnx.program import Program, Var
     from refflow.onnx.sizes.constraints import Condition
 
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
@@ -46,39 +46,39 @@ _OPERATORS = {
 }
 
 
-class SizeWires:
+class SizeLowering:
     """Each number becomes a vector of one element, so that a shape is just their concatenation."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._sources: dict[int, tuple[Wire, int]] = {}
-        self._made: dict[int, Wire] = {}
+        self._sources: dict[int, tuple[Var, int]] = {}
+        self._made: dict[int, Var] = {}
 
-    def define(self, size: Symbol, wire: Wire, dim: int) -> None:
+    def define(self, size: Symbol, var: Var, dim: int) -> None:
         """Says that the file finds a size in this dim of a tensor."""
-        self._sources.setdefault(size.number, (wire, dim))
+        self._sources.setdefault(size.number, (var, dim))
 
-    def vector(self, numbers: Sequence[Any]) -> Wire:
+    def vector(self, numbers: Sequence[Any]) -> Var:
         if not any(map(is_symbol, numbers)):
             return self._program.constant(np.array(numbers, _INT64))
         first, *rest = (self._single(each, _INT64) for each in numbers)
         return first.apply("Concat", *rest, axis=0).shaped([len(numbers)]) if rest else first
 
-    def scalar(self, number: Symbol, dtype: np.dtype[Any]) -> Wire:
+    def scalar(self, number: Symbol, dtype: np.dtype[Any]) -> Var:
         return self._single(number, dtype).reshape(())
 
-    def _single(self, number: Any, dtype: np.dtype[Any]) -> Wire:
+    def _single(self, number: Any, dtype: np.dtype[Any]) -> Var:
         if not is_symbol(number):
             return self._program.constant(np.array([number], dtype))
         if number.number not in self._made:
             self._made[number.number] = self._compute(number).shaped([1])
         return self._made[number.number].cast(dtype)
 
-    def _compute(self, symbol: Symbol) -> Wire:
+    def _compute(self, symbol: Symbol) -> Var:
         kind = symbol.kind
         if kind == SIZE:
-            wire, dim = self._sources[symbol.number]
-            return wire.several("Shape", [_INT64])[0].apply("Gather", [dim])
+            var, dim = self._sources[symbol.number]
+            return var.several("Shape", [_INT64])[0].apply("Gather", [dim])
         if kind == POLYNOMIAL:
             products = []
             for key, factor in reversed(symbol.args):
@@ -104,7 +104,7 @@ class SizeWires:
             made = made.apply("Round")
         return ~made if kind == "!=" else made
 
-    def enforce(self, conditions: Sequence[Condition], outputs: list[Wire]) -> list[Wire]:
+    def enforce(self, conditions: Sequence[Condition], outputs: list[Var]) -> list[Var]:
         """Returns the outputs, each made to depend on a check of every condition.
 
         ONNX has no assertion. A failed condition reads beyond the end of a table instead, in a

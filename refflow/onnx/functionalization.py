@@ -1,7 +1,7 @@
 """Translates tensors, which share storages and are written in place, to ONNX's immutable values.
 
-Each storage has one wire that holds its present content. A view is a function of its parent's wire.
-A write through a view computes the parent's next wire, and so on up to the storage.
+Each storage has one variable that holds its present content. A view is a function of its parent's variable.
+A write through a view computes the parent's next variable, and so on up to the storage.
 """
 
 from __future__ import annotations
@@ -18,17 +18,17 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.core.tensor.storage import Storage, storage_of
 from refflow.onnx.errors import InexpressibleError, Origin
-from refflow.onnx.program import INT64, Program, Wire, inverse_order
+from refflow.onnx.program import INT64, Program, Var, inverse_order
 
 
 class Lens(NamedTuple):
-    """How a view is read from its parent's wire, and how a new value of it is put back.
+    """How a view is read from its parent's variable, and how a new value of it is put back.
 
     Without `put`, the elements are scattered to the positions that `get` reads.
     """
 
-    get: Callable[[Wire], Wire]
-    put: Callable[[Wire, Wire], Wire] | None = None
+    get: Callable[[Var], Var]
+    put: Callable[[Var, Var], Var] | None = None
     is_dynamic: bool = False  # Whether the elements that it reads depend on a dynamic size.
 
 
@@ -37,7 +37,7 @@ class _Content:
     """What a storage holds."""
 
     meta: TensorMeta  # It is dense, and covers the storage.
-    wire: Wire | None  # It is None for a constant that no traced op has written to.
+    var: Var | None  # It is None for a constant that no traced op has written to.
     varies: bool = False  # Whether it depends on an input, a dynamic size or a random draw.
     has_dynamic_views: bool = False
     version: int = 0
@@ -53,28 +53,28 @@ class _Place:
     lens: Lens | None = None
     constant: tuple[Storage, int] | None = None  # The storage and offset, for a constant.
     origin: Origin | None = None  # The call that made the view.
-    cached: tuple[int, Wire] | None = None  # The wire for one version of the content.
+    cached: tuple[int, Var] | None = None  # The variable for one version of the content.
 
 
 def is_dynamic(meta: TensorMeta) -> bool:
     return meta.concrete_shape is not meta.shape
 
 
-class Memory:
+class Functionalizer:
     """`names` gives the parameters' and buffers' names."""
 
     def __init__(self, program: Program, names: Mapping[str, Tensor]) -> None:
         self.program = program
         self._names = {_address(x): name for name, x in reversed(list(names.items()))}
-        self._roots: dict[int, _Place] = {}  # By the storage's serial.
+        self._roots: dict[int, _Place] = {}  # The keys are the storages' serials.
         # Two views may coincide in the example and not at other sizes, so each is known by the
         # identity of its `TensorMeta`, which its aliases share.
         self._places: dict[tuple[int, int, int], _Place] = {}
-        self._originals: dict[Storage, Storage] = {}  # Of the constants that were written to.
+        self._originals: dict[Storage, Storage] = {}  # Backups of overwritten constants.
 
-    def define(self, tensor: Tensor, wire: Wire, varies: bool) -> None:
+    def define(self, tensor: Tensor, var: Var, varies: bool) -> None:
         """Sets the content of a new tensor, which fills its storage."""
-        place = _Place(_Content(tensor._meta, wire, varies), tensor._meta)
+        place = _Place(_Content(tensor._meta, var, varies), tensor._meta)
         self._roots[tensor._storage.serial] = self._places[_key(tensor)] = place
 
     def define_view(self, view: Tensor, base: Tensor, lens: Lens) -> None:
@@ -96,32 +96,30 @@ class Memory:
         return root is not None and (root.content.varies or root.content.has_dynamic_views)
 
     def is_computed(self, storage: Storage) -> bool:
-        return (
-            storage.serial in self._roots and self._roots[storage.serial].content.wire is not None
-        )
+        return storage.serial in self._roots and self._roots[storage.serial].content.var is not None
 
-    def read(self, tensor: Tensor) -> Wire:
+    def read(self, tensor: Tensor) -> Var:
         return self._read(self._place_of(tensor))
 
     def prepare_write(self, tensor: Tensor) -> None:
-        """Must be called before a kernel writes to a tensor, while it has its old values."""
+        """Saves a constant's values. It must be called before a kernel writes to the tensor."""
         storage = tensor._storage
         content = self._place_of(tensor).content
-        if content.wire is None:
-            content.wire = self._read(self._roots[storage.serial])
+        if content.var is None:
+            content.var = self._read(self._roots[storage.serial])
             self._originals[storage] = storage_of(storage.host_bytes())
 
-    def write(self, tensor: Tensor, wire: Wire, varies: bool) -> None:
+    def write(self, tensor: Tensor, var: Var, varies: bool) -> None:
         place, varies = self._place_of(tensor), varies or self.varies(tensor)
         content, target = place.content, place
         try:
             while target.parent and target.lens:
                 parent = self._read(target.parent)
-                wire = _put(target.lens, parent, wire.shaped(target.meta.shape))
+                var = _put(target.lens, parent, var.shaped(target.meta.shape))
                 target = target.parent
         except InexpressibleError as reason:
-            wire = self.program.failure(str(reason), content.meta.dtype.numpy, [wire])
-        content.wire, content.version = wire.shaped(content.meta.shape), content.version + 1
+            var = self.program.failure(str(reason), content.meta.dtype.numpy, [var])
+        content.var, content.version = var.shaped(content.meta.shape), content.version + 1
         content.varies |= varies
 
     def restore(self) -> None:
@@ -131,7 +129,7 @@ class Memory:
             storage.writes += 1
 
     def _place_of(self, tensor: Tensor) -> _Place:
-        """A tensor that was not made by a traced op is located by its strides."""
+        """Finds a tensor's place. One that no traced op has made is located by its strides."""
         if (known := self._places.get(_key(tensor))) is not None:
             return known
         storage, meta = tensor._storage, tensor._meta
@@ -153,7 +151,7 @@ class Memory:
         whole, start = root.meta, tensor._offset // meta.itemsize
         is_movable = is_dynamic(whole) or is_dynamic(meta) or root.content.has_dynamic_views
 
-        def get(content: Wire) -> Wire:
+        def get(content: Var) -> Var:
             if is_movable:
                 raise InexpressibleError("it uses the strides of a tensor whose size is dynamic")
             if (meta.dtype, meta.conj, meta.neg) != (whole.dtype, whole.conj, whole.neg):
@@ -176,32 +174,32 @@ class Memory:
         return Lens(get)
 
     def define_strided_view(self, view: Tensor, base: Tensor) -> None:
-        """For `as_strided`, which can reach any part of its base's storage."""
+        """Defines a result of `as_strided`, which can reach any part of its base's storage."""
         content, root = self._place_of(base).content, self._roots[base._storage.serial]
         lens, origin = self._strided_lens(view), self.program.origin
         self._places[_key(view)] = _Place(content, view._meta, root, lens, origin=origin)
 
-    def _read(self, place: _Place) -> Wire:
+    def _read(self, place: _Place) -> Var:
         content, meta = place.content, place.meta
         if place.cached and place.cached[0] == content.version and not self._is_volatile(place):
             return place.cached[1]
-        if content.wire is None and place.constant:
+        if content.var is None and place.constant:
             storage, offset = place.constant
             values = arrays.apply_bits(arrays.laid_over(storage.host_bytes(), offset, meta), meta)
             name = self._names.get((storage.serial, offset, meta.concrete_shape, meta.strides), "")
-            wire = self.program.constant(np.array(values), name)
+            var = self.program.constant(np.array(values), name)
         elif place.parent and place.lens:
             parent = self._read(place.parent)
             try:
-                wire = place.lens.get(parent)
+                var = place.lens.get(parent)
             except InexpressibleError as reason:
-                wire = self.program.failure(str(reason), meta.dtype.numpy, [parent])
-                wire.source.origin = place.origin or wire.source.origin
+                var = self.program.failure(str(reason), meta.dtype.numpy, [parent])
+                var.source.origin = place.origin or var.source.origin
         else:
-            assert content.wire is not None
-            wire = content.wire
-        place.cached = content.version, wire
-        return wire.shaped(meta.shape)
+            assert content.var is not None
+            var = content.var
+        place.cached = content.version, var
+        return var.shaped(meta.shape)
 
     def _is_volatile(self, place: _Place) -> bool:
         """Whether it is a view of a constant that NumPy shares, and may change at any time."""
@@ -218,7 +216,7 @@ def _address(tensor: Tensor) -> tuple[object, ...]:
     return tensor._storage.serial, tensor._offset, tensor._meta.concrete_shape, tensor._meta.strides
 
 
-def _put(lens: Lens, parent: Wire, values: Wire) -> Wire:
+def _put(lens: Lens, parent: Var, values: Var) -> Var:
     if lens.put:
         return lens.put(parent, values)
     count = math.prod(parent.shape)
