@@ -58,6 +58,9 @@ def test_whatever_needs_queued_values_finds_them(look, is_in_place):
 FAILURES = {
     "cholesky": lambda x, bad: refflow.linalg.cholesky(refflow.eye(3) * (1 - 2 * bad) + x * 0),
     "inverse": lambda x, bad: (refflow.eye(3) * (1 - bad) + x * 0).inverse(),
+    "solve": lambda x, bad: refflow.linalg.solve(refflow.eye(3) * (1 - bad) + x * 0, x),
+    "lu": lambda x, bad: refflow.linalg.lu_factor(refflow.eye(3) * (1 - bad) + x * 0)[0],
+    "eigvals": lambda x, bad: refflow.linalg.eigvals(x / (1 - bad)).abs(),
     "given index": lambda x, bad: (x * 2)[refflow.tensor([0, -3 - bad])],
     "computed index": lambda x, bad: x[(x[0] * 0).long() + 3 * bad],
     "gather": lambda x, bad: (x * 2).gather(0, refflow.tensor([[-bad]])),

@@ -12,7 +12,7 @@ from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.primitive import Rounding
 from refflow.core.tensor.dtypes import Category
 from refflow.ops.indexing import primitives, scatter
-from refflow.ops.linalg import lu
+from refflow.ops.linalg import eigen, inverse, lu
 from refflow.ops.nn import embedding, resampling
 from refflow.ops.nn.losses import classification
 from refflow.ops.nn.pooling import max_pooling
@@ -22,10 +22,16 @@ from refflow.ops.shape import flipping, joining
 
 _DIVISIONS = {division._floor_divide, division._trunc_divide, division._remainder, division._fmod}
 
+# These raise for some matrices, as those with `Rounding.SOLVE` do.
+_CHECK_A_MATRIX = {
+    *(lu._zero_pivot, lu._checked_lu, inverse._checked_inv, inverse._checked_solve),
+    *(eigen._eigvals, eigen._eigvalsh),
+}
+
 # These take integers as plain numbers, or as indices that refflow has computed itself.
 _ACCEPT_ALL_INTEGERS = {
-    *(joining._cat, flipping._flip, sums._sum, sums._prod, cumulative._cumsum),
-    *(extrema._amax, extrema._amin, extrema._argmax, extrema._argmin),
+    *(joining._cat, flipping._flip, sums._sum, sums._integer_sum, sums._prod),
+    *(cumulative._cumsum, extrema._amax, extrema._amin, extrema._argmax, extrema._argmin),
     *(sorting._argsort, sorting._topk_indices, max_pooling._max_pool_backward),
     *(resampling._resample, resampling._resample_backward),
 }
@@ -47,7 +53,7 @@ class IndexRange(NamedTuple):
 
 def may_raise(call: Call) -> bool:
     primitive = call.primitive
-    if primitive.rounding is Rounding.SOLVE or primitive is lu._zero_pivot:
+    if primitive.rounding is Rounding.SOLVE or primitive in _CHECK_A_MATRIX:
         return True
     if not any(meta.dtype.category is Category.INTEGER for meta in call.inputs):
         return False
