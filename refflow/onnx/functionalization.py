@@ -1,7 +1,8 @@
 """Translates tensors, which share storages and are written in place, to ONNX's immutable values.
 
-Each storage has one variable that holds its present content. A view is a function of its parent's variable.
-A write through a view computes the parent's next variable, and so on up to the storage.
+Each storage has one variable that holds its present content. A view is a function of its
+parent's variable. A write through a view computes the parent's next variable, and so on up to the
+storage.
 """
 
 from __future__ import annotations

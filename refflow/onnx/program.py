@@ -243,7 +243,7 @@ class Var:
 
 
 def resolve_slice(part: slice, size: int) -> tuple[int, int]:
-    """Returns the first position and the length of a forward slice, clamped to a size as Python does."""
+    """Returns the start and the length of a forward slice, clamped to a size as Python does."""
 
     def clamped(bound: Any, default: int) -> Any:
         if bound is None or is_at_least(bound, 0):

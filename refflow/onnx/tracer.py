@@ -223,7 +223,10 @@ class Tracer(TransformMode, Queue):
         metas: list[TensorMeta],
         constants: list[Tensor] | None,
     ) -> list[Var]:
-        """Returns a variable for each result and mutated operand. `constants` may have their values."""
+        """Returns a variable for each result and mutated operand.
+
+        `constants` has their values if those do not depend on the inputs.
+        """
         rule = RULES.get(call.primitive)
         is_complex = any(meta.dtype.is_complex for meta in call.metas)
         if constants is not None and (rule is None or is_complex):

@@ -298,7 +298,7 @@ class SegmentQueue:
         segment.fingerprint = _mix(segment.fingerprint, slot)
 
     def _fixed_number(self, tensor: Tensor, site: int) -> bytes | None:
-        """Returns the bytes of a Python number that has always been the same at this site, or else None.
+        """Returns the bytes of a Python number that has never changed at this site, or None.
 
         Such a number is a constant of the graph. One that varies, like a step count, is an input.
         """

@@ -29,7 +29,7 @@ def stages_of(nodes: Sequence[Node], slots: Mapping[Buffer, int]) -> list[Stage]
 
 
 def _device_of(node: Node) -> device | None:
-    """Returns the device of a node that runs on one GPU without help from the host, or else None."""
+    """Returns the device of a node that runs on one GPU without help from the host, or None."""
     if node.backend.name != "cuda" or node.primitive.effect is not None:
         return None
     devices = {x.meta.device for x in node.values if x.buffer.constant is None}

@@ -56,7 +56,7 @@ class Precomputed:
         self._program: Program | None = None
 
     def results(self, inputs: list[Tensor]) -> list[Tensor]:
-        """Returns a tensor for each of `outputs`, which is computed only if the cache has no valid one."""
+        """Returns a tensor for each of `outputs`, from the cache if it has a valid one."""
         read = [inputs[at] for at in self._positions]
         key = self._recipe, *[(x._storage.serial, x._offset) for x in read]
         writes = [x._storage.writes if has_counted_writes(x._storage) else -1 for x in read]
@@ -101,7 +101,7 @@ def _independent_parts(nodes: list[Node]) -> list[list[Node]]:
 
 
 def _content(graph: Graph) -> Hashable:
-    """Returns a key that is equal for two graphs exactly if they compute the same from their inputs."""
+    """Returns a key that is equal for two graphs exactly if they do the same computation."""
     numbers = {buffer: at for at, buffer in enumerate(graph.inputs)}
 
     def name(value: Value) -> Hashable:

@@ -14,7 +14,7 @@ from refflow.onnx.program import DType, Program, Var
 Rule = Callable[..., Any]
 """Takes a `Context`, then the primitive's operands as variables, and its attributes.
 
-It returns a variable, or a tuple with one for each result and then for each operand that is updated.
+It returns a variable, or a tuple with one for each result and then for each mutated operand.
 """
 
 Function = TypeVar("Function", bound=Rule)

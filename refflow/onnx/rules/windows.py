@@ -64,7 +64,7 @@ def _as_batch(x: Var, rank: int) -> Var:
 
 
 def _reach(window: Window, size: Shape, output: Shape) -> Shape:
-    """Returns the padding after each dim, which `ceil_mode` lengthens to the end of the last window."""
+    """Returns the padding after each dim, which `ceil_mode` extends to the last window's end."""
     if not window.ceil_mode:
         return window.padding
     each = zip(window.padding, window.input(output), size, strict=True)
