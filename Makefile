@@ -36,6 +36,7 @@ test-all: test
 ## Also run the slower tests of many processes, such as every op on global tensors.
 test-peers: .venv/dev.stamp .venv/peers.stamp .venv/torchless.stamp
 	REFFLOW_TORCHLESS_PYTHON=$(CURDIR)/.venv/torchless/bin/python \
+	REFFLOW_TRITON_PATH=$(CURDIR)/.venv/triton \
 	REFFLOW_PEERS_PYTHON=$(CURDIR)/.venv/peers/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)
 	tests/with-standin-gpu $(BIN)/python -m pytest -m thorough tests/distributed
 
@@ -87,6 +88,7 @@ $(BIN)/python:
 .venv/peers.stamp: tests/peers/requirements.txt | $(BIN)/python
 	$(BIN)/python -m venv .venv/peers
 	.venv/peers/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	$(PIP) --no-deps --upgrade --target .venv/triton triton==3.9.0
 	@touch $@
 
 # What a user of timm and transformers has, with no torch. The tests run refflow from this folder.

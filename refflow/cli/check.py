@@ -19,9 +19,11 @@ from refflow.oracle import Baseline, CannotCheckError, Report
 from refflow.oracle.porting.lists import BadLine, check_list
 from refflow.oracle.reports import documents, junit, page
 from refflow.oracle.reports.escaping import one_line
-from refflow.oracle.running.runner import TIMEOUT
 
-_TARGETS = "torch, numpy, fast, cuda, reference, or any importable module with PyTorch's API."
+_TARGETS = (
+    "torch, inductor, onnxruntime, tensorflow, paddle, jax, mlx, tinygrad, numpy, fast, cuda, "
+    "reference, an adapter's .py file, or any importable module with PyTorch's API."
+)
 
 _MOST_JOBS = 4  # unless more are asked for: each loads the target, which may take a gigabyte
 
@@ -69,8 +71,12 @@ def check(
     ] = False,
     seed: options.Seed = 0,
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long before a case counts as a hang.")
-    ] = TIMEOUT,
+        float | None,
+        typer.Option(
+            metavar="SECONDS",
+            help="How long before a case counts as a hang. The default is 20, or 300 for inductor.",
+        ),
+    ] = None,
 ) -> None:
     """Judge an implementation of PyTorch's ops on generated edge cases, within derived bounds.
 

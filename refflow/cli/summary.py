@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from rich.console import Console
@@ -20,12 +21,13 @@ _MESSAGE = 90  # characters
 def show(report: Report, has_file: bool) -> None:
     """The faults that a baseline lists are only counted."""
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-    for verdict in Verdict:
-        if found := [each for each in report.news + report.suspects if each.verdict is verdict]:
-            style = "bold red" if verdict.is_fault else "bold"
-            console.print(f"{verdict} ({len(found)})", style=style)
-            _causes(console, found)
-            console.print()
+    ranked = sorted(report.news + report.suspects, key=lambda each: each.rank)
+    for title, group in itertools.groupby(ranked, lambda each: each.title):
+        found = list(group)
+        style = "bold red" if found[0].verdict.is_fault else "bold"
+        console.print(f"{title} ({len(found)})", style=style)
+        _causes(console, found)
+        console.print()
     if len(report.news) <= _REPROS:
         for finding in report.news:
             console.print(f"# {finding.op}: {finding.verdict}", style="bold")
@@ -78,6 +80,8 @@ def _asides(report: Report) -> Iterable[str]:
         yield f"not run after many crashes or hangs: some cases of {listed(report.abandoned)}"
     if report.skipped.total():
         yield f"outside the sample or the budget: {count(report.skipped.total(), 'case')}"
+    if report.listed:
+        yield report.share_run
     if report.bad_lines:
         yield f"not run: {count(len(report.bad_lines), 'bad or oversized line')}"
     if report.unreached:

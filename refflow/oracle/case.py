@@ -60,6 +60,14 @@ class Judged(Enum):
     LAYOUT = auto()  # dtype and shape alone
 
 
+class Derivative(Enum):
+    """What a case computes with respect to its inputs that require grad."""
+
+    GRADIENT = "gradient"
+    JVP = "JVP"
+    HVP = "second derivative"  # A Hessian-vector product.
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     args: tuple[Any, ...]
@@ -71,6 +79,7 @@ class Case:
     ties_along: int | None = None  # the indices returned may name any of equal values in this dim
     function: Callable[..., Any] | None = None  # written in ops, and called in place of one
     via: str = ""  # the one of an adapter's spellings to use, if not the first that fits
+    derivative: Derivative = Derivative.GRADIENT
 
     def but(self, **changes: Any) -> Case:
         return replace(self, **changes)
@@ -96,6 +105,12 @@ class Case:
         return any(each.requires_grad for each in self.inputs.values())
 
     @property
+    def tangents(self) -> dict[str, Input]:
+        """The direction of a JVP or an HVP, for each input that requires grad."""
+        tracked = [(name, x) for name, x in self.inputs.items() if x.requires_grad]
+        return {name: _tangent(x, number) for number, (name, x) in enumerate(tracked)}
+
+    @property
     def size(self) -> int:
         return sum(each.base.size for each in self.inputs.values())
 
@@ -117,6 +132,26 @@ def cotangent(shape: tuple[int, ...], dtype: str) -> Input:
     pattern = [each * (1 + 0.5j) for each in COTANGENT] if is_complex else COTANGENT
     values = np.resize(pattern, shape).astype(carrier(dtype))
     return Input(values, dtype, recipe=f"np.resize({pattern}, {shape})")
+
+
+TANGENT = "tangent"
+"""The label of a JVP in an outcome, and its name in a repro."""
+
+
+def _tangent(x: Input, number: int) -> Input:
+    """Each input gets another direction, so that the terms of two inputs cannot cancel.
+
+    A symmetric or triangular matrix gets a direction of the same kind, since an op may be defined
+    only for such matrices.
+    """
+    pattern, A = np.roll([0.5, -1.0, 1.25, 2.0, -0.75], number).tolist(), x.values
+    values, recipe = np.resize(pattern, A.shape), f"np.resize({pattern}, {A.shape})"
+    if A.ndim > 1 and A.shape[-1] == A.shape[-2]:
+        if np.array_equal(A, A.mT):
+            values, recipe = values + values.mT, f"({recipe} + {recipe}.mT)"
+        elif triangle := next((f for f in (np.tril, np.triu) if np.array_equal(A, f(A))), None):
+            values, recipe = triangle(values), f"np.{triangle.__name__}({recipe})"
+    return Input(values.astype(carrier(x.dtype)), x.dtype, recipe=recipe)
 
 
 def carrier(dtype: str) -> str:

@@ -1,6 +1,6 @@
 """A plain check finds what is known to be wrong in real frameworks, and its programs show it.
 
-REFFLOW_PEERS_PYTHON names the interpreter that has them; torch is taken from this one.
+REFFLOW_PEERS_PYTHON names the interpreter that has them; torch and ONNX Runtime come from this one.
 """
 
 import functools
@@ -41,6 +41,11 @@ KNOWN = [
     ("numpy", "sum", "convention", "several dims", "float32"),
     ("numpy", "add", "convention", "promotion", "int64"),
     ("numpy", "sign", "convention", "NaN*", "float32"),
+    ("onnxruntime", "amax", "wrong value", "NaN*", "float32"),
+    ("onnxruntime", "sigmoid", "wrong value", "a range of values", "float32"),
+    ("tensorflow", "cumsum", "wrong value", "long", "float16"),
+    ("tensorflow", "digamma", "wrong gradient", "gradient*", "float32"),
+    ("torch", "scatter_reduce", "wrong gradient", "JVP", "float32"),
     ("torch", "special.ndtr", "wrong value", "a range of values", "float32"),
     ("torch", F + "gelu", "wrong value", "a range of values", "float32"),
     ("torch", "special.bessel_j0", "wrong value", "a range of values", "float64"),
@@ -78,7 +83,7 @@ TINYGRAD_DTYPES = {
 @functools.cache
 def python_of(target):
     """A framework that is missing is skipped, unless an interpreter was named for it."""
-    if target != "torch" and (named := os.environ.get("REFFLOW_PEERS_PYTHON")):
+    if target not in ("torch", "onnxruntime") and (named := os.environ.get("REFFLOW_PEERS_PYTHON")):
         return named
     pytest.importorskip(target)
     return sys.executable

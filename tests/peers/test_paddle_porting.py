@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +39,13 @@ def test_every_listed_call_is_judged_and_only_the_faulty_one_is_blamed(python, t
     report = check_list("paddle", tmp_path / "list.txt", python=python)
     assert (report.bad_lines, report.unsupported) == ({}, {})
     assert [(each.op, each.rules) for each in report.findings] == [("amax", ["line 12"])]
+
+
+def test_paddles_common_calls_all_run_and_agree_with_their_definitions(python):
+    report = check_list("paddle", Path(__file__).with_name("paddle_calls.txt"), python=python)
+    assert report.listed == len(report.rules) == 100
+    crashes = {(each.verdict, each.call.partition("(")[0]) for each in report.findings}
+    assert crashes == {("crash", "meshgrid"), ("crash", "unbind")}
 
 
 def test_every_spelling_is_in_paddle_and_pairs_nothing_with_its_name_parameter(python):

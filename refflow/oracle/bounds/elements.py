@@ -59,14 +59,30 @@ def departure(truth: Truth, label: str, actual: Array) -> Departure | None:
     if not is_inexact(expected):
         return _of_exact(truth, label, actual, wrong)
     found = _of_worst_case(truth, label, actual, wrong) if truth.has_worst_case else None
-    if found or not has_noise_model(truth, label):
+    if not has_noise_model(truth, label):
         return found
+    if found:
+        return None if _is_settled_by_noise(truth, label, actual, is_excused, found) else found
     # An op's cases are many, so those that clearly pass are spared most of the noisy runs.
     if not truth.case.function and _clearly_passes(truth, label, actual, wrong, is_excused):
         return None
     if (excess := _excess(truth, label, actual, is_excused)) is None:
         return None if truth.has_worst_case else _of_exact(truth, label, actual, wrong)
     return _of_noise(truth, label, actual, excess) if excess.ratio > 1 else None
+
+
+def _is_settled_by_noise(
+    truth: Truth, label: str, actual: Array, is_excused: Array, found: Departure
+) -> bool:
+    """Whether a suspect result of a user's kernel errs no more than the noise model allows.
+
+    Another algorithm, such as a convolution by FFT, may spread its errors evenly over elements
+    whose own bounds differ.
+    """
+    if not (found.is_possible and truth.case.function and np.isfinite(actual[found.wrong]).all()):
+        return False
+    excess = _excess(truth, label, actual, is_excused)
+    return excess is not None and excess.ratio <= 1
 
 
 def has_noise_model(truth: Truth, label: str) -> bool:

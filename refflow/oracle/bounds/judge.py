@@ -12,7 +12,7 @@ import numpy as np
 from refflow.oracle.bounds import factors, statistics
 from refflow.oracle.bounds.elements import Departure, departure, rounded
 from refflow.oracle.bounds.truth import Truth
-from refflow.oracle.case import Case, Judged, carrier
+from refflow.oracle.case import Case, Derivative, Judged, carrier
 from refflow.oracle.outcome import Outcome, Raised, Value
 from refflow.oracle.reports import source
 
@@ -47,6 +47,7 @@ class Mismatch(NamedTuple):
     shown: str = "result"  # an expression whose value is `actual`
     symptom: str = ""  # tells apart the likely causes of one verdict
     place: tuple[int, ...] | None = None  # of the element that is wrong
+    element: tuple[str, complex, complex] | None = None  # Its dtype, true value and actual value.
 
 
 def judge(truth: Truth, actual: Outcome, strict: bool = False) -> Mismatch | None:
@@ -54,6 +55,9 @@ def judge(truth: Truth, actual: Outcome, strict: bool = False) -> Mismatch | Non
     expected = truth.outcome
     if actual.unsupported:
         return Mismatch(Verdict.UNSUPPORTED, "", actual.unsupported)
+    is_higher = truth.case.derivative is not Derivative.GRADIENT
+    if is_higher and actual.raised and actual.raised.is_not_implemented:
+        return Mismatch(Verdict.UNSUPPORTED, "", str(actual.raised))
     if expected.raised or actual.raised:
         return _of_errors(expected.raised, actual.raised, strict)
     with np.errstate(all="ignore"):
@@ -210,6 +214,7 @@ def _of_values(truth: Truth, label: str, actual: Value) -> Mismatch | None:
         shown,
         symptom="" if np.isfinite(wanted) and np.isfinite(given) else "not finite",
         place=found.place,
+        element=(actual.dtype, complex(wanted), complex(given)),
     )
 
 

@@ -29,8 +29,11 @@ _SYSTEMATIC_NOISE = 4.0  # A rounded constant or a truncating cast may scale by 
 _MOST_SYSTEMATIC = 0.00625  # but never by more than two truncations to bfloat16 do.
 _FEW_DIGITS = 16  # A part whose energy is less than this many times its noise's has cancelled.
 _TILE = 16
+_OCTAVES_BELOW, _OCTAVES = 8, 24  # Elements are grouped by size, from 2⁻⁸ of their RMS upwards.
+_FEWEST_IN_OCTAVE = 64
+_MARGIN_OF_OCTAVES = 1.5
 
-WHOLE, ELEMENT, BIAS = "whole", "element", "bias"
+WHOLE, ELEMENT, BIAS, OCTAVE = "whole", "element", "bias", "octave"
 
 
 class Partition(NamedTuple):
@@ -77,9 +80,10 @@ class Excess(NamedTuple):
 
     def describe(self, label: str) -> str:
         times = f"{self.ratio:.3g} times what rounding explains"
-        if self.test == BIAS:
+        if self.test in (BIAS, OCTAVE):
+            subject = f"{label} is" if self.test == BIAS else f"{label}'s elements of one size are"
             side = "large" if self.bias > 0 else "small"
-            return f"{label} is on average {100 * abs(self.bias):.2g}% too {side}, which is {times}"
+            return f"{subject} on average {100 * abs(self.bias):.3g}% too {side}, which is {times}"
         part = label if self.test == WHOLE else f"the worst {self.test} of {label}"
         return f"the error of {part} is {times}"
 
@@ -92,6 +96,7 @@ class Limits(NamedTuple):
     norms: Mapping[str, Array]  # For each partition, the largest L2 norm of each part's error.
     systematic: float  # The relative error of scale that is removed before norms are taken.
     bias: float  # The largest relative error of scale.
+    octaves: Array | None = None  # The same for the elements of each octave of magnitude.
 
     def test(self, expected: Array, error: Array) -> Excess:
         """Tests `error`, which must be finite. `expected` is the truth."""
@@ -109,6 +114,12 @@ class Limits(NamedTuple):
         ratio, name, ratios, worst = max(found, key=lambda each: each[0])
         if self.bias and abs(bias) / self.bias > ratio:
             return Excess(abs(bias) / self.bias, BIAS, np.broadcast_to(True, error.shape), bias)
+        if self.octaves is not None:
+            octave = _octaves(truth)
+            slopes = _slopes(error, truth, octave)
+            at = int(np.argmax(shares := _ratio(np.abs(slopes), self.octaves)))
+            if shares[at] > ratio:
+                return Excess(float(shares[at]), OCTAVE, octave == at, float(slopes[at]))
         # Parts that come near the worst one are marked too, so that the fault's whole extent shows.
         failed = ratios > (min(1, ratio / 2) if worst else 1)
         return Excess(ratio, name, worst.spread(failed, error.shape) if worst else failed, bias)
@@ -150,7 +161,42 @@ def limits(expected: Array, dtype: dtypes.dtype, deviations: Sequence[Array]) ->
     chance = _BIAS_SIGMAS * float(_ratio(np.sqrt((signal * variance).sum()), signal.sum()))
     seen = max(abs(_slope(each, truth)) for each in runs)
     bias = max(systematic + chance + 4 * relative**2, 3 * seen)
-    return Limits(unit, elements, norms, systematic, bias if signal.any() else 0.0)
+    octaves = None
+    if dtype.itemsize <= 2 and truth.size >= _FEWEST_IN_OCTAVE:
+        octaves = _octave_limits(truth, variance, runs, systematic)
+    return Limits(unit, elements, norms, systematic, bias if signal.any() else 0.0, octaves)
+
+
+def _octave_limits(
+    truth: Array, variance: Array, runs: Sequence[Array], systematic: float
+) -> Array:
+    """Returns limits on the bias of each octave.
+
+    In a narrow result, the rounding of the largest elements would hide a fault in the others.
+    """
+    octave, signal = _octaves(truth), _energy(truth)
+    power = _totals(signal, octave)
+    noise = np.sqrt(_ratio(_totals(variance, octave), power))
+    chance = _BIAS_SIGMAS * _ratio(np.sqrt(_totals(signal * variance, octave)), power)
+    seen = np.abs([_slopes(each, truth, octave) for each in runs]).max(0)
+    limit = np.maximum(systematic + _MARGIN_OF_OCTAVES * noise + chance, 3 * seen)
+    counts = np.bincount(octave.ravel(), minlength=_OCTAVES)
+    return np.where((counts >= _FEWEST_IN_OCTAVE) & (np.arange(_OCTAVES) > 0), limit, np.inf)
+
+
+def _octaves(truth: Array) -> Array:
+    """Numbers each element's octave. Number 0 is for those that are too small to be tested."""
+    rms = math.sqrt(np.vdot(truth, truth).real / truth.size) or 1.0
+    exponent = np.frexp(np.abs(truth) * (2**_OCTAVES_BELOW / rms))[1]
+    return np.asarray(np.clip(exponent, 0, _OCTAVES - 1), np.uint8)
+
+
+def _totals(x: Array, octave: Array) -> Array:
+    return np.bincount(octave.ravel(), x.ravel(), _OCTAVES)
+
+
+def _slopes(error: Array, truth: Array, octave: Array) -> Array:
+    return _ratio(_totals((error * truth.conj()).real, octave), _totals(_energy(truth), octave))
 
 
 def _limit(

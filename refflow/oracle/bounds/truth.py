@@ -25,7 +25,7 @@ from refflow.oracle.bounds.noise import Drift, Noise, Precision
 from refflow.oracle.bounds.rounding import IEEE, Arithmetic, Profile
 from refflow.oracle.bounds.selections import Chooser, Selection, Selections
 from refflow.oracle.bounds.worst_case import StepBounds, WorstCase
-from refflow.oracle.case import Case, Input, Judged
+from refflow.oracle.case import Case, Derivative, Input, Judged
 from refflow.oracle.outcome import Outcome
 from refflow.oracle.targets.backend import BackendTarget
 from refflow.oracle.targets.target import Invocation
@@ -66,6 +66,17 @@ class _Exact(_Reference):
 
     def read(self, tensor: Tensor) -> Array:
         return np.array(self.shadow.exact(tensor))
+
+    def _differentiate(
+        self, case: Case, results: Mapping[str, Any], inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """States a second derivative that is zero, so that a target's is compared with it."""
+        found = super()._differentiate(case, results, inputs)
+        if case.derivative is Derivative.HVP:
+            for name, x in inputs.items():
+                if x.requires_grad and x.grad is None:
+                    found[f"{name}.grad"] = x.new_zeros(x.shape)
+        return found
 
     def _backward(self, results: Mapping[str, Any]) -> None:
         if self.choices is not None:

@@ -18,6 +18,7 @@ import numpy as np
 
 from refflow.core.dispatch.op import OPS
 from refflow.oracle.case import Case
+from refflow.oracle.cases.derivatives import higher_derivatives
 from refflow.oracle.cases.forms import other_forms
 from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.cases.rules import GENERATORS
@@ -48,6 +49,12 @@ def cases_of(op: str, seed: int = 0) -> list[Case]:
         for case in generator(draw, op)
     ]
     return [*own, *other_forms(op, own)]
+
+
+def checked_cases(op: str, seed: int = 0) -> list[Case]:
+    """Returns what `check` runs: an op's cases, followed by those of its higher derivatives."""
+    cases = cases_of(op, seed)
+    return [*cases, *higher_derivatives(cases)]
 
 
 def select(globs: Sequence[str]) -> list[str]:

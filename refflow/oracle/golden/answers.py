@@ -39,6 +39,7 @@ def answers(truth: Truth, label: str) -> Answers:
                 limit = np.minimum(limit, tight)
             if not (_jumps(truth, label) > limits.elements * limits.unit / 2).any():
                 tensors |= {f"norm/{name}": x * limits.unit for name, x in limits.norms.items()}
+                tensors |= {} if limits.octaves is None else {"octaves": limits.octaves}
                 fields["noise"] = {"systematic": limits.systematic, "bias": limits.bias}
                 fields["noise"]["only_suspect"] = not (truth.is_narrow or truth.case.function)
         elif not truth.has_worst_case:

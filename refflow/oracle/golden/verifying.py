@@ -190,7 +190,8 @@ def _of_noise(
     unit = float(np.abs(truth[np.isfinite(truth)]).max(initial=0)) or 1.0
     stored = {each.name: golden.get(f"{name}/norm/{each.name}") for each in partitions(truth.shape)}
     norms = {part: limit.array / unit for part, limit in stored.items() if limit is not None}
-    limits = Limits(unit, np.asarray(np.inf), norms, noise["systematic"], noise["bias"])
+    octaves = found.array if (found := golden.get(f"{name}/octaves")) else None
+    limits = Limits(unit, np.asarray(np.inf), norms, noise["systematic"], noise["bias"], octaves)
     excess = limits.test(
         truth, np.where(np.isfinite(error) & np.isfinite(parts["bound"]), error, 0)
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import warnings
 import zlib
@@ -18,18 +19,19 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.trees import tree_leaves, tree_map
 from refflow.oracle.case import Case, Judged, Named
 from refflow.oracle.cases import cases_of
-from refflow.oracle.cases.inputs import DTYPES
+from refflow.oracle.cases.inputs import DTYPES, Draw
 from refflow.oracle.cases.rules import takes
 from refflow.oracle.porting.filling import filled
 from refflow.oracle.porting.syntax import BadLineError, Call, Shaped
 from refflow.oracle.porting.translation import Route, as_case
+from refflow.oracle.targets.adapter import Definition
 from refflow.oracle.targets.target import UnsupportedError, leaves
 
 LARGEST = 2**24
 """Elements in a call's inputs, or in its results. The reference holds many float64 copies."""
 
 _MOST_DIMS = 32
-_CONSTANTS = {"target", "pos_weight", "running_mean", "running_var", "q"}
+_CONSTANTS = {"target", "pos_weight", "running_mean", "running_var", "q", "label", "attn_mask"}
 
 
 def require_runnable(call: Call) -> None:
@@ -74,6 +76,47 @@ def cases(route: Route, arguments: dict[str, Any], seed: int) -> list[Case]:
     return [case, case.with_inputs(tracked)] if has_gradient else [case]
 
 
+def defined_cases(call: Call, path: str, definition: Definition, seed: int) -> list[Case]:
+    """Returns cases that run a call as it is written, with the definition as their reference."""
+    function = definition.function
+    try:
+        bound = inspect.signature(function).bind(*call.args, **call.kwargs)
+    except TypeError as mismatch:
+        raise UnsupportedError(f"the definition has no such call: {mismatch}") from None
+    try:
+        args, kwargs = tree_map(_stand_in, (call.args, call.kwargs))
+        results = [each for _, each in leaves("", function(*args, **kwargs))]
+    except Exception as error:
+        raise UnsupportedError(f"the definition refuses the call: {error}") from None
+    _require_small("results", [tuple(each.shape) for each in results])
+    bound.apply_defaults()
+    seeds = np.random.default_rng([seed, zlib.crc32(repr(call).encode())])
+    names = list(bound.arguments)
+    tracked = {}
+
+    def fill(name: str, item: Any) -> Any:
+        if not isinstance(item, Shaped):
+            return item
+        draw, filler = Draw(seeds, item.dtype), definition.values.get(name)
+        x = filler(draw, item.shape, bound.arguments) if filler else draw(*item.shape)
+        if dtypes.BY_NAME[x.dtype].is_inexact and _is_differentiated(definition.op, name):
+            tracked[x] = replace(x, requires_grad=True)
+        return x
+
+    # Any arguments beyond the last name belong to it, as with `*operands`.
+    named = zip(names + names[-1:] * len(call.args), call.args, strict=False)
+    args = tuple(tree_map(functools.partial(fill, name), value) for name, value in named)
+    kwargs = {name: tree_map(functools.partial(fill, name), x) for name, x in call.kwargs.items()}
+    if (
+        path.startswith("Tensor.") and not args
+    ):  # The list names the receiver, as in `x=Tensor(...)`.
+        args = (kwargs.pop(names[0]),)
+    case = Case(args, kwargs, definition.op, definition.op, function=function, via=path)
+    is_inexact = any(each.dtype.is_inexact for each in results)
+    has_gradient = tracked and is_inexact and not path.endswith("_")
+    return [case, case.with_inputs(tracked)] if has_gradient else [case]
+
+
 def _is_differentiated(op: str, name: str) -> bool:
     is_loss = op.endswith(("loss", "entropy", "logits"))
     return not (name in _CONSTANTS or (is_loss and name == "weight"))
@@ -85,17 +128,7 @@ def _rehearsed(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
     A list holds calls that are valid in Paddle, which takes more than PyTorch does: no fault.
     Lists of empty tensors are made by zeroing sizes at random, so those are run all the same.
     """
-
-    def stand_in(item: Any) -> Any:
-        if isinstance(item, Shaped):
-            return refflow.empty(item.shape, dtype=dtypes.BY_NAME[item.dtype], device="meta")
-        if isinstance(item, Named) and item.name not in dtypes.BY_NAME:
-            raise UnsupportedError(f"PyTorch has no {item.name}")
-        if isinstance(item, slice) and any(_tensors([item.start, item.stop, item.step])):
-            raise UnsupportedError("a slice has a tensor in it")
-        return dtypes.BY_NAME[item.name] if isinstance(item, Named) else item
-
-    case, inputs = as_case(route, tree_map(stand_in, arguments)), list(_tensors(arguments))
+    case, inputs = as_case(route, tree_map(_stand_in, arguments)), list(_tensors(arguments))
     function = OPS[route.op].forms[route.op]
     try:
         with warnings.catch_warnings():
@@ -107,6 +140,17 @@ def _rehearsed(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
             return []
         raise UnsupportedError(f"PyTorch refuses the call: {error}") from None
     return [each for _, each in leaves("", result) if isinstance(each, Tensor)]
+
+
+def _stand_in(item: Any) -> Any:
+    """Turns a listed tensor into one on the `meta` device, and a dtype's name into the dtype."""
+    if isinstance(item, Shaped):
+        return refflow.empty(item.shape, dtype=dtypes.BY_NAME[item.dtype], device="meta")
+    if isinstance(item, Named) and item.name not in dtypes.BY_NAME:
+        raise UnsupportedError(f"PyTorch has no {item.name}")
+    if isinstance(item, slice) and any(_tensors([item.start, item.stop, item.step])):
+        raise UnsupportedError("a slice has a tensor in it")
+    return dtypes.BY_NAME[item.name] if isinstance(item, Named) else item
 
 
 def _require_small(what: str, shapes: list[tuple[int, ...]]) -> None:

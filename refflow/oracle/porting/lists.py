@@ -22,10 +22,11 @@ from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.porting import listed
 from refflow.oracle.porting.merging import merge
 from refflow.oracle.porting.syntax import BadLineError, Call, parse
-from refflow.oracle.porting.translation import Translator
+from refflow.oracle.porting.translation import Route, Translator
 from refflow.oracle.reports.report import Report
 from refflow.oracle.running import runner
 from refflow.oracle.running.worker import Local, Worker
+from refflow.oracle.targets.adapter import Definition
 from refflow.oracle.targets.signature import Signature
 from refflow.oracle.targets.target import UnsupportedError
 
@@ -114,6 +115,7 @@ class _Reader:
                 yield from (case.but(rule=f"line {number}") for case in self._of_line(line))
             except BadLineError as error:
                 self.report.bad_lines[number] = str(error)
+                self.report.listed += 1
                 if self.complain:
                     self.complain(BadLine(number, str(error)))
                 if self.unparsed >= MOST_UNPARSED:
@@ -133,19 +135,32 @@ class _Reader:
         if digest in self.seen:
             return []
         self.seen.add(digest)
+        routes, defined = self.translator.routes(call.api), self.translator.definition(call.api)
+        ops = {route.op for route in routes} | ({defined[1].op} if defined else set())
+        if ops and not ops & self.ops:
+            return []
         try:
-            return self._of_call(call)
+            cases = self._of_call(call, [each for each in routes if each.op in self.ops], defined)
         except UnsupportedError as lack:
             self.report.unsupported.setdefault(call.api, Counter())[str(lack)] += 1
-            return []
+            cases = []
+        self.report.listed += 1
+        return cases
 
-    def _of_call(self, call: Call) -> list[Case]:
-        if not (routes := self.translator.routes(call.api)):
+    def _of_call(
+        self, call: Call, routes: list[Route], defined: tuple[str, Definition] | None
+    ) -> list[Case]:
+        """Tries the adapter's definition of the API, and then each op that is spelled as it."""
+        if not routes and not defined:
             raise UnsupportedError("the adapter has no mapping for it")
-        if not (routes := [route for route in routes if route.op in self.ops]):
-            return []
         listed.require_runnable(call)
         lacks = []
+        if defined and defined[1].op in self.ops:
+            try:
+                essential = self.translator.without_inert(call, defined[0])
+                return listed.defined_cases(essential, *defined, self.report.seed)
+            except UnsupportedError as lack:
+                lacks.append(lack)
         for route in routes:
             try:
                 arguments = self.translator.arguments(call, route)

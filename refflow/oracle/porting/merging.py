@@ -19,7 +19,9 @@ def merge(report: Report, part: Report) -> None:
     for op, columns in part.matrix.items():
         for dtype, verdicts in columns.items():
             report.matrix.setdefault(op, {}).setdefault(dtype, Counter()).update(verdicts)
+    report.findings.sort(key=lambda each: each.rank)
     report.judged += part.judged
+    report.rules += part.rules
     report.abandoned += part.abandoned
     report.skipped += part.skipped
     report.unreached += [op for op in part.unreached if op not in report.unreached]
@@ -34,7 +36,7 @@ def _all(report: Report) -> list[Finding]:
 def _kind(finding: Finding) -> tuple[object, ...]:
     """A cause that only names the finding's line does not tell it from others."""
     cause = "" if finding.rules[0] in finding.cause else finding.cause
-    return finding.op, finding.verdict, cause, finding.reason, finding.known
+    return finding.op, finding.rank, cause, finding.reason, finding.known
 
 
 def _absorb(finding: Finding, later: Finding) -> None:

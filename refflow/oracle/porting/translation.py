@@ -13,7 +13,7 @@ from refflow.core.dispatch.op import OPS
 from refflow.core.tensor import dtypes
 from refflow.oracle.case import Case, Named
 from refflow.oracle.porting.syntax import BadLineError, Call
-from refflow.oracle.targets.adapter import Adapter
+from refflow.oracle.targets.adapter import Adapter, Definition
 from refflow.oracle.targets.signature import REQUIRED, Parameter, Signature, shown
 from refflow.oracle.targets.spelling import Choices, Spelling
 from refflow.oracle.targets.target import UnsupportedError
@@ -45,6 +45,27 @@ class Translator:
             paths = (home + path.removeprefix("Tensor.") for home in _HOMES_OF_METHODS)
             found = next((self._routes[each] for each in paths if each in self._routes), [])
         return found
+
+    def definition(self, api: str) -> tuple[str, Definition] | None:
+        """Returns an API's path and its definition. A method has that of its function."""
+        path, known = api.removeprefix(f"{self._adapter.module}."), self._adapter.definitions
+        paths = [path, *(home + path.removeprefix("Tensor.") for home in _HOMES_OF_METHODS)]
+        found = [
+            each for each in (paths if path.startswith("Tensor.") else [path]) if each in known
+        ]
+        return (path, known[found[0]]) if found and path != api else None
+
+    def without_inert(self, call: Call, path: str) -> Call:
+        """Drops the arguments that change no result, such as Paddle's `name`."""
+        inert, signature = self._adapter.inert, self._describe(path)
+        if signature is None:
+            raise UnsupportedError(f"there is no {path}")
+        names = [each.name for each in signature.parameters or ()]
+        count = len(call.args)
+        if 0 < count <= len(names) and names[count - 1] in inert:
+            count -= 1
+        kwargs = {name: value for name, value in call.kwargs.items() if name not in inert}
+        return Call(call.api, call.args[:count], kwargs)
 
     def arguments(self, call: Call, route: Route) -> dict[str, Any]:
         """The call's arguments under PyTorch's names, or `UnsupportedError`."""

@@ -75,6 +75,8 @@ def _tone(verdicts: Iterable[str]) -> str:
 
 def _notes(report: Report) -> Iterator[str]:
     yield f"refflow {__version__}, seed {report.seed}"
+    if report.listed:
+        yield report.share_run
     if report.interrupted:
         yield "interrupted"
     if left_out := report.skipped.total() + report.abandoned.total():
@@ -120,7 +122,7 @@ def _filters(report: Report, findings: list[Finding]) -> str:
 <input id="search" type="search" placeholder="Op or cause" aria-label="Op or cause">
 <select id="dtype" aria-label="dtype"><option value="">Any dtype</option>{options}</select>
 {chips}
-<label {"hidden" * (not has_known)}><input id="news" type="checkbox"> Only news</label>
+<label {"hidden" * (not has_known)}><input id="news" type="checkbox"> Only new findings</label>
 <label><input id="clean" type="checkbox" {"checked" * (not findings)}> Clean ops too</label>
 </nav>"""
 
@@ -157,7 +159,7 @@ def _cell(dtype: str, verdicts: Counter[str] | None) -> str:
 
 def _group(findings: list[Finding]) -> str:
     first, ops = findings[0], ", ".join(dict.fromkeys(each.op for each in findings))
-    badge = f'<span class="badge {_tone([first.verdict])}">{first.verdict}</span>'
+    badge = f'<span class="badge {_tone([first.verdict])}">{first.title}</span>'
     heading = f"<h2>{badge} {_text(first.reason or first.cause or ops)}</h2>"
     return f"<article>{heading}\n{''.join(map(_finding, findings))}</article>\n"
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from refflow.oracle.bounds.judge import Verdict
+from refflow.oracle.reports.harm import Harm
 from refflow.oracle.reports.plots import Plot
 
 FORMAT_VERSION = 1
@@ -34,11 +35,25 @@ class Finding:
     where: dict[str, list[str]] = field(default_factory=dict)  # by rule, as a baseline has it
     columns: list[str] = field(default_factory=list)  # of the matrix, in which its cases count
     plot: Plot | None = None
+    harm: Harm = Harm.WRONG  # The worst that any of its cases does.
 
     @property
     def scope(self) -> str:
         cases = f"{self.cases} case{'s' * (self.cases != 1)}"
         return f"{cases}: {', '.join(self.rules)}; {', '.join(self.dtypes) or 'no tensors'}"
+
+    @property
+    def rank(self) -> tuple[bool, int, int]:
+        """A key that sorts faults first, and among them the most harmful first."""
+        return not self.verdict.is_fault, self.harm.rank, list(Verdict).index(self.verdict)
+
+    @property
+    def title(self) -> str:
+        """The verdict, with the harm where the verdict does not imply it."""
+        is_implied = self.harm in (Harm.CRASH, Harm.WRONG, Harm.API) or (
+            self.harm is Harm.SMALL and self.verdict in (Verdict.INACCURATE, Verdict.SUSPECT)
+        )
+        return self.verdict if is_implied else f"{self.verdict}: {self.harm}"
 
     @property
     def contrast(self) -> str:
@@ -55,13 +70,15 @@ class Finding:
 
 
 def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
-    """Findings of one verdict and one cause together, whatever their ops. The commonest first."""
-    groups: dict[tuple[Verdict, str], list[Finding]] = {}
+    """Groups findings of one rank and one cause, whatever their ops.
+
+    The most harmful groups come first, and among those the largest.
+    """
+    groups: dict[tuple[object, str], list[Finding]] = {}
     for each in findings:
         cause = each.reason or each.cause or each.contrast
-        groups.setdefault((each.verdict, cause), []).append(each)
-    order = list(Verdict)
-    return sorted(groups.values(), key=lambda group: (order.index(group[0].verdict), -len(group)))
+        groups.setdefault((each.rank, cause), []).append(each)
+    return sorted(groups.values(), key=lambda group: (group[0].rank, -len(group)))
 
 
 @dataclass
@@ -84,11 +101,19 @@ class Report:
     device: str | None = None
     is_generated: bool = True  # the cases are the oracle's own
     bad_lines: dict[int, str] = field(default_factory=dict)  # of a case list, and why
+    listed: int = 0  # The distinct calls and the bad lines in a case list.
+    rules: Counter[str] = field(default_factory=Counter)  # The cases judged, by rule or by line.
 
     @property
     def news(self) -> list[Finding]:
         """The faults that the baseline does not list. Without one, all of them."""
         return [each for each in self.findings if not each.known]
+
+    @property
+    def share_run(self) -> str:
+        """Says how much of a case list was judged."""
+        ran = len(self.rules)
+        return f"{ran:,} of the list's {self.listed:,} calls ran ({100 * ran // self.listed}%)"
 
     def is_complete(self, op: str) -> bool:
         """Whether every case of the op was tried, so that a fault not found is not there."""
@@ -132,6 +157,7 @@ class Report:
             "unreached": self.unreached,
             "errors": self.errors,
             "bad_lines": self.bad_lines,
+            "calls": {"listed": self.listed, "run": len(self.rules)} if self.listed else None,
             "kernels": dict(self.kernels),
             "matrix": self.matrix,
         }

@@ -62,4 +62,5 @@ def summary(case: Case, mismatch: Mismatch) -> str:
             return f"{item.dtype}{list(item.values.shape)} of {item.values.flat[0]}"
         return f"{item.dtype}{list(item.values.shape)}"
 
-    return f"{case.form}({source.arguments(case.args, case.kwargs, spell)})"
+    callee = case.via if case.function else case.form
+    return f"{callee}({source.arguments(case.args, case.kwargs, spell)})"

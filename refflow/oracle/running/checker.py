@@ -14,11 +14,12 @@ from typing import NamedTuple
 from refflow.oracle.bounds.judge import Mismatch, Verdict, judge
 from refflow.oracle.bounds.rounding import Profile
 from refflow.oracle.bounds.truth import Truth
-from refflow.oracle.case import Case, Judged, call
-from refflow.oracle.cases import cases_of
+from refflow.oracle.case import Case, Derivative, Judged, call
+from refflow.oracle.cases import checked_cases
 from refflow.oracle.outcome import CannotCheckError, Outcome
 from refflow.oracle.reports import causes, plots, repro
 from refflow.oracle.reports.baseline import Baseline, Entry
+from refflow.oracle.reports.harm import Harm, harm_of
 from refflow.oracle.reports.report import PASSED, Finding, Report
 from refflow.oracle.reports.source import LONGEST_LITERAL
 from refflow.oracle.running import probes, quick, shrinking
@@ -88,11 +89,12 @@ class Checker:
         if not (forms := self._host.ask("forms", op)()):
             report.unsupported[op] = Counter({f"there is no {op}": 1})
             return report
-        cases = cases_of(op, self._settings.seed) if task.cases is None else task.cases
+        cases = checked_cases(op, self._settings.seed) if task.cases is None else task.cases
         cases = [
             case
             for case in cases
-            if case.form in forms and (self._differentiates or not case.has_gradient)
+            if case.form in forms
+            and (case.derivative in self._derivatives or not case.has_gradient)
         ]
         trials = [trial for _, trial in sorted(self._trials(cases, deadline, report))]
         groups: dict[_Kind, _Group] = {}
@@ -131,6 +133,7 @@ class Checker:
                     report.count(op, main_dtype(case), Verdict.UNSUPPORTED)
                     continue
                 report.judged[op] += 1
+                report.rules[case.rule] += 1
                 losses[case.rule] += _COST.get(trial.mismatch.verdict, 0) if trial.mismatch else 0
                 yield at, trial
 
@@ -165,8 +168,8 @@ class Checker:
         return profile
 
     @cached_property
-    def _differentiates(self) -> bool:
-        return bool(self._host.ask("differentiates")())
+    def _derivatives(self) -> set[Derivative]:
+        return set(self._host.ask("derivatives")())
 
     @cached_property
     def _shares_stream(self) -> bool:
@@ -204,11 +207,13 @@ class Checker:
         self, kind: _Kind, group: _Group, trials: Sequence[Trial], in_haste: bool
     ) -> Finding:
         # Cases come with the plainest first, so the first short one is the best to start from.
-        simplest = min(group.shown, key=lambda each: max(each.case.size, LONGEST_LITERAL))
+        simplest = min(
+            group.shown, key=lambda each: (_harm(each).rank, max(each.case.size, LONGEST_LITERAL))
+        )
         reruns = _RERUNS.get(kind.verdict, _RERUNS_IN_HASTE if in_haste else _RERUNS_OTHERWISE)
         case, expected, _, mismatch = self._shrunk(simplest, reruns)
         assert mismatch is not None
-        needs_backward = ".grad" in mismatch.shown or mismatch.shown == "result"
+        needs_backward = mismatch.verdict is Verdict.WRONG_GRADIENT or mismatch.shown == "result"
         backward = repro.differentiated(expected) if needs_backward else None
         cases = [each.case for each in group.failures]
         where: dict[str, list[str]] = {}
@@ -230,6 +235,7 @@ class Checker:
             where=where,
             columns=list(dict.fromkeys(map(main_dtype, cases))),
             plot=plots.plot(group.failures, trials),
+            harm=_harm(simplest),
         )
 
     def _shrunk(self, failure: Trial, reruns: int) -> Trial:
@@ -242,6 +248,15 @@ class Checker:
             if bool(truth.outcome.raised) != bool(failure.expected.raised):
                 return None  # the cut has spoilt the call, or mended it
             again = self._run(case, truth)
-            return again if manner(again) == manner(failure) else None
+            return (
+                again
+                if manner(again) == manner(failure) and _harm(again) is _harm(failure)
+                else None
+            )
 
         return shrinking.shrink(failure, rerun, reruns)
+
+
+def _harm(failure: Trial) -> Harm:
+    assert failure.mismatch is not None
+    return harm_of(failure.case, failure.mismatch)

@@ -11,14 +11,15 @@ from dataclasses import dataclass, field
 
 from refflow.core import random
 from refflow.oracle.case import Case
-from refflow.oracle.cases import cases_of, public_ops, select
+from refflow.oracle.cases import checked_cases, public_ops, select
 from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.reports.baseline import Baseline
 from refflow.oracle.reports.report import Report
 from refflow.oracle.running.checker import Settings, Task
 from refflow.oracle.running.jobs import Jobs, OneJob
 
-TIMEOUT = 20.0  # seconds for one case
+TIMEOUT = 20.0  # The seconds that one case may take.
+_TIMEOUT_WITH_COMPILER = 300.0  # Inductor's first case also compiles its C++ headers.
 
 _OPS_PER_JOB = 8  # fewer are not worth loading the target again
 
@@ -28,7 +29,7 @@ def check(
     only: Sequence[str] = ("*",),
     *,
     seed: int = 0,
-    timeout: float = TIMEOUT,
+    timeout: float | None = None,
     in_process: bool = False,
     strict: bool = False,
     keep: Callable[[Case], bool] | None = None,
@@ -65,6 +66,8 @@ def check(
     if given is not None and not (ops := [op for op in ops if op in given]):
         raise CannotCheckError("no case is of a chosen op")
     baseline = baseline or Baseline()
+    if timeout is None:
+        timeout = _TIMEOUT_WITH_COMPILER if target == "inductor" else TIMEOUT
     settings = Settings(target, seed, timeout, in_process, strict, quick, device, python, baseline)
     jobs = min(jobs, math.ceil(len(ops) / _OPS_PER_JOB))
     schedule = _Schedule(seed, given, keep, progress, jobs)
@@ -82,6 +85,7 @@ def check(
             report.extend(schedule.parts[op])
         else:
             report.unreached.append(op)
+    report.findings.sort(key=lambda each: each.rank)
     report.skipped += schedule.not_kept
     if not report.judged and not report.interrupted:
         raise NothingJudgedError(report)
@@ -150,7 +154,7 @@ class _Schedule:
         """None leaves them to the job, which need not make those of an op that the target lacks."""
         if self.given is None and self.keep is None:
             return None
-        cases = cases_of(op, self.seed) if self.given is None else self.given[op]
+        cases = checked_cases(op, self.seed) if self.given is None else self.given[op]
         kept = list(filter(self.keep, cases))
         self.not_kept[op] = len(cases) - len(kept)
         return kept

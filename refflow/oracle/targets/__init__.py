@@ -12,12 +12,13 @@ from refflow.oracle.reports import documents
 from refflow.oracle.targets.adapted import AdaptedTarget
 from refflow.oracle.targets.adapter import Adapter
 from refflow.oracle.targets.backend import KernelTarget
+from refflow.oracle.targets.inductor import InductorTarget
 from refflow.oracle.targets.module import ModuleTarget
 from refflow.oracle.targets.target import Target
 
 __all__ = ["ADAPTED", "Target", "adapter_of", "load"]
 
-ADAPTED = ("paddle", "jax", "mlx", "tinygrad", "numpy")
+ADAPTED = ("paddle", "jax", "mlx", "tinygrad", "numpy", "tensorflow", "onnxruntime")
 """Each has a module here that defines `adapter`, as a user's file does."""
 
 _LARGEST_ADAPTER = 16 * documents.MIB
@@ -31,6 +32,8 @@ def load(name: str, device: str | None = None) -> Target:
             return KernelTarget(backends.load(name))
         except backends.BackendUnavailableError as error:
             raise CannotCheckError(str(error)) from None
+    if name == "inductor":
+        return InductorTarget(device)
     adapter = adapter_of(name)
     return AdaptedTarget(name, adapter, device) if adapter else ModuleTarget(name, device)
 

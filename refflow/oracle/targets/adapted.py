@@ -11,16 +11,17 @@ import numpy as np
 
 from refflow.core.tensor import dtypes
 from refflow.oracle.bounds.rounding import Profile
-from refflow.oracle.case import Case, Input, Named, carrier, cotangent
+from refflow.oracle.case import TANGENT, Case, Derivative, Input, Named, carrier, cotangent
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
 from refflow.oracle.reports import source
-from refflow.oracle.targets.adapter import Adapter, Tape, Vjp
+from refflow.oracle.targets.adapter import Adapter, Tape
 from refflow.oracle.targets.signature import Signature, signature_of
 from refflow.oracle.targets.spelling import Spelling
 from refflow.oracle.targets.target import (
     Target,
     UnsupportedError,
     dtype_name,
+    is_inexact,
     is_tensor,
     leaves,
     plain_value,
@@ -60,8 +61,9 @@ class AdaptedTarget(Target):
     def forms(self, op: str) -> list[str]:
         return [op] if any(map(self._exists, self.adapter.spellings(op))) else []
 
-    def differentiates(self) -> bool:
-        return self.adapter.gradients is not None
+    def derivatives(self) -> set[Derivative]:
+        steps = self.adapter.gradients, self.adapter.jvp, self.adapter.hvp
+        return {kind for kind, step in zip(Derivative, steps, strict=True) if step}
 
     def profile(self) -> Profile:
         return self.adapter.profile
@@ -85,10 +87,11 @@ class AdaptedTarget(Target):
         lines.append(f"result = {self._call(case)}")
         if differentiated:
             label, grad = differentiated
-            lines += self._making("grad", grad, source.array_literal(grad.base, grad.recipe))
+            for name, each in _directions(case, grad).items():
+                lines += self._making(name, each, source.array_literal(each.base, each.recipe))
             lines += self._differentiating(case, label, grad)
         has_bfloat16 = any("bfloat16" in line for line in lines)
-        grads = [f"{name}_grad" for name in _tracked(case)] if differentiated else []
+        grads = list(_variables(case).values()) if differentiated else []
         force = self.adapter.evaluate.format(x=f"[{', '.join(['result', *grads])}]")
         return source.Listing(
             lines, "{x}_grad", "{x}" if has_bfloat16 else self.adapter.numpy, force
@@ -114,9 +117,10 @@ class AdaptedTarget(Target):
         if case.has_gradient and inexact:
             first = results[inexact[0]]
             grad = cotangent(tuple(first.shape), self._dtype_of(first))
-            self._make("grad", grad, scope)
+            for name, each in _directions(case, grad).items():
+                self._make(name, each, scope)
             exec("\n".join(self._differentiating(case, inexact[0], grad)), scope)
-            gradients = {f"{name}.grad": scope[f"{name}_grad"] for name in _tracked(case)}
+            gradients = {label: scope[name] for label, name in _variables(case).items()}
         return Outcome(
             {label: self._read(each) for label, each in results.items()},
             {name: self._read(scope[name]) for name in case.inputs},
@@ -129,6 +133,11 @@ class AdaptedTarget(Target):
         def spell(item: Input | Named) -> str:
             return names[item] if isinstance(item, Input) else self._dtype(item.name)
 
+        if case.function:  # A listed call with a definition runs as it was written.
+            is_method = case.via.startswith("Tensor.")
+            owner = spell(case.args[0]) if is_method else self.adapter.module
+            arguments = source.arguments(case.args[is_method:], case.kwargs, spell)
+            return f"{owner}.{case.via.removeprefix('Tensor.')}({arguments})"
         lack = UnsupportedError(f"there is no {case.op}")
         for spelling in filter(self._exists, self.adapter.spellings(case.op)):
             if case.via not in ("", str(spelling)):
@@ -160,19 +169,24 @@ class AdaptedTarget(Target):
         return lines
 
     def _differentiating(self, case: Case, label: str, grad: Input) -> list[str]:
-        """Lines that set `x_grad` and the like, from `grad` and the result with this label."""
-        style, names = self.adapter.gradients, _tracked(case)
-        if style is None:
-            raise UnsupportedError("there are no gradients")
-        if isinstance(style, Vjp):
-            inputs = ", ".join(names)
-            f = f"lambda {inputs}: {self._call(case)}{label.removeprefix('result')}"
+        """Returns lines that compute the derivatives of the result with this label."""
+        style, names = self.adapter.gradients, list(case.tangents)
+        if case.derivative is not Derivative.GRADIENT:
+            step = self.adapter.jvp if case.derivative is Derivative.JVP else self.adapter.hvp
+        elif isinstance(style, Tape):
+            backward = style.backward.format(result=label, grad="grad")
+            return [backward, *(f"{name}_grad = {style.grad.format(x=name)}" for name in names)]
+        else:
             is_complex = any(each.startswith("complex") for each in (*case.dtypes, grad.dtype))
-            line = (is_complex and style.of_complex) or style.gradients
-            gradients = line.format(f=f, inputs=inputs, grad="grad")
-            return [f"[{', '.join(f'{name}_grad' for name in names)}] = {gradients}"]
-        backward = style.backward.format(result=label, grad="grad")
-        return [backward, *(f"{name}_grad = {style.grad.format(x=name)}" for name in names)]
+            step = ((is_complex and style.of_complex) or style.gradients) if style else ""
+        inputs, tangents = ", ".join(names), ", ".join(f"{name}_tangent" for name in names)
+        f = f"lambda {inputs}: {self._call(case)}{label.removeprefix('result')}"
+        text = _step(step, case.derivative.value)
+        *statements, value = text.format(f=f, inputs=inputs, grad="grad", tangents=tangents).split(
+            "\n"
+        )
+        targets = ", ".join(_variables(case).values())
+        return [*statements, f"{targets if targets == TANGENT else f'[{targets}]'} = {value}"]
 
     def _make(self, name: str, input: Input, scope: Scope) -> None:
         self._dtype(input.dtype)
@@ -229,11 +243,22 @@ class AdaptedTarget(Target):
         return next((n for n, (_, each) in self._dtypes.items() if tensor.dtype == each), name)
 
     def _is_inexact(self, value: Any) -> bool:
-        return is_tensor(value) and self._dtype_of(value).startswith(("float", "bfloat", "complex"))
+        return is_tensor(value) and is_inexact(self._dtype_of(value))
 
 
-def _tracked(case: Case) -> list[str]:
-    return [name for name, input in case.inputs.items() if input.requires_grad]
+def _directions(case: Case, grad: Input) -> dict[str, Input]:
+    """Returns the vectors that a case's derivative is multiplied with, by their names."""
+    tangents = {f"{name}_tangent": each for name, each in case.tangents.items()}
+    if case.derivative is Derivative.JVP:
+        return tangents
+    return {"grad": grad} | (tangents if case.derivative is Derivative.HVP else {})
+
+
+def _variables(case: Case) -> dict[str, str]:
+    """Returns the variable that holds each of a case's derivatives, by its label."""
+    if case.derivative is Derivative.JVP:
+        return {TANGENT: TANGENT}
+    return {f"{name}.grad": f"{name}_grad" for name in case.tangents}
 
 
 def _step(line: str, name: str) -> str:

@@ -7,10 +7,10 @@ lines and a reproduction prints them, so the two cannot differ.
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from refflow.core.dispatch.op import OPS
 from refflow.oracle.bounds.rounding import Profile
@@ -30,6 +30,14 @@ class Vjp(NamedTuple):
 
     gradients: str
     of_complex: str = ""  # if complex gradients are not PyTorch's, but their conjugates
+
+
+class Definition(NamedTuple):
+    """What one of the target's functions computes, for listed calls that no op can express."""
+
+    op: str  # The op of PyTorch's that is most like it, under which it is reported.
+    function: Callable[..., Any]  # It has the target's parameters, and is written in refflow's ops.
+    values: Mapping[str, Callable[..., Any]]  # For some parameters, a filler of suitable values.
 
 
 class Convention(NamedTuple):
@@ -76,6 +84,8 @@ class Adapter:
     expand: str = ""  # a view of `{x}`, broadcast to `{shape}`
     conj: str = ""
     gradients: Tape | Vjp | None = None
+    jvp: str = ""  # The JVP of `{f}` at `{inputs}` in the direction `{tangents}`.
+    hvp: str = ""  # The derivatives in that direction of the gradients that `{grad}` gives.
     evaluate: str = ""  # a statement that computes all tensors within `{x}`, if they are lazy
     use_device: str = ""  # a statement that makes `{device}` the default
     place: str = ""  # `{x}` on `{device}`, where a default is not enough
@@ -85,6 +95,7 @@ class Adapter:
     install: str = ""  # what `pip install` needs
     others: Mapping[str, Spelling] = field(default_factory=dict)  # mapped, but no ops to check
     notes: Mapping[str, str] = field(default_factory=dict)  # what else whoever ports must know
+    definitions: Mapping[str, Definition] = field(default_factory=dict)  # By the target's path.
     inert: Sequence[str] = ()  # the target's parameters that change no result
 
     def __post_init__(self) -> None:

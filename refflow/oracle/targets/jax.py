@@ -87,6 +87,8 @@ adapter = Adapter(
         "jax.vjp({f}, {inputs})[1]({grad})",
         of_complex="map(jnp.conj, jax.vjp({f}, {inputs})[1]({grad}.conj()))",
     ),
+    jvp="jax.jvp({f}, [{inputs}], [{tangents}])[1]",
+    hvp="jax.jvp(lambda *xs: jax.vjp({f}, *xs)[1]({grad}), [{inputs}], [{tangents}])[1]",
     use_device='jax.config.update("jax_default_device", jax.devices({device})[0])',
     ops=_OPS,
     refusals=[

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +15,7 @@ from refflow.core.dispatch.op import OPS
 from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_map
 from refflow.oracle.bounds.rounding import Profile
-from refflow.oracle.case import Case, Input, Judged, Named, carrier, cotangent
+from refflow.oracle.case import TANGENT, Case, Derivative, Input, Judged, Named, carrier, cotangent
 from refflow.oracle.outcome import CannotCheckError, Outcome, Raised, Value
 from refflow.oracle.reports import source
 from refflow.oracle.targets.target import (
@@ -22,6 +23,7 @@ from refflow.oracle.targets.target import (
     Target,
     UnsupportedError,
     dtype_name,
+    is_inexact,
     is_tensor,
     leaves,
     member,
@@ -85,11 +87,18 @@ class ModuleTarget(Target):
     def spell(self, case: Case) -> Invocation:
         return Invocation(case.form, case.args, case.kwargs)
 
-    def differentiates(self) -> bool:
+    def derivatives(self) -> set[Derivative]:
         try:
-            return hasattr(self._made(Input(np.ones(1, np.float32), "float32")), "backward")
+            tensor = self._made(Input(np.ones(1, np.float32), "float32"))
         except UnsupportedError:
-            return False
+            return set()
+        autograd = member(self.module, "autograd")
+        needs = {
+            Derivative.GRADIENT: member(tensor, "backward"),
+            Derivative.JVP: member(member(autograd, "forward_ad"), "make_dual"),
+            Derivative.HVP: member(autograd, "grad"),
+        }
+        return {kind for kind, function in needs.items() if callable(function)}
 
     def profile(self) -> Profile:
         """PyTorch lets cuDNN convolve in TF32 unless it is told not to, and by any algorithm."""
@@ -161,9 +170,17 @@ class ModuleTarget(Target):
         }
 
     def _run(self, case: Case, strict: bool) -> Outcome:
+        is_forward = _is_forward(case)
+        with self.module.autograd.forward_ad.dual_level() if is_forward else nullcontext():
+            return self._observe(case, strict and not is_forward)
+
+    def _observe(self, case: Case, strict: bool) -> Outcome:
         invocation = self.spell(case)
-        made = {input: self._made(input) for input in case.inputs.values()}
-        tensors = {name: made[input] for name, input in case.inputs.items()}
+        tensors = {name: self._made(input) for name, input in case.inputs.items()}
+        for name, tangent in case.tangents.items() if _is_forward(case) else ():
+            make_dual = self.module.autograd.forward_ad.make_dual
+            tensors[name] = make_dual(tensors[name].detach(), self._made(tangent))
+        made = {input: tensors[name] for name, input in case.inputs.items()}
 
         def convert(argument: Any) -> Any:
             if isinstance(argument, Named):
@@ -187,14 +204,34 @@ class ModuleTarget(Target):
             {label: observed(each) for label, each in tensors.items()},
         )
         if case.has_gradient:
-            self._backward(results)
-            grads = {name: x.grad for name, x in tensors.items() if x.requires_grad}
             outcome.gradients = {
-                f"{name}.grad": Value(dtype_name(grad), self.read(grad), {})
-                for name, grad in grads.items()
-                if grad is not None
+                label: Value(dtype_name(each), self.read(each), {})
+                for label, each in self._differentiate(case, results, tensors).items()
+                if each is not None
             }
         return outcome
+
+    def _differentiate(
+        self, case: Case, results: Mapping[str, Any], inputs: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Returns the derivatives of the first result of floats, by their labels."""
+        tracked = {name: x for name, x in inputs.items() if x.requires_grad}
+        floats = [y for y in results.values() if is_tensor(y) and is_inexact(dtype_name(y))]
+        if case.derivative is Derivative.GRADIENT:
+            self._backward(results)
+        elif case.derivative is Derivative.JVP:
+            unpack_dual = self.module.autograd.forward_ad.unpack_dual
+            return {TANGENT: unpack_dual(floats[0]).tangent} if floats else {}
+        elif floats and floats[0].requires_grad:
+            grad = self._made(cotangent(tuple(floats[0].shape), dtype_name(floats[0])))
+            grads = self.module.autograd.grad(
+                floats[0], list(tracked.values()), grad, create_graph=True, allow_unused=True
+            )
+            pairs = zip(grads, map(self._made, case.tangents.values()), strict=True)
+            slope = sum((g * v).sum() for g, v in pairs if g is not None)
+            if getattr(slope, "requires_grad", False):
+                slope.backward()
+        return {f"{name}.grad": x.grad for name, x in tracked.items()}
 
     def _made(self, input: Input) -> Any:
         try:
@@ -241,11 +278,37 @@ class ModuleTarget(Target):
         else:
             callee = f"{self.prefix}.{path}"
         given = "" if _is_attribute(path) else f"({source.arguments(args, kwargs, spell)})"
-        lines.append(f"result = {callee}{given}")
+        if _is_forward(case):
+            lines += [f"forward_ad = {self.prefix}.autograd.forward_ad"]
+            lines += ["forward_ad.enter_dual_level()"]
+            for name, tangent in case.tangents.items():
+                direction = self.make_source(tangent)
+                lines.append(f"{name} = forward_ad.make_dual({name}.detach(), {direction})")
+        lines.append(f"result = {self._call_source(case, callee + given)}")
         if differentiated:
-            label, grad = differentiated
-            lines.append(f"{label}.backward({self.make_source(grad)})")
-        return source.Listing(lines)
+            lines += self._differentiation_source(case, *differentiated)
+        return source.Listing(lines + ["forward_ad.exit_dual_level()"] * _is_forward(case))
+
+    def _call_source(self, case: Case, call: str) -> str:
+        return call
+
+    def _differentiation_source(self, case: Case, label: str, grad: Input) -> list[str]:
+        if case.derivative is Derivative.GRADIENT:
+            return [f"{label}.backward({self.make_source(grad)})"]
+        if case.derivative is Derivative.JVP:
+            return [f"{TANGENT} = forward_ad.unpack_dual({label}).tangent"]
+        arguments = f"{label}, [{', '.join(case.tangents)}], {self.make_source(grad)}"
+        arguments += ", create_graph=True, allow_unused=True"
+        return [
+            f"grads = {self.prefix}.autograd.grad({arguments})",
+            f"tangents = [{', '.join(map(self.make_source, case.tangents.values()))}]",
+            "slope = sum((g * v).sum() for g, v in zip(grads, tangents) if g is not None)",
+            "slope.backward()",
+        ]
+
+
+def _is_forward(case: Case) -> bool:
+    return case.has_gradient and case.derivative is Derivative.JVP
 
 
 def _is_attribute(path: str) -> bool:
@@ -287,8 +350,8 @@ def _imported(name: str) -> ModuleType:
             if name == "torch":
                 raise CannotCheckError("torch is not installed; run `pip install torch`") from None
             raise CannotCheckError(
-                f"unknown target {name!r}: expected torch, paddle, jax, mlx, tinygrad, numpy, "
-                "fast, cuda, reference, an adapter's .py file, or a module that is installed, "
-                "in the current directory or on PYTHONPATH"
+                f"unknown target {name!r}: expected torch, inductor, onnxruntime, tensorflow, "
+                "paddle, jax, mlx, tinygrad, numpy, fast, cuda, reference, an adapter's .py file, "
+                "or a module that is installed, in the current directory or on PYTHONPATH"
             ) from None
         raise CannotCheckError(f"cannot import {name}: {Raised.of(error)}") from None

@@ -11,7 +11,7 @@ import numpy as np
 
 from refflow.core.trees import walk_leaves
 from refflow.oracle.bounds.rounding import Profile
-from refflow.oracle.case import Case, Input
+from refflow.oracle.case import Case, Derivative, Input
 from refflow.oracle.outcome import Outcome, Raised, Value
 from refflow.oracle.reports import source
 from refflow.oracle.targets.signature import Signature, signature_of
@@ -39,7 +39,8 @@ class Target(ABC):
         """Those of an op's spellings that the target may have."""
 
     @abstractmethod
-    def differentiates(self) -> bool: ...
+    def derivatives(self) -> set[Derivative]:
+        """Returns the kinds of derivative that the target can compute."""
 
     @abstractmethod
     def program(
@@ -93,6 +94,10 @@ def member(owner: Any, name: str) -> Any:
 
 def dtype_name(tensor: Any) -> str:
     return str(tensor.dtype).rpartition(".")[2]
+
+
+def is_inexact(dtype: str) -> bool:
+    return dtype.startswith(("float", "bfloat", "complex"))
 
 
 def plain_value(value: Any) -> Value:

@@ -26,7 +26,7 @@ def halves(*shape):
     return torch.randn(shape).bfloat16()
 
 
-QUICK = ["split decoding*", "quantization to int8*", "delta rule*", "router*", "top-k*"]
+QUICK = ["split decoding*", "quantization to int8*", "delta rule*", "router*", "long conv*"]
 UNSEEN = {("product of float8 with row scales, bfloat16", "14-bit accumulator")}  # A bias of 0.55%.
 
 
@@ -77,6 +77,16 @@ def test_a_small_error_in_one_row_column_or_tile_is_located(part, words):
     result[part] *= 1.015
     with pytest.raises(AssertionError, match=words):
         assert_matches(result.bfloat16(), torch.matmul, a, b)
+
+
+def test_a_fault_in_the_small_elements_is_not_hidden_by_the_large_ones():
+    def kernel(x):
+        p = x.float().softmax(1)
+        return p.where(p > 1e-4, p * 0.9).bfloat16()
+
+    x = halves(8, 4096) * 3
+    with pytest.raises(AssertionError, match="elements of one size are on average .*% too small"):
+        assert_matches(kernel(x), lambda x: x.softmax(1), x)
 
 
 def test_tables_may_be_rounded_to_16_bits_but_angles_may_not():

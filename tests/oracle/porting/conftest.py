@@ -16,6 +16,9 @@ def pick(x, index, axis=0, mode="raise"): return x.take(index, axis, mode=mode)
 def cholesky(x): return np.linalg.cholesky(x)
 def ones(shape, dtype="float32"): return np.ones(shape, dtype)
 def argsort(x, axis=-1, unstable=True): return x.argsort(axis, stable=not unstable)
+def scale(x, scale=1.0, bias=0.0, after=True, act=None, name=None): return (x + bias) * scale
+def gather(x, index, name=None): return x[index[:, 0]]
+def stanh(x, scale_a=0.67, scale_b=1.7159): return np.tanh(x * scale_b) * scale_a
 
 class Beta:
     def __init__(self, alpha, beta): ...

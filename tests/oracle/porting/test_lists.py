@@ -72,6 +72,32 @@ def test_what_has_no_twin_is_unsupported_and_no_fault(toy):
     assert list(report.unsupported) == [line.partition("(")[0] for line in lines]
     assert not report.findings
     assert not report.bad_lines
+    assert report.share_run == "1 of the list's 6 calls ran (16%)"
+
+
+DEFINED = """
+from dataclasses import replace
+from refflow.oracle.targets.paddle.definitions import DEFINITIONS
+
+definitions = {name: DEFINITIONS[path] for name, path in
+               {"scale": "scale", "stanh": "stanh", "gather": "gather"}.items()}
+adapter = replace(adapter, ops={**adapter.ops, "mul": formula("{input} * {other}")},
+                  definitions=definitions)
+"""
+
+
+def test_a_call_with_a_definition_runs_as_it_is_written(toy):
+    Path(toy).write_text(Path(toy).read_text() + DEFINED)
+    lines = [
+        'toy.scale(Tensor([4],"float32"), 3.0, 0.5, False, None, None, )',
+        'toy.gather(Tensor([3, 2],"float32"), Tensor([40, 1],"int64"), name="g", )',
+        'toy.stanh(x=Tensor([4],"float32"), scale_a=2.0, )',
+        'toy.scale(Tensor([4],"float32"), act="relu", )',
+    ]
+    report = checked(toy, "\n".join(lines))
+    (finding,) = report.findings
+    assert finding.rules == ["line 3"] and "toy.stanh(x=x, scale_a=2.0)" in finding.repro
+    assert list(report.unsupported) == ["toy.scale"] and len(report.rules) == 3
 
 
 def test_batches_add_up_to_one_report(toy, monkeypatch):

@@ -13,6 +13,7 @@ CONVENTIONS = [
     Convention("integers give float64", "atan2", _DTYPE, dtype="int*"),
     Convention("the default dtype is float32, whatever the value", "full", _DTYPE),
     Convention("the result is float32", "one_hot", _DTYPE),
+    Convention("the indices are int32", "*max_pool?d", _DTYPE, dtype="*float*"),
     Convention("the result is a tensor, not Python's bool", "allclose equal", _DTYPE),
     Convention("it takes integers and bools", "mean", _LENIENT, dtype="*int*,bool"),
     Convention("indices may be int32", "take one_hot", _LENIENT, dtype="int32"),
@@ -24,6 +25,7 @@ REFUSALS = [
     # A dtype, or a pair of them, without a kernel.
     r"kernel .* is not registered",
     r"does not have '.*' op registered",
+    r"doesn't have any grad op",
     r"Type promotion only support",
     r"\(Unimplemented\)",
     r"(data type of input|dtype)( Variable)? (must|should) be (one of|'?float32)",

@@ -1,6 +1,6 @@
 """Paddle's spellings of products, factorisations, norms and Fourier transforms."""
 
-from refflow.oracle.targets.spelling import Choices, Table, alike, function, tensors
+from refflow.oracle.targets.spelling import Choices, Table, alike, formula, function, tensors
 
 _NORM = {"dim": "axis", "keepdim": "keepdim"}
 _SCALING = Choices(
@@ -24,6 +24,9 @@ SPELLINGS: Table = {
     **alike("input", "trace inverse corrcoef:linalg.corrcoef matrix_exp:linalg.matrix_exp"),
     "tensordot": function("tensordot", "a b", dims="axes").when(
         lambda given: not tensors("dims")(given)  # Paddle reads one as a list of axes
+    ),
+    "einsum": formula("paddle.einsum(*{args})").when(
+        lambda given: isinstance(given["args"][0], str) and not isinstance(given["args"][1], list)
     ),
     "cross": function("cross", "input other", dim="axis").when(
         lambda given: given["dim"] is not None

@@ -55,6 +55,11 @@ SPELLINGS: Table = {
     "softmax": _layer("softmax", "input dim", "dtype"),
     "log_softmax": _layer("log_softmax", "input dim", "dtype"),
     f"{_F}.linear": function("compat.nn.functional.linear", "input weight", bias="bias"),
+    f"{_F}.scaled_dot_product_attention": function(
+        "compat.nn.functional.scaled_dot_product_attention",
+        "query key value",
+        **{name: name for name in ("attn_mask", "is_causal", "scale", "enable_gqa")},
+    ).when(lambda given: given["query"].values.ndim == 4),
     "bilinear": _layer("bilinear", "input1 input2 weight"),
     **_layers("embedding", "input weight"),
     **_layers("one_hot", "input", "num_classes"),

@@ -31,9 +31,7 @@ _UNCHECKED = {
     **alike("input", " ".join(f"{_F}.{name}" for name in _DROPOUTS.split())),
     **alike("input", f"{_F}.softmax {_F}.log_softmax", dim="axis"),
     **alike("input", f"relu:{_F}.relu selu:{_F}.selu celu:{_F}.celu"),
-    **alike("query key value", f"{_F}.scaled_dot_product_attention"),
     **alike("logits", f"{_F}.gumbel_softmax", tau="temperature", dim="axis"),
-    "einsum": formula("paddle.einsum(*{args})"),
     **alike("tensors", "meshgrid"),
     **alike("data", "as_tensor"),
     "tensor": function(

@@ -120,7 +120,7 @@ _CREATION: Table = {
 _SHAPES: Table = {
     "reshape": function("reshape", "input shape").converting(shape=_listed).when(_has_no_zero),
     "permute": function("transpose", "input dims").converting(dims=_listed),
-    "flip": function("flip", "input dims").converting(dims=_listed),
+    "flip": [function(path, "input dims").converting(dims=_listed) for path in ("flip", "reverse")],
     "tile": function("tile", "input dims").converting(dims=_listed),
     "Tensor.expand": function("expand", "self size").converting(size=_listed),
     "broadcast_to": function("broadcast_to", "input size").converting(size=_listed),
@@ -138,7 +138,8 @@ _SHAPES: Table = {
     "movedim": function("moveaxis", "input source destination"),
     "narrow": function("narrow", "input dim start length"),
     **alike("tensors", "cat:concat stack", dim="axis"),
-    **alike("tensors", "hstack vstack dstack column_stack"),
+    **alike("tensors", "hstack dstack column_stack"),
+    "vstack": [function(path, "tensors") for path in ("vstack", "row_stack")],
     **{
         op: function(op, "tensors").converting(tensors=_listed)
         for op in ("block_diag", "cartesian_prod", "broadcast_tensors")
@@ -152,7 +153,7 @@ _SHAPES: Table = {
         lambda given: min(given["split_sizes"]) >= 0  # -1 is Paddle's "the rest"
     ),
     "chunk": [function(path, "input chunks", dim="axis") for path in ("chunk", "split")],
-    "unbind": function("unbind", dim="axis"),
+    "unbind": [function(path, dim="axis") for path in ("unbind", "unstack")],
     "tensor_split": function("tensor_split", "input indices_or_sections", dim="axis"),
     **alike("input indices_or_sections", "hsplit vsplit dsplit"),
     "repeat_interleave": function("repeat_interleave", "input repeats", dim="axis").when(
