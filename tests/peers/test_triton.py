@@ -1,4 +1,4 @@
-"""Right Triton kernels draw no false alarm. REFFLOW_TRITON_PATH names the folder that has Triton."""
+"""Right Triton kernels draw no false alarm. REFFLOW_TRITON_PATH is Triton's folder."""
 
 import os
 import subprocess

@@ -49,9 +49,9 @@ class Dataflow:
         """
         return self._additions - self._consumed
 
-    def add_decision(self, call: Call, is_computed: Sequence[bool]) -> None:
+    def add_decision(self, call: Call, depends_on_rounding: bool) -> None:
         if call.primitive.elementwise:
-            self.has_jumps |= any(is_computed)
+            self.has_jumps |= depends_on_rounding
         else:
             self.has_indices |= any(meta.dtype.is_inexact for meta in call.inputs)
         self._count(call)

@@ -74,12 +74,16 @@ def departure(truth: Truth, label: str, actual: Array) -> Departure | None:
 def _is_settled_by_noise(
     truth: Truth, label: str, actual: Array, is_excused: Array, found: Departure
 ) -> bool:
-    """Whether a suspect result of a user's kernel errs no more than the noise model allows.
+    """Whether a user's kernel is suspect only in elements whose bounds are unusually tight.
 
-    Another algorithm, such as a convolution by FFT, may spread its errors evenly over elements
-    whose own bounds differ.
+    Another algorithm, such as a convolution by FFT, may spread its errors evenly over a row. They
+    must then be within the row's mean bound, and pass the noise model.
     """
-    if not (found.is_possible and truth.case.function and np.isfinite(actual[found.wrong]).all()):
+    if not (found.is_possible and truth.case.function and actual.ndim):
+        return False
+    bound = worst_case_bound(truth, label, any_order=False)
+    usual = np.where(np.isfinite(bound), bound, 0).mean(-1, keepdims=True)
+    if not (np.abs(actual - truth.outcome.values[label].array) <= usual)[found.wrong].all():
         return False
     excess = _excess(truth, label, actual, is_excused)
     return excess is not None and excess.ratio <= 1

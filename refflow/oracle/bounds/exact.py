@@ -138,7 +138,7 @@ class Shadow(KernelMode):
         is_computed = [flow.is_computed(each) for each in operands]
         if rounding is Rounding.DECISION or not any(each.dtype.is_inexact for each in results):
             step = Step(flow.steps, call, [], is_computed)
-            flow.add_decision(call, is_computed)
+            flow.add_decision(call, any(is_computed) and not any(map(_is_infinity, operands)))
             self._decide(step, results, operands)
             return
 
@@ -171,6 +171,11 @@ class Shadow(KernelMode):
         for result in results:
             if result.dtype.is_inexact:
                 self.set_exact(result, arrays.read(result))
+
+
+def _is_infinity(operand: Tensor) -> bool:
+    """Whether an operand is an infinite scalar. No rounding error changes a comparison with one."""
+    return not operand.ndim and operand.dtype.is_inexact and np.isinf(arrays.read(operand)).item()
 
 
 def _can_adopt(tensor: Tensor, values: Array, inputs: Sequence[Array]) -> bool:

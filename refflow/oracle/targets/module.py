@@ -228,7 +228,7 @@ class ModuleTarget(Target):
                 floats[0], list(tracked.values()), grad, create_graph=True, allow_unused=True
             )
             pairs = zip(grads, map(self._made, case.tangents.values()), strict=True)
-            slope = sum((g * v).sum() for g, v in pairs if g is not None)
+            slope: Any = sum((g * v).sum() for g, v in pairs if g is not None)
             if getattr(slope, "requires_grad", False):
                 slope.backward()
         return {f"{name}.grad": x.grad for name, x in tracked.items()}

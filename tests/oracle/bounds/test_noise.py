@@ -26,8 +26,20 @@ def halves(*shape):
     return torch.randn(shape).bfloat16()
 
 
-QUICK = ["split decoding*", "quantization to int8*", "delta rule*", "router*", "long conv*"]
-UNSEEN = {("product of float8 with row scales, bfloat16", "14-bit accumulator")}  # A bias of 0.55%.
+QUICK = [
+    "split decoding*",
+    "quantization to int8*",
+    "delta rule*",
+    "router*",
+    "long conv*",
+    "group n*",
+]
+# These faults are smaller than the error of a serial sum in float32, or than a truncating cast.
+UNSEEN = {
+    ("product of float8 with row scales, bfloat16", "14-bit accumulator"),
+    ("distillation loss, bfloat16", "reversed"),
+    ("distillation loss, bfloat16", "adds an epsilon"),
+}
 
 
 @pytest.mark.parametrize(
@@ -85,7 +97,7 @@ def test_a_fault_in_the_small_elements_is_not_hidden_by_the_large_ones():
         return p.where(p > 1e-4, p * 0.9).bfloat16()
 
     x = halves(8, 4096) * 3
-    with pytest.raises(AssertionError, match="elements of one size are on average .*% too small"):
+    with pytest.raises(AssertionError, match=r"elements of one size are on average .*% too small"):
         assert_matches(kernel(x), lambda x: x.softmax(1), x)
 
 

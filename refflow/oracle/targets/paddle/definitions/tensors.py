@@ -17,7 +17,7 @@ from refflow.oracle.targets.paddle.definitions.registry import below, defines, i
 @defines("scale Tensor.scale_", "mul")
 def scale(
     x: Tensor,
-    scale: Any = 1.0,
+    scale: Tensor | float = 1.0,
     bias: float = 0.0,
     bias_after_scale: bool = True,
     act: str | None = None,
