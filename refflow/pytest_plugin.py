@@ -23,6 +23,6 @@ def pytest_generate_tests(metafunc: Any) -> None:
     from refflow.oracle import op_cases
 
     cases = [case for mark in marks for case in op_cases(*mark.args, **mark.kwargs)]
-    if not cases:  # pytest would skip the test, which looks like success
+    if not cases:  # pytest would skip the test, which looks like success.
         raise ValueError(f"{metafunc.definition.name}: no case is left by refflow_cases' filters")
     metafunc.parametrize("case", cases, ids=repr)

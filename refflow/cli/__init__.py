@@ -1,4 +1,4 @@
-"""The `refflow` command: arguments in, text out."""
+"""The `refflow` command, which parses arguments and prints results."""
 
 import typer
 

@@ -1,4 +1,4 @@
-"""`refflow check`."""
+"""The `refflow check` command."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TARGETS = (
     "reference, an adapter's .py file, or any importable module with PyTorch's API."
 )
 
-_MOST_JOBS = 4  # unless more are asked for: each loads the target, which may take a gigabyte
+_MOST_JOBS = 4  # This caps the default, since each job loads the target, which may take a gigabyte.
 
 
 def check(
@@ -84,7 +84,7 @@ def check(
     """
     formats = ((json_file, _as_json), (junit_file, junit.render), (html_file, page.render))
     files: list[tuple[Path, Callable[[Report], str]]] = [(at, how) for at, how in formats if at]
-    with options.giving_up("check"):
+    with options.reporting_errors("check"):
         globs = options.globs(only)
         for name, seconds in (("--timeout", timeout), ("--budget", budget)):
             if seconds is not None and not seconds > 0:
@@ -159,11 +159,11 @@ def _baseline(path: Path | None, is_updated: bool) -> Baseline:
 
 
 def _require_writable(paths: list[Path], baseline: Path | None = None) -> None:
-    """Asked before the check, which is long. A report that is there stays as it is until then."""
+    """Fails before the long check starts if a report cannot be written. No file is changed."""
     taken = {baseline.resolve()} if baseline else set()
     for path in paths:
         if path.resolve() in taken:
-            raise CannotCheckError(f"{path} is named for two purposes")
+            raise CannotCheckError(f"{path} is named for two purposes; give each its own file")
         taken.add(path.resolve())
         is_new = not os.path.lexists(path)
         try:

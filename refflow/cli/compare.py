@@ -1,4 +1,4 @@
-"""`refflow compare`."""
+"""The `refflow compare` command."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def compare(
 
     Exits with 0 when no layer is wrong, 1 when one is, and 2 when they cannot be compared.
     """
-    with options.giving_up("compare"):
+    with options.reporting_errors("compare"):
         reference, names = _model_of(model, "Model", {}, seed)
         if "inputs" not in names and "get_inputs" not in names:
             raise CannotCheckError(f"{model} must define `inputs` or `get_inputs`")

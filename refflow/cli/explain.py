@@ -1,4 +1,4 @@
-"""`refflow explain`."""
+"""The `refflow explain` command."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`refflow golden`."""
+"""The `refflow golden` commands."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ app = typer.Typer(
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The golden files' folder.")]
 
-_SHOWN = 3  # cases for each op and verdict
+_SHOWN = 3  # The number of cases that are shown for each op and verdict.
 
 
 @app.command()
@@ -42,7 +42,7 @@ def write(
     seed: options.Seed = 0,
 ) -> None:
     """Store inputs, truth, bounds, gradients and expected errors."""
-    with options.giving_up("golden write"), progress_bar("") as progress:
+    with options.reporting_errors("golden write"), progress_bar("") as progress:
         written = golden.write(
             folder,
             options.globs(only),
@@ -79,7 +79,7 @@ def verify(
 
     Exits with 0 when all is right, 1 for faults or cases left out, and 2 when it cannot judge.
     """
-    with options.giving_up("golden verify"):
+    with options.reporting_errors("golden verify"):
         found = golden.verify(folder, outputs, any_order)
         _show(found)
         if json_file:

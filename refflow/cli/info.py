@@ -1,4 +1,4 @@
-"""`refflow info`."""
+"""The `refflow info` command."""
 
 from __future__ import annotations
 

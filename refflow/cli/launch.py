@@ -1,4 +1,4 @@
-"""`refflow launch`."""
+"""The `refflow launch` command."""
 
 from __future__ import annotations
 

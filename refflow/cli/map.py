@@ -1,4 +1,4 @@
-"""`refflow map`."""
+"""The `refflow map` command."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def map_apis(
 ) -> None:
     """Write Markdown tables that map each of PyTorch's APIs, and its parameters, to a target's."""
     title = Path(target).stem if target.endswith(".py") else target
-    with options.giving_up("map"):
+    with options.reporting_errors("map"):
         entries = tables.entries(target, options.globs(only), python)
         if output is None:
             typer.echo(markdown.page(entries, title), nl=False)

@@ -28,17 +28,17 @@ def globs(only: list[str] | None) -> list[str]:
 
 
 def listed(values: list[str]) -> list[str]:
-    """An option may be repeated, and may hold commas."""
+    """Returns the values of an option that may be repeated, and may hold commas."""
     return [item.strip() for each in values for item in each.split(",") if item.strip()]
 
 
 @contextmanager
-def giving_up(command: str) -> Iterator[None]:
+def reporting_errors(command: str) -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:  # typer ends quietly, as after `| head`
+    except BrokenPipeError:  # typer ends quietly, as after `| head`.
         raise
-    except Exception as error:  # Python would exit with 1, which here blames the target
+    except Exception as error:  # Python would exit with 1, which means that the target has faults.
         is_foreseen = isinstance(error, CannotCheckError)
         why = str(error) if is_foreseen else f"the oracle itself failed\n{traceback.format_exc()}"
         typer.echo(f"refflow {command}: {visible(why)}", err=True)

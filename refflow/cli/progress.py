@@ -1,4 +1,4 @@
-"""Progress through the ops, on standard error."""
+"""Shows the progress of a check on standard error."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def progress_bar(at_first: str) -> Iterator[Callable[[str, int, int], None]]:
 
         def progress(op: str, done: int, total: int) -> None:
             bar.update(task, description=op, completed=done, total=total)
-            if not console.is_terminal and done and done % 50 == 0:  # a log shows no bar
+            if not console.is_terminal and done and done % 50 == 0:  # A log file cannot show a bar.
                 console.print(f"{done} of {total} ops", highlight=False)
 
         yield progress

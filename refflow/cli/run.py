@@ -1,4 +1,4 @@
-"""`refflow run`."""
+"""The `refflow run` command."""
 
 from __future__ import annotations
 
@@ -37,5 +37,5 @@ def run(
     if program[0].startswith("-") and program[0] not in ("-m", "-c", "-"):
         # Some of Python's own options, such as -E, would quietly switch the import hook off.
         raise typer.BadParameter(f"expected a script, -m or -c, not {program[0]}")
-    # Python itself runs the program, so its arguments, tracebacks, signals and status are as ever.
+    # Python itself runs the program, so its arguments, tracebacks, signals and status are normal.
     os.execve(sys.executable, [sys.executable, *program], variables)

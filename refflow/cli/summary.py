@@ -1,4 +1,4 @@
-"""A report as a short text: a few lines for each cause, then the totals."""
+"""Prints a report as a few lines for each cause, followed by the totals."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from refflow.oracle import Finding, Report, Verdict
 from refflow.oracle.reports.escaping import one_line, visible
 from refflow.oracle.reports.report import by_cause
 
-_REPROS = 3  # up to so many findings are shown with their programs
-_CAUSES = 8  # for each verdict
-_NAMES = 8  # in a list of ops
-_MESSAGE = 90  # characters
+_REPROS = 3  # Repros are printed if there are at most this many findings.
+_CAUSES = 8  # The number of causes that are shown for each verdict.
+_NAMES = 8  # The number of ops that a list names.
+_MESSAGE = 90  # The length at which a message is cut, in characters.
 
 
 def show(report: Report, has_file: bool) -> None:
-    """The faults that a baseline lists are only counted."""
+    """Prints a report. The faults that a baseline lists are only counted."""
     console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     ranked = sorted(report.news + report.suspects, key=lambda each: each.rank)
     for title, group in itertools.groupby(ranked, lambda each: each.title):
@@ -32,7 +32,7 @@ def show(report: Report, has_file: bool) -> None:
         for finding in report.news:
             console.print(f"# {finding.op}: {finding.verdict}", style="bold")
             console.print(visible(finding.repro))
-    for line in _asides(report):
+    for line in _notes(report):
         console.print(one_line(line), style="dim")
     if report.fixed:
         fixed = listed(f"{op} ({verdict})" for op, verdict in report.fixed)
@@ -65,7 +65,7 @@ def _line(text: str) -> str:
     return line if len(line) <= _MESSAGE else f"{line[:_MESSAGE]} ..."
 
 
-def _asides(report: Report) -> Iterable[str]:
+def _notes(report: Report) -> Iterable[str]:
     conventions = by_cause(report.conventions)
     for group in conventions[:_CAUSES]:
         reason = _line(group[0].reason or group[0].cause)

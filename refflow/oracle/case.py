@@ -1,4 +1,4 @@
-"""A case: one call of an op, as plain data that any target can run and any process can receive."""
+"""Describes one call of an op as plain data, which any target can run in any process."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ NUMPY_VIEWS = {"permute": "transpose", "expand": "broadcast_to", "conj": "conj"}
 class View(NamedTuple):
     """The method that turns a contiguous tensor into an input with other strides."""
 
-    method: str  # "permute", "expand", "conj" or "__getitem__"
+    method: str  # One of "permute", "expand", "conj" and "__getitem__".
     arguments: tuple[Any, ...]
 
     def of_array(self, array: Array) -> Array:
@@ -36,7 +36,7 @@ class Input:
     dtype: str
     view: View | None = None
     requires_grad: bool = False
-    recipe: str | None = None  # a NumPy expression for `base`, if that is too long to print
+    recipe: str | None = None  # A NumPy expression for `base`, if that is too long to print.
 
     @property
     def values(self) -> Array:
@@ -54,10 +54,10 @@ class Judged(Enum):
     """How much of a result an op defines."""
 
     VALUES = auto()
-    POINTWISE = auto()  # values, each a function of the inputs' elements in the same place
-    SEEDED = auto()  # values, if the target has PyTorch's random stream
-    FACTORS = auto()  # any factors of which the claims in `factors.py` hold
-    LAYOUT = auto()  # dtype and shape alone
+    POINTWISE = auto()  # Values, each of which depends only on the inputs at the same index.
+    SEEDED = auto()  # Values, if the target has PyTorch's random stream.
+    FACTORS = auto()  # Any factors that satisfy the claims in `factors.py`.
+    LAYOUT = auto()  # Only the dtype and the shape.
 
 
 class Derivative(Enum):
@@ -72,20 +72,22 @@ class Derivative(Enum):
 class Case:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any] = field(default_factory=dict)
-    op: str = ""  # its key in `OPS`
-    form: str = ""  # the spelling that is called, such as "add" or "Tensor.__iadd__"
-    rule: str = ""  # the general rule that made this case, such as "0-size"
+    op: str = ""  # The op's key in `OPS`.
+    form: str = ""  # The spelling that is called, such as "add" or "Tensor.__iadd__".
+    rule: str = ""  # The general rule that made this case, such as "0-size".
     judged: Judged = Judged.VALUES
-    ties_along: int | None = None  # the indices returned may name any of equal values in this dim
-    function: Callable[..., Any] | None = None  # written in ops, and called in place of one
-    via: str = ""  # the one of an adapter's spellings to use, if not the first that fits
+    # Returned indices may select any of the tied values along this dim.
+    ties_along: int | None = None
+    # A reference that is written in ops, and is called in place of the op.
+    function: Callable[..., Any] | None = None
+    via: str = ""  # The adapter's spelling to use. By default it is the first that fits.
     derivative: Derivative = Derivative.GRADIENT
 
     def but(self, **changes: Any) -> Case:
         return replace(self, **changes)
 
     def with_inputs(self, others: Mapping[Input, Input]) -> Case:
-        """The same call, with others in place of some of its inputs."""
+        """Returns the same call with some of its inputs replaced."""
 
         def swap(argument: Any) -> Any:
             return others.get(argument, argument) if isinstance(argument, Input) else argument
@@ -124,7 +126,7 @@ def call(*args: Any, **kwargs: Any) -> Case:
 
 
 COTANGENT = [1.0, -0.5, 2.0, 0.75, -1.25, 1.5, -3.0]
-"""What `backward` is given, over and over. Ones would hide a gradient that is out of place."""
+"""The repeating pattern of the output's gradient. Ones would hide a misplaced gradient."""
 
 
 def cotangent(shape: tuple[int, ...], dtype: str) -> Input:
@@ -139,7 +141,7 @@ TANGENT = "tangent"
 
 
 def _tangent(x: Input, number: int) -> Input:
-    """Each input gets another direction, so that the terms of two inputs cannot cancel.
+    """Returns an input's tangent. Each input gets another, so that their terms cannot cancel.
 
     A symmetric or triangular matrix gets a direction of the same kind, since an op may be defined
     only for such matrices.
@@ -155,7 +157,7 @@ def _tangent(x: Input, number: int) -> Input:
 
 
 def carrier(dtype: str) -> str:
-    """The dtype of NumPy's own that holds values of this one."""
+    """Returns the name of the built-in NumPy dtype that holds values of `dtype`."""
     if dtype.startswith("float8"):
         return "float32"
     return {"bfloat16": "float32", "complex32": "complex64"}.get(dtype, dtype)

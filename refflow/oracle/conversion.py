@@ -1,4 +1,4 @@
-"""Anybody's array as one of the oracle's inputs, and back as NumPy's."""
+"""Converts arrays of any framework to the oracle's inputs, and inputs to NumPy's arrays."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ def is_array(value: Any) -> bool:
 
 
 def as_input(value: Any) -> Input:
-    """A copy of an array of NumPy's, PyTorch's or refflow's, or of one with DLPack."""
+    """Copies an array from NumPy, PyTorch or refflow, or any that supports DLPack."""
     if isinstance(value, Tensor):
         wide = dtypes.BY_NAME[carrier(value.dtype.name)]
         return Input(np.array(arrays.read(value, wide)), value.dtype.name)
-    if hasattr(value, "resolve_conj"):  # PyTorch's, whose bfloat16 NumPy cannot take
+    # This is a PyTorch tensor, which NumPy cannot convert in bfloat16.
+    if hasattr(value, "resolve_conj"):
         name = str(value.dtype).rpartition(".")[2]
         value = value.detach().cpu().resolve_conj().resolve_neg()
         return Input(
@@ -42,7 +43,7 @@ def _numpy(value: Any) -> Array:
     if hasattr(value, "__array__") or not hasattr(value, "__dlpack__"):
         try:
             return np.asarray(value)
-        except TypeError:  # as an array on a GPU says
+        except TypeError:  # An array on a GPU raises this.
             if not hasattr(value, "__dlpack__"):
                 raise
     is_here = value.__dlpack_device__()[0] == _DLPACK_HOST
@@ -66,6 +67,6 @@ def like(model: Any, input: Input) -> Any:
 
 
 def as_numpy(input: Input) -> Array:
-    """A new array in the input's own dtype and with its strides."""
+    """Returns a new array in the input's own dtype and with its strides."""
     base = np.array(arrays.cast(input.base, dtypes.BY_NAME[input.dtype]))
     return input.view.of_array(base) if input.view else base

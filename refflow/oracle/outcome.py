@@ -1,4 +1,4 @@
-"""What came of running a case, as plain data."""
+"""The result of running a case, as plain data."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from refflow.core.tensor.storage import Array
 class Value(NamedTuple):
     """A tensor, or a Python number, as it was after the call."""
 
-    dtype: str  # such as "float32" or "Python's bool"
+    dtype: str  # For example "float32" or "Python's bool".
     array: Array
-    details: dict[str, Any]  # strides, aliasing and the like, when the check is strict
+    details: dict[str, Any]  # In a strict check, the strides, the aliasing and the version.
 
     @property
     def is_tensor(self) -> bool:
@@ -21,7 +21,7 @@ class Value(NamedTuple):
 
 
 class Raised(NamedTuple):
-    classes: tuple[str, ...]  # the exception's class, then its bases
+    classes: tuple[str, ...]  # The exception's class, then its bases.
     message: str
 
     @classmethod
@@ -41,14 +41,14 @@ class Raised(NamedTuple):
 
 @dataclass
 class Outcome:
-    """Values are listed under the expression that gives them: "result[0]", "x" or "x.grad"."""
+    """Everything that a call produced, under labels such as "result[0]", "x" and "x.grad"."""
 
     results: dict[str, Value] = field(default_factory=dict)
     inputs: dict[str, Value] = field(default_factory=dict)
     gradients: dict[str, Value] = field(default_factory=dict)
     raised: Raised | None = None
-    unsupported: str | None = None  # what the target lacks
-    kernels: frozenset[str] = frozenset()  # the primitives that ran on a backend's own kernels
+    unsupported: str | None = None  # What the target lacks.
+    kernels: frozenset[str] = frozenset()  # The primitives that ran on a backend's own kernels.
 
     @property
     def values(self) -> dict[str, Value]:

@@ -53,7 +53,7 @@ def _in_numpy(argument: Any) -> Any:
 def op_cases(
     op: str, dtypes: Sequence[str] | None = None, rules: Sequence[str] | None = None, seed: int = 0
 ) -> list[OpCase]:
-    """The valid calls of an op, or of those that a glob matches, without gradients or `out=`.
+    """Returns the valid calls of the ops that a glob matches, without gradients or `out=`.
 
     `dtypes` keeps those whose first input has one of them, and `rules` those made by one of these.
     """

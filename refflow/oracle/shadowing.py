@@ -1,4 +1,4 @@
-"""A whole program under the oracle: each kernel is checked on the operands that it really gets."""
+"""Checks each kernel of a running program on the operands that it really gets."""
 
 from __future__ import annotations
 
@@ -31,19 +31,20 @@ class KernelError(AssertionError):
     """A kernel has left its bounds. Its operands are in `inputs`, and in the file `saved`."""
 
     primitive: str
-    module: str  # the dotted path of the module that was running, or ""
+    module: str  # The dotted path of the module that was running, or "".
     inputs: dict[str, Any]
     saved: str
 
 
 class _Modules:
-    """Which module is running; and in the backward pass, which one recorded the running node."""
+    """Tracks which module is running or, in the backward pass, recorded the running node."""
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
         self.stack: list[str] = []
         self.paths: dict[int, str] = {}
-        self.changes: list[tuple[int, str]] = []  # from which node on a path was the current one
+        # Each module's path, with the first node that it recorded.
+        self.changes: list[tuple[int, str]] = []
 
     def enter(self, module: Any, args: Any) -> None:
         if threading.get_ident() == self.thread:
@@ -68,7 +69,7 @@ class _Modules:
 def shadow(
     profile: Profile = IEEE, save_to: str | os.PathLike[str] | None = None
 ) -> Iterator[Counter[str]]:
-    """In the block, each C or CUDA kernel that this thread runs is held to the reference.
+    """Checks each C or CUDA kernel that this thread runs in the block against the reference.
 
     The first that leaves its bounds raises `KernelError`, which names the module and saves the
     operands for `refflow.load`: to `save_to`, or else to a temporary file. Errors do not add up,
@@ -123,7 +124,7 @@ def _launched(launch: Launch, probe: Case) -> list[Tensor]:
 
 @no_grad()
 def _again(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
-    """The same call on the host. Returns its results, then the operands that it updates."""
+    """Repeats a call on the host. Returns its results, and then the operands that it updates."""
     primitive, grouped = call.primitive, call.group(operands)
     if isinstance(primitive, Decomposition):
         found = primitive(*grouped, **call.attributes)

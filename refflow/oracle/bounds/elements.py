@@ -125,7 +125,7 @@ def worst_case_bound(truth: Truth, label: str, any_order: bool) -> Array:
 
 
 def _distance(run: Array, expected: Array) -> Array:
-    """A run that lands on the other side of a singularity is infinitely far away."""
+    """Returns the absolute difference, which is infinite if only one side is finite."""
     distance = np.nan_to_num(np.abs(run - expected), nan=np.inf, posinf=np.inf)
     return np.asarray(np.where(same(run, expected), 0, distance))
 

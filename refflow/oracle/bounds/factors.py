@@ -1,4 +1,4 @@
-"""Factorisations, judged by what must hold of the factors and not by the reference's own.
+"""Judges a factorisation by its residual and structure, since its factors are not unique.
 
 Signs and phases of vectors, the order of eigenvalues and the choice of pivots are free. What is
 not free is that the factors multiply back to the matrix, and that each is what it is called:
@@ -23,10 +23,10 @@ from refflow.oracle.case import Case, Input
 
 
 class Claim(NamedTuple):
-    """Something that holds of right factors, to within `bound`."""
+    """A property that correct factors have, to within `bound`."""
 
     text: str
-    error: Any  # an array, or for a claim that is simply true or false, whether it is false
+    error: Any  # An array of errors. For an exact claim, it says whether the claim is false.
     bound: Any = 0.0
 
 
@@ -39,12 +39,12 @@ class _Problem:
     model: Arithmetic
 
     def share(self, terms: int) -> float:
-        """The relative error of a few stored factors, and of a sum of so many terms."""
+        """Returns the relative error of a few stored factors, and of a sum of so many terms."""
         stored = POINTWISE_ULPS * self.model.eps
         return float(self.model.sides * (stored + self.model.of_sum(terms)))
 
     def unitary_share(self, iterates: bool) -> float:
-        """From both sides, each element meets `n` reflections or sweeps of `n` terms each.
+        """Returns the relative error of `n` reflections or sweeps, of `n` terms, from each side.
 
         An iteration also drops what it takes for converged, which in LAPACK is up to `eps^(7/8)`.
         """
@@ -52,7 +52,7 @@ class _Problem:
         return self.share(2 * max(self.a.shape) ** 2) + dropped
 
     def equal(self, text: str, left: Array, right: Array, iterates: bool = True) -> Claim:
-        """Unitary steps mix all the elements, so the error is relative to the whole matrix."""
+        """Claims that two matrices agree relative to the norm, since unitary steps mix elements."""
         size = np.linalg.norm(self.a, 2)
         bound = self.unitary_share(iterates) * size + self.model.underflow(size)
         return Claim(text, left - right, bound)
@@ -62,7 +62,7 @@ class _Problem:
         return Claim(f"{name} has orthonormal columns", error, self.unitary_share(iterates))
 
     def product(self, text: str, matrix: Array, factors: Sequence[Array]) -> Claim:
-        """Elimination errs as the sums in the product of its factors would."""
+        """Claims that the factors multiply to `matrix`, within the error of those sums."""
         magnitude = np.linalg.multi_dot([np.abs(factor) for factor in factors])
         bound = self.share(max(self.a.shape)) * magnitude + self.model.underflow(magnitude)
         return Claim(text, np.linalg.multi_dot(factors) - matrix, bound)
@@ -77,7 +77,7 @@ def _svd(problem: _Problem, U: Array, S: Array, Vh: Array) -> Iterator[Claim]:
 
 
 def _old_svd(problem: _Problem, U: Array, S: Array, V: Array) -> Iterator[Claim]:
-    """The randomised forms are held to this too, so their cases must ask for the whole rank."""
+    """Yields the claims about `svd` and the low-rank forms, whose cases ask for the full rank."""
     if problem.options.get("center"):
         problem.a = problem.a - problem.a.mean(0)
     if problem.options.get("M") is not None:
@@ -115,7 +115,7 @@ def _qr(problem: _Problem, Q: Array, R: Array) -> Iterator[Claim]:
     if Q.size:
         yield problem.orthonormal("Q", Q, iterates=False)
         yield problem.equal("Q R = A", Q @ R, problem.a, iterates=False)
-    else:  # both sides are divided by the norm, to be of the size of A
+    else:  # Both sides are divided by the norm, so that they have the magnitude of A.
         a, size = problem.a, 2 * np.linalg.norm(problem.a, 2) or 1.0
         yield problem.equal("Rᴴ R = Aᴴ A", R.conj().T / size @ R, a.conj().T / size @ a, False)
 
@@ -174,7 +174,7 @@ _CLAIMS = {OPS[name]: claims for name, claims in _CLAIMS_BY_NAME.items()}
 
 
 def broken_claim(case: Case, results: Sequence[Array], model: Arithmetic) -> Claim | None:
-    """The first claim that the results break, with the error and the bound where it is worst.
+    """Returns the first claim that the results break, with its worst error and that bound.
 
     A claim is only made once those before it hold, so it can rely on them.
     """
@@ -199,7 +199,7 @@ def _widened(x: Array) -> Array:
 
 
 def choices(ours: Array, theirs: Array, are_vectors: bool) -> Array:
-    """The signed permutation `C` that makes `ours @ C` nearest to `theirs`, for each matrix.
+    """Returns, for each matrix, the signed permutation `C` that takes `ours` nearest `theirs`.
 
     Vectors keep their places and may flip their signs. Values come as rows, and may change places.
     """

@@ -1,4 +1,4 @@
-"""The verdict on one case: the first way in which an outcome departs from the truth."""
+"""Finds the first way in which a target's outcome differs from the truth."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from refflow.oracle.reports import source
 
 
 class Verdict(StrEnum):
-    """In the order in which they are reported."""
+    """The ways in which a case can fail, from the most serious to the least."""
 
     CRASH = "crash"
     HANG = "hang"
@@ -29,8 +29,8 @@ class Verdict(StrEnum):
     WRONG_DTYPE = "wrong dtype"
     MISSING_ERROR = "missing error"
     UNEXPECTED_ERROR = "unexpected error"
-    WRONG_LAYOUT = "wrong layout"  # only in a strict check: strides, aliasing or version
-    WRONG_ERROR = "wrong error"  # only in a strict check: the exception's class
+    WRONG_LAYOUT = "wrong layout"  # A strict check found other strides, aliasing or versions.
+    WRONG_ERROR = "wrong error"  # A strict check found another exception class.
     SUSPECT = "suspect"
     CONVENTION = "convention"
     UNSUPPORTED = "unsupported"
@@ -44,14 +44,14 @@ class Mismatch(NamedTuple):
     verdict: Verdict
     expected: str
     actual: str
-    shown: str = "result"  # an expression whose value is `actual`
-    symptom: str = ""  # tells apart the likely causes of one verdict
-    place: tuple[int, ...] | None = None  # of the element that is wrong
+    shown: str = "result"  # An expression whose value is `actual`.
+    symptom: str = ""  # This tells apart the likely causes of one verdict.
+    place: tuple[int, ...] | None = None  # The index of the element that is wrong.
     element: tuple[str, complex, complex] | None = None  # Its dtype, true value and actual value.
 
 
 def judge(truth: Truth, actual: Outcome, strict: bool = False) -> Mismatch | None:
-    """A strict check also compares strides, aliasing, version counters and exception classes."""
+    """Returns the mismatch, if any. `strict` adds strides, aliasing and exception classes."""
     expected = truth.outcome
     if actual.unsupported:
         return Mismatch(Verdict.UNSUPPORTED, "", actual.unsupported)
@@ -78,7 +78,7 @@ def _of_errors(expected: Raised | None, actual: Raised | None, strict: bool) -> 
         is_extension = expected.is_not_implemented and not strict
         verdict = Verdict.CONVENTION if is_extension else Verdict.MISSING_ERROR
         return Mismatch(verdict, str(expected), "no error")
-    # Whoever catches the target's exception must catch the reference's.
+    # An `except` clause for the target's exception must also catch the reference's.
     if strict and actual.classes[0].lstrip("_") not in expected.classes:
         return Mismatch(Verdict.WRONG_ERROR, str(expected), str(actual), symptom=actual.classes[0])
     return None
@@ -136,7 +136,7 @@ def _outs(case: Case) -> list[str]:
 
 
 def _besides_factors(truth: Truth, actual: Outcome) -> dict[str, Truth]:
-    """What of a factorisation still has one right value, and the truth to hold it against."""
+    """Returns the outputs of a factorisation that are unique, each with its truth."""
     expected, outs = truth.outcome, _outs(truth.case)
     batch = truth.case.args[0].values.shape[:-2]
     infos = [
@@ -151,7 +151,7 @@ def _besides_factors(truth: Truth, actual: Outcome) -> dict[str, Truth]:
 
 
 def _with_same_choices(truth: Truth, actual: Outcome, batch: tuple[int, ...]) -> Truth | None:
-    """A gradient is that of the first result, so the reference takes the target's signs and order.
+    """Returns the truth with the target's signs and order, on which the gradient depends.
 
     If the two still differ, as by their pivots, there is no one gradient to compare.
     """
@@ -174,7 +174,7 @@ def _is_left_undefined(truth: Truth) -> bool:
 
 
 def _with_zero_gradients(truth: Truth, actual: Outcome) -> dict[str, Value]:
-    """No gradient is as good as one of zeros."""
+    """Returns the target's values, with zeros in place of each gradient that is None."""
     absent = {
         label: Value(value.dtype, np.zeros_like(value.array), {"absent": True})
         for label, value in truth.outcome.gradients.items()

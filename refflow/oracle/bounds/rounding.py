@@ -1,4 +1,4 @@
-"""How far one primitive's result may lie from the truth. The primitive's `Rounding` decides.
+"""Bounds the error of one primitive's result, according to the primitive's `Rounding`.
 
 Everything here is derived from the primitive's own body, evaluated in float64.
 """
@@ -21,7 +21,7 @@ from refflow.ops.reductions import sums
 POINTWISE_ULPS = 5
 """The `c` of `c · (ulp(t) + |f′(x)| · ulp(x))`. Good math libraries score up to 4.1."""
 
-_NUDGE = 2.0**-26  # small enough to measure a slope, and large enough for float64 to see it
+_NUDGE = 2.0**-26  # This is small enough to measure a slope, and large enough for float64.
 _TRIALS = 6
 
 CONVOLUTIONS = {
@@ -39,31 +39,31 @@ _RECURRENCES = {
 }
 
 Body = Callable[[Sequence[Array]], list[Array]]
-"""From a call's flat operands, its results and then the operands that it updates."""
+"""Takes a call's flat operands, and returns its results and the operands that it updates."""
 
 
 class Profile(NamedTuple):
     """The shortcuts that a target declares. Each widens only the bounds that it touches."""
 
-    flush_to_zero: bool = False  # subnormal inputs and results may count as 0
-    tf32: bool = False  # the factors of a float32 product may keep only 10 bits of their fraction
-    narrow_accumulator: bool = False  # sums of 16-bit floats may be held in 16 bits
-    winograd: bool = False  # a convolution's error may follow the terms of its neighbours
-    any_order: bool = False  # all the rounding errors of a long sum may fall the same way
+    flush_to_zero: bool = False  # Subnormal inputs and results may count as 0.
+    tf32: bool = False  # The factors of a float32 product may keep only 10 bits of their fraction.
+    narrow_accumulator: bool = False  # Sums of 16-bit floats may be held in 16 bits.
+    winograd: bool = False  # A convolution's error may follow the terms of its neighbours.
+    any_order: bool = False  # All the rounding errors of a long sum may fall the same way.
 
 
 IEEE = Profile()
-"""No shortcuts: direct algorithms, that add up in at least float32."""
+"""The profile without shortcuts: direct algorithms that add up in at least float32."""
 
 TF32_EPS = 2.0**-10
-WINOGRAD_GROWTH = 8  # by which the transforms of F(4×4, 3×3) magnify the error of a sum
+WINOGRAD_GROWTH = 8  # The transforms of F(4×4, 3×3) magnify the error of a sum by this factor.
 
 
 class Arithmetic(NamedTuple):
-    """What an implementation is taken to compute in."""
+    """The arithmetic that an implementation is assumed to use."""
 
     stored: dtypes.dtype
-    any_order: bool = False  # whether a sum's errors may all fall the same way
+    any_order: bool = False  # Whether a sum's errors may all fall the same way.
     profile: Profile = IEEE
 
     @property
@@ -77,36 +77,37 @@ class Arithmetic(NamedTuple):
 
     @property
     def sides(self) -> int:
-        """In float64 the truth is no better than what it judges, so the errors of both count."""
+        """It is 2 in float64, where the truth has errors as large as the result's, and else 1."""
         return 2 if self.stored.to_real() is dtypes.float64 else 1
 
     def ulp(self, values: Array) -> Array:
-        """The spacing of floats at these values. 0, NaN and infinity are exact, and have none."""
+        """Returns the spacing of floats at these values, or 0 for 0, NaN and infinity."""
         size = np.abs(values)
         _, exponent = np.frexp(np.maximum(size, dtypes.finfo(self.stored).tiny))
         return np.where(np.isfinite(size) & (size != 0), np.ldexp(self.eps, exponent - 1), 0.0)
 
     def underflow(self, values: Array) -> Array:
-        """Below the smallest normal number, a formula's steps may lose all their digits."""
+        """Returns the absolute error that underflow may cause, which is the smallest normal."""
         return np.where(values != 0, self.accumulator.tiny, 0.0)
 
     def of_sum(self, terms: Any) -> Array:
-        """The error of a sum of so many terms, as a share of the sum of their magnitudes."""
+        """Returns the error of a sum of `terms` terms, relative to the sum of their magnitudes."""
         u = self.accumulator.eps / 2
-        terms = terms * (4 if self.stored.is_complex else 1)  # a product is four real ones
+        terms = terms * (4 if self.stored.is_complex else 1)  # A complex product is four real ones.
         likely: Array = 2 * np.sqrt(terms) * u
         if not self.any_order:
             return likely
         worst = np.maximum(likely, terms * u / np.maximum(1 - terms * u, u))
-        return np.asarray(worst + self.eps)  # a few partial sums may have been stored
+        return np.asarray(worst + self.eps)  # A few partial sums may have been stored.
 
 
 def bounds(
     call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
-    """For each element of each result of a primitive that rounds, the largest error allowed."""
+    """Returns the largest error allowed in each element of each result of a primitive."""
     match call.primitive.rounding:
-        case Rounding.POINTWISE if call.mutated:  # an optimizer's step, which has many results
+        # This is an optimizer's step, which has several results.
+        case Rounding.POINTWISE if call.mutated:
             found = _reduces(call, body, inputs, truths, model)
         case Rounding.POINTWISE:
             found = [pointwise(lambda xs: body(xs)[0], inputs, truths[0], model)]
@@ -116,7 +117,7 @@ def bounds(
             found = _reduces(call, body, inputs, truths, model)
         case Rounding.SOLVE:
             found = _solves(body, inputs, truths, model)
-        case _:  # a draw: its error follows the distribution's width, not the number drawn
+        case _:  # The error of a random draw scales with the distribution's width.
             found = [POINTWISE_ULPS * model.ulp(np.abs(t).max()) for t in truths]
     pairs = zip(found, truths, strict=True)
     return [np.where(np.isfinite(truth), model.sides * bound, 0.0) for bound, truth in pairs]
@@ -128,7 +129,7 @@ def pointwise(
     truth: Array,
     model: Arithmetic,
 ) -> Array:
-    """A few ulp of the result, and what moving each input by a few ulp would do to it."""
+    """Returns a few ulp of the result, plus the effect of moving each input by a few ulp."""
     bound = POINTWISE_ULPS * model.ulp(truth) + model.underflow(truth)
     for position, x in _inexact(inputs):
         step = POINTWISE_ULPS * model.ulp(x) * np.sign(x)
@@ -140,7 +141,7 @@ def pointwise(
 def _sums(
     call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
-    """The body is linear in each operand, so it can add up magnitudes and count terms itself."""
+    """Bounds a sum. Its body is linear, so it also adds up magnitudes and counts terms."""
     magnitudes = body([np.abs(x) if is_inexact(x) else x for x in inputs])
     counts = body([np.ones(x.shape) if is_inexact(x) else x for x in inputs])
     are_whole = _are_whole(inputs)
@@ -160,14 +161,15 @@ def _are_whole(inputs: Sequence[Array]) -> bool:
 
 
 def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic) -> Array:
-    """What the target's profile adds to the error of a sum."""
+    """Returns the error that the target's profile adds to a sum."""
     error = np.zeros(magnitude.shape)
     factors = sum(meta.dtype.is_inexact for meta in call.inputs)
     if model.profile.tf32 and factors > 1 and model.stored.to_real() is dtypes.float32:
         error = error + 2 * TF32_EPS * magnitude
     if model.profile.winograd and call.primitive in CONVOLUTIONS:
         image = tuple(range(-len(call.attributes["window"].kernel), 0))
-        nearby = magnitude.max(image, keepdims=True)  # a tile's terms all meet, NaN included
+        # The terms of a tile are mixed with each other, and so is a NaN.
+        nearby = magnitude.max(image, keepdims=True)
         spread = WINOGRAD_GROWTH * model.of_sum(count.max()) * nearby
         error = error + np.where(np.isnan(spread), np.inf, spread)
     return error
@@ -176,7 +178,7 @@ def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic)
 def _reduces(
     call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
-    """As a sum, with the formula's sensitivity to relative errors in the place of Σ|terms|.
+    """Bounds a reduction like a sum, with its sensitivity to errors in place of Σ|terms|.
 
     The inputs are nudged all outwards, all upwards and at random, and so is each step of the
     formula: `log(1 + tiny)` loses digits that no change of its input would explain.
@@ -191,7 +193,8 @@ def _reduces(
         return with_each_step(x * (1 + _NUDGE * direction), at_random)
 
     slopes = _slopes(body, inputs, truths, nudged)
-    if call.primitive is sums._mean and _are_whole(inputs):  # no order of additions is worse
+    # The order of additions then makes no difference.
+    if call.primitive is sums._mean and _are_whole(inputs):
         model = model._replace(any_order=False)
     share = model.eps + model.of_sum(terms_of_reduction(call))
     return [
@@ -214,7 +217,7 @@ def terms_of_reduction(call: Call) -> int:
 def _solves(
     body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
-    """The exact answer for a matrix that is off by a sum's error, relative to its largest entry.
+    """Bounds a solver by its backward error, relative to the matrix's largest entry.
 
     The answer is itself made of sums, so it errs by no less than they do.
     """
@@ -228,7 +231,7 @@ def _solves(
 
     slopes = _slopes(body, inputs, truths, nudged)
     share = model.eps + model.of_sum(max(inputs[0].shape[-2:]))
-    # What no change of the matrix moves, such as the zeros beside a triangle, is exact.
+    # Elements that no perturbation moves, such as the zeros beside a triangle, are exact.
     return [
         model.ulp(truth)
         + model.underflow(truth)
@@ -243,7 +246,7 @@ def _slopes(
     truths: Sequence[Array],
     nudged: Callable[[Array, int], Array],
 ) -> list[Array]:
-    """The most that each element of the results moves, for each unit that the inputs are nudged."""
+    """Returns each result's largest change per unit of perturbation of the inputs."""
     slopes = [np.zeros(truth.shape) for truth in truths]
     for trial in range(_TRIALS):
         moved = body([nudged(x, trial) if is_inexact(x) else x for x in inputs])
@@ -253,13 +256,13 @@ def _slopes(
 
 
 def _change(moved: Array, truth: Array) -> Array:
-    """A step out of the function's domain says nothing about its slope."""
+    """Returns the absolute change, or 0 where the step has left the function's domain."""
     change = np.abs(np.asarray(moved) - truth)
     return np.where(np.isfinite(change), change, 0.0)
 
 
 def with_each_step(x: Array, change: Callable[[Array], Array]) -> Array:
-    """`x`, such that `change` is applied to the floats that each step of NumPy's makes of it."""
+    """Returns a view of `x` that applies `change` to each float result that NumPy derives."""
     stepped = np.asarray(x).view(_Stepped)
     stepped.change = change
     return stepped
@@ -277,7 +280,7 @@ class _Stepped(np.ndarray[Any, Any]):
 
 
 def signs(random: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """Random signs, with sizes from ½ to 1: errors of equal size would often cancel exactly."""
+    """Returns random signs with sizes from ½ to 1, since equal sizes would often cancel."""
     drawn = random.uniform(-0.5, 0.5, shape)
     return np.asarray(drawn + np.copysign(0.5, drawn))
 

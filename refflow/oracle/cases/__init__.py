@@ -41,7 +41,7 @@ def _is_sparse(op: str) -> bool:
 
 
 def cases_of(op: str, seed: int = 0) -> list[Case]:
-    """An op's cases, the plainest first. They depend on nothing but its name and the seed."""
+    """Returns an op's cases, the simplest first. They depend only on its name and the seed."""
     draw = Draw(np.random.default_rng([seed, zlib.crc32(op.encode())]))
     own = [
         case.but(op=op, form=op)
@@ -58,7 +58,7 @@ def checked_cases(op: str, seed: int = 0) -> list[Case]:
 
 
 def select(globs: Sequence[str]) -> list[str]:
-    """The ops that a glob matches, by any of their names, with or without its namespace."""
+    """Returns the ops that a glob matches, by any of their names, with or without its namespace."""
     names = {op: _names(op) for op in public_ops()}
     chosen: set[str] = set()
     for glob in globs:

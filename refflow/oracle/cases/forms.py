@@ -1,4 +1,4 @@
-"""An op's other spellings (aliases, methods, operators, in place, `out=`), from its own cases."""
+"""Derives cases for an op's aliases, methods, operators, in-place form and `out=`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from refflow.oracle.case import Case, Input
 from refflow.oracle.cases.inputs import LONG, given
 from refflow.oracle.cases.rules import PLAIN, Cases
 
-_SAMPLE = 7  # a spelling that is more than a name gets one case in so many
+_SAMPLE = 7  # A form that is more than an alias gets one in this many of the op's cases.
 
 
 def other_forms(op: str, cases: Sequence[Case]) -> Cases:
@@ -22,7 +22,8 @@ def other_forms(op: str, cases: Sequence[Case]) -> Cases:
     for turn, form in enumerate(OPS[op].forms):
         is_mere_method = form.startswith("Tensor.") and not form.endswith("_")
         chosen = plain if is_mere_method else plain + others[turn % _SAMPLE :: _SAMPLE]
-        if form.replace("__r", "__", 1) in OPS[op].forms.keys() - {form}:  # as in `2 - x`
+        # This is a reflected operator, as in `2 - x`.
+        if form.replace("__r", "__", 1) in OPS[op].forms.keys() - {form}:
             chosen = [case for case in others if len(case.inputs) == 1][turn % 3 :: 3]
         if form != op:
             yield from (case.but(form=form) for case in chosen if _fits(form, case))

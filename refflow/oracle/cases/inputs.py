@@ -27,14 +27,14 @@ NOT_FINITE_OR_ZERO = (NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0)
 VECTOR_EDGES = (1, 7, 8, 9, 16, 17, 31, 33, 64, 67, 129)
 """Lengths on either side of the width of a vector, a few vectors and a warp."""
 
-LONG = 4099  # more terms than float16 can count, and no multiple of anything
-LARGE = 140_003  # enough elements to be split into blocks and among threads
+LONG = 4099  # This is more terms than float16 can count, and a prime.
+LARGE = 140_003  # Enough elements to be split into blocks and among threads.
 
 Shape = tuple[int, ...]
 
 
 def given(values: Any, dtype: str = "float32", grad: bool = False, recipe: str = "") -> Input:
-    """An input that holds these values, rounded to its dtype."""
+    """Returns an input that holds these values, rounded to its dtype."""
     stated = dtypes.BY_NAME[dtype]
     with np.errstate(all="ignore"):
         base = arrays.cast(np.asarray(values), stated).astype(carrier(dtype))
@@ -46,20 +46,20 @@ def index(*values: Any) -> Input:
 
 
 def cycle(values: Sequence[Any], shape: Shape, dtype: str = "float32") -> Input:
-    """These values, over and over."""
+    """Returns an input that repeats these values."""
     recipe = f"np.resize({source.literal(list(values))}, {shape})"
     return given(np.resize(values, shape), dtype, recipe=recipe)
 
 
 def combinations(values: Sequence[Any], count: int, dtype: str) -> list[Input]:
-    """So many inputs that, read side by side, hold every combination of the values."""
+    """Returns `count` inputs that together hold every combination of the values."""
     grids = np.meshgrid(*[np.array(values)] * count, indexing="ij")
     recipe = f"np.meshgrid(*[np.array({source.literal(list(values))})] * {count}, indexing='ij')"
     return [given(grid, dtype, recipe=f"{recipe}[{i}]") for i, grid in enumerate(grids)]
 
 
 def extremes(dtype: str) -> list[float]:
-    """Where a float's formulas change or break: tiny, next to 1, and where squares overflow."""
+    """Returns floats at which formulas tend to fail: tiny ones, ones next to 1, and huge ones."""
     info = dtypes.finfo(dtypes.BY_NAME[dtype])
     small = [info.tiny, math.sqrt(info.tiny) / 4, 1e-6, info.eps, math.sqrt(info.eps), 1e-3]
     huge = [1e4, 1 / info.eps, math.sqrt(info.max) * 4, info.max / 3, info.max]
@@ -68,7 +68,7 @@ def extremes(dtype: str) -> list[float]:
 
 
 def limits(dtype: str) -> list[int]:
-    """Where an integer wraps around."""
+    """Returns integers near the limits of the dtype, where arithmetic wraps around."""
     info = dtypes.iinfo(dtypes.BY_NAME[dtype])
     return [1, 2, 7, info.max, *([-2, -7, info.min + 1] if info.min else [])]
 
@@ -145,13 +145,13 @@ class Draw:
 
 
 def _arranged(shape: Shape, layout: str | None) -> tuple[Shape, View | None]:
-    """The shape of a contiguous tensor, and the view of it that has `shape` and this layout."""
+    """Returns a contiguous tensor's shape, and its view that has `shape` and this layout."""
     rank = len(shape)
     if layout == "conjugated":
         return shape, View("conj", ())
     if layout == "strided" and rank:
         return (*shape[:-1], 2 * shape[-1]), View("__getitem__", ((..., slice(None, None, 2)),))
-    if layout == "offset" and rank:  # unaligned, and with a gap after each row
+    if layout == "offset" and rank:  # The view is unaligned, and has a gap after each row.
         return (*shape[:-1], shape[-1] + 2), View("__getitem__", ((..., slice(1, -1)),))
     if layout == "expanded" and rank:
         return (1, *shape[1:]), View("expand", (shape,))

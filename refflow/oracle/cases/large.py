@@ -1,4 +1,4 @@
-"""Calls that a kernel cuts into blocks and shares among threads, for ops whose family has none."""
+"""Cases that are large enough to be split into blocks and among threads."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The register of case generators, and the rules that every family applies."""
+"""The registry of case generators, and the rules that every family applies."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Generator = Callable[[Draw, str], Iterable[Case]]
 
 GENERATORS: dict[Op, list[Generator]] = {}
 
-PLAIN = "plain"  # the rule of the first case of each kind, which every other spelling gets too
+PLAIN = "plain"  # The rule of an op's simplest cases, which all of its forms get.
 
 
 def cases(names: str, **marks: Any) -> Callable[[Generator], Generator]:
@@ -38,12 +38,12 @@ def rule(name: str, *made: Case) -> Cases:
 
 
 def invalid(*made: Case) -> Cases:
-    """Calls that ought to fail. As ever, it is the reference that says whether they do."""
+    """Marks calls that are expected to raise. The reference decides whether they do."""
     return rule("invalid call", *made)
 
 
 def varied(draw: Draw, build: Callable[[Draw], Case], dtypes: Sequence[str] = DTYPES) -> Cases:
-    """One call in each dtype and each layout, and with gradients."""
+    """Yields one call in each dtype and each layout, and with gradients."""
     yield from rule(PLAIN, build(draw))
     yield from rule("dtypes", *(build(draw.but(each)) for each in dtypes if each != draw.dtype))
     for layout in LAYOUTS:
@@ -58,7 +58,7 @@ def varied(draw: Draw, build: Callable[[Draw], Case], dtypes: Sequence[str] = DT
 
 
 def with_gradients(name: str, draw: Draw, build: Callable[[Draw], Sequence[Case]]) -> Cases:
-    """Some calls, first as they are and then with gradients."""
+    """Yields some calls, first without gradients and then with them."""
     yield from rule(name, *build(draw))
     yield from rule(f"gradient, {name}", *build(draw.but(grad=True)))
 

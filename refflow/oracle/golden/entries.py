@@ -1,4 +1,4 @@
-"""One case as an entry of the manifest, and the tensors that go with it."""
+"""Converts a case to an entry of the manifest, and the tensors that go with it."""
 
 from __future__ import annotations
 
@@ -35,7 +35,8 @@ def entry(case: Case, id: str, profile: Profile) -> tuple[dict[str, Any], dict[s
     truth = Truth(case, profile=profile)
     outcome = truth.outcome
     if outcome.unsupported or (outcome.raised and outcome.raised.is_not_implemented):
-        raise OnlyInPythonError  # PyTorch has a gap here, and there is nothing to expect
+        # PyTorch has not implemented the call, so there is no expected result.
+        raise OnlyInPythonError
     if outcome.raised:
         fields["error"] = {"class": outcome.raised.classes[0], "message": outcome.raised.message}
         return fields, tensors
@@ -60,7 +61,8 @@ def entry(case: Case, id: str, profile: Profile) -> tuple[dict[str, Any], dict[s
         for part, array in parts.items():
             kept_as = widest if part in ("truth", "also") else array.dtype.name
             tensors[f"{id}/{label}/{part}"] = Stored.of(np.asarray(array), kept_as)
-    if not fields["outputs"]:  # an empty tuple, which no file of tensors could tell from no answer
+    # In a file of tensors, an empty tuple would look like a missing answer.
+    if not fields["outputs"]:
         raise OnlyInPythonError
     return fields, tensors
 
@@ -85,7 +87,7 @@ def _input(x: Input) -> dict[str, Any]:
 
 
 def _arguments(case: Case) -> dict[str, Any]:
-    """By name and with the defaults filled in, so that a reader need know no signature."""
+    """Returns the arguments by name and with defaults, so that a reader needs no signature."""
     names = {x: name for name, x in case.inputs.items()}
     if case.function:  # A user's function has its positional arguments listed by number.
         named = {**{str(at): x for at, x in enumerate(case.args)}, **case.kwargs}

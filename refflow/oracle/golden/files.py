@@ -1,4 +1,4 @@
-"""A golden folder's manifest, and arrays as they are stored."""
+"""Reads and writes a golden folder's manifest and arrays."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Stored(NamedTuple):
     def of(cls, values: Array, dtype: str) -> Stored:
         if dtypes.BY_NAME[dtype].is_complex:
             values = np.stack([values.real, values.imag], -1)
-        if values.dtype.kind == "f":  # a NaN's sign and payload depend on the processor
+        if values.dtype.kind == "f":  # A NaN's sign and payload depend on the processor.
             values = np.where(np.isnan(values), np.nan, values)
         return cls(real_dtype(dtype), values)
 
@@ -75,7 +75,7 @@ def digest(path: Path) -> str:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    """With the fields that verifying needs in place, and naming no file outside the folder."""
+    """Reads a manifest, and checks its fields and that it names no file outside the folder."""
     path = folder / MANIFEST
     manifest = documents.read(path, FORMAT, VERSION, LARGEST_MANIFEST)
     files, cases = manifest.get("files"), manifest.get("cases")

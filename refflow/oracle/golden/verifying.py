@@ -1,4 +1,4 @@
-"""Judging what a program computed for a golden folder."""
+"""Judges what a program computed for a golden folder."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ class Fault(NamedTuple):
 @dataclass
 class Verification:
     passed: int = 0
-    faults: list[Fault] = field(default_factory=list)  # the first of each case that has any
+    faults: list[Fault] = field(default_factory=list)  # The first fault of each failing case.
     suspects: list[Fault] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)  # cases of which nothing was given
-    strays: list[str] = field(default_factory=list)  # tensors that belong to no case
+    missing: list[str] = field(default_factory=list)  # The cases for which no output was given.
+    strays: list[str] = field(default_factory=list)  # Tensors that belong to no case.
 
 
 def verify(
@@ -81,14 +81,14 @@ def verify(
 
 
 def _limit(folder: Path, names: Iterable[str]) -> int:
-    """How large the outputs may be. The golden files hold the truth of each, often wider."""
+    """Returns the largest size allowed for the outputs, based on that of the golden files."""
     return files.LARGEST_FILE + sum(min(_size(folder / name), files.LARGEST_FILE) for name in names)
 
 
 def _size(path: Path) -> int:
     try:
         return path.stat().st_size
-    except OSError:  # whoever reads the file will say why
+    except OSError:  # The error is reported when the file is read.
         return 0
 
 
@@ -149,7 +149,7 @@ def _values(tensor: Stored, dtype: str) -> Array:
 
 
 def _parts(golden: Mapping[str, Stored], name: str, output: Mapping[str, Any]) -> dict[str, Array]:
-    """Truth, bound, limit and the other answer, with the defaults of those that are not stored."""
+    """Returns an output's truth, bound, limit and alternative, with defaults for absent ones."""
     truth = golden.get(f"{name}/truth")
     if truth is None or truth.array.shape != _stored_shape(output):
         raise CannotCheckError(f"{name}/truth is not stored as the manifest says")
@@ -206,7 +206,7 @@ def _of_values(parts: Mapping[str, Array], actual: Array, dtype: str) -> tuple[V
     wide = np.result_type(truth, np.float64)
     is_right = same(actual, rounded(truth, dtype)) | same(actual, rounded(parts["also"], dtype))
     error = np.abs(actual.astype(wide) - truth.astype(wide))
-    if truth.dtype.kind in "iu":  # float64 cannot tell large neighbours apart
+    if truth.dtype.kind in "iu":  # float64 cannot tell large neighbours apart.
         error = np.maximum(error, 1)
 
     def outside(bound: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Writing a golden folder."""
+"""Writes a golden folder."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from refflow.oracle.golden import entries, files
 from refflow.oracle.golden.files import MANIFEST, Stored
 from refflow.oracle.outcome import CannotCheckError
 from refflow.oracle.reports import documents
-from refflow.oracle.running.quick import SAMPLE, by_promise
+from refflow.oracle.running.quick import SAMPLE, by_priority
 from refflow.oracle.running.trial import main_dtype
 from refflow.version import __version__
 
-LARGE = 20_000  # elements of input; such cases take megabytes each
+LARGE = 20_000  # A case with more input elements than this takes megabytes.
 
 
 class Written(NamedTuple):
@@ -40,13 +40,13 @@ def write(
     large: bool = False,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Written:
-    """The folder must be new, empty or golden. An earlier one is replaced only at the very end."""
+    """Writes a new or empty folder, or replaces a golden one once the new files are complete."""
     ops = select([only] if isinstance(only, str) else only)
     if unknown := [each for each in dtypes if each not in DTYPES]:
         raise CannotCheckError(f"unknown dtype {unknown[0]!r}; there are {', '.join(DTYPES)}")
 
     def chosen(op: str) -> Iterator[tuple[str, Case]]:
-        """A case keeps its id whatever else is chosen."""
+        """Yields the chosen cases with their ids, which do not depend on the choice."""
         own = [case for case in cases_of(op, seed) if case.form == op and "out" not in case.kwargs]
         ids = [f"{op}.{number}" for number, case in enumerate(own)]
         wanted = [
@@ -55,7 +55,7 @@ def write(
             if (large or case.size <= LARGE) and (not dtypes or main_dtype(case) in dtypes)
         ]
         if quick:
-            wanted = [wanted[at] for at in by_promise([own[at] for at in wanted], seed)]
+            wanted = [wanted[at] for at in by_priority([own[at] for at in wanted], seed)]
         return ((ids[at], own[at]) for at in wanted)
 
     cases = {op: partial(chosen, op) for op in ops}
@@ -71,7 +71,8 @@ def write_cases(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Written:
     """Writes up to `most` cases of each op. The functions in `cases` yield them with their ids."""
-    folder, stream = Path(folder), random.get_rng_state()  # the random ops' cases seed it
+    # The cases of random ops reseed the generator.
+    folder, stream = Path(folder), random.get_rng_state()
     try:
         earlier = _earlier_files(folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -115,7 +116,7 @@ def _write_op(
     profile: Profile,
 ) -> list[dict[str, Any]]:
     name = op + files.SUFFIX
-    if name.lower() in map(str.lower, digests):  # some file systems ignore case
+    if name.lower() in map(str.lower, digests):  # Some file systems ignore case.
         name = f"{op}-2{files.SUFFIX}"
     listed = []
     tensors: dict[str, Stored] = {}

@@ -1,1 +1,1 @@
-"""For people who port: tables that map PyTorch's API to a target's, and PaddleAPITest's lists."""
+"""Helps with porting: maps PyTorch's API to a target's, and runs PaddleAPITest lists."""

@@ -1,4 +1,4 @@
-"""One of PyTorch's APIs beside its twin: a row for each parameter, and the class of the pair."""
+"""Compares one of PyTorch's APIs with the target's counterpart, parameter by parameter."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from refflow.oracle.targets.spelling import Choices, Spelling
 
 
 class Likeness(StrEnum):
-    """From the least work for whoever ports to the most. An API has the last that applies."""
+    """The classes of API, from the easiest to port to the hardest. The last that applies wins."""
 
     SAME = "same"
     NAMES = "only names differ"
@@ -41,7 +41,7 @@ def rows(
     spelling: Spelling,
     inert: Sequence[str] = (),
 ) -> list[Row]:
-    """PyTorch's parameters in their order, and then those that only the target has."""
+    """Returns a row for each of PyTorch's parameters, and then for the target's extra ones."""
     twins = _twins(ours, theirs, spelling)
     result = [
         _paired(each, twins[each.name], spelling, ours.index(each), theirs)
@@ -57,7 +57,7 @@ def rows(
 def _twins(
     ours: Sequence[Parameter], theirs: Sequence[Parameter], spelling: Spelling
 ) -> dict[str, Parameter]:
-    """The spelling's pairs, and then those that have one name on both sides."""
+    """Pairs the parameters, first as the spelling says and then by name."""
     named = {each.name: each for each in theirs}
     twins = {}
     in_order = iter(each for each in theirs if each.stars != "**")
@@ -108,7 +108,7 @@ def _paired(
 
 
 def _meant(ours: Parameter, spelling: Spelling) -> Any:
-    """PyTorch's default in the target's words."""
+    """Returns PyTorch's default, translated for the target."""
     if (keyword := spelling.renamed.get(ours.name, "")) in spelling.always:
         return spelling.always[keyword]
     try:

@@ -1,4 +1,4 @@
-"""Values for the tensors of a listed call, which has only shapes: such that the op is defined."""
+"""Generates values in an op's domain for the tensors of a listed call, which has only shapes."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from refflow.oracle.porting.syntax import Shaped
 Arguments = Mapping[str, Any]
 Filler = Callable[[Draw, tuple[int, ...], Arguments], Input]
 
-_FILLERS: dict[tuple[Op, str], Filler] = {}  # by op and parameter
+_FILLERS: dict[tuple[Op, str], Filler] = {}  # The keys are an op and a parameter's name.
 
 
 def filled(op: str, arguments: Arguments, seeds: np.random.Generator) -> dict[str, Any]:
-    """The arguments, with an `Input` for each `Shaped`."""
+    """Returns the arguments, with an `Input` for each `Shaped`."""
     domain = DOMAINS.get(OPS[op])
 
     def fill(name: str, item: Any) -> Any:
@@ -69,7 +69,7 @@ def _computed(draw: Draw, shape: tuple[int, ...], change: Callable[[Array], Arra
 
 
 def _length(arguments: Arguments) -> int:
-    """Of the dim that is indexed."""
+    """Returns the size of the dim that is indexed."""
     sizes = arguments["input"].shape or (1,)
     return int(sizes[arguments.get("dim", 0)])
 
@@ -82,7 +82,7 @@ def _along_a_dim(draw: Draw, shape: tuple[int, ...], arguments: Arguments) -> In
 
 @_fills("scatter", "index")
 def _without_repeats(draw: Draw, shape: tuple[int, ...], arguments: Arguments) -> Input:
-    """Which of two writes to one place wins is not defined."""
+    """Returns indices without repeats, since the order of two writes to one place is undefined."""
     dim, length = arguments["dim"], max(_length(arguments), 1)
     order = draw.but("float64")(*shape).base.argsort(dim) if shape else np.zeros((), int)
     if shape and shape[dim] > length:
@@ -187,7 +187,7 @@ def _triangle(draw: Draw, shape: tuple[int, ...], arguments: Arguments) -> Input
 
 
 def _subscript(key: Any, sizes: tuple[int, ...], seeds: np.random.Generator) -> Any:
-    """Each tensor of indices stays within its dim, and repeats none while there are others."""
+    """Fills the index tensors of a subscript with indices in range, avoiding repeats."""
     is_several = isinstance(key, tuple | list)
     parts = list(key) if is_several else [key]
 

@@ -1,4 +1,4 @@
-"""The cases that a listed call stands for: the call with values, and again with gradients."""
+"""Turns a listed call into cases: one with random values, and one with gradients too."""
 
 from __future__ import annotations
 
@@ -28,20 +28,20 @@ from refflow.oracle.targets.adapter import Definition
 from refflow.oracle.targets.target import UnsupportedError, leaves
 
 LARGEST = 2**24
-"""Elements in a call's inputs, or in its results. The reference holds many float64 copies."""
+"""The most elements in a call's inputs or results. The reference makes many float64 copies."""
 
 _MOST_DIMS = 32
 _CONSTANTS = {"target", "pos_weight", "running_mean", "running_var", "q", "label", "attn_mask"}
 
 
 def require_runnable(call: Call) -> None:
-    """Asked before any values are drawn."""
+    """Raises if a call is too large or has an unknown dtype, before any values are drawn."""
     tensors = list(_tensors([call.args, call.kwargs]))
     if any(len(each.shape) > _MOST_DIMS for each in tensors):
         raise BadLineError(f"a tensor has more than {_MOST_DIMS} dims")
     _require_small("inputs", [each.shape for each in tensors])
     if others := {each.dtype for each in tensors} - {*DTYPES}:
-        raise UnsupportedError(f"the oracle draws no {min(others)}")
+        raise UnsupportedError(f"the oracle cannot generate values of {min(others)}")
 
 
 def cases(route: Route, arguments: dict[str, Any], seed: int) -> list[Case]:
@@ -49,21 +49,21 @@ def cases(route: Route, arguments: dict[str, Any], seed: int) -> list[Case]:
     op = route.op
     for name, value in arguments.items():
         if any(_tensors(value)) and not (takes(op, name, "Tensor") or takes(op, name, "Any")):
-            raise UnsupportedError(f"PyTorch's {name} is no tensor")
-    results = _rehearsed(route, arguments)
+            raise UnsupportedError(f"PyTorch's {name} is not a tensor")
+    results = _meta_results(route, arguments)
     _require_small("results", [tuple(each.shape) for each in results])
-    if not results:  # their size depends on values, and on counts such as `minlength`
+    if not results:  # The results' size depends on values, and on counts such as `minlength`.
         _require_small("counts", [(n,) for n in arguments.values() if isinstance(n, int)])
     # The values depend on the call, and not on where in the list it stands.
     seeds = np.random.default_rng([seed, zlib.crc32(repr((op, arguments)).encode())])
     try:
         values = filled(op, arguments, seeds)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
-        raise UnsupportedError("no values suit these shapes") from None
-    judged, has_ties = _manner(op)
+        raise UnsupportedError("no valid values can be generated for these shapes") from None
+    judged, has_ties = _how_judged(op)
     ties = values.get("dim", -1) if has_ties and not values.get("stable") else None
     case = as_case(route, values).but(judged=judged, ties_along=ties)
-    route.spelling.source(case, "", repr)  # it may have a condition
+    route.spelling.source(case, "", repr)  # This raises if the spelling's condition does not hold.
     tracked = {
         each: replace(each, requires_grad=True)
         for name, value in values.items()
@@ -122,8 +122,8 @@ def _is_differentiated(op: str, name: str) -> bool:
     return not (name in _CONSTANTS or (is_loss and name == "weight"))
 
 
-def _rehearsed(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
-    """The results on the `meta` device, or none if they depend on values.
+def _meta_results(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
+    """Returns the results on the `meta` device, or an empty list if they depend on values.
 
     A list holds calls that are valid in Paddle, which takes more than PyTorch does: no fault.
     Lists of empty tensors are made by zeroing sizes at random, so those are run all the same.
@@ -154,7 +154,7 @@ def _stand_in(item: Any) -> Any:
 
 
 def _require_small(what: str, shapes: list[tuple[int, ...]]) -> None:
-    """An empty tensor counts as if each 0 were 1, since a reduction over that dim has that size."""
+    """Raises for too many elements. A size of 0 counts as 1, as it does after a reduction."""
     size = sum(math.prod(max(each, 1) for each in shape) for shape in shapes)
     if size > LARGEST:
         raise BadLineError(f"its {what} span {size:,} elements, and the limit is {LARGEST:,}")
@@ -165,7 +165,7 @@ def _tensors(value: Any) -> Iterator[Shaped]:
 
 
 @functools.cache
-def _manner(op: str) -> tuple[Judged, bool]:
-    """As for the op's own cases: how much of a result is defined, and whether ties are free."""
+def _how_judged(op: str) -> tuple[Judged, bool]:
+    """Returns how the op's own cases are judged, and whether it may break ties freely."""
     first = cases_of(op)[0]
     return first.judged, first.ties_along is not None

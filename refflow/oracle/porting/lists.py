@@ -1,4 +1,4 @@
-"""Checking a target on a PaddleAPITest list: the file is streamed, and judged in batches."""
+"""Checks a target on a PaddleAPITest list. The file is streamed, and judged in batches."""
 
 from __future__ import annotations
 
@@ -30,9 +30,10 @@ from refflow.oracle.targets.adapter import Definition
 from refflow.oracle.targets.signature import Signature
 from refflow.oracle.targets.target import UnsupportedError
 
-LONGEST_LINE = 2**16  # characters
+LONGEST_LINE = 2**16  # In characters.
 # A file beyond either of these is no case list, and is refused as a whole.
-LONGEST_SKIPPED, MOST_UNPARSED = 2**26, 10_000  # characters in one line, and lines in a row
+# The characters in one line, and the bad lines in a row.
+LONGEST_SKIPPED, MOST_UNPARSED = 2**26, 10_000
 _BATCH_ELEMENTS, _BATCH_CASES = 2**25, 20_000
 
 
@@ -52,7 +53,7 @@ def check_list(
     complain: Callable[[BadLine], None] | None = None,
     **options: Any,
 ) -> Report:
-    """`oracle.check`, with its `options`, on the calls in a list. A case's rule is its line.
+    """Runs `oracle.check` with `options` on the calls in a list. A case's rule is its line.
 
     `complain` is told of each line that cannot be run. They are also the report's `bad_lines`.
     """
@@ -92,7 +93,7 @@ def check_list(
 
 
 def _host(target: str, python: str | None, options: dict[str, Any]) -> Worker | Local:
-    """It is asked only for signatures."""
+    """Starts the target, which is only asked for signatures."""
     return (
         Local(target)
         if options.get("in_process")
@@ -106,8 +107,9 @@ class _Reader:
     ops: set[str]
     report: Report
     complain: Callable[[BadLine], None] | None
-    seen: set[bytes] = field(default_factory=set)  # digests, as a list may have millions of calls
-    unparsed: int = 0  # lines since the last call
+    # It holds digests, since a list may have millions of calls.
+    seen: set[bytes] = field(default_factory=set)
+    unparsed: int = 0  # The number of bad lines since the last call.
 
     def cases(self, file: io.TextIOWrapper) -> Iterator[Case]:
         for number, line in enumerate(_lines(file), 1):
@@ -125,7 +127,8 @@ class _Reader:
         if len(line) > LONGEST_LINE:
             self.unparsed += 1
             raise BadLineError(f"it is longer than {LONGEST_LINE:,} characters")
-        line = line.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")  # as `cat` leaves between files
+        # Joining files with `cat` leaves byte order marks inside.
+        line = line.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
         if not line.strip() or line.lstrip().startswith("#"):
             return []
         self.unparsed += 1
@@ -171,7 +174,7 @@ class _Reader:
 
 
 def _opened(path: Path) -> io.TextIOWrapper:
-    """UTF-8, or the UTF-16 that PowerShell writes. Bytes that are neither spoil only their line."""
+    """Opens a list in UTF-8, or in PowerShell's UTF-16. Invalid bytes spoil only their line."""
     try:
         file = path.open("rb")
     except OSError as error:
@@ -185,7 +188,7 @@ def _no_list(file: io.TextIOWrapper, why: str) -> CannotCheckError:
 
 
 def _lines(file: io.TextIOWrapper) -> Iterator[str]:
-    """Of a line that is too long, only enough is kept to tell that it is."""
+    """Yields the lines. One that is too long is cut just beyond the limit."""
     while line := file.readline(LONGEST_LINE + 1):
         rest, length = line, len(line)
         while rest and not rest.endswith("\n"):

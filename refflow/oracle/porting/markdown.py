@@ -1,4 +1,4 @@
-"""Mapping tables as Markdown: one page, or a page to an API and an index."""
+"""Renders mapping tables as Markdown: on one page, or on a page for each API with an index."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def page(entries: Sequence[Entry], target: str) -> str:
 
 
 def pages(entries: Sequence[Entry], target: str) -> dict[str, str]:
-    """By file name."""
+    """Returns the pages by their file names."""
     target = markdown_text(target)
     listed = [
         (f"[`{e.full_name}`]({_file(e)})", _code(e.twin), _label(e.likeness, target))

@@ -1,4 +1,4 @@
-"""The reports on a list's batches as one. Unlike those of two ops, they may overlap."""
+"""Merges the reports on a list's batches, which may have ops and findings in common."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ def _all(report: Report) -> list[Finding]:
 
 
 def _kind(finding: Finding) -> tuple[object, ...]:
-    """A cause that only names the finding's line does not tell it from others."""
+    """Returns the key by which findings are merged. It ignores a cause that only names a line."""
     cause = "" if finding.rules[0] in finding.cause else finding.cause
     return finding.op, finding.rank, cause, finding.reason, finding.known
 
 
 def _absorb(finding: Finding, later: Finding) -> None:
-    """The earlier one keeps its reproduction."""
+    """Adds a later finding's cases to an earlier one, which keeps its repro."""
     finding.cases += later.cases
     finding.cause = finding.cause if finding.cause == later.cause else ""
     finding.where |= later.where

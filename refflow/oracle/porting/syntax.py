@@ -1,4 +1,4 @@
-"""One line of a PaddleAPITest list, as data. The line looks like Python, but is never evaluated.
+"""Parses one line of a PaddleAPITest list. The line looks like Python, but is never evaluated.
 
 paddle.Tensor.expand(Tensor([1, 9],"float16"), shape=list[4,9,], )
 """
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from refflow.oracle.case import Named
 
-_DEEPEST = 16  # brackets within brackets
+_DEEPEST = 16  # The deepest nesting of brackets that is accepted.
 
 _TOKEN = re.compile(
     r"""\s*(?:
@@ -47,7 +47,7 @@ class Shaped:
 
 
 class Call(NamedTuple):
-    api: str  # such as "paddle.Tensor.expand"
+    api: str  # For example "paddle.Tensor.expand".
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
@@ -59,7 +59,7 @@ class _Token(NamedTuple):
 
 
 def parse(line: str) -> Call:
-    """The call on a line, or `BadLineError`."""
+    """Returns the call on a line, or raises `BadLineError`."""
     return _Parser(line).call()
 
 
@@ -130,7 +130,7 @@ def _number(token: _Token) -> complex:
         return complex(token.text)
     if not token.text.lstrip("-+").isdigit():
         return float(token.text)
-    if len(token.text) > 21:  # a sign, and the digits of 2**64
+    if len(token.text) > 21:  # That is a sign and the digits of 2**64.
         raise BadLineError(f"column {token.column}: the integer has more than 64 bits")
     return int(token.text)
 

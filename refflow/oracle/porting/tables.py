@@ -1,4 +1,4 @@
-"""Which APIs are mapped, and to what: an adapter's spellings, held against live signatures.
+"""Builds the mapping tables from an adapter's spellings and the target's real signatures.
 
 refflow's signatures stand for PyTorch's, so torch is not needed.
 """
@@ -24,7 +24,7 @@ from refflow.oracle.targets.adapter import Adapter
 from refflow.oracle.targets.signature import Parameter, Signature, signature_of
 from refflow.oracle.targets.spelling import Spelling
 
-_TIMEOUT = 60.0  # seconds for one signature, which may import a part of the target
+_TIMEOUT = 60.0  # The seconds allowed for one signature, which may import a part of the target.
 _BESIDES_OPS = ("__version__", "flash_attn.__version__", "cuda.is_bf16_supported", "amp.autocast")
 _OTHER_PACKAGES = ("flash_attn.",)
 
@@ -35,9 +35,9 @@ Describe = Callable[[str], Signature | None]
 class Entry:
     """The table of one API."""
 
-    name: str  # PyTorch's, without "torch."
+    name: str  # PyTorch's name, without "torch."
     likeness: Likeness
-    twin: str = ""  # as a program spells it
+    twin: str = ""  # The target's counterpart, as a program spells it.
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     aliases: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Entry:
 
 
 def entries(target: str, only: Sequence[str] = ("*",), python: str | None = None) -> list[Entry]:
-    """The tables of the APIs that match a glob in `only`, or `CannotCheckError`."""
+    """Returns the tables of the APIs that match a glob in `only`, or raises `CannotCheckError`."""
     adapter = targets.adapter_of(target)
     names = _chosen(only, adapter)
     with closing(Worker(target, _TIMEOUT, python=python)) as worker:
@@ -121,7 +121,8 @@ def _entry(name: str, target: str, adapter: Adapter | None, describe: Describe) 
         parameters = _assumed(ours, first)
     elif first.path.startswith("Tensor.") and parameters and not parameters[0].stars:
         receiver = ours[0].name if name.startswith("Tensor.") and ours else parameters[0].name
-        parameters = (Parameter(receiver), *parameters[1:])  # nobody passes it by keyword
+        # The receiver is never passed by keyword.
+        parameters = (Parameter(receiver), *parameters[1:])
     table = rows(ours, parameters, first, adapter.inert if adapter else ())
     marks += [Likeness.NAMES] if first.path != name and first.path not in forms else []
     likeness = hardest([*marks, *(row.likeness for row in table)])
@@ -147,13 +148,13 @@ def _ours(name: str) -> list[Parameter]:
 
 
 def _keyword(name: str) -> Parameter:
-    """One that `@op` or `Options` adds to a body's own."""
+    """Returns a keyword parameter that `@op` or `Options` adds to the function's own."""
     is_flag = name in ("requires_grad", "pin_memory")
     return Parameter(name, False if is_flag else None, is_keyword_only=True)
 
 
 def _as_in_pytorch(name: str, ours: Sequence[Parameter], theirs: Signature | None) -> Spelling:
-    """Without an adapter, parameters pair by name, and required ones also by position."""
+    """Pairs parameters without an adapter: by name, and required ones also by position."""
     known = theirs.parameters if theirs else None
     if known is None or any(each.stars == "**" for each in known):
         return Spelling(name, renamed={each.name: each.name for each in ours})

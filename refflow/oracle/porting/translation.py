@@ -1,4 +1,4 @@
-"""A call in the target's spelling, mapped back through its adapter to one of PyTorch's ops."""
+"""Translates a call in the target's spelling back to one of PyTorch's ops."""
 
 from __future__ import annotations
 
@@ -18,15 +18,16 @@ from refflow.oracle.targets.signature import REQUIRED, Parameter, Signature, sho
 from refflow.oracle.targets.spelling import Choices, Spelling
 from refflow.oracle.targets.target import UnsupportedError
 
-_HOMES_OF_METHODS = ("", "linalg.", "nn.functional.")  # where the function of a method's name is
+# The namespaces that may hold a function with a method's name.
+_METHOD_NAMESPACES = ("", "linalg.", "nn.functional.")
 
 
 class Route(NamedTuple):
-    """One way back from an API."""
+    """One op that an API of the target's may stand for."""
 
     op: str
     spelling: Spelling
-    operands: slice | None = None  # for an operator: the order of its arguments
+    operands: slice | None = None  # For an operator, the order of its operands.
 
 
 class Translator:
@@ -38,18 +39,18 @@ class Translator:
                 self._routes.setdefault(path, []).append(route)
 
     def routes(self, api: str) -> list[Route]:
-        """A method that the table lacks goes the way of the function of its name."""
+        """Returns the ops that an API may stand for. An unlisted method counts as its function."""
         path = api.removeprefix(f"{self._adapter.module}.")
         found = list(self._routes.get(path, [])) if path != api else []
         if path.startswith("Tensor.") and not found:
-            paths = (home + path.removeprefix("Tensor.") for home in _HOMES_OF_METHODS)
+            paths = (home + path.removeprefix("Tensor.") for home in _METHOD_NAMESPACES)
             found = next((self._routes[each] for each in paths if each in self._routes), [])
         return found
 
     def definition(self, api: str) -> tuple[str, Definition] | None:
         """Returns an API's path and its definition. A method has that of its function."""
         path, known = api.removeprefix(f"{self._adapter.module}."), self._adapter.definitions
-        paths = [path, *(home + path.removeprefix("Tensor.") for home in _HOMES_OF_METHODS)]
+        paths = [path, *(home + path.removeprefix("Tensor.") for home in _METHOD_NAMESPACES)]
         found = [
             each for each in (paths if path.startswith("Tensor.") else [path]) if each in known
         ]
@@ -68,7 +69,7 @@ class Translator:
         return Call(call.api, call.args[:count], kwargs)
 
     def arguments(self, call: Call, route: Route) -> dict[str, Any]:
-        """The call's arguments under PyTorch's names, or `UnsupportedError`."""
+        """Returns the call's arguments under PyTorch's names, or raises `UnsupportedError`."""
         spelling, ours = route.spelling, OPS[route.op].signature.parameters
         if route.operands:
             if call.kwargs or len(call.args) != len(spelling.parameters):
@@ -86,7 +87,7 @@ class Translator:
         for keyword in sorted({*given, *spelling.always} - {*twins.values(), *self._adapter.inert}):
             default = defaults.get(keyword, REQUIRED)
             if given.get(keyword, default) != spelling.always.get(keyword, default):
-                raise UnsupportedError(f"the table has no such {keyword}")
+                raise UnsupportedError(f"the adapter cannot translate this {keyword}")
         arguments = {}
         for name, keyword in twins.items():
             is_stated = name in spelling.by_position or keyword in spelling.always
@@ -103,7 +104,7 @@ class Translator:
 
 
 def as_case(route: Route, arguments: dict[str, Any]) -> Case:
-    """Arguments go by position until the first gap, as a user would write them."""
+    """Builds a case. Arguments go by position until the first gap, as a user would write them."""
     rest = dict(arguments)
     args: list[Any] = []
     for name, parameter in OPS[route.op].signature.parameters.items():
@@ -120,7 +121,7 @@ def _routes(op: str, spellings: Sequence[Spelling]) -> Iterator[tuple[str, Route
     operators = [form for form in OPS[op].forms if form.endswith("__")]
     paths = {each.path for each in spellings}
     spelling = min(spellings, key=lambda each: not each.formula)
-    if not spelling.formula:  # its keywords are no operands
+    if not spelling.formula:  # An operator has no keyword arguments.
         spelling = replace(spelling, renamed={})
     for form in operators:
         is_reflected = form.replace("__r", "__", 1) in {*operators} - {form}
@@ -143,14 +144,14 @@ def _is_starred(parameter: inspect.Parameter) -> bool:
 
 
 def _restored(value: Any, keyword: str, convert: Callable[[Any], Any] | None) -> Any:
-    """The argument of PyTorch's that the spelling turns into `value`."""
+    """Returns the argument for PyTorch that the spelling converts to `value`."""
     if keyword == "dtype" and isinstance(value, str) and value in dtypes.BY_NAME:
         return Named(value)
     if convert is None:
         return value
     guesses = list(convert) if isinstance(convert, Choices) else [value]
     with contextlib.suppress(TypeError, ValueError, LookupError):
-        guesses.append(convert(value))  # as with `not`, which undoes itself
+        guesses.append(convert(value))  # Some conversions, such as `not`, are their own inverses.
     for guess in guesses:
         with contextlib.suppress(TypeError, ValueError, LookupError):
             if _flat(convert(guess)) == _flat(value):

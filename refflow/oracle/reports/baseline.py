@@ -1,4 +1,4 @@
-"""The faults that a project already knows of, so that its CI fails only on news."""
+"""The faults that a project has accepted, so that its CI fails only on new ones."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ LARGEST = 64 * documents.MIB
 
 
 class Entry(NamedTuple):
-    """Where a fault shows. No value or message is part of it, so it outlasts a change of either."""
+    """Identifies a fault by its op, verdict, rule and dtypes, and not by values or messages."""
 
     op: str
     verdict: str
     rule: str
-    dtypes: str  # of the inputs, such as "float32+int64"
+    dtypes: str  # The inputs' dtypes, such as "float32+int64".
 
     @classmethod
     def of(cls, case: Case, verdict: Verdict) -> Entry:
@@ -64,11 +64,11 @@ class Baseline:
         documents.write(Path(path), documents.text(FORMAT, VERSION, {}, "known", known), LARGEST)
 
     def fixed(self, report: Report) -> list[tuple[str, str]]:
-        """The ops and verdicts of which a fault is listed, and is gone."""
+        """Returns the op and the verdict of each listed fault that no longer occurs."""
         return sorted({entry[:2] for entry in self.entries - self.updated(report).entries})
 
     def updated(self, report: Report) -> Baseline:
-        """With the report's faults. An entry goes only if all of its op's cases were tried."""
+        """Adds the report's faults. An entry is removed only if all of its op's cases were run."""
         found = {
             Entry(each.op, each.verdict.value, rule, dtypes)
             for each in report.findings

@@ -1,4 +1,4 @@
-"""What failing cases have in common, in words that hold for any op."""
+"""Describes what failing cases have in common, in words that hold for any op."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from refflow.oracle.running.trial import main_dtype
 
 _OF_VALUES = (Verdict.WRONG_VALUE, Verdict.WRONG_GRADIENT, Verdict.INACCURATE, Verdict.SUSPECT)
 _NARROW = ("float16", "bfloat16", "complex32")
-_LONG = 256  # elements: more than bfloat16 can count
+_LONG = 256  # bfloat16 cannot count beyond this many elements.
 
 _CALLEE = re.compile(r"^[\w.]+\(\):? ")
 _PARTICULARS = re.compile(
@@ -28,10 +28,10 @@ def cause(case: Case, mismatch: Mismatch) -> str:
     if verdict is Verdict.WRONG_DTYPE:
         return _of_dtypes(case)
     if verdict is Verdict.MISSING_ERROR:
-        return f"accepts what PyTorch refuses: {_gist(mismatch.expected.partition(': ')[2])}"
+        return f"accepts what PyTorch refuses: {_generalized(mismatch.expected.partition(': ')[2])}"
     if verdict is Verdict.UNEXPECTED_ERROR:
         kind, _, message = mismatch.actual.partition(": ")
-        return f"raises {kind}: {_gist(message)}"
+        return f"raises {kind}: {_generalized(message)}"
     if verdict is Verdict.CONVENTION:
         return "computes what PyTorch does not implement"
     if verdict in _OF_VALUES and mismatch.place is not None:
@@ -40,7 +40,7 @@ def cause(case: Case, mismatch: Mismatch) -> str:
 
 
 def pattern(failures: Sequence[Case], smallest: Case) -> str:
-    """What a finding's cases share, and shrinking has kept, where no one case shows a cause."""
+    """Returns what a finding's cases and its shrunk case share, if no single case shows a cause."""
     cases = [*failures, smallest]
     if all(any(x.view for x in case.inputs.values()) for case in cases):
         return "on inputs that are not contiguous"
@@ -55,8 +55,8 @@ def pattern(failures: Sequence[Case], smallest: Case) -> str:
     return f"under the rule “{rules.pop()}”" if len(rules) == 1 else ""
 
 
-def _gist(message: str) -> str:
-    """A message without the names, sizes and dtypes that differ from case to case."""
+def _generalized(message: str) -> str:
+    """Returns a message without the names, sizes and dtypes that differ between cases."""
     return _PARTICULARS.sub("…", _CALLEE.sub("", message))
 
 
@@ -64,7 +64,7 @@ def _of_dtypes(case: Case) -> str:
     if len(case.dtypes) > 1:
         return "tensors of different dtypes promote by another rule"
     if not case.dtypes:
-        return "the default dtype is another"
+        return "the default dtype differs"
     return f"{_kind(case.dtypes[0])} give another dtype"
 
 

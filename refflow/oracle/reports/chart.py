@@ -1,4 +1,4 @@
-"""A plot of error against input, as SVG. Both axes are logarithmic, and both have a place for 0."""
+"""Plots error against input as SVG. Both axes are logarithmic, and have a position for 0."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from refflow.oracle.reports.plots import Plot, Point
 
 _WIDTH, _HEIGHT = 400, 210
 _LEFT, _RIGHT, _TOP, _BOTTOM = 44, 380, 38, 172
-_INFINITE = 24  # the height of errors that are not finite
-_SMALLEST_ERROR = 0.1  # ulps
+_INFINITE = 24  # The vertical position of errors that are not finite.
+_SMALLEST_ERROR = 0.1  # In ulp.
 
 
 class _Scale:
-    """Decades beyond `least`, on either side of zero, laid between two coordinates."""
+    """A symmetric logarithmic scale between two coordinates, which starts at `least`."""
 
     def __init__(self, values: Sequence[float], least: float, start: int, end: int) -> None:
         self._least, self._start, self._end = math.floor(math.log10(least)) - 1, start, end

@@ -1,4 +1,4 @@
-"""The oracle's versioned JSON files, which people edit and version control rewrites."""
+"""Reads and writes the oracle's versioned JSON files, which people may edit by hand."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from refflow.oracle.outcome import CannotCheckError
 from refflow.serialization.destination import writing
 
 MIB = 1 << 20
-DEEPEST = 32  # lists and objects within each other
+DEEPEST = 32  # The deepest nesting of lists and objects that is accepted.
 
 
 def require_at_most(limit: int, size: int, path: Path, verb: str = "read") -> None:
@@ -38,7 +38,7 @@ def _parsed(path: Path, limit: int) -> Any:
     require_small(path, limit)
     try:
         with path.open("rb") as file:
-            content = file.read(limit + 1)  # a pipe or a device does not tell its size
+            content = file.read(limit + 1)  # A pipe or a device does not tell its size.
         require_at_most(limit, len(content), path)
         document = json.loads(content)
         if not (isinstance(document, dict | list) and _is_too_deep(document)):
@@ -53,7 +53,7 @@ def _parsed(path: Path, limit: int) -> Any:
 
 
 def read(path: Path, kind: str, version: int, limit: int) -> dict[str, Any]:
-    """A document of this kind, in this version or an earlier one, of at most `limit` bytes.
+    """Reads a document of this kind and at most `limit` bytes, in this or an earlier version.
 
     A byte order mark may lead.
     """
@@ -70,14 +70,14 @@ def read(path: Path, kind: str, version: int, limit: int) -> dict[str, Any]:
 
 
 def text(kind: str, version: int, fields: dict[str, Any], name: str, items: list[Any]) -> str:
-    """A document that ends in a list with one item to a line, which suits `diff` and `grep`."""
+    """Formats a document with one item of its last list on each line, for `diff` and `grep`."""
     head = json.dumps({"format": kind, "version": version, **fields}).removesuffix("}")
     lines = ",\n".join(json.dumps(item, allow_nan=False) for item in items)
     return f'{head}, "{name}": [\n{lines}\n]}}\n'
 
 
 def write(path: Path, content: str, limit: int | None = None) -> None:
-    """A file that is there stays whole until the new one is. `limit` is that of its reader."""
+    """Replaces a file atomically. It refuses to write more than the reader's `limit`."""
     encoded = content.encode(errors="backslashreplace")
     if limit is not None:
         require_at_most(limit, len(encoded), path, "write")

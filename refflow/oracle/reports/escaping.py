@@ -1,4 +1,4 @@
-"""A target's text, made fit for a terminal, XML, HTML, Markdown or a comment in Python."""
+"""Escapes a target's text for a terminal, XML, HTML, Markdown or a Python comment."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import re
 
 
 def visible(text: str) -> str:
-    """Control characters and lone surrogates as Python writes them. XML cannot hold them at all."""
+    """Escapes control characters and lone surrogates as Python does. XML cannot hold them."""
     return "".join(
         each if each.isprintable() or each in "\n\t" else each.encode("unicode_escape").decode()
         for each in text
@@ -14,12 +14,12 @@ def visible(text: str) -> str:
 
 
 def one_line(text: str) -> str:
-    """`visible`, with line breaks spelt out too, so that the text cannot start a line."""
+    """Escapes as `visible` does, and line breaks too."""
     return visible(text).replace("\n", r"\n")
 
 
 def code_span(text: str) -> str:
-    """Markdown's inline code, between more backticks than the text has in a row."""
+    """Formats inline code for Markdown, with more backticks than the text has in a row."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     margin = " " * ("`" in text)
     return f"{fence}{margin}{one_line(text)}{margin}{fence}"

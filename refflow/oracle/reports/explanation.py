@@ -1,4 +1,4 @@
-"""What an op does, found out by running its cases and reading its source."""
+"""Explains what an op does, by running its cases and reading its source."""
 
 from __future__ import annotations
 
@@ -22,22 +22,22 @@ from refflow.oracle.outcome import CannotCheckError, Outcome
 from refflow.oracle.reports import repro, source
 from refflow.oracle.targets.backend import BackendTarget
 
-_SMALL = 200  # elements in a case that is worth running here
+_SMALL = 200  # Only cases with at most this many elements are run.
 
 
 class Source(NamedTuple):
-    place: str  # file and line
+    place: str  # The file and the line.
     text: str
 
 
 class Part(NamedTuple):
-    """A primitive that an op comes down to."""
+    """A primitive that an op calls."""
 
     primitive: Primitive
-    call: Call  # one that the op made
+    call: Call  # One of the op's calls of it.
     body: Source
-    gradients: list[Source]  # those that are not written within the body's decorator
-    kernels: list[str]  # the backends that have one
+    gradients: list[Source]  # The gradient rules that are defined outside the decorator.
+    kernels: list[str]  # The backends that have a kernel for it.
 
     def __str__(self) -> str:
         backends = ", ".join(["reference", *self.kernels])
@@ -49,21 +49,21 @@ class Explanation(NamedTuple):
     signature: str
     doc: str
     spellings: list[str]
-    dtypes: dict[str, str]  # from those of the inputs to those of the results, or an error's class
-    edges: dict[str, str]  # from a call with a 0-d or empty input to its outcome
+    dtypes: dict[str, str]  # Maps the inputs' dtypes to the results', or to an exception class.
+    edges: dict[str, str]  # Maps each call with a 0-d or empty input to its outcome.
     source: Source
     parts: list[Part]
 
     def grouped_dtypes(self) -> list[tuple[str, str]]:
-        """Inputs that have the same fate come together."""
+        """Groups the input dtypes that have the same outcome."""
         groups = defaultdict(list)
         for given, result in self.dtypes.items():
             groups["the same" if given.partition(",")[0] == result else result].append(given)
         return [(" | ".join(inputs), result) for result, inputs in groups.items()]
 
 
-class _Noting(Reference):
-    """The reference, which notes the first call of each primitive."""
+class _Recording(Reference):
+    """The reference backend, which also records the first call of each primitive."""
 
     def __init__(self) -> None:
         super().__init__("reference")
@@ -75,7 +75,7 @@ class _Noting(Reference):
 
 
 def resolve(name: str) -> str:
-    """The op of this name.
+    """Returns the op that has this name.
 
     An op's own name wins over an alias, and that over a name's last part.
     """
@@ -95,10 +95,10 @@ def explain(name: str) -> Explanation:
         for case in cases_of(op.name)
         if case.form == op.name and case.size < _SMALL and not case.has_gradient
     ]
-    noting = _Noting()
-    target = BackendTarget(noting)
+    recording = _Recording()
+    target = BackendTarget(recording)
     target.run(next((case for case in cases if case.rule == "plain"), cases[0]))
-    calls = dict(noting.calls)  # other dtypes would add casts
+    calls = dict(recording.calls)  # Other dtypes would add casts.
     typed = {case: target.run(case) for case in cases if case.rule in ("plain", "dtypes")}
     edges = {case: target.run(case) for case in filter(_is_at_an_edge, cases)}
     return Explanation(
@@ -128,7 +128,7 @@ def _dtypes(outcome: Outcome) -> str:
 
 
 def _outcome(case: Case, outcome: Outcome) -> str:
-    """Values are shown if they came from no element, since then they are the op's own."""
+    """Describes an outcome. Values are shown only for empty inputs, where the op defines them."""
     if outcome.raised:
         return str(outcome.raised)
     from_nothing = not case.size and case.judged is not Judged.LAYOUT
@@ -160,7 +160,7 @@ def _part(primitive: Primitive, call: Call) -> Part:
 
 
 def _kernels(backend: str) -> Any:
-    """A backend's table, which can be read without starting it."""
+    """Returns a backend's table of kernels, without starting the backend."""
     try:
         return importlib.import_module(f"refflow._{backend}").backend.kernels
     except ImportError:
@@ -168,7 +168,7 @@ def _kernels(backend: str) -> Any:
 
 
 def cuda_source(part: Part) -> str | None:
-    """What NVRTC compiles for the call, with its template written out."""
+    """Returns the source that NVRTC compiles for the call, with its template expanded."""
     from refflow._cuda.kernels.templates import copies, loops
     from refflow._cuda.runtime import compiler
 

@@ -1,4 +1,4 @@
-"""A report as JUnit XML, for a CI system to show: one test for each op."""
+"""Renders a report as JUnit XML, with one test for each op."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from refflow.oracle.reports.report import Report
 
 
 def render(report: Report) -> str:
-    """An op fails if it has a fault that the baseline does not list."""
+    """Returns the XML. An op fails if it has a fault that the baseline does not list."""
     suites = ET.Element("testsuites", name="refflow check")
     suite = ET.SubElement(suites, "testsuite", name=visible(report.target))
     for op in dict.fromkeys(

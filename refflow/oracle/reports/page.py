@@ -1,4 +1,4 @@
-"""A report as one HTML page that needs no other file. Its script only filters."""
+"""Renders a report as one self-contained HTML page. Its script only filters."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How an op's error varies with its input, from the cases that have run."""
+"""Collects how an op's error varies with its input, from the cases that were run."""
 
 from __future__ import annotations
 
@@ -15,22 +15,22 @@ from refflow.oracle.outcome import Value
 from refflow.oracle.running.trial import Trial, main_dtype
 
 _POINTS = 300
-_AROUND = 100  # inputs are shown up to this factor from those that are blamed
+_AROUND = 100  # Inputs are shown up to this factor away from the failing ones.
 
 Point = tuple[float, float]
 
 
 class Plot(NamedTuple):
-    """Errors are in units in the last place of the truth, and infinite where one side is not."""
+    """Points of input and error. An error is in ulp, or infinite if only one side is finite."""
 
     dtype: str
-    along: str  # what the first of a point's two numbers is
+    along: str  # The quantity on the horizontal axis.
     points: list[Point]
-    blamed: list[Point]  # the worst element of each failing case
+    blamed: list[Point]  # The worst element of each failing case.
 
 
 def plot(failures: Sequence[Trial], trials: Sequence[Trial]) -> Plot | None:
-    """Elements of a pointwise op against their input; otherwise whole cases against their size."""
+    """Plots a pointwise op's errors against its inputs, and other ops' against their sizes."""
     first = failures[0]
     dtype = main_dtype(first.case)
     if not first.mismatch or first.mismatch.place is None or not first.case.inputs:
@@ -94,7 +94,7 @@ def _finite(points: Array) -> list[Point]:
 
 
 def _thinned(points: Array) -> list[Point]:
-    """One point for each patch of a logarithmic grid, which is made coarser until they are few."""
+    """Keeps one point in each cell of a logarithmic grid, which is coarsened until few remain."""
     points = points[np.isfinite(points[:, 0])]
     logarithms = np.sign(points) * np.arcsinh(np.minimum(np.abs(points), 1e250) * [1e50, 1])
     grid = 0.05

@@ -1,4 +1,4 @@
-"""What a check found, grouped by likely cause."""
+"""The findings of a check, grouped by likely cause."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from refflow.oracle.reports.plots import Plot
 
 FORMAT_VERSION = 1
 
-PASSED = "passed"  # beside the verdicts, in `Report.matrix`
+PASSED = "passed"  # `Report.matrix` counts this beside the verdicts.
 
 
 @dataclass
@@ -22,18 +22,20 @@ class Finding:
 
     op: str
     verdict: Verdict
-    call: str  # the smallest case, in a line
+    call: str  # The smallest case, in one line.
     expected: str
     actual: str
-    repro: str  # the same case as a program in the target's own API
+    repro: str  # The same case as a program in the target's own API.
     cases: int = 1
-    rules: list[str] = field(default_factory=list)  # those that made the failing cases
-    dtypes: list[str] = field(default_factory=list)  # of their inputs
-    cause: str = ""  # what the cases have in common, in words that other ops can share
-    reason: str = ""  # why this is a convention of the target's
-    known: bool = False  # the baseline lists it
-    where: dict[str, list[str]] = field(default_factory=dict)  # by rule, as a baseline has it
-    columns: list[str] = field(default_factory=list)  # of the matrix, in which its cases count
+    rules: list[str] = field(default_factory=list)  # The rules that made the failing cases.
+    dtypes: list[str] = field(default_factory=list)  # The dtypes of those cases' inputs.
+    cause: str = ""  # What the cases have in common, in words that other ops can share.
+    reason: str = ""  # Why this is a convention of the target's, if it is one.
+    known: bool = False  # Whether the baseline lists it.
+    # The dtypes for each rule, as a baseline lists them.
+    where: dict[str, list[str]] = field(default_factory=dict)
+    # The columns of the matrix in which its cases count.
+    columns: list[str] = field(default_factory=list)
     plot: Plot | None = None
     harm: Harm = Harm.WRONG  # The worst that any of its cases does.
 
@@ -85,22 +87,30 @@ def by_cause(findings: Iterable[Finding]) -> list[list[Finding]]:
 class Report:
     target: str
     seed: int
-    findings: list[Finding] = field(default_factory=list)  # the faults
+    findings: list[Finding] = field(default_factory=list)  # The faults.
     suspects: list[Finding] = field(default_factory=list)
     conventions: list[Finding] = field(default_factory=list)
-    unsupported: dict[str, Counter[str]] = field(default_factory=dict)  # by op, cases by reason
-    judged: Counter[str] = field(default_factory=Counter)  # cases, by op
-    abandoned: Counter[str] = field(default_factory=Counter)  # cases not run after crashes, by op
-    kernels: Counter[str] = field(default_factory=Counter)  # cases, by backend kernel that ran
+    # For each op, its cases by reason.
+    unsupported: dict[str, Counter[str]] = field(default_factory=dict)
+    judged: Counter[str] = field(default_factory=Counter)  # The number of cases for each op.
+    # For each op, the cases that were given up after crashes.
+    abandoned: Counter[str] = field(default_factory=Counter)
+    # For each primitive, the cases in which a backend's kernel ran.
+    kernels: Counter[str] = field(default_factory=Counter)
     interrupted: bool = False
-    skipped: Counter[str] = field(default_factory=Counter)  # cases outside the sample or budget
-    unreached: list[str] = field(default_factory=list)  # ops for which no time was left
-    errors: dict[str, str] = field(default_factory=dict)  # the oracle's own first failure, by op
-    matrix: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)  # op, dtype, verdict
-    fixed: list[tuple[str, str]] = field(default_factory=list)  # the baseline's ops and verdicts
+    # The cases outside the sample or the budget.
+    skipped: Counter[str] = field(default_factory=Counter)
+    unreached: list[str] = field(default_factory=list)  # The ops for which no time was left.
+    # For each op, the oracle's own first failure.
+    errors: dict[str, str] = field(default_factory=dict)
+    # The cases by op, dtype and verdict.
+    matrix: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)
+    # The ops and verdicts in the baseline that no longer fail.
+    fixed: list[tuple[str, str]] = field(default_factory=list)
     device: str | None = None
-    is_generated: bool = True  # the cases are the oracle's own
-    bad_lines: dict[int, str] = field(default_factory=dict)  # of a case list, and why
+    is_generated: bool = True  # Whether the cases are the oracle's own.
+    # The lines of a case list that cannot run, and why.
+    bad_lines: dict[int, str] = field(default_factory=dict)
     listed: int = 0  # The distinct calls and the bad lines in a case list.
     rules: Counter[str] = field(default_factory=Counter)  # The cases judged, by rule or by line.
 
@@ -128,7 +138,7 @@ class Report:
         self.matrix.setdefault(op, {}).setdefault(dtype, Counter())[verdict] += 1
 
     def extend(self, part: Report) -> None:
-        """Takes in the report on other ops."""
+        """Adds a report on other ops to this one."""
         for each in fields(self):
             ours, theirs = getattr(self, each.name), getattr(part, each.name)
             if isinstance(ours, list):

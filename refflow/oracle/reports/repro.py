@@ -1,4 +1,4 @@
-"""A mismatch as a program that shows it, and as a line that sums it up."""
+"""Writes a mismatch as a program that reproduces it, and as a one-line summary."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from refflow.oracle.outcome import Outcome
 from refflow.oracle.reports import source
 from refflow.oracle.reports.escaping import one_line
 
-_FEW = 4  # so many elements fit in a one-line summary
+_FEW = 4  # A summary shows the values of an input with at most this many elements.
 
 
 def differentiated(truth: Outcome) -> tuple[str, Input] | None:
-    """The result that a repro calls `backward` on, and its argument."""
+    """Returns the label of the result that a repro differentiates, and that result's gradient."""
     for label, value in truth.results.items() if truth.gradients else ():
         if value.array.dtype.kind in "fc":
             return label, cotangent(value.array.shape, value.dtype)
@@ -33,7 +33,8 @@ def program(listing: source.Listing, mismatch: Mismatch) -> str:
         guarded = ["try:", *(f"    {line}" for line in lines[call:])]
         lines = [*lines[:call], *guarded, "except Exception as error:", "    print(repr(error))"]
     else:
-        if mismatch.actual == "None" and ".backward(" in lines[-1]:  # with no record it may refuse
+        # `backward` raises if the result does not require grad.
+        if mismatch.actual == "None" and ".backward(" in lines[-1]:
             result = lines[-1].partition(".backward")[0]
             lines = [*lines[:-1], f"if {result}.requires_grad:", f"    {lines[-1]}"]
         lines = [*lines, f"print({_shown(listing, mismatch)})"]
@@ -42,7 +43,7 @@ def program(listing: source.Listing, mismatch: Mismatch) -> str:
 
 
 def _shown(listing: source.Listing, mismatch: Mismatch) -> str:
-    """The expression for what is wrong, in the target's own terms."""
+    """Returns the expression for what is wrong, in the target's own terms."""
     shown = re.sub(r"(\w+)\.grad\b", lambda found: listing.grad.format(x=found[1]), mismatch.shown)
     element = f"{list(mismatch.place) if mismatch.place else ''}.item()"
     if not shown.endswith(element):
@@ -51,7 +52,7 @@ def _shown(listing: source.Listing, mismatch: Mismatch) -> str:
 
 
 def summary(case: Case, mismatch: Mismatch) -> str:
-    """Such as `sum(float16(4099, 2), 0)`. Values are shown where they are few and matter."""
+    """Returns a line such as `sum(float16[4099, 2], 0)`. A few values are shown if they matter."""
 
     def spell(item: Input | Named) -> str:
         if isinstance(item, Named):

@@ -1,4 +1,4 @@
-"""Writing a case's arguments as Python."""
+"""Writes a case's arguments as Python source."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ import numpy as np
 from refflow.core.tensor.storage import Array
 from refflow.oracle.case import Input, Named
 
-LONGEST_LITERAL = 32  # elements; a longer input is written as the recipe that made it
+LONGEST_LITERAL = 32  # An input with more elements is written as the expression that made it.
 
 
 class Listing(NamedTuple):
-    """The lines that run a case, and how further lines can look at what came of it."""
+    """The lines that run a case, and templates for lines that inspect its outcome."""
 
     lines: list[str]
     grad: str = "{x}.grad"
-    values: str = "{x}"  # something to index, whose elements have `item`
-    force: str = ""  # a line that makes a lazy framework compute, and so fail
+    values: str = "{x}"  # An expression that can be indexed, and whose elements have `item`.
+    force: str = ""  # A line that makes a lazy framework compute, so that its errors show.
 
 
 def literal(value: Any, spell: Callable[[Input | Named], str] = repr) -> str:
@@ -37,7 +37,7 @@ def literal(value: Any, spell: Callable[[Input | Named], str] = repr) -> str:
         return f"complex({literal(value.real)}, {literal(value.imag)})"
     if isinstance(value, float) and not math.isfinite(value):
         return repr(value).replace("nan", "np.nan").replace("inf", "np.inf")
-    if callable(value):  # one of Python's built-ins
+    if callable(value):  # It is one of Python's built-in types.
         return str(value.__name__)
     return "..." if value is ... else repr(value)
 
@@ -58,7 +58,7 @@ def array_literal(array: Array, recipe: str | None = None) -> str:
 
 
 def shortest(array: Array) -> Any:
-    """Nested lists of the shortest numbers that round to the array's own."""
+    """Returns nested lists of the shortest decimals that round to the array's values."""
     if array.dtype.kind not in "fc":
         return array.tolist()
     kind = float if array.dtype.kind == "f" else complex
@@ -66,7 +66,7 @@ def shortest(array: Array) -> Any:
 
 
 def subscript(key: Sequence[Any]) -> str:
-    """A key of slices and dots, as it is written between brackets."""
+    """Returns the source of a subscript of slices and ellipses, with its brackets."""
 
     def part(item: Any) -> str:
         if not isinstance(item, slice):

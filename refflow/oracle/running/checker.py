@@ -1,4 +1,4 @@
-"""One op's cases, run on a target, judged, and made into findings."""
+"""Runs one op's cases on a target, judges them, and groups the failures into findings."""
 
 from __future__ import annotations
 
@@ -31,8 +31,9 @@ from refflow.oracle.running.worker import CrashError, HangError, Local, Worker
 _COST = {Verdict.CRASH: 1, Verdict.HANG: 2}
 _PATIENCE_WITH_RULE, _PATIENCE_WITH_OP = 4, 8
 
-_RERUNS = {Verdict.HANG: 0, Verdict.CRASH: 2, Verdict.CONVENTION: 2}  # for shrinking a finding
-_RERUNS_OTHERWISE, _RERUNS_IN_HASTE = 60, 12
+# The reruns allowed for shrinking a finding.
+_RERUNS = {Verdict.HANG: 0, Verdict.CRASH: 2, Verdict.CONVENTION: 2}
+_RERUNS_OTHERWISE, _RERUNS_WHEN_QUICK = 60, 12
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,12 @@ class Settings:
 
 class Task(NamedTuple):
     op: str
-    cases: Sequence[Case] | None = None  # None for the op's own
+    cases: Sequence[Case] | None = None  # None stands for the op's generated cases.
     seconds: float = math.inf
 
 
 class _Kind(NamedTuple):
-    """What the cases of one finding share."""
+    """The key by which failing cases are grouped into one finding."""
 
     verdict: Verdict
     symptom: str
@@ -66,8 +67,9 @@ class _Kind(NamedTuple):
 
 @dataclass
 class _Group:
-    failures: list[Trial] = field(default_factory=list)  # as generated
-    shown: list[Trial] = field(default_factory=list)  # the same, or the probes that settled them
+    failures: list[Trial] = field(default_factory=list)  # The failing cases as they were generated.
+    # The same cases, or the probes that settled them.
+    shown: list[Trial] = field(default_factory=list)
 
 
 class Checker:
@@ -83,7 +85,7 @@ class Checker:
         self._host.close()
 
     def check(self, task: Task) -> Report:
-        """The report on one op, which depends on no op before it."""
+        """Returns the report on one op, which does not depend on the ops before it."""
         op, report = task.op, Report(self._settings.target, self._settings.seed)
         deadline = time.monotonic() + task.seconds
         if not (forms := self._host.ask("forms", op)()):
@@ -106,18 +108,18 @@ class Checker:
                 group = groups.setdefault(kind, _Group())
                 group.failures.append(trial)
                 group.shown.append(shown)
-        in_haste = self._settings.is_quick or time.monotonic() > deadline
+        is_hurried = self._settings.is_quick or time.monotonic() > deadline
         for kind, group in groups.items():
-            report.add(self._finding(kind, group, trials, in_haste))
+            report.add(self._finding(kind, group, trials, is_hurried))
         return report
 
     def _trials(
         self, cases: Sequence[Case], deadline: float, report: Report
     ) -> Iterator[tuple[int, Trial]]:
-        """The cases that were judged, each with its position. The others are only counted."""
+        """Yields the cases that were judged, with their positions. The others are only counted."""
         is_quick, seed = self._settings.is_quick, self._settings.seed
         is_rationed = is_quick or deadline < math.inf
-        order = quick.by_promise(cases, seed) if is_rationed else range(len(cases))
+        order = quick.by_priority(cases, seed) if is_rationed else range(len(cases))
         losses: Counter[str] = Counter()
         for at in order:
             case, op = cases[at], cases[at].op
@@ -138,7 +140,10 @@ class Checker:
                 yield at, trial
 
     def _guarded(self, case: Case, report: Report) -> Trial | None:
-        """A failure of the oracle's own costs one case too, unless a debugger is at hand."""
+        """Runs a case.
+
+        A failure of the oracle itself is recorded, or raised if there is no worker.
+        """
         if case.judged is Judged.SEEDED and not self._shares_stream:
             case = case.but(judged=Judged.LAYOUT)
         try:
@@ -147,13 +152,14 @@ class Checker:
             if self._settings.in_process or isinstance(error, CannotCheckError):
                 raise
             report.errors.setdefault(case.op, traceback.format_exc())
-            self._host.close()  # its reply may still be on the way
+            self._host.close()  # The worker's reply may still be on its way.
             return None
 
     def _run(self, case: Case, truth: Truth | None = None) -> Trial:
         strict, profile = self._settings.strict, self._profile
         reply = self._host.ask("run", case, strict)
-        truth = truth or Truth(case, strict, profile=profile)  # while the worker computes
+        # This runs while the worker computes.
+        truth = truth or Truth(case, strict, profile=profile)
         try:
             actual = reply()
         except (CrashError, HangError) as error:
@@ -178,7 +184,7 @@ class Checker:
         return bool(self._host.ask("forms", "rand")()) and self._run(probe).mismatch is None
 
     def _settled(self, trial: Trial) -> Trial:
-        """In place of a suspect, an exact probe on which the target is wrong, if there is one."""
+        """Replaces a suspect trial by an exact probe that the target fails, if there is one."""
         if trial.mismatch is None or trial.mismatch.verdict is not Verdict.SUSPECT:
             return trial
 
@@ -204,16 +210,17 @@ class Checker:
         return _Kind(verdict, mismatch.symptom, causes.cause(shown.case, mismatch), "", is_known)
 
     def _finding(
-        self, kind: _Kind, group: _Group, trials: Sequence[Trial], in_haste: bool
+        self, kind: _Kind, group: _Group, trials: Sequence[Trial], is_hurried: bool
     ) -> Finding:
         # Cases come with the plainest first, so the first short one is the best to start from.
         simplest = min(
             group.shown, key=lambda each: (_harm(each).rank, max(each.case.size, LONGEST_LITERAL))
         )
-        reruns = _RERUNS.get(kind.verdict, _RERUNS_IN_HASTE if in_haste else _RERUNS_OTHERWISE)
+        reruns = _RERUNS.get(kind.verdict, _RERUNS_WHEN_QUICK if is_hurried else _RERUNS_OTHERWISE)
         case, expected, _, mismatch = self._shrunk(simplest, reruns)
         assert mismatch is not None
-        needs_backward = mismatch.verdict is Verdict.WRONG_GRADIENT or mismatch.shown == "result"
+        is_derivative = any(label in mismatch.shown for label in expected.gradients)
+        needs_backward = is_derivative or mismatch.shown == "result"
         backward = repro.differentiated(expected) if needs_backward else None
         cases = [each.case for each in group.failures]
         where: dict[str, list[str]] = {}
@@ -239,18 +246,18 @@ class Checker:
         )
 
     def _shrunk(self, failure: Trial, reruns: int) -> Trial:
-        def manner(trial: Trial) -> tuple[Verdict, str, str] | None:
+        def symptoms(trial: Trial) -> tuple[Verdict, str, str] | None:
             found = trial.mismatch
             return found and (found.verdict, found.symptom, causes.cause(trial.case, found))
 
         def rerun(case: Case) -> Trial | None:
             truth = Truth(case, self._settings.strict, profile=self._profile)
             if bool(truth.outcome.raised) != bool(failure.expected.raised):
-                return None  # the cut has spoilt the call, or mended it
+                return None  # Shrinking has changed whether the call is valid.
             again = self._run(case, truth)
             return (
                 again
-                if manner(again) == manner(failure) and _harm(again) is _harm(failure)
+                if symptoms(again) == symptoms(failure) and _harm(again) is _harm(failure)
                 else None
             )
 

@@ -1,4 +1,4 @@
-"""Ops shared among processes. Each has a checker and a target of its own."""
+"""Shares the ops among processes, each of which has its own checker and target."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Jobs:
             raise
 
     def reports(self, tasks: Iterable[Task]) -> Iterator[tuple[str, Report]]:
-        """As they are finished. A task is taken only when a process is free for it."""
+        """Yields the reports as they finish. A task is taken only when a process is free."""
         waiting = iter(tasks)
         busy: dict[Connection, str] = {}
         while True:
@@ -72,7 +72,7 @@ class Jobs:
         context = multiprocessing.get_context("spawn")
         ours, theirs = context.Pipe()
         process = context.Process(target=_serve, args=(theirs, self._settings), daemon=True)
-        with _deaf_to_ctrl_c(), theirs:
+        with _ignoring_sigint(), theirs:
             process.start()
             self._processes[ours] = process
         return ours
@@ -85,14 +85,14 @@ class Jobs:
 
     def _end(self, connection: Connection) -> None:
         process = self._processes.pop(connection)
-        process.kill()  # its worker sees the pipe close, and ends too
+        process.kill()  # Its worker sees the pipe close, and exits too.
         process.join()
         connection.close()
 
 
 @contextlib.contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """A child inherits this. Ctrl-C is for the parent, which then ends it."""
+def _ignoring_sigint() -> Iterator[None]:
+    """Ignores SIGINT, which a child inherits. The parent handles Ctrl-C and ends the child."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -111,9 +111,10 @@ def _received(connection: Connection) -> Any:
 
 
 def _serve(connection: Connection, settings: Settings) -> None:
-    """A job's whole life."""
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # idle threads leave the cores to others
-    with contextlib.suppress(EOFError, ConnectionError):  # the parent is gone
+    """Runs the main loop of a job's process."""
+    # Idle threads then leave the cores to other jobs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    with contextlib.suppress(EOFError, ConnectionError):  # These mean that the parent has exited.
         try:
             checker = Checker(settings)
             connection.send(None)

@@ -1,4 +1,4 @@
-"""Exact probes: inputs whose sums no order of additions can change, which settle a suspect."""
+"""Settles a suspect result with exact probes, whose sums do not depend on their order."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Input
 from refflow.oracle.outcome import Outcome
 
-_ONES = [1.0]  # a narrow accumulator stalls
-_SIGNS = [1.0, 1.0, -1.0, 1.0, -1.0, -1.0, 1.0]  # a term is lost, or meets the wrong partner
-_WIDE = [*_SIGNS * 8, 1.0, 1.0, 2.0**12 + 1]  # TF32 cannot hold the last
+_ONES = [1.0]  # A narrow accumulator stalls on these.
+_SIGNS = [1.0, 1.0, -1.0, 1.0, -1.0, -1.0, 1.0]  # These show a term that is lost or paired wrongly.
+_WIDE = [*_SIGNS * 8, 1.0, 1.0, 2.0**12 + 1]  # TF32 cannot hold the last of these.
 
 
 def probes(case: Case) -> Iterator[Case]:
-    """The same call on small whole numbers."""
+    """Yields the same call with small whole numbers as its inputs."""
     floats = [x for x in case.inputs.values() if is_inexact(x.base)]
     patterns = [(_ONES, _ONES), (_SIGNS, _SIGNS[:5])]
     if all(x.dtype == "float32" for x in floats):
@@ -37,7 +37,7 @@ def _filled(x: Input, pattern: list[float]) -> Input:
 def settle(
     case: Case, mismatch: Mismatch, run: Callable[[Case], Outcome], profile: Profile = IEEE
 ) -> tuple[Case, Mismatch, Outcome] | None:
-    """A probe on which the target is wrong, with the truth about it; or None if it passes all."""
+    """Returns a probe that the target fails, with the mismatch and the truth, or else None."""
     for probe in probes(case):
         truth = Truth(probe, profile=profile)
         found = None if truth.outcome.raised else judge(truth, run(probe))

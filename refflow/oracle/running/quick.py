@@ -1,4 +1,4 @@
-"""Which of an op's cases to run first, when there is no time for all."""
+"""Orders an op's cases for a check that has no time to run them all."""
 
 from __future__ import annotations
 
@@ -9,15 +9,25 @@ import numpy as np
 
 from refflow.oracle.case import Case
 
-SAMPLE = 14  # cases of each op in a quick check
-_SLOW = 20_000  # elements; such cases come last
+SAMPLE = 14  # The number of cases for each op in a quick check.
+_SLOW = 20_000  # Cases with more elements than this come last.
 
-# The rules at whose edges implementations part ways. Each gets two turns for another rule's one.
-_SHARP = ("NaN", "tiny and huge", "0-size", "integer", "long", "kinks", "invalid", "range", "ties")
+# Implementations differ most under these rules, so they get twice as many cases as the others.
+_PRIORITY_RULES = (
+    "NaN",
+    "tiny and huge",
+    "0-size",
+    "integer",
+    "long",
+    "kinks",
+    "invalid",
+    "range",
+    "ties",
+)
 
 
-def by_promise(cases: Sequence[Case], seed: int) -> list[int]:
-    """Positions: the plainest case, then each rule in turn, and in a rule each dtype in turn."""
+def by_priority(cases: Sequence[Case], seed: int) -> list[int]:
+    """Returns the cases' positions: the simplest first, then rules and dtypes in turn."""
     if not cases:
         return []
     random = np.random.default_rng([seed, zlib.crc32(cases[0].op.encode())])
@@ -29,8 +39,8 @@ def by_promise(cases: Sequence[Case], seed: int) -> list[int]:
         rules.setdefault(rule, {}).setdefault(case.dtypes, []).append(at)
     turns: dict[int, float] = {}
     for rule, by_dtypes in rules.items():
-        pace = 0.5 if any(word in rule for word in _SHARP) else 1.0
-        # Long sums break the narrowest float. A sharp rule starts with the commonest.
+        pace = 0.5 if any(word in rule for word in _PRIORITY_RULES) else 1.0
+        # Long sums start with float16, where they fail first, and priority rules with float32.
         first = "float16" if "long" in rule else "float32" if pace < 1 else None
         queue = sorted(
             (depth, first not in kinds, luck[at], at)

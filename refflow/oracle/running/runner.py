@@ -1,4 +1,4 @@
-"""A whole check: which ops run, where and for how long, and their reports made into one."""
+"""Runs a whole check: schedules the ops, and merges their reports."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from refflow.oracle.running.jobs import Jobs, OneJob
 TIMEOUT = 20.0  # The seconds that one case may take.
 _TIMEOUT_WITH_COMPILER = 300.0  # Inductor's first case also compiles its C++ headers.
 
-_OPS_PER_JOB = 8  # fewer are not worth loading the target again
+_OPS_PER_JOB = 8  # Fewer ops are not worth loading the target again.
 
 
 def check(
@@ -60,11 +60,11 @@ def check(
     if jobs < 1 or not (budget is None or budget > 0):
         raise CannotCheckError("the number of jobs and the budget must be positive")
     if in_process and (python or jobs > 1):
-        raise CannotCheckError("a check in this process can have no other interpreter or jobs")
+        raise CannotCheckError("in_process cannot be combined with `python` or several jobs")
     ops = select([only] if isinstance(only, str) else only)
     given = None if cases is None else _by_op(cases)
     if given is not None and not (ops := [op for op in ops if op in given]):
-        raise CannotCheckError("no case is of a chosen op")
+        raise CannotCheckError("none of the given cases belongs to a chosen op")
     baseline = baseline or Baseline()
     if timeout is None:
         timeout = _TIMEOUT_WITH_COMPILER if target == "inductor" else TIMEOUT
@@ -72,7 +72,7 @@ def check(
     jobs = min(jobs, math.ceil(len(ops) / _OPS_PER_JOB))
     schedule = _Schedule(seed, given, keep, progress, jobs)
     report = Report(target, seed, device=device, is_generated=given is None)
-    stream = random.get_rng_state()  # the random ops' cases seed it
+    stream = random.get_rng_state()  # The cases of random ops reseed the generator.
     try:
         with closing(Jobs(settings, jobs) if jobs > 1 else OneJob(settings)) as pool:
             schedule.run(pool, ops, budget or math.inf, is_quick=quick)
@@ -94,7 +94,7 @@ def check(
 
 
 class NothingJudgedError(CannotCheckError):
-    """The report still tells what was unsupported."""
+    """No case could be judged. The report says what was unsupported."""
 
     def __init__(self, report: Report) -> None:
         super().__init__(_why_nothing(report))
@@ -132,7 +132,7 @@ class _Schedule:
     not_kept: Counter[str] = field(default_factory=Counter)
 
     def run(self, pool: Jobs | OneJob, ops: list[str], budget: float, is_quick: bool) -> None:
-        """Each op gets its share of the budget. What is left goes to those that were cut short."""
+        """Gives each op a share of the budget, and what is left to those that were cut short."""
         deadline = time.monotonic() + budget
         for op, part in pool.reports(self._tasks(ops, deadline, in_shares=True)):
             self.parts[op] = part
@@ -151,7 +151,7 @@ class _Schedule:
             yield Task(op, self._cases(op), left * share)
 
     def _cases(self, op: str) -> list[Case] | None:
-        """None leaves them to the job, which need not make those of an op that the target lacks."""
+        """Returns an op's cases, or None if the job is to generate them when it needs them."""
         if self.given is None and self.keep is None:
             return None
         cases = checked_cases(op, self.seed) if self.given is None else self.given[op]

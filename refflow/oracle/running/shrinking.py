@@ -1,4 +1,4 @@
-"""The smallest input that still fails, within a limit on the work.
+"""Shrinks a failing case to the smallest input that still fails, within a limit on the work.
 
 Inputs are only cut and rounded, never rearranged. That keeps what an op may require of them without
 checking it: an order, a symmetry, indices that do not repeat.
@@ -17,13 +17,13 @@ from refflow.oracle.cases.inputs import given
 from refflow.oracle.reports import source
 from refflow.oracle.running.trial import Trial
 
-_ELEMENTS_PER_RUN = 20_000  # a rerun of so many elements counts as one more
+_ELEMENTS_PER_RUN = 20_000  # A rerun counts once more for each this many elements.
 
 Axes = tuple[tuple[Input, int], ...]
 
 
 def shrink(failure: Trial, rerun: Callable[[Case], Trial | None], runs: int) -> Trial:
-    """`rerun` gives a case's trial if it fails alike. It is called up to `runs` times."""
+    """Shrinks with up to `runs` calls of `rerun`, which returns a trial if it fails alike."""
     left = float(runs)
     tried: set[tuple[object, ...]] = set()
     while True:
@@ -47,10 +47,10 @@ def _fingerprint(case: Case) -> tuple[object, ...]:
 
 
 def _candidates(failure: Trial) -> Iterator[Case]:
-    """The boldest first."""
+    """Yields smaller cases, with the largest reductions first."""
     case = failure.case
     if "out" in case.kwargs and case.judged is not Judged.POINTWISE:
-        return  # an `out` of another shape is resized, which is another matter
+        return  # An `out` of another shape would be resized, which changes the case.
     inputs = list(case.inputs.values())
     place = failure.mismatch.place if failure.mismatch else None
     for others in _changes(inputs, place, case.judged is Judged.POINTWISE):
@@ -73,7 +73,8 @@ def _changes(
         length, from_end = x.base.shape[axis], axis - x.base.ndim
         at = place[from_end] if place and len(place) >= -from_end else 0
         yield _cut(axes, *((at, at + 1) if at < length else (0, 1)))
-    for part in (2, 4, 16, 64, 256, None):  # how much goes: a half, a quarter, ... one element
+    # Remove a half, a quarter and so on, and at last one element.
+    for part in (2, 4, 16, 64, 256, None):
         for axes in groups:
             length = axes[0][0].base.shape[axes[0][1]]
             if gone := length // part if part else 1:
@@ -85,13 +86,13 @@ def _changes(
 
 
 def _one_element(inputs: list[Input], place: tuple[int, ...] | None) -> dict[Input, Input]:
-    """The elements that meet at the place that is wrong."""
+    """Cuts each input down to the element that contributes to the wrong position."""
     shaped = [x for x in inputs if x.values.ndim]
     try:
         shape = np.broadcast_shapes(*(x.values.shape for x in shaped))
         at = place if place and len(place) == len(shape) else (0,) * len(shape)
         picked = {x: np.array([np.broadcast_to(x.values, shape)[at]]) for x in shaped}
-    except (ValueError, IndexError):  # they do not broadcast, or are empty
+    except (ValueError, IndexError):  # The inputs do not broadcast, or are empty.
         return {}
     if shape == (1,):
         return {}
@@ -113,7 +114,7 @@ def _contiguous(x: Input) -> Input:
 
 
 def _linked_axes(inputs: list[Input]) -> list[Axes]:
-    """Axes that may have to be cut together, the longest first: all of a length, then fewer."""
+    """Returns groups of axes that may have to be cut together, with the longest first."""
     by_length: dict[int, list[tuple[Input, int]]] = {}
     for x in inputs:
         for axis, length in enumerate(x.base.shape):
@@ -138,7 +139,7 @@ def _cut(axes: Axes, start: int, stop: int) -> dict[Input, Input]:
 
 
 def _sliced(x: Input, key: tuple[slice, ...]) -> str | None:
-    """The recipe of a cut input. A cut of a cut is written as one."""
+    """Returns the recipe of a sliced input. A slice of a slice is written as one."""
     if not x.recipe:
         return None
     recipe, starts = x.recipe, [0] * len(key)
@@ -154,7 +155,7 @@ _CUT = '].copy("C")'
 
 
 def _rounded(x: Input, digits: int) -> Input | None:
-    """With fewer digits, unless that would make new ties."""
+    """Returns the input rounded to fewer digits, unless that would create ties."""
     if x.base.dtype.kind != "f" or x.base.size > source.LONGEST_LITERAL:
         return None
     short: Array = np.reshape([float(f"{each:.{digits}g}") for each in x.base.flat], x.base.shape)

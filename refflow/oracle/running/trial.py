@@ -1,4 +1,4 @@
-"""One case as a target ran it."""
+"""The record of one case that a target has run."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ class Trial(NamedTuple):
     case: Case
     expected: Outcome
     actual: Outcome
-    mismatch: Mismatch | None  # None if it passed
+    mismatch: Mismatch | None  # It is None if the case passed.
 
 
 def main_dtype(case: Case) -> str:
-    """The dtype that a case is about: that of its data, and not of an index or a mask."""
+    """Returns the dtype of a case's data, as opposed to that of an index or a mask."""
     inputs = case.inputs.values()
     inexact = (x.dtype for x in inputs if np.issubdtype(x.base.dtype, np.inexact))
     return next(inexact, next((x.dtype for x in inputs), NO_TENSORS))

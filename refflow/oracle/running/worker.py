@@ -1,4 +1,4 @@
-"""A target in a process of its own, so that its crashes and hangs cost only a case.
+"""Runs a target in its own process, so that a crash or a hang loses only one case.
 
 Requests and replies are pickles on the child's standard input and output. The child moves both to
 other descriptors before it loads the target, so nothing that the target prints can get among them.
@@ -28,7 +28,7 @@ from refflow.oracle.outcome import CannotCheckError
 _BROKEN_GPU = re.compile(
     r"CUDA.*(illegal|misaligned.address|launch.fail|device-side)", re.IGNORECASE
 )
-_TIME_TO_START = 120.0  # seconds: importing a framework takes far longer than a case
+_TIME_TO_START = 120.0  # In seconds. Importing a framework takes far longer than a case.
 _ENDED = object()
 
 # refflow is loaded from where it lies, since the directory that holds it may hold another NumPy.
@@ -83,7 +83,8 @@ class Worker:
         if self._process is None:
             self._start()
         assert self._process is not None and self._process.stdin is not None
-        with contextlib.suppress(OSError):  # if it has died, the wait will tell
+        # If the worker has died, waiting for the reply reports that.
+        with contextlib.suppress(OSError):
             _send(self._process.stdin, (method, args))
         return lambda: self._reply(self._timeout)
 
@@ -160,16 +161,17 @@ def _receive(pipe: IO[bytes], messages: queue.SimpleQueue[Any]) -> None:
 
 
 def serve(name: str, device: str | None) -> None:
-    """The child's whole life."""
+    """Runs the main loop of the child process."""
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends this
+    # The parent handles Ctrl-C, and then ends this process.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
         _receive(incoming, requests)
-        os._exit(0)  # the parent is gone, and a target that hangs must not outlive it
+        os._exit(0)  # The parent has exited, and a target that hangs must not outlive it.
 
     threading.Thread(target=listen, daemon=True).start()
     try:
@@ -183,5 +185,5 @@ def serve(name: str, device: str | None) -> None:
         reply = getattr(target, method)(*args)
         if (raised := getattr(reply, "raised", None)) and _BROKEN_GPU.search(raised.message):
             print(raised, file=sys.stderr, flush=True)
-            os._exit(1)  # as a crash, after which the next case gets a new process
+            os._exit(1)  # This counts as a crash, so the next case gets a new process.
         _send(outgoing, reply)

@@ -19,7 +19,7 @@ from refflow.oracle.targets.target import Target
 __all__ = ["ADAPTED", "Target", "adapter_of", "load"]
 
 ADAPTED = ("paddle", "jax", "mlx", "tinygrad", "numpy", "tensorflow", "onnxruntime")
-"""Each has a module here that defines `adapter`, as a user's file does."""
+"""Each of these has a module here that defines `adapter`, as a user's file does."""
 
 _LARGEST_ADAPTER = 16 * documents.MIB
 
@@ -39,7 +39,7 @@ def load(name: str, device: str | None = None) -> Target:
 
 
 def adapter_of(name: str) -> Adapter | None:
-    """A target's adapter, without importing its framework. One with PyTorch's API has none."""
+    """Returns a target's adapter without importing its framework, or None if it needs none."""
     if name in ADAPTED:
         found = vars(importlib.import_module(f"{__name__}.{name}"))
     elif not name.endswith(".py"):

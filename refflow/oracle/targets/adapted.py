@@ -211,7 +211,7 @@ class AdaptedTarget(Target):
         return Value(dtype, np.array(array), {})
 
     def _exists(self, spelling: Spelling) -> bool:
-        """Another version of the framework may lack a function that the table has."""
+        """Whether the installed version of the framework has the spelling's function."""
         return spelling.path.startswith("Tensor.") or not spelling.path or self._has(spelling.path)
 
     def _has(self, path: str) -> bool:

@@ -1,4 +1,4 @@
-"""What the oracle must be told of a framework that lacks PyTorch's API. See docs/adapters.md.
+"""Describes a framework that lacks PyTorch's API. docs/adapters.md is the guide.
 
 Each step is a line of the framework's own Python, with names in braces. A check runs those very
 lines and a reproduction prints them, so the two cannot differ.
@@ -20,16 +20,17 @@ from refflow.oracle.targets.spelling import Spelling, Table
 class Tape(NamedTuple):
     """Gradients that are recorded as the op runs."""
 
-    track: str = "{x}.requires_grad = True"  # a statement
-    backward: str = "{result}.backward({grad})"  # a statement
-    grad: str = "{x}.grad"  # None stands for zeros
+    track: str = "{x}.requires_grad = True"  # A statement.
+    backward: str = "{result}.backward({grad})"  # A statement.
+    grad: str = "{x}.grad"  # None stands for zeros.
 
 
 class Vjp(NamedTuple):
-    """Gradients of a function `{f}` at `{inputs}`, given `{grad}`: a sequence, one to an input."""
+    """An expression for the gradients of `{f}` at `{inputs}`, given `{grad}`, as a sequence."""
 
     gradients: str
-    of_complex: str = ""  # if complex gradients are not PyTorch's, but their conjugates
+    # The expression to use if complex gradients are the conjugates of PyTorch's.
+    of_complex: str = ""
 
 
 class Definition(NamedTuple):
@@ -44,13 +45,13 @@ class Convention(NamedTuple):
     """A difference that the target documents. The fields after `reason` are globs; "!" excludes."""
 
     reason: str
-    ops: str = "*"  # with spaces between them
-    verdicts: str = "*"  # with commas between them, as for rules and dtypes
+    ops: str = "*"  # The globs are separated by spaces.
+    verdicts: str = "*"  # The globs are separated by commas, as they are for rules and dtypes.
     rule: str = "*"
-    dtype: str = "*"  # of any input
+    dtype: str = "*"  # It may match any input.
 
     def covers(self, op: str, verdict: str, rule: str, dtypes: Sequence[str]) -> bool:
-        """A crash or a hang is excused only by name."""
+        """Whether this excuses a fault. A crash or a hang must be named explicitly."""
         return (
             (verdict not in ("crash", "hang") or verdict in self.verdicts)
             and _matches(self.ops.split(), op, op.rpartition(".")[2])
@@ -61,7 +62,7 @@ class Convention(NamedTuple):
 
 
 SUBGRADIENTS = Convention(
-    "Where there is no derivative, the gradient is another than PyTorch's",
+    "Where there is no derivative, the gradient differs from PyTorch's",
     "abs clamp maximum minimum fmax fmin max min amax amin relu* leaky_relu hard*",
     "wrong gradient",
     "*kinks*",
@@ -70,36 +71,38 @@ SUBGRADIENTS = Convention(
 
 @dataclass(frozen=True, kw_only=True)
 class Adapter:
-    """It translates, and repairs nothing. A step that is left empty makes its cases unsupported."""
+    """Translates cases for a framework. Cases that need an empty step are unsupported."""
 
-    imports: str  # the lines that start a program; `np` is there already
-    module: str  # what they call the namespace in which the table's paths start
+    imports: str  # The lines that start a program. `np` is already imported.
+    module: str  # The name of the namespace in which the table's paths start.
     ops: Table
-    tensor: str  # a tensor with the values of the NumPy `{array}`, and its `{dtype}`
+    tensor: str  # A tensor with the values of the NumPy `{array}`, and its `{dtype}`.
     numpy: str = "np.asarray({x})"
     dtype: str = "{module}.{name}"
-    dtypes: Mapping[str, str] = field(default_factory=dict)  # those for which `dtype` is wrong
-    cast: str = "{x}.astype({dtype})"  # to and from bfloat16, which NumPy lacks
-    permute: str = ""  # a view of `{x}` with its `{dims}` in this order
-    expand: str = ""  # a view of `{x}`, broadcast to `{shape}`
+    # Expressions for the dtypes that do not follow `dtype`.
+    dtypes: Mapping[str, str] = field(default_factory=dict)
+    cast: str = "{x}.astype({dtype})"  # It converts to and from bfloat16, which NumPy lacks.
+    permute: str = ""  # A view of `{x}` with its `{dims}` in this order.
+    expand: str = ""  # A view of `{x}`, broadcast to `{shape}`.
     conj: str = ""
     gradients: Tape | Vjp | None = None
     jvp: str = ""  # The JVP of `{f}` at `{inputs}` in the direction `{tangents}`.
     hvp: str = ""  # The derivatives in that direction of the gradients that `{grad}` gives.
-    evaluate: str = ""  # a statement that computes all tensors within `{x}`, if they are lazy
-    use_device: str = ""  # a statement that makes `{device}` the default
-    place: str = ""  # `{x}` on `{device}`, where a default is not enough
-    refusals: Sequence[str] = ()  # regular expressions for errors that own up to a gap
+    evaluate: str = ""  # A statement that computes all tensors within `{x}`, if they are lazy.
+    use_device: str = ""  # A statement that makes `{device}` the default.
+    place: str = ""  # `{x}` moved to `{device}`, if a default device is not enough.
+    refusals: Sequence[str] = ()  # Regular expressions for errors that mean "not supported".
     conventions: Sequence[Convention] = ()
     profile: Profile = field(default_factory=Profile)
-    install: str = ""  # what `pip install` needs
-    others: Mapping[str, Spelling] = field(default_factory=dict)  # mapped, but no ops to check
-    notes: Mapping[str, str] = field(default_factory=dict)  # what else whoever ports must know
+    install: str = ""  # The argument for `pip install`.
+    # APIs that are mapped, but not checked.
+    others: Mapping[str, Spelling] = field(default_factory=dict)
+    notes: Mapping[str, str] = field(default_factory=dict)  # Further advice for the mapping tables.
     definitions: Mapping[str, Definition] = field(default_factory=dict)  # By the target's path.
-    inert: Sequence[str] = ()  # the target's parameters that change no result
+    inert: Sequence[str] = ()  # The target's parameters that change no result.
 
     def __post_init__(self) -> None:
-        from refflow.oracle.bounds.judge import Verdict  # the judge runs the reference as a target
+        from refflow.oracle.bounds.judge import Verdict  # A top-level import would be circular.
 
         for op in self.ops:
             if op not in OPS:
@@ -120,7 +123,7 @@ class Adapter:
 
 
 def _check_parameters(op: str, spelling: Spelling) -> None:
-    """One op of several that are `alike` may lack a keyword, but a position must be filled."""
+    """Raises if a positional parameter is not the op's. Ops that are `alike` may lack keywords."""
     known = OPS[op].signature.parameters
     if any(each.kind is each.VAR_KEYWORD for each in known.values()):
         return

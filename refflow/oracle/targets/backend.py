@@ -20,7 +20,7 @@ from refflow.oracle.targets.module import ModuleTarget
 
 
 class BackendTarget(ModuleTarget):
-    """Inputs are made and results read without any op, so that only the case reaches a kernel."""
+    """Makes inputs and reads results without ops, so that only the case reaches a kernel."""
 
     def __init__(self, backend: Backend) -> None:
         super().__init__("refflow")
@@ -39,18 +39,18 @@ class BackendTarget(ModuleTarget):
 
 
 class KernelTarget(BackendTarget):
-    """Also says which of the backend's own kernels ran: its fallback would pass any test."""
+    """Also records which of the backend's kernels ran, since its fallback would always pass."""
 
     def run(self, case: Case, strict: bool = False) -> Outcome:
         ran: set[str] = set()
-        with using(_Noting(self.backend, ran)):
+        with using(_Recording(self.backend, ran)):
             outcome = ModuleTarget.run(self, case, strict)
         outcome.kernels = frozenset(ran)
         return outcome
 
 
-class _Noting(Backend):
-    """Another backend, which notes the primitives for which its own kernel did the work."""
+class _Recording(Backend):
+    """Wraps a backend, and records the primitives that its own kernels computed."""
 
     def __init__(self, backend: Backend, ran: set[str]) -> None:
         super().__init__(backend.name)

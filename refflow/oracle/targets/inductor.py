@@ -11,7 +11,7 @@ from refflow.oracle.targets.target import UnsupportedError
 
 
 class InductorTarget(ModuleTarget):
-    """A call that cannot be captured as one graph is unsupported, since it would run eagerly."""
+    """Treats a call that cannot be captured as one graph as unsupported: it would run eagerly."""
 
     def __init__(self, device: str | None = None) -> None:
         super().__init__("torch", device)

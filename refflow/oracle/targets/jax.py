@@ -13,7 +13,7 @@ def _within(namespace: str, spelling: Spelling) -> Spelling:
 
 
 def _convolutions(rank: int) -> list[Spelling]:
-    """Without a bias, and with one, which JAX leaves to its user to add."""
+    """Spells a convolution without and with a bias, which JAX leaves to its user to add."""
 
     def each(value: int | tuple[int, ...]) -> tuple[int, ...]:
         sizes = (value,) if isinstance(value, int) else tuple(value)

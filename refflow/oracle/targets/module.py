@@ -30,14 +30,15 @@ from refflow.oracle.targets.target import (
     plain_value,
 )
 
-SEED = 7  # for the random ops
+SEED = 7  # The seed for random ops.
 
 _MAKERS = ("from_numpy", "tensor", "as_tensor", "asarray")
-_CASTS = {"bfloat16": "bfloat16", "complex32": "chalf"}  # to the dtypes that NumPy lacks
+# The methods that cast to the dtypes that NumPy lacks.
+_CASTS = {"bfloat16": "bfloat16", "complex32": "chalf"}
 
 
 class ModuleTarget(Target):
-    """All that the module must have is a way to make a tensor of a NumPy array.
+    """A target that needs only a way to make a tensor from a NumPy array.
 
     A wrapper that has none borrows that of a framework which it imports. Everything else that a
     case needs, the oracle asks of the tensors.
@@ -61,7 +62,7 @@ class ModuleTarget(Target):
         )
 
     def _use(self, device: str, owner: ModuleType, home: str) -> None:
-        """Inputs are moved there, and what an op creates from nothing follows the default."""
+        """Moves inputs to the device, and makes it the default for ops that create tensors."""
         try:
             self.contiguous(Input(np.ones(1, np.float32), "float32"))
             if callable(member(owner, "set_default_device")):
@@ -72,7 +73,10 @@ class ModuleTarget(Target):
             raise CannotCheckError(f"cannot start {self.prefix} on {device!r}: {cause}") from None
 
     def forms(self, op: str) -> list[str]:
-        """Tensors may be borrowed, so a method counts only beside its function or a `Tensor`."""
+        """Returns an op's forms.
+
+        A method counts only if the module has its function or a `Tensor`.
+        """
         functions = [form for form in OPS[op].forms if self._has_function(form)]
         methods = [form for form in OPS[op].forms if form.startswith("Tensor.")]
         is_its_own = op.startswith("Tensor.") and member(self.module, "Tensor") is not None
@@ -101,7 +105,7 @@ class ModuleTarget(Target):
         return {kind for kind, function in needs.items() if callable(function)}
 
     def profile(self) -> Profile:
-        """PyTorch lets cuDNN convolve in TF32 unless it is told not to, and by any algorithm."""
+        """Returns the shortcuts. On a GPU, PyTorch lets cuDNN use TF32 and any algorithm."""
         if not (self._device or "").startswith("cuda"):
             return Profile()
         cudnn = member(member(self.module, "backends"), "cudnn")
@@ -153,7 +157,7 @@ class ModuleTarget(Target):
         return np.array(tensor)
 
     def details(self, tensor: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The stride of a dim with one element, or of an empty tensor, means nothing."""
+        """Returns strides, aliasing and versions. Strides that address nothing are left out."""
         steps = zip(tensor.shape, tensor.stride(), strict=True)
         is_input = [name for name, each in inputs.items() if each is tensor]
         aliased = {
@@ -186,7 +190,7 @@ class ModuleTarget(Target):
             if isinstance(argument, Named):
                 return self.find(argument.name)
             if isinstance(argument, np.ndarray):
-                return argument.copy()  # the target may share it
+                return argument.copy()  # The target may share the array's memory.
             return made[argument] if isinstance(argument, Input) else argument
 
         def observed(tensor: Any) -> Value:
@@ -240,7 +244,7 @@ class ModuleTarget(Target):
             raise UnsupportedError(f"cannot make a {input.dtype} input: {error}") from error
 
     def _seeds(self, case: Case) -> bool:
-        """A randomised factorisation, too, must make the same choices in every run."""
+        """Whether to seed the target, which a randomised factorisation needs too."""
         draws = case.judged is Judged.SEEDED or case.op.endswith("_lowrank")
         return draws and hasattr(self.module, "manual_seed")
 
@@ -319,7 +323,7 @@ def _is_attribute(path: str) -> bool:
 def _call_if_it_fits(
     path: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """A function that lacks a parameter is incomplete, not wrong."""
+    """Calls a function. If it lacks a parameter, the case is unsupported and not a fault."""
     try:
         return function(*args, **kwargs)
     except TypeError as error:
@@ -330,12 +334,12 @@ def _call_if_it_fits(
         except TypeError as mismatch:
             raise UnsupportedError(f"{path} has other parameters: {mismatch}") from None
         except ValueError:
-            pass  # it is compiled, and has no signature to ask
+            pass  # A compiled function may have no signature.
         raise
 
 
 def _span(tensor: Any) -> int:
-    """The bytes from a tensor's first element to the end of its last."""
+    """Returns the number of bytes from a tensor's first element to the end of its last."""
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return int((last + 1) * tensor.element_size()) if tensor.numel() else 0
 

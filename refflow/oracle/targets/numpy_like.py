@@ -1,4 +1,4 @@
-"""What NumPy and the frameworks that follow it spell alike, and the conventions that they share."""
+"""The spellings and conventions that NumPy shares with the frameworks that follow it."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ def _pads_every_dim(arguments: Arguments) -> bool:
 
 
 def _states_its_sizes(arguments: Arguments) -> bool:
-    """PyTorch lets -1 stand for a size, and takes the last dims for sizes that come without any."""
+    """Whether all sizes and dims are explicit. Only PyTorch accepts -1, or sizes without dims."""
     sizes = arguments["s"]
     return sizes is None or (-1 not in sizes and len(sizes) == len(arguments["dim"]))
 
 
 def _solves_for_matrices(arguments: Arguments) -> bool:
-    """NumPy has no batch of vectors on the right."""
+    """Whether the right side is not a batch of vectors, which NumPy does not accept."""
     return arguments["B"].values.ndim in (1, arguments["A"].values.ndim)
 
 
@@ -145,7 +145,7 @@ FULL_NUMPY: Table = {
     **alike("input", "fft.hfft fft.ihfft", n="n", dim="axis", norm="norm"),
     "linalg.qr": function("linalg.qr", "A", mode="mode").when(lambda a: a["mode"] != "r"),
 }
-"""For those that have all of NumPy's functions."""
+"""The table for frameworks that have all of NumPy's functions."""
 
 
 def shared_conventions(name: str) -> list[Convention]:

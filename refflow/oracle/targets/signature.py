@@ -1,4 +1,4 @@
-"""What a live object says of its parameters, as plain data that can leave the worker."""
+"""Describes a function's parameters as plain data that can leave the worker."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ REQUIRED = inspect.Parameter.empty
 
 class Parameter(NamedTuple):
     name: str
-    default: Any = REQUIRED  # a literal, or a `Named` for any other object
-    stars: str = ""  # "*" or "**" for one that takes the rest
+    default: Any = REQUIRED  # A literal, or a `Named` for any other object.
+    stars: str = ""  # It is "*" or "**" for a variadic parameter.
     is_keyword_only: bool = False
 
     def __str__(self) -> str:
@@ -23,8 +23,9 @@ class Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    parameters: tuple[Parameter, ...] | None  # None if it is compiled, and does not tell
-    text: str | None = None  # the value of a string, such as a version
+    # It is None for a compiled function without a signature.
+    parameters: tuple[Parameter, ...] | None
+    text: str | None = None  # The value of a string, such as a version.
 
 
 def signature_of(api: Any) -> Signature:
@@ -52,6 +53,6 @@ def _plain(value: Any) -> Any:
     if value is REQUIRED or type(value) in (type(None), bool, int, float, complex, str):
         return value
     text = str(value)
-    if " at 0x" in text or " id=" in text:  # an address would differ from run to run
+    if " at 0x" in text or " id=" in text:  # An address would differ from run to run.
         return Named(str(getattr(value, "__name__", type(value).__name__)))
     return Named(text.rpartition(".")[2] if text.replace(".", "_").isidentifier() else text)

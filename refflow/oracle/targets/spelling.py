@@ -1,4 +1,4 @@
-"""How another framework spells one of PyTorch's ops: names, parameters and defaults, as data."""
+"""Describes how another framework spells one of PyTorch's ops: names, parameters and defaults."""
 
 from __future__ import annotations
 
@@ -17,36 +17,38 @@ Arguments = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Spelling:
-    """Made by `function` or `formula`. A call that it cannot express is `unsupported`."""
+    """One way to write an op. `function` and `formula` make these."""
 
-    path: str = ""  # of a function within the adapter's module, or "Tensor." and a method
-    formula: str = ""  # or else an expression, with PyTorch's parameters in braces
-    by_position: tuple[str, ...] = ()  # PyTorch's parameters, in the target's order
-    renamed: Mapping[str, str] = field(default_factory=dict)  # PyTorch's name: the target's keyword
-    always: Mapping[str, Any] = field(default_factory=dict)  # the target's keyword: its value
+    path: str = ""  # A function's path within the adapter's module, or "Tensor." and a method.
+    formula: str = ""  # Otherwise an expression, with PyTorch's parameters in braces.
+    by_position: tuple[str, ...] = ()  # PyTorch's parameters, in the target's order.
+    # Maps PyTorch's names to the target's keywords.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    # Maps the target's keywords to the values that they always get.
+    always: Mapping[str, Any] = field(default_factory=dict)
     converted: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     condition: Callable[[Arguments], object] | None = None
 
     def passing(self, **always: Any) -> Spelling:
-        """With keywords of the target's that say what PyTorch's defaults mean."""
+        """Adds keywords that make the target behave as PyTorch does by default."""
         return replace(self, always={**self.always, **always})
 
     def converting(self, **converted: Callable[[Any], Any]) -> Spelling:
-        """With functions that translate arguments other than tensors, by PyTorch's names."""
+        """Adds functions that translate arguments other than tensors, by PyTorch's names."""
         return replace(self, converted={**self.converted, **converted})
 
     def when(self, condition: Callable[[Arguments], object]) -> Spelling:
-        """Only for the calls of whose arguments, defaults included, this holds."""
+        """Restricts the spelling to calls whose arguments, with defaults, meet the condition."""
         return replace(self, condition=condition)
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        """Those of PyTorch's parameters that have a twin."""
+        """The names of PyTorch's parameters that have a counterpart."""
         in_formula = [name for _, name, _, _ in Formatter().parse(self.formula) if name]
         return tuple(dict.fromkeys([*self.by_position, *self.renamed, *in_formula]))
 
     def source(self, case: Case, module: str, literal: Callable[[Any], str]) -> str:
-        """The case's call as an expression."""
+        """Returns the case's call as an expression."""
         given, defaults = _arguments(case)
         changed = {
             name
@@ -97,18 +99,18 @@ class Spelling:
 
 
 class Choices(dict[Any, Any]):
-    """For `converting`: the target's value for each of PyTorch's. Others cannot be translated."""
+    """A converter that maps PyTorch's values to the target's. Other values are unsupported."""
 
     def __call__(self, value: Any) -> Any:
         return self[value]
 
 
 Table = Mapping[str, Spelling | Sequence[Spelling]]
-"""By PyTorch's name. Of several spellings, the first that can express a call is used."""
+"""Spellings by PyTorch's name. Of several, the first that can express a call is used."""
 
 
 def function(path: str, by_position: str = "input", /, **renamed: str) -> Spelling:
-    """`function("sum", "input", dim="axis")`. A "Tensor." method is called on the first argument.
+    """Spells a function, as in `function("sum", "input", dim="axis")`, or a "Tensor." method.
 
     An argument that goes by position gets PyTorch's default, and a keyword gets the target's.
     """
@@ -116,12 +118,12 @@ def function(path: str, by_position: str = "input", /, **renamed: str) -> Spelli
 
 
 def formula(expression: str) -> Spelling:
-    """`formula("{input} // {other}")`, for an operator or for what takes several calls."""
+    """Spells an operator or several calls, as in `formula("{input} // {other}")`."""
     return Spelling(formula=expression)
 
 
 def alike(by_position: str, names: str, within: str = "", /, **renamed: str) -> dict[str, Spelling]:
-    """Ops with the same parameters. In `names`, "neg:negative" is one with another name.
+    """Spells ops with the same parameters. In `names`, "neg:negative" gives another name.
 
     With `within`, such as "Tensor" or "nn", that is where the target keeps them all.
     """
@@ -133,12 +135,12 @@ def alike(by_position: str, names: str, within: str = "", /, **renamed: str) -> 
 
 
 def tensors(*names: str) -> Callable[[Arguments], bool]:
-    """A condition for `when`: these arguments are tensors, not Python's numbers."""
+    """Returns a condition for `when`: these arguments are tensors, and not Python's numbers."""
     return lambda arguments: all(isinstance(arguments[name], Input) for name in names)
 
 
 def _arguments(case: Case) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What a case gives, and PyTorch's defaults."""
+    """Returns the arguments that a case gives, and PyTorch's defaults."""
     signature = OPS[case.op].signature
     try:
         given = dict(signature.bind(*case.args, **case.kwargs).arguments)

@@ -1,4 +1,4 @@
-"""What the oracle asks of a target."""
+"""The interface that every target implements."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class UnsupportedError(Exception):
 class Invocation(NamedTuple):
     """The call that a case stands for."""
 
-    path: str  # of a function within the target, or "Tensor." and a method of the first argument
+    path: str  # A function's path within the target, or "Tensor." and a method.
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
 
@@ -36,7 +36,7 @@ class Target(ABC):
 
     @abstractmethod
     def forms(self, op: str) -> list[str]:
-        """Those of an op's spellings that the target may have."""
+        """Returns the forms of an op that the target may have."""
 
     @abstractmethod
     def derivatives(self) -> set[Derivative]:
@@ -46,17 +46,17 @@ class Target(ABC):
     def program(
         self, case: Case, differentiated: tuple[str, Input] | None = None
     ) -> source.Listing:
-        """The lines that run a case: imports, a blank, inputs, the call, and maybe its gradient."""
+        """Returns the lines that run a case: imports, inputs, the call, and any derivative."""
 
     @abstractmethod
     def _run(self, case: Case, strict: bool) -> Outcome: ...
 
     def profile(self) -> Profile:
-        """The shortcuts in arithmetic that the target owns up to."""
+        """Returns the shortcuts in arithmetic that the target declares."""
         return Profile()
 
     def convention(self, op: str, verdict: str, rule: str, dtypes: Sequence[str]) -> str | None:
-        """The reason why a fault of this kind is none, if the target documents the difference."""
+        """Returns the reason why this kind of fault is a documented convention, if it is one."""
         return None
 
     def find(self, path: str) -> Any:
@@ -85,7 +85,7 @@ class Target(ABC):
 
 
 def member(owner: Any, name: str) -> Any:
-    """An attribute, or None. A module's own `__getattr__` may refuse with any exception."""
+    """Returns an attribute, or None. A module's own `__getattr__` may raise any exception."""
     try:
         return getattr(owner, name)
     except Exception:
@@ -101,7 +101,7 @@ def is_inexact(dtype: str) -> bool:
 
 
 def plain_value(value: Any) -> Value:
-    """A Python number, or an object such as a dtype, of which only the name is compared."""
+    """Wraps a Python number, or an object such as a dtype, of which only the name is compared."""
     if isinstance(value, int | float | complex):
         return Value(f"Python's {type(value).__name__}", np.asarray(value), {})
     return Value(f"the object {str(value).rpartition('.')[2]}", np.asarray(0), {})
@@ -112,7 +112,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def leaves(label: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """The results in nested tuples and lists, but for None, with labels such as "result[0]"."""
+    """Yields the results in nested tuples and lists, except None, with labels like "result[0]"."""
     for path, leaf in walk_leaves(value, lambda each: isinstance(each, Mapping)):
         if leaf is not None:
             yield label + "".join(f"[{position}]" for position in path), leaf

@@ -25,7 +25,7 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _binary(operands: str, names: str, within: str = "math") -> dict[str, Spelling]:
-    """TensorFlow does not promote, so only calls on two tensors have a counterpart."""
+    """Spells ops on two tensors. TensorFlow does not promote Python's numbers as PyTorch does."""
     table = alike(operands, names, within)
     return {op: spelling.when(tensors(*operands.split())) for op, spelling in table.items()}
 

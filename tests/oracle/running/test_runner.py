@@ -59,7 +59,7 @@ def test_a_failure_of_the_oracles_own_costs_one_case_and_is_reported(monkeypatch
     assert report.judged == {"neg": 1} and "ZeroDivisionError" in report.errors["neg"]
 
 
-@pytest.mark.parametrize(("op", "cause"), [("negate", "not an op"), ("sin", "no case is of")])
+@pytest.mark.parametrize(("op", "cause"), [("negate", "not an op"), ("sin", "none of the given cases")])
 def test_given_cases_must_be_of_a_chosen_op(op, cause):
     with pytest.raises(oracle.CannotCheckError, match=cause):
         oracle.check("numpy", ["neg"], cases=[call(given([1])).but(op=op)], in_process=True)
@@ -67,9 +67,9 @@ def test_given_cases_must_be_of_a_chosen_op(op, cause):
 
 def test_the_quick_order_is_seeded_and_loses_no_case():
     cases = oracle.cases_of("add")
-    order = quick.by_promise(cases, 0)
+    order = quick.by_priority(cases, 0)
     assert order[0] == 0 and sorted(order) == list(range(len(cases)))
-    assert order == quick.by_promise(cases, 0) != quick.by_promise(cases, 1)
+    assert order == quick.by_priority(cases, 0) != quick.by_priority(cases, 1)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def _of_a_tensor(draw: Draw, op: str) -> Cases:
 
 @cases("Tensor.pin_memory")
 def _pin_memory(draw: Draw, op: str) -> Cases:
-    """A valid call has no one right outcome: it depends on whether the target finds a GPU."""
+    """Yields only invalid calls, since a valid one depends on whether the target has a GPU."""
     return invalid(call(draw(2), 1.5), call(draw(2), None, None))
 
 

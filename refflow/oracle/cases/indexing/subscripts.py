@@ -101,7 +101,7 @@ def _slices(draw: Draw, op: str) -> Cases:
 
 
 def _keys() -> list[Any]:
-    """Keys for a tensor of shape (3, 4, 5), none of which names a place twice."""
+    """Returns subscripts for a tensor of shape (3, 4, 5). None selects an element twice."""
     rows = given([True, False, True], "bool")
     basic = [1, -1, (0, 2, -1), slice(1, None), slice(5, 9), (..., slice(None, None, 2)), None, ...]
     advanced = [

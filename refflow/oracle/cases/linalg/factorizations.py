@@ -22,7 +22,7 @@ _SINGULAR = [[1, 2], [2, 4]]
 
 
 def _degenerate(draw: Draw) -> Cases:
-    """Matrices that leave the most choices open."""
+    """Yields degenerate matrices, whose factors are far from unique."""
     exchange, jordan = np.eye(3)[::-1], np.eye(3) + np.eye(3, k=1)
     matrices = [np.eye(3), np.zeros((3, 3)), np.ones((3, 3)), exchange, jordan]
     yield from rule("degenerate", *(call(given(each)) for each in matrices))
@@ -67,7 +67,7 @@ def _eigh(draw: Draw, op: str) -> Cases:
 
 @cases("lobpcg", judged=Judged.LAYOUT)
 def _lobpcg(draw: Draw, op: str) -> Cases:
-    """Other implementations iterate to a tolerance of their own, so no bound holds for values."""
+    """Yields cases whose values are not judged, since each target has its own tolerance."""
     a, b = definite(draw, 9, 9), definite(draw, 9, 9)
     yield from rule("options", call(a), call(a, 2, b, largest=False), call(a, X=draw(9, 3)))
     yield from rule("batch", call(definite(draw.but("float64"), 2, 6, 6), 2))
@@ -133,7 +133,7 @@ def _cholesky(draw: Draw, op: str) -> Cases:
 
 
 def _pivots(*shape: int) -> Input:
-    """Each row is exchanged with the last of so many rows, `shape[0]`."""
+    """Returns pivots of shape `shape[1:]` that exchange each row with row number `shape[0]`."""
     return given(np.full(shape[1:], shape[0]), "int32")
 
 
@@ -188,7 +188,7 @@ def _ldl_solve(draw: Draw, op: str) -> Cases:
 
 
 def _reflections(draw: Draw, k: int, *shape: int) -> tuple[Input, Input]:
-    """A matrix of vectors, and the `tau` that makes each of the first `k` a true reflection."""
+    """Returns a matrix of Householder vectors, and the `tau` of the first `k` of them."""
     packed = draw(*shape)
     lengths = 1 + (np.abs(np.tril(packed.values, -1)) ** 2).sum(-2)
     return packed, given(2 / lengths[..., :k], draw.dtype, draw.grad)

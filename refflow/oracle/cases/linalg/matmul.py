@@ -12,7 +12,7 @@ _BLOCKED = [(197, 531, 141), (3, 300, 1100), (700, 35, 67)]
 
 
 def _shapes(op: str, m: int, k: int, n: int) -> tuple[Shape, Shape]:
-    """The operands of an op's product of `m` by `k` and `k` by `n`, as far as it has those dims."""
+    """Returns the operands' shapes for an `m × k` by `k × n` product, in the op's own form."""
     by_op: dict[str, tuple[Shape, Shape]] = {
         "dot": ((k,), (k,)),
         "mv": ((m, k), (k,)),
@@ -38,7 +38,7 @@ def _product(draw: Draw, op: str) -> Cases:
         yield from rule("mixed layouts", call(other(*left), draw(*right)))
         yield from rule("mixed layouts", call(draw(*left), other(*right)))
     left, right = _shapes(op, 3, 4, 2)
-    for special in (NAN, INF):  # times 0 too, which a kernel must not skip
+    for special in (NAN, INF):  # They are also multiplied by 0, which a kernel must not skip.
         spoiled = cycle([special, *range(1, 12)], left)
         yield from rule("NaN, infinities and zeros", call(spoiled, cycle([0, 1, -2], right)))
     # All of float32's digits count, and a sum of equal terms shows one that is rounded early.

@@ -19,7 +19,7 @@ Make = Callable[..., Input]
 
 
 def made(draw: Draw, shape: Shape, change: Callable[[Array], Array]) -> Input:
-    """A drawn input with changed values. It keeps its dtype, and its layout if possible."""
+    """Returns a random input with changed values, in the same dtype and, if possible, layout."""
     drawn = draw(*shape)
     values = change(drawn.values.astype(np.promote_types(drawn.base.dtype, np.float64)))
     values = given(values, draw.dtype).base
@@ -33,12 +33,12 @@ def made(draw: Draw, shape: Shape, change: Callable[[Array], Array]) -> Input:
 
 
 def general(draw: Draw, *shape: int) -> Input:
-    """Random, and of full rank in every layout."""
+    """Returns a random matrix that has full rank in every layout."""
     return made(draw, shape, lambda a: a + np.eye(shape[-2], shape[-1]))
 
 
 def dominant(draw: Draw, *shape: int) -> Input:
-    """Near the identity, so that it and its triangles are well conditioned."""
+    """Returns a matrix near the identity, so that it and its triangles are well conditioned."""
     return made(draw, shape, lambda a: a / (2 * max(*shape[-2:], 1)) + np.eye(shape[-2], shape[-1]))
 
 
@@ -58,12 +58,12 @@ def cholesky_factor(draw: Draw, *shape: int, upper: bool = False) -> Input:
 
 
 def hilbert(n: int, dtype: str) -> Input:
-    """Positive definite, and ill conditioned."""
+    """Returns a Hilbert matrix, which is positive definite and ill conditioned."""
     return given(1 / (np.arange(n) + np.arange(n)[:, None] + 1), dtype)
 
 
 def of_rank(draw: Draw, rank: int, m: int, n: int) -> Input:
-    """Small whole numbers, so that the rank is exact."""
+    """Returns a matrix of small whole numbers, so that its rank is exact."""
     whole = draw.but("int64")
     return given(whole(m, rank).values @ whole(rank, n).values, draw.dtype, draw.grad)
 
@@ -73,7 +73,7 @@ def scaled(x: Input, factor: float) -> Input:
 
 
 def each_matrix(draw: Draw, make: Make, square: bool = True, **kwargs: Any) -> Cases:
-    """What every op on one matrix gets: dtypes, layouts, shapes, scales and invalid calls."""
+    """Yields the cases that all ops on one matrix share: dtypes, layouts, shapes and errors."""
     yield from varied(draw, lambda draw: call(make(draw, 2, 3, 3), **kwargs), LAPACK_DTYPES)
     shapes = [(1, 1), (2, 2), (7, 7)] + [(2, 4, 2), (2, 4), (1, 3)] * (not square)
     yield from with_gradients(

@@ -60,7 +60,7 @@ def _attention(draw: Draw, op: str) -> Cases:
 
 
 def _heads(draw: Draw, batch: Shape = (2,), width: int = 4, **options: Any) -> Case:
-    """Three queries and four keys, in two heads."""
+    """Returns the inputs for three queries and four keys, in two heads."""
     operands = draw(3, *batch, width), draw(4, *batch, width), draw(4, *batch, width)
     defaults = {
         "embed_dim_to_check": width,

@@ -1,4 +1,4 @@
-"""Cases for the losses, apart from those of one class among several."""
+"""Cases for the losses other than cross entropy and `nll_loss`."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _loss(
     wrong: Inputs | None = None,
     finite: bool = False,
 ) -> None:
-    """Each option, and each reduction, is a call of its own."""
+    """Yields a separate call for each option and each reduction."""
     every = [{}, {"reduction": "none"}, {"reduction": "sum"}, *options]
     examples(
         f"nn.functional.{name}",
@@ -168,7 +168,7 @@ examples(
 
 
 def _numbered(name: str, inputs: Inputs, *options: Any, **keywords: Any) -> None:
-    """The top level's form: the options go by position, and the reduction's number follows."""
+    """Yields calls of the top-level form, which takes the reduction as a trailing number."""
     examples(
         name,
         lambda x: [

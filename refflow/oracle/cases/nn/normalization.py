@@ -88,7 +88,7 @@ def _channel_norm(draw: Draw, op: str) -> Cases:
             of(draw, (2, 3, 0), tracks=False),
         ],
     )
-    if op != "native_batch_norm":  # PyTorch's checks nothing, and reads out of bounds
+    if op != "native_batch_norm":  # PyTorch's version checks nothing, and reads out of bounds.
         yield from invalid(of(draw, (2, 3, 4), False, False), of(draw, (2, 3, 4), channels=2))
 
 

@@ -27,7 +27,7 @@ def _rank(op: str) -> int:
 
 
 def _any_pooling(draw: Draw, rank: int, *arguments: Any, **options: Any) -> Cases:
-    """What every pooling must get right. `arguments` must suit an image of size (2, 2, 4)."""
+    """Yields the cases that all poolings share. `arguments` must suit a size of (2, 2, 4)."""
 
     def of(x: Input) -> Case:
         return call(x, *arguments, **options)

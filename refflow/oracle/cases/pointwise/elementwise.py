@@ -61,7 +61,7 @@ _DOMAINS = {
     """,
 }
 DOMAINS = {OPS[name]: ends for ends, names in _DOMAINS.items() for name in names.split()}
-"""Where the floats of an op's plainest cases lie. Its other cases leave the domain too."""
+"""The range of the floats in an op's simplest cases. Its other cases also leave the domain."""
 
 PROMOTIONS = [
     ("int64", "float32"),
@@ -101,7 +101,7 @@ def elements(
         return call(*(within(draw, domain, *shape) for _ in range(count)), **options)
 
     def crossed(values: Any, dtype: str) -> Case:
-        if count == 1:  # twice and a bit, to meet both a loop over vectors and its tail
+        if count == 1:  # The values are repeated, to reach both a vectorized loop and its tail.
             return call(cycle(values, (max(2 * len(values), 64) + 3,), dtype), **options)
         return call(*combinations(values, count, dtype), **options)
 
@@ -129,7 +129,7 @@ def elements(
     yield from rule("gradient at kinks and zeros", call(*kinks, **options))
     wide = [draw.but(grad=True).uniform((65,), -8, 8) for _ in range(count)]
     yield from rule("gradient, a range of values", call(*wide, **options))
-    for length in VECTOR_EDGES[1::2]:  # one input for each of vector, tail and both
+    for length in VECTOR_EDGES[1::2]:  # The lengths reach the vectorized loop, its tail, or both.
         yield from rule("vector edges", of(draw, length))
     yield from rule("vector edges", of(draw.but("int32"), 67), of(draw.but(layout="offset"), 3, 35))
     yield from rule("large", of(draw, LARGE))
@@ -268,7 +268,7 @@ def _closeness(draw: Draw, op: str) -> Cases:
     yield from invalid(call(draw(2), draw(3)))
     if op != "equal":
         yield from rule("options", call(given([NAN]), given([NAN]), equal_nan=True))
-        for a, b in ([1.0, 2.0], [2.0, 1.0]):  # only `other` scales the tolerance
+        for a, b in ([1.0, 2.0], [2.0, 1.0]):  # Only `other` scales the tolerance.
             yield from rule("options", call(given([a]), given([b]), rtol=0.6, atol=0.0))
         yield from invalid(call(draw(2), draw(2), rtol=-1.0))
 

@@ -36,7 +36,7 @@ def _zeta(draw: Draw, op: str) -> Cases:
 
 
 def _by_the_second(draw: Draw) -> Cases:
-    """The first operand has no gradient."""
+    """Yields gradient cases for an op whose first operand has no gradient."""
     for dtype in _WIDE:
         fixed, leaf = draw.but(dtype), draw.but(dtype, grad=True)
         yield from rule("gradient", call(fixed.uniform((5,), 1.2, 4), leaf.uniform((2, 5), 0.5, 6)))

@@ -46,7 +46,7 @@ def _ends(*values: int) -> Input:
 
 
 def _groups(x: Draw) -> list[Case]:
-    """PyTorch takes only rows that are dense and aligned."""
+    """Yields only dense and aligned rows, since PyTorch accepts no others."""
     x, offs = x.but(layout="contiguous"), _ends(3, 3, 8)
     return [
         call(x(8, 8), x(3, 8, 16), offs=offs),

@@ -87,7 +87,7 @@ def along_a_dim(draw: Draw, along: Along) -> Cases:
 
 
 def _magnitudes(draw: Draw, along: Along) -> Cases:
-    """Where an accumulator is too narrow, or a formula is unstable."""
+    """Yields inputs that expose a narrow accumulator or an unstable formula."""
     for dtype in ("float16", "bfloat16", "float32"):
         ones = [cycle([1], (LONG, 2), dtype), cycle([1], (2, LONG), dtype)]
         yield from rule("long", along(ones[0], 0), along(ones[1], 1))

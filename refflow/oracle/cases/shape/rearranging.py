@@ -204,7 +204,7 @@ moves(
     lambda x: [call(x(3), x(2), (2,), (3,))],
 )
 
-for _view, _copy in COPIES.items():  # a copy takes what its view does
+for _view, _copy in COPIES.items():  # A copying op takes the same arguments as its view.
     GENERATORS[OPS[_copy]] = GENERATORS[OPS[_view]]
 GENERATORS[OPS["view_copy"]] = GENERATORS[OPS["Tensor.view"]]
 
@@ -239,7 +239,7 @@ examples(
 
 @cases("Tensor.resize_ resize_as_ Tensor.set_ Tensor.is_set_to")
 def _resizing(draw: Draw, op: str) -> Cases:
-    """Only to sizes that the old memory covers: what lies beyond it is not defined."""
+    """Yields only sizes that fit the old storage, since new elements are uninitialized."""
     for shape in [(3, 2), (4,), (), (0, 5)]:
         yield from rule(
             "plain", call(draw(2, 3), shape if op == "Tensor.resize_" else draw(*shape))

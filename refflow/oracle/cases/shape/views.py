@@ -11,9 +11,9 @@ from refflow.oracle.cases.pointwise.elementwise import PROMOTIONS
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
 SOME_DTYPES = ("float32", "bfloat16", "int64", "bool", "complex64")
-"""Moving elements depends on little but their size."""
+"""These few dtypes suffice, since moving elements depends on little but their size."""
 
-Row = tuple[Any, ...]  # the input's shape, then the other arguments
+Row = tuple[Any, ...]  # The input's shape, then the other arguments.
 
 
 def _table(names: str, valid: Sequence[Row], wrong: Sequence[Row] = ()) -> None:

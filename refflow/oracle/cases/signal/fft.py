@@ -27,7 +27,7 @@ def _transforms(*suffixes: str) -> str:
 
 
 def _signals(draw: Draw, op: str) -> Draw:
-    """Complex, where the op takes that."""
+    """Returns a source of inputs that are complex if the op accepts that."""
     return draw if op.startswith(("fft.rfft", "fft.ihfft")) else draw.but("complex64")
 
 

@@ -1,4 +1,4 @@
-"""What Paddle owns up to: in its docstrings, or in an error that says what it takes."""
+"""The differences that Paddle documents, in its docstrings or in its error messages."""
 
 from refflow.oracle.targets.adapter import Convention
 

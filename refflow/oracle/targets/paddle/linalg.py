@@ -23,7 +23,7 @@ SPELLINGS: Table = {
     **alike("input batch1 batch2", "baddbmm", beta="beta", alpha="alpha"),
     **alike("input", "trace inverse corrcoef:linalg.corrcoef matrix_exp:linalg.matrix_exp"),
     "tensordot": function("tensordot", "a b", dims="axes").when(
-        lambda given: not tensors("dims")(given)  # Paddle reads one as a list of axes
+        lambda given: not tensors("dims")(given)  # Paddle reads a tensor as a list of axes.
     ),
     "einsum": formula("paddle.einsum(*{args})").when(
         lambda given: isinstance(given["args"][0], str) and not isinstance(given["args"][1], list)

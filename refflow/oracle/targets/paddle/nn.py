@@ -10,24 +10,24 @@ _F = "nn.functional"
 
 
 def _layer(name: str, by_position: str = "input", same: str = "", /, **renamed: str) -> Spelling:
-    """`same` lists the keywords that have one name on both sides."""
+    """Spells one layer. `same` lists the keywords that have the same name on both sides."""
     return function(f"{_F}.{name}", by_position, **{n: n for n in same.split()}, **renamed)
 
 
 def _layers(names: str, by_position: str = "input", same: str = "", /, **renamed: str) -> Table:
-    """In `names`, "logsigmoid:log_sigmoid" is one that Paddle has under another name."""
+    """Spells several layers. In `names`, "logsigmoid:log_sigmoid" gives Paddle's other name."""
     pairs = [name.partition(":") for name in names.split()]
     return {f"{_F}.{op}": _layer(path or op, by_position, same, **renamed) for op, _, path in pairs}
 
 
 def _average_pool(name: str, same: str) -> Spelling:
-    """Paddle asks whether to leave the padding out, and by default does."""
+    """Spells average pooling. Paddle's `exclusive` is the opposite of `count_include_pad`."""
     pool = _layer(name, "input kernel_size", same, count_include_pad="exclusive")
     return pool.converting(count_include_pad=operator.not_).passing(exclusive=False)
 
 
 def _class_rank(given: Arguments) -> int:
-    """The input's dims, if the target holds classes and not probabilities."""
+    """Returns the input's number of dims if the target holds classes, and 0 for probabilities."""
     return int(given["input"].values.ndim) if "int" in given["target"].dtype else 0
 
 

@@ -1,4 +1,4 @@
-"""What `refflow map` says of Paddle beyond the spellings of ops."""
+"""The entries of `refflow map` for Paddle that are not spellings of checked ops."""
 
 from refflow.oracle.targets.spelling import Choices, Spelling, alike, formula, function
 

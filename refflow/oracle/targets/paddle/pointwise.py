@@ -13,7 +13,7 @@ from refflow.oracle.targets.spelling import (
 
 
 def _operator(path: str, sign: str, **renamed: str) -> list[Spelling]:
-    """Paddle's functions take two tensors. Only its operators also take Python's numbers."""
+    """Spells a function of two tensors, and the operator that also takes Python's numbers."""
     named = function(path, "input other", **renamed).when(tensors("input", "other"))
     return [named, formula(f"{{input}} {sign} {{other}}")]
 

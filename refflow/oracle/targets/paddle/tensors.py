@@ -19,7 +19,7 @@ def _listed(sizes: Any) -> list[Any]:
 
 
 def _has_no_zero(given: Arguments) -> bool:
-    """In a shape, Paddle's 0 means "as in the input"."""
+    """Whether a shape avoids 0, which in Paddle stands for the input's size."""
     return 0 not in _listed(given["shape"]) or not given["input"].values.size
 
 
@@ -150,7 +150,8 @@ _SHAPES: Table = {
     },
     "split": function("compat.split", "tensor split_size_or_sections", dim="dim"),
     "split_with_sizes": function("split", "input split_sizes", dim="axis").when(
-        lambda given: min(given["split_sizes"]) >= 0  # -1 is Paddle's "the rest"
+        # In Paddle, -1 stands for the remaining elements.
+        lambda given: min(given["split_sizes"]) >= 0
     ),
     "chunk": [function(path, "input chunks", dim="axis") for path in ("chunk", "split")],
     "unbind": [function(path, dim="axis") for path in ("unbind", "unstack")],
