@@ -59,7 +59,9 @@ def test_a_failure_of_the_oracles_own_costs_one_case_and_is_reported(monkeypatch
     assert report.judged == {"neg": 1} and "ZeroDivisionError" in report.errors["neg"]
 
 
-@pytest.mark.parametrize(("op", "cause"), [("negate", "not an op"), ("sin", "none of the given cases")])
+@pytest.mark.parametrize(
+    ("op", "cause"), [("negate", "not an op"), ("sin", "none of the given cases")]
+)
 def test_given_cases_must_be_of_a_chosen_op(op, cause):
     with pytest.raises(oracle.CannotCheckError, match=cause):
         oracle.check("numpy", ["neg"], cases=[call(given([1])).but(op=op)], in_process=True)
