@@ -178,12 +178,12 @@ class Var:
         return self.cast(INT32) if not self.is_float and self.dtype.itemsize < 4 else self
 
     def at_least_32_bits(self) -> Var:
-        """Widens it for sums and squares, which 16-bit floats cannot hold."""
+        """Widens 16-bit floats, which cannot hold sums and squares."""
         is_short = self.is_float and self.dtype.itemsize < 4
         return self.cast(FLOAT32) if is_short else self.widened()
 
     def where(self, chosen: Any, otherwise: Any) -> Var:
-        """Chooses by this condition. At least one of the choices must be a variable."""
+        """Selects elements by this condition. At least one of the choices must be a variable."""
         model = chosen if isinstance(chosen, Var) else otherwise
         return self.several("Where", [model.dtype], model.like(chosen), model.like(otherwise))[0]
 

@@ -31,7 +31,7 @@ class Raised(NamedTuple):
 
     @property
     def is_not_implemented(self) -> bool:
-        """Whether the error owns up to a gap, by its class or in words."""
+        """Whether the error's class or message says that something is not implemented."""
         admissions = ("not implemented", "does not support automatic differentiation for")
         return "NotImplementedError" in self.classes or any(w in self.message for w in admissions)
 

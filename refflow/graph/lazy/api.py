@@ -101,7 +101,7 @@ class OptimizedModule(Module):
     def __init__(self, original: Module, compiled: Callable[..., Any]) -> None:
         super().__init__()
         vars(self).update(forward=compiled)
-        vars(self).pop("training", None)  # The original's mode is to be found instead.
+        vars(self).pop("training", None)  # `__getattr__` then reads the original's mode.
         self._modules["_orig_mod"] = original
 
     @property

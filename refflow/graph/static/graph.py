@@ -28,7 +28,7 @@ from refflow.optim.lr_scheduler import LRScheduler
 from refflow.optim.optimizer import Optimizer
 from refflow.transforms import autocast
 
-MAX_TRACES = 8  # A graph keeps so many, for inputs with other strides or calls in other modes.
+MAX_TRACES = 8  # A graph keeps this many traces, for other strides of inputs or other modes.
 MAX_UNSETTLED_TRACES = 3  # A lazy module changes its own state only in the first of them.
 _PRIVATE = "_modes", "_traces", "_inputs"
 
@@ -46,13 +46,14 @@ class Graph:
         self._optimizers: list[Optimizer] = []
         self._schedulers: list[LRScheduler] = []
         self._scaler: GradScaler | None = None
-        self._inputs: Any = None  # Their structure, shapes and dtypes in the first call.
+        self._inputs: Any = None  # The first call's structure, shapes and dtypes.
         self._modes: dict[Module, bool] = {}
         self._prints = False
         self._traces: list[tuple[Any, Trace]] = []  # Each with the settings that it assumes.
         self._unsettled_traces = 0
         self._is_static = True
-        self._compiled = Compiled(self._compute, name=type(self).__name__)  # The fallback.
+        # This runs the calls if the graph cannot be static.
+        self._compiled = Compiled(self._compute, name=type(self).__name__)
 
     def build(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"the graph {type(self).__name__} does not define build")

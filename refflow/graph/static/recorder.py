@@ -35,7 +35,7 @@ class Recorder(Queue):
         self._first_serial = next_serial()
         # Storages are known by their serials, so that the trace keeps none of them alive.
         self._buffers: dict[int, tuple[Buffer, int]] = {}  # Each with the offset where it starts.
-        self._varying: set[Buffer] = set()  # Those that may hold other values in the next call.
+        self._varying: set[Buffer] = set()  # These may hold other values in the next call.
         for position, tensor in sorted(enumerate(self.sources), key=lambda pair: pair[1]._offset):
             buffer, start = self._buffers.get(tensor._storage.serial) or self._new_input(position)
             buffer.nbytes = max(buffer.nbytes, tensor._offset - start + tensor._meta.nbytes)

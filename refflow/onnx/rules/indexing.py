@@ -20,7 +20,7 @@ _FIRST_OPSET = {
     "mul": 16,
     "max": 18,
     "min": 18,
-}  # Scatters gained these reductions then.
+}  # The first opset whose scatters have these reductions.
 
 
 @rule(ranges._iota)

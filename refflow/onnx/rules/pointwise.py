@@ -218,7 +218,7 @@ def _trunc(x: Var) -> Var:
 
 
 def _quotient(x: Var, y: Var) -> Var:
-    """Divides integers, rounding towards zero. It avoids the lowest over -1, which traps."""
+    """Divides integers, rounding towards zero. It avoids `INT_MIN / -1`, which traps."""
     if x.dtype.kind == "u" or (y.known is not None and (y.known != -1).all()):
         return x / y
     negates = y.equals(-1)
@@ -266,7 +266,7 @@ def log1p(x: Var) -> Var:
 
 @formula(logarithms._logaddexp)
 def _logaddexp(x: Var, y: Var) -> Var:
-    gap = x.equals(y).where(0, abs(x - y))  # Two equal infinities have no gap.
+    gap = x.equals(y).where(0, abs(x - y))  # Two equal infinities differ by 0.
     return maximum(x, y) + log1p(exp(-gap))
 
 

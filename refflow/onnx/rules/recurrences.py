@@ -59,7 +59,7 @@ def _scan(
     bias: Var | None = None,
     projection: Var | None = None,
 ) -> list[Var]:
-    """Takes back the projection of the inputs, if a `linear` made them."""
+    """Recovers the inputs from before their projection, if a `linear` made them."""
     identity = projected.program.constant(np.eye(weight.shape[0], dtype=weight.dtype))
     x, w_ih, b_ih = projected.notes.get("linear", (projected, identity, None))
     return recurrence(mode, x, state, (w_ih, weight, b_ih, bias, projection))

@@ -57,7 +57,7 @@ def _convolution_input(
 
 
 def _as_batch(x: Var, rank: int) -> Var:
-    """Reshapes it to have exactly two dims before the last `rank`."""
+    """Reshapes a variable to have exactly two dims before the last `rank`."""
     if x.ndim == rank + 2:
         return x
     return x.reshape([math.prod(x.shape[:-rank]), 1, *x.shape[-rank:]])

@@ -111,7 +111,7 @@ def _product(a: Interval, b: Interval) -> Interval:
 
 
 def direction_of(number: Any, splits: int = _MAX_CASE_SPLITS) -> int | None:
-    """Returns 1 if an expression in one size never falls, -1 if it never rises, 0 if both."""
+    """Returns 1 if an expression in one size is increasing, -1 if decreasing, 0 if constant."""
     if not is_symbol(number):
         return 0
     if number.kind == SIZE:

@@ -35,14 +35,14 @@ class Caller(Enum):
     """Whose code is comparing sizes."""
 
     MODEL = auto()
-    """The model's. Any decision that cannot be proved becomes a condition."""
+    """The model's code. Any decision that cannot be proved becomes a condition."""
 
     OP = auto()
-    """An op's. Its general path also serves sizes of 0 and 1, and sizes that happen to be equal, so
+    """An op. Its general path also serves sizes of 0 and 1, and sizes that happen to be equal, so
     declining a shortcut needs no condition."""
 
     RULE = auto()
-    """An export rule's, for which sizes are equal only if they provably are."""
+    """An export rule, for which sizes are equal only if they provably are."""
 
 
 class Condition(NamedTuple):

@@ -106,7 +106,7 @@ class Shadows:
         return len(self._wanted)
 
     def suggest(self, *names: str) -> None:
-        """Notes those of the names that the code which has just met a symbol uses."""
+        """Records which of the names are used by the code that has just met a symbol."""
         frame: FrameType | None = sys._getframe(1)
         while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
             frame = frame.f_back

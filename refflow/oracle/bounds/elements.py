@@ -95,7 +95,7 @@ def has_noise_model(truth: Truth, label: str) -> bool:
         return True
     if not truth.dataflow.roundings or truth.case.judged is Judged.FACTORS:
         return False
-    if truth.profile.winograd:  # Its errors follow the neighbours, as only the worst case knows.
+    if truth.profile.winograd:  # Only the worst-case model covers errors that depend on neighbours.
         return False
     return truth.is_narrow or truth.outcome.values[label].array.size >= _FEWEST_FOR_NORMS
 

@@ -97,7 +97,7 @@ def _eigvals(problem: _Problem, values: Array) -> Iterator[Claim]:
     yield Claim("the eigenvalues are finite", ~np.isfinite(values))
     distances = np.linalg.svdvals(a - values[:, None, None] * np.eye(n))[:, -1]
     yield problem.equal("A - value · I is singular", distances, np.zeros(n))
-    # The sums of their powers fix the values as a set, so none can stand in for another.
+    # The sums of their powers fix the values as a set, so one cannot replace another.
     size = np.linalg.norm(a, 2) or 1.0
     for k in range(1, n + 1):
         error = np.trace(np.linalg.matrix_power(a / size, k)) - ((values / size) ** k).sum()
@@ -131,7 +131,7 @@ def _lu(problem: _Problem, P: Array, L: Array, U: Array) -> Iterator[Claim]:
     yield Claim("P is a permutation", (P * (1 - P) != 0) | (np.eye(len(P)) != P.T @ P))
     yield Claim("L is lower triangular, with a diagonal of ones", np.triu(L) - np.eye(*L.shape))
     yield Claim("U is upper triangular", np.tril(U, -1))
-    # Without this, huge factors would excuse any residual. Complex pivots go by |re| + |im|.
+    # Without this, huge factors would excuse any residual. Complex pivots use |re| + |im|.
     limit = math.sqrt(2) if problem.model.stored.is_complex else 1
     yield Claim("no element of L exceeds 1", np.maximum(abs(L) / limit - 1, 0), problem.share(1))
     yield problem.product("P L U = A", problem.a, [P, L, U])

@@ -169,7 +169,7 @@ def _with_same_choices(truth: Truth, actual: Outcome, batch: tuple[int, ...]) ->
 
 
 def _is_left_undefined(truth: Truth) -> bool:
-    """Whether an op that writes nothing has "written" to its `out` is nobody's concern."""
+    """Whether the op leaves its `out` uninitialized, so that it may or may not count a write."""
     return truth.case.judged is Judged.LAYOUT and "out" in truth.case.kwargs
 
 

@@ -51,7 +51,7 @@ class Selections(TorchFunctionMode):
         return call.primitive in (_argsort, _argmax, _argmin)
 
     def choose(self, call: Call, scores: Array, result: Tensor) -> None:
-        """Records the indices that are in `result`, after the chooser has had its say."""
+        """Records the indices that are in `result`, after the chooser may have replaced them."""
         if call.primitive is _argsort:
             dim, descending = call.attributes["dim"], call.attributes["descending"]
         else:

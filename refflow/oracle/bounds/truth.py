@@ -70,7 +70,7 @@ class _Exact(_Reference):
     def _differentiate(
         self, case: Case, results: Mapping[str, Any], inputs: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """States a second derivative that is zero, so that a target's is compared with it."""
+        """Makes a zero second derivative explicit, so that a target's is compared with it."""
         found = super()._differentiate(case, results, inputs)
         if case.derivative is Derivative.HVP:
             for name, x in inputs.items():
@@ -120,7 +120,7 @@ class Truth:
         self.outcome, shadow = self._run(ErrorModel(), strict=strict, limit=limit)
         self.dataflow = shadow.dataflow
         self.selections = shadow.selections.made if shadow.selections else []
-        self._own_outcome = self.outcome  # This one stays when `with_results` replaces the other.
+        self._own_outcome = self.outcome  # `with_results` keeps this one.
         self._step_bounds: dict[bool, StepBounds] = {False: {}, True: {}}
         self._worst_cases: dict[tuple[bool, int], Outcome] = {}
         self._noisy: list[Outcome] = []

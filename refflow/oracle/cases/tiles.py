@@ -47,7 +47,7 @@ def _attention(x: Draw) -> list[Case]:
     def mask(values: Any, dtype: str) -> Input:
         return given(np.broadcast_to(values, (3, KEYS)), dtype)
 
-    is_late = np.arange(KEYS) >= np.array([[DEPTH], [KEYS - 1], [0]])  # As with left padding.
+    is_late = np.arange(KEYS) >= np.array([[DEPTH], [KEYS - 1], [0]])  # This is left padding.
     return [
         call(*(x(1, 1, DEPTH, 16, std=1.5) for _ in "qkv"), is_causal=True),
         of(1, heads=6, shared=2, enable_gqa=True),

@@ -83,7 +83,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise CannotCheckError(f'cannot read {path}: it needs "files" and "cases"')
     for name in files:
         if Path(name).name != name or not name.endswith(SUFFIX) or not name.isprintable():
-            raise CannotCheckError(f"cannot read {path}: {name!r} is no file of a golden folder")
+            raise CannotCheckError(f"cannot read {path}: {name!r} is not a file of a golden folder")
     for number, case in enumerate(cases, 1):
         if not (_is_case(case) and case["file"] in files):
             raise CannotCheckError(f"cannot read {path}: case {number} is malformed")

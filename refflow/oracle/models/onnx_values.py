@@ -87,7 +87,7 @@ def _distance(own: Array, other: Array) -> float:
     is_finite = np.isfinite(own)
     a, b = own[is_finite].astype(np.float64), other[is_finite].astype(np.float64)
     distance = np.linalg.norm(a - b) / (np.linalg.norm(a) or 1)
-    return float(distance) if np.isfinite(distance) else 1e9  # NaN is far, but it is a candidate.
+    return float(distance) if np.isfinite(distance) else 1e9  # A tensor with NaN ranks last.
 
 
 def located(records: Sequence[Record], whole: Record, values: Sequence[Array]) -> Iterator[Record]:

@@ -125,7 +125,7 @@ def _is_differentiated(op: str, name: str) -> bool:
 def _meta_results(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
     """Returns the results on the `meta` device, or an empty list if they depend on values.
 
-    A list holds calls that are valid in Paddle, which takes more than PyTorch does: no fault.
+    A call that only PyTorch refuses is not a fault, since Paddle accepts more than PyTorch does.
     Lists of empty tensors are made by zeroing sizes at random, so those are run all the same.
     """
     case, inputs = as_case(route, tree_map(_stand_in, arguments)), list(_tensors(arguments))

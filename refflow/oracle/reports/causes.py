@@ -23,7 +23,7 @@ _PARTICULARS = re.compile(
 
 
 def cause(case: Case, mismatch: Mismatch) -> str:
-    """Tells apart the failures of one op and verdict. Empty if nothing stands out."""
+    """Returns a failure's likely cause, or an empty string if nothing stands out."""
     verdict = mismatch.verdict
     if verdict is Verdict.WRONG_DTYPE:
         return _of_dtypes(case)

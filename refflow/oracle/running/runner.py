@@ -47,11 +47,11 @@ def check(
     - `in_process`: no worker, so it starts at once, but nothing survives a crash or ends a hang.
     - `strict`: strides, aliasing, version counters and exception classes count too.
     - `keep`: chooses among the cases.
-    - `progress`: is told each op's name before it runs, how many came before, and of how many.
-    - `cases`: are judged in place of the generated ones. Each names its `op`.
+    - `progress`: is called before each op with its name, its position and the number of ops.
+    - `cases`: the cases to judge in place of the generated ones. Each names its `op`.
     - `quick`: a seeded sample of each op's cases.
     - `budget`: seconds, from when the target has loaded, that the ops share.
-    - `jobs`: up to so many processes share the ops. A script then needs a `__main__` guard.
+    - `jobs`: the most processes that share the ops. A script then needs a `__main__` guard.
     - `device`, `python`: where the target computes, and the interpreter that runs it.
     - `baseline`: the faults that it lists are marked `known`, and are not among the `news`.
 

@@ -109,13 +109,13 @@ class Adapter:
                 near = [name for name, entry in OPS.items() if op in entry.forms]
                 near = near or difflib.get_close_matches(op, OPS)
                 hint = f"; did you mean {' or '.join(near)}?" if near else ""
-                raise ValueError(f"the table names {op!r}, which is no op{hint}")
+                raise ValueError(f"the table names {op!r}, which is not an op{hint}")
             for spelling in self.spellings(op):
                 _check_parameters(op, spelling)
         for convention in self.conventions:
             for glob in convention.verdicts.split(","):
                 if not _matches([glob.strip().lstrip("!")], *Verdict):
-                    raise ValueError(f"a convention names {glob.strip()!r}, which is no verdict")
+                    raise ValueError(f"a convention names {glob.strip()!r}, which is not a verdict")
 
     def spellings(self, op: str) -> Sequence[Spelling]:
         found = self.ops.get(op, ())

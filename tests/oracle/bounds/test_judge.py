@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -267,8 +266,7 @@ def test_the_repro_of_a_suspect_gradient_calls_backward(planted, capsys):
 
     x = cycle([1.0], (4099,))
     case = call(replace(x, requires_grad=True), 0).but(op="logsumexp", form="logsumexp")
-    with mock.patch("refflow.oracle.running.runner.cases_of", return_value=[case]):
-        (suspect,) = planted("logsumexp", drifts).suspects
+    (suspect,) = planted("logsumexp", drifts, cases=[case]).suspects
     exec(suspect.repro, {})
     assert np.float32(capsys.readouterr().out) == np.float32(suspect.actual)
 

@@ -68,7 +68,7 @@ def _type_as(draw: Draw, op: str) -> Cases:
 
 @cases("Tensor.cuda")
 def _cuda(draw: Draw, op: str) -> Cases:
-    """Whether a move succeeds depends on the machine, so only what cannot is asked."""
+    """Yields only invalid moves, since whether a valid one succeeds depends on the machine."""
     return invalid(call(draw(2), "cpu"))
 
 

@@ -6,7 +6,7 @@ from refflow.oracle.case import Case, call
 from refflow.oracle.cases.inputs import FLOATS, INF, LONG, NAN, Draw, Shape, cycle
 from refflow.oracle.cases.rules import Cases, cases, invalid, rule, varied, with_gradients
 
-# Rows, terms and columns: round the edges of a micro-kernel's tile, and past those of its blocks.
+# Rows, terms and columns: near the edges of a micro-kernel's tile, and beyond its blocks.
 _TILE_EDGES = [(1, 1, 1), (1, 33, 17), (17, 33, 1), (5, 1, 9), (6, 8, 16), (7, 9, 17), (13, 67, 35)]
 _BLOCKED = [(197, 531, 141), (3, 300, 1100), (700, 35, 67)]
 

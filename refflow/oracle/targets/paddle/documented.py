@@ -22,7 +22,7 @@ CONVENTIONS = [
 ]
 
 REFUSALS = [
-    # A dtype, or a pair of them, without a kernel.
+    # Paddle has no kernel for a dtype, or for a pair of them.
     r"kernel .* is not registered",
     r"does not have '.*' op registered",
     r"doesn't have any grad op",
@@ -36,7 +36,7 @@ REFUSALS = [
     r"should (be the format of|have) \[N, C",
     r"must be (of )?\d-dimensional",
     r"Expected 2 or more dimensions",
-    # A mode or a domain.
+    # Paddle refuses a mode, or an input outside its domain.
     r"only support 4-D  or 5-D tensor",
     r"mode of grid sample function should be in",
     r"of image_resize can only be",
