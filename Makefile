@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILED_SOURCES := $(shell $(PYTHON) refflow/_compiled/__init__.py)
-C_BUILD := setup.py pyproject.toml $(shell find refflow/_fast/csrc cuda_src/shared -type f) $(COMPILED_SOURCES)
+C_BUILD := setup.py refflow/_fast/units.py pyproject.toml $(shell find refflow/_fast/csrc cuda_src/shared -type f) $(COMPILED_SOURCES)
 C_AND_CUDA = $(shell find refflow cuda_src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo docs test test-plain test-all test-peers bench bench-sweep gpu-check lint format generate clean
@@ -24,12 +24,15 @@ test-plain: .venv/dev.stamp
 
 ## Also run PyTorch's own database of op samples, on both CPU backends.
 ## Also export more of the oracle's cases to ONNX, compile all of them, and run 30,000 random programs.
+## Also compile the kernels for macOS, and test them on Arm: see docs/fast-backend.md for the tools.
 test-all: test
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
 	$(BIN)/python -m pytest -m thorough tests/ops/sparse
 	REFFLOW_ALL_CASES=1 $(BIN)/python -m pytest -n auto tests/onnx_export/test_ops.py
 	REFFLOW_ALL_CASES=1 tests/with-standin-gpu $(BIN)/python -m pytest -n auto tests/graph/test_every_op.py tests/autograd/test_random_programs.py
+	$(BIN)/python tests/cross-compile macos
+	$(BIN)/python tests/cross-compile arm tests/fast/kernels
 
 ## Check that the oracle finds the known faults of Paddle, JAX, MLX and tinygrad. It needs clang.
 ## Also run pretrained models of timm and transformers without torch, which downloads 3 GB.

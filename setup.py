@@ -15,54 +15,18 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-CSRC = Path("refflow/_fast/csrc")
 REQUIRED = os.environ.get("REFFLOW_REQUIRE_C", "0") not in ("", "0")
-
-# Never -ffast-math: the kernels rely on NaN, infinities and the order of their operations.
-FLAGS = [
-    "-std=gnu11",
-    "-O3",
-    "-g0",
-    "-fwrapv",
-    "-ffp-contract=fast",
-    "-fno-trapping-math",
-    "-fno-math-errno",
-    "-fno-strict-aliasing",
-    "-fvisibility=hidden",
-    "-pthread",
-]
-
-# Each file in csrc/kernels is compiled once per instruction set. registry.c picks one at run time.
-INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
-if platform.machine() == "x86_64" and sys.maxsize > 2**32:
-    AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=haswell"]
-    AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
-    INSTRUCTION_SETS |= {"avx2": AVX2, "avx512": AVX2 + AVX512}
-
-# These are compiled a second time for float64, which real.h explains.
-BOTH_PRECISIONS = """
-    adaptive_pooling attention batch_norm choose_convolution convolution depthwise depthwise_last
-    distances embedding_bag functions gemm grid_sample layer_norm matmul nll_loss patches pooling
-    resample resize softmax variance
-""".split()  # noqa: SIM905
-
+KERNELS = runpy.run_path("refflow/_fast/units.py")
+CSRC = KERNELS["CSRC"]
 COMPILED = runpy.run_path("refflow/_compiled/__init__.py")
 # Annotations are for mypy. A None or an overflow raises, as it does in Python.
 DIRECTIVES = "annotation_typing=False,nonecheck=True,overflowcheck=True,auto_pickle=False"
-
-
-class Unit(NamedTuple):
-    """One run of the compiler."""
-
-    source: Path
-    isa: str
-    is_float64: bool = False
 
 
 class BuildNative(build_ext):
@@ -111,41 +75,26 @@ class BuildNative(build_ext):
         return str(target)
 
     def build_kernels(self, ext: Extension) -> None:
-        units = [Unit(source, "baseline") for source in sorted(CSRC.glob("runtime/*.c"))]
-        for source in sorted(CSRC.glob("kernels/**/*.c")):
-            units += [Unit(source, isa) for isa in INSTRUCTION_SETS]
-            if source.stem in BOTH_PRECISIONS:
-                units += [Unit(source, isa, is_float64=True) for isa in INSTRUCTION_SETS]
+        units = KERNELS["units"](platform.machine() == "x86_64" and sys.maxsize > 2**32)
         with ThreadPoolExecutor(cores()) as pool:
             objects = list(pool.map(self.compile_unit, units))
 
         # A copy, because setuptools lists the original's sources as files of the project.
         linked = copy.copy(ext)
-        linked.sources = [self.write_wrapper(ext.name)]
+        linked.sources = [os.path.join(self.build_temp, "_native.c")]
+        KERNELS["write_wrapper"](linked.sources[0])
         linked.extra_objects = linked.depends = objects
         super().build_extension(linked)
 
-    def compile_unit(self, unit: Unit) -> str:
-        folder = os.path.join(self.build_temp, unit.isa + "_float64" * unit.is_float64)
+    def compile_unit(self, unit: Any) -> str:
+        folder = os.path.join(self.build_temp, unit.variant)
         (target,) = self.compiler.object_filenames([str(unit.source)], output_dir=folder)
         headers = Path(target).with_suffix(".d")
-        if self.force or is_stale(Path(target), headers):
-            flags = [*FLAGS, *INSTRUCTION_SETS[unit.isa], f"-DISA={unit.isa}", "-MMD"]
-            flags += [f"-I{CSRC}", "-Icuda_src"]  # The headers in cuda_src/shared serve C too.
-            flags += ["-DREAL_IS_FLOAT64"] * unit.is_float64
+        if self.force or is_stale(Path(target), headers, Path("refflow/_fast/units.py")):
+            flags = [*unit.flags, "-MMD"]
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             self.compiler.compile([str(unit.source)], output_dir=folder, extra_postargs=flags)
         return str(target)
-
-    def write_wrapper(self, module: str) -> str:
-        from cffi import FFI
-
-        ffi = FFI()
-        ffi.cdef((CSRC / "api.h").read_text(encoding="utf-8"))
-        ffi.set_source(module, '#include <stdint.h>\n#include "api.h"')
-        wrapper = os.path.join(self.build_temp, "_native.c")
-        ffi.emit_c_code(wrapper)
-        return wrapper
 
 
 def direct_imports(source: str) -> str:
@@ -176,7 +125,7 @@ def is_stale(target: Path, rule: Path, *others: Path) -> bool:
 def extensions() -> list[Extension]:
     name = f"refflow._compiled.{COMPILED['extension_name']()}"
     modules = Extension(name, [], optional=not REQUIRED)
-    if sys.platform == "linux":
+    if sys.platform in ("linux", "darwin"):
         sources = [str(source) for source in sorted(CSRC.rglob("*.c"))]
         native = Extension(
             "refflow._fast._native",
@@ -188,7 +137,7 @@ def extensions() -> list[Extension]:
         )
         return [native, modules]
     if REQUIRED:
-        sys.exit(f"REFFLOW_REQUIRE_C is set, but the C kernels need Linux, not {sys.platform}")
+        sys.exit(f"REFFLOW_REQUIRE_C is set, but the C kernels do not build on {sys.platform}")
     return [] if sys.platform == "win32" else [modules]
 
 

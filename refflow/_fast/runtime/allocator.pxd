@@ -13,6 +13,8 @@ cdef class Block:
     cdef readonly object bytes
     cdef readonly long long address, size
     cdef readonly list free_list
+    cdef public int idle_seconds
+    cdef object pages
 
 @cython.final
 @cython.no_gc

@@ -3,12 +3,17 @@
 Sizes are rounded up to a size class. When a storage dies, its block goes on the free list of its
 class, and the block freed last is reused first. There are no locks, because `__del__` may run
 inside any of this code. Each list operation is atomic, which is enough.
+
+A background thread returns idle memory. After a second, the system may take a huge block's pages
+whenever it is short of memory. After ten seconds, any large block is freed.
 """
 
 from __future__ import annotations
 
+import _thread
 import mmap
 import os
+import time
 from contextlib import suppress
 
 import numpy as np
@@ -17,7 +22,7 @@ from refflow._fast.runtime.native import lib
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.base import wrap
 from refflow.core.tensor.metadata import TensorMeta
-from refflow.core.tensor.storage import Storage, address_of, out_of_memory
+from refflow.core.tensor.storage import Storage, address_of, host_caches, out_of_memory
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
@@ -25,25 +30,27 @@ LARGEST_SMALL_BLOCK = 16 << 10
 SMALL_BLOCKS_KEPT = 128  # For each size class.
 # For all large classes together.
 LARGE_BYTES_KEPT = min(4 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
+IDLE_SECONDS_KEPT = 10
 _BEYOND_ANY_MEMORY = 1 << 60
 
 _free_lists: dict[int, list[Block]] = {}  # Keyed by size class.
 _large_bytes = 0  # The total size of the large blocks on the free lists.
+_watched_process = 0  # The process in which the background thread runs. A fork does not copy it.
 
 
 class Block:
     """A block of memory of one size class."""
 
-    __slots__ = ("address", "bytes", "free_list", "size")
+    __slots__ = ("address", "bytes", "free_list", "idle_seconds", "pages", "size")
 
     def __init__(self, size: int) -> None:
+        self.pages, self.idle_seconds = None, 0
         if size < HUGE_PAGE:
             alignment, memory = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
         else:
-            pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-            with suppress(OSError):  # The system may have no huge pages.
-                pages.madvise(mmap.MADV_HUGEPAGE)
-            alignment, memory = HUGE_PAGE, np.frombuffer(pages, np.uint8)
+            self.pages = mmap.mmap(-1, size + HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+            self.advise("MADV_HUGEPAGE")
+            alignment, memory = HUGE_PAGE, np.frombuffer(self.pages, np.uint8)
         start = address_of(memory)
         skipped = -start % alignment
         self.bytes, self.address, self.size = (
@@ -52,6 +59,12 @@ class Block:
             size,
         )
         self.free_list = _free_lists.setdefault(size, [])
+
+    def advise(self, advice: str) -> None:
+        """Gives the system advice about a huge block, if it knows that advice."""
+        if self.pages is not None and hasattr(mmap, advice):
+            with suppress(OSError):
+                self.pages.madvise(getattr(mmap, advice))
 
 
 class CachedStorage(Storage):
@@ -77,6 +90,7 @@ def _give_back(block: Block) -> None:
             # Otherwise sizes that are no longer requested would fill the cache forever.
             empty_cache()
         _large_bytes += size
+        block.idle_seconds = 0
         block.free_list.append(block)
 
 
@@ -135,10 +149,45 @@ def empty_cache() -> None:
     lib.free_kept_blocks()
 
 
+def age_blocks() -> None:
+    """Counts one more idle second for each unused large block, and frees the oldest."""
+    global _large_bytes
+    for size, blocks in list(_free_lists.items()):
+        for block in blocks.copy() if size > LARGEST_SMALL_BLOCK else []:
+            block.idle_seconds += 1
+            is_expired = block.idle_seconds > IDLE_SECONDS_KEPT
+            if is_expired or block.idle_seconds == 2:
+                try:
+                    blocks.remove(block)  # Now no other thread can take it.
+                except ValueError:
+                    continue
+                if is_expired:
+                    _large_bytes -= size
+                    lib.free_kept_blocks()
+                else:
+                    block.advise("MADV_FREE")
+                    blocks.insert(0, block)
+
+
+def _watch_idle_blocks() -> None:
+    while True:
+        time.sleep(1)
+        age_blocks()
+
+
 def _new_block(nbytes: int) -> Block:
+    global _watched_process
+    if nbytes >= HUGE_PAGE and _watched_process != os.getpid():
+        _watched_process = os.getpid()
+        # Unlike `threading`, this takes no lock, and nothing waits for the thread at exit.
+        with suppress(RuntimeError):  # The system may refuse a thread.
+            _thread.start_new_thread(_watch_idle_blocks, ())
     for _ in range(2):
         try:
             return Block(size_class(nbytes))
         except (MemoryError, OSError, OverflowError):
             empty_cache()
     raise out_of_memory(nbytes) from None
+
+
+host_caches.append(empty_cache)

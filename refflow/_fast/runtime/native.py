@@ -13,8 +13,8 @@ try:
     from refflow._fast._native import ffi, lib
 except ImportError as error:
     raise ImportError(
-        f"its C extension is not built ({error}). Reinstall refflow on Linux with a C compiler; "
-        "REFFLOW_REQUIRE_C=1 shows why a build fails"
+        f"its C extension is not built ({error}). Reinstall refflow with a C compiler, on Linux "
+        "or macOS; REFFLOW_REQUIRE_C=1 shows why a build fails"
     ) from error
 
 __all__ = ["ffi", "lib"]

@@ -12,7 +12,7 @@ from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.primitive import Primitive, decomposition_kernel
 from refflow.core.interop import arrays
 from refflow.core.tensor import dtypes
-from refflow.core.tensor.storage import Array
+from refflow.core.tensor.storage import Array, retry_without_caches
 from refflow.core.tensor.tensor import Tensor
 
 
@@ -46,7 +46,10 @@ def compute(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -
     inputs = [read(operand, call.primitive) for operand in operands]
     if call.primitive.writes_part and results[0] is not operands[0]:
         inputs[0] = inputs[0].copy()
-    for result, values in zip(results, evaluate(call, inputs), strict=True):
+    primitive = call.primitive
+    is_pure = not (primitive.effect or primitive.mutates or primitive.writes_part)
+    computed = retry_without_caches(evaluate, call, inputs) if is_pure else evaluate(call, inputs)
+    for result, values in zip(results, computed, strict=True):
         arrays.write(result, values)  # NumPy skips this copy if the body wrote in place.
     for position in call.mutated:
         arrays.write(operands[position], inputs[position])

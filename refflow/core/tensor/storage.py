@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from refflow.core.dispatch.queues import before_host_access, open_queues
 from refflow.core.state import current_thread
 
+Result = TypeVar("Result")
 Array = NDArray[Any] | Any  # NumPy returns a scalar where one would expect a 0-d array.
 
 
@@ -212,8 +214,22 @@ def out_of_memory(nbytes: int) -> RuntimeError:
     return RuntimeError(f"not enough memory: cannot allocate {nbytes:,} bytes")
 
 
+# Each of these functions empties a backend's cache of unused host memory.
+host_caches: list[Callable[[], None]] = []
+
+
+def retry_without_caches(function: Callable[..., Result], *args: Any) -> Result:
+    """Calls a function that has no effects, and calls it again if the caches took its memory."""
+    try:
+        return function(*args)
+    except MemoryError:
+        for empty in host_caches:
+            empty()
+    return function(*args)
+
+
 def _host_bytes(nbytes: int) -> Array:
     try:
-        return np.empty(nbytes, np.uint8)
+        return retry_without_caches(np.empty, nbytes, np.uint8)
     except MemoryError:
         raise out_of_memory(nbytes) from None

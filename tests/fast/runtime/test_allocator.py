@@ -6,7 +6,7 @@ import pytest
 from refflow._fast.runtime import allocator
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.metadata import dense
-from refflow.core.tensor.storage import Storage
+from refflow.core.tensor.storage import Storage, retry_without_caches
 from refflow.core.tensor.tensor import wrap
 
 SMALL, LARGE, HUGE = 100, 100_000, 3_000_000
@@ -88,3 +88,30 @@ def test_large_blocks_of_ever_new_sizes_stay_within_the_bound(monkeypatch):
 def test_an_impossible_size_raises(nbytes):
     with pytest.raises(RuntimeError, match=f"cannot allocate {nbytes:,} bytes"):
         allocate(nbytes)
+
+
+@pytest.mark.parametrize("nbytes", [LARGE, HUGE])
+def test_a_block_that_lies_idle_is_freed_and_one_in_use_keeps_its_values(nbytes):
+    kept = allocate(nbytes).fill_(7)
+    allocate(nbytes)
+    for _ in range(allocator.IDLE_SECONDS_KEPT + 1):
+        allocator.age_blocks()
+    assert allocator.cached_bytes() < LARGE
+    assert kept.numpy().min() == 7
+
+
+def test_a_block_that_was_offered_to_the_system_is_reused():
+    first = address(allocate(HUGE))
+    for _ in range(3):
+        allocator.age_blocks()
+    assert address(allocate(HUGE)) == first
+
+
+def test_the_cache_is_emptied_when_numpy_runs_out_of_memory():
+    def hungry():
+        if allocator.cached_bytes() >= HUGE:
+            raise MemoryError
+        return "done"
+
+    allocate(HUGE)
+    assert retry_without_caches(hungry) == "done"

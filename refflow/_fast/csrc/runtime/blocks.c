@@ -30,7 +30,7 @@ void *take_block(size_t bytes) {
     void *memory;
     size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : CACHE_LINE;
     if (posix_memalign(&memory, alignment, sizeof(Header) + bytes) != 0) return NULL;
-    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
+    if (bytes >= HUGE_PAGE) ASK_FOR_HUGE_PAGES(memory, bytes);
     Header *block = memory;
     block->bytes = bytes;
     return block + 1;

@@ -1,19 +1,19 @@
 // Looks up the exports that were compiled for this CPU's instruction set.
 #include "runtime.h"
 
-extern Export __start_refflow_exports[], __stop_refflow_exports[];
+extern Export first_export[] EXPORT_SECTION_START, end_of_exports[] EXPORT_SECTION_END;
 
 int uses_winograd = true;
 void *lapack_routines[LAPACK_ROUTINES][4];
 
 const Export *find_export(const char *isa, const char *name) {
-    for (const Export *entry = __start_refflow_exports; entry < __stop_refflow_exports; entry++) {
+    for (const Export *entry = first_export; entry < end_of_exports; entry++) {
         if (strcmp(entry->name, name) == 0 && strcmp(entry->isa, isa) == 0) return entry;
     }
     return NULL;
 }
 
-// The names and the features match INSTRUCTION_SETS in setup.py.
+// The names and the features match INSTRUCTION_SETS in refflow/_fast/units.py.
 const char *supported_isas(void) {
 #ifdef __x86_64__
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "api.h"
+#include "system.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define STRING(text) STRING_(text)
@@ -16,9 +17,9 @@
 
 // The linker gathers these entries into one array, which registry.c searches. They are plain data:
 // loading the module runs no code of an instruction set that the CPU may lack.
-#define EXPORT_AS(name, signature, symbol)                                            \
-    __attribute__((used, section("refflow_exports"), aligned(8))) static Export JOIN( \
-        export, symbol) = {STRING(ISA), name, signature, (const void *)&symbol};
+#define EXPORT_AS(name, signature, symbol)                                                \
+    IN_EXPORT_SECTION static Export JOIN(export, symbol) = {STRING(ISA), name, signature, \
+                                                            (const void *)&symbol};
 #define EXPORT(symbol) EXPORT_AS(STRING(symbol), "", symbol)
 
 enum { CACHE_LINE = 64 };

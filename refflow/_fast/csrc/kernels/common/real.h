@@ -1,6 +1,6 @@
 // The floating-point type that a file is being compiled for.
 //
-// It is float32, unless REAL_IS_FLOAT64 is defined. setup.py compiles the files in its list
+// It is float32, unless REAL_IS_FLOAT64 is defined. units.py compiles the files in its list
 // BOTH_PRECISIONS once each way, so that one source serves both types.
 #pragma once
 

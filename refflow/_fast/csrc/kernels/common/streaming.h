@@ -4,7 +4,7 @@
 // cache, that is a third of all the traffic.
 #pragma once
 
-#include "runtime/runtime.h"
+#include "loops.h"
 
 #ifdef __SSE2__
 #include <immintrin.h>

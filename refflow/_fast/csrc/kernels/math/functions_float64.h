@@ -6,7 +6,7 @@
 #include "kernels/common/lanes.h"
 #include "series.h"
 
-#if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
+#ifdef HAS_LIBMVEC
 // These are the names that the x86 vector function ABI gives.
 #if VECTOR_BYTES == 64
 #define LIBMVEC(name) _ZGVeN8##name

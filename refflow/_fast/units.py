@@ -1,0 +1,75 @@
+"""Lists the runs of the C compiler that make up the kernels. The build runs this file on its own.
+
+Paths are relative to the root of the repository.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+CSRC = Path("refflow/_fast/csrc")
+
+# Never -ffast-math: the kernels rely on NaN, infinities and the order of their operations.
+FLAGS = [
+    "-std=gnu11",
+    "-O3",
+    "-g0",
+    "-fwrapv",
+    "-ffp-contract=fast",
+    "-fno-trapping-math",
+    "-fno-math-errno",
+    "-fno-strict-aliasing",
+    "-fvisibility=hidden",
+    "-pthread",
+    f"-I{CSRC}",
+    "-Icuda_src",  # The headers in cuda_src/shared serve C too.
+]
+
+# Each file in csrc/kernels is compiled once per instruction set. registry.c picks one at run time.
+_AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=haswell"]
+_AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
+INSTRUCTION_SETS = {"baseline": [], "avx2": _AVX2, "avx512": _AVX2 + _AVX512}
+
+# These are compiled a second time for float64, which real.h explains.
+BOTH_PRECISIONS = """
+    adaptive_pooling attention batch_norm choose_convolution convolution depthwise depthwise_last
+    distances embedding_bag functions gemm grid_sample layer_norm matmul nll_loss patches pooling
+    resample resize softmax variance
+""".split()  # noqa: SIM905
+
+
+class Unit(NamedTuple):
+    """One run of the compiler."""
+
+    source: Path
+    isa: str
+    is_float64: bool = False
+
+    @property
+    def variant(self) -> str:
+        """The name of the folder for its object file."""
+        return self.isa + "_float64" * self.is_float64
+
+    @property
+    def flags(self) -> list[str]:
+        precision = ["-DREAL_IS_FLOAT64"] * self.is_float64
+        return [*FLAGS, *INSTRUCTION_SETS[self.isa], f"-DISA={self.isa}", *precision]
+
+
+def units(is_x86_64: bool) -> list[Unit]:
+    isas = list(INSTRUCTION_SETS) if is_x86_64 else ["baseline"]
+    found = [Unit(source, "baseline") for source in sorted(CSRC.glob("runtime/*.c"))]
+    for source in sorted(CSRC.glob("kernels/**/*.c")):
+        found += [Unit(source, isa) for isa in isas]
+        if source.stem in BOTH_PRECISIONS:
+            found += [Unit(source, isa, is_float64=True) for isa in isas]
+    return found
+
+
+def write_wrapper(path: str) -> None:
+    """Writes the C source of the extension module, which wraps what `api.h` declares."""
+    from cffi import FFI
+
+    ffi = FFI()
+    ffi.cdef((CSRC / "api.h").read_text(encoding="utf-8"))
+    ffi.set_source("refflow._fast._native", '#include <stdint.h>\n#include "api.h"')
+    ffi.emit_c_code(path)
