@@ -61,7 +61,7 @@ def peak_bytes(torch: Any, call: Callable[[], Any]) -> int:
         lines = Path("/proc/self/status").read_text().splitlines()
         return next(int(line.split()[1]) << 10 for line in lines if line.startswith(key))
 
-    if torch.__name__ == "refflow":
+    if torch.__spec__.name == "refflow":
         importlib.import_module("refflow._fast.runtime.allocator").empty_cache()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")

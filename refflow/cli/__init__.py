@@ -7,6 +7,7 @@ from refflow.cli.check import check
 from refflow.cli.compare import compare
 from refflow.cli.explain import explain
 from refflow.cli.info import info
+from refflow.cli.install_as_torch import install_as_torch
 from refflow.cli.map import map_apis
 
 app = typer.Typer(
@@ -20,6 +21,7 @@ app.command()(check)
 app.command()(compare)
 app.command()(explain)
 app.command()(info)
+app.command()(install_as_torch)
 app.command(context_settings=run.SETTINGS)(run.run)
 app.command(context_settings=launch.SETTINGS)(launch.launch)
 app.add_typer(golden.app, name="golden")

@@ -12,7 +12,7 @@ from refflow import compat
 from refflow.core.dispatch import backend as backends
 
 SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
-"""All that follows the script, or `-m`, belongs to the program."""
+"""The arguments after the script, or after `-m`, belong to the program."""
 
 
 def run(
@@ -23,7 +23,7 @@ def run(
         ),
     ],
     backend: Annotated[
-        str | None, typer.Option(help=f"Who computes: {', '.join(backends.NAMES)}.")
+        str | None, typer.Option(help=f"The backend that computes: {', '.join(backends.NAMES)}.")
     ] = None,
 ) -> None:
     """Run a Python program in which `import torch` gives refflow, as it does in its children."""

@@ -1,63 +1,93 @@
-"""What refflow lacks, but libraries import, subclass or test for. Using any of it raises."""
+"""Placeholders for what PyTorch has and refflow lacks.
+
+A placeholder is a class, whatever it stands for, so that it can be a base class, an annotation, a
+key or the second argument of `isinstance`. Calling it raises an error that says what is lacking.
+"""
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from abc import ABCMeta
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NoReturn, TypeVar
 
-_NAMES = {
-    "": "SymBool SymFloat SymInt Event Stream ScriptModule",
-    "_C": "Graph Value ScriptModule _ExcludeDispatchKeyGuard",
-    "_custom_ops": "get_ctx",
-    "_dynamo": "OptimizedModule",
-    "_higher_order_ops.associative_scan": "associative_scan",
-    "_dynamo.eval_frame": "OptimizedModule",
-    "_subclasses": "FakeTensor",
-    "_subclasses.fake_tensor": "FakeTensor",
-    "ao.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare",
-    "cuda": "CUDAGraph StreamContext graph",
-    "distributed": "DeviceMesh init_device_mesh",
-    "distributed._composable.fsdp": "fully_shard",
-    "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
-    "distributed.algorithms.join": "Join",
-    "distributed.device_mesh": "DeviceMesh init_device_mesh",
-    "distributed.fsdp": (
-        "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard"
-    ),
-    "distributed.fsdp.fully_sharded_data_parallel": "FullyShardedDataParallel",
-    "distributed.tensor": "DTensor Partial Replicate Shard distribute_tensor",
-    "distributed.tensor._utils": "compute_local_shape_and_global_offset",
-    "distributed.tensor.placement_types": "Partial Placement Replicate Shard _StridedShard",
-    "export": "Dim ExportedProgram export load save",
-    "fx": "Graph GraphModule Node Proxy Tracer symbolic_trace",
-    "fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
-    "fx.node": "Node Target",
-    "fx.proxy": "Proxy",
-    "hub": "help list load",
-    "jit": "RecursiveScriptModule ScriptFunction ScriptModule freeze load save trace trace_module",
-    "nn.attention.flex_attention": (
-        "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE create_block_mask flex_attention"
-    ),
-    "nn.quantized": "FloatFunctional",
-    "onnx.symbolic_opset11": "select squeeze unsqueeze",
-    "overrides": "TorchFunctionMode",
-    "quantization": "quantize_dynamic",
-    "utils.checkpoint": "get_device_states set_device_states",
-    "utils.cpp_extension": "load load_inline",
-    "utils.data.datapipes.iter.combinatorics": "ShufflerIterDataPipe",
-}
+from refflow.compat import probes
+
+_BASES = {"exception": (Exception,), "warning": (Warning,)}
+_CONTAINERS = {"dict": dict, "list": list, "set": set}
 
 
 def refuse(path: str) -> NoReturn:
-    raise NotImplementedError(f"refflow lacks torch.{path}")
+    raise NotImplementedError(f"refflow lacks {path}")
 
 
-def lacking(path: str) -> type:
-    """A class, so that it can be a base, an annotation or the second argument of `isinstance`."""
-    module, _, name = f"torch.{path}".rpartition(".")
-    members = {"__new__": lambda *args, **kwargs: refuse(path), "__module__": module}
-    return type(name, (), members | {"__doc__": "refflow lacks this, and calling it raises."})
+class Lacking(ABCMeta):
+    """The class of placeholders, and of their subclasses."""
+
+    _lacking: str
+
+    def _use(cls) -> None:
+        if not probes.may_postpone("NotImplementedError", "RuntimeError"):
+            refuse(cls._lacking)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        cls._use()
+        is_decorator = len(args) == 1 and not kwargs and callable(args[0])
+        if is_decorator and "register" in cls._lacking:  # Registering leaves a function as it is.
+            return args[0]
+        return _new(cls._lacking)
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith(("__", "_abc_")) or probes.is_attribute_probe(probes.caller()):
+            raise AttributeError(f"refflow lacks {cls._lacking}.{name}")
+        return placeholder(f"{cls._lacking}.{name}")
+
+    def __getitem__(cls, item: Any) -> Any:
+        return cls
+
+    def __setitem__(cls, key: Any, value: Any) -> None:
+        cls._use()
+
+    def __iter__(cls) -> Iterator[Any]:
+        cls._use()
+        return iter(())
+
+    def __bool__(cls) -> bool:
+        return False
+
+    def __enter__(cls) -> None:
+        cls._use()
+
+    def __exit__(cls, *error: object) -> None:
+        return None
+
+    def __repr__(cls) -> str:
+        return f"<{cls._lacking}, which refflow lacks>"
 
 
-def names() -> dict[str, Any]:
-    paths = [f"{module}.{name}" for module, listed in _NAMES.items() for name in listed.split()]
-    return {path.lstrip("."): lacking(path.lstrip(".")) for path in paths}
+def _accept_options(cls: type, **options: Any) -> None:
+    """Lets a subclass pass the keywords that PyTorch's class would take."""
+
+
+def _new(path: str, bases: tuple[type, ...] = ()) -> Lacking:
+    module, _, name = path.rpartition(".")
+    members = {"__module__": module, "__doc__": f"refflow lacks {path}.", "_lacking": path}
+    return Lacking(name, bases, members | {"__init_subclass__": _accept_options})
+
+
+@cache
+def placeholder(path: str, kind: str = "object") -> Any:
+    """Returns what stands in for an object of one of the catalog's kinds.
+
+    Exceptions, metaclasses, type variables and registries need no implementation, so they are real.
+    """
+    module, _, name = path.rpartition(".")
+    if kind in _CONTAINERS:
+        return _CONTAINERS[kind]()
+    if kind == "typevar":
+        return TypeVar(name)
+    if kind == "metaclass":
+        return type(name, (ABCMeta,), {"__module__": module})
+    if kind in _BASES:
+        return type(name, _BASES[kind], {"__module__": module})
+    return _new(path)

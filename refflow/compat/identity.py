@@ -1,4 +1,4 @@
-"""Which PyTorch refflow says that it is, to the libraries that ask."""
+"""The name and the version under which refflow appears to libraries that ask about PyTorch."""
 
 from __future__ import annotations
 
@@ -7,13 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import refflow
+from refflow.core import messages
 from refflow.torch_version import TorchVersion
 
-VERSION = TorchVersion(f"2.13.0+refflow.{refflow.version.__version__}")
+RELEASE = "2.13.0"
+VERSION = TorchVersion(f"{RELEASE}+refflow.{refflow.version.__version__}")
+
+
+def adopt() -> None:
+    """Takes PyTorch's name. Libraries choose a backend by the module of a tensor's class."""
+    refflow.__name__ = refflow.Tensor.__module__ = messages.package = "torch"
+    refflow.__version__ = VERSION
 
 
 class _Distribution(metadata.Distribution):
-    """It exists only in this process's memory, so pip never sees it."""
+    """A distribution that exists only in this process's memory, so pip never sees it."""
 
     def read_text(self, filename: str) -> str | None:
         return f"Name: torch\nVersion: {VERSION}\n" if filename == "METADATA" else None
@@ -23,5 +31,5 @@ class _Distribution(metadata.Distribution):
 
 
 def distributions(context: Any) -> list[metadata.Distribution]:
-    """The answer to `importlib.metadata`, which comes before that of an installed torch."""
+    """Answers a query of `importlib.metadata`, ahead of any PyTorch that is installed."""
     return [_Distribution()] if getattr(context, "name", None) == "torch" else []

@@ -1,4 +1,4 @@
-"""The import hook: each `torch.x` is the very module `refflow.x`, so no class exists twice."""
+"""The import hook. Each `torch.x` is the very module `refflow.x`, so that no class exists twice."""
 
 from __future__ import annotations
 
@@ -8,12 +8,16 @@ from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import refflow
+from refflow.compat import catalog, identity, lookup, probes
 from refflow.compat.children import environment
-from refflow.core import messages
+from refflow.compat.supplied import operators, supplied_names
+
+# `import refflow` leaves these out. They are loaded here so that they get PyTorch's other names.
+_LAZY_NAMESPACES = "distributed", "distributions", "func", "graph", "onnx", "profiler"
 
 
 def is_installed() -> bool:
@@ -22,13 +26,16 @@ def is_installed() -> bool:
 
 
 def install() -> None:
-    """From now on `import torch` gives refflow, here and in the Python processes started from here.
+    """Makes `import torch` give refflow, in this process and in the Python processes it starts.
 
     Call it before importing any library that uses torch. It writes no file, and cannot be undone.
     """
-    from refflow.compat import identity
-    from refflow.compat.names import additions
+    alias_torch()
+    os.environ.update(environment())
 
+
+def alias_torch() -> None:
+    """Makes `import torch` give refflow in this process only."""
     if is_installed():
         return
     if sys.modules.get("torch") is not None:
@@ -36,63 +43,85 @@ def install() -> None:
             "install(): PyTorch has been imported already, and its tensors cannot be mixed with "
             "refflow's. Call install() first; in a notebook, restart the kernel."
         )
-    for path, value in additions().items():
-        module, _, name = f"torch.{path}".rpartition(".")
-        if not hasattr(holder := _module(module), name):  # what refflow has comes first
-            setattr(holder, name, value)
-    refflow.__version__, messages.package = identity.VERSION, "torch"
-    _alias_all()
+    for name in _LAZY_NAMESPACES:
+        import_module(f"refflow.{name}")
+    names = supplied_names()
+    _alias_loaded_modules()
+    for (module, name), value in names.items():
+        vars(_load(module)).setdefault(name, value)
+    vars(refflow.ops)["__getattr__"] = operators.namespace
+    # Importing a module sets it on its parent, where it would replace a function of the same name.
+    for module in catalog.hidden_modules():
+        if module not in sys.modules:
+            sys.modules[module] = _empty_module(module)
+    identity.adopt()
     sys.meta_path.insert(0, _Finder())
-    os.environ.update(environment())
 
 
-def _own_name(name: str) -> str:
-    return "refflow" + name.removeprefix("torch")
+def _alias_loaded_modules() -> None:
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "refflow":
+            _alias(module, "torch" + name.removeprefix("refflow"))
 
 
-def _exists(own: str) -> bool:
-    try:
-        return own in sys.modules or find_spec(own) is not None
-    except ModuleNotFoundError:  # its parent does not exist, or is no package
-        return False
+def _alias(module: ModuleType, torch_name: str) -> None:
+    if sys.modules.get(torch_name) is not module:
+        sys.modules[torch_name] = module
+        if torch_name in catalog.modules():
+            lookup.extend(module, torch_name)
 
 
-def _module(name: str) -> ModuleType:
-    """refflow's module for one of torch's, or else an empty one."""
-    if _exists(_own_name(name)):
-        return import_module(_own_name(name))
+def _empty_module(name: str) -> ModuleType:
+    module = module_from_spec(ModuleSpec(name, None, is_package=True))
+    lookup.extend(module, name)
+    return module
+
+
+def _load(name: str) -> ModuleType:
+    """Returns the module that holds some supplied names, and creates it if refflow has none."""
     if name not in sys.modules:
-        made = sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
-        vars(made)["__getattr__"] = lambda attribute: _refuse(f"{name}.{attribute}")
-        parent, _, last = name.rpartition(".")
-        if not hasattr(holder := _module(parent), last):
-            setattr(holder, last, made)
+        sys.modules[name] = _empty_module(name)
+        if "." in name:
+            parent, _, last = name.rpartition(".")
+            vars(_load(parent)).setdefault(last, sys.modules[name])
     return sys.modules[name]
 
 
-def _refuse(name: str) -> None:
-    raise AttributeError(f"refflow lacks {name}")
-
-
-def _alias_all() -> None:
-    """Importing a module sets it on its parent, which would hide a function of the same name."""
-    for name, module in list(sys.modules.items()):
-        if name.partition(".")[0] == "refflow":
-            sys.modules["torch" + name.removeprefix("refflow")] = module
-
-
 class _Finder(MetaPathFinder, Loader):
-    """Finds the modules that refflow had not yet loaded when it was installed."""
+    """Finds refflow's modules that are not loaded yet, and PyTorch's modules that refflow lacks."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        is_ours = name.partition(".")[0] == "torch" and _exists(_own_name(name))
-        return ModuleSpec(name, self) if is_ours else None
+        if not catalog.is_pytorchs(name):
+            return None
+        if lookup.own_module(name):
+            return ModuleSpec(name, self)
+        if name not in catalog.modules() or (_is_probe(name) and not lookup.is_implemented(name)):
+            return None
+        return ModuleSpec(name, self, is_package=True)
 
     def exec_module(self, module: ModuleType) -> None:
-        import_module(_own_name(module.__name__))
-        _alias_all()
+        if own := lookup.own_module(module.__name__):
+            _alias(import_module(own), module.__name__)
+            _alias_loaded_modules()
+        else:
+            lookup.extend(module, module.__name__)
+
+    def get_code(self, name: str) -> CodeType:
+        """Lets `python -m torch.distributed.run` find the code to run."""
+        spec: Any = find_spec(lookup.own_module(name) or name)
+        code: CodeType = spec.loader.get_code(spec.name)
+        return code
 
     def find_distributions(self, context: Any = None) -> Any:
-        from refflow.compat import identity
-
         return identity.distributions(context)
+
+
+def _is_probe(module: str) -> bool:
+    """Whether a module is sought by `importlib.util.find_spec`, or imported with a fallback.
+
+    In `from module import name` it is the name that is probed, and it may be defined elsewhere.
+    """
+    if sys._getframe(3).f_code is find_spec.__code__:
+        return True
+    frame = probes.caller()
+    return probes.is_import_probe(frame) and not probes.imports_members(frame, module)

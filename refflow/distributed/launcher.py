@@ -18,14 +18,14 @@ from refflow.distributed.chunks import chunk_bounds
 
 _GRACE_SECONDS = 3.0  # The time between SIGTERM and SIGKILL.
 _SET_PARENT_DEATH_SIGNAL = 1
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def launch(command: Sequence[str], count: int, timeout: float | None = None) -> int:
     """Runs `count` copies of a command. Returns 0, or the status of the first that failed."""
     stops: list[int] = []
     outer = [
-        signal.signal(each, lambda number, frame: stops.append(number)) for each in _STOP_SIGNALS
+        signal.signal(each, lambda number, frame: stops.append(number)) for each in STOP_SIGNALS
     ]
     pairs = [socket.socketpair() for _ in range(count)]
     server = pmi.Server([ours for ours, _ in pairs])
@@ -39,7 +39,7 @@ def launch(command: Sequence[str], count: int, timeout: float | None = None) -> 
         _terminate(ranks)
         for ours, _ in pairs:
             ours.close()
-        for each, handler in zip(_STOP_SIGNALS, outer, strict=True):
+        for each, handler in zip(STOP_SIGNALS, outer, strict=True):
             signal.signal(each, handler)
 
 

@@ -14,11 +14,11 @@ import json, subprocess, sys
 import torch
 from torch.utils.data import DataLoader
 
-WHO = "import torch; print(torch.__name__, torch.get_backend())"
+WHO = "import torch; print(torch.__spec__.name, torch.get_backend())"
 
 def who(batch):
     import torch
-    return torch.__name__
+    return torch.__spec__.name
 
 if __name__ == "__main__":
     workers = [
@@ -26,7 +26,7 @@ if __name__ == "__main__":
         for way in ("fork", "spawn")
     ]
     child = subprocess.check_output([sys.executable, "-c", WHO], text=True).split()
-    print(json.dumps([torch.__name__, torch.get_backend(), workers, child, sys.argv[1:]]))
+    print(json.dumps([torch.__spec__.name, torch.get_backend(), workers, child, sys.argv[1:]]))
     sys.exit(7)
 """
 
@@ -50,7 +50,12 @@ def test_a_script_and_all_its_children_get_refflow(tmp_path):
 
 
 def test_a_module_runs_and_loads_refflow_only_if_it_imports_torch(tmp_path):
-    lines = "import sys", "print('refflow' in sys.modules)", "import torch", "print(torch.__name__)"
+    lines = (
+        "import sys",
+        "print('refflow' in sys.modules)",
+        "import torch",
+        "print(torch.__spec__.name)",
+    )
     (tmp_path / "program.py").write_text("\n".join(lines))
     done = run("-m", "program", cwd=tmp_path)
     assert done.stdout.split() == ["False", "refflow"], done.stderr

@@ -2,7 +2,7 @@ import pytest
 import torch
 from twins import as_in_torch, assert_both_raise, counting
 
-from refflow.compat import foreach
+from refflow.compat.supplied import foreach
 
 OURS = foreach.names()
 

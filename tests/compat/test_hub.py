@@ -5,7 +5,7 @@ import hashlib
 import pytest
 import torch
 
-from refflow.compat import hub
+from refflow.compat.supplied import hub
 
 
 @pytest.fixture

@@ -1,29 +1,54 @@
+"""`torch.library`, beside PyTorch's."""
+
 import pytest
+import torch
+from twins import as_in_torch
 
 import refflow
-from refflow.compat import library
+from refflow.compat.supplied import library, operators
 
 
-@pytest.fixture
-def triple():
-    yield library.custom_op("trial::triple", lambda x: x * 3, mutates_args=())
-    del refflow.ops.trial
+def parts(f):
+    return (
+        (torch.library, torch.ops.trial) if f is torch else (library, operators.namespace("trial"))
+    )
 
 
-def test_the_gradient_of_a_custom_op_is_the_registered_one(triple):
-    x = refflow.ones(2, requires_grad=True)
-    with pytest.raises(RuntimeError, match="trial::triple has no gradient"):
-        triple(x).sum().backward()
-    library.register_autograd("trial::triple", lambda ctx, grad: grad * 5)
-    (y := refflow.ops.trial.triple(x)).sum().backward()
-    assert (y.tolist(), x.grad.tolist()) == ([3, 3], [5, 5])
+@as_in_torch
+def test_the_gradient_of_a_custom_op_is_the_registered_one(f):
+    api, ops = parts(f)
+    schema = "(Tensor x, int n=3) -> Tensor"
+    op = api.custom_op("trial::scale", lambda x, n=3: x * n, mutates_args=(), schema=schema)
+    x = f.ones(2, requires_grad=True)
+    with pytest.raises(RuntimeError, match=r"trial.*scale"):
+        op(x).sum().backward()
+    op.register_autograd(
+        lambda ctx, grad: (grad * (ctx.n + 2), None),
+        setup_context=lambda ctx, inputs, output: setattr(ctx, "n", inputs[1]),
+    )
+    (y := ops.scale(x)).sum().backward()
+    return y.detach(), x.grad
 
 
-def test_a_kernel_serves_only_its_device(triple):
-    triple.register_kernel("meta", lambda x: x[:1])
-    assert [len(triple(refflow.ones(2, device=where))) for where in ("cpu", "meta")] == [2, 1]
+@as_in_torch
+def test_a_library_chooses_a_kernel_by_overload_and_device(f):
+    api, ops = parts(f)
+    with api._scoped_library("trial", "FRAGMENT") as lib:
+        lib.define("shift.by(Tensor x, Tensor y) -> Tensor")
+        lib.define("shift.n(Tensor x, int[] n=[1, 2], *, float scale=1.5) -> Tensor")
+        lib.impl("shift.by", lambda x, y: x + y, "CompositeImplicitAutograd")
+        lib.impl("shift.n", lambda x, n=(1, 2), scale=1.5: x + sum(n) * scale, "CPU")
+        api.impl(lib, "shift.n", "Meta")(lambda x, n=(1, 2), scale=1.5: x[:1])
+        x = f.ones(2)
+        on_meta = ops.shift.n(x.to("meta"))
+        return ops.shift(x, x), ops.shift(x), ops.shift.n(x, n=[4], scale=2), len(on_meta)
 
 
-def test_a_compiled_op_is_named_as_lacking():
-    with pytest.raises(AttributeError, match=r"refflow lacks torch\.ops\.torchvision\.nms"):
-        library.names()["ops.torchvision"].nms(refflow.ones(1, 4))
+def test_a_builtin_kernel_cannot_be_replaced_silently():
+    with pytest.raises(NotImplementedError, match="replace the kernel of aten::add"):
+        library.Library("aten", "IMPL").impl("add.Tensor", refflow.sub, "CPU")
+
+
+def test_a_malformed_schema_is_refused():
+    with pytest.raises(RuntimeError, match="not a schema"):
+        library.Library("trial", "FRAGMENT").define("shift(Tensor x)")

@@ -1,1 +1,1 @@
-"""The folder that is put on a child process's `PYTHONPATH`, for its `sitecustomize`."""
+"""This folder is put on a child process's `PYTHONPATH`, so that its `sitecustomize` runs."""

@@ -14,12 +14,16 @@ cdef class TensorBase:
     cdef public tuple _edge
     cdef public TensorBase _base
     cdef public str _restriction
+    cdef public object _grad, _accumulator
+    cdef public bint _was_detached
 
     @cython.final
     cdef bint _needs_grad(self)
 
 @cython.locals(tensor=TensorBase)
 cpdef TensorBase wrap(Storage storage, long long offset, TensorMeta meta, Counter counter=*)
+@cython.locals(x=TensorBase)
+cdef TensorBase _allocate(cls)
 cdef int _initialize(TensorBase x, Storage storage, long long offset, TensorMeta meta, Counter counter) except -1
 cpdef TensorBase alias_of(TensorBase x)
 @cython.locals(base=TensorBase)

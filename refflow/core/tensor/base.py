@@ -15,7 +15,7 @@ from refflow.core.tensor.metadata import Shape, Size, TensorMeta
 from refflow.core.tensor.storage import Counter, Storage, new_counter
 
 if TYPE_CHECKING:
-    from refflow.core.autograd.nodes import Edge
+    from refflow.core.autograd.nodes import AccumulateGrad, Edge
     from refflow.core.tensor.tensor import Tensor
 
 Class = TypeVar("Class", bound=type)
@@ -27,14 +27,17 @@ class TensorBase:
     """A storage, an offset into it and metadata, together with an edge into the autograd graph."""
 
     __slots__ = (
+        "_accumulator",  # For a leaf, the node that adds to `_grad`, or None.
         "_base",  # For a view, the tensor that owns the autograd history. Otherwise None.
         "_counter",  # The version counter, which views share.
         "_edge",  # Where the gradient goes, or None. For a view, use `_current_edge`.
         "_edge_version",  # For a view, the version at which `_edge` was last up to date.
+        "_grad",
         "_meta",
         "_offset",  # The offset into the storage, in bytes.
         "_restriction",  # For a view, why autograd cannot follow writes to it, or None.
         "_storage",
+        "_was_detached",  # Whether `detach_` has cut the tensor from a graph.
     )
     _storage: Storage
     _offset: int
@@ -44,6 +47,9 @@ class TensorBase:
     _base: Tensor | None
     _edge_version: int
     _restriction: str | None
+    _grad: Tensor | None
+    _accumulator: AccumulateGrad | None
+    _was_detached: bool
 
     def _set_memory(
         self, storage: Storage, offset: int, meta: TensorMeta, counter: Counter
@@ -202,15 +208,23 @@ def constructed_by_ops(cls: Class) -> Class:
 
 def wrap(storage: Storage, offset: int, meta: TensorMeta, counter: Counter | None = None) -> Tensor:
     """Creates a tensor over a storage. The caller must know that the storage is large enough."""
-    tensor: Tensor = new_instance(TensorBase, _tensor_class)
+    tensor: Tensor = _allocate(_tensor_class)
     _initialize(tensor, storage, offset, meta, new_counter() if counter is None else counter)
     return tensor
+
+
+def _allocate(cls: Any) -> Any:
+    """Creates an instance, and sets the fields that it keeps when its memory is replaced."""
+    x = new_instance(TensorBase, cls)
+    x._grad = x._accumulator = None
+    x._was_detached = False
+    return x
 
 
 def _initialize(
     x: TensorBase, storage: Storage, offset: int, meta: TensorMeta, counter: Counter
 ) -> None:
-    """Sets every field of a tensor that has no autograd history."""
+    """Gives a tensor its memory, and clears its autograd history."""
     x._storage, x._offset, x._meta, x._counter = storage, offset, meta, counter
     x._edge = x._base = x._restriction = None
     x._edge_version = 0
@@ -236,4 +250,5 @@ Subclass = TypeVar("Subclass", bound=TensorBase)
 
 def new_uninitialised(cls: type[Subclass]) -> Subclass:
     """Creates an empty instance of a subclass. The caller must call `_become` on it next."""
-    return new_instance(TensorBase, cls)
+    made: Subclass = _allocate(cls)
+    return made

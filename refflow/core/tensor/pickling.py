@@ -11,8 +11,6 @@ from refflow.core.tensor.metadata import strided
 from refflow.core.tensor.storage import Storage
 from refflow.core.tensor.tensor import Tensor, wrap
 
-_PRIVATE = ("_grad", "_accumulator", "_was_detached")
-
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
     """Returns what pickle stores. Old pickles call `rebuild`, so its parameters must not change."""
@@ -25,7 +23,7 @@ def reduce(tensor: Tensor) -> tuple[Any, ...]:
 
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
     """Returns the attributes that the program has attached to a tensor."""
-    return {name: value for name, value in vars(tensor).items() if name not in _PRIVATE}
+    return dict(vars(tensor))
 
 
 def rebuild(

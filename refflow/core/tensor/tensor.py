@@ -45,10 +45,6 @@ class Tensor(TensorBase, Methods):
     dtype. `refflow.empty` and `refflow.tensor` do the same more clearly.
     """
 
-    _grad: Tensor | None = None
-    _was_detached = False  # Whether `detach_` has cut it from a graph.
-    _accumulator: AccumulateGrad | None = None
-
     __array_priority__ = 1000  # This makes `array * tensor` call the tensor's operator.
     __hash__ = object.__hash__
 

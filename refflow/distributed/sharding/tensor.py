@@ -30,6 +30,7 @@ from refflow.distributed.sharding.spec import Mesh, Origin, Shard, ShardingSpec
 from refflow.ops.shape.views import _reshape
 
 _NO_MEMORY = Storage(0)
+_GRAD_SLOT = vars(TensorBase)["_grad"]
 
 as_local_shards = DisableTorchFunctionSubclass
 """In this block, a global tensor behaves as a plain tensor that holds its local shard."""
@@ -195,7 +196,8 @@ class GlobalTensor(Tensor):
 
     @property
     def _grad(self) -> Tensor | None:
-        return vars(self).get("_grad")
+        grad: Tensor | None = _GRAD_SLOT.__get__(self)
+        return grad
 
     @_grad.setter
     def _grad(self, grad: Tensor | None) -> None:
@@ -207,7 +209,7 @@ class GlobalTensor(Tensor):
         elif isinstance(grad, GlobalTensor) and thread.overrides:
             sbp = placements.public_sbp(self._spec.without_partial.nd_sbp)
             grad = grad.to_global(self.placement, sbp)
-        vars(self)["_grad"] = grad
+        _GRAD_SLOT.__set__(self, grad)
 
     @property
     def grad(self) -> Tensor | None:

@@ -175,7 +175,8 @@ class ModuleDict(_Keyed):
 
     def __init__(self, modules: Any = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:  # In a subclass, `update` may mean something else.
+            self.update(modules)
 
     def _names(self) -> dict[str, Any]:
         return self._modules
@@ -271,7 +272,8 @@ class ParameterDict(_Keyed):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self._keys: dict[str, None] = {}
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def _names(self) -> dict[str, Any]:
         return self._keys

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,21 +37,24 @@ def default_collate(batch: Any) -> Any:
 
     Python floats become float64, strings stay in a sequence, and plain tuples become lists.
     """
-    first = batch[0]
-    if isinstance(first, Tensor):
-        return _stack_tensors(batch)
-    if isinstance(first, str | bytes):
-        return batch
-    if isinstance(first, np.ndarray | np.number | np.bool_):
-        return _stack_arrays(batch)
-    if isinstance(first, int | float):
-        return _stack_numbers(batch)
+    return collate(batch, collate_fn_map=default_collate_fn_map)
+
+
+def collate(batch: Any, *, collate_fn_map: Mapping[Any, Callable[..., Any]] | None = None) -> Any:
+    """Collates the leaves of the samples, each with the function that the map has for its class."""
+    first, functions = batch[0], collate_fn_map or {}
+    if function := functions.get(type(first)):
+        return function(batch, collate_fn_map=functions)
+    for kinds, function in functions.items():
+        if isinstance(first, kinds):
+            return function(batch, collate_fn_map=functions)
+    inner = partial(collate, collate_fn_map=functions)
     if isinstance(first, Mapping):
-        return _like_mapping(first, {k: default_collate([x[k] for x in batch]) for k in first})
+        return _like_mapping(first, {key: inner([x[key] for x in batch]) for key in first})
     if isinstance(first, Sequence):
         if len(lengths := set(map(len, batch))) > 1:
             raise RuntimeError(f"a batch needs sequences of equal size, not {sorted(lengths)}")
-        return _like_sequence(first, [default_collate(each) for each in zip(*batch, strict=True)])
+        return _like_sequence(first, [inner(each) for each in zip(*batch, strict=True)])
     raise TypeError(f"default_collate(): cannot batch a {type(first).__name__}; give a collate_fn")
 
 
@@ -71,10 +75,8 @@ def pinned(batch: Any) -> Any:
     return _map_leaves(lambda x: x.pin_memory() if hasattr(x, "pin_memory") else x, batch)
 
 
-def _stack_tensors(batch: Sequence[Any]) -> Tensor:
-    """Stacks tensors. Host tensors with equal metadata are copied as bytes, without an
-    op for each.
-    """
+def collate_tensors(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
+    """Stacks tensors. Host tensors with equal metadata are copied as bytes, without any op."""
     meta = batch[0]._meta
     is_plain = meta.device is CPU and not (meta.conj or meta.neg)
     # From 4 dims on, `stack` may keep a channels-last order.
@@ -99,7 +101,7 @@ def _stack_tensors(batch: Sequence[Any]) -> Tensor:
     return result
 
 
-def _stack_numbers(batch: Sequence[Any]) -> Tensor:
+def _collate_numbers(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
     kinds = set(map(type, batch))
     if kinds in ({int}, {float}) and get_default_device() is CPU:
         with suppress(OverflowError):
@@ -107,7 +109,7 @@ def _stack_numbers(batch: Sequence[Any]) -> Tensor:
     return tensor(batch, dtype=dtypes.float64 if isinstance(batch[0], float) else None)
 
 
-def _stack_arrays(batch: Sequence[Any]) -> Tensor:
+def _collate_arrays(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
     first = batch[0]
     dtype, kind = dtypes.of_numpy(first.dtype), type(first)
     if all(type(x) is kind and x.dtype == first.dtype and x.shape == first.shape for x in batch):
@@ -118,6 +120,22 @@ def _stack_arrays(batch: Sequence[Any]) -> Tensor:
             arrays.memory_of(result)[...] = batch
         return result
     return stack([as_tensor(x) for x in batch]) if isinstance(first, np.ndarray) else tensor(batch)
+
+
+def _collate_text(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Sequence[Any]:
+    return batch
+
+
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {
+    Tensor: collate_tensors,
+    np.ndarray: _collate_arrays,
+    (np.bool_, np.number): _collate_arrays,
+    float: _collate_numbers,
+    int: _collate_numbers,
+    str: _collate_text,
+    bytes: _collate_text,
+}
+"""The function for each class of leaf. Libraries add their own classes to it."""
 
 
 def _map_leaves(function: Callable[[Any], Any], data: Any) -> Any:

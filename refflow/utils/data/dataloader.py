@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self
+from functools import cached_property
+from typing import Any, Generic, Self
 
 from refflow.core.dispatch.backend import host_backend
 from refflow.core.messages import warn
@@ -24,9 +24,6 @@ from refflow.utils.data.sampler import (
     batch_count,
     draw_seed,
 )
-
-if TYPE_CHECKING:
-    from refflow.utils.data.pool import Pool
 
 __all__ = ["DataLoader", "Dataset", "default_collate", "default_convert", "get_worker_info"]
 
@@ -88,8 +85,6 @@ class DataLoader(Generic[Sample]):
             _refuse(prefetch_factor is not None, "prefetch_factor needs num_workers > 0")
             _refuse(persistent_workers, "persistent_workers needs num_workers > 0")
             _refuse(multiprocessing_context, "multiprocessing_context needs num_workers > 0")
-        if num_workers > (cores := _usable_cores()):
-            warn(f"DataLoader(): {num_workers} workers will compete for only {cores} cores")
         is_ordered = shuffle or sampler is not None
         if isinstance(dataset, IterableDataset):
             is_ordered = is_ordered or batch_sampler is not None
@@ -121,40 +116,46 @@ class DataLoader(Generic[Sample]):
         self.prefetch_factor = 2 if num_workers and prefetch_factor is None else prefetch_factor
         self.persistent_workers = persistent_workers
         self.multiprocessing_context = multiprocessing_context
-        self._pool: Pool | None = None
+        self.check_worker_number_rationality()
+        self._iterator: _Epoch | None = None
+        self.__initialized = True  # Subclasses clear this in order to replace the sampler.
 
     _stated_length: int | None = None  # The length that an `IterableDataset` reported to `len`.
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and "_pool" in vars(self):
+        if name in _FIXED and vars(self).get("_DataLoader__initialized"):
             raise ValueError(f"a DataLoader's {name} cannot be changed; make another loader")
         super().__setattr__(name, _context(value) if name == "multiprocessing_context" else value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_pool": None}
+        return {**vars(self), "_iterator": None}
 
     def _torch_attributes(self) -> dict[str, Any]:
         return {
-            "_DataLoader__initialized": True,
             "_DataLoader__multiprocessing_context": self.multiprocessing_context,
             "_IterableDataset_len_called": None,
-            "_dataset_kind": int(isinstance(self.dataset, IterableDataset)),
-            "_iterator": None,
+            "_dataset_kind": self._dataset_kind,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         context = state.get("_DataLoader__multiprocessing_context")
-        vars(self).update({"multiprocessing_context": context, "_pool": None} | state)
-        vars(self).setdefault("in_order", True)
+        defaults = {"multiprocessing_context": context, "in_order": True}
+        vars(self).update(defaults | state, _iterator=None, _DataLoader__initialized=True)
+
+    @cached_property
+    def _dataset_kind(self) -> int:
+        return int(isinstance(self.dataset, IterableDataset))
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
 
     @property
     def _index_sampler(self) -> Any:
-        return self.sampler if self.batch_sampler is None else self.batch_sampler
+        return self.batch_sampler if self._auto_collation else self.sampler
 
     def __len__(self) -> int:
-        """Returns the number of batches. For an `IterableDataset` with workers, it is
-        an estimate.
-        """
+        """Returns the number of batches, which is an estimate for an `IterableDataset`."""
         stream: Any = self.dataset
         if isinstance(self.dataset, IterableDataset):
             self._stated_length = len(stream)
@@ -162,34 +163,23 @@ class DataLoader(Generic[Sample]):
         return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        if self._pool is not None and self._pool.close.alive:
-            self._pool.start_epoch(iter(self._index_sampler))
-            return _Epoch(self, self._pool.next_batch)
-        keys = iter(self._index_sampler)
-        seed = draw_seed(self.generator)  # PyTorch draws this seed even without workers.
-        is_batched = self.batch_sampler is not None
-        fetcher = Fetcher(self.dataset, self.collate_fn, is_batched, self.drop_last)
+        if not self.persistent_workers:
+            return self._get_iterator()
+        if self._iterator is None or self._iterator._shutdown:
+            self._iterator = self._get_iterator()
+        else:
+            self._iterator._reset(self)
+        return self._iterator
+
+    def _get_iterator(self) -> _Epoch:
         if self.num_workers:
-            return self._start_workers(fetcher, seed)
-        if self.timeout:
-            raise AssertionError("a DataLoader's timeout needs num_workers > 0")
-        fetcher.restart()
-        return _Epoch(self, lambda: fetcher.fetch(next(keys)))
+            return _MultiProcessingDataLoaderIter(self)
+        return _SingleProcessDataLoaderIter(self)
 
-    def _start_workers(self, fetcher: Fetcher, seed: int) -> _Epoch:
-        from refflow.utils.data.pool import Pool
-        from refflow.utils.data.worker import Job
-
-        if self.prefetch_factor == 0:
-            raise AssertionError("a DataLoader's prefetch_factor must be at least 1")
-        job = Job(fetcher, self.worker_init_fn, self.num_workers, seed, host_backend().name)
-        prefetch = self.prefetch_factor or 2
-        pool = Pool(job, self.multiprocessing_context, prefetch, self.timeout, self.in_order)
-        # PyTorch also restarts the sampler here, which matters for one that draws when it starts.
-        pool.start_epoch(iter(self._index_sampler))
-        if self.persistent_workers:
-            self._pool = pool
-        return _Epoch(self, pool.next_batch, None if self.persistent_workers else pool.close)
+    def check_worker_number_rationality(self) -> None:
+        """Warns if there are more workers than cores."""
+        if (count := self.num_workers) > (cores := _usable_cores()):
+            warn(f"DataLoader(): {count} workers will compete for only {cores} cores")
 
 
 def _usable_cores() -> int:
@@ -209,37 +199,102 @@ def _context(given: Any) -> Any:
 
 
 class _Epoch:
-    """The iterator of one epoch. It is not a generator, so it can continue after an error."""
+    """Iterates over one epoch. It is not a generator, so it can continue after an error.
 
-    def __init__(
-        self,
-        loader: DataLoader[Any],
-        next_batch: Callable[[], Any],
-        finish: Callable[[], object] | None = None,
-    ) -> None:
-        self._loader, self._next_batch, self._finish = loader, next_batch, finish
-        self._count = 0
-        self._pins = loader.pin_memory and is_available()
-        if loader.pin_memory and not self._pins:
-            warnings.warn("pin_memory=True has no effect, since there is no GPU", stacklevel=3)
+    It holds no reference to its loader, so that persistent workers end as soon as that is dropped.
+    """
+
+    _shutdown = False
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
+        self._num_workers, self._stated_length = loader.num_workers, loader._stated_length
+        self._sampler_iter, self._num_yielded = iter(self._index_sampler), 0
+        self._base_seed = draw_seed(loader.generator)  # PyTorch draws it even without workers.
+        self._dataset_fetcher = Fetcher(
+            self._dataset, loader.collate_fn, loader._auto_collation, loader.drop_last
+        )
+        self._pin_memory = loader.pin_memory and is_available()
+        if loader.pin_memory and not self._pin_memory:
+            warn("pin_memory=True has no effect, since there is no GPU")
+
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        self._sampler_iter, self._num_yielded = iter(self._index_sampler), 0
+        self._stated_length = loader._stated_length
+
+    def _next_index(self) -> Any:
+        return next(self._sampler_iter)
+
+    def _next_data(self) -> Any:
+        raise NotImplementedError
 
     def __iter__(self) -> Self:
         return self
 
     def __len__(self) -> int:
-        return len(self._loader)
+        if isinstance(self._dataset, IterableDataset):
+            stream: Any = self._dataset
+            batch_size = getattr(self._index_sampler, "batch_size", 1)
+            return batch_count(len(stream), batch_size, self._dataset_fetcher.drop_last)
+        return len(self._index_sampler)
 
     def __next__(self) -> Any:
-        try:
-            batch = self._next_batch()
-        except StopIteration:
-            if self._finish is not None:
-                self._finish()
-            raise
-        self._count += 1
-        if (length := self._loader._stated_length) is not None and self._count == length + 1:
+        batch = self._next_data()
+        self._num_yielded += 1
+        if (length := self._stated_length) is not None and self._num_yielded == length + 1:
             warn(
                 f"the IterableDataset gave its length as {length}, but has yielded more. With "
                 "several workers, each must yield only its own share"
             )
-        return pinned(batch) if self._pins else batch
+        return pinned(batch) if self._pin_memory else batch
+
+
+class _SingleProcessDataLoaderIter(_Epoch):
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        if loader.timeout:
+            raise AssertionError("a DataLoader's timeout needs num_workers > 0")
+        self._dataset_fetcher.restart()
+
+    def _next_data(self) -> Any:
+        return self._dataset_fetcher.fetch(self._next_index())
+
+
+class _MultiProcessingDataLoaderIter(_Epoch):
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        from refflow.utils.data.pool import Pool
+        from refflow.utils.data.worker import Job
+
+        super().__init__(loader)
+        if loader.prefetch_factor == 0:
+            raise AssertionError("a DataLoader's prefetch_factor must be at least 1")
+        fetcher, backend = self._dataset_fetcher, host_backend().name
+        job = Job(fetcher, loader.worker_init_fn, loader.num_workers, self._base_seed, backend)
+        context, prefetch = loader.multiprocessing_context, loader.prefetch_factor or 2
+        self._pool = Pool(job, context, prefetch, loader.timeout, loader.in_order)
+        self._persistent_workers = loader.persistent_workers
+        # PyTorch also restarts the sampler here, which matters for one that draws when it starts.
+        self._reset(loader, first_iter=True)
+
+    @property
+    def _workers(self) -> list[Any]:
+        return [worker.process for worker in self._pool._workers]
+
+    @property
+    def _shutdown(self) -> bool:  # type: ignore[override]
+        return not self._pool.close.alive
+
+    def _shutdown_workers(self) -> None:
+        self._pool.close()
+
+    def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
+        super()._reset(loader)
+        self._pool.start_epoch(self._sampler_iter)
+
+    def _next_data(self) -> Any:
+        try:
+            return self._pool.next_batch()
+        except StopIteration:
+            if not self._persistent_workers:
+                self._shutdown_workers()
+            raise

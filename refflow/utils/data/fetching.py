@@ -11,7 +11,7 @@ import numpy as np
 
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.tensor import from_array
-from refflow.utils.data.collation import default_collate
+from refflow.utils.data.collation import collate_tensors, default_collate, default_collate_fn_map
 from refflow.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
 
 
@@ -35,9 +35,7 @@ def get_worker_info() -> WorkerInfo | None:
 
 @dataclass
 class Fetcher:
-    """Fetches one batch per call. It raises `StopIteration` when an iterable dataset is
-    exhausted.
-    """
+    """Fetches one batch per call, and raises `StopIteration` at the end of an iterable dataset."""
 
     dataset: Any
     collate: Callable[[Any], Any]
@@ -63,6 +61,7 @@ class Fetcher:
         if not self.is_batched:
             return self.collate(self.dataset[keys])
         is_plain = self.collate is default_collate and type(keys) is list
+        is_plain = is_plain and default_collate_fn_map.get(Tensor) is collate_tensors
         if is_plain and (batch := _gathered(self.dataset, keys)):
             return batch
         return self.collate(samples_at(self.dataset, keys))

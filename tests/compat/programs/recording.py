@@ -12,7 +12,7 @@ import traceback
 import numpy as np
 import torch
 
-if torch.Tensor.__module__ == "torch":
+if "refflow" not in torch.__version__:
     # torchvision's wheel is built for CUDA, and beside the CPU's torch it misses these two ops.
     for op in ("nms", "qnms"):
         torch.library.define(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import types
 import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,20 @@ def plain_block(*args: Any, **kwargs: Any) -> Iterator[None]:
     yield
 
 
+def _jit_isinstance(obj: Any, target_type: Any) -> bool:
+    """Is `isinstance` for annotations such as `List[int]`, whose elements it also tests."""
+    kind, inner = typing.get_origin(target_type), typing.get_args(target_type)
+    if isinstance(target_type, tuple) or kind in (typing.Union, types.UnionType):
+        return any(_jit_isinstance(obj, each) for each in inner or target_type)
+    if not isinstance(obj, kind or target_type):
+        return False
+    if kind is dict and inner:
+        return all(_jit_isinstance(item, tuple[inner]) for item in obj.items())  # type: ignore[valid-type]
+    if kind is tuple and inner:
+        return len(obj) == len(inner) and all(map(_jit_isinstance, obj, inner))
+    return not inner or all(_jit_isinstance(item, inner[0]) for item in obj)
+
+
 class _Broadcasting:
     """`BroadcastingList2[int]` tells TorchScript of an int or a pair."""
 
@@ -38,14 +53,13 @@ class _Broadcasting:
 
 
 SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
-DispatchKey = enum.Flag("DispatchKey", "CPU CUDA Meta AutocastCPU AutocastCUDA AutocastXPU")
 
 _PATHS: dict[Any, str] = {
     unchanged: """
         jit.script jit.ignore jit.unused jit.export jit.interface jit.script_if_tracing
         jit._script_if_tracing jit._overload_method fx.wrap
         compiler.allow_in_graph compiler.assume_constant_result
-        _dynamo.allow_in_graph _dynamo.assume_constant_result library.register_fake
+        _dynamo.allow_in_graph _dynamo.assume_constant_result
         onnx.symbolic_helper.parse_args
     """,
     ignored: """
@@ -59,9 +73,7 @@ _PATHS: dict[Any, str] = {
     graph_break: "_dynamo.graph_break",
     never: """
         jit.is_scripting compiler.is_dynamo_compiling _dynamo.utils.is_compile_supported
-        cuda.is_current_stream_capturing xpu.is_available
-        xpu.is_current_stream_capturing mps.is_available backends.mkldnn.is_available
-        backends.mkl.is_available utils._python_dispatch.is_traceable_wrapper_subclass
+        utils._python_dispatch.is_traceable_wrapper_subclass
     """,
     is_in_onnx_export: "jit.is_tracing compiler.is_exporting",
     plain_block: """
@@ -69,8 +81,8 @@ _PATHS: dict[Any, str] = {
         _dynamo._trace_wrapped_higher_order_op.TransformGetItemToIndex
     """,
     _Broadcasting: "jit.annotations.BroadcastingList2 jit.annotations.BroadcastingList3",
+    _jit_isinstance: "jit.isinstance",
     SDPBackend: "nn.attention.SDPBackend",
-    DispatchKey: "_C.DispatchKey _C.DispatchKeySet",
 }
 
 
@@ -78,5 +90,4 @@ def names() -> dict[str, Any]:
     found = {path: value for value, paths in _PATHS.items() for path in paths.split()}
     annotations = "Dict", "List", "Optional", "Tuple"
     found |= {f"jit.annotations.{name}": getattr(typing, name) for name in annotations}
-    found |= {f"{kind}.device_count": lambda: 0 for kind in ("mps", "xpu")}
     return found | {"jit.Final": typing.Final, "jit.annotate": lambda kind, value: value}
