@@ -1,4 +1,4 @@
-"""How the built-in optimizers take a step: group by group, and in batches where they can."""
+"""The base classes of the built-in optimizers, which update parameters in batches if they can."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from refflow.optim.settings import Rule, check
 
 
 def operand(numbers: Any) -> Tensor:
-    """Numbers that change from step to step, as a float64 tensor that a graph does not freeze."""
+    """Wraps numbers that change between steps in a float64 tensor, which no graph freezes."""
     values = np.array(numbers, np.float64)
     return wrap(storage_over(values.reshape(-1).view(np.uint8)), 0, _meta(values.shape))
 
@@ -38,18 +38,18 @@ def _meta(shape: Shape, dtype: dtypes.dtype = dtypes.float64, where: device = CP
 
 
 def host_number(value: float) -> Tensor:
-    """A 0-d entry of a parameter's state, such as its step counter."""
+    """Returns a 0-d CPU tensor for a parameter's state, such as its step counter."""
     wide = get_default_dtype() is dtypes.float64
     return from_array(np.array(value, np.float64 if wide else np.float32))
 
 
 def filled(parameter: Tensor, value: float) -> Tensor:
-    """A buffer with `value` in each real number, of which a complex element has two."""
+    """Returns a buffer full of `value`. A complex buffer has it in both parts of each element."""
     return full_like(parameter, complex(value, value) if parameter.is_complex() else value)
 
 
 class Builtin(Optimizer):
-    """An optimizer whose groups are independent, and that needs the loss only once a step.
+    """An optimizer whose groups are independent, and that evaluates the loss once per step.
 
     `foreach`, `fused` and `capturable` choose among PyTorch's implementations. They are kept in
     the groups, and change nothing here.
@@ -64,12 +64,13 @@ class Builtin(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        recording, thread.grad_enabled = thread.grad_enabled, False  # `no_grad`, at less cost
+        # This does what `no_grad` does, with less overhead.
+        was_enabled, thread.grad_enabled = thread.grad_enabled, False
         try:
             for group in self.param_groups:
                 self._step_group(group)
         finally:
-            thread.grad_enabled = recording
+            thread.grad_enabled = was_enabled
         return loss
 
     def _step_group(self, group: Group) -> None:
@@ -93,28 +94,28 @@ class Builtin(Optimizer):
         return {}
 
     def _cell(self, number: Tensor) -> Any:
-        """The memory of a 0-d tensor, to read and write as `cell[()]` at the cost of no op."""
+        """Returns a memoryview of a 0-d tensor, so that `cell[()]` accesses it without an op."""
         known = self._cells.get(id(number))
-        if known is None or known[0] is not number._storage.bytes:  # sharing moves the bytes
+        if known is None or known[0] is not number._storage.bytes:  # Sharing moves the bytes.
             if len(self._cells) > 2 * len(self._host_state) * len(self.state):
-                self._cells.clear()  # the state has been replaced
-            if not number.is_cpu:  # by a script that moved the whole state to its device
+                self._cells.clear()  # The state has been replaced.
+            if not number.is_cpu:  # A script has moved the whole state to its device.
                 number.data = number.cpu()
             cell = number.numpy().reshape(()).data
             known = self._cells[id(number)] = number._storage.bytes, cell
         return known[1]
 
     def _count(self, state: State) -> float:
-        """Counts one more step, and returns its number."""
+        """Increments the step counter, and returns its new value."""
         cell = self._cell(state["step"])
         count: float = cell[()] + 1
         cell[()] = count
         return count
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Older checkpoints lack the newer settings, and count their steps in Python numbers."""
+        """Fills in the settings that a checkpoint lacks, and turns its step counts into tensors."""
         super().__setstate__(state)
-        if "defaults" in state:  # the optimizer was pickled whole
+        if "defaults" in state:  # The whole optimizer was pickled.
             own = next(c for c in type(self).__mro__ if c.__module__.startswith(f"{__package__}."))
             for name, setting in list(inspect.signature(own).parameters.items())[1:]:
                 self.defaults.setdefault(name, setting.default)
@@ -126,13 +127,12 @@ class Builtin(Optimizer):
                 if isinstance(own, dict) and isinstance(own.get(name), int | float):
                     own[name] = host_number(own[name])
             if isinstance(own, dict) and getattr(own.get("momentum_buffer"), "is_sparse", False):
-                own["momentum_buffer"] = own[
-                    "momentum_buffer"
-                ].to_dense()  # as PyTorch's SGD has it
+                # PyTorch's SGD keeps a sparse buffer, and this one keeps a dense buffer.
+                own["momentum_buffer"] = own["momentum_buffer"].to_dense()
 
 
 class Batch(NamedTuple):
-    """Parameters of one group, dtype and device, that have all come equally far."""
+    """Parameters that have the same group, dtype, device and step count."""
 
     group: Group
     parameters: list[Tensor]
@@ -140,7 +140,7 @@ class Batch(NamedTuple):
     states: list[State]
 
     def numbers(self, own: Sequence[Any]) -> list[float]:
-        """Those that every step begins with, and then its own."""
+        """Returns the gradient's sign and the two kinds of weight decay, followed by `own`."""
         group = self.group
         decay, shrink = float(group.get("weight_decay", 0)), 1.0
         if group.get("decoupled_weight_decay"):
@@ -154,7 +154,7 @@ class Batch(NamedTuple):
         *buffers: str | None,
         **attributes: Any,
     ) -> None:
-        """Calls a primitive of `ops/optimizer_steps.py`. Buffers are named, or None if off."""
+        """Calls an optimizer's primitive. `buffers` names its state, with None for unused ones."""
         first = self.parameters[0]
         lists = [self.parameters, self.grads]
         lists += [[state[name] for state in self.states] if name else [] for name in buffers]
@@ -174,10 +174,10 @@ class Batch(NamedTuple):
 
 
 class Elementwise(Builtin):
-    """An optimizer that treats each real number alone, so that one primitive updates a batch."""
+    """An optimizer whose update is elementwise, so that one primitive updates a whole batch."""
 
     def _buffers(self, group: Group) -> Sequence[str | None]:
-        """The names of the state that is shaped like the parameter, with None for what is off."""
+        """Returns the names of the per-element buffers, with None for each that is not in use."""
         raise NotImplementedError
 
     def _new_state(self, parameter: Tensor, group: Group) -> State:
@@ -185,7 +185,7 @@ class Elementwise(Builtin):
         return {"step": host_number(0)} | buffers
 
     def _advance(self, parameter: Tensor, group: Group) -> tuple[State, Hashable]:
-        """Counts a step. Returns the state, and all of its progress that the step depends on."""
+        """Counts a step. Returns the state, and the counters that the update depends on."""
         state = self.state[parameter]
         if not state:
             state.update(self._new_state(parameter, group))
@@ -196,7 +196,7 @@ class Elementwise(Builtin):
 
     def _step_group(self, group: Group) -> None:
         members = group["params"]
-        if len(set(members)) < len(members):  # no kernel may meet one parameter twice
+        if len(set(members)) < len(members):  # A kernel must not get one parameter twice.
             for member in members:
                 self._step_group(group | {"params": [member]})
         else:
@@ -212,7 +212,7 @@ class Elementwise(Builtin):
                 continue
             state, progress = self._advance(parameter, group)
             meta = parameter._meta
-            if not meta.numel:  # kernels decline a call that has an empty operand
+            if not meta.numel:  # Kernels decline a call that has an empty operand.
                 continue
             _, parameters, grads, states = batches[progress, meta.dtype, meta.device]
             parameters.append(parameter)
@@ -228,7 +228,7 @@ class Elementwise(Builtin):
 def touched_rows(
     group: Group, parameter: Tensor, grad: Tensor, state: State, buffers: Sequence[str]
 ) -> Iterator[Batch]:
-    """A batch of the elements that a sparse gradient touches, which are written back afterwards."""
+    """Yields a batch of the elements that a sparse gradient touches, and then writes them back."""
     merged = grad.to_sparse().coalesce()
     places = merged.indices().unbind()
     part, own = parameter[places], {name: state[name][places] for name in buffers}

@@ -43,8 +43,9 @@ def assert_matches(
     """Asserts that `result` is `reference(*inputs, **kwargs)`, as nearly as rounding allows.
 
     `reference` is a function or a module, written for PyTorch or for refflow. Arrays may be
-    NumPy's, PyTorch's or refflow's, or anything with DLPack. Several results go in a tuple, and
-    their dtypes and shapes must be the reference's. `profile` declares the kernel's shortcuts.
+    NumPy's, PyTorch's or refflow's, or anything with DLPack. Several results go in a tuple or
+    a dict. Their dtypes and shapes must be the reference's. `profile` declares the kernel's
+    shortcuts.
 
     Returns the share of the tightest bound that the result uses, from 0 to 1. Raises
     `InconclusiveError` if the bounds are too wide to tell a right result from a wrong one.
@@ -105,6 +106,13 @@ class Expected:
 
     def judge(self, result: Any) -> Judgement:
         """Compares a result with the truth, without raising."""
+        if isinstance(result, Mapping):
+            keys = getattr(self._case.function, "keys", None)
+            if keys is None or set(keys) != set(result):
+                wanted = "a tensor or a tuple" if keys is None else f"the keys {keys}"
+                text = f"expected {wanted}, but got a dict with the keys {list(result)}"
+                return Judgement(Verdict.WRONG_SHAPE, text)
+            result = [result[key] for key in keys]
         given = [conversion.as_input(each) for _, each in leaves("result", result)]
         if len(given) != len(self._results):
             counts = f"expected {len(self._results)} results, but got {len(given)}"

@@ -7,7 +7,7 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -45,9 +45,13 @@ class _Reference:
         frameworks = set(_frameworks(function, _DEPTH))
         self._is_torch = frameworks == {"torch"}
         self._may_be_torch = "torch" in sys.modules and frameworks != {"refflow"}
+        self.keys: list[Any] | None = None  # The keys of the results, if they come in a dict.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.run(args, kwargs)[0]
+        results = self.run(args, kwargs)[0]
+        if isinstance(results, Mapping):
+            self.keys = list(results)
+        return _dict_as_tuple(results)
 
     def run(self, args: Any, kwargs: Any) -> tuple[Any, dict[str, Tensor]]:
         """Returns the results, and the parameters of a module by name."""
@@ -93,13 +97,17 @@ class _Backward(_Reference):
                     raise ValueError(f"wrt: {key!r} is neither an input of floats nor a parameter")
             inputs = [known[key] for key in self._wrt]
         grads = grad_output if isinstance(grad_output, tuple | list) else [grad_output]
-        outputs = [each for each in tree_leaves(results) if _is_float(each)]
+        outputs = [each for each in tree_leaves(_dict_as_tuple(results)) if _is_float(each)]
         if len(grads) > len(outputs):
             raise ValueError(f"got {len(grads)} gradients for {len(outputs)} outputs of floats")
         pairs = [pair for pair in zip(outputs, grads, strict=False) if pair[1] is not None]
         ys, dys = zip(*pairs, strict=True)
         found = autograd.grad(ys, inputs, dys, allow_unused=True, materialize_grads=True)
         return found[0] if len(found) == 1 else found
+
+
+def _dict_as_tuple(results: Any) -> Any:
+    return tuple(results.values()) if isinstance(results, Mapping) else results
 
 
 def _is_float(x: Any) -> bool:

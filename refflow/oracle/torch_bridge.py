@@ -3,18 +3,23 @@
 The code runs under one of PyTorch's function modes, and its tensors are empty proxies. The mode
 hands every call to refflow's op of the same name, so PyTorch computes nothing. This module uses the
 `torch` that the user has imported, and never imports it.
+
+A mode does not see `autograd.Function.apply`, so that method is replaced while a reference runs.
 """
 
 from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cache
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import refflow
+from refflow.autograd import Function
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.tensor import from_array
@@ -24,6 +29,7 @@ from refflow.oracle.case import Input
 # These do not compute, so PyTorch answers them.
 _PYTORCHS_OWN = {"device", "_set_grad_enabled", "__hash__", "_has_compatible_shallow_copy_type"}
 _NAMESPACES = {"_nn": "nn.functional", "_linalg": "linalg", "_fft": "fft", "_special": "special"}
+_PATCH_LOCK = threading.RLock()  # Only one thread at a time may replace `Function.apply`.
 
 
 class Bridge:
@@ -43,10 +49,8 @@ class Bridge:
             tensors = [*parameters.values(), *function.buffers(), *filter(torch.is_tensor, members)]
             function = copy.deepcopy(function, {id(each): each for each in tensors})
         args, kwargs = run.to_torch((args, kwargs))
-        with torch.set_grad_enabled(refflow.is_grad_enabled()), _mode_class(torch)(run):
+        with run.active():
             results = function(*args, **kwargs)
-        if isinstance(results, dict):  # The outputs of Hugging Face's models are dicts.
-            results = tuple(results.values())
         return run.to_refflow(results), run.to_refflow(parameters)
 
 
@@ -57,10 +61,35 @@ class _Run:
         self._torch, self._constants = sys.modules["torch"], constants
         self._tensors: dict[int, Tensor] = {}
 
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Hands the calls that this thread makes to PyTorch in a block to refflow."""
+        torch, owner = self._torch, threading.get_ident()
+        base = torch.autograd.function._SingleLevelFunction  # `Function.apply` ends by calling it.
+
+        def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != owner:
+                return super(base, cls).apply(*args, **kwargs)
+            with refflow.set_grad_enabled(torch.is_grad_enabled()):
+                args = self.to_refflow(args)
+                return self.to_torch(_TorchFunction.apply(*args, (self, cls, kwargs)))
+
+        has_compiler = "torch._dynamo" in sys.modules
+        with (
+            _PATCH_LOCK,
+            mock.patch.object(base, "apply", classmethod(apply)),
+            torch.set_grad_enabled(refflow.is_grad_enabled()),
+            torch.compiler.set_stance("force_eager") if has_compiler else nullcontext(),
+            _mode_class(torch)(self),
+        ):
+            yield
+
     def dispatch(self, func: Any, args: Any, kwargs: Any) -> Any:
         torch = self._torch
         if getattr(func, "__name__", "") in _PYTORCHS_OWN:
             return func(*args, **kwargs)
+        if func is torch.Tensor.register_hook:
+            return self.to_refflow(args[0]).register_hook(partial(self._call_hook, args[1]))
         with ExitStack() as stack:
             stack.enter_context(refflow.set_grad_enabled(torch.is_grad_enabled()))
             for device in ("cpu", "cuda"):
@@ -71,6 +100,10 @@ class _Run:
             if "device" in kwargs:
                 kwargs["device"] = None
             return self.to_torch(_counterpart(torch, func)(*args, **kwargs))
+
+    def _call_hook(self, hook: Callable[[Any], Any], grad: Tensor) -> Any:
+        with self.active():
+            return self.to_refflow(hook(self.to_torch(grad)))
 
     def to_refflow(self, value: Any) -> Any:
         torch = self._torch
@@ -110,6 +143,51 @@ class _Run:
             tensor = from_array(arrays.cast(x.base, dtypes.BY_NAME[x.dtype]))
             self._tensors[id(real)] = tensor.requires_grad_(requires_grad)
         return self._tensors[id(real)]
+
+
+class _TorchFunction(Function):
+    """Runs one of PyTorch's custom functions as a node of refflow's autograd.
+
+    The last argument holds the run, the user's class and its keyword arguments.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        run, function, kwargs = args[-1]
+        ctx.run, ctx.function, ctx.attributes = run, function, {}
+        inputs, context = run.to_torch(args[:-1]), _TorchContext(ctx)
+        with run.active():
+            if function.setup_context is sys.modules["torch"].autograd.Function.setup_context:
+                return run.to_refflow(function.forward(context, *inputs, **kwargs))
+            outputs = function.forward(*inputs, **kwargs)
+            function.setup_context(context, inputs, outputs)
+            return run.to_refflow(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        run = ctx.run
+        with run.active():
+            found = run.to_refflow(ctx.function.backward(_TorchContext(ctx), *run.to_torch(grads)))
+        return (*found, None) if isinstance(found, tuple) else (found, None)
+
+
+class _TorchContext:
+    """Presents refflow's `ctx` to code that is written for PyTorch."""
+
+    __slots__ = ("__dict__", "_ctx")
+
+    def __init__(self, ctx: Any) -> None:
+        self._ctx, self.__dict__ = ctx, ctx.attributes
+
+    @property
+    def needs_input_grad(self) -> Any:
+        return self._ctx.needs_input_grad[:-1]
+
+    def __getattr__(self, name: str) -> Any:
+        run, member = self._ctx.run, getattr(self._ctx, name)
+        if callable(member):
+            return lambda *args: member(*run.to_refflow(args))
+        return run.to_torch(member)
 
 
 def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:

@@ -79,3 +79,66 @@ def test_integer_inputs_get_no_gradient_in_either_framework(loss):
     x, target = torch.randn(6, 50), torch.randint(50, (6,))
     gradient = (x.softmax(1) - F.one_hot(target, 50)) / 6
     assert_matches(gradient, backward_of(loss), torch.tensor(1.0), x, target)
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, limit):
+        ctx.save_for_backward(x)
+        ctx.limit = limit
+        return x.round()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, grad):
+        assert ctx.needs_input_grad == (True, False)
+        return grad * (ctx.saved_tensors[0].abs() < ctx.limit), None
+
+
+class StraightThroughWithSetup(StraightThrough):
+    @staticmethod
+    def forward(x, limit):
+        return x.round()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(inputs[0])
+        ctx.limit = inputs[1]
+
+
+@pytest.mark.parametrize("apply", [StraightThrough.apply, StraightThroughWithSetup.apply])
+def test_a_custom_function_contributes_its_own_gradient(apply):
+    x, grad = torch.randn(8, 16, requires_grad=True), torch.randn(8, 16)
+    reference = backward_of(lambda x: apply(x * 4, 2) * x)
+    with pytest.raises(AssertionError):
+        assert_matches(grad * (x * 4).round(), reference, grad, x)
+    assert_matches(torch.autograd.grad(apply(x * 4, 2) * x, x, grad), reference, grad, x)
+
+
+@pytest.mark.parametrize("framework", [torch, refflow])
+def test_results_in_a_dict_are_matched_by_their_keys(framework):
+    def reference(x):
+        return {"sine": framework.sin(x), "cosine": framework.cos(x)}
+
+    x = torch.randn(16)
+    assert_matches({"cosine": x.cos(), "sine": x.sin()}, reference, x)
+    assert_matches((x.sin(), x.cos()), reference, x)
+    with pytest.raises(AssertionError, match="wrong value"):
+        assert_matches({"cosine": x.sin(), "sine": x.cos()}, reference, x)
+    with pytest.raises(AssertionError, match=r"expected the keys \['sine', 'cosine'\]"):
+        assert_matches({"sine": x.sin()}, reference, x)
+
+
+def test_a_hook_changes_the_gradient_of_a_reference():
+    def reference(x):
+        doubled = x * 2
+        doubled.register_hook(lambda grad: torch.clamp(grad, -0.5, 0.5))
+        return doubled.sin()
+
+    x = torch.randn(16)
+    assert_matches(2 * (2 * x).cos().clamp(-0.5, 0.5), backward_of(reference), torch.ones(16), x)
+
+
+def test_a_compiled_reference_runs_eagerly():
+    x = torch.randn(16)
+    assert_matches(x.sin(), torch.compile(lambda x: torch.sin(x), backend="eager"), x)

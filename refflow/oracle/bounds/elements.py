@@ -227,7 +227,8 @@ def _of_exact(truth: Truth, label: str, actual: Array, wrong: Array) -> Departur
 
     A count or a quantized value may lie anywhere between two right ones, but an index may not.
     """
-    low = high = truth.outcome.values[label].array
+    dtype, low, _ = truth.outcome.values[label]
+    high = low
     if truth.has_worst_case:
         runs = truth.worst_cases(label, any_order=False)
     else:
@@ -236,7 +237,8 @@ def _of_exact(truth: Truth, label: str, actual: Array, wrong: Array) -> Departur
         low, high = np.minimum(low, run), np.maximum(high, run)
         is_between = (actual >= low) & (actual <= high)
         is_discrete = truth.dataflow.has_indices or is_inexact(actual)
-        wrong = np.asarray(wrong & ~(same(actual, run) if is_discrete else is_between))
+        is_same = same(actual, run) | same(actual, rounded(run, dtype))
+        wrong = np.asarray(wrong & ~(is_same if is_discrete else is_between))
         if not wrong.any():
             return None
     return Departure(_place(wrong), 0.0, is_near=False, is_possible=False, wrong=wrong)

@@ -136,7 +136,7 @@ class Shadow(KernelMode):
     def _compute(self, call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
         rounding, flow = call.primitive.rounding, self.dataflow
         is_computed = [flow.is_computed(each) for each in operands]
-        if rounding is Rounding.DECISION or not any(each.dtype.is_inexact for each in results):
+        if rounding is Rounding.DECISION or all(is_discrete(each.dtype) for each in results):
             step = Step(flow.steps, call, [], is_computed)
             flow.add_decision(call, any(is_computed) and not any(map(_is_infinity, operands)))
             self._decide(step, results, operands)
@@ -171,6 +171,11 @@ class Shadow(KernelMode):
         for result in results:
             if result.dtype.is_inexact:
                 self.set_exact(result, arrays.read(result))
+
+
+def is_discrete(dtype: dtypes.dtype) -> bool:
+    """Whether a dtype's values are chosen and not rounded. An e8m0 scale is only an exponent."""
+    return not dtype.is_inexact or dtype is dtypes.float8_e8m0fnu
 
 
 def _is_infinity(operand: Tensor) -> bool:

@@ -29,6 +29,7 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.matmul import _matmul
 from refflow.ops.nn.linear import _linear
 from refflow.ops.nn.normalization.batch_norm import _batch_statistics
+from refflow.ops.pointwise.logarithms import _log2
 from refflow.ops.reductions.sums import _mean
 from refflow.oracle.bounds import rounding
 from refflow.oracle.bounds.dataflow import ADDITIONS, PRODUCTS, SCALINGS, is_narrow
@@ -120,6 +121,10 @@ class Noise(ErrorModel):
             if step.number in self._precision.final_additions:
                 outputs[0] = outputs[0] + self._noise_of_terms(step, noise)
             outputs[0] = _unless_exact(call, plain, outputs[0])
+            if call.primitive is _log2:
+                # A power of two has an exact logarithm. `Drift` covers a kernel that just misses it.
+                exact = step.evaluate(step.inputs)[0]
+                outputs[0] = np.where(exact == np.rint(exact), exact, outputs[0])
         metas = [*call.results, *(call.inputs[at] for at in call.mutated)]
         return [
             self.cast(y, meta.dtype) if is_narrow(meta.dtype) else y

@@ -20,7 +20,7 @@ from refflow.core.tensor.storage import Array
 from refflow.core.tensor.tensor import from_array
 from refflow.oracle.bounds import rounding, statistics
 from refflow.oracle.bounds.dataflow import is_narrow
-from refflow.oracle.bounds.exact import ErrorModel, Shadow
+from refflow.oracle.bounds.exact import ErrorModel, Shadow, is_discrete
 from refflow.oracle.bounds.noise import Drift, Noise, Precision
 from refflow.oracle.bounds.rounding import IEEE, Arithmetic, Profile
 from refflow.oracle.bounds.selections import Chooser, Selection, Selections
@@ -291,8 +291,9 @@ class Truth:
             deviations = [np.asarray(np.where(each == own, 0, each - own)) for each in runs]
             is_finite = np.isfinite(own)
             self._limits[key] = None
-            if len(runs) > 1 and any(each[is_finite].any() for each in deviations):
-                dtype = dtypes.BY_NAME.get(name, dtypes.float64)
+            dtype = dtypes.BY_NAME.get(name, dtypes.float64)
+            is_noisy = len(runs) > 1 and any(each[is_finite].any() for each in deviations)
+            if is_noisy and not is_discrete(dtype):
                 self._limits[key] = statistics.limits(expected, dtype, deviations)
         return self._limits[key]
 

@@ -173,3 +173,20 @@ def test_a_large_call_is_divided_only_where_that_changes_nothing(monkeypatch, de
     result[2, 90, 5] += 1
     with pytest.raises(AssertionError, match=r"result\[2, 90, 5\]"):
         expected.assert_matches(result)
+
+
+@pytest.mark.parametrize("takes_the_floor", [False, True])
+def test_one_block_scale_that_is_twice_too_large_is_caught(takes_the_floor):
+    def quantize(x):
+        blocks = x.float().view(len(x), -1, 32)
+        top = blocks.abs().amax(-1, keepdim=True)
+        scale = 2 ** (top.log2().floor() - 8) if takes_the_floor else top / 256
+        scale = scale.to(torch.float8_e8m0fnu)
+        return (blocks / scale.float()).clamp(-448, 448).to(torch.float8_e4m3fn), scale
+
+    x = halves(64, 256)
+    expected, (values, scales) = oracle.prepare(quantize, x), quantize(x)
+    expected.assert_matches((values, scales))
+    scales.view(torch.uint8)[5, 3] += 1
+    with pytest.raises(AssertionError, match=r"wrong value.*result\[1\]"):
+        expected.assert_matches((values, scales))

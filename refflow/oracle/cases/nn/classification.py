@@ -1,4 +1,4 @@
-"""Cases for normalisation and losses."""
+"""Cases for cross entropy, `nll_loss` and `mse_loss`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cases for ops that slide a window over an image: convolution and pooling."""
+"""Cases for convolutions."""
 
 from __future__ import annotations
 

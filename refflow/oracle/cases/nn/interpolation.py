@@ -1,4 +1,4 @@
-"""Cases for the ops that pad, rearrange or resize an image, or read it at given points."""
+"""Cases for the ops that resize an image, or sample it at given points."""
 
 from __future__ import annotations
 

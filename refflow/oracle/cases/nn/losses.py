@@ -1,4 +1,4 @@
-"""Cases for the losses other than cross entropy and `nll_loss`."""
+"""Cases for the losses other than those in `classification.py`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Cases for embeddings, normalisation within a sample, dropout and attention."""
+"""Cases for normalization layers."""
 
 from __future__ import annotations
 
