@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from refflow.core.tensor import dtypes
 from refflow.core.tensor.storage import Array
 from refflow.core.trees import tree_map
 from refflow.oracle import conversion, references
@@ -104,8 +105,11 @@ class Expected:
             raise InconclusiveError(f"inconclusive: {self.blind_spot}")
         return used
 
-    def judge(self, result: Any) -> Judgement:
-        """Compares a result with the truth, without raising."""
+    def judge(self, result: Any, negligible_ulps: float = 0) -> Judgement:
+        """Compares a result with the truth, without raising.
+
+        An error is ignored if it is within `negligible_ulps` at 1 and at the largest element.
+        """
         if isinstance(result, Mapping):
             keys = getattr(self._case.function, "keys", None)
             if keys is None or set(keys) != set(result):
@@ -129,7 +133,7 @@ class Expected:
         with np.errstate(all="ignore"):
             if self._case.judged in (Judged.FACTORS, Judged.LAYOUT):
                 return self._judge_by_claims(values)
-            return self._judge_values(values)
+            return self._judge_values(values, negligible_ulps)
 
     def _judge_by_claims(self, values: Mapping[str, Array]) -> Judgement:
         truth = self._chunks[0].truth
@@ -139,11 +143,14 @@ class Expected:
         text = f"{found.verdict}: expected {found.expected}, but got {found.actual}"
         return Judgement(found.verdict, text)
 
-    def _judge_values(self, values: Mapping[str, Array]) -> Judgement:
+    def _judge_values(self, values: Mapping[str, Array], negligible_ulps: float) -> Judgement:
         used = 0.0
         failures: dict[str, list[patterns.Failure]] = {label: [] for label in values}
         for chunk in self._chunks:
             pieces = {label: np.asarray(x[chunk.slices(label)]) for label, x in values.items()}
+            if negligible_ulps:
+                results = chunk.truth.outcome.results
+                pieces = {at: _snapped(x, results[at], negligible_ulps) for at, x in pieces.items()}
             truth, found = _nearest(chunk.truth, pieces)
             for label, each in found.items():
                 expected = truth.outcome.results[label].array
@@ -230,6 +237,16 @@ def settled(case: Case, run: Callable[[Case], Any], profile: Profile) -> Judgeme
             return found._replace(message=f"on small whole numbers, {found.message}")
         judgement = Judgement(None, used=1.0)
     return judgement
+
+
+def _snapped(actual: Array, expected: Value, ulps: float) -> Array:
+    """Replaces the elements that have negligible errors by their true values."""
+    truth = expected.array
+    if not (expected.is_tensor and is_inexact(truth)):
+        return actual
+    eps = dtypes.finfo(dtypes.accumulator(dtypes.BY_NAME[expected.dtype])).eps
+    scale = min(np.abs(truth[np.isfinite(truth)]).max(initial=0), 1)
+    return np.where(np.abs(actual - truth) <= ulps * eps * scale, truth, actual)
 
 
 def _nearest(truth: Truth, values: Mapping[str, Array]) -> tuple[Truth, dict[str, Departure]]:

@@ -122,7 +122,7 @@ class Noise(ErrorModel):
                 outputs[0] = outputs[0] + self._noise_of_terms(step, noise)
             outputs[0] = _unless_exact(call, plain, outputs[0])
             if call.primitive is _log2:
-                # A power of two has an exact logarithm. `Drift` covers a kernel that just misses it.
+                # A power of two has an exact logarithm. `Drift` covers kernels that miss it.
                 exact = step.evaluate(step.inputs)[0]
                 outputs[0] = np.where(exact == np.rint(exact), exact, outputs[0])
         metas = [*call.results, *(call.inputs[at] for at in call.mutated)]

@@ -18,6 +18,9 @@ from refflow.oracle.outcome import CannotCheckError
 
 PASSED, WRONG, NOT_JUDGED = "passed", "wrong", "not judged"
 
+# Errors this small do no harm to a model. PyTorch's own GELU has them in its lower tail.
+_NEGLIGIBLE_ULPS = 16
+
 
 class Layer(NamedTuple):
     """The verdict on one call of a layer."""
@@ -130,7 +133,8 @@ def _judged(record: Record, modules: Mapping[str, Any], other: Any, profile: Pro
         )
     except (ValueError, TypeError) as error:
         return Layer(name, kind, NOT_JUDGED, message=str(error))
-    found = expected.judge(record.output)
+    if (found := expected.judge(record.output)).verdict:
+        found = expected.judge(record.output, _NEGLIGIBLE_ULPS)
     if found.verdict is Verdict.SUSPECT or (not found.verdict and expected.blind_spot):
         return Layer(name, kind, NOT_JUDGED, message=found.message or f"{expected.blind_spot}")
     return Layer(name, kind, WRONG if found.verdict else PASSED, found.used, found.message)

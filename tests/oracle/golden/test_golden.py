@@ -138,7 +138,7 @@ def test_each_kind_of_fault_gets_its_verdict(tmp_path, op, rule, label, spoil, v
     [
         ("g/manifest.json", b'"version": 1', b'"version": 99', "version 99"),
         ("g/manifest.json", b'"outputs"', b'"results"', "case 1 is malformed"),
-        ("g/manifest.json", b'"tanh.safe', b'"../tanh.safe', "no file of a golden folder"),
+        ("g/manifest.json", b'"tanh.safe', b'"../tanh.safe', "not a file of a golden folder"),
         ("g/tanh.safetensors", b"F64", b"I64", "not the file that the manifest lists"),
         ("out", b"shape", b"shope", "as safetensors"),
     ],

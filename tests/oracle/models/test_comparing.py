@@ -116,3 +116,11 @@ def test_the_command_names_the_layer_in_the_terminal_and_on_the_page(tmp_path):
     assert CliRunner().invoke(app, ["compare", str(path), "bfloat16"]).exit_code == 0
     missing = CliRunner().invoke(app, ["compare", str(path), "absent.onnx"])
     assert missing.exit_code == 2 and "there is no file absent.onnx" in missing.output
+
+
+def test_lost_digits_in_the_tail_of_gelu_are_not_blamed():
+    x = torch.linspace(-7, 7, 512)[torch.randperm(512)].view(16, 32)
+    textbook = 0.5 * x * (1 + torch.erf(x / 2**0.5))
+    model = nn.Sequential(nn.GELU())
+    assert oracle.compare(model, {"0": (x, textbook)}).first_wrong is None
+    assert oracle.compare(model, {"0": (x, textbook + 1e-4 * (x < -3))}).first_wrong.name == "0"

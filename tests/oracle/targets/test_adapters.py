@@ -73,7 +73,7 @@ def test_a_negative_number_stays_whole_in_a_formula():
     [
         ({"ops": alike("input", "negative")}, "did you mean neg"),
         ({"ops": alike("x", "exp")}, "exp has no parameter 'x'"),
-        ({"conventions": [Convention("why", "exp", "wrong valeu")]}, "no verdict"),
+        ({"conventions": [Convention("why", "exp", "wrong valeu")]}, "not a verdict"),
     ],
 )
 def test_a_mistake_in_an_adapter_is_named(fields, message):
