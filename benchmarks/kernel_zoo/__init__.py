@@ -6,6 +6,7 @@ A right kernel differs from its reference only in how it rounds. A wrong one has
 from kernel_zoo import (
     attention,
     formats,
+    layers,
     losses,
     norms,
     products,
@@ -21,6 +22,7 @@ __all__ = [
     "GROUPS",
     "attention",
     "formats",
+    "layers",
     "losses",
     "norms",
     "products",
