@@ -6,14 +6,17 @@ primitive also runs for real, on aliases that have the example's plain shapes.
 
 from __future__ import annotations
 
+import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
+from refflow.core.dispatch.arguments import Parameters
 from refflow.core.dispatch.call import Call
 from refflow.core.dispatch.function_modes import TorchFunctionMode
 from refflow.core.dispatch.primitive import View, copy
@@ -25,6 +28,7 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.base import wrap
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Storage
+from refflow.core.trees import tree_leaves
 from refflow.graph.errors import user_line
 from refflow.onnx.errors import InexpressibleError, OnnxExporterError, Origin
 from refflow.onnx.functionalization import Functionalizer, is_dynamic
@@ -39,6 +43,7 @@ from refflow.ops.rules.operands import constant
 from refflow.ops.shape.views import _as_strided
 
 _LARGEST_TABLE = 1 << 16  # A rule may look at the values of a constant with so many elements.
+_CHOICES = re.compile(r"(\w+_)?(dim|axis)\d?|decimals")  # These parameters never hold a size.
 _exporting = ContextVar("exporting", default=False)
 
 
@@ -270,13 +275,23 @@ class _OpMode(TorchFunctionMode):
         if not hasattr(func, "op"):
             return func(*args, **kwargs)
         with self, self._inside(func.__name__):  # The mode is entered again to see the inner ops.
+            self._fix_choices(func.op.parameters, args, kwargs)
             rule = OP_RULES.get(func.op.body)
             if rule and not func.writes and "out" not in kwargs and _has_symbols((args, kwargs)):
-                func.op.parameters.read()
                 positional, keywords = func.op.parameters.convert(args, kwargs)
                 if (result := rule(self.tracer, *positional, **keywords)) is not NotImplemented:
                     return result
             return func.op.call_past_modes(func, func.action, args, kwargs)
+
+    def _fix_choices(self, parameters: Parameters, args: Any, kwargs: Any) -> None:
+        """Specializes the symbols that choose what an op does, such as the dim that it reduces."""
+        if not parameters.is_read:
+            parameters.read()
+        names = chain(parameters.positional, repeat(parameters.rest or ""))
+        for name, value in chain(zip(names, args, strict=False), kwargs.items()):
+            if _CHOICES.fullmatch(name):
+                for symbol in filter(is_symbol, tree_leaves(value)):
+                    self.tracer.sizes.fix(symbol)
 
     def call_exportable(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with self._inside(function.__name__):

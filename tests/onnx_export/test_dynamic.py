@@ -66,6 +66,18 @@ FUNCTIONS = {
     "a logarithm": lambda x: x * math.log(len(x) + 1) * 2 ** math.ceil(math.log2(x.shape[1])),
     "rounding": lambda x: x[:, : int(x.shape[1] * 0.7) + 1] * round(len(x) / 4) * float(len(x)),
     "integer arithmetic": lambda x: x * (len(x) // 8 + 2) + (3 - x.shape[1]) // 2 + len(x) % 3,
+    "bits": lambda x: x * (x.shape[1] - 1).bit_length() + (x.shape[1] + 7 & ~7) + (~len(x) & 3),
+    "a whole quotient": lambda x: x * (x.shape[1] / 8).is_integer(),
+    "a periodic window": lambda x: refflow.hann_window(x.shape[1]),
+    "a symmetric window": lambda x: refflow.blackman_window(x.shape[1], periodic=False) + 1,
+    "a triangular window": lambda x: refflow.bartlett_window(x.shape[1]),
+    "a sampling grid": lambda x: F.affine_grid(x[:, 0].view(-1, 2, 3), (len(x), *x.shape), True),
+    "a reflected sample": lambda x: F.grid_sample(
+        x[:, None], x[:, None, :, :2], padding_mode="reflection", align_corners=True
+    ),
+    "pooled globally": lambda x: F.avg_pool2d(x, x.shape[1:]) + F.max_pool1d(x.mT, x.size(1)),
+    "pooled across one dim": lambda x: F.max_pool2d(x, kernel_size=(x.size(1), 2)),
+    "tiled": lambda x: x[0, 0].tile(len(x), x.shape[1]),
     "min and max": lambda x: x[:, : min(x.shape[1], 16)] / max(len(x), 4),
     "a product by NumPy": lambda x: x.view(len(x), np.prod(x.shape[1:])),
     "in place by a size": lambda x: x.clone().mul_(len(x)).__iadd__(x.shape[1]),
@@ -313,3 +325,12 @@ def test_the_file_says_which_sizes_are_dynamic():
         "flat": ["flat_dim0"],
         "same": ["rows", 5, 6],
     }
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.softmax(x.shape[1] % 3), lambda x: x.round(decimals=x.shape[1] % 3)],
+)
+def test_a_size_that_chooses_a_dim_or_a_precision_is_refused(function):
+    with pytest.raises(OnnxExporterError, match="as a plain number"):
+        export(function, example(), dynamic_shapes=BOTH)

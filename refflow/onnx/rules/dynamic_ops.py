@@ -7,6 +7,7 @@ returns `NotImplemented` if the op's own body will do.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from refflow.core.state import get_default_dtype
@@ -17,17 +18,24 @@ from refflow.core.trees import tree_leaves
 from refflow.onnx.rules.table import op_rule
 from refflow.onnx.rules.windows import repeat_pixels
 from refflow.onnx.sizes.constraints import Caller
-from refflow.onnx.sizes.expressions import is_at_least, is_integer, is_symbol, maximum, minimum
+from refflow.onnx.sizes.expressions import (
+    is_at_least,
+    is_integer,
+    is_same,
+    is_symbol,
+    maximum,
+    minimum,
+)
 from refflow.ops.creation import from_data, ranges
 from refflow.ops.creation.options import create
 from refflow.ops.nn import interpolation, padding
 from refflow.ops.nn.images import select_spatial
 from refflow.ops.nn.interpolation_taps import Resizing, resize
-from refflow.ops.nn.pooling import adaptive_max_pooling, average_pooling
+from refflow.ops.nn.pooling import adaptive_max_pooling, average_pooling, max_pooling
 from refflow.ops.nn.resampling import resample
 from refflow.ops.rules.dims import parse_varargs, wrap_dims
 from refflow.ops.rules.operands import checked_constant, constant
-from refflow.ops.rules.windows import grid_size
+from refflow.ops.rules.windows import grid_size, pooling_window
 from refflow.ops.shape import joining, splitting, views
 
 if TYPE_CHECKING:
@@ -198,3 +206,31 @@ def _adaptive_max(tracer: Tracer, x: Tensor, output_size: Any, rank: int) -> Any
         return NotImplemented
     members = [_cells(x, size, count)[0] for size, count in zip(x.shape[-rank:], grid, strict=True)]
     return adaptive_max_pooling._largest(x, members)
+
+
+def _global_pooling(pool: Callable[..., Any], rank: int, reduce: Callable[..., Tensor]) -> None:
+    """Lets a window span whole dynamic dims, as in `avg_pool2d(x, x.shape[2:])`."""
+
+    @op_rule(pool)
+    def pooled(
+        tracer: Tracer, x: Tensor, kernel_size: Any, stride: Any = None, *rest: Any, **options: Any
+    ) -> Any:
+        window = pooling_window(rank, kernel_size, stride, 0, 1, False)
+        dims = [
+            dim
+            for dim, size in enumerate(window.kernel, -rank)
+            if is_symbol(size) and is_same(size, x.shape[dim])
+        ]
+        if not dims or rest or options or not x.is_floating_point():
+            return NotImplemented
+        kernel, strides = (
+            [1 if dim in dims else size for dim, size in enumerate(sizes, -rank)]
+            for sizes in (window.kernel, window.stride)
+        )
+        x = reduce(x, dims, keepdim=True)
+        return x if len(dims) == rank else pool(x, kernel, strides)
+
+
+for _rank in 1, 2, 3:
+    _global_pooling(getattr(average_pooling, f"avg_pool{_rank}d"), _rank, Tensor.mean)
+    _global_pooling(getattr(max_pooling, f"max_pool{_rank}d"), _rank, Tensor.amax)

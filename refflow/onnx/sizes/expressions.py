@@ -325,6 +325,15 @@ class Symbol(SymbolicNumber):
     def sqrt(self) -> Any:
         return apply("sqrt", self)
 
+    def bit_length(self) -> Any:
+        return ceil(apply("log2", abs(self) + 1))
+
+    def is_integer(self) -> Any:
+        return self == floor(self)
+
+    def __invert__(self) -> Any:
+        return -1 - self
+
     def __neg__(self) -> Any:
         return self * -1
 
@@ -377,8 +386,10 @@ class Symbol(SymbolicNumber):
 def _bitwise(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
     if type(example_value(a)) is bool and type(example_value(b)) is bool:
         return function(bool(a), bool(b))
-    if function is operator.and_ and not is_symbol(b) and b > 0 and not b & (b + 1):
-        return a % (b + 1)
+    if function is operator.and_ and not is_symbol(b):
+        low_bits = b if b >= 0 else ~b
+        if not low_bits & (low_bits + 1):  # The mask keeps or clears the lowest bits.
+            return a % (b + 1) if b >= 0 else a - a % -b
     return function(operator.index(a), operator.index(b))
 
 

@@ -166,7 +166,8 @@ class _Axis(NamedTuple):
             return position
         mirror, span = (0.0, self.size - 1) if self.aligned else (-0.5, self.size)
         if self.padding == "reflection" and span:
-            phase = (position - mirror).abs().fmod(2 * span)
+            # An exported file takes this branch at every size, so the period is never 0.
+            phase = (position - mirror).abs().fmod(2 * max(span, 1))
             position = phase.where(phase < span, 2 * span - phase) + mirror
         last = self.size - 1
         return position.masked_fill(position <= 0, 0).masked_fill(position >= last, last)
@@ -261,6 +262,7 @@ def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: boo
 
 def _centres(size: int, aligned: bool, theta: Tensor) -> Tensor:
     pixels = positions(size, theta).to(theta.dtype)
-    if aligned and size > 1:
-        return pixels * (2 / (size - 1)) - 1
+    if aligned:
+        gaps = max(size - 1, 1)  # A single pixel lies at 0.
+        return pixels * (2 / gaps) - (size - 1) / gaps
     return (pixels + 0.5) * (2 / max(size, 1)) - 1

@@ -30,11 +30,11 @@ _NUTTALL = (0.3635819, 0.4891775, 0.1365995, 0.0106411)
 
 def _cosines(weights: Sequence[float]) -> _Profile:
     def profile(k: Tensor, last: int) -> Tensor:
-        angle = 2 * math.pi / last * k
+        angle = 2 * math.pi / max(last, 1) * k
         terms = ((-1) ** i * weight * (i * angle).cos() for i, weight in enumerate(weights))
-        return sum(terms, k.new_zeros(()))
+        return sum(terms, k.new_zeros(())).where(k + last > 0, 1)
 
-    return lambda k, last: profile(k, last) if last else k + 1
+    return profile
 
 
 def _triangle(k: Tensor, last: int) -> Tensor:
@@ -44,7 +44,7 @@ def _triangle(k: Tensor, last: int) -> Tensor:
 def _kaiser(beta: float) -> _Profile:
     def profile(k: Tensor, last: int) -> Tensor:
         peak = k.new_full((), abs(beta))
-        x = peak * (k * (last - k)).sqrt() * (2 / last) if last else peak
+        x = (peak * (k * (last - k)).sqrt() * (2 / max(last, 1))).where(k + last > 0, peak)
         return i0e(x) / i0e(peak) * (x - peak).exp()  # I₀ itself would overflow for a large beta.
 
     return profile
@@ -53,7 +53,8 @@ def _kaiser(beta: float) -> _Profile:
 def _sampled(profile: _Profile, length: int, symmetric: bool, options: Options) -> Tensor:
     def fill(layout: TensorMeta) -> Tensor:
         k = arange(length, dtype=dtypes.float64, device=layout.device)
-        return copy(layout, profile(k, length - 1 if symmetric or length == 1 else length))
+        is_single = 1 // max(length, 1)  # This is no branch, so an exported length can vary.
+        return copy(layout, profile(k, length - (1 if symmetric else is_single)))
 
     return create(options, [length], fill)
 
