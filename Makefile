@@ -28,7 +28,7 @@ test-plain: .venv/dev.stamp
 test-all: test
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
-	$(BIN)/python -m pytest -m thorough tests/ops/sparse
+	$(BIN)/python -m pytest -m thorough tests/ops/sparse tests/oracle
 	REFFLOW_ALL_CASES=1 $(BIN)/python -m pytest -n auto tests/onnx_export/test_ops.py
 	REFFLOW_ALL_CASES=1 tests/with-standin-gpu $(BIN)/python -m pytest -n auto tests/graph/test_every_op.py tests/autograd/test_random_programs.py
 	$(BIN)/python tests/cross-compile macos

@@ -128,7 +128,7 @@ def merging(dtype):
     return Group(reference, inputs, kernel, ["at once", "in pairs"], wrong)
 
 
-@group("ternary weights", BF16)
+@group("ternary weights", BF16, F16)
 def ternary(dtype):
     def reference(x, packed, scale):
         weight = torch.stack([(packed >> bit) & 3 for bit in (0, 2, 4, 6)], -1).flatten(1)

@@ -23,12 +23,23 @@ from refflow.autograd import Function
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.tensor import from_array
+from refflow.nn.utils import rnn
+from refflow.nn.utils.weight_norm import with_length
 from refflow.oracle import conversion
 from refflow.oracle.case import Input
 
 # These do not compute, so PyTorch answers them.
 _PYTORCHS_OWN = {"device", "_set_grad_enabled", "__hash__", "_has_compatible_shallow_copy_type"}
 _NAMESPACES = {"_nn": "nn.functional", "_linalg": "linalg", "_fft": "fft", "_special": "special"}
+# PyTorch's own modules and distributions call these private functions.
+_PRIVATE: dict[str, Callable[..., Any]] = {
+    "_is_all_true": lambda x: x.all(),
+    "_weight_norm": with_length,
+    "_pack_padded_sequence": lambda *args: rnn.pack_padded_sequence(*args)[:2],
+    "_pad_packed_sequence": lambda data, batch_sizes, *rest: rnn.pad_packed_sequence(
+        rnn.PackedSequence(data, batch_sizes), *rest
+    ),
+}
 _PATCH_LOCK = threading.RLock()  # Only one thread at a time may replace `Function.apply`.
 
 
@@ -212,6 +223,8 @@ def _counterpart(torch: Any, func: Any) -> Callable[..., Any]:
         if name == "__get__":
             return lambda tensor: getattr(tensor, attribute)
         return lambda tensor, value: setattr(tensor, attribute, value)
+    if name in _PRIVATE:
+        return _PRIVATE[name]
     if name == "cuda":
         return lambda tensor, *args, **kwargs: tensor
     owner, _, namespace = (getattr(func, "__module__", None) or "").rpartition(".")

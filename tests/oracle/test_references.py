@@ -142,3 +142,25 @@ def test_a_hook_changes_the_gradient_of_a_reference():
 def test_a_compiled_reference_runs_eagerly():
     x = torch.randn(16)
     assert_matches(x.sin(), torch.compile(lambda x: torch.sin(x), backend="eager"), x)
+
+
+class Packed(nn.GRU):
+    def forward(self, x):
+        packed = nn.utils.rnn.pack_padded_sequence(x, [3, 5], enforce_sorted=False)
+        return nn.utils.rnn.pad_packed_sequence(super().forward(packed)[0])[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(8, 8)),
+        lambda: lambda x: torch.distributions.Normal(x, 1.0).log_prob(2 * x),
+        lambda: Packed(8, 4),
+    ],
+    ids=["weight norm", "a distribution", "packed sequences"],
+)
+def test_a_reference_may_use_layers_that_call_private_functions(make):
+    reference, x = make(), torch.randn(5, 2, 8)
+    assert_matches(reference(x), reference, x)
+    with pytest.raises(AssertionError):
+        assert_matches(reference(x) * 1.01, reference, x)
