@@ -10,7 +10,6 @@ import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from itertools import chain, repeat
 from typing import Any
 
@@ -30,6 +29,7 @@ from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Storage
 from refflow.core.trees import tree_leaves
 from refflow.graph.errors import user_line
+from refflow.graph.export_flag import exporting
 from refflow.onnx.errors import InexpressibleError, OnnxExporterError, Origin
 from refflow.onnx.functionalization import Functionalizer, is_dynamic
 from refflow.onnx.program import Program, Var
@@ -44,12 +44,6 @@ from refflow.ops.shape.views import _as_strided
 
 _LARGEST_TABLE = 1 << 16  # A rule may look at the values of a constant with so many elements.
 _CHOICES = re.compile(r"(\w+_)?(dim|axis)\d?|decimals")  # These parameters never hold a size.
-_exporting = ContextVar("exporting", default=False)
-
-
-def is_in_onnx_export() -> bool:
-    """Whether this thread is running a model in order to export it."""
-    return _exporting.get()
 
 
 class Tracer(TransformMode, Queue):
@@ -72,12 +66,12 @@ class Tracer(TransformMode, Queue):
 
     @contextmanager
     def tracing(self) -> Iterator[None]:
-        token = _exporting.set(True)
+        token = exporting.set(True)
         try:
             with self, self.op_mode:
                 yield
         finally:
-            _exporting.reset(token)
+            exporting.reset(token)
 
     def close(self) -> None:
         """Makes plain any tensor or size that the model has kept, and undoes its writes."""

@@ -80,7 +80,7 @@ class _Run:
 
         def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != owner:
-                return super(base, cls).apply(*args, **kwargs)
+                return super(base, cls).apply(*args, **kwargs)  # type: ignore[misc]
             with refflow.set_grad_enabled(torch.is_grad_enabled()):
                 args = self.to_refflow(args)
                 return self.to_torch(_TorchFunction.apply(*args, (self, cls, kwargs)))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from refflow.graph import disable, graph_break, is_compiling, reset
-from refflow.onnx import is_in_onnx_export
+from refflow.graph.export_flag import is_in_onnx_export
 
 
 def unchanged(decorated: Any = None, *args: Any, **kwargs: Any) -> Any:
