@@ -25,7 +25,9 @@ test-plain: .venv/dev.stamp
 ## Also run PyTorch's own database of op samples, on both CPU backends.
 ## Also export more of the oracle's cases to ONNX, compile all of them, and run 30,000 random programs.
 ## Also compile the kernels for macOS, and test them on Arm: see docs/fast-backend.md for the tools.
-test-all: test
+## Also load NVIDIA's libraries, which downloads 2 GB.
+test-all: test .venv/nvidia.stamp
+	tests/with-standin-gpu .venv/nvidia/bin/python -m pytest tests/cuda_backend/libraries/test_bindings.py
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
 	$(BIN)/python -m pytest -m thorough tests/ops/sparse tests/oracle
@@ -101,9 +103,15 @@ $(BIN)/python:
 	$(PIP:$(BIN)/%=.venv/torchless/bin/%) --no-deps --requirement tests/compat/without-deps.txt
 	@touch $@
 
+# What the `cuda` extra installs. The tests run refflow from this folder.
+.venv/nvidia.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m venv .venv/nvidia
+	$(PIP:$(BIN)/%=.venv/nvidia/bin/%) pytest ".[cuda]"
+	@touch $@
+
 # The tests need the C kernels, so here a failure to build them is an error.
 .venv/dev.stamp: $(C_BUILD) tests/compat/without-deps.txt | $(BIN)/python
 	$(PIP) torch==2.13.0
-	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[cuda,dev,distributed,examples]"
+	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[dev,distributed,examples]"
 	$(PIP) --no-deps --requirement tests/compat/without-deps.txt
 	@touch $@ .venv/demo.stamp

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,21 +22,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
-NEEDED = ("numpy", "scipy", "ml_dtypes", "typer", "rich", "pytest", "torch", "cuda")
+NEEDED = ("numpy", "scipy", "ml_dtypes", "opt_einsum", "typer", "rich", "pytest", "torch", "cuda")
+STOPPED = "STOPPED: out of time"
 GRACE = 5  # seconds for a stage to stop by itself
-DEVICE_WORKLOADS = "^gpu/|overhead/add16$|models/mlp_train"
-BACKEND_WORKLOADS = "^gpu/(resnet50|add_broadcast_float32)|overhead/add16$|models/mlp_train"
+TESTS = "tests/cuda_backend"
+# These have the kernels that share memory among threads or blocks, or that copy asynchronously.
+SANITIZED = [f"{TESTS}/kernels/test_{name}.py" for name in ("fused", "attention", "products")]
+WORKLOADS = {
+    "eager": "^gpu/(?!.*compiled)|overhead/add16$",
+    "compiled": "^gpu/.*compiled",
+    "backend": "^gpu/(resnet50_train_b16|add_broadcast)_float32$|overhead/add16$",
+}
 DESCRIBE = """
 import refflow, torch
-from refflow._cuda.kernels.linalg import cublas
-from refflow._cuda.kernels.nn import cudnn
+from refflow._cuda import libraries
 from refflow._cuda.runtime import compiler
 refflow.set_backend("cuda")
 print(refflow.cuda.get_device_properties())
 print("refflow", refflow.__version__, "and torch", torch.__version__)
 print("NVRTC {}.{}".format(*compiler.version()))
-for library in cublas.library, cudnn.library:
-    print(library.title, "is missing" if library.functions is None else "is installed")
+for library in libraries():
+    print(f"{library.title}: {library.describe()}")
 """
 
 
@@ -43,31 +50,49 @@ class Stage(NamedTuple):
     title: str
     share: float  # of the time
     arguments: list[str]  # for Python; `{budget}` is half of its seconds, and `{json}` a file
+    wrapper: tuple[str, ...] = ()  # a command that runs Python
 
 
 def stages(jobs: int, peer_device: str, workloads: str | None) -> list[Stage]:
+    """Returns the stages. Those that no stand-in can replace come first."""
+    tests = ["benchmarks/gpu_tests.py", "--jobs", str(jobs), "--"]
     # The acceptance tests run once for each CPU backend, and `fast` would need the C extension.
-    tests = ["benchmarks/gpu_tests.py", "--jobs", str(jobs), "--", "-k", "not [fast"]
+    rest = ["-k", "not [fast", f"--ignore={TESTS}/libraries", "tests/acceptance/test_cuda.py"]
     check = ["-m", "refflow", "check", "--quick", "--jobs", str(jobs)]
     check += ["--budget", "{budget}", "--json", "{json}"]
-    race = ["benchmarks/race", "--quick", "--verbose", "--peer-device", peer_device, "--only"]
+
+    def sanitized(tool: str) -> Stage:
+        options = "--tool", tool, "--target-processes", "all", "--error-exitcode", "1"
+        return Stage(f"Sanitizer, {tool}", 1, [*tests, *SANITIZED], ("compute-sanitizer", *options))
+
+    def race(title: str, share: float, option: str) -> Stage:
+        common = ["benchmarks/race", "--quick", "--verbose", "--peer-device", peer_device]
+        chosen = workloads or WORKLOADS[title]
+        return Stage(f"Speed, {title}", share, [*common, "--only", chosen, option, "cuda"])
+
     return [
-        Stage("Tests", 3, [*tests, "tests/cuda_backend", "tests/acceptance/test_cuda.py"]),
-        Stage("Oracle, backend", 2, [*check, "cuda"]),
-        Stage("Oracle, device", 2, [*check, "refflow", "--device", "cuda:0"]),
-        Stage("Speed, device", 5, [*race, workloads or DEVICE_WORKLOADS, "--device", "cuda"]),
-        Stage("Speed, backend", 2, [*race, workloads or BACKEND_WORKLOADS, "--backend", "cuda"]),
+        Stage("Libraries", 2, [*tests, f"{TESTS}/libraries/test_on_gpu.py"]),
+        sanitized("memcheck"),
+        sanitized("racecheck"),
+        race("eager", 7, "--device"),
+        race("compiled", 4, "--device"),
+        race("backend", 1, "--backend"),
+        Stage("Tests", 2, [*tests, TESTS, *rest]),
+        Stage("Oracle", 2, [*check, "cuda"]),
     ]
 
 
-def run(arguments: list[str], seconds: float) -> tuple[str, str]:
-    """How Python with these arguments ended, and what it printed."""
+def run(arguments: list[str], seconds: float, wrapper: tuple[str, ...] = ()) -> tuple[str, str]:
+    """Returns how Python with these arguments ended, and what it printed."""
     search = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    settings = {"PYTHONPATH": search, "PYTHONUNBUFFERED": "1"}
+    if wrapper:  # A sanitizer knows the bounds of an allocation, but not those of a cached block.
+        settings["REFFLOW_CUDA_NO_CACHING"] = "1"
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(
-            [sys.executable, *arguments],
+            [*wrapper, sys.executable, *arguments],
             cwd=ROOT,
-            env=os.environ | {"PYTHONPATH": search, "PYTHONUNBUFFERED": "1"},
+            env=os.environ | settings,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -76,7 +101,7 @@ def run(arguments: list[str], seconds: float) -> tuple[str, str]:
         try:
             verdict = "FAILED" if process.wait(seconds) else "passed"
         except subprocess.TimeoutExpired:
-            verdict = "STOPPED: out of time"
+            verdict = STOPPED
         finally:
             stop(process)
         output.seek(0)
@@ -99,18 +124,30 @@ def unjudged_ops(path: Path) -> list[str]:
     return sorted([*report["unreached"], *cut])
 
 
+def unraced(listing: str, output: str) -> list[str]:
+    """Returns the workloads of `race --list` that have no row in the race's output."""
+    rows = {line.split()[0] for line in output.splitlines() if line.strip()}
+    return [name for name in listing.split() if name not in rows]
+
+
 def run_stage(stage: Stage, seconds: float, folder: Path) -> tuple[str, str]:
     """The verdict, and the stage's section of the report."""
+    if stage.wrapper and not shutil.which(stage.wrapper[0]):
+        verdict = f"NOT RUN: {stage.wrapper[0]} is not on the PATH"
+        return verdict, f"## {stage.title}\n\n{verdict}"
     findings = folder / f"gpu-check-{stage.title.lower().replace(', ', '-')}.json"
     findings.unlink(missing_ok=True)
     blanks = {"{budget}": f"{seconds / 2:.1f}", "{json}": str(findings)}
     arguments = [blanks.get(each, each) for each in stage.arguments]
-    verdict, output = run(arguments, seconds)
+    verdict, output = run(arguments, seconds, stage.wrapper)
+    if verdict == STOPPED and stage.title.startswith("Speed"):
+        output += f"Not reached: {', '.join(unraced(run([*arguments, '--list'], 30)[1], output))}"
     if findings.exists() and (ops := unjudged_ops(findings)):
         output += f"Never judged: {', '.join(ops)}"
         verdict = "INCOMPLETE" if verdict == "passed" else verdict
         verdict += f", with {len(ops)} ops never judged"
-    return verdict, f"## {stage.title}\n\n`python {shlex.join(arguments)}`\n\n{quoted(output)}"
+    command = shlex.join([*stage.wrapper, "python", *arguments])
+    return verdict, f"## {stage.title}\n\n`{command}`\n\n{quoted(output)}"
 
 
 def quoted(text: str) -> str:

@@ -99,7 +99,7 @@ def names_in(folder: Path) -> list[str]:
 
 def summarise(folder: Path) -> bool:
     """Prints every failure and the totals. Returns whether all is well."""
-    totals, skips = Counter[str](), Counter[str]()
+    totals, skips, unreached = Counter[str](), Counter[str](), Counter[str]()
     for number, name in enumerate(names := names_in(folder)):
         outcome, text = "not reached", ""
         if (claim := folder / str(number)).exists():
@@ -107,6 +107,8 @@ def summarise(folder: Path) -> bool:
         totals[outcome] += 1
         if outcome == "skipped":
             skips[text] += 1
+        elif outcome == "not reached":
+            unreached[name.partition("[")[0]] += 1
         elif outcome in ("failed", "crashed or stopped"):
             print(f"{outcome.upper()} {name}\n{text}\n")
     output = (folder / "output").read_text(errors="replace")
@@ -116,6 +118,8 @@ def summarise(folder: Path) -> bool:
         print(output[crash:])
     for reason, count in skips.most_common():
         print(f"{count} x {reason}")
+    for name, count in unreached.items():
+        print(f"Not reached: {count} x {name}")
     print(", ".join(f"{count} {outcome}" for outcome, count in totals.items()) or "no test ran")
     return totals["passed"] > 0 and totals.keys() <= {"passed", "skipped"}
 

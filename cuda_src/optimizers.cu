@@ -1,73 +1,71 @@
-// One step of an optimizer for many parameters in one launch. optimizers.py defines these:
+// One step of an optimizer for many parameters in one launch. See common/lists.cuh; besides,
+// optimizers.py defines STEP, the rule to apply, such as adam_step.
 //
-//   KERNEL    its name
-//   STEP      the rule to apply, such as adam_step
-//   ELEMENT   the element type of all the tensors
-//   BUFFERS   how many kinds of state the optimizer has
-//   CAPACITY  the most parameters in a launch
-//   CHUNK     how many elements a block takes
-//
-// A parameter, its gradient and its buffers are dense and laid out alike. The formulas are in
-// shared/optimizer_rules.h.
-#include "common/arrays.cuh"
+// The lists are the parameters, their gradients and up to three kinds of buffer. The formulas are
+// in shared/optimizer_rules.h.
+#include "common/lists.cuh"
 
-using T = Wide<ELEMENT>;
+enum { PARAMETERS, GRADS, BUFFERS };
 
 struct Arguments {
     ELEMENT *result;  // always 0
     const float64 *numbers;
-    int64 used;  // of the entries
+    Table table;
     int64 is_nesterov;
-    struct Entry {
-        int64 first_block, count;
-        ELEMENT *parameter, *grad, *buffers[BUFFERS];  // null for one that is switched off
-    } entries[CAPACITY];
 };
 
-// The address of a buffer, or null if it is switched off or this optimizer has no such buffer.
-template <int WHICH>
-ELEMENT *buffer_of(const Arguments::Entry &entry) {
-    if constexpr (WHICH < BUFFERS) return entry.buffers[WHICH];
-    return nullptr;
-}
+// A pack of one kind of buffer, which reads as zeros if that kind is switched off or absent.
+template <int LIST, int N>
+struct Buffer {
+    bool exists = false;
+    Pack<ELEMENT, N> pack = {};
 
-// Defines NAME_step, in which a block updates the elements from `begin` to `end` of one parameter.
-#define DEFINE_RULE(name, hyperparameters, constants, buffers, a, b, c, ...)                      \
-    inline void name##_step(const Arguments::Entry &entry, const float64 *numbers, bool nesterov, \
-                            int64 begin, int64 end) {                                             \
-        struct Numbers {                                                                          \
-            float64 sign, weight_decay, shrink, UNWRAP hyperparameters;                           \
-        };                                                                                        \
-        const Numbers *h = (const Numbers *)numbers;                                              \
-        const T sign = h->sign, weight_decay = h->weight_decay, shrink = h->shrink,               \
-                UNWRAP constants;                                                                 \
-        ELEMENT *as = buffer_of<0>(entry), *bs = buffer_of<1>(entry), *cs = buffer_of<2>(entry);  \
-        const bool has_##a = as, has_##b = bs, has_##c = cs;                                      \
-        _Pragma("unroll 1") for (int64 i = begin + threadIdx.x; i < end; i += blockDim.x) {       \
-            T param = load(entry.parameter + i), grad = sign * load(entry.grad + i);              \
-            T a = has_##a ? load(as + i) : 0, b = has_##b ? load(bs + i) : 0,                     \
-              c = has_##c ? load(cs + i) : 0;                                                     \
-            if (weight_decay != 0) grad += weight_decay * param;                                  \
-            param *= shrink;                                                                      \
-            __VA_ARGS__                                                                           \
-            store(entry.parameter + i, param);                                                    \
-            if (has_##a) store(as + i, a);                                                        \
-            if (has_##b) store(bs + i, b);                                                        \
-            if (has_##c) store(cs + i, c);                                                        \
-        }                                                                                         \
+    Buffer(const Group<N> &group) {
+        if constexpr (LIST < LISTS) {
+            if ((exists = group.arrays[LIST])) pack = group[LIST];
+        }
+    }
+    void write(const Group<N> &group) const {
+        if constexpr (LIST < LISTS) {
+            if (exists) group[LIST] = pack;
+        }
+    }
+};
+
+// Defines NAME_step, in which a block updates its chunk of one parameter.
+#define DEFINE_RULE(name, hyperparameters, constants, buffers, a, b, c, ...)             \
+    inline void name##_step(const Entry &entry, const float64 *numbers, bool nesterov) { \
+        struct Numbers {                                                                 \
+            float64 sign, weight_decay, shrink, UNWRAP hyperparameters;                  \
+        };                                                                               \
+        const Numbers *h = (const Numbers *)numbers;                                     \
+        const T sign = h->sign, weight_decay = h->weight_decay, shrink = h->shrink,      \
+                UNWRAP constants;                                                        \
+        entry.each([&](auto group) {                                                     \
+            auto params = group[PARAMETERS], grads = group[GRADS];                       \
+            Buffer<BUFFERS, group.COUNT> as(group);                                      \
+            Buffer<BUFFERS + 1, group.COUNT> bs(group);                                  \
+            Buffer<BUFFERS + 2, group.COUNT> cs(group);                                  \
+            const bool has_##a = as.exists, has_##b = bs.exists, has_##c = cs.exists;    \
+            _Pragma("unroll") for (int i = 0; i < group.COUNT; i++) {                    \
+                T param = load(params.lanes + i), grad = sign * load(grads.lanes + i);   \
+                T a = load(as.pack.lanes + i), b = load(bs.pack.lanes + i),              \
+                  c = load(cs.pack.lanes + i);                                           \
+                if (weight_decay != 0) grad += weight_decay * param;                     \
+                param *= shrink;                                                         \
+                __VA_ARGS__                                                              \
+                store(params.lanes + i, param), store(as.pack.lanes + i, a);             \
+                store(bs.pack.lanes + i, b), store(cs.pack.lanes + i, c);                \
+            }                                                                            \
+            group[PARAMETERS] = params;                                                  \
+            as.write(group), bs.write(group), cs.write(group);                           \
+        });                                                                              \
     }
 
 #include "shared/optimizer_rules.h"
 
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 1)
     KERNEL(const __grid_constant__ Arguments arguments) {
     if (first_of_thread() == 0) store(arguments.result, 0);
-    int low = 0;
-    for (int high = arguments.used; high - low > 1;) {
-        int middle = (low + high) / 2;
-        (arguments.entries[middle].first_block <= blockIdx.x ? low : high) = middle;
-    }
-    const Arguments::Entry entry = arguments.entries[low];
-    int64 begin = (blockIdx.x - entry.first_block) * CHUNK, end = min(begin + CHUNK, entry.count);
-    STEP(entry, arguments.numbers, arguments.is_nesterov, begin, end);
+    STEP(arguments.table.of_block(), arguments.numbers, arguments.is_nesterov);
 }

@@ -28,6 +28,18 @@ struct Storage<bool> {
 template <class T>
 using Stored = typename Storage<T>::Type;
 
+// Neighbouring elements, which are loaded and stored 16 bytes at a time.
+template <class T, int N>
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
+    T lanes[N];
+
+    static Pack filled(T value) {
+        Pack pack;
+        for (T &lane : pack.lanes) lane = value;
+        return pack;
+    }
+};
+
 // Returns a value as it would be after being stored as T.
 template <class T, class Value>
 Wide<T> rounded(Value value) {

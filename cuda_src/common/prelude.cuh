@@ -35,6 +35,8 @@ template <class A>
 constexpr bool is_same<A, A> = true;
 template <class T>
 constexpr bool is_floating = is_same<T, float32> || is_same<T, float64>;
+template <class T>
+constexpr bool is_complex = false;  // See complex.cuh.
 
 template <class T>
 T load(const T *from) {
@@ -62,11 +64,15 @@ void store(T *to, Value value) {
     if constexpr (is_same<T, float16>) {
         asm("cvt.rn.f16.f32 %0, %1;" : "=h"(to->bits) : "f"(float32(value)));
     } else if constexpr (is_same<T, bfloat16>) {
+#if __CUDA_ARCH__ >= 800
+        asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(to->bits) : "f"(float32(value)));
+#else
         // Round to nearest, with ties to even. A NaN must not round up to infinity.
         uint32 bits = __float_as_uint(float32(value));
-        to->bits = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+        to->bits = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
     } else if constexpr (is_floating<Value> && !is_floating<T> && !is_same<T, bool> &&
-                         !is_same<T, uint64>) {
+                         !is_same<T, uint64> && !is_complex<T>) {
         *to = T(int64(value));  // This wraps, where a direct conversion would saturate.
     } else {
         *to = T(value);
@@ -82,6 +88,10 @@ struct Divisor {
     uint64 into(uint64 dividend) const {
         if (inverse == 0) return dividend;
         return dividend >> 32 ? dividend / size : __umul64hi(uint32(dividend), inverse);
+    }
+    int64 into(int64 dividend) const { return into(uint64(dividend)); }
+    int32 into(int32 dividend) const {
+        return inverse == 0 ? dividend : __umul64hi(uint32(dividend), inverse);
     }
 };
 
@@ -99,19 +109,20 @@ struct Walk {
         int64 strides[N];  // in bytes
     } loops[MAX_LOOPS];
 
-    // Finds the offset of element number `index` in each array.
-    void locate(uint64 index, int64 (&offsets)[N]) const {
-        for (int64 &offset : offsets) offset = 0;
+    // Finds the offset of element number `index` in each array. Offset is int32 if they all fit.
+    template <class Offset>
+    void locate(Offset index, Offset (&offsets)[N]) const {
+        for (Offset &offset : offsets) offset = 0;
         int last = ndim - 1;
 #pragma unroll 1
         for (int loop = 0; loop < last; loop++) {
-            uint64 outer = loops[loop].into(index);
-            int64 position = index - outer * loops[loop].size;
-            for (int i = 0; i < N; i++) offsets[i] += position * loops[loop].strides[i];
+            Offset outer = loops[loop].into(index);
+            Offset position = index - outer * Offset(loops[loop].size);
+            for (int i = 0; i < N; i++) offsets[i] += position * Offset(loops[loop].strides[i]);
             index = outer;
         }
         // The outermost loop needs no division, so dense arrays need none at all.
-        for (int i = 0; i < N; i++) offsets[i] += index * loops[last].strides[i];
+        for (int i = 0; i < N; i++) offsets[i] += index * Offset(loops[last].strides[i]);
     }
 };
 

@@ -57,6 +57,40 @@ struct Accumulate : Following<Index, N> {
     }
 };
 
+// Without atomics, the terms of each element are combined in their order. Destinations says where
+// each term goes. Those offsets are sorted, and AccumulateInOrder gives each run of them a thread.
+
+// Arrays: the offsets, x, which is not read.
+template <class Index, int N>
+struct Destinations : Following<Index, N> {
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto found = this->follow(at);
+        at.template cell<int64>(0) = found.is_inside ? at.columns[1] + found.offset : -1;
+    }
+};
+
+// Arrays: x, the terms, their offsets, and the order that sorts those. Then the place in it.
+template <class How, class T, class Value>
+struct AccumulateInOrder {
+    int64 count;
+
+    template <class Position>
+    void operator()(const Position &at) const {
+        auto term = [&](int64 place) { return *at.template cell<int64>(3, 8 * place); };
+        auto offset = [&](int64 place) { return *at.template cell<int64>(2, 8 * term(place)); };
+        int64 place = at.columns[4], own = offset(place);
+        if (own < 0 || (place > 0 && offset(place - 1) == own)) return;
+        Wide<T> total = *at.template cell<T>(0, own);
+#pragma unroll 1
+        for (; place < count && offset(place) == own; place++) {
+            Wide<T> x = *at.template cell<Value>(1, term(place) * sizeof(Value));
+            total = is_same<How, Add> ? total + x : total * x;
+        }
+        at.template cell<T>(0, own) = total;
+    }
+};
+
 // Three launches make the last write to a position win. Vacate clears the owner of each position
 // that is indexed. Claim stores there the highest turn (position among the writes) that indexes it.
 // IndexWrite then lets only that turn write. The turn is the column after those of the arrays.

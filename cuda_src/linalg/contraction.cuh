@@ -11,7 +11,7 @@
 // each, and a second adds these in order. There are no atomics, so results can be reproduced.
 #pragma once
 
-#include "common/prelude.cuh"
+#include "common/arrays.cuh"
 
 template <bool CONDITION, class Yes, class No>
 struct Either {

@@ -87,6 +87,26 @@ struct MaxPool : Sliding {
     }
 };
 
+// Arrays: the result, the gradient of the peaks, and their places in the same layout. Each input
+// sums over the windows in which it was the peak, so no atomics are needed.
+template <class T>
+struct MaxPoolBackward : Sliding {
+    int64 image[3];
+
+    template <class Position>
+    void operator()(const Position &at) const {
+        const int64 *input = at.columns + ARRAYS;
+        int64 place = (input[0] * image[1] + input[1]) * image[2] + input[2];
+        Wide<T> sum = 0;
+        each_output(input, [&](int64 offset) {
+            if (*at.template cell<int64>(2, offset * (8 / sizeof(T))) == place) {
+                sum += *at.template cell<T>(1, offset);
+            }
+        });
+        at.template cell<T>(0) = sum;
+    }
+};
+
 // Arrays: the result, x.
 template <class T>
 struct WindowSum : Sliding {
@@ -165,6 +185,24 @@ struct ResampleBackward : Taps<Index, Weight> {
         this->each_tap(at, [&](int64 offset, Wide<Weight> weight) {
             Add::to(at.template cell<Sum>(0, offset).address, Sum(weight * y));
         });
+    }
+};
+
+// The same without atomics: a thread goes through all the outputs of a line.
+template <class Sum, class T, class Index, class Weight>
+struct ResampleBackwardInOrder : Taps<Index, Weight> {
+    int64 outputs, steps[3];  // from output to output, in all arrays but the first
+
+    template <class Position>
+    void operator()(Position at) const {
+#pragma unroll 1
+        for (int64 output = 0; output < outputs; output++) {
+            this->each_tap(at, [&](int64 offset, Wide<Weight> weight) {
+                auto sum = at.template cell<Sum>(0, offset);
+                sum = *sum + Sum(weight * *at.template cell<T>(1));
+            });
+            for (int array = 1; array < 4; array++) at.columns[array] += steps[array - 1];
+        }
     }
 };
 

@@ -2,15 +2,28 @@
 #pragma once
 
 #include "common/functions.cuh"
+#include "random/philox.cuh"
 #include "shared/formulas.h"
 
 constexpr float64 PI = 3.141592653589793, ROOT_HALF = 0.7071067811865476;
+constexpr float64 NORMAL_PEAK = 0.3989422804014327;  // 1 / sqrt(2 pi)
 
 // The functions that shared/formulas.h is written in.
 #define pick(condition, yes, no) ((condition) ? T(yes) : T(no))
 #define at_least(x, limit) maximum<T>(x, limit)
 #define at_most(x, limit) minimum<T>(x, limit)
 #define decay(x) exp(x)
+#define sigmoid(x) logistic<T>(x)
+
+template <class T>
+T angle(T x) {
+    return x < 0 ? T(PI) : is_nan(x) ? x : 0;
+}
+
+template <class T>
+T gelu_slope(T x) {
+    return normcdf(x) + x * (exp(-x * x / 2) * T(NORMAL_PEAK));
+}
 
 template <class T>
 T log_add_exp2(T x, T y) {

@@ -1,35 +1,11 @@
-// Bodies for elements.cu that draw random numbers, with Philox4x32-10 (Salmon and others, 2011).
+// Bodies for elements.cu that draw random numbers.
 //
 // A position's column 1 is its counter. The 128 bits that this gives make several elements of a
 // dense result, which lie `counters` apart so that a warp's writes are neighbours.
 #pragma once
 
 #include "common/arrays.cuh"
-
-struct Words {
-    uint32 each[4];
-
-    static Words philox(uint64 counter, uint64 key) {
-        uint32 a = counter, b = counter >> 32, c = 0, d = 0, low = key, high = key >> 32;
-#pragma unroll
-        for (int round = 0; round < 10; round++, low += 0x9E3779B9, high += 0xBB67AE85) {
-            uint64 of_a = uint64(0xD2511F53) * a, of_c = uint64(0xCD9E8D57) * c;
-            a = uint32(of_c >> 32) ^ b ^ low, b = of_c;
-            c = uint32(of_a >> 32) ^ d ^ high, d = of_a;
-        }
-        return {{a, b, c, d}};
-    }
-
-    // The nth number in [0, 1): there are four of float32, or two of float64.
-    template <class T>
-    T fraction(int n) const {
-        if constexpr (is_same<T, float32>) {
-            return (each[n] >> 8) * 0x1p-24f;
-        } else {
-            return ((uint64(each[2 * n]) << 32 | each[2 * n + 1]) >> 11) * 0x1p-53;
-        }
-    }
-};
+#include "random/philox.cuh"
 
 template <class T>
 struct Draw {

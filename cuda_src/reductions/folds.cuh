@@ -29,22 +29,53 @@ struct Fold : Terms {
         finish_of(FOR_EACH_ARRAY(CELL_ARGUMENT) a, n);
     }
 
-    // The team's total of every `step`th term from `first` on.
-    Total of_terms(const Row &row, int64 first, int64 step, int64 end) const {
-        Total total = start();
-        row.each(
-            first, step, end, [&](Element element) { return term(element); },
-            [&](Element, Total each) { total = (*this)(total, each); });
-        return row.join(total, *this);
+    // A total for each row of a pack.
+    struct Totals {
+        Total lanes[ROW_LANES];
+    };
+
+    // The team's totals, of whatever `add` has made each member add to its own.
+    template <class Add>
+    Totals joined(const Row &row, Add add) const {
+        Totals totals;
+        for (Total &total : totals.lanes) total = start();
+        add(totals.lanes);
+#pragma unroll
+        for (Total &total : totals.lanes) total = row.join(total, *this);
+        return totals;
     }
 
-    // The team's total of the first `count` parts, as the first pass left them.
-    Total of_parts(const Row &row, int64 count) const {
-        Total total = start();
-#pragma unroll 1
-        for (int64 i = row.member; row.exists && i < count; i += row.members) {
-            total = (*this)(total, row.arguments.partials<Total>(row.index)[i]);
-        }
-        return row.join(total, *this);
+    // The team's totals of every `step`th pack from `first` on.
+    Totals of_terms(const Row &row, Offset first, Offset step, Offset end) const {
+        return joined(row, [&](Total *totals) {
+            row.each(first, step, end, [&](auto packs) {
+#pragma unroll
+                for (int lane = 0; lane < packs.COUNT; lane++) {
+                    Total &total = totals[lane % ROW_LANES];
+                    total = (*this)(total, term(packs.lane(lane)));
+                }
+            });
+        });
     }
+
+#if HAS_PARTS
+    void leave(const Row &row, const Totals &totals) const {
+        if (!row.exists || row.member != 0) return;
+#pragma unroll
+        for (int lane = 0; lane < ROW_LANES; lane++) row.leave(lane, totals.lanes[lane]);
+    }
+
+    // The team's totals of the first `count` parts, which have been left for it.
+    Totals of_parts(const Row &row, Offset count) const {
+        return joined(row, [&](Total *totals) {
+#pragma unroll 1
+            for (Offset part = row.member; row.exists && part < count; part += row.members) {
+#pragma unroll
+                for (int lane = 0; lane < ROW_LANES; lane++) {
+                    totals[lane] = (*this)(totals[lane], row.left<Total>(lane, part));
+                }
+            }
+        });
+    }
+#endif
 };

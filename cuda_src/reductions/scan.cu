@@ -5,12 +5,12 @@
 // a first launch leaves each part's total, and in the second a part starts from those before it.
 #include "reductions/folds.cuh"
 
-void scan(const Fold &fold, const Row &row, Total carry, int64 begin, int64 end) {
+void scan(const Fold &fold, const Row &row, Total carry, Offset begin, Offset end) {
     __shared__ Total totals[BLOCK_THREADS];
     Total *own = totals + row.thread();
 #pragma unroll 1
-    for (int64 tile = begin; tile < end; tile += row.members) {
-        int64 i = tile + row.member;
+    for (Offset tile = begin; tile < end; tile += row.members) {
+        Offset i = tile + row.member;
         bool has_term = row.exists && i < end;
         Element element = row.at(i);
         Total total = has_term ? fold.term(element) : fold.start();
@@ -35,16 +35,17 @@ void scan(const Fold &fold, const Row &row, Total carry, int64 begin, int64 end)
 extern "C" __global__ void __launch_bounds__(BLOCK_THREADS)
     KERNEL(const __grid_constant__ Arguments arguments) {
     const Fold fold = {arguments.constants};
-    int64 length = (arguments.terms.count + gridDim.y - 1) / gridDim.y;
-    int64 begin = blockIdx.y * length, end = min(begin + length, arguments.terms.count);
+    Offset length = (arguments.terms.count + gridDim.y - 1) / gridDim.y;
+    Offset begin = blockIdx.y * length, end = min(begin + length, Offset(arguments.terms.count));
     for_each_row(arguments, [&](const Row &row) {
-        if (HAS_PARTS && !arguments.is_second_pass) {
-            Total total = fold.of_terms(row, begin + row.member, row.members, min(end, row.length));
-            if (row.exists && row.member == 0) {
-                arguments.partials<Total>(row.index)[blockIdx.y] = total;
-            }
-        } else {
-            scan(fold, row, HAS_PARTS ? fold.of_parts(row, blockIdx.y) : fold.start(), begin, end);
+#if HAS_PARTS
+        if (!arguments.is_second_pass) {
+            Offset stop = min(end, row.length);
+            return fold.leave(row, fold.of_terms(row, begin + row.member, row.members, stop));
         }
+        scan(fold, row, fold.of_parts(row, blockIdx.y).lanes[0], begin, end);
+#else
+        scan(fold, row, fold.start(), begin, end);
+#endif
     });
 }

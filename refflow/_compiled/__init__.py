@@ -17,6 +17,15 @@ from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, ModuleS
 # These have C types, in a `.pxd` file.
 TYPED_MODULES = (
     "refflow._compiled.system",
+    "refflow._cuda.kernels.templates.loop_nests",
+    "refflow._cuda.kernels.templates.loops",
+    "refflow._cuda.kernels.templates.pointwise",
+    "refflow._cuda.runtime.cuda_backend",
+    "refflow._cuda.runtime.driver",
+    "refflow._cuda.runtime.launch",
+    "refflow._cuda.runtime.memo",
+    "refflow._cuda.runtime.memory",
+    "refflow._cuda.runtime.residency",
     "refflow._fast.runtime.allocator",
     "refflow._fast.runtime.fast_backend",
     "refflow._fast.runtime.message",

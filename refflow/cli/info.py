@@ -26,11 +26,19 @@ def info() -> None:
         "threads": str(threads.get_num_threads()),
     }
     rows |= {f"{name} backend": _state(name) for name in backend.NAMES}
+    rows |= _libraries() if rows["cuda backend"].startswith("available") else {}
     if chosen := os.environ.get("REFFLOW_BACKEND"):
         rows["REFFLOW_BACKEND"] = chosen
     width = max(map(len, rows))
     for name, value in rows.items():
         print(f"{name:{width}}  {value}")
+
+
+def _libraries() -> dict[str, str]:
+    from refflow._cuda import libraries
+    from refflow.distributed import nccl
+
+    return {each.title: each.describe() for each in (*libraries(), nccl.library)}
 
 
 def _state(name: str) -> str:

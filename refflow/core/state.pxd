@@ -4,7 +4,7 @@ from refflow._compiled.system cimport thread_id
 
 @cython.final
 cdef class ProcessState:
-    cdef public object backend, default_device, default_dtype, determinism, gpu
+    cdef public object backend, default_device, default_dtype, determinism, gpu, tf32
 
 @cython.final
 cdef class ThreadState:

@@ -30,8 +30,15 @@ class Determinism(NamedTuple):
     fills_memory: bool = True
 
 
+class Tf32(NamedTuple):
+    """Where the program has allowed a GPU to round the factors of float32 products to TF32."""
+
+    matmul: bool = False
+    convolution: bool = False
+
+
 class ProcessState:
-    __slots__ = ("backend", "default_device", "default_dtype", "determinism", "gpu")
+    __slots__ = ("backend", "default_device", "default_dtype", "determinism", "gpu", "tf32")
 
     def __init__(self) -> None:
         self.backend: Backend | None = None  # None until the first op chooses one.
@@ -39,6 +46,7 @@ class ProcessState:
         self.default_device: device | None = None  # None stands for `cpu`.
         self.gpu = 0  # The index of the GPU that "cuda" refers to.
         self.determinism = Determinism()
+        self.tf32 = Tf32()
 
 
 _SETTINGS = (

@@ -14,8 +14,8 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     """Makes the same input always give the same bits. The CPU kernels do so in any case.
 
     While it is on, `empty` and similar functions fill their result with NaN or the largest integer,
-    and GPU kernels that add floats atomically run on the host instead. Every op has a deterministic
-    form, so `warn_only` never has anything to warn about.
+    and GPU kernels that add floats atomically add them in order instead. Every op has a
+    deterministic form, so `warn_only` never has anything to warn about.
     """
     for name, flag in (("mode", mode), ("warn_only", warn_only)):
         if not isinstance(flag, bool):
@@ -48,11 +48,12 @@ def get_deterministic_debug_mode() -> int:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allows float32 matrix products to use less precision. refflow always uses full precision."""
+    """With "high" or "medium", cuBLAS may use TF32 for float32 products. The CPU never does."""
     global _precision
     if precision not in _PRECISIONS:
         raise ValueError(f"precision must be one of {_PRECISIONS}, not {precision!r}")
     _precision = precision
+    state.process.tf32 = state.process.tf32._replace(matmul=precision != "highest")
 
 
 def get_float32_matmul_precision() -> str:

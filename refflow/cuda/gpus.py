@@ -161,9 +161,10 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 def synchronize(device: Device | None = None) -> None:
     """Waits for the GPU, and raises the error of any kernel that has failed since the last wait."""
-    from refflow._cuda.runtime import failures
+    from refflow._cuda.runtime import failures, ordering
 
     gpu = gpu_of(device)
     flush_queue()
+    ordering.queue_everything()
     gpu.call("cuCtxSynchronize")
     failures.check_all_streams(gpu)

@@ -24,4 +24,4 @@ def is_nccl_available() -> bool:
         from refflow.distributed import nccl
     except ImportError:  # CUDA's bindings are not installed.
         return False
-    return is_available() and nccl.library.functions is not None
+    return is_available() and not nccl.library.is_switched_off and nccl.library.api is not None

@@ -1,38 +1,40 @@
 """Transfers between GPUs through NCCL, if it is installed and each rank has its own GPU.
 
-The ranks set up NCCL through MPI. Before each transfer they also check through MPI that all have
-made the same call, because NCCL would hang or mix up their data. The transfer is then queued on the
-current stream.
+The ranks set up NCCL through MPI. They also check through MPI that all have made the same call,
+because NCCL would hang or mix up their data. Nobody waits for that check: once it has passed, the
+transfer is queued on a stream of NCCL's own, and other streams go on until `wait` is called.
 """
 
 from __future__ import annotations
 
 import ctypes
-import hashlib
-import os
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from refflow._cuda.kernels.table import backend
-from refflow._cuda.runtime import driver, residency
-from refflow._cuda.runtime.launch import current_stream_handle
-from refflow._cuda.runtime.libraries import Library, LibraryError
+from refflow._cuda.runtime import driver, ordering, residency
+from refflow._cuda.runtime.libraries import Library
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import device
 from refflow.core.tensor.metadata import TensorMeta
-from refflow.distributed.agreement import CallSignature
+from refflow.distributed.agreement import CallSignature, check_collective
 from refflow.distributed.communication import ReduceOp, Transfer, communicate
 from refflow.distributed.errors import DistBackendError
 from refflow.distributed.groups import ProcessGroup
+from refflow.distributed.work import Steps, Work
 from refflow.ops.creation.from_data import from_numpy
 
-# ncclDataType_t and ncclRedOp_t
+# ncclDataType_t, ncclRedOp_t and ncclResult_t
 _TYPES = {"int8": 0, "uint8": 1, "int32": 2, "uint32": 3, "int64": 4, "uint64": 5}
-_TYPES |= {"float32": 7, "float64": 8}
-_OPS = {None: None, ReduceOp.SUM: 0, ReduceOp.PRODUCT: 1, ReduceOp.MAX: 2, ReduceOp.MIN: 3}
+_TYPES |= {"float16": 6, "float32": 7, "float64": 8, "bfloat16": 9}
+_OPS = {ReduceOp.SUM: 0, ReduceOp.PRODUCT: 1, ReduceOp.MAX: 2, ReduceOp.MIN: 3, ReduceOp.AVG: 4}
+_SUCCESS, _IN_PROGRESS = 0, 7
+_UUID_BYTES = 16
+_HIGH_PRIORITY = -1  # A transfer needs few blocks, and should not queue behind a large kernel's.
 
 
 class _UniqueId(ctypes.Structure):
@@ -40,21 +42,38 @@ class _UniqueId(ctypes.Structure):
 
 
 class _Nccl(Library):
-    name, title = "nccl", "NCCL"
+    title, module = "NCCL", "cuda.pathfinder"
 
-    def means_unsupported(self, status: int) -> bool:
-        return False
+    def open(self, module: Any) -> Any:
+        return ctypes.CDLL(module.load_nvidia_dynamic_lib("nccl").abs_path)
+
+    def read_version(self, api: Any) -> int:
+        api.ncclGetVersion(ctypes.byref(version := ctypes.c_int()))
+        return version.value
 
     def call(self, function: str, *arguments: object) -> None:
-        try:
-            super().call(function, *arguments)
-        except LibraryError as error:
-            raise DistBackendError(
-                f"NCCL failed: {error}. Set REFFLOW_NCCL=0 to use MPI instead"
-            ) from None
+        """A plain int is passed as a C `int`, so wider ones need a ctypes object."""
+        if status := getattr(self.api, function)(*arguments):
+            raise _failure(f"{function} returned the status {status}")
+
+    def check(self, communicator: int) -> None:
+        """Raises if a transfer has failed after it was queued, such as when a link broke."""
+        handle, status = ctypes.c_void_p(communicator), ctypes.c_int()
+        if communicator not in _aborted:
+            self.call("ncclCommGetAsyncError", handle, ctypes.byref(status))
+            if status.value in (_SUCCESS, _IN_PROGRESS):
+                return
+            _aborted[communicator] = status.value
+            self.call("ncclCommAbort", handle)  # Otherwise its kernels would never end.
+        raise _failure(f"a transfer ended with the status {_aborted[communicator]}")
+
+
+def _failure(cause: str) -> DistBackendError:
+    return DistBackendError(f"NCCL failed: {cause}. Set REFFLOW_NCCL=0 to use MPI instead")
 
 
 library = _Nccl()
+_aborted: dict[int, int] = {}  # The status with which each failed communicator ended.
 
 
 def reduces(dtype: dtypes.dtype) -> bool:
@@ -64,8 +83,9 @@ def reduces(dtype: dtypes.dtype) -> bool:
 def connect(group: ProcessGroup, where: device) -> int | None:
     """Returns a communicator for the group, or None on every rank if any cannot use NCCL."""
     gpu = driver.gpu(where.index)
-    missing = bytes(hashlib.sha256().digest_size)
-    gpus = _all_gather(group, missing if library.functions is None else _identity(group, gpu))
+    missing, (uuid,) = bytes(_UUID_BYTES), gpu.call("cuDeviceGetUuid", gpu.index)
+    # An index would not identify a GPU, because each rank may see different ones.
+    gpus = _all_gather(group, bytes(uuid.bytes) if library.is_available() else missing)
     if missing in gpus or len(set(gpus)) < len(gpus):
         return None
     gpu.enter()
@@ -77,13 +97,6 @@ def connect(group: ProcessGroup, where: device) -> int | None:
         "ncclCommInitRank", ctypes.byref(communicator), group.size(), unique_id, group.rank()
     )
     return communicator.value
-
-
-def _identity(group: ProcessGroup, gpu: Any) -> bytes:
-    """Identifies a GPU. Its index is not enough, because each rank may see different GPUs."""
-    host = group.job.hosts[group.job.rank]
-    identity = host, os.environ.get("CUDA_VISIBLE_DEVICES"), gpu.index
-    return hashlib.sha256(repr(identity).encode()).digest()
 
 
 def _all_gather(group: ProcessGroup, data: bytes) -> list[bytes]:
@@ -110,27 +123,66 @@ def _kernel(
 ) -> Kernel | None:
     if nccl is None:
         return None
-    gpu = residency.gpu_for([result])
 
     def kernel(unused: Tensor, *tensors: Tensor) -> None:
-        Transfer("Barrier").start(name, group, signature).wait()
-        gpu.enter()
-        allocations = [residency.to_read(x) if x.numel() else None for x in tensors]
-        buffers = [
-            (
-                ctypes.c_void_p(allocation and allocation.address),
-                ctypes.c_size_t(x.numel()),
-                _TYPES[x.dtype.name],
-            )
-            for x, allocation in zip(tensors, allocations, strict=True)
-        ]
-        comm_and_stream = ctypes.c_void_p(nccl), ctypes.c_void_p(current_stream_handle())
-        _enqueue(how, buffers[: len(sources)], buffers[len(sources) :], comm_and_stream)
-        for x, allocation in list(zip(tensors, allocations, strict=True))[len(sources) :]:
-            if allocation:
-                residency.written(x, allocation)
+        sent, received = tensors[: len(sources)], tensors[len(sources) :]
+        start(name, how, signature, group, nccl, result.device, sent, received).wait()
 
     return kernel
+
+
+@cache
+def _stream_on(gpu: driver.Gpu) -> int:
+    return ordering.side_stream(gpu, _HIGH_PRIORITY)
+
+
+def start(
+    name: str,
+    how: Transfer,
+    signature: CallSignature,
+    group: ProcessGroup,
+    communicator: int,
+    where: device,
+    sources: Sequence[Tensor],
+    targets: Sequence[Tensor],
+) -> Work:
+    """Starts a transfer of 1-d tensors. Its `wait` makes the thread's stream wait, not the host."""
+    gpu = driver.gpu_of(where)
+    stream, tensors = _stream_on(gpu), [*sources, *targets]
+    places = [residency.to_read(x) if x.numel() else None for x in tensors]
+    for at, place in enumerate(places):
+        if place:
+            place.buffer.note_use(gpu, stream)
+            if at >= len(sources):
+                residency.written(tensors[at], place)
+    ready, done = ordering.DriverEvent(gpu).record(gpu.stream), ordering.DriverEvent(gpu)
+
+    def steps() -> Steps:
+        yield from check_collective(group, signature)
+        library.check(communicator)
+        buffers = [
+            (
+                ctypes.c_void_p(place and place.address),
+                ctypes.c_size_t(len(x)),
+                _TYPES[x.dtype.name],
+            )
+            for x, place in zip(tensors, places, strict=True)
+        ]
+        gpu.enter()
+        ready.hold_back(gpu, stream)
+        comm_and_stream = ctypes.c_void_p(communicator), ctypes.c_void_p(stream)
+        _enqueue(how, buffers[: len(sources)], buffers[len(sources) :], comm_and_stream)
+        done.record(stream)
+        return None
+
+    def join() -> None:
+        ordering.unqueued.discard(work.wait)
+        library.check(communicator)
+        done.hold_back(gpu, gpu.stream)
+
+    work = group.start_work(name, steps(), is_collective=True)
+    ordering.unqueued.add(work.wait)
+    return work.on_completion(join, is_deferred=True)
 
 
 def _enqueue(
@@ -147,7 +199,7 @@ def _enqueue(
                 library.call(function, *buffer, peer, *comm_and_stream)
         library.call("ncclGroupEnd")
         return
-    source, target, op = (sources or targets)[0], (targets or sources)[0], _OPS[how.op]
+    source, target, op = (sources or targets)[0], (targets or sources)[0], how.op and _OPS[how.op]
     calls: dict[str, Any] = {
         "Allreduce": ("ncclAllReduce", source, op),
         "Reduce": ("ncclReduce", source, op, how.root),

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from refflow.core.dispatch.queues import note_side_effect
+from refflow.core.dispatch.queues import note_side_effect, open_queues
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import CPU, device
 from refflow.core.tensor.metadata import dense
@@ -47,13 +47,15 @@ def transfer(
     if how.op:
         how = Transfer(how.kind, _reduction(name, how.op, given[0].dtype), how.root)
     nccl = _nccl_for(how, group, where, given)
+    if nccl and averages:  # It divides first, so that a sum of 16-bit floats cannot overflow.
+        how, averages = Transfer(how.kind, ReduceOp.AVG, how.root), False
     signature = requested.signature(name, group, sources, targets, uses_nccl=bool(nccl))
     where = where if nccl or waits else CPU
     reads_targets = how.kind in ("Allreduce", "Reduce")
-    sent = [_staged(x, where, how, True) for x in sources]
+    sent = [_staged(x, where, how, True, not nccl) for x in sources]
     written = {id(x._storage) for x in targets}
     sent = [x.clone() if id(x._storage) in written else x for x in sent]
-    received = [_staged(x, where, how, reads_targets) for x in targets]
+    received = [_staged(x, where, how, reads_targets, not nccl) for x in targets]
 
     def finish() -> None:
         for target, staged in zip(targets, received, strict=True):
@@ -63,7 +65,12 @@ def transfer(
                 target.data.copy_(staged)
 
     vectors = [[_vector(x, how) for x in each] for each in (sent, received)]
-    if nccl or waits:
+    if nccl and not waits and not open_queues:
+        from refflow.distributed.nccl import start
+
+        work = start(name, how, signature, group, nccl, where, *vectors)
+        group.track_async_work(work)
+    elif nccl or waits:
         result = dense((), dtypes.uint8, where)
         communicate(
             result, *vectors, name=name, how=how, signature=signature, group=group, nccl=nccl
@@ -91,9 +98,10 @@ def _reduction(name: str, op: ReduceOp, dtype: dtypes.dtype) -> ReduceOp:
     return ReduceOp.SUM if op is ReduceOp.AVG else op
 
 
-def _staged(x: Tensor, where: device, how: Transfer, is_read: bool) -> Tensor:
-    """Returns `x` if it can be sent as it is, or else a buffer. 16-bit floats reduce in float32."""
-    dtype = dtypes.accumulator(x.dtype) if how.op else x.dtype
+def _staged(x: Tensor, where: device, how: Transfer, is_read: bool, by_mpi: bool) -> Tensor:
+    """Returns `x` if it can be sent as it is, or else a buffer. MPI reduces no 16-bit floats."""
+    is_reducible = x.dtype in (dtypes.float16, dtypes.bfloat16) and not by_mpi
+    dtype = dtypes.accumulator(x.dtype) if how.op and not is_reducible else x.dtype
     if how.op and dtype is dtypes.bool:  # MPI reduces the raw bytes, so make each 0 or 1.
         x = x.ne(False)
     is_plain = x.is_contiguous() and not (x.is_conj() or x.is_neg())

@@ -71,10 +71,15 @@ class Work:
     def is_running(self) -> bool:
         return self._steps is not None
 
-    def on_completion(self, callback: Callable[[], object], result: Sequence[Any] = ()) -> Work:
-        """Calls `callback` once the transfer has succeeded, and sets what `result` returns."""
+    def on_completion(
+        self, callback: Callable[[], object], result: Sequence[Any] = (), is_deferred: bool = False
+    ) -> Work:
+        """Calls `callback` once the transfer has succeeded, and sets what `result` returns.
+
+        With `is_deferred` that happens only when the caller asks, even if it has succeeded already.
+        """
         self._result = list(result) or self._result
-        if self.is_running or self._callbacks or self._error:
+        if is_deferred or self.is_running or self._callbacks or self._error:
             self._callbacks.append(callback)
         else:
             callback()

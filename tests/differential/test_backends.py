@@ -4,15 +4,16 @@ import pytest
 
 import refflow
 from refflow import oracle
+from refflow._cuda.kernels.templates.procedures import Procedure
 from refflow.core.dispatch.backend import BackendUnavailableError, load
 from refflow.core.dispatch.primitive import Effect
-from refflow.ops import fusions, optimizer_steps
-from refflow.ops.nn import padding, resampling
+from refflow.ops import fusions, optimizer_steps, tensor_lists
+from refflow.ops.nn import padding, resampling, seeded_dropout
 
 
 def is_judged_elsewhere(primitive):
-    """No public op is an optimizer's step or a fusion, and a GPU's own draws have no reference."""
-    modules = optimizer_steps.__name__, fusions.__name__
+    """No public op is an optimizer's step, a clipping or a fusion, and the GPU's draws are off."""
+    modules = [each.__name__ for each in (optimizer_steps, tensor_lists, fusions, seeded_dropout)]
     return primitive.effect is Effect.RANDOM or primitive.body.__module__ in modules
 
 
@@ -61,13 +62,19 @@ def test_the_c_kernels_are_right_in_blocks_and_on_threads(three_threads):
     )
 
 
-_LAYERS = "max_pool2d avg_pool2d interpolate layer_norm batch_norm nll_loss embedding"
+_LAYERS = """
+    max_pool2d avg_pool2d interpolate layer_norm batch_norm group_norm embedding
+    nll_loss cross_entropy mse_loss smooth_l1_loss scaled_dot_product_attention
+    gelu silu mish logsigmoid softplus elu leaky_relu hardtanh softshrink hardsigmoid hardswish
+"""
 WITH_BACKWARD_KERNELS = (
-    *("conv1d", "lstm", "gru", "rnn_tanh", "softmax", "log_softmax"),
-    *(f"nn.functional.{name}" for name in (*_LAYERS.split(), "scaled_dot_product_attention")),
+    *("conv1d", "lstm", "gru", "rnn_tanh", "softmax", "log_softmax", "rms_norm", "tanh", "sigmoid"),
+    *(f"nn.functional.{name}" for name in _LAYERS.split()),
 )
 WITH_KERNELS_OF_THEIR_OWN = {
     ("median", "all dims"),
+    ("sgn", "conjugated"),
+    ("unique", "examples"),
     ("multinomial", "examples"),
     ("nn.functional.embedding", "options"),
     ("nn.functional.embedding_bag", "modes"),
@@ -80,7 +87,7 @@ def needs_few_cuda_variants(case):
         return False
     is_backward = case.op in WITH_BACKWARD_KERNELS and case.rule == "gradient"
     if is_backward or (case.op, case.rule) in WITH_KERNELS_OF_THEIR_OWN:
-        return set(case.dtypes) <= {"float32", "int64", "bool"}
+        return set(case.dtypes) <= {"float32", "complex64", "int64", "bool"}
     if case.op in ("sub", "amax"):  # one op stands for each template
         return case.rule != "gradient" and not case.rule.startswith("promotion")
     if case.op == "relu" or case.op.startswith("bitwise"):
@@ -92,10 +99,17 @@ def needs_few_cuda_variants(case):
     return case.rule in rules and (has_indices or set(case.dtypes) <= {"float32", "bool"})
 
 
+def is_judged_elsewhere_on_cuda(primitive):
+    """tests/cuda_backend has NVIDIA's libraries, and the sizes that these two kernels need."""
+    is_procedure = isinstance(load("cuda").kernels[primitive], Procedure)
+    needs_sizes = primitive.name in ("topk_indices", "repeat_pixels")
+    return is_procedure or needs_sizes or is_judged_elsewhere(primitive)
+
+
 def test_the_cuda_kernels_are_right_on_edge_cases():
     try:
         load("cuda")
     except BackendUnavailableError as error:
         pytest.skip(f"{error} (tests/with-standin-gpu provides a stand-in driver)")
     with refflow.set_backend("cuda", exact_rng=True):
-        assert_kernels_are_right("cuda", needs_few_cuda_variants)
+        assert_kernels_are_right("cuda", needs_few_cuda_variants, is_judged_elsewhere_on_cuda)

@@ -5,7 +5,8 @@ count or a type, but not a misreading.
 """
 
 import ctypes
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -21,8 +22,9 @@ pytestmark = [
     pytest.mark.parametrize("by_nccl", [False, True]),
 ]
 
-TYPES = {0: "i1", 1: "u1", 2: "i4", 4: "i8", 7: "f4", 8: "f8"}
-OPS = "SUM", "PROD", "MAX", "MIN"
+TYPES = {0: "i1", 1: "u1", 2: "i4", 4: "i8", 6: "f2", 7: "f4", 8: "f8"}
+OPS = "SUM", "PROD", "MAX", "MIN", "SUM"
+AVG = 4
 SECRET, COMMUNICATOR = bytes(range(128)), 1 << 40
 
 
@@ -31,14 +33,15 @@ class MockNccl:
 
     def __init__(self, gpu, job):
         self.gpu, self.mpi, self.comm, self.calls = gpu, job.mpi, job.control.Dup(), []
+        self.stream, self.status, self.kinds = 0, 0, []
 
     def __getattr__(self, name):
         def call(*arguments):
             self.calls.append(name)
             plain = [getattr(each, "value", each) for each in arguments]
-            if name not in ("ncclGetUniqueId", "ncclCommInitRank") and plain:
-                *plain, communicator, _ = plain
-                assert communicator == COMMUNICATOR
+            if not name.startswith(("ncclGet", "ncclComm")) and plain:
+                *plain, communicator, self.stream = plain
+                assert communicator == COMMUNICATOR and self.stream != self.gpu.stream
             getattr(MockNccl, name.removeprefix("nccl"))(self, *plain)
             return 0
 
@@ -53,10 +56,17 @@ class MockNccl:
         self.copy("cuMemcpyHtoDAsync", address, values.ctypes.data, values.nbytes)
 
     def copy(self, function, to, source, nbytes):
+        """The stand-in copies at once, and fails if the streams have not waited for each other."""
         if nbytes:
-            refflow.cuda.synchronize()
-            self.gpu.call(function, to, source, nbytes, 0)
-            refflow.cuda.synchronize()
+            self.gpu.call(function, to, source, nbytes, self.stream)
+            if "Stand-in" not in self.gpu.name:
+                self.gpu.call("cuStreamSynchronize", self.stream)
+
+    def CommGetAsyncError(self, communicator, status):
+        status._obj.value = self.status
+
+    def CommAbort(self, communicator):
+        assert communicator == COMMUNICATOR
 
     def GetUniqueId(self, secret):
         ctypes.memmove(secret, SECRET, len(SECRET))
@@ -66,9 +76,10 @@ class MockNccl:
         communicator._obj.value = COMMUNICATOR
 
     def reduced(self, source, count, kind, op):
-        values = self.read(source, count, kind)
+        self.kinds.append(TYPES[kind])
+        values = self.read(source, count, kind).astype("f8" if "f" in TYPES[kind] else "i8")
         self.comm.Allreduce(self.mpi.IN_PLACE, values, getattr(self.mpi, OPS[op]))
-        return values
+        return (values / self.comm.size if op == AVG else values).astype(TYPES[kind])
 
     def AllReduce(self, source, target, *rest):
         self.write(target, self.reduced(source, *rest))
@@ -111,10 +122,10 @@ def on_gpus(by_nccl, *expected_calls):
 
     index, group = dist.get_rank() % refflow.cuda.device_count(), dist.new_group()
     mock = MockNccl(driver.gpu(index), group.job)
-    vars(nccl.library)["functions"] = mock if by_nccl else None
-    with refflow.cuda.device(index):
+    with patch.object(nccl, "library", nccl._Nccl()), refflow.cuda.device(index):
+        nccl.library.api, nccl.library.is_available = mock, lambda: by_nccl
         yield group
-    del vars(nccl.library)["functions"]
+        refflow.cuda.synchronize()
     if by_nccl and refflow.cuda.device_count() > 1:
         assert {f"nccl{name}" for name in expected_calls} <= set(mock.calls)
 
@@ -161,3 +172,40 @@ def test_global_tensors(by_nccl):
         (rows @ own).tanh().sum().backward()
         assert (own.grad.placement, rows.cpu().placement.type) == (where, "cpu")
         assert_close([rows, own.grad], [x, weight.grad])
+
+
+@on_ranks
+def test_16_bit_floats_travel_as_they_are_and_their_mean_does_not_overflow(by_nccl):
+    from refflow.distributed import nccl
+
+    with on_gpus(by_nccl, "AllReduce") as group:
+        dist.all_reduce(x := refflow.full((3,), 6e4).half().cuda(), dist.ReduceOp.AVG, group)
+        assert (x.tolist(), nccl.library.api.kinds) == ([6e4] * 3, ["f2"] * by_nccl)
+
+
+@on_ranks
+def test_a_rank_goes_on_while_the_other_has_not_joined_its_transfer(by_nccl):
+    rank, size = place()
+    with on_gpus(by_nccl, "AllReduce") as group:
+        dist.all_reduce(x := refflow.ones(2).cuda(), group=group)  # This connects.
+        if rank == 1:
+            dist.recv(refflow.zeros(1), 0)
+        work = dist.all_reduce(x, group=group, async_op=True)
+        if rank == 0:
+            dist.send(refflow.zeros(1), 1)
+        refflow.cuda.synchronize() if by_nccl else work.wait()
+        assert x.tolist() == [size * size] * 2
+
+
+@on_ranks
+def test_an_error_after_the_transfer_was_queued_is_reported(by_nccl):
+    from refflow.distributed import nccl
+
+    with on_gpus(by_nccl, "CommAbort") as group:
+        work = dist.all_reduce(refflow.ones(2).cuda(), group=group, async_op=True)
+        while by_nccl and work.is_running:
+            group.job.advance()
+        nccl.library.api.status = 6
+        with pytest.raises(dist.DistBackendError, match="status 6") if by_nccl else nullcontext():
+            work.wait()
+    nccl._aborted.clear()

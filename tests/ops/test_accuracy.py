@@ -305,6 +305,18 @@ def test_a_formula_that_cancels_is_caught(exact, naive, dtype):
     assert measure("", dtype, of(exact, call=naive)).score > POINTWISE_ULPS
 
 
+@pytest.mark.parametrize("deviations", [4.1, 6, 30])
+@pytest.mark.parametrize("a", [1.1e5, 1e6, 1e7])
+def test_igamma_of_a_large_shape_is_right_in_its_lower_tail(a, deviations):
+    x = a - deviations * math.sqrt(a)
+    series = np.cumprod(x / (a + np.arange(1, 50_000))).sum() + 1
+    with mp.workdps(40):
+        exact = float(series * mp.exp(a * mp.log(x) - x - mp.loggamma(a + 1)))
+    operands = [refflow.tensor(each, dtype=refflow.float64) for each in (a, x)]
+    assert refflow.igamma(*operands).item() == pytest.approx(exact, rel=1e-12, abs=0)
+    assert refflow.igammac(*operands).item() == pytest.approx(1 - exact, rel=0, abs=3e-16)
+
+
 def test_the_page_has_a_row_for_each_function():
     table = PAGE.read_text(encoding="utf-8").rpartition("\n## ")[2]
     rows = re.findall(r"^\| `(.*?)` \|", table, re.MULTILINE)

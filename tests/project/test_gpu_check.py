@@ -45,3 +45,15 @@ def test_ops_that_the_oracle_did_not_judge_do_not_count_as_passed(tmp_path):
     report = {"unreached": ["sum"], "judged": {"add": 2, "cos": 0}, "skipped": {"add": 1, "cos": 4}}
     (path := tmp_path / "oracle.json").write_text(json.dumps(report))
     assert unjudged_ops(path) == ["cos", "sum"]
+
+
+def test_a_race_that_was_stopped_lists_the_workloads_that_it_did_not_reach():
+    unraced = runpy.run_path(str(BENCHMARKS / "gpu_check.py"))["unraced"]
+    assert unraced("gpu/a\ngpu/a_compiled\n", "a warning\n\ngpu/a   1 ms\n") == ["gpu/a_compiled"]
+
+
+def test_a_stage_whose_tool_is_missing_does_not_pass(tmp_path, monkeypatch):
+    script = runpy.run_path(str(BENCHMARKS / "gpu_check.py"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    stage = next(each for each in script["stages"](1, "cuda", None) if each.wrapper)
+    assert script["run_stage"](stage, 1, tmp_path)[0].startswith("NOT RUN: compute-sanitizer")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from refflow._cuda.kernels.reductions.sorting import argsort
 from refflow._cuda.kernels.table import backend
 from refflow._cuda.kernels.templates import loops
 from refflow._cuda.kernels.templates.elements import (
@@ -149,12 +150,19 @@ def _overwrite(
 def _accumulate(
     how: str, places: Selection, result: TensorMeta, x: TensorMeta, values: TensorMeta
 ) -> Kernel | None:
-    if any_complex(x) or (how in ("Add", "Multiply") and must_add_in_order(result)):
+    if any_complex(x):
         return None
-    total = for_atomics(result)
-    arrays = [(total, places.column(total)), (values, loops.steps(values, places.shape))]
-    types = [how, total.dtype.name, values.dtype.name]
-    write = places.launch("Accumulate", types, arrays, total, leader=1, results=0, updated=[0])
+    if how in ("Add", "Multiply") and must_add_in_order(result):
+        total, offsets = result, dense(places.shape, dtypes.int64, result.device)
+        arrays = [(offsets, loops.steps(offsets)), (total, places.column(total))]
+        write = _in_order(
+            how, total, values, offsets, places.launch("Destinations", [], arrays, total)
+        )
+    else:
+        total = for_atomics(result)
+        arrays = [(total, places.column(total)), (values, loops.steps(values, places.shape))]
+        types = [how, total.dtype.name, values.dtype.name]
+        write = places.launch("Accumulate", types, arrays, total, leader=1, results=0, updated=[0])
     copy = copier(total, x)
 
     def kernel(total: Tensor, x: Tensor, *rest: Tensor) -> None:
@@ -164,6 +172,31 @@ def _accumulate(
         write(total, values, *indices)
 
     return round_from_wide(result, total, kernel)
+
+
+def _in_order(
+    how: str, total: TensorMeta, values: TensorMeta, offsets: TensorMeta, locate: Kernel
+) -> Kernel:
+    """Returns a kernel of `total`, the values and the indices, that needs no atomics.
+
+    `locate` takes the `offsets`, `total` and the indices, and says where each value goes.
+    """
+    terms, row = offsets.replace(dtype=values.dtype), offsets.restrided((offsets.numel,), (1,))
+    gather, sort = copier(terms, values), argsort(row, row, dim=0, descending=False)
+    types = [how, total.dtype.name, values.dtype.name]
+    body = Body("indexing/indexing", "AccumulateInOrder", types, loops.words(row.numel))
+    metas, columns = [total, terms, row, row], [*[(0,)] * 4, (1,)]
+    combine = Elements(body, row.shape, metas, columns, results=0, updated=[0]).kernel()
+    new_terms, new_row = scratch(terms), scratch(row)
+
+    def kernel(total: Tensor, values: Tensor, *indices: Tensor) -> None:
+        terms, offsets, order = new_terms(), new_row(), new_row()
+        locate(offsets, total, *indices)
+        gather(terms, values)
+        sort(order, offsets)
+        combine(total, terms, offsets, order)
+
+    return kernel
 
 
 def _are_alike(indices: Sequence[TensorMeta]) -> bool:

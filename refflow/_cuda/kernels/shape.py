@@ -1,4 +1,4 @@
-"""Kernels that rearrange elements, from `cuda_src/shape/moves.cuh`."""
+"""Kernels that rearrange elements, from `cuda_src/shape/`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from itertools import accumulate
 from refflow._cuda.kernels.table import backend
 from refflow._cuda.kernels.templates import loops
 from refflow._cuda.kernels.templates.elements import Body, Elements, coordinate, copier
+from refflow._cuda.kernels.templates.loop_nests import Loop, in_memory_order
 from refflow._cuda.kernels.templates.reduction import Reduction
-from refflow._cuda.runtime.launch import scratch
+from refflow._cuda.runtime.launch import Launcher, if_aligned, scratch
+from refflow._cuda.runtime.source import BLOCK_THREADS, PACK_BYTES, full_grid, instantiate, pieces
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
@@ -18,23 +20,55 @@ from refflow.ops.nn import embedding
 from refflow.ops.reductions import order_statistics
 from refflow.ops.shape import flipping, joining
 
+FEW_PARTS, MANY_PARTS = 4, 32  # The most that a launch of `cat` takes.
 _COUNT = Reduction("count", "a + b", start="0", term="int64(x)")
 
 
 @backend.implements(joining._cat)
 def cat(result: TensorMeta, xs: Sequence[TensorMeta], *, dim: int) -> Kernel:
-    steps = loops.steps(result)
-    parts = []
-    for x, start in zip(xs, accumulate((x.shape[dim] for x in xs), initial=0), strict=False):
-        body = Body("shape/moves", "Move", [loops.as_bits(x)], loops.words(start * steps[dim], 0))
-        columns = [steps, loops.steps(x)]
-        parts.append(Elements(body, x.shape, [result, x], columns, results=0, updated=[0]).kernel())
+    step = loops.steps(result)[dim]
+    starts = list(accumulate((x.shape[dim] * step for x in xs), initial=0))[:-1]
+    walks = [in_memory_order([result.restrided(x.shape, result.strides), x]) for x in xs]
 
-    def kernel(result: Tensor, *xs: Tensor) -> None:
-        for part, x in zip(parts, xs, strict=True):
-            part(result, x)
+    def in_units(unit: str, walks: list[list[Loop]]) -> Kernel:
+        capacity = FEW_PARTS if len(xs) <= FEW_PARTS else MANY_PARTS
+        max_loops = loops.capacity(max(walks, key=len))
+        definitions = {"UNIT": unit, "CAPACITY": capacity, "MAX_LOOPS": max_loops}
+        definitions["OFFSET"] = loops.offset_type([result, *xs])
+        source = instantiate("shape/cat.cu", "cat", definitions)
+        launches = []
+        for first in range(0, len(xs), capacity):
+            own = slice(first, first + capacity)
+            parts = [
+                loops.words(start) + loops.pack(walk, max_loops)
+                for start, walk in zip(starts[own], walks[own], strict=True)
+            ]
+            blocks = min(full_grid(), pieces(max(map(loops.count, walks[own])), BLOCK_THREADS))
+            unused = capacity - len(parts)
+            table = bytes(8 * unused) + b"".join(parts) + bytes(len(parts[0]) * unused)
+            geometry = (blocks, len(parts)), (BLOCK_THREADS,), [result, *xs[own]]
+            launches.append((Launcher(source, *geometry, 0, [0], table), own))
 
-    return kernel
+        def kernel(result: Tensor, *xs: Tensor) -> None:
+            for launch, own in launches:
+                launch(result, *xs[own])
+
+        return kernel
+
+    def by_element() -> Kernel:
+        return in_units(loops.as_bits(result), walks)
+
+    lanes = PACK_BYTES // result.itemsize
+    has_packs = result.numel >= loops.LEAST_PACKED and all(
+        inner.strides == (result.itemsize,) * 2
+        and inner.size % lanes == 0
+        and not any(n % PACK_BYTES for n in (start, *(n for x in outer for n in x.strides)))
+        for start, (inner, *outer) in zip(starts, walks, strict=True)
+    )
+    if not has_packs:
+        return by_element()
+    packed = in_units("uint128", [[inner.over_tiles(lanes), *outer] for inner, *outer in walks])
+    return if_aligned(packed, range(1 + len(xs)), by_element)
 
 
 @backend.implements(flipping._flip)

@@ -67,6 +67,7 @@ class Gpu:
         self.name: str = name.partition(b"\0")[0].decode()
         self.total_memory: int = _checked("cuDeviceTotalMem", self._device)[0]
         self.multiprocessors = self.attribute("MULTIPROCESSOR_COUNT")
+        self.shared_bytes = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         major = self.attribute("COMPUTE_CAPABILITY_MAJOR")
         minor = self.attribute("COMPUTE_CAPABILITY_MINOR")
         self.capability, self.architecture = (major, minor), f"sm_{major}{minor}"
@@ -229,7 +230,7 @@ class Function:
     def launch(
         self, grid: Sequence[int], block: Sequence[int], argument: bytes, shared_bytes: int = 0
     ) -> None:
-        """Launches the kernel. `launch.launcher` does the same with less overhead."""
+        """Launches the kernel. `launch.Launcher` does the same with less overhead."""
         self.allow_shared(shared_bytes)
         self._gpu.enter()
         lane = thread.lane

@@ -96,7 +96,7 @@ class Stretch:
         """
         stand_ins = list(tensors)
         for at, size in self.sizes.items():
-            copy = object.__new__(residency.DeviceCopy)
+            copy = residency.DeviceCopy.__new__(residency.DeviceCopy)
             copy.borrow(
                 self.homes[at].address if at in self.homes else self.addresses[at], size, self.gpu
             )

@@ -2,133 +2,169 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from typing import Any
 
 from refflow._cuda.runtime import failures, memory, residency
-from refflow._cuda.runtime.driver import LaunchState, gpu, thread, three
-from refflow._cuda.runtime.source import Source
+from refflow._cuda.runtime.driver import Gpu, gpu, gpu_of, thread, three
+from refflow._cuda.runtime.memory import pool_of
+from refflow._cuda.runtime.residency import gpu_for, is_uploaded
+from refflow._cuda.runtime.source import PACK_BYTES, Source
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
+from refflow.core.tensor.devices import device
 from refflow.core.tensor.metadata import TensorMeta
 
+_INTEGERS = {1: ctypes.c_uint8, 2: ctypes.c_uint16, 4: ctypes.c_uint32, 8: ctypes.c_uint64}
 
-def launcher(
-    source: Source,
-    grid: Sequence[int],
-    block: Sequence[int],
-    metas: Sequence[TensorMeta],
-    *,
-    results: int = 1,
-    updated: Collection[int] = (),
-    constants: bytes = b"",
-    shared_bytes: int = 0,
-    failure: tuple[type[Exception], str] | None = None,
-) -> Kernel:
-    """Returns a function of one tensor for each of `metas`, which compiles `source` on first use.
+
+class Launcher:
+    """A function of one tensor for each of `metas`, which compiles `source` on first use.
 
     The kernel's one parameter is a struct: a pointer to each tensor's first element, a `Failure` if
     `failure` is given, and `constants`. It must write every element of the first `results` tensors,
     and may read and write those whose positions in `metas` are in `updated`. `failure` is an
     exception class and a message, in which `{value}` stands for the reported value. An empty grid
     launches nothing.
+
+    From the position `numbers_from` on, an operand that is a single number on the host is passed in
+    place of its pointer, which saves an upload. A word after the pointers has a bit set for each.
     """
-    if 0 in grid:
-        return lambda *tensors: None
-    on = residency.gpu_for(metas)
-    pool, written = memory.pool_of(on), (*range(results), *updated)
-    if failure:
-        on.enter()
-        constants = struct.pack("Qq", *failures.register(failure[1], failure[0])) + constants
-    argument = _argument(len(metas), len(constants))
-    pack_into = argument.pack_into
-    (grid_x, grid_y, grid_z), (block_x, block_y, block_z) = three(grid), three(block)
-    handle = None
 
-    def with_transfers(tensors: Sequence[Tensor]) -> None:
-        on.enter()
-        function, visits = source.load(), residency.visitors(metas)
-        places = [*map(residency.to_read, tensors[results:], visits[results:])]
-        # Results come second, because they may be operands too.
-        places[:0] = map(residency.to_write, tensors[:results], visits)
-        packed = argument.pack(*[place.address for place in places], constants)
-        function.launch(grid, block, packed, shared_bytes)
-        if failure:
-            failures.expect(metas[0])
-        for position in written:
-            residency.written(tensors[position], places[position])
+    def __init__(
+        self,
+        source: Source,
+        grid: Sequence[int],
+        block: Sequence[int],
+        metas: Sequence[TensorMeta],
+        results: int = 1,
+        updated: Collection[int] = (),
+        constants: bytes = b"",
+        shared_bytes: int = 0,
+        failure: tuple[type[Exception], str] | None = None,
+        numbers_from: int = 0,
+    ) -> None:
+        self.source, self.metas, self.results, self.updated = source, metas, results, updated
+        self.grid, self.block, self.shared_bytes = three(grid), three(block), shared_bytes
+        self.gpu = gpu_for(metas)
+        self.pool = pool_of(self.gpu)
+        self.can_fail, self.numbers_from = failure is not None, numbers_from
+        if failure is not None:
+            self.gpu.enter()
+            constants = struct.pack("Qq", *failures.register(failure[1], failure[0])) + constants
+        self.constants = constants
+        self.argument = _argument(len(metas) + (numbers_from > 0), len(constants))
+        self.handle: Any = None
 
-    def kernel(*tensors: Tensor) -> None:
+    def __call__(self, *tensors: Tensor) -> None:
+        self.run(tensors)
+
+    def run(self, tensors: tuple[Tensor, ...]) -> None:
         """Handles the usual case, in which every tensor is on the GPU already."""
-        nonlocal handle
         lane = thread.lane
-        if lane.gpu is not on:
-            on.enter()
-        if handle is None:
-            function = source.load()
-            function.allow_shared(shared_bytes)
-            handle = function.handle
-        fields = []
-        for tensor in tensors:
+        if lane.gpu is not self.gpu:
+            self.gpu.enter()
+        if self.handle is None:
+            if 0 in self.grid:
+                return None
+            function = self.source.load()
+            if self.shared_bytes:
+                function.allow_shared(self.shared_bytes)
+            self.handle = function.handle
+        fields: list[Any] = [lane.argument, 0]
+        numbers = 0
+        for at in range(len(tensors)):
+            tensor = tensors[at]
             storage = tensor._storage
-            copy: Any = storage.remote
-            if (storage.address and not residency.is_uploaded(storage)) or copy.pool is not pool:
-                return with_transfers(tensors)
-            fields.append(copy.address + tensor._offset)
-        for position in written:
-            storage = tensors[position]._storage
             if storage.address:
-                return with_transfers(tensors)
-            copy = storage.remote
-            copy.is_blank = False
-        fields.append(constants)
-        pack_into(lane.argument, 0, *fields)
+                if at < self.results or at in self.updated:
+                    return self._run_with_transfers(tensors)
+                if 0 < self.numbers_from <= at and is_host_number(tensor):
+                    numbers |= 1 << at
+                    fields.append(bits_of(tensor))
+                    continue
+                if not is_uploaded(storage):
+                    return self._run_with_transfers(tensors)
+            copy: Any = storage.remote
+            if copy.pool is not self.pool:
+                return self._run_with_transfers(tensors)
+            if at < self.results or (self.updated and at in self.updated):
+                copy.is_blank = False
+            fields.append(copy.address + tensor._offset)
+        if self.numbers_from:
+            fields.append(numbers)
+        fields.append(self.constants)
+        self.argument.pack_into(*fields)
+        grid, block = self.grid, self.block
+        status = self.gpu.launch_kernel(
+            self.handle, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+            self.shared_bytes, lane.handle, lane.parameters, 0,
+        )[0]  # fmt: skip
         # Another library may have changed the context. Any other error is raised by the retry.
-        if submit(lane):
-            return with_transfers(tensors)
-        if failure:
-            failures.expect(metas[0])
+        if status:
+            return self._run_with_transfers(tensors)
+        if self.can_fail:
+            failures.expect(self.metas[0])
         return None
 
-    def submit(lane: LaunchState) -> Any:
-        return on.launch_kernel(
-            handle, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-            lane.handle, lane.parameters, 0,
-        )[0]  # fmt: skip
+    def _run_with_transfers(self, tensors: tuple[Tensor, ...]) -> None:
+        self.gpu.enter()
+        visits = residency.visitors(self.metas)
+        places: list[Any] = [None] * len(tensors)
+        words, numbers = [0] * len(tensors), 0
+        # Results come last, because they may be operands too.
+        for at in reversed(range(len(tensors))):
+            tensor = tensors[at]
+            if at < self.results:
+                places[at] = residency.to_write(tensor, visits[at])
+            elif 0 < self.numbers_from <= at and is_host_number(tensor):
+                words[at], numbers = bits_of(tensor), numbers | 1 << at
+                continue
+            else:
+                places[at] = residency.to_read(tensor, visits[at])
+            words[at] = places[at].address
+        words += [numbers] if self.numbers_from else []
+        packed = self.argument.pack(*words, self.constants)
+        self.source.load().launch(self.grid, self.block, packed, self.shared_bytes)
+        if self.can_fail:
+            failures.expect(self.metas[0])
+        for at in (*range(self.results), *self.updated):
+            residency.written(tensors[at], places[at])
 
-    def unary(result: Tensor, x: Tensor) -> None:
-        out, a, lane = result._storage, x._storage, thread.lane
-        if handle is not None and lane.gpu is on and not (out.address or a.address):
-            to: Any = out.remote
-            first: Any = a.remote
-            if to.pool is pool is first.pool:
-                to.is_blank = False
-                at = to.address + result._offset
-                pack_into(lane.argument, 0, at, first.address + x._offset, constants)
-                if not submit(lane):
-                    return
-        kernel(result, x)
 
-    def binary(result: Tensor, x: Tensor, y: Tensor) -> None:
-        out, a, b, lane = result._storage, x._storage, y._storage, thread.lane
-        if handle is not None and lane.gpu is on and not (out.address or a.address or b.address):
-            to: Any = out.remote
-            first: Any = a.remote
-            second: Any = b.remote
-            if to.pool is pool is first.pool is second.pool:
-                to.is_blank = False
-                at, x_at = to.address + result._offset, first.address + x._offset
-                pack_into(lane.argument, 0, at, x_at, second.address + y._offset, constants)
-                if not submit(lane):
-                    return
-        kernel(result, x, y)
+def is_host_number(tensor: Tensor) -> bool:
+    meta = tensor._meta
+    return tensor._storage.address != 0 and meta.nbytes == meta.itemsize <= 8
 
-    # The most common calls have their own functions, for speed.
-    if written == (0,) and not failure:
-        return unary if len(metas) == 2 else binary if len(metas) == 3 else kernel
+
+def bits_of(number: Tensor) -> int:
+    address = number._storage.address + number._offset
+    return _INTEGERS[number._meta.itemsize].from_address(address).value
+
+
+def if_aligned(packed: Kernel, positions: Sequence[int], otherwise: Callable[[], Kernel]) -> Kernel:
+    """Returns a kernel that runs `packed` if the tensors at `positions` start at whole packs.
+
+    If not, it runs the kernel that `otherwise` makes.
+    """
+    make_other = cache(otherwise)
+
+    def kernel(*tensors: Tensor) -> None:
+        for at in positions:
+            if not is_aligned(tensors[at]):
+                make_other()(*tensors)
+                return
+        packed(*tensors)
+
     return kernel
+
+
+def is_aligned(tensor: Tensor) -> bool:
+    copy = tensor._storage.remote  # Our own blocks are aligned, but borrowed memory may not be.
+    return tensor._offset % PACK_BYTES == 0 and (copy is None or copy.address % PACK_BYTES == 0)
 
 
 @cache
@@ -142,7 +178,7 @@ def scratch(meta: TensorMeta) -> Callable[[], Tensor]:
 
 
 class addresses(list[int]):
-    """The GPU addresses of the tensors' first elements, for a call that `launcher` cannot make.
+    """The GPU addresses of the tensors' first elements, for a call that a `Launcher` cannot make.
 
     `written` has the positions of the tensors that the call changes. Make the call inside a `with`
     block, at whose end the changes are copied back to any tensor that NumPy shares.
@@ -153,9 +189,9 @@ class addresses(list[int]):
         held: dict[int, residency.Location] = {}  # For the tensors that needed a transfer.
         self._held = held
         metas = [tensor._meta for tensor in tensors]
-        on, visits = residency.gpu_for(metas), residency.visitors(metas)
+        on, visits = gpu_for(metas), residency.visitors(metas)
         on.enter()
-        pool = memory.pool_of(on)
+        pool = pool_of(on)
         for at, tensor in enumerate(tensors):
             copy: Any = tensor._storage.remote
             if tensor._storage.address or copy.pool is not pool:
@@ -185,3 +221,21 @@ class addresses(list[int]):
 def current_stream_handle() -> int:
     """Returns this thread's `CUstream`, on the GPU of the last `addresses`."""
     return gpu().stream
+
+
+def per_stream(make: Callable[[Gpu], Tensor]) -> Callable[[device], Tensor]:
+    """Makes a function return one tensor for each stream, whose kernels take turns to use it."""
+    made: dict[tuple[Gpu, int], Tensor] = {}
+
+    def get(where: device) -> Tensor:
+        on = gpu_of(where)
+        # A CUDA Graph is launched on the stream for which it was recorded.
+        stream = pool_of(on).recorders.get(on.stream, (on.stream,))[0]
+        if (on, stream) not in made:
+            if stream != on.stream:
+                raise memory.RecordingError
+            on.enter()
+            made[on, stream] = make(on)
+        return made[on, stream]
+
+    return get

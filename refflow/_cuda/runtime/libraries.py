@@ -1,28 +1,31 @@
 """NVIDIA's kernel libraries, which are used where they are installed and pass a check.
 
-For every call that a library takes, refflow also has its own kernel. That kernel runs when the
-library is missing, switched off or declines, and the library must match it on first use.
+For every call that a library takes, refflow also has its own way. That runs when the library is
+missing, switched off or declines, and the library must match it on first use.
 """
 
 from __future__ import annotations
 
-import ctypes
+import importlib
 import os
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
-from typing import Any, cast
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
-from refflow._cuda.runtime import driver
-from refflow._cuda.runtime.launch import current_stream_handle, scratch
+from refflow._cuda.runtime import driver, memory, residency
+from refflow._cuda.runtime.launch import addresses, scratch
+from refflow._cuda.runtime.source import PACK_BYTES
+from refflow.core import messages
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import CPU
-from refflow.core.tensor.metadata import TensorMeta
-from refflow.core.tensor.storage import storage_of
+from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.core.tensor.storage import OutOfMemoryError, storage_of
 from refflow.core.tensor.tensor import wrap
 
 LEAST_PRODUCTS = 2**22  # With fewer multiplications, the call costs more than the library saves.
@@ -34,133 +37,216 @@ class LibraryError(Exception):
 
 
 class Declined(Exception):
-    """A library cannot do this kind of call."""
+    """A library cannot do calls with these shapes and options."""
 
 
-class Misaligned(Exception):
-    """A library cannot take the addresses that this call happens to have."""
+class NotThisTime(Exception):
+    """A library cannot take the addresses or values that a call has, or is short of memory."""
 
 
 class Library:
-    """A shared library, with a handle for each thread and GPU."""
+    """A library behind NVIDIA's Python binding, with a handle for each thread and GPU."""
 
-    name: str  # The name that `cuda.pathfinder` knows it by.
-    title: str
-    create: str
-    set_stream: str
+    title: str  # In capitals after `REFFLOW_`, it is the variable that switches the library off.
+    module: str
 
     def __init__(self) -> None:
-        self.has_failed = False
+        self.fault: str | None = None  # Why it cannot be used.
         self._checked: set[Hashable] = set()
+        self._said: set[str] = set()
         self._thread = threading.local()
 
+    @property
+    def is_switched_off(self) -> bool:
+        return os.environ.get(f"REFFLOW_{self.title.upper()}") == "0"
+
     @cached_property
-    def functions(self) -> ctypes.CDLL | None:
-        """The loaded library, or None if it is not installed or its environment variable is 0."""
-        if os.environ.get(f"REFFLOW_{self.name.upper()}") == "0":
-            return None
+    def api(self) -> Any:
+        """The binding, once it has loaded the library. If it cannot, None."""
         try:
-            from cuda import pathfinder
-        except ImportError:
-            return None
-        try:
-            return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(self.name).abs_path)
-        except pathfinder.DynamicLibNotFoundError:
-            return None
-        except (OSError, RuntimeError) as error:
-            self._disable(f"it cannot be loaded: {error}")
-            return None
+            api = self.open(importlib.import_module(self.module))
+            self.version = self.read_version(api)
+        except ModuleNotFoundError as error:
+            self.fault = f"{error.name} is not installed; {messages.remedy('cuda')}"
+        except (ImportError, OSError, RuntimeError) as error:
+            self.fault = f"it cannot be loaded: {str(error).splitlines()[0]}"
+        else:
+            return api
+        return None
+
+    def open(self, module: Any) -> Any:
+        return module
+
+    def read_version(self, api: Any) -> int:
+        return int(api.get_version())
+
+    def create_handle(self) -> Any:
+        return self.api.create()
+
+    def set_stream(self, handle: Any, stream: int) -> None:
+        self.api.set_stream(handle, stream)
+
+    def is_available(self) -> bool:
+        """Returns whether to offer it a call. If it is missing, this says so once."""
+        if self.is_switched_off:
+            return False
+        if self.api is None:
+            self._say("missing", f"refflow cannot use {self.title}, because {self.fault}")
+        return self.fault is None
 
     def is_wanted(self) -> bool:
         """Returns whether to use the library. This is asked at every call."""
-        return not self.has_failed
+        return self.fault is None
 
-    def means_unsupported(self, status: int) -> bool:
-        raise NotImplementedError
+    def describe(self) -> str:
+        if self.is_switched_off:
+            return "switched off"
+        return f"version {self.version}" if self.api and not self.fault else f"unused: {self.fault}"
 
-    def prepare(self, handle: ctypes.c_void_p) -> None:
-        """Sets the options of a new handle."""
-
-    def call(self, function: str, *arguments: object) -> None:
-        """Calls a function.
-
-        A plain int is passed as a C `int`, so wider ones need a ctypes object.
-        """
-        try:
-            status = getattr(self.functions, function)(*arguments)
-        except AttributeError as error:
-            raise LibraryError(f"it lacks {function}") from error
-        if self.means_unsupported(status):
-            raise Declined
-        if status:
-            raise LibraryError(f"{function} returned the status {status}")
-
-    def handle(self) -> ctypes.c_void_p:
+    def handle(self) -> Any:
         """Returns the handle for the GPU and the stream of the last `addresses`."""
-        known, gpu, stream = vars(self._thread), driver.gpu(), current_stream_handle()
-        handle, its_stream = known.get(f"gpu{gpu.index}", (None, None))
+        known, gpu = vars(self._thread), driver.gpu()
+        handle, its_stream = known.get(key := f"gpu{gpu.index}", (None, None))
         if handle is None:
-            self.call(self.create, ctypes.byref(handle := ctypes.c_void_p()))
-            self.prepare(handle)
-        if its_stream != stream:
-            self.call(self.set_stream, handle, ctypes.c_void_p(stream))
-            known[f"gpu{gpu.index}"] = handle, stream
-        return cast(ctypes.c_void_p, handle)
+            handle = self.create_handle()
+        if its_stream != gpu.stream:
+            self.set_stream(handle, gpu.stream)
+            known[key] = handle, gpu.stream
+        return handle
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Turns what the binding raises inside the block into one of this module's exceptions."""
+        try:
+            yield
+        except (LibraryError, Declined, NotThisTime, driver.DriverError, memory.RecordingError):
+            raise
+        except Exception as error:
+            text = f"{type(error).__name__}: {error}"
+            if isinstance(error, OutOfMemoryError) or _names_any(text, _OUT_OF_MEMORY):
+                memory.pool_of(driver.gpu()).empty_cache()  # Then it may find memory next time.
+                raise NotThisTime from error
+            raise (Declined if _names_any(text, _UNSUPPORTED) else LibraryError)(text) from error
+
+    def check_once(self, kind: Hashable, check: Callable[[], None]) -> None:
+        if kind not in self._checked:
+            check()
+            self._checked.add(kind)
 
     def before(
-        self, own: Kernel, theirs: Kernel, kind: Hashable, check: Callable[[], None]
+        self, own: Callable[[], Kernel], theirs: Kernel, kind: Hashable, check: Callable[[], None]
     ) -> Kernel:
-        """Returns a kernel that prefers `theirs`, once `check` has passed for this
-        `kind` of call.
+        """Returns a kernel that prefers `theirs` to the one that `own` makes.
+
+        `check` must first have passed for this `kind` of call.
         """
-        is_declined = False
+        is_declined, make_own = False, cache(own)
 
         def kernel(*tensors: Tensor) -> None:
             nonlocal is_declined
             if not is_declined and self.is_wanted():
                 try:
-                    if kind not in self._checked:
-                        check()
-                        self._checked.add(kind)
+                    self.check_once(kind, check)
                     theirs(*tensors)
-                except Misaligned:
+                except NotThisTime:
                     pass
-                except Declined:
+                except Declined as error:
                     is_declined = True
+                    what = f"{self.title} declined a call, so refflow computes all such calls"
+                    self._say("declined", f"{what} itself: {error}")
                 except LibraryError as error:
-                    self._disable(str(error))
+                    self.fault = str(error)
+                    self._say("failed", f"refflow has stopped using {self.title}, because {error}")
                 else:
                     return
-            own(*tensors)
+            make_own()(*tensors)
 
         return kernel
 
-    def _disable(self, cause: str) -> None:
-        self.has_failed = True
-        message = f"refflow is using its own kernels in place of {self.title}, because {cause}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    def _say(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            warnings.warn(message, RuntimeWarning if topic == "failed" else UserWarning, 2)
 
 
-def compare(own: Kernel, theirs: Kernel, result: TensorMeta, *operands: TensorMeta | None) -> None:
-    """Raises unless both kernels agree on dense operands of integers, whose sums are exact.
+_OUT_OF_MEMORY = "ALLOC_FAILED", "ALLOCATION_FAILED", "out of memory"
+_UNSUPPORTED = "NOT_SUPPORTED", "GraphNotSupported"
 
-    Where the dtype allows, the first operand's values have 13 bits, which TF32 would round.
+
+def _names_any(text: str, names: Sequence[str]) -> bool:
+    return any(name in text for name in names)
+
+
+class Plan:
+    """A kernel that is one call of a library, which is prepared when it first runs.
+
+    Its workspace comes from our allocator, so that a CUDA Graph can hold its address.
     """
+
+    library: Library
+    results = 1
+    alignment = PACK_BYTES  # That which it needs of every address.
+
+    def __init__(self) -> None:
+        self._workspace: TensorMeta | None = None
+        self._lock = threading.Lock()  # A library's descriptors are for one thread at a time.
+
+    def prepare(self, pointers: list[int]) -> int:
+        """Describes the call to the library, and returns the size of its workspace."""
+        raise NotImplementedError
+
+    def execute(self, pointers: list[int], workspace: int) -> None:
+        raise NotImplementedError
+
+    def __call__(self, *tensors: Tensor) -> None:
+        with addresses(tensors, written=range(self.results)) as pointers, self._lock:
+            if any(pointer % self.alignment for pointer in pointers):
+                raise NotThisTime
+            with self.library.calling():
+                if self._workspace is None:
+                    where = residency.device_of(driver.gpu())
+                    self._workspace = dense((self.prepare(pointers),), dtypes.uint8, where)
+                workspace = residency.new_tensor(self._workspace)
+                self.execute(pointers, residency.to_read(workspace).address)
+
+
+def uploaded(values: np.ndarray[Any, Any], meta: TensorMeta) -> Tensor:
+    """Returns a dense tensor whose memory holds these values in turn."""
+    content = values.astype(meta.dtype.numpy).tobytes()
+    return wrap(storage_of(content), 0, meta.replace(device=CPU))
+
+
+def whole_numbers(metas: Sequence[TensorMeta], first_bits: int = 1) -> list[Tensor]:
+    """Returns dense operands whose sums are exact. With 13 `first_bits`, TF32 would round."""
     random = np.random.default_rng(0)
-    inputs: list[Tensor] = []
-    for meta in filter(None, operands):
-        most = 2**13 if not inputs and meta.dtype.itemsize > 2 else 2
-        values = random.integers(-most, most + 1, meta.numel).astype(np.float32)
-        storage = storage_of(values.astype(meta.dtype.numpy).tobytes())
-        inputs.append(wrap(storage, 0, meta.replace(device=CPU)))
-    expected, found = scratch(result)(), scratch(result)()
-    own(expected, *inputs)
-    theirs(found, *inputs)
-    if not np.array_equal(expected._numbers(), found._numbers()):
-        raise LibraryError(f"it gave a wrong {result.dtype.name} result in a first check")
+    limits = [2**first_bits, *[2] * (len(metas) - 1)]
+    return [
+        uploaded(random.integers(-most, most + 1, meta.numel).astype(np.float32), meta)
+        for meta, most in zip(metas, limits, strict=True)
+    ]
 
 
-def scalars(dtype: dtypes.dtype, *values: float) -> Sequence[Any]:
-    """Returns pointers to factors such as `alpha` and `beta`, in the accumulator's type."""
-    kind = ctypes.c_double if dtype is dtypes.float64 else ctypes.c_float
-    return [ctypes.pointer(kind(value)) for value in values]
+def compare(
+    own: Kernel,
+    theirs: Kernel,
+    results: Sequence[TensorMeta],
+    operands: Sequence[Tensor],
+    roundings: int = 0,
+) -> list[Tensor]:
+    """Raises unless both kernels agree, within so many roundings of the largest element.
+
+    Returns our results.
+    """
+    expected, found = ([scratch(meta)() for meta in results] for _ in range(2))
+    own(*expected, *operands)
+    theirs(*found, *operands)
+    allowed = roundings * dtypes.finfo(results[0].dtype).eps
+    for ours, other in zip(expected, found, strict=True):
+        require_close(other._numbers(), ours._numbers(), allowed, ours.dtype)
+    return expected
+
+
+def require_close(found: Any, expected: Any, share: float, dtype: dtypes.dtype) -> None:
+    found, expected = (np.asarray(each).astype(np.complex128) for each in (found, expected))
+    if not np.all(np.abs(found - expected) <= share * np.abs(expected).max()):
+        raise LibraryError(f"it gave a wrong {dtype.name} result in a first check")

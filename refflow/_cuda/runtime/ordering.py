@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 
 from refflow._cuda.runtime.driver import Gpu
@@ -41,6 +42,15 @@ class DriverEvent:
 
 _pools: dict[tuple[Gpu, int], list[int]] = defaultdict(list)
 _published: dict[Gpu, DriverEvent] = {}
+
+unqueued: set[Callable[[], object]] = set()
+"""Functions that finish queueing work which the program has started, such as a transfer."""
+
+
+def queue_everything() -> None:
+    """Must be called before the host waits for all of a GPU's work."""
+    while unqueued:
+        unqueued.pop()()
 
 
 def follow(gpu: Gpu, stream: int, leader_gpu: Gpu, leader: int) -> None:

@@ -1,7 +1,9 @@
 """Page-locked host memory, and uploads that do not wait for the GPU.
 
 A copy from ordinary memory may wait for all earlier kernels. So the bytes are first copied to a
-page-locked block, from which the GPU fetches them when the stream reaches that point.
+page-locked block, from which the GPU fetches them when the stream reaches that point. Bytes that
+are in such a block already stay there, if the program has promised with `non_blocking=True` to
+leave them unchanged until then.
 """
 
 from __future__ import annotations
@@ -67,28 +69,34 @@ class _InFlight:
     """The blocks that the GPU has yet to fetch, oldest first."""
 
     def __init__(self) -> None:
-        self._blocks: deque[tuple[_Block, DriverEvent]] = deque()
-        self._bytes = 0
+        self._blocks: deque[tuple[_Block, DriverEvent, int]] = deque()
+        self._bytes = 0  # Only staged blocks count, because the program chose to have the others.
         self._lock = threading.Lock()
 
-    def add(self, block: _Block, fetched: DriverEvent) -> None:
+    def add(self, block: _Block, fetched: DriverEvent, is_staged: bool = True) -> None:
         with self._lock:
-            self._blocks.append((block, fetched))
-            self._bytes += block.size
+            self._blocks.append((block, fetched, block.size * is_staged))
+            self._bytes += block.size * is_staged
             while self._blocks:
-                oldest, marker = self._blocks[0]
+                marker = self._blocks[0][1]
                 if self._bytes > MOST_IN_FLIGHT:
                     marker.wait()
-                elif oldest is block or not marker.is_reached():
+                elif marker is fetched or not marker.is_reached():
                     break
-                self._bytes -= self._blocks.popleft()[0].size
+                self._bytes -= self._blocks.popleft()[2]
 
 
 _in_flight = _InFlight()
 
 
-def upload(on: Gpu, address: int, source: Array) -> None:
+def upload(on: Gpu, address: int, source: Array, owner: object = None) -> None:
+    """Uploads an array. The caller may change it at once, unless `owner` allows a late read."""
     size, stream = source.nbytes, on.stream
+    if isinstance(owner, _Block) and owner.allows_late_read:
+        owner.allows_late_read = False
+        on.call("cuMemcpyHtoDAsync", address, source.ctypes.data, size, stream)
+        _in_flight.add(owner, DriverEvent(on).record(stream), is_staged=False)
+        return
     if size > LARGEST_STAGED:
         on.call("cuMemcpyHtoDAsync", address, source.ctypes.data, size, stream)
         on.call("cuStreamSynchronize", stream)

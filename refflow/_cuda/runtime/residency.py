@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refflow._cuda.runtime import failures, memory, ordering
+from refflow._cuda.runtime import failures, ordering
 from refflow._cuda.runtime.driver import Gpu, gpu_of, thread
-from refflow._cuda.runtime.memory import Buffer
+from refflow._cuda.runtime.memory import Buffer, pool_of, pop_block, size_class
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor
-from refflow.core.tensor.devices import CPU
+from refflow.core.tensor.devices import CPU, device
 from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array, Storage
 from refflow.core.tensor.tensor import wrap
@@ -38,7 +38,7 @@ class DeviceCopy(Buffer):
     __slots__ = ("is_blank", "is_lent", "uploaded_at")
 
     def __init__(self, nbytes: int, on: Gpu) -> None:
-        super().__init__(nbytes, on)
+        Buffer.__init__(self, nbytes, on)
         self.is_blank = True  # Nothing has been written yet, so there is nothing to download.
         self.is_lent = False
         # The storage's `writes` when both copies were last equal.
@@ -64,13 +64,13 @@ class Location(NamedTuple):
 def new_tensor(meta: TensorMeta) -> Tensor:
     """Returns an uninitialised tensor whose memory is on a GPU."""
     on, nbytes = gpu_of(meta.device), meta.nbytes
-    pool, size = memory.pool_of(on), memory.size_class(nbytes)
-    copy = object.__new__(DeviceCopy)  # Its `__init__` is inlined here, for speed.
+    pool, size = pool_of(on), size_class(nbytes)
+    copy = DeviceCopy.__new__(DeviceCopy)  # Its `__init__` is inlined here, for speed.
     copy.nbytes = nbytes
-    free_list = pool.free_lists[thread.lane.streams.get(on, 0) if on.side_streams else 0, size]
-    try:
-        copy.address = free_list.pop()
-    except IndexError:
+    stream = thread.lane.streams.get(on, 0) if on.side_streams else 0
+    free_list = pool.free_lists.get((stream, size))
+    copy.address = pop_block(free_list) if free_list else 0
+    if not copy.address:
         pool.fill(copy, size)
     else:
         copy.size, copy.free_list, copy.pool = size, free_list, pool
@@ -78,7 +78,8 @@ def new_tensor(meta: TensorMeta) -> Tensor:
         if allocated > pool.peak_allocated:
             pool.peak_allocated = allocated
     copy.is_blank, copy.is_lent, copy.uploaded_at = True, False, None
-    storage = Storage(nbytes)
+    storage = Storage.__new__(Storage)
+    storage.initialize(nbytes, None, 0)
     storage.remote = copy
     return wrap(storage, 0, meta)
 
@@ -93,6 +94,10 @@ def gpu_for(metas: Sequence[TensorMeta]) -> Gpu:
         if meta.device is not CPU:
             return gpu_of(meta.device)
     return gpu_of(CPU)
+
+
+def device_of(on: Gpu) -> device:
+    return device("cuda", on.index)
 
 
 def visitors(metas: Sequence[TensorMeta]) -> list[Gpu | None]:
@@ -122,7 +127,7 @@ def to_read(tensor: Tensor, visits: Gpu | None = None) -> Location:
     storage, on = tensor._storage, _entered(tensor, visits)
     if stays_on_host(tensor, visits) and not _is_number_for(storage, on):
         span = Buffer(tensor._meta.nbytes, on)
-        span.write(host_span(tensor))
+        span.write(host_span(tensor), owner=storage.owner)
         return Location(span, 0)
     copy = _device_copy_on(storage, on)
     if storage.address and copy.uploaded_at != storage.writes:

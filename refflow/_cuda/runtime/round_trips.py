@@ -6,8 +6,6 @@ import os
 import warnings
 from collections import Counter
 
-from refflow.core.switches import are_deterministic_algorithms_enabled
-
 counts: Counter[str] = Counter()
 strict = os.environ.get("REFFLOW_CUDA_STRICT", "0") not in ("", "0")
 _warned_of: set[str] = set()
@@ -15,8 +13,7 @@ _warned_of: set[str] = set()
 
 def note(primitive: str, dtypes: str) -> None:
     """Counts a round trip that is about to be made, or refuses it in strict mode."""
-    kind = "deterministic " * are_deterministic_algorithms_enabled()
-    cause = f"the primitive {primitive} has no {kind}CUDA kernel for {dtypes}"
+    cause = f"the primitive {primitive} has no CUDA kernel for {dtypes}"
     if strict:
         raise NotImplementedError(f"{cause}, and strict mode forbids computing it on the host")
     counts[primitive] += 1

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from refflow._cuda.runtime import driver
 
 BLOCK_THREADS = 256
+PACK_BYTES = 16  # The most that a thread can load with one instruction.
 BLOCKS_PER_MULTIPROCESSOR = 8  # The most that a multiprocessor can run at once.
 
 

@@ -21,7 +21,7 @@ def block_copy(result_meta: TensorMeta, x_meta: TensorMeta) -> Kernel:
             return
         if residency.stays_on_host(x, x_visits):
             target = residency.to_write(result, result_visits)
-            target.buffer.write(residency.host_span(x), target.offset)
+            target.buffer.write(residency.host_span(x), target.offset, x._storage.owner)
         else:
             source = residency.to_read(x, x_visits)
             target = residency.to_write(result, result_visits)
@@ -49,7 +49,7 @@ def between_gpus(result_meta: TensorMeta, x_meta: TensorMeta, copier: KernelMake
         ordering.follow(to, to.stream, origin, origin.stream)
         residency.written(result, target)
 
-    if arrived is result_meta and arrived.is_dense:
+    if arrived == result_meta and arrived.is_dense:
         return cross
     finish, allocate = copier(result_meta, arrived), residency.allocator(arrived)
     if finish is None:

@@ -383,7 +383,7 @@ real_entry(embedding_bag._bag_sum)
 real_entry(embedding_bag._bag_argmax)
 
 real_entry(max_pooling._max_pool)
-real_entry(max_pooling._max_pool_backward)
+real_entry(max_pooling._max_pool_backward, attributes=lambda size, window: [size])
 real_entry(adaptive_max_pooling._box_argmax)
 real_entry(grid_sample._bilinear_sample)
 real_entry(grid_sample._bilinear_sample_backward)

@@ -135,7 +135,7 @@ class Op:
 
     def _compute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.in_float32:
-            return _in_float32(self.body, args, kwargs)
+            return call_in_float32(self.body, args, kwargs)
         return self.body(*args, **kwargs) if kwargs else self.body(*args)
 
     def _write(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
@@ -182,7 +182,8 @@ def _forget_private_bases(results: list[Tensor], args: tuple[Any, ...], kwargs: 
             result._forget_base()
 
 
-def _in_float32(body: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_in_float32(body: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls `body` with 16-bit floats widened, if all its floats are alike, and rounds once."""
     tensors = tensors_in((args, kwargs))
     floats = {tensor.dtype for tensor in tensors if tensor.dtype.is_inexact}
     if len(floats) != 1 or dtypes.accumulator(*floats) in floats:

@@ -45,6 +45,8 @@ class Region:
 class PinnedRegion(Region):
     """Page-locked memory."""
 
+    allows_late_read = False  # Whether the next upload may read it after its call has returned.
+
 
 class Counter:
     """The version counter: it counts the in-place writes that autograd must notice.

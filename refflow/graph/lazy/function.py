@@ -14,7 +14,7 @@ from types import MethodType
 from typing import Any, NamedTuple, NoReturn
 
 from refflow.core.dispatch.queues import open_queues
-from refflow.core.state import current_thread
+from refflow.core.state import current_thread, process
 from refflow.core.tensor.base import TensorBase, wrap
 from refflow.core.tensor.storage import Storage
 from refflow.graph.errors import CaptureError, EagerWarning, frames_up_to_user, user_line
@@ -61,7 +61,7 @@ class Compiled:
         self._history = History()
         self._token = object()  # It stands for this function in the cache's keys.
         self._sightings: dict[int, int] = {}  # How often each fingerprint has occurred.
-        self._positions: dict[tuple[object, int], int] = {}  # Each graph's position in a call.
+        self._positions: dict[tuple[object, ...], int] = {}  # Each graph's position in a call.
         self._has_warned = False
         self._gain = 0.0  # The net gain of the present call.
         self._accounts = defaultdict[int, Account](Account)  # One for each size of argument.
@@ -106,7 +106,8 @@ class Compiled:
 
     def run_segment(self, segment: Segment, frame: list[Any], position: int) -> list[Storage]:
         """Runs the segment at this position in a call, and returns the storages of its outputs."""
-        key = self._token, segment.fingerprint
+        # A GPU's kernels depend on these two settings.
+        key = self._token, segment.fingerprint, process.determinism, process.tf32
         entry: _Entry | None = cache.get(key)
         if entry is None or not entry.segment.equals(segment):
             if not self._is_worth_optimizing(segment, position):

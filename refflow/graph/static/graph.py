@@ -201,7 +201,7 @@ class Graph:
             return self._compiled(structure, *leaves)
         settings = (
             *(current_backend(), current_gpu(), process.determinism, process.default_dtype),
-            *(state.autocast, config.amp_dtype, config.accumulation_steps),
+            *(process.tf32, state.autocast, config.amp_dtype, config.accumulation_steps),
             [*map(id, parameters)],
         )
         for assumed, trace in self._traces:

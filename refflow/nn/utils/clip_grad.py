@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator
 from refflow.autograd import no_grad
 from refflow.core.messages import warn
 from refflow.core.tensor import Tensor
+from refflow.ops import tensor_lists
 from refflow.ops.creation.factories import zeros
-from refflow.ops.linalg.vector_norms import vector_norm
-from refflow.ops.shape.joining import stack
 
 Tensors = Tensor | Iterable[Tensor]
 
@@ -33,11 +32,10 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """Returns the norm of all elements of the tensors together, as the norm of their norms."""
-    order = float(norm_type)
-    norms = [vector_norm(x, order) for x in _listed(tensors)]
-    if not norms:
+    order, listed = float(norm_type), _listed(tensors)
+    if not listed:
         return zeros(())
-    total = vector_norm(stack([norm.to(norms[0].device) for norm in norms]), order)
+    total = tensor_lists.total_norm(listed, order)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
             f"cannot clip by a non-finite norm of order {order}: it is {total.item()}. "
@@ -52,8 +50,7 @@ def clip_grads_with_norm_(
 ) -> None:
     """Multiplies the gradients by `max_norm / (total_norm + 1e-6)`, if that is below 1."""
     factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
-    for grad in _gradients(parameters):
-        grad.mul_(factor.to(grad.device))
+    tensor_lists.scale_all(_gradients(parameters), factor)
 
 
 def clip_grad_norm_(

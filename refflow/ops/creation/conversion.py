@@ -13,6 +13,7 @@ from refflow.core.tensor import Tensor, devices, dtypes
 from refflow.core.tensor.devices import Device
 from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.metadata import memory_format
+from refflow.core.tensor.storage import PinnedRegion
 from refflow.ops.rules.dims import broadcasts_to
 from refflow.ops.rules.operands import checked_constant, constant
 from refflow.ops.rules.result_meta import (
@@ -72,7 +73,15 @@ def to(
     where = self.device if device is None else devices.placed(device)
     # As a positional argument, `copy` follows `non_blocking`.
     must_copy = copy or (len(flags) > 1 and flags[1])
+    if non_blocking or (flags and flags[0]):
+        _allow_late_read(self, where)
     return _converted(self, dtype or self.dtype, where, memory_format, must_copy)
+
+
+def _allow_late_read(x: Tensor, where: devices.device) -> None:
+    """Lets the next upload of a pinned tensor read it in place, without the host waiting."""
+    if where.type == "cuda" and x.numel() and isinstance(owner := x._storage.owner, PinnedRegion):
+        owner.allows_late_read = True
 
 
 def _converted(
@@ -133,7 +142,8 @@ def cuda(
     """Returns this tensor on a GPU, and copies it only if necessary."""
     if device is not None and devices.device(device).type != "cuda":
         raise RuntimeError(f"device must be a cuda device, not {device}")
-    return self.to("cuda" if device is None else device, memory_format=memory_format)
+    where = "cuda" if device is None else device
+    return self.to(where, non_blocking=non_blocking, memory_format=memory_format)
 
 
 def _cast_method(name: str, dtype: dtypes.dtype) -> None:
@@ -163,6 +173,8 @@ def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> T
             f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
         )
     _warn_if_imag_is_lost(other.dtype, self.dtype)
+    if non_blocking:
+        _allow_late_read(other, self.device)
     return _copy(self, other)
 
 

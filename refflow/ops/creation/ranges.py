@@ -62,7 +62,9 @@ def arange(
     def values(meta: TensorMeta) -> Tensor:
         exact = dtypes.float64 if dtype.is_inexact else dtypes.int64
         steps = _iota(dense((length,), exact, meta.device), n=length)
-        return to_dtype(steps if (first, stride) == (0, 1) else steps * stride + first, dtype)
+        if (first, stride) != (0, 1):
+            steps = (steps if stride == 1 else steps * stride) + first
+        return to_dtype(steps, dtype)
 
     return create(options, [length], values, dtype)
 

@@ -13,6 +13,7 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.factories import empty_like
+from refflow.ops.nn.seeded_dropout import draw_seed, may_use_seed, seeded_dropout
 from refflow.ops.random.uniform_and_normal import in_memory_order
 from refflow.ops.rules.operands import constant
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
@@ -48,6 +49,8 @@ def _dropped(
         raise RuntimeError(f"input needs a batch and channels, but has shape {tuple(x.shape)}")
     if not x.dtype.is_inexact:
         raise RuntimeError(f"input must hold floats, not {x.dtype.name}")
+    if not channels and not alpha and may_use_seed(x):
+        return seeded_dropout(x, draw_seed(x), p)
     mask = draw_keep_mask(
         contiguous_like(x, x.shape[:2] + (1,) * (x.ndim - 2)) if channels else dense_like(x), p
     )

@@ -124,7 +124,8 @@ def _scales_gradient(grad: Tensor, table: Tensor, sources: Tensor, targets: Tens
 def _table_gradient(
     grad: Tensor, sources: Tensor, targets: Tensor, scales: Tensor | None, table_meta: TensorMeta
 ) -> Tensor:
-    return _bag_sum(grad, targets, sources, scales, rows=table_meta.shape[0])
+    total: Tensor = _bag_sum(grad, targets, sources, scales, rows=table_meta.shape[0])
+    return total
 
 
 @decomposition(

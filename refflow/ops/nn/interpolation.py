@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from refflow.core.dispatch.arguments import Ints
-from refflow.core.dispatch.op import op
+from refflow.core.dispatch.op import call_in_float32, op
 from refflow.core.dispatch.primitive import decomposition
 from refflow.core.tensor import Tensor, dtypes
-from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.ops.nn.images import in_format, select_spatial
 from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
 from refflow.ops.nn.pooling.average_pooling import (
@@ -23,6 +23,7 @@ from refflow.ops.nn.pooling.average_pooling import (
     adaptive_avg_pool3d,
 )
 from refflow.ops.nn.resampling import resample, resized_along
+from refflow.ops.rules.kernels import has_kernel
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require
 from refflow.ops.rules.result_meta import CHANNELS_LAST, contiguous_like, suggest_memory_format
 
@@ -30,7 +31,7 @@ _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3
 _MODES_WITHOUT_WEIGHTS = ("nearest", "nearest-exact", "area")
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.")
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
@@ -70,15 +71,47 @@ def interpolate(
         )
     takes_bytes = input.dtype is dtypes.uint8 and (rank == 2 or mode in _MODES_WITHOUT_WEIGHTS)
     require(input.dtype, INTEGERS if takes_bytes else FLOATS)
-    is_cubic = mode == "bicubic" and not (antialias or takes_bytes)
-    y = input
-    for dim in range(-1, -1 - rank, -1):
-        axis = _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
+    axes = [
+        _Axis(dim, input.shape[dim], sizes[dim], factors[dim], bool(align_corners))
+        for dim in range(-rank, 0)
+    ]
+    may_repeat = mode in _MODES_WITHOUT_WEIGHTS and has_kernel(_repeat_pixels, input)
+    if may_repeat and all(axis.is_repeated for axis in axes):
+        y: Tensor = _repeat_pixels(input, factors=tuple(x.resized // x.size for x in axes))
+    else:
+        y = call_in_float32(_resize_each_dim, (input, axes, mode, antialias), {})
+    return y
+
+
+def _resize_each_dim(x: Tensor, axes: Sequence[_Axis], mode: str, antialias: bool) -> Tensor:
+    is_cubic = mode == "bicubic" and not antialias and x.is_floating_point()
+    y, sizes = x, tuple([axis.resized for axis in axes])
+    for axis in reversed(axes):
         if mode in _MODES_WITHOUT_WEIGHTS:
-            y = select_spatial(y, dim, _nearest(input, axis, mode, sizes))
+            y = select_spatial(y, axis.dim, _nearest(x, axis, mode, sizes))
         elif axis.size != axis.resized or (is_cubic and axis.step != 1 and axis.size > 1):
             y = _interpolate_dim(y, axis, mode, antialias)
-    return in_format(y.clone() if y is input else y, suggest_memory_format(input))
+    return in_format(y.clone() if y is x else y, suggest_memory_format(x))
+
+
+def _repeated_meta(x: Tensor, *, factors: Shape) -> TensorMeta:
+    sizes = [size * factor for size, factor in zip(x.shape[2:], factors, strict=True)]
+    return contiguous_like(x, (*x.shape[:2], *sizes), format=suggest_memory_format(x))
+
+
+def _repeat_gradient(grad: Tensor, factors: Shape) -> Tensor:
+    for dim, factor in reversed(list(enumerate(factors, 2))):
+        grad = grad.unflatten(dim, (grad.shape[dim] // factor, factor))
+    return grad.sum(tuple(range(3, grad.ndim, 2)))
+
+
+@decomposition(_repeated_meta, x=_repeat_gradient)
+def _repeat_pixels(x: Tensor, *, factors: Shape) -> Tensor:
+    """Enlarges an image by whole factors, which needs neither indices nor a pass for each dim."""
+    y = x
+    for dim, factor in enumerate(factors, 2):
+        y = y.repeat_interleave(factor, dim)
+    return in_format(y, suggest_memory_format(x))
 
 
 def _target(
@@ -134,6 +167,17 @@ class _Axis(NamedTuple):
         if self.aligned:
             return (self.size - 1) / (self.resized - 1) if self.resized > 1 else 0.0
         return 1 / self.factor if self.factor else self.size / self.resized
+
+    @property
+    def is_repeated(self) -> bool:
+        """Whether it grows by a power of two, for which no nearest mode's positions round."""
+        factor, rest = divmod(self.resized, self.size)
+        return (
+            not rest
+            and factor.bit_count() == 1
+            and self.step == 1 / factor
+            and self.resized < 2**22
+        )
 
 
 _SMALL_IMAGE = 128  # The sum of the height and the width.

@@ -143,7 +143,23 @@ def _igamma(a: Array, x: Array) -> Array:
     values = np.array(scipy.special.gammainc(a, x))
     is_inaccurate = (a > 0) & (a < 1) & (x > 0) & (x <= 1.1)
     values[is_inaccurate] = _lower_series(a[is_inaccurate], x[is_inaccurate])
+    is_far = _is_far_below(a, x)
+    values[is_far] = _lower_tail(a[is_far], x[is_far])
     return values
+
+
+def _is_far_below(a: Array, x: Array) -> Array:
+    """Finds the points of a large `a` at which SciPy stops its series before it has converged."""
+    return (a > 1e5) & (x > 0.8 * a) & (x < a - 4 * np.sqrt(a))
+
+
+def _lower_tail(a: Array, x: Array) -> Array:
+    """Evaluates the first three terms of Temme's expansion of P, for `x` within a fifth of `a`."""
+    t = (x - a) / a
+    eta = t * np.sqrt(sum(2 * (-t) ** k / (k + 2) for k in range(24)))  # η²/2 = t - log(1 + t)
+    second = np.polyval([1 / 4860, -77 / 77760, 1 / 378, -1 / 288, -1 / 540], eta)
+    series, z = 1 / t - 1 / eta + (second + 25 / 6048 / a) / a, eta * np.sqrt(a)
+    return scipy.special.ndtr(z) - np.exp(-z * z / 2) / np.sqrt(2 * np.pi * a) * series
 
 
 def _leading_term(a: Array, x: Array) -> Array:
@@ -186,6 +202,8 @@ def _igammac(a: Array, x: Array) -> Array:
     values = np.array(scipy.special.gammaincc(a, x))
     is_inaccurate = (a > 0) & (a < 1) & (x >= 0.25) & (x < 30)
     values[is_inaccurate] = _upper_fraction(a[is_inaccurate], x[is_inaccurate])
+    is_far = _is_far_below(a, x)
+    values[is_far] = 1 - _lower_tail(a[is_far], x[is_far])
     return values
 
 
@@ -220,10 +238,10 @@ def _hurwitz(s: Array, q: Array) -> Array:
     def zeta(s: Array, q: Array) -> Array:
         # SciPy stops early if the first term is huge, although for `s` near 1 the rest adds up.
         is_small = (q > 0) & (q < 1e-3)
-        return np.asarray(np.where(is_small, q**-s, 0) + scipy.special.zeta(s, q + is_small))
+        values = np.where(is_small, q**-s, 0) + scipy.special.zeta(s, q + is_small)
+        # SciPy's correction terms overflow for a huge `s`, where only the first term counts.
+        return np.where(np.isnan(values) & (s > 1e9) & (q > 0), q**-s, values)
 
     below = zeta(s, np.ceil(q) - q) - zeta(s, 1 + np.abs(q))
     mirrored = zeta(s, q - np.floor(q)) + (-1.0) ** s * below
-    values = np.where(is_mirrored, mirrored, zeta(s, np.where(is_mirrored, 1, q)))
-    # SciPy's correction terms overflow for a huge `s`, where only the first term counts.
-    return np.where(np.isnan(values) & (s > 1e9) & (q > 0), q**-s, values)
+    return np.where(is_mirrored, mirrored, zeta(s, np.where(is_mirrored, 1, q)))

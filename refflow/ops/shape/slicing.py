@@ -13,6 +13,8 @@ from refflow.ops.rules.strides import Part, indexed
 
 
 def _part_gradient(grad: Tensor, x_meta: TensorMeta, parts: Sequence[Part]) -> Tensor:
+    if all([part is None or part == slice(None) for part in parts]):
+        return grad.view(x_meta.shape)
     whole = grad.new_zeros(x_meta.shape)
     whole[tuple(parts)] = grad
     return whole

@@ -58,3 +58,44 @@ def test_a_mask_may_hide_whole_tiles_and_whole_rows(is_additive):
             mask = normal(*mask.shape).masked_fill(~mask, -math.inf)
     query, key, value = operands((3, 2), 10, 70, 8, 8)
     assert_attends_as_reference(query, key[:, :1], value[0], mask)
+
+
+@pytest.mark.parametrize("dtype", [refflow.float32, refflow.float16], ids=str)
+def test_heads_share_their_keys_without_a_copy(dtype, traffic):
+    query, key, value = operands((2, 4), 20, 35, 16, 16, dtype)
+    assert_attends_as_reference(query, key[:, :2], value[:, :2], is_causal=True, enable_gqa=True)
+    assert traffic["launches"] <= 3 + 2  # The two slices are packed for their upload.
+
+
+@pytest.mark.parametrize("dtype", [refflow.float32, refflow.bfloat16], ids=str)
+def test_the_keys_of_a_single_query_are_split_among_blocks(dtype, gpu, monkeypatch):
+    grids, launch = [], gpu.launch_kernel
+    monkeypatch.setattr(gpu, "launch_kernel", lambda *x: grids.append(x[1:4]) or launch(*x))
+    query, key, value = operands((1, 2), 1, 600, 16, 16, dtype)
+    shared = key[:, :1].clone(), value[:, :1].clone()
+    assert_attends_as_reference(query, *shared, normal(600) > -1, enable_gqa=True)
+    assert grids[0] == (1, 2, 1)
+
+
+@pytest.mark.parametrize("dtype", [refflow.float32, refflow.bfloat16], ids=str)
+def test_dropout_is_fused_and_the_gradients_see_the_same_mask(dtype, traffic):
+    """Since the values are the identity, the result shows which weights were dropped."""
+    query, key, grad = operands((2, 2), 40, 40, 8, 40, dtype)
+    inputs = query, key, refflow.eye(40, dtype=dtype).repeat(2, 2, 1, 1)
+    with refflow.set_backend("cuda", exact_rng=False):
+        leaves = [x.cuda().requires_grad_() for x in inputs]
+        y = F.scaled_dot_product_attention(*leaves, dropout_p=0.25)
+        found = y.detach(), *refflow.autograd.grad(y, leaves, grad.cuda())
+    assert traffic["launches"] == 3
+    found = tuple(x.cpu() for x in found)
+    is_kept = found[0] != 0
+    assert 0.72 < is_kept.double().mean() < 0.78 and not is_kept[0, 0].equal(is_kept[1, 1])
+
+    def formula(*inputs):
+        with refflow.enable_grad():
+            q, k, v = leaves = [x.detach().float().requires_grad_() for x in inputs]
+            y = (q @ k.mT / 8**0.5).softmax(-1) * is_kept / 0.75 @ v
+            gradients = refflow.autograd.grad(y, leaves, grad.float())
+            return tuple(x.to(dtype) for x in (y.detach(), *gradients))
+
+    oracle.assert_matches(found, formula, *inputs)

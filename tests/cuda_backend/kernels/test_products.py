@@ -133,3 +133,22 @@ def test_an_infinite_tap_spoils_only_the_inputs_that_it_reaches(channels):
     weight = whole(2, channels, 3)
     weight[0, 0, 0] = math.inf
     assert_as_reference(F.conv_transpose1d, whole(2, 2, 9, low=1), weight)
+
+
+@pytest.mark.parametrize("tile", [(128, 128), (64, 64)], ids=str)
+def test_16_bit_tiles_pass_through_a_pipeline_however_they_lie(tile, monkeypatch):
+    used, source = [], contraction.pipelined_source
+    monkeypatch.setattr(contraction._Plan, "_tile", lambda plan, multiprocessors: tile)
+    monkeypatch.setattr(contraction, "pipelined_source", lambda *x: used.append(x) or source(*x))
+    shapes = (tile[0] + 8, 136), (136, tile[1] + 16), (tile[1] + 16,)
+    a, b, bias = (whole(*shape, dtype=refflow.bfloat16, low=-1, high=2) for shape in shapes)
+    assert_as_reference(lambda a, b, bias: F.linear(a, flipped(b).mT, bias), a, b, bias)
+    assert_as_reference(lambda a, b: flipped(a) @ b, a, b)
+    assert [each[2] for each in used] == [(True, True), (False, False)]
+
+
+def test_a_padded_convolution_passes_through_the_pipeline(monkeypatch):
+    monkeypatch.setattr(contraction._Plan, "_tile", lambda plan, multiprocessors: (64, 64))
+    shapes = (1, 32, 8, 8), (40, 32, 3, 3), (40,)
+    operands = (whole(*shape, dtype=refflow.float16) for shape in shapes)
+    assert_as_reference(with_gradients(F.conv2d, True, padding=1), *operands)

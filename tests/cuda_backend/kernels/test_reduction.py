@@ -55,7 +55,7 @@ def test_any_layout_is_reduced(function, device):
 def test_long_sum_is_shared_out_and_gives_the_same_bits_each_time(traffic):
     x = refflow.tensor(np.random.default_rng(0).random(100_000, np.float32), device="cuda")
     assert x.sum().item() == x.sum().item()
-    assert traffic["launches"] == 4
+    assert traffic["launches"] == 2
 
 
 @pytest.mark.parametrize("dtype", [refflow.float16, refflow.bfloat16], ids=str)

@@ -31,3 +31,18 @@ def test_workers_compute_on_the_host_with_what_the_gpu_made(cuda_backend):
     loader = DataLoader(TensorDataset(rows), num_workers=1, collate_fn=collate, pin_memory=True)
     found = [(x.item(), x.is_pinned(), backend != "cuda") for x, backend in loader]
     assert found == [(6, True, True), (12, True, True)]
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_pinned_source_is_read_in_place_if_the_script_allows_it(gpu, monkeypatch, non_blocking):
+    sources, call = [], gpu.call
+
+    def noting(name, *arguments):
+        sources.extend(arguments[1:2] if name == "cuMemcpyHtoDAsync" else ())
+        return call(name, *arguments)
+
+    monkeypatch.setattr(gpu, "call", noting)
+    pinned = refflow.arange(100.0).pin_memory()
+    uploaded = pinned.cuda(non_blocking=non_blocking)
+    assert (sources == [pinned.data_ptr()]) == non_blocking
+    assert uploaded.tolist() == list(range(100))

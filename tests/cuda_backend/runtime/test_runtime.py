@@ -149,21 +149,21 @@ def test_failed_driver_call_names_itself_and_the_error(gpu):
 def test_round_trip_is_right_counted_and_warned_of_once(device, monkeypatch):
     monkeypatch.setattr(round_trips, "_warned_of", set())
     refflow.cuda.set_strict(False)
-    x, before = refflow.full((2,), 1j, device=device), refflow.cuda.round_trips()
+    x, before = refflow.full((2,), 0j, device=device), refflow.cuda.round_trips()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        y = x.mul(x).mul_(x)
-    assert (y.imag + 3).tolist() == [2, 2]
-    assert refflow.cuda.round_trips() - before == {"mul": 2}
-    assert ["mul has no CUDA kernel for complex64" in str(each.message) for each in caught] == [
+        y = x.acosh().mul_(0).add_(1).acosh_()
+    assert (y.real + 2).tolist() == [2, 2]
+    assert refflow.cuda.round_trips() - before == {"acosh": 2}
+    assert ["acosh has no CUDA kernel for complex64" in str(each.message) for each in caught] == [
         True
     ]
 
 
 def test_round_trip_is_an_error_in_strict_mode_and_changes_nothing(device):
     x = refflow.full((2,), 1j, device=device)
-    with pytest.raises(NotImplementedError, match=r"mul has no CUDA kernel.*strict"):
-        x.mul_(x)
+    with pytest.raises(NotImplementedError, match=r"acosh has no CUDA kernel.*strict"):
+        x.acosh_()
     assert x.tolist() == [1j, 1j]
 
 

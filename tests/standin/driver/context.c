@@ -100,14 +100,21 @@ Result cuDeviceGetAttribute(int *value, int attribute, int device) {
         {81, 228 << 10},         // MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
         {82, 1 << 16},           // MAX_REGISTERS_PER_MULTIPROCESSOR
         {97, MAX_SHARED_BYTES},  // MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        {102, 1},                // VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
     };
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         if (known[i].attribute == attribute) {
             *value = known[i].value;
+            if (attribute == 16) *value = standin_setting("STANDIN_MULTIPROCESSORS", *value);
             return check_device(device);
         }
     }
     return ERROR_NOT_SUPPORTED;
+}
+
+Result cuDeviceGetUuid(u8 uuid[16], int device) {
+    memset(uuid, 0x50 + device, 16);
+    return check_device(device);
 }
 
 Result cuDeviceTotalMem(size_t *bytes, int device) {

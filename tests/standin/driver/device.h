@@ -58,6 +58,12 @@ typedef enum { SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_BFLY, SHUFFLE_IDX } Shuffle;
 u32 standin_shuffle(Shuffle mode, u32 value, u32 lane, u32 limits, u32 mask, u8 *in_range);
 u32 standin_ballot(u32 vote, u32 mask);
 void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4], int is_bfloat16);
+void standin_load_matrices(u64 row_address, u32 count, int is_transposed, u32 registers[4]);
+
+// Asynchronous copies to shared memory, which a thread commits in groups and then waits for.
+void standin_copy_async(u64 to, u64 from, u32 size, u32 source_size);
+void standin_commit_copies(void);
+void standin_wait_copies(u32 groups_left);
 
 // Arithmetic that C lacks.
 f64 as_f16(u16 bits), as_bf16(u16 bits);

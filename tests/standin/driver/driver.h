@@ -69,7 +69,7 @@ typedef struct {
 
 // launch.c
 extern const Stream *standin_stream;  // of the running kernel
-extern int standin_launch_device;
+extern int standin_launch_device, standin_is_idle;
 __attribute__((noreturn)) void standin_fault(Result result, const char *what, u64 detail);
 Result standin_take_fault(int device);
 
@@ -94,6 +94,9 @@ Thread *standin_block_thread(u32 index);
 void standin_run_block(u32 threads);
 void standin_abandon_block(void);
 u32 standin_meet(u32 mask);
+
+// async_copies.c
+void standin_forget_copies(u32 thread);
 
 // shared.c
 void standin_reset_shared(u32 bytes);

@@ -51,6 +51,7 @@ OPAQUE static void run_grid(Thread shape, u32 shared_bytes) {
         unravel(block, shape.nctaid, shape.ctaid);
         for (u32 i = 0; i < threads; i++) {
             __builtin_memcpy(standin_block_thread(i)->ctaid, shape.ctaid, sizeof shape.ctaid);
+            standin_forget_copies(i);
         }
         standin_reset_shared(shared_bytes);
         standin_run_block(threads);
@@ -63,16 +64,16 @@ OPAQUE static void run_until_fault(Thread shape, u32 shared_bytes) {
 
 static int within(u64 value, u64 limit) { return 1 <= value && value <= limit; }
 
-// With STANDIN_IDLE=1 no kernel runs, which leaves only the caller's cost to be measured.
-static int is_idle;
+// With STANDIN_IDLE=1 no kernel runs and no memory is touched, which leaves only the caller's work.
+int standin_is_idle;
 __attribute__((constructor)) static void read_settings(void) {
-    is_idle = standin_setting("STANDIN_IDLE", 0);
+    standin_is_idle = standin_setting("STANDIN_IDLE", 0);
 }
 
 Result cuLaunchKernel(const Function *function, u32 grid_x, u32 grid_y, u32 grid_z, u32 block_x,
                       u32 block_y, u32 block_z, u32 dynamic_shared_bytes, void *stream,
                       void **arguments, void **extra) {
-    if (is_idle) return SUCCESS;
+    if (standin_is_idle) return SUCCESS;
     IN_CONTEXT();
     if (!function || function->device != standin_device()) return ERROR_INVALID_HANDLE;
     if (!(standin_stream = standin_enqueue(stream))) return ERROR_INVALID_HANDLE;

@@ -3,20 +3,32 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "driver.h"
 
-enum { OFFSET_BITS = 36, MAX_ALLOCATIONS = 1 << (56 - OFFSET_BITS) };
+enum { OFFSET_BITS = 38, MAX_ALLOCATIONS = 1 << (56 - OFFSET_BITS) };
 
 // New memory is filled with ones, which read as NaN. Only this much of it, so that a test of
 // 64-bit offsets does not have to touch gigabytes.
 enum { POISONED_BYTES = 64 << 20 };
 
+// A reservation is a range of addresses whose pages are mapped one by one. A caching allocator
+// splits it into blocks, so its uses are recorded for each of the smallest of those.
+enum { MAPPED_PAGE_BYTES = 2 << 20, BLOCK_BYTES = 512 };
+typedef enum { VACANT, MAPPED, ACCESSIBLE } PageState;
+typedef struct {
+    PageState state;
+    u64 mapping_size;  // on a mapping's first page
+} Page;
+
 typedef struct {
     u8 *data;
     u64 size;
     int device;
-    Uses uses;  // of any part of it
+    Uses uses;    // of any part of it
+    Page *pages;  // if it is a reservation, and then also:
+    Uses *block_uses;
 } Allocation;
 
 static Allocation allocations[MAX_ALLOCATIONS];
@@ -34,7 +46,26 @@ static u8 *locate(u64 address, u64 size) {
     u64 offset = offset_of(address);
     if ((address & SPACE_MASK) != GLOBAL || !allocation->data) return NULL;
     if (size > allocation->size || offset > allocation->size - size) return NULL;
+    for (u64 at = offset; allocation->pages && at < offset + size;) {
+        if (allocation->pages[at / MAPPED_PAGE_BYTES].state != ACCESSIBLE) return NULL;
+        at += MAPPED_PAGE_BYTES - at % MAPPED_PAGE_BYTES;
+    }
     return allocation->data + offset;
+}
+
+// Records a use of bytes that `locate` has found. Returns 0 if that is a race.
+static int use(u64 address, u64 size, const Stream *stream, Access access) {
+    Allocation *allocation = allocation_of(address);
+    if (!allocation->pages) return standin_use(&allocation->uses, stream, access);
+    u64 last = (offset_of(address) + size - 1) / BLOCK_BYTES;
+    for (u64 block = offset_of(address) / BLOCK_BYTES; block <= last; block++) {
+        if (!standin_use(allocation->block_uses + block, stream, access)) return 0;
+    }
+    return 1;
+}
+
+static void poison(u8 *data, u64 size) {
+    if (!standin_is_idle) memset(data, 0xff, size < POISONED_BYTES ? size : POISONED_BYTES);
 }
 
 void *standin_access(u64 address, u32 size, Access access) {
@@ -49,7 +80,7 @@ void *standin_access(u64 address, u32 size, Access access) {
             if (allocation->device != standin_launch_device) {
                 standin_fault(ERROR_ILLEGAL_ADDRESS, "access to another device's memory", address);
             }
-            if (!standin_use(&allocation->uses, standin_stream, access)) {
+            if (!use(address, size, standin_stream, access)) {
                 standin_fault(ERROR_LAUNCH_FAILED, "race with another stream", address);
             }
             return data;
@@ -83,7 +114,7 @@ Result cuMemAlloc(u64 *address, size_t size) {
     if (size > free_bytes()) return ERROR_OUT_OF_MEMORY;
     Allocation *allocation = unused_allocation();
     if (!allocation || !(allocation->data = malloc(size))) return ERROR_OUT_OF_MEMORY;
-    memset(allocation->data, 0xff, size < POISONED_BYTES ? size : POISONED_BYTES);
+    poison(allocation->data, size);
     allocation->size = size;
     allocation->device = standin_device();
     used_bytes[allocation->device] += size;
@@ -95,9 +126,101 @@ Result cuMemFree(u64 address) {
     IN_CONTEXT();
     if (offset_of(address) || !locate(address, 1)) return ERROR_INVALID_VALUE;
     Allocation *allocation = allocation_of(address);
+    if (allocation->pages) return ERROR_INVALID_VALUE;
     free(allocation->data);
     used_bytes[allocation->device] -= allocation->size;
     *allocation = (Allocation){0};
+    return SUCCESS;
+}
+
+// CUmemAllocationProp and CUmemAccessDesc, as far as they are used.
+enum { PINNED = 1, ON_DEVICE = 1, READ_WRITE = 3 };
+typedef struct {
+    int type, handle_types, location_type, device;
+} Properties;
+typedef struct {
+    int location_type, device, flags;
+} Permission;
+
+static int is_valid(const Properties *memory) {
+    return memory->type == PINNED && memory->location_type == ON_DEVICE &&
+           memory->device == standin_device();
+}
+
+static void *untouched(u64 size) {
+    return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1,
+                0);
+}
+
+Result cuMemGetAllocationGranularity(size_t *granularity, const Properties *memory, int option) {
+    IN_CONTEXT();
+    *granularity = MAPPED_PAGE_BYTES;
+    return is_valid(memory) ? SUCCESS : ERROR_INVALID_VALUE;
+}
+
+Result cuMemAddressReserve(u64 *address, size_t size, size_t alignment, u64 wanted, u64 flags) {
+    IN_CONTEXT();
+    if (!size || size % MAPPED_PAGE_BYTES || flags) return ERROR_INVALID_VALUE;
+    if (alignment || wanted || size >> OFFSET_BITS) return ERROR_NOT_SUPPORTED;
+    Allocation *allocation = unused_allocation();
+    void *data = untouched(size), *uses = untouched(size / BLOCK_BYTES * sizeof(Uses));
+    if (!allocation || data == MAP_FAILED || uses == MAP_FAILED) return ERROR_OUT_OF_MEMORY;
+    Page *pages = calloc(size / MAPPED_PAGE_BYTES, sizeof(Page));
+    *allocation = (Allocation){data, size, standin_device(), .pages = pages, .block_uses = uses};
+    *address = GLOBAL | (u64)(allocation - allocations) << OFFSET_BITS;
+    return SUCCESS;
+}
+
+// A handle is only its size. The memory counts as used while it is mapped.
+Result cuMemCreate(u64 *handle, size_t size, const Properties *memory, u64 flags) {
+    IN_CONTEXT();
+    if (!size || size % MAPPED_PAGE_BYTES || flags || !is_valid(memory)) return ERROR_INVALID_VALUE;
+    *handle = size;
+    return size > free_bytes() ? ERROR_OUT_OF_MEMORY : SUCCESS;
+}
+
+Result cuMemRelease(u64 handle) { return handle ? SUCCESS : ERROR_INVALID_VALUE; }
+
+// Moves whole pages of a reservation from one state to another. Returns the first, or NULL.
+static Page *change_pages(u64 address, u64 size, PageState from, PageState to) {
+    const Allocation *allocation = allocation_of(address);
+    u64 offset = offset_of(address), count = size / MAPPED_PAGE_BYTES;
+    if (!allocation->pages || (offset | size) % MAPPED_PAGE_BYTES) return NULL;
+    if (offset + size > allocation->size) return NULL;
+    Page *first = allocation->pages + offset / MAPPED_PAGE_BYTES;
+    for (u64 i = 0; i < count; i++) {
+        if (first[i].state != from) return NULL;
+    }
+    for (u64 i = 0; i < count; i++) first[i].state = to;
+    return first;
+}
+
+Result cuMemMap(u64 address, size_t size, size_t offset, u64 handle, u64 flags) {
+    IN_CONTEXT();
+    if (offset || flags || size != handle) return ERROR_INVALID_VALUE;
+    Page *first = change_pages(address, size, VACANT, MAPPED);
+    if (!first) return ERROR_INVALID_VALUE;
+    used_bytes[standin_device()] += first->mapping_size = size;
+    poison(allocation_of(address)->data + offset_of(address), size);
+    return SUCCESS;
+}
+
+Result cuMemSetAccess(u64 address, size_t size, const Permission *permission, size_t count) {
+    IN_CONTEXT();
+    if (count != 1 || permission->location_type != ON_DEVICE || permission->flags != READ_WRITE ||
+        permission->device != allocation_of(address)->device) {
+        return ERROR_NOT_SUPPORTED;
+    }
+    return change_pages(address, size, MAPPED, ACCESSIBLE) ? SUCCESS : ERROR_INVALID_VALUE;
+}
+
+Result cuMemUnmap(u64 address, size_t size) {
+    IN_CONTEXT();
+    Page *first = change_pages(address, size, ACCESSIBLE, VACANT);
+    if (!first || first->mapping_size != size) return ERROR_INVALID_VALUE;  // only whole mappings
+    first->mapping_size = 0;
+    used_bytes[standin_device()] -= size;
+    madvise(allocation_of(address)->data + offset_of(address), size, MADV_DONTNEED);
     return SUCCESS;
 }
 
@@ -136,7 +259,7 @@ Result cuPointerGetAttribute(int *value, int attribute, u64 address) {
 // The bytes for a copy to use, or NULL if they are not there or another stream may be at them.
 static u8 *claim(u64 address, u64 size, const Stream *stream, Access access) {
     u8 *data = locate(address, size);
-    if (!data || standin_use(&allocation_of(address)->uses, stream, access)) return data;
+    if (!data || use(address, size, stream, access)) return data;
     fprintf(stderr, "stand-in GPU: a copy races with another stream\n");
     return NULL;
 }
@@ -145,7 +268,7 @@ static u8 *claim(u64 address, u64 size, const Stream *stream, Access access) {
     IN_CONTEXT();                                   \
     const Stream *stream = standin_enqueue(handle); \
     if (!stream) return ERROR_INVALID_HANDLE;       \
-    if (!size) return SUCCESS
+    if (!size || standin_is_idle) return SUCCESS
 
 static Result copy(void *to, const void *from, size_t size) {
     if (!to || !from) return ERROR_INVALID_VALUE;

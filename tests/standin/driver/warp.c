@@ -7,6 +7,7 @@ enum { ALL_LANES = ~0u };
 static struct Post {
     u32 value;
     const u32 *a, *b;
+    const u16 *row;
 } posts[MAX_THREADS];
 
 static u32 own_lane(void) { return standin_thread->index % WARP_SIZE; }
@@ -65,6 +66,26 @@ void standin_mma(const u32 a[4], const u32 b[2], u32 accumulator[4], int is_bflo
             sum += is_bfloat16 ? as_f32(x << 16) * as_f32(y << 16) : as_f16(x) * as_f16(y);
         }
         accumulator[i] = bits_f32(sum);
+    }
+    standin_meet(ALL_LANES);
+}
+
+// ldmatrix: lanes 8m to 8m + 7 give the addresses of the rows of the 8 x 8 matrix m. Lane 4g + t
+// gets elements 2t and 2t + 1 of its row g, or if it is transposed of its column g.
+void standin_load_matrices(u64 row_address, u32 count, int is_transposed, u32 registers[4]) {
+    struct Post *lanes = warp_posts();
+    u32 own = own_lane();
+    if (own < 8 * count) lanes[own].row = standin_access(row_address, 16, READ);
+    if (standin_meet(ALL_LANES) != ALL_LANES) {
+        standin_fault(ERROR_LAUNCH_FAILED, "ldmatrix needs a whole warp", own);
+    }
+    for (u32 m = 0; m < count; m++) {
+        registers[m] = 0;
+        for (u32 i = 0; i < 2; i++) {
+            u32 line = own / 4, along = own % 4 * 2 + i;
+            const u16 *row = lanes[8 * m + (is_transposed ? along : line)].row;
+            registers[m] |= (u32)row[is_transposed ? line : along] << 16 * i;
+        }
     }
     standin_meet(ALL_LANES);
 }

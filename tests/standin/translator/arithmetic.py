@@ -188,6 +188,12 @@ def select(instruction: Instruction, scope: Scope) -> str:
 @rule("cvt", modifiers=" ".join(["rn ftz sat", *DIRECTED_ROUNDINGS, *ROUNDINGS_TO_WHOLE]))
 def convert(instruction: Instruction, scope: Scope) -> str:
     target, source = instruction.types
+    if target.endswith("x2"):  # The first source becomes the upper half.
+        halves = f"(u32)bits_{target[:-2]}(a) << 16 | bits_{target[:-2]}(b)"
+        code = f"{scope.bits(instruction.operands[0])} = {halves};"
+        if mode := chosen(instruction, DIRECTED_ROUNDINGS):
+            code = f"fesetround({mode}); {code} fesetround(FE_TONEAREST);"
+        return f"{sources(instruction, scope)} {code}"
     to_whole = chosen(instruction, ROUNDINGS_TO_WHOLE)
     value = f"{to_whole}(a)" if to_whole else "a"
     if target in FLOATS:

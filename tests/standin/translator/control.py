@@ -6,7 +6,7 @@ from .instructions import chosen, rule
 from .operands import Scope, identifier
 from .ptx import Instruction, Unsupported, members
 
-WAITING_OPCODES = {"bar", "barrier", "shfl", "vote", "mma"}
+WAITING_OPCODES = {"bar", "barrier", "shfl", "vote", "mma", "ldmatrix"}
 SHUFFLES = {mode: f"SHUFFLE_{mode.upper()}" for mode in ("up", "down", "bfly", "idx")}
 VOTES = {
     "ballot": "standin_ballot({vote}, {mask})",

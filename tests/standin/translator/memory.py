@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .instructions import chosen, rule
 from .operands import Scope, identifier, integer_type, value_type
-from .ptx import Instruction, members, width
+from .ptx import Instruction, Unsupported, members, width
 
 SPACES = "param local shared global const"
 # `a` is the value in memory; `b` and `c` are the operands.
@@ -77,3 +77,34 @@ def convert_address(instruction: Instruction, scope: Scope) -> str:
 def fence(instruction: Instruction, scope: Scope) -> str:
     """Nothing is reordered here."""
     return ""
+
+
+def shared_address(scope: Scope, operand: str) -> str:
+    return f"SHARED + (u32)({address_of(scope, operand)})"
+
+
+def address_of(scope: Scope, operand: str) -> str:
+    base, _, offset = (part.strip() for part in operand.strip("[]").partition("+"))
+    return f"{scope.bits(base)} + {scope.bits(offset or '0')}"
+
+
+@rule("ldmatrix", modifiers="sync aligned m8n8 x1 x2 x4 trans shared")
+def load_matrices(instruction: Instruction, scope: Scope) -> str:
+    registers, row = members(instruction.operands[0]), instruction.operands[1]
+    if "shared" not in instruction.modifiers:
+        raise Unsupported(instruction.text)
+    how = f"{len(registers)}, {int('trans' in instruction.modifiers)}"
+    code = f"u32 found[4]; standin_load_matrices({shared_address(scope, row)}, {how}, found);"
+    return code + "".join(f" {scope.bits(name)} = found[{i}];" for i, name in enumerate(registers))
+
+
+@rule("cp", modifiers="async ca cg shared global commit_group wait_group")
+def copy_async(instruction: Instruction, scope: Scope) -> str:
+    """The last operand of a copy, if there are four, says how much is read. The rest is zeros."""
+    if "commit_group" in instruction.modifiers:
+        return "standin_commit_copies();"
+    if "wait_group" in instruction.modifiers:
+        return f"standin_wait_copies({scope.bits(instruction.operands[0])});"
+    to, source, *sizes = instruction.operands
+    ends = f"{shared_address(scope, to)}, {address_of(scope, source)}"
+    return f"standin_copy_async({ends}, {scope.bits(sizes[0])}, {scope.bits(sizes[-1])});"

@@ -89,14 +89,14 @@ VARIABLE = re.compile(
 )
 REGISTERS = re.compile(r"\.reg\s*\.(\w+)\s+(.*)", re.DOTALL)
 INSTRUCTION = re.compile(r"(?:@(\S+)\s+)?([a-z][\w.:]*)\s*(.*)", re.DOTALL)
-TYPE = re.compile(r"pred|b?f16|f32|f64|[bsu](8|16|32|64)")
+TYPE = re.compile(r"pred|b?f16(x2)?|f32|f64|[bsu](8|16|32|64)")
 
 
 def width(type: str) -> int:
     """A type's size in bits."""
     if not TYPE.fullmatch(type):
         raise Unsupported(f"the type .{type}")
-    return 1 if type == "pred" else int(type.lstrip("bfsu"))
+    return 1 if type == "pred" else 32 if "x2" in type else int(type.lstrip("bfsu"))
 
 
 def split(operands: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Matrix products through cuBLAS.
+"""Matrix products through cuBLASLt, which adds a bias before it rounds.
 
 cuBLAS is column-major, so it sees a row-major matrix as its transpose. `a @ b` is therefore
 requested as `bᵀ aᵀ`.
@@ -6,41 +6,36 @@ requested as `bᵀ aᵀ`.
 
 from __future__ import annotations
 
+import ctypes
+import itertools
+import math
+import weakref
 from collections.abc import Callable, Sequence
-from ctypes import c_longlong, c_void_p
-from math import prod
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 from refflow._cuda.kernels.templates.contraction import RESULT, A, B, Contraction, dim
-from refflow._cuda.kernels.templates.copies import copy_kernel
+from refflow._cuda.kernels.templates.elements import copier
 from refflow._cuda.kernels.templates.loop_nests import Loop
-from refflow._cuda.runtime import libraries
-from refflow._cuda.runtime.launch import addresses
+from refflow._cuda.runtime import driver, libraries
+from refflow._cuda.runtime.launch import scratch
+from refflow._cuda.runtime.source import PACK_BYTES
 from refflow.core.dispatch.backend import Kernel
+from refflow.core.state import process
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import TensorMeta, dense
 
-STATUS_NOT_SUPPORTED = 15
-MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
-GEMM_DEFAULT = -1
-COMPUTE_32F, COMPUTE_32F_PEDANTIC, COMPUTE_64F = 68, 69, 70
-# The `cudaDataType` and the `cublasComputeType_t`. Pedantic rules out TF32 and any emulation.
-_TYPES = {
-    dtypes.float16: (2, COMPUTE_32F),
-    dtypes.bfloat16: (14, COMPUTE_32F),
-    dtypes.float32: (0, COMPUTE_32F_PEDANTIC),
-    dtypes.float64: (1, COMPUTE_64F),
-}
+WORKSPACE_BYTES = 32 << 20  # NVIDIA recommends so much for Hopper's kernels.
+# `cudaDataType` and `cublasComputeType_t`.
+DATA_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
+COMPUTE_32F, COMPUTE_64F, COMPUTE_32F_FAST_TF32 = 68, 70, 77
 
 
 class Cublas(libraries.Library):
-    name, title, create, set_stream = "cublas", "cuBLAS", "cublasCreate_v2", "cublasSetStream_v2"
+    title, module = "cuBLAS", "nvmath.bindings.cublasLt"
 
-    def means_unsupported(self, status: int) -> bool:
-        return status == STATUS_NOT_SUPPORTED
-
-    def prepare(self, handle: c_void_p) -> None:
-        self.call("cublasSetMathMode", handle, MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
+    def set_stream(self, handle: Any, stream: int) -> None:
+        """Each call is given its stream."""
 
 
 library = Cublas()
@@ -74,24 +69,64 @@ def preferred(
 
     Both functions take the metadata of the four tensors.
     """
-    metas = result, a, b, bias
-    gemm = _as_gemm(describe(*metas)) if result.dtype in _TYPES else None
-    if not gemm or prod(gemm[:4]) < libraries.LEAST_PRODUCTS or not library.functions:
-        return own(*metas)
+    given, dtype = (result, a, b, bias), result.dtype
+    is_large = result.numel * a.shape[-1] >= libraries.LEAST_PRODUCTS
+    if dtype not in DATA_TYPES or not is_large or not library.is_available():
+        return own(*given)
+    # An operand with strides that cuBLAS cannot take, such as heads of a transpose, is copied.
+    batch = result.shape[:-2]
+    choices = [(x, dense(batch + x.shape[-2:], dtype, result.device)) for x in (a, b)]
+    its_bias = bias if not bias or bias.is_contiguous else dense(bias.shape, dtype, result.device)
+    for its_a, its_b in itertools.product(*choices):
+        if gemm := _as_gemm(describe(result, its_a, its_b, its_bias)):
+            break
+    else:
+        return own(*given)
+    uses_tf32 = dtype is dtypes.float32 and process.tf32.matmul
 
     def check() -> None:
         small = [
-            dense(shape, result.dtype, result.device, (1, 2, 0) if like.is_column_major else None)
+            dense(shape, dtype, result.device, (1, 2, 0) if like.is_column_major else None)
             for shape, like in zip([(2, 24, 40), (2, 24, 32), (2, 32, 40)], gemm[4:], strict=True)
         ]
-        its_bias = bias and dense((40,), result.dtype, result.device)
-        its_gemm = _as_gemm(describe(*small, its_bias))
-        assert its_gemm is not None
-        theirs = _kernel(its_gemm, small[0], its_bias)
-        libraries.compare(own(*small, its_bias), theirs, small[0], *small[1:], its_bias)
+        if gemm.batches == 1:
+            small = [x.restrided(x.shape[1:], x.strides[1:]) for x in small]
+        small_bias = bias and dense((40,), dtype, result.device)
+        small_gemm = _as_gemm(describe(*small, small_bias))
+        assert small_gemm is not None
+        bits = 1 if uses_tf32 or dtype.itemsize == 2 else 13
+        operands = libraries.whole_numbers([*small[1:], *filter(None, [small_bias])], bits)
+        theirs = Matmul(small_gemm, dtype, bias is not None, uses_tf32)
+        libraries.compare(own(*small, small_bias), theirs, small[:1], operands)
 
-    kind = result.dtype, gemm.a.is_column_major, gemm.b.is_column_major, bias is None
-    return library.before(own(*metas), _kernel(gemm, result, bias), kind, check)
+    plan = cache(partial(Matmul, gemm, dtype, bias is not None, uses_tf32))
+
+    def multiply(*tensors: Tensor) -> None:
+        """The best algorithms need aligned addresses, so each alignment has a plan of its own."""
+        plan(math.gcd(PACK_BYTES, *[x._offset for x in tensors]))(*tensors)
+
+    theirs = _staging(multiply, [a, b, bias], [its_a, its_b, its_bias])
+    layouts = [each.is_column_major for each in (gemm.a, gemm.b)]
+    kind = dtype, *layouts, gemm.batches == 1, bias is None, uses_tf32
+    return library.before(lambda: own(*given), theirs, kind, check)
+
+
+def _staging(kernel: Kernel, given: Sequence[Any], wanted: Sequence[Any]) -> Kernel:
+    """Returns a kernel that first copies each operand whose metadata is not the wanted one."""
+    stages = [
+        (at, scratch(other), copier(other, x))
+        for at, (x, other) in enumerate(zip(given, wanted, strict=True), 1)
+        if x is not other
+    ]
+
+    def staged(*given: Tensor) -> None:
+        tensors = list(given)
+        for at, new, copy in stages:
+            tensors[at] = new()
+            copy(tensors[at], given[at])
+        kernel(*tensors)
+
+    return staged if stages else kernel
 
 
 def _as_gemm(work: Contraction) -> _Gemm | None:
@@ -118,30 +153,110 @@ def _as_gemm(work: Contraction) -> _Gemm | None:
     return _Gemm(batch.size, rows.size, columns.size, terms.size, result, a, b)
 
 
-def _kernel(gemm: _Gemm, result: TensorMeta, bias: TensorMeta | None) -> Kernel:
-    """Returns a kernel that first copies the bias to the result, so the sum is rounded
-    only once.
-    """
-    element, compute = _TYPES[result.dtype]
-    alpha, beta = libraries.scalars(result.dtype, 1, bias is not None)
-    start = bias and copy_kernel(result, bias)
-    of_result, of_a, of_b = (
-        (element, each.leading, c_longlong(each.batch_stride)) for each in gemm[4:]
-    )
-    head = gemm.b.is_column_major, gemm.a.is_column_major, gemm.columns, gemm.rows, gemm.terms
+class Matmul(libraries.Plan):
+    """A product by the algorithm that cuBLASLt's heuristics put first."""
 
-    def kernel(result: Tensor, a: Tensor, b: Tensor, *bias: Tensor) -> None:
-        if start:
-            start(result, *bias)
-        with addresses((result, a, b), written=(0,)) as found:
-            at_result, at_a, at_b = map(c_void_p, found)
-            library.call(
-                "cublasGemmStridedBatchedEx",
-                library.handle(),
-                *head,
-                *(alpha, at_b, *of_b, at_a, *of_a),
-                *(beta, at_result, *of_result),
-                *(gemm.batches, compute, GEMM_DEFAULT),
+    def __init__(
+        self,
+        gemm: _Gemm,
+        dtype: dtypes.dtype,
+        has_bias: bool,
+        uses_tf32: bool,
+        alignment: int = PACK_BYTES,
+    ) -> None:
+        super().__init__()
+        self.alignment = alignment
+        self.library, self.gemm, self.dtype, self.has_bias = library, gemm, dtype, has_bias
+        is_double = dtype is dtypes.float64
+        self.compute = COMPUTE_64F if is_double else COMPUTE_32F
+        self.compute = COMPUTE_32F_FAST_TF32 if uses_tf32 else self.compute
+        self.factors = ((ctypes.c_double if is_double else ctypes.c_float) * 2)(1, 0)
+
+    def describe(self, pointers: list[int]) -> int:
+        """Makes the descriptors, which needs no GPU. Returns that of our preferences."""
+        api, gemm = self.library.api, self.gemm
+        self.operation = self._new(
+            "matmul_desc", self.compute, DATA_TYPES[dtypes.accumulator(self.dtype)]
+        )
+        self._set(
+            "matmul_desc",
+            self.operation,
+            TRANSA=gemm.b.is_column_major,
+            TRANSB=gemm.a.is_column_major,
+        )
+        if self.has_bias:
+            self._set(
+                "matmul_desc", self.operation, EPILOGUE=api.Epilogue.BIAS, BIAS_POINTER=pointers[3]
             )
+        self.layouts = [
+            self._layout(gemm.b, gemm.terms, gemm.columns),
+            self._layout(gemm.a, gemm.rows, gemm.terms),
+            self._layout(gemm.result, gemm.rows, gemm.columns),
+        ]
+        preference = self._new("matmul_preference")
+        self._set(
+            "matmul_preference",
+            preference,
+            MAX_WORKSPACE_BYTES=WORKSPACE_BYTES,
+            # The other schemes add up the parts of a sum in the result's own precision.
+            REDUCTION_SCHEME_MASK=api.ReductionScheme.COMPUTE_TYPE,
+            **{f"MIN_ALIGNMENT_{name}_BYTES": self.alignment for name in "ABCD"},
+        )
+        return preference
 
-    return kernel
+    def prepare(self, pointers: list[int]) -> int:
+        api, preference = self.library.api, self.describe(pointers)
+        self.found, count = api.MatmulHeuristicResult(1), ctypes.c_int()
+        api.matmul_algo_get_heuristic(
+            self.library.handle(),
+            self.operation,
+            *(*self.layouts, self.layouts[2], preference),
+            *(1, self.found.ptr, ctypes.addressof(count)),
+        )
+        if not count.value:
+            raise libraries.Declined(f"it has no algorithm for {self.gemm}")
+        self.workspace_bytes = int(self.found.workspace_size)
+        return self.workspace_bytes
+
+    def execute(self, pointers: list[int], workspace: int) -> None:
+        (result, a, b, *bias), (of_b, of_a, of_result) = pointers, self.layouts
+        if bias:
+            self._set("matmul_desc", self.operation, BIAS_POINTER=bias[0])
+        alpha = ctypes.addressof(self.factors)
+        beta = alpha + ctypes.sizeof(self.factors) // 2
+        self.library.api.matmul(
+            self.library.handle(),
+            self.operation,
+            *(alpha, b, of_b, a, of_a),
+            *(beta, result, of_result, result, of_result),
+            self.found.ptr,  # A heuristic's result starts with its algorithm.
+            *(workspace, self.workspace_bytes, driver.gpu().stream),
+        )
+
+    def _layout(self, matrix: _Matrix, rows: int, columns: int) -> int:
+        sizes = (rows, columns) if matrix.is_column_major else (columns, rows)
+        layout = self._new("matrix_layout", DATA_TYPES[self.dtype], *sizes, matrix.leading)
+        if self.gemm.batches > 1:
+            batches = {
+                "BATCH_COUNT": self.gemm.batches,
+                "STRIDED_BATCH_OFFSET": matrix.batch_stride,
+            }
+            self._set("matrix_layout", layout, **batches)
+        return layout
+
+    def _new(self, kind: str, *arguments: int) -> int:
+        api = self.library.api
+        made: int = getattr(api, f"{kind}_create")(*arguments)
+        weakref.finalize(self, getattr(api, f"{kind}_destroy"), made).atexit = False
+        return made
+
+    def _set(self, kind: str, descriptor: int, **values: int) -> None:
+        api = self.library.api
+        names = getattr(api, f"{kind.title().replace('_', '')}Attribute")
+        for name, value in values.items():
+            field = (ctypes.c_int64 if name in _WIDE_ATTRIBUTES else ctypes.c_int32)(value)
+            place = ctypes.addressof(field), ctypes.sizeof(field)
+            getattr(api, f"{kind}_set_attribute")(descriptor, getattr(names, name), *place)
+
+
+_WIDE_ATTRIBUTES = "BIAS_POINTER", "STRIDED_BATCH_OFFSET", "MAX_WORKSPACE_BYTES"

@@ -6,10 +6,11 @@ import struct
 
 import numpy as np
 
+from refflow._cuda.kernels.linalg import cusolver
 from refflow._cuda.kernels.table import backend
 from refflow._cuda.kernels.templates import loops
 from refflow._cuda.kernels.templates.loop_nests import loops_of
-from refflow._cuda.runtime.launch import launcher, scratch
+from refflow._cuda.runtime.launch import Launcher, scratch
 from refflow._cuda.runtime.source import Source, full_grid, instantiate
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
@@ -18,7 +19,7 @@ from refflow.ops.linalg.inverse import _inv
 from refflow.ops.linalg.lu import SINGULAR, _zero_pivot
 from refflow.ops.linalg.matrices import raise_for_first
 
-LARGEST_SIZE = 512  # Each matrix gets only one block, so larger ones are left to LAPACK.
+LARGEST_SIZE = 512  # Each matrix gets only one block, so larger ones are left to cuSOLVER.
 WORKSPACE_ELEMENTS = 2**25
 
 
@@ -42,7 +43,7 @@ def _elimination(result: TensorMeta, a: TensorMeta, inverts: bool) -> Kernel | N
     blocks = min(loops.count(matrices), 4 * full_grid(), WORKSPACE_ELEMENTS // room)
     workspace = dense((blocks, room), dtypes.float64, result.device)
     head = struct.pack("5q", n, *a.strides[-2:], *(result.strides[-2:] if inverts else (0, 0)))
-    launch = launcher(
+    launch = Launcher(
         source(a.dtype.name, inverts, capacity),
         (blocks,),
         (32 if n <= 32 else 256,),
@@ -56,7 +57,7 @@ def _elimination(result: TensorMeta, a: TensorMeta, inverts: bool) -> Kernel | N
 
 @backend.implements(_inv)
 def inverse(result: TensorMeta, a: TensorMeta) -> Kernel | None:
-    return _elimination(result, a, inverts=True)
+    return _elimination(result, a, inverts=True) or cusolver.INVERSE(result, a)
 
 
 @backend.implements(_zero_pivot)
@@ -64,7 +65,7 @@ def zero_pivot(result: TensorMeta, a: TensorMeta, *, check: bool) -> Kernel | No
     """Finds zero pivots. With `check` it waits for the GPU, so the caller can catch the error."""
     search = _elimination(result, a, inverts=False)
     if search is None or not check:
-        return search
+        return search or cusolver.ZERO_PIVOT(result, a, check=check)
 
     def kernel(info: Tensor, a: Tensor) -> None:
         search(info, a)

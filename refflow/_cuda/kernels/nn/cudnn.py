@@ -1,70 +1,117 @@
-"""Convolution and its gradients through cuDNN's descriptor API, which versions 8 and 9 have.
+"""Convolution, attention and their gradients as graphs of cuDNN, whose heuristics pick an engine.
 
-Only its GEMM algorithms are used. They are deterministic and as accurate as our own kernels, which
-its Winograd and FFT algorithms are not.
+Only engines that are deterministic and as accurate as our own convolution are allowed. That rules
+out Winograd, FFT, sums in 16 bits, and TF32 unless the program has asked for it.
 """
 
 from __future__ import annotations
 
-import ctypes
 import sys
-import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from ctypes import byref, c_size_t, c_void_p
 from math import prod
 from typing import Any, NamedTuple
 
-from refflow._cuda.kernels.templates.copies import copy_kernel
+from refflow._cuda.kernels.templates.pointwise import Pointwise
 from refflow._cuda.runtime import libraries
-from refflow._cuda.runtime.launch import addresses, scratch
 from refflow.core.dispatch.backend import Kernel
+from refflow.core.state import process
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
-from refflow.core.tensor.tensor import wrap
 from refflow.ops.rules.windows import Window
 
-CROSS_CORRELATION = 1
-TENSOR_OP_MATH, FMA_MATH = 1, 3  # FMA_MATH rules out TF32.
-GEMM_ALGORITHM = 1  # IMPLICIT_PRECOMP_GEMM for the forward pass, and ALGO_1 for both gradients.
-ALIGNMENT = 16
 MOST_WORKSPACE_BYTES = 2**30
-_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
+_TYPES = {"float32": "FLOAT", "float64": "DOUBLE", "float16": "HALF", "bfloat16": "BFLOAT16"}
+_INACCURATE = "WINOGRAD", "FFT", "DOWN_CONVERT_INPUTS", "REDUCED_PRECISION_REDUCTION"
+_ADD_BIAS = Pointwise("add_bias", ["y", "bias"], "y + bias")
 
 
 class Cudnn(libraries.Library):
-    name, title, create, set_stream = "cudnn", "cuDNN", "cudnnCreate", "cudnnSetStream"
+    title, module = "cuDNN", "cudnn"
+
+    def read_version(self, api: Any) -> int:
+        return int(api.backend_version())
+
+    def create_handle(self) -> Any:
+        return self.api.create_handle()
 
     def is_wanted(self) -> bool:
         # Scripts assign to the flag, so it lives in that module. If that is not imported, it is
         # unchanged.
         flags = sys.modules.get("refflow.backends.cudnn")
-        return not self.has_failed and (flags is None or bool(flags.enabled))
-
-    def means_unsupported(self, status: int) -> bool:
-        return status == 9 or status // 1000 == 3  # The codes of versions 8 and 9.
-
-    def version(self) -> int | None:
-        if not self.functions or self.has_failed:
-            return None
-        self.functions.cudnnGetVersion.restype = c_size_t
-        return int(self.functions.cudnnGetVersion())
+        return self.fault is None and (flags is None or bool(flags.enabled))
 
 
 library = Cudnn()
 
 
+class Graph(libraries.Plan):
+    """A graph whose tensors are `metas`, results first. Their positions are their ids.
+
+    `connect` takes cuDNN's graph and its operands, and returns its results.
+    """
+
+    def __init__(
+        self,
+        metas: Sequence[TensorMeta],
+        results: int,
+        connect: Callable[..., Sequence[Any]],
+        barred: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        self.library, self.metas, self.results = library, metas, results
+        self.connect, self.barred = connect, barred
+
+    def describe(self, handle: Any) -> Any:
+        """Returns cuDNN's graph, once cuDNN has found it consistent."""
+        api, dtype = self.library.api, self.metas[0].dtype
+
+        def type_of(dtype: dtypes.dtype) -> Any:
+            return getattr(api.data_type, _TYPES[dtype.name])
+
+        wide = type_of(dtypes.accumulator(dtype))
+        graph = api.pygraph(
+            io_data_type=type_of(dtype),
+            intermediate_data_type=wide,
+            compute_data_type=wide,
+            handle=handle,
+        )
+        operands = [
+            graph.tensor(list(x.shape), list(x.strides), type_of(x.dtype), uid=at)
+            for at, x in enumerate(self.metas[self.results :], self.results + 1)
+        ]
+        for at, made in enumerate(self.connect(graph, *operands)):
+            x = self.metas[at]
+            made.set_output(True).set_dim(list(x.shape)).set_stride(list(x.strides))
+            made.set_data_type(type_of(x.dtype)).set_uid(at + 1)
+        graph.validate()
+        return graph
+
+    def prepare(self, pointers: list[int]) -> int:
+        api = self.library.api
+        self.graph = graph = self.describe(self.library.handle())
+        graph.build_operation_graph()
+        graph.create_execution_plans([api.heur_mode.A, api.heur_mode.FALLBACK])
+        graph.deselect_numeric_notes([getattr(api.numerical_note, name) for name in self.barred])
+        graph.deselect_workspace_greater_than(MOST_WORKSPACE_BYTES)
+        graph.check_support()
+        graph.build_plans()
+        return int(graph.get_workspace_size())
+
+    def execute(self, pointers: list[int], workspace: int) -> None:
+        self.graph.execute(dict(enumerate(pointers, 1)), workspace, handle=self.library.handle())
+
+
 class Direction(NamedTuple):
-    """One of cuDNN's three functions."""
+    """One of cuDNN's three operations of convolution."""
 
-    name: str
-    ours: str  # The order of `x`, `w` and `y` in our kernel: the result, then the operands.
-    theirs: str  # Their order in cuDNN's function: the operands, then the result.
+    operation: str
+    order: str  # That of `x`, `w` and `y` in our kernel: the result, then the operands.
+    operands: tuple[str, str]  # cuDNN's names for our operands.
 
 
-FORWARD = Direction("ConvolutionForward", "yxw", "xwy")
-TO_INPUT = Direction("ConvolutionBackwardData", "xyw", "wyx")
-TO_WEIGHT = Direction("ConvolutionBackwardFilter", "wxy", "xyw")
+FORWARD = Direction("conv_fprop", "yxw", ("image", "weight"))
+TO_INPUT = Direction("conv_dgrad", "xyw", ("loss", "filter"))
+TO_WEIGHT = Direction("conv_wgrad", "wxy", ("image", "loss"))
 
 Maker = Callable[[Sequence[TensorMeta], Window, int], Kernel]
 
@@ -73,38 +120,43 @@ def preferred(
     direction: Direction, own: Maker, metas: Sequence[TensorMeta], window: Window, groups: int
 ) -> Kernel:
     """Returns a kernel that uses cuDNN where it can, and else `own`. A fourth tensor is a bias."""
-    named = dict(zip(direction.ours, metas[:3], strict=True))
+    named = dict(zip(direction.order, metas[:3], strict=True))
     dtype, device = metas[0].dtype, metas[0].device
     rank, is_depthwise = len(window.kernel), groups > 1 and named["w"].shape[1] == 1
     orders = [order for order in _orders(rank) if all(x.is_dense_in(order) for x in metas[:3])]
     sizes = [*(each.numel for each in metas), *window.stride, *window.padding, *window.dilation]
     if (
-        dtype not in _TYPES
+        dtype.name not in _TYPES
         or is_depthwise
         or not orders
         or named["y"].numel * prod(named["w"].shape[1:]) < libraries.LEAST_PRODUCTS
         or max(sizes) > libraries.LARGEST_INT
-        or not library.functions
+        or not library.is_available()
     ):
         return own(metas, window, groups)
-    is_channels_last = orders[0][0] == 1
+    is_last = orders[0][0] == 1
+    uses_tf32 = dtype is dtypes.float32 and process.tf32.convolution
+    is_dilated, count = max(window.dilation) > 1, min(groups, 2)
 
     def check() -> None:
-        sliding = Window((3, 2, 2)[:rank], (2, 1, 1)[:rank], (1, 0, 1)[:rank], (1, 2, 1)[:rank])
-        size, count = (7, 5, 3)[:rank], min(groups, 2)
+        """It is dilated or grouped only if the call is, since engines differ in what they take."""
+        dilation = (1 + is_dilated, 1, 1)[:rank]
+        sliding = Window((3, 2, 2)[:rank], (2, 1, 1)[:rank], (1, 0, 1)[:rank], dilation)
+        size = (7, 5, 3)[:rank]
         shapes = {
             "x": (2, 8 * count, *size),
             "w": (16 * count, 8, *sliding.kernel),
             "y": (2, 16 * count, *sliding.output(size)),
         }
-        small = [dense(shapes[name], dtype, device, orders[0]) for name in direction.ours]
+        small = [dense(shapes[name], dtype, device, orders[0]) for name in direction.order]
         small += [dense(shapes["w"][:1], dtype, device) for _ in metas[3:]]
-        theirs = _Call(direction, small, sliding, count, is_channels_last)
-        libraries.compare(own(small, sliding, count), theirs, *small)
+        operands = libraries.whole_numbers(small[1:], 1 if uses_tf32 or dtype.itemsize == 2 else 13)
+        theirs = convolution(direction, small, sliding, is_last, uses_tf32)
+        libraries.compare(own(small, sliding, count), theirs, small[:1], operands)
 
-    theirs = _Call(direction, metas, window, groups, is_channels_last)
-    kind = direction, dtype, rank, is_channels_last, groups > 1, len(metas)
-    return library.before(own(metas, window, groups), theirs, kind, check)
+    theirs = convolution(direction, metas, window, is_last, uses_tf32)
+    kind = direction, dtype, rank, is_last, is_dilated, count, len(metas), uses_tf32
+    return library.before(lambda: own(metas, window, groups), theirs, kind, check)
 
 
 def _orders(rank: int) -> list[Shape]:
@@ -113,103 +165,53 @@ def _orders(rank: int) -> list[Shape]:
     return [(*spatial, 1, 0), (1, *spatial, 0)]
 
 
-def _ints(values: Sequence[int]) -> Any:
-    return (ctypes.c_int * len(values))(*values)
+def convolution(
+    direction: Direction,
+    metas: Sequence[TensorMeta],
+    window: Window,
+    is_channels_last: bool,
+    uses_tf32: bool,
+) -> Kernel:
+    """cuDNN needs two spatial dims or more, and dense strides even in dims of size 1."""
+    dtype, more = metas[0].dtype, max(2 - len(window.kernel), 0)
+    order = _orders(len(window.kernel) + more)[is_channels_last]
+    shapes = [(*x.shape[:2], *[1] * more, *x.shape[2:]) for x in metas[:3]]
+    shapes += [(1, *bias.shape, *[1] * (len(order) - 2)) for bias in metas[3:]]
+    tensors = [dense(shape, dtype, order=order) for shape in shapes]
+    geometry = {
+        "padding": [*[0] * more, *window.padding],
+        "stride": [*[1] * more, *window.stride],
+        "dilation": [*[1] * more, *window.dilation],
+    }
+    barred = [*_INACCURATE, "NONDETERMINISTIC"]
+    barred += ["TENSOR_CORE"] * (dtype is dtypes.float32 and not uses_tf32)
 
+    def connect(graph: Any, *operands: Any) -> list[Any]:
+        named = dict(zip(direction.operands, operands, strict=False))
+        made = getattr(graph, direction.operation)(**named, **geometry)
+        if len(operands) == 2:
+            return [made]
+        made.set_dim(list(tensors[0].shape)).set_stride(list(tensors[0].strides))
+        return [graph.bias(input=made, bias=operands[2])]
 
-class _Call:
-    """A cuDNN kernel, whose descriptors are created when it first runs."""
+    plain = Graph(tensors[:3], 1, connect, barred)
+    if len(metas) == 3:
+        return plain
+    y, bias, ones = metas[0], metas[3], (1,) * len(window.kernel)
+    add = _ADD_BIAS(y, y, bias.restrided((*bias.shape, *ones), (*bias.strides, *ones)))
+    assert add
+    # The engines that add the bias before they round need the channels last.
+    fused = [Graph(tensors, 1, connect, barred)] if is_channels_last and bias.is_contiguous else []
 
-    def __init__(
-        self,
-        direction: Direction,
-        metas: Sequence[TensorMeta],
-        window: Window,
-        groups: int,
-        is_channels_last: bool,
-    ) -> None:
-        self.direction, self.metas, self.window, self.groups = direction, metas, window, groups
-        self.is_channels_last = is_channels_last
-        self.order = [direction.ours.index(name) for name in direction.theirs]
-        self.descriptors: list[c_void_p] = []
-        result, self.start = metas[0], None
-        for bias in metas[3:]:  # The bias is copied first, so that the sum is rounded only once.
-            ones = (1,) * len(window.kernel)
-            self.spread = bias.restrided((*bias.shape, *ones), (*bias.strides, *ones))
-            self.start = copy_kernel(result, self.spread)
-        self.alpha, self.beta = libraries.scalars(result.dtype, 1, self.start is not None)
+    def with_bias(y: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> None:
+        for graph in fused[:]:
+            try:
+                graph(y, x, weight, bias)
+            except libraries.Declined:
+                fused.clear()
+            else:
+                return
+        plain(y, x, weight)
+        add(y, y, bias)
 
-    def __call__(self, *tensors: Tensor) -> None:
-        if not self.descriptors:
-            with addresses(tensors[:1], written=()):
-                self._describe()
-        if self.start:
-            self.start(tensors[0], wrap(tensors[3]._storage, tensors[3]._offset, self.spread))
-        first, second, convolution, result = self.descriptors
-        used = (*tensors[:3], self.new_workspace())
-        with addresses(used, written=(0, 3)) as found:
-            if any(address % ALIGNMENT for address in found):
-                raise libraries.Misaligned
-            at_first, at_second, at_result = (c_void_p(found[i]) for i in self.order)
-            library.call(
-                f"cudnn{self.direction.name}",
-                library.handle(),
-                *(self.alpha, first, at_first, second, at_second),
-                *(convolution, GEMM_ALGORITHM, c_void_p(found[3]), self.workspace_bytes),
-                *(self.beta, result, at_result),
-            )
-
-    def _describe(self) -> None:
-        first, second, result = map(self._tensor, self.order)
-        descriptors = [first, second, self._convolution(), result]
-        nbytes = self.workspace_bytes = c_size_t()
-        query = f"cudnnGet{self.direction.name}WorkspaceSize"
-        library.call(query, library.handle(), *descriptors, GEMM_ALGORITHM, byref(nbytes))
-        if nbytes.value > MOST_WORKSPACE_BYTES:
-            raise libraries.Declined
-        self.new_workspace = scratch(
-            dense((max(nbytes.value, 1),), dtypes.uint8, self.metas[0].device)
-        )
-        self.descriptors = descriptors
-
-    def _new(self, kind: str) -> c_void_p:
-        library.call(f"cudnnCreate{kind}Descriptor", byref(descriptor := c_void_p()))
-        weakref.finalize(self, _destroy, library, kind, descriptor).atexit = False
-        return descriptor
-
-    def _tensor(self, position: int) -> c_void_p:
-        """Describes a tensor. cuDNN needs two spatial dims or more, and dense strides
-        for size 1.
-        """
-        meta = self.metas[position]
-        shape = (*meta.shape[:2], *_at_least_two(meta.shape[2:], 1))
-        element, dims = _TYPES[meta.dtype], (len(shape), _ints(shape))
-        if self.direction.ours[position] == "w":
-            made = self._new("Filter")
-            library.call("cudnnSetFilterNdDescriptor", made, element, self.is_channels_last, *dims)
-            return made
-        made, order = self._new("Tensor"), _orders(len(shape) - 2)[self.is_channels_last]
-        strides = _ints(dense(shape, meta.dtype, order=order).strides)
-        library.call("cudnnSetTensorNdDescriptor", made, element, *dims, strides)
-        return made
-
-    def _convolution(self) -> c_void_p:
-        made, window, dtype = self._new("Convolution"), self.window, self.metas[0].dtype
-        padding = _at_least_two(window.padding, 0)
-        steps = [_ints(_at_least_two(each, 1)) for each in (window.stride, window.dilation)]
-        sums = _TYPES[dtypes.accumulator(dtype)]
-        geometry = len(padding), _ints(padding), *steps
-        library.call("cudnnSetConvolutionNdDescriptor", made, *geometry, CROSS_CORRELATION, sums)
-        library.call("cudnnSetConvolutionGroupCount", made, self.groups)
-        math = TENSOR_OP_MATH if dtype.itemsize == 2 else FMA_MATH
-        library.call("cudnnSetConvolutionMathType", made, math)
-        return made
-
-
-def _at_least_two(values: Shape, filler: int) -> Shape:
-    return (filler, *values) if len(values) == 1 else values
-
-
-def _destroy(owner: Cudnn, kind: str, descriptor: c_void_p) -> None:
-    with suppress(libraries.LibraryError, libraries.Declined):
-        owner.call(f"cudnnDestroy{kind}Descriptor", descriptor)
+    return with_bias

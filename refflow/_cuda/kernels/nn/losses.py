@@ -1,4 +1,4 @@
-"""Kernels for the negative log-likelihood: the bodies of `cuda_src/nn/losses.cuh`."""
+"""Kernels for the losses of classes, from `losses.cuh` and `rows.cu` in `cuda_src/nn/`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from refflow._cuda.kernels.table import backend
 from refflow._cuda.kernels.templates import loops
 from refflow._cuda.kernels.templates.elements import Body, Elements, any_complex
 from refflow._cuda.kernels.templates.reduction import Fold
+from refflow._cuda.kernels.templates.rows import along_rows, present
 from refflow._cuda.kernels.templates.teams import Teams
 from refflow._cuda.runtime.launch import scratch
 from refflow.core.dispatch.backend import Kernel
@@ -23,6 +24,10 @@ _TOTALS = {
 _SLOPE = Fold("nll_slope", "x", "0", "result = *grad / a")
 
 
+def _bad_target(classes: int) -> tuple[type[Exception], str]:
+    return IndexError, f"nll_loss: target {{value}} is out of bounds for {classes} classes"
+
+
 class Samples:
     """What the loss kernels share: their last arrays are the target and any weights."""
 
@@ -31,10 +36,7 @@ class Samples:
     ) -> None:
         self.target, self.weights = target, [weight] if weight else []
         self.fields = classes, ignored, loops.steps(weight)[-1] if weight and weight.ndim else 0
-        self.failure = (
-            IndexError,
-            f"nll_loss: target {{value}} is out of bounds for {classes} classes",
-        )
+        self.failure = _bad_target(classes)
 
     def launch(
         self,
@@ -118,3 +120,61 @@ def nll_backward(
         spread(result, slope, *samples)
 
     return kernel
+
+
+_MEAN = Fold("loss_mean", "pair(x, share)", "{}", "result = a.first / a.second, total = a.second")
+
+
+def _columns(**vectors: TensorMeta) -> dict[str, TensorMeta]:
+    """Views arrays that have one element for each sample, or for all, as columns."""
+    return {name: loops.reshaped(x, (x.numel, 1)) for name, x in vectors.items()}
+
+
+@backend.implements(classification._cross_entropy)
+def cross_entropy(*metas: Any, ignore_index: int, reduction: str) -> Kernel | None:
+    result, wide, _, *total, logits, target, weight = metas
+    if abs(ignore_index) > 2**53:  # It is passed as a float64.
+        return None
+    loss = result if reduction == "none" else wide
+    arrays = _columns(loss=loss, share=wide, peak=wide, log_sum=wide)
+    arrays |= {"x": logits} | _columns(target=target) | present(weight=weight)
+    failure, constants = _bad_target(logits.shape[1]), {"ignored": ignore_index}
+    teams = Teams(arrays, [1], results=4, constants=constants, failure=failure)
+    by_sample, new_wide = along_rows("cross_entropy", teams), scratch(wide)
+    if reduction == "none":
+        return lambda loss, *rest: by_sample(loss, new_wide(), *rest)
+    arrays = present(result=result, total=total[0] if total else None, x=wide, share=wide)
+    reduce = (_MEAN if total else _TOTALS["sum"]).reducing(
+        Teams(arrays, [0], results=1 + len(total))
+    )
+
+    def kernel(result: Tensor, peak: Tensor, log_sum: Tensor, *rest: Tensor) -> None:
+        losses, shares = new_wide(), new_wide()
+        by_sample(losses, shares, peak, log_sum, *rest[len(total) :])
+        reduce(result, *rest[: len(total)], losses, shares)
+
+    return kernel
+
+
+@backend.implements(classification._cross_entropy_backward)
+def cross_entropy_backward(
+    result: TensorMeta,
+    grad: TensorMeta,
+    logits: TensorMeta,
+    target: TensorMeta,
+    weight: TensorMeta | None,
+    statistics: Sequence[TensorMeta],
+    *,
+    ignore_index: int,
+    reduction: str,
+) -> Kernel:
+    arrays = {"result": result} | _columns(grad=grad) | {"x": logits} | _columns(target=target)
+    arrays |= present(weight=weight)
+    # Only a mean has a total, and only a mean reads it.
+    arrays |= _columns(peak=statistics[0], log_sum=statistics[1], total=statistics[-1])
+    constants = {"ignored": ignore_index, "is_mean": reduction == "mean"}
+    teams = Teams(
+        arrays, [1], leader="result", constants=constants, failure=_bad_target(logits.shape[1])
+    )
+    launch = along_rows("cross_entropy_backward", teams)
+    return launch if reduction == "mean" else lambda *tensors: launch(*tensors, tensors[-1])

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from refflow._cuda.kernels.linalg.matmul import product, transposed
 from refflow._cuda.kernels.table import backend
 from refflow._cuda.kernels.templates.copies import copy_kernel
-from refflow._cuda.runtime.launch import launcher, scratch
+from refflow._cuda.runtime.launch import Launcher, scratch
 from refflow._cuda.runtime.source import BLOCK_THREADS, Source, instantiate, pieces
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
@@ -86,7 +86,7 @@ class _Scan:
         metas = [self.metas[i] for i in positions]
         words = [time, time == self.steps - 1, option, self.batch, width]
         words += [stride for meta in metas for stride in (0, *meta.strides)[-3:]]
-        kernel = launcher(
+        kernel = Launcher(
             source(name, self.dtype.name, len(metas)),
             (pieces(self.batch * width, BLOCK_THREADS),),
             (BLOCK_THREADS,),

@@ -12,17 +12,20 @@ from refflow._cuda.kernels.templates.elements import (
     Elements,
     any_complex,
     coordinate,
+    copier,
     filler,
     for_atomics,
     must_add_in_order,
     round_from_wide,
     without,
 )
+from refflow._cuda.runtime.launch import scratch
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape, TensorMeta
-from refflow.ops.nn import patches, resampling
+from refflow.ops.nn import interpolation, patches, resampling
 from refflow.ops.nn.pooling import adaptive_max_pooling, max_pooling
+from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.windows import Window
 
 RANK = 3  # Every image is given this many spatial dims.
@@ -35,8 +38,12 @@ def _sliding(
     window: Window,
     seen: TensorMeta | None = None,
     taps: Shape = (),
+    indices: TensorMeta | None = None,
 ) -> Kernel | None:
-    """Launches a thread for each element of the results. `x` is viewed as an image if needed."""
+    """Launches a thread for each element of the results. `x` is viewed as an image if needed.
+
+    `indices` are a further operand, with the layout of `x`.
+    """
     rank, shape, image = len(window.kernel), results[0].shape, seen or x
     if any_complex(x) or rank > RANK:
         return None
@@ -47,9 +54,14 @@ def _sliding(
         fields += [*loops.divisor(window.dilation[at]), image.shape[dim], steps[dim]]
         fields += [taps[at] if taps else 0]
     columns = [*map(loops.steps, results), without(steps, spatial)]
+    metas = [*results, x]
+    if indices:
+        metas.append(indices)
+        columns.append(without(loops.steps(indices), spatial))
+        fields += (1, 1, *shape[-rank:])[-RANK:]
     columns += [coordinate(len(shape), dim) for dim in [*[-1] * (RANK - rank), *spatial]]
     body = Body("nn/windows", name, [x.dtype.name], loops.words(*fields))
-    return Elements(body, shape, [*results, x], columns, results=len(results)).kernel()
+    return Elements(body, shape, metas, columns, results=len(results)).kernel()
 
 
 @backend.implements(max_pooling._max_pool)
@@ -57,6 +69,25 @@ def max_pool(
     values: TensorMeta, indices: TensorMeta, x: TensorMeta, *, window: Window
 ) -> Kernel | None:
     return _sliding("MaxPool", [values, indices], x, window)
+
+
+@backend.implements(max_pooling._max_pool_backward)
+def max_pool_backward(
+    result: TensorMeta, grad: TensorMeta, indices: TensorMeta, *, size: Shape, window: Window
+) -> Kernel | None:
+    if max(window.dilation) > 1:  # A window may then miss the image, and name an input outside it.
+        return None
+    alike = indices.replace(dtype=grad.dtype)
+    gather = _sliding("MaxPoolBackward", [result], alike, window, indices=indices)
+    if gather is None or loops.steps(grad) == loops.steps(alike):
+        return gather
+    new_grad, copy = scratch(alike), copier(alike, grad)
+
+    def kernel(result: Tensor, grad: Tensor, indices: Tensor) -> None:
+        copy(staged := new_grad(), grad)
+        gather(result, staged, indices)
+
+    return kernel
 
 
 @backend.implements(resampling._window_sum)
@@ -110,35 +141,11 @@ def _from_zeros(result: TensorMeta, total: TensorMeta, add: Kernel) -> Kernel:
     return round_from_wide(result, total, kernel)
 
 
-@backend.implements(max_pooling._max_pool_backward)
-def max_pool_backward(
-    result: TensorMeta, grad: TensorMeta, indices: TensorMeta, *, size: Shape
-) -> Kernel | None:
-    total = for_atomics(result)
-    if any_complex(grad) or not total.is_contiguous or must_add_in_order(result):
-        return None
-    spatial = range(grad.ndim - len(size), grad.ndim)
-    types = ["Add", total.dtype.name, grad.dtype.name, indices.dtype.name, 1]
-    body = Body(
-        "indexing/indexing",
-        "Accumulate",
-        types,
-        loops.words(False, prod(size), total.dtype.itemsize, 0),
-    )
-    columns = [without(loops.steps(total), spatial), loops.steps(grad), loops.steps(indices)]
-    failure = RuntimeError, f"max_pool: index {{value}} is out of range for an image of size {size}"
-    metas = [total, grad, indices]
-    add = Elements(
-        body, grad.shape, metas, columns, leader=2, results=0, updated=[0], failure=failure
-    )
-    return _from_zeros(result, total, add.kernel())
-
-
 def _taps(name: str, metas: Sequence[TensorMeta], dim: int, named: int) -> Kernel:
     """Makes a resampling kernel. The sources index `metas[named]`, and threads follow the other."""
     follower, (sources, weights) = metas[1 - named], map(loops.steps, metas[2:])
     columns = [loops.steps(metas[0]), loops.steps(metas[1])]
-    fields = (
+    fields: Shape = (
         metas[2].shape[1],
         sources[1],
         weights[1],
@@ -147,10 +154,14 @@ def _taps(name: str, metas: Sequence[TensorMeta], dim: int, named: int) -> Kerne
     )
     columns[named] = without(columns[named], [dim])
     columns += [coordinate(follower.ndim, dim, each[0]) for each in (sources, weights)]
+    shape = follower.shape
+    if name == "ResampleBackwardInOrder":  # A thread then has a whole line.
+        fields += shape[dim], *(each[dim] for each in columns[1:])
+        shape = replace_dim(shape, dim, 1)
     body = Body("nn/windows", name, [each.dtype.name for each in metas], loops.words(*fields))
     updated = [] if named else [0]
     return Elements(
-        body, follower.shape, metas, columns, leader=1 - named, results=named, updated=updated
+        body, shape, metas, columns, leader=1 - named, results=named, updated=updated
     ).kernel()
 
 
@@ -173,12 +184,21 @@ def resample_backward(
     dim: int,
     size: int,
 ) -> Kernel | None:
-    if any_complex(y, weights) or must_add_in_order(result):
+    if any_complex(y, weights):
         return None
-    total = for_atomics(result)
-    return _from_zeros(
-        result, total, _taps("ResampleBackward", [total, y, sources, weights], dim, named=0)
-    )
+    total, name = for_atomics(result), "ResampleBackward" + "InOrder" * must_add_in_order(result)
+    return _from_zeros(result, total, _taps(name, [total, y, sources, weights], dim, named=0))
+
+
+@backend.implements(interpolation._repeat_pixels)
+def repeat_pixels(result: TensorMeta, x: TensorMeta, *, factors: Shape) -> Kernel:
+    """It is a copy, in which each spatial dim is split in two and `x` stands still in the inner."""
+    shape, writes, reads = list(x.shape[:2]), list(result.strides[:2]), list(x.strides[:2])
+    for dim, factor in enumerate(factors, 2):
+        shape += x.shape[dim], factor
+        writes += factor * result.strides[dim], result.strides[dim]
+        reads += x.strides[dim], 0
+    return copier(result.restrided(tuple(shape), writes), x.restrided(tuple(shape), reads))
 
 
 @backend.implements(adaptive_max_pooling._box_argmax)

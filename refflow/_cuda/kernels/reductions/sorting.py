@@ -12,7 +12,9 @@ from refflow._cuda.kernels.templates.elements import (
     copier,
     without,
 )
-from refflow._cuda.runtime.launch import scratch
+from refflow._cuda.kernels.templates.loop_nests import loops_of
+from refflow._cuda.runtime.launch import Launcher, scratch
+from refflow._cuda.runtime.source import BLOCK_THREADS, instantiate
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import TensorMeta, dense
@@ -21,6 +23,7 @@ from refflow.ops.reductions import searching, sorting
 
 # A power of two. Ranking this many keys by counting is faster than six merge launches.
 FIRST_RUN = 64
+MOST_KEPT = 2048  # The most keys that `topk` holds in shared memory. With more, it sorts.
 
 
 @backend.implements(sorting._argsort)
@@ -54,6 +57,26 @@ def argsort(result: TensorMeta, x: TensorMeta, *, dim: int, descending: bool) ->
             operands = [keys, order]
 
     return kernel
+
+
+@backend.implements(sorting._topk_indices)
+def topk(result: TensorMeta, x: TensorMeta, *, k: int, dim: int, descending: bool) -> Kernel | None:
+    length = x.shape[dim]
+    every_dim = loops_of(result.shape, [result, x])
+    rows = loops.merge(reversed(every_dim[:dim] + every_dim[dim + 1 :]), 2)
+    # Short rows would leave most of a block idle.
+    if k > MOST_KEPT or length <= FIRST_RUN or max(length, loops.count(rows)) >= 2**31:
+        return None
+    capacity = loops.capacity(rows)
+    definitions = {"ELEMENT": x.dtype.name, "MOST_KEPT": MOST_KEPT, "MAX_LOOPS": capacity}
+    return Launcher(
+        instantiate("reductions/topk.cu", "topk", definitions),
+        (loops.count(rows),),
+        (BLOCK_THREADS,),
+        [result, x],
+        constants=loops.words(length, k, descending, *every_dim[dim].strides)
+        + loops.pack(rows, capacity),
+    )
 
 
 @backend.implements(searching._bisect)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from refflow._cuda.kernels.templates.loop_nests import Loop, coalesce_dims
 from refflow._cuda.runtime import driver
-from refflow._cuda.runtime.launch import launcher, scratch
+from refflow._cuda.runtime.launch import Launcher, if_aligned, scratch
 from refflow._cuda.runtime.source import Source, instantiate, pieces
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
@@ -21,6 +21,7 @@ PACK_BYTES, CACHE_LINE_BYTES = 16, 128
 TILES = ((128, 128), (128, 64), (64, 64), (32, 32))
 TERMS_PER_PART = 256  # With fewer, a second launch does not pay off.
 MOST_PARTS = 512
+STAGES = 3  # With so many, two blocks of the largest tile share a multiprocessor.
 # Counts and coordinates below this leave room in 32 bits to mark a point outside the image.
 NARROW_LIMIT = 2**29
 
@@ -107,6 +108,21 @@ def source(element: str, tile: Shape | None, is_wide: bool = False) -> Source:
         return instantiate("linalg/contraction_direct.cu", "direct_product", definitions)
     shape = {"TILE_ROWS": tile[0], "TILE_COLUMNS": tile[1]}
     return instantiate("linalg/contraction_tiled.cu", "tiled_product", definitions | shape)
+
+
+def pipelined_source(
+    element: str, tile: Shape, along_terms: Sequence[bool], writes_pairs: bool
+) -> Source:
+    definitions = {"ELEMENT": element, "INDEX": "uint32", "MAX_LOOPS": 1, "STAGES": STAGES}
+    definitions |= {"TILE_ROWS": tile[0], "TILE_COLUMNS": tile[1], "WRITES_PAIRS": +writes_pairs}
+    definitions |= {"A_ALONG_TERMS": +along_terms[0], "B_ALONG_TERMS": +along_terms[1]}
+    definitions["SHARED_BYTES"] = _pipelined_bytes(tile)
+    return instantiate("linalg/contraction_pipelined.cu", "pipelined_product", definitions)
+
+
+def _pipelined_bytes(tile: Shape) -> int:
+    """Each line has a padded run of terms in each stage, and its entries in the tables."""
+    return sum(tile) * (STAGES * 80 + 24) + 32 * THREADS
 
 
 def contract(
@@ -246,10 +262,31 @@ class _Plan:
 
         Unless it `is_first`, it keeps what others wrote.
         """
-        code, (result, a, b, bias) = source(self.dtype.name, self.tile, self.is_wide), self.metas
+
+        def general() -> Kernel:
+            return self._launches(source(self.dtype.name, self.tile, self.is_wide), 0, is_first)
+
+        along_terms, in_packs = zip(*self.readings, strict=True)
+        is_narrow = self.dtype in (dtypes.float16, dtypes.bfloat16) and not self.is_wide
+        is_large = self.tile in TILES[:-1] and driver.gpu().capability >= (8, 0)
+        if not (self.tile and is_narrow and is_large and all(in_packs)):
+            return general()
+        code = pipelined_source(self.dtype.name, self.tile, along_terms, self._has_pairs())
+        pipelined = self._launches(code, _pipelined_bytes(self.tile), is_first)
+        return if_aligned(pipelined, (RESULT, A, B), general)
+
+    def _has_pairs(self) -> bool:
+        """Returns whether each even column and the next are an aligned pair in the result."""
+        work, (near, *far) = self.work, self.work.columns
+        strides = [each.strides[RESULT] for each in (*far, *work.rows, *work.batches)]
+        is_even = not any(n % 2 for n in (near.size, work.origin[RESULT], *strides))
+        return is_even and near.strides[RESULT] == 1 and self.parts == 1 and not work.skips_outside
+
+    def _launches(self, code: Source, shared_bytes: int, is_first: bool) -> Kernel:
+        result, a, b, bias = self.metas
 
         def launch(grid: Shape, *metas: TensorMeta, keeps: bool, is_second: bool = False) -> Kernel:
-            return launcher(
+            return Launcher(
                 code,
                 grid,
                 (THREADS,),
@@ -257,6 +294,7 @@ class _Plan:
                 results=0 if keeps else 1,
                 updated=(0,) if keeps else (),
                 constants=self._constants(is_second),
+                shared_bytes=0 if is_second else shared_bytes,
             )
 
         if self.parts == 1:

@@ -9,7 +9,7 @@ from refflow._cuda.kernels.templates import loops
 from refflow._cuda.kernels.templates.copies import copy_kernel
 from refflow._cuda.kernels.templates.loop_nests import Loop
 from refflow._cuda.kernels.templates.pointwise import Pointwise
-from refflow._cuda.runtime.launch import launcher, scratch
+from refflow._cuda.runtime.launch import Launcher, scratch
 from refflow._cuda.runtime.source import BLOCK_THREADS, full_grid, instantiate, pieces
 from refflow.core import state
 from refflow.core.dispatch.backend import Kernel
@@ -65,7 +65,7 @@ class Elements:
 
     def kernel(self, more_fields: bytes = b"") -> Kernel:
         """Returns the kernel. `more_fields` are the body's last fields, which may vary by call."""
-        return launcher(
+        return Launcher(
             *self._geometry,
             results=self._results,
             updated=self._updated,

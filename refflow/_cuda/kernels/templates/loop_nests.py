@@ -3,41 +3,52 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from refflow.core.tensor.metadata import Shape, TensorMeta
 
 
-class Loop(NamedTuple):
-    """One dim of several arrays."""
+class Loop:
+    """One dim of several arrays, with its stride in each, in bytes."""
 
-    size: int
-    strides: Shape  # One for each array, in bytes.
+    __slots__ = ("size", "strides")
+
+    def __init__(self, size: int, strides: Shape) -> None:
+        self.size, self.strides = size, strides
 
     def over_tiles(self, tile: int) -> Loop:
         """Returns the loop that takes `tile` elements at a step."""
-        return Loop(-(-self.size // tile), tuple(stride * tile for stride in self.strides))
+        return Loop(-(-self.size // tile), tuple([stride * tile for stride in self.strides]))
 
 
 def loops_of(shape: Shape, metas: Sequence[TensorMeta]) -> list[Loop]:
     """Returns a loop for each dim of `shape`, to which the tensors broadcast."""
-    return [
-        Loop(size, tuple(_stride(meta, dim - len(shape)) for meta in metas))
-        for dim, size in enumerate(shape)
-    ]
+    found = []
+    for dim in range(len(shape)):
+        strides = []
+        for meta in metas:
+            own = dim + meta.ndim - len(shape)
+            is_broadcast = own < 0 or meta.shape[own] == 1
+            strides.append(0 if is_broadcast else meta.strides[own] * meta.itemsize)
+        found.append(Loop(shape[dim], tuple(strides)))
+    return found
 
 
-def _stride(meta: TensorMeta, negative_dim: int) -> int:
-    if negative_dim < -meta.ndim or meta.shape[negative_dim] == 1:
-        return 0
-    return meta.strides[negative_dim] * meta.dtype.itemsize
+def in_memory_order(metas: Sequence[TensorMeta]) -> list[Loop]:
+    """Returns the fewest loops, but at least one, that follow the memory of the first tensor."""
+    first = metas[0]
+    every_dim = loops_of(first.shape, metas)
+    merged = coalesce_dims([every_dim[dim] for dim in first.memory_order])
+    return merged or [Loop(1, (0,) * len(metas))]
 
 
 def continues(inner: Loop, outer: Loop) -> bool:
     """Returns whether a step of `outer` lands where `inner` would have gone next, in
     every array.
     """
-    return outer.strides == tuple(inner.size * stride for stride in inner.strides)
+    for at in range(len(inner.strides)):
+        if outer.strides[at] != inner.size * inner.strides[at]:
+            return False
+    return True
 
 
 def coalesce_dims(loops: Iterable[Loop]) -> list[Loop]:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from math import prod
+from typing import Any
 
 from refflow._cuda.kernels.templates.loop_nests import Loop, coalesce_dims, loops_of
 from refflow.core.tensor.metadata import Shape, TensorMeta
 
 USUAL_LOOPS = 6
+LEAST_PACKED = 2048  # With fewer elements packs gain nothing, and would take longer to compile.
+_LARGEST_NARROW = 2**31 - 2**24  # An index may pass the end by a grid's threads, times their lanes.
 
 
 def merge(loops: Iterable[Loop], arrays: int) -> list[Loop]:
@@ -18,22 +22,40 @@ def merge(loops: Iterable[Loop], arrays: int) -> list[Loop]:
 
 
 def count(loops: Iterable[Loop]) -> int:
-    return prod(loop.size for loop in loops)
+    total = 1
+    for loop in loops:
+        total *= loop.size
+    return total
 
 
-def capacity(*walks: Sequence[Loop]) -> int:
+def capacity(walk: Sequence[Loop], other: Sequence[Loop] = ()) -> int:
     """Returns `MAX_LOOPS`.
 
     It grows in steps, so that arguments stay small and most calls share a kernel.
     """
-    return -(-max(map(len, walks)) // USUAL_LOOPS) * USUAL_LOOPS
+    return (max(len(walk), len(other)) + USUAL_LOOPS - 1) // USUAL_LOOPS * USUAL_LOOPS
+
+
+def offset_type(metas: Iterable[TensorMeta]) -> str:
+    """Returns `OFFSET`, which has 32 bits if those hold every offset with room to spare."""
+    for meta in metas:
+        if meta.nbytes > _LARGEST_NARROW or meta.numel > _LARGEST_NARROW:
+            return "int64"
+    return "int32"
 
 
 def pack(loops: Sequence[Loop], capacity: int) -> bytes:
-    packed = [words(*divisor(loop.size), *loop.strides) for loop in loops]
-    return words(count(loops), len(loops)) + b"".join(packed).ljust(
-        capacity * len(packed[0]), b"\0"
-    )
+    fields = [count(loops), len(loops)]
+    for loop in loops:
+        fields += divisor(loop.size)
+        fields += loop.strides
+    room = 2 + capacity * (2 + len(loops[0].strides))
+    return _signed_words(len(fields), room).pack(*fields)
+
+
+@cache
+def _signed_words(used: int, room: int) -> struct.Struct:
+    return struct.Struct(f"{used}q{8 * (room - used)}x")
 
 
 def words(*integers: int) -> bytes:
@@ -42,17 +64,19 @@ def words(*integers: int) -> bytes:
 
 
 def divisor(size: int) -> tuple[int, int]:
-    """Returns the fields of a `Divisor`."""
-    return size, 2**64 // size + 1 if size > 1 else 0
+    """Returns the fields of a `Divisor`, as signed words."""
+    return size, 0 if size < 2 else 1 - 2**63 if size == 2 else 2**64 // size + 1
 
 
-def named_numbers(numbers: Mapping[str, float]) -> tuple[str, bytes]:
-    """Returns `CONSTANTS` and their values.
+def named_numbers(numbers: Mapping[str, Any]) -> tuple[str, bytes]:
+    """Returns `CONSTANTS` and their values, from those attributes that are numbers.
 
     There is at least one, as an empty struct takes room too.
     """
-    numbers = numbers or {"unused": 0}
-    return ", ".join(numbers), struct.pack(f"{len(numbers)}d", *numbers.values())
+    names = [name for name in numbers if isinstance(numbers[name], (int, float))]
+    if not names:
+        return "unused", bytes(8)
+    return ", ".join(names), struct.pack(f"{len(names)}d", *[numbers[name] for name in names])
 
 
 def steps(meta: TensorMeta, shape: Shape | None = None) -> Shape:

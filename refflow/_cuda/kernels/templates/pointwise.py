@@ -2,131 +2,128 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+import struct
+from collections.abc import Sequence
+from typing import Any
 
 from refflow._cuda.kernels.templates import loops
-from refflow._cuda.kernels.templates.loop_nests import Loop, loops_of
+from refflow._cuda.kernels.templates.loop_nests import Loop, in_memory_order
 from refflow._cuda.runtime import failures
-from refflow._cuda.runtime.launch import launcher
-from refflow._cuda.runtime.source import BLOCK_THREADS, Source, full_grid, instantiate, pieces
+from refflow._cuda.runtime.launch import Launcher, bits_of, is_host_number
+from refflow._cuda.runtime.source import (
+    BLOCK_THREADS,
+    PACK_BYTES,
+    Source,
+    full_grid,
+    instantiate,
+    pieces,
+)
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.devices import CPU
 from refflow.core.tensor.metadata import TensorMeta
 
-LANES = 4
 
-# For each operand, its bytes if it is a single number that the host has.
-Numbers = tuple[bytes | None, ...]
-
-
-@dataclass(frozen=True)
 class Pointwise:
     """A C++ expression in the names of some operands and of any numeric attributes.
 
-    Called with metadata and attributes, it makes their kernel.
+    Called with metadata and attributes, it makes their kernel. `outputs` names any results after
+    the first, to which the expression assigns. With `divides`, its last operand must not be an
+    integer 0. One that `is_special` may call the long functions of `pointwise/special.cuh`, which
+    are too slow to gain from packs.
     """
-
-    name: str
-    operands: Sequence[str]
-    formula: str
-    # Whether it divides by the last operand, which must then not be an integer 0.
-    divides: bool = False
-
-    def __call__(self, *metas: TensorMeta, **attributes: object) -> Kernel | None:
-        if any(meta.dtype.is_complex for meta in metas):
-            return None
-        types = [meta.dtype.name for meta in metas]
-        if self.divides and not metas[-1].dtype.is_inexact:
-            return IntegerDivision(self, metas, types)
-        constants = {name: x for name, x in attributes.items() if isinstance(x, int | float)}
-        launch = Launch(self, metas, types, constants)
-        return launch if any(launch.is_single) else launch.bound((None,) * len(self.operands))
-
-    def source(self, types: Sequence[str], max_loops: int, **more: object) -> Source:
-        """Returns the source. `types` are the CUDA element types of the result and the operands."""
-        operands = (f"X({i}, {types[i]}, {name})" for i, name in enumerate(self.operands, 1))
-        definitions = {
-            "RESULT": types[0],
-            "FOR_EACH_OPERAND(X)": " ".join(operands),
-            "ARRAYS": len(types),
-            "CONSTANTS": "unused",
-            "FORMULA": self.formula,
-            "LANES": _lanes(types),
-            "MAX_LOOPS": max_loops,
-        }
-        return instantiate("pointwise/pointwise.cu", self.name, definitions | more)
-
-
-class Launch:
-    """A pointwise kernel for one set of shapes and strides.
-
-    An operand that is a single number on the host is passed as an argument, which saves an upload.
-    """
-
-    failure: tuple[type[Exception], str] | None = None
 
     def __init__(
         self,
-        formula: Pointwise,
+        name: str,
+        operands: Sequence[str],
+        formula: str,
+        divides: bool = False,
+        takes_complex: bool = False,
+        outputs: Sequence[str] = (),
+        is_special: bool = False,
+    ) -> None:
+        self.name, self.operands, self.formula, self.outputs = name, operands, formula, outputs
+        self.divides, self.takes_complex, self.is_special = divides, takes_complex, is_special
+        self.reads_conjugates = True
+        self._sources: dict[tuple[Any, ...], Source] = {}
+
+    def __call__(self, *metas: TensorMeta, **attributes: Any) -> Kernel | None:
+        return self.make(metas, attributes)
+
+    def make(self, metas: tuple[TensorMeta, ...], attributes: dict[str, Any]) -> Kernel | None:
+        types = []
+        for meta in metas:
+            if meta.dtype.is_complex and not self.takes_complex:
+                return None
+            types.append(f"Conjugated<{meta.dtype.name}>" if meta.conj else meta.dtype.name)
+        if self.divides and not metas[-1].dtype.is_inexact:
+            return IntegerDivision(self, metas, types)
+        return self.launcher(metas, types, attributes)
+
+    def launcher(
+        self,
         metas: Sequence[TensorMeta],
         types: Sequence[str],
-        constants: Mapping[str, float] | None = None,
-        **more: object,
-    ) -> None:
-        every_dim = loops_of(metas[0].shape, metas)
-        walk = loops.merge(sorted(every_dim, key=lambda loop: loop.strides[0]), len(metas))
-        capacity, count = loops.capacity(walk), metas[0].numel
-        names, values = loops.named_numbers(constants or {})
-        sizes = [meta.dtype.itemsize for meta in metas]
-        lanes = 1 if self.failure else _lanes(types)
-        self.packs = count // lanes if _has_packs(walk, sizes, lanes) else 0
-        self.source = formula.source(types, capacity, CONSTANTS=names, LANES=lanes, **more)
-        self.metas, self.geometry = metas, loops.pack(walk, capacity) + values
-        self.is_single = [each.nbytes == each.dtype.itemsize <= 8 for each in metas[1:]]
-        work = self.packs or count
-        self.block = min(BLOCK_THREADS, max(work, 1))
-        self.grid = min(full_grid(), pieces(work, BLOCK_THREADS))
-        self.bound = lru_cache(maxsize=8)(self.bind)
-
-    def __call__(self, result: Tensor, *operands: Tensor) -> None:
-        self.run(result, operands, self.numbers(operands))
-
-    def numbers(self, operands: Sequence[Tensor]) -> Numbers:
-        pairs = zip(operands, self.is_single, strict=True)
-        return tuple(
-            [_bytes(x) if is_single and x._storage.address else None for x, is_single in pairs]
+        attributes: dict[str, Any],
+        failure: tuple[type[Exception], str] | None = None,
+        only_checks: bool = False,
+    ) -> Launcher:
+        """Returns the kernel for one set of shapes and strides."""
+        walk, count = in_memory_order(metas), metas[0].numel
+        capacity = loops.capacity(walk)
+        is_unpacked = failure or self.is_special or count < loops.LEAST_PACKED
+        lanes = 1 if is_unpacked else _lanes(walk, metas)
+        packs = count // lanes if lanes > 1 else 0
+        names, values = loops.named_numbers(attributes)
+        key = (tuple(types), capacity, names, lanes, loops.offset_type(metas), failure is not None)
+        if key not in self._sources:
+            self._sources[key] = self.source(*key)
+        work = packs or count
+        return Launcher(
+            self._sources[key],
+            (min(full_grid(), pieces(work, BLOCK_THREADS)), 1, 1),
+            (min(BLOCK_THREADS, max(work, 1)), 1, 1),
+            metas,
+            0 if only_checks else 1 + len(self.outputs),
+            (),
+            struct.pack("2q", packs, only_checks) + loops.pack(walk, capacity) + values,
+            0,
+            failure,
+            1 + len(self.outputs),
         )
 
-    def run(
-        self, result: Tensor, operands: Sequence[Tensor], numbers: Numbers, **how: bool
-    ) -> None:
-        arrays = [x for x, number in zip(operands, numbers, strict=True) if number is None]
-        self.bound(numbers, **how)(result, *arrays)
+    def source(
+        self,
+        types: Sequence[str],
+        max_loops: int,
+        constants: str = "unused",
+        lanes: int = 4,
+        offset: str = "int32",
+        checks_divisor: bool = False,
+    ) -> Source:
+        """Returns the source. `types` are the CUDA element types of the results and operands."""
+        names = [*self.outputs, *self.operands]
+        arrays = [f"X({at}, {types[at]}, {name})" for at, name in enumerate(names, 1)]
+        definitions = {
+            "RESULT": types[0],
+            "FOR_EACH_OUTPUT(X)": " ".join(arrays[: len(self.outputs)]),
+            "FOR_EACH_OPERAND(X)": " ".join(arrays[len(self.outputs) :]),
+            "ARRAYS": len(types),
+            "OFFSET": offset,
+            "CONSTANTS": constants,
+            "FORMULA": self.formula,
+            "HAS_COMPLEX": int("complex" in "".join(types)),
+            "IS_SPECIAL": int(self.is_special),
+            "LANES": lanes,
+            "MAX_LOOPS": max_loops,
+        }
+        if checks_divisor:
+            definitions["IS_VALID"] = f"{self.operands[-1]} != 0"
+        return instantiate("pointwise/pointwise.cu", self.name, definitions)
 
-    def bind(self, numbers: Numbers, only_checks: bool = False) -> Kernel:
-        """Returns the kernel for these numbers. It takes the result and the other operands."""
-        arrays = [0, *(i for i, number in enumerate(numbers, 1) if number is None)]
-        inline = [i for i, number in enumerate(numbers, 1) if number is not None]
-        order = [*arrays, *([-1, -1] if self.failure else []), *inline]
-        bits = b"".join(number.ljust(8, b"\0") for number in numbers if number is not None)
-        slots = map(order.index, range(len(self.metas)))
-        return launcher(
-            self.source,
-            (self.grid,),
-            (self.block,),
-            [self.metas[i] for i in arrays],
-            results=0 if only_checks else 1,
-            constants=bits
-            + loops.words(*slots, len(arrays), self.packs, only_checks)
-            + self.geometry,
-            failure=self.failure,
-        )
 
-
-class IntegerDivision(Launch):
+class IntegerDivision:
     """An integer division, in which a zero divisor raises at the next synchronisation.
 
     It raises at once, and leaves the result unchanged, if the divisor is on the host or the tensors
@@ -137,35 +134,34 @@ class IntegerDivision(Launch):
         self, formula: Pointwise, metas: Sequence[TensorMeta], types: Sequence[str]
     ) -> None:
         self.message = f"ZeroDivisionError: an integer divisor of {formula.name} was 0"
-        self.failure = RuntimeError, self.message
-        super().__init__(formula, metas, types, IS_VALID=f"{formula.operands[-1]} != 0")
+        self.divide = formula.launcher(metas, types, {}, (RuntimeError, self.message))
+        self.check = formula.launcher(metas, types, {}, (RuntimeError, self.message), True)
 
     def __call__(self, result: Tensor, *operands: Tensor) -> None:
-        numbers = self.numbers(operands)
-        if numbers[-1] is not None and not any(numbers[-1]):
-            raise RuntimeError(self.message)
-        if numbers[-1] is None and result.device is CPU:
-            self.run(result, operands, numbers, only_checks=True)
+        if is_host_number(operands[-1]):
+            if not bits_of(operands[-1]):
+                raise RuntimeError(self.message)
+        elif result.device is CPU:
+            self.check(result, *operands)
             failures.check()
-        self.run(result, operands, numbers)
+        self.divide(result, *operands)
 
 
-def _lanes(types: Sequence[str]) -> int:
-    """Returns the elements per pack. Wide ones fill a load alone, and need the registers."""
-    return 1 if any(each.endswith(("64", "128")) for each in types) else LANES
+def _lanes(walk: list[Loop], metas: Sequence[TensorMeta]) -> int:
+    """Returns the most elements per pack such that, from aligned starts, all packs are aligned.
 
-
-def _has_packs(walk: Sequence[Loop], sizes: Sequence[int], lanes: int) -> bool:
-    """Whether, from aligned starts, all runs of `lanes` elements are aligned or broadcast."""
-    inner, *outer = walk
-    if inner.strides[0] != sizes[0] or (outer and inner.size % lanes):
-        return False
-    return all(
-        stride == 0 or (stride == size and not any(x.strides[i] % (size * lanes) for x in outer))
-        for i, (stride, size) in enumerate(zip(inner.strides, sizes, strict=True))
-    )
-
-
-def _bytes(number: Tensor) -> bytes:
-    start = number._offset
-    return number._storage.host_bytes()[start : start + number._meta.nbytes].tobytes()
+    The widest array that varies fills a load, and an array may also be broadcast over a pack.
+    """
+    inner, widest = walk[0], 2
+    for at in range(len(metas)):
+        if inner.strides[at] != 0 or at == 0:
+            if inner.strides[at] != metas[at].itemsize:
+                return 1
+            widest = max(widest, metas[at].itemsize)
+    lanes = PACK_BYTES // widest
+    for outer in walk[1:]:
+        for at in range(len(metas)):
+            step = inner.strides[at]
+            while inner.size % lanes or (step and outer.strides[at] % (step * lanes)):
+                lanes //= 2
+    return lanes

@@ -6,8 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from refflow._cuda.kernels.templates.teams import Teams, arrange, per_row_meta
-from refflow._cuda.runtime.source import Source
+from refflow._cuda.kernels.templates.teams import Layout, Teams, per_row_meta
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor.metadata import Shape, TensorMeta
 
@@ -22,22 +21,15 @@ class Fold(NamedTuple):
     combine: str = "a + b"
 
     def reducing(self, teams: Teams) -> Kernel:
-        source = self._instance("reductions/reduction.cu", teams)
-        if teams.useful_parts == 1:
-            return teams.in_one_pass(source)
-        blocks, block, _ = arrange(teams.rows, teams.useful_parts, along_x=True)
-        return teams.in_two_passes(source, ((blocks, 1), block), along_x=True)
+        return teams.kernel(lambda layout: self._launch("reductions/reduction.cu", layout, 1))
 
     def scanning(self, teams: Teams) -> Kernel:
-        source = self._instance("reductions/scan.cu", teams)
-        if teams.useful_parts == 1:
-            return teams.in_one_pass(source)
-        again = (teams.blocks, teams.useful_parts), teams.block
-        return teams.in_two_passes(source, again, teams.along_x)
+        return self._launch("reductions/scan.cu", Layout(teams, lanes=1), passes=2)
 
-    def _instance(self, template: str, teams: Teams) -> Source:
+    def _launch(self, template: str, layout: Layout, passes: int) -> Kernel:
         formulas = {name.upper(): getattr(self, name) for name in self._fields[1:]}
-        return teams.source(template, self.name, teams.useful_parts, formulas)
+        source = layout.source(template, self.name, layout.useful_parts, formulas)
+        return layout.launch(source, layout.useful_parts, passes)
 
 
 @dataclass(frozen=True)
@@ -52,11 +44,12 @@ class Reduction:
     start: str  # The total of no elements. `T` is the type of `x`.
     term: str = "x"  # Turns the element `x` at position `i` into a total.
     finish: str = "a"  # Turns the total `a` of `n` terms into the result.
+    takes_complex: bool = False
 
     def __call__(
         self, result: TensorMeta, x: TensorMeta, *, dims: Shape, **constants: float
     ) -> Kernel | None:
-        if x.dtype.is_complex:
+        if x.dtype.is_complex and not self.takes_complex:
             return None
         arrays = {"result": per_row_meta(result, x.shape, dims), "x": x}
         keep_order = bool(re.search(r"\bi\b", self.term))

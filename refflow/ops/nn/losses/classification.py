@@ -10,15 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from refflow.core.dispatch.op import op
+from refflow.core.dispatch.op import call_in_float32, op
 from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.ranges import arange
 from refflow.ops.indexing.primitives import index_read
 from refflow.ops.linalg.matmul import rows
 from refflow.ops.nn.linear import linear
-from refflow.ops.rules.operands import FLOATS, require, same_dtype, to_dtype
+from refflow.ops.rules.kernels import has_kernel
+from refflow.ops.rules.operands import FLOATS, require, same_dtype, to_dtype, widened
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
 from refflow.ops.shape.views import piecewise_linear
 
@@ -73,7 +75,7 @@ def nll_loss(
     return _class_loss(_classes_last(input, weight), target, weight, ignore_index, reduction)
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.")
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -95,6 +97,23 @@ def cross_entropy(
     reduction = reduction_named(reduction, size_average, reduce)
     if label_smoothing > 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
+    is_plain = target.shape != input.shape and label_smoothing <= 0 and input.numel()
+    if is_plain and has_kernel(_cross_entropy, input):
+        logits = _classes_last(input, weight)
+        return _class_loss(logits, target, weight, ignore_index, reduction, takes_logits=True)
+    operands = input, target, weight, ignore_index, reduction, label_smoothing
+    loss: Tensor = call_in_float32(_any_cross_entropy, operands, {})
+    return loss
+
+
+def _any_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float,
+) -> Tensor:
     logs = _classes_last(input, weight).log_softmax(-1)
     if target.shape != input.shape and label_smoothing <= 0:
         return _class_loss(logs, target, weight, ignore_index, reduction)
@@ -190,7 +209,12 @@ def _classes_last(input: Tensor, weight: Tensor | None) -> Tensor:
 
 
 def _class_loss(
-    logs: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str
+    logs: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    takes_logits: bool = False,
 ) -> Tensor:
     samples = logs._meta.shape[:-1]
     if target.shape != samples and (samples or target.shape != (1,)):
@@ -201,7 +225,10 @@ def _class_loss(
     same_dtype(input=logs, weight=weight)
     classes = to_dtype(target if target.ndim == 1 else target.flatten(), dtypes.int64)
     operands = rows(logs), classes, None if weight is None else weight.detach()
-    loss: Tensor = _nll(*operands, ignore_index=ignore_index, reduction=reduction)
+    options = {"ignore_index": ignore_index, "reduction": reduction}
+    loss: Tensor = (
+        _cross_entropy(*operands, **options)[0] if takes_logits else _nll(*operands, **options)
+    )
     return loss.view(samples) if reduction == "none" else loss
 
 
@@ -256,3 +283,57 @@ def _nll(
     )
     counts, _, shares = _sample_weights(target, weight, ignore_index, logs.dtype)
     return reduced((-chosen * shares).where(counts, 0), reduction, shares.sum())
+
+
+@decomposition(lambda grad, logits, *_, **__: contiguous_like(logits, logits.shape))
+def _cross_entropy_backward(
+    grad: Tensor,
+    logits: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    statistics: list[Tensor],
+    *,
+    ignore_index: int,
+    reduction: str,
+) -> Tensor:
+    """Returns the gradient of the logits. Only a kernel uses the forward pass's `statistics`."""
+    weight = None if weight is None else widened(weight)
+    options = {"ignore_index": ignore_index, "reduction": reduction}
+    of_logs: Tensor = _nll_backward(widened(grad), target, weight, width=logits.shape[1], **options)
+    return of_logs - widened(logits).softmax(1) * of_logs.sum(1, keepdim=True)
+
+
+def _cross_entropy_metas(
+    logits: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str, **_: object
+) -> tuple[TensorMeta, ...]:
+    wide = dtypes.accumulator(logits.dtype)
+    each, total = contiguous_like(logits, target.shape, wide), contiguous_like(logits, (), wide)
+    loss = contiguous_like(logits, target.shape if reduction == "none" else ())
+    return loss, each, each, *[total] * (reduction == "mean")
+
+
+@decomposition(
+    _cross_entropy_metas,
+    logits=lambda grad, logits, target, weight, other_results, ignore_index, reduction: (
+        _cross_entropy_backward(
+            grad,
+            *(logits, target, weight, list(other_results)),
+            ignore_index=ignore_index,
+            reduction=reduction,
+        )
+    ),
+)
+def _cross_entropy(
+    logits: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
+) -> tuple[Tensor, ...]:
+    """Computes the loss from a matrix of logits, whose `log_softmax` a kernel need not store.
+
+    It also returns the two terms of each row's `logsumexp`, and for a mean the total weight.
+    """
+    x, weight = widened(logits), None if weight is None else widened(weight)
+    loss = _nll(x.log_softmax(1), target, weight, ignore_index=ignore_index, reduction=reduction)
+    peak = x.detach().amax(1)
+    found = loss.to(logits.dtype), peak, (x.detach() - peak.unsqueeze(1)).exp().sum(1).log()
+    if reduction != "mean":
+        return found
+    return *found, _sample_weights(target, weight, ignore_index, x.dtype)[2].sum()

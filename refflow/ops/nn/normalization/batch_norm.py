@@ -11,9 +11,10 @@ from refflow.core.dispatch.op import Out, op
 from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor, dtypes
-from refflow.core.tensor.metadata import Shape, memory_format
+from refflow.core.tensor.metadata import Shape, TensorMeta, memory_format
 from refflow.core.tensor.storage import Array
 from refflow.ops.rules.dims import reduced_numel
+from refflow.ops.rules.kernels import widened_for
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, to_dtype, widened
 from refflow.ops.rules.result_meta import (
     CHANNELS_LAST,
@@ -135,9 +136,9 @@ def normalise_channels(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the result of batch normalisation, and the mean and variance that it used."""
     _check_channels(input, running_mean, running_var, weight=weight, bias=bias)
-    x = widened(input)
+    x = widened_for(_batch_norm, input)
     if training:
-        each = contiguous_like(x, (x.shape[1],))
+        each = contiguous_like(x, (x.shape[1],), dtypes.accumulator(x.dtype))
         mean, var = _batch_statistics.several(
             [each, each], x, running_mean, running_var, momentum=momentum
         )
@@ -147,15 +148,24 @@ def normalise_channels(
         mean, var = widened(running_mean), widened(running_var)
     result = dense_like(x, format=_format_of(input))
     y = _batch_norm(
-        result, x, mean, var, *widened_parameters(weight, bias), eps=eps, training=training
+        result, x, mean, var, *widened_parameters(x, weight, bias), eps=eps, training=training
     )
     return to_dtype(y, input.dtype), mean, var
 
 
 def widened_parameters(
-    weight: Tensor | None, bias: Tensor | None
+    x: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor | None, Tensor | None]:
+    """Widens the parameters, unless `x` shows that the kernel does so itself."""
+    if x._meta.itemsize == 2:
+        return weight, bias
     return None if weight is None else widened(weight), None if bias is None else widened(bias)
+
+
+def parameter_gradient_meta(x: Tensor, weight: Tensor | None, shape: Shape) -> TensorMeta:
+    """Describes the gradient of a parameter. Only that of a 16-bit call can have 16 bits."""
+    is_narrow = x._meta.itemsize == 2 and weight is not None and weight._meta.itemsize == 2
+    return contiguous_like(x, shape, x.dtype if is_narrow else dtypes.accumulator(x.dtype))
 
 
 def _format_of(x: Tensor) -> memory_format:
@@ -223,9 +233,9 @@ def _batch_statistics(
 
 
 @decomposition(
-    lambda grad, x, mean, *_, **__: (
+    lambda grad, x, mean, var, weight, **_: (
         pointwise_result(grad, x),
-        *[contiguous_like(x, mean.shape)] * 2,
+        *[parameter_gradient_meta(x, weight, mean.shape)] * 2,
     )
 )
 def _batch_norm_backward(
@@ -239,7 +249,7 @@ def _batch_norm_backward(
     training: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the gradients of the input, the weight and the bias."""
-    dims = _non_channel_dims(x.ndim)
+    grad, dims = widened(grad), _non_channel_dims(x.ndim)
     mean, var, weight = along_channels(x.ndim, mean, var, weight)
     scale = (var + eps).rsqrt()
     normalised = (x - mean) * scale
@@ -261,6 +271,7 @@ def _batch_norm_gradients(
 ) -> tuple[Tensor | None, ...]:
     if training and is_grad_enabled():
         # A second derivative needs the statistics as functions of `x`.
+        x = widened(x)
         mean, var = (
             x.mean(_non_channel_dims(x.ndim)),
             x.var(_non_channel_dims(x.ndim), correction=0),

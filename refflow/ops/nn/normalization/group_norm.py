@@ -20,6 +20,7 @@ from refflow.ops.nn.normalization.layer_norm import (
 )
 from refflow.ops.nn.padding import constant_pad_nd
 from refflow.ops.nn.resampling import window_sum
+from refflow.ops.rules.kernels import widened_for
 from refflow.ops.rules.operands import FLOATS, INTEGERS, require, to_dtype, widened
 from refflow.ops.rules.result_meta import CONTIGUOUS, dense_like, suggest_memory_format
 from refflow.ops.rules.windows import window
@@ -57,15 +58,18 @@ def group_norm(
             f"but has shape {tuple(input.shape)}"
         )
     check_parameters(input, (input.shape[1],), weight=weight, bias=bias)
-    y = _group_norm(widened(input), weight, bias, groups=num_groups, eps=eps)
+    y = _group_norm(widened_for(_group_norm, input), weight, bias, groups=num_groups, eps=eps)
     return in_format(to_dtype(y, input.dtype), suggest_memory_format(input))
 
 
-@decomposition(lambda grad, x, weight, groups, eps: gradient_metas(x, x._meta.shape[1:2], 2))
+@decomposition(
+    lambda grad, x, weight, groups, eps: gradient_metas(x, weight, x._meta.shape[1:2], 2)
+)
 def _group_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, groups: int, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the gradients of the input, the weight and the bias."""
+    grad, x = widened(grad), widened(x)
     weighted = grad if weight is None else grad * along_channels(x.ndim, weight)[0]
     grad_x, _, _ = _layer_norm_backward(
         _groups(weighted, groups), _groups(x, groups), None, dims=(2,), eps=eps
@@ -170,7 +174,7 @@ def instance_norm(
     }
     check_parameters(input, (channels,), **given)
     if use_input_stats and running_mean is None and running_var is None and input.numel():
-        y = _group_norm(widened(input), weight, bias, groups=channels, eps=eps)
+        y = _group_norm(widened_for(_group_norm, input), weight, bias, groups=channels, eps=eps)
         return to_dtype(y, input.dtype)
     # Treat the batch as one sample that has the channels of all samples.
     x = input.contiguous().view(1, batch * channels, *input.shape[2:])

@@ -18,14 +18,15 @@ from refflow.ops.nn.images import in_format
 from refflow.ops.nn.normalization.batch_norm import (
     check_parameters,
     parameter_dtype,
+    parameter_gradient_meta,
     widened_parameters,
 )
 from refflow.ops.rules.batching import batching_rule, for_each_sample, with_rank
 from refflow.ops.rules.dims import as_tuple, reduced_numel
+from refflow.ops.rules.kernels import widened_for
 from refflow.ops.rules.operands import COMPLEX, FLOATS, require, to_dtype, widened
 from refflow.ops.rules.result_meta import (
     CONTIGUOUS,
-    contiguous_like,
     dense_like,
     pointwise_result,
     suggest_memory_format,
@@ -50,8 +51,8 @@ def functional_layer_norm(
     """
     dims = _last_dims(input, normalized_shape)
     check_parameters(input, tuple(normalized_shape), weight=weight, bias=bias)
-    x = widened(input)
-    weight, bias = widened_parameters(weight, bias)
+    x = widened_for(_layer_norm, input)
+    weight, bias = widened_parameters(x, weight, bias)
     y = _layer_norm(dense_like(x, format=CONTIGUOUS), x, weight, bias, dims=dims, eps=eps)
     return to_dtype(y, input.dtype)
 
@@ -106,16 +107,23 @@ def _over_samples(x: Tensor, dims: Shape) -> Tensor:
     return x.reshape(math.prod(x.shape[: dims[0]]), *x.shape[dims[0] :]).sum(0)
 
 
-def gradient_metas(x: Tensor, shape: Shape, parameters: int) -> tuple[TensorMeta, ...]:
+def gradient_metas(
+    x: Tensor, weight: Tensor | None, shape: Shape, parameters: int
+) -> tuple[TensorMeta, ...]:
     """Describes the gradients of the input and of `parameters` parameters of one shape."""
-    return dense_like(x, format=CONTIGUOUS), *[contiguous_like(x, shape)] * parameters
+    return dense_like(x, format=CONTIGUOUS), *[
+        parameter_gradient_meta(x, weight, shape)
+    ] * parameters
 
 
-@decomposition(lambda grad, x, weight, dims, eps: gradient_metas(x, x._meta.shape[dims[0] :], 2))
+@decomposition(
+    lambda grad, x, weight, dims, eps: gradient_metas(x, weight, x._meta.shape[dims[0] :], 2)
+)
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the gradients of the input, the weight and the bias."""
+    grad, x = widened(grad), widened(x)
     mean, scale = mean_and_inverse_std(x, dims, eps)
     normalised = (x - mean) * scale
     weighted = grad if weight is None else grad * weight
@@ -176,8 +184,8 @@ def rms_norm(
             f"weight must have shape {tuple(normalized_shape)}, not {tuple(weight.shape)}"
         )
     require(input.dtype, FLOATS + COMPLEX)
-    x = widened(input)
-    eps = dtypes.FLOAT_LIMITS[x.dtype.to_real()][1] if eps is None else eps
+    x = widened_for(_rms_norm, input)
+    eps = dtypes.FLOAT_LIMITS[dtypes.accumulator(x.dtype).to_real()][1] if eps is None else eps
     return in_format(
         to_dtype(_rms_norm(x, weight, dims=dims, eps=eps), input.dtype),
         suggest_memory_format(input),
@@ -188,11 +196,14 @@ def _inverse_rms(x: Tensor, dims: Shape, eps: float) -> Tensor:
     return (x.square().mean(dims, keepdim=True) + eps).rsqrt()
 
 
-@decomposition(lambda grad, x, weight, dims, eps: gradient_metas(x, x._meta.shape[dims[0] :], 1))
+@decomposition(
+    lambda grad, x, weight, dims, eps: gradient_metas(x, weight, x._meta.shape[dims[0] :], 1)
+)
 def _rms_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
 ) -> tuple[Tensor, Tensor]:
     """Returns the gradients of a real input and of the weight."""
+    grad, x = widened(grad), widened(x)
     scale = _inverse_rms(x, dims, eps)
     normalised = x * scale
     weighted = grad if weight is None else grad * weight
@@ -209,5 +220,6 @@ def _rms_norm_backward(
     ),
 )
 def _rms_norm(x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float) -> Tensor:
+    x = widened(x)
     y = x * _inverse_rms(x, dims, eps)
     return y if weight is None else y * weight

@@ -10,7 +10,7 @@ import numpy as np
 
 from refflow.core.dispatch.arguments import Ints
 from refflow.core.dispatch.function_modes import exportable
-from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.op import Out, call_in_float32, op
 from refflow.core.dispatch.primitive import decomposition, uninitialised
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.devices import META
@@ -123,16 +123,16 @@ def _like_pooled(y: Tensor, x: Tensor, rank: int) -> Tensor:
     return in_format(y, suggest_memory_format(x) if rank == 2 else CONTIGUOUS)
 
 
-@op(aliases=["nn.functional.adaptive_avg_pool1d"], in_float32=True)
+@op(aliases=["nn.functional.adaptive_avg_pool1d"])
 def adaptive_avg_pool1d(input: Tensor, output_size: Ints) -> Tensor:
     """Applies adaptive average pooling over the last dim. See `adaptive_avg_pool2d`."""
     if input.ndim not in (2, 3):
         raise RuntimeError(f"input must have 2 or 3 dims, not shape {tuple(input.shape)}")
     grid = per_dim("output_size", output_size, 1, least=0)
-    return adaptive_average(input.unsqueeze(-2), (1, *grid)).squeeze(-2)
+    return _average_cells(input.unsqueeze(-2), (1, *grid)).squeeze(-2)
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.")
 def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     """Averages each cell in a grid of `output_size`, where None keeps the input's size.
 
@@ -141,13 +141,22 @@ def adaptive_avg_pool2d(input: Tensor, output_size: Any) -> Tensor:
     >>> F.adaptive_avg_pool2d(refflow.ones(8, 3, 7, 5), 1).shape
     refflow.Size([8, 3, 1, 1])
     """
-    return adaptive_average(input, grid_size(output_size, input.shape, 2))
+    return _average_cells(input, grid_size(output_size, input.shape, 2))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.")
 def adaptive_avg_pool3d(input: Tensor, output_size: Any) -> Tensor:
     """Applies adaptive average pooling over the last three dims. See `adaptive_avg_pool2d`."""
-    return adaptive_average(input, grid_size(output_size, input.shape, 3))
+    return _average_cells(input, grid_size(output_size, input.shape, 3))
+
+
+def _average_cells(x: Tensor, grid: Shape) -> Tensor:
+    """Rounds 16-bit floats once. A single cell is a mean, which does so without a wider copy."""
+    is_mean = all(type(count) is int and count == 1 for count in grid)
+    y: Tensor = (
+        adaptive_average(x, grid) if is_mean else call_in_float32(adaptive_average, (x, grid), {})
+    )
+    return y
 
 
 @exportable

@@ -143,14 +143,15 @@ def pooled_meta(x: Tensor, shape: Shape, rank: int) -> TensorMeta:
     return contiguous_like(x, shape, format=image_format(x, rank))
 
 
-def _image_of_gradient(grad: Tensor, indices: Tensor, *, size: Shape) -> TensorMeta:
+def _image_of_gradient(grad: Tensor, indices: Tensor, *, size: Shape, window: Window) -> TensorMeta:
     return contiguous_like(
         grad, (*grad.shape[: -len(size)], *size), format=image_format(indices, len(size))
     )
 
 
 @decomposition(_image_of_gradient)
-def _max_pool_backward(grad: Tensor, indices: Tensor, *, size: Shape) -> Tensor:
+def _max_pool_backward(grad: Tensor, indices: Tensor, *, size: Shape, window: Window) -> Tensor:
+    """Sends each gradient to its index. With the `window`, a kernel can gather them instead."""
     leading = grad.shape[: -len(size)]
     flat = grad.new_zeros(*leading, math.prod(size))
     flat.scatter_add_(-1, indices.flatten(len(leading)), grad.flatten(len(leading)))
@@ -161,7 +162,9 @@ def _max_pool_gradient(
     grad: Tensor, other_results: list[Tensor], x_meta: TensorMeta, window: Window
 ) -> Any:
     (indices,) = other_results
-    return _max_pool_backward(grad, indices, size=x_meta.shape[-len(window.kernel) :])
+    return _max_pool_backward(
+        grad, indices, size=x_meta.shape[-len(window.kernel) :], window=window
+    )
 
 
 @primitive(Rounding.EXACT, piecewise_linear=True, x=_max_pool_gradient)

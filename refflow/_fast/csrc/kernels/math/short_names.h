@@ -39,6 +39,8 @@
 #define atan2(x, y) vector_atan2(x, y)
 #define hypot(x, y) vector_hypot(x, y)
 
+#define UNROLLED _Pragma("GCC unroll 40")
+
 // These also accept numbers. `at_least` and `at_most` propagate a NaN in `x`.
 #define AS_VECTOR(x) ((x) - (Vector){0})
 #define pick(condition, yes, no) vector_pick(condition, AS_VECTOR(yes), AS_VECTOR(no))

@@ -88,8 +88,7 @@ INLINE Vector times_power_of_two(Vector x, Vector y) {
 }
 BINARY(ldexp, times_power_of_two(x, y))
 
-NAMED(logistic_loss, (x, positive, target),
-      -positive * LOGSIGMOID(x) - (1 - target) * LOGSIGMOID(-x))
+NAMED(logistic_loss, (x, positive, target), LOGISTIC_LOSS(x, positive, target))
 NAMED(binary_cross_entropy, (p, target), BINARY_CROSS_ENTROPY(p, target))
 
 // tanh(softplus(x)) is n / (n + 2) for n = e^x (e^x + 2).
@@ -116,30 +115,23 @@ UNARY(mish, x * mish_gate(x))
 UNARY(logsigmoid, LOGSIGMOID(x))
 UNARY(hardsigmoid, HARDSIGMOID(x))
 UNARY(hardswish, HARDSWISH(x))
-NAMED(leaky_relu, (x, slope), pick(x > 0, x, x * slope))
+NAMED(leaky_relu, (x, slope), LEAKY_RELU(x, slope))
 WITH_ATTRIBUTES(softplus, (x), (beta, threshold), SOFTPLUS(x, beta, threshold))
 WITH_ATTRIBUTES(elu, (x), (alpha, scale, rate), ELU(x, alpha, scale, rate))
 
-INLINE Vector gelu_tanh_slope(Vector x) {
-    Vector inner = (T)GELU_SCALE * (x + (T)GELU_CUBIC * x * x * x);
-    Vector rate = (T)GELU_SCALE * (1 + (T)(3 * GELU_CUBIC) * x * x);
-    return sigmoid(inner) * (1 + x * sigmoid(-inner) * rate);
-}
-
-NAMED(tanh_backward, (grad, result), grad * (1 - result * result))
-NAMED(sigmoid_backward, (grad, result), grad * (result * (1 - result)))
+NAMED(tanh_backward, (grad, result), TANH_BACKWARD(grad, result))
+NAMED(sigmoid_backward, (grad, result), SIGMOID_BACKWARD(grad, result))
 NAMED(gelu_backward, (grad, x), grad * gelu_slope(x))
-NAMED(gelu_tanh_backward, (grad, x), grad * gelu_tanh_slope(x))
-NAMED(silu_backward, (grad, x), grad * sigmoid(x) * (1 + x * sigmoid(-x)))
-NAMED(mish_backward, (grad, x),
-      grad * (mish_gate(x) + x * sigmoid(x) * (1 - mish_gate(x) * mish_gate(x))))
+NAMED(gelu_tanh_backward, (grad, x), GELU_TANH_BACKWARD(grad, x))
+NAMED(silu_backward, (grad, x), SILU_BACKWARD(grad, x))
+NAMED(mish_backward, (grad, x), MISH_BACKWARD(grad, x, mish_gate(x)))
 NAMED(logsigmoid_backward, (grad, x), grad * sigmoid(-x))
-NAMED(hardsigmoid_backward, (grad, x), pick((x > -3) & (x < 3), grad / 6, 0))
-NAMED(hardswish_backward, (grad, x), pick(x <= -3, 0, pick(x < 3, grad * (x / 3 + 0.5f), grad)))
-NAMED(leaky_relu_backward, (grad, x, slope), pick(x > 0, grad, grad * slope))
+NAMED(hardsigmoid_backward, (grad, x), HARDSIGMOID_BACKWARD(grad, x))
+NAMED(hardswish_backward, (grad, x), HARDSWISH_BACKWARD(grad, x))
+NAMED(leaky_relu_backward, (grad, x, slope), LEAKY_RELU_BACKWARD(grad, x, slope))
 WITH_ATTRIBUTES(softplus_backward, (grad, x), (beta, threshold),
-                pick(beta * x > threshold, grad, grad * sigmoid(beta * x)))
+                SOFTPLUS_BACKWARD(grad, x, beta, threshold))
 WITH_ATTRIBUTES(elu_backward, (grad, x), (alpha, scale, rate),
-                grad * pick(x <= 0, alpha * scale * rate * exp(rate * x), scale))
+                ELU_BACKWARD(grad, x, alpha, scale, rate))
 
 // clang-format on

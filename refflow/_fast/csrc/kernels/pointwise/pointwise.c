@@ -3,6 +3,7 @@
 
 #include "kernels/common/finite.h"
 #include "kernels/math/arithmetic.h"
+#include "shared/formulas.h"
 #include "shared/name_lists.h"
 #include "template.h"
 

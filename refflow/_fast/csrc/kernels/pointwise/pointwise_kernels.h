@@ -60,10 +60,8 @@ NAMED(softshrink, (x, width), fabs(x) <= width ? 0 : x - copysign(width, x))
 NAMED(shrink_backward, (grad, x, width), fabs(x) <= width ? 0 : grad)
 BINARY(squared_error, (x - y) * (x - y))
 NAMED(squared_error_backward, (grad, x, y), 2 * (x - y) * grad)
-NAMED(smooth_l1, (x, y, width),
-      fabs(x - y) >= width ? fabs(x - y) - width / 2 : (x - y) * (x - y) / (2 * width))
-NAMED(smooth_l1_backward, (grad, x, y, width),
-      grad * (fabs(x - y) >= width ? copysign((T)1, x - y) : (x - y) / width))
+NAMED(smooth_l1, (x, y, width), SMOOTH_L1(x, y, width))
+NAMED(smooth_l1_backward, (grad, x, y, width), SMOOTH_L1_BACKWARD(grad, x, y, width))
 #else
 UNARY(bitwise_not, x ^ (BOOLEAN ? 1 : -1))
 BINARY(bitwise_and, x & y)

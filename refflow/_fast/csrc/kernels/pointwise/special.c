@@ -1,9 +1,9 @@
 // The pointwise loops of the special functions and the orthogonal polynomials.
 #define REAL_IS_FLOAT64
 
-#include "kernels/math/bessel.h"
 #include "kernels/math/gamma.h"
 #include "kernels/math/normal_tails.h"
+#include "shared/bessel.h"
 #include "vector_loops.h"
 
 // These are long, so each is compiled once and not into every loop that uses it.

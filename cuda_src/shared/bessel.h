@@ -1,12 +1,13 @@
-// The Bessel functions of order 0 and 1, and the Airy function, on vectors of float64.
+// The Bessel functions of order 0 and 1, and the Airy function.
+//
+// In C a `Vector` holds several float64 numbers, and short_names.h must be included first. In CUDA
+// it holds one, and special.cuh defines the same names.
 //
 // Small arguments use the power series, and large ones Hankel's asymptotic series. The ratio of one
 // term to the next is a constant once a loop is unrolled, so there are no tables.
 #pragma once
 
-#include "short_names.h"
-
-#define DESCENDING(k, terms) _Pragma("GCC unroll 40") for (int k = terms; k > 0; k--)
+#define DESCENDING(k, terms) UNROLLED for (int k = terms; k > 0; k--)
 
 // The sum of z^k / (k! (k + n)!), times (x / 2)^n. With z = x^2 / 4 this is I, and with -z it is J.
 INLINE Vector power_series(Vector x, Vector z, int n, int terms) {
@@ -21,7 +22,7 @@ INLINE Vector logarithmic_series(Vector x, Vector z, int n, int terms) {
     Vector term = n ? x * 0.5 : splat(1), weight = log(x) + (0.57721566490153286 - M_LN2);
     Vector sum = term * (weight - 0.5 * n);
     double harmonic = 0;
-    _Pragma("GCC unroll 40") for (int k = 1; k <= terms; k++) {
+    UNROLLED for (int k = 1; k <= terms; k++) {
         harmonic += 1. / k, term *= z * (1. / (k * (k + n)));
         sum += term * (weight - (harmonic + 0.5 * n / (k + 1)));
     }
@@ -77,8 +78,7 @@ INLINE Vector scaled_k_by_quadrature(Vector x, int n) {
     Vector sum = splat(0), inverse = 1 / x;
     DESCENDING(k, 28) {
         double square = k * step * k * step;
-        sum +=
-            __builtin_exp(-square) * (n ? 1 + square * inverse : splat(1)) / sqrt(x + square / 2);
+        sum += (exp)(-square) * (n ? 1 + square * inverse : splat(1)) / sqrt(x + square / 2);
     }
     return (sum + 0.5 / sqrt(x)) * (M_SQRT2 * step);
 }
@@ -98,14 +98,16 @@ INLINE Vector near_bessel_y(Vector x, int n) {
 }
 
 // J, or Y if it is of the second kind. Between 2 and FAR the power series cancels, so float64 asks
-// libm there.
+// libm there. CUDA's is not accurate enough, so a GPU computes only narrower results.
 INLINE Vector bessel_wave(Vector signed_x, int n, bool second_kind, bool is_float64) {
     Vector x = second_kind ? signed_x : fabs(signed_x);
     double near = is_float64 ? 2 : 14;
     Vector y = EITHER(
         x < near, second_kind ? near_bessel_y(x, n) : SERIES_OF(power_series, x, -0.25 * x * x, n),
         hankel_wave(x, n, n + second_kind, 13) * (M_2_SQRTPI / 2) / sqrt(x));
+#ifndef __CUDA_ARCH__
     if (is_float64) y = EXCEPT((x >= near) & (x < FAR), y, (second_kind ? yn : jn)(n, x[lane]));
+#endif
     return n && !second_kind ? y * copysign(1, signed_x) : y;
 }
 

@@ -1,0 +1,1 @@
+"""The parts of `gpu_traffic.py`: the steps, and a counter for each framework."""
