@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+from collections import deque
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -43,6 +44,7 @@ def frames_up_to_user() -> Iterator[FrameType]:
 
 def user_line() -> str:
     """Returns the innermost line of the user's code that is running, as "file:number"."""
-    *_, frame = frames_up_to_user()
+    # A list of all frames would hold this one too, and that cycle would keep their tensors alive.
+    (frame,) = deque(frames_up_to_user(), maxlen=1)
     filename = frame.f_code.co_filename
     return f"{filename}:{frame.f_lineno}" if _is_user_file(filename) else ""

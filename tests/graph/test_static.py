@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 import refflow
@@ -290,3 +292,13 @@ def test_what_a_static_graph_cannot_repeat_runs_in_each_call_after_a_warning(mak
     with pytest.warns(refflow.graph.EagerWarning, match=words):
         for x in refflow.arange(12.0).view(6, 2):
             assert_close(graph(x), eager(x))
+
+
+def test_tracing_keeps_no_gradient_alive_so_none_is_copied():
+    graph = Training(*parts())
+    gc.disable()
+    try:
+        graph(refflow.randn(5, 4), refflow.randn(5, 2))
+    finally:
+        gc.enable()
+    assert "[8,4] = matmul(" in repr(graph) and "[8,4] = copy(" not in repr(graph)

@@ -54,9 +54,12 @@ class Precomputed:
         self._graph = Graph(nodes, read, self.outputs)
         self._recipe = _token(_content(self._graph))
         self._program: Program | None = None
+        self._constants: list[Tensor] = []  # Results that are too small to be worth a lookup.
 
     def results(self, inputs: list[Tensor]) -> list[Tensor]:
         """Returns a tensor for each of `outputs`, from the cache if it has a valid one."""
+        if self._constants:
+            return self._constants
         read = [inputs[at] for at in self._positions]
         key = self._recipe, *[(x._storage.serial, x._offset) for x in read]
         writes = [x._storage.writes if has_counted_writes(x._storage) else -1 for x in read]
@@ -68,10 +71,12 @@ class Precomputed:
         self._program = self._program or Program(plan_memory(self._graph))
         pairs = zip(self._program.run(read), self.outputs, strict=True)
         results = [wrap(storage, 0, buffer.as_bytes.meta) for storage, buffer in pairs]
-        if -1 not in writes:
+        nbytes = sum(buffer.nbytes for buffer in self.outputs)
+        if not read and nbytes <= _ENTRY_BYTES:
+            self._constants = results
+        elif -1 not in writes:
             watchers = [weakref.ref(x._storage, lambda _: cache.discard(key)) for x in read]
-            nbytes = _ENTRY_BYTES + sum(buffer.nbytes for buffer in self.outputs)
-            cache.put(key, (writes, results, watchers), nbytes)
+            cache.put(key, (writes, results, watchers), _ENTRY_BYTES + nbytes)
         return results
 
 
