@@ -29,6 +29,7 @@ from refflow import (
     testing as testing,
     utils as utils,
     version as version,
+    vision as vision,
 )
 from refflow.amp import GradScaler as GradScaler, autocast as autocast
 from refflow.amp.autocast_mode import (

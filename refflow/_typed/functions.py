@@ -23,6 +23,7 @@ from refflow.ops.reductions.histograms import Histogram
 
 __all__ = [
     "_int_mm",
+    "_sample_dirichlet",
     "_scaled_mm",
     "_standard_gamma",
     "abs",
@@ -593,6 +594,10 @@ __all__ = [
 
 def _int_mm(input: Tensor, mat2: Tensor, *, out: Any = None) -> Tensor:
     """Multiplies an int8 or uint8 matrix by an int8 matrix exactly, and returns int32."""
+
+
+def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Draws from Dirichlet distributions, whose concentrations lie along the last dim of `input`."""
 
 
 def _scaled_mm(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
 import struct
@@ -72,6 +73,21 @@ class Generator:
         """Draws floats in [0, 1) from the low 24 bits of one word, or the low 53 bits of two."""
         scale = 2**53 if double else 2**24
         return (self.words(count, 64 if double else 32) & scale - 1) / scale
+
+    def next_uniform(self) -> float:
+        """Draws one float64 as `uniform` does, for a sampler that rejects some of its draws."""
+        word = self._engine._bit_generator.random_raw
+        return float((word() << 32 | word()) & 2**53 - 1) / 2**53
+
+    def next_normal(self) -> float:
+        """Draws one standard normal by the Box-Muller transform, or takes the spare one."""
+        if (spare := self.spare_normal) is not None:
+            self.spare_normal = None
+            return spare
+        angle = 2 * math.pi * self.next_uniform()
+        radius = math.sqrt(-2 * math.log1p(-self.next_uniform()))
+        self.spare_normal = radius * math.sin(angle)
+        return radius * math.cos(angle)
 
     def get_state(self) -> Tensor:
         """Returns the state as 5,056 bytes, which PyTorch's `set_state` accepts too."""

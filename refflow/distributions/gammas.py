@@ -10,19 +10,12 @@ from refflow.core.tensor.dtypes import finfo
 from refflow.distributions import constraints
 from refflow.distributions.distribution import SCALAR, Builtin, ExponentialFamily, Shape, Value
 from refflow.nn.functional import one_hot
-from refflow.ops.random.standard_gamma import _standard_gamma
+from refflow.ops.random.standard_gamma import _sample_dirichlet, _standard_gamma, log_gamma_draws
 
 
 def _positive(x: Tensor) -> Tensor:
     """Clamps draws that underflowed to zero, where the density could not be evaluated."""
     return x.clamp(min=finfo(x.dtype).tiny)
-
-
-def _log_gamma_draws(concentration: Tensor) -> Tensor:
-    """Draws log Gamma(a) as log(Gamma(a + 1)·U^(1/a)), which is finite for any small `a`."""
-    small = concentration < 1
-    shrink = rf.empty_like(concentration).exponential_() * small / concentration
-    return _standard_gamma(concentration + small).log() - shrink
 
 
 def log_beta(concentration: Tensor) -> Tensor:
@@ -152,10 +145,7 @@ class Dirichlet(Builtin, ExponentialFamily):
         return excess / excess.sum(-1, keepdim=True)
 
     def rsample(self, sample_shape: Shape = SCALAR) -> Tensor:
-        shapes = self.concentration.expand(self._extended_shape(sample_shape))
-        limits = finfo(shapes.dtype)
-        shares = _log_gamma_draws(shapes.double()).softmax(-1).to(shapes.dtype)
-        return shares.clamp(limits.tiny, 1 - limits.eps / 2)
+        return _sample_dirichlet(self.concentration.expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         a = self.concentration.double()
@@ -238,10 +228,10 @@ class FisherSnedecor(Builtin):
     def rsample(self, sample_shape: Shape = SCALAR) -> Tensor:
         shape = self._extended_shape(sample_shape)
         top, bottom = (
-            _log_gamma_draws(df.expand(shape) / 2) - df.log() for df in (self.df1, self.df2)
+            log_gamma_draws(df.expand(shape) / 2) - df.log() for df in (self.df1, self.df2)
         )
-        limits = finfo(top.dtype)
-        return _positive((top - bottom).clamp(max=math.log(limits.max / 2)).exp())
+        most = math.log(finfo(self.df1.dtype).max / 2)
+        return _positive((top - bottom).clamp(max=most).exp().to(self.df1.dtype))
 
     def log_prob(self, value: Tensor) -> Tensor:
         a, b = self.df1.double() / 2, self.df2.double() / 2

@@ -103,6 +103,7 @@ from refflow.ops.shape import (
     views,
 )
 from refflow.ops.signal import fft, fft_primitives, stft, windows
+from refflow.ops.vision import deform_conv, nms, roi_pooling
 
 # The sparse forms are registered for the ops above, so they come last.
 # isort: split

@@ -14,12 +14,12 @@ import refflow
 from refflow.core.dispatch.op import OPS
 from refflow.core.trees import tree_map
 from refflow.oracle.case import Input, Named
-from refflow.oracle.cases import GENERATORS, public_ops
+from refflow.oracle.cases import GENERATORS, public_ops, select
 from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.targets.module import ModuleTarget
 
 TARGETS = {lib: ModuleTarget(lib.__name__) for lib in (torch, refflow)}
-NOT_IN_TORCH = {"gather_nd", "broadcast_like"}
+NOT_IN_TORCH = {"gather_nd", "broadcast_like", *select(["vision.*"])}
 
 
 def differentiated_cases(op):

@@ -44,6 +44,20 @@ def test_a_library_chooses_a_kernel_by_overload_and_device(f):
         return ops.shift(x, x), ops.shift(x), ops.shift.n(x, n=[4], scale=2), len(on_meta)
 
 
+@as_in_torch
+def test_a_schema_is_inferred_from_annotations(f):
+    def function(
+        x: f.Tensor,
+        ys: list[f.Tensor],
+        n: int | None = None,
+        *,
+        kind: f.dtype = f.int8,
+        s: str = "a",
+    ) -> tuple[f.Tensor, float]: ...
+
+    return parts(f)[0].infer_schema(function, mutates_args=["ys"], op_name="trial")
+
+
 def test_a_builtin_kernel_cannot_be_replaced_silently():
     with pytest.raises(NotImplementedError, match="replace the kernel of aten::add"):
         library.Library("aten", "IMPL").impl("add.Tensor", refflow.sub, "CPU")

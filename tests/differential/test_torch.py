@@ -9,7 +9,7 @@ import pytest
 
 import refflow
 from refflow import oracle
-from refflow.oracle.cases import public_ops
+from refflow.oracle.cases import public_ops, select
 
 PAGE = Path(__file__).parents[2] / "docs" / "differences.md"
 
@@ -35,6 +35,7 @@ def is_listed(finding):
 
 
 NOT_IN_TORCH = {"gather_nd", "broadcast_like"}  # OneFlow's; tests/acceptance holds them to NumPy
+NOT_IN_TORCH |= {*select(["vision.*"])}  # tests/ops/test_vision.py holds them to torchvision.
 
 
 @pytest.mark.parametrize("op", [op for op in public_ops() if op not in NOT_IN_TORCH])

@@ -22,10 +22,7 @@ WRONG_IN_TORCH = {
     ("VonMises", "stddev"),
     ("VonMises", "log_prob"),
 }
-DRAWN_OTHERWISE = {
-    "Beta", "Binomial", "Chi2", "Dirichlet", "FisherSnedecor", "Gamma", "InverseGamma",
-    "LKJCholesky", "NegativeBinomial", "Poisson", "StudentT", "Wishart",
-}  # fmt: skip
+DRAWN_OTHERWISE = {"Binomial", "LKJCholesky", "NegativeBinomial", "Poisson", "Wishart"}
 
 
 @pytest.fixture(autouse=True)
@@ -100,6 +97,30 @@ def test_a_seed_gives_the_draws_of_torch(name, dtype):
 def within_five_errors(draws, expected):
     error = draws.std(0) / len(draws) ** 0.5
     assert (abs(draws.mean(0) - expected) <= 5 * error).all()
+
+
+@pytest.mark.parametrize("backend", ["reference", "fast"])
+def test_gamma_and_beta_draws_leave_the_stream_where_torch_does(backend):
+    def draws(library):
+        library.manual_seed(5)
+        shapes = library.arange(20, 520, dtype=library.float32) / 128
+        found = [library.randn(1), library.distributions.Gamma(shapes, 2).sample()]
+        found += [library.distributions.Beta(0.4, 0.4).sample((7,)), library.randn(3)]
+        return plain(library.cat([*found, library.rand(2, dtype=library.float32)]))
+
+    with refflow.set_backend(backend):
+        np.testing.assert_allclose(draws(refflow), draws(torch), rtol=1e-5)
+
+
+def test_each_dirichlet_draw_has_the_gradient_that_it_has_in_torch():
+    def gradient(library):
+        library.manual_seed(1)
+        a = library.linspace(0.2, 30, 60).view(3, 20).t().requires_grad_()
+        (library.distributions.Dirichlet(a).rsample() * library.arange(3)).sum().backward()
+        return plain(a.grad)
+
+    # PyTorch approximates the slope by a rational function.
+    np.testing.assert_allclose(gradient(refflow), gradient(torch), rtol=1e-2)
 
 
 @pytest.mark.parametrize("name", sorted(DRAWN_OTHERWISE - {"LKJCholesky"}))

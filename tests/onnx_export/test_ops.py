@@ -44,7 +44,7 @@ REFUSED = ops("""
     apply_ map_ map2_ share_memory_ unique* bincount nonzero* argwhere masked_select masked_scatter
     segment_reduce grouped_mm binary_cross_entropy gaussian_nll_loss mode
     bernoulli* exponential_ geometric_ cauchy_ random_ randint* randperm multinomial poisson
-    binomial _standard_gamma gumbel_softmax fractional_max_pool* embedding_bag
+    binomial _sample_dirichlet gumbel_softmax fractional_max_pool* embedding_bag nms roi_pool
     i0* i1* *bessel* airy_ai *gamma* zeta *polynomial* erfinv erfcx log_ndtr ndtri
     frexp ldexp nextafter bitwise_*_shift gcd lcm hash_tensor cumprod cummax cummin logcumsumexp
     vander *solve* *cholesky* lu* ldl* inv inv_ex *inverse tensorinv pinv qr geqrf svd* pca_lowrank

@@ -27,7 +27,7 @@ NEEDS_VALUES = {
     *("Tensor.apply_", "Tensor.map_", "Tensor.map2_", "Tensor.share_memory_", "linspace"),
     *("logspace", "nn.functional.ctc_loss", "nonzero", "nonzero_static", "argwhere", "index_put"),
     *("masked_select", "masked_scatter", "unique", "unique_consecutive", "segment_reduce"),
-    "repeat_interleave",
+    *("repeat_interleave", "vision.nms", "vision.roi_align"),
 }
 # These update running statistics, which must then be mapped too.
 NEEDS_VALUES |= {"batch_norm", "native_batch_norm", "batch_norm_update_stats", "instance_norm"}

@@ -39,6 +39,25 @@ class DrawingKernel(CKernel):
             return super().run(primitive, results, operands, attributes, dry_run)
 
 
+class RejectionKernel(DrawingKernel):
+    """A kernel that also gets the address of the generator's spare normal, or of NaN for none."""
+
+    def run(
+        self,
+        primitive: Primitive,
+        results: list[Tensor],
+        operands: tuple[Any, ...],
+        attributes: dict[str, Any],
+        dry_run: bool = False,
+    ) -> bool:
+        generator = attributes["generator"]
+        spare = np.array(generator.spare_normal, np.float64)  # This turns None into NaN.
+        attributes = attributes | {"spare": spare.ctypes.data}
+        is_done = super().run(primitive, results, operands, attributes, dry_run)
+        generator.spare_normal = None if np.isnan(spare) else float(spare)
+        return is_done
+
+
 def integer_attributes(
     *, meta: TensorMeta, low: int, high: int, bits: int, generator: int
 ) -> tuple[Any, ...]:

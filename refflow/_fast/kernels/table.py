@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from refflow._fast.kernels import fusions
-from refflow._fast.kernels.draws import DrawingKernel, integer_attributes
+from refflow._fast.kernels.draws import DrawingKernel, RejectionKernel, integer_attributes
 from refflow._fast.kernels.fourier import FourierKernel
 from refflow._fast.kernels.lapack import LapackKernel
 from refflow._fast.runtime.fast_backend import Fast
@@ -70,7 +70,7 @@ from refflow.ops.pointwise import (
     ternary,
     trigonometry,
 )
-from refflow.ops.random import distributions, uniform_and_normal
+from refflow.ops.random import distributions, standard_gamma, uniform_and_normal
 from refflow.ops.reductions import (
     cumulative,
     extrema,
@@ -83,6 +83,7 @@ from refflow.ops.reductions import (
 from refflow.ops.shape import flipping, joining
 from refflow.ops.signal import fft_primitives
 from refflow.ops.sparse.products import _spmm
+from refflow.ops.vision import nms, roi_pooling
 
 backend = Fast("fast")
 kernels = backend.kernels
@@ -390,6 +391,11 @@ real_entry(grid_sample._bilinear_sample_backward)
 entry(interpolation._resample_bytes)
 real_entry(patches._im2col)
 real_entry(patches._col2im)
+
+real_entry(nms._unsuppressed)
+real_entry(roi_pooling._sum_taps)
+real_entry(roi_pooling._sum_taps_backward)
+real_entry(roi_pooling._bin_argmax)
 real_entry(resampling._resample)
 real_entry(resampling._resample_backward)
 real_entry(resampling._window_sum)
@@ -424,4 +430,7 @@ for _draw in (
 ):
     kernels[_draw] = DrawingKernel(_draw.name)
 kernels[uniform_and_normal._integers] = DrawingKernel("integers", attributes=integer_attributes)
+kernels[standard_gamma._log_gamma_draws] = RejectionKernel(
+    "log_gamma_draws", attributes=lambda generator, spare: (generator, spare)
+)
 kernels[distributions._bernoulli] = CKernel("bernoulli", "pointwise_lt")

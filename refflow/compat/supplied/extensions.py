@@ -10,10 +10,10 @@ import os
 from typing import Any
 
 from refflow.compat import probes
-from refflow.compat.supplied import audio_ops, image_ops
-from refflow.compat.supplied.operators import Kernel, defined, find, skipped_extensions
+from refflow.compat.supplied import audio_ops, detection_ops, image_ops
+from refflow.compat.supplied.operators import defined, find, skipped_extensions
 
-_EXTENSIONS: list[dict[str, Kernel]] = [audio_ops.QUERIES, audio_ops.OPS, image_ops.OPS]
+_EXTENSIONS = audio_ops.QUERIES, audio_ops.OPS, detection_ops.OPS, image_ops.OPS
 
 
 def load_library(path: str | os.PathLike[str]) -> None:

@@ -12,6 +12,7 @@ from refflow.core.dispatch import function_modes
 from refflow.core.tensor import Tensor, dtypes
 from refflow.graph import OptimizedModule
 from refflow.ops.creation.conversion import parse_targets
+from refflow.ops.random.standard_gamma import _dirichlet_grad
 from refflow.ops.reductions.extrema import ValuesAndIndices
 from refflow.torch_version import TorchVersion
 
@@ -54,9 +55,10 @@ def _shape_as_tensor(x: Tensor) -> Tensor:
     return refflow.tensor(x.shape, dtype=dtypes.int64)
 
 
-def _sample_dirichlet(concentration: Tensor) -> Tensor:
-    found: Tensor = refflow.distributions.Dirichlet(concentration).sample()
-    return found
+def _convert_indices_from_coo_to_csr(rows: Tensor, size: int, *, out_int32: bool = False) -> Tensor:
+    """Returns where each row starts among sorted row indices."""
+    edges = refflow.arange(size + 1, device=rows.device)
+    return refflow.searchsorted(rows.contiguous(), edges, out_int32=out_int32)
 
 
 def _parse_to(
@@ -71,10 +73,11 @@ def _parse_to(
 
 def names() -> dict[str, Any]:
     checks = _assert, _assert_async, _check, _check_with, _check_tensor_all, _check_tensor_all_with
-    others = _softmax_backward_data, _shape_as_tensor, _sample_dirichlet
+    gradients = _dirichlet_grad, _softmax_backward_data
+    others = _convert_indices_from_coo_to_csr, _shape_as_tensor
     by_rank = "max min median mode sort topk kthvalue cummax cummin"
     return {
-        **{function.__name__: function for function in (*checks, *others)},
+        **{function.__name__: function for function in (*checks, *gradients, *others)},
         **{f"sym_{name}": getattr(builtins, name) for name in ("int", "float", "max", "min")},
         **{f"return_types.{name}": ValuesAndIndices for name in by_rank.split()},
         **{f"_C.{name}": getattr(refflow, name) for name in ("Generator", "Size", "device")},

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import enum
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
@@ -25,34 +23,8 @@ from refflow.compat.supplied.operators import (
     namespace,
     skipped_extensions,
 )
+from refflow.compat.supplied.schemas import infer_schema, parse_schema
 from refflow.core.trees import tree_map_only
-
-_SCHEMA = re.compile(r"\s*((?:\w+::)?[\w.]+)\((.*?)\)\s*->.*", re.DOTALL)
-# A parameter ends at a comma that is not inside the brackets of a default or an alias annotation.
-_PARAMETER = re.compile(r"""(?:[^,(\["']|\([^)]*\)|\[[^\]]*\]|"[^"]*"|'[^']*')+""")
-
-
-def _parse(schema: str) -> tuple[str, inspect.Signature]:
-    """Returns the name and the signature in a schema such as "f(Tensor x, int n=1) -> Tensor"."""
-    if not (parts := _SCHEMA.fullmatch(schema)):
-        raise RuntimeError(f"{schema!r} is not a schema like 'name(Tensor x) -> Tensor'")
-    parameters: list[inspect.Parameter] = []
-    kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    for text in filter(None, map(str.strip, _PARAMETER.findall(parts[2]))):
-        if text == "*":
-            kind = inspect.Parameter.KEYWORD_ONLY
-            continue
-        declaration, _, default = text.partition("=")
-        annotation, _, name = declaration.strip().rpartition(" ")
-        value = _default_value(default.strip()) if default else inspect.Parameter.empty
-        parameters.append(inspect.Parameter(name, kind, default=value, annotation=annotation))
-    return parts[1], inspect.Signature(parameters, __validate_parameters__=False)
-
-
-def _default_value(text: str) -> Any:
-    """Reads a literal, or the name of a dtype or a memory format."""
-    name = text.removeprefix("torch.")
-    return vars(refflow)[name] if name in vars(refflow) else ast.literal_eval(text)
 
 
 def _define(name: str, signature: inspect.Signature) -> Operator:
@@ -86,7 +58,7 @@ class Library:
         return name if "::" in name else f"{self.ns}::{name}"
 
     def define(self, schema: str, alias_analysis: str = "", *, tags: Any = ()) -> str:
-        name, signature = _parse(schema)
+        name, signature = parse_schema(schema)
         if (qualified := self._qualified(name)) in defined and not defined[qualified].builtin:
             raise RuntimeError(f"define(): {qualified} is defined already")
         _define(qualified, signature)
@@ -248,7 +220,7 @@ _KEYS = """
 
 
 def names() -> dict[str, Any]:
-    public = Library, CustomOpDef, custom_op, define, impl, _scoped_library
+    public = Library, CustomOpDef, custom_op, define, impl, infer_schema, _scoped_library
     registering = register_autocast, register_autograd, register_fake, register_kernel
     return {f"library.{each.__name__}": each for each in (*public, *registering)} | {
         "library.impl_abstract": register_fake,

@@ -19,6 +19,7 @@ from refflow.ops.shape.joining import stack
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")
+_IN_PIXELS = "pixels"  # This pads with zeros, and its coordinates are positions in pixels.
 
 
 @op("nn.functional.")
@@ -60,6 +61,12 @@ def grid_sampler(
     if mode == "bilinear" and input.ndim == 4:
         return in_format(_bilinear_sample(input, grid, padding=padding, aligned=align_corners))
     return _sample(input, grid, mode, padding, align_corners)
+
+
+def sample_at_pixels(x: Tensor, points: Tensor) -> Tensor:
+    """Samples an image bilinearly at points that are counted in pixels, with zeros around it."""
+    sampled: Tensor = _bilinear_sample(x, points, padding=_IN_PIXELS, aligned=True)
+    return sampled
 
 
 def _taps_of_grid(
@@ -156,13 +163,15 @@ class _Axis(NamedTuple):
 
     def position(self, coordinate: Tensor) -> Tensor:
         """Converts a coordinate to pixels from the centre of the first one."""
+        if self.padding == _IN_PIXELS:
+            return coordinate
         if self.aligned:
             return (coordinate + 1) * ((self.size - 1) / 2)
         return (coordinate + 1) * (self.size / 2) - 0.5
 
     def confined(self, position: Tensor) -> Tensor:
         """Applies the padding mode to a position. At the border and beyond, its gradient is 0."""
-        if self.padding == "zeros":
+        if self.padding in ("zeros", _IN_PIXELS):
             return position
         mirror, span = (0.0, self.size - 1) if self.aligned else (-0.5, self.size)
         if self.padding == "reflection" and span:
@@ -174,6 +183,8 @@ class _Axis(NamedTuple):
 
     def gradient(self, grad: Tensor, coordinate: Tensor) -> Tensor:
         """Converts the gradient of a confined position to that of its coordinate."""
+        if self.padding == _IN_PIXELS:
+            return grad
         span, position = self.size - self.aligned, self.position(coordinate.detach())
         if self.padding == "reflection" and span:
             offset = position + (0 if self.aligned else 0.5)

@@ -6,18 +6,17 @@
 import contextlib
 import importlib.util
 import pickle
+import random
 import sys
 import traceback
+from itertools import pairwise
 
+import cuda_stubs
 import numpy as np
 import torch
 
 if "refflow" not in torch.__version__:
-    # torchvision's wheel is built for CUDA, and beside the CPU's torch it misses these two ops.
-    for op in ("nms", "qnms"):
-        torch.library.define(
-            f"torchvision::{op}", "(Tensor boxes, Tensor scores, float t) -> Tensor"
-        )
+    cuda_stubs.load()
 
 CASES = {}
 
@@ -40,6 +39,24 @@ def cat():
     from skimage.data import chelsea
 
     return Image.fromarray(chelsea())
+
+
+def mlp(*sizes):
+    layers = [
+        layer for pair in pairwise(sizes) for layer in (torch.nn.Linear(*pair), torch.nn.Tanh())
+    ]
+    return torch.nn.Sequential(*layers[:-1])
+
+
+def descend(parameters, loss, steps=3, lr=0.05):
+    """Takes some steps of gradient descent on `loss()`, and returns the losses."""
+    optimizer, losses = torch.optim.SGD(parameters, lr), []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        losses.append(loss())
+        losses[-1].backward()
+        optimizer.step()
+    return torch.stack(losses)
 
 
 def gradients(model):
@@ -79,7 +96,7 @@ def main():
     path, *names = sys.argv[1:]
     results = {"library": importlib.util.find_spec("torch").origin}
     for name in names or CASES:
-        torch.manual_seed(0)
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
         try:
             results[name] = plain(CASES[name]())
         except Exception:

@@ -83,8 +83,7 @@ drawn(
     judged=Judged.LAYOUT,
 )
 drawn(
-    "_standard_gamma",
-    lambda x: [call(x.uniform((5, 7), 0.1, 30)), call(x(0))],
+    "_standard_gamma _sample_dirichlet",
+    lambda x: [call(x.uniform((5, 7), 0.1, 30)), call(x.uniform((5, 7), 0.2, 2)), call(x(0))],
     dtypes=FLOATS[:2],
-    judged=Judged.LAYOUT,
 )

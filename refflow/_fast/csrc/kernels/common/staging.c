@@ -47,11 +47,12 @@ Status run_staged(Staging *staging, Kernel kernel, const void *plan) {
     return status;
 }
 
-// The variants are entry points. The dtype of the first tensor that does not hold indices chooses
-// one. Integers that have no variant of their own choose a float that holds them exactly, whose
-// entry point may decline them.
+// The variants are entry points. The dtype of the first tensor that is not a mask or indices
+// chooses one. Integers that have no variant of their own choose a float that holds them exactly,
+// whose entry point may decline them.
 static Status by_precision(const Arguments *arguments) {
-    DType dtype = accumulator(tensor(arguments, tensor(arguments, 0)->dtype == INT64)->dtype);
+    DType result = tensor(arguments, 0)->dtype;
+    DType dtype = accumulator(tensor(arguments, result == INT64 || result == BOOL)->dtype);
     const Export *entry = arguments->variants[dtype] ?: arguments->variants[exact_float(dtype)];
     return entry ? ((Entry)entry->address)(arguments) : DECLINED;
 }

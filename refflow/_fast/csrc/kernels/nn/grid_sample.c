@@ -10,7 +10,7 @@ enum { RUN = 256 };
 
 typedef struct {
     int64_t images, channels, height, width, points;
-    bool aligned, confines, reflects;
+    bool aligned, in_pixels, confines, reflects;
 } SamplingPlan;
 
 typedef struct {
@@ -24,9 +24,10 @@ static void locate(Corners *corners, const SamplingPlan *plan, const Real *grid,
     for (int axis = 0; axis < 2; axis++) {
         Real size = sizes[axis], span = size - plan->aligned, mirror = plan->aligned ? 0 : -0.5;
         Real *positions = corners->past[axis], *slopes = corners->slopes[axis];
-        for (int64_t i = 0; i < count; i++) positions[i] = (grid[2 * i + axis] + 1) * (span / 2);
+        Real shift = !plan->in_pixels, scale = plan->in_pixels ? 1 : span / 2;
+        for (int64_t i = 0; i < count; i++) positions[i] = (grid[2 * i + axis] + shift) * scale;
         __asm__ volatile("" ::: "memory");  // A position decides a pixel, so it must not be fused.
-        for (int64_t i = 0; i < count; i++) positions[i] += mirror, slopes[i] = span / 2;
+        for (int64_t i = 0; i < count; i++) positions[i] += mirror, slopes[i] = scale;
         for (int64_t i = 0; plan->reflects && span && i < count; i++) {
             Real offset = positions[i] - mirror, phase = fabs(offset);
             if (!(phase < 2 * span)) phase = fmod(phase, 2 * span);
@@ -183,7 +184,8 @@ static Status run_sampling(const Arguments *arguments, int results, Kernel kerne
                          x->shape[3],
                          grid->shape[1] * grid->shape[2],
                          arguments->attributes[1].integer,
-                         !is_string(padding, "zeros"),
+                         is_string(padding, "pixels"),
+                         is_string(padding, "border") || is_string(padding, "reflection"),
                          is_string(padding, "reflection")};
     return run_contiguous_reals(arguments, results, kernel, &plan);
 }

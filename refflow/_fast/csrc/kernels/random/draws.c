@@ -292,6 +292,69 @@ static Status permutation(const Arguments *arguments) {
 }
 EXPORT(permutation)
 
+// Samplers that reject some of their draws take one number at a time.
+
+typedef struct {
+    Twister *twister;
+    double *spare_normal;  // It is NaN if there is none.
+    int64_t count;
+    bool is_float32;
+} RejectionPlan;
+
+static double next_uniform(const RejectionPlan *plan) {
+    double fraction;
+    draw_fractions(plan->twister, &fraction, 1, true);
+    return fraction;
+}
+
+static double next_normal(const RejectionPlan *plan) {
+    double spare = *plan->spare_normal;
+    *plan->spare_normal = NAN;
+    if (spare == spare) return spare;
+    double angle = 2 * M_PI * next_uniform(plan), radius = sqrt(-2 * log1p(-next_uniform(plan)));
+    *plan->spare_normal = radius * sin(angle);
+    return radius * cos(angle);
+}
+
+static double marsaglia_tsang(const RejectionPlan *plan, double d) {
+    for (;;) {
+        double x = next_normal(plan), root = 1 + x / sqrt(9 * d);
+        if (!(root > 0)) continue;
+        double v = root * root * root, u = 1 - next_uniform(plan), square = x * x;
+        if (u < 1 - 0.0331 * square * square || log(u) < square / 2 + d * (1 - v + log(v)))
+            return d * v;
+    }
+}
+
+// Data: the logarithms of the draws, and the shapes, both in float64.
+static Status draw_log_gammas(const void *untyped, char *const *data) {
+    const RejectionPlan *plan = untyped;
+    double *logs = (double *)data[0];
+    for (int64_t i = 0; i < plan->count; i++) {
+        double a = ((const double *)data[1])[i];
+        logs[i] = a == a ? -INFINITY : NAN;
+        if (!(a > 0)) continue;
+        double excess = plan->is_float32 ? (float)a + (a < 1) - 1.0f / 3 : a + (a < 1) - 1.0f / 3;
+        double shrink = a < 1 ? log(1 - next_uniform(plan)) / a : 0;
+        logs[i] = log(marsaglia_tsang(plan, excess)) + shrink;
+    }
+    return DONE;
+}
+
+// Attributes: the addresses of the twister and of its spare normal.
+static Status log_gamma_draws(const Arguments *arguments) {
+    const Array *result = tensor(arguments, 0), *shapes = tensor(arguments, 1);
+    RejectionPlan plan = {(Twister *)arguments->attributes[0].integer,
+                          (double *)arguments->attributes[1].integer, result->numel,
+                          shapes->dtype == FLOAT32};
+    Staging staging;
+    start_staging(&staging, arguments);
+    stage_contiguous(&staging, result, WRITTEN, FLOAT64);
+    stage_contiguous(&staging, shapes, READ, FLOAT64);
+    return run_staged(&staging, draw_log_gammas, &plan);
+}
+EXPORT(log_gamma_draws)
+
 // Tensors: result, fraction, p. It stores `fraction < p` in any dtype. The variants are that
 // comparison's loop.
 static Status bernoulli(const Arguments *arguments) {
