@@ -60,11 +60,12 @@ TYPED_MODULES = (
 # The most used ops are compiled as they are. They call the typed modules' functions directly.
 _OPS = """
     creation.conversion creation.factories creation.from_data creation.options
-    indexing.primitives indexing.subscripts linalg.matmul
+    indexing.gather indexing.masks indexing.primitives indexing.subscripts
+    linalg.contraction linalg.matmul
     nn.linear nn.normalization.layer_norm nn.relu nn.softmax
-    pointwise.arithmetic pointwise.comparison pointwise.division pointwise.selection
-    reductions.extrema reductions.sums
-    shape.broadcasting shape.joining shape.slicing shape.transposing shape.views
+    pointwise.arithmetic pointwise.comparison pointwise.division pointwise.powers
+    pointwise.selection random.uniform_and_normal reductions.extrema reductions.sums
+    shape.broadcasting shape.joining shape.slicing shape.splitting shape.transposing shape.views
 """
 MODULES = (*TYPED_MODULES, *(f"refflow.ops.{name}" for name in _OPS.split()))
 

@@ -125,7 +125,7 @@ class MixtureSameFamilyConstraint(Constraint):
 
 class _Real(Constraint):
     def check(self, value: Tensor) -> Tensor:
-        return ~value.isnan()
+        return value == value  # Only NaN is not.
 
 
 class _Boolean(Constraint):

@@ -14,7 +14,7 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Size
 from refflow.distributions import constraints
 from refflow.distributions.utils import _sum_rightmost, broadcast_all, lazy_property
-from refflow.ops.rules.transforms import any_true
+from refflow.ops.rules.transforms import all_true
 
 Shape = Sequence[int]
 Value = Tensor | float
@@ -77,7 +77,7 @@ class Distribution:
 
     def _require(self, constraint: constraints.Constraint, value: Value, what: str) -> None:
         value = value if isinstance(value, Tensor) else rf.tensor(value)
-        if not value.is_meta and any_true(~constraint.check(value)):
+        if not value.is_meta and not all_true(constraint.check(value)):
             raise ValueError(
                 f"{type(self).__name__}: {what} must satisfy the constraint {constraint}, "
                 f"but is\n{value}"

@@ -80,7 +80,7 @@ from refflow.ops.reductions import (
     sums,
     variance,
 )
-from refflow.ops.shape import flipping, joining
+from refflow.ops.shape import diagonals, flipping, joining
 from refflow.ops.signal import fft_primitives
 from refflow.ops.sparse.products import _spmm
 from refflow.ops.vision import nms, roi_pooling
@@ -317,6 +317,7 @@ kernels[searching._isin] = CKernel("isin", "isin")
 entry(ranges._iota)
 kernels[joining._cat] = CKernel("cat", takes_empty=True)
 entry(flipping._flip)
+entry(diagonals.band)
 
 entry(copy)
 backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.
@@ -380,6 +381,7 @@ entry(scatter._scatter_max)
 entry(scatter._scatter_min)
 entry(masks._nonzero)
 entry(embedding._one_hot)
+entry(embedding_bag._bag_of)
 real_entry(embedding_bag._bag_sum)
 real_entry(embedding_bag._bag_argmax)
 

@@ -18,6 +18,7 @@ class device:
 
     __slots__ = ("index", "type")
     _instances: ClassVar[dict[tuple[str, int | None], device]] = {}
+    _by_name: ClassVar[dict[str, device]] = {}  # Only names without an index are kept.
     type: str
     index: int | None
 
@@ -28,6 +29,8 @@ class device:
             return cls("cuda", type)
         if not isinstance(type, str):
             raise TypeError(f"a device is named by a string or an int, not by {type!r}")
+        if index is None and type in cls._by_name:
+            return cls._by_name[type]
         parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", type)
         if not parts or parts[1] not in _TYPES + _UNSUPPORTED:
             # array-api-compat reads the names from between "one of" and "device type".
@@ -37,7 +40,8 @@ class device:
             raise RuntimeError(f"index {index} is not valid for the device {type!r}")
         self = super().__new__(cls)
         self.type, self.index = parts[1], int(parts[2]) if parts[2] else index
-        return cls._instances.setdefault((self.type, self.index), self)
+        self = cls._instances.setdefault((self.type, self.index), self)
+        return self if self.index is not None else cls._by_name.setdefault(type, self)
 
     def __enter__(self) -> device:
         """Makes this the thread's default device inside the block."""

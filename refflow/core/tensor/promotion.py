@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from refflow.core.state import get_default_dtype
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.base import TensorBase
 from refflow.core.tensor.dtypes import Category, Number, dtype
-from refflow.core.tensor.symbolic import SymbolicNumber, example_value
+from refflow.core.tensor.symbolic import example_value
 
 if TYPE_CHECKING:
     from refflow.core.tensor.tensor import Tensor
@@ -23,8 +23,11 @@ _rank = attrgetter("category", "itemsize")
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """Returns the smallest dtype that holds both. Any float counts as holding any integer."""
-    if type1 is type2:
-        return type1
+    return type1 if type1 is type2 else _promote_different(type1, type2)
+
+
+@cache
+def _promote_different(type1: dtype, type2: dtype) -> dtype:
     low, high = sorted((type1, type2), key=_rank)
     is_unsigned = {low, high} & _WIDE_UNSIGNED and not high.is_floating_point
     if is_unsigned or low.is_narrow or high.is_narrow:
@@ -72,19 +75,28 @@ def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
                 break
         else:
             return found
-    numbers: list[dtype] = []
-    zero_d: list[dtype] = []
-    shaped: list[dtype] = []
+    numbers: Any = None
+    zero_d: Any = None
+    shaped: Any = None
     for operand in operands:
-        if isinstance(operand, (int, float, complex, SymbolicNumber)):
-            numbers.append(dtype_of_number(operand))
+        if not isinstance(operand, TensorBase):
+            numbers = _joined(numbers, dtype_of_number(operand))
+            continue
+        tensor = operand
+        if tensor._meta.ndim:
+            shaped = _joined(shaped, tensor._meta.dtype)
         else:
-            (shaped if operand.ndim else zero_d).append(operand.dtype)
-    ranks = [reduce(promote_types, rank) for rank in (numbers, zero_d, shaped) if rank]
-    return reduce(_outranked, ranks)
+            zero_d = _joined(zero_d, tensor._meta.dtype)
+    return _outranked(_outranked(numbers, zero_d), shaped)  # type: ignore[return-value]
 
 
-def _outranked(weak: dtype, strong: dtype) -> dtype:
+def _joined(so_far: dtype | None, other: dtype) -> dtype:
+    return other if so_far is None else promote_types(so_far, other)
+
+
+def _outranked(weak: dtype | None, strong: dtype | None) -> dtype | None:
+    if weak is None or strong is None:
+        return strong if weak is None else weak
     if weak.category <= strong.category:
         return strong
     if weak.is_narrow:

@@ -38,3 +38,5 @@ def _write_bfloat16(memory: Any, offset: int, number: float) -> None:
 
 
 WRITERS[dtypes.float16], WRITERS[dtypes.bfloat16] = _write_float16, _write_bfloat16
+WRITERS[dtypes.complex64] = lambda data, at, z: struct.pack_into("ff", data, at, z.real, z.imag)
+WRITERS[dtypes.complex128] = lambda data, at, z: struct.pack_into("dd", data, at, z.real, z.imag)

@@ -44,7 +44,7 @@ def contiguous(self: Tensor, memory_format: memory_format = CONTIGUOUS) -> Tenso
     >>> x.stride(), x.contiguous().stride()
     ((1, 3), (2, 1))
     """
-    if self.is_contiguous(memory_format):
+    if self.is_contiguous(None if memory_format is CONTIGUOUS else memory_format):
         return self
     return _copy(contiguous_like(self, self._meta.shape, None, memory_format), self)
 
@@ -109,6 +109,8 @@ def parse_targets(
     for target in targets:
         if isinstance(target, dtypes.dtype):
             dtype = target
+        elif isinstance(target, (devices.device, str)):
+            device = devices.device(target)
         elif isinstance(target, Tensor):
             device, dtype = target.device, target.dtype
         elif isinstance(target, bool):

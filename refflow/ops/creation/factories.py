@@ -15,9 +15,9 @@ from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.metadata import TensorMeta, dense, memory_format
 from refflow.core.tensor.promotion import dtype_of_number
 from refflow.ops.creation.options import create, create_like
-from refflow.ops.creation.ranges import arange
 from refflow.ops.rules.dims import parse_varargs
 from refflow.ops.rules.operands import checked_constant
+from refflow.ops.shape.diagonals import band
 
 
 def _unset(meta: TensorMeta) -> Tensor:
@@ -175,8 +175,8 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """
 
     def identity(meta: TensorMeta) -> Tensor:
-        rows, columns = (arange(size, device=meta.device) for size in meta.shape)
-        return copy(meta, rows.unsqueeze(1) == columns)
+        one = _filled(1)(meta.restrided((), ()))
+        return band(one.expand(meta.shape), low=0, high=0)
 
     return create(options, (n, n if m is None else m), identity)
 

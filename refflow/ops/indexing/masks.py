@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from refflow.core.tensor.metadata import dense
 from refflow.core.tensor.storage import Array
 from refflow.ops.rules.dims import as_tuple, at_least_1d, broadcast_shapes
 from refflow.ops.rules.operands import require_mask, same_dtype
+from refflow.ops.shape.views import view_dense
 
 
 @op(method=True, out=Out.EXACT)
@@ -29,11 +31,21 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     tensor([[0, 1],
             [1, 0]])
     """
-    if input.is_meta:
+    return true_positions(input.bool()) if as_tuple else _positions_of(input.bool())
+
+
+def true_positions(mask: Tensor) -> Sequence[Tensor]:
+    """Returns a vector for each dim of a bool tensor, with the indices of its true elements."""
+    positions = _positions_of(at_least_1d(mask))
+    count, rank = positions._meta.shape
+    return (view_dense(positions, (count,)),) if rank == 1 else positions.unbind(1)
+
+
+def _positions_of(mask: Tensor) -> Tensor:
+    if mask.is_meta:
         raise NotImplementedError("the size of the result depends on values, which meta lacks")
-    x = (at_least_1d(input) if as_tuple else input).bool()
-    positions = _nonzero(dense((int(x.sum()), x.ndim), dtypes.int64, x.device, order=(0, 1)), x)
-    return positions.unbind(1) if as_tuple else positions
+    shape = mask.sum().item(), mask.ndim
+    return _nonzero(dense(shape, dtypes.int64, mask.device, (0, 1)), mask)
 
 
 @primitive(Rounding.EXACT)

@@ -19,6 +19,7 @@ from refflow.core.tensor import Tensor, devices, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 from refflow.core.tensor.symbolic import SymbolicNumber
 from refflow.ops.creation.from_data import tensor
+from refflow.ops.indexing.masks import true_positions
 from refflow.ops.indexing.primitives import index_accumulate, index_read, index_write, indexed_shape
 from refflow.ops.rules.dims import broadcasts_to
 from refflow.ops.rules.operands import checked_constant, same_dtype, to_dtype
@@ -62,11 +63,12 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     """Broadcasts `value` and writes it to `self[key]`. If an index repeats, the last write wins."""
     if key is False:
         return
-    if isinstance(key, Tensor) and isinstance(value, int | float) and _is_leading_mask(key, self):
+    if isinstance(key, Tensor) and isinstance(value, (int, float)) and _is_leading_mask(key, self):
         # `masked_fill_` does not read the mask on the host as `nonzero` would, so it can be
         # captured.
-        number = checked_constant(value, dtypes.accumulator(self.dtype)).to(self.dtype)
-        self.masked_fill_(key.view(*key.shape, *[1] * (self.ndim - key.ndim)), number)
+        fill = to_dtype(checked_constant(value, dtypes.accumulator(self.dtype)), self.dtype)
+        spare = self.ndim - key.ndim
+        self.masked_fill_(key.view(*key.shape, *[1] * spare) if spare else key, fill)
         return
     parts = basic_parts(key, self.ndim)
     if parts is None:
@@ -76,7 +78,8 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, np.ndarray):
         value = self.new_tensor(value)
     if not isinstance(value, Tensor):
-        value = checked_constant(convert("value", value, "Number"), dtypes.accumulator(self.dtype))
+        number = value if type(value) is float else convert("value", value, "Number")
+        value = checked_constant(number, dtypes.accumulator(self.dtype))
     if not advanced:
         value = _checked_value(value, x._meta.shape)
         may_lie_inside = value._storage is x._storage and value.ndim < x.ndim
@@ -100,12 +103,12 @@ def index_put(
     With `accumulate` the values are added, including those of repeated indices.
     """
     same_dtype(input=input, values=values)
-    if not isinstance(indices, tuple | list) or not all(
-        index is None or isinstance(index, Tensor) for index in indices
+    if not isinstance(indices, (tuple, list)) or not all(
+        [index is None or isinstance(index, Tensor) for index in indices]
     ):
         raise TypeError(f"indices must be a sequence of tensors, not {type(indices).__name__}")
-    key = tuple(slice(None) if index is None else index for index in indices)
-    x, advanced = _split_key(input, key, unwrap=False, writes=True)
+    key = tuple([_WHOLE if index is None else index for index in indices])
+    x, advanced = _split_key(input, key[0] if len(key) == 1 else key, unwrap=False, writes=True)
     if not advanced:
         raise IndexError("indices holds no tensor")
     moved, places, first = _make_adjacent(x, advanced)
@@ -130,7 +133,7 @@ def _is_leading_mask(key: Tensor, x: Tensor) -> bool:
         return False
     # This rules out that the mask is `x` itself.
     is_plain = x.dtype is not dtypes.bool and not x._meta.may_overlap
-    return is_plain and key.ndim > 0 and key.shape == x.shape[: key.ndim]
+    return is_plain and key.ndim > 0 and key._meta.shape == x._meta.shape[: key.ndim]
 
 
 def _checked_value(value: Tensor, shape: Shape) -> Tensor:
@@ -150,6 +153,12 @@ def _split_key(
     """Applies the basic indices, and returns that view with the int64 tensors that
     index its dims.
     """
+    if type(key) is Tensor and key.ndim > 0 and x.ndim and key.device is x.device:
+        # One tensor of indices, or one mask, is the usual key.
+        if key.dtype is dtypes.int64:
+            return x, {0: key}
+        if key.dtype is dtypes.bool and key.ndim <= x.ndim:
+            return x, dict(enumerate(_positions(key, x._meta.shape[: key.ndim], 0, writes)))
     items = [_normalize_index(item, x, unwrap) for item in _as_items(key)]
     spare = x.ndim - sum([_dims_taken(item) for item in items])
     if spare < 0:
@@ -237,15 +246,14 @@ def _positions(index: Tensor, sizes: Shape, dim: int, writes: bool) -> Sequence[
     """
     if index.dtype not in _MASKS:
         return [to_dtype(index, dtypes.int64)]
-    if index.shape != sizes:
+    if index._meta.shape != sizes:
         raise IndexError(
             f"a mask of shape {tuple(index.shape)} does not match the sizes {tuple(sizes)} "
             f"from dim {dim} on"
         )
     if writes and index.is_meta:  # A write needs no count, so one position stands for them all.
         return [index.new_empty(1, dtype=dtypes.int64)] * max(index.ndim, 1)
-    positions: Sequence[Tensor] = index.nonzero(as_tuple=True)
-    return positions
+    return true_positions(to_dtype(index, dtypes.bool))
 
 
 def _make_adjacent(x: Tensor, advanced: dict[int, Tensor]) -> tuple[Tensor, list[Tensor], int]:

@@ -19,7 +19,7 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape
 from refflow.ops.linalg.matmul import mismatch
 from refflow.ops.rules.dims import reduced_numel, wrap_dims
-from refflow.ops.rules.operands import same_dtype
+from refflow.ops.rules.operands import same_dtype, to_dtype
 
 Label = str | int
 """A letter, or for a dim under the ellipsis its position from the end: -1, -2, ..."""
@@ -31,11 +31,13 @@ class _Term(NamedTuple):
     tensor: Tensor
     labels: list[Label]
 
-    def arranged(self, labels: Sequence[Label]) -> Tensor:
-        """Returns a view whose dims have these labels. Those that the term lacks have size 1."""
-        own = self.tensor.permute(
-            [self.labels.index(each) for each in labels if each in self.labels]
-        )
+    def arranged(self, labels: Sequence[Label], as_view: bool = False) -> Tensor:
+        """Arranges the dims by these labels. Those that the term lacks have size 1.
+
+        `as_view` asks for a new view even if nothing moves.
+        """
+        order = [self.labels.index(each) for each in labels if each in self.labels]
+        own = self.tensor if order == sorted(order) and not as_view else self.tensor.permute(order)
         for dim, label in enumerate(labels):
             own = own if label in self.labels else own.unsqueeze(dim)
         return own
@@ -63,17 +65,13 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
             raise RuntimeError(
                 f"dim {i} of a has size {a.shape[i]}, but dim {j} of b has size {b.shape[j]}"
             )
-    rows = tuple(dim for dim in range(a.ndim) if dim not in ours)
-    columns = tuple(dim for dim in range(b.ndim) if dim not in theirs)
-    left = a.permute(rows + ours).reshape(
-        reduced_numel(a.shape, rows), reduced_numel(a.shape, ours)
-    )
-    right = b.permute(theirs + columns).reshape(
-        reduced_numel(b.shape, theirs), reduced_numel(b.shape, columns)
-    )
-    return (left @ right).reshape(
-        [a.shape[dim] for dim in rows] + [b.shape[dim] for dim in columns]
-    )
+    rows = tuple([dim for dim in range(a.ndim) if dim not in ours])
+    columns = tuple([dim for dim in range(b.ndim) if dim not in theirs])
+    heights, widths = [a._meta.shape[d] for d in rows], [b._meta.shape[d] for d in columns]
+    depth = reduced_numel(a._meta.shape, ours)
+    left = a.permute(rows + ours).reshape(math.prod(heights), depth)
+    right = b.permute(theirs + columns).reshape(depth, math.prod(widths))
+    return (left @ right).reshape(heights + widths)
 
 
 def _paired_dims(a: Tensor, b: Tensor, dims: Any) -> tuple[Shape, Shape]:
@@ -131,7 +129,7 @@ def einsum(*args: Any) -> Tensor:
     for i, j in _contraction_path(terms, output, sizes):
         product = _product(terms[i], terms[j], _needed(terms, (i, j), output), order, sizes)
         terms = [*terms[:i], *terms[i + 1 : j], *terms[j + 1 :], product]
-    return terms[0].summed_to(set(output)).arranged(output)
+    return terms[0].summed_to(set(output)).arranged(output, as_view=True)
 
 
 def _equation_and_operands(args: Sequence[Any]) -> tuple[str, Sequence[Tensor]]:
@@ -145,6 +143,8 @@ def _equation_and_operands(args: Sequence[Any]) -> tuple[str, Sequence[Tensor]]:
         equation, operands = convert("equation", args[0], "str"), args[1:]
         if len(operands) == 1 and isinstance(operands[0], tuple | list):
             operands = operands[0]
+    if all([isinstance(each, Tensor) for each in operands]):
+        return equation, operands
     return equation, convert("operands", operands, "Sequence[Tensor]")
 
 
@@ -156,6 +156,8 @@ def _spelled(sublist: Sequence[Any]) -> str:
 
 def _parsed(subscripts: str, hidden: int) -> list[Label]:
     """Returns the labels, with `hidden` dims in the place of the ellipsis."""
+    if subscripts.isascii() and subscripts.isalpha():
+        return list(subscripts)
     if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", subscripts):
         raise RuntimeError(f"subscripts must be letters and at most one '...', not {subscripts!r}")
     before, ellipsis, after = subscripts.partition("...")
@@ -173,8 +175,9 @@ def _sizes(terms: Sequence[_Term]) -> dict[Label, int]:
     """Returns the size of each label. Size 1 broadcasts between operands, but not within one."""
     sizes: dict[Label, int] = {}
     for tensor, labels in terms:
-        for label, size in zip(labels, tensor.shape, strict=True):
-            known, own = sizes.get(label, 1), tensor.shape[labels.index(label)]
+        shape = tensor._meta.shape
+        for label, size in zip(labels, shape, strict=True):
+            known, own = sizes.get(label, 1), shape[labels.index(label)]
             if size != own or (1 not in (known, size) and size != known):
                 name = f"subscript {label}" if isinstance(label, str) else "the ellipsis"
                 raise RuntimeError(f"{name} has sizes {known if size == own else own} and {size}")
@@ -203,7 +206,7 @@ def _simplified(term: _Term, sizes: dict[Label, int]) -> _Term:
             first, second = [dim for dim, each in enumerate(labels) if each == label][:2]
             tensor = tensor.diagonal(0, first, second).movedim(-1, first)
             del labels[second]
-        if tensor.shape[labels.index(label)] != sizes[label]:
+        if tensor._meta.shape[labels.index(label)] != sizes[label]:
             tensor = tensor.squeeze(labels.index(label))
             labels.remove(label)
     return _Term(tensor, labels)
@@ -264,8 +267,8 @@ def _product(
         left, right, rows, columns = right, left, columns, rows
 
     def matrices(term: _Term, *groups: list[Label]) -> Tensor:
-        shape = [math.prod(sizes[label] for label in group) for group in groups]
-        return term.arranged(list(itertools.chain(*groups))).reshape(shape).to(dtype)
+        shape = [math.prod([sizes[label] for label in group]) for group in groups]
+        return to_dtype(term.arranged(list(itertools.chain(*groups))).reshape(shape), dtype)
 
     product = matrices(left, batch, rows, summed) @ matrices(right, batch, summed, columns)
     labels = batch + rows + columns

@@ -11,6 +11,7 @@ from refflow.ops.rules.batching import batching_rule, with_rank
 from refflow.ops.rules.dims import broadcast_shapes
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, require, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like, destination
+from refflow.ops.shape.views import insert_dim, view_dense
 
 
 @op(method=True, out=Out.EXACT, operator="matmul", aliases=["linalg.matmul"])
@@ -35,10 +36,16 @@ def _product(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
     left, right = input._meta.shape, other._meta.shape
     if not left or not right or left[-1] != right[-1 if len(right) == 1 else -2]:
         raise mismatch(input, other)
-    if len(right) == 1:
-        return matmul(input, other.unsqueeze(-1)).squeeze(-1)
-    if len(left) == 1:
-        return matmul(input.unsqueeze(0), other).squeeze(-2)
+    if len(left) == 1 or len(right) == 1:
+        a = input if len(left) > 1 else insert_dim(input, 0)
+        b = other if len(right) > 1 else insert_dim(other, 1)
+        columns = right[:-2] + right[-1:] if len(right) > 1 else ()
+        return view_dense(_of_matrices(a, b, None), left[:-1] + columns)
+    return _of_matrices(input, other, out)
+
+
+def _of_matrices(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
+    left, right = input._meta.shape, other._meta.shape
     batch = left[:-2] if len(right) == 2 else broadcast_shapes(left[:-2], right[:-2])
     return _matmul(
         destination(contiguous_like(input, (*batch, left[-2], right[-1])), out), input, other
@@ -94,7 +101,7 @@ def _batched_matmul(result: TensorMeta, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _of_ranks(ranks: Shape, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2]:
+    if (a.ndim, b.ndim) != ranks or a._meta.shape[:-2] != b._meta.shape[:-2]:
         raise RuntimeError(
             f"needs a {ranks[0]}D and a {ranks[1]}D tensor, in batches of equal size, "
             f"not shapes {tuple(a.shape)} and {tuple(b.shape)}"

@@ -32,7 +32,7 @@ from refflow.ops.rules.operands import (
     to_dtype,
 )
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, dense_like, elementwise
-from refflow.ops.rules.transforms import any_true
+from refflow.ops.rules.transforms import all_true
 
 
 def _uniform_like(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:
@@ -48,7 +48,7 @@ def _unit_draws(*, meta: TensorMeta, double: bool, generator: Generator) -> Arra
 
 def _check(holds: bool | Tensor, name: str, wanted: str, value: object) -> None:
     if isinstance(holds, Tensor):
-        holds = not any_true(~holds)
+        holds = all_true(holds)
     if not holds:
         raise RuntimeError(f"{name} must be {wanted}, but got {value!r}")
 
@@ -89,7 +89,7 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None 
     """Fills this tensor from the exponential distribution with the rate `lambd`."""
     _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
     _check(lambd > 0, "lambd", "positive", lambd)
-    return (-(-_uniform_like(self, generator)).log1p() / lambd).to(self.dtype)
+    return ((-_uniform_like(self, generator)).log1p() / -lambd).to(self.dtype)
 
 
 @op("Tensor.")
@@ -234,7 +234,7 @@ def multinomial(
     # win.
     if num_samples == 1 or not replacement:
         speeds = weights / empty_like(weights).exponential_(generator=generator)
-        return speeds.topk(num_samples).indices
+        return speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples).indices
     running = _running_sum(contiguous_like(weights, weights.shape), weights)
     draws = _uniform_like(weights.new_empty(*weights.shape[:-1], num_samples), generator)
     return searchsorted(running / running[..., -1:], draws)

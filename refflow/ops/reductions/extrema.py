@@ -13,8 +13,9 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.storage import Array
 from refflow.ops.reductions.sums import reduce, unsqueeze_reduced
-from refflow.ops.rules.dims import reduced_dims
+from refflow.ops.rules.dims import reduced_dims, wrap_dim
 from refflow.ops.rules.operands import REALS, require, require_ranked
+from refflow.ops.shape.views import insert_dim, view_dense
 
 
 class ValuesAndIndices(NamedTuple):
@@ -147,8 +148,9 @@ def min(
 
 def _at_extreme(find: Primitive, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
     indices = _extreme(find, x, dim, keepdim, dtypes.int64)
-    values = x.gather(dim, unsqueeze_reduced(indices, x._meta, reduced_dims(dim, x)))
-    return ValuesAndIndices(values if keepdim else values.squeeze(dim), indices)
+    is_kept = keepdim or not x.ndim
+    values = x.gather(dim, indices if is_kept else insert_dim(indices, wrap_dim(dim, x)))
+    return ValuesAndIndices(values if is_kept else view_dense(values, indices._meta.shape), indices)
 
 
 class MinAndMax(NamedTuple):

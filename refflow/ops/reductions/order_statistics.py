@@ -22,7 +22,7 @@ from refflow.ops.rules.dims import (
 )
 from refflow.ops.rules.operands import FLOATS, INTEGERS, REALS, constant, require, same_dtype
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like
-from refflow.ops.rules.transforms import any_true
+from refflow.ops.rules.transforms import all_true
 from refflow.ops.shape.joining import cat
 
 
@@ -189,7 +189,7 @@ def _checked_quantiles(x: Tensor, q: Tensor | float, interpolation: str) -> Tens
         )
     quantiles = q if isinstance(q, Tensor) else x.new_full((), q)
     same_dtype(input=x, q=quantiles)
-    is_valid = not any_true(~((q >= 0) & (q <= 1))) if isinstance(q, Tensor) else 0 <= q <= 1
+    is_valid = all_true((q >= 0) & (q <= 1)) if isinstance(q, Tensor) else 0 <= q <= 1
     if quantiles.ndim > 1 or not is_valid:
         raise RuntimeError(f"q must be a number or a vector in [0, 1], not {q!r}")
     return quantiles

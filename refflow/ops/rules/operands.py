@@ -87,7 +87,7 @@ def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
         store_float(made._storage.address, made._meta.itemsize, number)  # type: ignore[arg-type]
         return made
     write = scalars.WRITERS.get(dtype)
-    if write is not None and is_exact:
+    if write is not None and (is_exact or (type(number) is complex and dtype.is_complex)):
         try:
             write(made._storage.bytes, 0, number)
         except (struct.error, OverflowError):  # It is out of range, or a float for an integer.

@@ -112,6 +112,11 @@ def _elementwise_meta(
     operands = (x, *others)
     metas = [operand._meta for operand in operands]
     shape, where = broadcast_all([meta.shape for meta in metas]), common_device(operands)
+    if all([meta.is_row_major for meta in metas]):
+        for meta in metas:
+            if meta.dtype is dtype and meta.device is where and same_ints(meta.shape, shape):
+                return meta
+        return dense(shape, dtype, where)
     if all([same_ints(meta.shape, shape) for meta in metas]):
         if all([meta.is_contiguous for meta in metas]):
             return dense(shape, dtype, where)

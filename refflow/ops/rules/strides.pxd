@@ -6,7 +6,6 @@ from refflow.core.tensor.metadata cimport TensorMeta, concrete, dense_strides, s
 cpdef tuple resolve_shape(tuple shape, TensorMeta x)
 @cython.locals(dim=Py_ssize_t)
 cpdef tuple strides_for(TensorMeta x, tuple shape)
-cpdef TensorMeta with_new_dim(TensorMeta x, Py_ssize_t dim)
 cpdef TensorMeta permuted(TensorMeta x, dims)
 @cython.locals(items=tuple, taken=Py_ssize_t, ellipsis=Py_ssize_t, position=Py_ssize_t)
 cpdef tuple basic_parts(key, Py_ssize_t ndim)

@@ -57,13 +57,6 @@ def strides_for(x: TensorMeta, shape: Shape) -> Shape | None:
     return tuple(strides[::-1])
 
 
-def with_new_dim(x: TensorMeta, dim: int) -> TensorMeta:
-    stride = x.shape[dim] * x.strides[dim] if dim < x.ndim else 1
-    return x.restrided(
-        (*x.shape[:dim], 1, *x.shape[dim:]), (*x.strides[:dim], stride, *x.strides[dim:])
-    )
-
-
 def permuted(x: TensorMeta, dims: Sequence[int]) -> TensorMeta:
     return x.restrided([x.shape[dim] for dim in dims], [x.strides[dim] for dim in dims])
 

@@ -13,6 +13,13 @@ def any_true(mask: Tensor) -> bool:
     return not mask.is_meta and bool(mask.any())
 
 
+def all_true(mask: Tensor) -> bool:
+    """Whether every element is true, in every sample of a `vmap`. For a `meta` tensor it is."""
+    for mode in function_transforms():
+        mask = mode.all_samples(mask)
+    return mask.is_meta or bool(mask.all())
+
+
 def may_be_differentiated(x: Tensor) -> bool:
     """Like `requires_grad`, which does not show a tangent or a history outside `vmap`."""
     return x.requires_grad or (x.dtype.is_inexact and bool(function_transforms()))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Unpack
 
 import numpy as np
 
 from refflow.core.dispatch.arguments import Options
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import copy, uninitialised, view
+from refflow.core.dispatch.primitive import copy, decomposition, uninitialised, view
 from refflow.core.tensor import Tensor, devices, dtypes
 from refflow.core.tensor.dtypes import Number
 from refflow.core.tensor.metadata import TensorMeta
@@ -18,6 +19,7 @@ from refflow.core.tensor.tensor import from_array
 from refflow.ops.creation.options import create
 from refflow.ops.creation.ranges import arange
 from refflow.ops.rules.dims import wrap_dim
+from refflow.ops.rules.result_meta import contiguous_like
 from refflow.ops.shape.broadcasting import atleast_2d
 
 
@@ -109,16 +111,25 @@ def block_diag(*tensors: Tensor) -> Tensor:
     return result
 
 
-def _columns_and_diagonal(x: Tensor, diagonal: int) -> tuple[Tensor, Tensor]:
-    """Returns the column indices, and for each row the column in which `diagonal` crosses it."""
+_FAR = 2**62  # A diagonal beyond this misses every matrix, and a row added to it cannot overflow.
+
+
+@decomposition(
+    lambda x, **_: contiguous_like(x, x._meta.shape),
+    x=lambda grad, low, high: band(grad, low=low, high=high),
+)
+def band(x: Tensor, *, low: int, high: int) -> Tensor:
+    """Keeps the diagonals from `low` to `high` of each matrix, and sets the rest to zero."""
+    rows, columns = (arange(size, device=x.device) for size in x.shape[-2:])
+    outside = [columns < (rows + low).unsqueeze(1)] if low > -_FAR else []
+    outside += [columns > (rows + high).unsqueeze(1)] if high < _FAR or not outside else []
+    return x.masked_fill(functools.reduce(operator.or_, outside), 0).contiguous()
+
+
+def _checked_diagonal(x: Tensor, diagonal: int) -> int:
     if x.ndim < 2:
         raise RuntimeError(f"input must have at least 2 dims, not shape {tuple(x.shape)}")
-    offset = min(max(diagonal, -_FAR), _FAR)
-    crossings = arange(x.shape[-2], device=x.device) + offset
-    return arange(x.shape[-1], device=x.device), crossings.unsqueeze(1)
-
-
-_FAR = 2**62  # A diagonal beyond this misses every matrix, and a row added to it cannot overflow.
+    return min(max(diagonal, -_FAR), _FAR)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
@@ -130,8 +141,7 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     tensor([[1, 0],
             [3, 4]])
     """
-    columns, crossings = _columns_and_diagonal(input, diagonal)
-    return input.masked_fill(columns > crossings, 0)
+    return band(input, low=-_FAR, high=_checked_diagonal(input, diagonal))
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
@@ -143,8 +153,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     tensor([[1, 2],
             [0, 4]])
     """
-    columns, crossings = _columns_and_diagonal(input, diagonal)
-    return input.masked_fill(columns < crossings, 0)
+    return band(input, low=_checked_diagonal(input, diagonal), high=_FAR)
 
 
 def _count_below(row: int, col: int, diagonal: int) -> int:

@@ -24,6 +24,7 @@ from refflow.ops.rules.result_meta import (
     suggest_memory_format,
 )
 from refflow.ops.shape.broadcasting import atleast_1d, atleast_2d, atleast_3d
+from refflow.ops.shape.views import insert_dim, view_dense
 
 
 @op(out=Out.DISJOINT, aliases=["concat", "concatenate"])
@@ -35,6 +36,10 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
     >>> refflow.cat([refflow.tensor([1, 2]), refflow.tensor([3])])
     tensor([1, 2, 3])
     """
+    return _concatenate(tensors, dim, out)
+
+
+def _concatenate(tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor:
     if not tensors:
         raise ValueError("tensors must be a non-empty sequence")
     metas, dtype = metas_of(tensors), common_dtype(tuple(tensors))
@@ -85,14 +90,17 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     tensor([[1, 3],
             [2, 4]])
     """
-    shapes = list(dict.fromkeys([x._meta.shape for x in tensors]))
-    if len(shapes) != 1:
-        raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {shapes}")
+    shapes = [x._meta.shape for x in tensors]
+    if not shapes or shapes.count(shapes[0]) != len(shapes):
+        found = list(dict.fromkeys(shapes))
+        raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {found}")
     shape, dim = shapes[0], wrap_dim(dim, tensors[0], 1)
     if dim == len(shape):
-        return cat([x.unsqueeze(dim) for x in tensors], dim)
+        return _concatenate([insert_dim(x, dim) for x in tensors], dim, None)
     # Concatenating along the existing dim and then splitting it keeps a channels-last order.
-    return cat(tensors, dim).view(replace_dim(shape, dim, len(tensors), shape[dim]))
+    joined = _concatenate(tensors, dim, None)
+    shape = replace_dim(shape, dim, len(tensors), shape[dim])
+    return view_dense(joined, shape) if joined._meta.is_row_major else joined.view(shape)
 
 
 def _non_empty(tensors: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -65,7 +65,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     total = input.shape[existing_dim(dim, input)]
     if chunks < 1:
         raise RuntimeError(f"chunks must be at least 1, not {chunks}")
-    return input.split(-(-total // chunks) if total else [0] * chunks, dim)
+    return split(input, -(-total // chunks) if total else [0] * chunks, dim)
 
 
 @op(method=True)

@@ -90,8 +90,10 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     if len(as_tuple(source)) != len(as_tuple(destination)):
         raise RuntimeError(f"source {source} and destination {destination} differ in length")
     moved = dict(zip(wrap_dims(destination, input), wrap_dims(source, input), strict=True))
-    others = (d for d in range(input.ndim) if d not in moved.values())
-    return input.permute([moved[d] if d in moved else next(others) for d in range(input.ndim)])
+    order = [dim for dim in range(input.ndim) if dim not in moved.values()]
+    for place in sorted(moved):
+        order.insert(place, moved[place])
+    return _permute(input, dims=tuple(order))
 
 
 @op(method=True, reshapes=True)

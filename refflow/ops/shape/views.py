@@ -11,9 +11,9 @@ from refflow.core.dispatch.arguments import Ints
 from refflow.core.dispatch.op import op
 from refflow.core.dispatch.primitive import view as view_primitive
 from refflow.core.tensor import Tensor, dtypes
-from refflow.core.tensor.metadata import Shape, TensorMeta
+from refflow.core.tensor.metadata import Shape, TensorMeta, dense_strides
 from refflow.ops.rules.dims import parse_varargs, replace_dim, wrap_dim, wrap_dims
-from refflow.ops.rules.strides import resolve_shape, strides_for, with_new_dim
+from refflow.ops.rules.strides import resolve_shape, strides_for
 
 
 @op(method=True)
@@ -161,8 +161,21 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     >>> refflow.zeros(2, 3).unsqueeze(-1).shape
     refflow.Size([2, 3, 1])
     """
-    made = with_new_dim(input._meta, wrap_dim(dim, input, extra=1))
-    return _reshape(input, shape=made.shape, strides=made.strides)
+    return insert_dim(input, wrap_dim(dim, input, extra=1))
+
+
+def insert_dim(x: Tensor, dim: int) -> Tensor:
+    """Does what `unsqueeze` does, for a `dim` that is known to be valid and not negative."""
+    shape, strides = x._meta.shape, x._meta.strides
+    stride = x._meta.concrete_shape[dim] * strides[dim] if dim < len(shape) else 1
+    return _reshape(
+        x, shape=(*shape[:dim], 1, *shape[dim:]), strides=(*strides[:dim], stride, *strides[dim:])
+    )
+
+
+def view_dense(x: Tensor, shape: Shape) -> Tensor:
+    """Does what `view` does, for a contiguous tensor and a shape that is known to fit."""
+    return _reshape(x, shape=shape, strides=dense_strides(shape))
 
 
 @op(method=True, reshapes=True, aliases=["as_strided_"])

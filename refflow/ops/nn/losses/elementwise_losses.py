@@ -15,7 +15,7 @@ from refflow.ops.nn.activations import logsigmoid
 from refflow.ops.nn.losses.classification import reduced, reduction_named
 from refflow.ops.rules.operands import FLOATS, constant, promoted, require, same_dtype
 from refflow.ops.rules.result_meta import dense_like, elementwise, pointwise_result
-from refflow.ops.rules.transforms import any_true
+from refflow.ops.rules.transforms import all_true, any_true
 
 
 def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
@@ -181,7 +181,7 @@ def binary_cross_entropy(
     same_dtype(input=input, target=target)
     require(input.dtype, FLOATS)
     for name, x in (("input", input), ("target", target)):
-        if any_true(~((x >= 0) & (x <= 1))):
+        if not all_true((x >= 0) & (x <= 1)):
             raise RuntimeError(f"all elements of {name} must be between 0 and 1")
     losses = _binary_cross_entropy(elementwise(input, target), input, target)
     losses = losses if weight is None else losses * weight.expand(losses.shape)

@@ -154,6 +154,13 @@ static void move_bytes(char *to, const char *from, int64_t count) {
     if (done < count) memmove(to + done, from + done, count - done);
 }
 
+enum { NARROW_TILE = 6 };
+
+INLINE void swap(int64_t *a, int64_t *b) {
+    int64_t first = *a;
+    *a = *b, *b = first;
+}
+
 // A tile may be converted onto itself, but never onto a shifted copy of itself.
 #define CONVERTER(From, To)                                                                       \
     static void From##_to_##To(char *to, int64_t to_row, int64_t to_column, const char *from,     \
@@ -164,6 +171,9 @@ static void move_bytes(char *to, const char *from, int64_t count) {
             from_column > from_row && rows > 1 && rows <= STAGE && columns >= 8 &&                \
             columns <= STAGE) {                                                                   \
             return transpose(to, to_row, from, from_column, rows, columns, sizeof(To));           \
+        }                                                                                         \
+        if (columns <= NARROW_TILE && rows > columns) { /* The longer loop goes inside. */        \
+            swap(&rows, &columns), swap(&to_row, &to_column), swap(&from_row, &from_column);      \
         }                                                                                         \
         for (int64_t row = 0; row < rows; row++, to += to_row, from += from_row) {                \
             To *target = (To *)to;                                                                \
@@ -197,7 +207,7 @@ static void move_bytes(char *to, const char *from, int64_t count) {
                 To value = WRITE_##To(READ_##From(*source));                                      \
                 for (int64_t i = 0; i < columns; i++) target[i] = value;                          \
             } else {                                                                              \
-                for (int64_t i = 0; i < columns; i++) {                                           \
+                _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++) {                   \
                     From value = *(const From *)(from + i * from_column);                         \
                     *(To *)(to + i * to_column) = WRITE_##To(READ_##From(value));                 \
                     /* Keeps the compiler from vectorising this loop, at length and in vain. */   \

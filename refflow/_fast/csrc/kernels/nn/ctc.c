@@ -62,11 +62,15 @@ static void run_backward(const Sample *sample, double *rest, double likelihood, 
         double *row = sample->rows + (step + 1) * sample->pitch;
         emit(sample, step);
         for (int64_t s = 0; s < sample->count; s += LANES) {
-            store(row + s, grad * exp(load(row + s) + load(rest + s) - likelihood));
+            store(row + s, exp(load(row + s) + load(rest + s) - likelihood));
             store_first(rest + s, load(rest + s) + load(sample->emitted + s), sample->count - s);
         }
+        // The probabilities add up to 1. Dividing by their sum cancels the error that they share.
+        double total = 0;
+        for (int64_t s = 0; s < sample->count; s++) total += row[s];
+        double scale = isfinite(total) && total > 0 ? grad / total : grad;
         for (int64_t s = 0; s < sample->count; s++)
-            result[step * sample->step_stride + sample->states[s]] += row[s];
+            result[step * sample->step_stride + sample->states[s]] += scale * row[s];
         for (int64_t s = 0; s < sample->count; s += LANES) {
             Vector skipping = unless_barred(load(sample->skips + s + 2), load(rest + s + 2));
             store_first(rest + s, log_sum(load(rest + s), load(rest + s + 1), skipping),

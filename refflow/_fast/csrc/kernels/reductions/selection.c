@@ -1,9 +1,32 @@
 // The index of the largest or smallest element of a line, of those so far, or of a given rank.
 // Data: the int64 indices, the input, and for the last the ranks.
+#include "kernels/common/lanes.h"
 #include "lines.h"
 #include "order_keys.h"
 
 enum { BLOCK = 256 };
+
+// Returns the index of the first extreme of a short line, or -1 if it has a NaN.
+INLINE int64_t find_in_short_line(const float *xs, int64_t count, bool largest) {
+#define load_at(i) \
+    (sign * (count < LANES ? load_padded(xs, count, xs[0]) : load(xs + smaller(i, last))))
+    float sign = largest ? 1 : -1;
+    int64_t last = larger(count - LANES, 0);  // The last vector overlaps the one before it.
+    Vector best = load_at(0), places = splat(BLOCK);
+    IntVector is_nan = best != best;
+    for (int64_t i = LANES; i < count; i += LANES) {
+        Vector next = load_at(i);
+        is_nan |= next != next, best = vector_at_least(best, next);
+    }
+    if (in_any_lane(is_nan)) return -1;
+    best = splat(largest_lane(best));
+    for (int64_t i = 0; i < count; i += LANES) {
+        Vector own = __builtin_convertvector(LANE_NUMBERS, Vector) + (float)smaller(i, last);
+        places = vector_at_most(places, vector_pick(load_at(i) == best, own, splat(BLOCK)));
+    }
+    return -largest_lane(-places);
+#undef load_at
+}
 
 // `NAN_KEY` is the key of NaN, or 0 for integers.
 #define EXTREME_KERNEL(T, Key, LARGEST_KEY, NAN_KEY)                                       \
@@ -16,6 +39,10 @@ enum { BLOCK = 256 };
     /* Finds the first block that holds the best, and then looks into that one. */         \
     INLINE void find_along_##T(const LinesPlan *plan, char *const *data, Bundle line) {    \
         const T *xs = (const T *)data[1] + line.start;                                     \
+        if (_Generic(*xs, float: true, default: false) && line.length <= BLOCK) {          \
+            int64_t at = find_in_short_line((void *)xs, line.length, plan->descending);    \
+            if ((((int64 *)data[0])[line.number] = at) >= 0) return;                       \
+        }                                                                                  \
         Key flip = plan->descending ? 0 : -1, best = rank_of_##T(xs[0], flip);             \
         int64_t found = 0;                                                                 \
         for (int64_t start = 0; start < line.length; start += BLOCK) {                     \
