@@ -9,11 +9,13 @@ from refflow.core.dispatch.backend import BackendUnavailableError, load
 from refflow.core.dispatch.primitive import Effect
 from refflow.ops import fusions, optimizer_steps, tensor_lists
 from refflow.ops.nn import padding, resampling, seeded_dropout
+from refflow.ops.sparse import products
 
 
 def is_judged_elsewhere(primitive):
-    """No public op is an optimizer's step, a clipping or a fusion, and the GPU's draws are off."""
-    modules = [each.__name__ for each in (optimizer_steps, tensor_lists, fusions, seeded_dropout)]
+    """No case is sparse, an optimizer's step, a clipping or a fusion. The GPU's draws are off."""
+    elsewhere = products, optimizer_steps, tensor_lists, fusions, seeded_dropout
+    modules = [each.__name__ for each in elsewhere]
     return primitive.effect is Effect.RANDOM or primitive.body.__module__ in modules
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from refflow.oracle.case import Case, Judged, call
-from refflow.oracle.cases.inputs import LARGE, Draw
+from refflow.oracle.cases.inputs import LARGE, LONG, Draw, given
+from refflow.oracle.cases.linalg.matrices import dominant
 from refflow.oracle.cases.rules import Cases, cases, rule
 
 Build = Callable[[Draw], Case]
@@ -27,6 +28,11 @@ def _layer(gates: int, states: int) -> Build:
         return call(x(STEPS, BATCH, 3), hx, weights, False, 1, 0.0, True, False, False)
 
     return build
+
+
+def _alignments(x: Draw) -> Case:
+    targets = x.but("int64").integers((BATCH, 9), 1, WIDTH)
+    return call(x(41, BATCH, WIDTH, mean=-4), targets, (41,) * BATCH, (9,) * BATCH)
 
 
 def _in(namespace: str, names: str) -> str:
@@ -65,6 +71,41 @@ _large(
 _large("rnn_tanh", _layer(gates=1, states=1), True)
 _large("gru", _layer(gates=3, states=1), True)
 _large("lstm", _layer(gates=4, states=2), True)
+
+_BESSEL = """airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 spherical_bessel_j0 modified_bessel_k0
+    modified_bessel_k1 scaled_modified_bessel_k0 scaled_modified_bessel_k1"""
+_POLYNOMIALS = """chebyshev_polynomial_t hermite_polynomial_h hermite_polynomial_he
+    laguerre_polynomial_l legendre_polynomial_p"""
+
+_large(_in("special", _BESSEL), lambda x: call(x.uniform(MATRIX, 0.2, 30)), **_EACH)
+_large(_in("special", _POLYNOMIALS), lambda x: call(x(*MATRIX), x.indices(6, *MATRIX)), **_EACH)
+_large("Tensor.polygamma mvlgamma", lambda x: call(x.uniform(MATRIX, 1.2, 9), 2), **_EACH)
+_large("gcd lcm", lambda x: call(x.indices(999, LARGE), x.indices(999, LARGE)))
+_large("sgn", lambda x: call(x.but("complex64")(LARGE)), **_EACH)
+_large(f"{F}.softshrink", lambda x: call(x(LARGE)), True, **_EACH)
+_large(f"{F}.threshold", lambda x: call(x(LARGE), 0.25, -2.0), **_EACH)
+_large(_in(F, "mse_loss smooth_l1_loss"), lambda x: call(x(*MATRIX), x(*MATRIX)), True)
+_large(f"{F}.binary_cross_entropy_with_logits", lambda x: call(x(*MATRIX), x.uniform(MATRIX, 0, 1)))
+_large(f"{F}.ctc_loss", _alignments, True)
+_large("cummax cummin median", lambda x: call(x(*MATRIX), 1))
+_large("cumprod logcumsumexp", lambda x: call(x.uniform(MATRIX, 0.99, 1.01), 1), True)
+_large("searchsorted", lambda x: call(given(range(-3, 4)), x(LARGE)))
+_large("isin", lambda x: call(x.indices(999, LARGE), x.indices(999, 7)))
+_large("cdist", lambda x: call(x(MATRIX[0], WIDTH), x(MATRIX[1], WIDTH), 1.0))
+_large("fft.fft fft.irfft", lambda x: call(x.but("complex64")(*MATRIX)))
+_large("fft.rfft", lambda x: call(x(*MATRIX)))
+_large("linalg.inv cholesky_inverse", lambda x: call(dominant(x, 2003, 5, 5)))
+_large("linalg.solve", lambda x: call(dominant(x, 2003, 5, 5), x(2003, 5, 3)), True)
+_large("slogdet", lambda x: call(dominant(x, 2003, 5, 5)), True)
+_large(f"{F}.adaptive_max_pool2d", lambda x: call(x(*IMAGES), (17, 23)))
+_large(f"{F}.grid_sample", lambda x: call(x(*IMAGES), x.uniform((2, 53, 59, 2), -1.1, 1.1)), True)
+_large(f"{F}.interpolate", lambda x: call(x.but("uint8")(*IMAGES), (97, 61), None, "bilinear"))
+
+
+@cases(f"{F}.embedding_bag")
+def _bags(draw: Draw, op: str) -> Cases:
+    operands = draw.indices(MATRIX[0], LONG), draw(*MATRIX), given(range(0, LONG, 7), "int64")
+    return rule("large", call(*operands, mode="sum"), call(*operands, mode="max"))
 
 
 @cases("scatter_reduce")
