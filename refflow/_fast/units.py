@@ -32,8 +32,8 @@ INSTRUCTION_SETS = {"baseline": [], "avx2": _AVX2, "avx512": _AVX2 + _AVX512}
 # These are compiled a second time for float64, which real.h explains.
 BOTH_PRECISIONS = """
     adaptive_pooling attention batch_norm choose_convolution convolution depthwise depthwise_last
-    detection distances embedding_bag functions gemm grid_sample layer_norm matmul nll_loss patches
-    pooling resample resize softmax variance
+    detection distances embedding_bag fourier functions gemm grid_sample layer_norm matmul nll_loss
+    patches pooling resample resize softmax variance
 """.split()  # noqa: SIM905
 
 

@@ -1,4 +1,4 @@
-"""Fourier transforms by SciPy, in the input's own precision and on all threads."""
+"""Fourier transforms in the input's own precision: in C, or by SciPy if the signals are long."""
 
 from __future__ import annotations
 
@@ -40,7 +40,10 @@ _TRANSFORMS: dict[str, Callable[..., Array]] = {
 
 
 class FourierKernel(CKernel):
-    """Runs the transform that is named like the primitive. It is no entry point of C."""
+    """Runs the transform that is named like the primitive."""
+
+    def __init__(self) -> None:
+        super().__init__("by_precision", "fourier", attributes=lambda **given: [*given.values()])
 
     def run(
         self,
@@ -56,6 +59,15 @@ class FourierKernel(CKernel):
             return False
         if dry_run:
             return True
+        scale, inverse = attributes["scale"], attributes.get("inverse", not result.is_complex())
+        given = {
+            "dims": dims,
+            "scale": scale,
+            "inverse": inverse,
+            "is_half": primitive.name != "dft",
+        }
+        if super().run(primitive, results, operands, given):
+            return True
         # SciPy can transform complex numbers in place, which spares it fresh memory.
         in_place = x.dtype is result.dtype and _COPY.run(copy, results, operands, {})
         # Its result is row-major, so it is given the dims in the order of ours.
@@ -63,11 +75,10 @@ class FourierKernel(CKernel):
         target = arrays.memory_of(result).transpose(order)
         source = target if in_place else arrays.memory_of(x).transpose(order)
         sizes = [attributes.get("size", x.shape[dim]) for dim in dims]
-        inverse = attributes.get("inverse", not result.is_complex())
-        scale, count = attributes["scale"], math.prod(sizes)
+        count = math.prod(sizes)
         unscaled, scaled = ("forward", "backward") if inverse else ("backward", "forward")
         norms = {1 / count: scaled, count**-0.5: "ortho", 1: unscaled}
-        found = _TRANSFORMS[self.entry](
+        found = _TRANSFORMS[primitive.name](
             source,
             inverse,
             s=sizes,

@@ -315,6 +315,7 @@ kernels[sorting._topk_indices] = CKernel("argsort", "argsort")
 kernels[searching._bisect] = CKernel("bisect", "bisect")
 kernels[searching._isin] = CKernel("isin", "isin")
 entry(ranges._iota)
+entry(ranges._evenly_spaced)
 kernels[joining._cat] = CKernel("cat", takes_empty=True)
 entry(flipping._flip)
 entry(diagonals.band)
@@ -354,8 +355,9 @@ for _solver in (
 ):
     kernels[_solver] = LapackKernel(_solver.name)
 for _transform in fft_primitives._dft, fft_primitives._real_dft, fft_primitives._inverse_real_dft:
-    kernels[_transform] = FourierKernel(_transform.name)
+    kernels[_transform] = FourierKernel()
 real_entry(distances._cdist)
+real_entry(distances._cdist_backward)
 
 real_entry(batch_norm._batch_statistics)
 real_entry(batch_norm._batch_norm)

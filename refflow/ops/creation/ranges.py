@@ -10,7 +10,7 @@ import numpy as np
 
 from refflow.core.dispatch.arguments import Options
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.state import get_default_dtype
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
@@ -96,13 +96,21 @@ def _spaced(
 
     def values(meta: TensorMeta) -> Tensor:
         step = last / max(steps - 1, 1) - first / max(steps - 1, 1)
-        taken = arange(steps, dtype=dtypes.float64, device=meta.device)
-        # Each half is measured from its own end, so that both ends are exact.
-        is_early = taken < max(steps // 2, 1)
-        spaced = (first + step * taken).where(is_early, last - step * (steps - 1 - taken))
-        return then(spaced).to(dtype)
+        spaced = _evenly_spaced.body if natural.is_complex else _evenly_spaced
+        exact = dense((steps,), dtypes.float64, meta.device)
+        return then(spaced(meta=exact, steps=steps, first=first, last=last, step=step)).to(dtype)
 
     return create(options, [steps], values, dtype)
+
+
+@decomposition(lambda meta, **_: meta, gradients=lambda: ())
+def _evenly_spaced(
+    *, meta: TensorMeta, steps: int, first: Number, last: Number, step: Number
+) -> Tensor:
+    """Measures each half of the numbers from its own end, so that both ends are exact."""
+    taken = arange(steps, dtype=meta.dtype, device=meta.device)
+    is_early = taken < max(steps // 2, 1)
+    return (first + step * taken).where(is_early, last - step * (steps - 1 - taken))
 
 
 @op(out=Out.FLAT)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.op import op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.lazy_imports import scipy
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape
@@ -96,6 +96,13 @@ def _cdist_gradient(
     if by_product or x.is_meta or not x.shape[-1]:
         weights = (grad / result.where(result != 0, 1)).where(result != 0, 0)
         return x * weights.sum(-1, keepdim=True) - weights @ y
+    gradient: Tensor = _cdist_backward(grad, x, y, result, p=p)
+    return gradient
+
+
+@decomposition(lambda grad, x, y, result, p: contiguous_like(x, (*result.shape[:-1], x.shape[-1])))
+def _cdist_backward(grad: Tensor, x: Tensor, y: Tensor, result: Tensor, *, p: float) -> Tensor:
+    """Computes the gradient of `x` from the differences of the rows."""
 
     def of_columns(run: slice) -> Tensor:
         gap = narrow_to_piece(x, -1, run).unsqueeze(-2) - narrow_to_piece(y, -1, run).unsqueeze(-3)

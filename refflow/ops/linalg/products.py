@@ -103,9 +103,8 @@ def addr(
             )
     product = outer(vec1.to(dtype), vec2.to(dtype))
     _require_broadcast(input, product)
-    return _scaled(input.to(dtype), beta, "beta") + product * checked_constant(
-        alpha, dtype, "alpha"
-    )
+    product = product if alpha == 1 else product * checked_constant(alpha, dtype, "alpha")
+    return _scaled(input.to(dtype), beta, "beta") + product
 
 
 @op(method=True, out=True, aliases=["ger"])

@@ -148,9 +148,12 @@ def squeeze(input: Tensor, *dim: Ints) -> Tensor:
     refflow.Size([3, 1])
     """
     x = input._meta
-    dims = wrap_dims(parse_varargs(dim), input) if dim else range(x.ndim)
-    kept = [d for d in range(x.ndim) if d not in dims or x.shape[d] != 1]
-    shape, strides = [x.shape[d] for d in kept], [x.strides[d] for d in kept]
+    dims = wrap_dims(parse_varargs(dim), input) if dim else None
+    shape, strides = [], []
+    for at in range(x.ndim):
+        if (dims is not None and at not in dims) or x.shape[at] != 1:
+            shape.append(x.shape[at])
+            strides.append(x.strides[at])
     return _reshape(input, shape=tuple(shape), strides=tuple(strides))
 
 

@@ -83,8 +83,11 @@ def to_sparse(
 
 def _sparsified(x: Tensor, layout: Layout, count: int) -> Tensor:
     is_stored = (x != 0).reshape(*x.shape[:count], prod(x.shape[count:])).any(-1)
-    indices = is_stored.nonzero().t().contiguous()
-    result = parts.from_entries(indices, parts.read_at(x._alias(), indices), x.shape, True)
+    is_by_columns = layout is CSC and count > 1  # Listing them in that order spares a sort.
+    indices = (is_stored.mT if is_by_columns else is_stored).nonzero().t().contiguous()
+    indices = parts.swap_last_two(indices) if is_by_columns else indices
+    values = parts.read_at(x._alias(), indices)
+    result = parts.from_entries(indices, values, x.shape, not is_by_columns)
     return recorded(parts.in_layout(result, layout), "to_sparse", (x, unchanged))
 
 

@@ -199,7 +199,8 @@ INLINE void swap(int64_t *a, int64_t *b) {
                 _Pragma("GCC ivdep") for (int64_t i = 0; i < columns; i++) {                      \
                     target[i] = WRITE_##To(READ_##From(source[-i]));                              \
                 }                                                                                 \
-            } else if (is_move && to_column == sizeof(To) && from_column == 2 * sizeof(From)) {   \
+            } else if ((is_move || !strcmp(#From, "float32")) && to_column == sizeof(To) &&       \
+                       from_column == 2 * sizeof(From)) {                                         \
                 _Pragma("GCC ivdep") for (int64_t i = 0; i < columns; i++) { /* Complex parts. */ \
                     target[i] = WRITE_##To(READ_##From(source[2 * i]));                           \
                 }                                                                                 \

@@ -47,6 +47,8 @@ INLINE Vector load(const Real *from) { return *(const UnalignedVector *)from; }
 INLINE void store(Real *to, Vector value) { *(UnalignedVector *)to = value; }
 INLINE Vector splat(Real value) { return value - (Vector){0}; }
 
+#define UNROLLED _Pragma("GCC unroll 16")
+
 // Selects lanes by index from `a` followed by `b`.
 #ifdef __clang__
 #define SHUFFLE(Numbers, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)

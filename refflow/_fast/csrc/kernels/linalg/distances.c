@@ -1,4 +1,5 @@
-// The distances of order 1 and 2 between all rows of two matrices, computed from differences.
+// The distances of order 1 and 2 between all rows of two matrices, and their gradients. Both are
+// computed from differences.
 //
 // The second matrix is packed as in gemm.c, so that a tile of distances stays in registers.
 #include <tgmath.h>
@@ -80,22 +81,87 @@ static Status measure(const void *untyped, char *const *data) {
                                 measure_part, &(Call){plan, data});
 }
 
-// Tensors: result, x, y. Attributes: p.
-static Status cdist(const Arguments *arguments) {
+// Runs a kernel on contiguous matrices, whose batch dims broadcast to those of the result.
+static Status run_on_matrices(const Arguments *arguments, const Array *distances, const Array *x,
+                              Kernel kernel) {
     double p = arguments->attributes[0].real;
     if (p != 1 && p != 2) return DECLINED;
     Staging staging;
     start_staging(&staging, arguments);
-    const Array *arrays[3];
-    for (int i = 0; i < 3; i++)
+    const Array *arrays[5];
+    for (int i = 0; i < arguments->tensor_count; i++)
         arrays[i] = stage_contiguous_real(&staging, tensor(arguments, i), i ? READ : WRITTEN);
-    int last = arrays[0]->ndim - 1;
-    DistancePlan plan = {arrays[0]->shape[last - 1], arrays[0]->shape[last],
-                         arrays[1]->shape[arrays[1]->ndim - 1], p == 2};
+    int last = distances->ndim - 1;
+    DistancePlan plan = {distances->shape[last - 1], distances->shape[last], x->shape[x->ndim - 1],
+                         p == 2};
     Loops batch;
-    loops_over(&batch, arrays[0], (1u << (last - 1)) - 1, arrays, 3);
+    loops_over(&batch, arrays[0], (1u << (last - 1)) - 1, arrays, arguments->tensor_count);
     start_walk(&plan.batch);
     if (!extend_walk(&plan.batch, batch.items, batch.count)) return DECLINED;
-    return run_staged(&staging, measure, &plan);
+    return run_staged(&staging, kernel, &plan);
+}
+
+// Tensors: result, x, y. Attributes: p.
+static Status cdist(const Arguments *arguments) {
+    return run_on_matrices(arguments, tensor(arguments, 0), tensor(arguments, 1), measure);
 }
 EXPORT_REAL(cdist)
+
+INLINE Vector signs_of(Vector x) {
+    return vector_pick(x > 0, splat(1), vector_pick(x < 0, splat(-1), splat(0)));
+}
+
+enum { VECTORS = 4 };  // The gradient is summed for this many vectors of a row at a time.
+
+// Data: the gradient of x, that of the distances, x, y, the distances. A task is a row of x.
+static Status sum_slopes(const void *context, Range rows) {
+    const Call *call = context;
+    const DistancePlan *plan = call->plan;
+    int64_t depth = plan->depth, columns = plan->columns;
+    for (int64_t at = rows.begin, row; at < rows.end; at++) {
+        Cursor cursor;
+        seek(&cursor, &plan->batch, at / plan->rows), row = at % plan->rows;
+        Real *arrays[5];
+        for (int i = 0; i < 5; i++) arrays[i] = (Real *)(call->data[i] + cursor.offset[i]);
+        const Real *grads = arrays[1] + row * columns, *distances = arrays[4] + row * columns;
+        for (int64_t first = 0; first < depth; first += VECTORS * LANES) {
+            Vector xs[VECTORS], totals[VECTORS] = {0};
+            int counts[VECTORS];
+            UNROLLED for (int i = 0; i < VECTORS; i++) {
+                counts[i] = larger(smaller(LANES, depth - first - i * LANES), 0);
+                xs[i] = load_first(arrays[2] + row * depth + first + i * LANES, counts[i]);
+            }
+            for (int64_t run = 0; run < columns; run += RUN) {
+                Vector sums[VECTORS] = {0};
+                for (int64_t column = run; column < smaller(run + RUN, columns); column++) {
+                    Real grad = grads[column], size = distances[column] ?: 1, weight = grad / size;
+                    bool is_usual = plan->is_squared && isnormal(weight);
+                    if (grad == 0 && isfinite(size)) continue;
+                    UNROLLED for (int i = 0; i < VECTORS && counts[i]; i++) {
+                        const Real *y = arrays[3] + column * depth + first + i * LANES;
+                        Vector gap = xs[i] - load_first(y, counts[i]);
+                        sums[i] += is_usual           ? weight * gap
+                                   : plan->is_squared ? grad * (gap / size)
+                                                      : grad * signs_of(gap);
+                    }
+                }
+                UNROLLED for (int i = 0; i < VECTORS; i++) totals[i] += sums[i];
+            }
+            UNROLLED for (int i = 0; i < VECTORS; i++)
+                store_first(arrays[0] + row * depth + first + i * LANES, totals[i], counts[i]);
+        }
+    }
+    return DONE;
+}
+
+static Status sum_all_slopes(const void *untyped, char *const *data) {
+    const DistancePlan *plan = untyped;
+    return parallel_for(plan->batch.count * plan->rows, grain_for(plan->columns * plan->depth),
+                        sum_slopes, &(Call){plan, data});
+}
+
+// Tensors: result, the gradient of the distances, x, y, the distances. Attributes: p.
+static Status cdist_backward(const Arguments *arguments) {
+    return run_on_matrices(arguments, tensor(arguments, 1), tensor(arguments, 2), sum_all_slopes);
+}
+EXPORT_REAL(cdist_backward)

@@ -9,7 +9,6 @@
 #define multiply_panel JOIN(multiply_panel, VARIANT)
 #define pack_matrix JOIN(pack_matrix, VARIANT)
 
-#define UNROLLED _Pragma("GCC unroll 16")
 
 enum {
     TILE_ROWS = 6,

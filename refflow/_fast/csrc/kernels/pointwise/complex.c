@@ -10,29 +10,37 @@
 #define LOW_PAIRS(lane) ((lane) / 2 + (lane) % 2 * LANES)
 #define HIGH_PAIRS(lane) (LOW_PAIRS(lane) + LANES / 2)
 
-// Loads elements from `first` on. `letter` is the array's in the signature, and `size` a part's.
-INLINE Complex load_complex(const char *array, char letter, int size, int64_t first, int count) {
-    if (letter == 'R') return (Complex){load_elements(array + first * size, size, count)};
+// These take the parts from two vectors in turn. That is far cheaper than keeping the elements in
+// order, which matters only if a loop also has a real array.
+#define FIRST_PARTS(lane) ((lane) / 2 * 2 + (lane) % 2 * LANES)
+#define SECOND_PARTS(lane) (FIRST_PARTS(lane) + 1)
+#define MIXED(a, b, order) SHUFFLE(IntVector, a, b, LIST_LANES(order))
+
+// Loads LANES elements of the array at position `at` of a signature. `size` is that of a part.
+INLINE Complex load_complex(const char *array, const char *signature, int at, int size,
+                            int64_t first) {
+    if (signature[at] == 'R') return (Complex){load_elements(array + first * size, size, LANES)};
     array += 2 * first * size;
-    Vector low = load_elements(array, size, smaller(2 * count, LANES));
-    Vector high = load_elements(array + LANES * size, size, larger(2 * count - LANES, 0));
-    return (Complex){SHUFFLE(IntVector, low, high, LIST_LANES(EVEN_LANE)),
-                     SHUFFLE(IntVector, low, high, LIST_LANES(ODD_LANE))};
+    Vector low = load_elements(array, size, LANES);
+    Vector high = load_elements(array + LANES * size, size, LANES);
+    return strchr(signature, 'R')
+               ? (Complex){MIXED(low, high, EVEN_LANE), MIXED(low, high, ODD_LANE)}
+               : (Complex){MIXED(low, high, FIRST_PARTS), MIXED(low, high, SECOND_PARTS)};
 }
 
-INLINE void store_complex(char *array, char letter, int size, int64_t first, Complex z, int count) {
-    if (letter == 'R') return store_elements(array + first * size, size, z.re, count);
+INLINE void store_complex(char *array, const char *signature, int size, int64_t first, Complex z) {
+    if (signature[0] == 'R') return store_elements(array + first * size, size, z.re, LANES);
     array += 2 * first * size;
-    Vector low = SHUFFLE(IntVector, z.re, z.im, LIST_LANES(LOW_PAIRS));
-    Vector high = SHUFFLE(IntVector, z.re, z.im, LIST_LANES(HIGH_PAIRS));
-    store_elements(array, size, low, smaller(2 * count, LANES));
-    store_elements(array + LANES * size, size, high, larger(2 * count - LANES, 0));
+    bool in_order = strchr(signature, 'R');
+    Vector low = in_order ? MIXED(z.re, z.im, LOW_PAIRS) : MIXED(z.re, z.im, FIRST_PARTS);
+    Vector high = in_order ? MIXED(z.re, z.im, HIGH_PAIRS) : MIXED(z.re, z.im, SECOND_PARTS);
+    store_elements(array, size, low, LANES), store_elements(array + LANES * size, size, high, LANES);
 }
 
 // Runs a loop on the last few elements, by way of buffers that hold a whole vector.
 static void finish_loop(PointwiseLoop loop, const char *signature, int size, char *const *data,
                         int64_t first, int64_t count) {
-    char buffers[4][2 * sizeof(Vector)] = {0}, *padded[4];
+    char buffers[5][2 * sizeof(Vector)] = {0}, *padded[5];
     for (int i = strlen(signature) - 1; i >= 0; i--) {
         int itemsize = signature[i] == 'R' ? size : 2 * size;
         padded[i] = memcpy(buffers[i], data[i] + first * itemsize, i ? count * itemsize : 0);
@@ -84,19 +92,20 @@ INLINE Complex times_conjugate(Complex a, Complex b) {
 
 #define OPERAND(signature, at)                                                                \
     (at < sizeof signature - 1                                                                \
-         ? load_complex(arrays[at], signature[at % sizeof signature], sizeof(PART), i, LANES) \
+         ? load_complex(arrays[at], signature, at % sizeof signature, sizeof(PART), i) \
          : (Complex){0})
 
 #define KERNEL(name, signature, expression)                                                       \
     static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                       \
                                           const double *unused) {                                 \
-        char *arrays[4];                                                                          \
+        char *arrays[5];                                                                          \
         memcpy(arrays, data, (sizeof signature - 1) * sizeof *data);                              \
         int64_t i = 0;                                                                            \
         for (; i + LANES <= count; i += LANES) {                                                  \
             __attribute__((unused)) Complex x = OPERAND(signature, 1), y = OPERAND(signature, 2), \
-                                            z = OPERAND(signature, 3);                            \
-            store_complex(arrays[0], signature[0], sizeof(PART), i, expression, LANES);           \
+                                            z = OPERAND(signature, 3),                            \
+                                            factor = OPERAND(signature, 4);                       \
+            store_complex(arrays[0], signature, sizeof(PART), i, expression);           \
         }                                                                                         \
         if (i < count)                                                                            \
             finish_loop(JOIN(pointwise_##name, T), signature, sizeof(PART), data, i, count - i);  \

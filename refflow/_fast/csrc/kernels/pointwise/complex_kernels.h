@@ -1,9 +1,9 @@
 // The pointwise kernels of complex numbers, whose parts have the type PART.
 //
-// KERNEL(name, signature, expression) calls its operands `x`, `y` and `z`. A real operand or result
-// is a `Complex` with only a real part. FUNCTION(name, expression, call) evaluates `call` on the C
-// complex number `w` instead, wherever an operand or the result is too large, too small or not
-// finite for the vector formula.
+// KERNEL(name, signature, expression) calls its operands `x`, `y`, `z` and `factor`. A real operand
+// or result is a `Complex` with only a real part. FUNCTION(name, expression, call) evaluates `call`
+// on the C complex number `w` instead, wherever an operand or the result is too large, too small or
+// not finite for the vector formula.
 
 // clang-format off
 
@@ -11,7 +11,7 @@ KERNEL(mul, "TTT", complex_mul(x, y))
 KERNEL(div, "TTT", complex_div(x, y))
 KERNEL(add_scaled, "TTTT", complex_add(x, complex_mul(z, y)))
 KERNEL(reciprocal, "TT", complex_reciprocal(x))
-KERNEL(conjugate, "TT", ((Complex){x.re, -x.im}))
+KERNEL(addcmul, "TTTTT", complex_add(x, complex_mul(complex_mul(factor, y), z)))
 KERNEL(abs, "RT", ((Complex){hypot(x.re, x.im)}))
 KERNEL(angle, "RT", ((Complex){atan2(x.im, x.re)}))
 KERNEL(from_parts, "TRR", ((Complex){x.re, y.re}))
@@ -52,6 +52,7 @@ FUNCTION(atanh, complex_atanh(x), catanh(w))
 PARTWISE(add, "TTT", xs[i] + ys[i])
 PARTWISE(sub, "TTT", xs[i] - ys[i])
 PARTWISE(neg, "TT", -xs[i])
+PARTWISE(conjugate, "TT", (int32_t)i & 1 ? -xs[i] : xs[i])
 
 COMPARISON(eq, true)
 COMPARISON(ne, false)

@@ -117,7 +117,7 @@ UNARY(hardsigmoid, HARDSIGMOID(x))
 UNARY(hardswish, HARDSWISH(x))
 NAMED(leaky_relu, (x, slope), LEAKY_RELU(x, slope))
 WITH_ATTRIBUTES(softplus, (x), (beta, threshold), SOFTPLUS(x, beta, threshold))
-WITH_ATTRIBUTES(elu, (x), (alpha, scale, rate), ELU(x, alpha, scale, rate))
+WITH_ATTRIBUTES(elu, (x), (alpha, scale, rate), EITHER(x > 0, scale * x, ELU(x, alpha, scale, rate)))
 
 NAMED(tanh_backward, (grad, result), TANH_BACKWARD(grad, result))
 NAMED(sigmoid_backward, (grad, result), SIGMOID_BACKWARD(grad, result))

@@ -78,8 +78,10 @@ BINARY(fmod, truncated_remainder(x, y))
 BINARY(gcd, greatest_divisor(x, y))
 BINARY(lcm, least_multiple(x, y, sizeof(T)))
 BINARY(pow, integer_power(x, y))
-BINARY(left_shift, (uint64_t)y < 8 * sizeof(T) ? (T)((uint64_t)x << y) : 0)
-BINARY(right_shift, (uint64_t)y < 8 * sizeof(T) ? x >> y : x < 0 ? -1 : 0)
+#define BITS (8 * (int)sizeof(T))
+BINARY(left_shift, (y >= 0) & (y < BITS) ? (T)((x + 0u) << (y & (BITS - 1))) : 0)
+BINARY(right_shift, (y >= 0) & (y < BITS) ? x >> (y & (BITS - 1)) : x < 0 ? -1 : 0)
+#undef BITS
 #endif
 
 // clang-format on

@@ -1,4 +1,4 @@
-// Cumulative sums and products, their gradients, and `iota`. Data: result, input. Floats accumulate
+// Cumulative sums and products, and their gradients. Data: result, input. Floats accumulate
 // in float64.
 #include "kernels/common/dtypes.h"
 #include "kernels/common/lanes.h"
@@ -100,25 +100,3 @@ TAILS(float32, float64)
 TAILS(float64, float64)
 TAILS(complex64, complex128)
 TAILS(complex128, complex128)
-
-static Status count_integers(const void *results, Range range) {
-    for (int64_t i = range.begin; i < range.end; i++) ((int64 *)results)[i] = i;
-    return DONE;
-}
-
-static Status count_reals(const void *results, Range range) {
-    for (int64_t i = range.begin; i < range.end; i++) ((float64 *)results)[i] = i;
-    return DONE;
-}
-
-// Tensors: the result.
-static Status iota(const Arguments *arguments) {
-    const Array *result = tensor(arguments, 0);
-    if (!is_contiguous(result) || (result->dtype != INT64 && result->dtype != FLOAT64)) {
-        return DECLINED;
-    }
-    if (arguments->dry_run) return DONE;
-    Task task = result->dtype == INT64 ? count_integers : count_reals;
-    return parallel_for(result->numel, grain_for(1), task, result->data);
-}
-EXPORT(iota)
