@@ -60,12 +60,8 @@ class FourierKernel(CKernel):
         if dry_run:
             return True
         scale, inverse = attributes["scale"], attributes.get("inverse", not result.is_complex())
-        given = {
-            "dims": dims,
-            "scale": scale,
-            "inverse": inverse,
-            "is_half": primitive.name != "dft",
-        }
+        is_half = primitive.name != "dft"
+        given = {"dims": dims, "scale": scale, "inverse": inverse, "is_half": is_half}
         if super().run(primitive, results, operands, given):
             return True
         # SciPy can transform complex numbers in place, which spares it fresh memory.

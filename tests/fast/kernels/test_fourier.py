@@ -1,4 +1,4 @@
-"""The kernel that transforms many signals at once, against NumPy in float64."""
+"""The kernel of the Fourier transforms, against NumPy in float64."""
 
 import numpy as np
 import pytest
@@ -34,6 +34,13 @@ def test_every_kind_of_length_along_each_dim(name, dtype):
             x = signals(name, shape, dtype)
             result = getattr(refflow.fft, name)(refflow.from_numpy(x), n, dim, "ortho")
             assert_near(result, getattr(np.fft, name)(widened(x), n, dim, "ortho"), dtype)
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_long_signals(name):
+    x = signals(name, (2, 20_000), np.float32)
+    result = getattr(refflow.fft, name)(refflow.from_numpy(x), 20_000)
+    assert_near(result, getattr(np.fft, name)(widened(x), 20_000), np.float32)
 
 
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])

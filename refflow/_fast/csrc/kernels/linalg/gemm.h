@@ -9,7 +9,6 @@
 #define multiply_panel JOIN(multiply_panel, VARIANT)
 #define pack_matrix JOIN(pack_matrix, VARIANT)
 
-
 enum {
     TILE_ROWS = 6,
     PANEL_WIDTH = 2 * LANES,

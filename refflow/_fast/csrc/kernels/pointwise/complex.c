@@ -34,7 +34,8 @@ INLINE void store_complex(char *array, const char *signature, int size, int64_t 
     bool in_order = strchr(signature, 'R');
     Vector low = in_order ? MIXED(z.re, z.im, LOW_PAIRS) : MIXED(z.re, z.im, FIRST_PARTS);
     Vector high = in_order ? MIXED(z.re, z.im, HIGH_PAIRS) : MIXED(z.re, z.im, SECOND_PARTS);
-    store_elements(array, size, low, LANES), store_elements(array + LANES * size, size, high, LANES);
+    store_elements(array, size, low, LANES),
+        store_elements(array + LANES * size, size, high, LANES);
 }
 
 // Runs a loop on the last few elements, by way of buffers that hold a whole vector.
@@ -90,8 +91,8 @@ INLINE Complex times_conjugate(Complex a, Complex b) {
 #define EXPORT_LOOP(name, signature) \
     EXPORT_AS(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T))
 
-#define OPERAND(signature, at)                                                                \
-    (at < sizeof signature - 1                                                                \
+#define OPERAND(signature, at)                                                         \
+    (at < sizeof signature - 1                                                         \
          ? load_complex(arrays[at], signature, at % sizeof signature, sizeof(PART), i) \
          : (Complex){0})
 
@@ -105,7 +106,7 @@ INLINE Complex times_conjugate(Complex a, Complex b) {
             __attribute__((unused)) Complex x = OPERAND(signature, 1), y = OPERAND(signature, 2), \
                                             z = OPERAND(signature, 3),                            \
                                             factor = OPERAND(signature, 4);                       \
-            store_complex(arrays[0], signature, sizeof(PART), i, expression);           \
+            store_complex(arrays[0], signature, sizeof(PART), i, expression);                     \
         }                                                                                         \
         if (i < count)                                                                            \
             finish_loop(JOIN(pointwise_##name, T), signature, sizeof(PART), data, i, count - i);  \

@@ -68,9 +68,8 @@ INLINE void move_lines(Real *restrict buffer, const Lines *lines, Real *const *s
         for (int64_t at = 0; at + 4 <= count * parts; at += 4, done += 4 >> (parts - 1)) {
             UNROLLED for (int lane = 0; lane + 4 <= LANES; lane += 4) {
                 Real *stored[4], *buffered[4];
-                UNROLLED for (int i = 0; i < 4; i++)
-                    stored[i] = starts[lane + i] + at,
-                    buffered[i] = buffer + (at + i) * LANES + lane;
+                UNROLLED for (int i = 0; i < 4; i++) stored[i] = starts[lane + i] + at,
+                                                     buffered[i] = buffer + (at + i) * LANES + lane;
                 is_gather ? transpose_quads(buffered, stored) : transpose_quads(stored, buffered);
             }
         }
