@@ -93,12 +93,42 @@ INLINE int64_t narrow_to_brain_floats(bfloat16 *to, const float *from, int64_t c
 
 enum { STAGE = 64 };
 
+// Transposes a square whose rows have 16 bytes, by interleaving its halves log2(side) times.
+#define TRANSPOSE_SQUARE(T, side, LOW, HIGH)                                                   \
+    INLINE void transpose_##T(char *to, int64_t to_row, const char *from, int64_t from_row) {  \
+        typedef T Row __attribute__((vector_size(16), aligned(1), may_alias));                 \
+        Row rows[side], mixed[side];                                                           \
+        UNROLLED for (int i = 0; i < side; i++) rows[i] = *(const Row *)(from + i * from_row); \
+        UNROLLED for (int done = 1; done < side; done *= 2) {                                  \
+            UNROLLED for (int i = 0; i < side / 2; i++) {                                      \
+                mixed[2 * i] = SHUFFLE(Row, rows[i], rows[i + side / 2], LOW);                 \
+                mixed[2 * i + 1] = SHUFFLE(Row, rows[i], rows[i + side / 2], HIGH);            \
+            }                                                                                  \
+            UNROLLED for (int i = 0; i < side; i++) rows[i] = mixed[i];                        \
+        }                                                                                      \
+        UNROLLED for (int i = 0; i < side; i++) * (Row *)(to + i * to_row) = rows[i];          \
+    }
+
+#define PAIR_OF_16(lane) lane, lane + 16
+#define PAIR_OF_8(lane) lane, lane + 8
+TRANSPOSE_SQUARE(int8, 16, EIGHT_LANES(PAIR_OF_16, 0), EIGHT_LANES(PAIR_OF_16, 8))
+TRANSPOSE_SQUARE(int16, 8, FOUR_LANES(PAIR_OF_8, 0), FOUR_LANES(PAIR_OF_8, 4))
+
 // Copies a transposed tile. It goes through a dense buffer, because the cache lines of either side
 // may all map to the same few cache sets.
 INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_column, int64_t rows,
                       int64_t columns, int size) {
     _Alignas(CACHE_LINE) char stage[STAGE * STAGE * sizeof(int64)];
     int64_t column = 0;
+    for (int side = 16 / size; size <= 2 && rows >= side && column + side <= columns;
+         column += side) {
+        for (int64_t next = 0; next < rows; next += side) {
+            int64_t row = smaller(next, rows - side);  // The last square overlaps the one before.
+            (size == 1 ? transpose_int8 : transpose_int16)(
+                stage + (row * STAGE + column) * size, STAGE * size,
+                from + column * from_column + row * size, from_column);
+        }
+    }
     for (; size == 4 && column + 4 <= columns; column += 4) {
         const char *source = from + column * from_column;
         float *target = (float *)stage + column;
