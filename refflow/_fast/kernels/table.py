@@ -318,7 +318,7 @@ entry(ranges._iota)
 entry(ranges._evenly_spaced)
 kernels[joining._cat] = CKernel("cat", takes_empty=True)
 entry(flipping._flip)
-entry(diagonals.band)
+entry(diagonals._band)
 
 entry(copy)
 backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.

@@ -114,12 +114,16 @@ def block_diag(*tensors: Tensor) -> Tensor:
 _FAR = 2**62  # A diagonal beyond this misses every matrix, and a row added to it cannot overflow.
 
 
+def band(x: Tensor, low: int, high: int) -> Tensor:
+    """Keeps the diagonals from `low` to `high` of each matrix, and sets the rest to zero."""
+    return _band.into(contiguous_like(x, x._meta.shape), x, low=low, high=high)
+
+
 @decomposition(
     lambda x, **_: contiguous_like(x, x._meta.shape),
-    x=lambda grad, low, high: band(grad, low=low, high=high),
+    x=lambda grad, low, high: band(grad, low, high),
 )
-def band(x: Tensor, *, low: int, high: int) -> Tensor:
-    """Keeps the diagonals from `low` to `high` of each matrix, and sets the rest to zero."""
+def _band(x: Tensor, *, low: int, high: int) -> Tensor:
     rows, columns = (arange(size, device=x.device) for size in x.shape[-2:])
     outside = [columns < (rows + low).unsqueeze(1)] if low > -_FAR else []
     outside += [columns > (rows + high).unsqueeze(1)] if high < _FAR or not outside else []

@@ -41,7 +41,7 @@ def _in(namespace: str, names: str) -> str:
 
 F = "nn.functional"
 _ACTIVATIONS = "elu gelu hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish silu softplus"
-_EACH = {"judged": Judged.POINTWISE}
+_EACH: dict[str, Any] = {"judged": Judged.POINTWISE}
 
 _large(f"sigmoid tanh {_in(F, _ACTIVATIONS)}", lambda x: call(x(LARGE, std=0.5)), True, **_EACH)
 _large(f"{F}.gelu", lambda x: call(x(LARGE, std=0.5), approximate="tanh"), True, **_EACH)
