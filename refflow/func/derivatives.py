@@ -56,6 +56,10 @@ def _input_for(x: Tensor, is_recorded: bool) -> Tensor:
     return without_history(x).requires_grad_()
 
 
+def _untied(tree: Any) -> Any:
+    return tree_map_only(Tensor, lambda x: x._alias_as(Tensor), tree)
+
+
 def _split_aux(caller: str, returned: Any, has_aux: bool) -> tuple[Any, Any]:
     if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
         raise RuntimeError(f"{caller}(): with has_aux the function must return a pair")
@@ -85,9 +89,9 @@ class _Recording:
         result, aux = _split_aux(caller, returned, has_aux)
         self.outputs, self.out_structure = _tensors(caller, "the function's results", result)
         self.is_tied = is_recorded and _reaches_beyond(self.outputs, self.inputs)
-        self.result = result if self.is_tied else tree_map_only(Tensor, Tensor._alias, result)
+        self.result = result if self.is_tied else _untied(result)
         is_aux_tied = is_recorded and has_aux and _reaches_beyond(tree_leaves(aux), self.inputs)
-        self.aux = aux if is_aux_tied else tree_map_only(Tensor, Tensor._alias, aux)
+        self.aux = aux if is_aux_tied else _untied(aux)
 
     def is_recorded(self, vectors: Sequence[Tensor]) -> bool:
         """Whether a product with these vectors must itself be differentiable."""

@@ -81,7 +81,7 @@ def without_history(x: Tensor) -> Tensor:
     the physical tensor behind it.
     """
     mode = innermost_batch_mode()
-    return x._alias() if mode is None or mode.owns(x) else _make_logical(x._meta, x)
+    return x._alias_as(Tensor) if mode is None or mode.owns(x) else _make_logical(x._meta, x)
 
 
 class BatchMode(FunctionTransform):

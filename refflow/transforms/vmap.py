@@ -7,12 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from refflow.core import random
+from refflow.core.dispatch.function_modes import call_overridable
 from refflow.core.state import is_grad_enabled
 from refflow.core.tensor import Tensor
 from refflow.core.trees import TreeSpec, tree_flatten, tree_leaves
 from refflow.ops.rules.batching import for_each_sample
 from refflow.ops.shape.joining import cat
 from refflow.transforms.batch_mode import BatchMode, without_history
+
+Mapped = tuple[list[Any], TreeSpec, list[int | None]]
+"""A function's results as a flat list, how they were nested, and the out_dim of each."""
 
 
 def vmap(
@@ -42,12 +46,12 @@ def vmap(
         size = _batch_size(leaves, dims)
         batches = [x.movedim(dim, 0) if dim else x for x, dim in zip(leaves, dims, strict=True)]
 
-        def run(inputs: list[Any], count: int) -> tuple[list[Any], TreeSpec, list[int | None]]:
-            with BatchMode(count, randomness) as mode:
-                pairs = zip(inputs, dims, strict=True)
-                samples = [x if dim is None else mode.logical(x) for x, dim in pairs]
-                returned = func(*structure.unflatten(samples), **kwargs)
-            return _physical_results(mode, returned, out_dims)
+        def of_sample(samples: list[Any]) -> Any:
+            return func(*structure.unflatten(samples), **kwargs)
+
+        def run(inputs: list[Any], count: int) -> Any:
+            arguments = of_sample, inputs, dims, out_dims, count, randomness
+            return call_overridable(map_batch, inputs, arguments)
 
         if chunk_size is None or chunk_size >= size:
             results, outline, result_dims = run(batches, size)
@@ -63,6 +67,23 @@ def vmap(
         return outline.unflatten(xs[0] if dim is None else cat(xs, dim) for xs, dim in columns)
 
     return mapped
+
+
+def map_batch(
+    func: Callable[[list[Any]], Any],
+    inputs: list[Any],
+    dims: list[int | None],
+    out_dims: Any,
+    count: int,
+    randomness: str,
+) -> Mapped:
+    """Maps over the first dim of each input whose entry in `dims` is not None."""
+    with BatchMode(count, randomness) as mode:
+        pairs = zip(inputs, dims, strict=True)
+        returned = func([x if dim is None else mode.logical(x) for x, dim in pairs])
+    leaves, structure, dims = flatten_results(returned, out_dims)
+    results = [_physical_result(mode, x, dim) for x, dim in zip(leaves, dims, strict=True)]
+    return results, structure, dims
 
 
 def check_randomness(caller: str, randomness: str) -> None:
@@ -101,15 +122,11 @@ def _batch_size(leaves: list[Any], dims: list[int | None]) -> int:
     return sizes[0]
 
 
-def _physical_results(
-    mode: BatchMode, returned: Any, out_dims: Any
-) -> tuple[list[Any], TreeSpec, list[int | None]]:
+def flatten_results(returned: Any, out_dims: Any) -> Mapped:
     leaves, structure = tree_flatten(returned)
     if structure.is_leaf() and isinstance(out_dims, tuple) and len(out_dims) == 1:
         out_dims = out_dims[0]
-    dims = _dim_of_each("out_dims", out_dims, structure)
-    results = [_physical_result(mode, x, dim) for x, dim in zip(leaves, dims, strict=True)]
-    return results, structure, dims
+    return leaves, structure, _dim_of_each("out_dims", out_dims, structure)
 
 
 def _physical_result(mode: BatchMode, x: Any, dim: int | None) -> Any:

@@ -122,3 +122,12 @@ def test_a_custom_function_that_is_sent_no_gradient_gets_zeros(lib):
     x, y = lib.ones(2, requires_grad=True), lib.ones(2, requires_grad=True)
     Blocks.apply(Shifts.apply(x).exp() * y.sin()).sum().backward()
     return x.grad, y.grad is None
+
+
+@pytest.mark.parametrize("reshape", [lambda x: x.t_(), lambda x: x.unsqueeze_(0)])
+def test_a_view_keeps_its_hooks_when_it_is_reshaped_in_place(reshape):
+    x, seen = refflow.ones(2, 3, 4, requires_grad=True), []
+    view = (x * 1)[:, -1]
+    view.register_hook(lambda grad: seen.append(grad.shape) or 2 * grad)
+    reshape(view).sum().backward()
+    assert seen == [(2, 4)] and x.grad.sum() == 16

@@ -358,6 +358,21 @@ def test_grad_takes_and_returns_global_tensors_with_each_of_its_options():
 
 
 @on_ranks
+def test_function_transforms_take_and_return_global_tensors():
+    def results(x, w):
+        func = refflow.func
+        mapped = refflow.vmap(lambda row, w: (row @ w).tanh(), (0, None), 1)(x, w)
+        each = refflow.vmap(func.grad(lambda w, row: (row @ w).sin().sum()), (None, 0))(w, x)
+        return mapped, each, *func.grad_and_value(lambda w: (x @ w).sum().sin())(w)
+
+    x, w = refflow.randn(5, 4), refflow.randn(4, 3)
+    found = results(spread(x, split(0)), spread(w, split(1)))
+    assert_close(map(whole, found), results(x, w))
+    with pytest.raises(NotImplementedError, match="global tensors have no forward mode"):
+        refflow.func.jvp(refflow.sin, (spread(x, split(0)),), (spread(x, split(0)),))
+
+
+@on_ranks
 def test_mistakes_are_the_same_error_on_every_rank():
     rank, size = place()
     everywhere, local = refflow.placement.all("cpu"), refflow.ones(4)

@@ -12,14 +12,14 @@ def rows(profiled, **options):
 
 
 def test_calls_are_counted_by_backend_and_fallbacks_are_marked():
-    x, z = refflow.ones(3), refflow.ones(3, dtype=refflow.complex64)
+    x, z = refflow.ones(3), refflow.ones(3, 3)
     with refflow.set_backend("fast"), profile() as profiled:
-        (x + x + x).exp(), z.sin()
+        (x + x + x).exp(), z.matrix_exp()
     found = {key: (e.count, e.backend, e.is_fallback) for key, e in rows(profiled).items()}
     assert found == {
         "add": (2, "fast", False),
         "exp": (1, "fast", False),
-        "sin": (1, "reference", True),
+        "matrix_exp": (1, "reference", True),
     }
     assert profiled.table().count("reference (fallback)") == 1
     _, _, first, _ = profiled.key_averages().table(sort_by="count", row_limit=1).splitlines()

@@ -18,9 +18,9 @@ def test_forward_and_backward_primitives_are_shown(capsys):
 
 
 def test_a_fallback_is_shown_as_the_reference_and_before_it_raises():
-    file, singular = io.StringIO(), refflow.zeros(2, 2)
+    file, zeros = io.StringIO(), refflow.zeros(2, dtype=refflow.uint16)
     with pytest.raises(RuntimeError), trace(file):
-        refflow.linalg.cholesky(singular)
+        zeros.div(zeros, rounding_mode="floor")
     assert file.getvalue().endswith("[reference]\n")
 
 

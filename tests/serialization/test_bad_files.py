@@ -88,7 +88,7 @@ def test_safe_globals_allow_a_class_until_the_block_ends(monkeypatch):
         (FILES["legacy"].replace(b"K\x06N", b"J\xff\xff\xff\x7fN"), "only [0-9,]+ are left"),
         (with_pickle(b"\x80\x04\x8e" + (2**40).to_bytes(8, "little")), "ends early"),
         (with_pickle(b"c__builtin__\nbytearray\nJ\xff\xff\xff\x7f\x85R."), "corrupt"),
-        (with_pickle(b"ctorch\nTensor\nJ\xff\xff\xff\x7f\x85R."), "not to be called"),
+        (with_pickle(b"ctorch\nTensor\nJ\xff\xff\xff\x7f\x85R."), "not allowed to be called"),
         (with_pickle(b"ctorch\nfloat32\n}X\x08\0\0\0itemsizeK\x01sb."), "sets the state"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

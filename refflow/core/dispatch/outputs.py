@@ -140,6 +140,7 @@ def reshape_in_place(target: Tensor, view: Tensor) -> Tensor:
         view_history.check_recordable(target)
     target._meta, target._offset = view._meta, view._offset
     target._counter.version += 1
-    if recorded and target._base is None:  # A view refreshes its node on its next use.
+    if recorded:  # The gradient passes through the earlier node, and so through its hooks.
         target._attach(view._edge)
+        target._edge_version = target._counter.version
     return target

@@ -6,11 +6,12 @@ convert wherever a gradient crosses between the engine and the program.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refflow.autograd.engine import check_seed, run_backward, run_grad
 from refflow.autograd.function import Function, FunctionCtx, run_function
+from refflow.core import random
 from refflow.core.dispatch.primitive import copy
 from refflow.core.tensor import Tensor
 from refflow.distributed.sharding.handlers import handles
@@ -26,6 +27,8 @@ from refflow.distributed.sharding.tensor import (
 )
 from refflow.ops.rules.operands import constant
 from refflow.ops.rules.result_meta import dense_like
+from refflow.ops.shape.joining import stack
+from refflow.transforms.vmap import Mapped, flatten_results, map_batch
 
 Gradients = list[Tensor | None]
 
@@ -110,3 +113,25 @@ class GlobalCtx(FunctionCtx):
                 if spec and isinstance(x, Tensor) and self.needs_input_grad[at]:
                     found[at] = to_local_gradient(x.sum_to_size(spec.meta.shape), spec)
         return tuple(found)
+
+
+@handles(map_batch)
+def _map_in_a_loop(
+    func: Callable[[list[Any]], Any],
+    inputs: list[Any],
+    dims: list[int | None],
+    out_dims: Any,
+    count: int,
+    randomness: str,
+) -> Mapped:
+    """Runs `vmap` one sample at a time, since a batch mode would see only this rank's shards."""
+    if not count:
+        raise RuntimeError("vmap(): global tensors need at least one sample")
+    state, rows = random.snapshot() if randomness == "same" else [], []
+    for index in range(count):
+        random.restore(state)
+        sample = [x if dim is None else x[index] for x, dim in zip(inputs, dims, strict=True)]
+        results, structure, result_dims = flatten_results(func(sample), out_dims)
+        rows.append(results)
+    columns = zip(zip(*rows, strict=True), result_dims, strict=True)
+    return [xs[0] if dim is None else stack(xs, dim) for xs, dim in columns], structure, result_dims
