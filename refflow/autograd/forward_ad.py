@@ -64,8 +64,6 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
     for name, x in ("primal", tensor), ("tangent", tangent):
         if not x.dtype.is_inexact:
             raise ValueError(f"make_dual(): the {name} must be floating or complex, not {x.dtype}")
-        if x.is_global:
-            raise NotImplementedError("make_dual(): global tensors have no forward mode")
     if tangent.shape != tensor.shape:
         raise RuntimeError(
             f"make_dual(): the tangent has a different size, {tuple(tangent.shape)}, than its "

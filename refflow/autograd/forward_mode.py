@@ -56,6 +56,8 @@ class ForwardMode(FunctionTransform):
 
         The alias keeps the history of `x`, and its tangents at all other levels.
         """
+        if x.is_global or (tangent is not None and tangent.is_global):
+            raise NotImplementedError("global tensors have no forward mode")
         if tangent is not None and x._meta.may_overlap:
             alias = x.clone()
         else:

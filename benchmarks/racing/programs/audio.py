@@ -46,3 +46,19 @@ def vocoder(kit: Kit) -> Step:
     model = kit.load(nn.Sequential(*layers, nn.Conv1d(16, 1, 7, padding=3), nn.Tanh()))
     frames = kit.normal(1, 80, 300)
     return torch.no_grad()(lambda: model(frames))
+
+
+@program(1e-3)
+def source_separation(kit: Kit) -> Step:
+    mixture, window = kit.normal(48_000), torch.hann_window(1024)
+    bases, gains = kit.normal(513, 12).abs() + 0.1, kit.normal(12, 188).abs() + 0.1
+
+    def separate() -> Any:
+        spectrum = torch.stft(mixture, 1024, 256, window=window, return_complex=True)
+        magnitudes, w, h = spectrum.abs(), bases, gains
+        for _ in range(8):  # Non-negative factorisation, by multiplicative updates.
+            h = h * (w.T @ (magnitudes / (w @ h))) / w.sum(0)[:, None]
+            w = w * ((magnitudes / (w @ h)) @ h.T) / h.sum(1)
+        return torch.istft(spectrum * (w[:, :6] @ h[:6]) / (w @ h), 1024, 256, window=window)
+
+    return separate

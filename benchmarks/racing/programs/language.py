@@ -58,3 +58,21 @@ def conditional_random_field(kit: Kit) -> Step:
         return forward.logsumexp(1).sum() - gold
 
     return minimizing(loss, [emissions, transitions])
+
+
+@program(1e-3)
+def mixture_of_experts(kit: Kit) -> Step:
+    experts = nn.ModuleList(mlp(kit, 96, 192, 96, activation=nn.GELU) for _ in range(8))
+    router, norm, tokens = mlp(kit, 96, 8), nn.RMSNorm(96), kit.normal(900, 96)
+
+    def loss() -> Any:
+        x = norm(tokens)
+        probabilities = router(x).softmax(-1)
+        gates, chosen = probabilities.topk(2)
+        mixed = torch.zeros_like(x)
+        for number, expert in enumerate(experts):
+            rows, ranks = torch.where(chosen == number)
+            mixed.index_add_(0, rows, expert(x[rows]) * gates[rows, ranks, None])
+        return (tokens + mixed).square().mean() + probabilities.mean(0).square().sum()
+
+    return minimizing(loss, nn.ModuleList([experts, router, norm]).parameters())

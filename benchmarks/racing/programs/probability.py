@@ -107,3 +107,21 @@ def option_pricing(kit: Kit) -> Step:
         return price.detach(), *torch.autograd.grad(price, volatility)
 
     return price_and_vega
+
+
+@program(1e-3)
+def normalizing_flow(kit: Kit) -> Step:
+    couplings = nn.ModuleList(mlp(kit, 6, 64, 64, 12, activation=nn.ELU) for _ in range(5))
+    data, base = kit.normal(700, 12), torch.distributions.Normal(0.0, 1.0)
+
+    def negative_log_likelihood() -> Any:
+        x, log_volume = data, 0
+        for coupling in couplings:
+            kept, moved = x.chunk(2, 1)
+            log_scale, shift = coupling(kept).chunk(2, 1)
+            log_scale = log_scale.tanh()
+            x = torch.cat([moved * log_scale.exp() + shift, kept], 1)
+            log_volume = log_volume + log_scale.sum(1)
+        return -(base.log_prob(x).sum(1) + log_volume).mean()
+
+    return minimizing(negative_log_likelihood, couplings.parameters())

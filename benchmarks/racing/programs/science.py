@@ -122,3 +122,24 @@ def k_means(kit: Kit) -> Step:
         return means
 
     return step
+
+
+@program()
+def lattice_boltzmann(kit: Kit) -> Step:
+    moves = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)]
+    velocities = torch.tensor(moves, dtype=torch.float32)
+    weights = (4 / 9 * 0.25 ** velocities.abs().sum(1))[:, None, None]
+    start, wall = weights * (1 + 0.01 * kit.normal(9, 120, 260)), kit.normal(120, 260) > 2
+
+    def step() -> Any:
+        f = start
+        for _ in range(5):
+            density = f.sum(0)
+            flow = torch.einsum("ixy,id->dxy", f, velocities) / density
+            along = 3 * torch.einsum("id,dxy->ixy", velocities, flow)
+            settled = weights * density * (1 + along + along**2 / 2 - 1.5 * (flow**2).sum(0))
+            f = torch.where(wall, f.flip(0), f + 1.2 * (settled - f))
+            f = torch.stack([part.roll(move, (0, 1)) for part, move in zip(f, moves, strict=True)])
+        return f
+
+    return step

@@ -113,3 +113,20 @@ def diffusion_sampling(kit: Kit) -> Step:
         return image
 
     return sample
+
+
+@program(1e-3)
+def point_cloud(kit: Kit) -> Step:
+    edges, head = mlp(kit, 6, 48, 64), mlp(kit, 64, 64, 10)
+    clouds, labels = kit.normal(6, 350, 3), kit.integers(10, 6)
+
+    def loss() -> Any:
+        nearest = (
+            (clouds[:, :, None] - clouds[:, None]).norm(dim=-1).topk(12, largest=False).indices
+        )
+        neighbours = clouds[torch.arange(6)[:, None, None], nearest]
+        centres = clouds[:, :, None].expand_as(neighbours)
+        features = edges(torch.cat([neighbours - centres, centres], -1)).max(2).values
+        return F.cross_entropy(head(features.mean(1)), labels)
+
+    return minimizing(loss, [*edges.parameters(), *head.parameters()])
