@@ -5,7 +5,7 @@ from typing import Any
 
 from racing.framework import torch
 from racing.kit import Kit
-from racing.programs import Step, minimizing, program
+from racing.programs import Step, minimizing, mlp, program
 
 nn, F = torch.nn, torch.nn.functional
 
