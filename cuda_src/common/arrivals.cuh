@@ -3,14 +3,14 @@
 
 #include "common/prelude.cuh"
 
-// The blocks are those along the grid's y. `arrivals` counts them, and is 0 between launches.
+// By default they are the blocks along y. `arrivals` counts them, and is 0 between launches.
 // What they leave must be read as volatile, since a cached copy may be older.
-inline bool is_last_to_arrive(uint32 *arrivals) {
+inline bool is_last_to_arrive(uint32 *arrivals, uint32 blocks = gridDim.y) {
     __shared__ bool is_last;
     __threadfence();  // What a block leaves must be visible before its arrival is.
     __syncthreads();
     if (threadIdx.x == 0 && threadIdx.y == 0) {
-        is_last = atomicAdd(arrivals, 1) == gridDim.y - 1;
+        is_last = atomicAdd(arrivals, 1) == blocks - 1;
         if (is_last) *arrivals = 0;
         __threadfence();
     }

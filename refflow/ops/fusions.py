@@ -14,6 +14,8 @@ from refflow.core.tensor.dtypes import dtype
 from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.ops.creation.from_data import tensor
 from refflow.ops.nn.convolution import conv2d
+from refflow.ops.rules.operands import widened
+from refflow.ops.rules.result_meta import dense_like
 from refflow.ops.rules.windows import Window
 from refflow.ops.shape.broadcasting import broadcast_tensors
 
@@ -58,6 +60,14 @@ def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Li
     for link in links:
         slots.append(link.apply(like, slots))
     return slots[-1]
+
+
+@decomposition(lambda x, *_, **__: dense_like(x))
+def _pointwise_batch_norm(
+    x: Tensor, mean: Tensor, var: Tensor, weight: Tensor, bias: Tensor, *, eps: float
+) -> Tensor:
+    """Batch norm as a pointwise primitive, whose vectors broadcast along the channels."""
+    return ((widened(x) - mean) * (var + eps).rsqrt() * weight + bias).to(x.dtype)
 
 
 @decomposition(_graph_only_meta)

@@ -128,7 +128,9 @@ def _again(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     primitive, grouped = call.primitive, call.group(operands)
     if isinstance(primitive, Decomposition):
         found = primitive(*grouped, **call.attributes)
-        return list(found) if isinstance(found, tuple) else [found]
+        # A formula may leave the rounding to 16 bits to whoever stores its results.
+        listed = found if isinstance(found, tuple) else [found]
+        return [x.to(meta.dtype) for x, meta in zip(listed, call.results, strict=True)]
     metas = [each.replace(device=devices.CPU) for each in call.results]
     results = primitive.several(metas, *grouped, **call.attributes)
     return [*results, *(operands[at] for at in call.mutated)]

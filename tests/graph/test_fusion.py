@@ -54,6 +54,26 @@ def test_bias_activation_dropout_and_residual_are_fused_in_both_passes(dtype):
     assert names(graph.nodes) == ["chain", "chain"]
 
 
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
+def test_on_a_gpu_batch_norm_is_fused_with_its_residual_and_activation(cuda, dtype):
+    weight, bias = refflow.randn(2, 5).to(dtype)
+
+    def block(x, residual):
+        return (F.batch_norm(x, None, None, weight, bias, training=True) + residual).relu()
+
+    graph = step_graph(block, (3, 5, 5, 5), (3, 5, 5, 5), dtype=dtype)
+    assert names(graph.nodes) == [
+        *("batch_statistics", "chain", "relu_backward", "batch_norm_backward")
+    ]
+
+
+def test_on_a_gpu_a_gate_is_computed_again_and_not_stored(cuda):
+    def gated(x, y, unused):
+        return F.silu(y) * x
+
+    assert names(step_graph(gated, *[(7, 30)] * 3, dtype=refflow.float32).nodes) == ["chain"] * 2
+
+
 def test_an_rms_norm_that_is_written_out_is_one_kernel():
     weight = refflow.randn(40)
 

@@ -93,7 +93,6 @@ def upload(on: Gpu, address: int, source: Array, owner: object = None) -> None:
     """Uploads an array. The caller may change it at once, unless `owner` allows a late read."""
     size, stream = source.nbytes, on.stream
     if isinstance(owner, _Block) and owner.allows_late_read:
-        owner.allows_late_read = False
         on.call("cuMemcpyHtoDAsync", address, source.ctypes.data, size, stream)
         _in_flight.add(owner, DriverEvent(on).record(stream), is_staged=False)
         return

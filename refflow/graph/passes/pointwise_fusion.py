@@ -18,7 +18,9 @@ from refflow.core.dispatch.primitive import copy
 from refflow.core.tensor import dtypes
 from refflow.graph.ir import Graph, Node, Uses, Value
 from refflow.graph.ir.views import matching_dims, narrowed, permuted, reindexed
-from refflow.ops.fusions import Link, Number, _chain
+from refflow.ops.fusions import Link, Number, _chain, _pointwise_batch_norm
+from refflow.ops.nn import activations
+from refflow.ops.nn.normalization.batch_norm import _batch_norm
 from refflow.ops.pointwise import arithmetic, division
 from refflow.ops.shape.joining import _cat
 
@@ -27,6 +29,8 @@ MAX_RECOMPUTATIONS = 4  # A cheap node's elements are computed at most this ofte
 MAX_PIECES = 3  # A `cat` of more pieces stays one kernel.
 _DTYPES = dtypes.float16, dtypes.bfloat16, dtypes.float32, dtypes.float64, dtypes.bool
 _CHEAP = copy, arithmetic._add, arithmetic._sub, arithmetic._mul, arithmetic._neg, division._div
+# Beside a GPU's memory traffic, these cost nothing either. Each can be the gate of a product.
+_CHEAP_ON_GPU = (*_CHEAP, activations._silu, activations._gelu, activations._gelu_tanh)
 
 Chain = list[Node]
 """Nodes in their order of evaluation. Only the last one's result is written to memory."""
@@ -99,6 +103,14 @@ def _pieces_of(node: Node) -> list[Node]:
             node.derive(copy, [narrowed(result, dim, end - x.meta.shape[dim], end)], x)
             for x, end in zip(node.operands, ends, strict=True)
         ]
+    elif node.primitive is _batch_norm and None not in node.arguments.values():
+        (x, *vectors), ones = node.operands, (1,) * (result.meta.ndim - 2)
+        spread = [v.restrided((*v.meta.shape, *ones), (*v.meta.strides, *ones)) for v in vectors]
+        pieces = [
+            node.derive(
+                _pointwise_batch_norm, [result], x, *spread, eps=node.call.attributes["eps"]
+            )
+        ]
     return pieces if all(map(can_link, pieces)) else []
 
 
@@ -134,7 +146,8 @@ def _inlined_into_readers(
 def _is_cheap_to_recompute(node: Node) -> bool:
     """Whether it is simple arithmetic that reads hardly more memory than its result takes."""
     operand_bytes = sum(x.meta.nbytes for x in set(node.operands))
-    return node.primitive in _CHEAP and operand_bytes < 1.5 * node.results[0].meta.nbytes
+    cheap = _CHEAP_ON_GPU if node.backend.name == "cuda" else _CHEAP
+    return node.primitive in cheap and operand_bytes < 1.5 * node.results[0].meta.nbytes
 
 
 def _split(chain: Chain, node: Node, pieces: list[Node]) -> list[Chain]:

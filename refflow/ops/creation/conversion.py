@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from refflow.core.dispatch.arguments import convert
@@ -74,14 +75,22 @@ def to(
     # As a positional argument, `copy` follows `non_blocking`.
     must_copy = copy or (len(flags) > 1 and flags[1])
     if non_blocking or (flags and flags[0]):
-        _allow_late_read(self, where)
+        with _allowing_late_read(self, where):
+            return _converted(self, dtype or self.dtype, where, memory_format, must_copy)
     return _converted(self, dtype or self.dtype, where, memory_format, must_copy)
 
 
-def _allow_late_read(x: Tensor, where: devices.device) -> None:
-    """Lets the next upload of a pinned tensor read it in place, without the host waiting."""
-    if where.type == "cuda" and x.numel() and isinstance(owner := x._storage.owner, PinnedRegion):
-        owner.allows_late_read = True
+@contextmanager
+def _allowing_late_read(x: Tensor, where: devices.device) -> Iterator[None]:
+    """Lets an upload in the block read a pinned tensor in place, without the host waiting."""
+    if where.type != "cuda" or not isinstance(owner := x._storage.owner, PinnedRegion):
+        yield
+        return
+    owner.allows_late_read = True
+    try:
+        yield
+    finally:
+        owner.allows_late_read = False
 
 
 def _converted(
@@ -176,7 +185,8 @@ def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> T
         )
     _warn_if_imag_is_lost(other.dtype, self.dtype)
     if non_blocking:
-        _allow_late_read(other, self.device)
+        with _allowing_late_read(other, self.device):
+            return _copy(self, other)
     return _copy(self, other)
 
 

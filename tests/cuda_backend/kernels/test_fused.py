@@ -19,7 +19,7 @@ OPS = {
     "silu": (F.silu, [(2100,)], 2),
     "leaky_relu": (F.leaky_relu, [(2100,)], 2),
     "relu6": (F.relu6, [(2100,)], 2),
-    "rms_norm": (lambda x, w: F.rms_norm(x, [264], w), [(9, 264), (264,)], 3),
+    "rms_norm": (lambda x, w: F.rms_norm(x, [264], w), [(9, 264), (264,)], 2),
     "layer_norm": (lambda x, *w: F.layer_norm(x, [260], *w), [(9, 260), (260,), (260,)], 3),
     "group_norm": (lambda x, *w: F.group_norm(x, 2, *w), [(3, 4, 16, 12), (4,), (4,)], 3),
     "batch_norm": (
@@ -53,6 +53,16 @@ def test_an_op_in_bfloat16_is_right_in_few_launches(name, traffic):
     found = with_gradients(*(x.cuda() for x in (grad, *inputs)))
     assert traffic["launches"] == launches
     oracle.assert_matches(tuple(x.cpu() for x in found), with_gradients, grad, *inputs)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_the_oracle_can_shadow_an_op_in_bfloat16(name, cuda_backend):
+    function, shapes, _ = OPS[name]
+    inputs = [normal(*shape, dtype=refflow.bfloat16).requires_grad_() for shape in shapes]
+    with oracle.shadow() as checked:
+        y = function(*inputs)
+        y.backward(y.detach())
+    assert checked.total() >= 2
 
 
 IMAGE_OPS = {

@@ -7,7 +7,7 @@ from cuda_backend.spills import ptxas_log
 
 import refflow
 from refflow._cuda import backend
-from refflow._cuda.kernels.nn import attention
+from refflow._cuda.kernels.nn import attention, norm_backward
 from refflow._cuda.kernels.templates import contraction
 from refflow._cuda.runtime import compiler
 from refflow._cuda.runtime.source import Source
@@ -35,6 +35,8 @@ WITH_TILES = ON_TENSOR_CORES | {
     "float32 128x128": contraction.source("float32", (128, 128)),
     "bfloat16 128x128": contraction.source("bfloat16", (128, 128)),
     "float64 64x64": contraction.source("float64", (64, 64)),
+    "layer norm's gradients": norm_backward.source("layer_norm", ["bfloat16"] * 3, 128),
+    "RMS norm's gradients": norm_backward.source("rms_norm", ["float32"] * 3, 1024),
     "direct": contraction.source("float32", None),
     **{f"{x} float32": attention_pass(x, refflow.float32, 64) for x in PASSES},
 }

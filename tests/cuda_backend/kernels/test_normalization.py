@@ -33,6 +33,27 @@ def test_layer_norm_of_long_rows():
     assert {"layer_norm", "layer_norm_backward"} <= found
 
 
+@pytest.mark.parametrize(
+    ("norm", "dtype", "shape"),
+    [
+        (F.layer_norm, refflow.bfloat16, (3, 47, 264)),  # A team is a warp.
+        (F.layer_norm, refflow.float32, (75, 600)),  # It is two warps.
+        (F.rms_norm, refflow.float16, (19, 4104)),  # It is the block.
+    ],
+    ids=["warp", "warps", "block"],
+)
+def test_a_norm_finds_all_its_gradients_in_one_pass(norm, dtype, shape, traffic):
+    parameters = [shape[-1]] * (1 + (norm is F.layer_norm))
+    x, *weights = [refflow.randn(each).to(dtype).requires_grad_() for each in (shape, *parameters)]
+    y, grad = norm(x, shape[-1:], *weights), refflow.randn(shape).to(dtype)
+    with oracle.shadow() as checked:
+        first = refflow.autograd.grad(y, [x, *weights], grad, retain_graph=True)
+    traffic.clear()
+    again = refflow.autograd.grad(y, [x, *weights], grad)
+    assert traffic["launches"] == 1 and f"{norm.__name__}_backward" in str(checked)
+    assert all(map(refflow.equal, first, again))
+
+
 @pytest.mark.parametrize("format", [refflow.contiguous_format, refflow.channels_last], ids=str)
 def test_batch_norm_of_channels_that_are_cut_into_parts(format):
     def normalised(x, weight, bias):

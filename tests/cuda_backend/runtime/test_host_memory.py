@@ -33,8 +33,9 @@ def test_workers_compute_on_the_host_with_what_the_gpu_made(cuda_backend):
     assert found == [(6, True, True), (12, True, True)]
 
 
-@pytest.mark.parametrize("non_blocking", [False, True])
-def test_a_pinned_source_is_read_in_place_if_the_script_allows_it(gpu, monkeypatch, non_blocking):
+@pytest.fixture
+def sources(gpu, monkeypatch):
+    """The host addresses from which the GPU has been told to copy."""
     sources, call = [], gpu.call
 
     def noting(name, *arguments):
@@ -42,7 +43,19 @@ def test_a_pinned_source_is_read_in_place_if_the_script_allows_it(gpu, monkeypat
         return call(name, *arguments)
 
     monkeypatch.setattr(gpu, "call", noting)
+    return sources
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_a_pinned_source_is_read_in_place_if_the_script_allows_it(sources, non_blocking):
     pinned = refflow.arange(100.0).pin_memory()
     uploaded = pinned.cuda(non_blocking=non_blocking)
     assert (sources == [pinned.data_ptr()]) == non_blocking
     assert uploaded.tolist() == list(range(100))
+
+
+def test_non_blocking_allows_nothing_to_a_later_call(sources):
+    pinned = refflow.arange(100.0).pin_memory()
+    pinned[3].to("cuda", refflow.float64, non_blocking=True)  # A single number needs no upload.
+    pinned.cuda()
+    assert sources and pinned.data_ptr() not in sources

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 
+from refflow._cuda.kernels.nn.norm_backward import in_one_pass
 from refflow._cuda.kernels.reductions.statistics import moments
-from refflow._cuda.kernels.table import backend
+from refflow._cuda.kernels.table import backend, pointwise
 from refflow._cuda.kernels.templates.elements import any_complex
 from refflow._cuda.kernels.templates.pointwise import Pointwise
 from refflow._cuda.kernels.templates.reduction import Fold
@@ -17,6 +18,7 @@ from refflow._cuda.runtime.launch import scratch
 from refflow.core.dispatch.backend import Kernel
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
+from refflow.ops import fusions
 from refflow.ops.nn import softmax
 from refflow.ops.nn.normalization import batch_norm, group_norm, layer_norm
 
@@ -70,12 +72,10 @@ def _normalise_backward(
     dims: Shape,
     samples: Shape,
     eps: float,
-) -> Kernel | None:
+) -> Kernel:
     """Statistics are taken over `dims`, and the parameters are shared over `samples`."""
     grad, x, weight = operands
     assert grad and x
-    if not _are_floats(x, weight) or any_complex(grad):
-        return None
     shape = tuple(1 if dim in dims else size for dim, size in enumerate(x.shape))
     each = dense(shape, dtypes.accumulator(x.dtype), x.device)
     arrays = present(result=of_x, mean=each, scale=each, grad=grad, x=x, weight=weight)
@@ -100,7 +100,14 @@ def _normalise_backward(
 def _over_last_dims(
     name: str, of_x: TensorMeta, *rest: TensorMeta, dims: Shape, eps: float
 ) -> Kernel | None:
-    return _normalise_backward(name, of_x, rest[:-3], rest[-3:], dims, tuple(range(dims[0])), eps)
+    of_parameters, (grad, x, weight) = rest[:-3], rest[-3:]
+    if not _are_floats(x, weight) or any_complex(grad):
+        return None
+    samples = tuple(range(dims[0]))
+    general = partial(_normalise_backward, name, of_x, of_parameters, rest[-3:], dims, samples, eps)
+    if weight is None:
+        return general()
+    return in_one_pass(name, [of_x, *of_parameters], rest[-3:], eps, general)
 
 
 backend.implements(layer_norm._layer_norm)(partial(_normalise, "layer_norm"))
@@ -131,7 +138,9 @@ def group_norm_kernel(
 @backend.implements(group_norm._group_norm_backward)
 def group_norm_backward_kernel(*metas: TensorMeta, groups: int, eps: float) -> Kernel | None:
     of_x, *rest = (each and _in_groups(each, groups, metas[0].ndim) for each in metas)
-    dims = tuple(range(2, of_x.ndim))
+    dims, (grad, x, weight) = tuple(range(2, of_x.ndim)), rest[2:]
+    if not _are_floats(x, weight) or any_complex(grad):
+        return None
     return _normalise_backward("group_norm", of_x, rest[:2], rest[2:], dims, (0, *dims[1:]), eps)
 
 
@@ -167,6 +176,9 @@ def batch_statistics(
     options = {"results": 2, "updated": range(2, len(outputs)), "constants": {"momentum": momentum}}
     reduce = moments("batch_statistics", finish, outputs, x, _others(x), **options)
     return lambda mean, var, x, *running: reduce(mean, var, *running, x)
+
+
+pointwise(fusions._pointwise_batch_norm, f"(x - mean) * {_SCALE} * weight + bias")
 
 
 @backend.implements(batch_norm._batch_norm)

@@ -177,15 +177,15 @@ def _arrange(rows: int, packs: int, side_by_side: int) -> tuple[int, tuple[int, 
 
     Teams that lie along y must leave room for `side_by_side` of them, to read whole cache lines.
     """
-    room = BLOCK_THREADS // min(side_by_side or 1, _power_of_two(rows))
-    members = min(room, _power_of_two(pieces(packs, PACKS_PER_MEMBER)))
+    room = BLOCK_THREADS // min(side_by_side or 1, power_of_two(rows))
+    members = min(room, power_of_two(pieces(packs, PACKS_PER_MEMBER)))
     # With rows to spare, a team is at most a warp, and needs no barriers.
     if not side_by_side and rows * WARP_THREADS >= full_grid() * BLOCK_THREADS and packs <= 1024:
         members = min(members, WARP_THREADS)
-    teams = max(min(BLOCK_THREADS // members, _power_of_two(rows)), WARP_THREADS // members)
+    teams = max(min(BLOCK_THREADS // members, power_of_two(rows)), WARP_THREADS // members)
     block = (teams, members) if side_by_side else (members, teams)
     return min(full_grid(), pieces(rows, teams)), block, members
 
 
-def _power_of_two(least: int) -> int:
+def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
