@@ -182,6 +182,7 @@ def _nearest(x: Tensor, old: Any, new: Any, step: Any, mode: str, sizes: Any) ->
 def _cells(x: Tensor, size: Any, count: Any) -> tuple[Tensor, Tensor]:
     """Computes `rules.windows.cells` in ops, with a width that is enough for any size."""
     edges = ranges.arange(count + 1, device=x.device).unsqueeze(1) * size
+    count = maximum(count, 1)  # An empty grid has no cells, so its divisor does not matter.
     starts, ends = edges[:-1] // count, (edges[1:] + (count - 1)) // count
     members = starts + ranges.arange(size // count + 2, device=x.device)
     return members.minimum(ends - 1), members < ends
