@@ -25,7 +25,7 @@ test-plain: .venv/dev.stamp
 ## Also run PyTorch's own database of op samples, on both CPU backends.
 ## Also export more of the oracle's cases to ONNX, compile all of them, and run 30,000 random programs.
 ## Also compile the kernels for macOS, and test them on Arm: see docs/fast-backend.md for the tools.
-## Also load NVIDIA's libraries, which downloads 2 GB.
+## Also load NVIDIA's libraries, which take 3 GB.
 test-all: test .venv/nvidia.stamp
 	tests/with-standin-gpu .venv/nvidia/bin/python -m pytest tests/cuda_backend/libraries/test_bindings.py
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98

@@ -48,7 +48,10 @@ def test_a_mock_has_the_signatures_of_its_binding(unloaded, name):
                 assert ours == (theirs[:-5] if "rest" in code.co_varnames else theirs), title
 
 
-def test_cusolver_is_asked_for_its_workspaces_with_the_right_number_of_arguments(unloaded):
+def test_cusolver_is_asked_for_its_workspaces_with_the_right_number_of_arguments(
+    unloaded, monkeypatch
+):
+    monkeypatch.setenv("REFFLOW_CUBLAS", "0")
     library = unloaded["cusolver"].library
     real, library.api = library.api, mocks.CusolverDn()
     for function in calls.SOLVERS.values():
@@ -89,11 +92,11 @@ def test_cublas_accepts_our_descriptors(unloaded):
     api.matmul_desc_get_attribute(plan.operation, api.MatmulDescAttribute.BIAS_POINTER, *place)
     assert found.value == 2**40
     result = api.MatmulHeuristicResult(1)
-    assert (result.algo.ptr, int(result.workspace_size)) == (result.ptr, 0)
+    assert (result.algo.ctypes.data, int(result.workspace_size)) == (result.ptr, 0)
 
 
 def assert_is_valid(graph):
-    made = graph.describe(handle=None)
+    made = graph.describe(cudnn.library.api.Handle(0, 0, 0))  # A real handle needs a GPU.
     made.deselect_numeric_notes(
         [getattr(cudnn.library.api.numerical_note, x) for x in graph.barred]
     )

@@ -16,7 +16,7 @@ from refflow.core.tensor import dtypes
 from refflow.core.tensor.metadata import TensorMeta, dense
 
 MOST_PACKS = 4  # For each thread. More would not stay in registers.
-RESIDENT_BLOCKS = 2  # So many fit a multiprocessor's registers.
+RESIDENT_BLOCKS = 2  # At most so many fit a multiprocessor's registers.
 
 
 def source(name: str, types: Sequence[str], packs: int) -> Source:
