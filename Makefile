@@ -86,7 +86,7 @@ $(BIN)/python:
 
 .venv/demo.stamp: $(C_BUILD) | $(BIN)/python
 	@echo "Installing refflow into .venv; compiling its C takes a minute or two."
-	$(PIP) --editable ".[examples]"
+	REFFLOW_THIS_CPU_ONLY=1 $(PIP) --editable ".[examples]"
 	@touch $@
 
 # The other frameworks get an environment of their own, which `--python` reaches.

@@ -75,7 +75,12 @@ class BuildNative(build_ext):
         return str(target)
 
     def build_kernels(self, ext: Extension) -> None:
-        units = KERNELS["units"](platform.machine() == "x86_64" and sys.maxsize > 2**32)
+        isas = list(KERNELS["INSTRUCTION_SETS"])
+        if platform.machine() != "x86_64" or sys.maxsize <= 2**32:
+            isas = ["baseline"]
+        elif os.environ.get("REFFLOW_THIS_CPU_ONLY", "0") not in ("", "0"):
+            isas = [KERNELS["best_for_this_cpu"](self.compiler.compiler_so)]
+        units = KERNELS["units"](isas)
         with ThreadPoolExecutor(cores()) as pool:
             objects = list(pool.map(self.compile_unit, units))
 

@@ -3,6 +3,7 @@
 Paths are relative to the root of the repository.
 """
 
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,8 +56,19 @@ class Unit(NamedTuple):
         return [*FLAGS, *INSTRUCTION_SETS[self.isa], f"-DISA={self.isa}", *precision]
 
 
-def units(is_x86_64: bool) -> list[Unit]:
-    isas = list(INSTRUCTION_SETS) if is_x86_64 else ["baseline"]
+def best_for_this_cpu(compiler: list[str]) -> str:
+    """Returns the best instruction set whose features the compiler finds in this x86-64 CPU."""
+    command = [*compiler, "-march=native", "-dM", "-E", "-x", "c", "-"]
+    macros = subprocess.run(command, input="", capture_output=True, text=True).stdout
+    usable = [
+        name
+        for name, flags in INSTRUCTION_SETS.items()
+        if all(f"__{flag[2:].upper()}__" in macros for flag in flags if "=" not in flag)
+    ]
+    return usable[-1]
+
+
+def units(isas: list[str]) -> list[Unit]:
     found = [Unit(source, "baseline") for source in sorted(CSRC.glob("runtime/*.c"))]
     for source in sorted(CSRC.glob("kernels/**/*.c")):
         found += [Unit(source, isa) for isa in isas]

@@ -59,7 +59,9 @@ print(refflow.__file__, (refflow.ones(2, 2) @ refflow.ones(2)).sum().item(), ref
 """
 
 
-@pytest.mark.parametrize("compiler, backend", [({"CC": "false"}, "reference"), ({}, "fast")])
+@pytest.mark.parametrize(
+    "compiler, backend", [({"CC": "false"}, "reference"), ({"REFFLOW_THIS_CPU_ONLY": "1"}, "fast")]
+)
 def test_a_wheel_built_from_the_sdist_runs(unpacked_sdist, tmp_path, compiler, backend):
     source = shutil.copytree(unpacked_sdist, tmp_path / "source")
     with zipfile.ZipFile(build("wheel", source, **compiler)) as wheel:

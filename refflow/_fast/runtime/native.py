@@ -21,18 +21,21 @@ __all__ = ["ffi", "lib"]
 
 
 def supported_isas() -> list[str]:
-    """Returns the instruction sets that this CPU can run, with the best last."""
-    return str(ffi.string(lib.supported_isas()), "ascii").split()
+    """Returns the instruction sets that were built and that this CPU can run, the best last."""
+    names = ffi.string(lib.supported_isas()).split()
+    return [name.decode() for name in names if lib.find_export(name, b"copy")]
 
 
 @cache
 def isa() -> str:
     """Returns the instruction set in use, which is the best unless `REFFLOW_ISA` names another."""
     supported = supported_isas()
+    if not supported:
+        raise BackendUnavailableError("the C kernels were built for another CPU; reinstall refflow")
     name = os.environ.get("REFFLOW_ISA") or supported[-1]
     if name not in supported:
         raise BackendUnavailableError(
-            f"REFFLOW_ISA={name} is not an instruction set that this CPU can run; "
+            f"REFFLOW_ISA={name} is not an instruction set that can run here; "
             f"expected one of {', '.join(supported)}"
         )
     return name

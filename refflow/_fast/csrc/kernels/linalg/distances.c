@@ -137,7 +137,8 @@ static Status sum_slopes(const void *context, Range rows) {
                     Real grad = grads[column], size = distances[column] ?: 1, weight = grad / size;
                     bool is_usual = plan->is_squared && isnormal(weight);
                     if (grad == 0 && isfinite(size)) continue;
-                    UNROLLED for (int i = 0; i < VECTORS && counts[i]; i++) {
+                    UNROLLED for (int i = 0; i < VECTORS; i++) {
+                        if (!counts[i]) continue;
                         const Real *y = arrays[3] + column * depth + first + i * LANES;
                         Vector gap = xs[i] - load_first(y, counts[i]);
                         sums[i] += is_usual           ? weight * gap

@@ -39,6 +39,7 @@
 #define atan2(x, y) vector_atan2(x, y)
 #define hypot(x, y) vector_hypot(x, y)
 
+#undef UNROLLED  // A series has more terms than a tile has rows.
 #define UNROLLED _Pragma("GCC unroll 40")
 
 // These also accept numbers. `at_least` and `at_most` propagate a NaN in `x`.
