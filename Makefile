@@ -38,8 +38,10 @@ test-all: test .venv/nvidia.stamp
 
 ## Check that the oracle finds the known faults of Paddle, JAX, MLX and tinygrad. It needs clang.
 ## Also run pretrained models of timm and transformers without torch, which downloads 3 GB.
+## Also run other libraries that depend on torch, after `refflow install-as-torch`.
 ## Also run the slower tests of many processes, such as every op on global tensors.
-test-peers: .venv/dev.stamp .venv/peers.stamp .venv/torchless.stamp
+test-peers: .venv/dev.stamp .venv/peers.stamp .venv/torchless.stamp .venv/libraries.stamp
+	REFFLOW_LIBRARIES_PYTHON=$(CURDIR)/.venv/libraries/bin/python \
 	REFFLOW_TORCHLESS_PYTHON=$(CURDIR)/.venv/torchless/bin/python \
 	REFFLOW_TRITON_PATH=$(CURDIR)/.venv/triton \
 	REFFLOW_PEERS_PYTHON=$(CURDIR)/.venv/peers/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)
@@ -107,6 +109,14 @@ $(BIN)/python:
 .venv/nvidia.stamp: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m venv .venv/nvidia
 	$(PIP:$(BIN)/%=.venv/nvidia/bin/%) pytest ".[cuda]"
+	@touch $@
+
+# Libraries that declare torch, which refflow stands in for. It runs from this folder here too.
+.venv/libraries.stamp: tests/peers/libraries.txt | .venv/dev.stamp
+	$(BIN)/python -m venv .venv/libraries
+	$(PIP:$(BIN)/%=.venv/libraries/bin/%) cffi ml_dtypes numpy opt_einsum rich safetensors scipy typer
+	.venv/libraries/bin/python -m refflow install-as-torch
+	$(PIP:$(BIN)/%=.venv/libraries/bin/%) --requirement $<
 	@touch $@
 
 # The tests need the C kernels, so here a failure to build them is an error.

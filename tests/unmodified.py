@@ -14,8 +14,14 @@ _QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error"
 
 def assert_cases_agree(subtests, folder, program, python=sys.executable, **environment):
     """Each case of the program is a subtest. `python` is the one that runs refflow."""
+    commands = [sys.executable], [python, "-m", "refflow", "run"]
+    assert_runs_agree(subtests, folder, program, *commands, **environment)
+
+
+def assert_runs_agree(subtests, folder, program, on_torch, on_refflow, **environment):
+    """Runs the program with each of two commands that stand for `python`."""
     found = {}
-    for name, command in ("torch", [sys.executable]), ("refflow", [python, "-m", "refflow", "run"]):
+    for name, command in ("torch", on_torch), ("refflow", on_refflow):
         path = folder / f"{name}.pickle"
         command = [*command, PROGRAMS / f"{program}.py", path]
         subprocess.run(

@@ -12,12 +12,14 @@ from refflow.amp import policies  # noqa: F401 (it fills `POLICIES`)
 from refflow.core.dispatch import backend
 from refflow.core.state import inherited, thread
 from refflow.core.tensor import dtypes
+from refflow.core.tensor.devices import UNSUPPORTED
 from refflow.core.trees import replace_tensors, tensors_in
 from refflow.transforms import autocast as dispatch
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_DEFAULTS = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
+# Libraries also ask about the devices that refflow lacks, for which autocast is always off.
+_DEFAULTS = dict.fromkeys(("cuda", *UNSUPPORTED), dtypes.float16) | {"cpu": dtypes.bfloat16}
 
 
 class _Thread(threading.local):
@@ -38,7 +40,7 @@ def is_autocast_available(device_type: str) -> bool:
 def _checked(device_type: str) -> str:
     if not isinstance(device_type, str):
         raise ValueError(f"device_type must be a string such as 'cuda', not {device_type!r}")
-    if not is_autocast_available(device_type):
+    if device_type not in _DEFAULTS:
         raise RuntimeError(f"autocast is for 'cpu' and 'cuda', not for {device_type!r}")
     return device_type
 
@@ -55,7 +57,7 @@ def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -
     """Enables or disables autocast for a device type, which is "cuda" if only a bool is given."""
     name, wanted = ("cuda", device_type) if enabled is None else (device_type, enabled)
     regions = {each: dtype for each, dtype in thread.autocast if each != name}
-    if wanted:
+    if wanted and name not in UNSUPPORTED:
         regions[str(name)] = get_autocast_dtype(str(name))
     dispatch.choose(tuple(sorted(regions.items())))
 

@@ -13,7 +13,38 @@ from refflow.core.tensor import Tensor
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _Mode:
+class _DecoratorContextManager:
+    """Makes a context manager a decorator too. Each call enters a new one, made by `clone`."""
+
+    def clone(self) -> Any:
+        return type(self)()
+
+    def __call__(self, function: Function) -> Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self.clone():
+                return function(*args, **kwargs)
+
+        @functools.wraps(function)
+        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            """Applies the mode while the generator runs, but not while it is suspended."""
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with self.clone():
+                        item = resume(sent)
+                except StopIteration as end:
+                    return end.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as error:
+                    resume, sent = generator.throw, error
+
+        return cast(Function, generate if inspect.isgeneratorfunction(function) else call)
+
+
+class _Mode(_DecoratorContextManager):
     def __init__(self, enabled: bool, inference: bool | None = None) -> None:
         self._wanted = enabled, inference
         self._outer: list[tuple[bool, bool]] = []
@@ -28,29 +59,8 @@ class _Mode:
         thread.grad_enabled, thread.inference = self._outer[-1]
         del self._outer[-1]  # Do this last, because an interrupt may follow any call.
 
-    def __call__(self, function: Function) -> Function:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with _Mode(*self._wanted):
-                return function(*args, **kwargs)
-
-        @functools.wraps(function)
-        def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            """Applies the mode while the generator runs, but not while it is suspended."""
-            generator = function(*args, **kwargs)
-            resume, sent = generator.send, None
-            while True:
-                try:
-                    with _Mode(*self._wanted):
-                        item = resume(sent)
-                except StopIteration as end:
-                    return end.value
-                try:
-                    resume, sent = generator.send, (yield item)
-                except BaseException as error:
-                    resume, sent = generator.throw, error
-
-        return cast(Function, generate if inspect.isgeneratorfunction(function) else call)
+    def clone(self) -> Any:
+        return _Mode(*self._wanted)
 
 
 class _BareDecorator(_Mode):

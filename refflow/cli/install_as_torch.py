@@ -1,4 +1,4 @@
-"""`refflow install-as-torch`."""
+"""The `refflow install-as-torch` command."""
 
 from __future__ import annotations
 

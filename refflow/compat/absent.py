@@ -61,6 +61,9 @@ class Lacking(ABCMeta):
     def __exit__(cls, *error: object) -> None:
         return None
 
+    def __str__(cls) -> str:
+        return cls._lacking
+
     def __repr__(cls) -> str:
         return f"<{cls._lacking}, which refflow lacks>"
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import wraps
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import refflow
 from refflow.core import messages
+from refflow.core.dispatch import op
 from refflow.torch_version import TorchVersion
 
 RELEASE = "2.13.0"
@@ -17,7 +19,28 @@ VERSION = TorchVersion(f"{RELEASE}+refflow.{refflow.version.__version__}")
 def adopt() -> None:
     """Takes PyTorch's name. Libraries choose a backend by the module of a tensor's class."""
     refflow.__name__ = refflow.Tensor.__module__ = messages.package = "torch"
+    for name in "Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter":
+        getattr(refflow.nn.parameter, name).__module__ = "torch.nn.parameter"
     refflow.__version__ = VERSION
+    _separate_methods()
+
+
+def _separate_methods() -> None:
+    """Makes `Tensor.add` another object than `torch.add`. A `__torch_function__` may test which."""
+    for name, function in op.namespace("").items():
+        if vars(refflow.Tensor).get(name) is function:
+            setattr(refflow.Tensor, name, _as_method(name, function))
+
+
+def _as_method(name: str, function: Any) -> Any:
+    call, action = function.op.call, function.action
+
+    @wraps(function)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return call(method, action, args, kwargs)
+
+    method.__module__, method.__qualname__ = "torch", f"Tensor.{name}"
+    return method
 
 
 class _Distribution(metadata.Distribution):

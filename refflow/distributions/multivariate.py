@@ -38,6 +38,12 @@ def _whitened_square(root: Tensor, vectors: Tensor) -> Tensor:
     return squares.reshape((*leading, *squares.shape[1:]))
 
 
+def _precision_to_scale_tril(P: Tensor) -> Tensor:
+    """Factoring with rows and columns reversed gives U·Uᵀ, so the covariance's root is U⁻ᵀ."""
+    upper = rf.linalg.cholesky(P.flip(-2, -1)).flip(-2, -1)
+    return solve_lower(upper.mT, _identity(P))
+
+
 class Covariant(Builtin):
     """Has a covariance, kept as a Cholesky factor that is not broadcast over the batch."""
 
@@ -62,9 +68,7 @@ class Covariant(Builtin):
         if name == "covariance_matrix":
             matrix = rf.linalg.cholesky(matrix)
         elif name == "precision_matrix":
-            # Factoring with rows and columns reversed gives U·Uᵀ, so the root is U⁻ᵀ.
-            upper = rf.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1)
-            matrix = solve_lower(upper.mT, _identity(matrix))
+            matrix = _precision_to_scale_tril(matrix)
         self._unbroadcasted_scale_tril = matrix
 
     def _over_batch(self, matrix: Tensor) -> Tensor:

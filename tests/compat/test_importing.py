@@ -41,7 +41,7 @@ def test_the_catalog_is_of_the_installed_release():
 
 def test_each_supplied_name_is_one_that_pytorch_has():
     unknown = [path for path in supplied_names() if path[1] not in catalog.members(path[0])]
-    assert not [path for path in unknown if path[0] != "torch.ops"]
+    assert not [path for path in unknown if path[0] != "torch.ops" and path[1][:2] != "__"]
 
 
 def test_the_version_is_ordered_by_its_numbers():

@@ -1,4 +1,4 @@
-"""`_foreach_add_` and its kin, with which libraries write optimizers: an op on each of a list."""
+"""The `_foreach_` ops, which apply an op to each tensor in a list. Optimizers are made of them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _OPS = """
 
 def _for_each(name: str, op: Callable[..., Any]) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
-        """A list has an item for each tensor. Anything else serves them all."""
+        """An argument that is a list has an item for each tensor. Any other is used for all."""
         lengths = {len(each) for each in args if isinstance(each, tuple | list)}
         if len(lengths) != 1 or 0 in lengths:
             raise RuntimeError(f"{name}(): expected lists of one length, not of {sorted(lengths)}")

@@ -34,7 +34,7 @@ def set_dir(d: str | os.PathLike[str]) -> None:
 def download_url_to_file(
     url: str, dst: str | os.PathLike[str], hash_prefix: str | None = None, progress: bool = True
 ) -> None:
-    """`dst` appears only when it is whole, and its SHA-256 starts with `hash_prefix`."""
+    """Downloads to `dst`, which is kept only if it is complete and matches `hash_prefix`."""
     from urllib.request import urlopen
 
     from rich.console import Console

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import types
-import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -31,33 +29,10 @@ def plain_block(*args: Any, **kwargs: Any) -> Iterator[None]:
     yield
 
 
-def _jit_isinstance(obj: Any, target_type: Any) -> bool:
-    """Is `isinstance` for annotations such as `List[int]`, whose elements it also tests."""
-    kind, inner = typing.get_origin(target_type), typing.get_args(target_type)
-    if isinstance(target_type, tuple) or kind in (typing.Union, types.UnionType):
-        return any(_jit_isinstance(obj, each) for each in inner or target_type)
-    if not isinstance(obj, kind or target_type):
-        return False
-    if kind is dict and inner:
-        return all(_jit_isinstance(item, tuple[inner]) for item in obj.items())  # type: ignore[valid-type]
-    if kind is tuple and inner:
-        return len(obj) == len(inner) and all(map(_jit_isinstance, obj, inner))
-    return not inner or all(_jit_isinstance(item, inner[0]) for item in obj)
-
-
-class _Broadcasting:
-    """`BroadcastingList2[int]` tells TorchScript of an int or a pair."""
-
-    def __class_getitem__(cls, item: Any) -> Any:
-        return item | list[item]
-
-
 SDPBackend = enum.Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION")
 
 _PATHS: dict[Any, str] = {
     unchanged: """
-        jit.script jit.ignore jit.unused jit.export jit.interface jit.script_if_tracing
-        jit._script_if_tracing jit._overload_method fx.wrap
         compiler.allow_in_graph compiler.assume_constant_result
         _dynamo.allow_in_graph _dynamo.assume_constant_result
         onnx.symbolic_helper.parse_args
@@ -66,28 +41,27 @@ _PATHS: dict[Any, str] = {
         compiler.cudagraph_mark_step_begin
         _dynamo.mark_dynamic _dynamo.mark_static _dynamo.mark_static_address
         _C._get_tracing_state _C._log_api_usage_once onnx.register_custom_op_symbolic
+        _C._jit_set_profiling_executor _C._jit_set_profiling_mode _C._jit_set_texpr_fuser_enabled
+        _inductor.cudagraph_mark_step_begin cuda.nvtx.mark cuda.nvtx.range_pop cuda.nvtx.range_push
     """,
     is_compiling: "compiler.is_compiling _dynamo.is_compiling",
     disable: "compiler.disable _dynamo.disable",
     reset: "compiler.reset _dynamo.reset",
     graph_break: "_dynamo.graph_break",
     never: """
-        jit.is_scripting compiler.is_dynamo_compiling _dynamo.utils.is_compile_supported
+        compiler.is_dynamo_compiling _dynamo.utils.is_compile_supported
+        autograd._profiler_enabled utils._triton.has_triton
         utils._python_dispatch.is_traceable_wrapper_subclass
     """,
-    is_in_onnx_export: "jit.is_tracing compiler.is_exporting",
+    is_in_onnx_export: "compiler.is_exporting",
     plain_block: """
-        nn.attention.sdpa_kernel backends.cuda.sdp_kernel jit.optimized_execution
+        nn.attention.sdpa_kernel backends.cuda.sdp_kernel autograd.profiler.emit_nvtx
+        backends.__allow_nonbracketed_mutation cuda.nvtx.range
         _dynamo._trace_wrapped_higher_order_op.TransformGetItemToIndex
     """,
-    _Broadcasting: "jit.annotations.BroadcastingList2 jit.annotations.BroadcastingList3",
-    _jit_isinstance: "jit.isinstance",
     SDPBackend: "nn.attention.SDPBackend",
 }
 
 
 def names() -> dict[str, Any]:
-    found = {path: value for value, paths in _PATHS.items() for path in paths.split()}
-    annotations = "Dict", "List", "Optional", "Tuple"
-    found |= {f"jit.annotations.{name}": getattr(typing, name) for name in annotations}
-    return found | {"jit.Final": typing.Final, "jit.annotate": lambda kind, value: value}
+    return {path: value for value, paths in _PATHS.items() for path in paths.split()}

@@ -10,7 +10,7 @@ from refflow.core.dispatch.function_modes import TorchFunctionMode
 
 _TYPES = ("cpu", "cuda", "meta")
 # These devices can be named, because programs compare against them, but they cannot hold tensors.
-_UNSUPPORTED = ("mps", "xpu", "hpu", "xla", "mtia")
+UNSUPPORTED = ("mps", "xpu", "hpu", "xla", "mtia")
 
 
 class device:
@@ -32,7 +32,7 @@ class device:
         if index is None and type in cls._by_name:
             return cls._by_name[type]
         parts = re.fullmatch(r"([a-z]+)(?::(\d+))?", type)
-        if not parts or parts[1] not in _TYPES + _UNSUPPORTED:
+        if not parts or parts[1] not in _TYPES + UNSUPPORTED:
             # array-api-compat reads the names from between "one of" and "device type".
             names = ", ".join(_TYPES)
             raise RuntimeError(f"unknown device {type!r}. Expected one of {names} device types")
@@ -92,7 +92,7 @@ Device = device | str | int
 def supported(requested: Device) -> device:
     """Returns the device, or raises if refflow does not support its type."""
     found = device(requested)
-    if found.type in _UNSUPPORTED:
+    if found.type in UNSUPPORTED:
         raise RuntimeError(f"refflow lacks the device {found.type!r}; it has {', '.join(_TYPES)}")
     return found
 

@@ -4,7 +4,7 @@ over them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from refflow.core.tensor import Tensor
@@ -154,19 +154,28 @@ class Tree:
             if child is not None:
                 yield from child.named_modules(seen, _joined(prefix, name), remove_duplicate)
 
-    def _named(self, table: str, prefix: str, recurse: bool, once: bool) -> Iterator[Any]:
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Any], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[Any]:
         owners = (
-            self.named_modules(prefix=prefix, remove_duplicate=once)
+            self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
             if recurse
             else [(prefix, self)]
         )
         members = (
             (_joined(path, name), member)
             for path, owner in owners
-            for name, member in vars(owner)[table].items()
+            for name, member in get_members_fn(owner)
             if member is not None
         )
-        return _once_each(members) if once else members
+        return _once_each(members) if remove_duplicate else members
+
+    def _named(self, table: str, prefix: str, recurse: bool, once: bool) -> Iterator[Any]:
+        return self._named_members(lambda owner: vars(owner)[table].items(), prefix, recurse, once)
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True

@@ -56,6 +56,9 @@ class _PublicStorage:
     def nbytes(self) -> int:
         return self._storage.nbytes
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.nbytes()
+
     def element_size(self) -> int:
         return self._dtype.itemsize
 

@@ -120,7 +120,7 @@ class DataLoader(Generic[Sample]):
         self._iterator: _Epoch | None = None
         self.__initialized = True  # Subclasses clear this in order to replace the sampler.
 
-    _stated_length: int | None = None  # The length that an `IterableDataset` reported to `len`.
+    _IterableDataset_len_called: int | None = None  # The length that it reported to `len`.
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and vars(self).get("_DataLoader__initialized"):
@@ -158,8 +158,8 @@ class DataLoader(Generic[Sample]):
         """Returns the number of batches, which is an estimate for an `IterableDataset`."""
         stream: Any = self.dataset
         if isinstance(self.dataset, IterableDataset):
-            self._stated_length = len(stream)
-            return batch_count(self._stated_length, self.batch_size or 1, self.drop_last)
+            self._IterableDataset_len_called = length = len(stream)
+            return batch_count(length, self.batch_size or 1, self.drop_last)
         return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
@@ -208,11 +208,16 @@ class _Epoch:
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
-        self._num_workers, self._stated_length = loader.num_workers, loader._stated_length
+        self._num_workers = loader.num_workers
+        self._stated_length = loader._IterableDataset_len_called
         self._sampler_iter, self._num_yielded = iter(self._index_sampler), 0
         self._base_seed = draw_seed(loader.generator)  # PyTorch draws it even without workers.
         self._dataset_fetcher = Fetcher(
-            self._dataset, loader.collate_fn, loader._auto_collation, loader.drop_last
+            self._dataset,
+            bool(loader._dataset_kind),
+            loader.collate_fn,
+            loader._auto_collation,
+            loader.drop_last,
         )
         self._pin_memory = loader.pin_memory and is_available()
         if loader.pin_memory and not self._pin_memory:
@@ -220,7 +225,7 @@ class _Epoch:
 
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
         self._sampler_iter, self._num_yielded = iter(self._index_sampler), 0
-        self._stated_length = loader._stated_length
+        self._stated_length = loader._IterableDataset_len_called
 
     def _next_index(self) -> Any:
         return next(self._sampler_iter)

@@ -12,7 +12,7 @@ import numpy as np
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.tensor import from_array
 from refflow.utils.data.collation import collate_tensors, default_collate, default_collate_fn_map
-from refflow.utils.data.dataset import IterableDataset, Subset, TensorDataset, samples_at
+from refflow.utils.data.dataset import Subset, TensorDataset, samples_at
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Fetcher:
     """Fetches one batch per call, and raises `StopIteration` at the end of an iterable dataset."""
 
     dataset: Any
+    is_iterable: bool
     collate: Callable[[Any], Any]
     is_batched: bool
     drop_last: bool
@@ -45,7 +46,7 @@ class Fetcher:
 
     def restart(self) -> None:
         _keep_freed_memory()
-        if isinstance(self.dataset, IterableDataset):
+        if self.is_iterable:
             self._stream = iter(self.dataset)
 
     def fetch(self, keys: Any) -> Any:

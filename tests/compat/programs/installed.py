@@ -49,6 +49,25 @@ def test_every_module_and_name_of_pytorch_can_be_imported():
     assert not [file for file in files if file and "-packages/torch/" in file]
 
 
+def test_parameters_are_of_pytorchs_module_and_can_be_saved(tmp_path):
+    saved = [torch.nn.Parameter(torch.ones(1)), torch.nn.Buffer(torch.ones(1))]
+    torch.save(saved, tmp_path / "saved.pt")
+    parameter, buffer = torch.load(tmp_path / "saved.pt")
+    assert type(parameter).__module__ == "torch.nn.parameter" and type(buffer) is torch.Tensor
+    assert vars(parameter) == {} and type(pickle.loads(pickle.dumps(parameter))) is type(parameter)
+
+
+def test_a_subclass_can_tell_a_method_from_its_function():
+    class Telling(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return func
+
+    x = torch.ones(1).as_subclass(Telling)
+    assert x.unbind() is torch.Tensor.unbind is not torch.unbind is torch.unbind(x)
+    assert pickle.loads(pickle.dumps(torch.Tensor.unbind)) is torch.Tensor.unbind
+
+
 def test_a_misspelling_is_still_an_error():
     with pytest.raises(ModuleNotFoundError):
         import torch.fxx  # noqa: F401
@@ -59,16 +78,17 @@ def test_a_misspelling_is_still_an_error():
 
 
 def test_what_is_lacking_can_be_named_and_raises_when_it_is_used():
-    from torch.fx import Interpreter, Node
+    from torch.export import Dim, ExportedProgram
 
-    class Derived(Interpreter):
-        node: Node | None
-        other: Optional[torch.fx.Graph]  # noqa: UP045
+    class Derived(ExportedProgram):
+        dim: Dim | None
+        other: Optional[torch.export.ExportGraphSignature]  # noqa: UP045
 
-    assert not isinstance(1, Node) and Node is torch.fx.node.Node
-    for use in Derived, torch.fx.symbolic_trace, getattr(torch.export, "export"):  # noqa: B009
-        with pytest.raises(NotImplementedError, match=r"refflow lacks torch\.(fx|export)\."):
+    assert not isinstance(1, Dim) and Dim is torch.export.dynamic_shapes.Dim
+    for use in Derived, torch.jit.load, getattr(torch.export, "export"):  # noqa: B009
+        with pytest.raises(NotImplementedError, match=r"refflow lacks torch\.(jit|export)\."):
             use(len)
+    assert str(torch.qint8) == "torch.qint8"
 
 
 def test_a_probe_does_not_find_what_is_lacking():
@@ -104,6 +124,23 @@ def test_an_extension_is_absent_whether_or_not_its_library_expects_that(tmp_path
 def test_other_accelerators_answer_no():
     kinds = torch.xpu, torch.mps, torch.mtia, torch.backends.mps, torch.backends.mkldnn
     assert not any(kind.is_available() for kind in kinds) and torch.xpu.device_count() == 0
+
+
+def test_autocast_for_another_accelerator_stays_off():
+    with torch.autocast("mps"):
+        assert not torch.is_autocast_enabled("mps") and not torch.is_autocast_enabled("xpu")
+
+
+def test_the_size_of_a_storage_includes_its_bytes():
+    assert sys.getsizeof(torch.empty(1000).untyped_storage()) > 4000
+
+
+def test_the_private_helpers_of_attention_can_be_called():
+    functional, x = torch.nn.functional, torch.ones(1)
+    mask = functional._canonical_mask(torch.tensor([True, False]), "mask", None, "", torch.half)
+    assert mask.tolist() == [-torch.inf, 0] and mask.dtype is torch.half
+    projected = functional._in_projection_packed(x, 2 * x, x, torch.arange(3.0)[:, None])
+    assert [each.item() for each in projected] == [0, 2, 2]
 
 
 def test_a_compiled_module_is_an_optimized_module():

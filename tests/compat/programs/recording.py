@@ -48,6 +48,11 @@ def mlp(*sizes):
     return torch.nn.Sequential(*layers[:-1])
 
 
+def loader():
+    data = torch.utils.data
+    return data.DataLoader(data.TensorDataset(normal(32, 4), torch.arange(32) % 3), 8, shuffle=True)
+
+
 def descend(parameters, loss, steps=3, lr=0.05):
     """Takes some steps of gradient descent on `loss()`, and returns the losses."""
     optimizer, losses = torch.optim.SGD(parameters, lr), []
