@@ -13,6 +13,7 @@ import io
 import os
 import re
 import shlex
+import subprocess
 import sys
 import sysconfig
 from importlib import metadata
@@ -27,16 +28,16 @@ _INSTALLER = "refflow"
 # is not listed, since an installer would look for it on PyPI, where the name is not this project's.
 _REQUIREMENTS = "filelock fsspec jinja2 networkx setuptools sympy typing-extensions"
 
-_PACKAGE = '''\
-"""`refflow install-as-torch` wrote this file, and `pip uninstall torch` removes it."""
-
+_PIP_CONFIG = Path(sys.prefix, "pip.conf")
+_HEADER = "# `refflow install-as-torch` wrote this file, and `pip uninstall torch` removes it.\n"
+_PACKAGE = f"""{_HEADER}
 import sys
 
 from refflow.compat.importing import alias_torch
 
 del sys.modules[__name__]
 alias_torch()
-'''
+"""
 
 
 def install_as_torch(version: str = RELEASE) -> Path:
@@ -60,6 +61,10 @@ def install_as_torch(version: str = RELEASE) -> Path:
         site / "functorch" / "__init__.py": _PACKAGE,
         torchrun: f'#!/bin/sh\nexec {python} -m torch.distributed.run "$@"\n',
     }
+    if _PIP_CONFIG.exists() and not _PIP_CONFIG.read_text("utf-8").startswith(_HEADER):
+        earlier.discard(_PIP_CONFIG.resolve())  # It is the user's, so it stays as it is.
+    else:
+        files |= _pip_constraint(site / "torch" / "constraints.txt", version)
     # The record comes first, so that an installation that is interrupted can be uninstalled.
     files = {info / "RECORD": _record(files, info / "RECORD", site), **files}
     for path, text in files.items():
@@ -72,6 +77,24 @@ def install_as_torch(version: str = RELEASE) -> Path:
         if not any(path.parent.iterdir()):
             path.parent.rmdir()
     return info
+
+
+def _pip_constraint(path: Path, version: str) -> dict[Path, str]:
+    """Returns the files that hold pip to this release of torch.
+
+    Without them, pip would take the newest torchvision, and fetch the PyTorch which that needs. The
+    setting hides any constraints in pip's other configuration files, so those are included.
+    """
+    command = sys.executable, "-m", "pip", "config", "list"
+    listed = subprocess.run(command, capture_output=True, text=True).stdout
+    settings = " ".join(
+        re.findall(r"^(?:global|install)\.constraint='(.*)'$", listed, re.MULTILINE)
+    )
+    others = [each for each in settings.replace("\\n", " ").split() if each != path.as_uri()]
+    return {
+        path: "".join([_HEADER, f"torch=={version}\n", *(f"-c {each}\n" for each in others)]),
+        _PIP_CONFIG: f"{_HEADER}[install]\nconstraint = {path.as_uri()}\n",
+    }
 
 
 def _files_of_earlier_copies() -> set[Path]:

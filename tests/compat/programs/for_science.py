@@ -106,7 +106,7 @@ def torchquad():
     import torchquad
 
     domain = torch.tensor([[0.0, 1], [-1, 2]])
-    problem = lambda x: x.sum(1).exp(), 2, 2025, domain
+    problem = (lambda x: x.sum(1).exp()), 2, 2025, domain
     sampled = [
         rule().integrate(*problem, seed=0) for rule in (torchquad.MonteCarlo, torchquad.VEGAS)
     ]
