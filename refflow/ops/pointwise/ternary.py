@@ -22,27 +22,36 @@ from refflow.ops.rules.operands import (
 from refflow.ops.rules.result_meta import elementwise, pointwise_result
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+def _factor(value: Number, x: Tensor) -> Tensor:
+    return checked_constant(value, dtypes.accumulator(x.dtype))
+
+
+def _times(factor: Tensor, y: Tensor) -> Tensor:
+    """Multiplies in the factor's dtype, so that a 16-bit result is rounded only once."""
+    return factor * y.to(factor.dtype)
+
+
+@op(method=True, inplace=True, out=True)
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None
 ) -> Tensor:
     """Computes `input + value * tensor1 * tensor2`."""
     x, y, z = promoted(input, tensor1, tensor2, accept=INTEGERS + FLOATS + COMPLEX)
-    return _addcmul.into(elementwise(x, y, z, out=out), x, y, z, checked_constant(value, x.dtype))
+    return _addcmul.into(elementwise(x, y, z, out=out), x, y, z, _factor(value, x))
 
 
 @decomposition(
     pointwise_result,
     elementwise=True,
     x=lambda grad: grad,
-    y=lambda grad, z, value: grad * (value * z).conj(),
-    z=lambda grad, y, value: grad * (value * y).conj(),
+    y=lambda grad, z, value: grad * _times(value, z).conj(),
+    z=lambda grad, y, value: grad * _times(value, y).conj(),
 )
 def _addcmul(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
-    return x + value * y * z
+    return (x.to(value.dtype) + _times(value, y) * z).to(x.dtype)
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=True)
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1, out: Tensor | None = None
 ) -> Tensor:
@@ -53,18 +62,18 @@ def addcdiv(
             "integer division; cast one of them"
         )
     x, y, z = promoted(input, tensor1, tensor2)
-    return _addcdiv.into(elementwise(x, y, z, out=out), x, y, z, checked_constant(value, x.dtype))
+    return _addcdiv.into(elementwise(x, y, z, out=out), x, y, z, _factor(value, x))
 
 
 @decomposition(
     pointwise_result,
     elementwise=True,
     x=lambda grad: grad,
-    y=lambda grad, z, value: grad / z.conj() * value.conj(),
-    z=lambda grad, y, z, value: -grad * (value * y / z / z).conj(),
+    y=lambda grad, z, value: grad.to(value.dtype) / z.conj() * value.conj(),
+    z=lambda grad, y, z, value: -grad * (_times(value, y) / z / z).conj(),
 )
 def _addcdiv(x: Tensor, y: Tensor, z: Tensor, value: Tensor) -> Tensor:
-    return x + value * y / z
+    return (x.to(value.dtype) + _times(value, y) / z).to(x.dtype)
 
 
 @op(method=True, inplace=True, out=Out.EXACT)
