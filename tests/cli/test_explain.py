@@ -38,7 +38,8 @@ def test_a_composite_lists_the_primitives_that_it_comes_down_to():
 def test_cuda_source_needs_no_gpu():
     text = explain("erfinv", "--cuda").output
     assert "#define FORMULA erfinv(x)" in text and "__global__" in text
-    assert "There is no kernel" in explain("linalg.qr", "--cuda").output
+    assert "There is no kernel" in explain("linalg.eig", "--cuda").output
+    assert "refflow._cuda.kernels.linalg.cusolver" in explain("linalg.qr", "--cuda").output
     assert "refflow._cuda.kernels.linalg.inverse" in explain("inv", "--cuda").output
 
 

@@ -177,7 +177,7 @@ def cuda_source(part: Part) -> str | None:
         return None
     template = copies.COPY if maker is copies.copy_kernel else maker
     if not hasattr(template, "source"):
-        module = getattr(maker, "func", maker).__module__
+        module = getattr(maker, "func", getattr(maker, "compute", maker)).__module__
         return f"// This kernel is no single formula: {module} puts it together."
     types = [meta.dtype.name for meta in part.call.metas]
     definitions, _, included = template.source(types, loops.USUAL_LOOPS).text.partition(
