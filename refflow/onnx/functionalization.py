@@ -96,6 +96,13 @@ class Functionalizer:
         root = self._roots.get(storage.serial)
         return root is not None and (root.content.varies or root.content.has_dynamic_views)
 
+    def has_dynamic_layout(self, tensor: Tensor) -> bool:
+        """Whether a tensor's strides or offset may depend on a dynamic size."""
+        place: _Place | None = self._place_of(tensor)
+        while place and not is_dynamic(place.meta) and not (place.lens and place.lens.is_dynamic):
+            place = place.parent
+        return place is not None
+
     def is_computed(self, storage: Storage) -> bool:
         return storage.serial in self._roots and self._roots[storage.serial].content.var is not None
 

@@ -46,6 +46,10 @@ FUNCTIONS = {
     "a count as a number": lambda x: x.sum(1) / x.shape[1] + len(x) * x.shape[1] / 4,
     "a size as an output": lambda x: refflow.tensor(x.shape),
     "a range": lambda x: x * refflow.arange(x.shape[1])[:, None],
+    "the strides of a static tensor": lambda x: x * refflow.ones(2, 3).stride(0),
+    "more differences than the example has": lambda x: x.diff(6, 1),
+    "a cross product along a given dim": lambda x: x[..., :3].cross(x[..., 3:], dim=2),
+    "a kernel of a dynamic size": lambda x: F.conv1d(x.mT, x.mT, padding=2),
     "a variance": lambda x: x.var((1, 2)),
     "a doubled size": lambda x: x.repeat(2, 1, 1).repeat_interleave(2, 1),
     "joined": lambda x: refflow.cat([x, x.new_ones(len(x), 1, 6), x.flip(1)], 1),
@@ -157,6 +161,8 @@ def test_random_views_and_writes_match_at_any_batch_size(seed):
         lambda x: x * {2: 1, 3: 5}[x.shape[0]],
         lambda x: x * np.log(np.arange(1, x.shape[0] + 1)).sum(),
         lambda x: x.as_strided((2, 2), x.stride()[1:]),
+        lambda x: x * x.transpose(0, 2).contiguous()[..., 0].stride(0),
+        lambda x: x + x[-1].storage_offset(),
         lambda x: x * refflow.arange(9)[x.shape[0]].item(),
     ],
 )
@@ -251,6 +257,24 @@ def test_packed_sequences_take_their_lengths_from_an_input(kind, is_sorted):
     for length, lengths in (1, [1]), (9, [2, 7, 7, 1]), (30, [30, 4, 11]):
         lengths = sorted(lengths, reverse=True) if is_sorted else lengths
         exported.assert_matches(example(len(lengths), length), refflow.tensor(lengths))
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_takes_a_batch_that_has_become_empty(kind):
+    layer = kind(6, 4, batch_first=True)
+    exported = Exported(lambda x: layer(x[1:]), example(3), dynamic_shapes=BOTH)
+    for batch in 1, 4:
+        exported.assert_matches(example(batch, 7))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact"])
+def test_a_channels_last_image_is_resized_from_the_same_pixels(mode):
+    def resized(x):
+        return F.interpolate(x.permute(0, 3, 1, 2), (2, 147), mode=mode)
+
+    exported = Exported(resized, refflow.randn(1, 2, 5, 4), dynamic_shapes=[{2: "width"}])
+    for width in range(2, 150):
+        exported.assert_matches(refflow.randn(1, 2, width, 4))
 
 
 class Caching(nn.Module):

@@ -58,8 +58,8 @@ REFUSED_WITH_SOME_ARGUMENTS = ops("""
 # These need a size as a number, or accept only a range of sizes, with some arguments.
 NEED_STATIC_SIZES = ops("""
     as_strided* fill_diagonal_ resize_ resize_as_ slice_inverse combinations ctc_loss pdist
-    split split_copy unsafe_split squeeze squeeze_copy unbind unbind_copy
-""")
+    split split_copy unsafe_split chunk unsafe_chunk squeeze squeeze_copy unbind unbind_copy cov cross
+""") - {"linalg.cross"}
 DRAW = ops("rand rand_like randn randn_like uniform_ normal_ log_normal_ normal")
 
 # Where ONNX Runtime's own operators differ from PyTorch's. docs/onnx.md lists these.

@@ -47,6 +47,9 @@ class Tensor(TensorBase, Methods):
 
     __array_priority__ = 1000  # This makes `array * tensor` call the tensor's operator.
     __hash__ = object.__hash__
+    # The exporter must learn of these calls, because their results are never symbolic.
+    stride = function_modes.exportable(TensorBase.stride)
+    storage_offset = function_modes.exportable(TensorBase.storage_offset)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

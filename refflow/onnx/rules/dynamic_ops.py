@@ -33,6 +33,7 @@ from refflow.ops.nn.images import select_spatial
 from refflow.ops.nn.interpolation_taps import Resizing, resize
 from refflow.ops.nn.pooling import adaptive_max_pooling, average_pooling, max_pooling
 from refflow.ops.nn.resampling import resample
+from refflow.ops.reductions import calculus
 from refflow.ops.rules.dims import parse_varargs, wrap_dims
 from refflow.ops.rules.operands import checked_constant, constant
 from refflow.ops.rules.windows import grid_size, pooling_window
@@ -85,6 +86,28 @@ def _as_lists(data: Any) -> Any:
 @op_rule(from_data.new_tensor)
 def _new_tensor(tracer: Tracer, x: Tensor, data: Any, dtype: Any = None, **options: Any) -> Any:
     return from_data.tensor(data, dtype=dtype or x.dtype, device=options.get("device") or x.device)
+
+
+@op_rule(Tensor.stride, Tensor.storage_offset)
+def _layout(tracer: Tracer, x: Tensor, dim: int | None = None) -> Any:
+    """Refuses the model's own calls. Ops use strides only to choose their results' layouts."""
+    is_the_models = tracer.op_mode.outermost in ("stride", "storage_offset")
+    if is_the_models and tracer.memory.has_dynamic_layout(x):
+        tracer.note_side_effect("reads a memory layout that depends on a dynamic size")
+    return NotImplemented
+
+
+@op_rule(calculus.diff)
+def _diff(
+    tracer: Tracer, x: Tensor, n: int = 1, dim: int = -1, prepend: Any = None, append: Any = None
+) -> Any:
+    """Takes all `n` steps, even if the example is empty after fewer."""
+    if n < 2:
+        return NotImplemented
+    x = calculus.diff(x, 1, dim, prepend, append).movedim(dim, -1)
+    for _ in range(n - 1):
+        x = x[..., 1:] ^ x[..., :-1] if x.dtype is dtypes.bool else x[..., 1:] - x[..., :-1]
+    return x.movedim(-1, dim)
 
 
 @op_rule(views.squeeze)
@@ -171,10 +194,10 @@ def _nearest(x: Tensor, old: Any, new: Any, step: Any, mode: str, sizes: Any) ->
     real = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
     places = outputs * constant(step, real).double()
     places = (places - centre).to(real).clamp(min=0).double() + centre
-    if len(sizes) == 2:
+    if (is_deep := interpolation._is_deep(x)) or len(sizes) == 2:
         if mode == "nearest":
             step = _where((new - old) * (new - 2 * old), step, old / new)
-        is_small = constant(sum(sizes), dtypes.int64) <= interpolation._SMALL_IMAGE
+        is_small = constant(0 if is_deep else sum(sizes), dtypes.int64) <= interpolation._SMALL_IMAGE
         places = (outputs * constant(step, dtypes.float32).double()).where(is_small, places)
     return places.float().long().clamp(max=old - 1)
 

@@ -319,11 +319,9 @@ def _leaky_relu(x: Var, slope: Var) -> Var:
 
 @formula(activations._elu)
 def _elu(x: Var, *, alpha: float, scale: float, rate: float) -> Var:
-    if rate != 1:
-        return (x > 0).where(x, expm1(x * rate) * alpha) * scale
-    if scale == 1:
-        return x.apply("Elu", alpha=float(alpha))
-    return x.apply("Selu", alpha=float(alpha), gamma=float(scale))
+    """ONNX's `Elu` and `Selu` compute `exp(x) - 1`, which loses every digit near 0."""
+    y = (x > 0).where(x, expm1(x if rate == 1 else x * rate) * alpha)
+    return y if scale == 1 else y * scale
 
 
 def _has_gelu(x: Var) -> bool:

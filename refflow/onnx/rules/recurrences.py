@@ -9,7 +9,9 @@ import numpy as np
 
 from refflow.onnx.errors import InexpressibleError
 from refflow.onnx.program import Var, concat
+from refflow.onnx.rules.pointwise import exp, tanh
 from refflow.onnx.rules.table import Context, rule
+from refflow.onnx.sizes.expressions import is_at_least, maximum
 from refflow.ops.nn import rnn_scans
 
 # For each mode: the operator, our gates in the order in which ONNX has them, and its attributes.
@@ -40,15 +42,26 @@ def recurrence(
         parts = [rows.slice({0: slice(gate * width, (gate + 1) * width)}) for gate in gates]
         return concat(parts, 0).reshape([1, *rows.shape])
 
-    weights = reordered(w_ih), reordered(w_hh), concat([reordered(b_ih), reordered(b_hh)], 1)
-    first = [part.reshape([1, *part.shape]) for part in state]
+    biases = concat([reordered(b_ih), reordered(b_hh)], 1)
+    weights = reordered(_not_empty(w_ih)), reordered(w_hh), biases
+    first = [_not_empty(part.reshape([1, *part.shape])) for part in state]
     options = options | {"hidden_size": width} | ({"direction": "reverse"} if reverse else {})
-    outputs, *last = x.several(
+    padded, (steps, batch, _) = _not_empty(x), x.shape
+    outputs, *last = padded.several(
         kind, [x.dtype] * (1 + len(state)), *weights, lengths, *first, **options
     )
-    steps, batch, _ = x.shape
-    outputs = outputs.shaped([steps, 1, batch, width]).reshape([steps, batch, width])
-    return [outputs, *(part.shaped([1, batch, width]).reshape([batch, width]) for part in last)]
+    rows = padded.shape[1], width
+    outputs = outputs.shaped([padded.shape[0], 1, *rows]).reshape([padded.shape[0], *rows])
+    last = [part.shaped([1, *rows]).reshape(rows) for part in last]
+    if padded is x:
+        return [outputs, *last]
+    outputs = outputs.slice({0: slice(steps), 1: slice(batch)}, [steps, batch, width])
+    return [outputs, *(part.slice({0: slice(batch)}, [batch, width]) for part in last)]
+
+
+def _not_empty(x: Var) -> Var:
+    """Pads a dim that is empty with a zero, since ONNX Runtime would abort the process on it."""
+    return x.pad([0] * x.ndim, [0 if is_at_least(n, 1) else maximum(1 - n, 0) for n in x.shape])
 
 
 def _scan(
@@ -83,9 +96,12 @@ def _gru_scan(ctx: Context, x: Var, h: Var, weight: Var, bias: Var | None) -> tu
 def _lstm_scan(
     ctx: Context, x: Var, h: Var, c: Var, weight: Var, projection: Var | None
 ) -> tuple[Var, Var, Var]:
+    if x.shape[0] == 1 and projection is None:  # The operator's gates are inexact near 0.
+        gates, width = (x + h @ weight.mT).shaped(x.shape), h.shape[-1]
+        i, f, g, o = (gates.slice({2: slice(at * width, (at + 1) * width)}) for at in range(4))
+        cell = c / (exp(-f) + 1) + tanh(g) / (exp(-i) + 1)
+        return tanh(cell) / (exp(-o) + 1), cell, _gates(ctx)
     outputs, _, last_cell = _scan("LSTM", x, [h, c], weight, None, projection)
     cells = ctx.program.failure("ONNX's LSTM yields only its last step's cell state", ctx.dtype)
     cells.notes["last step"] = last_cell
-    if outputs.shape[0] == 1:
-        cells = last_cell.reshape(outputs.shape)
     return outputs, cells, _gates(ctx)

@@ -37,13 +37,19 @@ def _geometry(window: Window, after: Shape | None = None) -> dict[str, Any]:
     }
 
 
+def _convolution_options(window: Window, groups: int) -> dict[str, Any]:
+    """A dynamic kernel size is left out, and the runtime then takes it from the weight."""
+    known = window._replace(kernel=()) if any(map(is_symbol, window.kernel)) else window
+    options = _geometry(known) | {"group": groups, "dilations": list(window.dilation)}
+    return {name: value for name, value in options.items() if value}
+
+
 @rule(convolution._convolution)
 def _convolution(
     ctx: Context, x: Var, weight: Var, bias: Var | None, *, window: Window, groups: int
 ) -> Var:
     require_float(x)
-    dilations = list(window.dilation)
-    return x.apply("Conv", weight, bias, group=groups, dilations=dilations, **_geometry(window))
+    return x.apply("Conv", weight, bias, **_convolution_options(window, groups))
 
 
 @rule(convolution._convolution_input)
@@ -52,8 +58,8 @@ def _convolution_input(
 ) -> Var:
     require_float(y)
     extra = [n - least for n, least in zip(size, window.input(y.shape[2:]), strict=True)]
-    options = {"group": groups, "dilations": list(window.dilation), "output_padding": extra}
-    return y.apply("ConvTranspose", weight, **options, **_geometry(window))
+    options = _convolution_options(window, groups)
+    return y.apply("ConvTranspose", weight, output_padding=extra, **options)
 
 
 def _as_batch(x: Var, rank: int) -> Var:

@@ -90,6 +90,8 @@ def apply_scatter(
     src = at_least_1d(src)
     if not index.numel():
         src = src.flatten()[:0].view(places.shape)
+    elif not x._meta.numel:  # No kernel will run to check the bounds.
+        raise RuntimeError(f"index is out of bounds for dimension {dim} with size 0")
     elif not _within(places, src):
         raise RuntimeError(
             f"index of shape {tuple(index.shape)} exceeds src of shape {tuple(src.shape)}"

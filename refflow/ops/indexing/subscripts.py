@@ -118,6 +118,10 @@ def index_put(
         if indexed_shape((), places, 0)[-1:] == (1,):
             places = [index.expand(*index.shape[:-1], count) for index in places]
     values = _checked_value(values, indexed_shape(moved.shape, places, first))
+    if not moved._meta.numel and not input.is_meta:  # No kernel will run to check the bounds.
+        is_indexed = all([index._meta.numel for index in places])
+        if is_indexed and 0 in moved._meta.shape[first : first + len(places)]:
+            raise IndexError("an index is out of bounds for a dimension with size 0")
     write = index_accumulate if accumulate else index_write
     if out is not None:  # `out` is `input`, so `moved` is a view of it.
         write(moved, moved, places, values, first=first, wraps=True)

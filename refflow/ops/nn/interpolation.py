@@ -184,12 +184,17 @@ _SMALL_IMAGE = 128  # The sum of the height and the width.
 _FEW_CHANNELS = 3
 
 
+def _is_deep(x: Tensor) -> bool:
+    """Whether it is channels-last, and not also contiguous, with more than a few channels."""
+    is_channels_last = x.ndim > 3 and x.is_contiguous(CHANNELS_LAST[x.ndim])
+    return is_channels_last and not x.is_contiguous() and x.shape[1] > _FEW_CHANNELS
+
+
 def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
     """Returns the index of the input that each output copies."""
     is_small = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
-    is_deep = x.ndim > 3 and x.is_contiguous(CHANNELS_LAST[x.ndim]) and x.shape[1] > _FEW_CHANNELS
     step, bits = axis.step, 64 if x.dtype is dtypes.float64 else 32
-    if is_small or is_deep:  # For these PyTorch uses another formula, always in float32.
+    if is_small or _is_deep(x):  # For these PyTorch uses another formula, always in float32.
         bits = 0
         if mode == "nearest" and axis.resized in (axis.size, 2 * axis.size):
             step = axis.size / axis.resized

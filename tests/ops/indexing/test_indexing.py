@@ -78,3 +78,8 @@ def test_a_bad_key_raises_what_torch_raises(key):
 @pytest.mark.parametrize("key", [0, [0, 1], (slice(None), [0])])
 def test_a_value_must_broadcast_to_its_place(key):
     assert_both_raise(lambda lib: counting(lib, 3, 3).__setitem__(key, counting(lib, 2, 2)))
+
+
+def test_a_write_to_an_empty_dim_is_out_of_bounds():
+    assert_both_raise(lambda lib: lib.zeros(3, 0).__setitem__((..., [0, 1]), 1))
+    assert_both_raise(lambda lib: lib.zeros(3, 0).scatter(1, lib.tensor([[0]]), 1))
