@@ -271,9 +271,11 @@ class _OpMode(TorchFunctionMode):
         with self, self._inside(func.__name__):  # The mode is entered again to see the inner ops.
             self._fix_choices(func.op.parameters, args, kwargs)
             rule = OP_RULES.get(func.op.body)
-            if rule and not func.writes and "out" not in kwargs and _has_symbols((args, kwargs)):
+            if rule and "out" not in kwargs and _has_symbols((args, kwargs)):
                 positional, keywords = func.op.parameters.convert(args, kwargs)
-                if (result := rule(self.tracer, *positional, **keywords)) is not NotImplemented:
+                result = rule(self.tracer, *positional, **keywords)
+                # An in-place form takes only the rule's conditions.
+                if result is not NotImplemented and not func.writes:
                     return result
             return func.op.call_past_modes(func, func.action, args, kwargs)
 

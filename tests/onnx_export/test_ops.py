@@ -53,19 +53,20 @@ REFUSED = ops("""
 REFUSED_WITH_SOME_ARGUMENTS = ops("""
     repeat_interleave where linspace logspace histc histogram* view view_copy index_put __getitem__
     __setitem__ tensordot cov matrix_norm norm matrix_power masked.median *quantile tensor_split
-    ctc_loss one_hot *rrelu rnn_tanh rnn_relu gru lstm normal full
+    ctc_loss one_hot *rrelu rnn_tanh rnn_relu gru lstm normal full roi_align
 """)
 # These need a size as a number, or accept only a range of sizes, with some arguments.
 NEED_STATIC_SIZES = ops("""
     as_strided* fill_diagonal_ resize_ resize_as_ slice_inverse combinations ctc_loss pdist
-    split split_copy unsafe_split chunk unsafe_chunk squeeze squeeze_copy unbind unbind_copy cov cross
+    split split_copy unsafe_split chunk unsafe_chunk squeeze squeeze_copy unbind unbind_copy
+    cov cross
 """) - {"linalg.cross"}
 DRAW = ops("rand rand_like randn randn_like uniform_ normal_ log_normal_ normal")
 
 # Where ONNX Runtime's own operators differ from PyTorch's. docs/onnx.md lists these.
 IGNORE_NAN = ops("amax amin aminmax argmax argmin max min index_reduce *max_pool* log_softmax")
 DIFFERENCES = {
-    "integer limits": ops("pow sum nansum prod"),
+    "integer limits": ops("pow sum nansum"),
     "tiny and huge": ops("vector_norm norm"),
     "large offset": ops("batch_norm *group_norm"),
 }

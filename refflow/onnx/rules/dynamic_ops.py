@@ -33,7 +33,7 @@ from refflow.ops.nn.images import select_spatial
 from refflow.ops.nn.interpolation_taps import Resizing, resize
 from refflow.ops.nn.pooling import adaptive_max_pooling, average_pooling, max_pooling
 from refflow.ops.nn.resampling import resample
-from refflow.ops.reductions import calculus
+from refflow.ops.reductions import calculus, variance
 from refflow.ops.rules.dims import parse_varargs, wrap_dims
 from refflow.ops.rules.operands import checked_constant, constant
 from refflow.ops.rules.windows import grid_size, pooling_window
@@ -110,6 +110,11 @@ def _diff(
     return x.movedim(-1, dim)
 
 
+@op_rule(variance._degrees_of_freedom)
+def _degrees_of_freedom(tracer: Tracer, x: Tensor, count: Any, correction: Any) -> Any:
+    return maximum(count - correction, 0.0)
+
+
 @op_rule(views.squeeze)
 def _squeeze(tracer: Tracer, x: Tensor, *dim: Any) -> Any:
     """Makes the file check which sizes are 1, because the result's rank depends on that."""
@@ -129,6 +134,16 @@ def _split(tracer: Tracer, x: Tensor, size: Any, dim: int = 0) -> Any:
     with tracer.sizes.within(Caller.MODEL):
         assert pieces == count
     sizes = (*[size] * (count - 1), x.shape[dim] - size * (count - 1))
+    return tuple(splitting._split.several((), x, sizes=sizes, dim=dim % x.ndim))
+
+
+@op_rule(splitting.tensor_split)
+def _tensor_split(tracer: Tracer, x: Tensor, cuts: Any = None, dim: int = 0, **named: Any) -> Any:
+    count = named.get("sections", cuts)
+    if type(count) is not int or count < 1:
+        return NotImplemented
+    least, extra = x.shape[dim] // count, x.shape[dim] % count
+    sizes = tuple(least + minimum(maximum(extra - at, 0), 1) for at in range(count))
     return tuple(splitting._split.several((), x, sizes=sizes, dim=dim % x.ndim))
 
 
@@ -197,7 +212,9 @@ def _nearest(x: Tensor, old: Any, new: Any, step: Any, mode: str, sizes: Any) ->
     if (is_deep := interpolation._is_deep(x)) or len(sizes) == 2:
         if mode == "nearest":
             step = _where((new - old) * (new - 2 * old), step, old / new)
-        is_small = constant(0 if is_deep else sum(sizes), dtypes.int64) <= interpolation._SMALL_IMAGE
+        is_small = (
+            constant(0 if is_deep else sum(sizes), dtypes.int64) <= interpolation._SMALL_IMAGE
+        )
         places = (outputs * constant(step, dtypes.float32).double()).where(is_small, places)
     return places.float().long().clamp(max=old - 1)
 

@@ -71,7 +71,7 @@ def _operator(kind: str) -> Formula:
     return lambda x, *others: x.apply(kind, *others)
 
 
-exp, log, sqrt, tanh, sigmoid = map(_operator, ["Exp", "Log", "Sqrt", "Tanh", "Sigmoid"])
+exp, log, sqrt, tanh = map(_operator, ["Exp", "Log", "Sqrt", "Tanh"])
 erf, is_nan, maximum, minimum = map(_operator, ["Erf", "IsNaN", "Max", "Min"])
 
 _OPERATORS = {
@@ -133,7 +133,6 @@ _FORMULAS: dict[Primitive, Formula] = {
     float_parts._copysign: lambda x, y: abs(x) * _signbit(y).where(x.like(-1), 1),
     selection._heaviside: lambda x, y: x.equals(0).where(y, (x > 0).cast(x.dtype)),
     relu._relu: lambda x: x.apply("Relu") if x.is_float else maximum(x, 0),
-    activations._silu: lambda x: x * sigmoid(x),
     activations._tanhshrink: lambda x: x - tanh(x),
     activations._logsigmoid: lambda x: -(-x).apply("Softplus"),
 }
@@ -322,6 +321,12 @@ def _elu(x: Var, *, alpha: float, scale: float, rate: float) -> Var:
     """ONNX's `Elu` and `Selu` compute `exp(x) - 1`, which loses every digit near 0."""
     y = (x > 0).where(x, expm1(x if rate == 1 else x * rate) * alpha)
     return y if scale == 1 else y * scale
+
+
+@formula(activations._silu)
+def _silu(x: Var) -> Var:
+    x = x.at_least_32_bits()
+    return x / (exp(-x) + 1)  # ONNX Runtime's `Sigmoid` loses digits below -8.
 
 
 def _has_gelu(x: Var) -> bool:

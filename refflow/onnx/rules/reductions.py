@@ -25,12 +25,25 @@ def _reduce(kind: str, if_empty: float, ctx: Context, x: Var, *, dims: Shape) ->
 RULES.update(
     {
         sums._sum: partial(_reduce, "ReduceSum", 0),
-        sums._prod: partial(_reduce, "ReduceProd", 1),
         extrema._amax: partial(_reduce, "ReduceMax", 0),
         extrema._amin: partial(_reduce, "ReduceMin", 0),
         sums._logsumexp: partial(_reduce, "ReduceLogSumExp", -math.inf),
     }
 )
+
+
+@rule(sums._prod)
+def _prod(ctx: Context, x: Var, *, dims: Shape) -> Var:
+    """Scatters integers into their products, because `ReduceProd` does not wrap around."""
+    if ctx.dtype.kind not in "iu" or ctx.program.opset < 16 or not dims or 0 in x.shape:
+        return _reduce("ReduceProd", 1, ctx, x, dims=dims)
+    rows = x.cast(ctx.dtype).cast(INT64).movedim(dims, 0)
+    rows = rows.reshape([math.prod(rows.shape[: len(dims)]), *rows.shape[len(dims) :]])
+    ones = ctx.program.full((1, *rows.shape[1:]), 1, INT64)
+    made = ones.apply(
+        "ScatterElements", ctx.program.full(rows.shape, 0, INT64), rows, reduction="mul"
+    )
+    return made.shaped(ones.shape)
 
 
 @rule(sums._any)

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from refflow.core.dispatch.arguments import Ints
+from refflow.core.dispatch.function_modes import exportable
 from refflow.core.dispatch.op import op
 from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
 from refflow.core.messages import warn
@@ -70,12 +71,19 @@ def _dispersion(
         correction = float(unbiased is not False)
     elif unbiased is not None:
         raise TypeError("takes unbiased or correction, not both")
-    freedom = builtins.max(reduced_numel(input.shape, reduced_dims(dim, input)) - correction, 0.0)
-    if not freedom and input.numel():
-        warn(f"a variance with correction={correction:g} has no degrees of freedom left")
+    count = reduced_numel(input.shape, reduced_dims(dim, input))
+    freedom = _degrees_of_freedom(input, count, correction)
     return reduce(
         measure, require_inexact(input), dim, keepdim, input.dtype.to_real(), freedom=freedom
     )
+
+
+@exportable
+def _degrees_of_freedom(x: Tensor, count: int, correction: float) -> float:
+    freedom = builtins.max(count - correction, 0.0)
+    if not freedom and x.numel():
+        warn(f"a variance with correction={correction:g} has no degrees of freedom left")
+    return freedom
 
 
 def _var_gradient(grad: Tensor, x: Tensor, dims: Shape, freedom: float) -> Tensor:
