@@ -113,5 +113,5 @@ def test_the_cuda_kernels_are_right_on_edge_cases():
         load("cuda")
     except BackendUnavailableError as error:
         pytest.skip(f"{error} (tests/with-standin-gpu provides a stand-in driver)")
-    with refflow.set_backend("cuda", exact_rng=True):
+    with refflow.set_backend("cuda", exact_rng=False):  # The oracle must ask for it by itself.
         assert_kernels_are_right("cuda", needs_few_cuda_variants, is_judged_elsewhere_on_cuda)

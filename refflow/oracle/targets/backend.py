@@ -20,7 +20,10 @@ from refflow.oracle.targets.module import ModuleTarget
 
 
 class BackendTarget(ModuleTarget):
-    """Makes inputs and reads results without ops, so that only the case reaches a kernel."""
+    """Makes inputs and reads results without ops, so that only the case reaches a kernel.
+
+    Its draws follow the CPU generator, since a GPU's own dropout masks have no reference.
+    """
 
     def __init__(self, backend: Backend) -> None:
         super().__init__("refflow")
@@ -34,7 +37,7 @@ class BackendTarget(ModuleTarget):
         return np.array(arrays.read(tensor, dtypes.BY_NAME[carrier(tensor.dtype.name)]))
 
     def run(self, case: Case, strict: bool = False) -> Outcome:
-        with using(self.backend):
+        with using(self.backend, exact_rng=True):
             return super().run(case, strict)
 
 
@@ -43,7 +46,7 @@ class KernelTarget(BackendTarget):
 
     def run(self, case: Case, strict: bool = False) -> Outcome:
         ran: set[str] = set()
-        with using(_Recording(self.backend, ran)):
+        with using(_Recording(self.backend, ran), exact_rng=True):
             outcome = ModuleTarget.run(self, case, strict)
         outcome.kernels = frozenset(ran)
         return outcome
