@@ -31,5 +31,6 @@ def test_each_library_gives_pytorchs_results(python, program, subtests, tmp_path
     for pattern in "torch", "torch-*", "torchgen", "functorch":
         for path in Path(torch.__file__).parents[1].glob(pattern):
             (real / path.name).symlink_to(path)
-    commands = (["env", f"PYTHONPATH={first}", python] for first in (real, ROOT))
+    # Some libraries write their logs to the current folder.
+    commands = (["env", "-C", tmp_path, f"PYTHONPATH={first}", python] for first in (real, ROOT))
     assert_runs_agree(subtests, tmp_path, program, *commands, **SETTINGS)
