@@ -179,10 +179,10 @@ class _Loan:
 
 
 def address_of(vector: Any) -> int:
-    try:  # This is five times faster than `vector.ctypes.data`.
+    try:  # This is five times faster than asking NumPy.
         return ctypes.addressof(ctypes.c_char.from_buffer(vector))
     except (TypeError, ValueError):  # It is read-only or empty, or NumPy lacks its dtype.
-        return int(vector.ctypes.data)
+        return int(vector.__array_interface__["data"][0])
 
 
 def host_storage(nbytes: int) -> Storage:
