@@ -216,7 +216,7 @@ def _seeds(
         if seed is None:
             seeds.append((edge, copy(dense_like(output), constant(1, output.dtype))))
         else:
-            seeds.append((edge, unbroadcast(seed, output._meta)))
+            seeds.append((edge, unbroadcast(seed, output._desc)))
     return seeds
 
 
@@ -475,7 +475,7 @@ def _accumulate(node: AccumulateGrad, grads: InputBuffer) -> None:
         grads = _hook_result(grads, hook(tuple(grads)))
     if grads[0] is not None:
         # The leaf's dtype may have changed since the forward pass.
-        grads[0] = unbroadcast(grads[0], leaf._meta)
+        grads[0] = unbroadcast(grads[0], leaf._desc)
         with _grad_lock:
             if leaf._grad is None:
                 leaf._grad = _first_gradient(grads, leaf)
@@ -497,12 +497,12 @@ def _first_gradient(grads: list[Any], leaf: Tensor) -> Tensor:
     grad: Tensor = grads[0]
     if grad._is_sparse_layout:
         return grad.clone()
-    if is_alone and grad._meta == leaf._meta and leaf._meta.is_dense:
+    if is_alone and grad._desc == leaf._desc and leaf._desc.is_dense:
         if grad._base is not None and not grad.requires_grad:
             # Nothing else can reach the base, which would keep the storage alive.
             grad._base = None
         storage = [grad._storage]
-        is_whole = grad._base is None and storage[0].nbytes == grad._meta.nbytes
+        is_whole = grad._base is None and storage[0].nbytes == grad._desc.nbytes
         if is_whole and _references(storage) == _ALONE + 1 and not storage[0].loans:
             return grad
     return copy(dense_like(leaf), grad)

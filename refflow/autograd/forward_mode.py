@@ -58,7 +58,7 @@ class ForwardMode(FunctionTransform):
         """
         if x.is_global or (tangent is not None and tangent.is_global):
             raise NotImplementedError("global tensors have no forward mode")
-        if tangent is not None and x._meta.may_overlap:
+        if tangent is not None and x._desc.may_overlap:
             alias = x.clone()
         else:
             alias = x._alias()
@@ -75,14 +75,14 @@ class ForwardMode(FunctionTransform):
 
     def attach(self, x: Tensor, tangent: Tensor) -> None:
         """Gives a tangent to a new tensor, of which no other views exist."""
-        self.shadows[x._counter] = Shadow(_like(tangent, x._meta), x._meta, x._offset)
+        self.shadows[x._counter] = Shadow(_like(tangent, x._desc), x._desc, x._offset)
 
     def overwrite(self, x: Tensor, tangent: Tensor | None) -> None:
         """Replaces the tangent of a tensor that has been written to, which may be a view."""
         shadow = self.shadows.get(x._counter)
         if not x.dtype.is_inexact or (shadow is None and tangent is None):
             return
-        tangent = _zeros(x._meta) if tangent is None else _like(tangent, x._meta)
+        tangent = _zeros(x._desc) if tangent is None else _like(tangent, x._desc)
         if shadow is None:
             whole = dense([x._storage.nbytes // x.itemsize], x.dtype, x.device)
             shadow = self.shadows[x._counter] = Shadow(_zeros(whole), whole, 0)
@@ -217,7 +217,7 @@ def _by_linearity(
             for at, (name, tangent) in enumerate(zip(call.owners, tangents, strict=True)):
                 if name in group:
                     is_zero = tangent is None or name not in moving
-                    replaced[at] = _zeros(operands[at]._meta) if is_zero else tangent  # type: ignore[assignment]
+                    replaced[at] = _zeros(operands[at]._desc) if is_zero else tangent  # type: ignore[assignment]
             terms.append(call.bind(replaced))
             moving = moving - set(group)
     return [_sum(column) for column in zip(*terms, strict=True)]
@@ -237,10 +237,10 @@ def transposed(
         x is not None and (x.requires_grad or hides_grad(x)) for x in (*operands, *tangents)
     )
     with enable_grad():
-        vectors = [without_history(_zeros(x._meta)) for x in results]
+        vectors = [without_history(_zeros(x._desc)) for x in results]
         leaves = [x.requires_grad_() for x in vectors if x.dtype.is_inexact]
         pairs = [
-            (pulled, _like(tangent, pulled._meta))
+            (pulled, _like(tangent, pulled._desc))
             for pulled, tangent in zip(vjp(vectors), tangents, strict=True)
             if tangent is not None and pulled is not None and pulled.requires_grad
         ]

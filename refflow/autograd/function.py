@@ -28,7 +28,7 @@ class FunctionCtx(Node):
 
     def __init__(self, function: type[Function], args: Sequence[Any]) -> None:
         self._function = function
-        self._metas = [x._meta if isinstance(x, Tensor) else None for x in args]
+        self._metas = [x._desc if isinstance(x, Tensor) else None for x in args]
         self.needs_input_grad = tuple(isinstance(x, Tensor) and x.requires_grad for x in args)
         tensors = [x for x in args if isinstance(x, Tensor)]
         super().__init__(tuple(x._current_edge() if is_grad_enabled() else None for x in tensors))
@@ -147,7 +147,7 @@ class FunctionCtx(Node):
             )
         for x in self._dirty:
             x._counter.version += 1
-        self._results = [x._meta if isinstance(x, Tensor) else None for x in results]
+        self._results = [x._desc if isinstance(x, Tensor) else None for x in results]
         inputs, connected = {id(x) for x in args}, list(results)
         made_here: dict[int, int] = {}
         for position, x in enumerate(results) if any(self.inputs) else ():

@@ -170,7 +170,7 @@ def _run_dual(
             )
         if id(x) in dirty:
             mode.overwrite(x, tangent)
-        elif x._counter in taken or x._meta.may_overlap:
+        elif x._counter in taken or x._desc.may_overlap:
             results[at] = mode.with_tangent(x, tangent)
         elif tangent is not None:
             mode.attach(x, tangent)

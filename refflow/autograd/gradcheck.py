@@ -87,7 +87,7 @@ def gradcheck(
         for position, x in varied.items():
             if x.dtype is not dtypes.widest(x.dtype):
                 warnings.warn(f"gradcheck(): input {position} is only {x.dtype.name}", stacklevel=2)
-            if x._meta.is_expanded:
+            if x._desc.is_expanded:
                 raise RuntimeError(f"gradcheck(): input {position} is expanded; clone it")
             tolerances = _Tolerances(atol, rtol, nondet_tol)
             if check_forward_ad:

@@ -105,7 +105,7 @@ class Reducer:
 
     def arm(self) -> None:
         self.is_armed = True
-        if self._metas != (metas := [each._meta for each in self.names]):  # `to` changes them.
+        if self._metas != (metas := [each._desc for each in self.names]):  # `to` changes them.
             self._metas, skipped = metas, set(self.sparse)
             self.buckets = _assign_buckets([x for x in self.names if x not in skipped], self.limits)
             self._slots = {

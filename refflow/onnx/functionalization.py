@@ -75,14 +75,14 @@ class Functionalizer:
 
     def define(self, tensor: Tensor, var: Var, varies: bool) -> None:
         """Sets the content of a new tensor, which fills its storage."""
-        place = _Place(_Content(tensor._meta, var, varies), tensor._meta)
+        place = _Place(_Content(tensor._desc, var, varies), tensor._desc)
         self._roots[tensor._storage.serial] = self._places[_key(tensor)] = place
 
     def define_view(self, view: Tensor, base: Tensor, lens: Lens) -> None:
         parent = self._place_of(base)
         parent.content.has_dynamic_views |= lens.is_dynamic
         origin = self.program.origin
-        self._places[_key(view)] = _Place(parent.content, view._meta, parent, lens, origin=origin)
+        self._places[_key(view)] = _Place(parent.content, view._desc, parent, lens, origin=origin)
 
     def varies(self, tensor: Tensor) -> bool:
         """Whether a tensor's values may differ between two runs of the file."""
@@ -140,7 +140,7 @@ class Functionalizer:
         """Finds a tensor's place. One that no traced op has made is located by its strides."""
         if (known := self._places.get(_key(tensor))) is not None:
             return known
-        storage, meta = tensor._storage, tensor._meta
+        storage, meta = tensor._storage, tensor._desc
         if storage.serial not in self._roots:
             is_whole = not tensor._offset and meta.is_dense and meta.nbytes == storage.nbytes
             whole = meta if is_whole else dense([storage.nbytes // meta.itemsize], meta.dtype)
@@ -155,7 +155,7 @@ class Functionalizer:
 
     def _strided_lens(self, tensor: Tensor) -> Lens:
         """Finds a tensor's elements in its storage's content by their addresses."""
-        root, meta = self._roots[tensor._storage.serial], tensor._meta
+        root, meta = self._roots[tensor._storage.serial], tensor._desc
         whole, start = root.meta, tensor._offset // meta.itemsize
         is_movable = is_dynamic(whole) or is_dynamic(meta) or root.content.has_dynamic_views
 
@@ -185,7 +185,7 @@ class Functionalizer:
         """Defines a result of `as_strided`, which can reach any part of its base's storage."""
         content, root = self._place_of(base).content, self._roots[base._storage.serial]
         lens, origin = self._strided_lens(view), self.program.origin
-        self._places[_key(view)] = _Place(content, view._meta, root, lens, origin=origin)
+        self._places[_key(view)] = _Place(content, view._desc, root, lens, origin=origin)
 
     def _read(self, place: _Place) -> Var:
         content, meta = place.content, place.meta
@@ -217,11 +217,11 @@ class Functionalizer:
 
 
 def _key(tensor: Tensor) -> tuple[int, int, int]:
-    return tensor._storage.serial, tensor._offset, id(tensor._meta)
+    return tensor._storage.serial, tensor._offset, id(tensor._desc)
 
 
 def _address(tensor: Tensor) -> tuple[object, ...]:
-    return tensor._storage.serial, tensor._offset, tensor._meta.concrete_shape, tensor._meta.strides
+    return tensor._storage.serial, tensor._offset, tensor._desc.concrete_shape, tensor._desc.strides
 
 
 def _put(lens: Lens, parent: Var, values: Var) -> Var:

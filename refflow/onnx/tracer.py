@@ -78,7 +78,7 @@ class Tracer(TransformMode, Queue):
         self.sizes.is_closed = True
         for reference in self._symbolic_tensors:
             if (tensor := reference()) is not None:
-                tensor._meta = _plain(tensor._meta)
+                tensor._desc = _plain(tensor._desc)
         self.memory.restore()
 
     @contextmanager
@@ -102,7 +102,7 @@ class Tracer(TransformMode, Queue):
 
     def adopt(self, tensor: Tensor, var: Var, varies: bool = True) -> Tensor:
         """Returns a traced tensor with these values, which the file computes by `variable`."""
-        meta = tensor._meta
+        meta = tensor._desc
         if tensor._offset or not meta.is_dense or meta.nbytes != tensor._storage.nbytes:
             tensor = tensor.clone()
         traced = self._with_shape(tensor, var.shape)
@@ -116,9 +116,9 @@ class Tracer(TransformMode, Queue):
 
     def _with_shape(self, tensor: Tensor, shape: Shape) -> Tensor:
         """Gives a new tensor a `TensorMeta` of its own, whose shape may be symbolic."""
-        expected, tensor._meta = tensor._meta.concrete_shape, tensor._meta.replace(shape=shape)
-        assert tensor._meta.concrete_shape == expected, f"{shape} does not describe {expected}"
-        if is_dynamic(tensor._meta):
+        expected, tensor._desc = tensor._desc.concrete_shape, tensor._desc.replace(shape=shape)
+        assert tensor._desc.concrete_shape == expected, f"{shape} does not describe {expected}"
+        if is_dynamic(tensor._desc):
             self.sizes.shape_sizes.update(size.number for size in shape if is_symbol(size))  # type: ignore[attr-defined]
             self._symbolic_tensors.append(weakref.ref(tensor))
         return tensor
@@ -126,7 +126,7 @@ class Tracer(TransformMode, Queue):
     # Primitives
 
     def describe_view(self, view: View, x: Tensor, attributes: dict[str, Any]) -> Any:
-        return view.body(_plain(x._meta), **_plain(attributes))
+        return view.body(_plain(x._desc), **_plain(attributes))
 
     def bind(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
         primitive = call.primitive
@@ -174,7 +174,7 @@ class Tracer(TransformMode, Queue):
         if call.primitive in VIEW_RULES:
             traced = _views_of(call, base)
         else:
-            traced = [reinterpreted(base._meta, view._meta) for view in results]
+            traced = [reinterpreted(base._desc, view._desc) for view in results]
         for view, (shape, lens) in zip(results, traced, strict=True):
             self.memory.define_view(self._with_shape(view, shape), base, lens)
         return results
@@ -187,7 +187,7 @@ class Tracer(TransformMode, Queue):
             list(map(self.memory.varies, operands)),
         )
         for var, x, varies in zip(variables, operands, varying, strict=True):
-            if not varies and var.known is None and x._meta.numel <= _LARGEST_TABLE:
+            if not varies and var.known is None and x._desc.numel <= _LARGEST_TABLE:
                 var.known = np.array(arrays.read(x))
         written = [x for x in (out, *(operands[at] for at in call.mutated)) if x is not None]
         for tensor in written:
@@ -197,13 +197,13 @@ class Tracer(TransformMode, Queue):
         results = [out] if out is not None else []
         computed = self._run(call, operands, out)
         for result, meta in zip(computed, call.results if out is None else (), strict=False):
-            is_as_declared = result._meta == _plain(meta) and result._storage.nbytes == meta.nbytes
+            is_as_declared = result._desc == _plain(meta) and result._storage.nbytes == meta.nbytes
             results.append(result if is_as_declared else copy(_plain(meta), result))
 
         varies = any(varying) or call.primitive.effect is not None
         varies |= _has_symbols((call.results, call.attributes))
         targets = [*results, *(operands[at] for at in call.mutated)]
-        metas = [*call.results, *(operands[at]._meta for at in call.mutated)]
+        metas = [*call.results, *(operands[at]._desc for at in call.mutated)]
         try:
             made = self._lower(call, variables, metas, None if varies else targets)
         except InexpressibleError as reason:
@@ -305,7 +305,7 @@ class _OpMode(TorchFunctionMode):
 
 
 def _views_of(call: Call, base: Tensor) -> list[TracedView]:
-    found = VIEW_RULES[call.primitive](base._meta.shape, **call.attributes)
+    found = VIEW_RULES[call.primitive](base._desc.shape, **call.attributes)
     return found if isinstance(found, list) else [found]
 
 
@@ -316,7 +316,7 @@ def _plain(value: Any) -> Any:
     if not _has_symbols(value):
         return value
     if isinstance(value, Tensor):
-        return wrap(value._storage, value._offset, _plain(value._meta), value._counter)
+        return wrap(value._storage, value._offset, _plain(value._desc), value._counter)
     if isinstance(value, TensorMeta):
         return value.replace(shape=value.concrete_shape)
     if isinstance(value, slice):
@@ -328,7 +328,7 @@ def _plain(value: Any) -> Any:
 
 def _has_symbols(value: Any) -> bool:
     if isinstance(value, Tensor | TensorMeta):
-        return is_dynamic(value if isinstance(value, TensorMeta) else value._meta)
+        return is_dynamic(value if isinstance(value, TensorMeta) else value._desc)
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
     elif isinstance(value, dict):

@@ -55,7 +55,7 @@ def _graph_only_meta(*operands: object, **attributes: object) -> NoReturn:
 @decomposition(_graph_only_meta)
 def _chain(arrays: list[Tensor], *, numbers: tuple[Number, ...], links: tuple[Link, ...]) -> Tensor:
     """Runs the links in order. The slots are the arrays, the numbers and each link's result."""
-    like = broadcast_tensors(*arrays)[0]._meta
+    like = broadcast_tensors(*arrays)[0]._desc
     slots = [*arrays, *(tensor(x.value, dtype=x.dtype, device=like.device) for x in numbers)]
     for link in links:
         slots.append(link.apply(like, slots))

@@ -25,7 +25,7 @@ def _are_fusable(fused: Primitive, tensors: Sequence[Tensor]) -> bool:
         first.is_floating_point()
         and has_kernel(fused, first)
         and all(x.dtype is first.dtype and x.device is first.device for x in tensors)
-        and all(x._meta.is_dense and x._meta.numel for x in tensors)
+        and all(x._desc.is_dense and x._desc.numel for x in tensors)
     )
 
 

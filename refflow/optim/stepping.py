@@ -158,16 +158,16 @@ class Batch(NamedTuple):
         first = self.parameters[0]
         lists = [self.parameters, self.grads]
         lists += [[state[name] for state in self.states] if name else [] for name in buffers]
-        shapes = [x._meta.shape for x in self.parameters]
+        shapes = [x._desc.shape for x in self.parameters]
         for name, tensors in zip(("grad", *buffers), lists[1:], strict=True):
-            if tensors and [x._meta.shape for x in tensors] != shapes:
-                found = [x._meta.shape for x in tensors]
+            if tensors and [x._desc.shape for x in tensors] != shapes:
+                found = [x._desc.shape for x in tensors]
                 raise RuntimeError(f"parameters of shapes {shapes} have {name} of shapes {found}")
         if first.is_complex():
             lists = [[view_as_real(x.resolve_conj()) for x in each] for each in lists]
         changing = operand(self.numbers(numbers))
         changing = changing if first.is_cpu else changing.to(first.device)
-        real = lists[0][0]._meta
+        real = lists[0][0]._desc
         step.several((_meta((), real.dtype, real.device),), changing, *lists, **attributes)
         for parameter in self.parameters:
             parameter._counter.version += 1
@@ -211,7 +211,7 @@ class Elementwise(Builtin):
                 self._update_sparse(parameter, grad, group)
                 continue
             state, progress = self._advance(parameter, group)
-            meta = parameter._meta
+            meta = parameter._desc
             if not meta.numel:  # Kernels decline a call that has an empty operand.
                 continue
             _, parameters, grads, states = batches[progress, meta.dtype, meta.device]

@@ -138,6 +138,6 @@ def _below(node: Node) -> list[Node]:
 
 def _label(node: Node, names: Mapping[int, str]) -> list[str]:
     if isinstance(node, AccumulateGrad) and (leaf := node.variable) is not None:
-        return [names.get(id(leaf), "leaf"), describe(leaf._meta)]
+        return [names.get(id(leaf), "leaf"), describe(leaf._desc)]
     results = node.call.results if isinstance(node, CallNode) else ()
     return [node.name(), ", ".join(map(describe, results[:2]))]

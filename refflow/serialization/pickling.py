@@ -199,7 +199,7 @@ class _TorchPickling(pickle._Pickler):
         return self._name("_tensor._rebuild_from_type_v2"), (function, kind, plain, state)
 
     def _plain_tensor(self, tensor: Tensor) -> tuple[_Name, tuple[Any, ...]]:
-        own = tensor._meta
+        own = tensor._desc
         geometry = own.shape, own.strides, tensor.requires_grad
         if tensor.is_meta:
             return self._name("_utils._rebuild_meta_tensor_no_storage"), (own.dtype, *geometry)

@@ -72,7 +72,7 @@ def _typed_tensor(
 def _meta_tensor(dtype: Any, shape: Any, strides: Any, requires_grad: Any) -> Tensor:
     unbounded = TypedStorage._of(Storage(2**63 - 1), devices.META, dtype)
     made = _tensor(unbounded, 0, shape, strides, requires_grad, None, dtype)
-    made._storage.nbytes = made._meta.nbytes
+    made._storage.nbytes = made._desc.nbytes
     return made
 
 

@@ -81,7 +81,7 @@ def without_history(x: Tensor) -> Tensor:
     the physical tensor behind it.
     """
     mode = innermost_batch_mode()
-    return x._alias_as(Tensor) if mode is None or mode.owns(x) else _make_logical(x._meta, x)
+    return x._alias_as(Tensor) if mode is None or mode.owns(x) else _make_logical(x._desc, x)
 
 
 class BatchMode(FunctionTransform):
@@ -103,7 +103,7 @@ class BatchMode(FunctionTransform):
         self, values: Tensor, meta: TensorMeta | None = None, shared: bool = False
     ) -> Tensor:
         """Returns the logical tensor for a batch. By default it has the strides of one sample."""
-        meta = meta or values._meta.restrided(values.shape[1:], values.stride()[1:])
+        meta = meta or values._desc.restrided(values.shape[1:], values.stride()[1:])
         storage = Storage(meta.nbytes)
         batch = storage.remote = Batch(self, values, meta, 0)
         batch.is_shared = shared
@@ -144,7 +144,7 @@ class BatchMode(FunctionTransform):
             return views
         # A view without a gradient, such as `detach`, must cut the physical history too.
         is_shared = not self.is_batched(x)
-        return [self.logical(self.physical(y).detach(), y._meta, is_shared) for y in views]
+        return [self.logical(self.physical(y).detach(), y._desc, is_shared) for y in views]
 
     def _draws_per_sample(self, operands: Sequence[Tensor]) -> bool:
         if self.randomness == "error":
@@ -227,7 +227,7 @@ class BatchMode(FunctionTransform):
         if isinstance(old, Batch) and old.mode is self:
             batch = Batch(self, old.values, old.meta, old.offset)
         elif storage.serial >= self.first_serial and not storage.loans:
-            batch = Batch(self, base.unsqueeze(0), base._meta, base._offset)
+            batch = Batch(self, base.unsqueeze(0), base._desc, base._offset)
         else:
             raise _shared_write_error("cannot write values that differ between samples to")
         batch.is_shared = not is_batched

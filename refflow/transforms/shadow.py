@@ -18,7 +18,7 @@ class Shadow:
 
     def is_whole(self, x: Tensor) -> bool:
         """Whether `x` is the mirrored tensor itself, and not some other view of its memory."""
-        return x._offset == self.offset and x._meta.equals(self.meta)
+        return x._offset == self.offset and x._desc.equals(self.meta)
 
     def counterpart(self, x: Tensor) -> Tensor:
         """Returns the view of `values` that corresponds to the view `x` of the mirrored tensor."""
@@ -30,14 +30,14 @@ class Shadow:
         if any(n % x.itemsize for n in distances):
             raise RuntimeError(f"vmap(): the samples are not aligned for a view as {x.dtype.name}")
         steps = [n // x.itemsize for n in distances]
-        meta = x._meta.replace((*self.values.shape[:batch], *x.shape), (*steps, *x.stride()))
+        meta = x._desc.replace((*self.values.shape[:batch], *x.shape), (*steps, *x.stride()))
         return self.values._window(meta, x._offset - self.offset if x.numel() else 0)
 
     def match_strides(self, always_copy: bool = False) -> None:
         """Copies `values` unless their elements lie in memory as those of the mirrored
         tensor do.
         """
-        found, wanted = self.values._meta, self.meta
+        found, wanted = self.values._desc, self.meta
         batch = found.ndim - wanted.ndim
         steps = zip(wanted.shape, found.strides[batch:], wanted.strides, strict=True)
         is_alike = all(size == 1 or a == b for size, a, b in steps)

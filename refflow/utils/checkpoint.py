@@ -134,7 +134,7 @@ class _Dropped:
         self.found: dict[int, Tensor] = {}
 
     def drop(self, tensor: Tensor) -> int:
-        self.metas.append(tensor._meta)
+        self.metas.append(tensor._desc)
         return len(self.metas) - 1
 
     def fetch(self, number: int) -> Tensor:
@@ -163,7 +163,7 @@ class _Dropped:
             raise CheckpointError("a saved tensor has been modified by an inplace operation")
         before, now = (
             [(each.shape, each.dtype, each.device) if self.checks else () for each in metas]
-            for metas in (self.metas, [x._meta for x in made])
+            for metas in (self.metas, [x._desc for x in made])
         )
         if before != now:
             raise CheckpointError(

@@ -181,4 +181,4 @@ def test_a_mutated_file_loads_soundly_or_is_refused_in_little_memory(format, edi
     assert peak < 8 << 20
     for x in loaded.values() if isinstance(loaded, dict) else ():
         if isinstance(x, refflow.Tensor) and x.numel():
-            assert x._offset + x._meta.nbytes <= x.untyped_storage().nbytes()
+            assert x._offset + x._desc.nbytes <= x.untyped_storage().nbytes()

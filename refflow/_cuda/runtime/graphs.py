@@ -103,7 +103,7 @@ class Stretch:
             copy.is_blank, copy.is_lent, copy.uploaded_at = False, False, None
             storage = Storage(size)
             storage.remote = copy
-            stand_ins[at] = wrap(storage, 0, tensors[at]._meta)
+            stand_ins[at] = wrap(storage, 0, tensors[at]._desc)
         return stand_ins
 
 

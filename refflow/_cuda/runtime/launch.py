@@ -136,13 +136,13 @@ class Launcher:
 
 
 def is_host_number(tensor: Tensor) -> bool:
-    meta = tensor._meta
+    meta = tensor._desc
     return tensor._storage.address != 0 and meta.nbytes == meta.itemsize <= 8
 
 
 def bits_of(number: Tensor) -> int:
     address = number._storage.address + number._offset
-    return _INTEGERS[number._meta.itemsize].from_address(address).value
+    return _INTEGERS[number._desc.itemsize].from_address(address).value
 
 
 def if_aligned(packed: Kernel, positions: Sequence[int], otherwise: Callable[[], Kernel]) -> Kernel:
@@ -188,7 +188,7 @@ class addresses(list[int]):
         self._pending: list[tuple[Tensor, residency.Location]] = []
         held: dict[int, residency.Location] = {}  # For the tensors that needed a transfer.
         self._held = held
-        metas = [tensor._meta for tensor in tensors]
+        metas = [tensor._desc for tensor in tensors]
         on, visits = gpu_for(metas), residency.visitors(metas)
         on.enter()
         pool = pool_of(on)

@@ -126,7 +126,7 @@ def to_read(tensor: Tensor, visits: Gpu | None = None) -> Location:
     """Returns where a kernel can read the tensor's elements, and makes that GPU current."""
     storage, on = tensor._storage, _entered(tensor, visits)
     if stays_on_host(tensor, visits) and not _is_number_for(storage, on):
-        span = Buffer(tensor._meta.nbytes, on)
+        span = Buffer(tensor._desc.nbytes, on)
         span.write(host_span(tensor), owner=storage.owner)
         return Location(span, 0)
     copy = _device_copy_on(storage, on)
@@ -139,7 +139,7 @@ def to_read(tensor: Tensor, visits: Gpu | None = None) -> Location:
 
 def to_write(tensor: Tensor, visits: Gpu | None = None) -> Location:
     """Returns where a kernel should write all the tensor's elements. Call `written` afterwards."""
-    storage, meta, on = tensor._storage, tensor._meta, _entered(tensor, visits)
+    storage, meta, on = tensor._storage, tensor._desc, _entered(tensor, visits)
     if stays_on_host(tensor, visits):
         return Location(Buffer(meta.nbytes, on), 0)
     if storage.address and not (meta.nbytes == storage.nbytes and meta.is_dense):
@@ -148,7 +148,7 @@ def to_write(tensor: Tensor, visits: Gpu | None = None) -> Location:
 
 
 def written(tensor: Tensor, place: Location) -> None:
-    meta = tensor._meta
+    meta = tensor._desc
     if isinstance(place.buffer, DeviceCopy):
         place.buffer.is_blank, place.buffer.uploaded_at = False, None
         tensor._storage.leave_host()
@@ -197,11 +197,11 @@ def fetch(place: Location, destination: Array) -> None:
 
 def host_span(tensor: Tensor) -> Array:
     """Returns the host's bytes from the tensor's first element to its last."""
-    return tensor._storage.host_bytes()[tensor._offset : tensor._offset + tensor._meta.nbytes]
+    return tensor._storage.host_bytes()[tensor._offset : tensor._offset + tensor._desc.nbytes]
 
 
 def _entered(tensor: Tensor, visits: Gpu | None) -> Gpu:
-    on = visits or gpu_of(tensor._meta.device)
+    on = visits or gpu_of(tensor._desc.device)
     if thread.lane.gpu is not on:
         on.enter()
     return on

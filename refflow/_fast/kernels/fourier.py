@@ -67,7 +67,7 @@ class FourierKernel(CKernel):
         # SciPy can transform complex numbers in place, which spares it fresh memory.
         in_place = x.dtype is result.dtype and _COPY.run(copy, results, operands, {})
         # Its result is row-major, so it is given the dims in the order of ours.
-        order = list(reversed(result._meta.memory_order))
+        order = list(reversed(result._desc.memory_order))
         target = arrays.memory_of(result).transpose(order)
         source = target if in_place else arrays.memory_of(x).transpose(order)
         sizes = [attributes.get("size", x.shape[dim]) for dim in dims]

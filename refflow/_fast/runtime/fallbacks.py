@@ -62,7 +62,7 @@ def _run(backend: Fast, call: Call, results: list[Tensor], flat: Sequence[Any]) 
 
 
 def _allocate_like(backend: Fast, x: Tensor, dtype: dtypes.dtype) -> Tensor:
-    meta = x._meta
+    meta = x._desc
     order = meta.memory_order if meta.is_dense else None
     return backend.allocate(dense(meta.shape, dtype, meta.device, order))
 
@@ -76,7 +76,7 @@ def _with_resolved_operands(backend: Fast, call: Call) -> Kernel:
     count = len(call.results)
 
     def resolve(x: Tensor, into: Tensor) -> Tensor:
-        meta = x._meta
+        meta = x._desc
         stored = wrap(x._storage, x._offset, meta.replace(conj=False, neg=False))
         kernel = _CONJUGATE if meta.conj else _NEGATE
         if (meta.conj and meta.neg) or not kernel.run(copy, [into], (stored,), {}):
@@ -88,7 +88,7 @@ def _with_resolved_operands(backend: Fast, call: Call) -> Kernel:
             resolve(tensors[1], tensors[0])
             return
         plain = [
-            resolve(x, _allocate_like(backend, x, x.dtype)) if _has_bit(x._meta) else x
+            resolve(x, _allocate_like(backend, x, x.dtype)) if _has_bit(x._desc) else x
             for x in tensors[count:]
         ]
         _run(backend, call, list(tensors[:count]), plain)
@@ -97,7 +97,7 @@ def _with_resolved_operands(backend: Fast, call: Call) -> Kernel:
 
 
 def _parts(z: Tensor) -> tuple[Tensor, Tensor]:
-    real = z._meta.replace(dtype=z.dtype.to_real(), strides=[2 * x for x in z._meta.strides])
+    real = z._desc.replace(dtype=z.dtype.to_real(), strides=[2 * x for x in z._desc.strides])
     return wrap(z._storage, z._offset, real), wrap(z._storage, z._offset + real.itemsize, real)
 
 

@@ -141,7 +141,7 @@ class Message:
                 self.add_tensor(tensor, takes_empty)
 
     def add_tensor(self, tensor: TensorBase, takes_empty: bool) -> None:
-        meta, storage = tensor._meta, tensor._storage
+        meta, storage = tensor._desc, tensor._storage
         if meta.conj or meta.neg or meta.dtype.is_narrow or not (meta.numel or takes_empty):
             self.is_supported = False
         if self.arrays == len(self.held):

@@ -26,9 +26,9 @@ class GradientEdge(NamedTuple):
         if isinstance(self.node, CallNode):
             meta = self.node.call.results[self.output_nr]
         elif isinstance(self.node, AccumulateGrad) and self.node.variable is not None:
-            meta = self.node.variable._meta
+            meta = self.node.variable._desc
         else:  # Other nodes do not describe their outputs.
-            meta = getattr(gradient, "_meta", None) or dense((), get_default_dtype(), CPU)
+            meta = getattr(gradient, "_desc", None) or dense((), get_default_dtype(), CPU)
         tensor = wrap(Storage(meta.nbytes), 0, meta)
         tensor._edge = self.node, self.output_nr
         return tensor

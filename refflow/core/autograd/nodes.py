@@ -194,7 +194,7 @@ def constant_in(value: Tensor, edges: Sequence[Edge | None], metas: Sequence[Ten
 
 def unbroadcast(grad: Tensor, meta: TensorMeta) -> Tensor:
     """Undoes broadcasting and promotion, so that a gradient has its tensor's shape and dtype."""
-    found = grad._meta
+    found = grad._desc
     if not same_ints(found.shape, meta.shape):
         grad = grad.sum_to_size(meta.shape)
     if found.dtype is not meta.dtype or found.device is not meta.device:

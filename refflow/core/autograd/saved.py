@@ -54,7 +54,7 @@ def save(tensor: Tensor, output: int | None = None, as_it_is: bool = False) -> S
     """Saves a tensor through the thread's pack hook, if any. Wrapped Python numbers bypass it."""
     if tensor._counter.is_inference and tensor._storage.mark is not CONSTANT:
         raise RuntimeError("inference tensors cannot be saved for backward; clone this one first")
-    if current_thread().packers and (tensor._meta.ndim or tensor._storage.mark is not CONSTANT):
+    if current_thread().packers and (tensor._desc.ndim or tensor._storage.mark is not CONSTANT):
         return Packed(tensor, output)
     return save_unpacked(tensor, output, as_it_is)
 

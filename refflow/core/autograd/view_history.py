@@ -90,7 +90,7 @@ class Window:
     """The position of a view within its base, which also locates it in the base's gradient."""
 
     def __init__(self, view: Tensor, base: Tensor) -> None:
-        self.view, self.base = view._meta, base._meta
+        self.view, self.base = view._desc, base._desc
         self.shift = view._offset - base._offset
 
 

@@ -239,7 +239,7 @@ def record(call: Call, rules: VJPRules, operands: list[Tensor], results: list[Te
     if node is not None:
         for at in range(node.outputs):
             result = results[at]
-            if node.outputs == 1 or result._meta.dtype.is_inexact:
+            if node.outputs == 1 or result._desc.dtype.is_inexact:
                 result._edge = node, at
         node.save_operands(operands)
         node.save_results(results)

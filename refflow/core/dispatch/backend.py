@@ -149,19 +149,19 @@ def backend_for(result: TensorMeta, operands: list[Any], primitive: Primitive) -
     """Returns the backend for a call, after checking that its tensors are on the same device."""
     if result.device is CPU:
         for operand in operands:
-            if operand._meta.device is not CPU:
+            if operand._desc.device is not CPU:
                 break
         else:
             return current_backend()
     for operand in operands:
-        meta = operand._meta
+        meta = operand._desc
         is_number = meta.device is CPU and not meta.ndim
         if meta.device is not result.device and not is_number and not primitive.crosses_devices:
             raise RuntimeError(
                 f"expected all tensors on the same device, but found {meta.device} and "
                 f"{result.device}"
             )
-    return backend_of([result] + [operand._meta for operand in operands])
+    return backend_of([result] + [operand._desc for operand in operands])
 
 
 def backend_of(metas: Sequence[TensorMeta]) -> Backend:

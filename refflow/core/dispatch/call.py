@@ -120,7 +120,7 @@ def metas_of(values: Iterable[Any]) -> tuple[Any, ...]:
         value = metas[at]
         if isinstance(value, TensorBase):
             tensor = value
-            metas[at] = tensor._meta
+            metas[at] = tensor._desc
         elif value is not None and type(value) is not TensorMeta:
             metas[at] = metas_of(value)
     return tuple(metas)

@@ -50,7 +50,7 @@ def record_zero_gradient(target: Tensor, other: Any) -> None:
     is_recording = thread.grad_enabled and target.dtype.is_inexact
     if is_recording and isinstance(other, Tensor) and other._current_edge():
         view_history.check_recordable(target)
-        node = ZeroDerivative((None, other._current_edge()), [other._meta])
+        node = ZeroDerivative((None, other._current_edge()), [other._desc])
         view_history.rebase(target, (node, 0), is_operand=False)
         # A new version makes the view refresh its node.
         target._counter.version += target._base is not None
@@ -68,8 +68,8 @@ def check_out(rules: Out, targets: Sequence[Tensor], inputs: Sequence[Tensor]) -
     if thread.grad_enabled and any(x.requires_grad for x in (*targets, *inputs)):
         raise RuntimeError("out= does not support autograd, but an argument requires grad")
     for target in targets if Out.DISJOINT in rules else ():
-        if target._meta.is_dense and any(
-            x._meta.is_dense and spans_overlap(x, target) for x in inputs
+        if target._desc.is_dense and any(
+            x._desc.is_dense and spans_overlap(x, target) for x in inputs
         ):
             raise RuntimeError(
                 "out overlaps an input: some of their elements refer to a single memory "
@@ -107,13 +107,13 @@ def fill_out(rules: Out, out: Any, returned: Any) -> Any:
 
 
 def _resize(target: Tensor, result: Tensor) -> None:
-    meta = result._meta.replace(dtype=target.dtype, device=target.device, conj=False, neg=False)
+    meta = result._desc.replace(dtype=target.dtype, device=target.device, conj=False, neg=False)
     reserve(target, meta.nbytes)
     if target.numel():
         warnings.warn(
             f"out was resized from {tuple(target.shape)} to {tuple(result.shape)}", stacklevel=3
         )
-    target._meta = meta
+    target._desc = meta
 
 
 def reserve(tensor: Tensor, nbytes: int) -> None:
@@ -138,7 +138,7 @@ def reshape_in_place(target: Tensor, view: Tensor) -> Tensor:
     recorded = thread.grad_enabled and target.requires_grad
     if recorded:
         view_history.check_recordable(target)
-    target._meta, target._offset = view._meta, view._offset
+    target._desc, target._offset = view._desc, view._offset
     target._counter.version += 1
     if recorded:  # The gradient passes through the earlier node, and so through its hooks.
         target._attach(view._edge)

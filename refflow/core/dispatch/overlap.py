@@ -22,8 +22,8 @@ def check_writable(target: Tensor) -> None:
 
 def check_destination(target: Tensor, operands: Sequence[Tensor]) -> None:
     """Refuses to write anything but a scalar to a tensor whose elements share memory."""
-    meta = target._meta
-    if not meta.is_contiguous and meta.is_expanded and any([x._meta.ndim for x in operands]):
+    meta = target._desc
+    if not meta.is_contiguous and meta.is_expanded and any([x._desc.ndim for x in operands]):
         raise RuntimeError(
             f"the tensor written to has strides {meta.strides}: several of its elements refer "
             "to a single memory location. Clone it first."
@@ -45,7 +45,7 @@ def without_overlap(
             is_same and (elementwise or (writes_part and not position))
         ):
             kept.append(x)
-        elif x._meta.is_dense and target._meta.is_dense and not is_same:
+        elif x._desc.is_dense and target._desc.is_dense and not is_same:
             raise RuntimeError(
                 "an input and the tensor written to overlap: some of their elements refer to "
                 "a single memory location. Clone the input first."
@@ -57,12 +57,12 @@ def without_overlap(
 
 def spans_overlap(a: Tensor, b: Tensor) -> bool:
     start = max(a._offset, b._offset)
-    end = min(a._offset + a._meta.nbytes, b._offset + b._meta.nbytes)
+    end = min(a._offset + a._desc.nbytes, b._offset + b._desc.nbytes)
     return a._storage is b._storage and start < end
 
 
 def _same_elements(a: Tensor, b: Tensor) -> bool:
-    x, y = a._meta, b._meta
+    x, y = a._desc, b._desc
     if (a._offset, x.shape, x.itemsize) != (b._offset, y.shape, y.itemsize):
         return False
     return all([n == 1 or s == t for n, s, t in zip(x.shape, x.strides, y.strides, strict=True)])

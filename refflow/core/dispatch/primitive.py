@@ -93,7 +93,7 @@ class Primitive:
             is_handled, answer = intercept(TransformMode, "bind", call, flat, target)
             if is_handled:
                 return list(answer)
-        backend = backend_for(results[0] if target is None else target._meta, flat, self)
+        backend = backend_for(results[0] if target is None else target._desc, flat, self)
         if target is not None:
             return [self._write(backend, target, operands, flat, attributes)]
         if self.is_decomposition and not backend.may_implement(self):
@@ -211,7 +211,7 @@ class Primitive:
         is_recorded = (
             any_needs_grad(flat) or target._needs_grad()
         ) and current_thread().grad_enabled
-        if is_recorded and target._meta.dtype.is_inexact:
+        if is_recorded and target._desc.dtype.is_inexact:
             return self._write_recorded(backend, target, operands, flat, attributes)
         if not self._launch(
             backend, [target], operands, attributes, bool(current_thread().primitive_modes)
@@ -273,7 +273,7 @@ def any_needs_grad(tensors: list[Tensor]) -> bool:
 
 def _are_empty(tensors: list[Tensor]) -> bool:
     for tensor in tensors:
-        if tensor._meta.numel:
+        if tensor._desc.numel:
             return False
     return True
 
@@ -349,7 +349,7 @@ class View(Primitive):
         if current_thread().primitive_modes:
             is_described, found = intercept(TransformMode, "describe_view", self, x, attributes)
         if not is_described:
-            found = self.body(x._meta, **attributes)
+            found = self.body(x._desc, **attributes)
         is_several = type(found) is list
         places = found if is_several else [found]
         if current_thread().primitive_modes:

@@ -47,7 +47,7 @@ class TransformMode(PrimitiveMode):
     def describe_view(self, view: View, x: Tensor, attributes: dict[str, Any]) -> Any:
         """Runs the body of a view primitive, to find the results of the call that `bind` gets."""
         is_handled, found = intercept(TransformMode, "describe_view", view, x, attributes)
-        return found if is_handled else view.body(x._meta, **attributes)
+        return found if is_handled else view.body(x._desc, **attributes)
 
 
 class FunctionTransform(TransformMode):

@@ -28,12 +28,12 @@ def laid_over(memory: Array, offset: int, meta: TensorMeta) -> Array:
 
 def memory_of(tensor: Tensor) -> Array:
     """Returns an array over the tensor's memory, ignoring its `conj` and `neg` bits."""
-    return laid_over(tensor._storage.host_bytes(), tensor._offset, tensor._meta)
+    return laid_over(tensor._storage.host_bytes(), tensor._offset, tensor._desc)
 
 
 def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
     """Returns the tensor's values, widened to `dtype`. The array may share the tensor's memory."""
-    meta, dtype = tensor._meta, dtype or tensor.dtype
+    meta, dtype = tensor._desc, dtype or tensor.dtype
     if meta.dtype is dtypes.float4_e2m1fn_x2 and dtype is not meta.dtype:
         raise packed_error()
     if dtype is not meta.dtype and meta.nbytes < meta.numel * meta.dtype.itemsize:
@@ -46,7 +46,7 @@ def read(tensor: Tensor, dtype: dtypes.dtype | None = None) -> Array:
 def write(tensor: Tensor, values: Any) -> None:
     """Rounds `values` to the tensor's dtype and broadcasts them into it."""
     memory = memory_of(tensor)
-    memory[...] = apply_bits(cast(np.asarray(values), tensor.dtype), tensor._meta)
+    memory[...] = apply_bits(cast(np.asarray(values), tensor.dtype), tensor._desc)
 
 
 def cast(values: Array, dtype: dtypes.dtype) -> Array:

@@ -126,7 +126,7 @@ def to_dlpack(tensor: Tensor) -> Any:
 
 
 def _capsule(x: Tensor, stream: int | None, max_version: tuple[int, int] | None) -> Any:
-    meta, where = x._meta, device_of(x)
+    meta, where = x._desc, device_of(x)
     if meta.conj or meta.neg:
         bit = "conj" if meta.conj else "neg"
         raise BufferError(f"the tensor's {bit} bit is set; call resolve_{bit}() first")
@@ -250,7 +250,7 @@ def _dtype(header: _Header) -> dtypes.dtype:
 
 
 def cuda_array_interface(x: Tensor) -> dict[str, Any]:
-    meta = x._meta
+    meta = x._desc
     if not x.is_cuda:
         raise AttributeError(f"a tensor on {x.device} has no __cuda_array_interface__")
     if x.requires_grad:

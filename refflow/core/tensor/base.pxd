@@ -9,7 +9,7 @@ cdef type _tensor_class
 cdef class TensorBase:
     cdef public Storage _storage
     cdef public long long _offset, _edge_version
-    cdef public TensorMeta _meta
+    cdef public TensorMeta _desc
     cdef public Counter _counter
     cdef public tuple _edge
     cdef public TensorBase _base

@@ -30,10 +30,10 @@ class TensorBase:
         "_accumulator",  # For a leaf, the node that adds to `_grad`, or None.
         "_base",  # For a view, the tensor that owns the autograd history. Otherwise None.
         "_counter",  # The version counter, which views share.
+        "_desc",
         "_edge",  # Where the gradient goes, or None. For a view, use `_current_edge`.
         "_edge_version",  # For a view, the version at which `_edge` was last up to date.
         "_grad",
-        "_meta",
         "_offset",  # The offset into the storage, in bytes.
         "_restriction",  # For a view, why autograd cannot follow writes to it, or None.
         "_storage",
@@ -41,7 +41,7 @@ class TensorBase:
     )
     _storage: Storage
     _offset: int
-    _meta: TensorMeta
+    _desc: TensorMeta  # The descriptor. Libraries' subclasses use the name `_meta` for themselves.
     _counter: Counter
     _edge: Edge | None
     _base: Tensor | None
@@ -85,15 +85,15 @@ class TensorBase:
 
     @property
     def shape(self) -> Size:
-        return self._meta.size
+        return self._desc.size
 
     @property
     def dtype(self) -> dtypes.dtype:
-        return self._meta.dtype
+        return self._desc.dtype
 
     @property
     def device(self) -> devices.device:
-        return self._meta.device
+        return self._desc.device
 
     @property
     def layout(self) -> metadata.layout:
@@ -101,11 +101,11 @@ class TensorBase:
 
     @property
     def ndim(self) -> int:
-        return self._meta.ndim
+        return self._desc.ndim
 
     @property
     def itemsize(self) -> int:
-        return self._meta.itemsize
+        return self._desc.itemsize
 
     @property
     def nbytes(self) -> int:
@@ -113,15 +113,15 @@ class TensorBase:
 
     @property
     def is_cpu(self) -> bool:
-        return self._meta.device.type == "cpu"
+        return self._desc.device.type == "cpu"
 
     @property
     def is_cuda(self) -> bool:
-        return self._meta.device.type == "cuda"
+        return self._desc.device.type == "cuda"
 
     @property
     def is_meta(self) -> bool:
-        return self._meta.device.type == "meta"
+        return self._desc.device.type == "meta"
 
     is_sparse = is_sparse_csr = _is_sparse_layout = False  # `SparseTensor` overrides these.
     # refflow has none of these kinds of tensor, but scripts test for them.
@@ -132,10 +132,10 @@ class TensorBase:
         return -1 if self.device.index is None else self.device.index
 
     def dim(self) -> int:
-        return self._meta.ndim
+        return self._desc.ndim
 
     def numel(self) -> int:
-        meta = self._meta
+        meta = self._desc
         return meta.numel if meta.concrete_shape is meta.shape else prod(meta.shape)
 
     def ndimension(self) -> int:
@@ -152,21 +152,21 @@ class TensorBase:
     @overload
     def size(self, dim: int) -> int: ...
     def size(self, dim: int | None = None) -> Size | int:
-        return self._meta.size if dim is None else self._along(self._meta.shape, dim, "size")
+        return self._desc.size if dim is None else self._along(self._desc.shape, dim, "size")
 
     @overload
     def stride(self) -> Shape: ...
     @overload
     def stride(self, dim: int) -> int: ...
     def stride(self, dim: int | None = None) -> Shape | int:
-        strides = self._meta.strides
+        strides = self._desc.strides
         return strides if dim is None else self._along(strides, dim, "stride")
 
     def _along(self, values: Shape, dim: int, caller: str) -> int:
         try:
             return values[dim]
         except IndexError:
-            shape = self._meta.shape
+            shape = self._desc.shape
             raise IndexError(f"{caller}(): dim {dim} is out of range for shape {shape}") from None
 
     def storage_offset(self) -> int:
@@ -175,25 +175,25 @@ class TensorBase:
     def is_contiguous(self, memory_format: metadata.memory_format | None = None) -> bool:
         rank = None if memory_format is None else _RANKS.get(memory_format.name)
         if memory_format is None or rank is None:
-            return self._meta.is_contiguous
-        return self._meta.ndim == rank and self._meta.is_dense_in(memory_format.order(rank))
+            return self._desc.is_contiguous
+        return self._desc.ndim == rank and self._desc.is_dense_in(memory_format.order(rank))
 
     def is_floating_point(self) -> bool:
-        return self._meta.dtype.is_floating_point
+        return self._desc.dtype.is_floating_point
 
     def is_complex(self) -> bool:
-        return self._meta.dtype.is_complex
+        return self._desc.dtype.is_complex
 
     def is_conj(self) -> bool:
-        return self._meta.conj
+        return self._desc.conj
 
     def is_neg(self) -> bool:
-        return self._meta.neg
+        return self._desc.neg
 
     def __len__(self) -> int:
-        if not self._meta.ndim:
+        if not self._desc.ndim:
             raise TypeError("len() of a 0-d tensor")
-        return self._meta.shape[0]
+        return self._desc.shape[0]
 
 
 _tensor_class: Any = TensorBase
@@ -225,14 +225,14 @@ def _initialize(
     x: TensorBase, storage: Storage, offset: int, meta: TensorMeta, counter: Counter
 ) -> None:
     """Gives a tensor its memory, and clears its autograd history."""
-    x._storage, x._offset, x._meta, x._counter = storage, offset, meta, counter
+    x._storage, x._offset, x._desc, x._counter = storage, offset, meta, counter
     x._edge = x._base = x._restriction = None
     x._edge_version = 0
 
 
 def alias_of(x: TensorBase) -> Tensor:
     """Returns a plain tensor with the same memory and version counter, but no autograd history."""
-    return wrap(x._storage, x._offset, x._meta, x._counter)
+    return wrap(x._storage, x._offset, x._desc, x._counter)
 
 
 def edge_of(x: TensorBase) -> Edge | None:

@@ -14,7 +14,7 @@ from refflow.core.tensor.tensor import Tensor, wrap
 
 def reduce(tensor: Tensor) -> tuple[Any, ...]:
     """Returns what pickle stores. Old pickles call `rebuild`, so its parameters must not change."""
-    meta = tensor._meta
+    meta = tensor._desc
     geometry = meta.shape, meta.strides, meta.dtype.name, str(meta.device)
     storage = None if tensor.is_meta else tensor._storage
     arguments = storage, tensor._offset, *geometry, meta.conj, meta.neg, tensor.requires_grad

@@ -102,7 +102,7 @@ def _body(tensor: Tensor, margin: int) -> str:
         for n, cut in zip(values.shape, is_cut, strict=True)
     ]
     values = arrays.cast(np.asarray(values[np.ix_(*kept)]), dtypes.widest(tensor.dtype))
-    values = arrays.apply_bits(values, tensor._meta)
+    values = arrays.apply_bits(values, tensor._desc)
     write = _ComplexFormatter(values) if tensor.is_complex() else _Formatter(values)
 
     def nested(rows: Any, dim: int) -> str:

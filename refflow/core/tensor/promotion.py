@@ -65,11 +65,11 @@ def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
     # In the common case the other operands match the first tensor's dtype, or are plain numbers.
     if isinstance(first, TensorBase):
         tensor = first
-        found = tensor._meta.dtype
+        found = tensor._desc.dtype
         for operand in operands:
             if isinstance(operand, TensorBase):
                 tensor = operand
-                if tensor._meta.dtype is not found:
+                if tensor._desc.dtype is not found:
                     break
             elif not ((type(operand) is float or type(operand) is int) and found.is_inexact):
                 break
@@ -83,10 +83,10 @@ def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
             numbers = _joined(numbers, dtype_of_number(operand))
             continue
         tensor = operand
-        if tensor._meta.ndim:
-            shaped = _joined(shaped, tensor._meta.dtype)
+        if tensor._desc.ndim:
+            shaped = _joined(shaped, tensor._desc.dtype)
         else:
-            zero_d = _joined(zero_d, tensor._meta.dtype)
+            zero_d = _joined(zero_d, tensor._desc.dtype)
     return _outranked(_outranked(numbers, zero_d), shaped)  # type: ignore[return-value]
 
 

@@ -80,7 +80,7 @@ class Tensor(TensorBase, Methods):
 
     def _become(self, other: Tensor) -> None:
         """Takes the memory and the version counter of `other`, but not its autograd history."""
-        self._set_memory(other._storage, other._offset, other._meta, other._counter)
+        self._set_memory(other._storage, other._offset, other._desc, other._counter)
 
     def _alias_as(self, cls: type[Subclass]) -> Subclass:
         """Returns an instance of `cls` that shares this tensor's memory, without
@@ -92,17 +92,17 @@ class Tensor(TensorBase, Methods):
 
     def _shallow_copy_to(self, other: Tensor) -> None:
         """Points `other` at this tensor's memory, as `other.data = self` does."""
-        other._storage, other._offset, other._meta = self._storage, self._offset, self._meta
+        other._storage, other._offset, other._desc = self._storage, self._offset, self._desc
 
     def _forget_base(self) -> None:
         self._edge, self._base = self._current_edge(), None
 
     def _snapshot(self) -> Tensor:
         """Returns a copy with the same strides and the same edge in the autograd graph."""
-        meta, source = self._meta, self._alias()
-        source._meta = meta.span.replace(conj=False, neg=False)
+        meta, source = self._desc, self._alias()
+        source._desc = meta.span.replace(conj=False, neg=False)
         copied = source.clone()
-        copied._meta = meta
+        copied._desc = meta
         copied._attach(self._current_edge())
         return copied
 
@@ -128,7 +128,7 @@ class Tensor(TensorBase, Methods):
 
     def item(self) -> Any:
         """Returns the only element as a Python number."""
-        meta, storage = self._meta, self._storage
+        meta, storage = self._desc, self._storage
         if meta.numel != 1:
             raise RuntimeError(f"item(): a tensor with {self.numel()} elements is not one number")
         is_plain = storage.address and not meta.neg and not open_queues
@@ -152,7 +152,7 @@ class Tensor(TensorBase, Methods):
         """
         if force:
             return self.detach().cpu().resolve_conj().resolve_neg().numpy()
-        meta = self._meta
+        meta = self._desc
         if not self.is_cpu:
             raise TypeError(f"numpy(): the tensor is on {self.device}; call cpu() first")
         if self.requires_grad and is_grad_enabled():
@@ -203,12 +203,12 @@ class Tensor(TensorBase, Methods):
         raise TypeError("the elements of a tensor cannot be deleted")
 
     def __bool__(self) -> builtins.bool:
-        if self._meta.numel != 1:
+        if self._desc.numel != 1:
             raise RuntimeError(f"the truth of a tensor with {self.numel()} values is ambiguous")
         return bool(self.item())
 
     def _scalar(self) -> Any:
-        if self._meta.numel != 1:
+        if self._desc.numel != 1:
             raise ValueError(f"a Python number needs a tensor of one element, not {self.numel()}")
         return self.item()
 
@@ -222,7 +222,7 @@ class Tensor(TensorBase, Methods):
         return complex(self._scalar())
 
     def __index__(self) -> builtins.int:
-        if self.dtype.is_inexact or self._meta.numel != 1:
+        if self.dtype.is_inexact or self._desc.numel != 1:
             raise TypeError("only an integer tensor with one element can be an index")
         return int(self.item())
 
@@ -394,8 +394,8 @@ class Tensor(TensorBase, Methods):
     def as_subclass(self, cls: type[Subclass]) -> Subclass:
         """Returns a view of this tensor that is an instance of `cls`."""
         with function_modes.DisableTorchFunctionSubclass():
-            view = Tensor.view(self, self._meta.shape)
-        view._meta, view.__class__ = self._meta, cls
+            view = Tensor.view(self, self._desc.shape)
+        view._desc, view.__class__ = self._desc, cls
         return cast(Subclass, view)
 
     @staticmethod

@@ -82,5 +82,5 @@ def load(rank: object, read: Callable[[], Any]) -> Any:
     if not mesh.has_this_rank:
         return MetadataUnpickler(io.BytesIO(content)).load()
     for x in tensors.values():
-        make_global(x, ShardingSpec.broadcast(mesh, x._meta))
+        make_global(x, ShardingSpec.broadcast(mesh, x._desc))
     return found[0]

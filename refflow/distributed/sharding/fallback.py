@@ -75,7 +75,7 @@ def run(
     if not mesh.has_this_rank:
         outputs = [_empty_result(info, operands) for info, _, _ in report.results]
         for at in report.written:
-            operands[at].copy_(empty_shard(operands[at]._meta, operands))
+            operands[at].copy_(empty_shard(operands[at]._desc, operands))
     for at in report.written:
         write_back(gathered[at])
     replaced = {}
@@ -117,12 +117,12 @@ def _call(
         if launch.call.primitive.effect is Effect.RANDOM:
             mesh_broadcast(tensors[0], mesh)
 
-    before = [(x._version, (x._storage, x._offset, x._meta)) for x in operands]
+    before = [(x._version, (x._storage, x._offset, x._desc)) for x in operands]
     with kernel_mode(broadcast_draws):
         returned = func(*args, **kwargs)
     written, replaced = [], {}
     for at, (x, (version, memory)) in enumerate(zip(operands, before, strict=True)):
-        if (x._storage, x._offset, x._meta) != memory:
+        if (x._storage, x._offset, x._desc) != memory:
             owners = (other for other, (_, was) in enumerate(before) if was[0] is x._storage)
             replaced[at] = TensorInfo.of(x), next(owners, None)
         elif x._version != version or (not at and _is_in_place(func)):
@@ -143,5 +143,5 @@ def _empty_result(info: TensorInfo, operands: Sequence[Tensor]) -> Tensor:
 
 
 def _broadcast_shard(x: Tensor, info: TensorInfo, mesh: Mesh, base: Shard | None = None) -> Shard:
-    meta = x._meta if mesh.has_this_rank else info.meta
+    meta = x._desc if mesh.has_this_rank else info.meta
     return Shard(x, ShardingSpec.broadcast(mesh, meta), base.origin if base else None)

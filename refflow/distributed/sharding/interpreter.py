@@ -40,7 +40,7 @@ def run(
     """
     values = dict(enumerate(inputs))
     for register, constant in recorded.constants.items():
-        values[register] = Shard(constant, ShardingSpec.broadcast(mesh, constant._meta))
+        values[register] = Shard(constant, ShardingSpec.broadcast(mesh, constant._desc))
     for call, operands, results, target in recorded.instructions:
         shards = [values[register] for register in operands]
         if target is not None:
@@ -70,7 +70,7 @@ def _run_in_place(call: Call, target: Shard, operands: list[Shard]) -> Shard:
         ]
     value = _run_call(call, operands, target.spec.mesh, target.spec.nd_sbp, True)[0]
     if target.spec.meta.is_expanded:  # Only a fill may write to such a tensor.
-        once = tuple(slice(None if stride else 1) for stride in target.local._meta.strides)
+        once = tuple(slice(None if stride else 1) for stride in target.local._desc.strides)
         target.local[once].copy_(redistribute_shard(value, target.spec).local[once])
         write_back(target)
     else:

@@ -43,8 +43,8 @@ def distributed_partial_fc_sample(
         sampled = _sample(labels, start, stop, count)
         rows = weight.to_local()[sampled - start]
     else:
-        sampled = empty_shard(labels._meta)
-        rows = empty_shard(weight._meta, [weight.to_local()])
+        sampled = empty_shard(labels._desc)
+        rows = empty_shard(weight._desc, [weight.to_local()])
     sampled_label = _split_by_rows(sampled, mesh, (num_sample,))
     mapped = _positions(sampled_label.to_global(sbp=broadcast), label.to_global(where, broadcast))
     return mapped, sampled_label, _split_by_rows(rows, mesh, (num_sample, weight.shape[1]))

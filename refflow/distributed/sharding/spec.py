@@ -157,9 +157,9 @@ class Origin:
 
 def _as_it_was(shard: Shard, alias: Tensor) -> Shard:
     """Returns the shard as `alias` remembers it, in case `t_` or `.data =` has changed it since."""
-    x, meta = shard.local, alias._meta
+    x, meta = shard.local, alias._desc
     if x._storage is not alias._storage:
         return shard._replace(local=alias)
-    if (x._offset, x._meta) == (alias._offset, meta):
+    if (x._offset, x._desc) == (alias._offset, meta):
         return shard
     return shard._replace(local=x.as_strided(meta.shape, meta.strides, alias.storage_offset()))

@@ -248,7 +248,7 @@ def _dense(full: TensorMeta, shard: Tensor) -> TensorMeta:
 
 def _alias(x: Tensor) -> Tensor:
     """Returns another tensor object for the same shard, with its autograd history."""
-    return _reshape(x, shape=x._meta.shape, strides=x._meta.strides)
+    return _reshape(x, shape=x._desc.shape, strides=x._desc.strides)
 
 
 @cache
@@ -288,7 +288,7 @@ def shard_of(x: Tensor, mesh: Mesh) -> Shard:
         x._refresh()
         return x._shard
     local = x if mesh.has_this_rank else x.reshape(-1)[:0]
-    return Shard(local, ShardingSpec.broadcast(mesh, x._meta))
+    return Shard(local, ShardingSpec.broadcast(mesh, x._desc))
 
 
 def to_local_gradient(grad: Tensor, tensor_spec: ShardingSpec) -> Tensor:

@@ -20,7 +20,7 @@ class TensorInfo(NamedTuple):
 
     @staticmethod
     def of(x: Tensor) -> TensorInfo:
-        meta = x._meta
+        meta = x._desc
         dtype, device = meta.dtype.name, meta.device.type
         return TensorInfo(meta.shape, meta.strides, dtype, device, x.requires_grad)
 

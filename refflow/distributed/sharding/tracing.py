@@ -111,7 +111,7 @@ def trace(
     except _NeedsValues:
         return None
     outputs = tensors_in(recorded.returned)
-    is_unchanged = all(x._meta is each[0] for x, each in zip(inputs, logical, strict=True))
+    is_unchanged = all(x._desc is each[0] for x, each in zip(inputs, logical, strict=True))
     if not is_unchanged or not all(isinstance(output, Tracer) for output in outputs):
         return None
     recorded.outputs = [output.register for output in outputs]

@@ -119,7 +119,7 @@ class Compiled:
         self._gain += entry.gain
         inputs = [frame[slot] for slot in entry.inputs]
         for at, shift in entry.shifts:
-            inputs[at] = wrap(inputs[at]._storage, inputs[at]._offset + shift, inputs[at]._meta)
+            inputs[at] = wrap(inputs[at]._storage, inputs[at]._offset + shift, inputs[at]._desc)
         return entry.program.run(inputs)
 
     def _is_worth_optimizing(self, segment: Segment, position: int) -> bool:
@@ -169,7 +169,7 @@ def _size_class(arguments: tuple[Any, ...]) -> int:
     """Tells a long prompt from a single token, by the size of the first tensor."""
     for each in arguments:
         if isinstance(each, TensorBase):
-            return each._meta.numel.bit_length()
+            return each._desc.numel.bit_length()
     return 0
 
 

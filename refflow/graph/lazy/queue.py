@@ -176,7 +176,7 @@ class SegmentQueue:
             slot = self.input_slots.get(storage)
             first_use = tensor if slot is None else self.frame[slot]
             offset -= first_use._offset
-        return _mix(_mix_meta(fingerprint, tensor._meta), offset)
+        return _mix(_mix_meta(fingerprint, tensor._desc), offset)
 
     def _signature(self, fingerprint: int, primitive: Primitive) -> Signature:
         signatures = self.history.signatures
@@ -219,7 +219,7 @@ class SegmentQueue:
         for at in range(len(flat)):
             tensor = flat[at]
             if _is_lent(tensor._storage):
-                if tensor._meta.nbytes > max(MAX_SNAPSHOT_BYTES, result.nbytes):
+                if tensor._desc.nbytes > max(MAX_SNAPSHOT_BYTES, result.nbytes):
                     return False
                 flat[at] = _snapshot(tensor)
         return True
@@ -286,7 +286,7 @@ class SegmentQueue:
             first_use = self.frame[slot]
             offset -= first_use._offset
         else:
-            first_use, offset = wrap(storage, offset, tensor._meta), 0
+            first_use, offset = wrap(storage, offset, tensor._desc), 0
             number = self._fixed_number(tensor, site) if storage.mark is CONSTANT else None
             if number is not None:
                 slot = self._new_slot(number, first_use)
@@ -422,7 +422,7 @@ def _snapshot(tensor: Tensor) -> Tensor:
 
 
 def _is_in_range(index: Tensor, start: int, stop: int, ignored: int) -> bool:
-    meta, storage = index._meta, index._storage
+    meta, storage = index._desc, index._storage
     if not storage.address or meta.neg:
         return False
     values = arrays.laid_over(storage.bytes, index._offset, meta)

@@ -38,11 +38,11 @@ class Recorder(Queue):
         self._varying: set[Buffer] = set()  # These may hold other values in the next call.
         for position, tensor in sorted(enumerate(self.sources), key=lambda pair: pair[1]._offset):
             buffer, start = self._buffers.get(tensor._storage.serial) or self._new_input(position)
-            buffer.nbytes = max(buffer.nbytes, tensor._offset - start + tensor._meta.nbytes)
+            buffer.nbytes = max(buffer.nbytes, tensor._offset - start + tensor._desc.nbytes)
 
     def _new_input(self, position: int) -> tuple[Buffer, int]:
         tensor = self.sources[position]
-        buffer = Buffer(tensor._meta.nbytes, tensor.device)
+        buffer = Buffer(tensor._desc.nbytes, tensor.device)
         self.inputs[buffer] = position
         self._varying.add(buffer)
         self._buffers[tensor._storage.serial] = buffer, tensor._offset
@@ -52,7 +52,7 @@ class Recorder(Queue):
         return self._buffers.get(storage.serial, (None, 0))[0]
 
     def value_of(self, tensor: Tensor) -> Value:
-        storage, meta = tensor._storage, tensor._meta
+        storage, meta = tensor._storage, tensor._desc
         if storage.serial in self._buffers:
             buffer, start = self._buffers[storage.serial]
         elif storage.serial < self._first_serial:
@@ -112,7 +112,7 @@ class Recorder(Queue):
                 raise
         for output in outputs:
             if output._storage.serial not in self._buffers:
-                self._buffers[output._storage.serial] = Value.new(output._meta).buffer, 0
+                self._buffers[output._storage.serial] = Value.new(output._desc).buffer, 0
         if not primitive.only_allocates:
             node = Node(call, backend, tuple(map(self.value_of, outputs)), inputs, user_line())
             self.nodes.append(node)

@@ -58,7 +58,7 @@ def form_of(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
         firsts = [storages.index(storage) for storage in storages]
         pairs = zip(firsts, tensors, strict=True)
         sharing = [(first, x._offset - tensors[first]._offset) for first, x in pairs]
-    return [x._meta for x in tensors], [x.requires_grad for x in tensors], sharing
+    return [x._desc for x in tensors], [x.requires_grad for x in tensors], sharing
 
 
 class Trace:

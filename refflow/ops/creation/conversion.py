@@ -47,7 +47,7 @@ def contiguous(self: Tensor, memory_format: memory_format = CONTIGUOUS) -> Tenso
     """
     if self.is_contiguous(None if memory_format is CONTIGUOUS else memory_format):
         return self
-    return _copy(contiguous_like(self, self._meta.shape, None, memory_format), self)
+    return _copy(contiguous_like(self, self._desc.shape, None, memory_format), self)
 
 
 @op("Tensor.")
@@ -96,7 +96,7 @@ def _allowing_late_read(x: Tensor, where: devices.device) -> Iterator[None]:
 def _converted(
     x: Tensor, dtype: dtypes.dtype, where: devices.device, format: memory_format | None, copy: bool
 ) -> Tensor:
-    source = x._meta
+    source = x._desc
     keeps_format = format is None or format in (PRESERVE, suggest_memory_format(x))
     if dtype is source.dtype and where is source.device and keeps_format and not copy:
         return x
@@ -134,13 +134,13 @@ def parse_targets(
 @op("Tensor.")
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """Converts this tensor to the dtype and the device of `other`."""
-    return _converted(self, other._meta.dtype, other._meta.device, None, False)
+    return _converted(self, other._desc.dtype, other._desc.device, None, False)
 
 
 @op("Tensor.")
 def cpu(self: Tensor, memory_format: memory_format | None = None) -> Tensor:
     """Returns this tensor on the `cpu` device, and copies it only if necessary."""
-    return _converted(self, self._meta.dtype, devices.CPU, memory_format, False)
+    return _converted(self, self._desc.dtype, devices.CPU, memory_format, False)
 
 
 @op("Tensor.")
@@ -179,7 +179,7 @@ def copy_(self: Tensor, other: Tensor | Number, non_blocking: bool = False) -> T
     tensor([7., 7., 7.])
     """
     other = other if isinstance(other, Tensor) else constant(other, self.dtype)
-    if not broadcasts_to(other._meta.shape, self._meta.shape):
+    if not broadcasts_to(other._desc.shape, self._desc.shape):
         raise RuntimeError(
             f"other of shape {tuple(other.shape)} does not broadcast to shape {tuple(self.shape)}"
         )

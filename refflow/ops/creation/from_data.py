@@ -78,7 +78,7 @@ def tensor(data: Data, **options: Unpack[Options]) -> Tensor:
     def moved(meta: TensorMeta) -> Tensor:
         return values if meta.device is devices.CPU else values.to(meta.device)
 
-    return create(options, values._meta.shape, moved, values.dtype)
+    return create(options, values._desc.shape, moved, values.dtype)
 
 
 @op()

@@ -40,4 +40,4 @@ def create_like(
     fill: Callable[[TensorMeta], Tensor],
     format: memory_format | None,
 ) -> Tensor:
-    return create(options, input._meta.shape, fill, None, input, format or PRESERVE)
+    return create(options, input._desc.shape, fill, None, input, format or PRESERVE)

@@ -281,7 +281,7 @@ def pin_memory(self: Tensor, device: Device | None = None) -> Tensor:
     if is_pinned(self):
         return self
     backend.load("cuda")
-    meta = self._meta if self._meta.is_dense else dense(self.shape, self.dtype)
+    meta = self._desc if self._desc.is_dense else dense(self.shape, self.dtype)
     memory = importlib.import_module("refflow._cuda.runtime.pinning").pinned_storage(meta.nbytes)
     with backend.using(host_backend()):
         return wrap(memory, 0, meta).copy_(self)

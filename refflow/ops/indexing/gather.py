@@ -44,7 +44,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """
     dim, x, indices = wrap_dim(dim, input), at_least_1d(input), [as_row(index)]
     chosen = index_read(
-        contiguous_like(x, indexed_shape(x._meta.shape, indices, dim)),
+        contiguous_like(x, indexed_shape(x._desc.shape, indices, dim)),
         x,
         indices,
         first=dim,

@@ -37,7 +37,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 def true_positions(mask: Tensor) -> Sequence[Tensor]:
     """Returns a vector for each dim of a bool tensor, with the indices of its true elements."""
     positions = _positions_of(at_least_1d(mask))
-    count, rank = positions._meta.shape
+    count, rank = positions._desc.shape
     return (view_dense(positions, (count,)),) if rank == 1 else positions.unbind(1)
 
 

@@ -53,7 +53,7 @@ def gather_operands(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Te
 
 
 def _within(inner: Tensor, outer: Tensor, apart_from: int | None = None) -> bool:
-    sizes, limits = inner._meta.shape, outer._meta.shape
+    sizes, limits = inner._desc.shape, outer._desc.shape
     if len(sizes) != len(limits):
         return False
     for dim in range(len(sizes)):
@@ -90,7 +90,7 @@ def apply_scatter(
     src = at_least_1d(src)
     if not index.numel():
         src = src.flatten()[:0].view(places.shape)
-    elif not x._meta.numel:  # No kernel will run to check the bounds.
+    elif not x._desc.numel:  # No kernel will run to check the bounds.
         raise RuntimeError(f"index is out of bounds for dimension {dim} with size 0")
     elif not _within(places, src):
         raise RuntimeError(
@@ -167,7 +167,7 @@ def index_read(x: Array, indices: list[Array], *, first: int, wraps: bool) -> Ar
 
 def indexed_shape(shape: Shape, indices: Sequence[Tensor], first: int) -> Shape:
     try:
-        chosen = broadcast_all([index._meta.shape for index in indices])
+        chosen = broadcast_all([index._desc.shape for index in indices])
     except RuntimeError as error:
         raise IndexError(f"the indices' {error}") from None
     return (*shape[:first], *chosen, *shape[first + len(indices) :])

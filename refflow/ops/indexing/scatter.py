@@ -124,7 +124,7 @@ def index_add(
     values = at_least_1d(
         source if alpha == 1 else source * checked_constant(alpha, x.dtype, "alpha")
     )
-    if values.shape != (wanted := indexed_shape(x._meta.shape, indices, dim)):
+    if values.shape != (wanted := indexed_shape(x._desc.shape, indices, dim)):
         raise RuntimeError(f"source must have shape {wanted}, not {tuple(source.shape)}")
     added = index_accumulate(
         destination(contiguous_like(x, x.shape), out, any_strides=True),

@@ -81,7 +81,7 @@ def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         number = value if type(value) is float else convert("value", value, "Number")
         value = checked_constant(number, dtypes.accumulator(self.dtype))
     if not advanced:
-        value = _checked_value(value, x._meta.shape)
+        value = _checked_value(value, x._desc.shape)
         may_lie_inside = value._storage is x._storage and value.ndim < x.ndim
         x.copy_(value.expand(x.shape) if may_lie_inside else value)
     else:
@@ -118,9 +118,9 @@ def index_put(
         if indexed_shape((), places, 0)[-1:] == (1,):
             places = [index.expand(*index.shape[:-1], count) for index in places]
     values = _checked_value(values, indexed_shape(moved.shape, places, first))
-    if not moved._meta.numel and not input.is_meta:  # No kernel will run to check the bounds.
-        is_indexed = all([index._meta.numel for index in places])
-        if is_indexed and 0 in moved._meta.shape[first : first + len(places)]:
+    if not moved._desc.numel and not input.is_meta:  # No kernel will run to check the bounds.
+        is_indexed = all([index._desc.numel for index in places])
+        if is_indexed and 0 in moved._desc.shape[first : first + len(places)]:
             raise IndexError("an index is out of bounds for a dimension with size 0")
     write = index_accumulate if accumulate else index_write
     if out is not None:  # `out` is `input`, so `moved` is a view of it.
@@ -136,13 +136,13 @@ def _is_leading_mask(key: Tensor, x: Tensor) -> bool:
     if key.dtype is not dtypes.bool or key.device != x.device:
         return False
     # This rules out that the mask is `x` itself.
-    is_plain = x.dtype is not dtypes.bool and not x._meta.may_overlap
-    return is_plain and key.ndim > 0 and key._meta.shape == x._meta.shape[: key.ndim]
+    is_plain = x.dtype is not dtypes.bool and not x._desc.may_overlap
+    return is_plain and key.ndim > 0 and key._desc.shape == x._desc.shape[: key.ndim]
 
 
 def _checked_value(value: Tensor, shape: Shape) -> Tensor:
     """Checks that `value` broadcasts to `shape`, and drops any extra leading dims of size 1."""
-    own = value._meta.shape
+    own = value._desc.shape
     extra = max(len(own) - len(shape), 0)
     if own[:extra] != (1,) * extra or not broadcasts_to(own[extra:], shape):
         raise RuntimeError(
@@ -162,7 +162,7 @@ def _split_key(
         if key.dtype is dtypes.int64:
             return x, {0: key}
         if key.dtype is dtypes.bool and key.ndim <= x.ndim:
-            return x, dict(enumerate(_positions(key, x._meta.shape[: key.ndim], 0, writes)))
+            return x, dict(enumerate(_positions(key, x._desc.shape[: key.ndim], 0, writes)))
     items = [_normalize_index(item, x, unwrap) for item in _as_items(key)]
     spare = x.ndim - sum([_dims_taken(item) for item in items])
     if spare < 0:
@@ -175,7 +175,7 @@ def _split_key(
         if item is ...:
             taken, spare = spare, 0
         if isinstance(item, Tensor):
-            positions = _positions(item, x._meta.shape[dim : dim + taken], dim, writes)
+            positions = _positions(item, x._desc.shape[dim : dim + taken], dim, writes)
             for place, index in enumerate(positions, len(parts) - dropped):
                 advanced[place] = index
             parts += [_WHOLE] * taken if taken else [None]
@@ -250,7 +250,7 @@ def _positions(index: Tensor, sizes: Shape, dim: int, writes: bool) -> Sequence[
     """
     if index.dtype not in _MASKS:
         return [to_dtype(index, dtypes.int64)]
-    if index._meta.shape != sizes:
+    if index._desc.shape != sizes:
         raise IndexError(
             f"a mask of shape {tuple(index.shape)} does not match the sizes {tuple(sizes)} "
             f"from dim {dim} on"
@@ -271,15 +271,15 @@ def _make_adjacent(x: Tensor, advanced: dict[int, Tensor]) -> tuple[Tensor, list
 
 def _result_meta(x: Tensor, indices: list[Tensor], first: int) -> TensorMeta:
     """Lays out the result in memory as a pointwise op on `x` and the indices would."""
-    shape = indexed_shape(x._meta.shape, indices, first)
-    if x._meta.is_row_major and all([index._meta.is_row_major for index in indices]):
+    shape = indexed_shape(x._desc.shape, indices, first)
+    if x._desc.is_row_major and all([index._desc.is_row_major for index in indices]):
         return contiguous_like(x, shape)
     after = x.stride()[first + len(indices) :]
     rank = len(shape) - first - len(after)
-    guides = [x._meta.restrided(shape, (*x.stride()[:first], *[0] * rank, *after))]
+    guides = [x._desc.restrided(shape, (*x.stride()[:first], *[0] * rank, *after))]
     for index in indices:
         advanced = shape[first : first + rank]
-        stretched = index._meta.restrided(advanced, broadcast_strides(index._meta, advanced))
+        stretched = index._desc.restrided(advanced, broadcast_strides(index._desc, advanced))
         padded = (*[1] * first, *advanced, *[1] * len(after))
         guides.append(stretched.restrided(padded, strides_for(stretched, padded) or ()))
     return dense(shape, x.dtype, x.device, stride_order(shape, guides))

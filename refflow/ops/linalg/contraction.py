@@ -67,8 +67,8 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
             )
     rows = tuple([dim for dim in range(a.ndim) if dim not in ours])
     columns = tuple([dim for dim in range(b.ndim) if dim not in theirs])
-    heights, widths = [a._meta.shape[d] for d in rows], [b._meta.shape[d] for d in columns]
-    depth = reduced_numel(a._meta.shape, ours)
+    heights, widths = [a._desc.shape[d] for d in rows], [b._desc.shape[d] for d in columns]
+    depth = reduced_numel(a._desc.shape, ours)
     left = a.permute(rows + ours).reshape(math.prod(heights), depth)
     right = b.permute(theirs + columns).reshape(depth, math.prod(widths))
     return (left @ right).reshape(heights + widths)
@@ -175,7 +175,7 @@ def _sizes(terms: Sequence[_Term]) -> dict[Label, int]:
     """Returns the size of each label. Size 1 broadcasts between operands, but not within one."""
     sizes: dict[Label, int] = {}
     for tensor, labels in terms:
-        shape = tensor._meta.shape
+        shape = tensor._desc.shape
         for label, size in zip(labels, shape, strict=True):
             known, own = sizes.get(label, 1), shape[labels.index(label)]
             if size != own or (1 not in (known, size) and size != known):
@@ -206,7 +206,7 @@ def _simplified(term: _Term, sizes: dict[Label, int]) -> _Term:
             first, second = [dim for dim, each in enumerate(labels) if each == label][:2]
             tensor = tensor.diagonal(0, first, second).movedim(-1, first)
             del labels[second]
-        if tensor._meta.shape[labels.index(label)] != sizes[label]:
+        if tensor._desc.shape[labels.index(label)] != sizes[label]:
             tensor = tensor.squeeze(labels.index(label))
             labels.remove(label)
     return _Term(tensor, labels)

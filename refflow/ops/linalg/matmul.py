@@ -33,7 +33,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
 def _product(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
     same_dtype(input=input, other=other)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    left, right = input._meta.shape, other._meta.shape
+    left, right = input._desc.shape, other._desc.shape
     if not left or not right or left[-1] != right[-1 if len(right) == 1 else -2]:
         raise mismatch(input, other)
     if len(left) == 1 or len(right) == 1:
@@ -45,7 +45,7 @@ def _product(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
 
 
 def _of_matrices(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
-    left, right = input._meta.shape, other._meta.shape
+    left, right = input._desc.shape, other._desc.shape
     batch = left[:-2] if len(right) == 2 else broadcast_shapes(left[:-2], right[:-2])
     return _matmul(
         destination(contiguous_like(input, (*batch, left[-2], right[-1])), out), input, other
@@ -101,7 +101,7 @@ def _batched_matmul(result: TensorMeta, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _of_ranks(ranks: Shape, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    if (a.ndim, b.ndim) != ranks or a._meta.shape[:-2] != b._meta.shape[:-2]:
+    if (a.ndim, b.ndim) != ranks or a._desc.shape[:-2] != b._desc.shape[:-2]:
         raise RuntimeError(
             f"needs a {ranks[0]}D and a {ranks[1]}D tensor, in batches of equal size, "
             f"not shapes {tuple(a.shape)} and {tuple(b.shape)}"

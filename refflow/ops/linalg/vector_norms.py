@@ -75,8 +75,8 @@ def _norm_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, ord: fl
         return zeros_in_graph(x)
     if ord not in (1, 2):  # As in PyTorch, a norm of 0 blocks even an infinite gradient.
         grad = grad.masked_fill(result == 0, 0)
-    return unsqueeze_reduced(grad, x._meta, dims) * norm_slope(
-        x, unsqueeze_reduced(result, x._meta, dims), ord
+    return unsqueeze_reduced(grad, x._desc, dims) * norm_slope(
+        x, unsqueeze_reduced(result, x._desc, dims), ord
     )
 
 

@@ -119,8 +119,8 @@ def _gradient_metas(
     """Describes the gradients of the query, key and value, each with the batch dims of
     the result.
     """
-    batch = grad._meta.shape[:-2]
-    return tuple([contiguous_like(x, batch + x._meta.shape[-2:]) for x in operands[:3]])
+    batch = grad._desc.shape[:-2]
+    return tuple([contiguous_like(x, batch + x._desc.shape[-2:]) for x in operands[:3]])
 
 
 @decomposition(_gradient_metas)
@@ -161,7 +161,7 @@ def _attention_gradients(
 def _attention_meta(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, like_query: bool, **_: object
 ) -> TensorMeta:
-    q, k, v = query._meta.shape, key._meta.shape, value._meta.shape
+    q, k, v = query._desc.shape, key._desc.shape, value._desc.shape
     batch = broadcast_all([q[:-2], k[:-2]])
     if mask is not None:
         _check_mask(mask, (*batch, q[-2], k[-2]))
@@ -210,7 +210,7 @@ def _as_flash_attention(
     fixed: dict[str, Any],
 ) -> Tensor:
     """Broadcasts the operands, and gives each the dims (batch, heads, length, features)."""
-    q, k, v = query._meta.shape, key._meta.shape, value._meta.shape
+    q, k, v = query._desc.shape, key._desc.shape, value._desc.shape
     others = [(*each[:-3], q[-3]) if is_grouped else each[:-2] for each in (k, v)]
     if mask is not None:
         _check_mask(mask, (*broadcast_all([q[:-2], others[0]]), q[-2], k[-2]))
@@ -218,7 +218,7 @@ def _as_flash_attention(
     shared = (*batch[:-1], k[-3]) if is_grouped else batch
 
     def with_4_dims(x: Tensor, shape: tuple[int, ...]) -> Tensor:
-        x = x if x._meta.shape == shape else x.expand(shape)
+        x = x if x._desc.shape == shape else x.expand(shape)
         return x if len(shape) == 4 else x.reshape(-1, *(1, *shape)[-3:])
 
     y: Tensor = _flash_attention(
@@ -230,7 +230,7 @@ def _as_flash_attention(
         dropout_p=dropout_p,
         **fixed,
     )[0]
-    return y if len(batch) == 2 else y.view(batch + y._meta.shape[-2:])
+    return y if len(batch) == 2 else y.view(batch + y._desc.shape[-2:])
 
 
 def _dropout_factors(weights: Tensor, seed: Tensor, p: float) -> Tensor:
@@ -271,7 +271,7 @@ def _flash_attention_backward(
 def _flash_attention_metas(
     query: Tensor, key: Tensor, value: Tensor, *others: object, like_query: bool, **_: object
 ) -> tuple[TensorMeta, TensorMeta]:
-    rows = query._meta.shape[:3]
+    rows = query._desc.shape[:3]
     y = dense_like(query) if like_query else contiguous_like(query, (*rows, value.shape[3]))
     return y, contiguous_like(query, rows, dtypes.accumulator(query.dtype))
 
@@ -313,7 +313,7 @@ def _flash_attention(
 
 def _check(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> None:
     same_dtype(query=query, key=key, value=value)
-    shapes = q, k, v = [query._meta.shape, key._meta.shape, value._meta.shape]
+    shapes = q, k, v = [query._desc.shape, key._desc.shape, value._desc.shape]
     if min(len(q), len(k), len(v)) < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
         raise RuntimeError(
             f"query, key and value must be (..., L, E), (..., S, E) and (..., S, V), not {shapes}"
@@ -330,9 +330,9 @@ def _are_alike(query: Tensor, key: Tensor, value: Tensor, is_grouped: bool) -> b
 
     Their last dims must be contiguous.
     """
-    first, shared = query._meta.shape, 1 if is_grouped else 2
+    first, shared = query._desc.shape, 1 if is_grouped else 2
     for x in query, key, value:
-        own = x._meta
+        own = x._desc
         if own.ndim != 4 or not own.numel or own.strides[3] != 1:
             return False
         if own.shape[:shared] != first[:shared] or own.shape[3] != first[3]:

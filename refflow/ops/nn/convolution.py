@@ -104,7 +104,7 @@ def _convolve(
         input, padding = _named_padding(
             input, window(rank, weight.shape[2:], stride, 0, dilation), padding
         )
-    images, filters = input._meta.shape, weight._meta.shape
+    images, filters = input._desc.shape, weight._desc.shape
     sliding = window(rank, filters[2:], stride, padding, dilation)
     result = result_meta((images[0], filters[0], *sliding.output(images[2:])), input, weight)
     return _convolution(result, input, weight, bias, window=sliding, groups=groups)
@@ -119,7 +119,7 @@ def result_meta(shape: Shape, first: Tensor, second: Tensor) -> TensorMeta:
 
 def _check(rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> None:
     check_rank(rank, x, weight)
-    filters, channels = weight._meta.shape[:2]
+    filters, channels = weight._desc.shape[:2]
     if groups < 1 or filters < groups or filters % groups or x.shape[1] != channels * groups:
         raise RuntimeError(f"the channels do not match groups={groups}: {shapes_of(x, weight)}")
     check_operands(x, weight, bias, filters)
@@ -141,7 +141,7 @@ def check_operands(x: Tensor, weight: Tensor, bias: Tensor | None, filters: int)
         raise RuntimeError(
             f"only the batch and the channels may be empty, but input has shape {tuple(x.shape)}"
         )
-    if bias is not None and bias._meta.shape != (filters,):
+    if bias is not None and bias._desc.shape != (filters,):
         raise RuntimeError(f"bias must have shape ({filters},), not {tuple(bias.shape)}")
     same_dtype(input=x, weight=weight, bias=bias)
     require(x.dtype, INTEGERS + FLOATS + COMPLEX)

@@ -93,7 +93,7 @@ def embedding(
         options = {"padding": padding_idx, "scaled": scale_grad_by_freq}
         rows = _with_sparse_gradient(dense_like(rows), rows, weight, listed, **options)
         return rows.view(*indices.shape, weight.shape[1])
-    result = contiguous_like(weight, (*indices._meta.shape, weight.shape[1]))
+    result = contiguous_like(weight, (*indices._desc.shape, weight.shape[1]))
     rows = index_read(result, weight, [to_dtype(indices, dtypes.int64)], first=0, wraps=False)
     if scale_grad_by_freq:
         listed = indices.flatten()

@@ -24,7 +24,7 @@ from refflow.ops.shape.joining import cat
 
 def check_image(x: Tensor, rank: int, too_few: type[Exception] = RuntimeError) -> None:
     """Checks an image whose batch dim is optional. `too_few` is the error for too few dims."""
-    if x.ndim not in (rank + 1, rank + 2) or 0 in x._meta.shape[-rank - 1 :]:
+    if x.ndim not in (rank + 1, rank + 2) or 0 in x._desc.shape[-rank - 1 :]:
         raise (too_few if x.ndim <= rank else RuntimeError)(
             f"input must have {rank + 1} or {rank + 2} dims, of which only a batch may be empty, "
             f"not {tuple(x.shape)}"
@@ -72,7 +72,7 @@ def select_spatial(x: Tensor, dim: int, index: Tensor) -> Tensor:
     dim %= x.ndim
     if dim >= 2 and suggest_memory_format(x) is not CONTIGUOUS:
         return x.movedim(1, -1).index_select(dim - 1, index).movedim(-1, 1)
-    result = contiguous_like(x, replace_dim(x._meta.shape, dim, index.shape[0]))
+    result = contiguous_like(x, replace_dim(x._desc.shape, dim, index.shape[0]))
     return index_read(result, x, [index], first=dim, wraps=False)
 
 

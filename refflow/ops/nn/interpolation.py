@@ -64,7 +64,7 @@ def interpolate(
         return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](
             input, sizes
         )
-    if min(sizes) < 1 or 0 in input._meta.shape[1:]:
+    if min(sizes) < 1 or 0 in input._desc.shape[1:]:
         raise RuntimeError(
             f"only the batch may be empty, but input has shape {tuple(input.shape)} "
             f"and the size asked for is {sizes}"

@@ -25,11 +25,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """
     same_dtype(input=input, weight=weight, bias=bias)
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    given, weights = input._meta.shape, weight._meta.shape
+    given, weights = input._desc.shape, weight._desc.shape
     if not given or len(weights) not in (1, 2) or given[-1] != weights[-1]:
         raise mismatch(input, weight.T)
     shape = given[:-1] + weights[:-1]
-    if len(weights) == 2 and (bias is None or bias._meta.shape == weights[:1]):
+    if len(weights) == 2 and (bias is None or bias._desc.shape == weights[:1]):
         return _linear(contiguous_like(input, shape), input, weight, bias)
     if bias is not None and not broadcasts_to(bias.shape, shape):
         raise RuntimeError(f"bias of shape {tuple(bias.shape)} does not broadcast to shape {shape}")

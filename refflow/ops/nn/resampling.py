@@ -17,13 +17,13 @@ from refflow.ops.rules.windows import Window
 
 def _resized(x: Tensor, shape: Shape) -> TensorMeta:
     """Describes a result in the memory order of `x`, so that a channels-last image stays so."""
-    own = x._meta
+    own = x._desc
     order = own.memory_order if own.is_dense and not own.is_row_major else None
     return dense(shape, x.dtype, x.device, order)
 
 
 def resized_along(x: Tensor, dim: int, size: int) -> TensorMeta:
-    return _resized(x, replace_dim(x._meta.shape, dim, size))
+    return _resized(x, replace_dim(x._desc.shape, dim, size))
 
 
 def resample(x: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def _resample_backward(y: Array, sources: Array, weights: Array, *, dim: int, si
 
 def window_sum(x: Tensor, window: Window) -> Tensor:
     """Sums each window over the last dims, with zeros around the image."""
-    rank, shape = len(window.kernel), x._meta.shape
+    rank, shape = len(window.kernel), x._desc.shape
     return _window_sum(_resized(x, shape[:-rank] + window.output(shape[-rank:])), x, window=window)
 
 

@@ -26,12 +26,12 @@ _MULTIPLIERS, _KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
 def may_use_seed(x: Tensor) -> bool:
     """Returns whether the backend that computes `x` drops out by a seed."""
     is_fused = x.is_floating_point() and has_kernel(_seeded_dropout, x)
-    return is_fused and not backend_of([x._meta]).draws_exactly
+    return is_fused and not backend_of([x._desc]).draws_exactly
 
 
 def draw_seed(x: Tensor) -> Tensor:
     """Draws a seed from the generator of the device of `x`. It is a number on the host."""
-    return _seed(_SEED, generator=generator_for(x._meta, None))
+    return _seed(_SEED, generator=generator_for(x._desc, None))
 
 
 @primitive(Rounding.EXACT, effect=Effect.RANDOM)

@@ -255,7 +255,7 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     require(input.dtype, FLOATS)
     _check(input >= 0, "the rate", "non-negative", input)
     return _poisson(
-        contiguous_like(input, input.shape), input, generator=generator_for(input._meta, generator)
+        contiguous_like(input, input.shape), input, generator=generator_for(input._desc, generator)
     )
 
 

@@ -45,7 +45,7 @@ def _real_draws(meta: TensorMeta, draw: Callable[[TensorMeta], Tensor]) -> Tenso
         return draw(meta)
     result = uninitialised(meta)
     parts = view_as_real(result)
-    parts.copy_(draw(parts._meta))
+    parts.copy_(draw(parts._desc))
     return result
 
 

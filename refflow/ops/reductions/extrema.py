@@ -31,7 +31,7 @@ def _extreme(
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
     require(x.dtype, REALS)
-    for each in () if x._meta.numel else reduced_dims(dim, x):
+    for each in () if x._desc.numel else reduced_dims(dim, x):
         if not x.shape[each]:
             error = RuntimeError if dim in (None, ()) and dtype is None else IndexError
             raise error(
@@ -41,9 +41,9 @@ def _extreme(
 
 
 def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    peak = unsqueeze_reduced(result, x._meta, dims)
+    peak = unsqueeze_reduced(result, x._desc, dims)
     wins = (x == peak) | (x.isnan() & peak.isnan())
-    return (unsqueeze_reduced(grad, x._meta, dims) / wins.sum(dims, keepdim=True)).where(wins, 0)
+    return (unsqueeze_reduced(grad, x._desc, dims) / wins.sum(dims, keepdim=True)).where(wins, 0)
 
 
 @op(method=True, out=Out.EXACT)
@@ -150,7 +150,7 @@ def _at_extreme(find: Primitive, x: Tensor, dim: int, keepdim: bool) -> ValuesAn
     indices = _extreme(find, x, dim, keepdim, dtypes.int64)
     is_kept = keepdim or not x.ndim
     values = x.gather(dim, indices if is_kept else insert_dim(indices, wrap_dim(dim, x)))
-    return ValuesAndIndices(values if is_kept else view_dense(values, indices._meta.shape), indices)
+    return ValuesAndIndices(values if is_kept else view_dense(values, indices._desc.shape), indices)
 
 
 class MinAndMax(NamedTuple):

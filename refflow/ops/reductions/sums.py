@@ -46,7 +46,7 @@ def reduce(
 ) -> Tensor:
     """Describes the result, and calls a primitive that reduces over its attribute `dims`."""
     dims = reduced_dims(dim, x)
-    result = contiguous_like(x, reduced_shape(x._meta.shape, dims, keepdim), dtype)
+    result = contiguous_like(x, reduced_shape(x._desc.shape, dims, keepdim), dtype)
     return reduction(result, x, dims=dims, **attributes)
 
 
@@ -76,7 +76,7 @@ def sum(
     >>> x.sum(dim=0)
     tensor([4, 6])
     """
-    if dtype is None and input._meta.itemsize < 8 and not input._meta.dtype.is_inexact:
+    if dtype is None and input._desc.itemsize < 8 and not input._desc.dtype.is_inexact:
         total: Tensor = _integer_sum(input, dims=reduced_dims(dim, input), keepdim=keepdim)
         return total
     return reduce(_sum, as_sum_dtype(input, dtype), dim, keepdim)
@@ -207,8 +207,8 @@ def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
 
 def _logsumexp_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
     return (
-        unsqueeze_reduced(grad, x._meta, dims)
-        * (x - unsqueeze_reduced(result, x._meta, dims)).exp().conj()
+        unsqueeze_reduced(grad, x._desc, dims)
+        * (x - unsqueeze_reduced(result, x._desc, dims)).exp().conj()
     )
 
 
@@ -288,7 +288,7 @@ def nansum(
 
 @decomposition(
     lambda x, dims, keepdim: contiguous_like(x, reduced_shape(x.shape, dims, keepdim)),
-    x=lambda grad, x, dims: _sum_gradient(grad, x._meta, dims).masked_fill(x.isnan(), 0),
+    x=lambda grad, x, dims: _sum_gradient(grad, x._desc, dims).masked_fill(x.isnan(), 0),
 )
 def _nansum(x: Tensor, *, dims: Shape, keepdim: bool) -> Tensor:
     return x.masked_fill(x.isnan(), 0).sum(dims, keepdim)

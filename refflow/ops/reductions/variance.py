@@ -90,7 +90,7 @@ def _var_gradient(grad: Tensor, x: Tensor, dims: Shape, freedom: float) -> Tenso
     deviation = x - x.mean(dims, keepdim=True)
     if not freedom:  # The variance is 0/0 or 1/0.
         return (deviation * math.inf).abs().to(x.dtype)
-    return unsqueeze_reduced(grad, x._meta, dims) * deviation * (2 / freedom)
+    return unsqueeze_reduced(grad, x._desc, dims) * deviation * (2 / freedom)
 
 
 def _std_gradient(grad: Tensor, x: Tensor, result: Tensor, dims: Shape, freedom: float) -> Tensor:

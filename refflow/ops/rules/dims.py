@@ -17,7 +17,7 @@ def wrap_dim(dim: int, x: Tensor, extra: int = 0) -> int:
 
     `extra` dims are added to the rank first, and a 0-d tensor counts as having one dim.
     """
-    rank = max(x._meta.ndim + extra, 1)
+    rank = max(x._desc.ndim + extra, 1)
     if not -rank <= dim < rank:
         raise IndexError(
             f"dim {dim} is out of range for shape {tuple(x.shape)}; expected {-rank} to {rank - 1}"
@@ -33,15 +33,15 @@ def wrap_dims(dims: Ints, x: Tensor) -> Shape:
     wrapped = tuple([wrap_dim(dim, x) for dim in as_tuple(dims)])
     if len(wrapped) > 1 and len(set(wrapped)) < len(wrapped):
         raise RuntimeError(f"a dim is repeated in {as_tuple(dims)}")
-    return wrapped if x._meta.ndim else ()
+    return wrapped if x._desc.ndim else ()
 
 
 def reduced_dims(dims: Ints | None, x: Tensor) -> Shape:
     """Returns the dims that a reduction removes, in ascending order. None and `()` mean all."""
-    if isinstance(dims, int) and x._meta.ndim:
+    if isinstance(dims, int) and x._desc.ndim:
         return (wrap_dim(dims, x),)
     if dims is None or not as_tuple(dims):
-        return tuple(range(x._meta.ndim))
+        return tuple(range(x._desc.ndim))
     return tuple(sorted(wrap_dims(dims, x)))
 
 
@@ -70,7 +70,7 @@ def size_along(x: Tensor, dim: int) -> int:
 
 
 def at_least_1d(x: Tensor) -> Tensor:
-    return x if x._meta.ndim else x.unsqueeze(0)
+    return x if x._desc.ndim else x.unsqueeze(0)
 
 
 def as_tuple(values: Ints) -> Shape:

@@ -18,11 +18,11 @@ def has_kernel(fused: Primitive, x: Tensor) -> bool:
     for mode in current_thread().primitive_modes:
         if isinstance(mode, TransformMode):
             return False
-    return backend_of([x._meta]).may_implement(fused)
+    return backend_of([x._desc]).may_implement(fused)
 
 
 def widened_for(reader: Primitive, x: Tensor) -> Tensor:
     """Returns `widened(x)`, or `x` itself if the kernel of `reader` widens it as it loads it."""
-    if x._meta.itemsize > 2 or (has_kernel(reader, x) and backend_of([x._meta]).widens_operands):
+    if x._desc.itemsize > 2 or (has_kernel(reader, x) and backend_of([x._desc]).widens_operands):
         return x
     return widened(x)

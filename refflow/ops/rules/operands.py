@@ -42,13 +42,13 @@ def same_dtype(**tensors: Tensor | None) -> None:
     """Raises unless all the tensors have the same dtype, for the ops that do not promote."""
     common = None
     for x in tensors.values():
-        if x is not None and x._meta.dtype is not common:
+        if x is not None and x._desc.dtype is not common:
             if common is not None:
                 found = [
                     f"{name} is {x.dtype.name}" for name, x in tensors.items() if x is not None
                 ]
                 raise RuntimeError(f"expected the same dtype, but {', '.join(found)}")
-            common = x._meta.dtype
+            common = x._desc.dtype
 
 
 def require_real(x: Tensor) -> Tensor:
@@ -83,8 +83,8 @@ def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     made = current_backend().allocate_on_host(_SCALAR_METAS[dtype])
     made._storage.mark = CONSTANT
     is_exact = type(number) is float or (isinstance(number, int) and -_EXACT <= number <= _EXACT)
-    if is_exact and made._meta.dtype.is_floating_point and made._meta.itemsize >= 4:
-        store_float(made._storage.address, made._meta.itemsize, number)  # type: ignore[arg-type]
+    if is_exact and made._desc.dtype.is_floating_point and made._desc.itemsize >= 4:
+        store_float(made._storage.address, made._desc.itemsize, number)  # type: ignore[arg-type]
         return made
     write = scalars.WRITERS.get(dtype)
     if write is not None and (is_exact or (type(number) is complex and dtype.is_complex)):
@@ -125,7 +125,7 @@ def to_dtype(operand: Operand, dtype: dtypes.dtype) -> Tensor:
     if not isinstance(operand, TensorBase):
         return constant(operand, dtype)
     tensor = operand
-    return operand if tensor._meta.dtype is dtype else operand.to(dtype)
+    return operand if tensor._desc.dtype is dtype else operand.to(dtype)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -134,7 +134,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def _dtype_of(x: TensorBase) -> dtypes.dtype:
-    return x._meta.dtype
+    return x._desc.dtype
 
 
 def _as_dtype(operands: tuple[Any, ...], dtype: dtypes.dtype) -> Sequence[Tensor]:
@@ -153,8 +153,8 @@ def promoted(*operands: Operand, accept: tuple[Category, ...] = EVERY_CATEGORY) 
 
 def as_floating(x: Tensor, accept: tuple[Category, ...] = EVERY_CATEGORY) -> Tensor:
     """Casts integers and bools to the default float, for a function with fractional results."""
-    require(x._meta.dtype, accept)
-    return x if x._meta.dtype.is_inexact else x.to(floating(x.dtype))
+    require(x._desc.dtype, accept)
+    return x if x._desc.dtype.is_inexact else x.to(floating(x.dtype))
 
 
 def promoted_floating(

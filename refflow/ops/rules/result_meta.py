@@ -33,7 +33,7 @@ def contiguous_like(
     format: memory_format = CONTIGUOUS,
 ) -> TensorMeta:
     """Describes a contiguous result on the device of `x`, by default of its dtype."""
-    source = x._meta
+    source = x._desc
     dtype = source.dtype if dtype is None else dtype
     if format is not CONTIGUOUS:
         return dense(shape, dtype, source.device, format.order(len(shape)))
@@ -47,7 +47,7 @@ def dense_like(
     x: Tensor, dtype: dtypes.dtype | None = None, format: memory_format | None = None
 ) -> TensorMeta:
     """Describes a dense result with the shape of `x`, by default in the same memory order."""
-    source = x._meta
+    source = x._desc
     dtype = source.dtype if dtype is None else dtype
     if format is not None and format is not PRESERVE:
         return contiguous_like(x, source.shape, dtype, format)
@@ -67,7 +67,7 @@ def destination(
     """
     if out is None:
         return meta
-    given = out._meta
+    given = out._desc
     if not any_strides:
         return out if given.equals(meta) else meta
     is_alike = given.dtype is meta.dtype and given.device is meta.device
@@ -98,11 +98,11 @@ def pointwise_result(x: Tensor, *others: Tensor, **attributes: object) -> Tensor
 def _elementwise_meta(
     x: Tensor, others: tuple[Tensor, ...], dtype: dtypes.dtype | None
 ) -> TensorMeta:
-    first = x._meta
+    first = x._desc
     dtype = first.dtype if dtype is None else dtype
     if first.is_row_major:  # In the usual case the other operands change nothing.
         for operand in others:
-            meta = operand._meta
+            meta = operand._desc
             is_here = meta.device is first.device or _is_number(meta)
             if not (is_here and _follows(meta, first)):
                 break
@@ -110,7 +110,7 @@ def _elementwise_meta(
             return first if dtype is first.dtype else dense(first.shape, dtype, first.device)
 
     operands = (x, *others)
-    metas = [operand._meta for operand in operands]
+    metas = [operand._desc for operand in operands]
     shape, where = broadcast_all([meta.shape for meta in metas]), common_device(operands)
     if all([meta.is_row_major for meta in metas]):
         for meta in metas:
@@ -148,8 +148,8 @@ def common_device(operands: Sequence[Tensor]) -> device:
     The primitive checks that the other operands agree.
     """
     for operand in operands:
-        if operand._meta.device is not CPU:
-            return operand._meta.device
+        if operand._desc.device is not CPU:
+            return operand._desc.device
     return CPU
 
 
@@ -198,7 +198,7 @@ def _compare_dims(dim: int, other: int, shape: Shape, all_strides: list[Shape]) 
 
 def suggest_memory_format(x: Tensor) -> memory_format:
     """Returns channels-last if the strides of `x` grow in that order, and otherwise contiguous."""
-    meta = x._meta
+    meta = x._desc
     format, shape, strides = CHANNELS_LAST.get(meta.ndim), meta.concrete_shape, meta.strides
     if format is None or not meta.numel or not strides[1]:
         return CONTIGUOUS

@@ -32,7 +32,7 @@ def expand(self: Tensor, *size: Ints) -> Tensor:
     (refflow.Size([2, 3]), (0, 1))
     """
     wanted = parse_varargs(size)
-    shape, own = wanted, self._meta.shape
+    shape, own = wanted, self._desc.shape
     if -1 in wanted and len(wanted) >= len(own):
         padded = (-1,) * (len(wanted) - len(own)) + own
         shape = tuple([padded[dim] if n == -1 else n for dim, n in enumerate(wanted)])

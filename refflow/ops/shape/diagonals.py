@@ -116,11 +116,11 @@ _FAR = 2**62  # A diagonal beyond this misses every matrix, and a row added to i
 
 def band(x: Tensor, low: int, high: int) -> Tensor:
     """Keeps the diagonals from `low` to `high` of each matrix, and sets the rest to zero."""
-    return _band.into(contiguous_like(x, x._meta.shape), x, low=low, high=high)
+    return _band.into(contiguous_like(x, x._desc.shape), x, low=low, high=high)
 
 
 @decomposition(
-    lambda x, **_: contiguous_like(x, x._meta.shape),
+    lambda x, **_: contiguous_like(x, x._desc.shape),
     x=lambda grad, low, high: band(grad, low, high),
 )
 def _band(x: Tensor, *, low: int, high: int) -> Tensor:

@@ -90,7 +90,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     tensor([[1, 3],
             [2, 4]])
     """
-    shapes = [x._meta.shape for x in tensors]
+    shapes = [x._desc.shape for x in tensors]
     if not shapes or shapes.count(shapes[0]) != len(shapes):
         found = list(dict.fromkeys(shapes))
         raise RuntimeError(f"needs a non-empty list of tensors of equal size, not {found}")
@@ -100,7 +100,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     # Concatenating along the existing dim and then splitting it keeps a channels-last order.
     joined = _concatenate(tensors, dim, None)
     shape = replace_dim(shape, dim, len(tensors), shape[dim])
-    return view_dense(joined, shape) if joined._meta.is_row_major else joined.view(shape)
+    return view_dense(joined, shape) if joined._desc.is_row_major else joined.view(shape)
 
 
 def _non_empty(tensors: Sequence[Tensor]) -> Sequence[Tensor]:

@@ -114,7 +114,7 @@ def dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
         raise RuntimeError(
             f"shape {tuple(self.shape)} with strides {strides} fits several orders of the dims"
         )
-    return tuple(reversed(stride_order(self.shape, [self._meta])))
+    return tuple(reversed(stride_order(self.shape, [self._desc])))
 
 
 @op()

@@ -51,7 +51,7 @@ def resize_(self: Tensor, *size: Ints, memory_format: memory_format | None = Non
     reserve(self, meta.nbytes)
     if added := self._storage.nbytes // self.itemsize - had:
         mark_unset(self.data.as_strided([added], [1], had))
-    self._meta = meta
+    self._desc = meta
     self._counter.version += 1
     return self
 
@@ -103,7 +103,7 @@ def set_(
     same_dtype(self=self, source=source)
     if size is not None:
         start = source.storage_offset() + (storage_offset or 0)
-        meta = source._meta.restrided(size, stride or contiguous_like(source, size).strides)
+        meta = source._desc.restrided(size, stride or contiguous_like(source, size).strides)
         reserve(source, meta.numel and (storage_offset or 0) * source.itemsize + meta.nbytes)
         source = source.as_strided(meta.shape, meta.strides, start)
     self.data = source

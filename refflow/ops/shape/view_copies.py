@@ -94,7 +94,7 @@ def _clone_with_storage(x: Tensor) -> Tensor:
 
     A tensor that is expanded, or whose sizes are symbolic, is simply cloned.
     """
-    if x._meta.is_expanded or x._meta.concrete_shape is not x._meta.shape:
+    if x._desc.is_expanded or x._desc.concrete_shape is not x._desc.shape:
         return x.clone()
     storage = x.detach().as_strided([x._storage.nbytes // x.itemsize], [1], 0).clone()
     return storage.as_strided(x.shape, x.stride(), x.storage_offset()).detach().copy_(x)

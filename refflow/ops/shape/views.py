@@ -57,8 +57,8 @@ def view(self: Tensor, *size: Ints | dtypes.dtype, dtype: dtypes.dtype | None = 
     given: Any = size
     if dtype or (len(size) == 1 and isinstance(size[0], dtypes.dtype)):
         return _reinterpret(self, dtype or given[0])
-    shape = resolve_shape(parse_varargs(given), self._meta)
-    strides = strides_for(self._meta, shape)
+    shape = resolve_shape(parse_varargs(given), self._desc)
+    strides = strides_for(self._desc, shape)
     if strides is None:
         raise RuntimeError(
             f"shape {tuple(self.shape)} with strides {self.stride()} cannot be viewed as {shape}; "
@@ -103,11 +103,11 @@ def reshape(input: Tensor, *shape: Ints) -> Tensor:
     >>> x.t().reshape(-1)
     tensor([1, 3, 2, 4])
     """
-    return _reshaped(input, resolve_shape(parse_varargs(shape), input._meta))
+    return _reshaped(input, resolve_shape(parse_varargs(shape), input._desc))
 
 
 def _reshaped(x: Tensor, shape: Shape) -> Tensor:
-    if (strides := strides_for(x._meta, shape)) is None:
+    if (strides := strides_for(x._desc, shape)) is None:
         return x.contiguous().view(shape)
     return _reshape(x, shape=shape, strides=strides)
 
@@ -136,7 +136,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise RuntimeError(f"start_dim {start_dim} comes after end_dim {end_dim}")
     if start == end and input.ndim:
         return input
-    shape = input._meta.shape
+    shape = input._desc.shape
     return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
@@ -147,7 +147,7 @@ def squeeze(input: Tensor, *dim: Ints) -> Tensor:
     >>> refflow.zeros(1, 3, 1).squeeze(0).shape
     refflow.Size([3, 1])
     """
-    x = input._meta
+    x = input._desc
     dims = wrap_dims(parse_varargs(dim), input) if dim else None
     shape, strides = [], []
     for at in range(x.ndim):
@@ -169,8 +169,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 def insert_dim(x: Tensor, dim: int) -> Tensor:
     """Does what `unsqueeze` does, for a `dim` that is known to be valid and not negative."""
-    shape, strides = x._meta.shape, x._meta.strides
-    stride = x._meta.concrete_shape[dim] * strides[dim] if dim < len(shape) else 1
+    shape, strides = x._desc.shape, x._desc.strides
+    stride = x._desc.concrete_shape[dim] * strides[dim] if dim < len(shape) else 1
     return _reshape(
         x, shape=(*shape[:dim], 1, *shape[dim:]), strides=(*strides[:dim], stride, *strides[dim:])
     )
@@ -189,7 +189,7 @@ def as_strided(
 
     Elements may overlap.
     """
-    meta = input._meta.restrided(size, stride)
+    meta = input._desc.restrided(size, stride)
     start = input.itemsize * input.storage_offset()
     start = start if storage_offset is None else storage_offset * input.itemsize
     if start < 0 or (meta.numel and start + meta.nbytes > input._storage.nbytes):

@@ -24,7 +24,7 @@ class SparseNode(Node):
     def __init__(self, op: str, rules: Sequence[tuple[Tensor, Any]], saves: Sequence[Tensor]):
         super().__init__(tuple([x._current_edge() for x, _ in rules]))
         self.op = op
-        self.rules = [(rule, x._meta, x.layout) for x, rule in rules]
+        self.rules = [(rule, x._desc, x.layout) for x, rule in rules]
         self.saved: list[Saved] | None = [_save(x) for x in saves]
 
     def name(self) -> str:

@@ -65,8 +65,8 @@ class SparseTensor(Tensor):
 
     def _hold(self, pattern: Pattern, values: Tensor, shape: Sequence[int]) -> None:
         self._pattern, self._stored = pattern, values
-        self._meta = dense(tuple(shape), values.dtype, values.device)
-        self._storage, self._counter = Storage(self._meta.nbytes), values._counter
+        self._desc = dense(tuple(shape), values.dtype, values.device)
+        self._storage, self._counter = Storage(self._desc.nbytes), values._counter
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -113,7 +113,7 @@ class SparseTensor(Tensor):
 
     def _alias_as(self, cls: Any) -> Any:
         alias: SparseTensor = new_uninitialised(_sparse_subclass(cls))
-        alias._set_memory(self._storage, 0, self._meta, self._counter)
+        alias._set_memory(self._storage, 0, self._desc, self._counter)
         self._shallow_copy_to(alias)
         return alias
 
@@ -186,7 +186,7 @@ def _sparse_subclass(cls: Any) -> Any:
 def assemble(pattern: Pattern, values: Tensor, shape: Sequence[int]) -> SparseTensor:
     """Returns a sparse tensor that shares these parts. Nothing is checked or recorded."""
     made, values = new_uninitialised(SparseTensor), values._alias()
-    made._set_memory(values._storage, 0, values._meta, values._counter)
+    made._set_memory(values._storage, 0, values._desc, values._counter)
     made._hold(pattern, values, shape)
     return made
 

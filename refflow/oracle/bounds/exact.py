@@ -109,7 +109,7 @@ class Shadow(KernelMode):
         real, _ = self._shadows.get(tensor._storage, (None, None))
         if real is not tensor.dtype.to_real():  # It was not written here, or as another dtype.
             return arrays.read(tensor, dtypes.widest(tensor.dtype))
-        return arrays.apply_bits(self._shadow_of(tensor), tensor._meta)
+        return arrays.apply_bits(self._shadow_of(tensor), tensor._desc)
 
     def set_exact(self, tensor: Tensor, values: Array) -> None:
         real, storage = tensor.dtype.to_real(), tensor._storage
@@ -117,12 +117,12 @@ class Shadow(KernelMode):
             rounded = storage.host_bytes().view(real.numpy)
             self._shadows[storage] = real, arrays.cast(rounded, dtypes.float64).copy()
         values = arrays.cast(np.asarray(values), dtypes.widest(tensor.dtype))
-        self._shadow_of(tensor)[...] = arrays.apply_bits(values, tensor._meta)
+        self._shadow_of(tensor)[...] = arrays.apply_bits(values, tensor._desc)
 
     def _shadow_of(self, tensor: Tensor) -> Array:
         real, shadow = self._shadows[tensor._storage]
         offset = tensor._offset // real.itemsize * shadow.itemsize
-        meta = tensor._meta.replace(dtype=dtypes.widest(tensor.dtype))
+        meta = tensor._desc.replace(dtype=dtypes.widest(tensor.dtype))
         return arrays.laid_over(shadow.view(np.uint8), offset, meta)
 
     def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
@@ -185,7 +185,7 @@ def _is_infinity(operand: Tensor) -> bool:
 
 def _can_adopt(tensor: Tensor, values: Array, inputs: Sequence[Array]) -> bool:
     """Whether a large result can serve as its storage's shadow without being copied."""
-    meta = tensor._meta
+    meta = tensor._desc
     return (
         meta.numel >= _WORTH_ADOPTING
         and meta.dtype.is_floating_point

@@ -77,14 +77,14 @@ def pinned(batch: Any) -> Any:
 
 def collate_tensors(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Tensor:
     """Stacks tensors. Host tensors with equal metadata are copied as bytes, without any op."""
-    meta = batch[0]._meta
+    meta = batch[0]._desc
     is_plain = meta.device is CPU and not (meta.conj or meta.neg)
     # From 4 dims on, `stack` may keep a channels-last order.
     if not (is_plain and (meta.is_contiguous or meta.ndim < 4)):
         return stack(list(batch))
     spans, size = [], meta.nbytes
     for x in batch:
-        if type(x) is not Tensor or x._meta != meta:
+        if type(x) is not Tensor or x._desc != meta:
             return stack(list(batch))
         storage, start = x._storage, x._offset
         if open_queues or storage.bytes is None or x.requires_grad:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 
+import numpy as np
 import torch
 from recording import case, cat, descend, in_float64, main, normal, tokens, with_gradients
 from torch import nn
@@ -159,6 +160,27 @@ def kymatio():
     from kymatio.scattering2d.frontend.torch_frontend import ScatteringTorch2D
 
     return ScatteringTorch2D(2, (16, 16))(normal(2, 16, 16))
+
+
+@case
+def monai():
+    from monai import data, inferers, losses, metrics, networks, transforms as t, utils
+
+    utils.set_determinism(0)
+    keys = "image", "label"
+    steps = [t.EnsureChannelFirstd(keys, channel_dim="no_channel"), t.ScaleIntensityd("image")]
+    steps += [
+        t.RandFlipd(keys, 0.5),
+        t.RandAffined(keys, prob=1, rotate_range=0.3),
+        t.Resized(keys, (8, 8, 8)),
+    ]
+    volumes = np.random.rand(2, 10, 10, 10).astype(np.float32)
+    dataset = data.Dataset([{"image": v, "label": v.round()} for v in volumes], t.Compose(steps))
+    batch = next(iter(data.DataLoader(dataset, batch_size=2)))
+    model, x, y = networks.nets.UNet(3, 1, 1, (4, 8), (2,), num_res_units=1), *map(batch.get, keys)
+    found = descend(model.parameters(), lambda: losses.DiceCELoss(sigmoid=True)(model(x), y))
+    tiled = inferers.sliding_window_inference(x, 4, 8, model.eval(), mode="gaussian")
+    return found, tiled, x.affine.float(), metrics.DiceMetric()(x > 0.4, y > 0.5)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def on_both(fusion, *operands, **attributes):
         with refflow.set_backend("reference"):
             expected = fusion.body(*operands, **attributes)
         with using(strict):
-            actual = fusion.into(expected._meta, *operands, **attributes)
+            actual = fusion.into(expected._desc, *operands, **attributes)
     assert fusion in strict.ran
     return actual, expected
 

@@ -64,7 +64,7 @@ def test_a_new_tensor_has_every_field_that_core_gives_one():
     assert storage.serial == made._storage.serial + 1
     for name in set(Storage.__slots__) - {"serial"}:
         assert np.array_equal(*(getattr(x, name, "unset") for x in (made._storage, storage)))
-    wrapped = wrap(made._storage, 0, made._meta)
+    wrapped = wrap(made._storage, 0, made._desc)
     for name in set(type(made).__slots__) - {"__dict__", "__weakref__", "_counter"}:
         assert getattr(made, name, "unset") is getattr(wrapped, name, "unset")
 

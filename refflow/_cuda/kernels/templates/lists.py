@@ -58,7 +58,7 @@ class Lists:
 
     def run(self, head: Sequence[Tensor], tensors: Sequence[Tensor], tail: bytes = b"") -> None:
         """`head` is a result and any operands before the table, and `tail` what follows that."""
-        metas = [x._meta for x in head]
+        metas = [x._desc for x in head]
         with addresses(tensors, written=self.written) as found:
             for blocks, table, blank, routes in self.launches:
                 words = blank.copy()

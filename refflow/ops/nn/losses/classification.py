@@ -216,7 +216,7 @@ def _class_loss(
     reduction: str,
     takes_logits: bool = False,
 ) -> Tensor:
-    samples = logs._meta.shape[:-1]
+    samples = logs._desc.shape[:-1]
     if target.shape != samples and (samples or target.shape != (1,)):
         error = ValueError if target.shape[:1] != samples[:1] else RuntimeError
         raise error(f"target must have shape {tuple(samples)}, not {tuple(target.shape)}")

@@ -47,7 +47,7 @@ def functional_batch_norm(
     tensor([[-1.0000],
             [ 1.0000]])
     """
-    if training and input.ndim > 1 and input.shape[0] * math.prod(input._meta.shape[2:]) == 1:
+    if training and input.ndim > 1 and input.shape[0] * math.prod(input._desc.shape[2:]) == 1:
         raise ValueError(
             f"training needs more than 1 value per channel, not shape {tuple(input.shape)}"
         )
@@ -157,14 +157,14 @@ def widened_parameters(
     x: Tensor, weight: Tensor | None, bias: Tensor | None
 ) -> tuple[Tensor | None, Tensor | None]:
     """Widens the parameters, unless `x` shows that the kernel does so itself."""
-    if x._meta.itemsize == 2:
+    if x._desc.itemsize == 2:
         return weight, bias
     return None if weight is None else widened(weight), None if bias is None else widened(bias)
 
 
 def parameter_gradient_meta(x: Tensor, weight: Tensor | None, shape: Shape) -> TensorMeta:
     """Describes the gradient of a parameter. Only that of a 16-bit call can have 16 bits."""
-    is_narrow = x._meta.itemsize == 2 and weight is not None and weight._meta.itemsize == 2
+    is_narrow = x._desc.itemsize == 2 and weight is not None and weight._desc.itemsize == 2
     return contiguous_like(x, shape, x.dtype if is_narrow else dtypes.accumulator(x.dtype))
 
 
@@ -193,7 +193,7 @@ def check_parameters(x: Tensor, shape: Shape, **parameters: Tensor | None) -> No
     require(x.dtype, FLOATS)
     wide = dtypes.accumulator(x.dtype)
     for name, given in parameters.items():
-        if given is not None and given._meta.shape != shape:
+        if given is not None and given._desc.shape != shape:
             raise RuntimeError(f"{name} must have shape {tuple(shape)}, not {tuple(given.shape)}")
         if given is not None and given.dtype is not wide:
             same_dtype(input=x, **parameters)

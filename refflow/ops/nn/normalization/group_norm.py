@@ -63,7 +63,7 @@ def group_norm(
 
 
 @decomposition(
-    lambda grad, x, weight, groups, eps: gradient_metas(x, weight, x._meta.shape[1:2], 2)
+    lambda grad, x, weight, groups, eps: gradient_metas(x, weight, x._desc.shape[1:2], 2)
 )
 def _group_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, groups: int, eps: float

@@ -88,7 +88,7 @@ def native_layer_norm(
 
 
 def _last_dims(x: Tensor, shape: Sequence[int]) -> Shape:
-    if not shape or x._meta.shape[-len(shape) :] != tuple(shape):
+    if not shape or x._desc.shape[-len(shape) :] != tuple(shape):
         raise RuntimeError(
             f"normalized_shape {tuple(shape)} must be one or more of the last sizes of input, "
             f"which has shape {tuple(x.shape)}"
@@ -117,7 +117,7 @@ def gradient_metas(
 
 
 @decomposition(
-    lambda grad, x, weight, dims, eps: gradient_metas(x, weight, x._meta.shape[dims[0] :], 2)
+    lambda grad, x, weight, dims, eps: gradient_metas(x, weight, x._desc.shape[dims[0] :], 2)
 )
 def _layer_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float
@@ -197,7 +197,7 @@ def _inverse_rms(x: Tensor, dims: Shape, eps: float) -> Tensor:
 
 
 @decomposition(
-    lambda grad, x, weight, dims, eps: gradient_metas(x, weight, x._meta.shape[dims[0] :], 1)
+    lambda grad, x, weight, dims, eps: gradient_metas(x, weight, x._desc.shape[dims[0] :], 1)
 )
 def _rms_norm_backward(
     grad: Tensor, x: Tensor, weight: Tensor | None, *, dims: Shape, eps: float

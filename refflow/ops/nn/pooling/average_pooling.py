@@ -82,7 +82,7 @@ def avg_pool3d(
 def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | None) -> Tensor:
     rank = len(sliding.kernel)
     check_image(x, rank, too_few=IndexError if rank == 2 else RuntimeError)
-    size = x._meta.shape[-rank:]
+    size = x._desc.shape[-rank:]
     if rank == 3 and any(n < kernel for n, kernel in zip(size, sliding.kernel, strict=True)):
         raise RuntimeError(f"the image {tuple(size)} is smaller than kernel_size {sliding.kernel}")
     if divisor == 0:
@@ -118,7 +118,7 @@ def _counts(sliding: Window, size: Shape, output: Shape, counts_padding: bool) -
 
 def _like_pooled(y: Tensor, x: Tensor, rank: int) -> Tensor:
     """Makes `y` channels-last if `x` is, except after pooling over three dims."""
-    if rank == 1 and not x._meta.is_row_major:
+    if rank == 1 and not x._desc.is_row_major:
         return _like_pooled(y.unsqueeze(-2), x.unsqueeze(-2), 2).squeeze(-2)
     return in_format(y, suggest_memory_format(x) if rank == 2 else CONTIGUOUS)
 
@@ -162,7 +162,7 @@ def _average_cells(x: Tensor, grid: Shape) -> Tensor:
 @exportable
 def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     rank = len(grid)
-    if x.ndim not in (rank + 1, rank + 2) or 0 in x._meta.shape[-rank:]:
+    if x.ndim not in (rank + 1, rank + 2) or 0 in x._desc.shape[-rank:]:
         raise RuntimeError(
             f"input must have {rank + 1} or {rank + 2} dims and an image, not {tuple(x.shape)}"
         )

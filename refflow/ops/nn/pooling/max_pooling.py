@@ -120,7 +120,7 @@ def max_pool(x: Tensor, sliding: Window) -> tuple[Tensor, Tensor]:
     rank = len(sliding.kernel)
     check_image(x, rank)
     require(x.dtype, INTEGERS + FLOATS)
-    shape = x._meta.shape
+    shape = x._desc.shape
     result = pooled_meta(x, shape[:-rank] + sliding.output(shape[-rank:]), rank)
     values, indices = _max_pool.several(
         [result, result.replace(dtype=dtypes.int64)], x, window=sliding
@@ -133,7 +133,7 @@ def pooled_meta(x: Tensor, shape: Shape, rank: int) -> TensorMeta:
 
     A signal counts as an image of one row.
     """
-    if x._meta.is_row_major:
+    if x._desc.is_row_major:
         return contiguous_like(x, shape)
     if rank == 1 and suggest_memory_format(x.unsqueeze(-2)) is not CONTIGUOUS:
         return dense(shape, x.dtype, x.device, order=(1, 2, 0))
