@@ -30,7 +30,7 @@ test-all: test .venv/nvidia.stamp
 	tests/with-standin-gpu .venv/nvidia/bin/python -m pytest tests/cuda_backend/libraries/test_bindings.py
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend reference --at-least 98
 	$(BIN)/python tests/scoreboard/scoreboard ops --backend fast --at-least 98
-	$(BIN)/python -m pytest -m thorough tests/ops/sparse tests/oracle
+	$(BIN)/python -m pytest -m thorough tests/ops/sparse tests/project tests/oracle
 	REFFLOW_ALL_CASES=1 $(BIN)/python -m pytest -n auto tests/onnx_export/test_ops.py
 	REFFLOW_ALL_CASES=1 tests/with-standin-gpu $(BIN)/python -m pytest -n auto tests/graph/test_every_op.py tests/autograd/test_random_programs.py
 	$(BIN)/python tests/cross-compile macos

@@ -34,7 +34,7 @@ MOVED = {
     "distributed.sharding.spreads": "distributed.sharding.spec",
     "graph.compiled": "graph.errors graph.lazy.function",
     "graph.compiling": "graph.lazy.api",
-    "onnx.capture": "onnx.tracer",
+    "onnx.capture": "graph.export_flag",
     "ops.arithmetic": (
         "ops.deprecated.operators ops.pointwise.arithmetic ops.pointwise.division "
         "ops.pointwise.powers"

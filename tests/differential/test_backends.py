@@ -6,17 +6,16 @@ import refflow
 from refflow import oracle
 from refflow._cuda.kernels.templates.procedures import Procedure
 from refflow.core.dispatch.backend import BackendUnavailableError, load
-from refflow.core.dispatch.primitive import Effect
 from refflow.ops import fusions, optimizer_steps, tensor_lists
 from refflow.ops.nn import padding, resampling, seeded_dropout
 from refflow.ops.sparse import products
 
 
 def is_judged_elsewhere(primitive):
-    """No case is sparse, an optimizer's step, a clipping or a fusion. The GPU's draws are off."""
+    """No case communicates, or is sparse, a step, a clipping or a fusion. GPU draws are off."""
     elsewhere = products, optimizer_steps, tensor_lists, fusions, seeded_dropout
     modules = [each.__name__ for each in elsewhere]
-    return primitive.effect is Effect.RANDOM or primitive.body.__module__ in modules
+    return primitive.effect is not None or primitive.body.__module__ in modules
 
 
 def is_judged_elsewhere_when_large(primitive):

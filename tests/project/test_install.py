@@ -60,7 +60,11 @@ print(refflow.__file__, (refflow.ones(2, 2) @ refflow.ones(2)).sum().item(), ref
 
 
 @pytest.mark.parametrize(
-    "compiler, backend", [({"CC": "false"}, "reference"), ({"REFFLOW_THIS_CPU_ONLY": "1"}, "fast")]
+    "compiler, backend",
+    [
+        ({"CC": "false"}, "reference"),
+        pytest.param({"REFFLOW_THIS_CPU_ONLY": "1"}, "fast", marks=pytest.mark.thorough),
+    ],
 )
 def test_a_wheel_built_from_the_sdist_runs(unpacked_sdist, tmp_path, compiler, backend):
     source = shutil.copytree(unpacked_sdist, tmp_path / "source")
@@ -72,3 +76,11 @@ def test_a_wheel_built_from_the_sdist_runs(unpacked_sdist, tmp_path, compiler, b
     done = python("-S", "-c", PROGRAM, cwd=tmp_path, PYTHONPATH=path)
     assert done.stdout.split() == [str(tmp_path / "site/refflow/__init__.py"), "4.0", backend]
     assert ("slow NumPy reference" in done.stderr) == (backend == "reference")
+
+
+def test_the_sdist_has_every_file_that_the_build_reads(unpacked_sdist):
+    folders = [ROOT / "refflow", ROOT / "cuda_src"]
+    suffixes = {".py", ".pxd", ".pyx", ".c", ".h", ".cu", ".cuh"}
+    sources = [x for folder in folders for x in folder.rglob("*") if x.suffix in suffixes]
+    assert sources
+    assert [x for x in sources if not (unpacked_sdist / x.relative_to(ROOT)).exists()] == []

@@ -66,7 +66,14 @@ def test_instruction_gives_what_the_manual_defines(all_cases, index):
 
 def test_every_opcode_has_a_case():
     tested = {word for code, _, _ in CASES for word in re.findall(r"(?<![.\w])[a-z]\w*", code)}
-    tested_as_cuda = {"call", "ret", "mma", "trap"}  # below, and in test_faults.py
+    tested_as_cuda = {
+        "call",
+        "cp",
+        "ldmatrix",
+        "ret",
+        "mma",
+        "trap",
+    }  # See test_faults.py too.
     assert set(RULES) - tested == tested_as_cuda
 
 
@@ -104,6 +111,22 @@ extern "C" __global__ void multiplies(const unsigned *a, const unsigned *b, floa
         : "r"(a[i]), "r"(a[i + 64]), "r"(a[i + 4]), "r"(a[i + 68]), "r"(b[i]), "r"(b[i + 4]));
 }
 
+// Copies an 8 x 8 matrix of 16-bit numbers to shared memory, and loads it as is and transposed.
+extern "C" __global__ void loads(const uint4 *rows, unsigned *out) {
+    __shared__ uint4 tile[8];
+    unsigned row = __cvta_generic_to_shared(tile + threadIdx.x % 8);
+    if (threadIdx.x < 8) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                     ::"r"(row), "l"(rows + threadIdx.x));
+    }
+    asm volatile("cp.async.commit_group; cp.async.wait_group 0;" ::: "memory");
+    __syncthreads();
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
+                 : "=r"(out[threadIdx.x]) : "r"(row));
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];"
+                 : "=r"(out[32 + threadIdx.x]) : "r"(row));
+}
+
 extern "C" __global__ void converts(const short *half, float *single, short *back) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(back[i]) : "f"(single[i]));
@@ -122,6 +145,12 @@ def test_call_passes_arguments_and_ret_ends_a_thread(kernels):
     out = np.zeros(10, np.int32)
     launch(kernels, "calls", out)
     assert out.tolist() == [20, 30, 50, 70, 20, 30, 50, 70, 0, 0]
+
+
+def test_a_matrix_is_copied_asynchronously_and_dealt_out_to_a_warp(kernels):
+    matrix, out = np.arange(64, dtype=np.int16).reshape(8, 8), np.zeros((2, 8, 8), np.int16)
+    launch(kernels, "loads", matrix, out, block=(32, 1, 1))
+    np.testing.assert_array_equal(out, [matrix, matrix.T])
 
 
 def test_each_position_in_a_grid_runs_once(kernels):

@@ -162,6 +162,8 @@ def index_copy(
         only_count = replace_dim(values.shape, dim) == replace_dim(wanted, dim)
         error = IndexError if only_count or values.ndim != x.ndim else RuntimeError
         raise error(f"source must have shape {wanted}, not {tuple(source.shape)}")
+    if not x._desc.numel and values._desc.numel:  # No kernel will run to check the bounds.
+        raise RuntimeError(f"index is out of bounds for dimension {dim} with size 0")
     copied = primitives.index_write(
         destination(contiguous_like(x, x.shape), out, any_strides=True),
         x,

@@ -169,5 +169,6 @@ def _bring_tensors_to_host() -> None:
         for each in gc.get_objects():
             if issubclass(type(each), Tensor):
                 with suppress(AttributeError):  # Some tensors have no storage.
-                    if each._storage.remote is not None and each.is_cpu:
+                    remote = each._storage.remote  # That of `vmap` has no address.
+                    if remote is not None and remote.address and each.is_cpu:
                         each._storage.to_host()

@@ -149,3 +149,11 @@ list(refflow.utils.data.DataLoader(range(9), num_workers=2, collate_fn=stuck))
     (os.killpg if ending is signal.SIGINT else os.kill)(parent.pid, ending)
     _, errors = parent.communicate(timeout=60)  # the pipes stay open while any worker lives
     assert errors.count(b"KeyboardInterrupt") == (ending is signal.SIGINT)
+
+
+def test_a_tensor_that_escaped_from_vmap_does_not_stop_workers(monkeypatch):
+    monkeypatch.setitem(sys.modules, "refflow._cuda", sys.modules.get("refflow._cuda"))
+    escaped = []
+    refflow.vmap(lambda x: escaped.append(x) or x)(refflow.arange(3.0))
+    loader = refflow.utils.data.DataLoader(range(2), batch_size=2, num_workers=1)
+    assert [batch.tolist() for batch in loader] == [[0, 1]]
