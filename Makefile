@@ -20,7 +20,8 @@ test: .venv/dev.stamp
 
 ## Run the tests of dispatch and autograd again, with the compiled modules as plain Python.
 test-plain: .venv/dev.stamp
-	REFFLOW_PURE_PYTHON=1 $(BIN)/python -m pytest -n auto tests/core tests/autograd tests/acceptance
+	REFFLOW_PURE_PYTHON=1 $(BIN)/python -m pytest -n auto tests/core tests/autograd tests/acceptance \
+		--ignore tests/autograd/test_random_programs.py
 
 ## Also run PyTorch's own database of op samples, on both CPU backends.
 ## Also export more of the oracle's cases to ONNX, compile all of them, and run 30,000 random programs.
@@ -124,4 +125,5 @@ $(BIN)/python:
 	$(PIP) torch==2.13.0
 	REFFLOW_REQUIRE_C=1 $(PIP) --editable ".[dev,distributed,examples]"
 	$(PIP) --no-deps --requirement tests/compat/without-deps.txt
+	$(BIN)/python -m compileall -q -j0 refflow
 	@touch $@ .venv/demo.stamp

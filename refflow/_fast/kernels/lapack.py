@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from functools import cache
 from typing import Any
 
 from refflow._fast.runtime.message import CKernel
 from refflow._fast.runtime.native import ffi, lib
+
+# The idle threads of SciPy's OpenBLAS spin for 2²⁸ cycles by default, which takes cores from the
+# kernels that follow. It reads this exponent when it is loaded.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 # Each routine's name for real and for complex matrices.
 _ROUTINES = {

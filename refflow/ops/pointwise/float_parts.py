@@ -53,6 +53,8 @@ def _nan_to_num(x: Tensor, nan: Tensor, high: Tensor, low: Tensor) -> Tensor:
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Returns whether the sign bit is set. It is set for -0."""
     require(input.dtype, REALS)
+    if not input.is_floating_point():
+        return input < 0
     return _signbit(elementwise(input, dtype=dtypes.bool, out=out), input)
 
 
