@@ -85,7 +85,7 @@ def main() -> None:
         parser.error(f"these workloads failed: {', '.join(failed)}")
     page = (DOCS / "performance.md").read_text(encoding="utf-8")
     for start, made in (("Group", means(rows)), ("Workload", table(rows))):
-        page = re.sub(rf"\| {start} \|.*\n(\|.*\n)*", made + "\n", page)
+        page = re.sub(rf"(?m)^\| {start} \|.*\n(\|.*\n)*", made + "\n", page)
     (DOCS / "performance.md").write_text(page, encoding="utf-8")
     (DOCS / "performance.svg").write_text(chart(rows), encoding="utf-8")
 
