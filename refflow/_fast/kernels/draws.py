@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 class DrawingKernel(CKernel):
     """A kernel that gets the address of the generator's state, and runs under the generator's lock.
 
-    Draws in other threads wait for that lock, and so does a fork. Because of the lock a draw needs
-    Python, and cannot be part of a program.
+    Draws in other threads wait for that lock, and so does a fork. Only Python can take the lock,
+    so a draw cannot be part of a program, which runs several kernels in one C call.
     """
 
     def run(
@@ -40,7 +40,11 @@ class DrawingKernel(CKernel):
 
 
 class RejectionKernel(DrawingKernel):
-    """A kernel that also gets the address of the generator's spare normal, or of NaN for none."""
+    """A drawing kernel that can also read and replace the generator's spare normal sample.
+
+    Box-Muller produces two samples at a time, and the generator keeps the unused one. The kernel
+    gets the address of a float64 that holds this sample, or NaN if there is none.
+    """
 
     def run(
         self,

@@ -16,7 +16,7 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.core.threads import get_num_threads
 
-_WORTH_SHARING = 1 << 15  # Elements.
+_WORTH_SHARING = 1 << 15  # SciPy gets several threads for inputs with more elements than this.
 _COPY = CKernel("copy")
 
 
@@ -64,9 +64,9 @@ class FourierKernel(CKernel):
         given = {"dims": dims, "scale": scale, "inverse": inverse, "is_half": is_half}
         if super().run(primitive, results, operands, given):
             return True
-        # SciPy can transform complex numbers in place, which spares it fresh memory.
+        # SciPy can transform complex numbers in place, which saves an allocation.
         in_place = x.dtype is result.dtype and _COPY.run(copy, results, operands, {})
-        # Its result is row-major, so it is given the dims in the order of ours.
+        # SciPy's output is row-major, so transpose the arrays into the memory order of `result`.
         order = list(reversed(result._desc.memory_order))
         target = arrays.memory_of(result).transpose(order)
         source = target if in_place else arrays.memory_of(x).transpose(order)

@@ -95,14 +95,14 @@ def entry(primitive: Primitive, name: str | None = None) -> None:
 
 
 def real_entry(primitive: Primitive, **options: Any) -> None:
-    """Registers the entry point with the primitive's name that is compiled in both precisions."""
+    """Registers the C entry point of the same name, which has float32 and float64 versions."""
     kernels[primitive] = CKernel("by_precision", primitive.name, **options)
 
 
 def pointwise(primitive: Primitive, name: str | None = None) -> None:
     """Registers a pointwise loop, by default the one with the primitive's name.
 
-    The attributes become its constants.
+    The primitive's attributes are passed to the loop as constants.
     """
     backend.links[primitive] = name or primitive.name
     kernels[primitive] = CKernel("pointwise", f"pointwise_{name or primitive.name}")

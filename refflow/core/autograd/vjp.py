@@ -27,8 +27,8 @@ _FIXED_NAMES = {
     "needs": _NEEDS,
 }
 
-# A bit mask says which tensors are saved. These bits stand for results, and higher ones for
-# operands.
+# A bit mask says which tensors are saved. Bit 0 stands for the first result, bit 1 for all later
+# results, and bit `2 + i` for the operand at position `i`.
 _FIRST_RESULT, _LATER_RESULTS, _FIRST_OPERAND = 1, 2, 4
 
 
@@ -125,7 +125,7 @@ class VJPRules:
         results: list[Any],
         needed: Sequence[bool],
     ) -> list[Any]:
-        """Returns the gradient of each flat operand, or None."""
+        """Returns a gradient or None for each tensor, with lists of operands flattened."""
         for_all = self.for_all
         of_all = None if for_all is None else for_all.apply(call, grads, operands, results, needed)
         found: list[Any] = []
@@ -154,7 +154,7 @@ class CallNode(Node):
     __slots__ = ("call", "outputs", "rules", "saved", "saves")
     call: Call
     rules: VJPRules
-    outputs: int  # Results after the last differentiable one, such as indices, are not counted.
+    outputs: int  # The number of results, up to and including the last differentiable one.
     saves: int  # A bit mask of the tensors that the needed rules ask for.
     saved: list[Saved | None] | None  # The flat operands, then the results. None once released.
 

@@ -21,7 +21,7 @@ def check_writable(target: Tensor) -> None:
 
 
 def check_destination(target: Tensor, operands: Sequence[Tensor]) -> None:
-    """Refuses to write anything but a scalar to a tensor whose elements share memory."""
+    """Raises if several elements of `target` share memory, unless every operand is 0-d."""
     meta = target._desc
     if not meta.is_contiguous and meta.is_expanded and any([x._desc.ndim for x in operands]):
         raise RuntimeError(
@@ -35,8 +35,9 @@ def without_overlap(
 ) -> list[Tensor]:
     """Returns the operands, with a copy of each one that the kernel would overwrite too early.
 
-    An `elementwise` kernel may write to exactly the elements that it reads. A kernel that
-    `writes_part` may write to its first operand.
+    An operand with exactly the elements of `target` needs no copy if the kernel is `elementwise`,
+    or if it is the first operand of a kernel that `writes_part`. A partial overlap raises an error
+    if both tensors are dense.
     """
     kept = []
     for position, x in enumerate(operands):

@@ -23,8 +23,9 @@ from refflow.core.tensor.storage import Region, Storage, storage_over
 
 @cache
 def _libc() -> ctypes.CDLL:
-    """Loads libc's `mmap`. Python's keeps a descriptor open for each mapping, which
-    soon runs out.
+    """Loads libc for its `mmap` and `munmap`.
+
+    Python's own `mmap` keeps a file descriptor open for each mapping, and would soon use them up.
     """
     libc = ctypes.CDLL(None, use_errno=True)
     libc.mmap.restype = ctypes.c_void_p
@@ -56,7 +57,7 @@ class Mapping(Region):
 class SharedMapping(Mapping):
     """A mapping that can be sent to other processes. It takes ownership of the descriptor."""
 
-    is_implicit = False  # Whether it was created to send a tensor, without the program asking.
+    is_implicit = False  # Whether sending a tensor created it, rather than a request to share.
     replaced: object = None  # The storage's previous memory, if a running op may still read it.
 
     def __init__(self, descriptor: int, nbytes: int) -> None:
@@ -70,8 +71,9 @@ class SharedMapping(Mapping):
 
 
 def _make_room_above(descriptor: int) -> None:
-    """Raises the limit on open files if necessary. It is often 1,024, and each storage
-    needs one.
+    """Raises the limit on open files once `descriptor` is more than half of it.
+
+    The limit is often only 1,024, and each shared storage keeps one file open.
     """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < 2 * descriptor and soft != hard:

@@ -13,11 +13,11 @@ class SymbolicNumber:
     """A number that remembers how it was computed. `refflow/onnx/sizes/` implements it.
 
     Ops accept one wherever they accept a Python number of its kind, and it may be part of a shape.
-    Strides never are: they are always computed from the sizes in the example.
+    Strides are never symbolic: they are computed from the sizes of the example inputs.
     """
 
     __slots__ = ()
-    value: Any  # The plain bool, int or float that it is for the example's inputs.
+    value: Any  # Its value for the example inputs, as a plain bool, int or float.
 
     def as_tensor(self, dtype: dtype) -> Tensor:
         """Returns it as a 0-d tensor."""

@@ -1,4 +1,4 @@
-"""The steps of a reference that choose indices by comparing scores: `sort`, `topk` and `argmax`.
+"""Records where a reference chooses indices by comparing scores, as in `sort`, `topk` and `argmax`.
 
 Where scores are tied, or differ by less than their rounding errors, several choices are right. A
 run can therefore be told to make another of them.
@@ -21,7 +21,7 @@ from refflow.ops.reductions.sorting import _argsort
 
 
 class Selection(NamedTuple):
-    """One such step. The dim that it works along is moved to the end of `keys` and `indices`."""
+    """One choice of indices along `dim`. In `keys` and `indices`, that dim is moved to the end."""
 
     keys: Array  # The scores, changed so that the smallest key is the one chosen first.
     indices: Array
@@ -35,7 +35,10 @@ Chooser = Callable[[int, Selection], Array]
 
 
 class Selections(TorchFunctionMode):
-    """Records the selections of one run. As a function mode it sees what each op promises."""
+    """Records the selections of one run.
+
+    It is a function mode so that it can read the `stable` and `sorted` arguments of each op.
+    """
 
     def __init__(self, chooser: Chooser | None = None) -> None:
         self.made: list[Selection] = []
@@ -51,7 +54,7 @@ class Selections(TorchFunctionMode):
         return call.primitive in (_argsort, _argmax, _argmin)
 
     def choose(self, call: Call, scores: Array, result: Tensor) -> None:
-        """Records the indices that are in `result`, after the chooser may have replaced them."""
+        """Lets the chooser, if any, overwrite the indices in `result`, and then records them."""
         if call.primitive is _argsort:
             dim, descending = call.attributes["dim"], call.attributes["descending"]
         else:

@@ -14,7 +14,7 @@ from refflow.oracle.bounds.truth import Truth
 
 
 class Answers(NamedTuple):
-    tensors: dict[str, Array]  # By the last part of their names. docs/golden.md lists them.
+    tensors: dict[str, Array]  # The keys, such as "truth" and "bound", are in docs/golden.md.
     fields: dict[str, Any]  # What the manifest says of the output, beyond its dtype and shape.
 
 
@@ -60,7 +60,7 @@ def answers(truth: Truth, label: str) -> Answers:
 
 
 def _jumps(truth: Truth, label: str) -> Array:
-    """Returns how far each element moves if a decision within rounding goes the other way."""
+    """Returns how far each element moves if rounding error flips a decision, such as a floor."""
     expected = truth.outcome.values[label].array
     wide = np.result_type(expected, np.float64)
     jumps = [np.abs(other.astype(wide) - expected) for other in truth.across_jumps(label)]
@@ -68,7 +68,10 @@ def _jumps(truth: Truth, label: str) -> Array:
 
 
 def _ranking(truth: Truth, label: str) -> tuple[Array, Array, int] | None:
-    """For an output of indices, returns the scores that they select, their slack, and their dim."""
+    """Returns `(scores, slack, dim)` for an output of indices that may have ties, or else None.
+
+    The indices select from `scores` along `dim`. `slack` is how far each score may be off.
+    """
     dtype, expected, _ = truth.outcome.values[label]
     if truth.case.ties_along is not None and expected.size and dtype == "int64":
         x = np.atleast_1d(next(iter(truth.case.inputs.values())).values)

@@ -12,7 +12,10 @@ from refflow.oracle.targets.spelling import Choices, Spelling
 
 
 class Likeness(StrEnum):
-    """The classes of API, from the easiest to port to the hardest. The last that applies wins."""
+    """How closely the target's API matches PyTorch's, from the easiest to port to the hardest.
+
+    If several members apply, the hardest is used.
+    """
 
     SAME = "same"
     NAMES = "only names differ"
@@ -57,7 +60,10 @@ def rows(
 def _twins(
     ours: Sequence[Parameter], theirs: Sequence[Parameter], spelling: Spelling
 ) -> dict[str, Parameter]:
-    """Pairs the parameters, first as the spelling says and then by name."""
+    """Maps the names of PyTorch's parameters to the target's matching parameters.
+
+    The positions and renamings in `spelling` come first. The rest are matched by name.
+    """
     named = {each.name: each for each in theirs}
     twins = {}
     in_order = iter(each for each in theirs if each.stars != "**")

@@ -40,7 +40,10 @@ def cause(case: Case, mismatch: Mismatch) -> str:
 
 
 def pattern(failures: Sequence[Case], smallest: Case) -> str:
-    """Returns what a finding's cases and its shrunk case share, if no single case shows a cause."""
+    """Describes what the failing cases have in common, or returns an empty string.
+
+    `smallest` is the shrunk case. A finding gets this description when `cause` finds none.
+    """
     cases = [*failures, smallest]
     if all(any(x.view for x in case.inputs.values()) for case in cases):
         return "on inputs that are not contiguous"

@@ -1,7 +1,7 @@
 """Shrinks a failing case to the smallest input that still fails, within a limit on the work.
 
-Inputs are only cut and rounded, never rearranged. That keeps what an op may require of them without
-checking it: an order, a symmetry, indices that do not repeat.
+Inputs are only cut and rounded, never rearranged. This preserves properties that an op may assume
+but does not check, such as sorted values, a symmetric matrix or unique indices.
 """
 
 from __future__ import annotations
@@ -17,13 +17,17 @@ from refflow.oracle.cases.inputs import given
 from refflow.oracle.reports import source
 from refflow.oracle.running.trial import Trial
 
-_ELEMENTS_PER_RUN = 20_000  # A rerun counts once more for each this many elements.
+# A larger case uses up more of the budget: it counts as one run per this many elements.
+_ELEMENTS_PER_RUN = 20_000
 
 Axes = tuple[tuple[Input, int], ...]
 
 
 def shrink(failure: Trial, rerun: Callable[[Case], Trial | None], runs: int) -> Trial:
-    """Shrinks with up to `runs` calls of `rerun`, which returns a trial if it fails alike."""
+    """Returns the smallest failing trial found in at most `runs` calls of `rerun`.
+
+    `rerun` runs a smaller case. It returns the trial if that fails in the same way, or else None.
+    """
     left = float(runs)
     tried: set[tuple[object, ...]] = set()
     while True:
@@ -73,7 +77,7 @@ def _changes(
         length, from_end = x.base.shape[axis], axis - x.base.ndim
         at = place[from_end] if place and len(place) >= -from_end else 0
         yield _cut(axes, *((at, at + 1) if at < length else (0, 1)))
-    # Remove a half, a quarter and so on, and at last one element.
+    # Try removing ever smaller parts from either end of an axis, and finally a single element.
     for part in (2, 4, 16, 64, 256, None):
         for axes in groups:
             length = axes[0][0].base.shape[axes[0][1]]
@@ -86,7 +90,7 @@ def _changes(
 
 
 def _one_element(inputs: list[Input], place: tuple[int, ...] | None) -> dict[Input, Input]:
-    """Cuts each input down to the element that contributes to the wrong position."""
+    """Cuts each input down to the one element from which the result at `place` is computed."""
     shaped = [x for x in inputs if x.values.ndim]
     try:
         shape = np.broadcast_shapes(*(x.values.shape for x in shaped))
@@ -139,7 +143,10 @@ def _cut(axes: Axes, start: int, stop: int) -> dict[Input, Input]:
 
 
 def _sliced(x: Input, key: tuple[slice, ...]) -> str | None:
-    """Returns the recipe of a sliced input. A slice of a slice is written as one."""
+    """Returns the NumPy expression for a slice of `x`, or None if `x` has no `recipe`.
+
+    If the recipe already ends in a slice, the two slices are merged into one.
+    """
     if not x.recipe:
         return None
     recipe, starts = x.recipe, [0] * len(key)

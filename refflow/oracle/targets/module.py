@@ -40,8 +40,8 @@ _CASTS = {"bfloat16": "bfloat16", "complex32": "chalf"}
 class ModuleTarget(Target):
     """A target that needs only a way to make a tensor from a NumPy array.
 
-    A wrapper that has none borrows that of a framework which it imports. Everything else that a
-    case needs, the oracle asks of the tensors.
+    If the module has no such function, the oracle uses `from_numpy` of a module that it imports.
+    Casts and views are then made by calling the tensors' own methods.
     """
 
     def __init__(self, name: str, device: str | None = None) -> None:
@@ -73,9 +73,10 @@ class ModuleTarget(Target):
             raise CannotCheckError(f"cannot start {self.prefix} on {device!r}: {cause}") from None
 
     def forms(self, op: str) -> list[str]:
-        """Returns an op's forms.
+        """Returns the forms of an op to check, such as `add` and `Tensor.add`.
 
-        A method counts only if the module has its function or a `Tensor`.
+        Methods are included if the module has the op as a function. An op that exists only as a
+        method is included if the module has a `Tensor`.
         """
         functions = [form for form in OPS[op].forms if self._has_function(form)]
         methods = [form for form in OPS[op].forms if form.startswith("Tensor.")]
@@ -105,7 +106,10 @@ class ModuleTarget(Target):
         return {kind for kind, function in needs.items() if callable(function)}
 
     def profile(self) -> Profile:
-        """Returns the shortcuts. On a GPU, PyTorch lets cuDNN use TF32 and any algorithm."""
+        """Returns the shortcuts in precision that the target may take, which widen its bounds.
+
+        On a GPU, PyTorch may let cuDNN use TF32 and Winograd convolutions.
+        """
         if not (self._device or "").startswith("cuda"):
             return Profile()
         cudnn = member(member(self.module, "backends"), "cudnn")
@@ -149,7 +153,7 @@ class ModuleTarget(Target):
     def read(self, tensor: Any) -> Array:
         dtype = dtype_name(tensor)
         widen = [] if carrier(dtype) == dtype else ["cfloat" if "complex" in dtype else "float"]
-        # A tensor may hold its zeros, or its conjugate, as no more than a flag.
+        # A tensor may only be flagged as zero, conjugated or negated. These calls store its values.
         home = ["cpu"] if self._device else []
         for method in ["detach", "clone", "resolve_conj", "resolve_neg", *widen, *home, "numpy"]:
             if hasattr(tensor, method):
@@ -157,7 +161,10 @@ class ModuleTarget(Target):
         return np.array(tensor)
 
     def details(self, tensor: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns strides, aliasing and versions. Strides that address nothing are left out."""
+        """Returns a tensor's strides, aliasing, `requires_grad` and whether its version changed.
+
+        A stride is given as None if its dim has size 1 or the tensor is empty.
+        """
         steps = zip(tensor.shape, tensor.stride(), strict=True)
         is_input = [name for name, each in inputs.items() if each is tensor]
         aliased = {
@@ -218,7 +225,7 @@ class ModuleTarget(Target):
     def _differentiate(
         self, case: Case, results: Mapping[str, Any], inputs: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Returns the derivatives of the first result of floats, by their labels."""
+        """Differentiates the first floating or complex result. Returns the derivatives by label."""
         tracked = {name: x for name, x in inputs.items() if x.requires_grad}
         floats = [y for y in results.values() if is_tensor(y) and is_inexact(dtype_name(y))]
         if case.derivative is Derivative.GRADIENT:
@@ -244,7 +251,7 @@ class ModuleTarget(Target):
             raise UnsupportedError(f"cannot make a {input.dtype} input: {error}") from error
 
     def _seeds(self, case: Case) -> bool:
-        """Whether to seed the target, which a randomised factorisation needs too."""
+        """Whether to seed the target: for seeded cases, and for the randomised `*_lowrank` ops."""
         draws = case.judged is Judged.SEEDED or case.op.endswith("_lowrank")
         return draws and hasattr(self.module, "manual_seed")
 
@@ -258,7 +265,7 @@ class ModuleTarget(Target):
         return bound if _is_attribute(path) else _call_if_it_fits(path, bound, args[1:], kwargs)
 
     def _backward(self, results: Mapping[str, Any]) -> None:
-        """Differentiates the first result that can be."""
+        """Calls `backward` on the first result that requires a gradient."""
         for result in results.values():
             if getattr(result, "requires_grad", False):
                 result.backward(self._made(cotangent(tuple(result.shape), dtype_name(result))))

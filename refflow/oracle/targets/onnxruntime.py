@@ -37,7 +37,7 @@ def _node(operator: str, operands: str = "input", rest: str = "") -> Spelling:
 
 
 def _nodes(operands: str, pairs: str, rest: str = "") -> dict[str, Spelling]:
-    """Spells several ops. In `pairs`, "abs:Abs" is PyTorch's name and the operator's."""
+    """Spells several ops. `pairs` has words like "abs:Abs": PyTorch's name, then ONNX's."""
     named = (pair.split(":") for pair in pairs.split())
     return {op: _node(operator, operands, rest) for op, operator in named}
 

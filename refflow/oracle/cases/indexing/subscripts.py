@@ -1,7 +1,7 @@
 """Cases for ops that take indices or masks.
 
-Which of several writes to one place wins is undefined, so an index that overwrites never repeats
-with different values. One that adds does.
+If several writes go to one element, it is undefined which of them wins. So cases that overwrite
+repeat an index only to write the same value, while cases that accumulate repeat indices freely.
 """
 
 from __future__ import annotations
@@ -101,7 +101,7 @@ def _slices(draw: Draw, op: str) -> Cases:
 
 
 def _keys() -> list[Any]:
-    """Returns subscripts for a tensor of shape (3, 4, 5). None selects an element twice."""
+    """Returns subscripts for a tensor of shape (3, 4, 5). No subscript repeats an element."""
     rows = given([True, False, True], "bool")
     basic = [1, -1, (0, 2, -1), slice(1, None), slice(5, 9), (..., slice(None, None, 2)), None, ...]
     advanced = [

@@ -16,7 +16,7 @@ _NOT_FINITE = "NaN, infinities and zeros"
 
 
 def _boxes(draw: Draw, count: int, reach: int = 8, images: int = 0) -> Input:
-    """Draws boxes on a grid of quarters, so that ties occur. Some reach outside the image."""
+    """Draws boxes with corners at multiples of 0.25, so that ties occur. Some leave the image."""
     quarters = draw.indices(4 * reach, count, 2, 2).values / 4
     corners = np.hstack([quarters[:, 0] - 2, quarters[:, 0] + quarters[:, 1] - 2])
     if images:
@@ -55,7 +55,7 @@ def _roi_pooling(draw: Draw, op: str) -> Cases:
         options = itertools.product((1, (2, 3)), (1.0, 0.5), (-1, 1, 3), (False, True))
     for each in options:
         yield from with_gradients("geometry", draw, lambda d: [_regions(d, *each)])  # noqa: B023
-    # These are empty, inverted, far outside the image, and around it.
+    # The boxes are empty, inverted, far outside the image, much larger than it, and just larger.
     corners = [[2, 2, 2, 2], [5, 4, 1, 1], [40, 40, 50, 50], [-9, -9, 20, 20], [-1, -1, 7, 6]]
     odd = given([[0, *each] for each in corners])
     yield from with_gradients("odd boxes", draw, lambda d: [call(d(1, 2, 6, 7), odd, 2, *usual)])

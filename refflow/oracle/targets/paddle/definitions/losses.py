@@ -13,7 +13,7 @@ from refflow.oracle.targets.paddle.definitions.registry import F, defines, fract
 
 
 def _labels(draw: Draw, shape: tuple[int, ...], arguments: Mapping[str, Any]) -> Input:
-    """Integers name classes, and floats are probabilities that add up to 1."""
+    """Draws labels: class indices for an integer dtype, or else probabilities that sum to 1."""
     axis, logits = arguments["axis"], next(iter(arguments.values()))
     if "int" in draw.dtype:
         return draw.integers(shape, 0, max(logits.shape[axis], 1))
