@@ -1,4 +1,4 @@
-"""Lists the runs of the C compiler that make up the kernels. The build runs this file on its own.
+"""Lists the compiler runs that build the C kernels. The build runs this file on its own.
 
 Paths are relative to the root of the repository.
 """
@@ -22,7 +22,7 @@ FLAGS = [
     "-fvisibility=hidden",
     "-pthread",
     f"-I{CSRC}",
-    "-Icuda_src",  # The headers in cuda_src/shared serve C too.
+    "-Icuda_src",  # The C kernels also use the headers in cuda_src/shared.
 ]
 
 # Each file in csrc/kernels is compiled once per instruction set. registry.c picks one at run time.
@@ -30,7 +30,7 @@ _AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mtune=haswell"]
 _AVX512 = ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
 INSTRUCTION_SETS = {"baseline": [], "avx2": _AVX2, "avx512": _AVX2 + _AVX512}
 
-# These are compiled a second time for float64, which real.h explains.
+# These source files are compiled a second time for float64, as real.h explains.
 BOTH_PRECISIONS = """
     adaptive_pooling attention batch_norm choose_convolution convolution depthwise depthwise_last
     detection distances embedding_bag fourier functions gemm grid_sample layer_norm matmul nll_loss

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 _WORDS = 624
 _FIRST_SEED = 67280421310721
-# PyTorch's state format: the seed, the number of words left plus 1, whether it is seeded, the
-# position and the words. A spare normal sample and its flag follow, between unused fields.
+# PyTorch's state format holds the seed, the number of unused words plus 1, a flag that says whether
+# the generator is seeded, the position of the next word, and the 624 words of the Mersenne Twister.
+# A spare normal sample and a flag for its presence follow, between unused fields.
 _STATE = struct.Struct(f"<QiiQ{_WORDS}Q8xd8xi12x")
 
 
@@ -152,7 +153,7 @@ if hasattr(os, "register_at_fork"):
 
 default_generator = Generator()
 # Draws on a GPU do not advance the CPU's stream. Each GPU's generator is created when it is first
-# needed, with the seed of this one, which never draws.
+# needed, with the seed of `_for_new_gpus`, which itself never draws.
 _for_new_gpus = Generator("cuda").manual_seed(default_generator.seed())
 _for_gpus: dict[int, Generator] = {}
 
@@ -170,7 +171,7 @@ def seed_gpus(seed: int) -> None:
 
 
 def generator_for(meta: TensorMeta, given: Generator | None) -> Generator:
-    """Returns the generator that draws a result: the given one, or its device's default."""
+    """Returns `given`, or else the default generator of the device in `meta`."""
     index = meta.device.index
     return given or (default_generator if index is None else cuda_generator(index))
 

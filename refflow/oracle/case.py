@@ -30,7 +30,7 @@ class View(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    """A tensor that the target is to make. bfloat16 values travel as float32."""
+    """Describes a tensor that the target must create. bfloat16 values are stored as float32."""
 
     base: Array
     dtype: str
@@ -45,7 +45,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Named:
-    """A constant that each target has its own object for, such as `float32` or `channels_last`."""
+    """A constant such as `float32` or `channels_last`, for which each target has its own object."""
 
     name: str
 
@@ -54,7 +54,7 @@ class Judged(Enum):
     """How much of a result an op defines."""
 
     VALUES = auto()
-    POINTWISE = auto()  # Values, each of which depends only on the inputs at the same index.
+    POINTWISE = auto()  # The values. Each depends only on the inputs at the same index.
     SEEDED = auto()  # Values, if the target has PyTorch's random stream.
     FACTORS = auto()  # Any factors that satisfy the claims in `factors.py`.
     LAYOUT = auto()  # Only the dtype and the shape.
@@ -97,7 +97,7 @@ class Case:
 
     @cached_property
     def inputs(self) -> dict[str, Input]:
-        """The tensors among the arguments, by the names that they have in a repro."""
+        """The tensor arguments, by their names in a repro (a program that reruns the case)."""
         leaves = tree_leaves([*self.args, *self.kwargs.values()])
         found = dict.fromkeys(each for each in leaves if isinstance(each, Input))
         return {"xyz"[i] if len(found) <= 3 else f"x{i}": each for i, each in enumerate(found)}
@@ -126,7 +126,7 @@ def call(*args: Any, **kwargs: Any) -> Case:
 
 
 COTANGENT = [1.0, -0.5, 2.0, 0.75, -1.25, 1.5, -3.0]
-"""The repeating pattern of the output's gradient. Ones would hide a misplaced gradient."""
+"""The repeating pattern of the output's gradient. All ones would hide a misplaced gradient."""
 
 
 def cotangent(shape: tuple[int, ...], dtype: str) -> Input:
@@ -141,7 +141,7 @@ TANGENT = "tangent"
 
 
 def _tangent(x: Input, number: int) -> Input:
-    """Returns an input's tangent. Each input gets another, so that their terms cannot cancel.
+    """Returns an input's tangent. The pattern differs by input, so that terms cannot cancel.
 
     A symmetric or triangular matrix gets a direction of the same kind, since an op may be defined
     only for such matrices.

@@ -1,4 +1,4 @@
-"""Compares a kernel's result with a reference function, within the bounds that it implies."""
+"""Compares a kernel's result with a reference function, within derived error bounds."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from refflow.oracle.reports import patterns
 from refflow.oracle.running.probes import probes
 from refflow.oracle.targets.target import leaves
 
-_GROSS_ERROR = 1.5  # A check must be able to refuse the truth times this.
+_GROSS_ERROR = 1.5  # A check must reject the true result multiplied by this factor.
 
 
 class InconclusiveError(AssertionError):
@@ -46,7 +46,7 @@ def assert_matches(
     `reference` is a function or a module, written for PyTorch or for refflow. Arrays may be
     NumPy's, PyTorch's or refflow's, or anything with DLPack. Several results go in a tuple or
     a dict. Their dtypes and shapes must be the reference's. `profile` declares the kernel's
-    shortcuts.
+    numerical shortcuts, such as TF32 or flushing subnormal numbers to zero.
 
     Returns the share of the tightest bound that the result uses, from 0 to 1. Raises
     `InconclusiveError` if the bounds are too wide to tell a right result from a wrong one.
@@ -84,7 +84,7 @@ def case_of(
 
 
 class Expected:
-    """The truth about one call and the bounds around it. `prepare` makes one."""
+    """The true result of one call, with its error bounds. `prepare` creates one."""
 
     def __init__(self, case: Case, profile: Profile = IEEE) -> None:
         self._case = case
@@ -108,7 +108,8 @@ class Expected:
     def judge(self, result: Any, negligible_ulps: float = 0) -> Judgement:
         """Compares a result with the truth, without raising.
 
-        An error is ignored if it is within `negligible_ulps` at 1 and at the largest element.
+        An error is ignored if it is at most `negligible_ulps` units in the last place (ulps). The
+        ulp is measured at 1 or at the magnitude of the largest element, whichever is smaller.
         """
         if isinstance(result, Mapping):
             keys = getattr(self._case.function, "keys", None)
@@ -177,8 +178,8 @@ class Expected:
     def blind_spot(self) -> str | None:
         """Says which grossly wrong result would pass, if one would.
 
-        An output that is zero by its mathematics, as some gradients are, does not count beside
-        others that can be judged.
+        An output that is mathematically zero, as some gradients are, is ignored if other outputs
+        can be judged.
         """
         floats = [label for label, value in self._results.items() if is_inexact(value.array)]
         with np.errstate(all="ignore"):
@@ -221,9 +222,9 @@ def enforce(judgement: Judgement, subject: str = "") -> float:
 
 
 def settled(case: Case, run: Callable[[Case], Any], profile: Profile) -> Judgement | None:
-    """Settles a suspect result by running the kernel on inputs whose sums are exact.
+    """Decides whether a suspect kernel is wrong, by running it on inputs whose sums are exact.
 
-    Returns None if the reference or the kernel accepts none of those inputs.
+    Returns None if each of those inputs is refused by the reference or by the kernel.
     """
     judgement = None
     for probe in probes(case):

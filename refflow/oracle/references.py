@@ -17,7 +17,7 @@ from refflow.core.trees import tree_leaves, tree_map
 from refflow.nn import Module
 from refflow.oracle.torch_bridge import Bridge
 
-_DEPTH = 3  # How many calls deep a function is searched for the framework that it is written for.
+_DEPTH = 3  # How many levels of referenced objects are searched to find a function's framework.
 
 
 def in_refflow(reference: Callable[..., Any]) -> _Reference:
@@ -29,10 +29,10 @@ def backward_of(
 ) -> Callable[..., Any]:
     """Returns a reference for the backward pass of a function or a module.
 
-    It takes the gradient of the output, or a tuple of them, followed by the inputs. It returns a
-    gradient for each entry of `wrt`, which holds positions of inputs, keywords, or names of the
-    module's parameters. The default is every input of floats, followed by every parameter that
-    requires a gradient.
+    The returned function takes the gradient of the output, or a tuple of gradients, followed by the
+    inputs. It returns a gradient for each entry of `wrt`. An entry is the position or the keyword
+    of an input, or the name of one of the module's parameters. The default is every floating-point
+    or complex input, followed by every parameter that requires a gradient.
     """
     return _Backward(reference, wrt)
 
@@ -115,7 +115,7 @@ def _is_float(x: Any) -> bool:
 
 
 def _frameworks(value: Any, depth: int) -> Iterator[str]:
-    """Yields "torch" or "refflow" for each of their objects that a callable refers to."""
+    """Yields "torch" or "refflow" for each object of either framework that `value` refers to."""
     if isinstance(value, ModuleType):
         homes = [value.__name__]
     else:

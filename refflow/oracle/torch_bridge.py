@@ -28,7 +28,7 @@ from refflow.nn.utils.weight_norm import with_length
 from refflow.oracle import conversion
 from refflow.oracle.case import Input
 
-# These do not compute, so PyTorch answers them.
+# These functions compute no values, so PyTorch runs them itself.
 _PYTORCHS_OWN = {"device", "_set_grad_enabled", "__hash__", "_has_compatible_shallow_copy_type"}
 _NAMESPACES = {"_nn": "nn.functional", "_linalg": "linalg", "_fft": "fft", "_special": "special"}
 # PyTorch's own modules and distributions call these private functions.
@@ -44,7 +44,7 @@ _PATCH_LOCK = threading.RLock()  # Only one thread at a time may replace `Functi
 
 
 class Bridge:
-    """Calls one reference many times. Its weights are copied when it first uses them."""
+    """Calls one reference many times, and copies each of its weights on first use."""
 
     def __init__(self) -> None:
         self._constants: dict[int, tuple[Any, Input]] = {}
@@ -74,9 +74,10 @@ class _Run:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Hands the calls that this thread makes to PyTorch in a block to refflow."""
+        """Inside the block, redirects this thread's PyTorch calls to refflow."""
         torch, owner = self._torch, threading.get_ident()
-        base = torch.autograd.function._SingleLevelFunction  # `Function.apply` ends by calling it.
+        # `Function.apply` ends by calling the `apply` of this base class.
+        base = torch.autograd.function._SingleLevelFunction
 
         def apply(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != owner:
@@ -216,7 +217,7 @@ def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
 
 @cache
 def _counterpart(torch: Any, func: Any) -> Callable[..., Any]:
-    """Returns refflow's function, method or attribute with the name of one of PyTorch's."""
+    """Returns refflow's function, method or attribute that has the name of PyTorch's `func`."""
     name = func.__name__
     if name in ("__get__", "__set__"):
         attribute = getattr(func.__self__, "__name__", None) or func.__self__.fget.__name__

@@ -4,8 +4,9 @@ Sizes are rounded up to a size class. When a storage dies, its block goes on the
 class, and the block freed last is reused first. There are no locks, because `__del__` may run
 inside any of this code. Each list operation is atomic, which is enough.
 
-A background thread returns idle memory. After a second, the system may take a huge block's pages
-whenever it is short of memory. After ten seconds, any large block is freed.
+A background thread returns idle memory. Once a huge block (at least `HUGE_PAGE` bytes) has been
+idle for a second, the system may take its pages when it is short of memory. A large block (over
+`LARGEST_SMALL_BLOCK` bytes) is freed after ten idle seconds.
 """
 
 from __future__ import annotations
@@ -28,14 +29,14 @@ ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
 LARGEST_SMALL_BLOCK = 16 << 10
 SMALL_BLOCKS_KEPT = 128  # For each size class.
-# For all large classes together.
+# The limit on cached bytes, for all large size classes together.
 LARGE_BYTES_KEPT = min(4 << 30, os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 8)
 IDLE_SECONDS_KEPT = 10
 _BEYOND_ANY_MEMORY = 1 << 60
 
 _free_lists: dict[int, list[Block]] = {}  # Keyed by size class.
 _large_bytes = 0  # The total size of the large blocks on the free lists.
-_watched_process = 0  # The process in which the background thread runs. A fork does not copy it.
+_watched_process = 0  # The process that runs the background thread. A forked child has none.
 
 
 class Block:
@@ -61,7 +62,7 @@ class Block:
         self.free_list = _free_lists.setdefault(size, [])
 
     def advise(self, advice: str) -> None:
-        """Gives the system advice about a huge block, if it knows that advice."""
+        """Calls `madvise` on a huge block, if the system supports this advice."""
         if self.pages is not None and hasattr(mmap, advice):
             with suppress(OSError):
                 self.pages.madvise(getattr(mmap, advice))
@@ -95,7 +96,7 @@ def _give_back(block: Block) -> None:
 
 
 def size_class(nbytes: int) -> int:
-    """Rounds a size up.
+    """Rounds a size up to its size class.
 
     With four classes per doubling, less than a fifth of a large block is wasted.
     """

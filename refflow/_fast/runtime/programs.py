@@ -14,7 +14,7 @@ from refflow.core.tensor.metadata import TensorMeta
 
 
 class Place(NamedTuple):
-    slot: int  # The position among the tensors that each run is given.
+    slot: int  # An index into the list of tensors that is passed to `Listing.run`.
     offset: int
     meta: TensorMeta
 
@@ -41,7 +41,10 @@ class Listing:
         self._messages = ffi.new("uintptr_t[]", [each.buffer_info()[0] for each in self._buffers])
 
     def run(self, tensors: list[Tensor], first: int) -> int:
-        """Runs the calls from `first` on. Returns their count, or the index of a declined one."""
+        """Runs the calls from index `first` on, and returns the index at which it stopped.
+
+        That is the index of the first call that its kernel declined, or else the number of calls.
+        """
         storages, bases = [], []
         for slot in self._slots:
             tensor = tensors[slot]

@@ -56,7 +56,10 @@ class RemovableHandle:
 def add_hook(
     table: HookTable, hook: Hook, prepend: bool = False, *noted_in: HookTable | None
 ) -> RemovableHandle:
-    """Adds a hook to a table, and flags its id in each table of `noted_in` that is not None."""
+    """Adds a hook to `table`, and sets the hook's id to True in each table of `noted_in`.
+
+    Entries of `noted_in` that are None are skipped.
+    """
     if not callable(hook):
         raise TypeError(f"a hook must be callable, but got {hook!r}")
     notes = [each for each in noted_in if each is not None]

@@ -58,9 +58,7 @@ class Node:
         return 1
 
     def backward(self, grads: list[Tensor | None], needed: Sequence[bool]) -> list[Tensor | None]:
-        """Given the gradient of each output, returns the gradient of each input that is
-        `needed`.
-        """
+        """Maps the gradients of the outputs to the gradient of each input that is `needed`."""
         raise NotImplementedError
 
     def takes_undefined(self) -> bool:
@@ -104,8 +102,9 @@ class Node:
         return self.own_hooks().before.add(hook)
 
     def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Calls `hook(grad_inputs, grad_outputs)` after this node. It may return new
-        `grad_inputs`.
+        """Calls `hook(grad_inputs, grad_outputs)` after this node runs.
+
+        The hook may return new `grad_inputs`.
         """
         return self.own_hooks().after.add(hook)
 
@@ -114,7 +113,7 @@ class Node:
 
 
 Edge = tuple[Node, int]
-"""Where a tensor's gradient goes: the node that produced it, and its index among the outputs."""
+"""Where a tensor's gradient goes: the node that produced the tensor, and which output it is."""
 
 
 class AccumulateGrad(Node):
@@ -134,7 +133,7 @@ class AccumulateGrad(Node):
 
 
 class Outputs(Node):
-    """Forwards the gradients of a composite op's outputs, so that its hooks see them together."""
+    """Forwards the gradients of a composite op's outputs, so that hooks see them all together."""
 
     __slots__ = ("op",)
 

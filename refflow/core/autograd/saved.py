@@ -37,7 +37,10 @@ class Saved:
 
 
 def save_unpacked(tensor: Tensor, output: int | None = None, as_it_is: bool = False) -> Saved:
-    """Saves a tensor without hooks. `as_it_is` keeps the same object, as a `Function` expects."""
+    """Saves a tensor without calling a pack hook.
+
+    `as_it_is` saves the tensor object itself instead of an alias, as a custom `Function` expects.
+    """
     saved = Saved.__new__(Saved)
     saved.output, saved.version = output, tensor._counter.version
     edge = edge_of(tensor) if output is None else None
@@ -70,7 +73,7 @@ class Packed(Saved):
         outer = thread.packers, thread.grad_enabled
         pack, self.restore = thread.packers[-1]
         self.is_mask, version = tensor.dtype is dtypes.bool, tensor._counter.version
-        try:  # A result is passed without its history, which would form a reference cycle.
+        try:  # The hook gets an output without its history, to avoid a reference cycle.
             thread.packers, thread.grad_enabled = (), False
             self.packed = pack(tensor if output is None else alias_of(tensor))
         finally:

@@ -2,7 +2,7 @@
 
 A view is only a window on its base, so the autograd history belongs to the base. A write through a
 view gives the base a new `CopySlices` node. Every view of that base is then out of date. When one
-is next used, it gets a new `AsStridedBackward0` node that derives it from the base.
+is next used, it gets a new `AsStridedBackward0` node, which passes its gradient to the base.
 """
 
 from __future__ import annotations
@@ -35,11 +35,11 @@ def view_edge(view: Tensor, base: Tensor) -> Edge | None:
             raise _restricted(view, "its base has been modified inplace since")
         view._attach((AsStridedBackward0(base._edge, Window(view, base)), 0))
         view._edge_version = view._counter.version
-    return view._edge or NOWHERE  # As in PyTorch, it requires grad because its base does.
+    return view._edge or NOWHERE  # As in PyTorch, the view requires grad because its base does.
 
 
 def before_write(target: Tensor) -> Tensor:
-    """Returns the tensor to use as the operand of an in-place write to itself.
+    """Returns the tensor that an in-place op should read as the old value of `target`.
 
     As in PyTorch, the gradient of a view then goes straight to its base and skips the view's hooks.
     """
@@ -159,9 +159,7 @@ class _GradientBuffer:
             self.view_of(meta.span, shift).index_add_(0, offsets, grad.flatten())
 
     def read(self, meta: TensorMeta, shift: int) -> Tensor:
-        """Reads a tensor's gradient. Elements that share a location get equal parts of
-        its entry.
-        """
+        """Reads a tensor's gradient. Elements that share a location split its entry equally."""
         whole = self.view_of(meta, shift)
         if not (meta.may_overlap and meta.numel):
             return whole

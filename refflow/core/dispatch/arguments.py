@@ -26,7 +26,8 @@ from refflow.core.tensor.tensor import Tensor
 
 Ints = int | Sequence[int]
 Data = Any
-"""Annotates a parameter that is only read as data, so a `Tensor` subclass does not override the op.
+"""Annotates a parameter that is only read as data. A `Tensor` subclass passed for it does not
+override the op, unless the subclass sets `_overrides_data`.
 """
 
 # Aliases of our keyword arguments. Most of them are NumPy's spellings.
@@ -264,9 +265,7 @@ def _kinds_of(annotation: str) -> int:
 
 
 class Parameters:
-    """The public signature of an op. It is inspected on the first call, which keeps
-    imports fast.
-    """
+    """An op's public signature. To keep imports fast, it is inspected only on the first call."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
@@ -313,7 +312,7 @@ class Parameters:
         return args if changed is None else tuple(changed)
 
     def plain_kwargs(self, kwargs: dict[str, Any]) -> dict[str, Any] | None:
-        """Does the same for keyword arguments. `plain_args` must have been called first."""
+        """Does for keyword arguments what `plain_args` does. Call `plain_args` first."""
         changed = None
         for name, value in kwargs.items():
             plain = _plain(value, self.kinds_by_name.get(name, 0))
@@ -341,8 +340,9 @@ class Parameters:
     def implied_by(
         self, out: Tensor, args: Sequence[Any], kwargs: dict[str, Any], with_dtype: bool
     ) -> dict[str, Any]:
-        """Returns the `dtype` and `device` of `out` as keywords, where the op takes but
-        lacks them.
+        """Returns the `dtype` and `device` of `out` as keyword arguments.
+
+        Each is included only if the op accepts it and the caller has not given it.
         """
         positional, annotations = self.positional, self.annotations
         implied: dict[str, Any] = {"device": out.device}

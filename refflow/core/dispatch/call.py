@@ -97,9 +97,7 @@ class Call:
         return self.primitive.bind(results, tuple(self.group(operands)), dict(self.attributes))
 
     def key(self) -> Hashable:
-        """Returns a cache key, which is equal for two calls exactly if a kernel treats
-        them alike.
-        """
+        """Returns a cache key. Two calls have equal keys exactly if a kernel treats them alike."""
         return self.primitive, self.results, self.operands, hashable(self.attributes)
 
 

@@ -90,7 +90,7 @@ class Op:
             try:
                 return self._run(action, plain, keywords)
             except TypeError:
-                # This explains a missing or repeated argument.
+                # If an argument is missing or repeated, `convert` raises a clearer error.
                 self.parameters.convert(args, kwargs)
                 raise
         except Exception as error:
@@ -169,7 +169,7 @@ def prefix_error(error: Exception, name: str) -> None:
 
 
 def _forget_private_bases(results: list[Tensor], args: tuple[Any, ...], kwargs: Any) -> None:
-    """Stops a result from counting as a view if its base is an intermediate that nobody sees."""
+    """Stops a result from counting as a view if no argument or other result shares its storage."""
     first = args[0] if args and isinstance(args[0], TensorBase) else None
     for result in results:
         storage = result._storage
@@ -183,7 +183,10 @@ def _forget_private_bases(results: list[Tensor], args: tuple[Any, ...], kwargs: 
 
 
 def call_in_float32(body: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Calls `body` with 16-bit floats widened, if all its floats are alike, and rounds once."""
+    """Calls `body` with 16-bit floats widened to float32, and rounds the result once.
+
+    If the floating-point arguments differ in dtype, they are passed unchanged.
+    """
     tensors = tensors_in((args, kwargs))
     floats = {tensor.dtype for tensor in tensors if tensor.dtype.is_inexact}
     if len(floats) != 1 or dtypes.accumulator(*floats) in floats:
@@ -226,7 +229,8 @@ def op(
     - `method` adds `x.name(...)`, and `attribute` adds `x.name`.
     - `inplace` adds `x.name_(...)`. `reshapes` adds the same for a view, by changing the tensor's
       metadata.
-    - `out` accepts `out=`. The result is cast to its dtype, unless flags of `Out` say otherwise.
+    - `out` accepts `out=`. The result is cast to the dtype of that tensor, unless flags of `Out`
+      say otherwise.
     - `one_node` gives all outputs of a composite one `grad_fn`, whose hooks see all their
       gradients.
     - `operator="add"` adds `__add__`, `__radd__` and, together with `inplace`, `__iadd__`.
@@ -237,7 +241,7 @@ def op(
       itself.
 
     If the function has a keyword parameter `out`, it receives the destination of the in-place and
-    `out=` forms. It passes that to its last primitive, which saves a copy.
+    `out=` forms. It passes the destination to its last primitive, so the result need not be copied.
     """
 
     def declare(body: Function) -> Function:
@@ -290,9 +294,7 @@ FUNCTION_TYPES = (FunctionType, type(namespace))
 
 
 def _attribute(view: Form) -> property:
-    """Returns a property for a view. Assigning to it, as in `z.real = 0`, writes
-    through the view.
-    """
+    """Returns a property for a view. An assignment such as `z.real = 0` writes to the view."""
     return property(view, lambda x, value: view(x).__setitem__(..., value))
 
 

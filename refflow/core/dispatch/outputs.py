@@ -1,7 +1,7 @@
 """Writes an op's result to an existing tensor, for the in-place and `out=` forms.
 
-A body with an `out` parameter passes the destination to its last primitive, which writes to it
-directly if its shape and dtype are right. In every other case the result is copied.
+A body with an `out` parameter passes the destination to its last primitive, which writes there
+directly if the destination has the right shape and dtype. Otherwise the result is copied.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Out(IntFlag):
     EXACT = 2  # `out` must have the result's dtype.
     DISJOINT = 4  # `out` must not overlap any input.
     FLAT = 8  # An `out` with the right number of elements is filled in order and keeps its shape.
-    ANY = 16  # The result is cast to any dtype, because every dtype holds its values.
+    ANY = 16  # `out` may have any dtype, because every dtype can hold the result's values.
 
 
 def assign(target: Tensor, result: Tensor) -> Tensor:
@@ -46,7 +46,7 @@ def assign(target: Tensor, result: Tensor) -> Tensor:
 
 
 def record_zero_gradient(target: Tensor, other: Any) -> None:
-    """Records that the result of an in-place comparison has a zero gradient in `other`."""
+    """Records that the result of an in-place comparison has a zero gradient for `other`."""
     is_recording = thread.grad_enabled and target.dtype.is_inexact
     if is_recording and isinstance(other, Tensor) and other._current_edge():
         view_history.check_recordable(target)

@@ -8,8 +8,8 @@ from enum import Enum, auto
 class Rounding(Enum):
     """How a primitive rounds. This decides the reference's precision and the oracle's error bound.
 
-    Primitives of the first three classes are elementwise. They broadcast their operands, and can
-    write their result with any strides, even over one of their operands.
+    `POINTWISE`, `DECISION` and `SELECTION` primitives are elementwise. They broadcast their
+    operands, and can write their result with any strides, even over one of their operands.
     """
 
     POINTWISE = auto()  # A rounded function of each element, such as `exp` or `add`.
@@ -23,7 +23,7 @@ class Rounding(Enum):
 
     @property
     def computes(self) -> bool:
-        """Whether it rounds, so that the reference should run it in float64."""
+        """Whether the primitive rounds, so that the reference should run it in float64."""
         return self in (Rounding.POINTWISE, Rounding.SUM, Rounding.REDUCTION, Rounding.SOLVE)
 
     @property

@@ -27,8 +27,9 @@ CONSTANT = "constant"
 EXPOSED = "exposed"
 """The `mark` of a storage whose address was handed out, so that its writes cannot be counted."""
 
-# The answers of `Queue.add`: the queue has taken care of the call; the caller must run the kernel;
-# the primitive is a decomposition without a kernel, so the caller must run its formula.
+# `Queue.add` returns one of these. `TAKEN` means that the queue has taken care of the call, and
+# `RUN_NOW` that the caller must run the kernel. `DECOMPOSE` means that the primitive is a
+# decomposition without a kernel, so the caller must run its formula.
 TAKEN, RUN_NOW, DECOMPOSE = range(3)
 
 
@@ -62,11 +63,11 @@ class Queue:
         """Runs everything that is queued."""
 
     def note_side_effect(self, description: str) -> None:
-        """Is told of something that running the same kernels again would not repeat."""
+        """Is called on a side effect that running the same kernels again would not repeat."""
 
 
 BYPASS = Queue()
-"""A thread's queue while it runs kernels, whose own reads and writes need no further checks."""
+"""A thread's queue while it runs kernels. The kernels' reads and writes need no further checks."""
 
 open_queues: list[Queue] = []
 """The queues of all threads."""
@@ -74,7 +75,7 @@ open_queues: list[Queue] = []
 
 @contextmanager
 def opened(queue: Queue) -> Iterator[None]:
-    """Makes `queue` this thread's for a block."""
+    """Makes `queue` this thread's queue for the duration of a block."""
     state = current_thread()
     outer, state.queue = state.queue, queue
     open_queues.append(queue)

@@ -2,8 +2,8 @@
 
 NumPy creates and consumes the capsules, so that their deleters are written in C and are safe to
 call at any time. NumPy knows neither bfloat16 nor GPUs, but it never reads the elements. We
-therefore show it unsigned integers on the host, and write the true dtype and device into the
-capsule's struct.
+therefore present the memory to NumPy as unsigned integers on the host, and write the true dtype and
+device into the capsule's struct.
 """
 
 from __future__ import annotations
@@ -99,7 +99,10 @@ def export(
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> Any:
-    """Returns a capsule of the tensor's memory. On a GPU, the consumer's `stream` waits for it."""
+    """Returns a DLPack capsule of the tensor's memory.
+
+    On a GPU, the consumer's `stream` waits until the tensor's values are ready.
+    """
     if x.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported; call detach() first")
     if stream is not None and type(stream) is not int:
@@ -117,8 +120,9 @@ def export(
 
 
 def to_dlpack(tensor: Tensor) -> Any:
-    """Returns a capsule that shares the tensor's memory and can be consumed once,
-    without syncing.
+    """Returns a capsule that shares the tensor's memory and can be consumed once.
+
+    It does not synchronise any CUDA stream.
     """
     if not isinstance(tensor, Tensor):
         raise TypeError(f"to_dlpack(): expected a tensor, not {type(tensor).__name__}")

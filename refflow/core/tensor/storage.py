@@ -20,7 +20,7 @@ class Remote(Protocol):
     """The copy of a storage that is on a GPU."""
 
     address: int
-    is_lent: bool  # Whether another library shares it, and may write to it unnoticed.
+    is_lent: bool  # Whether another library shares this copy, and may write to it unnoticed.
 
     def download(self, destination: Array, writes: int) -> None: ...
 
@@ -45,13 +45,12 @@ class Region:
 class PinnedRegion(Region):
     """Page-locked memory."""
 
-    allows_late_read = False  # Whether the next upload may read it after its call has returned.
+    # Whether the next upload may go on reading this memory after the upload call has returned.
+    allows_late_read = False
 
 
 class Counter:
-    """The version counter: it counts the in-place writes that autograd must notice.
-    Views share it.
-    """
+    """Counts the in-place writes that autograd must notice. Views share one version counter."""
 
     __slots__ = ("__weakref__", "is_inference", "version")
 
@@ -138,17 +137,13 @@ class Storage:
         self.read_only = False
 
     def host_bytes(self) -> Array:
-        """Returns the bytes for immediate use. Unlike `lend`, it does not keep the
-        storage alive.
-        """
+        """Returns bytes for immediate use. Unlike `lend`, it does not keep the storage alive."""
         self.to_host()
         assert self.bytes is not None
         return self.bytes[: self.nbytes]
 
     def lend(self) -> Array:
-        """Returns the bytes as an array that may be kept. The storage stays on the host
-        meanwhile.
-        """
+        """Returns the bytes as an array. The storage stays on the host while the array exists."""
         return np.asarray(_Loan(self))
 
     @property
@@ -170,7 +165,7 @@ class _Loan:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         storage.loans += 1
-        self.memory = storage.host_bytes()  # This must survive a move to shared memory.
+        self.memory = storage.host_bytes()  # Keeps the bytes alive if the storage moves.
         self.__array_struct__ = self.memory.__array_struct__
 
     def __del__(self) -> None:
@@ -181,7 +176,7 @@ class _Loan:
 def address_of(vector: Any) -> int:
     try:  # This is five times faster than asking NumPy.
         return ctypes.addressof(ctypes.c_char.from_buffer(vector))
-    except (TypeError, ValueError):  # It is read-only or empty, or NumPy lacks its dtype.
+    except (TypeError, ValueError):  # The array is read-only or empty, or NumPy lacks its dtype.
         return int(vector.__array_interface__["data"][0])
 
 
@@ -221,7 +216,10 @@ host_caches: list[Callable[[], None]] = []
 
 
 def retry_without_caches(function: Callable[..., Result], *args: Any) -> Result:
-    """Calls a function that has no effects, and calls it again if the caches took its memory."""
+    """Calls `function`. If it runs out of memory, empties the host caches and calls it again.
+
+    The function must have no side effects.
+    """
     try:
         return function(*args)
     except MemoryError:

@@ -1,8 +1,8 @@
 """Judges a factorisation by its residual and structure, since its factors are not unique.
 
-Signs and phases of vectors, the order of eigenvalues and the choice of pivots are free. What is
-not free is that the factors multiply back to the matrix, and that each is what it is called:
-orthonormal, triangular, sorted or a permutation.
+The signs and phases of vectors, the order of eigenvalues and the choice of pivots may vary. But the
+factors must multiply back to the matrix, and each must have its promised structure: orthonormal,
+triangular, sorted or a permutation.
 """
 
 from __future__ import annotations
@@ -39,20 +39,25 @@ class _Problem:
     model: Arithmetic
 
     def share(self, terms: int) -> float:
-        """Returns the relative error of a few stored factors, and of a sum of so many terms."""
+        """Bounds the relative error of rounding a few factors and adding up `terms` terms."""
         stored = POINTWISE_ULPS * self.model.eps
         return float(self.model.sides * (stored + self.model.of_sum(terms)))
 
     def unitary_share(self, iterates: bool) -> float:
-        """Returns the relative error of `n` reflections or sweeps, of `n` terms, from each side.
+        """Bounds the relative error of the unitary steps that factorise a matrix of size `n`.
 
-        An iteration also drops what it takes for converged, which in LAPACK is up to `eps^(7/8)`.
+        It allows for `n` reflections or sweeps from each side, each with sums of `n` terms. An
+        iterative method also drops entries that it considers converged, which in LAPACK adds up to
+        `eps^(7/8)`.
         """
         dropped = math.pow(self.model.eps, 7 / 8) if iterates else 0.0
         return self.share(2 * max(self.a.shape) ** 2) + dropped
 
     def equal(self, text: str, left: Array, right: Array, iterates: bool = True) -> Claim:
-        """Claims that two matrices agree relative to the norm, since unitary steps mix elements."""
+        """Claims that two matrices agree, within a bound that is relative to the norm of `a`.
+
+        The bound is not elementwise, because unitary steps mix the elements.
+        """
         size = np.linalg.norm(self.a, 2)
         bound = self.unitary_share(iterates) * size + self.model.underflow(size)
         return Claim(text, left - right, bound)
@@ -62,7 +67,7 @@ class _Problem:
         return Claim(f"{name} has orthonormal columns", error, self.unitary_share(iterates))
 
     def product(self, text: str, matrix: Array, factors: Sequence[Array]) -> Claim:
-        """Claims that the factors multiply to `matrix`, within the error of those sums."""
+        """Claims that the factors multiply to `matrix`, within the product's rounding error."""
         magnitude = np.linalg.multi_dot([np.abs(factor) for factor in factors])
         bound = self.share(max(self.a.shape)) * magnitude + self.model.underflow(magnitude)
         return Claim(text, np.linalg.multi_dot(factors) - matrix, bound)
@@ -97,7 +102,8 @@ def _eigvals(problem: _Problem, values: Array) -> Iterator[Claim]:
     yield Claim("the eigenvalues are finite", ~np.isfinite(values))
     distances = np.linalg.svdvals(a - values[:, None, None] * np.eye(n))[:, -1]
     yield problem.equal("A - value · I is singular", distances, np.zeros(n))
-    # The sums of their powers fix the values as a set, so one cannot replace another.
+    # The power sums determine all eigenvalues, so they catch one that is repeated in place of
+    # another.
     size = np.linalg.norm(a, 2) or 1.0
     for k in range(1, n + 1):
         error = np.trace(np.linalg.matrix_power(a / size, k)) - ((values / size) ** k).sum()
@@ -131,7 +137,8 @@ def _lu(problem: _Problem, P: Array, L: Array, U: Array) -> Iterator[Claim]:
     yield Claim("P is a permutation", (P * (1 - P) != 0) | (np.eye(len(P)) != P.T @ P))
     yield Claim("L is lower triangular, with a diagonal of ones", np.triu(L) - np.eye(*L.shape))
     yield Claim("U is upper triangular", np.tril(U, -1))
-    # Without this, huge factors would excuse any residual. Complex pivots use |re| + |im|.
+    # Without a limit on L, huge factors would widen the bound enough to accept any residual.
+    # Complex pivots are chosen by |re| + |im|, so an element of L can reach sqrt(2).
     limit = math.sqrt(2) if problem.model.stored.is_complex else 1
     yield Claim("no element of L exceeds 1", np.maximum(abs(L) / limit - 1, 0), problem.share(1))
     yield problem.product("P L U = A", problem.a, [P, L, U])
@@ -174,7 +181,7 @@ _CLAIMS = {OPS[name]: claims for name, claims in _CLAIMS_BY_NAME.items()}
 
 
 def broken_claim(case: Case, results: Sequence[Array], model: Arithmetic) -> Claim | None:
-    """Returns the first claim that the results break, with its worst error and that bound.
+    """Returns the first claim that the results break, with its worst error and the bound there.
 
     A claim is only made once those before it hold, so it can rely on them.
     """
@@ -201,7 +208,8 @@ def _widened(x: Array) -> Array:
 def choices(ours: Array, theirs: Array, are_vectors: bool) -> Array:
     """Returns, for each matrix, the signed permutation `C` that takes `ours` nearest `theirs`.
 
-    Vectors keep their places and may flip their signs. Values come as rows, and may change places.
+    If `are_vectors` is true, the columns keep their order and may flip their signs. Otherwise each
+    matrix is one row of values, which may be reordered.
     """
     if are_vectors:
         signs = np.where((ours.conj() * theirs).sum(-2, keepdims=True).real < 0, -1.0, 1.0)

@@ -9,7 +9,7 @@ from refflow.oracle.cases.rules import Cases
 
 
 def higher_derivatives(cases: Sequence[Case]) -> Cases:
-    """Repeats the plain gradient cases in float32 and float64, in forward mode and twice over."""
+    """Repeats each plain float32 or float64 gradient case as a JVP and as a second derivative."""
     for case in filter(_is_plain_gradient, cases):
         for derivative in (Derivative.JVP, Derivative.HVP):
             yield case.but(derivative=derivative, rule=derivative.value)

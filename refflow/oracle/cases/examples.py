@@ -26,10 +26,12 @@ def examples(
     differentiable: bool = True,
     **marks: Any,
 ) -> None:
-    """Registers calls for the ops named. Each gets a source of inputs, and lists some calls.
+    """Registers example calls for the ops in `names`.
 
-    If the op is `differentiable`, all get gradients. The first is repeated in each dtype and
-    layout and, unless the op is defined only for `finite` values, with NaN and infinities.
+    `valid` and `wrong` each take a `Draw` and return calls: correct ones and invalid ones. If the
+    op is `differentiable`, every valid call is also run with gradients. The first valid call is
+    repeated in each dtype and layout. It is also repeated with NaN and infinities, unless the op is
+    defined only for `finite` values.
     """
 
     @cases(names, **marks)

@@ -25,9 +25,9 @@ NAN, INF = math.nan, math.inf
 NOT_FINITE_OR_ZERO = (NAN, INF, -INF, 0.0, -0.0, 1.0, -1.0)
 
 VECTOR_EDGES = (1, 7, 8, 9, 16, 17, 31, 33, 64, 67, 129)
-"""Lengths on either side of the width of a vector, a few vectors and a warp."""
+"""Lengths at and around the width of one SIMD vector, of a few vectors, and of a CUDA warp."""
 
-LONG = 4099  # This is more terms than float16 can count, and a prime.
+LONG = 4099  # A prime above 2048, which is where a float16 sum of ones stops growing.
 LARGE = 140_003  # Enough elements to be split into blocks and among threads.
 
 Shape = tuple[int, ...]
@@ -76,7 +76,7 @@ def limits(dtype: str) -> list[int]:
 class Draw:
     """Makes random inputs of one dtype and layout: `draw(2, 3)`, or `draw.but(dtype=...)(2, 3)`.
 
-    Floats are standard normal. Integers are small and never 0, so that they can divide.
+    Floats are standard normal. Integers are small and never 0, so that they can be divisors.
     """
 
     def __init__(
@@ -145,7 +145,7 @@ class Draw:
 
 
 def _arranged(shape: Shape, layout: str | None) -> tuple[Shape, View | None]:
-    """Returns a contiguous tensor's shape, and its view that has `shape` and this layout."""
+    """Returns the shape of a contiguous base, and a view of it that has `shape` and `layout`."""
     rank = len(shape)
     if layout == "conjugated":
         return shape, View("conj", ())

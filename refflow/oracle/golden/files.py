@@ -24,7 +24,7 @@ LARGEST_MANIFEST, LARGEST_FILE = 256 * documents.MIB, 1024 * documents.MIB
 
 
 class Stored(NamedTuple):
-    """A tensor in a file. A complex one is stored as real, with a last dim for its two parts."""
+    """A tensor in a file. A complex one has an extra last dim for its real and imaginary parts."""
 
     dtype: str
     array: Array

@@ -20,8 +20,10 @@ from refflow.oracle.models.recording import Record
 from refflow.oracle.outcome import CannotCheckError, Raised
 
 _EQUAL = 1e-6  # Two tensors within this relative distance differ only by rounding.
-_SAME = 0.05  # An input is taken to be one of the graph's tensors within this relative distance.
-_FAR_NEARER = 30  # A later tensor that is so many times nearer shows that an earlier one is absent.
+_SAME = 0.05  # A layer's input matches a tensor of the graph within this relative distance.
+# A layer's output counts as absent from the graph if the next layer's output has a match that is
+# this many times nearer.
+_FAR_NEARER = 30
 
 
 def run(path: str | os.PathLike[str], inputs: Sequence[Any]) -> tuple[list[Array], list[Array]]:
@@ -62,7 +64,10 @@ class _Values:
             self._by_size.setdefault(each.size, []).append(each)
 
     def nearest(self, tensors: Any) -> tuple[Any, float]:
-        """Replaces each array by the graph's nearest, and returns the largest relative distance."""
+        """Replaces each floating-point array by the nearest tensor of the graph.
+
+        It also returns the largest relative distance between an array and its replacement.
+        """
         distances = [0.0]
 
         def swap(tensor: Any) -> Any:
@@ -91,7 +96,10 @@ def _distance(own: Array, other: Array) -> float:
 
 
 def located(records: Sequence[Record], whole: Record, values: Sequence[Array]) -> Iterator[Record]:
-    """Yields PyTorch's records with the graph's tensors in them. `whole` is the model's own."""
+    """Yields PyTorch's records, with their tensors replaced by the graph's.
+
+    `whole` is the record of the whole model.
+    """
     graph = _Values(values)
     outputs = [graph.nearest(each.output) for each in records]
     final = graph.nearest(whole.output)[1]

@@ -1,4 +1,4 @@
-"""Merges the reports on a list's batches, which may have ops and findings in common."""
+"""Merges the reports on the batches of a PaddleAPITest list, which may share ops and findings."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ def _all(report: Report) -> list[Finding]:
 
 
 def _kind(finding: Finding) -> tuple[object, ...]:
-    """Returns the key by which findings are merged. It ignores a cause that only names a line."""
+    """Returns the key by which findings are merged.
+
+    A cause is left out of the key if it names the line of the list that the case came from.
+    """
     cause = "" if finding.rules[0] in finding.cause else finding.cause
     return finding.op, finding.rank, cause, finding.reason, finding.known
 

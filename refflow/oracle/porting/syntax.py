@@ -130,7 +130,7 @@ def _number(token: _Token) -> complex:
         return complex(token.text)
     if not token.text.lstrip("-+").isdigit():
         return float(token.text)
-    if len(token.text) > 21:  # That is a sign and the digits of 2**64.
+    if len(token.text) > 21:  # A sign and the 20 digits of 2**64 take 21 characters.
         raise BadLineError(f"column {token.column}: the integer has more than 64 bits")
     return int(token.text)
 

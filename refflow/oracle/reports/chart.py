@@ -15,7 +15,10 @@ _SMALLEST_ERROR = 0.1  # In ulp.
 
 
 class _Scale:
-    """A symmetric logarithmic scale between two coordinates, which starts at `least`."""
+    """A symmetric logarithmic scale from the coordinate `start` to the coordinate `end`.
+
+    `least` is the smallest magnitude that must be drawn apart from 0.
+    """
 
     def __init__(self, values: Sequence[float], least: float, start: int, end: int) -> None:
         self._least, self._start, self._end = math.floor(math.log10(least)) - 1, start, end

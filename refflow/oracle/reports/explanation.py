@@ -34,7 +34,7 @@ class Part(NamedTuple):
     """A primitive that an op calls."""
 
     primitive: Primitive
-    call: Call  # One of the op's calls of it.
+    call: Call  # One call that the op makes to this primitive.
     body: Source
     gradients: list[Source]  # The gradient rules that are defined outside the decorator.
     kernels: list[str]  # The backends that have a kernel for it.
@@ -77,7 +77,7 @@ class _Recording(Reference):
 def resolve(name: str) -> str:
     """Returns the op that has this name.
 
-    An op's own name wins over an alias, and that over a name's last part.
+    The ops' own names are tried first, then their aliases, then the last parts of dotted names.
     """
     name = name.removeprefix("refflow.").removeprefix("torch.")
     name = f"nn.functional.{name[2:]}" if name.startswith("F.") else name
@@ -98,7 +98,7 @@ def explain(name: str) -> Explanation:
     recording = _Recording()
     target = BackendTarget(recording)
     target.run(next((case for case in cases if case.rule == "plain"), cases[0]))
-    calls = dict(recording.calls)  # Other dtypes would add casts.
+    calls = dict(recording.calls)  # Copy now, since cases of other dtypes would add casts.
     typed = {case: target.run(case) for case in cases if case.rule in ("plain", "dtypes")}
     edges = {case: target.run(case) for case in filter(_is_at_an_edge, cases)}
     return Explanation(

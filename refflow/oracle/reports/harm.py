@@ -27,7 +27,9 @@ class Harm(StrEnum):
 
 
 _OF_VALUES = (Verdict.WRONG_VALUE, Verdict.WRONG_GRADIENT, Verdict.INACCURATE, Verdict.SUSPECT)
-_EDGE = 0.75  # A number is near an end of its range if its exponent is this share of the limit.
+# A number is near overflow or underflow if its exponent exceeds this fraction of the dtype's
+# largest or smallest exponent in magnitude.
+_EDGE = 0.75
 
 
 def harm_of(case: Case, mismatch: Mismatch) -> Harm:

@@ -21,7 +21,10 @@ Point = tuple[float, float]
 
 
 class Plot(NamedTuple):
-    """Points of input and error. An error is in ulp, or infinite if only one side is finite."""
+    """Pairs of an input and its error, in units in the last place (ulps).
+
+    An error is infinite if only one of the actual and true values is finite.
+    """
 
     dtype: str
     along: str  # The quantity on the horizontal axis.
@@ -30,7 +33,7 @@ class Plot(NamedTuple):
 
 
 def plot(failures: Sequence[Trial], trials: Sequence[Trial]) -> Plot | None:
-    """Plots a pointwise op's errors against its inputs, and other ops' against their sizes."""
+    """Plots errors against the first input: its values for a pointwise op, or else its size."""
     first = failures[0]
     dtype = main_dtype(first.case)
     if not first.mismatch or first.mismatch.place is None or not first.case.inputs:

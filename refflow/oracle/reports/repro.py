@@ -24,7 +24,7 @@ def differentiated(truth: Outcome) -> tuple[str, Input] | None:
 
 
 def program(listing: source.Listing, mismatch: Mismatch) -> str:
-    """Ends the lines that run a case by printing what is wrong."""
+    """Returns a program that runs the lines of `listing` and then prints what is wrong."""
     lines = listing.lines
     if listing.force and mismatch.shown == "result" and mismatch.place is None:
         lines = [*lines, listing.force]

@@ -20,7 +20,7 @@ class Listing(NamedTuple):
     lines: list[str]
     grad: str = "{x}.grad"
     values: str = "{x}"  # An expression that can be indexed, and whose elements have `item`.
-    force: str = ""  # A line that makes a lazy framework compute, so that its errors show.
+    force: str = ""  # A line that makes a lazy framework compute, and so raise any errors.
 
 
 def literal(value: Any, spell: Callable[[Input | Named], str] = repr) -> str:

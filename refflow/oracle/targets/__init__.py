@@ -19,7 +19,7 @@ from refflow.oracle.targets.target import Target
 __all__ = ["ADAPTED", "Target", "adapter_of", "load"]
 
 ADAPTED = ("paddle", "jax", "mlx", "tinygrad", "numpy", "tensorflow", "onnxruntime")
-"""Each of these has a module here that defines `adapter`, as a user's file does."""
+"""Each of these targets has a module here that defines `adapter`, as a user's adapter file does."""
 
 _LARGEST_ADAPTER = 16 * documents.MIB
 

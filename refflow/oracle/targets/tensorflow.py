@@ -25,7 +25,10 @@ def _listed(value: Any) -> list[Any]:
 
 
 def _binary(operands: str, names: str, within: str = "math") -> dict[str, Spelling]:
-    """Spells ops on two tensors. TensorFlow does not promote Python's numbers as PyTorch does."""
+    """Returns TensorFlow's spellings of binary ops, for calls with two tensors only.
+
+    TensorFlow does not promote Python's numbers as PyTorch does.
+    """
     table = alike(operands, names, within)
     return {op: spelling.when(tensors(*operands.split())) for op, spelling in table.items()}
 
