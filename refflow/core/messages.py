@@ -15,8 +15,9 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def remedy(extra: str) -> str:
-    """Says how to install an extra. It names a clone, since PyPI's "refflow" is not
-    this project.
+    """Returns advice on how to install an optional extra.
+
+    The advice is to install from a clone, because "refflow" on PyPI is not this project.
     """
     return f'run `pip install ".[{extra}]"` in a clone of refflow'
 

@@ -31,7 +31,7 @@ class Determinism(NamedTuple):
 
 
 class Tf32(NamedTuple):
-    """Where the program has allowed a GPU to round the factors of float32 products to TF32."""
+    """Says for which ops a GPU may round the factors of float32 products to TF32."""
 
     matmul: bool = False
     convolution: bool = False
@@ -103,7 +103,9 @@ process = ProcessState()
 thread: ThreadState = cast(
     Any, _CurrentThread if thread_id() else type("Thread", (ThreadState, threading.local), {})
 )()
-"""The state of the calling thread. It is a proxy if compiled, as C classes cannot be thread-local.
+"""The state of the calling thread.
+
+When this module is compiled, it is a proxy, because a C class cannot be thread-local.
 """
 
 inherited: list[threading.local] = []

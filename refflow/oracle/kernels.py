@@ -32,10 +32,10 @@ class KernelMismatchError(AssertionError):
 
 @dataclass
 class KernelReport:
-    """The cases on which a kernel was tried, by the rules that made them."""
+    """The cases on which a kernel was tried. Each is named by the rule that generated it."""
 
     passed: list[str] = field(default_factory=list)
-    refused: dict[str, str] = field(default_factory=dict)  # With the kernel's error.
+    refused: dict[str, str] = field(default_factory=dict)  # The values are the kernel's errors.
     inconclusive: list[str] = field(default_factory=list)  # Their bounds would accept zeros.
     used: float = 0.0  # The largest share of a bound that any case uses.
 
@@ -177,7 +177,7 @@ class _Check:
         for size in reversed(variations.sizes_of(case, fixed)):
             passing, failing, start = 0, size, case
             while failing - passing > 1 and reruns:
-                # One attempt settles a dim that does not matter, such as the batch.
+                # Size 1 is tried first, so a dim that does not matter takes only one attempt.
                 attempt = (passing + failing) // 2 if passing else 1
                 smaller = variations.cut(start, size, attempt)
                 expected, reruns = self._prepared(smaller), reruns - 1

@@ -32,8 +32,8 @@ class OpCase:
     def assert_matches(self, result: Any, profile: Profile = IEEE) -> float:
         """Does what `oracle.assert_matches` does, with the op itself as the reference.
 
-        One edge case may have a result that is all but zero, so it is never called inconclusive
-        for having wide bounds.
+        Wide bounds never make the check inconclusive here, because the true result of an edge case
+        may be almost zero.
         """
         __tracebackhide__ = True
         return matching.enforce(matching.Expected(self._case, profile).judge(result), str(self))
@@ -55,7 +55,8 @@ def op_cases(
 ) -> list[OpCase]:
     """Returns the valid calls of the ops that a glob matches, without gradients or `out=`.
 
-    `dtypes` keeps those whose first input has one of them, and `rules` those made by one of these.
+    `dtypes` keeps only the calls whose first input has one of those dtypes. `rules` keeps only the
+    calls that one of those rules generated.
     """
     return [
         OpCase(case)

@@ -28,7 +28,7 @@ from refflow.serialization import save
 
 
 class KernelError(AssertionError):
-    """A kernel has left its bounds. Its operands are in `inputs`, and in the file `saved`."""
+    """A kernel exceeded its error bounds. Its operands are in `inputs` and in the file `saved`."""
 
     primitive: str
     module: str  # The dotted path of the module that was running, or "".
@@ -37,13 +37,13 @@ class KernelError(AssertionError):
 
 
 class _Modules:
-    """Tracks which module is running or, in the backward pass, recorded the running node."""
+    """Tracks the running module. In a backward pass, it is the one that made the running node."""
 
     def __init__(self) -> None:
         self.thread = threading.get_ident()
         self.stack: list[str] = []
         self.paths: dict[int, str] = {}
-        # Each module's path, with the first node that it recorded.
+        # Each change of the running module: the position in the order of nodes, and the new path.
         self.changes: list[tuple[int, str]] = []
 
     def enter(self, module: Any, args: Any) -> None:
@@ -71,10 +71,12 @@ def shadow(
 ) -> Iterator[Counter[str]]:
     """Checks each C or CUDA kernel that this thread runs in the block against the reference.
 
-    The first that leaves its bounds raises `KernelError`, which names the module and saves the
-    operands for `refflow.load`: to `save_to`, or else to a temporary file. Errors do not add up,
-    since each kernel is judged on its own operands. It yields the count of checks by primitive.
-    `profile` declares the shortcuts that the kernels may take.
+    The first kernel that exceeds its error bounds raises `KernelError`, which names the module. Its
+    operands are saved for `refflow.load`, to `save_to` or else to a temporary file. Errors do not
+    add up, since each kernel is judged on its own operands.
+
+    The `with` statement gives a counter of the checks for each primitive. `profile` declares the
+    shortcuts that the kernels may take.
     """
     checked: Counter[str] = Counter()
     where = _Modules()
@@ -128,7 +130,7 @@ def _again(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     primitive, grouped = call.primitive, call.group(operands)
     if isinstance(primitive, Decomposition):
         found = primitive(*grouped, **call.attributes)
-        # A formula may leave the rounding to 16 bits to whoever stores its results.
+        # The formula may return a wider dtype than the call declares, so its results are cast.
         listed = found if isinstance(found, tuple) else [found]
         return [x.to(meta.dtype) for x, meta in zip(listed, call.results, strict=True)]
     metas = [each.replace(device=devices.CPU) for each in call.results]

@@ -17,7 +17,7 @@ from refflow.oracle.case import Case, Input, View
 EDGES = (1, 2, 15, 17, 33, 63, 65, 127, 129, 257)
 """Sizes just below and above those of common tiles and vectors."""
 
-MODEST = 256  # Longer dims are cut to this while something else is varied.
+MODEST = 256  # Longer dims are cut to this size while another size, a stride or a value is varied.
 _GROWTH = 9  # A dim grows to at most this many times its size in the example, or to 33.
 _PADDED = "with padded rows"
 
@@ -49,7 +49,7 @@ def resized(case: Case, sizes: Mapping[int, int], seed: int = 0) -> Case:
 
 
 def cut(case: Case, size: int, new: int) -> Case:
-    """Returns the call with its dims of one size shortened, and its strides of the same kind."""
+    """Shortens each dim of length `size` to `new`. Each input keeps its kind of strides."""
 
     def shortened(x: Input) -> Input:
         values = x.values[(*(slice(new if each == size else None) for each in x.values.shape), ...)]
@@ -66,7 +66,7 @@ def cut(case: Case, size: int, new: int) -> Case:
 def of_sizes(
     example: Case, base: Mapping[int, int], fixed: Collection[int], seed: int
 ) -> Iterator[Case]:
-    """Varies each size in turn, with the others as `base` has them."""
+    """Varies each size in turn. The other sizes are replaced as `base` maps them."""
     for size in sizes_of(example, fixed):
         edges = [edge for edge in EDGES if edge <= max(_GROWTH * size, 33)]
         for new in dict.fromkeys([*edges, size - 1, size + 1]):
@@ -121,7 +121,7 @@ def of_values(case: Case, seed: int) -> Iterator[Case]:
 
 
 def _masks(shape: tuple[int, ...], random: np.random.Generator) -> Iterator[tuple[str, Array]]:
-    """Yields each mask in both senses, since either truth value may be the one that hides."""
+    """Yields each mask and its negation, since a kernel may mask on either True or False."""
     columns = np.broadcast_to(np.arange(shape[-1]), shape)
     first_row = np.ones(shape, bool)
     first_row[(0,) * (len(shape) - 1)] = False
@@ -138,7 +138,8 @@ def _masks(shape: tuple[int, ...], random: np.random.Generator) -> Iterator[tupl
 
 def _extremes(x: Array, largest: float) -> Iterator[tuple[str, Array]]:
     size = float(np.abs(x[np.isfinite(x)]).mean()) if np.isfinite(x).any() else 1.0
-    sign = -1 if (x <= 0).all() else 1  # An input of one sign, such as a log of a decay, keeps it.
+    # An input with no positive values, such as the log of a decay, stays that way.
+    sign = -1 if (x <= 0).all() else 1
     outlier, zero_row = x.copy(), x.copy()
     outlier.flat[-1], zero_row[(0,) * (x.ndim - 1)] = sign * 100 * size, 0
     ramp = np.linspace(0.1, 4, x.shape[max(x.ndim - 2, 0)]).reshape(-1, *[1] * (x.ndim > 1))

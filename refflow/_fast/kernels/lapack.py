@@ -11,7 +11,7 @@ from refflow._fast.runtime.message import CKernel
 from refflow._fast.runtime.native import ffi, lib
 
 # The idle threads of SciPy's OpenBLAS spin for 2²⁸ cycles by default, which takes cores from the
-# kernels that follow. It reads this exponent when it is loaded.
+# kernels that follow. This sets the time to 2¹⁸ cycles. OpenBLAS reads it when it is loaded.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
 # Each routine's name for real and for complex matrices.
@@ -39,7 +39,8 @@ def _link_routines() -> None:
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
     capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
-    # A capsule is named by its signature. With 64-bit sizes, the kernels decline every call.
+    # A capsule's name is its C signature. If LAPACK takes 64-bit sizes, no routine is linked, and
+    # the kernels decline every call.
     if not name_of(capsules["sgetrf"]).startswith(b"void (int *"):
         return
     for routine, (real, complex) in _ROUTINES.items():
@@ -49,7 +50,7 @@ def _link_routines() -> None:
 
 
 class LapackKernel(CKernel):
-    """A C kernel that needs LAPACK. SciPy is slow to import, so that waits for the first call."""
+    """A C kernel that needs LAPACK. SciPy is slow to import, so the first call imports it."""
 
     def run(self, *call: Any) -> bool:
         _link_routines()

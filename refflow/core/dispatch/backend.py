@@ -51,12 +51,12 @@ class Backend:
 
     @property
     def panel_width(self) -> int:
-        """The panel width of the packed filters that its fused layers take, or 0 if it has none."""
+        """The width of the panels into which fused layers pack filters, or 0 if none are fused."""
         return 0
 
     @property
     def widens_operands(self) -> bool:
-        """Whether its norms take 16-bit floats as they are, and compute in float32."""
+        """Whether the normalization kernels read 16-bit floats directly and compute in float32."""
         return False
 
     @property
@@ -65,8 +65,9 @@ class Backend:
         return self.exact_rng if thread.exact_rng is None else thread.exact_rng
 
     def start(self) -> None:
-        """Runs whenever the backend is chosen, and raises `BackendUnavailableError` if
-        it cannot.
+        """Runs whenever the backend is chosen.
+
+        It raises `BackendUnavailableError` if the backend cannot run on this machine.
         """
 
     def allocate(self, meta: TensorMeta) -> Tensor:
@@ -165,7 +166,7 @@ def backend_for(result: TensorMeta, operands: list[Any], primitive: Primitive) -
 
 
 def backend_of(metas: Sequence[TensorMeta]) -> Backend:
-    """Returns the backend for a call on tensors with this metadata. The first is a result's."""
+    """Returns the backend for tensors with this metadata. `metas[0]` describes a result."""
     if metas[0].device is META:
         return _META
     types = {meta.device.type for meta in metas}
@@ -271,9 +272,7 @@ class set_backend:
 
 
 def host_backend() -> Backend:
-    """Returns the current backend if it runs on the CPU, and otherwise the fastest one
-    that does.
-    """
+    """Returns the current backend, or the fastest CPU backend if the current one is `cuda`."""
     current = current_backend()
     if current.name != "cuda":
         return current

@@ -68,12 +68,15 @@ def call_mode(func: Callable[..., Any], overloaded: Sequence[Any], args: Any, kw
 
 
 def overloaded_args(values: Iterable[Any]) -> list[Any]:
-    """Returns one argument of each class that overrides ops, left to right but subclasses first."""
+    """Returns one argument of each class that overrides ops.
+
+    They are in order from left to right, except that a subclass comes before its base class.
+    """
     found: list[Any] = []
     _find_overloaded(values, found)
     if not found or thread.overrides:
         return found
-    # A sparse tensor has no strided memory, so it can never pass as a plain tensor.
+    # Overrides are disabled, but sparse tensors keep theirs because they have no strided memory.
     return [each for each in found if getattr(each, "_is_sparse_layout", False)]
 
 
@@ -116,9 +119,9 @@ def call_overridable(func: Callable[..., Any], operands: Any, args: tuple[Any, .
 
 
 def exportable(function: Function) -> Function:
-    """Lets the ONNX exporter take over a function that is not an op, and that reads values.
+    """Lets the ONNX exporter intercept a function that is not an op.
 
-    Only a mode that has the method `call_exportable` is asked.
+    The call goes to the first function mode that has a `call_exportable` method, if there is one.
     """
 
     @wraps(function)

@@ -136,7 +136,10 @@ class Primitive:
         attributes: dict[str, Any],
         has_modes: bool,
     ) -> bool:
-        """Lets this thread's queue take the call, or else runs it after what it depends on."""
+        """Offers the call to this thread's queue.
+
+        If no queue takes it, the call runs now, after the queued calls that it depends on.
+        """
         state = current_thread()
         own, read = state.queue, flatten(operands)
         written: list[Any] = self._mutated(operands) if self.mutates else []
@@ -165,7 +168,7 @@ class Primitive:
         attributes: dict[str, Any],
         has_modes: bool,
     ) -> bool:
-        """Does the work of `_launch` at once."""
+        """Allocates and fills the outputs as `_launch` does, but never queues the call."""
         for at in range(len(outputs)):
             if type(outputs[at]) is TensorMeta:
                 outputs[at] = backend.allocate(outputs[at])
@@ -426,7 +429,7 @@ class Decomposition(Primitive):
         return self.bind((results,), operands, attributes)[0]
 
     def into(self, result: Destination, *operands: Operand, **attributes: Any) -> Tensor:
-        """Calls it like any other primitive, with the result's metadata or a tensor to write to."""
+        """Calls this like other primitives, with the result's metadata or a tensor to write to."""
         return self.bind((result,), operands, attributes)[0]
 
 

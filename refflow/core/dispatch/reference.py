@@ -60,7 +60,7 @@ def _moves_data(primitive: Primitive) -> bool:
 
 
 def _check_packed(call: Call) -> None:
-    """Packed float4 values can be moved to another float4 tensor, and nothing else."""
+    """Raises if a call uses packed float4 values, unless it only moves them to a float4 result."""
     packed = dtypes.float4_e2m1fn_x2
     is_read = any(meta.dtype is packed for meta in call.inputs)
     is_moved = is_read and call.results[0].dtype is packed and _moves_data(call.primitive)

@@ -61,7 +61,7 @@ def cast(values: Array, dtype: dtypes.dtype) -> Array:
         values = values.astype(dtypes.accumulator(dtypes.of_numpy(values.dtype)).numpy)
     if values.dtype.kind == "c" and not dtype.is_complex and dtype is not dtypes.bool:
         values = values.real
-    # This makes -1.0 become 255 on every machine.
+    # Casting through int64 makes -1.0 become 255 on every machine.
     if values.dtype.kind == "f" and dtype is dtypes.uint8:
         values = values.astype(np.int64)
     through = dtypes.accumulator(dtype)  # As in PyTorch, float64 is rounded through float32.
@@ -90,8 +90,9 @@ def packed_error() -> NotImplementedError:
 
 
 def normalize_bools(values: Array) -> Array:
-    """Maps every non-zero byte to 1. Pillow's masks hold 255, and NumPy sorts bools by
-    their bytes.
+    """Maps every non-zero byte of a bool array to 1.
+
+    Pillow's masks store True as 255, and NumPy sorts bools by their bytes.
     """
     if values.dtype == bool and values.view(np.uint8).max(initial=0) > 1:
         return np.asarray(values.view(np.uint8) != 0)

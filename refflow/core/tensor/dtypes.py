@@ -131,9 +131,7 @@ _ACCUMULATORS |= dict.fromkeys(FLOAT8, float32)
 
 
 def accumulator(stored: dtype) -> dtype:
-    """Returns the dtype in which arithmetic on `stored` is done: float32 for 8-bit and 16-bit
-    floats.
-    """
+    """Returns the dtype for arithmetic on `stored`, which is float32 for 8- and 16-bit floats."""
     return _ACCUMULATORS.get(stored, stored)
 
 

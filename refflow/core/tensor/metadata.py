@@ -182,7 +182,7 @@ class TensorMeta:
 
     @property
     def may_overlap(self) -> bool:
-        """False only if no two elements can share a memory location."""
+        """Whether two elements might share a memory location. It may be True when none do."""
         reach = 0
         for dim in self.memory_order:
             if self.concrete_shape[dim] > 1 and self.strides[dim] <= reach:
@@ -225,9 +225,7 @@ class TensorMeta:
 
 
 def same_ints(a: Shape, b: Shape) -> bool:
-    """Returns `a == b`. When this file is compiled, it is several times faster than the
-    operator.
-    """
+    """Returns `a == b`. When this file is compiled, this is several times faster than `==`."""
     if a is b:
         return True
     if len(a) != len(b):
@@ -253,7 +251,7 @@ def _as_size(value: Any) -> Any:
 
 
 def concrete(values: Iterable[SupportsIndex]) -> Shape:
-    """Does what `int_tuple` does, and replaces each symbolic size by its value in the example."""
+    """Like `int_tuple`, but replaces each symbolic size by its value for the example input."""
     given: Any = values if type(values) is tuple else tuple(values)
     for value in given:
         if type(value) is not int:
@@ -319,8 +317,9 @@ def _measure(made: TensorMeta) -> None:
 def dense(
     shape: Sequence[int], dtype: dtype, device: device = CPU, order: Iterable[int] | None = None
 ) -> TensorMeta:
-    """Creates metadata without gaps. `order` lists dims innermost first; the default is
-    row-major.
+    """Creates metadata for elements that have no gaps between them.
+
+    `order` lists the dims, innermost first. The default order is row-major.
     """
     sizes = int_tuple(shape)
     return strided(sizes, dense_strides(sizes, order), dtype, device, False, False)

@@ -38,7 +38,9 @@ class Chunk(NamedTuple):
 
 class _Division(NamedTuple):
     dim: int
-    inputs: tuple[Input, ...]  # The first is cut evenly. Others may be shared, as in GQA.
+    # The first input is cut evenly. Pieces may share slices of the others, as query heads share
+    # keys in grouped-query attention.
+    inputs: tuple[Input, ...]
     pieces: int
 
     def cases(self, case: Case) -> Iterator[Case]:
@@ -53,7 +55,10 @@ class _Division(NamedTuple):
 
 
 def chunks(case: Case, profile: Profile) -> list[Chunk]:
-    """Evaluates a case, in pieces if it is large. Only the last piece may have raised."""
+    """Evaluates a case, in pieces if it is large.
+
+    If the reference raises on a piece, only that piece is returned.
+    """
     try:
         truth = Truth(case, profile=profile, limit=LARGEST_STEP)
     except TooLargeError as error:
@@ -114,7 +119,10 @@ def _divisions(case: Case, fewest: int) -> Iterator[_Division]:
 
 
 def _miniatures(case: Case, division: _Division) -> Iterator[tuple[Case, _Division]]:
-    """Shortens the dims of each long size in turn, and at last the divided dim itself."""
+    """Yields miniatures of the case, each with its division.
+
+    Each shortens the dims that have one of the long sizes. The last shortens the divided dim.
+    """
     inputs = list(case.inputs.values())
     sizes = {size for x in inputs for size in x.base.shape if size > 4 * _MINIATURE}
     for long in [*sorted(sizes, reverse=True), None]:

@@ -16,21 +16,22 @@ from refflow.oracle.bounds.statistics import Excess
 from refflow.oracle.bounds.truth import Truth, is_subnormal
 from refflow.oracle.case import Judged
 
-# Several trials cannot all cancel down to a thousandth, so an error that far out needs no more.
+# Errors can cancel in one worst-case run, but hardly in several. So the runs stop after
+# `_FEW_TRIALS` if every remaining error is more than `_FAR_OUT` times its bound.
 _FEW_TRIALS, _FAR_OUT = 4, 1000
 
 _FEWEST_FOR_NORMS = 64  # In float32 and float64, a smaller result has only worst-case bounds.
 
 
 class Departure(NamedTuple):
-    """How an output has left its bounds."""
+    """Describes how an output exceeds its error bounds."""
 
     place: tuple[int, ...]  # The worst element.
     bound: float  # The bound of that element.
     is_near: bool  # Whether the leading digits are right.
     is_possible: bool  # Whether a sum in the worst order could explain it.
     wrong: Array  # The elements that are out of bounds, alone or as part of a row or tile.
-    excess: Excess | None = None  # The test of the noise model that failed, if it was one.
+    excess: Excess | None = None  # The test of the noise model that failed, if any did.
 
 
 def rounded(values: Array, dtype: str) -> Array:
@@ -63,7 +64,7 @@ def departure(truth: Truth, label: str, actual: Array) -> Departure | None:
         return found
     if found:
         return None if _is_settled_by_noise(truth, label, actual, is_excused, found) else found
-    # An op's cases are many, so those that clearly pass are spared most of the noisy runs.
+    # An op has many cases, so most of the noisy runs are skipped for those that clearly pass.
     if not truth.case.function and _clearly_passes(truth, label, actual, wrong, is_excused):
         return None
     if (excess := _excess(truth, label, actual, is_excused)) is None:
@@ -76,8 +77,8 @@ def _is_settled_by_noise(
 ) -> bool:
     """Whether a user's kernel is suspect only in elements whose bounds are unusually tight.
 
-    Another algorithm, such as a convolution by FFT, may spread its errors evenly over a row. They
-    must then be within the row's mean bound, and pass the noise model.
+    Another algorithm, such as a convolution by FFT, may spread its errors evenly over a row. Such
+    errors are accepted if they are within the row's mean bound and pass the noise model.
     """
     if not (found.is_possible and truth.case.function and actual.ndim):
         return False
@@ -115,7 +116,7 @@ def share_used(truth: Truth, label: str, actual: Array) -> float:
 
 
 def worst_case_bound(truth: Truth, label: str, any_order: bool) -> Array:
-    """Returns, for each element, how far the furthest of all worst-case runs lands."""
+    """Returns each element's largest distance from the truth in any worst-case run."""
     expected = truth.outcome.values[label].array
     wide = np.result_type(expected, np.float64)
     bound = np.zeros(expected.shape)
@@ -151,7 +152,7 @@ def _of_worst_case(truth: Truth, label: str, actual: Array, wrong: Array) -> Dep
 def _outside(
     truth: Truth, label: str, actual: Array, wrong: Array, any_order: bool
 ) -> tuple[Array, Array]:
-    """Returns the `wrong` elements that no worst-case run reaches, and how far the runs reached."""
+    """Returns the `wrong` elements whose error exceeds the worst-case bound, and that bound."""
     dtype, expected, _ = truth.outcome.values[label]
     error, ceiling = np.abs(actual - expected), truth.ceiling(label)
     bound = np.zeros(expected.shape)
@@ -166,7 +167,7 @@ def _outside(
 
 
 def may_be_infinite(expected: Array, actual: Array, bound: Array, dtype: str) -> Array:
-    """Whether the bound is infinite, or reaches far enough to overflow as `actual` has."""
+    """Whether the bound is infinite, or allows an overflow to the infinity in `actual`."""
     furthest = rounded(expected + np.sign(actual) * bound, dtype)
     return np.asarray(np.isinf(bound) | (np.isinf(actual) & (furthest == actual)))
 
@@ -217,15 +218,17 @@ def _of_noise(truth: Truth, label: str, actual: Array, excess: Excess) -> Depart
     index = _place(np.nan_to_num(error / bound, nan=0, posinf=np.inf))
     sizes = np.abs(np.where(excess.where & np.isfinite(expected), expected, 0))
     is_near = np.linalg.norm(error / limits.unit) <= np.linalg.norm(sizes / limits.unit) / 10
-    # The case's worst-case bounds hold, so in float32 the cause may be a sum of like terms.
+    # An op's case has passed its worst-case bounds by now. So in float32 or float64, the cause may
+    # be a sum of similar terms, whose rounding errors do not cancel.
     is_possible = not truth.case.function and not truth.is_narrow
     return Departure(index, float(bound[index]), bool(is_near), is_possible, excess.where, excess)
 
 
 def _of_exact(truth: Truth, label: str, actual: Array, wrong: Array) -> Departure | None:
-    """Judges values that have no noise. They may still lie across a jump that rounding can cross.
+    """Judges values that have no rounding noise, such as integers.
 
-    A count or a quantized value may lie anywhere between two right ones, but an index may not.
+    They may still differ from the truth where rounding can change a discrete decision. A count or a
+    quantized value may lie anywhere between two right answers, but an index must equal one.
     """
     dtype, low, _ = truth.outcome.values[label]
     high = low
@@ -245,7 +248,7 @@ def _of_exact(truth: Truth, label: str, actual: Array, wrong: Array) -> Departur
 
 
 def _is_excused(truth: Truth, label: str, actual: Array) -> Array:
-    """Whether an element is right for another reason than that it is near the truth."""
+    """Whether each element is accepted even if it is far from the truth, as a tied index is."""
     outcome, case = truth.outcome, truth.case
     expected = outcome.values[label].array
     if not is_inexact(expected):

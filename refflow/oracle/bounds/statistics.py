@@ -19,17 +19,23 @@ from refflow.oracle.bounds.noise import ROUNDING_NOISE
 from refflow.oracle.bounds.rounding import Arithmetic
 
 MARGIN = 2.5
-"""A result may be this many times as far out as the furthest of the noisy runs."""
+"""A result's error may be this many times the largest error among the noisy runs."""
 
 _LEAST_FOR_PARTS, _LEAST_FOR_ELEMENTS = 3.7, 10.0  # The lowest limits, in standard deviations.
 _MARGIN_OF_PARTS = 3.0
-_MARGIN_IN_8_BITS = 1.5  # There the result's own rounding, whose size is known, hides all else.
+# In 8 bits, the result's own rounding dominates the error, and its size is known.
+_MARGIN_IN_8_BITS = 1.5
 _BIAS_SIGMAS = 6.0
-_SYSTEMATIC_NOISE = 4.0  # A rounded constant or a truncating cast may scale by so many deviations,
-_MOST_SYSTEMATIC = 0.00625  # but never by more than two truncations to bfloat16 do.
-_FEW_DIGITS = 16  # A part whose energy is less than this many times its noise's has cancelled.
+# A rounded constant or a truncating cast may scale the whole result. The error of scale may be this
+# many times the relative noise.
+_SYSTEMATIC_NOISE = 4.0
+_MOST_SYSTEMATIC = 0.00625  # It may never exceed this, the effect of two truncations to bfloat16.
+# A part has lost its digits to cancellation if its energy (its sum of squares) is less than this
+# many times the energy of its noise.
+_FEW_DIGITS = 16
 _TILE = 16
-_OCTAVES_BELOW, _OCTAVES = 8, 24  # Elements are grouped by size, from 2⁻⁸ of their RMS upwards.
+# Elements are grouped into octaves (factors of 2 in magnitude), from 2⁻⁸ of their RMS upwards.
+_OCTAVES_BELOW, _OCTAVES = 8, 24
 _FEWEST_IN_OCTAVE = 64
 _MARGIN_OF_OCTAVES = 1.5
 
@@ -64,7 +70,7 @@ def partitions(shape: tuple[int, ...]) -> Iterator[Partition]:
     for dim in dims if len(dims) > 2 else ():
         lines[f"slice along dim {dim}"] = tuple(each for each in dims if each != dim)
     for name, along in lines.items():
-        if math.prod(shape[dim] for dim in along) >= _TILE:  # A few elements have no steady norm.
+        if math.prod(shape[dim] for dim in along) >= _TILE:  # The norm of fewer varies too much.
             yield Partition(name, along)
     if math.prod(shape[dim] for dim in dims[-2:]) > 2 * _TILE**2:
         yield Partition("tile", dims[-2:], _TILE if len(dims) > 1 else _TILE**2)
@@ -96,7 +102,7 @@ class Limits(NamedTuple):
     norms: Mapping[str, Array]  # For each partition, the largest L2 norm of each part's error.
     systematic: float  # The relative error of scale that is removed before norms are taken.
     bias: float  # The largest relative error of scale.
-    octaves: Array | None = None  # The same for the elements of each octave of magnitude.
+    octaves: Array | None = None  # The largest error of scale for each octave of magnitude.
 
     def test(self, expected: Array, error: Array) -> Excess:
         """Tests `error`, which must be finite. `expected` is the truth."""
@@ -172,7 +178,8 @@ def _octave_limits(
 ) -> Array:
     """Returns limits on the bias of each octave.
 
-    In a narrow result, the rounding of the largest elements would hide a fault in the others.
+    In a result of 16 bits or fewer, the rounding of the largest elements would otherwise hide a
+    fault in the smaller ones.
     """
     octave, signal = _octaves(truth), _energy(truth)
     power = _totals(signal, octave)
@@ -215,7 +222,8 @@ def _limit(
 def _usual_energy(noise: Array, signal: Array) -> Array:
     """Returns the noise that each part would have if it were like the other parts.
 
-    That is in proportion to its size, unless the part has cancelled to little more than noise.
+    That noise is in proportion to the part's energy. A part that cancellation has reduced to little
+    more than noise gets the mean noise of all parts instead.
     """
     has_digits = signal > _FEW_DIGITS * noise
     share = np.median(noise[has_digits] / signal[has_digits]) if has_digits.any() else 0.0
@@ -223,7 +231,11 @@ def _usual_energy(noise: Array, signal: Array) -> Array:
 
 
 def _least_variance(expected: Array, signal: Array, dtype: dtypes.dtype, unit: float) -> Array:
-    """Returns the variance of the result's own rounding, and of one more that only scales it."""
+    """Returns a lower limit on the variance of each element.
+
+    It covers rounding the result to its dtype. Except in 8 bits, it also covers one more rounding,
+    whose error is in proportion to the element.
+    """
     model = Arithmetic(dtype)
     step = _scaled(model.ulp(expected) + model.underflow(expected), unit)
     others = (ROUNDING_NOISE * model.eps) ** 2 if dtype.itemsize > 1 else 0.0
@@ -231,7 +243,7 @@ def _least_variance(expected: Array, signal: Array, dtype: dtypes.dtype, unit: f
 
 
 def _pooled(variance: Array) -> Array:
-    """Estimates each element's variance from its row's and its column's, which are less noisy."""
+    """Estimates each element's variance from the less noisy means of its row and its column."""
     dims = tuple(dim for dim, size in enumerate(variance.shape) if size > 1)
     rows = variance.mean(dims[-1:], keepdims=True)
     if len(dims) < 2 or not rows.any():

@@ -1,8 +1,8 @@
-"""Makes the reference break its ties as a result did, so that the rest can be compared.
+"""Makes the reference break ties as a kernel did, so that their results can be compared.
 
-Indices that a kernel returns are right if the scores that they select are. The reference then runs
-again with those indices. If the kernel does not return its indices, other tie-breaks are tried,
-and each row of the result is compared with the nearest of them.
+A kernel's indices are accepted if they select the right scores. The reference then runs again with
+those indices. If the kernel does not return its indices, other tie-breaks are tried, and each row
+of the result is compared with the nearest of their results.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ Priority = Callable[[Selection], Array]
 
 
 def alternatives(truth: Truth, results: Mapping[str, Array]) -> Iterator[Truth]:
-    """Yields truths that come ever nearer to `results`, by making other choices that are right."""
+    """Yields truths that are successively nearer to `results`, by making other valid choices."""
     best = {label: value.array for label, value in truth.outcome.results.items()}
     returned = _returned_indices(truth, results)
     is_all_visible = len(returned) == len(truth.selections)
@@ -61,7 +61,7 @@ def _has_ties(truth: Truth) -> bool:
 
 
 def _returned_indices(truth: Truth, results: Mapping[str, Array]) -> dict[int, Array]:
-    """Finds the selections whose leading indices are a result, and returns the kernel's instead."""
+    """Returns the kernel's indices for each selection whose leading indices are a result."""
     found = {}
     for number, selection in enumerate(truth.selections):
         for label, value in truth.outcome.results.items():
@@ -72,7 +72,7 @@ def _returned_indices(truth: Truth, results: Mapping[str, Array]) -> dict[int, A
 
 
 def returned_as(selection: Selection, result: Array) -> tuple[int, ...] | None:
-    """If a result holds a selection's leading indices, returns the shape that those have."""
+    """Returns the shape of a selection's leading indices if `result` holds them, or else None."""
     lanes = selection.indices[..., 0].size
     if result.dtype.kind not in "iu" or not result.size or result.size % lanes:
         return None
@@ -81,7 +81,7 @@ def returned_as(selection: Selection, result: Array) -> tuple[int, ...] | None:
 
 
 def _adopted(selection: Selection, theirs: Array, slack: Array) -> Array:
-    """Returns indices that begin with `theirs` in each lane where those are a right choice."""
+    """Returns indices that begin with the kernel's, `theirs`, in each row where those are valid."""
     keys, count, size = selection.keys, theirs.shape[-1], selection.keys.shape[-1]
     ours = selection.indices[..., :count]
     is_valid = ((theirs >= 0) & (theirs < size)).all(-1, keepdims=True)
@@ -117,7 +117,7 @@ def _priorities(results: Mapping[str, Array], count: int) -> list[Priority | Non
     random = np.random.default_rng(1)
 
     def by_result(sign: int, selection: Selection) -> Array:
-        """A result with an element for each score, such as a filter, shows what was chosen."""
+        """Ranks the scores by a result of the same shape, which may show what was chosen."""
         shape = np.moveaxis(selection.keys, -1, selection.dim).shape
         for result in results.values():
             if result.shape == shape and result.dtype.kind != "c":

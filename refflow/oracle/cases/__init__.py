@@ -24,7 +24,7 @@ from refflow.oracle.cases.inputs import Draw
 from refflow.oracle.cases.rules import GENERATORS
 from refflow.oracle.outcome import CannotCheckError
 
-# Two files are imported last, because an op's first case must be a plain one.
+# `large.py` and `tiles.py` are imported last, because an op's first case must be a simple one.
 _FAMILIES = [each.name for each in pkgutil.walk_packages(__path__, f"{__name__}.")]
 for _family in sorted(_FAMILIES, key=lambda name: name.endswith((".large", ".tiles"))):
     importlib.import_module(_family)

@@ -1,7 +1,7 @@
 """The commonest calls of the ops that people write kernels for, at sizes that cross tile edges.
 
-Each call is made in every floating dtype, and again with its inputs transposed. No size is a
-multiple of a tile's or a vector's.
+Each call is made in every floating dtype, and an op's first call also with transposed inputs. The
+sizes are chosen not to be multiples of common tile sizes or vector widths.
 """
 
 from __future__ import annotations
@@ -23,7 +23,10 @@ ROWS, COLUMNS, DEPTH, LONG_ROW, KEYS = 35, 67, 131, 1031, 261
 def _crossing(
     names: str, build: Callable[[Draw], Sequence[Case]], gradient: bool = False, **marks: Any
 ) -> None:
-    """Registers some calls. The first is also made with transposed inputs, and with gradients."""
+    """Registers the calls that `build` returns.
+
+    The first is also made with transposed inputs and, if `gradient` is set, with gradients.
+    """
 
     @cases(names, **marks)
     def generate(draw: Draw, op: str) -> Cases:
@@ -53,7 +56,7 @@ def _attention(x: Draw) -> list[Case]:
         of(1, heads=6, shared=2, enable_gqa=True),
         of(3, attn_mask=mask(is_late, "bool")),
         of(3, attn_mask=mask(np.where(is_late[:, ::-1], 0, -INF), x.dtype)),
-        of(3, attn_mask=mask(-6e4, x.dtype)),  # Every score is far below any usual floor.
+        of(3, attn_mask=mask(-6e4, x.dtype)),  # This makes every score very negative.
     ]
 
 

@@ -162,7 +162,7 @@ def _parts(golden: Mapping[str, Stored], name: str, output: Mapping[str, Any]) -
 def _with_our_ties(
     golden: Mapping[str, Stored], name: str, dim: int, truth: Array, actual: Array
 ) -> Array:
-    """Replaces each index that selects the same score as the true one does by the true one."""
+    """Replaces an index in `actual` by the true index wherever both select the same score."""
     if (stored := golden.get(f"{name}/scores")) is None or dim >= stored.array.ndim:
         raise CannotCheckError(f"{name}/scores is not stored as the manifest says")
     scores = stored.array
@@ -185,7 +185,7 @@ def _of_noise(
     parts: Mapping[str, Array],
     actual: Array,
 ) -> tuple[Verdict, str] | None:
-    """Tests the norms and the bias of the error. Its elements have passed already."""
+    """Tests the norms and the bias of the error, once each element has passed its own bound."""
     truth, error = parts["truth"], actual - parts["truth"]
     unit = float(np.abs(truth[np.isfinite(truth)]).max(initial=0)) or 1.0
     stored = {each.name: golden.get(f"{name}/norm/{each.name}") for each in partitions(truth.shape)}
@@ -206,7 +206,7 @@ def _of_values(parts: Mapping[str, Array], actual: Array, dtype: str) -> tuple[V
     wide = np.result_type(truth, np.float64)
     is_right = same(actual, rounded(truth, dtype)) | same(actual, rounded(parts["also"], dtype))
     error = np.abs(actual.astype(wide) - truth.astype(wide))
-    if truth.dtype.kind in "iu":  # float64 cannot tell large neighbours apart.
+    if truth.dtype.kind in "iu":  # Large integers that differ may be equal in float64.
         error = np.maximum(error, 1)
 
     def outside(bound: Array) -> Array:

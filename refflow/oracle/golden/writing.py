@@ -40,13 +40,16 @@ def write(
     large: bool = False,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Written:
-    """Writes a new or empty folder, or replaces a golden one once the new files are complete."""
+    """Writes golden files to a folder that is new, is empty or already holds golden files.
+
+    Earlier golden files are replaced only once the new ones are complete.
+    """
     ops = select([only] if isinstance(only, str) else only)
     if unknown := [each for each in dtypes if each not in DTYPES]:
         raise CannotCheckError(f"unknown dtype {unknown[0]!r}; there are {', '.join(DTYPES)}")
 
     def chosen(op: str) -> Iterator[tuple[str, Case]]:
-        """Yields the chosen cases with their ids, which do not depend on the choice."""
+        """Yields the chosen cases with their ids. An id does not depend on what else is chosen."""
         own = [case for case in cases_of(op, seed) if case.form == op and "out" not in case.kwargs]
         ids = [f"{op}.{number}" for number, case in enumerate(own)]
         wanted = [
@@ -71,7 +74,7 @@ def write_cases(
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Written:
     """Writes up to `most` cases of each op. The functions in `cases` yield them with their ids."""
-    # The cases of random ops reseed the generator.
+    # The cases of random ops reseed the generator, so its state is saved and restored.
     folder, stream = Path(folder), random.get_rng_state()
     try:
         earlier = _earlier_files(folder)

@@ -1,4 +1,4 @@
-"""Generates values in an op's domain for the tensors of a listed call, which has only shapes."""
+"""Generates values in an op's domain for a call in a case list, which gives only shapes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _FILLERS: dict[tuple[Op, str], Filler] = {}  # The keys are an op and a paramete
 
 
 def filled(op: str, arguments: Arguments, seeds: np.random.Generator) -> dict[str, Any]:
-    """Returns the arguments, with an `Input` for each `Shaped`."""
+    """Returns the arguments, with each `Shaped` placeholder replaced by an `Input` with values."""
     domain = DOMAINS.get(OPS[op])
 
     def fill(name: str, item: Any) -> Any:
@@ -43,7 +43,7 @@ def filled(op: str, arguments: Arguments, seeds: np.random.Generator) -> dict[st
 
 
 def _fills(ops: str, *names: str) -> Callable[[Filler], Filler]:
-    """Registers a filler for these parameters of the ops of these names, in every namespace."""
+    """Registers a filler for the parameters `names` of each op in `ops`, in every namespace."""
 
     def register(filler: Filler) -> Filler:
         for short in ops.split():

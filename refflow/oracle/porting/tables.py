@@ -1,6 +1,7 @@
-"""Builds the mapping tables from an adapter's spellings and the target's real signatures.
+"""Builds the tables that map PyTorch's APIs to a target's.
 
-refflow's signatures stand for PyTorch's, so torch is not needed.
+They come from an adapter's spellings and the target's real signatures. refflow's signatures stand
+in for PyTorch's, so torch is not needed.
 """
 
 from __future__ import annotations

@@ -34,10 +34,10 @@ class Finding:
     known: bool = False  # Whether the baseline lists it.
     # The dtypes for each rule, as a baseline lists them.
     where: dict[str, list[str]] = field(default_factory=dict)
-    # The columns of the matrix in which its cases count.
+    # The dtypes under which its cases are counted in `Report.matrix`.
     columns: list[str] = field(default_factory=list)
     plot: Plot | None = None
-    harm: Harm = Harm.WRONG  # The worst that any of its cases does.
+    harm: Harm = Harm.WRONG  # The worst harm among its cases.
 
     @property
     def scope(self) -> str:
@@ -90,7 +90,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)  # The faults.
     suspects: list[Finding] = field(default_factory=list)
     conventions: list[Finding] = field(default_factory=list)
-    # For each op, its cases by reason.
+    # For each op, the number of unsupported cases for each reason.
     unsupported: dict[str, Counter[str]] = field(default_factory=dict)
     judged: Counter[str] = field(default_factory=Counter)  # The number of cases for each op.
     # For each op, the cases that were given up after crashes.
@@ -98,7 +98,7 @@ class Report:
     # For each primitive, the cases in which a backend's kernel ran.
     kernels: Counter[str] = field(default_factory=Counter)
     interrupted: bool = False
-    # The cases outside the sample or the budget.
+    # For each op, the number of cases left out of a quick check or skipped for lack of time.
     skipped: Counter[str] = field(default_factory=Counter)
     unreached: list[str] = field(default_factory=list)  # The ops for which no time was left.
     # For each op, the oracle's own first failure.
@@ -111,12 +111,13 @@ class Report:
     is_generated: bool = True  # Whether the cases are the oracle's own.
     # The lines of a case list that cannot run, and why.
     bad_lines: dict[int, str] = field(default_factory=dict)
-    listed: int = 0  # The distinct calls and the bad lines in a case list.
-    rules: Counter[str] = field(default_factory=Counter)  # The cases judged, by rule or by line.
+    listed: int = 0  # The number of distinct calls plus the number of bad lines in a case list.
+    # The number of cases judged for each rule, or for each line of a case list.
+    rules: Counter[str] = field(default_factory=Counter)
 
     @property
     def news(self) -> list[Finding]:
-        """The faults that the baseline does not list. Without one, all of them."""
+        """The faults that the baseline does not list, or all faults if there is no baseline."""
         return [each for each in self.findings if not each.known]
 
     @property
@@ -126,7 +127,7 @@ class Report:
         return f"{ran:,} of the list's {self.listed:,} calls ran ({100 * ran // self.listed}%)"
 
     def is_complete(self, op: str) -> bool:
-        """Whether every case of the op was tried, so that a fault not found is not there."""
+        """Whether every generated case of the op was tried, so that no finding can be missing."""
         has_gaps = self.skipped[op] or self.abandoned[op] or op in self.errors
         return self.is_generated and self.judged[op] > 0 and not has_gaps
 

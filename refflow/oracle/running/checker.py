@@ -26,8 +26,9 @@ from refflow.oracle.running import probes, quick, shrinking
 from refflow.oracle.running.trial import Trial, main_dtype
 from refflow.oracle.running.worker import CrashError, HangError, Local, Worker
 
-# A crash costs a new process, and a hang the whole timeout too. When they keep coming, first a
-# rule's other cases are given up, and then the op's.
+# After a crash the worker must restart, and a hang also wastes the whole timeout. These costs are
+# added up. At the first limit, the remaining cases of the rule that made the case are skipped. At
+# the second, all remaining cases of the op are skipped.
 _COST = {Verdict.CRASH: 1, Verdict.HANG: 2}
 _PATIENCE_WITH_RULE, _PATIENCE_WITH_OP = 4, 8
 
@@ -68,7 +69,7 @@ class _Kind(NamedTuple):
 @dataclass
 class _Group:
     failures: list[Trial] = field(default_factory=list)  # The failing cases as they were generated.
-    # The same cases, or the probes that settled them.
+    # The cases to report. A suspect case is replaced by a probe that the target failed, if any.
     shown: list[Trial] = field(default_factory=list)
 
 
@@ -140,9 +141,9 @@ class Checker:
                 yield at, trial
 
     def _guarded(self, case: Case, report: Report) -> Trial | None:
-        """Runs a case.
+        """Runs a case, and returns None if the oracle itself fails on it.
 
-        A failure of the oracle itself is recorded, or raised if there is no worker.
+        That failure is recorded in the report. If the target runs in this process, it is raised.
         """
         if case.judged is Judged.SEEDED and not self._shares_stream:
             case = case.but(judged=Judged.LAYOUT)
@@ -179,7 +180,7 @@ class Checker:
 
     @cached_property
     def _shares_stream(self) -> bool:
-        """Whether a seed gives the target the random numbers that it gives PyTorch."""
+        """Whether the target draws the same random numbers as PyTorch does from the same seed."""
         probe = call(8).but(op="rand", form="rand", judged=Judged.SEEDED)
         return bool(self._host.ask("forms", "rand")()) and self._run(probe).mismatch is None
 
@@ -212,7 +213,8 @@ class Checker:
     def _finding(
         self, kind: _Kind, group: _Group, trials: Sequence[Trial], is_hurried: bool
     ) -> Finding:
-        # Cases come with the plainest first, so the first short one is the best to start from.
+        # Start from the most harmful failure. Among those that are small enough, take the first,
+        # because the simplest cases come first.
         simplest = min(
             group.shown, key=lambda each: (_harm(each).rank, max(each.case.size, LONGEST_LITERAL))
         )

@@ -19,7 +19,7 @@ from refflow.oracle.running.checker import Checker, Settings, Task
 
 
 class OneJob:
-    """The interface of `Jobs`, in this process."""
+    """Has the same methods as `Jobs`, but checks the ops in this process."""
 
     def __init__(self, settings: Settings) -> None:
         self._checker = Checker(settings)
@@ -92,7 +92,10 @@ class Jobs:
 
 @contextlib.contextmanager
 def _ignoring_sigint() -> Iterator[None]:
-    """Ignores SIGINT, which a child inherits. The parent handles Ctrl-C and ends the child."""
+    """Ignores SIGINT, so that a child started in the block ignores it too.
+
+    The parent handles Ctrl-C and ends the child.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -112,7 +115,7 @@ def _received(connection: Connection) -> Any:
 
 def _serve(connection: Connection, settings: Settings) -> None:
     """Runs the main loop of a job's process."""
-    # Idle threads then leave the cores to other jobs.
+    # This makes idle OpenMP threads sleep, which leaves the cores to other jobs.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     with contextlib.suppress(EOFError, ConnectionError):  # These mean that the parent has exited.
         try:

@@ -27,7 +27,10 @@ _PRIORITY_RULES = (
 
 
 def by_priority(cases: Sequence[Case], seed: int) -> list[int]:
-    """Returns the cases' positions: the simplest first, then rules and dtypes in turn."""
+    """Returns the positions of the cases in the order in which to run them.
+
+    The simplest case comes first. After it, the rules take turns, and so do each rule's dtypes.
+    """
     if not cases:
         return []
     random = np.random.default_rng([seed, zlib.crc32(cases[0].op.encode())])

@@ -20,9 +20,10 @@ from refflow.oracle.targets.module import ModuleTarget
 
 
 class BackendTarget(ModuleTarget):
-    """Makes inputs and reads results without ops, so that only the case reaches a kernel.
+    """Creates inputs and reads results without ops, so that only the case's call runs kernels.
 
-    Its draws follow the CPU generator, since a GPU's own dropout masks have no reference.
+    Random numbers come from the CPU generator, because the reference cannot reproduce the dropout
+    masks that a GPU draws.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -42,7 +43,7 @@ class BackendTarget(ModuleTarget):
 
 
 class KernelTarget(BackendTarget):
-    """Also records which of the backend's kernels ran, since its fallback would always pass."""
+    """Also records which kernels ran, since a call that falls back to the reference tests none."""
 
     def run(self, case: Case, strict: bool = False) -> Outcome:
         ran: set[str] = set()

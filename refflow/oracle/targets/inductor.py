@@ -11,13 +11,16 @@ from refflow.oracle.targets.target import UnsupportedError
 
 
 class InductorTarget(ModuleTarget):
-    """Treats a call that cannot be captured as one graph as unsupported: it would run eagerly."""
+    """Reports a call as unsupported if `torch.compile` cannot capture it as one graph.
+
+    Part of such a call would run eagerly, and so would not test the compiler.
+    """
 
     def __init__(self, device: str | None = None) -> None:
         super().__init__("torch", device)
 
     def forms(self, op: str) -> list[str]:
-        """Leaves out aliases and methods, which reach the compiler as the op itself does."""
+        """Leaves out aliases and methods, since the compiler sees them as the op itself."""
         return [form for form in super().forms(op) if form == op or form.endswith("_")]
 
     def derivatives(self) -> set[Derivative]:

@@ -1,4 +1,4 @@
-"""Describes a function's parameters as plain data that can leave the worker."""
+"""Describes a function's parameters as plain data that the worker process can send back."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Parameter(NamedTuple):
 class Signature(NamedTuple):
     # It is None for a compiled function without a signature.
     parameters: tuple[Parameter, ...] | None
-    text: str | None = None  # The value of a string, such as a version.
+    text: str | None = None  # The API's value if it is a string, such as a version.
 
 
 def signature_of(api: Any) -> Signature:

@@ -101,7 +101,7 @@ def is_inexact(dtype: str) -> bool:
 
 
 def plain_value(value: Any) -> Value:
-    """Wraps a Python number, or an object such as a dtype, of which only the name is compared."""
+    """Wraps a result that is not a tensor. Objects other than numbers are compared by name."""
     if isinstance(value, int | float | complex):
         return Value(f"Python's {type(value).__name__}", np.asarray(value), {})
     return Value(f"the object {str(value).rpartition('.')[2]}", np.asarray(0), {})
