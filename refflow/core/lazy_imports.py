@@ -9,7 +9,10 @@ from typing import Any
 
 
 def defined_later(module: str, **homes: str) -> Callable[[str], Any]:
-    """Returns a module's `__getattr__`, which imports each name from its module below `refflow`."""
+    """Returns a `__getattr__` for `module` that imports names when they are accessed.
+
+    `homes` maps each name to the module that defines it, as a path relative to `refflow`.
+    """
 
     def find(name: str) -> Any:
         if name not in homes:

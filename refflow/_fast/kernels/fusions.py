@@ -38,7 +38,7 @@ def layer_attributes(
 ) -> tuple[Any, ...]:
     """Encodes a fused layer.
 
-    An activation that only clamps runs in registers, any other as a loop.
+    An activation that only clamps is applied in registers. Any other runs as a separate loop.
     """
     if activation is None:
         return window, -inf, inf, 0

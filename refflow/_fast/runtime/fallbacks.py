@@ -1,4 +1,4 @@
-"""Ways to run a call that no kernel takes as it is, short of handing all of it to the reference."""
+"""Fallbacks for calls that no C kernel accepts directly, tried before the plain reference."""
 
 from __future__ import annotations
 
@@ -102,7 +102,7 @@ def _parts(z: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _from_real_products(backend: Fast, call: Call) -> Kernel:
-    """Returns a kernel for a complex product, perhaps with a bias, that makes four real ones."""
+    """Returns a kernel that computes a complex product, with any bias, from four real ones."""
 
     def kernel(result: Tensor, first: Tensor, second: Tensor, *bias: Tensor) -> None:
         (a, b), (c, d) = _parts(first), _parts(second)
@@ -137,7 +137,7 @@ def _in_exact_floats(backend: Fast, call: Call) -> Kernel:
 
 
 def _compute_in_blocks(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
-    """Runs a pointwise body on blocks, which the threads share. No operand is widened whole."""
+    """Runs a pointwise body on blocks in parallel, widening the operands a block at a time."""
     target, dtype = arrays.memory_of(results[0]), results[0].dtype
     sources = [(arrays.memory_of(x), dtypes.widest(x.dtype)) for x in operands]
     sources = [(np.broadcast_to(x, target.shape) if x.ndim else x, wide) for x, wide in sources]

@@ -45,8 +45,9 @@ class Fast(Backend):
         return kernel is not None and kernel.run(primitive, results, operands, attributes)
 
     def find(self, call: Call) -> Kernel | None:
-        """Returns a kernel for the call, which falls back to the reference if C declines the
-        values.
+        """Returns a kernel for the call, or None if no C kernel accepts it in a dry run.
+
+        The kernel uses `fallback` if C later declines the actual tensors.
         """
         kernel, count, attributes = (
             self.kernels.get(call.primitive),
@@ -72,5 +73,5 @@ class Fast(Backend):
 
 
 def stand_in(base: int, offset: int, meta: TensorMeta) -> Tensor:
-    """Returns a tensor without memory, for a message that is not run with these addresses."""
+    """Returns a tensor with a placeholder address, for encoding a message without its data."""
     return wrap(Storage(offset + meta.nbytes, None, base), offset, meta)

@@ -31,10 +31,12 @@ _BRIEF = 8192
 class CKernel:
     """A kernel whose entry point is a C function.
 
-    `variants` names exports that exist for several dtypes, such as "pointwise_add", from which the
-    entry point chooses. The kernel receives the primitive's attributes in the order of its
-    signature, or the numbers and int sequences that the function `attributes` makes of them. It is
-    never given an empty operand unless `takes_empty` is set.
+    `variants` names the exported functions, such as "pointwise_add", that have a version for each
+    of several dtypes. The entry point chooses among those versions.
+
+    The kernel receives the primitive's attributes in the order of the primitive's signature. If the
+    function `attributes` is given, it first converts them to numbers and sequences of ints. The
+    kernel is never given an empty operand unless `takes_empty` is set.
     """
 
     def __init__(
@@ -58,7 +60,7 @@ class CKernel:
     ) -> bool:
         """Runs the kernel, or returns False if it declines.
 
-        `dry_run` only asks, and computes nothing.
+        With `dry_run`, it only reports whether the kernel accepts the call, and computes nothing.
         """
         message = _spare.pop() if _spare else Message()
         if self.encode(message, primitive, results, operands, attributes, dry_run):

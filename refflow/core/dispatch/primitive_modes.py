@@ -38,9 +38,9 @@ class PrimitiveMode:
 
 class TransformMode(PrimitiveMode):
     def bind(self, call: Call, operands: Sequence[Tensor], out: Tensor | None) -> Sequence[Tensor]:
-        """Returns the results of a call, whose one result must be written to `out` if it is given.
+        """Returns the results of a call. If `out` is given, the one result is written to it.
 
-        The operands come flat. `call.bind(operands, out)` passes the call on.
+        `operands` is a flat sequence. `call.bind(operands, out)` passes the call on.
         """
         raise NotImplementedError
 
@@ -73,7 +73,7 @@ class Launch(NamedTuple):
     call: Call
     backend: Backend
     kernel: Kernel
-    is_own: bool  # If not, the backend has no kernel, and `kernel` runs the reference.
+    is_own: bool  # False if the backend has no kernel of its own, so that `kernel` is a fallback.
 
     def run(self, tensors: Sequence[Tensor]) -> None:
         """Runs the kernel on the results and the operands, through the remaining kernel modes."""
@@ -83,7 +83,7 @@ class Launch(NamedTuple):
 
 class KernelMode(PrimitiveMode):
     def launch(self, launch: Launch, tensors: Sequence[Tensor]) -> None:
-        """Must fill the results, which come first in `tensors`. `launch.run(tensors)` does."""
+        """Fills the results, which come first in `tensors`, as `launch.run(tensors)` would."""
         raise NotImplementedError
 
 

@@ -41,7 +41,8 @@ class TensorBase:
     )
     _storage: Storage
     _offset: int
-    _desc: TensorMeta  # The descriptor. Libraries' subclasses use the name `_meta` for themselves.
+    # This is not named `_meta`, because other libraries' subclasses use that name.
+    _desc: TensorMeta
     _counter: Counter
     _edge: Edge | None
     _base: Tensor | None
@@ -214,7 +215,7 @@ def wrap(storage: Storage, offset: int, meta: TensorMeta, counter: Counter | Non
 
 
 def _allocate(cls: Any) -> Any:
-    """Creates an instance, and sets the fields that it keeps when its memory is replaced."""
+    """Creates an instance, and sets the fields that `_initialize` does not reset."""
     x = new_instance(TensorBase, cls)
     x._grad = x._accumulator = None
     x._was_detached = False

@@ -105,8 +105,9 @@ def _outranked(weak: dtype | None, strong: dtype | None) -> dtype | None:
 
 
 def can_cast(from_: dtype, to: dtype) -> bool:
-    """Whether a result may be written to a tensor of dtype `to`, which must be no lower in
-    category.
+    """Whether a result of dtype `from_` may be written to a tensor of dtype `to`.
+
+    The category of `to` (bool, integer, floating or complex) must be at least as high.
     """
     return from_.category <= to.category
 

@@ -83,9 +83,7 @@ class Tensor(TensorBase, Methods):
         self._set_memory(other._storage, other._offset, other._desc, other._counter)
 
     def _alias_as(self, cls: type[Subclass]) -> Subclass:
-        """Returns an instance of `cls` that shares this tensor's memory, without
-        autograd history.
-        """
+        """Returns a `cls` instance that shares this tensor's memory but not its history."""
         alias = new_uninitialised(cls)
         alias._become(self)
         return alias
@@ -109,8 +107,9 @@ class Tensor(TensorBase, Methods):
     # Access to the values
 
     def data_ptr(self) -> builtins.int:
-        """Returns the address of the first element, or 0. A `cpu` tensor moves to the
-        host first.
+        """Returns the address of the first element, or 0 for an empty or `meta` tensor.
+
+        If a `cpu` tensor's storage is on the GPU, it is first moved to the host.
         """
         if self.is_meta or not self.numel():
             return 0
@@ -147,8 +146,9 @@ class Tensor(TensorBase, Methods):
         return arrays.read(self, dtypes.accumulator(self.dtype))
 
     def numpy(self, *, force: builtins.bool = False) -> Array:
-        """Returns an array that shares this tensor's memory. `force` copies if sharing is
-        impossible.
+        """Returns an array that shares this tensor's memory.
+
+        With `force`, the tensor is first detached, and it is copied if its memory cannot be shared.
         """
         if force:
             return self.detach().cpu().resolve_conj().resolve_neg().numpy()
@@ -366,7 +366,10 @@ class Tensor(TensorBase, Methods):
         engine.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
-        """Calls `hook(grad)` once this tensor's gradient is known. It may return a replacement."""
+        """Calls `hook(grad)` once this tensor's gradient is known.
+
+        The hook may return a tensor to replace the gradient.
+        """
         node, output = self._recorded_edge("register_hook")
         return node.own_hooks().on_output.setdefault(output, Hooks()).add(hook)
 

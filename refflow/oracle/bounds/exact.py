@@ -26,7 +26,7 @@ from refflow.oracle.bounds.dataflow import Dataflow
 from refflow.oracle.bounds.rounding import is_inexact
 from refflow.oracle.bounds.selections import Selections
 
-BLOCK = 1 << 15  # Large arrays are processed so many elements at a time.
+BLOCK = 1 << 15  # Large arrays are processed in blocks of this many elements.
 _WORTH_ADOPTING = 4096  # A result with fewer elements is cheap to copy.
 
 
@@ -107,7 +107,8 @@ class Shadow(KernelMode):
     def exact(self, tensor: Tensor) -> Array:
         """Returns a tensor's values as they were before rounding."""
         real, _ = self._shadows.get(tensor._storage, (None, None))
-        if real is not tensor.dtype.to_real():  # It was not written here, or as another dtype.
+        # There is no shadow, or the shadow was made for another dtype.
+        if real is not tensor.dtype.to_real():
             return arrays.read(tensor, dtypes.widest(tensor.dtype))
         return arrays.apply_bits(self._shadow_of(tensor), tensor._desc)
 
@@ -174,7 +175,7 @@ class Shadow(KernelMode):
 
 
 def is_discrete(dtype: dtypes.dtype) -> bool:
-    """Whether a dtype's values are chosen and not rounded. An e8m0 scale is only an exponent."""
+    """Whether a dtype holds discrete values: bools, integers or e8m0 scales (bare exponents)."""
     return not dtype.is_inexact or dtype is dtypes.float8_e8m0fnu
 
 

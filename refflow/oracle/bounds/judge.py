@@ -47,7 +47,8 @@ class Mismatch(NamedTuple):
     shown: str = "result"  # An expression whose value is `actual`.
     symptom: str = ""  # This tells apart the likely causes of one verdict.
     place: tuple[int, ...] | None = None  # The index of the element that is wrong.
-    element: tuple[str, complex, complex] | None = None  # Its dtype, true value and actual value.
+    # That element's dtype, true value and actual value.
+    element: tuple[str, complex, complex] | None = None
 
 
 def judge(truth: Truth, actual: Outcome, strict: bool = False) -> Mismatch | None:
@@ -74,7 +75,7 @@ def _of_errors(expected: Raised | None, actual: Raised | None, strict: bool) -> 
             Verdict.UNEXPECTED_ERROR, "no error", str(actual), symptom=actual.classes[0]
         )
     if actual is None:
-        # To compute what PyTorch has merely not implemented is an extension, not a fault.
+        # If PyTorch has merely not implemented the call, computing it is not a fault.
         is_extension = expected.is_not_implemented and not strict
         verdict = Verdict.CONVENTION if is_extension else Verdict.MISSING_ERROR
         return Mismatch(verdict, str(expected), "no error")
@@ -85,7 +86,7 @@ def _of_errors(expected: Raised | None, actual: Raised | None, strict: bool) -> 
 
 
 def _mismatches(truth: Truth, actual: Outcome, strict: bool) -> Iterator[Mismatch]:
-    """Stops at the first fault, since a wrong result explains a wrong gradient."""
+    """Yields mismatches up to the first fault, since a wrong result explains a wrong gradient."""
     expected = truth.outcome
     if expected.results.keys() != actual.results.keys():
         wanted, found = (", ".join(each.results) or "nothing" for each in (expected, actual))
@@ -153,7 +154,8 @@ def _besides_factors(truth: Truth, actual: Outcome) -> dict[str, Truth]:
 def _with_same_choices(truth: Truth, actual: Outcome, batch: tuple[int, ...]) -> Truth | None:
     """Returns the truth with the target's signs and order, on which the gradient depends.
 
-    If the two still differ, as by their pivots, there is no one gradient to compare.
+    Returns None if the factors still differ, for example in their pivots, since their gradients
+    then cannot be compared.
     """
     label, ours = next(iter(truth.outcome.results.items()))
     theirs = actual.results[label].array
@@ -169,7 +171,7 @@ def _with_same_choices(truth: Truth, actual: Outcome, batch: tuple[int, ...]) ->
 
 
 def _is_left_undefined(truth: Truth) -> bool:
-    """Whether the op leaves its `out` uninitialized, so that it may or may not count a write."""
+    """Whether the op leaves `out` uninitialized, so that its version may or may not increase."""
     return truth.case.judged is Judged.LAYOUT and "out" in truth.case.kwargs
 
 

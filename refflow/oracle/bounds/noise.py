@@ -4,10 +4,10 @@ Each step errs in its own dtype. A step on 16-bit floats computes in float32 and
 once. Beyond that, a kernel with 16-bit inputs or results may round three kinds of value to 16 bits:
 
 - a computed operand of a matrix product, such as attention's probabilities;
-- if its results are that narrow too, the partial results of a sum, as split-K does;
-- in that case also the terms of a final addition, such as RoPE's products with its tables.
+- the partial results of a sum, as in split-K, if the kernel's results have 16 bits or fewer;
+- on the same condition, the terms of a final addition, such as RoPE's products with its tables.
 
-It may never round an accumulator, an index or an angle in this way.
+A kernel may never round an accumulator, an index or an angle to 16 bits.
 """
 
 from __future__ import annotations
@@ -40,14 +40,14 @@ from refflow.oracle.bounds.worst_case import scramble_undefined
 ROUNDING_NOISE = 0.215
 """The root mean square of the relative error of one rounding, in units of the dtype's eps."""
 
-_FUNCTION_NOISE = 3  # The same for a function such as `exp`, which is good to a few ulp.
+_FUNCTION_NOISE = 3  # The relative error, in eps, of a function such as `exp`.
 _JUMP = 4  # A decision may go either way within this many times the noise of its operand.
 _EXPONENT_BITS = 0x7FF << 52
 
 
 @dataclass
 class Precision:
-    """What the trials of one case share."""
+    """The assumptions about precision that all trials of one case share."""
 
     profile: Profile
     working: dtypes.dtype | None  # The 16-bit dtype of the inputs or results, if there is one.
@@ -153,7 +153,7 @@ class Noise(ErrorModel):
             stored = call.inputs[floats[0]].dtype
             eps = dtypes.finfo(dtypes.accumulator(stored)).eps
             if is_narrow(stored) or call.primitive is _batch_statistics:
-                inner += precision.partial_noise  # It may store its statistics.
+                inner += precision.partial_noise  # A kernel may store its statistics in 16 bits.
 
             def after_step(y: Array) -> Array:  # Only the steps that reduce get noise of their own.
                 return self._jittered(y, inner) if y.size <= size else y
@@ -178,8 +178,8 @@ class Noise(ErrorModel):
     def _noise_of_terms(self, step: Step, noise: float) -> Array:
         """Returns the error of an addition whose computed terms were rounded before it.
 
-        A kernel may arrive at a term by another route, as flash attention does with the row sums
-        of its backward pass, so a term is never taken to be smaller than is usual in its row.
+        A kernel may compute a term by another formula, as flash attention does for the row sums of
+        its backward pass. So each term counts as no smaller than the root mean square of its row.
         """
         shape = step.call.results[0].shape
         power = np.zeros(shape)
@@ -219,7 +219,7 @@ class Noise(ErrorModel):
             binade = (part.view(np.int64) & _EXPONENT_BITS).view(np.float64)
             ulp = np.maximum(binade, limits.tiny) * limits.eps
             steps = np.abs(part) / ulp
-            # Values that the dtype holds stay, and so do NaN and infinity, which compare as false.
+            # Representable values are unchanged. So are NaN and infinity, for which this is false.
             is_between = steps > np.floor(steps)
             moved = np.clip(np.rint(steps + shift) - shift, 0, 2 * steps) * ulp
             result[at : at + BLOCK] = np.where(is_between, np.copysign(moved, part), part)
@@ -227,7 +227,7 @@ class Noise(ErrorModel):
 
 
 class Drift(ErrorModel):
-    """Moves all rounded values a little in one direction, to find the far side of each jump."""
+    """Shifts all rounded values slightly in one direction, to flip decisions that are close."""
 
     def __init__(self, precision: Precision, direction: int) -> None:
         self._precision, self._direction = precision, direction
@@ -262,7 +262,10 @@ class Drift(ErrorModel):
 
 
 def _unless_exact(call: Call, plain: Array, moved: Array) -> Array:
-    """Keeps the sums and products that need no rounding, as those that compute an index do."""
+    """Returns `moved`, but without noise where a sum or product is exact in float32.
+
+    Arithmetic that computes an index is usually exact in this way.
+    """
     if plain.dtype != np.float64 or not (call.primitive in ADDITIONS or call.primitive in SCALINGS):
         return moved
     moved = np.asarray(moved)

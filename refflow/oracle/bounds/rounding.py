@@ -19,7 +19,10 @@ from refflow.ops.nn import convolution, rnn_scans
 from refflow.ops.reductions import sums
 
 POINTWISE_ULPS = 5
-"""The `c` of `c · (ulp(t) + |f′(x)| · ulp(x))`. Good math libraries score up to 4.1."""
+"""The factor `c` in the bound `c · (ulp(t) + |f′(x)| · ulp(x))`, where `t` is the true `f(x)`.
+
+Good math libraries need a factor of up to 4.1.
+"""
 
 _NUDGE = 2.0**-26  # This is small enough to measure a slope, and large enough for float64.
 _TRIALS = 6
@@ -48,7 +51,8 @@ class Profile(NamedTuple):
     flush_to_zero: bool = False  # Subnormal inputs and results may count as 0.
     tf32: bool = False  # The factors of a float32 product may keep only 10 bits of their fraction.
     narrow_accumulator: bool = False  # Sums of 16-bit floats may be held in 16 bits.
-    winograd: bool = False  # A convolution's error may follow the terms of its neighbours.
+    # A convolution's error at one output may depend on the terms of nearby outputs.
+    winograd: bool = False
     any_order: bool = False  # All the rounding errors of a long sum may fall the same way.
 
 
@@ -77,7 +81,7 @@ class Arithmetic(NamedTuple):
 
     @property
     def sides(self) -> int:
-        """It is 2 in float64, where the truth has errors as large as the result's, and else 1."""
+        """The factor on each bound: 2 in float64, where the truth errs as much, and otherwise 1."""
         return 2 if self.stored.to_real() is dtypes.float64 else 1
 
     def ulp(self, values: Array) -> Array:
@@ -141,14 +145,18 @@ def pointwise(
 def _sums(
     call: Call, body: Body, inputs: Sequence[Array], truths: Sequence[Array], model: Arithmetic
 ) -> list[Array]:
-    """Bounds a sum. Its body is linear, so it also adds up magnitudes and counts terms."""
+    """Bounds the error of a sum.
+
+    The body is linear, so running it on absolute values gives Σ|terms|, and running it on ones
+    counts the terms.
+    """
     magnitudes = body([np.abs(x) if is_inexact(x) else x for x in inputs])
     counts = body([np.ones(x.shape) if is_inexact(x) else x for x in inputs])
     are_whole = _are_whole(inputs)
     found = []
     for truth, magnitude, count in zip(truths, magnitudes, counts, strict=True):
         error = model.of_sum(count) * magnitude + count * model.underflow(magnitude)
-        # Small whole numbers add up exactly in any order, which shows a term lost among many.
+        # Small whole numbers add up exactly in any order, so even one lost term is detected.
         error = np.where(are_whole & (magnitude <= 1 / model.accumulator.eps), 0.0, error)
         error = error + _of_shortcuts(call, magnitude, count, model)
         may_overflow = magnitude > model.accumulator.max
@@ -168,7 +176,7 @@ def _of_shortcuts(call: Call, magnitude: Array, count: Array, model: Arithmetic)
         error = error + 2 * TF32_EPS * magnitude
     if model.profile.winograd and call.primitive in CONVOLUTIONS:
         image = tuple(range(-len(call.attributes["window"].kernel), 0))
-        # The terms of a tile are mixed with each other, and so is a NaN.
+        # Winograd's algorithm mixes the terms of a tile, so errors and NaN spread across it.
         nearby = magnitude.max(image, keepdims=True)
         spread = WINOGRAD_GROWTH * model.of_sum(count.max()) * nearby
         error = error + np.where(np.isnan(spread), np.inf, spread)
@@ -180,8 +188,8 @@ def _reduces(
 ) -> list[Array]:
     """Bounds a reduction like a sum, with its sensitivity to errors in place of Σ|terms|.
 
-    The inputs are nudged all outwards, all upwards and at random, and so is each step of the
-    formula: `log(1 + tiny)` loses digits that no change of its input would explain.
+    The trials perturb the inputs away from zero, upwards, or at random. Each step of the formula
+    is also perturbed, because `log(1 + tiny)` loses digits that no change of its input explains.
     """
     random = np.random.default_rng(0)
 
@@ -193,7 +201,7 @@ def _reduces(
         return with_each_step(x * (1 + _NUDGE * direction), at_random)
 
     slopes = _slopes(body, inputs, truths, nudged)
-    # The order of additions then makes no difference.
+    # Whole numbers give the same sum in any order.
     if call.primitive is sums._mean and _are_whole(inputs):
         model = model._replace(any_order=False)
     share = model.eps + model.of_sum(terms_of_reduction(call))
@@ -219,7 +227,7 @@ def _solves(
 ) -> list[Array]:
     """Bounds a solver by its backward error, relative to the matrix's largest entry.
 
-    The answer is itself made of sums, so it errs by no less than they do.
+    The solution is itself computed by sums, so its bound is at least the error of those sums.
     """
     random = np.random.default_rng(0)
 

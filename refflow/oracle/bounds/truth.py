@@ -32,10 +32,11 @@ from refflow.oracle.targets.target import Invocation
 from refflow.transforms import autocast
 
 TRIALS = 16
-"""The most reruns of either kind. Errors may cancel in a few runs, but not in all of these."""
+"""The most noisy or worst-case reruns. Errors may cancel in a few runs, but not in this many."""
 
 FEWEST_TRIALS = 2
-_NOISE_BUDGET = 4e7  # The elements of work for all noisy runs. A large result needs fewer runs.
+# The total work of all noisy runs, counted in elements. A large case gets fewer runs.
+_NOISE_BUDGET = 4e7
 _WORST_CASE_BUDGET = 1e6  # The most work in one run for which worst-case bounds are derived too.
 _SCORE_SIGMAS = 6
 
@@ -70,7 +71,7 @@ class _Exact(_Reference):
     def _differentiate(
         self, case: Case, results: Mapping[str, Any], inputs: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """Makes a zero second derivative explicit, so that a target's is compared with it."""
+        """Fills in missing second derivatives with zeros, to compare with the target's."""
         found = super()._differentiate(case, results, inputs)
         if case.derivative is Derivative.HVP:
             for name, x in inputs.items():
@@ -102,9 +103,9 @@ def is_subnormal(values: Array, dtype: str) -> Array:
 class Truth:
     """A case evaluated in float64. The reruns that give its bounds are made when first needed.
 
-    With `choices`, the gradients are those of the first result times that matrix, which gives a
-    factor the target's signs and order. An intermediate result of more than `limit` elements raises
-    `TooLargeError`.
+    `choices` is a matrix that gives a factor, such as a matrix of eigenvectors, the signs and order
+    that the target chose. The first result is multiplied by it before it is differentiated. An
+    intermediate result of more than `limit` elements raises `TooLargeError`.
     """
 
     def __init__(
@@ -120,7 +121,7 @@ class Truth:
         self.outcome, shadow = self._run(ErrorModel(), strict=strict, limit=limit)
         self.dataflow = shadow.dataflow
         self.selections = shadow.selections.made if shadow.selections else []
-        self._own_outcome = self.outcome  # `with_results` keeps this one.
+        self._own_outcome = self.outcome  # `with_results` replaces `outcome`, but not this.
         self._step_bounds: dict[bool, StepBounds] = {False: {}, True: {}}
         self._worst_cases: dict[tuple[bool, int], Outcome] = {}
         self._noisy: list[Outcome] = []
@@ -149,7 +150,7 @@ class Truth:
         return outcome, shadow
 
     def _isolated(self) -> ExitStack:
-        """Shields a user's function from the caller's modes, and gives each run the same draws."""
+        """Isolates a user's function from the caller's modes, and restores its random state."""
         stack = ExitStack()
         if self._stream is not None:
             for context in (without_primitive_modes(), autocast.using(()), random.fork_rng()):
@@ -162,14 +163,14 @@ class Truth:
         return self._run(ErrorModel(), chooser)[0]
 
     def with_results(self, results: Mapping[str, Array]) -> Truth:
-        """Returns this truth with other results that are equally right."""
+        """Returns a copy of this truth with other results that are equally correct."""
         other, own = copy.copy(self), self.outcome.results
         other.outcome = Outcome({at: own[at]._replace(array=results[at]) for at in own})
         other._limits = {}
         return other
 
     def _same_choices(self, number: int, selection: Selection) -> Array:
-        """Repeats the truth's choices, since a rerun's errors must not include other ones."""
+        """Reuses the indices that the truth selected, so that a rerun differs only by rounding."""
         own = self.selections[number].indices if number < len(self.selections) else None
         return (
             own if own is not None and own.shape == selection.indices.shape else selection.indices
@@ -223,9 +224,10 @@ class Truth:
         return flow.work <= _WORST_CASE_BUDGET and not self.is_narrow
 
     def worst_cases(self, label: str, any_order: bool) -> Iterator[Array]:
-        """Yields what a value becomes, trial by trial, when each step errs by its own bound."""
+        """Yields the value at `label` from each trial in which every step errs by its bound."""
         model = self.model._replace(any_order=any_order)
-        for trial in range(TRIALS if self.dataflow.roundings else 2):  # A cast goes up or down.
+        # If only casts round, two trials are enough: one rounds up, and the other down.
+        for trial in range(TRIALS if self.dataflow.roundings else 2):
             if (any_order, trial) not in self._worst_cases:
                 errors = WorstCase(model, trial, self._step_bounds[any_order])
                 self._worst_cases[any_order, trial] = self._run(errors)[0]
@@ -258,7 +260,7 @@ class Truth:
         return int(np.clip(_NOISE_BUDGET / max(self.dataflow.work, 1), fewest, TRIALS))
 
     def noisy(self, label: str, trials: int | None = None) -> list[Array]:
-        """Returns what a value becomes in runs whose steps err as a correct kernel's do."""
+        """Returns the value at `label` from runs whose steps err as a correct kernel's do."""
         return list(self._reruns(self._noisy_runs(trials or self.trials), label))
 
     def _noisy_runs(self, trials: int) -> list[Outcome]:
@@ -298,7 +300,10 @@ class Truth:
         return self._limits[key]
 
     def across_jumps(self, label: str) -> list[Array]:
-        """Returns a value as it is if decisions that are within rounding go the other way."""
+        """Returns the value at `label` from reruns that push close decisions each way.
+
+        A decision, such as a comparison or a floor, is close if a rounding error could change it.
+        """
         return list(self._reruns(self._drifted, label))
 
     @cached_property
@@ -319,7 +324,7 @@ class Truth:
 
     @cached_property
     def stepwise(self) -> Outcome:
-        """The case with every step rounded, which shows where an intermediate result overflows."""
+        """The outcome with every step rounded, which reveals overflow in intermediate results."""
         with self._isolated():
             outcome: Outcome = copy.copy(_prototype(_Reference)).run(self.case)
         return outcome

@@ -12,7 +12,7 @@ from refflow.oracle.cases.inputs import DTYPES, FLOATS, LAYOUTS, Draw
 
 Cases = Iterator[Case]
 Generator = Callable[[Draw, str], Iterable[Case]]
-"""Takes a source of float32 inputs and the op's name."""
+"""A generator takes a source of float32 inputs and the op's name, and yields cases."""
 
 GENERATORS: dict[Op, list[Generator]] = {}
 
@@ -20,7 +20,7 @@ PLAIN = "plain"  # The rule of an op's simplest cases, which all of its forms ge
 
 
 def cases(names: str, **marks: Any) -> Callable[[Generator], Generator]:
-    """Registers a generator for the ops named. `marks` are fields that all its cases get."""
+    """Registers a generator for the ops named. `marks` sets fields on each of its cases."""
 
     def register(generator: Generator) -> Generator:
         def marked(draw: Draw, op: str) -> Cases:

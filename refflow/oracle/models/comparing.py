@@ -52,11 +52,12 @@ class Comparison:
 
 
 def compare(model: Any, other: Any, *inputs: Any, profile: Profile = IEEE) -> Comparison:
-    """Holds `other` to `model`, a module of PyTorch's or refflow's, one layer at a time.
+    """Checks `other` against `model`, a PyTorch or refflow module, one layer at a time.
 
-    `other` is the path of an ONNX file, or a module with the same names for its layers. It may be
-    compiled, ported, on another device or in another dtype. For any other framework it is a dict
-    from layers' names to pairs of their inputs and their output. A plain function is judged whole.
+    `other` is the path of an ONNX file, or a module whose layers have the same names. That module
+    may be compiled, ported, on another device or in another dtype. For any other framework, `other`
+    is a dict that maps each layer's name to `(inputs, output)`. If `other` is a plain function,
+    only its final output is judged.
     """
     if not hasattr(model, "named_modules"):
         raise TypeError(f"compare(): model must be a module, not {type(model).__name__}")
@@ -100,7 +101,7 @@ def _moved(x: Any, weight: Any) -> Any:
 
 
 def _in_dtype_of(layer: Any, name: str, other: Any) -> Any:
-    """Rounds a layer's weights as the second implementation has, if that has another dtype."""
+    """Returns the layer, or a copy cast to the dtype of its counterpart in `other`."""
     original = getattr(other, "_orig_mod", other)
     twin = dict(original.named_modules()).get(name) if hasattr(original, "named_modules") else None
     ours, theirs = _first_weight(layer), _first_weight(twin)

@@ -1,4 +1,4 @@
-"""Turns a listed call into cases: one with random values, and one with gradients too."""
+"""Turns a call from a case list into cases with random values, without and with gradients."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def require_runnable(call: Call) -> None:
 
 
 def cases(route: Route, arguments: dict[str, Any], seed: int) -> list[Case]:
-    """Raises `UnsupportedError` if the call is not one of this op's."""
+    """Returns a call's cases, or raises `UnsupportedError` if the op cannot express the call."""
     op = route.op
     for name, value in arguments.items():
         if any(_tensors(value)) and not (takes(op, name, "Tensor") or takes(op, name, "Any")):
@@ -126,7 +126,8 @@ def _meta_results(route: Route, arguments: dict[str, Any]) -> list[Tensor]:
     """Returns the results on the `meta` device, or an empty list if they depend on values.
 
     A call that only PyTorch refuses is not a fault, since Paddle accepts more than PyTorch does.
-    Lists of empty tensors are made by zeroing sizes at random, so those are run all the same.
+    A refused call is still run if it has an empty tensor, because case lists make such calls by
+    zeroing sizes at random.
     """
     case, inputs = as_case(route, tree_map(_stand_in, arguments)), list(_tensors(arguments))
     function = OPS[route.op].forms[route.op]

@@ -31,8 +31,8 @@ from refflow.oracle.targets.signature import Signature
 from refflow.oracle.targets.target import UnsupportedError
 
 LONGEST_LINE = 2**16  # In characters.
-# A file beyond either of these is no case list, and is refused as a whole.
-# The characters in one line, and the bad lines in a row.
+# The limits on the characters in one line, and on the bad lines in a row. A file that exceeds
+# either is not a case list, and is refused as a whole.
 LONGEST_SKIPPED, MOST_UNPARSED = 2**26, 10_000
 _BATCH_ELEMENTS, _BATCH_CASES = 2**25, 20_000
 
@@ -53,9 +53,10 @@ def check_list(
     complain: Callable[[BadLine], None] | None = None,
     **options: Any,
 ) -> Report:
-    """Runs `oracle.check` with `options` on the calls in a list. A case's rule is its line.
+    """Runs `oracle.check` with `options` on the calls in a list.
 
-    `complain` is told of each line that cannot be run. They are also the report's `bad_lines`.
+    Each case's `rule` names its line, as in "line 7". `complain` is called for each line that
+    cannot be run. The report also lists those lines in `bad_lines`.
     """
     if (adapter := targets.adapter_of(target)) is None:
         raise CannotCheckError(f"a case list needs a target with an adapter, and {target} has none")
@@ -107,7 +108,7 @@ class _Reader:
     ops: set[str]
     report: Report
     complain: Callable[[BadLine], None] | None
-    # It holds digests, since a list may have millions of calls.
+    # The calls seen so far. Only digests are kept, since a list may have millions of calls.
     seen: set[bytes] = field(default_factory=set)
     unparsed: int = 0  # The number of bad lines since the last call.
 
@@ -153,7 +154,7 @@ class _Reader:
     def _of_call(
         self, call: Call, routes: list[Route], defined: tuple[str, Definition] | None
     ) -> list[Case]:
-        """Tries the adapter's definition of the API, and then each op that is spelled as it."""
+        """Returns a call's cases, from the adapter's definition or else the first op that fits."""
         if not routes and not defined:
             raise UnsupportedError("the adapter has no mapping for it")
         listed.require_runnable(call)

@@ -48,7 +48,7 @@ class Translator:
         return found
 
     def definition(self, api: str) -> tuple[str, Definition] | None:
-        """Returns an API's path and its definition. A method has that of its function."""
+        """Returns an API's path and definition. A method may use its function's definition."""
         path, known = api.removeprefix(f"{self._adapter.module}."), self._adapter.definitions
         paths = [path, *(home + path.removeprefix("Tensor.") for home in _METHOD_NAMESPACES)]
         found = [

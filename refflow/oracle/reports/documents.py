@@ -55,7 +55,7 @@ def _parsed(path: Path, limit: int) -> Any:
 def read(path: Path, kind: str, version: int, limit: int) -> dict[str, Any]:
     """Reads a document of this kind and at most `limit` bytes, in this or an earlier version.
 
-    A byte order mark may lead.
+    The file may start with a byte order mark.
     """
     document = _parsed(path, limit)
     if not isinstance(document, dict) or document.get("format") != kind:

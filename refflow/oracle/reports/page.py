@@ -1,4 +1,4 @@
-"""Renders a report as one self-contained HTML page. Its script only filters."""
+"""Renders a report as one self-contained HTML page, with a script for its controls."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from refflow.oracle.reports.escaping import visible
 from refflow.oracle.reports.report import PASSED, Finding, Report, by_cause
 from refflow.version import __version__
 
-# From the worst down. A cell of the matrix takes the colour of its worst case.
+# The tones run from worst to best. A cell of the matrix takes the colour of its worst case.
 _TONES = {
     "fatal": (Verdict.CRASH, Verdict.HANG),
     "wrong": (Verdict.WRONG_VALUE, Verdict.WRONG_GRADIENT),

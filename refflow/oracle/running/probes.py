@@ -1,4 +1,4 @@
-"""Settles a suspect result with exact probes, whose sums do not depend on their order."""
+"""Decides whether a suspect result is a fault, using inputs whose sums are exact in any order."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from refflow.oracle.bounds.truth import Truth
 from refflow.oracle.case import Case, Input
 from refflow.oracle.outcome import Outcome
 
-_ONES = [1.0]  # A narrow accumulator stalls on these.
+_ONES = [1.0]  # A sum of ones stops growing in a 16-bit accumulator.
 _SIGNS = [1.0, 1.0, -1.0, 1.0, -1.0, -1.0, 1.0]  # These show a term that is lost or paired wrongly.
 _WIDE = [*_SIGNS * 8, 1.0, 1.0, 2.0**12 + 1]  # TF32 cannot hold the last of these.
 

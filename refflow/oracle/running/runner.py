@@ -44,16 +44,17 @@ def check(
 ) -> Report:
     """Judges a target on the ops that match a glob in `only`, or raises `CannotCheckError`.
 
-    - `in_process`: no worker, so it starts at once, but nothing survives a crash or ends a hang.
+    - `in_process`: runs the target in this process. The check starts at once, but a crash ends
+      it and a hang has no timeout.
     - `strict`: strides, aliasing, version counters and exception classes count too.
-    - `keep`: chooses among the cases.
+    - `keep`: a predicate that selects the cases to run.
     - `progress`: is called before each op with its name, its position and the number of ops.
     - `cases`: the cases to judge in place of the generated ones. Each names its `op`.
-    - `quick`: a seeded sample of each op's cases.
-    - `budget`: seconds, from when the target has loaded, that the ops share.
+    - `quick`: runs only a seeded sample of each op's cases.
+    - `budget`: the total seconds for all ops, counted from when the target has loaded.
     - `jobs`: the most processes that share the ops. A script then needs a `__main__` guard.
     - `device`, `python`: where the target computes, and the interpreter that runs it.
-    - `baseline`: the faults that it lists are marked `known`, and are not among the `news`.
+    - `baseline`: the faults that it lists are marked `known`, and left out of `Report.news`.
 
     Ctrl-C ends the check early, with what was found so far.
     """
@@ -132,7 +133,7 @@ class _Schedule:
     not_kept: Counter[str] = field(default_factory=Counter)
 
     def run(self, pool: Jobs | OneJob, ops: list[str], budget: float, is_quick: bool) -> None:
-        """Gives each op a share of the budget, and what is left to those that were cut short."""
+        """Runs each op on a share of the budget, then reruns unfinished ops in the time left."""
         deadline = time.monotonic() + budget
         for op, part in pool.reports(self._tasks(ops, deadline, in_shares=True)):
             self.parts[op] = part

@@ -1,7 +1,7 @@
 """Runs a target in its own process, so that a crash or a hang loses only one case.
 
 Requests and replies are pickles on the child's standard input and output. The child moves both to
-other descriptors before it loads the target, so nothing that the target prints can get among them.
+other descriptors before it loads the target, so the target's output cannot corrupt the replies.
 """
 
 from __future__ import annotations
@@ -31,7 +31,8 @@ _BROKEN_GPU = re.compile(
 _TIME_TO_START = 120.0  # In seconds. Importing a framework takes far longer than a case.
 _ENDED = object()
 
-# refflow is loaded from where it lies, since the directory that holds it may hold another NumPy.
+# The child loads refflow by its file path, because adding its parent directory to `sys.path` could
+# bring in another NumPy.
 _CHILD = """
 import importlib.util, sys
 if sys.version_info < (3, 11):

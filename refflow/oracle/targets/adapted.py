@@ -1,4 +1,4 @@
-"""A target that runs an adapter's lines."""
+"""A target that runs the lines of Python that an `Adapter` supplies."""
 
 from __future__ import annotations
 
@@ -111,7 +111,7 @@ class AdaptedTarget(Target):
             self._make(name, input, scope)
         scope["result"] = eval(call, scope)
         results = dict(leaves("result", scope["result"]))
-        # A lazy framework forgets how it made a tensor once that is read, so gradients come first.
+        # A lazy framework drops a tensor's graph when it is read, so compute gradients first.
         inexact = [label for label, each in results.items() if self._is_inexact(each)]
         gradients = {}
         if case.has_gradient and inexact:
@@ -133,7 +133,7 @@ class AdaptedTarget(Target):
         def spell(item: Input | Named) -> str:
             return names[item] if isinstance(item, Input) else self._dtype(item.name)
 
-        if case.function:  # A listed call with a definition runs as it was written.
+        if case.function:  # A call from a case list that has a `Definition` runs as it was written.
             is_method = case.via.startswith("Tensor.")
             owner = spell(case.args[0]) if is_method else self.adapter.module
             arguments = source.arguments(case.args[is_method:], case.kwargs, spell)

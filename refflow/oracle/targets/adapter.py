@@ -34,11 +34,12 @@ class Vjp(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """What one of the target's functions computes, for listed calls that no op can express."""
+    """Defines one of the target's functions, for calls in a case list that no op can express."""
 
     op: str  # The op of PyTorch's that is most like it, under which it is reported.
     function: Callable[..., Any]  # It has the target's parameters, and is written in refflow's ops.
-    values: Mapping[str, Callable[..., Any]]  # For some parameters, a filler of suitable values.
+    # Maps some parameters to functions that generate suitable values for them.
+    values: Mapping[str, Callable[..., Any]]
 
 
 class Convention(NamedTuple):
@@ -48,7 +49,7 @@ class Convention(NamedTuple):
     ops: str = "*"  # The globs are separated by spaces.
     verdicts: str = "*"  # The globs are separated by commas, as they are for rules and dtypes.
     rule: str = "*"
-    dtype: str = "*"  # It may match any input.
+    dtype: str = "*"  # This is matched against the dtype of each input.
 
     def covers(self, op: str, verdict: str, rule: str, dtypes: Sequence[str]) -> bool:
         """Whether this excuses a fault. A crash or a hang must be named explicitly."""
@@ -71,7 +72,7 @@ SUBGRADIENTS = Convention(
 
 @dataclass(frozen=True, kw_only=True)
 class Adapter:
-    """Translates cases for a framework. Cases that need an empty step are unsupported."""
+    """Translates cases for a framework. A case is unsupported if a step that it needs is empty."""
 
     imports: str  # The lines that start a program. `np` is already imported.
     module: str  # The name of the namespace in which the table's paths start.
@@ -87,7 +88,7 @@ class Adapter:
     conj: str = ""
     gradients: Tape | Vjp | None = None
     jvp: str = ""  # The JVP of `{f}` at `{inputs}` in the direction `{tangents}`.
-    hvp: str = ""  # The derivatives in that direction of the gradients that `{grad}` gives.
+    hvp: str = ""  # The JVP, in the direction `{tangents}`, of the gradients for `{grad}`.
     evaluate: str = ""  # A statement that computes all tensors within `{x}`, if they are lazy.
     use_device: str = ""  # A statement that makes `{device}` the default.
     place: str = ""  # `{x}` moved to `{device}`, if a default device is not enough.
@@ -98,7 +99,8 @@ class Adapter:
     # APIs that are mapped, but not checked.
     others: Mapping[str, Spelling] = field(default_factory=dict)
     notes: Mapping[str, str] = field(default_factory=dict)  # Further advice for the mapping tables.
-    definitions: Mapping[str, Definition] = field(default_factory=dict)  # By the target's path.
+    # The keys are the paths of the target's functions.
+    definitions: Mapping[str, Definition] = field(default_factory=dict)
     inert: Sequence[str] = ()  # The target's parameters that change no result.
 
     def __post_init__(self) -> None:
@@ -123,7 +125,10 @@ class Adapter:
 
 
 def _check_parameters(op: str, spelling: Spelling) -> None:
-    """Raises if a positional parameter is not the op's. Ops that are `alike` may lack keywords."""
+    """Raises if a spelling names a parameter that the op lacks.
+
+    Keywords are not checked, because `alike` gives the same keywords to ops that may lack some.
+    """
     known = OPS[op].signature.parameters
     if any(each.kind is each.VAR_KEYWORD for each in known.values()):
         return

@@ -34,7 +34,7 @@ class Spelling:
         return replace(self, always={**self.always, **always})
 
     def converting(self, **converted: Callable[[Any], Any]) -> Spelling:
-        """Adds functions that translate arguments other than tensors, by PyTorch's names."""
+        """Adds functions that convert non-tensor arguments, keyed by PyTorch's parameter names."""
         return replace(self, converted={**self.converted, **converted})
 
     def when(self, condition: Callable[[Arguments], object]) -> Spelling:
@@ -112,7 +112,8 @@ Table = Mapping[str, Spelling | Sequence[Spelling]]
 def function(path: str, by_position: str = "input", /, **renamed: str) -> Spelling:
     """Spells a function, as in `function("sum", "input", dim="axis")`, or a "Tensor." method.
 
-    An argument that goes by position gets PyTorch's default, and a keyword gets the target's.
+    If a call omits an argument, a positional one gets PyTorch's default, and a keyword one gets
+    the target's default.
     """
     return Spelling(path, by_position=tuple(by_position.split()), renamed=renamed)
 
@@ -123,9 +124,10 @@ def formula(expression: str) -> Spelling:
 
 
 def alike(by_position: str, names: str, within: str = "", /, **renamed: str) -> dict[str, Spelling]:
-    """Spells ops with the same parameters. In `names`, "neg:negative" gives another name.
+    """Spells several ops that have the same parameters.
 
-    With `within`, such as "Tensor" or "nn", that is where the target keeps them all.
+    In `names`, "neg:negative" means that the target calls `neg` by the name `negative`. `within` is
+    the target's namespace for all of these ops, such as "Tensor" or "nn".
     """
     table = {}
     for op, _, path in (name.partition(":") for name in names.split()):
