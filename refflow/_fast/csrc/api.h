@@ -47,6 +47,7 @@ typedef struct {
     // A pointwise loop's signature (see pointwise.c). Empty for other exports.
     const char *signature;
     const void *address;
+    int cost;  // The time that a pointwise loop takes for an element, in additions.
 } Export;
 
 const Export *find_export(const char *isa, const char *name);

@@ -105,7 +105,9 @@ def pointwise(primitive: Primitive, name: str | None = None) -> None:
     The primitive's attributes are passed to the loop as constants.
     """
     backend.links[primitive] = name or primitive.name
-    kernels[primitive] = CKernel("pointwise", f"pointwise_{name or primitive.name}")
+    kernels[primitive] = CKernel(
+        "pointwise", f"pointwise_{name or primitive.name}", takes_conjugates=True
+    )
 
 
 def checked_division(primitive: Primitive) -> None:
@@ -320,11 +322,11 @@ kernels[joining._cat] = CKernel("cat", takes_empty=True)
 entry(flipping._flip)
 entry(diagonals._band)
 
-entry(copy)
+kernels[copy] = CKernel("copy", takes_conjugates=True)
 backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.
-kernels[_matmul] = CKernel("matmul", "pointwise_mul")
+kernels[_matmul] = CKernel("matmul", "pointwise_mul", takes_conjugates=True)
 entry(_spmm)
-kernels[linear._linear] = CKernel("linear", "pointwise_mul")
+kernels[linear._linear] = CKernel("linear", "pointwise_mul", takes_conjugates=True)
 real_entry(convolution._convolution)
 real_entry(convolution._convolution_input)
 real_entry(convolution._convolution_weight)

@@ -27,7 +27,6 @@ from refflow.ops.rules.blocks import blocks
 if TYPE_CHECKING:
     from refflow._fast.runtime.fast_backend import Fast
 
-_CONJUGATE = CKernel("pointwise", "pointwise_conjugate")
 _NEGATE = CKernel("pointwise", "pointwise_neg")
 _BLOCK = 1 << 14  # The elements of a block, whose temporaries then stay in the cache.
 
@@ -72,14 +71,14 @@ def _has_bit(meta: TensorMeta) -> bool:
 
 
 def _with_resolved_operands(backend: Fast, call: Call) -> Kernel:
-    """Returns a kernel that first applies the `conj` and `neg` bits, which C does not read."""
+    """Returns a kernel that first applies the `conj` and `neg` bits of the operands."""
     count = len(call.results)
 
     def resolve(x: Tensor, into: Tensor) -> Tensor:
         meta = x._desc
-        stored = wrap(x._storage, x._offset, meta.replace(conj=False, neg=False))
-        kernel = _CONJUGATE if meta.conj else _NEGATE
-        if (meta.conj and meta.neg) or not kernel.run(copy, [into], (stored,), {}):
+        stored = wrap(x._storage, x._offset, meta.replace(neg=False))
+        kernel = _NEGATE if meta.neg else backend.kernels[copy]
+        if not kernel.run(copy, [into], (stored,), {}):
             arrays.write(into, arrays.read(x))
         return into
 

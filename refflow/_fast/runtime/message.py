@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from refflow.core.tensor import Tensor
 
 _HEADER_WORDS: int = native.lib.HEADER_WORDS
+_DTYPE_COUNT: int = native.lib.DTYPE_COUNT
 _DONE: int = native.lib.DONE
 _DECLINED: int = native.lib.DECLINED
 _RUN_MESSAGE = int(native.ffi.cast("uintptr_t", native.ffi.addressof(native.lib, "run_message")))
@@ -36,7 +37,8 @@ class CKernel:
 
     The kernel receives the primitive's attributes in the order of the primitive's signature. If the
     function `attributes` is given, it first converts them to numbers and sequences of ints. The
-    kernel is never given an empty operand unless `takes_empty` is set.
+    kernel is never given an empty operand unless `takes_empty` is set, nor one with the `conj` bit
+    unless `takes_conjugates` is.
     """
 
     def __init__(
@@ -45,9 +47,11 @@ class CKernel:
         *variants: str,
         attributes: Callable[..., Sequence[Any]] | None = None,
         takes_empty: bool = False,
+        takes_conjugates: bool = False,
     ) -> None:
         self.entry, self.variants = entry, variants
         self.attributes, self.takes_empty = attributes, takes_empty
+        self.takes_conjugates = takes_conjugates
         self.entry_address = self.variants_address = 0  # They are looked up at the first call.
 
     def run(
@@ -88,10 +92,12 @@ class CKernel:
             self.entry_address = native.address_of(self.entry)
         message.length, message.is_supported = _HEADER_WORDS, True
         message.arrays = message.elements = 0
+        message.takes_empty = message.takes_conjugates = False
         for result in results:
-            message.add_tensors(result, False)
+            message.add_tensors(result)
+        message.takes_empty, message.takes_conjugates = self.takes_empty, self.takes_conjugates
         for operand in operands:
-            message.add_tensors(operand, self.takes_empty)
+            message.add_tensors(operand)
         values = primitive.attribute_names
         if self.attributes is None:
             for name in values:
@@ -112,7 +118,7 @@ class Message:
     def __init__(self) -> None:
         self.length = self.capacity = self.arrays = self.elements = 0
         self.held: list[Any] = []  # Another thread may replace a tensor's storage while C runs.
-        self.is_supported = True
+        self.is_supported, self.takes_empty, self.takes_conjugates = True, False, False
         self.buffer = array("q")
         self.reserve(256)
 
@@ -131,20 +137,22 @@ class Message:
         self.words[self.length] = word
         self.length += 1
 
-    def add_tensors(self, operand: Any, takes_empty: bool) -> None:
+    def add_tensors(self, operand: Any) -> None:
         """Adds one parameter: a tensor, a list of tensors or None."""
         self.reserve(1)
         if isinstance(operand, TensorBase):
             self.add(1)
-            self.add_tensor(operand, takes_empty)
+            self.add_tensor(operand)
         else:
             self.add(0 if operand is None else len(operand))
             for tensor in operand or ():
-                self.add_tensor(tensor, takes_empty)
+                self.add_tensor(tensor)
 
-    def add_tensor(self, tensor: TensorBase, takes_empty: bool) -> None:
+    def add_tensor(self, tensor: TensorBase) -> None:
         meta, storage = tensor._desc, tensor._storage
-        if meta.conj or meta.neg or meta.dtype.is_narrow or not (meta.numel or takes_empty):
+        if meta.neg or meta.dtype.is_narrow or not (meta.numel or self.takes_empty):
+            self.is_supported = False
+        if meta.conj and not self.takes_conjugates:
             self.is_supported = False
         if self.arrays == len(self.held):
             self.held.append(None)
@@ -154,7 +162,7 @@ class Message:
         self.reserve(4 + 2 * meta.ndim)
         self.add(storage.address if storage.address else storage.to_host())
         self.add(tensor._offset)
-        self.add(meta.dtype.code)
+        self.add(meta.dtype.code + _DTYPE_COUNT * meta.conj)
         self.add(meta.ndim)
         for size in meta.shape:
             self.add(size)

@@ -25,7 +25,7 @@ struct OptimizerPlan {
     Rule rule;
     const double *numbers;
     Converter widen, narrow;  // For 16-bit floats. Otherwise NULL.
-    int64_t itemsize;
+    int64_t itemsize, count;  // `count` is that of the numbers in all the parameters.
     Parameter *parameters;
     bool has_buffer[BUFFERS], nesterov;
 };
@@ -87,8 +87,9 @@ static void step_chunk(const OptimizerPlan *plan, char *const *own, double spare
     }
 }
 
-static Status step_range(const void *context, Range range) {
+static Status step_range(const void *context, Range chunks) {
     const OptimizerPlan *plan = context;
+    Range range = {chunks.begin * CHUNK, smaller(chunks.end * CHUNK, plan->count)};
     _Alignas(CACHE_LINE) double spare[ARRAYS][CHUNK];
     size_t used = smaller(CHUNK, length(range)) * sizeof(double);
     for (int buffer = 0; buffer < BUFFERS; buffer++) {
@@ -196,7 +197,8 @@ static Status optimizer_step(const Arguments *arguments) {
     if (has_memory) {
         memset(result->data, 0, result->itemsize);
         copy_in(plan.parameters, lists, count, copies);
-        parallel_for(plan.parameters[lists->count - 1].end, TASK_NUMBERS, step_range, &plan);
+        plan.count = plan.parameters[lists->count - 1].end;
+        parallel_for(divide_up(plan.count, CHUNK), TASK_NUMBERS / CHUNK, step_range, &plan);
         if (copies) copy_out(plan.parameters, lists, count);
     }
     free(plan.parameters), return_block(copies);

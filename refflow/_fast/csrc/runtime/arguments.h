@@ -13,6 +13,7 @@ typedef struct {
     char *data;
     DType dtype;
     int ndim;
+    bool is_conjugate;  // Only a kernel that `takes_conjugates` is given such an operand.
     int64_t itemsize, numel;
     int64_t shape[MAX_RANK], strides[MAX_RANK];  // The strides are in elements.
 } Array;
@@ -164,7 +165,7 @@ INLINE void assign(Array *to, const Array *from) {
 // Describes an array of the same shape that is dense in an order, and has no memory yet.
 INLINE void make_dense(Array *array, DType dtype, Order order) {
     array->data = NULL, array->dtype = dtype, array->itemsize = itemsize_of(dtype),
-    array->numel = 1;
+    array->numel = 1, array->is_conjugate = false;
     for (int place = 0; place < array->ndim; place++) {
         array->strides[order.dims[place]] = array->numel;
         array->numel *= array->shape[order.dims[place]];

@@ -6,6 +6,8 @@
 //   for each tensor parameter, its number of arrays, and for each of those:
 //     base, offset in bytes, dtype, ndim, the shape, the strides;
 //   for each attribute, either -1, an integer and a double; or a count and so many integers.
+//
+// DTYPE_COUNT is added to the dtype of an array that is conjugated when it is read.
 #include <stdlib.h>
 
 #include "arguments.h"
@@ -16,7 +18,7 @@ enum { ARRAYS_ON_STACK = 16 };
 // 1.
 static const int64_t *decode_array(Array *array, const int64_t *words, const uintptr_t *bases) {
     array->data = (char *)(bases ? bases[words[0] - 1] : (uintptr_t)words[0]) + words[1];
-    array->dtype = words[2];
+    array->dtype = words[2] % DTYPE_COUNT, array->is_conjugate = words[2] >= DTYPE_COUNT;
     array->itemsize = itemsize_of(array->dtype);
     int ndim = array->ndim = words[3];
     if (ndim > MAX_RANK - 2) return NULL;  // Entry points may add two dims.

@@ -20,7 +20,7 @@ enum { SPIN_NANOSECONDS = 300000, SPINS_BETWEEN_YIELDS = 256 };
 static struct {
     Task task;
     const void *context;
-    int64_t count, grain;
+    int64_t count, ranges;
     _Atomic Status status;
     int sharers;
     struct {
@@ -63,8 +63,7 @@ static void work_on_job(int thread) {
         while (job.shares[share].next < job.shares[share].end) {
             int64_t claimed = atomic_fetch_add(&job.shares[share].next, 1);
             if (claimed >= job.shares[share].end) break;
-            Range range = {claimed * job.grain, smaller((claimed + 1) * job.grain, job.count)};
-            Status status = job.task(job.context, range);
+            Status status = job.task(job.context, piece(job.count, job.ranges, claimed));
             if (status != DONE) job.status = status;
         }
     }
@@ -125,26 +124,27 @@ static void stop_workers(void) {
     stopping = false;
 }
 
-static Status run_alone(int64_t count, int64_t grain, Task task, const void *context) {
-    for (int64_t begin = 0; begin < count; begin += grain) {
-        Status status = task(context, (Range){begin, smaller(begin + grain, count)});
+static Status run_alone(int64_t count, int64_t ranges, Task task, const void *context) {
+    for (int64_t range = 0; range < ranges; range++) {
+        Status status = task(context, piece(count, ranges, range));
         if (status != DONE) return status;
     }
     return DONE;
 }
 
 Status parallel_for(int64_t count, int64_t grain, Task task, const void *context) {
-    if (count <= grain || thread_count == 1 || pthread_mutex_trylock(&owner) != 0) {
-        return run_alone(count, grain, task, context);
+    if (count <= grain) return count ? task(context, (Range){0, count}) : DONE;
+    int64_t ranges = count_ranges(count, grain);
+    if (thread_count == 1 || pthread_mutex_trylock(&owner) != 0) {
+        return run_alone(count, ranges, task, context);
     }
     if (worker_count < thread_count - 1) start_workers();
 
     job.task = task;
     job.context = context;
     job.count = count;
-    job.grain = grain;
+    job.ranges = ranges;
     job.status = DONE;
-    int64_t ranges = divide_up(count, grain);
     job.sharers = smaller(worker_count + 1, ranges);
     for (int share = 0; share < job.sharers; share++) {
         Range own = piece(ranges, job.sharers, share);

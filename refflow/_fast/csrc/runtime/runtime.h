@@ -17,9 +17,10 @@
 
 // The linker gathers these entries into one array, which registry.c searches. They are plain data:
 // loading the module runs no code of an instruction set that the CPU may lack.
-#define EXPORT_AS(name, signature, symbol)                                                \
+#define EXPORT_WITH_COST(name, signature, symbol, cost)                                   \
     IN_EXPORT_SECTION static Export JOIN(export, symbol) = {STRING(ISA), name, signature, \
-                                                            (const void *)&symbol};
+                                                            (const void *)&symbol, cost};
+#define EXPORT_AS(name, signature, symbol) EXPORT_WITH_COST(name, signature, symbol, 1)
 #define EXPORT(symbol) EXPORT_AS(STRING(symbol), "", symbol)
 
 enum { CACHE_LINE = 64 };
@@ -39,6 +40,14 @@ INLINE Range piece(int64_t count, int64_t parts, int64_t part) {
     int64_t size = count / parts, extra = count % parts;
     int64_t begin = part * size + smaller(part, extra);
     return (Range){begin, begin + size + (part < extra)};
+}
+
+// Returns into how many equal ranges of at most `grain` to cut [0, count). Two, four or eight
+// threads can share them evenly, but the answer does not depend on the number of threads.
+INLINE int64_t count_ranges(int64_t count, int64_t grain) {
+    if (count <= grain) return 1;
+    int64_t ranges = divide_up(count, grain);
+    return smaller(count, ranges <= 2 ? 2 : ranges <= 4 ? 4 : divide_up(ranges, 8) * 8);
 }
 
 // Runs `task` on ranges of at most `grain` that cover [0, count), in no particular order. Work that

@@ -25,3 +25,10 @@
 #if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
 #define HAS_LIBMVEC
 #endif
+
+// The size of the last level of the cache, or 0 if it is unknown. The caller includes <unistd.h>.
+#ifdef __GLIBC__
+#define LAST_CACHE_BYTES() sysconf(_SC_LEVEL3_CACHE_SIZE)
+#else
+#define LAST_CACHE_BYTES() 0
+#endif

@@ -168,20 +168,49 @@ INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_c
     }
 }
 
-enum { WORTH_A_CALL = 256, READ_AHEAD = 2048 };  // In bytes.
+enum { WORTH_PREFETCHING = 4096, READ_AHEAD = 2048 };  // In bytes.
 
-// For copies larger than the cache, this is faster than the string instruction that memmove uses.
-static void move_bytes(char *to, const char *from, int64_t count) {
-    typedef char Bytes __attribute__((vector_size(sizeof(Vector)), aligned(1), may_alias));
+// Moves at least 32 bytes. For copies larger than the cache, this is faster than the string
+// instruction that memmove uses.
+INLINE void move_bytes(char *to, const char *from, int64_t count, bool prefetches) {
+    typedef char Bytes
+        __attribute__((vector_size(sizeof(Vector) < 32 ? 16 : 32), aligned(1), may_alias));
     int64_t done = 0;
     for (; done + CACHE_LINE <= count; done += CACHE_LINE) {
-        __builtin_prefetch(from + done + READ_AHEAD);
-        __builtin_prefetch(to + done + READ_AHEAD, 1);
-        for (int at = 0; at < CACHE_LINE; at += sizeof(Vector)) {
+        if (prefetches) {
+            __builtin_prefetch(from + done + READ_AHEAD);
+            __builtin_prefetch(to + done + READ_AHEAD, 1);
+        }
+        for (int at = 0; at < CACHE_LINE; at += sizeof(Bytes)) {
             *(Bytes *)(to + done + at) = *(const Bytes *)(from + done + at);
         }
     }
-    if (done < count) memmove(to + done, from + done, count - done);
+    for (; done < count; done += sizeof(Bytes)) {
+        int64_t at = smaller(done, count - sizeof(Bytes));  // The last overlaps the one before.
+        *(Bytes *)(to + at) = *(const Bytes *)(from + at);
+    }
+}
+
+// Moves rows of `size` to 2 `size` bytes each, as a head and a tail that may overlap.
+INLINE void move_short_rows(char *to, int64_t to_row, const char *from, int64_t from_row,
+                            int64_t rows, int64_t bytes, int size) {
+    for (; rows > 0; rows--, to += to_row, from += from_row) {
+        char head[32], tail[32];
+        memcpy(head, from, size), memcpy(tail, from + bytes - size, size);
+        memcpy(to, head, size), memcpy(to + bytes - size, tail, size);
+    }
+}
+
+// Moves contiguous rows of at least two bytes.
+static __attribute__((noinline)) void move_rows(char *to, int64_t to_row, const char *from,
+                                                int64_t from_row, int64_t rows, int64_t bytes) {
+    if (bytes < 4) return move_short_rows(to, to_row, from, from_row, rows, bytes, 2);
+    if (bytes < 8) return move_short_rows(to, to_row, from, from_row, rows, bytes, 4);
+    if (bytes < 16) return move_short_rows(to, to_row, from, from_row, rows, bytes, 8);
+    if (bytes <= 32) return move_short_rows(to, to_row, from, from_row, rows, bytes, 16);
+    for (; rows > 0; rows--, to += to_row, from += from_row) {
+        move_bytes(to, from, bytes, bytes >= WORTH_PREFETCHING);
+    }
 }
 
 enum { NARROW_TILE = 6 };
@@ -202,6 +231,9 @@ INLINE void swap(int64_t *a, int64_t *b) {
             columns <= STAGE) {                                                                   \
             return transpose(to, to_row, from, from_column, rows, columns, sizeof(To));           \
         }                                                                                         \
+        if (is_move && columns > 1 && to_column == sizeof(To) && from_column == sizeof(To)) {     \
+            return move_rows(to, to_row, from, from_row, rows, columns * sizeof(To));             \
+        }                                                                                         \
         if (columns <= NARROW_TILE && rows > columns) { /* The longer loop goes inside. */        \
             swap(&rows, &columns), swap(&to_row, &to_column), swap(&from_row, &from_column);      \
         }                                                                                         \
@@ -210,10 +242,6 @@ INLINE void swap(int64_t *a, int64_t *b) {
             const From *source = (const From *)from;                                              \
             if (to_column == sizeof(To) && from_column == sizeof(From)) {                         \
                 int64_t done = 0;                                                                 \
-                if (is_move && columns * sizeof(To) >= WORTH_A_CALL) {                            \
-                    move_bytes(to, from, columns * sizeof(To));                                   \
-                    continue;                                                                     \
-                }                                                                                 \
                 if (IS(From, To, float16, float32))                                               \
                     done = widen_halves((void *)to, (void *)from, columns);                       \
                 if (IS(From, To, float32, float16))                                               \
@@ -314,4 +342,38 @@ Converter converter(DType from, DType to) {
     static const DType integers[] = {[1] = INT8, [2] = INT16, [4] = INT32, [8] = INT64};
     if (from == to && itemsize_of(from) <= 8) from = to = integers[itemsize_of(from)];
     return table[from][to];
+}
+
+// Conjugates while it converts. `From` and `To` are the types of the parts.
+#define CONJUGATOR(From, To)                                                                     \
+    static void conjugate_##From##_to_##To(char *to, int64_t to_row, int64_t to_column,          \
+                                           const char *from, int64_t from_row,                   \
+                                           int64_t from_column, int64_t rows, int64_t columns) { \
+        for (int64_t row = 0; row < rows; row++, to += to_row, from += from_row) {               \
+            bool is_dense = to_column == 2 * sizeof(To) && from_column == 2 * sizeof(From);      \
+            _Pragma("GCC ivdep") for (int64_t i = 0; i < (is_dense ? 2 * columns : 0); i += 2) { \
+                ((To *)to)[i] = ((const From *)from)[i];                                         \
+                ((To *)to)[i + 1] = -((const From *)from)[i + 1];                                \
+            }                                                                                    \
+            for (int64_t i = 0; !is_dense && i < columns; i++) {                                 \
+                const From *source = (const From *)(from + i * from_column);                     \
+                To *target = (To *)(to + i * to_column);                                         \
+                target[0] = source[0], target[1] = -source[1];                                   \
+            }                                                                                    \
+        }                                                                                        \
+    }
+
+CONJUGATOR(float32, float32)
+CONJUGATOR(float32, float64)
+CONJUGATOR(float64, float32)
+CONJUGATOR(float64, float64)
+
+Converter reader(const Array *from, DType to) {
+    static const Converter conjugators[2][2] = {
+        {conjugate_float32_to_float32, conjugate_float32_to_float64},
+        {conjugate_float64_to_float32, conjugate_float64_to_float64}};
+    if (!is_complex(from->dtype) || !is_complex(to) || !from->is_conjugate)
+        return converter(from->dtype, to);
+    if (from->dtype == COMPLEX32 || to == COMPLEX32) return NULL;
+    return conjugators[from->dtype == COMPLEX128][to == COMPLEX128];
 }

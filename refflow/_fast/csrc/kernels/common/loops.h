@@ -120,6 +120,10 @@ INLINE bool extend_walk(Walk *walk, const Loop *loops, int count) {
 
 // Each instruction set links its own copy.
 #define converter JOIN(converter, ISA)
+#define reader JOIN(reader, ISA)
 
 // The converter between two dtypes, or NULL. convert.c has them.
 Converter converter(DType from, DType to);
+
+// The converter that reads an array's values as a dtype, conjugated if the array says so, or NULL.
+Converter reader(const Array *from, DType to);

@@ -6,7 +6,9 @@
 const Array *stage(Staging *staging, const Array *given, Use use, DType dtype, const Order *order) {
     typeof(*staging->arrays) *entry = &staging->arrays[staging->count++];
     entry->given = given, entry->use = use;
-    entry->is_copied = given && (given->dtype != dtype || (order && !is_dense_in(given, *order)));
+    entry->is_copied =
+        given && (given->dtype != dtype || (is_complex(dtype) && given->is_conjugate) ||
+                  (order && !is_dense_in(given, *order)));
     if (!entry->is_copied) return given;
 
     Array *copy = &entry->copy;

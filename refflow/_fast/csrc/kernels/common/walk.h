@@ -28,6 +28,7 @@ typedef struct {
     Converter convert;
     int64_t row_stride, column_stride;  // In bytes.
     int64_t buffer_itemsize;
+    int64_t plane_stride;  // Only the tiles of tiling.h have planes.
 } Access;
 
 typedef struct {

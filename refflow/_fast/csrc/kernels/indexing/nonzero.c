@@ -19,11 +19,16 @@ typedef struct {
     int64_t *positions, *starts;
 } Search;
 
-static Status count_block(const void *context, Range block) {
+INLINE Range block_at(const Search *search, int64_t index) {
+    return (Range){index * BLOCK, smaller((index + 1) * BLOCK, search->plan->count)};
+}
+
+static Status count_block(const void *context, Range one) {
     const Search *search = context;
+    Range block = block_at(search, one.begin);
     int32_t found = 0;
     for (int64_t i = block.begin; i < block.end; i++) found += search->mask[i] != 0;
-    search->starts[block.begin / BLOCK] = found;
+    search->starts[one.begin] = found;
     return DONE;
 }
 
@@ -46,9 +51,10 @@ static void write_positions(const NonzeroPlan *plan, int64_t *to, int64_t first,
     }
 }
 
-static Status fill_block(const void *context, Range block) {
+static Status fill_block(const void *context, Range one) {
     const Search *search = context;
-    int64_t done = search->starts[block.begin / BLOCK];
+    Range block = block_at(search, one.begin);
+    int64_t done = search->starts[one.begin];
     for (int64_t first = block.begin; first < block.end; first += RUN) {
         const boolean *mask = search->mask + first;
         int32_t offsets[RUN], size = smaller(RUN, block.end - first);
@@ -72,13 +78,13 @@ static Status find_all(const void *untyped, char *const *data) {
     int64_t *starts = scratch(SCRATCH_KERNEL, blocks * sizeof *starts);
     if (!starts) return OUT_OF_MEMORY;
     Search search = {plan, (const boolean *)data[1], (int64_t *)data[0], starts};
-    parallel_for(plan->count, BLOCK, count_block, &search);
+    parallel_for(blocks, 1, count_block, &search);
     for (int64_t block = 0, total = 0; block < blocks; block++) {
         int64_t found = starts[block];
         starts[block] = total;
         total += found;
     }
-    return parallel_for(plan->count, BLOCK, fill_block, &search);
+    return parallel_for(blocks, 1, fill_block, &search);
 }
 
 static Status nonzero(const Arguments *arguments) {

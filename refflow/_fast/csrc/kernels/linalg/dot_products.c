@@ -6,6 +6,7 @@
 #include "dot_products.h"
 
 #include "kernels/common/dtypes.h"
+#include "kernels/common/simd.h"
 #include "kernels/common/staging.h"
 
 enum { STRANDS = 32, PART = 1 << 13, ROWS_AT_ONCE = 16 };
@@ -38,32 +39,54 @@ typedef void (*Dot)(void *total, const void *a, const void *b, int64_t count);
         *(int64 *)total += sum;                                                       \
     }
 
-// The even strands of `same` have re re and the odd ones im im. Those of `crossed` have the rest.
-#define COMPLEX_DOT(T, Part)                                                                      \
-    static void dot_##T(void *total, const void *first, const void *second, int64_t count) {      \
-        const Part *a = first, *b = second;                                                       \
-        Part same[STRANDS] = {0}, crossed[STRANDS] = {0};                                         \
-        int64_t i = 0;                                                                            \
-        for (; i + STRANDS <= 2 * count; i += STRANDS) {                                          \
-            for (int j = 0; j < STRANDS; j += 2) {                                                \
-                same[j] += a[i + j] * b[i + j], same[j + 1] += a[i + j + 1] * b[i + j + 1];       \
-                crossed[j] += a[i + j] * b[i + j + 1], crossed[j + 1] += a[i + j + 1] * b[i + j]; \
-            }                                                                                     \
-        }                                                                                         \
-        for (int j = 0; i < 2 * count; i++, j++)                                                  \
-            same[j] += a[i] * b[i], crossed[j] += a[i] * b[i ^ 1];                                \
-        _Pragma("GCC unroll 8") for (int half = STRANDS / 2; half > 1; half /= 2) {               \
-            for (int j = 0; j < half; j++)                                                        \
-                same[j] += same[j + half], crossed[j] += crossed[j + half];                       \
-        }                                                                                         \
-        ((double *)total)[0] += same[0] - same[1],                                                \
-            ((double *)total)[1] += crossed[0] + crossed[1];                                      \
+// The even strands of `same` have re re and the odd ones im im. Those of `crossed` have re im and
+// im re. `sign` is -1 to conjugate the first run.
+#define COMPLEX_DOT(T, Part)                                                                    \
+    INLINE void signed_dot_##T(double *total, const Part *a, const Part *b, int64_t count,      \
+                               int sign) {                                                      \
+        typedef Part Parts                                                                      \
+            __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(Part)), may_alias));       \
+        enum { WIDTH = VECTOR_BYTES / sizeof(Part), CHAINS = 4 };                               \
+        Parts same[CHAINS] = {0}, crossed[CHAINS] = {0};                                        \
+        int64_t i = 0;                                                                          \
+        for (; i + CHAINS * WIDTH <= 2 * count; i += CHAINS * WIDTH) {                          \
+            UNROLLED for (int chain = 0; chain < CHAINS; chain++) {                             \
+                Parts x = ((const Parts *)(a + i))[chain], y = ((const Parts *)(b + i))[chain], \
+                      swapped;                                                                  \
+                UNROLLED for (int lane = 0; lane < WIDTH; lane++) swapped[lane] = y[lane ^ 1];  \
+                same[chain] += x * y, crossed[chain] += x * swapped;                            \
+            }                                                                                   \
+        }                                                                                       \
+        same[0] = (same[0] + same[1]) + (same[2] + same[3]);                                    \
+        crossed[0] = (crossed[0] + crossed[1]) + (crossed[2] + crossed[3]);                     \
+        double re_re = 0, im_im = 0, re_im = 0, im_re = 0;                                      \
+        for (int lane = 0; i && lane < WIDTH; lane += 2) {                                      \
+            re_re += same[0][lane], im_im += same[0][lane + 1];                                 \
+            re_im += crossed[0][lane], im_re += crossed[0][lane + 1];                           \
+        }                                                                                       \
+        for (; i < 2 * count; i += 2) {                                                         \
+            re_re += (double)a[i] * b[i], im_im += (double)a[i + 1] * b[i + 1];                 \
+            re_im += (double)a[i] * b[i + 1], im_re += (double)a[i + 1] * b[i];                 \
+        }                                                                                       \
+        total[0] += re_re - sign * im_im, total[1] += re_im + sign * im_re;                     \
+    }                                                                                           \
+    static void dot_##T(void *total, const void *a, const void *b, int64_t count) {             \
+        signed_dot_##T(total, a, b, count, 1);                                                  \
+    }                                                                                           \
+    static void dot_conjugate_first_##T(void *total, const void *a, const void *b,              \
+                                        int64_t count) {                                        \
+        signed_dot_##T(total, a, b, count, -1);                                                 \
+    }                                                                                           \
+    static void dot_conjugate_second_##T(void *total, const void *a, const void *b,             \
+                                         int64_t count) {                                       \
+        dot_conjugate_first_##T(total, b, a, count);                                            \
     }
 
 REAL_DOT(float16, float32, float64, widen_float16)
 REAL_DOT(bfloat16, float32, float64, widen_bfloat16)
 REAL_DOT(float32, float32, float64, )
 REAL_DOT(float64, float64, float64, )
+INTEGER_DOT(uint8, int16)  // Only the low bits matter, so it serves int8 too.
 INTEGER_DOT(int16, int16)
 INTEGER_DOT(int32, int32)
 INTEGER_DOT(int64, int64)
@@ -164,16 +187,30 @@ static Status multiply_all(const void *untyped, char *const *data) {
 Status multiply_by_dots(const Arguments *arguments, const Array *c, const Array *a, const Array *b,
                         const Array *bias) {
     static const Dot dots[DTYPE_COUNT] = {
-        [INT16] = dot_int16,     [INT32] = dot_int32,         [INT64] = dot_int64,
-        [FLOAT16] = dot_float16, [BFLOAT16] = dot_bfloat16,   [FLOAT32] = dot_float32,
-        [FLOAT64] = dot_float64, [COMPLEX64] = dot_complex64, [COMPLEX128] = dot_complex128};
-    DType dtype = c->dtype == UINT8 || c->dtype == INT8 ? INT16 : c->dtype;
+        [UINT8] = dot_uint8,         [INT8] = dot_uint8,           [INT16] = dot_int16,
+        [INT32] = dot_int32,         [INT64] = dot_int64,          [FLOAT16] = dot_float16,
+        [BFLOAT16] = dot_bfloat16,   [FLOAT32] = dot_float32,      [FLOAT64] = dot_float64,
+        [COMPLEX64] = dot_complex64, [COMPLEX128] = dot_complex128};
+    // Bytes that are used many times are widened once.
+    bool is_reused = smaller(c->shape[c->ndim - 2], c->shape[c->ndim - 1]) > 1;
+    DType dtype = is_reused && (c->dtype == UINT8 || c->dtype == INT8) ? INT16 : c->dtype;
     DotPlan plan = {dots[dtype], is_complex(dtype)    ? COMPLEX128
                                  : is_floating(dtype) ? FLOAT64
                                                       : INT64};
     plan.read_bias = converter(c->dtype, plan.total_dtype);
     plan.write = converter(plan.total_dtype, c->dtype);
     if (!plan.dot || a->dtype != c->dtype || b->dtype != c->dtype) return DECLINED;
+
+    Array stored;
+    if (a->is_conjugate) {
+        plan.dot =
+            dtype == COMPLEX64 ? dot_conjugate_first_complex64 : dot_conjugate_first_complex128;
+        assign(&stored, a), stored.is_conjugate = false, a = &stored;
+    } else if (b->is_conjugate) {
+        plan.dot =
+            dtype == COMPLEX64 ? dot_conjugate_second_complex64 : dot_conjugate_second_complex128;
+        assign(&stored, b), stored.is_conjugate = false, b = &stored;
+    }
 
     // Only an operand whose runs are not contiguous is copied.
     Order along_rows = row_major(a->ndim), down_columns = with_innermost(b->ndim, b->ndim - 2);

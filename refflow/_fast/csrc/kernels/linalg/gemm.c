@@ -15,6 +15,7 @@
 // The order of each element's additions depends on the shape alone, not on the number of threads.
 #include "gemm.h"
 
+#include "kernels/common/lanes.h"
 #include "kernels/common/transpose.h"
 
 #if REAL_BYTES == 4
@@ -33,6 +34,7 @@ enum {
     DOT_COLUMNS = 2,
     MAX_DOT_COLUMNS = PANEL_WIDTH / 2 + 1,
     LINE_FLOATS = CACHE_LINE / sizeof(Real),
+    STEPS = LINE_FLOATS / 2,  // How far the micro-kernel is unrolled.
     MIN_TASK_PRODUCTS = 1 << 18,
     TASKS_PER_THREAD = 8,  // With this many, an uneven split costs little.
 };
@@ -110,11 +112,35 @@ INLINE void write_element(const Strip *strip, int row, int64_t column, Real sum)
     *submatrix(strip->c, row, column).data = sum;
 }
 
-// Writes a tile that is cut short, or whose rows are not dense in C.
+// Writes a tile that is cut short, and whose rows are dense in C.
+static void write_short_rows(Matrix c, Matrix addend, Vector sums[][2], int rows, int width) {
+    for (int row = 0; row < rows; row++) {
+        for (int done = 0; done < width; done += LANES) {
+            int count = smaller(LANES, width - done);
+            Vector sum = sums[row][done / LANES];
+            const Real *from = submatrix(addend, row, done).data;
+            if (from) sum += addend.column_stride ? load_first(from, count) : splat(*from);
+            store_lanes(submatrix(c, row, done).data, sum, count);
+        }
+    }
+}
+
+// Writes a tile whose rows are not dense in C.
 static void write_elements(const Strip *strip, Real sums[][PANEL_WIDTH], int rows, int64_t column,
                            int width) {
     for (int row = 0; row < rows; row++) {
         for (int i = 0; i < width; i++) write_element(strip, row, column + i, sums[row][i]);
+    }
+}
+
+// Adds the products of a column of A and a row of a panel.
+INLINE void add_outer_product(Vector sums[][2], int rows, const Real *a, int64_t a_stride,
+                              const Real *b) {
+    Vector left = load(b), right = load(b + LANES);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        Vector factor = splat(a[row * a_stride]);
+        sums[row][0] += factor * left;
+        sums[row][1] += factor * right;
     }
 }
 
@@ -131,21 +157,16 @@ INLINE void multiply_tile(const Strip *strip, int rows, const Real *panel, int64
         __builtin_prefetch(c.data + row * c.row_stride + PANEL_WIDTH - 1, 1);
     }
 
-    for (int64_t line = 0; line < depth; line += LINE_FLOATS) {
-        __builtin_prefetch(ahead + line);
-        __builtin_prefetch(ahead + a_stride + line);
-        int64_t end = smaller(line + LINE_FLOATS, depth);
-        for (int64_t k = line; k < end; k++, panel += PANEL_WIDTH) {
-            Vector left = load(panel), right = load(panel + LANES);
-            UNROLLED for (int row = 0; row < rows; row++) {
-                Vector factor = splat(a[row * a_stride + k]);
-                sums[row][0] += factor * left;
-                sums[row][1] += factor * right;
-            }
+    int64_t k = 0;
+    for (; k + STEPS <= depth; k += STEPS) {
+        __builtin_prefetch(ahead + k + (k & STEPS ? a_stride : 0));
+        UNROLLED for (int step = 0; step < STEPS; step++) {
+            add_outer_product(sums, rows, a + k + step, a_stride, panel + (k + step) * PANEL_WIDTH);
         }
     }
+    for (; k < depth; k++) add_outer_product(sums, rows, a + k, a_stride, panel + k * PANEL_WIDTH);
 
-    if (width < PANEL_WIDTH || c.column_stride != 1 || (addend.data && addend.column_stride > 1)) {
+    if (c.column_stride != 1 || (addend.data && addend.column_stride > 1)) {
         Real spilled[TILE_ROWS][PANEL_WIDTH];
         UNROLLED for (int row = 0; row < rows; row++) {
             store(spilled[row], sums[row][0]);
@@ -153,6 +174,12 @@ INLINE void multiply_tile(const Strip *strip, int rows, const Real *panel, int64
         }
         write_elements(strip, spilled, rows, column, width);
         return;
+    }
+    if (width < PANEL_WIDTH) {
+        Vector spilled[TILE_ROWS][2];
+        UNROLLED for (int row = 0; row < rows; row++) spilled[row][0] = sums[row][0],
+                                                      spilled[row][1] = sums[row][1];
+        return write_short_rows(c, addend, spilled, rows, width);
     }
     UNROLLED for (int row = 0; row < rows; row++) {
         UNROLLED for (int half = 0; half < 2; half++) {
@@ -172,12 +199,7 @@ INLINE void multiply_plain_tile(Real *c, int64_t c_stride, Matrix a, const Real 
     UNROLLED for (int row = 0; row < rows; row++) sums[row][0] = sums[row][1] = splat(0);
     const Real *column = a.data;
     _Pragma("GCC unroll 2") for (int64_t k = depth; k > 0; k--) {
-        Vector left = load(b), right = load(b + LANES);
-        UNROLLED for (int row = 0; row < rows; row++) {
-            Vector factor = splat(column[row * a.row_stride]);
-            sums[row][0] += factor * left;
-            sums[row][1] += factor * right;
-        }
+        add_outer_product(sums, rows, column, a.row_stride, b);
         b += b_stride;
         column += a.column_stride;
     }

@@ -24,34 +24,93 @@ typedef struct {
     DType dtypes[ARRAYS];
 } MatmulPlan;
 
-static Status multiply_part(const Call *call, int64_t index, Range rows, Range columns) {
-    const MatmulPlan *whole = call->plan;
+// Describes the product of the matrices that start at `starts`.
+static Product product_at(const MatmulPlan *whole, char *const *starts) {
     const Orientation *plan = &whole->product;
-    Cursor cursor;
-    seek(&cursor, &whole->batch, index);
-    Real *starts[MAX_OPERANDS];
-    for (int array = 0; array < MAX_OPERANDS; array++) {
-        char *data = call->data[array];
-        starts[array] = data ? (Real *)(data + cursor.offset[array]) : NULL;
-    }
+    int a = plan->swap_operands ? SECOND : FIRST, b = plan->swap_operands ? FIRST : SECOND;
     Product product = {
         .rows = plan->rows,
         .columns = plan->columns,
         .depth = plan->depth,
-        .c = {starts[0], plan->c.row, plan->c.column},
-        .a = {starts[plan->swap_operands ? 2 : 1], plan->a.row, plan->a.column},
-        .b = {starts[plan->swap_operands ? 1 : 2], plan->b.row, plan->b.column},
-        .addend = {starts[3], plan->bias.row, plan->bias.column},
+        .c = {(Real *)starts[C], plan->c.row, plan->c.column},
+        .a = {(Real *)starts[a], plan->a.row, plan->a.column},
+        .b = {(Real *)starts[b], plan->b.row, plan->b.column},
+        .addend = {(Real *)starts[BIAS], plan->bias.row, plan->bias.column},
     };
-    DType of_a = whole->dtypes[plan->swap_operands ? SECOND : FIRST];
-    DType of_b = whole->dtypes[plan->swap_operands ? FIRST : SECOND];
-    if (of_a != REAL_DTYPE)
+    if (whole->dtypes[a] != REAL_DTYPE) {
         product.half_a =
-            (HalfMatrix){(uint16_t *)product.a.data, plan->a.row, plan->a.column, of_a};
-    if (of_b != REAL_DTYPE)
+            (HalfMatrix){(uint16_t *)starts[a], plan->a.row, plan->a.column, whole->dtypes[a]};
+    }
+    if (whole->dtypes[b] != REAL_DTYPE) {
         product.half_b =
-            (HalfMatrix){(uint16_t *)product.b.data, plan->b.row, plan->b.column, of_b};
+            (HalfMatrix){(uint16_t *)starts[b], plan->b.row, plan->b.column, whole->dtypes[b]};
+    }
+    return product;
+}
+
+static Status multiply_part(const Call *call, int64_t index, Range rows, Range columns) {
+    const MatmulPlan *plan = call->plan;
+    Cursor cursor;
+    seek(&cursor, &plan->batch, index);
+    char *starts[ARRAYS];
+    for (int i = 0; i < ARRAYS; i++)
+        starts[i] = call->data[i] ? call->data[i] + cursor.offset[i] : NULL;
+    Product product = product_at(plan, starts);
     return multiply(&product, rows, columns);
+}
+
+// A small result of a long sum, such as the gradient of a small layer's weight, is cut along the
+// depth. If its rows or columns were cut, each thread would have to read all of one operand.
+enum {
+    SMALL_RESULT = 128 * 128,
+    DEPTH_OF_A_PART = 288,
+    MOST_PARTS = 16,
+    PRODUCTS_OF_A_PART = 1 << 18
+};
+
+typedef struct {
+    Product whole;
+    int64_t parts;
+    Real *sums;  // A dense matrix for each part.
+} DeepProduct;
+
+INLINE bool is_deep(const Orientation *product) {
+    return product->rows * product->columns <= SMALL_RESULT &&
+           product->depth >= 2 * DEPTH_OF_A_PART &&
+           product->depth >= 4 * larger(product->rows, product->columns) &&
+           product->rows * product->columns * product->depth >= PRODUCTS_OF_A_PART / 2;
+}
+
+static Status multiply_depths(const void *context, Range one) {
+    const DeepProduct *job = context;
+    Product part = job->whole;
+    Range depth = piece(part.depth, job->parts, one.begin);
+    part.depth = length(depth);
+    part.a = submatrix(part.a, 0, depth.begin), part.b = submatrix(part.b, depth.begin, 0);
+    if (part.half_a.data) part.half_a.data += depth.begin * part.half_a.column_stride;
+    if (part.half_b.data) part.half_b.data += depth.begin * part.half_b.row_stride;
+    part.c = (Matrix){job->sums + one.begin * part.rows * part.columns, part.columns, 1};
+    if (one.begin) part.addend.data = NULL;
+    return multiply(&part, (Range){0, part.rows}, (Range){0, part.columns});
+}
+
+static Status multiply_deep(const MatmulPlan *plan, char *const *data) {
+    DeepProduct job = {product_at(plan, data)};
+    int64_t rows = job.whole.rows, columns = job.whole.columns, depth = job.whole.depth;
+    int64_t least = larger(4 * DEPTH_OF_A_PART, PRODUCTS_OF_A_PART / (rows * columns));
+    job.parts = larger(2, smaller(MOST_PARTS, count_ranges(depth, least)));
+    if (!(job.sums = take_block(job.parts * rows * columns * sizeof(Real)))) return OUT_OF_MEMORY;
+    Status status = parallel_for(job.parts, 1, multiply_depths, &job);
+    for (int64_t part = 1; part < job.parts; part++) {
+        const Real *terms = job.sums + part * rows * columns;
+        for (int64_t i = 0; i < rows * columns; i++) job.sums[i] += terms[i];
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t i = 0; i < columns; i++)
+            *submatrix(job.whole.c, row, i).data = job.sums[row * columns + i];
+    }
+    return_block(job.sums);
+    return status;
 }
 
 enum { TINY = 16 };
@@ -92,6 +151,7 @@ static Status multiply_all_tiny(const void *untyped, char *const *data) {
 static Status multiply_all(const void *untyped, char *const *data) {
     const MatmulPlan *plan = untyped;
     const Orientation *product = &plan->product;
+    if (plan->batch.count == 1 && is_deep(product)) return multiply_deep(plan, data);
     return multiply_in_parallel(plan->batch.count, product->rows, product->columns, product->depth,
                                 multiply_part, &(Call){plan, data});
 }
@@ -160,15 +220,7 @@ Status multiply_arrays(const Arguments *arguments, const Array *c, const Array *
     depth.strides[SECOND] = rows.strides[SECOND], rows.strides[SECOND] = 0;
 
     Loops batch;
-    loops_over(&batch, c, (1u << (c->ndim - 2)) - 1, arrays, ARRAYS);
-    coalesce(&batch, C);
-    if (batch.count && !batch.items[0].strides[SECOND]) {  // Such a batch is just more rows.
-        if (rows.size == 1) {
-            rows = take_loop(&batch, 0);
-        } else if (continues(&rows, &batch.items[0])) {
-            rows.size *= take_loop(&batch, 0).size;
-        }
-    }
+    batch_loops(&batch, &rows, arrays, ARRAYS);
     MatmulPlan plan;
     for (int i = 0; i < ARRAYS; i++) plan.dtypes[i] = arrays[i] ? arrays[i]->dtype : REAL_DTYPE;
     Orientation as_given = orient(&rows, &columns, &depth, plan.dtypes, FIRST, SECOND);

@@ -130,7 +130,8 @@ static Status chain(const Arguments *arguments) {
         if (!plan_link(link, variants, own, 1 + operand_count)) return DECLINED;
     }
     plan.tiling.loop = run_links;
-    if (!plan_pointwise(&plan.tiling, arrays, dtypes, count)) return DECLINED;
+    if (!plan_pointwise(&plan.tiling, arrays, dtypes, count, divide_up(plan.link_count, 2)))
+        return DECLINED;
     return arguments->dry_run ? DONE : run_pointwise(&plan.tiling, data);
 }
 EXPORT(chain)

@@ -89,7 +89,7 @@ INLINE Complex times_conjugate(Complex a, Complex b) {
 }
 
 #define EXPORT_LOOP(name, signature) \
-    EXPORT_AS(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T))
+    EXPORT_WITH_COST(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T), COST)
 
 #define OPERAND(signature, at)                                                         \
     (at < sizeof signature - 1                                                         \

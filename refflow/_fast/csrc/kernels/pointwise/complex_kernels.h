@@ -7,6 +7,7 @@
 
 // clang-format off
 
+#define COST 2
 KERNEL(mul, "TTT", complex_mul(x, y))
 KERNEL(div, "TTT", complex_div(x, y))
 KERNEL(add_scaled, "TTTT", complex_add(x, complex_mul(z, y)))
@@ -21,8 +22,10 @@ KERNEL(sigmoid_backward, "TTT", times_conjugate(x, complex_mul(y, one_minus(y)))
 KERNEL(lerp, "TTTT", complex_pick(squared_abs(z) < 0.25,
                                   complex_add(x, complex_mul(z, complex_sub(y, x))),
                                   complex_sub(y, complex_mul(one_minus(z), complex_sub(y, x)))))
-KERNEL(pow, "TTT", checked_power(x, y))
+#undef COST
 
+#define COST 8
+KERNEL(pow, "TTT", checked_power(x, y))
 FUNCTION(exp, complex_exp(x), cexp(w))
 FUNCTION(exp2, complex_exp(scaled(x, splat(M_LN2))), cexp(w * M_LN2))
 FUNCTION(expm1, complex_expm1(x), cabs(w) < 1 ? w : cexp(w) - 1)
@@ -46,13 +49,16 @@ FUNCTION(asinh, over_i(complex_asin(times_i(x))), casinh(w))
 FUNCTION(acosh, complex_acosh(x), cacosh(w))
 FUNCTION(atanh, complex_atanh(x), catanh(w))
 
+#undef COST
+
 // clang-format on
+
+#define COST 1
 
 // Addition needs no wider type, and treats the parts as twice as many real numbers.
 PARTWISE(add, "TTT", xs[i] + ys[i])
 PARTWISE(sub, "TTT", xs[i] - ys[i])
 PARTWISE(neg, "TT", -xs[i])
-PARTWISE(conjugate, "TT", (int32_t)i & 1 ? -xs[i] : xs[i])
 
 COMPARISON(eq, true)
 COMPARISON(ne, false)
@@ -68,3 +74,4 @@ static void JOIN(pointwise_where, T)(char *const *data, int64_t count, const dou
     }
 }
 EXPORT_LOOP(where, "TBTT")
+#undef COST

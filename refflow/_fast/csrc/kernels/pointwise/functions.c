@@ -3,5 +3,6 @@
 #include "shared/formulas.h"
 #include "vector_loops.h"
 
+#define COST 2
 #define T REAL_NAME
 #include "function_kernels.h"

@@ -7,7 +7,7 @@
 #include "shared/name_lists.h"
 #include "template.h"
 
-PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int count) {
+const Export *find_variant(const Export *const *variants, const DType *dtypes, int count) {
     DType computed = BOOL;  // The highest dtype. The signature says which the others must be.
     for (int i = 0; i < count; i++) computed = larger(computed, dtypes[i]);
     const Export *loop = variants[computed];
@@ -20,7 +20,7 @@ PointwiseLoop find_loop(const Export *const *variants, const DType *dtypes, int 
                                        : computed;
         if (!letter || dtypes[i] != wanted) return NULL;
     }
-    return loop->signature[count] ? NULL : (PointwiseLoop)loop->address;
+    return loop->signature[count] ? NULL : loop;
 }
 
 Status apply_loop(const Arguments *arguments, const Array *const *arrays, int count) {
@@ -31,20 +31,23 @@ Status apply_loop(const Arguments *arguments, const Array *const *arrays, int co
     for (int i = 0; i < MAX_CONSTANTS; i++) {
         plan.constants[i] = i < arguments->attribute_count ? arguments->attributes[i].real : 0;
     }
-    plan.loop = find_loop(arguments->variants, wide, count);
-    bool is_one_run = plan.loop && arrays[0]->numel <= TASK_ELEMENTS;
+    const Export *loop = find_variant(arguments->variants, wide, count);
+    bool is_one_run = loop;
     for (int i = 0; i < count && is_one_run; i++) {
-        is_one_run = arrays[i]->numel == arrays[0]->numel && is_contiguous(arrays[i]);
+        is_one_run = arrays[i]->numel == arrays[0]->numel && is_contiguous(arrays[i]) &&
+                     !arrays[i]->is_conjugate &&
+                     arrays[i]->numel * arrays[i]->itemsize * loop->cost <= TASK_BYTES;
     }
+    if (!loop) {  // Only halves.c has loops for 16-bit floats.
+        for (int i = 0; i < count; i++) wide[i] = accumulator(wide[i]);
+        if (!(loop = find_variant(arguments->variants, wide, count))) return DECLINED;
+    }
+    plan.loop = (PointwiseLoop)loop->address;
     if (is_one_run) {
         if (!arguments->dry_run) plan.loop(data, arrays[0]->numel, plan.constants);
         return DONE;
     }
-    if (!plan.loop) {  // Only halves.c has loops for 16-bit floats.
-        for (int i = 0; i < count; i++) wide[i] = accumulator(wide[i]);
-        plan.loop = find_loop(arguments->variants, wide, count);
-    }
-    if (!plan.loop || !plan_pointwise(&plan, arrays, wide, count)) return DECLINED;
+    if (!plan_pointwise(&plan, arrays, wide, count, loop->cost)) return DECLINED;
     return arguments->dry_run ? DONE : run_pointwise(&plan, data);
 }
 

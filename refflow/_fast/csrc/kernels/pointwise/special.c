@@ -1,5 +1,6 @@
 // The pointwise loops of the special functions and the orthogonal polynomials.
 #define REAL_IS_FLOAT64
+#define COST 16
 
 #include "kernels/math/gamma.h"
 #include "kernels/math/normal_tails.h"
@@ -71,7 +72,7 @@ SHARED Vector chebyshev(Vector x, IntVector n, const double *constants) {
             store_elements((T *)data[0] + i, sizeof(T), expression, lanes); \
         });                                                                 \
     }                                                                       \
-    EXPORT_AS("pointwise_" #name "_" #T, "TTI", pointwise_##name##_##T)
+    EXPORT_WITH_COST("pointwise_" #name "_" #T, "TTI", pointwise_##name##_##T, COST)
 
 #define FAMILY(name, expression) \
     POLYNOMIAL_LOOP(name, float32, expression) POLYNOMIAL_LOOP(name, float64, expression)

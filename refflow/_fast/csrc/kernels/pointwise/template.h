@@ -1,6 +1,6 @@
 // The pointwise template.
 //
-// The two innermost dims are cut into tiles, and threads share runs of tiles. A kernel is a single
+// The innermost dims are cut into tiles, and threads share runs of tiles. A kernel is a single
 // loop over dense arrays. A tile that is dense and has the loop's dtype is used where it lies; any
 // other (strided, broadcast, 16-bit) passes through a buffer that stays in the L1 cache.
 //
@@ -14,13 +14,14 @@ static Status compute_tiles(const void *context, Range tiles) {
     const PointwisePlan *plan = call->plan;
     _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][TILE_SIZE * LARGEST_ITEM];
     const char *buffered[MAX_OPERANDS] = {NULL};  // Which tile each buffer holds.
-    TileShape previous = {0, 0};
+    TileShape previous = {0};
 
     Cursor cursor;
     seek(&cursor, &plan->tiles, tiles.begin);
     for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
         TileShape shape = tile_shape(plan, &cursor);
-        bool same_shape = shape.rows == previous.rows && shape.columns == previous.columns;
+        bool same_shape = shape.planes == previous.planes && shape.rows == previous.rows &&
+                          shape.columns == previous.columns;
         previous = shape;
 
         char *dense[MAX_OPERANDS];
@@ -30,14 +31,17 @@ static Status compute_tiles(const void *context, Range tiles) {
             dense[array] = access->convert ? buffers[array] : start;
             // A broadcast operand repeats the same tile, which is then converted only once.
             if (array > 0 && access->convert && !(same_shape && buffered[array] == start)) {
-                load_tile(access, buffers[array], start, shape.rows, shape.columns);
+                Access buffer = buffer_for(shape, access->buffer_itemsize);
+                convert_tile(access->convert, buffers[array], &buffer, start, access, shape);
                 buffered[array] = start;
             }
         }
-        plan->loop(dense, shape.rows * shape.columns, plan->constants);
+        plan->loop(dense, shape.planes * shape.rows * shape.columns, plan->constants);
         if (plan->access[0].convert) {
             char *result = call->data[0] + cursor.offset[0];
-            store_tile(&plan->access[0], result, buffers[0], shape.rows, shape.columns);
+            Access buffer = buffer_for(shape, plan->access[0].buffer_itemsize);
+            convert_tile(plan->access[0].convert, result, &plan->access[0], buffers[0], &buffer,
+                         shape);
         }
     }
     return DONE;
@@ -46,10 +50,15 @@ static Status compute_tiles(const void *context, Range tiles) {
 // A tile longer than a buffer is one row, along which each buffered operand is a single number. A
 // short run of that number serves the whole row.
 static Status compute_long_rows(const void *context, Range tiles) {
-    enum { RUN = 256 };
+    enum { RUN_BYTES = 2048 };
     const Call *call = context;
     const PointwisePlan *plan = call->plan;
-    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][RUN * LARGEST_ITEM];
+    _Alignas(CACHE_LINE) char buffers[MAX_OPERANDS][RUN_BYTES];
+    int64_t short_run = RUN_BYTES;
+    for (int array = 0; array < plan->arrays; array++) {
+        short_run =
+            smaller(short_run, RUN_BYTES >> __builtin_ctz(plan->access[array].buffer_itemsize));
+    }
     Cursor cursor;
     seek(&cursor, &plan->tiles, tiles.begin);
     for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
@@ -60,11 +69,11 @@ static Status compute_long_rows(const void *context, Range tiles) {
             const Access *access = &plan->access[array];
             char *start = call->data[array] + cursor.offset[array];
             dense[array] = access->convert ? buffers[array] : start;
-            steps[array] = RUN * access->column_stride;
+            steps[array] = short_run * access->column_stride;
             if (access->convert)
-                load_tile(access, buffers[array], start, 1, RUN), is_buffered = true;
+                load_tile(access, buffers[array], start, 1, short_run), is_buffered = true;
         }
-        int64_t run = is_buffered ? RUN : columns;
+        int64_t run = is_buffered ? short_run : columns;
         for (int64_t done = 0; done < columns; done += run) {
             plan->loop(dense, smaller(run, columns - done), plan->constants);
             for (int array = 0; array < MAX_OPERANDS; array++) dense[array] += steps[array];
@@ -78,26 +87,28 @@ Status run_pointwise(const PointwisePlan *plan, char *const *data) {
     return parallel_for(plan->tiles.count, plan->tiles_per_task, task, &(Call){plan, data});
 }
 
-bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType *wide, int count) {
+bool plan_pointwise(PointwisePlan *plan, const Array *const *arrays, const DType *wide, int count,
+                    int cost) {
     Loops loops;
     loops_over(&loops, arrays[0], ALL_DIMS, arrays, count);
     Tiling tiling;
     if (!choose_tiling(&tiling, &loops, arrays, count, SQUARE_TILE)) return false;
 
     bool fills_buffers = false;  // Whether any buffer holds more than a single number.
+    int64_t itemsize = 1;
     for (int i = 0; i < count; i++) {
         Access *access = &plan->access[i];
         *access = access_of(&tiling, i, itemsize_of(wide[i]));
-        if (arrays[i]->dtype != wide[i] || !has_dense_tiles(&tiling, i, access->buffer_itemsize)) {
-            DType own = arrays[i]->dtype;
-            access->convert = i ? converter(own, wide[i]) : converter(wide[i], own);
+        itemsize = larger(itemsize, access->buffer_itemsize);
+        if (arrays[i]->dtype != wide[i] || arrays[i]->is_conjugate ||
+            !has_dense_tiles(&tiling, i, access->buffer_itemsize)) {
+            access->convert = i ? reader(arrays[i], wide[i]) : converter(wide[i], arrays[i]->dtype);
             if (!access->convert) return false;
             fills_buffers |= i == 0 || access->column_stride;
         }
     }
-    if (tiling.tile_rows == 1 && !fills_buffers) {  // Then a tile can be a whole task.
-        tiling.tile_columns = smaller(tiling.columns.size, TASK_ELEMENTS);
-    }
+    int64_t task = task_elements(itemsize, cost);
+    if (tiling.tile_rows * tiling.tile_planes == 1 && !fills_buffers) lengthen_tiles(&tiling, task);
     plan->arrays = count;
-    return apply_tiling(plan, &tiling, &loops);
+    return apply_tiling(plan, &tiling, &loops, task);
 }

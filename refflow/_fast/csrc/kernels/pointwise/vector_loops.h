@@ -1,7 +1,7 @@
 // Turns an expression on `Vector`s into a pointwise loop, for the template in pointwise.c.
 //
 // The arrays have the type T. Where that is float32 and `Real` is float64, they are converted as
-// they are loaded and stored.
+// they are loaded and stored. COST is the loops' cost, as `Export` defines it.
 #pragma once
 
 #include "kernels/math/short_names.h"
@@ -61,7 +61,7 @@ enum { AHEAD = 512 };
             store_elements(results + i, sizeof(T), result, lanes);                              \
         });                                                                                     \
     }                                                                                           \
-    EXPORT_AS(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T))
+    EXPORT_WITH_COST(STRING(JOIN(pointwise_##name, T)), signature, JOIN(pointwise_##name, T), COST)
 
 #define SIGNATURE_1 "TT"
 #define SIGNATURE_2 "TTT"

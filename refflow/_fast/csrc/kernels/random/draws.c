@@ -362,7 +362,7 @@ static Status bernoulli(const Arguments *arguments) {
     const DType wide[] = {BOOL, FLOAT64, FLOAT64};
     PointwisePlan plan;
     plan.loop = find_loop(arguments->variants, wide, 3);
-    if (!plan_pointwise(&plan, arrays, wide, 3)) return DECLINED;
+    if (!plan_pointwise(&plan, arrays, wide, 3, 1)) return DECLINED;
     char *data[MAX_OPERANDS] = {arrays[0]->data, arrays[1]->data, arrays[2]->data};
     return arguments->dry_run ? DONE : run_pointwise(&plan, data);
 }

@@ -1,10 +1,17 @@
 // `copy`, `cat`, `flip` and padding with a constant. They are tiled as pointwise ops are, but have
 // no loop and no buffer: a converter goes straight from the operand to the result.
+#include <unistd.h>
+
 #include "kernels/common/streaming.h"
 #include "kernels/common/tiling.h"
 
-// A copy of more bytes than this is written past the cache.
-enum { BEYOND_CACHE = 8 << 20 };
+// Returns whether a copy and its source would not both fit in the cache.
+static bool is_beyond_cache(int64_t bytes) {
+    enum { USUAL_CACHE = 16 << 20 };
+    static _Atomic int64_t cache;
+    if (!cache) cache = larger(LAST_CACHE_BYTES(), USUAL_CACHE);
+    return 2 * bytes > cache;
+}
 
 static Status copy_tiles(const void *context, Range tiles) {
     const Call *call = context;
@@ -13,10 +20,8 @@ static Status copy_tiles(const void *context, Range tiles) {
     Cursor cursor;
     seek(&cursor, &plan->tiles, tiles.begin);
     for (int64_t tile = tiles.begin; tile < tiles.end; tile++, advance(&cursor, &plan->tiles)) {
-        TileShape shape = tile_shape(plan, &cursor);
-        to->convert(call->data[0] + cursor.offset[0], to->row_stride, to->column_stride,
-                    call->data[1] + cursor.offset[1], from->row_stride, from->column_stride,
-                    shape.rows, shape.columns);
+        convert_tile(to->convert, call->data[0] + cursor.offset[0], to,
+                     call->data[1] + cursor.offset[1], from, tile_shape(plan, &cursor));
     }
     return DONE;
 }
@@ -24,26 +29,28 @@ static Status copy_tiles(const void *context, Range tiles) {
 // `total_bytes` is the size of the whole result, of which `to` may be a part.
 static Status copy_part(const Array *to, const Array *from, int64_t total_bytes, bool dry_run) {
     const Array *arrays[] = {to, from};
-    Converter convert = converter(from->dtype, to->dtype);
+    Converter convert = reader(from, to->dtype);
     Loops loops;
     loops_over(&loops, to, ALL_DIMS, arrays, 2);
     Tiling tiling;
     if (!convert || !choose_tiling(&tiling, &loops, arrays, 2, SQUARE_COPY)) return DECLINED;
-    if (tiling.tile_rows == 1) {  // With no buffer to fit in, a tile can be a whole task.
-        tiling.tile_columns = smaller(tiling.columns.size, TASK_ELEMENTS);
-        tiling.tile_rows = smaller(tiling.rows.size, TASK_ELEMENTS / tiling.tile_columns);
+    int64_t task = task_elements(larger(to->itemsize, from->itemsize), 1);
+    if (tiling.tile_rows * tiling.tile_planes == 1) {
+        lengthen_tiles(&tiling, task);
+        int64_t rows = tiling.rows.size, most = larger(1, task / tiling.tile_columns);
+        tiling.tile_rows = divide_up(rows, count_ranges(rows, most));
     }
     const int64_t *strides = tiling.columns.strides;
-    bool is_move =
-        from->dtype == to->dtype && strides[0] == to->itemsize && strides[1] == strides[0];
-    bool is_large = total_bytes > BEYOND_CACHE && tiling.tile_columns >= TILE_SIZE;
+    bool is_move = from->dtype == to->dtype && !from->is_conjugate && strides[0] == to->itemsize &&
+                   strides[1] == strides[0];
+    bool is_large = is_beyond_cache(total_bytes) && tiling.tile_columns >= TILE_SIZE;
     Converter streaming = stream;
 
     PointwisePlan plan;
     plan.access[0] = access_of(&tiling, 0, to->itemsize);
     plan.access[1] = access_of(&tiling, 1, from->itemsize);
     plan.access[0].convert = is_move && is_large && streaming ? streaming : convert;
-    if (!apply_tiling(&plan, &tiling, &loops)) return DECLINED;
+    if (!apply_tiling(&plan, &tiling, &loops, task)) return DECLINED;
     if (dry_run) return DONE;
     Call call = {&plan, (char *[]){to->data, from->data}};
     return parallel_for(plan.tiles.count, plan.tiles_per_task, copy_tiles, &call);
@@ -62,11 +69,21 @@ static const Array *parts_of(Array *parts, const Array *array, bool imaginary) {
     return parts;
 }
 
+INLINE bool is_same_view(const Array *a, const Array *b) {
+    bool is_same =
+        a->data == b->data && a->dtype == b->dtype && a->ndim == b->ndim && !b->is_conjugate;
+    for (int dim = 0; is_same && dim < a->ndim; dim++) {
+        is_same = a->shape[dim] == b->shape[dim] && a->strides[dim] == b->strides[dim];
+    }
+    return is_same;
+}
+
 // Tensors: result, x. A cast with complex numbers that has no converter goes part by part.
 static Status copy(const Arguments *arguments) {
     const Array *result = tensor(arguments, 0), *x = tensor(arguments, 1);
     bool dry_run = arguments->dry_run;
-    if (converter(x->dtype, result->dtype) || result->dtype == BOOL)
+    if (!dry_run && is_same_view(result, x)) return DONE;  // As at the end of `x[key] += y`.
+    if (converter(x->dtype, result->dtype) || result->dtype == BOOL || x->is_conjugate)
         return copy_array(result, x, dry_run);
     Array to, from, zero = {(char *)&(float){0}, FLOAT32, .itemsize = sizeof(float), .numel = 1};
     Status status = copy_array(parts_of(&to, result, false), parts_of(&from, x, false), dry_run);
@@ -135,11 +152,11 @@ static Status copy_parts(const void *context, Range parts) {
 static Status cat(const Arguments *arguments) {
     const ArrayList *parts = &arguments->tensors[1];
     Concatenation job = {tensor(arguments, 0), parts->items, arguments->attributes[0].integer};
-    if (job.result->ndim > MAX_DIMS || !converter(job.result->dtype, job.result->dtype)) {
+    if (job.result->ndim > MAX_DIMS - 1 || !converter(job.result->dtype, job.result->dtype)) {
         return DECLINED;
     }
     if (arguments->dry_run) return DONE;
-    int64_t per_task = TASK_ELEMENTS * parts->count / job.result->numel;
+    int64_t per_task = TASK_BYTES * parts->count / (job.result->numel * job.result->itemsize);
     return parallel_for(parts->count, per_task ? per_task : parts->count, copy_parts, &job);
 }
 EXPORT(cat)
