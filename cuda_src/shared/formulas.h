@@ -51,8 +51,9 @@
 #define ELU_BACKWARD(grad, x, alpha, scale, rate) \
     ((grad) * pick((x) <= 0, (alpha) * (scale) * (rate) * exp((rate) * (x)), scale))
 
+// The two log-sigmoids are written with the same logarithm, so that it is computed once.
 #define LOGISTIC_LOSS(x, positive, target) \
-    (-(positive) * LOGSIGMOID(x) - (1 - (target)) * LOGSIGMOID(-(x)))
+    ((positive) * (at_least(-(x), 0) + log1p(decay(-fabs(x)))) + (1 - (target)) * LOG1P_EXP(x))
 
 // These two are for scalars only.
 #define SMOOTH_L1(x, y, width) \

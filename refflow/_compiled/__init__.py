@@ -62,10 +62,12 @@ _OPS = """
     creation.conversion creation.factories creation.from_data creation.options
     indexing.gather indexing.masks indexing.primitives indexing.subscripts
     linalg.contraction linalg.matmul
-    nn.linear nn.normalization.layer_norm nn.relu nn.softmax
-    pointwise.arithmetic pointwise.comparison pointwise.division pointwise.powers
-    pointwise.selection random.uniform_and_normal reductions.extrema reductions.sums
-    shape.broadcasting shape.joining shape.slicing shape.splitting shape.transposing shape.views
+    nn.images nn.linear nn.losses.classification nn.normalization.layer_norm nn.relu nn.softmax
+    pointwise.arithmetic pointwise.bitwise pointwise.comparison pointwise.complex_numbers
+    pointwise.division pointwise.powers pointwise.selection random.uniform_and_normal
+    reductions.extrema reductions.sums rules.kernels
+    shape.broadcasting shape.diagonals shape.flipping shape.joining shape.slicing shape.splitting
+    shape.transposing shape.views
 """
 MODULES = (*TYPED_MODULES, *(f"refflow.ops.{name}" for name in _OPS.split()))
 

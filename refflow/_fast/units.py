@@ -32,9 +32,9 @@ INSTRUCTION_SETS = {"baseline": [], "avx2": _AVX2, "avx512": _AVX2 + _AVX512}
 
 # These source files are compiled a second time for float64, as real.h explains.
 BOTH_PRECISIONS = """
-    adaptive_pooling attention batch_norm choose_convolution complex_matmul convolution depthwise
-    depthwise_last detection distances embedding_bag fourier functions gemm grid_sample layer_norm
-    matmul nll_loss patches pooling resample resize softmax variance
+    adaptive_pooling attention batch_norm choose_convolution complex_matmul convolution
+    cross_entropy depthwise depthwise_last detection distances embedding_bag fourier functions gemm
+    grid_sample layer_norm matmul nll_loss patches pooling resample resize softmax variance
 """.split()  # noqa: SIM905
 
 

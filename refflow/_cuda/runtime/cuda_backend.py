@@ -34,10 +34,6 @@ class Cuda(Backend):
         self.exact_rng = os.environ.get("REFFLOW_EXACT_RNG", "0") not in ("", "0")
         self.memo = Memo()
 
-    @property
-    def widens_operands(self) -> bool:
-        return True
-
     def implements(self, primitive: Primitive) -> Callable[[Maker], Maker]:
         def register(maker: Maker) -> Maker:
             self.kernels[primitive] = maker

@@ -1,7 +1,8 @@
 // The interface that Python sees. cffi parses this file, so it holds only declarations.
 
 // When an entry point returns DECLINED, another kernel or the reference computes the result.
-typedef enum { DONE, OUT_OF_MEMORY, DECLINED } Status;
+// TOO_LARGE passes only between an entry point and slices.c.
+typedef enum { DONE, OUT_OF_MEMORY, DECLINED, TOO_LARGE } Status;
 
 // In the order in which refflow/core/tensor/dtypes.py makes them.
 typedef enum {
@@ -37,6 +38,10 @@ void free_kept_blocks(void);
 // The addresses of LAPACK's routines in its four precisions, s, d, c and z. Python fills them in.
 enum { GETRF, POTRF, TRSM, GEQRF, ORGQR, SYEVD, GESDD, GEEV, LAPACK_ROUTINES };
 extern void *lapack_routines[LAPACK_ROUTINES][4];
+
+// These read and set the number of LAPACK's own threads. They are NULL unless it is OpenBLAS.
+extern int (*get_lapack_threads)(void);
+extern void (*set_lapack_threads)(int count);
 
 extern int uses_winograd;  // If not, every convolution is a direct sum.
 

@@ -14,6 +14,8 @@ from refflow._fast.runtime.native import ffi, lib
 # kernels that follow. This sets the time to 2¹⁸ cycles. OpenBLAS reads it when it is loaded.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
 
+_POINTER = ctypes.c_void_p
+
 # Each routine's name for real and for complex matrices.
 _ROUTINES = {
     lib.GETRF: ("getrf", "getrf"),
@@ -47,6 +49,12 @@ def _link_routines() -> None:
         for at, name in enumerate([f"s{real}", f"d{real}", f"c{complex}", f"z{complex}"]):
             address = address_of(capsules[name], name_of(capsules[name]))
             lib.lapack_routines[routine][at] = ffi.cast("void *", address)
+    library = ctypes.CDLL(cython_blas.__file__)
+    for prefix in "scipy_openblas", "openblas":
+        if hasattr(library, f"{prefix}_set_num_threads"):
+            get, set = (library[f"{prefix}_{verb}_num_threads"] for verb in ("get", "set"))
+            lib.get_lapack_threads = ffi.cast("int (*)(void)", ctypes.cast(get, _POINTER).value)
+            lib.set_lapack_threads = ffi.cast("void (*)(int)", ctypes.cast(set, _POINTER).value)
 
 
 class LapackKernel(CKernel):

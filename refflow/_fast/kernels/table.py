@@ -74,6 +74,7 @@ from refflow.ops.random import distributions, standard_gamma, uniform_and_normal
 from refflow.ops.reductions import (
     cumulative,
     extrema,
+    histograms,
     order_statistics,
     searching,
     sorting,
@@ -94,9 +95,12 @@ def entry(primitive: Primitive, name: str | None = None) -> None:
     kernels[primitive] = CKernel(name or primitive.name)
 
 
-def real_entry(primitive: Primitive, **options: Any) -> None:
-    """Registers the C entry point of the same name, which has float32 and float64 versions."""
-    kernels[primitive] = CKernel("by_precision", primitive.name, **options)
+def real_entry(primitive: Primitive, chooser: str = "by_precision", **options: Any) -> None:
+    """Registers the C entry point of the same name, which has float32 and float64 versions.
+
+    `chooser` is the entry point of precision.c that chooses between them.
+    """
+    kernels[primitive] = CKernel(chooser, primitive.name, **options)
 
 
 def pointwise(primitive: Primitive, name: str | None = None) -> None:
@@ -246,9 +250,19 @@ pointwise(elementwise_losses._squared_error_backward)
 pointwise(elementwise_losses._smooth_l1)
 pointwise(elementwise_losses._smooth_l1_backward)
 pointwise(elementwise_losses._logistic_loss)
+pointwise(elementwise_losses._logistic_slope)
+pointwise(elementwise_losses._binary_cross_entropy_backward)
+pointwise(activations._gated)
+pointwise(activations._gate_backward)
+pointwise(bitwise._logical_and)
+pointwise(bitwise._logical_or)
+pointwise(bitwise._logical_xor)
+pointwise(float_parts._mantissa)
+kernels[float_parts._exponent] = CKernel("pointwise", "pointwise_exponent")
 kernels[float_parts._nextafter] = CKernel(
-    "pointwise_unwidened", "pointwise_nextafter", attributes=lambda dtype: ()
+    "pointwise", "pointwise_nextafter", attributes=lambda dtype: ()
 )
+kernels[comparison._all_equal] = CKernel("all_equal", "pointwise_ne")
 
 pointwise(gamma._lgamma)
 pointwise(gamma._digamma)
@@ -289,6 +303,7 @@ reduction(sums._sum)
 reduction(sums._integer_sum, "sum")
 reduction(sums._nansum)
 reduction(sums._mean)
+reduction(classification._mean_loss, "mean")
 reduction(sums._prod)
 reduction(sums._any, "amax")  # The operand is bool.
 reduction(sums._all, "amin")
@@ -302,7 +317,9 @@ along_lines(softmax._log_softmax)
 along_lines(softmax._log_softmax_backward)
 along_lines(cumulative._cumsum)
 along_lines(cumulative._cumprod)
-along_lines(cumulative._logcumsumexp)
+along_lines(cumulative._logcumsumexp, "map_lines_if_real_or_finite")
+kernels[cumulative._integer_cumsum] = CKernel("map_lines_widened", "cumsum")
+along_lines(distributions._running_sum, "map_rows")
 along_lines(cumulative._discounted_tail, "map_lines_if_finite")
 along_lines(cumulative._cumprod_backward, "map_lines_if_finite")
 along_lines(cumulative._argcummax, "argsort")
@@ -316,6 +333,7 @@ kernels[sorting._argsort] = CKernel("argsort", "argsort")
 kernels[sorting._topk_indices] = CKernel("argsort", "argsort")
 kernels[searching._bisect] = CKernel("bisect", "bisect")
 kernels[searching._isin] = CKernel("isin", "isin")
+entry(histograms._occurrences)
 entry(ranges._iota)
 entry(ranges._evenly_spaced)
 kernels[joining._cat] = CKernel("cat", takes_empty=True)
@@ -327,9 +345,9 @@ backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.
 kernels[_matmul] = CKernel("matmul", "pointwise_mul", takes_conjugates=True)
 entry(_spmm)
 kernels[linear._linear] = CKernel("linear", "pointwise_mul", takes_conjugates=True)
-real_entry(convolution._convolution)
-real_entry(convolution._convolution_input)
-real_entry(convolution._convolution_weight)
+real_entry(convolution._convolution, "exact_sums")
+real_entry(convolution._convolution_input, "exact_sums")
+real_entry(convolution._convolution_weight, "exact_sums")
 kernels[_chain] = CKernel("chain", attributes=partial(fusions.chain_attributes, backend.links))
 kernels[_layer] = CKernel("layer", attributes=partial(fusions.layer_attributes, backend.links))
 
@@ -358,6 +376,7 @@ for _solver in (
     kernels[_solver] = LapackKernel(_solver.name)
 for _transform in fft_primitives._dft, fft_primitives._real_dft, fft_primitives._inverse_real_dft:
     kernels[_transform] = FourierKernel()
+entry(lu._pivots_to_order)
 real_entry(distances._cdist)
 real_entry(distances._cdist_backward)
 
@@ -372,6 +391,8 @@ real_entry(group_norm._group_norm)
 real_entry(group_norm._group_norm_backward)
 real_entry(classification._nll)
 real_entry(classification._nll_backward)
+real_entry(classification._cross_entropy)
+real_entry(classification._cross_entropy_backward)
 entry(ctc._log_likelihood)
 entry(ctc._log_likelihood_backward, "log_likelihood")
 
@@ -389,7 +410,7 @@ entry(embedding_bag._bag_of)
 real_entry(embedding_bag._bag_sum)
 real_entry(embedding_bag._bag_argmax)
 
-real_entry(max_pooling._max_pool)
+real_entry(max_pooling._max_pool, "exact_selection")
 real_entry(max_pooling._max_pool_backward, attributes=lambda size, window: [size])
 real_entry(adaptive_max_pooling._box_argmax)
 real_entry(grid_sample._bilinear_sample)
@@ -404,7 +425,7 @@ real_entry(roi_pooling._sum_taps_backward)
 real_entry(roi_pooling._bin_argmax)
 real_entry(resampling._resample)
 real_entry(resampling._resample_backward)
-real_entry(resampling._window_sum)
+real_entry(resampling._window_sum, "exact_sums")
 real_entry(resampling._window_sum_backward)
 entry(average_pooling._window_counts)
 entry(average_pooling._cell_taps)
@@ -413,6 +434,8 @@ for _resize in interpolation_taps.resize, interpolation_taps._resize_backward:
     real_entry(_resize, attributes=lambda dim, resizing: (dim, *resizing))
 entry(padding._padding_sources)
 entry(padding._constant_pad)
+entry(padding._edge_pad)
+kernels[padding._edge_pad_backward] = CKernel("edge_pad_backward", "pointwise_add")
 
 real_entry(attention._attention)
 real_entry(attention._attention_backward)

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from refflow._fast.kernels.formulas import FORMULAS
 from refflow._fast.runtime.message import CKernel
 from refflow.core.dispatch import reference
-from refflow.core.dispatch.backend import Backend, Kernel
+from refflow.core.dispatch.backend import Kernel
 from refflow.core.dispatch.call import Call, describe, flatten
-from refflow.core.dispatch.primitive import Rounding, copy
+from refflow.core.dispatch.primitive import Rounding, copy, formula_kernel
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.base import wrap
 from refflow.core.tensor.metadata import TensorMeta, dense
 from refflow.core.threads import get_num_threads
 from refflow.ops.nn.convolution import _convolution, _convolution_input, _convolution_weight
-from refflow.ops.nn.resampling import _window_sum
 from refflow.ops.pointwise.arithmetic import _add, _sub
 from refflow.ops.rules.blocks import blocks
 
@@ -44,8 +43,8 @@ def find(backend: Fast, call: Call) -> Kernel | None:
         return _with_resolved_operands(backend, call)
     if call.primitive in _CONVOLUTIONS and dtype in (dtypes.complex64, dtypes.complex128):
         return _from_real_products(backend, call)
-    if call.primitive in (*_CONVOLUTIONS, _window_sum) and not dtype.is_inexact:
-        return _in_exact_floats(backend, call)
+    if call.primitive in FORMULAS and (formula := FORMULAS[call.primitive](call)):
+        return formula_kernel(call, formula)
     is_large = len(call.results) == 1 and call.results[0].numel > 2 * _BLOCK
     if call.primitive.rounding is Rounding.POINTWISE and is_large:
         return reference.kernel_of(_compute_in_blocks, call)
@@ -110,27 +109,6 @@ def _from_real_products(backend: Fast, call: Call) -> Kernel:
             _run(backend, call, terms[:1], [*pairs[0], *(_parts(x)[at] for x in bias)])
             _run(backend, call, terms[1:], [*pairs[1], *(None for _ in bias)])
             backend.run(combine, [_parts(result)[at]], tuple(terms), {})
-
-    return kernel
-
-
-def _in_exact_floats(backend: Fast, call: Call) -> Kernel:
-    """Returns a kernel for sums of products of integers, which uses float64 if that is exact."""
-
-    def cast(x: Tensor, into: Tensor) -> Tensor:
-        _run(backend, describe(copy, [into], (x,), {}), [into], [x])
-        return into
-
-    def kernel(result: Tensor, *operands: Tensor) -> None:
-        values = [arrays.memory_of(x) for x in operands]
-        largest = math.prod(max(int(x.max()), -int(x.min()), 1) for x in values)
-        if largest * (max(x.size for x in values) + 1) > 2**53:
-            Backend.fallback(backend, call)(result, *operands)
-            return
-        wide = [cast(x, _allocate_like(backend, x, dtypes.float64)) for x in operands]
-        sums = _allocate_like(backend, result, dtypes.float64)
-        _run(backend, call, [sums], wide)
-        cast(cast(sums, _allocate_like(backend, result, dtypes.int64)), result)
 
     return kernel
 

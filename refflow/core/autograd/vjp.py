@@ -96,10 +96,13 @@ class VJPRule:
 def _with_zeros(call: Call, grads: list[Any]) -> list[Any]:
     some = flatten(grads)[0]
     grads = grads + [None] * (len(call.results) - len(grads))
-    return [
-        some.new_zeros(meta.shape, dtype=meta.dtype) if grad is None else grad
-        for grad, meta in zip(grads, call.results, strict=True)
-    ]
+    zeros: dict[Any, Any] = {}  # Results that are alike share their zeros.
+    for at, meta in enumerate(call.results):
+        if grads[at] is None:
+            if meta not in zeros:
+                zeros[meta] = some.new_zeros(meta.shape, dtype=meta.dtype)
+            grads[at] = zeros[meta]
+    return grads
 
 
 class VJPRules:

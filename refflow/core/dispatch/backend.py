@@ -55,11 +55,6 @@ class Backend:
         return 0
 
     @property
-    def widens_operands(self) -> bool:
-        """Whether the normalization kernels read 16-bit floats directly and compute in float32."""
-        return False
-
-    @property
     def draws_exactly(self) -> bool:
         """Returns `exact_rng`, unless this thread's `with set_backend(...)` overrides it."""
         return self.exact_rng if thread.exact_rng is None else thread.exact_rng

@@ -433,8 +433,8 @@ class Decomposition(Primitive):
         return self.bind((result,), operands, attributes)[0]
 
 
-def decomposition_kernel(call: Call) -> Kernel:
-    """Returns a kernel that runs the formula of a `Decomposition`."""
+def formula_kernel(call: Call, formula: Body) -> Kernel:
+    """Returns a kernel that runs a formula in ops, such as the body of a `Decomposition`."""
 
     def kernel(*tensors: Tensor) -> None:
         count, outer = (
@@ -443,7 +443,7 @@ def decomposition_kernel(call: Call) -> Kernel:
         )
         try:
             thread.grad_enabled, thread.function_modes = False, ()
-            returned = call.primitive.body(*call.group(tensors[count:]), **call.attributes)
+            returned = formula(*call.group(tensors[count:]), **call.attributes)
             for at, values in enumerate(returned if count > 1 else [returned]):
                 tensors[at].data.copy_(values)
         finally:

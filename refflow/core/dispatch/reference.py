@@ -9,7 +9,7 @@ import numpy as np
 
 from refflow.core.dispatch.backend import Backend, Kernel
 from refflow.core.dispatch.call import Call
-from refflow.core.dispatch.primitive import Primitive, decomposition_kernel
+from refflow.core.dispatch.primitive import Primitive, formula_kernel
 from refflow.core.interop import arrays
 from refflow.core.tensor import dtypes
 from refflow.core.tensor.storage import Array, retry_without_caches
@@ -19,7 +19,7 @@ from refflow.core.tensor.tensor import Tensor
 class Reference(Backend):
     def fallback(self, call: Call) -> Kernel:
         return (
-            decomposition_kernel(call)
+            formula_kernel(call, call.primitive.body)
             if call.primitive.is_decomposition
             else kernel_of(compute, call)
         )

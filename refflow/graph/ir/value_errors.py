@@ -13,10 +13,10 @@ from refflow.core.dispatch.primitive import Rounding
 from refflow.core.tensor.dtypes import Category
 from refflow.ops.indexing import primitives, scatter
 from refflow.ops.linalg import eigen, inverse, lu
-from refflow.ops.nn import embedding, resampling
+from refflow.ops.nn import embedding, padding, resampling
 from refflow.ops.nn.losses import classification
 from refflow.ops.nn.pooling import max_pooling
-from refflow.ops.pointwise import division
+from refflow.ops.pointwise import bitwise, comparison, division
 from refflow.ops.reductions import cumulative, extrema, sorting, sums
 from refflow.ops.shape import flipping, joining
 
@@ -33,7 +33,9 @@ _ACCEPT_ALL_INTEGERS = {
     *(joining._cat, flipping._flip, sums._sum, sums._integer_sum, sums._prod),
     *(cumulative._cumsum, extrema._amax, extrema._amin, extrema._argmax, extrema._argmin),
     *(sorting._argsort, sorting._topk_indices, max_pooling._max_pool_backward),
-    *(resampling._resample, resampling._resample_backward),
+    *(resampling._resample, resampling._resample_backward, cumulative._integer_cumsum),
+    *(padding._edge_pad, comparison._all_equal),
+    *(bitwise._logical_and, bitwise._logical_or, bitwise._logical_xor),
 }
 _TAKE_INDEX_LIST = {primitives.index_read, primitives.index_write, primitives.index_accumulate}
 _TAKE_INDEX_AND_DIM = {
@@ -71,10 +73,12 @@ def index_ranges(call: Call) -> list[IndexRange] | None:
         ranges = [IndexRange(at, -size * wraps, size) for at, size in enumerate(sizes, 1)]
     elif primitive in _TAKE_INDEX_AND_DIM:
         ranges = [IndexRange(1, 0, first_operand[0].shape[attributes["dim"]])]
-    elif primitive is classification._nll:
+    elif primitive in (classification._nll, classification._cross_entropy):
         ranges = [IndexRange(1, 0, first_operand[0].shape[1], attributes["ignore_index"])]
     elif primitive is classification._nll_backward:
         ranges = [IndexRange(1, 0, attributes["width"], attributes["ignore_index"])]
+    elif primitive is classification._cross_entropy_backward:
+        ranges = [IndexRange(2, 0, call.operands[1].shape[1], attributes["ignore_index"])]
     elif primitive is embedding._one_hot:
         ranges = [IndexRange(0, 0, attributes["classes"])]
     else:

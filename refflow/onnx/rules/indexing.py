@@ -25,7 +25,7 @@ _FIRST_OPSET = {
 
 @rule(ranges._iota)
 def _count_up(ctx: Context, *, n: int) -> Var:
-    return ctx.program.arange(n)
+    return ctx.program.arange(n).cast(ctx.dtype)
 
 
 @rule(joining._cat)

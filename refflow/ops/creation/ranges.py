@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Unpack
 
 import numpy as np
@@ -60,11 +59,11 @@ def arange(
         first, stride = int(first), int(stride)
 
     def values(meta: TensorMeta) -> Tensor:
+        if (first, stride) == (0, 1):
+            return _iota(meta, n=length)
         exact = dtypes.float64 if dtype.is_inexact else dtypes.int64
         steps = _iota(dense((length,), exact, meta.device), n=length)
-        if (first, stride) != (0, 1):
-            steps = (steps if stride == 1 else steps * stride) + first
-        return to_dtype(steps, dtype)
+        return to_dtype((steps if stride == 1 else steps * stride) + first, dtype)
 
     return create(options, [length], values, dtype)
 
@@ -79,7 +78,7 @@ def _spaced(
     end: Tensor | Number,
     steps: int,
     options: Options,
-    then: Callable[[Tensor], Tensor],
+    base: float | None = None,
 ) -> Tensor:
     if steps < 0:
         raise RuntimeError(f"steps must be non-negative, not {steps}")
@@ -97,8 +96,13 @@ def _spaced(
     def values(meta: TensorMeta) -> Tensor:
         step = last / max(steps - 1, 1) - first / max(steps - 1, 1)
         spaced = _evenly_spaced.body if natural.is_complex else _evenly_spaced
-        exact = dense((steps,), dtypes.float64, meta.device)
-        return then(spaced(meta=exact, steps=steps, first=first, last=last, step=step)).to(dtype)
+        numbers = {"steps": steps, "first": first, "last": last, "step": step}
+        if base is None:
+            evenly: Tensor = spaced(meta=meta, **numbers)
+            return evenly
+        exact = dtypes.complex128 if natural.is_complex else dtypes.float64
+        powers: Tensor = base ** spaced(meta=meta.replace(dtype=exact), **numbers)
+        return powers.to(dtype)
 
     return create(options, [steps], values, dtype)
 
@@ -108,9 +112,10 @@ def _evenly_spaced(
     *, meta: TensorMeta, steps: int, first: Number, last: Number, step: Number
 ) -> Tensor:
     """Measures each half of the numbers from its own end, so that both ends are exact."""
-    taken = arange(steps, dtype=meta.dtype, device=meta.device)
+    taken = arange(steps, dtype=dtypes.float64, device=meta.device)
     is_early = taken < max(steps // 2, 1)
-    return (first + step * taken).where(is_early, last - step * (steps - 1 - taken))
+    exact = (first + step * taken).where(is_early, last - step * (steps - 1 - taken))
+    return exact.to(meta.dtype)
 
 
 @op(out=Out.FLAT)
@@ -124,7 +129,7 @@ def linspace(
     >>> refflow.linspace(0, 1, 5)
     tensor([0.0000, 0.2500, 0.5000, 0.7500, 1.0000])
     """
-    return _spaced(start, end, steps, options, lambda values: values)
+    return _spaced(start, end, steps, options)
 
 
 @op(out=Out.FLAT)
@@ -136,7 +141,7 @@ def logspace(
     **options: Unpack[Options],
 ) -> Tensor:
     """Returns `base` raised to each power in `linspace(start, end, steps)`."""
-    return _spaced(start, end, steps, options, lambda exponents: base**exponents)
+    return _spaced(start, end, steps, options, base)
 
 
 @op(out=Out.FLAT)
@@ -148,4 +153,4 @@ def range(start: Number, end: Number, step: Number = 1, **options: Unpack[Option
     if not step or (end.real - start.real) * step.real < 0:
         raise RuntimeError(f"step {step} does not lead from {start} to {end}")
     length = int((end.real - start.real) / step.real) + 1
-    return _spaced(start, start + (length - 1) * step, length, options, lambda values: values)
+    return _spaced(start, start + (length - 1) * step, length, options)

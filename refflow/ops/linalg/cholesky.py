@@ -93,6 +93,8 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
 def _cholesky_solve_gradients(grad: Tensor, L: Tensor, result: Tensor) -> tuple[Tensor, Tensor]:
     grad_b = cholesky_solve(grad, L)
+    if 2 * result.shape[-1] < L.shape[-1]:  # With few columns, no two squares are multiplied.
+        return -grad_b @ (result.mH @ L) - result @ (grad_b.mH @ L), grad_b
     grad_a = -grad_b @ result.mH
     return (grad_a + grad_a.mH) @ L, grad_b
 

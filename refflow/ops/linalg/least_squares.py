@@ -12,11 +12,13 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
 from refflow.ops.linalg.eigen import eigvalsh
 from refflow.ops.linalg.inverse import holds_vectors
-from refflow.ops.linalg.matrices import column_major, mirrored, require_lapack
+from refflow.ops.linalg.matrices import column_major, identity, mirrored, require_lapack
+from refflow.ops.linalg.qr import linalg_qr
 from refflow.ops.linalg.svd import decompose, svdvals
+from refflow.ops.linalg.triangular import solve_triangular
 from refflow.ops.rules.operands import REALS, require, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like
-from refflow.ops.rules.transforms import any_true
+from refflow.ops.rules.transforms import all_true, any_true
 from refflow.ops.shape.joining import cat
 
 _DRIVERS = ("gels", "gelsy", "gelsd", "gelss")
@@ -138,12 +140,19 @@ def lstsq(
         raise RuntimeError(
             f"b of shape {tuple(b.shape)} does not fit input of shape {tuple(input.shape)}"
         )
-    values = svdvals(input.detach())
+    eps = dtypes.finfo(input.dtype).eps
     if rcond is not None and rcond < 0:  # In LAPACK a negative value asks for the unit roundoff.
-        rcond = dtypes.finfo(values.dtype).eps / 2
-    rank = _count_above(values, None, 0.0 if driver == "gels" else rcond, max(m, n))
-    X = _of_rank(input, rank) @ B
-
+        rcond = eps / 2
+    X = None
+    if driver in ("gels", "gelsy"):
+        X = _solve_by_qr(input, B, max(rcond or 0, eps * max(m, n)))
+    if X is None:
+        values = svdvals(input.detach())
+        rank = _count_above(values, None, 0.0 if driver == "gels" else rcond, max(m, n))
+        X = _of_rank(input, rank) @ B
+    else:
+        values = input.new_empty(0, dtype=input.dtype.to_real())
+        rank = input.new_full(input.shape[:-2], n, dtype=dtypes.int64)
     residuals = X.flatten()[:0].abs()
     if m > n and driver != "gelsy" and (driver == "gels" or not any_true(rank != n)):
         residuals = (input @ X - B).abs().square().sum(-2)
@@ -156,3 +165,17 @@ def lstsq(
         rank.new_empty(0) if driver == "gels" else rank,
         values if driver in ("gelsd", "gelss") else values.new_empty(0),
     )
+
+
+def _solve_by_qr(A: Tensor, B: Tensor, rcond: float) -> Tensor | None:
+    """Solves without the SVD, or returns None unless all columns are clearly independent.
+
+    The product of the Frobenius norms of `R` and its inverse is at least the condition number.
+    """
+    if A.shape[-2] < A.shape[-1] or not A.numel():
+        return None
+    Q, R = linalg_qr(A)
+    inverse = solve_triangular(R.detach(), identity(A, A.shape[-1]), upper=True)
+    condition = R.detach().norm(dim=(-2, -1)) * inverse.norm(dim=(-2, -1))
+    is_regular = all_true(condition * rcond < 0.5)
+    return solve_triangular(R, Q.mH @ B, upper=True) if is_regular else None

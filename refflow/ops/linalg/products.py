@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
-from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.op import Out, call_in_float32, op
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.promotion import result_type
 from refflow.ops.linalg.matmul import bmm, dot, mismatch, mm, mv, rows
 from refflow.ops.linalg.matrices import require_inexact, zeros_in_graph
+from refflow.ops.nn.linear import linear
 from refflow.ops.rules.blocks import cat_pieces, narrow_to_piece, pieces
 from refflow.ops.rules.dims import broadcasts_to
 from refflow.ops.rules.operands import (
@@ -20,6 +22,7 @@ from refflow.ops.rules.operands import (
     checked_constant,
     require,
     same_dtype,
+    widened,
 )
 from refflow.ops.shape.joining import stack
 
@@ -34,21 +37,41 @@ def _scaled(x: Tensor, factor: Number, name: str) -> Tensor:
     return x if factor == 1 else x * checked_constant(factor, x.dtype, name)
 
 
-def _require_broadcast(input: Tensor, product: Tensor) -> None:
-    if not broadcasts_to(input.shape, product.shape):
+def _require_broadcast(input: Tensor, shape: Shape) -> None:
+    if not broadcasts_to(input.shape, shape):
         raise RuntimeError(
             f"input of shape {tuple(input.shape)} does not broadcast to the product's shape, "
-            f"{tuple(product.shape)}"
+            f"{tuple(shape)}"
         )
 
 
 def _added(input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     same_dtype(input=input, product=product)
-    _require_broadcast(input, product)
+    _require_broadcast(input, product.shape)
     return _scaled(product, alpha, "alpha") + _scaled(input, beta, "beta")
 
 
-@op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
+def _added_product(
+    multiply: Callable[[Tensor, Tensor], Tensor],
+    input: Tensor,
+    operands: tuple[Tensor, Tensor],
+    beta: Number,
+    alpha: Number,
+) -> Tensor:
+    def formula(input: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return _added(input, multiply(a, b), beta, alpha)
+
+    result: Tensor = call_in_float32(formula, (input, *operands), {})
+    return result
+
+
+def _is_layer(bias: Tensor, x: Tensor, weight: Tensor, beta: Number, alpha: Number) -> bool:
+    """Whether `beta · bias + alpha · (x @ weight.T)` is what `linear` computes in one pass."""
+    fits = weight.ndim == 2 and (*bias._desc.shape, *x._desc.shape[-1:]) == weight._desc.shape
+    return fits and beta == alpha == 1 and bias.dtype is x.dtype is weight.dtype
+
+
+@op(method=True, inplace=True, out=Out.EXACT)
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -56,15 +79,19 @@ def addmm(
 
     A term whose factor is 0 is ignored, even if it holds NaN.
     """
-    return _added(input, mm(mat1, mat2), beta, alpha)
+    if mat1.ndim == mat2.ndim == 2 and _is_layer(input, mat1, weight := mat2.t(), beta, alpha):
+        return linear(mat1, weight, input)
+    return _added_product(mm, input, (mat1, mat2), beta, alpha)
 
 
-@op(method=True, inplace=True, out=Out.EXACT, in_float32=True, aliases=["addmv_"])
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["addmv_"])
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
     """Computes `beta · input + alpha · (mat @ vec)`. See `addmm`."""
-    return _added(input, mv(mat, vec), beta, alpha)
+    if vec.ndim == 1 and _is_layer(input, vec, mat, beta, alpha):
+        return linear(vec, mat, input)
+    return _added_product(mv, input, (mat, vec), beta, alpha)
 
 
 @op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
@@ -86,7 +113,7 @@ def addbmm(
     return _added(input, mm(side_by_side, stacked), beta, alpha)
 
 
-@op(method=True, inplace=True, out=True, in_float32=True)
+@op(method=True, inplace=True, out=True)
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -101,10 +128,21 @@ def addr(
             raise RuntimeError(
                 f"{name} {factor} cannot be used with a result of dtype {dtype.name}"
             )
-    product = outer(vec1.to(dtype), vec2.to(dtype))
-    _require_broadcast(input, product)
-    product = product if alpha == 1 else product * checked_constant(alpha, dtype, "alpha")
-    return _scaled(input.to(dtype), beta, "beta") + product
+    _require_vectors(vec1, vec2)
+    column, row = vec1.to(dtype).unsqueeze(1), vec2.to(dtype)
+    _require_broadcast(input, (len(column), len(row)))
+    if dtype is dtypes.bool:
+        return _scaled(input, beta, "beta") + column * row * checked_constant(alpha, dtype, "alpha")
+    start = input.to(dtype)
+    start = start if beta == 1 else _scaled(widened(start), beta, "beta")
+    return start.addcmul(column, row, value=alpha).to(dtype)
+
+
+def _require_vectors(a: Tensor, b: Tensor) -> None:
+    if (a.ndim, b.ndim) != (1, 1):
+        raise RuntimeError(
+            f"needs two 1D tensors, not shapes {tuple(a.shape)} and {tuple(b.shape)}"
+        )
 
 
 @op(method=True, out=True, aliases=["ger"])
@@ -117,10 +155,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     tensor([[ 1, 10],
             [ 2, 20]])
     """
-    if (input.ndim, vec2.ndim) != (1, 1):
-        raise RuntimeError(
-            f"needs two 1D tensors, not shapes {tuple(input.shape)} and {tuple(vec2.shape)}"
-        )
+    _require_vectors(input, vec2)
     return input.unsqueeze(1) * vec2
 
 

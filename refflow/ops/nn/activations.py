@@ -9,7 +9,7 @@ import numpy as np
 from refflow.core.dispatch.op import Out, op
 from refflow.core.dispatch.primitive import Primitive, Rounding, decomposition, primitive
 from refflow.core.lazy_imports import scipy
-from refflow.core.tensor import Tensor, dtypes
+from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array
 from refflow.ops.pointwise.exponentials import logistic
 from refflow.ops.rules.dims import wrap_dim
@@ -186,9 +186,19 @@ def functional_selu(input: Tensor, inplace: bool = False) -> Tensor:
     return (selu_ if inplace else selu)(input)
 
 
+@decomposition(pointwise_result)
+def _gate_backward(grad: Tensor, x: Tensor, gate: Tensor) -> Tensor:
+    gate = widened(gate)
+    return widened(grad) * x * (gate.sigmoid() * (-gate).sigmoid())
+
+
+@decomposition(
+    pointwise_result,
+    x=lambda grad, gate: _gated(grad, gate),
+    gate=lambda grad, x, gate: _gate_backward(grad, x, gate),
+)
 def _gated(x: Tensor, gate: Tensor) -> Tensor:
-    wide = dtypes.accumulator(x.dtype)
-    return (x.to(wide) * gate.to(wide).sigmoid()).to(x.dtype)
+    return (widened(x) * widened(gate).sigmoid()).to(x.dtype)
 
 
 @op("nn.functional.")
@@ -219,8 +229,8 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     if not input.ndim or input.shape[wrap_dim(dim, input)] % 2:
         raise RuntimeError(f"dim {dim} of shape {tuple(input.shape)} must have an even size")
     require(input.dtype, FLOATS)
-    half = input.shape[dim] // 2
-    return _gated(input.narrow(dim, 0, half), input.narrow(dim, half, half))
+    gated: Tensor = _gated(*input.chunk(2, dim))
+    return gated
 
 
 @op("nn.functional.")

@@ -10,8 +10,10 @@ from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.nn.embedding import embedding, embedding_renorm_, padding_row
-from refflow.ops.nn.images import append_zero_slice, lazy_table
+from refflow.ops.nn.images import append_zero_slice, positions
+from refflow.ops.reductions.histograms import occurrences
 from refflow.ops.rules.blocks import cat_pieces, narrow_to_piece, pieces
+from refflow.ops.rules.kernels import widened_for
 from refflow.ops.rules.operands import INTEGERS, same_dtype, widened
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
 
@@ -83,38 +85,43 @@ def embedding_bag(
     bags = _bag_of(
         dense_like(indices), indices, offsets, rows=len(weight), padding=padding, total=total
     )
-    sizes = bags.new_zeros(total + 1).index_add(0, bags, bags.new_ones(bags.shape))[:total]
+    sizes = occurrences(bags, total + 1)[:total]
 
     if _MODES[mode] != "max" and not (sparse or scale_grad_by_freq):
         scales = None if per_sample_weights is None else widened(per_sample_weights)
-        sums = _bag_sum(widened(weight), indices, bags, scales, rows=total + 1)[:total]
+        sums = _bag_sum(widened_for(_bag_sum, weight), indices, bags, scales, rows=total + 1)[
+            :total
+        ]
         result = sums / sizes.clamp(min=1).unsqueeze(1) if _MODES[mode] == "mean" else sums
         return result.to(weight.dtype, copy=True), bags, sizes.clone(), sizes.clone()
 
-    def pooled(columns: slice) -> tuple[Tensor, Tensor]:
-        rows = embedding(
-            narrow_to_piece(weight, 1, columns), indices, -1, scale_grad_by_freq, sparse
-        )
-        rows = widened(rows)
-        if per_sample_weights is not None:
-            rows = rows * per_sample_weights.unsqueeze(1)
-        shape = total + 1, rows.shape[1]
-        if _MODES[mode] != "max":
-            return rows.new_zeros(shape).index_add(0, bags, rows)[:total], sizes
-        winners = _bag_argmax(contiguous_like(bags, shape), rows.detach(), bags, total=total + 1)[
-            :total
-        ]
-        return append_zero_slice(rows, 0).gather(0, winners), append_zero_slice(indices, 0)[winners]
+    def rows_in(table: Tensor, columns: slice) -> Tensor:
+        piece = narrow_to_piece(table, 1, columns)
+        rows = widened(embedding(piece, indices, -1, scale_grad_by_freq, sparse))
+        return rows if per_sample_weights is None else rows * per_sample_weights.unsqueeze(1)
+
+    def summed(columns: slice) -> Tensor:
+        rows = rows_in(weight, columns)
+        return rows.new_zeros(total + 1, rows.shape[1]).index_add(0, bags, rows)[:total]
+
+    def sources_of_maxima(columns: slice) -> Tensor:
+        rows = rows_in(weight.detach(), columns)
+        meta = contiguous_like(bags, (total + 1, rows.shape[1]))
+        winners = _bag_argmax(meta, rows, bags, total=total + 1)[:total]
+        return append_zero_slice(indices, 0)[winners]
 
     width = weight.shape[1]
-    room = weight.numel() + len(indices) + total * width
+    room = (weight.numel() + len(indices) + total * width) // 8
     columns = [slice(0, width)] if sparse else pieces(weight, width, len(indices) * width, room)
-    results, rows_of = zip(*map(pooled, columns), strict=True)
-    result = cat_pieces(results, 1)
-    sources = cat_pieces(rows_of, 1) if _MODES[mode] == "max" else sizes.clone()
+    if _MODES[mode] == "max":
+        sources = cat_pieces([*map(sources_of_maxima, columns)], 1)
+        table = weight if len(weight) else append_zero_slice(weight, 0)
+        maxima = table.gather(0, sources).where(sizes.unsqueeze(1) > 0, 0)
+        return maxima, bags, sizes.clone(), sources
+    result = cat_pieces([*map(summed, columns)], 1)
     if _MODES[mode] == "mean":
         result = result / sizes.clamp(min=1).unsqueeze(1)
-    return result.to(weight.dtype, copy=True), bags, sizes.clone(), sources
+    return result.to(weight.dtype, copy=True), bags, sizes.clone(), sizes.clone()
 
 
 def _scales_gradient(grad: Tensor, table: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
@@ -129,7 +136,9 @@ def _table_gradient(
 
 
 @decomposition(
-    lambda table, *_, rows: contiguous_like(table, (rows, table.shape[1])),
+    lambda table, *_, rows: contiguous_like(
+        table, (rows, table.shape[1]), dtypes.accumulator(table.dtype)
+    ),
     table=_table_gradient,
     scales=_scales_gradient,
 )
@@ -139,7 +148,7 @@ def _bag_sum(
     """Adds each `scales[i] · table[sources[i]]` to row `targets[i]` of a matrix of zeros."""
 
     def of_columns(columns: slice) -> Tensor:
-        terms = narrow_to_piece(table, 1, columns).index_select(0, sources)
+        terms = widened(narrow_to_piece(table, 1, columns).index_select(0, sources))
         terms = terms if scales is None else terms * scales.unsqueeze(1)
         return terms.new_zeros(rows, terms.shape[1]).index_add(0, targets, terms)
 
@@ -168,8 +177,7 @@ def _check_bags(input: Tensor, weight: Tensor, mode: str, scales: Tensor | None)
 def _offsets(input: Tensor, offsets: Tensor | None) -> Tensor:
     """Returns where each bag starts in the flattened `input`."""
     if input.ndim == 2 and offsets is None:
-        meta = contiguous_like(input, (len(input),), dtypes.int64)
-        return lazy_table(lambda: np.arange(len(input)) * input.shape[1], meta)
+        return positions(input.shape[0], input) * input.shape[1]
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         shown = None if offsets is None else tuple(offsets.shape)
         raise ValueError(

@@ -21,6 +21,7 @@ from refflow.ops.nn.images import (
     select_spatial,
     tabulated,
 )
+from refflow.ops.rules.dims import replace_dim
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, checked_constant, require
 from refflow.ops.rules.result_meta import (
     CHANNELS_LAST,
@@ -62,14 +63,59 @@ def pad(
     if mode != "circular":
         check_image(input, rank)
         require(input.dtype, INTEGERS + FLOATS + COMPLEX)
-    padded = input if mode == "circular" else piecewise_linear(input)
     for dim, (before, after) in widths.items():
-        size = input.shape[dim]
-        _check_widths(mode, size, before, after)
-        meta = contiguous_like(input, (before + size + after,), dtypes.int64)
-        sources = _padding_sources(meta=meta, mode=mode, before=before, after=after)
+        _check_widths(mode, input.shape[dim], before, after)
+    padded: Tensor = _edge_pad(
+        input if mode == "circular" else piecewise_linear(input), mode=mode, widths=tuple(pad)
+    )
+    return padded
+
+
+def _edge_padded_meta(x: Tensor, *, mode: str, widths: Shape) -> TensorMeta:
+    format = CONTIGUOUS if mode == "circular" else image_format(x, len(widths) // 2)
+    return contiguous_like(x, _grown(x, widths, 1), format=format)
+
+
+def _grown(x: Tensor, widths: Shape, sign: int) -> list[int]:
+    shape = list(x._desc.shape)
+    for dim, (before, after) in _widths(x, widths).items():
+        shape[dim] += sign * (before + after)
+    return shape
+
+
+def _sources(x: Tensor, size: int, mode: str, before: int, after: int) -> Tensor:
+    meta = contiguous_like(x, (size,), dtypes.int64)
+    sources: Tensor = _padding_sources(meta=meta, mode=mode, before=before, after=after)
+    return sources
+
+
+@decomposition(
+    _edge_padded_meta,
+    x=lambda grad, mode, widths: _edge_pad_backward(grad, mode=mode, widths=widths),
+)
+def _edge_pad(x: Tensor, *, mode: str, widths: Shape) -> Tensor:
+    """Pads `x` with its own elements, a dim at a time."""
+    padded = x
+    for dim, (before, after) in _widths(x, widths).items():
+        sources = _sources(x, before + x.shape[dim] + after, mode, before, after)
         padded = select_spatial(padded, dim, sources)
-    return in_format(padded, CONTIGUOUS if mode == "circular" else image_format(input, rank))
+    return in_format(
+        padded, CONTIGUOUS if mode == "circular" else image_format(x, len(widths) // 2)
+    )
+
+
+@decomposition(
+    lambda grad, mode, widths: contiguous_like(
+        grad, _grown(grad, widths, -1), format=suggest_memory_format(grad)
+    )
+)
+def _edge_pad_backward(grad: Tensor, *, mode: str, widths: Shape) -> Tensor:
+    """Adds the gradient of each position to that of the element which it repeats."""
+    for dim, (before, after) in _widths(grad, widths).items():
+        size = grad.shape[dim]
+        zeros = grad.new_zeros(replace_dim(grad.shape, dim, size - before - after))
+        grad = zeros.index_add(dim, _sources(grad, size, mode, before, after), grad)
+    return grad
 
 
 def _widths(x: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:

@@ -92,7 +92,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
         raise RuntimeError(f"the {channels} channels are not divisible by upscale_factor² = {r**2}")
     squares = input.reshape(*batch, channels // r**2, r, r, height, width)
     shape = (*batch, channels // r**2, height * r, width * r)
-    return _rearranged(squares.movedim((-4, -3), (-3, -1)), shape, image_format(input, 2))
+    return _rearranged(squares.movedim((-4, -3), (-3, -1)), shape, image_format(input, 2), 1)
 
 
 @op(aliases=["nn.functional.pixel_unshuffle"])
@@ -105,7 +105,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
         raise RuntimeError(f"the size {height, width} is not divisible by downscale_factor {r}")
     squares = input.reshape(*batch, channels, height // r, r, width // r, r)
     shape = (*batch, channels * r**2, height // r, width // r)
-    return _rearranged(squares.movedim((-3, -1), (-4, -3)), shape, image_format(input, 2))
+    return _rearranged(squares.movedim((-3, -1), (-4, -3)), shape, image_format(input, 2), 3)
 
 
 def _check_factor(x: Tensor, name: str, factor: int) -> None:
@@ -129,9 +129,16 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     if channels % groups:
         raise RuntimeError(f"the {channels} channels are not divisible by groups={groups}")
     grouped = input.reshape(replace_dim(input.shape, 1, groups, channels // groups))
-    return _rearranged(grouped.transpose(1, 2), input.shape, suggest_memory_format(input))
+    return _rearranged(grouped.transpose(1, 2), input.shape, suggest_memory_format(input), 2)
 
 
-def _rearranged(x: Tensor, shape: Shape, format: memory_format) -> Tensor:
-    """Reshapes `x` into new memory of the given format."""
-    return in_format(x.clone(memory_format=CONTIGUOUS).view(shape), format)
+def _rearranged(x: Tensor, shape: Shape, format: memory_format, channel_dims: int) -> Tensor:
+    """Reshapes `x` into new memory of the given format.
+
+    In a channels-last one, the `channel_dims` dims after the batch become the channels.
+    """
+    if format is CONTIGUOUS:
+        return in_format(x.clone(memory_format=CONTIGUOUS).view(shape))
+    pixels = x.movedim(tuple(range(1, 1 + channel_dims)), tuple(range(-channel_dims, 0)))
+    pixels = pixels.clone(memory_format=CONTIGUOUS).view(shape[0], *shape[2:], shape[1])
+    return in_format(pixels.movedim(-1, 1), format)

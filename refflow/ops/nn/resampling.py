@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from refflow.core.dispatch.primitive import Rounding, primitive
-from refflow.core.tensor import Tensor
+from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta, dense
 from refflow.core.tensor.storage import Array
 from refflow.ops.rules.dims import replace_dim
+from refflow.ops.rules.kernels import widened_for
 from refflow.ops.rules.windows import Window
 
 
-def _resized(x: Tensor, shape: Shape) -> TensorMeta:
+def _resized(x: Tensor, shape: Shape, dtype: dtypes.dtype | None = None) -> TensorMeta:
     """Describes a result in the memory order of `x`, so that a channels-last image stays so."""
     own = x._desc
     order = own.memory_order if own.is_dense and not own.is_row_major else None
-    return dense(shape, x.dtype, x.device, order)
+    return dense(shape, dtype or x.dtype, x.device, order)
 
 
 def resized_along(x: Tensor, dim: int, size: int) -> TensorMeta:
@@ -74,9 +75,13 @@ def _resample_backward(y: Array, sources: Array, weights: Array, *, dim: int, si
 
 
 def window_sum(x: Tensor, window: Window) -> Tensor:
-    """Sums each window over the last dims, with zeros around the image."""
-    rank, shape = len(window.kernel), x._desc.shape
-    return _window_sum(_resized(x, shape[:-rank] + window.output(shape[-rank:])), x, window=window)
+    """Sums each window over the last dims, with zeros around the image.
+
+    The sums of 16-bit floats are float32.
+    """
+    x, rank, shape = widened_for(_window_sum, x), len(window.kernel), x._desc.shape
+    result = _resized(x, shape[:-rank] + window.output(shape[-rank:]), dtypes.accumulator(x.dtype))
+    return _window_sum(result, x, window=window)
 
 
 def _window_sum_gradient(grad: Tensor, x_meta: TensorMeta, window: Window) -> Tensor:

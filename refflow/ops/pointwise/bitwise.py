@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from refflow.core.dispatch.op import op
-from refflow.core.dispatch.primitive import Rounding, primitive
-from refflow.core.tensor import Tensor
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
+from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.rules.operands import BOOLS, INTEGERS, promoted, require
 from refflow.ops.rules.result_meta import elementwise
@@ -73,6 +74,10 @@ def __invert__(self: Tensor) -> Tensor:
     return bitwise_not(self)
 
 
+def _truth_meta(x: Tensor, y: Tensor) -> TensorMeta:
+    return elementwise(x, y, dtype=dtypes.bool)
+
+
 @op(method=True, inplace=True, out=True)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Returns True where both operands are nonzero.
@@ -80,19 +85,37 @@ def logical_and(input: Tensor, other: Tensor) -> Tensor:
     >>> refflow.logical_and(refflow.tensor([0, 1, 2]), refflow.tensor([1, 0, 3]))
     tensor([False, False,  True])
     """
-    return input.bool() & other.bool()
+    truth: Tensor = _logical_and(input, other)
+    return truth
+
+
+@decomposition(_truth_meta, gradients=lambda: ())
+def _logical_and(x: Tensor, y: Tensor) -> Tensor:
+    return x.bool() & y.bool()
 
 
 @op(method=True, inplace=True, out=True)
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Returns True where at least one operand is nonzero."""
-    return input.bool() | other.bool()
+    truth: Tensor = _logical_or(input, other)
+    return truth
+
+
+@decomposition(_truth_meta, gradients=lambda: ())
+def _logical_or(x: Tensor, y: Tensor) -> Tensor:
+    return x.bool() | y.bool()
 
 
 @op(method=True, inplace=True, out=True)
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Returns True where exactly one operand is nonzero."""
-    return input.bool() ^ other.bool()
+    truth: Tensor = _logical_xor(input, other)
+    return truth
+
+
+@decomposition(_truth_meta, gradients=lambda: ())
+def _logical_xor(x: Tensor, y: Tensor) -> Tensor:
+    return x.bool() ^ y.bool()
 
 
 @op(method=True, inplace=True, out=True)

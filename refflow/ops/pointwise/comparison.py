@@ -11,6 +11,7 @@ from refflow.core.dispatch.op import Out, op
 from refflow.core.dispatch.primitive import Primitive, Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.dtypes import Number
+from refflow.core.tensor.metadata import dense
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.factories import ones_like, zeros_like
 from refflow.ops.rules.operands import (
@@ -21,7 +22,7 @@ from refflow.ops.rules.operands import (
     require_real,
     same_dtype,
 )
-from refflow.ops.rules.result_meta import elementwise
+from refflow.ops.rules.result_meta import common_device, elementwise
 
 
 def _compare(relation: Primitive, input: Tensor, other: Tensor | Number) -> Tensor:
@@ -216,4 +217,10 @@ def equal(input: Tensor, other: Tensor) -> bool:
     >>> refflow.equal(refflow.tensor([1, 2]), refflow.tensor([1.0, 2.0]))
     True
     """
-    return input.shape == other.shape and bool((input == other).all())
+    return input.shape == other.shape and bool(_all_equal(input, other))
+
+
+@decomposition(lambda x, y: dense((), dtypes.bool, common_device([x, y])), gradients=lambda: ())
+def _all_equal(x: Tensor, y: Tensor) -> Tensor:
+    """A kernel can stop at the first difference."""
+    return (x == y).all()

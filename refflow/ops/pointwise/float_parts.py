@@ -33,8 +33,10 @@ def nan_to_num(
     if not input.dtype.is_inexact:
         return input.clone()
     if input.is_complex():
-        parts = (nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag))
-        return copy(dense_like(input), complex_numbers.complex(*parts))
+        parts = nan_to_num(complex_numbers.view_as_real(input.resolve_conj()), nan, posinf, neginf)
+        result = complex_numbers.view_as_complex(parts)
+        wanted = dense_like(input)
+        return result if result._desc == wanted else copy(wanted, result)
     limits = dtypes.finfo(input.dtype)
     given = (
         nan or 0.0,

@@ -9,7 +9,7 @@ from refflow.core.dispatch.primitive import Primitive, Rounding, copy, primitive
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.storage import Array
 from refflow.ops.pointwise.division import flat_gradient
-from refflow.ops.rules.operands import FLOATS, INTEGERS, require
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require, widened
 from refflow.ops.rules.result_meta import elementwise
 
 
@@ -59,7 +59,7 @@ def _trunc(x: Array) -> Array:
     return np.trunc(x)
 
 
-@op(method=True, inplace=True, out=Out.EXACT, aliases=["round_", "special.round"], in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, aliases=["round_", "special.round"])
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Rounds to the nearest whole number, with ties going to the even one.
 
@@ -73,7 +73,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
         return _round_with(_round, input)
     require(input.dtype, FLOATS)
     scale = float(f"1e{abs(decimals)}")
-    return round(input * scale) / scale if decimals > 0 else round(input / scale) * scale
+    x = widened(input)
+    return (round(x * scale) / scale if decimals > 0 else round(x / scale) * scale).to(input.dtype)
 
 
 @primitive(Rounding.DECISION, x=flat_gradient)

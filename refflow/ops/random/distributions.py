@@ -14,7 +14,6 @@ from refflow.core.dispatch.primitive import Effect, Rounding, primitive
 from refflow.core.random import Generator, generator_for
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import TensorMeta, memory_format
-from refflow.core.tensor.promotion import result_type
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.factories import empty_like
 from refflow.ops.creation.options import create, create_like
@@ -30,14 +29,15 @@ from refflow.ops.rules.operands import (
     require,
     same_dtype,
     to_dtype,
+    widened,
 )
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, dense_like, elementwise
-from refflow.ops.rules.transforms import all_true
+from refflow.ops.rules.transforms import all_between, all_true
 
 
 def _uniform_like(x: Tensor, generator: Generator | None, double: bool = True) -> Tensor:
-    """Draws a uniform float64 in [0, 1) for each element of `x`."""
-    meta = dense_like(x, dtypes.float64)
+    """Draws a uniform float64 or float32 in [0, 1) for each element of `x`."""
+    meta = dense_like(x, dtypes.float64 if double else dtypes.float32)
     return _unit_draws(meta, meta=meta, double=double, generator=generator_for(meta, generator))
 
 
@@ -59,7 +59,7 @@ def bernoulli(
 ) -> Tensor:
     """Draws 1 with the probability in each element of `input`, or with `p`, and otherwise 0."""
     blank = empty_like(input, memory_format=CONTIGUOUS)
-    return blank.bernoulli_(input if p is None else p, generator=generator)
+    return _bernoulli_like(blank, input if p is None else p, generator)
 
 
 @op("Tensor.")
@@ -67,16 +67,19 @@ def bernoulli_(
     self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
 ) -> Tensor:
     """Fills this tensor with 1 with probability `p`, and otherwise 0."""
-    require(self.dtype, REALS)
-    is_tensor = isinstance(p, Tensor)
+    return _bernoulli_like(self, p, generator)
+
+
+def _bernoulli_like(x: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
+    require(x.dtype, REALS)
     if isinstance(p, Tensor):
         require(p.dtype, FLOATS, "p")
-        p = p if p.shape == self.shape else p.expand(self.shape)
-    _check((p >= 0) & (p <= 1), "p", "in [0, 1]", p)
-    double = not is_tensor or result_type(p) is dtypes.float64
-    return _bernoulli(
-        dense_like(self), _uniform_like(self, generator, double), to_dtype(p, dtypes.float64)
-    )
+        _check(all_between(p, 0, 1) or not x.numel(), "p", "in [0, 1]", p)
+        p = widened(p) if p.shape == x.shape else widened(p).expand(x.shape)
+    else:
+        _check(0 <= p <= 1, "p", "in [0, 1]", p)
+        p = to_dtype(p, dtypes.float64)
+    return _bernoulli(dense_like(x), _uniform_like(x, generator, p.dtype is dtypes.float64), p)
 
 
 @primitive(Rounding.DECISION, p=flat_gradient)
@@ -89,7 +92,11 @@ def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None 
     """Fills this tensor from the exponential distribution with the rate `lambd`."""
     _check(self.is_floating_point(), "the dtype", "floating point", self.dtype.name)
     _check(lambd > 0, "lambd", "positive", lambd)
-    return ((-_uniform_like(self, generator)).log1p() / -lambd).to(self.dtype)
+    return _exponential_like(self, lambd, generator)
+
+
+def _exponential_like(x: Tensor, rate: float, generator: Generator | None) -> Tensor:
+    return _uniform_like(x, generator).neg_().log1p_().div_(-rate).to(x.dtype)
 
 
 @op("Tensor.")
@@ -223,17 +230,13 @@ def multinomial(
             f"replacement={replacement}"
         )
     weights = input.detach()
-    _check(
-        weights.isfinite() & (weights >= 0),
-        "probabilities",
-        "finite and not negative",
-        input,
-    )
-    _check(weights.any(-1), "the sum of probabilities", "positive", input)
+    largest = dtypes.finfo(weights.dtype).max
+    _check(all_between(weights, 0, largest), "probabilities", "finite and not negative", input)
+    _check(weights.amax(-1) > 0, "the sum of probabilities", "positive", input)
     # Each category draws an exponential waiting time at the rate of its weight, and the earliest
     # win.
     if num_samples == 1 or not replacement:
-        speeds = weights / empty_like(weights).exponential_(generator=generator)
+        speeds = weights / _exponential_like(weights, 1, generator)
         return speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples).indices
     running = _running_sum(contiguous_like(weights, weights.shape), weights)
     draws = _uniform_like(weights.new_empty(*weights.shape[:-1], num_samples), generator)

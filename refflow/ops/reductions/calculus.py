@@ -48,6 +48,10 @@ def diff(
     return x if steps else x.clone()
 
 
+def _is_unreal(dx: Number | None) -> bool:
+    return isinstance(dx, bool | complex)
+
+
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
     """Returns the area under the line between each pair of neighbouring samples."""
     if x is not None and dx is not None:
@@ -55,11 +59,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Ten
     if not y.ndim:
         raise IndexError("a 0-d tensor has no dim to integrate along")
     dim = wrap_dim(dim, y)
-    if (
-        y.dtype is dtypes.bool
-        or (x is not None and x.dtype is dtypes.bool)
-        or isinstance(dx, bool | complex)
-    ):
+    if y.dtype is dtypes.bool or (x is not None and x.dtype is dtypes.bool) or _is_unreal(dx):
         raise RuntimeError("y and x must not be bool, and dx must be a real number")
     left, right = _neighbours(y, dim)
     if x is None:
@@ -80,6 +80,11 @@ def trapezoid(
 
     They are at the points `x`, or `dx` apart.
     """
+    if x is None and y.dtype.is_inexact and y.ndim and y.size(dim) > 2 and not _is_unreal(dx):
+        # With even spacing, each inner sample counts once and the two ends half.
+        inner, ends = y.narrow(dim, 1, y.size(dim) - 2), y.select(dim, 0) + y.select(dim, -1)
+        areas = inner.sum(dim).add(ends, alpha=0.5)
+        return areas if dx is None else areas * dx
     return _trapezoids(y, x, dx, dim).sum(wrap_dim(dim, y))
 
 
@@ -135,14 +140,15 @@ def _slopes(y: Tensor, spacing: Tensor | Number, edge_order: int) -> Tensor:
         gaps = diff(spacing.to(y.dtype))
     else:
         gaps = to_dtype(spacing, y.dtype).to(y.device).expand(y.shape[-1] - 1)
-    chords = diff(y) / gaps
     spans = gaps[1:] + gaps[:-1]
-    first, last = chords[..., :1], chords[..., -1:]
-    if edge_order == 2:
-        bends = diff(chords) / spans  # This is half of each parabola's second derivative.
-        first = first - bends[..., :1] * gaps[0]
-        last = last + bends[..., -1:] * gaps[-1]
+    near = edge_order + 1  # The ends need only this many samples.
+    early, late = diff(y[..., :near]) / gaps[:edge_order], diff(y[..., -near:]) / gaps[-edge_order:]
+    first, last = early[..., :1], late[..., -1:]
+    if edge_order == 2:  # Each quotient is half of a parabola's second derivative.
+        first = first - diff(early) / spans[0] * gaps[0]
+        last = last + diff(late) / spans[-1] * gaps[-1]
     if is_uneven:
+        chords = diff(y) / gaps
         inner = (chords[..., :-1] * gaps[1:] + chords[..., 1:] * gaps[:-1]) / spans
     else:  # With even spacing, the middle sample cancels.
         inner = (y[..., 2:] - y[..., :-2]) / spans

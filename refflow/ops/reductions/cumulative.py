@@ -35,7 +35,16 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
     >>> refflow.tensor([1, 2, 3]).cumsum(0)
     tensor([1, 3, 6])
     """
+    if dtype is None and input._desc.itemsize < 8 and not input.dtype.is_inexact and input.ndim:
+        sums: Tensor = _integer_cumsum(input, dims=wrap_dims(dim, input))
+        return sums
     return _scan(_cumsum, input, dim, dtype)
+
+
+@decomposition(lambda x, dims: contiguous_like(x, x.shape, dtypes.int64), x=lambda: None)
+def _integer_cumsum(x: Tensor, *, dims: Shape) -> Tensor:
+    """Accumulates bools or narrow integers as int64. A kernel needs no wide copy of them."""
+    return x.long().cumsum(*dims)
 
 
 @primitive(Rounding.SUM, x=lambda grad, dims: grad.flip(dims).cumsum(*dims).flip(dims))

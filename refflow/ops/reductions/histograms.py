@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from refflow.core.dispatch.arguments import convert
 from refflow.core.dispatch.op import Out, op
+from refflow.core.dispatch.primitive import decomposition
 from refflow.core.tensor import Tensor, dtypes
 from refflow.ops.creation.ranges import linspace
 from refflow.ops.reductions.searching import searchsorted
+from refflow.ops.rules.blocks import few_pieces, narrow_to_piece
 from refflow.ops.rules.dims import replace_dim
-from refflow.ops.rules.operands import FLOATS, INTEGERS, require, same_dtype
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require, same_dtype, widened
+from refflow.ops.rules.result_meta import contiguous_like
 
 
 class Histogram(NamedTuple):
@@ -36,6 +41,18 @@ def _check_count(bins: int) -> int:
     return bins
 
 
+def occurrences(x: Tensor, bins: int) -> Tensor:
+    """Counts how often each integer below `bins` occurs in a vector that has no others."""
+    counts: Tensor = _occurrences(x, bins=bins)
+    return counts
+
+
+@decomposition(lambda x, bins: contiguous_like(x, (bins,), dtypes.int64), x=lambda: None)
+def _occurrences(x: Tensor, *, bins: int) -> Tensor:
+    places = x.long()
+    return places.new_zeros(bins).index_add(0, places, places.new_ones(()).expand(places.shape))
+
+
 @op(method=True, out=Out.EXACT)
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """Counts the elements in equal bins from `min` to `max`.
@@ -44,13 +61,17 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     (max - min))`, computed in its own dtype.
     """
     require(input.dtype, FLOATS)
-    x = input.detach().flatten()
+    x = input.detach().permute(input._desc.memory_order[::-1]).flatten()
     span = _span(x, None if min == max and len(x) else (min, max), margin=1)
     low, high = (x.new_full((), end) for end in span)
-    is_inside = (x >= low) & (x <= high)
-    places = ((x - low) * _check_count(bins) / (high - low)).where(is_inside, 0).long()
-    counts = places.new_zeros(bins).index_add(0, places.clamp(0, bins - 1), is_inside.long())
-    return counts.to(input.dtype)
+    bins = _check_count(bins)
+
+    def counted(x: Tensor) -> Tensor:
+        places = ((x - low) * bins / (high - low)).long().clamp(0, bins - 1)
+        return occurrences(places.where((x >= low) & (x <= high), bins), bins + 1)[:bins]
+
+    counts = [counted(narrow_to_piece(x, 0, piece)) for piece in few_pieces(x, len(x), len(x))]
+    return functools.reduce(operator.add, counts).to(input.dtype)
 
 
 @op(method=True, out=Out.EXACT)
@@ -105,12 +126,17 @@ def histogramdd(
     edges = tuple(map(_edges, coordinates, grid, spans))
 
     shape = [len(each) - 1 for each in edges]
-    shares = input.new_ones(input.shape[:-1]) if weight is None else weight.detach()
-    shares, places = shares.flatten(), []
-    for x, own in zip(coordinates, edges, strict=True):
-        shares = shares.where((x >= own[0]) & (x <= own[-1]), 0)
-        places.append((searchsorted(own, x, right=True) - 1).clamp(0, len(own) - 2))
-    hist = input.new_zeros(shape).index_put(places, shares, accumulate=True)
+    points = len(coordinates[0]) if coordinates else input.shape[:-1].numel()
+    weights = input.new_ones(()).expand(points) if weight is None else weight.detach().flatten()
+    hist = input.new_zeros(shape, dtype=dtypes.accumulator(input.dtype))
+    for piece in few_pieces(input, points, input.numel()):
+        shares, places = narrow_to_piece(weights, 0, piece), []
+        for whole, own in zip(coordinates, edges, strict=True):
+            x = narrow_to_piece(whole, 0, piece)
+            shares = shares.where((x >= own[0]) & (x <= own[-1]), 0)
+            places.append((searchsorted(own, x, right=True) - 1).clamp(0, len(own) - 2))
+        hist = hist + hist.new_zeros(shape).index_put(places, widened(shares), accumulate=True)
+    hist = hist.to(input.dtype)
     if density:
         hist = hist / hist.sum()
         for dim, own in enumerate(edges):
@@ -140,7 +166,11 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     tensor([1, 0, 2, 1])
     """
     require(input.dtype, INTEGERS)
-    if input.ndim != 1 or minlength < 0 or (len(input) and input.min() < 0):
+    if (
+        input.ndim != 1
+        or minlength < 0
+        or (input.dtype.is_signed and len(input) and input.min() < 0)
+    ):
         raise RuntimeError(
             f"input must be a 1D tensor of integers >= 0, and minlength ({minlength}) must be >= 0"
         )
@@ -148,9 +178,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise RuntimeError(
             f"weights must have shape {tuple(input.shape)}, not {tuple(weights.shape)}"
         )
-    if weights is None or not len(input):
-        weights = input.new_ones(input.shape, dtype=dtypes.int64)
-    elif weights.dtype is not dtypes.float32:
-        weights = weights.double()
     bins = max(int(input.max()) + 1 if len(input) else 0, minlength)
+    if weights is None or not len(input):
+        return occurrences(input, bins)
+    weights = weights if weights.dtype is dtypes.float32 else weights.double()
     return weights.new_zeros(bins).index_add(0, input.long(), weights)

@@ -12,6 +12,7 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.creation.ranges import arange
 from refflow.ops.pointwise import rounding
 from refflow.ops.reductions.extrema import ValuesAndIndices, shared_among_ties
+from refflow.ops.rules.blocks import cat_pieces, few_pieces
 from refflow.ops.rules.dims import (
     at_least_1d,
     reduced_dims,
@@ -112,12 +113,21 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndice
     """
     require(input.dtype, REALS)
     dim, x = _check_rows(input, dim), at_least_1d(input)
-    values, order = x.detach().movedim(dim, -1).sort()
-    seen = arange(values.shape[-1], device=x.device).expand(values.shape)
+    lines = x.detach().movedim(dim, -1)
+    if lines.ndim == 1:
+        indices = _last_of_longest_run(lines)
+    else:
+        parts = [lines[piece] for piece in few_pieces(x, len(lines), x.numel())]
+        indices = cat_pieces([*map(_last_of_longest_run, parts)], 0).movedim(-1, dim)
+    return _values_at(input, dim, indices if input.ndim else indices[0], keepdim)
+
+
+def _last_of_longest_run(lines: Tensor) -> Tensor:
+    values, order = lines.sort()
+    seen = arange(values.shape[-1], device=lines.device).expand(values.shape)
     is_first = (values != values.roll(1, -1)) | (seen == 0)
     run_lengths = seen - seen.where(is_first, 0).cummax(-1).values
-    indices = order.gather(-1, run_lengths.argmax(-1, keepdim=True)).movedim(-1, dim)
-    return _values_at(input, dim, indices if input.ndim else indices[0], keepdim)
+    return order.gather(-1, run_lengths.argmax(-1, keepdim=True))
 
 
 @op(method=True, out=Out.EXACT)

@@ -153,33 +153,57 @@ def _distinct(
     slices = input.flatten() if dim is None else input.movedim(dim, 0)
     if len(slices) and not slices.numel():
         raise RuntimeError(f"slices of shape {tuple(slices.shape[1:])} have nothing to compare")
-    rows = slices.reshape(len(slices), slices.shape[1:].numel())
-    is_flat = rows.shape[1] == 1
-    order = None
+    is_flat = slices.shape[1:].numel() == 1
+    rows = slices.reshape(len(slices)) if is_flat else slices.flatten(1)
+    if in_order and is_flat and _has_few_values(rows):
+        values, inverse, counts = _by_counting(rows, with_inverse)
+    else:
+        values, inverse, counts = _by_runs(rows, in_order, with_inverse, with_counts)
+    values = values.view(len(values), *slices.shape[1:])
+    found = [values if dim is None else values.movedim(0, dim)]
+    if inverse is not None:
+        found.append(inverse.view(input.shape) if dim is None else inverse)
+    if with_counts and counts is not None:
+        found.append(counts)
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+def _by_runs(
+    rows: Tensor, in_order: bool, with_inverse: bool, with_counts: bool
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    """Returns the first of each run of equal elements or rows, the inverse and the counts."""
+    order = inverse = counts = None
     if in_order:
-        order = (
-            rows[:, 0].argsort()
-            if is_flat
-            else _lexical_order(contiguous_like(rows, (len(rows),), dtypes.int64), rows)
-        )
+        meta = contiguous_like(rows, (len(rows),), dtypes.int64)
+        order = rows.argsort() if rows.ndim == 1 else _lexical_order(meta, rows)
         rows = rows.index_select(0, order)
     differs = rows[1:] != rows[:-1]
-    is_first = cat(
-        [
-            rows.new_ones(min(len(rows), 1), dtype=dtypes.bool),
-            differs[:, 0] if is_flat else differs.any(1),
-        ]
-    )
-    starts = is_first.nonzero()[:, 0]
-    values = rows.index_select(0, starts).view(len(starts), *slices.shape[1:])
-    found = [values if dim is None else values.movedim(0, dim)]
+    differs = differs if rows.ndim == 1 else differs.any(1)
+    first = differs.new_ones(min(len(rows), 1))
+    starts = cat([first, differs]).nonzero().view(-1)
     if with_inverse:
-        runs = is_first.cumsum(0) - 1
+        runs = cat([~first, differs]).cumsum(0)
         inverse = runs if order is None else order.scatter(0, order, runs)
-        found.append(inverse.view(input.shape) if dim is None else inverse)
     if with_counts:
-        found.append(cat([starts[1:], starts.new_full(starts[:1].shape, len(rows))]) - starts)
-    return tuple(found) if len(found) > 1 else found[0]
+        counts = cat([starts[1:], starts.new_full(first.shape, len(rows))]) - starts
+    return rows.index_select(0, starts), inverse, counts
+
+
+_WORTH_COUNTING = 1024  # Fewer elements are as quickly sorted.
+
+
+def _has_few_values(x: Tensor) -> bool:
+    """Whether a long vector holds only integers from 0 to less than its length, such as labels."""
+    is_candidate = len(x) >= _WORTH_COUNTING and x.dtype.category in INTEGERS and not x.is_meta
+    return is_candidate and int(x.amin()) >= 0 and int(x.amax()) < len(x)
+
+
+def _by_counting(x: Tensor, with_inverse: bool) -> tuple[Tensor, Tensor | None, Tensor]:
+    """Returns what `_by_runs` does for a sorted `x`, without sorting it."""
+    counts = x.bincount()
+    present = counts.nonzero().view(-1)
+    inverse = ((counts > 0).cumsum(0) - 1)[x.long()] if with_inverse else None
+    return present.to(x.dtype), inverse, counts[present]
 
 
 _KEYS_PER_SORT = 128

@@ -27,6 +27,11 @@ def pieces(x: Tensor, count: int, terms: int, room: int) -> list[slice]:
     return [piece for (piece,) in blocks((count,), terms, room)]
 
 
+def few_pieces(x: Tensor, count: int, terms: int) -> list[slice]:
+    """Like `pieces`, for a formula whose temporaries are many times as large as its `terms`."""
+    return pieces(x, count, terms, room=max(terms // 32, _FEW_TERMS))
+
+
 def blocks(shape: Shape, terms: int, room: int) -> list[tuple[Any, ...]]:
     """Splits several dims at once, and returns tuples of slices in row-major order."""
     allowed = max(_MULTIPLE * room, _FEW_TERMS)

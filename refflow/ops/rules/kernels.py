@@ -23,6 +23,6 @@ def has_kernel(fused: Primitive, x: Tensor) -> bool:
 
 def widened_for(reader: Primitive, x: Tensor) -> Tensor:
     """Returns `widened(x)`, or `x` itself if the kernel of `reader` widens it as it loads it."""
-    if x._desc.itemsize > 2 or (has_kernel(reader, x) and backend_of([x._desc]).widens_operands):
+    if x._desc.itemsize > 2 or has_kernel(reader, x):
         return x
     return widened(x)

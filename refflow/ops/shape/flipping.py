@@ -60,8 +60,8 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
         return input.clone()
     for amount, dim in zip(amounts, along, strict=True):
         size = input.size(dim)
-        stay = size - amount % size
-        input = cat([input.narrow(dim, stay, size - stay), input.narrow(dim, 0, stay)], dim)
+        staying, wrapping = input.split([size - amount % size, amount % size], dim)
+        input = cat([wrapping, staying], dim)
     return input
 
 

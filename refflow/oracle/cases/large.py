@@ -46,7 +46,7 @@ _EACH: dict[str, Any] = {"judged": Judged.POINTWISE}
 _large(f"sigmoid tanh {_in(F, _ACTIVATIONS)}", lambda x: call(x(LARGE, std=0.5)), True, **_EACH)
 _large(f"{F}.gelu", lambda x: call(x(LARGE, std=0.5), approximate="tanh"), True, **_EACH)
 _large(
-    "bitwise_left_shift bitwise_right_shift",
+    "bitwise_left_shift bitwise_right_shift bitwise_xor",
     lambda x: call(x.indices(999, LARGE), x.indices(20, LARGE)),
 )
 _large(
@@ -56,7 +56,7 @@ _large(
 )
 _large(f"{F}.gaussian_nll_loss", lambda x: call(x(*MATRIX), x(*MATRIX), x.uniform(MATRIX, 0.5, 2)))
 _large("bernoulli", lambda x: call(x.uniform(MATRIX, 0, 1)), judged=Judged.SEEDED)
-_large("softmax", lambda x: call(x(*MATRIX), 1), True)
+_large("softmax log_softmax", lambda x: call(x(*MATRIX), 1), True)
 _large("linalg.vector_norm", lambda x: call(x(*MATRIX), 2, 1))
 _large("flip", lambda x: call(x(*MATRIX), (1,)))
 _large(f"{F}.one_hot", lambda x: call(x.indices(MATRIX[1], MATRIX[0]), MATRIX[1]))
@@ -85,7 +85,26 @@ _large("sgn", lambda x: call(x.but("complex64")(LARGE)), **_EACH)
 _large(f"{F}.softshrink", lambda x: call(x(LARGE)), True, **_EACH)
 _large(f"{F}.threshold", lambda x: call(x(LARGE), 0.25, -2.0), **_EACH)
 _large(_in(F, "mse_loss smooth_l1_loss"), lambda x: call(x(*MATRIX), x(*MATRIX)), True)
-_large(f"{F}.binary_cross_entropy_with_logits", lambda x: call(x(*MATRIX), x.uniform(MATRIX, 0, 1)))
+_large(
+    f"{F}.binary_cross_entropy_with_logits",
+    lambda x: call(x(*MATRIX), x.uniform(MATRIX, 0, 1)),
+    True,
+)
+_large(
+    f"{F}.cross_entropy {F}.nll_loss",
+    lambda x: call(x(*MATRIX), x.indices(MATRIX[1], MATRIX[0])),
+    True,
+)
+_large(f"{F}.glu", lambda x: call(x(2, LARGE), 0), True)
+_large(f"{F}.pad", lambda x: call(x(*IMAGES), (1, 2, 3, 4), "reflect"), True)
+_large(
+    "logical_and logical_or logical_xor equal",
+    lambda x: call(x.indices(2, LARGE), x.indices(2, LARGE)),
+)
+_large("bincount unique", lambda x: call(x.indices(999, LARGE)))
+_large("cumsum", lambda x: call(x.but("int32").integers(MATRIX, -9, 9), 1))
+_large("multinomial", lambda x: call(x.uniform(MATRIX, 0, 1), 3, True), judged=Judged.SEEDED)
+_large("linalg.lu", lambda x: call(dominant(x, 8009, 9, 9)))
 _large(f"{F}.ctc_loss", _alignments, True)
 _large("cummax cummin median", lambda x: call(x(*MATRIX), 1))
 _large("cumprod logcumsumexp", lambda x: call(x.uniform(MATRIX, 0.99, 1.01), 1), True)

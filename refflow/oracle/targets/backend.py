@@ -60,10 +60,6 @@ class _Recording(Backend):
         super().__init__(backend.name)
         self.kernels, self._backend, self._ran = backend.kernels, backend, ran
 
-    @property
-    def widens_operands(self) -> bool:
-        return self._backend.widens_operands
-
     def allocate(self, meta: TensorMeta) -> Tensor:
         return self._backend.allocate(meta)
 

@@ -42,6 +42,8 @@ typedef struct {
     const Export *const *variants;
     // If set, the entry point only says whether it would decline, and `data` is not valid.
     bool dry_run;
+    bool may_be_sliced;    // Whether the entry point may answer TOO_LARGE: see slices.h.
+    bool allows_integers;  // Whether integers may be computed as floats, since that is exact.
 } Arguments;
 
 typedef Status (*Entry)(const Arguments *arguments);

@@ -46,6 +46,7 @@ static Status decode_and_run(const int64_t *words, Array *arrays, const uintptr_
     Arguments arguments;
     arguments.variants = (const Export *const *)words[1];
     arguments.dry_run = words[2];
+    arguments.may_be_sliced = arguments.allows_integers = false;
     arguments.tensor_count = words[3];
     arguments.attribute_count = words[4];
     if (words[3] > MAX_TENSORS || words[4] > MAX_ATTRIBUTES) return DECLINED;

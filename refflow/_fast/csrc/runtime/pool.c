@@ -60,7 +60,7 @@ static void relax(unsigned spins) {
 static void work_on_job(int thread) {
     for (int turn = 0; turn < job.sharers; turn++) {
         int share = (thread + turn) % job.sharers;
-        while (job.shares[share].next < job.shares[share].end) {
+        while (job.shares[share].next < job.shares[share].end && job.status == DONE) {
             int64_t claimed = atomic_fetch_add(&job.shares[share].next, 1);
             if (claimed >= job.shares[share].end) break;
             Status status = job.task(job.context, piece(job.count, job.ranges, claimed));

@@ -5,6 +5,8 @@ extern Export first_export[] EXPORT_SECTION_START, end_of_exports[] EXPORT_SECTI
 
 int uses_winograd = true;
 void *lapack_routines[LAPACK_ROUTINES][4];
+int (*get_lapack_threads)(void);
+void (*set_lapack_threads)(int count);
 
 const Export *find_export(const char *isa, const char *name) {
     for (const Export *entry = first_export; entry < end_of_exports; entry++) {

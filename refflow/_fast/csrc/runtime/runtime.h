@@ -51,7 +51,8 @@ INLINE int64_t count_ranges(int64_t count, int64_t grain) {
 }
 
 // Runs `task` on ranges of at most `grain` that cover [0, count), in no particular order. Work that
-// fits in one range runs on the calling thread and does not touch the pool.
+// fits in one range runs on the calling thread and does not touch the pool. Once a range is not
+// DONE, no more are started.
 typedef Status (*Task)(const void *context, Range range);
 Status parallel_for(int64_t count, int64_t grain, Task task, const void *context);
 

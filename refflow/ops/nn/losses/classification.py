@@ -13,12 +13,13 @@ import numpy as np
 from refflow.core.dispatch.op import call_in_float32, op
 from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor, dtypes
-from refflow.core.tensor.metadata import TensorMeta
+from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
 from refflow.ops.creation.ranges import arange
 from refflow.ops.indexing.primitives import index_read
 from refflow.ops.linalg.matmul import rows
 from refflow.ops.nn.linear import linear
+from refflow.ops.reductions.sums import require_inexact
 from refflow.ops.rules.kernels import has_kernel
 from refflow.ops.rules.operands import FLOATS, require, same_dtype, to_dtype, widened
 from refflow.ops.rules.result_meta import contiguous_like, dense_like
@@ -50,10 +51,22 @@ def reduced(losses: Tensor, reduction: str, total_weight: Tensor | int | None = 
         return losses
     if reduction == "sum":
         return losses.sum()
-    return losses.mean() if total_weight is None else losses.sum() / total_weight
+    if total_weight is not None:
+        return losses.sum() / total_weight
+    mean: Tensor = _mean_loss(require_inexact(losses), dims=tuple(range(losses.ndim)))
+    return mean
 
 
-@op("nn.functional.", in_float32=True)
+@decomposition(
+    lambda losses, dims: contiguous_like(losses, ()),
+    losses=lambda grad, losses_meta: (grad / losses_meta.numel).expand(losses_meta.shape),
+)
+def _mean_loss(losses: Tensor, *, dims: Shape) -> Tensor:
+    """Averages over all `dims`. Unlike that of `mean`, its gradient is one number, expanded."""
+    return losses.mean()
+
+
+@op("nn.functional.")
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -72,7 +85,11 @@ def nll_loss(
     tensor(2.)
     """
     reduction = reduction_named(reduction, size_average, reduce)
-    return _class_loss(_classes_last(input, weight), target, weight, ignore_index, reduction)
+    operands = _classes_last(input, weight), target, weight, ignore_index, reduction
+    if has_kernel(_nll, input) and input.numel():  # A kernel widens only what it reads.
+        return _class_loss(*operands)
+    loss: Tensor = call_in_float32(_class_loss, operands, {})
+    return loss
 
 
 @op("nn.functional.")

@@ -15,7 +15,7 @@ from refflow.ops.nn.activations import logsigmoid
 from refflow.ops.nn.losses.classification import reduced, reduction_named
 from refflow.ops.rules.operands import FLOATS, constant, promoted, require, same_dtype
 from refflow.ops.rules.result_meta import dense_like, elementwise, pointwise_result
-from refflow.ops.rules.transforms import all_true, any_true
+from refflow.ops.rules.transforms import all_between, any_true
 
 
 def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
@@ -151,7 +151,8 @@ def huber_loss(
     if delta <= 0:
         raise RuntimeError(f"delta must be positive, not {delta}")
     _warn_of_broadcast("huber_loss", input, target)
-    losses = _weighted(delta * _rounded_distance(input, target, delta), weight, "none", input)
+    losses = _rounded_distance(input, target, delta)
+    losses = _weighted(losses if delta == 1 else delta * losses, weight, "none", input)
     return reduced(losses, reduction_named(reduction))
 
 
@@ -181,16 +182,23 @@ def binary_cross_entropy(
     same_dtype(input=input, target=target)
     require(input.dtype, FLOATS)
     for name, x in (("input", input), ("target", target)):
-        if not all_true((x >= 0) & (x <= 1)):
+        if not all_between(x, 0, 1):
             raise RuntimeError(f"all elements of {name} must be between 0 and 1")
     losses = _binary_cross_entropy(elementwise(input, target), input, target)
     losses = losses if weight is None else losses * weight.expand(losses.shape)
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
 
+@decomposition(pointwise_result)
+def _binary_cross_entropy_backward(grad: Tensor, p: Tensor, y: Tensor, least: Tensor) -> Tensor:
+    return grad * (p - y) / (p * (1 - p)).clamp(min=least)
+
+
 @primitive(
     Rounding.POINTWISE,
-    p=lambda grad, p, y: grad * (p - y) / (p * (1 - p)).clamp(min=_LEAST_VARIANCE),
+    p=lambda grad, p, y: _binary_cross_entropy_backward(
+        grad, p, y, constant(_LEAST_VARIANCE, p.dtype)
+    ),
     y=lambda grad, p: grad * ((-p).log1p() - p.log()),
 )
 def _binary_cross_entropy(p: Array, y: Array) -> Array:
@@ -221,11 +229,14 @@ def binary_cross_entropy_with_logits(
     return reduced(losses.to(target.dtype), reduction_named(reduction, size_average, reduce))
 
 
+@decomposition(pointwise_result)
+def _logistic_slope(x: Tensor, positive: Tensor, target: Tensor) -> Tensor:
+    return (1 - target) * x.sigmoid() - positive * (-x).sigmoid()
+
+
 @decomposition(
     lambda x, positive, target: elementwise(positive, x, target),
-    x=lambda grad, x, positive, target: (
-        grad * ((1 - target) * x.sigmoid() - positive * (-x).sigmoid())
-    ),
+    x=lambda grad, x, positive, target: grad * _logistic_slope(x, positive, target),
     positive=lambda grad, x: -grad * logsigmoid(x),
     target=lambda grad, x: grad * logsigmoid(-x),
 )

@@ -19,13 +19,13 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.nn.images import check_image, image_format, in_format, lazy_table, table, tabulated
 from refflow.ops.nn.pooling.max_pooling import max_pool
 from refflow.ops.nn.resampling import resample, window_sum
-from refflow.ops.rules.operands import FLOATS, INTEGERS, require
+from refflow.ops.rules.operands import FLOATS, INTEGERS, require, to_dtype
 from refflow.ops.rules.result_meta import CONTIGUOUS, contiguous_like, suggest_memory_format
 from refflow.ops.rules.windows import Window, cells, grid_size, per_dim, pooling_window, widest_cell
 from refflow.ops.shape.views import piecewise_linear
 
 
-@op(aliases=["nn.functional.avg_pool1d"], in_float32=True)
+@op(aliases=["nn.functional.avg_pool1d"])
 def avg_pool1d(
     input: Tensor,
     kernel_size: Ints,
@@ -39,7 +39,7 @@ def avg_pool1d(
     return _average(input, sliding, count_include_pad, None)
 
 
-@op("nn.functional.", out=Out.EXACT, in_float32=True)
+@op("nn.functional.", out=Out.EXACT)
 def avg_pool2d(
     input: Tensor,
     kernel_size: Ints,
@@ -61,7 +61,7 @@ def avg_pool2d(
     return _average(input, sliding, count_include_pad, divisor_override)
 
 
-@op("nn.functional.", out=Out.EXACT, in_float32=True)
+@op("nn.functional.", out=Out.EXACT)
 def avg_pool3d(
     input: Tensor,
     kernel_size: Ints,
@@ -91,10 +91,10 @@ def _average(x: Tensor, sliding: Window, counts_padding: bool, divisor: int | No
     sums = window_sum(x, sliding)
     counts: Tensor | int = divisor or math.prod(sliding.kernel)
     if not divisor and (sliding.ceil_mode or (any(sliding.padding) and not counts_padding)):
-        meta = contiguous_like(x, sums.shape[-rank:])
+        meta = contiguous_like(sums, sums.shape[-rank:])
         counts = _window_counts(meta=meta, window=sliding, size=size, counts_padding=counts_padding)
     means = sums / counts if x.is_floating_point() else sums.div(counts, rounding_mode="trunc")
-    return _like_pooled(means, x, rank)
+    return _like_pooled(to_dtype(means, x.dtype), x, rank)
 
 
 @tabulated

@@ -19,9 +19,22 @@ const Array *stage(Staging *staging, const Array *given, Use use, DType dtype, c
     return copy;
 }
 
+enum { LARGE_COPIES = 4 << 20 };  // In bytes.
+
+static int64_t count_copied_bytes(const Staging *staging) {
+    int64_t bytes = 0;
+    for (int i = 0; i < staging->count; i++) {
+        const Array *copy = &staging->arrays[i].copy;
+        if (staging->arrays[i].is_copied) bytes += copy->numel * copy->itemsize;
+    }
+    return bytes;
+}
+
 Status run_staged(Staging *staging, Kernel kernel, const void *plan) {
     if (staging->is_unsupported) return DECLINED;
-    if (staging->dry_run) return DONE;
+    if (staging->arguments->dry_run) return DONE;
+    if (staging->arguments->may_be_sliced && count_copied_bytes(staging) > LARGE_COPIES)
+        return TOO_LARGE;
     char *data[MAX_STAGED] = {NULL};
     Status status = DONE;
     for (int i = 0; i < staging->count && status == DONE; i++) {
@@ -48,14 +61,3 @@ Status run_staged(Staging *staging, Kernel kernel, const void *plan) {
     }
     return status;
 }
-
-// The variants are entry points. The dtype of the first tensor that is not a mask or indices
-// chooses one. Integers that have no variant of their own choose a float that holds them exactly,
-// whose entry point may decline them.
-static Status by_precision(const Arguments *arguments) {
-    DType result = tensor(arguments, 0)->dtype;
-    DType dtype = accumulator(tensor(arguments, result == INT64 || result == BOOL)->dtype);
-    const Export *entry = arguments->variants[dtype] ?: arguments->variants[exact_float(dtype)];
-    return entry ? ((Entry)entry->address)(arguments) : DECLINED;
-}
-EXPORT(by_precision)

@@ -19,7 +19,8 @@ typedef enum { READ = 1, WRITTEN = 2, UPDATED = READ | WRITTEN } Use;
 
 typedef struct {
     int count;
-    bool dry_run, is_unsupported;
+    const Arguments *arguments;
+    bool is_unsupported;
     struct {
         const Array *given;  // NULL for an absent array, whose data is NULL too.
         bool is_copied;
@@ -29,7 +30,7 @@ typedef struct {
 } Staging;
 
 INLINE void start_staging(Staging *staging, const Arguments *arguments) {
-    staging->count = 0, staging->dry_run = arguments->dry_run, staging->is_unsupported = false;
+    staging->count = 0, staging->arguments = arguments, staging->is_unsupported = false;
 }
 
 // Returns the array as the kernel will see it: of this dtype, and dense in this order. Without an
@@ -41,10 +42,16 @@ INLINE const Array *stage_contiguous(Staging *staging, const Array *given, Use u
     return stage(staging, given, use, dtype, &order);
 }
 
+// Returns whether a kernel that computes in `Real` takes an array.
+INLINE bool is_real_for(const Arguments *arguments, const Array *array) {
+    return accumulator(array->dtype) == REAL_DTYPE ||
+           (arguments->allows_integers && array->dtype <= INT64);
+}
+
 // Stages an array for a kernel that computes in `Real`. 16-bit floats are converted to float32, and
 // other dtypes declined.
 INLINE const Array *stage_real(Staging *staging, const Array *given, Use use, const Order *order) {
-    staging->is_unsupported |= given && accumulator(given->dtype) != REAL_DTYPE;
+    staging->is_unsupported |= given && !is_real_for(staging->arguments, given);
     return stage(staging, given, use, REAL_DTYPE, order);
 }
 

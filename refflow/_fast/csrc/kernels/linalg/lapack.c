@@ -4,8 +4,6 @@
 #include "kernels/common/finite.h"
 #include "kernels/pointwise/pointwise.h"
 
-enum { THREADED_MATRIX = 100 };  // From about this order on, LAPACK uses threads of its own.
-
 typedef struct {
     Matrices first;
     Solver solve;
@@ -77,7 +75,7 @@ static Status solve_some(const void *context, Range range) {
 }
 
 Status for_each_matrix(const Arguments *arguments, const char *ranks, bool may_repeat,
-                       Solver solve) {
+                       double threaded_order, Solver solve) {
     Batch batch = {.solve = solve,
                    .results = strchr(ranks, ' ') - ranks,
                    .count = strlen(ranks) - 1,
@@ -118,8 +116,16 @@ Status for_each_matrix(const Arguments *arguments, const char *ranks, bool may_r
     start_walk(&batch.batch);
     if (!extend_walk(&batch.batch, loops.items, loops.count)) return DECLINED;
     if (arguments->dry_run) return DONE;
-    int64_t count = batch.batch.count;
-    int64_t grain =
-        order >= THREADED_MATRIX ? count : larger(grain_for(4 * elements * order), count / 64);
-    return parallel_for(count, grain, solve_some, &batch);
+    int64_t count = batch.batch.count, largest = 0;
+    for (int i = 0; i < batch.count; i++) largest = larger(largest, batch.given[i].numel);
+    if ((double)largest * order >= threaded_order * threaded_order * threaded_order) {
+        return solve_some(&batch, (Range){0, count});
+    }
+    // A call in another thread finds a count of 1, and so leaves it for this one to restore.
+    int own_threads = set_lapack_threads && !is_small ? get_lapack_threads() : 1;
+    if (own_threads > 1) set_lapack_threads(1);
+    int64_t grain = larger(grain_for(4 * elements * order), count / 64);
+    Status status = parallel_for(count, grain, solve_some, &batch);
+    if (own_threads > 1) set_lapack_threads(own_threads);
+    return status;
 }

@@ -1,8 +1,9 @@
 // Batches of matrices, for the kernels that factorise them one at a time.
 //
 // Each matrix is copied to a column-major buffer, solved there, and copied out. Small ones are
-// widened to double precision on the way. Threads share a batch of those, and LAPACK shares the
-// work on a large matrix by itself.
+// widened to double precision on the way. LAPACK shares the work on a large matrix by itself. On
+// any other its threads would cost more than they save, so it runs on one, and ours share the
+// batch.
 #pragma once
 
 #include "kernels/common/dtypes.h"
@@ -33,9 +34,10 @@ typedef Status (*Solver)(Matrices *matrices);
 
 // `ranks` has a digit for each tensor, which counts its dims that are not batch dims, and a space
 // before the operands. With `may_repeat`, a broadcast first operand is loaded only once. It
-// declines an operand that is not finite, for which the reference has the rules.
+// declines an operand that is not finite, for which the reference has the rules. LAPACK's threads
+// are used from about `threaded_order` on.
 Status for_each_matrix(const Arguments *arguments, const char *ranks, bool may_repeat,
-                       Solver solve);
+                       double threaded_order, Solver solve);
 
 // Returns memory that lasts until it is asked for again, or NULL.
 void *workspace(Matrices *matrices, size_t bytes);
@@ -89,11 +91,12 @@ INLINE void clear_triangle(const Matrices *matrices, int item, bool below) {
     }
 }
 
-// Defines an entry point, and starts the function that it calls for each matrix.
-#define SOLVER(name, ranks, may_repeat)                                      \
-    static Status name##_of_one(Matrices *matrices);                         \
-    static Status name(const Arguments *arguments) {                         \
-        return for_each_matrix(arguments, ranks, may_repeat, name##_of_one); \
-    }                                                                        \
-    EXPORT(name)                                                             \
+// Defines an entry point, and starts the function that it calls for each matrix. The file that uses
+// it defines THREADED_ORDER.
+#define SOLVER(name, ranks, may_repeat)                                                      \
+    static Status name##_of_one(Matrices *matrices);                                         \
+    static Status name(const Arguments *arguments) {                                         \
+        return for_each_matrix(arguments, ranks, may_repeat, THREADED_ORDER, name##_of_one); \
+    }                                                                                        \
+    EXPORT(name)                                                                             \
     static Status name##_of_one(Matrices *matrices)

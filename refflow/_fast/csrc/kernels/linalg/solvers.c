@@ -3,6 +3,7 @@
 #include <complex.h>
 #include <math.h>
 
+#include "kernels/common/staging.h"
 #include "lapack.h"
 
 // A triangular system for a right-hand side of `rows` x `columns`. Only one on the left may be
@@ -28,6 +29,7 @@ typedef struct {
 #define CONJUGATE(x) conj(x)
 #include "small_matrices.h"
 
+enum { THREADED_ORDER = 220 };
 enum { UNBLOCKED = 16 };  // Up to this order, our own loops are faster than LAPACK.
 
 INLINE bool is_unblocked(const Matrices *matrices, int order) {
@@ -215,6 +217,31 @@ SOLVER(checked_lu, "210 2", false) {
     *(int32 *)matrices->items[2].data = 0;
     return status;
 }
+
+// Data: the order of the rows, the pivots. The plan is the call. A pivot out of range is declined.
+static Status follow_pivots(const void *plan, char *const *data) {
+    const Array *orders = tensor(plan, 0), *pivots = tensor(plan, 1);
+    int64_t rows = orders->shape[orders->ndim - 1], steps = pivots->shape[pivots->ndim - 1];
+    const int32 *pivot = (const int32 *)data[1];
+    for (int64 *order = (int64 *)data[0]; order < (int64 *)data[0] + orders->numel; order += rows) {
+        for (int64_t row = 0; row < rows; row++) order[row] = row;
+        for (int64_t step = 0; step < steps; step++, pivot++) {
+            if (step >= rows || *pivot < 1 || *pivot > rows) return DECLINED;
+            int64 upper = order[step];
+            order[step] = order[*pivot - 1], order[*pivot - 1] = upper;
+        }
+    }
+    return DONE;
+}
+
+static Status pivots_to_order(const Arguments *arguments) {
+    Staging staging;
+    start_staging(&staging, arguments);
+    stage_contiguous(&staging, tensor(arguments, 0), WRITTEN, INT64);
+    stage_contiguous(&staging, tensor(arguments, 1), READ, INT32);
+    return run_staged(&staging, follow_pivots, arguments);
+}
+EXPORT(pivots_to_order)
 
 INLINE complex128 signed_pivot(const Matrices *matrices, int item, int k) {
     return matrices->pivots[k] == k + 1 ? diagonal(matrices, item, k)

@@ -4,6 +4,8 @@
 
 #include "lapack.h"
 
+enum { THREADED_ORDER = 400 };
+
 // Runs `call`, which names `work`, `size` and `info`, with as much workspace as it asks for when
 // `size` is -1. `spare` is room for that many more doubles, which the call may name too.
 #define WITH_WORKSPACE(matrices, spare_doubles, call)                                            \

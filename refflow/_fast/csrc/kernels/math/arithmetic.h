@@ -67,6 +67,38 @@ INLINE int64 least_multiple(int64 x, int64 y, int bytes) {
 NEXT_AFTER(float32, uint32_t)
 NEXT_AFTER(float64, uint64_t)
 
+// As `frexp`. A subnormal number is first scaled up, and zeros, infinities and NaN have exponent 0.
+#define SPLIT(Float, Bits, digits, bias)                                                       \
+    INLINE Bits normal_bits_of_##Float(Float x) {                                              \
+        return Float##_bits(Float##_bits(fabs(x)) >> digits ? x : x * (Float)0x1p64);          \
+    }                                                                                          \
+    INLINE int32 exponent_of_##Float(Float x) {                                                \
+        int32 stored = normal_bits_of_##Float(x) >> digits & (2 * bias + 1);                   \
+        stored -= Float##_bits(fabs(x)) >> digits ? bias - 1 : bias - 1 + 64;                  \
+        return (x != 0) & (fabs(x) < INFINITY) ? stored : 0;                                   \
+    }                                                                                          \
+    INLINE Float mantissa_of_##Float(Float x) {                                                \
+        Bits others = normal_bits_of_##Float(x) & ~((Bits)(2 * bias + 1) << digits);           \
+        return (x != 0) & (fabs(x) < INFINITY) ? Float##_from_bits(others | Float##_bits(0.5)) \
+                                               : x;                                            \
+    }
+
+SPLIT(float32, uint32_t, 23, 127)
+SPLIT(float64, uint64_t, 52, 1023)
+
+// Vectors of bytes shift only by a constant, so a byte takes a step for each bit of the count.
+#define shifted(x, direction, by)                                           \
+    ({                                                                      \
+        __typeof__(x) value = x, steps = (by);                              \
+        if (sizeof value > 1) value = value direction steps;                \
+        if (sizeof value == 1) {                                            \
+            value = steps & 1 ? (__typeof__(x))(value direction 1) : value; \
+            value = steps & 2 ? (__typeof__(x))(value direction 2) : value; \
+            value = steps & 4 ? (__typeof__(x))(value direction 4) : value; \
+        }                                                                   \
+        value;                                                              \
+    })
+
 // With a negative exponent the result is 0, unless the base is 1 or -1.
 INLINE int64 integer_power(int64 base, int64 exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;

@@ -122,10 +122,12 @@ static inline Vector erfinv_in_steps(Vector y, int steps) {
     Vector w = -vector_log1p(-size * size), middle = 2 / (M_PI * shape) - w / 2;
     Vector x = vector_sqrt(w / shape / (vector_sqrt(middle * middle + w / shape) + middle));
     for (int step = 0; step < steps; step++) {
+        if (step == 2 && !in_any_lane(x > 2.5)) break;  // Only the tails need a third.
         IntVector is_low = size < 0.5;
         Vector residual = vector_pick(is_low, in_any_lane(is_low) ? vector_erf(x) - size : x,
                                       in_any_lane(~is_low) ? (1 - size) - vector_erfc(x) : x);
-        x -= residual / (M_2_SQRTPI * vector_exp(-x * x) + x * residual);
+        Vector next = x - residual / (M_2_SQRTPI * vector_exp(-x * x) + x * residual);
+        x = step < 2 ? next : vector_pick(x > 2.5, next, x);
     }
     Vector beyond = vector_pick(vector_fabs(y) == 1, y * INFINITY, splat(NAN));
     return vector_pick(vector_fabs(y) < 1, vector_copysign(x, y), beyond);

@@ -39,6 +39,7 @@ static Status search_planes(const void *context, Range planes) {
                     int64_t line = (slices[i] * down->size + rows[j]) * across->size;
                     for (int64_t k = 0; k < across->taps; k++) {
                         int64_t at = line + columns[k];
+                        if (__builtin_expect(x[at] <= best, true)) continue;
                         if (x[at] > best || (x[at] != x[at] && at > found))
                             best = x[at], found = at;
                     }

@@ -6,7 +6,7 @@
 // Under a causal mask a block stops at the last key that it sees. The backward pass computes each
 // block's weights again, and adds the block's share to the gradients of the keys and the values.
 #include "kernels/common/lanes.h"
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 #include "kernels/linalg/gemm.h"
 #include "kernels/math/functions.h"
 
@@ -328,9 +328,9 @@ static Status run_attention(const Arguments *arguments, int gradients, Kernel ke
 }
 
 static Status attention(const Arguments *arguments) { return run_attention(arguments, 0, forward); }
-EXPORT_REAL(attention)
+EXPORT_SLICED(attention, "xbbbb", dims_before(tensor(arguments, 0)->ndim - 2))
 
 static Status attention_backward(const Arguments *arguments) {
     return run_attention(arguments, 3, backward);
 }
-EXPORT_REAL(attention_backward)
+EXPORT_SLICED(attention_backward, "xxxxbbbb", dims_before(tensor(arguments, 0)->ndim - 2))

@@ -4,8 +4,10 @@
 // coefficients per channel. Vectors lie along `inner`, and threads share the channels. When `inner`
 // is 1, as for a channels-last image, vectors lie along the channels, and threads share parts of
 // the rows, which depend on the shape alone.
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 #include "kernels/reductions/moments.h"
+
+enum { CHANNEL_DIM = 1 << 1 };  // As a set of dims.
 
 typedef struct {
     int64_t outer, channels, inner;
@@ -146,7 +148,7 @@ static Status run_over_channels(const Arguments *arguments, const Array *x, int 
                                 int updated, Kernel kernel, BatchNormPlan *plan) {
     Order order = with_innermost(x->ndim, 1), of_vector = row_major(1);
     plan->channels = x->shape[1], plan->inner = 1;
-    if (!is_dense_in(x, order)) {
+    if (!is_dense_in(x, order) && x->strides[1] != 1) {
         order = row_major(x->ndim), plan->inner = count_elements(x, 2, x->ndim);
     }
     plan->outer = x->numel / (plan->channels * plan->inner);
@@ -214,7 +216,7 @@ static Status batch_statistics(const Arguments *arguments) {
     BatchNormPlan plan = {.momentum = arguments->attributes[0].real};
     return run_over_channels(arguments, tensor(arguments, 2), 2, 3, measure, &plan);
 }
-EXPORT_REAL(batch_statistics)
+EXPORT_SLICED(batch_statistics, "CCxcc", CHANNEL_DIM)
 
 // The normalisation. Data: result, input, mean, variance, weight or NULL, bias or NULL.
 
@@ -248,7 +250,7 @@ static Status batch_norm(const Arguments *arguments) {
     BatchNormPlan plan = {.eps = arguments->attributes[0].real};
     return run_over_channels(arguments, tensor(arguments, 1), 1, MAX_TENSORS, normalise, &plan);
 }
-EXPORT_REAL(batch_norm)
+EXPORT_SLICED(batch_norm, "xxcccc", ALL_DIMS)
 
 // The gradients. Data: those of the input, the weight and the bias; then the output's gradient,
 // input, mean, variance, and the weight or NULL.
@@ -318,4 +320,4 @@ static Status batch_norm_backward(const Arguments *arguments) {
     return run_over_channels(arguments, tensor(arguments, X), 3, MAX_TENSORS, differentiate_all,
                              &plan);
 }
-EXPORT_REAL(batch_norm_backward)
+EXPORT_SLICED(batch_norm_backward, "xCCxxccc", CHANNEL_DIM)

@@ -7,6 +7,7 @@ enum { AHEAD = 8 };
 
 typedef struct {
     int64_t count, width, sources, bags;
+    Converter widen;  // For the rows of a 16-bit table. Otherwise NULL.
 } BagPlan;
 
 static bool all_below(const int64_t *indices, int64_t count, uint64_t limit) {
@@ -23,16 +24,22 @@ static Status add_to_rows(const void *context, Range rows) {
     int64_t width = plan->width;
     const int64_t *sources = (const int64_t *)call->data[2],
                   *targets = (const int64_t *)call->data[3];
-    const Real *table = (const Real *)call->data[1], *factors = (const Real *)call->data[4];
+    const Real *factors = (const Real *)call->data[4];
+    const char *table = call->data[1];
+    int64_t pitch = width * (plan->widen ? 2 : REAL_BYTES);
+    char *buffer = scratch(SCRATCH_KERNEL, width * REAL_BYTES);
+    if (!buffer) return OUT_OF_MEMORY;
     memset((Real *)call->data[0] + rows.begin * width, 0, length(rows) * width * sizeof(Real));
     for (int64_t i = 0; i < plan->count; i++) {
         if (targets[i] < rows.begin || targets[i] >= rows.end ||
             (uint64_t)sources[i] >= (uint64_t)plan->sources)
             continue;
-        __builtin_prefetch(table + sources[smaller(i + AHEAD, plan->count - 1)] * width);
+        __builtin_prefetch(table + sources[smaller(i + AHEAD, plan->count - 1)] * pitch);
         Real *restrict to = (Real *)call->data[0] + targets[i] * width,
                        factor = factors ? factors[i] : 1;
-        const Real *from = table + sources[i] * width;
+        const char *row = table + sources[i] * pitch;
+        if (plan->widen) plan->widen(buffer, 0, REAL_BYTES, row, 0, 2, 1, width);
+        const Real *from = (const Real *)(plan->widen ? buffer : row);
         for (int64_t j = 0; j < width; j++) to[j] += factor * from[j];
     }
     return DONE;
@@ -50,11 +57,12 @@ static Status add_up(const void *untyped, char *const *data) {
 
 static Status bag_sum(const Arguments *arguments) {
     const Array *result = tensor(arguments, 0), *table = tensor(arguments, 1);
-    BagPlan plan = {tensor(arguments, 2)->numel, table->shape[1], table->shape[0],
-                    result->shape[0]};
+    BagPlan plan = {tensor(arguments, 2)->numel, table->shape[1], table->shape[0], result->shape[0],
+                    table->dtype == REAL_DTYPE ? NULL : converter(table->dtype, REAL_DTYPE)};
     Staging staging;
     start_staging(&staging, arguments);
-    stage_contiguous_real(&staging, result, WRITTEN), stage_contiguous_real(&staging, table, READ);
+    stage_contiguous_real(&staging, result, WRITTEN),
+        stage_contiguous(&staging, table, READ, table->dtype);
     stage_contiguous(&staging, tensor(arguments, 2), READ, INT64);
     stage_contiguous(&staging, tensor(arguments, 3), READ, INT64);
     stage_contiguous_real(&staging, tensor(arguments, 4), READ);

@@ -4,7 +4,7 @@
 // outside the image is never read.
 #include <tgmath.h>
 
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 
 enum { RUN = 256 };
 
@@ -193,9 +193,9 @@ static Status run_sampling(const Arguments *arguments, int results, Kernel kerne
 static Status bilinear_sample(const Arguments *arguments) {
     return run_sampling(arguments, 1, sample);
 }
-EXPORT_REAL(bilinear_sample)
+EXPORT_SLICED(bilinear_sample, "xxx", dims_before(1))
 
 static Status bilinear_sample_backward(const Arguments *arguments) {
     return run_sampling(arguments, 2, differentiate);
 }
-EXPORT_REAL(bilinear_sample_backward)
+EXPORT_SLICED(bilinear_sample_backward, "xxxxx", dims_before(1))

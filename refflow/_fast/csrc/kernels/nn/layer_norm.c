@@ -3,7 +3,7 @@
 // A row is the elements that share statistics. It is read from memory once, for its sums, and then
 // again from the cache. The parameters' gradients are added up over parts of the samples, which
 // depend on the shape alone, and the parts are merged in order.
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 #include "kernels/reductions/moments.h"
 
 // For dense arrays of (samples, groups, channels, inner). A group's elements share statistics.
@@ -189,22 +189,36 @@ static Status differentiate(const void *untyped, char *const *bytes) {
     return DONE;
 }
 
-typedef enum { LAYER, RMS, GROUP } Form;
+typedef struct {
+    bool is_centred, is_backward;
+    int64_t group;  // The channels in a group, or 0 if the last dims are normalised.
+} Form;
 
 // Attributes: the last dims or the number of groups, and eps.
-static Status run_over_samples(const Arguments *arguments, Form form, bool is_backward) {
+static Status run_slice(const Arguments *arguments, const void *context) {
+    const Form *form = context;
     const Array *x = tensor(arguments, 0);  // The first result has the input's shape.
-    const Attribute *first = &arguments->attributes[0];
-    LayerNormPlan plan = {.eps = arguments->attributes[1].real, .is_centred = form != RMS};
-    if (form == GROUP) {
-        plan.samples = x->shape[0], plan.groups = first->integer;
-        plan.channels = x->shape[1] / plan.groups, plan.inner = count_elements(x, 2, x->ndim);
+    LayerNormPlan plan = {.eps = arguments->attributes[1].real, .is_centred = form->is_centred};
+    if (form->group) {
+        plan.samples = x->shape[0], plan.groups = x->shape[1] / form->group;
+        plan.channels = form->group, plan.inner = count_elements(x, 2, x->ndim);
     } else {
-        plan.samples = count_elements(x, 0, first->items[0]), plan.groups = plan.inner = 1;
-        plan.channels = count_elements(x, first->items[0], x->ndim);
+        int first = arguments->attributes[0].items[0];
+        plan.samples = count_elements(x, 0, first), plan.groups = plan.inner = 1;
+        plan.channels = count_elements(x, first, x->ndim);
     }
-    return is_backward ? run_contiguous_reals(arguments, 2 + plan.is_centred, differentiate, &plan)
-                       : run_contiguous_reals(arguments, 1, normalise, &plan);
+    return form->is_backward
+               ? run_contiguous_reals(arguments, 2 + plan.is_centred, differentiate, &plan)
+               : run_contiguous_reals(arguments, 1, normalise, &plan);
+}
+
+static Status run_over_samples(const Arguments *arguments, const char *roles, bool is_centred,
+                               bool is_backward) {
+    const Attribute *first = &arguments->attributes[0];
+    Form form = {is_centred, is_backward,
+                 first->items ? 0 : tensor(arguments, 0)->shape[1] / first->integer};
+    Slicing slicing = {roles, dims_before(form.group ? 2 : first->items[0]), form.group};
+    return run_in_slices(arguments, slicing, run_slice, &form);
 }
 
 #define ENTRY(name, ...)                                 \
@@ -213,9 +227,9 @@ static Status run_over_samples(const Arguments *arguments, Form form, bool is_ba
     }                                                    \
     EXPORT_REAL(name)
 
-ENTRY(layer_norm, LAYER, false)
-ENTRY(layer_norm_backward, LAYER, true)
-ENTRY(rms_norm, RMS, false)
-ENTRY(rms_norm_backward, RMS, true)
-ENTRY(group_norm, GROUP, false)
-ENTRY(group_norm_backward, GROUP, true)
+ENTRY(layer_norm, "xx--", true, false)
+ENTRY(layer_norm_backward, "x++xx-", true, true)
+ENTRY(rms_norm, "xx-", false, false)
+ENTRY(rms_norm_backward, "x+xx-", false, true)
+ENTRY(group_norm, "xxcc", true, false)
+ENTRY(group_norm_backward, "xCCxxc", true, true)

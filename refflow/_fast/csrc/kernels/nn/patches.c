@@ -1,5 +1,5 @@
 // `unfold` and `fold`. Each tap of the window makes one row of the matrix from a plane.
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 #include "window.h"
 
 typedef struct {
@@ -86,10 +86,10 @@ static Status move_patches(const Arguments *arguments, const Array *images, Kern
 static Status im2col(const Arguments *arguments) {
     return move_patches(arguments, tensor(arguments, 1), unfold_all);
 }
-EXPORT_REAL(im2col)
+EXPORT_SLICED(im2col, "xx", dims_before(tensor(arguments, 0)->ndim - 1))
 
 // Tensors: the images, the matrices.
 static Status col2im(const Arguments *arguments) {
     return move_patches(arguments, tensor(arguments, 0), fold_all);
 }
-EXPORT_REAL(col2im)
+EXPORT_SLICED(col2im, "xx", dims_before(tensor(arguments, 1)->ndim - 1))

@@ -6,7 +6,7 @@
 #include <tgmath.h>
 
 #include "kernels/common/lanes.h"
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 #include "resample.h"
 
 enum {
@@ -302,19 +302,24 @@ static Status scatter_all(const void *untyped, char *const *data) {
     return parallel_for(plan->planes, grain, scatter_planes, &(Call){plan, data});
 }
 
-INLINE bool has_channels_last(const Array *image, int rank) {
+INLINE bool has_channels_last(const Array *image, int rank, int fewest) {
     int dim = image->ndim - rank - 1;
-    return dim >= 0 && image->shape[dim] >= WIDEST_VECTOR &&
-           is_dense_in(image, with_innermost(image->ndim, dim));
+    return dim >= 0 && image->shape[dim] >= fewest && image->strides[dim] == 1;
 }
 
-// The first result decides whether the kernel has the channels last. The tensor at `indices`, if
+// The dims before the last `rank` of the first result.
+INLINE uint32_t planes_of(const Arguments *arguments, int rank) {
+    return dims_before(tensor(arguments, 0)->ndim - rank);
+}
+
+// The larger image decides whether the kernel has the channels last. The tensor at `indices`, if
 // there is one, is int64. The plan has its axes.
 static Status run_pooling(const Arguments *arguments, int rank, int results, int indices,
                           Kernel kernel, PoolingPlan *plan) {
     const Array *result = tensor(arguments, 0);
     int dim = result->ndim - rank - 1;
-    bool is_last = has_channels_last(result, rank);
+    const Array *image = tensor(arguments, kernel == scatter_all ? 0 : results);
+    bool is_last = has_channels_last(image, rank, kernel == scatter_all ? 2 : LANES);
     Order order = is_last ? with_innermost(result->ndim, dim) : row_major(result->ndim);
     plan->channels = is_last ? result->shape[dim] : 1;
     plan->planes = count_elements(result, 0, is_last ? dim : dim + 1);
@@ -344,7 +349,7 @@ static Status max_pool(const Arguments *arguments) {
     }
     return run_pooling(arguments, rank_of(window), 2, 1, find_maxima, &plan);
 }
-EXPORT_REAL(max_pool)
+EXPORT_SLICED(max_pool, "xxx", planes_of(arguments, rank_of(arguments->attributes)))
 
 // Attributes: the size of the input. The indices are flat, so the input is treated as one row.
 static Status max_pool_backward(const Arguments *arguments) {
@@ -354,7 +359,7 @@ static Status max_pool_backward(const Arguments *arguments) {
     return run_pooling(arguments, rank, 1, 2, scatter_all,
                        &(PoolingPlan){.axes = {{1, 1}, {1, 1}, row}});
 }
-EXPORT_REAL(max_pool_backward)
+EXPORT_SLICED(max_pool_backward, "xxx", planes_of(arguments, arguments->attributes->count))
 
 // Attributes: window. Small channels-last windows are summed at once, and others a dim at a time.
 static Status window_sum(const Arguments *arguments) {
@@ -362,10 +367,16 @@ static Status window_sum(const Arguments *arguments) {
     const Array *y = tensor(arguments, 0), *x = tensor(arguments, 1);
     PoolingPlan plan;
     const Axis *axes = plan.axes;
-    if (has_channels_last(y, rank_of(window)) && read_axes(plan.axes, 3, window, x, y) &&
+    if (has_channels_last(x, rank_of(window), WIDEST_VECTOR) &&
+        read_axes(plan.axes, 3, window, x, y) &&
         (double)axes[0].size * axes[1].size * axes[2].size <= SMALL_WINDOW) {
         return run_pooling(arguments, rank_of(window), 1, -1, sum_windows, &plan);
     }
     return resample_windows(arguments, false);
 }
-EXPORT_REAL(window_sum)
+EXPORT_SLICED(window_sum, "xx", planes_of(arguments, rank_of(arguments->attributes)))
+
+static Status window_sum_backward(const Arguments *arguments) {
+    return resample_windows(arguments, true);
+}
+EXPORT_SLICED(window_sum_backward, "xx", planes_of(arguments, rank_of(arguments->attributes)))

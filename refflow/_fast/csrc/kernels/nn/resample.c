@@ -6,8 +6,9 @@
 #include "resample.h"
 
 #include "kernels/common/simd.h"
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 
+enum { LARGE_PARTIAL = 1 << 19 };  // Elements of the sums over some of a window's dims.
 enum { ROWS = 16, BLOCK = 4, MOST_WINDOW_TAPS = 1 << 24 };  // The last is of all outputs together.
 
 // The plan for an array of outer x size x inner elements, with a fixed number of taps per output.
@@ -225,12 +226,12 @@ Status resample_by_tables(const Arguments *arguments, const Array *sources, cons
 static Status resample(const Arguments *arguments) {
     return resample_by_tables(arguments, tensor(arguments, 2), tensor(arguments, 3), false);
 }
-EXPORT_REAL(resample)
+EXPORT_SLICED(resample, "xx--", ~(1u << arguments->attributes->integer))
 
 static Status resample_backward(const Arguments *arguments) {
     return resample_by_tables(arguments, tensor(arguments, 2), tensor(arguments, 3), true);
 }
-EXPORT_REAL(resample_backward)
+EXPORT_SLICED(resample_backward, "xx--", ~(1u << arguments->attributes->integer))
 
 // Sums over the window's dims after the first `done`. A sum starts with the outermost dim, so that
 // the innermost, which is slowest, has the least to do. The transpose goes in the opposite order.
@@ -249,6 +250,7 @@ static Status resample_remaining(const Arguments *arguments, bool transposed, co
     Array partial;
     assign(&partial, operand), partial.shape[dim] = result->shape[dim];
     make_dense(&partial, REAL_DTYPE, memory_order(operand));
+    if (arguments->may_be_sliced && partial.numel > LARGE_PARTIAL) return TOO_LARGE;
     if (!arguments->dry_run && !(partial.data = take_block(partial.numel * partial.itemsize)))
         return OUT_OF_MEMORY;
     Status status = resample_along(arguments, &partial, operand, dim, &plan);
@@ -259,11 +261,6 @@ static Status resample_remaining(const Arguments *arguments, bool transposed, co
 
 Status resample_windows(const Arguments *arguments, bool transposed) {
     const Array *operand = tensor(arguments, 1);
-    if (accumulator(operand->dtype) != REAL_DTYPE) return DECLINED;
+    if (!is_real_for(arguments, operand)) return DECLINED;
     return resample_remaining(arguments, transposed, operand, 0);
 }
-
-static Status window_sum_backward(const Arguments *arguments) {
-    return resample_windows(arguments, true);
-}
-EXPORT_REAL(window_sum_backward)

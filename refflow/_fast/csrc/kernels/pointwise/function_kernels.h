@@ -89,6 +89,10 @@ INLINE Vector times_power_of_two(Vector x, Vector y) {
 BINARY(ldexp, times_power_of_two(x, y))
 
 NAMED(logistic_loss, (x, positive, target), LOGISTIC_LOSS(x, positive, target))
+NAMED(logistic_slope, (x, positive, target), ({
+    Vector small = decay(-fabs(x));
+    ((1 - target) * pick(x < 0, small, 1) - positive * pick(x < 0, 1, small)) / (1 + small);
+}))
 NAMED(binary_cross_entropy, (p, target), BINARY_CROSS_ENTROPY(p, target))
 
 // tanh(softplus(x)) is n / (n + 2) for n = e^x (e^x + 2).
@@ -110,6 +114,7 @@ INLINE Vector tanhshrink(Vector x) {
 UNARY(tanhshrink, tanhshrink(x))
 UNARY(gelu, gelu(x))
 UNARY(gelu_tanh, gelu_tanh(x))
+NAMED(gated, (x, gate), x * sigmoid(gate))
 UNARY(silu, x * sigmoid(x))
 UNARY(mish, x * mish_gate(x))
 UNARY(logsigmoid, LOGSIGMOID(x))
@@ -123,6 +128,10 @@ NAMED(tanh_backward, (grad, result), TANH_BACKWARD(grad, result))
 NAMED(sigmoid_backward, (grad, result), SIGMOID_BACKWARD(grad, result))
 NAMED(gelu_backward, (grad, x), grad * gelu_slope(x))
 NAMED(gelu_tanh_backward, (grad, x), GELU_TANH_BACKWARD(grad, x))
+NAMED(gate_backward, (grad, x, gate), ({
+    Vector small = decay(-fabs(gate));
+    grad * x * (small / ((1 + small) * (1 + small)));
+}))
 NAMED(silu_backward, (grad, x), SILU_BACKWARD(grad, x))
 NAMED(mish_backward, (grad, x), MISH_BACKWARD(grad, x, mish_gate(x)))
 NAMED(logsigmoid_backward, (grad, x), grad * sigmoid(-x))

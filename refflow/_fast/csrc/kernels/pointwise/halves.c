@@ -75,3 +75,19 @@ ARITHMETIC(float16)
 
 SIGN_LOOPS(bfloat16)
 SIGN_LOOPS(float16)
+
+// Neighbouring floats of one sign have neighbouring bits.
+#define NEXT_AFTER(T)                                                                             \
+    static void pointwise_nextafter_##T(char *const *data, int64_t count, const double *unused) { \
+        T *results = (T *)data[0], nan = narrow_to_##T(NAN);                                      \
+        const T *xs = (const T *)data[1], *ys = (const T *)data[2];                               \
+        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) {                                \
+            float x = widen_##T(xs[i]), y = widen_##T(ys[i]);                                     \
+            T next = x == 0 ? (ys[i] & 0x8000) + 1 : (y > x) == (x > 0) ? xs[i] + 1 : xs[i] - 1;  \
+            results[i] = (x != x) | (y != y) ? nan : x == y ? ys[i] : next;                       \
+        }                                                                                         \
+    }                                                                                             \
+    EXPORT_AS("pointwise_nextafter_" #T, "TTT", pointwise_nextafter_##T)
+
+NEXT_AFTER(bfloat16)
+NEXT_AFTER(float16)

@@ -2,6 +2,7 @@
 #include "pointwise.h"
 
 #include "kernels/common/finite.h"
+#include "kernels/common/runs.h"
 #include "kernels/math/arithmetic.h"
 #include "shared/formulas.h"
 #include "shared/name_lists.h"
@@ -16,6 +17,7 @@ const Export *find_variant(const Export *const *variants, const DType *dtypes, i
         char letter = loop->signature[i];
         DType wanted = letter == 'B'   ? BOOL
                        : letter == 'I' ? INT64
+                       : letter == 'i' ? INT32
                        : letter == 'R' ? real_part(computed)
                                        : computed;
         if (!letter || dtypes[i] != wanted) return NULL;
@@ -58,37 +60,6 @@ static Status pointwise(const Arguments *arguments) {
 }
 EXPORT(pointwise)
 
-static bool has_zero(const Array *integers) {
-    Loops loops;
-    loops_over(&loops, integers, ALL_DIMS, &integers, 1);
-    coalesce(&loops, 0);
-    Loop row = take_loop(&loops, 0);
-    Walk rows;
-    start_walk(&rows);
-    if (!extend_walk(&rows, loops.items, loops.count)) return true;
-    Converter to_bools = converter(integers->dtype, BOOL);
-    if (!to_bools) return true;
-    Cursor cursor;
-    seek(&cursor, &rows, 0);
-    for (int64_t i = 0; i < rows.count; i++, advance(&cursor, &rows)) {
-        for (int64_t done = 0; done < row.size; done += TILE_SIZE) {
-            char flags[TILE_SIZE];
-            int64_t count = smaller(TILE_SIZE, row.size - done);
-            const char *start = integers->data + cursor.offset[0] + done * row.strides[0];
-            to_bools(flags, 0, 1, start, 0, row.strides[0], 1, count);
-            if (memchr(flags, 0, count)) return true;
-        }
-    }
-    return false;
-}
-
-// Like `pointwise`, but only for dtypes that have a loop of their own, and not for 16-bit floats.
-static Status pointwise_unwidened(const Arguments *arguments) {
-    DType dtype = tensor(arguments, 0)->dtype;
-    return accumulator(dtype) == dtype ? pointwise(arguments) : DECLINED;
-}
-EXPORT(pointwise_unwidened)
-
 // For a loop that gives NaN outside the domain that it covers. The call is then declined
 // afterwards, so the result must not be an operand.
 static Status pointwise_if_finite(const Arguments *arguments) {
@@ -103,17 +74,53 @@ static Status pointwise_if_finite(const Arguments *arguments) {
 }
 EXPORT(pointwise_if_finite)
 
+static bool are_all_true(void *unused, const void *flags, int64_t count) {
+    return !memchr(flags, 0, count);
+}
+
 // Like `pointwise`, but declines an integer divisor of 0, for which the reference raises.
 static Status division(const Arguments *arguments) {
     const Array *divisor = tensor(arguments, 2);
     bool is_checked = !arguments->dry_run && !is_floating(divisor->dtype);
-    return is_checked && has_zero(divisor) ? DECLINED : pointwise(arguments);
+    return is_checked && !for_each_run(divisor, BOOL, are_all_true, NULL) ? DECLINED
+                                                                          : pointwise(arguments);
 }
 EXPORT(division)
 
+typedef struct {
+    PointwiseLoop differ;
+    const Array *x, *y;
+} Comparison;
+
+// Declines at the first difference, which also stops the other threads from taking more ranges.
+static Status compare_runs(const void *context, Range range) {
+    const Comparison *job = context;
+    for (int64_t at = range.begin; at < range.end; at += TILE_SIZE) {
+        char flags[TILE_SIZE];
+        int64_t count = smaller(TILE_SIZE, range.end - at), offset = at * job->x->itemsize;
+        job->differ((char *[]){flags, job->x->data + offset, job->y->data + offset}, count, NULL);
+        if (memchr(flags, 1, count)) return DECLINED;
+    }
+    return DONE;
+}
+
+// Tensors: a bool, and two arrays of one shape. The variants are the loops of `ne`.
+static Status all_equal(const Arguments *arguments) {
+    const Array *x = tensor(arguments, 1), *y = tensor(arguments, 2);
+    Comparison job = {find_loop(arguments->variants, (DType[]){BOOL, x->dtype, y->dtype}, 3), x, y};
+    Order order = memory_order(x);
+    if (!job.differ || !is_dense_in(x, order) || !is_dense_in(y, order)) return DECLINED;
+    if (arguments->dry_run) return DONE;
+    *tensor(arguments, 0)->data =
+        compare_runs(&job, (Range){0, smaller(x->numel, TILE_SIZE)}) == DONE &&
+        parallel_for(x->numel, task_elements(x->itemsize, 1), compare_runs, &job) == DONE;
+    return DONE;
+}
+EXPORT(all_equal)
+
 // Defines and exports the loop "pointwise_NAME_T". Its signature has a letter for the result and
-// for each operand: T for the loop's type, B for bool, I for int64, and R for a part of a complex
-// T. The result may alias an operand.
+// for each operand: T for the loop's type, B for bool, I for int64, i for int32, and R for a part
+// of a complex T. The result may alias an operand.
 #define LOOP(name, signature, Result, First, x, y, z, w, expression)                        \
     static void JOIN(pointwise_##name, T)(char *const *data, int64_t count,                 \
                                           const double *constants) {                        \
@@ -135,6 +142,7 @@ EXPORT(division)
 #define BINARY(name, expression) LOOP(name, "TTT", T, T, x, y, z, w, expression)
 #define PREDICATE(name, expression) LOOP(name, "BT", boolean, T, x, y, z, w, expression)
 #define COMPARISON(name, expression) LOOP(name, "BTT", boolean, T, x, y, z, w, expression)
+#define EXPONENT(name, expression) LOOP(name, "iT", int32, T, x, y, z, w, expression)
 #define SELECTION(name, expression) LOOP(name, "TBTT", T, boolean, x, y, z, w, expression)
 #define SIGNATURE_2 "TTT"
 #define SIGNATURE_3 "TTTT"

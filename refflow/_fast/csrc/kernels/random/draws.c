@@ -359,10 +359,10 @@ EXPORT(log_gamma_draws)
 // comparison's loop.
 static Status bernoulli(const Arguments *arguments) {
     const Array *arrays[] = {tensor(arguments, 0), tensor(arguments, 1), tensor(arguments, 2)};
-    const DType wide[] = {BOOL, FLOAT64, FLOAT64};
+    const DType wide[] = {BOOL, arrays[1]->dtype, arrays[1]->dtype};
     PointwisePlan plan;
     plan.loop = find_loop(arguments->variants, wide, 3);
-    if (!plan_pointwise(&plan, arrays, wide, 3, 1)) return DECLINED;
+    if (!plan.loop || !plan_pointwise(&plan, arrays, wide, 3, 1)) return DECLINED;
     char *data[MAX_OPERANDS] = {arrays[0]->data, arrays[1]->data, arrays[2]->data};
     return arguments->dry_run ? DONE : run_pointwise(&plan, data);
 }

@@ -17,8 +17,9 @@ INLINE Wide add_term(Wide sum, Wide x, bool squared) {
     return sum + x * (squared ? x : one);
 }
 
-INLINE void add_along(double *totals, const char *tile, int64_t row_stride, int64_t rows,
-                      int64_t columns, bool squared) {
+// With `in_pairs`, the even and the odd columns have separate totals, as complex numbers need.
+INLINE void add_runs(double *totals, const char *tile, int64_t row_stride, int64_t rows,
+                     int64_t columns, bool squared, bool in_pairs) {
     for (int64_t row = 0; row < rows; row++, tile += row_stride) {
         const float *xs = (const float *)tile;
         Wide sums[SUM_CHAINS] = {0};
@@ -35,6 +36,11 @@ INLINE void add_along(double *totals, const char *tile, int64_t row_stride, int6
             last = add_term(last, load_widened(xs + i), squared);
         last += ((sums[0] + sums[1]) + (sums[2] + sums[3])) +
                 ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+        if (in_pairs) {
+            for (int lane = 0; lane < WIDE_LANES; lane++) totals[2 * row + lane % 2] += last[lane];
+            for (; i < columns; i += 2) totals[2 * row] += xs[i], totals[2 * row + 1] += xs[i + 1];
+            continue;
+        }
         double rest = 0;
         for (; i < columns; i++) {
             rest += (double)xs[i] * (squared ? xs[i] : 1);
@@ -43,6 +49,8 @@ INLINE void add_along(double *totals, const char *tile, int64_t row_stride, int6
         totals[row] += sum_wide_lanes(last) + rest;
     }
 }
+
+#define add_along(...) add_runs(__VA_ARGS__, false)
 
 // Adds `count` rows, and prefetches the next `count`.
 INLINE void add_rows(double *totals, const char *tile, int64_t row_stride, int count,
@@ -111,3 +119,13 @@ FOLD(squares_along, add_along, true)
 FOLD(squares_across, add_across, true)
 FOLD(largest_along, extreme_along, true)
 FOLD(smallest_along, extreme_along, false)
+
+static void pairs_along(void *totals, const char *tile, int64_t row_stride, int64_t rows,
+                        int64_t columns) {
+    add_runs(totals, tile, row_stride, rows, 2 * columns, false, true);
+}
+
+static void pairs_across(void *totals, const char *tile, int64_t row_stride, int64_t rows,
+                         int64_t columns) {
+    floats_across(totals, tile, row_stride, rows, 2 * columns);
+}

@@ -2,7 +2,7 @@
 #include "lines.h"
 
 #include "kernels/common/finite.h"
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 
 // Returns the memory order of `leader` if `dims` are adjacent in it, and otherwise an order with
 // `dims` innermost.
@@ -27,12 +27,21 @@ static Order nesting(const Array *leader, uint32_t dims) {
     return moved;
 }
 
-// Stages the operands and the result, which has their rank, in one order, and runs the kernel. The
-// plan is complete except for its sizes.
-static Status run_lines(const Arguments *arguments, const Array *result, uint32_t dims, Order order,
-                        LinesPlan *plan) {
-    const Array *x = tensor(arguments, 1);
-    DType computed = arguments->variants[x->dtype] ? x->dtype : widened_dtype(x->dtype);
+typedef struct {
+    uint32_t dims;
+    Order order;
+    DType dtype;     // That of the kernel.
+    LinesPlan plan;  // It is complete except for its sizes.
+} Request;
+
+// Stages the operands and the result in one order, and runs the kernel.
+static Status run_slice(const Arguments *arguments, const void *context) {
+    const Array *result = tensor(arguments, 0), *x = tensor(arguments, 1);
+    Request request = *(const Request *)context;
+    uint32_t dims = request.dims;
+    Order order = request.order;
+    LinesPlan *plan = &request.plan;
+    DType computed = request.dtype;
     const Export *kernel = arguments->variants[computed];
     if (!kernel) return DECLINED;
     plan->outer = plan->length = plan->inner = 1;
@@ -51,6 +60,20 @@ static Status run_lines(const Arguments *arguments, const Array *result, uint32_
     return run_staged(&staging, (Kernel)kernel->address, plan);
 }
 
+// Runs a request, for a result that has been given the rank of the operands.
+static Status run_request(const Arguments *arguments, const Array *result, const Request *request) {
+    Arguments ranked = *arguments;
+    ranked.tensors[0].items = result;
+    return run_in_slices(&ranked, (Slicing){"xxxx", ~request->dims}, run_slice, request);
+}
+
+static Status run_lines(const Arguments *arguments, const Array *result, uint32_t dims, Order order,
+                        const LinesPlan *plan) {
+    DType given = tensor(arguments, 1)->dtype;
+    DType computed = arguments->variants[given] ? given : widened_dtype(given);
+    return run_request(arguments, result, &(Request){dims, order, computed, *plan});
+}
+
 // Tensors: the result, and operands of its shape. Attributes: dims.
 static Status map_lines(const Arguments *arguments) {
     const Array *result = tensor(arguments, 0);
@@ -60,13 +83,35 @@ static Status map_lines(const Arguments *arguments) {
 }
 EXPORT(map_lines)
 
-// The same for a dense result, but it declines afterwards unless that is finite.
+// The same for an int64 result of narrower integers.
+static Status map_lines_widened(const Arguments *arguments) {
+    const Array *result = tensor(arguments, 0);
+    uint32_t dims = dim_set(&arguments->attributes[0]);
+    return run_request(arguments, result, &(Request){dims, nesting(result, dims), INT64});
+}
+EXPORT(map_lines_widened)
+
+// Like `map_lines`, for a result and an operand of one shape whose last dim holds the lines.
+static Status map_rows(const Arguments *arguments) {
+    const Array *result = tensor(arguments, 0);
+    if (accumulator(result->dtype) != result->dtype) return DECLINED;
+    return run_lines(arguments, result, 1u << (result->ndim - 1), row_major(result->ndim),
+                     &(LinesPlan){0});
+}
+EXPORT(map_rows)
+
+// Like `map_lines` for a dense result, but it declines afterwards unless that is finite.
 static Status map_lines_if_finite(const Arguments *arguments) {
     Status status = map_lines(arguments);
     return status != DONE || arguments->dry_run || is_finite(tensor(arguments, 0)) ? status
                                                                                    : DECLINED;
 }
 EXPORT(map_lines_if_finite)
+
+static Status map_lines_if_real_or_finite(const Arguments *arguments) {
+    return (is_complex(tensor(arguments, 0)->dtype) ? map_lines_if_finite : map_lines)(arguments);
+}
+EXPORT(map_lines_if_real_or_finite)
 
 // Tensors: result, x. Attributes: dims, and for a variance the degrees of freedom.
 static Status reduce_lines(const Arguments *arguments) {

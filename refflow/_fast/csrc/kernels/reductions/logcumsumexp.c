@@ -3,6 +3,7 @@
 // It tracks the largest element so far, and the sum of exp(x - largest) over all the others.
 #define REAL_IS_FLOAT64
 
+#include "kernels/math/complex_functions.h"
 #include "kernels/pointwise/vector_loops.h"
 #include "lines.h"
 
@@ -50,3 +51,49 @@ INLINE Vector ratio_of(Vector x, Vector largest) {
 
 SCAN(float32)
 SCAN(float64)
+
+// Tracks the largest real part so far, and the sum of exp(x - largest). An element that is not
+// finite makes a result NaN or infinite, and the call is then declined.
+static void scan_complex(double *re, double *im, int64_t count, double *peak, double total[2]) {
+    double peaks[BUNDLE + 1] = {*peak}, decays[BUNDLE];
+    for (int64_t i = 0; i < count; i++) peaks[i + 1] = *peak = re[i] > *peak ? re[i] : *peak;
+    for (int64_t i = 0; i < count; i += LANES) {
+        Vector x = load(re + i), largest = load(peaks + i + 1);
+        Complex term = complex_exp((Complex){x - largest + 0 * x, load(im + i)});
+        store(re + i, term.re), store(im + i, term.im);
+        Vector rise = load(peaks + i) - largest;
+        store(decays + i, EITHER(rise < 0, exp(rise), splat(1)));
+    }
+    for (int64_t i = 0; i < count; i++) {
+        re[i] = total[0] = total[0] * decays[i] + re[i],
+        im[i] = total[1] = total[1] * decays[i] + im[i];
+    }
+    for (int64_t i = 0; i < count; i += LANES) {
+        Complex logarithm = complex_log((Complex){load(re + i), load(im + i)});
+        store(re + i, load(peaks + i + 1) + logarithm.re), store(im + i, logarithm.im);
+    }
+}
+
+// The first result is the first element, whatever its phase.
+#define COMPLEX_SCAN(T, Part)                                                           \
+    INLINE void lines_of_##T(const LinesPlan *plan, char *const *data, Bundle bundle) { \
+        for (int64_t line = bundle.start; line < bundle.start + bundle.width; line++) { \
+            Part *results = (Part *)data[0] + 2 * line;                                 \
+            const Part *xs = (const Part *)data[1] + 2 * line;                          \
+            double peak = xs[0], total[2] = {0, 0}, re[BUNDLE] = {0}, im[BUNDLE] = {0}; \
+            for (int64_t first = 0, step = 2 * bundle.stride; first < bundle.length;    \
+                 first += BUNDLE) {                                                     \
+                int64_t count = smaller(BUNDLE, bundle.length - first);                 \
+                for (int64_t i = 0, at = first * step; i < count; i++, at += step)      \
+                    re[i] = xs[at], im[i] = xs[at + 1];                                 \
+                scan_complex(re, im, count, &peak, total);                              \
+                for (int64_t i = 0, at = first * step; i < count; i++, at += step)      \
+                    results[at] = re[i], results[at + 1] = im[i];                       \
+            }                                                                           \
+            results[0] = xs[0], results[1] = xs[1];                                     \
+        }                                                                               \
+    }                                                                                   \
+    LINES(logcumsumexp_##T, 64, lines_of_##T, lines_of_##T)
+
+COMPLEX_SCAN(complex64, float32)
+COMPLEX_SCAN(complex128, float64)

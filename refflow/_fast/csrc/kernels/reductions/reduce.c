@@ -230,7 +230,7 @@ static Status vector_norm(const Arguments *arguments) {
 EXPORT(vector_norm)
 
 #define PART(name, part) JOIN(name##_##part, T)
-#define FOR_FLOAT32(tuned, general) _Generic((T)0, float: tuned, default: general)
+#define FOR_FLOAT32(tuned, general) _Generic((T)0, float: tuned, complex64: tuned, default: general)
 
 // Defines and exports "reduction_NAME_T". reduce_kernels.h says what the arguments mean.
 #define TUNED_REDUCTION(name, float_along, float_across, Total, identity, term, combination,   \
@@ -302,9 +302,9 @@ EXPORT(vector_norm)
 #define KERNELS "kernels/reductions/reduce_kernels.h"
 #include "kernels/common/each_type.h"
 
-#define COMPLEX_REDUCTIONS                                      \
-    REDUCTION(sum, complex128, 0, x, a + b, a)                  \
-    REDUCTION(mean, complex128, 0, x, a + b, a / (double)count) \
+#define COMPLEX_REDUCTIONS                                                                       \
+    TUNED_REDUCTION(sum, pairs_along, pairs_across, complex128, 0, x, a + b, a)                  \
+    TUNED_REDUCTION(mean, pairs_along, pairs_across, complex128, 0, x, a + b, a / (double)count) \
     REDUCTION(prod, complex128, 1, x, complex_product(a, b), a)
 
 #define T complex64

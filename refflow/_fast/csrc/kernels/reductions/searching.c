@@ -1,6 +1,6 @@
 // Binary search, and membership in a few values.
 #include "kernels/common/dtypes.h"
-#include "kernels/common/staging.h"
+#include "kernels/common/slices.h"
 
 enum { TOGETHER = 64, FEW_TESTS = 256 };
 
@@ -87,18 +87,28 @@ static Status search(const Arguments *arguments, DType result, const Array *rows
     return run_staged(&staging, run_search, &search);
 }
 
-// Tensors: result, rows, values. Attributes: right.
-static Status bisect(const Arguments *arguments) {
+static Status bisect_slice(const Arguments *arguments, const void *unused) {
     const Array *rows = tensor(arguments, 1);
     return search(arguments, INT64, rows, tensor(arguments, 2), rows->shape[rows->ndim - 1]);
 }
+
+// Tensors: result, rows, values. Attributes: right.
+static Status bisect(const Arguments *arguments) {
+    int ndim = tensor(arguments, 1)->ndim;
+    Slicing slicing =
+        ndim == 1 ? (Slicing){"x-x", ALL_DIMS} : (Slicing){"xxx", dims_before(ndim - 1)};
+    return run_in_slices(arguments, slicing, bisect_slice, NULL);
+}
 EXPORT(bisect)
+
+static Status isin_slice(const Arguments *arguments, const void *unused) {
+    const Array *tests = tensor(arguments, 2);
+    return search(arguments, BOOL, tests, tensor(arguments, 1), tests->numel);
+}
 
 // Tensors: result, values, tests. Attributes: invert.
 static Status isin(const Arguments *arguments) {
-    const Array *tests = tensor(arguments, 2);
-    return tests->numel > FEW_TESTS
-               ? DECLINED
-               : search(arguments, BOOL, tests, tensor(arguments, 1), tests->numel);
+    if (tensor(arguments, 2)->numel > FEW_TESTS) return DECLINED;
+    return run_in_slices(arguments, (Slicing){"xx-", ALL_DIMS}, isin_slice, NULL);
 }
 EXPORT(isin)

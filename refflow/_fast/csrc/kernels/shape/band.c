@@ -32,7 +32,8 @@ static Status copy_rows(const void *context, Range rows) {
 
 static Status copy_band(const void *untyped, char *const *data) {
     const BandPlan *plan = untyped;
-    return parallel_for(plan->matrices.count * plan->rows, grain_for(plan->columns), copy_rows,
+    return parallel_for(plan->matrices.count * plan->rows,
+                        grain_for(plan->columns * plan->itemsize / 4), copy_rows,
                         &(Call){plan, data});
 }
 

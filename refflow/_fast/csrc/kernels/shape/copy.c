@@ -1,4 +1,4 @@
-// `copy`, `cat`, `flip` and padding with a constant. They are tiled as pointwise ops are, but have
+// `copy`, `cat` and `flip`. They are tiled as pointwise ops are, but have
 // no loop and no buffer: a converter goes straight from the operand to the result.
 #include <unistd.h>
 
@@ -105,28 +105,6 @@ static Status flip(const Arguments *arguments) {
     return copy_array(tensor(arguments, 0), &reversed, arguments->dry_run);
 }
 EXPORT(flip)
-
-// Tensors: result, x, the padding value. The first attribute says where `x` starts. For each dim in
-// turn, it fills the slabs before and after `x`, and continues with what lies between them.
-static Status constant_pad(const Arguments *arguments) {
-    const Array *x = tensor(arguments, 1), *value = tensor(arguments, 2);
-    if (x->ndim > MAX_DIMS - 2 || !converter(x->dtype, x->dtype)) return DECLINED;
-    if (arguments->dry_run) return DONE;
-    Array inside, slab;
-    assign(&inside, tensor(arguments, 0));
-    for (int dim = 0; dim < x->ndim; dim++) {
-        int64_t before = arguments->attributes[0].items[dim],
-                step = inside.strides[dim] * inside.itemsize;
-        int64_t after = inside.shape[dim] - before - x->shape[dim];
-        assign(&slab, &inside);
-        if ((slab.shape[dim] = before)) copy_part(&slab, value, 0, false);
-        slab.data += (before + x->shape[dim]) * step;
-        if ((slab.shape[dim] = after)) copy_part(&slab, value, 0, false);
-        inside.data += before * step, inside.shape[dim] = x->shape[dim];
-    }
-    return copy_array(&inside, x, false);
-}
-EXPORT(constant_pad)
 
 typedef struct {
     const Array *result, *parts;

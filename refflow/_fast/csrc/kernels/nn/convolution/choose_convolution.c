@@ -1,5 +1,6 @@
 // The entry points of convolution and its gradients. Each tries the specialised algorithms first.
 #include "convolution.h"
+#include "kernels/common/slices.h"
 #include "kernels/linalg/matmul.h"
 
 #if REAL_BYTES == 4
@@ -116,14 +117,14 @@ static Status convolve(const Arguments *arguments, Direction direction, int x, i
 static Status convolution(const Arguments *arguments) {
     return convolve(arguments, FORWARD, 1, 0, 2);
 }
-EXPORT_REAL(convolution)
+EXPORT_SLICED(convolution, "xx--", dims_before(1))
 
 static Status convolution_input(const Arguments *arguments) {
     return convolve(arguments, INPUT_GRADIENT, 0, 1, 2);
 }
-EXPORT_REAL(convolution_input)
+EXPORT_SLICED(convolution_input, "xx-", dims_before(1))
 
 static Status convolution_weight(const Arguments *arguments) {
     return convolve(arguments, WEIGHT_GRADIENT, 1, 2, 0);
 }
-EXPORT_REAL(convolution_weight)
+EXPORT_SLICED(convolution_weight, "+xx", dims_before(1))
