@@ -59,13 +59,13 @@ TYPED_MODULES = (
 
 # The most used ops are compiled as they are. They call the typed modules' functions directly.
 _OPS = """
-    creation.conversion creation.factories creation.from_data creation.options
+    creation.conversion creation.factories creation.from_data creation.options creation.ranges
     indexing.gather indexing.masks indexing.primitives indexing.subscripts
     linalg.contraction linalg.matmul
     nn.images nn.linear nn.losses.classification nn.normalization.layer_norm nn.relu nn.softmax
     pointwise.arithmetic pointwise.bitwise pointwise.comparison pointwise.complex_numbers
     pointwise.division pointwise.powers pointwise.selection random.uniform_and_normal
-    reductions.extrema reductions.sums rules.kernels
+    reductions.extrema reductions.sums rules.kernels rules.transforms
     shape.broadcasting shape.diagonals shape.flipping shape.joining shape.slicing shape.splitting
     shape.transposing shape.views
 """

@@ -17,6 +17,7 @@ from refflow.distributions.distribution import SCALAR, Builtin, ExponentialFamil
 from refflow.distributions.utils import broadcast_all
 from refflow.nn.functional import logsigmoid
 from refflow.ops.random.standard_gamma import _standard_gamma
+from refflow.ops.rules.transforms import may_be_differentiated
 
 
 def _log_factorial(n: Tensor) -> Tensor:
@@ -63,7 +64,10 @@ class Bernoulli(Chances, ExponentialFamily):
 
     def log_prob(self, value: Tensor) -> Tensor:
         value, _ = broadcast_all(self._valid(value), self.logits)
-        value = value.to(rf.result_type(value, self.logits))
+        dtype = rf.result_type(value, self.logits)
+        if self._validate_args and dtype is self.logits.dtype and not may_be_differentiated(value):
+            return logsigmoid(self.logits * (2 * value.to(dtype) - 1))  # It is 0 or 1.
+        value = value.to(dtype)
         return _log_sequence(self.logits, value, 1 - value)
 
     def entropy(self) -> Tensor:

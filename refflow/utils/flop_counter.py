@@ -16,7 +16,7 @@ from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape
 from refflow.nn.modules import global_hooks
 from refflow.nn.modules.module import Module
-from refflow.ops.linalg.matmul import _matmul
+from refflow.ops.linalg.matmul import _matmul, _vector_product
 from refflow.ops.nn import attention, convolution, linear
 
 __all__ = ["FlopCounterMode"]
@@ -27,6 +27,7 @@ _GLOBAL = "Global"
 # number of multiplications. Each of those comes with one addition.
 _PRODUCTS: dict[Primitive, Callable[..., int]] = {
     _matmul: lambda y, a, b: prod(y) * a[-1],
+    _vector_product: lambda y, a, b: prod(y) * a[-1],
     linear._linear: lambda y, x, *_: prod(y) * x[-1],
     convolution._convolution: lambda y, x, weight, *_: prod(y) * prod(weight[1:]),
     convolution._convolution_input: lambda x, y, weight: prod(y) * prod(weight[1:]),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from array import array
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -55,11 +57,17 @@ class RejectionKernel(DrawingKernel):
         dry_run: bool = False,
     ) -> bool:
         generator = attributes["generator"]
-        spare = np.array(generator.spare_normal, np.float64)  # This turns None into NaN.
-        attributes = attributes | {"spare": spare.ctypes.data}
+        spare = array("d", [math.nan if generator.spare_normal is None else generator.spare_normal])
+        attributes = attributes | {"spare": spare.buffer_info()[0]}
         is_done = super().run(primitive, results, operands, attributes, dry_run)
-        generator.spare_normal = None if np.isnan(spare) else float(spare)
+        generator.spare_normal = None if math.isnan(spare[0]) else spare[0]
         return is_done
+
+
+def normal_attributes(
+    *, meta: TensorMeta, mean: float, std: float, in_blocks: bool, generator: int, spare: int
+) -> tuple[Any, ...]:
+    return meta, mean, std, in_blocks, spare, generator
 
 
 def integer_attributes(

@@ -6,7 +6,12 @@ from functools import partial
 from typing import Any
 
 from refflow._fast.kernels import fusions
-from refflow._fast.kernels.draws import DrawingKernel, RejectionKernel, integer_attributes
+from refflow._fast.kernels.draws import (
+    DrawingKernel,
+    RejectionKernel,
+    integer_attributes,
+    normal_attributes,
+)
 from refflow._fast.kernels.fourier import FourierKernel
 from refflow._fast.kernels.lapack import LapackKernel
 from refflow._fast.runtime.fast_backend import Fast
@@ -28,7 +33,7 @@ from refflow.ops.linalg import (
     triangular,
     vector_norms,
 )
-from refflow.ops.linalg.matmul import _matmul
+from refflow.ops.linalg.matmul import _matmul, _vector_product
 from refflow.ops.nn import (
     activations,
     attention,
@@ -343,6 +348,7 @@ entry(diagonals._band)
 kernels[copy] = CKernel("copy", takes_conjugates=True)
 backend.links[copy] = ""  # Within a chain, a cast needs no loop of its own.
 kernels[_matmul] = CKernel("matmul", "pointwise_mul", takes_conjugates=True)
+kernels[_vector_product] = CKernel("vector_product", "pointwise_mul", takes_conjugates=True)
 entry(_spmm)
 kernels[linear._linear] = CKernel("linear", "pointwise_mul", takes_conjugates=True)
 real_entry(convolution._convolution, "exact_sums")
@@ -416,6 +422,9 @@ real_entry(adaptive_max_pooling._box_argmax)
 real_entry(grid_sample._bilinear_sample)
 real_entry(grid_sample._bilinear_sample_backward)
 entry(interpolation._resample_bytes)
+kernels[interpolation._resize_bytes] = CKernel(
+    "resize_bytes", attributes=lambda dim, resizing: (dim, *resizing)
+)
 real_entry(patches._im2col)
 real_entry(patches._col2im)
 
@@ -452,12 +461,12 @@ for _step in STEPS:
 
 for _draw in (
     uniform_and_normal._uniform,
-    uniform_and_normal._normal,
     uniform_and_normal._permutation,
     distributions._unit_draws,
     dropout._dropout_mask,
 ):
     kernels[_draw] = DrawingKernel(_draw.name)
+kernels[uniform_and_normal._normal] = RejectionKernel("normal", attributes=normal_attributes)
 kernels[uniform_and_normal._integers] = DrawingKernel("integers", attributes=integer_attributes)
 kernels[standard_gamma._log_gamma_draws] = RejectionKernel(
     "log_gamma_draws", attributes=lambda generator, spare: (generator, spare)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +18,12 @@ from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.base import wrap
 from refflow.core.tensor.metadata import TensorMeta, dense
+from refflow.core.tensor.storage import Array
 from refflow.core.threads import get_num_threads
 from refflow.ops.nn.convolution import _convolution, _convolution_input, _convolution_weight
 from refflow.ops.pointwise.arithmetic import _add, _sub
+from refflow.ops.random.distributions import _unit_draws
+from refflow.ops.random.uniform_and_normal import NORMAL_BLOCK, _normal, normal_blocks
 from refflow.ops.rules.blocks import blocks
 
 if TYPE_CHECKING:
@@ -45,6 +48,8 @@ def find(backend: Fast, call: Call) -> Kernel | None:
         return _from_real_products(backend, call)
     if call.primitive in FORMULAS and (formula := FORMULAS[call.primitive](call)):
         return formula_kernel(call, formula)
+    if call.primitive is _normal and dtype is dtypes.float64 and call.results[0].is_row_major:
+        return _normals_in_parallel(backend, call) if call.attributes["in_blocks"] else None
     is_large = len(call.results) == 1 and call.results[0].numel > 2 * _BLOCK
     if call.primitive.rounding is Rounding.POINTWISE and is_large:
         return reference.kernel_of(_compute_in_blocks, call)
@@ -113,6 +118,38 @@ def _from_real_products(backend: Fast, call: Call) -> Kernel:
     return kernel
 
 
+def _normals_in_parallel(backend: Fast, call: Call) -> Kernel:
+    """Returns a kernel for float64 normals: C draws, and threads share the reference's formula."""
+    given = call.attributes
+
+    def draw(into: Tensor) -> Array:
+        uniform = {"meta": into._desc, "double": True, "generator": given["generator"]}
+        _run(backend, describe(_unit_draws, [into], (), uniform), [into], [])
+        return arrays.memory_of(into).reshape(-1)
+
+    def transform(fractions: Array) -> None:
+        fractions[...] = normal_blocks(fractions) * given["std"] + given["mean"]
+
+    def kernel(result: Tensor) -> None:
+        values = draw(result)
+        whole = values[: len(values) - len(values) % NORMAL_BLOCK]
+        _in_threads(transform, [whole[at : at + _BLOCK] for at in range(0, len(whole), _BLOCK)])
+        if len(whole) < len(values):  # A partial last block is drawn again whole.
+            last = backend.allocate(dense((NORMAL_BLOCK,), dtypes.float64))
+            values[-NORMAL_BLOCK:] = draw(last)
+            transform(values[-NORMAL_BLOCK:])
+
+    return kernel
+
+
+def _in_threads(function: Callable[[Any], None], parts: Sequence[Any]) -> None:
+    if len(parts) == 1:
+        return function(parts[0])
+    with ThreadPoolExecutor(get_num_threads()) as pool:
+        list(pool.map(function, parts))
+    return None
+
+
 def _compute_in_blocks(call: Call, results: Sequence[Tensor], operands: Sequence[Tensor]) -> None:
     """Runs a pointwise body on blocks in parallel, widening the operands a block at a time."""
     target, dtype = arrays.memory_of(results[0]), results[0].dtype
@@ -125,5 +162,4 @@ def _compute_in_blocks(call: Call, results: Sequence[Tensor], operands: Sequence
             values = call.primitive.body(*call.group(inputs), **call.attributes)
             target[block] = arrays.cast(np.asarray(values), dtype)
 
-    with ThreadPoolExecutor(get_num_threads()) as pool:
-        list(pool.map(compute, blocks(target.shape, terms=4 * target.size, room=2 * _BLOCK)))
+    _in_threads(compute, blocks(target.shape, terms=4 * target.size, room=2 * _BLOCK))

@@ -25,5 +25,6 @@ cdef class Parameters:
 
     @cython.locals(at=Py_ssize_t, count=Py_ssize_t, kinds=int, changed=list)
     cpdef tuple plain_args(self, tuple args)
+    cpdef bint names_rest(self, tuple args, dict kwargs)
     @cython.locals(changed=dict)
     cpdef dict plain_kwargs(self, dict kwargs)

@@ -311,6 +311,10 @@ class Parameters:
                 changed[at] = plain
         return args if changed is None else tuple(changed)
 
+    def names_rest(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Whether `*args` is given by its name instead, as in `x.squeeze(dim=0)`."""
+        return self.rest in kwargs and len(args) == len(self.kinds_by_position)
+
     def plain_kwargs(self, kwargs: dict[str, Any]) -> dict[str, Any] | None:
         """Does for keyword arguments what `plain_args` does. Call `plain_args` first."""
         changed = None

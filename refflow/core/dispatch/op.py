@@ -80,7 +80,10 @@ class Op:
     ) -> Any:
         """Checks the arguments and runs the body, unless an argument's class overrides the op."""
         plain = self.parameters.plain_args(args)
-        keywords = self.parameters.plain_kwargs(kwargs) if kwargs else kwargs
+        if plain is not None and len(kwargs) == 1 and self.parameters.names_rest(args, kwargs):
+            plain, keywords = self.parameters.plain_args((*args, *kwargs.values())), _NO_KEYWORDS
+        else:
+            keywords = self.parameters.plain_kwargs(kwargs) if kwargs else kwargs
         is_usual = plain is not None and keywords is not None
         if not is_usual and (overloaded := self.parameters.overloaded(args, kwargs)):
             return call_overloads(form, overloaded, args, dict(kwargs))

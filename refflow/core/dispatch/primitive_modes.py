@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from refflow.core.dispatch.function_modes import without_last
-from refflow.core.state import thread
+from refflow.core.state import current_thread, thread
 
 if TYPE_CHECKING:
     from refflow.core.dispatch.backend import Backend, Kernel
@@ -64,7 +64,8 @@ class FunctionTransform(TransformMode):
 
 def function_transforms() -> list[FunctionTransform]:
     """Returns the active levels of `vmap` and forward mode, starting with the innermost."""
-    return [x for x in reversed(thread.primitive_modes) if isinstance(x, FunctionTransform)]
+    modes = current_thread().primitive_modes
+    return [x for x in reversed(modes) if isinstance(x, FunctionTransform)] if modes else []
 
 
 class Launch(NamedTuple):

@@ -114,7 +114,7 @@ def current_gpu() -> int:
 
 def get_default_device() -> device:
     """Returns the device on which factory functions create tensors by default."""
-    if state.thread.function_modes and (mode := _innermost_mode()):
+    if state.current_thread().function_modes and (mode := _innermost_mode()):
         return placed(mode.device)
     return state.process.default_device or CPU
 

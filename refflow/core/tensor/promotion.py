@@ -40,7 +40,9 @@ def _promote_different(type1: dtype, type2: dtype) -> dtype:
 
 
 def dtype_of_number(number: Number) -> dtype:
-    if type(number) is not float and type(number) is not int:
+    if type(number) is float:
+        return get_default_dtype()
+    if type(number) is not int and type(number) is not complex:
         number = example_value(number)
     if isinstance(number, bool):
         return dtypes.bool
@@ -71,7 +73,10 @@ def common_dtype(operands: tuple[Tensor | Number, ...]) -> dtype:
                 tensor = operand
                 if tensor._desc.dtype is not found:
                     break
-            elif not ((type(operand) is float or type(operand) is int) and found.is_inexact):
+            elif type(operand) is int:
+                if found is dtypes.bool:
+                    break
+            elif not (type(operand) is float and found.is_inexact):
                 break
         else:
             return found

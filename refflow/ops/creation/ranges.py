@@ -40,8 +40,9 @@ def arange(
     if end is None:
         raise TypeError("the argument end is missing")
     given = 0 if start is None else start, end, step
-    if any([isinstance(number, complex) or not math.isfinite(number) for number in given]):
-        raise RuntimeError(f"start, end and step must be real and finite, not {given}")
+    for number in given:
+        if type(number) is not int and (isinstance(number, complex) or not math.isfinite(number)):
+            raise RuntimeError(f"start, end and step must be real and finite, not {given}")
     natural = get_default_dtype() if float in map(type, given) else dtypes.int64
     dtype = options.get("dtype") or natural
     require(dtype, INTEGERS + FLOATS, "a result")
@@ -97,12 +98,12 @@ def _spaced(
         step = last / max(steps - 1, 1) - first / max(steps - 1, 1)
         spaced = _evenly_spaced.body if natural.is_complex else _evenly_spaced
         numbers = {"steps": steps, "first": first, "last": last, "step": step}
-        if base is None:
+        if base is None and not dtype.is_complex:
             evenly: Tensor = spaced(meta=meta, **numbers)
             return evenly
         exact = dtypes.complex128 if natural.is_complex else dtypes.float64
-        powers: Tensor = base ** spaced(meta=meta.replace(dtype=exact), **numbers)
-        return powers.to(dtype)
+        wide: Tensor = spaced(meta=meta.replace(dtype=exact), **numbers)
+        return (wide if base is None else base**wide).to(dtype)
 
     return create(options, [steps], values, dtype)
 

@@ -157,6 +157,8 @@ def _split_key(
     """Applies the basic indices, and returns that view with the int64 tensors that
     index its dims.
     """
+    if type(key) is tuple and len(key) == 1:
+        key = key[0] if type(key[0]) is Tensor else key
     if type(key) is Tensor and key.ndim > 0 and x.ndim and key.device is x.device:
         # One tensor of indices, or one mask, is the usual key.
         if key.dtype is dtypes.int64:
@@ -187,7 +189,7 @@ def _split_key(
                 dropped += 1
             parts.append(item)
         dim += taken
-    if advanced and parts.count(_WHOLE) == len(parts):
+    if advanced and all([part is _WHOLE or part == _WHOLE for part in parts]):
         return x, advanced
     return basic_index(x, parts=tuple(parts)), advanced
 
@@ -204,7 +206,14 @@ def _as_items(key: Any) -> tuple[Any, ...]:
 
 def _normalize_index(item: Any, x: Tensor, unwrap: bool) -> Any:
     """Converts one index to None, `...`, an int, a slice of ints or a tensor."""
-    if item is None or item is ... or isinstance(item, SymbolicNumber):
+    if item is None or item is ... or type(item) is int or isinstance(item, SymbolicNumber):
+        return item
+    if (
+        type(item) is Tensor
+        and item.dtype is dtypes.int64
+        and item.ndim
+        and item.device is x.device
+    ):
         return item
     if isinstance(item, slice):
         bounds = item.start, item.stop, item.step

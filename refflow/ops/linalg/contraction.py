@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import operator
 import re
@@ -16,7 +15,7 @@ import numpy as np
 from refflow.core.dispatch.arguments import convert
 from refflow.core.dispatch.op import Out, op
 from refflow.core.tensor import Tensor
-from refflow.core.tensor.metadata import Shape
+from refflow.core.tensor.metadata import Shape, same_ints
 from refflow.ops.linalg.matmul import mismatch
 from refflow.ops.rules.dims import reduced_numel, wrap_dims
 from refflow.ops.rules.operands import same_dtype, to_dtype
@@ -37,7 +36,7 @@ class _Term(NamedTuple):
         `as_view` asks for a new view even if nothing moves.
         """
         order = [self.labels.index(each) for each in labels if each in self.labels]
-        own = self.tensor if order == sorted(order) and not as_view else self.tensor.permute(order)
+        own = self.tensor.permute(order) if as_view else _permuted(self.tensor, order)
         for dim, label in enumerate(labels):
             own = own if label in self.labels else own.unsqueeze(dim)
         return own
@@ -69,9 +68,25 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     columns = tuple([dim for dim in range(b.ndim) if dim not in theirs])
     heights, widths = [a._desc.shape[d] for d in rows], [b._desc.shape[d] for d in columns]
     depth = reduced_numel(a._desc.shape, ours)
-    left = a.permute(rows + ours).reshape(math.prod(heights), depth)
-    right = b.permute(theirs + columns).reshape(depth, math.prod(widths))
-    return (left @ right).reshape(heights + widths)
+    left = _in_shape(_permuted(a, rows + ours), (math.prod(heights), depth))
+    right = _in_shape(_permuted(b, theirs + columns), (depth, math.prod(widths)))
+    return _in_shape(left @ right, (*heights, *widths))
+
+
+# These two skip a view that would change nothing, and its node in the autograd graph.
+
+
+def _permuted(x: Tensor, order: Sequence[int]) -> Tensor:
+    return x if list(order) == sorted(order) else x.permute(order)
+
+
+def _in_shape(x: Tensor, shape: Shape) -> Tensor:
+    return x if same_ints(x._desc.shape, shape) else x.reshape(shape)
+
+
+def _ints(dims: Any) -> Any:
+    is_plain = type(dims) in (list, tuple) and all([type(dim) is int for dim in dims])
+    return dims if is_plain else convert("dims", dims, "Ints")
 
 
 def _paired_dims(a: Tensor, b: Tensor, dims: Any) -> tuple[Shape, Shape]:
@@ -83,9 +98,7 @@ def _paired_dims(a: Tensor, b: Tensor, dims: Any) -> tuple[Shape, Shape]:
         return tuple(range(a.ndim - dims, a.ndim)), tuple(range(dims))
     if not isinstance(dims, tuple | list) or len(dims) != 2:
         raise RuntimeError(f"dims must be an int or two lists of dims, not {dims!r}")
-    ours, theirs = (
-        wrap_dims(convert("dims", each, "Ints"), x) for each, x in zip(dims, (a, b), strict=True)
-    )
+    ours, theirs = wrap_dims(_ints(dims[0]), a), wrap_dims(_ints(dims[1]), b)
     if len(ours) != len(theirs):
         raise RuntimeError(f"the two lists in dims must be as long, not {dims}")
     return ours, theirs
@@ -201,6 +214,8 @@ def _output(subscripts: str | None, terms: Sequence[_Term]) -> list[Label]:
 def _simplified(term: _Term, sizes: dict[Label, int]) -> _Term:
     """Takes the diagonal of each repeated label, and drops the dims that are broadcast."""
     tensor, labels = term.tensor, list(term.labels)
+    if len(set(labels)) == len(labels) and 1 not in tensor._desc.shape:
+        return term
     for label in dict.fromkeys(term.labels):
         while labels.count(label) > 1:
             first, second = [dim for dim, each in enumerate(labels) if each == label][:2]
@@ -266,10 +281,11 @@ def _product(
     if column_places and column_places[-1] < first_row:
         left, right, rows, columns = right, left, columns, rows
 
-    def matrices(term: _Term, *groups: list[Label]) -> Tensor:
-        shape = [math.prod([sizes[label] for label in group]) for group in groups]
-        return to_dtype(term.arranged(list(itertools.chain(*groups))).reshape(shape), dtype)
+    def matrices(term: _Term, down: list[Label], across: list[Label]) -> Tensor:
+        groups = (batch, down, across) if batch else (down, across)
+        shape = tuple([math.prod([sizes[label] for label in group]) for group in groups])
+        return to_dtype(_in_shape(term.arranged(batch + down + across), shape), dtype)
 
-    product = matrices(left, batch, rows, summed) @ matrices(right, batch, summed, columns)
+    product = matrices(left, rows, summed) @ matrices(right, summed, columns)
     labels = batch + rows + columns
-    return _Term(product.reshape([sizes[label] for label in labels]), labels)
+    return _Term(_in_shape(product, tuple([sizes[label] for label in labels])), labels)

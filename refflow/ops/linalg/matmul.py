@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from refflow.core.dispatch.op import Out, op
-from refflow.core.dispatch.primitive import Rounding, primitive
+from refflow.core.dispatch.primitive import Rounding, decomposition, primitive
 from refflow.core.tensor import Tensor
 from refflow.core.tensor.metadata import Shape, TensorMeta
 from refflow.core.tensor.storage import Array
@@ -36,12 +36,37 @@ def _product(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:
     left, right = input._desc.shape, other._desc.shape
     if not left or not right or left[-1] != right[-1 if len(right) == 1 else -2]:
         raise mismatch(input, other)
-    if len(left) == 1 or len(right) == 1:
-        a = input if len(left) > 1 else insert_dim(input, 0)
-        b = other if len(right) > 1 else insert_dim(other, 1)
-        columns = right[:-2] + right[-1:] if len(right) > 1 else ()
-        return view_dense(_of_matrices(a, b, None), left[:-1] + columns)
-    return _of_matrices(input, other, out)
+    if len(left) > 1 and len(right) > 1:
+        return _of_matrices(input, other, out)
+    has_batch = len(left) > 2 or len(right) > 2
+    product: Tensor = (_vector_product.body if has_batch else _vector_product)(input, other)
+    return product
+
+
+def _vector_product_meta(a: Tensor, b: Tensor) -> TensorMeta:
+    return contiguous_like(a, a._desc.shape[:-1] + b._desc.shape[1:])
+
+
+def _gradient_of_first(grad: Tensor, b: Tensor) -> Tensor:
+    if b.ndim == 2:
+        return b.conj() @ grad
+    return (grad.unsqueeze(1) if grad.ndim else grad) * b.conj()
+
+
+def _gradient_of_second(grad: Tensor, a: Tensor) -> Tensor:
+    if a.ndim == 2:
+        return grad @ a.conj()
+    return (a.unsqueeze(1) if grad.ndim else a).conj() * grad
+
+
+@decomposition(_vector_product_meta, a=_gradient_of_first, b=_gradient_of_second)
+def _vector_product(a: Tensor, b: Tensor) -> Tensor:
+    """Multiplies with a vector as a matrix. A kernel, which takes no batch, needs no such views."""
+    left, right = a._desc.shape, b._desc.shape
+    a = a if len(left) > 1 else insert_dim(a, 0)
+    b = b if len(right) > 1 else insert_dim(b, 1)
+    columns = right[:-2] + right[-1:] if len(right) > 1 else ()
+    return view_dense(_of_matrices(a, b, None), left[:-1] + columns)
 
 
 def _of_matrices(input: Tensor, other: Tensor, out: Tensor | None) -> Tensor:

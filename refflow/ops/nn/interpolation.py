@@ -211,14 +211,18 @@ def _nearest(x: Tensor, axis: _Axis, mode: str, sizes: Shape) -> Tensor:
 def _interpolate_dim(image: Tensor, axis: _Axis, mode: str, antialias: bool) -> Tensor:
     """Resizes one dim, so that each output is a weighted sum of a few inputs."""
     resizing = Resizing(axis.size, axis.resized, axis.step, mode, axis.aligned, antialias)
-    if image.is_floating_point():
-        resized: Tensor = resize(image, dim=axis.dim % image.ndim, resizing=resizing)
-        return resized
-    sources, weights = resizing.taps(image.new_empty(0, dtype=dtypes.float64))
-    weights = _fixed_point(weights if antialias else _merged(sources, weights))
-    dim = axis.dim % image.ndim
+    function = resize if image.is_floating_point() else _resize_bytes
+    resized: Tensor = function(image, dim=axis.dim % image.ndim, resizing=resizing)
+    return resized
+
+
+@decomposition(lambda x, dim, resizing: resized_along(x, dim, resizing.resized), x=lambda: None)
+def _resize_bytes(x: Tensor, *, dim: int, resizing: Resizing) -> Tensor:
+    """Resizes `dim` of a uint8 image, with weights in fixed point."""
+    sources, weights = resizing.taps(x.new_empty(0, dtype=dtypes.float64))
+    weights = _fixed_point(weights if resizing.antialias else _merged(sources, weights))
     return _resample_bytes.into(
-        resized_along(image, dim, axis.resized), image, sources, weights, dim=dim
+        resized_along(x, dim, resizing.resized), x, sources, weights, dim=dim
     )
 
 

@@ -125,7 +125,7 @@ def logical_not(input: Tensor) -> Tensor:
     >>> refflow.tensor([0, 5]).logical_not()
     tensor([ True, False])
     """
-    return ~input.bool()
+    return ~input if input.dtype is dtypes.bool else input == 0
 
 
 @op(method=True, inplace=True, out=True, operator="lshift")

@@ -25,7 +25,7 @@ from refflow.ops.rules.dims import parse_varargs
 from refflow.ops.rules.operands import COMPLEX, FLOATS, INTEGERS, REALS, overflows, require
 from refflow.ops.rules.result_meta import dense_like, destination
 
-_BLOCK = 16  # Normal values are made this many at a time.
+NORMAL_BLOCK = 16  # Normal values are made this many at a time.
 
 
 def in_memory_order(flat: Array, meta: TensorMeta) -> Array:
@@ -122,7 +122,7 @@ def normal_with(
         source = generator_for(whole, generator)
 
         def draw(meta: TensorMeta) -> Tensor:
-            in_blocks = meta.numel >= _BLOCK and meta.is_contiguous and not has_gaps
+            in_blocks = meta.numel >= NORMAL_BLOCK and meta.is_contiguous and not has_gaps
             return _normal(
                 destination(meta, out),
                 meta=meta,
@@ -164,16 +164,25 @@ def _in_pairs(count: int, generator: Generator) -> Array:
     return values[:count]
 
 
+def normal_blocks(fractions: Array) -> Array:
+    """Turns whole blocks of uniform draws into standard normals."""
+    halves = fractions.reshape(-1, 2, NORMAL_BLOCK // 2)
+    return _box_muller(halves[:, 0], halves[:, 1], axis=1)
+
+
 def _in_blocks(count: int, dtype: dtypes.dtype, generator: Generator) -> Array:
     """Draws normals in blocks whose two halves pair up. A partial last block is redrawn whole."""
 
     def blocks(draws: int) -> Array:
         fractions = generator.uniform(draws, double=dtype is dtypes.float64)
-        halves = fractions[: draws - draws % _BLOCK].reshape(-1, 2, _BLOCK // 2)
-        return _box_muller(halves[:, 0], halves[:, 1], axis=1)
+        return normal_blocks(fractions[: draws - draws % NORMAL_BLOCK])
 
-    values = blocks(count if dtype.itemsize > 2 else count - count % _BLOCK)
-    return np.concatenate([values[: count - _BLOCK], blocks(_BLOCK)]) if count % _BLOCK else values
+    values = blocks(count if dtype.itemsize > 2 else count - count % NORMAL_BLOCK)
+    return (
+        np.concatenate([values[: count - NORMAL_BLOCK], blocks(NORMAL_BLOCK)])
+        if count % NORMAL_BLOCK
+        else values
+    )
 
 
 @op(out=True)

@@ -12,9 +12,11 @@ from refflow.core.dispatch.primitive import Primitive, Rounding, primitive
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape
 from refflow.core.tensor.storage import Array
+from refflow.ops.indexing.primitives import gather_along
 from refflow.ops.reductions.sums import reduce, unsqueeze_reduced
 from refflow.ops.rules.dims import reduced_dims, wrap_dim
 from refflow.ops.rules.operands import REALS, require, require_ranked
+from refflow.ops.rules.result_meta import contiguous_like
 from refflow.ops.shape.views import insert_dim, view_dense
 
 
@@ -148,9 +150,12 @@ def min(
 
 def _at_extreme(find: Primitive, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
     indices = _extreme(find, x, dim, keepdim, dtypes.int64)
-    is_kept = keepdim or not x.ndim
-    values = x.gather(dim, indices if is_kept else insert_dim(indices, wrap_dim(dim, x)))
-    return ValuesAndIndices(values if is_kept else view_dense(values, indices._desc.shape), indices)
+    if not x.ndim:
+        return ValuesAndIndices(x.gather(dim, indices), indices)
+    dim = wrap_dim(dim, x)
+    places = indices if keepdim else insert_dim(indices, dim)
+    values = gather_along(contiguous_like(x, places._desc.shape), x, places, dim=dim)
+    return ValuesAndIndices(values if keepdim else view_dense(values, indices._desc.shape), indices)
 
 
 class MinAndMax(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -71,9 +72,14 @@ def require_mask(mask: Tensor) -> None:
 
 def dtype_extremes(dtype: dtypes.dtype) -> tuple[Number, Number]:
     """Returns the lowest and highest values of a real dtype. For floats they are the infinities."""
-    if dtype.category is Category.INTEGER:
-        return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
-    return (-math.inf, math.inf) if dtype.is_floating_point else (False, True)
+    if dtype.is_floating_point:
+        return -math.inf, math.inf
+    return _integer_limits(dtype) if dtype.category is Category.INTEGER else (False, True)
+
+
+@cache
+def _integer_limits(dtype: dtypes.dtype) -> tuple[int, int]:
+    return dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max
 
 
 def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
@@ -86,8 +92,13 @@ def constant(number: Number, dtype: dtypes.dtype) -> Tensor:
     if is_exact and made._desc.dtype.is_floating_point and made._desc.itemsize >= 4:
         store_float(made._storage.address, made._desc.itemsize, number)  # type: ignore[arg-type]
         return made
+    if type(number) is complex and dtype.is_complex and made._desc.itemsize >= 8:
+        part = made._desc.itemsize // 2
+        store_float(made._storage.address, part, number.real)
+        store_float(made._storage.address + part, part, number.imag)
+        return made
     write = scalars.WRITERS.get(dtype)
-    if write is not None and (is_exact or (type(number) is complex and dtype.is_complex)):
+    if write is not None and is_exact:
         try:
             write(made._storage.bytes, 0, number)
         except (struct.error, OverflowError):  # It is out of range, or a float for an integer.
@@ -116,9 +127,9 @@ def overflows(number: Number, dtype: dtypes.dtype) -> bool:
     if dtype.is_inexact:
         limit = dtypes.FLOAT_LIMITS[dtype.to_real()][2]
         return bool(limit < abs(number.real) < math.inf or limit < abs(number.imag) < math.inf)
-    limits = dtypes.iinfo(dtype)
+    lowest, highest = _integer_limits(dtype)
     wraps = isinstance(number, int) and not dtype.is_signed  # -1 is accepted as 255.
-    return not (-limits.max if wraps else limits.min) <= number.real <= limits.max
+    return not (-highest if wraps else lowest) <= number.real <= highest
 
 
 def to_dtype(operand: Operand, dtype: dtypes.dtype) -> Tensor:

@@ -15,6 +15,7 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.rules.dims import as_tuple, parse_varargs, wrap_dims
 from refflow.ops.rules.result_meta import CONTIGUOUS, dense_like
 from refflow.ops.shape.joining import cat
+from refflow.ops.shape.splitting import split
 
 
 @op(method=True)
@@ -58,11 +59,13 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
         return roll(input.flatten(), amounts, 0).view(input.shape)
     if not input.numel():
         return input.clone()
+    rolled = input
     for amount, dim in zip(amounts, along, strict=True):
         size = input.size(dim)
-        staying, wrapping = input.split([size - amount % size, amount % size], dim)
-        input = cat([wrapping, staying], dim)
-    return input
+        if shift := amount % size:
+            staying, wrapping = split(rolled, [size - shift, shift], dim)
+            rolled = cat([wrapping, staying], dim)
+    return cat([input], along[-1]) if rolled is input else rolled
 
 
 @op(method=True)

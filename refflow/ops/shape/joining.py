@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from refflow.core.dispatch.call import metas_of
 from refflow.core.dispatch.op import Out, op
 from refflow.core.dispatch.primitive import Rounding, primitive
 from refflow.core.tensor import Tensor
@@ -42,27 +41,27 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
 def _concatenate(tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor:
     if not tensors:
         raise ValueError("tensors must be a non-empty sequence")
-    metas, dtype = metas_of(tensors), common_dtype(tuple(tensors))
-    first = 0
-    while first < len(metas) - 1 and metas[first].shape == (0,):
-        first += 1
-    model, shape = tensors[first], metas[first].shape
+    model, dtype = tensors[0], common_dtype(tuple(tensors))
+    if model._desc.shape == (0,):
+        model = next((x for x in tensors if x._desc.shape != (0,)), model)
+    shape = model._desc.shape
     dim = 0 if shape == (0,) else wrap_dim(dim, model)
-    parts, length, format = list(tensors), 0, suggest_memory_format(model)
-    for at, x in enumerate(tensors):
-        own = metas[at].shape
+    parts, length, format = [], 0, suggest_memory_format(model)
+    for x in tensors:
+        meta = x._desc
+        own = meta.shape
         if not own or not shape:
             raise RuntimeError("a 0-d tensor has no dim to be joined along; use stack")
         if format is not CONTIGUOUS and suggest_memory_format(x) is not format:
             format = CONTIGUOUS
-        if own == (0,):
+        if not meta.numel and own == (0,):
             x = x.view(own := replace_dim(shape, dim, 0))
         if not same_except(own, shape, dim):
             raise RuntimeError(
-                f"sizes must match except in dim {dim}, but tensor {at} has shape {own} and an "
-                f"earlier one {shape}"
+                f"sizes must match except in dim {dim}, but tensor {len(parts)} has shape {own} "
+                f"and an earlier one {shape}"
             )
-        parts[at] = to_dtype(x, dtype)
+        parts.append(to_dtype(x, dtype))
         length += own[dim]
     result = contiguous_like(model, replace_dim(shape, dim, length), dtype, format)
     return _cat(destination(result, out), parts, dim=dim)

@@ -233,5 +233,6 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     dim = wrap_dim(dim, input)
     if not sizes or not input.ndim:
         raise RuntimeError(f"cannot unflatten shape {tuple(input.shape)} into sizes {tuple(sizes)}")
-    resolved = input.new_empty(input.shape[dim], device="meta").view(sizes).shape
-    return input.view(replace_dim(input.shape, dim, *resolved))
+    shape = input._desc.shape
+    resolved = resolve_shape(tuple(sizes), input._desc.restrided((shape[dim],), (1,)))
+    return input.view(replace_dim(shape, dim, *resolved))

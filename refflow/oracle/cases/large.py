@@ -58,6 +58,7 @@ _large(f"{F}.gaussian_nll_loss", lambda x: call(x(*MATRIX), x(*MATRIX), x.unifor
 _large("bernoulli", lambda x: call(x.uniform(MATRIX, 0, 1)), judged=Judged.SEEDED)
 _large("softmax log_softmax", lambda x: call(x(*MATRIX), 1), True)
 _large("linalg.vector_norm", lambda x: call(x(*MATRIX), 2, 1))
+_large("mv", lambda x: call(x(*MATRIX), x(MATRIX[1])))
 _large("flip", lambda x: call(x(*MATRIX), (1,)))
 _large(f"{F}.one_hot", lambda x: call(x.indices(MATRIX[1], MATRIX[0]), MATRIX[1]))
 _large("scatter", lambda x: call(x(*MATRIX), 1, x.indices(MATRIX[1], *MATRIX), 2.5))
@@ -120,6 +121,10 @@ _large("slogdet", lambda x: call(dominant(x, 2003, 5, 5)), True)
 _large(f"{F}.adaptive_max_pool2d", lambda x: call(x(*IMAGES), (17, 23)))
 _large(f"{F}.grid_sample", lambda x: call(x(*IMAGES), x.uniform((2, 53, 59, 2), -1.1, 1.1)), True)
 _large(f"{F}.interpolate", lambda x: call(x.but("uint8")(*IMAGES), (97, 61), None, "bilinear"))
+_large(
+    f"{F}.interpolate",
+    lambda x: call(x.but("uint8")(*IMAGES), (97, 61), None, "lanczos", antialias=True),
+)
 
 
 @cases(f"{F}.embedding_bag")

@@ -1,5 +1,5 @@
 import pytest
-from fast.differential import KernelsOnly, assert_exact
+from fast.differential import KernelsOnly, assert_exact, assert_same, on_fast, on_reference
 
 import refflow
 from refflow.core.dispatch.backend import using
@@ -62,3 +62,23 @@ def test_a_dense_tensor_is_filled_without_a_copy(method):
         getattr(x, method)()
     assert [each.name for each in strict.ran] == [method[:-1]]
     assert x._version == 1
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 15])
+def test_a_few_normals_keep_their_spare_one(count):
+    def drawn():
+        with refflow.random.fork_rng():
+            refflow.manual_seed(3)
+            return refflow.randn(count), refflow.zeros(9, 5).t().normal_(1, 2), refflow.rand(2)
+
+    assert_exact(drawn)
+
+
+@pytest.mark.parametrize("count", [16, 21, 70_001])
+def test_float64_normals_are_those_of_the_reference(count):
+    def drawn():
+        with refflow.random.fork_rng():
+            refflow.manual_seed(3)
+            return refflow.empty(count, dtype=refflow.float64).normal_(1, 2), refflow.rand(2)
+
+    assert_same(on_fast(drawn), on_reference(drawn))

@@ -134,3 +134,15 @@ def test_integers_beyond_float64_are_left_to_the_reference():
     x = refflow.tensor([[[2**60 + 1, 2**60 + 3, 5, 2]]])
     assert F.max_pool2d(x, (1, 2)).tolist() == [[[2**60 + 3, 5]]]
     assert F.conv1d(x, refflow.tensor([[[1, -1]]])).tolist() == [[[-2, 2**60 - 2, 3]]]
+
+
+@pytest.mark.parametrize(
+    "dtype", [refflow.uint8, refflow.int16, refflow.float32, refflow.float64, refflow.complex128]
+)
+@pytest.mark.parametrize("shape", [(16, 64), (35, 301), (2, 97, 523)])
+def test_strips_of_operands_in_different_layouts(isa, dtype, shape):
+    x = small_integers(*shape, dtype=dtype, low=0)
+    turned = small_integers(*shape[:-2], shape[-1], shape[-2], dtype=dtype, low=0, seed=1).mT
+    assert_exact(refflow.mul, x, turned)
+    assert_exact(refflow.where, turned != 0, x[..., :1], turned.mT.contiguous().mT)
+    assert_exact(refflow.addcmul, x, turned, x[..., :1, :])

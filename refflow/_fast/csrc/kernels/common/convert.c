@@ -5,7 +5,7 @@
 // templates use them to bring awkward tiles into dense buffers, and `copy` is made of them alone.
 #include "dtypes.h"
 #include "loops.h"
-#include "simd.h"
+#include "transpose.h"
 
 // Reads a stored element as a C number.
 #define READ_boolean(x) ((x) != 0)
@@ -168,6 +168,30 @@ INLINE void transpose(char *to, int64_t to_row, const char *from, int64_t from_c
     }
 }
 
+enum { LOW_TILE = 16 };
+
+// Transposes into a few rows, whose cache lines do not compete. It returns how many columns it did.
+static int64_t transpose_strip(char *to, int64_t to_row, const char *from, int64_t from_column,
+                               int64_t rows, int64_t columns, int size) {
+    int64_t done = 0;
+    for (; size == 4 && done + LANES <= columns; done += LANES) {
+        for (int i = 0; i < LANES; i++)
+            __builtin_prefetch(from + (done + i) * from_column + CACHE_LINE);
+        for (int64_t row = 0; row < rows; row += 4) {
+            Vector four[4];
+            read_four(four, (const float *)(from + done * from_column) + row, from_column / 4);
+            for (int i = 0; i < 4; i++) store((float *)(to + (row + i) * to_row) + done, four[i]);
+        }
+    }
+    for (; size == 8 && done + 2 <= columns; done += 2) {
+        for (int64_t row = 0; row < rows; row += 2) {
+            transpose_2x2(to + row * to_row + done * 8, to_row / 8,
+                          from + done * from_column + row * 8, from_column / 8);
+        }
+    }
+    return done;
+}
+
 enum { WORTH_PREFETCHING = 4096, READ_AHEAD = 2048 };  // In bytes.
 
 // Moves at least 32 bytes. For copies larger than the cache, this is faster than the string
@@ -226,10 +250,20 @@ INLINE void swap(int64_t *a, int64_t *b) {
                                int64_t from_row, int64_t from_column, int64_t rows,               \
                                int64_t columns) {                                                 \
         bool is_move = !strcmp(#From, #To);                                                       \
+        if (is_move && to_column == sizeof(To) && from_row == sizeof(To) &&                       \
+            from_column > from_row && rows == LOW_TILE && from_column % sizeof(To) == 0) {        \
+            int64_t done =                                                                        \
+                transpose_strip(to, to_row, from, from_column, rows, columns, sizeof(To));        \
+            to += done * to_column, from += done * from_column, columns -= done;                  \
+        }                                                                                         \
         if (is_move && sizeof(To) <= 8 && to_column == sizeof(To) && from_row == sizeof(To) &&    \
             from_column > from_row && rows > 1 && rows <= STAGE && columns >= 8 &&                \
-            columns <= STAGE) {                                                                   \
-            return transpose(to, to_row, from, from_column, rows, columns, sizeof(To));           \
+            (columns <= STAGE || rows >= 4)) {                                                    \
+            for (int64_t done = 0; done < columns; done += STAGE) {                               \
+                transpose(to + done * to_column, to_row, from + done * from_column, from_column,  \
+                          rows, smaller(STAGE, columns - done), sizeof(To));                      \
+            }                                                                                     \
+            return;                                                                               \
         }                                                                                         \
         if (is_move && columns > 1 && to_column == sizeof(To) && from_column == sizeof(To)) {     \
             return move_rows(to, to_row, from, from_row, rows, columns * sizeof(To));             \
@@ -300,7 +334,11 @@ CONVERTERS_FROM(bfloat16)
 CONVERTERS_FROM(float32)
 CONVERTERS_FROM(float64)
 
+CONVERTER(uint8, complex64)
+CONVERTER(int64, complex64)
+CONVERTER(bfloat16, complex64)
 CONVERTER(float32, complex64)
+CONVERTER(float64, complex64)
 CONVERTER(float64, complex128)
 CONVERTER(float32, complex128)
 CONVERTER(complex64, complex128)
@@ -320,16 +358,17 @@ CONVERTER(complex128, boolean)
 Converter converter(DType from, DType to) {
     static const Converter table[DTYPE_COUNT][DTYPE_COUNT] = {
         [BOOL] = {ROW(boolean)},
-        [UINT8] = {ROW(uint8)},
+        [UINT8] = {ROW(uint8), [COMPLEX64] = uint8_to_complex64},
         [INT8] = {ROW(int8)},
         [INT16] = {ROW(int16)},
         [INT32] = {ROW(int32)},
-        [INT64] = {ROW(int64)},
+        [INT64] = {ROW(int64), [COMPLEX64] = int64_to_complex64},
         [FLOAT16] = {ROW(float16)},
-        [BFLOAT16] = {ROW(bfloat16)},
+        [BFLOAT16] = {ROW(bfloat16), [COMPLEX64] = bfloat16_to_complex64},
         [FLOAT32] = {ROW(float32), [COMPLEX64] = float32_to_complex64,
                      [COMPLEX128] = float32_to_complex128},
-        [FLOAT64] = {ROW(float64), [COMPLEX128] = float64_to_complex128},
+        [FLOAT64] = {ROW(float64), [COMPLEX64] = float64_to_complex64,
+                     [COMPLEX128] = float64_to_complex128},
         [COMPLEX64] = {[BOOL] = complex64_to_boolean,
                        [FLOAT32] = complex64_to_float32,
                        [COMPLEX128] = complex64_to_complex128},

@@ -11,6 +11,7 @@ enum {
     WHOLE_LINES = 16,      // Elements.
     SMALL_PLANE = 128,     // Elements.
     TASK_BYTES = 1 << 17,  // Adding or copying fewer is not worth handing to another thread.
+    STRIP_ROWS = 16,       // The rows of a wide tile with a transposed operand.
     LONG_ROW = 256,        // A row this long is a tile by itself.
 };
 

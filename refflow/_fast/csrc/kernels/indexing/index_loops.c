@@ -161,7 +161,7 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
         return DONE;                                                                               \
     }
 
-// Any dtype is moved as integers of its size. The walk takes the parts of a complex number in turn.
+// Any dtype of up to 8 bytes is moved as integers of its size.
 #define MOVES(T)                         \
     INDEX_LOOP(take_##T, T, *value = *x) \
     INDEX_LOOP(put_##T, T, *x = *value)
@@ -170,6 +170,7 @@ MOVES(int8)
 MOVES(int16)
 MOVES(int32)
 MOVES(int64)
+MOVES(complex128)
 
 #define SUMS(T) INDEX_LOOP(put_add_##T, T, *x += *value)
 
@@ -181,12 +182,15 @@ SUMS(int32)
 SUMS(int64)
 SUMS(float32)
 SUMS(float64)
+SUMS(complex64)
+SUMS(complex128)
 
 // Both propagate NaN.
 #define EXTREMES(T)                                                                \
     INDEX_LOOP(put_max_##T, T, *x = *value > *x || *value != *value ? *value : *x) \
     INDEX_LOOP(put_min_##T, T, *x = *value < *x || *value != *value ? *value : *x)
 
+EXTREMES(uint8)
 EXTREMES(int32)
 EXTREMES(int64)
 EXTREMES(float32)
@@ -201,15 +205,17 @@ IndexLoop index_loop(Action action, DType dtype) {
     static const IndexLoop loops[ACTION_COUNT][DTYPE_COUNT] = {
         [CHECK] = {[INT64] = check_indices},
         [FOLD] = {[INT64] = fold_indices},
-        [TAKE] = {INTEGERS(take)},
-        [PUT] = {INTEGERS(put)},
+        [TAKE] = {INTEGERS(take), [COMPLEX128] = take_complex128},
+        [PUT] = {INTEGERS(put), [COMPLEX128] = put_complex128},
         [PUT_ADD] = {[BOOL] = put_add_boolean,
                      [UINT8] = put_add_uint8,
                      [INT8] = put_add_int8,
                      [INT16] = put_add_int16,
+                     [COMPLEX64] = put_add_complex64,
+                     [COMPLEX128] = put_add_complex128,
                      WIDE(put_add)},
-        [PUT_MAX] = {WIDE(put_max)},
-        [PUT_MIN] = {WIDE(put_min)},
+        [PUT_MAX] = {[UINT8] = put_max_uint8, WIDE(put_max)},
+        [PUT_MIN] = {[UINT8] = put_min_uint8, WIDE(put_min)},
     };
     return loops[action][dtype];
 }

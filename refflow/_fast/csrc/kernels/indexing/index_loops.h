@@ -35,7 +35,7 @@ struct IndexWalk {
 };
 
 // Returns the loop for a dtype, or NULL. The loops that only move elements exist only for signed
-// ints.
+// ints and complex128.
 IndexLoop index_loop(Action action, DType dtype);
 
 Status walk_by_index(const IndexWalk *plan, char *indexed, char *indices, char *values);

@@ -149,28 +149,22 @@ static void sort_loops(Loops *sorted, const Loops *given, bool may_collide) {
     }
 }
 
-// Returns the type to work in: integers of the same size for a move, and the real type for a
-// complex sum.
-static DType part_of(Action action, DType dtype) {
-    if (action != TAKE && action != PUT) return real_part(dtype);
+// Returns the type to work in, which for a move is an integer of the same size if there is one.
+static DType item_for(Action action, DType dtype) {
     int64_t bytes = itemsize_of(dtype);
+    if ((action != TAKE && action != PUT) || bytes > 8) return dtype;
     return bytes == 1 ? INT8 : bytes == 2 ? INT16 : bytes == 4 ? INT32 : INT64;
 }
 
 static bool plan_move(IndexWalk *plan, const Request *request, const Array *x, const Array *index,
                       const Array *values) {
-    DType part = part_of(request->action, x->dtype);
     bool may_collide = request->action != TAKE;
     Loops given, loops;
     if (!loops_over_places(&given, request, x, index, values)) return false;
     sort_loops(&loops, &given, may_collide);
-    if (itemsize_of(part) != x->itemsize) {
-        memmove(loops.items + 1, loops.items, loops.count++ * sizeof(Loop));
-        loops.items[0] = (Loop){2, {itemsize_of(part), 0, itemsize_of(part)}};
-    }
     merge_loops(&loops);
 
-    plan->loop = index_loop(request->action, part);
+    plan->loop = index_loop(request->action, item_for(request->action, x->dtype));
     plan->size = x->shape[request->first], plan->stride = x->strides[request->first] * x->itemsize;
     if (request->indices->count > 1) {
         plan->size = 1, plan->stride = x->itemsize;

@@ -59,3 +59,14 @@ static Status linear(const Arguments *arguments) {
     return multiply_any(arguments, &result, &x, &weight, tensor(arguments, 3));
 }
 EXPORT(linear)
+
+// Tensors: result, a, b. At least one operand is a vector, and neither has more than two dims.
+static Status vector_product(const Arguments *arguments) {
+    Array result, a, b;
+    assign(&result, tensor(arguments, 0)), assign(&a, tensor(arguments, 1)),
+        assign(&b, tensor(arguments, 2));
+    if (a.ndim == 1) unsqueeze(&a, 0), unsqueeze(&result, 0);
+    if (b.ndim == 1) unsqueeze(&b, 1), unsqueeze(&result, 1);
+    return multiply_any(arguments, &result, &a, &b, NULL);
+}
+EXPORT(vector_product)

@@ -1,9 +1,10 @@
 // Weighted sums of the slices of a uint8 image, in fixed point. Vectors lie along the slices, so an
 // image whose slices are short is first copied with the resized dim outermost.
-#include <math.h>
+#define REAL_IS_FLOAT64
 
 #include "kernels/common/dtypes.h"
 #include "kernels/common/staging.h"
+#include "resize_taps.h"
 
 enum { FRACTION_BITS = 22, RUN = 1024, SHORTEST_SLICE = 64 };
 
@@ -48,9 +49,9 @@ static Status blend(const void *untyped, char *const *data) {
 }
 
 // Attributes: dim.
-static Status resample_bytes(const Arguments *arguments) {
-    const Array *result = tensor(arguments, 0), *x = tensor(arguments, 1),
-                *sources = tensor(arguments, 2);
+static Status blend_by_tables(const Arguments *arguments, const Array *sources,
+                              const Array *weights) {
+    const Array *result = tensor(arguments, 0), *x = tensor(arguments, 1);
     int dim = arguments->attributes[0].integer, place = 0;
     BytePlan plan = {x->shape[dim], result->shape[dim], sources->shape[1], .inner = 1};
     Order order = memory_order(result);
@@ -64,7 +65,43 @@ static Status resample_bytes(const Arguments *arguments) {
     start_staging(&staging, arguments);
     stage(&staging, result, WRITTEN, UINT8, &order), stage(&staging, x, READ, UINT8, &order);
     stage_contiguous(&staging, sources, READ, INT64);
-    stage_contiguous(&staging, tensor(arguments, 3), READ, FLOAT64);
+    stage_contiguous(&staging, weights, READ, FLOAT64);
     return run_staged(&staging, blend, &plan);
 }
+
+// Tensors: result, image, sources, weights.
+static Status resample_bytes(const Arguments *arguments) {
+    return blend_by_tables(arguments, tensor(arguments, 2), tensor(arguments, 3));
+}
 EXPORT(resample_bytes)
+
+// As `_merged` and `_fixed_point` in refflow/ops/nn/interpolation.py.
+static void round_weights(Resizing resizing, const int64_t *sources, double *weights) {
+    int64_t count = resizing.resized * resizing.taps;
+    for (int64_t row = 0; row < count && !resizing.antialias; row += resizing.taps) {
+        for (int64_t at = row + 1, first = row; at < row + resizing.taps; at++) {
+            if (sources[at] != sources[first]) first = at;
+            if (first < at) weights[first] += weights[at], weights[at] = 0;
+        }
+    }
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++) largest = weights[i] > largest ? weights[i] : largest;
+    double scale = exp2(fmin(ceil(log2((INT16_MAX + 0.5) / largest)) - 1, FRACTION_BITS));
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = copysign(floor(fabs(weights[i]) * scale + 0.5), weights[i]) / scale;
+}
+
+// Tensors: result, image. The attributes are those of `plan_taps`.
+static Status resize_bytes(const Arguments *arguments) {
+    Resizing resizing;
+    Array sources, weights;
+    if (!plan_taps(&resizing, &sources, &weights, arguments->attributes)) return DECLINED;
+    if (!arguments->dry_run) {
+        if (!list_taps(resizing, &sources, &weights)) return OUT_OF_MEMORY;
+        round_weights(resizing, (int64_t *)sources.data, (double *)weights.data);
+    }
+    Status status = blend_by_tables(arguments, &sources, &weights);
+    return_block(sources.data);
+    return status;
+}
+EXPORT(resize_bytes)

@@ -91,3 +91,14 @@ SIGN_LOOPS(float16)
 
 NEXT_AFTER(bfloat16)
 NEXT_AFTER(float16)
+
+#define NOT_EQUAL(T)                                                                       \
+    static void pointwise_ne_##T(char *const *data, int64_t count, const double *unused) { \
+        boolean *results = (boolean *)data[0];                                             \
+        const T *xs = (const T *)data[1], *ys = (const T *)data[2];                        \
+        _Pragma("GCC ivdep") for (int64_t i = 0; i < count; i++) results[i] =              \
+            widen_##T(xs[i]) != widen_##T(ys[i]);                                          \
+    }                                                                                      \
+    EXPORT_AS("pointwise_ne_" #T, "BTT", pointwise_ne_##T)
+
+NOT_EQUAL(bfloat16)

@@ -13,6 +13,7 @@
 typedef struct {
     PointwiseLoop loop;
     int arrays;  // The result and the operands.
+    bool has_strips;
     int64_t planes, rows, columns, tile_planes, tile_rows, tile_columns, tiles_per_task;
     Access access[MAX_OPERANDS];
     Walk tiles;  // Dims 0, 1 and 2 step along the columns, the rows and the planes.

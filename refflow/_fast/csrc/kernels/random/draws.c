@@ -261,16 +261,6 @@ static Status dropout_mask(const Arguments *arguments) {
 }
 EXPORT(dropout_mask)
 
-// Attributes: mean, std, in_blocks. It declines float64, where its logarithm and sine would differ
-// from the reference's in the last bits, because a seed must give the same result on both.
-static Status normal(const Arguments *arguments) {
-    const Attribute *attributes = arguments->attributes;
-    if (!attributes[3].integer || tensor(arguments, 0)->dtype == FLOAT64) return DECLINED;
-    DrawPlan plan = {.scale = attributes[2].real, .shift = attributes[1].real};
-    return draw(arguments, FLOAT64, draw_normal, &plan);
-}
-EXPORT(normal)
-
 // Attributes: low, the size of the range, bits.
 static Status integers(const Arguments *arguments) {
     const Attribute *attributes = arguments->attributes;
@@ -292,7 +282,7 @@ static Status permutation(const Arguments *arguments) {
 }
 EXPORT(permutation)
 
-// Samplers that reject some of their draws take one number at a time.
+// Samplers that reject some of their draws, or keep a spare one, take one number at a time.
 
 typedef struct {
     Twister *twister;
@@ -315,6 +305,36 @@ static double next_normal(const RejectionPlan *plan) {
     *plan->spare_normal = radius * sin(angle);
     return radius * cos(angle);
 }
+
+typedef struct {
+    DrawPlan draws;
+    double *spare_normal;
+} PairPlan;
+
+static Status draw_normal_pairs(const void *untyped, char *const *data) {
+    const PairPlan *plan = untyped;
+    RejectionPlan stream = {plan->draws.twister, plan->spare_normal};
+    double values[CHUNK];
+    FOR_CHUNKS(at, count, plan->draws.count) {
+        for (int64_t i = 0; i < count; i++) values[i] = next_normal(&stream);
+        rescale(values, count, plan->draws.scale, plan->draws.shift);
+        deliver(&plan->draws, data[0], at, values, count);
+    }
+    return DONE;
+}
+
+// Attributes: mean, std, in_blocks, the address of the spare normal. It declines float64, where its
+// logarithm and sine might differ from the reference's in the last bits, because a seed must give
+// the same result on both.
+static Status normal(const Arguments *arguments) {
+    const Attribute *attributes = arguments->attributes;
+    if (tensor(arguments, 0)->dtype == FLOAT64) return DECLINED;
+    PairPlan plan = {{.scale = attributes[2].real, .shift = attributes[1].real},
+                     (double *)attributes[4].integer};
+    return draw(arguments, FLOAT64, attributes[3].integer ? draw_normal : draw_normal_pairs,
+                &plan.draws);
+}
+EXPORT(normal)
 
 static double marsaglia_tsang(const RejectionPlan *plan, double d) {
     for (;;) {

@@ -60,13 +60,23 @@ Status copy_array(const Array *to, const Array *from, bool dry_run) {
     return copy_part(to, from, to->numel * to->itemsize, dry_run);
 }
 
+// Views a complex array as real, with the parts in a last dim.
+static void split_parts(Array *parts, const Array *array) {
+    assign(parts, array), view_as_real(parts);
+    if (array->dtype == COMPLEX32) parts->dtype = FLOAT16;
+}
+
 // Views the real or the imaginary parts of a complex array, or a real array as it is.
 static const Array *parts_of(Array *parts, const Array *array, bool imaginary) {
     if (!is_complex(array->dtype)) return array;
-    assign(parts, array), view_as_real(parts), parts->ndim--, parts->numel /= 2;
-    if (array->dtype == COMPLEX32) parts->dtype = FLOAT16;
+    split_parts(parts, array), parts->ndim--, parts->numel /= 2;
     parts->data += imaginary * parts->itemsize;
     return parts;
+}
+
+// Gives each float16 an imaginary part of 0.
+static void to_complex32(char *const *data, int64_t count, const double *unused) {
+    for (int64_t i = 0; i < count; i++) ((uint32_t *)data[0])[i] = ((const uint16_t *)data[1])[i];
 }
 
 INLINE bool is_same_view(const Array *a, const Array *b) {
@@ -86,10 +96,19 @@ static Status copy(const Arguments *arguments) {
     if (converter(x->dtype, result->dtype) || result->dtype == BOOL || x->is_conjugate)
         return copy_array(result, x, dry_run);
     Array to, from, zero = {(char *)&(float){0}, FLOAT32, .itemsize = sizeof(float), .numel = 1};
+    if (is_complex(x->dtype) && is_complex(result->dtype)) {
+        split_parts(&to, result), split_parts(&from, x);
+        return copy_array(&to, &from, dry_run);
+    }
+    if (result->dtype == COMPLEX32) {
+        PointwisePlan plan = {to_complex32};
+        const Array *arrays[] = {result, x};
+        if (!plan_pointwise(&plan, arrays, (DType[]){COMPLEX32, FLOAT16}, 2, 1)) return DECLINED;
+        return dry_run ? DONE : run_pointwise(&plan, (char *[MAX_OPERANDS]){result->data, x->data});
+    }
     Status status = copy_array(parts_of(&to, result, false), parts_of(&from, x, false), dry_run);
     if (status != DONE || !is_complex(result->dtype)) return status;
-    return copy_array(parts_of(&to, result, true),
-                      is_complex(x->dtype) ? parts_of(&from, x, true) : &zero, dry_run);
+    return copy_array(parts_of(&to, result, true), &zero, dry_run);
 }
 EXPORT(copy)
 
