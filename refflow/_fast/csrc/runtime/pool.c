@@ -6,9 +6,6 @@
 // descheduled delays nobody. Between jobs a worker spins for a moment, as the next kernel is
 // usually only a few microseconds of Python away, and then sleeps.
 //
-// Every other job takes its ranges last to first. So a kernel starts on what the one before it
-// touched last, which is the part that a cache still holds if the tensors do not fit.
-//
 // There is one job at a time. A thread that finds the pool taken does its work alone.
 #include <pthread.h>
 #include <sched.h>
@@ -26,10 +23,9 @@ static struct {
     int64_t count, ranges;
     _Atomic Status status;
     int sharers;
-    bool is_reversed;
     struct {
         _Alignas(CACHE_LINE) _Atomic int64_t next;  // Counted in ranges.
-        int64_t begin, end;
+        int64_t end;
     } shares[MAX_THREADS];
 } job;
 
@@ -67,8 +63,6 @@ static void work_on_job(int thread) {
         while (job.shares[share].next < job.shares[share].end && job.status == DONE) {
             int64_t claimed = atomic_fetch_add(&job.shares[share].next, 1);
             if (claimed >= job.shares[share].end) break;
-            if (job.is_reversed)
-                claimed = job.shares[share].begin + job.shares[share].end - 1 - claimed;
             Status status = job.task(job.context, piece(job.count, job.ranges, claimed));
             if (status != DONE) job.status = status;
         }
@@ -130,12 +124,9 @@ static void stop_workers(void) {
     stopping = false;
 }
 
-static _Thread_local bool is_reversed;  // Whether this thread's latest job is.
-
 static Status run_alone(int64_t count, int64_t ranges, Task task, const void *context) {
-    bool backwards = is_reversed;  // A task may run jobs of its own.
     for (int64_t range = 0; range < ranges; range++) {
-        Status status = task(context, piece(count, ranges, backwards ? ranges - 1 - range : range));
+        Status status = task(context, piece(count, ranges, range));
         if (status != DONE) return status;
     }
     return DONE;
@@ -144,7 +135,6 @@ static Status run_alone(int64_t count, int64_t ranges, Task task, const void *co
 Status parallel_for(int64_t count, int64_t grain, Task task, const void *context) {
     if (count <= grain) return count ? task(context, (Range){0, count}) : DONE;
     int64_t ranges = count_ranges(count, grain);
-    is_reversed = !is_reversed;
     if (thread_count == 1 || pthread_mutex_trylock(&owner) != 0) {
         return run_alone(count, ranges, task, context);
     }
@@ -155,12 +145,11 @@ Status parallel_for(int64_t count, int64_t grain, Task task, const void *context
     job.count = count;
     job.ranges = ranges;
     job.status = DONE;
-    job.is_reversed = is_reversed;
     job.sharers = smaller(worker_count + 1, ranges);
     for (int share = 0; share < job.sharers; share++) {
         Range own = piece(ranges, job.sharers, share);
         atomic_store_explicit(&job.shares[share].next, own.begin, memory_order_relaxed);
-        job.shares[share].begin = own.begin, job.shares[share].end = own.end;
+        job.shares[share].end = own.end;
     }
     epoch++;
     wake_sleepers();
