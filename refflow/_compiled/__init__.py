@@ -62,7 +62,8 @@ _OPS = """
     creation.conversion creation.factories creation.from_data creation.options creation.ranges
     indexing.gather indexing.masks indexing.primitives indexing.subscripts
     linalg.contraction linalg.matmul
-    nn.images nn.linear nn.losses.classification nn.normalization.layer_norm nn.relu nn.softmax
+    nn.activations nn.attention nn.images nn.linear nn.losses.classification
+    nn.normalization.layer_norm nn.relu nn.softmax
     pointwise.arithmetic pointwise.bitwise pointwise.comparison pointwise.complex_numbers
     pointwise.division pointwise.powers pointwise.selection random.uniform_and_normal
     reductions.extrema reductions.sums rules.kernels rules.transforms

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import wraps
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -29,18 +28,9 @@ def _separate_methods() -> None:
     """Makes `Tensor.add` another object than `torch.add`. A `__torch_function__` may test which."""
     for name, function in op.namespace("").items():
         if vars(refflow.Tensor).get(name) is function:
-            setattr(refflow.Tensor, name, _as_method(name, function))
-
-
-def _as_method(name: str, function: Any) -> Any:
-    call, action = function.op.call, function.action
-
-    @wraps(function)
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return call(method, action, args, kwargs)
-
-    method.__module__, method.__qualname__ = "torch", f"Tensor.{name}"
-    return method
+            method = op.copy_of(function)
+            method.__module__, method.__qualname__ = "torch", f"Tensor.{name}"
+            setattr(refflow.Tensor, name, method)
 
 
 class _Distribution(metadata.Distribution):

@@ -80,6 +80,7 @@ class Op:
     ) -> Any:
         """Checks the arguments and runs the body, unless an argument's class overrides the op."""
         plain = self.parameters.plain_args(args)
+        keywords: dict[str, Any] | None
         if plain is not None and len(kwargs) == 1 and self.parameters.names_rest(args, kwargs):
             plain, keywords = self.parameters.plain_args((*args, *kwargs.values())), _NO_KEYWORDS
         else:
@@ -290,6 +291,11 @@ def _form(entry: Op, action: int, name: str) -> Form:
     if entry.takes_destination and not (entry.out and action == RETURNS):
         vars(form)["__signature__"] = entry.signature
     return form
+
+
+def copy_of(form: Any) -> Any:
+    """Returns another function that calls the op as `form` does."""
+    return update_wrapper(_form(form.op, form.action, form.__name__), form)
 
 
 # When this module is compiled, its functions have Cython's type instead of `FunctionType`.

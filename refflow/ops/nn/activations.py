@@ -192,9 +192,14 @@ def _gate_backward(grad: Tensor, x: Tensor, gate: Tensor) -> Tensor:
     return widened(grad) * x * (gate.sigmoid() * (-gate).sigmoid())
 
 
+def _gated_backward(grad: Tensor, gate: Tensor) -> Tensor:
+    passed: Tensor = _gated(grad, gate)
+    return passed
+
+
 @decomposition(
     pointwise_result,
-    x=lambda grad, gate: _gated(grad, gate),
+    x=_gated_backward,
     gate=lambda grad, x, gate: _gate_backward(grad, x, gate),
 )
 def _gated(x: Tensor, gate: Tensor) -> Tensor:
@@ -220,7 +225,8 @@ def _silu_backward(grad: Tensor, x: Tensor) -> Tensor:
 
 @decomposition(pointwise_result, elementwise=True, x=lambda grad, x: _silu_backward(grad, x))
 def _silu(x: Tensor) -> Tensor:
-    return _gated(x, x)
+    gated: Tensor = _gated(x, x)
+    return gated
 
 
 @op("nn.functional.")

@@ -44,15 +44,17 @@ def scaled_dot_product_attention(
             [3.]])
     """
     _check(query, key, value, attn_mask)
+    scale = max(query._desc.shape[-1], 1) ** -0.5 if scale is None else scale
     is_fused = _may_fuse(query, key, value, attn_mask, dropout_p)
     is_grouped = enable_gqa and is_fused and _share_heads(query, key, value)
     if enable_gqa and not is_grouped:
+        if not (is_causal or dropout_p) and _decodes_in_groups(query, key, value, attn_mask):
+            return _attend_in_groups(query, key, value, attn_mask, scale)
         key, value = _repeat_heads(key, query), _repeat_heads(value, query)
     are_alike = _are_alike(query, key, value, is_grouped)
     is_plain = not dropout_p and are_alike
     if is_causal and attn_mask is not None and not is_plain:
         raise RuntimeError("attn_mask cannot be given with is_causal, for these operands")
-    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else scale
     if is_fused:
         # With dropout, PyTorch's result is contiguous on the CPU but like the query on a GPU.
         like_query = (is_plain or (are_alike and query.is_cuda)) and not query.is_contiguous()
@@ -67,6 +69,30 @@ def scaled_dot_product_attention(
     options = {"scale": scale, "is_causal": is_causal, "like_query": like_query}
     y: Tensor = _attention(query, key, value, attn_mask, **options)
     return y
+
+
+def _decodes_in_groups(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """Returns whether each head has a single query, and the heads of a group have one mask."""
+    return (
+        _are_alike(query, key, value, is_grouped=True)
+        and query._desc.shape[2] == 1
+        and query.is_contiguous()
+        and _share_heads(query, key, value)
+        and (mask is None or all(size == 1 for size in mask._desc.shape[-3:-1]))
+    )
+
+
+def _attend_in_groups(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
+) -> Tensor:
+    """Treats the heads that share a key as that key's queries, so that it is read only once."""
+    batch, heads, _, features = query._desc.shape
+    groups = key._desc.shape[1]
+    queries = query.view(batch, groups, heads // groups, features)
+    y: Tensor = _attention(
+        queries, key, value, mask, scale=scale, is_causal=False, like_query=False
+    )
+    return y.view(batch, heads, 1, features)
 
 
 def _scores(

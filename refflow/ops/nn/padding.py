@@ -90,6 +90,20 @@ def _sources(x: Tensor, size: int, mode: str, before: int, after: int) -> Tensor
 
 
 @decomposition(
+    lambda grad, mode, widths: contiguous_like(
+        grad, _grown(grad, widths, -1), format=suggest_memory_format(grad)
+    )
+)
+def _edge_pad_backward(grad: Tensor, *, mode: str, widths: Shape) -> Tensor:
+    """Adds the gradient of each position to that of the element which it repeats."""
+    for dim, (before, after) in _widths(grad, widths).items():
+        size = grad.shape[dim]
+        zeros = grad.new_zeros(replace_dim(grad.shape, dim, size - before - after))
+        grad = zeros.index_add(dim, _sources(grad, size, mode, before, after), grad)
+    return grad
+
+
+@decomposition(
     _edge_padded_meta,
     x=lambda grad, mode, widths: _edge_pad_backward(grad, mode=mode, widths=widths),
 )
@@ -102,20 +116,6 @@ def _edge_pad(x: Tensor, *, mode: str, widths: Shape) -> Tensor:
     return in_format(
         padded, CONTIGUOUS if mode == "circular" else image_format(x, len(widths) // 2)
     )
-
-
-@decomposition(
-    lambda grad, mode, widths: contiguous_like(
-        grad, _grown(grad, widths, -1), format=suggest_memory_format(grad)
-    )
-)
-def _edge_pad_backward(grad: Tensor, *, mode: str, widths: Shape) -> Tensor:
-    """Adds the gradient of each position to that of the element which it repeats."""
-    for dim, (before, after) in _widths(grad, widths).items():
-        size = grad.shape[dim]
-        zeros = grad.new_zeros(replace_dim(grad.shape, dim, size - before - after))
-        grad = zeros.index_add(dim, _sources(grad, size, mode, before, after), grad)
-    return grad
 
 
 def _widths(x: Tensor, pad: Sequence[int]) -> dict[int, tuple[int, int]]:

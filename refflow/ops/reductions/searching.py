@@ -155,6 +155,8 @@ def _distinct(
         raise RuntimeError(f"slices of shape {tuple(slices.shape[1:])} have nothing to compare")
     is_flat = slices.shape[1:].numel() == 1
     rows = slices.reshape(len(slices)) if is_flat else slices.flatten(1)
+    inverse: Tensor | None
+    counts: Tensor | None
     if in_order and is_flat and _has_few_values(rows):
         values, inverse, counts = _by_counting(rows, with_inverse)
     else:

@@ -46,7 +46,8 @@ def _concatenate(tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Ten
         model = next((x for x in tensors if x._desc.shape != (0,)), model)
     shape = model._desc.shape
     dim = 0 if shape == (0,) else wrap_dim(dim, model)
-    parts, length, format = [], 0, suggest_memory_format(model)
+    parts: list[Tensor] = []
+    length, format = 0, suggest_memory_format(model)
     for x in tensors:
         meta = x._desc
         own = meta.shape

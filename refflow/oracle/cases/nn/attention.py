@@ -38,6 +38,16 @@ def _attention(draw: Draw, op: str) -> Cases:
             of(draw, (2,), attn_mask=given(np.where(unseen.base, 0.5, -INF))),
             of(draw, attn_mask=draw(2, 1, 3, 5)),
             of(draw, (2, 4), shared=(2, 2), enable_gqa=True),
+            call(draw(2, 6, 1, 4), draw(2, 2, 70, 4), draw(2, 2, 70, 4), enable_gqa=True),
+            call(
+                draw(2, 4, 1, 16),
+                *(draw(2, 1, 70, 16) for _ in "kv"),
+                draw(2, 1, 1, 70),
+                enable_gqa=True,
+            ),
+            call(
+                draw(1, 4, 1, 4), *(draw(1, 2, 5, 4) for _ in "kv"), draw(4, 1, 5), enable_gqa=True
+            ),
             of(draw, (2, 3), shared=(1, 3)),
             of(draw, (0, 2)),
             of(draw, keys=0),

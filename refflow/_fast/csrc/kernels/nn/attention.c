@@ -10,7 +10,7 @@
 #include "kernels/linalg/gemm.h"
 #include "kernels/math/functions.h"
 
-enum { QUERIES = 8 * TILE_ROWS, FEW_QUERIES = 3 };
+enum { QUERIES = 8 * TILE_ROWS, FEW_QUERIES = 4, KEYS_AT_ONCE = 32 };
 
 // The strides, in elements, of a matrix in each head. The heads are indexed by two dims.
 typedef struct {
@@ -147,13 +147,15 @@ static void compute_weights(const Head *head, Real *weights, Panels keys, Range 
     if (keys.data) {
         multiply_panels(weights, head->stride, block, keys, length(queries), seen, width, false);
     }
-    for (int64_t i = 0; i < length(queries); i++, weights += head->stride) {
-        for (int64_t key = 0; !keys.data && key < whole_panels(seen); key++) {
-            const Real *other = submatrix(head->key, key, 0).data;
-            weights[key] = key < seen ? dot(submatrix(block, i, 0).data, other, width) : 0;
+    for (int64_t key = 0; !keys.data && key < whole_panels(seen); key++) {
+        const Real *other = submatrix(head->key, key, 0).data;
+        for (int64_t i = 0; i < length(queries); i++) {
+            weights[i * head->stride + key] =
+                key < seen ? dot(submatrix(block, i, 0).data, other, width) : 0;
         }
-        weigh(head, weights, queries.begin + i, whole_panels(seen));
     }
+    for (int64_t i = 0; i < length(queries); i++)
+        weigh(head, weights + i * head->stride, queries.begin + i, whole_panels(seen));
 }
 
 // Returns enough working memory for either pass.
@@ -194,8 +196,15 @@ static Status forward_heads(const void *context, Range tasks) {
              first += parts * QUERIES) {
             Range queries = {first, smaller(first + QUERIES, plan->queries)};
             compute_weights(&head, weights, keys, queries);
-            multiply_panels(mixed, whole_panels(width), (Matrix){weights, head.stride, 1}, values,
-                            length(queries), width, keys_seen(plan, queries.end), false);
+            // Values that are read in place stay in the cache while a few keys' panels go by.
+            int64_t seen = keys_seen(plan, queries.end);
+            int64_t step = values.data == head.value.data ? KEYS_AT_ONCE : seen;
+            for (int64_t key = 0; key < seen; key += step) {
+                Panels some = values;
+                some.data += key * values.row_stride;
+                multiply_panels(mixed, whole_panels(width), (Matrix){weights + key, head.stride, 1},
+                                some, length(queries), width, smaller(step, seen - key), key > 0);
+            }
             unpack(submatrix(result, first, 0), mixed, length(queries), width);
         }
     }
