@@ -36,7 +36,7 @@ int64_t run_program(const uintptr_t *messages, int64_t begin, int64_t end, const
 void free_kept_blocks(void);
 
 // The addresses of LAPACK's routines in its four precisions, s, d, c and z. Python fills them in.
-enum { GETRF, POTRF, TRSM, GEQRF, ORGQR, SYEVD, GESDD, GEEV, LAPACK_ROUTINES };
+enum { GETRF, POTRF, TRSM, TRSV, GEQRF, ORGQR, SYEVD, GESDD, GEEV, LAPACK_ROUTINES };
 extern void *lapack_routines[LAPACK_ROUTINES][4];
 
 // These read and set the number of LAPACK's own threads. They are NULL unless it is OpenBLAS.

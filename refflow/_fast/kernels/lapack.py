@@ -21,6 +21,7 @@ _ROUTINES = {
     lib.GETRF: ("getrf", "getrf"),
     lib.POTRF: ("potrf", "potrf"),
     lib.TRSM: ("trsm", "trsm"),
+    lib.TRSV: ("trsv", "trsv"),
     lib.GEQRF: ("geqrf", "geqrf"),
     lib.ORGQR: ("orgqr", "ungqr"),
     lib.SYEVD: ("syevd", "heevd"),

@@ -48,7 +48,7 @@ def scaled_dot_product_attention(
     is_fused = _may_fuse(query, key, value, attn_mask, dropout_p)
     is_grouped = enable_gqa and is_fused and _share_heads(query, key, value)
     if enable_gqa and not is_grouped:
-        if not (is_causal or dropout_p) and _decodes_in_groups(query, key, value, attn_mask):
+        if not (is_causal or dropout_p) and _may_attend_in_groups(query, key, value, attn_mask):
             return _attend_in_groups(query, key, value, attn_mask, scale)
         key, value = _repeat_heads(key, query), _repeat_heads(value, query)
     are_alike = _are_alike(query, key, value, is_grouped)
@@ -71,11 +71,10 @@ def scaled_dot_product_attention(
     return y
 
 
-def _decodes_in_groups(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
-    """Returns whether each head has a single query, and the heads of a group have one mask."""
+def _may_attend_in_groups(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """Returns whether the queries of a group of heads are adjacent, and all have one mask."""
     return (
         _are_alike(query, key, value, is_grouped=True)
-        and query._desc.shape[2] == 1
         and query.is_contiguous()
         and _share_heads(query, key, value)
         and (mask is None or all(size == 1 for size in mask._desc.shape[-3:-1]))
@@ -86,13 +85,13 @@ def _attend_in_groups(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float
 ) -> Tensor:
     """Treats the heads that share a key as that key's queries, so that it is read only once."""
-    batch, heads, _, features = query._desc.shape
+    batch, heads, length, features = query._desc.shape
     groups = key._desc.shape[1]
-    queries = query.view(batch, groups, heads // groups, features)
+    queries = query.view(batch, groups, heads // groups * length, features)
     y: Tensor = _attention(
         queries, key, value, mask, scale=scale, is_causal=False, like_query=False
     )
-    return y.view(batch, heads, 1, features)
+    return y.view(batch, heads, length, features)
 
 
 def _scores(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refflow.core.dispatch.op import op
@@ -58,14 +58,16 @@ def grid_sampler(
         raise RuntimeError(f"each mode must be 0, 1 or 2, not {interpolation_mode, padding_mode}")
     mode, padding = _MODES[interpolation_mode], _PADDINGS[padding_mode]
     _check(input, grid, mode)
-    if mode == "bilinear" and input.ndim == 4:
-        return in_format(_bilinear_sample(input, grid, padding=padding, aligned=align_corners))
+    if input.ndim == 4:
+        return in_format(
+            _sample_image(input, grid, mode=mode, padding=padding, aligned=align_corners)
+        )
     return _sample(input, grid, mode, padding, align_corners)
 
 
 def sample_at_pixels(x: Tensor, points: Tensor) -> Tensor:
     """Samples an image bilinearly at points that are counted in pixels, with zeros around it."""
-    sampled: Tensor = _bilinear_sample(x, points, padding=_IN_PIXELS, aligned=True)
+    sampled: Tensor = _sample_image(x, points, mode="bilinear", padding=_IN_PIXELS, aligned=True)
     return sampled
 
 
@@ -89,23 +91,26 @@ def _sample(x: Tensor, grid: Tensor, mode: str, padding: str, aligned: bool) -> 
 @decomposition(
     lambda grad, x, grid, **_: (contiguous_like(x, x.shape), contiguous_like(grid, grid.shape))
 )
-def _bilinear_sample_backward(
-    grad: Tensor, x: Tensor, grid: Tensor, *, padding: str, aligned: bool
+def _sample_image_backward(
+    grad: Tensor, x: Tensor, grid: Tensor, *, mode: str, padding: str, aligned: bool
 ) -> tuple[Tensor, Tensor]:
     """Returns the gradients of the image and of the grid."""
-    rows, columns = _taps_of_grid(x, grid, "bilinear", padding, aligned)
+    rows, columns = _taps_of_grid(x, grid, mode, padding, aligned)
     grad, flat = grad.flatten(2), x.flatten(2)
     grad_x, slopes = grad.new_zeros(flat.shape), [grad.new_zeros(()), grad.new_zeros(())]
     for (row, down), (column, across) in itertools.product(
-        *(zip(taps, (-1, 1), strict=True) for taps in (rows, columns))
+        *([(tap, tap.slope()) for tap in taps] for taps in (rows, columns))
     ):
         index, inside = _pixel(x.shape[2:], (row, column))
         index = index.expand(grad.shape)
         grad_x = grad_x.scatter_add(2, index, (grad * row.weight * column.weight).where(inside, 0))
         total = (grad * flat.gather(2, index).where(inside, 0)).sum(1, keepdim=True)
         slopes = [slopes[0] + across * row.weight * total, slopes[1] + down * column.weight * total]
+    if mode == "nearest":
+        return grad_x.view(x.shape), grid.new_zeros(grid.shape)
+    confinement = "zeros" if mode == "bicubic" else padding  # Bicubic taps are confined instead.
     grad_grid = [
-        _Axis(size, padding, aligned).gradient(slope.view(coordinate.shape), coordinate)
+        _Axis(size, confinement, aligned).gradient(slope.view(coordinate.shape), coordinate)
         for slope, coordinate, size in zip(slopes, grid.unbind(-1), x.shape[:1:-1], strict=True)
     ]
     return grad_x.view(x.shape), stack(grad_grid, -1)
@@ -113,13 +118,13 @@ def _bilinear_sample_backward(
 
 @decomposition(
     lambda x, grid, **_: contiguous_like(x, (*x.shape[:2], *grid.shape[1:-1])),
-    gradients=lambda grad, x, grid, padding, aligned: _bilinear_sample_backward(
-        grad, x, grid, padding=padding, aligned=aligned
+    gradients=lambda grad, x, grid, mode, padding, aligned: _sample_image_backward(
+        grad, x, grid, mode=mode, padding=padding, aligned=aligned
     ),
 )
-def _bilinear_sample(x: Tensor, grid: Tensor, *, padding: str, aligned: bool) -> Tensor:
-    """Samples an image in the commonest way, for which a backend may have a kernel."""
-    return _sample(x, grid, "bilinear", padding, aligned)
+def _sample_image(x: Tensor, grid: Tensor, *, mode: str, padding: str, aligned: bool) -> Tensor:
+    """Samples an image. Unlike for a volume, a backend may have a kernel."""
+    return _sample(x, grid, mode, padding, aligned)
 
 
 @op()
@@ -201,29 +206,39 @@ class _Tap(NamedTuple):
     source: Tensor  # It is 0 where the pixel is outside the image.
     inside: Tensor
     weight: Tensor
+    slope: Callable[[], Tensor | int]  # Computes the derivative of the weight by the position.
+
+
+def _cubic_slope(distance: Tensor) -> Tensor:
+    near = (3.75 * distance - 4.5) * distance
+    return near.where(distance <= 1, (7.5 - 2.25 * distance) * distance - 6)
 
 
 def _taps(coordinate: Tensor, axis: _Axis, mode: str) -> list[_Tap]:
-    def tap(source: Tensor, weight: Tensor) -> _Tap:
+    def tap(source: Tensor, weight: Tensor, slope: Callable[[], Tensor | int]) -> _Tap:
         inside = (source >= 0) & (source < axis.size)
-        return _Tap(source.where(inside, 0).long(), inside, weight)
+        return _Tap(source.where(inside, 0).long(), inside, weight, slope)
 
     position = axis.position(coordinate)
     if mode != "bicubic":  # Bicubic sampling pads each of its four taps instead.
         position = axis.confined(position)
     if mode == "nearest":  # The weight is 1, written so that the grid gets a gradient of 0.
-        return [tap(position.detach().round(), position.sign() * 0 + 1)]
+        return [tap(position.detach().round(), position.sign() * 0 + 1, lambda: 0)]
     below = position.detach().floor()
     past = position - below
     if mode == "bilinear":
-        return [tap(below, 1 - past), tap(below + 1, past)]
-    distances = {-1: 1 + past, 0: past, 1: 1 - past, 2: 2 - past}
-    return [tap(axis.confined(below + step), cubic(far)) for step, far in distances.items()]
+        return [tap(below, 1 - past, lambda: -1), tap(below + 1, past, lambda: 1)]
+
+    def cubic_tap(step: int) -> _Tap:
+        far, sign = (past - step, 1) if step <= 0 else (step - past, -1)
+        return tap(axis.confined(below + step), cubic(far), lambda: sign * _cubic_slope(far))
+
+    return [cubic_tap(step) for step in range(-1, 3)]
 
 
 def _pixel(size: Shape, corner: Sequence[_Tap]) -> tuple[Tensor, Tensor]:
     """Returns the flat index of one of the pixels around each point, and whether it exists."""
-    index, inside, _ = corner[0]
+    index, inside = corner[0].source, corner[0].inside
     for length, tap in zip(size[1:], corner[1:], strict=True):
         index, inside = index * length + tap.source, inside & tap.inside
     return index, inside

@@ -15,7 +15,7 @@ from refflow.core.dispatch.op import call_in_float32, op
 from refflow.core.dispatch.primitive import decomposition
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.metadata import Shape, TensorMeta
-from refflow.ops.nn.images import in_format, select_spatial
+from refflow.ops.nn.images import along, in_format, select_spatial
 from refflow.ops.nn.interpolation_taps import Resizing, nearest_sources, resize
 from refflow.ops.nn.pooling.average_pooling import (
     adaptive_avg_pool1d,
@@ -86,6 +86,10 @@ def interpolate(
 def _resize_each_dim(x: Tensor, axes: Sequence[_Axis], mode: str, antialias: bool) -> Tensor:
     is_cubic = mode == "bicubic" and not antialias and x.is_floating_point()
     y, sizes = x, tuple([axis.resized for axis in axes])
+    if mode in _MODES_WITHOUT_WEIGHTS and _is_deep(x):  # One pass can move whole pixels.
+        sources = [along(axis.dim, _nearest(x, axis, mode, sizes)) for axis in axes]
+        pixels = x.movedim(1, -1)[(slice(None), *sources)]
+        return in_format(pixels.movedim(-1, 1), suggest_memory_format(x))
     for axis in reversed(axes):
         if mode in _MODES_WITHOUT_WEIGHTS:
             y = select_spatial(y, axis.dim, _nearest(x, axis, mode, sizes))

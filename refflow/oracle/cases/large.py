@@ -120,6 +120,11 @@ _large("linalg.solve", lambda x: call(dominant(x, 2003, 5, 5), x(2003, 5, 3)), T
 _large("slogdet", lambda x: call(dominant(x, 2003, 5, 5)), True)
 _large(f"{F}.adaptive_max_pool2d", lambda x: call(x(*IMAGES), (17, 23)))
 _large(f"{F}.grid_sample", lambda x: call(x(*IMAGES), x.uniform((2, 53, 59, 2), -1.1, 1.1)), True)
+_large(
+    f"{F}.grid_sample",
+    lambda x: call(x(*IMAGES), x.uniform((2, 53, 59, 2), -1.1, 1.1), "bicubic", "reflection"),
+    True,
+)
 _large(f"{F}.interpolate", lambda x: call(x.but("uint8")(*IMAGES), (97, 61), None, "bilinear"))
 _large(
     f"{F}.interpolate",

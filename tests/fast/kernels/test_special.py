@@ -95,6 +95,14 @@ def test_incomplete_gamma_is_accurate_in_float32(function):
     assert_accurate(function, *beyond, run=on_fast)
 
 
+@pytest.mark.parametrize("function", [refflow.igamma, refflow.igammac])
+def test_incomplete_gamma_is_accurate_in_float64(function):
+    random = np.random.default_rng(0)
+    a, x = 10 ** random.uniform(-6, 0.9, 2000), 10 ** random.uniform(-4, 2, 2000)
+    # SciPy, which is the truth here, is itself off by a few dozen roundings.
+    assert_accurate(function, *(tensor_of(each, refflow.float64) for each in (a, x)), roundings=64)
+
+
 @pytest.mark.parametrize("dtype", WIDE, ids=str)
 @pytest.mark.parametrize("family", [name for name in dir(special) if "polynomial" in name])
 def test_polynomials_follow_their_recurrences(family, dtype):

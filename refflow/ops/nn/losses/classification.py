@@ -115,7 +115,9 @@ def cross_entropy(
     if label_smoothing > 1:
         raise RuntimeError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
     is_plain = target.shape != input.shape and label_smoothing <= 0 and input.numel()
-    if is_plain and has_kernel(_cross_entropy, input):
+    # A kernel needs each sample's classes side by side, so an image's would be transposed first.
+    is_in_planes = input.ndim > 2 and input.stride(1) != 1 and input.element_size() > 2
+    if is_plain and not is_in_planes and has_kernel(_cross_entropy, input):
         logits = _classes_last(input, weight)
         return _class_loss(logits, target, weight, ignore_index, reduction, takes_logits=True)
     operands = input, target, weight, ignore_index, reduction, label_smoothing
@@ -131,7 +133,8 @@ def _any_cross_entropy(
     reduction: str,
     label_smoothing: float,
 ) -> Tensor:
-    logs = _classes_last(input, weight).log_softmax(-1)
+    _classes_last(input, weight)
+    logs = _classes_last(input.log_softmax(min(input.ndim - 1, 1)), None)
     if target.shape != input.shape and label_smoothing <= 0:
         return _class_loss(logs, target, weight, ignore_index, reduction)
     weighted = logs if weight is None else logs * weight

@@ -174,7 +174,8 @@ def multi_margin_loss(
     if weight is not None and len(weight) != rows.shape[1]:
         raise RuntimeError(f"weight must have {rows.shape[1]} elements, not {len(weight)}")
     right = target.reshape(len(rows), 1)
-    shortfalls = (margin - rows.gather(1, right) + rows).relu() ** p
+    shortfalls = (margin - rows.gather(1, right) + rows).relu()
+    shortfalls = shortfalls if p == 1 else shortfalls.square()
     losses = shortfalls.scatter(1, right, 0).mean(1)
     losses = losses if weight is None else losses * weight.index_select(0, right[:, 0])
     return reduced(losses.view(target.shape), reduction_named(reduction, size_average, reduce))

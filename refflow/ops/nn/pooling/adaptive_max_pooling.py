@@ -15,13 +15,14 @@ from refflow.core.dispatch.primitive import Rounding, copy, primitive
 from refflow.core.interop import arrays
 from refflow.core.tensor import Tensor, dtypes
 from refflow.core.tensor.storage import Array
-from refflow.ops.nn.images import check_image, lazy_table, positions
+from refflow.ops.nn.images import check_image, positions
+from refflow.ops.nn.pooling.average_pooling import cell_taps
 from refflow.ops.nn.pooling.max_pooling import max_pool, pooled_meta, window_maxima
 from refflow.ops.random.uniform_and_normal import rand
 from refflow.ops.rules.blocks import blocks
 from refflow.ops.rules.operands import FLOATS, require, same_dtype
 from refflow.ops.rules.result_meta import contiguous_like
-from refflow.ops.rules.windows import cells, grid_size, per_dim, widest_cell, window
+from refflow.ops.rules.windows import grid_size, per_dim, widest_cell, window
 from refflow.ops.shape.views import piecewise_linear
 
 
@@ -82,8 +83,10 @@ def adaptive_max_pool1d(input: Tensor, output_size: Ints) -> tuple[Tensor, Tenso
 
 
 def _members(x: Tensor, size: int, count: int) -> Tensor:
-    meta = contiguous_like(x, (count, widest_cell(size, count)), dtypes.int64)
-    return lazy_table(lambda: cells(size, count)[0], meta)
+    """Lists the inputs of each cell. A short cell repeats its last one."""
+    sources = cell_taps(meta=contiguous_like(x, (count, widest_cell(size, count))), size=size)[0]
+    members: Tensor = sources.where(sources < size, 0).cummax(1).values
+    return members
 
 
 @exportable

@@ -172,13 +172,15 @@ def adaptive_average(x: Tensor, grid: Shape) -> Tensor:
     means = piecewise_linear(x)
     for dim, total in enumerate(grid, -rank):
         size = x.shape[dim]
-        taps = _cell_taps(meta=contiguous_like(x, (total, widest_cell(size, total))), size=size)
+        if type(size) is type(total) is int and size == total == 1 and dim < -1:
+            continue
+        taps = cell_taps(meta=contiguous_like(x, (total, widest_cell(size, total))), size=size)
         means = resample(means, dim, *taps)
     return _like_pooled(means, x, rank)
 
 
 @decomposition(lambda meta, size: (meta.replace(dtype=dtypes.int64), meta), gradients=lambda: ())
-def _cell_taps(*, meta: TensorMeta, size: int) -> tuple[Tensor, Tensor]:
+def cell_taps(*, meta: TensorMeta, size: int) -> tuple[Tensor, Tensor]:
     """Returns the sources and weights with which `resample` averages each cell.
 
     `meta` describes the weights.

@@ -114,6 +114,9 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
         _Pragma("GCC ivdep")                                                                       \
             _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++, x++, value++) action;      \
     }                                                                                              \
+    INLINE void name##_fill(T *x, T only, int64_t count) {                                         \
+        for (T *value = &only, *end = x + count; x < end; x++) action;                             \
+    }                                                                                              \
     INLINE void name##_each(char *xs, const char *indices, char *values, Range range,              \
                             uint64_t size, int64_t stride, int64_t x_step, int64_t index_step,     \
                             int64_t value_step) {                                                  \
@@ -129,6 +132,7 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
         const int64_t *across = walk->strides[0], *down = walk->strides[1], item = sizeof(T);      \
         int64_t size = plan->size, stride = plan->stride, count = walk->sizes[0];                  \
         bool is_slice = !across[INDICES] && across[INDEXED] == item && across[VALUES] == item;     \
+        bool is_fill = !across[INDICES] && across[INDEXED] == item && !across[VALUES];             \
         bool is_row =                                                                              \
             across[INDICES] == 8 && !across[INDEXED] && stride == item && across[VALUES] == item;  \
         bool repeats = is_row && !down[INDICES] && walk->sizes[1] >= SHORTEST_RAMP;                \
@@ -145,6 +149,10 @@ static Range longest_ramp(const char *indices, int64_t step, int64_t count, int6
                 uint64_t index = wrapped(index_at(indices, 0), size);                              \
                 if (index < (uint64_t)size)                                                        \
                     name##_slice((T *)(xs + index * stride), (T *)values, count);                  \
+            } else if (is_fill) {                                                                  \
+                uint64_t index = wrapped(index_at(indices, 0), size);                              \
+                if (index < (uint64_t)size)                                                        \
+                    name##_fill((T *)(xs + index * stride), *(T *)values, count);                  \
             } else if (is_row) {                                                                   \
                 name##_each(xs, indices, values, (Range){0, ramp.begin}, size, item, 0, 8, item);  \
                 int64_t first = index_at(indices, ramp.begin * 8);                                 \

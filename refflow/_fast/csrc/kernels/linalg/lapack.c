@@ -8,7 +8,7 @@ typedef struct {
     Matrices first;
     Solver solve;
     int results, count;
-    bool may_repeat;
+    bool may_repeat, is_in_place;                    // Both are about the first operand.
     Array given[MAX_OPERANDS], dense[MAX_OPERANDS];  // One item of each tensor, with two dims.
     Walk batch;
 } Batch;
@@ -43,11 +43,12 @@ static Status solve_some(const void *context, Range range) {
     const Batch *batch = context;
     Matrices matrices = batch->first;
     int64_t bytes = matrices.items[batch->results].rows * sizeof(int);
-    for (int i = 0; i < batch->count; i++) bytes += room_for(&batch->dense[i]);
+    int in_place = batch->is_in_place ? batch->results : -1;
+    for (int i = 0; i < batch->count; i++) bytes += i == in_place ? 0 : room_for(&batch->dense[i]);
     char *memory = scratch(SCRATCH_KERNEL, bytes);
     if (!memory) return OUT_OF_MEMORY;
     for (int i = 0; i < batch->count; i++) {
-        matrices.items[i].data = memory, memory += room_for(&batch->dense[i]);
+        matrices.items[i].data = memory, memory += i == in_place ? 0 : room_for(&batch->dense[i]);
     }
     matrices.pivots = (int *)memory;
 
@@ -59,10 +60,17 @@ static Status solve_some(const void *context, Range range) {
         previous = cursor.offset[batch->results];
         for (int i = batch->results + matrices.is_repeated; i < batch->count; i++) {
             const Array *given = &batch->given[i], *dense = &batch->dense[i];
+            if (i == in_place) {
+                matrices.items[i].data = given->data + cursor.offset[i];
+                continue;
+            }
             move_item(dense, matrices.items[i].data, given, given->data + cursor.offset[i]);
             if (!are_finite(matrices.items[i].data, dense->dtype, dense->numel)) status = DECLINED;
         }
         if (status == DONE) status = batch->solve(&matrices);
+        if (status == DONE && batch->is_in_place &&
+            !are_finite(matrices.items[0].data, batch->dense[0].dtype, batch->dense[0].numel))
+            status = DECLINED;
         for (int i = 0; i < batch->results && status == DONE; i++) {
             const Array *given = &batch->given[i];
             move_item(given, given->data + cursor.offset[i], &batch->dense[i],
@@ -74,12 +82,12 @@ static Status solve_some(const void *context, Range range) {
     return status;
 }
 
-Status for_each_matrix(const Arguments *arguments, const char *ranks, bool may_repeat,
+Status for_each_matrix(const Arguments *arguments, const char *ranks, Treatment treatment,
                        double threaded_order, Solver solve) {
     Batch batch = {.solve = solve,
                    .results = strchr(ranks, ' ') - ranks,
                    .count = strlen(ranks) - 1,
-                   .may_repeat = may_repeat};
+                   .may_repeat = treatment != DESTROYS};
     const Array *first = tensor(arguments, batch.results);
     int64_t order = larger(first->shape[first->ndim - 2], first->shape[first->ndim - 1]);
     bool is_small = order <= SMALL_MATRIX;
@@ -110,6 +118,11 @@ Status for_each_matrix(const Arguments *arguments, const char *ranks, bool may_r
                    (Order){{0, 1}});
         batch.first.items[i].rows = item->shape[0], batch.first.items[i].columns = item->shape[1];
     }
+    const int64_t *strides = batch.given[batch.results].strides;
+    bool by_rows = strides[0] == order && strides[1] == 1 && !is_complex(first->dtype);
+    bool by_columns = strides[0] == 1 && strides[1] == order;
+    batch.is_in_place = treatment == READS && !is_small && (by_rows || by_columns);
+    batch.first.is_transposed = batch.is_in_place && by_rows;
     Loops loops;
     loops_over(&loops, &leading[0], ALL_DIMS, arrays, batch.count);
     coalesce(&loops, batch.results);  // So the matrices that share an operand are neighbours.

@@ -23,8 +23,9 @@ typedef struct {
         void *data;
         int rows, columns;
     } items[MAX_OPERANDS];
-    bool is_repeated;  // Whether the first operand is the one before, as the solver left it.
-    int *pivots;       // Room for as many as the first operand has rows.
+    bool is_repeated;    // Whether the first operand is the one before, as the solver left it.
+    bool is_transposed;  // Whether the first operand is row-major, which only one in place can be.
+    int *pivots;         // Room for as many as the first operand has rows.
     void *work;
     size_t work_bytes;
     int work_size;  // Kept from one matrix to the next, and 0 at first.
@@ -32,11 +33,18 @@ typedef struct {
 
 typedef Status (*Solver)(Matrices *matrices);
 
+// How a solver treats its first operand.
+typedef enum {
+    DESTROYS,
+    FACTORISES,  // If it is broadcast, it is loaded only once.
+    READS,       // If it is large and dense, it also stays in place, and only results are checked.
+} Treatment;
+
 // `ranks` has a digit for each tensor, which counts its dims that are not batch dims, and a space
-// before the operands. With `may_repeat`, a broadcast first operand is loaded only once. It
+// before the operands. It
 // declines an operand that is not finite, for which the reference has the rules. LAPACK's threads
 // are used from about `threaded_order` on.
-Status for_each_matrix(const Arguments *arguments, const char *ranks, bool may_repeat,
+Status for_each_matrix(const Arguments *arguments, const char *ranks, Treatment treatment,
                        double threaded_order, Solver solve);
 
 // Returns memory that lasts until it is asked for again, or NULL.
@@ -93,10 +101,10 @@ INLINE void clear_triangle(const Matrices *matrices, int item, bool below) {
 
 // Defines an entry point, and starts the function that it calls for each matrix. The file that uses
 // it defines THREADED_ORDER.
-#define SOLVER(name, ranks, may_repeat)                                                      \
-    static Status name##_of_one(Matrices *matrices);                                         \
-    static Status name(const Arguments *arguments) {                                         \
-        return for_each_matrix(arguments, ranks, may_repeat, THREADED_ORDER, name##_of_one); \
-    }                                                                                        \
-    EXPORT(name)                                                                             \
+#define SOLVER(name, ranks, treatment)                                                      \
+    static Status name##_of_one(Matrices *matrices);                                        \
+    static Status name(const Arguments *arguments) {                                        \
+        return for_each_matrix(arguments, ranks, treatment, THREADED_ORDER, name##_of_one); \
+    }                                                                                       \
+    EXPORT(name)                                                                            \
     static Status name##_of_one(Matrices *matrices)

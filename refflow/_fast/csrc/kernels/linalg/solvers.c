@@ -29,7 +29,7 @@ typedef struct {
 #define CONJUGATE(x) conj(x)
 #include "small_matrices.h"
 
-enum { THREADED_ORDER = 220 };
+enum { THREADED_ORDER = 220, FEW_COLUMNS = 2 };
 enum { UNBLOCKED = 16 };  // Up to this order, our own loops are faster than LAPACK.
 
 INLINE bool is_unblocked(const Matrices *matrices, int order) {
@@ -51,11 +51,20 @@ static void eliminate(Matrices *matrices, int item) {
 static void substitute(const Matrices *matrices, Triangle system, const void *a, void *b) {
     int order = system.left ? system.rows : system.columns;
     if (!is_unblocked(matrices, order)) {
+        system.upper ^= matrices->is_transposed, system.adjoint ^= matrices->is_transposed;
+        const char *uplo = system.upper ? "U" : "L", *trans = system.adjoint ? "C" : "N";
+        if (system.left && system.columns <= FEW_COLUMNS) {  // trsm would first pack the matrix.
+            for (int64_t column = 0; column < system.columns; column++) {
+                LAPACK(TRSV, matrices->dtype, uplo, trans, system.unit ? "U" : "N", &order, a,
+                       &order, (char *)b + column * order * itemsize_of(matrices->dtype),
+                       &(int){1});
+            }
+            return;
+        }
         complex128 one;
         set_element(&one, matrices->dtype, 0, 1);
-        LAPACK(TRSM, matrices->dtype, system.left ? "L" : "R", system.upper ? "U" : "L",
-               system.adjoint ? "C" : "N", system.unit ? "U" : "N", &system.rows, &system.columns,
-               &one, a, &order, b, &system.rows);
+        LAPACK(TRSM, matrices->dtype, system.left ? "L" : "R", uplo, trans, system.unit ? "U" : "N",
+               &system.rows, &system.columns, &one, a, &order, b, &system.rows);
     } else if (matrices->dtype == FLOAT64) {
         substitute_float64(&system, a, b);
     } else {
@@ -175,13 +184,13 @@ static Status solve_by_factor(Matrices *matrices, int b) {
     return DONE;
 }
 
-SOLVER(solve, "2 22", true) { return solve_system(matrices, 1, 2); }
-SOLVER(inv, "2 2", false) { return solve_system(matrices, 1, -1); }
-SOLVER(checked_solve, "20 22", true) { return solve_system(matrices, 2, 3); }
-SOLVER(checked_inv, "20 2", false) { return solve_system(matrices, 2, -1); }
-SOLVER(cholesky_solve, "2 22", true) { return solve_by_factor(matrices, 2); }
+SOLVER(solve, "2 22", FACTORISES) { return solve_system(matrices, 1, 2); }
+SOLVER(inv, "2 2", DESTROYS) { return solve_system(matrices, 1, -1); }
+SOLVER(checked_solve, "20 22", FACTORISES) { return solve_system(matrices, 2, 3); }
+SOLVER(checked_inv, "20 2", DESTROYS) { return solve_system(matrices, 2, -1); }
+SOLVER(cholesky_solve, "2 22", READS) { return solve_by_factor(matrices, 2); }
 
-SOLVER(cholesky_inverse, "2 2", false) {
+SOLVER(cholesky_inverse, "2 2", DESTROYS) {
     if (solve_by_factor(matrices, -1) != DONE) return DECLINED;
     void *x = matrices->items[0].data;
     for (int64_t n = matrices->items[0].rows, j = 0; j < n; j++) {  // Make it exactly Hermitian.
@@ -195,7 +204,7 @@ SOLVER(cholesky_inverse, "2 2", false) {
 }
 
 // Attributes: upper, left, unit.
-SOLVER(solve_triangular, "2 22", true) {
+SOLVER(solve_triangular, "2 22", READS) {
     Triangle system = start_solution(matrices, 2);
     system.upper = matrices->attributes[0].integer, system.left = matrices->attributes[1].integer;
     system.unit = matrices->attributes[2].integer;
@@ -204,13 +213,13 @@ SOLVER(solve_triangular, "2 22", true) {
     return DONE;
 }
 
-SOLVER(lu_factor, "21 2", false) {
+SOLVER(lu_factor, "21 2", DESTROYS) {
     start_solution(matrices, 2), eliminate(matrices, 0);
     memcpy(matrices->items[1].data, matrices->pivots, rank_limit(matrices, 0) * sizeof(int));
     return DONE;
 }
 
-SOLVER(checked_lu, "210 2", false) {
+SOLVER(checked_lu, "210 2", DESTROYS) {
     start_solution(matrices, 3);
     Status status = eliminate_regular(matrices, 0);
     memcpy(matrices->items[1].data, matrices->pivots, rank_limit(matrices, 0) * sizeof(int));
@@ -248,7 +257,7 @@ INLINE complex128 signed_pivot(const Matrices *matrices, int item, int k) {
                                         : -diagonal(matrices, item, k);
 }
 
-SOLVER(det, "0 2", false) {
+SOLVER(det, "0 2", DESTROYS) {
     eliminate(matrices, 1);
     complex128 product = 1;
     for (int k = 0; k < matrices->items[1].rows; k++) {
@@ -260,7 +269,7 @@ SOLVER(det, "0 2", false) {
     return DONE;
 }
 
-SOLVER(slogdet, "00 2", false) {
+SOLVER(slogdet, "00 2", DESTROYS) {
     eliminate(matrices, 2);
     complex128 sign = 1;
     double logarithm = 0;
@@ -275,7 +284,7 @@ SOLVER(slogdet, "00 2", false) {
 }
 
 // Attributes: upper.
-SOLVER(cholesky, "20 2", false) {
+SOLVER(cholesky, "20 2", DESTROYS) {
     bool upper = matrices->attributes[0].integer;
     int n = start_solution(matrices, 2).rows, info = 0;
     void *a = matrices->items[0].data;

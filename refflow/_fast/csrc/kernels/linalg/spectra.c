@@ -37,12 +37,12 @@ static Status reflect(Matrices *matrices, int item, void *tau) {
         LAPACK(GEQRF, matrices->dtype, &m, &n, DATA(item), &m, tau, work, &size, &info));
 }
 
-SOLVER(geqrf, "21 2", false) {
+SOLVER(geqrf, "21 2", DESTROYS) {
     memcpy(DATA(0), DATA(2), bytes_of(matrices, 0));
     return reflect(matrices, 0, DATA(1));
 }
 
-SOLVER(qr, "22 2", false) {
+SOLVER(qr, "22 2", DESTROYS) {
     int m = matrices->items[2].rows, n = matrices->items[2].columns, kept = matrices->items[1].rows;
     int count = smaller(m, n);
     int64_t itemsize = itemsize_of(matrices->dtype);
@@ -76,12 +76,12 @@ static Status diagonalise(Matrices *matrices, int item, const char *job) {
                           }));
 }
 
-SOLVER(eigh, "12 2", false) {
+SOLVER(eigh, "12 2", DESTROYS) {
     memcpy(DATA(1), DATA(2), bytes_of(matrices, 1));
     return diagonalise(matrices, 1, "V");
 }
 
-SOLVER(eigvalsh, "1 2", false) { return diagonalise(matrices, 1, "N"); }
+SOLVER(eigvalsh, "1 2", DESTROYS) { return diagonalise(matrices, 1, "N"); }
 
 static Status decompose(Matrices *matrices, int item, const char *job, void *values, void *u,
                         void *vh, int vh_rows) {
@@ -100,12 +100,14 @@ static Status decompose(Matrices *matrices, int item, const char *job, void *val
 }
 
 // Attributes: full.
-SOLVER(svd, "212 2", false) {
+SOLVER(svd, "212 2", DESTROYS) {
     const char *job = matrices->attributes[0].integer ? "A" : "S";
     return decompose(matrices, 3, job, DATA(1), DATA(0), DATA(2), matrices->items[2].rows);
 }
 
-SOLVER(svdvals, "1 2", false) { return decompose(matrices, 1, "N", DATA(0), DATA(1), DATA(1), 1); }
+SOLVER(svdvals, "1 2", DESTROYS) {
+    return decompose(matrices, 1, "N", DATA(0), DATA(1), DATA(1), 1);
+}
 
 // For a real matrix, LAPACK gives a conjugate pair of vectors as the two parts of the first.
 static void unpack_pairs(const Matrices *matrices, const void *real, const void *imaginary,
@@ -140,5 +142,5 @@ static Status find_eigenvalues(Matrices *matrices, bool with_vectors) {
     return status;
 }
 
-SOLVER(eig, "12 2", false) { return find_eigenvalues(matrices, true); }
-SOLVER(eigvals, "1 2", false) { return find_eigenvalues(matrices, false); }
+SOLVER(eig, "12 2", DESTROYS) { return find_eigenvalues(matrices, true); }
+SOLVER(eigvals, "1 2", DESTROYS) { return find_eigenvalues(matrices, false); }

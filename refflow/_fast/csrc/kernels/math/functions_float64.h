@@ -116,12 +116,12 @@ INLINE Vector vector_gelu_tanh(Vector x) {
 
 // Winitzki's approximation, good to 0.2%, then Halley's method, each step of which triples the
 // number of correct digits. Near 1 the residual comes from erfc, where it does not cancel.
-static inline Vector erfinv_in_steps(Vector y, int steps) {
+static inline Vector vector_erfinv(Vector y) {
     const double shape = 0.147;
     Vector size = vector_pick(vector_fabs(y) < 1, vector_fabs(y), splat(0.5));
     Vector w = -vector_log1p(-size * size), middle = 2 / (M_PI * shape) - w / 2;
     Vector x = vector_sqrt(w / shape / (vector_sqrt(middle * middle + w / shape) + middle));
-    for (int step = 0; step < steps; step++) {
+    for (int step = 0; step < 3; step++) {
         if (step == 2 && !in_any_lane(x > 2.5)) break;  // Only the tails need a third.
         IntVector is_low = size < 0.5;
         Vector residual = vector_pick(is_low, in_any_lane(is_low) ? vector_erf(x) - size : x,
@@ -132,5 +132,3 @@ static inline Vector erfinv_in_steps(Vector y, int steps) {
     Vector beyond = vector_pick(vector_fabs(y) == 1, y * INFINITY, splat(NAN));
     return vector_pick(vector_fabs(y) < 1, vector_copysign(x, y), beyond);
 }
-
-INLINE Vector vector_erfinv(Vector y) { return erfinv_in_steps(y, 3); }

@@ -22,8 +22,6 @@ SHARED Vector bessel_y1(Vector x, bool is_float64) { return bessel_wave(x, 1, tr
 #define T float32
 #include "special_kernels.h"
 UNARY(airy_ai, airy_for_float32(x))
-NAMED(igamma, (shape, x), incomplete_gamma(shape, x, false))
-NAMED(igammac, (shape, x), incomplete_gamma(shape, x, true))
 #undef T
 
 #define T float64

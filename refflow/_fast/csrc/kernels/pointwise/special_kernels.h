@@ -13,10 +13,12 @@ WITH_ATTRIBUTES(mvlgamma, (x), (p), ({
     for (double i = 0; i < p; i++) sum += JOIN(lgamma_for, T)(x - i / 2);
     sum;
 }))
+NAMED(igamma, (shape, x), JOIN(incomplete_gamma_for, T)(shape, x, false))
+NAMED(igammac, (shape, x), JOIN(incomplete_gamma_for, T)(shape, x, true))
 
 UNARY(erfcx, erfcx(x))
 UNARY(log_ndtr, log_ndtr(x))
-UNARY(ndtri, ndtri(x, IS_FLOAT64))
+UNARY(ndtri, ndtri(x))
 
 UNARY(i0, bessel_i0(x, false))
 UNARY(i0e, bessel_i0(x, true))
