@@ -119,6 +119,13 @@ def pointwise(primitive: Primitive, name: str | None = None) -> None:
     )
 
 
+def operator(primitive: Primitive) -> None:
+    """Registers a pointwise loop that also has a version in by_number.c."""
+    name = backend.links[primitive] = primitive.name
+    loops = f"pointwise_{name}", f"by_number_{name}"
+    kernels[primitive] = CKernel("arithmetic", *loops, takes_conjugates=True)
+
+
 def checked_division(primitive: Primitive) -> None:
     """Registers a pointwise loop that checks for an integer divisor of 0 before it writes."""
     kernels[primitive] = CKernel("division", f"pointwise_{primitive.name}")
@@ -134,11 +141,11 @@ def along_lines(primitive: Primitive, planner: str = "map_lines") -> None:
     kernels[primitive] = CKernel(planner, primitive.name)
 
 
-pointwise(arithmetic._add)
+operator(arithmetic._add)
 pointwise(arithmetic._add_scaled)
-pointwise(arithmetic._sub)
-pointwise(arithmetic._mul)
-pointwise(division._div)
+operator(arithmetic._sub)
+operator(arithmetic._mul)
+operator(division._div)
 pointwise(powers._pow)
 pointwise(arithmetic._neg)
 pointwise(arithmetic._abs)
