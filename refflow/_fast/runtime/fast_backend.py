@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from refflow._fast.runtime import fallbacks, native
+from refflow._fast.runtime import fallbacks, native, row_blocks
 from refflow._fast.runtime.allocator import allocate
 from refflow._fast.runtime.message import CKernel
 from refflow.core.dispatch.backend import Backend, Kernel
@@ -43,6 +43,9 @@ class Fast(Backend):
     ) -> bool:
         kernel: CKernel | None = self.kernels.get(primitive)
         return kernel is not None and kernel.run(primitive, results, operands, attributes)
+
+    def run_in_blocks(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return row_blocks.run(op, args, kwargs)
 
     def find(self, call: Call) -> Kernel | None:
         """Returns a kernel for the call, or None if no C kernel accepts it in a dry run.

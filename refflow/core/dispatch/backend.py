@@ -91,6 +91,10 @@ class Backend:
             kernel(*results, *flatten(operands))
         return kernel is not None
 
+    def run_in_blocks(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Runs a large call of an op with `rows` piece by piece, or returns None."""
+        return None
+
     def find(self, call: Call) -> Kernel | None:
         """Returns the backend's own kernel for a call, so that a mode or a graph can
         run it later.

@@ -13,7 +13,8 @@ cdef class Op:
     cdef readonly object name, body, out
     cdef readonly Parameters parameters
     cdef readonly bint takes_destination
-    cdef public bint is_attribute, is_comparison, in_float32, one_node
+    cdef public bint is_attribute, is_comparison, in_float32, one_node, has_rows
+    cdef public int rows
     cdef public dict forms
 
     cpdef call(self, form, int action, tuple args, dict kwargs)
@@ -22,6 +23,7 @@ cdef class Op:
     cdef _convert_and_run(self, int action, tuple args, dict kwargs)
     @cython.locals(tensor=TensorBase)
     cdef _run(self, int action, tuple args, dict kwargs)
+    @cython.locals(first=TensorBase)
     cdef _compute(self, tuple args, dict kwargs)
     cdef _write(self, tuple args, dict kwargs)
 

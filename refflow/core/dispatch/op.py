@@ -17,6 +17,7 @@ from refflow.core.autograd import view_history
 from refflow.core.autograd.nodes import join_outputs
 from refflow.core.dispatch import outputs
 from refflow.core.dispatch.arguments import Parameters
+from refflow.core.dispatch.backend import current_backend
 from refflow.core.dispatch.function_modes import call_mode, call_overloads, overloaded_args
 from refflow.core.dispatch.outputs import Out as Out
 from refflow.core.dispatch.primitive_modes import function_transforms
@@ -34,6 +35,7 @@ Function = TypeVar("Function", bound=Form)
 RETURNS, WRITES, RESHAPES = range(3)
 
 _NUMBERS = (complex, np.number, np.bool_, SymbolicNumber)
+_WORTH_BLOCKS = 1 << 20  # Elements.
 _NO_KEYWORDS: dict[str, Any] = {}
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")  # Python reflects comparisons by itself.
 
@@ -51,6 +53,7 @@ class Op:
             "out" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         )
         self.is_attribute = self.is_comparison = self.in_float32 = self.one_node = False
+        self.has_rows, self.rows = False, 0
         self.forms: dict[str, Form] = {}  # The keys are public names, dotted like `name`.
 
     def __repr__(self) -> str:
@@ -138,6 +141,12 @@ class Op:
         return result
 
     def _compute(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.has_rows and args and isinstance(args[0], TensorBase):
+            first: TensorBase = args[0]
+            if not current_thread().primitive_modes and first._desc.numel >= _WORTH_BLOCKS:
+                result = current_backend().run_in_blocks(self, args, kwargs)
+                if result is not None:
+                    return result
         if self.in_float32:
             return call_in_float32(self.body, args, kwargs)
         return self.body(*args, **kwargs) if kwargs else self.body(*args)
@@ -220,6 +229,7 @@ def op(
     attribute: bool = False,
     aliases: Sequence[str] = (),
     in_float32: bool = False,
+    rows: int | None = None,
     mutates: bool = False,
     one_node: bool = False,
 ) -> Callable[[Function], Function]:
@@ -241,6 +251,9 @@ def op(
     - `aliases` lists other names. Those without a namespace become methods too. An alias that ends
       in an underscore exports the in-place form as a function, as in `refflow.exp_`.
     - `in_float32` makes a composite compute 16-bit operands in float32 and round the result once.
+    - `rows` says that the op treats rows independently, so a backend may run it on blocks of them.
+      A row is that many last dims, or all dims from the argument `dim` on. A negative number counts
+      the dims before a row instead. A loss may still reduce over its rows.
     - `mutates` says that the function of an op with a trailing underscore changes the tensor
       itself.
 
@@ -254,6 +267,7 @@ def op(
         short = path.rpartition(".")[2]
         entry = OPS[path] = Op(path, body, Out(out))
         entry.is_attribute, entry.in_float32, entry.one_node = attribute, in_float32, one_node
+        entry.has_rows, entry.rows = rows is not None, rows or 0
         entry.is_comparison = operator in _COMPARISONS
 
         only_in_place = short.endswith("_") and not short.startswith("_") and not mutates

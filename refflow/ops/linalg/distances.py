@@ -31,7 +31,7 @@ _MODES = (
 _FEW_ROWS = 25  # With more rows than this, the first mode uses a matrix product.
 
 
-@op(aliases=["nn.functional.pairwise_distance"], in_float32=True)
+@op(aliases=["nn.functional.pairwise_distance"], in_float32=True, rows=1)
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -39,7 +39,7 @@ def pairwise_distance(
     return vector_norm(x1 - x2 + eps, p, -1, keepdim)
 
 
-@op(aliases=["nn.functional.cosine_similarity"], in_float32=True)
+@op(aliases=["nn.functional.cosine_similarity"], in_float32=True, rows=0)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Computes `x1 · x2 / (max(‖x1‖, eps) · max(‖x2‖, eps))` along `dim`.
 

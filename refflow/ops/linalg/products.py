@@ -94,7 +94,7 @@ def addmv(
     return _added_product(mv, input, (mat, vec), beta, alpha)
 
 
-@op(method=True, inplace=True, out=Out.EXACT, in_float32=True)
+@op(method=True, inplace=True, out=Out.EXACT, in_float32=True, rows=2)
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -175,7 +175,7 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
     return dot(input.conj(), other)
 
 
-@op("linalg.", out=Out.EXACT, in_float32=True)
+@op("linalg.", out=Out.EXACT, in_float32=True, rows=0)
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Computes `Σ conj(x) · y` along `dim`, after the two have been broadcast."""
     require_inexact(x, "x")
@@ -183,7 +183,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     return (x.conj() * y).sum(dim)
 
 
-@op("linalg.cross", out=Out.EXACT | Out.DISJOINT, in_float32=True)
+@op("linalg.cross", out=Out.EXACT | Out.DISJOINT, in_float32=True, rows=0)
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """Computes the cross product of the 3-vectors along `dim`. The other dims broadcast."""
     same_dtype(input=input, other=other)

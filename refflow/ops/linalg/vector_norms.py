@@ -96,7 +96,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return vector_norm(input - other, p)
 
 
-@op("nn.functional.", out=True, in_float32=True)
+@op("nn.functional.", out=True, in_float32=True, rows=0)
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = 1, eps: float = 1e-12) -> Tensor:
     """Scales to unit length along `dim`: `input / max(‖input‖, eps)`, in the `p`-norm.
 

@@ -257,7 +257,7 @@ def _mish(x: Array) -> Array:
     return x * np.tanh(np.logaddexp(0, x))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def softsign(input: Tensor) -> Tensor:
     """Computes `x / (1 + |x|)`. Integers become floats."""
     require(input.dtype, INTEGERS + FLOATS + COMPLEX)

@@ -45,7 +45,7 @@ def grid_sample(
     return grid_sampler(input, grid, *modes, bool(align_corners))
 
 
-@op(in_float32=True)
+@op(in_float32=True, rows=-1)
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:

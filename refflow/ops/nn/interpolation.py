@@ -31,7 +31,7 @@ _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3
 _MODES_WITHOUT_WEIGHTS = ("nearest", "nearest-exact", "area")
 
 
-@op("nn.functional.")
+@op("nn.functional.", rows=-2)
 def interpolate(
     input: Tensor,
     size: Ints | None = None,

@@ -72,7 +72,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Ten
     return (left + right) * (end - start) / 2
 
 
-@op(aliases=["trapz"], in_float32=True)
+@op(aliases=["trapz"], in_float32=True, rows=0)
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:
@@ -88,7 +88,7 @@ def trapezoid(
     return _trapezoids(y, x, dx, dim).sum(wrap_dim(dim, y))
 
 
-@op(in_float32=True)
+@op(in_float32=True, rows=0)
 def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:

@@ -193,7 +193,7 @@ def _prod(x: Array, *, dims: Shape) -> Array:
     return x.prod(dims)
 
 
-@op(method=True, out=True, aliases=["special.logsumexp"])
+@op(method=True, out=True, aliases=["special.logsumexp"], rows=0)
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """Computes `log Σ exp(x)` over `dim` without overflow.
 

@@ -38,7 +38,7 @@ def _weighted(losses: Tensor, weight: Tensor | None, reduction: str, input: Tens
     return reduced(losses * weight, reduction, weight.sum())
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -74,7 +74,7 @@ def _squared_error(x: Tensor, y: Tensor) -> Tensor:
     return (x - y) ** 2
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -119,7 +119,7 @@ def _smooth_l1(x: Tensor, y: Tensor, width: Tensor) -> Tensor:
     return (distance - width / 2).where(is_far, near**2 / (2 * width))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -136,7 +136,7 @@ def smooth_l1_loss(
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -165,7 +165,7 @@ def _check_same_shape(input: Tensor, target: Tensor) -> None:
 _LOWEST_LOG, _LEAST_VARIANCE = -100, 1e-12
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -205,7 +205,7 @@ def _binary_cross_entropy(p: Array, y: Array) -> Array:
     return -y * np.maximum(np.log(p), _LOWEST_LOG) - (1 - y) * np.maximum(np.log1p(-p), _LOWEST_LOG)
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -244,7 +244,7 @@ def _logistic_loss(x: Tensor, positive: Tensor, target: Tensor) -> Tensor:
     return -positive * logsigmoid(x) - (1 - target) * logsigmoid(-x)
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -257,7 +257,7 @@ def soft_margin_loss(
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -282,7 +282,7 @@ def kl_div(
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -305,7 +305,7 @@ def poisson_nll_loss(
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,

@@ -15,7 +15,7 @@ from refflow.ops.rules.operands import FLOATS, require
 from refflow.ops.shape.broadcasting import atleast_2d
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -37,7 +37,7 @@ def _by_target(target: Tensor, if_alike: Tensor, if_unlike: Tensor) -> Tensor:
     return if_alike.where(target == 1, 0) + if_unlike.where(target == -1, 0)
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=0)
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -80,7 +80,7 @@ def cosine_embedding_loss(
     return reduced(losses, reduction_named(reduction, size_average, reduce))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=1)
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -192,7 +192,7 @@ def cell_taps(*, meta: TensorMeta, size: int) -> tuple[Tensor, Tensor]:
     return table(np.where(inside, members, size), meta), table(shares, meta).to(meta.dtype)
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=1)
 def lp_pool1d(
     input: Tensor,
     norm_type: float,
@@ -204,7 +204,7 @@ def lp_pool1d(
     return _power_sum(input, norm_type, pooling_window(1, kernel_size, stride, 0, 1, ceil_mode))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=2)
 def lp_pool2d(
     input: Tensor,
     norm_type: float,
@@ -220,7 +220,7 @@ def lp_pool2d(
     return _power_sum(input, norm_type, pooling_window(2, kernel_size, stride, 0, 1, ceil_mode))
 
 
-@op("nn.functional.", in_float32=True)
+@op("nn.functional.", in_float32=True, rows=3)
 def lp_pool3d(
     input: Tensor,
     norm_type: float,
