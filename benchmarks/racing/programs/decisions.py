@@ -88,3 +88,21 @@ def nearest_items(kit: Kit) -> Step:
         return scores.scatter_(1, seen, -math.inf).topk(20).values
 
     return recommend
+
+
+@program(1e-3)
+def alternating_least_squares(kit: Kit) -> Step:
+    ratings = kit.normal(900, 700)
+    is_known = (kit.integers(10, 900, 700) == 0).float()
+    start, ridge = 0.3 * kit.normal(700, 20), torch.eye(20)
+
+    def fit(others: Any, known: Any, values: Any) -> Any:
+        grams = (known @ (others[:, :, None] * others[:, None]).flatten(1)).view(-1, 20, 20)
+        return torch.linalg.solve(grams + ridge, (known * values) @ others)
+
+    def sweep() -> Any:
+        users = fit(start, is_known, ratings)
+        items = fit(users, is_known.T, ratings.T)
+        return (users @ items.T).masked_fill(is_known.bool(), -1e9).topk(10).values
+
+    return sweep

@@ -76,3 +76,22 @@ def mixture_of_experts(kit: Kit) -> Step:
         return (tokens + mixed).square().mean() + probabilities.mean(0).square().sum()
 
     return minimizing(loss, nn.ModuleList([experts, router, norm]).parameters())
+
+
+@program(1e-3)
+def topic_model(kit: Kit) -> Step:
+    """Variational inference for latent Dirichlet allocation, on a batch of word counts."""
+    counts, topics = (kit.integers(40, 250, 3100) == 0).float(), kit.normal(35, 3100).exp()
+
+    def expected(concentrations: Any) -> Any:
+        return (concentrations.digamma() - concentrations.sum(1, keepdim=True).digamma()).exp()
+
+    def update() -> Any:
+        words, mixtures = expected(topics), torch.ones(250, 35)
+        for _ in range(6):
+            shares = expected(mixtures)
+            ratios = counts / (shares @ words + 1e-30)
+            mixtures = 0.1 + shares * (ratios @ words.T)
+        return 0.01 + words * (shares.T @ ratios)
+
+    return update

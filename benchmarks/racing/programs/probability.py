@@ -125,3 +125,19 @@ def normalizing_flow(kit: Kit) -> Step:
         return -(base.log_prob(x).sum(1) + log_volume).mean()
 
     return minimizing(negative_log_likelihood, couplings.parameters())
+
+
+@program(1e-3)
+def particle_smoothing(kit: Kit) -> Step:
+    """Weights the particles of a stochastic volatility model, without resampling them."""
+    returns = 0.5 * kit.normal(30)
+
+    def run() -> Any:
+        logs, weights, means = torch.randn(12_000), torch.zeros(12_000), []
+        for observed in returns:
+            logs = 0.95 * logs + 0.2 * torch.randn_like(logs)
+            weights = weights + torch.distributions.Normal(0, (logs / 2).exp()).log_prob(observed)
+            means.append(weights.softmax(0) @ logs)
+        return torch.stack(means), weights.logsumexp(0)
+
+    return run

@@ -143,3 +143,28 @@ def lattice_boltzmann(kit: Kit) -> Step:
         return f
 
     return step
+
+
+@program(1e-3)
+def molecular_dynamics(kit: Kit) -> Step:
+    side, box = 11, 11 * 1.15
+    lattice = torch.cartesian_prod(*[torch.arange(side) * 1.15] * 3)
+    start, speeds = lattice + 0.03 * kit.normal(side**3, 3), 0.5 * kit.normal(side**3, 3)
+
+    def nearest_image(gaps: Any) -> Any:
+        return gaps - box * torch.round(gaps / box)
+
+    def simulate() -> Any:
+        x, v = start, speeds
+        distances = nearest_image(x[:, None] - x).norm(dim=-1)
+        first, second = (distances < 2.2).triu(1).nonzero(as_tuple=True)
+        for _ in range(8):  # Lennard-Jones forces between the listed neighbours.
+            gaps = nearest_image(x[first] - x[second])
+            inverse = 1 / gaps.square().sum(1, keepdim=True)
+            pairs = 24 * inverse**4 * (2 * inverse**3 - 1) * gaps
+            forces = torch.zeros_like(x).index_add_(0, first, pairs).index_add_(0, second, -pairs)
+            v = v + 0.002 * forces
+            x = x + 0.002 * v
+        return x
+
+    return simulate

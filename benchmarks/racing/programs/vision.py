@@ -130,3 +130,28 @@ def point_cloud(kit: Kit) -> Step:
         return F.cross_entropy(head(features.mean(1)), labels)
 
     return minimizing(loss, [*edges.parameters(), *head.parameters()])
+
+
+@program(1e-3)
+def segmentation(kit: Kit) -> Step:
+    def block(inputs: int, outputs: int) -> Any:
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+        return nn.Sequential(convolution, nn.InstanceNorm2d(outputs, affine=True), nn.PReLU())
+
+    down, middle, up, last = (
+        block(3, 20),
+        block(20, 40),
+        nn.ConvTranspose2d(40, 20, 2, 2),
+        block(40, 20),
+    )
+    model = kit.load(nn.ModuleList([down, middle, up, last, nn.Conv2d(20, 7, 1)]))
+    images, labels = kit.normal(3, 3, 88, 104), kit.integers(7, 3, 88, 104)
+
+    def loss() -> Any:
+        fine = down(images)
+        logits = model[4](last(torch.cat([fine, up(middle(F.max_pool2d(fine, 2)))], 1)))
+        chances, truth = logits.softmax(1), F.one_hot(labels, 7).permute(0, 3, 1, 2).float()
+        dice = 2 * (chances * truth).sum((2, 3)) / (chances + truth).sum((2, 3))
+        return F.cross_entropy(logits, labels) + 1 - dice.mean()
+
+    return minimizing(loss, model.parameters())

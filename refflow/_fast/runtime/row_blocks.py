@@ -31,7 +31,7 @@ class _Cut(NamedTuple):
 
 
 def run(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
-    """Returns the result of a call that starts with a large tensor, or None if it must run whole."""
+    """Returns the result of a call whose first operand is large, or None to run it whole."""
     thread, first = current_thread(), args[0]
     if first.dtype not in _DTYPES or thread.function_modes or thread.autocast:
         return None
