@@ -61,11 +61,12 @@ TYPED_MODULES = (
 _OPS = """
     creation.conversion creation.factories creation.from_data creation.options creation.ranges
     indexing.gather indexing.masks indexing.primitives indexing.subscripts
-    linalg.contraction linalg.matmul
+    linalg.contraction linalg.matmul linalg.vector_norms
     nn.activations nn.attention nn.images nn.linear nn.losses.classification
     nn.normalization.layer_norm nn.relu nn.softmax
     pointwise.arithmetic pointwise.bitwise pointwise.comparison pointwise.complex_numbers
-    pointwise.division pointwise.powers pointwise.selection random.uniform_and_normal
+    pointwise.division pointwise.powers pointwise.selection pointwise.ternary
+    random.distributions random.uniform_and_normal
     reductions.extrema reductions.sums rules.kernels rules.transforms
     shape.broadcasting shape.diagonals shape.flipping shape.joining shape.slicing shape.splitting
     shape.transposing shape.views

@@ -34,7 +34,7 @@ INSTRUCTION_SETS = {"baseline": [], "avx2": _AVX2, "avx512": _AVX2 + _AVX512}
 BOTH_PRECISIONS = """
     adaptive_pooling attention batch_norm choose_convolution complex_matmul convolution
     cross_entropy depthwise depthwise_last detection distances embedding_bag fourier functions gemm
-    grid_sample layer_norm matmul nll_loss patches pooling resample resize softmax variance
+    grid_sample layer_norm matmul nll_loss patches pooling resample resize rnn softmax variance
 """.split()  # noqa: SIM905
 
 

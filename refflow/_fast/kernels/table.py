@@ -455,12 +455,12 @@ kernels[padding._edge_pad_backward] = CKernel("edge_pad_backward", "pointwise_ad
 
 real_entry(attention._attention)
 real_entry(attention._attention_backward)
-entry(rnn_scans.rnn_scan)
-entry(rnn_scans.rnn_scan_backward)
-entry(rnn_scans.gru_scan)
-entry(rnn_scans.gru_scan_backward)
-entry(rnn_scans.lstm_scan)
-entry(rnn_scans.lstm_scan_backward)
+real_entry(rnn_scans.rnn_scan)
+real_entry(rnn_scans.rnn_scan_backward)
+real_entry(rnn_scans.gru_scan)
+real_entry(rnn_scans.gru_scan_backward)
+real_entry(rnn_scans.lstm_scan)
+real_entry(rnn_scans.lstm_scan_backward)
 
 STEPS = [each for each in vars(optimizer_steps).values() if isinstance(each, Primitive)]
 for _step in STEPS:

@@ -78,6 +78,10 @@ def interpolate(
     may_repeat = mode in _MODES_WITHOUT_WEIGHTS and has_kernel(_repeat_pixels, input)
     if may_repeat and all(axis.is_repeated for axis in axes):
         y: Tensor = _repeat_pixels(input, factors=tuple(x.resized // x.size for x in axes))
+    elif mode in _MODES_WITHOUT_WEIGHTS and _is_deep(input):  # One pass can move whole pixels.
+        sources = [along(axis.dim, _nearest(input, axis, mode, sizes)) for axis in axes]
+        pixels = input.movedim(1, -1)[(slice(None), *sources)]
+        y = in_format(pixels.movedim(-1, 1), suggest_memory_format(input))
     else:
         y = call_in_float32(_resize_each_dim, (input, axes, mode, antialias), {})
     return y
@@ -86,10 +90,6 @@ def interpolate(
 def _resize_each_dim(x: Tensor, axes: Sequence[_Axis], mode: str, antialias: bool) -> Tensor:
     is_cubic = mode == "bicubic" and not antialias and x.is_floating_point()
     y, sizes = x, tuple([axis.resized for axis in axes])
-    if mode in _MODES_WITHOUT_WEIGHTS and _is_deep(x):  # One pass can move whole pixels.
-        sources = [along(axis.dim, _nearest(x, axis, mode, sizes)) for axis in axes]
-        pixels = x.movedim(1, -1)[(slice(None), *sources)]
-        return in_format(pixels.movedim(-1, 1), suggest_memory_format(x))
     for axis in reversed(axes):
         if mode in _MODES_WITHOUT_WEIGHTS:
             y = select_spatial(y, axis.dim, _nearest(x, axis, mode, sizes))

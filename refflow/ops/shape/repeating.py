@@ -7,8 +7,6 @@ import math
 from refflow.core.dispatch.arguments import Ints
 from refflow.core.dispatch.op import op
 from refflow.core.tensor import Tensor, dtypes
-from refflow.ops.creation.ranges import arange
-from refflow.ops.reductions.searching import searchsorted
 from refflow.ops.rules.dims import parse_varargs, replace_dim, wrap_dim
 from refflow.ops.rules.result_meta import CONTIGUOUS
 
@@ -86,4 +84,6 @@ def _source_indices(repeats: Tensor, output_size: int | None) -> Tensor:
         raise RuntimeError(f"repeats must be an int32 or int64 vector, not {repeats!r}")
     total = int(repeats.sum())
     _check_total(int(repeats.min()) if len(repeats) else 0, total, output_size)
-    return searchsorted(repeats.cumsum(0), arange(total, device=repeats.device), right=True)
+    ends = repeats.cumsum(0)  # The index steps up wherever a slice's copies end.
+    steps = ends.new_zeros(total + 1).index_add_(0, ends, ends.new_ones(()).expand(ends.shape))
+    return steps[:total].cumsum(0)

@@ -116,3 +116,12 @@ def test_the_class_loss_and_its_gradient_agree(reduction, weighted):
         return loss, refflow.autograd.grad(loss, logs, small_integers(*loss.shape, low=1))
 
     assert_exact(with_gradient)
+
+
+@pytest.mark.parametrize("reduce", ["sum", "mean", "amax"])
+def test_one_value_fills_whole_slices(reduce):
+    x, index = small_integers(9, 70), small_integers(40, 1, dtype=refflow.int64, low=0, high=7)
+    source = small_integers(40, 1, seed=1).expand(40, 70)
+    assert_exact(
+        lambda: x.scatter_reduce(0, index.expand(40, 70), source, reduce, include_self=False)
+    )

@@ -102,3 +102,17 @@ def test_distances_come_from_differences(p, dtype):
     for scale in 1e-30, 1e30:
         assert_close(lambda x: refflow.cdist(x, x, p), y[:9, :3] * scale)
     assert not on_kernels(refflow.cdist, y, y, p).diagonal().any()
+
+
+@pytest.mark.parametrize("columns", [1, 2, 5])
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("by_rows", [False, True])
+@pytest.mark.parametrize("dtype", [refflow.float32, refflow.complex128], ids=str)
+def test_a_large_triangle_is_read_where_it_lies(dtype, by_rows, upper, columns):
+    a = random(2, 41, 41, dtype=dtype) / 41 + refflow.eye(41)
+    a, b = a if by_rows else a.mT, random(2, 41, columns, dtype=dtype, seed=1)
+    assert_close(lambda a, b: refflow.linalg.solve_triangular(a, b, upper=upper), a, b)
+    assert_close(
+        lambda a, b: refflow.linalg.solve_triangular(a, b, upper=upper, left=False), a, b.mT
+    )
+    assert_close(lambda a, b: refflow.cholesky_solve(b, a, upper), a, b, run=on_fast)

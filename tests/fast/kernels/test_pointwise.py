@@ -255,3 +255,13 @@ def test_float64_functions_of_our_own_are_within_4_ulp_of_the_truth(name):
 def test_a_number_for_each_long_row_agrees(dtype, length):
     x, per_row = small_integers(3, length, dtype=dtype), small_integers(3, 1, dtype=dtype)
     assert_exact(lambda: (x + per_row, per_row * x, x.where(per_row > 0, 2), x < per_row))
+
+
+@pytest.mark.parametrize("columns", [31, 32, 1237])
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "div"])
+@pytest.mark.parametrize("dtype", [refflow.float32, refflow.float64], ids=str)
+def test_each_row_meets_its_own_number_on_either_side(dtype, name, columns):
+    x = small_integers(5, 47, columns + 3, dtype=dtype)[:, :, 2:-1]
+    numbers, function = small_integers(47, 1, dtype=dtype, seed=1), getattr(refflow, name)
+    assert_exact(lambda: (function(x, numbers), function(numbers, x)))
+    assert_exact(lambda: getattr(x.clone(), f"{name}_")(numbers))

@@ -100,3 +100,11 @@ def test_max_pooling_agrees_on_ties_nan_and_minus_infinity(image, window):
     x[small_integers(*image, low=0, high=40) == 0] = math.nan
     x[..., :4, :4] = -math.inf
     assert_exact_with_gradients(lambda x: F.max_pool2d(x, *window, return_indices=True), x)
+
+
+@pytest.mark.parametrize("channels", [8, 77])
+def test_adaptive_max_pooling_across_channels_agrees_on_ties_and_nan(channels):
+    x = small_integers(2, channels, 11, 13)
+    x[small_integers(*x.shape, low=0, high=30) == 0] = math.nan
+    x = x.contiguous(memory_format=refflow.channels_last)
+    assert_exact_with_gradients(lambda x: F.adaptive_max_pool2d(x, (3, 4), True), x)

@@ -185,7 +185,8 @@ INLINE const Array *stage_operand(Staging *staging, const Array *x, const Array 
     const int64_t *shape = x->shape + x->ndim - 2, *strides = x->strides + x->ndim - 2;
     bool stays = REAL_DTYPE == FLOAT32 && (x->dtype == FLOAT16 || x->dtype == BFLOAT16) &&
                  x->numel >= larger(LARGE_OPERAND, other->numel) &&
-                 smaller(shape[0], shape[1]) > 1 && (strides[0] == 1 || strides[1] == 1);
+                 smaller(shape[0], shape[1]) > 1 && larger(shape[0], shape[1]) > TINY &&
+                 (strides[0] == 1 || strides[1] == 1);
     return stays ? stage(staging, x, READ, x->dtype, NULL) : stage_real(staging, x, READ, NULL);
 }
 

@@ -26,9 +26,7 @@ typedef struct {
         }                                                                     \
     }
 
-typedef typeof(_Generic((Real)0, float: (int32_t)0, double: (int64_t)0)) Place;
-
-INLINE void compare_run(Real *restrict best, Place *restrict found, const Real *x, Place at,
+INLINE void compare_run(Real *restrict best, LaneInt *restrict found, const Real *x, LaneInt at,
                         int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         bool wins = (x[i] > best[i]) | ((x[i] != x[i]) & (at > found[i]));
@@ -73,7 +71,7 @@ static Status search_runs(const void *context, Range tasks) {
                 continue;
             }
             Real best[RUN];
-            Place found[RUN];
+            LaneInt found[RUN];
             for (int64_t i = 0; i < count; i++) best[i] = x[start * channels + i], found[i] = start;
             FOR_EACH_INPUT(compare_run(best, found, x + at * channels, at, count));
             for (int64_t i = 0; i < count; i++) result[i * boxes + box] = found[i];

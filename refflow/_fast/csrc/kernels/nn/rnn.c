@@ -1,11 +1,12 @@
-// Whole float32 sequences of an RNN, a GRU or an LSTM, forwards and backwards. The operands are
+// Whole sequences of an RNN, a GRU or an LSTM, forwards and backwards. The operands are
 // those of the primitives in ops/nn/rnn_scans.py, contiguous.
 //
 // The weights are packed once. In each step a task takes a panel of hidden units: it multiplies the
 // state before by that panel of each gate's weights, and applies the cell while the sums are in L1.
+#include "kernels/common/lanes.h"
 #include "kernels/common/staging.h"
 #include "kernels/linalg/gemm.h"
-#include "kernels/math/elementary.h"
+#include "kernels/math/functions.h"
 
 enum { MOST_GATES = 4, ROWS = 8 * TILE_ROWS, GATE = ROWS * PANEL_WIDTH };
 
@@ -17,122 +18,129 @@ typedef struct {
 // `count` units of one sequence in one step.
 typedef struct {
     const RecurrencePlan *plan;
-    float *const *data;
+    Real *const *data;
     int64_t step, row, unit, count;
 } Units;
 
 // The sum of gate `g` for unit `i` is sums[g * GATE + i].
-typedef void (*Cell)(const Units *place, const float *sums);
+typedef void (*Cell)(const Units *place, const Real *sums);
 
 // Returns these units in operand `array`, which is (step, batch, parts * width).
-INLINE float *at(const Units *place, int array, int64_t step, int parts) {
+INLINE Real *at(const Units *place, int array, int64_t step, int parts) {
     const RecurrencePlan *plan = place->plan;
     return place->data[array] + (step * plan->batch + place->row) * parts * plan->width +
            place->unit;
 }
 
-INLINE float *now(const Units *place, int array, int parts) {
+INLINE Real *now(const Units *place, int array, int parts) {
     return at(place, array, place->step, parts);
 }
 
 // Returns the state before this step, from its series or else the initial state.
-INLINE float *before(const Units *place, int series, int first) {
+INLINE Real *before(const Units *place, int series, int first) {
     return place->step ? at(place, series, place->step - 1, 1) : at(place, first, 0, 1);
 }
 
-#define EACH_UNIT _Pragma("GCC ivdep") for (int64_t i = 0, n_ = place->count; i < n_; i++)
+// Steps through the units a vector at a time, which `get` reads and `put` writes.
+#define EACH_UNIT \
+    for (int64_t i = 0, lanes; (lanes = smaller(LANES, place->count - i)) > 0; i += LANES)
+#define get(from) load_first((from) + i, lanes)
+#define put(to, value) store_first((to) + i, value, lanes)
 
 // Data: hs, x, h, weight.
-static void rnn_cell(const Units *place, const float *sums) {
-    float *h = now(place, 0, 1), *x = now(place, 1, 1);
+static void rnn_cell(const Units *place, const Real *sums) {
+    Real *h = now(place, 0, 1), *x = now(place, 1, 1);
     if (place->plan->relu) {
-        EACH_UNIT h[i] = x[i] + sums[i] < 0 ? 0 : x[i] + sums[i];
+        EACH_UNIT put(h, vector_at_least(get(x) + get(sums), splat(0)));
     } else {
-        EACH_UNIT h[i] = tanh_float32(x[i] + sums[i]);
+        EACH_UNIT put(h, vector_tanh(get(x) + get(sums)));
     }
 }
 
 // Data: dx, grad, slopes, weight.
-static void rnn_cell_backward(const Units *place, const float *sums) {
-    float *dx = now(place, 0, 1), *grad = now(place, 1, 1), *slopes = now(place, 2, 1);
-    bool relu = place->plan->relu;
-    EACH_UNIT dx[i] = relu && slopes[i] == 0 ? 0 : (sums[i] + grad[i]) * slopes[i];
+static void rnn_cell_backward(const Units *place, const Real *sums) {
+    Real *dx = now(place, 0, 1), *grad = now(place, 1, 1), *slopes = now(place, 2, 1);
+    int blocks = place->plan->relu ? -1 : 0;  // Where relu is flat, not even a NaN passes.
+    EACH_UNIT put(dx, vector_pick((get(slopes) == 0) & blocks, splat(0),
+                                  (get(sums) + get(grad)) * get(slopes)));
 }
 
 // Data: hs, gates, x, h, weight, bias or NULL.
-static void gru_cell(const Units *place, const float *sums) {
-    static const float no_bias[PANEL_WIDTH];
+static void gru_cell(const Units *place, const Real *sums) {
+    static const Real no_bias[PANEL_WIDTH];
     int64_t width = place->plan->width, to_next = place->data[5] ? width : 0;
-    const float *bias = to_next ? place->data[5] + place->unit : no_bias;
-    float *h = now(place, 0, 1), *gates = now(place, 1, 4), *x = now(place, 2, 3);
-    float *old = before(place, 0, 3);
+    const Real *bias = to_next ? place->data[5] + place->unit : no_bias;
+    Real *h = now(place, 0, 1), *gates = now(place, 1, 4), *x = now(place, 2, 3);
+    Real *old = before(place, 0, 3);
     EACH_UNIT {
-        float r = sigmoid_float32(x[i] + (sums[i] + bias[i]));
-        float z = sigmoid_float32(x[width + i] + (sums[GATE + i] + bias[to_next + i]));
-        float h_n = sums[2 * GATE + i] + bias[2 * to_next + i];
-        float n = tanh_float32(x[2 * width + i] + r * h_n);
-        h[i] = (1 - z) * n + z * old[i];
-        gates[i] = r, gates[width + i] = z, gates[2 * width + i] = n, gates[3 * width + i] = h_n;
+        Vector r = vector_sigmoid(get(x) + (get(sums) + get(bias)));
+        Vector z = vector_sigmoid(get(x + width) + (get(sums + GATE) + get(bias + to_next)));
+        Vector h_n = get(sums + 2 * GATE) + get(bias + 2 * to_next);
+        Vector n = vector_tanh(get(x + 2 * width) + r * h_n);
+        put(h, (1 - z) * n + z * get(old));
+        put(gates, r), put(gates + width, z), put(gates + 2 * width, n),
+            put(gates + 3 * width, h_n);
     }
 }
 
 // Data: dx, projected, dh; grad_hs, grad_gates, hs, gates, h, weight. `dh` carries from step to
 // step, and a step -1 completes it.
-static void gru_cell_backward(const Units *place, const float *sums) {
+static void gru_cell_backward(const Units *place, const Real *sums) {
     int64_t width = place->plan->width;
-    float *carried = at(place, 2, 0, 1);
-    if (place->step == place->plan->steps - 1) memset(carried, 0, place->count * sizeof(float));
-    EACH_UNIT carried[i] += sums[i];
+    Real *carried = at(place, 2, 0, 1);
+    if (place->step == place->plan->steps - 1) memset(carried, 0, place->count * sizeof(Real));
+    EACH_UNIT put(carried, get(carried) + get(sums));
     if (place->step < 0) return;
-    float *dx = now(place, 0, 3), *projected = now(place, 1, 3), *from_h = now(place, 3, 1);
-    float *from = now(place, 4, 4), *gates = now(place, 6, 4), *old = before(place, 5, 7);
+    Real *dx = now(place, 0, 3), *projected = now(place, 1, 3), *from_h = now(place, 3, 1);
+    Real *from = now(place, 4, 4), *gates = now(place, 6, 4), *old = before(place, 5, 7);
     EACH_UNIT {
-        float r = gates[i], z = gates[width + i], n = gates[2 * width + i];
-        float dh = carried[i] + from_h[i];
-        float dn = (from[2 * width + i] + dh * (1 - z)) * (1 - n * n);
-        float dz = (from[width + i] + dh * (old[i] - n)) * z * (1 - z);
-        float dr = (from[i] + dn * gates[3 * width + i]) * r * (1 - r);
-        dx[i] = projected[i] = dr;
-        dx[width + i] = projected[width + i] = dz;
-        dx[2 * width + i] = dn;
-        projected[2 * width + i] = from[3 * width + i] + dn * r;
-        carried[i] = dh * z;
+        Vector r = get(gates), z = get(gates + width), n = get(gates + 2 * width);
+        Vector dh = get(carried) + get(from_h);
+        Vector dn = (get(from + 2 * width) + dh * (1 - z)) * (1 - n * n);
+        Vector dz = (get(from + width) + dh * (get(old) - n)) * z * (1 - z);
+        Vector dr = (get(from) + dn * get(gates + 3 * width)) * r * (1 - r);
+        put(dx, dr), put(projected, dr);
+        put(dx + width, dz), put(projected + width, dz);
+        put(dx + 2 * width, dn);
+        put(projected + 2 * width, get(from + 3 * width) + dn * r);
+        put(carried, dh * z);
     }
 }
 
 // Data: hs, cs, gates, x, h, c, weight.
-static void lstm_cell(const Units *place, const float *sums) {
+static void lstm_cell(const Units *place, const Real *sums) {
     int64_t width = place->plan->width;
-    float *h = now(place, 0, 1), *c = now(place, 1, 1), *gates = now(place, 2, 4);
-    float *x = now(place, 3, 4), *old = before(place, 1, 5);
+    Real *h = now(place, 0, 1), *c = now(place, 1, 1), *gates = now(place, 2, 4);
+    Real *x = now(place, 3, 4), *old = before(place, 1, 5);
     EACH_UNIT {
-        float in = sigmoid_float32(x[i] + sums[i]);
-        float forget = sigmoid_float32(x[width + i] + sums[GATE + i]);
-        float g = tanh_float32(x[2 * width + i] + sums[2 * GATE + i]);
-        float out = sigmoid_float32(x[3 * width + i] + sums[3 * GATE + i]);
-        float cell = forget * old[i] + in * g;
-        c[i] = cell, h[i] = out * tanh_float32(cell);
-        gates[i] = in, gates[width + i] = forget, gates[2 * width + i] = g,
-        gates[3 * width + i] = out;
+        Vector in = vector_sigmoid(get(x) + get(sums));
+        Vector forget = vector_sigmoid(get(x + width) + get(sums + GATE));
+        Vector g = vector_tanh(get(x + 2 * width) + get(sums + 2 * GATE));
+        Vector out = vector_sigmoid(get(x + 3 * width) + get(sums + 3 * GATE));
+        Vector cell = forget * get(old) + in * g;
+        put(c, cell), put(h, out * vector_tanh(cell));
+        put(gates, in), put(gates + width, forget), put(gates + 2 * width, g),
+            put(gates + 3 * width, out);
     }
 }
 
 // Data: dx, dc; grad_hs, grad_cs, grad_gates, cs, gates, c, weight. `dc` carries from step to step.
-static void lstm_cell_backward(const Units *place, const float *sums) {
+static void lstm_cell_backward(const Units *place, const Real *sums) {
     int64_t width = place->plan->width;
-    float *dx = now(place, 0, 4), *carried = at(place, 1, 0, 1), *from_h = now(place, 2, 1);
-    float *from_c = now(place, 3, 1), *from = now(place, 4, 4), *c = now(place, 5, 1);
-    float *gates = now(place, 6, 4), *old = before(place, 5, 7);
-    if (place->step == place->plan->steps - 1) memset(carried, 0, place->count * sizeof(float));
+    Real *dx = now(place, 0, 4), *carried = at(place, 1, 0, 1), *from_h = now(place, 2, 1);
+    Real *from_c = now(place, 3, 1), *from = now(place, 4, 4), *c = now(place, 5, 1);
+    Real *gates = now(place, 6, 4), *old = before(place, 5, 7);
+    if (place->step == place->plan->steps - 1) memset(carried, 0, place->count * sizeof(Real));
     EACH_UNIT {
-        float in = gates[i], forget = gates[width + i], g = gates[2 * width + i];
-        float out = gates[3 * width + i], squashed = tanh_float32(c[i]), dh = sums[i] + from_h[i];
-        float dc = carried[i] + from_c[i] + dh * out * (1 - squashed * squashed);
-        dx[i] = (from[i] + dc * g) * (in * (1 - in));
-        dx[width + i] = (from[width + i] + dc * old[i]) * (forget * (1 - forget));
-        dx[2 * width + i] = (from[2 * width + i] + dc * in) * (1 - g * g);
-        dx[3 * width + i] = (from[3 * width + i] + dh * squashed) * (out * (1 - out));
-        carried[i] = dc * forget;
+        Vector in = get(gates), forget = get(gates + width), g = get(gates + 2 * width);
+        Vector out = get(gates + 3 * width), squashed = vector_tanh(get(c)),
+               dh = get(sums) + get(from_h);
+        Vector dc = get(carried) + get(from_c) + dh * out * (1 - squashed * squashed);
+        put(dx, (get(from) + dc * g) * (in * (1 - in)));
+        put(dx + width, (get(from + width) + dc * get(old)) * (forget * (1 - forget)));
+        put(dx + 2 * width, (get(from + 2 * width) + dc * in) * (1 - g * g));
+        put(dx + 3 * width, (get(from + 3 * width) + dh * squashed) * (out * (1 - out)));
+        put(carried, dc * forget);
     }
 }
 
@@ -142,11 +150,11 @@ typedef struct {
     int gates;      // How many sums each unit has.
     int64_t depth;  // Of a sum.
     Matrix weight;  // depth x (gates * width)
-    float *packed;  // [panel][gate][depth][PANEL_WIDTH]
-    float *state;   // batch x depth: what this step multiplies. NULL stands for zeros.
+    Real *packed;   // [panel][gate][depth][PANEL_WIDTH]
+    Real *state;    // batch x depth: what this step multiplies. NULL stands for zeros.
 } Scan;
 
-INLINE float *panel_of(const Scan *scan, int64_t panel, int gate) {
+INLINE Real *panel_of(const Scan *scan, int64_t panel, int gate) {
     return scan->packed + (panel * scan->gates + gate) * scan->depth * PANEL_WIDTH;
 }
 
@@ -167,7 +175,7 @@ static Status pack_weights(const void *context, Range panels) {
 static Status advance_units(const void *context, Range panels) {
     const Scan *scan = context;
     Units place = scan->place;
-    _Alignas(CACHE_LINE) float sums[MOST_GATES * GATE];
+    _Alignas(CACHE_LINE) Real sums[MOST_GATES * GATE];
     for (int i = 0; !scan->state && i < GATE; i++) sums[i] = 0;
     for (int64_t panel = panels.begin; panel < panels.end; panel++) {
         place.unit = panel * PANEL_WIDTH;
@@ -197,7 +205,7 @@ static void for_panels(const Scan *scan, Task task) {
 static bool prepare(Scan *scan) {
     int64_t panels = divide_up(scan->place.plan->width, PANEL_WIDTH);
     scan->packed =
-        scratch(SCRATCH_KERNEL, panels * scan->gates * scan->depth * PANEL_WIDTH * sizeof(float));
+        scratch(SCRATCH_KERNEL, panels * scan->gates * scan->depth * PANEL_WIDTH * sizeof(Real));
     if (scan->packed) for_panels(scan, pack_weights);
     return scan->packed;
 }
@@ -220,7 +228,7 @@ typedef struct {
 static Status forwards(const void *untyped, char *const *data) {
     const RecurrencePlan *plan = &((const Job *)untyped)->plan;
     const Recurrence *own = ((const Job *)untyped)->recurrence;
-    float *const *arrays = (float *const *)data;
+    Real *const *arrays = (Real *const *)data;
     Scan scan = {
         {plan, arrays}, own->cell, own->gates, plan->width, {arrays[own->weight], 1, plan->width}};
     if (!prepare(&scan)) return OUT_OF_MEMORY;
@@ -235,7 +243,7 @@ static Status forwards(const void *untyped, char *const *data) {
 static Status backwards(const void *untyped, char *const *data) {
     const RecurrencePlan *plan = &((const Job *)untyped)->plan;
     const Recurrence *own = ((const Job *)untyped)->recurrence;
-    float *const *arrays = (float *const *)data;
+    Real *const *arrays = (Real *const *)data;
     Scan scan = {{plan, arrays},
                  own->cell,
                  1,
@@ -263,7 +271,7 @@ static Status run_scan(const Arguments *arguments, Kernel kernel, const Recurren
     static Status name(const Arguments *arguments) {                    \
         return run_scan(arguments, kernel, &(Recurrence){__VA_ARGS__}); \
     }                                                                   \
-    EXPORT(name)
+    EXPORT_REAL(name)
 
 SCAN(rnn_scan, forwards, rnn_cell, .gates = 1, .results = 1, .weight = 3, .state = 2)
 SCAN(gru_scan, forwards, gru_cell, .gates = 3, .results = 2, .weight = 4, .state = 3)

@@ -4,7 +4,7 @@
 // The stream is sequential, so one thread draws. A chunk at a time is worked out in float64 or
 // int64, and then converted to the result's dtype. The result is a kernel's only data.
 #include "kernels/common/staging.h"
-#include "kernels/math/elementary.h"
+#include "kernels/math/series.h"
 #include "kernels/pointwise/pointwise.h"
 
 enum { WORDS = 624, SHIFT = 397, CHUNK = 512, NORMAL_BLOCK = 16 };

@@ -4,7 +4,7 @@
 #include "lines.h"
 #include "order_keys.h"
 
-enum { BLOCK = 256 };
+enum { BLOCK = 256, FEW = 8 };
 
 // Returns the index of the first extreme of a short line, or -1 if it has a NaN.
 INLINE int64_t find_in_short_line(const float *xs, int64_t count, bool largest) {
@@ -29,50 +29,60 @@ INLINE int64_t find_in_short_line(const float *xs, int64_t count, bool largest) 
 }
 
 // `NAN_KEY` is the key of NaN, or 0 for integers.
-#define EXTREME_KERNEL(T, Key, LARGEST_KEY, NAN_KEY)                                       \
-    /* The higher the better. NaN wins both ways. */                                       \
-    INLINE Key rank_of_##T(T x, Key flip) {                                                \
-        Key key = key_of_##T(x);                                                           \
-        return NAN_KEY && key == NAN_KEY ? key : key ^ flip;                               \
-    }                                                                                      \
-                                                                                           \
-    /* Finds the first block that holds the best, and then looks into that one. */         \
-    INLINE void find_along_##T(const LinesPlan *plan, char *const *data, Bundle line) {    \
-        const T *xs = (const T *)data[1] + line.start;                                     \
-        if (_Generic(*xs, float: true, default: false) && line.length <= BLOCK) {          \
-            int64_t at = find_in_short_line((void *)xs, line.length, plan->descending);    \
-            if ((((int64 *)data[0])[line.number] = at) >= 0) return;                       \
-        }                                                                                  \
-        Key flip = plan->descending ? 0 : -1, best = rank_of_##T(xs[0], flip);             \
-        int64_t found = 0;                                                                 \
-        for (int64_t start = 0; start < line.length; start += BLOCK) {                     \
-            Key top = best;                                                                \
-            for (int64_t i = start; i < smaller(start + BLOCK, line.length); i++) {        \
-                Key rank = rank_of_##T(xs[i], flip);                                       \
-                top = rank > top ? rank : top;                                             \
-            }                                                                              \
-            if (top > best) best = top, found = start;                                     \
-        }                                                                                  \
-        int32 count = smaller(BLOCK, line.length - found), first = count - 1;              \
-        for (int32 i = 0; i < count; i++) {                                                \
-            int32 place = i | (rank_of_##T(xs[found + i], flip) == best ? 0 : BLOCK);      \
-            first = place < first ? place : first;                                         \
-        }                                                                                  \
-        ((int64 *)data[0])[line.number] = found + first;                                   \
-    }                                                                                      \
-                                                                                           \
-    INLINE void find_across_##T(const LinesPlan *plan, char *const *data, Bundle bundle) { \
-        const T *xs = (const T *)data[1] + bundle.start;                                   \
-        Key flip = plan->descending ? 0 : -1, best[BUNDLE];                                \
-        int64 found[BUNDLE];                                                               \
-        for (int64_t i = 0; i < bundle.width; i++) best[i] = ~LARGEST_KEY, found[i] = 0;   \
-        FOR_ROWS(bundle) for (int64_t i = 0; i < bundle.width; i++) {                      \
-            Key rank = rank_of_##T(xs[at + i], flip);                                      \
-            found[i] += (row - found[i]) & -(int64)(rank > best[i]);                       \
-            best[i] = rank > best[i] ? rank : best[i];                                     \
-        }                                                                                  \
-        memcpy((int64 *)data[0] + bundle.number, found, bundle.width * sizeof *found);     \
-    }                                                                                      \
+#define EXTREME_KERNEL(T, Key, LARGEST_KEY, NAN_KEY)                                            \
+    /* The higher the better. NaN wins both ways. */                                            \
+    INLINE Key rank_of_##T(T x, Key flip) {                                                     \
+        Key key = key_of_##T(x);                                                                \
+        return NAN_KEY && key == NAN_KEY ? key : key ^ flip;                                    \
+    }                                                                                           \
+                                                                                                \
+    /* Finds the first block that holds the best, and then looks into that one. */              \
+    INLINE void find_along_##T(const LinesPlan *plan, char *const *data, Bundle line) {         \
+        const T *xs = (const T *)data[1] + line.start;                                          \
+        if (line.length < FEW) {                                                                \
+            Key flip = plan->descending ? 0 : -1, best = rank_of_##T(xs[0], flip);              \
+            int64 found = 0;                                                                    \
+            for (int64_t i = 1; i < line.length; i++) {                                         \
+                Key rank = rank_of_##T(xs[i], flip);                                            \
+                found += (i - found) & -(int64)(rank > best), best = rank > best ? rank : best; \
+            }                                                                                   \
+            ((int64 *)data[0])[line.number] = found;                                            \
+            return;                                                                             \
+        }                                                                                       \
+        if (_Generic(*xs, float: true, default: false) && line.length <= BLOCK) {               \
+            int64_t at = find_in_short_line((void *)xs, line.length, plan->descending);         \
+            if ((((int64 *)data[0])[line.number] = at) >= 0) return;                            \
+        }                                                                                       \
+        Key flip = plan->descending ? 0 : -1, best = rank_of_##T(xs[0], flip);                  \
+        int64_t found = 0;                                                                      \
+        for (int64_t start = 0; start < line.length; start += BLOCK) {                          \
+            Key top = best;                                                                     \
+            for (int64_t i = start; i < smaller(start + BLOCK, line.length); i++) {             \
+                Key rank = rank_of_##T(xs[i], flip);                                            \
+                top = rank > top ? rank : top;                                                  \
+            }                                                                                   \
+            if (top > best) best = top, found = start;                                          \
+        }                                                                                       \
+        int32 count = smaller(BLOCK, line.length - found), first = count - 1;                   \
+        for (int32 i = 0; i < count; i++) {                                                     \
+            int32 place = i | (rank_of_##T(xs[found + i], flip) == best ? 0 : BLOCK);           \
+            first = place < first ? place : first;                                              \
+        }                                                                                       \
+        ((int64 *)data[0])[line.number] = found + first;                                        \
+    }                                                                                           \
+                                                                                                \
+    INLINE void find_across_##T(const LinesPlan *plan, char *const *data, Bundle bundle) {      \
+        const T *xs = (const T *)data[1] + bundle.start;                                        \
+        Key flip = plan->descending ? 0 : -1, best[BUNDLE];                                     \
+        int64 found[BUNDLE];                                                                    \
+        for (int64_t i = 0; i < bundle.width; i++) best[i] = ~LARGEST_KEY, found[i] = 0;        \
+        FOR_ROWS(bundle) for (int64_t i = 0; i < bundle.width; i++) {                           \
+            Key rank = rank_of_##T(xs[at + i], flip);                                           \
+            found[i] += (row - found[i]) & -(int64)(rank > best[i]);                            \
+            best[i] = rank > best[i] ? rank : best[i];                                          \
+        }                                                                                       \
+        memcpy((int64 *)data[0] + bundle.number, found, bundle.width * sizeof *found);          \
+    }                                                                                           \
     LINES(find_extreme_##T, 2, find_along_##T, find_across_##T)
 
 EXTREME_KERNEL(uint8, int32, INT32_MAX, 0)
