@@ -58,8 +58,10 @@ TYPED_MODULES = (
 )
 
 # The most used ops are compiled as they are. They call the typed modules' functions directly.
+# The ONNX exporter cannot replace the builtins of a compiled module, so these must not apply `len`,
+# `min` or `max` to a size that an exported file should follow.
 _OPS = """
-    creation.conversion creation.factories creation.from_data creation.options creation.ranges
+    creation.conversion creation.factories creation.from_data creation.options
     indexing.gather indexing.masks indexing.primitives indexing.subscripts
     linalg.contraction linalg.matmul linalg.vector_norms
     nn.activations nn.attention nn.images nn.linear nn.losses.classification
@@ -68,7 +70,7 @@ _OPS = """
     pointwise.division pointwise.powers pointwise.selection pointwise.ternary
     random.distributions random.uniform_and_normal
     reductions.extrema reductions.sums rules.kernels rules.transforms
-    shape.broadcasting shape.diagonals shape.flipping shape.joining shape.slicing shape.splitting
+    shape.broadcasting shape.flipping shape.joining shape.slicing shape.splitting
     shape.transposing shape.views
 """
 MODULES = (*TYPED_MODULES, *(f"refflow.ops.{name}" for name in _OPS.split()))

@@ -26,6 +26,7 @@ ERRORS = RuntimeError, ValueError, TypeError, IndexError, AssertionError
 NEEDS_VALUES = {
     *("Tensor.apply_", "Tensor.map_", "Tensor.map2_", "Tensor.share_memory_", "linspace"),
     *("logspace", "nn.functional.ctc_loss", "nonzero", "nonzero_static", "argwhere", "index_put"),
+    "bincount",
     *("masked_select", "masked_scatter", "unique", "unique_consecutive", "segment_reduce"),
     *("repeat_interleave", "vision.nms", "vision.roi_align"),
 }

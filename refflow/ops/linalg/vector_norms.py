@@ -135,4 +135,4 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
         return vector_norm(v, pow)
     along = wrap_dim(dim, v)
     slices = v.movedim(along, 0).unsqueeze(-1).flatten(1)
-    return vector_norm(slices, pow, 1).view(replace_dim([1] * v.ndim, along, len(slices)))
+    return vector_norm(slices, pow, 1).view(replace_dim([1] * v.ndim, along, v.shape[along]))

@@ -15,7 +15,6 @@ from refflow.core.tensor.storage import Array
 from refflow.ops.rules.dims import as_tuple, parse_varargs, wrap_dims
 from refflow.ops.rules.result_meta import CONTIGUOUS, dense_like
 from refflow.ops.shape.joining import cat
-from refflow.ops.shape.splitting import split
 
 
 @op(method=True)
@@ -59,13 +58,11 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = ()) -> Tensor:
         return roll(input.flatten(), amounts, 0).view(input.shape)
     if not input.numel():
         return input.clone()
-    rolled = input
     for amount, dim in zip(amounts, along, strict=True):
         size = input.size(dim)
-        if shift := amount % size:
-            staying, wrapping = split(rolled, [size - shift, shift], dim)
-            rolled = cat([wrapping, staying], dim)
-    return cat([input], along[-1]) if rolled is input else rolled
+        stay = size - amount % size
+        input = cat([input.narrow(dim, stay, size - stay), input.narrow(dim, 0, stay)], dim)
+    return input
 
 
 @op(method=True)

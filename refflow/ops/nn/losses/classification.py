@@ -53,6 +53,8 @@ def reduced(losses: Tensor, reduction: str, total_weight: Tensor | int | None = 
         return losses.sum()
     if total_weight is not None:
         return losses.sum() / total_weight
+    if not has_kernel(_mean_loss, losses):
+        return losses.mean()
     mean: Tensor = _mean_loss(require_inexact(losses), dims=tuple(range(losses.ndim)))
     return mean
 
@@ -249,7 +251,8 @@ def _class_loss(
     loss: Tensor = (
         _cross_entropy(*operands, **options)[0] if takes_logits else _nll(*operands, **options)
     )
-    return loss.view(samples) if reduction == "none" else loss
+    # The view also hides the other results of `_cross_entropy` from hooks on the node of the loss.
+    return loss.view(samples) if reduction == "none" else loss.view(()) if takes_logits else loss
 
 
 def _sample_weights(
@@ -263,7 +266,9 @@ def _sample_weights(
     return counts, classes, weight.index_select(0, classes).where(counts, 0)
 
 
-@decomposition(lambda grad, target, weight, width, **_: contiguous_like(grad, (len(target), width)))
+@decomposition(
+    lambda grad, target, weight, width, **_: contiguous_like(grad, (target.shape[0], width))
+)
 def _nll_backward(
     grad: Tensor,
     target: Tensor,
@@ -275,7 +280,7 @@ def _nll_backward(
 ) -> Tensor:
     counts, classes, shares = _sample_weights(target, weight, ignore_index, grad.dtype)
     slopes = -shares * (grad / shares.sum() if reduction == "mean" else grad)
-    zeros = grad.new_zeros(len(target), width)
+    zeros = grad.new_zeros(target.shape[0], width)
     return zeros.scatter(1, classes.unsqueeze(1), slopes.where(counts, 0).unsqueeze(1))
 
 
@@ -297,7 +302,7 @@ def _nll(
     logs: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:
     """Computes the loss from a matrix of log-probabilities with one row per sample."""
-    places = [arange(len(target), device=logs.device), target.where(target != ignore_index, 0)]
+    places = [arange(target.shape[0], device=logs.device), target.where(target != ignore_index, 0)]
     chosen = index_read(
         contiguous_like(logs, target.shape), piecewise_linear(logs), places, first=0, wraps=False
     )

@@ -44,6 +44,8 @@ def _interpolate(draw: Draw, op: str) -> Cases:
     for mode in ("bilinear", "bicubic", "lanczos"):
         yield from _resizing(draw, 2, mode=mode, antialias=True)
         yield from rule("large", call(draw(1, 2, 67, 129), (9, 200), mode=mode, antialias=True))
+    image = draw.but("uint8")(1, 2, 5, 7)
+    yield from rule("bytes, lanczos", call(image, (9, 4), mode="lanczos", antialias=True))
     yield from _resizing(draw, 2, mode="bilinear", antialias=True, align_corners=True)
     for mode in ("nearest", "bilinear", "bicubic", "lanczos"):
         same = call(draw.but(grad=True)(1, 2, 5, 7), (5, 7), mode=mode, antialias=mode == "lanczos")
