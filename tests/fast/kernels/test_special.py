@@ -103,6 +103,12 @@ def test_incomplete_gamma_is_accurate_in_float64(function):
     assert_accurate(function, *(tensor_of(each, refflow.float64) for each in (a, x)), roundings=64)
 
 
+def test_incomplete_gamma_never_exceeds_1():
+    a = tensor_of(np.logspace(-300, -10, 59)[:, None], refflow.float64)
+    x = tensor_of(np.linspace(0.01, 2, 50), refflow.float64)
+    assert values(on_kernels(refflow.igamma, a, x)).max() <= 1
+
+
 @pytest.mark.parametrize("dtype", WIDE, ids=str)
 @pytest.mark.parametrize("family", [name for name in dir(special) if "polynomial" in name])
 def test_polynomials_follow_their_recurrences(family, dtype):

@@ -84,5 +84,5 @@ static Vector incomplete_gamma_for_float64(Vector a, Vector x, bool upper) {
         for (double k = 1; k <= 18; k++) term *= x * (-1 / k), sum += term / (a + k);
         y = pick(by_difference, -expm1(power) - a * exp(power) * sum, y);
     }
-    return pick(is_covered, y, pick(is_at_zero, (double)upper, NAN));
+    return pick(is_covered, at_most(y, 1), pick(is_at_zero, (double)upper, NAN));
 }
